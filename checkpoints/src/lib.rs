@@ -1,0 +1,5 @@
+//! The job file and what is kept beside it.
+//!
+//! This crate is internal to `shiftwork-driver`: its items may change in any release.
+
+pub mod usage;

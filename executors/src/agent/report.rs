@@ -1,0 +1,62 @@
+//! What a session amounts to, in the same terms for every CLI.
+
+use checkpoints::usage::Usage;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub ending: Ending,
+    pub claim: Claim,
+    pub usage: Usage,
+    pub model: Option<String>,
+    pub tool_uses: u64,
+    /// Tools that the agent asked for and the CLI refused.
+    pub denied_tools: Vec<String>,
+    /// Set when calls are billed as extra usage: the allowance's reset, in epoch seconds.
+    pub overage_until: Option<i64>,
+}
+
+/// Why the session ended, read from the CLI's structured output and never from the agent's text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Ending {
+    /// The agent ended its turn; [`Report::claim`] has what it says of the unit.
+    #[default]
+    Finished,
+    /// A rate or usage limit. `resets_at` is in epoch seconds.
+    RateLimited {
+        resets_at: Option<i64>,
+        message: String,
+    },
+    /// Overload, a server error or the network.
+    Unavailable { message: String },
+    /// A refused login, an empty balance or an unknown model: waiting does not help.
+    Refused { message: String },
+    /// Too many turns or a full context.
+    OutOfRoom { message: String },
+    /// Any other failure, a missing end event included.
+    Failed { message: String },
+}
+
+/// What the agent says of its unit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Claim {
+    pub status: ClaimStatus,
+    pub summary: Option<String>,
+    pub notes: Option<String>,
+    pub do_not: Vec<String>,
+    pub question: Option<String>,
+    /// A planner's new units, as written: the driver validates them.
+    pub units: Vec<serde_json::Value>,
+    pub findings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClaimStatus {
+    #[default]
+    Done,
+    Blocked,
+}

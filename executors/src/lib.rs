@@ -1,0 +1,5 @@
+//! Doing one piece of work: an agent session, a command, a container or a browser.
+//!
+//! This crate is internal to `shiftwork-driver`: its items may change in any release.
+
+pub mod agent;
