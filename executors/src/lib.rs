@@ -3,3 +3,4 @@
 //! This crate is internal to `shiftwork-driver`: its items may change in any release.
 
 pub mod agent;
+pub mod process;

@@ -1,0 +1,33 @@
+//! The command line: one module for each command.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Works through a graph of coding tasks with agents, and proves each one before it lands.
+#[derive(Parser)]
+#[command(name = "driver", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+impl Cli {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self.command {}
+    }
+}
+
+/// Runs a command's async part. Commands that need none start faster without a runtime.
+pub fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(future);
+    // A pending read of stdin cannot be cancelled, and would hold a normal shutdown up.
+    runtime.shutdown_background();
+    result
+}
