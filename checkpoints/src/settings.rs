@@ -1,0 +1,265 @@
+//! `driver.json`, with every default filled in.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::job::{Budget, Role, Sandbox, SandboxChoice, Seconds, Unit};
+use crate::usage::Usage;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// `None` when the user has not chosen.
+    pub agent: Option<Agent>,
+    /// How to start each built-in CLI, by [`Agent::name`].
+    pub agents: BTreeMap<String, AgentProgram>,
+    pub roles: BTreeMap<Role, RoleSettings>,
+    pub dangerously_skip_permissions: bool,
+    pub sandbox: Option<SandboxChoice>,
+
+    pub jobs: usize,
+    pub verify_jobs: Option<usize>,
+    pub branch: Option<String>,
+    /// A template with `{unit}` and `{title}`.
+    pub commit_message: Option<String>,
+    pub setup: Option<String>,
+    pub copy: Vec<String>,
+    pub cache: Vec<String>,
+
+    /// Never blank, and nor is `gate`.
+    #[serde(deserialize_with = "command")]
+    pub verify: Option<String>,
+    #[serde(deserialize_with = "command")]
+    pub gate: Option<String>,
+    pub protect: Vec<String>,
+    /// `None` leaves the choice of test files to the usual naming conventions.
+    pub tests: Option<Vec<String>>,
+    pub tests_report: Option<String>,
+    pub may_change_tests: bool,
+    pub verify_retries: u32,
+
+    /// The number of attempts that a unit gets.
+    pub max_retries: u32,
+    pub max_sessions: Option<u64>,
+    pub max_tokens: Option<u64>,
+    pub max_usd: Option<f64>,
+    pub max_wall_clock_seconds: Option<Seconds>,
+    pub unit_budget: Budget,
+    pub allow_overage: bool,
+    pub prices: BTreeMap<String, Price>,
+
+    pub session_timeout_seconds: Seconds,
+    /// Zero turns the limit off.
+    pub silence_timeout_seconds: Seconds,
+    pub verify_timeout_seconds: Seconds,
+    pub external_timeout_seconds: Seconds,
+
+    pub max_planned_units: usize,
+    pub max_review_rounds: u32,
+    pub review_with_other_model: bool,
+
+    /// A program and its arguments; empty for none.
+    #[serde(deserialize_with = "words")]
+    pub notify_cmd: Vec<String>,
+    pub max_log_bytes: u64,
+    pub chromium: Option<PathBuf>,
+    pub cdp_url: Option<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            agent: None,
+            agents: BTreeMap::new(),
+            roles: BTreeMap::new(),
+            dangerously_skip_permissions: false,
+            sandbox: None,
+            jobs: 4,
+            verify_jobs: None,
+            branch: None,
+            commit_message: None,
+            setup: None,
+            copy: Vec::new(),
+            cache: Vec::new(),
+            verify: None,
+            gate: None,
+            protect: Vec::new(),
+            tests: None,
+            tests_report: None,
+            may_change_tests: false,
+            verify_retries: 0,
+            max_retries: 3,
+            max_sessions: None,
+            max_tokens: None,
+            max_usd: None,
+            max_wall_clock_seconds: None,
+            unit_budget: Budget::default(),
+            allow_overage: false,
+            prices: BTreeMap::new(),
+            session_timeout_seconds: Seconds(1800.0),
+            silence_timeout_seconds: Seconds(900.0),
+            verify_timeout_seconds: Seconds(1800.0),
+            external_timeout_seconds: Seconds(3600.0),
+            max_planned_units: 50,
+            max_review_rounds: 2,
+            review_with_other_model: false,
+            notify_cmd: Vec::new(),
+            max_log_bytes: 16 << 20,
+            chromium: None,
+            cdp_url: None,
+        }
+    }
+}
+
+impl Settings {
+    pub fn role(&self, role: Role) -> &RoleSettings {
+        static UNSET: RoleSettings = RoleSettings {
+            agent: None,
+            model: Vec::new(),
+            allowed_tools: None,
+            max_turns: None,
+            sandbox: None,
+            tools: Vec::new(),
+            skills: Vec::new(),
+        };
+        self.roles.get(&role).unwrap_or(&UNSET)
+    }
+
+    pub fn agent_for(&self, role: Role) -> Option<&Agent> {
+        self.role(role).agent.as_ref().or(self.agent.as_ref())
+    }
+
+    /// The unit's own choice, else its role's, else the default.
+    pub fn sandbox_for<'a>(&'a self, unit: &'a Unit) -> Option<&'a Sandbox> {
+        (unit.sandbox.as_ref())
+            .or(self.role(unit.role).sandbox.as_ref())
+            .or(self.sandbox.as_ref())?
+            .sandbox()
+    }
+
+    /// The unit's own `verify`. The default applies only to a unit with no check of either kind.
+    pub fn verify_for<'a>(&'a self, unit: &'a Unit) -> Option<&'a str> {
+        let default = (self.verify.as_deref()).filter(|_| unit.verify_browser.is_none());
+        unit.verify.as_deref().or(default)
+    }
+
+    pub fn budget_for(&self, unit: &Unit) -> Budget {
+        unit.budget.unwrap_or_default().or(self.unit_budget)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RoleSettings {
+    pub agent: Option<Agent>,
+    /// One model for each attempt, the last repeating. Empty for the CLI's own default.
+    #[serde(deserialize_with = "ladder")]
+    pub model: Vec<String>,
+    pub allowed_tools: Option<Vec<String>>,
+    pub max_turns: Option<u32>,
+    pub sandbox: Option<SandboxChoice>,
+    /// Toolsets of `driver mcp` that the role's sessions get as well.
+    pub tools: Vec<String>,
+    pub skills: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Agent {
+    #[default]
+    Claude,
+    Codex,
+    Gemini,
+    Opencode,
+    /// Any program, started through `sh -c`.
+    Command(String),
+}
+
+impl Agent {
+    pub const BUILT_IN: [Self; 4] = [Self::Claude, Self::Codex, Self::Gemini, Self::Opencode];
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+            Self::Gemini => "gemini",
+            Self::Opencode => "opencode",
+            Self::Command(_) => "command",
+        }
+    }
+}
+
+impl fmt::Display for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl std::str::FromStr for Agent {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        (Self::BUILT_IN.into_iter())
+            .find(|agent| agent.name().eq_ignore_ascii_case(name))
+            .ok_or("use claude, codex, gemini or opencode")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AgentProgram {
+    /// `None` for the CLI's usual name, found on `PATH`.
+    pub program: Option<PathBuf>,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+/// US dollars per million tokens. A cache price that is left out is that of `input`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+    pub cache_write: Option<f64>,
+    pub cache_read: Option<f64>,
+}
+
+impl Price {
+    pub fn cost_usd(&self, usage: &Usage) -> f64 {
+        let per_million = usage.input_tokens as f64 * self.input
+            + usage.output_tokens as f64 * self.output
+            + usage.cache_write_tokens as f64 * self.cache_write.unwrap_or(self.input)
+            + usage.cache_read_tokens as f64 * self.cache_read.unwrap_or(self.input);
+        per_million / 1e6
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum OneOrMany {
+    One(String),
+    Many(Vec<String>),
+}
+
+fn ladder<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    Ok(match OneOrMany::deserialize(deserializer)? {
+        OneOrMany::One(model) => vec![model],
+        OneOrMany::Many(models) => models,
+    })
+}
+
+fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    Ok(match OneOrMany::deserialize(deserializer)? {
+        OneOrMany::One(line) => line.split_whitespace().map(String::from).collect(),
+        OneOrMany::Many(words) => words,
+    })
+}
+
+/// A blank command succeeds in a shell, so it must never count as a check.
+pub(crate) fn command<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<String>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.filter(|text| !text.trim().is_empty()))
+}
