@@ -1,1 +1,18 @@
-//! The scheduler.
+//! The scheduler: an [`Event`] goes in, and [`Action`]s come out.
+//!
+//! It does no I/O, reads no clock and draws no random numbers, so the same code runs under the
+//! real driver and under the simulator. It is internal to `shiftwork-driver`: its items may
+//! change in any release.
+
+mod budget;
+mod machine;
+mod plan;
+mod protocol;
+mod provider;
+mod queue;
+mod touches;
+
+pub use budget::{Limits, Resource, Spend};
+pub use machine::Scheduler;
+pub use protocol::*;
+pub use touches::overlap;

@@ -1,0 +1,57 @@
+//! When a model's provider may be asked again.
+
+use crate::Millis;
+
+const FIRST_WAIT: Millis = 2_000;
+
+/// How patient to be with one kind of fault.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    longest_wait: Millis,
+    most_in_a_row: u32,
+}
+
+/// About eight hours, if the provider never names a reset.
+pub(crate) const LIMIT: Patience = Patience {
+    longest_wait: 15 * 60_000,
+    most_in_a_row: 40,
+};
+/// About an hour.
+pub(crate) const OUTAGE: Patience = Patience {
+    longest_wait: 5 * 60_000,
+    most_in_a_row: 20,
+};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Provider {
+    pub paused_until: Millis,
+    pub down: bool,
+    faults_in_a_row: u32,
+}
+
+impl Provider {
+    pub fn is_open(&self, now: Millis) -> bool {
+        !self.down && now >= self.paused_until
+    }
+
+    pub fn worked(&mut self) {
+        self.faults_in_a_row = 0;
+    }
+
+    pub fn pause(&mut self, until: Millis) {
+        self.paused_until = self.paused_until.max(until);
+    }
+
+    pub fn faulted(&mut self, now: Millis, reset: Option<Millis>, patience: Patience) {
+        let reset = reset.filter(|reset| *reset > now);
+        // Sessions that ran side by side all meet the same fault: count it once.
+        if self.is_open(now) {
+            let wait = (FIRST_WAIT << self.faults_in_a_row.min(20)).min(patience.longest_wait);
+            self.faults_in_a_row += 1;
+            self.down = self.faults_in_a_row > patience.most_in_a_row;
+            self.pause(reset.unwrap_or(now + wait));
+        } else if let Some(reset) = reset {
+            self.pause(reset);
+        }
+    }
+}
