@@ -3,4 +3,5 @@
 //! This crate is internal to `shiftwork-driver`: its items may change in any release.
 
 pub mod agent;
+pub mod outcome;
 pub mod process;
