@@ -5,3 +5,4 @@
 pub mod agent;
 pub mod outcome;
 pub mod process;
+pub mod sandbox;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// How many characters of each stream a result keeps, counted from the end.
@@ -10,7 +10,7 @@ const STDOUT_CHARS: usize = 20_000;
 const STDERR_CHARS: usize = 8_000;
 
 /// Why an executor failed, and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{reason} {fix}")]
 pub struct Fault {
     pub kind: FaultKind,
@@ -26,7 +26,7 @@ pub struct Fault {
 }
 
 /// The class of a [`Fault`], for programs that act on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultKind {
     /// The request is wrong, and nothing was started.

@@ -1,5 +1,7 @@
 //! The command line: one module for each command.
 
+mod contain;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -13,11 +15,16 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    #[command(hide = true)]
+    Contain(contain::Args),
+}
 
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self.command {}
+        match self.command {
+            Command::Contain(args) => contain::run(args),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the tests of every crate share. `tests/setup` installs the tools that this finds.
 
+pub mod images;
 pub mod model;
 mod sealed;
 mod tools;

@@ -1,0 +1,98 @@
+//! `driver contain`: a sandbox as a plain command, so that it is supervised like any other.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use executors::outcome::{Backoff, Fault, FaultKind};
+use executors::sandbox::{self, Ended, Engine, Io, Spec, Stream};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::block_on;
+use crate::exit::{Code, Refusal};
+use crate::terminal;
+
+/// As for `docker run`: the fault is not the command's.
+const SANDBOX_FAILED: u8 = 125;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file that describes the sandbox
+    #[arg(required_unless_present = "relay")]
+    spec: Option<PathBuf>,
+    /// Be the network relay of a sandbox, on these loopback addresses
+    #[arg(long, num_args = 0.., value_name = "ADDRESS", conflicts_with = "spec")]
+    relay: Option<Vec<String>>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let Some(path) = args.spec else {
+        block_on(async { Ok(sandbox::serve_relay(&args.relay.unwrap_or_default()).await?) })?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let spec = Spec::read(&path).map_err(|fault| Refusal::bad_input(fault.reason, fault.fix))?;
+    let (code, fault) = match block_on(contain(&spec))? {
+        Ended::Exited(code) => return Ok(status(Some(code))),
+        Ended::Faulted(code, fault) => (code, fault),
+    };
+    // Whoever sent the signal knows why.
+    if fault.kind == FaultKind::Interrupted {
+        return Ok(Code::Terminated.into());
+    }
+    terminal::err(&format!("driver sandbox: {fault}"));
+    if let Some(file) = &spec.fault_file {
+        report(&fault, file).with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    Ok(status(code))
+}
+
+async fn contain(spec: &Spec) -> anyhow::Result<Ended> {
+    let mut stop = pin!(stop_signal()?);
+    let engine = tokio::select! {
+        (engine, _) = Backoff::default().retry(Engine::connect) => engine,
+        () = &mut stop => Err(Fault::interrupted()),
+    };
+    let io = Io {
+        stdin: tokio::io::stdin(),
+        output: &mut pass_on,
+        time_limit: None,
+        stop,
+    };
+    Ok(match engine {
+        Ok(engine) => engine.contain(spec, io).await,
+        Err(fault) => Ended::Faulted(None, fault),
+    })
+}
+
+/// A reader that has gone away must not keep the container from being removed.
+fn pass_on(stream: Stream, bytes: &[u8]) {
+    let _ = match stream {
+        Stream::Stdout => (io::stdout().write_all(bytes)).and_then(|()| io::stdout().flush()),
+        Stream::Stderr => io::stderr().write_all(bytes),
+    };
+}
+
+/// Catches the signals from now on, and completes at the first.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    })
+}
+
+fn status(code: Option<i32>) -> ExitCode {
+    let code = code.and_then(|code| u8::try_from(code).ok());
+    code.unwrap_or(SANDBOX_FAILED).into()
+}
+
+fn report(fault: &Fault, file: &Path) -> io::Result<()> {
+    std::fs::write(file, serde_json::to_vec(fault)?)
+}

@@ -1,0 +1,24 @@
+//! Running a command in a Docker container that sees only what it is given.
+//!
+//! [`Engine::ensure_image`] gets the image, a [`Spec`] describes one run, and
+//! [`Engine::contain`] carries it out. `driver contain` is that last step as a plain command.
+
+mod archive;
+mod build_context;
+mod container;
+mod docker_config;
+mod engine;
+mod host_paths;
+mod image;
+mod network;
+mod one_shot;
+mod run;
+mod spec;
+mod user;
+
+pub use engine::Engine;
+pub use image::Progress;
+pub use network::{HostRule, Network, serve_relay};
+pub use one_shot::OneShot;
+pub use run::{Ended, Io, Stream};
+pub use spec::{HOME, Limits, Mount, Spec};

@@ -1,0 +1,189 @@
+//! What a sandbox may reach.
+//!
+//! A sandbox with an allow list has no network interface but loopback, so there is no route to
+//! filter and no firewall rule to get wrong. It shares that loopback with a [relay] container,
+//! which carries connections to the host through a [tunnel] over the engine's attach stream. There
+//! the [proxy] checks each one. That needs no privilege, no port on the host and nothing in the
+//! sandbox's image, and it fails closed: without the host's end there is no way out.
+
+mod allow;
+mod proxy;
+mod relay;
+mod relay_image;
+mod tunnel;
+mod upstream;
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use bollard::container::{AttachContainerResults, LogOutput};
+use futures::{Stream, StreamExt};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+pub use self::allow::HostRule;
+use self::allow::Target;
+use self::proxy::Proxy;
+pub use self::relay::serve as serve_relay;
+use self::tunnel::{Side, Tunnel};
+use self::upstream::Upstream;
+use super::container::{Containers, confined};
+use super::engine::Engine;
+use super::spec::{Limits, Spec};
+use crate::outcome::{Fault, FaultKind};
+
+/// Above the range from which Linux picks free ports, so it is never a unit's `PORT`.
+const PROXY_ADDRESS: &str = "127.0.0.1:61128";
+const RELAY_LIMITS: Limits = Limits {
+    memory_bytes: 512 << 20,
+    cpus: 1.0,
+    pids: 128,
+};
+
+/// The default reaches nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Network {
+    /// The engine's default network, with no filter.
+    pub open: bool,
+    /// An entry on loopback means the host's loopback, in an open network too.
+    pub allow: Vec<HostRule>,
+}
+
+impl Network {
+    /// The variables that send a sandbox's programs to the proxy.
+    pub(super) fn variables(&self) -> Vec<(String, String)> {
+        if !self.is_filtered() {
+            return Vec::new();
+        }
+        let proxy = format!("http://{PROXY_ADDRESS}");
+        let mut variables = vec![("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned())];
+        for (name, value) in [
+            ("http_proxy", &*proxy),
+            ("https_proxy", &*proxy),
+            ("no_proxy", "localhost,127.0.0.1,::1"),
+        ] {
+            variables.push((name.to_owned(), value.to_owned()));
+            variables.push((name.to_uppercase(), value.to_owned()));
+        }
+        variables
+    }
+
+    /// The engine's name for the network.
+    pub(super) fn mode(&self) -> &'static str {
+        if self.open { "bridge" } else { "none" }
+    }
+
+    fn is_filtered(&self) -> bool {
+        !self.open && !self.allow.is_empty()
+    }
+
+    /// Where the relay listens, each address once.
+    fn listeners(&self) -> Vec<String> {
+        let forwarded: BTreeMap<_, _> = (self.allow.iter())
+            .flat_map(HostRule::loopback_targets)
+            .map(|target| (target.loopback(), target.to_string()))
+            .collect();
+        let proxy = self.is_filtered().then(|| PROXY_ADDRESS.to_owned());
+        forwarded.into_values().chain(proxy).collect()
+    }
+}
+
+/// A running relay, and the host's end of it.
+pub(super) struct Link {
+    pub container: String,
+    /// Dropping them cuts the sandbox off.
+    _tasks: JoinSet<()>,
+}
+
+impl Link {
+    /// Starts a relay, if the sandbox needs one. Refused hosts are named on `notes`.
+    pub async fn open(
+        engine: &Engine,
+        spec: &Spec,
+        containers: &mut Containers<'_>,
+        notes: mpsc::UnboundedSender<String>,
+    ) -> Result<Option<Self>, Fault> {
+        let listeners = spec.network.listeners();
+        if listeners.is_empty() && spec.publish.is_none() {
+            return Ok(None);
+        }
+        let published = match spec.publish {
+            Some(port) => Some((listen(port).await?, port)),
+            None => None,
+        };
+        let mut body = confined(engine, spec, &RELAY_LIMITS, spec.network.mode());
+        body.image = Some(relay_image::ensure(engine).await?);
+        body.entrypoint = Some(["driver", "contain", "--relay"].map(String::from).into());
+        body.cmd = Some(listeners);
+        body.env = Some(vec!["LD_LIBRARY_PATH=/lib".to_owned()]);
+        let container = containers.create(body).await?;
+        let AttachContainerResults { output, input } = containers.attach(&container).await?;
+        containers.start(&container).await?;
+
+        let mut tasks = JoinSet::new();
+        let (mut frames, sink) = tokio::io::duplex(64 * 1024);
+        tasks.spawn(split_output(output, sink, notes.clone()));
+        let mut greeting = [0; relay::READY.len()];
+        if frames.read_exact(&mut greeting).await.is_err() || greeting != relay::READY {
+            let reason = "The network relay did not start in its container.";
+            return Err(Fault::new(FaultKind::Unavailable, reason, relay_image::FIX));
+        }
+
+        let upstream = Upstream::new(|name| std::env::var(name).ok());
+        let proxy = Arc::new(Proxy::new(
+            spec.network.allow.clone(),
+            upstream,
+            notes.clone(),
+        ));
+        let mut connections = JoinSet::new();
+        let (tunnel, drive) = Tunnel::new(Side::Host, frames, input, move |listener, stream| {
+            while connections.try_join_next().is_some() {}
+            let proxy = Arc::clone(&proxy);
+            connections.spawn(async move {
+                match Target::parse(&listener) {
+                    Some(to) if listener != PROXY_ADDRESS => proxy.forward(&to, stream).await,
+                    _ => proxy.serve(stream).await,
+                }
+            });
+        });
+        tasks.spawn(async move {
+            let cause = drive.await.err().map(|error| format!(" ({error})"));
+            let cause = cause.unwrap_or_default();
+            let _ = notes.send(format!("the network relay has ended{cause}"));
+        });
+        if let Some((listener, port)) = published {
+            tasks.spawn(relay::carry(listener, tunnel, port.to_string()));
+        }
+        Ok(Some(Self {
+            container,
+            _tasks: tasks,
+        }))
+    }
+}
+
+/// The relay's stdout is the tunnel, and its stderr belongs in the log.
+async fn split_output(
+    mut output: impl Stream<Item = Result<LogOutput, bollard::errors::Error>> + Unpin,
+    mut frames: DuplexStream,
+    notes: mpsc::UnboundedSender<String>,
+) {
+    while let Some(Ok(chunk)) = output.next().await {
+        if let LogOutput::StdErr { .. } = chunk {
+            let _ = notes.send(format!("relay: {}", chunk.to_string().trim_end()));
+        } else if frames.write_all(chunk.as_ref()).await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn listen(port: u16) -> Result<TcpListener, Fault> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+    listener.map_err(|error| {
+        let reason = format!("Port {port} cannot be opened on the host's loopback.");
+        Fault::new(FaultKind::Unavailable, reason, "Choose a free port.").caused_by(error)
+    })
+}

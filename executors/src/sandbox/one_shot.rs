@@ -1,0 +1,123 @@
+//! One command in a throwaway sandbox, outside any job.
+
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use checkpoints::job::{Image, Sandbox};
+
+use super::engine::Engine;
+use super::image::Progress;
+use super::run::{Ended, Io, Stream};
+use super::spec::{Mount, Spec};
+use crate::outcome::{Backoff, Fault, FaultKind, Outcome, Tail};
+
+const OWNER: &str = "exec";
+/// Where the caller's folder appears.
+const WORKDIR: &str = "/work";
+/// How long past its time limit a sandbox must be before another run takes it for abandoned.
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
+
+pub struct OneShot {
+    pub sandbox: Sandbox,
+    pub argv: Vec<String>,
+    /// A folder to mount, writable, at `/work`.
+    pub workdir: Option<PathBuf>,
+    pub stdin: Vec<u8>,
+    /// For the command alone: getting the image does not count.
+    pub time_limit: Duration,
+}
+
+impl OneShot {
+    /// Reaching the engine and pulling the image are tried again. The command runs at most once.
+    pub async fn run(
+        &self,
+        progress: impl FnMut(Progress<'_>) + Send,
+        stop: impl Future<Output = ()>,
+    ) -> Outcome {
+        let mut stop = pin!(stop);
+        let progress = Mutex::new(progress);
+        let (prepared, attempts) = tokio::select! {
+            prepared = Backoff::default().retry(|| self.prepare(&progress)) => prepared,
+            () = &mut stop => (Err(Fault::interrupted()), 1),
+        };
+        let outcome = match prepared {
+            Ok((engine, spec)) => self.contain(&engine, &spec, stop).await,
+            Err(fault) => fault.into(),
+        };
+        let image = match &self.sandbox.image {
+            Image::Name(name) => name,
+            Image::Build(recipe) => &recipe.dockerfile,
+        };
+        let network = serde_json::json!(self.sandbox.network);
+        outcome
+            .with_attempts(attempts)
+            .with("sandboxed", true)
+            .with("image", image.as_str())
+            .with(
+                "network",
+                if network.is_null() {
+                    false.into()
+                } else {
+                    network
+                },
+            )
+    }
+
+    async fn prepare(
+        &self,
+        progress: &Mutex<impl FnMut(Progress<'_>) + Send>,
+    ) -> Result<(Engine, Spec), Fault> {
+        let mut spec = Spec::new(&self.sandbox, String::new(), &[])?;
+        spec.argv.clone_from(&self.argv);
+        if let Some(folder) = &self.workdir {
+            if !folder.is_dir() {
+                let reason = format!("{} is not a folder.", folder.display());
+                return Err(Fault::new(
+                    FaultKind::BadCall,
+                    reason,
+                    "Name a folder that exists.",
+                ));
+            }
+            spec.mounts.push(Mount::writable(folder).at(WORKDIR));
+            spec.workdir = WORKDIR.into();
+        }
+        let engine = Engine::connect().await?;
+        let mut report =
+            |step: Progress<'_>| progress.lock().unwrap_or_else(PoisonError::into_inner)(step);
+        spec.image =
+            (engine.ensure_image(&self.sandbox.image, Path::new("."), &mut report)).await?;
+
+        // No later run of a job tidies up after a killed caller, so the task's name is its expiry.
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let is_live = |task: &str| task.parse().is_ok_and(|expiry: u64| expiry > now.as_secs());
+        let _ = engine.remove_containers(OWNER, is_live).await;
+        let expiry = (now + ABANDONED_AFTER).saturating_add(self.time_limit);
+        (spec.owner, spec.task) = (OWNER.to_owned(), expiry.as_secs().to_string());
+        Ok((engine, spec))
+    }
+
+    async fn contain(
+        &self,
+        engine: &Engine,
+        spec: &Spec,
+        stop: impl Future<Output = ()>,
+    ) -> Outcome {
+        let (mut stdout, mut stderr) = (Tail::default(), Tail::default());
+        let io = Io {
+            stdin: &*self.stdin,
+            output: &mut |stream, bytes: &[u8]| match stream {
+                Stream::Stdout => stdout.push(bytes),
+                Stream::Stderr => stderr.push(bytes),
+            },
+            time_limit: Some(self.time_limit),
+            stop,
+        };
+        let outcome = match engine.contain(spec, io).await {
+            Ended::Exited(code) => Outcome::exited(code),
+            Ended::Faulted(code, fault) => Outcome::from(fault).with("exit_code", code),
+        };
+        outcome.with_output(&stdout, &stderr)
+    }
+}

@@ -1,0 +1,234 @@
+//! The life of one sandbox, from its creation to its removal.
+
+use std::pin::{Pin, pin};
+use std::time::Duration;
+
+use bollard::container::{AttachContainerResults, LogOutput};
+use bollard::errors::Error;
+use bollard::query_parameters::KillContainerOptions;
+use futures::future::FusedFuture;
+use futures::{FutureExt, StreamExt};
+use tokio::io::{AsyncRead, AsyncWriteExt};
+use tokio::sync::mpsc;
+
+use super::container::{Containers, workload};
+use super::engine::{Engine, engine_fault};
+use super::network::Link;
+use super::spec::Spec;
+use super::user;
+use crate::outcome::{Fault, FaultKind};
+
+/// Between SIGTERM and removal. It leaves time to clean up before a supervisor's own SIGKILL.
+const GRACE: Duration = Duration::from_secs(3);
+/// How much of stderr's start is searched for the init's complaint.
+const STDERR_START_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// A sandbox's surroundings.
+pub struct Io<'a, Input, Stop> {
+    pub stdin: Input,
+    pub output: &'a mut (dyn FnMut(Stream, &[u8]) + Send),
+    /// Counted from the container's start.
+    pub time_limit: Option<Duration>,
+    /// Ends the sandbox early when it completes.
+    pub stop: Stop,
+}
+
+#[derive(Debug)]
+pub enum Ended {
+    /// The program ended by itself, with this status.
+    Exited(i32),
+    /// The sandbox is the cause. There is a status if the container ended by itself.
+    Faulted(Option<i32>, Fault),
+}
+
+impl Engine {
+    /// Runs `spec` to its end and removes its containers. Use [`Io::stop`] to end it early:
+    /// dropping the future leaves them for [`Engine::remove_containers`].
+    pub async fn contain(
+        &self,
+        spec: &Spec,
+        io: Io<'_, impl AsyncRead + Unpin, impl Future<Output = ()>>,
+    ) -> Ended {
+        let (note_sender, notes) = mpsc::unbounded_channel();
+        let mut run = Run {
+            engine: self,
+            spec,
+            containers: Containers::new(self),
+            log: Log {
+                output: io.output,
+                stderr_start: Vec::new(),
+                notes,
+            },
+        };
+        let stop = pin!(io.stop.fuse());
+        let ended = run.work(io.stdin, io.time_limit, stop, note_sender).await;
+        run.log.flush_notes();
+        if let Err(fault) = run.containers.remove().await {
+            run.log.note(&fault.reason);
+        }
+        ended.unwrap_or_else(|fault| Ended::Faulted(None, fault))
+    }
+}
+
+struct Run<'a> {
+    engine: &'a Engine,
+    spec: &'a Spec,
+    containers: Containers<'a>,
+    log: Log<'a>,
+}
+
+impl Run<'_> {
+    async fn work(
+        &mut self,
+        mut stdin: impl AsyncRead + Unpin,
+        time_limit: Option<Duration>,
+        mut stop: Pin<&mut impl FusedFuture<Output = ()>>,
+        notes: mpsc::UnboundedSender<String>,
+    ) -> Result<Ended, Fault> {
+        let (engine, spec) = (self.engine, self.spec);
+        spec.check()?;
+        // A request to create a container is never abandoned, or its id would be lost.
+        let link = Link::open(engine, spec, &mut self.containers, notes).await?;
+        let body = workload(engine, spec, link.as_ref().map(|it| &*it.container))?;
+        user::make_mount_points(spec)?;
+        let id = self.containers.create(body).await?;
+        user::furnish(engine, &id, spec).await?;
+        let AttachContainerResults { output, mut input } = self.containers.attach(&id).await?;
+        if stop.as_mut().now_or_never().is_some() {
+            return Err(Fault::interrupted());
+        }
+        self.containers.start(&id).await?;
+
+        let feed = async {
+            // The program need not read its input.
+            let _ = tokio::io::copy(&mut stdin, &mut input).await;
+            let _ = input.shutdown().await;
+            std::future::pending().await
+        };
+        let limit = time_limit.unwrap_or(Duration::MAX);
+        let cut_short = {
+            let mut follow = pin!(self.log.follow(output));
+            let cut_short = tokio::select! {
+                () = &mut follow => None,
+                () = feed => None,
+                () = stop => Some(Fault::interrupted()),
+                () = tokio::time::sleep(limit) => Some(Fault::timed_out(limit)),
+            };
+            if cut_short.is_some() {
+                let signal = "SIGTERM".to_owned();
+                let ask =
+                    (engine.docker).kill_container(&id, Some(KillContainerOptions { signal }));
+                let _ = tokio::time::timeout(GRACE, futures::future::join(ask, follow)).await;
+            }
+            cut_short
+        };
+        match cut_short {
+            Some(fault) => Err(fault),
+            None => self.verdict(&id).await,
+        }
+    }
+
+    async fn verdict(&self, id: &str) -> Result<Ended, Fault> {
+        let code = match self.engine.docker.wait_container(id, None).next().await {
+            Some(Ok(exit)) => exit.status_code,
+            Some(Err(Error::DockerContainerWaitError { code, .. })) => code,
+            Some(Err(error)) => return Err(engine_fault("follow the container to its end")(error)),
+            None => return Err(engine_fault("report an exit")(Error::RequestTimeoutError)),
+        };
+        let exit_code = i32::try_from(code).unwrap_or(i32::MAX);
+        let fault = match exit_code {
+            126 | 127 if self.log.init_could_not_start() => self.missing_program(),
+            1.. if self.ran_out_of_memory(id, exit_code).await => self.out_of_memory(),
+            _ => return Ok(Ended::Exited(exit_code)),
+        };
+        Ok(Ended::Faulted(Some(exit_code), fault))
+    }
+
+    async fn ran_out_of_memory(&self, id: &str, exit_code: i32) -> bool {
+        let was_killed = async || {
+            let container = self.engine.docker.inspect_container(id, None).await;
+            container.is_ok_and(|it| it.state.and_then(|state| state.oom_killed) == Some(true))
+        };
+        if was_killed().await {
+            return true;
+        }
+        // The kernel's notice can reach the engine after the exit has.
+        exit_code == 128 + 9 && {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            was_killed().await
+        }
+    }
+
+    fn out_of_memory(&self) -> Fault {
+        let mebibytes = self.spec.limits.memory_bytes >> 20;
+        Fault::new(
+            FaultKind::OutOfMemory,
+            format!("The sandbox ran out of memory at its limit of {mebibytes} MiB."),
+            "Raise the sandbox's `memory`, or make the work use less.",
+        )
+    }
+
+    fn missing_program(&self) -> Fault {
+        let program = self.spec.argv.first().map_or("", String::as_str);
+        Fault::new(
+            FaultKind::Unavailable,
+            format!("The sandbox's image has no program `{program}` that it can run."),
+            "Install it in the image, where any user may run it, or choose another `image`.",
+        )
+    }
+}
+
+struct Log<'a> {
+    output: &'a mut (dyn FnMut(Stream, &[u8]) + Send),
+    stderr_start: Vec<u8>,
+    notes: mpsc::UnboundedReceiver<String>,
+}
+
+impl Log<'_> {
+    /// Passes output on until the container has ended.
+    async fn follow(
+        &mut self,
+        mut chunks: impl futures::Stream<Item = Result<LogOutput, Error>> + Unpin,
+    ) {
+        loop {
+            tokio::select! {
+                Some(note) = self.notes.recv() => self.note(&note),
+                chunk = chunks.next() => match chunk {
+                    Some(Ok(LogOutput::StdErr { message })) => {
+                        let room = STDERR_START_BYTES - self.stderr_start.len();
+                        self.stderr_start.extend(message.iter().take(room));
+                        (self.output)(Stream::Stderr, &message);
+                    }
+                    Some(Ok(chunk)) => (self.output)(Stream::Stdout, chunk.as_ref()),
+                    // The engine resets the connection if the program left input unread.
+                    Some(Err(_)) | None => return,
+                },
+            }
+        }
+    }
+
+    fn note(&mut self, text: &str) {
+        (self.output)(
+            Stream::Stderr,
+            format!("driver sandbox: {text}\n").as_bytes(),
+        );
+    }
+
+    fn flush_notes(&mut self) {
+        while let Ok(note) = self.notes.try_recv() {
+            self.note(&note);
+        }
+    }
+
+    /// Docker's init is tini, and Podman's is catatonit.
+    fn init_could_not_start(&self) -> bool {
+        let complaints = ["[FATAL tini (", "ERROR (catatonit:"];
+        (complaints.iter()).any(|it| self.stderr_start.starts_with(it.as_bytes()))
+    }
+}

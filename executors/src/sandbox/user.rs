@@ -1,0 +1,121 @@
+//! Makes a container that has not started fit for a user whom its image does not know.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
+use futures::TryStreamExt;
+use tar::EntryType;
+
+use super::archive::{header, relative};
+use super::engine::{Engine, engine_fault};
+use super::spec::{HOME, Spec};
+use crate::outcome::{Fault, FaultKind};
+
+/// Makes the folders on which caches are mounted inside a mount of the host. The engine would make
+/// them as root, and the user could not remove them.
+pub(super) fn make_mount_points(spec: &Spec) -> Result<(), Fault> {
+    for (name, path) in spec.cache_paths() {
+        let Some((mount, rest)) = spec.mount_at(&path) else {
+            continue;
+        };
+        let mut folder = mount.source.clone();
+        for part in rest {
+            folder.push(part);
+            // Earlier work may have left a link here, which must not be followed on the host.
+            let is_folder = || folder.symlink_metadata().is_ok_and(|it| it.is_dir());
+            if !(mount.writable && std::fs::create_dir(&folder).is_ok() || is_folder()) {
+                return Err(Fault::new(
+                    FaultKind::Failed,
+                    format!("The cache {name:?} needs a folder at {}.", folder.display()),
+                    "Remove the file or link that is there, or give the cache another path.",
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Gives the user a name, a home, `/tmp` and the caches. The engine unpacks the archive as root,
+/// so no process in the container ever needs a privilege.
+pub(super) async fn furnish(engine: &Engine, container: &str, spec: &Spec) -> Result<(), Fault> {
+    let passwd = match engine.uid {
+        0 => None,
+        _ => read_passwd(engine, container).await,
+    };
+    let options = UploadToContainerOptions {
+        path: "/".to_owned(),
+        ..Default::default()
+    };
+    let upload = async {
+        let body = bollard::body_full(pack(engine, spec, passwd)?.into());
+        (engine
+            .docker
+            .upload_to_container(container, Some(options), body))
+        .await
+    };
+    (upload.await).map_err(engine_fault("make a home folder in the container"))
+}
+
+/// `None` where the image has something other than a plain file there.
+async fn read_passwd(engine: &Engine, container: &str) -> Option<String> {
+    let options = DownloadFromContainerOptions {
+        path: "/etc/passwd".to_owned(),
+    };
+    let download = engine
+        .docker
+        .download_from_container(container, Some(options));
+    let bytes = match download.map_ok(Vec::from).try_concat().await {
+        Err(error) if super::engine::status(&error) == Some(404) => return Some(String::new()),
+        result => result.ok()?,
+    };
+    let mut archive = tar::Archive::new(&*bytes);
+    let mut entry = archive.entries().ok()?.next()?.ok()?;
+    let mut text = String::new();
+    entry.read_to_string(&mut text).ok()?;
+    entry.header().entry_type().is_file().then_some(text)
+}
+
+fn pack(engine: &Engine, spec: &Spec, passwd: Option<String>) -> io::Result<Vec<u8>> {
+    let mut tar = tar::Builder::new(Vec::new());
+    let is_ours = |path: &Path| spec.mount_at(path).is_none();
+
+    // Folders on the way to a cache or a mount would otherwise belong to root, in the home too.
+    let mut owned: BTreeSet<PathBuf> = spec.cache_paths().map(|(_, path)| path).collect();
+    let mounted = spec.mounts.iter().map(|mount| mount.inside().to_owned());
+    for path in owned
+        .clone()
+        .into_iter()
+        .chain(mounted)
+        .chain([HOME.into()])
+    {
+        let in_home = path
+            .ancestors()
+            .filter(|it| it.starts_with(HOME) && is_ours(it));
+        owned.extend(in_home.map(PathBuf::from));
+    }
+    if is_ours(Path::new("/tmp")) {
+        tar.append_data(
+            &mut header(EntryType::Directory, 0o1777, 0),
+            "tmp",
+            io::empty(),
+        )?;
+    }
+    for path in owned {
+        let mut header = header(EntryType::Directory, 0o755, 0);
+        header.set_uid(engine.uid.into());
+        header.set_gid(engine.gid.into());
+        tar.append_data(&mut header, relative(&path), io::empty())?;
+    }
+    if let Some(known) = passwd.filter(|_| is_ours(Path::new("/etc/passwd"))) {
+        // The first line for a uid wins, so the home folder is ours even if the image has that uid.
+        let text = format!(
+            "sandbox:x:{}:{}:sandbox:{HOME}:/bin/sh\n{known}",
+            engine.uid, engine.gid
+        );
+        let mut header = header(EntryType::Regular, 0o644, text.len() as u64);
+        tar.append_data(&mut header, "etc/passwd", text.as_bytes())?;
+    }
+    tar.into_inner()
+}
