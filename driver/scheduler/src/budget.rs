@@ -48,6 +48,12 @@ impl Spend {
         spend[Resource::Sessions] = has_model.into();
         spend
     }
+
+    pub(crate) fn max(self, other: Self) -> Self {
+        Self(std::array::from_fn(|index| {
+            self.0[index].max(other.0[index])
+        }))
+    }
 }
 
 impl Index<Resource> for Spend {
@@ -85,6 +91,12 @@ impl Limits {
 
     pub fn get(&self, resource: Resource) -> Option<u64> {
         self.0[resource as usize]
+    }
+
+    pub(crate) fn has_metered(&self) -> bool {
+        Resource::ALL
+            .into_iter()
+            .any(|resource| resource.is_metered() && self.get(resource).is_some())
     }
 
     /// The limits that `spent` has reached, of those that bind such a unit.

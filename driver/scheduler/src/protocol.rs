@@ -187,7 +187,8 @@ pub enum Action {
         attempt: u32,
         tip: Commit,
     },
-    /// Pick up the session that an earlier run left open.
+    /// Pick up the session that an earlier run left open. Answer at once, with [`Event::Spent`]
+    /// or [`Event::SessionEnded`]: under a budget, no session starts until then.
     Attach {
         unit: UnitId,
     },

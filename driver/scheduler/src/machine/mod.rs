@@ -4,7 +4,7 @@ mod ending;
 mod outcomes;
 mod starting;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::plan::Plan;
 use crate::provider::Provider;
@@ -20,9 +20,19 @@ struct Session {
     spend: Spend,
     told_to_stop: bool,
     dropped: bool,
+    /// An earlier run left it open, and what it has spent is not known yet.
+    unheard: bool,
 }
 
 impl Session {
+    fn report(&mut self, spend: Spend, now: Millis) {
+        // One that was attached to began before this run did.
+        let began = now.saturating_sub(spend[Resource::SessionMillis]);
+        self.started = self.started.min(began);
+        self.spend = self.spend.max(spend);
+        self.unheard = false;
+    }
+
     fn spend_at(&self, now: Millis) -> Spend {
         let mut spend = self.spend;
         let elapsed = &mut spend[Resource::SessionMillis];
@@ -56,6 +66,8 @@ pub struct Scheduler {
     providers: BTreeMap<ProviderId, Provider>,
     /// Sessions in a row that ended unfinished, for the units that have any.
     unfinished: BTreeMap<UnitId, u32>,
+    /// Dropped while they were landing: that holds only if the landing fails.
+    dropped_late: BTreeSet<UnitId>,
     streak: outcomes::Streak,
     /// By sessions that have ended.
     spent: Spend,
@@ -78,6 +90,7 @@ impl Scheduler {
             sessions: BTreeMap::new(),
             providers: BTreeMap::new(),
             unfinished: BTreeMap::new(),
+            dropped_late: BTreeSet::new(),
             streak: outcomes::Streak::default(),
             spent: start.spent,
             occupant: start.occupant,
@@ -151,7 +164,7 @@ impl Scheduler {
             Event::Tick => {}
             Event::Spent { unit, spend } => {
                 if let Some(session) = self.sessions.get_mut(&unit) {
-                    session.spend = spend;
+                    session.report(spend, self.now);
                 }
             }
             Event::SessionEnded {
@@ -170,6 +183,9 @@ impl Scheduler {
             Event::TipMoved { tip } | Event::NotLanded { tip } => {
                 self.queue.restart(tip, &mut self.out);
                 self.forget_recheck();
+                for unit in std::mem::take(&mut self.dropped_late) {
+                    self.drop_unit(unit);
+                }
             }
             Event::Rechecked { ticket, passed } => {
                 if self.recheck == Recheck::Running(ticket) {
@@ -269,6 +285,8 @@ impl Scheduler {
             self.plan.set(unit, Standing::Finished);
         } else if self.queue.remove(unit, &mut self.out) {
             self.settle(unit, Verdict::Dropped, Standing::Finished);
+        } else {
+            self.dropped_late.insert(unit);
         }
     }
 

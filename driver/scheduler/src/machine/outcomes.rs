@@ -155,6 +155,7 @@ impl Scheduler {
         };
         self.streak.interrupt();
         self.occupant = None;
+        self.dropped_late.clear();
         for (unit, commit) in landing.units {
             self.settle(
                 unit,

@@ -16,6 +16,7 @@ impl Scheduler {
                 spend,
                 told_to_stop: false,
                 dropped: false,
+                unheard: matches!(action, Action::Attach { .. }),
             },
         );
         self.plan.set(unit, Standing::Working);
@@ -44,7 +45,15 @@ impl Scheduler {
             jobs.max(self.config.verify_jobs)
                 .saturating_mul(QUEUED_PER_JOB)
         };
-        !self.waiting && self.sessions.len() < jobs && self.queue.len() < most_queued
+        !self.waiting
+            && self.sessions.len() < jobs
+            && self.queue.len() < most_queued
+            && self.knows_what_is_left()
+    }
+
+    /// A session that ran on while no driver did may have used the budget up.
+    fn knows_what_is_left(&self) -> bool {
+        !self.config.limits.has_metered() || self.sessions.values().all(|session| !session.unheard)
     }
 
     fn best_ready(&self) -> Option<UnitId> {

@@ -1,0 +1,187 @@
+//! Random jobs, sessions and people.
+
+use shiftwork_scheduler::{
+    Config, Failure, FailureKind, Limits, Outcome, ProviderId, Resource, Standing, Unit, UnitId,
+};
+
+use crate::random::Random;
+use crate::repository::{Change, Repository};
+use crate::world::{Process, World};
+
+const TOUCHES: [&str; 5] = ["src/a.rs", "src/b.rs", "src/*.rs", "docs", "docs/x.md"];
+
+/// About enough for `sessions` sessions, of one resource or of none.
+fn limits(random: &mut Random, chance: u64, sessions: u64) -> Limits {
+    let resource = random.pick(&Resource::ALL);
+    let per_session = match resource {
+        Resource::Sessions | Resource::Entries => 1,
+        Resource::SessionMillis => 5_000,
+        _ => 300,
+    };
+    Limits::default().with(resource, random.maybe(chance, 1..=sessions * per_session))
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let mut random = Random(seed);
+        let (in_place, has_gate) = (random.percent(10), random.percent(60));
+        let red_start = has_gate && random.percent(15);
+        let config = Config {
+            jobs: if in_place {
+                1
+            } else {
+                random.pick(&[1, 2, 3, 4, 8, 24])
+            },
+            verify_jobs: random.pick(&[1, 1, 2, 3, 8]),
+            max_attempts: random.pick(&[1, 2, 3]),
+            limits: Limits::default(),
+            deadline: None,
+            has_gate,
+            in_place,
+        };
+        let mut world = Self {
+            trouble: random.pick(&[3, 15, 40, 70]),
+            random,
+            now: 1_000_000,
+            config,
+            units: Vec::new(),
+            repairs: Vec::new(),
+            rows: Vec::new(),
+            ledger: Vec::new(),
+            repository: Repository::new(red_start),
+            gate_bound_at_first: !red_start,
+            paused: Vec::new(),
+            occupant: None,
+        };
+        let (count, density) = (
+            world.random.pick(&[1, 3, 6, 10, 24]),
+            world.random.pick(&[0, 10, 40]),
+        );
+        for _ in 0..count {
+            let id = world.add_unit(density);
+            if world.random.percent(6) {
+                let standings = [
+                    Standing::Finished,
+                    Standing::Held,
+                    Standing::Skipped,
+                    Standing::Asking,
+                ];
+                world.units[id.0].standing = world.random.pick(&standings);
+            }
+        }
+        world
+    }
+
+    /// `density` is its chance to depend on each earlier unit.
+    pub fn add_unit(&mut self, density: u64) -> UnitId {
+        let (earlier, random) = (self.ids(), &mut self.random);
+        let unit = Unit {
+            depends_on: earlier.filter(|_| random.percent(density)).collect(),
+            provider: random.maybe(80, 0..=1).map(|id| ProviderId(id as usize)),
+            touches: random
+                .percent(20)
+                .then(|| random.pick(&TOUCHES).to_owned())
+                .into_iter()
+                .collect(),
+            estimate: random.within(0..=9_000),
+            order: random.below(8),
+            may_leave_gate_red: random.percent(8),
+            limits: limits(random, self.trouble.min(8), 2),
+            ..Unit::default()
+        };
+        self.units.push(unit);
+        UnitId(self.units.len() - 1)
+    }
+
+    pub fn any_unit(&mut self) -> UnitId {
+        UnitId(self.random.below(self.units.len()))
+    }
+
+    pub fn choose_budgets(&mut self) {
+        let sessions = (self.rows.len() + self.units.len()) as u64;
+        self.config.limits = limits(&mut self.random, 35, sessions);
+        self.config.deadline = self.random.maybe(12, self.now..=self.now + 40_000);
+    }
+
+    /// The faults stop, and a person gives the job all that it asks for.
+    pub fn calm_down(&mut self) {
+        (self.trouble, self.occupant) = (0, None);
+        (self.config.limits, self.config.deadline) = (Limits::default(), None);
+        for id in self.ids() {
+            self.units[id.0].limits = Limits::default();
+            if !matches!(self.standing(id), Standing::Finished | Standing::Working) {
+                self.reopen(id);
+            }
+        }
+    }
+
+    pub fn failure(&mut self, kind: FailureKind) -> Failure {
+        let output = match self.random.below(4) {
+            0 => String::new(),
+            1 => format!("its own error at {}", self.now),
+            _ => "command not found".to_owned(),
+        };
+        Failure {
+            kind,
+            summary: String::new(),
+            output,
+        }
+    }
+
+    pub fn spawn(&mut self, id: usize) {
+        let (unit, has_model) = (UnitId(self.rows[id].unit), self.rows[id].has_model);
+        let (mut outcome, mut change) = (Outcome::Work, Change::Good);
+        if self.repairs.contains(&unit) {
+            change = Change::Repairs;
+        } else if self.units[unit.0].may_leave_gate_red {
+            change = Change::BreaksGate;
+        }
+        if self.random.percent(self.trouble) {
+            change = self.doubtful_change();
+        }
+        if self.random.percent(self.trouble / 2) {
+            outcome = self.bad_outcome(has_model);
+        }
+        self.rows[id].process = Some(Process {
+            started: self.now,
+            // Round lengths make sessions end together, and so make batches.
+            ends: self.now + self.random.maybe(50, 1..=9_000).unwrap_or(4_000),
+            tokens_per_turn: if has_model {
+                self.random.within(0..=200)
+            } else {
+                0
+            },
+            outcome,
+            change,
+        });
+    }
+
+    fn doubtful_change(&mut self) -> Change {
+        let other = self.any_unit();
+        self.random.pick(&[
+            Change::Nothing,
+            Change::LeavesGateAsItIs,
+            Change::FailsVerify,
+            Change::BreaksGate,
+            Change::ConflictsWith(other),
+            Change::FailsVerifyWith(other),
+            Change::BreaksGateWith(other),
+            Change::UndoesEarlierWork,
+        ])
+    }
+
+    fn bad_outcome(&mut self, has_model: bool) -> Outcome {
+        match self.random.below(if has_model { 12 } else { 3 }) {
+            0 => Outcome::Failed(self.failure(FailureKind::Session)),
+            1 => Outcome::Failed(self.failure(FailureKind::Timeout)),
+            2 => Outcome::Failed(self.failure(FailureKind::Refused)),
+            3 => Outcome::Asked,
+            4 => Outcome::Refused,
+            5 | 6 => Outcome::Unavailable,
+            7 | 8 => Outcome::Limited {
+                until: self.random.maybe(70, self.now..=self.now + 60_000),
+            },
+            _ => Outcome::Unfinished,
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Small jobs whose whole order can be read.
+
+use std::collections::VecDeque;
+
+use shiftwork_scheduler::{
+    Action, Commit, Config, Event, Failure, FailureKind, Limits, Outcome, Scheduler, Spend,
+    Standing, Start, Unit, UnitId,
+};
+
+#[derive(Debug, Default)]
+struct Log {
+    started: Vec<usize>,
+    verified: Vec<usize>,
+    gated: Vec<usize>,
+    landings: Vec<Vec<usize>>,
+}
+
+fn unit(order: usize, estimate: u64, depends_on: &[usize]) -> Unit {
+    let depends_on = depends_on.iter().copied().map(UnitId).collect();
+    Unit {
+        order,
+        estimate,
+        depends_on,
+        ..Unit::default()
+    }
+}
+
+fn independent(count: usize) -> Vec<Unit> {
+    (0..count).map(|order| unit(order, 1, &[])).collect()
+}
+
+fn config(jobs: usize, verify_jobs: usize, has_gate: bool) -> Config {
+    Config {
+        jobs,
+        verify_jobs,
+        max_attempts: 1,
+        limits: Limits::default(),
+        deadline: None,
+        has_gate,
+        in_place: false,
+    }
+}
+
+/// Answers actions in order, and checks last. A commit's name lists its units. `culprit` fails the
+/// gate if there is one, and else its `verify`.
+fn run(config: Config, units: Vec<Unit>, culprit: Option<usize>) -> Log {
+    let (has_gate, spend) = (config.has_gate, Spend::default());
+    let tip = Commit(",".into());
+    let start = Start {
+        units,
+        tip,
+        gate_binds: true,
+        spent: spend,
+        waiting: false,
+        paused: Vec::new(),
+        occupant: None,
+    };
+    let mut core = Scheduler::new(config, start, 0);
+    let (mut quick, mut slow) = (VecDeque::from([Event::Tick]), VecDeque::new());
+    let checked = |ticket, fails: bool| {
+        let failure = Failure {
+            kind: FailureKind::Check,
+            summary: String::new(),
+            output: String::new(),
+        };
+        Event::Checked {
+            ticket,
+            result: if fails { Err(failure) } else { Ok(()) },
+        }
+    };
+    let mut log = Log::default();
+    while let Some(event) = quick.pop_front().or_else(|| slow.pop_front()) {
+        for action in core.step(0, event) {
+            match action {
+                Action::Start { unit, .. } => {
+                    log.started.push(unit.0);
+                    quick.push_back(Event::SessionEnded {
+                        unit,
+                        outcome: Outcome::Work,
+                        spend,
+                        left_changes: true,
+                    });
+                }
+                Action::Build { ticket, unit, onto } => {
+                    let result = Ok(Commit(format!("{}{},", onto.0, unit.0).into()));
+                    quick.push_back(Event::Built { ticket, result });
+                }
+                Action::Verify { ticket, unit, .. } => {
+                    log.verified.push(unit.0);
+                    slow.push_back(checked(ticket, !has_gate && culprit == Some(unit.0)));
+                }
+                Action::Gate {
+                    ticket,
+                    unit,
+                    commit,
+                } => {
+                    log.gated.push(unit.0);
+                    slow.push_back(checked(
+                        ticket,
+                        culprit.is_some_and(|id| commit.0.contains(&format!(",{id},"))),
+                    ));
+                }
+                Action::Land(landing) => {
+                    log.landings
+                        .push(landing.units.iter().map(|(unit, _)| unit.0).collect());
+                    quick.push_back(Event::Landed);
+                }
+                _ => {}
+            }
+        }
+    }
+    if let Some(culprit) = culprit {
+        assert_eq!(core.standing(UnitId(culprit)), Standing::Exhausted);
+    }
+    log
+}
+
+#[test]
+fn one_job_follows_the_plans_order_whatever_the_estimates() {
+    let units = vec![
+        unit(2, 900, &[]),
+        unit(0, 1, &[2]),
+        unit(1, 1, &[]),
+        unit(3, 5_000, &[]),
+    ];
+    let log = run(config(1, 1, false), units, None);
+    assert_eq!(log.started, [2, 1, 0, 3]);
+    assert_eq!(log.landings, [[2], [1], [0], [3]]);
+}
+
+#[test]
+fn a_free_slot_takes_the_longest_path_ahead() {
+    let units = vec![
+        unit(0, 10, &[]),
+        unit(1, 50, &[]),
+        unit(2, 1, &[]),
+        unit(3, 100, &[2]),
+    ];
+    assert_eq!(run(config(2, 2, false), units, None).started, [2, 1, 0, 3]);
+}
+
+#[test]
+fn after_a_failure_only_those_behind_are_proven_again() {
+    let log = run(config(4, 4, false), independent(4), Some(1));
+    assert_eq!(log.verified, [0, 1, 2, 3, 2, 3]);
+    assert_eq!(log.started, [0, 1, 2, 3]);
+    assert_eq!(log.landings.concat(), [0, 2, 3]);
+}
+
+#[test]
+fn a_batch_is_gated_once_and_lands_in_one_move() {
+    let log = run(config(8, 2, true), independent(8), None);
+    assert_eq!(log.gated, [7]);
+    assert_eq!(log.landings, [[0, 1, 2, 3, 4, 5, 6, 7]]);
+}
+
+#[test]
+fn a_red_batch_is_bisected() {
+    let log = run(config(8, 1, true), independent(8), Some(5));
+    assert_eq!(log.gated, [7, 3, 5, 4, 7]);
+    assert_eq!(log.landings, [&[0, 1, 2, 3][..], &[4], &[6, 7]]);
+}

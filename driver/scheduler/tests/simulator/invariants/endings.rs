@@ -1,0 +1,131 @@
+//! What must be true when a run ends.
+
+use std::collections::BTreeSet;
+
+use shiftwork_scheduler::{Reason, Scheduler, Spend, Standing, Verdict};
+
+use super::{Watcher, require};
+use crate::world::World;
+
+impl Watcher {
+    pub(super) fn check_ending(&self, world: &World, reasons: &[Reason]) {
+        require!(
+            nothing_paid_for_is_lost,
+            self.running.is_empty() && !self.is_landing,
+            "the run ends while busy"
+        );
+        require!(
+            nothing_paid_for_is_lost,
+            self.queue.is_empty() || self.is_aborting(world),
+            "work is left unproven"
+        );
+        for unit in world.ids() {
+            require!(
+                never_waits_while_work_is_ready,
+                !self.can_start_in_time(world, unit),
+                "the run gave {unit:?} up"
+            );
+            let reason = match world.standing(unit) {
+                Standing::Asking => Reason::Asking(unit),
+                Standing::Held => Reason::Held(unit),
+                Standing::Exhausted => Reason::Exhausted(unit),
+                Standing::Finished => continue,
+                _ => {
+                    require!(
+                        says_why_it_stopped,
+                        !reasons.is_empty(),
+                        "{unit:?} is left, and no reason is given"
+                    );
+                    continue;
+                }
+            };
+            require!(
+                says_why_it_stopped,
+                reasons.contains(&reason),
+                "{reason:?} is missing"
+            );
+        }
+        let passed = self.rechecked == Some((self.tip.clone(), true));
+        require!(
+            done_is_proven,
+            passed || !reasons.is_empty(),
+            "success, with no recheck of the final commit"
+        );
+        for reason in reasons {
+            require!(
+                says_why_it_stopped,
+                self.is_true(world, reason),
+                "{reason:?} is not so"
+            );
+        }
+    }
+
+    fn is_true(&self, world: &World, reason: &Reason) -> bool {
+        match reason {
+            Reason::Told => self.drained || self.aborted,
+            Reason::SameError { units, output } => {
+                self.refunded && units.len() >= 3 && !output.is_empty()
+            }
+            Reason::ProviderDown(provider) => self.refused.contains(provider),
+            Reason::Asking(unit) => world.standing(*unit) == Standing::Asking,
+            Reason::Held(unit) => {
+                world.standing(*unit) == Standing::Held || world.occupant == Some(*unit)
+            }
+            Reason::Deadline => world
+                .config
+                .deadline
+                .is_some_and(|deadline| world.now >= deadline),
+            Reason::Budget { resource, unit } => {
+                let limits = unit.map_or(world.config.limits, |unit| world.units[unit.0].limits);
+                limits
+                    .get(*resource)
+                    .is_some_and(|limit| self.spent(world, *unit)[*resource] >= limit)
+            }
+            Reason::Exhausted(unit) => world.standing(*unit) == Standing::Exhausted,
+            Reason::RecheckFailed => self.rechecked == Some((self.tip.clone(), false)),
+            Reason::Skipped => world
+                .ids()
+                .any(|unit| world.standing(unit) == Standing::Skipped),
+        }
+    }
+
+    pub fn check_accounts(&self, world: &World, core: &Scheduler) {
+        let paid = world
+            .rows
+            .iter()
+            .fold(Spend::default(), |sum, row| sum + row.spend_at(u64::MAX));
+        let in_ledger = world
+            .ledger
+            .iter()
+            .fold(Spend::default(), |sum, (_, spend)| sum + *spend);
+        require!(
+            nothing_paid_for_is_lost,
+            in_ledger == paid,
+            "the ledger has {in_ledger:?} of {paid:?}"
+        );
+        require!(
+            nothing_paid_for_is_lost,
+            core.spent() == paid,
+            "the core counts {:?} of {paid:?}",
+            core.spent()
+        );
+        let repository = &world.repository;
+        let mut seen = BTreeSet::new();
+        for session in repository
+            .history(&repository.branch)
+            .filter_map(|commit| repository.node(commit).session)
+        {
+            require!(
+                nothing_paid_for_is_lost,
+                seen.insert(session),
+                "session {session} landed twice"
+            );
+            let is_recorded = matches!(world.rows[session].verdict, Some(Verdict::Landed { .. }));
+            require!(
+                branch_only_moves_forward,
+                is_recorded,
+                "session {session} is on the branch, and did not land"
+            );
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! What the merge queue may ask for, land and blame.
+
+use shiftwork_scheduler::{
+    Action, Commit, FailureKind, Landing, Outcome, Standing, Ticket, UnitId, Verdict,
+};
+
+use super::{Watcher, require};
+use crate::world::World;
+
+const LONGEST_BATCH: usize = 16;
+
+/// What is known of a unit's work where it now stands in the queue.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub unit: UnitId,
+    onto: Option<Commit>,
+    commit: Option<Commit>,
+    /// False after a conflict, too.
+    verified: Option<bool>,
+    gate: Option<bool>,
+    /// The landing that it is part of.
+    landing: Option<Landing>,
+}
+
+impl Candidate {
+    pub fn new(unit: UnitId) -> Self {
+        Self {
+            unit,
+            onto: None,
+            commit: None,
+            verified: None,
+            gate: None,
+            landing: None,
+        }
+    }
+}
+
+impl Watcher {
+    fn place(&self, unit: UnitId) -> usize {
+        let place = self
+            .queue
+            .iter()
+            .position(|candidate| candidate.unit == unit);
+        place.unwrap_or_else(|| panic!("rules_hold_still: {unit:?} has no work that may be proven"))
+    }
+
+    pub(super) fn outdate_from(&mut self, place: usize) {
+        for candidate in &mut self.queue[place..] {
+            *candidate = Candidate::new(candidate.unit);
+        }
+    }
+
+    pub(super) fn answered(&mut self, ticket: Ticket, built: Option<&Commit>, passed: bool) {
+        match self.asked.remove(&ticket) {
+            Some(Action::Build { unit, .. } | Action::Verify { unit, .. }) => {
+                let place = self.place(unit);
+                match built {
+                    Some(commit) => self.queue[place].commit = Some(commit.clone()),
+                    None => self.queue[place].verified = Some(passed),
+                }
+                if !passed {
+                    self.outdate_from(place + 1);
+                }
+            }
+            Some(Action::Gate { unit, .. }) => {
+                let place = self.place(unit);
+                self.queue[place].gate = Some(passed);
+            }
+            Some(Action::Recheck { commit, .. }) => self.rechecked = Some((commit, passed)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn check_question(&mut self, world: &World, action: &Action) {
+        match action {
+            Action::Build { unit, onto, .. } => {
+                let place = self.place(*unit);
+                let before = self.queue[place].onto.replace(onto.clone());
+                require!(
+                    only_those_behind_are_proven_again,
+                    before.is_none(),
+                    "{unit:?} is rebuilt for no reason"
+                );
+            }
+            Action::Verify {
+                unit, onto, commit, ..
+            } => {
+                let candidate = &self.queue[self.place(*unit)];
+                let is_current = candidate.commit.as_ref() == Some(commit)
+                    && candidate.onto.as_ref() == Some(onto);
+                require!(
+                    done_is_proven,
+                    is_current,
+                    "{unit:?} is verified on an outdated commit"
+                );
+                require!(
+                    only_those_behind_are_proven_again,
+                    candidate.verified.is_none(),
+                    "{unit:?} is verified twice"
+                );
+            }
+            Action::Gate { unit, .. } => self.check_gate(world, *unit),
+            _ => {
+                let is_finished = world
+                    .ids()
+                    .all(|unit| world.standing(unit) == Standing::Finished);
+                require!(
+                    done_is_proven,
+                    is_finished,
+                    "the recheck starts before the work is done"
+                );
+            }
+        }
+    }
+
+    fn check_gate(&self, world: &World, unit: UnitId) {
+        require!(
+            one_gate_for_a_batch,
+            self.queue[self.place(unit)].gate.is_none(),
+            "{unit:?} is gated twice"
+        );
+        let live: Vec<_> = self
+            .queue
+            .iter()
+            .filter(|candidate| candidate.verified != Some(false))
+            .collect();
+        if live.iter().any(|candidate| candidate.gate == Some(false)) {
+            return;
+        }
+        let vouched = live
+            .iter()
+            .rposition(|candidate| candidate.gate == Some(true))
+            .map_or(0, |last| last + 1);
+        let waiting = &live[vouched..];
+        let batch = waiting
+            .iter()
+            .position(|candidate| candidate.unit == unit)
+            .map_or(0, |last| last + 1);
+        let least = if waiting.len() > world.config.verify_jobs {
+            waiting.len().min(LONGEST_BATCH)
+        } else {
+            1
+        };
+        require!(
+            one_gate_for_a_batch,
+            batch >= least,
+            "a gate for {batch} of {} candidates",
+            waiting.len()
+        );
+    }
+
+    pub(super) fn check_slots(&self, world: &World) {
+        let checks = self
+            .asked
+            .values()
+            .filter(|action| !matches!(action, Action::Build { .. }))
+            .count();
+        require!(
+            verify_jobs_bounds_the_checks,
+            checks <= world.config.verify_jobs,
+            "{checks} run at once"
+        );
+    }
+
+    pub(super) fn check_landing(&mut self, world: &World, landing: &Landing) {
+        require!(
+            branch_only_moves_forward,
+            !self.is_landing,
+            "two landings at once"
+        );
+        let mut head = &landing.from;
+        let mut last = None;
+        for (unit, commit) in &landing.units {
+            let place = self.place(*unit);
+            self.queue[place].landing = Some(landing.clone());
+            let candidate = &self.queue[place];
+            let is_proven =
+                candidate.verified == Some(true) && candidate.commit.as_ref() == Some(commit);
+            require!(
+                done_is_proven,
+                is_proven,
+                "{unit:?} was not verified on {commit:?}"
+            );
+            require!(
+                branch_only_moves_forward,
+                candidate.onto.as_ref() == Some(head),
+                "{commit:?} is not on {head:?}"
+            );
+            require!(
+                rules_hold_still,
+                !self.dropped.contains(unit),
+                "{unit:?} lands after it was dropped"
+            );
+            (head, last) = (commit, Some(candidate.gate));
+        }
+        require!(
+            branch_only_moves_forward,
+            *head == landing.to && last.is_some(),
+            "{:?} is no unit's commit",
+            landing.to
+        );
+        if world.config.has_gate {
+            require!(
+                done_is_proven,
+                last == Some(Some(!landing.gate_red)),
+                "the gate did not say so of {head:?}"
+            );
+            let may_be_red = |(unit, _): &(UnitId, Commit)| {
+                !self.gate_binds || world.units[unit.0].may_leave_gate_red
+            };
+            require!(
+                rules_hold_still,
+                !landing.gate_red || landing.units.iter().all(may_be_red),
+                "a red gate lands"
+            );
+        }
+        self.is_landing = true;
+    }
+
+    pub(super) fn check_verdict(&mut self, world: &World, unit: UnitId, verdict: &Verdict) {
+        let outcome = self.outcomes.remove(&unit);
+        require!(
+            nothing_paid_for_is_lost,
+            outcome.is_some(),
+            "{unit:?} has no ended session to settle"
+        );
+        let was_dropped = self.dropped.remove(&unit);
+        let fits = match (verdict, &outcome) {
+            (Verdict::Landed { .. }, Some(Outcome::Work)) => true,
+            (verdict, _) if was_dropped => *verdict == Verdict::Dropped,
+            (
+                Verdict::Failed { .. },
+                Some(Outcome::Work | Outcome::Failed(_) | Outcome::Unfinished),
+            ) => true,
+            (Verdict::Asked, Some(Outcome::Asked)) => true,
+            (Verdict::Postponed, Some(outcome)) => {
+                !matches!(outcome, Outcome::Work | Outcome::Failed(_) | Outcome::Asked)
+            }
+            _ => false,
+        };
+        require!(
+            nothing_paid_for_is_lost,
+            fits,
+            "{verdict:?} for {unit:?} after {outcome:?}"
+        );
+        if let Verdict::Failed { last, failure } = verdict {
+            let has_more = world.attempts_used(unit) + 1 < world.config.max_attempts;
+            // A failure that many units share may be refunded in the same step.
+            let may_be_refunded = !failure.output.is_empty() && !last;
+            require!(
+                rules_hold_still,
+                *last != has_more || may_be_refunded,
+                "{unit:?} has attempts left: {has_more}"
+            );
+        }
+        if outcome == Some(Outcome::Work) {
+            self.leave_queue(world, unit, verdict);
+        }
+    }
+
+    fn leave_queue(&mut self, world: &World, unit: UnitId, verdict: &Verdict) {
+        let place = self.place(unit);
+        let candidate = self.queue.remove(place);
+        match verdict {
+            Verdict::Landed { commit, gate_red } => {
+                let has_landed = candidate.commit.as_ref() == Some(commit)
+                    && world.repository.is_on_branch(commit);
+                let landing = candidate.landing.filter(|_| has_landed);
+                self.tip = landing
+                    .unwrap_or_else(|| panic!("done_is_proven: {unit:?} is not on the branch"))
+                    .to;
+                self.gate_binds = !gate_red;
+                return;
+            }
+            Verdict::Failed { failure, .. } => {
+                let failed = match failure.kind {
+                    FailureKind::Gate => {
+                        candidate.gate == Some(false)
+                            && self.gate_binds
+                            && !world.units[unit.0].may_leave_gate_red
+                    }
+                    _ => candidate.verified == Some(false),
+                };
+                let on_landed_work = candidate
+                    .onto
+                    .as_ref()
+                    .is_some_and(|onto| world.repository.is_on_branch(onto));
+                require!(
+                    nothing_paid_for_is_lost,
+                    failed && on_landed_work,
+                    "{unit:?} is blamed for another's fault"
+                );
+            }
+            _ => {}
+        }
+        if candidate.verified != Some(false) {
+            self.outdate_from(place);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! A model of git, and of what checks say about a commit.
+
+use shiftwork_scheduler::{Commit, UnitId};
+
+/// What one session's changes do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Nothing,
+    /// It also mends a red gate.
+    Good,
+    LeavesGateAsItIs,
+    FailsVerify,
+    BreaksGate,
+    ConflictsWith(UnitId),
+    FailsVerifyWith(UnitId),
+    BreaksGateWith(UnitId),
+    /// Only the recheck can see this.
+    UndoesEarlierWork,
+    Repairs,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    parent: Option<Commit>,
+    /// The session whose work this is. Someone else's commit has none.
+    pub session: Option<usize>,
+    pub units: Vec<UnitId>,
+    pub gate_red: bool,
+    pub regressed: bool,
+}
+
+pub struct Repository {
+    nodes: Vec<Node>,
+    pub branch: Commit,
+}
+
+impl Repository {
+    pub fn new(gate_red: bool) -> Self {
+        let root = Node {
+            gate_red,
+            ..Node::default()
+        };
+        Self {
+            nodes: vec![root],
+            branch: Commit("0".into()),
+        }
+    }
+
+    pub fn node(&self, commit: &Commit) -> &Node {
+        &self.nodes[commit.0.parse::<usize>().expect("commits are numbered")]
+    }
+
+    /// From `commit` back to the root.
+    pub fn history<'a>(&'a self, commit: &'a Commit) -> impl Iterator<Item = &'a Commit> {
+        std::iter::successors(Some(commit), |commit| self.node(commit).parent.as_ref())
+    }
+
+    pub fn is_on_branch(&self, commit: &Commit) -> bool {
+        self.history(&self.branch).any(|other| other == commit)
+    }
+
+    pub fn commit_as_someone_else(&mut self) {
+        let node = Node {
+            session: None,
+            ..self.child_of(&self.branch)
+        };
+        self.branch = self.add(node);
+    }
+
+    /// `None` is a conflict.
+    pub fn apply(
+        &mut self,
+        session: usize,
+        unit: UnitId,
+        change: Change,
+        onto: &Commit,
+    ) -> Option<Commit> {
+        let mut node = self.child_of(onto);
+        match change {
+            Change::Nothing => return Some(onto.clone()),
+            Change::ConflictsWith(other) if node.units.contains(&other) => return None,
+            Change::Good => node.gate_red = false,
+            Change::BreaksGate => node.gate_red = true,
+            Change::BreaksGateWith(other) => node.gate_red |= node.units.contains(&other),
+            Change::UndoesEarlierWork => node.regressed = true,
+            Change::Repairs => (node.gate_red, node.regressed) = (false, false),
+            _ => {}
+        }
+        node.session = Some(session);
+        node.units.push(unit);
+        Some(self.add(node))
+    }
+
+    pub fn passes_verify(&self, change: Change, onto: &Commit) -> bool {
+        match change {
+            Change::FailsVerify => false,
+            Change::FailsVerifyWith(other) => !self.node(onto).units.contains(&other),
+            _ => true,
+        }
+    }
+
+    fn child_of(&self, parent: &Commit) -> Node {
+        Node {
+            parent: Some(parent.clone()),
+            ..self.node(parent).clone()
+        }
+    }
+
+    fn add(&mut self, node: Node) -> Commit {
+        self.nodes.push(node);
+        Commit((self.nodes.len() - 1).to_string().into())
+    }
+}
