@@ -9,7 +9,8 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    commands::Cli::parse()
-        .run()
-        .unwrap_or_else(|error| exit::report(&error))
+    match commands::Cli::try_parse() {
+        Ok(cli) => cli.run().unwrap_or_else(|error| exit::report(&error)),
+        Err(error) => commands::exec::refuse(&error),
+    }
 }

@@ -3,6 +3,8 @@
 //! This crate is internal to `shiftwork-driver`: its items may change in any release.
 
 pub mod agent;
+pub mod browser;
+pub mod code;
 pub mod outcome;
 pub mod process;
 pub mod sandbox;

@@ -1,5 +1,6 @@
 //! The one JSON result of an executor that is run alone, and the rule for trying again.
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -82,6 +83,15 @@ impl Fault {
         self.retryable = true;
         self
     }
+}
+
+pub(crate) fn require_folder(path: &Path) -> Result<(), Fault> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    let reason = format!("{} is not a folder.", path.display());
+    let fix = "Name a folder that exists.";
+    Err(Fault::new(FaultKind::BadCall, reason, fix))
 }
 
 /// What `driver exec` prints. A failure cannot be built without its reason and fix.

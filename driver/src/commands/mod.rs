@@ -1,6 +1,8 @@
 //! The command line: one module for each command.
 
+mod browse;
 mod contain;
+pub mod exec;
 
 use std::process::ExitCode;
 
@@ -16,6 +18,10 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run one executor by itself, and print its result as JSON
+    Exec(exec::Args),
+    #[command(hide = true)]
+    Browse(browse::Args),
     #[command(hide = true)]
     Contain(contain::Args),
 }
@@ -23,6 +29,8 @@ enum Command {
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
+            Command::Exec(args) => exec::run(args),
+            Command::Browse(args) => browse::run(args),
             Command::Contain(args) => contain::run(args),
         }
     }

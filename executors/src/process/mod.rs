@@ -1,6 +1,8 @@
 //! Finding and ending the processes that we started, and no others.
 
+mod path;
 mod table;
+mod tree;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
@@ -10,6 +12,9 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
+
+pub use path::find_program;
+pub(crate) use tree::Tree;
 
 /// How long a process gets between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(5);

@@ -1,0 +1,46 @@
+//! `driver exec code`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use executors::code::Snippet;
+use executors::outcome::{Fault, Outcome};
+
+use super::{bad_call, read_input, stop_signal, time_limit};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// python, node, shell, bash, sh or ruby
+    #[arg(short, long)]
+    lang: String,
+    /// The snippet. Without it or --file, stdin is read
+    source: Option<String>,
+    /// A file that holds the snippet
+    #[arg(short, long, conflicts_with = "source")]
+    file: Option<PathBuf>,
+    /// The time limit: seconds, or a duration such as 5m
+    #[arg(long, default_value = "60", value_parser = time_limit)]
+    timeout: Duration,
+    /// The folder to run in [default: the current one]
+    #[arg(long, value_name = "FOLDER")]
+    workdir: Option<PathBuf>,
+}
+
+pub async fn run(args: Args) -> Result<Outcome, Fault> {
+    let language = args.lang.parse()?;
+    let source = match args.source {
+        Some(source) if source != "-" => source,
+        _ => read_input(args.file.as_deref())?.0,
+    };
+    if source.trim().is_empty() {
+        let fix = "Give it as an argument, with --file, or on stdin.";
+        return Err(bad_call("The snippet is empty.", fix));
+    }
+    let snippet = Snippet {
+        language,
+        source,
+        timeout: args.timeout,
+        workdir: args.workdir.unwrap_or_else(|| ".".into()),
+    };
+    Ok(snippet.run(stop_signal()?).await)
+}

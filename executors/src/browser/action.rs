@@ -1,0 +1,377 @@
+//! The list of actions: what each one means, and what is wrong with one that means nothing.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+use url::Url;
+
+use super::keyboard::Chord;
+use super::locator::Locator;
+use super::matcher::Matcher;
+
+const LONGEST_WAIT_MS: u64 = 3_600_000;
+
+/// Every action, with an example of its value.
+const EXAMPLES: [(&str, &str); 28] = [
+    ("goto", r#""/login""#),
+    ("click", r##""#save""##),
+    ("double_click", r##""#title""##),
+    ("hover", r##""#menu""##),
+    ("fill", r##"["#name", "Zoë"]"##),
+    ("type", r##"["#search", "tea"]"##),
+    ("press", r##"["#search", "Enter"]"##),
+    ("select", r##"["#size", "Large"]"##),
+    ("check", r##""#agree""##),
+    ("uncheck", r##""#agree""##),
+    ("upload", r##"["#photo", "cat.png"]"##),
+    ("download", r##"["#export", "report.csv"]"##),
+    ("dialog", r#""accept""#),
+    ("frame", r##""#payment""##),
+    ("tab", "1"),
+    ("viewport", "[390, 844]"),
+    ("timeout", "5000"),
+    ("wait", r##""#results""##),
+    ("extract", r#""li""#),
+    ("eval", r#""document.title""#),
+    ("screenshot", "true"),
+    ("expect", r##"["#status", "Saved"]"##),
+    ("expect_url", r#""/home""#),
+    ("expect_count", r#"["li", 3]"#),
+    ("expect_visible", r##""#menu""##),
+    ("expect_hidden", r#"".spinner""#),
+    ("expect_dialog", r#""Are you sure?""#),
+    ("expect_no_errors", "true"),
+];
+
+#[derive(Clone, Debug)]
+pub(super) enum Action {
+    /// With the HTTP status to expect, where that is not a success.
+    Goto(String, Option<u64>),
+    Click(Locator, u8),
+    Hover(Locator),
+    Fill(Locator, String),
+    Press(Option<Locator>, Vec<Chord>),
+    Select(Locator, Vec<String>),
+    Check(Locator, bool),
+    Upload(Locator, Vec<String>),
+    Download(Locator, Option<PathBuf>),
+    Dialog(Answer),
+    Frame(Option<Locator>),
+    Tab(usize),
+    Viewport(u64, u64),
+    Timeout(Duration),
+    Sleep(Duration),
+    Extract(Locator),
+    Eval(String),
+    Screenshot(Option<PathBuf>),
+    Expect(Assertion),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Assertion {
+    Text(Locator, Matcher),
+    Address(String),
+    AddressLike(Matcher),
+    Count(Locator, u64),
+    Visible(Locator, bool),
+    Dialog(Matcher),
+    NoErrors,
+}
+
+/// The answer to a dialog.
+#[derive(Clone, Debug)]
+pub(super) struct Answer {
+    pub accept: bool,
+    pub text: Option<String>,
+}
+
+/// What is wrong with one action of a list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    /// The action's place in the list, from 0.
+    pub index: usize,
+    pub message: String,
+    pub fix: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "actions[{}]: {}; {}", self.index, self.message, self.fix)
+    }
+}
+
+/// A [`Problem`] whose place is not known yet.
+#[derive(Debug)]
+pub(super) struct Mistake {
+    message: String,
+    /// `None` where an example of the action is the best advice.
+    fix: Option<String>,
+}
+
+impl Mistake {
+    pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            fix: Some(fix.into()),
+        }
+    }
+
+    fn needs(what: &str) -> Self {
+        Self {
+            message: format!("this action needs {what}"),
+            fix: None,
+        }
+    }
+
+    fn at(self, index: usize) -> Problem {
+        Problem {
+            index,
+            message: self.message,
+            fix: self.fix.unwrap_or_default(),
+        }
+    }
+}
+
+/// Finds every problem that shows without a browser. `served` says whether an app is served, which
+/// is what a path such as `/login` refers to.
+pub fn validate(actions: &[Value], served: bool) -> Vec<Problem> {
+    parse_all(actions, served).err().unwrap_or_default()
+}
+
+pub(super) fn parse_all(written: &[Value], served: bool) -> Result<Vec<Action>, Vec<Problem>> {
+    let (mut actions, mut problems) = (Vec::new(), Vec::new());
+    if written.is_empty() {
+        let mistake = Mistake::new("there are no actions", r#"start with {"goto": URL}"#);
+        problems.push(mistake.at(0));
+    }
+    let mut has_base = served;
+    for (index, written) in written.iter().enumerate() {
+        let action = parse(written).and_then(|action| {
+            if let Action::Goto(address, _) = &action {
+                check_address(address, std::mem::replace(&mut has_base, true))?;
+            }
+            Ok(action)
+        });
+        match action {
+            Ok(action) => actions.push(action),
+            Err(mistake) => problems.push(mistake.at(index)),
+        }
+    }
+    match problems.is_empty() {
+        true => Ok(actions),
+        false => Err(problems),
+    }
+}
+
+fn parse(written: &Value) -> Result<Action, Mistake> {
+    let keys = written.as_object().filter(|keys| keys.len() == 1);
+    let Some((name, value)) = keys.and_then(|keys| keys.iter().next()) else {
+        return Err(Mistake::new(
+            "an action is an object with exactly one key",
+            r##"write each step by itself, as in {"goto": "/"}, {"click": "#go"}"##,
+        ));
+    };
+    let Some((_, example)) = EXAMPLES.iter().find(|(known, _)| known == name) else {
+        let names = EXAMPLES.map(|(name, _)| name);
+        return Err(Mistake::new(
+            format!("unknown action {name:?}"),
+            suggest(name, names).unwrap_or_else(|| format!("use one of {}", names.join(", "))),
+        ));
+    };
+    parse_value(name, value).map_err(|mut mistake| {
+        let advice = || format!(r#"write it like {{"{name}": {example}}}"#);
+        mistake.fix.get_or_insert_with(advice);
+        mistake
+    })
+}
+
+fn parse_value(name: &str, value: &Value) -> Result<Action, Mistake> {
+    let whole = || Locator::parse(value);
+    let pair = || match value.as_array().map(Vec::as_slice) {
+        Some([first, second]) => Ok((first, second)),
+        _ => Err(Mistake::needs("a list of two values")),
+    };
+    let element = || Locator::parse(pair()?.0);
+    let second = || pair().map(|(_, second)| second);
+    let expect = Action::Expect;
+    Ok(match (name, value) {
+        ("goto", Value::Array(_)) => {
+            Action::Goto(words(pair()?.0)?, Some(number(second()?, 100, 599)?))
+        }
+        ("goto", _) => Action::Goto(words(value)?, None),
+        ("click", _) => Action::Click(whole()?, 1),
+        ("double_click", _) => Action::Click(whole()?, 2),
+        ("hover", _) => Action::Hover(whole()?),
+        ("fill", _) => Action::Fill(element()?, text(second()?)?),
+        ("type", _) => {
+            let chords = text(second()?)?.chars().map(Chord::typing).collect();
+            Action::Press(Some(element()?), chords)
+        }
+        ("press", Value::String(key)) => Action::Press(None, vec![Chord::parse(key)?]),
+        ("press", _) => Action::Press(Some(element()?), vec![Chord::parse(&text(second()?)?)?]),
+        ("select", _) => Action::Select(element()?, texts(second()?)?),
+        ("check" | "uncheck", _) => Action::Check(whole()?, name == "check"),
+        ("upload", _) => Action::Upload(element()?, texts(second()?)?),
+        ("download", Value::Array(_)) => {
+            Action::Download(element()?, Some(words(second()?)?.into()))
+        }
+        ("download", _) => Action::Download(whole()?, None),
+        ("dialog", _) => Action::Dialog(answer(value)?),
+        ("frame", Value::Null) => Action::Frame(None),
+        ("frame", _) => Action::Frame(Some(whole()?)),
+        ("tab", _) => Action::Tab(number(value, 0, 1000)? as usize),
+        ("viewport", _) => {
+            Action::Viewport(number(pair()?.0, 1, 10_000)?, number(second()?, 1, 10_000)?)
+        }
+        ("timeout", _) => Action::Timeout(milliseconds(value)?),
+        ("wait", Value::Number(_)) => Action::Sleep(milliseconds(value)?),
+        ("wait" | "expect_visible", _) => expect(Assertion::Visible(whole()?, true)),
+        ("extract", _) => Action::Extract(whole()?),
+        ("eval", _) => Action::Eval(words(value)?),
+        ("screenshot", Value::Bool(true)) => Action::Screenshot(None),
+        ("screenshot", _) => Action::Screenshot(Some(words(value)?.into())),
+        ("expect", _) => expect(Assertion::Text(element()?, Matcher::parse(second()?)?)),
+        ("expect_url", Value::Object(_)) => expect(Assertion::AddressLike(Matcher::parse(value)?)),
+        ("expect_url", _) => expect(Assertion::Address(words(value)?)),
+        ("expect_count", _) => expect(Assertion::Count(
+            element()?,
+            number(second()?, 0, 1_000_000)?,
+        )),
+        ("expect_hidden", _) => expect(Assertion::Visible(whole()?, false)),
+        ("expect_dialog", _) => expect(Assertion::Dialog(Matcher::parse(value)?)),
+        ("expect_no_errors", Value::Bool(true)) => expect(Assertion::NoErrors),
+        _ => return Err(Mistake::needs("another value")),
+    })
+}
+
+/// Puts the app's port where an address says `$PORT`.
+pub(super) fn with_port(address: &str, port: u16) -> String {
+    let port = port.to_string();
+    address.replace("${PORT}", &port).replace("$PORT", &port)
+}
+
+fn check_address(address: &str, has_base: bool) -> Result<(), Mistake> {
+    let full = "write a whole address, such as http://localhost:3000/";
+    match Url::parse(&with_port(address, 80)) {
+        Ok(url) if matches!(url.scheme(), "http" | "https" | "file" | "data" | "about") => Ok(()),
+        Ok(url) => Err(Mistake::new(
+            format!("cannot go to a `{}:` address", url.scheme()),
+            full,
+        )),
+        Err(url::ParseError::RelativeUrlWithoutBase) if has_base => Ok(()),
+        Err(url::ParseError::RelativeUrlWithoutBase) => Err(Mistake::new(
+            format!("{address:?} is a path, but no app is served"),
+            format!("add `serve`, or {full}"),
+        )),
+        Err(error) => Err(Mistake::new(
+            format!("{address:?} is not an address: {error}"),
+            full,
+        )),
+    }
+}
+
+fn answer(value: &Value) -> Result<Answer, Mistake> {
+    let (verb, text) = match value.as_array().map(Vec::as_slice) {
+        Some([verb, reply]) if verb == "accept" => (verb, Some(text(reply)?)),
+        _ => (value, None),
+    };
+    match verb.as_str() {
+        Some(verb @ ("accept" | "dismiss")) => Ok(Answer {
+            accept: verb == "accept",
+            text,
+        }),
+        _ => Err(Mistake::needs(r#""accept", "dismiss" or ["accept", TEXT]"#)),
+    }
+}
+
+/// A whole number is taken as its digits. A fraction is not: `1.50` would lose its zero.
+pub(super) fn text(value: &Value) -> Result<String, Mistake> {
+    match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Number(number) if !number.is_f64() => Ok(number.to_string()),
+        _ => Err(Mistake::needs("its text in quotes")),
+    }
+}
+
+fn texts(value: &Value) -> Result<Vec<String>, Mistake> {
+    match value {
+        Value::Array(values) => values.iter().map(text).collect(),
+        _ => Ok(vec![text(value)?]),
+    }
+}
+
+fn words(value: &Value) -> Result<String, Mistake> {
+    let text = value.as_str().filter(|text| !text.trim().is_empty());
+    text.map(String::from)
+        .ok_or_else(|| Mistake::needs("a string that is not empty"))
+}
+
+fn number(value: &Value, least: u64, most: u64) -> Result<u64, Mistake> {
+    let number = value.as_u64().filter(|n| (least..=most).contains(n));
+    number.ok_or_else(|| Mistake::needs(&format!("a whole number from {least} to {most}")))
+}
+
+fn milliseconds(value: &Value) -> Result<Duration, Mistake> {
+    number(value, 0, LONGEST_WAIT_MS).map(Duration::from_millis)
+}
+
+/// Names the known word that `unknown` is probably a slip for.
+pub(super) fn suggest<'a>(
+    unknown: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Option<String> {
+    let unknown: String = unknown.to_lowercase().chars().take(40).collect();
+    let (likeness, nearest) = known
+        .into_iter()
+        .map(|word| (strsim::jaro_winkler(&unknown, &word.to_lowercase()), word))
+        .max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (likeness > 0.85).then(|| format!("did you mean `{nearest}`?"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_example_is_valid() {
+        for (name, example) in EXAMPLES {
+            let action = serde_json::from_str(&format!(r#"{{"{name}": {example}}}"#)).unwrap();
+            assert_eq!(validate(&[action], true), []);
+        }
+    }
+
+    #[test]
+    fn every_problem_is_reported_with_its_place_and_fix() {
+        let cases = [
+            (json!({"goto": "/"}), "add `serve`"),
+            (json!({"goto": "localhost:3000"}), "http://localhost:3000/"),
+            (json!({"clik": "#a"}), "did you mean `click`?"),
+            (json!({"zzz": 1}), "use one of goto, click"),
+            (json!({"click": "#a", "wait": 5}), "each step by itself"),
+            (json!("click"), "each step by itself"),
+            (json!({"fill": "#a"}), r##"{"fill": ["#name", "Zoë"]}"##),
+            (json!({"fill": ["#a", 1.50]}), "write it like"),
+            (json!({"click": " "}), "name the element"),
+            (json!({"click": {"role": "buton"}}), "`button`"),
+            (json!({"click": {"lable": "A"}}), "`label`"),
+            (json!({"click": {"text": "A", "css": "a"}}), "keep one"),
+            (json!({"click": {"text": "A", "name": "a"}}), "use `role`"),
+            (json!({"press": "enter"}), "`Enter`"),
+            (json!({"wait": -1}), "write it like"),
+            (json!({"expect": ["p", {"matches": "("}]}), "correct it"),
+            (json!({"expect_no_errors": false}), "true"),
+        ];
+        let problems = validate(&cases.clone().map(|(action, _)| action), false);
+        assert_eq!(problems.len(), cases.len());
+        for (index, (problem, (_, fix))) in problems.iter().zip(cases).enumerate() {
+            assert_eq!(problem.index, index);
+            assert!(problem.fix.contains(fix), "{problem}");
+        }
+        assert_eq!(validate(&[], true)[0].message, "there are no actions");
+    }
+}

@@ -1,0 +1,209 @@
+//! The DevTools connection: calls go out, and events update what is [`Observed`].
+//!
+//! Only chromiumoxide's transport is used. Its typed layer drops the events that a newer Chromium
+//! has added a value to, and a check for errors must not pass by hearing nothing.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+
+use chromiumoxide::Connection;
+use chromiumoxide::error::CdpError;
+use chromiumoxide::types::{CallId, EventMessage, Message, Method, MethodId};
+use futures::StreamExt;
+use regex::{Captures, Regex};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+
+use super::observed::Observed;
+
+/// The browser itself, in the place of a session's id.
+pub(super) const BROWSER: &str = "";
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum CallError {
+    #[error("the browser crashed or was closed")]
+    Disconnected,
+    #[error("the page crashed")]
+    Crashed,
+    /// Most often, the document went away during the call.
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub(super) struct Call {
+    pub session: String,
+    pub method: &'static str,
+    pub params: Value,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Event {
+    pub method: String,
+    #[serde(default, rename = "sessionId")]
+    pub session: String,
+    #[serde(default)]
+    pub params: Value,
+}
+
+impl Method for Event {
+    fn identifier(&self) -> MethodId {
+        self.method.clone().into()
+    }
+}
+
+impl EventMessage for Event {
+    fn session_id(&self) -> Option<&str> {
+        Some(&self.session)
+    }
+}
+
+type Reply = oneshot::Sender<Result<Value, CallError>>;
+
+/// The connection closes when the last clone is dropped.
+#[derive(Clone)]
+pub(super) struct Cdp {
+    calls: mpsc::UnboundedSender<(Call, Reply)>,
+    observed: Arc<Mutex<Observed>>,
+}
+
+impl Cdp {
+    pub async fn connect(address: &str) -> anyhow::Result<Self> {
+        let (calls, queue) = mpsc::unbounded_channel();
+        let observed = Arc::default();
+        let pump = Pump {
+            connection: Connection::connect(address).await?,
+            observed: Arc::clone(&observed),
+            waiting: HashMap::new(),
+        };
+        tokio::spawn(pump.run(queue));
+        Ok(Self { calls, observed })
+    }
+
+    pub async fn call(
+        &self,
+        session: &str,
+        method: &'static str,
+        params: Value,
+    ) -> Result<Value, CallError> {
+        let (reply, answer) = oneshot::channel();
+        let call = Call {
+            session: session.to_owned(),
+            method,
+            params,
+        };
+        // If the pump has stopped, this drops `reply`.
+        let _ = self.calls.send((call, reply));
+        answer.await.unwrap_or(Err(CallError::Disconnected))
+    }
+
+    pub fn is_connected(&self) -> bool {
+        !self.calls.is_closed()
+    }
+
+    pub fn observed(&self) -> MutexGuard<'_, Observed> {
+        lock(&self.observed)
+    }
+}
+
+fn lock(observed: &Mutex<Observed>) -> MutexGuard<'_, Observed> {
+    observed.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Pump {
+    connection: Connection<Event>,
+    observed: Arc<Mutex<Observed>>,
+    waiting: HashMap<CallId, (String, Reply)>,
+}
+
+impl Pump {
+    async fn run(mut self, mut queue: mpsc::UnboundedReceiver<(Call, Reply)>) {
+        loop {
+            tokio::select! {
+                call = queue.recv() => match call {
+                    Some((call, reply)) => self.send(call, Some(reply)),
+                    None => return,
+                },
+                message = self.connection.next() => match message {
+                    Some(Ok(message)) => self.receive(message),
+                    Some(Err(CdpError::InvalidMessage(text, _))) => self.salvage(&text),
+                    Some(Err(_)) | None => return,
+                },
+            }
+        }
+    }
+
+    fn send(&mut self, call: Call, reply: Option<Reply>) {
+        let session = (call.session != BROWSER).then(|| call.session.clone().into());
+        let sent = self
+            .connection
+            .submit_command(call.method.into(), session, call.params);
+        if let (Ok(id), Some(reply)) = (sent, reply) {
+            self.waiting.insert(id, (call.session, reply));
+            self.release_stranded();
+        }
+    }
+
+    fn receive(&mut self, message: Message<Event>) {
+        match message {
+            Message::Response(response) => self.answer(
+                response.id,
+                match response.error {
+                    Some(error) => Err(CallError::Refused(error.message)),
+                    None => Ok(response.result.unwrap_or_default()),
+                },
+            ),
+            Message::Event(event) => {
+                let calls = lock(&self.observed).hear(&event);
+                calls.into_iter().for_each(|call| self.send(call, None));
+                self.release_stranded();
+            }
+        }
+    }
+
+    fn answer(&mut self, id: CallId, result: Result<Value, CallError>) {
+        if let Some((_, reply)) = self.waiting.remove(&id) {
+            let _ = reply.send(result);
+        }
+    }
+
+    /// A page that crashed or closed never answers.
+    fn release_stranded(&mut self) {
+        let stranded: Vec<_> = {
+            let ended = &lock(&self.observed).ended;
+            let why = |(id, (session, _)): (&CallId, &(String, Reply))| {
+                Some((*id, ended.get(session)?.clone()))
+            };
+            self.waiting.iter().filter_map(why).collect()
+        };
+        for (id, error) in stranded {
+            self.answer(id, Err(error));
+        }
+    }
+
+    /// A page's values can be more than JSON readers take: half a surrogate pair, or deep nesting.
+    fn salvage(&mut self, text: &str) {
+        #[derive(Deserialize)]
+        struct Addressed {
+            id: CallId,
+        }
+        if let Ok(message) = serde_json::from_str(&without_lone_surrogates(text)) {
+            self.receive(message);
+        } else if let Ok(Addressed { id }) = serde_json::from_str(text) {
+            let error = CallError::Refused("the value is nested too deeply".into());
+            self.answer(id, Err(error));
+        }
+    }
+}
+
+fn without_lone_surrogates(json: &str) -> String {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)")
+            .expect("a valid pattern")
+    });
+    let mend = |escape: &Captures| match escape.get(1) {
+        Some(_) => r"\ufffd".to_owned(),
+        None => escape[0].to_owned(),
+    };
+    ESCAPE.replace_all(json, mend).into_owned()
+}

@@ -1,0 +1,216 @@
+//! One document of a page, and the elements in it.
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+use super::cdp::{CallError, Cdp};
+use super::locator::Locator;
+use super::matcher::squeeze;
+use super::observed::describe_exception;
+use super::waiting::Halt;
+
+const SCRIPT: &str = include_str!("page.js");
+/// The name of our isolated world, and of the group that holds our references into it.
+const OURS: &str = "driver";
+
+/// It is good until its frame navigates; calls then fail with [`Halt::NotYet`].
+#[derive(Clone)]
+pub(super) struct Document {
+    cdp: Cdp,
+    pub session: String,
+    pub frame: String,
+    world: Value,
+}
+
+/// A reference to an element, or to a list of them, in the form of a call's argument.
+pub(super) type Handle = Value;
+
+/// Plain data, in the form of a call's argument.
+pub(super) fn data(value: impl serde::Serialize) -> Value {
+    json!({"value": value})
+}
+
+impl Document {
+    pub async fn open(cdp: &Cdp, session: &str, frame: &str) -> Result<Self, Halt> {
+        let params = json!({"frameId": frame, "worldName": OURS});
+        let created = cdp
+            .call(session, "Page.createIsolatedWorld", params)
+            .await?;
+        Ok(Self {
+            cdp: cdp.clone(),
+            session: session.to_owned(),
+            frame: frame.to_owned(),
+            world: created["executionContextId"].clone(),
+        })
+    }
+
+    /// The document inside an `<iframe>` of this one.
+    pub async fn enter(&self, iframe: &Handle) -> Result<Self, Halt> {
+        let described = self.call("DOM.describeNode", iframe.clone()).await?;
+        let Some(frame) = described["node"]["frameId"].as_str() else {
+            return Err(Halt::failed(
+                "the element is not a frame",
+                "Name an <iframe> in the `frame` action.",
+            ));
+        };
+        let own_session = self.cdp.observed().sessions.get(frame).cloned();
+        let session = own_session.as_ref().unwrap_or(&self.session);
+        Self::open(&self.cdp, session, frame).await
+    }
+
+    pub async fn call(&self, method: &'static str, params: Value) -> Result<Value, CallError> {
+        self.cdp.call(&self.session, method, params).await
+    }
+
+    /// Lets the page free the elements that earlier calls referred to.
+    pub async fn release(&self) -> Result<(), Halt> {
+        let group = json!({"objectGroup": OURS});
+        self.call("Runtime.releaseObjectGroup", group).await?;
+        Ok(())
+    }
+
+    /// Runs an operation of `page.js` that returns data.
+    pub async fn ask(&self, operation: &str, arguments: &[Value]) -> Result<Value, Halt> {
+        let reply = self.run(operation, arguments, true).await?;
+        unwrap(&reply["value"]).cloned()
+    }
+
+    /// Runs an operation of `page.js` that returns elements.
+    pub async fn pick(&self, operation: &str, arguments: &[Value]) -> Result<Handle, Halt> {
+        let reply = self.run(operation, arguments, false).await?;
+        let params = json!({"objectId": reply["objectId"], "ownProperties": true});
+        let properties = self.call("Runtime.getProperties", params).await?;
+        let mut fields = json!({});
+        for property in properties["result"].as_array().into_iter().flatten() {
+            let (name, value) = (property["name"].as_str(), &property["value"]);
+            fields[name.unwrap_or_default()] = match value.get("objectId") {
+                Some(id) => json!({"objectId": id}),
+                None => value["value"].clone(),
+            };
+        }
+        unwrap(&fields).cloned()
+    }
+
+    async fn run(&self, operation: &str, rest: &[Value], by_value: bool) -> Result<Value, Halt> {
+        let params = json!({
+            "functionDeclaration": SCRIPT,
+            "executionContextId": self.world,
+            "arguments": ([&[data(operation)], rest].concat()),
+            "awaitPromise": true,
+            "returnByValue": by_value,
+            "objectGroup": OURS,
+        });
+        let mut reply = self.call("Runtime.callFunctionOn", params).await?;
+        match reply.get("exceptionDetails") {
+            Some(details) => Err(Halt::NotYet(describe_exception(details))),
+            None => Ok(reply["result"].take()),
+        }
+    }
+
+    /// The list of all elements that match now.
+    pub async fn find(&self, locator: &Locator) -> Result<Handle, Halt> {
+        let chain: Vec<_> = std::iter::successors(Some(locator), |l| l.within.as_deref()).collect();
+        let mut found = data(Value::Null);
+        for locator in chain.into_iter().rev() {
+            let mut arguments = vec![data(locator), found];
+            if locator.by == "role" {
+                arguments.extend(self.with_role(locator).await?);
+            }
+            found = self.pick("find", &arguments).await?;
+        }
+        Ok(found)
+    }
+
+    /// The visible element that a step acts on.
+    pub async fn find_one(&self, locator: &Locator) -> Result<Handle, Halt> {
+        let found = self.find(locator).await?;
+        self.pick("visibleOne", &[found, data(locator.strict)])
+            .await
+    }
+
+    /// Roles and names come from the browser's accessibility tree, as a screen reader gets them.
+    async fn with_role(&self, locator: &Locator) -> Result<Vec<Handle>, Halt> {
+        let root = json!({"expression": "document", "contextId": self.world, "objectGroup": OURS});
+        let root = self.call("Runtime.evaluate", root).await?;
+        let role = if locator.value == "img" {
+            "image"
+        } else {
+            &locator.value
+        };
+        let query = json!({"objectId": root["result"]["objectId"], "role": role});
+        let tree = self.call("Accessibility.queryAXTree", query).await?;
+        let has_name = |node: &Value| {
+            let name = squeeze(node["name"]["value"].as_str().unwrap_or_default());
+            match locator.name.as_deref().map(squeeze) {
+                Some(wanted) if locator.exact => name == wanted,
+                Some(wanted) => name.to_lowercase().contains(&wanted.to_lowercase()),
+                None => true,
+            }
+        };
+        let nodes = tree["nodes"].as_array().map_or(&[][..], Vec::as_slice);
+        let mut resolving = Vec::new();
+        for node in nodes {
+            if node["ignored"] != true && node["backendDOMNodeId"].is_number() && has_name(node) {
+                let params = json!({
+                    "backendNodeId": node["backendDOMNodeId"],
+                    "executionContextId": self.world,
+                    "objectGroup": OURS,
+                });
+                resolving.push(self.call("DOM.resolveNode", params));
+            }
+        }
+        let resolved = join_all(resolving).await.into_iter();
+        resolved
+            .map(|node| Ok(json!({"objectId": node?["object"]["objectId"]})))
+            .collect()
+    }
+
+    /// Runs the job's own script among the page's scripts. If it gives a function, that is called.
+    pub async fn evaluate(&self, script: &str) -> Result<Value, Halt> {
+        let key = (self.session.clone(), self.frame.clone());
+        let world = self.cdp.observed().main_worlds.get(&key).copied();
+        let world = world.ok_or_else(|| Halt::NotYet("the page has no script context".into()))?;
+        let params = json!({
+            "expression": script, "contextId": world, "objectGroup": OURS,
+            "replMode": true, "awaitPromise": true, "userGesture": true,
+        });
+        let mut result = self.script_result("Runtime.evaluate", params).await?;
+        if let Some(object) = result.get("objectId") {
+            let params = json!({
+                "functionDeclaration":
+                    "async function () { return JSON.stringify(await (typeof this == 'function' ? this() : this)) }",
+                "objectId": object, "awaitPromise": true, "returnByValue": true, "userGesture": true,
+            });
+            result = self.script_result("Runtime.callFunctionOn", params).await?;
+            let json = result["value"].as_str().unwrap_or("null");
+            return serde_json::from_str(json).map_err(|error| {
+                let reason = format!("the script's value cannot be read: {error}");
+                Halt::failed(&reason, "Return a simpler value.")
+            });
+        }
+        Ok(result["value"].take())
+    }
+
+    /// The script may have had its effect, so no failure here asks for another try.
+    async fn script_result(&self, method: &'static str, params: Value) -> Result<Value, Halt> {
+        let mut reply = self.call(method, params).await.map_err(Halt::for_good)?;
+        match reply.get("exceptionDetails") {
+            Some(details) => Err(Halt::failed(
+                &format!("the script threw {}", describe_exception(details)),
+                "Correct the script, or the page that it checks.",
+            )),
+            None => Ok(reply["result"].take()),
+        }
+    }
+}
+
+fn unwrap(reply: &Value) -> Result<&Value, Halt> {
+    match (reply["wait"].as_str(), reply["fail"].as_str()) {
+        (Some(reason), _) => Err(Halt::NotYet(reason.to_owned())),
+        (_, Some(reason)) => Err(Halt::failed(
+            reason,
+            reply["fix"].as_str().unwrap_or_default(),
+        )),
+        _ => Ok(&reply["value"]),
+    }
+}

@@ -1,0 +1,118 @@
+//! Where the browser may connect.
+//!
+//! Both limits here are proxy settings, since Chromium applies those to every kind of request:
+//! pages, workers, new tabs and WebSockets alike.
+
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::outcome::{Fault, FaultKind};
+
+/// A proxy that cannot be reached, since `.invalid` never resolves.
+pub(super) const DEAD_END: &str = "blocked.invalid";
+
+/// The origins that pages may reach; `None` allows all.
+#[derive(Clone, Debug)]
+pub(super) struct Origins(Option<Vec<Url>>);
+
+impl Origins {
+    pub fn parse(written: Option<&[String]>) -> Result<Self, Fault> {
+        let origin = |written: &String| {
+            // Anything else could be read as a pattern or a second rule in the bypass list.
+            let plain = |c: char| c.is_ascii_alphanumeric() || "-._:[]".contains(c);
+            let url = Url::parse(written).ok().filter(|url| {
+                matches!(url.scheme(), "http" | "https")
+                    && url.as_str() == format!("{}/", url.origin().ascii_serialization())
+                    && url
+                        .host_str()
+                        .is_some_and(|host| host.chars().all(plain) && !host.starts_with('.'))
+            });
+            url.ok_or_else(|| {
+                Fault::new(
+                    FaultKind::BadCall,
+                    format!("{written:?} is not an origin."),
+                    "Write a scheme, a host and perhaps a port, such as https://example.com.",
+                )
+            })
+        };
+        let origins = written.map(|list| list.iter().map(origin).collect());
+        Ok(Self(origins.transpose()?))
+    }
+
+    pub fn add(&mut self, app: &Url) {
+        if let Some(origins) = &mut self.0 {
+            origins.push(app.clone());
+        }
+    }
+
+    pub fn allows(&self, url: &Url) -> bool {
+        self.0.as_ref().is_none_or(|origins| {
+            url.as_str() == "about:blank" || origins.iter().any(|o| o.origin() == url.origin())
+        })
+    }
+
+    /// The proxy settings of the run's browser context.
+    ///
+    /// A browser that we launch has the dead end as its own proxy, which silences its background
+    /// services. Its context must then be given the way out.
+    pub fn proxy_settings(&self, launched: bool) -> Value {
+        match &self.0 {
+            Some(origins) => {
+                // Chromium exempts loopback addresses unless it is told not to.
+                let mut bypass = String::from("<-loopback>");
+                for origin in origins {
+                    let host = origin.host_str().unwrap_or_default();
+                    let port = origin.port_or_known_default().unwrap_or_default();
+                    for scheme in [origin.scheme(), &origin.scheme().replace("http", "ws")] {
+                        bypass += &format!(";{scheme}://{host}:{port}");
+                    }
+                }
+                json!({"proxyServer": DEAD_END, "proxyBypassList": bypass})
+            }
+            None if launched => users_proxy(|name| std::env::var(name).ok()),
+            None => json!({}),
+        }
+    }
+}
+
+fn users_proxy(variable: impl Fn(&str) -> Option<String>) -> Value {
+    let setting = |name: &str| {
+        variable(name)
+            .or_else(|| variable(&name.to_uppercase()))
+            .filter(|value| !value.is_empty())
+    };
+    let rule = |scheme: &str| {
+        let proxy = setting(&format!("{scheme}_proxy")).or_else(|| setting("all_proxy"))?;
+        Some(format!("{scheme}={}", proxy.trim_end_matches('/')))
+    };
+    let rules: Vec<String> = ["http", "https"].into_iter().filter_map(rule).collect();
+    if rules.is_empty() {
+        return json!({"proxyServer": "direct://"});
+    }
+    let bypass = setting("no_proxy").unwrap_or_default();
+    json!({"proxyServer": rules.join(";"), "proxyBypassList": bypass})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_plain_origins_are_accepted() {
+        let parse = |origin: &str| Origins::parse(Some(&[origin.to_owned()]));
+        for bad in ["a.test", "https://*.test", "https://a.test/x", "http://a;b"] {
+            assert!(parse(bad).is_err(), "{bad}");
+        }
+        let origins = parse("https://a.test").unwrap();
+        assert!(origins.allows(&"https://a.test:443/x".parse().unwrap()));
+        assert!(!origins.allows(&"http://a.test/".parse().unwrap()));
+        assert!(!origins.allows(&"file:///page.html".parse().unwrap()));
+    }
+
+    #[test]
+    fn the_users_proxy_is_kept() {
+        let set = |name: &str| (name == "HTTPS_PROXY").then(|| "http://p.test:3128/".to_owned());
+        assert_eq!(users_proxy(set)["proxyServer"], "https=http://p.test:3128");
+        assert_eq!(users_proxy(|_| None)["proxyServer"], "direct://");
+    }
+}

@@ -1,0 +1,292 @@
+//! Carrying out one action after another, and saying what came of each.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde_json::{Value, json};
+use url::Url;
+
+use super::Spec;
+use super::action::{Action, Assertion, with_port};
+use super::network::Origins;
+use super::page::Page;
+use super::report::clip;
+use super::waiting::{Halt, failure, until};
+use crate::outcome::{Fault, FaultKind};
+
+pub(super) struct Steps<'a> {
+    pub spec: &'a Spec,
+    pub page: Page,
+    pub origins: Origins,
+    /// The served app, or else the last whole address that was visited.
+    pub base: Option<Url>,
+    pub downloads: tempfile::TempDir,
+}
+
+impl Steps<'_> {
+    /// Returns the step's entry in `results`.
+    pub async fn perform(
+        &mut self,
+        number: usize,
+        written: &Value,
+        action: &Action,
+    ) -> Result<Value, Fault> {
+        let mut result = written.clone();
+        for value in result
+            .as_object_mut()
+            .into_iter()
+            .flat_map(|r| r.values_mut())
+        {
+            // Only the element is repeated: the rest may be a password.
+            if let Some(first) = value.get(0) {
+                *value = first.clone();
+            }
+        }
+        let page = &mut self.page;
+        match action {
+            Action::Goto(address, status) => self.goto(address, *status).await?,
+            Action::Click(locator, times) => page.click(locator, *times).await?,
+            Action::Hover(locator) => page.hover(locator).await?,
+            Action::Fill(locator, text) => page.fill(locator, text).await?,
+            Action::Press(locator, chords) => page.press(locator.as_ref(), chords).await?,
+            Action::Select(locator, options) => page.select(locator, options).await?,
+            Action::Check(locator, wanted) => page.check(locator, *wanted).await?,
+            Action::Upload(locator, files) => {
+                let files = files.iter().map(|file| existing_file(self.spec, file));
+                let files: Vec<PathBuf> = files.collect::<Result<_, _>>()?;
+                page.upload(locator, &files).await?;
+            }
+            Action::Download(locator, path) => {
+                let download = page.download(locator).await?;
+                let name = Path::new(&download.suggested_name).file_name();
+                let name = name.unwrap_or("download".as_ref()).to_string_lossy();
+                let source = self.downloads.path().join(&download.guid);
+                let saved = self.save(path.as_deref(), &name, |to| fs::copy(source, to).map(drop));
+                result["path"] = saved?.to_string_lossy().into();
+            }
+            Action::Dialog(answer) => page.cdp.observed().answers.push_back(answer.clone()),
+            Action::Frame(None) => page.frames.clear(),
+            Action::Frame(Some(locator)) => {
+                page.frames.push(locator.clone());
+                until(page.limit, |_| page.scope()).await?;
+                page.loaded().await?;
+            }
+            Action::Tab(tab) => page.switch_to(*tab).await?,
+            Action::Viewport(width, height) => page.resize((*width, *height)).await?,
+            Action::Timeout(limit) => page.limit = *limit,
+            Action::Sleep(time) => tokio::time::sleep(*time).await,
+            Action::Extract(locator) => {
+                let read = |_| async {
+                    match page.survey(locator, "texts").await? {
+                        texts if texts == json!([]) => Err(not_yet("no element matches")),
+                        texts => Ok(texts),
+                    }
+                };
+                result["text"] = until(page.limit, read).await?;
+            }
+            Action::Eval(script) => {
+                let (document, value) = until(page.limit, |_| async {
+                    let document = page.scope().await?.document;
+                    let value = document.evaluate(script).await?;
+                    Ok((document, value))
+                })
+                .await?;
+                page.settle(&document).await?;
+                result = json!({"eval": true, "value": value});
+            }
+            Action::Screenshot(path) => {
+                let name = format!("step-{number}.png");
+                let saved = self.screenshot(path.as_deref(), &name).await?;
+                result["screenshot"] = saved.to_string_lossy().into();
+            }
+            Action::Expect(assertion) => until(page.limit, |_| self.holds(assertion)).await?,
+        }
+        result["ok"] = true.into();
+        Ok(result)
+    }
+
+    /// Fails if the page has died, or if an answer still has no dialog.
+    pub async fn finish(&self) -> Result<(), Fault> {
+        until(self.page.limit, |_| async {
+            if let Err(Halt::Failed(fault)) = self.page.top().await {
+                return Err(fault.into());
+            }
+            match self.page.cdp.observed().answers.is_empty() {
+                true => Ok(()),
+                false => Err(not_yet(
+                    "a `dialog` answer is still unused: it goes before the step that opens the dialog",
+                )),
+            }
+        })
+        .await
+    }
+
+    async fn goto(&mut self, address: &str, expected: Option<u64>) -> Result<(), Fault> {
+        let url = self.resolve(address)?;
+        if !self.origins.allows(&url) {
+            let reason = format!("the origin of {url} is not allowed");
+            return Err(failure(&reason, "Add it to the allowed origins."));
+        }
+        let status = self.page.goto(&url).await?;
+        if self.spec.serve.is_none() {
+            self.base = Some(url.clone());
+        }
+        match (status, expected) {
+            (None | Some(..400), None) => Ok(()),
+            _ if status == expected => Ok(()),
+            _ => {
+                let got = status.map_or("no HTTP status".into(), |status| format!("HTTP {status}"));
+                Err(failure(
+                    &format!("the page at {url} answered with {got}"),
+                    r#"Correct the app or the address. To expect a status, write {"goto": [URL, STATUS]}."#,
+                ))
+            }
+        }
+    }
+
+    fn resolve(&self, address: &str) -> Result<Url, Fault> {
+        let port = self.base.as_ref().and_then(Url::port).or(self.spec.port);
+        let address = port.map_or(address.to_owned(), |port| with_port(address, port));
+        let url = Url::options().base_url(self.base.as_ref()).parse(&address);
+        url.map_err(|error| {
+            let reason = format!("{address:?} is not an address: {error}");
+            failure(&reason, "Write a whole address, or add `serve`.")
+        })
+    }
+
+    async fn holds(&self, assertion: &Assertion) -> Result<(), Halt> {
+        let page = &self.page;
+        let objection = match assertion {
+            Assertion::Text(locator, matcher) => {
+                let texts = page.survey(locator, "shownTexts").await?;
+                let texts = texts.as_array().into_iter().flatten();
+                let texts: Vec<&str> = texts.filter_map(Value::as_str).collect();
+                (!texts.iter().any(|text| matcher.accepts(text))).then(|| {
+                    format!(
+                        "expected {matcher}, but found {}",
+                        sample(&texts, "no visible element")
+                    )
+                })
+            }
+            Assertion::Address(address) => {
+                let (expected, found) = (self.resolve(address)?, page.address().await?);
+                (!is_at(&expected, &found))
+                    .then(|| format!("expected the address {expected}, but found {found}"))
+            }
+            Assertion::AddressLike(matcher) => {
+                let found = page.address().await?;
+                (!matcher.accepts(&found))
+                    .then(|| format!("expected {matcher} as the address, but found {found}"))
+            }
+            Assertion::Count(locator, expected) => {
+                let found = page.survey(locator, "count").await?;
+                (found != *expected)
+                    .then(|| format!("expected a count of {expected}, but found {found}"))
+            }
+            Assertion::Visible(locator, expected) => {
+                match page.survey(locator, "visible").await?[0].as_str() {
+                    Some(element) => (!expected).then(|| format!("{element} is still visible")),
+                    None => expected.then(|| "no visible element matches".to_owned()),
+                }
+            }
+            Assertion::Dialog(matcher) => {
+                page.top().await?;
+                let dialogs = &mut page.cdp.observed().dialogs;
+                let matched = dialogs.iter().position(|message| matcher.accepts(message));
+                matched
+                    .and_then(|at| dialogs.remove(at))
+                    .is_none()
+                    .then(|| {
+                        let seen: Vec<&str> = dialogs.iter().map(String::as_str).collect();
+                        format!(
+                            "expected a dialog with {matcher}, but found {}",
+                            sample(&seen, "none")
+                        )
+                    })
+            }
+            Assertion::NoErrors => return self.no_errors().await,
+        };
+        objection.map_or(Ok(()), |objection| Err(Halt::NotYet(objection)))
+    }
+
+    async fn no_errors(&self) -> Result<(), Halt> {
+        // The page's answer comes after every event that it has sent so far.
+        self.page.top().await?.ask("turn", &[]).await?;
+        let observed = self.page.cdp.observed();
+        let errors = [&observed.console_errors, &observed.failed_requests].map(|n| n.lines());
+        match errors.concat().first() {
+            Some(first) => Err(Halt::failed(
+                &format!("the page had errors, the first being: {first}"),
+                "Correct the console errors and failed requests that are listed.",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub async fn screenshot(&self, path: Option<&Path>, name: &str) -> Result<PathBuf, Fault> {
+        let png = until(self.page.limit, |_| self.page.screenshot()).await?;
+        self.save(path, name, |to| fs::write(to, png))
+    }
+
+    /// Writes to the `path` that the step gave, or else to `name` among the run's artifacts.
+    fn save(
+        &self,
+        path: Option<&Path>,
+        name: &str,
+        write: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> Result<PathBuf, Fault> {
+        let (target, kind) = match path {
+            Some(path) => (self.spec.workdir.join(path), FaultKind::Failed),
+            None => (self.spec.artifacts.join(name), FaultKind::Unavailable),
+        };
+        let saved = std::path::absolute(&target).and_then(|target| {
+            fs::create_dir_all(target.parent().unwrap_or(&target))?;
+            write(&target).map(|()| target)
+        });
+        saved.map_err(|error| {
+            let reason = format!("Cannot write {}: {error}.", target.display());
+            let fix = "Check the path, and that the browser runs on this machine.";
+            Fault::new(kind, reason, fix)
+        })
+    }
+}
+
+fn not_yet(reason: &str) -> Halt {
+    Halt::NotYet(reason.to_owned())
+}
+
+fn existing_file(spec: &Spec, file: &str) -> Result<PathBuf, Fault> {
+    let path = spec.workdir.join(file).canonicalize().ok();
+    path.filter(|path| path.is_file()).ok_or_else(|| {
+        failure(
+            &format!("there is no file {file:?} to upload"),
+            "Give its path from the working folder.",
+        )
+    })
+}
+
+/// The query and the fragment count only where the expected address has them.
+fn is_at(expected: &Url, found: &str) -> bool {
+    Url::parse(found).is_ok_and(|mut found| {
+        if expected.query().is_none() {
+            found.set_query(None);
+        }
+        if expected.fragment().is_none() {
+            found.set_fragment(None);
+        }
+        found == *expected
+    })
+}
+
+fn sample(texts: &[&str], nothing: &str) -> String {
+    let first: Vec<String> = texts
+        .iter()
+        .take(3)
+        .map(|text| format!("{:?}", clip(text, 200)))
+        .collect();
+    match texts.len() {
+        0 => nothing.to_owned(),
+        1..=3 => first.join(", "),
+        all => format!("{} and {} more", first.join(", "), all - 3),
+    }
+}

@@ -1,0 +1,119 @@
+//! A child process whose output is kept, and that leaves no descendant behind.
+
+use std::io;
+use std::process::{ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::{Child, Command};
+use tokio::task::JoinHandle;
+
+use super::{Identity, Sweep, descendants, heirs};
+use crate::outcome::Tail;
+
+/// Dropping it kills the whole tree.
+pub(crate) struct Tree {
+    pub child: Child,
+    pub stdout: Capture,
+    pub stderr: Capture,
+    /// `None` once they have been ended.
+    members: Option<Members>,
+}
+
+impl Tree {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        static SPAWNED: AtomicU64 = AtomicU64::new(0);
+        // Each tree has a variable of its own, so a tree within a tree belongs to both.
+        let serial = SPAWNED.fetch_add(1, Ordering::Relaxed);
+        let marker = format!("DRIVER_TREE_{}_{serial}", std::process::id());
+        let born = jiff::Timestamp::now().as_nanosecond().to_string();
+        let mut child = command
+            .env(&marker, &born)
+            .process_group(0)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let root = child.id().and_then(Identity::of);
+        Ok(Self {
+            stdout: Capture::of(child.stdout.take()),
+            stderr: Capture::of(child.stderr.take()),
+            members: Some(Members { root, marker, born }),
+            child,
+        })
+    }
+
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().ok().flatten()
+    }
+
+    /// Ends whatever is still running, and reads the rest of the output.
+    pub async fn end(&mut self, grace: Duration) {
+        if let Some(members) = self.members.take() {
+            let _ = tokio::task::spawn_blocking(move || members.end(grace)).await;
+            self.exit_status();
+            tokio::join!(self.stdout.drain(), self.stderr.drain());
+        }
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        if let Some(members) = self.members.take() {
+            members.end(Duration::ZERO);
+        }
+    }
+}
+
+struct Members {
+    root: Option<Identity>,
+    marker: String,
+    born: String,
+}
+
+impl Members {
+    fn end(&self, grace: Duration) {
+        let find = || {
+            let marked = Identity::current().map(|us| heirs(us, &self.marker, &self.born));
+            let mut all = marked.unwrap_or_default();
+            all.extend(self.root.filter(|root| root.is_alive()));
+            all.extend(descendants(&all));
+            all
+        };
+        Sweep::new(grace, find).finish();
+    }
+}
+
+/// The end of one output stream, read as it comes.
+pub(crate) struct Capture {
+    tail: Arc<Mutex<Tail>>,
+    reader: JoinHandle<()>,
+}
+
+impl Capture {
+    fn of(stream: Option<impl AsyncRead + Unpin + Send + 'static>) -> Self {
+        let tail = Arc::new(Mutex::new(Tail::default()));
+        let shared = Arc::clone(&tail);
+        let reader = tokio::spawn(async move {
+            let Some(mut stream) = stream else { return };
+            let mut chunk = vec![0; 64 * 1024];
+            while let Ok(length @ 1..) = stream.read(&mut chunk).await {
+                let mut tail = shared.lock().unwrap_or_else(PoisonError::into_inner);
+                tail.push(&chunk[..length]);
+            }
+        });
+        Self { tail, reader }
+    }
+
+    pub fn tail(&self) -> Tail {
+        let tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        tail.clone()
+    }
+
+    /// The wait is limited, since a process that is not ours may have been handed the pipe.
+    async fn drain(&mut self) {
+        let _ = tokio::time::timeout(Duration::from_secs(2), &mut self.reader).await;
+        self.reader.abort();
+    }
+}
