@@ -1,5 +1,7 @@
 //! Black-box tests of the `driver` binary.
 
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
 mod exec;
 mod exec_browser;
 mod sandbox;
