@@ -1,0 +1,134 @@
+//! How an agent is asked for its claim, and how a claim is found in what it said.
+
+use checkpoints::job::Role;
+use checkpoints::settings::Agent;
+use serde_json::{Value, json};
+
+use super::report::Claim;
+use super::result_file::Stated;
+
+/// The paragraph of the prompt that says how to hand in a claim. It is the same for every session
+/// of a role, so it can stand in the part that providers cache.
+pub fn claim_instructions(agent: &Agent, role: Role) -> String {
+    let how = match agent {
+        Agent::Claude => "When you have finished, call the StructuredOutput tool once, with",
+        Agent::Codex => "When you have finished, make your final message a JSON object with",
+        Agent::Gemini | Agent::Opencode => {
+            "When you have finished, end your final message with a JSON object that has"
+        }
+        Agent::Command(_) => {
+            "When you have finished, you may write a JSON object to the file named by the \
+             environment variable DRIVER_RESULT, with"
+        }
+    };
+    let mut text = format!("{how} these keys:\n");
+    for (key, _, meaning) in fields(role, false) {
+        text += &format!("- {key}: {meaning}\n");
+    }
+    text
+}
+
+/// A `strict` schema, which OpenAI demands, lists every key as required and allows null instead.
+pub(super) fn schema(role: Role, strict: bool) -> Value {
+    let properties = fields(role, strict).into_iter();
+    let properties = properties.map(|(key, schema, _)| (key, schema));
+    object(properties, &["status", "summary"], strict)
+}
+
+fn fields(role: Role, strict: bool) -> Vec<(&'static str, Value, &'static str)> {
+    let text = || json!({"type": "string"});
+    let list = |items: Value| json!({"type": "array", "items": items});
+    let mut fields = vec![
+        (
+            "status",
+            json!({"type": "string", "enum": ["done", "blocked"]}),
+            r#""done", or "blocked" if you cannot go on without a person"#,
+        ),
+        ("summary", text(), "what you did, in one line"),
+        (
+            "notes",
+            text(),
+            "what the units that follow need to know, if anything",
+        ),
+        (
+            "do_not",
+            list(text()),
+            "a list of traps that later sessions should avoid, if any",
+        ),
+        (
+            "question",
+            text(),
+            "only when blocked, what a person must answer or do",
+        ),
+    ];
+    let unit = [
+        ("id", text()),
+        ("brief", text()),
+        ("verify", text()),
+        ("depends_on", list(text())),
+        ("touches", list(text())),
+    ];
+    match role {
+        Role::Implementer => {}
+        Role::Planner => fields.push((
+            "units",
+            list(object(unit, &["id", "brief", "verify"], strict)),
+            "a list of new units, each with an \"id\", a \"brief\" that stands alone, a \"verify\" \
+             shell command that fails until the unit is done and, where they apply, the lists \
+             \"depends_on\" (ids) and \"touches\" (paths)",
+        )),
+        Role::Reviewer => fields.push((
+            "findings",
+            list(text()),
+            "a list with one sentence or two for each change that you demand; empty to approve",
+        )),
+    }
+    fields
+}
+
+fn object<'a>(
+    properties: impl IntoIterator<Item = (&'a str, Value)>,
+    required: &[&str],
+    strict: bool,
+) -> Value {
+    let mut object = json!({"type": "object", "properties": {}, "required": required});
+    let mut keys = Vec::new();
+    for (key, mut schema) in properties {
+        if !required.contains(&key) {
+            schema["type"] = json!([schema["type"], "null"]);
+        }
+        object["properties"][key] = schema;
+        keys.push(key);
+    }
+    if strict {
+        object["required"] = keys.into();
+        object["additionalProperties"] = false.into();
+    }
+    object
+}
+
+/// A model's JSON as a claim. Models get the benefit of the doubt on single fields, but an object
+/// that has nothing of a claim is just something they said.
+pub(super) fn in_value(value: &Value) -> Option<Claim> {
+    let stated = Stated::read(value.as_object()?);
+    let is_claim = match value.get("status").filter(|status| !status.is_null()) {
+        Some(_) => stated.has_status,
+        None => stated.claim != Claim::default(),
+    };
+    is_claim.then_some(stated.claim)
+}
+
+/// The claim that ends a message, bare or in a code fence, and the text before it.
+pub(super) fn ending_message(message: &str) -> Option<(Claim, &str)> {
+    const MAX_TRIES: usize = 2000;
+    let message = message.trim_end_matches(|c: char| c.is_whitespace() || c == '`');
+    if !message.ends_with('}') {
+        return None;
+    }
+    let mut starts = message.rmatch_indices('{').take(MAX_TRIES);
+    let (value, start) = starts
+        .find_map(|(start, _)| Some((serde_json::from_str(&message[start..]).ok()?, start)))?;
+    let before = message[..start].trim_end();
+    let before = before.strip_suffix("```json").unwrap_or(before);
+    Some((in_value(&value)?, before.trim_end_matches('`')))
+}

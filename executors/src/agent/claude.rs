@@ -1,0 +1,255 @@
+//! Claude Code.
+
+use std::io;
+
+use checkpoints::usage::Usage;
+use serde_json::Value;
+
+use super::event::{Event, Lenient, tool_call};
+use super::fault::{Fault, Kind, Reset};
+use super::invocation::{Invocation, MCP_SERVER_NAME, Request, tool_rule, utf8};
+use super::{claim, tally};
+
+/// The others schedule work, leave the workspace or wait for a person, and all cost tokens.
+const TOOLS: &str = "Bash,Read,Edit,Write,Grep,Glob,NotebookEdit,Task,Skill,WebFetch,WebSearch";
+
+const VARIABLES: [(&str, &str); 5] = [
+    // About 20 s. The default of 3 minutes hides a limit from the other sessions.
+    ("CLAUDE_CODE_MAX_RETRIES", "5"),
+    // A background command keeps the process alive after its result.
+    ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
+    // So a long build has to fit in the foreground.
+    ("BASH_DEFAULT_TIMEOUT_MS", "600000"),
+    // Its memory is kept by folder, and unrelated units take turns in a workspace.
+    ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
+    ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+];
+
+pub(super) fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
+    for (name, value) in VARIABLES {
+        call.default_var(name, value);
+    }
+    call.add(["-p", "--output-format", "stream-json", "--verbose"]);
+    // Only the partial messages have a call's output tokens before the session ends.
+    call.add(["--include-partial-messages", "--no-session-persistence"]);
+    call.add_option("--model", request.model);
+    call.add_option("--max-turns", request.max_turns);
+    let budget = request.max_usd.filter(|usd| usd.is_finite() && *usd > 0.0);
+    call.add_option("--max-budget-usd", budget);
+    call.add(["--add-dir", utf8(request.scratch)?]);
+
+    let listed = request.allowed_tools.unwrap_or_default();
+    let mut offered: Vec<&str> = TOOLS.split(',').collect();
+    let mut allowed: Vec<&str> = listed.iter().map(String::as_str).collect();
+    if request.tool_limit().is_none() {
+        allowed.extend(&offered);
+    }
+    let own_server = format!("mcp__{MCP_SERVER_NAME}");
+    let mut needs_users_servers = false;
+    for (tool, _) in listed.iter().map(|rule| tool_rule(rule)) {
+        if tool.starts_with("mcp__") {
+            needs_users_servers |= tool.split("__").nth(1) != Some(MCP_SERVER_NAME);
+        } else if !offered.contains(&tool) {
+            offered.push(tool);
+        }
+    }
+    if let Some(server) = request.mcp {
+        let config = request.write("claude-mcp.json", &server.config().to_string())?;
+        call.add(["--mcp-config", &config]);
+        allowed.push(&own_server);
+    }
+    if !needs_users_servers {
+        call.add(["--strict-mcp-config"]);
+    }
+    call.add(["--tools", &offered.join(",")]);
+    call.add(["--allowedTools", &allowed.join(",")]);
+
+    // Outside a sandbox it will not skip permissions as root. Every tool is allowed then instead.
+    if request.skip_permissions && (request.sandboxed || !rustix::process::geteuid().is_root()) {
+        call.add(["--dangerously-skip-permissions"]);
+    } else {
+        call.add(["--permission-mode", "dontAsk"]);
+    }
+    if request.sandboxed {
+        call.default_var("IS_SANDBOX", "1");
+    }
+    let schema = claim::schema(request.role, false);
+    call.add(["--json-schema", &schema.to_string()]);
+    Ok(())
+}
+
+pub(super) fn events(line: &Value) -> Vec<Event<'_>> {
+    match line["type"].text() {
+        "system" => system(line),
+        "stream_event" => vec![partial(line)],
+        "assistant" => assistant(line),
+        "user" => (line["message"]["content"].items().iter())
+            .filter(|block| block["type"] == "tool_result")
+            .map(|block| match &block["content"] {
+                Value::Array(_) => Event::ToolResult(block["content"][0]["text"].text()),
+                content => Event::ToolResult(content.text()),
+            })
+            .collect(),
+        "rate_limit_event" => vec![limit(&line["rate_limit_info"])],
+        "result" => result(line),
+        _ => Vec::new(),
+    }
+}
+
+fn system(line: &Value) -> Vec<Event<'_>> {
+    match line["subtype"].text() {
+        "init" => vec![Event::Started, Event::Model(line["model"].text())],
+        "api_retry" => {
+            let (code, status) = (line["error"].text(), line["error_status"].as_u64());
+            let message = match status {
+                Some(status) => format!("API error {status} ({code})"),
+                None => "the API did not answer".to_owned(),
+            };
+            let wait = line["retry_delay_ms"].as_f64();
+            let reset = wait.map(|ms| Reset::AfterSeconds(ms / 1000.0));
+            let fault = api_fault(code, status, &message).transient();
+            vec![Event::Retrying(fault.with_reset(reset))]
+        }
+        "permission_denied" => vec![Event::Denied(line["tool_name"].text())],
+        "model_fallback" => vec![Event::Model(line["fallback_model"].text())],
+        "status" if line["status"] == "compacting" => vec![Event::Note("compacting its context")],
+        _ => Vec::new(),
+    }
+}
+
+fn partial(line: &Value) -> Event<'_> {
+    let event = &line["event"];
+    match event["type"].text() {
+        "message_start" => call(line, &event["message"]),
+        "message_delta" => call(line, event),
+        _ => Event::Fragment,
+    }
+}
+
+fn call<'a>(line: &'a Value, message: &'a Value) -> Event<'a> {
+    Event::Call {
+        id: (message["type"] != "message_delta").then(|| message["id"].text()),
+        lane: line["parent_tool_use_id"].text(),
+        usage: api_usage(&message["usage"]),
+    }
+}
+
+fn assistant(line: &Value) -> Vec<Event<'_>> {
+    let message = &line["message"];
+    let from_subagent = line["parent_tool_use_id"].is_string();
+    if let Some(code) = line["error"].as_str() {
+        let text = message["content"][0]["text"].as_str().unwrap_or(code);
+        let fault = api_fault(code, line["api_error_status"].as_u64(), text);
+        return match fault.kind {
+            // The CLI recovers from these, or its result says that it could not.
+            Kind::OutOfRoom | Kind::Failed => vec![Event::Note(text)],
+            _ if from_subagent => vec![Event::Note(text)],
+            _ => vec![Event::Rejected(fault)],
+        };
+    }
+    let mut events = vec![call(line, message)];
+    for block in message["content"].items() {
+        match block["type"].text() {
+            "text" if !from_subagent => events.push(Event::Text(block["text"].text())),
+            "thinking" => events.push(Event::Note("thinking")),
+            "tool_use" if block["name"] == "StructuredOutput" => {
+                events.extend([Event::Fragment, Event::Note("reporting")]);
+            }
+            "tool_use" => events.push(tool_call(block["name"].text(), &block["input"])),
+            _ => {}
+        }
+    }
+    events
+}
+
+fn limit(info: &Value) -> Event<'_> {
+    let until = info["resetsAt"].as_f64().map(|second| second.ceil() as i64);
+    if info["isUsingOverage"] == true {
+        Event::Overage { until }
+    } else if info["status"] == "rejected" {
+        let fault = Fault::new(Kind::RateLimited, "the usage limit is reached");
+        Event::Rejected(fault.with_reset(until.map(Reset::At)))
+    } else {
+        Event::Allowed
+    }
+}
+
+fn result(line: &Value) -> Vec<Event<'_>> {
+    let mut events = Vec::new();
+    // `usage` leaves out compaction and subagents, so it serves only where the other is missing.
+    let models = line["modelUsage"].as_object().into_iter().flatten();
+    let models: Vec<_> = models
+        .map(|(name, used)| (name, model_usage(used)))
+        .collect();
+    let total = models.iter().map(|(_, usage)| *usage).reduce(tally::sum);
+    events.push(Event::Total(Usage {
+        cost_usd: line["total_cost_usd"].dollars(),
+        ..total.unwrap_or_else(|| api_usage(&line["usage"]))
+    }));
+    if let [(only, _)] = models[..] {
+        events.push(Event::Model(only));
+    }
+    let denials = line["permission_denials"].items().iter();
+    events.extend(denials.map(|denial| Event::Denied(denial["tool_name"].text())));
+
+    let subtype = line["subtype"].text();
+    let failed = line["is_error"] == true || subtype.starts_with("error");
+    // The work may well be done though the claim was malformed: the check will tell.
+    if !failed || subtype == "error_max_structured_output_retries" {
+        events.push(Event::FinalText(line["result"].text()));
+        let answer = line.get("structured_output");
+        events.push(Event::Finished { answer });
+        return events;
+    }
+    let messages = [&line["result"], &line["errors"][0], &line["subtype"]];
+    let message = messages
+        .map(Value::text)
+        .into_iter()
+        .find(|text| !text.is_empty());
+    let message = message.unwrap_or_default();
+    let status = line["api_error_status"].as_u64();
+    events.push(Event::Failed(
+        match (subtype, line["terminal_reason"].text()) {
+            ("error_max_turns" | "error_max_budget_usd", _) | (_, "prompt_too_long") => {
+                Fault::new(Kind::OutOfRoom, message)
+            }
+            (_, "aborted_tools" | "aborted_streaming") => Fault::new(Kind::Failed, "interrupted"),
+            (_, reason) if reason == "api_error" || status.is_some() => {
+                Fault::from_api(status, message)
+            }
+            // Here the text may be the agent's own.
+            _ => Fault::new(Kind::Failed, message),
+        },
+    ));
+    events
+}
+
+fn api_fault(code: &str, status: Option<u64>, message: &str) -> Fault {
+    let kind = match code {
+        "rate_limit" => Kind::RateLimited,
+        "server_error" | "overloaded" => Kind::Unavailable,
+        "authentication_failed" | "billing_error" | "model_not_found" => Kind::Refused,
+        _ => return Fault::from_api(status, message),
+    };
+    Fault::new(kind, message)
+}
+
+fn api_usage(usage: &Value) -> Usage {
+    Usage {
+        input_tokens: usage["input_tokens"].count(),
+        output_tokens: usage["output_tokens"].count(),
+        cache_write_tokens: usage["cache_creation_input_tokens"].count(),
+        cache_read_tokens: usage["cache_read_input_tokens"].count(),
+        cost_usd: None,
+    }
+}
+
+fn model_usage(usage: &Value) -> Usage {
+    Usage {
+        input_tokens: usage["inputTokens"].count(),
+        output_tokens: usage["outputTokens"].count(),
+        cache_write_tokens: usage["cacheCreationInputTokens"].count(),
+        cache_read_tokens: usage["cacheReadInputTokens"].count(),
+        cost_usd: None,
+    }
+}

@@ -1,0 +1,229 @@
+//! Codex.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use checkpoints::usage::Usage;
+use serde_json::Value;
+
+use super::claim;
+use super::event::{self, Event, Lenient};
+use super::fault::{Fault, Kind};
+use super::invocation::{
+    Invocation, MCP_SERVER_NAME, McpServer, Request, at, toml_string, tool_rule, utf8,
+};
+
+const SETTINGS: [&str; 5] = [
+    r#"approval_policy="never""#,
+    // Builds fetch packages, and tests listen on loopback.
+    "sandbox_workspace_write.network_access=true",
+    "features.unbounded_connection_retries=false",
+    // Offline, sending them holds the exit up by 5 s.
+    "analytics.enabled=false",
+    r#"project_doc_fallback_filenames=["CLAUDE.md"]"#,
+];
+
+pub(super) fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
+    call.add(["exec", "--json", "--skip-git-repo-check"]);
+    call.add_option("--model", request.model);
+    let may_write = request.tool_limit().is_none_or(|rules| {
+        let writes = |rule: &String| matches!(tool_rule(rule).0, "Bash" | "Edit" | "Write");
+        rules.iter().any(writes)
+    });
+    // Its own sandbox cannot start inside a container.
+    if request.skip_permissions || request.sandboxed {
+        call.add(["--sandbox", "danger-full-access"]);
+    } else if may_write {
+        call.add(["--sandbox", "workspace-write"]);
+        // `.git` stays read-only unless it is named.
+        call.add(["--add-dir", utf8(&request.workspace.join(".git"))?]);
+        call.add(["--add-dir", utf8(request.scratch)?]);
+    } else {
+        call.add(["--sandbox", "read-only"]);
+    }
+    for setting in SETTINGS {
+        call.add(["-c", setting]);
+    }
+    call.add_option("-c", request.mcp.map(mcp_setting));
+    let schema = claim::schema(request.role, true).to_string();
+    let schema = request.write("codex-schema.json", &schema)?;
+    call.add(["--output-schema", &schema]);
+
+    if request.sandboxed {
+        // The container's home would be out of our sight, and its running totals with it.
+        let home = request.scratch.join("codex-home");
+        fs::create_dir_all(&home).map_err(|error| at(&home, error))?;
+        call.default_var("CODEX_HOME", utf8(&home)?);
+    }
+    let default_home = || Some(Path::new(&call.var("HOME")?).join(".codex"));
+    call.watch.codex_home = (call.var("CODEX_HOME").map(PathBuf::from)).or_else(default_home);
+    call.watch.max_turns = request.max_turns;
+    Ok(())
+}
+
+fn mcp_setting(server: &McpServer) -> String {
+    let args: Vec<_> = server.args.iter().map(|arg| toml_string(arg)).collect();
+    let env: Vec<_> = (server.env.iter())
+        .map(|(name, value)| format!("{}={}", toml_string(name), toml_string(value)))
+        .collect();
+    // A tool call may run the unit's check, which takes longer than the default minute.
+    format!(
+        "mcp_servers.{MCP_SERVER_NAME}={{command={},args=[{}],env={{{}}},required=true,\
+         default_tools_approval_mode=\"approve\",startup_timeout_sec=60,tool_timeout_sec=3600}}",
+        toml_string(&server.command),
+        args.join(","),
+        env.join(","),
+    )
+}
+
+pub(super) fn events(line: &Value) -> Vec<Event<'_>> {
+    let item = &line["item"];
+    match line["type"].text() {
+        "thread.started" => vec![Event::Thread(line["thread_id"].text())],
+        "turn.started" => vec![Event::Started],
+        "item.started" => item_started(item).into_iter().collect(),
+        "item.completed" => item_completed(item),
+        "error" => vec![Event::Retrying(retry(line["message"].text()))],
+        "turn.failed" => {
+            let fault = Fault::from_api(None, line["error"]["message"].text());
+            vec![Event::Failed(fault)]
+        }
+        "turn.completed" => vec![
+            Event::Total(usage(&line["usage"])),
+            Event::Finished { answer: None },
+        ],
+        _ => Vec::new(),
+    }
+}
+
+fn retry(message: &str) -> Fault {
+    // A proxy that refuses WebSockets says nothing of the login: Codex falls back to HTTPS.
+    if message.contains("url: ws") {
+        Fault::new(Kind::Unavailable, message)
+    } else if message.starts_with("Reconnecting") {
+        Fault::from_api(None, message).transient()
+    } else {
+        Fault::from_api(None, message)
+    }
+}
+
+fn item_started(item: &Value) -> Option<Event<'_>> {
+    let (name, detail) = match item["type"].text() {
+        "command_execution" => ("shell", item["command"].text()),
+        "mcp_tool_call" => (item["tool"].text(), ""),
+        _ => return None,
+    };
+    Some(Event::ToolCall { name, detail })
+}
+
+fn item_completed(item: &Value) -> Vec<Event<'_>> {
+    // Not every version announces these, so they count when they end.
+    let whole_call = |name, detail| vec![Event::ToolCall { name, detail }, Event::ToolResult("")];
+    match item["type"].text() {
+        "agent_message" => vec![Event::Text(item["text"].text())],
+        "reasoning" => vec![Event::Note("thinking")],
+        "error" => vec![Event::Note(item["message"].text())],
+        "file_change" => whole_call("edit", item["changes"][0]["path"].text()),
+        "web_search" => whole_call("search", item["query"].text()),
+        "command_execution" if item["status"] == "declined" => {
+            vec![Event::Denied("Bash"), Event::ToolResult("")]
+        }
+        "command_execution" => vec![Event::ToolResult(item["aggregated_output"].text())],
+        "mcp_tool_call" => match item["error"]["message"].as_str() {
+            Some(error) if error.contains("requires approval") => {
+                vec![Event::Denied(item["tool"].text()), Event::ToolResult(error)]
+            }
+            error => {
+                let output = item["result"]["content"][0]["text"].text();
+                vec![Event::ToolResult(error.unwrap_or(output))]
+            }
+        },
+        _ => Vec::new(),
+    }
+}
+
+/// Codex counts cached tokens inside the input.
+fn usage(usage: &Value) -> Usage {
+    let cache_read_tokens = usage["cached_input_tokens"].count();
+    let cache_write_tokens = usage["cache_write_input_tokens"].count();
+    let cached = cache_read_tokens.saturating_add(cache_write_tokens);
+    Usage {
+        input_tokens: usage["input_tokens"].count().saturating_sub(cached),
+        output_tokens: usage["output_tokens"].count(),
+        cache_write_tokens,
+        cache_read_tokens,
+        cost_usd: None,
+    }
+}
+
+/// Codex's own record of a conversation. Its output has usage only after a success, and never the
+/// model's name; this file has both as the session goes.
+pub(super) struct Rollout {
+    sessions: PathBuf,
+    suffix: String,
+    reader: Option<BufReader<File>>,
+    /// The start of a line that is still being written.
+    line: Vec<u8>,
+}
+
+impl Rollout {
+    /// Longer lines are tool output, and are passed over in pieces.
+    const MAX_LINE_BYTES: usize = 256 << 10;
+
+    pub fn new(home: &Path, thread: &str) -> Self {
+        Self {
+            sessions: home.join("sessions"),
+            suffix: format!("-{}.jsonl", super::text::clip(thread, 100)),
+            reader: None,
+            line: Vec::new(),
+        }
+    }
+
+    /// The model and the total usage, where new lines have them.
+    pub fn read_on(&mut self) -> (Option<String>, Option<Usage>) {
+        let (mut model, mut total) = (None, None);
+        if self.reader.is_none() {
+            let file = self
+                .find(&self.sessions, 3)
+                .and_then(|path| File::open(path).ok());
+            self.reader = file.map(BufReader::new);
+        }
+        while let Some(reader) = &mut self.reader {
+            let room = (Self::MAX_LINE_BYTES - self.line.len()) as u64;
+            let read = reader.take(room).read_until(b'\n', &mut self.line);
+            if read.is_err()
+                || !(self.line.ends_with(b"\n") || self.line.len() == Self::MAX_LINE_BYTES)
+            {
+                break;
+            }
+            let record = event::parse(&self.line).unwrap_or_default();
+            self.line.clear();
+            let payload = &record["payload"];
+            if record["type"] == "turn_context" {
+                model = payload["model"].as_str().map(String::from);
+            } else if payload["type"] == "token_count" {
+                total = payload["info"]
+                    .get("total_token_usage")
+                    .map(usage)
+                    .or(total);
+            }
+        }
+        (model, total)
+    }
+
+    /// Records are filed by year, month and day, and ours is in one of the latest.
+    fn find(&self, folder: &Path, depth: u8) -> Option<PathBuf> {
+        let entries = fs::read_dir(folder).ok()?.flatten();
+        if depth == 0 {
+            let mut files = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_file()));
+            let ours =
+                files.find(|file| file.file_name().to_string_lossy().ends_with(&self.suffix));
+            return ours.map(|file| file.path());
+        }
+        let mut folders: Vec<_> = entries.map(|entry| entry.path()).collect();
+        folders.sort();
+        let mut latest = folders.iter().rev().filter(|path| path.is_dir()).take(2);
+        latest.find_map(|folder| self.find(folder, depth - 1))
+    }
+}

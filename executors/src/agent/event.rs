@@ -1,0 +1,124 @@
+//! What a line of output means, in the same terms for every CLI.
+
+use std::sync::LazyLock;
+
+use checkpoints::settings::Agent;
+use checkpoints::usage::Usage;
+use regex::Regex;
+use serde_json::Value;
+
+use super::fault::Fault;
+use super::{claude, codex, gemini, opencode};
+
+/// A parsed value takes some 70 bytes, so this keeps one line's tree to a few megabytes.
+const MAX_VALUES: usize = 100_000;
+
+#[derive(Debug)]
+pub(super) enum Event<'a> {
+    /// A conversation, or another round of it, has begun.
+    Started,
+    Thread(&'a str),
+    Model(&'a str),
+    /// The model's words.
+    Text(&'a str),
+    /// A piece of the model's words, to add to those before it.
+    TextPiece(&'a str),
+    /// The last message once more. Unlike the others, it does not show that the model answered.
+    FinalText(&'a str),
+    /// A fragment of something that a later line repeats in full.
+    Fragment,
+    ToolCall {
+        name: &'a str,
+        detail: &'a str,
+    },
+    /// What a tool gave back. The model's next call begins a new turn.
+    ToolResult(&'a str),
+    /// The same, while other calls of this turn may still follow.
+    ToolOutput(&'a str),
+    Denied(&'a str),
+    /// The CLI's own remark.
+    Note(&'a str),
+    /// What one call to the model has used so far. With no id, it is the last call in its lane:
+    /// subagents have lanes of their own.
+    Call {
+        id: Option<&'a str>,
+        lane: &'a str,
+        usage: Usage,
+    },
+    /// The CLI's own sum for the whole session.
+    Total(Usage),
+    Overage {
+        until: Option<i64>,
+    },
+    /// A limit that was reported no longer holds.
+    Allowed,
+    /// A call failed and the CLI is going to try again.
+    Retrying(Fault),
+    /// The provider said no, though the CLI has not ended yet.
+    Rejected(Fault),
+    Failed(Fault),
+    Finished {
+        answer: Option<&'a Value>,
+    },
+}
+
+/// `None` for a line that is not a JSON object, or that is too intricate to be worth the memory.
+pub(super) fn parse(line: &[u8]) -> Option<Value> {
+    static SURROGATE: LazyLock<Regex> =
+        LazyLock::new(|| super::text::pattern(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}"));
+    let line = line.trim_ascii();
+    if !line.starts_with(b"{") || memchr::memchr3_iter(b',', b'[', b'{', line).count() > MAX_VALUES
+    {
+        return None;
+    }
+    let line = String::from_utf8_lossy(line);
+    // JavaScript programs cut strings in the middle of a character, and escape the half left.
+    serde_json::from_str(&line)
+        .or_else(|_| serde_json::from_str(&SURROGATE.replace_all(&line, "\\ufffd")))
+        .ok()
+}
+
+/// Nothing for a line of an unknown kind.
+pub(super) fn events<'a>(agent: &Agent, line: &'a Value) -> Vec<Event<'a>> {
+    match agent {
+        Agent::Claude => claude::events(line),
+        Agent::Codex => codex::events(line),
+        Agent::Gemini => gemini::events(line),
+        Agent::Opencode => opencode::events(line),
+        Agent::Command(_) => Vec::new(),
+    }
+}
+
+/// Fields read so that a missing or mistyped one is merely empty.
+pub(super) trait Lenient {
+    fn text(&self) -> &str;
+    fn count(&self) -> u64;
+    fn items(&self) -> &[Value];
+    fn dollars(&self) -> Option<f64>;
+}
+
+impl Lenient for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn count(&self) -> u64 {
+        self.as_u64().unwrap_or(0)
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn dollars(&self) -> Option<f64> {
+        self.as_f64().filter(|cost| *cost >= 0.0)
+    }
+}
+
+/// A call, with the argument that says most about it.
+pub(super) fn tool_call<'a>(name: &'a str, input: &'a Value) -> Event<'a> {
+    let keys = "command file_path filePath pattern path url query description";
+    let detail = keys.split(' ').find_map(|key| input[key].as_str());
+    let detail = detail.unwrap_or_default();
+    Event::ToolCall { name, detail }
+}

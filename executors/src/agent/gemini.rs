@@ -1,0 +1,198 @@
+//! Gemini CLI.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use checkpoints::usage::Usage;
+use serde_json::{Value, json};
+
+use super::event::{Event, Lenient, tool_call};
+use super::fault::{Fault, Kind};
+use super::invocation::{
+    Invocation, MCP_SERVER_NAME, Request, at, set, settings_object, toml_string, tool_rule, utf8,
+};
+use super::transcript::Exit;
+
+const HOME: &str = "gemini-home";
+
+pub(super) fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
+    // Any other mode takes the shell away, since nobody is there to approve a command.
+    call.add(["--output-format", "stream-json", "--skip-trust"]);
+    call.add(["--approval-mode", "yolo"]);
+    call.add_option("--model", request.model);
+    if let Some(rules) = request.tool_limit() {
+        let policy = request.write("gemini-policy.toml", &policy(rules))?;
+        call.add(["--policy", &policy]);
+    }
+
+    // No flag adds an MCP server or a turn cap, and a system settings file counts only if root
+    // owns it. So the session gets a home of its own, which links to all else in the user's.
+    let home = request.scratch.join(HOME);
+    let users_home = call.var("GEMINI_CLI_HOME").or_else(|| call.var("HOME"));
+    let mut settings = match users_home.filter(|_| !request.sandboxed) {
+        Some(users_home) => mirror(Path::new(&users_home), &home)?,
+        None => json!({}),
+    };
+    if settings["security"]["auth"]["selectedType"].is_null()
+        && (request.sandboxed || call.var("GEMINI_API_KEY").is_some())
+    {
+        let keys = ["security", "auth", "selectedType"];
+        set(&mut settings, &keys, "gemini-api-key".into());
+    }
+    if settings["context"]["fileName"].is_null() {
+        let names = json!(["GEMINI.md", "AGENTS.md"]);
+        set(&mut settings, &["context", "fileName"], names);
+    }
+    set(
+        &mut settings,
+        &["general", "enableAutoUpdate"],
+        false.into(),
+    );
+    if let Some(max) = request.max_turns {
+        set(&mut settings, &["model", "maxSessionTurns"], max.into());
+    }
+    if let Some(server) = request.mcp {
+        let mut entry = json!(server);
+        entry["trust"] = true.into();
+        set(&mut settings, &["mcpServers", MCP_SERVER_NAME], entry);
+    }
+    let name = format!("{HOME}/.gemini/settings.json");
+    request.write(&name, &settings.to_string())?;
+    let home = utf8(&home)?.to_owned();
+    call.env.insert("GEMINI_CLI_HOME".into(), home);
+    Ok(())
+}
+
+/// Links the user's login, instructions and skills into `home`, and gives their settings.
+fn mirror(users_home: &Path, home: &Path) -> io::Result<Value> {
+    let folder = home.join(".gemini");
+    fs::create_dir_all(&folder).map_err(|error| at(&folder, error))?;
+    let entries = fs::read_dir(users_home.join(".gemini"))
+        .into_iter()
+        .flatten();
+    let mut shared: Vec<PathBuf> = (entries.flatten().map(|entry| entry.file_name()))
+        // Conversations stay apart, so that the user's `--resume` never picks one of ours.
+        .filter(|name| {
+            !["settings.json", "tmp", "history"]
+                .iter()
+                .any(|own| name == own)
+        })
+        .map(|name| Path::new(".gemini").join(name))
+        .collect();
+    shared.extend([".agents", ".env"].map(PathBuf::from));
+    for name in shared {
+        let (original, link) = (users_home.join(&name), home.join(&name));
+        if original.exists() && !link.exists() {
+            symlink(original, &link).map_err(|error| at(&link, error))?;
+        }
+    }
+    let path = users_home.join(".gemini/settings.json");
+    match fs::read_to_string(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(json!({})),
+        read => (read.and_then(|text| settings_object(&text))).map_err(|error| at(&path, error)),
+    }
+}
+
+fn policy(rules: &[String]) -> String {
+    let rule = |subject: &str, decision: &str, priority: u32| {
+        format!("[[rule]]\n{subject}\ndecision = \"{decision}\"\npriority = {priority}\n\n")
+    };
+    let any_tool = r#"toolName = "*""#;
+    let own_server = format!("{any_tool}\nmcpName = \"{MCP_SERVER_NAME}\"");
+    let mut policy = rule(any_tool, "deny", 100) + &rule(&own_server, "allow", 200);
+    for (tool, pattern) in rules.iter().map(|rule| tool_rule(rule)) {
+        let names = match tool {
+            "Bash" => "run_shell_command",
+            "Read" => "read_file read_many_files list_directory",
+            "Edit" => "replace",
+            "Write" => "write_file",
+            "Grep" => "grep_search",
+            "Glob" => "glob list_directory",
+            "WebFetch" => "web_fetch",
+            "WebSearch" => "google_web_search",
+            own_name => own_name,
+        };
+        for name in names.split(' ') {
+            let mut subject = format!("toolName = {}", toml_string(name));
+            let prefix = pattern
+                .unwrap_or_default()
+                .trim_end_matches(['*', ':', ' ']);
+            if name == "run_shell_command" && !prefix.is_empty() {
+                subject += &format!("\ncommandPrefix = {}", toml_string(prefix));
+            }
+            policy += &rule(&subject, "allow", 200);
+        }
+    }
+    policy
+}
+
+pub(super) fn events(line: &Value) -> Vec<Event<'_>> {
+    match line["type"].text() {
+        "init" => vec![Event::Started, Event::Model(line["model"].text())],
+        "message" if line["role"] == "assistant" => vec![Event::TextPiece(line["content"].text())],
+        "tool_use" => vec![tool_call(line["tool_name"].text(), &line["parameters"])],
+        "tool_result" => {
+            let mut events = vec![Event::ToolResult(line["output"].text())];
+            if let "tool_not_registered" | "policy_violation" = line["error"]["type"].text() {
+                let id = line["tool_id"].text();
+                events.push(Event::Denied(id.split("__").next().unwrap_or(id)));
+            }
+            events
+        }
+        "error" => vec![Event::Note(line["message"].text())],
+        "result" => result(line),
+        _ => Vec::new(),
+    }
+}
+
+fn result(line: &Value) -> Vec<Event<'_>> {
+    let stats = &line["stats"];
+    let (input, cached) = (stats["input_tokens"].count(), stats["cached"].count());
+    // Thinking is billed as output, but shows only in the total.
+    let generated = stats["total_tokens"].count().saturating_sub(input);
+    let mut events = vec![Event::Total(Usage {
+        input_tokens: input.saturating_sub(cached),
+        output_tokens: stats["output_tokens"].count().max(generated),
+        cache_read_tokens: cached,
+        ..Usage::default()
+    })];
+    let models = stats["models"].as_object().into_iter().flatten();
+    let busiest = models.max_by_key(|(_, used)| used["total_tokens"].count());
+    events.extend(busiest.map(|(name, _)| Event::Model(name)));
+
+    let message = line["error"]["message"].text();
+    events.push(
+        match (line["status"].text(), line["error"]["type"].text()) {
+            ("success", _) => Event::Finished { answer: None },
+            (_, "FatalTurnLimitedError") => Event::Failed(Fault::new(Kind::OutOfRoom, message)),
+            _ if message.starts_with("[API Error") => Event::Failed(Fault::from_api(None, message)),
+            _ => Event::Failed(Fault::new(Kind::Failed, message)),
+        },
+    );
+    events
+}
+
+/// Retries show only on stderr.
+pub(super) fn retry(line: &[u8]) -> Option<Fault> {
+    let rest = String::from_utf8_lossy(line.strip_prefix(b"Attempt ")?);
+    let (number, _) = rest.split_once(" failed")?;
+    number.parse::<u32>().ok()?;
+    Some(Fault::from_api(None, &format!("Attempt {rest}")).transient())
+}
+
+/// After an API error it exits with the HTTP status, of which a byte is left.
+pub(super) fn classed_by_exit(fault: Fault, exit: Exit) -> Fault {
+    const NO_LOGIN: i32 = 41;
+    match exit {
+        Exit::Code(NO_LOGIN) => Fault {
+            kind: Kind::Refused,
+            ..fault
+        },
+        Exit::Code(code @ 145..=255) if fault.message.starts_with("[API Error") => {
+            Fault::from_api(Some(code as u64 + 256), &fault.message).with_reset(fault.reset)
+        }
+        _ => fault,
+    }
+}

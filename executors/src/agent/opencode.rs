@@ -1,0 +1,126 @@
+//! opencode.
+
+use std::io;
+
+use checkpoints::usage::Usage;
+use serde_json::{Value, json};
+
+use super::event::{Event, Lenient, tool_call};
+use super::fault::{Fault, Kind, Reset};
+use super::invocation::{Invocation, MCP_SERVER_NAME, Request, set, settings_object, tool_rule};
+
+/// Settings for one run, which opencode lays over the user's.
+const SETTINGS: &str = "OPENCODE_CONFIG_CONTENT";
+
+pub(super) fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
+    // Without a title it pays a model to think of one.
+    call.add(["run", "--format", "json", "--title", "driver"]);
+    call.add_option("--model", request.model);
+    call.default_var("OPENCODE_DISABLE_AUTOUPDATE", "1");
+    call.watch.max_turns = request.max_turns;
+
+    let mut settings = settings_object(&call.var(SETTINGS).unwrap_or_default())
+        .map_err(|error| io::Error::other(format!("the variable {SETTINGS}: {error}")))?;
+    let mut permit = |keys: &[&str], action: &str| {
+        let keys = [&["permission"], keys].concat();
+        set(&mut settings, &keys, action.into());
+    };
+    // The last rule that matches wins. A rule that asks would end the session.
+    match request.tool_limit() {
+        None if request.skip_permissions => permit(&["*"], "allow"),
+        None => {
+            permit(&["bash", "*"], "allow");
+            permit(&["edit", "*"], "allow");
+        }
+        Some(rules) => {
+            permit(&["*"], "deny");
+            for (tool, pattern) in rules.iter().map(|rule| tool_rule(rule)) {
+                let name = match tool {
+                    "Write" => "edit".to_owned(),
+                    other => other.to_ascii_lowercase(),
+                };
+                let pattern = pattern.unwrap_or("*").replace(":*", " *");
+                permit(&[&name, &pattern], "allow");
+            }
+            permit(&[&format!("{MCP_SERVER_NAME}_*")], "allow");
+        }
+    }
+    permit(&["external_directory"], "allow");
+    if let Some(server) = request.mcp {
+        let command: Vec<_> = [&server.command].into_iter().chain(&server.args).collect();
+        let entry = json!({"type": "local", "command": command, "environment": server.env});
+        set(&mut settings, &["mcp", MCP_SERVER_NAME], entry);
+    }
+    call.env.insert(SETTINGS.into(), settings.to_string());
+    Ok(())
+}
+
+pub(super) fn events(line: &Value) -> Vec<Event<'_>> {
+    let part = &line["part"];
+    match line["type"].text() {
+        "step_start" => vec![Event::Started],
+        // It has compacted its context, and tells the model to go on.
+        "text" if part["synthetic"] == true => vec![Event::Started],
+        "text" => vec![Event::Text(part["text"].text())],
+        "tool_use" => tool_use(part),
+        "step_finish" => step_finish(part),
+        "error" => vec![error(&line["error"])],
+        _ => Vec::new(),
+    }
+}
+
+fn tool_use(part: &Value) -> Vec<Event<'_>> {
+    let (name, state) = (part["tool"].text(), &part["state"]);
+    let error = state["error"].text();
+    let output = state["output"].as_str().unwrap_or(error);
+    let mut events = vec![tool_call(name, &state["input"]), Event::ToolOutput(output)];
+    let denials = [
+        "The user rejected permission",
+        "The user has specified a rule",
+    ];
+    if denials.iter().any(|denial| error.starts_with(denial)) {
+        events.push(Event::Denied(name));
+    }
+    events
+}
+
+fn step_finish(part: &Value) -> Vec<Event<'_>> {
+    let tokens = &part["tokens"];
+    let usage = Usage {
+        input_tokens: tokens["input"].count(),
+        output_tokens: (tokens["output"].count()).saturating_add(tokens["reasoning"].count()),
+        cache_write_tokens: tokens["cache"]["write"].count(),
+        cache_read_tokens: tokens["cache"]["read"].count(),
+        // It gives 0 for a model whose price it does not know.
+        cost_usd: part["cost"].dollars().filter(|cost| *cost > 0.0),
+    };
+    let call = Event::Call {
+        id: Some(part["id"].text()),
+        lane: "",
+        usage,
+    };
+    let then = match part["reason"].text() {
+        "stop" => Event::Finished { answer: None },
+        "length" => Event::Failed(Fault::new(Kind::OutOfRoom, "the reply was cut off")),
+        _ => Event::ToolResult(""),
+    };
+    vec![call, then]
+}
+
+fn error(error: &Value) -> Event<'_> {
+    let (name, data) = (error["name"].text(), &error["data"]);
+    let message = data["message"].as_str().unwrap_or(name);
+    Event::Failed(match name {
+        "ContextOverflowError" => return Event::Retrying(Fault::new(Kind::OutOfRoom, message)),
+        "ProviderAuthError" | "ProviderModelNotFoundError" => Fault::new(Kind::Refused, message),
+        _ => {
+            let wait = data["responseHeaders"]["retry-after"].text().parse().ok();
+            let fault = Fault::from_api(data["statusCode"].as_u64(), message)
+                .with_reset(wait.map(Reset::AfterSeconds));
+            match data["isRetryable"].as_bool() {
+                Some(true) => fault.transient(),
+                _ => fault,
+            }
+        }
+    })
+}

@@ -1,0 +1,54 @@
+//! Keeping text small and plain.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+pub(super) fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("a pattern in the source code")
+}
+
+/// At most `max_bytes` of `text`, and a mark if that is not all.
+pub(super) fn clip(text: &str, max_bytes: usize) -> String {
+    match text.floor_char_boundary(max_bytes) {
+        end if end == text.len() => text.to_owned(),
+        end => format!("{}…", &text[..end]),
+    }
+}
+
+/// Without the colour codes that CLIs print even into a pipe.
+pub(super) fn plain(text: &str) -> Cow<'_, str> {
+    static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[A-Za-z]"));
+    COLOUR.replace_all(text, "")
+}
+
+/// The first line that is not blank, with no control characters.
+pub(super) fn first_line(text: &str, max_bytes: usize) -> String {
+    let line = text.trim_start().lines().next().unwrap_or_default();
+    let line = clip(line.trim_end(), max_bytes);
+    plain(&line).replace(char::is_control, " ")
+}
+
+/// The last few kilobytes of a stream.
+#[derive(Default)]
+pub(super) struct Tail(VecDeque<u8>);
+
+impl Tail {
+    const BYTES: usize = 4000;
+
+    pub fn push_line(&mut self, line: &[u8]) {
+        let line = line.trim_ascii_end();
+        self.0
+            .extend(&line[line.len().saturating_sub(Self::BYTES)..]);
+        self.0.push_back(b'\n');
+        self.0.drain(..self.0.len().saturating_sub(Self::BYTES));
+    }
+
+    pub fn text(&self) -> String {
+        let is_continuation = |byte: &u8| byte & 0xC0 == 0x80;
+        let bytes: Vec<u8> = self.0.iter().copied().skip_while(is_continuation).collect();
+        plain(&String::from_utf8_lossy(&bytes)).trim().to_owned()
+    }
+}

@@ -1,0 +1,333 @@
+//! Reading a session's output as it comes, in bounded memory.
+
+use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use checkpoints::settings::Agent;
+use checkpoints::usage::Usage;
+use jiff::ZonedDateTime;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use super::codex::Rollout;
+use super::event::{self, Event};
+use super::fault::{Fault, Kind, Reset};
+use super::invocation::Watch;
+use super::report::{Claim, ClaimStatus, Ending, Report};
+use super::result_file::{MAX_LINE_BYTES, Stated};
+use super::tally::Tally;
+use super::text::{Tail, first_line};
+use super::verdict::Verdict;
+use super::{claim, gemini};
+
+const MAX_MESSAGE_BYTES: usize = 512 << 10;
+const MAX_NAME_BYTES: usize = 120;
+const MAX_DENIED_TOOLS: usize = 20;
+/// How long extra usage is assumed to last when the CLI does not say.
+const OVERAGE_SECONDS: i64 = 3600;
+
+/// How the process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+impl From<ExitStatus> for Exit {
+    fn from(status: ExitStatus) -> Self {
+        let signal = || Self::Signal(status.signal().unwrap_or(0));
+        status.code().map_or_else(signal, Self::Code)
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit code {code}"),
+            Self::Signal(signal) => write!(f, "signal {signal}"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Transcript {
+    watch: Watch,
+    tally: Tally,
+    verdict: Verdict,
+    rollout: Option<Rollout>,
+    model: Option<String>,
+    activity: String,
+    /// What the model has said since its last tool call.
+    message: String,
+    answer: Option<Claim>,
+    tool_uses: u64,
+    /// Rounds of tool calls: those made together count once.
+    turns: u32,
+    in_round: bool,
+    denied_tools: Vec<String>,
+    overage: Option<Option<i64>>,
+    /// Only the lines that are not events.
+    stdout: Tail,
+    stderr: Tail,
+}
+
+impl Transcript {
+    pub fn new(watch: Watch) -> Self {
+        Self {
+            watch,
+            ..Self::default()
+        }
+    }
+
+    /// Gives false for a line to leave out of the log: a fragment that a later line repeats whole.
+    /// Fragments would fill the log, and a secret that is split between two cannot be masked.
+    #[must_use = "says whether the line belongs in the log"]
+    pub fn stdout_line(&mut self, line: &[u8]) -> bool {
+        let parsed = (!self.is_command()).then(|| event::parse(line)).flatten();
+        let Some(parsed) = parsed else {
+            self.stdout.push_line(line);
+            return true;
+        };
+        let events = event::events(&self.watch.agent, &parsed);
+        let is_fragment = matches!(events[..], [Event::Fragment]);
+        self.refresh();
+        events.into_iter().for_each(|event| self.take(event));
+        !is_fragment
+    }
+
+    pub fn stderr_line(&mut self, line: &[u8]) {
+        self.stderr.push_line(line);
+        if self.watch.agent == Agent::Gemini
+            && let Some(fault) = gemini::retry(line)
+        {
+            self.take(Event::Retrying(fault));
+        }
+    }
+
+    /// Catches up with usage that the CLI records beside its output. Call it about once a second.
+    pub fn refresh(&mut self) {
+        let Some(rollout) = &mut self.rollout else {
+            return;
+        };
+        let (model, total) = rollout.read_on();
+        if let Some(model) = model {
+            self.take(Event::Model(&model));
+        }
+        if let Some(total) = total.filter(|total| total.all_tokens() > self.usage().all_tokens()) {
+            self.tally.total(total);
+        }
+    }
+
+    /// The usage so far. Some CLIs give the cost, or everything, only at the end.
+    pub fn usage(&self) -> Usage {
+        self.tally.usage()
+    }
+
+    pub fn model(&self) -> Option<&str> {
+        self.model.as_deref()
+    }
+
+    /// One short line on what it is doing; empty before it has done anything.
+    pub fn activity(&self) -> String {
+        if !self.is_command() {
+            return self.activity.clone();
+        }
+        let output = Self::output_tail([&self.stdout, &self.stderr]);
+        first_line(output.lines().last().unwrap_or_default(), MAX_NAME_BYTES)
+    }
+
+    /// It has given its result. This turns false again if the CLI goes on, as after a compaction.
+    pub fn concluded(&self) -> bool {
+        self.verdict.concluded()
+    }
+
+    /// Going on is useless: end the process. [`finish`](Self::finish) says why.
+    pub fn wants_stop(&self) -> bool {
+        self.verdict.hopeless()
+    }
+
+    /// `result_file` is what [`read_result_file`](super::read_result_file) gave.
+    pub fn finish(mut self, exit: Exit, result_file: Option<&[u8]>, now: &ZonedDateTime) -> Report {
+        let stated = result_file.and_then(Stated::parse);
+        if self.is_command() {
+            return self.command_report(exit, stated.unwrap_or_default(), now);
+        }
+        self.refresh();
+        let now = if self.watch.sandboxed {
+            &now.with_time_zone(TimeZone::UTC)
+        } else {
+            now
+        };
+        let (claim, fault) = match self.fault(exit) {
+            Some(fault) => (Claim::default(), Some(fault)),
+            None => match self.claim(stated) {
+                Ok(claim) => (claim, None),
+                Err(problem) => (Claim::default(), Some(Fault::new(Kind::Failed, &problem))),
+            },
+        };
+        let default_reset = now.timestamp().as_second() + OVERAGE_SECONDS;
+        Report {
+            ending: fault.map_or(Ending::Finished, |fault| fault.into_ending(now)),
+            claim,
+            usage: self.usage(),
+            model: self.model,
+            tool_uses: self.tool_uses,
+            denied_tools: self.denied_tools,
+            overage_until: self.overage.map(|until| until.unwrap_or(default_reset)),
+        }
+    }
+
+    fn is_command(&self) -> bool {
+        matches!(self.watch.agent, Agent::Command(_))
+    }
+
+    fn take(&mut self, event: Event) {
+        self.verdict.see(&event);
+        match event {
+            Event::Thread(id) => {
+                self.rollout =
+                    (self.watch.codex_home.as_deref()).map(|home| Rollout::new(home, id));
+            }
+            Event::Model(name) if !name.is_empty() => {
+                self.model = Some(first_line(name, MAX_NAME_BYTES));
+            }
+            Event::Text(text) | Event::FinalText(text) if !text.is_empty() => {
+                self.message.clear();
+                self.say(text);
+            }
+            Event::TextPiece(text) => self.say(text),
+            Event::ToolCall { name, detail } => self.call_tool(name, detail),
+            Event::ToolResult(_) => self.in_round = false,
+            Event::Denied(tool) => {
+                let tool = first_line(tool, MAX_NAME_BYTES);
+                if self.denied_tools.len() < MAX_DENIED_TOOLS && !self.denied_tools.contains(&tool)
+                {
+                    self.denied_tools.push(tool);
+                }
+            }
+            Event::Note(note) => self.show(note),
+            Event::Retrying(fault) => self.show(&format!("retrying: {}", fault.message)),
+            Event::Call { id, lane, usage } => self.tally.call(id, lane, usage),
+            Event::Total(usage) => self.tally.total(usage),
+            Event::Overage { until } => self.overage = Some(until),
+            Event::Finished {
+                answer: Some(answer),
+            } => self.answer = claim::in_value(answer),
+            _ => {}
+        }
+    }
+
+    fn show(&mut self, activity: &str) {
+        self.activity = first_line(activity, MAX_NAME_BYTES);
+    }
+
+    /// A long message keeps its start, for the summary, and its end, for the claim.
+    fn say(&mut self, text: &str) {
+        self.message.push_str(text);
+        if self.message.len() > MAX_MESSAGE_BYTES {
+            let head = self.message.floor_char_boundary(2 * MAX_LINE_BYTES);
+            let tail = self.message.len() - MAX_MESSAGE_BYTES / 2;
+            self.message = [
+                &self.message[..head],
+                &self.message[self.message.floor_char_boundary(tail)..],
+            ]
+            .concat();
+        }
+        self.activity = first_line(&self.message, MAX_NAME_BYTES);
+    }
+
+    fn call_tool(&mut self, name: &str, detail: &str) {
+        self.message.clear();
+        self.tool_uses += 1;
+        self.show(&format!("{name} {}", first_line(detail, MAX_NAME_BYTES)));
+        self.turns = self.turns.saturating_add(u32::from(!self.in_round));
+        self.in_round = true;
+        if let Some(max) = self.watch.max_turns.filter(|max| self.turns > *max) {
+            let message = format!("Reached maximum number of turns ({max})");
+            self.verdict.give_up(Fault::new(Kind::OutOfRoom, &message));
+        }
+    }
+
+    /// `None` if the agent ended its turn.
+    fn fault(&self, exit: Exit) -> Option<Fault> {
+        let agent = &self.watch.agent;
+        let fault = match self.verdict.outcome() {
+            Some(outcome) => outcome.err()?,
+            // opencode has no end event, and may exit before it has printed its last step.
+            None if *agent == Agent::Opencode
+                && exit == Exit::Code(0)
+                && !self.message.is_empty() =>
+            {
+                return None;
+            }
+            None => {
+                let output = Self::output_tail([&self.stderr, &self.stdout]);
+                let message = format!("{agent} ended with {exit} and no result\n{output}");
+                Fault {
+                    kind: Kind::Failed,
+                    message: message.trim_end().to_owned(),
+                    reset: None,
+                }
+            }
+        };
+        Some(match agent {
+            Agent::Gemini => gemini::classed_by_exit(fault, exit),
+            _ => fault,
+        })
+    }
+
+    fn claim(&mut self, file: Option<Stated>) -> Result<Claim, String> {
+        let (said, mut prose) = claim::ending_message(&self.message)
+            .map_or((None, &*self.message), |(claim, prose)| {
+                (Some(claim), prose)
+            });
+        // Codex gives its structured answer as the whole of its last message.
+        let structured = self.watch.agent == Agent::Codex && prose.trim().is_empty();
+        let answer = self.answer.take().or(said.clone().filter(|_| structured));
+        let mut claim = match (answer, file) {
+            (Some(answer), _) => answer,
+            (None, Some(file)) => match file.problem() {
+                Some(problem) => said.ok_or(problem)?,
+                None => file.claim,
+            },
+            (None, None) => said.unwrap_or_default(),
+        };
+        prose = prose.trim();
+        if claim.summary.is_none() && !prose.is_empty() {
+            claim.summary = Some(first_line(prose, MAX_LINE_BYTES));
+        }
+        Ok(claim)
+    }
+
+    fn command_report(&self, exit: Exit, stated: Stated, now: &ZonedDateTime) -> Report {
+        let ending = if stated.rate_limited {
+            let message = stated.claim.summary.as_deref();
+            Fault::new(Kind::RateLimited, message.unwrap_or("rate limited"))
+                .with_reset(stated.retry_after_seconds.map(Reset::AfterSeconds))
+                .into_ending(now)
+        } else if stated.claim.status == ClaimStatus::Blocked {
+            Ending::Finished
+        } else if exit != Exit::Code(0) {
+            let output = Self::output_tail([&self.stderr, &self.stdout]);
+            let message = format!("{output}\n{}", stated.problem().unwrap_or_default());
+            let message = message.trim().to_owned();
+            Ending::Failed { message }
+        } else {
+            (stated.problem()).map_or(Ending::Finished, |message| Ending::Failed { message })
+        };
+        Report {
+            ending,
+            claim: stated.claim,
+            usage: stated.usage,
+            model: stated.model,
+            ..Report::default()
+        }
+    }
+
+    fn output_tail(streams: [&Tail; 2]) -> String {
+        let mut tails = streams.into_iter().map(Tail::text);
+        tails.find(|tail| !tail.is_empty()).unwrap_or_default()
+    }
+}
