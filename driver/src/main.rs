@@ -2,6 +2,7 @@
 
 mod commands;
 mod exit;
+mod image_progress;
 mod terminal;
 
 use std::process::ExitCode;

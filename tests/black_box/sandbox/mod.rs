@@ -1,7 +1,6 @@
 //! Sandboxes, on the real Docker engine.
 
-#![allow(clippy::unwrap_used, reason = "a failed step fails its test")]
-
 mod confinement;
+mod exec;
 mod network;
 mod rig;

@@ -2,6 +2,7 @@
 
 mod browser;
 mod code;
+mod sandbox;
 
 use std::io::{self, IsTerminal, Read};
 use std::path::Path;
@@ -25,6 +26,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Executor {
+    /// Run a command in a throwaway Docker container
+    Sandbox(sandbox::Args),
     /// Run a snippet of Python, JavaScript, shell or Ruby
     Code(code::Args),
     /// Run steps in a fresh Chromium
@@ -35,6 +38,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     process::adopt_orphans();
     let result = block_on(async {
         Ok(match args.executor {
+            Executor::Sandbox(args) => sandbox::run(args).await,
             Executor::Code(args) => code::run(args).await,
             Executor::Browser(args) => browser::run(args).await,
         })
