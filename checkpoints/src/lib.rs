@@ -2,8 +2,19 @@
 //!
 //! This crate is internal to `shiftwork-driver`: its items may change in any release.
 
+mod check;
+pub mod graph;
 pub mod job;
+pub mod ledger;
 mod limits;
+pub mod name;
+pub mod problem;
+mod read;
+pub mod schema;
 pub mod settings;
+pub mod store;
 pub mod usage;
 mod work;
+
+pub use problem::{Error, Problem, Problems};
+pub use store::{Editor, JobFile, Snapshot};

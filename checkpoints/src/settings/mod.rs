@@ -1,13 +1,16 @@
 //! `driver.json`, with every default filled in.
 
+mod file;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::job::{Budget, Role, Sandbox, SandboxChoice, Seconds, Unit};
+use crate::job::{Budget, Job, Role, Sandbox, SandboxChoice, Seconds, Unit};
 use crate::usage::Usage;
+pub use file::{FILE_NAME, SettingsFile};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -130,6 +133,15 @@ impl Settings {
 
     pub fn agent_for(&self, role: Role) -> Option<&Agent> {
         self.role(role).agent.as_ref().or(self.agent.as_ref())
+    }
+
+    /// The role's ladder. Where the settings name no model but `job.roles` limits the role, it is
+    /// the first model allowed, since the CLI's own default might not be.
+    pub fn models_for<'a>(&'a self, job: &'a Job, role: Role) -> &'a [String] {
+        match (&self.role(role).model, job.roles.get(&role)) {
+            (models, Some(allowed)) if models.is_empty() => allowed.get(..1).unwrap_or_default(),
+            (models, _) => models,
+        }
     }
 
     /// The unit's own choice, else its role's, else the default.

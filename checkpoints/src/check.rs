@@ -1,0 +1,240 @@
+//! From a document to a typed job, and the faults that a schema cannot see.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::graph::{self, Graph};
+use crate::job::{Job, Unit, Work};
+use crate::problem::{Fault, Kind, closest, quoted};
+use crate::read::typed;
+use crate::settings::Settings;
+
+/// Each suggestion compares one id with all others.
+const MOST_SUGGESTIONS: usize = 20;
+
+/// Reads as much as it can, so that a file with schema faults is still checked for the rest.
+/// The cursor is left empty if the document has none.
+pub(crate) fn job_of(document: &Value, faults: &mut Vec<Fault>) -> Job {
+    let units = document["plan"]["units"]
+        .as_array()
+        .map_or(&[][..], Vec::as_slice);
+    let mut units: Vec<Unit> = units.iter().map(|unit| salvage(unit, faults)).collect();
+    for unit in units.iter_mut().filter(|unit| unit.title.is_empty()) {
+        unit.title.clone_from(&unit.id);
+    }
+    Job {
+        cursor: document["plan"]["cursor"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned(),
+        units,
+        state: salvage(&document["state"], faults),
+        history: salvage(&document["history"], faults),
+        retro: salvage(&document["retro"], faults),
+        handoff: salvage(&document["handoff"], faults),
+        ..salvage(&document["job"], faults)
+    }
+}
+
+/// Leaves out the keys that do not fit. That is a fault only if the schema has not said so.
+fn salvage<T: DeserializeOwned + Default>(value: &Value, faults: &mut Vec<Fault>) -> T {
+    if value.is_null() {
+        return T::default();
+    }
+    typed(value, &[]).unwrap_or_else(|fault| {
+        if faults.is_empty() {
+            faults.push(fault);
+        }
+        let entries = value.as_object().into_iter().flat_map(Map::clone);
+        let fits =
+            |entry: &(String, Value)| typed::<T>(&Value::from_iter([entry.clone()]), &[]).is_ok();
+        typed(&entries.filter(fits).collect(), &[]).unwrap_or_default()
+    })
+}
+
+pub(crate) fn graph_faults(job: &Job) -> Vec<Fault> {
+    let faults = Graph::of_job(job).err().unwrap_or_default();
+    let explain = |(number, fault): (usize, graph::Fault)| match &fault {
+        // A unit without an id is the schema's to report.
+        graph::Fault::Duplicate { id, .. } if id.is_empty() => None,
+        graph::Fault::Duplicate { node, id } => {
+            let message = format!("duplicate unit id {}", quoted(id));
+            let fix = "give each unit an id of its own";
+            Some(Fault::in_unit(
+                Kind::DuplicateId,
+                *node,
+                &["id"],
+                message,
+                fix,
+            ))
+        }
+        graph::Fault::Unknown { dependency, .. } if dependency.is_empty() => None,
+        graph::Fault::Unknown {
+            node,
+            id,
+            dependency,
+        } => {
+            let others = job
+                .units
+                .iter()
+                .map(|unit| &*unit.id)
+                .filter(|other| other != id);
+            let fix = match (number < MOST_SUGGESTIONS).then(|| closest(dependency, others)) {
+                Some(Some(meant)) => format!("did you mean {}?", quoted(meant)),
+                _ => "add that unit, or remove the dependency".into(),
+            };
+            let message = format!(
+                "unit {} depends on unknown unit {}",
+                quoted(id),
+                quoted(dependency)
+            );
+            let mut nearby = job.units[*node].depends_on.iter().take(1000);
+            let place = nearby
+                .position(|other| other == dependency)
+                .map(|place| place.to_string());
+            let path = ["depends_on", &place.unwrap_or_default()];
+            Some(Fault::in_unit(Kind::Graph, *node, &path, message, fix))
+        }
+        graph::Fault::Cycle { node, .. } => {
+            let fix = "remove one of these dependencies";
+            Some(Fault::in_unit(
+                Kind::Graph,
+                *node,
+                &["depends_on"],
+                fault.to_string(),
+                fix,
+            ))
+        }
+    };
+    faults.into_iter().enumerate().filter_map(explain).collect()
+}
+
+/// What would stop a run of a job that is well formed.
+pub(crate) fn run_faults(
+    job: &Job,
+    document: &Value,
+    settings: &Settings,
+    find: impl Fn(&str) -> Option<PathBuf>,
+) -> Vec<Fault> {
+    let mut faults = model_faults(job, settings);
+    let by_id: HashMap<_, _> = job.units.iter().map(|unit| (&*unit.id, unit)).collect();
+    for (index, unit) in job.units.iter().enumerate() {
+        let mut report = |path: &[&str], complaint: String, fix: &str| {
+            let message = format!("unit {} {complaint}", quoted(&unit.id));
+            faults.push(Fault::in_unit(Kind::Run, index, path, message, fix));
+        };
+        for (place, id) in unit.reviews.iter().enumerate() {
+            let (why, fix) = match by_id.get(&**id) {
+                None => ("is not in the plan", "correct the id"),
+                Some(_) if !unit.depends_on.contains(id) => {
+                    ("it does not depend on", "add it to \"depends_on\"")
+                }
+                Some(reviewed) if reviewed.role == unit.role => (
+                    "has the same role",
+                    "give the review \"role\": \"reviewer\"",
+                ),
+                Some(_) => continue,
+            };
+            let complaint = format!("reviews {}, which {why}", quoted(id));
+            report(&["reviews", &place.to_string()], complaint, fix);
+        }
+        if unit.status.is_terminal() {
+            continue;
+        }
+        let written = &document["plan"]["units"][index];
+        let is_mistyped = written.get("verify_browser").is_some()
+            || (written.get("verify"))
+                .is_some_and(|verify| verify.as_str().is_none_or(str::is_empty));
+        if settings.verify_for(unit).is_none() && written.is_object() && !is_mistyped {
+            let fix = "give it a \"verify\" command, or set a default \"verify\" in driver.json";
+            report(&["verify"], "has no check".into(), fix);
+        }
+        if let (Work::Agent, None, Some(path)) = (unit.work(), &unit.brief, &unit.brief_path)
+            && !path.is_empty()
+            && !find(path).is_some_and(|path| path.is_file())
+        {
+            let fix = "write that file, from the repository's root or the job's folder, or correct the path";
+            report(
+                &["brief_path"],
+                format!("has a missing brief: {}", quoted(path)),
+                fix,
+            );
+        }
+        for (key, globs) in [
+            ("touches", unit.touches.as_deref().unwrap_or_default()),
+            ("protect", &unit.protect),
+            ("tests_report", unit.tests_report.as_slice()),
+        ] {
+            for (place, why) in bad_globs(globs) {
+                report(&[key, &place.to_string()], format!("has {why}"), GLOB_FIX);
+            }
+        }
+    }
+    faults
+}
+
+fn model_faults(job: &Job, settings: &Settings) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for (&role, allowed) in job.roles.iter().filter(|(_, allowed)| !allowed.is_empty()) {
+        let models = settings.role(role).model.iter();
+        faults.extend(models.filter(|model| !allowed.contains(model)).map(|model| {
+            let model = quoted(model);
+            let message = format!("job.roles does not allow the model {model} that the settings give the {role}");
+            let allowed = allowed.iter().map(|model| quoted(model)).collect::<Vec<_>>().join(", ");
+            let fix = format!("add {model} here, or set roles.{role}.model to one of {allowed}");
+            Fault::at(Kind::Run, &["job", "roles", role.as_str()], message, fix)
+        }));
+    }
+    faults
+}
+
+pub(crate) const GLOB_FIX: &str = "close each [ and {, or put a backslash before it";
+
+pub(crate) fn bad_globs(globs: &[String]) -> impl Iterator<Item = (usize, String)> {
+    globs.iter().enumerate().filter_map(|(place, glob)| {
+        let error = globset::Glob::new(glob).err()?;
+        Some((
+            place,
+            format!("a bad glob {}: {}", quoted(glob), error.kind()),
+        ))
+    })
+}
+
+const KEPT_IN_JOB: [&str; 6] = [
+    "kind",
+    "question",
+    "hypotheses",
+    "single_hypothesis_rationale",
+    "conclusion",
+    "experiment",
+];
+const KEPT_IN_UNIT: [&str; 7] = [
+    "attempts",
+    "tests",
+    "procedure",
+    "replay_of",
+    "concludes",
+    "candidate",
+    "prove",
+];
+
+pub(crate) fn unenforced_fields(document: &Value) -> Vec<String> {
+    let any_has = |list: &Value, key: &str| {
+        list.as_array()
+            .is_some_and(|items| items.iter().any(|item| item.get(key).is_some()))
+    };
+    let in_job = KEPT_IN_JOB
+        .iter()
+        .filter(|key| document["job"].get(key).is_some());
+    let in_units = KEPT_IN_UNIT
+        .iter()
+        .filter(|key| any_has(&document["plan"]["units"], key));
+    let has_probe = any_has(&document["handoff"]["open_questions"], "probe");
+    (in_job.map(|key| format!("job.{key}")))
+        .chain(in_units.map(|key| format!("plan.units[].{key}")))
+        .chain(has_probe.then(|| "handoff.open_questions[].probe".into()))
+        .collect()
+}

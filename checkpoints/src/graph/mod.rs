@@ -1,0 +1,247 @@
+//! The order of a job's unfinished units. Nothing here recurses, so any depth is safe.
+
+mod batches;
+mod touches;
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::fmt;
+
+use petgraph::algo::{kosaraju_scc, toposort};
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::{Direction, Graph as Petgraph};
+
+use crate::job::{Job, Unit};
+use crate::problem::{quoted, shortened};
+pub use batches::{Held, Plan};
+pub use touches::overlap;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Node<'a> {
+    pub id: &'a str,
+    pub depends_on: &'a [String],
+    /// Within a batch, higher comes first.
+    pub priority: i64,
+    pub touches: Option<&'a [String]>,
+    /// A finished node is left out, with the edges into and out of it.
+    pub finished: bool,
+}
+
+impl<'a> From<&'a Unit> for Node<'a> {
+    fn from(unit: &'a Unit) -> Self {
+        Self {
+            id: &unit.id,
+            depends_on: &unit.depends_on,
+            priority: 0,
+            touches: unit.touches.as_deref(),
+            finished: unit.status.is_terminal(),
+        }
+    }
+}
+
+/// Why there is no order. `node` is an index into the input.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Duplicate {
+        node: usize,
+        id: String,
+    },
+    Unknown {
+        node: usize,
+        id: String,
+        dependency: String,
+    },
+    /// Each id depends on the next, and the last is the first again.
+    Cycle {
+        node: usize,
+        path: Vec<String>,
+    },
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Duplicate { id, .. } => write!(f, "duplicate node id {}", quoted(id)),
+            Self::Unknown { id, dependency, .. } => {
+                let (id, dependency) = (quoted(id), quoted(dependency));
+                write!(f, "{id} depends on {dependency}, which no node declares")
+            }
+            Self::Cycle { path, .. } => {
+                let mut ids: Vec<_> = path.iter().map(|id| shortened(id)).collect();
+                if ids.len() > 60 {
+                    let skipped = format!("({} more)", ids.len() - 50);
+                    ids.splice(40..ids.len() - 10, [skipped]);
+                }
+                write!(f, "the plan has a cycle: {}", ids.join(" -> "))
+            }
+        }
+    }
+}
+
+/// A graph that is known to have an order.
+pub struct Graph<'a> {
+    nodes: Vec<Node<'a>>,
+    /// From each dependency to its dependant. Indexes are those of `nodes`.
+    edges: DiGraph<(), ()>,
+    order: Vec<NodeIndex>,
+}
+
+impl<'a> Graph<'a> {
+    pub fn of_job(job: &'a Job) -> Result<Self, Vec<Fault>> {
+        Self::new(job.units.iter().map(Node::from).collect())
+    }
+
+    /// Fails with every fault: repeated ids, then unknown dependencies, then cycles.
+    pub fn new(nodes: Vec<Node<'a>>) -> Result<Self, Vec<Fault>> {
+        let mut faults = Vec::new();
+        let mut edges = Petgraph::with_capacity(nodes.len(), nodes.len());
+        let mut index = HashMap::with_capacity(nodes.len());
+        for (node, Node { id, .. }) in nodes.iter().enumerate() {
+            edges.add_node(());
+            if *index.entry(*id).or_insert(node) != node {
+                faults.push(Fault::Duplicate {
+                    node,
+                    id: id.to_string(),
+                });
+            }
+        }
+        for (node, dependant) in nodes.iter().enumerate().filter(|(_, node)| !node.finished) {
+            // petgraph lists the newest edge first, so this keeps dependencies in their order.
+            for dependency in dependant.depends_on.iter().rev() {
+                if let Some(&from) = index.get(dependency.as_str())
+                    && !nodes[from].finished
+                {
+                    edges.add_edge(NodeIndex::new(from), NodeIndex::new(node), ());
+                }
+            }
+            let unknown = dependant
+                .depends_on
+                .iter()
+                .filter(|id| !index.contains_key(id.as_str()));
+            faults.extend(unknown.map(|dependency| Fault::Unknown {
+                node,
+                id: dependant.id.to_owned(),
+                dependency: dependency.clone(),
+            }));
+        }
+        let mut graph = Self {
+            nodes,
+            edges,
+            order: Vec::new(),
+        };
+        match toposort(&graph.edges, None) {
+            Ok(order) => graph.order = order,
+            Err(_) => faults.extend(graph.cycles()),
+        }
+        if faults.is_empty() {
+            Ok(graph)
+        } else {
+            Err(faults)
+        }
+    }
+
+    /// The unit that the cursor should name: the first of the first batch.
+    pub fn first_ready(&self) -> Option<&'a str> {
+        let ready = self
+            .unfinished()
+            .filter(|&node| self.dependencies(node).next().is_none());
+        ready
+            .min_by_key(|&node| self.rank(node))
+            .map(|node| self.nodes[node].id)
+    }
+
+    /// The longest chain of unfinished units, first to last. Ties go to the earlier unit.
+    pub fn critical_path(&self) -> Vec<&'a str> {
+        let mut ahead = vec![0; self.nodes.len()];
+        for node in self.order.iter().rev().map(|node| node.index()) {
+            ahead[node] = 1 + self
+                .dependants(node)
+                .map(|next| ahead[next])
+                .max()
+                .unwrap_or(0);
+        }
+        let longest = |node: &usize| (ahead[*node], Reverse(*node));
+        let first = self.unfinished().max_by_key(longest);
+        let path = std::iter::successors(first, |&node| self.dependants(node).max_by_key(longest));
+        path.map(|node| self.nodes[node].id).collect()
+    }
+
+    fn rank(&self, node: usize) -> (Reverse<i64>, usize) {
+        (Reverse(self.nodes[node].priority), node)
+    }
+
+    fn unfinished(&self) -> impl Iterator<Item = usize> {
+        (0..self.nodes.len()).filter(|&node| !self.nodes[node].finished)
+    }
+
+    fn dependencies(&self, node: usize) -> impl Iterator<Item = usize> {
+        let neighbors = self
+            .edges
+            .neighbors_directed(NodeIndex::new(node), Direction::Incoming);
+        neighbors.map(NodeIndex::index)
+    }
+
+    fn dependants(&self, node: usize) -> impl Iterator<Item = usize> {
+        self.edges
+            .neighbors(NodeIndex::new(node))
+            .map(NodeIndex::index)
+    }
+
+    /// One cycle for each knot. The first is the one that bantamkit names: start at the first node
+    /// that cannot be placed, and follow the first such dependency until an id repeats.
+    fn cycles(&self) -> Vec<Fault> {
+        let mut knot_of = vec![None; self.nodes.len()];
+        let mut stuck = vec![false; self.nodes.len()];
+        // Dependencies come before their dependants in this order.
+        for (knot, members) in kosaraju_scc(&self.edges).iter().rev().enumerate() {
+            for node in members.iter().map(|node| node.index()) {
+                let is_cyclic =
+                    members.len() > 1 || self.dependencies(node).any(|from| from == node);
+                knot_of[node] = is_cyclic.then_some(knot);
+                stuck[node] = is_cyclic || self.dependencies(node).any(|from| stuck[from]);
+            }
+        }
+        let mut reported = vec![false; self.nodes.len()];
+        let mut loops = Vec::new();
+        if let Some(start) = stuck.iter().position(|stuck| *stuck) {
+            let first = self.walk_to_loop(start, |node| stuck[node]);
+            knot_of[first[0]]
+                .into_iter()
+                .for_each(|knot| reported[knot] = true);
+            loops.push(first);
+        }
+        for (start, knot) in knot_of.iter().enumerate() {
+            if knot.is_some_and(|knot| !std::mem::replace(&mut reported[knot], true)) {
+                loops.push(self.walk_to_loop(start, |node| knot_of[node] == *knot));
+            }
+        }
+        let fault = |nodes: Vec<usize>| Fault::Cycle {
+            node: nodes[0],
+            path: nodes
+                .iter()
+                .map(|&node| self.nodes[node].id.to_owned())
+                .collect(),
+        };
+        loops.into_iter().map(fault).collect()
+    }
+
+    fn walk_to_loop(&self, start: usize, may_enter: impl Fn(usize) -> bool) -> Vec<usize> {
+        let (mut path, mut seen_at) = (Vec::new(), HashMap::new());
+        let next = |&node: &usize| self.dependencies(node).find(|&from| may_enter(from));
+        for node in std::iter::successors(Some(start), next) {
+            path.push(node);
+            if let Some(first) = seen_at.insert(node, path.len() - 1) {
+                return path.split_off(first);
+            }
+        }
+        path
+    }
+}
+
+/// The cursor rule: the first ready unit or, if the graph has a fault, the first unfinished one.
+pub fn next_cursor(job: &Job) -> Option<&str> {
+    match Graph::of_job(job) {
+        Ok(graph) => graph.first_ready(),
+        Err(_) => (job.units.iter().find(|unit| !unit.status.is_terminal())).map(|unit| &*unit.id),
+    }
+}

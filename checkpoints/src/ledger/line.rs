@@ -1,0 +1,163 @@
+//! One line of the ledger, in the bytes that Python's `json.dumps(sort_keys=True)` gives.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::ser::{Formatter, Serializer};
+use serde_json::{Map, Value};
+
+use crate::job::{Role, Status};
+
+pub(super) const BRIEF: &str = "brief";
+pub(super) const UNCOMMITTED: &str = "uncommitted";
+
+/// Any keys are allowed, and the readers below forgive what old ledgers hold.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Line(pub Map<String, Value>);
+
+impl Line {
+    pub fn brief(unit: &str, role: Role) -> Self {
+        Self::stamped(unit, role.as_str()).with("event", BRIEF)
+    }
+
+    /// The start of a session's line. Add `tokens`, `duration_ms` and the rest with [`Self::with`].
+    pub fn accounting(unit: &str, role: Role, status: Status, briefed: bool) -> Self {
+        Self::stamped(unit, role.as_str())
+            .with("status", status.as_str())
+            .with("briefed", briefed)
+    }
+
+    /// The line that cancels this one, if it is an accounting line.
+    pub(crate) fn uncommitted(&self) -> Option<Self> {
+        let cancelled = Self::stamped(self.unit()?, self.text("role")?);
+        self.is_accounting()
+            .then(|| cancelled.with("event", UNCOMMITTED))
+    }
+
+    fn stamped(unit: &str, role: &str) -> Self {
+        let now = jiff::Timestamp::now()
+            .strftime("%Y-%m-%dT%H:%M:%SZ")
+            .to_string();
+        Self::default()
+            .with("ts", now)
+            .with("unit", unit)
+            .with("role", role)
+    }
+
+    /// Sets a key, unless the value is `None` or null.
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        let value = value.into();
+        if !value.is_null() {
+            self.0.insert(key.to_owned(), value);
+        }
+        self
+    }
+
+    pub fn is_accounting(&self) -> bool {
+        !self.0.contains_key("event") && self.unit().is_some()
+    }
+
+    pub fn event(&self) -> Option<&str> {
+        self.text("event")
+    }
+
+    pub fn unit(&self) -> Option<&str> {
+        self.text("unit")
+    }
+
+    pub fn time(&self) -> Option<jiff::Timestamp> {
+        self.text("ts")?.parse().ok()
+    }
+
+    pub fn tokens(&self) -> Option<u64> {
+        self.count("tokens")
+    }
+
+    pub fn cost_usd(&self) -> Option<f64> {
+        self.number("cost_usd")
+    }
+
+    pub fn duration_ms(&self) -> Option<u64> {
+        let older = [
+            ("duration_s", 1e3),
+            ("duration", 1e3),
+            ("duration_min", 6e4),
+        ];
+        let converted =
+            |(key, scale): (&str, f64)| Some((self.number(key)? * scale).round() as u64);
+        self.count("duration_ms")
+            .or_else(|| older.into_iter().find_map(converted))
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.0.get(key)?.as_str()
+    }
+
+    /// A number that is not negative, also when it is written as text.
+    pub fn number(&self, key: &str) -> Option<f64> {
+        let number = match self.0.get(key)? {
+            Value::String(text) => text.trim().parse().ok(),
+            other => other.as_f64(),
+        };
+        number.filter(|number| number.is_finite() && *number >= 0.0)
+    }
+
+    pub fn count(&self, key: &str) -> Option<u64> {
+        (self.0.get(key)?.as_u64()).or_else(|| Some(self.number(key)?.round() as u64))
+    }
+
+    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(without_bom(bytes)).ok().map(Self)
+    }
+
+    pub(super) fn write_to(&self, bytes: &mut Vec<u8>) -> io::Result<()> {
+        let mut sorted = Value::Object(self.0.clone());
+        sorted.sort_all_objects();
+        sorted.serialize(&mut Serializer::with_formatter(&mut *bytes, LikePython))?;
+        bytes.write_all(b"\n")
+    }
+}
+
+pub(super) fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+struct LikePython;
+
+impl Formatter for LikePython {
+    fn begin_array_value<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        out.write_all(if first { b"" } else { b", " })
+    }
+
+    fn begin_object_key<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        self.begin_array_value(out, first)
+    }
+
+    fn begin_object_value<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        out.write_all(b": ")
+    }
+
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        text.encode_utf16()
+            .try_for_each(|unit| match u8::try_from(unit) {
+                Ok(byte @ b' '..=b'~') => out.write_all(&[byte]),
+                _ => write!(out, "\\u{unit:04x}"),
+            })
+    }
+
+    /// Rust turns to an exponent at the same sizes as Python, which signs and pads it.
+    fn write_f64<W: ?Sized + Write>(&mut self, out: &mut W, number: f64) -> io::Result<()> {
+        let text = format!("{number:?}");
+        match text
+            .split_once('e')
+            .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
+        {
+            Some((digits, power)) => write!(out, "{digits}e{power:+03}"),
+            None => out.write_all(text.as_bytes()),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! `JOB.log.jsonl`: one line for each brief and each session, shared with bantamkit.
+
+mod briefed;
+mod line;
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+pub use line::Line;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// Survives the death of the process.
+    Buffered,
+    /// Survives a power cut as well.
+    Synced,
+}
+
+#[derive(Debug)]
+pub struct Ledger {
+    path: PathBuf,
+    index: Mutex<briefed::Index>,
+}
+
+impl Ledger {
+    pub fn new(path: PathBuf) -> Self {
+        Self {
+            path,
+            index: Mutex::default(),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// One write, so that lines of several processes never mix. After a torn line it starts anew.
+    pub fn append(&self, line: &Line, durability: Durability) -> io::Result<()> {
+        let mut file = OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&self.path)?;
+        let length = regular_length(&file)?;
+        let mut last = *b"\n";
+        if length > 0 {
+            file.read_exact_at(&mut last, length - 1)?;
+        }
+        let mut bytes = if last == *b"\n" {
+            Vec::new()
+        } else {
+            vec![b'\n']
+        };
+        line.write_to(&mut bytes)?;
+        file.write_all(&bytes)?;
+        if durability == Durability::Synced {
+            file.sync_data()?;
+            if length == 0 {
+                let _ =
+                    File::open(self.path.with_file_name(".")).and_then(|folder| folder.sync_all());
+            }
+        }
+        Ok(())
+    }
+
+    /// Every line that is a JSON object, oldest first. A ledger that is missing has none.
+    pub fn lines(&self) -> io::Result<impl Iterator<Item = io::Result<Line>> + use<>> {
+        let lines = self
+            .open()?
+            .into_iter()
+            .flat_map(|file| BufReader::new(file).split(b'\n'));
+        Ok(lines.filter_map(|bytes| bytes.map(|bytes| Line::parse(&bytes)).transpose()))
+    }
+
+    /// The accounting lines, without those that an `uncommitted` line has cancelled.
+    pub fn accounting(&self) -> io::Result<Vec<Line>> {
+        let mut lines = Vec::new();
+        let mut latest = std::collections::HashMap::new();
+        for line in self.lines()? {
+            let line = line?;
+            if line.is_accounting() {
+                latest.insert(line.unit().map(String::from), lines.len());
+                lines.push(Some(line));
+            } else if line.event() == Some(line::UNCOMMITTED)
+                && let Some(place) = latest.remove(&line.unit().map(String::from))
+            {
+                lines[place] = None;
+            }
+        }
+        Ok(lines.into_iter().flatten().collect())
+    }
+
+    /// Whether the unit has a brief line that no clock-out has answered.
+    ///
+    /// Reads from the end, only as far as it must, and no part of the file twice.
+    pub fn is_briefed(&self, unit: &str) -> io::Result<bool> {
+        let mut index = self.index.lock().unwrap_or_else(PoisonError::into_inner);
+        self.open()?
+            .map_or(Ok(false), |file| index.is_briefed(&file, unit))
+    }
+
+    fn open(&self) -> io::Result<Option<File>> {
+        use rustix::fs::{Mode, OFlags};
+        // Without NONBLOCK, opening a named pipe waits for a writer.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        match rustix::fs::open(&self.path, flags, Mode::empty()) {
+            Err(rustix::io::Errno::NOENT) => Ok(None),
+            opened => {
+                let file = File::from(opened?);
+                regular_length(&file).map(|_| Some(file))
+            }
+        }
+    }
+}
+
+fn regular_length(file: &File) -> io::Result<u64> {
+    let metadata = file.metadata()?;
+    if metadata.is_file() {
+        Ok(metadata.len())
+    } else {
+        Err(io::Error::other("not a regular file"))
+    }
+}

@@ -1,0 +1,48 @@
+//! Names for files and git refs, made from ids that may hold anything.
+
+use sha2::{Digest, Sha256};
+
+const LONGEST: usize = 48;
+
+/// A name of at most 66 characters out of `A-Za-z0-9._-`, which no other id gets, even where
+/// letter case is ignored. It is valid as a file name and as one part of a ref.
+///
+/// A plain lower-case id is its own name. One with capitals gains a mask of their places
+/// (`CF1--3`), and any other id keeps what is readable and gains a hash.
+pub fn safe_name(id: &str) -> String {
+    if is_plain(id) {
+        let capitals = id
+            .bytes()
+            .enumerate()
+            .filter(|(_, byte)| byte.is_ascii_uppercase());
+        return match capitals.fold(0u64, |mask, (place, _)| mask | 1 << place) {
+            0 => id.to_owned(),
+            mask => format!("{id}--{mask:x}"),
+        };
+    }
+    let words = id.split(|c: char| !c.is_ascii_alphanumeric());
+    let words: Vec<_> = words
+        .filter(|word| !word.is_empty())
+        .take(LONGEST)
+        .collect();
+    let mut stem = words.join("-");
+    stem.truncate(LONGEST);
+    let stem = if stem.is_empty() {
+        "id"
+    } else {
+        stem.trim_end_matches('-')
+    };
+    format!("{stem}--{:.16x}", Sha256::digest(id))
+}
+
+fn is_plain(id: &str) -> bool {
+    id.len() <= LONGEST
+        && id.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && id
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+        && !id.contains("--")
+        && !id.contains("..")
+        && !id.ends_with('.')
+        && !id.to_ascii_lowercase().ends_with(".lock")
+}

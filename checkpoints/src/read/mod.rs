@@ -1,0 +1,200 @@
+//! From a file's bytes to a JSON document, and from a place in that document back to a line.
+
+mod json;
+mod text;
+mod tree;
+mod yaml;
+
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::problem::{Fault, Kind, Position, Problem, Problems};
+use crate::schema::Schema;
+pub(crate) use text::{read_bytes, read_optional, read_text};
+use tree::Node;
+
+pub const MAX_BYTES: usize = 64 << 20;
+pub const MAX_DEPTH: usize = 64;
+pub const MAX_UNITS: usize = 100_000;
+/// Bounds the memory that a file of tiny values, or of YAML aliases, can take.
+const MAX_VALUES: usize = 5_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Syntax {
+    Json,
+    CommentedJson,
+    Yaml,
+}
+
+/// A file as it was read.
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+    pub syntax: Syntax,
+}
+
+/// A file that parsed. Where there are faults, the document is a best guess at what was meant.
+pub(crate) struct Parsed {
+    pub source: Source,
+    pub document: Value,
+    pub faults: Vec<Fault>,
+}
+
+pub(crate) fn parse(path: &Path, bytes: Vec<u8>, schema: &Schema) -> Result<Parsed, Problems> {
+    let mut source = Source {
+        path: path.to_owned(),
+        bytes,
+        syntax: Syntax::Json,
+    };
+    let (syntax, document, faults) = match source.document(schema) {
+        Ok(read) => read,
+        Err(fault) => return Err(source.locate(vec![fault])),
+    };
+    source.syntax = syntax;
+    Ok(Parsed {
+        source,
+        document,
+        faults,
+    })
+}
+
+impl Source {
+    fn document(&self, schema: &Schema) -> Result<(Syntax, Value, Vec<Fault>), Fault> {
+        let (text, fault) = text::decode(&self.bytes);
+        fault.map_or(Ok(()), Err)?;
+        if !self.has_extension(&["yaml", "yml"])
+            && let Some(mut document) = json::parse_plain(&text)
+        {
+            let faults = schema.mend(&mut document, |_| None)?;
+            return Ok((Syntax::Json, document, faults));
+        }
+        let (syntax, tree) = self.tree(&text)?;
+        let mut faults = Vec::new();
+        let mut document = tree.to_value(&mut faults);
+        faults.extend(schema.mend(&mut document, |path| tree.unquoted_text(path))?);
+        Ok((syntax, document, faults))
+    }
+
+    fn tree(&self, text: &str) -> Result<(Syntax, Node), Fault> {
+        if text.trim().is_empty() {
+            return Err(empty());
+        }
+        let as_yaml = || yaml::parse(text).map(|tree| (Syntax::Yaml, tree));
+        if self.has_extension(&["yaml", "yml"]) {
+            as_yaml()
+        } else if text.trim_start().starts_with(['{', '[', '/']) {
+            json::parse(text)
+        } else if self.has_extension(&["json", "jsonc"]) {
+            let mapping = as_yaml().ok().filter(|(_, tree)| tree.is_object());
+            mapping.map_or_else(|| json::parse(text), Ok)
+        } else {
+            as_yaml()
+        }
+    }
+
+    fn has_extension(&self, names: &[&str]) -> bool {
+        let extension = self.path.extension().unwrap_or_default();
+        names
+            .iter()
+            .any(|name| extension.eq_ignore_ascii_case(name))
+    }
+
+    /// Gives each fault its line. Only this parses with positions, so a good file never pays.
+    pub fn locate(&self, mut faults: Vec<Fault>) -> Problems {
+        if faults.is_empty() {
+            return Problems::default();
+        }
+        let omitted = faults.len().saturating_sub(Problems::MOST_LISTED);
+        faults.truncate(Problems::MOST_LISTED);
+        let (text, _) = text::decode(&self.bytes);
+        if faults.iter().any(|fault| fault.offset.is_none())
+            && let Ok((_, tree)) = self.tree(&text)
+        {
+            for fault in &mut faults {
+                fault
+                    .offset
+                    .get_or_insert_with(|| tree.offset_of(&fault.path));
+            }
+        }
+        faults.sort_by_key(|fault| fault.offset);
+        let mut characters = text.char_indices().peekable();
+        let mut position = Position { line: 1, column: 1 };
+        let list = faults.into_iter().map(|fault| {
+            let offset = fault.offset.unwrap_or(0);
+            while let Some((at, c)) = characters.next_if(|(at, _)| *at < offset) {
+                position.column += 1;
+                if c == '\n' || (c == '\r' && !text[at..].starts_with("\r\n")) {
+                    position = Position {
+                        line: position.line + 1,
+                        column: 1,
+                    };
+                }
+            }
+            Problem {
+                kind: fault.kind,
+                file: self.path.clone(),
+                position: Some(position),
+                pointer: fault.path.join("/"),
+                message: fault.message,
+                fix: fault.fix,
+            }
+        });
+        Problems {
+            list: list.collect(),
+            omitted,
+        }
+    }
+}
+
+/// Reads a value that passed its schema, for which `5.0` is an integer.
+pub(crate) fn typed<T: DeserializeOwned>(value: &Value, path: &[&str]) -> Result<T, Fault> {
+    let with_integers = |_| {
+        let mut value = value.clone();
+        make_integers(&mut value);
+        T::deserialize(value)
+    };
+    (T::deserialize(value).or_else(with_integers))
+        .map_err(|error| Fault::at(Kind::Schema, path, error.to_string(), "correct the value"))
+}
+
+fn make_integers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(make_integers),
+        Value::Object(entries) => entries.values_mut().for_each(make_integers),
+        Value::Number(number) if number.is_f64() => {
+            let whole = |n: &f64| n.fract() == 0.0 && (0.0..1e16).contains(n);
+            if let Some(whole) = number.as_f64().filter(whole) {
+                *value = Value::from(whole as u64);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Whether arrays and objects nest deeper than `limit`.
+pub(crate) fn exceeds_depth(value: &Value, limit: usize) -> bool {
+    let too_deep = |child| exceeds_depth(child, limit - 1);
+    match value {
+        Value::Array(items) => limit == 0 || items.iter().any(too_deep),
+        Value::Object(entries) => limit == 0 || entries.values().any(too_deep),
+        _ => false,
+    }
+}
+
+fn empty() -> Fault {
+    Fault::syntax(0, "the file is empty", "restore it, or write its content")
+}
+
+fn too_deep(offset: usize) -> Fault {
+    let message = format!("values are nested more than {MAX_DEPTH} deep");
+    Fault::syntax(offset, message, "flatten this value")
+}
+
+fn too_many_values(offset: usize) -> Fault {
+    let message =
+        format!("the file holds more than {MAX_VALUES} values or {MAX_BYTES} bytes of text");
+    Fault::syntax(offset, message, "split it into smaller jobs")
+}

@@ -1,0 +1,82 @@
+//! A document with the position of every value, whichever syntax it was written in.
+
+use serde_json::{Map, Value};
+
+use crate::problem::{Fault, quoted};
+
+#[derive(Clone)]
+pub(super) struct Node {
+    /// The byte offset of the value, or of its key if it has one.
+    pub offset: usize,
+    pub content: Content,
+}
+
+#[derive(Clone)]
+pub(super) enum Content {
+    Scalar(Value),
+    /// A YAML scalar without quotes, whose type is only a guess.
+    Unquoted(String),
+    Array(Vec<Node>),
+    Object(Vec<(String, Node)>),
+}
+
+impl Node {
+    pub fn is_object(&self) -> bool {
+        matches!(self.content, Content::Object(_))
+    }
+
+    /// Reports repeated keys, and keeps the first of each.
+    pub fn to_value(&self, faults: &mut Vec<Fault>) -> Value {
+        match &self.content {
+            Content::Scalar(value) => value.clone(),
+            Content::Unquoted(text) => super::yaml::guess_type(text),
+            Content::Array(items) => items.iter().map(|item| item.to_value(faults)).collect(),
+            Content::Object(entries) => {
+                let mut object = Map::with_capacity(entries.len());
+                for (key, node) in entries {
+                    if object.contains_key(key) {
+                        let message = format!("duplicate key {}", quoted(key));
+                        faults.push(Fault::syntax(
+                            node.offset,
+                            message,
+                            "keep only one of the two",
+                        ));
+                    } else {
+                        object.insert(key.clone(), node.to_value(faults));
+                    }
+                }
+                Value::Object(object)
+            }
+        }
+    }
+
+    /// The offset of the value at `path`, or of the nearest one around it that is in the file.
+    pub fn offset_of(&self, path: &[String]) -> usize {
+        let child = path
+            .split_first()
+            .and_then(|(step, rest)| Some((self.child(step)?, rest)));
+        child.map_or(self.offset, |(child, rest)| child.offset_of(rest))
+    }
+
+    pub fn unquoted_text(&self, path: &[String]) -> Option<&str> {
+        match &path
+            .iter()
+            .try_fold(self, |node, step| node.child(step))?
+            .content
+        {
+            Content::Unquoted(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    fn child(&self, step: &str) -> Option<&Node> {
+        match &self.content {
+            Content::Array(items) => items.get(step.parse::<usize>().ok()?),
+            Content::Object(entries) => entries
+                .iter()
+                .find(|(key, _)| key == step)
+                .map(|(_, node)| node),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! YAML 1.2, with anchors and `<<` merges.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
+use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
+
+use super::tree::{Content, Node};
+use super::{MAX_BYTES, MAX_DEPTH, MAX_VALUES};
+use crate::problem::Fault;
+
+const QUOTE_IT: &str = "put the value in quotes";
+
+pub(super) fn parse(text: &str) -> Result<Node, Fault> {
+    let offset_of = |marker: &Marker| {
+        let by_character = || text.char_indices().nth(marker.index()).map(|(at, _)| at);
+        marker
+            .byte_offset()
+            .or_else(by_character)
+            .unwrap_or(text.len())
+    };
+    let mut builder = Builder::default();
+    for event in Parser::new_from_str(text) {
+        let (event, span) = event.map_err(|error| {
+            let fix =
+                "indent with spaces, and quote text that holds \": \" or starts with punctuation";
+            Fault::syntax(
+                offset_of(error.marker()),
+                format!("not valid YAML: {}", error.info()),
+                fix,
+            )
+        })?;
+        let offset = offset_of(&span.start);
+        // `verify: ! make test` is a tag to YAML, which would silently turn the check round.
+        if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
+            let offset = span.tag_start().map_or(offset, |start| offset_of(&start));
+            return Err(Fault::syntax(
+                offset,
+                "YAML reads a leading \"!\" as a tag",
+                QUOTE_IT,
+            ));
+        }
+        builder.take(event, offset)?;
+    }
+    builder.root.ok_or_else(super::empty)
+}
+
+/// The core schema's reading of an unquoted scalar.
+pub(super) fn guess_type(text: &str) -> Value {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+        "true" | "True" | "TRUE" => true.into(),
+        "false" | "False" | "FALSE" => false.into(),
+        _ => (text.parse().map(Value::Number)).unwrap_or_else(|_| text.into()),
+    }
+}
+
+#[derive(Default)]
+struct Builder {
+    open: Vec<Open>,
+    anchors: HashMap<usize, Node>,
+    root: Option<Node>,
+    values: usize,
+    bytes: usize,
+}
+
+/// A sequence or mapping that has not ended yet. A mapping's keys and values alternate.
+struct Open {
+    offset: usize,
+    anchor: usize,
+    children: Vec<Node>,
+}
+
+impl Builder {
+    fn take(&mut self, event: Event<'_>, offset: usize) -> Result<(), Fault> {
+        match event {
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                tag,
+                ..
+            } => {
+                let is_text = tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
+                let content = match style {
+                    ScalarStyle::Plain { .. } if !is_text => Content::Unquoted(value.into_owned()),
+                    _ => Content::Scalar(value.into()),
+                };
+                self.spend(1, 0, offset)?;
+                self.add(Node { offset, content }, anchor_id)
+            }
+            Event::Alias { anchor_id, .. } => {
+                let fault =
+                    || Fault::syntax(offset, "this alias is inside its own anchor", "remove it");
+                let node = self.anchors.get(&anchor_id).ok_or_else(fault)?.clone();
+                self.pay_for_copy(&node, self.open.len(), offset)?;
+                self.add(Node { offset, ..node }, 0)
+            }
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                if self.open.len() == MAX_DEPTH {
+                    return Err(super::too_deep(offset));
+                }
+                self.open.push(Open {
+                    offset,
+                    anchor: anchor_id,
+                    children: Vec::new(),
+                });
+                self.spend(1, 0, offset)
+            }
+            Event::SequenceEnd { .. } => self.close(|items| Ok(Content::Array(items))),
+            Event::MappingEnd { .. } => self.close(mapping),
+            _ => Ok(()),
+        }
+    }
+
+    fn close(&mut self, content: fn(Vec<Node>) -> Result<Content, Fault>) -> Result<(), Fault> {
+        let Some(Open {
+            offset,
+            anchor,
+            children,
+        }) = self.open.pop()
+        else {
+            return Ok(());
+        };
+        self.add(
+            Node {
+                offset,
+                content: content(children)?,
+            },
+            anchor,
+        )
+    }
+
+    fn add(&mut self, node: Node, anchor: usize) -> Result<(), Fault> {
+        if anchor != 0 {
+            self.pay_for_copy(&node, 0, node.offset)?;
+            self.anchors.insert(anchor, node.clone());
+        }
+        let is_nothing =
+            matches!(&node.content, Content::Unquoted(text) if guess_type(text).is_null());
+        match self.open.last_mut() {
+            Some(parent) => parent.children.push(node),
+            None if is_nothing => {}
+            None if self.root.is_none() => self.root = Some(node),
+            None => {
+                let message = "the file holds a second YAML document";
+                return Err(Fault::syntax(
+                    node.offset,
+                    message,
+                    "give each a file of its own",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts a copy against the limits, since a few lines of aliases can expand to gigabytes.
+    fn pay_for_copy(&mut self, node: &Node, depth: usize, offset: usize) -> Result<(), Fault> {
+        match &node.content {
+            Content::Scalar(value) => self.spend(1, value.as_str().map_or(0, str::len), offset),
+            Content::Unquoted(text) => self.spend(1, text.len(), offset),
+            _ if depth == MAX_DEPTH => Err(super::too_deep(offset)),
+            Content::Array(items) => {
+                self.spend(1, 0, offset)?;
+                items
+                    .iter()
+                    .try_for_each(|item| self.pay_for_copy(item, depth + 1, offset))
+            }
+            Content::Object(entries) => {
+                self.spend(1, entries.iter().map(|(key, _)| key.len()).sum(), offset)?;
+                (entries.iter())
+                    .try_for_each(|(_, node)| self.pay_for_copy(node, depth + 1, offset))
+            }
+        }
+    }
+
+    fn spend(&mut self, values: usize, bytes: usize, offset: usize) -> Result<(), Fault> {
+        self.values += values;
+        self.bytes += bytes;
+        if self.values > MAX_VALUES || self.bytes > MAX_BYTES {
+            return Err(super::too_many_values(offset));
+        }
+        Ok(())
+    }
+}
+
+fn mapping(children: Vec<Node>) -> Result<Content, Fault> {
+    let (mut entries, mut merged) = (Vec::new(), Vec::new());
+    let mut children = children.into_iter();
+    while let (
+        Some(Node {
+            offset,
+            content: key,
+        }),
+        Some(value),
+    ) = (children.next(), children.next())
+    {
+        match key {
+            Content::Unquoted(key) if key == "<<" => match value.content {
+                Content::Array(sources) => merged.extend(sources),
+                _ => merged.push(value),
+            },
+            Content::Unquoted(key) | Content::Scalar(Value::String(key)) => {
+                entries.push((key, Node { offset, ..value }));
+            }
+            _ => return Err(Fault::syntax(offset, "a key must be text", QUOTE_IT)),
+        }
+    }
+    if !merged.is_empty() {
+        let mut keys: HashSet<_> = entries.iter().map(|(key, _)| key.clone()).collect();
+        for source in merged {
+            let Content::Object(inherited) = source.content else {
+                let fix = "give it the alias of a mapping";
+                return Err(Fault::syntax(
+                    source.offset,
+                    "\"<<\" merges mappings only",
+                    fix,
+                ));
+            };
+            entries.extend(
+                inherited
+                    .into_iter()
+                    .filter(|(key, _)| keys.insert(key.clone())),
+            );
+        }
+    }
+    Ok(Content::Object(entries))
+}

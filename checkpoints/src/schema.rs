@@ -1,0 +1,367 @@
+//! The JSON Schemas that are printed and enforced, and their faults in a user's words.
+
+use std::collections::HashSet;
+use std::sync::OnceLock;
+
+use jsonschema::error::ValidationErrorKind as Broken;
+use jsonschema::{ValidationError, Validator};
+use serde_json::{Map, Value};
+
+use crate::problem::{Fault, Kind, closest, fold, quoted, shortened};
+use crate::read::MAX_UNITS;
+
+pub static JOB: Schema = Schema::new(include_str!("../schemas/job.schema.json"));
+pub static SETTINGS: Schema = Schema::new(include_str!("../schemas/settings.schema.json"));
+
+/// Keys that other formats use for ours, and that spelling alone would not suggest.
+const SYNONYMS: [(&str, &str); 16] = [
+    ("deps", "depends_on"),
+    ("depends", "depends_on"),
+    ("dependencies", "depends_on"),
+    ("needs", "depends_on"),
+    ("after", "depends_on"),
+    ("check", "verify"),
+    ("test", "verify"),
+    ("prompt", "brief"),
+    ("description", "brief"),
+    ("command", "run"),
+    ("cmd", "run"),
+    ("name", "id"),
+    ("name", "title"),
+    ("tasks", "units"),
+    ("steps", "units"),
+    ("timeout", "session_timeout_seconds"),
+];
+
+/// A schema that is compiled when it is first used.
+pub struct Schema {
+    text: &'static str,
+    compiled: OnceLock<(Value, Validator)>,
+}
+
+/// A change that turns a document into what its writer meant.
+enum Repair {
+    Set(Value),
+    Remove,
+    /// Unknown keys, each with the key that was probably meant.
+    Rename(Vec<(String, Option<String>)>),
+}
+
+impl Schema {
+    const fn new(text: &'static str) -> Self {
+        Self {
+            text,
+            compiled: OnceLock::new(),
+        }
+    }
+
+    pub fn text(&self) -> &'static str {
+        self.text
+    }
+
+    fn compiled(&self) -> &(Value, Validator) {
+        self.compiled.get_or_init(|| {
+            let schema = serde_json::from_str(self.text).expect("a built-in schema is JSON");
+            let validator = jsonschema::options().offline().build(&schema);
+            (schema, validator.expect("a built-in schema is valid"))
+        })
+    }
+
+    /// The faults of a document that a program made, and that is therefore not mended.
+    pub(crate) fn check(&self, document: &Value) -> Vec<Fault> {
+        let validator = &self.compiled().1;
+        if validator.is_valid(document) {
+            return Vec::new();
+        }
+        let errors = validator.iter_errors(document);
+        errors
+            .flat_map(|error| self.explain(&error, document))
+            .collect()
+    }
+
+    /// Mends what has only one reading, such as an enum in capitals, and returns the other faults.
+    ///
+    /// A misspelt key is a fault, but is renamed too, so that it causes no second fault.
+    /// `unquoted` gives the text of a YAML scalar whose type was guessed.
+    pub(crate) fn mend<'t>(
+        &self,
+        document: &mut Value,
+        unquoted: impl Fn(&[String]) -> Option<&'t str>,
+    ) -> Result<Vec<Fault>, Fault> {
+        let units = document.pointer("/plan/units").and_then(Value::as_array);
+        if let Some(count) = units.map(Vec::len).filter(|count| *count > MAX_UNITS) {
+            let message = format!("the plan has {count} units, and the limit is {MAX_UNITS}");
+            let fault = Fault::at(Kind::Schema, &["plan", "units"], message, "split the job");
+            return Err(fault);
+        }
+        let validator = &self.compiled().1;
+        let mut faults = Vec::new();
+        while !validator.is_valid(document) {
+            let mut repairs = Vec::new();
+            for error in validator.iter_errors(document) {
+                if let Some(repair) = self.repair(&error, &unquoted) {
+                    if matches!(repair, Repair::Rename(_)) {
+                        faults.extend(self.explain(&error, document));
+                    }
+                    repairs.push((error.instance_path().as_str().to_owned(), repair));
+                }
+            }
+            let applied = repairs
+                .into_iter()
+                .filter_map(|(at, repair)| apply(document, &at, repair));
+            if applied.count() == 0 {
+                faults.extend(self.check(document));
+                break;
+            }
+        }
+        // Another version has other keys, so the rest would be noise.
+        match faults.iter().position(|fault| fault.path == ["version"]) {
+            Some(version) if document["version"].is_number() => Err(faults.swap_remove(version)),
+            _ => Ok(faults),
+        }
+    }
+
+    fn repair<'t>(
+        &self,
+        error: &ValidationError<'_>,
+        unquoted: impl Fn(&[String]) -> Option<&'t str>,
+    ) -> Option<Repair> {
+        let found = error.instance().as_ref();
+        match error.kind() {
+            Broken::AdditionalProperties { unexpected } => {
+                let meant = |key: &String| (key.clone(), self.meant(key, error).map(String::from));
+                Some(Repair::Rename(unexpected.iter().map(meant).collect()))
+            }
+            Broken::Enum { options } => {
+                let word = fold(found.as_str()?);
+                texts(options)
+                    .find(|option| fold(option) == word)
+                    .map(|word| Repair::Set(word.into()))
+            }
+            Broken::Type { .. } => {
+                let text = unquoted(&steps(error.instance_path().as_str()))?;
+                let wants = |name| texts(&self.rule(error)["type"]).any(|wanted| wanted == name);
+                match text.to_ascii_lowercase().as_str() {
+                    _ if found.is_null() => Some(Repair::Remove),
+                    _ if wants("string") => Some(Repair::Set(text.into())),
+                    "yes" | "on" if wants("boolean") => Some(Repair::Set(true.into())),
+                    "no" | "off" if wants("boolean") => Some(Repair::Set(false.into())),
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
+    }
+
+    /// The part of the schema that holds the broken keyword.
+    fn rule(&self, error: &ValidationError<'_>) -> &Value {
+        let (parent, _) = error
+            .schema_path()
+            .as_str()
+            .rsplit_once('/')
+            .unwrap_or_default();
+        self.compiled().0.pointer(parent).unwrap_or(&Value::Null)
+    }
+
+    fn known_keys(&self, error: &ValidationError<'_>) -> impl Iterator<Item = &str> + use<'_> {
+        let properties = self.rule(error)["properties"].as_object();
+        properties
+            .into_iter()
+            .flat_map(Map::keys)
+            .map(String::as_str)
+    }
+
+    fn meant(&self, key: &str, error: &ValidationError<'_>) -> Option<&str> {
+        let absent = || {
+            self.known_keys(error)
+                .filter(|known| error.instance().get(known).is_none())
+        };
+        let synonyms = SYNONYMS
+            .iter()
+            .filter(|(other, _)| key.eq_ignore_ascii_case(other));
+        (synonyms
+            .filter_map(|(_, ours)| absent().find(|known| known == ours))
+            .next())
+        .or_else(|| closest(key, self.known_keys(error)))
+        .or_else(|| absent().find(|known| key.len() > 4 && known.starts_with(key)))
+    }
+
+    fn explain(&self, error: &ValidationError<'_>, document: &Value) -> Vec<Fault> {
+        let path = steps(error.instance_path().as_str());
+        let subject = subject(&path, document);
+        let fault = |path, message, fix| Fault {
+            kind: Kind::Schema,
+            path,
+            offset: None,
+            message,
+            fix,
+        };
+        if let Broken::AdditionalProperties { unexpected } = error.kind() {
+            let unknown = |key: &String| {
+                let fix = match self.meant(key, error) {
+                    Some(meant) => format!("did you mean \"{meant}\"?"),
+                    None => format!(
+                        "remove it; the keys here are {}",
+                        listed(self.known_keys(error))
+                    ),
+                };
+                let path = [path.as_slice(), std::slice::from_ref(key)].concat();
+                fault(
+                    path,
+                    format!("unknown key {} in {subject}", quoted(key)),
+                    fix,
+                )
+            };
+            return unexpected.iter().map(unknown).collect();
+        }
+        let (complaint, fix) = complaint(error, self.rule(error));
+        vec![fault(path, format!("{subject} {complaint}"), fix)]
+    }
+}
+
+/// What is wrong with a value, as the rest of a sentence, and the fix.
+fn complaint(error: &ValidationError<'_>, rule: &Value) -> (String, String) {
+    let found = error.instance().as_ref();
+    let value = described(found);
+    if let Some((what, fix)) = rule["errorMessage"]
+        .as_str()
+        .and_then(|text| text.split_once("; "))
+    {
+        let shown = if found.is_object() {
+            String::new()
+        } else {
+            format!("({value}) ")
+        };
+        return (format!("{shown}{what}"), fix.to_owned());
+    }
+    let fix = match error.kind() {
+        Broken::Required { property } => {
+            return (format!("lacks {property}"), format!("add {property}"));
+        }
+        Broken::MinLength { .. } | Broken::MinItems { .. } | Broken::MinProperties { .. } => {
+            return ("is empty".into(), "fill it in, or remove it".into());
+        }
+        Broken::MaxItems { limit } => {
+            let count = found.as_array().map_or(0, Vec::len);
+            return (
+                format!("has {count} entries"),
+                format!("keep at most {limit}"),
+            );
+        }
+        Broken::Enum { options } => {
+            let all = listed(texts(options));
+            match found
+                .as_str()
+                .and_then(|word| closest(word, texts(options)))
+            {
+                Some(meant) => format!("did you mean \"{meant}\"? The choices are {all}"),
+                None => format!("use one of {all}"),
+            }
+        }
+        Broken::Type { .. } => {
+            let wanted = texts(&rule["type"]).map(|name| match name {
+                "string" => "text in quotes",
+                "array" => "a list in [ ]",
+                "object" => "an object in { }",
+                "boolean" => "true or false",
+                "integer" => "a whole number",
+                _ => "a number",
+            });
+            let or_remove = if found.is_null() {
+                ", or remove it"
+            } else {
+                ""
+            };
+            format!(
+                "write {}{or_remove}",
+                wanted.collect::<Vec<_>>().join(" or ")
+            )
+        }
+        Broken::Minimum { limit } => format!("use at least {limit}"),
+        Broken::ExclusiveMinimum { limit } => format!("use more than {limit}"),
+        Broken::Maximum { limit } => format!("use at most {limit}"),
+        _ => format!("correct it: {}", error.masked()),
+    };
+    (format!("cannot be {value}"), fix)
+}
+
+/// `None` if the repair could not be made.
+fn apply(document: &mut Value, pointer: &str, repair: Repair) -> Option<()> {
+    match repair {
+        Repair::Set(value) => {
+            let place = document
+                .pointer_mut(pointer)
+                .filter(|place| **place != value)?;
+            *place = value;
+        }
+        Repair::Remove => {
+            let (parent, _) = pointer.rsplit_once('/')?;
+            let object = document.pointer_mut(parent)?.as_object_mut()?;
+            object.shift_remove(&steps(pointer).pop()?)?;
+        }
+        Repair::Rename(keys) => {
+            let object = document.pointer_mut(pointer)?.as_object_mut()?;
+            for (key, meant) in &keys {
+                if let (Some(meant), Some(value)) = (meant, object.get_mut(key).map(Value::take)) {
+                    object.entry(meant).or_insert(value);
+                }
+            }
+            let unknown: HashSet<_> = keys.iter().map(|(key, _)| key).collect();
+            object.retain(|key, _| !unknown.contains(key));
+        }
+    }
+    Some(())
+}
+
+/// Names a place as a person would: `"role" of unit "a"`, `"job.goal"`.
+fn subject(path: &[String], document: &Value) -> String {
+    let dotted = |steps: &[String]| {
+        let parts = steps.iter().map(|step| match step.parse::<usize>() {
+            Ok(index) => format!("[{index}]"),
+            Err(_) => format!(".{step}"),
+        });
+        quoted(parts.collect::<String>().trim_start_matches('.'))
+    };
+    match path {
+        [] => "the top level".into(),
+        [plan, units, index, rest @ ..] if plan == "plan" && units == "units" => {
+            let index = index.parse::<usize>().unwrap_or_default();
+            let unit = match document["plan"]["units"][index]["id"].as_str() {
+                Some(id) => format!("unit {}", quoted(id)),
+                None => format!("unit number {}", index + 1),
+            };
+            if rest.is_empty() {
+                unit
+            } else {
+                format!("{} of {unit}", dotted(rest))
+            }
+        }
+        _ => dotted(path),
+    }
+}
+
+fn described(value: &Value) -> String {
+    match value {
+        Value::String(text) => quoted(text),
+        Value::Array(_) => "a list".into(),
+        Value::Object(_) => "an object".into(),
+        scalar => shortened(&scalar.to_string()),
+    }
+}
+
+fn steps(pointer: &str) -> Vec<String> {
+    let unescape = |step: &str| step.replace("~1", "/").replace("~0", "~");
+    pointer.split('/').skip(1).map(unescape).collect()
+}
+
+/// The strings of a keyword that takes one or a list.
+fn texts(value: &Value) -> impl Iterator<Item = &str> {
+    let items = value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice);
+    items.iter().filter_map(Value::as_str)
+}
+
+fn listed<'a>(words: impl Iterator<Item = &'a str>) -> String {
+    words.collect::<Vec<_>>().join(", ")
+}

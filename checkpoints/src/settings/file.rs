@@ -1,0 +1,79 @@
+//! Finding and reading `driver.json`.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::Settings;
+use crate::check::{GLOB_FIX, bad_globs};
+use crate::problem::{Fault, Kind, Problems};
+use crate::read::{self, Parsed};
+use crate::schema;
+
+pub const FILE_NAME: &str = "driver.json";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SettingsFile {
+    /// `None` when there is no file, and the settings are the defaults.
+    pub path: Option<PathBuf>,
+    pub settings: Settings,
+}
+
+impl SettingsFile {
+    /// Reads `explicit`, else the file beside the job, else the one at the repository's root.
+    pub fn discover(
+        explicit: Option<&Path>,
+        job: &Path,
+        root: Option<&Path>,
+    ) -> Result<Self, Problems> {
+        let usual = [
+            Some(job.with_file_name(FILE_NAME)),
+            root.map(|root| root.join(FILE_NAME)),
+        ];
+        // A link that leads nowhere is a fault to report, not a file to do without.
+        let found = || {
+            usual
+                .into_iter()
+                .flatten()
+                .find(|path| path != job && path.symlink_metadata().is_ok())
+        };
+        match explicit.map(Path::to_owned).or_else(found) {
+            Some(path) => Self::load(&path),
+            None => Ok(Self::default()),
+        }
+    }
+
+    pub fn load(path: &Path) -> Result<Self, Problems> {
+        let Parsed {
+            source,
+            mut document,
+            mut faults,
+        } = read::parse(path, read::read_bytes(path)?, &schema::SETTINGS)?;
+        for map in ["/agents", "/roles", "/prices"] {
+            if let Some(Value::Object(entries)) = document.pointer_mut(map) {
+                entries.retain(|key, _| !key.starts_with('_'));
+            }
+        }
+        let settings: Settings = read::typed(&document, &[]).unwrap_or_else(|fault| {
+            if faults.is_empty() {
+                faults.push(fault);
+            }
+            Settings::default()
+        });
+        for (key, globs) in [
+            ("protect", settings.protect.as_slice()),
+            ("tests", settings.tests.as_deref().unwrap_or_default()),
+            ("tests_report", settings.tests_report.as_slice()),
+        ] {
+            faults.extend(bad_globs(globs).map(|(place, why)| {
+                let message = format!("\"{key}\" has {why}");
+                Fault::at(Kind::Schema, &[key, &place.to_string()], message, GLOB_FIX)
+            }));
+        }
+        source.locate(faults).into_result()?;
+        Ok(Self {
+            path: Some(path.to_owned()),
+            settings,
+        })
+    }
+}
