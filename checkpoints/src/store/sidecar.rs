@@ -217,6 +217,10 @@ fn merge(
         (Some(Value::Object(_)), None) if matches!(key, "handoff" | "state") => {
             merge(base, ours, Some(&json!({})), key)
         }
+        // Leaving the bookkeeping out is not a wish to undo it.
+        (_, None) if matches!(key, "status" | "commits" | "cursor" | "history" | "repo") => {
+            ours.cloned()
+        }
         _ => theirs.cloned(),
     }
 }
