@@ -84,6 +84,8 @@ pub struct Unit {
     pub sandbox: Option<SandboxChoice>,
     pub touches: Option<Vec<String>>,
     pub may_change_tests: Option<bool>,
+    /// Its check is a general one, which says nothing of this unit's own work.
+    pub weakly_proven: bool,
     pub protect: Vec<String>,
     pub recheck: Option<bool>,
     pub gate: Option<bool>,

@@ -17,4 +17,5 @@ pub mod usage;
 mod work;
 
 pub use problem::{Error, Problem, Problems};
+pub use read::Foreign;
 pub use store::{Editor, JobFile, Snapshot};

@@ -1,5 +1,6 @@
 //! From a file's bytes to a JSON document, and from a place in that document back to a line.
 
+mod foreign;
 mod json;
 mod text;
 mod tree;
@@ -12,6 +13,7 @@ use serde_json::Value;
 
 use crate::problem::{Fault, Kind, Position, Problem, Problems};
 use crate::schema::Schema;
+pub use foreign::Foreign;
 pub(crate) use text::{read_bytes, read_optional, read_text};
 use tree::Node;
 
