@@ -7,8 +7,11 @@ use std::process::Stdio;
 use std::str::FromStr;
 use std::time::Duration;
 
+use checkpoints::job::Sandbox;
+
 use crate::outcome::{Backoff, Fault, FaultKind, Outcome, require_folder};
 use crate::process::{Tree, find_program};
+use crate::sandbox::OneShot;
 
 /// How long a snippet's processes get between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
@@ -93,18 +96,20 @@ impl Language {
         )
     }
 
+    fn normalise(self, source: &str) -> String {
+        let source = source.trim_start_matches('\u{feff}');
+        match self {
+            Self::Shell | Self::Bash | Self::Sh => source.replace("\r\n", "\n"),
+            // These read Windows line ends as plain ones by themselves.
+            Self::Python | Self::Node | Self::Ruby => source.to_owned(),
+        }
+    }
+
     /// Writes `source` into `scratch`, and returns the command that runs it. The command needs only
     /// `sh`, so it also works in a sandbox that mounts `scratch` at the same path.
     pub fn command(self, source: &str, scratch: &Path) -> io::Result<Vec<String>> {
         let file = std::path::absolute(scratch)?.join("snippet");
-        let source = source.trim_start_matches('\u{feff}');
-        // The other interpreters read Windows line ends as plain ones by themselves.
-        match self {
-            Self::Shell | Self::Bash | Self::Sh => {
-                std::fs::write(&file, source.replace("\r\n", "\n"))?;
-            }
-            _ => std::fs::write(&file, source)?,
-        }
+        std::fs::write(&file, self.normalise(source))?;
         let file = file.into_os_string().into_string().map_err(|path| {
             io::Error::other(format!("the path {} is not UTF-8", path.display()))
         })?;
@@ -121,7 +126,8 @@ pub struct Snippet {
     pub language: Language,
     pub source: String,
     pub timeout: Duration,
-    pub workdir: PathBuf,
+    /// The default is the current folder on the host, and an empty one in a sandbox.
+    pub workdir: Option<PathBuf>,
 }
 
 impl Snippet {
@@ -157,8 +163,27 @@ impl Snippet {
             .with("sandboxed", false)
     }
 
+    /// The same run in a sandbox, whose image needs only `sh` and the interpreter.
+    pub fn in_sandbox(self, sandbox: Sandbox) -> OneShot {
+        const RECEIVE: &str = r#"while IFS= read -r line; do printf '%s\n' "$line"; done >"$1""#;
+        let script = format!("{RECEIVE}; {}", self.language.launcher());
+        OneShot {
+            sandbox,
+            argv: ["sh", "-c", &script, "sh", "/tmp/snippet"]
+                .map(String::from)
+                .into(),
+            workdir: self.workdir,
+            stdin: (self.language.normalise(&self.source) + "\n").into_bytes(),
+            time_limit: self.timeout,
+        }
+    }
+
+    fn folder(&self) -> &Path {
+        self.workdir.as_deref().unwrap_or(Path::new("."))
+    }
+
     fn prepare(&self) -> Result<(tempfile::TempDir, Vec<String>), Fault> {
-        require_folder(&self.workdir)?;
+        require_folder(self.folder())?;
         let scratch = tempfile::tempdir().map_err(|error| cannot_run(&error))?;
         let argv = self.language.command(&self.source, scratch.path());
         Ok((scratch, argv.map_err(|error| cannot_run(&error))?))
@@ -168,7 +193,7 @@ impl Snippet {
         let mut command = tokio::process::Command::new(&argv[0]);
         command
             .args(&argv[1..])
-            .current_dir(&self.workdir)
+            .current_dir(self.folder())
             .stdin(Stdio::null());
         Tree::spawn(&mut command).map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => {

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use executors::process::{Identity, heirs};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use test_support::{program, sealed_path, wait_until};
+use test_support::{images, program, sealed_path, wait_until};
 
 /// A working folder, with a home and a TMPDIR of its own.
 pub struct Bench(tempfile::TempDir);
@@ -49,8 +49,14 @@ impl Bench {
     pub fn assert_nothing_is_left(&self) {
         let home = self.0.path().to_str().unwrap();
         assert_eq!(heirs(Identity::current().unwrap(), "HOME", home), []);
-        let files = fs::read_dir(self.tmp()).unwrap();
-        let files: Vec<_> = files.map(|file| file.unwrap().file_name()).collect();
+        let names = |folder| {
+            fs::read_dir(folder)
+                .unwrap()
+                .map(|file| file.unwrap().file_name())
+        };
+        let profiles =
+            names(self.path("")).filter(|name| name.to_string_lossy().starts_with("browser-"));
+        let files: Vec<_> = names(self.tmp()).chain(profiles).collect();
         assert!(files.is_empty(), "{files:?}");
     }
 }
@@ -167,6 +173,32 @@ fn no_process_outlives_a_snippet() {
 }
 
 #[test]
+fn a_snippet_runs_in_an_image_that_has_only_sh() {
+    let Some(image) = images::only_sh() else {
+        return;
+    };
+    let bench = Bench::new();
+    let run = |lang, source| {
+        let mut command = bench.driver(&["exec", "code", "--workdir", ".", "--image", &image]);
+        command.env("DOCKER_HOST", images::engine().unwrap());
+        result_of(command.args(["--lang", lang, source])).1
+    };
+    let result = run(
+        "shell",
+        "  printf '%s\\n' \"$PWD\" 'a\\b ë' >where\necho done",
+    );
+    assert_eq!(
+        (&result["stdout"], &result["sandboxed"]),
+        (&json!("done\n"), &json!(true))
+    );
+    assert_eq!(bench.read("where"), "/work\na\\b ë\n");
+    assert_eq!(
+        run("ruby", "puts 1")["stderr"],
+        "there is no ruby on the PATH\n"
+    );
+}
+
+#[test]
 fn a_missing_interpreter_is_named() {
     let bench = Bench::new();
     let mut command = bench.driver(&["exec", "code", "--lang", "ruby", "puts 1"]);
@@ -194,6 +226,11 @@ fn a_bad_call_also_gets_one_json_result() {
         (
             &["code", "--lang", "sh", "--workdir", "absent", "true"],
             "absent",
+        ),
+        (&["code", "--lang", "sh", "--network", "true"], "--image"),
+        (
+            &["browser", "--actions", r#"[{"wait": 1, "wait": 2}]"#],
+            "duplicate key",
         ),
         (&["browser", "--actions", "[{"], "--actions"),
         (&["browser", "--actions", r#"{"steps": []}"#], "steps"),

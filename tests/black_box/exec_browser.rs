@@ -56,6 +56,8 @@ fn start_waiting(bench: &Bench) -> Child {
     let actions = json!([{"goto": "/slow"}, patient(), {"wait": "#never"}]);
     let log = fs::File::create(bench.path("log")).unwrap();
     let mut command = browser(bench, &actions);
+    // A killed run cannot remove the folder in /tmp that a long TMPDIR calls for.
+    command.env("TMPDIR", bench.path(""));
     let child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
     wait_until("the page", || bench.read("log").contains("  2. "));
     child
@@ -119,8 +121,9 @@ fn every_action_works_on_a_real_page() {
         {"expect": ["#out", "41 at 127.0.0.1"]}, {"frame": null},
         {"frame": "#far"}, {"fill": [{"label": "Card"}, "42"]}, {"click": {"role": "button"}},
         {"expect": ["#out", "42 at localhost"]}, {"eval": "() => location.hostname"}, {"frame": null},
+        {"frame": "#inert"}, {"check": "input"}, {"expect_count": [":checked", 1]}, {"frame": null},
         {"click": "text=Terms"}, {"tab": 1}, {"expect": ["h1", "Arrived"]}, {"tab": 0},
-        {"viewport": [400, 600]}, {"eval": "innerWidth"}, {"wait": 1},
+        {"viewport": [400, 600]}, {"eval": "function () { return innerWidth }"}, {"wait": 1},
         {"fill": ["#name", "Ada"]}, {"press": ["#name", "Enter"]}, {"eval": "location.search"},
         {"expect_url": "/slow"}, {"expect_url": {"matches": "name=Ada$"}}, {"expect_no_errors": true},
         {"goto": ["http://127.0.0.1:$PORT/broken", 500]}
@@ -275,6 +278,7 @@ impl UsersBrowser {
             ))
             .arg("data:text/html,<title>Mine</title>")
             .env("HOME", bench.path(""))
+            .env("TMPDIR", bench.path(""))
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();

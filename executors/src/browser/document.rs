@@ -170,6 +170,15 @@ impl Document {
         let key = (self.session.clone(), self.frame.clone());
         let world = self.cdp.observed().main_worlds.get(&key).copied();
         let world = world.ok_or_else(|| Halt::NotYet("the page has no script context".into()))?;
+        // A function without a name is an expression only in brackets.
+        let after_keyword = script
+            .trim_start()
+            .trim_start_matches("async ")
+            .strip_prefix("function");
+        let script = match after_keyword.is_some_and(|rest| rest.trim_start().starts_with('(')) {
+            true => format!("({script}\n)"),
+            false => script.to_owned(),
+        };
         let params = json!({
             "expression": script, "contextId": world, "objectGroup": OURS,
             "replMode": true, "awaitPromise": true, "userGesture": true,

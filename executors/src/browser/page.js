@@ -169,8 +169,16 @@ async function run(operation, ...args) {
     if (owner.matches(":disabled") || e.closest("[aria-disabled=true]")) wait(`${describe(e)} is disabled`);
   }
 
-  // A frame that is off the screen draws no frames.
-  const nextFrame = () => new Promise((resolve) => {
+  // Callbacks are never called in a frame that may not run scripts, but animations do end there.
+  const scriptless = matchMedia("(scripting: none)").matches;
+  function briefAnimation() {
+    const animation = new Animation(new KeyframeEffect(null, null, 1));
+    animation.play();
+    return animation.finished.then(() => true);
+  }
+
+  // False if none comes, as in a frame that is off the screen.
+  const nextFrame = () => scriptless ? briefAnimation() : new Promise((resolve) => {
     requestAnimationFrame(() => resolve(true));
     setTimeout(() => resolve(false), 1000);
   });
@@ -217,7 +225,7 @@ async function run(operation, ...args) {
     isFileInput: (e) => e.localName === "input" && e.type === "file",
     loaded: () => document.readyState === "complete" || wait("the page has not finished loading"),
     address: () => location.href,
-    turn: () => new Promise((resolve) => setTimeout(resolve)),
+    turn: () => scriptless ? briefAnimation() : new Promise((resolve) => setTimeout(resolve)),
     reveal: (e) => e.scrollIntoViewIfNeeded(),
 
     // The point to click, once the element is still and nothing covers it. Each attempt scrolls

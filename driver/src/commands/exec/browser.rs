@@ -1,12 +1,13 @@
 //! `driver exec browser`.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use checkpoints::job::Browser;
 use executors::browser::{self, Spec};
 use executors::outcome::{Fault, Outcome};
-use serde_json::Value;
+use serde::{Deserialize, de};
+use serde_json::{Map, Value};
 
 use super::{bad_call, out_of_resources, read_input, stop_signal, time_limit};
 use crate::terminal;
@@ -64,7 +65,7 @@ pub async fn run(args: Args) -> Result<Outcome, Fault> {
     };
     let serve = args.serve.or(steps.serve);
     let spec = Spec {
-        actions: steps.actions,
+        actions: steps.actions.into_iter().map(|it| it.0.into()).collect(),
         serve: serve.map(|command| vec!["sh".into(), "-c".into(), command]),
         port: None,
         workdir: args.workdir.unwrap_or_default(),
@@ -89,17 +90,47 @@ pub async fn run(args: Args) -> Result<Outcome, Fault> {
     Ok(report.into())
 }
 
-fn parse(text: &str) -> Result<Browser, String> {
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a list or an object")]
+struct Steps {
+    serve: Option<String>,
+    actions: Vec<Action>,
+}
+
+fn parse(text: &str) -> serde_json::Result<Steps> {
     let text = text.trim_start_matches('\u{feff}');
-    match serde_json::from_str(text).map_err(|error| error.to_string())? {
-        Value::Array(actions) => Ok(Browser {
-            serve: None,
-            actions,
-        }),
-        Value::Object(keys) => match keys.keys().find(|key| *key != "serve" && *key != "actions") {
-            Some(key) => Err(format!("unknown key {key:?}")),
-            None => serde_json::from_value(keys.into()).map_err(|error| error.to_string()),
-        },
-        _ => Err("it is neither a list nor an object".to_owned()),
+    if !text.trim_start().starts_with('[') {
+        return serde_json::from_str(text);
+    }
+    Ok(Steps {
+        serve: None,
+        actions: serde_json::from_str(text)?,
+    })
+}
+
+/// A plain `Value` keeps the last of two equal keys, which would skip a step in silence.
+#[derive(Default)]
+struct Action(Map<String, Value>);
+
+impl<'de> Deserialize<'de> for Action {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> de::Visitor<'de> for Action {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an action")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(mut self, mut keys: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = keys.next_entry::<String, Value>()? {
+            if self.0.insert(key.clone(), value).is_some() {
+                return Err(de::Error::custom(format!("duplicate key {key:?}")));
+            }
+        }
+        Ok(self)
     }
 }

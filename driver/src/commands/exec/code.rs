@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use checkpoints::job::{Network, Sandbox};
 use executors::code::Snippet;
 use executors::outcome::{Fault, Outcome};
 
 use super::{bad_call, read_input, stop_signal, time_limit};
+use crate::image_progress::ImageProgress;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,9 +23,15 @@ pub struct Args {
     /// The time limit: seconds, or a duration such as 5m
     #[arg(long, default_value = "60", value_parser = time_limit)]
     timeout: Duration,
-    /// The folder to run in [default: the current one]
+    /// The folder to run in [default: the current one]. With --image, it is mounted at /work
     #[arg(long, value_name = "FOLDER")]
     workdir: Option<PathBuf>,
+    /// Run in a Docker sandbox of this image, and not on the host
+    #[arg(long)]
+    image: Option<String>,
+    /// Let the sandbox use the network
+    #[arg(long, requires = "image")]
+    network: bool,
 }
 
 pub async fn run(args: Args) -> Result<Outcome, Fault> {
@@ -40,7 +48,16 @@ pub async fn run(args: Args) -> Result<Outcome, Fault> {
         language,
         source,
         timeout: args.timeout,
-        workdir: args.workdir.unwrap_or_else(|| ".".into()),
+        workdir: args.workdir,
     };
-    Ok(snippet.run(stop_signal()?).await)
+    let Some(image) = args.image else {
+        return Ok(snippet.run(stop_signal()?).await);
+    };
+    let mut progress = ImageProgress::new(&image);
+    let one_shot = snippet.in_sandbox(Sandbox {
+        network: Some(Network::Enabled(args.network)),
+        ..Sandbox::new(image)
+    });
+    let running = one_shot.run(|step| progress.show(step), stop_signal()?);
+    Ok(running.await)
 }
