@@ -83,7 +83,7 @@ impl Language {
     /// working folder. Read from stdin, they look there.
     fn launcher(self) -> String {
         let arguments = match self {
-            Self::Python => r#"-u - <"$1""#,
+            Self::Python => r#"-X utf8 -u - <"$1""#,
             Self::Node => r#"- <"$1""#,
             Self::Ruby => r#"-Eutf-8 -I. "$1""#,
             Self::Shell | Self::Bash | Self::Sh => r#""$1""#,
@@ -99,6 +99,7 @@ impl Language {
     fn normalise(self, source: &str) -> String {
         let source = source.trim_start_matches('\u{feff}');
         match self {
+            _ if !source.contains('\n') => source.replace('\r', "\n"),
             Self::Shell | Self::Bash | Self::Sh => source.replace("\r\n", "\n"),
             // These read Windows line ends as plain ones by themselves.
             Self::Python | Self::Node | Self::Ruby => source.to_owned(),

@@ -108,7 +108,7 @@ fn snippets_run_in_four_languages_and_find_the_folders_modules() {
             "ruby",
             "tea.rb",
             "NAME = 'Zoë'",
-            "require 'tea'\nputs NAME",
+            "require 'tea'\rputs NAME",
         ),
     ] {
         if program(interpreter).is_some() {

@@ -310,7 +310,10 @@ fn words(value: &Value) -> Result<String, Mistake> {
 }
 
 fn number(value: &Value, least: u64, most: u64) -> Result<u64, Mistake> {
-    let number = value.as_u64().filter(|n| (least..=most).contains(n));
+    let whole = value.as_f64().filter(|n| n.fract() == 0.0 && *n >= 0.0);
+    let number = whole
+        .map(|n| n as u64)
+        .filter(|n| (least..=most).contains(n));
     number.ok_or_else(|| Mistake::needs(&format!("a whole number from {least} to {most}")))
 }
 
@@ -343,6 +346,12 @@ mod tests {
             let action = serde_json::from_str(&format!(r#"{{"{name}": {example}}}"#)).unwrap();
             assert_eq!(validate(&[action], true), []);
         }
+    }
+
+    #[test]
+    fn a_whole_number_may_have_a_point() {
+        let action = parse(&json!({"timeout": 5000.0})).unwrap();
+        assert!(matches!(action, Action::Timeout(limit) if limit.as_secs() == 5));
     }
 
     #[test]
