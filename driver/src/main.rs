@@ -2,6 +2,7 @@
 
 mod commands;
 mod exit;
+mod hosts;
 mod image_progress;
 mod terminal;
 

@@ -2,7 +2,10 @@
 
 mod browse;
 mod contain;
+mod doctor;
 pub mod exec;
+mod install;
+mod uninstall;
 
 use std::process::ExitCode;
 
@@ -18,6 +21,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Add the MCP server and its skills to this project's settings for agents' hosts
+    Install(install::Args),
+    /// Take back what `install` added
+    Uninstall(uninstall::Args),
+    /// Check git, the agent CLIs, Docker, Chromium and each installed MCP entry
+    Doctor(doctor::Args),
     /// Run one executor by itself, and print its result as JSON
     Exec(exec::Args),
     #[command(hide = true)]
@@ -29,6 +38,9 @@ enum Command {
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
+            Command::Install(args) => install::run(args),
+            Command::Uninstall(args) => uninstall::run(args),
+            Command::Doctor(args) => doctor::run(args),
             Command::Exec(args) => exec::run(args),
             Command::Browse(args) => browse::run(args),
             Command::Contain(args) => contain::run(args),

@@ -1,0 +1,49 @@
+//! `driver doctor`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use crate::exit::Code;
+use crate::hosts::doctor::{Check, Status, examine};
+use crate::hosts::{Host, Project};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The hosts that must be set up [default: those that are]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    host: Vec<Host>,
+    /// The settings file [default: driver.json at the project's root]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print the checks as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let project = Project::current()?;
+    let examining = examine(&project, args.config.as_deref(), &args.host);
+    let checks = super::block_on(async { Ok(examining.await) })?;
+    let ok = checks.iter().all(|check| check.status != Status::Fail);
+    if args.json {
+        terminal::json(&json!({"ok": ok, "checks": checks}));
+    } else {
+        checks.iter().for_each(print);
+    }
+    Ok(if ok { Code::Done } else { Code::NeedsPerson }.into())
+}
+
+fn print(check: &Check) {
+    let status = match check.status {
+        Status::Ok => "ok",
+        Status::Warn => "warn",
+        Status::Fail => "FAIL",
+    };
+    let fix = check.fix.iter().map(|fix| format!("\nfix: {fix}"));
+    let text = check.detail.trim_end().to_owned() + &String::from_iter(fix);
+    let text = text.replace('\n', &format!("\n{:22}", ""));
+    terminal::out(&format!("{status:<5}{:<17}{text}", check.name));
+}

@@ -1,0 +1,86 @@
+//! `driver install`
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::exit::Refusal;
+use crate::hosts::{Host, Project, Setup};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The hosts to set up [default: those that are detected]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    host: Vec<Host>,
+    /// Replace an entry or a skill that you have changed
+    #[arg(long)]
+    force: bool,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Arguments for `driver mcp`, such as `-- --verify`
+    #[arg(last = true, value_name = "MCP_ARGS")]
+    mcp_args: Vec<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if !args.mcp_args.is_empty() {
+        check_mcp_args(&args.mcp_args)?;
+    }
+    let project = Project::current()?;
+    let hosts: Vec<Host> = Host::all()
+        .filter(|host| match args.host.is_empty() {
+            true => host.is_detected(&project.root),
+            false => args.host.contains(host),
+        })
+        .collect();
+    if hosts.is_empty() {
+        let names: Vec<_> = Host::all().map(|host| host.to_string()).collect();
+        let fix = format!("name one with --host: {}", names.join(", "));
+        return Err(Refusal::bad_input("no agent host was detected", fix).into());
+    }
+
+    let mut setup = Setup::open(&project, args.force)?;
+    setup.install(&hosts, &args.mcp_args)?;
+    if !setup.conflicts.is_empty() {
+        let list = Vec::from_iter(setup.conflicts).join("\n  ");
+        let reason =
+            format!("nothing was changed, since these are not as driver wrote them:\n  {list}");
+        let fix = "replace them with --force, or leave their hosts out with --host";
+        return Err(Refusal::needs_person(reason, fix).into());
+    }
+    let changed = setup.finish(args.dry_run)?;
+    for host in hosts {
+        match (changed, args.dry_run) {
+            (false, _) => terminal::out(&format!("{host}: up to date")),
+            (true, false) => terminal::out(&format!("{host}: {}", host.layout().next_step)),
+            (true, true) => {}
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A mistake here would otherwise show only in a host's log.
+fn check_mcp_args(args: &[String]) -> Result<(), Refusal> {
+    let refuse = |reason: &str| Err(Refusal::bad_input(reason, "see `driver mcp --help`"));
+    if args
+        .iter()
+        .any(|arg| arg.split('=').next() == Some("--http"))
+    {
+        return refuse("hosts start the server on stdio, so --http cannot be installed");
+    }
+    let call = ["driver", "mcp"]
+        .into_iter()
+        .chain(args.iter().map(String::as_str));
+    let Err(error) = super::Cli::try_parse_from(call) else {
+        return Ok(());
+    };
+    let message = error.to_string();
+    let problem = message
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .trim_start_matches("error: ");
+    refuse(&format!("`driver mcp` would not start: {problem}"))
+}

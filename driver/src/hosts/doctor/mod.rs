@@ -1,0 +1,89 @@
+//! Checks of the machine and of each installed entry.
+
+mod entries;
+mod machine;
+
+use std::path::Path;
+
+use checkpoints::settings::{Agent, FILE_NAME, SettingsFile};
+use futures::future::join_all;
+use serde::Serialize;
+
+use super::{Host, Project};
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: String,
+    pub status: Status,
+    pub detail: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// Something is missing that this project is not known to need.
+    Warn,
+    Fail,
+}
+
+/// What is wrong, and the fix.
+struct Problem(String, String);
+
+impl Problem {
+    fn new(detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self(detail.into(), fix.into())
+    }
+}
+
+impl Check {
+    fn new(name: impl ToString, needed: bool, result: Result<String, Problem>) -> Self {
+        let (status, detail, fix) = match result {
+            Ok(detail) => (Status::Ok, detail, None),
+            Err(Problem(detail, fix)) if needed => (Status::Fail, detail, Some(fix)),
+            Err(Problem(detail, fix)) => (Status::Warn, detail, Some(fix)),
+        };
+        let name = name.to_string();
+        Self {
+            name,
+            status,
+            detail,
+            fix,
+        }
+    }
+}
+
+/// With no `hosts`, checks those that have an entry or ought to.
+pub async fn examine(project: &Project, config: Option<&Path>, hosts: &[Host]) -> Vec<Check> {
+    let usual = Some(project.root.join(FILE_NAME)).filter(|path| path.symlink_metadata().is_ok());
+    let path = config.or(usual.as_deref());
+    let mut checks = Vec::new();
+    let mut settings = Default::default();
+    if let Some(path) = path {
+        let result = match SettingsFile::load(path) {
+            Ok(file) => {
+                settings = file.settings;
+                Ok(path.display().to_string())
+            }
+            Err(problems) => Err(Problem::new(
+                problems.to_string(),
+                "correct the settings file",
+            )),
+        };
+        checks.push(Check::new("settings", true, result));
+    }
+    let agents = Agent::BUILT_IN.map(|agent| machine::agent(agent, &settings));
+    let (git, agents, docker, chromium, entries) = tokio::join!(
+        machine::git(),
+        join_all(agents),
+        machine::docker(&settings),
+        machine::chromium(&settings),
+        entries::examine(project, hosts),
+    );
+    checks.push(git);
+    checks.extend(agents);
+    checks.extend([docker, chromium]);
+    checks.extend(entries);
+    checks
+}
