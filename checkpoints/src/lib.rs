@@ -10,6 +10,7 @@ mod limits;
 pub mod name;
 pub mod problem;
 mod read;
+pub mod report;
 pub mod schema;
 pub mod settings;
 pub mod store;

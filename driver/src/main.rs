@@ -4,6 +4,7 @@ mod commands;
 mod exit;
 mod hosts;
 mod image_progress;
+mod mcp;
 mod terminal;
 
 use std::process::ExitCode;

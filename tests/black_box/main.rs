@@ -6,4 +6,5 @@ mod doctor;
 mod exec;
 mod exec_browser;
 mod hosts;
+mod mcp;
 mod sandbox;

@@ -5,6 +5,7 @@ mod contain;
 mod doctor;
 pub mod exec;
 mod install;
+mod mcp;
 mod uninstall;
 
 use std::process::ExitCode;
@@ -29,6 +30,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Run one executor by itself, and print its result as JSON
     Exec(exec::Args),
+    /// Serve jobs to agents over the Model Context Protocol
+    Mcp(mcp::Args),
     #[command(hide = true)]
     Browse(browse::Args),
     #[command(hide = true)]
@@ -42,6 +45,7 @@ impl Cli {
             Command::Uninstall(args) => uninstall::run(args),
             Command::Doctor(args) => doctor::run(args),
             Command::Exec(args) => exec::run(args),
+            Command::Mcp(args) => mcp::run(args),
             Command::Browse(args) => browse::run(args),
             Command::Contain(args) => contain::run(args),
         }

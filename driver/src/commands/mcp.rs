@@ -1,0 +1,72 @@
+//! `driver mcp`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::exit::Code;
+use crate::mcp::{self, Project, Server};
+
+/// How long a write that has begun may take to finish once the server is told to stop.
+const GRACE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The toolsets to offer, separated by commas
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "shiftwork"
+    )]
+    #[arg(value_parser = PossibleValuesParser::new(mcp::toolset_names()))]
+    tools: Vec<String>,
+
+    /// Serve streamable HTTP on this loopback address or port, in place of stdio
+    ///
+    /// Clients must send the bearer token in DRIVER_MCP_TOKEN. Without that variable a token is
+    /// made up, and printed with the URL.
+    #[arg(long, value_name = "ADDRESS", value_parser = mcp::loopback_address)]
+    http: Option<SocketAddr>,
+
+    /// The folder that tools may not leave [default: the current repository, else the current folder]
+    #[arg(long, value_name = "FOLDER")]
+    root: Option<PathBuf>,
+
+    /// Answer one call of validate_json from stdin
+    #[arg(long, hide = true)]
+    validate_one: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.validate_one {
+        return mcp::validate_one().map(|()| Code::Done.into());
+    }
+    let server = Server::offering(&args.tools, Project::find(args.root.as_deref())?);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let ending = runtime.block_on(serve_until_stopped(server, args.http));
+    runtime.shutdown_timeout(GRACE);
+    ending.map(ExitCode::from)
+}
+
+async fn serve_until_stopped(server: Server, http: Option<SocketAddr>) -> anyhow::Result<Code> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let serving = async {
+        match http {
+            Some(address) => mcp::serve_http(server, address).await,
+            None => mcp::serve_stdio(server).await,
+        }
+    };
+    tokio::select! {
+        served = serving => served.map(|()| Code::Done),
+        _ = interrupt.recv() => Ok(Code::Interrupted),
+        _ = terminate.recv() => Ok(Code::Terminated),
+    }
+}

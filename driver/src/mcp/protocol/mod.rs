@@ -1,0 +1,157 @@
+//! The Model Context Protocol itself, through rmcp.
+
+mod http;
+mod stdio;
+
+use std::sync::Arc;
+
+use checkpoints::problem::quoted;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, GetPromptRequestParams,
+    GetPromptResponse, GetPromptResult, Implementation, ListPromptsResult, ListResourcesResult,
+    ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse,
+    ReadResourceResult, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::Server;
+use super::health::{SERVER_NAME, VERSION};
+use super::tool::{Effect, Skill, Tool};
+pub use http::{loopback_address, serve_http};
+pub use stdio::serve_stdio;
+
+const MAX_REQUEST_BYTES: usize = 16 << 20;
+const MARKDOWN: &str = "text/markdown";
+
+type Context = RequestContext<RoleServer>;
+type Page = Option<PaginatedRequestParams>;
+
+#[derive(Clone)]
+struct Service(Arc<Server>);
+
+impl ServerHandler for Service {
+    fn get_info(&self) -> ServerConfig {
+        let capabilities = ServerCapabilities::builder()
+            .enable_prompts()
+            .enable_resources()
+            .enable_tools();
+        ServerConfig::new(capabilities.build())
+            .with_server_info(Implementation::new(SERVER_NAME, VERSION))
+    }
+
+    async fn list_tools(&self, _: Page, _: Context) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(typed(
+            self.0.tools.iter().map(listing).collect(),
+        )?))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        _: Context,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let outcome = match self.0.tools.iter().find(|tool| tool.name == request.name) {
+            Some(tool) => tool.call(request.arguments.unwrap_or_default()).await,
+            None => {
+                let offered: Vec<_> = self.0.tools.iter().map(|tool| tool.name).collect();
+                Err(anyhow::anyhow!(
+                    "unknown tool {}; this server has {}",
+                    quoted(&request.name),
+                    offered.join(", ")
+                ))
+            }
+        };
+        let result = match outcome {
+            Ok(reply) => {
+                let mut result =
+                    CallToolResult::success(vec![ContentBlock::text(format!("{reply:#}"))]);
+                result.structured_content = Some(reply);
+                result
+            }
+            Err(error) => CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]),
+        };
+        Ok(result.into())
+    }
+
+    async fn list_resources(&self, _: Page, _: Context) -> Result<ListResourcesResult, ErrorData> {
+        let resource = |&skill: &Skill| json!({"uri": uri(skill), "name": skill.name(), "description": skill.description(), "mimeType": MARKDOWN});
+        Ok(ListResourcesResult::with_all_items(typed(
+            self.0.skills.iter().map(resource).collect(),
+        )?))
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        _: Context,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let missing =
+            || ErrorData::resource_not_found("no such resource", Some(json!({"uri": request.uri})));
+        let skill = self
+            .0
+            .skills
+            .iter()
+            .find(|&&skill| uri(skill) == request.uri)
+            .ok_or_else(missing)?;
+        let contents = json!([{"uri": request.uri, "mimeType": MARKDOWN, "text": skill.0}]);
+        Ok(ReadResourceResult::new(typed(contents)?).into())
+    }
+
+    async fn list_prompts(&self, _: Page, _: Context) -> Result<ListPromptsResult, ErrorData> {
+        let prompt =
+            |skill: &Skill| json!({"name": skill.name(), "description": skill.description()});
+        Ok(ListPromptsResult::with_all_items(typed(
+            self.0.skills.iter().map(prompt).collect(),
+        )?))
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        _: Context,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        let missing = || {
+            ErrorData::invalid_params(
+                format!("no prompt is called {}", quoted(&request.name)),
+                None,
+            )
+        };
+        let skill = self
+            .0
+            .skills
+            .iter()
+            .find(|skill| skill.name() == request.name)
+            .ok_or_else(missing)?;
+        let messages = json!([{"role": "user", "content": {"type": "text", "text": skill.body()}}]);
+        Ok(GetPromptResult::new(typed(messages)?)
+            .with_description(skill.description())
+            .into())
+    }
+}
+
+fn listing(tool: &Tool) -> Value {
+    json!({
+        "name": tool.name,
+        "description": tool.description,
+        "inputSchema": tool.input.schema,
+        "outputSchema": tool.output,
+        "annotations": {
+            "readOnlyHint": tool.effect == Effect::Reads,
+            "idempotentHint": tool.effect == Effect::Reads,
+            "destructiveHint": tool.effect == Effect::Overwrites,
+            "openWorldHint": false,
+        },
+    })
+}
+
+fn uri(skill: Skill) -> String {
+    format!("driver://skills/{}", skill.name())
+}
+
+/// The wire format is steadier than rmcp's constructors.
+fn typed<T: DeserializeOwned>(wire: Value) -> Result<T, ErrorData> {
+    serde_json::from_value(wire).map_err(|error| ErrorData::internal_error(error.to_string(), None))
+}

@@ -1,0 +1,164 @@
+//! One message a line on stdin and stdout.
+//!
+//! rmcp's own transport says nothing to a line that it cannot parse, which leaves the client
+//! waiting, and ends the server on a stray response. This one answers every bad line.
+
+use std::fmt;
+use std::io::{self, BufRead, Read, Write};
+use std::sync::Arc;
+
+use anyhow::Result;
+use rmcp::model::{ClientJsonRpcMessage, ErrorCode, ServerJsonRpcMessage};
+use rmcp::service::ServerInitializeError;
+use rmcp::transport::Transport;
+use rmcp::{RoleServer, ServiceExt};
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::{MAX_REQUEST_BYTES, Service};
+use crate::mcp::Server;
+
+/// Serves until the client closes its end.
+pub async fn serve_stdio(server: Server) -> Result<()> {
+    let (sender, receiver) = mpsc::channel(64);
+    // Not a task of the runtime's, since a read of stdin cannot be cancelled.
+    std::thread::spawn(move || read_messages(&mut io::stdin().lock(), &sender));
+    match Service(Arc::new(server)).serve(Stdio(receiver)).await {
+        Ok(running) => running.waiting().await.map(drop).map_err(Into::into),
+        Err(
+            ServerInitializeError::ConnectionClosed(_)
+            | ServerInitializeError::TransportError { .. },
+        ) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+struct Stdio(mpsc::Receiver<ClientJsonRpcMessage>);
+
+impl Transport<RoleServer> for Stdio {
+    type Error = io::Error;
+
+    fn send(
+        &mut self,
+        message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        let written = tokio::task::spawn_blocking(move || write_line(&message));
+        async { written.await? }
+    }
+
+    async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        self.0.recv().await
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn write_line(message: &impl serde::Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    io::stdout().lock().write_all(&line)
+}
+
+fn read_messages(
+    input: &mut impl BufRead,
+    messages: &mpsc::Sender<ClientJsonRpcMessage>,
+) -> io::Result<()> {
+    loop {
+        let line = read_some(input, MAX_REQUEST_BYTES + 1)?;
+        if line.is_empty() {
+            return Ok(());
+        }
+        if line.len() > MAX_REQUEST_BYTES && !line.ends_with(b"\n") {
+            let tail = skip_line(input, &line)?;
+            let id = leading_id(&line).or_else(|| trailing_id(&tail));
+            refuse(
+                id,
+                ErrorCode::INVALID_REQUEST,
+                "the request is larger than the limit of 16 MiB",
+            )?;
+            continue;
+        }
+        let text = line
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&line)
+            .trim_ascii();
+        match serde_json::from_slice(text) {
+            // This server asks nothing of its client, so no response is awaited.
+            Ok(ClientJsonRpcMessage::Response(_) | ClientJsonRpcMessage::Error(_)) => {}
+            Ok(message) => messages.blocking_send(message).map_err(io::Error::other)?,
+            Err(_) if text.is_empty() => {}
+            Err(error) if error.is_data() => {
+                refuse(
+                    leading_id(text),
+                    ErrorCode::INVALID_REQUEST,
+                    "this is not a JSON-RPC 2.0 request",
+                )?;
+            }
+            Err(error) => refuse(
+                leading_id(text),
+                ErrorCode::PARSE_ERROR,
+                &format!("not valid JSON: {error}"),
+            )?,
+        }
+    }
+}
+
+fn refuse(id: Option<Value>, code: ErrorCode, message: &str) -> io::Result<()> {
+    write_line(&json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}))
+}
+
+/// Up to the line's end, or `limit` bytes.
+fn read_some(input: &mut impl BufRead, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input
+        .take(limit as u64)
+        .read_until(b'\n', &mut bytes)
+        .map(|_| bytes)
+}
+
+/// Discards the rest of a line that starts with `start`, and returns its last bytes.
+fn skip_line(input: &mut impl BufRead, start: &[u8]) -> io::Result<Vec<u8>> {
+    let last_of = |bytes: &[u8]| bytes[bytes.len().saturating_sub(256)..].to_vec();
+    let mut tail = last_of(start);
+    loop {
+        let more = read_some(input, 1 << 16)?;
+        tail = last_of(&[tail.as_slice(), &more].concat());
+        if more.is_empty() || more.ends_with(b"\n") {
+            return Ok(tail);
+        }
+    }
+}
+
+/// The id of a message that is broken or cut off after it.
+fn leading_id(message: &[u8]) -> Option<Value> {
+    struct FindId<'a>(&'a mut Option<Value>);
+
+    impl<'de> Visitor<'de> for FindId<'_> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
+            while entries.next_key::<String>()?.is_some_and(|key| key != "id") {
+                entries.next_value::<IgnoredAny>()?;
+            }
+            entries.next_value().map(|id| *self.0 = Some(id))
+        }
+    }
+
+    let mut id = None;
+    let _ = serde_json::Deserializer::from_slice(message).deserialize_map(FindId(&mut id));
+    id.filter(|id| id.is_string() || id.is_number())
+}
+
+/// Some clients write the id last.
+fn trailing_id(tail: &[u8]) -> Option<Value> {
+    let tail = String::from_utf8_lossy(tail);
+    let end: Value = serde_json::from_str(&format!("{{{}", &tail[tail.rfind("\"id\"")?..])).ok()?;
+    end.get("id").cloned()
+}

@@ -1,0 +1,170 @@
+//! `shiftwork_clock_out`. Its refusals come in the order that bantamkit's do.
+
+use std::sync::Arc;
+
+use checkpoints::job::{Job, Status, Unit};
+use checkpoints::ledger::Line;
+use checkpoints::problem::quoted;
+use checkpoints::{Editor, Error, JobFile};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::jobs::{Jobs, OpenJob};
+use super::{Refused, Reply, checkpoint_argument, reply_schema};
+use crate::mcp::project::tidy;
+use crate::mcp::tool::{Call, Effect, Input, Tool};
+
+const LEDGERS_OWN_KEYS: [&str; 5] = ["unit", "role", "status", "ts", "event"];
+
+pub fn tool(jobs: &Arc<Jobs>) -> Tool {
+    let (text, filled) = (
+        json!({"type": "string"}),
+        json!({"type": "string", "minLength": 1}),
+    );
+    let (list, count) = (
+        json!({"type": "array", "items": filled}),
+        json!({"type": "integer", "minimum": 0}),
+    );
+    let properties = json!({
+        "checkpoint": checkpoint_argument(),
+        "unit_id": text,
+        "status": {"type": "string", "enum": ["todo", "in_progress", "done", "blocked", "dropped"]},
+        "handoff_patch": {
+            "type": "object",
+            "description": "For the next session. Each key given replaces the old value whole. An open question halts the job.",
+            "properties": {"next_action": filled, "open_questions": list, "do_not": list, "notes": text},
+            "additionalProperties": false,
+        },
+        "history_entry": {
+            "type": "object",
+            "properties": {"unit": filled, "outcome": filled, "notes": text},
+            "required": ["unit", "outcome"],
+        },
+        "accounting": {
+            "type": ["object", "null"],
+            "description": "What the shift cost. tokens leaves out cache reads. model is required if job.roles lists the unit's role.",
+            "properties": {
+                "tokens": count, "duration_ms": count, "cache_read_tokens": count, "tool_uses": count,
+                "model": text, "note": text,
+            },
+            "required": ["tokens", "duration_ms"],
+        },
+    });
+    let required = [
+        "checkpoint",
+        "unit_id",
+        "status",
+        "handoff_patch",
+        "history_entry",
+    ];
+    Tool {
+        name: "shiftwork_clock_out",
+        description: "End a shift on a unit that you clocked in, finished or not: sets its status, records the handoff \
+                      and the cost, and moves the cursor. Say done only once its verify has passed.",
+        effect: Effect::Overwrites,
+        input: Input::new(&required, properties).judged_by_the_tool(),
+        output: reply_schema(
+            &["ok"],
+            json!({"unit": text, "status": text, "cursor": text, "log": text}),
+        ),
+        handler: jobs.handler(clock_out),
+    }
+}
+
+fn clock_out(open: &mut OpenJob, call: &Call) -> Reply {
+    let ((), after) = open
+        .file
+        .update(|job, editor| record(&open.file, job, editor, call))?;
+    Ok(json!({
+        "result": "ok",
+        "unit": call.text("unit_id"),
+        "status": call.text("status"),
+        "cursor": after.job().cursor,
+        "log": format!("{}.log.jsonl", tidy(call.text("checkpoint")).display()),
+    }))
+}
+
+fn record(file: &JobFile, job: &Job, editor: &mut Editor, call: &Call) -> Result<(), Refused> {
+    let id = call.text("unit_id");
+    let unit = job
+        .unit(id)
+        .ok_or_else(|| Refused(format!("unit {} is not in the plan", quoted(id))))?;
+    // If the ledger cannot be read, the append below says why.
+    let briefed = file.ledger().is_briefed(id).unwrap_or(false);
+    if id != job.cursor && !briefed {
+        let (id, cursor) = (quoted(id), quoted(&job.cursor));
+        return Err(Refused(format!(
+            "unit {id} is not the cursor unit {cursor}, and was not clocked in"
+        )));
+    }
+    if let Some(fault) = accounting_fault(job, unit, call) {
+        return Err(Refused(format!(
+            "unit {} in role {} reported {fault}",
+            quoted(id),
+            unit.role
+        )));
+    }
+    if let Some(violation) = call.violations.first() {
+        return Err(Error::Refused(violation.to_string()).into());
+    }
+    let status = Status::deserialize(&call.arguments["status"])
+        .map_err(|error| Error::Refused(error.to_string()))?;
+    editor.set_status(id, status)?;
+    editor.advance_cursor(id);
+    editor.tolerate_graph_faults();
+    for (key, value) in entries(&call.arguments["handoff_patch"]) {
+        editor.set_handoff(&key, value);
+    }
+    editor.push_history_value(call.arguments["history_entry"].clone());
+    let mut line = Line(entries(&call.arguments["accounting"]));
+    line.0
+        .extend(Line::accounting(id, unit.role, status, briefed).0);
+    editor.log(line);
+    Ok(())
+}
+
+fn accounting_fault(job: &Job, unit: &Unit, call: &Call) -> Option<String> {
+    let accounting = &call.arguments["accounting"];
+    if let Some(allowed) = job.roles.get(&unit.role) {
+        let (role, allowed) = (unit.role, allowed.join(", "));
+        match &accounting["model"] {
+            Value::Null => {
+                return Some(format!(
+                    "no model, and job.roles.{role} allows only {allowed}"
+                ));
+            }
+            Value::String(model) if job.allows_model(role, model) => {}
+            model => {
+                let model = quoted(
+                    &model
+                        .as_str()
+                        .map_or_else(|| model.to_string(), String::from),
+                );
+                return Some(format!(
+                    "the model {model}, which job.roles.{role} does not allow; use one of {allowed}"
+                ));
+            }
+        }
+    }
+    if let Some(violation) = call
+        .violations
+        .iter()
+        .find(|violation| violation.path[0] == "accounting")
+    {
+        return Some(format!("accounting that the schema refuses {violation}"));
+    }
+    let forged: Vec<_> = LEDGERS_OWN_KEYS
+        .into_iter()
+        .filter(|key| accounting.get(key).is_some())
+        .collect();
+    (!forged.is_empty()).then(|| {
+        format!(
+            "accounting that sets the runtime's own keys; leave out {}",
+            forged.join(", ")
+        )
+    })
+}
+
+fn entries(object: &Value) -> Map<String, Value> {
+    object.as_object().cloned().unwrap_or_default()
+}

@@ -1,0 +1,129 @@
+//! The job files that clients have named, kept open so that an unchanged file is not parsed again.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use checkpoints::problem::Kind;
+use checkpoints::{Error, JobFile, Problems};
+use futures::FutureExt;
+use serde_json::Value;
+
+use super::staleness::Checkout;
+use super::{Refused, Reply};
+use crate::mcp::project::Project;
+use crate::mcp::tool::{Call, Handler};
+
+const MOST_OPEN: usize = 16;
+const MOST_PROBLEMS_SHOWN: usize = 10;
+
+pub struct Jobs {
+    project: Arc<Project>,
+    /// The most recently used is last.
+    open: Mutex<VecDeque<(JobFile, Turn)>>,
+}
+
+/// A fair lock, so that calls on one job take effect in the order in which they came.
+type Turn = Arc<tokio::sync::Mutex<OpenJob>>;
+
+pub struct OpenJob {
+    pub file: JobFile,
+    pub checkout: Checkout,
+}
+
+impl Jobs {
+    pub fn new(project: &Arc<Project>) -> Self {
+        Self {
+            project: Arc::clone(project),
+            open: Mutex::default(),
+        }
+    }
+
+    /// The handler of a tool that works on the job in its `checkpoint` argument.
+    pub fn handler(self: &Arc<Self>, work: fn(&mut OpenJob, &Call) -> Reply) -> Handler {
+        let jobs = Arc::clone(self);
+        Box::new(move |call| {
+            let (turn, project) = (
+                jobs.turn(call.text("checkpoint")),
+                Arc::clone(&jobs.project),
+            );
+            let answer = async move {
+                let mut job = turn.lock_owned().await;
+                let reply =
+                    move || confine(&project, &job.file).and_then(|()| work(&mut job, &call));
+                Ok(tokio::task::spawn_blocking(reply)
+                    .await?
+                    .unwrap_or_else(Value::from))
+            };
+            answer.boxed()
+        })
+    }
+
+    fn turn(&self, checkpoint: &str) -> Turn {
+        let path = self.project.absolute(checkpoint);
+        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = open.iter().position(|(file, _)| file.source_path() == path);
+        let (file, turn) = known
+            .and_then(|place| open.remove(place))
+            .unwrap_or_else(|| {
+                let file = JobFile::new(path);
+                (
+                    file.clone(),
+                    Arc::new(
+                        OpenJob {
+                            file,
+                            checkout: Checkout::default(),
+                        }
+                        .into(),
+                    ),
+                )
+            });
+        if open.len() == MOST_OPEN {
+            open.pop_front();
+        }
+        open.push_back((file, Arc::clone(&turn)));
+        turn
+    }
+}
+
+fn confine(project: &Project, file: &JobFile) -> Result<(), Refused> {
+    let paths = [
+        file.source_path(),
+        file.sidecar_path(),
+        file.ledger().path(),
+    ];
+    let confined = paths.into_iter().try_for_each(|path| project.confine(path));
+    confined.map_err(|why| Refused(format!("checkpoint unreadable: {why}")))
+}
+
+/// Each reason starts with the words that bantamkit's clients match on.
+impl From<Problems> for Refused {
+    fn from(mut problems: Problems) -> Self {
+        // Only the first stage that failed is reported, so a reason holds one such phrase.
+        let stage = problems.list.iter().map(|problem| problem.kind).min();
+        problems.list.retain(|problem| Some(problem.kind) == stage);
+        let first = problems.list.first();
+        let heading = match first.map(|problem| (problem.kind, &*problem.pointer)) {
+            Some((Kind::Unreadable, _)) => "checkpoint unreadable:".into(),
+            Some((Kind::Syntax, _)) => "checkpoint is not parseable:".into(),
+            Some((Kind::DuplicateId, _)) => "duplicate node id:".into(),
+            Some((_, "")) | None => "checkpoint invalid: at 'root':".into(),
+            Some((_, place)) => format!("checkpoint invalid: at '{place:.200}':"),
+        };
+        problems.omitted += problems.list.len().saturating_sub(MOST_PROBLEMS_SHOWN);
+        problems.list.truncate(MOST_PROBLEMS_SHOWN);
+        Self(format!("{heading} {problems}"))
+    }
+}
+
+impl From<Error> for Refused {
+    fn from(error: Error) -> Self {
+        let heading = match error {
+            Error::Invalid(problems) => return problems.into(),
+            Error::Refused(_) => "refused to write",
+            Error::Locked(_) => "checkpoint locked",
+            Error::Write { .. } => "checkpoint unwritable",
+            Error::Ledger { .. } => "accounting log unwritable",
+        };
+        Self(format!("{heading}: {error}"))
+    }
+}

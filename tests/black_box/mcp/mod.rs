@@ -1,0 +1,10 @@
+//! `driver mcp`, through raw JSON-RPC, the official clients and a real agent.
+
+mod clients;
+mod contention;
+mod differential;
+mod http;
+mod protocol;
+mod rig;
+mod shifts;
+mod validate_json;
