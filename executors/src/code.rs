@@ -174,6 +174,7 @@ impl Snippet {
                 .map(String::from)
                 .into(),
             workdir: self.workdir,
+            mounts: Vec::new(),
             stdin: (self.language.normalise(&self.source) + "\n").into_bytes(),
             time_limit: self.timeout,
         }

@@ -27,6 +27,7 @@ pub use action::{Problem, validate};
 pub use chromium::find_chromium;
 pub use report::Report;
 
+use self::action::{Action, Assertion};
 use self::cdp::Cdp;
 use self::chromium::Chromium;
 use self::network::Origins;
@@ -68,9 +69,24 @@ pub async fn run(
     log: impl FnMut(&str) + Send,
     stop: impl Future<Output = Fault>,
 ) -> Report {
+    run_guarded(spec, log, None, stop).await
+}
+
+/// Is given a step's index just before the step acts, and can stop the run there. A click or a key
+/// press is announced only once its element is visible.
+pub type Guard<'a> = &'a mut (dyn FnMut(usize) -> Result<(), Fault> + Send);
+
+/// [`run`], for a caller that must know which steps may have had an effect.
+pub async fn run_guarded<'a>(
+    spec: &'a Spec,
+    log: impl FnMut(&str) + Send,
+    guard: Option<Guard<'a>>,
+    stop: impl Future<Output = Fault>,
+) -> Report {
     let mut run = Run {
         spec,
         log,
+        guard,
         report: Report::default(),
         app: None,
         chromium: None,
@@ -89,6 +105,7 @@ pub async fn run(
 struct Run<'a, L> {
     spec: &'a Spec,
     log: L,
+    guard: Option<Guard<'a>>,
     report: Report,
     app: Option<App>,
     chromium: Option<Chromium>,
@@ -118,6 +135,13 @@ impl<'a, L: FnMut(&str)> Run<'a, L> {
             let (number, written) = (index + 1, &spec.actions[index]);
             self.report.step = Some((number, written.clone()));
             let began = Instant::now();
+            if let Some(guard) = &mut self.guard {
+                if let Action::Click(element, _) | Action::Press(Some(element), _) = action {
+                    let visible = Action::Expect(Assertion::Visible(element.clone(), true));
+                    steps.perform(number, written, &visible).await?;
+                }
+                guard(index)?;
+            }
             let result = steps.perform(number, written, action).await;
             let verdict = if result.is_ok() { "ok" } else { "FAILED" };
             let (step, took) = (clip(&written.to_string(), 200), began.elapsed().as_millis());

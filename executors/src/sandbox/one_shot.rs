@@ -24,6 +24,8 @@ pub struct OneShot {
     pub argv: Vec<String>,
     /// A folder to mount, writable, at `/work`.
     pub workdir: Option<PathBuf>,
+    /// What else of the host it sees.
+    pub mounts: Vec<Mount>,
     pub stdin: Vec<u8>,
     /// For the command alone: getting the image does not count.
     pub time_limit: Duration,
@@ -71,6 +73,7 @@ impl OneShot {
     ) -> Result<(Engine, Spec), Fault> {
         let mut spec = Spec::new(&self.sandbox, String::new(), &[])?;
         spec.argv.clone_from(&self.argv);
+        spec.mounts.clone_from(&self.mounts);
         if let Some(folder) = &self.workdir {
             if !folder.is_dir() {
                 let reason = format!("{} is not a folder.", folder.display());

@@ -85,6 +85,7 @@ pub async fn run(args: Args) -> Result<Outcome, Fault> {
         },
         argv: vec!["sh".into(), "-c".into(), command],
         workdir: args.workdir,
+        mounts: Vec::new(),
         stdin: Vec::new(),
         time_limit: args.timeout,
     };

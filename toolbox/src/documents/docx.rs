@@ -1,0 +1,65 @@
+//! DOCX: a row for each paragraph, and for each row of a table.
+
+use super::model::{Builder, Document, Omission};
+use super::package::{Node, Package};
+
+pub fn read(package: &mut Package, main: &str) -> Result<Document, String> {
+    let mut builder = Builder::with_one_part();
+    let deletions = read_part(package, main, &mut builder)?;
+    builder.omit_from_part(Omission::counted(
+        "unmapped-text",
+        deletions,
+        "tracked deletions",
+    ));
+    for name in ["footnotes", "endnotes", "comments"] {
+        let member = format!("word/{name}.xml");
+        if package.has(&member) {
+            builder.start_part(name);
+            read_part(package, &member, &mut builder)?;
+        }
+    }
+    builder.omit(package.media("word"));
+    let margins = package.count(&["word/header", "word/footer"]);
+    builder.omit(Omission::counted(
+        "unmapped-text",
+        margins,
+        "page headers and footers",
+    ));
+    let mut document = builder.finish("docx");
+    document
+        .parts
+        .retain(|part| part.name == "document" || !part.rows.is_empty());
+    Ok(document)
+}
+
+/// Gives the number of tracked deletions, which it leaves out.
+fn read_part(package: &mut Package, member: &str, builder: &mut Builder) -> Result<usize, String> {
+    // Tab stops, a second copy of each text box, and text that has moved away.
+    let is_skipped = |name: &str| matches!(name, "pPr" | "Fallback" | "moveFrom");
+    let (mut row, mut in_text) = (String::new(), false);
+    let (mut skipped_depth, mut cell_depth, mut deletions) = (0_usize, 0_usize, 0);
+    package.walk(member, |node| match node {
+        Node::Open(name, _) if is_skipped(name) => skipped_depth += 1,
+        Node::Close(name) if is_skipped(name) => skipped_depth -= 1,
+        _ if skipped_depth > 0 => {}
+        Node::Open("t", _) => in_text = true,
+        Node::Close("t") => in_text = false,
+        Node::Text(text) if in_text => row.push_str(text),
+        Node::Open("delText", _) => deletions += 1,
+        Node::Open("noBreakHyphen", _) => row.push('-'),
+        Node::Open("tab", _) if cell_depth == 0 => row.push('\t'),
+        Node::Open("tab" | "br" | "cr", _) => row.push(' '),
+        Node::Open("tc", _) => cell_depth += 1,
+        Node::Close("tc") => {
+            cell_depth -= 1;
+            row.truncate(row.trim_end_matches(' ').len());
+            row.push(if cell_depth == 0 { '\t' } else { ' ' });
+        }
+        Node::Close("p") if cell_depth > 0 => row.push(' '),
+        Node::Close("p" | "tr") if cell_depth == 0 => {
+            builder.push_trimmed(&std::mem::take(&mut row))
+        }
+        _ => {}
+    })?;
+    Ok(deletions)
+}

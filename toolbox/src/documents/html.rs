@@ -1,0 +1,158 @@
+//! HTML: a row for each block of text.
+
+use encoding_rs::Encoding;
+use html5gum::{DefaultEmitter, Token, Tokenizer};
+
+use super::model::{Builder, Document, Omission};
+use super::plain;
+
+const BLOCKS: &str = "address article aside blockquote body br caption dd details div dl dt fieldset \
+    figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre \
+    section summary table title tr ul";
+const UNSEEN: [&str; 5] = ["script", "style", "template", "noscript", "iframe"];
+const MEDIA: [&str; 8] = [
+    "img", "svg", "video", "audio", "object", "embed", "iframe", "canvas",
+];
+
+fn start_of(bytes: &[u8]) -> String {
+    plain::decode(&bytes[..bytes.len().min(4096)], None)
+        .text
+        .to_ascii_lowercase()
+}
+
+/// Markdown often opens with a tag or a comment too, so a fragment must also end with a tag.
+pub fn is_html(bytes: &[u8]) -> bool {
+    let start = start_of(bytes);
+    let mut rest = start.trim_start();
+    while let Some((_, after)) = [("<!--", "-->"), ("<?", ">")]
+        .iter()
+        .find_map(|(open, close)| rest.strip_prefix(open)?.split_once(close))
+    {
+        rest = after.trim_start();
+    }
+    let opening = rest
+        .strip_prefix('<')
+        .and_then(|it| it.split([' ', '>', '\n', '\r', '\t']).next());
+    match opening {
+        Some("html" | "head" | "body" | "meta" | "title") => true,
+        Some("!doctype") => rest["<!doctype".len()..].trim_start().starts_with("html"),
+        Some(tag) => {
+            BLOCKS.split(' ').any(|it| it == tag)
+                && bytes.trim_ascii_end().ends_with(b">")
+                && !start.contains("\n#")
+        }
+        None => false,
+    }
+}
+
+fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
+    let start = start_of(bytes);
+    let value = start
+        .split_once("charset=")?
+        .1
+        .trim_start_matches(['"', '\'']);
+    let encoding = Encoding::for_label(
+        value
+            .split(['"', '\'', ' ', ';', '>', '/'])
+            .next()?
+            .as_bytes(),
+    )?;
+    // These bytes are only asked about when they are not Unicode, whatever they claim.
+    Some(encoding).filter(|it| it.output_encoding() != encoding_rs::UTF_8)
+}
+
+#[derive(Default)]
+struct Flow {
+    row: String,
+    unseen_depth: usize,
+    in_pre: bool,
+    in_cell: bool,
+    cells: usize,
+}
+
+pub fn read(bytes: &[u8]) -> Document {
+    let decoded = plain::decode(bytes, declared_encoding(bytes));
+    let (mut builder, mut flow, mut media) = (Builder::with_one_part(), Flow::default(), 0);
+    let mut emitter = DefaultEmitter::<()>::default();
+    emitter.naively_switch_states(true);
+    for Ok(token) in Tokenizer::new_with_emitter(&*decoded.text, emitter) {
+        match token {
+            Token::StartTag(tag) => {
+                let name = String::from_utf8_lossy(&tag.name);
+                media += usize::from(MEDIA.contains(&&*name));
+                flow.tag(&name, true, &mut builder);
+            }
+            Token::EndTag(tag) => {
+                flow.tag(&String::from_utf8_lossy(&tag.name), false, &mut builder)
+            }
+            Token::String(text) if flow.unseen_depth == 0 => {
+                flow.text(&String::from_utf8_lossy(&text), &mut builder)
+            }
+            _ => {}
+        }
+    }
+    flow.end_row(&mut builder);
+    builder.omit(decoded.doubt);
+    builder.omit(Omission::counted(
+        "media",
+        media,
+        "images, frames or other embedded objects",
+    ));
+    builder.finish("html")
+}
+
+impl Flow {
+    fn tag(&mut self, name: &str, opens: bool, builder: &mut Builder) {
+        match name {
+            _ if UNSEEN.contains(&name) => {
+                self.unseen_depth =
+                    self.unseen_depth
+                        .saturating_add_signed(if opens { 1 } else { -1 });
+            }
+            "td" | "th" => {
+                self.in_cell = opens;
+                if opens {
+                    self.row.truncate(self.row.trim_end_matches(' ').len());
+                    self.row.extend((self.cells > 0).then_some('\t'));
+                    self.cells += 1;
+                }
+            }
+            "tr" | "table" => {
+                self.end_row(builder);
+                (self.in_cell, self.cells) = (false, 0);
+            }
+            _ if !BLOCKS.split(' ').any(|block| block == name) => {}
+            // A table's row stays one row, whatever its cells hold.
+            _ if self.in_cell => self.space(),
+            _ => {
+                self.end_row(builder);
+                if name == "pre" {
+                    self.in_pre = opens;
+                }
+            }
+        }
+    }
+
+    fn text(&mut self, text: &str, builder: &mut Builder) {
+        for c in text.chars() {
+            match c {
+                '\n' if self.in_pre => self.end_row(builder),
+                _ if c.is_whitespace() && !self.in_pre => self.space(),
+                _ => self.row.push(c),
+            }
+        }
+    }
+
+    fn space(&mut self) {
+        if self.row.ends_with(|c: char| !c.is_whitespace()) {
+            self.row.push(' ');
+        }
+    }
+
+    fn end_row(&mut self, builder: &mut Builder) {
+        if !self.row.trim().is_empty() {
+            builder.push(self.row.trim_end());
+        }
+        self.row.clear();
+    }
+}

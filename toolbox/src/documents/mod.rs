@@ -1,0 +1,212 @@
+//! Reading text, HTML, DOCX, XLSX and PDF in pages.
+
+mod docx;
+mod graph;
+mod html;
+mod model;
+mod package;
+mod page;
+mod parse;
+mod pdf;
+mod plain;
+#[cfg(test)]
+mod tests;
+mod xlsx;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::graph::{Graph, Reading};
+pub use self::model::Document;
+use self::page::{Page, Window};
+pub use self::parse::{is_plain, serve_parser};
+use crate::error::{Result, fault};
+use crate::{Places, Reach, files};
+
+const MAX_LISTED_DOCUMENTS: usize = 20;
+const MAX_SEARCHED_FILES: usize = 20_000;
+
+#[derive(Debug, Default, Deserialize, JsonSchema, clap::Args)]
+pub struct List {
+    /// A file to describe, or a folder in which to find PDF, DOCX and XLSX files
+    pub path: Option<PathBuf>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema, clap::Args)]
+pub struct Read {
+    /// A file's path; by default the first that is listed
+    pub document: Option<PathBuf>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub window: Window,
+    /// Send the page even if it was sent before
+    #[arg(skip)]
+    #[serde(default)]
+    pub again: bool,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct ReadPath {
+    path: PathBuf,
+    #[serde(flatten)]
+    window: Window,
+    /// Send the page even if it was sent before
+    #[serde(default)]
+    again: bool,
+}
+
+/// One session's reader.
+pub struct Documents {
+    reach: Reach,
+    driver: PathBuf,
+    attached: Vec<PathBuf>,
+    graph: Mutex<Graph>,
+    /// The last document, by its file's hash, so that paging parses it once.
+    last: Mutex<Option<(String, Arc<Document>)>>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Documents {
+    pub fn new(places: &Places) -> Self {
+        Self {
+            reach: places.reach.clone(),
+            driver: places.driver.clone(),
+            attached: places.documents.clone(),
+            graph: Mutex::default(),
+            last: Mutex::default(),
+        }
+    }
+
+    /// The whole document, and its file's hash.
+    pub fn load(&self, path: &Path) -> Result<(String, Arc<Document>)> {
+        let bytes = files::read(&self.reach.resolve(path)?, parse::FILE_LIMIT_BYTES)?;
+        let hash = files::sha256(&bytes);
+        if let Some(last) = locked(&self.last).clone().filter(|(last, _)| *last == hash) {
+            return Ok(last);
+        }
+        let document = parse::parse(&self.driver, &bytes)
+            .map_err(|why| fault!(ValidationError, "{} cannot be read: {why}", path.display()))?;
+        Ok(locked(&self.last)
+            .insert((hash, Arc::new(document)))
+            .clone())
+    }
+
+    pub fn list(&self, list: List) -> Result<String> {
+        let describe = |path: &Path| {
+            Ok::<_, crate::Error>(self.load(path)?.1.manifest(&path.to_string_lossy()).text)
+        };
+        let paths = match list.path {
+            Some(path) if !self.reach.resolve(&path)?.is_dir() => return describe(&path),
+            Some(folder) => self.find(&folder),
+            None => self.at_hand(),
+        };
+        if paths.is_empty() {
+            return Ok(
+                "no documents were found; name any text, HTML, DOCX, XLSX or PDF file to read it"
+                    .to_owned(),
+            );
+        }
+        let listed = paths.iter().take(MAX_LISTED_DOCUMENTS);
+        let mut lines: Vec<String> = listed
+            .map(|path| describe(path).unwrap_or_else(|error| error.message))
+            .collect();
+        if let left @ 1.. = paths.len() - lines.len() {
+            lines.push(format!(
+                "{left} more documents are not listed; name a folder or a file"
+            ));
+        }
+        Ok(lines.join("\n"))
+    }
+
+    /// The task's own documents, or else the project's.
+    fn at_hand(&self) -> Vec<PathBuf> {
+        match self.attached.as_slice() {
+            [] => self.find(Path::new("")),
+            attached => attached.to_vec(),
+        }
+    }
+
+    /// Goes by names, since opening every file of a project would be slow.
+    fn find(&self, folder: &Path) -> Vec<PathBuf> {
+        let base = self.reach.folder();
+        let walk = ignore::WalkBuilder::new(base.join(folder))
+            .sort_by_file_name(Ord::cmp)
+            .build();
+        let paths = walk
+            .flatten()
+            .take(MAX_SEARCHED_FILES)
+            .map(ignore::DirEntry::into_path);
+        let is_document = |path: &PathBuf| {
+            let suffix = path.extension().unwrap_or_default();
+            ["pdf", "docx", "xlsx"]
+                .iter()
+                .any(|it| suffix.eq_ignore_ascii_case(it))
+        };
+        paths
+            .filter(is_document)
+            .map(|path| path.strip_prefix(base).unwrap_or(&path).to_owned())
+            .collect()
+    }
+
+    pub fn read(&self, read: Read) -> Result<String> {
+        let path =
+            (read.document.or_else(|| self.at_hand().into_iter().next())).ok_or_else(|| {
+                fault!(
+                    NotFound,
+                    "there is no document at hand; name one by its path"
+                )
+            })?;
+        self.send(&path, "document_read", read.again, |document, name| {
+            document.page(name, &read.window)
+        })
+    }
+
+    /// The manifest if no part is named, else a page.
+    pub fn read_path(&self, read: ReadPath) -> Result<String> {
+        self.send(
+            &read.path,
+            "bantamkit_read",
+            read.again,
+            |document, name| match read.window.part {
+                Some(_) => document.page(name, &read.window),
+                None => Ok(document.manifest(name)),
+            },
+        )
+    }
+
+    fn send(
+        &self,
+        path: &Path,
+        tool: &'static str,
+        again: bool,
+        render: impl FnOnce(&Document, &str) -> Result<Page>,
+    ) -> Result<String> {
+        let (hash, document) = self.load(path)?;
+        let path = &self.reach.resolve(path)?;
+        let name = &path
+            .strip_prefix(self.reach.resolve(".")?)
+            .unwrap_or(path)
+            .to_string_lossy();
+        let page = render(&document, name)?;
+        Ok(locked(&self.graph).record(
+            &Reading {
+                path,
+                name,
+                hash: &hash,
+                tool,
+                again,
+            },
+            page,
+        ))
+    }
+
+    pub fn file_graph(&self) -> String {
+        locked(&self.graph).report()
+    }
+}

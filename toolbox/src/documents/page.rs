@@ -1,0 +1,202 @@
+//! A document as text: its manifest, one page of it, or the whole.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::model::{Document, Part};
+use crate::arguments::constant;
+use crate::error::{Result, fault, require};
+use crate::text::shorten;
+
+const MAX_PAGE_ROWS: usize = 200;
+const PAGE_LIMIT_BYTES: usize = 3072;
+const SAMPLE_BYTES: usize = 160;
+/// Parts after these are described only if something in them was left out.
+const MAX_LISTED_PARTS: usize = 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum PartChoice {
+    Name(String),
+    Index(usize),
+}
+
+impl From<String> for PartChoice {
+    fn from(name: String) -> Self {
+        Self::Name(name)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, clap::Args)]
+pub struct Window {
+    /// A sheet's or page's name, or its index from 0
+    #[arg(long)]
+    pub part: Option<PartChoice>,
+    /// The first row, from 0
+    #[arg(long, default_value_t = 0)]
+    #[serde(default)]
+    pub offset: usize,
+    /// Rows at most, up to 200
+    #[arg(long, default_value_t = 50)]
+    #[serde(default = "constant::<50>")]
+    pub limit: usize,
+    /// Bytes of the first row to skip, to go on with one that was cut
+    #[arg(long, default_value_t = 0)]
+    #[serde(default)]
+    pub skip: usize,
+}
+
+/// A page, and what tells it from the other pages of its document.
+pub struct Page {
+    pub key: String,
+    pub text: String,
+}
+
+impl Document {
+    pub(super) fn manifest(&self, name: &str) -> Page {
+        let mut lines = Vec::new();
+        for (index, part) in self.parts.iter().enumerate().take(MAX_LISTED_PARTS) {
+            let count = part.rows.len();
+            lines.push(format!(
+                "{name} ({}) part {index} {:?}: {count} rows",
+                self.kind, part.name
+            ));
+            let samples = (0..count.min(2)).chain((count > 2).then(|| count - 1));
+            lines.extend(
+                samples
+                    .map(|row| format!("  row {row}: {}", shorten(&part.rows[row], SAMPLE_BYTES))),
+            );
+            lines.extend(part.omissions.iter().map(|it| format!("  {it}")));
+        }
+        if let Some(rest @ [_, ..]) = self.parts.get(MAX_LISTED_PARTS..) {
+            let incomplete = rest
+                .iter()
+                .filter(|part| !part.omissions.is_empty())
+                .count();
+            lines.push(format!(
+                "{name}: parts {MAX_LISTED_PARTS} to {} are not listed; {incomplete} of them leave something out, and say what when read",
+                self.parts.len() - 1
+            ));
+        }
+        lines.extend(self.omissions.iter().map(|it| format!("{name}: {it}")));
+        Page {
+            key: "manifest".to_owned(),
+            text: lines.join("\n"),
+        }
+    }
+
+    fn part(&self, choice: Option<&PartChoice>) -> Result<(usize, &Part)> {
+        let index = match choice {
+            None => Some(0),
+            Some(PartChoice::Index(index)) => Some(*index),
+            Some(PartChoice::Name(name)) => (self.parts.iter().position(|part| part.name == *name))
+                .or_else(|| name.parse().ok()),
+        };
+        index
+            .and_then(|at| Some((at, self.parts.get(at)?)))
+            .ok_or_else(|| {
+                let names: Vec<String> = self
+                    .parts
+                    .iter()
+                    .map(|part| format!("{:?}", part.name))
+                    .collect();
+                fault!(
+                    NotFound,
+                    "there is no such part; choose one of {}",
+                    shorten(&names.join(", "), 1000)
+                )
+            })
+    }
+
+    pub(super) fn page(&self, name: &str, window: &Window) -> Result<Page> {
+        let (index, part) = self.part(window.part.as_ref())?;
+        let (offset, count) = (window.offset, part.rows.len());
+        let omissions = part.omissions.iter().chain(&self.omissions);
+        let notes: String = omissions.map(|it| format!("\n{it}")).collect();
+        require!(
+            count > 0,
+            NotFound,
+            "the part {:?} of {name} has no rows{notes}",
+            part.name
+        );
+        require!(
+            offset < count,
+            ValidationError,
+            "offset {offset} is past the end of {:?}, whose last row is {}",
+            part.name,
+            count - 1
+        );
+
+        let (mut body, mut room, mut next) = (String::new(), PAGE_LIMIT_BYTES, offset);
+        let skip = part.rows[offset].floor_char_boundary(window.skip);
+        let mut cut = None;
+        for row in part.rows[offset..]
+            .iter()
+            .take(window.limit.clamp(1, MAX_PAGE_ROWS))
+        {
+            let row = if next == offset { &row[skip..] } else { row };
+            if row.len() > room && next > offset {
+                break;
+            }
+            let shown = &row[..row.floor_char_boundary(room)];
+            body.push_str(&format!("\n{next}\t{shown}"));
+            room -= shown.len();
+            next += 1;
+            if shown.len() < row.len() {
+                cut = Some((row.len() - shown.len(), skip + shown.len()));
+                break;
+            }
+        }
+        let ending = match (cut, self.parts.get(index + 1)) {
+            (Some((left, skip)), _) => {
+                format!("{left} more bytes of this row follow: skip={skip} offset={offset}")
+            }
+            _ if next < count => format!("more rows follow: offset={next}"),
+            (None, Some(following)) => format!(
+                "end of {:?}; the next part is {:?}",
+                part.name, following.name
+            ),
+            (None, None) => format!("end of {:?}, the last part", part.name),
+        };
+        let notes = if offset == 0 && skip == 0 { &notes } else { "" };
+        Ok(Page {
+            key: format!("{:?} {offset} {next} {skip}", part.name),
+            text: format!(
+                "{name} {:?} rows {offset}-{} of {count}{body}{notes}\n{ending}",
+                part.name,
+                next - 1
+            ),
+        })
+    }
+
+    /// All the rows, with a heading for each part if there are several.
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        for part in &self.parts {
+            if self.parts.len() > 1 {
+                text.push_str(&format!("## {}\n", part.name));
+            }
+            text.extend(part.rows.iter().flat_map(|row| [row, "\n"]));
+        }
+        text
+    }
+
+    pub fn has_text(&self) -> bool {
+        self.parts
+            .iter()
+            .flat_map(|part| &part.rows)
+            .any(|row| !row.trim().is_empty())
+    }
+
+    /// A line for each thing that [`Self::text`] lacks.
+    pub fn left_out(&self) -> Vec<String> {
+        let of_parts = (self.parts.iter()).flat_map(|part| {
+            part.omissions
+                .iter()
+                .map(|it| format!("{}: {it}", part.name))
+        });
+        of_parts
+            .chain(self.omissions.iter().map(ToString::to_string))
+            .collect()
+    }
+}

@@ -1,0 +1,128 @@
+//! Telling documents apart, and parsing them where a crash or a hang does no harm.
+
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+use super::model::Document;
+use super::{html, package, pdf, plain};
+use crate::child;
+
+pub const FILE_LIMIT_BYTES: u64 = 64 << 20;
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+const MEMORY_LIMIT_BYTES: u64 = 2 << 30;
+
+/// The arguments with which the driver calls [`serve_parser`].
+const PARSER_COMMAND: [&str; 2] = ["document", "parse"];
+
+enum Format {
+    Text,
+    Html,
+    Package,
+    Pdf,
+}
+
+fn format_of(bytes: &[u8]) -> Result<Format, String> {
+    const UNREAD: [(&[u8], &str); 7] = [
+        (
+            b"\xd0\xcf\x11\xe0",
+            "an old or password-protected Office file; save it as DOCX or XLSX, with no password",
+        ),
+        (b"{\\rtf", "RTF; save it as DOCX"),
+        (b"\x89PNG", "a PNG image"),
+        (b"\xff\xd8\xff", "a JPEG image"),
+        (b"GIF8", "a GIF image"),
+        (b"\x1f\x8b", "a gzip archive; unpack it first"),
+        (b"\x7fELF", "a program"),
+    ];
+    if let Some((_, what)) = UNREAD.iter().find(|(magic, _)| bytes.starts_with(magic)) {
+        return Err(format!("it is {what}"));
+    }
+    // Some servers and mailers put a few bytes before a PDF's own start.
+    let has = |part: &[u8], mark: &[u8]| part.windows(mark.len()).any(|it| it == mark);
+    let (head, tail) = (
+        &bytes[..bytes.len().min(1024)],
+        &bytes[bytes.len().saturating_sub(1024)..],
+    );
+    Ok(match bytes {
+        [] => return Err("it is empty".to_owned()),
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Format::Package,
+        _ if bytes.starts_with(b"%PDF-") || (has(head, b"%PDF-") && has(tail, b"startxref")) => {
+            Format::Pdf
+        }
+        _ if html::is_html(bytes) => Format::Html,
+        _ => Format::Text,
+    })
+}
+
+/// Whether these bytes are plain text, which any reader can take as it is.
+pub fn is_plain(bytes: &[u8]) -> bool {
+    bytes.is_empty() || matches!(format_of(bytes), Ok(Format::Text))
+}
+
+pub fn parse_here(bytes: &[u8]) -> Result<Document, String> {
+    match format_of(bytes)? {
+        Format::Text => plain::read(bytes),
+        Format::Html => Ok(html::read(bytes)),
+        Format::Package => package::read(bytes),
+        Format::Pdf => pdf::read(bytes),
+    }
+}
+
+/// The child's side: a file's bytes on stdin, and the document or the refusal as JSON on stdout.
+pub fn serve_parser() -> io::Result<()> {
+    // The limit on processor time still holds when the parent has been killed.
+    let limits = [
+        (Resource::As, MEMORY_LIMIT_BYTES),
+        (Resource::Cpu, TIME_LIMIT.as_secs() + 5),
+        (Resource::Core, 0),
+    ];
+    for (resource, limit) in limits {
+        // A lower limit may be in force already.
+        let _ = setrlimit(
+            resource,
+            Rlimit {
+                current: Some(limit),
+                maximum: Some(limit),
+            },
+        );
+    }
+    let mut bytes = Vec::new();
+    io::stdin().take(FILE_LIMIT_BYTES).read_to_end(&mut bytes)?;
+    io::stdout().write_all(&serde_json::to_vec(&parse_here(&bytes))?)
+}
+
+pub fn parse(driver: &Path, bytes: &[u8]) -> Result<Document, String> {
+    match format_of(bytes)? {
+        Format::Text => plain::read(bytes),
+        _ => parse_in_child(Command::new(driver).args(PARSER_COMMAND), bytes, TIME_LIMIT)
+            .unwrap_or_else(|error| Err(format!("its reader could not be run ({error})"))),
+    }
+}
+
+pub fn parse_in_child(
+    command: &mut Command,
+    bytes: &[u8],
+    time_limit: Duration,
+) -> io::Result<Result<Document, String>> {
+    let (mut input, mut output) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    input.write_all(bytes)?;
+    input.rewind()?;
+    command
+        .stdin(input)
+        .stdout(output.try_clone()?)
+        .stderr(Stdio::null());
+    if child::run_within(command, time_limit)?.is_none() {
+        return Ok(Err(format!(
+            "it was not read within {time_limit:?}, so it is damaged or too complex"
+        )));
+    }
+    output.rewind()?;
+    let reply = serde_json::from_reader(io::BufReader::new(output));
+    Ok(reply.unwrap_or_else(|_| {
+        Err("it is damaged, or needs more memory than its reader may use".to_owned())
+    }))
+}

@@ -1,0 +1,216 @@
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::parse::{parse_here, parse_in_child};
+use super::*;
+use crate::test_zip::zip;
+
+fn rows(bytes: impl AsRef<[u8]>) -> Vec<String> {
+    parse_here(bytes.as_ref()).unwrap().parts.remove(0).rows
+}
+
+fn workbook(sheet: &str) -> Vec<u8> {
+    zip(&[
+        (
+            "xl/workbook.xml",
+            r#"<workbook><sheet name="Q&amp;A" r:id="a"/></workbook>"#,
+        ),
+        (
+            "xl/_rels/workbook.xml.rels",
+            r#"<r><Relationship Id="a" Target="/xl/s.xml"/></r>"#,
+        ),
+        (
+            "xl/sharedStrings.xml",
+            "<sst><si><r><t>東</t></r><r><t>京</t></r><rPh><t>とう</t></rPh></si></sst>",
+        ),
+        (
+            "xl/styles.xml",
+            r#"<s><numFmt numFmtId="170" formatCode="0 &quot;days&quot;"/><cellXfs><xf numFmtId="170"/><xf numFmtId="14"/></cellXfs></s>"#,
+        ),
+        ("xl/s.xml", sheet),
+    ])
+}
+
+#[test]
+fn text_is_read_in_the_encodings_that_people_save() {
+    let utf16: Vec<u8> = "\u{feff}Zoë\r\nend"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    for bytes in [
+        &utf16[..],
+        "\u{feff}Zoë\rend\r".as_bytes(),
+        b"Zo\xeb\nend\n",
+    ] {
+        assert_eq!(rows(bytes), ["Zoë", "end"]);
+    }
+    assert!(parse_here(b"Zo\xeb").unwrap().left_out()[0].contains("Windows-1252"));
+    let log = parse_here(b"the first line of a log\n\0\0\0").unwrap();
+    assert!(log.text() == "the first line of a log\n" && log.left_out()[0].contains("unread-tail"));
+}
+
+#[test]
+fn html_gives_its_blocks_and_markdown_stays_text() {
+    let page = "<!-- hi --><!DOCTYPE html><title>T</title><style>p{}</style><script>if (a<b) x('<p>')</script>\
+        <p>one <b>t</b>wo\n &amp; three<p>four<br>five<img><table><tr><td><td><p>b<p>c<tr><th>d</table><pre>  x\n  y</pre>";
+    assert_eq!(
+        rows(page),
+        [
+            "T",
+            "one two & three",
+            "four",
+            "five",
+            "\tb c",
+            "d",
+            "  x",
+            "  y"
+        ]
+    );
+    assert_eq!(rows(b"<html><meta charset=koi8-r>\xc4\xc1"), ["да"]);
+    assert_eq!(rows("<p align=center>logo</p>\n\n# Title\n").len(), 3);
+}
+
+#[test]
+fn docx_gives_paragraphs_and_table_rows() {
+    let body = "<w:body><w:p><w:pPr><w:tabs><w:tab/></w:tabs></w:pPr><w:t>a &lt; </w:t><w:delText>x</w:delText><w:t>&#98;</w:t></w:p><w:p/>\
+        <w:tr><w:tc><w:p/></w:tc><w:tc><w:p><w:t>c</w:t></w:p><w:p><w:t>d</w:t></w:p></w:tc></w:tr></w:body>";
+    let document = parse_here(&zip(&[
+        ("word/document.xml", body),
+        ("word/media/1.png", ""),
+    ]))
+    .unwrap();
+    assert_eq!(document.text(), "a < b\n\tc d\n");
+    assert_eq!(
+        document.left_out(),
+        [
+            "document: left out (unmapped-text): 1 tracked deletions",
+            "left out (media): 1 images, charts or embedded files"
+        ]
+    );
+}
+
+#[test]
+fn xlsx_keeps_gaps_and_stored_values() {
+    let document = parse_here(&workbook(
+        r#"<d><row r="1"><c r="A1" t="s"><v>0</v></c><c r="C1"><f>1/10</f><v>0.10</v></c><c t="b"><v>1</v></c></row>
+        <row r="3"><c r="B3" s="1"><v>45000</v></c><c r="ZZZZZZ3"><v>1</v></c></row><row r="999999"/></d>"#,
+    ))
+    .unwrap();
+    assert_eq!(document.parts[0].name, "Q&A");
+    assert_eq!(document.text(), "東京\t\t0.10\tTRUE\n\n\t45000\n");
+    let subjects: Vec<&str> = document.parts[0]
+        .omissions
+        .iter()
+        .map(|it| &*it.subject)
+        .collect();
+    assert_eq!(subjects, ["number-format", "blank-rows", "unplaced-cell"]);
+    assert!(document.left_out()[0].contains("column B are"));
+
+    let far = parse_here(&workbook(
+        r#"<d><row r="99999999999"><c><v>1</v></c></row></d>"#,
+    ))
+    .unwrap();
+    assert!(far.left_out().last().unwrap().contains("size-cap"));
+}
+
+#[test]
+fn what_cannot_be_read_is_named() {
+    let whole = workbook("<d/>");
+    for (bytes, why) in [
+        (&b""[..], "empty"),
+        (b"\x89PNG\r\n", "PNG"),
+        (b"\0\x01\x02", "binary"),
+        (b"%PDF-1.7\nnonsense", "damaged PDF"),
+        (&whole[..whole.len() / 2], "damaged ZIP"),
+        (&zip(&[("a", "b")]), "neither"),
+        (&workbook("<d><row>"), "xl/s.xml is damaged"),
+    ] {
+        let error = parse_here(bytes).unwrap_err();
+        assert!(error.contains(why), "{error}");
+    }
+}
+
+#[test]
+fn a_reader_that_hangs_or_dies_gives_an_error() {
+    for (script, limit, why) in [
+        ("sleep 600", 50, "not read within"),
+        ("kill -9 $$", 100_000, "damaged"),
+    ] {
+        let result = parse_in_child(
+            Command::new("sh").args(["-c", script]),
+            b"",
+            Duration::from_millis(limit),
+        );
+        assert!(result.unwrap().unwrap_err().contains(why));
+    }
+}
+
+fn session(content: &str) -> (tempfile::TempDir, Documents) {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("a.txt"), content).unwrap();
+    let documents = Documents::new(&Places::for_test(folder.path()));
+    (folder, documents)
+}
+
+fn read(documents: &Documents, mut arguments: Value) -> String {
+    arguments["document"] = json!("./a.txt");
+    documents
+        .read(serde_json::from_value(arguments).unwrap())
+        .unwrap()
+}
+
+#[test]
+fn following_the_last_line_reaches_every_byte() {
+    let content: Vec<String> = (0..300)
+        .map(|n| "é".repeat(if n == 7 { 5000 } else { n }))
+        .collect();
+    let (_folder, documents) = session(&content.join("\n"));
+    let (mut seen, mut next) = (vec![String::new(); 300], json!({}));
+    loop {
+        let page = read(&documents, next);
+        let rows: Vec<_> = page
+            .lines()
+            .filter_map(|line| line.split_once('\t'))
+            .collect();
+        assert!(rows.iter().map(|(_, text)| text.len()).sum::<usize>() <= 3072);
+        rows.iter()
+            .for_each(|(number, text)| seen[number.parse::<usize>().unwrap()].push_str(text));
+        let hints = page
+            .lines()
+            .last()
+            .unwrap()
+            .split(' ')
+            .filter_map(|word| word.split_once('='));
+        next = hints
+            .map(|(key, value)| (key, value.parse::<u64>().unwrap()))
+            .collect();
+        if next == json!({}) {
+            break;
+        }
+    }
+    assert_eq!(seen, content);
+}
+
+#[test]
+fn an_unchanged_page_is_answered_with_one_line() {
+    let (folder, documents) = session("one\ntwo\n");
+    let first = read(&documents, json!({}));
+    let repeated = read(&documents, json!({"part": 0, "limit": 9}));
+    assert!(repeated.starts_with("[file-graph] a.txt") && repeated.lines().count() == 1);
+    assert_eq!(read(&documents, json!({"again": true})), first);
+    assert_eq!(
+        documents.file_graph(),
+        "a.txt — 3 read(s) via document_read, unchanged"
+    );
+
+    fs::write(folder.path().join("a.txt"), "one\nTWO\n").unwrap();
+    assert_eq!(
+        documents.file_graph(),
+        "a.txt — 3 read(s) via document_read, changed"
+    );
+    let changed = read(&documents, json!({}));
+    assert!(changed.starts_with("[file-graph] a.txt has changed") && changed.contains("1\tTWO"));
+}

@@ -1,0 +1,201 @@
+//! Bounded reads, atomic writes, and paths that stay where they belong.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use sha2::{Digest, Sha256};
+
+use crate::error::{At, Result, fault, require};
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}
+
+pub fn is_sha256(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// The bytes of a regular file. A pipe or a device is refused, not waited for.
+pub fn read(path: &Path, limit_bytes: u64) -> Result<Vec<u8>> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let opened = rustix::fs::open(path, flags, Mode::empty());
+    let file = File::from(opened.map_err(io::Error::from).at(path)?);
+    let (facts, shown) = (file.metadata().at(path)?, path.display());
+    require!(
+        facts.is_file(),
+        ValidationError,
+        "{shown} is not a regular file"
+    );
+    let mut bytes = Vec::new();
+    if facts.len() <= limit_bytes {
+        file.take(limit_bytes + 1)
+            .read_to_end(&mut bytes)
+            .at(path)?;
+    }
+    require!(
+        facts.len().max(bytes.len() as u64) <= limit_bytes,
+        BudgetExceeded,
+        "{shown} is larger than the limit of {limit_bytes} bytes"
+    );
+    Ok(bytes)
+}
+
+/// A text file with `\n` line ends: UTF-8, or UTF-16 behind a byte order mark.
+pub fn read_text(path: &Path, limit_bytes: u64) -> Result<String> {
+    let bytes = read(path, limit_bytes)?;
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
+    require!(
+        !damaged,
+        ValidationError,
+        "{} is not UTF-8; save it as UTF-8",
+        path.display()
+    );
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// Replaces the file in one step, making its folder if need be.
+pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let write = || {
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::Builder::new()
+            .suffix(".tmp")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)?;
+        file.write_all(content.as_ref())?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().at(path)
+}
+
+/// Makes a folder for local state, which git will not see. One that exists is left as it is.
+pub fn make_untracked_folder(folder: &Path) -> Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    replace(&folder.join(".gitignore"), "*\n")
+}
+
+/// Waits for the folder's lock, which is held until the result is dropped.
+pub fn lock_folder(folder: &Path) -> Result<File> {
+    let handle = File::open(folder).at(folder)?;
+    handle.lock().at(folder)?;
+    Ok(handle)
+}
+
+/// What a folder holds, by name. A missing folder is empty.
+pub fn sorted_entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.at(folder)?,
+    };
+    let paths: io::Result<Vec<_>> = entries.map(|entry| Ok(entry?.path())).collect();
+    let mut paths = paths.at(folder)?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// The last part of a path, or nothing if that is not UTF-8.
+pub fn name_of(path: &Path) -> &str {
+    (path.file_name().and_then(|name| name.to_str())).unwrap_or_default()
+}
+
+/// `path` below `root`, with no symlink on the way from there. It need not exist.
+pub fn below(root: &Path, path: impl AsRef<Path>) -> Result<PathBuf> {
+    let path = path.as_ref();
+    let outside = || {
+        fault!(
+            ValidationError,
+            "{} is outside {}",
+            path.display(),
+            root.display()
+        )
+    };
+    let mut reached = root.to_owned();
+    for part in path.strip_prefix(root).unwrap_or(path).components() {
+        match part {
+            Component::CurDir => continue,
+            Component::Normal(name) => reached.push(name),
+            Component::ParentDir if reached != root => drop(reached.pop()),
+            _ => return Err(outside()),
+        }
+        require!(
+            reached == root || !reached.is_symlink(),
+            ValidationError,
+            "{} is a symbolic link, and those are not followed here",
+            reached.display()
+        );
+    }
+    Ok(reached)
+}
+
+/// Where the paths that a caller names are looked up, and whether they may lead elsewhere.
+#[derive(Clone, Debug)]
+pub enum Reach {
+    /// An agent's: this folder and nothing outside it, symlinks resolved.
+    Within(PathBuf),
+    /// A person's: any path, a relative one starting here.
+    From(PathBuf),
+}
+
+impl Reach {
+    pub(crate) fn folder(&self) -> &Path {
+        let (Self::Within(folder) | Self::From(folder)) = self;
+        folder
+    }
+
+    /// The real path of something that exists.
+    pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+        let path = path.as_ref();
+        let real = self.folder().join(path).canonicalize().at(path)?;
+        if let Self::Within(root) = self {
+            require!(
+                real.starts_with(root.canonicalize().at(root)?),
+                ValidationError,
+                "{} is outside the project; name a path inside {}",
+                path.display(),
+                root.display()
+            );
+        }
+        Ok(real)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_do_not_leave_their_root() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().join("root");
+        fs::create_dir(&root).unwrap();
+        std::os::unix::fs::symlink(folder.path(), root.join("up")).unwrap();
+        assert_eq!(below(&root, "a/../b/./c").unwrap(), root.join("b/c"));
+        assert_eq!(below(&root, root.join("b")).unwrap(), root.join("b"));
+        for path in ["..", "a/../..", "/", "up/x", "up/../x"] {
+            assert!(below(&root, path).is_err(), "{path}");
+        }
+        assert!(Reach::Within(root.clone()).resolve("up").is_err());
+        assert!(Reach::From(root).resolve("up").is_ok());
+    }
+
+    #[test]
+    fn a_pipe_is_refused_and_not_waited_for() {
+        let folder = tempfile::tempdir().unwrap();
+        let pipe = folder.path().join("pipe");
+        let made = std::process::Command::new("mkfifo").arg(&pipe).status();
+        assert!(made.unwrap().success());
+        assert!(
+            read(&pipe, 10)
+                .unwrap_err()
+                .message
+                .contains("not a regular file")
+        );
+    }
+}

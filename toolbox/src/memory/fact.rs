@@ -1,0 +1,199 @@
+//! One fact, as a Markdown file with a YAML header.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use jiff::ZonedDateTime;
+use serde::Deserialize;
+
+use crate::error::{At, Result, fault};
+use crate::{files, text};
+
+const FILE_LIMIT_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Fact {
+    pub name: String,
+    pub description: String,
+    /// Other writers' types are kept, so this is not an enum.
+    pub kind: String,
+    pub created: String,
+    pub last_recalled: Option<String>,
+    pub links: Vec<String>,
+    pub outcome: Option<String>,
+    pub done: bool,
+    pub body: String,
+    pub file: PathBuf,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Header {
+    name: Option<String>,
+    description: Option<String>,
+    r#type: Option<String>,
+    created: Option<String>,
+    last_recalled: Option<String>,
+    links: Option<Vec<String>>,
+    outcome: Option<String>,
+    status: Option<String>,
+    metadata: Option<Metadata>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    r#type: Option<String>,
+    r#loop: Option<String>,
+}
+
+pub fn today() -> String {
+    ZonedDateTime::now().date().to_string()
+}
+
+pub fn breaks_a_line(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}')
+}
+
+impl Fact {
+    pub fn read(file: &Path) -> Result<Self> {
+        let broken = |why: &str| fault!(ValidationError, "{}: {why}", file.display());
+        let content = files::read_text(file, FILE_LIMIT_BYTES)?;
+        let (header, body) = text::front_matter(&content)
+            .ok_or_else(|| broken("it does not start with a header between two `---` lines"))?;
+        let header: Header = text::yaml_header(header).map_err(|why| broken(&why))?;
+        let needed = |value: Option<String>, key: &str| {
+            value.ok_or_else(|| broken(&format!("its header has no `{key}`")))
+        };
+        let metadata = header.metadata.unwrap_or_default();
+        let description = needed(header.description, "description")?;
+        let lines: Vec<&str> = description
+            .split(breaks_a_line)
+            .filter(|it| !it.is_empty())
+            .collect();
+        let nested_outcome = metadata
+            .r#loop
+            .filter(|it| it == "error" || it == "success");
+        Ok(Self {
+            name: needed(header.name, "name")?,
+            description: lines.join(" "),
+            kind: needed(header.r#type.or(metadata.r#type), "type")?,
+            created: header.created.map_or_else(|| day_modified(file), Ok)?,
+            last_recalled: header.last_recalled,
+            links: header.links.unwrap_or_default(),
+            outcome: header.outcome.or(nested_outcome),
+            done: header.status.as_deref() == Some("done"),
+            body: body.trim().to_owned(),
+            file: file.to_owned(),
+        })
+    }
+
+    /// Writes the fact as one that has not been recalled yet.
+    pub fn write(&self) -> Result<()> {
+        let mut header = format!(
+            "name: {}\ndescription: {}\ntype: {}\ncreated: {}\nlast_recalled: null\nlinks:",
+            scalar(&self.name),
+            scalar(&self.description),
+            scalar(&self.kind),
+            scalar(&self.created),
+        );
+        if self.links.is_empty() {
+            header.push_str(" []");
+        }
+        header.extend(
+            self.links
+                .iter()
+                .map(|link| format!("\n- {}", scalar(link))),
+        );
+        header.extend(self.outcome.iter().map(|it| format!("\noutcome: {it}")));
+        header.extend(self.done.then_some("\nstatus: done"));
+        files::replace(&self.file, format!("---\n{header}\n---\n\n{}\n", self.body))
+    }
+
+    /// Sets `last_recalled` in the file as it is now, and keeps keys that we do not know.
+    pub fn mark_recalled(&self) -> Result<()> {
+        let content = files::read_text(&self.file, FILE_LIMIT_BYTES)?;
+        let Some((header, body)) = text::front_matter(&content) else {
+            return Ok(());
+        };
+        let stamp = format!("last_recalled: '{}'", today());
+        let mut lines: Vec<&str> = header.lines().collect();
+        match lines
+            .iter()
+            .position(|line| line.starts_with("last_recalled:"))
+        {
+            Some(at) => lines[at] = &stamp,
+            None => lines.push(&stamp),
+        }
+        // With no `created` the file's time stands for it, and this write would move that.
+        let created = format!("created: {}", scalar(&self.created));
+        if !lines.iter().any(|line| line.starts_with("created:")) {
+            lines.push(&created);
+        }
+        let header = lines.join("\n");
+        if text::yaml::<Header>(&header).is_err() {
+            return Ok(());
+        }
+        files::replace(&self.file, format!("---\n{header}\n---\n{body}"))
+    }
+
+    pub fn index_line(&self) -> String {
+        format!(
+            "- [[{}]] ({}) — {}\n",
+            self.name, self.kind, self.description
+        )
+    }
+
+    /// The duplicate rule: half of the ASCII words in the names and descriptions are shared.
+    pub fn resembles(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.ascii_words(), other.ascii_words());
+        let shared = ours.intersection(&theirs).count();
+        shared > 0 && 2 * shared >= ours.union(&theirs).count()
+    }
+
+    fn ascii_words(&self) -> BTreeSet<String> {
+        let text = format!("{} {}", self.name, self.description).to_lowercase();
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+        words
+            .filter(|it| !it.is_empty())
+            .map(String::from)
+            .collect()
+    }
+}
+
+fn day_modified(file: &Path) -> Result<String> {
+    let time = file
+        .metadata()
+        .and_then(|facts| facts.modified())
+        .at(file)?;
+    Ok(ZonedDateTime::try_from(time).map_or_else(|_| today(), |time| time.date().to_string()))
+}
+
+/// A YAML scalar that readers of both YAML 1.1 and 1.2 take as this very string.
+fn scalar(text: &str) -> String {
+    const NOT_STRINGS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+    let plain = text.starts_with(char::is_alphabetic)
+        && text.ends_with(char::is_alphanumeric)
+        && text
+            .chars()
+            .all(|c| c.is_alphanumeric() || " -_./,".contains(c))
+        && !NOT_STRINGS.contains(&text.to_lowercase().as_str());
+    let needs_escape =
+        |c: char| breaks_a_line(c) || matches!(c, '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    if plain {
+        return text.to_owned();
+    }
+    if !text.contains(needs_escape) {
+        return format!("'{}'", text.replace('\'', "''"));
+    }
+    let mut quoted = String::from('"');
+    for c in text.chars() {
+        if needs_escape(c) || c == '"' || c == '\\' {
+            let _ = write!(quoted, "\\u{:04x}", u32::from(c));
+        } else {
+            quoted.push(c);
+        }
+    }
+    quoted + "\""
+}

@@ -1,0 +1,280 @@
+//! Facts that outlive a session, in the files and layers that bantamkit uses.
+
+mod fact;
+mod layers;
+mod rank;
+mod recall;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::fact::Fact;
+use self::layers::Layer;
+pub use self::recall::Recall;
+use crate::error::{At, Result, require};
+use crate::{Places, files, text};
+
+const INDEX_BUDGET_BYTES: usize = 24_000;
+const BODY_LIMIT_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    User,
+    Feedback,
+    #[default]
+    Project,
+    Reference,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Error,
+    Success,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Active,
+    Done,
+}
+
+/// The word that stands for a choice in files.
+fn word(choice: impl clap::ValueEnum) -> String {
+    (choice
+        .to_possible_value()
+        .map(|it| it.get_name().to_owned()))
+    .unwrap_or_default()
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema, clap::Args)]
+pub struct Save {
+    /// Lower-case words with hyphens. The same name replaces the fact
+    pub name: String,
+    /// One line that says when the fact matters
+    pub description: String,
+    /// The fact itself
+    pub body: String,
+    /// What the fact is about
+    #[arg(long = "type", value_name = "TYPE", default_value = "project")]
+    #[serde(rename = "type")]
+    pub kind: Kind,
+    /// Names of related facts
+    #[arg(long = "link", value_name = "NAME")]
+    pub links: Option<Vec<String>>,
+    /// How it went; for feedback and project facts
+    #[arg(long)]
+    pub outcome: Option<Outcome>,
+    /// `done` marks finished work
+    #[arg(long)]
+    pub status: Option<Status>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema, clap::Args)]
+pub struct Compact {
+    /// Bytes of the index to leave free
+    #[arg(long)]
+    pub reserve: Option<i64>,
+}
+
+/// A project's memory. Only the project's own layer is ever written.
+#[derive(Debug)]
+pub struct Memory {
+    project: Layer,
+    others: Vec<Layer>,
+    index_budget_bytes: usize,
+}
+
+impl Memory {
+    pub fn open(places: &Places) -> Result<Self> {
+        let project = Layer::project(places.reach.folder(), places.memory.as_deref())?;
+        Ok(Self {
+            others: project.followers(places.user_home.as_deref())?,
+            project,
+            index_budget_bytes: INDEX_BUDGET_BYTES,
+        })
+    }
+
+    /// Makes the project's store if it is missing, and gives its folder.
+    pub fn create(&self) -> Result<&Path> {
+        let root = &self.project.root;
+        if let Some(holder) = root.parent().filter(|it| it.ends_with(".bantamkit")) {
+            files::make_untracked_folder(holder)?;
+        }
+        for folder in [root.join("facts"), root.join("archive")] {
+            fs::create_dir_all(&folder).at(&folder)?;
+        }
+        Ok(root)
+    }
+
+    fn lock(&self) -> Result<File> {
+        files::lock_folder(self.create()?)
+    }
+
+    pub fn save(&self, save: Save) -> Result<String> {
+        let given_name = save.name.clone();
+        let mut fact = save.into_fact(&self.project.root)?;
+        let _lock = self.lock()?;
+        let mut stored = self.project.read()?;
+        let notes = skipped(&stored.broken);
+        let rival = stored
+            .facts
+            .iter()
+            .find(|other| match other.name == fact.name {
+                // A name that matches only once it is tidied was not meant as an update.
+                true => given_name != fact.name,
+                false => other.resembles(&fact),
+            });
+        if let Some(Fact { name, .. }) = rival {
+            return Ok(format!(
+                "similar memory '{name}' is stored, so nothing was saved. To change it, save under exactly that name.{notes}"
+            ));
+        }
+        if let Some(at) = stored.facts.iter().position(|old| old.name == fact.name) {
+            let old = stored.facts.remove(at);
+            (fact.created, fact.file) = (old.created, old.file);
+        } else {
+            require!(
+                fact.file.symlink_metadata().is_err(),
+                Conflict,
+                "{} holds something else, so nothing was saved; mend or move that file",
+                fact.file.display()
+            );
+        }
+        let at = stored.facts.partition_point(|other| other.file < fact.file);
+        stored.facts.insert(at, fact);
+        let (index, budget) = (index(&stored.facts), self.index_budget_bytes);
+        require!(
+            index.len() <= budget,
+            BudgetExceeded,
+            "the memory index would take {} of its {budget} bytes, so nothing was saved; make room with memory_compact (`driver memory compact`)",
+            index.len()
+        );
+        stored.facts[at].write()?;
+        files::replace(&self.project.root.join("index.md"), index)?;
+        Ok(format!("saved '{}'{notes}", stored.facts[at].name))
+    }
+
+    pub fn compact(&self, compact: Compact) -> Result<String> {
+        let _lock = self.lock()?;
+        let stored = self.project.read()?;
+        let notes = skipped(&stored.broken);
+        require!(
+            notes.is_empty(),
+            ValidationError,
+            "nothing was archived; mend these first:{notes}"
+        );
+        let mut facts = stored.facts;
+        let (before, budget) = (index(&facts).len(), self.index_budget_bytes);
+        let longest_line = facts.iter().map(|fact| fact.index_line().len()).max();
+        let reserve = match compact.reserve {
+            Some(bytes) => usize::try_from(bytes).unwrap_or(0),
+            // Back under nine tenths, with room for one more fact.
+            None => budget - (90 * budget - 1) / 100 + longest_line.unwrap_or(0),
+        };
+        let target = budget - reserve.min(budget / 2);
+
+        facts.sort_by_cached_key(|fact| {
+            let lasting = matches!(&*fact.kind, "user" | "feedback");
+            let last_used = fact.last_recalled.as_ref().unwrap_or(&fact.created);
+            std::cmp::Reverse((lasting, last_used.clone(), fact.name.clone()))
+        });
+        let archive = self.project.root.join("archive");
+        let (mut size, mut moved) = (before, Vec::new());
+        while let Some(fact) = facts.pop_if(|_| size > target) {
+            move_to_archive(&fact.file, &archive)?;
+            size -= fact.index_line().len();
+            moved.push(format!(
+                "- {} ({}) — {}",
+                fact.name, fact.kind, fact.description
+            ));
+        }
+        facts.sort_by(|a, b| a.file.cmp(&b.file));
+        files::replace(&self.project.root.join("index.md"), index(&facts))?;
+        Ok(match moved.len() {
+            0 => format!(
+                "nothing archived: the index takes {size} of {budget} bytes, within the target of {target}."
+            ),
+            count => format!(
+                "archived {count} to {}; the index fell from {before} to {size} of {budget} bytes:\n{}",
+                archive.display(),
+                moved.join("\n")
+            ),
+        })
+    }
+}
+
+impl Save {
+    fn into_fact(self, store: &Path) -> Result<Fact> {
+        let tidy = |name: &str| name.trim().to_lowercase().replace(['_', ' '], "-");
+        let (name, description) = (tidy(&self.name), self.description.trim());
+        require!(
+            (1..=128).contains(&name.len())
+                && !name.starts_with('-')
+                && name
+                    .bytes()
+                    .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-')),
+            ValidationError,
+            "{:?} is not a valid name; use up to 128 of a-z, 0-9 and hyphens",
+            text::shorten(&name, 80)
+        );
+        require!(
+            !description.is_empty() && !description.contains(fact::breaks_a_line),
+            ValidationError,
+            "the description must be one line of text; put the rest in the body"
+        );
+        require!(
+            self.outcome.is_none() || matches!(self.kind, Kind::Feedback | Kind::Project),
+            ValidationError,
+            "only feedback and project facts have an outcome"
+        );
+        let links: Vec<String> = self.links.iter().flatten().map(|link| tidy(link)).collect();
+        require!(
+            self.body.len() + links.iter().map(|link| link.len() + 1).sum::<usize>()
+                <= BODY_LIMIT_BYTES,
+            BudgetExceeded,
+            "a fact may take {BODY_LIMIT_BYTES} bytes; keep long text in a file and save its path"
+        );
+        Ok(Fact {
+            file: store.join(format!("facts/{name}.md")),
+            name,
+            description: description.to_owned(),
+            kind: word(self.kind),
+            created: fact::today(),
+            last_recalled: None,
+            links,
+            outcome: self.outcome.map(word),
+            done: self.status == Some(Status::Done),
+            body: self.body.trim().to_owned(),
+        })
+    }
+}
+
+fn index(facts: &[Fact]) -> String {
+    facts.iter().map(Fact::index_line).collect()
+}
+
+fn skipped(broken: &[(PathBuf, String)]) -> String {
+    broken
+        .iter()
+        .map(|(_, why)| format!("\nskipped: {why}"))
+        .collect()
+}
+
+/// An older fact of the same name stays, as `NAME.md.1` and so on.
+fn move_to_archive(file: &Path, archive: &Path) -> Result<()> {
+    let place = archive.join(files::name_of(file));
+    if place.exists() {
+        let mut spares = (1_u32..).map(|n| place.with_added_extension(n.to_string()));
+        let spare = spares.find(|it| !it.exists()).unwrap_or_default();
+        fs::rename(&place, spare).at(&place)?;
+    }
+    fs::rename(file, &place).at(&place)
+}

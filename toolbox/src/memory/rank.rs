@@ -1,0 +1,101 @@
+//! Ranking facts for a query with SQLite's full-text search.
+//!
+//! The index is built in memory for each query. A store is small by its budget, and other
+//! programs write its files, so an index on disk would save little and could be out of date.
+
+use std::collections::BTreeSet;
+
+use rusqlite::Connection;
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
+use super::fact::Fact;
+use crate::error::Result;
+
+const MAX_QUERY_TERMS: usize = 256;
+
+/// Words that nearly every English body holds.
+const FILLER: &str = "a an and are as at be but by can do does for from has have how i if in into \
+    is it its not of on or our s so that the their then there this to was we were what when where \
+    which who why will with you your";
+
+/// The indexes of the facts that match, best first. Ties keep their order.
+pub fn matches(facts: &[&Fact], query: &str) -> Result<Vec<usize>> {
+    let Some(expression) = expression(query) else {
+        return Ok(Vec::new());
+    };
+    let db = Connection::open_in_memory()?;
+    db.execute_batch(
+        "CREATE VIRTUAL TABLE facts USING fts5(name, description, body, content = '',
+             tokenize = \"porter unicode61 remove_diacritics 2 categories 'L* N* M*'\");
+         BEGIN",
+    )?;
+    let mut insert =
+        db.prepare("INSERT INTO facts(rowid, name, description, body) VALUES (?, ?, ?, ?)")?;
+    for (row, fact) in (0_i64..).zip(facts) {
+        let indexed = |text: &str| terms(text, Side::Fact).join(" ");
+        insert.execute((
+            row,
+            indexed(&fact.name),
+            indexed(&fact.description),
+            indexed(&fact.body),
+        ))?;
+    }
+    let mut search = db.prepare(
+        "SELECT rowid FROM facts WHERE facts MATCH ? ORDER BY bm25(facts, 4, 3, 1), rowid",
+    )?;
+    let rows = search.query_map([expression], |row| Ok(row.get::<_, u32>(0)? as usize))?;
+    Ok(rows.collect::<rusqlite::Result<_>>()?)
+}
+
+/// Any of the query's terms. They hold no punctuation, so none can be read as an operator.
+fn expression(query: &str) -> Option<String> {
+    let mut terms = terms(query, Side::Query);
+    let is_filler = |term: &String| FILLER.split(' ').any(|word| word == term);
+    if !terms.iter().all(is_filler) {
+        terms.retain(|term| !is_filler(term));
+    }
+    let mut seen = BTreeSet::new();
+    let distinct = terms
+        .iter()
+        .filter(|term| seen.insert(*term))
+        .take(MAX_QUERY_TERMS);
+    let quoted: Vec<String> = distinct.map(|term| format!("\"{term}\"")).collect();
+    (!quoted.is_empty()).then(|| quoted.join(" OR "))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Fact,
+    Query,
+}
+
+/// Words; and for scripts that put no spaces between words, each pair of neighbouring characters.
+fn terms(text: &str, side: Side) -> Vec<String> {
+    let text: Vec<char> = text.nfkc().flat_map(char::to_lowercase).collect();
+    let words = text.split(|&c| !c.is_alphanumeric() && !is_combining_mark(c));
+    let mut terms = Vec::new();
+    for run in words.flat_map(|word| word.chunk_by(|&a, &b| is_unspaced(a) == is_unspaced(b))) {
+        if !is_unspaced(run[0]) {
+            terms.push(String::from_iter(run));
+            continue;
+        }
+        terms.extend(run.windows(2).map(String::from_iter));
+        // A single character is often a whole word, so it must be findable.
+        if side == Side::Fact || run.len() == 1 {
+            terms.extend(run.iter().map(char::to_string));
+        }
+    }
+    terms
+}
+
+/// Hangul has spaces, but joins its particles to the word before them.
+fn is_unspaced(c: char) -> bool {
+    matches!(c,
+        '\u{0e00}'..='\u{109f}' // Thai, Lao, Tibetan, Myanmar
+        | '\u{1780}'..='\u{17ff}' // Khmer
+        | '\u{3005}'..='\u{31ff}' // Kana, Bopomofo
+        | '\u{3400}'..='\u{9fff}' | '\u{20000}'..='\u{323af}' // Han
+        | '\u{ac00}'..='\u{d7a3}' // Hangul
+    )
+}

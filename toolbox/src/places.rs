@@ -1,0 +1,90 @@
+//! Where the toolbox reads and keeps things.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use crate::Reach;
+
+pub const MEMORY_VARIABLE: &str = "BANTAMKIT_MEMORY_DIR";
+pub const STATE_VARIABLE: &str = "DRIVER_STATE_DIR";
+pub const OWNER_VARIABLE: &str = "DRIVER_STATE_OWNER";
+pub const SKILLS_VARIABLE: &str = "DRIVER_SKILLS_DIR";
+/// Paths, separated as in `PATH`.
+pub const DOCUMENTS_VARIABLE: &str = "DRIVER_DOCUMENTS";
+const DEFAULT_MARKET: &str = "https://clawhub.ai";
+
+#[derive(Clone, Debug)]
+pub struct Places {
+    pub project: PathBuf,
+    pub reach: Reach,
+    /// This program. Some work is done by its hidden commands.
+    pub driver: PathBuf,
+    pub driver_home: PathBuf,
+    pub user_home: Option<PathBuf>,
+    /// The project's memory store, if it is not to be searched for.
+    pub memory: Option<PathBuf>,
+    /// In a job, the folder of the unit's run state.
+    pub unit_state: Option<PathBuf>,
+    pub project_skills: PathBuf,
+    pub user_skills: PathBuf,
+    /// The documents that belong to the task.
+    pub documents: Vec<PathBuf>,
+    pub market: String,
+    pub market_token: Option<String>,
+}
+
+impl Places {
+    /// The defaults, whatever the environment says.
+    pub fn new(project: &Path, reach: Reach, driver: PathBuf, driver_home: PathBuf) -> Self {
+        Self {
+            project: project.to_owned(),
+            reach,
+            driver,
+            user_home: None,
+            memory: None,
+            unit_state: None,
+            project_skills: project.join(".driver/skills"),
+            user_skills: driver_home.join("skills"),
+            driver_home,
+            documents: Vec::new(),
+            market: DEFAULT_MARKET.to_owned(),
+            market_token: None,
+        }
+    }
+
+    #[must_use]
+    pub fn with_environment(self) -> Self {
+        let path = |name| {
+            env::var_os(name)
+                .filter(|it| !it.is_empty())
+                .map(PathBuf::from)
+        };
+        let text = |name| env::var(name).ok().filter(|it| !it.is_empty());
+        Self {
+            user_home: path("HOME"),
+            memory: path(MEMORY_VARIABLE),
+            unit_state: path(STATE_VARIABLE),
+            project_skills: path(SKILLS_VARIABLE).unwrap_or(self.project_skills),
+            user_skills: path("OPENCLAW_WORKSPACE")
+                .map_or(self.user_skills, |it| it.join("skills")),
+            documents: path(DOCUMENTS_VARIABLE)
+                .iter()
+                .flat_map(env::split_paths)
+                .collect(),
+            market: (text("DRIVER_SKILL_MARKET").or_else(|| text("CLAWHUB_REGISTRY")))
+                .unwrap_or(self.market),
+            market_token: text("CLAWHUB_TOKEN"),
+            ..self
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn for_test(project: &Path) -> Self {
+        let reach = Reach::Within(project.to_owned());
+        let places = Self::new(project, reach, "/absent".into(), project.join("home"));
+        Self {
+            market: "no market".to_owned(),
+            ..places
+        }
+    }
+}

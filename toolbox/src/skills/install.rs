@@ -1,0 +1,237 @@
+//! Installing and updating. A skill is written beside its place, and then swapped in.
+
+use std::fs;
+use std::path::Path;
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::bundle::{Bundle, MANIFEST};
+use super::manifest::Manifest;
+use super::origin::{self, Origin, Source};
+use super::{Skills, check_name, fetch};
+use crate::arguments::yes;
+use crate::error::{At, ErrorKind, Result, fault, require};
+use crate::files;
+
+const STAGING_PREFIX: &str = ".staging-";
+
+#[derive(Debug, Deserialize, JsonSchema, clap::Args)]
+pub struct Install {
+    /// A folder, a ZIP file, a git URL[@REF][#FOLDER], or a market's SLUG[@VERSION]
+    #[arg(value_name = "SOURCE")]
+    pub slug: String,
+    /// Refuse content with any other hash, and hold the skill at this one
+    #[arg(long, value_name = "HASH")]
+    pub sha256: Option<String>,
+    /// Report missing programs and the market's verdict
+    #[arg(long = "no-verify", action = clap::ArgAction::SetFalse, help = "Do not report missing programs or the market's verdict")]
+    #[serde(default = "yes")]
+    pub verify: bool,
+    /// Install for the user, and not for this project alone
+    #[arg(long = "global")]
+    #[serde(default)]
+    pub global_install: bool,
+    /// Take OWNER/REPO from GitHub if the market does not have it
+    #[arg(long)]
+    #[serde(default)]
+    pub git_fallback: bool,
+}
+
+#[derive(Debug, Deserialize, JsonSchema, clap::Args)]
+pub struct Update {
+    /// An installed skill
+    #[arg(value_name = "NAME")]
+    pub slug: Option<String>,
+    /// Every skill that has a source
+    #[arg(long)]
+    #[serde(default)]
+    pub all: bool,
+}
+
+impl Skills {
+    pub fn install(&self, install: Install) -> Result<Value> {
+        let source = self.source_of(&install.slug)?;
+        let name = fetch::name_for(&source);
+        check_name(&name)?;
+        let may_fall_back = install.git_fallback && matches!(source, Source::Market { .. });
+        let (bundle, mut origin) = match self.fetch(&source) {
+            Err(error) if may_fall_back && error.kind == ErrorKind::NotFound => {
+                self.fetch(&fetch::git_source(&format!("git:{}", install.slug)))?
+            }
+            fetched => fetched?,
+        };
+        let root = if install.global_install {
+            &self.places.user_skills
+        } else {
+            &self.places.project_skills
+        };
+        let (folder, sha256) = (root.join(&name), bundle.sha256());
+        match &install.sha256 {
+            Some(wanted) => require!(
+                wanted
+                    .trim_start_matches("sha256:")
+                    .eq_ignore_ascii_case(&sha256),
+                SourceChanged,
+                "the content has the hash {sha256}, not {wanted}, so nothing was installed"
+            ),
+            None => refuse_rewritten_release(&folder, &origin)?,
+        }
+        origin.held = install.sha256.is_some();
+        let was_installed = [origin::FILE, ".clawhub"]
+            .iter()
+            .any(|it| folder.join(it).exists());
+        require!(
+            !folder.exists() || was_installed || Bundle::from_folder(&folder)?.sha256() == sha256,
+            Conflict,
+            "{} was written there, not installed, and would be lost; move it away first",
+            folder.display()
+        );
+        swap_in(&bundle, &origin, &folder)?;
+
+        let mut reply = json!({
+            "ok": true,
+            "installed": install.slug,
+            "name": name,
+            "source": origin.source.label(),
+            "skill_md_path": folder.join(MANIFEST).to_string_lossy(),
+            "sha256": sha256,
+            "version": origin.version,
+        });
+        if let Source::Market { registry, slug, .. } = &origin.source {
+            reply["market"] = json!(origin.source.label());
+            reply["origin"] = json!({"slug": slug, "version": origin.version, "market": reply["market"], "registry": registry});
+            if install.verify {
+                reply["trust"] = self
+                    .market(registry)?
+                    .trust(slug, origin.version.as_deref());
+            }
+        }
+        if install.verify {
+            let manifest = Manifest::of(&bundle);
+            reply["verified"] =
+                json!(manifest.missing_programs().is_empty() && manifest.problem.is_none());
+            reply["missing_bins"] = json!(manifest.missing_programs());
+            if let Some(problem) = manifest.problem {
+                reply["warning"] = json!(problem);
+            }
+        }
+        Ok(reply)
+    }
+
+    pub fn update(&self, update: Update) -> Result<Value> {
+        let folders = match (update.all, &update.slug) {
+            (true, _) => self
+                .folders()?
+                .into_iter()
+                .filter(|it| !matches!(Origin::read(it), Ok(None)))
+                .collect(),
+            (false, Some(name)) => vec![self.folder(name)?],
+            (false, None) => return Err(fault!(ValidationError, "name a skill, or ask for all")),
+        };
+        let result = |folder: &Path| {
+            let mut result = self
+                .update_one(folder)
+                .unwrap_or_else(|error| json!({"ok": false, "error": error.message}));
+            result["slug"] = json!(files::name_of(folder));
+            result
+        };
+        let results: Vec<Value> = folders.iter().map(|folder| result(folder)).collect();
+        Ok(
+            json!({"ok": results.iter().all(|it| it["ok"] == true), "checked": results.len(), "results": results}),
+        )
+    }
+
+    fn update_one(&self, folder: &Path) -> Result<Value> {
+        let installed = super::Skill::read(folder)?;
+        let old = (installed.origin.as_ref()).ok_or_else(|| {
+            fault!(
+                NotFound,
+                "it was not installed from a source, so there is none to update from"
+            )
+        })?;
+        let unchanged =
+            json!({"ok": true, "updated": false, "version": old.version, "held": old.held});
+        let is_latest = || match &old.source {
+            Source::Market {
+                registry,
+                slug,
+                version,
+            } if old.version.is_some() => Ok(self.market(registry)?.listing(slug)?.version
+                == old.version
+                || version.is_some()),
+            _ => Ok::<_, crate::Error>(false),
+        };
+        if old.held || is_latest()? {
+            return Ok(unchanged);
+        }
+        installed.check_pin()?;
+        let (bundle, new) = self.fetch(&old.source)?;
+        if (&new.sha256, &new.version) == (&old.sha256, &old.version) {
+            return Ok(unchanged);
+        }
+        swap_in(&bundle, &new, folder)?;
+        let label = |origin: &Origin| origin.version.clone().or_else(|| origin.sha256.clone());
+        Ok(
+            json!({"ok": true, "updated": true, "from": label(old), "to": label(&new), "error": null}),
+        )
+    }
+}
+
+/// A market's version is a name for one content, and must stay so.
+fn refuse_rewritten_release(folder: &Path, new: &Origin) -> Result<()> {
+    let (Ok(Some(old)), Source::Market { .. }) = (Origin::read(folder), &new.source) else {
+        return Ok(());
+    };
+    let is_same_release = old.source.address() == new.source.address()
+        && old.version.is_some()
+        && old.version == new.version;
+    require!(
+        !is_same_release || old.sha256.is_none() || old.sha256 == new.sha256,
+        SourceChanged,
+        "the market now has other content under the installed version, so nothing was changed; if you trust it, name its sha256, {}",
+        new.sha256.as_deref().unwrap_or_default()
+    );
+    Ok(())
+}
+
+/// Writes the bundle beside `folder`, and has `place` move it there.
+pub fn staged(
+    bundle: &Bundle,
+    folder: &Path,
+    place: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
+    let root = folder.parent().unwrap_or(folder);
+    fs::create_dir_all(root).at(root)?;
+    let _lock = files::lock_folder(root)?;
+    // Under the lock, these can only be what a killed install left.
+    for path in files::sorted_entries(root)? {
+        if files::name_of(&path).starts_with(STAGING_PREFIX) {
+            let _ = fs::remove_dir_all(path);
+        }
+    }
+    let staging = tempfile::TempDir::with_prefix_in(STAGING_PREFIX, root).at(root)?;
+    let new = staging.path().join("new");
+    bundle.write(&new)?;
+    place(&new)
+}
+
+fn swap_in(bundle: &Bundle, origin: &Origin, folder: &Path) -> Result<()> {
+    staged(bundle, folder, |new| {
+        origin.write(new)?;
+        if folder.symlink_metadata().is_err() {
+            return fs::rename(new, folder).at(folder);
+        }
+        if renameat_with(CWD, new, CWD, folder, RenameFlags::EXCHANGE).is_ok() {
+            return Ok(());
+        }
+        // This file system cannot exchange two names in one step.
+        let old = new.with_file_name("old");
+        fs::rename(folder, &old).at(folder)?;
+        fs::rename(new, folder)
+            .inspect_err(|_| drop(fs::rename(&old, folder)))
+            .at(folder)
+    })
+}

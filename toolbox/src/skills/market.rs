@@ -1,0 +1,295 @@
+//! A skill market's HTTP API.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use executors::outcome::Backoff;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use ureq::tls::TlsConfig;
+use url::{Host, Url};
+
+use super::bundle;
+use crate::error::{Error, ErrorKind, Result, fault, require};
+
+pub const NAME: &str = "clawhub";
+const JSON_LIMIT_BYTES: u64 = 8 << 20;
+const JSON_TIME_LIMIT: Duration = Duration::from_secs(20);
+const DOWNLOAD_TIME_LIMIT: Duration = Duration::from_secs(120);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+pub struct Market {
+    base: Url,
+    token: Option<String>,
+    backoff: Backoff,
+    agent: ureq::Agent,
+}
+
+/// What the market said of a skill when it was installed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Standing {
+    pub verified: bool,
+    pub moderation_clean: bool,
+    pub downloads: Option<u64>,
+    pub stars: Option<u64>,
+    /// Seconds since the epoch.
+    pub updated_at: Option<f64>,
+    pub license: Option<String>,
+}
+
+pub struct Listing {
+    pub version: Option<String>,
+    pub standing: Standing,
+}
+
+impl Market {
+    pub fn new(base: &str, token: Option<String>, backoff: Backoff) -> Result<Self> {
+        let base = (Url::parse(base)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https")))
+        .ok_or_else(|| {
+            fault!(
+                ValidationError,
+                "the market {base:?} is not an HTTP address; correct DRIVER_SKILL_MARKET"
+            )
+        })?;
+        let is_local = match base.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            host => host == Some(Host::Domain("localhost")),
+        };
+        let is_secure = base.scheme() == "https";
+        #[expect(deprecated, reason = "the other provider needs cmake to build")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = ureq::Agent::config_builder()
+            .tls_config(
+                TlsConfig::builder()
+                    .unversioned_rustls_crypto_provider(provider)
+                    .build(),
+            )
+            .https_only(is_secure)
+            .http_status_as_error(false)
+            .user_agent(concat!("driver/", env!("CARGO_PKG_VERSION")))
+            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local));
+        Ok(Self {
+            base,
+            token: token.filter(|_| is_secure || is_local),
+            backoff,
+            agent: config.build().into(),
+        })
+    }
+
+    fn url(&self, path: &[&str], query: &[(&str, &str)]) -> Url {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path);
+        }
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(query);
+        }
+        url
+    }
+
+    /// Tries again, waiting longer each time, while the fault is one that may pass.
+    fn get(&self, url: &Url, limit_bytes: u64, time_limit: Duration) -> Result<Vec<u8>> {
+        let (mut made, mut wait) = (1, self.backoff.first_wait);
+        loop {
+            match self.get_once(url, limit_bytes, time_limit, &mut wait) {
+                Err(error) if error.kind == ErrorKind::Unavailable => {
+                    require!(
+                        made < self.backoff.attempts,
+                        Unavailable,
+                        "{error}, in {made} attempts; check the connection and try again"
+                    );
+                }
+                result => return result,
+            }
+            std::thread::sleep(wait.min(LONGEST_WAIT));
+            (made, wait) = (made + 1, wait.saturating_mul(2));
+        }
+    }
+
+    /// Raises `wait` to what the market asks for.
+    fn get_once(
+        &self,
+        url: &Url,
+        limit_bytes: u64,
+        time_limit: Duration,
+        wait: &mut Duration,
+    ) -> Result<Vec<u8>> {
+        let market = self.base.origin().ascii_serialization();
+        let failed = |error| match error {
+            ureq::Error::BodyExceedsLimit(_) => fault!(
+                BudgetExceeded,
+                "the market {market} sent more than {limit_bytes} bytes"
+            ),
+            error => fault!(Unavailable, "the market {market} is unreachable ({error})"),
+        };
+        let mut request = self
+            .agent
+            .get(url.as_str())
+            .config()
+            .timeout_global(Some(time_limit))
+            .build();
+        if let Some(token) = &self.token {
+            request = request.header("Authorization", format!("Bearer {token}"));
+        }
+        let mut response = request.call().map_err(failed)?;
+        let asked = response
+            .headers()
+            .get("retry-after")
+            .and_then(|it| it.to_str().ok()?.parse().ok());
+        *wait = Duration::from_secs(asked.unwrap_or(0)).max(*wait);
+        let status = response.status().as_u16();
+        let (kind, advice) = match status {
+            200..300 => {
+                return response
+                    .body_mut()
+                    .with_config()
+                    .limit(limit_bytes)
+                    .read_to_vec()
+                    .map_err(failed);
+            }
+            408 | 429 | 500.. => (ErrorKind::Unavailable, ""),
+            401 | 403 => (
+                ErrorKind::ValidationError,
+                "; set CLAWHUB_TOKEN to a token that it accepts",
+            ),
+            _ => (ErrorKind::NotFound, "; check the skill's name and version"),
+        };
+        Err(Error::new(
+            kind,
+            format!(
+                "the market {market} answered {} with HTTP {status}{advice}",
+                url.path()
+            ),
+        ))
+    }
+
+    fn get_json(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Value> {
+        let url = self.url(&[&["api", "v1"], path].concat(), query);
+        let reply =
+            serde_json::from_slice(&self.get(&url, JSON_LIMIT_BYTES, JSON_TIME_LIMIT)?).ok();
+        reply.filter(Value::is_object).ok_or_else(|| {
+            fault!(
+                Unavailable,
+                "the market's answer to {} is not a JSON object",
+                url.path()
+            )
+        })
+    }
+
+    /// With no words to search for, the market's own list.
+    pub fn search(&self, query: &str, limit: usize) -> Result<Vec<Value>> {
+        let limit = limit.to_string();
+        let (reply, key) = match query.trim() {
+            "" => (self.get_json(&["skills"], &[("limit", &limit)])?, "items"),
+            _ => (
+                self.get_json(
+                    &["search"],
+                    &[
+                        ("q", query),
+                        ("limit", &limit),
+                        ("nonSuspiciousOnly", "true"),
+                    ],
+                )?,
+                "results",
+            ),
+        };
+        let rows = reply[key]
+            .as_array()
+            .ok_or_else(|| fault!(Unavailable, "the market's answer has no list of `{key}`"))?;
+        Ok(rows.iter().filter_map(|row| self.hit(row)).collect())
+    }
+
+    fn hit(&self, row: &Value) -> Option<Value> {
+        let first = |pointers: &[&str]| {
+            pointers
+                .iter()
+                .find_map(|it| row.pointer(it).filter(|it| !it.is_null()))
+        };
+        let (slug, owner) = (
+            row["slug"].as_str()?,
+            first(&["/ownerHandle", "/owner/handle"]),
+        );
+        let page: Vec<&str> = owner
+            .and_then(Value::as_str)
+            .into_iter()
+            .chain([slug])
+            .collect();
+        Some(json!({
+            "slug": slug,
+            "displayName": row["displayName"],
+            "summary": row["summary"],
+            "version": first(&["/version", "/latestVersion/version"]),
+            "owner": owner,
+            "score": row["score"],
+            "verified": row["verified"],
+            "downloads": first(&["/downloads", "/installs", "/stats/downloads"]),
+            "stars": first(&["/stars", "/stats/stars"]),
+            "updatedAt": row["updatedAt"],
+            "category": row["category"],
+            "source": NAME,
+            "url": self.url(&page, &[]).as_str(),
+        }))
+    }
+
+    pub fn listing(&self, slug: &str) -> Result<Listing> {
+        let reply = self.get_json(&["skills", slug], &[])?;
+        let (skill, latest, moderation) = (
+            &reply["skill"],
+            &reply["latestVersion"],
+            &reply["moderation"],
+        );
+        require!(
+            moderation["isMalwareBlocked"] != true,
+            ValidationError,
+            "the market has blocked {slug} as malware; do not use it"
+        );
+        let text = |value: &Value| value.as_str().map(String::from);
+        let standing = Standing {
+            verified: skill["verified"] == true,
+            moderation_clean: moderation["verdict"] == "clean",
+            downloads: skill["stats"]["downloads"].as_u64(),
+            stars: skill["stats"]["stars"].as_u64(),
+            updated_at: skill["updatedAt"]
+                .as_f64()
+                .map(|time| if time > 1e12 { time / 1000.0 } else { time }),
+            license: text(&latest["license"]),
+        };
+        Ok(Listing {
+            version: text(&latest["version"]),
+            standing,
+        })
+    }
+
+    pub fn download(&self, slug: &str, version: Option<&str>) -> Result<Vec<u8>> {
+        let query: Vec<_> = [("slug", slug)]
+            .into_iter()
+            .chain(version.map(|it| ("version", it)))
+            .collect();
+        self.get(
+            &self.url(&["api", "v1", "download"], &query),
+            bundle::LIMIT_BYTES,
+            DOWNLOAD_TIME_LIMIT,
+        )
+    }
+
+    /// The market's own verdict on a version. It informs, and decides nothing.
+    pub fn trust(&self, slug: &str, version: Option<&str>) -> Value {
+        match self.get_json(
+            &["skills", slug, "verify"],
+            &[version.map_or(("tag", "latest"), |it| ("version", it))],
+        ) {
+            Ok(verdict) => json!({
+                "ok": verdict["ok"] == true,
+                "decision": verdict["decision"],
+                "reasons": verdict["reasons"],
+                "security_status": verdict["security"]["status"],
+                "publisher": verdict["publisherHandle"],
+            }),
+            Err(error) => json!({"ok": false, "error": error.message}),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Running a skill by itself, outside any job.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use checkpoints::job::{Network, Sandbox};
+use executors::code::{Language, Snippet};
+use executors::outcome::{Fault, FaultKind, Outcome};
+use executors::sandbox::{self, Engine, Mount, OneShot};
+use executors::{browser, process};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::history::Finished;
+use super::procedure::Replay;
+use super::script::{DEFAULT_IMAGE, Script};
+use super::{Skill, Skills};
+use crate::arguments::{Object, constant, json_argument, yes};
+use crate::error::{At, Result};
+
+#[derive(Debug, Deserialize, JsonSchema, clap::Args)]
+pub struct Run {
+    /// An installed skill
+    #[arg(value_name = "NAME")]
+    pub slug: String,
+    /// One of its scripts; needed only if it has several
+    pub entry: Option<String>,
+    /// A script's arguments, or a browser procedure's inputs
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = json_argument::<Object>)]
+    #[serde(default)]
+    pub args: Object,
+    /// Run in Docker
+    #[arg(long = "no-sandbox", action = clap::ArgAction::SetFalse, help = "Run on this machine, not in Docker")]
+    #[serde(default = "yes")]
+    pub sandbox: bool,
+    /// The sandbox's image; by default one for the script's language
+    #[arg(long, env = "DRIVER_SKILL_IMAGE")]
+    pub image: Option<String>,
+    /// Give the sandbox a network
+    #[arg(long)]
+    #[serde(default)]
+    pub network: bool,
+    /// The folder to work in; by default a copy of a script's skill, or a procedure's project
+    #[arg(long, value_name = "FOLDER")]
+    pub workdir: Option<PathBuf>,
+    /// The time limit in seconds
+    #[arg(long = "timeout", value_name = "SECONDS", default_value_t = 120)]
+    #[serde(default = "constant::<120>")]
+    pub timeout_s: usize,
+}
+
+impl Run {
+    fn time_limit(&self) -> Duration {
+        Duration::from_secs(self.timeout_s.clamp(1, 86_400) as u64)
+    }
+
+    fn sandbox(&self, usual_image: &str) -> Option<Sandbox> {
+        let network = Some(Network::Enabled(self.network));
+        self.sandbox.then(|| Sandbox {
+            network,
+            ..Sandbox::new(self.image.as_deref().unwrap_or(usual_image))
+        })
+    }
+}
+
+impl Skills {
+    /// Gives a process's result, or a browser's. It ends early when `stop` completes.
+    pub async fn run(&self, run: Run, stop: impl Future<Output = ()>) -> Result<Value> {
+        let skill = self.open(&run.slug)?;
+        let workdir = run
+            .workdir
+            .as_ref()
+            .map(|it| self.places.reach.resolve(it))
+            .transpose()?;
+        let scratch = tempfile::TempDir::with_prefix("driver-skill-").at(Path::new("TMPDIR"))?;
+        let Some(procedure) = self.procedure(&skill)? else {
+            let (script, start) = (
+                skill.script(run.entry.as_deref(), &run.args)?,
+                Instant::now(),
+            );
+            let outcome = run_script(&skill, &script, &run, workdir, scratch.path(), stop).await?;
+            if ran(&outcome) {
+                let error = outcome.fault().map(|fault| fault.reason.as_str());
+                let (folder, entry) = (&skill.folder, &script.entry);
+                self.record(&Finished {
+                    folder,
+                    entry,
+                    args: &run.args,
+                    duration: start.elapsed(),
+                    error,
+                })?;
+            }
+            return Ok(outcome.to_json());
+        };
+        procedure.actions(&run.args)?;
+        let mut spec = browser::Spec {
+            workdir: workdir.unwrap_or_else(|| self.places.project.clone()),
+            ..Default::default()
+        };
+        spec.serve = procedure
+            .serve()
+            .map(|command| ["sh", "-c", command].map(String::from).into());
+        if let Some(sandbox) = run.sandbox(DEFAULT_IMAGE).filter(|_| spec.serve.is_some())
+            && let Err(fault) = self.serve_in(&sandbox, &mut spec, scratch.path()).await
+        {
+            return Ok(Outcome::from(fault).to_json());
+        }
+        let stop = async {
+            match tokio::time::timeout(run.time_limit(), stop).await {
+                Ok(()) => Fault::interrupted(),
+                Err(_) => Fault::timed_out(run.time_limit()),
+            }
+        };
+        let replay = Replay {
+            name: run.slug.clone(),
+            inputs: run.args.clone(),
+            browser: spec,
+            once: None,
+        };
+        Ok(self.replay(replay, |_| (), stop).await?.reply)
+    }
+
+    /// Moves the command that serves a procedure's app into a sandbox.
+    async fn serve_in(
+        &self,
+        sandbox: &Sandbox,
+        browser: &mut browser::Spec,
+        scratch: &Path,
+    ) -> Result<(), Fault> {
+        let refused = |error: std::io::Error| {
+            Fault::new(
+                FaultKind::Unavailable,
+                "The sandbox cannot be prepared.",
+                "Check that TMPDIR is writable.",
+            )
+            .caused_by(error)
+        };
+        let image = Engine::connect()
+            .await?
+            .ensure_image(&sandbox.image, Path::new("."), &mut |_| ())
+            .await?;
+        let port = process::free_port().map_err(refused)?;
+        let mut spec = sandbox::Spec::new(sandbox, image, &[])?;
+        spec.argv = browser.serve.take().unwrap_or_default();
+        spec.workdir.clone_from(&browser.workdir);
+        spec.mounts.push(Mount::writable(&browser.workdir));
+        spec.env.insert("PORT".to_owned(), port.to_string());
+        (spec.owner, spec.publish) = ("skill".to_owned(), Some(port));
+        let file = scratch.join("sandbox.json");
+        std::fs::write(&file, serde_json::json!(spec).to_string()).map_err(refused)?;
+        let command = [&self.places.driver, Path::new("contain"), &file];
+        browser.serve = Some(
+            command
+                .map(|word| word.to_string_lossy().into_owned())
+                .into(),
+        );
+        browser.port = Some(port);
+        Ok(())
+    }
+}
+
+/// Whether the result says anything about the skill, and not only about the call or the machine.
+pub fn ran(outcome: &Outcome) -> bool {
+    use FaultKind::{BadCall, Interrupted, Unavailable};
+    outcome
+        .fault()
+        .is_none_or(|fault| !matches!(fault.kind, BadCall | Unavailable | Interrupted))
+}
+
+/// It runs from a copy of the files that were hashed, so it cannot change the installed skill.
+async fn run_script(
+    skill: &Skill,
+    script: &Script,
+    run: &Run,
+    workdir: Option<PathBuf>,
+    copy: &Path,
+    stop: impl Future<Output = ()>,
+) -> Result<Outcome> {
+    skill.copy_to(copy)?;
+    let (workdir, time_limit) = (workdir.unwrap_or_else(|| copy.to_owned()), run.time_limit());
+    let Some(sandbox) = run.sandbox(script.image()) else {
+        let snippet = Snippet {
+            language: Language::Sh,
+            source: script.shell(copy),
+            timeout: time_limit,
+            workdir: Some(workdir),
+        };
+        return Ok(snippet.run(stop).await.with("sandboxed", false));
+    };
+    let inside = Path::new("/skill");
+    let one_shot = OneShot {
+        sandbox,
+        argv: vec!["sh".to_owned(), "-c".to_owned(), script.shell(inside)],
+        workdir: Some(workdir),
+        mounts: vec![Mount::writable(copy).at(inside)],
+        stdin: Vec::new(),
+        time_limit,
+    };
+    Ok(one_shot.run(|_| (), stop).await)
+}

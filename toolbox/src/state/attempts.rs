@@ -1,0 +1,103 @@
+//! Passing a unit's runs from one attempt to the next.
+
+use serde_json::Value;
+
+use super::definition::Definition;
+use super::runs::{hand_over, mark_unknown};
+use super::store::{Operation, OperationStatus, Run, RunStatus};
+use super::{State, proposal};
+use crate::error::Result;
+use crate::text::shorten;
+
+/// The id of the run that every unit has.
+const UNIT_RUN: &str = "unit";
+const VALUE_LIMIT_BYTES: usize = 600;
+
+pub fn unit_definition() -> Result<Definition> {
+    Definition::from_proposal(&proposal::for_unit())
+}
+
+impl State {
+    /// Gives every run to a new session, and says where they stand in at most `budget_bytes`.
+    ///
+    /// The session before it has ended, so an effect that it left reserved becomes unknown.
+    pub fn take_over(&self, owner: &str, budget_bytes: usize) -> Result<String> {
+        let (runs, operations) = self.transact(|db| {
+            for mut run in Run::latest(db)?.into_iter().rev() {
+                let pending = run
+                    .pending_operation
+                    .as_ref()
+                    .filter(|_| run.status == RunStatus::Running);
+                if let Some(operation) = pending.map(|id| Operation::load(db, id)).transpose()? {
+                    mark_unknown(
+                        db,
+                        &mut run,
+                        operation,
+                        "its session ended without recording a result",
+                    )?;
+                }
+                // A unit that is tried again is not finished, whatever its session thought.
+                let reopened = run.run_id == UNIT_RUN && run.status == RunStatus::Completed;
+                if reopened {
+                    run.status = RunStatus::Ready;
+                }
+                if reopened || run.owner != owner {
+                    hand_over(db, &mut run, owner)?;
+                }
+            }
+            if Run::find(db, UNIT_RUN)?.is_none() {
+                Run::create(db, UNIT_RUN, &unit_definition()?, owner, &Value::Null)?;
+            }
+            Ok((Run::latest(db)?, Operation::all(db)?))
+        })?;
+
+        // What must not be missed comes first, since the end may be cut.
+        let with = |status| operations.iter().filter(move |it| it.status == status);
+        let mut lines = Vec::new();
+        lines.extend(with(OperationStatus::Unknown).map(|it| {
+            format!(
+                "- UNKNOWN whether this happened: {}. Do not repeat it. Find out, then call run_record_result \
+                 with operation_id {:?} and reconcile; if you cannot find out, ask.",
+                brief(&it.action),
+                it.operation_id
+            )
+        }));
+        lines.extend(runs.iter().map(|run| {
+            format!(
+                "- Run {:?}: owner {owner:?}, revision {}, state {}",
+                run.run_id,
+                run.revision,
+                brief(&run.state)
+            )
+        }));
+        lines.extend(with(OperationStatus::Succeeded).map(|it| {
+            format!(
+                "- Already done, not to be repeated: {} gave {}",
+                brief(&it.action),
+                brief(&it.result["observation"])
+            )
+        }));
+        Ok(within(&lines, budget_bytes))
+    }
+}
+
+fn brief(value: &Value) -> String {
+    shorten(&value.to_string(), VALUE_LIMIT_BYTES).into_owned()
+}
+
+fn within(lines: &[String], budget_bytes: usize) -> String {
+    const NOTE_BYTES: usize = 100;
+    let mut text = String::new();
+    for (shown, line) in lines.iter().enumerate() {
+        if text.len() + line.len() + NOTE_BYTES > budget_bytes {
+            let left = lines.len() - shown;
+            return text
+                + &format!(
+                    "- {left} older entries are left out; run_context has each run's state."
+                );
+        }
+        text.push_str(line);
+        text.push('\n');
+    }
+    text.trim_end().to_owned()
+}

@@ -1,0 +1,258 @@
+//! The rules of a run: one owner, one revision at a time, and one effect in flight.
+
+use rusqlite::Connection;
+use serde_json::{Value, json};
+
+use super::State;
+use super::calls::{Claim, Context, Handoff, Open, RecordResult, Reserve, Unknown, Update};
+use super::json::{self, Change};
+use super::store::{Operation, OperationStatus, Run, RunStatus, check_id};
+use crate::error::{ErrorKind, Result, fault, require};
+use crate::text::shorten;
+
+const ACTION_LIMIT_BYTES: usize = 32_000;
+const ORIGIN: &str = "agent_reported";
+
+fn new_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+impl State {
+    pub fn open(&self, open: Open) -> Result<Value> {
+        let definition = self.current_definition(&open.name)?;
+        let id = open
+            .run_id
+            .filter(|id| !id.is_empty())
+            .unwrap_or_else(new_id);
+        let observation = Value::Object(open.observation);
+        self.transact(|db| {
+            Ok(json!(Run::create(
+                db,
+                &id,
+                &definition,
+                &open.owner,
+                &observation
+            )?))
+        })
+    }
+
+    pub fn context(&self, context: Context) -> Result<Value> {
+        self.transact(|db| {
+            let run = Run::load(db, &context.run_id)?;
+            let mut reply = json!({
+                "run_id": run.run_id,
+                "owner": run.owner,
+                "revision": run.revision,
+                "status": run.status,
+                "pending_operation": run.pending_operation,
+                "source_drift": self.drift(&run)?,
+                "context": {
+                    "instructions": run.skill.instructions,
+                    "state_schema": run.skill.state_schema,
+                    "state": run.state,
+                    "observation": run.observation,
+                    "tools": [],
+                    "response_contract": {
+                        "patch": [{"op": "set or delete", "path": "/field", "value": "set only"}],
+                        "action": {"name": "registered tool", "arguments": {}},
+                        "done": false,
+                    },
+                    "response_rules": "Send a patch with run_update, or with an action through run_reserve. Set done to finish.",
+                },
+            });
+            if let Some(id) = &run.pending_operation {
+                reply["pending"] = json!(Operation::load(db, id)?);
+            }
+            json::canonical("context", &reply, run.skill.limits.context_bytes)?;
+            Ok(reply)
+        })
+    }
+
+    /// How the run's frozen definition has fallen behind the project, if it has.
+    fn drift(&self, run: &Run) -> Result<Option<String>> {
+        if run.skill == super::attempts::unit_definition()? {
+            return Ok(None);
+        }
+        match self.current_definition(&run.skill.name) {
+            Ok(current) if current == run.skill => Ok(None),
+            Ok(_) => Ok(Some(
+                "the definition was generated anew; this run keeps the one that it was opened with"
+                    .into(),
+            )),
+            Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::SourceChanged) => {
+                Ok(Some(error.message))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn update(&self, update: Update) -> Result<Value> {
+        self.transact(|db| {
+            let mut run = claimed(db, &update.claim)?;
+            run.state = next_state(&run, &update.patch)?;
+            run.observation = json!(update.observation);
+            let (status, event) = match update.done {
+                true => (RunStatus::Completed, "completed"),
+                false => (RunStatus::Ready, "updated"),
+            };
+            run.status = status;
+            run.advance(db, event, &json!({"patch": update.patch, "origin": ORIGIN}))?;
+            Ok(json!(run))
+        })
+    }
+
+    pub fn reserve(&self, reserve: Reserve) -> Result<Value> {
+        json::canonical("action", &reserve.action, ACTION_LIMIT_BYTES)?;
+        require!(
+            !reserve.action.name.is_empty(),
+            ValidationError,
+            "an action needs a name"
+        );
+        self.transact(|db| {
+            let mut run = claimed(db, &reserve.claim)?;
+            let id = new_id();
+            let operation = Operation {
+                operation_id: id.clone(),
+                run_id: run.run_id.clone(),
+                action: json!(reserve.action),
+                status: OperationStatus::Pending,
+                result: Value::Null,
+                candidate: next_state(&run, &reserve.patch)?,
+            };
+            operation.save(db)?;
+            (run.status, run.pending_operation) = (RunStatus::Running, Some(id.clone()));
+            run.advance(
+                db,
+                "reserved",
+                &json!({"operation_id": id, "action": operation.action}),
+            )?;
+            Ok(json!({"operation_id": id, "run": run}))
+        })
+    }
+
+    pub fn record_result(&self, record: RecordResult) -> Result<Value> {
+        self.transact(|db| {
+            let mut operation = Operation::load(db, &record.operation_id)?;
+            let mut run = owned(db, &operation.run_id, &record.owner)?;
+            run.skill.checked_observation(&record.observation)?;
+            let mut result = json!({"success": record.success, "observation": record.observation, "origin": ORIGIN});
+            if !operation.result.is_null() {
+                require!(operation.result == result, Conflict, "another result is on record for this operation");
+                return Ok(json!(run));
+            }
+            require!(
+                operation.status == OperationStatus::Pending || record.reconcile,
+                Conflict,
+                "this operation's outcome is unknown; find out what happened, then record it with reconcile"
+            );
+            operation.result = result.clone();
+            operation.status = OperationStatus::Failed;
+            if record.success {
+                operation.status = OperationStatus::Succeeded;
+                run.state = operation.candidate.clone();
+            }
+            operation.save(db)?;
+            run.observation = Value::Object(record.observation);
+            (run.status, run.pending_operation) = (RunStatus::Ready, None);
+            result["operation_id"] = json!(operation.operation_id);
+            run.advance(db, "result", &result)?;
+            Ok(json!(run))
+        })
+    }
+
+    pub fn unknown(&self, unknown: Unknown) -> Result<Value> {
+        self.transact(|db| {
+            let operation = Operation::load(db, &unknown.operation_id)?;
+            let mut run = owned(db, &operation.run_id, &unknown.owner)?;
+            require!(
+                operation.result.is_null(),
+                Conflict,
+                "this operation has a result already"
+            );
+            mark_unknown(db, &mut run, operation, &unknown.reason)?;
+            Ok(json!(run))
+        })
+    }
+
+    pub fn handoff(&self, handoff: Handoff) -> Result<Value> {
+        self.transact(|db| {
+            if let Some(drift) = self.drift(&Run::load(db, &handoff.claim.run_id)?)? {
+                return Err(fault!(
+                    SourceChanged,
+                    "the run cannot be handed over: {drift}"
+                ));
+            }
+            check_id("an owner", &handoff.target)?;
+            let mut run = claimed(db, &handoff.claim)?;
+            hand_over(db, &mut run, &handoff.target)?;
+            Ok(json!(run))
+        })
+    }
+
+    pub fn status(&self) -> Result<Value> {
+        let row = |run: &Run| json!({"id": run.run_id, "revision": run.revision, "status": run.status, "owner": run.owner, "pending": run.pending_operation});
+        self.transact(|db| Ok(Run::latest(db)?.iter().map(row).collect()))
+    }
+}
+
+pub fn mark_unknown(
+    db: &Connection,
+    run: &mut Run,
+    mut operation: Operation,
+    reason: &str,
+) -> Result<()> {
+    operation.status = OperationStatus::Unknown;
+    operation.save(db)?;
+    run.status = RunStatus::Unknown;
+    run.advance(
+        db,
+        "unknown",
+        &json!({"operation_id": operation.operation_id, "reason": shorten(reason, 1000)}),
+    )
+}
+
+pub fn hand_over(db: &Connection, run: &mut Run, target: &str) -> Result<()> {
+    let from = std::mem::replace(&mut run.owner, target.to_owned());
+    run.advance(db, "handoff", &json!({"from": from, "to": target}))
+}
+
+fn owned(db: &Connection, run_id: &str, owner: &str) -> Result<Run> {
+    let run = Run::load(db, run_id)?;
+    require!(
+        run.owner == owner,
+        Conflict,
+        "the run's owner is {:?}, who can pass it on with run_handoff",
+        run.owner
+    );
+    Ok(run)
+}
+
+/// The run, if the claim allows a write to it now.
+fn claimed(db: &Connection, claim: &Claim) -> Result<Run> {
+    let run = owned(db, &claim.run_id, &claim.owner)?;
+    require!(
+        run.revision == claim.revision,
+        Conflict,
+        "revision {} is stale, for the run is at {}; read run_context and decide again",
+        claim.revision,
+        run.revision
+    );
+    if let Some(id) = &run.pending_operation {
+        return Err(fault!(
+            Conflict,
+            "the operation {id} is pending; record what became of it with run_record_result first"
+        ));
+    }
+    require!(
+        run.status != RunStatus::Completed,
+        Conflict,
+        "the run is finished"
+    );
+    Ok(run)
+}
+
+fn next_state(run: &Run, patch: &[Change]) -> Result<Value> {
+    let state = json::patched(run.state.clone(), patch)?;
+    run.skill.checked_state(&state)?;
+    Ok(state)
+}
