@@ -1,6 +1,7 @@
 //! `driver`: works through a graph of coding tasks, and proves each one before it lands.
 
 mod commands;
+mod equipment;
 mod exit;
 mod hosts;
 mod image_progress;

@@ -3,14 +3,19 @@
 mod browse;
 mod contain;
 mod doctor;
+mod document;
 pub mod exec;
 mod install;
 mod mcp;
+mod memory;
+mod skill;
+mod state;
 mod uninstall;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+pub use contain::stop_signal;
 
 /// Works through a graph of coding tasks with agents, and proves each one before it lands.
 #[derive(Parser)]
@@ -32,6 +37,14 @@ enum Command {
     Exec(exec::Args),
     /// Serve jobs to agents over the Model Context Protocol
     Mcp(mcp::Args),
+    /// Find, install, run and export skills
+    Skill(skill::Args),
+    /// Save and recall facts about this project
+    Memory(memory::Args),
+    /// Keep the state of work that spans sessions
+    State(state::Args),
+    /// Read text, HTML, DOCX, XLSX and PDF files
+    Document(document::Args),
     #[command(hide = true)]
     Browse(browse::Args),
     #[command(hide = true)]
@@ -46,6 +59,10 @@ impl Cli {
             Command::Doctor(args) => doctor::run(args),
             Command::Exec(args) => exec::run(args),
             Command::Mcp(args) => mcp::run(args),
+            Command::Skill(args) => skill::run(args),
+            Command::Memory(args) => memory::run(args),
+            Command::State(args) => state::run(args),
+            Command::Document(args) => document::run(args),
             Command::Browse(args) => browse::run(args),
             Command::Contain(args) => contain::run(args),
         }

@@ -24,7 +24,7 @@ pub use self::model::Document;
 use self::page::{Page, Window};
 pub use self::parse::{is_plain, serve_parser};
 use crate::error::{Result, fault};
-use crate::{Places, Reach, files};
+use crate::{Places, files};
 
 const MAX_LISTED_DOCUMENTS: usize = 20;
 const MAX_SEARCHED_FILES: usize = 20_000;
@@ -58,11 +58,14 @@ pub struct ReadPath {
     again: bool,
 }
 
-/// One session's reader.
-pub struct Documents {
-    reach: Reach,
-    driver: PathBuf,
-    attached: Vec<PathBuf>,
+pub struct Documents<'a> {
+    places: &'a Places,
+    session: &'a Session,
+}
+
+/// What is remembered from one call to the next.
+#[derive(Default)]
+pub struct Session {
     graph: Mutex<Graph>,
     /// The last document, by its file's hash, so that paging parses it once.
     last: Mutex<Option<(String, Arc<Document>)>>,
@@ -72,27 +75,30 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Documents {
-    pub fn new(places: &Places) -> Self {
-        Self {
-            reach: places.reach.clone(),
-            driver: places.driver.clone(),
-            attached: places.documents.clone(),
-            graph: Mutex::default(),
-            last: Mutex::default(),
-        }
+impl Session {
+    pub fn file_graph(&self) -> String {
+        locked(&self.graph).report()
+    }
+}
+
+impl<'a> Documents<'a> {
+    pub fn new(places: &'a Places, session: &'a Session) -> Self {
+        Self { places, session }
     }
 
     /// The whole document, and its file's hash.
     pub fn load(&self, path: &Path) -> Result<(String, Arc<Document>)> {
-        let bytes = files::read(&self.reach.resolve(path)?, parse::FILE_LIMIT_BYTES)?;
+        let bytes = files::read(&self.places.reach.resolve(path)?, parse::FILE_LIMIT_BYTES)?;
         let hash = files::sha256(&bytes);
-        if let Some(last) = locked(&self.last).clone().filter(|(last, _)| *last == hash) {
+        if let Some(last) = locked(&self.session.last)
+            .clone()
+            .filter(|(last, _)| *last == hash)
+        {
             return Ok(last);
         }
-        let document = parse::parse(&self.driver, &bytes)
+        let document = parse::parse(&self.places.driver, &bytes)
             .map_err(|why| fault!(ValidationError, "{} cannot be read: {why}", path.display()))?;
-        Ok(locked(&self.last)
+        Ok(locked(&self.session.last)
             .insert((hash, Arc::new(document)))
             .clone())
     }
@@ -102,7 +108,7 @@ impl Documents {
             Ok::<_, crate::Error>(self.load(path)?.1.manifest(&path.to_string_lossy()).text)
         };
         let paths = match list.path {
-            Some(path) if !self.reach.resolve(&path)?.is_dir() => return describe(&path),
+            Some(path) if !self.places.reach.resolve(&path)?.is_dir() => return describe(&path),
             Some(folder) => self.find(&folder),
             None => self.at_hand(),
         };
@@ -126,7 +132,7 @@ impl Documents {
 
     /// The task's own documents, or else the project's.
     fn at_hand(&self) -> Vec<PathBuf> {
-        match self.attached.as_slice() {
+        match self.places.documents.as_slice() {
             [] => self.find(Path::new("")),
             attached => attached.to_vec(),
         }
@@ -134,7 +140,7 @@ impl Documents {
 
     /// Goes by names, since opening every file of a project would be slow.
     fn find(&self, folder: &Path) -> Vec<PathBuf> {
-        let base = self.reach.folder();
+        let base = self.places.reach.folder();
         let walk = ignore::WalkBuilder::new(base.join(folder))
             .sort_by_file_name(Ord::cmp)
             .build();
@@ -188,13 +194,13 @@ impl Documents {
         render: impl FnOnce(&Document, &str) -> Result<Page>,
     ) -> Result<String> {
         let (hash, document) = self.load(path)?;
-        let path = &self.reach.resolve(path)?;
+        let path = &self.places.reach.resolve(path)?;
         let name = &path
-            .strip_prefix(self.reach.resolve(".")?)
+            .strip_prefix(self.places.reach.resolve(".")?)
             .unwrap_or(path)
             .to_string_lossy();
         let page = render(&document, name)?;
-        Ok(locked(&self.graph).record(
+        Ok(locked(&self.session.graph).record(
             &Reading {
                 path,
                 name,
@@ -204,9 +210,5 @@ impl Documents {
             },
             page,
         ))
-    }
-
-    pub fn file_graph(&self) -> String {
-        locked(&self.graph).report()
     }
 }

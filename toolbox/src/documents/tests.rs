@@ -148,11 +148,11 @@ fn a_reader_that_hangs_or_dies_gives_an_error() {
     }
 }
 
-fn session(content: &str) -> (tempfile::TempDir, Documents) {
+fn project(content: &str) -> (tempfile::TempDir, Places, Session) {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("a.txt"), content).unwrap();
-    let documents = Documents::new(&Places::for_test(folder.path()));
-    (folder, documents)
+    let places = Places::for_test(folder.path());
+    (folder, places, Session::default())
 }
 
 fn read(documents: &Documents, mut arguments: Value) -> String {
@@ -167,7 +167,8 @@ fn following_the_last_line_reaches_every_byte() {
     let content: Vec<String> = (0..300)
         .map(|n| "é".repeat(if n == 7 { 5000 } else { n }))
         .collect();
-    let (_folder, documents) = session(&content.join("\n"));
+    let (_folder, places, session) = project(&content.join("\n"));
+    let documents = Documents::new(&places, &session);
     let (mut seen, mut next) = (vec![String::new(); 300], json!({}));
     loop {
         let page = read(&documents, next);
@@ -196,19 +197,20 @@ fn following_the_last_line_reaches_every_byte() {
 
 #[test]
 fn an_unchanged_page_is_answered_with_one_line() {
-    let (folder, documents) = session("one\ntwo\n");
+    let (folder, places, session) = project("one\ntwo\n");
+    let documents = Documents::new(&places, &session);
     let first = read(&documents, json!({}));
     let repeated = read(&documents, json!({"part": 0, "limit": 9}));
     assert!(repeated.starts_with("[file-graph] a.txt") && repeated.lines().count() == 1);
     assert_eq!(read(&documents, json!({"again": true})), first);
     assert_eq!(
-        documents.file_graph(),
+        session.file_graph(),
         "a.txt — 3 read(s) via document_read, unchanged"
     );
 
     fs::write(folder.path().join("a.txt"), "one\nTWO\n").unwrap();
     assert_eq!(
-        documents.file_graph(),
+        session.file_graph(),
         "a.txt — 3 read(s) via document_read, changed"
     );
     let changed = read(&documents, json!({}));

@@ -93,6 +93,9 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// How the reply starts when a save is refused as a duplicate.
+    pub const DUPLICATE: &str = "similar memory";
+
     pub fn open(places: &Places) -> Result<Self> {
         let project = Layer::project(places.reach.folder(), places.memory.as_deref())?;
         Ok(Self {
@@ -134,7 +137,8 @@ impl Memory {
             });
         if let Some(Fact { name, .. }) = rival {
             return Ok(format!(
-                "similar memory '{name}' is stored, so nothing was saved. To change it, save under exactly that name.{notes}"
+                "{} '{name}' is stored, so nothing was saved. To change it, save under exactly that name.{notes}",
+                Self::DUPLICATE
             ));
         }
         if let Some(at) = stored.facts.iter().position(|old| old.name == fact.name) {

@@ -37,7 +37,7 @@ use crate::text::shorten;
 use crate::{Places, database, files};
 
 /// Clients of these tools expect to be told which implementation answered.
-pub const BACKEND: &str = "native";
+const BACKEND: &str = "native";
 
 const SCHEMA: &str = "
     CREATE TABLE searches (
@@ -65,6 +65,14 @@ pub struct Skill {
     bundle: Bundle,
     manifest: Manifest,
     origin: Option<Origin>,
+}
+
+/// A result in the shape that the skill tools reply with, a refusal included.
+pub fn reply(result: Result<Value>) -> Value {
+    let mut reply = result
+        .unwrap_or_else(|error| json!({"ok": false, "error": error.message, "kind": error.kind}));
+    reply["backend"] = json!(BACKEND);
+    reply
 }
 
 fn check_name(name: &str) -> Result<()> {

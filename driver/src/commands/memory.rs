@@ -1,0 +1,43 @@
+//! `driver memory`
+
+use std::process::ExitCode;
+
+use toolbox::memory::{Compact, Memory, Recall, Save};
+
+use crate::equipment::{self, refusal};
+use crate::exit::Code;
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Save a fact in the project's store
+    Save(Save),
+    /// Find the facts that fit some words best
+    Recall(Recall),
+    /// Archive the stalest facts, to make room in the index
+    Compact(Compact),
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let memory = Memory::open(&equipment::here()?).map_err(refusal)?;
+    let reply = match args.action {
+        Action::Save(save) => memory.save(save),
+        Action::Recall(recall) => memory.recall(recall),
+        Action::Compact(compact) => memory.compact(compact),
+    };
+    let reply = reply.map_err(refusal)?;
+    terminal::out(&reply);
+    let was_refused = reply.starts_with(Memory::DUPLICATE);
+    Ok(if was_refused {
+        Code::BadInput
+    } else {
+        Code::Done
+    }
+    .into())
+}

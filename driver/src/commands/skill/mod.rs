@@ -1,0 +1,71 @@
+//! `driver skill`
+
+mod show;
+
+use std::process::ExitCode;
+
+use serde_json::Value;
+use toolbox::skills::{self, Skills};
+
+use crate::equipment::{self, refusal};
+use crate::exit::Code;
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// Print the result as JSON, as the tools give it
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Search the skill market
+    Search(skills::Search),
+    /// Install a skill, pinned by the hash of its content
+    Install(skills::Install),
+    /// List the project's and the user's skills
+    List,
+    /// Run a skill's script, or replay its browser procedure
+    Run(skills::Run),
+    /// Show the latest runs
+    Runs(skills::Runs),
+    /// Install newer versions from where skills came from
+    Update(skills::Update),
+    /// Score a skill from 0 to 100, with the reasons
+    Health {
+        /// An installed skill
+        name: String,
+    },
+    /// Say what became of a replay whose outcome is unknown
+    Reconcile(skills::Reconcile),
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let skills = Skills::new(&equipment::here()?);
+    let (reply, show): (_, fn(&Value)) = match args.action {
+        Action::Search(search) => (skills.search(search), show::search),
+        Action::Install(install) => (skills.install(install), show::install),
+        Action::List => (skills.list(), show::list),
+        Action::Run(run) => (equipment::run_skill(&skills, run)?, show::run),
+        Action::Runs(runs) => (skills.runs(runs), show::runs),
+        Action::Update(update) => (skills.update(update), show::update),
+        Action::Health { name } => (skills.health(&name), show::health),
+        Action::Reconcile(reconcile) => (skills.reconcile(&reconcile), show::reconcile),
+    };
+    if args.json {
+        terminal::json(&skills::reply(reply.clone()));
+    }
+    let reply = reply.map_err(refusal)?;
+    if !args.json {
+        show(&reply);
+    }
+    let code = match &reply["ok"] {
+        _ if reply["unknown_outcome"].is_string() => Code::NeedsPerson,
+        Value::Bool(false) => Code::Error,
+        _ => Code::Done,
+    };
+    Ok(code.into())
+}

@@ -1,0 +1,179 @@
+//! The skill tools' replies, for a person.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use crate::terminal::{err, out};
+
+fn text(value: &Value) -> String {
+    match value {
+        Value::Null => "-".to_owned(),
+        Value::String(text) => text.split_whitespace().collect::<Vec<_>>().join(" "),
+        other => other.to_string(),
+    }
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn joined(value: &Value) -> String {
+    items(value).iter().map(text).collect::<Vec<_>>().join(", ")
+}
+
+fn table<const N: usize>(rows: &Value, if_empty: &str, cells: impl Fn(&Value) -> [String; N]) {
+    let rows: Vec<[String; N]> = items(rows).iter().map(cells).collect();
+    if rows.is_empty() {
+        err(if_empty);
+    }
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(60)
+    };
+    let widths: Vec<usize> = (0..N).map(width).collect();
+    for row in &rows {
+        let padded = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}  "));
+        out(padded.collect::<String>().trim_end());
+    }
+}
+
+pub fn search(reply: &Value) {
+    if let Some(age) = reply["cache_age_s"].as_u64() {
+        let age = SignedDuration::try_from(Duration::from_secs(age)).unwrap_or_default();
+        err(&format!(
+            "warning: these results are {age:#} old, since {}",
+            text(&reply["cache_note"])
+        ));
+    }
+    table(&reply["skills"], "No skill matches.", |it| {
+        ["slug", "version", "summary"].map(|key| text(&it[key]))
+    });
+}
+
+pub fn install(reply: &Value) {
+    out(&format!(
+        "installed {}\nsha256 {}",
+        text(&reply["skill_md_path"]).trim_end_matches("/SKILL.md"),
+        text(&reply["sha256"])
+    ));
+    if !items(&reply["missing_bins"]).is_empty() {
+        err(&format!(
+            "warning: it needs programs that are not on the PATH: {}",
+            joined(&reply["missing_bins"])
+        ));
+    }
+    if reply["trust"]["ok"] == false {
+        err(&format!(
+            "warning: the market does not vouch for it: {}",
+            reply["trust"]
+        ));
+    }
+    if let Some(warning) = reply["warning"].as_str() {
+        err(&format!("warning: {warning}"));
+    }
+}
+
+pub fn list(reply: &Value) {
+    table(&reply["skills"], "No skills are installed.", |it| {
+        let note = if it["problem"].is_null() {
+            "description"
+        } else {
+            "problem"
+        };
+        ["name", "version", note].map(|key| text(&it[key]))
+    });
+}
+
+pub fn run(reply: &Value) {
+    let stream = |key: &str| {
+        reply[key]
+            .as_str()
+            .map(|it| it.trim_end_matches('\n'))
+            .filter(|it| !it.is_empty())
+    };
+    stream("stdout").into_iter().for_each(out);
+    items(&reply["results"])
+        .iter()
+        .for_each(|step| out(&step.to_string()));
+    stream("stderr").into_iter().for_each(err);
+    if reply["ok"] == false {
+        let fix = stream("unknown_outcome")
+            .or(stream("fix"))
+            .unwrap_or_default();
+        err(&format!("error: {}\n  fix: {fix}", text(&reply["reason"])));
+    }
+    if reply["sandboxed"] == true && reply["kind"] == "unavailable" {
+        err("  --image names another image, and --no-sandbox runs the skill on this machine.");
+    }
+}
+
+pub fn runs(reply: &Value) {
+    table(&reply["runs"], "There are no runs.", |run| {
+        let time = Timestamp::from_second(run["ts"].as_f64().unwrap_or_default() as i64)
+            .unwrap_or_default();
+        let result = run["error"].as_str().unwrap_or("ok").to_owned();
+        [
+            time.to_string(),
+            text(&run["slug"]),
+            text(&run["entry"]),
+            format!("{} ms", run["duration_ms"]),
+            result,
+        ]
+    });
+}
+
+pub fn update(reply: &Value) {
+    table(
+        &reply["results"],
+        "No skill has a source to update from.",
+        |it| {
+            let result = match &it["updated"] {
+                Value::Bool(true) => {
+                    format!("updated from {} to {}", text(&it["from"]), text(&it["to"]))
+                }
+                Value::Bool(false) if it["held"] == true => "held at its hash".to_owned(),
+                Value::Bool(false) => "up to date".to_owned(),
+                _ => format!("error: {}", text(&it["error"])),
+            };
+            [text(&it["slug"]), result]
+        },
+    );
+}
+
+pub fn health(reply: &Value) {
+    out(&format!(
+        "{} of 100, grade {}: {}",
+        reply["score"],
+        text(&reply["grade"]),
+        text(&reply["recommendation"]).replace('_', " ")
+    ));
+    table(&reply["dimensions"], "", |it| {
+        [
+            text(&it["name"]),
+            format!("{}/{}", it["score"], it["max"]),
+            joined(&it["reasons"]),
+        ]
+    });
+    out(reply["reliability"]["note"]
+        .as_str()
+        .unwrap_or("It has not been run yet."));
+    items(&reply["blockers"])
+        .iter()
+        .for_each(|it| out(&format!("blocker: {}", text(it))));
+}
+
+pub fn reconcile(reply: &Value) {
+    out(&format!(
+        "{} is recorded as {}",
+        text(&reply["attempt_id"]),
+        text(&reply["status"])
+    ));
+}
