@@ -8,3 +8,4 @@ mod exec_browser;
 mod hosts;
 mod mcp;
 mod sandbox;
+mod toolbox;

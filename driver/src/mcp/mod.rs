@@ -1,5 +1,6 @@
 //! The MCP server. A toolset is a function that lists its tools; only `protocol` knows rmcp.
 
+mod equipment;
 mod health;
 mod json_schema;
 mod project;
@@ -17,7 +18,13 @@ use tool::{Skill, Tool, Toolset};
 /// Runs at start-up, so it must leave all real work to the first call.
 type MakeToolset = fn(&Arc<Project>) -> Toolset;
 
-const TOOLSETS: &[(&str, MakeToolset)] = &[("shiftwork", shiftwork::toolset)];
+const TOOLSETS: &[(&str, MakeToolset)] = &[
+    ("shiftwork", shiftwork::toolset),
+    ("state", equipment::state),
+    ("skills", equipment::skills),
+    ("memory", equipment::memory),
+    ("documents", equipment::documents),
+];
 
 pub fn toolset_names() -> impl Iterator<Item = &'static str> {
     TOOLSETS.iter().map(|(name, _)| *name)

@@ -62,7 +62,7 @@ pub struct Tool {
     pub handler: Handler,
 }
 
-/// Gives a reply, which is a JSON object, or an error, which is sent as text with `isError`.
+/// Gives a reply, which is a JSON object, a list or text, or an error, which is sent as text with `isError`.
 pub type Handler = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
 
 /// A handler that may block. Once begun it runs to its end, even if the client has gone.

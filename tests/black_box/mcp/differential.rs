@@ -8,26 +8,26 @@ use serde_json::{Value, json};
 use super::rig::{Client, Project, checkpoint, gist};
 
 /// SplitMix64, so that a seed keeps its meaning.
-struct Dice(u64);
+pub struct Dice(pub u64);
 
 impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         (mixed ^ (mixed >> 31)) as usize % bound
     }
 
-    fn one_in(&mut self, chances: usize) -> bool {
+    pub fn one_in(&mut self, chances: usize) -> bool {
         self.below(chances) == 0
     }
 
-    fn pick(&mut self, choices: &Value) -> Value {
+    pub fn pick(&mut self, choices: &Value) -> Value {
         choices[self.below(choices.as_array().unwrap().len())].clone()
     }
 
     /// Mostly one of the `usual` values.
-    fn mostly(&mut self, usual: Value, odd: Value) -> Value {
+    pub fn mostly(&mut self, usual: Value, odd: Value) -> Value {
         let choices = if self.one_in(9) { odd } else { usual };
         self.pick(&choices)
     }

@@ -2,9 +2,9 @@
 
 mod clients;
 mod contention;
-mod differential;
+pub mod differential;
 mod http;
 mod protocol;
-mod rig;
+pub mod rig;
 mod shifts;
 mod validate_json;

@@ -65,12 +65,7 @@ impl ServerHandler for Service {
             }
         };
         let result = match outcome {
-            Ok(reply) => {
-                let mut result =
-                    CallToolResult::success(vec![ContentBlock::text(format!("{reply:#}"))]);
-                result.structured_content = Some(reply);
-                result
-            }
+            Ok(reply) => success(reply),
             Err(error) => CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]),
         };
         Ok(result.into())
@@ -130,6 +125,22 @@ impl ServerHandler for Service {
             .with_description(skill.description())
             .into())
     }
+}
+
+/// Structured content must be an object, so text and lists are wrapped as Python's SDK wraps them.
+fn success(reply: Value) -> CallToolResult {
+    let block = |value: &Value| ContentBlock::text(format!("{value:#}"));
+    let mut result = CallToolResult::success(match &reply {
+        Value::String(text) => vec![ContentBlock::text(text)],
+        Value::Array(items) => items.iter().map(block).collect(),
+        object => vec![block(object)],
+    });
+    result.structured_content = Some(if reply.is_object() {
+        reply
+    } else {
+        json!({"result": reply})
+    });
+    result
 }
 
 fn listing(tool: &Tool) -> Value {
