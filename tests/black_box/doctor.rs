@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use serde_json::{Value, json};
 use test_support::sealed_path;
 
-use crate::hosts::{DRIVER, Project, output_of};
+use crate::hosts::{ALL, DRIVER, Project, output_of};
 
 /// A machine with no Docker and a Chromium that is not one, so that the checks are quick.
 fn bare_project() -> Project {
@@ -55,6 +55,28 @@ fn a_missing_part_fails_only_when_the_settings_need_it() {
         assert_eq!(checks[name]["status"], "fail", "{checks:#}");
     }
     assert_eq!(checks["claude"]["status"], "warn");
+}
+
+#[test]
+fn each_installed_entry_is_started_and_a_broken_one_gets_a_fix() {
+    let project = bare_project();
+    project.driver(&["install", ALL], 0);
+    let checks = doctor(&project, &[], 0);
+    for host in ALL.split(['=', ',']).skip(1) {
+        assert_check(&checks[format!("mcp:{host}")], "ok", "answered with");
+    }
+
+    project.edit(".mcp.json", "\"mcp\"", "\"mcp\", \"--nope\"");
+    project.edit(".codex/config.toml", "command = \"", "command = \"/gone");
+    project.write(".cursor/mcp.json", "{");
+    fs::remove_file(project.path(".vscode/mcp.json")).unwrap();
+    fs::remove_file(project.path(".agents/skills/shiftwork/SKILL.md")).unwrap();
+    let checks = doctor(&project, &[], 10);
+    assert_check(&checks["mcp:claude-code"], "fail", "--nope");
+    assert_check(&checks["mcp:codex"], "fail", "is not a program");
+    assert_check(&checks["mcp:cursor"], "fail", "line 1");
+    assert_check(&checks["mcp:vscode"], "fail", "has no entry");
+    assert_check(&checks["mcp:gemini"], "fail", "SKILL.md is missing");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
+use test_support::model::{ModelServer, Reply};
 use test_support::sealed_path;
 
 pub const DRIVER: &str = env!("CARGO_BIN_EXE_driver");
@@ -135,11 +136,12 @@ fn each_host_gets_its_own_format_and_a_fresh_project_is_left_as_it_was() {
     for name in [
         ".mcp.json",
         ".gemini/settings.json",
-        ".cursor/mcp.json",
         ".agents/mcp_config.json",
     ] {
         assert_eq!(project.json(name), servers);
     }
+    let args = &project.json(".cursor/mcp.json")["mcpServers"]["driver"]["args"];
+    assert_eq!(*args, json!(["mcp", "--root", "${workspaceFolder}"]));
     let entry = json!({"type": "stdio", "command": program, "args": ["mcp"]});
     assert_eq!(
         project.json(".vscode/mcp.json"),
@@ -320,7 +322,10 @@ fn links_are_followed_inside_the_project_only() {
     project.driver(&["install"], 0);
     project.driver(&["uninstall", "--host=cursor"], 0);
     assert!(project.path(".cursor/mcp.json").is_symlink());
-    assert!(project.read(".mcp.json").contains("driver"));
+    assert_eq!(
+        project.json(".mcp.json")["mcpServers"]["driver"]["args"],
+        json!(["mcp"])
+    );
 
     symlink("../home", project.path(".gemini")).unwrap();
     assert!(
@@ -352,4 +357,80 @@ fn a_folder_outside_git_works_too() {
     project.driver(&["install", ALL], 0);
     project.driver(&["uninstall"], 0);
     assert_eq!(Path::read_dir(&project.path("")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_shared_skill_stays_for_the_last_host_and_an_edited_one_for_good() {
+    let project = Project::new(&[]);
+    let skill = ".agents/skills/shiftwork/SKILL.md";
+    project.driver(&["install", "--host=codex,gemini"], 0);
+    project.driver(&["uninstall", "--host=codex"], 0);
+    project.edit(skill, "name: shiftwork", "name: mine");
+    assert!(
+        project
+            .driver(&["install", "--host=gemini"], 10)
+            .contains(skill)
+    );
+    assert!(project.driver(&["uninstall"], 10).contains(skill));
+    assert!(project.read(skill).contains("name: mine"));
+    assert!(!project.path(".agents/skills/shiftwork-planning").exists());
+}
+
+#[test]
+fn arguments_for_the_server_are_checked_first() {
+    let project = Project::new(&[("CLAUDE.md", "")]);
+    assert!(
+        project
+            .driver(&["install", "--", "--tools=nope"], 2)
+            .contains("nope")
+    );
+    assert!(
+        project
+            .driver(&["install", "--", "--http=8000"], 2)
+            .contains("stdio")
+    );
+    project.driver(&["install", "--", "--tools=shiftwork"], 0);
+    let args = &project.json(".mcp.json")["mcpServers"]["driver"]["args"];
+    assert_eq!(*args, json!(["mcp", "--tools=shiftwork"]));
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn the_real_hosts_load_the_server_and_the_skill() {
+    let (Some(claude), Some(codex)) = (test_support::claude(), test_support::codex()) else {
+        return;
+    };
+    let project = Project::new(&[]);
+    project.driver(&["install", "--host=claude-code,codex"], 0);
+    // Otherwise Codex may call the model before the server is up.
+    project.edit(".codex/config.toml", "args =", "required = true\nargs =");
+    let server = ModelServer::start(|request| match request.turn() {
+        0 => Reply::tool("mcp__driver__work_plan", json!({"nodes": [{"id": "only"}]})),
+        _ => Reply::text("Done."),
+    });
+    let mut claude = project.command(claude);
+    claude
+        .envs(server.claude_env())
+        .args(["-p", "Plan.", "--allowedTools", "mcp__driver"]);
+    let mut codex = project.command(codex);
+    codex.envs(server.codex_env(&project.path("../home")));
+    let (settings, root) = (
+        "../home/.codex/config.toml",
+        project.path("").canonicalize().unwrap(),
+    );
+    let trust = format!("[projects.{root:?}]\ntrust_level = \"trusted\"\n");
+    project.write(settings, &(project.read(settings) + &trust));
+    codex.args(["exec", "Plan."]);
+    for mut host in [claude, codex] {
+        output_of(&mut host, 0);
+        let last = server.requests().pop().unwrap();
+        assert!(
+            last.body
+                .to_string()
+                .contains("Work one unit of a shift-work job"),
+            "{host:?}"
+        );
+        let results = last.tool_results();
+        assert!(results[0].contains("batches"), "{host:?}: {results:?}");
+    }
 }

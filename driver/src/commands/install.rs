@@ -19,15 +19,13 @@ pub struct Args {
     /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Arguments for `driver mcp`, such as `-- --verify`
+    /// Arguments for `driver mcp`, such as `-- --tools shiftwork,memory`
     #[arg(last = true, value_name = "MCP_ARGS")]
     mcp_args: Vec<String>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    if !args.mcp_args.is_empty() {
-        check_mcp_args(&args.mcp_args)?;
-    }
+    check_mcp_args(&args.mcp_args)?;
     let project = Project::current()?;
     let hosts: Vec<Host> = Host::all()
         .filter(|host| match args.host.is_empty() {

@@ -33,6 +33,8 @@ pub struct Layout {
     pub next_step: &'static str,
 }
 
+/// Cursor and VS Code put the project's folder in its place.
+pub const WORKSPACE_VARIABLE: &str = "${workspaceFolder}";
 const SHARED_SKILLS: &str = ".agents/skills";
 
 impl Host {
@@ -116,10 +118,14 @@ impl Host {
     }
 
     pub(super) fn entry(self, command: &str, mcp_args: &[String]) -> Value {
-        let args: Vec<&str> = ["mcp"]
+        let mut args: Vec<&str> = ["mcp"]
             .into_iter()
             .chain(mcp_args.iter().map(String::as_str))
             .collect();
+        // Cursor does not promise to start a server in the project's folder.
+        if self == Self::Cursor && !args.iter().any(|arg| arg.starts_with("--root")) {
+            args.extend(["--root", WORKSPACE_VARIABLE]);
+        }
         match self {
             Self::Vscode => json!({"type": "stdio", "command": command, "args": args}),
             _ => json!({"command": command, "args": args}),

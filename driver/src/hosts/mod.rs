@@ -15,6 +15,18 @@ use anyhow::Context;
 pub use host::Host;
 pub use setup::Setup;
 
+/// The skills' files, by their paths below a host's skills folder.
+const SKILLS: [(&str, &str); 2] = [
+    (
+        "shiftwork/SKILL.md",
+        include_str!("../../../assets/skills/shiftwork/SKILL.md"),
+    ),
+    (
+        "shiftwork-planning/SKILL.md",
+        include_str!("../../../assets/skills/shiftwork-planning/SKILL.md"),
+    ),
+];
+
 /// The repository that holds the current folder, or else that folder.
 pub struct Project {
     pub root: PathBuf,
@@ -52,20 +64,4 @@ fn git_path(question: &str) -> Option<PathBuf> {
 fn is_this_program(path: &Path) -> bool {
     let this = std::env::current_exe().and_then(|this| this.canonicalize());
     this.is_ok_and(|this| path.canonicalize().is_ok_and(|path| path == this))
-}
-
-/// The skills' files, by their paths below a host's skills folder.
-fn skill_files() -> Vec<(String, &'static str)> {
-    static ASSETS: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/assets");
-    let skills = ASSETS
-        .get_dir("skills")
-        .into_iter()
-        .flat_map(|skills| skills.dirs());
-    let files = skills.flat_map(|skill| skill.files());
-    files
-        .filter_map(|file| {
-            let path = file.path().strip_prefix("skills").ok()?.to_str()?;
-            Some((path.to_owned(), file.contents_utf8()?))
-        })
-        .collect()
 }

@@ -99,12 +99,20 @@ impl<'a> Setup<'a> {
 
     fn wanted(&self, host: Host, command: &str, args: &[String]) -> anyhow::Result<Vec<Wanted>> {
         let (root, layout) = (&self.project.root, host.layout());
+        let path = resolve(root, layout.config)?;
+        // Hosts that share a file through a link get an entry without Cursor's variable.
+        let shares_it = |other: &Host| {
+            other.layout().section == layout.section
+                && resolve(root, other.layout().config).is_ok_and(|theirs| theirs == path)
+        };
+        let mut sharers = Host::all().filter(shares_it);
+        let form = sharers.find(|other| *other != Host::Cursor).unwrap_or(host);
         let mut wanted = vec![Wanted {
-            path: resolve(root, layout.config)?,
+            path,
             section: Some(layout.section.into()),
-            value: host.entry(command, args),
+            value: form.entry(command, args),
         }];
-        for (name, text) in super::skill_files() {
+        for (name, text) in super::SKILLS {
             wanted.push(Wanted {
                 path: resolve(root, &format!("{}/{name}", layout.skills))?,
                 section: None,

@@ -16,6 +16,8 @@ use super::invocation::{
 use super::transcript::Exit;
 
 const HOME: &str = "gemini-home";
+/// A project's own entry would win over one of the same name, and it serves the whole job.
+const SERVER: &str = "driver-unit";
 
 pub(super) fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     // Any other mode takes the shell away, since nobody is there to approve a command.
@@ -56,7 +58,13 @@ pub(super) fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()
     if let Some(server) = request.mcp {
         let mut entry = json!(server);
         entry["trust"] = true.into();
-        set(&mut settings, &["mcpServers", MCP_SERVER_NAME], entry);
+        set(&mut settings, &["mcpServers", SERVER], entry);
+        let excluded = [
+            settings["mcp"]["excluded"].items(),
+            &[MCP_SERVER_NAME.into()],
+        ]
+        .concat();
+        set(&mut settings, &["mcp", "excluded"], excluded.into());
     }
     let name = format!("{HOME}/.gemini/settings.json");
     request.write(&name, &settings.to_string())?;
@@ -100,7 +108,7 @@ fn policy(rules: &[String]) -> String {
         format!("[[rule]]\n{subject}\ndecision = \"{decision}\"\npriority = {priority}\n\n")
     };
     let any_tool = r#"toolName = "*""#;
-    let own_server = format!("{any_tool}\nmcpName = \"{MCP_SERVER_NAME}\"");
+    let own_server = format!("{any_tool}\nmcpName = \"{SERVER}\"");
     let mut policy = rule(any_tool, "deny", 100) + &rule(&own_server, "allow", 200);
     for (tool, pattern) in rules.iter().map(|rule| tool_rule(rule)) {
         let names = match tool {

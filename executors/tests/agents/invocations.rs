@@ -45,7 +45,8 @@ fn gemini_keeps_the_users_login_and_settings() {
     let ours: Value = serde_json::from_str(&read("settings.json").unwrap()).unwrap();
     assert_eq!(ours["security"]["auth"]["selectedType"], "oauth-personal");
     assert_eq!(ours["model"]["maxSessionTurns"], 9);
-    assert_eq!(ours["mcpServers"]["driver"]["command"], "/bin/driver");
+    assert_eq!(ours["mcpServers"]["driver-unit"]["command"], "/bin/driver");
+    assert_eq!(ours["mcp"]["excluded"], json!(["driver"]));
     assert_eq!(
         fs::read_to_string(theirs.join("settings.json")).unwrap(),
         settings

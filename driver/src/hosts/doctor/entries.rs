@@ -17,8 +17,9 @@ use super::machine::{LIMIT, first_line};
 use super::{Check, Problem};
 use crate::exit::Refusal;
 use crate::hosts::config::Config;
+use crate::hosts::host::WORKSPACE_VARIABLE;
 use crate::hosts::record::Record;
-use crate::hosts::{Host, Project, changes, is_this_program, skill_files};
+use crate::hosts::{Host, Project, SKILLS, changes, is_this_program};
 
 const MAX_OUTPUT_BYTES: u64 = 4 << 20;
 
@@ -74,7 +75,7 @@ async fn examine_host(
         let fix = format!("correct the entry, or run `driver install --host {host} --force`");
         Problem::new(format!("{}: {error:#}", layout.config), fix)
     });
-    let mut skills = skill_files()
+    let mut skills = SKILLS
         .into_iter()
         .map(|(name, _)| format!("{}/{name}", layout.skills));
     Some(
@@ -108,8 +109,13 @@ async fn talk_to(entry: &Value, root: &Path, is_ours: bool) -> anyhow::Result<St
     }
     server.env.retain(|name, _| name.starts_with("DRIVER_"));
 
+    let folder = root.to_string_lossy();
+    let args = server
+        .args
+        .iter()
+        .map(|arg| arg.replace(WORKSPACE_VARIABLE, &folder));
     let mut child = Command::new(program)
-        .args(&server.args)
+        .args(args)
         .envs(&server.env)
         .current_dir(root)
         .stdin(Stdio::piped())
