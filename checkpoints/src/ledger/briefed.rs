@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::line::{BRIEF, UNCOMMITTED, without_bom};
+use super::line::{BRIEF, UNCOMMITTED, read_object};
 
 const FIRST_CHUNK: u64 = 4 << 10;
 const LARGEST_CHUNK: u64 = 1 << 20;
@@ -110,8 +110,7 @@ fn mark(line: &[u8]) -> Option<(String, Mark)> {
         #[serde(default)]
         event: Value,
     }
-    let line = Some(without_bom(line).trim_ascii()).filter(|line| line.starts_with(b"{"))?;
-    let Keys { unit, event } = serde_json::from_slice(line).ok()?;
+    let Keys { unit, event } = read_object(line)?;
     let mark = match event.as_str() {
         Some(BRIEF) => Mark::Brief,
         Some(UNCOMMITTED) => Mark::Uncommitted,

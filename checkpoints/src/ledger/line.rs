@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::ser::{Formatter, Serializer};
 use serde_json::{Map, Value};
 
@@ -107,7 +108,7 @@ impl Line {
     }
 
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
-        serde_json::from_slice(without_bom(bytes)).ok().map(Self)
+        read_object(bytes).map(Self)
     }
 
     pub(super) fn write_to(&self, bytes: &mut Vec<u8>) -> io::Result<()> {
@@ -118,8 +119,23 @@ impl Line {
     }
 }
 
-pub(super) fn without_bom(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+/// Python writes `NaN` and `Infinity`, which JSON lacks. They are read as null, so that one such
+/// number does not cost the whole line.
+pub(super) fn read_object<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
+    let text = std::str::from_utf8(line)
+        .ok()?
+        .trim_start_matches('\u{feff}')
+        .trim();
+    if !text.starts_with('{') {
+        return None;
+    }
+    serde_json::from_str(text).ok().or_else(|| {
+        let as_null = |text: String, word| text.replace(word, ": null");
+        let finite = [": NaN", ": Infinity", ": -Infinity"]
+            .into_iter()
+            .fold(text.to_owned(), as_null);
+        serde_json::from_str(&finite).ok()
+    })
 }
 
 struct LikePython;

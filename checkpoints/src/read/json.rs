@@ -193,6 +193,7 @@ fn explain(error: &ParseError, text: &str, outline: &Outline) -> Fault {
         ExpectedComma => "add a comma, and write a quote inside a string as \\\"",
         String(_) => "close the string, and write a backslash inside it as \\\\",
         MultipleRootJsonValues => "remove what follows the closing brace",
+        NonFiniteNumbersNotAllowed => "write a number, or remove the key",
         UnexpectedComma => "remove the comma",
         ExpectedColonAfterObjectKey => "add a colon after the key",
         _ => "write keys and text in straight double quotes, and match every bracket",

@@ -84,6 +84,13 @@ impl Source {
         if text.trim().is_empty() {
             return Err(empty());
         }
+        if text.trim_start().starts_with("```") {
+            return Err(Fault::syntax(
+                0,
+                "the file starts with a Markdown fence",
+                "remove the lines of backticks around the content",
+            ));
+        }
         let as_yaml = || yaml::parse(text).map(|tree| (Syntax::Yaml, tree));
         if self.has_extension(&["yaml", "yml"]) {
             as_yaml()

@@ -23,7 +23,7 @@ pub(super) fn parse(text: &str) -> Result<Node, Fault> {
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| {
             let fix =
-                "indent with spaces, and quote text that holds \": \" or starts with punctuation";
+                "use plain spaces to indent and after a colon, and quote text that holds \": \" or starts with punctuation";
             Fault::syntax(
                 offset_of(error.marker()),
                 format!("not valid YAML: {}", error.info()),

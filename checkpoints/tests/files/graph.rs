@@ -60,8 +60,10 @@ fn node(spec: &Spec) -> Node<'_> {
     }
 }
 
+type Batches<'a> = Vec<Vec<&'a str>>;
+
 /// The definition, followed to the letter. Fails with the cycle.
-fn slow_plan(specs: &[Spec]) -> Result<(Vec<Vec<&str>>, Vec<Held<'_>>), Vec<String>> {
+fn slow_plan(specs: &[Spec]) -> Result<(Batches<'_>, Vec<Held<'_>>), Vec<String>> {
     let mut left: Vec<_> = specs.iter().filter(|spec| !spec.finished).collect();
     let (mut batches, mut held) = (Vec::new(), Vec::new());
     while !left.is_empty() {

@@ -45,7 +45,7 @@ fn old_and_damaged_lines_are_forgiven() {
     let (_scratch, ledger) = ledger(
         b"\xef\xbb\xbf{\"unit\": \"a\", \"tokens\": \"12\", \"duration_min\": 1.5}\r\n\n[1]\n\xff\n\
           {\"unit\": \"b\", \"tokens\": 99}\n{\"unit\": \"b\", \"event\": \"uncommitted\"}\n\
-          {\"unit\": \"b\", \"event\": \"brief\"}\n{\"unit\": \"b\", \"tokens\": null, \"duration\": 2}",
+          {\"unit\": \"b\", \"event\": \"brief\"}\n{\"unit\": \"b\", \"tokens\": null, \"cost_usd\": NaN, \"duration\": 2}",
     );
     let read: Vec<_> = ledger
         .accounting()

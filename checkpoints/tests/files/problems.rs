@@ -144,6 +144,7 @@ fn other_mistakes_are_named() {
         b"{\n\"a\": \"\xe9\"}",
         "2:7 this is neither UTF-8",
     );
+    assert_one("j.json", "```json\n{}\n```", "Markdown fence");
     assert_one("j.json", "[]", "the top level cannot be a list");
     let with =
         |key: &str, value: Value| short(json!([{"id": "a", "run": "x", key: value}])).to_string();
