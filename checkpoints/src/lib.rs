@@ -5,6 +5,7 @@
 mod check;
 pub mod graph;
 pub mod job;
+pub mod journal;
 pub mod ledger;
 mod limits;
 pub mod name;

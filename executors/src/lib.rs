@@ -8,3 +8,5 @@ pub mod code;
 pub mod outcome;
 pub mod process;
 pub mod sandbox;
+pub mod secrets;
+pub mod supervisor;

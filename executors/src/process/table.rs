@@ -75,7 +75,7 @@ mod system {
         let start = fields.collect::<Vec<_>>().join(" ");
         let start = jiff::civil::DateTime::strptime("%a %b %d %H:%M:%S %Y", start).ok()?;
         let seconds = start
-            .to_zoned(jiff::tz::TimeZone::UTC)
+            .to_zoned_datetime(jiff::tz::TimeZone::UTC)
             .ok()?
             .timestamp()
             .as_second();

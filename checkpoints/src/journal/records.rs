@@ -1,0 +1,221 @@
+//! What the journal stores. A new field needs a default, so that older journals still open.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::job::Role;
+use crate::usage::Usage;
+
+/// One run of an agent or a command on one unit, and what became of its work.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Session {
+    /// Unique across machines, and sorts by time. The session's ledger line carries it too.
+    pub id: String,
+    pub unit: String,
+    pub role: Role,
+    pub attempt: u32,
+    /// The CLI's name, or `None` for a unit that needs no model.
+    pub agent: Option<String>,
+    pub model: Option<String>,
+    pub stage: Stage,
+    /// The pool's slot; `None` in place, and for a session of another machine.
+    pub workspace: Option<usize>,
+    pub in_place: bool,
+    pub sandboxed: bool,
+    /// The branch's tip at the start.
+    pub tip: String,
+    /// What the workspace's HEAD was at the start: `tip`, or an earlier session's commits on it.
+    pub first_head: String,
+    pub started_ms: u64,
+    pub duration_ms: u64,
+    pub usage: Usage,
+    pub tool_uses: u64,
+    pub denied_tools: Vec<String>,
+    pub said: Said,
+    pub work: Option<KeptWork>,
+    /// Set at collection, and final once the session is closed.
+    pub outcome: Outcome,
+    pub failure: Option<Failure>,
+    /// False again once it is refunded, or the unit is retried.
+    pub costs_attempt: bool,
+    /// It used the unit's last attempt.
+    pub exhausted: bool,
+    /// Written before the ref moves: an intent while the session is open, and a fact once it is
+    /// closed as landed.
+    pub landing: Option<Landing>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// It may be running, and its work is in its workspace only.
+    #[default]
+    Started,
+    /// It has ended, and its work is in the repository.
+    Collected,
+    /// It has its verdict.
+    Closed,
+    /// The ledger and the checkpoint have that verdict too.
+    Recorded,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// Its work awaits proof.
+    #[default]
+    Unproven,
+    Landed,
+    Failed,
+    Asked,
+    Interrupted,
+    /// Too many turns, or a full context.
+    OutOfRoom,
+    RateLimited,
+    Unavailable,
+    Refused,
+    Dropped,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unproven => "unproven",
+            Self::Landed => "landed",
+            Self::Failed => "failed",
+            Self::Asked => "asked",
+            Self::Interrupted => "interrupted",
+            Self::OutOfRoom => "out_of_room",
+            Self::RateLimited => "rate_limited",
+            Self::Unavailable => "unavailable",
+            Self::Refused => "refused",
+            Self::Dropped => "dropped",
+        }
+    }
+
+    pub fn is_providers_fault(self) -> bool {
+        matches!(self, Self::RateLimited | Self::Unavailable | Self::Refused)
+    }
+}
+
+/// The agent's own words: claims, never measurements.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Said {
+    pub summary: Option<String>,
+    pub notes: Option<String>,
+    pub do_not: Vec<String>,
+    pub question: Option<String>,
+    pub units: Vec<Value>,
+    pub findings: Vec<String>,
+}
+
+/// Commit ids of a session's work.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KeptWork {
+    pub base: String,
+    /// The last of the agent's own commits, or `base`.
+    pub committed: String,
+    /// `committed`, or the driver's commit of what was left.
+    pub head: String,
+    /// A commit whose difference from its parent is the change to the job's carried folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notes: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub summary: String,
+    pub output: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    #[default]
+    Session,
+    Timeout,
+    Refused,
+    Conflict,
+    Check,
+    Gate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Landing {
+    /// The commit that the work was put on.
+    pub onto: String,
+    /// The commit on which it was proven: `onto` if it changed nothing.
+    pub commit: String,
+    /// What it adds to the branch, oldest first.
+    pub commits: Vec<String>,
+    pub gate_red: bool,
+    pub at_ms: u64,
+}
+
+/// One run of one check.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CheckRun {
+    pub id: String,
+    pub purpose: Purpose,
+    /// `None` for a check of the whole job.
+    pub unit: Option<String>,
+    pub session: Option<String>,
+    pub command: String,
+    pub commit: String,
+    /// A digest of all that the result depends on.
+    pub inputs: String,
+    pub started_ms: u64,
+    pub duration_ms: u64,
+    pub passed: bool,
+    /// How it ended, such as `exit code 1`.
+    pub how: String,
+    /// The start and the end of what it printed. The whole is in its log, until that is pruned.
+    pub output: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    #[default]
+    Verify,
+    Gate,
+    Recheck,
+    /// On the tip, before any work.
+    Baseline,
+}
+
+/// A time in which sessions could not start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wait {
+    /// A provider's name, or an external's `ref`.
+    pub what: String,
+    pub is_provider: bool,
+    pub from_ms: u64,
+    pub until_ms: u64,
+}
+
+/// A person's command. Whoever holds the job's lock carries it out, so it never looks like an edit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Order {
+    /// `question` is the text as the checkpoint stores it.
+    Answer {
+        question: String,
+        text: String,
+    },
+    Retry {
+        unit: String,
+        hint: Option<String>,
+    },
+    Drop {
+        unit: String,
+    },
+}

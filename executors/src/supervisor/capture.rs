@@ -1,0 +1,156 @@
+//! From a child's pipes to the log and, for an agent, its transcript.
+
+use std::io::{ErrorKind, PipeReader, Read};
+
+use checkpoints::settings::Agent;
+
+use super::log::Log;
+use super::{Progress, Spec};
+use crate::agent::Transcript;
+use crate::secrets::Secrets;
+
+/// A longer line is taken in pieces.
+const LONGEST_LINE: usize = 4 << 20;
+const CHUNK: usize = 64 << 10;
+/// Only the end of plain output matters to a transcript, however much of it comes at once.
+const PLAIN_LINES_PER_CHUNK: usize = 200;
+
+pub(super) struct Stream {
+    pub pipe: PipeReader,
+    is_stderr: bool,
+    pending: Vec<u8>,
+}
+
+impl Stream {
+    pub fn new(pipe: PipeReader, is_stderr: bool) -> std::io::Result<Self> {
+        rustix::io::ioctl_fionbio(&pipe, true)?;
+        Ok(Self {
+            pipe,
+            is_stderr,
+            pending: Vec::new(),
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flow {
+    Data,
+    Dry,
+    Closed,
+}
+
+pub(super) struct Capture {
+    pub log: Log,
+    pub transcript: Option<Transcript>,
+    pub secrets: Secrets,
+    has_events: bool,
+    last_line: String,
+    buffer: Vec<u8>,
+}
+
+impl Capture {
+    pub fn new(spec: &Spec) -> std::io::Result<Self> {
+        Ok(Self {
+            log: Log::create(&spec.log, spec.max_log_bytes)?,
+            transcript: spec
+                .agent
+                .as_ref()
+                .map(|agent| Transcript::new(agent.watch.clone())),
+            secrets: Secrets::gather(std::env::vars_os(), &spec.secret_files),
+            has_events: spec
+                .agent
+                .as_ref()
+                .is_some_and(|agent| !matches!(agent.watch.agent, Agent::Command(_))),
+            last_line: String::new(),
+            buffer: vec![0; CHUNK],
+        })
+    }
+
+    pub fn read(&mut self, stream: &mut Stream) -> Flow {
+        let count = match stream.pipe.read(&mut self.buffer) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                return Flow::Dry;
+            }
+            Ok(0) | Err(_) => {
+                self.flush(stream);
+                return Flow::Closed;
+            }
+            Ok(count) => count,
+        };
+        let whole =
+            memchr::memrchr(b'\n', &self.buffer[..count]).map(|end| stream.pending.len() + end + 1);
+        stream.pending.extend_from_slice(&self.buffer[..count]);
+        if let Some(whole) = whole {
+            self.take(&stream.pending[..whole], stream.is_stderr);
+            stream.pending.drain(..whole);
+            stream.pending.shrink_to(2 * CHUNK);
+        } else if stream.pending.len() >= LONGEST_LINE {
+            self.flush(stream);
+        }
+        Flow::Data
+    }
+
+    pub fn flush(&mut self, stream: &mut Stream) {
+        if !stream.pending.is_empty() {
+            stream.pending.push(b'\n');
+            self.take(&stream.pending, stream.is_stderr);
+            stream.pending.clear();
+        }
+    }
+
+    /// `lines` ends in a newline.
+    fn take(&mut self, lines: &[u8], is_stderr: bool) {
+        let text = &lines[..lines.len() - 1];
+        match &mut self.transcript {
+            Some(transcript) if self.has_events && !is_stderr => {
+                let mut start = 0;
+                let mut logged = Vec::with_capacity(lines.len());
+                for end in memchr::memchr_iter(b'\n', lines) {
+                    if transcript.stdout_line(&lines[start..end]) {
+                        logged.extend_from_slice(&lines[start..=end]);
+                    }
+                    start = end + 1;
+                }
+                return self.log.write(&logged, &self.secrets);
+            }
+            Some(transcript) => {
+                let start = memchr::memrchr_iter(b'\n', text)
+                    .nth(PLAIN_LINES_PER_CHUNK)
+                    .map_or(0, |end| end + 1);
+                // Masked first: the transcript may cut a line in the middle of a secret.
+                let masked = self.secrets.mask_bytes(&text[start..]);
+                let mut start = 0;
+                for end in memchr::memchr_iter(b'\n', &masked).chain([masked.len()]) {
+                    match is_stderr {
+                        true => transcript.stderr_line(&masked[start..end]),
+                        false => drop(transcript.stdout_line(&masked[start..end])),
+                    }
+                    start = end + 1;
+                }
+            }
+            None => {
+                let last = &text[memchr::memrchr(b'\n', text).map_or(0, |end| end + 1)..];
+                let last = self.secrets.mask_bytes(last);
+                self.last_line = String::from_utf8_lossy(&last[..last.len().min(120)]).into_owned();
+            }
+        }
+        self.log.write(lines, &self.secrets);
+    }
+
+    pub fn progress(&self) -> Progress {
+        let Some(transcript) = &self.transcript else {
+            return Progress {
+                activity: self.last_line.clone(),
+                ..Progress::default()
+            };
+        };
+        Progress {
+            activity: self.secrets.mask(&transcript.activity()),
+            usage: transcript.usage(),
+            model: transcript.model().map(String::from),
+            elapsed_ms: 0,
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! A log that keeps the start and the end of any amount of output.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::secrets::Secrets;
+
+const LONGEST_TAIL: usize = 256 << 10;
+/// Compilers put the cause first, and test runners last.
+const EXCERPT_HEAD: usize = 2 << 10;
+const EXCERPT_TAIL: usize = 6 << 10;
+
+/// The last `limit` bytes that were pushed.
+struct Tail {
+    bytes: Vec<u8>,
+    limit: usize,
+    seen: u64,
+}
+
+impl Tail {
+    fn new(limit: usize) -> Self {
+        Self {
+            bytes: Vec::new(),
+            limit,
+            seen: 0,
+        }
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        self.seen += bytes.len() as u64;
+        self.bytes
+            .extend_from_slice(&bytes[bytes.len().saturating_sub(self.limit)..]);
+        if self.bytes.len() > 2 * self.limit {
+            self.bytes.drain(..self.bytes.len() - self.limit);
+        }
+    }
+
+    /// From the start of a line where one is in reach, after a note of what is missing.
+    fn into_bytes(self) -> Vec<u8> {
+        if self.seen <= self.limit as u64 {
+            return self.bytes;
+        }
+        let kept = &self.bytes[self.bytes.len() - self.limit..];
+        let line_start = memchr::memchr(b'\n', kept)
+            .map(|end| end + 1)
+            .filter(|start| *start < kept.len());
+        let kept = &kept[line_start.unwrap_or(0)..];
+        [
+            format!("\n[{} bytes left out]\n", self.seen - kept.len() as u64).as_bytes(),
+            kept,
+        ]
+        .concat()
+    }
+}
+
+pub(super) struct Log {
+    file: File,
+    /// How much more goes straight to the file.
+    room: usize,
+    overflow: Tail,
+    excerpt_head: Vec<u8>,
+    excerpt_tail: Tail,
+}
+
+impl Log {
+    pub fn create(path: &Path, max_bytes: u64) -> io::Result<Self> {
+        let max_bytes = usize::try_from(max_bytes).unwrap_or(usize::MAX);
+        let tail = LONGEST_TAIL.min(max_bytes / 4);
+        Ok(Self {
+            file: File::create(path)?,
+            // The note on what was left out needs room too.
+            room: (max_bytes - tail).saturating_sub(64),
+            overflow: Tail::new(tail),
+            excerpt_head: Vec::new(),
+            excerpt_tail: Tail::new(EXCERPT_TAIL),
+        })
+    }
+
+    /// Takes whole lines, so that no secret is split. A log that cannot be written is no reason
+    /// to lose the session.
+    pub fn write(&mut self, lines: &[u8], secrets: &Secrets) {
+        let masked = secrets.mask_bytes(lines);
+        let (now, later) = masked.split_at(self.room.min(masked.len()));
+        let _ = self.file.write_all(now);
+        self.room -= now.len();
+        self.overflow.push(later);
+        let (head, tail) =
+            masked.split_at((EXCERPT_HEAD - self.excerpt_head.len()).min(masked.len()));
+        self.excerpt_head.extend_from_slice(head);
+        self.excerpt_tail.push(tail);
+    }
+
+    /// Gives the excerpt.
+    pub fn finish(mut self) -> String {
+        let _ = self.file.write_all(&self.overflow.into_bytes());
+        self.excerpt_head.extend(self.excerpt_tail.into_bytes());
+        String::from_utf8_lossy(&self.excerpt_head)
+            .trim_end()
+            .to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_log_keeps_its_first_and_last_lines() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        let mut log = Log::create(&path, 4096).unwrap();
+        (0..10_000).for_each(|number| {
+            log.write(format!("line {number}\n").as_bytes(), &Secrets::default())
+        });
+        let (excerpt, text) = (log.finish(), std::fs::read_to_string(path).unwrap());
+        assert!(text.len() <= 4096);
+        for kept in [text.trim_end(), &excerpt] {
+            assert!(
+                kept.starts_with("line 0\n")
+                    && kept.ends_with("line 9999")
+                    && kept.contains("bytes left out")
+            );
+        }
+    }
+}

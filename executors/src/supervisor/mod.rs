@@ -1,0 +1,135 @@
+//! The supervisor: a small process of the same binary that stands between the driver and each
+//! command, and outlives the driver.
+//!
+//! It enforces the limits, ends every descendant, and leaves what happened in its task's folder.
+//! It holds that folder's lock for as long as it lives, so any later driver can tell that it does.
+
+mod capture;
+mod log;
+mod serve;
+mod task;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use checkpoints::usage::Usage;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+pub use serve::serve;
+pub use task::Task;
+
+use crate::agent::{Exit, Report, Watch};
+use crate::process::Identity;
+
+/// Every process of a task inherits this variable, by which it is found if the supervisor dies.
+pub const TASK_VARIABLE: &str = "DRIVER_TASK";
+
+const VERSION: u32 = 1;
+const SPEC: &str = "spec.json";
+const LOCK: &str = "lock";
+const PROCESSES: &str = "processes.json";
+const PROGRESS: &str = "progress.json";
+const ENDED: &str = "ended.json";
+
+/// What to run. The environment is the supervisor's own, so that no secret is written to a file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    pub argv: Vec<String>,
+    pub folder: PathBuf,
+    pub stdin: Option<PathBuf>,
+    pub log: PathBuf,
+    pub max_log_bytes: u64,
+    pub time_limit: Duration,
+    pub silence_limit: Option<Duration>,
+    /// Files whose secrets are masked, beside those of the environment.
+    pub secret_files: Vec<PathBuf>,
+    /// True for work that is paid for. Anything else ends when the driver does.
+    pub outlives_driver: bool,
+    pub agent: Option<AgentSpec>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AgentSpec {
+    pub watch: Watch,
+    pub result_file: PathBuf,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    pub activity: String,
+    pub usage: Usage,
+    pub model: Option<String>,
+    pub elapsed_ms: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ended {
+    /// The error is the system's, when the program could not be started.
+    pub exit: Result<Exit, String>,
+    /// Why the supervisor ended it, if it did not end by itself.
+    pub cut: Option<Cut>,
+    pub duration_ms: u64,
+    /// The start and the end of its output.
+    pub excerpt: String,
+    /// For an agent.
+    pub report: Option<Report>,
+}
+
+impl Ended {
+    pub fn succeeded(&self) -> bool {
+        self.cut.is_none() && self.exit == Ok(Exit::Code(0))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cut {
+    TimeLimit,
+    Silence,
+    /// By a signal, or because the driver has gone.
+    Asked,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Processes {
+    supervisor: Identity,
+    child: Option<Identity>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    content: T,
+}
+
+fn store(folder: &Path, name: &str, content: &impl Serialize, synced: bool) -> io::Result<()> {
+    let draft = folder.join(format!("{name}.tmp"));
+    let mut file = File::create(&draft)?;
+    file.write_all(&serde_json::to_vec(&Versioned {
+        version: VERSION,
+        content,
+    })?)?;
+    if synced {
+        file.sync_data()?;
+    }
+    fs::rename(draft, folder.join(name))
+}
+
+fn load<T: DeserializeOwned>(folder: &Path, name: &str) -> Option<T> {
+    let stored: Versioned<T> = serde_json::from_slice(&fs::read(folder.join(name)).ok()?).ok()?;
+    (stored.version <= VERSION).then_some(stored.content)
+}
+
+/// A task is named after its folder.
+fn name_of(folder: &Path) -> String {
+    folder
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
+}

@@ -1,0 +1,340 @@
+//! The supervisor's own life: one thread, asleep in `poll` unless something happens.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Signal, WaitOptions};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+
+use super::capture::{Capture, Flow, Stream};
+use super::{
+    Cut, ENDED, Ended, PROCESSES, PROGRESS, Processes, Progress, SPEC, Spec, TASK_VARIABLE, load,
+    name_of, store,
+};
+use crate::agent::{self, Exit, Transcript};
+use crate::process::{self, Identity, Sweep};
+
+/// How long an agent that has given its result may stay, saying nothing.
+const LINGER: Duration = Duration::from_secs(5);
+/// How long a CLI gets to report its cost after SIGINT.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+/// New activity alone is reported no more often than this. New usage is reported at once.
+const REPORT_EVERY: Duration = Duration::from_millis(500);
+const SWEEP_EVERY: Duration = Duration::from_millis(20);
+
+/// Runs the task in `folder` to its end. Stdin is the task's lock, and stdout a pipe that gets a
+/// byte whenever there is new progress.
+pub fn serve(folder: &Path) -> io::Result<()> {
+    let asked = Arc::new(AtomicBool::new(false));
+    let (alarm, ringer) = UnixStream::pair()?;
+    alarm.set_nonblocking(true)?;
+    for signal in [SIGTERM, SIGINT, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&asked))?;
+    }
+    for signal in [SIGTERM, SIGINT, SIGHUP, SIGCHLD] {
+        signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
+    }
+    // Away from the terminal, whose signals are for the driver to pass on.
+    let _ = rustix::process::setsid();
+    let _ = rustix::io::ioctl_fionbio(rustix::stdio::stdout(), true);
+    process::adopt_orphans();
+
+    let spec: Spec = load(folder, SPEC)
+        .ok_or_else(|| io::Error::other("the task has no readable description"))?;
+    let supervisor = Identity::current()
+        .ok_or_else(|| io::Error::other("the table of processes cannot be read"))?;
+    let capture = Capture::new(&spec)?;
+    store(
+        folder,
+        PROCESSES,
+        &Processes {
+            supervisor,
+            child: None,
+        },
+        false,
+    )?;
+    let started = Instant::now();
+    let ended = match spawn(&spec, folder) {
+        Err(error) => {
+            let exit = Err(error.to_string());
+            Ended {
+                exit,
+                cut: None,
+                duration_ms: 0,
+                excerpt: String::new(),
+                report: None,
+            }
+        }
+        Ok((pid, streams)) => {
+            let child = Identity::of(pid);
+            // It is running now, so it must be seen through whether or not this can be noted.
+            let _ = store(folder, PROCESSES, &Processes { supervisor, child }, false);
+            let (heard, reported_at) = (started, started);
+            let reported = Progress::default();
+            let watch = Watch {
+                folder,
+                spec: &spec,
+                capture,
+                streams,
+                alarm,
+                pid,
+                exit: None,
+                started,
+                heard,
+                reported,
+                reported_at,
+            };
+            watch.until_the_end(supervisor, child, &asked)
+        }
+    };
+    store(folder, ENDED, &ended, spec.outlives_driver)
+}
+
+fn spawn(spec: &Spec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
+    let (program, args) = spec
+        .argv
+        .split_first()
+        .ok_or_else(|| io::Error::other("there is no command"))?;
+    let (out, out_end) = io::pipe()?;
+    let mut streams = vec![Stream::new(out, false)?];
+    // One pipe keeps a command's two streams in order. An agent's stdout is data, and stays apart.
+    let err_end = match spec.agent {
+        None => out_end.try_clone()?,
+        Some(_) => {
+            let (err, err_end) = io::pipe()?;
+            streams.push(Stream::new(err, true)?);
+            err_end
+        }
+    };
+    let stdin = spec.stdin.as_ref().map(File::open).transpose()?;
+    let child = Command::new(program)
+        .args(args)
+        .current_dir(&spec.folder)
+        .env("PWD", &spec.folder)
+        .env(TASK_VARIABLE, name_of(folder))
+        .stdin(stdin.map_or_else(Stdio::null, Stdio::from))
+        .stdout(out_end)
+        .stderr(err_end)
+        // A script's `kill 0` must not reach the supervisor.
+        .process_group(0)
+        .spawn()?;
+    Ok((child.id(), streams))
+}
+
+struct Watch<'a> {
+    folder: &'a Path,
+    spec: &'a Spec,
+    capture: Capture,
+    streams: Vec<Stream>,
+    alarm: UnixStream,
+    pid: u32,
+    exit: Option<Exit>,
+    started: Instant,
+    heard: Instant,
+    reported: Progress,
+    reported_at: Instant,
+}
+
+impl Watch<'_> {
+    fn until_the_end(
+        mut self,
+        supervisor: Identity,
+        child: Option<Identity>,
+        asked: &AtomicBool,
+    ) -> Ended {
+        let cut = self.until_it_must_end(asked);
+        // A result that was in before the cut stands.
+        let cut = cut.filter(|_| !self.says(Transcript::concluded));
+        let agent = self.spec.agent.as_ref();
+        if let (Some(child), Some(agent), None) = (child, agent, self.exit)
+            && agent::profile(&agent.watch.agent).reports_on_interrupt
+            && !self.says(Transcript::concluded)
+        {
+            child.signal(Signal::INT);
+            let until = Instant::now() + LAST_WORDS;
+            while self.exit.is_none() && Instant::now() < until {
+                self.wait(SWEEP_EVERY, false);
+            }
+        }
+        self.end_descendants(supervisor);
+
+        let exit = self.exit.unwrap_or(Exit::Signal(Signal::KILL.as_raw()));
+        let duration_ms = self.elapsed_ms();
+        let Capture {
+            log,
+            transcript,
+            secrets,
+            ..
+        } = self.capture;
+        let report = transcript.zip(agent).map(|(transcript, agent)| {
+            let stated = agent::read_result_file(&agent.result_file);
+            secrets.mask_all(transcript.finish(
+                exit,
+                stated.as_deref(),
+                &jiff::ZonedDateTime::now(),
+            ))
+        });
+        Ended {
+            exit: Ok(exit),
+            cut,
+            duration_ms,
+            excerpt: log.finish(),
+            report,
+        }
+    }
+
+    fn says(&self, question: fn(&Transcript) -> bool) -> bool {
+        self.capture.transcript.as_ref().is_some_and(question)
+    }
+
+    fn until_it_must_end(&mut self, asked: &AtomicBool) -> Option<Cut> {
+        loop {
+            let time_left = self.spec.time_limit.saturating_sub(self.started.elapsed());
+            let patience = self
+                .says(Transcript::concluded)
+                .then_some(LINGER)
+                .or(self.spec.silence_limit);
+            let patience_left = patience.map_or(Duration::MAX, |limit| {
+                limit.saturating_sub(self.heard.elapsed())
+            });
+            if self.exit.is_some() || self.says(Transcript::wants_stop) {
+                return None;
+            } else if asked.load(Ordering::Relaxed) {
+                return Some(Cut::Asked);
+            } else if time_left.is_zero() {
+                return Some(Cut::TimeLimit);
+            } else if patience_left.is_zero() {
+                return Some(Cut::Silence);
+            }
+            let next_look = if self.report() {
+                REPORT_EVERY
+            } else {
+                2 * REPORT_EVERY
+            };
+            if self.wait(
+                time_left.min(patience_left).min(next_look),
+                !self.spec.outlives_driver,
+            ) {
+                asked.store(true, Ordering::Relaxed);
+            }
+        }
+    }
+
+    /// Sleeps until there is output or a signal, and deals with both. True if the driver has gone.
+    fn wait(&mut self, at_most: Duration, minds_driver: bool) -> bool {
+        let driver = rustix::stdio::stdout();
+        let mut watched = vec![PollFd::new(&self.alarm, PollFlags::IN)];
+        watched.extend(
+            self.streams
+                .iter()
+                .map(|stream| PollFd::new(&stream.pipe, PollFlags::IN)),
+        );
+        watched.extend(minds_driver.then(|| PollFd::new(&driver, PollFlags::empty())));
+        let _ = rustix::event::poll(&mut watched, Timespec::try_from(at_most).ok().as_ref());
+        let driver_has_gone = minds_driver
+            && watched
+                .last()
+                .is_some_and(|pipe| !pipe.revents().is_empty());
+        if self.alarm.read(&mut [0; 64]).is_ok() {
+            self.reap();
+        }
+        if self.read_streams() {
+            self.heard = Instant::now();
+        }
+        driver_has_gone
+    }
+
+    fn read_streams(&mut self) -> bool {
+        let mut has_read = false;
+        self.streams.retain_mut(|stream| {
+            let flow = self.capture.read(stream);
+            has_read |= flow == Flow::Data;
+            flow != Flow::Closed
+        });
+        has_read
+    }
+
+    /// False once this process has no children left.
+    fn reap(&mut self) -> bool {
+        loop {
+            match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status)))
+                    if pid.as_raw_nonzero().get().unsigned_abs() == self.pid =>
+                {
+                    self.exit = Some(ExitStatus::from_raw(status.as_raw()).into());
+                }
+                Ok(Some(_)) | Err(rustix::io::Errno::INTR) => {}
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
+    }
+
+    fn end_descendants(&mut self, supervisor: Identity) {
+        let adopts = cfg!(target_os = "linux");
+        let name = name_of(self.folder);
+        let mut sweep = Sweep::new(process::GRACE, || {
+            let strays = if adopts {
+                Vec::new()
+            } else {
+                process::heirs(supervisor, TASK_VARIABLE, &name)
+            };
+            [process::descendants(&[supervisor]), strays].concat()
+        });
+        while (self.reap() || !adopts) && sweep.step() {
+            let until = Instant::now() + SWEEP_EVERY;
+            while Instant::now() < until {
+                self.wait(SWEEP_EVERY, false);
+            }
+        }
+        self.reap();
+        // A pipe holds little; the bound is for a writer that we were not allowed to end.
+        for _ in 0..64 {
+            if !self.read_streams() {
+                break;
+            }
+        }
+        self.streams
+            .iter_mut()
+            .for_each(|stream| self.capture.flush(stream));
+    }
+
+    /// True if something is left to report later.
+    fn report(&mut self) -> bool {
+        if let Some(transcript) = &mut self.capture.transcript {
+            transcript.refresh();
+        }
+        let progress = self.capture.progress();
+        if progress == self.reported {
+            return false;
+        } else if progress.usage == self.reported.usage && self.reported_at.elapsed() < REPORT_EVERY
+        {
+            return true;
+        }
+        let timed = Progress {
+            elapsed_ms: self.elapsed_ms(),
+            ..progress.clone()
+        };
+        if store(self.folder, PROGRESS, &timed, false).is_ok() {
+            let _ = rustix::io::write(rustix::stdio::stdout(), b".");
+        }
+        (self.reported, self.reported_at) = (progress, Instant::now());
+        false
+    }
+
+    fn elapsed_ms(&self) -> u64 {
+        self.started
+            .elapsed()
+            .as_millis()
+            .try_into()
+            .unwrap_or(u64::MAX)
+    }
+}
