@@ -1,12 +1,21 @@
 //! `driver`: works through a graph of coding tasks, and proves each one before it lands.
 
+mod clock;
 mod commands;
+mod crash;
+mod digest;
 mod equipment;
 mod exit;
+mod git;
 mod hosts;
 mod image_progress;
+mod job;
 mod mcp;
+mod run;
 mod terminal;
+mod text;
+mod work;
+mod workspace;
 
 use std::process::ExitCode;
 

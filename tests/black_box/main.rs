@@ -5,7 +5,9 @@
 mod doctor;
 mod exec;
 mod exec_browser;
+mod harness;
 mod hosts;
 mod mcp;
+mod run;
 mod sandbox;
 mod toolbox;

@@ -1,6 +1,8 @@
 //! The command line: one module for each command.
 
 mod browse;
+mod check;
+mod clean;
 mod contain;
 mod doctor;
 mod document;
@@ -8,8 +10,15 @@ pub mod exec;
 mod install;
 mod mcp;
 mod memory;
+pub mod plan;
+mod run;
+mod schema;
 mod skill;
 mod state;
+mod status;
+mod steer;
+mod stop;
+mod supervise;
 mod uninstall;
 
 use std::process::ExitCode;
@@ -27,6 +36,28 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a job, or resume it
+    Run(run::Args),
+    /// Find, at no cost, all that would stop a run, and checks that look wrong
+    Check(check::Args),
+    /// Show a job's batches and its critical path
+    Plan(plan::Args),
+    /// Show where a job stands
+    Status(status::Args),
+    /// Answer an open question
+    Answer(steer::AnswerArgs),
+    /// Give a blocked unit a fresh set of attempts
+    Retry(steer::RetryArgs),
+    /// Give a unit up
+    Drop(steer::DropArgs),
+    /// End a run, or the sessions that a killed one left. All work is kept
+    Stop(stop::Args),
+    /// Remove the workspaces and logs that finished jobs left
+    Clean(clean::Args),
+    /// Print the JSON Schema of the job file or of the settings
+    Schema(schema::Args),
+    #[command(hide = true)]
+    Supervise(supervise::Args),
     /// Add the MCP server and its skills to this project's settings for agents' hosts
     Install(install::Args),
     /// Take back what `install` added
@@ -54,6 +85,17 @@ enum Command {
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
+            Command::Run(args) => run::run(args),
+            Command::Check(args) => check::run(args),
+            Command::Plan(args) => plan::run(args),
+            Command::Status(args) => status::run(args),
+            Command::Answer(args) => steer::answer(args),
+            Command::Retry(args) => steer::retry(args),
+            Command::Drop(args) => steer::drop(args),
+            Command::Stop(args) => stop::run(args),
+            Command::Clean(args) => clean::run(args),
+            Command::Schema(args) => schema::run(args),
+            Command::Supervise(args) => supervise::run(args),
             Command::Install(args) => install::run(args),
             Command::Uninstall(args) => uninstall::run(args),
             Command::Doctor(args) => doctor::run(args),

@@ -1,0 +1,67 @@
+//! `driver check`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::exit::Code;
+use crate::run::system::Signals;
+use crate::run::{self, Options, ending, inspect};
+use crate::{terminal, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(Args { mut options }: Args) -> Result<ExitCode> {
+    options.job.job = Some(options.job.path()?);
+    let found = run::block_on(async {
+        let signals = Signals::listen()?;
+        let found = inspect::thorough(&run::load(&options)?, &options, &signals.stop).await;
+        signals.received().map_or(found, |code| {
+            Err(crate::exit::Refusal::new(code, "the check was stopped", "").into())
+        })
+    });
+    let (stops, warnings) = match found {
+        Ok(found) => (found.stops, found.warnings),
+        Err(error) if options.json => (vec![ending::refusal_of(&error)], Vec::new()),
+        Err(error) => return Err(error),
+    };
+    let code = stops
+        .iter()
+        .map(|stop| stop.code)
+        .min_by_key(|code| *code as u8)
+        .unwrap_or(Code::Done);
+    if options.json {
+        let problems: Vec<_> = stops
+            .iter()
+            .map(|stop| json!({"reason": stop.reason, "fix": stop.fix}))
+            .collect();
+        terminal::json(
+            &json!({"ok": stops.is_empty(), "exit_code": code as u8, "problems": problems, "warnings": warnings}),
+        );
+        return Ok(code.into());
+    }
+    warnings
+        .iter()
+        .for_each(|warning| terminal::out(&format!("warning: {warning}")));
+    stops
+        .iter()
+        .for_each(|stop| terminal::err(&format!("error: {stop}")));
+    terminal::out(
+        &match (stops.len(), text::count(warnings.len(), "warning")) {
+            (0, warnings) => format!(
+                "Nothing would stop a run; {warnings}. Next: {}",
+                options.again(&[])
+            ),
+            (stops, warnings) => format!(
+                "{} would stop a run; {warnings}.",
+                text::count(stops, "problem")
+            ),
+        },
+    );
+    Ok(code.into())
+}

@@ -1,0 +1,181 @@
+//! `driver run`.
+
+use std::fs::{self, File};
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use checkpoints::job::Work;
+use serde_json::json;
+
+use crate::job::{Project, checks};
+use crate::run::lock::{Holder, Phase};
+use crate::run::{self, Options, inspect, preflight};
+use crate::work::own_program;
+use crate::workspace::files;
+use crate::{terminal, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+    /// Make the quick checks and show what would be done, but start and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Go on in the background, once the run has started well
+    #[arg(long, conflicts_with = "dry_run")]
+    detach: bool,
+    /// This is that background process
+    #[arg(long, hide = true)]
+    detached: bool,
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.options.job.job = Some(args.options.job.path()?);
+    if args.dry_run {
+        return run::block_on(dry_run(&args.options));
+    } else if args.detached {
+        rustix::process::setsid().context("cannot leave the terminal")?;
+    } else if args.detach {
+        return detach(&args.options);
+    }
+    run::block_on(run::run(&args.options)).map(ExitCode::from)
+}
+
+/// Waits until the background run is past all that could refuse it, so that a refusal is seen.
+fn detach(options: &Options) -> Result<ExitCode> {
+    let project = run::load(options)?;
+    let paths = project.paths()?;
+    if let Some(holder) = Holder::of(&paths) {
+        return Err(holder.refusal(&project.shown()).into());
+    }
+    files::make_folder(&paths.state)?;
+    let path = paths.state.join("run.log");
+    let log = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+    let mut command = Command::new(own_program()?);
+    command
+        .args(["run", "--detached"])
+        .args(std::env::args_os().skip(2));
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .spawn()?;
+    while !Holder::of(&paths)
+        .is_some_and(|holder| holder.process.pid == child.id() && holder.phase == Phase::Running)
+    {
+        if let Some(status) = child.try_wait()? {
+            let print = if status.success() || options.json {
+                terminal::out
+            } else {
+                terminal::err
+            };
+            print(String::from_utf8_lossy(&fs::read(&path)?).trim_end());
+            return Ok(status
+                .code()
+                .and_then(|code| u8::try_from(code).ok())
+                .map_or(ExitCode::FAILURE, ExitCode::from));
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let job = project.shown();
+    match options.json {
+        true => run::display::event(
+            json!({"event": "detached", "pid": child.id(), "log": path.to_string_lossy()}),
+        ),
+        false => terminal::out(&format!(
+            "The job runs in the background, as process {}.\n  output: {}\n  watch:  driver status {job} --watch\n  end:    driver stop {job}",
+            child.id(),
+            path.display()
+        )),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn dry_run(options: &Options) -> Result<ExitCode> {
+    let project = run::load(options)?;
+    let found = inspect::quick(&project, options).await?;
+    preflight::refuse_all(found.stops)?;
+    let graph = super::plan::graph_of(&project.job)?;
+    let index: std::collections::HashMap<&str, _> = project
+        .job
+        .units
+        .iter()
+        .map(|unit| (unit.id.as_str(), unit))
+        .collect();
+    let mut rows = vec![["batch", "unit", "done by", "proven by"].map(String::from)];
+    for (batch, ids) in graph.plan().batches.iter().enumerate() {
+        for unit in ids.iter().filter_map(|id| index.get(id)) {
+            let checks: Vec<String> = checks::of_unit(unit, &project.settings)
+                .iter()
+                .map(checks::Check::describe)
+                .collect();
+            rows.push([
+                (batch + 1).to_string(),
+                unit.id.clone(),
+                doer(&project, unit),
+                checks.join(", "),
+            ]);
+        }
+    }
+    if options.json {
+        let units = rows[1..]
+            .iter()
+            .map(|[_, unit, doer, check]| json!({"id": unit, "done_by": doer, "proven_by": check}));
+        let branch = found.footing.as_ref().map(|footing| &footing.branch);
+        run::display::event(
+            json!({"event": "dry_run", "branch": branch, "units": units.collect::<Vec<_>>(), "warnings": found.warnings}),
+        );
+        return Ok(ExitCode::SUCCESS);
+    }
+    found
+        .warnings
+        .iter()
+        .for_each(|warning| terminal::err(&format!("warning: {warning}")));
+    let Some(footing) = found.footing else {
+        terminal::out("The job is finished, so a run would start nothing.");
+        return Ok(ExitCode::SUCCESS);
+    };
+    let count = text::count(rows.len() - 1, "unit");
+    terminal::out(&text::table(
+        &rows
+            .into_iter()
+            .map(|row| row.map(|cell| text::cell(&cell, 70)))
+            .collect::<Vec<_>>(),
+        &[0],
+    ));
+    terminal::out(&format!(
+        "\nA run would do {count}, {} at a time, on {}. Nothing was started or changed.",
+        project.settings.jobs, footing.branch
+    ));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn doer(project: &Project, unit: &checkpoints::job::Unit) -> String {
+    let what = match unit.work() {
+        Work::Agent => {
+            let ladder = project.settings.role(unit.role).model.len().max(1) as u32;
+            let models: Vec<&str> = (1..=ladder)
+                .filter_map(|attempt| project.model_for(unit, attempt))
+                .collect();
+            format!(
+                "{} {}",
+                project.agent_for(unit).unwrap_or_default(),
+                models.join(", then ")
+            )
+        }
+        Work::Run(command) => format!("`{command}`"),
+        Work::Code(code) => format!("{} code", code.lang),
+        Work::Browser(_) => "a browser".into(),
+        Work::Skill(skill) => format!("the skill {}", skill.name),
+    };
+    format!(
+        "{}{}",
+        what.trim_end(),
+        if project.settings.sandbox_for(unit).is_some() {
+            ", in a sandbox"
+        } else {
+            ""
+        }
+    )
+}

@@ -1,0 +1,30 @@
+//! `driver schema`.
+
+use std::process::ExitCode;
+
+use checkpoints::schema;
+
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which file's schema
+    #[arg(value_enum, default_value = "job")]
+    of: File,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum File {
+    Job,
+    /// driver.json
+    Settings,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let schema = match args.of {
+        File::Job => &schema::JOB,
+        File::Settings => &schema::SETTINGS,
+    };
+    terminal::out(schema.text().trim_end());
+    Ok(ExitCode::SUCCESS)
+}

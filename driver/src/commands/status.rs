@@ -1,0 +1,179 @@
+//! `driver status`.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use checkpoints::journal::Journal;
+use checkpoints::name::safe_name;
+use checkpoints::{JobFile, report};
+use executors::supervisor::Task;
+use serde_json::json;
+
+use crate::job::locate::{self, JobArg};
+use crate::job::overview::{self, Overview, State};
+use crate::job::{self, Paths, account, remarks};
+use crate::run::ending::{LAST_STOP, Stop};
+use crate::run::land::HELD;
+use crate::run::lock::Holder;
+use crate::{clock, terminal, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    job: JobArg,
+    /// Print the reply of `shiftwork_status`, with each unit's figures and the run's state
+    #[arg(long)]
+    json: bool,
+    /// Show it anew whenever it changes, until no driver is running the job
+    #[arg(long)]
+    watch: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (path, screen) = (args.job.path()?, console::Term::stdout());
+    let mut shown = String::new();
+    loop {
+        let (text, is_running) = look(&path, args.json)?;
+        if text != shown {
+            if args.watch && screen.is_term() && !args.json {
+                screen.clear_screen()?;
+            }
+            terminal::out(&text);
+            shown = text;
+        }
+        if !args.watch || !is_running {
+            return Ok(ExitCode::SUCCESS);
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+/// Works with no repository and no journal too: the job file and its ledger are enough.
+fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
+    let file = JobFile::new(path);
+    let repo = locate::repository(&file).ok();
+    let paths = repo.as_ref().and_then(|repo| Paths::of(&file, repo).ok());
+    // First, so that a run that ends meanwhile is shown once more, with its end.
+    let holder = paths.as_ref().and_then(Holder::of);
+    let snapshot = file.load().map_err(job::refusal)?;
+    let job = snapshot.job();
+    let journal = paths
+        .as_ref()
+        .and_then(|paths| Journal::open_existing(&paths.journal()).ok().flatten());
+    let mut sessions =
+        account::sessions(&file, journal.as_ref()).or_else(|_| account::sessions(&file, None))?;
+    let mut doing = Vec::new();
+    for session in sessions
+        .iter_mut()
+        .filter(|session| session.stage == checkpoints::journal::Stage::Started)
+    {
+        let Some(task) = paths
+            .as_ref()
+            .map(|paths| Task::adopt(paths.task(&session.id)))
+        else {
+            continue;
+        };
+        let progress = task.progress();
+        (session.usage, session.duration_ms) = (progress.usage, progress.elapsed_ms);
+        if task.is_running() {
+            session.duration_ms = clock::now_ms().saturating_sub(session.started_ms);
+            doing.push((session.unit.clone(), progress.activity));
+        }
+    }
+    let overview = Overview::new(job, &sessions);
+    let last_stop = journal
+        .as_ref()
+        .and_then(|journal| journal.fact::<Stop>(LAST_STOP).ok().flatten());
+    let waits = journal
+        .as_ref()
+        .filter(|_| holder.is_some())
+        .and_then(|journal| journal.waits().ok())
+        .unwrap_or_default();
+    let paused: Vec<_> = waits
+        .iter()
+        .filter(|wait| wait.is_provider && wait.until_ms > clock::now_ms())
+        .collect();
+    let held_ref = format!("refs/driver/{}/{HELD}", safe_name(&job.id));
+    let branch = job.state.repo.as_ref().map(|state| state.branch.as_str());
+    let is_held = repo.as_ref().is_some_and(|repo| {
+        let [held, tip] = [
+            held_ref.clone(),
+            format!("refs/heads/{}", branch.unwrap_or_default()),
+        ]
+        .map(|name| repo.resolve(&name).ok().flatten());
+        held.is_some_and(|held| {
+            !tip.is_some_and(|tip| repo.is_ancestor(held, tip).unwrap_or(false))
+        })
+    });
+    let (finished, questions) = (remarks::finished_at(job), overview::questions(job));
+
+    if as_json {
+        let mut reply = report::status(job);
+        let more = json!({
+            "job": job.id,
+            "branch": branch,
+            "finished": finished.is_some(),
+            "running": holder.map(|holder| json!({"pid": holder.process.pid, "since_ms": holder.since_ms})),
+            "waiting_ref": is_held.then_some(&held_ref),
+            "paused": paused.iter().map(|wait| json!({"agent": wait.what, "until_ms": wait.until_ms})).collect::<Vec<_>>(),
+            "questions": questions.iter().map(|(unit, text)| json!({"unit": unit, "text": text})).collect::<Vec<_>>(),
+            "total": overview::tally_json(&overview.total),
+            "last_stop": last_stop,
+        });
+        more.as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(key, value)| reply[key] = value.clone());
+        reply["details"] = overview.units_json();
+        return Ok((reply.to_string(), holder.is_some()));
+    }
+    let shown = text::shell_word(&path.to_string_lossy());
+    let mut lines = vec![format!(
+        "{}{}\n\n{}\n",
+        text::cell(&job.id, 100),
+        branch
+            .map(|branch| format!(" on {branch}"))
+            .unwrap_or_default(),
+        overview.table()
+    )];
+    lines.extend(
+        doing
+            .iter()
+            .filter(|(_, activity)| !activity.is_empty())
+            .map(|(unit, activity)| {
+                format!("{}: {}", text::cell(unit, 40), text::cell(activity, 100))
+            }),
+    );
+    lines.extend(paused.iter().map(|wait| {
+        format!(
+            "{} is paused until {}.",
+            wait.what,
+            clock::moment(wait.until_ms)
+        )
+    }));
+    for (unit, question) in &questions {
+        let which = unit
+            .filter(|_| questions.len() > 1)
+            .map(|unit| format!(" --unit {}", text::shell_word(unit)));
+        lines.push(format!(
+            "{} asks: {question}\n  driver answer {shown}{} 'your answer'",
+            unit.unwrap_or("The job"),
+            which.unwrap_or_default()
+        ));
+    }
+    lines.extend(is_held.then(|| {
+        format!("Proven work is not on the branch yet. Bring it in with: git merge {held_ref}")
+    }));
+    lines.push(match (holder, finished, last_stop) {
+        (Some(holder), ..) => format!("A driver is running it: process {}, since {}.", holder.process.pid, clock::moment(holder.since_ms)),
+        (None, Some(commit), _) => format!("It is finished: {} passed every check.", commit.chars().take(7).collect::<String>()),
+        _ if overview.count(State::Running) > 0 => format!("Its driver was killed. `driver run {shown}` picks the sessions up, and `driver stop {shown}` ends them."),
+        (None, None, Some(stop)) if stop.exit_code != 0 => {
+            format!("The last run stopped at {} with exit {}: {}.\nNext: {}", clock::moment(stop.at_ms), stop.exit_code, stop.summary, stop.next.unwrap_or_default())
+        }
+        _ => format!("Next: driver run {shown}"),
+    });
+    Ok((lines.join("\n"), holder.is_some()))
+}

@@ -1,0 +1,213 @@
+//! `driver answer`, `retry` and `drop`: orders, which whoever holds the job's lock carries out.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use checkpoints::job::{Status, Unit};
+use checkpoints::journal::{Journal, Order};
+use executors::supervisor::TASK_VARIABLE;
+
+use crate::exit::Refusal;
+use crate::job::{Project, Purpose, locate, overview};
+use crate::run::lock::{Lock, Phase};
+use crate::run::recover;
+use crate::{terminal, text};
+
+const LONGEST_TEXT: usize = 16 << 10;
+/// A run that is still at its gate takes orders only afterwards.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+#[command(override_usage = "driver answer [JOB] [--unit UNIT] TEXT")]
+pub struct AnswerArgs {
+    /// The job file. It can be left out if this folder holds just one
+    job: String,
+    /// The answer, which goes into the unit's next prompt
+    text: Option<String>,
+    /// Whose question this answers, when several are open
+    #[arg(long)]
+    unit: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(override_usage = "driver retry [JOB] UNIT [OPTIONS]")]
+pub struct RetryArgs {
+    /// The job file. It can be left out if this folder holds just one
+    job: String,
+    /// The unit that gets a fresh set of attempts
+    unit: Option<String>,
+    /// Advice that goes into the unit's next prompt
+    #[arg(long, value_name = "TEXT")]
+    hint: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(override_usage = "driver drop [JOB] UNIT")]
+pub struct DropArgs {
+    /// The job file. It can be left out if this folder holds just one
+    job: String,
+    /// The unit to give up. Those that depend on it go on without it
+    unit: Option<String>,
+}
+
+pub fn answer(args: AnswerArgs) -> Result<ExitCode> {
+    let (path, text) = locate::job_and_word(args.job, args.text)?;
+    let project = open(&path)?;
+    let job = &project.job;
+    let open = job
+        .handoff
+        .open_questions
+        .iter()
+        .zip(overview::questions(job));
+    let open: Vec<_> = open
+        .map(|(stored, (unit, _))| (stored.text(), unit))
+        .collect();
+    // A question of the whole job stops everything, so it comes first.
+    let chosen = open.iter().find(|(_, unit)| *unit == args.unit.as_deref());
+    let is_only = |(_, first): &&(&str, Option<&str>)| {
+        args.unit.is_none() && open.iter().all(|(_, unit)| unit == first)
+    };
+    let Some((question, _)) = chosen.or(open.first().filter(is_only)) else {
+        let listed: String = open
+            .iter()
+            .map(|(question, _)| format!("\n    {}", text::one_line(question, 200)))
+            .collect();
+        bail!(match (&args.unit, open.is_empty()) {
+            (_, true) => Refusal::bad_input(
+                "the job has no open question",
+                "to advise a unit, use `driver retry` with --hint"
+            ),
+            (Some(unit), _) => Refusal::bad_input(
+                format!("{unit} has no open question. These are open:{listed}"),
+                "name one of those units"
+            ),
+            (None, _) => Refusal::bad_input(
+                format!("several questions are open:{listed}"),
+                "say whose you answer with --unit UNIT"
+            ),
+        });
+    };
+    give(
+        &project,
+        &Order::Answer {
+            question: (*question).to_owned(),
+            text: words(text)?,
+        },
+        &format!("Answered: {}", text::one_line(question, 200)),
+    )
+}
+
+pub fn retry(args: RetryArgs) -> Result<ExitCode> {
+    let (path, id) = locate::job_and_word(args.job, args.unit)?;
+    let project = open(&path)?;
+    let unit = find(&project, &id)?;
+    if unit.status == Status::Done && !unit.commits.is_empty() {
+        bail!(Refusal::bad_input(
+            format!("{id} is done, and has landed"),
+            "add a unit for what is still wanted"
+        ));
+    }
+    give(
+        &project,
+        &Order::Retry {
+            unit: id.clone(),
+            hint: args.hint.map(words).transpose()?,
+        },
+        &format!("{id} has a fresh set of attempts."),
+    )
+}
+
+pub fn drop(args: DropArgs) -> Result<ExitCode> {
+    let (path, id) = locate::job_and_word(args.job, args.unit)?;
+    let project = open(&path)?;
+    let unit = find(&project, &id)?;
+    if unit.status == Status::Done && !unit.commits.is_empty() {
+        bail!(Refusal::bad_input(
+            format!("{id} is done, and has landed"),
+            "to undo it, revert its commits; `\"recheck\": false` retires its check"
+        ));
+    }
+    let freed: Vec<_> = project
+        .job
+        .units
+        .iter()
+        .filter(|other| !other.status.is_terminal() && other.depends_on.contains(&id))
+        .map(|other| &other.id)
+        .collect();
+    let freed = if freed.is_empty() {
+        String::new()
+    } else {
+        format!(" These go on without it: {}.", text::list(freed))
+    };
+    give(
+        &project,
+        &Order::Drop { unit: id.clone() },
+        &format!("{id} is dropped.{freed}"),
+    )
+}
+
+fn open(path: &Path) -> Result<Arc<Project>> {
+    let project = Project::open(path, None, Purpose::Read, |_| {})?;
+    let paths = project.paths()?;
+    if std::env::var(TASK_VARIABLE).is_ok_and(|task| paths.task(&task).exists()) {
+        bail!(Refusal::bad_input(
+            "this command is for people, and was started by one of the job's own sessions",
+            "report the unit as blocked instead"
+        ));
+    }
+    Ok(Arc::new(project))
+}
+
+fn find<'a>(project: &'a Project, id: &str) -> Result<&'a Unit> {
+    let known = || {
+        format!(
+            "use one of {}",
+            text::list(project.job.units.iter().map(|unit| &unit.id))
+        )
+    };
+    project.job.unit(id).ok_or_else(|| {
+        Refusal::bad_input(format!("{} has no unit {id}", project.shown()), known()).into()
+    })
+}
+
+fn words(text: String) -> Result<String> {
+    if text.trim().is_empty() || text.len() > LONGEST_TEXT {
+        bail!(Refusal::bad_input(
+            "the text must have between 1 byte and 16 KiB",
+            "put a longer one in a file, and name that"
+        ));
+    }
+    Ok(text)
+}
+
+fn give(project: &Arc<Project>, order: &Order, done: &str) -> Result<ExitCode> {
+    let (paths, began) = (project.paths()?, Instant::now());
+    let mut left_in: Option<Journal> = None;
+    let then = loop {
+        if let Ok(lock) = Lock::take(&paths, Phase::Errand)? {
+            let mut books = recover::open(project, &paths, &lock, recover::Errand::Yes)?.books;
+            if left_in.is_none() {
+                books.journal.add_order(order)?;
+                recover::obey_orders(&mut books)?;
+            }
+            break format!("Next: driver run {}", project.shown());
+        }
+        match &left_in {
+            None => left_in
+                .insert(Journal::open(&paths.journal())?)
+                .add_order(order)?,
+            Some(journal) if !journal.orders()?.contains(order) => {
+                break "The run has taken it up.".to_owned();
+            }
+            Some(_) if began.elapsed() > PATIENCE => {
+                break "The run will take it up shortly.".to_owned();
+            }
+            Some(_) => std::thread::sleep(Duration::from_millis(25)),
+        }
+    };
+    terminal::out(&format!("{done}\n{then}"));
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,98 @@
+//! `driver stop`.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use checkpoints::JobFile;
+use executors::sandbox::Engine;
+use executors::supervisor::Task;
+use rustix::process::Signal;
+
+use crate::job::Paths;
+use crate::job::locate::{self, JobArg};
+use crate::run::lock::{Holder, Lock, Phase};
+use crate::run::recover;
+use crate::work::session::RECORD_FILE;
+use crate::{terminal, text};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    job: JobArg,
+}
+
+/// It reads no job file, so that it works however broken that is.
+pub fn run(args: Args) -> Result<ExitCode> {
+    let path = args.job.path()?;
+    let file = JobFile::new(&path);
+    let paths = Paths::of(&file, &locate::repository(&file)?)?;
+    if !paths.state.exists() {
+        file.read().map_err(crate::job::refusal)?;
+    }
+    let holder = Holder::of(&paths);
+    if let Some(Holder { process, .. }) = holder {
+        process.signal(Signal::TERM);
+        process.signal(Signal::CONT);
+        let began = Instant::now();
+        while process.is_alive() {
+            if began.elapsed() > PATIENCE {
+                bail!(
+                    "the driver, process {}, was told to stop and has not ended yet",
+                    process.pid
+                );
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+    let ended = if paths.state.exists() {
+        super::block_on(end_tasks(&paths))?
+    } else {
+        0
+    };
+    let next = format!(
+        "All work is kept. Next: driver run {}",
+        text::shell_word(&path.to_string_lossy())
+    );
+    terminal::out(&match (holder, ended) {
+        (Some(holder), _) => format!("Stopped the run, process {}. {next}", holder.process.pid),
+        (None, 0) => "Nothing is running.".into(),
+        (None, ended) => format!(
+            "Ended {} that a killed run had left. {next}",
+            text::count(ended, "session")
+        ),
+    });
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Ends what a killed run left, and gives how many were running. The next run collects them.
+async fn end_tasks(paths: &Paths) -> Result<usize> {
+    let Ok(_lock) = Lock::take(paths, Phase::Errand)? else {
+        return Ok(0);
+    };
+    let folders = recover::task_folders(paths);
+    let mut tasks: Vec<Task> = folders.iter().cloned().map(Task::adopt).collect();
+    let running = tasks.iter().filter(|task| task.is_running()).count();
+    tasks.iter_mut().for_each(Task::stop);
+    futures::future::join_all(tasks.iter_mut().map(Task::finish)).await;
+    let record = |folder: &std::path::PathBuf| {
+        serde_json::from_slice::<checkpoints::journal::Session>(
+            &std::fs::read(folder.join(RECORD_FILE)).ok()?,
+        )
+        .ok()
+    };
+    if folders
+        .iter()
+        .filter_map(record)
+        .any(|session| session.sandboxed)
+    {
+        let engine = Engine::connect().await.map_err(crate::work::needs_person)?;
+        engine
+            .remove_containers(&paths.key(), |_| false)
+            .await
+            .map_err(crate::work::needs_person)?;
+    }
+    Ok(running)
+}

@@ -1,0 +1,18 @@
+//! Stable names for content.
+
+use sha2::{Digest, Sha256};
+
+/// Hex SHA-256 of the parts, each with its length, so that no two lists share one.
+pub fn of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.as_ref().len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    format!("{:x}", hash.finalize())
+}
+
+/// Short enough for a file's name.
+pub fn short(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    of(parts)[..12].to_owned()
+}

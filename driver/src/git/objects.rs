@@ -1,0 +1,162 @@
+//! Reading objects by id. Only the object store is opened, so the user's ref format, index and
+//! extensions do not matter.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result};
+use git2::{Odb, Oid, Repository};
+
+const TREE: i32 = 0o040000;
+const SUBMODULE: i32 = 0o160000;
+
+pub struct Objects(Mutex<Repository>);
+
+/// What a tree holds at a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub mode: i32,
+    pub id: Oid,
+}
+
+impl Entry {
+    pub const FILE: i32 = 0o100644;
+    pub const PROGRAM: i32 = 0o100755;
+
+    pub fn is_submodule(self) -> bool {
+        self.mode == SUBMODULE
+    }
+
+    pub fn is_folder(self) -> bool {
+        self.mode == TREE
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub path: PathBuf,
+    pub old: Option<Entry>,
+    pub new: Option<Entry>,
+}
+
+pub struct CommitInfo {
+    pub parents: Vec<Oid>,
+    pub message: String,
+    /// Name, email and date, as git's variables take them.
+    pub author: [String; 3],
+}
+
+impl Objects {
+    pub(super) fn open(folder: &Path) -> Result<Self> {
+        let store = Odb::new()?;
+        store.add_disk_alternate(
+            folder
+                .to_str()
+                .with_context(|| format!("{} is not a UTF-8 path", folder.display()))?,
+        )?;
+        Ok(Self(Mutex::new(Repository::from_odb(store)?)))
+    }
+
+    fn store(&self) -> MutexGuard<'_, Repository> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn has_commit(&self, id: Oid) -> bool {
+        self.store().find_commit(id).is_ok()
+    }
+
+    pub fn has(&self, id: Oid) -> bool {
+        self.store().odb().is_ok_and(|store| store.exists(id))
+    }
+
+    pub fn commit(&self, id: Oid) -> Result<CommitInfo> {
+        let store = self.store();
+        let commit = store.find_commit(id)?;
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let author = commit.author();
+        let (when, offset) = (author.when(), author.when().offset_minutes().abs());
+        let date = format!(
+            "@{} {}{:02}{:02}",
+            when.seconds(),
+            when.sign(),
+            offset / 60,
+            offset % 60
+        );
+        Ok(CommitInfo {
+            parents: commit.parent_ids().collect(),
+            message: text(commit.message_bytes()),
+            author: [text(author.name_bytes()), text(author.email_bytes()), date],
+        })
+    }
+
+    /// The tree of a commit, or the tree itself.
+    pub fn tree(&self, id: Oid) -> Result<Oid> {
+        Ok(self.store().find_object(id, None)?.peel_to_tree()?.id())
+    }
+
+    pub fn blob(&self, id: Oid) -> Result<Vec<u8>> {
+        Ok(self.store().find_blob(id)?.content().to_vec())
+    }
+
+    /// `None` for one that is too large to be worth reading as text, or is missing.
+    pub fn small_blob(&self, id: Oid) -> Option<Vec<u8>> {
+        let (size, _) = self.store().odb().ok()?.read_header(id).ok()?;
+        (size <= 4 << 20).then(|| self.blob(id).ok()).flatten()
+    }
+
+    pub fn entry(&self, commit_or_tree: Oid, path: &Path) -> Result<Option<Entry>> {
+        let store = self.store();
+        let tree = store.find_object(commit_or_tree, None)?.peel_to_tree()?;
+        Ok(tree.get_path(path).ok().map(|entry| Entry {
+            mode: entry.filemode(),
+            id: entry.id(),
+        }))
+    }
+
+    /// The files that differ between two commits or trees, by path. `None` is the empty tree.
+    /// Equal subtrees are not opened, so the cost follows the change and not the repository.
+    pub fn changes(&self, from: impl Into<Option<Oid>>, to: Oid) -> Result<Vec<Change>> {
+        let from = from.into().map(|from| self.tree(from)).transpose()?;
+        let mut folders = vec![(PathBuf::new(), [from, Some(self.tree(to)?)])];
+        let store = self.store();
+        let mut changes = Vec::new();
+        while let Some((folder, trees)) = folders.pop() {
+            if trees[0] == trees[1] {
+                continue;
+            }
+            let mut names: BTreeMap<Vec<u8>, [Option<Entry>; 2]> = BTreeMap::new();
+            for (side, tree) in trees.into_iter().enumerate() {
+                for entry in tree
+                    .map(|tree| store.find_tree(tree))
+                    .transpose()?
+                    .iter()
+                    .flatten()
+                {
+                    let found = Entry {
+                        mode: entry.filemode(),
+                        id: entry.id(),
+                    };
+                    names.entry(entry.name_bytes().to_vec()).or_default()[side] = Some(found);
+                }
+            }
+            for (name, sides) in names.into_iter().filter(|(_, [old, new])| old != new) {
+                let path = folder.join(super::path(&name));
+                let [old, new] = sides.map(|side| side.filter(|entry| !entry.is_folder()));
+                if old != new {
+                    changes.push(Change {
+                        path: path.clone(),
+                        old,
+                        new,
+                    });
+                }
+                folders.push((
+                    path,
+                    sides.map(|side| side.filter(|entry| entry.is_folder()).map(|entry| entry.id)),
+                ));
+            }
+        }
+        changes.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(changes)
+    }
+}

@@ -1,0 +1,115 @@
+//! The `Driver-Job` and `Driver-Unit` trailers, by which git alone tells what has landed.
+
+const JOB: &str = "Driver-Job";
+const UNIT: &str = "Driver-Unit";
+/// How many commits the unit landed, this one included. Left out when it is the only one.
+const COMMITS: &str = "Driver-Commits";
+
+fn value_of<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    let (name, value) = line.split_once(':')?;
+    name.trim_end()
+        .eq_ignore_ascii_case(key)
+        .then_some(value.trim())
+}
+
+/// An id that would not survive as a trailer's value is written as a JSON string.
+fn encode(id: &str) -> String {
+    let is_plain = id == id.trim() && !id.starts_with('"') && !id.contains(char::is_control);
+    if is_plain {
+        id.to_owned()
+    } else {
+        serde_json::Value::from(id).to_string()
+    }
+}
+
+/// `message` without any such trailer, since only the driver may write one.
+pub fn without(message: &str) -> String {
+    let is_ours = |line: &str| {
+        [JOB, UNIT, COMMITS]
+            .iter()
+            .any(|key| value_of(line, key).is_some())
+    };
+    message
+        .split_inclusive('\n')
+        .filter(|line| !is_ours(line))
+        .collect()
+}
+
+pub fn with(message: &str, job: &str, unit: &str, commits: usize) -> String {
+    let message = without(message);
+    let message = Some(message.trim_end())
+        .filter(|text| !text.is_empty())
+        .unwrap_or("Finish a unit");
+    let is_trailer = |line: &str| {
+        line.split_once(": ")
+            .is_some_and(|(key, _)| !key.contains(' '))
+    };
+    let ends_in_trailers = message
+        .rsplit_once("\n\n")
+        .is_some_and(|(_, last)| last.lines().all(is_trailer));
+    let gap = if ends_in_trailers { "\n" } else { "\n\n" };
+    let count = if commits > 1 {
+        format!("{COMMITS}: {commits}\n")
+    } else {
+        String::new()
+    };
+    format!(
+        "{message}{gap}{count}{JOB}: {}\n{UNIT}: {}\n",
+        encode(job),
+        encode(unit)
+    )
+}
+
+/// The unit of `job` that a commit with this message lands.
+pub fn unit_of(message: &str, job: &str) -> Option<String> {
+    let last = |key| {
+        let value = message.lines().rev().find_map(|line| value_of(line, key))?;
+        if value.starts_with('"') {
+            serde_json::from_str(value).ok()
+        } else {
+            Some(value.to_owned())
+        }
+    };
+    last(UNIT).filter(|_| last(JOB).as_deref() == Some(job))
+}
+
+pub fn commit_count(message: &str) -> usize {
+    message
+        .lines()
+        .rev()
+        .find_map(|line| value_of(line, COMMITS)?.parse().ok())
+        .unwrap_or(1)
+        .max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_id_comes_back() {
+        for id in [
+            "a",
+            "a b",
+            "../x",
+            " padded ",
+            "two\nDriver-Unit: lines",
+            "\"quoted\"",
+            "Zoë: 1",
+        ] {
+            assert_eq!(
+                unit_of(&with("Subject", id, id, 1), id).as_deref(),
+                Some(id)
+            );
+        }
+        assert_eq!(unit_of(&with("Subject", "one", "a", 1), "other"), None);
+    }
+
+    #[test]
+    fn forged_trailers_go_and_others_stay_in_one_block() {
+        assert_eq!(
+            with("Fix\n\nChange-Id: 1\ndriver-unit: other\n", "j", "u", 1),
+            "Fix\n\nChange-Id: 1\nDriver-Job: j\nDriver-Unit: u\n"
+        );
+    }
+}

@@ -1,0 +1,281 @@
+//! Why a run stopped, and the command that goes on from there.
+
+use checkpoints::job::Job;
+use checkpoints::journal::Session;
+use scheduler::Resource;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Options, display};
+use crate::exit::{self, Code, Refusal};
+use crate::job::Project;
+use crate::job::overview::{self, Overview};
+use crate::{clock, terminal, text};
+
+/// The journal's fact that holds the last [`Stop`].
+pub const LAST_STOP: &str = "last_stop";
+const MOST_SHOWN: usize = 12;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stop {
+    pub exit_code: u8,
+    /// One line.
+    pub summary: String,
+    pub reasons: Vec<Reason>,
+    pub next: Option<String>,
+    pub at_ms: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reason {
+    pub reason: String,
+    pub fix: Option<String>,
+}
+
+impl Stop {
+    pub fn done(summary: String, next: Option<String>) -> Self {
+        Self {
+            summary,
+            next,
+            at_ms: clock::now_ms(),
+            ..Self::default()
+        }
+    }
+
+    /// The gravest of `refusals` gives the exit code.
+    pub fn because(mut refusals: Vec<Refusal>, options: &Options) -> Self {
+        let rank = |code: Code| if code as u8 > 128 { 0 } else { code as u8 };
+        refusals.sort_by_key(|refusal| rank(refusal.code));
+        refusals.dedup();
+        let code = refusals.first().map_or(Code::Error, |refusal| refusal.code);
+        let summary = match code {
+            Code::Done | Code::Error => "an error stopped the run",
+            Code::BadInput => "the job cannot be run as it is",
+            Code::NeedsPerson => "a person is needed",
+            Code::Budget => "a budget is spent",
+            Code::Exhausted => "some work cannot be proven",
+            Code::Busy => "the job is busy",
+            Code::Hangup | Code::Interrupted | Code::Terminated => "stopped by a signal",
+        };
+        // A fix that is itself a way to run the job again is the next command.
+        let rerun = |refusal: &Refusal| {
+            Some(format!(
+                "driver run{}",
+                refusal
+                    .fix
+                    .as_ref()?
+                    .split_once("`driver run")?
+                    .1
+                    .strip_suffix('`')?
+            ))
+        };
+        let next = refusals
+            .iter()
+            .find_map(rerun)
+            .unwrap_or_else(|| options.again(&[]));
+        let reasons = refusals
+            .into_iter()
+            .map(|Refusal { reason, fix, .. }| Reason { reason, fix })
+            .collect();
+        Self {
+            exit_code: code as u8,
+            summary: summary.into(),
+            reasons,
+            next: Some(next),
+            at_ms: clock::now_ms(),
+        }
+    }
+
+    pub fn words(&self) -> String {
+        let mut lines = vec![match self.exit_code {
+            0 => format!("Done: {}", self.summary),
+            code => format!("Stopped (exit {code}): {}.", self.summary),
+        }];
+        for Reason { reason, fix } in self.reasons.iter().take(MOST_SHOWN) {
+            lines.push(format!("- {reason}"));
+            lines.extend(fix.iter().map(|fix| format!("  fix: {fix}")));
+        }
+        lines.extend(
+            (self.reasons.len() > MOST_SHOWN)
+                .then(|| format!("- and {} more", self.reasons.len() - MOST_SHOWN)),
+        );
+        lines.extend(self.next.iter().map(|next| format!("Next: {next}")));
+        lines.join("\n")
+    }
+
+    /// The one line that `notify_cmd` gets, in the reference driver's form.
+    pub fn notification(&self) -> String {
+        let name = match self.exit_code {
+            0 => "SUCCESS",
+            10 => "ESCALATE",
+            20 => "BUDGET",
+            30 => "STALLED",
+            40 => "LOCKED",
+            129.. => "STOPPED",
+            _ => "ERROR",
+        };
+        format!(
+            "shift-work {name}: {}",
+            text::one_line(
+                self.reasons
+                    .first()
+                    .map_or(&self.summary, |first| &first.reason),
+                500
+            )
+        )
+    }
+
+    pub fn print(&self, overview: Option<&Overview>, as_json: bool) {
+        if as_json {
+            let mut event = json!({"event": "finished", "exit_code": self.exit_code, "summary": self.summary, "reasons": self.reasons, "next": self.next});
+            if let Some(overview) = overview {
+                (event["units"], event["total"]) =
+                    (overview.units_json(), overview::tally_json(&overview.total));
+            }
+            return display::event(event);
+        }
+        overview
+            .into_iter()
+            .for_each(|overview| terminal::out(&format!("\n{}\n", overview.table())));
+        terminal::out(&self.words());
+    }
+}
+
+pub fn refusal_of(error: &anyhow::Error) -> Refusal {
+    let plain = || {
+        Refusal::new(
+            exit::code_of(error),
+            format!("{error:#}"),
+            "mend that; the last good state is kept, and the job resumes from it",
+        )
+    };
+    error
+        .downcast_ref::<Refusal>()
+        .cloned()
+        .unwrap_or_else(plain)
+}
+
+pub fn signalled(code: Code) -> Refusal {
+    let name = match code {
+        Code::Hangup => "SIGHUP",
+        Code::Interrupted => "SIGINT",
+        _ => "SIGTERM or `driver stop`",
+    };
+    Refusal::new(
+        code,
+        format!("{name} ended the run; all work so far is kept"),
+        "",
+    )
+}
+
+pub fn disputed(changes: &[String], options: &Options) -> Refusal {
+    let listed: String = changes
+        .iter()
+        .take(20)
+        .map(|change| format!("\n    {change}"))
+        .collect();
+    Refusal::needs_person(
+        format!(
+            "the job changed while a session could have done it, so these have had no effect:{listed}"
+        ),
+        format!(
+            "undo them, or, if they are yours, run `{}`",
+            options.again(&["--accept-job"])
+        ),
+    )
+}
+
+pub fn question(project: &Project, job: &Job, unit: Option<&str>, text: &str) -> Refusal {
+    let which = unit
+        .filter(|_| job.handoff.open_questions.len() > 1)
+        .map(|unit| format!(" --unit {}", text::shell_word(unit)));
+    let reason = unit.map_or_else(
+        || format!("the job has an open question: {text}"),
+        |unit| format!("{unit} asks: {text}"),
+    );
+    Refusal::needs_person(
+        reason,
+        format!(
+            "driver answer {}{} 'your answer'",
+            project.shown(),
+            which.unwrap_or_default()
+        ),
+    )
+}
+
+pub fn exhausted(project: &Project, unit: &str, sessions: &[Session]) -> Refusal {
+    let failure = sessions.last().and_then(|session| session.failure.as_ref());
+    let reason = failure.map_or_else(
+        || format!("{unit} is blocked"),
+        |failure| {
+            let lines: Vec<&str> = failure.output.lines().collect();
+            let output = text::indent(&lines[lines.len().saturating_sub(8)..].join("\n"));
+            format!(
+                "{unit} has used its attempts: {}\n{output}",
+                failure.summary
+            )
+            .trim_end()
+            .to_owned()
+        },
+    );
+    let (job, word) = (project.shown(), text::shell_word(unit));
+    let word = if unit.starts_with('-') {
+        format!("-- {word}")
+    } else {
+        word
+    };
+    Refusal::new(
+        Code::Exhausted,
+        reason,
+        format!(
+            "`driver retry {job} {word}` (--hint TEXT can help it), or `driver drop {job} {word}`"
+        ),
+    )
+}
+
+/// `unit` is set for a unit's own budget.
+pub fn budget(
+    resource: Resource,
+    spent: u64,
+    limit: u64,
+    unit: Option<&str>,
+    options: &Options,
+) -> Refusal {
+    let amount = |value: u64| match resource {
+        Resource::Sessions | Resource::Entries => text::count(value as usize, "session"),
+        Resource::Tokens | Resource::AllTokens => format!("{value} tokens"),
+        Resource::MicroUsd => text::dollars(value as f64 / 1e6),
+        Resource::SessionMillis => format!("{} of sessions", clock::span(value)),
+    };
+    let more = spent.max(limit).saturating_mul(2).max(1);
+    let raise =
+        |flag, value: String| format!("raise it, as in `{}`", options.again(&[flag, &value]));
+    let (name, fix) = match (unit, resource) {
+        (Some(_), _) => (
+            "its budget",
+            "raise the unit's `budget`, or the setting `unit_budget`".to_owned(),
+        ),
+        (None, Resource::Sessions) => ("max_sessions", raise("--max-sessions", more.to_string())),
+        (None, Resource::AllTokens) => ("max_tokens", raise("--max-tokens", more.to_string())),
+        (None, Resource::MicroUsd) => (
+            "max_usd",
+            raise("--max-usd", format!("{:.2}", (more as f64 / 1e6).max(0.01))),
+        ),
+        (None, _) => (
+            "job.budget",
+            "raise `job.budget` in the job file".to_owned(),
+        ),
+    };
+    Refusal::new(
+        Code::Budget,
+        format!(
+            "{} has spent {}, and {name} allows {}",
+            unit.unwrap_or("the job"),
+            amount(spent),
+            amount(limit)
+        ),
+        fix,
+    )
+}

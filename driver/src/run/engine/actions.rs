@@ -1,0 +1,363 @@
+//! Carrying out what the scheduler asks for.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use checkpoints::job::{Job, Status};
+use checkpoints::journal::{Session, Stage, Wait};
+use executors::supervisor::{Progress, Task};
+use scheduler::{Action, Commit, Event, Landing, Resource, Ticket, UnitId};
+
+use super::{Engine, Message, oid, plan};
+use crate::git::Oid;
+use crate::job::checks::{self, Check};
+use crate::run::books::Edit;
+use crate::run::display::Notice;
+use crate::run::{external, land};
+use crate::work::blocking;
+use crate::work::cancel::Cancel;
+use crate::work::prove::{self, Candidate};
+use crate::work::session::{self, Assignment, Finished};
+use crate::work::verdict::ProviderNews;
+use crate::{clock, crash};
+
+/// A CLI refuses a limit of nothing.
+const SMALLEST_SHARE_USD: f64 = 0.01;
+
+/// A session that has not reported its end.
+pub struct Running {
+    cancel: Cancel,
+    /// The part of `max_usd` that it may use, while its cost is not known.
+    share_usd: f64,
+}
+
+impl Engine<'_> {
+    pub(super) fn carry_out(&mut self, action: Action) -> Result<()> {
+        match action {
+            Action::Start { unit, attempt, tip } => self.start(unit, attempt, oid(&tip)?),
+            Action::Attach { unit } => self.attach(unit)?,
+            Action::Stop { unit } => self
+                .running
+                .get(&unit)
+                .into_iter()
+                .for_each(|running| running.cancel.fire()),
+            Action::Build { ticket, unit, onto } => {
+                let (cx, session, onto) =
+                    (Arc::clone(&self.cx), self.session_of(unit)?, oid(&onto)?);
+                self.issue(ticket);
+                self.spawn(async move {
+                    Message::Built(ticket, blocking(|| prove::build(&cx, &session, onto)))
+                });
+            }
+            Action::Verify {
+                ticket,
+                unit,
+                onto,
+                commit,
+            } => {
+                let (cx, checks, cancel) = (
+                    Arc::clone(&self.cx),
+                    self.checks_of(unit),
+                    self.issue(ticket),
+                );
+                let candidate = self.candidate(unit, &onto, &commit, "being checked")?;
+                crash::point("before-verify");
+                self.spawn(async move {
+                    Message::Checked(
+                        ticket,
+                        prove::verify(&cx, &candidate, &checks, &cancel).await,
+                    )
+                });
+            }
+            Action::Gate {
+                ticket,
+                unit,
+                commit,
+            } => {
+                let (cx, cancel, tip) = (
+                    Arc::clone(&self.cx),
+                    self.issue(ticket),
+                    self.scheduler.tip().clone(),
+                );
+                let gate = checks::gate(&cx.project.settings).context("there is no gate to run")?;
+                let candidate = self.candidate(unit, &tip, &commit, "at the gate")?;
+                self.spawn(async move {
+                    Message::Checked(ticket, prove::gate(&cx, &candidate, &gate, &cancel).await)
+                });
+            }
+            Action::Recheck { ticket, commit } => self.begin_recheck(ticket, oid(&commit)?),
+            Action::Cancel { ticket } => self
+                .tickets
+                .remove(&ticket)
+                .into_iter()
+                .for_each(|cancel| cancel.fire()),
+            Action::Land(landing) => {
+                // The scheduler waits for an answer, even to a landing that could not begin.
+                self.begin_landing(&landing)
+                    .or_else(|error| self.landing_ended(Err(error)))?;
+            }
+            Action::Settle { unit, verdict } => self.settle(unit, verdict)?,
+            Action::Refund { unit } => {
+                self.books.forgive(&self.plan.unit(unit).id, 1)?;
+                if self.plan.statuses[unit.0] == Status::Blocked
+                    && self.scheduler.standing(unit) == scheduler::Standing::Open
+                {
+                    self.set_status(unit, Status::Todo, Vec::new());
+                }
+            }
+            Action::Paused { provider, until } => {
+                let agent = self.plan.agent(provider).name();
+                let reason = self
+                    .provider_words
+                    .get(agent)
+                    .map_or("its calls would be billed as extra usage", String::as_str);
+                self.display.tell(&Notice::Paused {
+                    agent,
+                    until_ms: until,
+                    reason,
+                });
+                self.cx.journal.add_wait(&Wait {
+                    what: agent.into(),
+                    is_provider: true,
+                    from_ms: clock::now_ms(),
+                    until_ms: until,
+                })?;
+            }
+            Action::Finish(reasons) => self.ended = Some(reasons),
+        }
+        Ok(())
+    }
+
+    pub(super) fn issue(&mut self, ticket: Ticket) -> Cancel {
+        self.tickets.entry(ticket).or_default().clone()
+    }
+
+    pub(super) fn set_status(&mut self, id: UnitId, status: Status, commits: Vec<String>) {
+        (self.plan.statuses[id.0], self.plan.commits[id.0]) = (status, commits.clone());
+        self.books.note(Edit::Status {
+            unit: self.plan.unit(id).id.clone(),
+            status,
+            commits,
+        });
+    }
+
+    fn session_of(&self, unit: UnitId) -> Result<Session> {
+        self.open
+            .get(&unit)
+            .cloned()
+            .with_context(|| format!("{} has no open session", self.plan.unit(unit).id))
+    }
+
+    fn candidate(
+        &mut self,
+        id: UnitId,
+        onto: &Commit,
+        commit: &Commit,
+        doing: &str,
+    ) -> Result<Candidate> {
+        let session = self.session_of(id)?;
+        self.display
+            .show_unit(&session.unit, doing, session.usage.all_tokens());
+        Ok(Candidate {
+            unit: self.plan.unit(id),
+            session,
+            onto: oid(onto)?,
+            commit: oid(commit)?,
+        })
+    }
+
+    /// A repair must pass every check, so that it cannot mend one by undoing another.
+    fn checks_of(&self, id: UnitId) -> Vec<Check> {
+        let (unit, settings) = (self.plan.unit(id), &self.cx.project.settings);
+        match checks::is_repair(&unit) {
+            true => self
+                .final_checks()
+                .into_iter()
+                .map(|(check, _)| check)
+                .collect(),
+            false => checks::of_unit(&unit, settings),
+        }
+    }
+
+    fn assignment(&self, id: UnitId, attempt: u32, tip: Oid) -> Assignment {
+        Assignment {
+            unit: self.plan.unit(id),
+            attempt,
+            tip,
+            latest: Arc::clone(&self.books.latest),
+            protection: Arc::clone(&self.plan.protection),
+            max_usd: self.share_of_budget(id),
+            occupies: self.occupant == Some(id),
+        }
+    }
+
+    /// What is left, split between the sessions that could run beside this one.
+    fn share_of_budget(&self, id: UnitId) -> Option<f64> {
+        let (project, usd) = (&self.cx.project, |micro: u64| micro as f64 / 1e6);
+        let free_slots = project
+            .settings
+            .jobs
+            .min(self.plan.width)
+            .saturating_sub(self.running.len())
+            .max(1);
+        let promised: f64 = self.running.values().map(|running| running.share_usd).sum();
+        let of_job = project.settings.max_usd.map(|limit| {
+            (limit - usd(self.scheduler.spent()[Resource::MicroUsd]) - promised) / free_slots as f64
+        });
+        let own_limit = plan::unit_limits(project, &self.plan.unit(id)).get(Resource::MicroUsd);
+        let of_unit = own_limit.map(|limit| {
+            usd(limit.saturating_sub(self.scheduler.spent_by(id)[Resource::MicroUsd]))
+        });
+        of_job
+            .into_iter()
+            .chain(of_unit)
+            .reduce(f64::min)
+            .map(|share| share.max(SMALLEST_SHARE_USD))
+    }
+
+    /// Notes a session as running, and gives what its task needs.
+    fn watch(
+        &mut self,
+        id: UnitId,
+        assignment: &Assignment,
+    ) -> (impl session::Watcher + use<>, Cancel) {
+        let (sender, cancel) = (self.sender.clone(), Cancel::default());
+        self.running.insert(
+            id,
+            Running {
+                cancel: cancel.clone(),
+                share_usd: assignment.max_usd.unwrap_or(0.0),
+            },
+        );
+        let watcher = move |session: &Session, progress: Option<Progress>| {
+            let _ = sender.send(progress.map_or_else(
+                || Message::Began(id, Box::new(session.clone())),
+                |progress| Message::Progress(id, progress),
+            ));
+        };
+        (watcher, cancel)
+    }
+
+    fn start(&mut self, id: UnitId, attempt: u32, tip: Oid) {
+        let (cx, assignment) = (Arc::clone(&self.cx), self.assignment(id, attempt, tip));
+        let (watcher, cancel) = self.watch(id, &assignment);
+        self.display
+            .show_unit(&assignment.unit.id, "getting its workspace", 0);
+        self.spawn(async move {
+            Message::Ended(
+                id,
+                session::run(&cx, &assignment, watcher, &cancel)
+                    .await
+                    .map(Box::new),
+            )
+        });
+    }
+
+    fn attach(&mut self, id: UnitId) -> Result<()> {
+        let (cx, session, slot) = (
+            Arc::clone(&self.cx),
+            self.session_of(id)?,
+            self.claimed.remove(&id),
+        );
+        let assignment = self.assignment(id, session.attempt, oid(self.scheduler.tip())?);
+        let (watcher, cancel) = self.watch(id, &assignment);
+        self.announce(&session, true);
+        let Some(slot) = slot.filter(|_| session.stage == Stage::Started) else {
+            let finished = Finished {
+                session,
+                news: ProviderNews::default(),
+                trouble: None,
+            };
+            self.spawn(async move { Message::Ended(id, Ok(Box::new(finished))) });
+            return Ok(());
+        };
+        // One that ended meanwhile reports its whole cost with its end, which comes at once.
+        let task = Task::adopt(cx.paths.task(&session.id));
+        if task.is_running() {
+            let mut progress = task.progress();
+            progress.usage = session::priced(
+                progress.usage,
+                [progress.model.as_deref(), session.model.as_deref()],
+                &cx.project.settings,
+            );
+            self.session_progressed(
+                id,
+                Progress {
+                    elapsed_ms: clock::now_ms().saturating_sub(session.started_ms),
+                    ..progress
+                },
+            );
+        }
+        self.spawn(async move {
+            Message::Ended(
+                id,
+                session::attach(&cx, &assignment, session, slot, watcher, &cancel)
+                    .await
+                    .map(Box::new),
+            )
+        });
+        Ok(())
+    }
+
+    fn begin_landing(&mut self, landing: &Landing) -> Result<()> {
+        let proven = landing
+            .units
+            .iter()
+            .map(|(unit, commit)| Ok((self.session_of(*unit)?, oid(commit)?)))
+            .collect::<Result<_>>()?;
+        let (cx, target, from, gate_red) = (
+            Arc::clone(&self.cx),
+            self.target.clone(),
+            oid(&landing.from)?,
+            landing.gate_red,
+        );
+        self.intake.is_landing = true;
+        self.spawn(async move {
+            Message::Landed(blocking(|| land::land(&cx, target, from, proven, gate_red)))
+        });
+        Ok(())
+    }
+
+    pub(super) fn begin_waits(&mut self, job: &Job) {
+        for external in &job.state.external {
+            let Some(command) = external
+                .awaited()
+                .filter(|command| !self.waits.contains_key(*command))
+            else {
+                continue;
+            };
+            let (cx, external, command, cancel) = (
+                Arc::clone(&self.cx),
+                external.clone(),
+                command.to_owned(),
+                Cancel::default(),
+            );
+            self.waits.insert(command.clone(), cancel.clone());
+            self.display.tell(&Notice::Waiting {
+                reference: &external.reference,
+            });
+            self.spawn(async move {
+                let from_ms = clock::now_ms();
+                let waited = external::wait(&cx, &external, &command, &cancel).await;
+                let noted = cx.journal.add_wait(&Wait {
+                    what: external.reference,
+                    is_provider: false,
+                    from_ms,
+                    until_ms: clock::now_ms(),
+                });
+                Message::Waited(command, waited.and(noted.map_err(Into::into)))
+            });
+        }
+    }
+
+    pub(super) fn wait_ended(&mut self, until_cmd: String) {
+        self.waits
+            .remove(&until_cmd)
+            .into_iter()
+            .for_each(|cancel| cancel.fire());
+        self.books.note(Edit::ExternalMet { until_cmd });
+        if self.waits.is_empty() {
+            self.events.push_back(Event::WaitOver);
+        }
+    }
+}

@@ -1,0 +1,322 @@
+//! The shell around the scheduler: it carries actions out, and turns what happens into events.
+//!
+//! One loop owns all of a run's state. Work runs in tasks, which report back by message.
+
+mod actions;
+mod finish;
+mod intake;
+mod plan;
+mod recheck;
+mod settle;
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use checkpoints::journal::Session;
+use executors::supervisor::Progress;
+use scheduler::{Commit, Event, Reason, Resource, Scheduler, Standing, Ticket, UnitId};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use self::intake::Intake;
+use self::plan::Plan;
+use super::Options;
+use super::books::Books;
+use super::display::{Display, Notice};
+use super::ending::{self, Stop};
+use super::land::{Landed, Target};
+use super::start::Ready;
+use super::system::Signals;
+use crate::exit::{Code, Refusal};
+use crate::git::{self, Oid};
+use crate::job::account::Tally;
+use crate::work::cancel::Cancel;
+use crate::work::prove::Proof;
+use crate::work::session::Finished;
+use crate::work::{Context, Use};
+use crate::workspace::Slot;
+use crate::{clock, text};
+
+/// How often the job file, the settings, the orders and the branch are looked at.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// The checkpoint is at most this far behind the journal.
+const LONGEST_LAG: Duration = Duration::from_secs(1);
+
+enum Message {
+    Began(UnitId, Box<Session>),
+    Progress(UnitId, Progress),
+    Ended(UnitId, Result<Box<Finished>>),
+    Built(Ticket, Proof<Oid>),
+    Checked(Ticket, Proof),
+    Landed(Result<Landed>),
+    Rechecked(Ticket, Result<recheck::Findings>),
+    /// With the external's `until_cmd`.
+    Waited(String, Result<()>),
+    Nothing,
+}
+
+struct Engine<'a> {
+    cx: Arc<Context>,
+    options: &'a Options,
+    scheduler: Scheduler,
+    plan: Plan,
+    books: Books,
+    display: Display,
+    intake: Intake,
+    target: Target,
+    dirty: bool,
+    /// Each unit's session, from its start until it is settled.
+    open: HashMap<UnitId, Session>,
+    /// The workspaces of an earlier run's sessions, until they are attached to.
+    claimed: HashMap<UnitId, Slot>,
+    running: HashMap<UnitId, actions::Running>,
+    tickets: HashMap<Ticket, Cancel>,
+    /// By `until_cmd`.
+    waits: HashMap<String, Cancel>,
+    occupant: Option<UnitId>,
+    /// The last thing that each provider said, by its agent's name.
+    provider_words: HashMap<String, String>,
+    recheck: recheck::State,
+    /// Of the closed sessions.
+    total: Tally,
+    /// Refs of work that has landed, to delete when there is time.
+    spent_refs: HashSet<String>,
+    /// Why the shell itself has told the scheduler to stop.
+    troubles: Vec<Refusal>,
+    events: VecDeque<Event>,
+    tasks: JoinSet<Message>,
+    sender: UnboundedSender<Message>,
+    next_flush: Instant,
+    ended: Option<Vec<Reason>>,
+}
+
+pub async fn run(ready: Ready, books: Books, options: &Options, signals: &Signals) -> Result<Stop> {
+    let (sender, mut messages) = unbounded_channel();
+    let mut engine = Engine::new(ready, books, options, sender)?;
+    let (mut looks, mut has_heard_signal) = (tokio::time::interval(LOOK_EVERY), false);
+    looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let reasons = loop {
+        engine.step();
+        if let Some(reasons) = engine.ended.take() {
+            break reasons;
+        }
+        let wake = engine
+            .scheduler
+            .next_wake()
+            .map(|at| Duration::from_millis(at.saturating_sub(clock::now_ms())));
+        // A task's last message follows its progress, so the progress is read first.
+        let result = tokio::select! {
+            biased;
+            () = signals.stop.fired(), if !has_heard_signal => {
+                has_heard_signal = true;
+                engine.display.note("stopping; the sessions' work is kept");
+                engine.abort(ending::signalled(signals.received().unwrap_or(Code::Terminated)));
+                Ok(())
+            }
+            _ = looks.tick() => engine.look(),
+            Some(message) = messages.recv() => engine.hear(message),
+            Some(joined) = engine.tasks.join_next() => {
+                // A task that panicked will never answer, so the scheduler cannot finish. The
+                // sessions run on, as after any crash.
+                engine.hear(joined?)
+            }
+            () = tokio::time::sleep(wake.unwrap_or_default()), if wake.is_some() => {
+                engine.events.push_back(Event::Tick);
+                Ok(())
+            }
+        };
+        engine.guard(result);
+    };
+    Ok(engine.finish(reasons).await)
+}
+
+impl<'a> Engine<'a> {
+    fn new(
+        ready: Ready,
+        books: Books,
+        options: &'a Options,
+        sender: UnboundedSender<Message>,
+    ) -> Result<Self> {
+        let job = Arc::clone(&books.latest);
+        let (plan, scheduler) = Plan::start(&ready, &job, options)?;
+        let Ready {
+            cx,
+            mut display,
+            target,
+            dirty,
+            sessions,
+            open,
+            occupant,
+            ..
+        } = ready;
+        let open: HashMap<UnitId, Session> = open
+            .into_values()
+            .filter_map(|session| Some((plan.id_of(&session.unit)?, session)))
+            .collect();
+        let claim = |session: &Session| {
+            Some(
+                cx.pool(Use::Session, session.sandboxed)
+                    .claim(session.workspace?),
+            )
+        };
+        let to_do = plan
+            .ids()
+            .filter(|id| {
+                !matches!(
+                    scheduler.standing(*id),
+                    Standing::Finished | Standing::Skipped
+                )
+            })
+            .count();
+        display.tell(&Notice::RunStarted {
+            job: &job.id,
+            branch: &target.branch,
+            units: job.units.len(),
+            to_do,
+            jobs: cx.project.settings.jobs,
+        });
+        display.go_live();
+        let mut engine = Self {
+            claimed: open
+                .iter()
+                .filter_map(|(id, session)| Some((*id, claim(session)?)))
+                .collect(),
+            occupant: occupant.and_then(|unit| plan.id_of(&unit)),
+            total: Tally::of(
+                sessions
+                    .iter()
+                    .filter(|session| session.stage >= checkpoints::journal::Stage::Closed),
+            ),
+            intake: Intake::new(&cx.project),
+            cx,
+            options,
+            scheduler,
+            plan,
+            books,
+            display,
+            target,
+            dirty,
+            open,
+            running: HashMap::new(),
+            tickets: HashMap::new(),
+            waits: HashMap::new(),
+            provider_words: HashMap::new(),
+            recheck: recheck::State::default(),
+            spent_refs: HashSet::new(),
+            troubles: Vec::new(),
+            events: VecDeque::from([Event::Tick]),
+            tasks: JoinSet::new(),
+            sender,
+            next_flush: Instant::now(),
+            ended: None,
+        };
+        engine.begin_waits(&job);
+        Ok(engine)
+    }
+
+    /// Feeds the scheduler, and carries out what it asks for, until both are quiet.
+    fn step(&mut self) {
+        while let Some(event) = self.events.pop_front() {
+            for action in self.scheduler.step(clock::now_ms(), event) {
+                let result = self.carry_out(action);
+                self.guard(result);
+            }
+        }
+        if self.display.is_live() {
+            let spent = self.scheduler.spent();
+            let tokens = Some(spent[Resource::AllTokens])
+                .filter(|count| *count > 0)
+                .map(|count| format!("{} tokens", text::tokens(count)));
+            let cost = (spent[Resource::MicroUsd] > 0).then(|| {
+                Tally {
+                    spend: spent,
+                    ..self.total
+                }
+                .cost()
+            });
+            let finished = self
+                .plan
+                .ids()
+                .filter(|id| self.scheduler.standing(*id) == Standing::Finished)
+                .count();
+            self.display.show_total(
+                finished,
+                self.plan.ids().count(),
+                tokens
+                    .into_iter()
+                    .chain(cost)
+                    .collect::<Vec<_>>()
+                    .join("  "),
+            );
+        }
+    }
+
+    fn hear(&mut self, message: Message) -> Result<()> {
+        match message {
+            Message::Began(unit, session) => self.session_began(unit, *session),
+            Message::Progress(unit, progress) => self.session_progressed(unit, progress),
+            Message::Ended(unit, ended) => return self.session_ended(unit, ended),
+            Message::Built(ticket, proof) => {
+                if self.tickets.remove(&ticket).is_some() {
+                    let result = proof?.map(commit).map_err(settle::for_scheduler);
+                    self.events.push_back(Event::Built { ticket, result });
+                }
+            }
+            Message::Checked(ticket, proof) => {
+                if self.tickets.remove(&ticket).is_some() {
+                    self.events.push_back(Event::Checked {
+                        ticket,
+                        result: proof?.map_err(settle::for_scheduler),
+                    });
+                }
+            }
+            Message::Landed(landed) => return self.landing_ended(landed),
+            Message::Rechecked(ticket, findings) => {
+                if self.tickets.remove(&ticket).is_some() {
+                    return self.recheck_ended(ticket, findings?);
+                }
+            }
+            Message::Waited(command, result) => {
+                if self.waits.contains_key(&command) {
+                    result?;
+                    self.wait_ended(command);
+                }
+            }
+            Message::Nothing => {}
+        }
+        Ok(())
+    }
+
+    /// After an error nothing more is tried: the run ends in its last good state.
+    fn guard(&mut self, result: Result<()>) {
+        if let Err(error) = result {
+            self.abort(ending::refusal_of(&error));
+        }
+    }
+
+    fn abort(&mut self, why: Refusal) {
+        self.troubles.push(why);
+        self.events.push_front(Event::Abort);
+    }
+
+    /// Starts no more sessions, but sees the running ones through.
+    fn drain(&mut self, why: Refusal) {
+        self.troubles.push(why);
+        self.events.push_front(Event::Drain);
+    }
+
+    fn spawn(&mut self, work: impl Future<Output = Message> + Send + 'static) {
+        self.tasks.spawn(work);
+    }
+}
+
+fn commit(id: Oid) -> Commit {
+    Commit(id.to_string().into())
+}
+
+fn oid(commit: &Commit) -> Result<Oid> {
+    git::oid(commit.0.as_bytes())
+}

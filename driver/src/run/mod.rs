@@ -1,0 +1,148 @@
+//! A run: from a job file to a reason to stop.
+
+pub mod books;
+pub mod display;
+pub mod ending;
+mod engine;
+mod external;
+pub mod housekeeping;
+pub mod inspect;
+pub mod land;
+pub mod lock;
+mod options;
+pub mod preflight;
+pub mod recover;
+pub mod rules;
+pub mod staleness;
+mod start;
+pub mod system;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use checkpoints::job::Unit;
+use ending::Stop;
+use lock::{Lock, Phase};
+pub use options::Options;
+use system::Signals;
+
+use crate::exit::{Code, Refusal};
+use crate::job::overview::Overview;
+use crate::job::{Project, Purpose, account, remarks};
+use crate::work::cancel::Cancelled;
+use crate::{terminal, text};
+
+/// The journal's fact that says that the last run ended with no session left running.
+const RESTING: &str = "resting";
+
+/// Runs need threads: git and file work blocks the task that does it.
+pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(future);
+    runtime.shutdown_background();
+    result
+}
+
+/// Loads the job, and refuses all that is wrong with it or the call. Nothing is changed.
+pub fn load(options: &Options) -> Result<Arc<Project>> {
+    let project = Project::open(
+        &options.job.path()?,
+        options.config.as_deref(),
+        Purpose::Run,
+        |settings| options.apply(settings),
+    )?;
+    let units: Vec<&Unit> = project.job.units.iter().collect();
+    let mut faults = preflight::bad_input(&project, &units, options);
+    let unknown = options
+        .only
+        .iter()
+        .filter(|id| project.job.unit(id).is_none());
+    faults.extend(unknown.map(|id| {
+        Refusal::bad_input(
+            format!("--only names {id}, which is not in the plan"),
+            format!(
+                "use one of {}",
+                text::list(units.iter().map(|unit| &unit.id))
+            ),
+        )
+    }));
+    if remarks::finished_at(&project.job).is_none()
+        && let Err(error) = staleness::branch(&project, &project.job, options)
+    {
+        faults.extend(
+            Some(error.downcast::<Refusal>()?).filter(|refusal| refusal.code == Code::BadInput),
+        );
+    }
+    preflight::refuse_all(faults)?;
+    project.repo.require_recent_git()?;
+    Ok(Arc::new(project))
+}
+
+/// Runs or resumes the job, says why it stopped, and gives the exit code.
+pub async fn run(options: &Options) -> Result<u8> {
+    let signals = Signals::listen()?;
+    let project = load(options).inspect_err(|error| {
+        if options.json {
+            Stop::because(vec![ending::refusal_of(error)], options).print(None, true);
+        }
+    })?;
+    let stop = match locked_run(&project, options, &signals).await {
+        Ok(stop) => stop,
+        Err(error) => {
+            let signal = signals.received().filter(|_| error.is::<Cancelled>());
+            let refusal = signal.map_or_else(|| ending::refusal_of(&error), ending::signalled);
+            terminal::err(&format!("error: {refusal}"));
+            let stop = Stop::because(vec![refusal], options);
+            if options.json {
+                stop.print(None, true);
+            }
+            stop
+        }
+    };
+    system::notify(&project.settings.notify_cmd, &stop.notification()).await;
+    Ok(stop.exit_code)
+}
+
+async fn locked_run(project: &Arc<Project>, options: &Options, signals: &Signals) -> Result<Stop> {
+    let paths = project.paths()?;
+    let mut lock =
+        Lock::take(&paths, Phase::Preparing)?.map_err(|holder| holder.refusal(&project.shown()))?;
+    let mut recovered = recover::open(project, &paths, &lock, recover::Errand::No)?;
+    let journal = Arc::clone(&recovered.books.journal);
+    let stop = match start::begin(project, &paths, &mut recovered, options, signals).await {
+        Ok(start::Begun::Over(stop)) => Ok(stop),
+        Ok(start::Begun::Ready(ready)) => {
+            lock.enter(Phase::Running)?;
+            journal.set_fact::<bool>(RESTING, None)?;
+            let awake = system::keep_awake();
+            let stop = engine::run(*ready, recovered.books, options, signals).await;
+            if let Some(mut keeper) = awake {
+                drop(keeper.stdin.take());
+                let _ =
+                    tokio::time::timeout(std::time::Duration::from_secs(1), keeper.wait()).await;
+            }
+            stop
+        }
+        Err(error) => Err(error),
+    };
+    lock::release_git(&paths);
+    let stop = stop?;
+    // What is left to do here only informs, so a full disk must not hide why the run stopped.
+    let _ = journal.set_fact(ending::LAST_STOP, Some(&stop));
+    let job = project.file.read().map_or_else(
+        |_| Arc::clone(&project.job),
+        |snapshot| snapshot.shared_job(),
+    );
+    let sessions = account::sessions(&project.file, Some(&journal)).ok();
+    stop.print(
+        sessions
+            .as_ref()
+            .map(|sessions| Overview::new(&job, sessions))
+            .as_ref(),
+        options.json,
+    );
+    Ok(stop)
+}

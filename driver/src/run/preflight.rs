@@ -1,0 +1,199 @@
+//! What would stop a run, found before anything is paid for.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use checkpoints::job::{Browser, Sandbox, Status, Unit, Work};
+use checkpoints::settings::Agent;
+use executors::code::Language;
+use executors::outcome::Fault;
+use executors::process::find_program;
+use executors::{agent, browser, sandbox};
+
+use super::Options;
+use crate::exit::{Code, Refusal};
+use crate::job::{Project, checks};
+use crate::text;
+
+fn refusal(code: Code, about: &str, fault: Fault) -> Refusal {
+    Refusal::new(code, format!("{about}{}", fault.reason), fault.fix)
+}
+
+fn browser_steps(unit: &Unit) -> impl Iterator<Item = (&'static str, &Browser)> {
+    [
+        ("browser", &unit.browser),
+        ("verify_browser", &unit.verify_browser),
+    ]
+    .into_iter()
+    .filter_map(|(key, steps)| Some((key, steps.as_ref()?)))
+}
+
+/// Faults of the job and the call that only the executors can see.
+pub fn bad_input(project: &Project, units: &[&Unit], options: &Options) -> Vec<Refusal> {
+    let (settings, mut found) = (&project.settings, Vec::new());
+    let mut unpriced = BTreeSet::new();
+    for unit in units.iter().filter(|unit| unit.status != Status::Dropped) {
+        let place = || {
+            format!(
+                "{}: unit {}: ",
+                project.file.source_path().display(),
+                unit.id
+            )
+        };
+        for (key, steps) in browser_steps(unit) {
+            let problems = browser::validate(&steps.actions, steps.serve.is_some()).into_iter();
+            found.extend(problems.map(|problem| {
+                Refusal::bad_input(
+                    format!(
+                        "{}{key}.actions[{}]: {}",
+                        place(),
+                        problem.index,
+                        problem.message
+                    ),
+                    problem.fix,
+                )
+            }));
+        }
+        let language = unit
+            .code
+            .as_ref()
+            .and_then(|code| code.lang.parse::<Language>().err());
+        let box_fault = settings
+            .sandbox_for(unit)
+            .and_then(|chosen| sandbox::Spec::new(chosen, String::new(), &[]).err());
+        found.extend(
+            language
+                .into_iter()
+                .chain(box_fault)
+                .map(|fault| refusal(Code::BadInput, &place(), fault)),
+        );
+        if options.in_place && settings.sandbox_for(unit).is_some() {
+            found.push(Refusal::bad_input(
+                format!("{}a sandbox cannot work in the checkout itself", place()),
+                "leave --in-place out",
+            ));
+        }
+        let agent = project
+            .agent_for(unit)
+            .filter(|agent| !agent::profile(agent).reports_cost && !unit.status.is_terminal());
+        if let Some(agent) =
+            agent.filter(|_| settings.max_usd.or(settings.budget_for(unit).usd).is_some())
+        {
+            let models =
+                (1..=settings.max_retries.min(16)).map(|attempt| project.model_for(unit, attempt));
+            unpriced.extend(
+                models
+                    .filter(|model| model.is_none_or(|model| !settings.prices.contains_key(model)))
+                    .map(|model| (agent.name(), unit.role, model)),
+            );
+        }
+    }
+    found.extend(unpriced.into_iter().map(|(agent, role, model)| {
+        let fix = model.map_or(
+            format!("set roles.{role}.model and its `prices`"),
+            |model| format!("set prices.{model}"),
+        );
+        Refusal::bad_input(
+            format!(
+                "a limit in dollars (max_usd) cannot be kept: {agent} does not report its cost"
+            ),
+            format!("{fix}, or use max_tokens"),
+        )
+    }));
+    found.dedup();
+    found.truncate(100);
+    found
+}
+
+pub fn sandboxes<'a>(project: &'a Project, units: &[&'a Unit]) -> Vec<Sandbox> {
+    let of_units = units
+        .iter()
+        .filter(|unit| unit.status != Status::Dropped)
+        .filter_map(|unit| project.settings.sandbox_for(unit));
+    let mut distinct =
+        Vec::from_iter(checks::gate(&project.settings).and_then(|gate| gate.sandbox));
+    for sandbox in of_units {
+        if !distinct.iter().any(|known| known.image == sandbox.image) {
+            distinct.push(sandbox.clone());
+        }
+    }
+    distinct
+}
+
+/// What this machine lacks for the work that is left.
+pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Refusal>> {
+    let (settings, mut found) = (&project.settings, Vec::new());
+    let to_do = || {
+        units
+            .iter()
+            .filter(|unit| matches!(unit.status, Status::Todo | Status::InProgress))
+    };
+    let on_host = || to_do().filter(|unit| settings.sandbox_for(unit).is_none());
+    let agents: BTreeSet<Agent> = on_host()
+        .filter_map(|unit| project.agent_for(unit))
+        .collect();
+    found.extend(
+        agents
+            .iter()
+            .filter_map(|agent| missing_agent(project, agent)),
+    );
+    let languages: BTreeSet<&str> = on_host()
+        .filter_map(|unit| Some(unit.code.as_ref()?.lang.as_str()))
+        .collect();
+    let mut faults: Vec<Fault> = languages
+        .into_iter()
+        .filter_map(|name| name.parse::<Language>().ok()?.interpreter().err())
+        .collect();
+    let needs_browser = to_do().any(|unit| matches!(unit.work(), Work::Browser(_)))
+        || units
+            .iter()
+            .any(|unit| unit.status != Status::Dropped && unit.verify_browser.is_some());
+    if needs_browser && settings.cdp_url.is_none() {
+        faults.extend(browser::find_chromium(settings.chromium.as_deref()).err());
+    }
+    if !sandboxes(project, units).is_empty() {
+        faults.extend(sandbox::Engine::connect().await.err());
+    }
+    found.extend(
+        faults
+            .into_iter()
+            .map(|fault| refusal(Code::NeedsPerson, "", fault)),
+    );
+    if let Some(head) = project
+        .repo
+        .resolve("HEAD")?
+        .filter(|_| project.repo.signs())
+        && let Err(error) = project.repo.commit_to_land(
+            project.repo.objects.tree(head)?,
+            head,
+            "A test of signing",
+            None,
+        )
+    {
+        found.push(error.downcast()?);
+    }
+    Ok(found)
+}
+
+pub fn missing_agent(project: &Project, agent: &Agent) -> Option<Refusal> {
+    let program = project.program_of(agent);
+    find_program(&program).is_none().then(|| {
+        let fix = format!("install it with `{}`, set agents.{agent}.program, or choose another with --agent or --agent-cmd", agent::profile(agent).install);
+        Refusal::needs_person(format!("the agent CLI {} was not found", text::shell_word(&program.to_string_lossy())), fix)
+    })
+}
+
+/// Several reasons as one error, under the first one's exit code.
+pub fn refuse_all(mut found: Vec<Refusal>) -> Result<()> {
+    let Some(last) = found.pop() else {
+        return Ok(());
+    };
+    let code = found.first().unwrap_or(&last).code;
+    let earlier: String = found.iter().map(|refusal| format!("{refusal}\n")).collect();
+    Err(Refusal {
+        code,
+        reason: format!("{earlier}{}", last.reason),
+        fix: last.fix,
+    }
+    .into())
+}

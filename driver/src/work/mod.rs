@@ -1,0 +1,275 @@
+//! Doing things in workspaces: sessions, checks and `setup`. Nothing here decides what comes next.
+
+pub mod cancel;
+pub mod check;
+pub mod collect;
+pub mod launch;
+pub mod prompt;
+pub mod prove;
+pub mod session;
+pub mod verdict;
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use checkpoints::job::{Dockerfile, Image, Sandbox};
+use checkpoints::journal::Journal;
+use executors::outcome::Fault;
+use executors::sandbox::Engine;
+use executors::secrets::Secrets;
+/// Runs git or file work on a task's own thread, without holding other tasks up.
+pub use tokio::task::block_in_place as blocking;
+
+use crate::exit::Refusal;
+use crate::image_progress::ImageProgress;
+use crate::job::{Paths, Project};
+use crate::workspace::carried::{Carried, Files};
+use crate::workspace::{Furnishing, Pool, Slot, Workspace, files};
+use crate::{clock, git};
+
+/// What all of a run's sessions and checks share.
+pub struct Context {
+    pub project: Arc<Project>,
+    pub journal: Arc<Journal>,
+    pub paths: Paths,
+    pub furnishing: Furnishing,
+    pub secrets: Secrets,
+    pub in_place: bool,
+    /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
+    pools: [[Pool; 2]; 2],
+    images: tokio::sync::Mutex<HashMap<String, String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    Session,
+    Check,
+}
+
+impl Context {
+    /// `branch` is only the name that workspaces show.
+    pub fn new(
+        project: Arc<Project>,
+        journal: Arc<Journal>,
+        paths: Paths,
+        branch: &str,
+        in_place: bool,
+    ) -> Result<Self> {
+        [&paths.workspaces, &paths.logs(), &paths.tasks()]
+            .into_iter()
+            .try_for_each(|folder| files::make_folder(folder))?;
+        // A sandbox mounts a workspace by its real path.
+        let paths = Paths {
+            workspaces: paths.workspaces.canonicalize()?,
+            ..paths
+        };
+        let repo = &project.repo;
+        let furnishing = Furnishing {
+            branch: branch.to_owned(),
+            copies: copies(&project)?,
+            caches: project
+                .settings
+                .cache
+                .iter()
+                .map(|path| {
+                    Path::new(path.trim_start_matches("./"))
+                        .components()
+                        .collect()
+                })
+                .collect(),
+            carried: carried_folder(&project)?.map(|folder| Carried {
+                folder,
+                held_back: project.bookkeeping_files(),
+            }),
+            tags: repo
+                .git()
+                .args([
+                    "for-each-ref",
+                    "--format=%(objectname) %(refname)",
+                    "refs/tags",
+                ])
+                .text()?,
+        };
+        let pool = |prefix| Pool::new(paths.workspaces.clone(), prefix);
+        let secret_files: Vec<_> = furnishing
+            .copies
+            .iter()
+            .map(|path| repo.root.join(path))
+            .collect();
+        Ok(Self {
+            secrets: Secrets::gather(std::env::vars_os(), &secret_files),
+            pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool)],
+            images: Default::default(),
+            project,
+            journal,
+            paths,
+            furnishing,
+            in_place,
+        })
+    }
+
+    /// One that keeps nothing and can work beside a run. Its files go when the folder is dropped.
+    pub fn temporary(project: Arc<Project>, branch: &str) -> Result<(Self, TemporaryFolder)> {
+        let folder = TemporaryFolder(Paths::all_workspaces()?.join(new_id()));
+        Ok((
+            Self::new(
+                project,
+                Arc::new(Journal::in_memory()?),
+                Paths::within(&folder.0),
+                branch,
+                false,
+            )?,
+            folder,
+        ))
+    }
+
+    pub fn pool(&self, usage: Use, sandboxed: bool) -> &Pool {
+        &self.pools[usage as usize][usize::from(sandboxed)]
+    }
+
+    pub fn workspace(&self, slot: &Slot) -> Workspace<'_> {
+        match self.in_place {
+            true => Workspace::in_place(
+                &self.project.repo,
+                &self.furnishing,
+                slot.folder().with_extension("in-place"),
+            ),
+            false => Workspace::at(&self.project.repo, &self.furnishing, slot.folder()),
+        }
+    }
+
+    /// The job's carried folder as the user's checkout has it now.
+    pub fn carried_now(&self) -> Result<Files> {
+        let repo = &self.project.repo;
+        let carried = self.furnishing.carried.as_ref().filter(|_| !self.in_place);
+        carried.map_or(Ok(Files::new()), |carried| carried.scan(repo, &repo.root))
+    }
+
+    /// The id of the sandbox's image, which is pulled or built on first use.
+    pub async fn image(&self, sandbox: &Sandbox) -> Result<String> {
+        let mut images = self.images.lock().await;
+        let key = serde_json::json!(sandbox.image).to_string();
+        if !images.contains_key(&key) {
+            let engine = Engine::connect().await.map_err(needs_person)?;
+            let root = &self.project.repo.root;
+            let is_beside_job = matches!(&sandbox.image, Image::Build(build) if !root.join(&build.dockerfile).exists());
+            let base = if is_beside_job {
+                self.project.file.folder()
+            } else {
+                root
+            };
+            let (Image::Name(name)
+            | Image::Build(Dockerfile {
+                dockerfile: name, ..
+            })) = &sandbox.image;
+            let mut bar = ImageProgress::new(name);
+            let id = engine
+                .ensure_image(&sandbox.image, base, &mut |progress| bar.show(progress))
+                .await;
+            images.insert(key.clone(), id.map_err(needs_person)?);
+        }
+        Ok(images[&key].clone())
+    }
+
+    /// Removes the containers that a killed `driver contain` left.
+    pub async fn remove_containers(&self, is_live: impl Fn(&str) -> bool) -> Result<()> {
+        let engine = Engine::connect().await.map_err(needs_person)?;
+        engine
+            .remove_containers(&self.paths.key(), is_live)
+            .await
+            .map(drop)
+            .map_err(needs_person)
+    }
+}
+
+pub struct TemporaryFolder(PathBuf);
+
+impl Drop for TemporaryFolder {
+    fn drop(&mut self) {
+        let _ = files::remove(&self.0);
+    }
+}
+
+/// A fault of the machine, which no attempt can mend.
+pub fn needs_person(fault: Fault) -> anyhow::Error {
+    let detail = fault
+        .error
+        .map(|error| format!("\n{}", crate::text::indent(&error)))
+        .unwrap_or_default();
+    Refusal::needs_person(format!("{}{detail}", fault.reason), fault.fix).into()
+}
+
+/// For a session or a check: unique across machines, and in the order of time.
+pub fn new_id() -> String {
+    let now = clock::now_ms();
+    format!(
+        "{now:011x}-{:06x}",
+        RandomState::new().hash_one(now) & 0xff_ffff
+    )
+}
+
+/// This binary, even if it was replaced on disk during the night.
+pub fn own_program() -> Result<PathBuf> {
+    let path = std::env::current_exe().context("cannot find the driver's own program")?;
+    Ok(if path.exists() {
+        path
+    } else {
+        "/proc/self/exe".into()
+    })
+}
+
+/// The untracked files that `copy` names, as files, folders or globs.
+fn copies(project: &Project) -> Result<Vec<PathBuf>> {
+    let named = &project.settings.copy;
+    if named.is_empty() {
+        return Ok(Vec::new());
+    }
+    let found = project
+        .repo
+        .git()
+        .args(["--glob-pathspecs", "ls-files", "-z", "--others", "--"])
+        .args(named)
+        .output()?;
+    if !found.success {
+        let reason = format!("the setting `copy` cannot be used: {}", found.stderr);
+        return Err(
+            Refusal::bad_input(reason, "give paths inside the repository, from its root").into(),
+        );
+    }
+    Ok(git::records(&found.stdout).map(git::path).collect())
+}
+
+/// The job's folder, if it lies below the root and git tracks nothing there but the job's own
+/// files. A hidden folder above it, such as `.shiftwork` of `.shiftwork/jobs`, is taken whole.
+fn carried_folder(project: &Project) -> Result<Option<PathBuf>> {
+    let Some(job) = project.relative(project.file.source_path()) else {
+        return Ok(None);
+    };
+    let own = project.own_files(&project.job.units);
+    let mut carried = None;
+    for folder in job
+        .ancestors()
+        .skip(1)
+        .filter(|folder| !folder.as_os_str().is_empty() && !folder.starts_with(".git"))
+    {
+        if !project
+            .repo
+            .tracked_under(folder)?
+            .iter()
+            .all(|path| own.contains(path))
+        {
+            break;
+        }
+        if carried.is_none()
+            || folder
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        {
+            carried = Some(folder.to_owned());
+        }
+    }
+    Ok(carried)
+}

@@ -1,0 +1,146 @@
+//! Putting a session's work on top of a commit, and proving it there.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, bail};
+use checkpoints::job::Unit;
+use checkpoints::journal::{CheckRun, Failure, FailureKind, KeptWork, Purpose, Session};
+
+use super::cancel::Cancel;
+use super::check::{self, Subject};
+use super::{Context, blocking};
+use crate::git::{self, Oid, Work};
+use crate::job::checks::Check;
+use crate::text;
+use crate::workspace::{self, carried};
+
+/// A session's work on top of `onto`.
+#[derive(Clone)]
+pub struct Candidate {
+    pub unit: Arc<Unit>,
+    pub session: Session,
+    pub onto: Oid,
+    /// `onto` itself if the work changes no tracked file.
+    pub commit: Oid,
+}
+
+/// An error is the machine's; the inner one is the work's, and costs an attempt.
+pub type Proof<T = ()> = Result<Result<T, Failure>>;
+
+pub fn commits_of(kept: &KeptWork) -> Result<Work> {
+    Ok(Work {
+        base: git::oid(kept.base.as_bytes())?,
+        head: git::oid(kept.head.as_bytes())?,
+    })
+}
+
+/// What the session changed in the job's carried folder.
+pub fn notes_of(repo: &git::Repo, kept: Option<&KeptWork>) -> Result<Vec<git::Change>> {
+    let packed = kept
+        .and_then(|kept| kept.notes.as_ref())
+        .map(|id| git::oid(id.as_bytes()))
+        .transpose()?;
+    carried::unpack(repo, packed.filter(|id| repo.objects.has_commit(*id)))
+}
+
+pub fn build(cx: &Context, session: &Session, onto: Oid) -> Proof<Oid> {
+    let work = commits_of(
+        session
+            .work
+            .as_ref()
+            .context("a session with no work cannot be proven")?,
+    )?;
+    let built = cx
+        .project
+        .repo
+        .candidate(work, onto, &cx.project.job.id, &session.unit)?;
+    Ok(built.map_err(|conflicts| Failure {
+        kind: FailureKind::Conflict,
+        summary: format!(
+            "its work conflicts with the branch in {}",
+            text::list(conflicts.iter().map(|path| path.display()))
+        ),
+        output: String::new(),
+    }))
+}
+
+pub async fn verify(
+    cx: &Context,
+    candidate: &Candidate,
+    checks: &[Check],
+    cancel: &Cancel,
+) -> Proof {
+    for check in checks {
+        if let Err(failure) = judge(cx, candidate, check, Purpose::Verify, cancel).await? {
+            return Ok(Err(failure));
+        }
+    }
+    Ok(Ok(()))
+}
+
+pub async fn gate(cx: &Context, candidate: &Candidate, gate: &Check, cancel: &Cancel) -> Proof {
+    Ok(judge(cx, candidate, gate, Purpose::Gate, cancel)
+        .await?
+        .map(drop))
+}
+
+impl Candidate {
+    pub fn subject(&self, cx: &Context, purpose: Purpose) -> Result<Subject> {
+        let carried = carried::overlay(
+            cx.carried_now()?,
+            &notes_of(&cx.project.repo, self.session.work.as_ref())?,
+            |change| change.new,
+        );
+        Ok(Subject {
+            commit: self.commit,
+            carried,
+            purpose,
+            unit: Some(self.unit.id.clone()),
+            session: Some(self.session.id.clone()),
+        })
+    }
+}
+
+async fn judge(
+    cx: &Context,
+    candidate: &Candidate,
+    check: &Check,
+    purpose: Purpose,
+    cancel: &Cancel,
+) -> Proof<CheckRun> {
+    let subject = blocking(|| candidate.subject(cx, purpose))?;
+    let (kind, name) = if purpose == Purpose::Gate {
+        (FailureKind::Gate, "the gate")
+    } else {
+        (FailureKind::Check, "the check")
+    };
+    Ok(match check::run(cx, check, &subject, cancel).await? {
+        Ok(run) if run.passed => Ok(run),
+        Ok(run) => {
+            let summary = format!(
+                "{name} `{}` failed: {}",
+                text::one_line(&run.command, 200),
+                run.how
+            );
+            Err(Failure {
+                kind,
+                summary,
+                output: run.output,
+            })
+        }
+        Err(failed)
+            if workspace::locks_differ(&cx.project.repo, candidate.onto, candidate.commit)? =>
+        {
+            let summary = format!(
+                "`setup` fails on its change to the dependencies: {}",
+                failed.how
+            );
+            Err(Failure {
+                kind,
+                summary,
+                output: failed.output,
+            })
+        }
+        Err(failed) => bail!(failed.refusal()),
+    })
+}

@@ -1,0 +1,301 @@
+//! The `.git` that agents and checks see: a private clone with no remote, made anew for each use
+//! and never trusted afterwards.
+
+use std::fmt::Write;
+use std::fs;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::files;
+use super::tree::{Tree, ignore_rules};
+use crate::git::{self, Oid, Repo};
+
+/// Settings that describe the user's own checkout or remotes, or that git reads by itself.
+const NOT_COPIED: [&str; 17] = [
+    "branch.",
+    "core.bare",
+    "core.fsmonitor",
+    "core.hookspath",
+    "core.repositoryformatversion",
+    "core.sparsecheckout",
+    "core.splitindex",
+    "core.worktree",
+    "credential.",
+    "extensions.",
+    "http.",
+    "include.",
+    "includeif.",
+    "index.",
+    "remote.",
+    "safe.",
+    "submodule.",
+];
+const COPIED_TO_SANDBOX: [&str; 5] = [
+    "user.name",
+    "user.email",
+    "core.autocrlf",
+    "core.filemode",
+    "core.ignorecase",
+];
+
+pub struct Plan<'a> {
+    pub branch: &'a str,
+    pub head: Oid,
+    /// For a sandbox: the clone holds the commits from here to `head` and nothing else of the
+    /// user's. Otherwise it borrows all their objects.
+    pub sealed_at: Option<Oid>,
+    /// Untracked paths that no `git add` should pick up.
+    pub left_out: &'a [PathBuf],
+    /// The lines of a `packed-refs` file.
+    pub tags: &'a str,
+}
+
+pub fn make(tree: &Tree, plan: &Plan) -> Result<()> {
+    let (repo, dot_git) = (tree.repo, tree.folder.join(".git"));
+    files::remove(&dot_git)?;
+    let branch = dot_git.join("refs/heads").join(plan.branch);
+    for folder in [
+        &dot_git.join("objects/info"),
+        &dot_git.join("info"),
+        branch.parent().unwrap_or(&dot_git),
+    ] {
+        files::make_folder(folder)?;
+    }
+    files::write(
+        &dot_git.join("HEAD"),
+        format!("ref: refs/heads/{}\n", plan.branch),
+    )?;
+    files::write(&branch, format!("{}\n", plan.head))?;
+    files::write(
+        &dot_git.join("config"),
+        config(repo, plan.sealed_at.is_some()),
+    )?;
+    let mut excluded = fs::read(repo.common_dir.join("info/exclude")).unwrap_or_default();
+    excluded.extend(ignore_rules(plan.left_out));
+    files::write(&dot_git.join("info/exclude"), excluded)?;
+
+    // Git trusts an entry only if it is older than the index, so the copy keeps its age.
+    files::copy(&tree.index, &dot_git.join("index"))?;
+    fs::File::options()
+        .write(true)
+        .open(dot_git.join("index"))?
+        .set_modified(fs::metadata(&tree.index)?.modified()?)?;
+
+    match plan.sealed_at {
+        Some(base) => seal(tree, &dot_git, base, plan.head),
+        None => borrow(repo, &dot_git, plan.tags),
+    }
+}
+
+fn borrow(repo: &Repo, dot_git: &Path, tags: &str) -> Result<()> {
+    files::write(
+        &dot_git.join("objects/info/alternates"),
+        repo.common_dir.join("objects").as_os_str().as_bytes(),
+    )?;
+    if !tags.is_empty() {
+        files::write(&dot_git.join("packed-refs"), format!("{tags}\n"))?;
+    }
+    for name in ["shallow", "info/attributes"]
+        .into_iter()
+        .filter(|name| repo.common_dir.join(name).is_file())
+    {
+        files::copy(&repo.common_dir.join(name), &dot_git.join(name))?;
+    }
+    // Copied, since tools such as `git lfs` write to the hooks folder.
+    let hooks = fs::read_dir(repo.common_dir.join("hooks"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    for hook in hooks.filter(|hook| {
+        hook.path().extension().is_none_or(|end| end != "sample") && hook.path().is_file()
+    }) {
+        files::copy(
+            &hook.path(),
+            &files::make_room(dot_git, &Path::new("hooks").join(hook.file_name()))?,
+        )?;
+    }
+    Ok(())
+}
+
+fn seal(tree: &Tree, dot_git: &Path, base: Oid, head: Oid) -> Result<()> {
+    let staged = tree
+        .repo
+        .git()
+        .with_index(&tree.index)
+        .arg("write-tree")
+        .id()?;
+    let pack = [
+        "pack-objects",
+        "--quiet",
+        "--revs",
+        "--stdout",
+        "--window=0",
+        "--compression=1",
+    ];
+    let pack = tree
+        .repo
+        .git()
+        .args(pack)
+        .input(format!("--shallow {base}\n{head}\n{staged}\n"))
+        .bytes()?;
+    files::write(&dot_git.join("shallow"), format!("{base}\n"))?;
+    tree.repo
+        .git()
+        .env("GIT_DIR", dot_git)
+        .args(["index-pack", "--stdin"])
+        .input(pack)
+        .bytes()
+        .map(drop)
+}
+
+fn config(repo: &Repo, sealed: bool) -> String {
+    let is_copied = |key: &str| match sealed {
+        true => COPIED_TO_SANDBOX.contains(&key),
+        false => !NOT_COPIED.iter().any(|start| key.starts_with(start)),
+    };
+    let users = repo
+        .config()
+        .iter()
+        .filter(|(key, _)| is_copied(key))
+        .map(|(key, value)| (key.as_str(), value.clone()));
+    let text_of = |path: PathBuf| path.to_string_lossy().into_owned();
+    // The driver signs what lands, so a session needs no key.
+    let mut ours = vec![
+        ("commit.gpgsign", "false".to_owned()),
+        ("gc.auto", "0".to_owned()),
+        ("maintenance.auto", "false".to_owned()),
+    ];
+    ours.extend(
+        repo.fallback_identity()
+            .into_iter()
+            .map(|(key, value)| (key, value.to_owned())),
+    );
+    if !sealed {
+        ours.push((
+            "lfs.storage",
+            text_of(
+                repo.common_dir
+                    .join(repo.setting("lfs.storage").unwrap_or("lfs")),
+            ),
+        ));
+        ours.extend(
+            repo.setting("core.hookspath")
+                .map(|_| ("core.hookspath", text_of(repo.hooks_dir()))),
+        );
+    }
+    let quote = |text: &str| {
+        format!(
+            "\"{}\"",
+            text.replace('\\', "\\\\")
+                .replace('"', "\\\"")
+                .replace('\n', "\\n")
+        )
+    };
+    let mut text = String::from("[core]\n\trepositoryformatversion = 0\n\tbare = false\n");
+    for (key, value) in users.chain(ours) {
+        let Some((group, name)) = key.rsplit_once('.') else {
+            continue;
+        };
+        let group = group
+            .split_once('.')
+            .map_or(group.to_owned(), |(section, sub)| {
+                format!("{section} {}", quote(sub))
+            });
+        let _ = writeln!(text, "[{group}]\n\t{name} = {}", quote(&value));
+    }
+    text
+}
+
+/// A small plain file of the clone. A link or a pipe in its place counts as missing.
+fn read(dot_git: &Path, name: &str) -> Option<String> {
+    let path = dot_git.join(name);
+    let mut text = String::new();
+    fs::symlink_metadata(&path)
+        .ok()
+        .filter(fs::Metadata::is_file)?;
+    fs::File::open(path)
+        .ok()?
+        .take(16 << 20)
+        .read_to_string(&mut text)
+        .ok()?;
+    Some(text)
+}
+
+/// Where the agent left HEAD, read without running git there.
+pub fn head(folder: &Path) -> Option<Oid> {
+    let dot_git = Some(folder.join(".git")).filter(|path| files::is_real_folder(path))?;
+    let mut value = read(&dot_git, "HEAD")?;
+    if let Some(name) = value
+        .strip_prefix("ref: ")
+        .map(str::trim)
+        .filter(|name| name.starts_with("refs/") && !name.contains(".."))
+    {
+        let packed = || {
+            let refs = read(&dot_git, "packed-refs")?;
+            refs.lines().find_map(|line| {
+                Some(
+                    line.split_once(' ')
+                        .filter(|(_, found)| *found == name)?
+                        .0
+                        .to_owned(),
+                )
+            })
+        };
+        value = read(&dot_git, name).or_else(packed)?;
+    }
+    git::oid(value.as_bytes()).ok()
+}
+
+/// What the agent began and did not finish.
+pub fn unfinished_operation(dot_git: &Path) -> Option<&'static str> {
+    let signs = [
+        ("MERGE_HEAD", "merge"),
+        ("rebase-merge", "rebase"),
+        ("rebase-apply", "rebase"),
+        ("CHERRY_PICK_HEAD", "cherry-pick"),
+        ("REVERT_HEAD", "revert"),
+    ];
+    signs
+        .into_iter()
+        .find(|(name, _)| dot_git.join(name).exists())
+        .map(|(_, operation)| operation)
+}
+
+/// Brings the commits up to `head` into the user's repository. False if they cannot be read.
+pub fn import(repo: &Repo, folder: &Path, head: Oid, known: Oid) -> Result<bool> {
+    let objects = folder.join(".git/objects");
+    if head == known || !files::is_real_folder_in(folder, Path::new(".git/objects/info")) {
+        return Ok(repo.objects.has_commit(head));
+    }
+    // It could name any other repository on this machine.
+    let alternates = objects.join("info/alternates");
+    files::remove(&alternates)?;
+    let quoted = format!(
+        "\"{}\"",
+        objects
+            .to_string_lossy()
+            .replace('\\', "\\\\")
+            .replace('"', "\\\"")
+    );
+    let git = repo.git().env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted);
+    let pack = git
+        .args([
+            "pack-objects",
+            "--quiet",
+            "--revs",
+            "--stdout",
+            "--window=0",
+        ])
+        .input(format!("{head}\n^{known}\n"))
+        .output()?;
+    if pack.success {
+        repo.git()
+            .args(["unpack-objects", "-q"])
+            .input(pack.stdout)
+            .bytes()?;
+    }
+    Ok(pack.success && repo.objects.has_commit(head))
+}

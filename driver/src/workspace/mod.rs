@@ -1,0 +1,301 @@
+//! Workspaces: private clones outside the repository, in which sessions and checks run.
+
+pub mod carried;
+pub mod clone;
+pub mod files;
+mod pool;
+pub mod submodules;
+mod tree;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+pub use pool::{Pool, Slot};
+use serde::{Deserialize, Serialize};
+pub use tree::Tree;
+
+use crate::git::{self, Oid, Repo};
+
+/// Ignored folders that stay from one use to the next, because their tools can tell what is stale.
+/// `__pycache__` is not among them: Python misses a change of the same size in the same second.
+const BUILD_CACHES: [&str; 8] = [
+    "target",
+    "node_modules",
+    ".venv",
+    ".gradle",
+    ".build",
+    "_build",
+    ".zig-cache",
+    "dist-newstyle",
+];
+
+/// A change to one of these makes `setup` run again.
+const LOCK_FILES: [&str; 16] = [
+    "package.json",
+    "package-lock.json",
+    "npm-shrinkwrap.json",
+    "pnpm-lock.yaml",
+    "bun.lockb",
+    "pyproject.toml",
+    "setup.py",
+    "setup.cfg",
+    "go.mod",
+    "go.sum",
+    "Cargo.toml",
+    "Gemfile",
+    "pom.xml",
+    "build.gradle",
+    "build.gradle.kts",
+    "Package.resolved",
+];
+
+/// What all workspaces of a job have in common.
+pub struct Furnishing {
+    pub branch: String,
+    /// Files of the user's checkout that each workspace gets a copy of.
+    pub copies: Vec<PathBuf>,
+    /// Paths that the user wants kept from one use to the next.
+    pub caches: Vec<PathBuf>,
+    /// The job's untracked folder.
+    pub carried: Option<carried::Carried>,
+    /// The user's tags, for tools that take a version from them.
+    pub tags: String,
+}
+
+/// What a workspace is to hold.
+pub struct Contents<'a> {
+    pub head: Oid,
+    /// The files: `head`, or a tree with uncommitted work on top of it.
+    pub files: Oid,
+    pub carried: &'a carried::Files,
+    /// For a sandbox: the oldest commit that it may see.
+    pub sealed_at: Option<Oid>,
+}
+
+/// The last `setup` that succeeded in a workspace.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Setup {
+    /// The command, and where it ran.
+    identity: String,
+    files: String,
+    outputs: Vec<PathBuf>,
+}
+
+pub struct Workspace<'a> {
+    pub tree: Tree<'a>,
+    furnishing: &'a Furnishing,
+    home: PathBuf,
+}
+
+impl<'a> Workspace<'a> {
+    pub fn at(repo: &'a Repo, furnishing: &'a Furnishing, home: PathBuf) -> Self {
+        // Some tools take a project's name from its folder.
+        let folder = home
+            .join("tree")
+            .join(repo.root.file_name().unwrap_or(OsStr::new("repo")));
+        Self {
+            tree: Tree {
+                repo,
+                folder,
+                index: home.join("index"),
+            },
+            furnishing,
+            home,
+        }
+    }
+
+    /// The user's own checkout, with only the driver's files in `home`.
+    pub fn in_place(repo: &'a Repo, furnishing: &'a Furnishing, home: PathBuf) -> Self {
+        Self {
+            tree: Tree {
+                repo,
+                folder: repo.root.clone(),
+                index: home.join("index"),
+            },
+            furnishing,
+            home,
+        }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.tree.folder
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.tree.folder == self.tree.repo.root
+    }
+
+    /// For files that pass between the driver and what runs here. It holds `TMPDIR` too.
+    pub fn scratch(&self) -> PathBuf {
+        self.home.join("io")
+    }
+
+    pub fn tmp(&self) -> PathBuf {
+        self.scratch().join("tmp")
+    }
+
+    /// A file of the driver's own, which no sandbox sees.
+    pub fn private_file(&self, name: &str) -> PathBuf {
+        self.home.join(name)
+    }
+
+    pub fn clear_scratch(&self) -> Result<()> {
+        files::remove(&self.scratch())?;
+        files::remove(&self.tree.index.with_extension("lock"))?;
+        files::make_folder(&self.tmp())
+    }
+
+    /// Makes it hold `contents` and, but for build caches and what `setup` made, nothing else.
+    pub fn reset(&self, contents: &Contents) -> Result<()> {
+        anyhow::ensure!(!self.is_in_place(), "the user's checkout is never reset");
+        self.fill(contents).or_else(|_| {
+            // Whatever the last user did to it, a new one is sound.
+            files::remove(&self.home)?;
+            self.fill(contents)
+        })
+    }
+
+    fn fill(&self, contents: &Contents) -> Result<()> {
+        let (tree, repo) = (&self.tree, self.tree.repo);
+        self.clear_scratch()?;
+        anyhow::ensure!(
+            !tree.folder.is_symlink(),
+            "{} is a link",
+            tree.folder.display()
+        );
+        files::remove(&tree.folder.join(".git"))?;
+        tree.check_out(contents.files)?;
+        let untracked = tree.untracked()?;
+        let is_cache = |path: &&PathBuf| {
+            path.file_name()
+                .is_some_and(|name| BUILD_CACHES.iter().any(|cache| name == *cache))
+        };
+        let mut kept = tree.ignored_among(untracked.iter().filter(is_cache))?;
+        kept.extend(
+            self.last_setup()
+                .outputs
+                .into_iter()
+                .chain(self.furnishing.caches.iter().cloned()),
+        );
+        untracked
+            .iter()
+            .try_for_each(|path| tree.prune(path, &kept))?;
+        submodules::check_out(tree, contents.files, contents.sealed_at.is_some())?;
+        for path in self
+            .furnishing
+            .copies
+            .iter()
+            .filter(|path| repo.root.join(path).is_file())
+        {
+            files::copy(
+                &repo.root.join(path),
+                &files::make_room(&tree.folder, path)?,
+            )?;
+        }
+        contents
+            .carried
+            .iter()
+            .try_for_each(|(path, entry)| carried::place(repo, &tree.folder, path, *entry))?;
+        self.renew_clone(contents.head, contents.sealed_at)
+    }
+
+    /// Gives it a new `.git`, at `head`, with the driver's index as its own.
+    pub fn renew_clone(&self, head: Oid, sealed_at: Option<Oid>) -> Result<()> {
+        let Furnishing { branch, tags, .. } = self.furnishing;
+        clone::make(
+            &self.tree,
+            &clone::Plan {
+                branch,
+                head,
+                sealed_at,
+                left_out: &self.never_committed(),
+                tags,
+            },
+        )
+    }
+
+    /// Paths that the driver or `setup` put here, and that are no part of a unit's work.
+    pub fn never_committed(&self) -> Vec<PathBuf> {
+        let Furnishing {
+            copies,
+            caches,
+            carried,
+            ..
+        } = self.furnishing;
+        let ours = copies
+            .iter()
+            .chain(caches)
+            .chain(carried.iter().map(|carried| &carried.folder));
+        ours.cloned().chain(self.last_setup().outputs).collect()
+    }
+
+    fn last_setup(&self) -> Setup {
+        let record = fs::read(self.private_file("setup-v1.json")).unwrap_or_default();
+        serde_json::from_slice(&record).unwrap_or_default()
+    }
+
+    pub fn needs_setup(&self, identity: &str, files: Oid) -> bool {
+        let last = self.last_setup();
+        let locks_differ = || locks_differ(self.tree.repo, git::oid(last.files.as_bytes())?, files);
+        last.identity != identity
+            || last
+                .outputs
+                .iter()
+                .any(|path| self.folder().join(path).symlink_metadata().is_err())
+            || locks_differ().unwrap_or(true)
+    }
+
+    /// Until [`Self::set_up`], the workspace counts as not set up.
+    pub fn begin_setup(&self) -> Result<()> {
+        let outputs = self.last_setup().outputs;
+        self.record_setup(&Setup {
+            outputs,
+            ..Setup::default()
+        })
+    }
+
+    /// Notes what `setup` made, to keep it, and undoes what it did to tracked files.
+    pub fn set_up(&self, identity: &str, contents: &Contents) -> Result<()> {
+        let Furnishing {
+            copies, carried, ..
+        } = self.furnishing;
+        let is_ours = |path: &Path| {
+            copies.iter().any(|copy| copy == path)
+                || carried.iter().any(|carried| carried.folder == path)
+        };
+        let mut outputs = self.tree.untracked()?;
+        outputs.retain(|path| {
+            !is_ours(path) && !path.ends_with("__pycache__") && path.to_str().is_some()
+        });
+        self.record_setup(&Setup {
+            identity: identity.to_owned(),
+            files: contents.files.to_string(),
+            outputs,
+        })?;
+        self.fill(contents)
+    }
+
+    fn record_setup(&self, setup: &Setup) -> Result<()> {
+        files::replace(
+            &self.private_file("setup-v1.json"),
+            serde_json::to_vec(setup)?,
+        )
+    }
+}
+
+/// Whether the dependencies of two commits or trees may differ.
+pub fn locks_differ(repo: &Repo, a: Oid, b: Oid) -> Result<bool> {
+    Ok(repo.objects.changes(a, b)?.iter().any(|change| {
+        let name = change
+            .path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        LOCK_FILES.contains(&&*name)
+            || name.ends_with(".lock")
+            || name.ends_with(".lockfile")
+            || (name.starts_with("requirements") && name.ends_with(".txt"))
+    }))
+}

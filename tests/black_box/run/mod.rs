@@ -1,0 +1,3 @@
+//! `driver run`, on real repositories.
+
+mod life;
