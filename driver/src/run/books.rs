@@ -309,9 +309,8 @@ fn apply(edits: &[Edit], accepted: &Rules, job: &Job, editor: &mut Editor) -> Re
                 .get(&name)
                 .is_some_and(|rule| *rule != rules::status_rule(unit.status, &unit.commits));
             let is_verdict = matches!(status, Status::Done | Status::Blocked);
-            let gives_way = is_edited
-                && !is_order
-                && !(is_verdict && !matches!(unit.status, Status::Dropped | Status::Blocked));
+            let is_deliberate = matches!(unit.status, Status::Dropped | Status::Blocked);
+            let gives_way = is_edited && !is_order && (is_deliberate || !is_verdict);
             if !gives_way {
                 editor.set_status(id, status)?;
             }
@@ -342,7 +341,7 @@ fn apply_other(edit: &Edit, job: &Job, editor: &mut Editor) -> Result<(), Error>
                 .try_for_each(|(index, _)| editor.set_external_status(index, "done"))?;
         }
         Edit::Answered { question } => {
-            drop(editor.remove_questions(|open| open.text() == question))
+            editor.remove_questions(|open| open.text() == question);
         }
         Edit::Retro(entry) => {
             editor.remove_retro(|old| {
