@@ -4,6 +4,7 @@ mod browse;
 mod check;
 mod clean;
 mod contain;
+mod demo;
 mod doctor;
 mod document;
 pub mod exec;
@@ -54,6 +55,8 @@ enum Command {
     Stop(stop::Args),
     /// Remove the workspaces and logs that finished jobs left
     Clean(clean::Args),
+    /// Run a small job in a scratch repository, with a scripted agent
+    Demo(demo::Args),
     /// Print the JSON Schema of the job file or of the settings
     Schema(schema::Args),
     #[command(hide = true)]
@@ -94,6 +97,7 @@ impl Cli {
             Command::Drop(args) => steer::drop(args),
             Command::Stop(args) => stop::run(args),
             Command::Clean(args) => clean::run(args),
+            Command::Demo(args) => demo::run(args),
             Command::Schema(args) => schema::run(args),
             Command::Supervise(args) => supervise::run(args),
             Command::Install(args) => install::run(args),
