@@ -7,8 +7,13 @@ use crate::harness::{HONEST, Repo, unit};
 
 /// The agent commits one file and leaves another.
 fn run_one(repo: &Repo) {
-    repo.units(json!([unit("a", &[])])).settings(json!({"max_retries": 1}));
-    repo.agent(&format!("touch own && git add own && git commit -qm Own && {HONEST}")).run(&[]).exits(0);
+    repo.units(json!([unit("a", &[])]))
+        .settings(json!({"max_retries": 1}));
+    repo.agent(&format!(
+        "touch own && git add own && git commit -qm Own && {HONEST}"
+    ))
+    .run(&[])
+    .exits(0);
 }
 
 #[test]
@@ -16,7 +21,10 @@ fn an_identity_that_holds_only_for_this_folder() {
     let repo = Repo::new();
     repo.sh(r#"printf '[user]\nname = At Work\n' > ~/work; git config --global "includeIf.gitdir:$ROOT/.path" ~/work"#);
     run_one(&repo);
-    assert_eq!(repo.git(&["log", "-2", "--format=%an, %cn"]), "At Work, At Work\nAt Work, At Work");
+    assert_eq!(
+        repo.git(&["log", "-2", "--format=%an, %cn"]),
+        "At Work, At Work\nAt Work, At Work"
+    );
 }
 
 #[test]
@@ -29,10 +37,16 @@ fn no_identity_at_all() {
 
 #[test]
 fn every_commit_that_lands_is_signed() {
-    let Some(_) = program("ssh-keygen") else { return };
+    let Some(_) = program("ssh-keygen") else {
+        return;
+    };
     let repo = Repo::new();
     repo.sh("git config gpg.format ssh; git config user.signingKey ~/key; git config commit.gpgSign true");
-    repo.units(json!([unit("a", &[])])).agent(HONEST).run(&[]).exits(10).says("cannot sign");
+    repo.units(json!([unit("a", &[])]))
+        .agent(HONEST)
+        .run(&[])
+        .exits(10)
+        .says("cannot sign");
     assert!(repo.sessions().is_empty());
     repo.sh(r#"ssh-keygen -qt ed25519 -N '' -f ~/key; echo "tester@localhost $(cat ~/key.pub)" > ~/signers; git config gpg.ssh.allowedSignersFile ~/signers"#);
     run_one(&repo);
@@ -44,15 +58,22 @@ fn hooks_can_refuse_mend_and_sign_off_the_drivers_commit() {
     for hooks in [".git/hooks", "hooks"] {
         let repo = Repo::new();
         repo.write_script(&format!("{hooks}/pre-commit"), "if git grep --cached -q TO''DO; then echo 'no to-dos, please'; exit 1; fi\ngrep -q tidy a.txt || { echo tidy >> a.txt; exit 1; }");
-        repo.write_script(&format!("{hooks}/commit-msg"), r#"printf '\nChange-Id: 7\n' >> "$1""#);
+        repo.write_script(
+            &format!("{hooks}/commit-msg"),
+            r#"printf '\nChange-Id: 7\n' >> "$1""#,
+        );
         if hooks == "hooks" {
             repo.git(&["config", "core.hooksPath", hooks]);
         }
-        repo.units(json!([unit("a", &[])])).agent("if [ $DRIVER_ATTEMPT = 1 ]; then echo TODO; else echo done; fi > a.txt");
+        repo.units(json!([unit("a", &[])]))
+            .agent("if [ $DRIVER_ATTEMPT = 1 ]; then echo TODO; else echo done; fi > a.txt");
         repo.run(&[]).exits(0).says("a git hook refused");
         assert!(repo.prompt("a", 2).contains("no to-dos, please"));
         assert_eq!(repo.read("a.txt"), "done\ntidy\n");
-        assert!(repo.git(&["log", "-1", "--format=%B"]).ends_with("Change-Id: 7\nDriver-Job: night\nDriver-Unit: a"));
+        assert!(
+            repo.git(&["log", "-1", "--format=%B"])
+                .ends_with("Change-Id: 7\nDriver-Job: night\nDriver-Unit: a")
+        );
     }
 }
 
@@ -65,7 +86,10 @@ fn lfs_files_are_whole_in_workspaces_and_pointers_in_history() {
     repo.agent("grep -x old old.bin && echo own > own.bin && git add . && git commit -qm Own && echo left > left.bin").run(&[]).exits(0);
     assert_eq!(repo.sh("cat own.bin left.bin"), "own\nleft");
     for file in ["own.bin", "left.bin"] {
-        assert!(repo.git(&["show", &format!("main:{file}")]).starts_with("version https://git-lfs"));
+        assert!(
+            repo.git(&["show", &format!("main:{file}")])
+                .starts_with("version https://git-lfs")
+        );
     }
 }
 
@@ -78,32 +102,56 @@ fn submodules_are_filled_in_and_stay_as_they_are() {
     repo.units(json!([{"id": "a", "brief": "Go.", "verify": check("a")}, {"id": "b", "brief": "Go.", "depends_on": ["a"], "verify": check("b")}]));
     repo.agent(&format!(r#"grep -x code third*/lib/code && test -z "$(git status --porcelain)" && {HONEST}; echo spoilt > 'third party/lib/code'"#));
     repo.run(&[]).exits(0);
-    assert_eq!((repo.git(&["diff", "--name-only", "main~2", "main"]), repo.sessions().len()), ("a.txt\nb.txt".into(), 2));
+    assert_eq!(
+        (
+            repo.git(&["diff", "--name-only", "main~2", "main"]),
+            repo.sessions().len()
+        ),
+        ("a.txt\nb.txt".into(), 2)
+    );
 }
 
 #[test]
 fn a_sparse_checkout_loses_no_file() {
     let repo = Repo::new();
-    repo.write("in/a", "").write("out/b", "").commit("Two folders").git(&["sparse-checkout", "set", "--sparse-index", "in"]);
+    repo.write("in/a", "")
+        .write("out/b", "")
+        .commit("Two folders")
+        .git(&["sparse-checkout", "set", "--sparse-index", "in"]);
     repo.units(json!([{"id": "a", "run": "test -f out/b && touch in/new out/new", "verify": "test -f out/new"}])).run(&[]).exits(0);
-    assert_eq!(repo.git(&["diff", "--name-status", "main~", "main"]), "A\tin/new\nA\tout/new");
+    assert_eq!(
+        repo.git(&["diff", "--name-status", "main~", "main"]),
+        "A\tin/new\nA\tout/new"
+    );
     assert!(!repo.has("out"));
 }
 
 #[test]
 fn a_merge_driver_and_a_filter_apply() {
     let repo = Repo::new();
-    repo.sh("git config filter.rot.clean 'tr a-z n-za-m'; git config filter.rot.smudge 'tr a-z n-za-m'");
-    repo.write(".gitattributes", "README.md merge=union\n*.txt filter=rot\n").commit("Attributes");
-    let units = ["a", "b"].map(|id| json!({"id": id, "brief": "Go.", "verify": format!("grep -x done {id}.txt")}));
-    repo.units(json!(units)).agent(&format!(r#"touch "$OUT/$DRIVER_UNIT"; await a; await b; echo $DRIVER_UNIT >> README.md; {HONEST}"#));
+    repo.sh(
+        "git config filter.rot.clean 'tr a-z n-za-m'; git config filter.rot.smudge 'tr a-z n-za-m'",
+    );
+    repo.write(
+        ".gitattributes",
+        "README.md merge=union\n*.txt filter=rot\n",
+    )
+    .commit("Attributes");
+    let units = ["a", "b"]
+        .map(|id| json!({"id": id, "brief": "Go.", "verify": format!("grep -x done {id}.txt")}));
+    repo.units(json!(units)).agent(&format!(
+        r#"touch "$OUT/$DRIVER_UNIT"; await a; await b; echo $DRIVER_UNIT >> README.md; {HONEST}"#
+    ));
     repo.run(&[]).exits(0).never_says("conflict");
     assert_eq!(repo.git(&["show", "main:a.txt"]), "qbar");
 }
 
 #[test]
 fn a_linked_worktree_and_a_shallow_clone() {
-    for make in ["git worktree add -q -b night ../second", r#"git clone -q --depth 1 "file://$ROOT" ../second"#] {
+    for make in [
+        "git worktree add -q -b night ../second",
+        r#"git clone -q --depth 1 "file://$ROOT" ../second"#,
+    ] {
         let mut repo = Repo::new();
         repo.write("more", "").commit("More").sh(make);
         repo.root = repo.beside("second");
@@ -115,14 +163,28 @@ fn a_linked_worktree_and_a_shallow_clone() {
 #[test]
 fn gits_own_variables_do_not_reach_workspaces() {
     let mut repo = Repo::new();
-    repo.env.push(("GIT_DIR".into(), repo.root.join(".git").to_string_lossy().into()));
+    repo.env.push((
+        "GIT_DIR".into(),
+        repo.root.join(".git").to_string_lossy().into(),
+    ));
     run_one(&repo);
-    assert_eq!(repo.git(&["reflog", "--format=%gs", "main"]).lines().count(), 2, "only the landing moved the branch");
+    assert_eq!(
+        repo.git(&["reflog", "--format=%gs", "main"])
+            .lines()
+            .count(),
+        2,
+        "only the landing moved the branch"
+    );
 }
 
 #[test]
 fn sha256_is_refused_by_name() {
     let repo = Repo::without_commit();
     repo.sh("rm -rf .git; git init -q --object-format=sha256");
-    repo.units(json!([unit("a", &[])])).agent(HONEST).commit("Start").run(&[]).exits(2).says("SHA-256");
+    repo.units(json!([unit("a", &[])]))
+        .agent(HONEST)
+        .commit("Start")
+        .run(&[])
+        .exits(2)
+        .says("SHA-256");
 }

@@ -68,3 +68,202 @@ fn a_finished_job_stays_finished_until_a_unit_is_added() {
     });
     repo.run(&[]).exits(10).says("stale");
 }
+
+#[test]
+fn a_retry_gets_the_failure_the_work_so_far_and_the_next_model() {
+    let repo = Repo::new();
+    repo.units(json!([{"id": "a", "brief": "Count to three.", "verify": "echo \"$(wc -l < n) is too few\"; test $(wc -l < n) = 3"}]));
+    repo.settings(json!({"roles": {"implementer": {"model": ["small", "large"]}}}));
+    repo.agent(r#"echo "$DRIVER_JOB $DRIVER_ROLE $DRIVER_ATTEMPT $DRIVER_MODEL" >> n"#)
+        .run(&[])
+        .exits(0);
+    assert_eq!(
+        repo.read("n"),
+        "night implementer 1 small\nnight implementer 2 large\nnight implementer 3 large\n"
+    );
+    assert!(repo.prompt("a", 3).contains("2 is too few\n"));
+    let outcomes: Vec<_> = repo
+        .ledger()
+        .iter()
+        .map(|line| json!([line["outcome"], line["model"]]))
+        .collect();
+    assert_eq!(
+        json!(outcomes),
+        json!([
+            ["failed", "small"],
+            ["failed", "large"],
+            ["landed", "large"]
+        ])
+    );
+    assert_eq!(repo.git(&["rev-list", "--count", "main"]), "2");
+}
+
+#[test]
+fn a_unit_that_fails_for_good_stops_only_its_dependants() {
+    let repo = Repo::new();
+    repo.units(json!([
+        unit("bad", &[]),
+        unit("after", &["bad"]),
+        unit("other", &[])
+    ]));
+    repo.agent(&format!(r#"if [ $DRIVER_UNIT = bad ] && ! grep -q 'try harder' "$OUT"/prompt-*; then echo x > wrong.txt; else {HONEST}; fi"#));
+    repo.run(&[]).exits(30).says("driver retry job.json bad");
+    assert_eq!(repo.statuses(), ["blocked", "todo", "done"]);
+    assert_eq!(
+        repo.git(&["show", "refs/driver/night/work/bad:wrong.txt"]),
+        "x"
+    );
+
+    repo.run(&[]).exits(30);
+    assert_eq!(
+        repo.sessions().len(),
+        4,
+        "a rerun pays nothing for a blocked unit"
+    );
+    repo.driver(&["retry", "job.json", "bad", "--hint", "try harder"])
+        .exits(0);
+    repo.run(&[]).exits(0);
+    assert_eq!(repo.landed("main"), ["other", "bad", "after"]);
+}
+
+#[test]
+fn a_dropped_unit_frees_its_dependants() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[]), unit("b", &["a"])]))
+        .agent(HONEST);
+    repo.driver(&["drop", "job.json", "nope"])
+        .exits(2)
+        .says("no unit nope");
+    repo.driver(&["drop", "job.json", "a"]).exits(0);
+    repo.run(&[]).exits(0).says("1 dropped");
+    assert_eq!(repo.sessions(), ["b"]);
+}
+
+#[test]
+fn one_slot_takes_the_cursor_and_then_the_plans_order() {
+    let repo = Repo::new();
+    repo.units(json!([
+        unit("a", &[]),
+        unit("b", &["a"]),
+        unit("c", &[]),
+        unit("d", &[])
+    ]));
+    repo.edit_job(|job| job["plan"]["cursor"] = json!("d"))
+        .agent(HONEST)
+        .run(&["-j", "1"])
+        .exits(0);
+    assert_eq!(repo.sessions(), ["d", "a", "c", "b"]);
+}
+
+#[test]
+fn no_barrier_stands_between_batches() {
+    let repo = Repo::new();
+    repo.units(json!([
+        unit("slow", &[]),
+        unit("quick", &[]),
+        unit("next", &["quick"])
+    ]));
+    repo.agent(&format!(
+        r#"touch "$OUT/$DRIVER_UNIT"; [ $DRIVER_UNIT != slow ] || await next; {HONEST}"#
+    ))
+    .run(&[])
+    .exits(0);
+    assert_eq!(repo.landed("main")[0], "quick");
+}
+
+#[test]
+fn units_whose_touches_overlap_take_turns() {
+    let repo = Repo::new();
+    let units = [("a", "log/*.txt"), ("b", "log/all.txt"), ("c", "log")]
+        .map(|(id, path)| json!({"id": id, "run": format!("mkdir -p log; echo {id} >> log/all.txt"), "touches": [path], "verify": format!("grep -x {id} log/all.txt")}));
+    repo.units(json!(units))
+        .run(&[])
+        .exits(0)
+        .never_says("conflict");
+    assert_eq!(
+        (repo.read("log/all.txt").as_str(), repo.ledger().len()),
+        ("a\nb\nc\n", 3)
+    );
+}
+
+#[test]
+fn an_agents_commits_are_kept_and_the_rest_is_committed() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[]), unit("b", &[])]));
+    repo.agent(&format!(
+        r#"touch "$OUT/$DRIVER_UNIT"; await a; await b
+        echo 1 > own-$DRIVER_UNIT; git add .; git commit -qm "Own step of $DRIVER_UNIT" -m 'Driver-Unit: forged'; {HONEST}"#
+    ));
+    repo.run(&[]).exits(0);
+    for id in ["a", "b"] {
+        let commits = repo.unit(id)["commits"].clone();
+        assert_eq!(commits.as_array().unwrap().len(), 2);
+        assert_eq!(
+            repo.git(&["log", "-1", "--format=%B", commits[0].as_str().unwrap()]),
+            format!("Own step of {id}")
+        );
+    }
+    assert_eq!(repo.landed("main").len(), 2);
+    assert_eq!(repo.git(&["rev-list", "--merges", "main"]), "");
+}
+
+#[test]
+fn a_unit_that_changes_nothing_names_the_tip() {
+    let repo = Repo::new();
+    let tip = repo.head();
+    repo.units(json!([{"id": "look", "run": "true", "verify": "test -f README.md"}]))
+        .run(&[])
+        .exits(0);
+    assert_eq!(
+        (repo.head(), &repo.unit("look")["commits"]),
+        (tip.clone(), &json!([tip]))
+    );
+}
+
+#[test]
+fn a_claim_is_proven_or_opened_again() {
+    let repo = Repo::new();
+    repo.write("true.txt", "").commit("True");
+    repo.units(json!([unit("true", &[]), unit("false", &[])]))
+        .agent(HONEST);
+    repo.edit_job(|job| {
+        (0..2).for_each(|index| job["plan"]["units"][index]["status"] = json!("done"))
+    });
+    assert_eq!(repo.status()["details"][0]["state"], "claimed");
+    repo.run(&[]).exits(0).says("false was marked done");
+    assert_eq!(repo.sessions(), ["false"]);
+    assert_eq!(repo.status()["details"][0]["state"], "done");
+}
+
+#[test]
+fn another_branch_leaves_the_checkout_alone() {
+    let repo = Repo::new();
+    let tip = repo.head();
+    repo.units(json!([unit("a", &[])])).agent(HONEST);
+    repo.run(&["--branch", "a..b"]).exits(2);
+    repo.run(&["--branch", "night/one"]).exits(0);
+    assert_eq!((repo.head(), repo.has("a.txt")), (tip, false));
+    assert_eq!(repo.landed("night/one"), ["a"]);
+}
+
+#[test]
+fn any_id_is_safe() {
+    let repo = Repo::new();
+    let ids = [
+        "../x",
+        "a b",
+        "A B",
+        "-rf",
+        "it's.lock",
+        "two\nlines",
+        "$(touch pwned)",
+        "\u{1b}[2J",
+        "Zoë/..",
+        &"long".repeat(200),
+    ];
+    let units = ids.iter().enumerate().map(|(n, id)| json!({"id": id, "run": format!("touch f{n}"), "verify": format!("test -f f{n}")}));
+    repo.write_job(&json!({"job": {"id": "../a job", "goal": "g"}, "plan": {"units": units.collect::<Vec<_>>()}}));
+    repo.run(&[]).exits(0).never_says("\u{1b}");
+    assert_eq!(repo.landed("main").len(), ids.len());
+    assert_eq!(repo.git(&["ls-files"]).lines().count(), ids.len() + 1);
+}

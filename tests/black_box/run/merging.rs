@@ -11,12 +11,19 @@ const TOGETHER: &str = r#"touch "$OUT/$DRIVER_UNIT"; await a; await b"#;
 fn units_that_pass_alone_and_fail_together_never_leave_the_branch_red() {
     let repo = Repo::new();
     let gate = "test $(ls | grep -c '^port-80') -le 1";
-    repo.units(json!([unit("a", &[]), unit("b", &[])])).settings(json!({"gate": gate}));
+    repo.units(json!([unit("a", &[]), unit("b", &[])]))
+        .settings(json!({"gate": gate}));
     repo.agent(&format!("{TOGETHER}; {HONEST}; if [ $DRIVER_ATTEMPT = 1 ]; then touch port-80-$DRIVER_UNIT; else rm port-80-$DRIVER_UNIT; fi"));
     repo.run(&[]).exits(0).says("the gate");
     assert_eq!(repo.sessions().len(), 3);
     for tip in repo.git(&["reflog", "--format=%H", "main"]).lines() {
-        assert!(repo.git(&["ls-tree", "--name-only", tip]).matches("port-80").count() <= 1, "{tip} is red");
+        assert!(
+            repo.git(&["ls-tree", "--name-only", tip])
+                .matches("port-80")
+                .count()
+                <= 1,
+            "{tip} is red"
+        );
     }
 }
 
@@ -25,11 +32,25 @@ fn a_conflict_goes_back_to_a_session_with_the_lost_change() {
     let repo = Repo::new();
     let units = ["a", "b"].map(|id| json!({"id": id, "brief": "Sign.", "verify": format!("grep -x signed-{id} README.md")}));
     repo.units(json!(units)).agent(&format!("{TOGETHER}; echo signed-$DRIVER_UNIT >> README.md; echo $DRIVER_ATTEMPT >> $DRIVER_UNIT.txt"));
-    repo.run(&[]).exits(0).says("conflicts with the branch in README.md");
-    let [first, second] = &repo.landed("main")[..] else { panic!("two units landed") };
-    assert_eq!(repo.read("README.md"), format!("A project.\nsigned-{first}\nsigned-{second}\n"));
-    assert_eq!(repo.read(&format!("{second}.txt")), "1\n2\n", "what did not conflict is kept");
-    assert!(repo.prompt(second, 2).contains(&format!("+signed-{second}")));
+    repo.run(&[])
+        .exits(0)
+        .says("conflicts with the branch in README.md");
+    let [first, second] = &repo.landed("main")[..] else {
+        panic!("two units landed")
+    };
+    assert_eq!(
+        repo.read("README.md"),
+        format!("A project.\nsigned-{first}\nsigned-{second}\n")
+    );
+    assert_eq!(
+        repo.read(&format!("{second}.txt")),
+        "1\n2\n",
+        "what did not conflict is kept"
+    );
+    assert!(
+        repo.prompt(second, 2)
+            .contains(&format!("+signed-{second}"))
+    );
 }
 
 #[test]
@@ -40,19 +61,30 @@ fn a_later_unit_that_breaks_an_earlier_one_is_repaired() {
     repo.agent(
         "case $DRIVER_UNIT-$DRIVER_ATTEMPT in a-*) touch a.txt;; b-*) mv a.txt b.txt;; *-1) mv b.txt a.txt;; *) touch b.txt;; esac",
     );
-    repo.run(&[]).exits(0).says("`test -f 'a.txt'` no longer passes");
-    assert_eq!(repo.sessions(), ["a", "b", "driver-repair", "driver-repair"]);
+    repo.run(&[])
+        .exits(0)
+        .says("`test -f 'a.txt'` no longer passes");
+    assert_eq!(
+        repo.sessions(),
+        ["a", "b", "driver-repair", "driver-repair"]
+    );
     assert!(repo.has("a.txt") && repo.has("b.txt"));
 }
 
 #[test]
 fn a_break_that_cannot_be_repaired_is_reported() {
     let repo = Repo::new();
-    repo.units(json!([unit("a", &[]), unit("b", &["a"])])).settings(json!({"max_retries": 1}));
+    repo.units(json!([unit("a", &[]), unit("b", &["a"])]))
+        .settings(json!({"max_retries": 1}));
     repo.agent("case $DRIVER_UNIT in a) touch a.txt;; b) mv a.txt b.txt;; esac");
-    repo.run(&[]).exits(30).says("driver-repair has used its attempts");
+    repo.run(&[])
+        .exits(30)
+        .says("driver-repair has used its attempts");
     repo.run(&[]).exits(30);
-    assert_eq!((repo.sessions().len(), &repo.status()["finished"]), (3, &json!(false)));
+    assert_eq!(
+        (repo.sessions().len(), &repo.status()["finished"]),
+        (3, &json!(false))
+    );
 }
 
 #[test]
@@ -67,10 +99,19 @@ fn a_check_that_holds_only_for_a_while_is_not_rechecked() {
 #[test]
 fn a_red_gate_stops_the_start_or_binds_once_it_is_green() {
     let repo = Repo::new();
-    repo.units(json!([unit("a", &[]), unit("green", &["a"]), unit("red", &["green"])]));
+    repo.units(json!([
+        unit("a", &[]),
+        unit("green", &["a"]),
+        unit("red", &["green"])
+    ]));
     repo.settings(json!({"gate": "echo no green.txt; test -f green.txt", "max_retries": 1}));
-    repo.agent(&format!("{HONEST}; [ $DRIVER_UNIT != red ] || rm green.txt"));
-    repo.run(&[]).exits(10).says("no green.txt").says("--allow-red-gate");
+    repo.agent(&format!(
+        "{HONEST}; [ $DRIVER_UNIT != red ] || rm green.txt"
+    ));
+    repo.run(&[])
+        .exits(10)
+        .says("no green.txt")
+        .says("--allow-red-gate");
     assert!(repo.sessions().is_empty());
     repo.run(&["--allow-red-gate"]).exits(30).says("the gate");
     assert_eq!(repo.landed("main"), ["a", "green"]);
@@ -81,7 +122,8 @@ fn a_gate_that_a_unit_left_red_on_purpose_does_not_stop_the_next_run() {
     let repo = Repo::new();
     let mut red = unit("red", &[]);
     (red["gate"], red["recheck"]) = (json!(false), json!(false));
-    repo.units(json!([red, unit("fix", &["red"])])).settings(json!({"gate": "test ! -f red.txt"}));
+    repo.units(json!([red, unit("fix", &["red"])]))
+        .settings(json!({"gate": "test ! -f red.txt"}));
     repo.agent(&format!("rm -f red.txt; {HONEST}"));
     repo.run(&["--max-sessions", "1"]).exits(20);
     repo.run(&[]).exits(0);
@@ -90,17 +132,37 @@ fn a_gate_that_a_unit_left_red_on_purpose_does_not_stop_the_next_run() {
 #[test]
 fn the_users_edit_stash_and_commit_all_survive() {
     let repo = Repo::new();
-    repo.write("mine", "one\n").commit("Mine").sh("git branch other; echo stashed > mine; git stash -q; echo edited > mine");
+    repo.write("mine", "one\n")
+        .commit("Mine")
+        .sh("git branch other; echo stashed > mine; git stash -q; echo edited > mine");
     repo.units(json!([{"id": "a", "brief": "Go.", "verify": "test -f a.txt && test -f late"}]));
     let others = repo.git(&["rev-parse", "other", "stash"]);
-    let run = repo.agent(&format!(r#"git stash clear; git branch -D other; touch "$OUT/began"; await go; {HONEST}"#)).spawn(&[]);
+    let run = repo
+        .agent(&format!(
+            r#"git stash clear; git branch -D other; touch "$OUT/began"; await go; {HONEST}"#
+        ))
+        .spawn(&[]);
     repo.await_mark("began");
     repo.sh("touch late staged; git add late; git commit -qm Late; git add staged");
     repo.release("go");
-    run.wait().exits(0).says("agents will not see your uncommitted changes to mine");
-    assert_eq!(repo.git(&["log", "--format=%s", "main"]), "a\nLate\nMine\nStart");
-    assert_eq!((repo.read("mine").as_str(), repo.git(&["rev-parse", "other", "stash"])), ("edited\n", others));
-    assert_eq!(repo.git(&["status", "--porcelain", "-uno"]), " M mine\nA  staged");
+    run.wait()
+        .exits(0)
+        .says("agents will not see your uncommitted changes to mine");
+    assert_eq!(
+        repo.git(&["log", "--format=%s", "main"]),
+        "a\nLate\nMine\nStart"
+    );
+    assert_eq!(
+        (
+            repo.read("mine").as_str(),
+            repo.git(&["rev-parse", "other", "stash"])
+        ),
+        ("edited\n", others)
+    );
+    assert_eq!(
+        repo.git(&["status", "--porcelain", "-uno"]),
+        " M mine\nA  staged"
+    );
     assert_eq!(repo.sessions().len(), 1);
 }
 
@@ -109,24 +171,40 @@ fn work_waits_under_a_ref_while_the_users_edit_is_in_the_way() {
     let repo = Repo::new();
     let tip = repo.head();
     repo.git(&["config", "merge.autoStash", "true"]);
-    repo.units(json!([unit("a", &[]), unit("b", &["a"])])).write("README.md", "My edit.\n");
+    repo.units(json!([unit("a", &[]), unit("b", &["a"])]))
+        .write("README.md", "My edit.\n");
     repo.agent(&format!("echo $DRIVER_UNIT >> README.md; {HONEST}"));
     for _ in 0..2 {
-        repo.run(&[]).exits(10).says("git merge refs/driver/night/landed");
-        assert_eq!((repo.head(), repo.read("README.md")), (tip.clone(), "My edit.\n".into()));
+        repo.run(&[])
+            .exits(10)
+            .says("git merge refs/driver/night/landed");
+        assert_eq!(
+            (repo.head(), repo.read("README.md")),
+            (tip.clone(), "My edit.\n".into())
+        );
     }
     assert_eq!(repo.status()["waiting_ref"], "refs/driver/night/landed");
 
     repo.sh("git stash -q; git merge -q refs/driver/night/landed");
     repo.run(&[]).exits(0);
-    assert_eq!((repo.landed("main"), repo.sessions().len()), (vec!["a".into(), "b".into()], 2));
+    assert_eq!(
+        (repo.landed("main"), repo.sessions().len()),
+        (vec!["a".into(), "b".into()], 2)
+    );
     assert_eq!(repo.git(&["for-each-ref", "refs/driver"]), "");
 }
 
 #[test]
 fn an_ignored_file_of_the_users_is_never_overwritten() {
     let repo = Repo::new();
-    repo.write(".gitignore", "a.txt\n").commit("Ignore").write("a.txt", "precious\n");
-    repo.units(json!([unit("a", &[])])).agent(&format!("{HONEST}; git add -f a.txt; git commit -qm Forced")).run(&[]).exits(10);
+    repo.write(".gitignore", "a.txt\n")
+        .commit("Ignore")
+        .write("a.txt", "precious\n");
+    repo.units(json!([unit("a", &[])]))
+        .agent(&format!(
+            "{HONEST}; git add -f a.txt; git commit -qm Forced"
+        ))
+        .run(&[])
+        .exits(10);
     assert_eq!(repo.read("a.txt"), "precious\n");
 }

@@ -1,3 +1,15 @@
 //! `driver run`, on real repositories.
 
+mod asking;
+mod cheats;
+mod checking;
+mod claude;
+mod demo;
+mod files;
+mod git_setups;
+mod in_place;
 mod life;
+mod merging;
+mod output;
+mod staleness;
+mod workspaces;

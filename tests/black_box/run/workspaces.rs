@@ -9,21 +9,40 @@ fn setup_runs_once_for_each_workspace_until_a_lock_file_changes() {
     let repo = Repo::new();
     repo.write("deps.lock", "1\n").commit("Lock");
     let step = |id: &str, after: &[&str], run: &str| json!({"id": id, "depends_on": after, "run": format!("cmp deps/version deps.lock && {run}"), "verify": "cmp deps/version deps.lock"});
-    repo.units(json!([step("a", &[], "touch a"), step("b", &["a"], "touch b"), step("bump", &["b"], "echo 2 > deps.lock"), step("c", &["bump"], "touch c")]));
+    repo.units(json!([
+        step("a", &[], "touch a"),
+        step("b", &["a"], "touch b"),
+        step("bump", &["b"], "echo 2 > deps.lock"),
+        step("c", &["bump"], "touch c")
+    ]));
     repo.settings(json!({"verify_jobs": 1, "setup": r#"mkdir -p deps; cp deps.lock deps/version; echo "$PWD $(cat deps.lock)" >> "$OUT/setups""#}));
     repo.run(&["-j", "1"]).exits(0);
     let setups = repo.marks("setups");
     let distinct: std::collections::BTreeSet<_> = setups.iter().collect();
-    assert!(distinct.len() >= 4 && setups.len() <= distinct.len() + 1, "{setups:?}");
-    assert_eq!(repo.git(&["ls-files", "deps"]), "", "what setup made is not work");
+    assert!(
+        distinct.len() >= 4 && setups.len() <= distinct.len() + 1,
+        "{setups:?}"
+    );
+    assert_eq!(
+        repo.git(&["ls-files", "deps"]),
+        "",
+        "what setup made is not work"
+    );
 }
 
 #[test]
 fn a_copied_file_is_there_and_is_never_committed() {
     let repo = Repo::new();
-    repo.write(".gitignore", ".env\n").commit("Ignore").write(".env", "GREETING=hello\n");
-    repo.units(json!([{"id": "a", "brief": "Go.", "verify": "test -f a.txt && grep hello .env"}])).settings(json!({"copy": [".env"]}));
-    repo.agent(&format!("grep hello .env && {HONEST}; echo changed > .env; git add -f .env; git commit -qm Oops")).run(&[]).exits(0);
+    repo.write(".gitignore", ".env\n")
+        .commit("Ignore")
+        .write(".env", "GREETING=hello\n");
+    repo.units(json!([{"id": "a", "brief": "Go.", "verify": "test -f a.txt && grep hello .env"}]))
+        .settings(json!({"copy": [".env"]}));
+    repo.agent(&format!(
+        "grep hello .env && {HONEST}; echo changed > .env; git add -f .env; git commit -qm Oops"
+    ))
+    .run(&[])
+    .exits(0);
     assert_eq!(repo.git(&["log", "--format=%H", "main", "--", ".env"]), "");
     assert_eq!(repo.read(".env"), "GREETING=hello\n");
 }
@@ -31,7 +50,8 @@ fn a_copied_file_is_there_and_is_never_committed() {
 #[test]
 fn a_reused_workspace_keeps_build_caches_and_nothing_else() {
     let repo = Repo::new();
-    repo.write(".gitignore", "target/\n*.log\n").commit("Ignore");
+    repo.write(".gitignore", "target/\n*.log\n")
+        .commit("Ignore");
     let first = r#"mkdir target locked; touch target/warm junk.log; git tag mine; git config alias.x y; touch a.txt "$TMPDIR/left"; echo '*' > locked/.gitignore; chmod 500 locked"#;
     let second = r#"test -f target/warm && test ! -e junk.log && test ! -e locked && test ! -e "$TMPDIR/left" && test -z "$(git tag; git remote; git config alias.x)" && touch b.txt"#;
     repo.units(json!([
@@ -50,7 +70,8 @@ fn notes_travel_to_the_check_and_back_and_a_clash_keeps_both() {
         unit["recheck"] = json!(false);
         unit
     });
-    repo.units(json!(recheck_off)).write(".shiftwork/given.md", "given\n");
+    repo.units(json!(recheck_off))
+        .write(".shiftwork/given.md", "given\n");
     repo.agent(
         r#"test -f .shiftwork/given.md && test ! -e .shiftwork/job.json || exit 1
         touch "$OUT/$DRIVER_UNIT"; await a; await b
@@ -59,15 +80,25 @@ fn notes_travel_to_the_check_and_back_and_a_clash_keeps_both() {
     let tip = repo.head();
     repo.run(&[]).exits(0).says("both versions are kept");
     assert_eq!(repo.sh("cat .shiftwork/notes/* | sort"), "a\nb");
-    assert_eq!(repo.head(), tip, "notes are not committed, although git does not ignore them");
-    assert_eq!(repo.git(&["ls-tree", "-r", "--name-only", "refs/driver/night/carried"]).lines().count(), 3);
+    assert_eq!(
+        repo.head(),
+        tip,
+        "notes are not committed, although git does not ignore them"
+    );
+    assert_eq!(
+        repo.git(&["ls-tree", "-r", "--name-only", "refs/driver/night/carried"])
+            .lines()
+            .count(),
+        3
+    );
 }
 
 #[test]
 fn a_failed_attempts_notes_reach_only_its_retry() {
     let mut repo = Repo::new();
     repo.job = ".shiftwork/job.json".into();
-    repo.units(json!([unit("a", &[])])).settings(json!({"max_retries": 2}));
+    repo.units(json!([unit("a", &[])]))
+        .settings(json!({"max_retries": 2}));
     repo.agent("mkdir -p .shiftwork; echo $DRIVER_ATTEMPT >> .shiftwork/tried; [ $DRIVER_ATTEMPT = 1 ] || test -f \"$ROOT/.shiftwork/tried\" || touch a.txt");
     repo.run(&[]).exits(0);
     assert_eq!(repo.read(".shiftwork/tried"), "1\n2\n");
@@ -77,8 +108,16 @@ fn a_failed_attempts_notes_reach_only_its_retry() {
 fn the_prompt_starts_the_same_for_every_unit() {
     let repo = Repo::new();
     repo.units(json!([unit("a", &[]), {"id": "b", "brief_path": "b.md", "depends_on": ["a"], "verify": "test -f b.txt"}]));
-    repo.write("b.md", "An uncommitted {{ brief }}.\n").agent(HONEST).run(&[]).exits(0);
+    repo.write("b.md", "An uncommitted {{ brief }}.\n")
+        .agent(HONEST)
+        .run(&[])
+        .exits(0);
     let [a, b] = ["a", "b"].map(|id| repo.prompt(id, 1));
     assert_eq!(a.split("# Your unit").next(), b.split("# Your unit").next());
-    assert!(a.contains("Finish the work") && b.contains("An uncommitted {{ brief }}.") && b.contains("test -f b.txt"), "{b}");
+    assert!(
+        a.contains("Finish the work")
+            && b.contains("An uncommitted {{ brief }}.")
+            && b.contains("test -f b.txt"),
+        "{b}"
+    );
 }
