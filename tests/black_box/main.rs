@@ -8,6 +8,7 @@ mod exec_browser;
 mod harness;
 mod hosts;
 mod mcp;
+mod night;
 mod run;
 mod sandbox;
 mod toolbox;

@@ -1,0 +1,342 @@
+//! `kill -9` at every named crash point and at random instants. After each, the same command
+//! must bring the job to the same end.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::rig::{is_the_drivers, job, sorted};
+use crate::harness::{Repo, unit};
+
+const KILLED: i32 = -9;
+
+/// `b` gets it wrong at its first attempt. Each session that ends costs a dollar.
+const AGENT: &str = r#"
+echo "$DRIVER_TASK" >> "$OUT/tasks"
+echo "$DRIVER_UNIT" > "$DRIVER_UNIT.log"
+[ $DRIVER_UNIT$DRIVER_ATTEMPT = b1 ] || echo done > "$DRIVER_UNIT.txt"
+[ $DRIVER_UNIT != a ] || echo Changed > README.md
+say '{"usage": {"tokens": 10, "cost_usd": 1}}'"#;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    CheckedOut,
+    OtherBranch,
+    InPlace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Loss {
+    Driver,
+    /// With its supervisors and its git commands. Agents and checks run on as orphans.
+    Family,
+    Everything,
+    /// The driver, and then its journal.
+    Journal,
+}
+
+struct Night {
+    repo: Repo,
+    place: Place,
+    units: Vec<&'static str>,
+    has_lost_supervisors: bool,
+}
+
+impl Night {
+    fn new(place: Place, units: &[(&'static str, &[&str])]) -> Self {
+        let repo = job(
+            units.iter().map(|(id, after)| unit(id, after)).collect(),
+            AGENT,
+        );
+        let units = units.iter().map(|(id, _)| *id).collect();
+        Self {
+            repo,
+            place,
+            units,
+            has_lost_supervisors: false,
+        }
+    }
+
+    fn flags(&self) -> &'static [&'static str] {
+        match self.place {
+            Place::CheckedOut => &[],
+            Place::OtherBranch => &["--branch", "night"],
+            Place::InPlace => &["--in-place"],
+        }
+    }
+
+    fn branch(&self) -> &'static str {
+        if self.place == Place::OtherBranch {
+            "night"
+        } else {
+            "main"
+        }
+    }
+
+    fn suffer(&mut self, loss: Loss) {
+        match loss {
+            Loss::Driver => {}
+            Loss::Family => self.repo.kill_all(is_the_drivers),
+            Loss::Everything => self.repo.kill_all(|_| true),
+            Loss::Journal => self.repo.lose_journal(),
+        }
+        self.has_lost_supervisors |= matches!(loss, Loss::Family | Loss::Everything);
+    }
+
+    /// At any instant the checkpoint is whole, and calls done only what is on the branch.
+    fn assert_checkpoint_is_true(&self) {
+        let statuses = self.repo.statuses();
+        if statuses.iter().any(|status| status == "done") {
+            let landed = self.repo.landed(self.branch());
+            for (unit, status) in self.units.iter().zip(statuses) {
+                assert!(
+                    status != "done" || landed.iter().any(|id| id == unit),
+                    "{unit}"
+                );
+            }
+        }
+    }
+
+    fn assert_ended_well(&self) {
+        let repo = &self.repo;
+        repo.assert_nothing_runs();
+        assert_eq!(repo.statuses(), vec!["done"; self.units.len()]);
+        assert_eq!(sorted(repo.landed(self.branch())), self.units);
+        assert_eq!(
+            repo.checkpoint()["state"]["repo"]["head_sha"],
+            repo.git(&["rev-parse", self.branch()])
+        );
+
+        let ledger = repo.ledger();
+        let text = |line: &Value, key| line[key].as_str().unwrap().to_owned();
+        let ids: HashSet<String> = ledger.iter().map(|line| text(line, "session")).collect();
+        assert_eq!(
+            ids.len(),
+            ledger.len(),
+            "a session is there twice: {ledger:#?}"
+        );
+        let started = repo.marks("tasks");
+        assert!(
+            started.iter().all(|id| ids.contains(id)),
+            "{started:?} {ledger:#?}"
+        );
+        // Only a session that lost its supervisor may be followed by one more.
+        let whole = ledger
+            .iter()
+            .filter(|line| !self.has_lost_supervisors || line["outcome"] != "interrupted");
+        let whole: Vec<&Value> = whole.collect();
+        let expected = self
+            .units
+            .iter()
+            .chain(self.units.iter().filter(|id| **id == "b"));
+        assert_eq!(
+            sorted(whole.iter().map(|line| text(line, "unit")).collect()),
+            sorted(expected.map(ToString::to_string).collect()),
+            "{ledger:#?}"
+        );
+        assert!(
+            whole.iter().all(|line| line["cost_usd"] == 1.0),
+            "{ledger:#?}"
+        );
+        if !self.has_lost_supervisors {
+            assert_eq!(started.len(), ledger.len());
+        }
+
+        let leftovers = "git status --porcelain; find .git -name '*.lock' ! -path '.git/driver/*'; ls .git/driver/*/tasks";
+        assert_eq!(
+            repo.sh(leftovers),
+            "?? driver.json\n?? job.json\n?? job.json.log.jsonl"
+        );
+    }
+}
+
+/// Every name that the product's source gives to `crash::point`.
+fn crash_points(folder: &Path) -> BTreeSet<String> {
+    let mut points = BTreeSet::new();
+    for path in fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
+        if path.is_dir() {
+            points.extend(crash_points(&path));
+        } else {
+            let source = fs::read_to_string(path).unwrap();
+            let calls = source.split("crash::point(").skip(1);
+            points.extend(calls.map(|call| call.split('"').nth(1).unwrap().to_owned()));
+        }
+    }
+    points
+}
+
+/// `variants` gets each point's place in the list. A point that never fires fails the test.
+fn crash_at_every_point(variants: impl Fn(usize) -> Vec<(Place, Loss)>) {
+    let points = crash_points(&test_support::project_root().join("driver/src"));
+    assert!(points.contains("after-ref"), "{points:?}");
+    for (number, point) in points.iter().enumerate() {
+        for (place, loss) in variants(number) {
+            println!("{point}, {place:?}, {loss:?}");
+            let mut night = Night::new(place, &[("a", &[]), ("c", &["a"])]);
+            if point.ends_with("-order") {
+                let mut retry = night.repo.driver_command(&[
+                    "retry",
+                    "job.json",
+                    "c",
+                    "--hint",
+                    "Mind the gap",
+                ]);
+                night
+                    .repo
+                    .start(retry.env("DRIVER_CRASH_AT", point))
+                    .wait()
+                    .exits(KILLED);
+            } else {
+                night
+                    .repo
+                    .run_until_crash(point, night.flags())
+                    .exits(KILLED);
+            }
+            night.suffer(loss);
+            night.assert_checkpoint_is_true();
+            night.repo.run(night.flags()).exits(0);
+            night.assert_ended_well();
+            if point.ends_with("-order") && loss != Loss::Journal {
+                assert_eq!(night.repo.prompt("c", 1).matches("Mind the gap").count(), 1);
+            }
+        }
+    }
+}
+
+const PLACES: [Place; 3] = [Place::CheckedOut, Place::OtherBranch, Place::InPlace];
+const LOSSES: [Loss; 3] = [Loss::Driver, Loss::Family, Loss::Everything];
+
+#[test]
+fn a_kill_at_each_crash_point_loses_nothing() {
+    crash_at_every_point(|number| vec![(PLACES[number % 2], Loss::Driver)]);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn nor_does_it_in_any_place() {
+    crash_at_every_point(|number| {
+        vec![
+            (PLACES[(number + 1) % 2], Loss::Driver),
+            (Place::InPlace, Loss::Driver),
+        ]
+    });
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn nor_does_it_when_more_than_the_driver_is_lost() {
+    crash_at_every_point(|number| {
+        vec![
+            (PLACES[number % 3], Loss::Family),
+            (PLACES[number % 2], Loss::Journal),
+        ]
+    });
+}
+
+fn variable(name: &str) -> Option<u64> {
+    Some(std::env::var(name).ok()?.parse().expect("a number"))
+}
+
+/// Each job is killed over and over until a run gets through. Only kills that hit are counted.
+fn kill_at_random(kills: u64, seed: u64) {
+    const GRAPH: [(&str, &[&str]); 4] = [("a", &[]), ("b", &[]), ("c", &["a"]), ("d", &["a", "b"])];
+    let mut state = seed;
+    let mut random = move |bound: usize| {
+        state = state
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
+        (state >> 33) as usize % bound
+    };
+    let calm = Night::new(Place::CheckedOut, &GRAPH);
+    let began = Instant::now();
+    calm.repo.run(&[]).exits(0);
+    let span = began.elapsed().as_micros() as usize * 2 / 3;
+    calm.assert_ended_well();
+
+    let mut hits = 0;
+    for round in 0.. {
+        let (place, loss) = (PLACES[round % 3], LOSSES[(round + round / 3) % 3]);
+        let mut night = Night::new(place, &GRAPH);
+        loop {
+            let run = night.repo.spawn(night.flags());
+            if hits == kills {
+                run.wait().exits(0);
+                break;
+            }
+            let delay = Duration::from_micros(random(span) as u64);
+            println!("KILL_SEED={seed}: {place:?}, {loss:?}, after {delay:?}");
+            std::thread::sleep(delay);
+            night.suffer(loss);
+            let output = run.kill();
+            print!("{}", output.stderr);
+            if output.code != KILLED {
+                output.exits(0);
+                break;
+            }
+            hits += 1;
+            night.assert_checkpoint_is_true();
+        }
+        night.assert_ended_well();
+        if hits == kills {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_few_kills_at_random_instants_lose_nothing() {
+    kill_at_random(6, 1);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn many_kills_at_random_instants_lose_nothing() {
+    kill_at_random(
+        variable("KILLS").unwrap_or(40),
+        variable("KILL_SEED").unwrap_or(2),
+    );
+}
+
+/// Starts a run in which `hook` hangs the landing's git, kills both there, and resumes.
+fn kill_git_as_it_lands(place: Place, hook: impl Fn(&Repo)) {
+    let mut night = Night::new(place, &[("a", &[]), ("c", &["a"])]);
+    night.repo.program(
+        "hang-once",
+        "#!/bin/sh\nif mkdir \"$OUT/hanging\" 2>/dev/null; then await never; fi\n",
+    );
+    hook(&night.repo);
+    let run = night.repo.spawn_until("hanging", night.flags());
+    night.suffer(Loss::Everything);
+    run.wait().exits(KILLED);
+    night.repo.run(night.flags()).exits(0);
+    night.assert_ended_well();
+    assert_eq!(night.repo.column("unit"), json!(["a", "c"]));
+}
+
+#[test]
+fn git_killed_with_the_branch_locked_leaves_no_lock_to_delete() {
+    for place in [Place::CheckedOut, Place::OtherBranch] {
+        kill_git_as_it_lands(place, |repo| {
+            let hook = r#"if [ $1 = prepared ] && grep -v '^00000000' | grep -q refs/heads/; then hang-once; fi"#;
+            repo.write_script(".git/hooks/reference-transaction", hook);
+        });
+    }
+}
+
+#[test]
+fn git_killed_with_the_checkout_half_written_is_not_taken_for_the_users_edit() {
+    kill_git_as_it_lands(Place::CheckedOut, |repo| {
+        repo.write(".git/info/attributes", "a.txt filter=slow\n");
+        repo.git(&[
+            "config",
+            "filter.slow.smudge",
+            r#"[ "$(pwd -P)" != "$ROOT" ] || hang-once; cat"#,
+        ]);
+    });
+}
