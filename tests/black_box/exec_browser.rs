@@ -339,6 +339,8 @@ fn attaching_uses_a_context_of_its_own_and_leaves_the_browser_as_it_was() {
 fn every_check_can_fail_and_says_why() {
     let Some(bench) = bench() else { return };
     let users = UsersBrowser::start(&bench);
+    let elsewhere = tempfile::NamedTempFile::new().unwrap();
+    std::os::unix::fs::symlink(elsewhere.path(), bench.path("link")).unwrap();
     let cover = json!({"eval": "document.body.insertAdjacentHTML('beforeend', '<div id=veil style=\"position:fixed;inset:0\">')"});
     let spin =
         json!({"eval": "void begin.animate({translate: ['0', '900px']}, {duration: 90000})"});
@@ -375,6 +377,8 @@ fn every_check_can_fail_and_says_why() {
             r#"among ["Small","Large"]"#,
         ),
         (json!([{"upload": ["#file", "absent.txt"]}]), "no file"),
+        (json!([{"upload": ["#file", "link"]}]), "leads out"),
+        (json!([{"screenshot": "link"}]), "leads out"),
         (json!([{"download": "h1"}]), "no download"),
         (json!([{"frame": "h1"}]), "not a frame"),
         (json!([{"tab": 1}]), "tab 1 is not open"),

@@ -193,6 +193,8 @@ impl<'a> Launch<'a> {
                     artifacts: cx.paths.artifacts(&self.id),
                     chromium: cx.project.settings.chromium.clone(),
                     cdp_url: cx.project.settings.cdp_url.clone(),
+                    allowed_origins: (self.sandbox.filter(|_| steps.serve.is_some()))
+                        .and_then(|it| browser::sandbox_origins(it, &steps.actions, port)),
                     ..browser::Spec::default()
                 };
                 return own_command("browse", workspace, &spec);

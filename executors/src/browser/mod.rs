@@ -25,6 +25,7 @@ use tokio::time::timeout;
 
 pub use action::{Problem, validate};
 pub use chromium::find_chromium;
+pub use network::sandbox_origins;
 pub use report::Report;
 
 use self::action::{Action, Assertion};

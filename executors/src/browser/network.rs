@@ -3,9 +3,11 @@
 //! Both limits here are proxy settings, since Chromium applies those to every kind of request:
 //! pages, workers, new tabs and WebSockets alike.
 
+use checkpoints::job::{Network, Sandbox};
 use serde_json::{Value, json};
 use url::Url;
 
+use super::action::with_port;
 use crate::outcome::{Fault, FaultKind};
 
 /// A proxy that cannot be reached, since `.invalid` never resolves.
@@ -75,6 +77,29 @@ impl Origins {
     }
 }
 
+/// The origins for the pages of a sandboxed app, which must not have the host's network in place of
+/// the sandbox's: those that the sandbox allows, and those that the steps themselves go to.
+pub fn sandbox_origins(sandbox: &Sandbox, actions: &[Value], port: u16) -> Option<Vec<String>> {
+    let hosts = match &sandbox.network {
+        Some(Network::Enabled(true)) => return None,
+        Some(Network::Allow { allow }) => allow.as_slice(),
+        Some(Network::Enabled(false)) | None => &[],
+    };
+    let allowed = hosts
+        .iter()
+        .flat_map(|host| ["http", "https"].map(|s| format!("{s}://{host}")));
+    let visited = actions.iter().filter_map(|action| {
+        let address = action["goto"].as_str().or(action["goto"][0].as_str())?;
+        Some(with_port(address, port))
+    });
+    let origins = allowed.chain(visited).filter_map(|address| {
+        let origin = Url::parse(&address).ok()?.origin().ascii_serialization();
+        Origins::parse(Some(std::slice::from_ref(&origin))).ok()?;
+        Some(origin)
+    });
+    Some(origins.collect())
+}
+
 fn users_proxy(variable: impl Fn(&str) -> Option<String>) -> Value {
     let setting = |name: &str| {
         variable(name)
@@ -107,6 +132,24 @@ mod tests {
         assert!(origins.allows(&"https://a.test:443/x".parse().unwrap()));
         assert!(!origins.allows(&"http://a.test/".parse().unwrap()));
         assert!(!origins.allows(&"file:///page.html".parse().unwrap()));
+    }
+
+    #[test]
+    fn a_sandboxed_apps_pages_get_the_sandboxs_network() {
+        let actions = [
+            json!({"goto": "/"}),
+            json!({"goto": ["http://localhost:$PORT/a", 404]}),
+        ];
+        let origins = |network| {
+            let sandbox = serde_json::from_value(json!({"image": "a", "network": network}));
+            sandbox_origins(&sandbox.unwrap(), &actions, 7)
+        };
+        assert_eq!(origins(json!(true)), None);
+        assert_eq!(origins(json!(null)).unwrap(), ["http://localhost:7"]);
+        assert_eq!(
+            origins(json!({"allow": ["a.test", "*.b.test"]})).unwrap(),
+            ["http://a.test", "https://a.test", "http://localhost:7"]
+        );
     }
 
     #[test]

@@ -236,7 +236,7 @@ impl Steps<'_> {
         write: impl FnOnce(&Path) -> io::Result<()>,
     ) -> Result<PathBuf, Fault> {
         let (target, kind) = match path {
-            Some(path) => (self.spec.workdir.join(path), FaultKind::Failed),
+            Some(path) => (locate(self.spec, path)?, FaultKind::Failed),
             None => (self.spec.artifacts.join(name), FaultKind::Unavailable),
         };
         let saved = std::path::absolute(&target).and_then(|target| {
@@ -255,8 +255,31 @@ fn not_yet(reason: &str) -> Halt {
     Halt::NotYet(reason.to_owned())
 }
 
+/// A path that is written as inside the working folder must be inside it. The files there are the
+/// work under test, and a link among them must not steer us to the user's own.
+fn locate(spec: &Spec, written: &Path) -> Result<PathBuf, Fault> {
+    let folder = Path::new(".").join(&spec.workdir);
+    let path = folder.join(written);
+    if written.is_absolute() || written.starts_with("..") {
+        return Ok(path);
+    }
+    let existing = path
+        .ancestors()
+        .find(|part| part.symlink_metadata().is_ok());
+    match (existing.map(Path::canonicalize), folder.canonicalize()) {
+        (Some(Ok(real)), Ok(folder)) if real.starts_with(&folder) => Ok(path),
+        _ => Err(failure(
+            &format!(
+                "the path {} leads out of the working folder",
+                written.display()
+            ),
+            "Remove the link on that path, or write an absolute path.",
+        )),
+    }
+}
+
 fn existing_file(spec: &Spec, file: &str) -> Result<PathBuf, Fault> {
-    let path = spec.workdir.join(file).canonicalize().ok();
+    let path = locate(spec, Path::new(file))?.canonicalize().ok();
     path.filter(|path| path.is_file()).ok_or_else(|| {
         failure(
             &format!("there is no file {file:?} to upload"),
