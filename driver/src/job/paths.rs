@@ -95,11 +95,7 @@ impl Paths {
 
     /// Names the job on this machine, as in the labels of its containers.
     pub fn key(&self) -> String {
-        self.workspaces
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned()
+        self.state.to_string_lossy().into_owned()
     }
 
     pub fn journal(&self) -> PathBuf {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Component, Path, PathBuf};
 
-use checkpoints::job::Unit;
+use checkpoints::job::{Image, SandboxChoice, Unit};
 use globset::{GlobBuilder, GlobSet};
 
 use super::Project;
@@ -22,6 +22,7 @@ const PREFIXES: [&str; 19] = [
 pub struct Protection {
     own: HashSet<String>,
     scripts: HashSet<String>,
+    dockerfiles: HashSet<String>,
     globs: GlobSet,
     /// The user's hooks, if they are in the checkout.
     hooks: Option<PathBuf>,
@@ -46,6 +47,7 @@ impl Protection {
                 .flat_map(scripts_of)
                 .map(|path| folded(&path))
                 .collect(),
+            dockerfiles: dockerfiles(project, units),
             globs: glob_set(&settings.protect),
             hooks: project.relative(&project.repo.hooks_dir()),
         }
@@ -71,6 +73,8 @@ impl Protection {
             } else if old.is_some() && self.scripts.contains(&folded(path)) && !touches(unit, path)
             {
                 Some("a script that a check runs, which the unit's `touches` does not name")
+            } else if self.dockerfiles.contains(&folded(path)) && !touches(unit, path) {
+                Some("a sandbox's Dockerfile, which the unit's `touches` does not name")
             } else if sandboxed
                 && self
                     .hooks
@@ -87,6 +91,22 @@ impl Protection {
             .filter_map(|change| Some((change.path.as_path(), reason(change)?)))
             .collect()
     }
+}
+
+/// The next run would build these with the network and the checkout at hand. Both places where one
+/// is looked for count, since a new file at the root would hide the one beside the job.
+fn dockerfiles(project: &Project, units: &[&Unit]) -> HashSet<String> {
+    let settings = &project.settings;
+    let of_units = units.iter().filter_map(|unit| settings.sandbox_for(unit));
+    let mut paths = HashSet::new();
+    for sandbox in of_units.chain(settings.sandbox.as_ref().and_then(SandboxChoice::sandbox)) {
+        if let Image::Build(build) = &sandbox.image {
+            let places = [&project.repo.root, project.file.folder()];
+            let places = places.map(|base| project.relative(&base.join(&build.dockerfile)));
+            paths.extend(places.iter().flatten().map(|path| folded(path)));
+        }
+    }
+    paths
 }
 
 /// Whether the unit's `touches` names the file.

@@ -147,10 +147,10 @@ struct Pattern {
 
 impl Ignore {
     fn parse(text: &str) -> io::Result<Self> {
+        // A line that is misread would put a secret in the image, so any line end counts.
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         // The driver's own journal is in `.git`, and would defeat the cache on every run.
-        let lines = [".git"]
-            .into_iter()
-            .chain(text.trim_start_matches('\u{feff}').lines());
+        let lines = [".git"].into_iter().chain(text.split(['\n', '\r']));
         let mut patterns = Vec::new();
         for (number, line) in lines.enumerate().filter(|(_, it)| !it.starts_with('#')) {
             let line = line.trim();
@@ -220,6 +220,7 @@ mod tests {
             ("!README.md\n*.md", "README.md", true),
             ("*\r\n!src\r\n", "src/main.rs", false),
             ("\u{feff}.env", ".env", true),
+            ("a\r.env\r", ".env", true),
             ("#a", "#a", false),
             ("{a,b}", "a", false),
             ("", ".git/config", true),

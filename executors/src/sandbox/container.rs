@@ -115,7 +115,7 @@ pub(super) fn confined(
     ContainerCreateBody {
         user: Some(format!("{}:{}", engine.uid, engine.gid)),
         labels: Some(HashMap::from([
-            (OWNER_LABEL.to_owned(), spec.owner.clone()),
+            (OWNER_LABEL.to_owned(), engine.owner_label(&spec.owner)),
             (TASK_LABEL.to_owned(), spec.task.clone()),
         ])),
         open_stdin: Some(true),

@@ -1,6 +1,7 @@
 //! The connection to a Docker engine.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::time::Duration;
 
 use bollard::Docker;
@@ -72,7 +73,7 @@ impl Engine {
         owner: &str,
         is_live: impl Fn(&str) -> bool,
     ) -> Result<usize, Fault> {
-        let label = format!("{OWNER_LABEL}={owner}");
+        let label = format!("{OWNER_LABEL}={}", self.owner_label(owner));
         let options = ListContainersOptions {
             all: true,
             filters: Some(HashMap::from([("label".to_owned(), vec![label])])),
@@ -90,6 +91,13 @@ impl Engine {
             }
         }
         Ok(removed)
+    }
+
+    /// An owner that is a path goes by its name on the engine's host. Drivers in two containers
+    /// each have a `/repo`, and must not take each other's sandboxes for their own.
+    pub(super) fn owner_label(&self, owner: &str) -> String {
+        let on_host = self.paths.translate(Path::new(owner));
+        on_host.map_or(owner.to_owned(), |path| path.to_string_lossy().into())
     }
 
     pub(super) async fn remove_container(&self, id: &str) -> Result<(), Fault> {

@@ -154,6 +154,7 @@ fn a_missing_program_image_or_engine_has_its_own_reason() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn sigterm_is_passed_on_and_a_deaf_command_is_removed_all_the_same() {
     let Some(image) = images::busybox() else {
         return;

@@ -62,6 +62,7 @@ fn the_result_has_the_output_and_the_folder_has_the_work() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_command_that_times_out_is_removed_and_not_run_again() {
     let Some((rig, image)) = rig() else { return };
     let script = "hostname | tee -a runs; exec sleep 300";
@@ -126,6 +127,7 @@ fn the_engine_is_chosen_as_docker_chooses_it_and_there_is_no_other_way_to_run() 
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_dockerfile_is_built_again_only_when_its_content_changes() {
     let Some((rig, image)) = rig() else { return };
     let label = format!("test={}", rig.spec.owner);
@@ -214,6 +216,7 @@ fn registry(rig: &Rig) -> Server {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_missing_image_is_pulled_with_the_users_login_and_only_passing_faults_are_retried() {
     let Some((rig, _)) = rig() else { return };
     let registry = registry(&rig);

@@ -2,5 +2,7 @@
 
 mod confinement;
 mod exec;
+mod jobs;
 mod network;
+mod packaged;
 mod rig;

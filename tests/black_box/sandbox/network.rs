@@ -6,18 +6,11 @@ use std::net::{TcpListener, TcpStream};
 
 use rustix::process::Signal;
 use serde_json::json;
-use test_support::images::{self, docker};
+use test_support::images;
 use test_support::model::{ModelServer, Reply};
 use test_support::wait_for;
 
-use super::rig::{Rig, Server, signal};
-
-/// The host's own address on the engine's default network.
-fn bridge_address() -> String {
-    let format = "{{(index .IPAM.Config 0).Subnet}}";
-    let subnet = docker(&["network", "inspect", "bridge", "-f", format]);
-    format!("{}.1", subnet.rsplit_once('.').unwrap().0)
-}
+use super::rig::{Rig, Server, bridge_address, on_bridge, signal};
 
 #[test]
 fn only_allowed_hosts_and_ports_are_reached_and_refusals_are_named() {
@@ -133,24 +126,4 @@ fn claude_code_reaches_its_model_but_no_other_server_or_file() {
         assert!(ran.stderr.contains(&format!("refused {}", other.address)));
         assert!(other.requests().is_empty());
     }
-}
-
-/// A URL, not on loopback, that leads to the server at `url`.
-fn on_bridge(url: &str) -> String {
-    let target = url.trim_start_matches("http://").to_owned();
-    let listener = TcpListener::bind((bridge_address(), 0)).unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for client in listener.incoming().flatten() {
-            let server = TcpStream::connect(&target).unwrap();
-            let back = (server.try_clone().unwrap(), client.try_clone().unwrap());
-            for (mut from, mut to) in [(client, server), back] {
-                std::thread::spawn(move || {
-                    let _ = std::io::copy(&mut from, &mut to);
-                    to.shutdown(std::net::Shutdown::Write)
-                });
-            }
-        }
-    });
-    url
 }

@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::symlink;
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
@@ -53,6 +54,28 @@ pub fn git() -> Option<String> {
 pub fn claude_code() -> Option<String> {
     let image = Recipe::git()?.program("/bin/bash", &program("bash")?);
     image.program("/bin/claude", &claude()?).build("claude")
+}
+
+/// A minimal Debian, with a working apt. Making one takes root, so one that was pulled will do.
+pub fn debian() -> Option<String> {
+    const PULLED: &str = "debian:trixie-slim";
+    if exists(PULLED) {
+        return Some(PULLED.to_owned());
+    }
+    let debootstrap = program("debootstrap")?;
+    if output(Command::new("id").arg("-u")) != "0" {
+        return missing(&format!("root, or the image {PULLED},"));
+    }
+    // pip must trust what this machine trusts, or it fails behind an inspecting proxy.
+    let trusted = fs::read("/etc/ssl/certs/ca-certificates.crt").unwrap_or_default();
+    let changes = ["ENV PIP_CERT=/etc/trusted.crt".to_owned()];
+    cached("debian", &trusted, &changes, |root| {
+        // Its mounts go with the namespace, even if it is killed.
+        let mut command = Command::new("unshare");
+        command.arg("--mount").arg(debootstrap);
+        output(command.args(["--variant=minbase", "trixie"]).arg(root));
+        fs::write(root.join("etc/trusted.crt"), &trusted)
+    })
 }
 
 /// The content of an image.
@@ -111,56 +134,85 @@ impl Recipe {
         self
     }
 
-    /// Makes the image unless the engine has it, and returns its name.
-    pub fn build(self, name: &str) -> Option<String> {
-        engine()?;
-        let mut hasher = DefaultHasher::new();
-        self.hash(&mut hasher);
-        let image = format!("driver-test-{name}:{:016x}", hasher.finish());
-
-        let folder = project_root().join("target/test-images").join(name);
-        fs::create_dir_all(&folder).expect("target/ is writable");
-        let turn = File::create(folder.join("lock")).expect("target/ is writable");
-        turn.lock().expect("files can be locked");
-        if try_docker(&["image", "inspect", &image]).is_none() {
-            let root = folder.join("root");
-            fs::remove_dir_all(&root).ok();
-            self.lay_out(&root).expect("the image's files are copied");
-            self.import(&root, &image);
-            fs::remove_dir_all(&root).ok();
-        }
-        Some(image)
+    /// Adds an executable script.
+    #[must_use]
+    pub fn script(mut self, inside: &str, text: &'static str) -> Self {
+        self.entries.insert(inside.into(), Entry::Text(text));
+        self
     }
 
-    fn lay_out(&self, root: &Path) -> std::io::Result<()> {
+    /// Makes the image unless the engine has it, and returns its name.
+    pub fn build(self, name: &str) -> Option<String> {
+        cached(name, &self, &self.changes, |root| self.lay_out(root))
+    }
+
+    fn lay_out(&self, root: &Path) -> io::Result<()> {
         for (inside, entry) in &self.entries {
             let path = root.join(inside.strip_prefix("/").unwrap_or(inside));
             fs::create_dir_all(path.parent().unwrap_or(root))?;
             match entry {
                 Entry::Copy(source, ..) => drop(fs::copy(source, path)?),
                 Entry::Link(target) => symlink(target, path)?,
-                Entry::Text(text) => fs::write(path, text)?,
+                Entry::Text(text) => {
+                    fs::write(&path, text)?;
+                    fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;
+                }
             }
         }
         Ok(())
     }
+}
 
-    fn import(&self, root: &Path, image: &str) {
-        let mut tar = Command::new("tar")
-            .args(["--create", "--owner=0", "--group=0", "--mode=a+rX", "."])
-            .current_dir(root)
-            .stdout(Stdio::piped())
-            .spawn()
-            .expect("tar runs");
-        let mut import = Command::new("docker");
-        import.arg("import");
-        for change in &self.changes {
-            import.args(["--change", change]);
-        }
-        let archive = tar.stdout.take().expect("it was piped");
-        output(import.args(["-", image]).stdin(archive));
-        assert!(tar.wait().is_ok_and(|status| status.success()));
+/// The image that `lay_out` fills a folder for, made once for each `key`.
+fn cached(
+    name: &str,
+    key: impl Hash,
+    changes: &[String],
+    lay_out: impl FnOnce(&Path) -> io::Result<()>,
+) -> Option<String> {
+    engine()?;
+    let mut hasher = DefaultHasher::new();
+    key.hash(&mut hasher);
+    let image = format!("driver-test-{name}:{:016x}", hasher.finish());
+    let _turn = take_turn(name);
+    if !exists(&image) {
+        let root = project_root().join("target/test-images").join(name);
+        fs::remove_dir_all(&root).ok();
+        lay_out(&root).expect("the image's files are laid out");
+        import(&root, changes, &image);
+        fs::remove_dir_all(&root).ok();
     }
+    Some(image)
+}
+
+/// Keeps other tests from making the image `name` until the file is dropped.
+pub fn take_turn(name: &str) -> File {
+    let folder = project_root().join("target/test-images");
+    fs::create_dir_all(&folder).expect("target/ is writable");
+    let turn = File::create(folder.join(format!("{name}.lock"))).expect("target/ is writable");
+    turn.lock().expect("files can be locked");
+    turn
+}
+
+fn exists(image: &str) -> bool {
+    try_docker(&["image", "inspect", image]).is_some()
+}
+
+fn import(root: &Path, changes: &[String], image: &str) {
+    let mut tar = Command::new("tar")
+        .args(["--create", "--owner=0", "--group=0", "--mode=a+rX", "."])
+        .current_dir(root)
+        .stdout(Stdio::piped())
+        .spawn()
+        .expect("tar runs");
+    let mut import = Command::new("docker");
+    import.arg("import");
+    for change in changes {
+        import.args(["--change", change]);
+    }
+    let archive = tar.stdout.take().expect("it was piped");
+    output(import.args(["-", image]).stdin(archive));
+    assert!(tar.wait().is_ok_and(|status| status.success()));
 }
 
 #[track_caller]

@@ -11,7 +11,7 @@ use crate::project_root;
 use crate::tools::on_path;
 
 const PROGRAMS: &str = "\
-    [ awk base64 basename bash cat chmod cksum cmp comm cp cut date dd df diff dirname du echo \
+    [ awk base64 basename bash cat chmod chown cksum cmp comm cp cut date dd df diff dirname du echo \
     env expr false find flock getconf grep gzip head hostname id kill ln ls mkdir mkfifo mktemp \
     mv nice nohup od paste printenv printf ps pwd readlink realpath rm rmdir sed seq setsid sh \
     sha256sum sleep sort stat stty sync tail tar tee test timeout touch tr true truncate tty \
