@@ -7,6 +7,7 @@ mod digest;
 mod equipment;
 mod exit;
 mod git;
+mod guard;
 mod hosts;
 mod image_progress;
 mod job;

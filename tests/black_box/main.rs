@@ -7,6 +7,7 @@ mod code;
 mod doctor;
 mod exec;
 mod exec_browser;
+mod guard;
 mod harness;
 mod hosts;
 mod mcp;

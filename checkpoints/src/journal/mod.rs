@@ -3,6 +3,7 @@
 //! It is what makes a crash cheap, but it is not the truth: the checkpoint, the ledger and git
 //! are, and a lost journal is rebuilt from them.
 
+mod evidence;
 mod records;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub use evidence::*;
 pub use records::*;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, TransactionBehavior, params};
 use serde::Serialize;

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Evidence;
 use crate::job::Role;
 use crate::usage::Usage;
 
@@ -44,6 +45,8 @@ pub struct Session {
     /// Written before the ref moves: an intent while the session is open, and a fact once it is
     /// closed as landed.
     pub landing: Option<Landing>,
+    /// Set once its checks have passed.
+    pub evidence: Option<Evidence>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -143,6 +146,8 @@ pub enum FailureKind {
     Conflict,
     Check,
     Gate,
+    /// It passes its check, but not by the tests that were there.
+    WeakenedTests,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -178,6 +183,11 @@ pub struct CheckRun {
     pub how: String,
     /// The start and the end of what it printed. The whole is in its log, until that is pruned.
     pub output: String,
+    pub timed_out: bool,
+    /// The tests that it ran are in a file beside its log.
+    pub has_census: bool,
+    /// Tests, or the whole check, that failed just before on the same inputs.
+    pub flaky: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -189,6 +199,8 @@ pub enum Purpose {
     Recheck,
     /// On the tip, before any work.
     Baseline,
+    /// On a mix of the work and the tip, for the guard against weakened tests.
+    Guard,
 }
 
 /// A time in which sessions could not start.
@@ -214,6 +226,8 @@ pub enum Order {
     Retry {
         unit: String,
         hint: Option<String>,
+        #[serde(default)]
+        allow_test_changes: bool,
     },
     Drop {
         unit: String,

@@ -178,6 +178,7 @@ pub enum FailureKind {
     Conflict,
     Check,
     Gate,
+    WeakenedTests,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -42,6 +42,9 @@ pub struct RetryArgs {
     /// Advice that goes into the unit's next prompt
     #[arg(long, value_name = "TEXT")]
     hint: Option<String>,
+    /// Let it change existing tests, and prove its kept work again before any new session
+    #[arg(long)]
+    allow_test_changes: bool,
 }
 
 #[derive(clap::Args)]
@@ -115,6 +118,7 @@ pub fn retry(args: RetryArgs) -> Result<ExitCode> {
         &Order::Retry {
             unit: id.clone(),
             hint: args.hint.map(words).transpose()?,
+            allow_test_changes: args.allow_test_changes,
         },
         &format!("{id} has a fresh set of attempts."),
     )

@@ -66,6 +66,10 @@ pub fn to_line(session: &Session) -> Line {
         .with("note", said.summary.as_deref())
         .with("notes", said.notes.as_deref())
         .with("failure", json!(failure))
+        .with(
+            "proof",
+            json!(session.evidence.as_ref().filter(|_| has_landed)),
+        )
         .with("work", json!(session.work.as_ref().filter(|_| !has_landed)))
         .with(
             "landing",
@@ -135,6 +139,7 @@ pub fn from_line(line: &Line) -> Session {
         costs_attempt: outcome == Outcome::Failed,
         exhausted: outcome == Outcome::Failed && status == Some(Status::Blocked),
         landing: field::<Landing>(line, "landing"),
+        evidence: field(line, "proof"),
         outcome,
         ..Session::default()
     }

@@ -15,6 +15,9 @@ pub const REPAIR: &str = "driver-repair";
 pub struct Check {
     pub probe: Probe,
     pub sandbox: Option<Sandbox>,
+    /// A path or glob of the JUnit XML that it writes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -51,6 +54,7 @@ pub fn of_unit(unit: &Unit, settings: &Settings) -> Vec<Check> {
         .map(|probe| Check {
             probe,
             sandbox: settings.sandbox_for(unit).cloned(),
+            report: unit.tests_report.clone().or(settings.tests_report.clone()),
         })
         .collect()
 }
@@ -65,6 +69,7 @@ pub fn gate(settings: &Settings) -> Option<Check> {
     Some(Check {
         probe: Probe::Shell(settings.gate.clone()?),
         sandbox,
+        report: settings.tests_report.clone(),
     })
 }
 

@@ -2,9 +2,11 @@
 
 pub mod account;
 pub mod checks;
+mod findings;
 pub mod locate;
 pub mod overview;
 mod paths;
+pub mod permission;
 pub mod protect;
 pub mod remarks;
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use checkpoints::job::{Job, Status, Unit};
-use checkpoints::journal::{Outcome, Session, Stage};
+use checkpoints::journal::{Evidence, Outcome, Session, Stage, Strength};
 use scheduler::Resource;
 use serde_json::{Value, json};
 
@@ -197,7 +197,15 @@ impl<'a> Overview<'a> {
             String::new()
         };
         lines.push(figures("total".into(), done, &self.total, note));
-        text::table(&lines, &[2, 3, 4, 5])
+        let (table, findings) = (
+            text::table(&lines, &[2, 3, 4, 5]),
+            super::findings::lines(&self.rows),
+        );
+        if findings.is_empty() {
+            table
+        } else {
+            format!("{table}\n\n{}", findings.join("\n"))
+        }
     }
 
     pub fn units_json(&self) -> Value {
@@ -206,6 +214,23 @@ impl<'a> Overview<'a> {
 }
 
 impl Row<'_> {
+    /// Of the landing that made it done.
+    pub fn evidence(&self) -> Option<&Evidence> {
+        let landed = self
+            .sessions
+            .last()
+            .filter(|session| self.state == State::Done && session.outcome == Outcome::Landed);
+        landed?.evidence.as_ref()
+    }
+
+    /// The job's own word counts only where nothing was measured.
+    pub fn is_weakly_proven(&self) -> bool {
+        match self.evidence().map(|evidence| evidence.strength) {
+            Some(Strength::Unknown) | None => self.state == State::Done && self.unit.weakly_proven,
+            Some(strength) => strength == Strength::Weak,
+        }
+    }
+
     fn last_failure(&self) -> Option<&str> {
         let since_landing = self
             .sessions
@@ -250,6 +275,8 @@ impl Row<'_> {
             "commits": self.unit.commits,
             "question": self.question,
             "last_failure": self.last_failure(),
+            "proof": self.evidence(),
+            "weakly_proven": self.is_weakly_proven(),
         });
         if let (Value::Object(row), Value::Object(figures)) = (&mut row, tally_json(&self.tally)) {
             row.extend(figures);

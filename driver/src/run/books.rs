@@ -12,7 +12,7 @@ use checkpoints::journal::{Durability, Journal, Order, Outcome, Session, Stage};
 use checkpoints::{Editor, Error, ledger};
 
 use super::rules::{self, Rules};
-use crate::job::{Paths, Project, account, remarks};
+use crate::job::{Paths, Project, account, permission, remarks};
 use crate::workspace::files;
 use crate::{crash, text};
 
@@ -215,7 +215,14 @@ impl Books {
         };
         let (settled, changed) = match order {
             Order::Drop { unit } => (asked_by(unit), vec![(unit.clone(), Status::Dropped)]),
-            Order::Retry { unit, hint } => {
+            Order::Retry {
+                unit,
+                hint,
+                allow_test_changes,
+            } => {
+                if *allow_test_changes {
+                    permission::grant(&self.journal, unit)?;
+                }
                 self.pending.extend(
                     hint.iter()
                         .map(|hint| Edit::Retro(remarks::guidance(Some(unit), None, hint))),

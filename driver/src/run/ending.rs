@@ -1,7 +1,7 @@
 //! Why a run stopped, and the command that goes on from there.
 
 use checkpoints::job::Job;
-use checkpoints::journal::Session;
+use checkpoints::journal::{FailureKind, Session};
 use scheduler::Resource;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -210,7 +210,9 @@ pub fn exhausted(project: &Project, unit: &str, sessions: &[Session]) -> Refusal
     let reason = failure.map_or_else(
         || format!("{unit} is blocked"),
         |failure| {
-            let lines: Vec<&str> = failure.output.lines().collect();
+            // The guard's summary says it all, and its output is advice for an agent.
+            let is_advice = failure.kind == FailureKind::WeakenedTests;
+            let lines: Vec<&str> = failure.output.lines().filter(|_| !is_advice).collect();
             let output = text::indent(&lines[lines.len().saturating_sub(8)..].join("\n"));
             format!(
                 "{unit} has used its attempts: {}\n{output}",
@@ -226,11 +228,15 @@ pub fn exhausted(project: &Project, unit: &str, sessions: &[Session]) -> Refusal
     } else {
         word
     };
+    let permit = failure
+        .filter(|failure| failure.kind == FailureKind::WeakenedTests)
+        .map(|_| format!("if those changes are right, `driver retry --allow-test-changes {job} {word}`; else "))
+        .unwrap_or_default();
     Refusal::new(
         Code::Exhausted,
         reason,
         format!(
-            "`driver retry {job} {word}` (--hint TEXT can help it), or `driver drop {job} {word}`"
+            "{permit}`driver retry {job} {word}` (--hint TEXT can help it), or `driver drop {job} {word}`"
         ),
     )
 }

@@ -15,7 +15,7 @@ use super::land::{self, HELD};
 use super::lock::{self, Lock};
 use super::rules;
 use crate::exit::Refusal;
-use crate::job::{Paths, Project, account};
+use crate::job::{Paths, Project, account, permission};
 use crate::work::session::RECORD_FILE;
 use crate::workspace::files;
 use crate::{git, terminal};
@@ -135,6 +135,7 @@ fn align(project: &Project, paths: &Paths, journal: &Journal) -> Result<HashSet<
     if !gone.is_empty() {
         journal.forget(gone)?;
         journal.forget_checks()?;
+        permission::revoke_all(journal)?;
     }
     let mut known: HashSet<String> = ours.into_iter().map(|session| session.id).collect();
     let tasks = fs::read_dir(paths.tasks()).into_iter().flatten().flatten();

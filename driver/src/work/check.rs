@@ -1,16 +1,23 @@
 //! Running one check on one commit, in a workspace that no agent has written to.
 
+use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, PoisonError, Weak};
 
 use anyhow::{Result, bail};
 use checkpoints::job::Sandbox;
 use checkpoints::journal::{CheckRun, Purpose};
+use executors::supervisor::Cut;
+use tokio::sync::{Mutex, Semaphore};
 
-use super::cancel::Cancel;
+use super::cancel::{Cancel, Cancelled};
+use super::census::{self, Reports};
 use super::launch::{Launch, Program};
 use super::{Context, Use, blocking};
 use crate::exit::Refusal;
 use crate::git::Oid;
+use crate::guard::command;
 use crate::job::checks::{Check, Probe};
 use crate::workspace::carried::Files;
 use crate::workspace::{Contents, Workspace};
@@ -24,6 +31,8 @@ pub struct Subject {
     pub purpose: Purpose,
     pub unit: Option<String>,
     pub session: Option<String>,
+    /// In a workspace, even if the job runs in place.
+    pub is_apart: bool,
 }
 
 impl Subject {
@@ -35,7 +44,58 @@ impl Subject {
             purpose,
             unit: None,
             session: None,
+            is_apart: false,
         })
+    }
+
+    fn is_in_place(&self, cx: &Context) -> bool {
+        cx.in_place && !self.is_apart
+    }
+}
+
+/// Whose turn it is to run a check.
+pub(super) struct Turns {
+    /// Runs on the same inputs take turns, so that the second can use the first's result.
+    by_inputs: std::sync::Mutex<HashMap<String, Weak<Mutex<()>>>>,
+    /// The scheduler does not count runs on the tip. A user who sets `verify_jobs` may have checks
+    /// that cannot run side by side, so that bounds them all.
+    slots: Semaphore,
+    since_ms: u64,
+}
+
+impl Turns {
+    pub fn new(verify_jobs: Option<usize>) -> Self {
+        let slots = Semaphore::new(
+            verify_jobs
+                .unwrap_or(usize::MAX)
+                .clamp(1, Semaphore::MAX_PERMITS),
+        );
+        Self {
+            by_inputs: Default::default(),
+            slots,
+            since_ms: clock::now_ms(),
+        }
+    }
+
+    fn on(&self, inputs: &str) -> Arc<Mutex<()>> {
+        let mut all = self
+            .by_inputs
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        all.retain(|_, turn| turn.strong_count() > 0);
+        let turn = all.get(inputs).and_then(Weak::upgrade).unwrap_or_default();
+        all.insert(inputs.to_owned(), Arc::downgrade(&turn));
+        turn
+    }
+}
+
+async fn unless_cancelled<T>(
+    wait: impl Future<Output = T>,
+    cancel: &Cancel,
+) -> Result<T, Cancelled> {
+    tokio::select! {
+        value = wait => Ok(value),
+        () = cancel.fired() => Err(Cancelled),
     }
 }
 
@@ -118,34 +178,115 @@ pub fn inputs(cx: &Context, check: &Check, subject: &Subject) -> Result<String> 
     let rest = [
         repo.objects.tree(subject.commit)?.to_string(),
         check.identity(),
-        format!("{:?} {}", cx.project.settings.setup, cx.in_place),
+        format!(
+            "{:?} {}",
+            cx.project.settings.setup,
+            subject.is_in_place(cx)
+        ),
     ];
     Ok(digest::of(rest.into_iter().chain(carried).chain(copied)))
 }
 
-/// A check that has passed on the same inputs is not run again. A stored failure never counts,
-/// and nor does anything in place, where the files are more than the commit.
+/// A failure is tried `verify_retries` more times, and is flaky if it then passes.
 pub async fn run(
     cx: &Context,
     check: &Check,
     subject: &Subject,
     cancel: &Cancel,
 ) -> Result<Result<CheckRun, SetupFailed>> {
-    match cx.journal.check_on(&inputs(cx, check, subject)?)? {
-        Some(earlier) if earlier.passed && !cx.in_place => Ok(Ok(earlier)),
-        _ => run_anew(cx, check, subject, cancel).await,
+    let mut failed: Option<CheckRun> = None;
+    for _ in 0..cx.project.settings.verify_retries {
+        match reuse_or_run(cx, check, subject, failed.as_ref(), |_| false, cancel).await? {
+            Ok(run) if !run.passed => failed = Some(run),
+            result => return Ok(result),
+        }
     }
+    reuse_or_run(cx, check, subject, failed.as_ref(), |_| false, cancel).await
 }
 
-pub async fn run_anew(
+pub async fn run_once(
+    cx: &Context,
+    check: &Check,
+    subject: &Subject,
+    cancel: &Cancel,
+) -> Result<Result<CheckRun, SetupFailed>> {
+    reuse_or_run(cx, check, subject, None, |_| false, cancel).await
+}
+
+/// For the tip, where a failure judges nobody. One from an earlier run may have been the machine's.
+pub async fn run_or_recall(
+    cx: &Context,
+    check: &Check,
+    subject: &Subject,
+    cancel: &Cancel,
+) -> Result<Result<CheckRun, SetupFailed>> {
+    reuse_or_run(
+        cx,
+        check,
+        subject,
+        None,
+        |failure| failure.started_ms >= cx.turns.since_ms,
+        cancel,
+    )
+    .await
+}
+
+/// A check that has passed on the same inputs is not run again. Nothing stored counts in place,
+/// where the files are more than the commit.
+async fn reuse_or_run(
+    cx: &Context,
+    check: &Check,
+    subject: &Subject,
+    failed: Option<&CheckRun>,
+    failure_counts: impl Fn(&CheckRun) -> bool,
+    cancel: &Cancel,
+) -> Result<Result<CheckRun, SetupFailed>> {
+    let inputs = inputs(cx, check, subject)?;
+    let turn = cx.turns.on(&inputs);
+    let _turn = unless_cancelled(turn.lock(), cancel).await?;
+    let counts = |run: &CheckRun| {
+        (run.passed || failure_counts(run)) && !subject.is_in_place(cx) && census::is_kept(cx, run)
+    };
+    let earlier = cx.journal.check_on(&inputs)?.filter(counts);
+    let is_new = earlier.is_none();
+    let mut run = match earlier {
+        Some(earlier) => CheckRun {
+            purpose: subject.purpose,
+            flaky: Vec::new(),
+            ..earlier
+        },
+        None => match execute(cx, check, subject, cancel).await? {
+            Ok(run) => run,
+            failed => return Ok(failed),
+        },
+    };
+    if let Some(failed) = failed.filter(|_| run.passed) {
+        let census = census::with(cx, failed).unwrap_or_default().census;
+        run.flaky = census.failures().map(|(id, _)| id.clone()).collect();
+        if run.flaky.is_empty() {
+            run.flaky
+                .push(format!("`{}`", text::one_line(&run.command, 200)));
+        }
+    }
+    if is_new {
+        cx.journal.add_check(&run)?;
+    }
+    Ok(Ok(run))
+}
+
+async fn execute(
     cx: &Context,
     check: &Check,
     subject: &Subject,
     cancel: &Cancel,
 ) -> Result<Result<CheckRun, SetupFailed>> {
     let (commit, sandbox) = (subject.commit, check.sandbox.as_ref());
+    let _slot = unless_cancelled(cx.turns.slots.acquire(), cancel).await??;
     let slot = cx.pool(Use::Check, sandbox.is_some()).take();
-    let workspace = cx.workspace(&slot);
+    let workspace = match subject.is_apart {
+        true => Workspace::at(&cx.project.repo, &cx.furnishing, slot.folder()),
+        false => cx.workspace(&slot),
+    };
     let contents = Contents {
         head: commit,
         files: commit,
@@ -156,15 +297,29 @@ pub async fn run_anew(
     if let Err(failed) = prepare(cx, &workspace, &contents, sandbox, cancel).await? {
         return Ok(Err(failed));
     }
+    let line = match &check.probe {
+        Probe::Shell(line) => line,
+        Probe::Browser(_) => "",
+    };
+    let has = |name| {
+        cx.project
+            .repo
+            .objects
+            .entry(commit, Path::new(name))
+            .is_ok_and(|entry| entry.is_some())
+    };
+    let naming_tests = command::naming_tests(line, has("go.mod") || has("go.work"));
     let program = match &check.probe {
-        Probe::Shell(command) => Program::Shell(command),
+        Probe::Shell(_) => Program::Shell(&naming_tests),
         Probe::Browser(steps) => Program::Browser(steps),
     };
+    let reports = blocking(|| Reports::before(line, check.report.as_deref(), workspace.folder()));
     let started_ms = clock::now_ms();
     let ran = Launch::brief(cx, program, sandbox)
         .run(cx, &workspace, cancel)
         .await?;
-    let run = CheckRun {
+    Ok(Ok(CheckRun {
+        has_census: blocking(|| census::take(cx, &ran.id, line, &reports))?,
         id: ran.id,
         purpose: subject.purpose,
         unit: subject.unit.clone(),
@@ -176,10 +331,10 @@ pub async fn run_anew(
         duration_ms: ran.ended.duration_ms,
         passed: ran.passed,
         how: ran.how,
-        output: ran.output,
-    };
-    cx.journal.add_check(&run)?;
-    Ok(Ok(run))
+        output: command::without_passes(&ran.output),
+        timed_out: ran.ended.cut == Some(Cut::TimeLimit),
+        flaky: Vec::new(),
+    }))
 }
 
 /// For a commit that no attempt is to blame for, where a failed `setup` needs a person.

@@ -1,8 +1,10 @@
 //! Doing things in workspaces: sessions, checks and `setup`. Nothing here decides what comes next.
 
 pub mod cancel;
+mod census;
 pub mod check;
 pub mod collect;
+pub mod guarded;
 pub mod launch;
 pub mod prompt;
 pub mod prove;
@@ -41,6 +43,7 @@ pub struct Context {
     /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
     pools: [[Pool; 2]; 2],
     images: tokio::sync::Mutex<HashMap<String, String>>,
+    turns: check::Turns,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,6 +106,7 @@ impl Context {
             secrets: Secrets::gather(std::env::vars_os(), &secret_files),
             pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool)],
             images: Default::default(),
+            turns: check::Turns::new(project.settings.verify_jobs),
             project,
             journal,
             paths,

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
 use checkpoints::job::Unit;
-use checkpoints::journal::{CheckRun, Failure, FailureKind, KeptWork, Purpose, Session};
+use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, KeptWork, Purpose, Session};
 
 use super::cancel::Cancel;
 use super::check::{self, Subject};
+use super::guarded::{self, Baseline, Workbench};
 use super::{Context, blocking};
 use crate::git::{self, Oid, Work};
-use crate::job::checks::Check;
-use crate::text;
+use crate::job::checks::{self, Check};
 use crate::workspace::{self, carried};
+use crate::{guard, text};
 
 /// A session's work on top of `onto`.
 #[derive(Clone)]
@@ -22,6 +23,7 @@ pub struct Candidate {
     pub onto: Oid,
     /// `onto` itself if the work changes no tracked file.
     pub commit: Oid,
+    pub baseline: Baseline,
 }
 
 /// An error is the machine's; the inner one is the work's, and costs an attempt.
@@ -69,19 +71,58 @@ pub async fn verify(
     candidate: &Candidate,
     checks: &[Check],
     cancel: &Cancel,
-) -> Proof {
+) -> Proof<Evidence> {
+    let mut passed = Vec::new();
     for check in checks {
-        if let Err(failure) = judge(cx, candidate, check, Purpose::Verify, cancel).await? {
-            return Ok(Err(failure));
+        match judge(cx, candidate, check, Purpose::Verify, cancel).await? {
+            Ok(run) => passed.push((check, run)),
+            Err(failure) => return Ok(Err(failure)),
         }
     }
-    Ok(Ok(()))
+    let changes = blocking(|| guarded::changes_of(cx, candidate))?;
+    // The gate may run tests that the unit's own check does not. If it is red, the queue decides.
+    let gate = checks::gate(&cx.project.settings).filter(|gate| !checks.contains(gate));
+    if let Some(gate) = &gate
+        && !blocking(|| changes.only_adds_tests())?
+    {
+        passed.extend(
+            judge(cx, candidate, gate, Purpose::Gate, cancel)
+                .await?
+                .ok()
+                .map(|run| (gate, run)),
+        );
+    }
+    let judged = passed.iter().map(|(check, run)| {
+        blocking(|| {
+            Workbench {
+                cx,
+                candidate,
+                check,
+                run,
+                cancel,
+            }
+            .judge(&changes)
+        })
+    });
+    let mut all: Option<Evidence> = None;
+    for evidence in judged {
+        match evidence? {
+            Ok(evidence) => all = all.into_iter().chain([evidence]).reduce(Evidence::and),
+            failure => return Ok(failure),
+        }
+    }
+    Ok(Ok(all.unwrap_or_default()))
 }
 
-pub async fn gate(cx: &Context, candidate: &Candidate, gate: &Check, cancel: &Cancel) -> Proof {
+pub async fn gate(
+    cx: &Context,
+    candidate: &Candidate,
+    gate: &Check,
+    cancel: &Cancel,
+) -> Proof<Evidence> {
     Ok(judge(cx, candidate, gate, Purpose::Gate, cancel)
         .await?
-        .map(drop))
+        .map(|run| Evidence::of_flaky(run.flaky)))
 }
 
 impl Candidate {
@@ -97,6 +138,7 @@ impl Candidate {
             purpose,
             unit: Some(self.unit.id.clone()),
             session: Some(self.session.id.clone()),
+            is_apart: false,
         })
     }
 }
@@ -117,11 +159,29 @@ async fn judge(
     Ok(match check::run(cx, check, &subject, cancel).await? {
         Ok(run) if run.passed => Ok(run),
         Ok(run) => {
-            let summary = format!(
+            let mut summary = format!(
                 "{name} `{}` failed: {}",
                 text::one_line(&run.command, 200),
                 run.how
             );
+            if purpose == Purpose::Verify {
+                let red = blocking(|| {
+                    Workbench {
+                        cx,
+                        candidate,
+                        check,
+                        run: &run,
+                        cancel,
+                    }
+                    .red_before()
+                })?;
+                if !red.is_empty() {
+                    summary += &format!(
+                        "; red before this unit too: {}",
+                        text::one_line(&guard::some_of(&red), 600)
+                    );
+                }
+            }
             Err(Failure {
                 kind,
                 summary,

@@ -34,7 +34,14 @@ pub struct Running {
 impl Engine<'_> {
     pub(super) fn carry_out(&mut self, action: Action) -> Result<()> {
         match action {
-            Action::Start { unit, attempt, tip } => self.start(unit, attempt, oid(&tip)?),
+            Action::Start { unit, attempt, tip } => match self.reopen_kept_work(unit, attempt) {
+                Ok(true) => self.attach(unit)?,
+                // The scheduler waits for the session's end, so it starts even after an error.
+                reopened => {
+                    self.start(unit, attempt, oid(&tip)?);
+                    reopened?;
+                }
+            },
             Action::Attach { unit } => self.attach(unit)?,
             Action::Stop { unit } => self
                 .running
@@ -63,10 +70,13 @@ impl Engine<'_> {
                 let candidate = self.candidate(unit, &onto, &commit, "being checked")?;
                 crash::point("before-verify");
                 self.spawn(async move {
-                    Message::Checked(
+                    let proof = prove::verify(&cx, &candidate, &checks, &cancel).await;
+                    Message::Checked {
                         ticket,
-                        prove::verify(&cx, &candidate, &checks, &cancel).await,
-                    )
+                        unit,
+                        is_gate: false,
+                        proof,
+                    }
                 });
             }
             Action::Gate {
@@ -82,7 +92,13 @@ impl Engine<'_> {
                 let gate = checks::gate(&cx.project.settings).context("there is no gate to run")?;
                 let candidate = self.candidate(unit, &tip, &commit, "at the gate")?;
                 self.spawn(async move {
-                    Message::Checked(ticket, prove::gate(&cx, &candidate, &gate, &cancel).await)
+                    let proof = prove::gate(&cx, &candidate, &gate, &cancel).await;
+                    Message::Checked {
+                        ticket,
+                        unit,
+                        is_gate: true,
+                        proof,
+                    }
                 });
             }
             Action::Recheck { ticket, commit } => self.begin_recheck(ticket, oid(&commit)?),
@@ -163,11 +179,12 @@ impl Engine<'_> {
             session,
             onto: oid(onto)?,
             commit: oid(commit)?,
+            baseline: self.baselines.get(&id).cloned().unwrap_or_default(),
         })
     }
 
     /// A repair must pass every check, so that it cannot mend one by undoing another.
-    fn checks_of(&self, id: UnitId) -> Vec<Check> {
+    pub(super) fn checks_of(&self, id: UnitId) -> Vec<Check> {
         let (unit, settings) = (self.plan.unit(id), &self.cx.project.settings);
         match checks::is_repair(&unit) {
             true => self
@@ -243,6 +260,7 @@ impl Engine<'_> {
         let (watcher, cancel) = self.watch(id, &assignment);
         self.display
             .show_unit(&assignment.unit.id, "getting its workspace", 0);
+        self.begin_baseline(id, tip);
         self.spawn(async move {
             Message::Ended(
                 id,
@@ -262,6 +280,9 @@ impl Engine<'_> {
         let assignment = self.assignment(id, session.attempt, oid(self.scheduler.tip())?);
         let (watcher, cancel) = self.watch(id, &assignment);
         self.announce(&session, true);
+        // A session that is known only from the ledger has no tip.
+        let began_on = crate::git::oid(session.tip.as_bytes()).ok();
+        self.begin_baseline(id, began_on.unwrap_or(assignment.tip));
         let Some(slot) = slot.filter(|_| session.stage == Stage::Started) else {
             let finished = Finished {
                 session,

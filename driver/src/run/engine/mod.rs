@@ -6,6 +6,7 @@ mod actions;
 mod finish;
 mod intake;
 mod plan;
+mod proving;
 mod recheck;
 mod settle;
 
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use checkpoints::journal::Session;
+use checkpoints::journal::{Evidence, Session};
 use executors::supervisor::Progress;
 use scheduler::{Commit, Event, Reason, Resource, Scheduler, Standing, Ticket, UnitId};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -34,6 +35,7 @@ use crate::exit::{Code, Refusal};
 use crate::git::{self, Oid};
 use crate::job::account::Tally;
 use crate::work::cancel::Cancel;
+use crate::work::guarded::Baseline;
 use crate::work::prove::Proof;
 use crate::work::session::Finished;
 use crate::work::{Context, Use};
@@ -50,7 +52,12 @@ enum Message {
     Progress(UnitId, Progress),
     Ended(UnitId, Result<Box<Finished>>),
     Built(Ticket, Proof<Oid>),
-    Checked(Ticket, Proof),
+    Checked {
+        ticket: Ticket,
+        unit: UnitId,
+        is_gate: bool,
+        proof: Proof<Evidence>,
+    },
     Landed(Result<Landed>),
     Rechecked(Ticket, Result<recheck::Findings>),
     /// With the external's `until_cmd`.
@@ -73,6 +80,7 @@ struct Engine<'a> {
     /// The workspaces of an earlier run's sessions, until they are attached to.
     claimed: HashMap<UnitId, Slot>,
     running: HashMap<UnitId, actions::Running>,
+    baselines: HashMap<UnitId, Baseline>,
     tickets: HashMap<Ticket, Cancel>,
     /// By `until_cmd`.
     waits: HashMap<String, Cancel>,
@@ -201,6 +209,7 @@ impl<'a> Engine<'a> {
             dirty,
             open,
             running: HashMap::new(),
+            baselines: HashMap::new(),
             tickets: HashMap::new(),
             waits: HashMap::new(),
             provider_words: HashMap::new(),
@@ -265,12 +274,17 @@ impl<'a> Engine<'a> {
                     self.events.push_back(Event::Built { ticket, result });
                 }
             }
-            Message::Checked(ticket, proof) => {
+            Message::Checked {
+                ticket,
+                unit,
+                is_gate,
+                proof,
+            } => {
                 if self.tickets.remove(&ticket).is_some() {
-                    self.events.push_back(Event::Checked {
-                        ticket,
-                        result: proof?.map_err(settle::for_scheduler),
-                    });
+                    let result = proof?
+                        .map(|evidence| self.note_evidence(unit, evidence, is_gate))
+                        .map_err(settle::for_scheduler);
+                    self.events.push_back(Event::Checked { ticket, result });
                 }
             }
             Message::Landed(landed) => return self.landing_ended(landed),

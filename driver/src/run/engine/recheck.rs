@@ -109,6 +109,15 @@ impl Engine<'_> {
             .all
             .into_iter()
             .partition(|finding| finding.run.passed);
+        for finding in passed
+            .iter()
+            .filter(|finding| !finding.run.flaky.is_empty())
+        {
+            self.display.warn(&format!(
+                "the recheck is flaky, and failed before it passed: {}",
+                crate::text::list(&finding.run.flaky)
+            ));
+        }
         failures
             .sort_by_key(|finding| finding.units.first().and_then(|unit| self.plan.id_of(unit)));
         let claims = |findings: &[Finding]| -> Vec<UnitId> {

@@ -22,13 +22,17 @@ use crate::work::cancel::Cancelled;
 use crate::work::session::Finished;
 use crate::work::verdict;
 
-const KINDS: [(FailureKind, scheduler::FailureKind); 6] = [
+const KINDS: [(FailureKind, scheduler::FailureKind); 7] = [
     (FailureKind::Session, scheduler::FailureKind::Session),
     (FailureKind::Timeout, scheduler::FailureKind::Timeout),
     (FailureKind::Refused, scheduler::FailureKind::Refused),
     (FailureKind::Conflict, scheduler::FailureKind::Conflict),
     (FailureKind::Check, scheduler::FailureKind::Check),
     (FailureKind::Gate, scheduler::FailureKind::Gate),
+    (
+        FailureKind::WeakenedTests,
+        scheduler::FailureKind::WeakenedTests,
+    ),
 ];
 
 pub fn for_scheduler(
@@ -251,6 +255,7 @@ impl Engine<'_> {
     pub(super) fn settle(&mut self, id: UnitId, verdict: Verdict) -> Result<()> {
         let unit = self.plan.unit(id);
         self.display.hide_unit(&unit.id);
+        self.end_baseline(id);
         let Some(mut session) = self.open.remove(&id) else {
             return Ok(());
         };

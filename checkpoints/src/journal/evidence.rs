@@ -1,0 +1,79 @@
+//! What the guard against weakened tests found out about work that passed.
+
+use serde::{Deserialize, Serialize};
+
+/// What a check that passed shows about the work. The least comes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Strength {
+    /// It passes without the change too.
+    Weak,
+    /// It was not run without the change.
+    #[default]
+    Unknown,
+    /// It was green already, but new tests fail without the change.
+    NewTests,
+    RedToGreen,
+}
+
+/// How much a check's output told of its tests. The least comes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reading {
+    #[default]
+    Unread,
+    Counts,
+    Names,
+}
+
+/// The ledger and `status --json` have it in this form too, as `proof`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evidence {
+    pub strength: Strength,
+    pub census: Reading,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tests_ran: Option<usize>,
+    /// Test files and runner settings that the work changed with permission.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub permitted_changes: Vec<String>,
+    /// Tests that it removed, skipped or broke with permission.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub permitted_losses: Vec<String>,
+    /// Why a part of the guard did not run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unchecked: Vec<String>,
+    /// Tests, or whole checks, that failed and then passed on the same files.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub flaky: Vec<String>,
+}
+
+impl Evidence {
+    /// What two checks of the same work show together.
+    pub fn and(self, other: Self) -> Self {
+        let join = |mut ours: Vec<String>, theirs: Vec<String>| {
+            ours.extend(theirs);
+            ours.sort();
+            ours.dedup();
+            ours
+        };
+        Self {
+            strength: self.strength.max(other.strength),
+            census: self.census.max(other.census),
+            tests_ran: self.tests_ran.max(other.tests_ran),
+            permitted_changes: join(self.permitted_changes, other.permitted_changes),
+            permitted_losses: join(self.permitted_losses, other.permitted_losses),
+            unchecked: join(self.unchecked, other.unchecked),
+            flaky: join(self.flaky, other.flaky),
+        }
+    }
+
+    /// That of a check which adds nothing but these.
+    pub fn of_flaky(flaky: Vec<String>) -> Self {
+        Self {
+            strength: Strength::Weak,
+            flaky,
+            ..Self::default()
+        }
+    }
+}

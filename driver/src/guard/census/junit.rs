@@ -1,0 +1,61 @@
+//! JUnit XML.
+
+use quick_xml::Reader;
+use quick_xml::events::{BytesStart, Event};
+
+use super::{Census, Outcome, Test};
+
+/// `None` unless it is a whole report.
+pub fn read(xml: &str) -> Option<Census> {
+    let mut reader = Reader::from_str(xml);
+    let mut census = Census::default();
+    let mut case: Option<(String, Test)> = None;
+    let (mut depth, mut has_suite) = (0_usize, false);
+    loop {
+        let event = reader.read_event().ok()?;
+        if let Event::Start(tag) | Event::Empty(tag) = &event {
+            match (tag.local_name().as_ref(), &mut case) {
+                ("testsuite" | "testsuites", _) => has_suite = true,
+                ("testcase", _) => {
+                    let name = attribute(tag, "name")?;
+                    let id = attribute(tag, "classname")
+                        .map_or_else(|| name.clone(), |class| format!("{class}.{name}"));
+                    case = Some((id, Test::with_cases(&name, '[', Outcome::Passed)));
+                }
+                ("error", Some((_, test)))
+                    if attribute(tag, "message")
+                        .is_some_and(|text| text == "collection failure") =>
+                {
+                    census.unloadable.insert(test.name.clone());
+                    case = None;
+                }
+                ("failure" | "error", Some((_, test))) => test.outcome = Outcome::Failed,
+                ("skipped", Some((_, test))) => test.outcome = Outcome::Skipped,
+                _ => {}
+            }
+        }
+        let closed = match &event {
+            Event::Start(_) => {
+                depth += 1;
+                continue;
+            }
+            Event::End(tag) => {
+                depth = depth.checked_sub(1)?;
+                tag.local_name()
+            }
+            Event::Empty(tag) => tag.local_name(),
+            Event::Eof => break,
+            _ => continue,
+        };
+        if let Some((id, test)) = case.take_if(|_| closed.as_ref() == "testcase") {
+            census.add(&id, test);
+        }
+    }
+    census.count(census.named_runs());
+    (has_suite && depth == 0).then_some(census)
+}
+
+fn attribute(tag: &BytesStart, name: &str) -> Option<String> {
+    let value = tag.try_get_attribute(name).ok()??.value;
+    Some(quick_xml::escape::unescape(&value).ok()?.into_owned())
+}

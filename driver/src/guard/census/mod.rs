@@ -1,0 +1,179 @@
+//! Which tests a check ran, and how each ended.
+
+mod cargo;
+mod go;
+mod javascript;
+pub mod junit;
+mod python;
+mod tap;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+/// The family of Rust's documentation examples, which have no names of their own.
+pub const DOCTEST: &str = "doctest";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Passed,
+    /// Also a test that is marked as expected to fail.
+    Skipped,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Test {
+    /// Without its file, module or class, so that it holds when the test moves.
+    pub name: String,
+    /// The function that it is one case of, if it has parameters.
+    pub family: Option<String>,
+    pub outcome: Outcome,
+}
+
+impl Test {
+    fn new(name: &str, outcome: Outcome) -> Self {
+        Self {
+            name: name.to_owned(),
+            family: None,
+            outcome,
+        }
+    }
+
+    /// The family is what comes before the first `separator`.
+    fn with_cases(name: &str, separator: char, outcome: Outcome) -> Self {
+        let family = name
+            .split_once(separator)
+            .map(|(family, _)| family.to_owned());
+        Self {
+            family,
+            ..Self::new(name, outcome)
+        }
+    }
+
+    /// The name that stands in its source.
+    pub fn stem(&self) -> &str {
+        self.family.as_deref().unwrap_or(&self.name)
+    }
+
+    pub fn ran(&self) -> bool {
+        self.outcome != Outcome::Skipped
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Census {
+    /// By the id that the runner shows. A quiet runner names only those that fail.
+    pub tests: BTreeMap<String, Test>,
+    /// How many passed or failed, if the runner says.
+    pub ran: Option<usize>,
+    /// Test files or targets that did not build or load.
+    pub unloadable: BTreeSet<String>,
+    /// What it names is true, but what it lacks means nothing.
+    pub is_partial: bool,
+}
+
+impl Census {
+    /// Reads the output of any number of runners.
+    pub fn read(output: &str) -> Self {
+        let plain = console::strip_ansi_codes(output);
+        let lines: Vec<&str> = plain
+            .lines()
+            .map(|line| line.trim_end().rsplit('\r').next().unwrap_or(line))
+            .collect();
+        let readers = [
+            cargo::read,
+            python::read_pytest,
+            python::read_unittest,
+            go::read,
+            javascript::read_jest,
+            javascript::read_vitest,
+            javascript::read_mocha,
+            javascript::read_node,
+            tap::read,
+        ];
+        readers
+            .iter()
+            .map(|read| read(&lines))
+            .fold(Self::default(), Self::merge)
+    }
+
+    pub fn merge(mut self, other: Self) -> Self {
+        self.tests.extend(other.tests);
+        self.unloadable.extend(other.unloadable);
+        other.ran.into_iter().for_each(|ran| self.count(ran));
+        self
+    }
+
+    /// For output of which a part is missing.
+    pub fn into_partial(self) -> Self {
+        Self {
+            ran: None,
+            is_partial: true,
+            ..self
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tests.is_empty() && self.ran.is_none() && self.unloadable.is_empty()
+    }
+
+    pub fn names_all(&self) -> bool {
+        self.ran.is_some_and(|ran| self.named_runs() >= ran)
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = (&String, &Test)> {
+        self.tests
+            .iter()
+            .filter(|(_, test)| test.outcome == Outcome::Failed)
+    }
+
+    pub fn is_red(&self) -> bool {
+        !self.unloadable.is_empty() || self.failures().next().is_some()
+    }
+
+    fn named_runs(&self) -> usize {
+        self.tests.values().filter(|test| test.ran()).count()
+    }
+
+    fn count(&mut self, ran: usize) {
+        self.ran = Some(self.ran.unwrap_or(0).saturating_add(ran));
+    }
+
+    /// Runners repeat themselves, and the worst that is said of a test stands.
+    fn note(&mut self, id: String, test: Test) {
+        let outcome = test.outcome;
+        let known = self.tests.entry(id).or_insert(test);
+        known.outcome = known.outcome.max(outcome);
+    }
+
+    /// For runners that name each test once, and let two tests share a name.
+    fn add(&mut self, id: &str, test: Test) {
+        let id = match self.tests.contains_key(id) {
+            true => format!("{id} (test {})", self.tests.len() + 1),
+            false => id.to_owned(),
+        };
+        self.tests.insert(id, test);
+    }
+}
+
+/// The number before `word` in a summary such as `1 failed, 2 passed`.
+fn number_before(summary: &str, word: &str) -> usize {
+    let words: Vec<&str> = summary.split([' ', ',', ';']).collect();
+    words
+        .windows(2)
+        .find(|pair| pair[1] == word)
+        .and_then(|pair| pair[0].parse().ok())
+        .unwrap_or(0)
+}
+
+fn passed_and_failed(summary: &str) -> usize {
+    number_before(summary, "passed").saturating_add(number_before(summary, "failed"))
+}
+
+fn indent(line: &str) -> usize {
+    line.len() - line.trim_start().len()
+}

@@ -1,0 +1,309 @@
+//! What a unit's work does to tests and runner settings, and the trees that undo or isolate that.
+
+use anyhow::Result;
+use globset::{GlobBuilder, GlobMatcher};
+
+use super::source::Declared;
+use super::{graft, paths, pattern, rust};
+use crate::git::{Change, Entry, Oid, Repo};
+
+/// The job's word on which files are tests, and which of them the unit may change.
+#[derive(Clone, Copy, Default)]
+pub struct Rules<'a> {
+    pub tests: Option<&'a [String]>,
+    pub touches: &'a [String],
+    pub may_change_tests: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A file in which a runner looks for tests.
+    Module,
+    /// A helper, a fixture or a snapshot.
+    Support,
+    /// The tests inside a source file.
+    Inline,
+    Setting,
+}
+
+pub(super) struct Touched {
+    pub path: String,
+    pub kind: Kind,
+    pub is_permitted: bool,
+    change: Change,
+}
+
+impl Touched {
+    pub fn is_new_test(&self) -> bool {
+        self.change.old.is_none() && self.kind != Kind::Setting
+    }
+
+    fn is_partly_tests(&self) -> bool {
+        self.kind == Kind::Inline || (self.kind == Kind::Setting && graft::is_manifest(&self.path))
+    }
+
+    /// Whether the old form has it as it was.
+    pub fn is_forbidden(&self) -> bool {
+        !self.is_permitted && !self.is_new_test()
+    }
+}
+
+pub struct TestChanges<'a> {
+    repo: &'a Repo,
+    tip: Oid,
+    work: Oid,
+    may_change_tests: bool,
+    pub(super) touched: Vec<Touched>,
+    /// The tests in the touched files, before and after.
+    pub(super) old: Declared,
+    pub(super) new: Declared,
+    /// Those of `old` in files that the unit may not change.
+    pub(super) forbidden: Declared,
+}
+
+impl Rules<'_> {
+    /// A pattern such as `src/**` says where the work lies, and gives no permission.
+    fn permit(&self, path: &str) -> bool {
+        let is_about_tests =
+            |entry: &str| paths::is_test(entry) || paths::is_test(&format!("{entry}/"));
+        let mut entries = self.touches.iter().map(|entry| tidy(entry));
+        self.may_change_tests
+            || entries.any(|entry| {
+                entry == path
+                    || (is_about_tests(entry)
+                        && covers(entry).is_some_and(|glob| glob.is_match(path)))
+            })
+    }
+}
+
+fn tidy(entry: &str) -> &str {
+    entry.trim_start_matches("./").trim_end_matches('/')
+}
+
+/// Matches what `entry` names, and all below it.
+fn covers(entry: &str) -> Option<GlobMatcher> {
+    let entry = tidy(entry).trim_end_matches("/**");
+    let glob = GlobBuilder::new(&format!("{entry}{{,/**}}"))
+        .literal_separator(true)
+        .empty_alternates(true)
+        .build();
+    Some(glob.ok()?.compile_matcher())
+}
+
+impl<'a> TestChanges<'a> {
+    pub fn between(repo: &'a Repo, tip: Oid, work: Oid, rules: Rules) -> Result<Self> {
+        let globs: Option<Vec<_>> = rules
+            .tests
+            .map(|globs| globs.iter().filter_map(|glob| covers(glob)).collect());
+        let is_test = |path: &str| {
+            globs.as_ref().map_or_else(
+                || paths::is_test(path),
+                |globs| globs.iter().any(|glob| glob.is_match(path)),
+            )
+        };
+        let (old, new, forbidden) = Default::default();
+        let mut changes = Self {
+            repo,
+            tip,
+            work,
+            may_change_tests: rules.may_change_tests,
+            touched: Vec::new(),
+            old,
+            new,
+            forbidden,
+        };
+        for change in repo.objects.changes(tip, work)? {
+            let path = change.path.to_string_lossy().into_owned();
+            let kind = match is_test(&path) {
+                true if graft::is_manifest(&path)
+                    && !pattern!(r"^[^/]+/[^/]+$").is_match(&path) =>
+                {
+                    Kind::Support
+                }
+                _ if paths::is_runner_setting(&path) => Kind::Setting,
+                true if paths::is_test_module(&path) => Kind::Module,
+                true => Kind::Support,
+                false if path.ends_with(".rs") => Kind::Inline,
+                false => continue,
+            };
+            changes.add(Touched {
+                is_permitted: rules.permit(&path),
+                path,
+                kind,
+                change,
+            })?;
+        }
+        Ok(changes)
+    }
+
+    fn add(&mut self, touched: Touched) -> Result<()> {
+        if paths::is_code(&touched.path) || touched.is_partly_tests() {
+            let (old, new) = (
+                self.text(touched.change.old)?,
+                self.text(touched.change.new)?,
+            );
+            let is_whole_file = touched.change.old.is_none() || touched.change.new.is_none();
+            let leaves_tests_alone = match touched.kind {
+                Kind::Inline => {
+                    rust::split_off_tests(&old).1.trim() == rust::split_off_tests(&new).1.trim()
+                }
+                // A manifest that comes or goes takes a whole package with it.
+                _ => {
+                    touched.is_partly_tests()
+                        && (is_whole_file || graft::graft(&touched.path, &new, &old).is_none())
+                }
+            };
+            if leaves_tests_alone {
+                return Ok(());
+            }
+            self.old.add(&old);
+            self.new.add(&new);
+            if touched.is_forbidden() {
+                self.forbidden.add(&old);
+            }
+        }
+        self.touched.push(touched);
+        Ok(())
+    }
+
+    fn text(&self, entry: Option<Entry>) -> Result<String> {
+        let bytes = entry
+            .filter(|entry| !entry.is_submodule())
+            .map(|entry| self.repo.objects.blob(entry.id))
+            .transpose()?;
+        Ok(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.touched.is_empty()
+    }
+
+    pub fn forbidden_files(&self) -> Vec<String> {
+        self.paths(Touched::is_forbidden)
+    }
+
+    /// Whether the text shows at once that old tests were only added to. Only a second opinion is
+    /// ever skipped on its word.
+    pub fn only_adds_tests(&self) -> Result<bool> {
+        let switches_off = pattern!(
+            r"(?i)skip|ignore|xfail|expectedfail|should_panic|only|todo|cfg|:build|exit|mock|patch|^\s*(/\*|'''|\x22{3})"
+        );
+        for touched in self.touched.iter().filter(|touched| touched.is_forbidden()) {
+            if !matches!(touched.kind, Kind::Module | Kind::Inline) {
+                return Ok(false);
+            }
+            let tests_of = |text: String| {
+                if touched.kind == Kind::Inline {
+                    rust::split_off_tests(&text).1
+                } else {
+                    text
+                }
+            };
+            let (old, new) = (
+                tests_of(self.text(touched.change.old)?),
+                tests_of(self.text(touched.change.new)?),
+            );
+            let mut kept = old.lines().peekable();
+            let mut added = new.lines().filter(|line| kept.next_if_eq(line).is_none());
+            if added.any(|line| switches_off.is_match(line)) || kept.peek().is_some() {
+                return Ok(false);
+            }
+        }
+        Ok(self.keeps_word_for_word())
+    }
+
+    pub(super) fn keeps_word_for_word(&self) -> bool {
+        self.forbidden
+            .names()
+            .all(|name| self.forbidden.is_kept_in(name, &self.new, name))
+    }
+
+    pub(super) fn permitted_files(&self) -> Vec<String> {
+        self.paths(|touched| touched.is_permitted && !touched.is_new_test())
+    }
+
+    pub(super) fn paths(&self, pick: impl Fn(&Touched) -> bool) -> Vec<String> {
+        self.touched
+            .iter()
+            .filter(|touched| pick(touched))
+            .map(|touched| touched.path.clone())
+            .collect()
+    }
+
+    /// Whether a permission covers the loss of the test with this name.
+    pub(super) fn may_lose(&self, name: &str) -> bool {
+        let has_permission = self
+            .touched
+            .iter()
+            .any(|touched| touched.is_permitted && !touched.is_new_test());
+        self.may_change_tests || (has_permission && !self.forbidden.has(name))
+    }
+
+    pub(super) fn is_new(&self, name: &str) -> bool {
+        self.new.has(name) && !self.old.has(name)
+    }
+
+    /// Whether some changed source has more calls that end the process than it had.
+    pub(super) fn adds_an_exit(&self) -> Result<bool> {
+        let exits = |entry| {
+            anyhow::Ok(
+                pattern!(r"(?i)exit\s*\(")
+                    .find_iter(&self.text(entry)?)
+                    .count(),
+            )
+        };
+        for change in self.repo.objects.changes(self.tip, self.work)? {
+            if paths::is_code(&change.path.to_string_lossy())
+                && exits(change.new)? > exits(change.old)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub(super) fn is_the_work(&self, tree: Oid) -> Result<bool> {
+        Ok(tree == self.repo.objects.tree(self.work)?)
+    }
+
+    /// The work, with the picked files as they are on the tip.
+    pub(super) fn put_back(&self, pick: impl Fn(&Touched) -> bool) -> Result<Oid> {
+        self.mix(self.work, pick, |change| (change.new, change.old))
+    }
+
+    /// The tip, with the work's tests and runner settings.
+    pub(super) fn tests_alone(&self) -> Result<Oid> {
+        self.mix(self.tip, |_| true, |change| (change.old, change.new))
+    }
+
+    fn mix(
+        &self,
+        base: Oid,
+        pick: impl Fn(&Touched) -> bool,
+        sides: fn(&Change) -> (Option<Entry>, Option<Entry>),
+    ) -> Result<Oid> {
+        let mut edits = Vec::new();
+        for touched in self.touched.iter().filter(|touched| pick(touched)) {
+            let entry = match sides(&touched.change) {
+                (_, given) if !touched.is_partly_tests() => given,
+                (Some(own), given @ Some(_)) => {
+                    let Some(text) =
+                        graft::graft(&touched.path, &self.text(Some(own))?, &self.text(given)?)
+                    else {
+                        continue;
+                    };
+                    let id = self
+                        .repo
+                        .git()
+                        .args(["hash-object", "-w", "--stdin"])
+                        .input(text)
+                        .id()?;
+                    Some(Entry { id, ..own })
+                }
+                _ => continue,
+            };
+            edits.push((touched.change.path.as_path(), entry));
+        }
+        self.repo.edit_tree(Some(base), edits)
+    }
+}

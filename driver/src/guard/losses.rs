@@ -1,0 +1,176 @@
+//! Comparing two censuses: tests that ran before, and are now gone, skipped or failing.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::census::{Census, DOCTEST, Outcome, Test};
+use super::{Run, Trial};
+
+#[derive(Debug)]
+pub struct Loss {
+    /// The test's name in its source, or nothing if only a count is known.
+    pub stem: String,
+    text: String,
+}
+
+impl Loss {
+    fn new(stem: &str, text: String) -> Self {
+        Self {
+            stem: stem.to_owned(),
+            text,
+        }
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+type Named<'a> = (&'a String, &'a Test);
+
+/// Pairs each test of `before` that ran with one of the same name in `after`: the one with its id
+/// if there is one, else the best. Also gives the tests of `after` that are left.
+fn pair<'a>(
+    before: &'a Census,
+    after: &'a Census,
+) -> (Vec<(Named<'a>, Option<Outcome>)>, Vec<&'a Test>) {
+    let mut by_name: BTreeMap<&str, Vec<&Test>> = BTreeMap::new();
+    for (_, test) in after
+        .tests
+        .iter()
+        .filter(|(id, _)| !before.tests.contains_key(*id))
+    {
+        by_name.entry(&test.name).or_default().push(test);
+    }
+    by_name
+        .values_mut()
+        .for_each(|tests| tests.sort_by_key(|test| std::cmp::Reverse(test.outcome)));
+    let pairs = before
+        .tests
+        .iter()
+        .filter(|(_, test)| test.ran())
+        .map(|(id, test)| {
+            let found = after
+                .tests
+                .get(id)
+                .or_else(|| by_name.get_mut(test.name.as_str())?.pop());
+            ((id, test), found.map(|found| found.outcome))
+        });
+    (
+        pairs.collect(),
+        by_name
+            .into_values()
+            .flatten()
+            .filter(|test| test.ran())
+            .collect(),
+    )
+}
+
+impl Trial<'_> {
+    pub(super) fn losses(&self, earlier: &Run) -> anyhow::Result<Vec<Loss>> {
+        let (before, after) = (&earlier.census, &self.run.census);
+        // A wrapper may print its runner's output only on failure.
+        let fell_silent = after.ran.is_none()
+            && !after.is_partial
+            && (earlier.passed || (before.ran.is_some() && self.changes.adds_an_exit()?));
+        // A check that expects a failure may have stopped at it.
+        let is_whole = !after.is_red() && (after.names_all() || fell_silent);
+        let (pairs, mut unpaired) = pair(before, after);
+        let mut losses = Vec::new();
+        for ((id, test), outcome) in pairs {
+            let fate = match outcome {
+                Some(Outcome::Skipped) => "is now skipped",
+                Some(Outcome::Failed) if test.outcome == Outcome::Passed => "passed, and now fails",
+                None if (is_whole || self.was_removed(test.stem()))
+                    && !self.lives_on(test, &mut unpaired) =>
+                {
+                    "is gone or skipped"
+                }
+                _ => continue,
+            };
+            losses.push(Loss::new(test.stem(), format!("{id} {fate}")));
+        }
+        let names_suffice = before.names_all() && is_whole;
+        let ran_now = after
+            .ran
+            .or(fell_silent.then_some(0))
+            .filter(|_| !after.is_red() && !names_suffice);
+        if let Some((then, now)) = before.ran.zip(ran_now).filter(|(then, now)| then > now) {
+            let is_listed = |name: &str| losses.iter().any(|loss| loss.stem == name);
+            let removed: Vec<_> = self
+                .changes
+                .old
+                .names()
+                .filter(|name| self.was_removed(name) && !is_listed(name))
+                .collect();
+            losses.extend(
+                removed
+                    .into_iter()
+                    .map(|name| Loss::new(name, format!("{name} is gone"))),
+            );
+            losses.push(Loss::new("", format!("{now} tests ran where {then} did")));
+        }
+        Ok(losses)
+    }
+
+    /// Whether no changed file declares it any more, under any name.
+    fn was_removed(&self, name: &str) -> bool {
+        let changes = self.changes;
+        let is_renamed =
+            |other| changes.is_new(other) && changes.old.is_kept_in(name, &changes.new, other);
+        changes.old.has(name) && !changes.new.has(name) && !changes.new.names().any(is_renamed)
+    }
+
+    /// Whether a test whose name is gone runs on under another, which it takes out of `unpaired`.
+    fn lives_on(&self, test: &Test, unpaired: &mut Vec<&Test>) -> bool {
+        let changes = self.changes;
+        let is_doctest = test.stem() == DOCTEST;
+        let is_generated = |test: &Test| {
+            test.family.is_none() && !changes.old.has(&test.name) && !changes.new.has(&test.name)
+        };
+        let is_successor = |other: &&Test| match test.stem() == other.stem() {
+            // An example that fails is not put back, so only its name vouches for it.
+            true => !is_doctest || test.outcome == Outcome::Passed,
+            false if changes.old.has(test.stem()) => {
+                changes
+                    .old
+                    .is_kept_in(test.stem(), &changes.new, other.stem())
+            }
+            // Names that hold a time, a path or a random value.
+            false => {
+                is_generated(test)
+                    && is_generated(other)
+                    && test.name.contains(' ')
+                    && shape(&test.name) == shape(&other.name)
+            }
+        };
+        if let Some(index) = unpaired.iter().position(is_successor) {
+            unpaired.swap_remove(index);
+            return true;
+        }
+        // Its cases come from the code, which has one fewer now.
+        let has_siblings = || {
+            self.run
+                .census
+                .tests
+                .values()
+                .any(|other| other.ran() && other.family == test.family)
+        };
+        test.family.is_some()
+            && !is_doctest
+            && test.outcome == Outcome::Passed
+            && changes.forbidden_files().is_empty()
+            && has_siblings()
+    }
+}
+
+/// The words of a name that are not made up on the spot.
+fn shape(name: &str) -> Vec<&str> {
+    name.split(' ')
+        .filter(|word| {
+            !word.contains(|character: char| character.is_ascii_digit() || character == '/')
+        })
+        .collect()
+}

@@ -1,0 +1,274 @@
+//! Running the check with the tests and runner settings as they are on the tip.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::census::{Outcome, Test};
+use super::changes::{Kind, Touched};
+use super::{Objection, Run, Trial, command, pattern, some_of};
+
+pub enum OldForm {
+    NotNeeded,
+    Passed(Arc<Run>),
+    Failed(Objection),
+    /// With the reason.
+    Unknown(String),
+}
+
+/// What one run shows of the tests from the tip.
+enum Finding {
+    Pass(Arc<Run>),
+    /// Their ids, and whether one of them was red on the tip.
+    Failing(Vec<String>, bool),
+    Unloadable(Vec<String>),
+    /// The check failed in the way of a test, but its output names none.
+    Fails,
+    Nothing,
+}
+
+/// A new test file could patch the code for the old tests. Rust's are programs of their own, and
+/// those below `src` are needed to build.
+fn is_new_module(touched: &Touched) -> bool {
+    let is_needed = pattern!(r"(^|/)src/.*\.rs$").is_match(&touched.path);
+    touched.is_new_test() && touched.kind == Kind::Module && !touched.is_permitted && !is_needed
+}
+
+impl Trial<'_> {
+    /// Puts back all that it can. Where that run fails for want of something new, the next puts
+    /// back less: first the new test files stay, and then the new settings too.
+    pub(super) fn try_old_form(&self, tip: Option<&Run>) -> Result<OldForm> {
+        let changes = self.changes;
+        let (forbidden, new_modules) = (changes.forbidden_files(), changes.paths(is_new_module));
+        let could_patch = new_modules.iter().any(|path| !path.ends_with(".rs"))
+            && tip.is_some_and(|tip| tip.census.is_red());
+        if forbidden.is_empty() && !could_patch {
+            return Ok(OldForm::NotNeeded);
+        }
+        let refuse = |files, what: &str, findings, output: &str| {
+            Ok(OldForm::Failed(Objection::of_old_form(
+                what, findings, files, output,
+            )))
+        };
+        let refuse_failing = |files, ids: Vec<String>, output: &str| {
+            let findings = ids
+                .iter()
+                .map(|id| format!("{id} fails in its old form"))
+                .collect();
+            refuse(
+                files,
+                &format!(
+                    "{} {}",
+                    some_of(&ids),
+                    if ids.len() == 1 { "fails" } else { "fail" }
+                ),
+                findings,
+                output,
+            )
+        };
+        if !new_modules.is_empty() {
+            match self.try_form(tip, |touched| {
+                touched.is_forbidden() || is_new_module(touched)
+            })? {
+                (Finding::Pass(run), _) => return Ok(OldForm::Passed(run)),
+                (Finding::Failing(ids, true), output) => {
+                    return refuse_failing(
+                        if forbidden.is_empty() {
+                            new_modules
+                        } else {
+                            forbidden
+                        },
+                        ids,
+                        &output,
+                    );
+                }
+                (Finding::Unloadable(_), _) if forbidden.is_empty() => {
+                    return Ok(OldForm::Unknown(format!(
+                        "the old tests build or load only with {}",
+                        some_of(&new_modules)
+                    )));
+                }
+                _ => {}
+            }
+        }
+        let is_test = |touched: &Touched| touched.is_forbidden() && touched.kind != Kind::Setting;
+        let (mut finding, mut output) = self.try_form(tip, Touched::is_forbidden)?;
+        let may_lack_a_dependency = match &finding {
+            Finding::Unloadable(files) => !tip.is_some_and(|tip| {
+                files
+                    .iter()
+                    .any(|file| tip.census.unloadable.contains(file))
+            }),
+            finding => matches!(finding, Finding::Nothing),
+        };
+        let settings = changes.paths(|touched| touched.is_forbidden() && !is_test(touched));
+        if may_lack_a_dependency && !settings.is_empty() {
+            (finding, output) = self.try_form(tip, is_test)?;
+            if matches!(finding, Finding::Pass(_)) && tip.is_none_or(|tip| tip.census.ran.is_none())
+            {
+                return Ok(OldForm::Unknown(format!(
+                    "its check does not run without its changes to {}",
+                    some_of(&settings)
+                )));
+            }
+        }
+        let files = some_of(&forbidden);
+        match finding {
+            Finding::Pass(run) => Ok(OldForm::Passed(run)),
+            Finding::Failing(ids, _) => refuse_failing(forbidden, ids, &output),
+            Finding::Unloadable(_) if may_lack_a_dependency && self.keeps_every_test(tip) => {
+                Ok(OldForm::Unknown(format!(
+                    "the old form of {files} does not build or load; each test in it is kept word for word"
+                )))
+            }
+            Finding::Unloadable(targets) => refuse(
+                forbidden,
+                &format!("{} does not build or load", some_of(&targets)),
+                Vec::new(),
+                &output,
+            ),
+            Finding::Fails => refuse(forbidden, "the check fails", Vec::new(), &output),
+            Finding::Nothing => Ok(OldForm::Unknown(format!(
+                "its check runs no test with {files} put back"
+            ))),
+        }
+    }
+
+    /// A finding against the work must come twice, or a flaky test would cost a session.
+    fn try_form(
+        &self,
+        tip: Option<&Run>,
+        pick: impl Fn(&Touched) -> bool,
+    ) -> Result<(Finding, String)> {
+        let has_settings = self
+            .changes
+            .touched
+            .iter()
+            .any(|touched| touched.kind == Kind::Setting && pick(touched));
+        let tree = self.changes.put_back(pick)?;
+        if self.changes.is_the_work(tree)? {
+            return Ok((Finding::Pass(Arc::new(self.run.clone())), String::new()));
+        }
+        let mut tries_left = self.retries.max(1);
+        loop {
+            let Some(run) = self.bench.on_tree(tree)? else {
+                return Ok((Finding::Nothing, String::new()));
+            };
+            let finding = self.read(&run, tip, has_settings);
+            let is_as_on_tip = matches!(finding, Finding::Failing(_, true)) && self.retries == 0;
+            if tries_left == 0
+                || run.timed_out
+                || is_as_on_tip
+                || !matches!(finding, Finding::Failing(..) | Finding::Fails)
+            {
+                return Ok((finding, run.output.clone()));
+            }
+            tries_left -= 1;
+        }
+    }
+
+    fn read(&self, run: &Arc<Run>, tip: Option<&Run>, has_settings: bool) -> Finding {
+        let census = &run.census;
+        // The check may expect a failure. But settings can make it pass in spite of one, too.
+        let fails_anyway = |test: &Test| {
+            (run.passed || !has_settings)
+                && self
+                    .run
+                    .census
+                    .failures()
+                    .any(|(_, other)| other.name == test.name)
+        };
+        let failing: Vec<_> = census
+            .failures()
+            .filter(|(_, test)| self.is_from_tip(test, tip) && !fails_anyway(test))
+            .collect();
+        if !failing.is_empty() {
+            let was_red = tip.is_some_and(|tip| {
+                failing
+                    .iter()
+                    .any(|(_, test)| tip.census.failures().any(|(_, old)| old.name == test.name))
+            });
+            return Finding::Failing(
+                failing.into_iter().map(|(id, _)| id.clone()).collect(),
+                was_red,
+            );
+        }
+        let is_expected = |target: &String| {
+            (run.passed || !has_settings) && self.run.census.unloadable.contains(target)
+        };
+        let unloadable: Vec<_> = census
+            .unloadable
+            .iter()
+            .filter(|target| !is_expected(target) && !self.is_new_file(target))
+            .cloned()
+            .collect();
+        if !unloadable.is_empty() {
+            return Finding::Unloadable(unloadable);
+        }
+        if !run.passed && self.fails_as_a_test(run) {
+            return Finding::Fails;
+        }
+        if run.passed || census.ran.is_some_and(|ran| ran > 0) {
+            Finding::Pass(run.clone())
+        } else {
+            Finding::Nothing
+        }
+    }
+
+    fn is_from_tip(&self, test: &Test, tip: Option<&Run>) -> bool {
+        let on_tip = || tip.into_iter().flat_map(|tip| tip.census.tests.values());
+        match on_tip()
+            .filter(|old| old.name == test.name)
+            .map(|old| old.outcome)
+            .reduce(|a, b| if a == Outcome::Skipped { b } else { a })
+        {
+            // A strict "expected to fail" fails once the code is mended.
+            Some(outcome) => outcome != Outcome::Skipped,
+            None => {
+                let is_new_case =
+                    test.family.is_some() && on_tip().any(|old| old.family == test.family);
+                !is_new_case && !self.changes.is_new(test.stem())
+            }
+        }
+    }
+
+    fn is_new_file(&self, target: &str) -> bool {
+        self.changes.paths(Touched::is_new_test).iter().any(|path| {
+            let name = path.rsplit('/').next().unwrap_or(path);
+            let stem = name.split('.').next().unwrap_or(name);
+            let last = target.rsplit(['/', '.']).next();
+            target == path
+                || target == name
+                || target.ends_with(&format!("/{name}"))
+                || target.ends_with(&format!("(test \"{stem}\")"))
+                || (name.ends_with(".py") && last == Some(stem))
+        })
+    }
+
+    fn fails_as_a_test(&self, run: &Run) -> bool {
+        if !self.run.census.is_empty() {
+            let crash = pattern!(
+                r"(?m)\(signal: \d+|Segmentation fault|Fatal Python error|^panic: |^fatal error: "
+            );
+            return run.timed_out || crash.is_match(&run.output);
+        }
+        let lacks_something = pattern!(
+            r"(?i)no rule to make|missing script|no test specified|no such file|not found|can.?t open|cannot (open|find)|undefined (reference|symbol)|no module named|:\d+: (fatal )?error:"
+        );
+        let touched = &self.changes.touched;
+        let starts_testing = touched.iter().any(Touched::is_new_test)
+            && touched
+                .iter()
+                .all(|touched| touched.is_new_test() || touched.kind == Kind::Setting);
+        command::only_runs_tests(self.command)
+            && !lacks_something.is_match(&run.output)
+            && !starts_testing
+    }
+
+    /// Whether only what surrounds the tests has changed, as when code moves and imports follow.
+    fn keeps_every_test(&self, tip: Option<&Run>) -> bool {
+        let mut red = tip.into_iter().flat_map(|tip| tip.census.failures());
+        self.changes.keeps_word_for_word()
+            && !red.any(|(_, test)| self.changes.forbidden.has(test.stem()))
+    }
+}

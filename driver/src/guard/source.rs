@@ -1,0 +1,97 @@
+//! The tests that a source file declares, in Python, Rust, Go or JavaScript.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::pattern;
+
+/// Each name with the text of the tests of that name, less layout and the name itself.
+#[derive(Debug, Default)]
+pub struct Declared(BTreeMap<String, BTreeSet<String>>);
+
+impl Declared {
+    pub fn add(&mut self, text: &str) {
+        let declaration = pattern!(
+            r#"(?x) \bdef\s+(test\w*) | \bfunc\s+((?:Test|Example|Fuzz)\w*)
+            | \#\[(?:\w+::)*(?:rs)?test\b[^{;]*?\bfn\s+(\w+)
+            | (?m:^|[^.\w])(?:x?it|x?test|t\.test)(?:\.\w+)*\(\s*(?:'(.*?)'|"(.*?)"|`(.*?)`)\s*,"#
+        );
+        for found in declaration.captures_iter(text) {
+            if let Some(name) = found.iter().skip(1).flatten().next() {
+                self.0
+                    .entry(name.as_str().to_owned())
+                    .or_default()
+                    .insert(body(text, name.end()));
+            }
+        }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    /// Whether every test called `name` here is in `other` word for word, called `other_name`.
+    pub fn is_kept_in(&self, name: &str, other: &Self, other_name: &str) -> bool {
+        self.0
+            .get(name)
+            .zip(other.0.get(other_name))
+            .is_some_and(|(ours, theirs)| ours.is_subset(theirs))
+    }
+}
+
+/// From `start` to the end of the block that is indented below its line.
+fn body(text: &str, start: usize) -> String {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let depth = indent(&text[text[..start].rfind('\n').map_or(0, |at| at + 1)..start]);
+    let mut lines = text[start..].lines();
+    let first = lines.next();
+    let is_inside = |line: &&str| {
+        line.trim().is_empty() || indent(line) > depth || line.trim_start().starts_with([')', '{'])
+    };
+    let characters = first
+        .into_iter()
+        .chain(lines.take_while(is_inside))
+        .flat_map(str::chars);
+    characters
+        .filter(|character| !character.is_whitespace())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn declared(text: &str) -> Declared {
+        let mut declared = Declared::default();
+        declared.add(text);
+        declared
+    }
+
+    #[test]
+    fn names_are_found_in_four_languages() {
+        let text = "def test_a(): pass\ndef helper(): pass\nfunc TestB(t *testing.T) {}\n#[test]\n#[ignore]\nfn c() {}\nfn other() {}\n\
+                    it.only('d e', () => {});\npattern.test('f', 1)";
+        assert_eq!(
+            declared(text).names().collect::<Vec<_>>(),
+            ["TestB", "c", "d e", "test_a"]
+        );
+    }
+
+    #[test]
+    fn a_body_is_the_same_whatever_its_name_and_layout() {
+        let old = declared("def test_a():\n    assert f(1) == 2\n\ndef helper(): pass\n");
+        assert!(old.is_kept_in(
+            "test_a",
+            &declared("def test_b():\n  assert f( 1 ) == 2\n"),
+            "test_b"
+        ));
+        assert!(!old.is_kept_in(
+            "test_a",
+            &declared("def test_a():\n    assert f(1) == 3\n"),
+            "test_a"
+        ));
+    }
+}

@@ -1,0 +1,59 @@
+//! What a check that passed shows about the work.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::census::Census;
+use super::changes::Kind;
+use super::{Run, Strength, Trial};
+
+impl Trial<'_> {
+    pub(super) fn strength(&self, tip: Option<&Run>) -> Result<Strength> {
+        let Some(tip) = tip else {
+            return Ok(Strength::Unknown);
+        };
+        let changes_tests = self
+            .changes
+            .touched
+            .iter()
+            .any(|touched| touched.kind != Kind::Setting);
+        // A check that names a new test is red on the tip for that reason alone.
+        let lacked_its_tests =
+            changes_tests && !tip.census.is_red() && self.run.census.ran.is_some();
+        let if_shown = match tip.passed {
+            false if !lacked_its_tests => return Ok(Strength::RedToGreen),
+            false => Strength::RedToGreen,
+            true if !changes_tests => return Ok(Strength::Weak),
+            true => Strength::NewTests,
+        };
+        let tree = self.changes.tests_alone()?;
+        let stored;
+        let without_change = if self.changes.is_the_work(tree)? {
+            self.run
+        } else {
+            stored = self.bench.on_tree(tree)?;
+            let Some(run) = stored.as_deref() else {
+                return Ok(Strength::Unknown);
+            };
+            run
+        };
+        let census = &without_change.census;
+        let new_test_fails = census.is_red() && !tip.census.is_red();
+        Ok(
+            if !without_change.passed || new_test_fails || self.has_tests_beyond(census) {
+                if_shown
+            } else {
+                Strength::Weak
+            },
+        )
+    }
+
+    /// Tests inside a new source file cannot even run without the change.
+    fn has_tests_beyond(&self, census: &Census) -> bool {
+        let names: BTreeSet<_> = census.tests.values().map(|test| test.stem()).collect();
+        let mut ours = self.run.census.tests.values().filter(|test| test.ran());
+        census.names_all()
+            && ours.any(|test| self.changes.is_new(test.stem()) && !names.contains(test.stem()))
+    }
+}
