@@ -40,11 +40,18 @@ pub struct Args {
     /// Answer one call of validate_json from stdin
     #[arg(long, hide = true)]
     validate_one: bool,
+
+    /// Serve the session of `driver run` whose task has this folder
+    #[arg(long, hide = true, value_name = "FOLDER")]
+    session: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.validate_one {
         return mcp::validate_one().map(|()| Code::Done.into());
+    }
+    if let Some(task) = &args.session {
+        return crate::run::block_on(mcp::serve_session(task)).map(|()| Code::Done.into());
     }
     let server = Server::offering(&args.tools, Project::find(args.root.as_deref())?);
     let runtime = tokio::runtime::Builder::new_current_thread()

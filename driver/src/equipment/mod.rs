@@ -19,8 +19,8 @@ pub fn here() -> Result<Places> {
 }
 
 /// For an agent, whose paths may not leave `root`.
-pub fn for_agent(root: &Path) -> Result<Places> {
-    places(root, Reach::Within(root.to_owned()))
+pub fn for_agent(checkout: &Path, root: &Path) -> Result<Places> {
+    places(checkout, Reach::Within(root.to_owned()))
 }
 
 fn places(project: &Path, reach: Reach) -> Result<Places> {

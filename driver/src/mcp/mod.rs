@@ -5,6 +5,7 @@ mod health;
 mod json_schema;
 mod project;
 mod protocol;
+mod session;
 mod shiftwork;
 mod tool;
 
@@ -13,6 +14,7 @@ use std::sync::Arc;
 pub use json_schema::validate_one;
 pub use project::Project;
 pub use protocol::{loopback_address, serve_http, serve_stdio};
+pub use session::serve_session;
 use tool::{Skill, Tool, Toolset};
 
 /// Runs at start-up, so it must leave all real work to the first call.

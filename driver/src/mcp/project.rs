@@ -13,6 +13,8 @@ pub struct Project {
     root: PathBuf,
     /// Where relative paths start.
     base: PathBuf,
+    /// The user's own checkout: the root, unless that is a session's workspace.
+    checkout: PathBuf,
 }
 
 impl Project {
@@ -31,10 +33,23 @@ impl Project {
         let checkout = base
             .ancestors()
             .find(|folder| root.is_none() && folder.join(".git").exists());
+        let root = checkout.unwrap_or(&base).to_owned();
         Ok(Self {
-            root: checkout.unwrap_or(&base).to_owned(),
+            checkout: root.clone(),
+            root,
             base,
         })
+    }
+
+    pub fn of_session(workspace: &Path, checkout: &Path) -> Result<Self> {
+        Ok(Self {
+            checkout: checkout.to_owned(),
+            ..Self::find(Some(workspace))?
+        })
+    }
+
+    pub fn checkout(&self) -> &Path {
+        &self.checkout
     }
 
     pub fn root(&self) -> &Path {

@@ -7,8 +7,10 @@ use checkpoints::problem::{closest, quoted};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::{Map, Value, json};
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::json_schema::{Schema, Violation};
+use crate::work::cancel::Cancel;
 
 pub struct Toolset {
     pub tools: Vec<Tool>,
@@ -79,12 +81,29 @@ pub struct Call {
     pub arguments: Value,
     /// Empty, but for a tool whose input is [`Input::judged_by_the_tool`].
     pub violations: Vec<Violation>,
+    pub progress: Progress,
+    /// Fires when the client takes the call back, or goes away.
+    pub cancel: Cancel,
+}
+
+/// Lines for a client that has asked to hear how a call is getting on.
+#[derive(Clone)]
+pub struct Progress(pub UnboundedSender<String>);
+
+impl Progress {
+    pub fn tell(&self, line: impl Into<String>) {
+        let _ = self.0.send(line.into());
+    }
 }
 
 impl Call {
     /// A required argument of type `string`.
     pub fn text(&self, name: &str) -> &str {
         self.arguments[name].as_str().unwrap_or_default()
+    }
+
+    pub fn optional_text(&self, name: &str) -> Option<&str> {
+        self.arguments[name].as_str()
     }
 }
 
@@ -119,7 +138,7 @@ impl Input {
         }
     }
 
-    fn check(&self, mut arguments: Map<String, Value>) -> Result<Call> {
+    fn check(&self, mut arguments: Map<String, Value>) -> Result<(Value, Vec<Violation>)> {
         let known = || {
             self.schema["properties"]
                 .as_object()
@@ -155,10 +174,7 @@ impl Input {
         if !fatal.is_empty() {
             bail!("bad arguments: {}", fatal.join("; "));
         }
-        Ok(Call {
-            arguments,
-            violations,
-        })
+        Ok((arguments, violations))
     }
 }
 
@@ -182,7 +198,19 @@ fn decode(value: &mut Value, types: &Value) {
 }
 
 impl Tool {
-    pub async fn call(&self, arguments: Map<String, Value>) -> Result<Value> {
-        (self.handler)(self.input.check(arguments)?).await
+    pub async fn call(
+        &self,
+        arguments: Map<String, Value>,
+        progress: Progress,
+        cancel: Cancel,
+    ) -> Result<Value> {
+        let (arguments, violations) = self.input.check(arguments)?;
+        (self.handler)(Call {
+            arguments,
+            violations,
+            progress,
+            cancel,
+        })
+        .await
     }
 }

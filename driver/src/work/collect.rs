@@ -74,11 +74,22 @@ impl Collector<'_> {
             refusal = Some(refused("git cannot add its files".into(), error));
             self.repo().objects.tree(committed.head)
         })?;
-        let (work, broken) = blocking(|| self.keep(committed, tree, &message))?;
+        let (work, broken) = blocking(|| self.keep(committed, tree, &message, true))?;
         Ok(Collected {
             work,
             refusal: broken.or(refusal),
         })
+    }
+
+    /// What collecting now would give, but with no hook run and no ref moved.
+    pub fn preview(&self) -> Result<Result<KeptWork, Failure>> {
+        let committed = self.commits()?;
+        let tree = match self.snapshot()? {
+            Ok(tree) => tree,
+            Err(error) => return Ok(Err(refused("git cannot add its files".into(), error))),
+        };
+        let (work, broken) = self.keep(committed, tree, &self.message(), false)?;
+        Ok(broken.map_or(Ok(work), Err))
     }
 
     fn dot_git(&self) -> PathBuf {
@@ -265,6 +276,7 @@ impl Collector<'_> {
         mut committed: Work,
         tree: Oid,
         message: &str,
+        is_final: bool,
     ) -> Result<(KeptWork, Option<Failure>)> {
         let (repo, base) = (self.repo(), committed.base);
         let agents_head = committed.head;
@@ -283,7 +295,7 @@ impl Collector<'_> {
         let refusal = match broken.is_empty() {
             true => self.conflict_markers(&changes),
             false => {
-                let undone = if self.workspace.is_in_place() {
+                let undone = if self.workspace.is_in_place() || !is_final {
                     "Undo these changes"
                 } else {
                     "These changes were undone"
@@ -321,7 +333,7 @@ impl Collector<'_> {
             .work_refs(&self.unit.id)
             .into_iter()
             .zip(targets);
-        repo.set_refs(refs.filter(|(_, target)| target.is_some()))?;
+        repo.set_refs(refs.filter(|(_, target)| is_final && target.is_some()))?;
         if self.workspace.is_in_place() && agents_head != base {
             // Its commits are not proven, and land with the rest if that changes.
             repo.reseat(agents_head, base)?;

@@ -12,7 +12,7 @@ use executors::agent::{self, Exit, Invocation};
 use executors::code::Language;
 use executors::outcome::{Fault, FaultKind};
 use executors::sandbox::{self, Mount};
-use executors::supervisor::{AgentSpec, Cut, Ended, Progress, Spec, Task};
+use executors::supervisor::{AgentSpec, Companion, Cut, Ended, Progress, Spec, Task};
 use executors::{browser, process};
 
 use super::cancel::{Cancel, Cancelled};
@@ -31,6 +31,8 @@ pub enum Program<'a> {
         call: Invocation,
         prompt: PathBuf,
         result_file: PathBuf,
+        /// Its MCP server.
+        companion: Option<Companion>,
     },
 }
 
@@ -84,10 +86,12 @@ impl<'a> Launch<'a> {
             call,
             prompt,
             result_file,
+            companion,
         } = &self.program
         {
             self.env.extend(call.env.clone());
             spec.stdin = Some(prompt.clone());
+            spec.companion.clone_from(companion);
             spec.silence_limit =
                 Some(settings.silence_timeout_seconds.duration()).filter(|limit| !limit.is_zero());
             spec.agent = Some(AgentSpec {

@@ -8,6 +8,8 @@ pub mod guarded;
 pub mod launch;
 pub mod prompt;
 pub mod prove;
+pub mod rehearse;
+pub mod scope;
 pub mod session;
 pub mod verdict;
 

@@ -17,7 +17,7 @@ use super::collect::{CARRIED_FILE, Collector, UNTRACKED_FILE};
 use super::launch::{self, Launch, Program};
 use super::prompt::{self, Resumed};
 use super::verdict::{self, ProviderNews};
-use super::{Context, Use, blocking, check, new_id, prove};
+use super::{Context, Use, blocking, check, new_id, prove, scope};
 use crate::exit::Refusal;
 use crate::git::{self, Oid};
 use crate::job::protect::Protection;
@@ -112,7 +112,7 @@ pub async fn run(
             agent_program(
                 cx,
                 &workspace,
-                &session,
+                (unit, &session),
                 agent,
                 &prompt,
                 assignment.max_usd,
@@ -281,7 +281,7 @@ fn resume(cx: &Context, kept: Option<&KeptWork>, tip: Oid) -> Result<(Oid, Oid, 
 pub fn agent_program(
     cx: &Context,
     workspace: &Workspace,
-    session: &Session,
+    (unit, session): (&Unit, &Session),
     agent: &Agent,
     prompt: &str,
     max_usd: Option<f64>,
@@ -295,7 +295,12 @@ pub fn agent_program(
         scratch.join("mcp.json"),
     );
     files::write(&prompt_file, prompt)?;
-    files::write(&mcp_file, r#"{"mcpServers": {}}"#)?;
+    let (server, companion) = scope::offer(cx, workspace, unit, session)?.unzip();
+    let config = server.as_ref().map(|server| server.config().to_string());
+    files::write(
+        &mcp_file,
+        config.as_deref().unwrap_or(r#"{"mcpServers": {}}"#),
+    )?;
     env.insert("DRIVER_RESULT".into(), result_file.to_string_lossy().into());
     env.insert(
         "DRIVER_MCP_CONFIG".into(),
@@ -311,7 +316,7 @@ pub fn agent_program(
         sandboxed: session.sandboxed,
         workspace: workspace.folder(),
         scratch: &scratch,
-        mcp: None,
+        mcp: server.as_ref(),
         user: settings.agents.get(agent.name()),
     };
     let mut call = agent::invocation(agent, &request)?;
@@ -322,6 +327,7 @@ pub fn agent_program(
         call,
         prompt: prompt_file,
         result_file,
+        companion,
     })
 }
 
@@ -395,6 +401,7 @@ async fn see_through(
             (session.outcome, session.duration_ms) = (Outcome::Interrupted, progress.elapsed_ms);
         }
     }
+    scope::Told::read(&cx.paths.task(&session.id)).merge_into(&mut session);
     if trouble.is_some() {
         (session.outcome, session.failure) = (Outcome::Interrupted, None);
     }

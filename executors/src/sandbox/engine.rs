@@ -100,6 +100,32 @@ impl Engine {
         on_host.map_or(owner.to_owned(), |path| path.to_string_lossy().into())
     }
 
+    /// Freezes the containers of one task, or lets them go on.
+    pub async fn set_paused(&self, owner: &str, task: &str, paused: bool) -> Result<(), Fault> {
+        let labels = vec![
+            format!("{OWNER_LABEL}={}", self.owner_label(owner)),
+            format!("{TASK_LABEL}={task}"),
+        ];
+        let state = if paused { "running" } else { "paused" };
+        let options = ListContainersOptions {
+            filters: Some(HashMap::from([
+                ("label".to_owned(), labels),
+                ("status".to_owned(), vec![state.to_owned()]),
+            ])),
+            ..Default::default()
+        };
+        let listed = self.docker.list_containers(Some(options)).await;
+        let listed = listed.map_err(engine_fault("list containers"))?;
+        for id in listed.iter().filter_map(|container| container.id.as_ref()) {
+            match paused {
+                true => self.docker.pause_container(id).await,
+                false => self.docker.unpause_container(id).await,
+            }
+            .map_err(engine_fault("pause or resume a container"))?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn remove_container(&self, id: &str) -> Result<(), Fault> {
         let options = RemoveContainerOptions {
             force: true,

@@ -49,6 +49,17 @@ pub struct Spec {
     /// True for work that is paid for. Anything else ends when the driver does.
     pub outlives_driver: bool,
     pub agent: Option<AgentSpec>,
+    pub companion: Option<Companion>,
+}
+
+/// A program that is started once the command writes to the named pipe `bell`, and ends with it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Companion {
+    pub bell: PathBuf,
+    pub argv: Vec<String>,
+    /// Its `TMPDIR`, since a sandbox can write to the command's.
+    pub tmp: PathBuf,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

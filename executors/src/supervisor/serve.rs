@@ -16,8 +16,8 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use super::capture::{Capture, Flow, Stream};
 use super::{
-    Cut, ENDED, Ended, PROCESSES, PROGRESS, Processes, Progress, SPEC, Spec, TASK_VARIABLE, load,
-    name_of, store,
+    Companion, Cut, ENDED, Ended, PROCESSES, PROGRESS, Processes, Progress, SPEC, Spec,
+    TASK_VARIABLE, load, name_of, store,
 };
 use crate::agent::{self, Exit, Transcript};
 use crate::process::{self, Identity, Sweep};
@@ -61,6 +61,9 @@ pub fn serve(folder: &Path) -> io::Result<()> {
         },
         false,
     )?;
+    // Opened before the command can replace it, and for writing too, so that it never ends.
+    let open = |it: &Companion| File::options().read(true).write(true).open(&it.bell);
+    let bell = spec.companion.as_ref().map(open).transpose()?;
     let started = Instant::now();
     let ended = match spawn(&spec, folder) {
         Err(error) => {
@@ -85,6 +88,7 @@ pub fn serve(folder: &Path) -> io::Result<()> {
                 capture,
                 streams,
                 alarm,
+                bell,
                 pid,
                 exit: None,
                 started,
@@ -129,12 +133,30 @@ fn spawn(spec: &Spec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
     Ok((child.id(), streams))
 }
 
+/// It is reaped and ended like any other descendant.
+fn start_companion(companion: &Companion, folder: &Path) -> io::Result<()> {
+    let Some((program, args)) = companion.argv.split_first() else {
+        return Ok(());
+    };
+    std::fs::create_dir_all(&companion.tmp)?;
+    Command::new(program)
+        .args(args)
+        .env("TMPDIR", &companion.tmp)
+        .env(TASK_VARIABLE, name_of(folder))
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .spawn()
+        .map(drop)
+}
+
 struct Watch<'a> {
     folder: &'a Path,
     spec: &'a Spec,
     capture: Capture,
     streams: Vec<Stream>,
     alarm: UnixStream,
+    /// Until it has rung.
+    bell: Option<File>,
     pid: u32,
     exit: Option<Exit>,
     started: Instant,
@@ -151,6 +173,7 @@ impl Watch<'_> {
         asked: &AtomicBool,
     ) -> Ended {
         let cut = self.until_it_must_end(asked);
+        self.bell = None;
         // A result that was in before the cut stands.
         let cut = cut.filter(|_| !self.says(Transcript::concluded));
         let agent = self.spec.agent.as_ref();
@@ -233,6 +256,11 @@ impl Watch<'_> {
         let driver = rustix::stdio::stdout();
         let mut watched = vec![PollFd::new(&self.alarm, PollFlags::IN)];
         watched.extend(
+            self.bell
+                .iter()
+                .map(|bell| PollFd::new(bell, PollFlags::IN)),
+        );
+        watched.extend(
             self.streams
                 .iter()
                 .map(|stream| PollFd::new(&stream.pipe, PollFlags::IN)),
@@ -243,6 +271,15 @@ impl Watch<'_> {
             && watched
                 .last()
                 .is_some_and(|pipe| !pipe.revents().is_empty());
+        if let Some(companion) = &self.spec.companion
+            && self.bell.is_some()
+            && !watched[1].revents().is_empty()
+        {
+            self.bell = None;
+            if let Err(error) = start_companion(companion, self.folder) {
+                eprintln!("cannot start {:?}: {error}", companion.argv);
+            }
+        }
         if self.alarm.read(&mut [0; 64]).is_ok() {
             self.reap();
         }

@@ -6,5 +6,6 @@ pub mod differential;
 mod http;
 mod protocol;
 pub mod rig;
+mod sessions;
 mod shifts;
 mod validate_json;

@@ -62,7 +62,7 @@ impl Maker {
         let (project, manner) = (Arc::clone(&self.project), self.manner);
         let handler = blocking(move |call| {
             let arguments = A::deserialize(&call.arguments).context("bad arguments")?;
-            let places = equipment::for_agent(project.root())?;
+            let places = equipment::for_agent(project.checkout(), project.root())?;
             manner.answer(operation(&places, arguments).map(Into::into))
         });
         Tool {

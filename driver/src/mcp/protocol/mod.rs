@@ -3,7 +3,9 @@
 mod http;
 mod stdio;
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use checkpoints::problem::quoted;
 use rmcp::model::{
@@ -15,15 +17,19 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+use tokio::sync::mpsc::unbounded_channel;
 
 use super::Server;
 use super::health::{SERVER_NAME, VERSION};
-use super::tool::{Effect, Skill, Tool};
+use super::tool::{Effect, Progress, Skill, Tool};
+use crate::work::cancel::Cancel;
 pub use http::{loopback_address, serve_http};
-pub use stdio::serve_stdio;
+pub use stdio::{serve_lines, serve_stdio};
 
 const MAX_REQUEST_BYTES: usize = 16 << 20;
+/// Clients give up on a call that stays silent.
+const REPEAT_PROGRESS_EVERY: Duration = Duration::from_secs(10);
 const MARKDOWN: &str = "text/markdown";
 
 type Context = RequestContext<RoleServer>;
@@ -51,10 +57,10 @@ impl ServerHandler for Service {
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
-        _: Context,
+        context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
         let outcome = match self.0.tools.iter().find(|tool| tool.name == request.name) {
-            Some(tool) => tool.call(request.arguments.unwrap_or_default()).await,
+            Some(tool) => attend(tool, request.arguments.unwrap_or_default(), &context).await,
             None => {
                 let offered: Vec<_> = self.0.tools.iter().map(|tool| tool.name).collect();
                 Err(anyhow::anyhow!(
@@ -124,6 +130,32 @@ impl ServerHandler for Service {
         Ok(GetPromptResult::new(typed(messages)?)
             .with_description(skill.description())
             .into())
+    }
+}
+
+/// Makes the call, passes its progress on, and tells it if the client takes it back.
+async fn attend(
+    tool: &Tool,
+    arguments: Map<String, Value>,
+    context: &Context,
+) -> anyhow::Result<Value> {
+    let ((sender, mut lines), cancel) = (unbounded_channel(), Cancel::default());
+    let mut reply = pin!(tool.call(arguments, Progress(sender), cancel.clone()));
+    let (token, mut count, mut latest) = (context.meta.get_progress_token(), 0, None);
+    loop {
+        tokio::select! {
+            biased;
+            Some(line) = lines.recv() => latest = Some(line),
+            reply = &mut reply => return reply,
+            () = context.ct.cancelled(), if cancel.check().is_ok() => cancel.fire(),
+            () = tokio::time::sleep(REPEAT_PROGRESS_EVERY), if latest.is_some() => {}
+        }
+        if let (Some(token), Some(line), Ok(())) = (&token, &latest, cancel.check()) {
+            count += 1;
+            let notice =
+                typed(json!({"progressToken": token, "progress": count, "message": line}))?;
+            let _ = context.peer.notify_progress(notice).await;
+        }
     }
 }
 

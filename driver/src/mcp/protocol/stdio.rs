@@ -1,11 +1,11 @@
-//! One message a line on stdin and stdout.
+//! One message a line on stdin and stdout, or on a pair of pipes.
 //!
 //! rmcp's own transport says nothing to a line that it cannot parse, which leaves the client
 //! waiting, and ends the server on a stray response. This one answers every bad line.
 
 use std::fmt;
-use std::io::{self, BufRead, Read, Write};
-use std::sync::Arc;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use rmcp::model::{ClientJsonRpcMessage, ErrorCode, ServerJsonRpcMessage};
@@ -19,12 +19,22 @@ use tokio::sync::mpsc;
 use super::{MAX_REQUEST_BYTES, Service};
 use crate::mcp::Server;
 
-/// Serves until the client closes its end.
 pub async fn serve_stdio(server: Server) -> Result<()> {
+    serve_lines(Arc::new(server), io::stdin(), io::stdout()).await
+}
+
+/// Serves until the client closes its end.
+pub async fn serve_lines(
+    server: Arc<Server>,
+    input: impl Read + Send + 'static,
+    output: impl Write + Send + 'static,
+) -> Result<()> {
     let (sender, receiver) = mpsc::channel(64);
+    let output = Output(Arc::new(Mutex::new(output)));
+    let transport = Lines(receiver, output.clone());
     // Not a task of the runtime's, since a read of stdin cannot be cancelled.
-    std::thread::spawn(move || read_messages(&mut io::stdin().lock(), &sender));
-    match Service(Arc::new(server)).serve(Stdio(receiver)).await {
+    std::thread::spawn(move || read_messages(&mut BufReader::new(input), &sender, &output));
+    match Service(server).serve(transport).await {
         Ok(running) => running.waiting().await.map(drop).map_err(Into::into),
         Err(
             ServerInitializeError::ConnectionClosed(_)
@@ -34,16 +44,17 @@ pub async fn serve_stdio(server: Server) -> Result<()> {
     }
 }
 
-struct Stdio(mpsc::Receiver<ClientJsonRpcMessage>);
+struct Lines(mpsc::Receiver<ClientJsonRpcMessage>, Output);
 
-impl Transport<RoleServer> for Stdio {
+impl Transport<RoleServer> for Lines {
     type Error = io::Error;
 
     fn send(
         &mut self,
         message: ServerJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        let written = tokio::task::spawn_blocking(move || write_line(&message));
+        let output = self.1.clone();
+        let written = tokio::task::spawn_blocking(move || output.write_line(&message));
         async { written.await? }
     }
 
@@ -56,15 +67,28 @@ impl Transport<RoleServer> for Stdio {
     }
 }
 
-fn write_line(message: &impl serde::Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    io::stdout().lock().write_all(&line)
+#[derive(Clone)]
+struct Output(Arc<Mutex<dyn Write + Send>>);
+
+impl Output {
+    fn write_line(&self, message: &impl serde::Serialize) -> io::Result<()> {
+        let mut line = serde_json::to_vec(message)?;
+        line.push(b'\n');
+        let mut output = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        output.write_all(&line)
+    }
+
+    fn refuse(&self, id: Option<Value>, code: ErrorCode, message: &str) -> io::Result<()> {
+        self.write_line(
+            &json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}),
+        )
+    }
 }
 
 fn read_messages(
     input: &mut impl BufRead,
     messages: &mpsc::Sender<ClientJsonRpcMessage>,
+    output: &Output,
 ) -> io::Result<()> {
     loop {
         let line = read_some(input, MAX_REQUEST_BYTES + 1)?;
@@ -74,7 +98,7 @@ fn read_messages(
         if line.len() > MAX_REQUEST_BYTES && !line.ends_with(b"\n") {
             let tail = skip_line(input, &line)?;
             let id = leading_id(&line).or_else(|| trailing_id(&tail));
-            refuse(
+            output.refuse(
                 id,
                 ErrorCode::INVALID_REQUEST,
                 "the request is larger than the limit of 16 MiB",
@@ -91,23 +115,19 @@ fn read_messages(
             Ok(message) => messages.blocking_send(message).map_err(io::Error::other)?,
             Err(_) if text.is_empty() => {}
             Err(error) if error.is_data() => {
-                refuse(
+                output.refuse(
                     leading_id(text),
                     ErrorCode::INVALID_REQUEST,
                     "this is not a JSON-RPC 2.0 request",
                 )?;
             }
-            Err(error) => refuse(
+            Err(error) => output.refuse(
                 leading_id(text),
                 ErrorCode::PARSE_ERROR,
                 &format!("not valid JSON: {error}"),
             )?,
         }
     }
-}
-
-fn refuse(id: Option<Value>, code: ErrorCode, message: &str) -> io::Result<()> {
-    write_line(&json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}))
 }
 
 /// Up to the line's end, or `limit` bytes.

@@ -1,20 +1,19 @@
 //! `shiftwork_clock_in`
 
-use std::sync::Arc;
-
+use checkpoints::Snapshot;
 use checkpoints::graph::Graph;
 use checkpoints::job::{Job, Unit};
 use checkpoints::ledger::{Durability, Line};
 use checkpoints::problem::quoted;
 use serde_json::{Value, json};
 
-use super::jobs::{Jobs, OpenJob};
+use super::jobs::OpenJob;
 use super::{Refused, Reply, checkpoint_argument, reply_schema, texts};
-use crate::mcp::tool::{Call, Effect, Input, Tool};
+use crate::mcp::tool::{Call, Effect, Handler, Input, Tool};
 
 const MOST_READY_NAMED: usize = 100;
 
-pub fn tool(jobs: &Arc<Jobs>) -> Tool {
+pub fn tool(handler: Handler) -> Tool {
     let object = json!({"type": "object"});
     Tool {
         name: "shiftwork_clock_in",
@@ -43,11 +42,11 @@ pub fn tool(jobs: &Arc<Jobs>) -> Tool {
                 "stale": object,
             }),
         ),
-        handler: jobs.handler(clock_in),
+        handler,
     }
 }
 
-fn clock_in(open: &mut OpenJob, call: &Call) -> Reply {
+pub(super) fn clock_in(open: &mut OpenJob, call: &Call) -> Reply {
     let snapshot = open.file.read()?;
     let job = snapshot.job();
     let questions = &job.handoff.open_questions;
@@ -78,12 +77,7 @@ fn clock_in(open: &mut OpenJob, call: &Call) -> Reply {
         .file
         .ledger()
         .append(&Line::brief(&unit.id, unit.role), Durability::Buffered);
-    let mut reply = brief(
-        job,
-        unit,
-        &snapshot.document()["plan"]["units"][place],
-        &snapshot.document()["handoff"],
-    );
+    let mut reply = brief(&snapshot, unit);
     if let Some(stale) = open.checkout.staleness(&open.file, job) {
         reply["stale"] = json!(stale);
     }
@@ -112,9 +106,12 @@ fn ready_unit(job: &Job, id: &str) -> Result<usize, Refused> {
     })
 }
 
-fn brief(job: &Job, unit: &Unit, stored_unit: &Value, stored_handoff: &Value) -> Value {
-    let unit_defaults =
-        json!({"title": unit.title, "status": unit.status, "role": unit.role, "depends_on": []});
+pub fn brief(snapshot: &Snapshot, unit: &Unit) -> Value {
+    let (job, document) = (snapshot.job(), snapshot.document());
+    let place = job.units.iter().position(|known| known.id == unit.id);
+    let stored_unit = &document["plan"]["units"][place.unwrap_or(usize::MAX)];
+    let stored_handoff = &document["handoff"];
+    let unit_defaults = json!({"id": unit.id, "title": unit.title, "status": unit.status, "role": unit.role, "depends_on": []});
     let mut reply = json!({
         "result": "brief",
         "unit": with_defaults(stored_unit, unit_defaults),

@@ -1,7 +1,5 @@
 //! `shiftwork_clock_out`. Its refusals come in the order that bantamkit's do.
 
-use std::sync::Arc;
-
 use checkpoints::job::{Job, Status, Unit};
 use checkpoints::ledger::Line;
 use checkpoints::problem::quoted;
@@ -9,14 +7,14 @@ use checkpoints::{Editor, Error, JobFile};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::jobs::{Jobs, OpenJob};
+use super::jobs::OpenJob;
 use super::{Refused, Reply, checkpoint_argument, reply_schema};
 use crate::mcp::project::tidy;
-use crate::mcp::tool::{Call, Effect, Input, Tool};
+use crate::mcp::tool::{Call, Effect, Handler, Input, Tool};
 
 const LEDGERS_OWN_KEYS: [&str; 5] = ["unit", "role", "status", "ts", "event"];
 
-pub fn tool(jobs: &Arc<Jobs>) -> Tool {
+pub fn tool(handler: Handler) -> Tool {
     let (text, filled) = (
         json!({"type": "string"}),
         json!({"type": "string", "minLength": 1}),
@@ -67,11 +65,11 @@ pub fn tool(jobs: &Arc<Jobs>) -> Tool {
             &["ok"],
             json!({"unit": text, "status": text, "cursor": text, "log": text}),
         ),
-        handler: jobs.handler(clock_out),
+        handler,
     }
 }
 
-fn clock_out(open: &mut OpenJob, call: &Call) -> Reply {
+pub(super) fn clock_out(open: &mut OpenJob, call: &Call) -> Reply {
     let ((), after) = open
         .file
         .update(|job, editor| record(&open.file, job, editor, call))?;
@@ -80,8 +78,13 @@ fn clock_out(open: &mut OpenJob, call: &Call) -> Reply {
         "unit": call.text("unit_id"),
         "status": call.text("status"),
         "cursor": after.job().cursor,
-        "log": format!("{}.log.jsonl", tidy(call.text("checkpoint")).display()),
+        "log": log_of(call),
     }))
+}
+
+/// The ledger's path, as the client would name it.
+pub fn log_of(call: &Call) -> String {
+    format!("{}.log.jsonl", tidy(call.text("checkpoint")).display())
 }
 
 fn record(file: &JobFile, job: &Job, editor: &mut Editor, call: &Call) -> Result<(), Refused> {

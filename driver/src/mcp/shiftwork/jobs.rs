@@ -1,6 +1,7 @@
 //! The job files that clients have named, kept open so that an unchanged file is not parsed again.
 
 use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use checkpoints::problem::Kind;
@@ -16,8 +17,13 @@ use crate::mcp::tool::{Call, Handler};
 const MOST_OPEN: usize = 16;
 const MOST_PROBLEMS_SHOWN: usize = 10;
 
+enum Reach {
+    Within(Arc<Project>),
+    Only(PathBuf),
+}
+
 pub struct Jobs {
-    project: Arc<Project>,
+    reach: Reach,
     /// The most recently used is last.
     open: Mutex<VecDeque<(JobFile, Turn)>>,
 }
@@ -33,7 +39,14 @@ pub struct OpenJob {
 impl Jobs {
     pub fn new(project: &Arc<Project>) -> Self {
         Self {
-            project: Arc::clone(project),
+            reach: Reach::Within(Arc::clone(project)),
+            open: Mutex::default(),
+        }
+    }
+
+    pub fn only(job: &Path) -> Self {
+        Self {
+            reach: Reach::Only(job.to_owned()),
             open: Mutex::default(),
         }
     }
@@ -42,14 +55,11 @@ impl Jobs {
     pub fn handler(self: &Arc<Self>, work: fn(&mut OpenJob, &Call) -> Reply) -> Handler {
         let jobs = Arc::clone(self);
         Box::new(move |call| {
-            let (turn, project) = (
-                jobs.turn(call.text("checkpoint")),
-                Arc::clone(&jobs.project),
-            );
+            let (turn, jobs) = (jobs.turn(call.text("checkpoint")), Arc::clone(&jobs));
             let answer = async move {
                 let mut job = turn.lock_owned().await;
                 let reply =
-                    move || confine(&project, &job.file).and_then(|()| work(&mut job, &call));
+                    move || confine(&jobs.reach, &job.file).and_then(|()| work(&mut job, &call));
                 Ok(tokio::task::spawn_blocking(reply)
                     .await?
                     .unwrap_or_else(Value::from))
@@ -59,7 +69,10 @@ impl Jobs {
     }
 
     fn turn(&self, checkpoint: &str) -> Turn {
-        let path = self.project.absolute(checkpoint);
+        let path = match &self.reach {
+            Reach::Within(project) => project.absolute(checkpoint),
+            Reach::Only(job) => job.clone(),
+        };
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         let known = open.iter().position(|(file, _)| file.source_path() == path);
         let (file, turn) = known
@@ -85,7 +98,10 @@ impl Jobs {
     }
 }
 
-fn confine(project: &Project, file: &JobFile) -> Result<(), Refused> {
+fn confine(reach: &Reach, file: &JobFile) -> Result<(), Refused> {
+    let Reach::Within(project) = reach else {
+        return Ok(());
+    };
     let paths = [
         file.source_path(),
         file.sidecar_path(),

@@ -1,11 +1,13 @@
 //! The tools of a shift-work job, with the contracts of bantamkit 0.36.
 
-mod clock_in;
-mod clock_out;
+pub mod claim;
+pub mod clock_in;
+pub mod clock_out;
 mod jobs;
 mod staleness;
 mod views;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -19,8 +21,8 @@ pub fn toolset(project: &Arc<Project>) -> Toolset {
     let jobs = Arc::new(Jobs::new(project));
     Toolset {
         tools: vec![
-            clock_in::tool(&jobs),
-            clock_out::tool(&jobs),
+            clock_in::tool(jobs.handler(clock_in::clock_in)),
+            clock_out::tool(jobs.handler(clock_out::clock_out)),
             views::status_tool(&jobs),
             views::plan_tool(&jobs),
             views::work_plan_tool(),
@@ -35,8 +37,22 @@ pub fn toolset(project: &Arc<Project>) -> Toolset {
     }
 }
 
+/// The tools that only look, for a session: whatever checkpoint a call names, they show `job`.
+pub fn views_of(job: &Path) -> Toolset {
+    let jobs = Arc::new(Jobs::only(job));
+    Toolset {
+        tools: vec![
+            views::status_tool(&jobs),
+            views::plan_tool(&jobs),
+            views::work_plan_tool(),
+            json_schema::validate_json(),
+        ],
+        skills: Vec::new(),
+    }
+}
+
 /// The reason for `{"result": "error"}`, which to the protocol is a reply like any other.
-struct Refused(String);
+pub struct Refused(pub String);
 
 type Reply = Result<Value, Refused>;
 
@@ -51,7 +67,7 @@ fn checkpoint_argument() -> Value {
 }
 
 /// The schema of a reply that is one of `results`, or a refusal.
-fn reply_schema(results: &[&str], mut properties: Value) -> Value {
+pub fn reply_schema(results: &[&str], mut properties: Value) -> Value {
     properties["result"] = json!({"type": "string", "enum": ([results, &["error"]].concat())});
     properties["reason"] = json!({"type": "string"});
     json!({"type": "object", "properties": properties, "required": ["result"]})
