@@ -22,8 +22,10 @@ pub struct Browser {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Skill {
     pub name: String,
+    /// One of its scripts, if it has several.
+    pub entry: Option<String>,
     #[serde(default)]
-    pub args: BTreeMap<String, Value>,
+    pub args: serde_json::Map<String, Value>,
 }
 
 /// The value of a `sandbox` key: `false` opts out of a default.

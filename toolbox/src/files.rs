@@ -53,7 +53,7 @@ pub fn read_text(path: &Path, limit_bytes: u64) -> Result<String> {
         "{} is not UTF-8; save it as UTF-8",
         path.display()
     );
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(crate::text::with_plain_line_ends(&text))
 }
 
 /// Replaces the file in one step, making its folder if need be.

@@ -29,6 +29,8 @@ pub struct Places {
     pub user_skills: PathBuf,
     /// The documents that belong to the task.
     pub documents: Vec<PathBuf>,
+    /// The image for skills that are given none, in place of one for their language.
+    pub skill_image: Option<String>,
     pub market: String,
     pub market_token: Option<String>,
 }
@@ -47,6 +49,7 @@ impl Places {
             user_skills: driver_home.join("skills"),
             driver_home,
             documents: Vec::new(),
+            skill_image: None,
             market: DEFAULT_MARKET.to_owned(),
             market_token: None,
         }
@@ -73,6 +76,7 @@ impl Places {
                 .collect(),
             market: (text("DRIVER_SKILL_MARKET").or_else(|| text("CLAWHUB_REGISTRY")))
                 .unwrap_or(self.market),
+            skill_image: text("DRIVER_SKILL_IMAGE"),
             market_token: text("CLAWHUB_TOKEN"),
             ..self
         }

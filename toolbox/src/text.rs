@@ -6,6 +6,10 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Result, require};
 
+pub fn with_plain_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 /// Splits a Markdown file into its YAML header, if it has one, and the rest.
 pub fn front_matter(text: &str) -> Option<(&str, &str)> {
     let mut lines = text.trim_start().split_inclusive('\n');

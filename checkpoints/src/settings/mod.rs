@@ -145,11 +145,14 @@ impl Settings {
     }
 
     /// The unit's own choice, else its role's, else the default.
-    pub fn sandbox_for<'a>(&'a self, unit: &'a Unit) -> Option<&'a Sandbox> {
+    pub fn sandbox_choice<'a>(&'a self, unit: &'a Unit) -> Option<&'a SandboxChoice> {
         (unit.sandbox.as_ref())
             .or(self.role(unit.role).sandbox.as_ref())
-            .or(self.sandbox.as_ref())?
-            .sandbox()
+            .or(self.sandbox.as_ref())
+    }
+
+    pub fn sandbox_for<'a>(&'a self, unit: &'a Unit) -> Option<&'a Sandbox> {
+        self.sandbox_choice(unit)?.sandbox()
     }
 
     /// The unit's own `verify`. The default applies only to a unit with no check of either kind.

@@ -12,6 +12,7 @@ mod install;
 mod mcp;
 mod memory;
 pub mod plan;
+mod replay;
 mod run;
 mod schema;
 mod skill;
@@ -82,6 +83,8 @@ enum Command {
     #[command(hide = true)]
     Browse(browse::Args),
     #[command(hide = true)]
+    Replay(replay::Args),
+    #[command(hide = true)]
     Contain(contain::Args),
 }
 
@@ -110,6 +113,7 @@ impl Cli {
             Command::State(args) => state::run(args),
             Command::Document(args) => document::run(args),
             Command::Browse(args) => browse::run(args),
+            Command::Replay(args) => replay::run(args),
             Command::Contain(args) => contain::run(args),
         }
     }

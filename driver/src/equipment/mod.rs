@@ -1,7 +1,12 @@
 //! The toolbox, as commands, MCP servers and jobs come by it.
 
+pub mod export;
+pub mod preflight;
+pub mod session;
+pub mod skill_unit;
+
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -10,6 +15,8 @@ use toolbox::{Places, Reach};
 
 use crate::commands::{block_on, stop_signal};
 use crate::exit::Refusal;
+use crate::job::{Paths, Project};
+use crate::work::own_program;
 
 /// For a person's command: the checkout around the current folder, or else that folder.
 pub fn here() -> Result<Places> {
@@ -23,25 +30,13 @@ pub fn for_agent(checkout: &Path, root: &Path) -> Result<Places> {
     places(checkout, Reach::Within(root.to_owned()))
 }
 
-fn places(project: &Path, reach: Reach) -> Result<Places> {
-    Ok(Places::new(project, reach, env::current_exe()?, driver_home()?).with_environment())
+/// A job's memory and skills are those of the user's checkout.
+fn for_job(project: &Project) -> Result<Places> {
+    for_agent(&project.repo.root)
 }
 
-fn driver_home() -> Result<PathBuf> {
-    let set = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
-    let state = || set("XDG_STATE_HOME").or_else(|| Some(env::home_dir()?.join(".local/state")));
-    let home = set("DRIVER_HOME").or_else(|| Some(state()?.join("driver")));
-    let home = home.ok_or_else(|| {
-        Refusal::bad_input(
-            "there is no folder for the driver's own files",
-            "set DRIVER_HOME",
-        )
-    })?;
-    Ok(std::path::absolute(home)?)
+fn places(project: &Path, reach: Reach) -> Result<Places> {
+    Ok(Places::new(project, reach, own_program()?, Paths::home()?).with_environment())
 }
 
 /// Blocks until the skill has ended, or a signal has ended it.
@@ -55,4 +50,9 @@ pub fn refusal(error: toolbox::Error) -> anyhow::Error {
         true => Refusal::bad_input(error.message, "").into(),
         false => error.into(),
     }
+}
+
+/// For a fault that shows during a run.
+fn needs_person(error: toolbox::Error) -> anyhow::Error {
+    Refusal::needs_person(error.message, "").into()
 }

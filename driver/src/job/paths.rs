@@ -55,6 +55,11 @@ impl Paths {
     }
 
     pub fn all_workspaces() -> Result<PathBuf> {
+        Ok(Self::home()?.join("work"))
+    }
+
+    /// `DRIVER_HOME`, or its default.
+    pub fn home() -> Result<PathBuf> {
         let set = |name| {
             env::var_os(name)
                 .filter(|value| !value.is_empty())
@@ -66,7 +71,7 @@ impl Paths {
         let home = home.ok_or_else(|| {
             Refusal::bad_input("there is no folder for workspaces", "set DRIVER_HOME")
         })?;
-        Ok(std::path::absolute(home)?.join("work"))
+        Ok(std::path::absolute(home)?)
     }
 
     /// Notes whose files these are, so that `driver clean` can tell when they are of no more use.

@@ -13,7 +13,7 @@ use executors::{agent, browser, sandbox};
 use super::Options;
 use crate::exit::{Code, Refusal};
 use crate::job::{Project, checks};
-use crate::text;
+use crate::{equipment, text};
 
 fn refusal(code: Code, about: &str, fault: Fault) -> Refusal {
     Refusal::new(code, format!("{about}{}", fault.reason), fault.fix)
@@ -100,6 +100,11 @@ pub fn bad_input(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
             format!("{fix}, or use max_tokens"),
         )
     }));
+    found.extend(equipment::preflight::problems(
+        project,
+        units,
+        options.in_place,
+    ));
     found.dedup();
     found.truncate(100);
     found
@@ -112,7 +117,8 @@ pub fn sandboxes<'a>(project: &'a Project, units: &[&'a Unit]) -> Vec<Sandbox> {
         .filter_map(|unit| project.settings.sandbox_for(unit));
     let mut distinct =
         Vec::from_iter(checks::gate(&project.settings).and_then(|gate| gate.sandbox));
-    for sandbox in of_units {
+    let skills = equipment::preflight::open_skills(project, units);
+    for sandbox in of_units.chain(skills.iter().filter_map(|skill| skill.own_sandbox.as_ref())) {
         if !distinct.iter().any(|known| known.image == sandbox.image) {
             distinct.push(sandbox.clone());
         }
@@ -144,7 +150,9 @@ pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Ref
         .into_iter()
         .filter_map(|name| name.parse::<Language>().ok()?.interpreter().err())
         .collect();
-    let needs_browser = to_do().any(|unit| matches!(unit.work(), Work::Browser(_)))
+    let skills = equipment::preflight::open_skills(project, units);
+    let needs_browser = skills.iter().any(|skill| skill.is_replay())
+        || to_do().any(|unit| matches!(unit.work(), Work::Browser(_)))
         || units
             .iter()
             .any(|unit| unit.status != Status::Dropped && unit.verify_browser.is_some());

@@ -152,7 +152,7 @@ impl Collector<'_> {
     /// What is never committed, even if the agent adds it by force.
     fn private_paths(&self) -> Vec<PathBuf> {
         let furnishing = &self.cx.furnishing;
-        let mut paths = furnishing.copies.clone();
+        let mut paths = [furnishing.copies.clone(), self.workspace.laid_out()].concat();
         paths.extend(
             furnishing
                 .carried

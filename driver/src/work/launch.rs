@@ -17,6 +17,7 @@ use executors::{browser, process};
 
 use super::cancel::{Cancel, Cancelled};
 use super::{Context, needs_person, own_program};
+use crate::equipment::skill_unit::ReplayOrder;
 use crate::exit::Refusal;
 use crate::workspace::{Workspace, files};
 use crate::{clock, git, text};
@@ -27,6 +28,12 @@ pub enum Program<'a> {
     Shell(&'a str),
     Code(&'a Code),
     Browser(&'a Browser),
+    /// Shell text that runs a skill's script.
+    Script(String),
+    Replay {
+        serve: Option<&'a str>,
+        order: Box<ReplayOrder>,
+    },
     Agent {
         call: Invocation,
         prompt: PathBuf,
@@ -169,9 +176,9 @@ impl<'a> Launch<'a> {
         workspace: &Workspace<'_>,
         port: u16,
     ) -> Result<Vec<String>> {
-        let shell = |command: &str| ["sh", "-c", command].map(String::from).to_vec();
         let argv = match &self.program {
             Program::Shell(command) => shell(command),
+            Program::Script(text) => shell(text),
             Program::Code(code) => code
                 .lang
                 .parse::<Language>()
@@ -181,30 +188,49 @@ impl<'a> Launch<'a> {
                 .into_iter()
                 .chain(call.args.clone())
                 .collect(),
-            // The browser is the host's. Only the app goes into the sandbox.
             Program::Browser(steps) => {
-                let serve = match &steps.serve {
-                    Some(command) => Some(
-                        self.contained(cx, workspace, shell(command), Some(port))
-                            .await?,
-                    ),
-                    None => None,
-                };
-                let spec = browser::Spec {
-                    actions: steps.actions.clone(),
-                    serve,
-                    port: Some(port),
-                    artifacts: cx.paths.artifacts(&self.id),
-                    chromium: cx.project.settings.chromium.clone(),
-                    cdp_url: cx.project.settings.cdp_url.clone(),
-                    allowed_origins: (self.sandbox.filter(|_| steps.serve.is_some()))
-                        .and_then(|it| browser::sandbox_origins(it, &steps.actions, port)),
-                    ..browser::Spec::default()
-                };
+                let mut spec = self
+                    .browser(cx, workspace, steps.serve.as_deref(), port)
+                    .await?;
+                spec.actions.clone_from(&steps.actions);
+                spec.allowed_origins = (self.sandbox.filter(|_| steps.serve.is_some()))
+                    .and_then(|it| browser::sandbox_origins(it, &steps.actions, port));
                 return own_command("browse", workspace, &spec);
+            }
+            Program::Replay { serve, order } => {
+                let mut order = order.clone();
+                order.replay.browser = self.browser(cx, workspace, *serve, port).await?;
+                order.fault_file = workspace.private_file(FAULT_FILE);
+                return own_command("replay", workspace, &order);
             }
         };
         self.contained(cx, workspace, argv, None).await
+    }
+
+    /// A run with no steps yet. The browser is the host's. Only the app goes into the sandbox.
+    async fn browser(
+        &self,
+        cx: &Context,
+        workspace: &Workspace<'_>,
+        serve: Option<&str>,
+        port: u16,
+    ) -> Result<browser::Spec> {
+        let serve = match serve {
+            Some(command) => Some(
+                self.contained(cx, workspace, shell(command), Some(port))
+                    .await?,
+            ),
+            None => None,
+        };
+        Ok(browser::Spec {
+            serve,
+            port: Some(port),
+            workdir: workspace.folder().to_owned(),
+            artifacts: cx.paths.artifacts(&self.id),
+            chromium: cx.project.settings.chromium.clone(),
+            cdp_url: cx.project.settings.cdp_url.clone(),
+            ..browser::Spec::default()
+        })
     }
 
     /// `argv` as it is, or as a command that runs it in the sandbox.
@@ -254,6 +280,10 @@ impl<'a> Launch<'a> {
         spec.fault_file = Some(workspace.private_file(FAULT_FILE));
         own_command("contain", workspace, &spec)
     }
+}
+
+fn shell(command: &str) -> Vec<String> {
+    ["sh", "-c", command].map(String::from).into()
 }
 
 /// The result of something that ends with the driver.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 use checkpoints::job::{Job, Unit, Work};
 use checkpoints::journal::{Durability, KeptWork, Outcome, Session, Stage};
 use checkpoints::settings::{Agent, Settings};
@@ -18,6 +18,8 @@ use super::launch::{self, Launch, Program};
 use super::prompt::{self, Resumed};
 use super::verdict::{self, ProviderNews};
 use super::{Context, Use, blocking, check, new_id, prove, scope};
+use crate::equipment;
+use crate::equipment::skill_unit::{self, SkillUnit};
 use crate::exit::Refusal;
 use crate::git::{self, Oid};
 use crate::job::protect::Protection;
@@ -61,7 +63,12 @@ pub async fn run(
         unit, attempt, tip, ..
     } = assignment;
     let (project, settings) = (&cx.project, &cx.project.settings);
-    let (agent, sandbox) = (project.agent_for(unit), settings.sandbox_for(unit));
+    let skill = blocking(|| SkillUnit::of(project, unit))?;
+    let own_sandbox = skill.as_ref().and_then(|skill| skill.own_sandbox.as_ref());
+    let (agent, sandbox) = (
+        project.agent_for(unit),
+        settings.sandbox_for(unit).or(own_sandbox),
+    );
     let slot = cx.pool(Use::Session, sandbox.is_some()).take();
     let workspace = cx.workspace(&slot);
     let mut earlier = cx.journal.sessions_of(&unit.id)?;
@@ -72,13 +79,21 @@ pub async fn run(
             .map_or(0, |last| last + 1),
     );
 
-    // A command does the same each time, so it starts clean.
+    // A command does the same each time, so it starts clean. A replay that passed is not repeated.
     let kept = earlier
         .iter()
         .rev()
         .find_map(|session| session.work.as_ref())
-        .filter(|_| agent.is_some());
-    let (head, resumed) = furnish(cx, assignment, &workspace, kept, cancel).await?;
+        .filter(|_| agent.is_some() || skill.as_ref().is_some_and(SkillUnit::is_replay));
+    let (head, resumed) = furnish(
+        cx,
+        assignment,
+        &workspace,
+        kept,
+        own_sandbox.is_some(),
+        cancel,
+    )
+    .await?;
     let mut session = Session {
         id: new_id(),
         unit: unit.id.clone(),
@@ -106,9 +121,11 @@ pub async fn run(
     ];
     let mut env =
         BTreeMap::from(variables.map(|(name, value)| (name.to_owned(), value.replace('\0', ""))));
+    let equipment =
+        blocking(|| equipment::session::equip(cx, &workspace, unit, &session, &mut env))?;
     let program = match (unit.work(), &agent) {
         (_, Some(agent)) => {
-            let prompt = prompt::write(cx, assignment, agent, &earlier, &resumed)?;
+            let prompt = prompt::write(cx, assignment, agent, &earlier, &resumed)? + &equipment;
             agent_program(
                 cx,
                 &workspace,
@@ -121,12 +138,13 @@ pub async fn run(
         }
         (Work::Run(command), _) => Program::Shell(command),
         (Work::Code(code), _) => Program::Code(code),
-        (Work::Browser(steps), _) => Program::Browser(steps),
+        (Work::Browser(steps), _) => {
+            equipment::export::note_steps(&cx.journal, &session.id, steps)?;
+            Program::Browser(steps)
+        }
         (Work::Skill(_) | Work::Agent, None) => {
-            bail!(Refusal::needs_person(
-                format!("{} is a `skill` unit, which this build cannot run", unit.id),
-                "use `run`"
-            ))
+            let skill = skill.as_ref().context("a unit has no work to do")?;
+            skill.program(project, &workspace, &earlier.first().unwrap_or(&session).id)?
         }
     };
     if let Some(sandbox) = sandbox {
@@ -184,6 +202,7 @@ async fn furnish(
     assignment: &Assignment,
     workspace: &Workspace<'_>,
     kept: Option<&KeptWork>,
+    in_skills_image: bool,
     cancel: &Cancel,
 ) -> Result<(Oid, Resumed)> {
     let (tip, sandbox) = (
@@ -220,9 +239,12 @@ async fn furnish(
         head,
         files: tree,
         carried: &given,
-        sealed_at: sandbox.map(|_| tip),
+        sealed_at: (sandbox.is_some() || in_skills_image).then_some(tip),
     };
-    if let Err(failed) = check::prepare(cx, workspace, &contents, sandbox, cancel).await? {
+    if in_skills_image {
+        // `setup` is not made for that image, and on the host it could run what a sandbox left.
+        blocking(|| workspace.reset(&contents))?;
+    } else if let Err(failed) = check::prepare(cx, workspace, &contents, sandbox, cancel).await? {
         // If the earlier attempt broke the dependencies, this one is here to mend them.
         if !workspace::locks_differ(&cx.project.repo, tip, tree)? {
             bail!(failed.refusal());
@@ -413,6 +435,8 @@ async fn see_through(
         failure.output = launch::tidy(&failure.output, workspace);
     }
 
+    blocking(|| skill_unit::conclude(&cx.project, workspace, unit, &mut session));
+    equipment::session::clear_away(workspace)?;
     let collector = Collector {
         cx,
         workspace,

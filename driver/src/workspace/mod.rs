@@ -51,6 +51,8 @@ const LOCK_FILES: [&str; 16] = [
     "Package.resolved",
 ];
 
+const LAID_OUT_FILE: &str = "laid-out-v1.json";
+
 /// What all workspaces of a job have in common.
 pub struct Furnishing {
     pub branch: String,
@@ -229,6 +231,33 @@ impl<'a> Workspace<'a> {
             .chain(caches)
             .chain(carried.iter().map(|carried| &carried.folder));
         ours.cloned().chain(self.last_setup().outputs).collect()
+    }
+
+    /// Notes the paths that were put here for this session alone, and hides them from its git.
+    pub fn note_laid_out(&self, paths: &[PathBuf]) -> Result<()> {
+        let record = self.private_file(LAID_OUT_FILE);
+        if paths.is_empty() {
+            return files::remove(&record);
+        }
+        files::replace(&record, serde_json::to_vec(paths)?)?;
+        let exclude = self.folder().join(".git/info/exclude");
+        // A sandboxed `setup` may have left a link there.
+        let is_plain = files::is_real_folder_in(self.folder(), Path::new(".git/info"))
+            && !exclude.is_symlink();
+        if self.is_in_place() || !is_plain {
+            return Ok(());
+        }
+        let rules = [
+            fs::read(&exclude).unwrap_or_default(),
+            tree::ignore_rules(paths),
+        ]
+        .concat();
+        files::write(&exclude, rules)
+    }
+
+    pub fn laid_out(&self) -> Vec<PathBuf> {
+        let record = fs::read(self.private_file(LAID_OUT_FILE)).unwrap_or_default();
+        serde_json::from_slice(&record).unwrap_or_default()
     }
 
     fn last_setup(&self) -> Setup {

@@ -1,7 +1,9 @@
 //! The toolbox's toolsets and commands, against the real companion tools where those run.
 
 mod documents;
+mod jobs;
 mod memory;
+mod replays;
 mod state;
 
 use std::process::Command;

@@ -8,7 +8,7 @@ use super::fact::Fact;
 use crate::error::{Result, fault, require};
 use crate::{files, text};
 
-const STORE: &str = ".bantamkit/memory";
+pub const STORE: &str = ".bantamkit/memory";
 
 /// One folder of facts.
 #[derive(Clone, Debug)]
@@ -37,8 +37,8 @@ impl Layer {
         Self { label, root }
     }
 
-    /// The pinned store, else the nearest at or above `start`, else a new one there.
-    pub fn project(start: &Path, pinned: Option<&Path>) -> Result<Self> {
+    /// The pinned store, else the nearest at or above `start`, else a new one in `project`.
+    pub fn project(start: &Path, project: &Path, pinned: Option<&Path>) -> Result<Self> {
         if let Some(pinned) = pinned {
             require!(
                 pinned.is_absolute() && pinned.is_dir(),
@@ -53,7 +53,7 @@ impl Layer {
         let nearest = candidates.find(|store| store.is_dir());
         Ok(Self::new(
             "project",
-            nearest.unwrap_or_else(|| start.join(STORE)),
+            nearest.unwrap_or_else(|| project.join(STORE)),
         ))
     }
 

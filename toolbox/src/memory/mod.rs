@@ -97,7 +97,11 @@ impl Memory {
     pub const DUPLICATE: &str = "similar memory";
 
     pub fn open(places: &Places) -> Result<Self> {
-        let project = Layer::project(places.reach.folder(), places.memory.as_deref())?;
+        let project = Layer::project(
+            places.reach.folder(),
+            &places.project,
+            places.memory.as_deref(),
+        )?;
         Ok(Self {
             others: project.followers(places.user_home.as_deref())?,
             project,
@@ -105,8 +109,26 @@ impl Memory {
         })
     }
 
-    /// Makes the project's store if it is missing, and gives its folder.
-    pub fn create(&self) -> Result<&Path> {
+    /// For a job: the store is made if it is missing, and is never the user's profile just because
+    /// the project lies in their home folder.
+    pub fn of_project(places: &Places) -> Result<Self> {
+        let mut memory = Self::open(places)?;
+        let is_profile = places
+            .user_home
+            .as_ref()
+            .is_some_and(|home| memory.folder() == home.join(layers::STORE));
+        if is_profile && places.memory.is_none() {
+            memory.project.root = places.project.join(layers::STORE);
+        }
+        memory.create()?;
+        Self::open(places)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.project.root
+    }
+
+    fn create(&self) -> Result<&Path> {
         let root = &self.project.root;
         if let Some(holder) = root.parent().filter(|it| it.ends_with(".bantamkit")) {
             files::make_untracked_folder(holder)?;

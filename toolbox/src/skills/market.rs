@@ -6,11 +6,12 @@ use std::time::Duration;
 use executors::outcome::Backoff;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use ureq::tls::TlsConfig;
+use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use url::{Host, Url};
 
 use super::bundle;
 use crate::error::{Error, ErrorKind, Result, fault, require};
+use crate::files;
 
 pub const NAME: &str = "clawhub";
 const JSON_LIMIT_BYTES: u64 = 8 << 20;
@@ -43,6 +44,20 @@ pub struct Listing {
     pub standing: Standing,
 }
 
+/// Those in `SSL_CERT_FILE`, as a company's own market needs, or else the built-in ones.
+fn authorities() -> Result<RootCerts> {
+    let Some(file) = std::env::var_os("SSL_CERT_FILE").filter(|it| !it.is_empty()) else {
+        return Ok(RootCerts::WebPki);
+    };
+    let pem = files::read(file.as_ref(), 16 << 20)
+        .map_err(|error| fault!(ValidationError, "SSL_CERT_FILE: {error}"))?;
+    let certificates = parse_pem(&pem).filter_map(|item| match item {
+        Ok(PemItem::Certificate(certificate)) => Some(certificate),
+        _ => None,
+    });
+    Ok(RootCerts::new_with_certs(&certificates.collect::<Vec<_>>()))
+}
+
 impl Market {
     pub fn new(base: &str, token: Option<String>, backoff: Backoff) -> Result<Self> {
         let base = (Url::parse(base)
@@ -66,6 +81,7 @@ impl Market {
             .tls_config(
                 TlsConfig::builder()
                     .unversioned_rustls_crypto_provider(provider)
+                    .root_certs(authorities()?)
                     .build(),
             )
             .https_only(is_secure)

@@ -12,6 +12,7 @@ mod procedure;
 mod run;
 mod script;
 mod search;
+mod task;
 #[cfg(test)]
 mod test_market;
 #[cfg(test)]
@@ -32,6 +33,7 @@ use self::origin::{Origin, Source};
 pub use self::procedure::{Export, Passed, Reconcile, Replay, Replayed};
 pub use self::run::Run;
 pub use self::search::Search;
+pub use self::task::Task;
 use crate::error::{Result, fault, require};
 use crate::text::shorten;
 use crate::{Places, database, files};

@@ -14,8 +14,8 @@ use serde_json::Value;
 
 use super::history::Finished;
 use super::procedure::Replay;
-use super::script::{DEFAULT_IMAGE, Script};
-use super::{Skill, Skills};
+use super::script::Script;
+use super::{Skill, Skills, Task};
 use crate::arguments::{Object, constant, json_argument, yes};
 use crate::error::{At, Result};
 
@@ -35,7 +35,7 @@ pub struct Run {
     #[serde(default = "yes")]
     pub sandbox: bool,
     /// The sandbox's image; by default one for the script's language
-    #[arg(long, env = "DRIVER_SKILL_IMAGE")]
+    #[arg(long)]
     pub image: Option<String>,
     /// Give the sandbox a network
     #[arg(long)]
@@ -54,54 +54,57 @@ impl Run {
     fn time_limit(&self) -> Duration {
         Duration::from_secs(self.timeout_s.clamp(1, 86_400) as u64)
     }
-
-    fn sandbox(&self, usual_image: &str) -> Option<Sandbox> {
-        let network = Some(Network::Enabled(self.network));
-        self.sandbox.then(|| Sandbox {
-            network,
-            ..Sandbox::new(self.image.as_deref().unwrap_or(usual_image))
-        })
-    }
 }
 
 impl Skills {
     /// Gives a process's result, or a browser's. It ends early when `stop` completes.
     pub async fn run(&self, run: Run, stop: impl Future<Output = ()>) -> Result<Value> {
-        let skill = self.open(&run.slug)?;
+        let (skill, task) = self.task(&run.slug, run.entry.as_deref(), &run.args)?;
+        let image = run.image.as_deref().or(self.places.skill_image.as_deref());
+        let sandbox = task.image().filter(|_| run.sandbox).map(|usual| Sandbox {
+            network: Some(Network::Enabled(run.network)),
+            ..Sandbox::new(image.unwrap_or(usual))
+        });
         let workdir = run
             .workdir
             .as_ref()
             .map(|it| self.places.reach.resolve(it))
             .transpose()?;
         let scratch = tempfile::TempDir::with_prefix("driver-skill-").at(Path::new("TMPDIR"))?;
-        let Some(procedure) = self.procedure(&skill)? else {
-            let (script, start) = (
-                skill.script(run.entry.as_deref(), &run.args)?,
-                Instant::now(),
-            );
-            let outcome = run_script(&skill, &script, &run, workdir, scratch.path(), stop).await?;
-            if ran(&outcome) {
-                let error = outcome.fault().map(|fault| fault.reason.as_str());
-                let (folder, entry) = (&skill.folder, &script.entry);
-                self.record(&Finished {
-                    folder,
-                    entry,
-                    args: &run.args,
-                    duration: start.elapsed(),
-                    error,
-                })?;
+        let serve = match task {
+            Task::Replay { serve } => serve,
+            Task::Script(script) => {
+                let start = Instant::now();
+                let outcome = run_script(
+                    &skill,
+                    &script,
+                    sandbox,
+                    run.time_limit(),
+                    workdir,
+                    scratch.path(),
+                    stop,
+                )
+                .await?;
+                if ran(&outcome) {
+                    let error = outcome.fault().map(|fault| fault.reason.as_str());
+                    let (folder, entry) = (&skill.folder, &script.entry);
+                    self.record(&Finished {
+                        folder,
+                        entry,
+                        args: &run.args,
+                        duration: start.elapsed(),
+                        error,
+                    })?;
+                }
+                return Ok(outcome.to_json());
             }
-            return Ok(outcome.to_json());
         };
-        procedure.actions(&run.args)?;
         let mut spec = browser::Spec {
             workdir: workdir.unwrap_or_else(|| self.places.project.clone()),
             ..Default::default()
         };
-        spec.serve = procedure
-            .serve()
-            .map(|command| ["sh", "-c", command].map(String::from).into());
-        if let Some(sandbox) = run.sandbox(DEFAULT_IMAGE).filter(|_| spec.serve.is_some())
+        spec.serve = serve.map(|command| ["sh", "-c", &command].map(String::from).into());
+        if let Some(sandbox) = sandbox
             && let Err(fault) = self.serve_in(&sandbox, &mut spec, scratch.path()).await
         {
             return Ok(Outcome::from(fault).to_json());
@@ -172,14 +175,15 @@ pub fn ran(outcome: &Outcome) -> bool {
 async fn run_script(
     skill: &Skill,
     script: &Script,
-    run: &Run,
+    sandbox: Option<Sandbox>,
+    time_limit: Duration,
     workdir: Option<PathBuf>,
     copy: &Path,
     stop: impl Future<Output = ()>,
 ) -> Result<Outcome> {
     skill.copy_to(copy)?;
-    let (workdir, time_limit) = (workdir.unwrap_or_else(|| copy.to_owned()), run.time_limit());
-    let Some(sandbox) = run.sandbox(script.image()) else {
+    let workdir = workdir.unwrap_or_else(|| copy.to_owned());
+    let Some(sandbox) = sandbox else {
         let snippet = Snippet {
             language: Language::Sh,
             source: script.shell(copy),

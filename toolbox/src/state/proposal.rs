@@ -49,7 +49,8 @@ pub fn tracking(inventory: &Inventory) -> Result<Value> {
     );
     let file = skills.first().copied().unwrap_or(&inventory.files[0]);
     let path = &file.fingerprint.path;
-    let (header, body) = text::front_matter(&file.text).unwrap_or(("", &file.text));
+    let content = text::with_plain_line_ends(&file.text);
+    let (header, body) = text::front_matter(&content).unwrap_or(("", &content));
 
     let header: Value = text::yaml(header).unwrap_or_default();
     let folder = Path::new(path).parent().map_or("", files::name_of);

@@ -9,6 +9,7 @@ use toolbox::skills::{self, Skills};
 
 use crate::equipment::{self, refusal};
 use crate::exit::Code;
+use crate::job::locate;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -39,6 +40,17 @@ enum Action {
         /// An installed skill
         name: String,
     },
+    /// Turn a browser unit that has passed into a skill that replays it
+    #[command(override_usage = "driver skill export [OPTIONS] [JOB] <UNIT>")]
+    Export {
+        /// The job file, which can be left out if there is just one; then the unit
+        #[arg(value_name = "JOB")]
+        first: String,
+        #[arg(value_name = "UNIT", hide = true)]
+        second: Option<String>,
+        #[command(flatten)]
+        export: skills::Export,
+    },
     /// Say what became of a replay whose outcome is unknown
     Reconcile(skills::Reconcile),
 }
@@ -53,6 +65,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Action::Runs(runs) => (skills.runs(runs), show::runs),
         Action::Update(update) => (skills.update(update), show::update),
         Action::Health { name } => (skills.health(&name), show::health),
+        Action::Export {
+            first,
+            second,
+            export,
+        } => {
+            let (job, unit) = locate::job_and_word(first, second)?;
+            (
+                skills.export(&export, &equipment::export::passed(&job, &unit)?),
+                show::export,
+            )
+        }
         Action::Reconcile(reconcile) => (skills.reconcile(&reconcile), show::reconcile),
     };
     if args.json {

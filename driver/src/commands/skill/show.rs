@@ -170,6 +170,28 @@ pub fn health(reply: &Value) {
         .for_each(|it| out(&format!("blocker: {}", text(it))));
 }
 
+pub fn export(reply: &Value) {
+    out(&format!("exported {}", text(&reply["skill_directory"])));
+    table(&reply["inputs"], "It has no inputs.", |it| {
+        let default = it["default"]
+            .as_str()
+            .map_or("required".to_owned(), |it| format!("default {it:?}"));
+        [
+            format!("input {}", text(&it["name"])),
+            text(&it["type"]),
+            default,
+        ]
+    });
+    for (label, key) in [
+        ("allowed origins", "allowed_origins"),
+        ("consequential steps", "consequential_steps"),
+    ] {
+        if !items(&reply[key]).is_empty() {
+            out(&format!("{label}: {}", joined(&reply[key])));
+        }
+    }
+}
+
 pub fn reconcile(reply: &Value) {
     out(&format!(
         "{} is recorded as {}",

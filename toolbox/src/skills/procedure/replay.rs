@@ -23,7 +23,7 @@ use crate::skills::{Skills, plain_text, run};
 
 const HIDDEN: &str = "[hidden]";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replay {
     pub name: String,
     pub inputs: Object,

@@ -1,0 +1,53 @@
+//! `driver replay`: a browser skill as a plain command, so that it is supervised like any other.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use executors::outcome::{Fault, FaultKind};
+use futures::FutureExt;
+use toolbox::skills::Skills;
+
+use super::{block_on, stop_signal};
+use crate::equipment::skill_unit::ReplayOrder;
+use crate::equipment::{self, refusal};
+use crate::exit::Code;
+use crate::terminal;
+use crate::workspace::files;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file that describes the replay
+    order: PathBuf,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let text = std::fs::read(&args.order)
+        .with_context(|| format!("cannot read {}", args.order.display()))?;
+    let order: ReplayOrder = serde_json::from_slice(&text)?;
+    let skills = Skills::new(&equipment::for_agent(&order.checkout)?);
+    let replayed = block_on(async {
+        let stop = stop_signal()?.map(|()| Fault::interrupted());
+        skills
+            .replay(order.replay, terminal::out, stop)
+            .await
+            .map_err(refusal)
+    })?;
+    terminal::out(replayed.summary.trim_end());
+    if let Some(question) = replayed.question {
+        files::write(&order.question_file, question)?;
+        return Ok(Code::NeedsPerson.into());
+    }
+    if let Some(fault) = serde_json::from_value::<Fault>(replayed.reply.clone())
+        .ok()
+        .filter(|it| it.kind == FaultKind::Unavailable)
+    {
+        files::write(&order.fault_file, serde_json::to_vec(&fault)?)?;
+    }
+    Ok(if replayed.reply["ok"] == true {
+        Code::Done
+    } else {
+        Code::Error
+    }
+    .into())
+}
