@@ -23,19 +23,40 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     Cow::Owned(safe)
 }
 
+/// GitHub Actions reads its log for commands: `::` at a line's start, and `##[` anywhere.
+fn for_the_log(text: &str) -> Cow<'_, str> {
+    let text = inert(text);
+    if !is_read_by_github() {
+        return text;
+    }
+    let lines = text.split_inclusive('\n').map(|line| {
+        let times = usize::from(line.trim_start().starts_with("::"));
+        line.replacen("::", "\\::", times).replace("##[", "##\\[")
+    });
+    Cow::Owned(lines.collect())
+}
+
+fn is_read_by_github() -> bool {
+    std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
+}
+
 /// A line of a result, on stdout.
 pub fn out(text: &str) {
-    let _ = writeln!(io::stdout().lock(), "{}", inert(text));
+    let _ = writeln!(io::stdout().lock(), "{}", for_the_log(text));
 }
 
 /// A line of progress or an error, on stderr.
 pub fn err(text: &str) {
-    let _ = io::stderr().write_all(format!("{}\n", inert(text)).as_bytes());
+    let _ = io::stderr().write_all(format!("{}\n", for_the_log(text)).as_bytes());
 }
 
 /// One JSON value on one line of stdout.
 pub fn json(value: &serde_json::Value) {
-    let _ = writeln!(io::stdout().lock(), "{value}");
+    let mut line = value.to_string();
+    if is_read_by_github() {
+        line = line.replace("##[", "##\\u005b");
+    }
+    let _ = writeln!(io::stdout().lock(), "{line}");
 }
 
 #[cfg(test)]

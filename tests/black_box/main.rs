@@ -4,6 +4,7 @@
 
 mod browser;
 mod code;
+mod ci;
 mod doctor;
 mod exec;
 mod exec_browser;

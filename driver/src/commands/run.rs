@@ -32,6 +32,9 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     args.options.job.job = Some(args.options.job.path()?);
+    if args.options.ci && (args.dry_run || args.detach) {
+        args.options = run::ci::on_its_branch(&args.options)?;
+    }
     if args.dry_run {
         return run::block_on(dry_run(&args.options));
     } else if args.detached {

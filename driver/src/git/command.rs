@@ -47,6 +47,7 @@ pub struct Git<'a> {
     input: Option<Vec<u8>>,
     lease: Option<&'a File>,
     runs_hooks: bool,
+    time_limit: Duration,
 }
 
 pub struct Output {
@@ -79,6 +80,7 @@ impl<'a> Git<'a> {
             input: None,
             lease: None,
             runs_hooks: false,
+            time_limit: TIME_LIMIT,
         }
     }
 
@@ -90,6 +92,11 @@ impl<'a> Git<'a> {
     /// Hooks are off unless asked for: a relative `core.hooksPath` would find an agent's files.
     pub fn with_hooks(mut self) -> Self {
         self.runs_hooks = true;
+        self
+    }
+
+    pub fn within(mut self, time_limit: Duration) -> Self {
+        self.time_limit = time_limit;
         self
     }
 
@@ -180,9 +187,9 @@ impl<'a> Git<'a> {
             started => started.context("cannot start git")?,
         };
         let (ended, watch) = channel::<()>();
-        let pid = child.id();
+        let (pid, time_limit) = (child.id(), self.time_limit);
         std::thread::Builder::new().spawn(move || {
-            if watch.recv_timeout(TIME_LIMIT) == Err(RecvTimeoutError::Timeout)
+            if watch.recv_timeout(time_limit) == Err(RecvTimeoutError::Timeout)
                 && let Some(git) = Identity::of(pid)
             {
                 process::end_tree(git, process::GRACE);

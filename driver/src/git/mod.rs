@@ -6,6 +6,7 @@
 mod branch;
 mod command;
 mod objects;
+mod remote;
 mod rewrite;
 pub mod trailers;
 
@@ -20,6 +21,7 @@ pub use branch::Moved;
 pub use command::{Git, REPOSITORY_VARIABLES};
 pub use git2::Oid;
 pub use objects::{Change, Entry, Objects};
+pub use remote::{Depth, Remote};
 pub use rewrite::Work;
 
 use crate::exit::Refusal;

@@ -16,6 +16,9 @@ use crate::text;
 
 /// Of the keys that the driver adds to a ledger line.
 const LINE_VERSION: u32 = 1;
+/// The event of a line that says what became of work that its session's line has as `unproven`.
+const VERDICT: &str = "verdict";
+const VERDICT_KEYS: [&str; 4] = ["status", "outcome", "failure", "landing"];
 const NO_MODEL: &str = "none";
 const UNKNOWN_MODEL: &str = "unknown";
 /// The ledger is often committed, so it gets only the start of a failure's output.
@@ -65,6 +68,11 @@ pub fn to_line(session: &Session) -> Line {
         .with("tool_uses", session.tool_uses)
         .with("note", said.summary.as_deref())
         .with("notes", said.notes.as_deref())
+        // A fresh clone that proves this work needs all that its session asked for.
+        .with(
+            "said",
+            json!(Some(said).filter(|_| session.outcome == Outcome::Unproven)),
+        )
         .with("failure", json!(failure))
         .with(
             "proof",
@@ -75,6 +83,39 @@ pub fn to_line(session: &Session) -> Line {
             "landing",
             json!(session.landing.as_ref().filter(|_| has_landed)),
         )
+}
+
+/// It holds no figures, so that no reader counts the session twice.
+pub fn verdict_line(session: &Session) -> Line {
+    let mut line = to_line(session);
+    let names = ["ts", "unit", "role", "driver", "session"];
+    line.0
+        .retain(|key, _| names.contains(&key.as_str()) || VERDICT_KEYS.contains(&key.as_str()));
+    line.with("event", VERDICT)
+}
+
+/// Gives each `unproven` line the verdict that a later line has on it.
+fn apply_verdicts(file: &JobFile, lines: &mut [Line]) -> std::io::Result<()> {
+    let mut unproven: HashMap<String, &mut Line> = lines
+        .iter_mut()
+        .filter(|line| line.text("outcome") == Some(Outcome::Unproven.as_str()))
+        .filter_map(|line| Some((line.text("session")?.to_owned(), line)))
+        .collect();
+    if unproven.is_empty() {
+        return Ok(());
+    }
+    for later in file.ledger().lines()? {
+        let later = later?;
+        let session = later
+            .text("session")
+            .filter(|_| later.event() == Some(VERDICT));
+        if let Some(line) = session.and_then(|session| unproven.get_mut(session)) {
+            let verdict = later.0.into_iter();
+            line.0
+                .extend(verdict.filter(|(key, _)| VERDICT_KEYS.contains(&key.as_str())));
+        }
+    }
+    Ok(())
 }
 
 /// A line of another tool gives a session with no id.
@@ -132,7 +173,7 @@ pub fn from_line(line: &Line) -> Session {
         said: Said {
             summary: words("note"),
             notes: words("notes"),
-            ..Said::default()
+            ..field(line, "said").unwrap_or_default()
         },
         work: field(line, "work"),
         failure: field(line, "failure"),
@@ -149,6 +190,7 @@ pub fn ledger_sessions(file: &JobFile) -> Result<Vec<Session>> {
     let lines = file
         .ledger()
         .accounting()
+        .and_then(|mut lines| apply_verdicts(file, &mut lines).map(|()| lines))
         .with_context(|| format!("cannot read {}", file.ledger().path().display()))?;
     Ok(lines.iter().map(from_line).collect())
 }

@@ -243,7 +243,7 @@ impl Row<'_> {
             .next()
     }
 
-    fn note(&self) -> String {
+    pub fn note(&self) -> String {
         let landing = self
             .sessions
             .last()

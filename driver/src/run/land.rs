@@ -16,7 +16,7 @@ use crate::{clock, crash, text};
 /// The job's ref on which work lands while the user's checkout is in the way.
 pub const HELD: &str = "landed";
 /// The job's ref with a copy of its carried folder.
-const CARRIED: &str = "carried";
+pub const CARRIED: &str = "carried";
 
 #[derive(Clone, Debug)]
 pub struct Target {

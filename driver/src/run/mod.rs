@@ -1,6 +1,7 @@
 //! A run: from a job file to a reason to stop.
 
 pub mod books;
+pub mod ci;
 pub mod display;
 pub mod ending;
 mod engine;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use checkpoints::job::Unit;
+use checkpoints::journal::Journal;
 use ending::Stop;
 use lock::{Lock, Phase};
 pub use options::Options;
@@ -28,7 +30,7 @@ use system::Signals;
 
 use crate::exit::{Code, Refusal};
 use crate::job::overview::Overview;
-use crate::job::{Project, Purpose, account, remarks};
+use crate::job::{Paths, Project, Purpose, account, remarks};
 use crate::work::cancel::Cancelled;
 use crate::{terminal, text};
 
@@ -84,12 +86,20 @@ pub fn load(options: &Options) -> Result<Arc<Project>> {
 /// Runs or resumes the job, says why it stopped, and gives the exit code.
 pub async fn run(options: &Options) -> Result<u8> {
     let signals = Signals::listen()?;
-    let project = load(options).inspect_err(|error| {
+    let named = match options.ci {
+        true => ci::on_its_branch(options),
+        false => Ok(options.clone()),
+    };
+    let loaded = named.and_then(|named| Ok((load(&named)?, named)));
+    let (project, options) = &loaded.inspect_err(|error| {
+        let stop = Stop::because(vec![ending::refusal_of(error)], options);
         if options.json {
-            Stop::because(vec![ending::refusal_of(error)], options).print(None, true);
+            stop.print(None, true);
         }
+        ci::report(&stop, None, options);
     })?;
-    let stop = match locked_run(&project, options, &signals).await {
+    let mut reached = None;
+    let stop = match locked_run(project, options, &signals, &mut reached).await {
         Ok(stop) => stop,
         Err(error) => {
             let signal = signals.received().filter(|_| error.is::<Cancelled>());
@@ -102,19 +112,44 @@ pub async fn run(options: &Options) -> Result<u8> {
             stop
         }
     };
+    ci::report(&stop, reached.as_ref(), options);
     system::notify(&project.settings.notify_cmd, &stop.notification()).await;
     Ok(stop.exit_code)
 }
 
-async fn locked_run(project: &Arc<Project>, options: &Options, signals: &Signals) -> Result<Stop> {
+async fn locked_run(
+    project: &Arc<Project>,
+    options: &Options,
+    signals: &Signals,
+    reached: &mut Option<ci::Reached>,
+) -> Result<Stop> {
     let paths = project.paths()?;
     let mut lock =
         Lock::take(&paths, Phase::Preparing)?.map_err(|holder| holder.refusal(&project.shown()))?;
-    let mut recovered = recover::open(project, &paths, &lock, recover::Errand::No)?;
+    let stop = match options.ci {
+        true => ci::run(project, &paths, &mut lock, options, signals, reached).await?,
+        false => work(project, &paths, &mut lock, options, signals, None).await?,
+    };
+    conclude(project, &paths, &stop, options);
+    Ok(stop)
+}
+
+async fn work(
+    project: &Arc<Project>,
+    paths: &Paths,
+    lock: &mut Lock,
+    options: &Options,
+    signals: &Signals,
+    ci: Option<&ci::Ci>,
+) -> Result<Stop> {
+    let mut recovered = recover::open(project, paths, lock, recover::Errand::No)?;
     let journal = Arc::clone(&recovered.books.journal);
-    let stop = match start::begin(project, &paths, &mut recovered, options, signals).await {
+    let stop = match start::begin(project, paths, &mut recovered, options, signals).await {
         Ok(start::Begun::Over(stop)) => Ok(stop),
-        Ok(start::Begun::Ready(ready)) => {
+        Ok(start::Begun::Ready(mut ready)) => {
+            if let Some(ci) = ci {
+                ci.set_out(&mut ready, &recovered.books.latest)?;
+            }
             lock.enter(Phase::Running)?;
             journal.set_fact::<bool>(RESTING, None)?;
             let awake = system::keep_awake();
@@ -128,15 +163,21 @@ async fn locked_run(project: &Arc<Project>, options: &Options, signals: &Signals
         }
         Err(error) => Err(error),
     };
-    lock::release_git(&paths);
-    let stop = stop?;
-    // What is left to do here only informs, so a full disk must not hide why the run stopped.
-    let _ = journal.set_fact(ending::LAST_STOP, Some(&stop));
+    lock::release_git(paths);
+    stop
+}
+
+/// This only informs, so a full disk must not hide why the run stopped.
+fn conclude(project: &Project, paths: &Paths, stop: &Stop, options: &Options) {
+    let journal = Journal::open(&paths.journal()).ok();
+    if let Some(journal) = &journal {
+        let _ = journal.set_fact(ending::LAST_STOP, Some(stop));
+    }
     let job = project.file.read().map_or_else(
         |_| Arc::clone(&project.job),
         |snapshot| snapshot.shared_job(),
     );
-    let sessions = account::sessions(&project.file, Some(&journal)).ok();
+    let sessions = account::sessions(&project.file, journal.as_ref()).ok();
     stop.print(
         sessions
             .as_ref()
@@ -144,5 +185,4 @@ async fn locked_run(project: &Arc<Project>, options: &Options, signals: &Signals
             .as_ref(),
         options.json,
     );
-    Ok(stop)
 }

@@ -42,6 +42,8 @@ pub struct Ready {
     /// By unit.
     pub open: HashMap<String, Session>,
     pub occupant: Option<String>,
+    /// Set under `--ci`.
+    pub publisher: Option<Arc<super::ci::Publisher>>,
 }
 
 pub async fn begin(
@@ -174,6 +176,7 @@ pub async fn begin(
         sessions,
         open,
         occupant,
+        publisher: None,
     })))
 }
 

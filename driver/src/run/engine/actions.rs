@@ -321,6 +321,8 @@ impl Engine<'_> {
     }
 
     fn begin_landing(&mut self, landing: &Landing) -> Result<()> {
+        self.publish()?;
+        let publisher = self.publisher.clone();
         let proven = landing
             .units
             .iter()
@@ -334,6 +336,9 @@ impl Engine<'_> {
         );
         self.intake.is_landing = true;
         self.spawn(async move {
+            if let Some(publisher) = publisher {
+                blocking(|| publisher.catch_up(from));
+            }
             Message::Landed(blocking(|| land::land(&cx, target, from, proven, gate_red)))
         });
         Ok(())

@@ -67,6 +67,7 @@ impl Engine<'_> {
         }
         self.read_edits()?;
         self.take_orders()?;
+        self.heed_publisher();
         self.watch_branch(false)?;
         if self.intake.settled >= TIDY_EVERY {
             self.tidy()?;

@@ -7,6 +7,7 @@ mod finish;
 mod intake;
 mod plan;
 mod proving;
+mod publish;
 mod recheck;
 mod settle;
 
@@ -98,6 +99,8 @@ struct Engine<'a> {
     tasks: JoinSet<Message>,
     sender: UnboundedSender<Message>,
     next_flush: Instant,
+    publisher: Option<Arc<super::ci::Publisher>>,
+    is_unpublished: bool,
     ended: Option<Vec<Reason>>,
 }
 
@@ -108,6 +111,11 @@ pub async fn run(ready: Ready, books: Books, options: &Options, signals: &Signal
     looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let reasons = loop {
         engine.step();
+        if engine.is_unpublished {
+            let published = engine.publish();
+            engine.guard(published);
+            continue;
+        }
         if let Some(reasons) = engine.ended.take() {
             break reasons;
         }
@@ -158,6 +166,7 @@ impl<'a> Engine<'a> {
             sessions,
             open,
             occupant,
+            publisher,
             ..
         } = ready;
         let open: HashMap<UnitId, Session> = open
@@ -220,6 +229,8 @@ impl<'a> Engine<'a> {
             tasks: JoinSet::new(),
             sender,
             next_flush: Instant::now(),
+            publisher,
+            is_unpublished: false,
             ended: None,
         };
         engine.begin_waits(&job);

@@ -332,6 +332,7 @@ impl Engine<'_> {
         self.books.close(&mut session)?;
         self.total.add(&session);
         self.intake.settled += 1;
+        self.is_unpublished |= !session.outcome.is_providers_fault();
         // A person may answer at once, and needs the question in the file for that.
         if session.outcome == Outcome::Asked {
             self.flush()
