@@ -25,12 +25,16 @@ pub fn span(ms: u64) -> String {
 
 /// In the user's time zone.
 pub fn moment(ms: u64) -> String {
+    formatted(ms, "%Y-%m-%d %H:%M:%S %Z")
+}
+
+pub fn formatted(ms: u64, format: &str) -> String {
     let time = i64::try_from(ms)
         .ok()
         .and_then(|ms| Timestamp::from_millisecond(ms).ok());
     time.unwrap_or(Timestamp::MAX)
         .to_zoned_datetime(TimeZone::system())
-        .strftime("%Y-%m-%d %H:%M:%S %Z")
+        .strftime(format)
         .to_string()
 }
 

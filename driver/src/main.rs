@@ -1,5 +1,7 @@
 //! `driver`: works through a graph of coding tasks, and proves each one before it lands.
 
+mod audit;
+mod authoring;
 mod clock;
 mod commands;
 mod crash;
@@ -12,6 +14,7 @@ mod hosts;
 mod image_progress;
 mod job;
 mod mcp;
+mod report;
 mod run;
 mod terminal;
 mod text;

@@ -2,9 +2,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod audit;
 mod browser;
-mod code;
 mod ci;
+mod code;
 mod doctor;
 mod exec;
 mod exec_browser;
@@ -13,6 +14,8 @@ mod harness;
 mod hosts;
 mod mcp;
 mod night;
+mod report;
 mod run;
 mod sandbox;
 mod toolbox;
+mod writing;

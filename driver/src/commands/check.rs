@@ -6,8 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::exit::Code;
-use crate::run::system::Signals;
-use crate::run::{self, Options, ending, inspect};
+use crate::run::{self, Options, ending, inspect, system};
 use crate::{terminal, text};
 
 #[derive(clap::Args)]
@@ -18,12 +17,8 @@ pub struct Args {
 
 pub fn run(Args { mut options }: Args) -> Result<ExitCode> {
     options.job.job = Some(options.job.path()?);
-    let found = run::block_on(async {
-        let signals = Signals::listen()?;
-        let found = inspect::thorough(&run::load(&options)?, &options, &signals.stop).await;
-        signals.received().map_or(found, |code| {
-            Err(crate::exit::Refusal::new(code, "the check was stopped", "").into())
-        })
+    let found = system::until_signal(async |cancel| {
+        inspect::thorough(&run::load(&options)?, &options, cancel).await
     });
     let (stops, warnings) = match found {
         Ok(found) => (found.stops, found.warnings),

@@ -1,18 +1,23 @@
 //! The command line: one module for each command.
 
+mod audit;
 mod browse;
 mod check;
 mod clean;
+mod completions;
 mod contain;
 mod demo;
 mod doctor;
 mod document;
 pub mod exec;
 mod install;
+mod man;
 mod mcp;
 mod memory;
+mod new;
 pub mod plan;
 mod replay;
+mod report;
 mod run;
 mod schema;
 mod skill;
@@ -38,6 +43,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a job from a goal, a task file, a glob or a template
+    New(new::Args),
     /// Run a job, or resume it
     Run(run::Args),
     /// Find, at no cost, all that would stop a run, and checks that look wrong
@@ -46,6 +53,10 @@ enum Command {
     Plan(plan::Args),
     /// Show where a job stands
     Status(status::Args),
+    /// Write the morning report: what needs you, what to look at, and what it cost
+    Report(report::Args),
+    /// Run each unit's check again at its commit, and find commits that no unit made
+    Audit(audit::Args),
     /// Answer an open question
     Answer(steer::AnswerArgs),
     /// Give a blocked unit a fresh set of attempts
@@ -80,6 +91,10 @@ enum Command {
     State(state::Args),
     /// Read text, HTML, DOCX, XLSX and PDF files
     Document(document::Args),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
+    /// Print the manual page, for `man -l -`
+    Man(man::Args),
     #[command(hide = true)]
     Browse(browse::Args),
     #[command(hide = true)]
@@ -91,10 +106,13 @@ enum Command {
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
+            Command::New(args) => new::run(args),
             Command::Run(args) => run::run(args),
             Command::Check(args) => check::run(args),
             Command::Plan(args) => plan::run(args),
             Command::Status(args) => status::run(args),
+            Command::Report(args) => report::run(args),
+            Command::Audit(args) => audit::run(args),
             Command::Answer(args) => steer::answer(args),
             Command::Retry(args) => steer::retry(args),
             Command::Drop(args) => steer::drop(args),
@@ -112,6 +130,8 @@ impl Cli {
             Command::Memory(args) => memory::run(args),
             Command::State(args) => state::run(args),
             Command::Document(args) => document::run(args),
+            Command::Completions(args) => completions::run(args),
+            Command::Man(args) => man::run(args),
             Command::Browse(args) => browse::run(args),
             Command::Replay(args) => replay::run(args),
             Command::Contain(args) => contain::run(args),

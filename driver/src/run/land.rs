@@ -181,15 +181,29 @@ pub fn keep_carried(cx: &Context) -> Result<()> {
 
 /// On a machine that is new to the job: the files of that copy that the checkout lacks.
 pub fn restore_carried(project: &Project) -> Result<()> {
+    let mut missing = carried_copy(project)?;
+    missing.retain(|change| {
+        project
+            .repo
+            .root
+            .join(&change.path)
+            .symlink_metadata()
+            .is_err()
+    });
+    carried::bring_back(&project.repo, &missing, "restored").map(drop)
+}
+
+/// The files of that copy, each as an addition.
+pub fn carried_copy(project: &Project) -> Result<Vec<git::Change>> {
     let repo = &project.repo;
     let Some(copy) = repo.resolve(&project.reference(CARRIED))? else {
-        return Ok(());
+        return Ok(Vec::new());
     };
     let Some(folder) = project
         .relative(project.file.source_path())
         .and_then(|job| Some(job.parent()?.iter().next()?.to_owned()))
     else {
-        return Ok(());
+        return Ok(Vec::new());
     };
     let is_plain = |change: &git::Change| {
         change.path.starts_with(&folder)
@@ -198,9 +212,7 @@ pub fn restore_carried(project: &Project) -> Result<()> {
                 .iter()
                 .all(|part| part != ".." && part != ".git")
     };
-    let mut missing = repo.objects.changes(None, copy)?;
-    missing.retain(|change| {
-        is_plain(change) && repo.root.join(&change.path).symlink_metadata().is_err()
-    });
-    carried::bring_back(repo, &missing, "restored").map(drop)
+    let mut files = repo.objects.changes(None, copy)?;
+    files.retain(is_plain);
+    Ok(files)
 }

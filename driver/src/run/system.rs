@@ -10,7 +10,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::exit::Code;
+use crate::exit::{Code, Refusal};
 use crate::terminal;
 use crate::work::cancel::Cancel;
 
@@ -51,6 +51,16 @@ impl Signals {
     pub fn received(&self) -> Option<Code> {
         self.first.get().copied()
     }
+}
+
+/// Does work that is not a run. A signal cancels it, and becomes its exit code.
+pub fn until_signal<T>(work: impl AsyncFnOnce(&Cancel) -> Result<T>) -> Result<T> {
+    super::block_on(async {
+        let signals = Signals::listen()?;
+        let result = work(&signals.stop).await;
+        let stopped = |code| Err(Refusal::new(code, "it was stopped", "").into());
+        signals.received().map_or(result, stopped)
+    })
 }
 
 /// As under `nohup`.

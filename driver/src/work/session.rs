@@ -112,15 +112,7 @@ pub async fn run(
         },
         ..Session::default()
     };
-    let variables = [
-        ("DRIVER_JOB", project.job.id.clone()),
-        ("DRIVER_UNIT", unit.id.clone()),
-        ("DRIVER_ROLE", unit.role.to_string()),
-        ("DRIVER_MODEL", session.model.clone().unwrap_or_default()),
-        ("DRIVER_ATTEMPT", attempt.to_string()),
-    ];
-    let mut env =
-        BTreeMap::from(variables.map(|(name, value)| (name.to_owned(), value.replace('\0', ""))));
+    let mut env = variables(cx, &session);
     let equipment =
         blocking(|| equipment::session::equip(cx, &workspace, unit, &session, &mut env))?;
     let program = match (unit.work(), &agent) {
@@ -297,6 +289,19 @@ fn resume(cx: &Context, kept: Option<&KeptWork>, tip: Oid) -> Result<(Oid, Oid, 
             ..Resumed::default()
         },
     ))
+}
+
+/// What every session is told of itself.
+pub fn variables(cx: &Context, session: &Session) -> BTreeMap<String, String> {
+    let variables = [
+        ("DRIVER_JOB", cx.project.job.id.clone()),
+        ("DRIVER_UNIT", session.unit.clone()),
+        ("DRIVER_ROLE", session.role.to_string()),
+        ("DRIVER_MODEL", session.model.clone().unwrap_or_default()),
+        ("DRIVER_ATTEMPT", session.attempt.to_string()),
+    ];
+
+    BTreeMap::from(variables.map(|(name, value)| (name.to_owned(), value.replace('\0', ""))))
 }
 
 /// Writes the agent's files, adds their variables to `env`, and gives its command.

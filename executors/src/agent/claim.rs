@@ -63,10 +63,12 @@ fn fields(role: Role, strict: bool) -> Vec<(&'static str, Value, &'static str)> 
     ];
     let unit = [
         ("id", text()),
+        ("title", text()),
         ("brief", text()),
         ("verify", text()),
         ("depends_on", list(text())),
         ("touches", list(text())),
+        ("may_change_tests", json!({"type": "boolean"})),
     ];
     match role {
         Role::Implementer => {}
@@ -75,7 +77,8 @@ fn fields(role: Role, strict: bool) -> Vec<(&'static str, Value, &'static str)> 
             list(object(unit, &["id", "brief", "verify"], strict)),
             "a list of new units, each with an \"id\", a \"brief\" that stands alone, a \"verify\" \
              shell command that fails until the unit is done and, where they apply, the lists \
-             \"depends_on\" (ids) and \"touches\" (paths)",
+             \"depends_on\" (ids) and \"touches\" (paths), a short \"title\", and \
+             \"may_change_tests\": true",
         )),
         Role::Reviewer => fields.push((
             "findings",

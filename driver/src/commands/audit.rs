@@ -1,0 +1,140 @@
+//! `driver audit`: checks a job's record anew.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::audit::{self, Audit, Bounds, Finding, Stray, Verdict};
+use crate::exit::Code;
+use crate::job::locate::JobArg;
+use crate::job::{Project, Purpose};
+use crate::run::system;
+use crate::{terminal, text};
+
+const OUTPUT_LINES: usize = 12;
+const MOST_LATER: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    job: JobArg,
+    #[command(flatten)]
+    bounds: Bounds,
+    /// Checks at once [default: as the settings say]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    jobs: Option<u16>,
+    /// The settings [default: driver.json beside the job, or at the repository's root]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print JSON on stdout
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let project = Project::open(
+        &args.job.path()?,
+        args.config.as_deref(),
+        Purpose::Read,
+        |settings| {
+            settings.verify_jobs = args.jobs.map(usize::from).or(settings.verify_jobs);
+        },
+    )?;
+    let audit = system::until_signal(async |cancel| {
+        audit::run(Arc::new(project), &args.bounds, cancel).await
+    })?;
+    match args.json {
+        true => terminal::json(&serde_json::to_value(&audit)?),
+        false => terminal::out(&words(&audit)),
+    }
+    Ok(if audit.passed {
+        Code::Done
+    } else {
+        Code::NeedsPerson
+    }
+    .into())
+}
+
+fn words(audit: &Audit) -> String {
+    let mut lines: Vec<String> = audit
+        .units
+        .iter()
+        .map(|unit| finding(&unit.id, &unit.finding))
+        .collect();
+    lines.extend(
+        audit
+            .final_commit
+            .iter()
+            .map(|last| finding("the final commit", last)),
+    );
+    if !audit.unaccounted.is_empty() {
+        lines.push("\nNo unit accounts for:".into());
+        lines.extend(audit.unaccounted.iter().map(stray));
+    }
+    if !audit.later.is_empty() {
+        let count = text::count(audit.later.len(), "later commit");
+        lines.push(format!(
+            "\nThe branch has {count}, outside the job's range (--to takes them in):"
+        ));
+        lines.extend(audit.later.iter().take(MOST_LATER).map(stray));
+    }
+    let count = |verdict| {
+        audit
+            .units
+            .iter()
+            .filter(|unit| unit.finding.verdict == verdict)
+            .count()
+    };
+    lines.push(format!(
+        "\nThe audit {}: {} confirmed, {} mismatched, {} could not be checked, {} not done; {} unaccounted for.",
+        if audit.passed { "passed" } else { "failed" },
+        text::count(count(Verdict::Confirmed), "unit"),
+        count(Verdict::Mismatch),
+        count(Verdict::Unchecked),
+        count(Verdict::Skipped),
+        text::count(audit.unaccounted.len(), "commit"),
+    ));
+    lines.extend(
+        audit
+            .range
+            .iter()
+            .map(|range| format!("The job's range is {range}")),
+    );
+    lines.join("\n")
+}
+
+fn finding(name: &str, finding: &Finding) -> String {
+    let verdict = match finding.verdict {
+        Verdict::Confirmed => "confirmed",
+        Verdict::Mismatch => "MISMATCH",
+        Verdict::Unchecked => "UNCHECKED",
+        Verdict::Skipped => "skipped",
+    };
+    let commit = finding.commit.as_deref().unwrap_or_default();
+    let reason = finding
+        .reason
+        .as_ref()
+        .map(|reason| format!(": {reason}"))
+        .unwrap_or_default();
+    let output: Vec<&str> = finding.output.lines().collect();
+    let output = text::indent(&output[output.len().saturating_sub(OUTPUT_LINES)..].join("\n"));
+    let line = format!(
+        "{verdict:<9}  {commit:<7.7}  {}{reason}\n{output}",
+        text::one_line(name, 200)
+    );
+    line.trim_end().to_owned()
+}
+
+fn stray(stray: &Stray) -> String {
+    let claim = (stray.claims_unit.as_ref())
+        .map(|unit| format!("; it names the unit {unit}, which does not record it"));
+    format!(
+        "  {:.7}  {} (by {}{})",
+        stray.commit,
+        stray.subject,
+        stray.author,
+        claim.unwrap_or_default()
+    )
+}

@@ -1,0 +1,183 @@
+//! `driver new`: writes a job.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use checkpoints::Foreign;
+use checkpoints::job::Job;
+use checkpoints::settings::Agent;
+use clap::ArgGroup;
+
+use crate::authoring::draft::Draft;
+use crate::authoring::each::Each;
+use crate::authoring::names::slug;
+use crate::authoring::planner::{self, Planner};
+use crate::authoring::target::Target;
+use crate::authoring::{import, summary, template};
+use crate::exit::Refusal;
+use crate::job::locate::JobArg;
+use crate::job::refusal;
+use crate::run::{Options, system};
+use crate::terminal;
+use crate::text;
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("source").args(["goal", "from", "each", "template"]).multiple(true).required(true))]
+pub struct Args {
+    /// What the job is for. Alone, it is given to a planner, which writes the units
+    #[arg(value_parser = not_blank)]
+    goal: Option<String>,
+    /// A task file to import (Ralph, Task Master, spec-kit, beads or a Markdown checklist), or a
+    /// specification for a planner to read
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["each", "template"])]
+    from: Option<PathBuf>,
+    /// Make one unit for each tracked file that matches
+    #[arg(long, value_name = "GLOB", requires_all = ["brief", "verify"], conflicts_with = "template")]
+    each: Option<String>,
+    /// With --each: what to do. {file}, {dir}, {name} and {stem} stand for the file
+    #[arg(long, value_name = "TEXT", requires = "each", value_parser = not_blank)]
+    brief: Option<String>,
+    /// The check for tasks that have none [default: the project's test command]
+    #[arg(long, value_name = "CMD", value_parser = not_blank)]
+    verify: Option<String>,
+    /// Write a commented starter, with no model
+    #[arg(long)]
+    template: bool,
+    /// The tag of a Task Master file to import [default: the active one]
+    #[arg(long, value_name = "NAME", requires = "from")]
+    tag: Option<String>,
+    /// The file to write, which must not exist [default: job.json; job.yaml for --template]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The settings file [default: driver.json beside the job, or at the repository's root]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Have the planner read the --from file, even if it is a list of tasks
+    #[arg(
+        long,
+        requires = "from",
+        conflicts_with = "tag",
+        help_heading = "Planner"
+    )]
+    plan: bool,
+    /// claude, codex, gemini or opencode [default: as the settings say]
+    #[arg(long, value_name = "NAME", help_heading = "Planner")]
+    agent: Option<Agent>,
+    /// A shell command as the planner. It gets the prompt on stdin
+    #[arg(long, value_name = "SHELL", conflicts_with = "agent", value_parser = not_blank, help_heading = "Planner")]
+    agent_cmd: Option<String>,
+    /// The most sessions that it gets to mend its plan in
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=10), help_heading = "Planner")]
+    rounds: u32,
+}
+
+fn not_blank(text: &str) -> Result<String, &'static str> {
+    let text = Some(text).filter(|text| !text.trim().is_empty());
+    text.map(String::from).ok_or("it is blank")
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let usual = if args.template {
+        "job.yaml"
+    } else {
+        "job.json"
+    };
+    let path = args.output.clone().unwrap_or_else(|| usual.into());
+    let mut target = Target::new(path, args.config.as_deref())?;
+    let mut next = Options {
+        job: JobArg {
+            job: Some(target.path.clone()),
+            checkpoint: None,
+        },
+        config: args.config.clone(),
+        agent: args.agent.clone(),
+        agent_cmd: args.agent_cmd.clone(),
+        ..Options::default()
+    };
+    next.apply(&mut target.settings);
+    let (draft, text) = if args.template {
+        let text = template::render(&target, args.goal.as_deref(), args.verify.as_deref())?;
+        (Draft::default(), text)
+    } else {
+        let mut draft = draft(&args, &target)?;
+        if let Some(goal) = &args.goal {
+            let former = std::mem::replace(&mut draft.goal, goal.clone());
+            draft.id = slug(goal);
+            draft
+                .constraints
+                .extend((former != *goal).then_some(former));
+        }
+        let text = target.render(&draft.document())?;
+        (draft, text)
+    };
+    let snapshot = target.validate(&text)?.map_err(|problems| {
+        let source = args.from.as_ref().unwrap_or(&target.path).display();
+        let lines = problems
+            .list
+            .iter()
+            .map(|problem| format!("{source}: {}\n  fix: {}", problem.message, problem.fix));
+        Refusal::bad_input(lines.collect::<Vec<_>>().join("\n"), "")
+    })?;
+    target.write(&text)?;
+    next.branch = draft.branch.clone();
+    show(&args, &target, &draft, snapshot.job(), &next)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn draft(args: &Args, target: &Target) -> Result<Draft> {
+    if let (Some(glob), Some(brief), Some(verify)) = (&args.each, &args.brief, &args.verify) {
+        return Each {
+            glob,
+            brief,
+            verify,
+        }
+        .draft(target);
+    }
+    let file = args.from.as_deref().map(import::open).transpose()?;
+    if let Some(file) = file.as_ref().filter(|_| !args.plan)
+        && let Some(list) = import::read(file, args.tag.as_deref()).map_err(refusal)?
+    {
+        return import::draft(list, file.path(), args.verify.as_deref(), target);
+    }
+    let draft = planner::blank_draft(args.goal.as_deref(), file.as_ref(), target)?;
+    system::until_signal(async |cancel| {
+        let specification = file.as_ref().map(Foreign::text);
+        let planner = Planner {
+            target,
+            specification,
+            verify: args.verify.as_deref(),
+            rounds: args.rounds,
+            cancel,
+        };
+        planner.plan(draft).await
+    })
+}
+
+fn show(args: &Args, target: &Target, draft: &Draft, job: &Job, next: &Options) -> Result<()> {
+    let name = text::shell_word(&target.path.to_string_lossy());
+    let mut paragraphs = Vec::new();
+    if !args.template {
+        paragraphs.push(summary::plan(job));
+    }
+    let notes = draft
+        .notes
+        .iter()
+        .cloned()
+        .chain(summary::weakly_proven(job));
+    paragraphs.push(notes.map(|note| format!("note: {note}")).collect());
+    paragraphs.push(target.propose_settings()?);
+    paragraphs.push(Vec::from_iter(draft.cost.clone()));
+    let first = if args.template { "Edit it" } else { "Read it" };
+    paragraphs.push(vec![
+        format!(
+            "Wrote {name}: {}. Nothing has run. {first}, then:",
+            summary::counts(job)
+        ),
+        format!("  {}", next.again(&[])),
+    ]);
+    paragraphs.retain(|lines| !lines.is_empty());
+    let paragraphs: Vec<String> = paragraphs.iter().map(|lines| lines.join("\n")).collect();
+    terminal::out(&paragraphs.join("\n\n"));
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! `driver report`: writes the morning report.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+
+use crate::exit::Refusal;
+use crate::job::locate::{self, JobArg};
+use crate::job::{Project, Purpose};
+use crate::report::{self, render};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    job: JobArg,
+    /// html for a browser, md for a pull request, json for tools [default: by the ending of -o, else html]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    /// The file to write, or - for stdout [default: JOB.report.html; stdout for md and json]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The settings [default: driver.json beside the job, or at the repository's root]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Html,
+    #[value(alias = "markdown")]
+    Md,
+    Json,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let job = args.job.path()?;
+    let project = Project::open(&job, args.config.as_deref(), Purpose::Read, |_| {})?;
+    let by_ending =
+        || clap::ValueEnum::from_str(args.output.as_ref()?.extension()?.to_str()?, true).ok();
+    let format = args.format.or_else(by_ending).unwrap_or(Format::Html);
+    let usual = (format == Format::Html).then(|| job.with_extension("report.html"));
+    let output = args.output.or(usual).filter(|path| path != Path::new("-"));
+    output
+        .iter()
+        .try_for_each(|path| refuse_own_file(&project, path))?;
+
+    let report = report::gather(&project)?;
+    let text = match format {
+        Format::Html => render::html(&report)?,
+        Format::Md => render::markdown(&report)?,
+        Format::Json => serde_json::to_string(&report)?,
+    };
+    let text = format!("{}\n", text.trim());
+    let Some(path) = output else {
+        // A closed pipe is not an error.
+        let written = io::stdout().write_all(text.as_bytes());
+        written.or_else(|error| {
+            if error.kind() == io::ErrorKind::BrokenPipe {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let write = || {
+        path.parent()
+            .map_or(Ok(()), std::fs::create_dir_all)
+            .and_then(|()| std::fs::write(&path, text))
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))?;
+    terminal::out(&path.to_string_lossy());
+    Ok(ExitCode::SUCCESS)
+}
+
+fn refuse_own_file(project: &Project, path: &Path) -> Result<()> {
+    let real = |path: &Path| {
+        path.canonicalize()
+            .unwrap_or_else(|_| locate::absolute(path))
+    };
+    let file = &project.file;
+    let in_repository = project
+        .own_files(&project.job.units)
+        .into_iter()
+        .map(|own| project.repo.root.join(own));
+    let anywhere = [
+        file.source_path(),
+        file.sidecar_path(),
+        file.ledger().path(),
+    ]
+    .map(PathBuf::from);
+    if in_repository
+        .chain(anywhere)
+        .any(|own| real(&own) == real(path))
+    {
+        let reason = format!("{} is one of the job's own files", path.display());
+        bail!(Refusal::bad_input(reason, "give -o another name"));
+    }
+    Ok(())
+}

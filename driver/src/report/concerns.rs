@@ -1,0 +1,127 @@
+//! "Look here first": the work that a passing check says least about.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
+use std::sync::LazyLock;
+
+use checkpoints::job::{Role, Status};
+use checkpoints::journal::CheckRun;
+use globset::GlobSet;
+
+use super::model::{Concern, ConcernKind, UnitReport};
+use crate::job::overview::{Overview, Row, State};
+use crate::job::protect;
+use crate::text;
+
+const CI: &str = "\
+    .github/workflows .github/actions .gitlab-ci.yml .circleci .buildkite .ci .travis.yml \
+    azure-pipelines.yml bitbucket-pipelines.yml .pre-commit-config.yaml .gitmodules";
+/// In any folder.
+const DEPENDENCIES: &str = "\
+    Jenkinsfile Dockerfile* *.lock *.lockb *.lockfile Cargo.toml package.json package-lock.json \
+    npm-shrinkwrap.json pnpm-lock.yaml .npmrc pyproject.toml setup.py setup.cfg Pipfile \
+    requirements*.txt go.mod go.sum Gemfile *.gemspec pom.xml build.gradle* composer.json \
+    *.csproj Package.swift Package.resolved mix.exs pubspec.yaml";
+
+static CI_OR_DEPENDENCIES: LazyLock<GlobSet> = LazyLock::new(|| {
+    let anywhere = DEPENDENCIES
+        .split_whitespace()
+        .map(|name| format!("**/{name}"));
+    protect::glob_set(
+        &CI.split_whitespace()
+            .map(String::from)
+            .chain(anywhere)
+            .collect::<Vec<_>>(),
+    )
+});
+
+/// By kind, and then in the plan's order.
+pub fn of(overview: &Overview, units: &[UnitReport], checks: &[CheckRun]) -> Vec<Concern> {
+    let mut flaky = flaky_checks(checks);
+    let mut all = Vec::new();
+    for (row, report) in overview.rows.iter().zip(units) {
+        let mut found = match row.state {
+            State::Claimed => vec![(ConcernKind::Claimed, String::new())],
+            _ if row.unit.status == Status::Done => of_landed(row, report),
+            _ => Vec::new(),
+        };
+        found.extend(
+            flaky
+                .remove(&*row.unit.id)
+                .map(|commands| (ConcernKind::FlakyCheck, text::list(commands))),
+        );
+        all.extend(found.into_iter().map(|(kind, detail)| Concern {
+            kind,
+            unit: row.unit.id.clone(),
+            detail,
+        }));
+    }
+    all.sort_by_key(|concern| concern.kind);
+    all
+}
+
+fn of_landed(row: &Row, report: &UnitReport) -> Vec<(ConcernKind, String)> {
+    let unit = row.unit;
+    let files = || {
+        report
+            .diff
+            .iter()
+            .flat_map(|diff| &diff.files)
+            .map(|file| &file.path)
+    };
+    let is_outside =
+        |path: &&String| unit.touches.is_some() && !protect::touches(unit, Path::new(path));
+    let steers_the_build = |path: &&String| protect::matches(&CI_OR_DEPENDENCIES, Path::new(path));
+    let lists = [
+        (
+            ConcernKind::OutsideTouches,
+            text::list(files().filter(is_outside)),
+        ),
+        (
+            ConcernKind::CiOrDependencies,
+            text::list(files().filter(steers_the_build)),
+        ),
+    ];
+    let mut found: Vec<_> = lists
+        .into_iter()
+        .filter(|(_, list)| !list.is_empty())
+        .map(|(kind, list)| (kind, format!("changed {list}")))
+        .collect();
+    if unit.weakly_proven {
+        found.push((
+            ConcernKind::WeaklyProven,
+            "has no check of its own work".into(),
+        ));
+    }
+    // Planners and reviewers are not meant to change anything.
+    if unit.role == Role::Implementer
+        && report
+            .diff
+            .as_ref()
+            .is_some_and(|diff| diff.files.is_empty())
+    {
+        found.push((ConcernKind::ChangedNothing, String::new()));
+    }
+    found
+}
+
+/// Each unit's commands that both passed and failed on the same inputs.
+fn flaky_checks(checks: &[CheckRun]) -> HashMap<&str, BTreeSet<String>> {
+    let results: HashSet<(&str, bool)> = checks
+        .iter()
+        .map(|run| (&*run.inputs, run.passed))
+        .collect();
+    let mut flaky: HashMap<&str, BTreeSet<String>> = HashMap::new();
+    for run in checks
+        .iter()
+        .filter(|run| results.contains(&(&*run.inputs, !run.passed)))
+    {
+        if let Some(unit) = &run.unit {
+            flaky
+                .entry(unit)
+                .or_default()
+                .insert(text::one_line(&run.command, 120));
+        }
+    }
+    flaky
+}
