@@ -246,6 +246,7 @@ impl Auditor<'_> {
             purpose: Purpose::Recheck,
             unit: None,
             session: None,
+            is_apart: false,
         };
         for check in checks {
             let (verdict, reason, output) =

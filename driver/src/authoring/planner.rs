@@ -249,8 +249,15 @@ impl Desk<'_> {
         let asked_model = session.model.clone();
         let mut env = session::variables(cx, &session);
         let prompt = self.prompt(draft, problems, claim_instructions(&agent, unit.role))?;
-        let program =
-            session::agent_program(cx, &workspace, &session, &agent, &prompt, max_usd, &mut env)?;
+        let program = session::agent_program(
+            cx,
+            &workspace,
+            (&unit, &session),
+            &agent,
+            &prompt,
+            max_usd,
+            &mut env,
+        )?;
         terminal::err(&format!(
             "Planning with {agent}: session {round} of at most {}",
             self.planner.rounds

@@ -25,7 +25,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let text = std::fs::read(&args.order)
         .with_context(|| format!("cannot read {}", args.order.display()))?;
     let order: ReplayOrder = serde_json::from_slice(&text)?;
-    let skills = Skills::new(&equipment::for_agent(&order.checkout)?);
+    let skills = Skills::new(&equipment::for_agent(&order.checkout, &order.checkout)?);
     let replayed = block_on(async {
         let stop = stop_signal()?.map(|()| Fault::interrupted());
         skills

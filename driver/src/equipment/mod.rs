@@ -32,7 +32,7 @@ pub fn for_agent(checkout: &Path, root: &Path) -> Result<Places> {
 
 /// A job's memory and skills are those of the user's checkout.
 fn for_job(project: &Project) -> Result<Places> {
-    for_agent(&project.repo.root)
+    for_agent(&project.repo.root, &project.repo.root)
 }
 
 fn places(project: &Path, reach: Reach) -> Result<Places> {

@@ -56,6 +56,7 @@ pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
         session,
         onto: tip,
         commit,
+        baseline: Default::default(),
     };
     let to_pass = match checks::is_repair(&scope.unit) {
         true => checks::at_the_end(&units, settings, |unit| unit.status)
@@ -66,10 +67,11 @@ pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
     };
     let verified = prove::verify(&cx, &candidate, &to_pass, cancel).await?;
     let binds = !Verifies::of(units, settings).may_leave_gate_red(&scope.unit);
-    match checks::gate(settings).filter(|_| binds && verified.is_ok()) {
-        Some(gate) => prove::gate(&cx, &candidate, &gate, cancel).await,
-        None => Ok(verified),
-    }
+    let proof = match checks::gate(settings).filter(|_| binds && verified.is_ok()) {
+        Some(gate) => prove::gate(&cx, &candidate, &gate, cancel).await?,
+        None => verified,
+    };
+    Ok(proof.map(drop))
 }
 
 /// One with workspaces of its own, which stay warm for the next try. Also gives the name under

@@ -171,9 +171,9 @@ impl Publisher {
         let Some(snapshot) = self.state().pending.take() else {
             return Ok(false);
         };
-        link.publish(&snapshot)
-            .map(|()| true)
-            .inspect_err(|_| drop(self.state().pending.get_or_insert(snapshot)))
+        link.publish(&snapshot).map(|()| true).inspect_err(|_| {
+            self.state().pending.get_or_insert(snapshot);
+        })
     }
 
     /// Pushes this one, in place of any that is waiting.
