@@ -74,17 +74,23 @@ pub fn read_jest(lines: &[&str]) -> Census {
 }
 
 pub fn read_vitest(lines: &[&str]) -> Census {
+    let test_line =
+        pattern!(r"^ (?<mark>[✓×↓□]|FAIL) +(?<file>.*?\.\w+)(?::\d+){0,2} > (?<path>.+)");
+    let measures = pattern!(r" \d+ms( \((retry|repeat) x\d+\))*( \d+ MB heap used)?( \[.*\])?$");
     let mut census = Census::default();
     for line in lines {
-        if let Some(found) = pattern!(r"^ (✓|×|↓|FAIL) +(.*?\.\w+ > .+)").captures(line) {
-            let (outcome, path) = match &found[1] {
-                "✓" => (Outcome::Passed, without_time(&found[2])),
-                "↓" => (Outcome::Skipped, &found[2]),
-                "×" => (Outcome::Failed, without_time(&found[2])),
-                _ => (Outcome::Failed, &found[2]),
+        if let Some(found) = test_line.captures(line) {
+            let (outcome, after_title) = match &found["mark"] {
+                "✓" => (Outcome::Passed, Some(measures)),
+                "×" => (Outcome::Failed, Some(measures)),
+                "FAIL" => (Outcome::Failed, None),
+                _ => (Outcome::Skipped, Some(measures)),
             };
+            let path = &found["path"];
+            let end = after_title.and_then(|measures| measures.find(path));
+            let path = end.map_or(path, |end| &path[..end.start()]);
             census.note(
-                path.to_owned(),
+                format!("{} > {path}", &found["file"]),
                 Test::new(path.rsplit(" > ").next().unwrap_or(path), outcome),
             );
         } else if let Some(found) = pattern!(r"^ FAIL .* \[ (.+) \]$").captures(line) {

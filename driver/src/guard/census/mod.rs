@@ -79,6 +79,10 @@ pub struct Census {
 impl Census {
     /// Reads the output of any number of runners.
     pub fn read(output: &str) -> Self {
+        // A silent check does not pay for compiling the readers' patterns.
+        if output.trim().is_empty() {
+            return Self::default();
+        }
         let plain = console::strip_ansi_codes(output);
         let lines: Vec<&str> = plain
             .lines()

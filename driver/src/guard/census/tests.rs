@@ -1,5 +1,5 @@
-//! The outputs are shortened from real runs, but for Vitest's and Mocha's, which follow their
-//! documented formats.
+//! The outputs are shortened from real runs, but for Vitest's, which follows the source of its
+//! reporters.
 
 use super::*;
 
@@ -147,12 +147,18 @@ fn vitest() {
     let output = " ✓ src/a.test.ts > math > adds 1ms
  × src/a.test.ts > math > subtracts 3ms
  ↓ src/a.test.ts > later
+ ↓ src/a.test.ts:7 > at night 0ms [too dark]
+ □ src/a.test.ts > some day
+ ✓ src/a.test.ts:9:3 > shaky 4ms (retry x2) 12 MB heap used
  ✓ src/c.test.ts (4 tests) 2ms
  FAIL  src/b.test.ts [ src/b.test.ts ]
  FAIL  src/a.test.ts > math > subtracts
  Test Files  2 failed | 1 passed (3)
       Tests  1 failed | 5 passed | 1 skipped (7)";
-    assert_reads(output, "Some(6) !src/b.test.ts, +adds, -subtracts, ~later");
+    assert_reads(
+        output,
+        "Some(6) !src/b.test.ts, +adds, +shaky, -subtracts, ~at night, ~later, ~some day",
+    );
 }
 
 #[test]
