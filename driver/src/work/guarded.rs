@@ -8,6 +8,7 @@ use anyhow::Result;
 use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep_until};
 
 use super::cancel::Cancel;
 use super::check::{self, Subject};
@@ -18,8 +19,8 @@ use crate::guard::{self, Bench, Rules, Run, TestChanges, Trial};
 use crate::job::checks::{Check, Probe};
 use crate::text;
 
-/// Work that touches no tests waits for its baseline this long, or thrice its own check's time.
-/// The tip may hang, as when that is the bug.
+/// Work that touches no tests waits until its baseline has run this long, or thrice its own check's
+/// time. The tip may hang, as when that is the bug.
 const LEAST_PATIENCE: Duration = Duration::from_secs(20);
 
 /// A unit's checks on the commit that its session started from, run beside the session.
@@ -28,6 +29,7 @@ pub struct Baseline {
     /// By [`Check::identity`]. It is locked until all have ended.
     runs: Arc<Mutex<HashMap<String, Arc<Run>>>>,
     commit: Option<Oid>,
+    began: Option<Instant>,
     pub cancel: Cancel,
 }
 
@@ -41,6 +43,7 @@ impl Baseline {
     ) -> (Self, impl Future<Output = ()>) {
         let baseline = Self {
             commit: Some(commit),
+            began: Some(Instant::now()),
             ..Self::default()
         };
         let (runs, cancel) = (
@@ -105,9 +108,11 @@ impl Bench for Workbench<'_> {
         Handle::current().block_on(async {
             if is_near_enough {
                 let patience = LEAST_PATIENCE.max(Duration::from_millis(self.run.duration_ms) * 3);
+                let deadline = baseline.began.unwrap_or_else(Instant::now) + patience;
                 let found = tokio::select! {
+                    biased;
                     runs = baseline.runs.lock() => runs.get(&self.check.identity()).cloned(),
-                    () = tokio::time::sleep(patience), if !exactly => return Ok(None),
+                    () = sleep_until(deadline), if !exactly => return Ok(None),
                     () = self.cancel.fired() => None,
                 };
                 if found.is_some() {
