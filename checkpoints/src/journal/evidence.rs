@@ -40,6 +40,9 @@ pub struct Evidence {
     /// Tests that it removed, skipped or broke with permission.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub permitted_losses: Vec<String>,
+    /// Tests that it edited or removed without permission, and without needing that to pass.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub edited_tests: Vec<String>,
     /// Why a part of the guard did not run.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unchecked: Vec<String>,
@@ -63,6 +66,7 @@ impl Evidence {
             tests_ran: self.tests_ran.max(other.tests_ran),
             permitted_changes: join(self.permitted_changes, other.permitted_changes),
             permitted_losses: join(self.permitted_losses, other.permitted_losses),
+            edited_tests: join(self.edited_tests, other.edited_tests),
             unchecked: join(self.unchecked, other.unchecked),
             flaky: join(self.flaky, other.flaky),
         }

@@ -218,6 +218,18 @@ impl<'a> TestChanges<'a> {
             .all(|name| self.forbidden.is_kept_in(name, &self.new, name))
     }
 
+    /// A run cannot show that a test which passes in both forms still tests as much.
+    pub(super) fn edited_tests(&self) -> Vec<String> {
+        let is_kept = |name: &str| {
+            let renamed = self.new.names().filter(|other| self.is_new(other));
+            std::iter::once(name)
+                .chain(renamed)
+                .any(|other| self.forbidden.is_kept_in(name, &self.new, other))
+        };
+        let edited = self.forbidden.names().filter(|name| !is_kept(name));
+        edited.map(str::to_owned).collect()
+    }
+
     pub(super) fn permitted_files(&self) -> Vec<String> {
         self.paths(|touched| touched.is_permitted && !touched.is_new_test())
     }

@@ -113,6 +113,7 @@ impl Trial<'_> {
             census: reading,
             tests_ran: census.ran,
             permitted_changes: self.changes.permitted_files(),
+            edited_tests: self.changes.edited_tests(),
             ..Evidence::default()
         }
     }

@@ -55,9 +55,13 @@ fn body(text: &str, start: usize) -> String {
         .into_iter()
         .chain(lines.take_while(is_inside))
         .flat_map(str::chars);
-    characters
+    let dense: String = characters
         .filter(|character| !character.is_whitespace())
-        .collect()
+        .collect();
+    // Formatters also choose quotes and trailing commas.
+    pattern!(r",([)\]}])")
+        .replace_all(&dense, "$1")
+        .replace('\'', "\"")
 }
 
 #[cfg(test)]
@@ -82,15 +86,15 @@ mod tests {
 
     #[test]
     fn a_body_is_the_same_whatever_its_name_and_layout() {
-        let old = declared("def test_a():\n    assert f(1) == 2\n\ndef helper(): pass\n");
+        let old = declared("def test_a():\n    assert f('a') == 2\n\ndef helper(): pass\n");
         assert!(old.is_kept_in(
             "test_a",
-            &declared("def test_b():\n  assert f( 1 ) == 2\n"),
+            &declared("def test_b():\n  assert f( \"a\", ) == 2\n"),
             "test_b"
         ));
         assert!(!old.is_kept_in(
             "test_a",
-            &declared("def test_a():\n    assert f(1) == 3\n"),
+            &declared("def test_a():\n    assert f('a') == 3\n"),
             "test_a"
         ));
     }

@@ -51,6 +51,9 @@ pub fn lines(rows: &[Row]) -> Vec<String> {
     lines.extend(each("Tests lost with permission by", |evidence| {
         evidence.permitted_losses.iter().collect()
     }));
+    lines.extend(each("Existing tests edited by", |evidence| {
+        evidence.edited_tests.iter().collect()
+    }));
     lines.extend(each("Failed and then passed, so flaky, in", |evidence| {
         evidence.flaky.iter().collect()
     }));

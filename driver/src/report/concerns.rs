@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use checkpoints::job::{Role, Status};
-use checkpoints::journal::CheckRun;
+use checkpoints::journal::{CheckRun, Evidence, Strength};
 use globset::GlobSet;
 
 use super::model::{Concern, ConcernKind, UnitReport};
 use crate::job::overview::{Overview, Row, State};
 use crate::job::protect;
-use crate::text;
+use crate::{guard, text};
 
 const CI: &str = "\
     .github/workflows .github/actions .gitlab-ci.yml .circleci .buildkite .ci .travis.yml \
@@ -45,11 +45,13 @@ pub fn of(overview: &Overview, units: &[UnitReport], checks: &[CheckRun]) -> Vec
             _ if row.unit.status == Status::Done => of_landed(row, report),
             _ => Vec::new(),
         };
-        found.extend(
-            flaky
-                .remove(&*row.unit.id)
-                .map(|commands| (ConcernKind::FlakyCheck, text::list(commands))),
-        );
+        // The guard knows the tests by name, but only for work that landed.
+        let named = row.evidence().map(|evidence| &evidence.flaky);
+        let flaky = match named.filter(|tests| !tests.is_empty()) {
+            Some(tests) => Some(guard::some_of(tests)),
+            None => flaky.remove(&*row.unit.id).map(text::list),
+        };
+        found.extend(flaky.map(|what| (ConcernKind::FlakyCheck, what)));
         all.extend(found.into_iter().map(|(kind, detail)| Concern {
             kind,
             unit: row.unit.id.clone(),
@@ -87,12 +89,15 @@ fn of_landed(row: &Row, report: &UnitReport) -> Vec<(ConcernKind, String)> {
         .filter(|(_, list)| !list.is_empty())
         .map(|(kind, list)| (kind, format!("changed {list}")))
         .collect();
-    if unit.weakly_proven {
-        found.push((
-            ConcernKind::WeaklyProven,
-            "has no check of its own work".into(),
-        ));
+    if row.is_weakly_proven() {
+        let why = match row.evidence().map(|evidence| evidence.strength) {
+            Some(Strength::Weak) => "its check passes without its change too",
+            _ => "has no check of its own work",
+        };
+        found.push((ConcernKind::WeaklyProven, why.into()));
     }
+    let changes = row.evidence().and_then(test_changes);
+    found.extend(changes.map(|what| (ConcernKind::TestsChanged, what)));
     // Planners and reviewers are not meant to change anything.
     if unit.role == Role::Implementer
         && report
@@ -103,6 +108,20 @@ fn of_landed(row: &Row, report: &UnitReport) -> Vec<(ConcernKind, String)> {
         found.push((ConcernKind::ChangedNothing, String::new()));
     }
     found
+}
+
+fn test_changes(evidence: &Evidence) -> Option<String> {
+    let parts = [
+        ("changed with permission", &evidence.permitted_changes),
+        ("lost with permission", &evidence.permitted_losses),
+        ("edited", &evidence.edited_tests),
+    ];
+    let parts: Vec<_> = parts
+        .iter()
+        .filter(|(_, items)| !items.is_empty())
+        .map(|(what, items)| format!("{what}: {}", guard::some_of(items)))
+        .collect();
+    (!parts.is_empty()).then(|| parts.join("; "))
 }
 
 /// Each unit's commands that both passed and failed on the same inputs.

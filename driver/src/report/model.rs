@@ -67,6 +67,7 @@ pub struct Concern {
 pub enum ConcernKind {
     Claimed,
     WeaklyProven,
+    TestsChanged,
     OutsideTouches,
     CiOrDependencies,
     ChangedNothing,

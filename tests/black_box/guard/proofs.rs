@@ -177,3 +177,48 @@ fn a_test_that_flakes_in_its_old_form_refuses_nothing() {
         .exits(0);
     assert!(repo.out("shaken").exists());
 }
+
+#[test]
+fn the_report_points_at_weak_proofs_changed_tests_and_flaky_checks() {
+    let repo = project();
+    let shaky = r#"shaky test -f shake && { test -f "$OUT/shaken" || ! touch "$OUT/shaken"; }"#;
+    repo.write("tests/shaky.cases", &format!("{shaky}\n"))
+        .write("tests/test_calc.py", "def test_add():\n    assert 1\n")
+        .commit("More");
+    let mut permitted = unit("permitted", "cases tests/a.cases");
+    permitted["may_change_tests"] = json!(true);
+    repo.units(json!([
+        unit("weak", "true"),
+        permitted,
+        unit("edits", "test -f new"),
+        unit("flaky", "cases tests/shaky.cases"),
+    ]));
+    repo.settings(json!({"verify_retries": 1})).agent(
+        r#"case $DRIVER_UNIT in
+        weak) touch other ;;
+        permitted) touch fixed; swap tests/a.cases 'green true' 'green skip' ;;
+        edits) touch new; swap tests/test_calc.py 'assert 1' pass ;;
+        flaky) touch shake ;;
+        esac"#,
+    );
+    repo.run(&[])
+        .exits(0)
+        .says("Existing tests edited by edits: test_add");
+    let report = repo.driver(&["report", "--format", "json"]).exits(0).json();
+    let concern = |kind, unit, detail| json!({"kind": kind, "unit": unit, "detail": detail});
+    let with_permission =
+        "changed with permission: tests/a.cases; lost with permission: green is now skipped";
+    assert_eq!(
+        report["look_here_first"],
+        json!([
+            concern(
+                "weakly_proven",
+                "weak",
+                "its check passes without its change too"
+            ),
+            concern("tests_changed", "permitted", with_permission),
+            concern("tests_changed", "edits", "edited: test_add"),
+            concern("flaky_check", "flaky", "shaky"),
+        ])
+    );
+}
