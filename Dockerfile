@@ -19,17 +19,21 @@ RUN apt-get update \
 # The uid is known only when the container starts, so any may write these folders.
 RUN install -d -m 1777 /home/driver /var/lib/driver /repo \
     && git config --system safe.directory /repo
+# The image's own user, and no other, may use this to become the owner of /repo.
+RUN groupadd --gid 65532 starter \
+    && useradd --uid 65532 --gid starter --no-log-init --home-dir /home/driver starter \
+    && install -D -m 4750 -g starter /usr/bin/setpriv /usr/local/libexec/driver-setpriv
 COPY docker/entrypoint.sh /usr/local/bin/driver-entrypoint
 ENV HOME=/home/driver DRIVER_HOME=/var/lib/driver LANG=C.UTF-8
 # Workspaces must be on a volume, or the engine could not mount them in a sandbox.
 VOLUME /var/lib/driver
 WORKDIR /repo
-# It gives up root before it starts anything, and becomes the owner of /repo.
 ENTRYPOINT ["driver-entrypoint"]
 CMD ["--help"]
 
 FROM base AS runner
 COPY --from=build /src/target/release/driver /usr/local/bin/driver
+USER 65532:65532
 
 # Anthropic's Python package carries the native program, which needs neither Python nor Node.
 FROM ${BASE_IMAGE} AS claude-code
@@ -46,6 +50,7 @@ RUN apt-get update \
 COPY --from=claude-code /sdk/claude_agent_sdk/_bundled/claude /usr/local/bin/claude
 ENV DISABLE_AUTOUPDATER=1
 COPY --from=build /src/target/release/driver /usr/local/bin/driver
+USER 65532:65532
 
 # The last stage is the default target.
 FROM runner

@@ -1,11 +1,25 @@
 #!/bin/sh
 # Runs the driver under an init, as the owner of the working folder and with no privileges.
-# No fixed USER could do that: files written to a bind mount must have its owner's uid.
+# The image's USER alone could not do that: files written to a bind mount must have its owner's uid.
 set -eu
 
 if [ "$(id -u)" != 0 ]; then
-    exec tini -- driver "$@"
+    helper=/usr/local/libexec/driver-setpriv
+    if [ -x "$helper" ]; then
+        if "$helper" --reuid 0 true 2>/dev/null; then
+            # A setuid program loses variables such as TMPDIR and LD_LIBRARY_PATH.
+            DRIVER_EXPORTS=$(export -p) exec "$helper" --reuid 0 --regid 0 --clear-groups "$0" "$@"
+        elif [ ! -w . ]; then
+            echo "driver: uid $(id -u) cannot write $PWD, and this container may not change its user." >&2
+            # shellcheck disable=SC2016 # It is for the reader's shell.
+            echo '  fix: add --user "$(id -u):$(id -g)"' >&2
+            exit 2
+        fi
+    fi
+    exec setpriv --no-new-privs tini -- driver "$@"
 fi
+eval "${DRIVER_EXPORTS:-}"
+unset DRIVER_EXPORTS
 
 uid=$(stat -c %u .)
 gid=$(stat -c %g .)

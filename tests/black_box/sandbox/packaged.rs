@@ -152,6 +152,30 @@ fn the_example_runs_as_the_owner_of_the_repository() {
 
 #[test]
 #[ignore = "slow: run by tests/run --all"]
+fn no_way_into_the_image_is_root_and_no_unit_can_become_it() {
+    let Some(image) = build("runner") else { return };
+    let user = docker(&["inspect", "-f", "{{.Config.User}}", &image]);
+    assert_eq!(user, "65532:65532");
+    let bypassed = docker(&["run", "--rm", "--entrypoint=id", &image, "-u"]);
+    assert_eq!(bypassed, "65532");
+
+    let checkout = Checkout::of_units(json!([{
+        "id": "look", "verify": "test -s seen",
+        "run": "echo $LD_LIBRARY_PATH $DRIVER_EXPORTS $(grep NoNewPrivs /proc/self/status) >seen
+                test ! -x /usr/local/libexec/driver-setpriv",
+    }]));
+    let restricted = "--security-opt=no-new-privileges";
+    checkout.start(&image, &[restricted]).exits("2");
+    let variable = "--env=LD_LIBRARY_PATH=/it's";
+    checkout.start(&image, &[variable]).exits("0");
+    assert_eq!(checkout.sh("git show HEAD:seen"), "/it's NoNewPrivs: 1\n");
+    let owner = format!("--user={}", checkout.owner());
+    let options = [restricted, "--cap-drop=ALL", &owner];
+    checkout.start(&image, &options).exits("0");
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_stopped_or_killed_container_is_resumed_by_the_next() {
     let Some(image) = build("runner") else { return };
     for (end, code) in [("stop", "143"), ("kill", "137")] {
@@ -167,6 +191,14 @@ fn a_stopped_or_killed_container_is_resumed_by_the_next() {
             docker(&["exec", &container.0, "sh", "-c", status]),
             format!("tini\n{}\n0000000000000000\n1", checkout.owner())
         );
+        assert_eq!(docker(&["exec", &container.0, "id", "-u"]), "65532");
+        docker(&[
+            "exec",
+            &container.0,
+            "driver-entrypoint",
+            "status",
+            "job.json",
+        ]);
         docker(&[end, &container.0]);
         container.exits(code);
 
@@ -228,6 +260,8 @@ fn sandboxes_start_from_inside_it_and_two_runners_leave_each_other_alone() {
 #[ignore = "slow: run by tests/run --all"]
 fn the_full_image_has_claude_code_write_a_page_and_chromium_prove_it() {
     let Some(image) = build("full") else { return };
+    let user = docker(&["inspect", "-f", "{{.Config.User}}", &image]);
+    assert_eq!(user, "65532:65532");
     let model = ModelServer::start(|request| match request.turn() {
         0 => Reply::shell(
             "echo '<h1></h1><script>document.querySelector(`h1`).append(6*7)</script>' >index.html",

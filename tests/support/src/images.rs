@@ -59,6 +59,9 @@ pub fn claude_code() -> Option<String> {
 /// A minimal Debian, with a working apt. Making one takes root, so one that was pulled will do.
 pub fn debian() -> Option<String> {
     const PULLED: &str = "debian:trixie-slim";
+    // As in that image. It makes every later `apt-get install` quicker.
+    const SLIM: &str = "force-unsafe-io\npath-exclude /usr/share/doc/*\n\
+        path-exclude /usr/share/locale/*\npath-exclude /usr/share/man/*/*\n";
     if exists(PULLED) {
         return Some(PULLED.to_owned());
     }
@@ -69,11 +72,16 @@ pub fn debian() -> Option<String> {
     // pip must trust what this machine trusts, or it fails behind an inspecting proxy.
     let trusted = fs::read("/etc/ssl/certs/ca-certificates.crt").unwrap_or_default();
     let changes = ["ENV PIP_CERT=/etc/trusted.crt".to_owned()];
-    cached("debian", &trusted, &changes, |root| {
+    cached("debian", (&trusted, SLIM), &changes, |root| {
+        fs::create_dir_all(root.join("etc/dpkg/dpkg.cfg.d"))?;
+        fs::write(root.join("etc/dpkg/dpkg.cfg.d/slim"), SLIM)?;
         // Its mounts go with the namespace, even if it is killed.
         let mut command = Command::new("unshare");
         command.arg("--mount").arg(debootstrap);
         output(command.args(["--variant=minbase", "trixie"]).arg(root));
+        for spent in ["var/cache/apt", "var/lib/apt/lists", "usr/share/locale"] {
+            fs::remove_dir_all(root.join(spent))?;
+        }
         fs::write(root.join("etc/trusted.crt"), &trusted)
     })
 }
