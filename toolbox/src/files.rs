@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -18,10 +19,34 @@ pub fn is_sha256(text: &str) -> bool {
     text.len() == 64 && text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
 }
 
+const FOR_READING: OFlags = (OFlags::RDONLY.union(OFlags::NONBLOCK)).union(OFlags::CLOEXEC);
+
 /// The bytes of a regular file. A pipe or a device is refused, not waited for.
 pub fn read(path: &Path, limit_bytes: u64) -> Result<Vec<u8>> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let opened = rustix::fs::open(path, flags, Mode::empty());
+    let opened = rustix::fs::open(path, FOR_READING, Mode::empty());
+    read_opened(opened, path, limit_bytes)
+}
+
+/// As [`read`], for a folder that a sandbox can write: no symlink is followed from `root` on, not
+/// even one that appears after the path was checked.
+pub fn read_below(root: &Path, path: impl AsRef<Path>, limit_bytes: u64) -> Result<Vec<u8>> {
+    let path = below(root, path)?;
+    let inner = path.strip_prefix(root).unwrap_or(&path);
+    read_opened(open_unlinked(root, inner), &path, limit_bytes)
+}
+
+fn open_unlinked(root: &Path, inner: &Path) -> rustix::io::Result<OwnedFd> {
+    let top = rustix::fs::open(root, FOR_READING, Mode::empty())?;
+    inner.iter().try_fold(top, |folder, name| {
+        rustix::fs::openat(folder, name, FOR_READING | OFlags::NOFOLLOW, Mode::empty())
+    })
+}
+
+fn read_opened(
+    opened: rustix::io::Result<OwnedFd>,
+    path: &Path,
+    limit_bytes: u64,
+) -> Result<Vec<u8>> {
     let file = File::from(opened.map_err(io::Error::from).at(path)?);
     let (facts, shown) = (file.metadata().at(path)?, path.display());
     require!(
@@ -45,8 +70,15 @@ pub fn read(path: &Path, limit_bytes: u64) -> Result<Vec<u8>> {
 
 /// A text file with `\n` line ends: UTF-8, or UTF-16 behind a byte order mark.
 pub fn read_text(path: &Path, limit_bytes: u64) -> Result<String> {
-    let bytes = read(path, limit_bytes)?;
-    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
+    decode(&read(path, limit_bytes)?, path)
+}
+
+pub fn read_text_below(root: &Path, path: &Path, limit_bytes: u64) -> Result<String> {
+    decode(&read_below(root, path, limit_bytes)?, path)
+}
+
+fn decode(bytes: &[u8], path: &Path) -> Result<String> {
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
     require!(
         !damaged,
         ValidationError,
@@ -164,6 +196,14 @@ impl Reach {
         }
         Ok(real)
     }
+
+    pub(crate) fn read(&self, path: &Path, limit_bytes: u64) -> Result<Vec<u8>> {
+        let real = self.resolve(path)?;
+        match self {
+            Self::Within(root) => read_below(&root.canonicalize().at(root)?, real, limit_bytes),
+            Self::From(_) => read(&real, limit_bytes),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -183,6 +223,19 @@ mod tests {
         }
         assert!(Reach::Within(root.clone()).resolve("up").is_err());
         assert!(Reach::From(root).resolve("up").is_ok());
+    }
+
+    #[test]
+    fn a_link_that_appears_after_the_check_is_not_followed() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path();
+        replace(&root.join("real/file"), "text").unwrap();
+        std::os::unix::fs::symlink("real", root.join("folder")).unwrap();
+        std::os::unix::fs::symlink("file", root.join("real/last")).unwrap();
+        assert_eq!(read_below(root, "real/file", 10).unwrap(), b"text");
+        for inner in ["folder/file", "real/last"] {
+            assert!(open_unlinked(root, inner.as_ref()).is_err(), "{inner}");
+        }
     }
 
     #[test]

@@ -14,7 +14,7 @@ use crate::authoring::each::Each;
 use crate::authoring::names::slug;
 use crate::authoring::planner::{self, Planner};
 use crate::authoring::target::Target;
-use crate::authoring::{import, summary, template};
+use crate::authoring::{document, import, summary, template};
 use crate::exit::Refusal;
 use crate::job::locate::JobArg;
 use crate::job::refusal;
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(value_parser = not_blank)]
     goal: Option<String>,
     /// A task file to import (Ralph, Task Master, spec-kit, beads or a Markdown checklist), or a
-    /// specification for a planner to read
+    /// specification for a planner to read (text, HTML, DOCX, XLSX or PDF)
     #[arg(long, value_name = "FILE", conflicts_with_all = ["each", "template"])]
     from: Option<PathBuf>,
     /// Make one unit for each tracked file that matches
@@ -134,8 +134,14 @@ fn draft(args: &Args, target: &Target) -> Result<Draft> {
         }
         .draft(target);
     }
-    let file = args.from.as_deref().map(import::open).transpose()?;
-    if let Some(file) = file.as_ref().filter(|_| !args.plan)
+    let (file, needs_planner) = match &args.from {
+        Some(path) => match document::read(path)? {
+            Some(text) => (Some(text), true),
+            None => (Some(import::open(path)?), args.plan),
+        },
+        None => (None, true),
+    };
+    if let Some(file) = file.as_ref().filter(|_| !needs_planner)
         && let Some(list) = import::read(file, args.tag.as_deref()).map_err(refusal)?
     {
         return import::draft(list, file.path(), args.verify.as_deref(), target);

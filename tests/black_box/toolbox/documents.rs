@@ -6,6 +6,7 @@ use serde_json::json;
 use test_support::project_root;
 
 use super::{driver, passed, ran, serve, text};
+use crate::harness::{Repo, unit};
 use crate::mcp::rig::Project;
 
 pub fn fixture(kind: &str) -> Vec<u8> {
@@ -115,5 +116,34 @@ fn a_session_pages_through_documents_inside_its_project() {
     assert_eq!(
         call("file_graph", json!({})),
         "docs/plan.xlsx — 3 read(s) via bantamkit_read, unchanged"
+    );
+}
+
+#[test]
+fn each_kind_is_a_specification_for_a_planner() {
+    let repo = Repo::new();
+    repo.agent(&format!(
+        "say '{}'",
+        json!({"units": [unit("a", &[])]})
+            .to_string()
+            .replace('\'', "")
+    ));
+    let new = |job: &str| repo.driver(&["new", "--from", "spec", "-o", job]);
+    fs::write(repo.root.join("spec"), &fixture("docx")[..900]).unwrap();
+    new("job.json").exits(2).says("spec cannot be read");
+    repo.write("spec", "<html><body><img src=scan.png></body></html>");
+    new("job.json").exits(2).says("spec has no text");
+    assert!(repo.sessions().is_empty());
+
+    for (number, kind) in (1..).zip(["html", "docx", "xlsx", "pdf"]) {
+        fs::write(repo.root.join("spec"), fixture(kind)).unwrap();
+        let said = new(&format!("{kind}.json")).exits(0).stderr;
+        let prompt = repo.prompt("plan", number);
+        assert!(prompt.contains("Zoë needs totals in € & $."), "{prompt}");
+        assert_eq!(said.contains("page 3: left out"), kind == "pdf", "{said}");
+    }
+    assert!(
+        repo.read("pdf.json")
+            .contains(r#""goal": "Invoice export""#)
     );
 }

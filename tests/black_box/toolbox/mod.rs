@@ -4,6 +4,7 @@ mod documents;
 mod jobs;
 mod memory;
 mod replays;
+mod sessions;
 mod state;
 
 use std::process::Command;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::page::Page;
 use super::parse::FILE_LIMIT_BYTES;
-use crate::files;
+use crate::{Reach, files};
 
 #[derive(Default)]
 pub struct Graph {
@@ -79,10 +79,10 @@ impl Graph {
     }
 
     /// A line for each file, which is looked at again now.
-    pub fn report(&mut self) -> String {
+    pub fn report(&mut self, reach: &Reach) -> String {
         let mut lines = Vec::new();
         for seen in &mut self.files {
-            let hash = files::read(&seen.path, FILE_LIMIT_BYTES).map(files::sha256);
+            let hash = reach.read(&seen.path, FILE_LIMIT_BYTES).map(files::sha256);
             seen.changed |= hash.as_ref() != Ok(&seen.hash);
             let state = if seen.changed { "changed" } else { "unchanged" };
             lines.push(format!(

@@ -22,7 +22,7 @@ use serde::Deserialize;
 use self::graph::{Graph, Reading};
 pub use self::model::Document;
 use self::page::{Page, Window};
-pub use self::parse::{is_plain, serve_parser};
+pub use self::parse::{FILE_LIMIT_BYTES, is_plain, serve_parser};
 use crate::error::{Result, fault};
 use crate::{Places, files};
 
@@ -76,8 +76,8 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Session {
-    pub fn file_graph(&self) -> String {
-        locked(&self.graph).report()
+    pub fn file_graph(&self, places: &Places) -> String {
+        locked(&self.graph).report(&places.reach)
     }
 }
 
@@ -88,7 +88,7 @@ impl<'a> Documents<'a> {
 
     /// The whole document, and its file's hash.
     pub fn load(&self, path: &Path) -> Result<(String, Arc<Document>)> {
-        let bytes = files::read(&self.places.reach.resolve(path)?, parse::FILE_LIMIT_BYTES)?;
+        let bytes = self.places.reach.read(path, FILE_LIMIT_BYTES)?;
         let hash = files::sha256(&bytes);
         if let Some(last) = locked(&self.session.last)
             .clone()
@@ -155,7 +155,7 @@ impl<'a> Documents<'a> {
                 .any(|it| suffix.eq_ignore_ascii_case(it))
         };
         paths
-            .filter(is_document)
+            .filter(|path| is_document(path) && self.places.reach.resolve(path).is_ok())
             .map(|path| path.strip_prefix(base).unwrap_or(&path).to_owned())
             .collect()
     }

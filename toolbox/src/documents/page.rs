@@ -181,6 +181,13 @@ impl Document {
         text
     }
 
+    /// As [`Self::text`], but a PDF starts with its own first line, not with `page 1`.
+    pub fn titled_text(&self) -> String {
+        let text = self.text();
+        let untitled = text.strip_prefix("## page 1\n").map(String::from);
+        untitled.unwrap_or(text)
+    }
+
     pub fn has_text(&self) -> bool {
         self.parts
             .iter()

@@ -204,13 +204,13 @@ fn an_unchanged_page_is_answered_with_one_line() {
     assert!(repeated.starts_with("[file-graph] a.txt") && repeated.lines().count() == 1);
     assert_eq!(read(&documents, json!({"again": true})), first);
     assert_eq!(
-        session.file_graph(),
+        session.file_graph(&places),
         "a.txt — 3 read(s) via document_read, unchanged"
     );
 
     fs::write(folder.path().join("a.txt"), "one\nTWO\n").unwrap();
     assert_eq!(
-        session.file_graph(),
+        session.file_graph(&places),
         "a.txt — 3 read(s) via document_read, changed"
     );
     let changed = read(&documents, json!({}));

@@ -198,7 +198,11 @@ impl State {
                 "there is no definition named {name}; make one with generation_apply"
             )
         })?;
-        let bundle = read_bundle(&pointer)?;
+        let own = self
+            .unit_folder
+            .as_ref()
+            .filter(|it| pointer.starts_with(it));
+        let bundle = read_bundle(own.unwrap_or(&self.project), &pointer)?;
         if let Some(changed) = bundle
             .manifest
             .iter()
@@ -274,7 +278,7 @@ fn check_steps(steps: &Value, inventory: &Inventory) -> Result<()> {
     Ok(())
 }
 
-fn read_bundle(pointer: &Path) -> Result<Bundle> {
+fn read_bundle(root: &Path, pointer: &Path) -> Result<Bundle> {
     let damaged = |file: &Path| {
         fault!(
             ValidationError,
@@ -283,8 +287,12 @@ fn read_bundle(pointer: &Path) -> Result<Bundle> {
         )
     };
     let read = |file: &Path| -> Result<Value> {
-        serde_json::from_str(&files::read_text(file, json::LIMIT_BYTES as u64 + 8)?)
-            .map_err(|_| damaged(file))
+        serde_json::from_str(&files::read_text_below(
+            root,
+            file,
+            json::LIMIT_BYTES as u64 + 8,
+        )?)
+        .map_err(|_| damaged(file))
     };
     let latest = read(pointer)?;
     let hash = (latest["hash"]

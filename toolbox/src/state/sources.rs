@@ -48,8 +48,7 @@ pub struct Fingerprint {
 
 impl Fingerprint {
     pub fn still_holds(&self, project: &Path) -> bool {
-        let bytes =
-            files::below(project, &self.path).and_then(|it| files::read(&it, FILE_LIMIT_BYTES));
+        let bytes = files::read_below(project, &self.path, FILE_LIMIT_BYTES);
         bytes.is_ok_and(|bytes| files::sha256(bytes) == self.sha256)
     }
 }
@@ -70,7 +69,7 @@ pub fn scan(project: &Path, source: &str) -> Result<Inventory> {
 
     let (mut sources, mut total_bytes) = (Vec::new(), 0);
     for path in &walk.found {
-        let bytes = files::read(&files::below(project, path)?, FILE_LIMIT_BYTES)?;
+        let bytes = files::read_below(project, path, FILE_LIMIT_BYTES)?;
         total_bytes += bytes.len();
         require!(
             total_bytes <= TOTAL_LIMIT_BYTES,
@@ -109,7 +108,7 @@ fn ignore_rules(project: &Path) -> Result<Gitignore> {
     for name in [".gitignore", ".skillstateignore"] {
         let file = files::below(project, name)?;
         if file.is_file() {
-            for line in files::read_text(&file, 128_000)?.lines() {
+            for line in files::read_text_below(project, &file, 128_000)?.lines() {
                 // Git passes over a pattern that it cannot read, too.
                 let _ = rules.add_line(None, line);
             }

@@ -36,7 +36,7 @@ pub fn toolset(project: &Arc<Project>) -> Toolset {
             "file_graph",
             Reads,
             "List the files that you have read with these tools, and whether each has changed since.",
-            move |_, Nothing {}| Ok(session.file_graph()),
+            move |places, Nothing {}| Ok(session.file_graph(places)),
         ),
     ];
     Toolset {

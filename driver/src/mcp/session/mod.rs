@@ -15,8 +15,8 @@ use super::tool::Toolset;
 use super::{Project, Server, TOOLSETS, health, shiftwork};
 use crate::work::scope::{Scope, Told};
 
-/// These would run a sandboxed agent's code on the host, or read files that it can swap for links.
-const NOT_FOR_SANDBOXES: [&str; 3] = ["executors", "skills", "documents"];
+/// These would run a sandboxed agent's code on the host.
+const NOT_FOR_SANDBOXES: [&str; 2] = ["executors", "skills"];
 const MOST_TOLD_BYTES: usize = 1 << 20;
 
 struct Desk {
