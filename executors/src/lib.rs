@@ -5,6 +5,7 @@
 pub mod agent;
 pub mod browser;
 pub mod code;
+pub mod disk;
 pub mod outcome;
 pub mod process;
 pub mod sandbox;

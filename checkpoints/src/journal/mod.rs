@@ -15,7 +15,7 @@ pub use evidence::*;
 pub use records::*;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, TransactionBehavior, params};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 const VERSION: i64 = 1;
 
@@ -52,6 +52,11 @@ impl Error {
     /// Whether the file itself is at fault, so that a new one would do better.
     pub fn is_damage(&self) -> bool {
         match &self.fault {
+            Fault::Sqlite(
+                rusqlite::Error::Utf8Error(..)
+                | rusqlite::Error::FromSqlConversionFailure(..)
+                | rusqlite::Error::InvalidColumnType(..),
+            ) => true,
             Fault::Sqlite(error) => {
                 matches!(
                     error.sqlite_error_code(),
@@ -125,7 +130,7 @@ impl Journal {
         })
     }
 
-    /// Reads every page, to find damage before a run relies on the file.
+    /// Reads every page and record, to find damage before a run relies on the file.
     pub fn examine(&self) -> Result<()> {
         self.with(|connection| {
             match connection
@@ -135,7 +140,13 @@ impl Journal {
                 verdict => Err(Fault::Damaged(verdict)),
             }
         })?;
-        self.sessions().map(drop)
+        self.sessions()?;
+        self.checks()?;
+        self.waits()?;
+        self.orders()?;
+        self.rules()?;
+        self.records::<IgnoredAny>("SELECT record FROM facts", [])
+            .map(drop)
     }
 
     pub fn save<'a>(

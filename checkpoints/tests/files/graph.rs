@@ -181,6 +181,10 @@ fn paths_folders_and_globs_overlap() {
         ("src/**", "src/deep/*.md", true),
         ("**/*.md", "docs", true),
         ("docs/**", "src/**", false),
+        ("src/*.rs", "src", true),
+        ("src/*", "src/deep/a.rs", true),
+        ("**/*.rs", "src/deep", true),
+        ("**/*.md", "**/*.rs", false),
     ] {
         assert_eq!(
             (overlap(left, right), overlap(right, left)),

@@ -14,7 +14,7 @@ use crate::exit::Refusal;
 use crate::job::{Project, Purpose, locate, overview};
 use crate::run::lock::{Lock, Phase};
 use crate::run::recover;
-use crate::{terminal, text};
+use crate::{crash, terminal, text};
 
 const LONGEST_TEXT: usize = 16 << 10;
 /// A run that is still at its gate takes orders only afterwards.
@@ -195,6 +195,7 @@ fn give(project: &Arc<Project>, order: &Order, done: &str) -> Result<ExitCode> {
             let mut books = recover::open(project, &paths, &lock, recover::Errand::Yes)?.books;
             if left_in.is_none() {
                 books.journal.add_order(order)?;
+                crash::point("after-order");
                 recover::obey_orders(&mut books)?;
             }
             break format!("Next: driver run {}", project.shown());

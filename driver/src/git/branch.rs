@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use executors::disk;
 
 use super::{Oid, Repo, oid, path};
 use crate::exit::Refusal;
@@ -24,7 +25,7 @@ pub enum Moved {
 
 impl Repo {
     /// Where the branch is, and the checkout that has it checked out.
-    fn locate(&self, branch: &str) -> Result<(Oid, Option<PathBuf>)> {
+    pub(super) fn locate(&self, branch: &str) -> Result<(Oid, Option<PathBuf>)> {
         let name = format!("refs/heads/{branch}");
         let format = "--format=%(refname)%00%(objectname)%00%(worktreepath)%00";
         let listing = self.git().args(["for-each-ref", format, &name]).bytes()?;
@@ -50,6 +51,8 @@ impl Repo {
     }
 
     pub fn create_branch(&self, branch: &str, at: Oid) -> Result<()> {
+        // Nobody else is making this branch, so its lock is what a killed run left.
+        let _ = fs::remove_file(self.common_dir.join(format!("refs/heads/{branch}.lock")));
         let create = [
             "update-ref",
             "-m",
@@ -87,9 +90,9 @@ impl Repo {
                 .committer()
                 .with_hooks()
                 .env("GIT_REFLOG_ACTION", "driver");
-            let moved = match checkout {
+            let moved = match &checkout {
                 Some(checkout) => git
-                    .in_folder(&checkout)
+                    .in_folder(checkout)
                     .args([
                         "merge",
                         "--ff-only",
@@ -111,6 +114,8 @@ impl Repo {
             .output()?;
             if moved.success {
                 return Ok(Moved::Yes);
+            } else if moved.is_machines_fault() || checkout.as_deref().is_some_and(disk::is_full) {
+                bail!("git cannot move {branch}: {}", moved.stderr);
             }
             refusal = moved.stderr;
         }
@@ -129,22 +134,5 @@ impl Repo {
             .ids([to])
             .bytes()
             .map(drop)
-    }
-
-    /// Removes the locks that a landing's git left when it was killed. Call it only once no git
-    /// of the earlier run is alive. A lock from another time is someone else's, and stays.
-    pub fn clear_landing_locks(&self, branch: &str, began: std::time::SystemTime) {
-        let shared = self.common_dir.join(format!("refs/heads/{branch}.lock"));
-        let own = ["index.lock", "HEAD.lock", "ORIG_HEAD.lock"].map(|name| self.git_dir.join(name));
-        for lock in own.iter().chain([&shared]) {
-            let made = fs::metadata(lock).and_then(|meta| meta.modified());
-            // File times come from a coarser clock, and can lag a little.
-            let after = made
-                .ok()
-                .and_then(|made| (made + Duration::from_secs(1)).duration_since(began).ok());
-            if after.is_some_and(|after| after < Duration::from_secs(60)) {
-                let _ = fs::remove_file(lock);
-            }
-        }
     }
 }

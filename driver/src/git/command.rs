@@ -57,6 +57,19 @@ pub struct Output {
     pub stderr: String,
 }
 
+impl Output {
+    /// It failed for want of room or of the right to write.
+    pub fn is_machines_fault(&self) -> bool {
+        let signs = [
+            "No space left",
+            "Read-only file system",
+            "quota exceeded",
+            "insufficient permission",
+        ];
+        !self.success && signs.iter().any(|sign| self.stderr.contains(sign))
+    }
+}
+
 impl<'a> Git<'a> {
     pub fn new(folder: &Path) -> Self {
         let mut command = Command::new("git");
@@ -154,10 +167,6 @@ impl<'a> Git<'a> {
     /// Runs it. A failure of git's own is in the output, for the caller to judge.
     pub fn output(mut self) -> Result<Output> {
         // Files, not pipes: a daemon that a hook or gpg starts would keep a pipe open for ever.
-        let scratch = || {
-            tempfile::tempfile()
-                .with_context(|| format!("cannot write in {}", std::env::temp_dir().display()))
-        };
         let (stdout, stderr) = (scratch()?, scratch()?);
         let stdin = match (&self.input, self.lease) {
             (Some(input), _) => {
@@ -236,6 +245,16 @@ impl<'a> Git<'a> {
     pub fn id(self) -> Result<Oid> {
         super::oid(&self.bytes()?)
     }
+}
+
+/// In memory where the system offers that, so that git can still be heard on a full disk.
+fn scratch() -> Result<File> {
+    #[cfg(target_os = "linux")]
+    if let Ok(file) = rustix::fs::memfd_create("git", rustix::fs::MemfdFlags::CLOEXEC) {
+        return Ok(file.into());
+    }
+    tempfile::tempfile()
+        .with_context(|| format!("cannot write in {}", std::env::temp_dir().display()))
 }
 
 fn content(mut file: File) -> Result<Vec<u8>> {

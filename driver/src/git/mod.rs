@@ -5,6 +5,7 @@
 
 mod branch;
 mod command;
+mod debris;
 mod objects;
 mod remote;
 mod rewrite;

@@ -9,8 +9,9 @@ use checkpoints::name::safe_name;
 use crate::exit::Refusal;
 use crate::git::{self, Moved, Oid, Repo, Work};
 use crate::job::Project;
+use crate::work::session::RECORD_FILE;
 use crate::work::{Context, prove};
-use crate::workspace::carried;
+use crate::workspace::{carried, files};
 use crate::{clock, crash, text};
 
 /// The job's ref on which work lands while the user's checkout is in the way.
@@ -77,6 +78,13 @@ pub fn land(
     }
     crash::point("before-intent");
     cx.journal.save(&sessions, Durability::Synced)?;
+    for session in &sessions {
+        // Without the intent in this copy, a rebuilt journal would take the landing for forged.
+        let copy = cx.paths.task(&session.id).join(RECORD_FILE);
+        if copy.exists() {
+            files::replace(&copy, serde_json::to_vec(session)?)?;
+        }
+    }
     crash::point("after-intent");
     if to != from && target.held.is_none() {
         match cx.in_place {

@@ -13,6 +13,7 @@ pub mod lock;
 mod options;
 pub mod preflight;
 pub mod recover;
+pub mod room;
 pub mod rules;
 pub mod staleness;
 mod start;
@@ -103,7 +104,10 @@ pub async fn run(options: &Options) -> Result<u8> {
         Ok(stop) => stop,
         Err(error) => {
             let signal = signals.received().filter(|_| error.is::<Cancelled>());
-            let refusal = signal.map_or_else(|| ending::refusal_of(&error), ending::signalled);
+            let mut refusal = signal.map_or_else(|| ending::refusal_of(&error), ending::signalled);
+            if refusal.code == Code::Error {
+                refusal = room::require(project).err().unwrap_or(refusal);
+            }
             terminal::err(&format!("error: {refusal}"));
             let stop = Stop::because(vec![refusal], options);
             if options.json {
@@ -130,6 +134,7 @@ async fn locked_run(
         true => ci::run(project, &paths, &mut lock, options, signals, reached).await?,
         false => work(project, &paths, &mut lock, options, signals, None).await?,
     };
+    let stop = room::explain(project, stop);
     conclude(project, &paths, &stop, options);
     Ok(stop)
 }

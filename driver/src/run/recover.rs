@@ -18,7 +18,7 @@ use crate::exit::Refusal;
 use crate::job::{Paths, Project, account, permission};
 use crate::work::session::RECORD_FILE;
 use crate::workspace::files;
-use crate::{git, terminal};
+use crate::{crash, git, terminal};
 
 pub struct Recovered {
     pub books: Books,
@@ -44,6 +44,9 @@ pub fn open(
     errand: Errand,
 ) -> Result<Recovered> {
     let git_has_ended = lock::outwait_git(paths, &project.repo)?;
+    if git_has_ended {
+        project.repo.clear_ref_locks(&project.reference(""));
+    }
     let journal = Arc::new(open_journal(paths)?);
     let in_ledger = align(project, paths, &journal)?;
     let mut books = Books::new(
@@ -92,6 +95,7 @@ pub fn obey_orders(books: &mut Books) -> Result<()> {
     for order in books.journal.orders()? {
         books.obey(&order)?;
         flush(books)?;
+        crash::point("after-obeying-order");
         books.journal.forget_first_orders(1)?;
     }
     Ok(())
@@ -176,9 +180,22 @@ fn replay(
         let is_on_branch = landing
             .as_ref()
             .map_or(Ok(false), |landing| reaches(&landing.commit, on_branch))?;
-        match (session.stage, &landing, &state) {
-            (Stage::Closed, ..) => books.follow_up(&session)?,
-            (_, Some(landing), _) if is_on_branch || reaches(&landing.commit, held)? => {
+        if let (Some(landing), Some(state)) = (&landing, &state)
+            && git_has_ended
+            && session.stage < Stage::Closed
+        {
+            let began = UNIX_EPOCH + Duration::from_millis(landing.at_ms);
+            repo.clear_landing_locks(&state.branch, began);
+            if let (Ok(to), false) = (
+                git::oid(landing.commit.as_bytes()),
+                is_on_branch || session.in_place,
+            ) {
+                repo.undo_half_landing(&state.branch, to, began)?;
+            }
+        }
+        match (session.stage, &landing) {
+            (Stage::Closed, _) => books.follow_up(&session)?,
+            (_, Some(landing)) if is_on_branch || reaches(&landing.commit, held)? => {
                 if session.in_place
                     && on_branch.is_some_and(|tip| tip.to_string() == landing.commit)
                 {
@@ -189,12 +206,6 @@ fn replay(
                 land::bring_notes_back(repo, &session)?;
                 session.outcome = Outcome::Landed;
                 books.close(&mut session)?;
-            }
-            (_, Some(landing), Some(state)) if git_has_ended => {
-                repo.clear_landing_locks(
-                    &state.branch,
-                    UNIX_EPOCH + Duration::from_millis(landing.at_ms),
-                );
             }
             _ => {}
         }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use checkpoints::job::{Job, RepoState};
-use checkpoints::journal::Session;
+use checkpoints::journal::{Session, Stage};
 
 use super::Options;
 use crate::exit::Refusal;
@@ -198,25 +198,19 @@ fn sift(
         .filter(|_| !commits.is_empty())
         .map(|unit| (unit.id.as_str(), unit))
         .collect();
+    let was_unwatched = sessions
+        .iter()
+        .any(|session| session.workspace.is_some() && session.stage < Stage::Closed);
     let sessions = account::by_unit(sessions);
     let mut foreign: Vec<(Oid, String)> = Vec::new();
     for (place, &id) in commits.iter().enumerate() {
         let commit = objects.commit(id)?;
-        // Where this machine ran the unit, its journal names the landing. Any other is forged.
+        // Where an agent of this machine could have made the commit, the books must name it.
         let is_genuine = |unit: &str| {
-            let ours: Vec<_> = sessions
-                .get(unit)
-                .into_iter()
-                .flatten()
-                .filter(|session| session.workspace.is_some())
-                .collect();
-            ours.is_empty()
-                || ours.iter().any(|session| {
-                    session
-                        .landing
-                        .as_ref()
-                        .is_some_and(|landing| landing.commit == id.to_string())
-                })
+            let of_unit = || sessions.get(unit).into_iter().flatten();
+            let mut landings = of_unit().filter_map(|session| session.landing.as_ref());
+            landings.any(|landing| landing.commit == id.to_string())
+                || !(was_unwatched || of_unit().any(|session| session.workspace.is_some()))
         };
         let unit =
             trailers::unit_of(&commit.message, &job.id).and_then(|unit| units.get(unit.as_str()));

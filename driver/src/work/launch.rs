@@ -19,6 +19,7 @@ use super::cancel::{Cancel, Cancelled};
 use super::{Context, needs_person, own_program};
 use crate::equipment::skill_unit::ReplayOrder;
 use crate::exit::Refusal;
+use crate::run::room;
 use crate::workspace::{Workspace, files};
 use crate::{clock, git, text};
 
@@ -69,6 +70,7 @@ impl<'a> Launch<'a> {
     }
 
     pub async fn start(mut self, cx: &Context, workspace: &Workspace<'_>) -> Result<Task> {
+        room::require(&cx.project)?;
         let settings = &cx.project.settings;
         let port = process::free_port().context("cannot find a free port")?;
         self.env.insert("PORT".into(), port.to_string());
@@ -144,7 +146,9 @@ impl<'a> Launch<'a> {
         cancel.check()?;
         let ended = ended
             .map_err(|last_words| anyhow::anyhow!("a check's supervisor died. {last_words}"))?;
-        if ended.cut == Some(Cut::Asked) {
+        if ended.cut == Some(Cut::FullDisk) {
+            bail!(room::refusal(workspace.folder()));
+        } else if ended.cut == Some(Cut::Asked) {
             bail!(Refusal::needs_person(
                 "a check was ended by a signal from outside",
                 "run the job again"

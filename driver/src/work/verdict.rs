@@ -100,7 +100,7 @@ pub fn read(
         (Ending::Unavailable { message }, ..) => providers(Outcome::Unavailable, message),
         (Ending::Refused { message }, ..) => providers(Outcome::Refused, message),
         _ if is_blocked => Outcome::Asked,
-        (_, Some(Cut::Asked), _) => Outcome::Interrupted,
+        (_, Some(Cut::Asked | Cut::FullDisk), _) => Outcome::Interrupted,
         (ending, Some(cut), _) => {
             let (what, limit, key) = match cut {
                 Cut::Silence => (

@@ -105,6 +105,8 @@ impl Capture {
         let text = &lines[..lines.len() - 1];
         match &mut self.transcript {
             Some(transcript) if self.has_events && !is_stderr => {
+                // Masked first: the transcript may cut a text in the middle of a secret.
+                let lines = &*self.secrets.mask_bytes(lines);
                 let mut start = 0;
                 let mut logged = Vec::with_capacity(lines.len());
                 for end in memchr::memchr_iter(b'\n', lines) {
@@ -119,7 +121,6 @@ impl Capture {
                 let start = memchr::memrchr_iter(b'\n', text)
                     .nth(PLAIN_LINES_PER_CHUNK)
                     .map_or(0, |end| end + 1);
-                // Masked first: the transcript may cut a line in the middle of a secret.
                 let masked = self.secrets.mask_bytes(&text[start..]);
                 let mut start = 0;
                 for end in memchr::memchr_iter(b'\n', &masked).chain([masked.len()]) {

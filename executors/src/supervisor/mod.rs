@@ -32,6 +32,7 @@ const LOCK: &str = "lock";
 const PROCESSES: &str = "processes.json";
 const PROGRESS: &str = "progress.json";
 const ENDED: &str = "ended.json";
+const ENDED_BYTES: usize = 64 << 10;
 
 /// What to run. The environment is the supervisor's own, so that no secret is written to a file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -104,6 +105,8 @@ pub enum Cut {
     Silence,
     /// By a signal, or because the driver has gone.
     Asked,
+    /// It ended by itself or at a limit, but failed on a full disk, which says nothing of the work.
+    FullDisk,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -118,13 +121,26 @@ struct Versioned<T> {
     content: T,
 }
 
+fn draft_of(folder: &Path, name: &str) -> PathBuf {
+    folder.join(format!("{name}.tmp"))
+}
+
+/// Takes room for a session's end now, so that a disk that fills up meanwhile cannot lose it.
+fn reserve_ending(folder: &Path) -> io::Result<()> {
+    fs::write(draft_of(folder, ENDED), vec![b' '; ENDED_BYTES])
+}
+
 fn store(folder: &Path, name: &str, content: &impl Serialize, synced: bool) -> io::Result<()> {
-    let draft = folder.join(format!("{name}.tmp"));
-    let mut file = File::create(&draft)?;
-    file.write_all(&serde_json::to_vec(&Versioned {
+    let draft = draft_of(folder, name);
+    let bytes = serde_json::to_vec(&Versioned {
         version: VERSION,
         content,
-    })?)?;
+    })?;
+    let mut options = File::options();
+    // Not emptied first, since that would give reserved room away.
+    let mut file = (options.write(true).create(true).truncate(false)).open(&draft)?;
+    file.write_all(&bytes)?;
+    file.set_len(bytes.len() as u64)?;
     if synced {
         file.sync_data()?;
     }

@@ -17,9 +17,10 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use super::capture::{Capture, Flow, Stream};
 use super::{
     Companion, Cut, ENDED, Ended, PROCESSES, PROGRESS, Processes, Progress, SPEC, Spec,
-    TASK_VARIABLE, load, name_of, store,
+    TASK_VARIABLE, load, name_of, reserve_ending, store,
 };
 use crate::agent::{self, Exit, Transcript};
+use crate::disk;
 use crate::process::{self, Identity, Sweep};
 
 /// How long an agent that has given its result may stay, saying nothing.
@@ -52,6 +53,9 @@ pub fn serve(folder: &Path) -> io::Result<()> {
     let supervisor = Identity::current()
         .ok_or_else(|| io::Error::other("the table of processes cannot be read"))?;
     let capture = Capture::new(&spec)?;
+    if spec.outlives_driver {
+        reserve_ending(folder)?;
+    }
     store(
         folder,
         PROCESSES,
@@ -190,6 +194,10 @@ impl Watch<'_> {
         self.end_descendants(supervisor);
 
         let exit = self.exit.unwrap_or(Exit::Signal(Signal::KILL.as_raw()));
+        let has_failed =
+            cut.is_some() || (exit != Exit::Code(0) && !self.says(Transcript::concluded));
+        let is_starved = has_failed && disk::is_full(&self.spec.folder);
+        let cut = is_starved.then_some(Cut::FullDisk).or(cut);
         let duration_ms = self.elapsed_ms();
         let Capture {
             log,

@@ -340,3 +340,27 @@ fn git_killed_with_the_checkout_half_written_is_not_taken_for_the_users_edit() {
         ]);
     });
 }
+
+#[test]
+fn what_the_user_writes_after_a_landing_was_cut_short_is_kept() {
+    let night = Night::new(Place::CheckedOut, &[("a", &[])]);
+    let repo = &night.repo;
+    repo.run_until_crash("after-intent", &[]).exits(KILLED);
+    repo.write("README.md", "Mine\n")
+        .write("a.txt", "done\nby me\n");
+    repo.run(&[]).exits(10).says("refs/driver/night/landed");
+    assert_eq!(
+        [repo.read("README.md"), repo.read("a.txt")],
+        ["Mine\n", "done\nby me\n"]
+    );
+}
+
+#[test]
+fn git_killed_as_it_deletes_a_ref_leaves_no_lock_to_delete() {
+    let night = Night::new(Place::CheckedOut, &[("a", &[])]);
+    let repo = &night.repo;
+    repo.run_until_crash("after-close", &[]).exits(KILLED);
+    repo.sh("touch .git/refs/driver/night/work/a.lock .git/packed-refs.lock");
+    repo.run(&[]).exits(0);
+    night.assert_ended_well();
+}

@@ -180,3 +180,21 @@ fn a_denied_tool_is_named_with_the_setting_that_allows_it() {
     let named = "denied WebFetch; the setting roles.implementer.allowed_tools";
     assert!(output.stdout.contains(named), "{}", output.all());
 }
+
+#[test]
+fn recordings_of_gemini_cli_and_opencode_share_a_job() {
+    let mut b = unit("b", &[]);
+    b["role"] = "planner".into();
+    let repo = job(json!([unit("a", &[]), b]), HONEST);
+    let recordings = test_support::project_root().join("executors/tests/agents/fixtures");
+    for name in ["gemini", "opencode"] {
+        let recording = recordings.join(name).join("success.jsonl");
+        let script = format!("#!/bin/sh\nagent; cat '{}'\n", recording.display());
+        repo.program(name, &script);
+    }
+    repo.settings(json!({"agent": "gemini", "roles": {"planner": {"agent": "opencode"}}}));
+    repo.run(&["-j", "1"]).exits(0);
+    assert_eq!(repo.column("agent"), json!(["gemini", "opencode"]));
+    let has_tokens = |line: &serde_json::Value| line["output_tokens"].as_u64() > Some(0);
+    assert!(repo.ledger().iter().all(has_tokens));
+}

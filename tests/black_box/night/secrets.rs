@@ -25,6 +25,9 @@ fn assert_masked(mut repo: Repo) {
     repo.run(&["--json"]).never_says("hush-");
     repo.driver(&["status", "job.json", "--json"])
         .never_says("hush-");
+    repo.driver(&["report", "job.json"])
+        .exits(0)
+        .never_says("hush-");
     assert_eq!(
         repo.sh("git log --all -p > $OUT/history; grep -rl hush- . $OUT"),
         "./.env"

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::rig::{job, many};
+use super::rig::{job, many, sorted};
 use crate::harness::{Repo, unit};
 
 /// `u1` has landed and `u2` has failed once, with half of its work done. Each session is a dollar.
@@ -89,4 +89,48 @@ fn a_session_whose_line_was_torn_is_written_again_from_the_journal() {
     let repo = half_way();
     repo.sh("truncate -s -40 job.json.log.jsonl");
     assert_remembers_everything(&repo);
+}
+
+/// A job as the first release left it. Every later release must go on from these files, so they
+/// are never made anew: a new format gets a new folder.
+///
+/// Each of four sessions cost a dollar. `lands` has landed, `asks` has a question whose answer
+/// waits in the journal, `fails` has failed once, and the work of `waits` awaits its check.
+fn left_by_the_first_release() -> Repo {
+    let mut repo = Repo::without_commit();
+    let stored = test_support::project_root().join("tests/black_box/night/stored-v1");
+    repo.env
+        .push(("STORED".into(), stored.display().to_string()));
+    repo.sh(
+        r#"git fast-import --quiet < "$STORED/history"; git reset -q --hard
+cp "$STORED"/job.json* .; cp -R "$STORED/state" .git/driver; chmod -R u+w ."#,
+    );
+    repo.agent(
+        r#"say '{"usage": {"cost_usd": 1}}'
+[ $DRIVER_UNIT != fails ] || test -f half && echo done > $DRIVER_UNIT.txt"#,
+    );
+    repo
+}
+
+#[test]
+fn the_first_releases_journal_ledger_and_checkpoint_are_resumed() {
+    let repo = left_by_the_first_release();
+    repo.run(&[]).exits(0).says("$6.00").never_says("warning");
+    assert_eq!(sorted(repo.sessions()), ["asks", "fails"]);
+    assert!(repo.prompt("asks", 1).contains("Sea green"));
+    assert!(repo.prompt("fails", 1).contains("It broke"));
+    assert_eq!(
+        sorted(repo.landed("main")),
+        ["asks", "fails", "lands", "waits"]
+    );
+}
+
+#[test]
+fn the_first_releases_ledger_and_checkpoint_are_resumed_without_its_journal() {
+    let repo = left_by_the_first_release();
+    repo.sh("rm -r .git/driver");
+    repo.run(&[]).exits(10).says("Which colour?").says("$5.00");
+    assert_eq!(sorted(repo.sessions()), ["fails", "waits"]);
+    assert!(repo.prompt("fails", 1).contains("It broke"));
+    assert_eq!(repo.statuses(), ["done", "blocked", "done", "done"]);
 }

@@ -1,0 +1,37 @@
+//! A full disk is the machine's fault: it stops the run, and is no verdict on any work.
+
+use std::path::{Path, PathBuf};
+
+use executors::disk;
+
+use super::ending::{Reason, Stop};
+use crate::exit::{Code, Refusal};
+use crate::job::Project;
+
+pub fn refusal(folder: &Path) -> Refusal {
+    Refusal::new(
+        Code::Error,
+        format!("the disk is full at {}", folder.display()),
+        "make room; the last good state is kept, and the job resumes from it",
+    )
+}
+
+/// Fails if a disk that the job writes to is full.
+pub fn require(project: &Project) -> Result<(), Refusal> {
+    let mut folders: Vec<PathBuf> = vec![project.repo.root.clone(), project.file.folder().into()];
+    if let Ok(paths) = project.paths() {
+        folders.extend([paths.state, paths.workspaces]);
+    }
+    let full = folders.iter().find(|folder| disk::is_full(folder));
+    full.map_or(Ok(()), |folder| Err(refusal(folder)))
+}
+
+/// Git and SQLite often do not say that it was room they lacked, so this says it in their place.
+pub fn explain(project: &Project, mut stop: Stop) -> Stop {
+    if stop.exit_code == Code::Error as u8
+        && let Err(Refusal { reason, fix, .. }) = require(project)
+    {
+        stop.reasons = vec![Reason { reason, fix }];
+    }
+    stop
+}

@@ -1,0 +1,22 @@
+//! Telling a full disk from a failure of the work that met it.
+
+use std::path::Path;
+
+/// A program that ran out of room often removes what it was writing, and so leaves a little.
+const LEAST_ROOM: u64 = 1 << 20;
+
+/// Whether the disk that holds `path`, or would hold it, has no room worth the name.
+pub fn is_full(path: &Path) -> bool {
+    let disk = path
+        .ancestors()
+        .find_map(|folder| rustix::fs::statvfs(folder).ok());
+    disk.is_some_and(|disk| {
+        let (blocks, files) = match rustix::process::geteuid().is_root() {
+            true => (disk.f_bfree, disk.f_ffree),
+            false => (disk.f_bavail, disk.f_favail),
+        };
+        // A file system that does not count something gives 0 as its total.
+        (disk.f_blocks > 0 && blocks.saturating_mul(disk.f_frsize) < LEAST_ROOM)
+            || (disk.f_files > 0 && files == 0)
+    })
+}
