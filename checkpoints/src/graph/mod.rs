@@ -150,16 +150,24 @@ impl<'a> Graph<'a> {
             .map(|node| self.nodes[node].id)
     }
 
-    /// The longest chain of unfinished units, first to last. Ties go to the earlier unit.
-    pub fn critical_path(&self) -> Vec<&'a str> {
+    /// The weight of the heaviest chain of unfinished units, each weighed by its index.
+    pub fn longest_path(&self, weight: impl Fn(usize) -> u64) -> u64 {
+        let ahead = self.paths_ahead(weight);
+        self.unfinished().map(|node| ahead[node]).max().unwrap_or(0)
+    }
+
+    fn paths_ahead(&self, weight: impl Fn(usize) -> u64) -> Vec<u64> {
         let mut ahead = vec![0; self.nodes.len()];
         for node in self.order.iter().rev().map(|node| node.index()) {
-            ahead[node] = 1 + self
-                .dependants(node)
-                .map(|next| ahead[next])
-                .max()
-                .unwrap_or(0);
+            let after = self.dependants(node).map(|next| ahead[next]).max();
+            ahead[node] = weight(node).saturating_add(after.unwrap_or(0));
         }
+        ahead
+    }
+
+    /// The longest chain of unfinished units, first to last. Ties go to the earlier unit.
+    pub fn critical_path(&self) -> Vec<&'a str> {
+        let ahead = self.paths_ahead(|_| 1);
         let longest = |node: &usize| (ahead[*node], Reverse(*node));
         let first = self.unfinished().max_by_key(longest);
         let path = std::iter::successors(first, |&node| self.dependants(node).max_by_key(longest));
@@ -170,7 +178,7 @@ impl<'a> Graph<'a> {
         (Reverse(self.nodes[node].priority), node)
     }
 
-    fn unfinished(&self) -> impl Iterator<Item = usize> {
+    pub fn unfinished(&self) -> impl Iterator<Item = usize> {
         (0..self.nodes.len()).filter(|&node| !self.nodes[node].finished)
     }
 

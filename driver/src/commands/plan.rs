@@ -1,13 +1,18 @@
 //! `driver plan`.
 
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use checkpoints::graph::Graph;
 use checkpoints::job::Job;
+use checkpoints::journal::Journal;
+use checkpoints::settings::SettingsFile;
 use checkpoints::{JobFile, report};
 
-use crate::job::locate::JobArg;
+use crate::job::estimate::{Experience, Remaining};
+use crate::job::locate::{self, JobArg};
+use crate::job::{Paths, account};
 use crate::{job, terminal, text};
 
 const MOST_BATCHES: usize = 100;
@@ -19,6 +24,9 @@ pub struct Args {
     /// Print the reply of `shiftwork_plan`
     #[arg(long)]
     json: bool,
+    /// Estimate the time for so many sessions at once
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
 }
 
 /// For a job that was loaded, which checks its graph.
@@ -27,17 +35,49 @@ pub fn graph_of(job: &Job) -> Result<Graph<'_>> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let snapshot = JobFile::new(args.job.path()?)
-        .load()
-        .map_err(job::refusal)?;
+    let file = JobFile::new(args.job.path()?);
+    let snapshot = file.load().map_err(job::refusal)?;
     let job = snapshot.job();
     match args.json {
         true => {
             terminal::json(&report::plan(job).map_err(|_| anyhow!("the job's graph has a fault"))?)
         }
-        false => terminal::out(&describe(job)?),
+        false => {
+            terminal::out(&describe(job)?);
+            if job.units.iter().any(|unit| !unit.status.is_terminal()) {
+                terminal::out(&format!("estimate: {}", estimate(&file, job, args.jobs)?));
+            }
+        }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A job that no agent has worked on yet goes by another job of the same repository.
+fn estimate(file: &JobFile, job: &Job, jobs: Option<NonZeroUsize>) -> Result<String> {
+    let repo = locate::repository(file).ok();
+    let journal = |paths: Paths| Journal::open_existing(&paths.journal()).ok().flatten();
+    let paths = repo.as_ref().and_then(|repo| Paths::of(file, repo).ok());
+    let own = account::sessions(file, paths.and_then(journal).as_ref());
+    let mut experience = Experience::of(&own.unwrap_or_default());
+    let others = (repo.iter().filter(|_| !experience.knows_agents()))
+        .filter_map(|repo| repo.git_dir.join("driver").read_dir().ok())
+        .flatten()
+        .filter_map(|folder| {
+            journal(Paths::beside(folder.ok()?.path()).ok()?)?
+                .sessions()
+                .ok()
+        });
+    if let Some(other) = others
+        .filter(|sessions| sessions.iter().any(|session| session.agent.is_some()))
+        .max_by_key(|sessions| sessions.iter().map(|session| session.started_ms).max())
+    {
+        experience.borrow_agents(&Experience::of(&other));
+    }
+    let root = repo.as_ref().map(|repo| repo.root.as_path());
+    let settings = SettingsFile::discover(None, file.source_path(), root).unwrap_or_default();
+    let jobs = jobs.map_or(settings.settings.jobs, usize::from);
+    let units = Vec::from_iter(&job.units);
+    Ok(Remaining::of(&graph_of(job)?, &units, &experience, jobs, |_| 0).in_full())
 }
 
 pub fn describe(job: &Job) -> Result<String> {

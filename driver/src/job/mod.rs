@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod checks;
+pub mod estimate;
 mod findings;
 pub mod locate;
 pub mod overview;

@@ -1,5 +1,6 @@
 //! Doing things in workspaces: sessions, checks and `setup`. Nothing here decides what comes next.
 
+pub mod ahead;
 pub mod cancel;
 mod census;
 pub mod check;

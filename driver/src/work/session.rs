@@ -70,7 +70,10 @@ pub async fn run(
         settings.sandbox_for(unit).or(own_sandbox),
     );
     let slot = cx.pool(Use::Session, sandbox.is_some()).take();
-    let workspace = cx.workspace(&slot);
+    let workspace = cx.workspace(&slot).scrubbed_to(tokio::select! {
+        scrubbed = slot.scrubbed() => scrubbed,
+        () = cancel.fired() => bail!(Cancelled),
+    });
     let mut earlier = cx.journal.sessions_of(&unit.id)?;
     earlier.drain(
         ..earlier
@@ -162,7 +165,11 @@ pub async fn run(
         .or_else(|error| forget(cx, &session).and(Err(error)))?;
     crash::point("after-spawn");
     watcher(&session, None);
-    see_through(cx, assignment, session, task, &workspace, watcher, cancel).await
+    let finished = see_through(cx, assignment, session, task, &workspace, watcher, cancel).await?;
+    if let Some(work) = &finished.session.work {
+        slot.release(prove::commits_of(work)?.head);
+    }
+    Ok(finished)
 }
 
 /// Picks up a session of an earlier run, in the slot that it still has.

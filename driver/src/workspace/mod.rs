@@ -10,9 +10,10 @@ mod tree;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::Result;
-pub use pool::{Pool, Slot};
+pub use pool::{Chore, Idle, Pool, Slot};
 use serde::{Deserialize, Serialize};
 pub use tree::Tree;
 
@@ -89,6 +90,8 @@ pub struct Workspace<'a> {
     pub tree: Tree<'a>,
     furnishing: &'a Furnishing,
     home: PathBuf,
+    /// The files that it was scrubbed down to ahead of time, until it is filled.
+    scrubbed: Mutex<Option<Oid>>,
 }
 
 impl<'a> Workspace<'a> {
@@ -105,6 +108,7 @@ impl<'a> Workspace<'a> {
             },
             furnishing,
             home,
+            scrubbed: Mutex::default(),
         }
     }
 
@@ -118,6 +122,14 @@ impl<'a> Workspace<'a> {
             },
             furnishing,
             home,
+            scrubbed: Mutex::default(),
+        }
+    }
+
+    pub fn scrubbed_to(self, files: Option<Oid>) -> Self {
+        Self {
+            scrubbed: files.into(),
+            ..self
         }
     }
 
@@ -159,8 +171,9 @@ impl<'a> Workspace<'a> {
         })
     }
 
-    fn fill(&self, contents: &Contents) -> Result<()> {
-        let (tree, repo) = (&self.tree, self.tree.repo);
+    /// Leaves `files`, build caches and what `setup` made, and nothing else.
+    pub fn scrub(&self, files: Oid) -> Result<()> {
+        let tree = &self.tree;
         self.clear_scratch()?;
         anyhow::ensure!(
             !tree.folder.is_symlink(),
@@ -168,7 +181,7 @@ impl<'a> Workspace<'a> {
             tree.folder.display()
         );
         files::remove(&tree.folder.join(".git"))?;
-        tree.check_out(contents.files)?;
+        tree.check_out(files)?;
         let untracked = tree.untracked()?;
         let is_cache = |path: &&PathBuf| {
             path.file_name()
@@ -183,7 +196,15 @@ impl<'a> Workspace<'a> {
         );
         untracked
             .iter()
-            .try_for_each(|path| tree.prune(path, &kept))?;
+            .try_for_each(|path| tree.prune(path, &kept))
+    }
+
+    fn fill(&self, contents: &Contents) -> Result<()> {
+        let (tree, repo) = (&self.tree, self.tree.repo);
+        let scrubbed = self.scrubbed.lock().ok().and_then(|mut files| files.take());
+        if !scrubbed.is_some_and(|files| tree.step(files, contents.files).unwrap_or(false)) {
+            self.scrub(contents.files)?;
+        }
         submodules::check_out(tree, contents.files, contents.sealed_at.is_some())?;
         for path in self
             .furnishing

@@ -39,6 +39,22 @@ impl Tree<'_> {
             .map(drop)
     }
 
+    /// Goes from `known`, which the folder holds exactly, to `target`, and looks at no other file.
+    /// False if that will not do, as when the rules for other files change.
+    pub fn step(&self, known: Oid, target: Oid) -> Result<bool> {
+        let changes = self.repo.objects.changes(known, target)?;
+        let reaches_further = |change: &git::Change| {
+            let name = change.path.file_name().unwrap_or_default();
+            let mut sides = change.old.iter().chain(&change.new);
+            name.as_bytes().starts_with(b".git") || sides.any(|entry| entry.is_submodule())
+        };
+        if changes.iter().any(reaches_further) || !files::is_real_folder(&self.folder) {
+            return Ok(false);
+        }
+        let step = self.git().args(["read-tree", "-m", "-u"]);
+        Ok(changes.is_empty() || step.ids([known, target]).output()?.success)
+    }
+
     /// Makes the index that of `target`, and leaves the files alone.
     pub fn track(&self, target: Oid) -> Result<()> {
         self.git()

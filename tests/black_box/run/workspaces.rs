@@ -121,3 +121,45 @@ fn the_prompt_starts_the_same_for_every_unit() {
         "{b}"
     );
 }
+
+#[test]
+fn the_next_workspace_is_set_up_while_a_session_runs() {
+    let repo = Repo::new();
+    let waits = r#"until grep -qs /w1/ "$OUT/setups"; do sleep 0.05; done; touch first"#;
+    let meets = |me: &str, other: &str| {
+        let run = format!(
+            r#"test -f first && touch {me} "$OUT/{me}" && until test -f "$OUT/{other}"; do sleep 0.05; done"#
+        );
+        json!({"id": me, "depends_on": ["first"], "run": run, "verify": format!("test -f {me}")})
+    };
+    let first = json!({"id": "first", "run": waits, "verify": "test -f first"});
+    repo.units(json!([
+        first,
+        meets("left", "right"),
+        meets("right", "left")
+    ]));
+    repo.settings(json!({"setup": r#"echo "$PWD" >> "$OUT/setups""#, "max_retries": 1, "session_timeout_seconds": 60}));
+    repo.run(&["-j", "2"]).exits(0);
+    let setups = repo.marks("setups");
+    let in_second = setups.iter().filter(|folder| folder.contains("/w1/"));
+    assert_eq!(in_second.count(), 1, "{setups:?}");
+}
+
+#[test]
+fn the_plan_estimates_from_this_job_or_else_from_another_of_the_repository() {
+    let repo = Repo::new();
+    repo.units(json!([
+        unit("a", &[]),
+        unit("b", &["a"]),
+        unit("c", &["a"])
+    ]));
+    repo.agent(&format!(
+        r#"{HONEST}; echo '{{"usage": {{"cost_usd": 0.5}}}}' > "$DRIVER_RESULT""#
+    ));
+    let plan = |args: &[&str]| repo.driver(&[&["plan"], args].concat()).exits(0);
+    plan(&["job.json", "-j", "1"]).says("about 6m 00s at -j 1, cost unknown (a guess");
+    repo.write("other.json", &repo.read("job.json"));
+    repo.run(&["--only", "a"]).exits(0);
+    plan(&["job.json"]).says("about $1.00 (going by 1 session)");
+    plan(&["other.json"]).says("about $1.50 (going by 1 session)");
+}

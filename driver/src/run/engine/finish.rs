@@ -20,6 +20,7 @@ impl Engine<'_> {
         self.tickets
             .values()
             .chain(self.waits.values())
+            .chain(&self.ahead.chore)
             .chain(self.baselines.values().map(|baseline| &baseline.cancel))
             .for_each(|cancel| cancel.fire());
         while self.tasks.join_next().await.is_some() {}

@@ -65,6 +65,7 @@ impl Engine<'_> {
         if self.books.is_behind() && Instant::now() >= self.next_flush {
             self.flush()?;
         }
+        self.show_total();
         self.read_edits()?;
         self.take_orders()?;
         self.heed_publisher();

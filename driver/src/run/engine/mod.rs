@@ -3,6 +3,7 @@
 //! One loop owns all of a run's state. Work runs in tasks, which report back by message.
 
 mod actions;
+mod ahead;
 mod finish;
 mod intake;
 mod plan;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use anyhow::Result;
 use checkpoints::journal::{Evidence, Session};
 use executors::supervisor::Progress;
-use scheduler::{Commit, Event, Reason, Resource, Scheduler, Standing, Ticket, UnitId};
+use scheduler::{Commit, Event, Reason, Scheduler, Standing, Ticket, UnitId};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -32,6 +33,7 @@ use super::ending::{self, Stop};
 use super::land::{Landed, Target};
 use super::start::Ready;
 use super::system::Signals;
+use crate::clock;
 use crate::exit::{Code, Refusal};
 use crate::git::{self, Oid};
 use crate::job::account::Tally;
@@ -41,7 +43,6 @@ use crate::work::prove::Proof;
 use crate::work::session::Finished;
 use crate::work::{Context, Use};
 use crate::workspace::Slot;
-use crate::{clock, text};
 
 /// How often the job file, the settings, the orders and the branch are looked at.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -63,6 +64,7 @@ enum Message {
     Rechecked(Ticket, Result<recheck::Findings>),
     /// With the external's `until_cmd`.
     Waited(String, Result<()>),
+    ChoreDone,
     Nothing,
 }
 
@@ -74,6 +76,7 @@ struct Engine<'a> {
     books: Books,
     display: Display,
     intake: Intake,
+    ahead: ahead::Ahead,
     target: Target,
     dirty: bool,
     /// Each unit's session, from its start until it is settled.
@@ -208,6 +211,7 @@ impl<'a> Engine<'a> {
                     .filter(|session| session.stage >= checkpoints::journal::Stage::Closed),
             ),
             intake: Intake::new(&cx.project),
+            ahead: ahead::Ahead::default(),
             cx,
             options,
             scheduler,
@@ -245,33 +249,7 @@ impl<'a> Engine<'a> {
                 self.guard(result);
             }
         }
-        if self.display.is_live() {
-            let spent = self.scheduler.spent();
-            let tokens = Some(spent[Resource::AllTokens])
-                .filter(|count| *count > 0)
-                .map(|count| format!("{} tokens", text::tokens(count)));
-            let cost = (spent[Resource::MicroUsd] > 0).then(|| {
-                Tally {
-                    spend: spent,
-                    ..self.total
-                }
-                .cost()
-            });
-            let finished = self
-                .plan
-                .ids()
-                .filter(|id| self.scheduler.standing(*id) == Standing::Finished)
-                .count();
-            self.display.show_total(
-                finished,
-                self.plan.ids().count(),
-                tokens
-                    .into_iter()
-                    .chain(cost)
-                    .collect::<Vec<_>>()
-                    .join("  "),
-            );
-        }
+        self.begin_chore();
     }
 
     fn hear(&mut self, message: Message) -> Result<()> {
@@ -310,6 +288,7 @@ impl<'a> Engine<'a> {
                     self.wait_ended(command);
                 }
             }
+            Message::ChoreDone => self.ahead.chore = None,
             Message::Nothing => {}
         }
         Ok(())

@@ -13,6 +13,7 @@ use scheduler::{Config, Limits, ProviderId, Resource, Scheduler, Standing, Start
 use crate::clock;
 use crate::job::account::{self, Tally};
 use crate::job::checks::Verifies;
+use crate::job::estimate::Experience;
 use crate::job::protect::Protection;
 use crate::job::{Project, overview};
 use crate::run::Options;
@@ -20,8 +21,6 @@ use crate::run::start::Ready;
 
 /// The journal's fact that says until when each agent's calls are billed as extra usage.
 pub const OVERAGE: &str = "overage";
-/// How long a command and an agent are taken to need, until the journal knows better.
-const FIRST_GUESS_MS: [u64; 2] = [5_000, 120_000];
 
 pub struct Plan {
     units: Vec<Arc<Unit>>,
@@ -31,8 +30,7 @@ pub struct Plan {
     pub commits: Vec<Vec<String>>,
     index: HashMap<String, UnitId>,
     providers: Vec<Agent>,
-    /// The mean time of a command's and of an agent's session.
-    typical_ms: [u64; 2],
+    pub experience: Experience,
     pub protection: Arc<Protection>,
     /// The most units that can ever run at once.
     pub width: usize,
@@ -52,23 +50,13 @@ impl Plan {
             .filter(|session| session.stage >= Stage::Closed)
             .cloned()
             .collect();
-        let mean = |of_agents: bool| {
-            let times = closed.iter().filter(|session| {
-                session.agent.is_some() == of_agents && !session.outcome.is_providers_fault()
-            });
-            let (count, sum) = times.fold((0, 0u64), |(count, sum), session| {
-                (count + 1, sum.saturating_add(session.duration_ms))
-            });
-            sum.checked_div(count)
-                .unwrap_or(FIRST_GUESS_MS[usize::from(of_agents)])
-        };
         let mut plan = Self {
             units: Vec::new(),
             statuses: Vec::new(),
             commits: Vec::new(),
             index: HashMap::new(),
             providers: Vec::new(),
-            typical_ms: [false, true].map(mean),
+            experience: Experience::of(&closed),
             protection: Arc::new(Protection::new(project, &[])),
             width: batches.width,
             chosen: (!options.only.is_empty()).then(|| with_dependencies(job, &options.only)),
@@ -201,7 +189,7 @@ impl Plan {
                     .iter()
                     .filter_map(|id| self.index.get(id).copied())
                     .collect(),
-                estimate: self.typical_ms[usize::from(agent.is_some())],
+                estimate: self.experience.unit_ms(unit),
                 provider: agent.map(|agent| {
                     let known = self.providers.iter().position(|known| *known == agent);
                     self.providers.extend(known.is_none().then_some(agent));

@@ -331,6 +331,7 @@ impl Engine<'_> {
         self.plan.statuses[id.0] = account::status_after(&session);
         self.books.close(&mut session)?;
         self.total.add(&session);
+        self.plan.experience.add(&session);
         self.intake.settled += 1;
         self.is_unpublished |= !session.outcome.is_providers_fault();
         // A person may answer at once, and needs the question in the file for that.
