@@ -82,6 +82,8 @@ pub struct Unit {
     pub browser: Option<Browser>,
     pub skill: Option<Skill>,
     pub sandbox: Option<SandboxChoice>,
+    /// On a fleet, the task queue for its sessions and checks.
+    pub queue: Option<String>,
     pub touches: Option<Vec<String>>,
     pub may_change_tests: Option<bool>,
     /// Its check is a general one, which says nothing of this unit's own work.

@@ -22,6 +22,9 @@ pub struct Session {
     pub stage: Stage,
     /// The pool's slot; `None` in place, and for a session of another machine.
     pub workspace: Option<usize>,
+    /// The fleet's worker that ran it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
     pub in_place: bool,
     pub sandboxed: bool,
     /// The branch's tip at the start.

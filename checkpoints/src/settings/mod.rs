@@ -70,6 +70,11 @@ pub struct Settings {
     pub max_log_bytes: u64,
     pub chromium: Option<PathBuf>,
     pub cdp_url: Option<String>,
+
+    pub temporal: Option<String>,
+    pub remote: Option<String>,
+    pub queue: Option<String>,
+    pub worker_timeout_seconds: Seconds,
 }
 
 impl Default for Settings {
@@ -113,6 +118,10 @@ impl Default for Settings {
             max_log_bytes: 16 << 20,
             chromium: None,
             cdp_url: None,
+            temporal: None,
+            remote: None,
+            queue: None,
+            worker_timeout_seconds: Seconds(60.0),
         }
     }
 }
@@ -127,6 +136,7 @@ impl Settings {
             sandbox: None,
             tools: Vec::new(),
             skills: Vec::new(),
+            queue: None,
         };
         self.roles.get(&role).unwrap_or(&UNSET)
     }
@@ -161,6 +171,18 @@ impl Settings {
         unit.verify.as_deref().or(default)
     }
 
+    /// Whether sessions and checks go to a fleet.
+    pub fn has_fleet(&self) -> bool {
+        self.temporal.is_some() || self.remote.is_some()
+    }
+
+    /// The unit's own task queue, else its role's, else the default.
+    pub fn queue_for<'a>(&'a self, unit: &'a Unit) -> Option<&'a str> {
+        (unit.queue.as_deref())
+            .or(self.role(unit.role).queue.as_deref())
+            .or(self.queue.as_deref())
+    }
+
     pub fn budget_for(&self, unit: &Unit) -> Budget {
         unit.budget.unwrap_or_default().or(self.unit_budget)
     }
@@ -179,6 +201,7 @@ pub struct RoleSettings {
     /// Toolsets of `driver mcp` that the role's sessions get as well.
     pub tools: Vec<String>,
     pub skills: Vec<String>,
+    pub queue: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
