@@ -29,7 +29,7 @@ fn independent(count: usize) -> Vec<Unit> {
     (0..count).map(|order| unit(order, 1, &[])).collect()
 }
 
-fn config(jobs: usize, verify_jobs: usize, has_gate: bool) -> Config {
+pub fn config(jobs: usize, verify_jobs: usize, has_gate: bool) -> Config {
     Config {
         jobs,
         verify_jobs,
@@ -41,21 +41,23 @@ fn config(jobs: usize, verify_jobs: usize, has_gate: bool) -> Config {
     }
 }
 
+pub fn start(units: Vec<Unit>) -> Start {
+    Start {
+        units,
+        tip: Commit(",".into()),
+        gate_binds: true,
+        spent: Spend::default(),
+        waiting: false,
+        paused: Vec::new(),
+        occupant: None,
+    }
+}
+
 /// Answers actions in order, and checks last. A commit's name lists its units. `culprit` fails the
 /// gate if there is one, and else its `verify`.
 fn run(config: Config, units: Vec<Unit>, culprit: Option<usize>) -> Log {
     let (has_gate, spend) = (config.has_gate, Spend::default());
-    let tip = Commit(",".into());
-    let start = Start {
-        units,
-        tip,
-        gate_binds: true,
-        spent: spend,
-        waiting: false,
-        paused: Vec::new(),
-        occupant: None,
-    };
-    let mut core = Scheduler::new(config, start, 0);
+    let mut core = Scheduler::new(config, start(units), 0);
     let (mut quick, mut slow) = (VecDeque::from([Event::Tick]), VecDeque::new());
     let checked = |ticket, fails: bool| {
         let failure = Failure {

@@ -1,6 +1,7 @@
 //! The real scheduler under a seeded simulator: random jobs, faults and crashes, with the design's
 //! promises checked after every step.
 
+mod ceiling;
 mod chance;
 mod examples;
 mod invariants;
