@@ -50,8 +50,10 @@ fn three_fresh_clones_finish_one_job() {
 #[test]
 fn each_landing_is_pushed_and_costs_no_proof_behind_it() {
     let person = Repo::new();
-    let check =
-        |id: &str, first: &str| format!(r#"echo {id} >> "$OUT/checks"; {first}; test -f {id}.txt"#);
+    // It is run on the tip too, where it ends at once.
+    let check = |id: &str, then: &str| {
+        format!(r#"test -f {id}.txt || exit 1; echo {id} >> "$OUT/checks"; {then}"#)
+    };
     person.units(json!([
         {"id": "a", "brief": "A.", "recheck": false, "verify": check("a", r#"touch "$OUT/a"; await b"#)},
         {"id": "b", "brief": "B.", "recheck": false, "verify": check("b", r#"touch "$OUT/b"; await go"#)},
@@ -68,6 +70,7 @@ fn each_landing_is_pushed_and_costs_no_proof_behind_it() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn work_notes_and_attempts_travel_from_an_ignored_folder() {
     let mut person = Repo::new();
     person.job = ".shiftwork/job.json".into();
@@ -156,6 +159,11 @@ fn a_killed_run_is_resumed_at_once_in_its_own_clone() {
     person.units(json!([unit("a", &[]), unit("b", &["a"])]));
     person.agent(&format!("[ $DRIVER_UNIT = a ] || await go; {HONEST}"));
     let forge = Forge::of(person);
+    // The branch has moved by then, but the run has not heard that it has.
+    forge.person.write_script(
+        "../remote.git/hooks/post-receive",
+        "! grep -q refs/heads/main || await go",
+    );
     let first = forge.trigger("one", &[]);
     wait_until("a push, and b's session", || {
         forge.person.sessions().len() == 2 && forge.landed("main") == ["a"]

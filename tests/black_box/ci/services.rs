@@ -47,7 +47,7 @@ fn an_agents_words_stay_text_in_the_summary_and_the_log() {
         ]
     );
     let summary = person.marks("summary").join("\n");
-    let [_, reasons, table] = summary.split("````").collect::<Vec<_>>()[..] else {
+    let [_, reasons, table] = summary.split("\n```\n").collect::<Vec<_>>()[..] else {
         panic!("{summary}");
     };
     assert!(reasons.contains("<img src=x> | @all"), "{summary}");

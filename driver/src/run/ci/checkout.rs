@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail};
 
+use super::bookkeeping::Snapshot;
 use super::kept::{self, Refs};
 use crate::exit::Refusal;
 use crate::git::{self, Depth, Oid, Remote, Repo};
@@ -14,8 +15,8 @@ use crate::text;
 use crate::workspace::carried;
 
 pub const FIRST_DEPTH: Depth = Depth::Commits(50);
-/// The job's local ref to the last bookkeeping commit that this clone pushed.
-pub const PUSHED: &str = "pushed";
+/// The job's local ref to the last bookkeeping commit that this clone set out to push.
+const PUSHED: &str = "pushed";
 
 pub struct Arrival {
     pub tip: Oid,
@@ -129,14 +130,27 @@ pub fn enter(
     Ok(Arrival { tip, is_resumed })
 }
 
-/// Whether this clone pushed `head` itself, and still has the files that it had then.
+/// Call it before the push, which may go through although the run is killed.
+pub fn note_push(project: &Project, head: Oid, snapshot: &Snapshot) -> Result<()> {
+    let repo = &project.repo;
+    for (path, entry) in &snapshot.files {
+        // It holds someone's edit, which a run that went on from the checkout would undo.
+        if repo.objects.entry(head, path)? != Some(*entry) {
+            return Ok(());
+        }
+    }
+    repo.set_refs([(project.reference(PUSHED), Some(head))])
+}
+
+/// Whether this clone has got as far as `head` itself, and still has the files that it had then.
 fn is_later_than(project: &Project, head: Oid) -> bool {
     let (repo, ledger) = (&project.repo, project.file.ledger().path());
     let pushed = || {
         let entry = repo.objects.entry(head, &project.relative(ledger)?).ok()?;
         repo.objects.blob(entry?.id).ok()
     };
-    repo.resolve(&project.reference(PUSHED)).ok().flatten() == Some(head)
+    let own = repo.resolve(&project.reference(PUSHED)).ok().flatten();
+    own.is_some_and(|own| repo.is_ancestor(head, own).unwrap_or(false))
         && std::fs::read(ledger)
             .unwrap_or_default()
             .starts_with(&pushed().unwrap_or_default())

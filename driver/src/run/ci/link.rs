@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::bookkeeping::{self, Bookkeeper, Snapshot, Standing};
-use super::checkout::{self, Arrival, FIRST_DEPTH, PUSHED};
+use super::checkout::{self, Arrival, FIRST_DEPTH};
 use super::claim::{self, Claim};
 use super::kept::{self, Kept, Refs, UNPUSHED};
 use crate::exit::Refusal;
@@ -196,11 +196,10 @@ impl Link {
             let kept = self.kept.next(&project.repo, refs)?;
             let at = kept.as_ref().and_then(|kept| kept.at);
             pushes.extend(at.map(|at| (project.reference(kept::NAME), at)));
+            checkout::note_push(&project, line.head, snapshot)?;
             let Err(refused) = self.push(pushes, true)? else {
                 if self.stuck.is_none() {
                     self.on_remote = Some(line.head);
-                    let pushed = (project.reference(PUSHED), self.on_remote);
-                    project.repo.set_refs([pushed])?;
                 }
                 self.kept = kept.unwrap_or_else(|| self.kept.clone());
                 self.line = Some(line);

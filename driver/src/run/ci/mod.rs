@@ -45,10 +45,13 @@ impl Ci {
     /// Call it once the run has accepted the job and the branch.
     pub(super) fn set_out(&self, ready: &mut Ready, job: &Job) -> Result<()> {
         let (cx, publisher) = (&ready.cx, &self.publisher);
+        let is_behind = publisher.with(|link| link.is_behind(ready.tip))?;
+        // Taken in any case: it has the head from which a later clone looks for landings.
+        let moved = is_behind.then_some(ready.tip);
+        let snapshot = publisher.snapshot(&cx.project, &cx.journal, Some(job), moved)?;
         // A remote that refuses landings that are here already should do so before any session.
-        if publisher.with(|link| link.is_behind(ready.tip))? {
-            let snapshot = publisher.snapshot(&cx.project, &cx.journal, Some(job), Some(ready.tip));
-            publisher.push_now(snapshot?)?;
+        if is_behind {
+            publisher.push_now(snapshot)?;
         }
         if let Some(refusal) = publisher.trouble() {
             bail!(refusal);

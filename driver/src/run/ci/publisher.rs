@@ -41,6 +41,8 @@ struct State {
     own: BTreeSet<PathBuf>,
     /// The job's files on arrival.
     first_files: Files,
+    /// The job's files as they last were with no edit in dispute.
+    accepted_files: Files,
     /// Sessions that the ledger has as awaiting proof, each with its unit.
     unproven: Vec<(String, String)>,
     trouble: Option<Refusal>,
@@ -108,7 +110,8 @@ impl Publisher {
     }
 
     /// The job as it is now, at `tip` if that has moved. Without `job`, its files hold edits that
-    /// nobody has accepted, which a fresh clone would take for the rules: only the ledger is taken.
+    /// nobody has accepted, which a fresh clone would take for the rules: only the ledger is taken
+    /// anew, and the others as they were last accepted.
     pub fn snapshot(
         &self,
         project: &Project,
@@ -137,8 +140,15 @@ impl Publisher {
         state.own.extend(project.own_files(units));
         let ledger = project.relative(project.file.ledger().path());
         let files = match job {
-            Some(_) => bookkeeping::store(repo, &state.own)?,
-            None => bookkeeping::store(repo, &ledger)?,
+            Some(_) => {
+                state.accepted_files = bookkeeping::store(repo, &state.own)?;
+                state.accepted_files.clone()
+            }
+            None => {
+                let mut files = state.accepted_files.clone();
+                files.extend(bookkeeping::store(repo, &ledger)?);
+                files
+            }
         };
         let open = units.iter().filter(|unit| !unit.status.is_terminal());
         let wanted: HashSet<String> = open
