@@ -13,7 +13,7 @@ use super::{claim, tally};
 /// The others schedule work, leave the workspace or wait for a person, and all cost tokens.
 const TOOLS: &str = "Bash,Read,Edit,Write,Grep,Glob,NotebookEdit,Task,Skill,WebFetch,WebSearch";
 
-const VARIABLES: [(&str, &str); 5] = [
+const VARIABLES: [(&str, &str); 6] = [
     // About 20 s. The default of 3 minutes hides a limit from the other sessions.
     ("CLAUDE_CODE_MAX_RETRIES", "5"),
     // A background command keeps the process alive after its result.
@@ -22,6 +22,8 @@ const VARIABLES: [(&str, &str); 5] = [
     ("BASH_DEFAULT_TIMEOUT_MS", "600000"),
     // Its memory is kept by folder, and unrelated units take turns in a workspace.
     ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
+    // On a busy machine its first turn would have none of the driver's tools.
+    ("CLAUDE_CODE_MCP_STARTUP_WAIT_MS", "30000"),
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
 ];
 
