@@ -63,6 +63,7 @@ fn the_example_proves_a_page_and_then_downloads_from_it() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_broken_page_is_refused_and_the_retry_is_told_why() {
     let Some(repo) = repo() else { return };
     let actions = json!([{"goto": "/"}, {"timeout": 100}, {"expect": ["h1", "Hello"]}]);

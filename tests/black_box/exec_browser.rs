@@ -85,6 +85,7 @@ fn finish(child: Child) -> (Option<i32>, Value) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn every_action_works_on_a_real_page() {
     let Some(bench) = bench() else { return };
     fs::write(bench.path("one.txt"), "first file").unwrap();
@@ -183,6 +184,7 @@ fn a_failure_ends_the_log_with_all_that_a_retry_needs() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn two_browsers_at_once_each_see_only_their_own() {
     let Some(bench) = bench() else { return };
     let run = |name: &str, other: &str| {

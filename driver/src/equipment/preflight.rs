@@ -41,17 +41,6 @@ pub fn problems(project: &Project, units: &[&Unit], in_place: bool) -> Vec<Refus
 
 fn check_role(project: &Project, role: Role) -> Result<()> {
     let role = project.settings.role(role);
-    let known: Vec<&str> = crate::mcp::toolset_names().collect();
-    if let Some(unknown) = role
-        .tools
-        .iter()
-        .find(|name| !known.contains(&name.as_str()))
-    {
-        anyhow::bail!(
-            "there is no toolset {unknown:?}; choose from {}",
-            known.join(", ")
-        );
-    }
     if role.tools.iter().any(|name| name == "memory") {
         Memory::open(&for_job(project)?)?;
     }

@@ -1,7 +1,7 @@
 //! Jobs whose units run in sandboxes.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -41,6 +41,19 @@ fn await_pause(repo: &Repo) -> PathBuf {
     PathBuf::from(mark).with_file_name("go")
 }
 
+/// Those of the session that waits for `go`. A check of the tip may be running beside it.
+fn containers_of(go: &Path) -> Vec<String> {
+    let scratch = go.ancestors().nth(2).unwrap().display();
+    let own = &containers_with(&format!("volume={scratch}"))[0];
+    let task = docker(&[
+        "inspect",
+        "-f",
+        r#"{{index .Config.Labels "driver.task"}}"#,
+        own,
+    ]);
+    containers_with(&format!("label=driver.task={task}"))
+}
+
 fn release(go: PathBuf) {
     fs::write(go, "").unwrap();
 }
@@ -50,6 +63,7 @@ fn logs(repo: &Repo) -> String {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn the_example_runs() {
     let Some(image) = images::busybox() else {
         return;
@@ -105,6 +119,7 @@ fn setup_work_and_check_all_run_inside_and_see_only_what_was_named() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn git_works_inside_but_cannot_touch_the_users_refs_hooks_settings_or_worktrees() {
     let Some(image) = images::git() else { return };
     let repo = sandboxed(json!({"image": image}));
@@ -230,6 +245,7 @@ fn an_image_without_the_agent_costs_no_attempt() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_session_outlives_a_killed_driver_and_is_not_run_again() {
     let Some(image) = images::busybox() else {
         return;
@@ -243,12 +259,12 @@ fn a_session_outlives_a_killed_driver_and_is_not_run_again() {
     repo.units(json!([unit("a", &[])]));
     let first = repo.spawn(&[]);
     let go = await_pause(&repo);
-    let running = containers(&repo);
+    let running = containers_of(&go);
     first.kill();
 
     let second = repo.spawn(&[]);
     second.await_text("resumed");
-    assert_eq!((containers(&repo), running.len()), (running, 2));
+    assert_eq!((containers_of(&go), running.len()), (running, 2));
     release(go);
     second.wait().exits(0);
     assert_eq!((&*repo.read("a.txt"), repo.ledger().len()), ("done", 1));
@@ -267,14 +283,13 @@ fn no_container_is_left_by_a_stop_or_by_killing_all_that_watches_it() {
     agent(&repo, PAUSE);
     repo.units(json!([unit("a", &[])]));
     let stopped = repo.spawn(&[]);
-    await_pause(&repo);
-    assert_eq!(containers(&repo).len(), 1);
+    assert_eq!(containers_of(&await_pause(&repo)).len(), 1);
     stopped.signal(Signal::TERM);
     stopped.wait().exits(143);
     assert!(containers(&repo).is_empty());
 
     let killed = repo.spawn(&[]);
-    await_pause(&repo);
+    let go = await_pause(&repo);
     let driver = executors::process::Identity::of(killed.pid()).unwrap();
     let watchers = executors::process::descendants(&[driver]);
     // Frozen first, so that none of them can tidy up after another.
@@ -285,7 +300,7 @@ fn no_container_is_left_by_a_stop_or_by_killing_all_that_watches_it() {
         }
     }
     killed.kill();
-    let orphan = &containers(&repo)[0];
+    let orphan = &containers_of(&go)[0];
     assert_eq!(
         docker(&["inspect", "-f", "{{.State.Running}}", orphan]),
         "true"

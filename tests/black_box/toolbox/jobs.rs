@@ -99,9 +99,10 @@ fn what_the_toolbox_lacks_stops_a_run_before_it_starts() {
     let repo = with_role(json!({"tools": ["memroy"]}));
     repo.units(json!([unit("a", &[]), {"id": "b", "skill": {"name": "absent"}, "verify": "true"}]))
         .agent(HONEST);
-    repo.run(&[])
+    repo.run(&[]).exits(2).says("did you mean \"memory\"");
+    repo.settings(json!({"roles": {}}))
+        .run(&[])
         .exits(2)
-        .says("no toolset \"memroy\"")
         .says("unit b: no skill named \"absent\"");
     repo.settings(json!({"roles": {"implementer": {"skills": ["lost"]}}}));
     repo.run(&[])
@@ -169,6 +170,7 @@ fn with_no_engine_a_skill_never_falls_back_to_the_host() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn the_example_runs() {
     let Some(_) = program("chromium").and(program("python3")) else {
         return;
@@ -181,7 +183,10 @@ fn the_example_runs() {
         "cp -R '{}/examples/toolbox/.' .",
         project_root().display()
     ));
-    repo.commit("Add the example").run(&[]).exits(0);
+    repo.commit("Add the example");
+    let readme = repo.read("README.md");
+    let commands = readme.lines().filter(|line| line.starts_with("driver "));
+    repo.sh(&commands.collect::<Vec<_>>().join(" && "));
     assert_eq!(repo.marks("outbox"), [repo.read("ANNOUNCEMENT").trim()]);
     assert_eq!(
         repo.ledger()
@@ -190,5 +195,5 @@ fn the_example_runs() {
             .count(),
         2
     );
-    assert_eq!(repo.read("releases.txt"), "2.0.0\n");
+    assert_eq!(repo.read("releases.txt"), "0.1.0\n2.0.0\n");
 }

@@ -66,6 +66,7 @@ fn fill_and_compact(client: &mut Client) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn stores_are_shared_with_bantamkit() {
     let projects = [Project::new(), Project::new()];
     let [Some(mut first), Some(mut second)] = projects.each_ref().map(bantamkit) else {

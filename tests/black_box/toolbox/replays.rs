@@ -97,6 +97,7 @@ fn attempt_in(text: &str) -> &str {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_replay_takes_new_inputs_stays_on_its_origin_and_is_not_repeated_after_a_kill() {
     let Some(_) = program("chromium") else { return };
     let elsewhere = Shop::open(String::new());

@@ -168,6 +168,7 @@ impl Pair {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn replies_equal_those_of_skillstate_kit() {
     let Some(mut pair) = Pair::new() else { return };
     for (pointer, value) in [

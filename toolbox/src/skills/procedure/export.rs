@@ -20,6 +20,7 @@ use crate::skills::{Skills, install};
 use crate::text::{check_slug, shorten};
 
 #[derive(Debug, Default, clap::Args)]
+#[group(skip)]
 pub struct Export {
     /// The skill's name [default: the unit's id]
     #[arg(long)]
