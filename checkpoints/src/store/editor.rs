@@ -1,6 +1,6 @@
 //! The changes that a transaction can make. They act on the document, so all else in it is kept.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,6 +13,8 @@ use crate::ledger::Line;
 use crate::problem::{Error, quoted};
 
 const HISTORY_LENGTH: usize = 5;
+/// So many units are found by a scan before an index is worth making.
+const MOST_SCANS: usize = 4;
 
 pub struct Editor {
     pub(super) document: Arc<Value>,
@@ -20,7 +22,10 @@ pub struct Editor {
     pub(super) tolerates_graph_faults: bool,
     pub(super) lines: Vec<Line>,
     pub(super) briefs: Briefs,
+    /// The places of the units that were changed or added.
+    pub(super) touched: BTreeSet<usize>,
     changed: bool,
+    scans: usize,
     folder: PathBuf,
     places: Option<HashMap<String, usize>>,
     form: Option<Form>,
@@ -34,7 +39,9 @@ impl Editor {
             tolerates_graph_faults: false,
             lines: Vec::new(),
             briefs: Briefs::new(),
+            touched: BTreeSet::new(),
             changed: false,
+            scans: 0,
             folder: folder.to_owned(),
             places: None,
             form: None,
@@ -57,7 +64,7 @@ impl Editor {
         self.place(dependency)?;
         let place = self.place(id)?;
         if !contains(&self.units()[place]["depends_on"], &dependency.into()) {
-            list(&mut self.edit()["plan"]["units"][place]["depends_on"]).push(dependency.into());
+            list(&mut self.edit_unit(place)["depends_on"]).push(dependency.into());
         }
         Ok(())
     }
@@ -74,9 +81,10 @@ impl Editor {
             )));
         }
         let (stored, place) = (self.stored_form(unit)?, self.units().len());
-        self.places
-            .get_or_insert_default()
-            .insert(unit.id.clone(), place);
+        if let Some(places) = &mut self.places {
+            places.insert(unit.id.clone(), place);
+        }
+        self.touched.insert(place);
         list(&mut self.edit()["plan"]["units"]).push(stored);
         Ok(())
     }
@@ -95,7 +103,7 @@ impl Editor {
         }
         let stored = self.stored_form(unit)?;
         if self.units()[place] != stored {
-            self.edit()["plan"]["units"][place] = stored;
+            *self.edit_unit(place) = stored;
         }
         Ok(())
     }
@@ -230,6 +238,11 @@ impl Editor {
         Arc::make_mut(&mut self.document)
     }
 
+    fn edit_unit(&mut self, place: usize) -> &mut Value {
+        self.touched.insert(place);
+        &mut self.edit()["plan"]["units"][place]
+    }
+
     fn units(&self) -> &[Value] {
         self.document["plan"]["units"]
             .as_array()
@@ -245,7 +258,11 @@ impl Editor {
     }
 
     fn place(&mut self, id: &str) -> Result<usize, Error> {
-        if self.places.is_none() {
+        if self.scans < MOST_SCANS {
+            self.scans += 1;
+            let place = self.units().iter().position(|unit| unit["id"] == id);
+            return place.ok_or_else(|| no_such_unit(id));
+        } else if self.places.is_none() {
             let ids = self
                 .units()
                 .iter()
@@ -265,7 +282,7 @@ impl Editor {
     ) -> Result<(), Error> {
         let place = self.place(id)?;
         if *self.units()[place].get(key).unwrap_or(default) != value {
-            self.edit()["plan"]["units"][place][key] = value;
+            self.edit_unit(place)[key] = value;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod atomic;
 mod editor;
 mod lock;
+mod revision;
 mod sidecar;
 mod snapshot;
 mod v1;
@@ -155,7 +156,7 @@ impl JobFile {
             let before = self.read().map_err(Error::from)?;
             // Unless a caller still holds a snapshot, the editor now owns the only copy.
             *self.latest() = None;
-            let (basis, document) = before.into_parts();
+            let (mut basis, document) = before.into_parts();
             let mut editor = Editor::new(document, self.folder());
             let outcome = change(&basis.job, &mut editor);
             editor.settle_cursor(&basis.job);
@@ -167,10 +168,8 @@ impl JobFile {
                 return Ok((value, after));
             }
             let value = outcome?;
-            if let Some(after) = self.commit(&basis, editor, &lock)? {
+            if let Some(after) = self.commit(&mut basis, editor, &lock)? {
                 *self.latest() = Some(after.clone());
-                // Freeing the old job takes time that other writers need not wait for.
-                drop(lock);
                 return Ok((value, after));
             }
         }
@@ -184,7 +183,7 @@ impl JobFile {
     /// `None` if the file is no longer the one that the change was based on.
     fn commit(
         &self,
-        basis: &snapshot::Basis,
+        basis: &mut snapshot::Basis,
         mut editor: Editor,
         lock: &Lock,
     ) -> Result<Option<Snapshot>, Error> {

@@ -9,10 +9,11 @@ use serde_json::Value;
 use serde_json::ser::{PrettyFormatter, Serializer};
 
 use super::editor::Editor;
+use super::revision;
 use super::sidecar::{self, Sidecar};
 use crate::job::Job;
 use crate::problem::{Error, Fault, Kind, Problems, in_one_line};
-use crate::read::{self, MAX_BYTES, MAX_DEPTH, Parsed, Source, Syntax};
+use crate::read::{self, MAX_BYTES, Parsed, Source, Syntax};
 use crate::{check, graph, schema};
 
 /// Cheap to clone.
@@ -53,6 +54,11 @@ impl Snapshot {
             .sidecar
             .as_ref()
             .map_or(&self.basis.source.path, |sidecar| &sidecar.path)
+    }
+
+    /// Whether the graph of its unfinished units is sound.
+    pub fn has_order(&self) -> bool {
+        self.graph_faults().is_empty()
     }
 
     /// The fields in the file that are kept for other tools and have no effect here.
@@ -160,28 +166,26 @@ impl Basis {
     }
 
     /// The snapshot that the edits lead to, if it is one that could be read again.
-    pub fn after(&self, editor: Editor) -> Result<Snapshot, Error> {
+    /// It takes the job out of `self`, so that the units need no copy.
+    pub fn after(&mut self, editor: Editor) -> Result<Snapshot, Error> {
         let mut document = Arc::unwrap_or_clone(editor.document);
-        let mut faults = schema::JOB.check(&document);
-        let mut job = check::job_of(&document, &mut faults);
-        let graph_faults = check::graph_faults(&job);
+        let former = std::mem::take(&mut self.job);
+        let mut job = revision::job_after(&mut document, &editor.touched, former)?;
+        let (next, graph_faults) = match graph::Graph::of_job(&job) {
+            Ok(graph) => (graph.first_ready(), Vec::new()),
+            Err(_) => (graph::next_cursor(&job), check::graph_faults(&job)),
+        };
         let had_order = self.graph_faults.is_empty() && !editor.tolerates_graph_faults;
-        faults.extend(
-            graph_faults
-                .iter()
-                .filter(|fault| had_order || fault.kind == Kind::DuplicateId)
-                .cloned(),
-        );
+        let faults: Vec<Fault> = graph_faults
+            .iter()
+            .filter(|fault| had_order || fault.kind == Kind::DuplicateId)
+            .cloned()
+            .collect();
         if !faults.is_empty() {
             return Err(Error::Refused(in_one_line(&faults)));
         }
-        if read::exceeds_depth(&document, MAX_DEPTH) {
-            return Err(Error::Refused(format!(
-                "values would be nested more than {MAX_DEPTH} deep"
-            )));
-        }
         if let Some(fallback) = editor.cursor_fallback {
-            job.cursor = graph::next_cursor(&job).map_or(fallback, String::from);
+            job.cursor = next.map_or(fallback, String::from);
             document["plan"]["cursor"] = job.cursor.as_str().into();
         }
         fill_cursor(&mut job);
