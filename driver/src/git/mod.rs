@@ -30,6 +30,17 @@ use crate::exit::Refusal;
 /// `merge-tree --write-tree` came with this version.
 const OLDEST_GIT: (u32, u32) = (2, 38);
 
+/// `version` is what `git --version` prints.
+pub fn is_too_old(version: &str) -> bool {
+    let parts = version.split([' ', '.']);
+    let mut numbers = parts.filter_map(|part| part.parse::<u32>().ok());
+    (numbers.next().zip(numbers.next())).is_some_and(|version| version < OLDEST_GIT)
+}
+
+pub fn how_to_upgrade() -> String {
+    format!("install git {}.{} or later", OLDEST_GIT.0, OLDEST_GIT.1)
+}
+
 pub struct Repo {
     /// The top of the user's checkout.
     pub root: PathBuf,
@@ -112,16 +123,9 @@ impl Repo {
 
     pub fn require_recent_git(&self) -> Result<()> {
         let text = self.git().arg("--version").text()?;
-        let mut numbers = text
-            .split([' ', '.'])
-            .filter_map(|part| part.parse::<u32>().ok());
-        if numbers
-            .next()
-            .zip(numbers.next())
-            .is_some_and(|version| version < OLDEST_GIT)
-        {
-            let fix = format!("install git {}.{} or later", OLDEST_GIT.0, OLDEST_GIT.1);
-            return Err(Refusal::needs_person(format!("{text} is too old"), fix).into());
+        if is_too_old(&text) {
+            let reason = format!("{text} is too old");
+            return Err(Refusal::needs_person(reason, how_to_upgrade()).into());
         }
         Ok(())
     }

@@ -16,26 +16,16 @@ use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
 use super::{Check, Problem};
+use crate::git;
 
 pub(super) const LIMIT: Duration = Duration::from_secs(60);
-/// For `merge-tree --write-tree`.
-const OLDEST_GIT: [u32; 2] = [2, 38];
 
 pub async fn git() -> Check {
-    let [major, minor] = OLDEST_GIT;
-    let fix = format!("install git {major}.{minor} or later");
     let result = match ask(Path::new("git"), &["--version"], &BTreeMap::new()).await {
-        Ok(version) => {
-            let numbers = version
-                .split([' ', '.'])
-                .filter_map(|part| part.parse::<u32>().ok());
-            match numbers.take(2).ge(OLDEST_GIT) {
-                true => Ok(version),
-                false => Err(Problem::new(format!("{version} is too old"), fix)),
-            }
-        }
-        Err(detail) => Err(Problem::new(detail, fix)),
+        Ok(version) if git::is_too_old(&version) => Err(format!("{version} is too old")),
+        answer => answer,
     };
+    let result = result.map_err(|detail| Problem::new(detail, git::how_to_upgrade()));
     Check::new("git", true, result)
 }
 
