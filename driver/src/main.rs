@@ -13,6 +13,7 @@ mod guard;
 mod hosts;
 mod image_progress;
 mod job;
+mod lease;
 mod mcp;
 mod report;
 mod run;

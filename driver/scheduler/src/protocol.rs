@@ -139,6 +139,12 @@ pub enum Event {
     /// The unit gets a fresh set of attempts.
     Reopened(UnitId),
     Dropped(UnitId),
+    /// Answers [`Action::Start`]: someone outside the run has the unit.
+    Lent(UnitId),
+    /// They have given it up.
+    Returned(UnitId),
+    /// They have work for it. It is answered with [`Action::Start`], if the unit is open.
+    HandedIn(UnitId),
     /// Start no more sessions, but see the running ones through.
     Drain,
     /// End everything now, keeping all work.

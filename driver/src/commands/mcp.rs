@@ -37,6 +37,14 @@ pub struct Args {
     #[arg(long, value_name = "FOLDER")]
     root: Option<PathBuf>,
 
+    /// Prove and land each clock-out as done, as `driver run` does. This runs the job's commands
+    #[arg(long)]
+    verify: bool,
+
+    /// Prove what has been handed in for this job, and print why the run stopped
+    #[arg(long, hide = true, value_name = "JOB")]
+    prove: Option<PathBuf>,
+
     /// Answer one call of validate_json from stdin
     #[arg(long, hide = true)]
     validate_one: bool,
@@ -53,7 +61,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(task) = &args.session {
         return crate::run::block_on(mcp::serve_session(task)).map(|()| Code::Done.into());
     }
-    let server = Server::offering(&args.tools, Project::find(args.root.as_deref())?);
+    if let Some(job) = &args.prove {
+        let stop = crate::run::block_on(crate::run::hand_ins::prove(job))?;
+        crate::terminal::json(&serde_json::json!(stop));
+        return Ok(stop.exit_code.into());
+    }
+    let mut project = Project::find(args.root.as_deref())?;
+    project.verifies = args.verify;
+    let server = Server::offering(&args.tools, project);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;

@@ -14,6 +14,7 @@ use serde_json::json;
 use crate::job::locate::{self, JobArg};
 use crate::job::overview::{self, Overview, State};
 use crate::job::{self, Paths, account, remarks};
+use crate::lease::Leases;
 use crate::run::ending::{LAST_STOP, Stop};
 use crate::run::land::HELD;
 use crate::run::lock::Holder;
@@ -82,7 +83,10 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
             doing.push((session.unit.clone(), progress.activity));
         }
     }
-    let overview = Overview::new(job, &sessions);
+    let mut overview = Overview::new(job, &sessions);
+    if let Some(paths) = &paths {
+        overview.show_leases(&Leases::read(paths)?);
+    }
     let last_stop = journal
         .as_ref()
         .and_then(|journal| journal.fact::<Stop>(LAST_STOP).ok().flatten());

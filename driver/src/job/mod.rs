@@ -6,6 +6,7 @@ pub mod estimate;
 mod findings;
 pub mod locate;
 pub mod overview;
+mod own_files;
 mod paths;
 pub mod permission;
 pub mod protect;
@@ -20,6 +21,7 @@ use checkpoints::job::{Job, Unit, Work};
 use checkpoints::name::safe_name;
 use checkpoints::settings::{Agent, Settings, SettingsFile};
 use checkpoints::{JobFile, Problems};
+pub use own_files::Layout;
 pub use paths::Paths;
 
 use crate::exit::Refusal;
@@ -92,52 +94,28 @@ impl Project {
         text::shell_word(&self.file.source_path().to_string_lossy())
     }
 
+    fn layout(&self) -> Layout<'_> {
+        Layout {
+            file: &self.file,
+            root: &self.repo.root,
+        }
+    }
+
     /// `path` from the repository's root, if it lies below it. The file itself need not exist.
     pub fn relative(&self, path: &Path) -> Option<PathBuf> {
-        Some(
-            locate::absolute(path)
-                .strip_prefix(&self.repo.root)
-                .ok()?
-                .to_owned(),
-        )
+        self.layout().relative(path)
     }
 
     /// The files that the driver itself writes.
     pub fn bookkeeping_files(&self) -> Vec<PathBuf> {
-        let file = &self.file;
-        let target = file.source_path().canonicalize().unwrap_or_default();
-        let all = [
-            file.source_path(),
-            file.sidecar_path(),
-            file.ledger().path(),
-            &target,
-        ];
-        all.into_iter()
-            .filter_map(|path| self.relative(path))
-            .collect()
+        self.layout().bookkeeping_files()
     }
 
     /// Checkpoint, ledger, settings and briefs, with the places where new settings would be found.
     pub fn own_files<'a>(&self, units: impl IntoIterator<Item = &'a Unit>) -> BTreeSet<PathBuf> {
-        let root = &self.repo.root;
-        let settings = [self.file.folder(), root].map(|folder| folder.join("driver.json"));
-        let briefs: BTreeSet<&String> = units
-            .into_iter()
-            .filter_map(|unit| unit.brief_path.as_ref())
-            .collect();
-        let briefs = briefs.into_iter().map(|path| {
-            self.file
-                .find(root, path)
-                .unwrap_or_else(|| root.join(path))
-        });
-        let others = settings
-            .into_iter()
-            .chain(self.settings_file.path.clone())
-            .chain(briefs);
-        others
-            .filter_map(|path| self.relative(&path))
-            .chain(self.bookkeeping_files())
-            .collect()
+        let mut own = self.layout().own_files(units);
+        own.extend((self.settings_file.path.iter()).filter_map(|path| self.relative(path)));
+        own
     }
 
     /// `None` for a unit that needs no model.

@@ -8,6 +8,7 @@ use scheduler::Resource;
 use serde_json::{Value, json};
 
 use super::account::{self, Tally};
+use crate::lease::{self, Leases};
 use crate::{clock, text};
 
 /// In a longer job, the table leaves out the units that there is nothing to say about.
@@ -19,6 +20,8 @@ pub enum State {
     /// A dependency is not finished.
     Waiting,
     Running,
+    /// An agent that no run has started is working on it.
+    Leased,
     /// Its work is done and awaits proof.
     Proving,
     Done,
@@ -35,6 +38,7 @@ impl State {
             Self::Todo => "todo",
             Self::Waiting => "waiting",
             Self::Running => "running",
+            Self::Leased => "leased",
             Self::Proving => "proving",
             Self::Done => "done",
             Self::Claimed => "claimed",
@@ -132,6 +136,16 @@ impl<'a> Overview<'a> {
         Self {
             rows: rows.collect(),
             total: Tally::of(sessions),
+        }
+    }
+
+    pub fn show_leases(&mut self, leases: &Leases) {
+        for row in self.rows.iter_mut().filter(|row| row.state == State::Todo) {
+            match leases.lent.get(&row.unit.id) {
+                Some(lease) if lease.hand_in.is_some() => row.state = State::Claimed,
+                Some(lease) if lease.is_in_force() => row.state = State::Leased,
+                _ => {}
+            }
         }
     }
 
@@ -247,6 +261,7 @@ impl Row<'_> {
         let landing = self
             .sessions
             .last()
+            .filter(|session| lease::judged_against(session).is_none())
             .and_then(|session| session.landing.as_ref());
         match self.state {
             State::Done if landing.is_some_and(|landing| landing.commit == landing.onto) => {

@@ -54,7 +54,7 @@ pub fn toolset(project: &Arc<Project>, toolsets: Vec<&'static str>) -> Toolset {
         tool(
             "driver_status",
             "Whether this server is healthy, with its version, project root, toolsets and any problems.",
-            json!({"healthy": {"type": "boolean"}, "version": text, "build_id": digest, "root": text, "toolsets": texts, "problems": texts}),
+            json!({"healthy": {"type": "boolean"}, "version": text, "build_id": digest, "root": text, "toolsets": texts, "verify": {"type": "boolean"}, "problems": texts}),
             Health::status,
         ),
         tool(
@@ -91,6 +91,7 @@ impl Health {
             "build_id": self.build_id(),
             "root": root.to_string_lossy(),
             "toolsets": self.toolsets,
+            "verify": self.project.verifies,
             "problems": problems,
         })
     }

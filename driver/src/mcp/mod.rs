@@ -1,6 +1,7 @@
 //! The MCP server. A toolset is a function that lists its tools; only `protocol` knows rmcp.
 
 mod equipment;
+mod executors;
 mod health;
 mod json_schema;
 mod project;
@@ -22,6 +23,7 @@ type MakeToolset = fn(&Arc<Project>) -> Toolset;
 
 const TOOLSETS: &[(&str, MakeToolset)] = &[
     ("shiftwork", shiftwork::toolset),
+    ("executors", executors::toolset),
     ("state", equipment::state),
     ("skills", equipment::skills),
     ("memory", equipment::memory),

@@ -15,6 +15,8 @@ pub struct Project {
     base: PathBuf,
     /// The user's own checkout: the root, unless that is a session's workspace.
     checkout: PathBuf,
+    /// Whether a clock-out as `done` is proven, which runs the job's commands.
+    pub verifies: bool,
 }
 
 impl Project {
@@ -38,6 +40,7 @@ impl Project {
             checkout: root.clone(),
             root,
             base,
+            verifies: false,
         })
     }
 

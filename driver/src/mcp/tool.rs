@@ -52,6 +52,8 @@ pub enum Effect {
     Reads,
     Appends,
     Overwrites,
+    /// Runs the caller's code, which may do anything.
+    Runs,
 }
 
 pub struct Tool {

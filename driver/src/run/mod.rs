@@ -6,6 +6,7 @@ pub mod display;
 pub mod ending;
 mod engine;
 mod external;
+pub mod hand_ins;
 pub mod housekeeping;
 pub mod inspect;
 pub mod land;

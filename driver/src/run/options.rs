@@ -70,6 +70,9 @@ pub struct Options {
     /// The longest that this run may take: seconds, or a span such as 45m or "7h 30m"
     #[arg(long, value_name = "TIME", help_heading = "Budgets", value_parser = clock::parse_span)]
     pub max_time: Option<Duration>,
+    /// Start no session: only prove and land what MCP clients have handed in.
+    #[arg(skip)]
+    pub hand_ins_only: bool,
 }
 
 fn parse_dollars(text: &str) -> Result<f64, &'static str> {

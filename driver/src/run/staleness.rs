@@ -142,7 +142,7 @@ pub fn examine(
                 .take(10)
                 .map(|(id, subject)| format!("\n    {} {subject}", git::short(*id)))
                 .collect::<String>();
-            (!foreign.is_empty() && !options.ci).then(|| {
+            (!foreign.is_empty() && !options.ci && !options.hand_ins_only).then(|| {
                 format!(
                     "it has gained {}:{listed}",
                     text::count(foreign.len(), "commit")
@@ -164,20 +164,26 @@ pub fn examine(
         );
         bail!(stale(reason, options));
     }
-    if !has_run && state.dirty == footing.dirty.is_empty() {
-        let found = match state.dirty {
-            true => "uncommitted changes, and there are none".to_owned(),
-            false => format!(
-                "a clean checkout, but these have uncommitted changes: {}",
-                text::list(footing.dirty.iter().map(|path| path.display()))
-            ),
-        };
+    let is_first_run = !has_run && !options.hand_ins_only;
+    if let Some(difference) = dirty_difference(state, &footing.dirty).filter(|_| is_first_run) {
         bail!(stale(
-            format!("the checkpoint is stale: it expects {found}"),
+            format!("the checkpoint is stale: {difference}"),
             options
         ));
     }
     Ok(footing)
+}
+
+/// `dirty` are the tracked files with uncommitted changes, but for the job's own.
+pub fn dirty_difference(state: &RepoState, dirty: &[PathBuf]) -> Option<String> {
+    match (state.dirty, dirty.is_empty()) {
+        (true, true) => Some("it expects uncommitted changes, and there are none".into()),
+        (false, false) => Some(format!(
+            "it expects a clean checkout, but these have uncommitted changes: {}",
+            text::list(dirty.iter().map(|path| path.display()))
+        )),
+        _ => None,
+    }
 }
 
 /// Goes through the commits after `recorded`. Recovers the job's own landings, and gives those

@@ -79,9 +79,10 @@ pub async fn begin(
     let sessions = account::sessions(&project.file, Some(&books.journal))?;
     let footing = footing(project, &job, &sessions, options)?;
     let occupant = occupant(project, &job, &sessions, &footing, options)?;
-    preflight::refuse_all(
-        preflight::missing_parts(project, &job.units.iter().collect::<Vec<_>>()).await?,
-    )?;
+    if !options.hand_ins_only {
+        let units: Vec<&Unit> = job.units.iter().collect();
+        preflight::refuse_all(preflight::missing_parts(project, &units).await?)?;
+    }
     if !footing.dirty.is_empty() && !options.in_place {
         display.warn(&unseen_changes(&footing));
     }
@@ -150,10 +151,11 @@ pub async fn begin(
         }
     }
     let sessions = account::sessions(&project.file, Some(&books.journal))?;
-    // In place, the checkout is not the tip while a unit's work lies in it.
-    let gate_binds = match occupant {
-        Some(_) => !was_left_red(&sessions) && !options.allow_red_gate,
-        None => gate_binds(&cx, &job, &sessions, tip, options, &signals.stop).await?,
+    // In place, the checkout is not the tip while a unit's work lies in it. And what was handed
+    // in may be part of the tip.
+    let gate_binds = match occupant.is_some() || options.hand_ins_only {
+        true => !was_left_red(&sessions) && !options.allow_red_gate,
+        false => gate_binds(&cx, &job, &sessions, tip, options, &signals.stop).await?,
     };
     signals.stop.check()?;
     if !footing.exists {

@@ -196,7 +196,7 @@ pub async fn attach(
 }
 
 /// Fills the workspace with the tip and the unit's work so far, and gives its HEAD.
-async fn furnish(
+pub async fn furnish(
     cx: &Context,
     assignment: &Assignment,
     workspace: &Workspace<'_>,

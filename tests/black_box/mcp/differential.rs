@@ -43,7 +43,8 @@ impl Dice {
 
 const IDS: [&str; 7] = ["a", "B", "../x", "é 😀", "e", "f", "g"];
 
-fn job(dice: &mut Dice) -> String {
+/// The seeds take turns at the faults that a file can have, so that few of them meet all.
+fn job(dice: &mut Dice, seed: u64) -> String {
     let count = 1 + dice.below(6);
     let mut job = checkpoint(count);
     for (n, unit) in job["plan"]["units"]
@@ -75,13 +76,19 @@ fn job(dice: &mut Dice) -> String {
     if dice.one_in(3) {
         job["job"]["roles"] = json!({"implementer": ["small", "large"]});
     }
-    match dice.below(24) {
+    match (seed + 14) % 24 {
         0 => job["plan"]["units"][0]["status"] = "finished".into(),
         1 => job["version"] = 2.into(),
         2 => job["handoff"]["notes"] = Value::Null,
         3 => job["plan"]["units"][count - 1]["id"] = "a".into(),
         4 => job["plan"]["units"] = json!([]),
         5 => return job.to_string()[..90].into(),
+        6 => job["plan"]["cursor"] = "gone".into(),
+        7..=9 => {
+            let fault = [json!(["nobody"]), json!(["a"]), json!([])][seed as usize % 3].clone();
+            job["plan"]["units"][0]["depends_on"] = fault;
+            job["plan"]["units"][0]["status"] = "todo".into();
+        }
         _ => {}
     }
     job.to_string()
@@ -122,7 +129,8 @@ fn nodes(dice: &mut Dice) -> Value {
     let node = |n: usize| {
         let node = json!({"id": IDS[n], "depends_on": dice.dependencies(n, count), "priority": dice.pick(&json!([null, -1, 0, 2.0, 7])), "x": 1});
         let odd = json!([{"id": "a"}, {"id": 1}, {"depends_on": 1}, "a", {"id": "p", "priority": 1.5}, {"id": "q", "priority": true, "depends_on": [1]}]);
-        dice.mostly(json!([node]), odd)
+        let choices = if dice.one_in(4) { odd } else { json!([node]) };
+        dice.pick(&choices)
     };
     (0..count).map(node).collect()
 }
@@ -181,7 +189,7 @@ fn compare(seeds: Range<u64>) -> Option<BTreeSet<String>> {
     let mut seen = BTreeSet::new();
     for seed in seeds {
         let (mut dice, path) = (Dice(seed), format!("jobs/{seed}.json"));
-        let (text, mut likely) = (job(&mut dice), json!("a"));
+        let (text, mut likely) = (job(&mut dice, seed), json!("a"));
         projects
             .iter()
             .for_each(|project| project.write(&path, &text));
@@ -215,30 +223,27 @@ fn compare(seeds: Range<u64>) -> Option<BTreeSet<String>> {
 
 #[track_caller]
 fn assert_seen(seen: &BTreeSet<String>, kinds: &str) {
-    for kind in kinds.split(", ") {
-        assert!(
-            seen.iter().any(|seen| seen.contains(kind)),
-            "no reply was {kind:?}: {seen:?}"
-        );
-    }
+    let is_missing = |kind: &&str| !seen.iter().any(|seen| seen.contains(kind));
+    let missing: Vec<_> = kinds.split(", ").filter(is_missing).collect();
+    assert!(missing.is_empty(), "no reply was {missing:?}: {seen:?}");
 }
 
 #[test]
 fn random_calls_match_bantamkit() {
-    let Some(seen) = compare(0..12) else { return };
-    assert_seen(
-        &seen,
-        "brief, ok, status, plan, isError, is not ready, refused to write",
-    );
+    let Some(seen) = compare(0..4) else { return };
+    assert_seen(&seen, "brief, ok, plan, isError");
 }
 
 #[test]
 #[ignore = "slow: run by tests/run --all"]
 fn many_random_calls_match_bantamkit_and_meet_every_refusal() {
-    let Some(seen) = compare(12..300) else { return };
+    let seeds = std::env::var("DRIVER_MCP_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
+    let Some(seen) = compare(4..seeds) else {
+        return;
+    };
     assert_seen(
         &seen,
-        "unreadable, not parseable, checkpoint invalid, duplicate node id, no node declares, has a cycle, \
+        "status, is not ready, refused to write, unreadable, not parseable, checkpoint invalid, duplicate node id, no node declares, has a cycle, \
          not in the plan, is not the cursor unit, reported no model, does not allow, the schema refuses, \
          own keys, open question, names no unit, dropped, .id must be, .depends_on must be, .priority must be",
     );

@@ -3,7 +3,10 @@
 mod clients;
 mod contention;
 pub mod differential;
+mod executors;
 mod http;
+mod leases;
+mod proofs;
 mod protocol;
 pub mod rig;
 mod sessions;

@@ -3,7 +3,6 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::rig::{Client, DRIVER, JOB, Project, checkpoint, finished, request};
 
@@ -195,7 +194,8 @@ fn the_server_names_its_build_and_notices_an_upgrade() {
             .success()
     );
     let mut server = Client::start(project.command(&copy).arg("mcp")).initialized();
-    let build_id = format!("sha256:{:x}", Sha256::digest(fs::read(&copy).unwrap()));
+    let digest = project.command("sha256sum").arg(&copy).output().unwrap();
+    let build_id = format!("sha256:{}", String::from_utf8_lossy(&digest.stdout[..64]));
     assert_eq!(
         server.call("build_identity", &json!({}))["build_id"],
         build_id

@@ -195,6 +195,14 @@ pub fn request(id: u64, method: &str, params: Value) -> String {
     json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string()
 }
 
+#[track_caller]
+pub fn assert_refused(reply: &Value, words: &str) {
+    assert!(
+        reply["result"] == "error" && reply["reason"].as_str().unwrap().contains(words),
+        "{reply}"
+    );
+}
+
 /// The arguments of a clock-out as `done`.
 pub fn finished(unit: &str) -> Value {
     json!({

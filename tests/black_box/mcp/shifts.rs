@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::rig::{Client, DRIVER, JOB, Project, checkpoint, finished};
+use super::rig::{Client, DRIVER, JOB, Project, assert_refused, checkpoint, finished};
 
 fn git(project: &Project, arguments: &str) -> String {
     let identity = [
@@ -22,14 +22,6 @@ fn git(project: &Project, arguments: &str) -> String {
         .unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
-}
-
-#[track_caller]
-fn assert_refused(reply: &Value, words: &str) {
-    assert!(
-        reply["result"] == "error" && reply["reason"].as_str().unwrap().contains(words),
-        "{reply}"
-    );
 }
 
 #[test]
@@ -104,8 +96,8 @@ fn clock_in_says_how_the_checkout_differs() {
     );
     let endings = [
         r#""other", not "main""#,
-        r#"2 ahead and 0 behind, with changes to "new.txt""#,
-        r#"changes to "code.txt""#,
+        "2 ahead and 0 behind, with changes to new.txt",
+        "uncommitted changes: code.txt",
     ];
     for (place, ending) in endings.iter().enumerate() {
         assert!(

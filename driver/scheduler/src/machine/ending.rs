@@ -12,7 +12,9 @@ impl Scheduler {
             _ if is_busy => false,
             Mode::Aborting | Mode::Ended => true,
             Mode::Draining => self.queue.len() == 0,
-            Mode::Running => self.queue.len() == 0 && !self.waiting_helps(),
+            Mode::Running => {
+                self.queue.len() == 0 && !self.waiting_helps() && self.lent().next().is_none()
+            }
         }
     }
 
@@ -54,6 +56,7 @@ impl Scheduler {
         for id in self.plan.ids() {
             match self.plan[id].standing {
                 Standing::Asking => reasons.push(Reason::Asking(id)),
+                Standing::Held if self.lent.contains(&id) => {}
                 Standing::Held => reasons.push(Reason::Held(id)),
                 Standing::Exhausted => reasons.push(Reason::Exhausted(id)),
                 Standing::Skipped => skipped = true,

@@ -1,6 +1,7 @@
 //! The state machine itself.
 
 mod ending;
+mod lending;
 mod outcomes;
 mod starting;
 
@@ -68,6 +69,7 @@ pub struct Scheduler {
     unfinished: BTreeMap<UnitId, u32>,
     /// Dropped while they were landing: that holds only if the landing fails.
     dropped_late: BTreeSet<UnitId>,
+    lent: BTreeSet<UnitId>,
     streak: outcomes::Streak,
     /// By sessions that have ended.
     spent: Spend,
@@ -91,6 +93,7 @@ impl Scheduler {
             providers: BTreeMap::new(),
             unfinished: BTreeMap::new(),
             dropped_late: BTreeSet::new(),
+            lent: BTreeSet::new(),
             streak: outcomes::Streak::default(),
             spent: start.spent,
             occupant: start.occupant,
@@ -203,6 +206,9 @@ impl Scheduler {
             }
             Event::Reopened(unit) => self.reopen(unit),
             Event::Dropped(unit) => self.drop_unit(unit),
+            Event::Lent(unit) => self.lend(unit),
+            Event::Returned(unit) => self.take_back(unit),
+            Event::HandedIn(unit) => self.receive(unit),
             Event::Drain => (self.told, self.mode) = (true, self.mode.max(Mode::Draining)),
             Event::Abort => (self.told, self.mode) = (true, Mode::Aborting),
         }

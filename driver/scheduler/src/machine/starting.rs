@@ -84,7 +84,9 @@ impl Scheduler {
     pub(super) fn may_start(&self, id: UnitId) -> bool {
         let unit = &self.plan[id];
         let in_flight = self.sessions.keys().copied().chain(self.queue.units());
-        let mut touched = in_flight.flat_map(|other| &self.plan[other].touches);
+        let mut touched = in_flight
+            .chain(self.lent())
+            .flat_map(|other| &self.plan[other].touches);
         self.occupant.is_none_or(|occupant| occupant == id)
             && unit
                 .limits

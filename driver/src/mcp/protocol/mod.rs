@@ -140,6 +140,7 @@ async fn attend(
     context: &Context,
 ) -> anyhow::Result<Value> {
     let ((sender, mut lines), cancel) = (unbounded_channel(), Cancel::default());
+    let _if_dropped = FireOnDrop(cancel.clone());
     let mut reply = pin!(tool.call(arguments, Progress(sender), cancel.clone()));
     let (token, mut count, mut latest) = (context.meta.get_progress_token(), 0, None);
     loop {
@@ -156,6 +157,15 @@ async fn attend(
                 typed(json!({"progressToken": token, "progress": count, "message": line}))?;
             let _ = context.peer.notify_progress(notice).await;
         }
+    }
+}
+
+/// A call that nobody attends any more must not keep the server from ending.
+struct FireOnDrop(Cancel);
+
+impl Drop for FireOnDrop {
+    fn drop(&mut self) {
+        self.0.fire();
     }
 }
 
@@ -184,8 +194,8 @@ fn listing(tool: &Tool) -> Value {
         "annotations": {
             "readOnlyHint": tool.effect == Effect::Reads,
             "idempotentHint": tool.effect == Effect::Reads,
-            "destructiveHint": tool.effect == Effect::Overwrites,
-            "openWorldHint": false,
+            "destructiveHint": matches!(tool.effect, Effect::Overwrites | Effect::Runs),
+            "openWorldHint": tool.effect == Effect::Runs,
         },
     })
 }

@@ -80,15 +80,8 @@ fn hand_in(desk: &Desk, call: &Call) -> Result<Value> {
         (told.is_unfinished, told.has_clocked_out) = (claim.is_unfinished, true);
     })?;
     if reply["result"] == "ok" {
-        let id = &desk.scope.unit.id;
-        reply = json!({
-            "result": "ok",
-            "unit": id,
-            "status": call.text("status"),
-            "cursor": id,
-            "log": clock_out::log_of(call),
-            "proof": "pending",
-        });
+        reply = clock_out::accepted(call, &desk.scope.unit.id);
+        reply["proof"] = "pending".into();
     }
     Ok(reply)
 }

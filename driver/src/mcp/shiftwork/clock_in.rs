@@ -1,14 +1,18 @@
 //! `shiftwork_clock_in`
 
+use std::collections::HashSet;
+
 use checkpoints::Snapshot;
 use checkpoints::graph::Graph;
-use checkpoints::job::{Job, Unit};
+use checkpoints::job::Unit;
 use checkpoints::ledger::{Durability, Line};
 use checkpoints::problem::quoted;
 use serde_json::{Value, json};
 
-use super::jobs::OpenJob;
+use super::jobs::{Held, OpenJob};
+use super::leasing::with;
 use super::{Refused, Reply, checkpoint_argument, reply_schema, texts};
+use crate::lease::Leases;
 use crate::mcp::tool::{Call, Effect, Handler, Input, Tool};
 
 const MOST_READY_NAMED: usize = 100;
@@ -18,7 +22,7 @@ pub fn tool(handler: Handler) -> Tool {
     Tool {
         name: "shiftwork_clock_in",
         description: "Start a shift on a job. result is brief (do this one unit, run its verify, then clock out), \
-                      success (the job is finished), escalate (stop and tell the user) or error. \
+                      success (the job is finished), wait (others hold all ready units), escalate (stop and tell the user) or error. \
                       stale, if present, says how the checkout differs from the job's record.",
         effect: Effect::Appends,
         input: Input::new(
@@ -26,10 +30,12 @@ pub fn tool(handler: Handler) -> Tool {
             json!({
                 "checkpoint": checkpoint_argument(),
                 "unit_id": {"type": ["string", "null"], "description": "A ready unit; by default the cursor's"},
+                "claim": {"type": "boolean", "description": "Lease a unit that no other agent gets. Work only in the reply's workspace."},
+                "lease": {"type": ["string", "null"], "description": "Renew this lease"},
             }),
         ),
         output: reply_schema(
-            &["brief", "success", "escalate"],
+            &["brief", "success", "wait", "escalate"],
             json!({
                 "unit": object,
                 "role": {"type": "string"},
@@ -40,22 +46,33 @@ pub fn tool(handler: Handler) -> Tool {
                 "files": {"type": "array", "items": object},
                 "open_questions": {"type": "array", "items": {"type": ["string", "object"]}},
                 "stale": object,
+                "lease": {"type": "string"},
+                "expires_ms": {"type": "integer"},
+                "workspace": {"type": "string"},
+                "brief_text": {"type": "string"},
             }),
         ),
         handler,
     }
 }
 
-pub(super) fn clock_in(open: &mut OpenJob, call: &Call) -> Reply {
+pub(super) fn clock_in(mut held: Held, call: &Call) -> Reply {
+    let open = &mut *held;
     let snapshot = open.file.read()?;
     let job = snapshot.job();
+    if call.arguments["claim"] == true || call.optional_text("lease").is_some() {
+        let stale = open.checkout.staleness(&open.file, job);
+        let reply = OpenJob::into_office(held)?.claim(call)?;
+        let stale = stale.filter(|_| reply["result"] == "brief");
+        return Ok(with(reply, json!({"stale": stale})));
+    }
     let questions = &job.handoff.open_questions;
     if let Some(first) = questions.first() {
         let reason = format!("open question: {}", first.text());
         return Ok(json!({"result": "escalate", "reason": reason, "open_questions": questions}));
     }
     if job.units.iter().all(|unit| unit.status.is_terminal()) {
-        return Ok(json!({"result": "success", "reason": "every unit is done or dropped"}));
+        return Ok(success());
     }
     let asked = call.arguments["unit_id"].as_str();
     if asked.is_none() && job.unit(&job.cursor).is_none() {
@@ -64,13 +81,16 @@ pub(super) fn clock_in(open: &mut OpenJob, call: &Call) -> Reply {
             quoted(&job.cursor)
         )));
     }
-    let place = ready_unit(job, asked.unwrap_or(&job.cursor))?;
-    let unit = &job.units[place];
+    let unit = ready_unit(&snapshot, asked.unwrap_or(&job.cursor))?;
     if let Some(verb) = unit.irreversible.as_ref().filter(|_| !job.authorizes(unit)) {
         let (id, verb) = (quoted(&unit.id), quoted(verb));
         return Ok(escalate(format!(
             "unit {id} is irreversible, and waits for a person to add {verb} to job.authorized"
         )));
+    }
+    open.require_unleased(&unit.id)?;
+    if open.verifies {
+        note_beginning(open, unit)?;
     }
     // A brief is worth more than its record, so a ledger that cannot be written does not stop it.
     let _ = open
@@ -84,15 +104,46 @@ pub(super) fn clock_in(open: &mut OpenJob, call: &Call) -> Reply {
     Ok(reply)
 }
 
+/// The test guard will need to know which commits are this unit's. A second clock-in changes nothing.
+fn note_beginning(open: &mut OpenJob, unit: &Unit) -> anyhow::Result<()> {
+    let head = open.checkout.head(&open.file);
+    let (Some(head), Some(paths)) = (head, open.checkout.paths(&open.file)) else {
+        return Ok(());
+    };
+    Leases::update(paths, |leases| {
+        let began_at = leases.began_at.entry(unit.id.clone());
+        began_at.or_insert(head.to_string());
+        Ok(())
+    })
+}
+
+pub(super) fn success() -> Value {
+    json!({"result": "success", "reason": "every unit is done or dropped"})
+}
+
 fn escalate(reason: String) -> Value {
     json!({"result": "escalate", "reason": reason})
 }
 
-/// The unit's place in the plan.
-fn ready_unit(job: &Job, id: &str) -> Result<usize, Refused> {
+fn ready_unit<'a>(snapshot: &'a Snapshot, id: &str) -> Result<&'a Unit, Refused> {
+    let job = snapshot.job();
+    let unit = job.unit(id);
+    // Only `touches` can hold a unit back, so the others need no plan.
+    let is_plainly_ready = |unit: &&Unit| {
+        let needed: HashSet<&String> = unit.depends_on.iter().collect();
+        let mut open = job.units.iter().filter(|other| !other.status.is_terminal());
+        unit.touches.is_none()
+            && !unit.status.is_terminal()
+            && !open.any(|other| needed.contains(&other.id))
+    };
+    if let Some(unit) = unit
+        .filter(|_| snapshot.has_order())
+        .filter(is_plainly_ready)
+    {
+        return Ok(unit);
+    }
     let ready = Graph::of_job(job)?.plan().ready;
-    let place = job.units.iter().position(|unit| unit.id == id);
-    place.filter(|_| ready.contains(&id)).ok_or_else(|| {
+    unit.filter(|_| ready.contains(&id)).ok_or_else(|| {
         let named = ready[..ready.len().min(MOST_READY_NAMED)].join(", ");
         let more = if ready.len() > MOST_READY_NAMED {
             ", …"

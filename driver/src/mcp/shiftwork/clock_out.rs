@@ -7,10 +7,12 @@ use checkpoints::{Editor, Error, JobFile};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::jobs::OpenJob;
-use super::{Refused, Reply, checkpoint_argument, reply_schema};
+use super::jobs::{Held, OpenJob};
+use super::{Refused, Reply, checkpoint_argument, leasing, reply_schema};
+use crate::lease::Leases;
 use crate::mcp::project::tidy;
 use crate::mcp::tool::{Call, Effect, Handler, Input, Tool};
+use crate::run::lock::Holder;
 
 const LEDGERS_OWN_KEYS: [&str; 5] = ["unit", "role", "status", "ts", "event"];
 
@@ -47,6 +49,7 @@ pub fn tool(handler: Handler) -> Tool {
             },
             "required": ["tokens", "duration_ms"],
         },
+        "lease": {"type": ["string", "null"], "description": "From clock-in, if it gave one"},
     });
     let required = [
         "checkpoint",
@@ -63,37 +66,69 @@ pub fn tool(handler: Handler) -> Tool {
         input: Input::new(&required, properties).judged_by_the_tool(),
         output: reply_schema(
             &["ok"],
-            json!({"unit": text, "status": text, "cursor": text, "log": text}),
+            json!({"unit": text, "status": text, "cursor": text, "log": text, "proof": text, "commit": text, "output": text}),
         ),
         handler,
     }
 }
 
-pub(super) fn clock_out(open: &mut OpenJob, call: &Call) -> Reply {
-    let ((), after) = open
-        .file
-        .update(|job, editor| record(&open.file, job, editor, call))?;
-    Ok(json!({
+pub(super) fn clock_out(mut held: Held, call: &Call) -> Reply {
+    let (id, is_done) = (call.text("unit_id"), call.text("status") == "done");
+    let lease = call.optional_text("lease");
+    if lease.is_none() {
+        held.require_unleased(id)?;
+        if !(held.verifies && is_done) {
+            return write_down(&held.file, call);
+        }
+    }
+    admit(&held.file, held.file.read()?.job(), call)?;
+    let office = OpenJob::into_office(held)?;
+    // A run would take a status that it has not written for an edit to the rules.
+    let needs_a_run = is_done || office.verifies || Holder::of(&office.paths).is_some();
+    let Some(lease) = lease.filter(|_| !needs_a_run) else {
+        return Ok(office.hand_in(call)?);
+    };
+    // The workspace stays, and whoever takes the unit next goes on from its work.
+    Leases::update(&office.paths, |leases| {
+        let held = leases.get_mut(id, lease).filter(|it| it.hand_in.is_none());
+        let held = held.ok_or_else(|| leasing::lapsed(lease))?;
+        let reply = write_down(&office.project.file, call);
+        if reply.is_ok() {
+            (held.expires_ms, held.is_accounted_for) = (0, true);
+        }
+        Ok(reply)
+    })?
+}
+
+fn write_down(file: &JobFile, call: &Call) -> Reply {
+    let ((), after) = file.update(|job, editor| record(file, job, editor, call))?;
+    Ok(accepted(call, &after.job().cursor))
+}
+
+pub fn accepted(call: &Call, cursor: &str) -> Value {
+    json!({
         "result": "ok",
         "unit": call.text("unit_id"),
         "status": call.text("status"),
-        "cursor": after.job().cursor,
+        "cursor": cursor,
         "log": log_of(call),
-    }))
+    })
 }
 
 /// The ledger's path, as the client would name it.
-pub fn log_of(call: &Call) -> String {
+fn log_of(call: &Call) -> String {
     format!("{}.log.jsonl", tidy(call.text("checkpoint")).display())
 }
 
-fn record(file: &JobFile, job: &Job, editor: &mut Editor, call: &Call) -> Result<(), Refused> {
+/// The call's unit, and whether it was clocked in.
+fn admit<'a>(file: &JobFile, job: &'a Job, call: &Call) -> Result<(&'a Unit, bool), Refused> {
     let id = call.text("unit_id");
     let unit = job
         .unit(id)
         .ok_or_else(|| Refused(format!("unit {} is not in the plan", quoted(id))))?;
-    // If the ledger cannot be read, the append below says why.
-    let briefed = file.ledger().is_briefed(id).unwrap_or(false);
+    // If the ledger cannot be read, the append says why.
+    let briefed =
+        call.optional_text("lease").is_some() || file.ledger().is_briefed(id).unwrap_or(false);
     if id != job.cursor && !briefed {
         let (id, cursor) = (quoted(id), quoted(&job.cursor));
         return Err(Refused(format!(
@@ -110,6 +145,12 @@ fn record(file: &JobFile, job: &Job, editor: &mut Editor, call: &Call) -> Result
     if let Some(violation) = call.violations.first() {
         return Err(Error::Refused(violation.to_string()).into());
     }
+    Ok((unit, briefed))
+}
+
+fn record(file: &JobFile, job: &Job, editor: &mut Editor, call: &Call) -> Result<(), Refused> {
+    let (unit, briefed) = admit(file, job, call)?;
+    let id = &unit.id;
     let status = Status::deserialize(&call.arguments["status"])
         .map_err(|error| Error::Refused(error.to_string()))?;
     editor.set_status(id, status)?;

@@ -4,13 +4,15 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use checkpoints::problem::Kind;
+use checkpoints::problem::{Kind, quoted};
 use checkpoints::{Error, JobFile, Problems};
 use futures::FutureExt;
 use serde_json::Value;
 
+use super::leasing::Office;
 use super::staleness::Checkout;
 use super::{Refused, Reply};
+use crate::lease::Leases;
 use crate::mcp::project::Project;
 use crate::mcp::tool::{Call, Handler};
 
@@ -31,9 +33,41 @@ pub struct Jobs {
 /// A fair lock, so that calls on one job take effect in the order in which they came.
 type Turn = Arc<tokio::sync::Mutex<OpenJob>>;
 
+/// A call's turn at its job. A call that takes long drops it first.
+pub type Held = tokio::sync::OwnedMutexGuard<OpenJob>;
+
 pub struct OpenJob {
     pub file: JobFile,
     pub checkout: Checkout,
+    pub verifies: bool,
+}
+
+impl OpenJob {
+    /// Empty outside a repository.
+    pub fn leases(&mut self) -> Result<Leases, Refused> {
+        let paths = self.checkout.paths(&self.file);
+        Ok(paths.map_or(Ok(Leases::default()), Leases::read)?)
+    }
+
+    /// Refuses a call with no lease on a unit that has one.
+    pub fn require_unleased(&mut self, unit: &str) -> Result<(), Refused> {
+        let leases = self.leases()?;
+        let lease = leases.lent.get(unit);
+        // A hand-in of the checkout's HEAD has no holder, and may be made again.
+        match lease.filter(|it| it.is_in_force() || (it.holds() && it.site.is_some())) {
+            Some(_) => Err(Refused(format!(
+                "unit {} is leased; its holder passes `lease`, and others clock in with `claim` for a free unit",
+                quoted(unit)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn into_office(held: Held) -> Result<Office, Refused> {
+        let (file, verifies) = (held.file.clone(), held.verifies);
+        drop(held);
+        Ok(Office::open(&file, verifies)?)
+    }
 }
 
 impl Jobs {
@@ -52,14 +86,13 @@ impl Jobs {
     }
 
     /// The handler of a tool that works on the job in its `checkpoint` argument.
-    pub fn handler(self: &Arc<Self>, work: fn(&mut OpenJob, &Call) -> Reply) -> Handler {
+    pub fn handler(self: &Arc<Self>, work: fn(Held, &Call) -> Reply) -> Handler {
         let jobs = Arc::clone(self);
         Box::new(move |call| {
             let (turn, jobs) = (jobs.turn(call.text("checkpoint")), Arc::clone(&jobs));
             let answer = async move {
-                let mut job = turn.lock_owned().await;
-                let reply =
-                    move || confine(&jobs.reach, &job.file).and_then(|()| work(&mut job, &call));
+                let job = turn.lock_owned().await;
+                let reply = move || confine(&jobs.reach, &job.file).and_then(|()| work(job, &call));
                 Ok(tokio::task::spawn_blocking(reply)
                     .await?
                     .unwrap_or_else(Value::from))
@@ -85,6 +118,7 @@ impl Jobs {
                         OpenJob {
                             file,
                             checkout: Checkout::default(),
+verifies: matches!(&self.reach, Reach::Within(project) if project.verifies),
                         }
                         .into(),
                     ),

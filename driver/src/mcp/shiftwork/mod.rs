@@ -3,7 +3,10 @@
 pub mod claim;
 pub mod clock_in;
 pub mod clock_out;
+mod handing_in;
 mod jobs;
+mod leasing;
+mod prover;
 mod staleness;
 mod views;
 
@@ -59,6 +62,12 @@ type Reply = Result<Value, Refused>;
 impl From<Refused> for Value {
     fn from(Refused(reason): Refused) -> Self {
         json!({"result": "error", "reason": reason})
+    }
+}
+
+impl From<anyhow::Error> for Refused {
+    fn from(error: anyhow::Error) -> Self {
+        Self(format!("{error:#}"))
     }
 }
 

@@ -4,17 +4,17 @@
 //! repository's filters or hooks.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use checkpoints::JobFile;
-use checkpoints::job::{Job, RepoState};
+use checkpoints::job::{Job, RepoState, Unit};
 use checkpoints::problem::quoted;
-use checkpoints::settings;
 use git2::{Diff, DiffOptions, Oid, Repository};
 use serde::Serialize;
 
-const MOST_FILES_NAMED: usize = 10;
+use crate::job::{Layout, Paths};
+use crate::run::staleness::dirty_difference;
+use crate::text;
 
 #[derive(Serialize)]
 pub struct Stale {
@@ -25,21 +25,38 @@ pub struct Stale {
 
 /// The repository around a job, opened once.
 #[derive(Default)]
-pub struct Checkout(Option<Repository>);
+pub struct Checkout {
+    repository: Option<Repository>,
+    paths: Option<Paths>,
+}
 
 impl Checkout {
+    fn repository(&mut self, file: &JobFile) -> Option<&Repository> {
+        if (self.repository.as_ref()).is_none_or(|repository| !repository.path().exists()) {
+            (self.repository, self.paths) = (Repository::discover(file.folder()).ok(), None);
+        }
+        self.repository.as_ref()
+    }
+
+    /// Where runs and leases keep the job's files.
+    pub fn paths(&mut self, file: &JobFile) -> Option<&Paths> {
+        self.repository(file)?;
+        if let (Some(repository), None) = (&self.repository, &self.paths) {
+            self.paths = Paths::in_checkout(file, repository.workdir()?, repository.path()).ok();
+        }
+        self.paths.as_ref()
+    }
+
+    pub fn head(&mut self, file: &JobFile) -> Option<Oid> {
+        self.repository(file)?.refname_to_id("HEAD").ok()
+    }
+
     /// `None` if nothing differs, the job records no repository, or none can be read.
     pub fn staleness(&mut self, file: &JobFile, job: &Job) -> Option<Stale> {
         let expected = job.state.repo.clone()?;
-        if self
-            .0
-            .as_ref()
-            .is_none_or(|repository| !repository.path().exists())
-        {
-            self.0 = Repository::discover(file.folder()).ok();
-        }
-        let repository = self.0.as_ref()?;
-        let own = OwnFiles::new(repository.workdir()?, file, job)?;
+        let repository = self.repository(file)?;
+        let root = repository.workdir()?;
+        let own = OwnFiles(Layout { file, root }, job);
         let head = repository.find_reference("HEAD").ok()?;
         let target = head.symbolic_target_bytes().map(String::from_utf8_lossy);
         let branch = target
@@ -64,18 +81,8 @@ impl Checkout {
             &expected.head_sha,
             &own,
         ));
-        match &changed {
-            Some(paths) if !paths.is_empty() && !expected.dirty => {
-                differences.push(format!(
-                    "there are uncommitted changes to {}",
-                    listed(paths)
-                ));
-            }
-            Some(paths) if paths.is_empty() && expected.dirty => {
-                differences.push("the job expects uncommitted changes, but there are none".into());
-            }
-            _ => {}
-        }
+        let unexpected = |paths: &Vec<PathBuf>| dirty_difference(&expected, paths);
+        differences.extend(changed.as_ref().and_then(unexpected));
         let actual = RepoState {
             branch: branch.to_owned(),
             head_sha: commit.map(|commit| commit.to_string()).unwrap_or_default(),
@@ -119,9 +126,12 @@ fn head_difference(
     let moved = format!("HEAD is {head:.12}, not {:.12}", expected.id());
     match compare() {
         Ok(((_, 0), changed)) if changed.is_empty() => None,
+        Ok(((ahead, behind), changed)) if changed.is_empty() => {
+            Some(format!("{moved}: {ahead} ahead and {behind} behind"))
+        }
         Ok(((ahead, behind), changed)) => Some(format!(
             "{moved}: {ahead} ahead and {behind} behind, with changes to {}",
-            listed(&changed)
+            text::list(changed.iter().map(|path| path.display()))
         )),
         Err(_) => Some(moved),
     }
@@ -160,57 +170,23 @@ fn paths(diff: &Diff<'_>) -> Vec<PathBuf> {
         .collect()
 }
 
-fn listed(paths: &[PathBuf]) -> String {
-    let names: Vec<_> = paths
-        .iter()
-        .take(MOST_FILES_NAMED)
-        .map(|path| quoted(&path.to_string_lossy()))
-        .collect();
-    match paths.len() - names.len() {
-        0 if names.is_empty() => "no other file".into(),
-        0 => names.join(", "),
-        more => format!("{} and {more} more", names.join(", ")),
-    }
-}
+/// A job's files, as the staleness guard of a run knows them.
+struct OwnFiles<'a>(Layout<'a>, &'a Job);
 
-/// The job's checkpoint, ledger, settings and briefs, whose changes do not count.
-struct OwnFiles<'a> {
-    /// The job's folder, from the repository's root.
-    folder: PathBuf,
-    file: &'a JobFile,
-    job: &'a Job,
-}
-
-impl<'a> OwnFiles<'a> {
-    fn new(root: &Path, file: &'a JobFile, job: &'a Job) -> Option<Self> {
-        let folder = fs::canonicalize(file.folder())
-            .ok()?
-            .strip_prefix(root)
-            .ok()?
-            .to_owned();
-        Some(Self { folder, file, job })
-    }
-
+impl OwnFiles<'_> {
     fn others(&self, mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
-        paths.retain(|path| {
-            let name = path.strip_prefix(&self.folder).map(Path::as_os_str);
-            let is_beside = name
-                .is_ok_and(|name| name == settings::FILE_NAME || self.file.owns_file_name(name));
-            !is_beside && path != Path::new(settings::FILE_NAME)
-        });
-        if !paths.is_empty() {
-            let briefs = self
-                .job
-                .units
-                .iter()
-                .filter_map(|unit| unit.brief_path.as_deref());
-            let briefs: HashSet<_> = briefs
-                .map(|brief| Path::new(brief.trim_start_matches("./")))
-                .collect();
-            let is_brief = |path: &Path| briefs.contains(path);
-            paths.retain(|path| {
-                !is_brief(path) && !path.strip_prefix(&self.folder).is_ok_and(is_brief)
-            });
+        let names: HashSet<_> = paths.iter().filter_map(|path| path.file_name()).collect();
+        if !names.is_empty() {
+            // Each brief costs system calls to find, and most cannot be among these.
+            let may_be_named = |unit: &&Unit| {
+                let name = unit
+                    .brief_path
+                    .as_ref()
+                    .and_then(|it| Path::new(it).file_name());
+                name.is_some_and(|name| names.contains(name))
+            };
+            let own = self.0.own_files(self.1.units.iter().filter(may_be_named));
+            paths.retain(|path| !own.contains(path));
         }
         paths
     }

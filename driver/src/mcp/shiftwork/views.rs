@@ -29,9 +29,17 @@ pub fn status_tool(jobs: &Arc<Jobs>) -> Tool {
                 "units": {"type": "object", "additionalProperties": count},
                 "open_questions": count,
                 "last_history": {"type": ["object", "null"]},
+                "leases": {"type": "array", "items": {"type": "object"}},
             }),
         ),
-        handler: jobs.handler(|job, _| Ok(report::status(job.file.read()?.job()))),
+        handler: jobs.handler(|mut job, _| {
+            let mut reply = report::status(job.file.read()?.job());
+            let leases = job.leases()?.json();
+            if leases != json!([]) {
+                reply["leases"] = leases;
+            }
+            Ok(reply)
+        }),
     }
 }
 

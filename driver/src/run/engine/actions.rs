@@ -34,6 +34,8 @@ pub struct Running {
 impl Engine<'_> {
     pub(super) fn carry_out(&mut self, action: Action) -> Result<()> {
         match action {
+            Action::Start { unit, attempt, tip }
+                if self.yield_to_lease(unit, attempt, oid(&tip)?) => {}
             Action::Start { unit, attempt, tip } => match self.reopen_kept_work(unit, attempt) {
                 Ok(true) => self.attach(unit)?,
                 // The scheduler waits for the session's end, so it starts even after an error.
@@ -176,8 +178,8 @@ impl Engine<'_> {
             .show_unit(&session.unit, doing, session.usage.all_tokens());
         Ok(Candidate {
             unit: self.plan.unit(id),
+            onto: crate::lease::judged_against(&session).unwrap_or(oid(onto)?),
             session,
-            onto: oid(onto)?,
             commit: oid(commit)?,
             baseline: self.baselines.get(&id).cloned().unwrap_or_default(),
         })
@@ -196,7 +198,7 @@ impl Engine<'_> {
         }
     }
 
-    fn assignment(&self, id: UnitId, attempt: u32, tip: Oid) -> Assignment {
+    pub(super) fn assignment(&self, id: UnitId, attempt: u32, tip: Oid) -> Assignment {
         Assignment {
             unit: self.plan.unit(id),
             attempt,
@@ -233,7 +235,7 @@ impl Engine<'_> {
     }
 
     /// Notes a session as running, and gives what its task needs.
-    fn watch(
+    pub(super) fn watch(
         &mut self,
         id: UnitId,
         assignment: &Assignment,

@@ -25,7 +25,8 @@ pub struct Ahead {
 
 impl Engine<'_> {
     pub(super) fn begin_chore(&mut self) {
-        if self.ahead.chore.is_some() || self.cx.in_place || !self.troubles.is_empty() {
+        let has_no_use = self.cx.in_place || self.options.hand_ins_only;
+        if self.ahead.chore.is_some() || has_no_use || !self.troubles.is_empty() {
             return;
         }
         let (Some(id), Ok(tip)) = (self.open.keys().next(), oid(self.scheduler.tip())) else {

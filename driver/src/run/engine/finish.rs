@@ -58,6 +58,9 @@ impl Engine<'_> {
         };
         stop.reasons
             .extend(disputed.map(|Refusal { reason, fix, .. }| ending::Reason { reason, fix }));
+        if self.options.hand_ins_only {
+            return stop;
+        }
         self.books.note(Edit::NextAction(stop.next.as_ref().map_or(
             "nothing is left to do".into(),
             |_| {

@@ -70,6 +70,7 @@ impl Engine<'_> {
         self.take_orders()?;
         self.heed_publisher();
         self.watch_branch(false)?;
+        self.watch_leases()?;
         if self.intake.settled >= TIDY_EVERY {
             self.tidy()?;
         }

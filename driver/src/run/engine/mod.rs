@@ -6,6 +6,7 @@ mod actions;
 mod ahead;
 mod finish;
 mod intake;
+mod lending;
 mod plan;
 mod proving;
 mod publish;
@@ -237,7 +238,11 @@ impl<'a> Engine<'a> {
             is_unpublished: false,
             ended: None,
         };
-        engine.begin_waits(&job);
+        engine.watch_leases()?;
+        match options.hand_ins_only {
+            true => engine.events.push_back(Event::Drain),
+            false => engine.begin_waits(&job),
+        }
         Ok(engine)
     }
 

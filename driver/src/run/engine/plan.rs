@@ -129,11 +129,12 @@ impl Plan {
             tip: super::commit(ready.tip),
             gate_binds: ready.gate_binds,
             spent: Tally::of(&closed).spend,
-            waiting: job
-                .state
-                .external
-                .iter()
-                .any(|external| external.awaited().is_some()),
+            waiting: options.hand_ins_only
+                || job
+                    .state
+                    .external
+                    .iter()
+                    .any(|external| external.awaited().is_some()),
             paused: paused.collect(),
             occupant: ready.occupant.as_ref().and_then(|unit| plan.id_of(unit)),
         };
