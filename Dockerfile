@@ -10,7 +10,7 @@ ARG BASE_IMAGE=debian:trixie-slim
 FROM ${BUILDER_IMAGE} AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --bin driver
+RUN cargo build --release --locked --features temporal --bin driver
 
 FROM ${BASE_IMAGE} AS base
 RUN apt-get update \

@@ -4,5 +4,5 @@ mod confinement;
 mod exec;
 mod jobs;
 mod network;
-mod packaged;
+pub mod packaged;
 mod rig;

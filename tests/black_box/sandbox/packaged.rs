@@ -16,13 +16,13 @@ use super::rig::{DRIVER, STRANGER, Server, bridge_address, on_bridge};
 /// Stands in for a compilation, which would take longer than all the tests together.
 const CARGO: &str = r#"#!/bin/sh
 set -e
-test "$*" = "build --release --locked --bin driver"
+test "$*" = "build --release --locked --features temporal --bin driver"
 ls Cargo.lock driver/src/main.rs assets/schemas
 test ! -e target && test ! -e .git
 mkdir -p target/release && cp /prebuilt target/release/driver
 "#;
 
-fn build(target: &str) -> Option<String> {
+pub fn build(target: &str) -> Option<String> {
     images::engine()?;
     let base = format!("BASE_IMAGE={}", images::debian()?);
     let builder = Recipe::busybox()?.script("/bin/cargo", CARGO);
