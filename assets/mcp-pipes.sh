@@ -3,8 +3,9 @@
 # and needs nothing but the shell.
 at=${0%/*}/mcp
 
+# Not cat: BusyBox's splices, which locks a pipe for as long as it waits on a socket.
 pass_on() {
-    if command -v cat >/dev/null; then exec cat; fi
+    if command -v dd >/dev/null; then exec dd bs=65536 2>/dev/null; fi
     while IFS= read -r line; do printf '%s\n' "$line"; done
 }
 
