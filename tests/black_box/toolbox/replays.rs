@@ -157,7 +157,7 @@ fn a_replay_takes_new_inputs_stays_on_its_origin_and_is_not_repeated_after_a_kil
         shop.requests("/order?name=lost") == 2
     });
     allowed.signal(rustix::process::Signal::TERM);
-    allowed.wait().exits(10);
+    allowed.wait().exits(10).never_says("Run it again");
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn a_unit_asks_about_an_unknown_outcome_and_never_orders_twice() {
     let mut repo = exported(&shop);
     repo.job = "again.json".into();
     let order = |name: &str, verify: &str| json!({"id": name, "skill": {"name": "order", "args": inputs(name)}, "verify": verify});
-    let fails_once = r#"test -e "$OUT/checked" || { touch "$OUT/checked"; false; }"#;
+    let fails_once = r#"test -s "$ROOT/again.json.log.jsonl""#;
     repo.units(json!([order("Ana", fails_once)]))
         .run(&[])
         .exits(0);

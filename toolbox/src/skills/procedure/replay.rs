@@ -34,7 +34,7 @@ pub struct Replay {
 }
 
 #[derive(Debug, clap::Args)]
-#[group(id = "verdict", required = true, multiple = false, args = ["done", "not_done"])]
+#[command(group = clap::ArgGroup::new("verdict").args(["done", "not_done"]).required(true))]
 pub struct Reconcile {
     /// The attempt whose outcome is unknown
     pub attempt: String,
@@ -155,6 +155,10 @@ impl Skills {
             })?;
         }
         let mut reply = outcome.to_json();
+        if let Some(question) = &question {
+            // The browser's own advice may be to run it again.
+            reply["fix"] = json!(question);
+        }
         for key in [
             "reason",
             "error",
