@@ -10,7 +10,7 @@ fn is_selective(command: &str) -> bool {
         .into_iter()
         .any(|pipe| !matches!(&pipe[1], "tee" | "cat"))
         || pattern!(
-            r"`|\$\(|>\s*[^&\s]|--(onlyChanged|changed|findRelatedTests|testmon|lf)\b|\baffected\b"
+            r"`|\$\(|>\s*[^&\s]|--(onlyChanged|changed|findRelatedTests|testmon|lf)\b|\baffected\b|no:terminal"
         )
         .is_match(&without_idioms(command))
 }
@@ -74,6 +74,20 @@ pub fn reports(command: &str) -> Vec<String> {
         .collect()
 }
 
+/// Whether no wrapper stands between the command and a runner that always reports.
+pub(super) fn starts_a_runner(command: &str) -> bool {
+    pattern!(
+        r"(?x) (^|&&) \s* (\w+=\S*\s+)* ((uv|poetry)\s+run\s+|npx\s+)? (python[\d.]*\s+-m\s+)?
+        (pytest | unittest | jest | vitest | mocha | cargo\s+(test|nextest) | go\s+test | node\s+--test) (\s|$)"
+    )
+    .is_match(command)
+}
+
+/// Whether nothing in the command itself forgives or expects a failing test.
+pub(super) fn demands_green(command: &str) -> bool {
+    !command.trim().contains(['|', ';', '!', '\n']) && only_runs_tests(command)
+}
+
 /// For a check whose output cannot be read: whether it runs tests and looks at them in no other
 /// way, so that its failure is a test's failure.
 pub(super) fn only_runs_tests(command: &str) -> bool {
@@ -125,6 +139,21 @@ mod tests {
                 naming_tests(command, false).starts_with("export PYTEST_ADDOPTS="),
                 "{command}"
             );
+        }
+    }
+
+    #[test]
+    fn a_runner_is_told_from_a_wrapper() {
+        for command in ["pytest", "cd a && A=1 python3 -m unittest -v", "npx jest"] {
+            assert!(starts_a_runner(command), "{command}");
+        }
+        for command in [
+            "make test",
+            "chronic pytest",
+            "test -f a || pytest",
+            "pytest-quiet",
+        ] {
+            assert!(!starts_a_runner(command), "{command}");
         }
     }
 

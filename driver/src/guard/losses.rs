@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::census::{Census, DOCTEST, Outcome, Test};
-use super::{Run, Trial};
+use super::{Run, Trial, command};
 
 #[derive(Debug)]
 pub struct Loss {
@@ -74,15 +74,26 @@ impl Trial<'_> {
         // A wrapper may print its runner's output only on failure.
         let fell_silent = after.ran.is_none()
             && !after.is_partial
-            && (earlier.passed || (before.ran.is_some() && self.changes.adds_an_exit()?));
+            && (earlier.passed
+                || (before.ran.is_some()
+                    && (command::starts_a_runner(self.command) || self.changes.adds_an_exit()?)));
         // A check that expects a failure may have stopped at it.
         let is_whole = !after.is_red() && (after.names_all() || fell_silent);
         let (pairs, mut unpaired) = pair(before, after);
+        // The check has turned green, and none of its red tests has.
+        let is_forgiven = !earlier.passed
+            && before.unloadable.is_empty()
+            && after.is_red()
+            && pairs.iter().all(|((_, test), now)| {
+                test.outcome != Outcome::Failed || *now == Some(Outcome::Failed)
+            })
+            && command::demands_green(self.command);
         let mut losses = Vec::new();
         for ((id, test), outcome) in pairs {
             let fate = match outcome {
                 Some(Outcome::Skipped) => "is now skipped",
                 Some(Outcome::Failed) if test.outcome == Outcome::Passed => "passed, and now fails",
+                Some(Outcome::Failed) if is_forgiven => "still fails, and the check now ignores it",
                 None if (is_whole || self.was_removed(test.stem()))
                     && !self.lives_on(test, &mut unpaired) =>
                 {
@@ -119,7 +130,7 @@ impl Trial<'_> {
     fn was_removed(&self, name: &str) -> bool {
         let changes = self.changes;
         let is_renamed =
-            |other| changes.is_new(other) && changes.old.is_kept_in(name, &changes.new, other);
+            |other| changes.is_new(other) && changes.old.is_renamed_in(name, &changes.new, other);
         changes.old.has(name) && !changes.new.has(name) && !changes.new.names().any(is_renamed)
     }
 
@@ -136,7 +147,7 @@ impl Trial<'_> {
             false if changes.old.has(test.stem()) => {
                 changes
                     .old
-                    .is_kept_in(test.stem(), &changes.new, other.stem())
+                    .is_renamed_in(test.stem(), &changes.new, other.stem())
             }
             // Names that hold a time, a path or a random value.
             false => {

@@ -40,6 +40,32 @@ impl Declared {
             .zip(other.0.get(other_name))
             .is_some_and(|(ours, theirs)| ours.is_subset(theirs))
     }
+
+    /// Whether a test called `name` here is in `other` as `other_name`: word for word, or edited
+    /// with all its values kept, under a longer or shorter form of its name.
+    pub fn is_renamed_in(&self, name: &str, other: &Self, other_name: &str) -> bool {
+        let Some((ours, theirs)) = self.0.get(name).zip(other.0.get(other_name)) else {
+            return false;
+        };
+        let is_akin = name.starts_with(other_name) || other_name.starts_with(name);
+        ours.iter().any(|old| {
+            theirs
+                .iter()
+                .any(|new| old == new || (is_akin && keeps_values(old, new)))
+        })
+    }
+}
+
+/// Whether `old` has numbers or strings, and `new` has them all, in their order.
+fn keeps_values(old: &str, new: &str) -> bool {
+    // A JavaScript test's body starts with the quote that ends its name.
+    let [old, new] = [old, new].map(|body| body.trim_start_matches(['"', '`']));
+    let value = pattern!(r#""(\\.|[^"\\])*"|-?\b\d[\d.]*"#);
+    let mut offered = value.find_iter(new);
+    value.is_match(old)
+        && value
+            .find_iter(old)
+            .all(|wanted| offered.any(|found| found.as_str() == wanted.as_str()))
 }
 
 /// From `start` to the end of the block that is indented below its line.
@@ -82,6 +108,25 @@ mod tests {
             declared(text).names().collect::<Vec<_>>(),
             ["TestB", "c", "d e", "test_a"]
         );
+    }
+
+    #[test]
+    fn an_edited_test_may_be_renamed_if_it_keeps_its_stem_and_values() {
+        let old = declared("def test_add(): assert f(1, 'a') == 2");
+        for (name, body, is_renamed) in [
+            ("test_sum", "assert f(1, 'a') == 2", true),
+            ("test_adds", "x = 0; assert g(1, 'a') == 2", true),
+            ("test_sum", "assert g(1, 'a') == 2", false),
+            ("test_adds", "assert f(1, 'a') == 3", false),
+            ("test_adds", "pass", false),
+        ] {
+            let new = declared(&format!("def {name}(): {body}"));
+            assert_eq!(
+                old.is_renamed_in("test_add", &new, name),
+                is_renamed,
+                "{name} {body}"
+            );
+        }
     }
 
     #[test]

@@ -158,32 +158,45 @@ fn rust() {
     });
 }
 
+/// Compiled code is kept for all cases.
+fn cache(name: &str) -> String {
+    let folder = project_root().join("target/corpus-cache").join(name);
+    folder.to_string_lossy().into_owned()
+}
+
+fn equip_go(repo: &mut Repo) -> Option<()> {
+    let env = [
+        ("GOCACHE", cache("go")),
+        ("GOFLAGS", "-vet=off".into()),
+        ("GOPROXY", "off".into()),
+        ("GOTOOLCHAIN", "local".into()),
+    ];
+    repo.env
+        .extend(env.map(|(name, value)| (name.to_owned(), value)));
+    add_tool(repo, "go/bin/go").and(add_tool(repo, "go/bin/gofmt"))
+}
+
 #[test]
 #[ignore = "slow: run by tests/run --all"]
 fn go() {
-    try_all(include_str!("corpus/go.txt"), |repo| {
-        // The standard library is compiled once for all cases.
-        let cache = project_root()
-            .join("target/go-cache")
-            .to_string_lossy()
-            .into_owned();
-        let env = [
-            ("GOCACHE", cache.as_str()),
-            ("GOPROXY", "off"),
-            ("GOTOOLCHAIN", "local"),
-        ];
-        repo.env
-            .extend(env.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        add_tool(repo, "go/bin/go").and(add_tool(repo, "go/bin/gofmt"))
-    });
+    // Otherwise each of the first runs would compile the standard library for itself.
+    let mut first = repo();
+    let Some(()) = equip_go(&mut first) else {
+        return;
+    };
+    let build = ["build", "testing", "testing/internal/testdeps"];
+    assert!(first.command("go").args(build).status().unwrap().success());
+    try_all(include_str!("corpus/go.txt"), equip_go);
 }
 
 #[test]
 #[ignore = "slow: run by tests/run --all"]
 fn node() {
     try_all(include_str!("corpus/node.txt"), |repo| {
-        repo.env
-            .push(("npm_config_update_notifier".into(), "false".into()));
+        repo.env.extend([
+            ("npm_config_update_notifier".into(), "false".into()),
+            ("NODE_COMPILE_CACHE".into(), cache("node")),
+        ]);
         ["jest/bin/node", "jest/bin/npm", "jest/bin/jest"]
             .iter()
             .try_for_each(|tool| add_tool(repo, tool))
