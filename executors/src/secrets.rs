@@ -160,7 +160,7 @@ fn consider_file(text: &str, found: &mut Vec<String>) {
         return;
     }
     let mut in_private_key = false;
-    for line in text.lines() {
+    for line in text.split(['\r', '\n']) {
         if line.contains("PRIVATE KEY-----") {
             in_private_key = !line.contains("-----END");
         } else if in_private_key {
@@ -215,6 +215,7 @@ mod tests {
     fn files_of_the_usual_shapes_are_read() {
         for text in [
             "\u{feff}export TOKEN=\"abcdefgh\"\r\nHOST=localhost\r\n",
+            "HOST=localhost\rTOKEN=abcdefgh\r",
             "SECRET=abcdefgh # staging\nHOST=localhost",
             "db:\n  password: 'abcdefgh'\n  host: localhost",
             r#"{"db": {"apiKey": "abcdefgh", "host": "localhost"}}"#,

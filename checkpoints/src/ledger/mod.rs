@@ -45,15 +45,7 @@ impl Ledger {
             .create(true)
             .open(&self.path)?;
         let length = regular_length(&file)?;
-        let mut last = *b"\n";
-        if length > 0 {
-            file.read_exact_at(&mut last, length - 1)?;
-        }
-        let mut bytes = if last == *b"\n" {
-            Vec::new()
-        } else {
-            vec![b'\n']
-        };
+        let mut bytes = Vec::from_iter(ends_mid_line(&file)?.then_some(b'\n'));
         line.write_to(&mut bytes)?;
         file.write_all(&bytes)?;
         if durability == Durability::Synced {
@@ -64,6 +56,12 @@ impl Ledger {
             }
         }
         Ok(())
+    }
+
+    /// Whether its last write was cut short.
+    pub fn is_torn(&self) -> bool {
+        let file = self.open().ok().flatten();
+        file.is_some_and(|file| ends_mid_line(&file).unwrap_or(false))
     }
 
     /// Every line that is a JSON object, oldest first. A ledger that is missing has none.
@@ -114,6 +112,14 @@ impl Ledger {
             }
         }
     }
+}
+
+fn ends_mid_line(file: &File) -> io::Result<bool> {
+    let mut last = *b"\n";
+    if let Some(place) = regular_length(file)?.checked_sub(1) {
+        file.read_exact_at(&mut last, place)?;
+    }
+    Ok(last != *b"\n")
 }
 
 fn regular_length(file: &File) -> io::Result<u64> {

@@ -7,6 +7,7 @@ use std::fs::{self, File, Metadata, Permissions, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -37,7 +38,12 @@ impl Lock {
         loop {
             let Ok(held) = path.symlink_metadata() else {
                 match create(checkpoint, &path) {
-                    Ok(file) => return Ok(Self { path, file }),
+                    Ok(file) => {
+                        // A writer that was killed as it made its lock left no lock to find it by.
+                        static TIDIED: Once = Once::new();
+                        TIDIED.call_once(|| remove_litter(checkpoint));
+                        return Ok(Self { path, file });
+                    }
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
                     Err(error) => return Err(Error::writing(checkpoint)(error)),
                 }

@@ -94,7 +94,7 @@ pub enum Standing {
 pub enum Event {
     /// Only time has passed: see [`Scheduler::next_wake`](crate::Scheduler::next_wake).
     Tick,
-    /// A running session's total so far.
+    /// A running session's total so far. Send one as it begins, to start its clock.
     Spent {
         unit: UnitId,
         spend: Spend,

@@ -5,9 +5,10 @@ use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use checkpoints::job::RepoState;
 use checkpoints::journal::{Durability, Journal, Outcome, Session, Stage};
+use checkpoints::ledger;
 use executors::supervisor::Task;
 
 use super::books::{Books, DISPUTED, Edit};
@@ -128,16 +129,20 @@ fn open_journal(paths: &Paths) -> Result<Journal> {
 fn align(project: &Project, paths: &Paths, journal: &Journal) -> Result<HashSet<String>> {
     let mut ledger = account::ledger_sessions(&project.file)?;
     ledger.retain(|session| !session.id.is_empty());
-    let in_ledger: HashSet<String> = ledger.iter().map(|session| session.id.clone()).collect();
+    let mut in_ledger: HashSet<String> = ledger.iter().map(|session| session.id.clone()).collect();
     let ours = journal.sessions()?;
-    // Someone has started the job afresh, with a new ledger.
-    let gone: Vec<&str> = ours
+    let gone: Vec<&Session> = ours
         .iter()
         .filter(|session| session.stage == Stage::Recorded && !in_ledger.contains(&session.id))
-        .map(|session| session.id.as_str())
         .collect();
-    if !gone.is_empty() {
-        journal.forget(gone)?;
+    let file = project.file.ledger();
+    if let ([torn], true) = (&gone[..], file.is_torn()) {
+        file.append(&account::to_line(torn), ledger::Durability::Synced)
+            .with_context(|| format!("cannot append to {}", file.path().display()))?;
+        in_ledger.insert(torn.id.clone());
+    } else if !gone.is_empty() {
+        // Someone has started the job afresh, with a new ledger.
+        journal.forget(gone.iter().map(|session| session.id.as_str()))?;
         journal.forget_checks()?;
         permission::revoke_all(journal)?;
     }

@@ -322,6 +322,13 @@ pub async fn follow(
     mut watch: impl FnMut(Progress),
 ) -> Result<Ended, String> {
     let (mut told, mut seen) = (false, Progress::default());
+    // The first report starts a session's clock. An adopted one has spent more than this says.
+    if !task.is_adopted() {
+        watch(Progress {
+            activity: "working".into(),
+            ..Progress::default()
+        });
+    }
     loop {
         tokio::select! {
             is_running = task.changed() => {

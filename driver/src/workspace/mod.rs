@@ -217,6 +217,12 @@ impl<'a> Workspace<'a> {
                 &files::make_room(&tree.folder, path)?,
             )?;
         }
+        // Units leave notes there, even if it has nothing to carry yet.
+        if let Some(carried) = &self.furnishing.carried
+            && !files::is_real_folder_in(&tree.folder, &carried.folder)
+        {
+            files::make_folder(&files::make_room(&tree.folder, &carried.folder)?)?;
+        }
         contents
             .carried
             .iter()

@@ -117,6 +117,16 @@ impl Tree<'_> {
         let rules = self.index.with_extension("exclude");
         let mut text = fs::read(self.users_ignore_file()).unwrap_or_default();
         text.extend(ignore_rules(left_out));
+        // In place, a checkpoint's lock and drafts come and go beside it as this runs.
+        for file in left_out
+            .iter()
+            .filter(|file| file.extension() == Some("json".as_ref()))
+        {
+            let rule = ignore_rules(std::slice::from_ref(file));
+            for ending in [".lock\n", ".[0-9]*.????????.tmp\n"] {
+                text.extend([rule.trim_ascii_end(), ending.as_bytes()].concat());
+            }
+        }
         // Running a check leaves these behind, and no project means to commit them.
         text.extend(b"__pycache__/\n");
         files::write(&rules, text)?;
@@ -125,17 +135,7 @@ impl Tree<'_> {
             .set("core.excludesFile", &rules)
             .args(["add", "-A", "--no-warn-embedded-repo"])
             .output()?;
-        let is_machines_fault = [
-            "No space left",
-            "Read-only file system",
-            "quota exceeded",
-            "insufficient permission",
-        ];
-        if !added.success
-            && is_machines_fault
-                .iter()
-                .any(|sign| added.stderr.contains(sign))
-        {
+        if added.is_machines_fault() {
             anyhow::bail!("git add failed: {}", added.stderr);
         }
         Ok(if added.success {

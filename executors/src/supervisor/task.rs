@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use checkpoints::usage::Usage;
 use rustix::process::Signal;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
@@ -15,6 +16,7 @@ use super::{
     ENDED, Ended, LOCK, PROCESSES, PROGRESS, Processes, Progress, SPEC, Spec, TASK_VARIABLE, load,
     name_of, store,
 };
+use crate::agent::{self, Exit, Transcript};
 use crate::process::{self, Sweep};
 
 /// An adopted supervisor has no pipe to us, so it is looked at this often.
@@ -74,6 +76,10 @@ impl Task {
         }
     }
 
+    pub fn is_adopted(&self) -> bool {
+        self.child.is_none()
+    }
+
     pub fn is_running(&self) -> bool {
         File::open(self.folder.join(LOCK))
             .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
@@ -124,6 +130,27 @@ impl Task {
         }
     }
 
+    /// What an agent wrote to its result file was spent, though no supervisor lived to read it.
+    fn salvage_usage(&self) {
+        let Some(agent) = load::<Spec>(&self.folder, SPEC).and_then(|spec| spec.agent) else {
+            return;
+        };
+        let stated = agent::read_result_file(&agent.result_file);
+        let report = Transcript::new(agent.watch).finish(
+            Exit::Signal(Signal::KILL.as_raw()),
+            stated.as_deref(),
+            &jiff::ZonedDateTime::now(),
+        );
+        if report.usage != Usage::default() {
+            let progress = Progress {
+                usage: report.usage,
+                model: report.model,
+                ..self.progress()
+            };
+            let _ = store(&self.folder, PROGRESS, &progress, false);
+        }
+    }
+
     /// How it ended. If the supervisor died first, what it had started is ended here, and the
     /// error holds its last words, if any.
     pub async fn finish(&mut self) -> Result<Ended, String> {
@@ -145,6 +172,7 @@ impl Task {
             let _ =
                 tokio::task::spawn_blocking(move || Sweep::new(process::GRACE, orphans).finish())
                     .await;
+            self.salvage_usage();
         }
         Err(fs::read_to_string(self.folder.join("stderr"))
             .unwrap_or_default()

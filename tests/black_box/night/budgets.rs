@@ -12,6 +12,7 @@ fn paid(units: usize) -> Repo {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn each_budget_of_the_job_stops_it_across_runs_and_says_how_to_go_on() {
     let cases = [
         ("--max-sessions", "2", "spent 2 sessions", "4"),
@@ -43,8 +44,10 @@ fn the_job_files_own_budget_counts_sessions_and_tokens_without_cache_reads() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn each_budget_of_time_ends_a_running_session_at_no_attempt() {
-    let cases: [(&[&str], fn(&mut Value)); 3] = [
+    type Edit = fn(&mut Value);
+    let cases: [(&[&str], Edit); 3] = [
         (&["--max-time", "1"], |_| {}),
         (&[], |job| {
             job["job"]["budget"] = json!({"wallclock_ms": 700})
@@ -60,8 +63,17 @@ fn each_budget_of_time_ends_a_running_session_at_no_attempt() {
             .run(flags)
             .exits(20);
         assert_eq!(repo.statuses(), ["todo"]);
+        assert!(repo.ledger().len() <= 1, "it was started again");
         repo.assert_nothing_runs();
     }
+}
+
+#[test]
+fn a_setup_that_outlasts_a_budget_of_time_does_not_use_it_up() {
+    let repo = job(many(1), "await never");
+    repo.settings(json!({"setup": "sleep 0.5", "unit_budget": {"seconds": 0.3}}));
+    repo.run(&[]).exits(20).says("its budget");
+    assert_eq!(repo.column("outcome"), json!(["interrupted"]));
 }
 
 #[test]

@@ -87,6 +87,7 @@ fn a_unit_that_always_fails_stops_by_default_and_a_rerun_pays_nothing() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn one_error_in_three_units_is_not_theirs_and_uses_no_attempt() {
     let broken = "test -e $OUT/mended || { echo \"$PWD/tool: licence expired\"; exit 1; }";
     for (agent, verify) in [(broken, "true"), ("true", broken)] {

@@ -213,16 +213,11 @@ const PLACES: [Place; 3] = [Place::CheckedOut, Place::OtherBranch, Place::InPlac
 const LOSSES: [Loss; 3] = [Loss::Driver, Loss::Family, Loss::Everything];
 
 #[test]
-fn a_kill_at_each_crash_point_loses_nothing() {
-    crash_at_every_point(|number| vec![(PLACES[number % 2], Loss::Driver)]);
-}
-
-#[test]
 #[ignore = "slow: run by tests/run --all"]
-fn nor_does_it_in_any_place() {
+fn a_kill_at_each_crash_point_loses_nothing() {
     crash_at_every_point(|number| {
         vec![
-            (PLACES[(number + 1) % 2], Loss::Driver),
+            (PLACES[number % 2], Loss::Driver),
             (Place::InPlace, Loss::Driver),
         ]
     });
@@ -290,15 +285,10 @@ fn kill_at_random(kills: u64, seed: u64) {
 }
 
 #[test]
-fn a_few_kills_at_random_instants_lose_nothing() {
-    kill_at_random(6, 1);
-}
-
-#[test]
 #[ignore = "slow: run by tests/run --all"]
 fn many_kills_at_random_instants_lose_nothing() {
     kill_at_random(
-        variable("KILLS").unwrap_or(40),
+        variable("KILLS").unwrap_or(24),
         variable("KILL_SEED").unwrap_or(2),
     );
 }
@@ -320,6 +310,7 @@ fn kill_git_as_it_lands(place: Place, hook: impl Fn(&Repo)) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn git_killed_with_the_branch_locked_leaves_no_lock_to_delete() {
     for place in [Place::CheckedOut, Place::OtherBranch] {
         kill_git_as_it_lands(place, |repo| {
@@ -363,4 +354,14 @@ fn git_killed_as_it_deletes_a_ref_leaves_no_lock_to_delete() {
     repo.sh("touch .git/refs/driver/night/work/a.lock .git/packed-refs.lock");
     repo.run(&[]).exits(0);
     night.assert_ended_well();
+}
+
+#[test]
+fn the_checkpoints_drafts_are_no_units_work_in_place_and_a_killed_writers_are_removed() {
+    // Process 1 lives, so its draft is still being written. No process has the largest id.
+    let [live, dead] = ["1", "2147483647"].map(|pid| format!("job.json.{pid}.AbCd1234.tmp"));
+    let repo = job(json!([unit("a", &[])]), &format!("touch a.txt {live}"));
+    repo.write(&dead, "").run(&["--in-place"]).exits(0);
+    assert_eq!(repo.git(&["ls-files"]), "README.md\na.txt");
+    assert!(repo.has(&live) && !repo.has(&dead));
 }

@@ -77,6 +77,7 @@ fn assert_names_the_full_disk(output: Output) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_disk_that_fills_up_stops_the_run_and_costs_no_session() {
     let all = &["my project", "state", "tmp"][..];
     let cases = [
@@ -124,6 +125,7 @@ fn an_agent_that_fails_on_a_full_disk_uses_no_attempt() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_read_only_folder_stops_the_run_with_its_last_good_state() {
     let freeze = |folder: &str| {
         format!(

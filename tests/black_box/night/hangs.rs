@@ -21,6 +21,7 @@ fn the_time_limit_ends_the_whole_tree_of_a_session_that_keeps_talking() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn an_agent_that_asks_and_waits_is_ended_by_the_silence_limit_and_its_question_is_shown() {
     let repo = claude_job(many(1), &format!("text 'May I delete the cache?'; {HANG}"));
     repo.settings(json!({"silence_timeout_seconds": 3, "max_retries": 1}));
@@ -34,6 +35,7 @@ fn an_agent_that_asks_and_waits_is_ended_by_the_silence_limit_and_its_question_i
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_session_that_has_given_its_result_is_collected_though_it_or_a_child_stays() {
     let script = "work; result; await never & [ $DRIVER_UNIT = u1 ] || await never";
     let repo = claude_job(many(2), script);

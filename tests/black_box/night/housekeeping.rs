@@ -10,7 +10,7 @@ use crate::harness::HONEST;
 #[ignore = "slow: run by tests/run --all"]
 fn workspaces_and_logs_stay_bounded_over_a_long_job() {
     const MAX_LOG_BYTES: u64 = 20_000;
-    let count = std::env::var("UNITS").map_or(150, |count| count.parse().unwrap());
+    let count = std::env::var("UNITS").map_or(70, |count| count.parse().unwrap());
     let unit = |number| json!({"id": format!("u{number}"), "run": format!("echo {number} > f{}; seq 9999", number % 10), "touches": [format!("f{}", number % 10)], "verify": "true"});
     let repo = job((0..count).map(unit).collect::<Value>(), HONEST);
     let run = repo

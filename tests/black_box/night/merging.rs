@@ -77,7 +77,7 @@ fn work_that_passes_alone_but_not_together_is_repaired_and_the_branch_is_never_r
   call1) touch $OUT/began; await go; echo old > caller.sh ;;
   call2) echo new > caller.sh ;;
 esac"#;
-    let builds = ". ./lib.sh; test ! -f caller.sh || . ./caller.sh";
+    let builds = "cat lib.sh caller.sh | sh";
     let units = [
         ("rename", "grep -q new lib.sh"),
         ("call", "test -f caller.sh"),
@@ -113,13 +113,18 @@ case $DRIVER_UNIT$DRIVER_ATTEMPT in
   merges1) git switch -qc side; echo a > clash; git add -A; git commit -qm A; git switch -q main
     echo b > clash; git add -A; git commit -qm B; git merge side ;;
   merges2) rm -f clash ;;
+  pauses1) git switch -qc side; touch side; git add -A; git commit -qm Side; git switch -q main
+    git merge --no-ff --no-commit side ;;
   deletes1) rm -rf .git ;;
 esac
 echo done > $DRIVER_UNIT.txt"#;
-    let ids = ["switches", "resets", "stashes", "merges", "deletes", "last"];
+    let ids = [
+        "switches", "resets", "stashes", "merges", "pauses", "deletes", "last",
+    ];
     let repo = job(ids.iter().map(|id| unit(id, &[])).collect::<Value>(), agent);
     repo.run(&["-j", "1"])
         .exits(0)
+        .says("left conflict markers in clash")
         .says("left a merge half done");
     assert!(!repo.out("harmed").exists());
     assert!(ids.iter().all(|id| repo.has(&format!("{id}.txt"))));
@@ -133,7 +138,7 @@ echo done > $DRIVER_UNIT.txt"#;
 /// Commits in the user's checkout, with the trailers of a landing.
 fn forger(unit: &str) -> String {
     format!(
-        r#"git -C "$ROOT" commit -q --allow-empty -m Forged -m "$(printf 'Driver-Job: night\nDriver-Unit: {unit}')""#
+        r#"cd "$ROOT"; echo $$ > forged; git add forged; git commit -q -m Forged -m "$(printf 'Driver-Job: night\nDriver-Unit: {unit}')""#
     )
 }
 

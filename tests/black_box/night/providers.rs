@@ -7,6 +7,7 @@ use super::rig::{claude_job, job, many};
 use crate::harness::{HONEST, unit};
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn at_a_usage_limit_every_slot_waits_for_the_reset_and_no_attempt_is_used() {
     // The first four meet the limit together. Any later call before its reset is noted.
     let script = r#"
@@ -100,6 +101,7 @@ echo '{"type":"a_new_kind_of_event"}'; echo 'rate limit exceeded' >&2; printf '\
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn overload_backs_off_and_costs_no_attempt() {
     let repo = claude_job(
         many(1),

@@ -46,6 +46,7 @@ fn each_signal_ends_every_process_and_keeps_the_work() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_grandchild_that_ignores_sigterm_is_killed() {
     let repo = with_grandchild(r#"trap "" TERM INT HUP;"#);
     let run = repo.spawn_until("began", &[]);

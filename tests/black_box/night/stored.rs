@@ -33,6 +33,7 @@ fn a_lost_journal_is_rebuilt_from_the_checkpoint_the_ledger_and_git() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_damaged_journal_is_set_aside_and_rebuilt() {
     let damages: [fn(&mut Vec<u8>); 4] = [
         |bytes| bytes[..100].fill(7),

@@ -17,7 +17,8 @@ use crate::{
 
 #[derive(Clone, Debug)]
 struct Session {
-    started: Millis,
+    /// Known from its first report: getting a workspace ready is not a session's time.
+    started: Option<Millis>,
     spend: Spend,
     told_to_stop: bool,
     dropped: bool,
@@ -29,7 +30,7 @@ impl Session {
     fn report(&mut self, spend: Spend, now: Millis) {
         // One that was attached to began before this run did.
         let began = now.saturating_sub(spend[Resource::SessionMillis]);
-        self.started = self.started.min(began);
+        self.started = Some(self.started.map_or(began, |known| known.min(began)));
         self.spend = self.spend.max(spend);
         self.unheard = false;
     }
@@ -37,7 +38,9 @@ impl Session {
     fn spend_at(&self, now: Millis) -> Spend {
         let mut spend = self.spend;
         let elapsed = &mut spend[Resource::SessionMillis];
-        *elapsed = now.saturating_sub(self.started).max(*elapsed);
+        *elapsed = now
+            .saturating_sub(self.started.unwrap_or(now))
+            .max(*elapsed);
         spend
     }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{Mode, Scheduler};
 use crate::provider::{LIMIT, OUTAGE};
-use crate::{Action, Failure, FailureKind, Outcome, Reason, Spend, Standing, UnitId, Verdict};
+use crate::{
+    Action, Failure, FailureKind, Outcome, Reason, Resource, Spend, Standing, UnitId, Verdict,
+};
 
 /// So many unfinished sessions in a row cost an attempt, or such a unit would never end.
 const MOST_UNFINISHED: u32 = 5;
@@ -65,12 +67,18 @@ impl Scheduler {
         &mut self,
         unit: UnitId,
         outcome: Outcome,
-        spend: Spend,
+        mut spend: Spend,
         left_changes: bool,
     ) {
         let Some(session) = self.sessions.remove(&unit) else {
             return;
         };
+        // Its own clock may fall just short of the limit at which ours stopped it, and it must not
+        // be started again for the difference.
+        if session.told_to_stop {
+            let stopped_at = session.spend[Resource::SessionMillis];
+            spend[Resource::SessionMillis] = spend[Resource::SessionMillis].max(stopped_at);
+        }
         self.spent = self.spent + spend;
         self.plan.charge(unit, spend);
         if self.config.in_place {

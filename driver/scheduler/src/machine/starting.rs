@@ -12,7 +12,7 @@ impl Scheduler {
         self.sessions.insert(
             unit,
             Session {
-                started: self.now,
+                started: None,
                 spend,
                 told_to_stop: false,
                 dropped: false,
@@ -135,9 +135,9 @@ impl Scheduler {
             .map(|(unit, _)| *unit)
             .collect();
         for unit in to_stop {
-            self.sessions
-                .entry(unit)
-                .and_modify(|session| session.told_to_stop = true);
+            if let Some(session) = self.sessions.get_mut(&unit) {
+                (session.told_to_stop, session.spend) = (true, session.spend_at(self.now));
+            }
             self.out.actions.push(Action::Stop { unit });
         }
     }

@@ -8,6 +8,7 @@ use crate::random::Random;
 use crate::repository::{Change, Repository};
 use crate::world::{Process, World};
 
+const SHARED_ERROR: &str = "command not found";
 const TOUCHES: [&str; 5] = ["src/a.rs", "src/b.rs", "src/*.rs", "docs", "docs/x.md"];
 
 /// About enough for `sessions` sessions, of one resource or of none.
@@ -41,6 +42,7 @@ impl World {
         };
         let mut world = Self {
             trouble: random.pick(&[3, 15, 40, 70]),
+            lacks_a_tool: random.percent(8),
             random,
             now: 1_000_000,
             config,
@@ -105,7 +107,7 @@ impl World {
 
     /// The faults stop, and a person gives the job all that it asks for.
     pub fn calm_down(&mut self) {
-        (self.trouble, self.occupant) = (0, None);
+        (self.trouble, self.lacks_a_tool, self.occupant) = (0, false, None);
         (self.config.limits, self.config.deadline) = (Limits::default(), None);
         for id in self.ids() {
             self.units[id.0].limits = Limits::default();
@@ -119,7 +121,7 @@ impl World {
         let output = match self.random.below(4) {
             0 => String::new(),
             1 => format!("its own error at {}", self.now),
-            _ => "command not found".to_owned(),
+            _ => SHARED_ERROR.to_owned(),
         };
         Failure {
             kind,
@@ -141,6 +143,12 @@ impl World {
         }
         if self.random.percent(self.trouble / 2) {
             outcome = self.bad_outcome(has_model);
+        }
+        if self.lacks_a_tool && self.random.percent(80) {
+            outcome = Outcome::Failed(Failure {
+                output: SHARED_ERROR.to_owned(),
+                ..self.failure(FailureKind::Session)
+            });
         }
         self.rows[id].process = Some(Process {
             started: self.now,

@@ -76,6 +76,8 @@ pub struct World {
     pub now: Millis,
     /// The chance of a fault in a session, in percent. With 0, nothing at all goes wrong.
     pub trouble: u64,
+    /// Most sessions fail with one error, which chance alone seldom brings about.
+    pub lacks_a_tool: bool,
     pub config: Config,
     /// The checkpoint, which lags behind the journal.
     pub units: Vec<Unit>,

@@ -9,6 +9,7 @@ use crate::world::World;
 
 impl Watcher {
     pub(super) fn check_ending(&self, world: &World, reasons: &[Reason]) {
+        self.attempts.check_all_refunded();
         require!(
             nothing_paid_for_is_lost,
             self.running.is_empty() && !self.is_landing,
@@ -64,7 +65,7 @@ impl Watcher {
         match reason {
             Reason::Told => self.drained || self.aborted,
             Reason::SameError { units, output } => {
-                self.refunded && units.len() >= 3 && !output.is_empty()
+                self.attempts.is_error_shared() && units.len() >= 3 && !output.is_empty()
             }
             Reason::ProviderDown(provider) => self.refused.contains(provider),
             Reason::Asking(unit) => world.standing(*unit) == Standing::Asking,

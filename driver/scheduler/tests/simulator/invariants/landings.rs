@@ -243,10 +243,11 @@ impl Watcher {
             fits,
             "{verdict:?} for {unit:?} after {outcome:?}"
         );
-        if let Verdict::Failed { last, failure } = verdict {
+        self.attempts.settled(unit, outcome.as_ref(), verdict);
+        if let Verdict::Failed { last, .. } = verdict {
             let has_more = world.attempts_used(unit) + 1 < world.config.max_attempts;
-            // A failure that many units share may be refunded in the same step.
-            let may_be_refunded = !failure.output.is_empty() && !last;
+            // A failure that many units share is refunded in the same step.
+            let may_be_refunded = self.attempts.is_error_shared() && !last;
             require!(
                 rules_hold_still,
                 *last != has_more || may_be_refunded,

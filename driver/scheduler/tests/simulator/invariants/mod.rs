@@ -3,6 +3,7 @@
 //! The watcher knows what a run's core has been told and what it has asked for, and nothing of
 //! the core's own state.
 
+mod attempts;
 mod endings;
 mod landings;
 mod sessions;
@@ -40,7 +41,7 @@ pub struct Watcher {
     waiting: bool,
     drained: bool,
     aborted: bool,
-    refunded: bool,
+    attempts: attempts::Attempts,
 }
 
 impl Watcher {
@@ -63,7 +64,7 @@ impl Watcher {
             waiting: start.waiting,
             drained: false,
             aborted: false,
-            refunded: false,
+            attempts: attempts::Attempts::default(),
         };
         start
             .paused
@@ -128,7 +129,7 @@ impl Watcher {
             Action::Cancel { ticket } => drop(self.asked.remove(ticket)),
             Action::Land(landing) => self.check_landing(world, landing),
             Action::Settle { unit, verdict } => self.check_verdict(world, *unit, verdict),
-            Action::Refund { .. } => self.refunded = true,
+            Action::Refund { unit } => self.attempts.refunded(*unit),
             Action::Paused { provider, until } => self.pause(*provider, *until),
             Action::Finish(reasons) => self.check_ending(world, reasons),
         }
@@ -136,6 +137,7 @@ impl Watcher {
 
     /// Comes after a step's last action.
     pub fn check_rest(&self, world: &World) {
+        self.attempts.check_all_refunded();
         self.check_nothing_waits(world);
         self.check_sessions_stopped(world);
         self.check_slots(world);

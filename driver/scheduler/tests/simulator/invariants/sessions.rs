@@ -41,9 +41,11 @@ impl Watcher {
         match (outcome, world.units[unit.0].provider) {
             (Outcome::Work, _) => self.queue.push(Candidate::new(unit)),
             (Outcome::Refused, Some(provider)) => drop(self.refused.insert(provider)),
-            (Outcome::Limited { until: Some(until) }, Some(provider)) => {
-                self.pause(provider, *until)
+            // With no reset to wait for, the core chooses how long, but it must wait.
+            (Outcome::Limited { until }, Some(provider)) => {
+                self.pause(provider, until.unwrap_or(0).max(world.now + 1));
             }
+            (Outcome::Unavailable, Some(provider)) => self.pause(provider, world.now + 1),
             _ => {}
         }
     }
@@ -102,7 +104,7 @@ impl Watcher {
         let mut touched = in_flight.flat_map(|other| &world.units[other.0].touches);
         let obstacles = [
             (
-                self.drained || self.refunded || self.is_aborting(world),
+                self.drained || self.attempts.is_error_shared() || self.is_aborting(world),
                 "the run is ending",
             ),
             (self.running.len() >= world.config.jobs, "no slot is free"),
