@@ -10,6 +10,7 @@ mod doctor;
 mod exec;
 mod exec_browser;
 mod guard;
+mod guide;
 mod harness;
 mod hosts;
 mod mcp;

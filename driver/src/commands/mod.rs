@@ -12,6 +12,8 @@ mod document;
 pub mod exec;
 mod install;
 mod man;
+#[cfg(test)]
+mod manual;
 mod mcp;
 mod memory;
 mod new;
