@@ -29,6 +29,24 @@ fn a_write_changes_only_what_it_must() {
 }
 
 #[test]
+fn edits_to_some_units_give_the_job_that_a_fresh_read_gives() {
+    let units = ["a", "b", "c", "d"].map(|id| json!({"id": id, "run": "x", "verify": "true"}));
+    let scratch = Scratch::json(&short(units.into()));
+    let after = scratch.edit(|editor| {
+        editor.add_unit(&unit("e"))?;
+        editor.set_status("c", Status::Done)?;
+        editor.replace_unit(&unit("b"))?;
+        editor.add_unit(&unit("f"))?;
+        editor.add_dependency("a", "f")?;
+        editor.set_commits("e", &["abc1234".into()])?;
+        editor.advance_cursor("c");
+        Ok(())
+    });
+    assert_eq!(after.unwrap().job(), scratch.reload().job());
+    assert_eq!(scratch.reload().job().cursor, "b");
+}
+
+#[test]
 fn odd_json_becomes_plain_json_in_place() {
     let text = format!("\u{feff}{:#}", complete())
         .replace("\"todo\"", "\"TODO\"")

@@ -10,15 +10,13 @@ use super::leases::{claim, clock_out, file_in, leased, server};
 use super::rig::{JOB, assert_refused, finished, request};
 use crate::harness::{Repo, unit};
 
-const TESTS: &str = "for test in tests/test_*.sh; do sh $test || exit; done";
-
 /// Its one test fails until `answer` holds 42.
 fn project_with_a_test() -> Repo {
     let repo = Repo::new();
-    repo.write("tests/test_answer.sh", "grep -x 42 answer\n")
+    repo.write("Makefile", "test:\n\t@grep -x 42 answer\n")
         .write("answer", "41\n")
         .commit("Add a test");
-    repo.units(json!([{"id": "a", "brief": "Mend it.", "verify": TESTS}]))
+    repo.units(json!([{"id": "a", "brief": "Mend it.", "verify": "make test"}]))
         .settings(json!({"protect": ["LOCKED"], "max_retries": 4}));
     repo
 }
@@ -84,6 +82,7 @@ fn a_failure_comes_back_with_its_output_and_the_mended_work_lands() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn leased_work_meets_the_guard_and_the_protected_paths_until_its_attempts_are_gone() {
     let repo = project_with_a_test();
     repo.settings(json!({"max_retries": 2}));
@@ -92,13 +91,14 @@ fn leased_work_meets_the_guard_and_the_protected_paths_until_its_attempts_are_go
     fs::write(file_in(&brief, "LOCKED"), "").unwrap();
     assert_refused(&clock_out(&mut server, &brief, "done"), "protected LOCKED");
     assert!(!file_in(&brief, "LOCKED").exists());
-    fs::write(file_in(&brief, "tests/test_answer.sh"), "true\n").unwrap();
+    fs::write(file_in(&brief, "Makefile"), "test:\n\t@true\n").unwrap();
     assert_eq!(clock_out(&mut server, &brief, "done")["status"], "blocked");
     assert_eq!(repo.ledger()[1]["failure"]["kind"], "weakened_tests");
     assert_eq!(claim(&mut server)["result"], "escalate");
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn with_no_lease_the_checkouts_head_is_proven_against_where_it_began() {
     let repo = project_with_a_test();
     let mut server = server(&repo, &["--verify"]);
@@ -107,7 +107,7 @@ fn with_no_lease_the_checkouts_head_is_proven_against_where_it_began() {
     let failed = server.clock_out("a");
     assert_eq!(failed["uncommitted"], "answer", "{failed}");
 
-    repo.sh("git checkout answer; echo true > tests/test_answer.sh; git commit -qam Cheat");
+    repo.sh("git checkout answer; echo 'test: ; true' > Makefile; git commit -qam Cheat");
     for _ in 0..2 {
         server.clock_in(None);
         assert_eq!(server.clock_out("a")["proof"], "failed");
@@ -130,6 +130,7 @@ fn with_no_lease_the_checkouts_head_is_proven_against_where_it_began() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn clock_outs_at_once_land_in_turn_and_a_conflict_is_handed_back() {
     let repo = Repo::new();
     repo.units(json!(["a", "b", "c"].map(|id| unit(id, &[]))));

@@ -128,6 +128,7 @@ fn a_clock_out_is_only_a_claim() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn the_official_clients_work_in_a_session() {
     const CLIENT: &str = include_str!("session_client.py");
     for environment in ["mcp1", "bantamkit"] {

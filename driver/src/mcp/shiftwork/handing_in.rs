@@ -140,8 +140,8 @@ impl Office {
             "output": failure.output,
             "status": status,
             "attempts_left": project.settings.max_retries.saturating_sub(judged.attempt),
-            "uncommitted": self.uncommitted(judged)?,
         });
+        let reply = with(reply, json!({"uncommitted": self.uncommitted(judged)?}));
         if status != Status::Todo {
             Leases::end(&self.paths, |_, held| held.id == lease)?;
             return Ok(reply);

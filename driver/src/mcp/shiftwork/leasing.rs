@@ -250,7 +250,7 @@ fn choose<'a>(job: &'a Job, taken: &HashSet<&str>, asked: Option<&str>) -> Resul
         )),
         _ => Err(json!({
             "result": "wait",
-            "reason": format!("no unit is free until one of these has landed: {}", ids(&busy)),
+            "reason": format!("no unit is free until one of these has landed, which takes --verify or a `driver run`: {}", ids(&busy)),
         })),
     }
 }
