@@ -214,7 +214,12 @@ fn trim_rules(text: &str) -> &str {
 fn validation_commands(outline: &Outline) -> Option<String> {
     let named = |heading: &&Heading| slug(&heading.title) == "validation-commands";
     let heading = outline.headings.iter().find(named)?;
-    let commands: Vec<&str> = (outline.text[heading.head.end..heading.section.end].lines())
+    // The tasks often follow as subsections of this one.
+    let mut starts = outline.headings.iter().map(|next| next.head.start);
+    let end = starts
+        .find(|start| *start >= heading.head.end)
+        .unwrap_or(heading.section.end);
+    let commands: Vec<&str> = (outline.text[heading.head.end..end].lines())
         .filter(|line| line.trim_start().starts_with(['-', '*', '+']))
         .filter_map(|line| line.split('`').nth(1))
         .collect();

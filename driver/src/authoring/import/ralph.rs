@@ -9,9 +9,10 @@ use crate::authoring::names::slug;
 /// `stories` is the key that holds them.
 pub fn read(mut file: Record, stories: &str) -> Result<TaskList, Misfit> {
     let mut list = TaskList::new("Ralph PRD", Order::Chain);
-    let mut ranked = Vec::new();
+    let (mut ranked, mut rank) = (Vec::new(), f64::NEG_INFINITY);
     for mut story in file.records(stories)? {
-        let rank = story.rank("priority")?.unwrap_or(f64::INFINITY);
+        // A story with no priority keeps its place after the one above it.
+        rank = story.rank("priority")?.unwrap_or(rank);
         ranked.push((rank, task(story, &mut list)?));
     }
     ranked.sort_by(|(a, _), (b, _)| a.total_cmp(b));

@@ -67,6 +67,19 @@ fn a_classic_prd_is_a_chain_by_priority_that_reaches_past_finished_stories() {
 }
 
 #[test]
+fn a_story_with_no_priority_keeps_its_place() {
+    let story = |id, priority: Option<u32>| json!({"id": id, "title": id, "priority": priority});
+    let stories = [
+        story("A", None),
+        story("D", Some(3)),
+        story("B", Some(1)),
+        story("C", None),
+    ];
+    let prd = json!({"userStories": stories});
+    assert_eq!(import(&prd.to_string()).shape(), "A B<A C<B D<C");
+}
+
+#[test]
 fn stated_dependencies_replace_the_chain_and_faulty_ones_are_named() {
     let prd = json!({"userStories": [
         {"id": "A", "title": "a", "dependsOn": ["A"]},
@@ -172,7 +185,7 @@ fn a_flat_checklist_keeps_nested_boxes_and_prose_and_skips_examples() {
 fn task_headings_and_spec_kit_phases_are_units() {
     let plan = import(
         "# Plan\n## Validation Commands\n- `make test`\n- `make lint` too\n\
-         ### Task 1: One\n- [x] a\n### Task 2a: Two\n- [x] b\n- [ ] c\n## Done when\n- [ ] shipped\n",
+         ### Task 1: One\n- [x] `a.go`\n### Task 2a: Two\n- [x] b\n- [ ] c\n## Done when\n- [ ] shipped\n",
     );
     assert_eq!(plan.shape(), "task-1-one:done task-2a-two<task-1-one");
     assert_eq!(
