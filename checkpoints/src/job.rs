@@ -92,6 +92,8 @@ pub struct Unit {
     pub recheck: Option<bool>,
     pub gate: Option<bool>,
     pub reviews: Vec<String>,
+    /// The planner that added it during a run. Its `touches` then gives no permission.
+    pub planned_by: Option<String>,
     pub irreversible: Option<String>,
     pub budget: Option<Budget>,
     pub tests_report: Option<String>,

@@ -16,6 +16,7 @@ mod job;
 mod lease;
 mod mcp;
 mod report;
+mod roles;
 mod run;
 mod terminal;
 mod text;

@@ -75,6 +75,8 @@ pub enum Outcome {
     Landed,
     Failed,
     Asked,
+    /// A review that demands changes. Its unit waits for a fix.
+    SentBack,
     Interrupted,
     /// Too many turns, or a full context.
     OutOfRoom,
@@ -91,6 +93,7 @@ impl Outcome {
             Self::Landed => "landed",
             Self::Failed => "failed",
             Self::Asked => "asked",
+            Self::SentBack => "sent_back",
             Self::Interrupted => "interrupted",
             Self::OutOfRoom => "out_of_room",
             Self::RateLimited => "rate_limited",

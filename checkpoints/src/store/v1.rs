@@ -96,7 +96,7 @@ pub(super) fn stored_unit(
         unit.title.clone_from(&unit.id);
     }
     if form == Form::Strict {
-        (unit.touches, unit.reviews) = (None, Vec::new());
+        (unit.touches, unit.reviews, unit.planned_by) = (None, Vec::new(), None);
     }
     if form != Form::Short
         && let Some(text) = unit.brief.take()

@@ -73,6 +73,11 @@ impl Plan {
         self.link();
     }
 
+    pub fn add_dependency(&mut self, id: UnitId, dependency: UnitId) {
+        self.units[id.0].depends_on.push(dependency);
+        self.link();
+    }
+
     pub fn charge(&mut self, id: UnitId, spend: Spend) {
         self.units[id.0].spent = self[id].spent + spend;
     }

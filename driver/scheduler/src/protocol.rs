@@ -157,6 +157,8 @@ pub enum Outcome {
     Work,
     Failed(Failure),
     Asked,
+    /// It needs this unit first, and then another session. That costs no attempt.
+    Needs(UnitId),
     /// It was cut short through no fault of its own, and can go on from its work.
     Unfinished,
     Limited {

@@ -68,10 +68,13 @@ pub fn to_line(session: &Session) -> Line {
         .with("tool_uses", session.tool_uses)
         .with("note", said.summary.as_deref())
         .with("notes", said.notes.as_deref())
-        // A fresh clone that proves this work needs all that its session asked for.
+        // A fresh clone that goes on from here needs all that the session asked for.
         .with(
             "said",
-            json!(Some(said).filter(|_| session.outcome == Outcome::Unproven)),
+            json!(
+                Some(said)
+                    .filter(|_| matches!(session.outcome, Outcome::Unproven | Outcome::SentBack))
+            ),
         )
         .with("failure", json!(failure))
         .with(

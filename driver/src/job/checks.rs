@@ -73,6 +73,16 @@ pub fn gate(settings: &Settings) -> Option<Check> {
     })
 }
 
+/// One command that passes if all of these do.
+pub fn all_of(commands: &[impl AsRef<str>]) -> Option<String> {
+    let apart = |command: &str| format!("sh -c {}", text::shell_word(command));
+    match commands {
+        [only] => Some(only.as_ref().to_owned()),
+        _ => (commands.iter().map(|command| apart(command.as_ref())))
+            .reduce(|all, next| all + " && " + &next),
+    }
+}
+
 pub fn is_repair(unit: &Unit) -> bool {
     unit.id.starts_with(REPAIR)
 }

@@ -241,7 +241,10 @@ impl Row<'_> {
     pub fn is_weakly_proven(&self) -> bool {
         match self.evidence().map(|evidence| evidence.strength) {
             Some(Strength::Unknown) | None => self.state == State::Done && self.unit.weakly_proven,
-            Some(strength) => strength == Strength::Weak,
+            // A plan or a review is not meant to turn a check green.
+            Some(strength) => {
+                strength == Strength::Weak && self.unit.role == checkpoints::job::Role::Implementer
+            }
         }
     }
 

@@ -65,15 +65,15 @@ impl Protection {
         changes: &'a [Change],
     ) -> Vec<(&'a Path, &'static str)> {
         let units_globs = glob_set(&unit.protect);
+        let is_named = |path: &Path| unit.planned_by.is_none() && touches(unit, path);
         let reason = |Change { path, old, .. }: &Change| {
             if self.is_own(path) {
                 Some("one of the job's own files")
             } else if matches(&self.globs, path) || matches(&units_globs, path) {
                 Some("matched by `protect`")
-            } else if old.is_some() && self.scripts.contains(&folded(path)) && !touches(unit, path)
-            {
+            } else if old.is_some() && self.scripts.contains(&folded(path)) && !is_named(path) {
                 Some("a script that a check runs, which the unit's `touches` does not name")
-            } else if self.dockerfiles.contains(&folded(path)) && !touches(unit, path) {
+            } else if self.dockerfiles.contains(&folded(path)) && !is_named(path) {
                 Some("a sandbox's Dockerfile, which the unit's `touches` does not name")
             } else if sandboxed
                 && self

@@ -13,6 +13,8 @@ use checkpoints::{Editor, Error, ledger};
 
 use super::rules::{self, Rules};
 use crate::job::{Paths, Project, account, permission, remarks};
+use crate::roles::change::Change;
+use crate::roles::lessons;
 use crate::workspace::files;
 use crate::{crash, text};
 
@@ -43,6 +45,7 @@ pub enum Edit {
     },
     Retro(RetroEntry),
     Add(Box<Unit>),
+    Replan(Box<Change>),
     NextAction(String),
 }
 
@@ -101,7 +104,13 @@ impl Books {
     }
 
     pub fn note(&mut self, edit: Edit) {
-        self.pending.push(edit);
+        let is_noted = |new: &Change| {
+            (self.pending.iter())
+                .any(|old| matches!(old, Edit::Replan(old) if old.session == new.session))
+        };
+        if !matches!(&edit, Edit::Replan(change) if is_noted(change)) {
+            self.pending.push(edit);
+        }
     }
 
     pub fn is_behind(&self) -> bool {
@@ -138,6 +147,11 @@ impl Books {
                 status: account::status_after(session),
                 commits: commits.unwrap_or_default(),
             });
+        }
+        if session.role != checkpoints::job::Role::Implementer
+            && matches!(session.outcome, Outcome::Landed | Outcome::SentBack)
+        {
+            self.keep_promise(&session.id)?;
         }
         self.note(Edit::Closed(Box::new(session.clone())));
         Ok(())
@@ -185,6 +199,11 @@ impl Books {
         };
         crash::point("after-checkpoint");
         (self.latest, self.was_edited) = (snapshot.shared_job(), self.was_edited || was_edited);
+        for place in 0..self.pending.len() {
+            if let Edit::Replan(change) = &self.pending[place] {
+                self.accept_more(self.rules_after(change))?;
+            }
+        }
         self.accept_more(statuses)?;
         let closed = self.pending.drain(..).filter_map(|edit| match edit {
             Edit::Closed(session) => Some(session.id),
@@ -358,6 +377,7 @@ fn apply_other(edit: &Edit, job: &Job, editor: &mut Editor) -> Result<(), Error>
         }
         Edit::Add(unit) if job.unit(&unit.id).is_none() => editor.add_unit(unit)?,
         Edit::Add(_) => {}
+        Edit::Replan(change) => change.write(job, editor)?,
         Edit::NextAction(action) => {
             editor.set_next_action(&format!("{}{action}", remarks::NEXT_ACTION))
         }
@@ -400,6 +420,7 @@ fn tell_of(session: &Session, job: &Job, editor: &mut Editor) {
             .into_iter()
             .collect(),
     });
+    lessons::record(session, editor);
     said.do_not
         .iter()
         .for_each(|mistake| editor.add_do_not(&plain(mistake)));

@@ -13,6 +13,7 @@ pub mod land;
 pub mod lock;
 mod options;
 pub mod preflight;
+mod promises;
 pub mod recover;
 pub mod room;
 pub mod rules;

@@ -105,6 +105,7 @@ pub fn bad_input(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
         units,
         options.in_place,
     ));
+    found.extend(crate::roles::models::problems(project, units));
     found.dedup();
     found.truncate(100);
     found

@@ -155,7 +155,11 @@ pub fn changes_of<'a>(cx: &'a Context, candidate: &Candidate) -> Result<TestChan
     let (settings, unit) = (&cx.project.settings, &candidate.unit);
     let rules = Rules {
         tests: settings.tests.as_deref(),
-        touches: unit.touches.as_deref().unwrap_or_default(),
+        touches: (unit
+            .touches
+            .as_deref()
+            .filter(|_| unit.planned_by.is_none()))
+        .unwrap_or_default(),
         may_change_tests: crate::job::permission::may_change_tests(unit, settings, &cx.journal)?,
     };
     TestChanges::between(&cx.project.repo, candidate.onto, candidate.commit, rules)

@@ -118,7 +118,8 @@ pub fn write(
         "conflicts": resumed.conflicts.iter().take(MOST_ITEMS).map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
         "lost_patch": fenced(&clip(&resumed.lost_patch, LONG_BYTES)),
     });
-    fill(include_str!("../../../assets/prompts/session.md"), &values)
+    let general = fill(include_str!("../../../assets/prompts/session.md"), &values)?;
+    Ok(general + &super::blocking(|| crate::roles::briefing::write(cx, assignment, earlier))?)
 }
 
 fn notes_of(session: &Session) -> Option<Cow<'_, str>> {

@@ -102,6 +102,10 @@ impl Scheduler {
             }
             Outcome::Failed(failure) => self.failed(unit, failure),
             Outcome::Asked => self.settle(unit, Verdict::Asked, Standing::Asking),
+            Outcome::Needs(other) => {
+                self.plan.add_dependency(unit, other);
+                self.settle(unit, Verdict::Postponed, Standing::Open);
+            }
             Outcome::Unfinished if !session.told_to_stop && in_a_row + 1 >= MOST_UNFINISHED => {
                 let summary = format!(
                     "{MOST_UNFINISHED} sessions in a row ended before the work was finished"

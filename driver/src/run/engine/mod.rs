@@ -11,6 +11,7 @@ mod plan;
 mod proving;
 mod publish;
 mod recheck;
+mod roles;
 mod settle;
 
 use std::collections::{HashMap, HashSet, VecDeque};

@@ -59,7 +59,8 @@ impl Plan {
             experience: Experience::of(&closed),
             protection: Arc::new(Protection::new(project, &[])),
             width: batches.width,
-            chosen: (!options.only.is_empty()).then(|| with_dependencies(job, &options.only)),
+            chosen: (!options.only.is_empty())
+                .then(|| with_dependencies(&job.units, &options.only)),
         };
         let mut units: Vec<_> = plan
             .add(project, job, job.units.iter().collect())
@@ -208,6 +209,13 @@ impl Plan {
         new.into_iter().map(describe).collect()
     }
 
+    /// With `--only`: the plan has changed, and the named units may need more now.
+    pub fn choose_more(&mut self, units: &[Unit], only: &[String]) {
+        if let Some(chosen) = &mut self.chosen {
+            chosen.extend(with_dependencies(units, only));
+        }
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = UnitId> + use<> {
         (0..self.units.len()).map(UnitId)
     }
@@ -264,12 +272,8 @@ pub fn unit_limits(project: &Project, unit: &Unit) -> Limits {
         )
 }
 
-fn with_dependencies(job: &Job, named: &[String]) -> HashSet<String> {
-    let units: HashMap<&str, &Unit> = job
-        .units
-        .iter()
-        .map(|unit| (unit.id.as_str(), unit))
-        .collect();
+fn with_dependencies(units: &[Unit], named: &[String]) -> HashSet<String> {
+    let units: HashMap<&str, &Unit> = units.iter().map(|unit| (unit.id.as_str(), unit)).collect();
     let (mut chosen, mut pending) = (HashSet::new(), Vec::from_iter(named));
     while let Some(id) = pending.pop() {
         let unit = units

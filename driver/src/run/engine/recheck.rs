@@ -185,17 +185,7 @@ impl Engine<'_> {
                 Probe::Browser(browser) => steps = Some(browser.clone()),
             }
         }
-        let verify = match commands[..] {
-            [] => None,
-            [only] => Some(only.to_owned()),
-            _ => Some(
-                commands
-                    .iter()
-                    .map(|command| format!("sh -c {}", text::shell_word(command)))
-                    .collect::<Vec<_>>()
-                    .join(" && "),
-            ),
-        };
+        let verify = checks::all_of(&commands);
         let described = named.iter().map(|Finding { run, units, .. }| json!({"units": text::list(units), "command": text::indent(&run.command), "output": text::indent(&run.output)}));
         let brief = prompt::fill(
             include_str!("../../../../assets/prompts/repair.md"),

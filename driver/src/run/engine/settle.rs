@@ -127,7 +127,7 @@ impl Engine<'_> {
         let (unit, cx) = (self.plan.unit(id), Arc::clone(&self.cx));
         self.running.remove(&id);
         let Finished {
-            session,
+            mut session,
             news,
             trouble,
         } = match ended {
@@ -146,6 +146,10 @@ impl Engine<'_> {
                 return self.trouble(error, had_begun);
             }
         };
+        let fix = self.judge_role(id, &mut session).unwrap_or_else(|error| {
+            self.guard(Err(error));
+            None
+        });
         let usage = session.usage;
         self.display.tell(&Notice::SessionEnded {
             unit: &unit.id,
@@ -166,6 +170,9 @@ impl Engine<'_> {
                 session.failure.clone().unwrap_or_default(),
             )),
             Outcome::Asked => scheduler::Outcome::Asked,
+            Outcome::SentBack => {
+                fix.map_or(scheduler::Outcome::Unfinished, scheduler::Outcome::Needs)
+            }
             Outcome::Interrupted | Outcome::OutOfRoom | Outcome::Dropped => {
                 scheduler::Outcome::Unfinished
             }
@@ -212,7 +219,10 @@ impl Engine<'_> {
             spend: account::spend(&session),
             left_changes,
         };
-        self.open.insert(id, session);
+        match session.outcome {
+            Outcome::SentBack => self.open.remove(&id),
+            _ => self.open.insert(id, session),
+        };
         let overage = agent
             .as_ref()
             .zip(news.overage_until)
@@ -334,8 +344,9 @@ impl Engine<'_> {
         self.plan.experience.add(&session);
         self.intake.settled += 1;
         self.is_unpublished |= !session.outcome.is_providers_fault();
-        // A person may answer at once, and needs the question in the file for that.
-        if session.outcome == Outcome::Asked {
+        // A person may answer at once, and needs the question in the file for that. The next
+        // session needs a failure's lesson there.
+        if matches!(session.outcome, Outcome::Asked | Outcome::Failed) {
             self.flush()
         } else {
             Ok(())
@@ -359,6 +370,7 @@ impl Engine<'_> {
                 for path in clashes {
                     self.display.warn(&format!("a file of the job's folder had changed meanwhile, so both versions are kept: see {}", path.display()));
                 }
+                let adopted = self.adopt_proposals(&sessions);
                 self.open.extend(
                     sessions
                         .into_iter()
@@ -367,7 +379,7 @@ impl Engine<'_> {
                 self.target = target;
                 self.note_head();
                 self.events.push_back(Event::Landed);
-                Ok(())
+                adopted
             }
             Ok(Landed::Elsewhere(tip)) => {
                 let adopted = self.adopt_tip(tip);

@@ -1,0 +1,127 @@
+//! A change to the plan that a session has earned, and how it is written to the job file.
+
+use std::collections::HashMap;
+
+use checkpoints::job::{Job, RetroEntry, Status, Unit};
+use checkpoints::{Editor, Error};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+const KIND: &str = "plan";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Change {
+    /// The planner or the reviewer.
+    pub by: String,
+    pub session: String,
+    /// Only a planner's units count towards `max_planned_units`.
+    pub is_planners: bool,
+    pub added: Vec<Unit>,
+    pub recut: Vec<Recut>,
+}
+
+/// All that can change in a unit that exists. Its checks are not among it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Recut {
+    pub id: String,
+    pub title: Option<String>,
+    pub brief: Option<String>,
+    /// Beside those that it has.
+    pub depends_on: Vec<String>,
+}
+
+impl Recut {
+    pub fn of(&self, unit: &Unit) -> Unit {
+        let mut unit = unit.clone();
+        unit.title = self.title.clone().unwrap_or(unit.title);
+        if self.brief.is_some() {
+            (unit.brief, unit.brief_path) = (self.brief.clone(), None);
+        }
+        for id in &self.depends_on {
+            if !unit.depends_on.contains(id) {
+                unit.depends_on.push(id.clone());
+            }
+        }
+        unit
+    }
+}
+
+impl Change {
+    pub fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.recut.is_empty()
+    }
+
+    pub fn apply_to(&self, units: &mut Vec<Unit>) {
+        let recuts: HashMap<&str, &Recut> = self.recut.iter().map(|it| (&*it.id, it)).collect();
+        for unit in units.iter_mut() {
+            if let Some(recut) = recuts.get(&*unit.id) {
+                *unit = recut.of(unit);
+            }
+        }
+        units.extend_from_slice(&self.added);
+    }
+
+    pub fn is_in(&self, job: &Job) -> bool {
+        records(job).any(|record| record.extra.get("session") == Some(&json!(self.session)))
+    }
+
+    /// Safe to repeat. A person may have edited the file meanwhile, and their edit stands.
+    pub fn write(&self, job: &Job, editor: &mut Editor) -> Result<(), Error> {
+        if self.is_in(job) {
+            return Ok(());
+        }
+        for unit in self
+            .added
+            .iter()
+            .filter(|unit| job.unit(&unit.id).is_none())
+        {
+            editor.add_unit(unit)?;
+        }
+        for recut in &self.recut {
+            let Some(unit) = job.unit(&recut.id) else {
+                continue;
+            };
+            if unit.status == Status::Todo && (recut.title.is_some() || recut.brief.is_some()) {
+                editor.replace_unit(&recut.of(unit))?;
+            } else {
+                let is_known = |id: &&String| {
+                    job.unit(id).is_some() || self.added.iter().any(|unit| unit.id == **id)
+                };
+                (recut.depends_on.iter().filter(is_known))
+                    .try_for_each(|id| editor.add_dependency(&recut.id, id))?;
+            }
+        }
+        editor.push_retro(&self.record());
+        Ok(())
+    }
+
+    fn record(&self) -> RetroEntry {
+        let added: Vec<_> = self.added.iter().map(|unit| &unit.id).collect();
+        let recut: Vec<_> = self.recut.iter().map(|recut| &recut.id).collect();
+        let extra = [
+            ("driver", json!(KIND)),
+            ("session", json!(self.session)),
+            (
+                if self.is_planners { "added" } else { "fixes" },
+                json!(added),
+            ),
+            ("recut", json!(recut)),
+        ];
+        RetroEntry {
+            trigger: self.by.clone(),
+            patch_applied_to: "plan.units".into(),
+            extra: (extra.into_iter().map(|(key, value)| (key.into(), value))).collect(),
+        }
+    }
+}
+
+fn records(job: &Job) -> impl Iterator<Item = &RetroEntry> {
+    let is_record = |entry: &&RetroEntry| entry.extra.get("driver").is_some_and(|it| it == KIND);
+    job.retro.iter().filter(is_record)
+}
+
+/// How many units planners have added to the job, over all its runs.
+pub fn planned_so_far(job: &Job) -> usize {
+    let added = records(job).filter_map(|record| record.extra.get("added")?.as_array());
+    added.map(Vec::len).sum()
+}
