@@ -87,6 +87,7 @@ fn the_facts_of_a_night_are_right_in_json_and_in_markdown() {
             "driver run job.json"
         ]
     );
+    assert_eq!(report["needs_you"][1]["output"], HOSTILE);
     let concerns = &report["look_here_first"];
     assert_eq!(
         column(concerns, "kind"),
@@ -188,7 +189,8 @@ fn the_page_keeps_text_as_text_and_fits_a_phone() {
     let expected = json!({
         "sections": ["needs-you", "look-here-first", "graph", "timeline", "cost", "units"],
         "injected": 0, "requests": 0, "overflow": false,
-        "texts": [HOSTILE, HOSTILE, format!("+{HOSTILE}"), HOSTILE],
+        // The checkpoint holds a question with no code fence, which other tools cannot write.
+        "texts": [HOSTILE.replace("```", "'''"), HOSTILE, format!("+{HOSTILE}"), HOSTILE],
     });
     assert_eq!(seen, expected);
 }
@@ -211,12 +213,13 @@ fn a_long_job_shows_its_screenshots_and_folds_its_lists() {
     let script = "() => ({
         squares: document.querySelectorAll('.steps a').length,
         needs: [...document.querySelectorAll('#needs-you li')].filter(item => item.checkVisibility()).length,
+        unfinished: (document.querySelector('#show-unfinished').click(), [...document.querySelectorAll('.unit')].filter(unit => unit.checkVisibility()).length),
         picture: document.querySelector('#unit-0 img').naturalWidth,
         overflow: document.documentElement.scrollWidth > innerWidth,
     })";
     assert_eq!(
         in_chromium(&repo, &[], script),
-        json!({"squares": 500, "needs": 6, "picture": 1280, "overflow": false})
+        json!({"squares": 500, "needs": 6, "unfinished": 499, "picture": 1280, "overflow": false})
     );
     assert!(repo.driver(&["report", "--format", "md"]).stdout.len() < 65_536);
 }

@@ -11,6 +11,7 @@ mod doctor;
 mod document;
 pub mod exec;
 mod install;
+mod logs;
 mod man;
 #[cfg(test)]
 mod manual;
@@ -55,6 +56,8 @@ enum Command {
     Plan(plan::Args),
     /// Show where a job stands
     Status(status::Args),
+    /// Show a unit's sessions and checks as a transcript
+    Logs(logs::Args),
     /// Write the morning report: what needs you, what to look at, and what it cost
     Report(report::Args),
     /// Run each unit's check again at its commit, and find commits that no unit made
@@ -113,6 +116,7 @@ impl Cli {
             Command::Check(args) => check::run(args),
             Command::Plan(args) => plan::run(args),
             Command::Status(args) => status::run(args),
+            Command::Logs(args) => logs::run(args),
             Command::Report(args) => report::run(args),
             Command::Audit(args) => audit::run(args),
             Command::Answer(args) => steer::answer(args),

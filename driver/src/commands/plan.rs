@@ -13,6 +13,7 @@ use checkpoints::{JobFile, report};
 use crate::job::estimate::{Experience, Remaining};
 use crate::job::locate::{self, JobArg};
 use crate::job::{Paths, account};
+use crate::report::drawing;
 use crate::{job, terminal, text};
 
 const MOST_BATCHES: usize = 100;
@@ -24,6 +25,9 @@ pub struct Args {
     /// Print the reply of `shiftwork_plan`
     #[arg(long)]
     json: bool,
+    /// Draw the graph, as text for this tool
+    #[arg(long, value_enum, conflicts_with = "json")]
+    format: Option<drawing::Format>,
     /// Estimate the time for so many sessions at once
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -38,6 +42,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let file = JobFile::new(args.job.path()?);
     let snapshot = file.load().map_err(job::refusal)?;
     let job = snapshot.job();
+    if let Some(format) = args.format {
+        terminal::out(&drawing::draw(job, &graph_of(job)?.critical_path(), format));
+        return Ok(ExitCode::SUCCESS);
+    }
     match args.json {
         true => {
             terminal::json(&report::plan(job).map_err(|_| anyhow!("the job's graph has a fault"))?)

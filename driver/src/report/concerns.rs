@@ -43,6 +43,7 @@ pub fn of(overview: &Overview, units: &[UnitReport], checks: &[CheckRun]) -> Vec
         let mut found = match row.state {
             State::Claimed => vec![(ConcernKind::Claimed, String::new())],
             _ if row.unit.status == Status::Done => of_landed(row, report),
+            State::Dropped => Vec::from_iter(open_findings(row)),
             _ => Vec::new(),
         };
         // The guard knows the tests by name, but only for work that landed.
@@ -91,13 +92,20 @@ fn of_landed(row: &Row, report: &UnitReport) -> Vec<(ConcernKind, String)> {
         .collect();
     if row.is_weakly_proven() {
         let why = match row.evidence().map(|evidence| evidence.strength) {
-            Some(Strength::Weak) => "its check passes without its change too",
+            Some(Strength::Weak) => "has a check that passes without its change too",
             _ => "has no check of its own work",
         };
         found.push((ConcernKind::WeaklyProven, why.into()));
     }
     let changes = row.evidence().and_then(test_changes);
     found.extend(changes.map(|what| (ConcernKind::TestsChanged, what)));
+    if let Some(planner) = &unit.planned_by {
+        let check = text::one_line(report.verify.as_deref().unwrap_or_default(), 200);
+        found.push((
+            ConcernKind::PlannedByAgent,
+            format!("from {planner}, checked by `{check}`"),
+        ));
+    }
     // Planners and reviewers are not meant to change anything.
     if unit.role == Role::Implementer
         && report
@@ -108,6 +116,20 @@ fn of_landed(row: &Row, report: &UnitReport) -> Vec<(ConcernKind, String)> {
         found.push((ConcernKind::ChangedNothing, String::new()));
     }
     found
+}
+
+fn open_findings(row: &Row) -> Option<(ConcernKind, String)> {
+    let mut findings = row
+        .sessions
+        .iter()
+        .map(|session| session.said.findings.len());
+    let count = findings
+        .rfind(|count| *count > 0)
+        .filter(|_| row.unit.role == Role::Reviewer)?;
+    Some((
+        ConcernKind::NotApproved,
+        format!("was dropped after {}", text::count(count, "finding")),
+    ))
 }
 
 fn test_changes(evidence: &Evidence) -> Option<String> {

@@ -3,6 +3,7 @@
 mod concerns;
 mod cost;
 mod diff;
+pub mod drawing;
 mod graph;
 mod markdown;
 mod model;
@@ -97,7 +98,10 @@ fn spans(
             }
         });
     let checks = checks.iter().map(|check| Span {
-        kind: SpanKind::Check,
+        kind: match check.purpose {
+            Purpose::Baseline | Purpose::Guard => SpanKind::Trial,
+            _ => SpanKind::Check,
+        },
         // The recheck is the job's, whichever unit first had that check.
         unit: check
             .unit

@@ -43,12 +43,16 @@ pub enum Standing {
     Proven,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Need {
     pub unit: Option<String>,
     pub reason: String,
     /// The agent's question, in its own words.
     pub question: Option<String>,
+    /// The end of what the failing check or program printed.
+    pub output: Option<String>,
+    /// How many open units wait for this one.
+    pub holds_up: usize,
     /// What to do, where the command alone does not say.
     pub fix: Option<String>,
     pub command: String,
@@ -66,12 +70,14 @@ pub struct Concern {
 #[serde(rename_all = "snake_case")]
 pub enum ConcernKind {
     Claimed,
+    NotApproved,
     WeaklyProven,
     TestsChanged,
     OutsideTouches,
     CiOrDependencies,
     ChangedNothing,
     FlakyCheck,
+    PlannedByAgent,
 }
 
 #[derive(Default, Serialize)]
@@ -96,6 +102,8 @@ pub struct Span {
 pub enum SpanKind {
     Session,
     Check,
+    /// A check on the tip or on a mix of trees, for comparison. It may fail with no harm.
+    Trial,
     Wait,
 }
 
@@ -145,6 +153,9 @@ pub struct Said {
     pub notes: Option<String>,
     pub question: Option<String>,
     pub findings: Vec<String>,
+    pub do_not: Vec<String>,
+    /// The ids of the units that it proposed.
+    pub proposed: Vec<String>,
 }
 
 #[derive(Serialize)]

@@ -1,10 +1,17 @@
 //! What waits for the user, each with the command that settles it.
 
+use std::collections::{HashMap, HashSet};
+
+use checkpoints::journal::FailureKind;
+
 use super::model::{Need, Standing};
 use crate::job::Project;
 use crate::job::overview::{self, Overview, State};
 use crate::run::ending::{self, Reason, Stop};
 use crate::text;
+
+const OUTPUT_LINES: usize = 6;
+const OUTPUT_LINE_BYTES: usize = 300;
 
 pub fn of(
     project: &Project,
@@ -13,6 +20,16 @@ pub fn of(
     stop: Option<Stop>,
 ) -> Vec<Need> {
     let job = project.shown();
+    let mut dependants: HashMap<&str, Vec<&str>> = HashMap::new();
+    for row in overview
+        .rows
+        .iter()
+        .filter(|row| !row.unit.status.is_terminal())
+    {
+        for need in &row.waits_for {
+            dependants.entry(need).or_default().push(&row.unit.id);
+        }
+    }
     let mut needs = Vec::new();
     for (unit, question) in overview::questions(&project.job) {
         let reason = if unit.is_some() {
@@ -24,6 +41,8 @@ pub fn of(
             unit: unit.map(String::from),
             reason: reason.into(),
             question: Some(question.into()),
+            output: None,
+            holds_up: unit.map_or(0, |unit| held_up(&dependants, unit)),
             fix: None,
             command: ending::question(project, &project.job, unit, question)
                 .fix
@@ -49,7 +68,10 @@ pub fn of(
             unit: Some(id.clone()),
             reason: failure.map_or("is blocked.".into(), |failure| format!("has used its attempts: {}", failure.summary)),
             question: None,
-            fix: Some(format!("--hint TEXT tells the next session what to do differently. To give it up: driver drop {job} {word}")),
+            // The guard's output is advice for an agent.
+            output: (failure.filter(|failure| failure.kind != FailureKind::WeakenedTests)).and_then(|failure| last_lines(&failure.output)),
+            holds_up: held_up(&dependants, id),
+            fix: Some(format!("Add `--hint TEXT` to steer the next session, or give it up with `driver drop {job} {word}`.")),
             command: format!("driver retry {job} {word}"),
         });
     }
@@ -59,11 +81,10 @@ pub fn of(
     let Stop { reasons, next, .. } = stop.unwrap_or_default();
     let again = next.unwrap_or_else(|| format!("driver run {job}"));
     let go_on = |reason: String, fix| Need {
-        unit: None,
         reason,
-        question: None,
         fix,
         command: again.clone(),
+        ..Need::default()
     };
     // Those of the last run may have been settled since, so they were read from the job above.
     let is_about_a_unit = |reason: &Reason| {
@@ -93,4 +114,21 @@ pub fn of(
     );
     needs.extend(last_step.map(|step| go_on(step.into(), None)));
     needs
+}
+
+fn held_up(dependants: &HashMap<&str, Vec<&str>>, unit: &str) -> usize {
+    let (mut found, mut pending) = (HashSet::new(), vec![unit]);
+    while let Some(id) = pending.pop() {
+        let next = dependants.get(id).into_iter().flatten().copied();
+        pending.extend(next.filter(|id| found.insert(*id)));
+    }
+    found.len()
+}
+
+fn last_lines(output: &str) -> Option<String> {
+    let lines = output.lines().filter(|line| !line.trim().is_empty());
+    let lines: Vec<_> = lines
+        .map(|line| text::clip(line, OUTPUT_LINE_BYTES))
+        .collect();
+    (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n"))
 }

@@ -160,6 +160,21 @@ fn templates() -> Result<Environment<'static>> {
     all.add_filter("fit", |words: &str, width| {
         console::truncate_str(&terminal::inert(words), width, "…").into_owned()
     });
+    // Plain text and code by turns. A text whose backticks do not pair up is all plain.
+    all.add_filter("pieces", |words: &str| {
+        let pieces: Vec<String> = words.split('`').map(String::from).collect();
+        let is_paired = pieces.len() % 2 == 1
+            && pieces
+                .iter()
+                .skip(1)
+                .step_by(2)
+                .all(|code| !code.is_empty());
+        if is_paired {
+            pieces
+        } else {
+            vec![words.to_owned()]
+        }
+    });
     all.add_filter("words", |name: &str| name.replace('_', " "));
     all.add_filter("time", clock::formatted);
     all.add_filter("code", |words: &str| {

@@ -153,6 +153,9 @@ impl<'a> Chart<'a> {
                 row.bars.push(bar());
                 continue;
             };
+            if span.kind == SpanKind::Trial && !named {
+                continue;
+            }
             let critical = timeline.critical_path.iter().any(|id| id == unit);
             let place = if named {
                 *row_of.entry(unit).or_insert(rows.len())

@@ -148,6 +148,10 @@ fn attempt(paths: &Paths, session: &Session, runs: &[&CheckRun], most_bytes: usi
             notes: said.notes.clone(),
             question: said.question.clone(),
             findings: said.findings.clone(),
+            do_not: said.do_not.clone(),
+            proposed: (said.units.iter().filter_map(|unit| unit["id"].as_str()))
+                .map(String::from)
+                .collect(),
         },
     }
 }

@@ -35,10 +35,7 @@ fn render(event: Event) -> Option<String> {
         Event::Rejected(fault) => format!("[refused: {}]", fault.message),
         Event::Failed(fault) => format!("[failed: {}]", fault.message),
         Event::Overage { .. } => "[billed as extra usage]".to_owned(),
-        Event::Finished {
-            answer: Some(answer),
-        } => format!("[finished] {answer}"),
-        Event::Finished { answer: None } => "[finished]".to_owned(),
+        Event::Finished { .. } => "[finished]".to_owned(),
         _ => return None,
     })
 }

@@ -1,6 +1,8 @@
 //! `driver new`, and the help that the binary writes of itself.
 
 mod planner;
+mod roles;
+mod steering;
 
 use serde_json::{Value, json};
 
