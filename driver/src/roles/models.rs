@@ -9,7 +9,7 @@ use crate::exit::Refusal;
 use crate::job::Project;
 use crate::text;
 
-const FIX: &str = "give roles.reviewer a model or an agent that no author has";
+const FIX: &str = "name a model for each role, and give roles.reviewer one that no other has";
 
 /// Who does a session. No model stands for the agent's own default.
 #[derive(Clone)]
@@ -133,7 +133,7 @@ fn no_other(unit: &Unit, authors: &[Mind]) -> String {
     names.sort_unstable();
     names.dedup();
     format!(
-        "{} must be done by another model than the work that it reviews (review_with_other_model), and the reviewer has none but: {}",
+        "{} must be done by another model than the work that it reviews (review_with_other_model), and each of the reviewer's models may be an author's: {}",
         unit.id,
         text::list(names)
     )
