@@ -194,6 +194,7 @@ fn a_planner_counts_only_once_proven_and_its_touches_unlock_nothing() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_plain_v1_file_and_a_yaml_file_take_the_same_changes() {
     for is_yaml in [false, true] {
         let mut repo = replanned_and_reviewed();
