@@ -69,6 +69,15 @@ fn stated(mut value: Value) -> String {
     value.to_string()
 }
 
+/// A rule that an earlier release accepted lacks the keys that came later, with their defaults.
+fn in_todays_terms(name: &str, rule: &str) -> Option<String> {
+    Some(stated(match name {
+        SETTINGS => json!(serde_json::from_str::<Settings>(rule).ok()?),
+        _ if name.starts_with("unit:") => json!(serde_json::from_str::<Unit>(rule).ok()?),
+        _ => return None,
+    }))
+}
+
 /// One line for each accepted rule that `now` has changed. New units are no change.
 pub fn changes(accepted: &Rules, now: &Rules) -> Vec<String> {
     let mut lines = Vec::new();
@@ -87,7 +96,8 @@ pub fn changes(accepted: &Rules, now: &Rules) -> Vec<String> {
             );
             continue;
         };
-        let [before, after] = [before, after]
+        let upgraded = in_todays_terms(name, before).unwrap_or_else(|| before.clone());
+        let [before, upgraded, after] = [before, &upgraded, after]
             .map(|text| serde_json::from_str::<BTreeMap<String, Value>>(text).unwrap_or_default());
         let keys = before
             .keys()
@@ -97,7 +107,11 @@ pub fn changes(accepted: &Rules, now: &Rules) -> Vec<String> {
                 crate::text::one_line(&value.to_string(), 120)
             })
         };
-        let changed = keys.filter(|key| before.get(*key) != after.get(*key));
+        let changed = keys.filter(|key| {
+            ![&before, &upgraded]
+                .iter()
+                .any(|it| it.get(*key) == after.get(*key))
+        });
         lines.extend(changed.map(|key| {
             format!(
                 "`{key}` of {place}: {} became {}",

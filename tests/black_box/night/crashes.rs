@@ -22,7 +22,7 @@ echo "$DRIVER_UNIT" > "$DRIVER_UNIT.log"
 say '{"usage": {"tokens": 10, "cost_usd": 1}}'"#;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Place {
+enum Site {
     CheckedOut,
     OtherBranch,
     InPlace,
@@ -40,13 +40,13 @@ enum Loss {
 
 struct Night {
     repo: Repo,
-    place: Place,
+    place: Site,
     units: Vec<&'static str>,
     has_lost_supervisors: bool,
 }
 
 impl Night {
-    fn new(place: Place, units: &[(&'static str, &[&str])]) -> Self {
+    fn new(place: Site, units: &[(&'static str, &[&str])]) -> Self {
         let repo = job(
             units.iter().map(|(id, after)| unit(id, after)).collect(),
             AGENT,
@@ -62,14 +62,14 @@ impl Night {
 
     fn flags(&self) -> &'static [&'static str] {
         match self.place {
-            Place::CheckedOut => &[],
-            Place::OtherBranch => &["--branch", "night"],
-            Place::InPlace => &["--in-place"],
+            Site::CheckedOut => &[],
+            Site::OtherBranch => &["--branch", "night"],
+            Site::InPlace => &["--in-place"],
         }
     }
 
     fn branch(&self) -> &'static str {
-        if self.place == Place::OtherBranch {
+        if self.place == Site::OtherBranch {
             "night"
         } else {
             "main"
@@ -172,7 +172,7 @@ fn crash_points(folder: &Path) -> BTreeSet<String> {
 }
 
 /// `variants` gets each point's place in the list. A point that never fires fails the test.
-fn crash_at_every_point(variants: impl Fn(usize) -> Vec<(Place, Loss)>) {
+fn crash_at_every_point(variants: impl Fn(usize) -> Vec<(Site, Loss)>) {
     let points = crash_points(&test_support::project_root().join("driver/src"));
     assert!(points.contains("after-ref"), "{points:?}");
     for (number, point) in points.iter().enumerate() {
@@ -209,7 +209,7 @@ fn crash_at_every_point(variants: impl Fn(usize) -> Vec<(Place, Loss)>) {
     }
 }
 
-const PLACES: [Place; 3] = [Place::CheckedOut, Place::OtherBranch, Place::InPlace];
+const SITES: [Site; 3] = [Site::CheckedOut, Site::OtherBranch, Site::InPlace];
 const LOSSES: [Loss; 3] = [Loss::Driver, Loss::Family, Loss::Everything];
 
 #[test]
@@ -217,8 +217,8 @@ const LOSSES: [Loss; 3] = [Loss::Driver, Loss::Family, Loss::Everything];
 fn a_kill_at_each_crash_point_loses_nothing() {
     crash_at_every_point(|number| {
         vec![
-            (PLACES[number % 2], Loss::Driver),
-            (Place::InPlace, Loss::Driver),
+            (SITES[number % 2], Loss::Driver),
+            (Site::InPlace, Loss::Driver),
         ]
     });
 }
@@ -228,8 +228,8 @@ fn a_kill_at_each_crash_point_loses_nothing() {
 fn nor_does_it_when_more_than_the_driver_is_lost() {
     crash_at_every_point(|number| {
         vec![
-            (PLACES[number % 3], Loss::Family),
-            (PLACES[number % 2], Loss::Journal),
+            (SITES[number % 3], Loss::Family),
+            (SITES[number % 2], Loss::Journal),
         ]
     });
 }
@@ -248,15 +248,16 @@ fn kill_at_random(kills: u64, seed: u64) {
             .wrapping_add(1442695040888963407);
         (state >> 33) as usize % bound
     };
-    let calm = Night::new(Place::CheckedOut, &GRAPH);
+    let calm = Night::new(Site::CheckedOut, &GRAPH);
     let began = Instant::now();
     calm.repo.run(&[]).exits(0);
-    let span = began.elapsed().as_micros() as usize * 2 / 3;
+    // It follows the machine's load, so that about five kills in six hit.
+    let mut span = began.elapsed().as_micros() as usize * 2 / 3;
     calm.assert_ended_well();
 
     let mut hits = 0;
     for round in 0.. {
-        let (place, loss) = (PLACES[round % 3], LOSSES[(round + round / 3) % 3]);
+        let (place, loss) = (SITES[round % 3], LOSSES[(round + round / 3) % 3]);
         let mut night = Night::new(place, &GRAPH);
         loop {
             let run = night.repo.spawn(night.flags());
@@ -272,9 +273,11 @@ fn kill_at_random(kills: u64, seed: u64) {
             print!("{}", output.stderr);
             if output.code != KILLED {
                 output.exits(0);
+                span -= span / 10;
                 break;
             }
             hits += 1;
+            span += span / 50;
             night.assert_checkpoint_is_true();
         }
         night.assert_ended_well();
@@ -294,7 +297,7 @@ fn many_kills_at_random_instants_lose_nothing() {
 }
 
 /// Starts a run in which `hook` hangs the landing's git, kills both there, and resumes.
-fn kill_git_as_it_lands(place: Place, hook: impl Fn(&Repo)) {
+fn kill_git_as_it_lands(place: Site, hook: impl Fn(&Repo)) {
     let mut night = Night::new(place, &[("a", &[]), ("c", &["a"])]);
     night.repo.program(
         "hang-once",
@@ -312,7 +315,7 @@ fn kill_git_as_it_lands(place: Place, hook: impl Fn(&Repo)) {
 #[test]
 #[ignore = "slow: run by tests/run --all"]
 fn git_killed_with_the_branch_locked_leaves_no_lock_to_delete() {
-    for place in [Place::CheckedOut, Place::OtherBranch] {
+    for place in [Site::CheckedOut, Site::OtherBranch] {
         kill_git_as_it_lands(place, |repo| {
             let hook = r#"if [ $1 = prepared ] && grep -v '^00000000' | grep -q refs/heads/; then hang-once; fi"#;
             repo.write_script(".git/hooks/reference-transaction", hook);
@@ -322,7 +325,7 @@ fn git_killed_with_the_branch_locked_leaves_no_lock_to_delete() {
 
 #[test]
 fn git_killed_with_the_checkout_half_written_is_not_taken_for_the_users_edit() {
-    kill_git_as_it_lands(Place::CheckedOut, |repo| {
+    kill_git_as_it_lands(Site::CheckedOut, |repo| {
         repo.write(".git/info/attributes", "a.txt filter=slow\n");
         repo.git(&[
             "config",
@@ -334,7 +337,7 @@ fn git_killed_with_the_checkout_half_written_is_not_taken_for_the_users_edit() {
 
 #[test]
 fn what_the_user_writes_after_a_landing_was_cut_short_is_kept() {
-    let night = Night::new(Place::CheckedOut, &[("a", &[])]);
+    let night = Night::new(Site::CheckedOut, &[("a", &[])]);
     let repo = &night.repo;
     repo.run_until_crash("after-intent", &[]).exits(KILLED);
     repo.write("README.md", "Mine\n")
@@ -348,7 +351,7 @@ fn what_the_user_writes_after_a_landing_was_cut_short_is_kept() {
 
 #[test]
 fn git_killed_as_it_deletes_a_ref_leaves_no_lock_to_delete() {
-    let night = Night::new(Place::CheckedOut, &[("a", &[])]);
+    let night = Night::new(Site::CheckedOut, &[("a", &[])]);
     let repo = &night.repo;
     repo.run_until_crash("after-close", &[]).exits(KILLED);
     repo.sh("touch .git/refs/driver/night/work/a.lock .git/packed-refs.lock");

@@ -44,7 +44,7 @@ fn run_on_small_disk(repo: &Repo, folders: &[&str], before: &str) -> Option<Outp
 
 /// Two units with one attempt each. The first runs these two commands.
 fn two_units(in_session: &str, in_check: &str) -> Repo {
-    let a = json!({"id": "a", "brief": "Do.", "verify": format!("{in_check}; test -f a.txt")});
+    let a = json!({"id": "a", "brief": "Do.", "verify": format!("test -f a.txt && {in_check}")});
     let agent = format!(
         r#"seq 9999 > $DRIVER_UNIT.txt; say '{{"usage": {{"cost_usd": 1}}}}'; {in_session}"#
     );

@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde_json::json;
+use test_support::wait_until;
 
 use super::rig::{claude_job, job, many};
 use crate::harness::{HONEST, Repo};
@@ -87,18 +88,25 @@ fn peak_memory(repo: &Repo) -> u64 {
 
 /// A third of it is short lines, a third one endless line, and a third is not UTF-8.
 fn flood(megabytes: u64, max_log_bytes: u64) {
+    // Each part is awaited by itself, so that a slow machine is not taken for a hang.
+    const PARTS: u64 = 8;
     let script = format!(
         r#"echo first words; size={}
-yes 'a line of output that says nothing, and says it over and over again' | head -c $size
-head -c $size /dev/zero
-yes "$(printf '\377\376\300%0999d' 0)" | head -c $size
+pour() {{ for part in $(seq {PARTS}); do "$@" | head -c $size; echo >> $OUT/poured; done; }}
+pour yes 'a line of output that says nothing, and says it over and over again'
+pour cat /dev/zero
+pour yes "$(printf '\377\376\300%0999d' 0)"
 echo; echo last words; touch $OUT/flooded; await go; work; result"#,
-        (megabytes << 20) / 3
+        (megabytes << 20) / 3 / PARTS
     );
     let repo = claude_job(many(1), &script);
     let run = repo
         .settings(json!({"max_log_bytes": max_log_bytes}))
-        .spawn_until("flooded", &[]);
+        .spawn(&[]);
+    for parts in 1..=3 * PARTS as usize {
+        wait_until("more output", || repo.marks("poured").len() >= parts);
+    }
+    repo.await_mark("flooded");
     let peak = peak_memory(&repo);
     println!("peak memory: {peak} KiB");
     assert!(peak < 100 << 10, "{peak} KiB");

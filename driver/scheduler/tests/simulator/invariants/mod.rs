@@ -104,6 +104,9 @@ impl Watcher {
             Event::Dropped(unit) => self.dropped.extend(world.open_row(*unit).map(|_| *unit)),
             Event::Drain => self.drained = true,
             Event::Abort => self.aborted = true,
+            Event::Lent(_) | Event::Returned(_) | Event::HandedIn(_) => {
+                unreachable!("no simulated unit is lent out")
+            }
         }
     }
 
