@@ -10,9 +10,7 @@ mod plan;
 mod protocol;
 mod provider;
 mod queue;
-mod touches;
 
 pub use budget::{Limits, Resource, Spend};
 pub use machine::Scheduler;
 pub use protocol::*;
-pub use touches::overlap;

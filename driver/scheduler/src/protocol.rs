@@ -34,6 +34,8 @@ pub struct Config {
     pub has_gate: bool,
     /// Sessions share the user's checkout, so one unit's changes keep all others out.
     pub in_place: bool,
+    /// Whether two entries of `touches` can name the same file: the rule that the plan is made by.
+    pub overlap: fn(&str, &str) -> bool,
 }
 
 /// Where a run starts from.

@@ -163,3 +163,14 @@ fn nor_is_it_when_no_driver_was_there_to_see_it() {
         assert!(!repo.statuses().contains(&"done".into()));
     }
 }
+
+#[test]
+fn units_that_the_plan_keeps_apart_do_not_run_together() {
+    let mut units = many(2);
+    (units[0]["touches"], units[1]["touches"]) = (json!(["src/*"]), json!(["src/deep/a.rs"]));
+    let repo = job(units, &format!("ls *.txt >> $OUT/seen; {HONEST}"));
+    let plan = repo.driver(&["plan", "job.json", "--json"]).exits(0).json();
+    assert_eq!(plan["batches"], json!([["u1"], ["u2"]]));
+    repo.run(&[]).exits(0);
+    assert_eq!(repo.marks("seen"), ["u1.txt"]);
+}

@@ -1,7 +1,7 @@
 //! Which sessions start, and which must stop.
 
 use super::{Mode, Scheduler, Session};
-use crate::{Action, Millis, ProviderId, Reason, Resource, Spend, Standing, UnitId, overlap};
+use crate::{Action, Millis, ProviderId, Reason, Resource, Spend, Standing, UnitId};
 
 /// Sessions wait once this many candidates per slot are queued: their work would only go stale.
 const QUEUED_PER_JOB: usize = 4;
@@ -82,7 +82,7 @@ impl Scheduler {
 
     /// As far as the unit itself goes.
     pub(super) fn may_start(&self, id: UnitId) -> bool {
-        let unit = &self.plan[id];
+        let (unit, overlap) = (&self.plan[id], self.config.overlap);
         let in_flight = self.sessions.keys().copied().chain(self.queue.units());
         let mut touched = in_flight
             .chain(self.lent())

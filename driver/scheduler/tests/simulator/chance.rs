@@ -9,7 +9,11 @@ use crate::repository::{Change, Repository};
 use crate::world::{Process, World};
 
 const SHARED_ERROR: &str = "command not found";
-const TOUCHES: [&str; 5] = ["src/a.rs", "src/b.rs", "src/*.rs", "docs", "docs/x.md"];
+const TOUCHES: [&str; 5] = ["src/a.rs", "src/b.rs", "src", "docs", "docs/x.md"];
+
+pub fn overlap(left: &str, right: &str) -> bool {
+    left.starts_with(right) || right.starts_with(left)
+}
 
 /// About enough for `sessions` sessions, of one resource or of none.
 fn limits(random: &mut Random, chance: u64, sessions: u64) -> Limits {
@@ -39,6 +43,7 @@ impl World {
             deadline: None,
             has_gate,
             in_place,
+            overlap,
         };
         let mut world = Self {
             trouble: random.pick(&[3, 15, 40, 70]),

@@ -38,6 +38,7 @@ pub fn config(jobs: usize, verify_jobs: usize, has_gate: bool) -> Config {
         deadline: None,
         has_gate,
         in_place: false,
+        overlap: crate::chance::overlap,
     }
 }
 

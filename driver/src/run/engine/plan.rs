@@ -124,6 +124,7 @@ impl Plan {
             }),
             has_gate: settings.gate.is_some(),
             in_place: options.in_place,
+            overlap: checkpoints::graph::overlap,
         };
         let start = Start {
             units,

@@ -1,9 +1,10 @@
 //! Which sessions may start, which must, and which must stop.
 
-use shiftwork_scheduler::{Commit, Millis, Outcome, Resource, Spend, UnitId, overlap};
+use shiftwork_scheduler::{Commit, Millis, Outcome, Resource, Spend, UnitId};
 
 use super::landings::Candidate;
 use super::{Watcher, require};
+use crate::chance::overlap;
 use crate::world::World;
 
 pub struct Running {
