@@ -40,7 +40,7 @@ pub enum Program<'a> {
         prompt: PathBuf,
         result_file: PathBuf,
         /// Its MCP server.
-        companion: Option<Companion>,
+        companion: Option<Box<Companion>>,
     },
 }
 
@@ -100,7 +100,7 @@ impl<'a> Launch<'a> {
         {
             self.env.extend(call.env.clone());
             spec.stdin = Some(prompt.clone());
-            spec.companion.clone_from(companion);
+            spec.companion = companion.as_deref().cloned();
             spec.silence_limit =
                 Some(settings.silence_timeout_seconds.duration()).filter(|limit| !limit.is_zero());
             spec.agent = Some(AgentSpec {

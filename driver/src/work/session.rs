@@ -367,7 +367,7 @@ pub fn agent_program(
         call,
         prompt: prompt_file,
         result_file,
-        companion,
+        companion: companion.map(Box::new),
     })
 }
 
