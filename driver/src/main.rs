@@ -8,6 +8,7 @@ mod crash;
 mod digest;
 mod equipment;
 mod exit;
+mod fleet;
 mod git;
 mod guard;
 mod hosts;

@@ -9,6 +9,7 @@ mod code;
 mod doctor;
 mod exec;
 mod exec_browser;
+mod fleet;
 mod guard;
 mod guide;
 mod harness;

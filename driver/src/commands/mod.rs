@@ -30,6 +30,7 @@ mod steer;
 mod stop;
 mod supervise;
 mod uninstall;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -70,6 +71,8 @@ enum Command {
     Drop(steer::DropArgs),
     /// End a run, or the sessions that a killed one left. All work is kept
     Stop(stop::Args),
+    /// Do the sessions and checks that drivers send to a fleet
+    Worker(worker::Args),
     /// Remove the workspaces and logs that finished jobs left
     Clean(clean::Args),
     /// Run a small job in a scratch repository, with a scripted agent
@@ -123,6 +126,7 @@ impl Cli {
             Command::Retry(args) => steer::retry(args),
             Command::Drop(args) => steer::drop(args),
             Command::Stop(args) => stop::run(args),
+            Command::Worker(args) => worker::run(args),
             Command::Clean(args) => clean::run(args),
             Command::Demo(args) => demo::run(args),
             Command::Schema(args) => schema::run(args),

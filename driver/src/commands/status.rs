@@ -11,6 +11,7 @@ use checkpoints::{JobFile, report};
 use executors::supervisor::Task;
 use serde_json::json;
 
+use crate::fleet::sent::{self, Sent};
 use crate::job::locate::{self, JobArg};
 use crate::job::overview::{self, Overview, State};
 use crate::job::{self, Paths, account, remarks};
@@ -76,13 +77,16 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
         else {
             continue;
         };
-        let progress = task.progress();
+        let sent = paths.as_ref().map(|paths| paths.task(&session.id));
+        let sent = sent.and_then(|folder| Sent::read(&folder));
+        let progress = sent.map_or_else(|| task.progress(), |sent| sent.progress());
         (session.usage, session.duration_ms) = (progress.usage, progress.elapsed_ms);
         if task.is_running() {
             session.duration_ms = clock::now_ms().saturating_sub(session.started_ms);
             doing.push((session.unit.clone(), progress.activity));
         }
     }
+    let errands = paths.as_ref().map(Sent::all).unwrap_or_default();
     let mut overview = Overview::new(job, &sessions);
     if let Some(paths) = &paths {
         overview.show_leases(&Leases::read(paths)?);
@@ -125,6 +129,7 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
             "questions": questions.iter().map(|(unit, text)| json!({"unit": unit, "text": text})).collect::<Vec<_>>(),
             "total": overview::tally_json(&overview.total),
             "last_stop": last_stop,
+            "fleet": sent::json(&errands),
         });
         more.as_object()
             .into_iter()
@@ -150,6 +155,7 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
                 format!("{}: {}", text::cell(unit, 40), text::cell(activity, 100))
             }),
     );
+    lines.extend(sent::lines(&errands));
     lines.extend(paused.iter().map(|wait| {
         format!(
             "{} is paused until {}.",

@@ -9,6 +9,7 @@ use executors::sandbox::Engine;
 use executors::supervisor::Task;
 use rustix::process::Signal;
 
+use crate::fleet::sent::{self, Sent};
 use crate::job::Paths;
 use crate::job::locate::{self, JobArg};
 use crate::run::lock::{Holder, Lock, Phase};
@@ -94,5 +95,5 @@ async fn end_tasks(paths: &Paths) -> Result<usize> {
             .await
             .map_err(crate::work::needs_person)?;
     }
-    Ok(running)
+    Ok(running + sent::recall(&Sent::all(paths)).await?)
 }

@@ -56,6 +56,7 @@ pub fn to_line(session: &Session) -> Line {
         .with("attempt", session.attempt)
         .with("outcome", session.outcome.as_str())
         .with("agent", session.agent.as_deref())
+        .with("worker", session.worker.as_deref())
         .with("model", model)
         .with("started_ms", session.started_ms)
         .with("duration_ms", session.duration_ms)
@@ -151,6 +152,7 @@ pub fn from_line(line: &Line) -> Session {
         role: field(line, "role").unwrap_or_default(),
         attempt: field(line, "attempt").unwrap_or(1),
         agent: words("agent").or_else(|| (!is_ours).then(|| "other".into())),
+        worker: words("worker"),
         model: words("model").filter(|model| model != NO_MODEL && model != UNKNOWN_MODEL),
         stage: if outcome == Outcome::Unproven {
             Stage::Collected

@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use checkpoints::job::{Browser, Sandbox, SandboxChoice, Status, Unit};
 use checkpoints::settings::Settings;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::text;
 
 /// Units with ids that start like this are the driver's own, and must pass every check of the job.
 pub const REPAIR: &str = "driver-repair";
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Check {
     pub probe: Probe,
     pub sandbox: Option<Sandbox>,
@@ -20,7 +20,7 @@ pub struct Check {
     pub report: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Probe {
     Shell(String),
     Browser(Browser),

@@ -19,10 +19,12 @@ const PREFIXES: [&str; 19] = [
     "command", "nice", "timeout", "uv", "poetry", "npx", "run",
 ];
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Protection {
     own: HashSet<String>,
     scripts: HashSet<String>,
     dockerfiles: HashSet<String>,
+    #[serde(skip)]
     globs: GlobSet,
     /// The user's hooks, if they are in the checkout.
     hooks: Option<PathBuf>,
@@ -51,6 +53,12 @@ impl Protection {
             globs: glob_set(&settings.protect),
             hooks: project.relative(&project.repo.hooks_dir()),
         }
+    }
+
+    /// For one that was read from JSON, which leaves the globs out.
+    pub fn with_globs_of(self, settings: &checkpoints::settings::Settings) -> Self {
+        let globs = glob_set(&settings.protect);
+        Self { globs, ..self }
     }
 
     pub fn is_own(&self, path: &Path) -> bool {

@@ -86,6 +86,7 @@ impl Site {
             protection: Arc::new(Protection::new(project, &[])),
             max_usd: None,
             occupies: false,
+            ordered: None,
         };
         let workspace = self.open(&cx);
         let (head, resumed) =

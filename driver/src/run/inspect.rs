@@ -88,6 +88,9 @@ pub async fn quick(project: &Project, options: &Options) -> Result<Findings> {
     found
         .stops
         .extend(preflight::missing_parts(project, &job.units.iter().collect::<Vec<_>>()).await?);
+    if project.settings.has_fleet() {
+        found.take(crate::fleet::reach(project).await)?;
+    }
     let held = job
         .units
         .iter()

@@ -70,6 +70,11 @@ pub struct Options {
     /// The longest that this run may take: seconds, or a span such as 45m or "7h 30m"
     #[arg(long, value_name = "TIME", help_heading = "Budgets", value_parser = clock::parse_span)]
     pub max_time: Option<Duration>,
+    #[command(flatten)]
+    pub fleet: crate::fleet::Flags,
+    /// Work on this machine, although the settings name a fleet
+    #[arg(long, conflicts_with_all = ["temporal", "remote"], help_heading = "Fleet")]
+    pub local: bool,
     /// Start no session: only prove and land what MCP clients have handed in.
     #[arg(skip)]
     pub hand_ins_only: bool,
@@ -106,6 +111,10 @@ impl Options {
         if self.in_place {
             (settings.jobs, settings.verify_jobs) = (1, Some(1));
         }
+        self.fleet.apply(settings);
+        if self.local {
+            (settings.temporal, settings.remote) = (None, None);
+        }
         settings.branch = self.branch.clone().or(settings.branch.take());
         settings.max_sessions = self.max_sessions.or(settings.max_sessions);
         settings.max_tokens = self.max_tokens.or(settings.max_tokens);
@@ -138,11 +147,13 @@ impl Options {
         ];
         let valued = valued
             .into_iter()
+            .chain(self.fleet.again())
             .filter(|(flag, _)| !extra.contains(flag))
             .filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
         let switches = [
             ("--in-place", self.in_place),
             ("--ci", self.ci),
+            ("--local", self.local),
             ("--allow-red-gate", self.allow_red_gate),
         ];
         let switches = switches

@@ -106,12 +106,17 @@ pub fn bad_input(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
         options.in_place,
     ));
     found.extend(crate::roles::models::problems(project, units));
+    found.extend(crate::fleet::bad_input(project, options.in_place));
     found.dedup();
     found.truncate(100);
     found
 }
 
+/// Those that this machine runs.
 pub fn sandboxes<'a>(project: &'a Project, units: &[&'a Unit]) -> Vec<Sandbox> {
+    if project.settings.has_fleet() {
+        return Vec::new();
+    }
     let of_units = units
         .iter()
         .filter(|unit| unit.status != Status::Dropped)
@@ -130,6 +135,8 @@ pub fn sandboxes<'a>(project: &'a Project, units: &[&'a Unit]) -> Vec<Sandbox> {
 /// What this machine lacks for the work that is left.
 pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Refusal>> {
     let (settings, mut found) = (&project.settings, Vec::new());
+    // Each worker looks for the parts that its own sessions need.
+    let units = if settings.has_fleet() { &[] } else { units };
     let to_do = || {
         units
             .iter()

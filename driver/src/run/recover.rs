@@ -16,6 +16,7 @@ use super::land::{self, HELD};
 use super::lock::{self, Lock};
 use super::rules;
 use crate::exit::Refusal;
+use crate::fleet::sent::{self, Sent};
 use crate::job::{Paths, Project, account, permission};
 use crate::work::session::RECORD_FILE;
 use crate::workspace::files;
@@ -259,7 +260,8 @@ pub async fn open_sessions(
             git::oid(work.head.as_bytes()).is_ok_and(|head| project.repo.objects.has_commit(head))
         };
         let mut task = Task::adopt(paths.task(&session.id));
-        if session.stage == Stage::Started && !task.has_begun() {
+        let sent = Sent::read(&paths.task(&session.id));
+        if session.stage == Stage::Started && !task.has_begun() && sent.is_none() {
             books.journal.forget([session.id.as_str()])?;
         } else if is_wanted
             && (session.stage == Stage::Started || session.work.as_ref().is_some_and(has_its_work))
@@ -270,7 +272,11 @@ pub async fn open_sessions(
                 outcome: Outcome::Dropped,
                 ..session.clone()
             };
-            if session.stage == Stage::Started {
+            if let (Stage::Started, Some(sent)) = (session.stage, sent) {
+                sent::recall(std::slice::from_ref(&sent)).await?;
+                let progress = sent.progress();
+                (session.usage, session.duration_ms) = (progress.usage, progress.elapsed_ms);
+            } else if session.stage == Stage::Started {
                 task.stop();
                 let (ended, progress) = (task.finish().await.ok(), task.progress());
                 session.duration_ms = ended

@@ -111,7 +111,7 @@ pub async fn begin(
     if let Some(refusal) = target.refusal(project).filter(|_| options.in_place) {
         bail!(refusal);
     }
-    let cx = Context::new(
+    let mut cx = Context::new(
         Arc::clone(project),
         Arc::clone(&books.journal),
         paths.clone(),
@@ -125,6 +125,7 @@ pub async fn begin(
             .unwrap_or_else(|| crate::job::locate::absolute(source)),
     )?;
     recover::flush(books)?;
+    cx.fleet = crate::fleet::Fleet::open(&cx, tip).await?;
     let open = recover::open_sessions(project, paths, books).await?;
     if open
         .values()

@@ -100,7 +100,7 @@ async fn unless_cancelled<T>(
 }
 
 /// `setup` failed. Whose fault that is depends on what the workspace held.
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct SetupFailed {
     pub how: String,
     pub output: String,
@@ -274,7 +274,8 @@ async fn reuse_or_run(
     Ok(Ok(run))
 }
 
-async fn execute(
+/// Runs it once, whatever is known of it.
+pub async fn execute(
     cx: &Context,
     check: &Check,
     subject: &Subject,
@@ -282,6 +283,9 @@ async fn execute(
 ) -> Result<Result<CheckRun, SetupFailed>> {
     let (commit, sandbox) = (subject.commit, check.sandbox.as_ref());
     let _slot = unless_cancelled(cx.turns.slots.acquire(), cancel).await??;
+    if let Some(fleet) = &cx.fleet {
+        return fleet.check(cx, check, subject, cancel).await;
+    }
     let slot = cx.pool(Use::Check, sandbox.is_some()).take();
     let workspace = match subject.is_apart {
         true => Workspace::at(&cx.project.repo, &cx.furnishing, slot.folder()),

@@ -43,6 +43,8 @@ pub struct Context {
     pub furnishing: Furnishing,
     pub secrets: Secrets,
     pub in_place: bool,
+    /// Where sessions and checks go, if not to this machine.
+    pub fleet: Option<crate::fleet::Fleet>,
     /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
     pools: [[Pool; 2]; 2],
     images: tokio::sync::Mutex<HashMap<String, String>>,
@@ -109,6 +111,7 @@ impl Context {
             secrets: Secrets::gather(std::env::vars_os(), &secret_files),
             pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool)],
             images: Default::default(),
+            fleet: None,
             turns: check::Turns::new(project.settings.verify_jobs),
             project,
             journal,

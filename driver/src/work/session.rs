@@ -40,6 +40,16 @@ pub struct Assignment {
     pub max_usd: Option<f64>,
     /// In place: the checkout holds this unit's earlier work.
     pub occupies: bool,
+    /// On a fleet's worker.
+    pub ordered: Option<Ordered>,
+}
+
+/// What a driver has settled for a worker, which lacks the job's history.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Ordered {
+    pub id: String,
+    pub model: Option<String>,
+    pub prompt: String,
 }
 
 pub struct Finished {
@@ -59,9 +69,7 @@ pub async fn run(
     watcher: impl Watcher,
     cancel: &Cancel,
 ) -> Result<Finished> {
-    let Assignment {
-        unit, attempt, tip, ..
-    } = assignment;
+    let unit = &assignment.unit;
     let (project, settings) = (&cx.project, &cx.project.settings);
     let skill = blocking(|| SkillUnit::of(project, unit))?;
     let own_sandbox = skill.as_ref().and_then(|skill| skill.own_sandbox.as_ref());
@@ -88,6 +96,12 @@ pub async fn run(
         .rev()
         .find_map(|session| session.work.as_ref())
         .filter(|_| agent.is_some() || skill.as_ref().is_some_and(SkillUnit::is_replay));
+    // Only this machine knows what a replay has done already.
+    if let Some(fleet) = &cx.fleet
+        && !skill.as_ref().is_some_and(SkillUnit::is_replay)
+    {
+        return (fleet.session(cx, assignment, &earlier, kept, watcher, cancel)).await;
+    }
     let (head, resumed) = furnish(
         cx,
         assignment,
@@ -98,35 +112,20 @@ pub async fn run(
     )
     .await?;
     let mut session = Session {
-        id: new_id(),
-        unit: unit.id.clone(),
-        role: unit.role,
-        attempt: *attempt,
-        agent: agent.as_ref().map(|agent| agent.name().to_owned()),
-        model: crate::roles::models::choose(
-            project,
-            &cx.journal,
-            &assignment.latest,
-            unit,
-            *attempt,
-        )?,
         workspace: Some(slot.number),
-        in_place: cx.in_place,
         sandboxed: sandbox.is_some(),
-        tip: tip.to_string(),
         first_head: head.to_string(),
-        usage: Usage {
-            cost_usd: agent.is_none().then_some(0.0),
-            ..Usage::default()
-        },
-        ..Session::default()
+        ..blank(cx, assignment)?
     };
     let mut env = variables(cx, &session);
     let equipment =
         blocking(|| equipment::session::equip(cx, &workspace, unit, &session, &mut env))?;
     let program = match (unit.work(), &agent) {
         (_, Some(agent)) => {
-            let prompt = prompt::write(cx, assignment, agent, &earlier, &resumed)? + &equipment;
+            let prompt = match &assignment.ordered {
+                Some(ordered) => ordered.prompt.clone(),
+                None => prompt::write(cx, assignment, agent, &earlier, &resumed)?,
+            } + &equipment;
             agent_program(
                 cx,
                 &workspace,
@@ -176,6 +175,32 @@ pub async fn run(
         slot.release(prove::commits_of(work)?.head);
     }
     Ok(finished)
+}
+
+/// The record of a session that has no workspace yet.
+pub fn blank(cx: &Context, assignment: &Assignment) -> Result<Session> {
+    let (project, unit, ordered) = (&cx.project, &*assignment.unit, assignment.ordered.as_ref());
+    let agent = project.agent_for(unit);
+    let (latest, attempt) = (&assignment.latest, assignment.attempt);
+    let model = match ordered {
+        Some(ordered) => ordered.model.clone(),
+        None => crate::roles::models::choose(project, &cx.journal, latest, unit, attempt)?,
+    };
+    Ok(Session {
+        id: ordered.map_or_else(new_id, |ordered| ordered.id.clone()),
+        unit: unit.id.clone(),
+        role: unit.role,
+        attempt,
+        agent: agent.as_ref().map(|agent| agent.name().to_owned()),
+        model,
+        in_place: cx.in_place,
+        tip: assignment.tip.to_string(),
+        usage: Usage {
+            cost_usd: agent.is_none().then_some(0.0),
+            ..Usage::default()
+        },
+        ..Session::default()
+    })
 }
 
 /// Picks up a session of an earlier run, in the slot that it still has.
@@ -264,7 +289,7 @@ pub async fn furnish(
 
 /// Earlier work on top of the tip, as a HEAD and a tree. A file that conflicts is left as the tip
 /// has it, so that no conflict marker can ever land.
-fn resume(cx: &Context, kept: Option<&KeptWork>, tip: Oid) -> Result<(Oid, Oid, Resumed)> {
+pub fn resume(cx: &Context, kept: Option<&KeptWork>, tip: Oid) -> Result<(Oid, Oid, Resumed)> {
     let repo = &cx.project.repo;
     let work = kept
         .map(prove::commits_of)
@@ -490,7 +515,7 @@ pub fn priced(usage: Usage, models: [Option<&str>; 2], settings: &Settings) -> U
     }
 }
 
-fn record(cx: &Context, session: &Session) -> Result<()> {
+pub fn record(cx: &Context, session: &Session) -> Result<()> {
     cx.journal.save([session], Durability::Synced)?;
     files::make_folder(&cx.paths.task(&session.id))?;
     files::replace(
@@ -500,7 +525,7 @@ fn record(cx: &Context, session: &Session) -> Result<()> {
 }
 
 /// For a session that never began.
-fn forget(cx: &Context, session: &Session) -> Result<()> {
+pub fn forget(cx: &Context, session: &Session) -> Result<()> {
     files::remove(&cx.paths.task(&session.id))?;
     Ok(cx.journal.forget([session.id.as_str()])?)
 }

@@ -9,7 +9,7 @@ use executors::supervisor::{Cut, Ended};
 use crate::{clock, text};
 
 /// What a provider said of its limits. Times are in epoch milliseconds.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct ProviderNews {
     pub message: String,
     pub resets_at: Option<u64>,

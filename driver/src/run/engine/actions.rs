@@ -9,6 +9,7 @@ use executors::supervisor::{Progress, Task};
 use scheduler::{Action, Commit, Event, Landing, Resource, Ticket, UnitId};
 
 use super::{Engine, Message, oid, plan};
+use crate::fleet::{self, sent::Sent};
 use crate::git::Oid;
 use crate::job::checks::{self, Check};
 use crate::run::books::Edit;
@@ -207,6 +208,7 @@ impl Engine<'_> {
             protection: Arc::clone(&self.plan.protection),
             max_usd: self.share_of_budget(id),
             occupies: self.occupant == Some(id),
+            ordered: None,
         }
     }
 
@@ -285,6 +287,14 @@ impl Engine<'_> {
         // A session that is known only from the ledger has no tip.
         let began_on = crate::git::oid(session.tip.as_bytes()).ok();
         self.begin_baseline(id, began_on.unwrap_or(assignment.tip));
+        let sent = Sent::read(&cx.paths.task(&session.id));
+        if let Some(sent) = sent.filter(|_| session.stage == Stage::Started) {
+            self.spawn(async move {
+                let ended = fleet::attach(&cx, sent, session, watcher, &cancel).await;
+                Message::Ended(id, ended.map(Box::new))
+            });
+            return Ok(());
+        }
         let Some(slot) = slot.filter(|_| session.stage == Stage::Started) else {
             let finished = Finished {
                 session,

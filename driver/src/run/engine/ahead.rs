@@ -25,7 +25,7 @@ pub struct Ahead {
 
 impl Engine<'_> {
     pub(super) fn begin_chore(&mut self) {
-        let has_no_use = self.cx.in_place || self.options.hand_ins_only;
+        let has_no_use = self.cx.in_place || self.options.hand_ins_only || self.cx.fleet.is_some();
         if self.ahead.chore.is_some() || has_no_use || !self.troubles.is_empty() {
             return;
         }

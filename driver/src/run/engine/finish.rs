@@ -79,6 +79,9 @@ impl Engine<'_> {
         for session in self.open.values() {
             self.books.account_for(session)?;
         }
+        if let Some(fleet) = &self.cx.fleet {
+            fleet.sweep(&self.cx, is_complete).await;
+        }
         self.books.sync_ledger()?;
         let unsettled: Vec<UnitId> = self
             .plan

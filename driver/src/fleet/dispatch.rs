@@ -1,0 +1,322 @@
+//! Sending a run's sessions and checks out.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use checkpoints::job::Unit;
+use checkpoints::journal::{CheckRun, KeptWork, Session};
+use checkpoints::name::safe_name;
+
+use super::courier::Courier;
+use super::depot::{self, Depot};
+use super::parcel::Parcel;
+use super::protocol::{
+    CheckOrder, Found, Kind, NAMESPACE, Order, SessionOrder, Task, Ticket, VERSION, path,
+};
+use super::receive::{self, Line};
+use super::sent::Sent;
+use super::{DEFAULT_QUEUE, outfit};
+use crate::exit::Refusal;
+use crate::git::{self, Oid};
+use crate::job::checks::{self, Check};
+use crate::work::cancel::{Cancel, Cancelled};
+use crate::work::check::{SetupFailed, Subject};
+use crate::work::session::{self, Assignment, Finished, Ordered, Watcher};
+use crate::work::{Context, blocking, new_id, prompt};
+use crate::workspace::carried::{Carried, Files};
+use crate::workspace::files;
+use crate::{clock, crash, equipment, terminal};
+
+/// In the job's state folder: this clone's name among the remote's refs.
+const CLONE_FILE: &str = "fleet-clone";
+/// Each time, Temporal has tried it on several workers already.
+const MOST_SENDINGS: usize = 3;
+/// For fetching, an image's build, and pushing.
+const SLACK: Duration = Duration::from_secs(3600);
+
+pub struct Fleet {
+    pub(super) line: Line,
+    /// `JOB/CLONE`.
+    job: String,
+    outfit: Oid,
+    /// By [`Check::identity`]: the units that have that check, with the queue that each names.
+    queues: Mutex<HashMap<String, BTreeMap<String, Option<String>>>>,
+}
+
+impl Fleet {
+    /// `None` for a local run.
+    pub async fn open(cx: &Context, tip: Oid) -> Result<Option<Self>> {
+        let (project, settings) = (&cx.project, &cx.project.settings);
+        if !settings.has_fleet() {
+            return Ok(None);
+        }
+        let depot = Depot::new(Arc::clone(project), super::remote_of(settings)?);
+        let courier = Courier::connect(settings.temporal.as_deref()).await?;
+        let fleet = Self {
+            line: Line { courier, depot },
+            job: format!("{}/{}", safe_name(&project.job.id), clone_name(cx)?),
+            outfit: blocking(|| outfit::pack(cx, tip))?,
+            queues: Mutex::default(),
+        };
+        project.job.units.iter().for_each(|it| fleet.learn(cx, it));
+        blocking(|| {
+            let mut refspecs = outfit::tags(project, tip, &fleet.reference("tags"))?;
+            refspecs.push(format!("+{}:{}", fleet.outfit, fleet.reference("base")));
+            depot::push(&project.repo, &fleet.line.depot.url, &[], &refspecs)
+        })?;
+        let left = Sent::all(&cx.paths);
+        let checks = left.iter().filter(|sent| sent.ticket.kind == Kind::Check);
+        futures::future::join_all(checks.map(|it| fleet.line.courier.abandon(&it.ticket))).await;
+        Ok(Some(fleet))
+    }
+
+    /// One of the run's own. An errand's starts with a unit's name, which cannot start with `_`.
+    fn reference(&self, name: &str) -> String {
+        format!("{NAMESPACE}/{}/_{name}", self.job)
+    }
+
+    fn queues(&self) -> MutexGuard<'_, HashMap<String, BTreeMap<String, Option<String>>>> {
+        self.queues.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A unit's checks go where its sessions go, also when a repair or the recheck runs them.
+    fn learn(&self, cx: &Context, unit: &Unit) {
+        let settings = &cx.project.settings;
+        for check in checks::of_unit(unit, settings) {
+            if !checks::is_repair(unit) {
+                let queue = settings.queue_for(unit).map(String::from);
+                let mut queues = self.queues();
+                let owners = queues.entry(check.identity()).or_default();
+                owners.insert(unit.id.clone(), queue);
+            }
+        }
+    }
+
+    fn queue_of(&self, check: &Check, unit: Option<&String>) -> Option<String> {
+        let queues = self.queues();
+        let owners = queues.get(&check.identity())?;
+        let own = unit.and_then(|unit| owners.get(unit));
+        own.or(owners.values().next())?.clone()
+    }
+
+    /// `earlier` are the unit's sessions since it last landed, and `kept` is its work so far.
+    pub async fn session(
+        &self,
+        cx: &Context,
+        assignment: &Assignment,
+        earlier: &[Session],
+        kept: Option<&KeptWork>,
+        watcher: impl Watcher,
+        cancel: &Cancel,
+    ) -> Result<Finished> {
+        let (unit, repo) = (&*assignment.unit, &cx.project.repo);
+        self.learn(cx, unit);
+        let session = session::blank(cx, assignment)?;
+        if let Some(steps) = &unit.browser {
+            equipment::export::note_steps(&cx.journal, &session.id, steps)?;
+        }
+        let prompt = cx.project.agent_for(unit).map(|agent| {
+            let (.., resumed) = blocking(|| session::resume(cx, kept, assignment.tip))?;
+            prompt::write(cx, assignment, &agent, earlier, &resumed)
+        });
+        let prompt = prompt.transpose()?;
+        let mut parcel = Parcel::default();
+        blocking(|| {
+            let commits = kept
+                .into_iter()
+                .flat_map(|it| [Some(&it.head), it.notes.as_ref()]);
+            let commits = commits
+                .flatten()
+                .filter_map(|id| git::oid(id.as_bytes()).ok());
+            parcel.commits([assignment.tip]);
+            parcel.commits(commits.filter(|id| repo.objects.has_commit(*id)));
+            parcel.json(path::PROTECTION, &*assignment.protection)?;
+            parcel.stored(path::CARRIED, &without_copies(cx, cx.carried_now()?));
+            if let Some(memory) = memory_of(cx, unit) {
+                parcel.stored(path::MEMORY, &memory.scan(repo, &repo.root)?);
+            }
+            parcel.folder(path::STATE, &cx.paths.state, &run_state_of(&unit.id))
+        })?;
+        let task = Task::Session(Box::new(SessionOrder {
+            unit: unit.clone(),
+            attempt: assignment.attempt,
+            tip: assignment.tip.to_string(),
+            max_usd: assignment.max_usd,
+            kept: kept.cloned(),
+            ordered: Ordered {
+                id: session.id.clone(),
+                model: session.model.clone(),
+                prompt: prompt.unwrap_or_default(),
+            },
+        }));
+        let errand = Errand {
+            id: &session.id,
+            label: format!("attempt-{}", assignment.attempt),
+            unit: Some(&unit.id),
+            queue: cx.project.settings.queue_for(unit).map(String::from),
+        };
+        let sent = self.post(cx, errand, task, parcel, cancel).await?;
+        let session = Session {
+            started_ms: clock::now_ms(),
+            ..session
+        };
+        blocking(|| session::record(cx, &session).and_then(|()| sent.write()))?;
+        crash::point("after-fleet-record");
+        receive::session(cx, &self.line, &sent, session, false, watcher, cancel).await
+    }
+
+    pub async fn check(
+        &self,
+        cx: &Context,
+        check: &Check,
+        subject: &Subject,
+        cancel: &Cancel,
+    ) -> Result<Result<CheckRun, SetupFailed>> {
+        let inputs = crate::work::check::inputs(cx, check, subject)?;
+        for _ in 0..MOST_SENDINGS {
+            let mut parcel = Parcel::default();
+            parcel.commits([subject.commit]);
+            parcel.stored(path::CARRIED, &without_copies(cx, subject.carried.clone()));
+            let task = Task::Check(Box::new(CheckOrder {
+                check: check.clone(),
+                commit: subject.commit.to_string(),
+                purpose: subject.purpose,
+                unit: subject.unit.clone(),
+                session: subject.session.clone(),
+            }));
+            let errand = Errand {
+                id: &new_id(),
+                label: "check".into(),
+                unit: subject.unit.as_deref(),
+                queue: self.queue_of(check, subject.unit.as_ref()),
+            };
+            let sent_ms = clock::now_ms();
+            let sent = self.post(cx, errand, task, parcel, cancel).await?;
+            sent.write()?;
+            let answer = tokio::select! {
+                answer = receive::check(cx, &self.line, &sent) => answer,
+                () = cancel.fired() => {
+                    self.line.courier.abandon(&sent.ticket).await;
+                    Err(Cancelled.into())
+                }
+            };
+            self.line.depot.discard(sent.ticket.reference());
+            files::remove(&sent.folder)?;
+            if let Found::Check(result) = answer? {
+                return Ok(result.map(|run| CheckRun {
+                    started_ms: receive::by_our_clock(run.started_ms, sent_ms),
+                    inputs,
+                    ..run
+                }));
+            }
+        }
+        bail!(Refusal::needs_person(
+            format!(
+                "every worker that took the check `{}` was lost",
+                crate::text::one_line(&cx.secrets.mask(&check.describe()), 200)
+            ),
+            "see whether it runs them out of memory, or raise worker_timeout_seconds",
+        ))
+    }
+
+    /// Puts an order on the remote.
+    async fn post(
+        &self,
+        cx: &Context,
+        errand: Errand<'_>,
+        task: Task,
+        mut parcel: Parcel,
+        cancel: &Cancel,
+    ) -> Result<Sent> {
+        let settings = &cx.project.settings;
+        let (kind, own_limit) = match task {
+            Task::Session(_) => (Kind::Session, settings.session_timeout_seconds),
+            Task::Check(_) => (Kind::Check, settings.verify_timeout_seconds),
+        };
+        let unit = errand.unit.map_or("job".into(), safe_name);
+        let name = format!("{unit}/{}-{}", errand.label, errand.id);
+        let outfit = self.outfit.to_string();
+        parcel.commits([self.outfit]);
+        parcel.json(path::ORDER, &Order { outfit, task })?;
+        let (project, subject) = (Arc::clone(&cx.project), format!("Order {name}"));
+        let write = move || parcel.write(&project.repo, &subject);
+        let order = tokio::task::spawn_blocking(write).await??;
+        let queue = errand.queue.or(settings.queue.clone());
+        // `setup`, and two runs of the git hooks.
+        let around = settings.verify_timeout_seconds.duration() * 3;
+        let ticket = Ticket {
+            version: VERSION.into(),
+            job: self.job.clone(),
+            name,
+            kind,
+            queue: queue.unwrap_or(DEFAULT_QUEUE.into()),
+            order: order.to_string(),
+            patience: settings.worker_timeout_seconds.duration(),
+            time_limit: own_limit.duration() + around + SLACK,
+        };
+        let Line { courier, depot } = &self.line;
+        let send = || depot.send(ticket.reference(), order, self.reference("base"));
+        tokio::select! {
+            sent = receive::persist(ticket.patience, send) => sent?,
+            () = cancel.fired() => bail!(Cancelled),
+        }
+        Ok(Sent {
+            address: courier.address().to_owned(),
+            remote: depot.url.clone(),
+            ticket,
+            unit: errand.unit.map(String::from),
+            folder: cx.paths.task(errand.id),
+        })
+    }
+
+    /// Deletes the refs that are of no more use, and counts the cost of answers that came late.
+    /// A remote that cannot be reached is left to the next run.
+    pub async fn sweep(&self, cx: &Context, is_complete: bool) {
+        let prefix = format!("{NAMESPACE}/{}/", self.job);
+        let swept = receive::sweep(cx, &self.line.depot, &prefix, is_complete).await;
+        if let Err(error) = swept {
+            terminal::err(&format!("warning: {prefix} was not cleaned up: {error:#}"));
+        }
+    }
+}
+
+struct Errand<'a> {
+    id: &'a str,
+    label: String,
+    unit: Option<&'a str>,
+    queue: Option<String>,
+}
+
+fn clone_name(cx: &Context) -> Result<String> {
+    let file = cx.paths.state.join(CLONE_FILE);
+    let known = std::fs::read_to_string(&file).unwrap_or_default();
+    if !known.is_empty() {
+        return Ok(safe_name(&known));
+    }
+    let name = new_id();
+    files::replace(&file, &name)?;
+    Ok(name)
+}
+
+/// A file of `copy` may lie in the job's folder.
+fn without_copies(cx: &Context, mut carried: Files) -> Files {
+    carried.retain(|path, _| !cx.furnishing.copies.contains(path));
+    carried
+}
+
+/// The project's memory, if the unit's role may use it.
+pub(super) fn memory_of(cx: &Context, unit: &Unit) -> Option<Carried> {
+    let tools = &cx.project.settings.role(unit.role).tools;
+    tools.iter().any(|it| it == "memory").then(|| Carried {
+        folder: ".bantamkit/memory".into(),
+        held_back: Vec::new(),
+    })
+}
+
+/// From the job's state folder.
+pub(super) fn run_state_of(unit: &str) -> PathBuf {
+    Path::new("run-state").join(safe_name(unit))
+}

@@ -1,0 +1,146 @@
+//! What workers need of the user's checkout and settings. It is sent once for each run.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use checkpoints::job::{Image, SandboxChoice};
+use checkpoints::settings::{Agent, Settings};
+use executors::secrets::Secrets;
+use serde::{Deserialize, Serialize};
+
+use super::parcel::Parcel;
+use crate::git::Oid;
+use crate::job::Project;
+use crate::work::Context;
+
+pub const FILE: &str = "outfit.json";
+/// By path from the repository's root.
+pub const CHECKOUT: &str = "checkout";
+/// By path from its git folder.
+pub const GIT: &str = "git";
+
+const SKILLS: &str = ".driver/skills";
+/// Stands for the folder of a job that lies outside its repository.
+const ELSEWHERE: &str = ".driver-job";
+/// The user's git settings that shape a commit, and that hold on any machine.
+pub const GIT_SETTINGS: [&str; 4] = ["user.name", "user.email", "core.autocrlf", "core.hookspath"];
+/// Every push lists them, and `git describe` needs only the nearest.
+const MOST_TAGS: usize = 100;
+
+#[derive(Serialize, Deserialize)]
+pub struct Outfit {
+    /// The tip at the run's start, which stands for the user's checkout.
+    pub head: String,
+    pub branch: String,
+    /// The name of the repository's folder.
+    pub name: PathBuf,
+    pub job: PathBuf,
+    pub settings: Settings,
+    pub git_settings: Vec<(String, String)>,
+    pub carried: Option<PathBuf>,
+    pub held_back: Vec<PathBuf>,
+    /// Only their names: they are often secrets.
+    pub copies: Vec<PathBuf>,
+}
+
+pub fn pack(cx: &Context, tip: Oid) -> Result<Oid> {
+    let (project, repo) = (&cx.project, &cx.project.repo);
+    let mut parcel = Parcel::default();
+    let place = |file: &Path| {
+        let elsewhere = || Path::new(ELSEWHERE).join(file.file_name().unwrap_or_default());
+        project.relative(file).unwrap_or_else(elsewhere)
+    };
+    let (source, checkout) = (project.file.source_path(), Path::new(CHECKOUT));
+    for file in [source, project.file.sidecar_path()] {
+        parcel.file(&checkout.join(place(file)), file)?;
+    }
+    for file in named_files(project) {
+        parcel.file(&checkout.join(place(&file)), &file)?;
+    }
+    parcel.folder(CHECKOUT, &repo.root, Path::new(SKILLS))?;
+    let hooks = project.relative(&repo.hooks_dir());
+    if let Some(hooks) = hooks.filter(|hooks| !hooks.starts_with(".git")) {
+        parcel.folder(CHECKOUT, &repo.root, &hooks)?;
+    }
+    for name in ["info/exclude", "info/attributes"] {
+        parcel.file(&Path::new(GIT).join(name), &repo.common_dir.join(name))?;
+    }
+    let hooks = std::fs::read_dir(repo.common_dir.join("hooks"));
+    for hook in hooks.into_iter().flatten().flatten() {
+        if hook.path().extension().is_none_or(|end| end != "sample") {
+            let path = Path::new(GIT).join("hooks").join(hook.file_name());
+            parcel.file(&path, &hook.path())?;
+        }
+    }
+    let setting = |key: &str| Some((key.to_owned(), repo.setting(key)?.to_owned()));
+    let carried = cx.furnishing.carried.as_ref();
+    let outfit = Outfit {
+        head: tip.to_string(),
+        branch: cx.furnishing.branch.clone(),
+        name: repo.root.file_name().unwrap_or("repo".as_ref()).into(),
+        job: place(source),
+        settings: for_workers(&project.settings),
+        git_settings: GIT_SETTINGS.into_iter().filter_map(setting).collect(),
+        carried: carried.map(|carried| carried.folder.clone()),
+        held_back: project.bookkeeping_files(),
+        copies: cx.furnishing.copies.clone(),
+    };
+    parcel.json(FILE, &outfit)?;
+    parcel.commits([tip]);
+    parcel.write(repo, "What the workers of a run need")
+}
+
+/// Refspecs that put the latest tags of `tip`'s history below `prefix`.
+pub fn tags(project: &Project, tip: Oid, prefix: &str) -> Result<Vec<String>> {
+    let listing = (project.repo.git())
+        .args([
+            "for-each-ref",
+            "--sort=-creatordate",
+            "--format=%(refname:strip=2)",
+        ])
+        .args([format!("--count={MOST_TAGS}"), format!("--merged={tip}")])
+        .arg("refs/tags")
+        .text()?;
+    let refspec = |tag| format!("+refs/tags/{tag}:{prefix}/{tag}");
+    Ok(listing.lines().map(refspec).collect())
+}
+
+/// Dockerfiles and agents' programs that the job looks up in the checkout.
+fn named_files(project: &Project) -> Vec<PathBuf> {
+    let settings = &project.settings;
+    let choices = (project.job.units.iter().map(|unit| &unit.sandbox))
+        .chain(settings.roles.values().map(|role| &role.sandbox))
+        .chain([&settings.sandbox]);
+    let sandboxes = choices.flatten().filter_map(SandboxChoice::sandbox);
+    let dockerfiles = sandboxes.filter_map(|sandbox| match &sandbox.image {
+        Image::Build(build) => project.file.find(&project.repo.root, &build.dockerfile),
+        Image::Name(_) => None,
+    });
+    let programs = Agent::BUILT_IN
+        .iter()
+        .map(|agent| project.program_of(agent));
+    let programs = programs.filter(|program| program.starts_with(&project.repo.root));
+    let mut files: Vec<_> = dockerfiles.chain(programs).collect();
+    files.sort();
+    files.dedup();
+    files
+}
+
+/// Without what is the driver's alone, and without credentials.
+fn for_workers(settings: &Settings) -> Settings {
+    let mut settings = Settings {
+        temporal: None,
+        remote: None,
+        notify_cmd: Vec::new(),
+        cdp_url: None,
+        chromium: None,
+        ..settings.clone()
+    };
+    for agent in settings.agents.values_mut() {
+        agent.env.retain(|name, value| {
+            let variable = (name.into(), value.as_str().into());
+            Secrets::gather([variable], &[]).mask(value) == *value
+        });
+    }
+    settings
+}

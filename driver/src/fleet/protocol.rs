@@ -1,0 +1,206 @@
+//! What a driver and its workers tell each other. [`Ticket`], [`Beat`] and [`Ending`] go through
+//! Temporal, which keeps them; the rest goes through the git remote.
+
+use std::time::Duration;
+
+use checkpoints::job::Unit;
+use checkpoints::journal::{CheckRun, KeptWork, Purpose, Session};
+use executors::supervisor::Progress;
+use serde::{Deserialize, Serialize};
+
+use crate::exit::Refusal;
+use crate::job::checks::Check;
+use crate::work::cancel::Cancelled;
+use crate::work::check::SetupFailed;
+use crate::work::session::Ordered;
+use crate::work::verdict::ProviderNews;
+
+/// The format's and the program's, since an order holds the program's own types.
+pub const VERSION: &str = concat!("1/", env!("CARGO_PKG_VERSION"));
+pub const NAMESPACE: &str = "refs/driver-fleet";
+
+/// The files and folders of an order's or an answer's commit.
+pub mod path {
+    pub const ORDER: &str = "order.json";
+    pub const PROTECTION: &str = "protection.json";
+    pub const ANSWER: &str = "answer.json";
+    /// By path from the repository's root.
+    pub const CARRIED: &str = "carried";
+    pub const MEMORY: &str = "memory";
+    /// By path from the job's state folder.
+    pub const STATE: &str = "state";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Session,
+    Check,
+}
+
+impl Kind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Session => "session",
+            Self::Check => "check",
+        }
+    }
+
+    /// Checks have a task queue of their own, so that waiting sessions never hold a landing up.
+    pub fn task_queue(self, queue: &str) -> String {
+        match self {
+            Self::Session => queue.to_owned(),
+            Self::Check => format!("{queue}/checks"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ticket {
+    pub version: String,
+    /// `JOB/CLONE`, so that drivers of one job in two clones leave each other alone.
+    pub job: String,
+    /// `UNIT/ATTEMPT-ID` for a session, and `UNIT/check-ID` for a check.
+    pub name: String,
+    pub kind: Kind,
+    pub queue: String,
+    /// The order's commit.
+    pub order: String,
+    /// How long a worker may be silent.
+    pub patience: Duration,
+    /// The worker keeps the real limits. This one is for a worker that hangs.
+    pub time_limit: Duration,
+}
+
+impl Ticket {
+    pub fn reference(&self) -> String {
+        format!("{NAMESPACE}/{}/{}", self.job, self.name)
+    }
+
+    pub fn workflow_id(&self) -> String {
+        format!("driver/{}/{}", self.job, self.name)
+    }
+
+    /// The time between heartbeats, and between looks at them.
+    pub fn pulse(&self) -> Duration {
+        (self.patience / 20).clamp(Duration::from_millis(500), Duration::from_secs(5))
+    }
+}
+
+/// A heartbeat. It holds none of the agent's words.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Beat {
+    pub worker: String,
+    /// The task queue on which this worker alone listens.
+    pub own_queue: String,
+    /// The session's process has started, so it costs.
+    pub has_begun: bool,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reply {
+    pub beat: Beat,
+    /// The answer's commit, or why none could be pushed.
+    pub answer: Result<String, String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Replied(Reply),
+    /// Its worker fell silent. It may have pushed its answer first.
+    Lost(Option<Beat>),
+    /// The workflow was ended from outside, or the server has forgotten it.
+    Closed,
+}
+
+/// Where an errand is, as the server sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    /// No worker has taken its workflow up. A live one does that at once, however busy it is.
+    Unheard,
+    Queued,
+    Taken {
+        beat: Option<Beat>,
+        is_recalled: bool,
+    },
+    Closed {
+        was_taken: bool,
+    },
+    Forgotten,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    /// The commit of the run's [`super::outfit::Outfit`].
+    pub outfit: String,
+    pub task: Task,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    Session(Box<SessionOrder>),
+    Check(Box<CheckOrder>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SessionOrder {
+    pub unit: Unit,
+    pub attempt: u32,
+    pub tip: String,
+    pub max_usd: Option<f64>,
+    pub kept: Option<KeptWork>,
+    pub ordered: Ordered,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CheckOrder {
+    pub check: Check,
+    pub commit: String,
+    pub purpose: Purpose,
+    pub unit: Option<String>,
+    pub session: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    pub beat: Beat,
+    pub found: Found,
+    /// A fault of the worker's machine.
+    pub trouble: Option<Trouble>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Found {
+    Session {
+        session: Box<Session>,
+        news: ProviderNews,
+        /// Its change to the project's memory, packed as one to the carried folder is.
+        memory: Option<String>,
+    },
+    Check(Result<CheckRun, SetupFailed>),
+    Nothing,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Trouble {
+    pub reason: String,
+    pub fix: Option<String>,
+}
+
+impl Trouble {
+    /// `None` for work that was only stopped.
+    pub fn of(error: &anyhow::Error) -> Option<Self> {
+        let Refusal { reason, fix, .. } = crate::run::ending::refusal_of(error);
+        (!error.is::<Cancelled>()).then_some(Self { reason, fix })
+    }
+
+    pub fn error(self, worker: &str) -> anyhow::Error {
+        let reason = format!("on the worker {worker}: {}", self.reason);
+        Refusal::needs_person(reason, self.fix.unwrap_or_default()).into()
+    }
+}

@@ -1,0 +1,194 @@
+//! `driver worker`: the errands that it has, from their tickets to their replies.
+
+mod desk;
+mod home;
+mod perform;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use checkpoints::settings::Settings;
+use tokio::sync::watch;
+
+use self::desk::Seat;
+use self::home::Home;
+use super::protocol::{Beat, Reply, Ticket};
+use super::temporal::Link;
+use super::{DEFAULT_QUEUE, depot};
+use crate::run::system::Signals;
+use crate::work::blocking;
+use crate::work::cancel::Cancel;
+use crate::{clock, terminal, text};
+
+pub struct Options {
+    /// Only the fleet's keys, and those that describe this machine, count.
+    pub settings: Settings,
+    pub name: Option<String>,
+    pub slots: usize,
+    pub check_slots: usize,
+    pub copy_from: Option<PathBuf>,
+    pub drain: Duration,
+}
+
+pub struct Worker {
+    pub(super) name: String,
+    pub(super) queue: String,
+    pub(super) own_queue: String,
+    pub(super) slots: usize,
+    pub(super) check_slots: usize,
+    /// It takes no more work.
+    pub(super) closing: Cancel,
+    /// It ends the work that it has.
+    leaving: Cancel,
+    remote: String,
+    settings: Settings,
+    copy_from: Option<PathBuf>,
+    home: Home,
+    /// By ref.
+    errands: Mutex<HashMap<String, Arc<Errand>>>,
+}
+
+pub(super) struct Errand {
+    pub ticket: Ticket,
+    pub cancel: Cancel,
+    beat: watch::Sender<Beat>,
+    /// Set at its end. The inner `None` is a check that was stopped.
+    reply: watch::Sender<Option<Option<Reply>>>,
+}
+
+impl Errand {
+    pub fn beat(&self) -> Beat {
+        self.beat.borrow().clone()
+    }
+
+    pub async fn begun(&self) {
+        let _ = self.beat.subscribe().wait_for(|beat| beat.has_begun).await;
+    }
+
+    pub async fn reply(&self) -> Option<Reply> {
+        let mut reply = self.reply.subscribe();
+        reply.wait_for(Option::is_some).await.ok()?.clone()?
+    }
+}
+
+/// Works until a signal, and then hands back what it has.
+pub async fn run(options: Options) -> Result<()> {
+    let signals = Signals::listen()?;
+    let settings = options.settings;
+    let remote = super::remote_of(&settings)?;
+    // Git runs in other folders than this one.
+    let as_path = std::fs::canonicalize(remote).map(|it| it.to_string_lossy().into_owned());
+    let remote = as_path.unwrap_or(remote.to_owned());
+    let link = Link::connect(settings.temporal.as_deref()).await?;
+    let home = blocking(|| Home::take(&remote))?;
+    let worker = Arc::new(Worker {
+        name: options.name.unwrap_or_else(|| home.usual_name()),
+        queue: settings.queue.clone().unwrap_or(DEFAULT_QUEUE.into()),
+        own_queue: format!("driver-worker/{}", home.id),
+        slots: options.slots,
+        check_slots: options.check_slots,
+        closing: signals.stop,
+        leaving: Cancel::default(),
+        copy_from: options.copy_from,
+        errands: Mutex::default(),
+        remote,
+        settings,
+        home,
+    });
+    for (ticket, seat) in blocking(|| worker.home.left_open())? {
+        worker.begin(ticket, Some(seat));
+    }
+    worker.say(&format!(
+        "{} takes {} and {} at once from the queue {} at {}, through {}",
+        worker.name,
+        text::count(worker.slots, "session"),
+        text::count(worker.check_slots, "check"),
+        worker.queue,
+        link.address(),
+        depot::shown(&worker.remote)
+    ));
+    let leaver = Arc::clone(&worker);
+    tokio::spawn(async move {
+        leaver.closing.fired().await;
+        leaver.say("stopping; the sessions' work goes back to their drivers");
+        tokio::time::sleep(options.drain).await;
+        leaver.leaving.fire();
+    });
+    link.serve(worker).await
+}
+
+impl Worker {
+    fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Errand>>> {
+        self.errands.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn errands(&self) -> Vec<Arc<Errand>> {
+        self.all().values().cloned().collect()
+    }
+
+    pub(super) fn find(&self, ticket: &Ticket) -> Option<Arc<Errand>> {
+        self.all().get(&ticket.reference()).cloned()
+    }
+
+    pub(super) fn take(self: &Arc<Self>, ticket: Ticket) -> Arc<Errand> {
+        self.begin(ticket, None)
+    }
+
+    pub(super) async fn idle(&self) {
+        while let Some(errand) = self.errands().pop() {
+            errand.reply().await;
+        }
+    }
+
+    /// `left_at` is the seat of a session that this worker's last process left.
+    fn begin(self: &Arc<Self>, ticket: Ticket, left_at: Option<Seat>) -> Arc<Errand> {
+        let (mut all, name) = (self.all(), ticket.reference());
+        if let Some(known) = all.get(&name) {
+            return Arc::clone(known);
+        }
+        let errand = Arc::new(Errand {
+            ticket,
+            cancel: Cancel::default(),
+            beat: watch::Sender::new(Beat {
+                worker: self.name.clone(),
+                own_queue: self.own_queue.clone(),
+                ..Beat::default()
+            }),
+            reply: watch::Sender::new(None),
+        });
+        all.insert(name.clone(), Arc::clone(&errand));
+        let (worker, own) = (Arc::clone(self), Arc::clone(&errand));
+        let work = tokio::spawn(async move { perform::errand(&worker, &own, left_at).await });
+        let (worker, own) = (Arc::clone(self), Arc::clone(&errand));
+        tokio::spawn(async move {
+            let leave = async {
+                worker.leaving.fired().await;
+                own.cancel.fire();
+                std::future::pending().await
+            };
+            let answer = tokio::select! {
+                joined = work => joined.unwrap_or_else(|error| Err(error.into())),
+                never = leave => never,
+            };
+            let answer = answer.transpose().map(|answer| {
+                answer.map(|commit| commit.to_string()).map_err(|error| {
+                    worker.say(&format!("{}: {error:#}", own.ticket.name));
+                    text::clip(&crate::run::ending::refusal_of(&error).reason, 2000).into_owned()
+                })
+            });
+            let beat = own.beat();
+            worker.all().remove(&name);
+            own.reply
+                .send_replace(Some(answer.map(|answer| Reply { beat, answer })));
+        });
+        errand
+    }
+
+    fn say(&self, words: &str) {
+        let time = clock::formatted(clock::now_ms(), "%H:%M:%S");
+        terminal::err(&format!("{time} {words}"));
+    }
+}
