@@ -4,7 +4,6 @@ use std::fs;
 use std::process::Command;
 
 use serde_json::json;
-use test_support::images::Recipe;
 use test_support::{installed, missing, project_root};
 
 use crate::harness::Repo;
@@ -55,19 +54,18 @@ fn the_compose_file_runs_a_job() {
     let words = [&["docker", "compose"][..], &["docker-compose"]]
         .into_iter()
         .find(works);
-    let (Some(words), Some(temporal), Some(image), Some(bare)) = (
+    let (Some(words), Some(temporal), Some(image)) = (
         words.or_else(|| missing("Docker Compose")),
         installed("temporal/bin/temporal"),
         packaged::build("runner"),
-        Recipe::busybox().and_then(|recipe| recipe.build("bare")),
     ) else {
         return;
     };
     let repo = Repo::new();
-    // Temporal's own image cannot be pulled everywhere, so its program is mounted in an empty one.
-    let mount = format!("{}:/bin/temporal:ro", temporal.display());
+    // Temporal's own image cannot be pulled everywhere, so its program is mounted in ours.
+    let mount = format!("{}:/usr/local/bin/temporal:ro", temporal.display());
     let local = json!({
-        "services": {"temporal": {"image": bare, "volumes": [mount]}},
+        "services": {"temporal": {"image": image, "volumes": [mount]}},
         "networks": {"default": {"internal": true}},
     });
     fs::write(repo.beside("local.yaml"), local.to_string()).unwrap();

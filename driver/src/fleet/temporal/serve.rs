@@ -93,7 +93,10 @@ impl Activities {
 impl Link {
     /// The SDK also cancels an activity that has only timed out, and a paid session outlives that.
     async fn stop_if_unwanted(&self, errand: &Errand) {
-        while errand.ticket.kind == Kind::Session {
+        if errand.ticket.kind == Kind::Check {
+            return errand.cancel.fire();
+        }
+        loop {
             match self.standing(&errand.ticket).await {
                 Ok(Standing::Closed { .. } | Standing::Forgotten) => break,
                 Ok(Standing::Taken { is_recalled, .. }) if is_recalled => break,
