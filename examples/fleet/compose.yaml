@@ -14,7 +14,7 @@ services:
       TEMPORAL_VERSION_CHECK_DISABLED: "1"
     volumes: [temporal:/data]
     healthcheck:
-      test: [CMD, temporal, workflow, count]
+      test: [CMD, temporal, workflow, count, --address, "127.0.0.1:7233"]
       interval: 3s
       timeout: 20s
       retries: 30
