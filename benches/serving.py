@@ -117,7 +117,8 @@ def rows() -> Iterator[Row]:
         yield Row(
             f"MCP clock-in and clock-out, {count:,} units", detail, theirs / ours, limit, "× faster", at_least=True
         )
-    empty, full = (min(shift_seconds(OURS, 100, lines) for _ in range(3)) for lines in (0, 100_000))
+    turns = [[shift_seconds(OURS, 100, lines) for lines in (0, 100_000)] for _ in range(5)]
+    empty, full = map(statistics.median, zip(*turns))
     yield Row(
         "the same, ledger of 100,000 lines", f"{full * 1e3:.1f} ms; empty {empty * 1e3:.1f} ms", full / empty, 1.2
     )

@@ -29,8 +29,12 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    match commands::Cli::try_parse() {
-        Ok(cli) => cli.run().unwrap_or_else(|error| exit::report(&error)),
-        Err(error) => commands::exec::refuse(&error),
-    }
+    let ran = match commands::supervise::asked_for() {
+        Some(folder) => commands::supervise::run(&folder),
+        None => match commands::Cli::try_parse() {
+            Ok(cli) => cli.run(),
+            Err(error) => return commands::exec::refuse(&error),
+        },
+    };
+    ran.unwrap_or_else(|error| exit::report(&error))
 }

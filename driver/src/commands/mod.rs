@@ -28,7 +28,7 @@ mod state;
 mod status;
 mod steer;
 mod stop;
-mod supervise;
+pub mod supervise;
 mod uninstall;
 mod worker;
 
@@ -79,8 +79,6 @@ enum Command {
     Demo(demo::Args),
     /// Print the JSON Schema of the job file or of the settings
     Schema(schema::Args),
-    #[command(hide = true)]
-    Supervise(supervise::Args),
     /// Add the MCP server and its skills to this project's settings for agents' hosts
     Install(install::Args),
     /// Take back what `install` added
@@ -130,7 +128,6 @@ impl Cli {
             Command::Clean(args) => clean::run(args),
             Command::Demo(args) => demo::run(args),
             Command::Schema(args) => schema::run(args),
-            Command::Supervise(args) => supervise::run(args),
             Command::Install(args) => install::run(args),
             Command::Uninstall(args) => uninstall::run(args),
             Command::Doctor(args) => doctor::run(args),

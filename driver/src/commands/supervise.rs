@@ -1,18 +1,19 @@
-//! `driver supervise`: the supervisor of one task.
+//! `driver supervise FOLDER`: the supervisor of one task.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The task's folder
-    folder: PathBuf,
+/// Told apart without the parser, whose setting up every session and check would wait for.
+pub fn asked_for() -> Option<PathBuf> {
+    let mut args = std::env::args_os().skip(1);
+    args.next().filter(|command| command == "supervise")?;
+    args.next().map(PathBuf::from)
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    executors::supervisor::serve(&args.folder)
-        .with_context(|| format!("the supervisor in {}", args.folder.display()))?;
+pub fn run(folder: &Path) -> anyhow::Result<ExitCode> {
+    executors::supervisor::serve(folder)
+        .with_context(|| format!("the supervisor in {}", folder.display()))?;
     Ok(ExitCode::SUCCESS)
 }
