@@ -120,7 +120,10 @@ pub fn retry(args: RetryArgs) -> Result<ExitCode> {
             hint: args.hint.map(words).transpose()?,
             allow_test_changes: args.allow_test_changes,
         },
-        &format!("{id} has a fresh set of attempts."),
+        &match args.allow_test_changes {
+            true => format!("{id} may change existing tests, and has a fresh set of attempts."),
+            false => format!("{id} has a fresh set of attempts."),
+        },
     )
 }
 
@@ -198,7 +201,8 @@ fn give(project: &Arc<Project>, order: &Order, done: &str) -> Result<ExitCode> {
                 crash::point("after-order");
                 recover::obey_orders(&mut books)?;
             }
-            break format!("Next: driver run {}", project.shown());
+            let next = crate::run::Options::as_last_time(Some(&paths), &project.shown());
+            break format!("Next: {next}");
         }
         match &left_in {
             None => left_in

@@ -13,7 +13,7 @@ use crate::fleet::sent::{self, Sent};
 use crate::job::Paths;
 use crate::job::locate::{self, JobArg};
 use crate::run::lock::{Holder, Lock, Phase};
-use crate::run::recover;
+use crate::run::{Options, recover};
 use crate::work::session::RECORD_FILE;
 use crate::{terminal, text};
 
@@ -53,10 +53,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         0
     };
-    let next = format!(
-        "All work is kept. Next: driver run {}",
-        text::shell_word(&path.to_string_lossy())
-    );
+    let job = text::shell_word(&path.to_string_lossy());
+    let again = Options::as_last_time(Some(&paths), &job);
+    let next = format!("All work is kept. Next: {again}");
     terminal::out(&match (holder, ended) {
         (Some(holder), _) => format!("Stopped the run, process {}. {next}", holder.process.pid),
         (None, 0) => "Nothing is running.".into(),

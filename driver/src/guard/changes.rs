@@ -49,9 +49,9 @@ impl Touched {
 }
 
 pub struct TestChanges<'a> {
-    repo: &'a Repo,
+    pub(super) repo: &'a Repo,
     tip: Oid,
-    work: Oid,
+    pub(super) work: Oid,
     may_change_tests: bool,
     pub(super) touched: Vec<Touched>,
     /// The tests in the touched files, before and after.
@@ -166,7 +166,12 @@ impl<'a> TestChanges<'a> {
         Ok(())
     }
 
-    fn text(&self, entry: Option<Entry>) -> Result<String> {
+    pub(super) fn store(&self, text: String) -> Result<Oid> {
+        let store = self.repo.git().args(["hash-object", "-w", "--stdin"]);
+        store.input(text).id()
+    }
+
+    pub(super) fn text(&self, entry: Option<Entry>) -> Result<String> {
         let bytes = entry
             .filter(|entry| !entry.is_submodule())
             .map(|entry| self.repo.objects.blob(entry.id))
@@ -304,12 +309,7 @@ impl<'a> TestChanges<'a> {
                     else {
                         continue;
                     };
-                    let id = self
-                        .repo
-                        .git()
-                        .args(["hash-object", "-w", "--stdin"])
-                        .input(text)
-                        .id()?;
+                    let id = self.store(text)?;
                     Some(Entry { id, ..own })
                 }
                 _ => continue,

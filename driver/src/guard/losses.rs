@@ -14,7 +14,7 @@ pub struct Loss {
 }
 
 impl Loss {
-    fn new(stem: &str, text: String) -> Self {
+    pub(super) fn new(stem: &str, text: String) -> Self {
         Self {
             stem: stem.to_owned(),
             text,

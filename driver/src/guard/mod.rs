@@ -4,6 +4,7 @@
 //! with the tip's tests put back, and the tip with the work's tests. Reading source text never
 //! refuses work by itself; it explains what those runs show.
 
+mod canary;
 pub mod census;
 mod changes;
 pub mod command;
@@ -124,6 +125,9 @@ impl Trial<'_> {
             .map(|tip| self.losses(tip))
             .transpose()?
             .unwrap_or_default();
+        if let Some(tip) = tip.filter(|_| lost.is_empty()) {
+            lost = self.unheeded(tip)?;
+        }
         let permitted = lost.extract_if(.., |loss| self.changes.may_lose(&loss.stem));
         evidence.permitted_losses = permitted.map(|loss| loss.to_string()).collect();
         match self.try_old_form(tip)? {

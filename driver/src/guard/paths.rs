@@ -11,7 +11,7 @@ pub fn is_runner_setting(path: &str) -> bool {
             | Cargo\.toml | \.cargo/config(\.toml)? | \.config/nextest\.toml
             | package\.json | \.npmrc | \.mocharc\.\w+ | \.taprc | \.nycrc(\.\w+)? | \.c8rc(\.\w+)? | setupTests\.\w+
             | (jest|vitest|ava|playwright|cypress|karma)\.(config|conf|setup|workspace)(\.\w+)+
-            | (GNUm|M|m)akefile | \.?[Jj]ustfile | Taskfile\.ya?ml | Rakefile | \.rspec | phpunit\.xml(\.dist)?
+            | (GNUm|M|m)akefile | [^/]+\.mk | \.?[Jj]ustfile | Taskfile\.ya?ml | Rakefile | \.rspec | phpunit\.xml(\.dist)?
             | (run[-_]?)?tests?\.(sh|bash) | run[-_]?tests?(\.py)?
         ) $ | ^(scripts?|bin)/tests?$ | (^|/)__mocks__/"
     )

@@ -190,7 +190,10 @@ pub fn disputed(changes: &[String], options: &Options) -> Refusal {
 pub fn question(project: &Project, job: &Job, unit: Option<&str>, text: &str) -> Refusal {
     let which = unit
         .filter(|_| job.handoff.open_questions.len() > 1)
-        .map(|unit| format!(" --unit {}", text::shell_word(unit)));
+        .map(|unit| {
+            let gap = if unit.starts_with('-') { '=' } else { ' ' };
+            format!(" --unit{gap}{}", text::shell_word(unit))
+        });
     let reason = unit.map_or_else(
         || format!("the job has an open question: {text}"),
         |unit| format!("{unit} asks: {text}"),

@@ -132,6 +132,7 @@ async fn locked_run(
     let paths = project.paths()?;
     let mut lock =
         Lock::take(&paths, Phase::Preparing)?.map_err(|holder| holder.refusal(&project.shown()))?;
+    options.remember(&paths);
     let stop = match options.ci {
         true => ci::run(project, &paths, &mut lock, options, signals, reached).await?,
         false => work(project, &paths, &mut lock, options, signals, None).await?,

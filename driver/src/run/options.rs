@@ -6,9 +6,12 @@ use std::time::Duration;
 use checkpoints::job::Seconds;
 use checkpoints::settings::{Agent, Settings};
 
+use crate::job::Paths;
 use crate::job::locate::JobArg;
+use crate::workspace::files;
 use crate::{clock, text};
 
+const LAST_CALL: &str = "last-call-v1";
 const MOST_JOBS: i64 = 4096;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -123,6 +126,22 @@ impl Options {
             .max_time
             .map(|time| Seconds(time.as_secs_f64()))
             .or(settings.max_wall_clock_seconds);
+    }
+
+    /// So that other commands can print the way to go on, budgets and all. It only informs.
+    pub fn remember(&self, paths: &Paths) {
+        let without_job = Self {
+            job: JobArg::default(),
+            ..self.clone()
+        };
+        let _ = files::replace(&paths.state.join(LAST_CALL), without_job.again(&[]));
+    }
+
+    /// The command that runs `job`, a shell word, with the flags of its last run.
+    pub fn as_last_time(paths: Option<&Paths>, job: &str) -> String {
+        let last = paths.and_then(|it| std::fs::read_to_string(it.state.join(LAST_CALL)).ok());
+        let flags = last.as_ref().and_then(|it| it.strip_prefix("driver run"));
+        format!("driver run {job}{}", flags.unwrap_or_default())
     }
 
     /// The command that goes on with this run, with `extra` at its end.

@@ -12,7 +12,7 @@ use executors::{agent, browser, sandbox};
 
 use super::Options;
 use crate::exit::{Code, Refusal};
-use crate::job::{Project, checks};
+use crate::job::{Project, checks, protect};
 use crate::{equipment, text};
 
 fn refusal(code: Code, about: &str, fault: Fault) -> Refusal {
@@ -192,10 +192,33 @@ pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Ref
 }
 
 pub fn missing_agent(project: &Project, agent: &Agent) -> Option<Refusal> {
+    if let Agent::Command(line) = agent {
+        return missing_command(line);
+    }
     let program = project.program_of(agent);
     find_program(&program).is_none().then(|| {
         let fix = format!("install it with `{}`, set agents.{agent}.program, or choose another with --agent or --agent-cmd", agent::profile(agent).install);
         Refusal::needs_person(format!("the agent CLI {} was not found", text::shell_word(&program.to_string_lossy())), fix)
+    })
+}
+
+/// Only for one plain command. A relative path may name a file that `setup` or a unit makes.
+fn missing_command(line: &str) -> Option<Refusal> {
+    let [words] = &protect::commands_of(line)[..] else {
+        return None;
+    };
+    let word = words.first()?;
+    let is_plain = |c: char| c.is_alphanumeric() || "._-/".contains(c);
+    if !word.chars().all(is_plain) || word.find('/').is_some_and(|at| at > 0) {
+        return None;
+    }
+    let mut shell = std::process::Command::new("sh");
+    let asked = shell.args(["-c", r#"command -v -- "$1""#, "sh", word]);
+    (!asked.output().ok()?.status.success()).then(|| {
+        Refusal::needs_person(
+            format!("the agent's command {word} was not found"),
+            "install it, or mend --agent-cmd or the setting `agent`",
+        )
     })
 }
 

@@ -101,3 +101,15 @@ fn sessions_wait_for_an_external() {
     run.wait().exits(0);
     assert_eq!(repo.checkpoint()["state"]["external"][0]["status"], "done");
 }
+
+#[test]
+fn the_next_command_after_an_answer_keeps_the_runs_flags() {
+    let repo = Repo::new();
+    repo.units(json!([unit("-x", &[]), unit("y", &[])]));
+    repo.agent(r#"say '{"status": "blocked", "question": "Why?"}'"#);
+    let run = repo.run(&["--max-sessions", "7"]);
+    run.exits(10).says("driver answer job.json --unit=-x");
+    repo.driver(&["answer", "job.json", "--unit=-x", "Because"])
+        .exits(0)
+        .says("Next: driver run job.json --max-sessions 7");
+}

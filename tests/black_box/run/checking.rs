@@ -104,3 +104,14 @@ fn a_dry_run_starts_and_changes_nothing() {
     );
     assert_eq!(repo.git(&["branch", "--list", "night"]), "");
 }
+
+#[test]
+fn an_agents_command_that_is_missing_is_found_at_no_cost() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[])]));
+    let check = |line| repo.driver(&["check", "job.json", "--agent-cmd", line]);
+    check("no-such-agent --fast")
+        .exits(10)
+        .says("no-such-agent was not found");
+    check("work() { :; }; work").exits(0);
+}

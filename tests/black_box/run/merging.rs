@@ -63,7 +63,7 @@ fn a_later_unit_that_breaks_an_earlier_one_is_repaired() {
     );
     repo.run(&[])
         .exits(0)
-        .says("`test -f 'a.txt'` no longer passes");
+        .says("`test -f 'a.txt'` fails on the final commit");
     assert_eq!(
         repo.sessions(),
         ["a", "b", "driver-repair", "driver-repair"]
@@ -85,6 +85,9 @@ fn a_break_that_cannot_be_repaired_is_reported() {
         (repo.sessions().len(), &repo.status()["finished"]),
         (3, &json!(false))
     );
+    repo.driver(&["drop", "job.json", "driver-repair"]).exits(0);
+    repo.run(&[]).exits(30).says(r#""recheck": false"#);
+    assert_eq!(repo.sessions().len(), 3, "a dropped repair stays dropped");
 }
 
 #[test]

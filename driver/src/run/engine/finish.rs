@@ -279,7 +279,8 @@ impl Engine<'_> {
                     Refusal::new(
                         Code::Exhausted,
                         reason.trim_end(),
-                        "mend it, or run the job again for another repair",
+                        "mend it, or set `\"recheck\": false` on a unit whose check need not hold at the end; \
+                         the next run tries another repair, unless you have dropped this one",
                     )
                 });
                 return failed.collect();

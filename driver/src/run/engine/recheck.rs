@@ -163,7 +163,7 @@ impl Engine<'_> {
         let named = &failures[..failures.len().min(MOST_NAMED)];
         for Finding { run, .. } in named {
             self.display.warn(&format!(
-                "`{}` no longer passes on the final commit",
+                "`{}` fails on the final commit",
                 text::one_line(&run.command, 200)
             ));
         }
@@ -186,6 +186,14 @@ impl Engine<'_> {
             }
         }
         let verify = checks::all_of(&commands);
+        let was_given_up = |unit: &&Unit| {
+            checks::is_repair(unit)
+                && self.plan.status_of(unit) == Status::Dropped
+                && (&unit.verify, &unit.verify_browser) == (&verify, &steps)
+        };
+        if self.plan.all().iter().any(was_given_up) {
+            return Ok(());
+        }
         let described = named.iter().map(|Finding { run, units, .. }| json!({"units": text::list(units), "command": text::indent(&run.command), "output": text::indent(&run.output)}));
         let brief = prompt::fill(
             include_str!("../../../../assets/prompts/repair.md"),
