@@ -98,3 +98,12 @@ fn a_commit_among_the_landings_is_listed_and_a_later_one_is_only_named() {
         .exits(10)
         .says("b: its commit is not on main");
 }
+
+#[test]
+fn an_audit_of_nothing_does_not_pass() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[])]));
+    repo.driver(&["audit", "job.json"])
+        .exits(10)
+        .says("no unit that is done");
+}

@@ -223,3 +223,15 @@ fn a_long_job_shows_its_screenshots_and_folds_its_lists() {
     );
     assert!(repo.driver(&["report", "--format", "md"]).stdout.len() < 65_536);
 }
+
+#[test]
+fn a_reviewers_own_change_is_flagged() {
+    let repo = Repo::new();
+    repo.units(
+        json!([{"id": "a", "role": "reviewer", "brief": "Look.", "verify": "test -f a.txt"}]),
+    );
+    repo.agent("touch a.txt").run(&[]).exits(0);
+    repo.driver(&["report", "job.json", "--format", "md"])
+        .exits(0)
+        .says("Changed by a reviewer");
+}

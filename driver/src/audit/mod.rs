@@ -119,10 +119,11 @@ pub async fn run(project: Arc<Project>, bounds: &Bounds, cancel: &Cancel) -> Res
         None => None,
     };
     let unaccounted = history.unaccounted()?;
+    let has_any = (units.iter()).any(|unit| unit.finding.verdict != Verdict::Skipped);
     let mut findings = units.iter().map(|unit| &unit.finding).chain(&final_commit);
     Ok(Audit {
         version: VERSION,
-        passed: unaccounted.is_empty() && findings.all(Finding::is_sound),
+        passed: has_any && unaccounted.is_empty() && findings.all(Finding::is_sound),
         units,
         final_commit,
         range: history.range(),

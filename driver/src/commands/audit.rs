@@ -96,6 +96,9 @@ fn words(audit: &Audit) -> String {
         count(Verdict::Skipped),
         text::count(audit.unaccounted.len(), "commit"),
     ));
+    if count(Verdict::Skipped) == audit.units.len() {
+        lines.push("This job file has no unit that is done. After `--ci`, check the job's branch out first.".into());
+    }
     lines.extend(
         audit
             .range

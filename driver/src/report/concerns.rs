@@ -107,6 +107,10 @@ fn of_landed(row: &Row, report: &UnitReport) -> Vec<(ConcernKind, String)> {
         ));
     }
     // Planners and reviewers are not meant to change anything.
+    if unit.role == Role::Reviewer && files().next().is_some() {
+        let changed = format!("changed {}", text::list(files()));
+        found.push((ConcernKind::ChangedByReviewer, changed));
+    }
     if unit.role == Role::Implementer
         && report
             .diff

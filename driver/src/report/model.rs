@@ -71,6 +71,7 @@ pub struct Concern {
 pub enum ConcernKind {
     Claimed,
     NotApproved,
+    ChangedByReviewer,
     WeaklyProven,
     TestsChanged,
     OutsideTouches,

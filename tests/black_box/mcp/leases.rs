@@ -192,3 +192,13 @@ fn a_run_that_is_killed_as_it_takes_a_hand_in_counts_it_once() {
     assert_eq!((repo.ledger().len(), repo.sessions().len()), (1, 0));
     assert_eq!(repo.landed("main"), ["a"]);
 }
+
+#[test]
+fn a_unit_that_a_command_does_is_not_lent() {
+    let repo = Repo::new();
+    repo.units(json!([{"id": "format", "run": "touch formatted", "verify": "true"}]));
+    let reply = claim(&mut server(&repo, &[]));
+    assert_eq!(reply["result"], "wait", "{reply}");
+    repo.run(&[]).exits(0);
+    assert!(repo.has("formatted"));
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use checkpoints::graph::overlap;
-use checkpoints::job::{Job, Status, Unit};
+use checkpoints::job::{Job, Status, Unit, Work};
 use checkpoints::journal::{Journal, Outcome, Session, Stage};
 use checkpoints::ledger::{Durability, Line};
 use checkpoints::problem::quoted;
@@ -233,18 +233,28 @@ fn choose<'a>(job: &'a Job, taken: &HashSet<&str>, asked: Option<&str>) -> Resul
             && !questions.iter().any(|(asker, _)| *asker == Some(&unit.id))
             && !busy.iter().any(shares_files)
     };
-    let free: Vec<&Unit> = open().filter(is_free).collect();
+    let (free, commands): (Vec<&Unit>, Vec<&Unit>) = open()
+        .filter(is_free)
+        .partition(|unit| unit.work() == Work::Agent);
     let named = free.iter().find(|it| it.id == asked.unwrap_or(&job.cursor));
     let ids = |units: &[&Unit]| text::list(units.iter().map(|unit| &unit.id));
     match (named.or(free.first().filter(|_| asked.is_none())), asked) {
         (Some(unit), _) => Ok(unit),
         _ if unfinished.is_empty() => Err(clock_in::success()),
         (None, Some(id)) => Err(Refused(format!(
-            "unit {} is not ready, or is taken; ready now: {}",
+            "unit {} is not ready, is taken, or is no work for an agent; ready now: {}",
             quoted(id),
-            ids(&free)
+            if free.is_empty() {
+                "none".into()
+            } else {
+                ids(&free)
+            }
         ))
         .into()),
+        _ if !commands.is_empty() => Err(json!({
+            "result": "wait",
+            "reason": format!("what is ready needs no agent, and `driver run` does it: {}", ids(&commands)),
+        })),
         _ if busy.is_empty() => Err(escalate(
             "every unit that is left needs a person first; see `driver status`".into(),
         )),

@@ -83,6 +83,9 @@ fn markdown(stop: &Stop, job: Option<&str>, overview: Option<&Overview>) -> Stri
         format!("## {}: {verdict}\n", job.map_or("The job".into(), code)),
         fenced(&terminal::inert(&text::clip(&words, REASONS_BYTES))) + "\n",
     ];
+    if overview.is_some_and(|it| it.count(State::Asking) + it.count(State::Blocked) > 0) {
+        lines.push("Give such a command in a checkout of the job's branch, then commit the job's files and push.\n".into());
+    }
     if let Some(overview) = overview {
         let mut rows: Vec<&Row> = overview.rows.iter().collect();
         if rows.len() > MOST_ROWS {

@@ -200,7 +200,7 @@ impl Engine<'_> {
             ))
         } else if self.cx.in_place && has_changes {
             Some(
-                "The review does not approve, and its own changes in the checkout keep a fix out"
+                "The review does not approve, and its own changes in the checkout keep a fix out (see `git status`, and discard them before you answer)"
                     .into(),
             )
         } else {
