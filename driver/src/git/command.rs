@@ -166,6 +166,7 @@ impl<'a> Git<'a> {
 
     /// Runs it. A failure of git's own is in the output, for the caller to judge.
     pub fn output(mut self) -> Result<Output> {
+        // Files, not pipes: a daemon that a hook or gpg starts would keep a pipe open for ever.
         let (stdout, stderr) = (scratch()?, scratch()?);
         let stdin = match (&self.input, self.lease) {
             (Some(input), _) => {
@@ -247,16 +248,6 @@ impl<'a> Git<'a> {
 }
 
 /// In memory where the system offers that, so that git can still be heard on a full disk.
-fn scratch() -> Result<File> {
-    #[cfg(target_os = "linux")]
-    if let Ok(file) = rustix::fs::memfd_create("git", rustix::fs::MemfdFlags::CLOEXEC) {
-        return Ok(file.into());
-    }
-    tempfile::tempfile()
-        .with_context(|| format!("cannot write in {}", std::env::temp_dir().display()))
-}
-
-/// Files, not pipes: a daemon that a hook or gpg starts would keep a pipe open for ever.
 fn scratch() -> Result<File> {
     #[cfg(target_os = "linux")]
     if let Ok(file) = rustix::fs::memfd_create("git", rustix::fs::MemfdFlags::CLOEXEC) {
