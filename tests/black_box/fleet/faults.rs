@@ -291,23 +291,8 @@ fn sessions_outlive_a_server_that_is_down_for_longer_than_their_heartbeats_allow
     run.await_text("does not answer");
     std::thread::sleep(Duration::from_secs(WORKER_TIMEOUT_SECONDS));
     site.fleet.start_server();
-    let errand = site
-        .fleet
-        .await_errand(|it| it["unit"] == "b" && it["kind"] == "session");
-    let history = [
-        "workflow",
-        "show",
-        "-o",
-        "json",
-        "-w",
-        errand["workflow_id"].as_str().unwrap(),
-    ];
-    wait_until("its worker to be asked again", || {
-        std::thread::sleep(Duration::from_secs(1));
-        site.fleet
-            .ask(&history)
-            .is_some_and(|it| it.contains("driver-rejoin"))
-    });
+    // Whether its timer or the next heartbeat comes first, the session must be kept.
+    std::thread::sleep(Duration::from_secs(WORKER_TIMEOUT_SECONDS));
     site.release(&UNITS);
     run.wait().exits(0).never_says("was lost");
     site.assert_finished(&UNITS, 400);

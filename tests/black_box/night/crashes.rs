@@ -153,14 +153,17 @@ impl Night {
     }
 }
 
-/// Every name that the product's source gives to `crash::point`.
+/// Every name that the product's source gives to `crash::point`. Those of fleets and leases are
+/// not met by a plain run, and have tests of their own.
 fn crash_points(folder: &Path) -> BTreeSet<String> {
     let mut points = BTreeSet::new();
     for path in fs::read_dir(folder)
         .unwrap()
         .map(|entry| entry.unwrap().path())
     {
-        if path.is_dir() {
+        if path.ends_with("fleet") || path.ends_with("lease") {
+            continue;
+        } else if path.is_dir() {
             points.extend(crash_points(&path));
         } else {
             let source = fs::read_to_string(path).unwrap();
