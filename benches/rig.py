@@ -118,7 +118,10 @@ def cpu_seconds(pid: int) -> float:
 
 
 def memory_mib(pid: int, *fields: str) -> float:
-    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    try:
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    except ProcessLookupError:
+        return 0
     return sum(int(line.split()[1]) for line in lines if line.split(":")[0] in fields) / 1024
 
 

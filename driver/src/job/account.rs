@@ -99,10 +99,11 @@ pub fn verdict_line(session: &Session) -> Line {
 }
 
 /// Gives each `unproven` line the verdict that a later line has on it.
-fn apply_verdicts(file: &JobFile, lines: &mut [Line]) -> std::io::Result<()> {
+fn apply_verdicts<'a>(
+    file: &JobFile,
+    lines: impl Iterator<Item = &'a mut Line>,
+) -> std::io::Result<()> {
     let mut unproven: HashMap<String, &mut Line> = lines
-        .iter_mut()
-        .filter(|line| line.text("outcome") == Some(Outcome::Unproven.as_str()))
         .filter_map(|line| Some((line.text("session")?.to_owned(), line)))
         .collect();
     if unproven.is_empty() {
@@ -192,12 +193,18 @@ pub fn from_line(line: &Line) -> Session {
 }
 
 pub fn ledger_sessions(file: &JobFile) -> Result<Vec<Session>> {
-    let lines = file
-        .ledger()
-        .accounting()
-        .and_then(|mut lines| apply_verdicts(file, &mut lines).map(|()| lines))
-        .with_context(|| format!("cannot read {}", file.ledger().path().display()))?;
-    Ok(lines.iter().map(from_line).collect())
+    let cannot_read = || format!("cannot read {}", file.ledger().path().display());
+    let read = file.ledger().accounting_as(|line| {
+        let is_unproven = line.text("outcome") == Some(Outcome::Unproven.as_str());
+        (from_line(&line), is_unproven.then_some(line))
+    });
+    let mut all = read.with_context(cannot_read)?;
+    let unproven = all.iter_mut().filter_map(|(_, line)| line.as_mut());
+    apply_verdicts(file, unproven).with_context(cannot_read)?;
+    let settled = all.into_iter();
+    Ok(settled
+        .map(|(session, line)| line.as_ref().map_or(session, from_line))
+        .collect())
 }
 
 /// Every session once, oldest first. The journal knows more of each; the ledger says which count.

@@ -121,6 +121,7 @@ impl Engine<'_> {
         }
         self.tidy()?;
         let cx = Arc::clone(&self.cx);
+        crate::run::housekeeping::prune_logs(&cx.paths, cx.project.settings.max_log_bytes);
         if !preflight::sandboxes(&cx.project, &self.plan.all()).is_empty() {
             cx.remove_containers(|_| false).await?;
         }

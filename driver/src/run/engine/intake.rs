@@ -18,6 +18,7 @@ use crate::job::{Project, overview};
 use crate::run::books::{DISPUTED, Edit};
 use crate::run::{ending, housekeeping, land, preflight, rules};
 use crate::text;
+use crate::work::blocking;
 
 /// Logs and refs are tidied after so many sessions.
 const TIDY_EVERY: usize = 64;
@@ -73,6 +74,11 @@ impl Engine<'_> {
         self.watch_leases()?;
         if self.intake.settled >= TIDY_EVERY {
             self.tidy()?;
+            let cx = Arc::clone(&self.cx);
+            self.spawn(async move {
+                blocking(|| housekeeping::prune_logs(&cx.paths, cx.project.settings.max_log_bytes));
+                super::Message::Nothing
+            });
         }
         Ok(())
     }
@@ -109,7 +115,6 @@ impl Engine<'_> {
                 .filter(|(name, _)| spent.contains(name) && !reopened.contains(name))
                 .map(|(name, _)| (name, None)),
         )?;
-        housekeeping::prune_logs(&self.cx.paths, self.cx.project.settings.max_log_bytes);
         land::keep_carried(&self.cx)
     }
 
