@@ -34,7 +34,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         lines.extend(clean(&repo, &Paths::of(&file, &repo)?, args.dry_run)?);
     } else {
         let repo = Repo::discover(Path::new("."))?;
-        for state in fs::read_dir(repo.git_dir.join("driver"))
+        for state in fs::read_dir(Paths::all_states(&repo.git_dir))
             .into_iter()
             .flatten()
             .flatten()

@@ -68,7 +68,7 @@ fn estimate(file: &JobFile, job: &Job, jobs: Option<NonZeroUsize>) -> Result<Str
     let own = account::sessions(file, paths.and_then(journal).as_ref());
     let mut experience = Experience::of(&own.unwrap_or_default());
     let others = (repo.iter().filter(|_| !experience.knows_agents()))
-        .filter_map(|repo| repo.git_dir.join("driver").read_dir().ok())
+        .filter_map(|repo| Paths::all_states(&repo.git_dir).read_dir().ok())
         .flatten()
         .filter_map(|folder| {
             journal(Paths::beside(folder.ok()?.path()).ok()?)?

@@ -22,6 +22,11 @@ pub struct Merged {
 }
 
 impl Repo {
+    pub fn store_blob(&self, content: impl Into<Vec<u8>>) -> Result<Oid> {
+        let store = self.git().args(["hash-object", "-w", "--stdin"]);
+        store.input(content).id()
+    }
+
     /// An unsigned commit, for the driver's own refs and for work that has yet to land.
     pub fn commit(&self, tree: Oid, parent: Option<Oid>, message: &str) -> Result<Oid> {
         commit_tree(self.committer(), tree, parent, message).id()

@@ -52,7 +52,7 @@ impl TestChanges<'_> {
                 name if paths::is_test(&name) => NO_LANGUAGE.to_owned(),
                 _ => continue,
             };
-            let id = self.store(text)?;
+            let id = self.repo.store_blob(text)?;
             edits.push((path, Entry { id, ..entry }));
         }
         let entries = (edits.iter()).map(|(path, entry)| (path.as_path(), Some(*entry)));

@@ -166,11 +166,6 @@ impl<'a> TestChanges<'a> {
         Ok(())
     }
 
-    pub(super) fn store(&self, text: String) -> Result<Oid> {
-        let store = self.repo.git().args(["hash-object", "-w", "--stdin"]);
-        store.input(text).id()
-    }
-
     pub(super) fn text(&self, entry: Option<Entry>) -> Result<String> {
         let bytes = entry
             .filter(|entry| !entry.is_submodule())
@@ -309,7 +304,7 @@ impl<'a> TestChanges<'a> {
                     else {
                         continue;
                     };
-                    let id = self.store(text)?;
+                    let id = self.repo.store_blob(text)?;
                     Some(Entry { id, ..own })
                 }
                 _ => continue,

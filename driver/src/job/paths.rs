@@ -36,7 +36,7 @@ impl Paths {
             .unwrap_or_else(|_| locate::absolute(file.source_path()));
         let place = source.strip_prefix(root).unwrap_or(&source);
         let stem = safe_name(&place.file_stem().unwrap_or_default().to_string_lossy());
-        let state = git_dir.join("driver").join(format!(
+        let state = Self::all_states(git_dir).join(format!(
             "{stem}-{}",
             digest::short([place.as_os_str().as_encoded_bytes()])
         ));
@@ -56,6 +56,11 @@ impl Paths {
             state: folder.join("state"),
             workspaces: folder.to_owned(),
         }
+    }
+
+    /// The folder that holds the state of each of a repository's jobs.
+    pub fn all_states(git_dir: &Path) -> PathBuf {
+        git_dir.join("driver")
     }
 
     pub fn all_workspaces() -> Result<PathBuf> {

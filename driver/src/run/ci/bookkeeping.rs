@@ -162,6 +162,5 @@ fn merge(repo: &Repo, path: &Path, sides: [Option<Entry>; 3]) -> Result<Option<O
     if !merged.success || is_broken {
         return Ok(None);
     }
-    let store = repo.git().args(["hash-object", "-w", "--stdin"]);
-    store.input(merged.stdout).id().map(Some)
+    repo.store_blob(merged.stdout).map(Some)
 }
