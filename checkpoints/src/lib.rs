@@ -3,6 +3,7 @@
 //! This crate is internal to `shiftwork-driver`: its items may change in any release.
 
 mod check;
+pub mod checkout;
 pub mod graph;
 pub mod job;
 pub mod journal;

@@ -74,12 +74,8 @@ impl Ledger {
     }
 
     /// The accounting lines, without those that an `uncommitted` line has cancelled.
-    pub fn accounting(&self) -> io::Result<Vec<Line>> {
-        self.accounting_as(|line| line)
-    }
-
-    /// The same, each converted as it is read: a parsed line takes ten times the room of its text.
-    pub fn accounting_as<T>(&self, convert: impl Fn(Line) -> T) -> io::Result<Vec<T>> {
+    /// Each is converted as it is read: a parsed line takes ten times the room of its text.
+    pub fn accounting<T>(&self, convert: impl Fn(Line) -> T) -> io::Result<Vec<T>> {
         let mut lines = Vec::new();
         let mut latest = std::collections::HashMap::new();
         for line in self.lines()? {

@@ -142,10 +142,7 @@ fn drop_nulls(object: &mut Map<String, Value>) {
 /// Picks a file that holds no other text, and returns its path from the repository's root.
 fn plan_brief(id: &str, text: String, folder: &Path, briefs: &mut Briefs) -> Result<String, Error> {
     let folder = fs::canonicalize(folder).map_err(Error::writing(folder))?;
-    let root = folder
-        .ancestors()
-        .find(|folder| folder.join(".git").exists())
-        .unwrap_or(&folder);
+    let root = crate::checkout::around(&folder).unwrap_or(&folder);
     let stem = safe_name(id);
     let mut path = folder.join(format!("briefs/{stem}.md"));
     for copy in 2.. {

@@ -48,7 +48,7 @@ fn old_and_damaged_lines_are_forgiven() {
           {\"unit\": \"b\", \"event\": \"brief\"}\n{\"unit\": \"b\", \"tokens\": null, \"cost_usd\": NaN, \"duration\": 2}",
     );
     let read: Vec<_> = ledger
-        .accounting()
+        .accounting(|line| line)
         .unwrap()
         .iter()
         .map(|line| (line.tokens(), line.duration_ms()))

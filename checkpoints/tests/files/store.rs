@@ -216,6 +216,7 @@ fn a_unit_added_to_a_v1_file_gets_a_brief_file() {
     let scratch = Scratch::new("jobs/job.json", complete().to_string());
     let root = scratch.folder.path();
     fs::create_dir(root.join(".git")).unwrap();
+    fs::write(root.join(".git/HEAD"), "ref: refs/heads/main\n").unwrap();
     fs::create_dir(root.join("jobs/briefs")).unwrap();
     fs::write(root.join("jobs/briefs/c.md"), "the user's").unwrap();
     let after = scratch
@@ -296,7 +297,7 @@ fn a_failed_write_leaves_the_last_good_file_and_no_litter() {
     assert_eq!(
         (
             ledger.lines().unwrap().count(),
-            ledger.accounting().unwrap().len()
+            ledger.accounting(drop).unwrap().len()
         ),
         (2, 0)
     );

@@ -21,7 +21,7 @@ use crate::work::own_program;
 /// For a person's command: the checkout around the current folder, or else that folder.
 pub fn here() -> Result<Places> {
     let folder = env::current_dir().context("cannot find the current folder")?;
-    let checkout = folder.ancestors().find(|it| it.join(".git").exists());
+    let checkout = checkpoints::checkout::around(&folder);
     places(checkout.unwrap_or(&folder), Reach::From(folder.clone()))
 }
 

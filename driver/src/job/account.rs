@@ -194,7 +194,7 @@ pub fn from_line(line: &Line) -> Session {
 
 pub fn ledger_sessions(file: &JobFile) -> Result<Vec<Session>> {
     let cannot_read = || format!("cannot read {}", file.ledger().path().display());
-    let read = file.ledger().accounting_as(|line| {
+    let read = file.ledger().accounting(|line| {
         let is_unproven = line.text("outcome") == Some(Outcome::Unproven.as_str());
         (from_line(&line), is_unproven.then_some(line))
     });

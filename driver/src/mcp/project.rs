@@ -32,9 +32,7 @@ impl Project {
                     "give --root the project's folder",
                 )
             })?;
-        let checkout = base
-            .ancestors()
-            .find(|folder| root.is_none() && folder.join(".git").exists());
+        let checkout = checkpoints::checkout::around(&base).filter(|_| root.is_none());
         let root = checkout.unwrap_or(&base).to_owned();
         Ok(Self {
             checkout: root.clone(),

@@ -28,9 +28,7 @@ pub fn of(repo: &Repo, target: Oid) -> Result<Vec<(PathBuf, Oid)>> {
 pub fn check_out(parent: &Tree, target: Oid, sealed: bool) -> Result<()> {
     for (path, head) in of(parent.repo, target)? {
         let (theirs, folder) = (parent.repo.root.join(&path), parent.folder.join(&path));
-        let repo = theirs
-            .join(".git")
-            .exists()
+        let repo = checkpoints::checkout::is_top(&theirs)
             .then(|| Repo::discover(&theirs))
             .transpose()?;
         let Some(repo) = repo.filter(|repo| repo.objects.has_commit(head)) else {

@@ -161,7 +161,6 @@ fn paths_cannot_leave_the_project() {
 fn the_root_is_the_checkout_unless_it_is_named() {
     let project = Project::with_job(&checkpoint(1));
     project.write("below/file", "");
-    git(&project, "init -q");
     let status = |arguments: &[&str], path: &str| {
         let mut command = project.command(DRIVER);
         let server = Client::start(
@@ -173,6 +172,9 @@ fn the_root_is_the_checkout_unless_it_is_named() {
             .initialized()
             .call("shiftwork_status", &json!({"checkpoint": path}))
     };
+    std::fs::create_dir(project.root().join(".git")).unwrap();
+    assert_refused(&status(&["mcp"], "../job.json"), "outside");
+    git(&project, "init -q");
     assert_eq!(status(&["mcp"], "../job.json")["result"], "status");
     assert_eq!(status(&["mcp", "--root", ".."], JOB)["result"], "status");
     assert_refused(&status(&["mcp", "--root", "."], "../job.json"), "outside");

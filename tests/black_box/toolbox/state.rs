@@ -14,6 +14,7 @@ struct Side {
     project: Project,
     client: Client,
     operations: Vec<String>,
+    last_refusal: String,
 }
 
 fn sources() -> Project {
@@ -58,8 +59,12 @@ impl Side {
         for (number, id) in self.operations.iter().enumerate() {
             arguments = arguments.replace(&format!("\"OP{number}\""), &format!("\"{id}\""));
         }
-        let Ok(blocks) = blocks(&mut self.client, tool, &arguments.parse().unwrap()) else {
-            return json!("refused");
+        let blocks = match blocks(&mut self.client, tool, &arguments.parse().unwrap()) {
+            Ok(blocks) => blocks,
+            Err(refusal) => {
+                self.last_refusal = refusal;
+                return json!("refused");
+            }
         };
         let mut text = format!("[{}]", blocks.join(","));
         let reply: Value = text.parse().unwrap();
@@ -98,13 +103,18 @@ impl Pair {
             project,
             client,
             operations: Vec::new(),
+            last_refusal: String::new(),
         })))
     }
 
     #[track_caller]
     fn call(&mut self, tool: &str, arguments: Value) -> Value {
         let [ours, theirs] = self.0.each_mut().map(|side| side.call(tool, &arguments));
-        assert_eq!(ours, theirs, "{tool} {arguments}");
+        let refusals = self.0.each_ref().map(|side| &side.last_refusal);
+        assert_eq!(
+            ours, theirs,
+            "{tool} {arguments}; last refusals: {refusals:?}"
+        );
         ours.get(0).unwrap_or(&ours).clone()
     }
 

@@ -29,7 +29,7 @@ pub fn store<'a>(repo: &Repo, paths: impl IntoIterator<Item = &'a PathBuf>) -> R
         let found = repo.root.join(path).symlink_metadata();
         found.is_ok_and(|found| !found.is_dir())
             && !path.starts_with(".git")
-            && !folders.any(|folder| repo.root.join(folder).join(".git").exists())
+            && !folders.any(|folder| checkpoints::checkout::is_top(&repo.root.join(folder)))
     };
     let listing: Vec<u8> = paths
         .into_iter()

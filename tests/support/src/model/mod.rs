@@ -176,6 +176,8 @@ impl ModelServer {
 model_provider = "scripted"
 analytics.enabled = false
 features.plugins = false
+# Its sandbox would put a .git in /tmp, above the folders of other tests.
+sandbox_workspace_write.exclude_slash_tmp = true
 
 [model_providers.scripted]
 name = "scripted"
