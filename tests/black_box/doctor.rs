@@ -58,6 +58,31 @@ fn a_missing_part_fails_only_when_the_settings_need_it() {
 }
 
 #[test]
+fn the_skills_come_and_go_with_their_toolset() {
+    let project = bare_project();
+    for (tools, has_skills) in [
+        ("memory", false),
+        ("memory,shiftwork", true),
+        ("state", false),
+    ] {
+        project.driver(
+            &["install", "--host=claude-code", "--", "--tools", tools],
+            0,
+        );
+        assert_eq!(
+            project.path(".claude/skills").exists(),
+            has_skills,
+            "{tools}"
+        );
+        assert_check(
+            &doctor(&project, &[], 0)["mcp:claude-code"],
+            "ok",
+            "answered with",
+        );
+    }
+}
+
+#[test]
 fn each_installed_entry_is_started_and_a_broken_one_gets_a_fix() {
     let project = bare_project();
     project.driver(&["install", ALL], 0);

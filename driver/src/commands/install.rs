@@ -2,8 +2,6 @@
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::exit::Refusal;
 use crate::hosts::{Host, Project, Setup};
 use crate::terminal;
@@ -68,10 +66,7 @@ fn check_mcp_args(args: &[String]) -> Result<(), Refusal> {
     {
         return refuse("hosts start the server on stdio, so --http cannot be installed");
     }
-    let call = ["driver", "mcp"]
-        .into_iter()
-        .chain(args.iter().map(String::as_str));
-    let Err(error) = super::Cli::try_parse_from(call) else {
+    let Err(error) = super::mcp::toolsets(args) else {
         return Ok(());
     };
     let message = error.to_string();

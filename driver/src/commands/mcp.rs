@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::{Cli, Command};
 use crate::exit::Code;
 use crate::mcp::{self, Project, Server};
 
@@ -52,6 +54,15 @@ pub struct Args {
     /// Serve the session of `driver run` whose task has this folder
     #[arg(long, hide = true, value_name = "FOLDER")]
     session: Option<PathBuf>,
+}
+
+/// The toolsets that `driver mcp` would offer, given these arguments.
+pub fn toolsets(args: &[String]) -> Result<Vec<String>, clap::Error> {
+    let args = args.iter().map(String::as_str);
+    match Cli::try_parse_from(["driver", "mcp"].into_iter().chain(args))?.command {
+        Command::Mcp(args) => Ok(args.tools),
+        _ => Ok(Vec::new()),
+    }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

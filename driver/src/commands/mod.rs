@@ -15,7 +15,7 @@ mod logs;
 mod man;
 #[cfg(test)]
 mod manual;
-mod mcp;
+pub mod mcp;
 mod memory;
 mod new;
 pub mod plan;

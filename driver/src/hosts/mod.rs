@@ -27,6 +27,14 @@ const SKILLS: [(&str, &str); 2] = [
     ),
 ];
 
+/// The skills teach the `shiftwork` tools, and would mislead an agent that lacks them.
+fn skills_for(mcp_args: &[String]) -> &'static [(&'static str, &'static str)] {
+    match crate::commands::mcp::toolsets(mcp_args) {
+        Ok(offered) if !offered.iter().any(|name| name == "shiftwork") => &[],
+        _ => &SKILLS,
+    }
+}
+
 /// The repository that holds the current folder, or else that folder.
 pub struct Project {
     pub root: PathBuf,

@@ -19,7 +19,7 @@ use crate::exit::Refusal;
 use crate::hosts::config::Config;
 use crate::hosts::host::WORKSPACE_VARIABLE;
 use crate::hosts::record::Record;
-use crate::hosts::{Host, Project, SKILLS, changes, is_this_program};
+use crate::hosts::{Host, Project, changes, is_this_program, skills_for};
 
 const MAX_OUTPUT_BYTES: u64 = 4 << 20;
 
@@ -75,8 +75,9 @@ async fn examine_host(
         let fix = format!("correct the entry, or run `driver install --host {host} --force`");
         Problem::new(format!("{}: {error:#}", layout.config), fix)
     });
-    let mut skills = SKILLS
-        .into_iter()
+    let args: Vec<String> = serde_json::from_value(entry["args"].clone()).unwrap_or_default();
+    let mut skills = skills_for(args.get(1..).unwrap_or_default())
+        .iter()
         .map(|(name, _)| format!("{}/{name}", layout.skills));
     Some(
         match (answer, skills.find(|path| !root.join(path).is_file())) {
