@@ -77,11 +77,6 @@ pub async fn run(
         project.agent_for(unit),
         settings.sandbox_for(unit).or(own_sandbox),
     );
-    let slot = cx.pool(Use::Session, sandbox.is_some()).take();
-    let workspace = cx.workspace(&slot).scrubbed_to(tokio::select! {
-        scrubbed = slot.scrubbed() => scrubbed,
-        () = cancel.fired() => bail!(Cancelled),
-    });
     let mut earlier = cx.journal.sessions_of(&unit.id)?;
     earlier.drain(
         ..earlier
@@ -102,6 +97,11 @@ pub async fn run(
     {
         return (fleet.session(cx, assignment, &earlier, kept, watcher, cancel)).await;
     }
+    let slot = cx.pool(Use::Session, sandbox.is_some()).take();
+    let workspace = cx.workspace(&slot).scrubbed_to(tokio::select! {
+        scrubbed = slot.scrubbed() => scrubbed,
+        () = cancel.fired() => bail!(Cancelled),
+    });
     let (head, resumed) = furnish(
         cx,
         assignment,

@@ -24,7 +24,7 @@ use executors::supervisor::Progress;
 use scheduler::{Commit, Event, Reason, Scheduler, Standing, Ticket, UnitId};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use self::intake::Intake;
 use self::plan::Plan;
@@ -48,6 +48,8 @@ use crate::workspace::Slot;
 
 /// How often the job file, the settings, the orders and the branch are looked at.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// The same, while the run only waits: for an `until_cmd`, a limit's end or a lent unit.
+const IDLE_LOOK_EVERY: Duration = Duration::from_secs(1);
 /// The checkpoint is at most this far behind the journal.
 const LONGEST_LAG: Duration = Duration::from_secs(1);
 
@@ -112,8 +114,7 @@ struct Engine<'a> {
 pub async fn run(ready: Ready, books: Books, options: &Options, signals: &Signals) -> Result<Stop> {
     let (sender, mut messages) = unbounded_channel();
     let mut engine = Engine::new(ready, books, options, sender)?;
-    let (mut looks, mut has_heard_signal) = (tokio::time::interval(LOOK_EVERY), false);
-    looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let (mut looks, mut has_heard_signal) = (ticks(LOOK_EVERY), false);
     let reasons = loop {
         engine.step();
         if engine.is_unpublished {
@@ -123,6 +124,9 @@ pub async fn run(ready: Ready, books: Books, options: &Options, signals: &Signal
         }
         if let Some(reasons) = engine.ended.take() {
             break reasons;
+        }
+        if looks.period() != engine.look_every() {
+            looks = ticks(engine.look_every());
         }
         let wake = engine
             .scheduler
@@ -152,6 +156,12 @@ pub async fn run(ready: Ready, books: Books, options: &Options, signals: &Signal
         engine.guard(result);
     };
     Ok(engine.finish(reasons).await)
+}
+
+fn ticks(period: Duration) -> Interval {
+    let mut ticks = tokio::time::interval(period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
 }
 
 impl<'a> Engine<'a> {
@@ -256,6 +266,14 @@ impl<'a> Engine<'a> {
             }
         }
         self.begin_chore();
+    }
+
+    fn look_every(&self) -> Duration {
+        let is_idle = self.running.is_empty()
+            && self.tickets.is_empty()
+            && !self.intake.is_landing
+            && !self.books.is_behind();
+        if is_idle { IDLE_LOOK_EVERY } else { LOOK_EVERY }
     }
 
     fn hear(&mut self, message: Message) -> Result<()> {

@@ -222,11 +222,8 @@ impl Engine<'_> {
         ));
         // Closed here and now, so that the fix never exists without the verdict that called for it.
         session.outcome = Outcome::SentBack;
-        self.plan.statuses[id.0] = Status::Todo;
         self.books.promise(&change)?;
-        self.books.close(session)?;
-        self.total.add(session);
-        self.is_unpublished = true;
+        self.close(id, session)?;
         self.adopt(&change)?;
         Ok(change
             .added

@@ -338,12 +338,7 @@ impl Engine<'_> {
             Verdict::Postponed => {}
             Verdict::Dropped => session.outcome = Outcome::Dropped,
         }
-        self.plan.statuses[id.0] = account::status_after(&session);
-        self.books.close(&mut session)?;
-        self.total.add(&session);
-        self.plan.experience.add(&session);
-        self.intake.settled += 1;
-        self.is_unpublished |= !session.outcome.is_providers_fault();
+        self.close(id, &mut session)?;
         // A person may answer at once, and needs the question in the file for that. The next
         // session needs a failure's lesson there.
         if matches!(session.outcome, Outcome::Asked | Outcome::Failed) {
@@ -351,6 +346,17 @@ impl Engine<'_> {
         } else {
             Ok(())
         }
+    }
+
+    /// Enters a session that has its outcome in the books.
+    pub(super) fn close(&mut self, id: UnitId, session: &mut Session) -> Result<()> {
+        self.plan.statuses[id.0] = account::status_after(session);
+        self.books.close(session)?;
+        self.total.add(session);
+        self.plan.experience.add(session);
+        self.intake.settled += 1;
+        self.is_unpublished |= !session.outcome.is_providers_fault();
+        Ok(())
     }
 
     pub(super) fn landing_ended(&mut self, landed: Result<Landed>) -> Result<()> {
