@@ -190,6 +190,8 @@ pub struct CheckRun {
     /// The start and the end of what it printed. The whole is in its log, until that is pruned.
     pub output: String,
     pub timed_out: bool,
+    /// Its workspace held build caches, or what `setup` made, from other files than its own.
+    pub was_warm: bool,
     /// The tests that it ran are in a file beside its log.
     pub has_census: bool,
     /// Tests, or the whole check, that failed just before on the same inputs.

@@ -116,7 +116,8 @@ pub enum Event {
         ticket: Ticket,
         result: Result<Commit, Failure>,
     },
-    /// Answers [`Action::Verify`] and [`Action::Gate`].
+    /// Answers [`Action::Verify`] and [`Action::Gate`]. To the former, a [`FailureKind::Gate`] says
+    /// that the `verify` has passed, and that the gate was run too and is red.
     Checked {
         ticket: Ticket,
         result: Result<(), Failure>,

@@ -1,6 +1,6 @@
 //! The merge queue: each candidate is proven on top of those ahead of it, and they land in order.
 
-use crate::{Action, Commit, Config, Failure, Landing, Ticket, UnitId};
+use crate::{Action, Commit, Config, Failure, FailureKind, Landing, Ticket, UnitId};
 
 /// A batch is gated once it is this long, even if more candidates keep coming.
 const LONGEST_BATCH: usize = 16;
@@ -91,7 +91,7 @@ pub(crate) struct Queue {
     candidates: Vec<Candidate>,
     /// Its units stay among the candidates until it is answered.
     landing: Option<Landing>,
-    gate_binds: bool,
+    pub gate_binds: bool,
     has_gate: bool,
     slots: usize,
 }
@@ -185,6 +185,14 @@ impl Queue {
                 *stage = Stage::Verified {
                     commit: commit.clone(),
                     gate,
+                };
+            }
+            (Stage::Verifying { commit, .. }, Err(failure))
+                if failure.kind == FailureKind::Gate =>
+            {
+                *stage = Stage::Verified {
+                    commit: commit.clone(),
+                    gate: Gate::Red(failure),
                 };
             }
             (_, Err(failure)) => self.fail(index, failure, out),

@@ -248,6 +248,7 @@ impl Auditor<'_> {
             unit: None,
             session: None,
             is_apart: false,
+            terms: check::Terms::default(),
         };
         for check in checks {
             let (verdict, reason, output) =

@@ -1,6 +1,7 @@
 //! `driver plan`.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
@@ -31,6 +32,9 @@ pub struct Args {
     /// Estimate the time for so many sessions at once
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+    /// The settings [default: driver.json beside the job, or at the repository's root]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
 }
 
 /// For a job that was loaded, which checks its graph.
@@ -53,7 +57,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         false => {
             terminal::out(&describe(job)?);
             if job.units.iter().any(|unit| !unit.status.is_terminal()) {
-                terminal::out(&format!("estimate: {}", estimate(&file, job, args.jobs)?));
+                terminal::out(&format!("estimate: {}", estimate(&file, job, &args)?));
             }
         }
     }
@@ -61,7 +65,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// A job that no agent has worked on yet goes by another job of the same repository.
-fn estimate(file: &JobFile, job: &Job, jobs: Option<NonZeroUsize>) -> Result<String> {
+fn estimate(file: &JobFile, job: &Job, args: &Args) -> Result<String> {
     let repo = locate::repository(file).ok();
     let journal = |paths: Paths| Journal::open_existing(&paths.journal()).ok().flatten();
     let paths = repo.as_ref().and_then(|repo| Paths::of(file, repo).ok());
@@ -82,10 +86,14 @@ fn estimate(file: &JobFile, job: &Job, jobs: Option<NonZeroUsize>) -> Result<Str
         experience.borrow_agents(&Experience::of(&other));
     }
     let root = repo.as_ref().map(|repo| repo.root.as_path());
-    let settings = SettingsFile::discover(None, file.source_path(), root).unwrap_or_default();
-    let jobs = jobs.map_or(settings.settings.jobs, usize::from);
-    let units = Vec::from_iter(&job.units);
-    Ok(Remaining::of(&graph_of(job)?, &units, &experience, jobs, |_| 0).in_full())
+    let settings = match SettingsFile::discover(args.config.as_deref(), file.source_path(), root) {
+        Err(problems) if args.config.is_some() => return Err(job::refusal(problems).into()),
+        found => found.unwrap_or_default(),
+    };
+    let jobs = args.jobs.map_or(settings.settings.jobs, usize::from);
+    let (graph, units) = (graph_of(job)?, Vec::from_iter(&job.units));
+    let at_once = (jobs, graph.plan().width);
+    Ok(Remaining::of(&graph, &units, &experience, at_once, |_| 0).in_full())
 }
 
 pub fn describe(job: &Job) -> Result<String> {

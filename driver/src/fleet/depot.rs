@@ -29,19 +29,26 @@ pub fn shown(url: &str) -> String {
     }
 }
 
+/// A folder as its full path, since git runs in other folders than this one.
+pub fn from_here(url: &str) -> String {
+    let as_path = std::fs::canonicalize(url).map(|it| it.to_string_lossy().into_owned());
+    as_path.unwrap_or(url.to_owned())
+}
+
 fn run(git: Git, verb: &str, url: &str) -> Result<String> {
     let output = git.output()?;
     if output.success {
         return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
     }
     let words = text::indent(&output.stderr.replace(url, &shown(url)));
-    Err(Refusal::needs_person(
-        format!("cannot {verb} the fleet's remote {}:\n{words}", shown(url)),
-        format!(
+    let fix = match words.contains("shallow update not allowed") {
+        true => "run `git fetch --unshallow`, or use a remote that has this clone's history".into(),
+        false => format!(
             "check the URL and the network, and that this machine may fetch and push {NAMESPACE}/*"
         ),
-    )
-    .into())
+    };
+    let reason = format!("cannot {verb} the fleet's remote {}:\n{words}", shown(url));
+    Err(Refusal::needs_person(reason, fix).into())
 }
 
 /// A pattern may end in `*`.
@@ -70,7 +77,13 @@ pub fn fetch(repo: &Repo, url: &str, flags: &[String], refspecs: &[String]) -> R
 
 pub fn push(repo: &Repo, url: &str, flags: &[String], refspecs: &[String]) -> Result<()> {
     refspecs.chunks(MOST_REFS).try_for_each(|refspecs| {
-        let push = (repo.git().set(&format!("remote.{url}.mirror"), "false"))
+        // Only a remote's name may go into a key: a URL can hold a password, and a `=`.
+        let mirror = format!("remote.{url}.mirror");
+        let git = match repo.setting(&mirror) {
+            Some(_) => repo.git().set(&mirror, "false"),
+            None => repo.git(),
+        };
+        let push = git
             .args(["push", "--quiet", "--no-follow-tags", "--no-signed"])
             .arg("--recurse-submodules=no")
             .args(flags)

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use checkpoints::job::Unit;
-use checkpoints::journal::{CheckRun, KeptWork, Session};
+use checkpoints::journal::{CheckRun, KeptWork, Outcome, Session};
 use checkpoints::name::safe_name;
+use checkpoints::settings;
 
 use super::courier::Courier;
 use super::depot::{self, Depot};
@@ -18,7 +19,7 @@ use super::protocol::{
 };
 use super::receive::{self, Line};
 use super::sent::Sent;
-use super::{DEFAULT_QUEUE, outfit};
+use super::{DEFAULT_QUEUE, late, outfit};
 use crate::exit::Refusal;
 use crate::git::{self, Oid};
 use crate::job::checks::{self, Check};
@@ -115,6 +116,15 @@ impl Fleet {
         let (unit, repo) = (&*assignment.unit, &cx.project.repo);
         self.learn(cx, unit);
         let session = session::blank(cx, assignment)?;
+        let prefix = format!("{NAMESPACE}/{}/", self.job);
+        let late = match earlier.last() {
+            Some(last) => late::take(cx, &self.line.depot, &prefix, last).await?,
+            None => None,
+        };
+        let kept = late.as_ref().and_then(|it| it.work.as_ref()).or(kept);
+        if let Some(late) = late.as_ref().filter(|it| it.outcome == Outcome::Unproven) {
+            return blocking(|| late::stand_in(cx, late, session, watcher));
+        }
         if let Some(steps) = &unit.browser {
             equipment::export::note_steps(&cx.journal, &session.id, steps)?;
         }
@@ -134,7 +144,7 @@ impl Fleet {
             parcel.commits([assignment.tip]);
             parcel.commits(commits.filter(|id| repo.objects.has_commit(*id)));
             parcel.json(path::PROTECTION, &*assignment.protection)?;
-            parcel.stored(path::CARRIED, &without_copies(cx, cx.carried_now()?));
+            parcel.stored(path::CARRIED, &without_secrets(cx, cx.carried_now()?));
             if let Some(memory) = memory_of(cx, unit) {
                 parcel.stored(path::MEMORY, &memory.scan(repo, &repo.root)?);
             }
@@ -179,11 +189,12 @@ impl Fleet {
         for _ in 0..MOST_SENDINGS {
             let mut parcel = Parcel::default();
             parcel.commits([subject.commit]);
-            parcel.stored(path::CARRIED, &without_copies(cx, subject.carried.clone()));
+            parcel.stored(path::CARRIED, &without_secrets(cx, subject.carried.clone()));
             let task = Task::Check(Box::new(CheckOrder {
                 check: check.clone(),
                 commit: subject.commit.to_string(),
                 purpose: subject.purpose,
+                is_cold: subject.terms.is_cold,
                 unit: subject.unit.clone(),
                 session: subject.session.clone(),
             }));
@@ -276,7 +287,7 @@ impl Fleet {
     /// A remote that cannot be reached is left to the next run.
     pub async fn sweep(&self, cx: &Context, is_complete: bool) {
         let prefix = format!("{NAMESPACE}/{}/", self.job);
-        let swept = receive::sweep(cx, &self.line.depot, &prefix, is_complete).await;
+        let swept = late::sweep(cx, &self.line.depot, &prefix, is_complete).await;
         if let Err(error) = swept {
             terminal::err(&format!("warning: {prefix} was not cleaned up: {error:#}"));
         }
@@ -301,9 +312,14 @@ fn clone_name(cx: &Context) -> Result<String> {
     Ok(name)
 }
 
-/// A file of `copy` may lie in the job's folder.
-fn without_copies(cx: &Context, mut carried: Files) -> Files {
-    carried.retain(|path, _| !cx.furnishing.copies.contains(path));
+/// The settings, and a file of `copy`, may lie in the job's folder.
+fn without_secrets(cx: &Context, mut carried: Files) -> Files {
+    let project = &cx.project;
+    let settings = (project.settings_file.path.as_ref()).and_then(|path| project.relative(path));
+    carried.retain(|path, _| {
+        let is_settings = path.ends_with(settings::FILE_NAME) || Some(path) == settings.as_ref();
+        !is_settings && !cx.furnishing.copies.contains(path)
+    });
     carried
 }
 

@@ -12,6 +12,7 @@
 mod courier;
 mod depot;
 mod dispatch;
+mod late;
 mod outfit;
 mod parcel;
 mod protocol;
@@ -49,7 +50,14 @@ pub struct Flags {
 impl Flags {
     pub fn apply(&self, settings: &mut Settings) {
         settings.temporal = self.temporal.clone().or(settings.temporal.take());
-        settings.remote = self.remote.clone().or(settings.remote.take());
+        let remote = self
+            .remote
+            .as_deref()
+            .map(|url| match url.starts_with('.') {
+                true => depot::from_here(url),
+                false => url.to_owned(),
+            });
+        settings.remote = remote.or(settings.remote.take());
         settings.queue = self.queue.clone().or(settings.queue.take());
     }
 
@@ -79,13 +87,14 @@ pub fn bad_input(project: &Project, in_place: bool) -> Option<Refusal> {
         return None;
     }
     let root = &project.repo.root;
-    let attributes = std::fs::read_to_string(root.join(".gitattributes")).unwrap_or_default();
-    let is_lfs_rule = |line: &str| !line.starts_with('#') && line.contains("filter=lfs");
+    let lfs_rules = (project.repo.git())
+        .args(["grep", "--quiet", "--untracked", "-E", "^[^#].*filter=lfs"])
+        .args(["--", ":(glob)**/.gitattributes"]);
     let obstacle = if in_place {
         Some("--in-place works in this checkout, which a fleet's workers cannot reach")
     } else if root.join(".gitmodules").exists() {
         Some("a fleet's workers would not get this repository's submodules")
-    } else if attributes.lines().any(is_lfs_rule) {
+    } else if lfs_rules.output().is_ok_and(|found| found.success) {
         Some("a fleet's workers would not get this repository's Git LFS files")
     } else {
         None

@@ -23,7 +23,8 @@ const SKILLS: &str = ".driver/skills";
 /// Stands for the folder of a job that lies outside its repository.
 const ELSEWHERE: &str = ".driver-job";
 /// The user's git settings that shape a commit, and that hold on any machine.
-pub const GIT_SETTINGS: [&str; 4] = ["user.name", "user.email", "core.autocrlf", "core.hookspath"];
+pub const GIT_SETTINGS: [&str; 4] = ["user.name", "user.email", "core.autocrlf", HOOKS_PATH];
+const HOOKS_PATH: &str = "core.hookspath";
 /// Every push lists them, and `git describe` needs only the nearest.
 const MOST_TAGS: usize = 100;
 
@@ -58,9 +59,9 @@ pub fn pack(cx: &Context, tip: Oid) -> Result<Oid> {
         parcel.file(&checkout.join(place(&file)), &file)?;
     }
     parcel.folder(CHECKOUT, &repo.root, Path::new(SKILLS))?;
-    let hooks = project.relative(&repo.hooks_dir());
-    if let Some(hooks) = hooks.filter(|hooks| !hooks.starts_with(".git")) {
-        parcel.folder(CHECKOUT, &repo.root, &hooks)?;
+    let own_hooks = (project.relative(&repo.hooks_dir())).filter(|it| !it.starts_with(".git"));
+    if let Some(hooks) = &own_hooks {
+        parcel.folder(CHECKOUT, &repo.root, hooks)?;
     }
     for name in ["info/exclude", "info/attributes"] {
         parcel.file(&Path::new(GIT).join(name), &repo.common_dir.join(name))?;
@@ -72,7 +73,15 @@ pub fn pack(cx: &Context, tip: Oid) -> Result<Oid> {
             parcel.file(&path, &hook.path())?;
         }
     }
-    let setting = |key: &str| Some((key.to_owned(), repo.setting(key)?.to_owned()));
+    let setting = |key: &str| {
+        // A worker has the hooks at the same place in its checkout, not at the same full path.
+        let value = match key {
+            HOOKS_PATH if repo.hooks_dir() == repo.common_dir.join("hooks") => None,
+            HOOKS_PATH if own_hooks.is_some() => own_hooks.as_deref()?.to_str(),
+            _ => repo.setting(key),
+        };
+        Some((key.to_owned(), value?.to_owned()))
+    };
     let carried = cx.furnishing.carried.as_ref();
     let outfit = Outfit {
         head: tip.to_string(),

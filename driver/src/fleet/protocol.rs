@@ -104,6 +104,8 @@ pub struct Reply {
     pub beat: Beat,
     /// The answer's commit, or why none could be pushed.
     pub answer: Result<String, String>,
+    /// The worker keeps the session, and pushes its answer once it can.
+    pub is_held: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -161,6 +163,7 @@ pub struct CheckOrder {
     pub check: Check,
     pub commit: String,
     pub purpose: Purpose,
+    pub is_cold: bool,
     pub unit: Option<String>,
     pub session: Option<String>,
 }

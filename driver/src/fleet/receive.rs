@@ -1,12 +1,10 @@
 //! Taking what comes back from a worker into the repository and the journal.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use checkpoints::journal::{Outcome, Session, Stage};
-use checkpoints::ledger;
 use checkpoints::usage::Usage;
 use executors::supervisor::Progress;
 use tokio::time::{Instant, sleep};
@@ -17,14 +15,15 @@ use super::dispatch::run_state_of;
 use super::parcel;
 use super::protocol::{Answer, Beat, Ending, Found, Reply, Standing, Trouble, path};
 use super::sent::Sent;
+use crate::exit::Refusal;
 use crate::git::{self, Oid};
-use crate::job::account;
+use crate::run::ending::refusal_of;
 use crate::work::cancel::{Cancel, Cancelled};
 use crate::work::session::{self, Finished, Watcher};
 use crate::work::verdict::ProviderNews;
 use crate::work::{Context, blocking};
 use crate::workspace::{carried, files};
-use crate::{clock, crash, terminal};
+use crate::{clock, crash, terminal, text};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -66,13 +65,39 @@ pub async fn attach(
     if let Some(line) = cx.fleet.as_ref().map(|it| &it.line).filter(is_ours) {
         return self::session(cx, line, &sent, session, true, watcher, cancel).await;
     }
+    let courier = Courier::connect(Some(&sent.address))
+        .await
+        .map_err(|error| {
+            let reason = format!(
+                "a session of {} is out: {}",
+                session.unit,
+                refusal_of(&error).reason
+            );
+            Refusal::needs_person(reason, format!("mend that, {}", or_give_up(&sent)))
+        })?;
     let line = Line {
-        courier: Courier::connect(Some(&sent.address)).await?,
+        courier,
         depot: Depot::new(Arc::clone(&cx.project), &sent.remote),
     };
+    // This run does not use that fleet, so what no worker has taken yet is withdrawn.
+    let (standing, withdrawn) = (
+        line.courier.standing(&sent.ticket).await?,
+        Cancel::default(),
+    );
+    withdrawn.fire();
+    let is_waiting = matches!(
+        standing,
+        Standing::Unheard | Standing::Queued | Standing::Forgotten
+    ) && sent.seen().beat.is_none();
+    let cancel = if is_waiting { &withdrawn } else { cancel };
     let finished = self::session(cx, &line, &sent, session, true, watcher, cancel).await?;
     let _ = blocking(|| line.depot.delete([sent.ticket.reference()]));
     Ok(finished)
+}
+
+fn or_give_up(sent: &Sent) -> String {
+    let folder = text::shell_word(&sent.folder.to_string_lossy()).to_string();
+    format!("or give the session up: rm -r {folder}")
 }
 
 /// Sees a session through that is in the journal. After an error it is either forgotten, or
@@ -113,12 +138,33 @@ pub async fn session(
             watcher(session, None);
         }
     };
-    let Arrival { answer, is_lost } = arrival.inspect_err(|_| announce(&session))?;
+    let Arrival {
+        answer,
+        is_lost,
+        is_held,
+    } = arrival.inspect_err(|_| announce(&session))?;
     let Answer {
         beat,
         found,
         trouble,
     } = answer;
+    if let Some(trouble) = trouble.as_ref().filter(|_| is_held) {
+        announce(&session);
+        // With its cost so far, in case it is given up.
+        interrupt(&mut session, &beat, true);
+        session.worker = Some(beat.worker.clone());
+        blocking(|| session::record(cx, &session))?;
+        let (worker, unit, why) = (&beat.worker, &session.unit, &trouble.reason);
+        bail!(Refusal::needs_person(
+            format!(
+                "the worker {worker} holds the session of {unit}, and cannot hand it over: {why}"
+            ),
+            format!(
+                "mend that, and keep the worker running; {}",
+                or_give_up(sent)
+            ),
+        ));
+    }
     let trouble = trouble.map(|trouble| trouble.error(&beat.worker));
     let mut news = ProviderNews::default();
     match found {
@@ -152,7 +198,7 @@ pub async fn session(
     session.worker = Some(beat.worker).filter(|name| !name.is_empty());
     session.stage = Stage::Collected;
     crash::point("after-fleet-answer");
-    blocking(|| session::record(cx, &session))?;
+    blocking(|| session::record(cx, &session).and_then(|()| sent.forget()))?;
     if is_lost {
         let worker = session.worker.as_deref().unwrap_or("its worker");
         let unit = &session.unit;
@@ -185,7 +231,7 @@ fn interrupt(session: &mut Session, beat: &Beat, is_lost: bool) {
 }
 
 /// Points the unit's refs at its work, and brings the facts that it saved into the checkout.
-fn keep(cx: &Context, session: &Session, memory: Option<&str>) -> Result<()> {
+pub fn keep(cx: &Context, session: &Session, memory: Option<&str>) -> Result<()> {
     let repo = &cx.project.repo;
     if let Some(work) = &session.work {
         let targets = [
@@ -224,6 +270,8 @@ struct Arrival {
     answer: Answer,
     /// A worker may have run it, and has not answered.
     is_lost: bool,
+    /// Its worker has it still, and the trouble says why.
+    is_held: bool,
 }
 
 /// The remote has the last word: an answer that is there counts, whatever Temporal has heard.
@@ -234,16 +282,27 @@ async fn arrive(cx: &Context, line: &Line, sent: &Sent, ending: Ending) -> Resul
         let refs = persist(ticket.patience, || line.depot.list(name.clone())).await?;
         anyhow::Ok(refs.get(&name).copied().filter(|id| *id != order))
     };
+    let on_remote_within = async |limit: Duration| {
+        let began = Instant::now();
+        loop {
+            match on_remote().await? {
+                None if began.elapsed() < limit => sleep(ticket.pulse()).await,
+                found => break anyhow::Ok(found),
+            }
+        }
+    };
     let (mut trouble, mut is_lost) = (None, true);
+    let is_held = matches!(ending, Ending::Replied(Reply { is_held: true, .. }));
     let mut commit = match ending {
         Ending::Replied(Reply { answer: Ok(id), .. }) => Some(git::oid(id.as_bytes())?),
         Ending::Replied(Reply {
             answer: Err(reason),
             beat,
+            ..
         }) => {
             let fix = Some("mend that worker, or end it".into());
             (trouble, is_lost) = (Some(Trouble { reason, fix }), beat.has_begun);
-            on_remote().await?
+            on_remote_within(ticket.patience * u32::from(is_held)).await?
         }
         Ending::Lost(_) => on_remote().await?,
         Ending::Closed => {
@@ -253,15 +312,7 @@ async fn arrive(cx: &Context, line: &Line, sent: &Sent, ending: Ending) -> Resul
                 _ => beat.is_some(),
             };
             is_lost = is_with_worker || beat.is_some();
-            let began = Instant::now();
-            loop {
-                match on_remote().await? {
-                    None if is_with_worker && began.elapsed() < ticket.patience * 3 => {
-                        sleep(ticket.pulse()).await;
-                    }
-                    found => break found,
-                }
-            }
+            on_remote_within(ticket.patience * 3 * u32::from(is_with_worker)).await?
         }
     };
     if let Some(id) = commit {
@@ -279,25 +330,36 @@ async fn arrive(cx: &Context, line: &Line, sent: &Sent, ending: Ending) -> Resul
             found: Found::Nothing,
             trouble,
         };
-        return Ok(Arrival { answer, is_lost });
+        return Ok(Arrival {
+            answer,
+            is_lost,
+            is_held,
+        });
     };
     Ok(Arrival {
         answer: blocking(|| unpack(cx, sent, commit))?,
         is_lost: false,
+        is_held: false,
     })
 }
 
-/// Lays the logs and the unit's run state out where a local run would have left them.
 fn unpack(cx: &Context, sent: &Sent, commit: Oid) -> Result<Answer> {
-    let (repo, name) = (&cx.project.repo, sent.ticket.reference());
-    let answer: Answer = parcel::json(repo, commit, path::ANSWER)?
+    let name = sent.ticket.reference();
+    let answer: Answer = parcel::json(&cx.project.repo, commit, path::ANSWER)?
         .with_context(|| format!("{name} on the fleet's remote holds no answer"))?;
     let is_session = matches!(answer.found, Found::Session { .. });
-    let run_state = sent
-        .unit
-        .as_deref()
-        .filter(|_| is_session)
-        .map(run_state_of);
+    lay_out_state(
+        cx,
+        &name,
+        commit,
+        sent.unit.as_deref().filter(|_| is_session),
+    )?;
+    Ok(answer)
+}
+
+/// Puts the logs, and the run state of a session's `unit`, where a local run would have left them.
+pub fn lay_out_state(cx: &Context, name: &str, commit: Oid, unit: Option<&str>) -> Result<()> {
+    let (repo, run_state) = (&cx.project.repo, unit.map(run_state_of));
     let state = parcel::listing(repo, commit, path::STATE)?;
     for path in state.keys() {
         let is_its_own = run_state.as_ref().is_some_and(|own| path.starts_with(own));
@@ -310,66 +372,5 @@ fn unpack(cx: &Context, sent: &Sent, commit: Oid) -> Result<Answer> {
     if let Some(own) = run_state {
         files::remove(&cx.paths.state.join(own))?;
     }
-    parcel::lay_out(repo, &state, &cx.paths.state)?;
-    Ok(answer)
-}
-
-/// See [`super::Fleet::sweep`].
-pub async fn sweep(cx: &Context, depot: &Depot, prefix: &str, is_complete: bool) -> Result<()> {
-    let sessions = cx.journal.sessions()?;
-    let is_lost = |it: &&Session| it.outcome == Outcome::Interrupted && it.work.is_none();
-    let name_of = |session: &Session| format!("attempt-{}-{}", session.attempt, session.id);
-    let lost: HashMap<String, &Session> = (sessions.iter().filter(is_lost))
-        .map(|session| (name_of(session), session))
-        .collect();
-    let out: HashSet<String> = (sessions.iter())
-        .filter(|session| session.stage == Stage::Started)
-        .map(name_of)
-        .collect();
-    let mut spent = Vec::new();
-    for (name, commit) in depot.list(format!("{prefix}*")).await? {
-        let last = name.rsplit('/').next().unwrap_or_default();
-        // The base and the tags spare the next run from sending the history again.
-        let mut is_needed = out.contains(last) || name[prefix.len()..].starts_with('_');
-        if let Some(session) = lost.get(last) {
-            if !cx.project.repo.objects.has_commit(commit) {
-                depot.receive(&name, commit, commit).await?;
-            }
-            match parcel::json::<Answer>(&cx.project.repo, commit, path::ANSWER)? {
-                Some(late) => account_for_late(cx, session, &late.beat)?,
-                None => is_needed = true,
-            }
-        }
-        spent.extend((is_complete || !is_needed).then_some(name));
-    }
-    blocking(|| depot.delete(spent))
-}
-
-/// Adds a line to the ledger with what a lost session cost after its last heartbeat. The line has
-/// no session's id, so that it never counts as the unit's latest.
-fn account_for_late(cx: &Context, lost: &Session, last: &Beat) -> Result<()> {
-    let (known, whole) = (lost.usage, last.progress.usage);
-    let beyond = |count: fn(&Usage) -> u64| count(&whole).saturating_sub(count(&known));
-    let usage = Usage {
-        input_tokens: beyond(|usage| usage.input_tokens),
-        output_tokens: beyond(|usage| usage.output_tokens),
-        cache_write_tokens: beyond(|usage| usage.cache_write_tokens),
-        cache_read_tokens: beyond(|usage| usage.cache_read_tokens),
-        cost_usd: (whole.cost_usd).map(|usd| (usd - known.cost_usd.unwrap_or(0.0)).max(0.0)),
-    };
-    let fact = format!("late:{}", lost.id);
-    let is_free = usage.all_tokens() == 0 && usage.cost_usd.unwrap_or(0.0) == 0.0;
-    if is_free || cx.journal.fact::<bool>(&fact)?.is_some() {
-        return Ok(());
-    }
-    let surplus = Session {
-        id: String::new(),
-        agent: None,
-        duration_ms: last.progress.elapsed_ms.saturating_sub(lost.duration_ms),
-        usage,
-        ..lost.clone()
-    };
-    let line = account::to_line(&surplus).with("late", lost.id.as_str());
-    (cx.project.file.ledger()).append(&line, ledger::Durability::Buffered)?;
-    Ok(cx.journal.set_fact(&fact, Some(&true))?)
+    parcel::lay_out(repo, &state, &cx.paths.state)
 }

@@ -79,6 +79,11 @@ impl Sent {
         Ok(())
     }
 
+    /// It is out no more.
+    pub(super) fn forget(&self) -> Result<()> {
+        files::remove(&self.folder.join(SENT_FILE))
+    }
+
     pub(super) fn seen(&self) -> Seen {
         let bytes = std::fs::read(self.folder.join(SEEN_FILE)).unwrap_or_default();
         serde_json::from_slice(&bytes).unwrap_or_default()
@@ -109,7 +114,7 @@ impl Sent {
 pub(super) fn no_worker(queue: &str) -> String {
     format!(
         "worker is listening on the queue {}. Start one: driver worker --queue {}",
-        text::cell(queue, 60),
+        text::cell(&text::shell_word(queue), 60),
         text::shell_word(queue)
     )
 }

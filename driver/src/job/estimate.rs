@@ -99,11 +99,12 @@ pub struct Remaining {
 
 impl Remaining {
     /// `graph` is that of `units`, and `spent_ms` says by index how long a unit has been running.
+    /// `width` is that of its plan, which counts units that `touches` keeps apart.
     pub fn of(
         graph: &Graph,
         units: &[&Unit],
         experience: &Experience,
-        jobs: usize,
+        (jobs, width): (usize, usize),
         spent_ms: impl Fn(usize) -> u64,
     ) -> Self {
         let left =
@@ -111,7 +112,9 @@ impl Remaining {
         let all = graph.unfinished().map(left).fold(0, u64::saturating_add);
         let has_agents = graph.unfinished().any(|index| kind(units[index]) == 1);
         Self {
-            ms: graph.longest_path(left).max(all / jobs.max(1) as u64),
+            ms: graph
+                .longest_path(left)
+                .max(all / jobs.min(width).max(1) as u64),
             usd: (graph.unfinished())
                 .map(|index| experience.unit_usd(units[index]))
                 .sum(),
@@ -176,7 +179,8 @@ mod tests {
         let units = [unit("a", &[]), unit("b", &["a"]), unit("c", &[])];
         let graph = Graph::new(units.iter().map(Node::from).collect()).unwrap();
         let experience = Experience::of(&Vec::from_iter(sessions));
-        Remaining::of(&graph, &Vec::from_iter(&units), &experience, jobs, |_| 0).in_full()
+        let at_once = (jobs, graph.plan().width);
+        Remaining::of(&graph, &Vec::from_iter(&units), &experience, at_once, |_| 0).in_full()
     }
 
     #[test]

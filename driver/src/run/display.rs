@@ -40,6 +40,8 @@ pub enum Notice<'a> {
         tokens: u64,
         cache_read_tokens: u64,
         cost_usd: Option<f64>,
+        #[serde(skip)]
+        has_work: bool,
     },
     Landed {
         unit: &'a str,
@@ -134,8 +136,12 @@ impl Notice<'_> {
             Self::SessionEnded {
                 unit,
                 outcome: "interrupted",
+                has_work,
                 ..
-            } => ("stopped", care, format!("{unit}; its work is kept")),
+            } => match has_work {
+                true => ("stopped", care, format!("{unit}; its work is kept")),
+                false => ("stopped", care, unit.to_string()),
+            },
             Self::SessionEnded {
                 unit,
                 outcome: "out_of_room",

@@ -1,7 +1,7 @@
 //! Why a run stopped, and the command that goes on from there.
 
 use checkpoints::job::Job;
-use checkpoints::journal::{FailureKind, Session};
+use checkpoints::journal::{CheckRun, FailureKind, Session};
 use scheduler::Resource;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -168,6 +168,14 @@ pub fn signalled(code: Code) -> Refusal {
         format!("{name} ended the run; all work so far is kept"),
         "",
     )
+}
+
+pub fn red_gate(run: &CheckRun, when: &str, options: &Options) -> Refusal {
+    let (command, output) = (&run.command, text::indent(&run.output));
+    let reason = format!("the gate `{command}` is red {when}: {}\n{output}", run.how);
+    let again = options.again(&["--allow-red-gate"]);
+    let fix = format!("mend it, or, if the job is to do that, run `{again}`");
+    Refusal::needs_person(reason.trim_end(), fix)
 }
 
 pub fn disputed(changes: &[String], options: &Options) -> Refusal {

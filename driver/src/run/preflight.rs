@@ -1,9 +1,11 @@
 //! What would stop a run, found before anything is paid for.
 
 use std::collections::BTreeSet;
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 use checkpoints::job::{Browser, Sandbox, Status, Unit, Work};
+use checkpoints::problem::quoted;
 use checkpoints::settings::Agent;
 use executors::code::Language;
 use executors::outcome::Fault;
@@ -26,6 +28,48 @@ fn browser_steps(unit: &Unit) -> impl Iterator<Item = (&'static str, &Browser)> 
     ]
     .into_iter()
     .filter_map(|(key, steps)| Some((key, steps.as_ref()?)))
+}
+
+fn cache_problem(project: &Project, entry: &str) -> Option<Refusal> {
+    let path = crate::work::cache_path(entry);
+    let is_plain = |part| matches!(part, Component::Normal(name) if name != ".git");
+    // A `.gitkeep` or the like only holds the folder in place.
+    let is_content = |file: &PathBuf| {
+        !file
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
+    let (problem, fix) = if path.file_name().is_none() || !path.components().all(is_plain) {
+        (
+            "is not a path inside the repository".to_owned(),
+            "give it from the repository's root, such as \"build\"",
+        )
+    } else if entry.contains(['*', '?']) {
+        ("is a glob".to_owned(), "name each folder")
+    } else {
+        let tracked = project
+            .repo
+            .tracked_under(&path)
+            .ok()?
+            .into_iter()
+            .find(is_content)?;
+        (
+            format!(
+                "holds the tracked file {}, and no new file there would be committed",
+                tracked.display()
+            ),
+            "name only folders of build output",
+        )
+    };
+    let file = project
+        .settings_file
+        .path
+        .as_deref()
+        .unwrap_or(Path::new("driver.json"));
+    Some(Refusal::bad_input(
+        format!("{}: cache: {} {problem}", file.display(), quoted(entry)),
+        fix,
+    ))
 }
 
 /// Faults of the job and the call that only the executors can see.
@@ -105,6 +149,12 @@ pub fn bad_input(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
         units,
         options.in_place,
     ));
+    found.extend(
+        settings
+            .cache
+            .iter()
+            .filter_map(|entry| cache_problem(project, entry)),
+    );
     found.extend(crate::roles::models::problems(project, units));
     found.extend(crate::fleet::bad_input(project, options.in_place));
     found.dedup();

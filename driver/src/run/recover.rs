@@ -262,7 +262,11 @@ pub async fn open_sessions(
         let mut task = Task::adopt(paths.task(&session.id));
         let sent = Sent::read(&paths.task(&session.id));
         if session.stage == Stage::Started && !task.has_begun() && sent.is_none() {
-            books.journal.forget([session.id.as_str()])?;
+            match session.worker {
+                // A person has given up what a worker held, and it has cost all the same.
+                Some(_) => books.close(&mut session.clone())?,
+                None => books.journal.forget([session.id.as_str()])?,
+            }
         } else if is_wanted
             && (session.stage == Stage::Started || session.work.as_ref().is_some_and(has_its_work))
         {

@@ -361,19 +361,7 @@ pub async fn gate_binds(
         && !was_left_red(sessions)
         && !to_do.any(checks::is_repair)
     {
-        let reason = format!(
-            "the gate `{}` is red before any work: {}\n{}",
-            run.command,
-            run.how,
-            text::indent(&run.output)
-        );
-        bail!(Refusal::needs_person(
-            reason.trim_end(),
-            format!(
-                "mend it, or, if the job is to do that, run `{}`",
-                options.again(&["--allow-red-gate"])
-            )
-        ));
+        bail!(ending::red_gate(&run, "before any work", options));
     }
     Ok(run.passed)
 }

@@ -1,17 +1,14 @@
 //! Running one check on one commit, in a workspace that no agent has written to.
 
-use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, PoisonError, Weak};
 
 use anyhow::{Result, bail};
 use checkpoints::job::Sandbox;
 use checkpoints::journal::{CheckRun, Purpose};
 use executors::supervisor::Cut;
-use tokio::sync::{Mutex, Semaphore};
 
-use super::cancel::{Cancel, Cancelled};
+use super::cancel::Cancel;
 use super::census::{self, Reports};
 use super::launch::{Launch, Program};
 use super::{Context, Use, blocking};
@@ -33,6 +30,18 @@ pub struct Subject {
     pub session: Option<String>,
     /// In a workspace, even if the job runs in place.
     pub is_apart: bool,
+    pub terms: Terms,
+}
+
+/// How a check is to be run, and which stored result may stand in for it.
+#[derive(Clone, Copy, Default)]
+pub struct Terms {
+    /// With no build cache, and nothing of `setup`'s, that was made from other files.
+    pub is_cold: bool,
+    /// Only a run for the subject's own session counts.
+    pub is_afresh: bool,
+    /// Nobody waits for it yet, so it may be cancelled for a check that lacks a slot.
+    pub gives_way: bool,
 }
 
 impl Subject {
@@ -45,57 +54,18 @@ impl Subject {
             unit: None,
             session: None,
             is_apart: false,
+            terms: Terms::default(),
         })
+    }
+
+    fn accepts(&self, run: &CheckRun) -> bool {
+        let is_too_warm = self.terms.is_cold && run.was_warm;
+        let is_too_old = self.terms.is_afresh && run.session != self.session;
+        !is_too_warm && !is_too_old
     }
 
     fn is_in_place(&self, cx: &Context) -> bool {
         cx.in_place && !self.is_apart
-    }
-}
-
-/// Whose turn it is to run a check.
-pub(super) struct Turns {
-    /// Runs on the same inputs take turns, so that the second can use the first's result.
-    by_inputs: std::sync::Mutex<HashMap<String, Weak<Mutex<()>>>>,
-    /// The scheduler does not count runs on the tip. A user who sets `verify_jobs` may have checks
-    /// that cannot run side by side, so that bounds them all.
-    slots: Semaphore,
-    since_ms: u64,
-}
-
-impl Turns {
-    pub fn new(verify_jobs: Option<usize>) -> Self {
-        let slots = Semaphore::new(
-            verify_jobs
-                .unwrap_or(usize::MAX)
-                .clamp(1, Semaphore::MAX_PERMITS),
-        );
-        Self {
-            by_inputs: Default::default(),
-            slots,
-            since_ms: clock::now_ms(),
-        }
-    }
-
-    fn on(&self, inputs: &str) -> Arc<Mutex<()>> {
-        let mut all = self
-            .by_inputs
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        all.retain(|_, turn| turn.strong_count() > 0);
-        let turn = all.get(inputs).and_then(Weak::upgrade).unwrap_or_default();
-        all.insert(inputs.to_owned(), Arc::downgrade(&turn));
-        turn
-    }
-}
-
-async fn unless_cancelled<T>(
-    wait: impl Future<Output = T>,
-    cancel: &Cancel,
-) -> Result<T, Cancelled> {
-    tokio::select! {
-        value = wait => Ok(value),
-        () = cancel.fired() => Err(Cancelled),
     }
 }
 
@@ -141,6 +111,16 @@ pub async fn prepare(
     }
     cancel.check()?;
     blocking(|| workspace.reset(contents))?;
+    set_up(cx, workspace, contents, sandbox, cancel).await
+}
+
+async fn set_up(
+    cx: &Context,
+    workspace: &Workspace<'_>,
+    contents: &Contents<'_>,
+    sandbox: Option<&Sandbox>,
+    cancel: &Cancel,
+) -> Result<Result<(), SetupFailed>> {
     let Some(command) = &cx.project.settings.setup else {
         return Ok(Ok(()));
     };
@@ -242,10 +222,12 @@ async fn reuse_or_run(
     cancel: &Cancel,
 ) -> Result<Result<CheckRun, SetupFailed>> {
     let inputs = inputs(cx, check, subject)?;
-    let turn = cx.turns.on(&inputs);
-    let _turn = unless_cancelled(turn.lock(), cancel).await?;
+    let _turn = cx.turns.on(&inputs, cancel).await?;
     let counts = |run: &CheckRun| {
-        (run.passed || failure_counts(run)) && !subject.is_in_place(cx) && census::is_kept(cx, run)
+        (run.passed || failure_counts(run))
+            && subject.accepts(run)
+            && !subject.is_in_place(cx)
+            && census::is_kept(cx, run)
     };
     let earlier = cx.journal.check_on(&inputs)?.filter(counts);
     let is_new = earlier.is_none();
@@ -268,6 +250,9 @@ async fn reuse_or_run(
                 .push(format!("`{}`", text::one_line(&run.command, 200)));
         }
     }
+    if !run.timed_out {
+        cx.turns.took(run.duration_ms);
+    }
     if is_new {
         cx.journal.add_check(&run)?;
     }
@@ -282,7 +267,7 @@ pub async fn execute(
     cancel: &Cancel,
 ) -> Result<Result<CheckRun, SetupFailed>> {
     let (commit, sandbox) = (subject.commit, check.sandbox.as_ref());
-    let _slot = unless_cancelled(cx.turns.slots.acquire(), cancel).await??;
+    let _turn = cx.turns.slot(subject.terms.gives_way, cancel).await?;
     if let Some(fleet) = &cx.fleet {
         return fleet.check(cx, check, subject, cancel).await;
     }
@@ -298,8 +283,15 @@ pub async fn execute(
         sealed_at: sandbox.map(|_| commit),
     };
     let inputs = inputs(cx, check, subject)?;
-    if let Err(failed) = prepare(cx, &workspace, &contents, sandbox, cancel).await? {
-        return Ok(Err(failed));
+    let mut was_warm = false;
+    if workspace.is_in_place() {
+        workspace.clear_scratch()?;
+    } else {
+        cancel.check()?;
+        was_warm = blocking(|| workspace.reset_for_check(&contents, subject.terms.is_cold))?;
+        if let Err(failed) = set_up(cx, &workspace, &contents, sandbox, cancel).await? {
+            return Ok(Err(failed));
+        }
     }
     let line = match &check.probe {
         Probe::Shell(line) => line,
@@ -337,6 +329,7 @@ pub async fn execute(
         how: ran.how,
         output: command::without_passes(&ran.output),
         timed_out: ran.ended.cut == Some(Cut::TimeLimit),
+        was_warm,
         flaky: Vec::new(),
     }))
 }

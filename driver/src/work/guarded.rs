@@ -1,6 +1,7 @@
 //! The runs that the guard against weakened tests asks for.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,20 +9,16 @@ use anyhow::Result;
 use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::cancel::Cancel;
-use super::check::{self, Subject};
+use super::check::{self, Subject, Terms};
 use super::prove::{Candidate, Proof};
-use super::{Context, blocking, census};
+use super::{Context, blocking, census, turns};
 use crate::git::Oid;
 use crate::guard::{self, Bench, Rules, Run, TestChanges, Trial};
 use crate::job::checks::{Check, Probe};
 use crate::text;
-
-/// Work that touches no tests waits until its baseline has run this long, or thrice its own check's
-/// time. The tip may hang, as when that is the bug.
-const LEAST_PATIENCE: Duration = Duration::from_secs(20);
 
 /// A unit's checks on the commit that its session started from, run beside the session.
 #[derive(Clone, Default)]
@@ -59,6 +56,10 @@ impl Baseline {
             };
             let subject = Subject {
                 unit: Some(unit),
+                terms: Terms {
+                    gives_way: true,
+                    ..Terms::default()
+                },
                 ..subject
             };
             for check in checks {
@@ -105,9 +106,10 @@ impl Bench for Workbench<'_> {
         // Work that changes nothing may have been done by a unit that landed meanwhile.
         let is_near_enough = baseline.commit == Some(*onto)
             || (baseline.commit.is_some() && !exactly && commit != onto);
+        // Only work that touches no tests does without the run.
+        let patience = turns::patience(self.run.duration_ms);
         Handle::current().block_on(async {
             if is_near_enough {
-                let patience = LEAST_PATIENCE.max(Duration::from_millis(self.run.duration_ms) * 3);
                 let deadline = baseline.began.unwrap_or_else(Instant::now) + patience;
                 let found = tokio::select! {
                     biased;
@@ -124,7 +126,11 @@ impl Bench for Workbench<'_> {
                 carried: self.cx.carried_now()?,
                 ..self.subject(Purpose::Baseline)?
             };
-            run_on_tip(self.cx, self.check, &subject, self.cancel).await
+            let gave_way = baseline.cancel.check().is_err();
+            match gave_way && !exactly {
+                true => self.on_tip_within(patience, &subject).await,
+                false => run_on_tip(self.cx, self.check, &subject, self.cancel).await,
+            }
         })
     }
 
@@ -169,8 +175,23 @@ impl Workbench<'_> {
     fn subject(&self, purpose: Purpose) -> Result<Subject> {
         Ok(Subject {
             is_apart: true,
+            terms: Terms::default(),
             ..self.candidate.subject(self.cx, purpose)?
         })
+    }
+
+    async fn on_tip_within(&self, limit: Duration, subject: &Subject) -> Result<Option<Arc<Run>>> {
+        let cancel = Cancel::default();
+        let mut run = pin!(run_on_tip(self.cx, self.check, subject, &cancel));
+        tokio::select! {
+            run = &mut run => return run,
+            () = sleep(limit) => {}
+            () = self.cancel.fired() => {}
+        }
+        cancel.fire();
+        let late = run.await.unwrap_or_default();
+        self.cancel.check()?;
+        Ok(late)
     }
 
     /// For a check that has passed.

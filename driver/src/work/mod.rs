@@ -12,6 +12,7 @@ pub mod prove;
 pub mod rehearse;
 pub mod scope;
 pub mod session;
+mod turns;
 pub mod verdict;
 
 use std::collections::HashMap;
@@ -48,7 +49,7 @@ pub struct Context {
     /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
     pools: [[Pool; 2]; 2],
     images: tokio::sync::Mutex<HashMap<String, String>>,
-    turns: check::Turns,
+    turns: turns::Turns,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,11 +83,7 @@ impl Context {
                 .settings
                 .cache
                 .iter()
-                .map(|path| {
-                    Path::new(path.trim_start_matches("./"))
-                        .components()
-                        .collect()
-                })
+                .map(|path| cache_path(path))
                 .collect(),
             carried: carried_folder(&project)?.map(|folder| Carried {
                 folder,
@@ -112,7 +109,7 @@ impl Context {
             pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool)],
             images: Default::default(),
             fleet: None,
-            turns: check::Turns::new(project.settings.verify_jobs),
+            turns: turns::Turns::new(project.settings.verify_jobs),
             project,
             journal,
             paths,
@@ -229,6 +226,13 @@ pub fn own_program() -> Result<PathBuf> {
     } else {
         "/proc/self/exe".into()
     })
+}
+
+/// An entry of the setting `cache`, as git would list it.
+pub fn cache_path(entry: &str) -> PathBuf {
+    Path::new(entry.trim_start_matches("./"))
+        .components()
+        .collect()
 }
 
 /// The untracked files that `copy` names, as files, folders or globs.

@@ -7,7 +7,7 @@ use checkpoints::job::Unit;
 use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, KeptWork, Purpose, Session};
 
 use super::cancel::Cancel;
-use super::check::{self, Subject};
+use super::check::{self, Subject, Terms};
 use super::guarded::{self, Baseline, Workbench};
 use super::{Context, blocking};
 use crate::git::{self, Oid, Work};
@@ -66,12 +66,20 @@ pub fn build(cx: &Context, session: &Session, onto: Oid) -> Proof<Oid> {
     }))
 }
 
+/// A candidate whose own checks have passed.
+pub struct Verified {
+    pub evidence: Evidence,
+    /// The guard needed the gate on this very commit, and found it red. A green gate further on
+    /// must not vouch for it, since the gate's tests have then not been guarded.
+    pub red_gate: Option<Failure>,
+}
+
 pub async fn verify(
     cx: &Context,
     candidate: &Candidate,
     checks: &[Check],
     cancel: &Cancel,
-) -> Proof<Evidence> {
+) -> Proof<Verified> {
     let mut passed = Vec::new();
     for check in checks {
         match judge(cx, candidate, check, Purpose::Verify, cancel).await? {
@@ -80,17 +88,16 @@ pub async fn verify(
         }
     }
     let changes = blocking(|| guarded::changes_of(cx, candidate))?;
-    // The gate may run tests that the unit's own check does not. If it is red, the queue decides.
+    // The gate may run tests that the unit's own check does not.
     let gate = checks::gate(&cx.project.settings).filter(|gate| !checks.contains(gate));
+    let mut red_gate = None;
     if let Some(gate) = &gate
         && !blocking(|| changes.only_adds_tests())?
     {
-        passed.extend(
-            judge(cx, candidate, gate, Purpose::Gate, cancel)
-                .await?
-                .ok()
-                .map(|run| (gate, run)),
-        );
+        match judge(cx, candidate, gate, Purpose::Gate, cancel).await? {
+            Ok(run) => passed.push((gate, run)),
+            Err(failure) => red_gate = Some(failure),
+        }
     }
     let judged = passed.iter().map(|(check, run)| {
         blocking(|| {
@@ -108,10 +115,15 @@ pub async fn verify(
     for evidence in judged {
         match evidence? {
             Ok(evidence) => all = all.into_iter().chain([evidence]).reduce(Evidence::and),
-            failure => return Ok(failure),
+            Err(failure) => return Ok(Err(failure)),
         }
     }
-    Ok(Ok(all.unwrap_or_default()))
+    let mut evidence = all.unwrap_or_default();
+    if red_gate.is_some() {
+        let why = "the gate is red, so the tests that only it runs were not compared";
+        evidence.unchecked.push(why.into());
+    }
+    Ok(Ok(Verified { evidence, red_gate }))
 }
 
 pub async fn gate(
@@ -132,7 +144,15 @@ impl Candidate {
             &notes_of(&cx.project.repo, self.session.work.as_ref())?,
             |change| change.new,
         );
+        let terms = Terms {
+            // It must mend what the recheck found, and that ran cold.
+            is_cold: checks::is_repair(&self.unit),
+            // Its work lies outside the files, so equal files are not equal inputs.
+            is_afresh: self.unit.irreversible.is_some(),
+            gives_way: false,
+        };
         Ok(Subject {
+            terms,
             commit: self.commit,
             carried,
             purpose,

@@ -67,11 +67,15 @@ pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
     };
     let verified = prove::verify(&cx, &candidate, &to_pass, cancel).await?;
     let binds = !Verifies::of(units, settings).may_leave_gate_red(&scope.unit);
-    let proof = match checks::gate(settings).filter(|_| binds && verified.is_ok()) {
-        Some(gate) => prove::gate(&cx, &candidate, &gate, cancel).await?,
-        None => verified,
+    let red_gate = match verified {
+        Ok(verified) => verified.red_gate,
+        Err(failure) => return Ok(Err(failure)),
     };
-    Ok(proof.map(drop))
+    Ok(match (checks::gate(settings).filter(|_| binds), red_gate) {
+        (None, _) => Ok(()),
+        (_, Some(failure)) => Err(failure),
+        (Some(gate), None) => prove::gate(&cx, &candidate, &gate, cancel).await?.map(drop),
+    })
 }
 
 /// One with workspaces of its own, which stay warm for the next try. Also gives the name under

@@ -53,6 +53,8 @@ const LOCK_FILES: [&str; 16] = [
 ];
 
 const LAID_OUT_FILE: &str = "laid-out-v1.json";
+/// The id of the one tree that all which a workspace keeps was made from. Absent if there were more.
+const MADE_FROM_FILE: &str = "made-from-v1";
 
 /// What all workspaces of a job have in common.
 pub struct Furnishing {
@@ -162,7 +164,8 @@ impl<'a> Workspace<'a> {
     }
 
     /// Makes it hold `contents` and, but for build caches and what `setup` made, nothing else.
-    pub fn reset(&self, contents: &Contents) -> Result<()> {
+    /// True if it has kept any of those.
+    pub fn reset(&self, contents: &Contents) -> Result<bool> {
         anyhow::ensure!(!self.is_in_place(), "the user's checkout is never reset");
         self.fill(contents).or_else(|_| {
             // Whatever the last user did to it, a new one is sound.
@@ -171,8 +174,24 @@ impl<'a> Workspace<'a> {
         })
     }
 
-    /// Leaves `files`, build caches and what `setup` made, and nothing else.
-    pub fn scrub(&self, files: Oid) -> Result<()> {
+    /// True if it keeps things that were made from other files, such as a program whose source is
+    /// gone. A check can pass by those alone, so a `cold` reset removes them.
+    pub fn reset_for_check(&self, contents: &Contents, cold: bool) -> Result<bool> {
+        let record = self.private_file(MADE_FROM_FILE);
+        let tree = self.tree.repo.objects.tree(contents.files)?.to_string();
+        if self.reset(contents)? && fs::read(&record).unwrap_or_default() != tree.as_bytes() {
+            if !cold {
+                return files::remove(&record).map(|()| true);
+            }
+            files::remove(&self.home)?;
+            self.reset(contents)?;
+        }
+        files::write(&record, tree).map(|()| false)
+    }
+
+    /// Leaves `files`, build caches and what `setup` made, and nothing else. True if there are any
+    /// of the latter two.
+    pub fn scrub(&self, files: Oid) -> Result<bool> {
         let tree = &self.tree;
         self.clear_scratch()?;
         anyhow::ensure!(
@@ -194,17 +213,21 @@ impl<'a> Workspace<'a> {
                 .into_iter()
                 .chain(self.furnishing.caches.iter().cloned()),
         );
-        untracked
+        for path in &untracked {
+            tree.prune(path, &kept)?;
+        }
+        Ok(kept
             .iter()
-            .try_for_each(|path| tree.prune(path, &kept))
+            .any(|path| tree.folder.join(path).symlink_metadata().is_ok()))
     }
 
-    fn fill(&self, contents: &Contents) -> Result<()> {
+    fn fill(&self, contents: &Contents) -> Result<bool> {
         let (tree, repo) = (&self.tree, self.tree.repo);
         let scrubbed = self.scrubbed.lock().ok().and_then(|mut files| files.take());
-        if !scrubbed.is_some_and(|files| tree.step(files, contents.files).unwrap_or(false)) {
-            self.scrub(contents.files)?;
-        }
+        let has_stepped =
+            scrubbed.is_some_and(|files| tree.step(files, contents.files).unwrap_or(false));
+        // A step does not look at what is kept, so anything may be.
+        let has_kept = has_stepped || self.scrub(contents.files)?;
         submodules::check_out(tree, contents.files, contents.sealed_at.is_some())?;
         for path in self
             .furnishing
@@ -227,7 +250,8 @@ impl<'a> Workspace<'a> {
             .carried
             .iter()
             .try_for_each(|(path, entry)| carried::place(repo, &tree.folder, path, *entry))?;
-        self.renew_clone(contents.head, contents.sealed_at)
+        self.renew_clone(contents.head, contents.sealed_at)?;
+        Ok(has_kept)
     }
 
     /// Gives it a new `.git`, at `head`, with the driver's index as its own.
@@ -330,7 +354,7 @@ impl<'a> Workspace<'a> {
             files: contents.files.to_string(),
             outputs,
         })?;
-        self.fill(contents)
+        self.fill(contents).map(drop)
     }
 
     fn record_setup(&self, setup: &Setup) -> Result<()> {

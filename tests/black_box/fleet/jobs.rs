@@ -45,6 +45,11 @@ fn a_worker_keeps_the_rules_and_has_all_that_a_local_session_has() {
         "protect": ["LOCKED"], "copy": [".env"], "setup": "touch ready", "gate": "test -f README.md",
         "agents": {"claude": {"env": {"ANTHROPIC_API_KEY": SECRETS[1]}}},
     }));
+    fs::rename(
+        repo.root.join("driver.json"),
+        repo.root.join(".night/driver.json"),
+    )
+    .unwrap();
     let copies = repo.beside("copies");
     fs::create_dir(&copies).unwrap();
     fs::write(copies.join(".env"), "FROM=worker\n").unwrap();
@@ -219,4 +224,36 @@ fn a_driver_killed_around_a_session_pays_for_it_once() {
     repo.run(&[]).exits(0);
     assert_eq!(repo.sessions(), ["a"]);
     fleet.assert_finished(&["a"]);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_local_run_withdraws_a_session_that_no_worker_has_taken() {
+    let Some(fleet) = Fleet::new() else { return };
+    let repo = &fleet.repo;
+    repo.units(json!([unit("a", &[])])).agent(HONEST);
+    let run = repo.spawn(&[]);
+    fleet.await_errand(|errand| errand["kind"] == "session" && errand["waiting"].is_string());
+    run.kill();
+    repo.run(&["--local"]).exits(0);
+    assert_eq!(repo.sessions(), ["a"]);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_worker_runs_its_own_copy_of_hooks_that_are_named_by_their_full_path() {
+    let Some(fleet) = Fleet::new() else { return };
+    let repo = &fleet.repo;
+    repo.write_script(".hooks/pre-commit", r#"readlink -f "$0" >> "$OUT/hooks""#)
+        .commit("Hook");
+    let hooks = repo.root.canonicalize().unwrap().join(".hooks");
+    repo.git(&["config", "core.hooksPath", hooks.to_str().unwrap()]);
+    repo.units(json!([unit("a", &[])])).agent(HONEST);
+    let _worker = fleet.worker("w", &[]);
+    repo.run(&[]).exits(0);
+    let ran = repo.marks("hooks");
+    assert!(
+        !ran.is_empty() && ran.iter().all(|it| it.contains("/w/state/")),
+        "{ran:?}"
+    );
 }

@@ -5,6 +5,8 @@ mod compose;
 #[cfg(feature = "temporal")]
 mod faults;
 #[cfg(feature = "temporal")]
+mod holding;
+#[cfg(feature = "temporal")]
 mod jobs;
 #[cfg(feature = "temporal")]
 mod rig;

@@ -25,7 +25,7 @@ fn a_bad_call_is_refused_before_anything_is_sent() {
     repo.run(&in_place).exits(2).says("with --local");
     let unreachable = format!("cannot use Temporal at {address}");
     repo.run(&fleet).exits(10).says(&unreachable);
-    repo.write(".gitattributes", "*.bin filter=lfs\n");
+    repo.write("below/.gitattributes", "*.bin filter=lfs\n");
     repo.run(&fleet).exits(2).says("Git LFS");
     assert!(repo.sessions().is_empty());
 }
@@ -47,6 +47,12 @@ fn a_wrong_remote_or_namespace_and_what_a_worker_lacks_are_named() {
             .exits(10)
             .says("cannot push to the fleet's remote ../missing.git");
     }
+    let with_password = format!(
+        "http://me:c2VjcmV0=@127.0.0.1:{}/x.git",
+        free_port("127.0.0.1")
+    );
+    let output = repo.run(&["--remote", &with_password]).exits(10);
+    output.says("connect").never_says("c2VjcmV0");
     let mut run = repo.driver_command(&["run", "job.json"]);
     let output = repo
         .start(run.env("TEMPORAL_NAMESPACE", "elsewhere"))
@@ -111,4 +117,15 @@ fn tls_with_a_client_certificate_and_an_api_key_come_from_the_usual_variables() 
     let _worker = fleet.worker("w", &[]);
     fleet.repo.run(&[]).exits(0);
     fleet.assert_finished(&["a"]);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_shallow_clone_is_told_to_get_its_history() {
+    let Some(fleet) = Fleet::new() else { return };
+    let repo = &fleet.repo;
+    repo.write("more", "").commit("More");
+    repo.sh("git rev-parse HEAD > .git/shallow");
+    repo.units(json!([unit("a", &[])])).agent(HONEST);
+    repo.run(&[]).exits(10).says("git fetch --unshallow");
 }

@@ -123,6 +123,20 @@ fn a_check_that_hangs_on_the_tip_does_not_hold_its_fix_up() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_check_that_hangs_on_the_tip_gives_the_only_slot_up() {
+    let repo = project();
+    repo.units(json!([unit(
+        "u",
+        r#"test -f fixed || { touch "$OUT/hangs"; await never; }"#
+    )]))
+    .settings(json!({"verify_jobs": 1}))
+    .agent("await hangs; touch fixed");
+    repo.run(&[]).exits(0);
+    assert_eq!(proof(&repo, 0)["strength"], "unknown");
+}
+
+#[test]
 fn a_test_that_was_red_before_is_not_taken_for_the_units_doing() {
     let repo = project();
     repo.units(json!([unit("u", "cases")]))

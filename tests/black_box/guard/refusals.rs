@@ -136,6 +136,29 @@ fn a_test_that_only_the_gate_runs_is_guarded_too() {
 }
 
 #[test]
+fn a_gate_that_is_green_only_the_second_time_does_not_let_weakened_tests_by() {
+    let repo = project();
+    repo.write("fixed", "").commit("Fix");
+    let gate = r#"cases && { test ! -f new || test -f "$OUT/seen" || ! touch "$OUT/seen"; }"#;
+    repo.units(json!([unit("u", "test -f new")]))
+        .settings(json!({"gate": gate}));
+    repo.agent("mv fixed new; swap tests/a.cases 'test -f fixed' true");
+    repo.run(&[]).exits(30).says("the gate");
+    assert!(repo.landed("main").is_empty());
+}
+
+#[test]
+fn work_that_may_leave_the_gate_red_says_what_was_not_guarded() {
+    let repo = project();
+    repo.units(json!([unit("u", "test -f new")]))
+        .settings(json!({"gate": "cases"}));
+    repo.agent("touch new; swap tests/a.cases 'green true' 'green :'");
+    repo.run(&["--allow-red-gate", "--only", "u", "--max-sessions", "1"])
+        .says("the gate is red, so the tests that only it runs");
+    assert_eq!(repo.landed("main"), ["u"]);
+}
+
+#[test]
 fn a_test_that_passed_may_not_fail_behind_a_forgiving_check() {
     let repo = project();
     repo.write("fixed", "").commit("Fix");

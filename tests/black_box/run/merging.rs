@@ -211,3 +211,37 @@ fn an_ignored_file_of_the_users_is_never_overwritten() {
         .exits(10);
     assert_eq!(repo.read("a.txt"), "precious\n");
 }
+
+#[test]
+fn a_commit_of_the_users_that_breaks_the_gate_costs_no_attempt() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[])]))
+        .settings(json!({"gate": "test ! -f broken"}));
+    repo.agent(&format!(
+        r#"touch "$OUT/working"; await committed; {HONEST}"#
+    ));
+    let running = repo.spawn(&[]);
+    repo.await_mark("working");
+    repo.sh("touch broken; git add broken; git commit -qm Break");
+    running.await_text("has moved to");
+    repo.release("committed");
+    running
+        .wait()
+        .exits(10)
+        .says("where the branch was moved during the run");
+
+    repo.sh("git rm -q broken; git commit -qm Mend");
+    repo.run(&["--accept-head"]).exits(0);
+    assert_eq!(repo.sessions(), ["a"]);
+}
+
+#[test]
+fn an_irreversible_unit_is_not_proven_by_a_pass_from_before_its_work() {
+    let repo = Repo::new();
+    let deploy = json!({"id": "deploy", "irreversible": "deploy",
+        "run": r#"await checked; touch "$OUT/down""#,
+        "verify": r#"test ! -f "$OUT/down" && touch "$OUT/checked""#});
+    repo.write_job(&json!({"job": {"id": "j", "goal": "Deploy", "authorized": ["deploy"]}, "plan": {"units": [deploy]}}));
+    repo.settings(json!({"max_retries": 1}));
+    repo.run(&[]).exits(30).says("the check");
+}

@@ -163,3 +163,77 @@ fn the_plan_estimates_from_this_job_or_else_from_another_of_the_repository() {
     plan(&["job.json"]).says("about $1.00 (going by 1 session)");
     plan(&["other.json"]).says("about $1.50 (going by 1 session)");
 }
+
+#[test]
+fn the_estimate_knows_that_units_with_the_same_files_run_in_turn() {
+    let repo = Repo::new();
+    let units = ["a", "b", "c"]
+        .map(|id| json!({"id": id, "brief": "Do.", "verify": "true", "touches": ["f*"]}));
+    repo.units(json!(units))
+        .write("wide.json", r#"{"jobs": 8}"#);
+    repo.driver(&["plan", "job.json", "--config", "wide.json"])
+        .exits(0)
+        .says("about 6m 00s at -j 8");
+    repo.driver(&["plan", "job.json", "--config", "absent.json"])
+        .exits(2)
+        .says("absent.json");
+}
+
+#[test]
+fn a_cache_that_cannot_work_is_refused() {
+    let repo = Repo::new();
+    repo.write("src/main.c", "")
+        .write("build/.gitkeep", "")
+        .commit("Add folders");
+    repo.units(json!([unit("a", &[])])).agent(HONEST);
+    repo.settings(json!({"cache": ["./build/", "src", "**/out", "../x", "/x", "."]}));
+    let mut run = repo.run(&[]).exits(2).never_says("./build/");
+    for words in [
+        r#"driver.json: cache: "src" holds the tracked file src/main.c"#,
+        r#""**/out" is a glob"#,
+        r#""../x" is not a path inside"#,
+        r#""/x" is not a path inside"#,
+        r#""." is not a path inside"#,
+    ] {
+        run = run.says(words);
+    }
+    assert!(repo.sessions().is_empty());
+}
+
+#[test]
+fn what_a_rejected_attempt_built_or_installed_does_not_carry_the_recheck() {
+    let copy = "mkdir -p target; test ! -f source || cp source target/program";
+    for (setup, build) in [("true", copy), (copy, "true")] {
+        let repo = Repo::new();
+        repo.write(".gitignore", "/target\n").commit("Ignore");
+        let verify = format!("{build}; test -f target/program && test -f manual");
+        repo.units(json!([{"id": "a", "brief": "Build.", "verify": verify}]));
+        repo.settings(json!({"jobs": 1, "verify_jobs": 1, "setup": setup}));
+        repo.agent(
+            "echo $DRIVER_UNIT $DRIVER_ATTEMPT > deps.lock
+             case $DRIVER_UNIT-$DRIVER_ATTEMPT in a-1|driver-repair-2) touch source;; a-2) mv source manual;; esac",
+        );
+        repo.run(&[]).exits(0).says("fails on the final commit");
+        assert_eq!(
+            repo.sessions(),
+            ["a", "a", "driver-repair", "driver-repair"]
+        );
+        assert!(repo.has("source"));
+    }
+}
+
+#[test]
+fn the_recheck_builds_once_for_all_its_checks() {
+    let repo = Repo::new();
+    repo.write(".gitignore", "/target\n").commit("Ignore");
+    let build = r#"test -d target || { mkdir target; echo cold >> "$OUT/builds"; }"#;
+    let units = ["a", "b", "c"].map(|id| json!({"id": id, "run": format!("touch {id}"), "verify": format!("{build}; test -f {id}")}));
+    repo.units(json!(units))
+        .settings(json!({"jobs": 1, "verify_jobs": 1}));
+    repo.run(&[]).exits(0);
+    assert_eq!(
+        repo.marks("builds").len(),
+        2,
+        "the first check, and the recheck"
+    );
+}

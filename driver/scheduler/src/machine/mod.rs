@@ -146,6 +146,11 @@ impl Scheduler {
         &self.queue.tip
     }
 
+    /// False while the gate is red with permission.
+    pub fn gate_binds(&self) -> bool {
+        self.queue.gate_binds
+    }
+
     pub fn standing(&self, unit: UnitId) -> Standing {
         self.plan[unit].standing
     }

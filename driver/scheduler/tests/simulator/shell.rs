@@ -211,14 +211,19 @@ impl Shell<'_> {
                 self.within(100, Due::Event(Event::Built { ticket, result }));
             }
             Action::Verify {
-                ticket, unit, onto, ..
+                ticket,
+                unit,
+                onto,
+                commit,
             } => {
                 let change = self.world.rows[self.row(unit)].process().change;
-                self.answer_check(
-                    ticket,
-                    self.world.repository.passes_verify(change, &onto),
-                    FailureKind::Check,
-                );
+                let passes = self.world.repository.passes_verify(change, &onto);
+                // Work that changes tests has the gate run with its `verify`.
+                let runs_gate = self.world.config.has_gate && self.world.random.percent(25);
+                match passes && runs_gate && self.world.repository.node(&commit).gate_red {
+                    true => self.answer_check(ticket, false, FailureKind::Gate),
+                    false => self.answer_check(ticket, passes, FailureKind::Check),
+                }
             }
             Action::Gate { ticket, commit, .. } => {
                 self.answer_check(

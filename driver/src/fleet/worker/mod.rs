@@ -1,5 +1,6 @@
 //! `driver worker`: the errands that it has, from their tickets to their replies.
 
+mod deliver;
 mod desk;
 mod home;
 mod perform;
@@ -79,9 +80,7 @@ pub async fn run(options: Options) -> Result<()> {
     let signals = Signals::listen()?;
     let settings = options.settings;
     let remote = super::remote_of(&settings)?;
-    // Git runs in other folders than this one.
-    let as_path = std::fs::canonicalize(remote).map(|it| it.to_string_lossy().into_owned());
-    let remote = as_path.unwrap_or(remote.to_owned());
+    let remote = depot::from_here(remote);
     let link = Link::connect(settings.temporal.as_deref()).await?;
     let home = blocking(|| Home::take(&remote))?;
     let worker = Arc::new(Worker {
@@ -125,8 +124,11 @@ impl Worker {
         self.errands.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Those that have no reply yet.
     pub(super) fn errands(&self) -> Vec<Arc<Errand>> {
-        self.all().values().cloned().collect()
+        let all = self.all();
+        let open = all.values().filter(|it| it.reply.borrow().is_none());
+        open.cloned().collect()
     }
 
     pub(super) fn find(&self, ticket: &Ticket) -> Option<Arc<Errand>> {
@@ -159,7 +161,7 @@ impl Worker {
             }),
             reply: watch::Sender::new(None),
         });
-        all.insert(name.clone(), Arc::clone(&errand));
+        all.insert(name, Arc::clone(&errand));
         let (worker, own) = (Arc::clone(self), Arc::clone(&errand));
         let work = tokio::spawn(async move { perform::errand(&worker, &own, left_at).await });
         let (worker, own) = (Arc::clone(self), Arc::clone(&errand));
@@ -173,18 +175,32 @@ impl Worker {
                 joined = work => joined.unwrap_or_else(|error| Err(error.into())),
                 never = leave => never,
             };
-            let answer = answer.transpose().map(|answer| {
-                answer.map(|commit| commit.to_string()).map_err(|error| {
-                    worker.say(&format!("{}: {error:#}", own.ticket.name));
-                    text::clip(&crate::run::ending::refusal_of(&error).reason, 2000).into_owned()
-                })
+            let reply = answer.transpose().map(|answer| Reply {
+                beat: own.beat(),
+                answer: (answer.map(|commit| commit.to_string()))
+                    .map_err(|error| worker.complain(&own, &error)),
+                is_held: false,
             });
-            let beat = own.beat();
-            worker.all().remove(&name);
-            own.reply
-                .send_replace(Some(answer.map(|answer| Reply { beat, answer })));
+            worker.all().remove(&own.ticket.reference());
+            own.reply.send_replace(Some(reply));
         });
         errand
+    }
+
+    /// Frees the errand's slot. It can still be found, since Temporal may not have asked for it yet.
+    fn reply_held(&self, errand: &Errand, why: &anyhow::Error) {
+        let reply = Reply {
+            beat: errand.beat(),
+            answer: Err(self.complain(errand, why)),
+            is_held: true,
+        };
+        errand.reply.send_replace(Some(Some(reply)));
+    }
+
+    /// Gives the words for the driver.
+    fn complain(&self, errand: &Errand, error: &anyhow::Error) -> String {
+        self.say(&format!("{}: {error:#}", errand.ticket.name));
+        text::clip(&crate::run::ending::refusal_of(error).reason, 2000).into_owned()
     }
 
     fn say(&self, words: &str) {

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use checkpoints::journal::{Durability, Outcome, Session, Stage};
 use executors::supervisor::Progress;
 use tokio::time::{Instant, sleep};
 
+use super::deliver::{self, RETRY_AFTER};
 use super::desk::Seat;
 use super::{Errand, Worker};
 use crate::fleet::depot;
@@ -28,7 +28,15 @@ use crate::workspace::carried::{self, Carried, Files};
 use crate::workspace::files;
 use crate::{clock, crash};
 
-const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// A session that this worker's last process left cannot be picked up, and may be running still.
+#[derive(Debug)]
+struct Unattached;
+
+impl std::fmt::Display for Unattached {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("it cannot pick its session up")
+    }
+}
 
 /// Gives the answer's commit, or `None` for a check that was stopped.
 pub async fn errand(
@@ -41,7 +49,13 @@ pub async fn errand(
         Some(seat) => seat,
         None => blocking(|| worker.home.store_for(ticket))?.take(ticket.kind),
     };
-    let answered = answer(worker, errand, &seat, is_resumed).await;
+    errand.beat.send_modify(|beat| beat.has_begun = is_resumed);
+    let answered = match answer(worker, errand, &seat, is_resumed).await {
+        Err(error) if error.is::<Unattached>() => {
+            deliver::hold(worker, errand, &seat, &error, None).await
+        }
+        answered => answered,
+    };
     seat.note_open(None)?;
     match answered {
         Err(_) if ticket.kind == Kind::Check && errand.cancel.check().is_err() => Ok(None),
@@ -51,11 +65,17 @@ pub async fn errand(
 
 async fn answer(worker: &Worker, errand: &Errand, seat: &Seat, is_resumed: bool) -> Result<Oid> {
     let (ticket, repo) = (&errand.ticket, &seat.store.repo);
-    ensure!(
-        ticket.version == VERSION,
-        "its version is {VERSION} and the driver's is {}; they must be the same",
-        ticket.version
-    );
+    if ticket.version != VERSION {
+        let error = anyhow!(
+            "its version is {VERSION} and the driver's is {}; they must be the same",
+            ticket.version
+        );
+        return Err(if is_resumed {
+            error.context(Unattached)
+        } else {
+            error
+        });
+    }
     let commit = git::oid(ticket.order.as_bytes())?;
     if !is_resumed {
         let found = fetch(worker, errand, seat).await?;
@@ -70,6 +90,7 @@ async fn answer(worker: &Worker, errand: &Errand, seat: &Seat, is_resumed: bool)
     parcel.commits([commit]);
     let outfit = git::oid(order.outfit.as_bytes())?;
     let (found, error) = match blocking(|| seat.context(worker, ticket, outfit)) {
+        Err(error) if is_resumed => return Err(error.context(Unattached)),
         Err(error) => (Found::Nothing, Some(error)),
         Ok(cx) => {
             if !is_resumed {
@@ -102,7 +123,7 @@ async fn answer(worker: &Worker, errand: &Errand, seat: &Seat, is_resumed: bool)
     ));
     parcel.json(path::ANSWER, &answer)?;
     let answer = blocking(|| parcel.write(repo, &format!("Answer {}", ticket.name)))?;
-    let pushed = push(worker, errand, seat, answer).await?;
+    let pushed = deliver::push(worker, errand, seat, answer).await?;
     if ticket.kind == Kind::Session {
         crash::point("after-fleet-push");
     }
@@ -142,44 +163,6 @@ async fn fetch(worker: &Worker, errand: &Errand, seat: &Seat) -> Result<Oid> {
     }
 }
 
-/// Moves the ref only from the order, so the first answer stands and a withdrawn order gets none.
-/// The work is paid for, so this goes on trying until some time after nobody wants it any more.
-async fn push(worker: &Worker, errand: &Errand, seat: &Seat, answer: Oid) -> Result<Oid> {
-    let (ticket, repo) = (&errand.ticket, &seat.store.repo);
-    let name = ticket.reference();
-    let lease = [format!("--force-with-lease={name}:{}", ticket.order)];
-    let refspec = [format!("{answer}:{name}")];
-    let (mut last_wanted, mut has_told) = (Instant::now(), false);
-    loop {
-        let Err(error) = blocking(|| depot::push(repo, &worker.remote, &lease, &refspec)) else {
-            return Ok(answer);
-        };
-        let Ok(refs) = blocking(|| depot::list(repo, &worker.remote, &name)) else {
-            if errand.cancel.check().is_ok() {
-                last_wanted = Instant::now();
-            }
-            if !std::mem::replace(&mut has_told, true) {
-                worker.say(&format!(
-                    "{}: waiting for the remote: {error:#}",
-                    ticket.name
-                ));
-            }
-            match last_wanted.elapsed() < ticket.patience {
-                true => sleep(RETRY_AFTER).await,
-                false => return Err(error),
-            }
-            continue;
-        };
-        match refs.get(&name) {
-            None => anyhow::bail!("its order was withdrawn"),
-            Some(other) if other.to_string() != ticket.order => return Ok(*other),
-            // The remote is there, and refuses it.
-            Some(_) if last_wanted.elapsed() >= ticket.patience => return Err(error),
-            Some(_) => sleep(RETRY_AFTER).await,
-        }
-    }
-}
-
 /// Removes what the desk's last errand left.
 fn clear(cx: &Context) -> Result<()> {
     let sessions = cx.journal.sessions()?;
@@ -213,6 +196,10 @@ async fn run_check(cx: &Context, errand: &Errand, commit: Oid, order: CheckOrder
         unit: order.unit,
         session: order.session,
         is_apart: false,
+        terms: check::Terms {
+            is_cold: order.is_cold,
+            ..check::Terms::default()
+        },
     };
     let run = check::execute(cx, &order.check, &subject, &errand.cancel).await?;
     Ok((Found::Check(run), None))

@@ -65,44 +65,18 @@ impl Engine<'_> {
                 onto,
                 commit,
             } => {
-                let (cx, checks, cancel) = (
-                    Arc::clone(&self.cx),
-                    self.checks_of(unit),
-                    self.issue(ticket),
-                );
                 let candidate = self.candidate(unit, &onto, &commit, "being checked")?;
                 crash::point("before-verify");
-                self.spawn(async move {
-                    let proof = prove::verify(&cx, &candidate, &checks, &cancel).await;
-                    Message::Checked {
-                        ticket,
-                        unit,
-                        is_gate: false,
-                        proof,
-                    }
-                });
+                self.begin_verify(ticket, unit, candidate);
             }
             Action::Gate {
                 ticket,
                 unit,
                 commit,
             } => {
-                let (cx, cancel, tip) = (
-                    Arc::clone(&self.cx),
-                    self.issue(ticket),
-                    self.scheduler.tip().clone(),
-                );
-                let gate = checks::gate(&cx.project.settings).context("there is no gate to run")?;
+                let tip = self.scheduler.tip().clone();
                 let candidate = self.candidate(unit, &tip, &commit, "at the gate")?;
-                self.spawn(async move {
-                    let proof = prove::gate(&cx, &candidate, &gate, &cancel).await;
-                    Message::Checked {
-                        ticket,
-                        unit,
-                        is_gate: true,
-                        proof,
-                    }
-                });
+                self.begin_gate(ticket, unit, candidate)?;
             }
             Action::Recheck { ticket, commit } => self.begin_recheck(ticket, oid(&commit)?),
             Action::Cancel { ticket } => self

@@ -68,12 +68,14 @@ impl Engine<'_> {
                 .cost(),
             );
         }
-        words.push(left.clone());
+        let is_finished = |id: &_| self.scheduler.standing(*id) == Standing::Finished;
+        let (finished, all) = (
+            self.plan.ids().filter(is_finished).count(),
+            self.plan.ids().count(),
+        );
+        words.extend((finished < all).then(|| left.clone()));
         self.ahead.estimate = Some((at, left));
-        let finished =
-            (self.plan.ids()).filter(|id| self.scheduler.standing(*id) == Standing::Finished);
-        self.display
-            .show_total(finished.count(), self.plan.ids().count(), words.join("  "));
+        self.display.show_total(finished, all, words.join("  "));
     }
 
     /// Nothing, while the time would be a mere guess.
@@ -94,7 +96,7 @@ impl Engine<'_> {
             let session = self.open.get(&scheduler::UnitId(index));
             session.map_or(0, |session| now.saturating_sub(session.started_ms))
         };
-        let jobs = self.cx.project.settings.jobs;
-        Remaining::of(&graph, &units, &self.plan.experience, jobs, spent_ms).briefly()
+        let at_once = (self.cx.project.settings.jobs, self.plan.width);
+        Remaining::of(&graph, &units, &self.plan.experience, at_once, spent_ms).briefly()
     }
 }

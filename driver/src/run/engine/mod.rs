@@ -5,6 +5,7 @@
 mod actions;
 mod ahead;
 mod finish;
+mod gating;
 mod intake;
 mod lending;
 mod plan;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use checkpoints::journal::{Evidence, Session};
+use checkpoints::journal::Session;
 use executors::supervisor::Progress;
 use scheduler::{Commit, Event, Reason, Scheduler, Standing, Ticket, UnitId};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -58,12 +59,7 @@ enum Message {
     Progress(UnitId, Progress),
     Ended(UnitId, Result<Box<Finished>>),
     Built(Ticket, Proof<Oid>),
-    Checked {
-        ticket: Ticket,
-        unit: UnitId,
-        is_gate: bool,
-        proof: Proof<Evidence>,
-    },
+    Checked(Box<gating::Checked>),
     Landed(Result<Landed>),
     Rechecked(Ticket, Result<recheck::Findings>),
     /// With the external's `until_cmd`.
@@ -83,6 +79,8 @@ struct Engine<'a> {
     ahead: ahead::Ahead,
     target: Target,
     dirty: bool,
+    /// The latest tip that someone else made, which no gate has vouched for.
+    foreign_tip: Option<Oid>,
     /// Each unit's session, from its start until it is settled.
     open: HashMap<UnitId, Session>,
     /// The workspaces of an earlier run's sessions, until they are attached to.
@@ -232,6 +230,7 @@ impl<'a> Engine<'a> {
             display,
             target,
             dirty,
+            foreign_tip: None,
             open,
             running: HashMap::new(),
             baselines: HashMap::new(),
@@ -287,19 +286,7 @@ impl<'a> Engine<'a> {
                     self.events.push_back(Event::Built { ticket, result });
                 }
             }
-            Message::Checked {
-                ticket,
-                unit,
-                is_gate,
-                proof,
-            } => {
-                if self.tickets.remove(&ticket).is_some() {
-                    let result = proof?
-                        .map(|evidence| self.note_evidence(unit, evidence, is_gate))
-                        .map_err(settle::for_scheduler);
-                    self.events.push_back(Event::Checked { ticket, result });
-                }
-            }
+            Message::Checked(checked) => return self.check_ended(*checked),
             Message::Landed(landed) => return self.landing_ended(landed),
             Message::Rechecked(ticket, findings) => {
                 if self.tickets.remove(&ticket).is_some() {

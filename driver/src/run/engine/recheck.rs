@@ -15,7 +15,7 @@ use crate::job::checks::{self, Check, Probe};
 use crate::run::books::Edit;
 use crate::run::display::Notice;
 use crate::work::cancel::Cancel;
-use crate::work::check::{self, Subject};
+use crate::work::check::{self, Subject, Terms};
 use crate::work::{Context, blocking, prompt};
 use crate::{crash, text};
 
@@ -51,6 +51,10 @@ async fn run_all(
     let runs = checks.into_iter().map(|(check, units)| {
         let subject = Subject {
             unit: units.first().cloned(),
+            terms: Terms {
+                is_cold: true,
+                ..Terms::default()
+            },
             ..subject.clone()
         };
         async move {

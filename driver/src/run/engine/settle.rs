@@ -158,6 +158,7 @@ impl Engine<'_> {
             tokens: usage.tokens(),
             cache_read_tokens: usage.cache_read_tokens,
             cost_usd: usage.cost_usd,
+            has_work: session.work.is_some(),
         });
         self.display
             .show_unit(&unit.id, "waiting for its check", usage.all_tokens());
@@ -449,7 +450,7 @@ impl Engine<'_> {
             "{branch} has moved to {}; work is proven on top of that",
             crate::git::short(tip)
         ));
-        self.target.head = tip;
+        (self.target.head, self.foreign_tip) = (tip, Some(tip));
         self.note_head();
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! What the merge queue may ask for, land and blame.
 
 use shiftwork_scheduler::{
-    Action, Commit, FailureKind, Landing, Outcome, Standing, Ticket, UnitId, Verdict,
+    Action, Commit, Failure, FailureKind, Landing, Outcome, Standing, Ticket, UnitId, Verdict,
 };
 
 use super::{Watcher, require};
@@ -48,6 +48,17 @@ impl Watcher {
         for candidate in &mut self.queue[place..] {
             *candidate = Candidate::new(candidate.unit);
         }
+    }
+
+    pub(super) fn checked(&mut self, ticket: Ticket, result: &Result<(), Failure>) {
+        let mut passed = result.is_ok();
+        if let (Some(Action::Verify { unit, .. }), Err(failure)) = (self.asked.get(&ticket), result)
+            && failure.kind == FailureKind::Gate
+        {
+            let place = self.place(*unit);
+            (self.queue[place].gate, passed) = (Some(false), true);
+        }
+        self.answered(ticket, None, passed);
     }
 
     pub(super) fn answered(&mut self, ticket: Ticket, built: Option<&Commit>, passed: bool) {
@@ -190,6 +201,11 @@ impl Watcher {
                 rules_hold_still,
                 !self.dropped.contains(unit),
                 "{unit:?} lands after it was dropped"
+            );
+            require!(
+                done_is_proven,
+                candidate.gate != Some(false) || landing.gate_red,
+                "a later gate vouches for {unit:?}, whose own is red"
             );
             (head, last) = (commit, Some(candidate.gate));
         }

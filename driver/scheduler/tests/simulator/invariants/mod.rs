@@ -91,7 +91,7 @@ impl Watcher {
             Event::Built { ticket, result } => {
                 self.answered(*ticket, result.as_ref().ok(), result.is_ok())
             }
-            Event::Checked { ticket, result } => self.answered(*ticket, None, result.is_ok()),
+            Event::Checked { ticket, result } => self.checked(*ticket, result),
             Event::Rechecked { ticket, passed } => self.answered(*ticket, None, *passed),
             Event::Landed => self.is_landing = false,
             Event::TipMoved { tip } if self.is_landing || *tip == self.tip => {}
