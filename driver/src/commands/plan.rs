@@ -87,7 +87,7 @@ fn estimate(file: &JobFile, job: &Job, args: &Args) -> Result<String> {
     }
     let root = repo.as_ref().map(|repo| repo.root.as_path());
     let settings = match SettingsFile::discover(args.config.as_deref(), file.source_path(), root) {
-        Err(problems) if args.config.is_some() => return Err(job::refusal(problems).into()),
+        Err(problems) if args.config.is_some() => return Err(job::refusal(problems)),
         found => found.unwrap_or_default(),
     };
     let jobs = args.jobs.map_or(settings.settings.jobs, usize::from);
