@@ -177,10 +177,11 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
         format!("Proven work is not on the branch yet. Bring it in with: git merge {held_ref}")
     }));
     let again = crate::run::Options::as_last_time(paths.as_ref(), &shown);
+    let with_workers = errands.iter().filter(|sent| sent.is_held()).count();
     lines.push(match (holder, finished, last_stop) {
         (Some(holder), ..) => format!("A driver is running it: process {}, since {}.", holder.process.pid, clock::moment(holder.since_ms)),
         (None, Some(commit), _) => format!("It is finished: {} passed every check.", commit.chars().take(7).collect::<String>()),
-        _ if overview.count(State::Running) > 0 => format!("Its driver was killed. `{again}` picks the sessions up, and `driver stop {shown}` ends them."),
+        _ if overview.count(State::Running) > with_workers => format!("Its driver was killed. `{again}` picks the sessions up, and `driver stop {shown}` ends them."),
         (None, None, Some(stop)) if stop.exit_code != 0 => {
             format!("The last run stopped at {} with exit {}: {}.\nNext: {}", clock::moment(stop.at_ms), stop.exit_code, stop.summary, stop.next.unwrap_or_default())
         }

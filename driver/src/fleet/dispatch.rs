@@ -122,7 +122,10 @@ impl Fleet {
             None => None,
         };
         let kept = late.as_ref().and_then(|it| it.work.as_ref()).or(kept);
-        if let Some(late) = late.as_ref().filter(|it| it.outcome == Outcome::Unproven) {
+        if let Some(late) = late
+            .as_ref()
+            .filter(|it| matches!(it.outcome, Outcome::Unproven | Outcome::Asked))
+        {
             return blocking(|| late::stand_in(cx, late, session, watcher));
         }
         if let Some(steps) = &unit.browser {

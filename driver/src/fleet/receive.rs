@@ -14,7 +14,7 @@ use super::depot::Depot;
 use super::dispatch::run_state_of;
 use super::parcel;
 use super::protocol::{Answer, Beat, Ending, Found, Reply, Standing, Trouble, path};
-use super::sent::Sent;
+use super::sent::{Seen, Sent, Wait};
 use crate::exit::Refusal;
 use crate::git::{self, Oid};
 use crate::run::ending::refusal_of;
@@ -154,13 +154,18 @@ pub async fn session(
         interrupt(&mut session, &beat, true);
         session.worker = Some(beat.worker.clone());
         blocking(|| session::record(cx, &session))?;
+        let wait = Some(Wait::HandOver);
+        sent.note(&Seen {
+            wait,
+            ..sent.seen()
+        });
         let (worker, unit, why) = (&beat.worker, &session.unit, &trouble.reason);
         bail!(Refusal::needs_person(
             format!(
                 "the worker {worker} holds the session of {unit}, and cannot hand it over: {why}"
             ),
             format!(
-                "mend that, and keep the worker running; {}",
+                "mend that, and have the worker running, {}",
                 or_give_up(sent)
             ),
         ));

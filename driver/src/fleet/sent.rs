@@ -49,6 +49,8 @@ pub(super) enum Wait {
     FreeWorker,
     NoWorker,
     Server,
+    /// Its worker holds it.
+    HandOver,
 }
 
 impl Sent {
@@ -100,11 +102,21 @@ impl Sent {
         self.seen().beat.unwrap_or_default().progress
     }
 
+    pub fn is_held(&self) -> bool {
+        self.seen().wait == Some(Wait::HandOver)
+    }
+
     fn place(&self) -> String {
         let queue = text::cell(&self.ticket.queue, 60);
         let Seen { beat, wait } = self.seen();
         match (wait, beat) {
             (None, Some(beat)) => format!("on {}", text::cell(&beat.worker, 60)),
+            (Some(Wait::HandOver), Some(beat)) => {
+                format!(
+                    "held by {}, which could not hand it over",
+                    text::cell(&beat.worker, 60)
+                )
+            }
             (Some(Wait::Server), _) => "unknown, while Temporal does not answer".into(),
             _ => format!("waiting for a worker of the queue {queue}"),
         }

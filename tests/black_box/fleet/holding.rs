@@ -29,6 +29,8 @@ fn work_that_the_remote_refuses_waits_on_its_worker_even_over_a_restart() {
     output
         .says("the worker w holds the session of a")
         .says("maximum allowed size");
+    let status = repo.driver(&["status", "job.json"]);
+    status.says("a: session held by w").never_says("was killed");
     worker.kill();
     let _worker = fleet.worker("w", &[]);
     repo.run(&[]).exits(10).says("holds the session of a");
@@ -62,16 +64,15 @@ fn a_held_session_that_is_given_up_is_counted() {
 
 #[test]
 #[ignore = "slow: run by tests/run --all"]
-fn a_worker_that_cannot_pick_its_session_up_keeps_it_for_its_next_start() {
+fn a_worker_that_cannot_pick_its_session_up_ends_it_and_keeps_its_work() {
     let Some(fleet) = Fleet::new() else { return };
     let repo = &fleet.repo;
     repo.write(".gitignore", ".env\n").commit("Ignore");
     repo.write(".env", "A=1")
         .settings(json!({"copy": [".env"]}));
-    repo.units(json!([unit("a", &[])]));
-    repo.agent(&format!(
-        "touch \"$OUT/begun\"; await go; {HONEST}; {COSTS}"
-    ));
+    repo.units(json!([unit("a", &[])])).agent(
+        r#"[ -e half ] || { touch half; echo $$ > "$OUT/begun"; await never; }; mv half a.txt"#,
+    );
     let copies = repo.beside("copies");
     fs::create_dir(&copies).unwrap();
     fs::write(copies.join(".env"), "A=2").unwrap();
@@ -82,17 +83,19 @@ fn a_worker_that_cannot_pick_its_session_up_keeps_it_for_its_next_start() {
     fleet.await_session("a");
     worker.kill();
     let worker = fleet.worker("w", &[]);
-    repo.release("go");
     run.wait()
         .exits(10)
         .says("holds the session of a")
-        .says("`copy` names .env");
+        .says("--copy-from");
+    repo.sh(r#"! kill -0 "$(cat "$OUT/begun")""#);
     worker.kill();
     let _worker = fleet.worker("w", &with_copies);
     fleet.await_answer("a");
     repo.run(&[]).exits(0);
-    assert_eq!(repo.sessions(), ["a"]);
-    assert_eq!(fleet.ledger_of("a", "cost_usd"), json!([1.0]));
+    assert_eq!(
+        fleet.ledger_of("a", "outcome"),
+        json!(["interrupted", "landed"])
+    );
 }
 
 #[test]

@@ -213,26 +213,29 @@ fn an_ignored_file_of_the_users_is_never_overwritten() {
 }
 
 #[test]
-fn a_commit_of_the_users_that_breaks_the_gate_costs_no_attempt() {
-    let repo = Repo::new();
-    repo.units(json!([unit("a", &[])]))
-        .settings(json!({"gate": "test ! -f broken"}));
-    repo.agent(&format!(
-        r#"touch "$OUT/working"; await committed; {HONEST}"#
-    ));
-    let running = repo.spawn(&[]);
-    repo.await_mark("working");
-    repo.sh("touch broken; git add broken; git commit -qm Break");
-    running.await_text("has moved to");
-    repo.release("committed");
-    running
-        .wait()
-        .exits(10)
-        .says("where the branch was moved during the run");
+fn a_commit_of_the_users_that_breaks_the_gate_costs_no_attempt_and_no_session() {
+    for verify in ["test -f a.txt", "test -f a.txt -a ! -f broken"] {
+        let repo = Repo::new();
+        let gate = r#"test ! -f broken || { test -f a.txt || touch "$OUT/red"; false; }"#;
+        repo.units(json!([{"id": "a", "brief": "Do.", "verify": verify}, unit("b", &[])]))
+            .settings(json!({"gate": gate}));
+        repo.agent(&format!(
+            "{TOGETHER}; await committed; [ $DRIVER_UNIT = a ] || {{ await red; sleep 1; }}; {HONEST}"
+        ));
+        let running = repo.spawn(&[]);
+        repo.await_mark("a");
+        repo.sh("touch broken; git add broken; git commit -qm Break");
+        running.await_text("has moved to");
+        repo.release("committed");
+        running
+            .wait()
+            .exits(10)
+            .says("where the branch was moved during the run");
 
-    repo.sh("git rm -q broken; git commit -qm Mend");
-    repo.run(&["--accept-head"]).exits(0);
-    assert_eq!(repo.sessions(), ["a"]);
+        repo.sh("git rm -q broken; git commit -qm Mend");
+        repo.run(&["--accept-head"]).exits(0);
+        assert_eq!(repo.sessions().len(), 2);
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ use anyhow::{Context as _, Result, bail};
 use checkpoints::JobFile;
 use checkpoints::journal::Journal;
 use checkpoints::settings::{Settings, SettingsFile};
+use executors::supervisor::Task;
 use serde_json::{Value, json};
 
 use super::Worker;
@@ -28,6 +29,8 @@ const SESSIONS: &str = "session-";
 const CHECKS: &str = "check-";
 /// In a desk's folder: the ticket of its session, until that is answered.
 const OPEN_FILE: &str = "open-v1.json";
+/// In a desk's folder: where the supervisor of that session keeps its files.
+const TASK_FILE: &str = "task-v1";
 /// In a desk's folder: the commit of the outfit that it was filled from.
 const FILLED_FILE: &str = "filled";
 
@@ -104,12 +107,23 @@ impl Seat {
             .into()
     }
 
-    pub fn note_open(&self, ticket: Option<&Ticket>) -> Result<()> {
-        let file = self.slot.folder().join(OPEN_FILE);
-        files::make_folder(&self.slot.folder())?;
-        match ticket {
-            Some(ticket) => files::replace(&file, serde_json::to_vec(ticket)?),
-            None => files::remove(&file),
+    /// `task` is the folder of the session's supervisor.
+    pub fn note_open(&self, ticket: &Ticket, task: &Path) -> Result<()> {
+        let folder = self.slot.folder();
+        files::replace(&folder.join(TASK_FILE), task.as_os_str().as_bytes())?;
+        files::replace(&folder.join(OPEN_FILE), serde_json::to_vec(ticket)?)
+    }
+
+    pub fn note_closed(&self) -> Result<()> {
+        files::remove(&self.slot.folder().join(OPEN_FILE))
+    }
+
+    /// Ends the open session's processes. Its work stays, for whoever picks it up.
+    pub async fn end_session(&self) {
+        if let Ok(folder) = fs::read(self.slot.folder().join(TASK_FILE)) {
+            let mut task = Task::adopt(git::path(&folder));
+            task.stop();
+            let _ = task.finish().await;
         }
     }
 

@@ -19,6 +19,7 @@ use self::home::Home;
 use super::protocol::{Beat, Reply, Ticket};
 use super::temporal::Link;
 use super::{DEFAULT_QUEUE, depot};
+use crate::exit::Refusal;
 use crate::run::system::Signals;
 use crate::work::blocking;
 use crate::work::cancel::Cancel;
@@ -189,9 +190,14 @@ impl Worker {
 
     /// Frees the errand's slot. It can still be found, since Temporal may not have asked for it yet.
     fn reply_held(&self, errand: &Errand, why: &anyhow::Error) {
+        let mut words = self.complain(errand, why);
+        words.extend(
+            (why.downcast_ref::<Refusal>())
+                .and_then(|it| Some(format!("\n  there: {}", it.fix.as_ref()?))),
+        );
         let reply = Reply {
             beat: errand.beat(),
-            answer: Err(self.complain(errand, why)),
+            answer: Err(words),
             is_held: true,
         };
         errand.reply.send_replace(Some(Some(reply)));

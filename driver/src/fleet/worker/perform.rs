@@ -28,7 +28,7 @@ use crate::workspace::carried::{self, Carried, Files};
 use crate::workspace::files;
 use crate::{clock, crash};
 
-/// A session that this worker's last process left cannot be picked up, and may be running still.
+/// A session that this worker's last process left cannot be picked up.
 #[derive(Debug)]
 struct Unattached;
 
@@ -52,11 +52,13 @@ pub async fn errand(
     errand.beat.send_modify(|beat| beat.has_begun = is_resumed);
     let answered = match answer(worker, errand, &seat, is_resumed).await {
         Err(error) if error.is::<Unattached>() => {
+            // No budget and no `driver stop` could reach it.
+            seat.end_session().await;
             deliver::hold(worker, errand, &seat, &error, None).await
         }
         answered => answered,
     };
-    seat.note_open(None)?;
+    seat.note_closed()?;
     match answered {
         Err(_) if ticket.kind == Kind::Check && errand.cancel.check().is_err() => Ok(None),
         answered => answered.map(Some),
@@ -98,7 +100,7 @@ async fn answer(worker: &Worker, errand: &Errand, seat: &Seat, is_resumed: bool)
             }
             let done = match order.task {
                 Task::Session(task) => {
-                    seat.note_open(Some(ticket))?;
+                    seat.note_open(ticket, &cx.paths.task(&task.ordered.id))?;
                     run_session(&cx, errand, (commit, *task), is_resumed, &mut parcel).await
                 }
                 Task::Check(task) => run_check(&cx, errand, commit, *task).await,

@@ -69,7 +69,7 @@ impl Engine<'_> {
             let proof = proof.await;
             let is_red = match &proof {
                 Ok(Ok(verified)) => verified.red_gate.is_some(),
-                Ok(Err(failure)) => failure.kind == FailureKind::Gate,
+                Ok(Err(failure)) => matches!(failure.kind, FailureKind::Gate | FailureKind::Check),
                 Err(_) => false,
             };
             let red_tip = match suspect.filter(|_| is_red) {
@@ -110,7 +110,10 @@ impl Engine<'_> {
                 "at {}, where the branch was moved during the run",
                 git::short(tip)
             );
-            self.abort(ending::red_gate(&run, &when, self.options));
+            // The ticket stays unanswered, so the work is neither blamed nor landed.
+            if !std::mem::replace(&mut self.ends_with_its_sessions, true) {
+                self.drain(ending::red_gate(&run, &when, self.options));
+            }
             return Ok(());
         }
         let result = proof?.and_then(|verified| {

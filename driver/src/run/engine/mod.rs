@@ -81,6 +81,8 @@ struct Engine<'a> {
     dirty: bool,
     /// The latest tip that someone else made, which no gate has vouched for.
     foreign_tip: Option<Oid>,
+    /// Nothing more can be proven, so the run waits only for what is being paid for.
+    ends_with_its_sessions: bool,
     /// Each unit's session, from its start until it is settled.
     open: HashMap<UnitId, Session>,
     /// The workspaces of an earlier run's sessions, until they are attached to.
@@ -231,6 +233,7 @@ impl<'a> Engine<'a> {
             target,
             dirty,
             foreign_tip: None,
+            ends_with_its_sessions: false,
             open,
             running: HashMap::new(),
             baselines: HashMap::new(),
@@ -258,6 +261,9 @@ impl<'a> Engine<'a> {
 
     /// Feeds the scheduler, and carries out what it asks for, until both are quiet.
     fn step(&mut self) {
+        if self.ends_with_its_sessions && self.running.is_empty() {
+            self.events.push_back(Event::Abort);
+        }
         while let Some(event) = self.events.pop_front() {
             for action in self.scheduler.step(clock::now_ms(), event) {
                 let result = self.carry_out(action);
