@@ -1,5 +1,6 @@
 """Scratch repositories, and the binary run in them with a sealed environment."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -112,9 +113,11 @@ def chain(count: int, **keys: str) -> list[Unit]:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of all the process's threads, and none of its children."""
-    nanoseconds = (int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir())
-    return sum(nanoseconds) / 1e9
+    """Of all the process's threads, those that have ended too, and none of its children."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise SystemExit(f"process {pid} has ended")
+    return time.clock_gettime(clock.value)
 
 
 def memory_mib(pid: int, *fields: str) -> float:
