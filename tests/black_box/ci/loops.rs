@@ -77,7 +77,7 @@ fn work_notes_and_attempts_travel_from_an_ignored_folder() {
     person.write(".gitignore", ".shiftwork\n").units(json!([
         {"id": "a", "brief": "A.", "verify": "test -f .shiftwork/a.md"},
         {"id": "b", "brief": "B.", "depends_on": ["a"], "verify":
-            r#"touch "$OUT/checking"; await go; test -f .shiftwork/a.md -a -f .shiftwork/b.md -a -f b.2"#},
+            r#"test -f b.1 || exit 1; touch "$OUT/checking"; await go; test -f .shiftwork/a.md -a -f .shiftwork/b.md -a -f b.2"#},
     ]));
     person.agent(
         r#"case $DRIVER_UNIT$DRIVER_ATTEMPT in

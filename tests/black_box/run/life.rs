@@ -50,6 +50,33 @@ fn a_graph_lands_and_its_books_are_true() {
 }
 
 #[test]
+fn a_session_knows_what_the_one_just_before_it_has_left() {
+    let repo = Repo::new();
+    let mut planner = unit("plan", &["d"]);
+    planner["role"] = json!("planner");
+    repo.units(json!([
+        unit("a", &[]),
+        unit("b", &["a"]),
+        unit("c", &["b"]),
+        unit("d", &["c"]),
+        planner
+    ]));
+    repo.agent(&format!(
+        r#"{HONEST}; [ $DRIVER_UNIT = d ] || say '{{"do_not": ["trap of '$DRIVER_UNIT'"]}}'"#
+    ));
+    repo.run(&[]).exits(0);
+    for (unit, news) in [
+        ("b", "trap of a"),
+        ("c", "trap of b"),
+        ("d", "trap of c"),
+        ("plan", r#"{"id":"d","status":"done""#),
+    ] {
+        let prompt = repo.prompt(unit, 1);
+        assert!(prompt.contains(news), "{prompt}");
+    }
+}
+
+#[test]
 fn a_finished_job_stays_finished_until_a_unit_is_added() {
     let repo = Repo::new();
     repo.units(json!([unit("a", &[])]))

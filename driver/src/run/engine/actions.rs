@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use checkpoints::job::{Job, Status};
+use checkpoints::job::{Job, Role, Status};
 use checkpoints::journal::{Session, Stage, Wait};
 use executors::supervisor::{Progress, Task};
 use scheduler::{Action, Commit, Event, Landing, Resource, Ticket, UnitId};
@@ -234,6 +234,11 @@ impl Engine<'_> {
     }
 
     fn start(&mut self, id: UnitId, attempt: u32, tip: Oid) {
+        // Their prompts tell of other units as the file has them, and the file may be behind.
+        if matches!(self.plan.unit(id).role, Role::Planner | Role::Reviewer) {
+            let flushed = self.flush();
+            self.guard(flushed);
+        }
         let (cx, assignment) = (Arc::clone(&self.cx), self.assignment(id, attempt, tip));
         let (watcher, cancel) = self.watch(id, &assignment);
         self.display

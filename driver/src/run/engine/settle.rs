@@ -341,8 +341,10 @@ impl Engine<'_> {
         }
         self.close(id, &mut session)?;
         // A person may answer at once, and needs the question in the file for that. The next
-        // session needs a failure's lesson there.
-        if matches!(session.outcome, Outcome::Asked | Outcome::Failed) {
+        // session needs a failure's lesson there, and the traps that this one has met.
+        if matches!(session.outcome, Outcome::Asked | Outcome::Failed)
+            || !session.said.do_not.is_empty()
+        {
             self.flush()
         } else {
             Ok(())
