@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
@@ -14,6 +15,7 @@ use executors::outcome::{Fault, FaultKind};
 use executors::sandbox::{self, Mount};
 use executors::supervisor::{AgentSpec, Companion, Cut, Ended, Progress, Spec, Task};
 use executors::{browser, process};
+use tokio::time::{Instant, sleep};
 
 use super::cancel::{Cancel, Cancelled};
 use super::{Context, needs_person, own_program};
@@ -24,6 +26,8 @@ use crate::workspace::{Workspace, files};
 use crate::{clock, git, text};
 
 const FAULT_FILE: &str = "fault.json";
+/// A supervisor stores every change, which is more often than budgets or the display need it.
+const READ_PROGRESS_EVERY: Duration = Duration::from_millis(500);
 
 pub enum Program<'a> {
     Shell(&'a str),
@@ -322,6 +326,7 @@ pub async fn follow(
     mut watch: impl FnMut(Progress),
 ) -> Result<Ended, String> {
     let (mut told, mut seen) = (false, Progress::default());
+    let (mut is_unread, mut next_read) = (false, pin!(sleep(Duration::ZERO)));
     // The first report starts a session's clock. An adopted one has spent more than this says.
     if !task.is_adopted() {
         watch(Progress {
@@ -335,6 +340,11 @@ pub async fn follow(
                 if !is_running {
                     return task.finish().await;
                 }
+                is_unread = true;
+            }
+            () = &mut next_read, if is_unread => {
+                is_unread = false;
+                next_read.as_mut().reset(Instant::now() + READ_PROGRESS_EVERY);
                 let progress = task.progress();
                 if progress != seen {
                     seen = progress.clone();
