@@ -127,7 +127,9 @@ impl Engine<'_> {
 }
 
 async fn gate_failure_on(cx: &Context, tip: Oid, cancel: &Cancel) -> Result<Option<CheckRun>> {
-    let gate = checks::gate(&cx.project.settings).context("there is no gate to run")?;
+    let Some(gate) = checks::gate(&cx.project.settings) else {
+        return Ok(None);
+    };
     let subject = blocking(|| Subject::of(cx, tip, Purpose::Baseline))?;
     let run = check::run_on_tip(cx, &gate, &subject, cancel).await?;
     Ok(Some(run).filter(|run| !run.passed))
