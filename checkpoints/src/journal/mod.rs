@@ -8,10 +8,10 @@ mod records;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use evidence::*;
+use parking_lot::Mutex;
 pub use records::*;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, TransactionBehavior, params};
 use serde::Serialize;
@@ -351,10 +351,7 @@ impl Journal {
         &self,
         work: impl FnOnce(&mut Connection) -> std::result::Result<T, Fault>,
     ) -> Result<T> {
-        let mut connection: MutexGuard<_> = self
-            .connection
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut connection = self.connection.lock();
         work(&mut connection).map_err(|fault| Error {
             path: self.path.clone(),
             fault,

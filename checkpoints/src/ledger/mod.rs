@@ -7,7 +7,8 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+
+use parking_lot::Mutex;
 
 pub use line::Line;
 
@@ -96,7 +97,7 @@ impl Ledger {
     ///
     /// Reads from the end, only as far as it must, and no part of the file twice.
     pub fn is_briefed(&self, unit: &str) -> io::Result<bool> {
-        let mut index = self.index.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut index = self.index.lock();
         self.open()?
             .map_or(Ok(false), |file| index.is_briefed(&file, unit))
     }

@@ -12,7 +12,9 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::check;
 use crate::job::{Job, Unit};
@@ -241,7 +243,7 @@ impl JobFile {
     }
 
     fn latest(&self) -> MutexGuard<'_, Option<Snapshot>> {
-        self.0.latest.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.latest.lock()
     }
 }
 

@@ -1,10 +1,11 @@
 //! The git remote that a fleet shares. Only refs below [`NAMESPACE`] are ever written there.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::protocol::NAMESPACE;
@@ -121,7 +122,7 @@ impl<T: Send + 'static> Batches<T> {
         item: T,
         work: impl FnOnce(Vec<T>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let waiting = || self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+        let waiting = || self.waiting.lock();
         let (sender, mut result) = oneshot::channel();
         waiting().push((item, sender));
         let turn = tokio::select! {
@@ -169,7 +170,7 @@ impl Depot {
         let (project, url) = (Arc::clone(&self.project), self.url.clone());
         let spent = Arc::clone(&self.spent);
         let work = move |orders: Vec<(String, Oid)>| {
-            let spent = std::mem::take(&mut *spent.lock().unwrap_or_else(PoisonError::into_inner));
+            let spent = std::mem::take(&mut *spent.lock());
             let latest = orders.last().map(|(_, order)| (base, *order));
             let moves =
                 (orders.into_iter().chain(latest)).map(|(name, id)| format!("+{id}:{name}"));
@@ -217,7 +218,7 @@ impl Depot {
     }
 
     pub fn discard(&self, name: String) {
-        let mut spent = self.spent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spent = self.spent.lock();
         spent.push(name);
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -10,6 +10,7 @@ use checkpoints::job::Unit;
 use checkpoints::journal::{CheckRun, KeptWork, Outcome, Session};
 use checkpoints::name::safe_name;
 use checkpoints::settings;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::courier::Courier;
 use super::depot::{self, Depot};
@@ -80,7 +81,7 @@ impl Fleet {
     }
 
     fn queues(&self) -> MutexGuard<'_, HashMap<String, BTreeMap<String, Option<String>>>> {
-        self.queues.lock().unwrap_or_else(PoisonError::into_inner)
+        self.queues.lock()
     }
 
     /// A unit's checks go where its sessions go, also when a repair or the recheck runs them.

@@ -3,10 +3,10 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use git2::{Odb, Oid, Repository};
+use parking_lot::{Mutex, MutexGuard};
 
 const TREE: i32 = 0o040000;
 const SUBMODULE: i32 = 0o160000;
@@ -59,7 +59,7 @@ impl Objects {
     }
 
     fn store(&self) -> MutexGuard<'_, Repository> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub fn has_commit(&self, id: Oid) -> bool {

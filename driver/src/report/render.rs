@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::sync::Mutex;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,6 +9,7 @@ use checkpoints::job::Status;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Value, escape_formatter};
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::graph::Layout;
@@ -188,7 +188,7 @@ fn templates() -> Result<Environment<'static>> {
     });
     let room = Mutex::new(MOST_IMAGE_BYTES);
     all.add_filter("embedded", move |path: &str| {
-        embedded(path, &mut *room.lock().ok()?)
+        embedded(path, &mut room.lock())
     });
     for (name, source) in TEMPLATES {
         all.add_template(name, source)?;

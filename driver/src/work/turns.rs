@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep};
 
@@ -39,10 +40,6 @@ pub struct Turn<'a> {
     _holder: Arc<(Instant, Cancel)>,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Turns {
     pub fn new(verify_jobs: Option<usize>) -> Self {
         let slots = verify_jobs.unwrap_or(usize::MAX);
@@ -57,7 +54,7 @@ impl Turns {
 
     pub async fn on(&self, inputs: &str, cancel: &Cancel) -> Result<OwnedMutexGuard<()>> {
         let turn = {
-            let mut all = locked(&self.by_inputs);
+            let mut all = self.by_inputs.lock();
             all.retain(|_, turn| turn.strong_count() > 0);
             let turn = all.get(inputs).and_then(Weak::upgrade).unwrap_or_default();
             all.insert(inputs.to_owned(), Arc::downgrade(&turn));
@@ -81,7 +78,7 @@ impl Turns {
         };
         let holder = Arc::new((Instant::now(), cancel.clone()));
         if gives_way {
-            let mut yielding = locked(&self.yielding);
+            let mut yielding = self.yielding.lock();
             yielding.retain(|holder| holder.strong_count() > 0);
             yielding.push(Arc::downgrade(&holder));
         }
@@ -98,7 +95,7 @@ impl Turns {
 
     fn cancel_overstayers(&self) {
         let patience = patience(self.longest_ms.load(Ordering::Relaxed));
-        for holder in locked(&self.yielding).iter().filter_map(Weak::upgrade) {
+        for holder in self.yielding.lock().iter().filter_map(Weak::upgrade) {
             let (began, cancel) = &*holder;
             if began.elapsed() >= patience {
                 cancel.fire();

@@ -10,9 +10,9 @@ mod tree;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 pub use pool::{Chore, Idle, Pool, Slot};
 use serde::{Deserialize, Serialize};
 pub use tree::Tree;
@@ -223,7 +223,7 @@ impl<'a> Workspace<'a> {
 
     fn fill(&self, contents: &Contents) -> Result<bool> {
         let (tree, repo) = (&self.tree, self.tree.repo);
-        let scrubbed = self.scrubbed.lock().ok().and_then(|mut files| files.take());
+        let scrubbed = self.scrubbed.lock().take();
         let has_stepped =
             scrubbed.is_some_and(|files| tree.step(files, contents.files).unwrap_or(false));
         // A step does not look at what is kept, so anything may be.

@@ -4,12 +4,13 @@
 //! has added a value to, and a check for errors must not pass by hearing nothing.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock};
 
 use chromiumoxide::Connection;
 use chromiumoxide::error::CdpError;
 use chromiumoxide::types::{CallId, EventMessage, Message, Method, MethodId};
 use futures::StreamExt;
+use parking_lot::{Mutex, MutexGuard};
 use regex::{Captures, Regex};
 use serde::Deserialize;
 use serde_json::Value;
@@ -102,12 +103,8 @@ impl Cdp {
     }
 
     pub fn observed(&self) -> MutexGuard<'_, Observed> {
-        lock(&self.observed)
+        self.observed.lock()
     }
-}
-
-fn lock(observed: &Mutex<Observed>) -> MutexGuard<'_, Observed> {
-    observed.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Pump {
@@ -154,7 +151,7 @@ impl Pump {
                 },
             ),
             Message::Event(event) => {
-                let calls = lock(&self.observed).hear(&event);
+                let calls = self.observed.lock().hear(&event);
                 calls.into_iter().for_each(|call| self.send(call, None));
                 self.release_stranded();
             }
@@ -170,7 +167,7 @@ impl Pump {
     /// A page that crashed or closed never answers.
     fn release_stranded(&mut self) {
         let stranded: Vec<_> = {
-            let ended = &lock(&self.observed).ended;
+            let ended = &self.observed.lock().ended;
             let why = |(id, (session, _)): (&CallId, &(String, Reply))| {
                 Some((*id, ended.get(session)?.clone()))
             };

@@ -7,9 +7,9 @@ mod tree;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
@@ -145,7 +145,7 @@ pub fn end_tree(root: Identity, grace: Duration) {
 pub fn free_port() -> io::Result<u16> {
     const REMEMBERED: usize = 512;
     static RECENT: Mutex<VecDeque<u16>> = Mutex::new(VecDeque::new());
-    let mut recent = RECENT.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut recent = RECENT.lock();
     // Rejected ports stay bound, so that the system cannot offer them again.
     let mut rejected = Vec::new();
     loop {

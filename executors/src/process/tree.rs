@@ -2,10 +2,11 @@
 
 use std::io;
 use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
@@ -99,7 +100,7 @@ impl Capture {
             let Some(mut stream) = stream else { return };
             let mut chunk = vec![0; 64 * 1024];
             while let Ok(length @ 1..) = stream.read(&mut chunk).await {
-                let mut tail = shared.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut tail = shared.lock();
                 tail.push(&chunk[..length]);
             }
         });
@@ -107,7 +108,7 @@ impl Capture {
     }
 
     pub fn tail(&self) -> Tail {
-        let tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let tail = self.tail.lock();
         tail.clone()
     }
 

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use checkpoints::job::{Image, Sandbox};
+use parking_lot::Mutex;
 
 use super::engine::Engine;
 use super::image::Progress;
@@ -87,8 +87,7 @@ impl OneShot {
             spec.workdir = WORKDIR.into();
         }
         let engine = Engine::connect().await?;
-        let mut report =
-            |step: Progress<'_>| progress.lock().unwrap_or_else(PoisonError::into_inner)(step);
+        let mut report = |step: Progress<'_>| progress.lock()(step);
         spec.image =
             (engine.ensure_image(&self.sandbox.image, Path::new("."), &mut report)).await?;
 

@@ -14,8 +14,9 @@ mod tests;
 mod xlsx;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -71,13 +72,9 @@ pub struct Session {
     last: Mutex<Option<(String, Arc<Document>)>>,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Session {
     pub fn file_graph(&self, places: &Places) -> String {
-        locked(&self.graph).report(&places.reach)
+        self.graph.lock().report(&places.reach)
     }
 }
 
@@ -90,7 +87,10 @@ impl<'a> Documents<'a> {
     pub fn load(&self, path: &Path) -> Result<(String, Arc<Document>)> {
         let bytes = self.places.reach.read(path, FILE_LIMIT_BYTES)?;
         let hash = files::sha256(&bytes);
-        if let Some(last) = locked(&self.session.last)
+        if let Some(last) = self
+            .session
+            .last
+            .lock()
             .clone()
             .filter(|(last, _)| *last == hash)
         {
@@ -98,7 +98,10 @@ impl<'a> Documents<'a> {
         }
         let document = parse::parse(&self.places.driver, &bytes)
             .map_err(|why| fault!(ValidationError, "{} cannot be read: {why}", path.display()))?;
-        Ok(locked(&self.session.last)
+        Ok(self
+            .session
+            .last
+            .lock()
             .insert((hash, Arc::new(document)))
             .clone())
     }
@@ -200,7 +203,7 @@ impl<'a> Documents<'a> {
             .unwrap_or(path)
             .to_string_lossy();
         let page = render(&document, name)?;
-        Ok(locked(&self.session.graph).record(
+        Ok(self.session.graph.lock().record(
             &Reading {
                 path,
                 name,

@@ -2,8 +2,9 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 
 #[derive(Default)]
@@ -32,7 +33,7 @@ impl TestMarket {
             for mut stream in listener.incoming().flatten() {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-                let (status, body) = served.lock().unwrap().answer(head.join("\n"));
+                let (status, body) = served.lock().answer(head.join("\n"));
                 let head = format!(
                     "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
                     body.len()
@@ -44,7 +45,7 @@ impl TestMarket {
     }
 
     pub fn stock(&self) -> MutexGuard<'_, Stock> {
-        self.stock.lock().unwrap()
+        self.stock.lock()
     }
 }
 

@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
 use checkpoints::JobFile;
 use checkpoints::journal::Journal;
 use checkpoints::settings::{Settings, SettingsFile};
 use executors::supervisor::Task;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::Worker;
@@ -49,10 +50,6 @@ pub struct Store {
 pub struct Seat {
     pub store: Arc<Store>,
     slot: Slot,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Made if it is missing.
@@ -130,7 +127,7 @@ impl Seat {
     /// Gives what the errand's ref holds. A ref of the desk keeps it, so that the next fetch is small.
     pub fn fetch(&self, remote: &str, ticket: &Ticket) -> Result<Oid> {
         let (repo, own) = (&self.store.repo, format!("refs/desks/{}", self.name()));
-        let _turn = locked(&self.store.turn);
+        let _turn = self.store.turn.lock();
         files::remove(&repo.common_dir.join(format!("{own}.lock")))?;
         let flags = ["--update-shallow".to_owned()];
         depot::fetch(
@@ -149,7 +146,7 @@ impl Seat {
     /// What a local run would have, for the run that `outfit` describes.
     pub fn context(&self, worker: &Worker, ticket: &Ticket, outfit: Oid) -> Result<Arc<Context>> {
         let folder = self.slot.folder();
-        let known = locked(&self.store.contexts).get(&folder).cloned();
+        let known = self.store.contexts.lock().get(&folder).cloned();
         if let Some((_, cx)) = known.filter(|(made_for, _)| *made_for == outfit) {
             return Ok(cx);
         }
@@ -170,14 +167,17 @@ impl Seat {
         }
         copy_in(worker, &described.copies, &root)?;
         let cx = Arc::new(open(worker, &folder, &root, described)?);
-        locked(&self.store.contexts).insert(folder, (outfit, Arc::clone(&cx)));
+        self.store
+            .contexts
+            .lock()
+            .insert(folder, (outfit, Arc::clone(&cx)));
         Ok(cx)
     }
 
     /// Gives the repository the user's hooks, ignore rules, identity and tags, once for each run.
     fn dress_store(&self, remote: &str, ticket: &Ticket, id: Oid, outfit: &Outfit) -> Result<()> {
         let repo = &self.store.repo;
-        let (_turn, mark) = (locked(&self.store.turn), repo.root.join(FILLED_FILE));
+        let (_turn, mark) = (self.store.turn.lock(), repo.root.join(FILLED_FILE));
         if fs::read_to_string(&mark).unwrap_or_default() == id.to_string() {
             return Ok(());
         }

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use checkpoints::name::safe_name;
+use parking_lot::Mutex;
 
 use super::desk::{self, Seat, Store};
 use crate::fleet::depot;
@@ -72,7 +73,7 @@ impl Home {
 
     pub fn store_for(&self, ticket: &Ticket) -> Result<Arc<Store>> {
         let folder = self.folder.join("jobs").join(safe_name(&ticket.job));
-        let mut stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stores = self.stores.lock();
         files::make_folder(&folder)?;
         files::write(&folder.join(USED_FILE), crate::clock::now_ms().to_string())?;
         if let Some(store) = stores.get(&folder) {

@@ -7,11 +7,12 @@ mod perform;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use checkpoints::settings::Settings;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
 use self::desk::Seat;
@@ -122,7 +123,7 @@ pub async fn run(options: Options) -> Result<()> {
 
 impl Worker {
     fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Errand>>> {
-        self.errands.lock().unwrap_or_else(PoisonError::into_inner)
+        self.errands.lock()
     }
 
     /// Those that have no reply yet.

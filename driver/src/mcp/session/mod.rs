@@ -5,10 +5,11 @@ mod shift;
 mod tools;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
 use executors::secrets::Secrets;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::tool::Toolset;
@@ -66,7 +67,7 @@ pub async fn serve_session(task: &Path) -> Result<()> {
 impl Desk {
     /// Changes what the driver will be told. It is on disk before the agent hears that it is.
     fn tell(&self, change: impl FnOnce(&mut Told)) -> Result<Value> {
-        let mut kept = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = self.told.lock();
         let mut told = kept.clone();
         change(&mut told);
         let told = self.secrets.mask_all(told);
@@ -81,7 +82,7 @@ impl Desk {
     }
 
     fn has_clocked_out(&self) -> bool {
-        self.told.lock().is_ok_and(|told| told.has_clocked_out)
+        self.told.lock().has_clocked_out
     }
 
     fn brief(&self) -> Result<String> {

@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use checkpoints::problem::{Kind, quoted};
 use checkpoints::{Error, JobFile, Problems};
 use futures::FutureExt;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::leasing::Office;
@@ -106,7 +107,7 @@ impl Jobs {
             Reach::Within(project) => project.absolute(checkpoint),
             Reach::Only(job) => job.clone(),
         };
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = self.open.lock();
         let known = open.iter().position(|(file, _)| file.source_path() == path);
         let (file, turn) = known
             .and_then(|place| open.remove(place))

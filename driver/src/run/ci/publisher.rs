@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use checkpoints::job::Job;
 use checkpoints::journal::{Journal, Stage};
 use checkpoints::ledger::Durability;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::bookkeeping::{self, Snapshot};
 use super::kept::Refs;
@@ -69,11 +70,11 @@ impl Publisher {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     pub(super) fn with<T>(&self, action: impl FnOnce(&mut Link) -> T) -> T {
-        let mut link = self.link.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut link = self.link.lock();
         let result = action(&mut link);
         let mut state = self.state();
         (state.trouble, state.until_ms) = (link.trouble(), link.until_ms());

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
@@ -109,10 +109,8 @@ impl Proxy {
     }
 
     fn refusal(&self, status: &'static str, text: String) -> Refusal {
-        if let Ok(mut noted) = self.noted.lock()
-            && noted.len() < MAX_NOTES
-            && noted.insert(text.clone())
-        {
+        let mut noted = self.noted.lock();
+        if noted.len() < MAX_NOTES && noted.insert(text.clone()) {
             let _ = self.notes.send(text.clone());
         }
         Refusal(status, text)
