@@ -1,10 +1,12 @@
 """What the driver itself costs: for each unit, as jobs grow, and while it watches or waits."""
 
 import json
+import statistics
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
-from rig import DRIVER, Repo, Row, chain, children, cpu_seconds, memory_mib, repo
+from rig import DRIVER, Cost, Repo, Row, chain, children, cpu_seconds, memory_mib, repo
 
 CHAIN = 200
 WINDOW_SECONDS = 10
@@ -31,19 +33,21 @@ def per_unit() -> Iterator[Row]:
         )
 
 
+def no_ops(count: int) -> Cost:
+    with repo() as place:
+        place.job(chain(count, run="true", verify="true"), {})
+        return place.driver("run", "job.json")
+
+
 def growth() -> Iterator[Row]:
-    costs = []
-    for count in (1_000, 10_000):
-        with repo() as place:
-            place.job(chain(count, run="true", verify="true"), {})
-            costs.append(place.driver("run", "job.json"))
-    small, large = costs
-    yield Row(
-        "10,000 no-op units",
-        f"{large.seconds:.0f} s; 1,000 take {small.seconds:.1f} s",
-        large.seconds / small.seconds,
-        11,
-    )
+    """Small jobs run beside the large one from end to end, since a machine's speed drifts within minutes."""
+    with ThreadPoolExecutor() as pool:
+        running, times = pool.submit(no_ops, 10_000), list[float]()
+        while not running.done():
+            times.append(no_ops(1_000).seconds)
+    # The last one had the machine to itself for a while.
+    large, small = running.result(), statistics.mean(times[:-1])
+    yield Row("10,000 no-op units", f"{large.seconds:.0f} s; 1,000 take {small:.1f} s", large.seconds / small, 11)
     yield Row("10,000 no-op units, memory", "peak resident", large.peak_mib, 150, " MiB")
 
 
