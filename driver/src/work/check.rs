@@ -106,12 +106,27 @@ pub async fn prepare(
     sandbox: Option<&Sandbox>,
     cancel: &Cancel,
 ) -> Result<Result<(), SetupFailed>> {
+    let reset = || workspace.reset(contents).map(drop);
+    prepare_by(reset, cx, workspace, contents, sandbox, cancel).await
+}
+
+/// Gives what `reset` does. The user's checkout is neither reset nor set up.
+async fn prepare_by<T: Default>(
+    reset: impl FnOnce() -> Result<T>,
+    cx: &Context,
+    workspace: &Workspace<'_>,
+    contents: &Contents<'_>,
+    sandbox: Option<&Sandbox>,
+    cancel: &Cancel,
+) -> Result<Result<T, SetupFailed>> {
     if workspace.is_in_place() {
-        return workspace.clear_scratch().map(Ok);
+        workspace.clear_scratch()?;
+        return Ok(Ok(T::default()));
     }
     cancel.check()?;
-    blocking(|| workspace.reset(contents))?;
-    set_up(cx, workspace, contents, sandbox, cancel).await
+    let found = blocking(reset)?;
+    let set_up = set_up(cx, workspace, contents, sandbox, cancel).await?;
+    Ok(set_up.map(|()| found))
 }
 
 async fn set_up(
@@ -283,16 +298,11 @@ pub async fn execute(
         sealed_at: sandbox.map(|_| commit),
     };
     let inputs = inputs(cx, check, subject)?;
-    let mut was_warm = false;
-    if workspace.is_in_place() {
-        workspace.clear_scratch()?;
-    } else {
-        cancel.check()?;
-        was_warm = blocking(|| workspace.reset_for_check(&contents, subject.terms.is_cold))?;
-        if let Err(failed) = set_up(cx, &workspace, &contents, sandbox, cancel).await? {
-            return Ok(Err(failed));
-        }
-    }
+    let reset = || workspace.reset_for_check(&contents, subject.terms.is_cold);
+    let was_warm = match prepare_by(reset, cx, &workspace, &contents, sandbox, cancel).await? {
+        Ok(was_warm) => was_warm,
+        Err(failed) => return Ok(Err(failed)),
+    };
     let line = match &check.probe {
         Probe::Shell(line) => line,
         Probe::Browser(_) => "",

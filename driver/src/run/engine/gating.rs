@@ -26,13 +26,10 @@ pub struct Checked {
 
 impl Engine<'_> {
     pub(super) fn begin_verify(&mut self, ticket: Ticket, unit: UnitId, candidate: Candidate) {
-        let (cx, checks, cancel) = (
-            Arc::clone(&self.cx),
-            self.checks_of(unit),
-            self.issue(ticket),
-        );
-        let proof = async move { prove::verify(&cx, &candidate, &checks, &cancel).await };
-        self.await_proof(ticket, unit, false, proof);
+        let checks = self.checks_of(unit);
+        self.await_proof(ticket, unit, false, |cx, cancel| async move {
+            prove::verify(&cx, &candidate, &checks, &cancel).await
+        });
     }
 
     pub(super) fn begin_gate(
@@ -41,9 +38,8 @@ impl Engine<'_> {
         unit: UnitId,
         candidate: Candidate,
     ) -> Result<()> {
-        let (cx, cancel) = (Arc::clone(&self.cx), self.issue(ticket));
-        let gate = checks::gate(&cx.project.settings).context("there is no gate to run")?;
-        self.await_proof(ticket, unit, true, async move {
+        let gate = checks::gate(&self.cx.project.settings).context("there is no gate to run")?;
+        self.await_proof(ticket, unit, true, |cx, cancel| async move {
             let proof = prove::gate(&cx, &candidate, &gate, &cancel).await?;
             Ok(proof.map(|evidence| Verified {
                 evidence,
@@ -53,18 +49,19 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn await_proof(
+    fn await_proof<F: Future<Output = Proof<Verified>> + Send + 'static>(
         &mut self,
         ticket: Ticket,
         unit: UnitId,
         is_gate: bool,
-        proof: impl Future<Output = Proof<Verified>> + Send + 'static,
+        prove: impl FnOnce(Arc<Context>, Cancel) -> F,
     ) {
         let (cx, cancel, suspect) = (
             Arc::clone(&self.cx),
             self.issue(ticket),
             self.unvouched_tip(),
         );
+        let proof = prove(Arc::clone(&cx), cancel.clone());
         self.spawn(async move {
             let proof = proof.await;
             let is_red = match &proof {
