@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use checkpoints::graph::Graph;
+use checkpoints::graph::{Graph, Plan};
 use checkpoints::job::Job;
 use checkpoints::journal::Journal;
 use checkpoints::settings::SettingsFile;
@@ -55,9 +55,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
             terminal::json(&report::plan(job).map_err(|_| anyhow!("the job's graph has a fault"))?)
         }
         false => {
-            terminal::out(&describe(job)?);
-            if job.units.iter().any(|unit| !unit.status.is_terminal()) {
-                terminal::out(&format!("estimate: {}", estimate(&file, job, &args)?));
+            let graph = graph_of(job)?;
+            let plan = graph.plan();
+            terminal::out(&describe(job, &plan, &graph.critical_path()));
+            if !plan.sequence.is_empty() {
+                let estimate = estimate(&file, job, &graph, plan.width, &args)?;
+                terminal::out(&format!("estimate: {estimate}"));
             }
         }
     }
@@ -65,7 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// A job that no agent has worked on yet goes by another job of the same repository.
-fn estimate(file: &JobFile, job: &Job, args: &Args) -> Result<String> {
+fn estimate(file: &JobFile, job: &Job, graph: &Graph, width: usize, args: &Args) -> Result<String> {
     let repo = locate::repository(file).ok();
     let journal = |paths: Paths| Journal::open_existing(&paths.journal()).ok().flatten();
     let paths = repo.as_ref().and_then(|repo| Paths::of(file, repo).ok());
@@ -91,20 +94,17 @@ fn estimate(file: &JobFile, job: &Job, args: &Args) -> Result<String> {
         found => found.unwrap_or_default(),
     };
     let jobs = args.jobs.map_or(settings.settings.jobs, usize::from);
-    let (graph, units) = (graph_of(job)?, Vec::from_iter(&job.units));
-    let at_once = (jobs, graph.plan().width);
-    Ok(Remaining::of(&graph, &units, &experience, at_once, |_| 0).in_full())
+    let units = Vec::from_iter(&job.units);
+    Ok(Remaining::of(graph, &units, &experience, (jobs, width), |_| 0).in_full())
 }
 
-pub fn describe(job: &Job) -> Result<String> {
-    let graph = graph_of(job)?;
-    let (plan, path) = (graph.plan(), graph.critical_path());
+fn describe(job: &Job, plan: &Plan, critical_path: &[&str]) -> String {
     let (name, all) = (
         text::cell(&job.id, 100),
         text::count(job.units.len(), "unit"),
     );
     if plan.sequence.is_empty() {
-        return Ok(format!("{name}: {all}, and none is left to do."));
+        return format!("{name}: {all}, and none is left to do.");
     }
     let mut lines = vec![format!(
         "{name}: {} of {all} to do, up to {} at once\n",
@@ -136,6 +136,9 @@ pub fn describe(job: &Job) -> Result<String> {
             plan.batches.len() - MOST_BATCHES
         )
     }));
-    lines.push(format!("\ncritical path: {}", joined(&path, " -> ")));
-    Ok(lines.join("\n"))
+    lines.push(format!(
+        "\ncritical path: {}",
+        joined(critical_path, " -> ")
+    ));
+    lines.join("\n")
 }
