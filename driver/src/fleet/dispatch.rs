@@ -16,7 +16,7 @@ use super::courier::Courier;
 use super::depot::{self, Depot};
 use super::parcel::Parcel;
 use super::protocol::{
-    CheckOrder, Found, Kind, NAMESPACE, Order, SessionOrder, Task, Ticket, VERSION, path,
+    self, CheckOrder, Found, Kind, Order, SessionOrder, Task, Ticket, VERSION, path,
 };
 use super::receive::{self, Line};
 use super::sent::Sent;
@@ -75,9 +75,8 @@ impl Fleet {
         Ok(Some(fleet))
     }
 
-    /// One of the run's own. An errand's starts with a unit's name, which cannot start with `_`.
     fn reference(&self, name: &str) -> String {
-        format!("{NAMESPACE}/{}/_{name}", self.job)
+        protocol::own_reference(&self.job, name)
     }
 
     fn queues(&self) -> MutexGuard<'_, HashMap<String, BTreeMap<String, Option<String>>>> {
@@ -116,19 +115,18 @@ impl Fleet {
     ) -> Result<Finished> {
         let (unit, repo) = (&*assignment.unit, &cx.project.repo);
         self.learn(cx, unit);
-        let session = session::blank(cx, assignment)?;
-        let prefix = format!("{NAMESPACE}/{}/", self.job);
-        let late = match earlier.last() {
+        let prefix = protocol::prefix(&self.job);
+        let mut late = match earlier.last() {
             Some(last) => late::take(cx, &self.line.depot, &prefix, last).await?,
             None => None,
         };
-        let kept = late.as_ref().and_then(|it| it.work.as_ref()).or(kept);
-        if let Some(late) = late
-            .as_ref()
-            .filter(|it| matches!(it.outcome, Outcome::Unproven | Outcome::Asked))
+        if let Some(late) =
+            late.take_if(|it| matches!(it.outcome, Outcome::Unproven | Outcome::Asked))
         {
-            return blocking(|| late::stand_in(cx, late, session, watcher));
+            return blocking(|| late::stand_in(cx, late, assignment.attempt, watcher));
         }
+        let kept = late.as_ref().and_then(|it| it.work.as_ref()).or(kept);
+        let session = session::blank(cx, assignment)?;
         if let Some(steps) = &unit.browser {
             equipment::export::note_steps(&cx.journal, &session.id, steps)?;
         }
@@ -168,7 +166,7 @@ impl Fleet {
         }));
         let errand = Errand {
             id: &session.id,
-            label: format!("attempt-{}", assignment.attempt),
+            name: protocol::session_name(&session),
             unit: Some(&unit.id),
             queue: cx.project.settings.queue_for(unit).map(String::from),
         };
@@ -202,10 +200,11 @@ impl Fleet {
                 unit: subject.unit.clone(),
                 session: subject.session.clone(),
             }));
+            let (id, unit) = (new_id(), subject.unit.as_deref());
             let errand = Errand {
-                id: &new_id(),
-                label: "check".into(),
-                unit: subject.unit.as_deref(),
+                id: &id,
+                name: protocol::check_name(unit, &id),
+                unit,
                 queue: self.queue_of(check, subject.unit.as_ref()),
             };
             let sent_ms = clock::now_ms();
@@ -251,9 +250,7 @@ impl Fleet {
             Task::Session(_) => (Kind::Session, settings.session_timeout_seconds),
             Task::Check(_) => (Kind::Check, settings.verify_timeout_seconds),
         };
-        let unit = errand.unit.map_or("job".into(), safe_name);
-        let name = format!("{unit}/{}-{}", errand.label, errand.id);
-        let outfit = self.outfit.to_string();
+        let (name, outfit) = (errand.name, self.outfit.to_string());
         parcel.commits([self.outfit]);
         parcel.json(path::ORDER, &Order { outfit, task })?;
         let (project, subject) = (Arc::clone(&cx.project), format!("Order {name}"));
@@ -290,7 +287,7 @@ impl Fleet {
     /// Deletes the refs that are of no more use, and counts the cost of answers that came late.
     /// A remote that cannot be reached is left to the next run.
     pub async fn sweep(&self, cx: &Context, is_complete: bool) {
-        let prefix = format!("{NAMESPACE}/{}/", self.job);
+        let prefix = protocol::prefix(&self.job);
         let swept = late::sweep(cx, &self.line.depot, &prefix, is_complete).await;
         if let Err(error) = swept {
             terminal::err(&format!("warning: {prefix} was not cleaned up: {error:#}"));
@@ -300,7 +297,7 @@ impl Fleet {
 
 struct Errand<'a> {
     id: &'a str,
-    label: String,
+    name: String,
     unit: Option<&'a str>,
     queue: Option<String>,
 }

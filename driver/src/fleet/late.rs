@@ -5,25 +5,19 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use checkpoints::journal::{Outcome, Session, Stage};
 use checkpoints::ledger;
-use checkpoints::name::safe_name;
 use checkpoints::usage::Usage;
 
 use super::depot::Depot;
-use super::protocol::{Answer, Beat, Found, path};
+use super::protocol::{Answer, Beat, Found, OWN_MARK, path, session_name};
 use super::{parcel, receive};
 use crate::git::Oid;
 use crate::job::account;
+use crate::terminal;
 use crate::work::session::{self, Finished, Watcher};
 use crate::work::{Context, blocking};
-use crate::{clock, terminal};
 
 fn is_lost(session: &Session) -> bool {
     session.outcome == Outcome::Interrupted && session.work.is_none()
-}
-
-/// The last part of its ref.
-fn name_of(session: &Session) -> String {
-    format!("attempt-{}-{}", session.attempt, session.id)
 }
 
 /// What the ref of a lost session holds, with its cost counted. `None` while that is the order.
@@ -53,7 +47,7 @@ pub async fn take(
     if !is_lost(latest) {
         return Ok(None);
     }
-    let name = format!("{prefix}{}/{}", safe_name(&latest.unit), name_of(latest));
+    let name = format!("{prefix}{}", session_name(latest));
     let patience = cx.project.settings.worker_timeout_seconds.duration();
     let refs = receive::persist(patience, || depot.list(name.clone())).await?;
     let Some(&commit) = refs.get(&name) else {
@@ -78,27 +72,20 @@ pub async fn take(
     Ok(Some(session))
 }
 
-/// Makes `blank` a session that has ended with the `late` one's work, and has cost nothing more.
+/// An attempt that has ended as the `late` session did, and has cost nothing more.
 pub fn stand_in(
     cx: &Context,
-    late: &Session,
-    blank: Session,
+    late: Session,
+    attempt: u32,
     watcher: impl Watcher,
 ) -> Result<Finished> {
+    let heir = session::heir_of(&late, attempt);
     let session = Session {
-        id: blank.id,
-        attempt: blank.attempt,
-        agent: None,
-        workspace: None,
-        stage: Stage::Collected,
-        started_ms: clock::now_ms(),
-        duration_ms: 0,
-        tool_uses: 0,
-        usage: Usage {
-            cost_usd: Some(0.0),
-            ..Usage::default()
-        },
-        ..late.clone()
+        outcome: late.outcome,
+        model: late.model,
+        worker: late.worker,
+        denied_tools: late.denied_tools,
+        ..heir
     };
     session::record(cx, &session)?;
     terminal::err(&format!(
@@ -117,21 +104,21 @@ pub fn stand_in(
 pub async fn sweep(cx: &Context, depot: &Depot, prefix: &str, is_complete: bool) -> Result<()> {
     let sessions = cx.journal.sessions()?;
     let lost: HashMap<String, &Session> = (sessions.iter().filter(|it| is_lost(it)))
-        .map(|session| (name_of(session), session))
+        .map(|session| (session_name(session), session))
         .collect();
     let latest: HashMap<&str, &str> = (sessions.iter())
         .map(|session| (session.unit.as_str(), session.id.as_str()))
         .collect();
     let out: HashSet<String> = (sessions.iter())
         .filter(|session| session.stage == Stage::Started)
-        .map(name_of)
+        .map(session_name)
         .collect();
     let mut spent = Vec::new();
     for (name, commit) in depot.list(format!("{prefix}*")).await? {
-        let last = name.rsplit('/').next().unwrap_or_default();
+        let errand = &name[prefix.len()..];
         // The base and the tags spare the next run from sending the history again.
-        let mut is_needed = out.contains(last) || name[prefix.len()..].starts_with('_');
-        if let Some(session) = lost.get(last) {
+        let mut is_needed = out.contains(errand) || errand.starts_with(OWN_MARK);
+        if let Some(session) = lost.get(errand) {
             let answer = fetch(cx, depot, (&name, commit), session).await?;
             is_needed |= answer.is_none() || latest[session.unit.as_str()] == session.id;
         }

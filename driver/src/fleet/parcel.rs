@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path};
+use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use serde::Serialize;
@@ -135,10 +135,8 @@ pub fn lay_out(repo: &Repo, files: &Files, top: &Path) -> Result<()> {
 
 /// For a path that came from another machine.
 pub fn require_inside(path: &Path) -> Result<()> {
-    let is_plain =
-        |part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
     ensure!(
-        path.components().all(is_plain) && !path.as_os_str().is_empty(),
+        files::stays_inside(path),
         "the path {} leaves its folder",
         path.display()
     );

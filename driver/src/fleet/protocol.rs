@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use checkpoints::job::Unit;
 use checkpoints::journal::{CheckRun, KeptWork, Purpose, Session};
+use checkpoints::name::safe_name;
 use executors::supervisor::Progress;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,26 @@ use crate::work::verdict::ProviderNews;
 /// The format's and the program's, since an order holds the program's own types.
 pub const VERSION: &str = concat!("1/", env!("CARGO_PKG_VERSION"));
 pub const NAMESPACE: &str = "refs/driver-fleet";
+/// Starts the names of a run's own refs. An errand's starts with a unit's name, which cannot.
+pub const OWN_MARK: char = '_';
+
+/// What all refs of a [`Ticket::job`] start with.
+pub fn prefix(job: &str) -> String {
+    format!("{NAMESPACE}/{job}/")
+}
+
+pub fn own_reference(job: &str, name: &str) -> String {
+    format!("{}{OWN_MARK}{name}", prefix(job))
+}
+
+pub fn session_name(session: &Session) -> String {
+    let unit = safe_name(&session.unit);
+    format!("{unit}/attempt-{}-{}", session.attempt, session.id)
+}
+
+pub fn check_name(unit: Option<&str>, id: &str) -> String {
+    format!("{}/check-{id}", unit.map_or("job".into(), safe_name))
+}
 
 /// The files and folders of an order's or an answer's commit.
 pub mod path {
@@ -60,7 +81,7 @@ pub struct Ticket {
     pub version: String,
     /// `JOB/CLONE`, so that drivers of one job in two clones leave each other alone.
     pub job: String,
-    /// `UNIT/ATTEMPT-ID` for a session, and `UNIT/check-ID` for a check.
+    /// A [`session_name`] or a [`check_name`].
     pub name: String,
     pub kind: Kind,
     pub queue: String,
@@ -74,7 +95,7 @@ pub struct Ticket {
 
 impl Ticket {
     pub fn reference(&self) -> String {
-        format!("{NAMESPACE}/{}/{}", self.job, self.name)
+        prefix(&self.job) + &self.name
     }
 
     pub fn workflow_id(&self) -> String {

@@ -138,17 +138,14 @@ pub async fn session(
             watcher(session, None);
         }
     };
-    let Arrival {
-        answer,
-        is_lost,
-        is_held,
-    } = arrival.inspect_err(|_| announce(&session))?;
+    let (answer, fate) = arrival.inspect_err(|_| announce(&session))?;
+    let is_lost = fate == Fate::Lost;
     let Answer {
         beat,
         found,
         trouble,
     } = answer;
-    if let Some(trouble) = trouble.as_ref().filter(|_| is_held) {
+    if let Some(trouble) = trouble.as_ref().filter(|_| fate == Fate::Held) {
         announce(&session);
         // With its cost so far, in case it is given up.
         interrupt(&mut session, &beat, true);
@@ -264,23 +261,26 @@ pub fn keep(cx: &Context, session: &Session, memory: Option<&str>) -> Result<()>
 pub async fn check(cx: &Context, line: &Line, sent: &Sent) -> Result<Found> {
     let never = Cancel::default();
     let ending = line.courier.follow(sent, |_| {}, &never).await?;
-    let answer = arrive(cx, line, sent, ending).await?.answer;
+    let (answer, _) = arrive(cx, line, sent, ending).await?;
     match answer.trouble {
         Some(trouble) => Err(trouble.error(&answer.beat.worker)),
         None => Ok(answer.found),
     }
 }
 
-struct Arrival {
-    answer: Answer,
+/// What has become of an order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    /// It has been answered, or no worker has begun it.
+    Known,
     /// A worker may have run it, and has not answered.
-    is_lost: bool,
+    Lost,
     /// Its worker has it still, and the trouble says why.
-    is_held: bool,
+    Held,
 }
 
 /// The remote has the last word: an answer that is there counts, whatever Temporal has heard.
-async fn arrive(cx: &Context, line: &Line, sent: &Sent, ending: Ending) -> Result<Arrival> {
+async fn arrive(cx: &Context, line: &Line, sent: &Sent, ending: Ending) -> Result<(Answer, Fate)> {
     let (ticket, beat) = (&sent.ticket, sent.seen().beat);
     let (name, order) = (ticket.reference(), git::oid(ticket.order.as_bytes())?);
     let on_remote = async || {
@@ -335,17 +335,14 @@ async fn arrive(cx: &Context, line: &Line, sent: &Sent, ending: Ending) -> Resul
             found: Found::Nothing,
             trouble,
         };
-        return Ok(Arrival {
-            answer,
-            is_lost,
-            is_held,
-        });
+        let fate = match is_lost {
+            _ if is_held && answer.trouble.is_some() => Fate::Held,
+            true => Fate::Lost,
+            false => Fate::Known,
+        };
+        return Ok((answer, fate));
     };
-    Ok(Arrival {
-        answer: blocking(|| unpack(cx, sent, commit))?,
-        is_lost: false,
-        is_held: false,
-    })
+    Ok((blocking(|| unpack(cx, sent, commit))?, Fate::Known))
 }
 
 fn unpack(cx: &Context, sent: &Sent, commit: Oid) -> Result<Answer> {

@@ -1,7 +1,7 @@
 //! What would stop a run, found before anything is paid for.
 
 use std::collections::BTreeSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use checkpoints::job::{Browser, Sandbox, Status, Unit, Work};
@@ -15,6 +15,7 @@ use executors::{agent, browser, sandbox};
 use super::Options;
 use crate::exit::{Code, Refusal};
 use crate::job::{Project, checks, protect};
+use crate::workspace::files;
 use crate::{equipment, text};
 
 fn refusal(code: Code, about: &str, fault: Fault) -> Refusal {
@@ -32,14 +33,13 @@ fn browser_steps(unit: &Unit) -> impl Iterator<Item = (&'static str, &Browser)> 
 
 fn cache_problem(project: &Project, entry: &str) -> Option<Refusal> {
     let path = crate::work::cache_path(entry);
-    let is_plain = |part| matches!(part, Component::Normal(name) if name != ".git");
     // A `.gitkeep` or the like only holds the folder in place.
     let is_content = |file: &PathBuf| {
         !file
             .file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
     };
-    let (problem, fix) = if path.file_name().is_none() || !path.components().all(is_plain) {
+    let (problem, fix) = if !files::stays_inside(&path) {
         (
             "is not a path inside the repository".to_owned(),
             "give it from the repository's root, such as \"build\"",
@@ -74,6 +74,15 @@ fn cache_problem(project: &Project, entry: &str) -> Option<Refusal> {
 
 /// Faults of the job and the call that only the executors can see.
 pub fn bad_input(project: &Project, units: &[&Unit], options: &Options) -> Vec<Refusal> {
+    let mut found = bad_units(project, units, options);
+    let caches = project.settings.cache.iter();
+    found.extend(caches.filter_map(|entry| cache_problem(project, entry)));
+    found.extend(crate::fleet::bad_input(project, options.in_place));
+    found
+}
+
+/// Those of them that a unit can bring into a run.
+pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<Refusal> {
     let (settings, mut found) = (&project.settings, Vec::new());
     let mut unpriced = BTreeSet::new();
     for unit in units.iter().filter(|unit| unit.status != Status::Dropped) {
@@ -149,14 +158,7 @@ pub fn bad_input(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
         units,
         options.in_place,
     ));
-    found.extend(
-        settings
-            .cache
-            .iter()
-            .filter_map(|entry| cache_problem(project, entry)),
-    );
     found.extend(crate::roles::models::problems(project, units));
-    found.extend(crate::fleet::bad_input(project, options.in_place));
     found.dedup();
     found.truncate(100);
     found

@@ -203,6 +203,29 @@ pub fn blank(cx: &Context, assignment: &Assignment) -> Result<Session> {
     })
 }
 
+/// A session that has ended with the work of `earlier`, and has cost nothing.
+pub fn heir_of(earlier: &Session, attempt: u32) -> Session {
+    Session {
+        id: new_id(),
+        unit: earlier.unit.clone(),
+        role: earlier.role,
+        attempt,
+        stage: Stage::Collected,
+        in_place: earlier.in_place,
+        sandboxed: earlier.sandboxed,
+        tip: earlier.tip.clone(),
+        first_head: earlier.first_head.clone(),
+        started_ms: clock::now_ms(),
+        usage: Usage {
+            cost_usd: Some(0.0),
+            ..Usage::default()
+        },
+        said: earlier.said.clone(),
+        work: earlier.work.clone(),
+        ..Session::default()
+    }
+}
+
 /// Picks up a session of an earlier run, in the slot that it still has.
 pub async fn attach(
     cx: &Context,

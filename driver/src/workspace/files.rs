@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -34,6 +34,13 @@ fn unlock(top: &Path) -> io::Result<()> {
         );
     }
     Ok(())
+}
+
+/// Whether, going by its words alone, it names something below a checkout and outside any `.git`.
+pub fn stays_inside(path: &Path) -> bool {
+    let is_plain =
+        |part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
+    path.file_name().is_some() && path.components().all(is_plain)
 }
 
 pub fn is_real_folder(path: &Path) -> bool {

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::Worker;
 use crate::exit::Refusal;
 use crate::fleet::outfit::{self, Outfit};
-use crate::fleet::protocol::{Kind, NAMESPACE, Ticket};
+use crate::fleet::protocol::{Kind, Ticket, own_reference};
 use crate::fleet::{depot, parcel};
 use crate::git::{self, Git, Oid, Repo};
 use crate::job::{self, Project};
@@ -194,7 +194,7 @@ impl Seat {
                 None => drop(set.args(["--unset", key]).output()?),
             }
         }
-        let tags = format!("+{NAMESPACE}/{}/_tags/*:refs/tags/*", ticket.job);
+        let tags = format!("+{}/*:refs/tags/*", own_reference(&ticket.job, "tags"));
         depot::fetch(repo, remote, &["--prune".into()], &[tags])?;
         files::write(&mark, id.to_string())
     }

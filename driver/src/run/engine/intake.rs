@@ -202,7 +202,7 @@ impl Engine<'_> {
             .load_for_run(&project.settings, &project.repo.root)
             .map_err(|problems| problems.to_string());
         let checked = checked.and_then(|_| {
-            preflight::refuse_all(preflight::bad_input(&project, &new, self.options))
+            preflight::refuse_all(preflight::bad_units(&project, &new, self.options))
                 .map_err(|error| error.to_string())
         });
         if let Err(problems) = checked {

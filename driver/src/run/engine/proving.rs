@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use checkpoints::journal::{Durability, Evidence, Said, Session, Stage};
-use checkpoints::usage::Usage;
+use checkpoints::journal::{Durability, Evidence};
 use scheduler::UnitId;
 
 use super::{Engine, Message};
 use crate::git::{self, Oid};
 use crate::job::permission;
+use crate::text;
 use crate::work::guarded::Baseline;
-use crate::work::new_id;
-use crate::{clock, text};
+use crate::work::session;
 
 impl Engine<'_> {
     /// In place there is no second tree in which it could run beside the session.
@@ -74,27 +73,8 @@ impl Engine<'_> {
         }) else {
             return Ok(false);
         };
-        let session = Session {
-            id: new_id(),
-            unit: kept.unit,
-            role: kept.role,
-            attempt,
-            stage: Stage::Collected,
-            in_place: kept.in_place,
-            tip: kept.tip,
-            first_head: kept.first_head,
-            started_ms: clock::now_ms(),
-            usage: Usage {
-                cost_usd: Some(0.0),
-                ..Usage::default()
-            },
-            said: Said {
-                question: None,
-                ..kept.said
-            },
-            work: kept.work,
-            ..Session::default()
-        };
+        let mut session = session::heir_of(&kept, attempt);
+        session.said.question = None;
         self.cx.journal.save([&session], Durability::Synced)?;
         self.open.insert(id, session);
         Ok(true)

@@ -131,7 +131,7 @@ impl Engine<'_> {
         }
         let added: Vec<&Unit> = change.added.iter().collect();
         let mut problems: Vec<String> =
-            (preflight::bad_input(&self.cx.project, &added, self.options).iter())
+            (preflight::bad_units(&self.cx.project, &added, self.options).iter())
                 .map(ToString::to_string)
                 .collect();
         problems.extend(self.unwritable(&change));
