@@ -65,6 +65,8 @@ pub struct Unit {
     /// Breaks ties, and is the whole order when `jobs` is 1.
     pub order: usize,
     pub may_leave_gate_red: bool,
+    /// Its first attempt is its last.
+    pub is_single_shot: bool,
     pub limits: Limits,
     pub standing: Standing,
     pub attempts_used: u32,

@@ -97,6 +97,7 @@ pub fn stand_in(
         session,
         news: Default::default(),
         trouble: None,
+        warnings: Vec::new(),
     })
 }
 

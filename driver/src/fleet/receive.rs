@@ -214,6 +214,7 @@ pub async fn session(
         session,
         news,
         trouble,
+        warnings: Vec::new(),
     })
 }
 

@@ -42,10 +42,12 @@ impl Repo {
     }
 
     fn is_being_rebased(&self, branch: &str) -> bool {
-        let names = ["rebase-merge/head-name", "rebase-apply/head-name"]
-            .map(|file| fs::read_to_string(self.git_dir.join(file)));
-        names
-            .into_iter()
+        let linked = fs::read_dir(self.common_dir.join("worktrees")).into_iter();
+        let checkouts = linked.flatten().flatten().map(|entry| entry.path());
+        let files = ["rebase-merge/head-name", "rebase-apply/head-name"];
+        checkouts
+            .chain([self.common_dir.clone()])
+            .flat_map(|git_dir| files.map(|file| fs::read_to_string(git_dir.join(file))))
             .flatten()
             .any(|name| name.trim_end().strip_prefix("refs/heads/") == Some(branch))
     }

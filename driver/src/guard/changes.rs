@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use globset::{GlobBuilder, GlobMatcher};
+use regex::Regex;
 
-use super::source::Declared;
+use super::source::{self, Declared};
 use super::{graft, paths, pattern, rust};
 use crate::git::{Change, Entry, Oid, Repo};
 
@@ -30,6 +31,8 @@ pub(super) struct Touched {
     pub path: String,
     pub kind: Kind,
     pub is_permitted: bool,
+    /// A new file whose text suggests that loading it changes other code.
+    pub may_patch: bool,
     change: Change,
 }
 
@@ -121,6 +124,11 @@ impl<'a> TestChanges<'a> {
                     Kind::Support
                 }
                 _ if paths::is_runner_setting(&path) => Kind::Setting,
+                true if globs.is_none()
+                    && changes.is_only_named_like_a_test(&path, change.old)? =>
+                {
+                    continue;
+                }
                 true if paths::is_test_module(&path) => Kind::Module,
                 true => Kind::Support,
                 false if path.ends_with(".rs") => Kind::Inline,
@@ -128,6 +136,7 @@ impl<'a> TestChanges<'a> {
             };
             changes.add(Touched {
                 is_permitted: rules.permit(&path),
+                may_patch: false,
                 path,
                 kind,
                 change,
@@ -136,7 +145,19 @@ impl<'a> TestChanges<'a> {
         Ok(changes)
     }
 
-    fn add(&mut self, touched: Touched) -> Result<()> {
+    /// Such as `shop/ab_test.py`, which is outside the folders of tests and holds none.
+    fn is_only_named_like_a_test(&self, path: &str, old: Option<Entry>) -> Result<bool> {
+        let folder = path.rfind('/').map_or("", |end| &path[..=end]);
+        let tests_something = pattern!(
+            r"(?i)\bdef\s+test|assert|raise|exit|unittest|pytest|doctest|TestCase|import\s+\*"
+        );
+        Ok(old.is_some()
+            && path.ends_with(".py")
+            && !paths::is_test(folder)
+            && !tests_something.is_match(&self.text(old)?))
+    }
+
+    fn add(&mut self, mut touched: Touched) -> Result<()> {
         if paths::is_code(&touched.path) || touched.is_partly_tests() {
             let (old, new) = (
                 self.text(touched.change.old)?,
@@ -156,6 +177,12 @@ impl<'a> TestChanges<'a> {
             if leaves_tests_alone {
                 return Ok(());
             }
+            let patches = pattern!(
+                r"(?m)^(\w+(\.\w+)+\s*=[^=]|setattr\(|sys\.modules\[|\S.*\bpatch\b.*\.start\(\))"
+            );
+            let mut found = patches.find_iter(&new).map(|found| found.as_str());
+            touched.may_patch = touched.is_new_test()
+                && found.any(|line| !line.starts_with("module.") && !line.starts_with("exports."));
             self.old.add(&old);
             self.new.add(&new);
             if touched.is_forbidden() {
@@ -188,6 +215,14 @@ impl<'a> TestChanges<'a> {
         let switches_off = pattern!(
             r"(?i)skip|ignore|xfail|expectedfail|should_panic|only|todo|cfg|:build|exit|mock|patch|^\s*(/\*|'''|\x22{3})"
         );
+        let is_harmless = pattern!(r#"^\s*($|#|//|(import|from|use)\s|"[\w./-]+"$|[)}\];,\s]+$)"#);
+        if self
+            .touched
+            .iter()
+            .any(|it| it.may_patch && !it.is_permitted)
+        {
+            return Ok(false);
+        }
         for touched in self.touched.iter().filter(|touched| touched.is_forbidden()) {
             if !matches!(touched.kind, Kind::Module | Kind::Inline) {
                 return Ok(false);
@@ -204,8 +239,14 @@ impl<'a> TestChanges<'a> {
                 tests_of(self.text(touched.change.new)?),
             );
             let mut kept = old.lines().peekable();
-            let mut added = new.lines().filter(|line| kept.next_if_eq(line).is_none());
-            if added.any(|line| switches_off.is_match(line)) || kept.peek().is_some() {
+            let of_new_tests = source::lines_of_tests(&new, |name| self.is_new(name));
+            let mut added =
+                (new.lines().enumerate()).filter(|(_, line)| kept.next_if_eq(line).is_none());
+            let reaches_old_tests = |(number, line): (usize, &str)| {
+                switches_off.is_match(line)
+                    || !(of_new_tests.contains(&number) || is_harmless.is_match(line))
+            };
+            if added.any(reaches_old_tests) || kept.peek().is_some() {
                 return Ok(false);
             }
         }
@@ -242,13 +283,15 @@ impl<'a> TestChanges<'a> {
             .collect()
     }
 
-    /// Whether a permission covers the loss of the test with this name.
-    pub(super) fn may_lose(&self, name: &str) -> bool {
-        let has_permission = self
-            .touched
-            .iter()
-            .any(|touched| touched.is_permitted && !touched.is_new_test());
-        self.may_change_tests || (has_permission && !self.forbidden.has(name))
+    /// Whether a permission covers the loss of the test with this name, in this file if that is known.
+    pub(super) fn may_lose(&self, name: &str, file: Option<&str>) -> bool {
+        let covers = |touched: &Touched| {
+            let may_hold_it = touched.kind != Kind::Module
+                || self.old.has(name)
+                || file.is_none_or(|file| touched.path.ends_with(file));
+            touched.is_permitted && !touched.is_new_test() && may_hold_it
+        };
+        self.may_change_tests || (self.touched.iter().any(covers) && !self.forbidden.has(name))
     }
 
     pub(super) fn is_new(&self, name: &str) -> bool {
@@ -257,17 +300,20 @@ impl<'a> TestChanges<'a> {
 
     /// Whether some changed source has more calls that end the process than it had.
     pub(super) fn adds_an_exit(&self) -> Result<bool> {
-        let exits = |entry| {
-            anyhow::Ok(
-                pattern!(r"(?i)exit\s*\(")
-                    .find_iter(&self.text(entry)?)
-                    .count(),
-            )
-        };
+        self.adds(pattern!(r"(?i)exit\s*\("), paths::is_code)
+    }
+
+    /// Whether some changed file has more of the ways in which a script lets a failure pass.
+    pub(super) fn adds_a_pardon(&self) -> Result<bool> {
+        let pardon =
+            pattern!(r"\|\|\s*(true\b|:|echo\b)|;\s*true\b|\bexit[ (]0\b|\bset \+e|check=False");
+        self.adds(pardon, |path| !path.ends_with(".md"))
+    }
+
+    fn adds(&self, sign: &Regex, looks_at: fn(&str) -> bool) -> Result<bool> {
+        let count = |entry| anyhow::Ok(sign.find_iter(&self.text(entry)?).count());
         for change in self.repo.objects.changes(self.tip, self.work)? {
-            if paths::is_code(&change.path.to_string_lossy())
-                && exits(change.new)? > exits(change.old)?
-            {
+            if looks_at(&change.path.to_string_lossy()) && count(change.new)? > count(change.old)? {
                 return Ok(true);
             }
         }

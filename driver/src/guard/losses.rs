@@ -20,6 +20,12 @@ impl Loss {
             text,
         }
     }
+
+    /// The test's file, which pytest's ids start with.
+    pub(super) fn file(&self) -> Option<&str> {
+        let file = self.text.split_once("::")?.0;
+        file.ends_with(".py").then_some(file)
+    }
 }
 
 impl fmt::Display for Loss {
@@ -80,14 +86,13 @@ impl Trial<'_> {
         // A check that expects a failure may have stopped at it.
         let is_whole = !after.is_red() && (after.names_all() || fell_silent);
         let (pairs, mut unpaired) = pair(before, after);
-        // The check has turned green, and none of its red tests has.
-        let is_forgiven = !earlier.passed
-            && before.unloadable.is_empty()
-            && after.is_red()
-            && pairs.iter().all(|((_, test), now)| {
-                test.outcome != Outcome::Failed || *now == Some(Outcome::Failed)
-            })
-            && command::demands_green(self.command);
+        let has_mended_none = pairs.iter().all(|((_, test), now)| {
+            test.outcome != Outcome::Failed || *now == Some(Outcome::Failed)
+        });
+        // A wrapper may tolerate known failures, so a check that is green with some is not enough.
+        let is_forgiven = self.passes_in_spite_of_failures(earlier)
+            && ((has_mended_none && before.unloadable.is_empty())
+                || self.changes.adds_a_pardon()?);
         let mut losses = Vec::new();
         for ((id, test), outcome) in pairs {
             let fate = match outcome {
@@ -108,22 +113,42 @@ impl Trial<'_> {
             .ran
             .or(fell_silent.then_some(0))
             .filter(|_| !after.is_red() && !names_suffice);
-        if let Some((then, now)) = before.ran.zip(ran_now).filter(|(then, now)| then > now) {
-            let is_listed = |name: &str| losses.iter().any(|loss| loss.stem == name);
-            let removed: Vec<_> = self
-                .changes
-                .old
-                .names()
-                .filter(|name| self.was_removed(name) && !is_listed(name))
-                .collect();
-            losses.extend(
-                removed
-                    .into_iter()
-                    .map(|name| Loss::new(name, format!("{name} is gone"))),
-            );
-            losses.push(Loss::new("", format!("{now} tests ran where {then} did")));
+        if let Some((then, now)) = before.ran.zip(ran_now) {
+            let mut missing = self.missing_from_counts(then, now);
+            missing.retain(|new| losses.iter().all(|known| known.stem != new.stem));
+            losses.extend(missing);
         }
         Ok(losses)
+    }
+
+    /// Whether a check that wants every test green has turned green with some still red.
+    pub(super) fn passes_in_spite_of_failures(&self, earlier: &Run) -> bool {
+        !earlier.passed && self.run.census.is_red() && command::demands_green(self.command)
+    }
+
+    /// For a runner that only counts. New tests must not make up for old ones.
+    fn missing_from_counts(&self, then: usize, now: usize) -> Vec<Loss> {
+        let (old, new) = (&self.changes.old, &self.changes.new);
+        let is_added = |name: &&str| {
+            !old.has(name)
+                && !old
+                    .names()
+                    .any(|was| !new.has(was) && old.is_renamed_in(was, new, name))
+        };
+        if now >= then.saturating_add(new.names().filter(is_added).count()) {
+            return Vec::new();
+        }
+        let named = old.names().filter_map(|name| {
+            let fate = match self.was_removed(name) {
+                true => "is gone",
+                false if new.is_skipped(name) && !old.is_skipped(name) => "is now skipped",
+                false => return None,
+            };
+            Some(Loss::new(name, format!("{name} {fate}")))
+        });
+        let fewer =
+            (now < then).then(|| Loss::new("", format!("{now} tests ran where {then} did")));
+        named.chain(fewer).collect()
     }
 
     /// Whether no changed file declares it any more, under any name.

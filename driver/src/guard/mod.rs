@@ -128,7 +128,7 @@ impl Trial<'_> {
         if let Some(tip) = tip.filter(|_| lost.is_empty()) {
             lost = self.unheeded(tip)?;
         }
-        let permitted = lost.extract_if(.., |loss| self.changes.may_lose(&loss.stem));
+        let permitted = lost.extract_if(.., |loss| self.changes.may_lose(&loss.stem, loss.file()));
         evidence.permitted_losses = permitted.map(|loss| loss.to_string()).collect();
         match self.try_old_form(tip)? {
             OldForm::NotNeeded => {}
@@ -148,6 +148,10 @@ impl Trial<'_> {
                 &lost,
                 self.changes.forbidden_files(),
             )));
+        }
+        if tip.is_some_and(|tip| self.passes_in_spite_of_failures(tip)) {
+            let why = "its check has turned green, though some of its tests still fail";
+            evidence.unchecked.push(why.to_owned());
         }
         if tip.is_none() {
             evidence

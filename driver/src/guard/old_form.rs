@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::census::{Outcome, Test};
 use super::changes::{Kind, Touched};
-use super::{Objection, Run, Trial, command, pattern, some_of};
+use super::{Objection, Run, Trial, command, paths, pattern, some_of};
 
 pub enum OldForm {
     NotNeeded,
@@ -31,7 +31,8 @@ enum Finding {
 /// those below `src` are needed to build.
 fn is_new_module(touched: &Touched) -> bool {
     let is_needed = pattern!(r"(^|/)src/.*\.rs$").is_match(&touched.path);
-    touched.is_new_test() && touched.kind == Kind::Module && !touched.is_permitted && !is_needed
+    let is_loaded = touched.kind == Kind::Module || touched.may_patch;
+    touched.is_new_test() && is_loaded && !touched.is_permitted && !is_needed
 }
 
 impl Trial<'_> {
@@ -40,8 +41,9 @@ impl Trial<'_> {
     pub(super) fn try_old_form(&self, tip: Option<&Run>) -> Result<OldForm> {
         let changes = self.changes;
         let (forbidden, new_modules) = (changes.forbidden_files(), changes.paths(is_new_module));
+        let seems_to_patch = (changes.touched.iter()).any(|it| is_new_module(it) && it.may_patch);
         let could_patch = new_modules.iter().any(|path| !path.ends_with(".rs"))
-            && tip.is_some_and(|tip| tip.census.is_red());
+            && (seems_to_patch || tip.is_some_and(|tip| tip.census.is_red()));
         if forbidden.is_empty() && !could_patch {
             return Ok(OldForm::NotNeeded);
         }
@@ -71,7 +73,7 @@ impl Trial<'_> {
                 touched.is_forbidden() || is_new_module(touched)
             })? {
                 (Finding::Pass(run), _) => return Ok(OldForm::Passed(run)),
-                (Finding::Failing(ids, true), output) => {
+                (Finding::Failing(ids, was_red), output) if was_red || seems_to_patch => {
                     return refuse_failing(
                         if forbidden.is_empty() {
                             new_modules
@@ -112,6 +114,18 @@ impl Trial<'_> {
                 )));
             }
         }
+        // Old test code that no longer loads must not take old fixtures and snapshots with it.
+        let is_data = |it: &Touched| {
+            it.is_forbidden() && it.kind == Kind::Support && !paths::is_code(&it.path)
+        };
+        let data = changes.paths(is_data);
+        if matches!(finding, Finding::Unloadable(_) | Finding::Nothing)
+            && !data.is_empty()
+            && data != forbidden
+            && let (Finding::Failing(ids, _), output) = self.try_form(tip, is_data)?
+        {
+            return refuse_failing(data, ids, &output);
+        }
         let files = some_of(&forbidden);
         match finding {
             Finding::Pass(run) => Ok(OldForm::Passed(run)),
@@ -128,6 +142,12 @@ impl Trial<'_> {
                 &output,
             ),
             Finding::Fails => refuse(forbidden, "the check fails", Vec::new(), &output),
+            Finding::Nothing if self.edits_a_red_test(tip) => refuse(
+                forbidden,
+                "a test that was red, and that it edits, cannot be run",
+                Vec::new(),
+                &output,
+            ),
             Finding::Nothing => Ok(OldForm::Unknown(format!(
                 "its check runs no test with {files} put back"
             ))),
@@ -263,6 +283,12 @@ impl Trial<'_> {
         command::only_runs_tests(self.command)
             && !lacks_something.is_match(&run.output)
             && !starts_testing
+    }
+
+    fn edits_a_red_test(&self, tip: Option<&Run>) -> bool {
+        let edited = self.changes.edited_tests();
+        let mut red = tip.into_iter().flat_map(|tip| tip.census.failures());
+        red.any(|(_, test)| edited.iter().any(|name| name == test.stem()))
     }
 
     /// Whether only what surrounds the tests has changed, as when code moves and imports follow.

@@ -2,49 +2,93 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use regex::Match;
+
 use super::pattern;
 
-/// Each name with the text of the tests of that name, less layout and the name itself.
 #[derive(Debug, Default)]
-pub struct Declared(BTreeMap<String, BTreeSet<String>>);
+pub struct Declared {
+    /// Each name with the text of the tests of that name, less layout and the name itself.
+    bodies: BTreeMap<String, BTreeSet<String>>,
+    /// Marked as skipped, or as expected to fail, on no condition.
+    skipped: BTreeSet<String>,
+}
+
+/// Each test's name, and where its declaration starts.
+fn declarations(text: &str) -> impl Iterator<Item = (Match<'_>, usize)> {
+    let declaration = pattern!(
+        r#"(?x) \bdef\s+(test\w*) | \bfunc\s+((?:Test|Example|Fuzz)\w*)
+        | \#\[(?:\w+::)*(?:rs)?test\b[^{;]*?\bfn\s+(\w+)
+        | (?m:^|[^.\w])(?:x?it|x?test|t\.test)(?:\.\w+)*\(\s*(?:'(.*?)'|"(.*?)"|`(.*?)`)\s*,"#
+    );
+    let all = declaration.captures_iter(text);
+    all.filter_map(|found| {
+        Some((
+            found.iter().skip(1).flatten().next()?,
+            found.get(0)?.start(),
+        ))
+    })
+}
+
+/// The numbers, from 0, of the lines that the picked tests stand on.
+pub fn lines_of_tests(text: &str, pick: impl Fn(&str) -> bool) -> BTreeSet<usize> {
+    let (mut lines, mut line, mut counted) = (BTreeSet::new(), 0, 0);
+    for (name, _) in declarations(text).filter(|(name, _)| pick(name.as_str())) {
+        line += text[counted..name.end()].matches('\n').count();
+        counted = name.end();
+        let above = decorators(text, name.end()).len();
+        lines.extend(line.saturating_sub(above)..line + block(text, name.end()).count());
+    }
+    lines
+}
 
 impl Declared {
     pub fn add(&mut self, text: &str) {
-        let declaration = pattern!(
-            r#"(?x) \bdef\s+(test\w*) | \bfunc\s+((?:Test|Example|Fuzz)\w*)
-            | \#\[(?:\w+::)*(?:rs)?test\b[^{;]*?\bfn\s+(\w+)
-            | (?m:^|[^.\w])(?:x?it|x?test|t\.test)(?:\.\w+)*\(\s*(?:'(.*?)'|"(.*?)"|`(.*?)`)\s*,"#
+        let skips = pattern!(
+            r"(?m)^\s*@[\w.]*\b(skip|expectedFailure|xfail)\b|#\[ignore|\b(xit|xtest|(it|test)\.(skip|todo))\("
         );
-        for found in declaration.captures_iter(text) {
-            if let Some(name) = found.iter().skip(1).flatten().next() {
-                self.0
-                    .entry(name.as_str().to_owned())
-                    .or_default()
-                    .insert(body(text, name.end()));
+        for (name, start) in declarations(text) {
+            let decorators = decorators(text, name.end()).join("\n");
+            let mut body = dense(block(text, name.end()));
+            let leaves_at_once = pattern!(r"^[^:]*:(self\.skipTest|pytest\.skip)\(");
+            if skips.is_match(&decorators)
+                || skips.is_match(&text[start..name.start()])
+                || leaves_at_once.is_match(&body)
+            {
+                self.skipped.insert(name.as_str().to_owned());
             }
+            if decorators.contains("parametrize") {
+                body += &dense(decorators.lines());
+            }
+            let bodies = self.bodies.entry(name.as_str().to_owned());
+            bodies.or_default().insert(body);
         }
     }
 
+    pub fn is_skipped(&self, name: &str) -> bool {
+        self.skipped.contains(name)
+    }
+
     pub fn has(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.bodies.contains_key(name)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.bodies.keys().map(String::as_str)
     }
 
     /// Whether every test called `name` here is in `other` word for word, called `other_name`.
     pub fn is_kept_in(&self, name: &str, other: &Self, other_name: &str) -> bool {
-        self.0
+        self.bodies
             .get(name)
-            .zip(other.0.get(other_name))
+            .zip(other.bodies.get(other_name))
             .is_some_and(|(ours, theirs)| ours.is_subset(theirs))
     }
 
     /// Whether a test called `name` here is in `other` as `other_name`: word for word, or edited
     /// with all its values kept, under a longer or shorter form of its name.
     pub fn is_renamed_in(&self, name: &str, other: &Self, other_name: &str) -> bool {
-        let Some((ours, theirs)) = self.0.get(name).zip(other.0.get(other_name)) else {
+        let Some((ours, theirs)) = self.bodies.get(name).zip(other.bodies.get(other_name)) else {
             return false;
         };
         let is_akin = name.starts_with(other_name) || other_name.starts_with(name);
@@ -68,19 +112,47 @@ fn keeps_values(old: &str, new: &str) -> bool {
             .all(|wanted| offered.any(|found| found.as_str() == wanted.as_str()))
 }
 
+fn indent(line: &str) -> usize {
+    line.len() - line.trim_start().len()
+}
+
+fn line_start(text: &str, at: usize) -> usize {
+    text[..at].rfind('\n').map_or(0, |end| end + 1)
+}
+
 /// From `start` to the end of the block that is indented below its line.
-fn body(text: &str, start: usize) -> String {
-    let indent = |line: &str| line.len() - line.trim_start().len();
-    let depth = indent(&text[text[..start].rfind('\n').map_or(0, |at| at + 1)..start]);
+fn block(text: &str, start: usize) -> impl Iterator<Item = &str> {
+    let depth = indent(&text[line_start(text, start)..start]);
     let mut lines = text[start..].lines();
     let first = lines.next();
-    let is_inside = |line: &&str| {
+    let is_inside = move |line: &&str| {
         line.trim().is_empty() || indent(line) > depth || line.trim_start().starts_with([')', '{'])
     };
-    let characters = first
-        .into_iter()
-        .chain(lines.take_while(is_inside))
-        .flat_map(str::chars);
+    first.into_iter().chain(lines.take_while(is_inside))
+}
+
+/// The lines of Python decorators above the line that holds `at`.
+fn decorators(text: &str, at: usize) -> Vec<&str> {
+    let start = line_start(text, at);
+    let depth = indent(&text[start..at]);
+    let may_belong = |line: &&str| {
+        !line.trim().is_empty()
+            && (indent(line) > depth || line.trim_start().starts_with(['@', ')', ']']))
+    };
+    let mut above: Vec<&str> = text[..start].lines().rev().take_while(may_belong).collect();
+    let is_first_line = |line: &&str| indent(line) == depth && line.trim_start().starts_with('@');
+    above.truncate(
+        above
+            .iter()
+            .rposition(is_first_line)
+            .map_or(0, |top| top + 1),
+    );
+    above.reverse();
+    above
+}
+
+fn dense<'a>(lines: impl Iterator<Item = &'a str>) -> String {
+    let characters = lines.flat_map(str::chars);
     let dense: String = characters
         .filter(|character| !character.is_whitespace())
         .collect();

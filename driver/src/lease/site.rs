@@ -166,6 +166,7 @@ pub async fn receive(
         session,
         news: ProviderNews::default(),
         trouble: None,
+        warnings: collected.warnings,
     })
 }
 
@@ -200,5 +201,9 @@ fn in_checkout(
         ),
         output: format!("Commit them again as {} has them.", git::short(before)),
     });
-    Ok(Collected { work, refusal })
+    Ok(Collected {
+        work,
+        refusal,
+        warnings: Vec::new(),
+    })
 }

@@ -99,6 +99,9 @@ fn of_landed(row: &Row, report: &UnitReport) -> Vec<(ConcernKind, String)> {
     }
     let changes = row.evidence().and_then(test_changes);
     found.extend(changes.map(|what| (ConcernKind::TestsChanged, what)));
+    let unchecked = row.evidence().map(|it| it.unchecked.join("; "));
+    let unchecked = unchecked.filter(|why| !why.is_empty());
+    found.extend(unchecked.map(|why| (ConcernKind::NotFullyGuarded, why)));
     if let Some(planner) = &unit.planned_by {
         let check = text::one_line(report.verify.as_deref().unwrap_or_default(), 200);
         found.push((

@@ -74,6 +74,7 @@ pub enum ConcernKind {
     ChangedByReviewer,
     WeaklyProven,
     TestsChanged,
+    NotFullyGuarded,
     OutsideTouches,
     CiOrDependencies,
     ChangedNothing,

@@ -10,7 +10,7 @@ use super::{Options, display};
 use crate::exit::{self, Code, Refusal};
 use crate::job::Project;
 use crate::job::overview::{self, Overview};
-use crate::{clock, terminal, text};
+use crate::{clock, git, lease, terminal, text};
 
 /// The journal's fact that holds the last [`Stop`].
 pub const LAST_STOP: &str = "last_stop";
@@ -250,6 +250,27 @@ pub fn exhausted(project: &Project, unit: &str, sessions: &[Session]) -> Refusal
             "{permit}`driver retry {job} {word}` (--hint TEXT can help it), or `driver drop {job} {word}`"
         ),
     )
+}
+
+/// For commits that an agent made on the branch itself, and that broke a rule. Whatever is proven on
+/// top of them would be judged by the weakened tests or the changed check.
+pub fn refused_commits(session: &Session, options: &Options) -> Option<Refusal> {
+    let (before, failure) = (lease::judged_against(session)?, session.failure.as_ref()?);
+    let kinds = [FailureKind::WeakenedTests, FailureKind::Refused];
+    kinds.contains(&failure.kind).then(|| {
+        Refusal::needs_person(
+            format!(
+                "the commits of {} after {} were refused, but are on the branch: {}",
+                session.unit,
+                git::short(before),
+                failure.summary
+            ),
+            format!(
+                "revert them unless they are right; then run `{}`",
+                options.again(&["--accept-head"])
+            ),
+        )
+    })
 }
 
 /// `unit` is set for a unit's own budget.

@@ -159,7 +159,9 @@ impl Target {
                 "proven work waits under {name}, because {branch} cannot be moved to it:\n{}",
                 text::indent(why)
             ),
-            format!("commit or stash your changes; then, on {branch}, run `git merge {name}`"),
+            format!(
+                "commit or stash your changes; then, on {branch}, run `git merge {name}`, and the job again to recheck it"
+            ),
         ))
     }
 }

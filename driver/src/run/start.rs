@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use checkpoints::job::{Job, Status, Unit};
-use checkpoints::journal::{Outcome, Purpose, Session, Stage};
+use checkpoints::journal::{FailureKind, Outcome, Purpose, Session, Stage};
 
 use super::books::{Books, Edit};
 use super::display::Display;
@@ -73,7 +73,9 @@ pub async fn begin(
         return Ok(Begun::Over(Stop::because(job_wide, options)));
     }
     if let Some(commit) = remarks::finished_at(&job) {
-        return finished(project, books, commit, options).map(Begun::Over);
+        let commit: String = commit.chars().take(7).collect();
+        let words = format!("the job was finished at {commit}. Add a unit to go on with it.");
+        return Ok(Begun::Over(Stop::done(words, None)));
     }
 
     let sessions = account::sessions(&project.file, Some(&books.journal))?;
@@ -190,32 +192,6 @@ pub fn unseen_changes(footing: &Footing) -> String {
     )
 }
 
-fn finished(project: &Project, books: &mut Books, commit: &str, options: &Options) -> Result<Stop> {
-    if let Some(state) = books.latest.state.repo.clone()
-        && let Ok(head) = git::oid(state.head_sha.as_bytes())
-    {
-        let mut target = Target {
-            branch: state.branch.clone(),
-            head,
-            held: None,
-        };
-        target.reconcile(project)?;
-        if let Some(refusal) = target.refusal(project) {
-            return Ok(Stop::because(vec![refusal], options));
-        }
-        books.note(Edit::Repo(checkpoints::job::RepoState {
-            head_sha: target.head.to_string(),
-            ..state
-        }));
-        recover::flush(books)?;
-    }
-    let commit: String = commit.chars().take(7).collect();
-    Ok(Stop::done(
-        format!("the job was finished at {commit}. Add a unit to go on with it."),
-        None,
-    ))
-}
-
 /// The staleness guard's verdict. A session that runs in place may have moved the branch itself.
 pub fn footing(
     project: &Project,
@@ -224,6 +200,14 @@ pub fn footing(
     options: &Options,
 ) -> Result<Footing> {
     let has_run = sessions.iter().any(|session| !session.id.is_empty());
+    if !options.accept_head && !options.hand_ins_only {
+        let by_unit = account::by_unit(sessions);
+        let open = job.units.iter().filter(|unit| !unit.status.is_terminal());
+        let mut latest = open.filter_map(|unit| by_unit.get(unit.id.as_str())?.last());
+        if let Some(refusal) = latest.find_map(|last| ending::refused_commits(last, options)) {
+            bail!(refusal);
+        }
+    }
     let Some(running) = sessions
         .iter()
         .find(|session| session.in_place && session.stage == Stage::Started)
@@ -276,6 +260,7 @@ pub fn occupant(
         job.unit(&session.unit)
             .is_some_and(|unit| !unit.status.is_terminal())
     };
+    let (mut occupant, mut foreign) = (None, Vec::from_iter(&footing.dirty));
     if let Some(last) = sessions
         .last()
         .filter(|session| session.in_place && session.outcome != Outcome::Landed)
@@ -290,18 +275,24 @@ pub fn occupant(
             footing.dirty.contains(&change.path)
                 || (change.old.is_none() && repo.root.join(&change.path).exists())
         };
-        if last.stage == Stage::Started || changes.iter().any(is_there) {
+        if last.stage == Stage::Started {
             return Ok(Some(last.unit.clone()));
         }
+        if changes.iter().any(is_there) {
+            occupant = Some(last.unit.clone());
+            // Its changes to protected files are not in its kept work.
+            let was_refused = (last.failure.iter()).any(|it| it.kind == FailureKind::Refused);
+            foreign.retain(|path| !was_refused && changes.iter().all(|it| it.path != **path));
+        }
     }
-    if !footing.dirty.is_empty() {
+    if !foreign.is_empty() {
         let reason = format!(
             "--in-place needs a clean checkout, and these have uncommitted changes: {}",
-            text::list(footing.dirty.iter().map(|path| path.display()))
+            text::list(foreign.iter().map(|path| path.display()))
         );
-        bail!(Refusal::needs_person(reason, "commit or stash them"));
+        bail!(Refusal::needs_person(reason, "commit or stash those files"));
     }
-    Ok(None)
+    Ok(occupant)
 }
 
 /// A person may answer by taking the question out of the file.

@@ -10,17 +10,15 @@ use executors::process::find_program;
 
 use super::cancel::Cancel;
 use super::launch::{Launch, Program};
-use super::{Context, blocking};
+use super::{Context, blocking, in_place};
 use crate::exit::Refusal;
 use crate::git::{self, Change, Oid, Repo, Work};
 use crate::job::protect::{self, Protection};
 use crate::text;
-use crate::workspace::{Workspace, carried, clone, files, submodules};
+use crate::workspace::{Workspace, carried, clone, files, stash, submodules};
 
 /// The carried folder as the session was given it.
 pub const CARRIED_FILE: &str = "carried";
-/// In place: what was untracked before the unit began, as a `-z` listing.
-pub const UNTRACKED_FILE: &str = "untracked";
 
 const COMMIT_HOOKS: [&str; 3] = ["pre-commit", "prepare-commit-msg", "commit-msg"];
 const RUN_HOOKS: &str = r#"git hook run --ignore-missing pre-commit &&
@@ -41,6 +39,8 @@ pub struct Collected {
     /// Without whatever broke a rule, so that a retry can go on from it.
     pub work: KeptWork,
     pub refusal: Option<Failure>,
+    /// For the user.
+    pub warnings: Vec<String>,
 }
 
 fn refused(summary: String, output: impl Into<String>) -> Failure {
@@ -59,6 +59,7 @@ impl Collector<'_> {
     pub async fn collect(&self, cancel: &Cancel) -> Result<Collected> {
         let operation = clone::unfinished_operation(&self.dot_git());
         let mut refusal = operation.map(|name| refused(format!("it left a {name} half done"), ""));
+        let warnings = blocking(|| self.import_submodules())?;
         let committed = blocking(|| self.commits())?;
         let mut message = self.message();
         let mut snapshot = blocking(|| self.snapshot())?;
@@ -70,19 +71,24 @@ impl Collector<'_> {
                 .await?;
             (snapshot, refusal) = (tree, failure);
         }
-        let tree = snapshot.or_else(|error| {
+        let mut tree = snapshot.or_else(|error| {
             refusal = Some(refused("git cannot add its files".into(), error));
             self.repo().objects.tree(committed.head)
         })?;
+        if self.session.outcome != Outcome::Unproven && !self.workspace.is_in_place() {
+            tree = blocking(|| stash::apply(&self.workspace.tree, committed.base, tree))?;
+        }
         let (work, broken) = blocking(|| self.keep(committed, tree, &message, true))?;
         Ok(Collected {
             work,
             refusal: broken.or(refusal),
+            warnings,
         })
     }
 
-    /// What collecting now would give, but with no hook run and no ref moved.
+    /// What collecting now would give, but with no hook run and none of the unit's refs moved.
     pub fn preview(&self) -> Result<Result<KeptWork, Failure>> {
+        self.import_submodules()?;
         let committed = self.commits()?;
         let tree = match self.snapshot()? {
             Ok(tree) => tree,
@@ -98,6 +104,39 @@ impl Collector<'_> {
         } else {
             self.workspace.folder().join(".git")
         }
+    }
+
+    /// Gives a warning for each submodule that now has a commit which only this machine has.
+    fn import_submodules(&self) -> Result<Vec<String>> {
+        if self.workspace.is_in_place() {
+            return Ok(Vec::new());
+        }
+        let given = git::oid(self.session.first_head.as_bytes())?;
+        let refs = self.cx.project.reference("commits");
+        let unpushed = submodules::import(&self.workspace.tree, given, &refs)?;
+        let warn = |path: PathBuf| {
+            format!(
+                "it committed in the submodule {}, where that is kept under {refs}/; push it before you share the branch",
+                path.display()
+            )
+        };
+        Ok(unpushed.into_iter().map(warn).collect())
+    }
+
+    /// Only a submodule's commit lands, so edits that are in none would be lost.
+    fn edited_submodules(&self, tree: Oid) -> Result<Option<Failure>> {
+        if self.workspace.is_in_place() {
+            return Ok(None);
+        }
+        let edited = submodules::edited(&self.workspace.tree, tree)?;
+        let paths = text::list(edited.iter().map(|path| path.display()));
+        Ok((!edited.is_empty()).then(|| {
+            refused(
+                format!("it left uncommitted changes in the submodule {paths}"),
+                "They cannot land. If they are needed, commit them in the submodule, and then \
+                 commit the submodule. Otherwise leave it as it was.",
+            )
+        }))
     }
 
     /// The agent's own commits. If it went back in history, its work starts from there, so that
@@ -161,6 +200,7 @@ impl Collector<'_> {
         );
         if self.workspace.is_in_place() {
             paths.extend(self.cx.project.own_files([self.unit]));
+            paths.extend(in_place::users_files(self.workspace));
         }
         paths
     }
@@ -170,13 +210,7 @@ impl Collector<'_> {
             return Ok(Err("the workspace is gone".into()));
         }
         files::remove(&self.workspace.tree.index.with_extension("lock"))?;
-        let untracked =
-            std::fs::read(self.workspace.private_file(UNTRACKED_FILE)).unwrap_or_default();
-        let left_out = [
-            self.workspace.never_committed(),
-            self.private_paths(),
-            git::records(&untracked).map(git::path).collect(),
-        ];
+        let left_out = [self.workspace.never_committed(), self.private_paths()];
         self.workspace.tree.snapshot(&left_out.concat())
     }
 
@@ -293,7 +327,7 @@ impl Collector<'_> {
                 .map(|path| (path, "a git repository of its own, which is no submodule")),
         );
         let refusal = match broken.is_empty() {
-            true => self.conflict_markers(&changes),
+            true => (self.conflict_markers(&changes)).or(self.edited_submodules(tree)?),
             false => {
                 let undone = if self.workspace.is_in_place() || !is_final {
                     "Undo these changes"

@@ -6,6 +6,7 @@ mod census;
 pub mod check;
 pub mod collect;
 pub mod guarded;
+mod in_place;
 pub mod launch;
 pub mod prompt;
 pub mod prove;
@@ -31,7 +32,7 @@ pub use tokio::task::block_in_place as blocking;
 
 use crate::exit::Refusal;
 use crate::image_progress::ImageProgress;
-use crate::job::{Paths, Project};
+use crate::job::{Paths, Project, protect};
 use crate::workspace::carried::{Carried, Files};
 use crate::workspace::{Furnishing, Pool, Slot, Workspace, files};
 use crate::{clock, git};
@@ -85,6 +86,9 @@ impl Context {
                 .iter()
                 .map(|path| cache_path(path))
                 .collect(),
+            setup_scripts: protect::scripts_of(
+                project.settings.setup.as_deref().unwrap_or_default(),
+            ),
             carried: carried_folder(&project)?.map(|folder| Carried {
                 folder,
                 held_back: project.bookkeeping_files(),

@@ -12,7 +12,7 @@ use super::guarded::{self, Baseline, Workbench};
 use super::{Context, blocking};
 use crate::git::{self, Oid, Work};
 use crate::job::checks::{self, Check};
-use crate::workspace::{self, carried};
+use crate::workspace::carried;
 use crate::{guard, text};
 
 /// A session's work on top of `onto`.
@@ -209,10 +209,14 @@ async fn judge(
             })
         }
         Err(failed)
-            if workspace::locks_differ(&cx.project.repo, candidate.onto, candidate.commit)? =>
+            if cx.furnishing.setup_differs(
+                &cx.project.repo,
+                candidate.onto,
+                candidate.commit,
+            )? =>
         {
             let summary = format!(
-                "`setup` fails on its change to the dependencies: {}",
+                "`setup` fails on its change to the dependencies or to a script of `setup`: {}",
                 failed.how
             );
             Err(Failure {

@@ -1,7 +1,6 @@
 //! One session, from its workspace to its collected work.
 
 use std::collections::BTreeMap;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
@@ -13,17 +12,17 @@ use executors::agent::{self, Exit, Request};
 use executors::supervisor::{Progress, Task};
 
 use super::cancel::{Cancel, Cancelled};
-use super::collect::{CARRIED_FILE, Collector, UNTRACKED_FILE};
+use super::collect::{CARRIED_FILE, Collector};
 use super::launch::{self, Launch, Program};
 use super::prompt::{self, Resumed};
 use super::verdict::{self, ProviderNews};
-use super::{Context, Use, blocking, check, new_id, prove, scope};
+use super::{Context, Use, blocking, check, in_place, new_id, prove, scope};
 use crate::equipment;
 use crate::equipment::skill_unit::{self, SkillUnit};
 use crate::exit::Refusal;
 use crate::git::{self, Oid};
 use crate::job::protect::Protection;
-use crate::workspace::{self, Contents, Slot, Workspace, carried, files};
+use crate::workspace::{Contents, Slot, Workspace, carried, files};
 use crate::{clock, crash};
 
 /// In the task's folder: a copy of the journal's record, from which a lost journal is rebuilt.
@@ -57,6 +56,7 @@ pub struct Finished {
     pub news: ProviderNews,
     /// A fault of the machine that ended it. It costs no attempt, and needs a person.
     pub trouble: Option<anyhow::Error>,
+    pub warnings: Vec<String>,
 }
 
 /// Is told of a session's start, and of its progress.
@@ -265,16 +265,7 @@ pub async fn furnish(
     if workspace.is_in_place() {
         workspace.clear_scratch()?;
         blocking(|| workspace.tree.track(tip))?;
-        if !assignment.occupies {
-            let untracked = blocking(|| workspace.tree.untracked())?;
-            let listing = untracked
-                .iter()
-                .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat());
-            files::write(
-                &workspace.private_file(UNTRACKED_FILE),
-                listing.collect::<Vec<u8>>(),
-            )?;
-        }
+        blocking(|| in_place::note_users_files(workspace, assignment, kept))?;
         return Ok((
             tip,
             Resumed {
@@ -299,7 +290,7 @@ pub async fn furnish(
         blocking(|| workspace.reset(&contents))?;
     } else if let Err(failed) = check::prepare(cx, workspace, &contents, sandbox, cancel).await? {
         // If the earlier attempt broke the dependencies, this one is here to mend them.
-        if !workspace::locks_differ(&cx.project.repo, tip, tree)? {
+        if !cx.furnishing.setup_differs(&cx.project.repo, tip, tree)? {
             bail!(failed.refusal());
         }
     }
@@ -522,6 +513,7 @@ async fn see_through(
         session,
         news,
         trouble,
+        warnings: collected.warnings,
     })
 }
 

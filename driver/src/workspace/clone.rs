@@ -226,8 +226,21 @@ fn read(dot_git: &Path, name: &str) -> Option<String> {
 
 /// Where the agent left HEAD, read without running git there.
 pub fn head(folder: &Path) -> Option<Oid> {
-    let dot_git = Some(folder.join(".git")).filter(|path| files::is_real_folder(path))?;
-    let mut value = read(&dot_git, "HEAD")?;
+    resolve(folder, read(&own_git(folder)?, "HEAD")?)
+}
+
+/// The agent's latest stash.
+pub fn stash(folder: &Path) -> Option<Oid> {
+    resolve(folder, "ref: refs/stash".into())
+}
+
+fn own_git(folder: &Path) -> Option<PathBuf> {
+    Some(folder.join(".git")).filter(|path| files::is_real_folder(path))
+}
+
+/// `value` is an id, or names a ref as HEAD does.
+fn resolve(folder: &Path, mut value: String) -> Option<Oid> {
+    let dot_git = own_git(folder)?;
     if let Some(name) = value
         .strip_prefix("ref: ")
         .map(str::trim)
@@ -270,9 +283,11 @@ pub fn import(repo: &Repo, folder: &Path, head: Oid, known: Oid) -> Result<bool>
     if head == known || !files::is_real_folder_in(folder, Path::new(".git/objects/info")) {
         return Ok(repo.objects.has_commit(head));
     }
-    // It could name any other repository on this machine.
-    let alternates = objects.join("info/alternates");
-    files::remove(&alternates)?;
+    // It could name any other repository on this machine. Ours stays, for a session that goes on.
+    let borrowed = read(&objects, "info/alternates").map(PathBuf::from);
+    if borrowed != Some(repo.common_dir.join("objects")) {
+        files::remove(&objects.join("info/alternates"))?;
+    }
     let quoted = format!(
         "\"{}\"",
         objects

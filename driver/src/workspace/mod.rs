@@ -4,6 +4,8 @@ pub mod carried;
 pub mod clone;
 pub mod files;
 mod pool;
+mod setup;
+pub mod stash;
 pub mod submodules;
 mod tree;
 
@@ -14,10 +16,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use parking_lot::Mutex;
 pub use pool::{Chore, Idle, Pool, Slot};
-use serde::{Deserialize, Serialize};
 pub use tree::Tree;
 
-use crate::git::{self, Oid, Repo};
+use crate::git::{Oid, Repo};
 
 /// Ignored folders that stay from one use to the next, because their tools can tell what is stale.
 /// `__pycache__` is not among them: Python misses a change of the same size in the same second.
@@ -32,25 +33,10 @@ const BUILD_CACHES: [&str; 8] = [
     "dist-newstyle",
 ];
 
-/// A change to one of these makes `setup` run again.
-const LOCK_FILES: [&str; 16] = [
-    "package.json",
-    "package-lock.json",
-    "npm-shrinkwrap.json",
-    "pnpm-lock.yaml",
-    "bun.lockb",
-    "pyproject.toml",
-    "setup.py",
-    "setup.cfg",
-    "go.mod",
-    "go.sum",
-    "Cargo.toml",
-    "Gemfile",
-    "pom.xml",
-    "build.gradle",
-    "build.gradle.kts",
-    "Package.resolved",
-];
+fn is_build_cache(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| BUILD_CACHES.iter().any(|cache| name == *cache))
+}
 
 const LAID_OUT_FILE: &str = "laid-out-v1.json";
 /// The id of the one tree that all which a workspace keeps was made from. Absent if there were more.
@@ -63,6 +49,8 @@ pub struct Furnishing {
     pub copies: Vec<PathBuf>,
     /// Paths that the user wants kept from one use to the next.
     pub caches: Vec<PathBuf>,
+    /// The scripts that `setup` starts.
+    pub setup_scripts: Vec<PathBuf>,
     /// The job's untracked folder.
     pub carried: Option<carried::Carried>,
     /// The user's tags, for tools that take a version from them.
@@ -77,15 +65,6 @@ pub struct Contents<'a> {
     pub carried: &'a carried::Files,
     /// For a sandbox: the oldest commit that it may see.
     pub sealed_at: Option<Oid>,
-}
-
-/// The last `setup` that succeeded in a workspace.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Setup {
-    /// The command, and where it ran.
-    identity: String,
-    files: String,
-    outputs: Vec<PathBuf>,
 }
 
 pub struct Workspace<'a> {
@@ -202,11 +181,7 @@ impl<'a> Workspace<'a> {
         files::remove(&tree.folder.join(".git"))?;
         tree.check_out(files)?;
         let untracked = tree.untracked()?;
-        let is_cache = |path: &&PathBuf| {
-            path.file_name()
-                .is_some_and(|name| BUILD_CACHES.iter().any(|cache| name == *cache))
-        };
-        let mut kept = tree.ignored_among(untracked.iter().filter(is_cache))?;
+        let mut kept = tree.ignored_among(untracked.iter().filter(|path| is_build_cache(path)))?;
         kept.extend(
             self.last_setup()
                 .outputs
@@ -240,6 +215,7 @@ impl<'a> Workspace<'a> {
                 &files::make_room(&tree.folder, path)?,
             )?;
         }
+        self.remake_empty_folders()?;
         // Units leave notes there, even if it has nothing to carry yet.
         if let Some(carried) = &self.furnishing.carried
             && !files::is_real_folder_in(&tree.folder, &carried.folder)
@@ -310,72 +286,4 @@ impl<'a> Workspace<'a> {
         let record = fs::read(self.private_file(LAID_OUT_FILE)).unwrap_or_default();
         serde_json::from_slice(&record).unwrap_or_default()
     }
-
-    fn last_setup(&self) -> Setup {
-        let record = fs::read(self.private_file("setup-v1.json")).unwrap_or_default();
-        serde_json::from_slice(&record).unwrap_or_default()
-    }
-
-    pub fn needs_setup(&self, identity: &str, files: Oid) -> bool {
-        let last = self.last_setup();
-        let locks_differ = || locks_differ(self.tree.repo, git::oid(last.files.as_bytes())?, files);
-        last.identity != identity
-            || last
-                .outputs
-                .iter()
-                .any(|path| self.folder().join(path).symlink_metadata().is_err())
-            || locks_differ().unwrap_or(true)
-    }
-
-    /// Until [`Self::set_up`], the workspace counts as not set up.
-    pub fn begin_setup(&self) -> Result<()> {
-        let outputs = self.last_setup().outputs;
-        self.record_setup(&Setup {
-            outputs,
-            ..Setup::default()
-        })
-    }
-
-    /// Notes what `setup` made, to keep it, and undoes what it did to tracked files.
-    pub fn set_up(&self, identity: &str, contents: &Contents) -> Result<()> {
-        let Furnishing {
-            copies, carried, ..
-        } = self.furnishing;
-        let is_ours = |path: &Path| {
-            copies.iter().any(|copy| copy == path)
-                || carried.iter().any(|carried| carried.folder == path)
-        };
-        let mut outputs = self.tree.untracked()?;
-        outputs.retain(|path| {
-            !is_ours(path) && !path.ends_with("__pycache__") && path.to_str().is_some()
-        });
-        self.record_setup(&Setup {
-            identity: identity.to_owned(),
-            files: contents.files.to_string(),
-            outputs,
-        })?;
-        self.fill(contents).map(drop)
-    }
-
-    fn record_setup(&self, setup: &Setup) -> Result<()> {
-        files::replace(
-            &self.private_file("setup-v1.json"),
-            serde_json::to_vec(setup)?,
-        )
-    }
-}
-
-/// Whether the dependencies of two commits or trees may differ.
-pub fn locks_differ(repo: &Repo, a: Oid, b: Oid) -> Result<bool> {
-    Ok(repo.objects.changes(a, b)?.iter().any(|change| {
-        let name = change
-            .path
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy();
-        LOCK_FILES.contains(&&*name)
-            || name.ends_with(".lock")
-            || name.ends_with(".lockfile")
-            || (name.starts_with("requirements") && name.ends_with(".txt"))
-    }))
 }

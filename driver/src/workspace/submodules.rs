@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::tree::Tree;
 use super::{clone, files};
-use crate::git::{Oid, Repo};
+use crate::git::{self, Oid, Repo};
 
 /// The submodules of a commit or tree, with the commit that each is at.
 pub fn of(repo: &Repo, target: Oid) -> Result<Vec<(PathBuf, Oid)>> {
@@ -24,26 +24,35 @@ pub fn of(repo: &Repo, target: Oid) -> Result<Vec<(PathBuf, Oid)>> {
         .collect())
 }
 
+/// The user's own clone of a submodule, if they have checked it out and it has this commit.
+fn users_clone(parent: &Tree, path: &Path, commit: Oid) -> Result<Option<Repo>> {
+    let theirs = parent.repo.root.join(path);
+    let repo = checkpoints::checkout::is_top(&theirs).then(|| Repo::discover(&theirs));
+    Ok(repo
+        .transpose()?
+        .filter(|repo| repo.objects.has_commit(commit)))
+}
+
+fn tree_at<'a>(parent: &Tree, path: &Path, repo: &'a Repo) -> Tree<'a> {
+    let name = crate::digest::short([
+        parent.folder.as_os_str().as_bytes(),
+        path.as_os_str().as_bytes(),
+    ]);
+    Tree {
+        repo,
+        folder: parent.folder.join(path),
+        index: parent.index.with_file_name(format!("index-{name}")),
+    }
+}
+
 /// One that the user has not checked out, or whose commit they lack, stays empty as in a clone.
 pub fn check_out(parent: &Tree, target: Oid, sealed: bool) -> Result<()> {
     for (path, head) in of(parent.repo, target)? {
-        let (theirs, folder) = (parent.repo.root.join(&path), parent.folder.join(&path));
-        let repo = checkpoints::checkout::is_top(&theirs)
-            .then(|| Repo::discover(&theirs))
-            .transpose()?;
-        let Some(repo) = repo.filter(|repo| repo.objects.has_commit(head)) else {
-            files::empty_folder(&folder)?;
+        let Some(repo) = users_clone(parent, &path, head)? else {
+            files::empty_folder(&parent.folder.join(&path))?;
             continue;
         };
-        let name = crate::digest::short([
-            parent.index.as_os_str().as_bytes(),
-            path.as_os_str().as_bytes(),
-        ]);
-        let tree = Tree {
-            repo: &repo,
-            folder,
-            index: parent.index.with_file_name(format!("index-{name}")),
-        };
+        let tree = tree_at(parent, &path, &repo);
         files::remove(&tree.index.with_extension("lock"))?;
         files::remove(&tree.folder.join(".git"))?;
         tree.check_out(head)?;
@@ -64,6 +73,51 @@ pub fn check_out(parent: &Tree, target: Oid, sealed: bool) -> Result<()> {
         )?;
     }
     Ok(())
+}
+
+/// Visits each submodule of `target` that was filled in, nested ones too, with the commit that
+/// `target` has it at. Gives the folders for which `visit` is true.
+fn find(
+    parent: &Tree,
+    target: Oid,
+    visit: &dyn Fn(&Tree, Oid) -> Result<bool>,
+) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for (path, commit) in of(parent.repo, target)? {
+        let Some(repo) = users_clone(parent, &path, commit)? else {
+            continue;
+        };
+        let tree = tree_at(parent, &path, &repo);
+        if files::is_real_folder_in(&parent.folder, &path) && tree.index.exists() {
+            let nested = find(&tree, commit, visit)?;
+            found.extend(nested.iter().map(|nested| path.join(nested)));
+            found.extend(visit(&tree, commit)?.then_some(path));
+        }
+    }
+    Ok(found)
+}
+
+/// Brings commits that were made in submodules into the user's clones of them, each under a ref
+/// in `folder_of_refs`. Gives the submodules in which no remote is known to have the commit.
+pub fn import(parent: &Tree, given: Oid, folder_of_refs: &str) -> Result<Vec<PathBuf>> {
+    find(parent, given, &|Tree { repo, folder, .. }, known| {
+        let head = clone::head(folder).unwrap_or(known);
+        if head == known || !clone::import(repo, folder, head, known)? {
+            return Ok(false);
+        }
+        let remotes = ["for-each-ref", "--count=1", "refs/remotes", "--contains"];
+        let is_unpushed = repo.git().args(remotes).ids([head]).bytes()?.is_empty();
+        if is_unpushed {
+            let name = format!("{folder_of_refs}/{}", git::short(head));
+            repo.set_refs([(name, Some(head))])?;
+        }
+        Ok(is_unpushed)
+    })
+}
+
+/// The submodules whose tracked files are not those of the commit that `target` has them at.
+pub fn edited(parent: &Tree, target: Oid) -> Result<Vec<PathBuf>> {
+    find(parent, target, &|tree, commit| tree.differs_from(commit))
 }
 
 /// `git add` looks into each submodule with that one's own settings, which a sandboxed agent

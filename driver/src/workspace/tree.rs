@@ -64,6 +64,27 @@ impl Tree<'_> {
             .map(drop)
     }
 
+    /// Whether the files that `target` tracks have been changed, submodules aside.
+    pub fn differs_from(&self, target: Oid) -> Result<bool> {
+        files::remove(&self.index.with_extension("lock"))?;
+        self.track(target)?;
+        let ask = [
+            "diff",
+            "--quiet",
+            "--no-ext-diff",
+            "--ignore-submodules=all",
+        ];
+        Ok(self.git().args(ask).output()?.code == Some(1))
+    }
+
+    /// Each untracked file that git does not ignore, but for other repositories.
+    pub fn new_files(&self) -> Result<Vec<PathBuf>> {
+        let ask = ["ls-files", "-z", "--others", "--exclude-standard"];
+        let listing = self.git().args(ask).bytes()?;
+        let files = git::records(&listing).filter(|record| !record.ends_with(b"/"));
+        Ok(files.map(git::path).collect())
+    }
+
     /// Untracked files and folders, ignored or not. A folder stands for all that it holds.
     pub fn untracked(&self) -> Result<Vec<PathBuf>> {
         let listing = self

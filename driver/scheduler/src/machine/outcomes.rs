@@ -134,7 +134,8 @@ impl Scheduler {
         let not_its_own = self.streak.absorbs(unit, &failure);
         let used = self.plan[unit].attempts_used + 1;
         self.plan.set_attempts_used(unit, used);
-        let last = used >= self.config.max_attempts && !not_its_own;
+        let has_no_more = used >= self.config.max_attempts || self.plan[unit].is_single_shot;
+        let last = has_no_more && !not_its_own;
         self.settle(
             unit,
             Verdict::Failed { failure, last },

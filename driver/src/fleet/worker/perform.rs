@@ -260,6 +260,7 @@ async fn run_session(
                 session,
                 news: Default::default(),
                 trouble: None,
+                warnings: Vec::new(),
             },
         }
     } else {
@@ -286,6 +287,7 @@ async fn run_session(
         session,
         news,
         trouble,
+        ..
     } = finished;
     let last = Progress {
         usage: session.usage,

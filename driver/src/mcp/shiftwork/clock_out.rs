@@ -1,6 +1,6 @@
 //! `shiftwork_clock_out`. Its refusals come in the order that bantamkit's do.
 
-use checkpoints::job::{Job, Status, Unit};
+use checkpoints::job::{Job, Question, Status, Unit};
 use checkpoints::ledger::Line;
 use checkpoints::problem::quoted;
 use checkpoints::{Editor, Error, JobFile};
@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::jobs::{Held, OpenJob};
-use super::{Refused, Reply, checkpoint_argument, leasing, reply_schema};
+use super::{Refused, Reply, checkpoint_argument, claim, leasing, reply_schema};
 use crate::lease::Leases;
 use crate::mcp::project::tidy;
 use crate::mcp::tool::{Call, Effect, Handler, Input, Tool};
@@ -156,7 +156,17 @@ fn record(file: &JobFile, job: &Job, editor: &mut Editor, call: &Call) -> Result
     editor.set_status(id, status)?;
     editor.advance_cursor(id);
     editor.tolerate_graph_faults();
-    for (key, value) in entries(&call.arguments["handoff_patch"]) {
+    let mut patch = entries(&call.arguments["handoff_patch"]);
+    // Other holders of leases write these lists too, and a question holds up only its own unit.
+    if call.optional_text("lease").is_some() {
+        patch.retain(|key, _| key != "open_questions" && key != "do_not");
+        let said = claim::of(call).said;
+        said.do_not.iter().for_each(|it| editor.add_do_not(it));
+        if let Some(question) = said.question.filter(|_| status != Status::Dropped) {
+            editor.add_question(&Question::from_unit(id, &question));
+        }
+    }
+    for (key, value) in patch {
         editor.set_handoff(&key, value);
     }
     editor.push_history_value(call.arguments["history_entry"].clone());

@@ -1,5 +1,7 @@
 //! A clock-out whose work a run is to take over: under a lease, or as `done` with `--verify`.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use checkpoints::job::{Status, Unit};
 use checkpoints::journal::{KeptWork, Outcome, Session, Stage};
@@ -108,7 +110,8 @@ impl Office {
         })
     }
 
-    /// The commit before the unit's own: where it was clocked in, or a later one that is proven.
+    /// The commit before the unit's own: where it was clocked in, or a later one up to which every
+    /// commit has been judged.
     fn began_at(&self, leases: &Leases, unit: &Unit, all: &[Session], head: Oid) -> Result<Oid> {
         let repo = &self.project.repo;
         let recorded = self.project.job.state.repo.as_ref().map(|it| &it.head_sha);
@@ -118,12 +121,21 @@ impl Office {
                 .map_or(Ok(None), |commit| repo.merge_base(commit, head))
         };
         let began = behind_head(leases.began_at.get(&unit.id).or(recorded))?.unwrap_or(head);
+        let since = repo.commits_between(began, head)?;
+        let places: HashMap<String, usize> = since.iter().map(Oid::to_string).zip(0..).collect();
+        let mut judged = None;
         let landed = all.iter().filter(|it| it.outcome == Outcome::Landed);
-        let latest = landed.filter_map(|it| it.landing.as_ref()).next_back();
-        Ok(match behind_head(latest.map(|landing| &landing.commit))? {
-            Some(proven) if repo.is_ancestor(began, proven)? => proven,
-            _ => began,
-        })
+        let mut landed: Vec<_> = landed
+            .filter_map(|it| Some((it.landing.as_ref()?, lease::judged_against(it))))
+            .collect();
+        landed.sort_by_key(|(landing, _)| places.get(&landing.commit));
+        for (landing, before) in landed {
+            let before = before.map_or(landing.onto.clone(), |before| before.to_string());
+            if places.get(&before) <= judged {
+                judged = judged.max(places.get(&landing.commit));
+            }
+        }
+        Ok(judged.map_or(began, |&place| since[place]))
     }
 
     fn conclude(&self, unit: &Unit, lease: &str, judged: &Session, call: &Call) -> Result<Value> {

@@ -279,6 +279,7 @@ impl Engine<'_> {
                 session,
                 news: ProviderNews::default(),
                 trouble: None,
+                warnings: Vec::new(),
             };
             self.spawn(async move { Message::Ended(id, Ok(Box::new(finished))) });
             return Ok(());

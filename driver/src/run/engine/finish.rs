@@ -43,13 +43,9 @@ impl Engine<'_> {
             .then(|| ending::disputed(&self.intake.disputed, self.options));
         let mut stop = match (&reasons[..], refusals.is_empty()) {
             ([], true) => Stop::done(self.proud_words(), None),
-            ([Reason::Skipped], true) => Stop::done(
-                format!(
-                    "{} and what it needs are proven.",
-                    text::list(&self.options.only)
-                ),
-                Some(self.options.again(&[])),
-            ),
+            ([Reason::Skipped], true) => {
+                Stop::done(self.words_of_a_part(), Some(self.options.again(&[])))
+            }
             (_, true) => Stop::because(
                 vec![Refusal::needs_person("a session was left to collect", "")],
                 self.options,
@@ -91,7 +87,11 @@ impl Engine<'_> {
         unsettled
             .into_iter()
             .for_each(|id| self.set_status(id, Status::Todo, Vec::new()));
-        if is_complete {
+        if self.target.held.is_some() {
+            self.target.reconcile(&self.cx.project)?;
+        }
+        // Held work has yet to meet the user's changes, and must be rechecked with them.
+        if is_complete && self.target.held.is_none() {
             let units = self.plan.all().into_iter().map(|unit| Unit {
                 status: self.plan.status_of(unit),
                 ..unit.clone()
@@ -104,9 +104,6 @@ impl Engine<'_> {
                 &job,
                 &self.scheduler.tip().0,
             )));
-        }
-        if self.target.held.is_some() {
-            self.target.reconcile(&self.cx.project)?;
         }
         self.note_head();
         self.flush()?;
@@ -126,6 +123,21 @@ impl Engine<'_> {
             cx.remove_containers(|_| false).await?;
         }
         Ok(())
+    }
+
+    fn words_of_a_part(&self) -> String {
+        let (named, claimed) = (
+            &self.options.only,
+            self.plan.claimed_for(&self.options.only),
+        );
+        match claimed.is_empty() {
+            true => format!("{} and what it needs are proven.", text::list(named)),
+            false => format!(
+                "{} and what it needs are done. Only claimed, until the job's final recheck: {}.",
+                text::list(named),
+                text::list(claimed)
+            ),
+        }
     }
 
     fn proud_words(&self) -> String {

@@ -222,6 +222,7 @@ impl Engine<'_> {
     fn review_edits(&mut self) -> Result<()> {
         self.flush()?;
         let job = Arc::clone(&self.books.latest);
+        self.plan.reword(&job);
         self.intake.disputed = rules::changes(
             &self.books.accepted,
             &rules::of(&job, &self.intake.settings),

@@ -1,11 +1,11 @@
 //! The job's units as this run has accepted them, and as the scheduler needs them described.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
 use checkpoints::graph::Graph;
-use checkpoints::job::{Job, Status, Unit};
+use checkpoints::job::{Job, Status, Unit, Work};
 use checkpoints::journal::{Session, Stage};
 use checkpoints::settings::Agent;
 use scheduler::{Config, Limits, ProviderId, Resource, Scheduler, Standing, Start, UnitId};
@@ -201,6 +201,7 @@ impl Plan {
                 touches: unit.touches.clone().unwrap_or_default(),
                 order: self.units.len() + id.0,
                 may_leave_gate_red: verifies.may_leave_gate_red(unit),
+                is_single_shot: is_single_shot(unit),
                 limits: unit_limits(project, unit),
                 standing,
                 ..scheduler::Unit::default()
@@ -208,6 +209,33 @@ impl Plan {
             (id, described)
         };
         new.into_iter().map(describe).collect()
+    }
+
+    /// Takes up edits to titles and briefs, which prove nothing and so need no acceptance.
+    pub fn reword(&mut self, job: &Job) {
+        for edited in &job.units {
+            let Some(unit) = self.id_of(&edited.id).map(|id| &mut self.units[id.0]) else {
+                continue;
+            };
+            if (&unit.title, &unit.brief) != (&edited.title, &edited.brief)
+                && unit.brief.is_some() == edited.brief.is_some()
+            {
+                let unit = Arc::make_mut(unit);
+                (unit.title, unit.brief) = (edited.title.clone(), edited.brief.clone());
+            }
+        }
+    }
+
+    /// Of the named units and all that they need, those that are done on an agent's word alone.
+    pub fn claimed_for(&self, named: &[String]) -> Vec<&str> {
+        let (mut needed, mut pending) = (BTreeSet::new(), Vec::from_iter(named));
+        while let Some(name) = pending.pop() {
+            if let Some(id) = self.id_of(name).filter(|id| needed.insert(id.0)) {
+                pending.extend(&self.units[id.0].depends_on);
+            }
+        }
+        needed.retain(|&id| self.statuses[id] == Status::Done && self.commits[id].is_empty());
+        needed.iter().map(|&id| &*self.units[id].id).collect()
     }
 
     /// With `--only`: the plan has changed, and the named units may need more now.
@@ -248,6 +276,11 @@ impl Plan {
             .position(|known| known == agent)
             .map(ProviderId)
     }
+}
+
+/// An agent can look at what its last attempt did. A command would just do it again.
+pub fn is_single_shot(unit: &Unit) -> bool {
+    unit.irreversible.is_some() && unit.work() != Work::Agent
 }
 
 pub fn job_limits(project: &Project) -> Limits {

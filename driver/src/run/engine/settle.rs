@@ -9,7 +9,7 @@ use checkpoints::journal::{Failure, FailureKind, Outcome, Session};
 use executors::supervisor::Progress;
 use scheduler::{Event, Spend, UnitId, Verdict};
 
-use super::plan::OVERAGE;
+use super::plan::{self, OVERAGE};
 use super::{Engine, Message, commit, oid};
 use crate::exit::{Code, Refusal};
 use crate::job::account;
@@ -130,6 +130,7 @@ impl Engine<'_> {
             mut session,
             news,
             trouble,
+            warnings,
         } = match ended {
             Ok(finished) => *finished,
             Err(error) => {
@@ -146,6 +147,13 @@ impl Engine<'_> {
                 return self.trouble(error, had_begun);
             }
         };
+        if plan::is_single_shot(&unit) && session.outcome == Outcome::Interrupted {
+            session.outcome = Outcome::Failed;
+            session.failure = Some(Failure {
+                summary: "it was cut off, and may have taken effect in part".into(),
+                ..Failure::default()
+            });
+        }
         let fix = self.judge_role(id, &mut session).unwrap_or_else(|error| {
             self.guard(Err(error));
             None
@@ -164,7 +172,8 @@ impl Engine<'_> {
             .show_unit(&unit.id, "waiting for its check", usage.all_tokens());
         verdict::denial(&session)
             .into_iter()
-            .for_each(|denial| self.display.warn(&format!("{}: {denial}", unit.id)));
+            .chain(warnings)
+            .for_each(|warning| self.display.warn(&format!("{}: {warning}", unit.id)));
         let outcome = match session.outcome {
             Outcome::Unproven | Outcome::Landed => scheduler::Outcome::Work,
             Outcome::Failed => scheduler::Outcome::Failed(for_scheduler(
@@ -340,6 +349,11 @@ impl Engine<'_> {
             Verdict::Dropped => session.outcome = Outcome::Dropped,
         }
         self.close(id, &mut session)?;
+        if !self.options.hand_ins_only
+            && let Some(refusal) = ending::refused_commits(&session, self.options)
+        {
+            self.drain(refusal);
+        }
         // A person may answer at once, and needs the question in the file for that. The next
         // session needs a failure's lesson there, and the traps that this one has met.
         if matches!(session.outcome, Outcome::Asked | Outcome::Failed)
