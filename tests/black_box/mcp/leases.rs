@@ -202,3 +202,19 @@ fn a_unit_that_a_command_does_is_not_lent() {
     repo.run(&[]).exits(0);
     assert!(repo.has("formatted"));
 }
+
+#[test]
+fn holders_of_leases_do_not_overwrite_each_others_questions_and_traps() {
+    let repo = Repo::new();
+    repo.units(json!(["a", "b", "c"].map(|id| unit(id, &[]))));
+    let mut server = server(&repo, &[]);
+    for brief in [claim(&mut server), claim(&mut server)] {
+        let (id, mut blocked) = (&brief["unit"]["id"], leased(&brief, "blocked"));
+        blocked["handoff_patch"] = json!({"open_questions": [format!("Why {id}?")], "do_not": [id]});
+        assert_eq!(server.call("shiftwork_clock_out", &blocked)["result"], "ok");
+    }
+    let handoff = &repo.checkpoint()["handoff"];
+    assert_eq!(handoff["do_not"], json!(["a", "b"]));
+    assert_eq!(handoff["open_questions"].as_array().unwrap().len(), 2);
+    assert_eq!(claim(&mut server)["unit"]["id"], "c");
+}

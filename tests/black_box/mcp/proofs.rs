@@ -194,3 +194,34 @@ fn what_stops_a_run_stops_the_proof_and_loses_nothing() {
     repo.driver(&["run", JOB, "--accept-head"]).exits(0);
     assert_eq!((repo.ledger().len(), repo.sessions().len()), (1, 0));
 }
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_refused_commit_on_the_branch_never_becomes_the_measure() {
+    let repo = project_with_a_test();
+    repo.edit_job(|job| job["plan"]["units"].as_array_mut().unwrap().push(unit("b", &[])));
+    let mut server = server(&repo, &["--verify"]);
+    server.clock_in(Some("a"));
+    repo.sh("echo 'test: ; true' > Makefile; git commit -qam Cheat");
+    assert_eq!(server.clock_out("a")["proof"], "failed");
+    repo.agent("false")
+        .run(&[])
+        .exits(10)
+        .says("were refused, but are on the branch");
+
+    server.clock_in(Some("b"));
+    repo.sh("touch b.txt; git add b.txt; git commit -qm B");
+    assert_eq!(server.clock_out("b")["proof"], "passed");
+    assert_eq!(server.clock_out("a")["proof"], "failed");
+}
+
+#[test]
+fn a_part_of_a_job_that_rests_on_a_claim_is_not_called_proven() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[]), unit("b", &["a"]), unit("c", &[])]));
+    assert_eq!(server(&repo, &[]).clock_out("a")["result"], "ok");
+    repo.agent("touch b.txt")
+        .run(&["--only", "b"])
+        .exits(0)
+        .says("Only claimed, until the job's final recheck: a.");
+}

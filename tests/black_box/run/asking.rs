@@ -113,3 +113,22 @@ fn the_next_command_after_an_answer_keeps_the_runs_flags() {
         .exits(0)
         .says("Next: driver run job.json --max-sessions 7");
 }
+
+#[test]
+fn an_irreversible_command_is_not_run_twice_unasked() {
+    for is_cut_off in [false, true] {
+        let repo = Repo::new();
+        let run = r#"echo paid >> "$OUT/payments"; await go"#;
+        let pay = json!({"id": "pay", "irreversible": "pay", "run": run, "verify": "false"});
+        repo.write_job(&json!({"job": {"id": "j", "goal": "Pay", "authorized": ["pay"]}, "plan": {"units": [pay]}}));
+        if is_cut_off {
+            let running = repo.spawn(&[]);
+            repo.await_mark("payments");
+            running.signal(rustix::process::Signal::TERM);
+            running.wait().exits(143);
+        }
+        repo.release("go");
+        repo.run(&[]).exits(30);
+        assert_eq!(repo.marks("payments"), ["paid"]);
+    }
+}

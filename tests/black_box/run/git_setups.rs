@@ -93,14 +93,19 @@ fn lfs_files_are_whole_in_workspaces_and_pointers_in_history() {
     }
 }
 
-#[test]
-fn submodules_are_filled_in_and_stay_as_they_are() {
+fn with_a_submodule() -> Repo {
     let repo = Repo::new();
     repo.sh("git init -q ../lib; echo code > ../lib/code; git -C ../lib add .; git -C ../lib commit -qm Lib
              git -c protocol.file.allow=always submodule -q add ../lib 'third party/lib'; git commit -qm Submodule");
+    repo
+}
+
+#[test]
+fn submodules_are_filled_in_and_stay_as_they_are() {
+    let repo = with_a_submodule();
     let check = |id| format!("test -f {id}.txt && grep -x code 'third party/lib/code'");
     repo.units(json!([{"id": "a", "brief": "Go.", "verify": check("a")}, {"id": "b", "brief": "Go.", "depends_on": ["a"], "verify": check("b")}]));
-    repo.agent(&format!(r#"grep -x code third*/lib/code && test -z "$(git status --porcelain)" && {HONEST}; echo spoilt > 'third party/lib/code'"#));
+    repo.agent(&format!(r#"grep -x code third*/lib/code && test -z "$(git status --porcelain)" && {HONEST}; touch 'third party/lib/litter'"#));
     repo.run(&[]).exits(0);
     assert_eq!(
         (
@@ -109,6 +114,34 @@ fn submodules_are_filled_in_and_stay_as_they_are() {
         ),
         ("a.txt\nb.txt".into(), 2)
     );
+}
+
+#[test]
+fn an_edit_in_a_submodule_is_refused_and_a_commit_there_is_kept() {
+    let repo = with_a_submodule();
+    repo.units(json!([{"id": "a", "brief": "Go.", "verify": "grep -x mended third*/lib/code"}]));
+    repo.agent(
+        "cd third*/lib; echo mended > code
+         [ $DRIVER_ATTEMPT = 1 ] || { git commit -qam Mend; cd ../..; git commit -qam Bump; }",
+    );
+    repo.run(&[])
+        .exits(0)
+        .says("it left uncommitted changes in the submodule third party/lib")
+        .says("push it before you share the branch");
+    repo.driver(&["clean"]).exits(0);
+    let code = "git -C third*/lib gc -q --prune=now; git submodule -q update; cat third*/lib/code";
+    assert_eq!(repo.sh(code), "mended");
+}
+
+#[test]
+fn a_branch_that_another_worktree_is_rebasing_stays_where_it_is() {
+    let repo = Repo::new();
+    repo.sh("git worktree add -q ../side -b side; cd ../side; git commit -q --allow-empty -m Side
+             git rebase -q --exec false main || true");
+    let tip = repo.git(&["rev-parse", "side"]);
+    repo.units(json!([unit("a", &[])])).agent(HONEST);
+    repo.run(&["--branch", "side"]).exits(10).says("rebase");
+    assert_eq!(repo.git(&["rev-parse", "side"]), tip);
 }
 
 #[test]

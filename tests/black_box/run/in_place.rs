@@ -55,3 +55,32 @@ fn failed_work_stays_in_the_checkout_and_off_the_branch() {
         "a.txt\nhalf"
     );
 }
+
+#[test]
+fn what_the_user_does_beside_failed_work_is_never_committed() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[])]))
+        .settings(json!({"max_retries": 1}));
+    repo.agent(&format!("if [ -f half ]; then {HONEST}; else touch half; fi"));
+    repo.run(&["--in-place"]).exits(30);
+    repo.write("README.md", "Mine.\n").write("secret", "");
+    repo.driver(&["retry", "a"]).exits(0);
+    repo.run(&["--in-place"])
+        .exits(10)
+        .says("uncommitted changes: README.md");
+    repo.git(&["checkout", "README.md"]);
+    repo.run(&["--in-place"]).exits(0);
+    assert_eq!(repo.git(&["ls-files"]), "README.md\na.txt\nhalf");
+    assert!(repo.has("secret"));
+}
+
+#[test]
+fn an_agent_that_adds_everything_does_not_commit_the_users_files() {
+    let repo = Repo::new();
+    repo.write("secret", "")
+        .units(json!([unit("a", &[])]))
+        .agent(&format!("{HONEST}; git add -A; git commit -qm All"));
+    repo.run(&["--in-place"]).exits(0);
+    assert_eq!(repo.git(&["log", "--format=", "--name-only", "main"]), "a.txt\nREADME.md");
+    assert!(repo.has("secret"));
+}

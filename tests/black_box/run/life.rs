@@ -294,3 +294,16 @@ fn any_id_is_safe() {
     assert_eq!(repo.landed("main").len(), ids.len());
     assert_eq!(repo.git(&["ls-files"]).lines().count(), ids.len() + 1);
 }
+
+#[test]
+fn a_brief_that_is_edited_during_a_run_reaches_its_session() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[]), unit("b", &["a"])]))
+        .agent(&format!(r#"touch "$OUT/began"; await edited; {HONEST}"#));
+    let running = repo.spawn(&[]);
+    repo.await_mark("began");
+    repo.edit_job(|job| job["plan"]["units"][1]["brief"] = json!("Mind the gap."));
+    repo.release("edited");
+    running.wait().exits(0);
+    assert!(repo.prompt("b", 1).contains("Mind the gap."));
+}

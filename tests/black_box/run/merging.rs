@@ -198,6 +198,19 @@ fn work_waits_under_a_ref_while_the_users_edit_is_in_the_way() {
 }
 
 #[test]
+fn work_that_waited_is_rechecked_with_the_edit_that_was_in_its_way() {
+    let repo = Repo::new();
+    let run = "echo more >> README.md; touch a";
+    repo.units(json!([{"id": "a", "run": run, "verify": "test -f a && ! grep Mine README.md"}]))
+        .settings(json!({"max_retries": 1}))
+        .agent("true")
+        .write("README.md", "Mine.\n");
+    repo.run(&[]).exits(10).says("the job again to recheck it");
+    repo.sh("git commit -qam Mine; git merge -q -X ours --no-edit refs/driver/night/landed");
+    repo.run(&["--accept-head"]).exits(30).says("grep Mine");
+}
+
+#[test]
 fn an_ignored_file_of_the_users_is_never_overwritten() {
     let repo = Repo::new();
     repo.write(".gitignore", "a.txt\n")

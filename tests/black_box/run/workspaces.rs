@@ -237,3 +237,37 @@ fn the_recheck_builds_once_for_all_its_checks() {
         "the first check, and the recheck"
     );
 }
+
+#[test]
+fn a_unit_can_add_files_to_a_folder_that_setup_made() {
+    let repo = Repo::new();
+    let run = "test -d gen/empty && touch gen/own gen/empty/own";
+    repo.units(json!([{"id": "a", "run": run, "verify": "test -f gen/own -a -f gen/made"}]))
+        .settings(json!({"setup": "mkdir -p gen/empty; touch gen/made"}));
+    repo.run(&[]).exits(0);
+    assert_eq!(repo.git(&["ls-files", "gen"]), "gen/empty/own\ngen/own");
+}
+
+#[test]
+fn setup_runs_again_when_its_script_changes() {
+    let repo = Repo::new();
+    repo.write_script("prepare.sh", "echo 1 > version")
+        .write(".gitignore", "version\n")
+        .commit("Prepare");
+    repo.units(json!([
+        {"id": "a", "run": "touch a", "verify": "test -f a"},
+        {"id": "b", "depends_on": ["a"], "touches": ["prepare.sh"], "run": "echo 'echo 2 > version' >> prepare.sh", "verify": "grep -x 2 version"},
+    ]));
+    repo.settings(json!({"setup": "./prepare.sh", "verify_jobs": 1, "max_retries": 1}));
+    repo.run(&["-j", "1"]).exits(0);
+}
+
+#[test]
+fn what_a_session_had_stashed_when_it_ended_reaches_the_retry() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[])]))
+        .agent("[ $DRIVER_ATTEMPT = 2 ] || { echo half >> README.md; touch a.txt; git stash -qu; exit 1; }");
+    repo.run(&[]).exits(0);
+    assert_eq!(repo.read("README.md"), "A project.\nhalf\n");
+    assert_eq!(repo.git(&["stash", "list"]), "");
+}
