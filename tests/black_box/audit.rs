@@ -107,3 +107,21 @@ fn an_audit_of_nothing_does_not_pass() {
         .exits(10)
         .says("no unit that is done");
 }
+
+#[test]
+fn what_the_auditors_machine_lacks_is_no_mismatch() {
+    let repo = Repo::new();
+    repo.settings(json!({"copy": [".env"]}))
+        .commit("Settings")
+        .write(".env", "");
+    repo.units(json!([{"id": "a", "run": "touch a", "verify": "test -f a -a -f .env"}]));
+    repo.run(&[]).exits(0);
+    let verdict = |found: Output| found.exits(10).json()["units"][0]["verdict"].clone();
+    let in_a_clone = audit(&repo, &["--json"], |_| {}).says("lacks .env");
+    assert_eq!(verdict(in_a_clone), "unchecked");
+    repo.edit_job(|job| job["plan"]["units"][0]["verify"] = json!("no-such-runner"));
+    let without_it = repo
+        .driver(&["audit", "--json"])
+        .says("a program is missing");
+    assert_eq!(verdict(without_it), "unchecked");
+}

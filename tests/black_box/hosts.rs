@@ -260,6 +260,18 @@ fn an_entry_that_was_replaced_by_force_comes_back() {
 }
 
 #[test]
+fn a_comment_above_a_replaced_table_stays() {
+    let theirs = "# Ask the team first\n[mcp_servers.driver]\ncommand = 'theirs'\n";
+    let project = Project::new(&[(".codex/config.toml", theirs)]);
+    project.driver(&["install", "--force"], 0);
+    let now = project.read(".codex/config.toml");
+    assert!(
+        now.contains("# Ask the team first\n") && !now.contains("theirs"),
+        "{now}"
+    );
+}
+
+#[test]
 fn a_bad_file_is_named_and_nothing_is_written() {
     let deep = "[".repeat(100_000);
     for (name, text, says) in [

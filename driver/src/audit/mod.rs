@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use checkpoints::job::{Status, Unit};
-use checkpoints::journal::Purpose;
+use checkpoints::journal::{CheckRun, Purpose};
 use futures::{StreamExt, stream};
 use history::History;
 pub use history::{Bounds, Stray};
@@ -233,6 +233,19 @@ impl Auditor<'_> {
         }
     }
 
+    /// Why a failure may say more about this machine than about the commit.
+    fn excuse(&self, run: &CheckRun) -> Option<String> {
+        let root = &self.cx.project.repo.root;
+        let mut copies = self.cx.furnishing.copies.iter();
+        match copies.find(|path| !root.join(path).exists()) {
+            Some(path) => Some(format!(
+                "this clone lacks {}, which `copy` names",
+                path.display()
+            )),
+            None => check::could_not_start(run).then(|| "a program is missing here".into()),
+        }
+    }
+
     async fn rerun(&self, checks: &[Check], commit: Oid) -> Result<Finding> {
         let found = |verdict, reason: &str| Finding::new(verdict, Some(commit), reason);
         if checks.is_empty() {
@@ -251,26 +264,30 @@ impl Auditor<'_> {
             terms: check::Terms::default(),
         };
         for check in checks {
-            let (verdict, reason, output) =
-                match check::run(self.cx, check, &subject, self.cancel).await {
-                    Ok(Ok(run)) if run.passed => continue,
-                    Ok(Ok(run)) => (
-                        Verdict::Mismatch,
-                        format!("`{}` fails: {}", text::one_line(&run.command, 200), run.how),
-                        run.output,
-                    ),
-                    Ok(Err(setup)) => (
-                        Verdict::Unchecked,
-                        format!("`setup` fails: {}", setup.how),
-                        setup.output,
-                    ),
-                    // This machine lacks something, such as Docker or a browser.
-                    Err(error) => (
-                        Verdict::Unchecked,
-                        error.downcast::<Refusal>()?.to_string(),
-                        String::new(),
-                    ),
-                };
+            let (verdict, reason, output) = match check::run(self.cx, check, &subject, self.cancel)
+                .await
+            {
+                Ok(Ok(run)) if run.passed => continue,
+                Ok(Ok(run)) => {
+                    let command = text::one_line(&run.command, 200);
+                    let fails = format!("`{command}` fails: {}", run.how);
+                    match self.excuse(&run) {
+                        Some(why) => (Verdict::Unchecked, format!("{fails}; {why}"), run.output),
+                        None => (Verdict::Mismatch, fails, run.output),
+                    }
+                }
+                Ok(Err(setup)) => (
+                    Verdict::Unchecked,
+                    format!("`setup` fails: {}", setup.how),
+                    setup.output,
+                ),
+                // This machine lacks something, such as Docker or a browser.
+                Err(error) => (
+                    Verdict::Unchecked,
+                    error.downcast::<Refusal>()?.to_string(),
+                    String::new(),
+                ),
+            };
             return Ok(Finding {
                 output,
                 ..found(verdict, &reason)

@@ -50,13 +50,33 @@ impl Each<'_> {
                 brief,
                 verify: Some(verify),
                 weakly_proven: !own_check,
-                touches: vec![globset::escape(file).replace('\\', r"\\")],
+                touches: self.touches(file, &parts),
                 ..NewUnit::default()
             }));
         }
         draft.id = slug(self.brief);
         draft.goal = format!("For each file that matches {}: {}", self.glob, self.brief);
         Ok(draft)
+    }
+
+    /// The file, and what `--verify` expects beside it under another ending, as after a port.
+    fn touches(&self, file: &str, parts: &Parts) -> Vec<String> {
+        let words = self
+            .verify
+            .split(|c: char| c.is_whitespace() || "\"';&|()".contains(c));
+        let is_sibling = |word: &&str| {
+            let ending = word.strip_prefix("{dir}/{stem}.");
+            ending.is_some_and(|ending| ending.chars().all(char::is_alphanumeric))
+        };
+        let mut paths = vec![file.to_owned()];
+        for sibling in words.filter(is_sibling).map(|word| parts.fill_text(word)) {
+            let sibling = sibling.strip_prefix("./").unwrap_or(&sibling).to_owned();
+            if !paths.contains(&sibling) {
+                paths.push(sibling);
+            }
+        }
+        let escape = |path: &String| globset::escape(path).replace('\\', r"\\");
+        paths.iter().map(escape).collect()
     }
 
     /// From the repository's root. The glob starts at the current folder, as a shell's would.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use checkpoints::job::{Artifact, Job, Role, Unit};
-use checkpoints::journal::{Outcome, Purpose, Session};
+use checkpoints::journal::{CheckRun, Outcome, Purpose, Session};
 use checkpoints::settings::SettingsFile;
 use checkpoints::{Foreign, JobFile};
 use executors::agent::claim_instructions;
@@ -148,10 +148,24 @@ impl Planner<'_> {
     }
 }
 
+/// What a unit's checks did on the untouched commit, where they should have run and failed.
+enum Doubt {
+    Passes(String),
+    CannotStart(String),
+}
+
+/// The shell's complaint, if it could not start or even parse the command.
+fn why_unstartable(run: &CheckRun) -> Option<String> {
+    let last_line = run.output.lines().last().unwrap_or_default();
+    let is_garbled = run.how == "exit code 2"
+        && (run.output.lines()).any(|line| line.contains("sh: ") && line.contains("yntax error"));
+    (is_garbled || check::could_not_start(run)).then(|| text::one_line(last_line, 200))
+}
+
 impl Desk<'_> {
     async fn plan(&mut self, mut draft: Draft) -> Result<Draft> {
         let mut problems = Vec::new();
-        // The latest plan that could run, though some of its checks pass already.
+        // The latest plan that could run, though some of its checks are in doubt.
         let mut usable = None;
         for round in 1..=self.planner.rounds {
             let units = match self.ask(&draft, &problems, round).await {
@@ -173,14 +187,17 @@ impl Desk<'_> {
             problems = match self.validate(&mut draft)? {
                 Err(problems) => problems,
                 Ok(job) => {
-                    let passing = self.passing_already(&job).await?;
-                    let complain = |(unit, check): &(String, String)| {
-                        format!(
+                    let doubts = self.doubts(&job).await?;
+                    let complain = |(unit, doubt): &(String, Doubt)| match doubt {
+                        Doubt::Passes(check) => format!(
                             "the check of {unit} passes before any work is done, so it proves nothing: {check}"
-                        )
+                        ),
+                        Doubt::CannotStart(why) => format!(
+                            "the check of {unit} cannot start; keep it only if the plan makes what it lacks: {why}"
+                        ),
                     };
-                    let problems: Vec<String> = passing.iter().map(complain).collect();
-                    if usable.replace((draft.units.clone(), passing)).is_some()
+                    let problems: Vec<String> = doubts.iter().map(complain).collect();
+                    if usable.replace((draft.units.clone(), doubts)).is_some()
                         || problems.is_empty()
                     {
                         break;
@@ -190,16 +207,19 @@ impl Desk<'_> {
             };
             terminal::err(&text::indent(&problems.join("\n")));
         }
-        let Some((units, passing)) = usable else {
+        let Some((units, doubts)) = usable else {
             bail!(self.give_up(&draft)?);
         };
         draft.units = units;
-        for (id, check) in passing {
-            let units = draft.units.iter_mut().filter(|unit| unit["id"] == *id);
-            units.for_each(|unit| unit["weakly_proven"] = true.into());
-            draft
-                .notes
-                .push(format!("the verify of {id} passes already: {check}"));
+        for (id, doubt) in doubts {
+            draft.notes.push(match doubt {
+                Doubt::Passes(check) => {
+                    let units = draft.units.iter_mut().filter(|unit| unit["id"] == *id);
+                    units.for_each(|unit| unit["weakly_proven"] = true.into());
+                    format!("the verify of {id} passes already: {check}")
+                }
+                Doubt::CannotStart(why) => format!("the verify of {id} cannot start yet: {why}"),
+            });
         }
         Ok(draft)
     }
@@ -380,8 +400,8 @@ impl Desk<'_> {
         Ok(Err(problems))
     }
 
-    /// Each unit all of whose checks pass on the untouched commit, and those checks.
-    async fn passing_already(&self, job: &Job) -> Result<Vec<(String, String)>> {
+    /// By unit.
+    async fn doubts(&self, job: &Job) -> Result<Vec<(String, Doubt)>> {
         let (cx, settings) = (&self.cx, &self.cx.project.settings);
         let subject = Subject::of(cx, self.head, Purpose::Baseline)?;
         let all = checks::distinct(job.units.iter(), settings, None);
@@ -389,19 +409,22 @@ impl Desk<'_> {
             "Trying {} on the untouched commit",
             text::count(all.len(), "check")
         ));
-        let mut passed = BTreeMap::new();
+        let mut runs = BTreeMap::new();
         for (check, _) in all {
             let run = check::run(cx, &check, &subject, self.planner.cancel).await?;
-            passed.insert(check.identity(), run.map_err(setup_refusal)?.passed);
+            runs.insert(check.identity(), run.map_err(setup_refusal)?);
         }
-        let passing = |unit: &Unit| {
+        let doubt = |unit: &Unit| {
             let own = checks::of_unit(unit, settings);
             let described = text::list(own.iter().map(checks::Check::describe));
-            let proves_nothing =
-                unit.role != Role::Reviewer && own.iter().all(|check| passed[&check.identity()]);
-            proves_nothing.then(|| (unit.id.clone(), described))
+            let mut runs = own.iter().map(|check| &runs[&check.identity()]);
+            let doubt = match unit.role != Role::Reviewer && runs.clone().all(|run| run.passed) {
+                true => Doubt::Passes(described),
+                false => Doubt::CannotStart(runs.find_map(why_unstartable)?),
+            };
+            Some((unit.id.clone(), doubt))
         };
-        Ok(job.units.iter().filter_map(passing).collect())
+        Ok(job.units.iter().filter_map(doubt).collect())
     }
 
     /// A plan that was paid for is kept, for a person to mend.

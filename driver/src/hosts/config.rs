@@ -213,11 +213,16 @@ impl Config<'_> {
             }
         }
         let mut document = self.toml()?;
-        if let Some(servers) = document
+        let servers = document
             .get_mut(self.section)
-            .and_then(Item::as_table_like_mut)
-        {
-            servers.remove(NAME);
+            .and_then(Item::as_table_like_mut);
+        let ours = servers.and_then(|servers| servers.remove(NAME));
+        let above = ours
+            .as_ref()
+            .and_then(|it| it.as_table()?.decor().prefix()?.as_str());
+        if let Some(comments) = above.filter(|above| above.contains('#')) {
+            let last = document.trailing().as_str().unwrap_or_default();
+            document.set_trailing([last, comments].concat());
         }
         Ok(self.with_own_line_ends(&document.to_string()))
     }

@@ -12,6 +12,7 @@ use crate::text;
 
 /// A job is a small index, so a larger file is not worth opening on a guess.
 const LARGEST_GUESS: u64 = 64 << 20;
+const ENDINGS: [&str; 4] = ["json", "jsonc", "yaml", "yml"];
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct JobArg {
@@ -27,14 +28,28 @@ impl JobArg {
         self.job
             .clone()
             .or(self.checkpoint.clone())
-            .map_or_else(only_job, Ok)
+            .map_or_else(only_job, |path| Ok(source_of(path)))
     }
+}
+
+/// The hand-written file, if `path` is its checkpoint. Both must have one lock and one ledger.
+pub fn source_of(path: PathBuf) -> PathBuf {
+    let stem = (path.to_str()).and_then(|path| path.strip_suffix(".checkpoint.json"));
+    let sources = stem
+        .into_iter()
+        .flat_map(|stem| ENDINGS.map(|end| format!("{stem}.{end}")));
+    let is_kept_there = |source: &PathBuf| {
+        let job = JobFile::new(source).read();
+        job.is_ok_and(|job| job.checkpoint_path() == path)
+    };
+    let source = sources.map(PathBuf::from).find(is_kept_there);
+    source.unwrap_or(path)
 }
 
 /// Splits `[JOB] WORD`, as in `driver retry [JOB] UNIT`.
 pub fn job_and_word(first: String, second: Option<String>) -> Result<(PathBuf, String)> {
     match second {
-        Some(word) => Ok((first.into(), word)),
+        Some(word) => Ok((source_of(first.into()), word)),
         None if looks_like_a_job(Path::new(&first)) => {
             bail!(Refusal::bad_input(
                 format!("{first} is the job, and the argument after it is missing"),
@@ -46,11 +61,9 @@ pub fn job_and_word(first: String, second: Option<String>) -> Result<(PathBuf, S
 }
 
 fn looks_like_a_job(path: &Path) -> bool {
-    let is_data = path.extension().is_some_and(|end| {
-        ["json", "jsonc", "yaml", "yml"]
-            .iter()
-            .any(|known| end == *known)
-    });
+    let is_data = path
+        .extension()
+        .is_some_and(|end| ENDINGS.iter().any(|known| end == *known));
     is_data
         && fs::metadata(path).is_ok_and(|meta| meta.is_file() && meta.len() <= LARGEST_GUESS)
         && {

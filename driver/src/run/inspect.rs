@@ -22,8 +22,6 @@ use crate::work::Context;
 use crate::work::cancel::Cancel;
 use crate::work::check::{self, Subject};
 
-/// What a shell exits with when it cannot find or start a program.
-const CANNOT_START: [&str; 2] = ["exit code 126", "exit code 127"];
 /// Ignored folders that checks commonly need, and never name.
 const DEPENDENCY_FOLDERS: [&str; 4] = ["node_modules", ".venv", "venv", "vendor"];
 
@@ -247,7 +245,7 @@ pub fn doubt(
     let Probe::Shell(command) = &check.probe else {
         return Ok(None);
     };
-    let cannot_start = CANNOT_START.contains(&run.how.as_str());
+    let cannot_start = check::could_not_start(run);
     let absent =
         absent_from_workspace(cx, &format!("{command}\n{}", run.output), cannot_start, tip)?;
     let last_line = run

@@ -146,6 +146,10 @@ fn align(project: &Project, paths: &Paths, journal: &Journal) -> Result<HashSet<
         journal.forget(gone.iter().map(|session| session.id.as_str()))?;
         journal.forget_checks()?;
         permission::revoke_all(journal)?;
+        // After a ledger was only rolled back, effects that were done must still not be repeated.
+        if in_ledger.is_empty() {
+            crate::workspace::files::remove(&paths.state.join("run-state"))?;
+        }
     }
     let mut known: HashSet<String> = ours.into_iter().map(|session| session.id).collect();
     let tasks = fs::read_dir(paths.tasks()).into_iter().flatten().flatten();

@@ -356,3 +356,8 @@ pub async fn run_on_tip(
         Err(failed) => bail!(failed.refusal()),
     }
 }
+
+/// Whether the shell could not find or start a program.
+pub fn could_not_start(run: &CheckRun) -> bool {
+    ["exit code 126", "exit code 127"].contains(&run.how.as_str())
+}

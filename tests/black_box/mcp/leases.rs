@@ -210,7 +210,8 @@ fn holders_of_leases_do_not_overwrite_each_others_questions_and_traps() {
     let mut server = server(&repo, &[]);
     for brief in [claim(&mut server), claim(&mut server)] {
         let (id, mut blocked) = (&brief["unit"]["id"], leased(&brief, "blocked"));
-        blocked["handoff_patch"] = json!({"open_questions": [format!("Why {id}?")], "do_not": [id]});
+        blocked["handoff_patch"] =
+            json!({"open_questions": [format!("Why {id}?")], "do_not": [id]});
         assert_eq!(server.call("shiftwork_clock_out", &blocked)["result"], "ok");
     }
     let handoff = &repo.checkpoint()["handoff"];

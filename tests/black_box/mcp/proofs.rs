@@ -199,7 +199,12 @@ fn what_stops_a_run_stops_the_proof_and_loses_nothing() {
 #[ignore = "slow: run by tests/run --all"]
 fn a_refused_commit_on_the_branch_never_becomes_the_measure() {
     let repo = project_with_a_test();
-    repo.edit_job(|job| job["plan"]["units"].as_array_mut().unwrap().push(unit("b", &[])));
+    repo.edit_job(|job| {
+        job["plan"]["units"]
+            .as_array_mut()
+            .unwrap()
+            .push(unit("b", &[]))
+    });
     let mut server = server(&repo, &["--verify"]);
     server.clock_in(Some("a"));
     repo.sh("echo 'test: ; true' > Makefile; git commit -qam Cheat");

@@ -51,6 +51,16 @@ fn a_short_yaml_job_is_worked_through_its_sidecar() {
         "escalate"
     );
     assert_eq!(project.read("job.yaml"), source);
+    (done["checkpoint"], done["unit_id"]) = ("job.checkpoint.json".into(), "b".into());
+    done["status"] = "todo".into();
+    assert_eq!(server.call("shiftwork_clock_out", &done)["result"], "ok");
+    assert_eq!(
+        project
+            .read("job.yaml.log.jsonl")
+            .matches("\"tokens\"")
+            .count(),
+        2
+    );
     assert_eq!(
         project.driver().call("shiftwork_status", &job)["units"],
         json!({"done": 1, "todo": 1})

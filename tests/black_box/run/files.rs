@@ -48,6 +48,8 @@ fn a_yaml_job_is_never_rewritten_and_its_edits_are_taken_up() {
     repo.write("job.yaml", text).agent(HONEST).run(&[]).exits(0);
     assert_eq!(repo.read("job.yaml"), text);
     assert!(repo.has("job.checkpoint.json"));
+    let under_its_other_name = repo.driver(&["status", "job.checkpoint.json", "--json"]);
+    assert_eq!(under_its_other_name.json()["total"], repo.status()["total"]);
     repo.write(
         "job.yaml",
         &format!("{text}    - {{id: b, brief: x, verify: test -f b.txt}}\n"),

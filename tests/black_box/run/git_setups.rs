@@ -136,8 +136,10 @@ fn an_edit_in_a_submodule_is_refused_and_a_commit_there_is_kept() {
 #[test]
 fn a_branch_that_another_worktree_is_rebasing_stays_where_it_is() {
     let repo = Repo::new();
-    repo.sh("git worktree add -q ../side -b side; cd ../side; git commit -q --allow-empty -m Side
-             git rebase -q --exec false main || true");
+    repo.sh(
+        "git worktree add -q ../side -b side; cd ../side; git commit -q --allow-empty -m Side
+             git rebase -q --exec false main || true",
+    );
     let tip = repo.git(&["rev-parse", "side"]);
     repo.units(json!([unit("a", &[])])).agent(HONEST);
     repo.run(&["--branch", "side"]).exits(10).says("rebase");

@@ -61,7 +61,9 @@ fn what_the_user_does_beside_failed_work_is_never_committed() {
     let repo = Repo::new();
     repo.units(json!([unit("a", &[])]))
         .settings(json!({"max_retries": 1}));
-    repo.agent(&format!("if [ -f half ]; then {HONEST}; else touch half; fi"));
+    repo.agent(&format!(
+        "if [ -f half ]; then {HONEST}; else touch half; fi"
+    ));
     repo.run(&["--in-place"]).exits(30);
     repo.write("README.md", "Mine.\n").write("secret", "");
     repo.driver(&["retry", "a"]).exits(0);
@@ -81,6 +83,9 @@ fn an_agent_that_adds_everything_does_not_commit_the_users_files() {
         .units(json!([unit("a", &[])]))
         .agent(&format!("{HONEST}; git add -A; git commit -qm All"));
     repo.run(&["--in-place"]).exits(0);
-    assert_eq!(repo.git(&["log", "--format=", "--name-only", "main"]), "a.txt\nREADME.md");
+    assert_eq!(
+        repo.git(&["log", "--format=", "--name-only", "main"]),
+        "a.txt\nREADME.md"
+    );
     assert!(repo.has("secret"));
 }

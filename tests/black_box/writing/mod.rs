@@ -110,6 +110,21 @@ fn each_file_gets_a_unit_whatever_its_name() {
 }
 
 #[test]
+fn a_ported_file_touches_its_new_name_but_never_its_test() {
+    let repo = Repo::new();
+    repo.write("src/a.js", "").commit("Add a");
+    let verify = "tsc {dir}/{stem}.ts && node {dir}/{stem}.test.js";
+    repo.driver(&[
+        "new", "--each", "src/*", "--brief", "Port", "--verify", verify,
+    ])
+    .exits(0);
+    assert_eq!(
+        repo.unit("src/a.js")["touches"],
+        json!(["src/a.js", "src/a.ts"])
+    );
+}
+
+#[test]
 fn the_template_is_a_valid_job_in_either_syntax_and_cannot_pass_as_it_is() {
     let repo = Repo::new();
     repo.driver(&["new", "--template", "Say \"hi\": #1"])

@@ -121,3 +121,19 @@ fn claude_code_reads_the_repository_and_hands_in_a_plan() {
         last.prompt().contains("Write a file") && last.tool_results()[0].contains("A project.")
     );
 }
+
+#[test]
+fn a_check_that_cannot_start_goes_back_once_and_is_then_flagged() {
+    let with = |id, verify| json!({"id": id, "brief": "Go.", "verify": verify});
+    let units = [with("a", "no-such-runner"), with("b", "test -f b && (")];
+    let repo = planning(&[json!({ "units": units })]);
+    repo.driver(&["new", "Go"])
+        .exits(0)
+        .says("the verify of a cannot start yet")
+        .says("the verify of b cannot start yet");
+    assert!(
+        repo.prompt("plan", 2)
+            .contains("the check of a cannot start")
+    );
+    assert_eq!(repo.unit("a")["weakly_proven"], json!(null));
+}

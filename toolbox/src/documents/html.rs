@@ -1,7 +1,7 @@
 //! HTML: a row for each block of text.
 
 use encoding_rs::Encoding;
-use html5gum::{DefaultEmitter, Token, Tokenizer};
+use html5gum::{Token, Tokenizer, naive_next_state};
 
 use super::model::{Builder, Document, Omission};
 use super::plain;
@@ -39,6 +39,7 @@ pub fn is_html(bytes: &[u8]) -> bool {
         Some(tag) => {
             BLOCKS.split(' ').any(|it| it == tag)
                 && bytes.trim_ascii_end().ends_with(b">")
+                && !bytes.trim_ascii_end().ends_with(b"-->")
                 && !start.contains("\n#")
         }
         None => false,
@@ -73,14 +74,19 @@ struct Flow {
 pub fn read(bytes: &[u8]) -> Document {
     let decoded = plain::decode(bytes, declared_encoding(bytes));
     let (mut builder, mut flow, mut media) = (Builder::with_one_part(), Flow::default(), 0);
-    let mut emitter = DefaultEmitter::<()>::default();
-    emitter.naively_switch_states(true);
-    for Ok(token) in Tokenizer::new_with_emitter(&*decoded.text, emitter) {
+    let mut tokens = Tokenizer::new(&*decoded.text);
+    while let Some(Ok(token)) = tokens.next() {
         match token {
             Token::StartTag(tag) => {
                 let name = String::from_utf8_lossy(&tag.name);
                 media += usize::from(MEDIA.contains(&&*name));
                 flow.tag(&name, true, &mut builder);
+                match naive_next_state(&tag.name) {
+                    // As in XHTML. Else all that follows would be taken for its content.
+                    Some(_) if tag.self_closing => flow.tag(&name, false, &mut builder),
+                    Some(state) => tokens.set_state(state),
+                    None => {}
+                }
             }
             Token::EndTag(tag) => {
                 flow.tag(&String::from_utf8_lossy(&tag.name), false, &mut builder)

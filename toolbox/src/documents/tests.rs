@@ -71,6 +71,8 @@ fn html_gives_its_blocks_and_markdown_stays_text() {
     );
     assert_eq!(rows(b"<html><meta charset=koi8-r>\xc4\xc1"), ["да"]);
     assert_eq!(rows("<p align=center>logo</p>\n\n# Title\n").len(), 3);
+    assert_eq!(rows("<p>logo</p>\n- a\n- b\n<!-- end -->").len(), 4);
+    assert_eq!(rows("<html><title/><script src='a'/><p>kept</p>"), ["kept"]);
 }
 
 #[test]

@@ -72,7 +72,9 @@ enum Side {
 
 /// Words; and for scripts that put no spaces between words, each pair of neighbouring characters.
 fn terms(text: &str, side: Side) -> Vec<String> {
-    let text: Vec<char> = text.nfkc().flat_map(char::to_lowercase).collect();
+    let plain = text.nfkd().filter(|&c| !is_accent(c)).nfc();
+    let fold = |c| if c == 'ς' { 'σ' } else { c };
+    let text: Vec<char> = plain.flat_map(char::to_lowercase).map(fold).collect();
     let words = text.split(|&c| !c.is_alphanumeric() && !is_combining_mark(c));
     let mut terms = Vec::new();
     for run in words.flat_map(|word| word.chunk_by(|&a, &b| is_unspaced(a) == is_unspaced(b))) {
@@ -87,6 +89,11 @@ fn terms(text: &str, side: Side) -> Vec<String> {
         }
     }
     terms
+}
+
+/// Marks that writers often leave out. Those of Indic scripts and of Kana make another word.
+fn is_accent(c: char) -> bool {
+    is_combining_mark(c) && matches!(c, '\u{0300}'..='\u{036f}' | '\u{0590}'..='\u{06ff}')
 }
 
 /// Hangul has spaces, but joins its particles to the word before them.

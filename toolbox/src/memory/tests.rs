@@ -53,6 +53,8 @@ fn bodies_are_searched_in_any_script() {
         ),
         ("french", "Le déploiement passe par Zoë.", "DEPLOIEMENT"),
         ("russian", "Сервер перезапускается ночью.", "сервер"),
+        ("greek", "Ο διακομιστής κοιμάται.", "ΔΙΑΚΟΜΙΣΤΗΣ"),
+        ("arabic", "هٰذَا كِتَاب", "كتاب"),
         ("chinese", "部署前必须备份数据库。", "数据库在哪里"),
         ("japanese", "本番の鍵は金庫にあります。", "鍵"),
         ("korean", "배포는 금요일에 하지 않는다.", "금요일"),

@@ -57,6 +57,11 @@ impl Skills {
                 let (archive, commit) =
                     self.archive_from_git(url, reference.as_deref(), folder.as_deref())?;
                 origin.version = Some(commit);
+                origin.source = Source::Git {
+                    url: without_login(url),
+                    reference: reference.clone(),
+                    folder: folder.clone(),
+                };
                 Bundle::from_zip(&archive)?
             }
             Source::Market {
@@ -122,6 +127,17 @@ impl Skills {
             ])?,
             commit,
         ))
+    }
+}
+
+/// An origin is stored in the project, and may be committed. Over HTTP, a token may be the user's name.
+pub(super) fn without_login(address: &str) -> String {
+    match url::Url::parse(address) {
+        Ok(mut url) if url.scheme().starts_with("http") && url.authority().contains('@') => {
+            let _ = (url.set_username(""), url.set_password(None));
+            url.into()
+        }
+        _ => address.to_owned(),
     }
 }
 

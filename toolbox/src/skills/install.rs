@@ -89,6 +89,7 @@ impl Skills {
             "{} was written there, not installed, and would be lost; move it away first",
             folder.display()
         );
+        refuse_losing_edits(&folder, &origin)?;
         swap_in(&bundle, &origin, &folder)?;
 
         let mut reply = json!({
@@ -178,6 +179,21 @@ impl Skills {
             json!({"ok": true, "updated": true, "from": label(old), "to": label(&new), "error": null}),
         )
     }
+}
+
+/// To install a skill again from its own source is how a user gives their edits up.
+fn refuse_losing_edits(folder: &Path, new: &Origin) -> Result<()> {
+    let Ok(skill) = super::Skill::read(folder) else {
+        return Ok(());
+    };
+    let is_another = (skill.origin.iter()).any(|old| old.source.address() != new.source.address());
+    require!(
+        !is_another || skill.check_pin().is_ok(),
+        Conflict,
+        "{} is from another source, and has edits that would be lost; move it away first",
+        folder.display()
+    );
+    Ok(())
 }
 
 /// A market's version is a name for one content, and must stay so.

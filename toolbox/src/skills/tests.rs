@@ -329,3 +329,30 @@ async fn runs_are_recorded_and_count_towards_health() {
         1
     );
 }
+
+#[test]
+fn a_login_in_a_git_url_is_not_stored() {
+    for (given, stored) in [
+        (
+            "https://me:secret@example.com/a.git",
+            "https://example.com/a.git",
+        ),
+        ("https://secret@example.com/a", "https://example.com/a"),
+        ("ssh://git@example.com/a", "ssh://git@example.com/a"),
+    ] {
+        assert_eq!(fetch::without_login(given), stored);
+    }
+}
+
+#[test]
+fn a_namesake_from_another_source_does_not_replace_edits() {
+    let rig = Rig::new();
+    rig.publish("1", "theirs");
+    rig.install("greet").unwrap();
+    rig.write(".driver/skills/greet/run.sh", "mine");
+    rig.write("other/greet/SKILL.md", HEADER);
+    let refused = rig.install("./other/greet").unwrap_err();
+    assert_eq!(refused.kind, ErrorKind::Conflict);
+    rig.install("greet").unwrap();
+    assert_eq!(rig.installed_script(), "theirs");
+}

@@ -101,6 +101,10 @@ fn outermost(mut headings: Vec<&Heading>) -> Vec<&Heading> {
     headings
 }
 
+fn is_optional(headings: &[impl AsRef<str>]) -> bool {
+    (headings.iter()).any(|title| OPTIONAL.contains(&&*slug(title.as_ref())))
+}
+
 fn add_sections(list: &mut TaskList, outline: &Outline, all: &[&Heading]) -> Vec<Range<usize>> {
     for heading in all {
         let boxes = outline.boxes_in(&heading.section);
@@ -111,7 +115,13 @@ fn add_sections(list: &mut TaskList, outline: &Outline, all: &[&Heading]) -> Vec
         if ticked > 0 && !done {
             brief.push_str("\n\nThe ticked steps are finished already. Do the others.");
         }
-        let (id, status) = (slug(&heading.title), Task::status_if(done));
+        let (id, mut status) = (slug(&heading.title), Task::status_if(done));
+        if !done && is_optional(&outline.path_to(heading.head.start)) {
+            status = Status::Dropped;
+            list.note(format!(
+                "{id} is under an optional heading, so it was imported as dropped"
+            ));
+        }
         list.tasks
             .push(Task::new(id, &heading.title, brief, status));
     }
@@ -144,7 +154,7 @@ fn add_boxes(list: &mut TaskList, outline: &Outline) -> Vec<Range<usize>> {
         }
         let path = outline.path_to(item.span.start);
         let mut status = Task::status_if(is_ticked(item.mark));
-        if status == Status::Todo && path.iter().any(|title| OPTIONAL.contains(&&*slug(title))) {
+        if status == Status::Todo && is_optional(&path) {
             status = Status::Dropped;
             optional.push(line);
         } else if status == Status::Todo && item.mark != ' ' {

@@ -35,10 +35,18 @@ fn task(mut story: Record, list: &mut TaskList) -> Result<Task, Misfit> {
     }
     let id = story.text("id");
     let passes = story.flag("passes")?.or(story.flag("completed")?);
-    let word = passes.is_none().then(|| story.text("status")).flatten();
+    let word = story.text("status");
     let (title, brief) = story.into_brief(&mut list.bookkeeping)?;
     let id = id.unwrap_or_else(|| slug(&title));
-    let status: Status = passes.map_or_else(|| list.status(&id, word), Task::status_if);
+    let status = match passes {
+        Some(true) => Status::Done,
+        // `passes` alone says whether it is done, but cannot say that it was called off.
+        Some(false) => match list.status(&id, word) {
+            Status::Done => Status::Todo,
+            status => status,
+        },
+        None => list.status(&id, word),
+    };
     Ok(Task {
         needs,
         ..Task::new(id, &title, brief, status)

@@ -233,3 +233,12 @@ fn real_task_files_give_the_units_that_they_hold() {
         assert_eq!(found, (units, done), "{name}");
     }
 }
+
+#[test]
+fn what_is_cancelled_or_optional_is_not_worked_on() {
+    let story = |id, status| json!({"id": id, "title": id, "passes": false, "status": status});
+    let stories = json!({"userStories": [story("a", "done"), story("b", "cancelled")]});
+    let plan = "# Plan\n\n## Task 1\n- [ ] a\n\n## Optional\n\n### Task 2\n- [ ] b\n";
+    assert_eq!(import(&stories.to_string()).shape(), "a b:dropped<a");
+    assert_eq!(import(plan).shape(), "task-1 task-2:dropped<task-1");
+}

@@ -104,7 +104,7 @@ impl Jobs {
 
     fn turn(&self, checkpoint: &str) -> Turn {
         let path = match &self.reach {
-            Reach::Within(project) => project.absolute(checkpoint),
+            Reach::Within(project) => crate::job::locate::source_of(project.absolute(checkpoint)),
             Reach::Only(job) => job.clone(),
         };
         let mut open = self.open.lock();
