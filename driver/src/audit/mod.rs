@@ -234,16 +234,24 @@ impl Auditor<'_> {
     }
 
     /// Why a failure may say more about this machine than about the commit.
-    fn excuse(&self, run: &CheckRun) -> Option<String> {
-        let root = &self.cx.project.repo.root;
-        let mut copies = self.cx.furnishing.copies.iter();
-        match copies.find(|path| !root.join(path).exists()) {
-            Some(path) => Some(format!(
-                "this clone lacks {}, which `copy` names",
-                path.display()
-            )),
-            None => check::could_not_start(run).then(|| "a program is missing here".into()),
+    fn excuse(&self, run: &CheckRun) -> Result<Option<String>> {
+        let project = &self.cx.project;
+        for entry in &project.settings.copy {
+            let ask = [
+                "--glob-pathspecs",
+                "ls-files",
+                "--cached",
+                "--others",
+                "--",
+                entry,
+            ];
+            if project.repo.git().args(ask).bytes()?.is_empty() {
+                return Ok(Some(format!(
+                    "this clone lacks {entry}, which `copy` names"
+                )));
+            }
         }
+        Ok(check::could_not_start(run).then(|| "a program is missing here".into()))
     }
 
     async fn rerun(&self, checks: &[Check], commit: Oid) -> Result<Finding> {
@@ -271,7 +279,7 @@ impl Auditor<'_> {
                 Ok(Ok(run)) => {
                     let command = text::one_line(&run.command, 200);
                     let fails = format!("`{command}` fails: {}", run.how);
-                    match self.excuse(&run) {
+                    match self.excuse(&run)? {
                         Some(why) => (Verdict::Unchecked, format!("{fails}; {why}"), run.output),
                         None => (Verdict::Mismatch, fails, run.output),
                     }

@@ -93,6 +93,20 @@ fn on_the_host() {
 }
 
 #[test]
+fn a_job_that_is_started_afresh_has_no_run_state() {
+    let repo = equipped(json!(false));
+    two_attempts_use_their_tools(&repo, true);
+    repo.sh("rm job.json.log.jsonl; git rm -q a.txt; git commit -qm Undo");
+    repo.units(json!([unit("a", &[])])).agent("touch a.txt");
+    repo.run(&[]).exits(0);
+    let prompt = repo.prompt("a", 1);
+    assert!(
+        prompt.contains("revision 0") && !prompt.contains("UNKNOWN"),
+        "{prompt}"
+    );
+}
+
+#[test]
 #[ignore = "slow: run by tests/run --all"]
 fn in_a_sandbox() {
     let (Some(image), Some(engine)) = (images::busybox(), images::engine()) else {
