@@ -389,6 +389,19 @@ fn a_shared_skill_stays_for_the_last_host_and_an_edited_one_for_good() {
 }
 
 #[test]
+fn arguments_for_the_server_stay_until_others_are_given() {
+    let project = Project::new(&[]);
+    project.driver(&["install", ALL, "--", "--verify", "--tools=memory"], 0);
+    let installed = project.snapshot();
+    project.driver(&["install"], 0);
+    assert_eq!(project.snapshot(), installed);
+
+    project.driver(&["install", "--", "--tools=shiftwork"], 0);
+    let args = &project.json(".mcp.json")["mcpServers"]["driver"]["args"];
+    assert_eq!(*args, json!(["mcp", "--tools=shiftwork"]));
+}
+
+#[test]
 fn arguments_for_the_server_are_checked_first() {
     let project = Project::new(&[("CLAUDE.md", "")]);
     assert!(

@@ -131,6 +131,18 @@ impl Host {
             _ => json!({"command": command, "args": args}),
         }
     }
+
+    /// The `mcp_args` that an entry was made from.
+    pub(super) fn mcp_args_in(entry: &Value) -> Vec<String> {
+        let all = entry["args"].as_array().into_iter().flatten();
+        let args: Vec<&str> = all.skip(1).filter_map(Value::as_str).collect();
+        let given = args.strip_suffix(&["--root", WORKSPACE_VARIABLE]);
+        given
+            .unwrap_or(&args)
+            .iter()
+            .map(|&arg| arg.into())
+            .collect()
+    }
 }
 
 impl fmt::Display for Host {

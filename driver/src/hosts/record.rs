@@ -96,6 +96,13 @@ impl Record {
         })
     }
 
+    /// The arguments for `driver mcp` that the host was last installed with.
+    pub fn mcp_args_of(&self, host: Host) -> Vec<String> {
+        let mut entries = self.items.iter().filter(|item| item.section.is_some());
+        let entry = entries.find(|item| item.hosts.contains(&host));
+        entry.map_or_else(Vec::new, |item| Host::mcp_args_in(&item.content))
+    }
+
     /// `None` when there is nothing left to remember.
     pub fn text(&mut self) -> anyhow::Result<Option<String>> {
         self.version = VERSION;
