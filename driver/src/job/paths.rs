@@ -107,6 +107,12 @@ impl Paths {
             .map(|bytes| git::path(&bytes))
     }
 
+    /// Whether these workspaces are this job's, or were before its repository was moved. Those that
+    /// a copy of the repository has taken its records from are not.
+    pub fn may_collect_from(&self, workspaces: &Path) -> bool {
+        Self::owner_of(workspaces).is_some_and(|state| state == self.state || !state.exists())
+    }
+
     /// Names the job on this machine, as in the labels of its containers.
     pub fn key(&self) -> String {
         self.state.to_string_lossy().into_owned()

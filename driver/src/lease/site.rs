@@ -51,9 +51,12 @@ impl Site {
     }
 
     fn open<'a>(&self, cx: &'a Context) -> Workspace<'a> {
-        let folder = self.folder.canonicalize();
-        let home = folder.as_ref().unwrap_or(&self.folder).join("w");
-        Workspace::at(&cx.project.repo, &cx.furnishing, home)
+        let (repo, furnishing) = (&cx.project.repo, &cx.furnishing);
+        Workspace::around(repo, furnishing, &self.workspace).unwrap_or_else(|| {
+            let folder = self.folder.canonicalize();
+            let home = folder.as_ref().unwrap_or(&self.folder).join("w");
+            Workspace::at(repo, furnishing, home)
+        })
     }
 
     /// One that can work beside a run, and the commit that new work starts from.

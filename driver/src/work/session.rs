@@ -237,16 +237,16 @@ pub async fn attach(
 ) -> Result<Finished> {
     let task = Task::adopt(cx.paths.task(&session.id));
     watcher(&session, None);
-    see_through(
-        cx,
-        assignment,
-        session,
-        task,
-        &cx.workspace(&slot),
-        watcher,
-        cancel,
-    )
-    .await
+    // The slot lies elsewhere now if the repository was moved, or `DRIVER_HOME` has changed.
+    let is_ours = |it: &Workspace| {
+        it.pool_folder()
+            .is_some_and(|it| cx.paths.may_collect_from(it))
+    };
+    let workspace = (task.working_folder().filter(|_| !session.in_place))
+        .and_then(|folder| Workspace::around(&cx.project.repo, &cx.furnishing, &folder))
+        .filter(is_ours)
+        .unwrap_or_else(|| cx.workspace(&slot));
+    see_through(cx, assignment, session, task, &workspace, watcher, cancel).await
 }
 
 /// Fills the workspace with the tip and the unit's work so far, and gives its HEAD.

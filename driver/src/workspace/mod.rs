@@ -93,6 +93,18 @@ impl<'a> Workspace<'a> {
         }
     }
 
+    /// The one whose files are in `folder`, which may have an earlier name of the repository.
+    pub fn around(repo: &'a Repo, furnishing: &'a Furnishing, folder: &Path) -> Option<Self> {
+        let mut workspace = Self::at(repo, furnishing, folder.ancestors().nth(2)?.to_owned());
+        workspace.tree.folder = folder.to_owned();
+        Some(workspace)
+    }
+
+    /// The folder that holds it, and the job's other workspaces.
+    pub fn pool_folder(&self) -> Option<&Path> {
+        self.home.parent()
+    }
+
     /// The user's own checkout, with only the driver's files in `home`.
     pub fn in_place(repo: &'a Repo, furnishing: &'a Furnishing, home: PathBuf) -> Self {
         Self {

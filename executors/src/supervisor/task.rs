@@ -94,6 +94,11 @@ impl Task {
         load(&self.folder, PROGRESS).unwrap_or_default()
     }
 
+    /// The folder in which its command was started.
+    pub fn working_folder(&self) -> Option<PathBuf> {
+        load(&self.folder, SPEC).map(|spec: Spec| spec.folder)
+    }
+
     fn processes(&self) -> Option<Processes> {
         load(&self.folder, PROCESSES)
     }

@@ -1,9 +1,11 @@
 //! What becomes of sessions whose driver, or supervisor, has been killed.
 
+use std::fs;
+
 use serde_json::json;
 
 use super::rig::{is_the_drivers, job, many, sorted};
-use crate::harness::{HONEST, unit};
+use crate::harness::{HONEST, Repo, unit};
 
 const WAITS: &str = r#"touch $OUT/began-$DRIVER_UNIT; await go-$DRIVER_UNIT
 echo done > $DRIVER_UNIT.txt; say '{"usage": {"tokens": 5, "cost_usd": 1}}'"#;
@@ -33,6 +35,47 @@ fn a_rerun_attaches_to_what_runs_and_collects_what_finished_meanwhile() {
     run.wait().exits(0).says("resumed u2").says("$2.00");
     assert_eq!(sorted(repo.sessions()), ["u1", "u2"]);
     assert_eq!(repo.column("outcome"), json!(["landed", "landed"]));
+}
+
+/// A repository whose one session has committed and finished since its driver was killed.
+fn finished_with_no_driver() -> Repo {
+    let commits = "echo early > early.txt; git add early.txt; git commit -qm Early";
+    let repo = job(many(1), &format!("{commits}\n{WAITS}"));
+    repo.spawn_until("began-u1", &[]).kill();
+    repo.release("go-u1");
+    repo.await_quiet();
+    repo
+}
+
+#[test]
+fn a_finished_session_is_collected_after_the_repository_or_the_drivers_home_has_moved() {
+    let renamed = |repo: &mut Repo| {
+        let root = repo.beside("renamed");
+        fs::rename(&repo.root, &root).unwrap();
+        repo.root = root;
+    };
+    let with_another_home = |repo: &mut Repo| {
+        let home = repo.beside("other state").display().to_string();
+        repo.env.push(("DRIVER_HOME".into(), home));
+    };
+    for change in [renamed, with_another_home] {
+        let mut repo = finished_with_no_driver();
+        change(&mut repo);
+        repo.run(&[]).exits(0);
+        assert_eq!([repo.sessions(), repo.landed("main")], [["u1"], ["u1"]]);
+        assert_eq!(repo.git(&["log", "--format=%s", "early.txt"]), "Early");
+    }
+}
+
+#[test]
+fn a_copy_of_the_repository_leaves_the_originals_session_alone() {
+    let mut repo = finished_with_no_driver();
+    repo.sh("cp -a . ../copy");
+    for root in [repo.beside("copy"), repo.root.clone()] {
+        repo.root = root;
+        repo.run(&[]).exits(0);
+        assert_eq!(repo.sessions().len(), 2, "only the copy needs a new one");
+    }
 }
 
 #[test]
