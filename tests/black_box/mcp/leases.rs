@@ -109,6 +109,46 @@ fn a_lease_expires_and_its_work_goes_to_the_next_holder() {
 }
 
 #[test]
+fn an_expired_lease_is_not_renewed_while_another_unit_has_its_files() {
+    let repo = Repo::new();
+    let mut units = ["a", "b"].map(|id| unit(id, &[]));
+    (units[0]["touches"], units[1]["touches"]) = (json!(["src"]), json!(["src/x"]));
+    repo.units(units.into());
+    let mut server = server(&repo, &["--verify"]);
+    let first = claim(&mut server);
+    let renewal = json!({"checkpoint": JOB, "lease": first["lease"]});
+    repo.settings(json!({"session_timeout_seconds": 0.001}));
+    server.call("shiftwork_clock_in", &renewal);
+    repo.settings(json!({"session_timeout_seconds": 600}));
+    let other = json!({"checkpoint": JOB, "claim": true, "unit_id": "b"});
+    let second = wait_for("the lease's end", || {
+        Some(server.call("shiftwork_clock_in", &other)).filter(|it| it["result"] == "brief")
+    });
+    let refused = server.call("shiftwork_clock_in", &renewal);
+    assert_refused(&refused, "b, which touches the same files");
+
+    fs::write(file_in(&second, "b.txt"), "").unwrap();
+    assert_eq!(clock_out(&mut server, &second, "done")["proof"], "passed");
+    let renewed = server.call("shiftwork_clock_in", &renewal);
+    assert_eq!(renewed["workspace"], first["workspace"], "{renewed}");
+}
+
+#[test]
+fn a_hand_in_lands_after_the_repository_is_renamed() {
+    let mut repo = Repo::new();
+    repo.units(json!([unit("a", &[])])).agent("false");
+    let mut server = server(&repo, &[]);
+    let brief = claim(&mut server);
+    fs::write(file_in(&brief, "a.txt"), "by hand").unwrap();
+    clock_out(&mut server, &brief, "done");
+    let root = repo.beside("renamed");
+    fs::rename(&repo.root, &root).unwrap();
+    repo.root = root;
+    repo.run(&[]).exits(0);
+    assert_eq!(repo.read("a.txt"), "by hand");
+}
+
+#[test]
 fn without_verify_nothing_is_run_and_the_next_run_proves_or_reopens() {
     let repo = Repo::new();
     let mut units = ["a", "b", "c", "d"].map(|id| unit(id, &[]));

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use checkpoints::graph::overlap;
 use checkpoints::job::{Job, Status, Unit, Work};
 use checkpoints::journal::{Journal, Outcome, Session, Stage};
@@ -122,31 +122,46 @@ impl Office {
     }
 
     fn renew(&self, id: &str) -> Result<Value> {
-        let (unit, lease) = Leases::update(&self.paths, |leases| {
+        let (snapshot, unit, lease) = Leases::update(&self.paths, |leases| {
+            let (snapshot, taken) = self.survey(leases)?;
             let mut all = leases.lent.iter_mut();
             let (unit, lease) = all
                 .find(|(_, lease)| lease.id == id && lease.hand_in.is_none())
                 .ok_or_else(|| lapsed(id))?;
+            let job = snapshot.job();
+            let unit = job.unit(unit).ok_or_else(|| lapsed(id))?.clone();
+            let is_rival = |other: &&Unit| other.id != unit.id && share_files(&unit, other);
+            if !lease.is_in_force()
+                && let Some(rival) = busy(job, &taken).find(is_rival)
+            {
+                bail!(
+                    "lease {} ran out, and {}, which touches the same files, has begun since; renew it once that has landed",
+                    quoted(id),
+                    rival.id
+                );
+            }
             (lease.expires_ms, lease.is_accounted_for) = (self.expiry(), false);
-            Ok((unit.clone(), lease.clone()))
+            Ok((snapshot, unit, lease.clone()))
         })?;
-        let snapshot = self.project.file.read().map_err(job::refusal)?;
-        let unit = snapshot.job().unit(&unit).ok_or_else(|| lapsed(id))?;
-        self.brief(&snapshot, unit, &lease)
+        self.brief(&snapshot, &unit, &lease)
     }
 
-    /// The inner error is the reply for a job that has nothing to lend.
-    fn grant(&self, leases: &mut Leases, asked: Option<&str>) -> Result<Result<Grant, Value>> {
+    /// The job as it is now, and the units that an agent or a run has.
+    fn survey(&self, leases: &Leases) -> Result<(Snapshot, HashSet<String>)> {
         // The journal first: a run writes the checkpoint before it marks a session as recorded.
         let sessions = self.sessions()?;
         let snapshot = self.project.file.load().map_err(job::refusal)?;
         let open = sessions.iter().filter(|it| it.stage < Stage::Recorded);
         let lent = leases.lent.iter().filter(|(_, lease)| lease.holds());
-        let taken: HashSet<&str> = (open.map(|session| &session.unit))
+        let taken = (open.map(|session| &session.unit))
             .chain(lent.map(|(unit, _)| unit))
-            .chain(leases.units_of_run())
-            .map(String::as_str)
-            .collect();
+            .chain(leases.units_of_run());
+        Ok((snapshot, taken.cloned().collect()))
+    }
+
+    /// The inner error is the reply for a job that has nothing to lend.
+    fn grant(&self, leases: &mut Leases, asked: Option<&str>) -> Result<Result<Grant, Value>> {
+        let (snapshot, taken) = self.survey(leases)?;
         let unit = match choose(snapshot.job(), &taken, asked) {
             Ok(unit) => unit.clone(),
             Err(reply) => return Ok(Err(reply)),
@@ -212,7 +227,11 @@ impl Office {
 }
 
 /// The cursor's unit if that is free, else the first in the plan's order.
-fn choose<'a>(job: &'a Job, taken: &HashSet<&str>, asked: Option<&str>) -> Result<&'a Unit, Value> {
+fn choose<'a>(
+    job: &'a Job,
+    taken: &HashSet<String>,
+    asked: Option<&str>,
+) -> Result<&'a Unit, Value> {
     let questions = overview::questions(job);
     let escalate = |reason: String| json!({"result": "escalate", "reason": reason, "open_questions": job.handoff.open_questions});
     if let Some((_, text)) = questions.iter().find(|(unit, _)| unit.is_none()) {
@@ -220,18 +239,14 @@ fn choose<'a>(job: &'a Job, taken: &HashSet<&str>, asked: Option<&str>) -> Resul
     }
     let open = || job.units.iter().filter(|unit| !unit.status.is_terminal());
     let unfinished: HashSet<&String> = open().map(|unit| &unit.id).collect();
-    let busy: Vec<&Unit> = open().filter(|unit| taken.contains(&*unit.id)).collect();
+    let busy: Vec<&Unit> = busy(job, taken).collect();
     let is_free = |unit: &&Unit| {
-        let shares_files = |other: &&Unit| {
-            let mut ours = unit.touches.iter().flatten();
-            ours.any(|ours| other.touches.iter().flatten().any(|it| overlap(ours, it)))
-        };
         unit.status != Status::Blocked
-            && !taken.contains(&*unit.id)
+            && !taken.contains(&unit.id)
             && job.authorizes(unit)
             && !unit.depends_on.iter().any(|id| unfinished.contains(id))
             && !questions.iter().any(|(asker, _)| *asker == Some(&unit.id))
-            && !busy.iter().any(shares_files)
+            && !busy.iter().any(|other| share_files(unit, other))
     };
     let (free, commands): (Vec<&Unit>, Vec<&Unit>) = open()
         .filter(is_free)
@@ -263,6 +278,16 @@ fn choose<'a>(job: &'a Job, taken: &HashSet<&str>, asked: Option<&str>) -> Resul
             "reason": format!("no unit is free until one of these has landed, which takes --verify or a `driver run`: {}", ids(&busy)),
         })),
     }
+}
+
+fn busy<'a>(job: &'a Job, taken: &HashSet<String>) -> impl Iterator<Item = &'a Unit> {
+    let units = job.units.iter();
+    units.filter(|unit| !unit.status.is_terminal() && taken.contains(&unit.id))
+}
+
+fn share_files(unit: &Unit, other: &Unit) -> bool {
+    let mut ours = unit.touches.iter().flatten();
+    ours.any(|ours| other.touches.iter().flatten().any(|it| overlap(ours, it)))
 }
 
 pub fn lapsed(id: &str) -> anyhow::Error {
