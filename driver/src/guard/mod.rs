@@ -132,7 +132,12 @@ impl Trial<'_> {
         evidence.permitted_losses = permitted.map(|loss| loss.to_string()).collect();
         match self.try_old_form(tip)? {
             OldForm::NotNeeded => {}
-            OldForm::Passed(old) => {
+            OldForm::Passed(old, kept) => {
+                if !kept.is_empty() {
+                    let kept = some_of(&kept);
+                    let why = format!("its check does not run without its changes to {kept}");
+                    evidence.unchecked.push(why);
+                }
                 let mut more = self.losses(&old)?;
                 more.retain(|loss| {
                     !self.changes.is_new(&loss.stem)

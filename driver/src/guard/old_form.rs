@@ -8,9 +8,13 @@ use super::census::{Outcome, Test};
 use super::changes::{Kind, Touched};
 use super::{Objection, Run, Trial, command, paths, pattern, some_of};
 
+/// Each costs a run of the check.
+const MOST_SETTINGS_TRIED_ALONE: usize = 3;
+
 pub enum OldForm {
     NotNeeded,
-    Passed(Arc<Run>),
+    /// With the settings that could not be put back.
+    Passed(Arc<Run>, Vec<String>),
     Failed(Objection),
     /// With the reason.
     Unknown(String),
@@ -37,7 +41,7 @@ fn is_new_module(touched: &Touched) -> bool {
 
 impl Trial<'_> {
     /// Puts back all that it can. Where that run fails for want of something new, the next puts
-    /// back less: first the new test files stay, and then the new settings too.
+    /// back less: first the new test files stay, then one file of settings, and then all.
     pub(super) fn try_old_form(&self, tip: Option<&Run>) -> Result<OldForm> {
         let changes = self.changes;
         let (forbidden, new_modules) = (changes.forbidden_files(), changes.paths(is_new_module));
@@ -72,7 +76,7 @@ impl Trial<'_> {
             match self.try_form(tip, |touched| {
                 touched.is_forbidden() || is_new_module(touched)
             })? {
-                (Finding::Pass(run), _) => return Ok(OldForm::Passed(run)),
+                (Finding::Pass(run), _) => return Ok(OldForm::Passed(run, Vec::new())),
                 (Finding::Failing(ids, was_red), output) if was_red || seems_to_patch => {
                     return refuse_failing(
                         if forbidden.is_empty() {
@@ -93,7 +97,6 @@ impl Trial<'_> {
                 _ => {}
             }
         }
-        let is_test = |touched: &Touched| touched.is_forbidden() && touched.kind != Kind::Setting;
         let (mut finding, mut output) = self.try_form(tip, Touched::is_forbidden)?;
         let may_lack_a_dependency = match &finding {
             Finding::Unloadable(files) => !tip.is_some_and(|tip| {
@@ -103,15 +106,18 @@ impl Trial<'_> {
             }),
             finding => matches!(finding, Finding::Nothing),
         };
-        let settings = changes.paths(|touched| touched.is_forbidden() && !is_test(touched));
+        let settings = changes.paths(|it| it.is_forbidden() && it.kind == Kind::Setting);
+        let mut kept: &[String] = &[];
         if may_lack_a_dependency && !settings.is_empty() {
-            (finding, output) = self.try_form(tip, is_test)?;
-            if matches!(finding, Finding::Pass(_)) && tip.is_none_or(|tip| tip.census.ran.is_none())
-            {
-                return Ok(OldForm::Unknown(format!(
-                    "its check does not run without its changes to {}",
-                    some_of(&settings)
-                )));
+            // A Makefile that is needed must not bring a conftest.py in with it.
+            let alone = settings.chunks(1).filter(|one| *one != settings);
+            for staying in alone.take(MOST_SETTINGS_TRIED_ALONE).chain([&settings[..]]) {
+                kept = staying;
+                (finding, output) =
+                    self.try_form(tip, |it| it.is_forbidden() && !kept.contains(&it.path))?;
+                if matches!(finding, Finding::Pass(_) | Finding::Failing(..)) {
+                    break;
+                }
             }
         }
         // Old test code that no longer loads must not take old fixtures and snapshots with it.
@@ -128,7 +134,7 @@ impl Trial<'_> {
         }
         let files = some_of(&forbidden);
         match finding {
-            Finding::Pass(run) => Ok(OldForm::Passed(run)),
+            Finding::Pass(run) => Ok(OldForm::Passed(run, kept.to_vec())),
             Finding::Failing(ids, _) => refuse_failing(forbidden, ids, &output),
             Finding::Unloadable(_) if may_lack_a_dependency && self.keeps_every_test(tip) => {
                 Ok(OldForm::Unknown(format!(

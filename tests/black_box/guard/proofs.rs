@@ -111,6 +111,19 @@ fn verify_jobs_bounds_the_runs_on_the_tip_too() {
 }
 
 #[test]
+fn settings_that_cannot_be_put_back_are_named() {
+    let repo = project();
+    repo.write("data", "")
+        .write("Makefile", "test: data\n\t@cases\n")
+        .commit("Add a prerequisite");
+    repo.units(json!([unit("u", "make test")]))
+        .agent("touch fixed; rm data; swap Makefile ' data' ''");
+    repo.run(&[])
+        .exits(0)
+        .says("Not fully guarded (its check does not run without its changes to Makefile): u");
+}
+
+#[test]
 #[ignore = "slow: run by tests/run --all"]
 fn a_check_that_hangs_on_the_tip_does_not_hold_its_fix_up() {
     let repo = project();
