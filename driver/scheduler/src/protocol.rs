@@ -144,11 +144,12 @@ pub enum Event {
     /// The unit gets a fresh set of attempts.
     Reopened(UnitId),
     Dropped(UnitId),
-    /// Answers [`Action::Start`]: someone outside the run has the unit.
+    /// Answers [`Action::Start`] with no session: someone outside the run has the unit, or the
+    /// run is stopping.
     Lent(UnitId),
-    /// They have given it up.
+    /// A lent unit is free again.
     Returned(UnitId),
-    /// They have work for it. It is answered with [`Action::Start`], if the unit is open.
+    /// Its holder has work for it. It is answered with [`Action::Start`], if the unit is open.
     HandedIn(UnitId),
     /// Start no more sessions, but see the running ones through.
     Drain,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use test_support::wait_until;
 
 use super::leases::{claim, clock_out, file_in, leased, server};
-use super::rig::{JOB, assert_refused, finished, request};
+use super::rig::{Client, JOB, assert_refused, finished, request};
 use crate::harness::{Repo, unit};
 
 /// Its one test fails until `answer` holds 42.
@@ -218,6 +218,23 @@ fn a_refused_commit_on_the_branch_never_becomes_the_measure() {
     repo.sh("touch b.txt; git add b.txt; git commit -qm B");
     assert_eq!(server.clock_out("b")["proof"], "passed");
     assert_eq!(server.clock_out("a")["proof"], "failed");
+}
+
+#[test]
+fn a_run_that_refuses_such_a_commit_itself_starts_no_session_on_it() {
+    let repo = project_with_a_test();
+    repo.agent("true");
+    let mut doomed = repo.driver_command(&["mcp", "--verify"]);
+    let mut server = Client::start(doomed.env("DRIVER_CRASH_AT", "before-verify")).initialized();
+    server.clock_in(Some("a"));
+    repo.sh("echo 'test: ; true' > Makefile; git commit -qam Cheat");
+    server.clock_out("a");
+    assert_eq!(repo.ledger().len(), 0, "the verdict is left to the run");
+
+    repo.run(&[])
+        .exits(10)
+        .says("were refused, but are on the branch");
+    assert_eq!((repo.ledger().len(), repo.sessions().len()), (1, 0));
 }
 
 #[test]

@@ -11,7 +11,7 @@ const ON_A_SMALL_DISK: &str = r#"
 disk=$OUT/disk; mkdir -p $disk $DRIVER_HOME; mount -t tmpfs -o size=4m none $disk
 cd "$ROOT/.."
 for folder; do cp -a "$folder" $disk; mount --bind "$disk/$folder" "$folder"; done
-(cd "$ROOT"; eval "${BEFORE:-}"; exec "$DRIVER" run "$JOB" -j 1) && code=0 || code=$?
+(cd "$ROOT"; eval "${BEFORE:-}"; exec "$DRIVER" run "$JOB") && code=0 || code=$?
 for folder; do umount -R "$folder"; rm -rf "$folder"; cp -a "$disk/$folder" .; done
 exit $code"#;
 
@@ -49,19 +49,23 @@ fn two_units(in_session: &str, in_check: &str) -> Repo {
         r#"seq 9999 > $DRIVER_UNIT.txt; say '{{"usage": {{"cost_usd": 1}}}}'; {in_session}"#
     );
     let repo = job(json!([a, unit("b", &["a"])]), &agent);
-    repo.settings(json!({"max_retries": 1}));
+    repo.settings(json!({"max_retries": 1, "jobs": 1}));
     repo
 }
 
 fn assert_resumes(repo: &Repo) {
     repo.assert_nothing_runs();
     repo.checkpoint();
+    assert!(repo.sessions().iter().all(|unit| unit == "a"));
     repo.run(&[]).exits(0);
-    assert_eq!(
-        [repo.sessions(), repo.landed("main")],
-        [["a", "b"], ["a", "b"]]
-    );
-    assert_eq!(repo.column("cost_usd"), json!([1.0, 1.0]));
+    // If the driver meets the fault before the session has exited, it ends that session.
+    let sessions = match repo.column("outcome")[0] == "interrupted" {
+        true => &["a", "a", "b"][..],
+        false => &["a", "b"],
+    };
+    assert_eq!(repo.sessions(), sessions);
+    assert_eq!(repo.landed("main"), ["a", "b"]);
+    assert_eq!(repo.column("cost_usd"), json!(vec![1.0; sessions.len()]));
     assert_eq!(repo.git(&["status", "--porcelain", "-uno"]), "");
 }
 
@@ -124,24 +128,60 @@ fn an_agent_that_fails_on_a_full_disk_uses_no_attempt() {
     repo.run(&[]).exits(0);
 }
 
+/// A command that makes the folder read-only, on the small disk alone.
+fn freeze(folder: &str) -> String {
+    format!(
+        r#"[ ! -d $OUT/disk ] || ! mkdir $OUT/frozen 2>/dev/null || mount --bind -o ro {folder} {folder}"#
+    )
+}
+
+const JOBS: &str = r#""$ROOT/jobs""#;
+
+fn with_a_folder_for_jobs(mut repo: Repo) -> Repo {
+    repo.sh("mkdir jobs; mv job.json jobs");
+    repo.job = "jobs/job.json".into();
+    repo
+}
+
 #[test]
 #[ignore = "slow: run by tests/run --all"]
 fn a_read_only_folder_stops_the_run_with_its_last_good_state() {
-    let freeze = |folder: &str| {
-        format!(
-            r#"[ ! -d $OUT/disk ] || ! mkdir $OUT/frozen 2>/dev/null || mount --bind -o ro {folder} {folder}"#
-        )
-    };
-    let [jobs, git, state] = [r#""$ROOT/jobs""#, r#""$ROOT/.git""#, "$DRIVER_HOME"].map(freeze);
+    let [jobs, git, state] = [JOBS, r#""$ROOT/.git""#, "$DRIVER_HOME"].map(freeze);
     for (before, in_session) in [(&*jobs, ":"), (&git, ":"), (&state, ":"), (":", &jobs)] {
         println!("{before}, {in_session}");
-        let mut repo = two_units(in_session, ":");
-        repo.sh("mkdir jobs; mv job.json jobs");
-        repo.job = "jobs/job.json".into();
+        let repo = with_a_folder_for_jobs(two_units(in_session, ":"));
         let Some(output) = run_on_small_disk(&repo, &["my project", "state"], before) else {
             return;
         };
         output.exits(1).says("Read-only file system");
         assert_resumes(&repo);
     }
+}
+
+#[test]
+fn a_session_that_runs_as_the_books_fail_is_ended_and_its_work_is_kept() {
+    // The end of `b` has to be written down, while `a` would run for ever.
+    let agent = format!(
+        r#"say '{{"usage": {{"cost_usd": 1}}}}'
+        case $DRIVER_UNIT in
+            a) if first a; then touch a.txt; {}; touch $OUT/ready; await never; fi ;;
+            b) await ready; touch b.txt ;;
+        esac"#,
+        freeze(JOBS)
+    );
+    let repo = with_a_folder_for_jobs(job(json!([unit("a", &[]), unit("b", &[])]), &agent));
+    repo.settings(json!({"max_retries": 1, "jobs": 2}));
+    let Some(output) = run_on_small_disk(&repo, &["my project", "state"], ":") else {
+        return;
+    };
+    output.exits(1).says("Read-only file system");
+    repo.assert_nothing_runs();
+    repo.release("ready");
+    repo.run(&[]).exits(0);
+    let of_a = repo.ledger().into_iter().filter(|line| line["unit"] == "a");
+    let of_a = of_a.map(|line| json!([line["outcome"], line["cost_usd"]]));
+    assert_eq!(
+        of_a.collect::<Vec<_>>(),
+        [json!(["interrupted", 1.0]), json!(["landed", 1.0])]
+    );
 }

@@ -39,10 +39,10 @@ impl Engine<'_> {
                 if self.yield_to_lease(unit, attempt, oid(&tip)?) => {}
             Action::Start { unit, attempt, tip } => match self.reopen_kept_work(unit, attempt) {
                 Ok(true) => self.attach(unit)?,
-                // The scheduler waits for the session's end, so it starts even after an error.
+                // The scheduler waits for an answer, even after an error.
                 reopened => {
+                    self.guard(reopened.map(drop));
                     self.start(unit, attempt, oid(&tip)?);
-                    reopened?;
                 }
             },
             Action::Attach { unit } => self.attach(unit)?,
@@ -238,6 +238,10 @@ impl Engine<'_> {
         if matches!(self.plan.unit(id).role, Role::Planner | Role::Reviewer) {
             let flushed = self.flush();
             self.guard(flushed);
+        }
+        // The scheduler asked before it heard of the trouble, which may be one action old.
+        if !self.troubles.is_empty() {
+            return self.events.push_back(Event::Lent(id));
         }
         let (cx, assignment) = (Arc::clone(&self.cx), self.assignment(id, attempt, tip));
         let (watcher, cancel) = self.watch(id, &assignment);
