@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::errors::Error;
-use bollard::query_parameters::KillContainerOptions;
+use bollard::query_parameters::{EventsOptions, KillContainerOptions};
 use futures::future::FusedFuture;
 use futures::{FutureExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWriteExt};
@@ -20,6 +20,10 @@ use crate::outcome::{Fault, FaultKind};
 
 /// Between SIGTERM and removal. It leaves time to clean up before a supervisor's own SIGKILL.
 const GRACE: Duration = Duration::from_secs(3);
+/// The status after SIGKILL, whoever sent it.
+const KILLED: i32 = 128 + 9;
+/// How long after such an exit the engine may still learn that memory ran out.
+const LATEST_NOTICE: Duration = Duration::from_secs(2);
 /// How much of stderr's start is searched for the init's complaint.
 const STDERR_START_BYTES: usize = 1024;
 
@@ -151,18 +155,24 @@ impl Run<'_> {
     }
 
     async fn ran_out_of_memory(&self, id: &str, exit_code: i32) -> bool {
-        let was_killed = async || {
-            let container = self.engine.docker.inspect_container(id, None).await;
-            container.is_ok_and(|it| it.state.and_then(|state| state.oom_killed) == Some(true))
+        let container = self.engine.docker.inspect_container(id, None).await;
+        container.is_ok_and(|it| it.state.and_then(|state| state.oom_killed) == Some(true))
+            || (exit_code == KILLED && self.has_late_notice_of_memory(id).await)
+    }
+
+    /// If the kernel's notice reaches the engine after the exit, Docker 20.10 never sets the
+    /// container's flag. It does log the event.
+    async fn has_late_notice_of_memory(&self, id: &str) -> bool {
+        let filters = [("container", id), ("event", "oom")];
+        let options = EventsOptions {
+            // All that the engine remembers, whatever its clock says.
+            since: Some("1".into()),
+            until: None,
+            filters: Some(filters.map(|(by, it)| (by.into(), vec![it.into()])).into()),
         };
-        if was_killed().await {
-            return true;
-        }
-        // The kernel's notice can reach the engine after the exit has.
-        exit_code == 128 + 9 && {
-            tokio::time::sleep(Duration::from_millis(300)).await;
-            was_killed().await
-        }
+        let mut events = pin!(self.engine.docker.events(Some(options)));
+        let notice = tokio::time::timeout(LATEST_NOTICE, events.next()).await;
+        matches!(notice, Ok(Some(Ok(_))))
     }
 
     fn out_of_memory(&self) -> Fault {

@@ -104,22 +104,6 @@ fn a_link_in_the_place_of_a_cache_is_not_followed() {
 }
 
 #[test]
-fn running_out_of_memory_has_its_own_reason() {
-    let Some(image) = images::busybox() else {
-        return;
-    };
-    let rig = Rig::new(json!({"image": image, "memory": "32m"}));
-    let ran = rig.sh("dd if=/dev/zero of=/dev/null bs=200M count=1");
-    assert_eq!(
-        (ran.code, &ran.fault["kind"]),
-        (Some(137), &json!("out_of_memory"))
-    );
-    assert!(ran.stderr.contains("32 MiB") && ran.stderr.contains("`memory`"));
-    // The same status for another cause is the program's own affair.
-    assert!(rig.sh("kill -9 $$").fault.is_null());
-}
-
-#[test]
 fn a_missing_program_image_or_engine_has_its_own_reason() {
     let Some(image) = images::busybox() else {
         return;

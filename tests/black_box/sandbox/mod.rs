@@ -3,6 +3,7 @@
 mod confinement;
 mod exec;
 mod jobs;
+mod memory;
 mod network;
 pub mod packaged;
 mod rig;
