@@ -59,7 +59,7 @@ fn change(step: usize, editor: &mut Editor) -> Result<(), Error> {
 
 #[test]
 fn bantamkit_reads_the_file_after_every_kind_of_write() {
-    let Some(python) = test_support::installed("bantamkit/bin/python") else {
+    let Some((python, status_of_each)) = test_support::bantamkit(STATUS_OF_EACH) else {
         return;
     };
     let copies = tempfile::tempdir().unwrap();
@@ -75,7 +75,7 @@ fn bantamkit_reads_the_file_after_every_kind_of_write() {
         }
     }
     let output = Command::new(python)
-        .args(["-c", STATUS_OF_EACH])
+        .args(status_of_each)
         .args(&paths)
         .output()
         .unwrap();

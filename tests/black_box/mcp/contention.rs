@@ -14,7 +14,8 @@ fn work_together(project: &Project, servers: Vec<Client>, units: usize) {
             scope.spawn(move || {
                 start.wait();
                 for unit in (first..units).step_by(count).map(|n| format!("u{n}")) {
-                    assert_eq!(server.clock_in(Some(&unit))["result"], "brief");
+                    let reply = server.clock_in(Some(&unit));
+                    assert_eq!(reply["result"], "brief", "{reply}");
                     let reply = server.clock_out(&unit);
                     assert_eq!(reply["result"], "ok", "{reply}");
                 }

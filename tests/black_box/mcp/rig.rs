@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use test_support::{PATIENCE, installed, sealed_path};
+use test_support::{PATIENCE, bantamkit, sealed_path};
 
 pub const DRIVER: &str = env!("CARGO_BIN_EXE_driver");
 pub const JOB: &str = "job.json";
@@ -74,12 +74,16 @@ impl Project {
         Client::start(self.command(DRIVER).arg("mcp")).initialized()
     }
 
+    pub fn bantamkit_command(&self) -> Option<Command> {
+        let (python, serve) = bantamkit("from bantamkit.mcpserver import main; main()")?;
+        let mut command = self.command(python);
+        command.args(serve).stderr(Stdio::null());
+        Some(command)
+    }
+
     pub fn bantamkit(&self) -> Option<Client> {
-        let mut command = self.command(installed("bantamkit/bin/bantamkit-mcp")?);
-        command
-            .arg("--store")
-            .arg(self.home().join("store"))
-            .stderr(Stdio::null());
+        let mut command = self.bantamkit_command()?;
+        command.arg("--store").arg(self.home().join("store"));
         Some(Client::start(&mut command).initialized())
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use test_support::{installed, shared};
+use test_support::{bantamkit, installed, shared};
 
 use crate::harness::{HONEST, Repo, unit};
 
@@ -113,10 +113,9 @@ fn keys(value: &Value) -> Vec<&str> {
 
 #[test]
 fn a_bug_is_reproduced_located_fixed_and_reviewed() {
-    let (Some(pytest), Some(bantamkit)) = (
-        installed("python/bin/pytest"),
-        installed("bantamkit/bin/python"),
-    ) else {
+    let (Some(pytest), Some((python, bantamkit_reads))) =
+        (installed("python/bin/pytest"), bantamkit(BANTAMKIT_READS))
+    else {
         return;
     };
     let mut repo = Repo::new();
@@ -196,10 +195,7 @@ fn a_bug_is_reproduced_located_fixed_and_reviewed() {
         keys(&repo.unit("CF3")),
         [keys(&before["plan"]["units"][0]), vec!["commits"]].concat()
     );
-    repo.start(
-        repo.command(bantamkit)
-            .args(["-c", BANTAMKIT_READS, &repo.job]),
-    )
-    .wait()
-    .exits(0);
+    repo.start(repo.command(python).args(bantamkit_reads).arg(&repo.job))
+        .wait()
+        .exits(0);
 }

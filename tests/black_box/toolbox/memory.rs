@@ -3,7 +3,6 @@
 use std::process::Stdio;
 
 use serde_json::{Value, json};
-use test_support::installed;
 
 use super::{driver, passed, ran, serve, text};
 use crate::mcp::rig::{Client, Project};
@@ -11,8 +10,7 @@ use crate::mcp::rig::{Client, Project};
 const INDEX: &str = ".bantamkit/memory/index.md";
 
 fn bantamkit(project: &Project) -> Option<Client> {
-    let mut command = project.command(installed("bantamkit/bin/bantamkit-mcp")?);
-    Some(Client::start(command.stderr(Stdio::null())).initialized())
+    Some(Client::start(&mut project.bantamkit_command()?).initialized())
 }
 
 fn fact(name: &str, description: &str) -> Value {

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub use sealed::sealed_path;
-pub use tools::{claude, codex, installed, missing, program, shared};
+pub use tools::{bantamkit, claude, codex, installed, missing, program, shared};
 
 /// Long enough for a very busy machine. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -25,6 +25,15 @@ pub fn codex() -> Option<PathBuf> {
     installed("codex/codex_cli_bin/bin/codex")
 }
 
+/// A program and its arguments, which run this Python code in bantamkit's environment.
+pub fn bantamkit(code: &str) -> Option<(PathBuf, [String; 2])> {
+    // bantamkit counts the start of a second interpreter against its 500 ms for a schema's
+    // patterns, so on a busy machine it would refuse every file.
+    let patient = "import bantamkit.contract; bantamkit.contract.PATTERN_BUDGET_MS *= 10";
+    let arguments = ["-c".into(), format!("{patient}\n{code}")];
+    Some((installed("bantamkit/bin/python")?, arguments))
+}
+
 /// An ordinary program on the inherited PATH, such as `chromium`.
 pub fn program(name: &str) -> Option<PathBuf> {
     assert!(
