@@ -395,6 +395,10 @@ impl Running {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// Waits until it has printed `text` on stderr.
     #[track_caller]
     pub fn await_text(&self, text: &str) {

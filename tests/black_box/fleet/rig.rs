@@ -8,10 +8,12 @@ use std::process::Command;
 use serde_json::{Value, json};
 use test_support::{installed, wait_for, wait_until};
 
-use crate::harness::{Repo, Running};
+use crate::harness::{Output, Repo, Running};
 
 /// Short, so that a lost worker is soon given up.
 pub const WORKER_TIMEOUT_SECONDS: u64 = 6;
+/// The development server now and then ends before its first answer, which says nothing of the driver.
+const SERVER_STARTS: usize = 3;
 
 pub fn free_port(host: &str) -> u16 {
     let listener = TcpListener::bind((host, 0)).unwrap();
@@ -69,13 +71,22 @@ impl Fleet {
             port,
         ]);
         command.args(["--log-level", "error", "--sqlite-pragma", "synchronous=off"]);
-        command.arg("--db-filename");
-        let server = self.repo.start(command.arg(self.database()));
-        wait_until("Temporal's port", || {
-            TcpStream::connect(&self.address).is_ok()
-        });
-        self.server = Some(server);
-        wait_for("Temporal", || self.ask(&["workflow", "count"]));
+        command.arg("--db-filename").arg(self.database());
+        for _ in 0..SERVER_STARTS {
+            let mut server = self.repo.start(&mut command);
+            wait_until("Temporal", || server.has_ended() || self.answers());
+            if !server.has_ended() {
+                self.server = Some(server);
+                return;
+            }
+            let Output { code, stderr, .. } = server.wait();
+            eprintln!("Temporal ended with {code} as it started:\n{stderr}");
+        }
+        panic!("Temporal does not start");
+    }
+
+    fn answers(&self) -> bool {
+        TcpStream::connect(&self.address).is_ok() && self.ask(&["workflow", "count"]).is_some()
     }
 
     pub fn kill_server(&mut self) {
