@@ -16,10 +16,10 @@ use crate::exit::Refusal;
 use crate::git::{self, Oid, trailers};
 use crate::job::checks::{self, Check};
 use crate::job::{Project, remarks};
-use crate::run::land;
 use crate::work::Context;
 use crate::work::cancel::Cancel;
 use crate::work::check::{self, Subject};
+use crate::work::job_folder;
 use crate::workspace::carried::Files;
 use crate::{terminal, text};
 
@@ -134,7 +134,7 @@ pub async fn run(project: Arc<Project>, bounds: &Bounds, cancel: &Cancel) -> Res
 
 /// The copy of the job's untracked folder, if its ref was fetched. The checkout is left alone.
 fn travelled_folder(project: &Project) -> Result<Files> {
-    let files = land::carried_copy(project)?.into_iter();
+    let files = job_folder::carried_copy(project)?.into_iter();
     Ok(files
         .filter_map(|change| Some((change.path, change.new?)))
         .collect())

@@ -7,7 +7,7 @@ use checkpoints::journal::{Durability, Landing, Session};
 use checkpoints::name::safe_name;
 
 use crate::exit::Refusal;
-use crate::git::{self, Moved, Oid, Repo, Work};
+use crate::git::{Moved, Oid, Repo, Work};
 use crate::job::Project;
 use crate::work::session::RECORD_FILE;
 use crate::work::{Context, prove};
@@ -16,8 +16,6 @@ use crate::{clock, crash, text};
 
 /// The job's ref on which work lands while the user's checkout is in the way.
 pub const HELD: &str = "landed";
-/// The job's ref with a copy of its carried folder.
-pub const CARRIED: &str = "carried";
 
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -164,65 +162,4 @@ impl Target {
             ),
         ))
     }
-}
-
-/// Keeps a copy of the carried folder under a ref, so that it can travel with a push.
-pub fn keep_carried(cx: &Context) -> Result<()> {
-    let (repo, files, name) = (
-        &cx.project.repo,
-        cx.carried_now()?,
-        cx.project.reference(CARRIED),
-    );
-    if files.is_empty() {
-        return Ok(());
-    }
-    let tree = repo.edit_tree(
-        None,
-        files
-            .iter()
-            .map(|(path, entry)| (path.as_path(), Some(*entry))),
-    )?;
-    let last = repo.resolve(&name)?;
-    if last.map(|last| repo.objects.tree(last)).transpose()? != Some(tree) {
-        repo.set_refs([(name, Some(repo.commit(tree, last, "The job's folder")?))])?;
-    }
-    Ok(())
-}
-
-/// On a machine that is new to the job: the files of that copy that the checkout lacks.
-pub fn restore_carried(project: &Project) -> Result<()> {
-    let mut missing = carried_copy(project)?;
-    missing.retain(|change| {
-        project
-            .repo
-            .root
-            .join(&change.path)
-            .symlink_metadata()
-            .is_err()
-    });
-    carried::bring_back(&project.repo, &missing, "restored").map(drop)
-}
-
-/// The files of that copy, each as an addition.
-pub fn carried_copy(project: &Project) -> Result<Vec<git::Change>> {
-    let repo = &project.repo;
-    let Some(copy) = repo.resolve(&project.reference(CARRIED))? else {
-        return Ok(Vec::new());
-    };
-    let Some(folder) = project
-        .relative(project.file.source_path())
-        .and_then(|job| Some(job.parent()?.iter().next()?.to_owned()))
-    else {
-        return Ok(Vec::new());
-    };
-    let is_plain = |change: &git::Change| {
-        change.path.starts_with(&folder)
-            && change
-                .path
-                .iter()
-                .all(|part| part != ".." && part != ".git")
-    };
-    let mut files = repo.objects.changes(None, copy)?;
-    files.retain(is_plain);
-    Ok(files)
 }

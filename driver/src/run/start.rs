@@ -10,7 +10,7 @@ use checkpoints::journal::{FailureKind, Outcome, Purpose, Session, Stage};
 use super::books::{Books, Edit};
 use super::display::Display;
 use super::ending::{self, Stop};
-use super::land::{self, Target};
+use super::land::Target;
 use super::recover::{self, Recovered};
 use super::staleness::{self, Footing};
 use super::system::Signals;
@@ -20,7 +20,7 @@ use crate::git::{self, Oid};
 use crate::job::{Paths, Project, account, checks, overview, remarks};
 use crate::work::cancel::Cancel;
 use crate::work::check::{self, Subject};
-use crate::work::{Context, prove};
+use crate::work::{Context, job_folder, prove};
 use crate::{clock, text};
 
 pub enum Begun {
@@ -98,7 +98,7 @@ pub async fn begin(
     }
     reopen_answered(books, &job, &sessions);
     if recovered.is_new_here {
-        land::restore_carried(project)?;
+        job_folder::restore_carried(project)?;
     }
     let mut target = Target {
         branch: footing.branch.clone(),

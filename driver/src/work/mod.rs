@@ -7,6 +7,7 @@ pub mod check;
 pub mod collect;
 pub mod guarded;
 mod in_place;
+pub mod job_folder;
 pub mod launch;
 pub mod prompt;
 pub mod prove;
@@ -33,7 +34,7 @@ pub use tokio::task::block_in_place as blocking;
 use crate::exit::Refusal;
 use crate::image_progress::ImageProgress;
 use crate::job::{Paths, Project, protect};
-use crate::workspace::carried::{Carried, Files};
+use crate::workspace::carried::Files;
 use crate::workspace::{Furnishing, Pool, Slot, Workspace, files};
 use crate::{clock, git};
 
@@ -89,10 +90,7 @@ impl Context {
             setup_scripts: protect::scripts_of(
                 project.settings.setup.as_deref().unwrap_or_default(),
             ),
-            carried: carried_folder(&project)?.map(|folder| Carried {
-                folder,
-                held_back: project.bookkeeping_files(),
-            }),
+            carried: job_folder::carried(&project)?,
             tags: repo
                 .git()
                 .args([
@@ -258,36 +256,4 @@ fn copies(project: &Project) -> Result<Vec<PathBuf>> {
         );
     }
     Ok(git::records(&found.stdout).map(git::path).collect())
-}
-
-/// The job's folder, if it lies below the root and git tracks nothing there but the job's own
-/// files. A hidden folder above it, such as `.shiftwork` of `.shiftwork/jobs`, is taken whole.
-fn carried_folder(project: &Project) -> Result<Option<PathBuf>> {
-    let Some(job) = project.relative(project.file.source_path()) else {
-        return Ok(None);
-    };
-    let own = project.own_files(&project.job.units);
-    let mut carried = None;
-    for folder in job
-        .ancestors()
-        .skip(1)
-        .filter(|folder| !folder.as_os_str().is_empty() && !folder.starts_with(".git"))
-    {
-        if !project
-            .repo
-            .tracked_under(folder)?
-            .iter()
-            .all(|path| own.contains(path))
-        {
-            break;
-        }
-        if carried.is_none()
-            || folder
-                .file_name()
-                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-        {
-            carried = Some(folder.to_owned());
-        }
-    }
-    Ok(carried)
 }

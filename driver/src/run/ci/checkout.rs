@@ -10,8 +10,8 @@ use super::kept::{self, Refs};
 use crate::exit::Refusal;
 use crate::git::{self, Depth, Oid, Remote, Repo};
 use crate::job::{Project, account, remarks};
-use crate::run::land::CARRIED;
 use crate::text;
+use crate::work::job_folder::CARRIED;
 use crate::workspace::carried;
 
 pub const FIRST_DEPTH: Depth = Depth::Commits(50);

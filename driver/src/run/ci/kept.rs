@@ -90,7 +90,7 @@ pub fn travels(name: &str) -> bool {
     };
     match name.split_once('/') {
         Some(("work" | "notes", unit)) => is_plain(unit),
-        _ => name == crate::run::land::CARRIED,
+        _ => name == crate::work::job_folder::CARRIED,
     }
 }
 

@@ -18,7 +18,7 @@ use super::link::Link;
 use crate::exit::Refusal;
 use crate::git::Oid;
 use crate::job::{Project, account};
-use crate::run::land::CARRIED;
+use crate::work::job_folder::CARRIED;
 use crate::workspace::carried::Files;
 use crate::{clock, terminal};
 

@@ -16,9 +16,9 @@ use tokio::time::Instant;
 use super::{Engine, LONGEST_LAG, commit, oid};
 use crate::job::{Project, overview};
 use crate::run::books::{DISPUTED, Edit};
-use crate::run::{ending, housekeeping, land, preflight, rules};
+use crate::run::{ending, housekeeping, preflight, rules};
 use crate::text;
-use crate::work::blocking;
+use crate::work::{blocking, job_folder};
 
 /// Logs and refs are tidied after so many sessions.
 const TIDY_EVERY: usize = 64;
@@ -115,7 +115,7 @@ impl Engine<'_> {
                 .filter(|(name, _)| spent.contains(name) && !reopened.contains(name))
                 .map(|(name, _)| (name, None)),
         )?;
-        land::keep_carried(&self.cx)
+        job_folder::keep_carried(&self.cx)
     }
 
     fn warn_once(&mut self, message: String) {

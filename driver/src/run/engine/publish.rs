@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Engine;
 use crate::exit::{Code, Refusal};
-use crate::run::land;
+use crate::work::job_folder;
 
 impl Engine<'_> {
     /// Has the job pushed if a session has had its verdict since the last time.
@@ -15,7 +15,7 @@ impl Engine<'_> {
         };
         self.flush()?;
         self.read_edits()?;
-        land::keep_carried(&self.cx)?;
+        job_folder::keep_carried(&self.cx)?;
         let is_accepted = self.intake.disputed.is_empty() && self.intake.unusable.is_none();
         publisher.submit(publisher.snapshot(
             &self.cx.project,
