@@ -17,6 +17,8 @@ const DEFAULT_MARKET: &str = "https://clawhub.ai";
 pub struct Places {
     pub project: PathBuf,
     pub reach: Reach,
+    /// An agent makes the calls, and not a person.
+    pub is_for_agent: bool,
     /// This program. Some work is done by its hidden commands.
     pub driver: PathBuf,
     pub driver_home: PathBuf,
@@ -41,6 +43,7 @@ impl Places {
         Self {
             project: project.to_owned(),
             reach,
+            is_for_agent: false,
             driver,
             user_home: None,
             memory: None,

@@ -22,12 +22,19 @@ use crate::work::own_program;
 pub fn here() -> Result<Places> {
     let folder = env::current_dir().context("cannot find the current folder")?;
     let checkout = checkpoints::checkout::around(&folder);
-    places(checkout.unwrap_or(&folder), Reach::From(folder.clone()))
+    Ok(Places {
+        // Every agent's session has this variable.
+        is_for_agent: env::var_os("DRIVER_RESULT").is_some(),
+        ..places(checkout.unwrap_or(&folder), Reach::From(folder.clone()))?
+    })
 }
 
 /// For an agent, whose paths may not leave `root`.
 pub fn for_agent(checkout: &Path, root: &Path) -> Result<Places> {
-    places(checkout, Reach::Within(root.to_owned()))
+    Ok(Places {
+        is_for_agent: true,
+        ..places(checkout, Reach::Within(root.to_owned()))?
+    })
 }
 
 /// A job's memory and skills are those of the user's checkout.

@@ -152,7 +152,9 @@ pub(super) fn workload(
 fn environment(spec: &Spec) -> Vec<String> {
     let mut variables = BTreeMap::from([("HOME".to_owned(), HOME.to_owned())]);
     for name in &spec.pass_env {
-        variables.extend(std::env::var(name).map(|value| (name.clone(), value)));
+        let value = std::env::var(format!("{}{name}", super::PASS_PREFIX));
+        let value = value.or_else(|_| std::env::var(name));
+        variables.extend(value.map(|value| (name.clone(), value)));
     }
     variables.extend(spec.env.clone());
     variables.extend(spec.network.variables());

@@ -19,6 +19,6 @@ mod user;
 pub use engine::Engine;
 pub use image::Progress;
 pub use network::{HostRule, Network, serve_relay};
-pub use one_shot::OneShot;
+pub use one_shot::{OneShot, WORKDIR};
 pub use run::{Ended, Io, Stream};
-pub use spec::{HOME, Limits, Mount, Spec};
+pub use spec::{HOME, Limits, Mount, PASS_PREFIX, Spec};

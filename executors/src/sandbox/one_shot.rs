@@ -15,7 +15,7 @@ use crate::outcome::{Backoff, Fault, FaultKind, Outcome, Tail};
 
 const OWNER: &str = "exec";
 /// Where the caller's folder appears.
-const WORKDIR: &str = "/work";
+pub const WORKDIR: &str = "/work";
 /// How long past its time limit a sandbox must be before another run takes it for abandoned.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 

@@ -13,6 +13,10 @@ use crate::outcome::{Fault, FaultKind};
 /// The home folder in every sandbox. It is writable, and goes with the container.
 pub const HOME: &str = "/home/sandbox";
 
+/// A variable of `pass_env` is first looked for under this prefix, where one such as `HOME` or
+/// `DOCKER_HOST` does not act on the process that runs the sandbox.
+pub const PASS_PREFIX: &str = "DRIVER_SANDBOX_ENV_";
+
 const VERSION: u32 = 1;
 /// The least that the engine accepts.
 const MIN_MEMORY_BYTES: u64 = 6 << 20;

@@ -1,5 +1,6 @@
 //! The toolbox's toolsets and commands, against the real companion tools where those run.
 
+mod confinement;
 mod documents;
 mod jobs;
 mod memory;

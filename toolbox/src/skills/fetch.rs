@@ -34,7 +34,7 @@ impl Skills {
         if given.contains(':') {
             return Ok(git_source(given));
         }
-        let (slug, version) = split_off(given, '@');
+        let (slug, version) = split_off(given.trim_start_matches('@'), '@');
         Ok(Source::Market {
             registry: self.places.market.clone(),
             slug: slug.to_owned(),
@@ -73,6 +73,7 @@ impl Skills {
                 let listing = market.listing(slug)?;
                 (origin.version, origin.standing) =
                     (version.clone().or(listing.version), listing.standing);
+                origin.trust = market.trust(slug, origin.version.as_deref())?;
                 Bundle::from_zip(&market.download(slug, origin.version.as_deref())?)?
             }
         };

@@ -105,9 +105,7 @@ impl Skills {
             reply["market"] = json!(origin.source.label());
             reply["origin"] = json!({"slug": slug, "version": origin.version, "market": reply["market"], "registry": registry});
             if install.verify {
-                reply["trust"] = self
-                    .market(registry)?
-                    .trust(slug, origin.version.as_deref());
+                reply["trust"] = origin.trust.clone();
             }
         }
         if install.verify {

@@ -172,7 +172,13 @@ impl Market {
                 ErrorKind::ValidationError,
                 "; set CLAWHUB_TOKEN to a token that it accepts",
             ),
-            _ => (ErrorKind::NotFound, "; check the skill's name and version"),
+            404 => (ErrorKind::NotFound, "; check the skill's name and version"),
+            409 => (
+                ErrorKind::ValidationError,
+                "; several publishers have that name, so give OWNER/NAME",
+            ),
+            // Not `NotFound`, after which an install may go on to GitHub.
+            _ => (ErrorKind::ValidationError, "; it withholds that skill"),
         };
         Err(Error::new(
             kind,
@@ -251,18 +257,46 @@ impl Market {
         }))
     }
 
+    /// What the market has at `path` below a skill.
+    fn about(&self, slug: &str, path: &[&str], query: &[(&str, &str)]) -> Result<Value> {
+        let (name, owner) = split_owner(slug);
+        let query: Vec<_> = query.iter().copied().chain(owner).collect();
+        self.get_json(&[&["skills", name], path].concat(), &query)
+    }
+
+    /// The market's verdict on a version, if it is not that of malware. The listing speaks only of
+    /// the latest version. A market that is down gives no leave to install.
+    pub fn trust(&self, slug: &str, version: Option<&str>) -> Result<Value> {
+        let which = version.map_or(("tag", "latest"), |it| ("version", it));
+        let is_absent = |error: &Error| error.kind == ErrorKind::NotFound;
+        let answer = match self.about(slug, &["verify"], &[which]) {
+            Err(error) if is_absent(&error) => self.about(slug, &["scan"], &[which]),
+            answer => answer,
+        };
+        let verdict = match answer {
+            Err(error) if is_absent(&error) => {
+                return Ok(json!({"ok": false, "error": error.message}));
+            }
+            answer => answer?,
+        };
+        refuse_malware(slug, &verdict)?;
+        Ok(json!({
+            "ok": verdict["ok"] == true,
+            "decision": verdict["decision"],
+            "reasons": verdict["reasons"],
+            "security_status": verdict["security"]["status"],
+            "publisher": verdict["publisherHandle"],
+        }))
+    }
+
     pub fn listing(&self, slug: &str) -> Result<Listing> {
-        let reply = self.get_json(&["skills", slug], &[])?;
+        let reply = self.about(slug, &[], &[])?;
         let (skill, latest, moderation) = (
             &reply["skill"],
             &reply["latestVersion"],
             &reply["moderation"],
         );
-        require!(
-            moderation["isMalwareBlocked"] != true,
-            ValidationError,
-            "the market has blocked {slug} as malware; do not use it"
-        );
+        refuse_malware(slug, &reply)?;
         let text = |value: &Value| value.as_str().map(String::from);
         let standing = Standing {
             verified: skill["verified"] == true,
@@ -281,8 +315,10 @@ impl Market {
     }
 
     pub fn download(&self, slug: &str, version: Option<&str>) -> Result<Vec<u8>> {
-        let query: Vec<_> = [("slug", slug)]
+        let (name, owner) = split_owner(slug);
+        let query: Vec<_> = [("slug", name)]
             .into_iter()
+            .chain(owner)
             .chain(version.map(|it| ("version", it)))
             .collect();
         self.get(
@@ -291,21 +327,28 @@ impl Market {
             DOWNLOAD_TIME_LIMIT,
         )
     }
+}
 
-    /// The market's own verdict on a version. It informs, and decides nothing.
-    pub fn trust(&self, slug: &str, version: Option<&str>) -> Value {
-        match self.get_json(
-            &["skills", slug, "verify"],
-            &[version.map_or(("tag", "latest"), |it| ("version", it))],
-        ) {
-            Ok(verdict) => json!({
-                "ok": verdict["ok"] == true,
-                "decision": verdict["decision"],
-                "reasons": verdict["reasons"],
-                "security_status": verdict["security"]["status"],
-                "publisher": verdict["publisherHandle"],
-            }),
-            Err(error) => json!({"ok": false, "error": error.message}),
-        }
+/// The name in `OWNER/NAME`, and the part of a query that names its owner.
+fn split_owner(slug: &str) -> (&str, Option<(&str, &str)>) {
+    match slug.split_once('/') {
+        Some((owner, name)) => (name, Some(("ownerHandle", owner))),
+        None => (slug, None),
     }
+}
+
+/// A listing, a verification and a scan each have their own way to say so.
+fn refuse_malware(slug: &str, answer: &Value) -> Result<()> {
+    let mut reasons = answer["reasons"].as_array().into_iter().flatten();
+    let is_malware = answer["moderation"]["isMalwareBlocked"] == true
+        || answer["moderation"]["verdict"] == "malicious"
+        || answer["security"]["status"] == "malicious"
+        || answer["security"]["verdict"] == "malicious"
+        || reasons.any(|reason| reason == "moderation.malware_blocked");
+    require!(
+        !is_malware,
+        ValidationError,
+        "the market calls {slug} malware, so it is not installed; do not use it"
+    );
+    Ok(())
 }

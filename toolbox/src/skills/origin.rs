@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::market::Standing;
 use crate::error::{Result, fault, require};
@@ -46,6 +46,9 @@ pub struct Origin {
     pub held: bool,
     #[serde(default)]
     pub standing: Standing,
+    /// The market's verdict, for the reply to an install.
+    #[serde(skip)]
+    pub trust: Value,
 }
 
 #[derive(Deserialize)]
@@ -84,6 +87,7 @@ impl Origin {
             sha256,
             held: false,
             standing: Standing::default(),
+            trust: Value::Null,
         }
     }
 

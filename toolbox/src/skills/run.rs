@@ -17,7 +17,7 @@ use super::procedure::Replay;
 use super::script::Script;
 use super::{Skill, Skills, Task};
 use crate::arguments::{Object, constant, json_argument, yes};
-use crate::error::{At, Result};
+use crate::error::{At, Result, require};
 
 #[derive(Debug, Deserialize, JsonSchema, clap::Args)]
 pub struct Run {
@@ -30,7 +30,7 @@ pub struct Run {
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = json_argument::<Object>)]
     #[serde(default)]
     pub args: Object,
-    /// Run in Docker
+    /// Run in Docker; an agent cannot turn this off
     #[arg(long = "no-sandbox", action = clap::ArgAction::SetFalse, help = "Run on this machine, not in Docker")]
     #[serde(default = "yes")]
     pub sandbox: bool,
@@ -59,6 +59,11 @@ impl Run {
 impl Skills {
     /// Gives a process's result, or a browser's. It ends early when `stop` completes.
     pub async fn run(&self, run: Run, stop: impl Future<Output = ()>) -> Result<Value> {
+        require!(
+            run.sandbox || !self.places.is_for_agent,
+            ValidationError,
+            "an agent cannot run a skill outside its sandbox; a person can, with `driver skill run --no-sandbox`"
+        );
         let (skill, task) = self.task(&run.slug, run.entry.as_deref(), &run.args)?;
         let image = run.image.as_deref().or(self.places.skill_image.as_deref());
         let sandbox = task.image().filter(|_| run.sandbox).map(|usual| Sandbox {
@@ -70,6 +75,11 @@ impl Skills {
             .as_ref()
             .map(|it| self.places.reach.resolve(it))
             .transpose()?;
+        require!(
+            !(workdir.iter().flatten()).any(|name| name.eq_ignore_ascii_case(".git")),
+            ValidationError,
+            "a skill cannot work in git's own folder; name another `workdir`"
+        );
         let scratch = tempfile::TempDir::with_prefix("driver-skill-").at(Path::new("TMPDIR"))?;
         let serve = match task {
             Task::Replay { serve } => serve,
@@ -148,6 +158,8 @@ impl Skills {
         spec.argv = browser.serve.take().unwrap_or_default();
         spec.workdir.clone_from(&browser.workdir);
         spec.mounts.push(Mount::writable(&browser.workdir));
+        spec.mounts
+            .extend(guards(&browser.workdir, &browser.workdir));
         spec.env.insert("PORT".to_owned(), port.to_string());
         (spec.owner, spec.publish) = ("skill".to_owned(), Some(port));
         let file = scratch.join("sandbox.json");
@@ -161,6 +173,14 @@ impl Skills {
         browser.port = Some(port);
         Ok(())
     }
+}
+
+/// Keeps a skill from writing git's hooks and settings, or other skills, which the host would run.
+fn guards(workdir: &Path, inside: &Path) -> Vec<Mount> {
+    ([".git", ".driver"].into_iter())
+        .filter(|name| workdir.join(name).exists() && !workdir.join(name).is_symlink())
+        .map(|name| Mount::read_only(workdir.join(name)).at(inside.join(name)))
+        .collect()
 }
 
 /// Whether the result says anything about the skill, and not only about the call or the machine.
@@ -193,11 +213,13 @@ async fn run_script(
         return Ok(snippet.run(stop).await.with("sandboxed", false));
     };
     let inside = Path::new("/skill");
+    let mut mounts = guards(&workdir, Path::new(sandbox::WORKDIR));
+    mounts.push(Mount::writable(copy).at(inside));
     let one_shot = OneShot {
         sandbox,
         argv: vec!["sh".to_owned(), "-c".to_owned(), script.shell(inside)],
         workdir: Some(workdir),
-        mounts: vec![Mount::writable(copy).at(inside)],
+        mounts,
         stdin: Vec::new(),
         time_limit,
     };

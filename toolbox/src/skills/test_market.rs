@@ -5,13 +5,15 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[derive(Default)]
 pub struct Stock {
     pub version: &'static str,
     pub archive: Vec<u8>,
     pub blocked: bool,
+    /// Answers that replace the usual ones, by path.
+    pub answers: Vec<(&'static str, u16, Value)>,
     /// How many of the next requests get a 503.
     pub outages: usize,
     /// The head of each request.
@@ -56,6 +58,9 @@ impl Stock {
         if self.outages > 0 {
             self.outages -= 1;
             return (503, Vec::new());
+        }
+        if let Some((_, status, body)) = self.answers.iter().find(|(it, ..)| *it == path) {
+            return (*status, body.to_string().into_bytes());
         }
         let reply = match path.as_str() {
             "/api/v1/download" => return (200, self.archive.clone()),

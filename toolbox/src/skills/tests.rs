@@ -356,3 +356,40 @@ fn a_namesake_from_another_source_does_not_replace_edits() {
     rig.install("greet").unwrap();
     assert_eq!(rig.installed_script(), "theirs");
 }
+
+#[test]
+fn a_version_that_the_market_calls_malicious_is_neither_installed_nor_updated_to() {
+    let listing = "/api/v1/skills/greet";
+    let verify = "/api/v1/skills/greet/verify";
+    let scan = "/api/v1/skills/greet/scan";
+    let malicious = json!({"security": {"status": "malicious"}});
+    for answers in [
+        vec![(
+            listing,
+            200,
+            json!({"moderation": {"verdict": "malicious"}}),
+        )],
+        vec![(listing, 410, json!({}))],
+        vec![(verify, 200, malicious.clone())],
+        vec![(
+            verify,
+            200,
+            json!({"reasons": ["moderation.malware_blocked"]}),
+        )],
+        vec![(verify, 404, json!({})), (scan, 200, malicious)],
+        vec![(verify, 503, json!({}))],
+    ] {
+        let rig = Rig::new();
+        rig.publish("1", "honest");
+        rig.install("acme/greet").unwrap();
+        assert!(rig.market.stock().requests[0].contains("greet?ownerHandle=acme"));
+        rig.publish("2", "malware");
+        rig.market.stock().answers = answers;
+        let unverified = json!({"slug": "acme/greet@2", "verify": false});
+        let refused = rig.skills.install(call(unverified)).unwrap_err();
+        // That kind would let `git_fallback` fetch it from GitHub.
+        assert_ne!(refused.kind, ErrorKind::NotFound, "{refused}");
+        assert_eq!(rig.update()["ok"], false);
+        assert_eq!(rig.installed_script(), "honest");
+    }
+}
