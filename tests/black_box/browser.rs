@@ -31,7 +31,7 @@ pub fn assert_no_container_is_left(repo: &Repo) {
 pub fn assert_no_process_is_left(repo: &Repo) {
     let root = repo.root.to_str().unwrap();
     wait_until("its processes to end", || {
-        heirs(Identity::current().unwrap(), "ROOT", root).is_empty()
+        heirs(Identity::current().unwrap(), "DRIVER_TEST_ROOT", root).is_empty()
     });
 }
 

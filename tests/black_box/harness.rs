@@ -2,6 +2,8 @@
 //!
 //! Agents and checks are shell scripts. `$OUT` is a folder outside the repository in which they
 //! can leave marks, and wait for the test's: `await NAME` blocks until `$OUT/NAME` exists.
+//! The driver redirects `$ROOT` to the workspace, so a check that means the checkout reads
+//! `$DRIVER_TEST_ROOT`. For the scripted agent the two are the same.
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -17,6 +19,7 @@ use test_support::{sealed_path, wait_for, wait_until};
 
 /// Starts every scripted agent: it notes the session, and keeps its prompt.
 const AGENT_PRELUDE: &str = r#"
+export ROOT="$DRIVER_TEST_ROOT"
 echo "$DRIVER_UNIT" >> "$OUT/sessions"
 cat > "$OUT/prompt-$(printf %s "$DRIVER_UNIT" | tr / _)-$(grep -cxF -- "$DRIVER_UNIT" "$OUT/sessions")"
 say() { printf %s "$1" > "$DRIVER_RESULT"; }
@@ -182,6 +185,7 @@ impl Repo {
         ]);
         command
             .env("ROOT", &self.root)
+            .env("DRIVER_TEST_ROOT", &self.root)
             .envs(self.env.iter().cloned());
         command
     }

@@ -7,6 +7,7 @@ mod browser;
 mod ci;
 mod code;
 mod doctor;
+mod environment;
 mod exec;
 mod exec_browser;
 mod fleet;

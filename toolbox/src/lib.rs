@@ -19,6 +19,7 @@ pub mod state;
 mod test_zip;
 mod text;
 
+pub use child::run_within;
 pub use error::{Error, ErrorKind, Result};
 pub use files::Reach;
 pub use places::Places;

@@ -70,6 +70,14 @@ impl SettingsFile {
                 Fault::at(Kind::Schema, &[key, &place.to_string()], message, GLOB_FIX)
             }));
         }
+        for (name, value) in &settings.env {
+            let has_nul = value.as_ref().is_some_and(|value| value.contains('\0'));
+            if name.is_empty() || name.contains(['=', '\0']) || has_nul {
+                let message = format!("\"env\" cannot set the variable {name:?}");
+                let fix = "give a name without \"=\", and a value without a NUL character";
+                faults.push(Fault::at(Kind::Schema, &["env", name], message, fix));
+            }
+        }
         source.locate(faults).into_result()?;
         Ok(Self {
             path: Some(path.to_owned()),

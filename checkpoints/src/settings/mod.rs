@@ -31,6 +31,10 @@ pub struct Settings {
     pub setup: Option<String>,
     pub copy: Vec<String>,
     pub cache: Vec<String>,
+    /// For sessions, checks, hooks and `setup`. `None` removes a variable.
+    pub env: BTreeMap<String, Option<String>>,
+    /// Variables that all of those get just as they are, though they hold an agent's key.
+    pub expose: Vec<String>,
 
     /// Never blank, and nor is `gate`.
     #[serde(deserialize_with = "command")]
@@ -92,6 +96,8 @@ impl Default for Settings {
             setup: None,
             copy: Vec::new(),
             cache: Vec::new(),
+            env: BTreeMap::new(),
+            expose: Vec::new(),
             verify: None,
             gate: None,
             protect: Vec::new(),

@@ -95,31 +95,43 @@ fn cargo(root: &Path) -> Option<Toolchain> {
     })
 }
 
+/// Each lock file, with its package manager and the install that follows it.
+pub const NODE_LOCKS: [(&str, &str, &str); 7] = [
+    ("pnpm-lock.yaml", "pnpm", "pnpm install --frozen-lockfile"),
+    (".yarnrc.yml", "yarn", "yarn install --immutable"),
+    ("yarn.lock", "yarn", "yarn install --frozen-lockfile"),
+    ("bun.lock", "bun", "bun install --frozen-lockfile"),
+    ("bun.lockb", "bun", "bun install --frozen-lockfile"),
+    ("package-lock.json", "npm", "npm ci"),
+    ("npm-shrinkwrap.json", "npm", "npm ci"),
+];
+
+/// The project's package manager, and its command that installs the dependencies.
+pub fn node_install(root: &Path) -> (&'static str, &'static str) {
+    match NODE_LOCKS
+        .iter()
+        .find(|(file, ..)| root.join(file).exists())
+    {
+        Some(&(_, tool, install)) => (tool, install),
+        None => ("npm", "npm install --no-package-lock"),
+    }
+}
+
 fn node(root: &Path) -> Option<Toolchain> {
     let manifest: Value = serde_json::from_str(&read(root, "package.json")?).unwrap_or_default();
-    let locks = [
-        ("pnpm-lock.yaml", "pnpm", "pnpm install --frozen-lockfile"),
-        (".yarnrc.yml", "yarn", "yarn install --immutable"),
-        ("yarn.lock", "yarn", "yarn install --frozen-lockfile"),
-        ("bun.lock", "bun", "bun install --frozen-lockfile"),
-        ("bun.lockb", "bun", "bun install --frozen-lockfile"),
-        ("package-lock.json", "npm", "npm ci"),
-        ("npm-shrinkwrap.json", "npm", "npm ci"),
-    ];
-    let locked = locks.iter().find(|(file, ..)| root.join(file).exists());
     let depends = ["dependencies", "devDependencies", "workspaces"];
     let depends = depends.iter().any(|key| manifest.get(key).is_some());
-    let (tool, setup) = match locked {
-        Some(&(_, tool, setup)) => (tool, Some(setup)),
-        None => ("npm", depends.then_some("npm install --no-package-lock")),
-    };
+    let is_locked = NODE_LOCKS.iter().any(|(file, ..)| root.join(file).exists());
+    // Workspaces get a copy of what is installed already.
+    let needs_install = (depends || is_locked) && !root.join("node_modules").is_dir();
+    let (tool, install) = node_install(root);
     // `npm init` writes a test script that only fails.
     let script = (manifest["scripts"]["test"].as_str())
         .filter(|script| !script.trim().is_empty() && !script.contains("no test specified"));
     let run = if tool == "bun" { "bun run" } else { tool };
     Some(Toolchain {
         kind: tool,
-        setup: setup.map(String::from),
+        setup: needs_install.then(|| install.into()),
         test: script.map(|_| format!("{run} test")),
     })
 }

@@ -1,6 +1,6 @@
 //! Writing a job: from a template, a task file, a glob, or a planner's session.
 
-mod conventions;
+pub mod conventions;
 pub mod document;
 pub mod draft;
 pub mod each;

@@ -125,7 +125,13 @@ async fn prepare_by<T: Default>(
     }
     cancel.check()?;
     let found = blocking(reset)?;
+    if sandbox.is_none() {
+        blocking(|| cx.environment.install(workspace, contents.files))?;
+    }
     let set_up = set_up(cx, workspace, contents, sandbox, cancel).await?;
+    if sandbox.is_none() {
+        blocking(|| cx.environment.complete(workspace, contents.files))?;
+    }
     Ok(set_up.map(|()| found))
 }
 
@@ -136,10 +142,15 @@ async fn set_up(
     sandbox: Option<&Sandbox>,
     cancel: &Cancel,
 ) -> Result<Result<(), SetupFailed>> {
-    let Some(command) = &cx.project.settings.setup else {
+    let mut command = cx.project.settings.setup.clone();
+    if command.is_none() && sandbox.is_none() {
+        command = cx.environment.install_command(workspace)?;
+    }
+    let Some(command) = &command else {
         return Ok(Ok(()));
     };
-    let identity = digest::of([serde_json::json!([command, sandbox]).to_string()]);
+    let environment = cx.environment.digest(sandbox.is_some())?;
+    let identity = digest::of([serde_json::json!([command, sandbox, environment]).to_string()]);
     if !blocking(|| workspace.needs_setup(&identity, contents.files)) {
         return Ok(Ok(()));
     }
@@ -173,6 +184,7 @@ pub fn inputs(cx: &Context, check: &Check, subject: &Subject) -> Result<String> 
     let rest = [
         repo.objects.tree(subject.commit)?.to_string(),
         check.identity(),
+        cx.environment.digest(check.sandbox.is_some())?,
         format!(
             "{:?} {}",
             cx.project.settings.setup,
@@ -303,6 +315,9 @@ pub async fn execute(
         Ok(was_warm) => was_warm,
         Err(failed) => return Ok(Err(failed)),
     };
+    if sandbox.is_none() && !workspace.is_in_place() {
+        cx.environment.redirect_links(&workspace)?;
+    }
     let line = match &check.probe {
         Probe::Shell(line) => line,
         Probe::Browser(_) => "",

@@ -2,23 +2,25 @@
 //! it becomes a plain command under a supervisor.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use checkpoints::job::{Browser, Code, Sandbox};
+use checkpoints::job::{Browser, Code, Env, Sandbox};
 use executors::agent::{self, Exit, Invocation};
 use executors::code::Language;
 use executors::outcome::{Fault, FaultKind};
 use executors::sandbox::{self, Mount};
-use executors::supervisor::{AgentSpec, Companion, Cut, Ended, Progress, Spec, Task};
+use executors::supervisor::{
+    AgentSpec, Companion, Cut, Ended, HIDDEN_PREFIX, Progress, Spec, Task,
+};
 use executors::{browser, process};
 use tokio::time::{Instant, sleep};
 
 use super::cancel::{Cancel, Cancelled};
-use super::{Context, needs_person, own_program};
+use super::environment::{self, Variables};
+use super::{Context, blocking, needs_person, own_program};
 use crate::equipment::skill_unit::ReplayOrder;
 use crate::exit::Refusal;
 use crate::run::room;
@@ -113,19 +115,58 @@ impl<'a> Launch<'a> {
             });
         }
         spec.argv = self.argv(cx, workspace, port).await?;
-        let removed = git::REPOSITORY_VARIABLES
-            .into_iter()
-            .map(|name| (name.to_owned(), None));
-        let env: Vec<_> = removed
-            .chain(
-                self.env
-                    .into_iter()
-                    .map(|(name, value)| (name, Some(OsString::from(value)))),
-            )
-            .collect();
+        let env = blocking(|| self.variables(cx, workspace))?;
         let folder = cx.paths.task(&self.id);
         Task::start(&own_program()?, folder.clone(), &spec, &env)
             .with_context(|| format!("cannot start a task in {}", folder.display()))
+    }
+
+    /// Only sessions get the agents' keys.
+    fn may_have(&self, cx: &Context, name: &str) -> bool {
+        self.outlives_driver
+            || matches!(self.program, Program::Agent { .. })
+            || !cx.environment.is_key(name)
+    }
+
+    /// The supervisor's environment, which the command inherits.
+    fn variables(&self, cx: &Context, workspace: &Workspace) -> Result<Variables> {
+        let mut variables = match self.sandbox {
+            None => cx.environment.on_host(workspace)?,
+            Some(sandbox) => {
+                let mut variables = environment::inherited();
+                for (name, value) in self.in_sandbox(cx, workspace, sandbox)? {
+                    variables.insert(format!("{}{name}", sandbox::PASS_PREFIX), value);
+                }
+                variables.retain(|name, _| !git::REPOSITORY_VARIABLES.contains(&name.as_str()));
+                variables
+            }
+        };
+        variables.retain(|name, _| self.may_have(cx, name));
+        variables.extend((self.env.iter()).map(|(name, value)| (name.clone(), value.into())));
+        for (number, (name, value)) in cx.environment.hidden().into_iter().enumerate() {
+            variables.insert(format!("{HIDDEN_PREFIX}{number}_{}", name.display()), value);
+        }
+        Ok(variables)
+    }
+
+    /// What the settings give a sandbox. It goes by way of the environment, and so through no file.
+    fn in_sandbox(
+        &self,
+        cx: &Context,
+        workspace: &Workspace,
+        sandbox: &Sandbox,
+    ) -> Result<Variables> {
+        let mut variables = cx.environment.in_sandbox(workspace)?;
+        variables.retain(|name, _| !self.env.contains_key(name));
+        if let Env::Set(values) = &sandbox.env {
+            variables.extend(
+                values
+                    .iter()
+                    .map(|(name, value)| (name.clone(), value.into())),
+            );
+        }
+        variables.retain(|name, _| self.may_have(cx, name));
+        Ok(variables)
     }
 
     /// Runs it to its end. An error is the machine's or a cancellation, never the command's.
@@ -192,10 +233,15 @@ impl<'a> Launch<'a> {
                 .parse::<Language>()
                 .map_err(needs_person)?
                 .command(&code.source, &workspace.scratch())?,
-            Program::Agent { call, .. } => [call.program.to_string_lossy().into()]
-                .into_iter()
-                .chain(call.args.clone())
-                .collect(),
+            Program::Agent { call, .. } => {
+                // The session's PATH is for the work, and must not choose the agent's program.
+                let on_host = match self.sandbox {
+                    None => process::find_program(&call.program),
+                    Some(_) => None,
+                };
+                let program = on_host.as_ref().unwrap_or(&call.program);
+                [vec![program.to_string_lossy().into()], call.args.clone()].concat()
+            }
             Program::Browser(steps) => {
                 let mut spec = self
                     .browser(cx, workspace, steps.serve.as_deref(), port)
@@ -260,7 +306,10 @@ impl<'a> Launch<'a> {
                 self.env
                     .get(*name)
                     .cloned()
-                    .or_else(|| std::env::var(name).ok())
+                    .or_else(|| match cx.project.settings.env.get(*name) {
+                        Some(value) => value.clone(),
+                        None => std::env::var(name).ok(),
+                    })
                     .filter(|url| !url.is_empty())
             };
             hosts.extend(profile.base_url_vars.iter().filter_map(value_of));
@@ -283,7 +332,11 @@ impl<'a> Launch<'a> {
             Mount::writable(workspace.folder()),
             Mount::writable(workspace.scratch()),
         ];
+        spec.env.clear();
         spec.pass_env.extend(passed);
+        let is_removed = |name: &String| cx.project.settings.env.get(name) == Some(&None);
+        (spec.pass_env).retain(|name| self.env.contains_key(name) || !is_removed(name));
+        (spec.pass_env).extend(self.in_sandbox(cx, workspace, sandbox)?.into_keys());
         (spec.owner, spec.task, spec.publish) = (cx.paths.key(), self.id.clone(), publish);
         spec.fault_file = Some(workspace.private_file(FAULT_FILE));
         own_command("contain", workspace, &spec)

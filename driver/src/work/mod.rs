@@ -5,6 +5,7 @@ pub mod cancel;
 mod census;
 pub mod check;
 pub mod collect;
+pub mod environment;
 pub mod guarded;
 mod in_place;
 pub mod job_folder;
@@ -31,6 +32,7 @@ use executors::secrets::Secrets;
 /// Runs git or file work on a task's own thread, without holding other tasks up.
 pub use tokio::task::block_in_place as blocking;
 
+use self::environment::Environment;
 use crate::exit::Refusal;
 use crate::image_progress::ImageProgress;
 use crate::job::{Paths, Project, protect};
@@ -44,6 +46,7 @@ pub struct Context {
     pub journal: Arc<Journal>,
     pub paths: Paths,
     pub furnishing: Furnishing,
+    pub environment: Environment,
     pub secrets: Secrets,
     pub in_place: bool,
     /// Where sessions and checks go, if not to this machine.
@@ -106,8 +109,11 @@ impl Context {
             .iter()
             .map(|path| repo.root.join(path))
             .collect();
+        let environment = Environment::new(Arc::clone(&project));
+        let variables = std::env::vars_os().chain(environment.hidden());
         Ok(Self {
-            secrets: Secrets::gather(std::env::vars_os(), &secret_files),
+            secrets: Secrets::gather(variables, &secret_files),
+            environment,
             pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool)],
             images: Default::default(),
             fleet: None,

@@ -86,13 +86,14 @@ fn context(scope: &Scope) -> Result<(Context, String)> {
     let name = digest::short([scope.home.as_os_str().as_encoded_bytes()]);
     let paths = Paths::within(&of_run.workspaces.join(name));
     files::remove(&paths.logs())?;
-    let cx = Context::new(
+    let mut cx = Context::new(
         Arc::new(project),
         Arc::new(Journal::in_memory()?),
         paths,
         &scope.branch,
         scope.session.in_place,
     )?;
+    cx.environment.add_checkout(scope.workspace.clone());
     Ok((cx, of_run.key()))
 }
 

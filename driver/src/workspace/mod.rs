@@ -9,6 +9,7 @@ pub mod stash;
 pub mod submodules;
 mod tree;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -39,6 +40,7 @@ fn is_build_cache(path: &Path) -> bool {
 }
 
 const LAID_OUT_FILE: &str = "laid-out-v1.json";
+const BORROWED_FILE: &str = "borrowed-v1.json";
 /// The id of the one tree that all which a workspace keeps was made from. Absent if there were more.
 const MADE_FROM_FILE: &str = "made-from-v1";
 
@@ -143,6 +145,16 @@ impl<'a> Workspace<'a> {
         self.scratch().join("tmp")
     }
 
+    /// Holds its own virtualenvs, and links that stand in for the user's.
+    pub fn environment(&self) -> PathBuf {
+        self.home.join("environment")
+    }
+
+    /// Holds its own build folders, in place of those that the user shares among projects.
+    pub fn builds(&self) -> PathBuf {
+        self.home.join("builds")
+    }
+
     /// A file of the driver's own, which no sandbox sees.
     pub fn private_file(&self, name: &str) -> PathBuf {
         self.home.join(name)
@@ -203,9 +215,13 @@ impl<'a> Workspace<'a> {
         for path in &untracked {
             tree.prune(path, &kept)?;
         }
-        Ok(kept
-            .iter()
-            .any(|path| tree.folder.join(path).symlink_metadata().is_ok()))
+        // Only what `setup` has installed may outlast a use.
+        if !self.last_setup().has_succeeded() {
+            files::remove(&self.environment())?;
+        }
+        Ok((kept.iter().map(|path| tree.folder.join(path)))
+            .chain([self.environment(), self.builds()])
+            .any(|path| path.symlink_metadata().is_ok()))
     }
 
     fn fill(&self, contents: &Contents) -> Result<bool> {
@@ -269,7 +285,20 @@ impl<'a> Workspace<'a> {
             .iter()
             .chain(caches)
             .chain(carried.iter().map(|carried| &carried.folder));
-        ours.cloned().chain(self.last_setup().outputs).collect()
+        let made = self.last_setup().outputs;
+        ours.cloned().chain(made).chain(self.borrowed()).collect()
+    }
+
+    /// Notes paths that stand for what the user has installed in their checkout.
+    pub fn note_borrowed(&self, paths: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+        let mut all = self.borrowed();
+        all.extend(paths.into_iter().filter(|path| path.to_str().is_some()));
+        files::replace(&self.private_file(BORROWED_FILE), serde_json::to_vec(&all)?)
+    }
+
+    fn borrowed(&self) -> BTreeSet<PathBuf> {
+        let record = fs::read(self.private_file(BORROWED_FILE)).unwrap_or_default();
+        serde_json::from_slice(&record).unwrap_or_default()
     }
 
     /// Notes the paths that were put here for this session alone, and hides them from its git.

@@ -45,6 +45,12 @@ pub(super) struct Setup {
     empty_folders: Vec<PathBuf>,
 }
 
+impl Setup {
+    pub fn has_succeeded(&self) -> bool {
+        !self.identity.is_empty()
+    }
+}
+
 impl Furnishing {
     /// Whether `setup` may do something else on one of two commits or trees than on the other.
     pub fn setup_differs(&self, repo: &Repo, a: Oid, b: Oid) -> Result<bool> {
@@ -92,7 +98,8 @@ impl Workspace<'_> {
             files: contents.files.to_string(),
             ..Setup::default()
         };
-        let untracked = self.made_by_setup(self.tree.untracked()?);
+        let mut untracked = self.made_by_setup(self.tree.untracked()?);
+        untracked.retain(|path| !self.is_copy_of_users(path));
         let ignored = self.tree.ignored_among(&untracked)?;
         for path in untracked {
             let listed = match ignored.contains(&path) {
@@ -105,6 +112,13 @@ impl Workspace<'_> {
         }
         self.record_setup(&setup)?;
         self.fill(contents).map(drop)
+    }
+
+    /// A generated file that came from the checkout is not kept, since its source may change.
+    fn is_copy_of_users(&self, path: &Path) -> bool {
+        let read = |top: &Path| fs::read(top.join(path)).ok();
+        self.borrowed().contains(path)
+            && read(self.folder()).is_some_and(|ours| Some(ours) == read(&self.tree.repo.root))
     }
 
     fn made_by_setup(&self, mut paths: Vec<PathBuf>) -> Vec<PathBuf> {

@@ -16,8 +16,8 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use super::capture::{Capture, Flow, Stream};
 use super::{
-    Companion, Cut, ENDED, Ended, PROCESSES, PROGRESS, Processes, Progress, SPEC, Spec,
-    TASK_VARIABLE, load, name_of, reserve_ending, store,
+    Companion, Cut, ENDED, Ended, HIDDEN_PREFIX, PROCESSES, PROGRESS, Processes, Progress, SPEC,
+    Spec, TASK_VARIABLE, load, name_of, reserve_ending, store,
 };
 use crate::agent::{self, Exit, Transcript};
 use crate::disk;
@@ -123,7 +123,13 @@ fn spawn(spec: &Spec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
         }
     };
     let stdin = spec.stdin.as_ref().map(File::open).transpose()?;
-    let child = Command::new(program)
+    let mut command = Command::new(program);
+    for (name, _) in std::env::vars_os() {
+        if name.to_string_lossy().starts_with(HIDDEN_PREFIX) {
+            command.env_remove(name);
+        }
+    }
+    let child = command
         .args(args)
         .current_dir(&spec.folder)
         .env("PWD", &spec.folder)

@@ -1,5 +1,6 @@
 //! The driver's side of a supervisor: its own, or one that an earlier run started.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -36,12 +37,12 @@ enum Stop {
 }
 
 impl Task {
-    /// `driver` is this binary. A variable with no value is removed from the environment.
+    /// `driver` is this binary. `env` is the whole environment.
     pub fn start(
         driver: &Path,
         folder: PathBuf,
         spec: &Spec,
-        env: &[(String, Option<OsString>)],
+        env: &BTreeMap<String, OsString>,
     ) -> io::Result<Self> {
         fs::create_dir_all(&folder)?;
         store(&folder, SPEC, spec, false)?;
@@ -55,12 +56,7 @@ impl Task {
             .stdin(lock)
             .stdout(Stdio::piped());
         command.stderr(File::create(folder.join("stderr"))?);
-        for (name, value) in env {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
+        command.env_clear().envs(env);
         Ok(Self {
             child: Some(command.spawn()?),
             folder,

@@ -168,7 +168,7 @@ fn a_unit_asks_about_an_unknown_outcome_and_never_orders_twice() {
     let mut repo = exported(&shop);
     repo.job = "again.json".into();
     let order = |name: &str, verify: &str| json!({"id": name, "skill": {"name": "order", "args": inputs(name)}, "verify": verify});
-    let fails_once = r#"test -s "$ROOT/again.json.log.jsonl""#;
+    let fails_once = r#"test -s "$DRIVER_TEST_ROOT/again.json.log.jsonl""#;
     repo.units(json!([order("Ana", fails_once)]))
         .run(&[])
         .exits(0);

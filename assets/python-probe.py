@@ -1,0 +1,30 @@
+# Prints where this Python keeps its packages and programs.
+import sys
+
+# No module of the project may stand in for one of those below.
+sys.path[:] = [entry for entry in sys.path if entry]
+
+import json
+import os
+import site
+import sysconfig
+
+sites = site.getsitepackages()
+scripts = [os.path.dirname(sys.executable), sysconfig.get_path("scripts")]
+if site.ENABLE_USER_SITE:
+    sites.append(site.getusersitepackages())
+    scripts.append(os.path.join(site.getuserbase(), "bin"))
+version = "%d.%d" % sys.version_info[:2]
+name = "pypy" if sys.implementation.name == "pypy" else "python"
+threading = "t" if "t" in sys.abiflags else ""
+
+# A line of its own, since a package may print as Python starts.
+print("\n" + json.dumps({
+    "executable": sys.executable,
+    "prefix": os.path.realpath(sys.prefix),
+    "version": "%d.%d.%d" % sys.version_info[:3],
+    "names": ["python", "python3", name + version],
+    "library": "lib/%s%s%s/site-packages" % (name, version, threading),
+    "sites": [os.path.realpath(entry) for entry in sys.path if entry in sites],
+    "scripts": sorted({os.path.realpath(folder) for folder in scripts}),
+}))

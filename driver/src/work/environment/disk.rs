@@ -1,0 +1,25 @@
+//! Small file operations for building an environment.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+
+pub fn write_program(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    fs::write(path, content)
+        .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(0o755)))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn link(target: &Path, place: &Path) -> Result<()> {
+    symlink(target, place).with_context(|| format!("cannot make the link {}", place.display()))
+}
+
+/// In order. None if it is no readable folder.
+pub fn names_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<PathBuf> = entries.map(|entry| entry.file_name().into()).collect();
+    names.sort();
+    names
+}
