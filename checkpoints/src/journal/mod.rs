@@ -1,7 +1,7 @@
 //! The SQLite journal: sessions, intents, checks and timings.
 //!
-//! It is what makes a crash cheap, but it is not the truth: the checkpoint, the ledger and git
-//! are, and a lost journal is rebuilt from them.
+//! A lost journal is rebuilt from the checkpoint, the ledger and git. It lies in the git folder,
+//! so it can in turn restore what `git stash` or `git clean` takes out of the ledger.
 
 mod evidence;
 mod records;
@@ -196,6 +196,15 @@ impl Journal {
             "SELECT record FROM sessions WHERE unit = ? ORDER BY rowid",
             [unit],
         )
+    }
+
+    /// Whether a session's work is still in this workspace, and nowhere else.
+    pub fn is_uncollected(&self, workspace: usize, sandboxed: bool) -> Result<bool> {
+        let started = "SELECT record FROM sessions WHERE record ->> '$.stage' = 'started'";
+        let started: Vec<Session> = self.records(started, [])?;
+        Ok(started
+            .iter()
+            .any(|session| session.workspace == Some(workspace) && session.sandboxed == sandboxed))
     }
 
     pub fn add_check(&self, check: &CheckRun) -> Result<()> {

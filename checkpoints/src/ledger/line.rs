@@ -18,7 +18,12 @@ pub struct Line(pub Map<String, Value>);
 
 impl Line {
     pub fn brief(unit: &str, role: Role) -> Self {
-        Self::stamped(unit, role.as_str()).with("event", BRIEF)
+        Self::event_of(unit, role, BRIEF)
+    }
+
+    /// A line that counts in no account.
+    pub fn event_of(unit: &str, role: Role, event: &str) -> Self {
+        Self::stamped(unit, role.as_str()).with("event", event)
     }
 
     /// The start of a session's line. Add `tokens`, `duration_ms` and the rest with [`Self::with`].

@@ -71,6 +71,9 @@ impl Lock {
         if is_at(&self.file, &self.path) {
             return Ok(());
         }
+        self.path
+            .symlink_metadata()
+            .map_err(Error::writing(&self.path))?;
         Err(Error::Locked(format!(
             "another program took over {}; try again",
             shown(&self.path)

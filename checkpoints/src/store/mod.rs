@@ -8,6 +8,7 @@ mod sidecar;
 mod snapshot;
 mod v1;
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -39,6 +40,8 @@ struct Shared {
     sidecar: PathBuf,
     ledger: Ledger,
     latest: Mutex<Option<Snapshot>>,
+    /// By `brief_path`: the text that stands in once the file is gone.
+    kept_briefs: Mutex<HashMap<String, String>>,
 }
 
 /// Differs once the job's files have been written to or replaced.
@@ -59,6 +62,7 @@ impl JobFile {
             sidecar: source.with_extension("checkpoint.json"),
             ledger: Ledger::new(with_suffix(&source, ".log.jsonl")),
             latest: Mutex::new(None),
+            kept_briefs: Mutex::default(),
             source,
         }))
     }
@@ -138,7 +142,25 @@ impl JobFile {
         let (None, Some(path)) = (&unit.brief, &unit.brief_path) else {
             return Ok(unit.brief.clone());
         };
-        read::read_text(&self.find(root, path).unwrap_or_else(|| root.join(path))).map(Some)
+        let found = self.find(root, path);
+        if found.is_none()
+            && let Some(kept) = self.0.kept_briefs.lock().get(path)
+        {
+            return Ok(Some(kept.clone()));
+        }
+        read::read_text(&found.unwrap_or_else(|| root.join(path))).map(Some)
+    }
+
+    /// Reads these units' briefs now, so that a run has them after `git stash` or `git switch`.
+    pub fn keep_briefs<'a>(&self, root: &Path, units: impl IntoIterator<Item = &'a Unit>) {
+        for unit in units {
+            if let (None, Some(path)) = (&unit.brief, &unit.brief_path)
+                && !unit.status.is_terminal()
+                && let Ok(Some(text)) = self.brief(root, unit)
+            {
+                self.0.kept_briefs.lock().insert(path.clone(), text);
+            }
+        }
     }
 
     /// Runs `change` on the job as it is now, under the lock, and writes the result.

@@ -291,6 +291,11 @@ pub enum Reason {
         output: String,
     },
     ProviderDown(ProviderId),
+    /// It is paused for longer than a run waits.
+    PauseTooLong {
+        provider: ProviderId,
+        until: Millis,
+    },
     Asking(UnitId),
     Held(UnitId),
     Deadline,

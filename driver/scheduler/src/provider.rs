@@ -3,6 +3,8 @@
 use crate::Millis;
 
 const FIRST_WAIT: Millis = 2_000;
+/// A provider that would be paused for longer than this at a stretch is given up for the run.
+const LONGEST_PAUSE: Millis = 24 * 60 * 60_000;
 
 /// How patient to be with one kind of fault.
 #[derive(Clone, Copy)]
@@ -26,6 +28,10 @@ pub(crate) const OUTAGE: Patience = Patience {
 pub(crate) struct Provider {
     pub paused_until: Millis,
     pub down: bool,
+    /// It is down because its pause is too long to wait for.
+    pub is_paused_too_long: bool,
+    /// When it was first paused since it last worked.
+    paused_since: Option<Millis>,
     faults_in_a_row: u32,
 }
 
@@ -36,10 +42,19 @@ impl Provider {
 
     pub fn worked(&mut self) {
         self.faults_in_a_row = 0;
+        self.paused_since = None;
     }
 
-    pub fn pause(&mut self, until: Millis) {
+    pub fn pause(&mut self, now: Millis, until: Millis) {
+        if until <= now {
+            return;
+        }
         self.paused_until = self.paused_until.max(until);
+        let since = *self.paused_since.get_or_insert(now);
+        if until - since > LONGEST_PAUSE && !self.down {
+            self.down = true;
+            self.is_paused_too_long = true;
+        }
     }
 
     pub fn faulted(&mut self, now: Millis, reset: Option<Millis>, patience: Patience) {
@@ -49,9 +64,9 @@ impl Provider {
             let wait = (FIRST_WAIT << self.faults_in_a_row.min(20)).min(patience.longest_wait);
             self.faults_in_a_row += 1;
             self.down = self.faults_in_a_row > patience.most_in_a_row;
-            self.pause(reset.unwrap_or(now + wait));
+            self.pause(now, reset.unwrap_or(now + wait));
         } else if let Some(reset) = reset {
-            self.pause(reset);
+            self.pause(now, reset);
         }
     }
 }

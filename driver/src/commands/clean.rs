@@ -1,19 +1,23 @@
 //! `driver clean`.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use checkpoints::JobFile;
+use checkpoints::job::Job;
+use checkpoints::journal::{Journal, Outcome, Session, Stage};
 use checkpoints::name::safe_name;
 
-use crate::git::Repo;
-use crate::job::{self, Paths, locate, remarks};
+use crate::git::{self, Repo};
+use crate::job::{self, Paths, locate, refs, remarks};
+use crate::lease::Leases;
 use crate::run::housekeeping::size_of;
 use crate::run::lock::{Lock, Phase};
-use crate::run::recover;
-use crate::workspace::files;
+use crate::run::{pins, recover};
+use crate::workspace::{Pool, files};
 use crate::{terminal, text};
 
 #[derive(clap::Args)]
@@ -34,25 +38,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         lines.extend(clean(&repo, &Paths::of(&file, &repo)?, args.dry_run)?);
     } else {
         let repo = Repo::discover(Path::new("."))?;
-        for state in fs::read_dir(Paths::all_states(&repo.git_dir))
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            lines.extend(clean(&repo, &Paths::beside(state.path())?, args.dry_run)?);
+        for state in entries(&Paths::all_states(&repo.git_dir)) {
+            lines.extend(clean(&repo, &Paths::beside(state)?, args.dry_run)?);
         }
-        // The workspaces of repositories that are no more.
-        for folder in fs::read_dir(Paths::all_workspaces()?)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|folder| folder.path())
-        {
-            if Paths::owner_of(&folder).is_some_and(|state| !state.exists()) {
-                lines.push(format!(
-                    "a repository that is gone: workspaces, {}",
-                    remove(&[folder], args.dry_run)?
-                ));
+        for folder in entries(&Paths::all_workspaces()?) {
+            if let Some(state) = Paths::owner_of(&folder).filter(|state| !state.exists()) {
+                let removed = remove_spare(&folder, &state.display().to_string(), args.dry_run)?;
+                lines.extend(
+                    removed.map(|size| format!("a repository that is gone: workspaces, {size}")),
+                );
             }
         }
     }
@@ -69,64 +63,117 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Never what a job still needs, and never work that has not landed.
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let found = fs::read_dir(folder).into_iter().flatten().flatten();
+    found.map(|entry| entry.path()).collect()
+}
+
+/// Never what a job still needs, and never the only copy of work or of the account.
 fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
-    let Some(source) = paths.job_file().map(|place| repo.root.join(place)) else {
+    let Some(place) = paths.job_file() else {
         return Ok(None);
     };
-    let name = source
-        .strip_prefix(&repo.root)
-        .unwrap_or(&source)
-        .display()
-        .to_string();
+    let source = repo.root.join(&place);
+    let name = place.display().to_string();
+    let stays = |why: &str| {
+        terminal::err(&format!("{name} {why}, and stays as it is."));
+        Ok(None)
+    };
     let Ok(_lock) = Lock::take(paths, Phase::Errand)? else {
-        terminal::err(&format!("{name} is running, and stays as it is."));
-        return Ok(None);
+        return stays("is running");
     };
-    let job = JobFile::new(&source)
-        .read()
-        .ok()
-        .map(|snapshot| snapshot.shared_job());
-    let is_over = job
-        .as_ref()
-        .map_or(!source.exists(), |job| remarks::finished_at(job).is_some());
-    if !is_over || !recover::task_folders(paths).is_empty() {
-        terminal::err(&format!("{name} is not finished, and stays as it is."));
+    if !source.exists() {
+        // It may be on another branch, or in a stash.
+        terminal::err(&format!(
+            "{name} is not in this checkout, so its journal, logs and refs stay."
+        ));
+        let removed = remove_spare(&paths.workspaces, &name, dry_run)?;
+        return Ok(removed.map(|size| format!("{name}: workspaces, {size}")));
+    }
+    let job = JobFile::new(&source).read().map(|read| read.shared_job());
+    let Some(job) = job.ok().filter(|job| remarks::finished_at(job).is_some()) else {
+        return stays("is not finished");
+    };
+    let journal = Journal::open_existing(&paths.journal())?;
+    let sessions = journal.as_ref().map_or(Ok(Vec::new()), Journal::sessions)?;
+    if sessions
+        .iter()
+        .any(|session| session.stage == Stage::Started)
+        || !recover::task_folders(paths).is_empty()
+    {
+        return stays("is not finished");
+    }
+    if let (Some(journal), false) = (&journal, dry_run) {
+        remove_spent_refs(repo, paths, &job, &sessions)?;
+        pins::release(repo, paths, journal, pins::InUse::No)?;
+    }
+    // A lease's files are nowhere else until a run has taken them. The journal is small, and the
+    // report reads it.
+    let mut folders = entries(&paths.workspaces);
+    let leased: Vec<PathBuf> = folders.extract_if(.., |it| Leases::is_site(it)).collect();
+    if leased.is_empty() {
+        folders = vec![paths.workspaces.clone()];
+    } else {
+        folders.retain(|folder| folder.is_dir());
+        tell_of_kept(&leased, &name);
+    }
+    folders.push(paths.logs());
+    folders.retain(|folder| folder.exists());
+    if folders.is_empty() {
         return Ok(None);
     }
-    // The journal is small, and the report reads it.
-    let mut folders = vec![
-        paths.workspaces.clone(),
-        if job.is_some() {
-            paths.logs()
-        } else {
-            paths.state.clone()
-        },
-    ];
-    folders.retain(|folder| folder.exists());
-    if let Some(job) = job.filter(|_| !dry_run) {
-        let landed = job.units.iter().filter(|unit| !unit.commits.is_empty());
-        let prefix = format!("refs/driver/{}/", safe_name(&job.id));
-        let spent: std::collections::HashSet<String> = landed
-            .flat_map(|unit| {
-                ["work", "notes"].map(|kind| format!("{prefix}{kind}/{}", safe_name(&unit.id)))
-            })
-            .collect();
-        repo.set_refs(
-            repo.refs_under(&prefix)?
-                .into_iter()
-                .filter(|(name, _)| spent.contains(name))
-                .map(|(name, _)| (name, None)),
-        )?;
+    let size = remove(&folders, dry_run)?;
+    Ok(Some(format!("{name}: workspaces and logs, {size}")))
+}
+
+/// With no job to ask, only the workspaces that are marked as holding no work go. Gives their size.
+fn remove_spare(workspaces: &Path, owner: &str, dry_run: bool) -> Result<Option<String>> {
+    let folders = entries(workspaces).into_iter().filter(|it| it.is_dir());
+    let (mut spare, kept): (Vec<_>, Vec<_>) = folders.partition(|it| Pool::is_spare(it));
+    if !kept.is_empty() {
+        tell_of_kept(&kept, owner);
+    } else if workspaces.exists() {
+        spare = vec![workspaces.to_owned()];
     }
-    (!folders.is_empty())
-        .then(|| {
-            Ok(format!(
-                "{name}: workspaces and logs, {}",
-                remove(&folders, dry_run)?
-            ))
-        })
-        .transpose()
+    if spare.is_empty() {
+        return Ok(None);
+    }
+    remove(&spare, dry_run).map(Some)
+}
+
+fn tell_of_kept(folders: &[PathBuf], owner: &str) {
+    for folder in folders {
+        terminal::err(&format!(
+            "{} stays: it may hold the only copy of work for {owner}.",
+            folder.display()
+        ));
+    }
+}
+
+/// The refs of units whose latest work is on the job's branch.
+fn remove_spent_refs(repo: &Repo, paths: &Paths, job: &Job, sessions: &[Session]) -> Result<()> {
+    let branch = job.state.repo.as_ref().map_or("", |state| &state.branch);
+    let Some(tip) = repo.resolve(&format!("refs/heads/{branch}"))? else {
+        return Ok(());
+    };
+    let prefix = refs::recorded(paths, &job.id).unwrap_or_else(|| refs::by_id(&job.id));
+    let latest: HashMap<String, &Session> = sessions
+        .iter()
+        .map(|session| (safe_name(&session.unit), session))
+        .collect();
+    let mut spent = Vec::new();
+    for kind in ["work", "notes"] {
+        let folder = format!("{prefix}{kind}/");
+        for (name, _) in repo.refs_under(&folder)? {
+            if let Some(session) = latest.get(&name[folder.len()..])
+                && let (Outcome::Landed, Some(landing)) = (session.outcome, &session.landing)
+                && repo.is_ancestor(git::oid(landing.commit.as_bytes())?, tip)?
+            {
+                spent.push((name, None));
+            }
+        }
+    }
+    repo.set_refs(spent)
 }
 
 fn remove(folders: &[PathBuf], dry_run: bool) -> Result<String> {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use checkpoints::journal::Journal;
-use checkpoints::name::safe_name;
 use checkpoints::{JobFile, report};
 use executors::supervisor::Task;
 use serde_json::json;
@@ -103,7 +102,8 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
         .iter()
         .filter(|wait| wait.is_provider && wait.until_ms > clock::now_ms())
         .collect();
-    let held_ref = format!("refs/driver/{}/{HELD}", safe_name(&job.id));
+    let prefix = (paths.as_ref()).and_then(|paths| job::refs::recorded(paths, &job.id));
+    let held_ref = prefix.unwrap_or_else(|| job::refs::by_id(&job.id)) + HELD;
     let branch = job.state.repo.as_ref().map(|state| state.branch.as_str());
     let is_held = repo.as_ref().is_some_and(|repo| {
         let [held, tip] = [

@@ -2,17 +2,17 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use executors::disk;
 
+use super::checkout::Try;
 use super::{Oid, Repo, oid, path};
 use crate::exit::Refusal;
 
-/// An editor's own git takes the same locks, for a moment.
-const LOCK_TRIES: u32 = 20;
-const LOCK_WAIT: Duration = Duration::from_millis(150);
+/// An editor's git, or another job's, takes the same locks for a moment.
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_WAIT: Duration = Duration::from_millis(20);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Moved {
@@ -69,66 +69,73 @@ impl Repo {
             .map(drop)
     }
 
-    /// A branch that is checked out moves by a real fast-forward there, which refuses to touch
-    /// the user's own edits. Any other moves by compare-and-swap.
+    /// Only this branch moves, by compare-and-swap. A checkout that has it follows, unless the
+    /// user's own edits are in the way.
     pub fn advance(&self, branch: &str, from: Oid, to: Oid) -> Result<Moved> {
-        let mut refusal = String::new();
-        for tries in 0..=LOCK_TRIES {
+        let began = Instant::now();
+        let mut refusal = None;
+        loop {
+            self.mend_crossed_switch()?;
             let (at, checkout) = self.locate(branch)?;
             if at == to {
                 return Ok(Moved::Yes);
             } else if at != from {
                 return Ok(Moved::Elsewhere(at));
+            } else if let Some(why) = refusal {
+                return Ok(Moved::InTheWay(why));
             } else if self.is_being_rebased(branch) {
                 return Ok(Moved::InTheWay(
                     "a rebase of the branch is in progress".into(),
                 ));
-            } else if tries > 0 && !refusal.contains(".lock") {
-                break;
-            } else if tries > 0 {
-                std::thread::sleep(LOCK_WAIT);
             }
-            let git = self
-                .committer()
-                .with_hooks()
-                .env("GIT_REFLOG_ACTION", "driver");
-            let moved = match &checkout {
-                Some(checkout) => git
-                    .in_folder(checkout)
-                    .args([
-                        "merge",
-                        "--ff-only",
-                        "--quiet",
-                        "--no-squash",
-                        "--no-autostash",
-                    ])
-                    .args(["--no-overwrite-ignore", "--no-verify-signatures"])
-                    .ids([to]),
-                None => git
-                    .args([
-                        "update-ref",
-                        "-m",
-                        "driver: land",
-                        &format!("refs/heads/{branch}"),
-                    ])
-                    .ids([to, from]),
+            let moving = self.begin_move(checkout.as_ref().unwrap_or(&self.root), from, to)?;
+            let tried = match &checkout {
+                Some(checkout) => self.fast_forward(checkout, branch, from, to)?,
+                None => self.swap(branch, from, to)?,
+            };
+            match tried {
+                Try::Moved => {
+                    self.remember(moving);
+                    // The branch has moved whatever comes of this, and the next look tries again.
+                    let _ = self.mend_crossed_switch();
+                    return Ok(Moved::Yes);
+                }
+                Try::Busy(_) if began.elapsed() < LOCK_PATIENCE => std::thread::sleep(LOCK_WAIT),
+                Try::Busy(why) | Try::Refused(why) => refusal = Some(why),
             }
-            .output()?;
-            if moved.success {
-                return Ok(Moved::Yes);
-            } else if moved.is_machines_fault() || checkout.as_deref().is_some_and(disk::is_full) {
-                bail!("git cannot move {branch}: {}", moved.stderr);
-            }
-            refusal = moved.stderr;
         }
-        Ok(Moved::InTheWay(refusal))
+    }
+
+    fn swap(&self, branch: &str, from: Oid, to: Oid) -> Result<Try> {
+        let name = format!("refs/heads/{branch}");
+        let git = self.committer().with_hooks();
+        let swap = git.args(["update-ref", "-m", "driver: land", &name]);
+        let swapped = swap.ids([to, from]).output()?;
+        if swapped.success {
+            return Ok(Try::Moved);
+        } else if swapped.is_machines_fault() {
+            bail!("git cannot move {branch}: {}", swapped.stderr);
+        }
+        Ok(Try::Refused(swapped.stderr))
     }
 
     /// Moves the checked-out branch and its index, and leaves the files alone: in place, they
     /// are the work itself.
     pub fn reseat(&self, from: Oid, to: Oid) -> Result<()> {
+        self.reseat_branch(&self.current_branch()?.unwrap_or_default(), from, to)
+    }
+
+    /// As [`Self::reseat`], but it refuses if the user has switched away from `branch`.
+    pub fn reseat_branch(&self, branch: &str, from: Oid, to: Oid) -> Result<()> {
+        if self.current_branch()?.as_deref() != Some(branch) {
+            bail!(Refusal::needs_person(
+                format!("--in-place works on {branch}, which is no longer checked out"),
+                "switch back to it, and run the job again",
+            ));
+        }
+        let name = format!("refs/heads/{branch}");
         self.committer()
-            .args(["update-ref", "-m", "driver: in place", "HEAD"])
+            .args(["update-ref", "-m", "driver: in place", &name])
             .ids([to, from])
             .bytes()?;
         self.git()

@@ -6,13 +6,12 @@ use std::io::{ErrorKind, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use executors::process::{self, Identity};
 
 use super::Oid;
+use super::watch::{self, Waited};
 use crate::exit::Refusal;
 
 /// A hook, a filter or a signing program that waits for a person must not hold the night up.
@@ -31,7 +30,7 @@ pub const REPOSITORY_VARIABLES: [&str; 9] = [
     "GIT_QUARANTINE_PATH",
 ];
 
-const SETTINGS: [&str; 6] = [
+const SETTINGS: [&str; 8] = [
     "gc.auto=0",
     "maintenance.auto=false",
     "core.fsmonitor=false",
@@ -39,6 +38,9 @@ const SETTINGS: [&str; 6] = [
     // By default git syncs neither loose objects nor refs, and the journal will vouch for both.
     "core.fsync=committed,reference",
     "core.fsyncMethod=batch",
+    // The user's `git gc`, or another job, may hold these locks for longer than git waits by default.
+    "core.filesRefLockTimeout=3000",
+    "core.packedRefsTimeout=10000",
 ];
 
 pub struct Git<'a> {
@@ -47,7 +49,7 @@ pub struct Git<'a> {
     input: Option<Vec<u8>>,
     lease: Option<&'a File>,
     runs_hooks: bool,
-    time_limit: Duration,
+    time_limit: Option<Duration>,
 }
 
 pub struct Output {
@@ -93,7 +95,7 @@ impl<'a> Git<'a> {
             input: None,
             lease: None,
             runs_hooks: false,
-            time_limit: TIME_LIMIT,
+            time_limit: None,
         }
     }
 
@@ -108,8 +110,10 @@ impl<'a> Git<'a> {
         self
     }
 
+    /// Past this limit the command has failed, for the caller to judge. Past the default one, a
+    /// person is needed.
     pub fn within(mut self, time_limit: Duration) -> Self {
-        self.time_limit = time_limit;
+        self.time_limit = Some(time_limit);
         self
     }
 
@@ -186,7 +190,7 @@ impl<'a> Git<'a> {
             .stdin(stdin)
             .stdout(stdout.try_clone()?)
             .stderr(stderr.try_clone()?);
-        let mut child = match self.command.spawn() {
+        let child = match self.command.spawn() {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!(Refusal::needs_person(
                     "git is not on the PATH",
@@ -195,17 +199,22 @@ impl<'a> Git<'a> {
             }
             started => started.context("cannot start git")?,
         };
-        let (ended, watch) = channel::<()>();
-        let (pid, time_limit) = (child.id(), self.time_limit);
-        std::thread::Builder::new().spawn(move || {
-            if watch.recv_timeout(time_limit) == Err(RecvTimeoutError::Timeout)
-                && let Some(git) = Identity::of(pid)
-            {
-                process::end_tree(git, process::GRACE);
+        let time_limit = self.time_limit.unwrap_or(TIME_LIMIT);
+        let status = match watch::wait(child, &self.name(), time_limit)? {
+            Waited::Ended(status) => status,
+            Waited::TimedOut(words) if self.time_limit.is_none() => {
+                let fix = "mend the hook, filter or signer, so that it waits for nobody";
+                bail!(Refusal::needs_person(words, fix))
             }
-        })?;
-        let status = child.wait()?;
-        drop(ended);
+            Waited::TimedOut(words) => {
+                return Ok(Output {
+                    success: false,
+                    code: None,
+                    stdout: Vec::new(),
+                    stderr: words,
+                });
+            }
+        };
         let mut stderr = String::from_utf8_lossy(&content(stderr)?).trim().to_owned();
         if stderr.is_empty() && !status.success() {
             stderr = status.to_string();
@@ -218,20 +227,25 @@ impl<'a> Git<'a> {
         })
     }
 
+    /// Such as `git push` or `git hook run post-merge`.
+    fn name(&self) -> String {
+        let words = self.args.iter().map(|arg| arg.to_string_lossy());
+        let words: Vec<_> = words
+            .filter(|word| !word.starts_with('-'))
+            .take(3)
+            .collect();
+        match &words[..] {
+            [verb, ..] if verb != "hook" => format!("git {verb}"),
+            _ => format!("git {}", words.join(" ")),
+        }
+    }
+
     /// Runs it, and takes a failure as an error.
     pub fn bytes(self) -> Result<Vec<u8>> {
-        let verb = self
-            .args
-            .iter()
-            .find(|arg| !arg.as_encoded_bytes().starts_with(b"-"))
-            .cloned();
+        let name = self.name();
         let output = self.output()?;
         if !output.success {
-            bail!(
-                "git {} failed: {}",
-                verb.unwrap_or_default().display(),
-                output.stderr
-            );
+            bail!("{name} failed: {}", output.stderr);
         }
         Ok(output.stdout)
     }

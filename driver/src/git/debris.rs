@@ -16,6 +16,8 @@ use crate::workspace::files;
 const CLOCK_LAG: Duration = Duration::from_secs(1);
 /// A lock that was taken later than this after our git began is someone else's.
 const LOCKS_TAKEN_WITHIN: Duration = Duration::from_secs(60);
+/// A lock that is younger than this may belong to a git that lives.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
 /// Git holds these as well while it deletes any ref.
 const PACKED_REFS_LOCKS: [&str; 2] = ["packed-refs.lock", "packed-refs.new"];
 
@@ -27,7 +29,15 @@ fn written_after(file: &Path, moment: SystemTime) -> Option<Duration> {
 
 fn remove_locks(locks: impl IntoIterator<Item = PathBuf>, began: SystemTime) {
     for lock in locks {
-        if written_after(&lock, began).is_some_and(|after| after < LOCKS_TAKEN_WITHIN) {
+        let taken = written_after(&lock, began);
+        if taken.is_none_or(|after| after >= LOCKS_TAKEN_WITHIN) {
+            continue;
+        }
+        // The user's git, or another job's, may have it for a moment.
+        let age = (began.elapsed().unwrap_or_default() + CLOCK_LAG)
+            .saturating_sub(taken.unwrap_or_default());
+        std::thread::sleep(LONGEST_HOLD.saturating_sub(age));
+        if written_after(&lock, began) == taken {
             let _ = fs::remove_file(lock);
         }
     }
@@ -41,7 +51,7 @@ fn listing<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<u8> {
 impl Repo {
     /// Removes the locks of a landing that began at `began`.
     pub fn clear_landing_locks(&self, branch: &str, began: SystemTime) {
-        let own = ["index", "HEAD", "ORIG_HEAD", "AUTO_MERGE"]
+        let own = ["index", "index.driver", "HEAD", "ORIG_HEAD", "AUTO_MERGE"]
             .map(|name| self.git_dir.join(format!("{name}.lock")));
         let shared = PACKED_REFS_LOCKS.map(|name| self.common_dir.join(name));
         let of_branch = self.common_dir.join(format!("refs/heads/{branch}.lock"));
@@ -64,6 +74,17 @@ impl Repo {
     /// that it is not taken for the user's edit. A file goes only if it was written since `began`
     /// and holds nothing but the start of what `to` has there.
     pub fn undo_half_landing(&self, branch: &str, to: Oid, began: SystemTime) -> Result<()> {
+        self.take_back(branch, to, began, None)
+    }
+
+    /// As [`Self::undo_half_landing`]. `spares` is a folder that has the files as they were.
+    pub(super) fn take_back(
+        &self,
+        branch: &str,
+        to: Oid,
+        began: SystemTime,
+        spares: Option<&Path>,
+    ) -> Result<()> {
         let Ok((from, Some(checkout))) = self.locate(branch) else {
             return Ok(());
         };
@@ -98,10 +119,20 @@ impl Repo {
         }
         torn.iter()
             .try_for_each(|change| files::remove(&checkout.join(&change.path)))?;
-        // It writes only files that are missing, and fails for those of a sparse checkout.
+        for change in changes.iter().filter(|change| change.old.is_some()) {
+            let file = checkout.join(&change.path);
+            if let (Some(spares), Err(_)) = (spares, file.symlink_metadata()) {
+                let _ = fs::create_dir_all(file.parent().unwrap_or(&checkout));
+                let _ = fs::rename(spares.join(&change.path), file);
+            }
+        }
+        // This fails for the files that a sparse checkout leaves out.
+        let is_missing = |change: &&Change| {
+            change.old.is_some() && checkout.join(&change.path).symlink_metadata().is_err()
+        };
         git()
             .args(["checkout-index", "--quiet", "--index", "-z", "--stdin"])
-            .input(listing(changes.iter().filter(|it| it.old.is_some())))
+            .input(listing(changes.iter().filter(is_missing)))
             .output()
             .map(drop)
     }

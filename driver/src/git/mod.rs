@@ -4,12 +4,15 @@
 //! filters, merge drivers and signing behave as the user set them up. git2 only reads objects.
 
 mod branch;
+mod checkout;
 mod command;
 mod debris;
 mod objects;
+mod pins;
 mod remote;
 mod rewrite;
 pub mod trailers;
+mod watch;
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -22,8 +25,10 @@ pub use branch::Moved;
 pub use command::{Git, REPOSITORY_VARIABLES};
 pub use git2::Oid;
 pub use objects::{Change, Entry, Objects};
+use parking_lot::Mutex;
 pub use remote::{Depth, Remote};
 pub use rewrite::Work;
+pub use watch::{give_up_if_stopping, stop_waiting_at};
 
 use crate::exit::Refusal;
 
@@ -48,9 +53,13 @@ pub struct Repo {
     /// The same as `git_dir`, except in a linked worktree.
     pub common_dir: PathBuf,
     pub objects: Objects,
+    /// The prefix of the refs of the job that this was opened for, once the job has one.
+    pub job_refs: OnceLock<String>,
     config: Vec<(String, String)>,
     has_identity: OnceLock<bool>,
     lease: OnceLock<File>,
+    pins: OnceLock<String>,
+    recent_moves: Mutex<Vec<checkout::RecentMove>>,
 }
 
 impl Repo {
@@ -107,6 +116,9 @@ impl Repo {
             config: config.collect(),
             has_identity: OnceLock::new(),
             lease: OnceLock::new(),
+            job_refs: OnceLock::new(),
+            pins: OnceLock::new(),
+            recent_moves: Mutex::default(),
         })
     }
 

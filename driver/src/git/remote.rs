@@ -53,13 +53,15 @@ impl Repo {
         let parents = parents
             .iter()
             .flat_map(|parent| ["-p".to_owned(), parent.to_string()]);
-        self.committer()
+        let joined = self
+            .committer()
             .arg("commit-tree")
             .args((to_land && self.signs()).then_some("-S"))
             .ids([tree])
             .args(parents)
             .input(message.replace('\0', ""))
-            .id()
+            .id()?;
+        self.pinned(joined)
     }
 }
 

@@ -29,7 +29,7 @@ impl Repo {
 
     /// An unsigned commit, for the driver's own refs and for work that has yet to land.
     pub fn commit(&self, tree: Oid, parent: Option<Oid>, message: &str) -> Result<Oid> {
-        commit_tree(self.committer(), tree, parent, message).id()
+        self.pinned(commit_tree(self.committer(), tree, parent, message).id()?)
     }
 
     /// A commit for the branch: signed if the user signs, and by `author` if given.
@@ -48,7 +48,7 @@ impl Repo {
             .fold(self.committer(), |git, (name, value)| git.env(name, value));
         let git = commit_tree(git, tree, Some(parent), message);
         if !self.signs() {
-            return git.id();
+            return self.pinned(git.id()?);
         }
         let signed = git.arg("-S").output()?;
         if !signed.success {
@@ -58,7 +58,7 @@ impl Repo {
                 "unlock the signing key, or run `git config commit.gpgsign false`"
             ));
         }
-        oid(&signed.stdout)
+        self.pinned(oid(&signed.stdout)?)
     }
 
     /// `tree` with these paths set or removed. `None` is the empty tree.
@@ -92,7 +92,7 @@ impl Repo {
             .args(["update-index", "-z", "--index-info"])
             .input(script)
             .bytes()?;
-        git().arg("write-tree").id()
+        self.pinned(git().arg("write-tree").id()?)
     }
 
     /// `tree` with `paths` as they are in `source`.
@@ -142,7 +142,7 @@ impl Repo {
                 .collect();
         }
         Ok(Merged {
-            tree: oid(tree)?,
+            tree: self.pinned(oid(tree)?)?,
             conflicts,
         })
     }

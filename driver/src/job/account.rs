@@ -207,7 +207,17 @@ pub fn ledger_sessions(file: &JobFile) -> Result<Vec<Session>> {
         .collect())
 }
 
-/// Every session once, oldest first. The journal knows more of each; the ledger says which count.
+/// The id of the job that the journal was last used for.
+pub fn job_of(journal: &Journal) -> Result<Option<String>> {
+    let rules = journal.rules()?;
+    let frame = rules
+        .get("job")
+        .and_then(|it| it.parse::<serde_json::Value>().ok());
+    Ok(frame.and_then(|frame| frame["id"].as_str().map(String::from)))
+}
+
+/// Every session once, oldest first. The journal knows more of each, and has those that git has
+/// taken out of the ledger. They count unless the file now holds another job.
 pub fn sessions(file: &JobFile, journal: Option<&Journal>) -> Result<Vec<Session>> {
     let mut all = journal
         .map(Journal::sessions)
@@ -218,7 +228,15 @@ pub fn sessions(file: &JobFile, journal: Option<&Journal>) -> Result<Vec<Session
         .iter()
         .map(|session| session.id.as_str())
         .collect();
-    all.retain(|session| session.stage < Stage::Recorded || ids.contains(session.id.as_str()));
+    let is_listed =
+        |session: &Session| session.stage < Stage::Recorded || ids.contains(session.id.as_str());
+    if let Some(journal) = journal
+        && !all.iter().all(is_listed)
+        && let Ok(now) = file.read()
+        && job_of(journal)?.is_some_and(|id| id != now.job().id)
+    {
+        all.retain(is_listed);
+    }
     let mut known: HashSet<String> = all.iter().map(|session| session.id.clone()).collect();
     in_ledger.retain(|session| session.id.is_empty() || known.insert(session.id.clone()));
     all.extend(in_ledger);

@@ -10,6 +10,7 @@ mod own_files;
 mod paths;
 pub mod permission;
 pub mod protect;
+pub mod refs;
 pub mod remarks;
 
 use std::collections::BTreeSet;
@@ -76,6 +77,10 @@ impl Project {
                 Arc::default()
             });
         problems.into_result().map_err(refusal)?;
+        let paths = Paths::of(&file, &repo).ok();
+        if let Some(prefix) = paths.and_then(|paths| refs::recorded(&paths, &job.id)) {
+            let _ = repo.job_refs.set(prefix);
+        }
         Ok(Self {
             file,
             job,
@@ -159,7 +164,8 @@ impl Project {
 
     /// The job's ref of this name, such as `landed` or `work/UNIT`.
     pub fn reference(&self, name: &str) -> String {
-        format!("refs/driver/{}/{name}", safe_name(&self.job.id))
+        let prefix = self.repo.job_refs.get().cloned();
+        prefix.unwrap_or_else(|| refs::by_id(&self.job.id)) + name
     }
 
     /// The refs that keep a unit's work, and its change to the carried folder.

@@ -1,9 +1,10 @@
 //! Where the driver keeps a job's files.
 
 use std::env;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use checkpoints::JobFile;
 use checkpoints::name::safe_name;
 
@@ -11,7 +12,6 @@ use super::locate;
 use crate::digest;
 use crate::exit::Refusal;
 use crate::git::{self, Repo};
-use crate::workspace::files;
 
 const LABEL: &str = "owner";
 
@@ -85,14 +85,8 @@ impl Paths {
 
     /// Notes whose files these are, so that `driver clean` can tell when they are of no more use.
     pub fn label(&self, job_file: &Path) -> Result<()> {
-        files::replace(
-            &self.state.join(LABEL),
-            job_file.as_os_str().as_encoded_bytes(),
-        )?;
-        files::replace(
-            &self.workspaces.join(LABEL),
-            self.state.as_os_str().as_encoded_bytes(),
-        )
+        write_label(&self.state, job_file)?;
+        write_label(&self.workspaces, &self.state)
     }
 
     /// From the repository's root, unless it lies outside.
@@ -147,4 +141,17 @@ impl Paths {
     pub fn artifacts(&self, id: &str) -> PathBuf {
         self.log(id).with_extension("files")
     }
+}
+
+/// Several MCP servers may do this at once, so each has a draft of its own.
+fn write_label(folder: &Path, owner: &Path) -> Result<()> {
+    if Paths::owner_of(folder).as_deref() == Some(owner) {
+        return Ok(());
+    }
+    let label = folder.join(LABEL);
+    let written = tempfile::NamedTempFile::new_in(folder).and_then(|mut draft| {
+        draft.write_all(owner.as_os_str().as_encoded_bytes())?;
+        draft.persist(&label).map(drop).map_err(Into::into)
+    });
+    written.with_context(|| format!("cannot write {}", label.display()))
 }

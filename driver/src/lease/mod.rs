@@ -9,7 +9,7 @@ pub mod site;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use checkpoints::job::Unit;
@@ -76,6 +76,12 @@ impl Lease {
 impl Leases {
     fn path(paths: &Paths) -> PathBuf {
         paths.state.join("leases-v1.json")
+    }
+
+    /// Whether this entry of a job's folder of workspaces is a lease's, in the table or not.
+    pub fn is_site(folder: &Path) -> bool {
+        let name = folder.file_name().unwrap_or_default();
+        name.as_encoded_bytes().starts_with(b"lease-")
     }
 
     pub fn read(paths: &Paths) -> Result<Self> {

@@ -4,6 +4,7 @@
 //! after a crash, so the checkpoint's rewrites may be merged.
 
 use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -59,16 +60,17 @@ pub struct Books {
     pub was_edited: bool,
     pub accepted: Rules,
     in_ledger: HashSet<String>,
+    /// The ledger's inode and length when `in_ledger` was last true of it.
+    ledger_stamp: Option<(u64, u64)>,
+    /// The ledger lacks sessions that the journal has.
+    is_ledger_behind: bool,
+    /// The file holds a job of another id just now, as after `git switch`.
+    is_displaced: bool,
     pending: Vec<Edit>,
 }
 
 impl Books {
-    pub fn new(
-        project: Arc<Project>,
-        journal: Arc<Journal>,
-        paths: Paths,
-        in_ledger: HashSet<String>,
-    ) -> Result<Self> {
+    pub fn new(project: Arc<Project>, journal: Arc<Journal>, paths: Paths) -> Result<Self> {
         let (latest, accepted) = (Arc::clone(&project.job), journal.rules()?);
         Ok(Self {
             project,
@@ -77,7 +79,10 @@ impl Books {
             latest,
             was_edited: false,
             accepted,
-            in_ledger,
+            in_ledger: HashSet::new(),
+            ledger_stamp: None,
+            is_ledger_behind: true,
+            is_displaced: false,
             pending: Vec::new(),
         })
     }
@@ -159,43 +164,101 @@ impl Books {
 
     /// Adds the session's one ledger line, unless it has it.
     pub fn account_for(&mut self, session: &Session) -> Result<()> {
+        if self.restore_ledger()? {
+            self.append(session)?;
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, session: &Session) -> Result<()> {
         if !self.in_ledger.contains(&session.id) {
             let ledger = self.project.file.ledger();
             let appended = ledger.append(&account::to_line(session), ledger::Durability::Buffered);
             appended.with_context(|| format!("cannot append to {}", ledger.path().display()))?;
             self.in_ledger.insert(session.id.clone());
+            self.ledger_stamp = self.stamp_ledger();
         }
         Ok(())
     }
 
-    pub fn sync_ledger(&self) -> Result<()> {
+    fn stamp_ledger(&self) -> Option<(u64, u64)> {
+        let file = self.project.file.ledger().path().metadata().ok()?;
+        Some((file.ino(), file.len()))
+    }
+
+    /// Writes again what git has taken out of the ledger. False while the job itself is away: a
+    /// new ledger would then be in the way of `git stash pop`, or of switching back.
+    pub fn restore_ledger(&mut self) -> Result<bool> {
+        if self.is_displaced || !self.project.file.source_path().exists() {
+            self.is_ledger_behind = true;
+            return Ok(false);
+        }
+        let has_only_grown = match (self.ledger_stamp, self.stamp_ledger()) {
+            (Some((inode, length)), Some(now)) => now.0 == inode && now.1 >= length,
+            (known, _) => known.is_none(),
+        };
+        if self.is_ledger_behind || !has_only_grown {
+            self.ledger_stamp = self.stamp_ledger();
+            let listed = account::ledger_sessions(&self.project.file)?.into_iter();
+            self.in_ledger = listed.map(|session| session.id).collect();
+            for session in self.journal.sessions()? {
+                if session.stage >= Stage::Closed {
+                    self.append(&session)?;
+                }
+            }
+            self.is_ledger_behind = false;
+        }
+        Ok(true)
+    }
+
+    pub fn sync_ledger(&mut self) -> Result<()> {
+        self.restore_ledger()?;
         let path = self.project.file.ledger().path();
         let synced = std::fs::File::open(path).map_or(Ok(()), |file| file.sync_data());
         synced.with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Reads the file again. The error is for a file that is not a valid job just now.
-    pub fn reread(&mut self) -> Result<(), checkpoints::Problems> {
-        let job = self.project.file.read()?.shared_job();
+    /// Reads the file again. The error is for a file that is not this job, or not valid just now.
+    pub fn reread(&mut self) -> Result<(), String> {
+        let read = self.project.file.read();
+        let job = read.map_err(|problems| problems.to_string())?.shared_job();
+        self.is_displaced = job.id != self.project.job.id;
+        if self.is_displaced {
+            return Err(self.displaced());
+        }
         self.was_edited |= !Arc::ptr_eq(&job, &self.latest);
         self.latest = job;
         Ok(())
     }
 
+    fn displaced(&self) -> String {
+        let file = self.project.file.source_path().display();
+        format!("{file} holds another job than {:?}", self.project.job.id)
+    }
+
     /// Writes what is pending. The inner error is for a file that someone has left invalid; the
     /// edits then stay pending, and the journal keeps them through a crash.
-    pub fn flush(&mut self) -> Result<Result<(), checkpoints::Problems>> {
+    pub fn flush(&mut self) -> Result<Result<(), String>> {
         if self.pending.is_empty() {
             return Ok(Ok(()));
         }
         self.sync_ledger()?;
         let written = self.project.file.update(|job, editor| {
+            if job.id != self.project.job.id {
+                return Ok(None);
+            }
             let statuses = apply(&self.pending, &self.accepted, job, editor)?;
-            Ok::<_, Error>((statuses, !std::ptr::eq(job, &*self.latest)))
+            Ok::<_, Error>(Some((statuses, !std::ptr::eq(job, &*self.latest))))
         });
-        let ((statuses, was_edited), snapshot) = match written {
-            Err(Error::Invalid(problems)) => return Ok(Err(problems)),
+        let (written, snapshot) = match written {
+            Err(Error::Invalid(problems)) => return Ok(Err(problems.to_string())),
+            // `git clean` can take the lock, the draft or the whole folder in the middle of a write.
+            Err(error) if was_swept_away(&error) => return Ok(Err(error.to_string())),
             written => written?,
+        };
+        self.is_displaced = written.is_none();
+        let Some((statuses, was_edited)) = written else {
+            return Ok(Err(self.displaced()));
         };
         crash::point("after-checkpoint");
         (self.latest, self.was_edited) = (snapshot.shared_job(), self.was_edited || was_edited);
@@ -303,6 +366,13 @@ impl Books {
             })
             .collect();
         Ok(self.journal.save(&forgiven, Durability::Lazy)?)
+    }
+}
+
+fn was_swept_away(error: &Error) -> bool {
+    match error {
+        Error::Write { cause, .. } => cause.kind() == std::io::ErrorKind::NotFound,
+        _ => false,
     }
 }
 

@@ -157,6 +157,14 @@ pub fn refusal_of(error: &anyhow::Error) -> Refusal {
         .unwrap_or_else(plain)
 }
 
+pub fn out_of_time(limit_ms: u64) -> Refusal {
+    Refusal::new(
+        Code::Budget,
+        format!("the run has used its time of {}", clock::span(limit_ms)),
+        "run it again: each run gets that time anew",
+    )
+}
+
 pub fn signalled(code: Code) -> Refusal {
     let name = match code {
         Code::Hangup => "SIGHUP",

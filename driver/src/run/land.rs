@@ -86,7 +86,7 @@ pub fn land(
     crash::point("after-intent");
     if to != from && target.held.is_none() {
         match cx.in_place {
-            true => repo.reseat(from, to)?,
+            true => repo.reseat_branch(&target.branch, from, to)?,
             false => match repo.advance(&target.branch, from, to)? {
                 Moved::Yes => {}
                 Moved::Elsewhere(tip) => return Ok(Landed::Elsewhere(tip)),

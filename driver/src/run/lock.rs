@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock;
 use crate::exit::{Code, Refusal};
-use crate::git::Repo;
+use crate::git::{self, Repo};
 use crate::job::Paths;
 use crate::workspace::files;
 
@@ -122,6 +122,7 @@ pub fn outwait_git(paths: &Paths, repo: &Repo) -> Result<bool> {
     let (file, began) = (open(&path)?, Instant::now());
     let mut has_ended = try_lock(&file, &path)?;
     while !has_ended && began.elapsed() < PATIENCE {
+        git::give_up_if_stopping()?;
         std::thread::sleep(LOOK_EVERY);
         has_ended = try_lock(&file, &path)?;
     }

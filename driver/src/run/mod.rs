@@ -9,12 +9,15 @@ mod external;
 pub mod hand_ins;
 pub mod housekeeping;
 pub mod inspect;
+mod intents;
 pub mod land;
 pub mod lock;
 mod options;
+pub mod pins;
 pub mod preflight;
 mod promises;
 pub mod recover;
+mod rollback;
 pub mod room;
 pub mod rules;
 pub mod staleness;
@@ -35,7 +38,7 @@ use crate::exit::{Code, Refusal};
 use crate::job::overview::Overview;
 use crate::job::{Paths, Project, Purpose, account, remarks};
 use crate::work::cancel::Cancelled;
-use crate::{terminal, text};
+use crate::{clock, git, terminal, text};
 
 /// The journal's fact that says that the last run ended with no session left running.
 const RESTING: &str = "resting";
@@ -89,6 +92,7 @@ pub fn load(options: &Options) -> Result<Arc<Project>> {
 /// Runs or resumes the job, says why it stopped, and gives the exit code.
 pub async fn run(options: &Options) -> Result<u8> {
     let signals = Signals::listen()?;
+    let began_ms = clock::now_ms();
     let named = match options.ci {
         true => ci::on_its_branch(options),
         false => Ok(options.clone()),
@@ -101,11 +105,16 @@ pub async fn run(options: &Options) -> Result<u8> {
         }
         ci::report(&stop, None, options);
     })?;
+    if let Some(limit) = project.settings.max_wall_clock_seconds {
+        let limit = clock::millis(limit.duration());
+        git::stop_waiting_at(began_ms.saturating_add(limit), ending::out_of_time(limit));
+    }
     let mut reached = None;
     let stop = match locked_run(project, options, &signals, &mut reached).await {
         Ok(stop) => stop,
         Err(error) => {
-            let signal = signals.received().filter(|_| error.is::<Cancelled>());
+            let is_bare_stop = error.is::<Cancelled>() && !error.is::<Refusal>();
+            let signal = signals.received().filter(|_| is_bare_stop);
             let mut refusal = signal.map_or_else(|| ending::refusal_of(&error), ending::signalled);
             if refusal.code == Code::Error {
                 refusal = room::require(project).err().unwrap_or(refusal);
@@ -150,6 +159,10 @@ async fn work(
     signals: &Signals,
     ci: Option<&ci::Ci>,
 ) -> Result<Stop> {
+    project.repo.pin_under(crate::job::refs::pins(paths));
+    project
+        .file
+        .keep_briefs(&project.repo.root, &project.job.units);
     let mut recovered = recover::open(project, paths, lock, recover::Errand::No)?;
     let journal = Arc::clone(&recovered.books.journal);
     let stop = match start::begin(project, paths, &mut recovered, options, signals).await {
@@ -159,6 +172,7 @@ async fn work(
                 ci.set_out(&mut ready, &recovered.books.latest)?;
             }
             lock.enter(Phase::Running)?;
+            journal.set_fact(rollback::BRANCH, Some(&ready.target.branch))?;
             journal.set_fact::<bool>(RESTING, None)?;
             let awake = system::keep_awake();
             let stop = engine::run(*ready, recovered.books, options, signals).await;
@@ -171,6 +185,11 @@ async fn work(
         }
         Err(error) => Err(error),
     };
+    // Neither changes how the run has ended.
+    let _ = project.repo.mend_crossed_switch();
+    if ci.is_none() {
+        let _ = pins::release(&project.repo, paths, &journal, pins::InUse::No);
+    }
     lock::release_git(paths);
     stop
 }

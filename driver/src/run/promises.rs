@@ -3,6 +3,7 @@
 
 use anyhow::Result;
 use checkpoints::job::Unit;
+use checkpoints::journal::Outcome;
 
 use super::books::{Books, Edit};
 use super::rules::{self, Rules};
@@ -25,6 +26,16 @@ impl Books {
     pub fn keep_promise(&mut self, session: &str) -> Result<()> {
         if let Some(change) = self.promised(session)? {
             self.note(Edit::Replan(Box::new(change)));
+        }
+        Ok(())
+    }
+
+    /// Makes again the changes of a planner or a reviewer whose work the file has lost.
+    pub fn keep_promises_of(&mut self, unit: &Unit) -> Result<()> {
+        for session in self.journal.sessions_of(&unit.id)? {
+            if matches!(session.outcome, Outcome::Landed | Outcome::SentBack) {
+                self.keep_promise(&session.id)?;
+            }
         }
         Ok(())
     }

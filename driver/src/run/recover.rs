@@ -5,19 +5,18 @@ use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use checkpoints::job::RepoState;
 use checkpoints::journal::{Durability, Journal, Outcome, Session, Stage};
-use checkpoints::ledger;
 use executors::supervisor::Task;
 
 use super::books::{Books, DISPUTED, Edit};
 use super::land::{self, HELD};
 use super::lock::{self, Lock};
-use super::rules;
+use super::{intents, rollback, rules};
 use crate::exit::Refusal;
 use crate::fleet::sent::{self, Sent};
-use crate::job::{Paths, Project, account, permission};
+use crate::job::{Paths, Project, account, permission, refs};
 use crate::work::session::RECORD_FILE;
 use crate::workspace::files;
 use crate::{crash, git, terminal};
@@ -46,19 +45,22 @@ pub fn open(
     errand: Errand,
 ) -> Result<Recovered> {
     let git_has_ended = lock::outwait_git(paths, &project.repo)?;
+    refs::reserve(project, paths)?;
     if git_has_ended {
         project.repo.clear_ref_locks(&project.reference(""));
+        project.repo.clear_ref_locks(&refs::pins(paths));
     }
     let journal = Arc::new(open_journal(paths)?);
-    let in_ledger = align(project, paths, &journal)?;
-    let mut books = Books::new(
-        Arc::clone(project),
-        Arc::clone(&journal),
-        paths.clone(),
-        in_ledger,
-    )?;
+    let is_afresh = align(project, paths, &journal)?;
+    let mut books = Books::new(Arc::clone(project), Arc::clone(&journal), paths.clone())?;
     // The run that held the lock before us may have written since the job was loaded.
-    books.reread().map_err(crate::job::refusal)?;
+    books
+        .reread()
+        .map_err(|problems| Refusal::bad_input(problems, ""))?;
+    books.restore_ledger()?;
+    if !is_afresh {
+        rollback::restore_checkpoint(project, &mut books)?;
+    }
     let is_new_here = books.accepted.is_empty();
     let mut unrecorded = journal.sessions()?;
     unrecorded.retain(|session| session.stage < Stage::Recorded);
@@ -80,6 +82,9 @@ pub fn open(
         books.accept(rules_now(&books))?;
     }
     replay(project, &mut books, unrecorded, git_has_ended)?;
+    if errand == Errand::No {
+        intents::close_unanswered(project, &mut books)?;
+    }
     flush(&mut books)?;
     obey_orders(&mut books)?;
     let disputed = rules::changes(&books.accepted, &rules_now(&books));
@@ -106,7 +111,7 @@ pub fn obey_orders(books: &mut Books) -> Result<()> {
 pub fn flush(books: &mut Books) -> Result<()> {
     books
         .flush()?
-        .map_err(|problems| Refusal::needs_person(problems.to_string(), "").into())
+        .map_err(|problems| Refusal::needs_person(problems, "").into())
 }
 
 fn open_journal(paths: &Paths) -> Result<Journal> {
@@ -126,29 +131,26 @@ fn open_journal(paths: &Paths) -> Result<Journal> {
     }
 }
 
-/// Makes the journal agree with the ledger, which is the truth, and gives the ledger's session ids.
-fn align(project: &Project, paths: &Paths, journal: &Journal) -> Result<HashSet<String>> {
+/// Gives the journal the sessions that only the ledger or a task's folder has. True if the job was
+/// started afresh, which has the journal forget the earlier round.
+fn align(project: &Project, paths: &Paths, journal: &Journal) -> Result<bool> {
     let mut ledger = account::ledger_sessions(&project.file)?;
     ledger.retain(|session| !session.id.is_empty());
-    let mut in_ledger: HashSet<String> = ledger.iter().map(|session| session.id.clone()).collect();
+    let in_ledger: HashSet<&String> = ledger.iter().map(|session| &session.id).collect();
     let ours = journal.sessions()?;
     let gone: Vec<&Session> = ours
         .iter()
         .filter(|session| session.stage == Stage::Recorded && !in_ledger.contains(&session.id))
         .collect();
-    let file = project.file.ledger();
-    if let ([torn], true) = (&gone[..], file.is_torn()) {
-        file.append(&account::to_line(torn), ledger::Durability::Synced)
-            .with_context(|| format!("cannot append to {}", file.path().display()))?;
-        in_ledger.insert(torn.id.clone());
-    } else if !gone.is_empty() {
-        // Someone has started the job afresh, with a new ledger.
+    let is_afresh = !gone.is_empty()
+        && (account::job_of(journal)?.is_some_and(|id| id != project.job.id)
+            || (ledger.is_empty() && rollback::is_undone(project, journal, &gone)?));
+    if is_afresh {
         journal.forget(gone.iter().map(|session| session.id.as_str()))?;
         journal.forget_checks()?;
         permission::revoke_all(journal)?;
-        // After a ledger was only rolled back, effects that were done must still not be repeated.
-        if in_ledger.is_empty() {
-            crate::workspace::files::remove(&paths.state.join("run-state"))?;
+        if ledger.is_empty() {
+            files::remove(&paths.state.join("run-state"))?;
         }
     }
     let mut known: HashSet<String> = ours.into_iter().map(|session| session.id).collect();
@@ -162,7 +164,7 @@ fn align(project: &Project, paths: &Paths, journal: &Journal) -> Result<HashSet<
     missing.retain(|session| known.insert(session.id.clone()));
     missing.sort_by_key(|session| session.started_ms);
     journal.save(&missing, Durability::Lazy)?;
-    Ok(in_ledger)
+    Ok(is_afresh)
 }
 
 /// Finishes what the last run had decided: its verdicts, and the landings that reached the branch.
@@ -208,6 +210,7 @@ fn replay(
             (_, Some(landing)) if is_on_branch || reaches(&landing.commit, held)? => {
                 if session.in_place
                     && on_branch.is_some_and(|tip| tip.to_string() == landing.commit)
+                    && repo.current_branch()?.as_ref() == state.as_ref().map(|it| &it.branch)
                 {
                     repo.git()
                         .args(["read-tree", "--reset", &landing.commit])
@@ -293,6 +296,10 @@ pub async fn open_sessions(
                 session.usage = ended
                     .and_then(|ended| ended.report)
                     .map_or(progress.usage, |report| report.usage);
+            }
+            let unit = job.unit(&session.unit);
+            if is_wanted && unit.is_some_and(|unit| unit.irreversible.is_some()) {
+                intents::cut_off(&mut session);
             }
             books.close(&mut session)?;
         }

@@ -10,9 +10,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::ending;
 use crate::exit::{Code, Refusal};
-use crate::terminal;
 use crate::work::cancel::Cancel;
+use crate::{git, terminal};
 
 const NOTIFY_LIMIT: Duration = Duration::from_secs(30);
 
@@ -41,6 +42,7 @@ impl Signals {
                     if signals.first.set(code).is_err() && code == Code::Interrupted {
                         std::process::exit(code as i32);
                     }
+                    git::stop_waiting_at(0, ending::signalled(code));
                     signals.stop.fire();
                 }
             });

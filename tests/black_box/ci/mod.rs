@@ -1,5 +1,6 @@
 //! `driver run --ci`, in clones of a bare remote that lies in the test's folder.
 
+mod irreversible;
 mod loops;
 mod remote;
 mod services;

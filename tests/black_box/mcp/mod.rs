@@ -5,7 +5,7 @@ mod contention;
 pub mod differential;
 mod executors;
 mod http;
-mod leases;
+pub mod leases;
 mod proofs;
 mod protocol;
 pub mod rig;

@@ -1,20 +1,19 @@
-//! `kill -9` at every named crash point and at random instants. After each, the same command
-//! must bring the job to the same end.
+//! `kill -9` at every named crash point. After each, the same command must bring the job to the
+//! same end.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::rig::{is_the_drivers, job, sorted};
 use crate::harness::{Repo, unit};
 
-const KILLED: i32 = -9;
+pub const KILLED: i32 = -9;
 
 /// `b` gets it wrong at its first attempt. Each session that ends costs a dollar.
-const AGENT: &str = r#"
+pub const AGENT: &str = r#"
 echo "$DRIVER_TASK" >> "$OUT/tasks"
 echo "$DRIVER_UNIT" > "$DRIVER_UNIT.log"
 [ $DRIVER_UNIT$DRIVER_ATTEMPT = b1 ] || echo done > "$DRIVER_UNIT.txt"
@@ -22,14 +21,14 @@ echo "$DRIVER_UNIT" > "$DRIVER_UNIT.log"
 say '{"usage": {"tokens": 10, "cost_usd": 1}}'"#;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Site {
+pub enum Site {
     CheckedOut,
     OtherBranch,
     InPlace,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Loss {
+pub enum Loss {
     Driver,
     /// With its supervisors and its git commands. Agents and checks run on as orphans.
     Family,
@@ -38,8 +37,8 @@ enum Loss {
     Journal,
 }
 
-struct Night {
-    repo: Repo,
+pub struct Night {
+    pub repo: Repo,
     place: Site,
     units: Vec<&'static str>,
     has_lost_supervisors: bool,
@@ -51,7 +50,11 @@ impl Night {
             units.iter().map(|(id, after)| unit(id, after)).collect(),
             AGENT,
         );
-        let units = units.iter().map(|(id, _)| *id).collect();
+        Self::of(repo, place, units.iter().map(|(id, _)| *id).collect())
+    }
+
+    /// The agent must do as [`AGENT`] does. `units` are in order.
+    pub fn of(repo: Repo, place: Site, units: Vec<&'static str>) -> Self {
         Self {
             repo,
             place,
@@ -60,7 +63,7 @@ impl Night {
         }
     }
 
-    fn flags(&self) -> &'static [&'static str] {
+    pub fn flags(&self) -> &'static [&'static str] {
         match self.place {
             Site::CheckedOut => &[],
             Site::OtherBranch => &["--branch", "night"],
@@ -68,7 +71,7 @@ impl Night {
         }
     }
 
-    fn branch(&self) -> &'static str {
+    pub fn branch(&self) -> &'static str {
         if self.place == Site::OtherBranch {
             "night"
         } else {
@@ -76,7 +79,7 @@ impl Night {
         }
     }
 
-    fn suffer(&mut self, loss: Loss) {
+    pub fn suffer(&mut self, loss: Loss) {
         match loss {
             Loss::Driver => {}
             Loss::Family => self.repo.kill_all(is_the_drivers),
@@ -87,7 +90,7 @@ impl Night {
     }
 
     /// At any instant the checkpoint is whole, and calls done only what is on the branch.
-    fn assert_checkpoint_is_true(&self) {
+    pub fn assert_checkpoint_is_true(&self) {
         let statuses = self.repo.statuses();
         if statuses.iter().any(|status| status == "done") {
             let landed = self.repo.landed(self.branch());
@@ -100,7 +103,7 @@ impl Night {
         }
     }
 
-    fn assert_ended_well(&self) {
+    pub fn assert_ended_well(&self) {
         let repo = &self.repo;
         repo.assert_nothing_runs();
         assert_eq!(repo.statuses(), vec!["done"; self.units.len()]);
@@ -213,7 +216,6 @@ fn crash_at_every_point(variants: impl Fn(usize) -> Vec<(Site, Loss)>) {
 }
 
 const SITES: [Site; 3] = [Site::CheckedOut, Site::OtherBranch, Site::InPlace];
-const LOSSES: [Loss; 3] = [Loss::Driver, Loss::Family, Loss::Everything];
 
 #[test]
 #[ignore = "slow: run by tests/run --all"]
@@ -235,68 +237,6 @@ fn nor_does_it_when_more_than_the_driver_is_lost() {
             (SITES[number % 2], Loss::Journal),
         ]
     });
-}
-
-fn variable(name: &str) -> Option<u64> {
-    Some(std::env::var(name).ok()?.parse().expect("a number"))
-}
-
-/// Each job is killed over and over until a run gets through. Only kills that hit are counted.
-fn kill_at_random(kills: u64, seed: u64) {
-    const GRAPH: [(&str, &[&str]); 4] = [("a", &[]), ("b", &[]), ("c", &["a"]), ("d", &["a", "b"])];
-    let mut state = seed;
-    let mut random = move |bound: usize| {
-        state = state
-            .wrapping_mul(6364136223846793005)
-            .wrapping_add(1442695040888963407);
-        (state >> 33) as usize % bound
-    };
-    let calm = Night::new(Site::CheckedOut, &GRAPH);
-    let began = Instant::now();
-    calm.repo.run(&[]).exits(0);
-    // It follows the machine's load, so that about five kills in six hit.
-    let mut span = began.elapsed().as_micros() as usize * 2 / 3;
-    calm.assert_ended_well();
-
-    let mut hits = 0;
-    for round in 0.. {
-        let (place, loss) = (SITES[round % 3], LOSSES[(round + round / 3) % 3]);
-        let mut night = Night::new(place, &GRAPH);
-        loop {
-            let run = night.repo.spawn(night.flags());
-            if hits == kills {
-                run.wait().exits(0);
-                break;
-            }
-            let delay = Duration::from_micros(random(span) as u64);
-            println!("KILL_SEED={seed}: {place:?}, {loss:?}, after {delay:?}");
-            std::thread::sleep(delay);
-            night.suffer(loss);
-            let output = run.kill();
-            print!("{}", output.stderr);
-            if output.code != KILLED {
-                output.exits(0);
-                span -= span / 10;
-                break;
-            }
-            hits += 1;
-            span += span / 50;
-            night.assert_checkpoint_is_true();
-        }
-        night.assert_ended_well();
-        if hits == kills {
-            break;
-        }
-    }
-}
-
-#[test]
-#[ignore = "slow: run by tests/run --all"]
-fn many_kills_at_random_instants_lose_nothing() {
-    kill_at_random(
-        variable("KILLS").unwrap_or(24),
-        variable("KILL_SEED").unwrap_or(2),
-    );
 }
 
 /// Starts a run in which `hook` hangs the landing's git, kills both there, and resumes.

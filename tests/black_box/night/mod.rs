@@ -2,11 +2,14 @@
 
 mod budgets;
 mod claims;
+mod cleaning;
 mod crashes;
 mod disk;
 mod edits;
+mod git_waits;
 mod hangs;
 mod housekeeping;
+mod kills;
 mod live;
 mod merging;
 mod providers;
@@ -15,3 +18,4 @@ mod rig;
 mod secrets;
 mod signals;
 mod stored;
+mod users_git;

@@ -78,6 +78,28 @@ fn extra_usage_keeps_the_work_but_starts_no_more_unless_it_is_allowed() {
 }
 
 #[test]
+fn a_pause_of_more_than_a_day_ends_the_run_once_the_other_work_is_done() {
+    let command = json!({"id": "command", "run": "touch made", "verify": "test -f made"});
+    let limited = r#"say '{"status": "rate_limited", "retry_after_seconds": 1900000000}'"#;
+    let repo = job(json!([unit("a", &[]), command]), limited);
+    repo.run(&[]).exits(10).says("waits for a day at most");
+    assert_eq!(repo.statuses(), ["todo", "done"]);
+}
+
+#[test]
+fn extra_usage_for_days_ends_this_run_and_the_next() {
+    let repo = claude_job(
+        many(2),
+        "limit $(($(date +%s) + 300000)) true; work; result",
+    );
+    for _ in 0..2 {
+        let output = repo.run(&["-j", "1"]).exits(10);
+        output.says("waits for a day at most").says("allow_overage");
+        assert_eq!([repo.sessions(), repo.landed("main")], [["u1"], ["u1"]]);
+    }
+}
+
+#[test]
 fn a_hang_after_reading_about_a_limit_is_a_timeout() {
     let repo = claude_job(
         many(1),

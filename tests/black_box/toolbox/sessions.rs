@@ -96,7 +96,7 @@ fn on_the_host() {
 fn a_job_that_is_started_afresh_has_no_run_state() {
     let repo = equipped(json!(false));
     two_attempts_use_their_tools(&repo, true);
-    repo.sh("rm job.json.log.jsonl; git rm -q a.txt; git commit -qm Undo");
+    repo.sh("rm job.json.log.jsonl; git reset -q --hard HEAD~");
     repo.units(json!([unit("a", &[])])).agent("touch a.txt");
     repo.run(&[]).exits(0);
     let prompt = repo.prompt("a", 1);

@@ -39,8 +39,16 @@ impl Scheduler {
         reasons.extend(self.is_past_deadline().then_some(Reason::Deadline));
         reasons.extend((self.recheck == Recheck::Failed).then_some(Reason::RecheckFailed));
         for (provider, ranks) in self.plan.ready() {
-            let down = provider.filter(|id| self.providers.get(id).is_some_and(|state| state.down));
-            reasons.extend(down.map(Reason::ProviderDown));
+            if let Some((&provider, state)) =
+                provider.and_then(|id| self.providers.get_key_value(&id))
+            {
+                if state.is_paused_too_long {
+                    let until = state.paused_until;
+                    reasons.push(Reason::PauseTooLong { provider, until });
+                } else if state.down {
+                    reasons.push(Reason::ProviderDown(provider));
+                }
+            }
             for reason in ranks
                 .iter()
                 .flat_map(|(.., unit)| self.budgets_reached(*unit, self.spent))

@@ -135,6 +135,7 @@ impl Scheduler {
         let pauses = self
             .providers
             .values()
+            .filter(|provider| !provider.is_paused_too_long)
             .map(|provider| provider.paused_until);
         let times = pauses
             .chain(self.config.deadline)
@@ -259,7 +260,8 @@ impl Scheduler {
     }
 
     fn pause(&mut self, provider: ProviderId, until: Millis) {
-        self.change_provider(provider, |state| state.pause(until));
+        let now = self.now;
+        self.change_provider(provider, |state| state.pause(now, until));
     }
 
     fn change_provider(&mut self, provider: ProviderId, change: impl FnOnce(&mut Provider)) {

@@ -131,7 +131,8 @@ impl Scheduler {
     }
 
     pub(super) fn failed(&mut self, unit: UnitId, failure: Failure) {
-        let not_its_own = self.streak.absorbs(unit, &failure);
+        // A refund would run it again, and it may have taken effect.
+        let not_its_own = !self.plan[unit].is_single_shot && self.streak.absorbs(unit, &failure);
         let used = self.plan[unit].attempts_used + 1;
         self.plan.set_attempts_used(unit, used);
         let has_no_more = used >= self.config.max_attempts || self.plan[unit].is_single_shot;

@@ -13,7 +13,7 @@ use checkpoints::{JobFile, Snapshot};
 use serde_json::{Value, json};
 
 use super::{Refused, clock_in};
-use crate::job::{self, Paths, Project, Purpose, locate, overview, remarks};
+use crate::job::{self, Paths, Project, Purpose, locate, overview, refs, remarks};
 use crate::lease::site::Site;
 use crate::lease::{Lease, Leases};
 use crate::mcp::tool::Call;
@@ -76,6 +76,7 @@ impl Office {
         if let Some(id) = call.optional_text("lease") {
             return self.renew(id);
         }
+        refs::reserve(&self.project, &self.paths)?;
         let job = &self.project.job;
         let is_finished = |id: &str| job.unit(id).is_some_and(|unit| unit.status.is_terminal());
         Leases::end(&self.paths, |unit, lease| {
@@ -192,6 +193,7 @@ impl Office {
         let project = Arc::new(Project::open(source, None, Purpose::Read, |settings| {
             settings.setup.take_if(|_| !self.verifies);
         })?);
+        project.repo.pin_under(refs::pins(&self.paths));
         let resumed = run::block_on(async {
             let kept = match &grant.lease.site {
                 Some(lapsed) => Some(lapsed.salvage(&project, unit).await?),

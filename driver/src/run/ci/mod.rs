@@ -25,9 +25,9 @@ use super::ending::{self, Stop};
 use super::lock::Lock;
 use super::start::Ready;
 use super::system::Signals;
-use super::{Options, load};
+use super::{Options, load, pins};
 use crate::git::Oid;
-use crate::job::{Paths, Project, Purpose};
+use crate::job::{Paths, Project, Purpose, refs};
 use crate::{clock, terminal};
 use link::Link;
 
@@ -104,6 +104,9 @@ pub(super) async fn run(
     reached: &mut Option<Reached>,
 ) -> Result<Stop> {
     let (began_ms, branch) = (clock::now_ms(), checkout::branch(first)?);
+    // Every clone must use the same names, so the id alone decides them.
+    let _ = first.repo.job_refs.set(refs::by_id(&first.job.id));
+    first.repo.pin_under(refs::pins(paths));
     let remote = checkout::remote(first, &branch)?;
     let lease = options.claim_time.unwrap_or(CLAIM_TIME);
     let link = Link::claim(Arc::clone(first), remote, &branch, paths, lease)?;
@@ -111,6 +114,7 @@ pub(super) async fn run(
     let arrive = || {
         let arrival = publisher.with(Link::arrive)?;
         let project = load(options)?;
+        let _ = project.repo.job_refs.set(first.reference(""));
         publisher.with(|link| checkout::deepen_for(link.remote(), &project, &arrival))?;
         publisher.begin(&project, arrival.tip)?;
         anyhow::Ok(project)
@@ -127,6 +131,9 @@ pub(super) async fn run(
         false => Ok(false),
     };
     publisher.leave(matches!(pushed, Ok(true)));
+    if let Ok(Some(journal)) = Journal::open_existing(&paths.journal()) {
+        let _ = pins::release(&project.repo, paths, &journal, pins::InUse::No);
+    }
     let head = publisher.with(|link| link.on_remote());
     *reached = Some(Reached { project, head });
     let (mut stop, failed) = (stop?, pushed.err());

@@ -195,6 +195,12 @@ impl Publisher {
         })
     }
 
+    /// Returns once the remote's branch has all that was submitted.
+    pub fn push_submitted(&self) -> Result<()> {
+        self.with(|link| self.push_pending(link))?;
+        self.trouble().map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+
     /// Before a landing on `tip`. If someone has pushed work, the local branch moves to it, so
     /// that the landing finds it there and is proven again.
     pub fn catch_up(&self, tip: Oid) {

@@ -15,11 +15,11 @@ use crate::job::checks::{self, Check};
 use crate::run::books::Edit;
 use crate::run::display::Notice;
 use crate::run::{external, land};
-use crate::work::blocking;
 use crate::work::cancel::Cancel;
 use crate::work::prove::{self, Candidate};
 use crate::work::session::{self, Assignment, Finished};
 use crate::work::verdict::ProviderNews;
+use crate::work::{blocking, job_folder};
 use crate::{clock, crash};
 
 /// A CLI refuses a limit of nothing.
@@ -100,10 +100,7 @@ impl Engine<'_> {
             }
             Action::Paused { provider, until } => {
                 let agent = self.plan.agent(provider).name();
-                let reason = self
-                    .provider_words
-                    .get(agent)
-                    .map_or("its calls would be billed as extra usage", String::as_str);
+                let reason = self.why_paused(agent);
                 self.display.tell(&Notice::Paused {
                     agent,
                     until_ms: until,
@@ -119,6 +116,13 @@ impl Engine<'_> {
             Action::Finish(reasons) => self.ended = Some(reasons),
         }
         Ok(())
+    }
+
+    pub(super) fn why_paused(&self, agent: &str) -> &str {
+        let stored = "its calls would be billed as extra usage (allow_overage would permit that)";
+        self.provider_words
+            .get(agent)
+            .map_or(stored, String::as_str)
     }
 
     pub(super) fn issue(&mut self, ticket: Ticket) -> Cancel {
@@ -239,6 +243,13 @@ impl Engine<'_> {
             let flushed = self.flush();
             self.guard(flushed);
         }
+        // Its ref keeps the folder's files from `git gc` until the session is collected.
+        let kept = job_folder::keep_carried(&self.cx);
+        self.guard(kept);
+        let intent = self.declare_intent(id).unwrap_or_else(|error| {
+            self.guard(Err(error));
+            None
+        });
         // The scheduler asked before it heard of the trouble, which may be one action old.
         if !self.troubles.is_empty() {
             return self.events.push_back(Event::Lent(id));
@@ -249,12 +260,12 @@ impl Engine<'_> {
             .show_unit(&assignment.unit.id, "getting its workspace", 0);
         self.begin_baseline(id, tip);
         self.spawn(async move {
-            Message::Ended(
-                id,
-                session::run(&cx, &assignment, watcher, &cancel)
-                    .await
-                    .map(Box::new),
-            )
+            let session = session::run(&cx, &assignment, watcher, &cancel);
+            let ended = match intent {
+                Some(intent) => intent.push_before(&cx, session).await,
+                None => session.await,
+            };
+            Message::Ended(id, ended.map(Box::new))
         });
     }
 

@@ -226,6 +226,17 @@ impl Engine<'_> {
                     ),
                 )
             }
+            Reason::PauseTooLong { provider, until } => {
+                let agent = self.plan.agent(*provider).name();
+                Refusal::needs_person(
+                    format!(
+                        "{agent} is paused until {}, and a run waits for a day at most: {}",
+                        clock::moment(*until),
+                        self.why_paused(agent)
+                    ),
+                    "run the job again later, or with another agent; no attempt was used",
+                )
+            }
             Reason::Held(id) => match self
                 .plan
                 .unit(*id)
@@ -251,14 +262,7 @@ impl Engine<'_> {
                     .max_wall_clock_seconds
                     .unwrap_or_default()
                     .duration();
-                Refusal::new(
-                    Code::Budget,
-                    format!(
-                        "the run has used its time of {}",
-                        clock::span(clock::millis(limit))
-                    ),
-                    "run it again: each run gets that time anew",
-                )
+                ending::out_of_time(clock::millis(limit))
             }
             Reason::Budget { resource, unit } => {
                 let (limits, spent) = match unit {

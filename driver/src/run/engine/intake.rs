@@ -16,9 +16,9 @@ use tokio::time::Instant;
 use super::{Engine, LONGEST_LAG, commit, oid};
 use crate::job::{Project, overview};
 use crate::run::books::{DISPUTED, Edit};
-use crate::run::{ending, housekeeping, preflight, rules};
+use crate::run::{ending, housekeeping, pins, preflight, rollback, rules};
 use crate::text;
-use crate::work::{blocking, job_folder};
+use crate::work::{Context, blocking, job_folder};
 
 /// Logs and refs are tidied after so many sessions.
 const TIDY_EVERY: usize = 64;
@@ -70,10 +70,20 @@ impl Engine<'_> {
         self.read_edits()?;
         self.take_orders()?;
         self.heed_publisher();
+        if !self.intake.is_landing {
+            self.cx.project.repo.mend_crossed_switch()?;
+        }
         self.watch_branch(false)?;
         self.watch_leases()?;
         if self.intake.settled >= TIDY_EVERY {
             self.tidy()?;
+            let Context {
+                project,
+                paths,
+                journal,
+                ..
+            } = &*self.cx;
+            pins::release(&project.repo, paths, journal, pins::InUse::Yes)?;
             let cx = Arc::clone(&self.cx);
             self.spawn(async move {
                 blocking(|| housekeeping::prune_logs(&cx.paths, cx.project.settings.max_log_bytes));
@@ -86,7 +96,7 @@ impl Engine<'_> {
     pub(super) fn flush(&mut self) -> Result<()> {
         let began = Instant::now();
         if let Err(problems) = self.books.flush()? {
-            self.unusable(problems.to_string());
+            self.unusable(problems);
         }
         // A large job's rewrites must not eat the run's time.
         self.next_flush =
@@ -161,29 +171,41 @@ impl Engine<'_> {
         if (std::mem::replace(&mut self.intake.job_stamp, job_stamp) != job_stamp || was_unusable)
             && let Err(problems) = self.books.reread()
         {
-            self.unusable(problems.to_string());
+            self.unusable(problems);
             return Ok(());
         }
         if std::mem::take(&mut self.books.was_edited) || was_unusable {
-            self.mend_stale_save();
+            self.mend_stale_save()?;
             self.take_up_units()?;
             self.review_edits()?;
         }
         Ok(())
     }
 
-    /// An editor that saves an old copy takes landings out of the file, which nobody means to do.
-    fn mend_stale_save(&mut self) {
-        let job = Arc::clone(&self.books.latest);
-        for unit in job.units.iter().filter(|unit| {
-            matches!(unit.status, Status::Todo | Status::InProgress) && unit.commits.is_empty()
-        }) {
-            let landed = self.plan.id_of(&unit.id).filter(|id| {
-                self.plan.statuses[id.0] == Status::Done && !self.plan.commits[id.0].is_empty()
-            });
-            landed
-                .into_iter()
-                .for_each(|id| self.set_status(id, Status::Done, self.plan.commits[id.0].clone()));
+    /// An editor that saves an old copy takes landings out of the file, and so does `git stash`.
+    /// Nobody means to do that.
+    fn mend_stale_save(&mut self) -> Result<()> {
+        let mut mended = HashSet::new();
+        // A planner brings its units back, and those may have landed too.
+        loop {
+            let job = Arc::clone(&self.books.latest);
+            let count = mended.len();
+            for unit in job.units.iter().filter(|unit| rollback::is_blank(unit)) {
+                let Some(id) = self.plan.id_of(&unit.id) else {
+                    continue;
+                };
+                let commits = self.plan.commits[id.0].clone();
+                let has_landed = self.plan.statuses[id.0] == Status::Done && !commits.is_empty();
+                if has_landed && mended.insert(id) {
+                    self.set_status(id, Status::Done, commits);
+                    self.books.keep_promises_of(unit)?;
+                }
+            }
+            if mended.len() == count {
+                return Ok(());
+            }
+            self.note_head();
+            self.flush()?;
         }
     }
 
@@ -210,6 +232,9 @@ impl Engine<'_> {
             return Ok(());
         }
         self.books.accept_units(new.iter().copied())?;
+        project
+            .file
+            .keep_briefs(&project.repo.root, new.iter().copied());
         self.display.note(&format!(
             "taking up {}",
             text::list(new.iter().map(|unit| &unit.id))

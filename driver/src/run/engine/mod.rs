@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use checkpoints::journal::Session;
+use checkpoints::journal::{Session, Stage};
 use executors::supervisor::Progress;
 use scheduler::{Commit, Event, Reason, Scheduler, Standing, Ticket, UnitId};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -188,11 +188,19 @@ impl<'a> Engine<'a> {
             .into_values()
             .filter_map(|session| Some((plan.id_of(&session.unit)?, session)))
             .collect();
+        for sandboxed in [false, true] {
+            let journal = Arc::clone(&cx.journal);
+            cx.pool(Use::Session, sandboxed).keep_while(move |number| {
+                journal.is_uncollected(number, sandboxed).unwrap_or(true)
+            });
+        }
+        // A session that was collected has left its workspace, and another may be in it now.
         let claim = |session: &Session| {
-            Some(
-                cx.pool(Use::Session, session.sandboxed)
-                    .claim(session.workspace?),
-            )
+            if session.stage != Stage::Started {
+                return None;
+            }
+            let pool = cx.pool(Use::Session, session.sandboxed);
+            Some(pool.claim(session.workspace?))
         };
         let to_do = plan
             .ids()
@@ -220,7 +228,7 @@ impl<'a> Engine<'a> {
             total: Tally::of(
                 sessions
                     .iter()
-                    .filter(|session| session.stage >= checkpoints::journal::Stage::Closed),
+                    .filter(|session| session.stage >= Stage::Closed),
             ),
             intake: Intake::new(&cx.project),
             ahead: ahead::Ahead::default(),

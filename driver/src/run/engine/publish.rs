@@ -1,9 +1,11 @@
 //! Under `--ci`: handing each new state of the job to the publisher, and heeding its troubles.
 
 use anyhow::Result;
+use scheduler::UnitId;
 
 use super::Engine;
 use crate::exit::{Code, Refusal};
+use crate::run::intents::Intent;
 use crate::work::job_folder;
 
 impl Engine<'_> {
@@ -24,6 +26,25 @@ impl Engine<'_> {
             Some(self.target.head),
         )?);
         Ok(())
+    }
+
+    /// For an irreversible unit: notes that it is about to start, ready to be pushed.
+    pub(super) fn declare_intent(&mut self, id: UnitId) -> Result<Option<Intent>> {
+        let unit = self.plan.unit(id);
+        let Some(publisher) = self.publisher.clone() else {
+            return Ok(None);
+        };
+        if unit.irreversible.is_none() || !self.troubles.is_empty() {
+            return Ok(None);
+        }
+        let intent = Intent::declare(&self.cx, &unit, publisher)?;
+        self.is_unpublished = true;
+        let published = self.publish();
+        if published.is_err() || !self.troubles.is_empty() {
+            intent.withdraw(&self.cx)?;
+            return published.map(|()| None);
+        }
+        Ok(Some(intent))
     }
 
     pub(super) fn heed_publisher(&mut self) {

@@ -68,6 +68,7 @@ impl Watcher {
                 self.attempts.is_error_shared() && units.len() >= 3 && !output.is_empty()
             }
             Reason::ProviderDown(provider) => self.refused.contains(provider),
+            Reason::PauseTooLong { provider, until } => self.paused.get(provider) == Some(until),
             Reason::Asking(unit) => world.standing(*unit) == Standing::Asking,
             Reason::Held(unit) => {
                 world.standing(*unit) == Standing::Held || world.occupant == Some(*unit)
