@@ -10,10 +10,11 @@ pub(super) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a pattern in the source code")
 }
 
-/// At most `max_bytes` of `text`, and a mark if that is not all.
+/// At most `max_bytes` of `text` with its secrets masked, and a mark if that is not all.
 pub(super) fn clip(text: &str, max_bytes: usize) -> String {
+    let text = crate::secrets::known().mask(text);
     match text.floor_char_boundary(max_bytes) {
-        end if end == text.len() => text.to_owned(),
+        end if end == text.len() => text,
         end => format!("{}…", &text[..end]),
     }
 }

@@ -225,6 +225,7 @@ impl Transcript {
 
     /// A long message keeps its start, for the summary, and its end, for the claim.
     fn say(&mut self, text: &str) {
+        let changes_activity = self.message.len() < 8 * MAX_LINE_BYTES;
         self.message.push_str(text);
         if self.message.len() > MAX_MESSAGE_BYTES {
             let head = self.message.floor_char_boundary(2 * MAX_LINE_BYTES);
@@ -235,7 +236,9 @@ impl Transcript {
             ]
             .concat();
         }
-        self.activity = first_line(&self.message, MAX_NAME_BYTES);
+        if changes_activity {
+            self.activity = first_line(&self.message, MAX_NAME_BYTES);
+        }
     }
 
     fn call_tool(&mut self, name: &str, detail: &str) {

@@ -123,9 +123,10 @@ impl Notes {
 }
 
 pub(super) fn clip(text: &str, most: usize) -> String {
+    let text = crate::secrets::known().mask_strong(text);
     match text.char_indices().nth(most) {
         Some((at, _)) => format!("{}…", &text[..at]),
-        None => text.to_owned(),
+        None => text.into_owned(),
     }
 }
 

@@ -7,10 +7,12 @@ use checkpoints::settings::Agent;
 use super::log::Log;
 use super::{Progress, Spec};
 use crate::agent::Transcript;
-use crate::secrets::Secrets;
+use crate::secrets::{self, Secrets};
 
 /// A longer line is taken in pieces.
 const LONGEST_LINE: usize = 4 << 20;
+/// The end of such a piece waits for the next, in case it is the start of a secret.
+const HELD_BACK: usize = 4 << 10;
 const CHUNK: usize = 64 << 10;
 /// Only the end of plain output matters to a transcript, however much of it comes at once.
 const PLAIN_LINES_PER_CHUNK: usize = 200;
@@ -50,13 +52,15 @@ pub(super) struct Capture {
 
 impl Capture {
     pub fn new(spec: &Spec) -> std::io::Result<Self> {
+        let secrets = Secrets::gather(std::env::vars_os(), &spec.secret_files);
+        secrets::learn(&secrets);
         Ok(Self {
             log: Log::create(&spec.log, spec.max_log_bytes)?,
             transcript: spec
                 .agent
                 .as_ref()
                 .map(|agent| Transcript::new(agent.watch.clone())),
-            secrets: Secrets::gather(std::env::vars_os(), &spec.secret_files),
+            secrets,
             has_events: spec
                 .agent
                 .as_ref()
@@ -83,11 +87,19 @@ impl Capture {
             memchr::memrchr(b'\n', &self.buffer[..count]).map(|end| stream.pending.len() + end + 1);
         stream.pending.extend_from_slice(&self.buffer[..count]);
         if let Some(whole) = whole {
-            self.take(&stream.pending[..whole], stream.is_stderr);
+            // A private key is known by its first line, so its lines are masked together.
+            let whole = secrets::unfinished_key(&stream.pending[..whole]).unwrap_or(whole);
+            if whole > 0 {
+                self.take(&stream.pending[..whole], stream.is_stderr);
+            }
             stream.pending.drain(..whole);
             stream.pending.shrink_to(2 * CHUNK);
         } else if stream.pending.len() >= LONGEST_LINE {
+            let mut masked = self.secrets.mask_bytes(&stream.pending).into_owned();
+            let held_back = masked.split_off(masked.len().saturating_sub(HELD_BACK));
+            stream.pending = masked;
             self.flush(stream);
+            stream.pending = held_back;
         }
         Flow::Data
     }
@@ -100,13 +112,12 @@ impl Capture {
         }
     }
 
-    /// `lines` ends in a newline.
+    /// `lines` ends in a newline. It is masked here, before anything can cut a secret in two.
     fn take(&mut self, lines: &[u8], is_stderr: bool) {
+        let lines = &*self.secrets.mask_bytes(lines);
         let text = &lines[..lines.len() - 1];
         match &mut self.transcript {
             Some(transcript) if self.has_events && !is_stderr => {
-                // Masked first: the transcript may cut a text in the middle of a secret.
-                let lines = &*self.secrets.mask_bytes(lines);
                 let mut start = 0;
                 let mut logged = Vec::with_capacity(lines.len());
                 for end in memchr::memchr_iter(b'\n', lines) {
@@ -115,29 +126,29 @@ impl Capture {
                     }
                     start = end + 1;
                 }
-                return self.log.write(&logged, &self.secrets);
+                return self.log.write(&logged);
             }
             Some(transcript) => {
                 let start = memchr::memrchr_iter(b'\n', text)
                     .nth(PLAIN_LINES_PER_CHUNK)
                     .map_or(0, |end| end + 1);
-                let masked = self.secrets.mask_bytes(&text[start..]);
+                let recent = &text[start..];
                 let mut start = 0;
-                for end in memchr::memchr_iter(b'\n', &masked).chain([masked.len()]) {
-                    match is_stderr {
-                        true => transcript.stderr_line(&masked[start..end]),
-                        false => drop(transcript.stdout_line(&masked[start..end])),
+                for end in memchr::memchr_iter(b'\n', recent).chain([recent.len()]) {
+                    if is_stderr {
+                        transcript.stderr_line(&recent[start..end]);
+                    } else {
+                        let _ = transcript.stdout_line(&recent[start..end]);
                     }
                     start = end + 1;
                 }
             }
             None => {
                 let last = &text[memchr::memrchr(b'\n', text).map_or(0, |end| end + 1)..];
-                let last = self.secrets.mask_bytes(last);
                 self.last_line = String::from_utf8_lossy(&last[..last.len().min(120)]).into_owned();
             }
         }
-        self.log.write(lines, &self.secrets);
+        self.log.write(lines);
     }
 
     pub fn progress(&self) -> Progress {

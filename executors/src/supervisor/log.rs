@@ -4,8 +4,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::secrets::Secrets;
-
 const LONGEST_TAIL: usize = 256 << 10;
 /// Compilers put the cause first, and test runners last.
 const EXCERPT_HEAD: usize = 2 << 10;
@@ -77,10 +75,8 @@ impl Log {
         })
     }
 
-    /// Takes whole lines, so that no secret is split. A log that cannot be written is no reason
-    /// to lose the session.
-    pub fn write(&mut self, lines: &[u8], secrets: &Secrets) {
-        let masked = secrets.mask_bytes(lines);
+    /// A log that cannot be written is no reason to lose the session.
+    pub fn write(&mut self, masked: &[u8]) {
         let (now, later) = masked.split_at(self.room.min(masked.len()));
         let _ = self.file.write_all(now);
         self.room -= now.len();
@@ -110,9 +106,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
         let mut log = Log::create(&path, 4096).unwrap();
-        (0..10_000).for_each(|number| {
-            log.write(format!("line {number}\n").as_bytes(), &Secrets::default())
-        });
+        (0..10_000).for_each(|number| log.write(format!("line {number}\n").as_bytes()));
         let (excerpt, text) = (log.finish(), std::fs::read_to_string(path).unwrap());
         assert!(text.len() <= 4096);
         for kept in [text.trim_end(), &excerpt] {
