@@ -40,7 +40,10 @@ impl Refusal {
         let fix = Some(fix.into()).filter(|fix: &String| !fix.is_empty());
         Self {
             code,
-            reason: reason.into(),
+            // It may quote a hook or a remote, and a run stores it.
+            reason: executors::secrets::known()
+                .mask_strong(&reason.into())
+                .into_owned(),
             fix,
         }
     }

@@ -1,7 +1,10 @@
-//! Printing. Text stays text, and a closed pipe is not an error: use these, never `println!`.
+//! Printing. Secrets are masked, text stays text, and a closed pipe is not an error: use these,
+//! never `println!`.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
+
+use executors::secrets;
 
 /// `text` with every character that could drive a terminal made visible.
 pub fn inert(text: &str) -> Cow<'_, str> {
@@ -24,8 +27,8 @@ pub fn inert(text: &str) -> Cow<'_, str> {
 }
 
 /// GitHub Actions reads its log for commands: `::` at a line's start, and `##[` anywhere.
-fn for_the_log(text: &str) -> Cow<'_, str> {
-    let text = inert(text);
+fn for_the_log(text: &str) -> String {
+    let text = inert(&secrets::known().mask_strong(text)).into_owned();
     if !is_read_by_github() {
         return text;
     }
@@ -33,7 +36,7 @@ fn for_the_log(text: &str) -> Cow<'_, str> {
         let times = usize::from(line.trim_start().starts_with("::"));
         line.replacen("::", "\\::", times).replace("##[", "##\\[")
     });
-    Cow::Owned(lines.collect())
+    lines.collect()
 }
 
 fn is_read_by_github() -> bool {
@@ -52,7 +55,9 @@ pub fn err(text: &str) {
 
 /// One JSON value on one line of stdout.
 pub fn json(value: &serde_json::Value) {
-    let mut line = value.to_string();
+    let mut line = secrets::known()
+        .mask_strong(&value.to_string())
+        .into_owned();
     if is_read_by_github() {
         line = line.replace("##[", "##\\u005b");
     }

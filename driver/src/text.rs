@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 
-/// At most `bytes` of `text`, with a mark where it was cut.
+/// At most `bytes` of `text`, with a mark where it was cut. Secrets are masked first, since half
+/// of one can no longer be found.
 pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
+    let text = executors::secrets::known().mask_strong(text);
     if text.len() <= bytes {
-        return text.into();
+        return text;
     }
     format!("{}…", &text[..text.floor_char_boundary(bytes)]).into()
 }

@@ -6,6 +6,7 @@ mod audit;
 mod browser;
 mod ci;
 mod code;
+mod collecting;
 mod doctor;
 mod environment;
 mod exec;

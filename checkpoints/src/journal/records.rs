@@ -38,6 +38,9 @@ pub struct Session {
     pub denied_tools: Vec<String>,
     pub said: Said,
     pub work: Option<KeptWork>,
+    /// Its workspace was deleted before its work could be collected.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub workspace_lost: bool,
     /// Set at collection, and final once the session is closed.
     pub outcome: Outcome,
     pub failure: Option<Failure>,
@@ -132,6 +135,16 @@ pub struct KeptWork {
     /// A commit whose difference from its parent is the change to the job's carried folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notes: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
+}
+
+/// A file or folder that a session left, and that is no part of its kept work.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LeftOut {
+    pub path: String,
+    pub why: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Md => render::markdown(&report)?,
         Format::Json => serde_json::to_string(&report)?,
     };
-    let text = format!("{}\n", text.trim());
+    let text = format!("{}\n", executors::secrets::known().mask_strong(text.trim()));
     let Some(path) = output else {
         // A closed pipe is not an error.
         let written = io::stdout().write_all(text.as_bytes());

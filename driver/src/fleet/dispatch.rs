@@ -9,7 +9,6 @@ use anyhow::{Result, bail};
 use checkpoints::job::Unit;
 use checkpoints::journal::{CheckRun, KeptWork, Outcome, Session};
 use checkpoints::name::safe_name;
-use checkpoints::settings;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::courier::Courier;
@@ -20,15 +19,16 @@ use super::protocol::{
 };
 use super::receive::{self, Line};
 use super::sent::Sent;
-use super::{DEFAULT_QUEUE, late, outfit};
+use super::{DEFAULT_QUEUE, late, outfit, screen};
 use crate::exit::Refusal;
 use crate::git::{self, Oid};
 use crate::job::checks::{self, Check};
 use crate::work::cancel::{Cancel, Cancelled};
 use crate::work::check::{SetupFailed, Subject};
+use crate::work::job_folder::without_secrets;
 use crate::work::session::{self, Assignment, Finished, Ordered, Watcher};
 use crate::work::{Context, blocking, new_id, prompt};
-use crate::workspace::carried::{Carried, Files};
+use crate::workspace::carried::Carried;
 use crate::workspace::files;
 use crate::{clock, crash, equipment, terminal};
 
@@ -146,9 +146,12 @@ impl Fleet {
             parcel.commits([assignment.tip]);
             parcel.commits(commits.filter(|id| repo.objects.has_commit(*id)));
             parcel.json(path::PROTECTION, &*assignment.protection)?;
-            parcel.stored(path::CARRIED, &without_secrets(cx, cx.carried_now()?));
+            parcel.stored(path::CARRIED, &without_secrets(cx, cx.carried_now()?)?);
             if let Some(memory) = memory_of(cx, unit) {
-                parcel.stored(path::MEMORY, &memory.scan(repo, &repo.root)?);
+                parcel.stored(
+                    path::MEMORY,
+                    &without_secrets(cx, memory.scan(repo, &repo.root)?)?,
+                );
             }
             parcel.folder(path::STATE, &cx.paths.state, &run_state_of(&unit.id))
         })?;
@@ -191,7 +194,8 @@ impl Fleet {
         for _ in 0..MOST_SENDINGS {
             let mut parcel = Parcel::default();
             parcel.commits([subject.commit]);
-            parcel.stored(path::CARRIED, &without_secrets(cx, subject.carried.clone()));
+            let carried = blocking(|| without_secrets(cx, subject.carried.clone()))?;
+            parcel.stored(path::CARRIED, &carried);
             let task = Task::Check(Box::new(CheckOrder {
                 check: check.clone(),
                 commit: subject.commit.to_string(),
@@ -252,7 +256,8 @@ impl Fleet {
         };
         let (name, outfit) = (errand.name, self.outfit.to_string());
         parcel.commits([self.outfit]);
-        parcel.json(path::ORDER, &Order { outfit, task })?;
+        let order = blocking(|| screen::for_workers(cx, &Order { outfit, task }))?;
+        parcel.json(path::ORDER, &order)?;
         let (project, subject) = (Arc::clone(&cx.project), format!("Order {name}"));
         let write = move || parcel.write(&project.repo, &subject);
         let order = tokio::task::spawn_blocking(write).await??;
@@ -313,23 +318,13 @@ fn clone_name(cx: &Context) -> Result<String> {
     Ok(name)
 }
 
-/// The settings, and a file of `copy`, may lie in the job's folder.
-fn without_secrets(cx: &Context, mut carried: Files) -> Files {
-    let project = &cx.project;
-    let settings = (project.settings_file.path.as_ref()).and_then(|path| project.relative(path));
-    carried.retain(|path, _| {
-        let is_settings = path.ends_with(settings::FILE_NAME) || Some(path) == settings.as_ref();
-        !is_settings && !cx.furnishing.copies.contains(path)
-    });
-    carried
-}
-
 /// The project's memory, if the unit's role may use it.
 pub(super) fn memory_of(cx: &Context, unit: &Unit) -> Option<Carried> {
     let tools = &cx.project.settings.role(unit.role).tools;
     tools.iter().any(|it| it == "memory").then(|| Carried {
         folder: ".bantamkit/memory".into(),
         held_back: Vec::new(),
+        jobs_own: None,
     })
 }
 

@@ -60,14 +60,14 @@ pub async fn take(
     else {
         return Ok(None);
     };
-    let session = Session {
+    let mut session = Session {
         unit: latest.unit.clone(),
         worker: latest.worker.clone(),
         ..*session
     };
     blocking(|| {
         receive::lay_out_state(cx, &name, commit, Some(&session.unit))?;
-        receive::keep(cx, &session, memory.as_deref())
+        receive::keep(cx, &mut session, memory.as_deref())
     })?;
     Ok(Some(session))
 }

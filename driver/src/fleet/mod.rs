@@ -17,6 +17,7 @@ mod outfit;
 mod parcel;
 mod protocol;
 mod receive;
+mod screen;
 pub mod sent;
 #[cfg_attr(feature = "temporal", path = "temporal/mod.rs")]
 #[cfg_attr(not(feature = "temporal"), path = "no_temporal.rs")]

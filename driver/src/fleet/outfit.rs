@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use checkpoints::job::{Image, SandboxChoice};
 use checkpoints::settings::{Agent, Settings};
-use executors::secrets::Secrets;
 use serde::{Deserialize, Serialize};
 
 use super::parcel::Parcel;
@@ -94,7 +93,7 @@ pub fn pack(cx: &Context, tip: Oid) -> Result<Oid> {
         held_back: project.bookkeeping_files(),
         copies: cx.furnishing.copies.clone(),
     };
-    parcel.json(FILE, &outfit)?;
+    parcel.json(FILE, &super::screen::for_workers(cx, &outfit)?)?;
     parcel.commits([tip]);
     parcel.write(repo, "What the workers of a run need")
 }
@@ -135,21 +134,14 @@ fn named_files(project: &Project) -> Vec<PathBuf> {
     files
 }
 
-/// Without what is the driver's alone, and without credentials.
+/// Without what is the driver's alone.
 fn for_workers(settings: &Settings) -> Settings {
-    let mut settings = Settings {
+    Settings {
         temporal: None,
         remote: None,
         notify_cmd: Vec::new(),
         cdp_url: None,
         chromium: None,
         ..settings.clone()
-    };
-    for agent in settings.agents.values_mut() {
-        agent.env.retain(|name, value| {
-            let variable = (name.into(), value.as_str().into());
-            Secrets::gather([variable], &[]).mask(value) == *value
-        });
     }
-    settings
 }

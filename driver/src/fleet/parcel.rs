@@ -38,7 +38,8 @@ impl Parcel {
         Ok(())
     }
 
-    /// Nothing is added if there is no such file.
+    /// Secrets are masked. Nothing is added if there is no such file, or if it holds a secret and
+    /// is not text, which a mask would corrupt.
     pub fn file(&mut self, path: &Path, source: &Path) -> Result<()> {
         let Some(meta) = source.metadata().ok().filter(std::fs::Metadata::is_file) else {
             return Ok(());
@@ -49,7 +50,12 @@ impl Parcel {
             0 => Entry::FILE,
             _ => Entry::PROGRAM,
         };
-        self.bytes(path, mode, &content);
+        let secrets = executors::secrets::known();
+        match str::from_utf8(&content) {
+            Ok(text) => self.bytes(path, mode, secrets.mask_strong(text).as_bytes()),
+            Err(_) if secrets.find_strong(&content).is_empty() => self.bytes(path, mode, &content),
+            Err(_) => {}
+        }
         Ok(())
     }
 

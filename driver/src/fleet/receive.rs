@@ -12,16 +12,16 @@ use tokio::time::{Instant, sleep};
 use super::courier::Courier;
 use super::depot::Depot;
 use super::dispatch::run_state_of;
-use super::parcel;
 use super::protocol::{Answer, Beat, Ending, Found, Reply, Standing, Trouble, path};
 use super::sent::{Seen, Sent, Wait};
+use super::{parcel, screen};
 use crate::exit::Refusal;
 use crate::git::{self, Oid};
 use crate::run::ending::refusal_of;
 use crate::work::cancel::{Cancel, Cancelled};
 use crate::work::session::{self, Finished, Watcher};
 use crate::work::verdict::ProviderNews;
-use crate::work::{Context, blocking};
+use crate::work::{Context, blocking, collect};
 use crate::workspace::{carried, files};
 use crate::{clock, crash, terminal, text};
 
@@ -184,7 +184,7 @@ pub async fn session(
                 started_ms: by_our_clock(theirs.started_ms, session.started_ms),
                 ..*theirs
             };
-            blocking(|| keep(cx, &session, memory.as_deref()))?;
+            blocking(|| keep(cx, &mut session, memory.as_deref()))?;
         }
         // The scheduler counts on an adopted session, so that one is closed like any other.
         _ if !beat.has_begun && !is_lost && (!was_adopted || trouble.is_some()) => {
@@ -210,11 +210,13 @@ pub async fn session(
     } else {
         line.depot.discard(sent.ticket.reference());
     }
+    let trouble = trouble.or(collect::lost::too_often(cx, &session)?);
+    let warnings = Vec::from_iter(collect::warning(&session));
     Ok(Finished {
         session,
         news,
         trouble,
-        warnings: Vec::new(),
+        warnings,
     })
 }
 
@@ -234,7 +236,8 @@ fn interrupt(session: &mut Session, beat: &Beat, is_lost: bool) {
 }
 
 /// Points the unit's refs at its work, and brings the facts that it saved into the checkout.
-pub fn keep(cx: &Context, session: &Session, memory: Option<&str>) -> Result<()> {
+pub fn keep(cx: &Context, session: &mut Session, memory: Option<&str>) -> Result<()> {
+    screen::from_worker(cx, session)?;
     let repo = &cx.project.repo;
     if let Some(work) = &session.work {
         let targets = [
@@ -255,7 +258,7 @@ pub fn keep(cx: &Context, session: &Session, memory: Option<&str>) -> Result<()>
         parcel::require_inside(&change.path)?;
     }
     let label = checkpoints::name::safe_name(&session.unit);
-    carried::bring_back(repo, &changes, &label).map(drop)
+    carried::bring_back_shared(repo, &changes, &label).map(drop)
 }
 
 /// [`Found::Nothing`] if it has to be sent again.

@@ -81,13 +81,15 @@ impl Project {
         if let Some(prefix) = paths.and_then(|paths| refs::recorded(&paths, &job.id)) {
             let _ = repo.job_refs.set(prefix);
         }
-        Ok(Self {
+        let project = Self {
             file,
             job,
             settings,
             settings_file,
             repo,
-        })
+        };
+        crate::work::collect::leaks::learn(&project);
+        Ok(project)
     }
 
     pub fn paths(&self) -> Result<Paths> {

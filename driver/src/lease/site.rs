@@ -3,15 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use checkpoints::job::Unit;
-use checkpoints::journal::{
-    Durability, Failure, FailureKind, Journal, KeptWork, Outcome, Session, Stage,
-};
+use checkpoints::journal::{Durability, Journal, KeptWork, Outcome, Session};
 use serde::{Deserialize, Serialize};
 
 use super::Leases;
-use crate::git::{self, Oid};
+use crate::git::Oid;
 use crate::job::protect::Protection;
 use crate::job::{Paths, Project};
 use crate::run::land::HELD;
@@ -21,9 +19,9 @@ use crate::work::collect::{Collected, Collector};
 use crate::work::prompt::Resumed;
 use crate::work::session::{self, Assignment, Finished};
 use crate::work::verdict::ProviderNews;
-use crate::work::{Context, blocking, new_id, prove};
+use crate::work::{Context, blocking, new_id};
 use crate::workspace::{Workspace, files};
-use crate::{clock, crash, text};
+use crate::{clock, crash};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -101,8 +99,8 @@ impl Site {
         Ok(resumed)
     }
 
-    /// What the holder of a lapsed lease has left. No hook is run.
-    pub async fn salvage(&self, project: &Arc<Project>, unit: &Unit) -> Result<KeptWork> {
+    /// What the holder of a lapsed lease has left, unless its workspace is gone. No hook is run.
+    pub async fn salvage(&self, project: &Arc<Project>, unit: &Unit) -> Result<Option<KeptWork>> {
         let (cx, _) = self.context(project)?;
         let session = Session {
             outcome: Outcome::Interrupted,
@@ -154,12 +152,19 @@ pub async fn receive(
     );
     let collected = match site {
         Some(site) => site.collect(cx, unit, &session, protection, cancel).await?,
-        None => blocking(|| in_checkout(cx, unit, &session, protection))?,
+        None => blocking(|| {
+            let home = cx.paths.workspaces.clone();
+            let collector = Collector {
+                cx,
+                workspace: &Workspace::in_place(&cx.project.repo, &cx.furnishing, home),
+                unit,
+                session: &session,
+                protection,
+            };
+            collector.judge_commits()
+        })?,
     };
-    if let (Outcome::Unproven, Some(refusal)) = (session.outcome, collected.refusal) {
-        (session.outcome, session.failure) = (Outcome::Failed, Some(refusal));
-    }
-    (session.work, session.stage) = (Some(collected.work), Stage::Collected);
+    let warnings = collected.enter(&mut session);
     blocking(|| {
         cx.journal.save([&session], Durability::Synced)?;
         crash::point("after-hand-in-record");
@@ -169,7 +174,7 @@ pub async fn receive(
         session,
         news: ProviderNews::default(),
         trouble: None,
-        warnings: collected.warnings,
+        warnings,
     })
 }
 
@@ -182,31 +187,4 @@ pub fn strike(paths: &Paths, session: &Session) -> Result<()> {
         Ok(())
     })?;
     Leases::end(paths, |unit, lease| unit == session.unit && !lease.holds())
-}
-
-/// The commits are on the branch already, so there is nothing to collect, only to judge.
-fn in_checkout(
-    cx: &Context,
-    unit: &Unit,
-    session: &Session,
-    protection: &Protection,
-) -> Result<Collected> {
-    let work = session.work.clone().context("a hand-in names no work")?;
-    let (before, after) = (git::oid(session.tip.as_bytes())?, prove::commits_of(&work)?);
-    let mut changes = cx.project.repo.objects.changes(before, after.head)?;
-    changes.retain(|change| !protection.is_own(&change.path));
-    let broken = protection.broken_by(unit, false, &changes);
-    let refusal = (!broken.is_empty()).then(|| Failure {
-        kind: FailureKind::Refused,
-        summary: format!(
-            "it changed the protected {}",
-            text::list(broken.iter().map(|(path, _)| path.display()))
-        ),
-        output: format!("Commit them again as {} has them.", git::short(before)),
-    });
-    Ok(Collected {
-        work,
-        refusal,
-        warnings: Vec::new(),
-    })
 }

@@ -54,6 +54,7 @@ impl Diff {
 
 impl FileDiff {
     fn of(objects: &Objects, change: &Change, most_lines: usize) -> Result<Self> {
+        let secrets = executors::secrets::known();
         let content = |side: Option<Entry>| match side {
             None => Ok(Vec::new()),
             Some(entry) if entry.is_submodule() => {
@@ -63,13 +64,16 @@ impl FileDiff {
             Some(entry) if !objects.has(entry.id) => {
                 Ok(format!("Missing object {}\n", entry.id).into())
             }
-            Some(entry) => objects.blob(entry.id),
+            // Masked whole, since a private key is known only by its first line.
+            Some(entry) => {
+                (objects.blob(entry.id)).map(|blob| secrets.mask_bytes(&blob).into_owned())
+            }
         };
         let (old, new) = (content(change.old)?, content(change.new)?);
         let patch = Patch::from_buffers(&old, None, &new, None, None)?;
         let (_, added, removed) = patch.line_stats()?;
         let mut file = Self {
-            path: change.path.to_string_lossy().into(),
+            path: secrets.mask_strong(&change.path.to_string_lossy()).into(),
             change: match (change.old, change.new) {
                 (None, _) => "added",
                 (_, None) => "deleted",

@@ -1,50 +1,55 @@
 //! Telling the user's untracked files from a unit's, when both are in the user's checkout.
 
 use std::collections::HashSet;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use checkpoints::journal::KeptWork;
 
-use super::prove;
 use super::session::Assignment;
+use super::{Context, prove};
 use crate::git::{self, Change};
 use crate::workspace::{Workspace, files};
 
-/// A `-z` listing.
+/// A `-z` listing in the job's state folder: without it, the user's files would pass for the unit's,
+/// so it must outlast a cleaning of the workspaces. Earlier versions kept it among those.
 const UNTRACKED_FILE: &str = "untracked";
 
-/// What is untracked and no part of the unit's work. Empty for any other workspace.
-pub fn users_files(workspace: &Workspace) -> Vec<PathBuf> {
-    let listing = std::fs::read(workspace.private_file(UNTRACKED_FILE)).unwrap_or_default();
+/// What is untracked and no part of the unit's work.
+pub fn users_files(cx: &Context, workspace: &Workspace) -> Vec<PathBuf> {
+    let listing = std::fs::read(cx.paths.state.join(UNTRACKED_FILE))
+        .or_else(|_| std::fs::read(workspace.private_file(UNTRACKED_FILE)))
+        .unwrap_or_default();
     git::records(&listing).map(git::path).collect()
 }
 
 /// Before a session. `kept` is what the unit's last one left.
 pub fn note_users_files(
+    cx: &Context,
     workspace: &Workspace,
     assignment: &Assignment,
     kept: Option<&KeptWork>,
 ) -> Result<()> {
-    let paths = match (assignment.occupies, kept) {
+    let mut paths = match (assignment.occupies, kept) {
         (false, _) => workspace.tree.untracked()?,
         (true, None) => return Ok(()),
         (true, Some(kept)) => {
-            let mut known = users_files(workspace);
+            let mut known = users_files(cx, workspace);
             let mut added = added_since(kept, workspace, assignment)?;
             added.retain(|path| !known.iter().any(|known| path.starts_with(known)));
             known.extend(added);
             known
         }
     };
-    let listing = paths
-        .iter()
-        .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat());
-    files::write(
-        &workspace.private_file(UNTRACKED_FILE),
-        listing.collect::<Vec<u8>>(),
-    )
+    // What was left out of the unit's work is the unit's still, and may land once it is mended.
+    let known = users_files(cx, workspace);
+    for left_out in kept.iter().flat_map(|kept| &kept.left_out) {
+        let left_out = Path::new(&left_out.path);
+        paths.retain(|path| {
+            known.contains(path) || !(path.starts_with(left_out) || left_out.starts_with(path))
+        });
+    }
+    files::replace(&cx.paths.state.join(UNTRACKED_FILE), files::listing(&paths))
 }
 
 fn added_since(

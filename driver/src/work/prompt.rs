@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use checkpoints::journal::{Outcome, Session};
+use checkpoints::journal::{LeftOut, Outcome, Session};
 use checkpoints::settings::Agent;
 use executors::agent::claim_instructions;
 use minijinja::{Environment, UndefinedBehavior};
@@ -31,6 +31,7 @@ pub struct Resumed {
     pub conflicts: Vec<PathBuf>,
     /// The earlier change to the files that conflict.
     pub lost_patch: String,
+    pub left_out: Vec<LeftOut>,
 }
 
 /// Fills a template of `assets/prompts`.
@@ -114,12 +115,14 @@ pub fn write(
         "attempt": attempt,
         "failure": failure,
         "earlier_notes": earlier.iter().rev().find_map(notes_of),
+        "left_out": ends(resumed.left_out.iter().collect()),
         "resumed": resumed.has_work,
         "conflicts": resumed.conflicts.iter().take(MOST_ITEMS).map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
         "lost_patch": fenced(&clip(&resumed.lost_patch, LONG_BYTES)),
     });
     let general = fill(include_str!("../../../assets/prompts/session.md"), &values)?;
-    Ok(general + &super::blocking(|| crate::roles::briefing::write(cx, assignment, earlier))?)
+    let briefing = super::blocking(|| crate::roles::briefing::write(cx, assignment, earlier))?;
+    Ok(cx.secrets.mask_strong(&(general + &briefing)).into_owned())
 }
 
 fn notes_of(session: &Session) -> Option<Cow<'_, str>> {

@@ -12,7 +12,7 @@ use executors::agent::{self, Exit, Request};
 use executors::supervisor::{Progress, Task};
 
 use super::cancel::{Cancel, Cancelled};
-use super::collect::{CARRIED_FILE, Collector};
+use super::collect::{CARRIED_FILE, Collector, lost};
 use super::launch::{self, Launch, Program};
 use super::prompt::{self, Resumed};
 use super::verdict::{self, ProviderNews};
@@ -265,11 +265,12 @@ pub async fn furnish(
     if workspace.is_in_place() {
         workspace.clear_scratch()?;
         blocking(|| workspace.tree.track(tip))?;
-        blocking(|| in_place::note_users_files(workspace, assignment, kept))?;
+        blocking(|| in_place::note_users_files(cx, workspace, assignment, kept))?;
         return Ok((
             tip,
             Resumed {
                 has_work: assignment.occupies,
+                left_out: kept.map(|kept| kept.left_out.clone()).unwrap_or_default(),
                 ..Resumed::default()
             },
         ));
@@ -326,6 +327,7 @@ pub fn resume(cx: &Context, kept: Option<&KeptWork>, tip: Oid) -> Result<(Oid, O
                 has_work,
                 conflicts: merged.conflicts,
                 lost_patch,
+                left_out: kept.left_out.clone(),
             },
         ));
     }
@@ -338,6 +340,7 @@ pub fn resume(cx: &Context, kept: Option<&KeptWork>, tip: Oid) -> Result<(Oid, O
         tree,
         Resumed {
             has_work,
+            left_out: kept.left_out.clone(),
             ..Resumed::default()
         },
     ))
@@ -503,17 +506,15 @@ async fn see_through(
     };
     let collected = collector.collect(cancel).await?;
     crash::point("after-collect");
-    if let (Outcome::Unproven, Some(refusal)) = (session.outcome, collected.refusal) {
-        (session.outcome, session.failure) = (Outcome::Failed, Some(refusal));
-    }
-    (session.work, session.stage) = (Some(collected.work), Stage::Collected);
+    let warnings = collected.enter(&mut session);
     blocking(|| record(cx, &session))?;
     crash::point("after-collect-record");
+    let trouble = trouble.or(lost::too_often(cx, &session)?);
     Ok(Finished {
         session,
         news,
         trouble,
-        warnings: collected.warnings,
+        warnings,
     })
 }
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use super::files;
 use super::tree::{Tree, ignore_rules};
-use crate::git::{self, Oid, Repo};
+use crate::git::{self, Git, Oid, Repo};
 
 /// Settings that describe the user's own checkout or remotes, or that git reads by itself.
 const NOT_COPIED: [&str; 17] = [
@@ -77,12 +77,7 @@ pub fn make(tree: &Tree, plan: &Plan) -> Result<()> {
     excluded.extend(ignore_rules(plan.left_out));
     files::write(&dot_git.join("info/exclude"), excluded)?;
 
-    // Git trusts an entry only if it is older than the index, so the copy keeps its age.
-    files::copy(&tree.index, &dot_git.join("index"))?;
-    fs::File::options()
-        .write(true)
-        .open(dot_git.join("index"))?
-        .set_modified(fs::metadata(&tree.index)?.modified()?)?;
+    tree.copy_index(&dot_git.join("index"))?;
 
     match plan.sealed_at {
         Some(base) => seal(tree, &dot_git, base, plan.head),
@@ -226,12 +221,52 @@ fn read(dot_git: &Path, name: &str) -> Option<String> {
 
 /// Where the agent left HEAD, read without running git there.
 pub fn head(folder: &Path) -> Option<Oid> {
-    resolve(folder, read(&own_git(folder)?, "HEAD")?)
+    head_in(&own_git(folder)?)
+}
+
+pub fn head_in(git_dir: &Path) -> Option<Oid> {
+    resolve(git_dir, read(git_dir, "HEAD")?)
+}
+
+/// The git folder of a repository that the agent made at `folder`, if that lies below `top`.
+pub fn git_dir_of(folder: &Path, top: &Path) -> Option<PathBuf> {
+    let named = || Some(folder.join(read(folder, ".git")?.strip_prefix("gitdir: ")?.trim_end()));
+    let git_dir = own_git(folder).or_else(named)?.canonicalize().ok()?;
+    git_dir
+        .starts_with(top.canonicalize().ok()?)
+        .then_some(git_dir)
+}
+
+/// The commits that a clone has seen on its remotes: their branches, and the tags that it was
+/// cloned with. A tag that was made later lies in a file of its own.
+pub fn remote_tips(git_dir: &Path) -> Vec<Oid> {
+    let packed = read(git_dir, "packed-refs").unwrap_or_default();
+    let packed = packed.lines().filter_map(|line| {
+        let (id, name) = line.split_once(' ')?;
+        let is_theirs = name.starts_with("refs/remotes/") || name.starts_with("refs/tags/");
+        is_theirs.then(|| id.to_owned())
+    });
+    let loose = files::list(git_dir, Path::new("refs/remotes"));
+    let loose = loose.filter_map(|(path, _)| read(git_dir, path.to_str()?));
+    let fetched = read(git_dir, "FETCH_HEAD").unwrap_or_default();
+    let fetched = fetched
+        .lines()
+        .filter_map(|line| line.get(..40))
+        .map(String::from);
+    let ids = packed.chain(loose).chain(fetched);
+    ids.filter_map(|id| git::oid(id.as_bytes()).ok()).collect()
+}
+
+/// Lets a git command read the objects in this folder too.
+pub fn also_reading<'a>(git: Git<'a>, objects: &Path) -> Git<'a> {
+    let path = objects.to_string_lossy();
+    let quoted = format!("\"{}\"", path.replace('\\', "\\\\").replace('"', "\\\""));
+    git.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted)
 }
 
 /// The agent's latest stash.
 pub fn stash(folder: &Path) -> Option<Oid> {
-    resolve(folder, "ref: refs/stash".into())
+    resolve(&own_git(folder)?, "ref: refs/stash".into())
 }
 
 fn own_git(folder: &Path) -> Option<PathBuf> {
@@ -239,15 +274,14 @@ fn own_git(folder: &Path) -> Option<PathBuf> {
 }
 
 /// `value` is an id, or names a ref as HEAD does.
-fn resolve(folder: &Path, mut value: String) -> Option<Oid> {
-    let dot_git = own_git(folder)?;
+fn resolve(dot_git: &Path, mut value: String) -> Option<Oid> {
     if let Some(name) = value
         .strip_prefix("ref: ")
         .map(str::trim)
         .filter(|name| name.starts_with("refs/") && !name.contains(".."))
     {
         let packed = || {
-            let refs = read(&dot_git, "packed-refs")?;
+            let refs = read(dot_git, "packed-refs")?;
             refs.lines().find_map(|line| {
                 Some(
                     line.split_once(' ')
@@ -257,7 +291,7 @@ fn resolve(folder: &Path, mut value: String) -> Option<Oid> {
                 )
             })
         };
-        value = read(&dot_git, name).or_else(packed)?;
+        value = read(dot_git, name).or_else(packed)?;
     }
     git::oid(value.as_bytes()).ok()
 }
@@ -288,15 +322,7 @@ pub fn import(repo: &Repo, folder: &Path, head: Oid, known: Oid) -> Result<bool>
     if borrowed != Some(repo.common_dir.join("objects")) {
         files::remove(&objects.join("info/alternates"))?;
     }
-    let quoted = format!(
-        "\"{}\"",
-        objects
-            .to_string_lossy()
-            .replace('\\', "\\\\")
-            .replace('"', "\\\"")
-    );
-    let git = repo.git().env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted);
-    let pack = git
+    let pack = also_reading(repo.git(), &objects)
         .args([
             "pack-objects",
             "--quiet",

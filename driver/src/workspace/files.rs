@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -93,6 +94,14 @@ pub fn copy(from: &Path, to: &Path) -> Result<()> {
     fs::copy(from, to)
         .map(drop)
         .with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))
+}
+
+/// The paths as git takes them with `-z`.
+pub fn listing(paths: &[PathBuf]) -> Vec<u8> {
+    let records = paths
+        .iter()
+        .map(|path| [path.as_os_str().as_bytes(), b"\0"]);
+    records.flatten().flatten().copied().collect()
 }
 
 /// The plain files below `top.join(folder)`, relative to `top`. Links are left out.

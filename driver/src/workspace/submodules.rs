@@ -120,6 +120,74 @@ pub fn edited(parent: &Tree, target: Oid) -> Result<Vec<PathBuf>> {
     find(parent, target, &|tree, commit| tree.differs_from(commit))
 }
 
+/// The folders that the `.gitmodules` among the files calls submodules.
+pub fn declared(tree: &Tree) -> Result<Vec<PathBuf>> {
+    let file = tree.folder.join(".gitmodules");
+    if !file.symlink_metadata().is_ok_and(|meta| meta.is_file()) {
+        return Ok(Vec::new());
+    }
+    let config = tree.repo.git().args(["config", "-z", "--file"]).arg(file);
+    let listing = config
+        .args(["--get-regexp", r"^submodule\..*\.path$"])
+        .output()?;
+    let values = git::records(&listing.stdout);
+    let values = values.filter_map(|record| record.splitn(2, |byte| *byte == b'\n').nth(1));
+    let paths = values.map(git::path);
+    Ok(paths.filter(|path| files::stays_inside(path)).collect())
+}
+
+/// Those of `declared` that the session cloned itself, and then committed or edited in. The user
+/// has no clone that could keep this, so it would go with the workspace.
+pub fn unpublished(parent: &Tree, declared: &[PathBuf], base: Oid) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for path in declared {
+        let tree = tree_at(parent, path, parent.repo);
+        let is_users =
+            tree.index.exists() && checkpoints::checkout::is_top(&parent.repo.root.join(path));
+        if is_users || !files::is_real_folder_in(&parent.folder, path) {
+            continue;
+        }
+        if let Some(git_dir) = clone::git_dir_of(&tree.folder, &parent.folder) {
+            let known = parent.repo.objects.entry(base, path)?.map(|entry| entry.id);
+            if !is_published(tree, &git_dir, known)? {
+                found.push(path.clone());
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// `known` is the commit that the submodule was at before.
+fn is_published(tree: Tree, git_dir: &Path, known: Option<Oid>) -> Result<bool> {
+    let Some(head) = clone::head_in(git_dir) else {
+        return Ok(false);
+    };
+    let scratch = tempfile::tempdir()?;
+    let index = scratch.path().join("index");
+    let tree = Tree { index, ..tree };
+    let git = || clone::also_reading(tree.git(), &git_dir.join("objects"));
+    let mut tips = clone::remote_tips(git_dir);
+    tips.extend(known);
+    if !tips.contains(&head) {
+        let others: String = tips.iter().map(|tip| format!("^{tip}\n")).collect();
+        let ask = ["rev-list", "--max-count=1", "--ignore-missing", "--stdin"];
+        let own = git()
+            .args(ask)
+            .input(format!("{head}\n{others}"))
+            .output()?;
+        if !own.success || !own.stdout.is_empty() {
+            return Ok(false);
+        }
+    }
+    let diff = [
+        "diff",
+        "--quiet",
+        "--no-ext-diff",
+        "--ignore-submodules=all",
+    ];
+    Ok(git().arg("read-tree").ids([head]).output()?.success && git().args(diff).output()?.success)
+}
+
 /// `git add` looks into each submodule with that one's own settings, which a sandboxed agent
 /// could have written. Without its `.git`, a submodule counts as unchanged.
 pub fn disarm(tree: &Tree, target: Oid) -> Result<()> {

@@ -25,6 +25,7 @@ fn a_worker_keeps_the_rules_and_has_all_that_a_local_session_has() {
     repo.write(".gitignore", ".env\n").commit("Ignore");
     repo.git(&["tag", "-a", "-m", "First", "v1"]);
     repo.write(".env", &format!("TOKEN={}\n", SECRETS[0]))
+        .write(".night/diary.md", SECRETS[0])
         .write(".night/a.md", "Write a.txt in plain words.")
         .write_script(".git/hooks/commit-msg", r#"echo 'Hook: ran' >> "$1""#);
     let verify = "git describe | grep ^v1 && grep -q good a.txt || { echo it is bad; false; }";
@@ -36,7 +37,7 @@ fn a_worker_keeps_the_rules_and_has_all_that_a_local_session_has() {
     repo.agent(
         r#"echo "my key is $API_KEY"; echo "$WORKER" >> "$OUT/workers"
         case $DRIVER_ATTEMPT in
-        1) echo bad > a.txt; echo kept > first.txt; echo x > LOCKED ;;
+        1) echo bad > a.txt; echo kept > first.txt; echo x > LOCKED; echo $API_KEY > leak ;;
         2) echo noted > .night/note.md ;;
         3) echo good > a.txt; say '{"summary": "Wrote it in secret words"}' ;;
         esac"#,
@@ -70,7 +71,7 @@ fn a_worker_keeps_the_rules_and_has_all_that_a_local_session_has() {
     assert!(repo.prompt("a", 3).contains("it is bad"));
     let landed = ["first.txt", "b.txt", ".night/note.md"].map(|file| repo.read(file));
     assert_eq!(landed, ["kept\n", "noted\n", "noted\n"]);
-    assert!(!repo.has("LOCKED"));
+    assert!(!repo.has("LOCKED") && !repo.has("leak"));
     let last = repo.git(&["log", "-1", "--format=%an %B"]);
     assert!(
         last.starts_with("Tester") && last.contains("Hook: ran"),

@@ -1,6 +1,7 @@
 //! `driver mcp`, through raw JSON-RPC, the official clients and a real agent.
 
 mod clients;
+mod collecting;
 mod contention;
 pub mod differential;
 mod executors;

@@ -65,7 +65,7 @@ fn a_reused_workspace_keeps_build_caches_and_nothing_else() {
 fn notes_travel_to_the_check_and_back_and_a_clash_keeps_both() {
     let mut repo = Repo::new();
     repo.job = ".shiftwork/job.json".into();
-    let units = ["a", "b"].map(|id| json!({"id": id, "brief": "Take notes.", "verify": format!("grep {id} .shiftwork/notes/all.md")}));
+    let units = ["a", "b"].map(|id| json!({"id": id, "brief": "Read given.md, and take notes.", "verify": format!("grep {id} .shiftwork/notes/all.md")}));
     let recheck_off = units.map(|mut unit| {
         unit["recheck"] = json!(false);
         unit

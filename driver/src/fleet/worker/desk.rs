@@ -274,7 +274,9 @@ fn open(worker: &Worker, folder: &Path, root: &Path, outfit: Outfit) -> Result<C
     cx.furnishing.carried = outfit.carried.map(|folder| Carried {
         folder,
         held_back: outfit.held_back,
+        jobs_own: None,
     });
+    executors::secrets::learn(&cx.secrets);
     Ok(cx)
 }
 

@@ -22,6 +22,7 @@ use crate::job::protect::Protection;
 use crate::run::preflight;
 use crate::work::cancel::Cancelled;
 use crate::work::check::{self, Subject};
+use crate::work::collect::leaks::Leaks;
 use crate::work::session::{self, Assignment, Finished, RECORD_FILE};
 use crate::work::{Context, Use, blocking};
 use crate::workspace::carried::{self, Carried, Files};
@@ -307,6 +308,8 @@ async fn run_session(
         let mut changes = carried::difference(&facts, &now.unwrap_or_default());
         // Every save writes the index anew, so those of two workers would always clash.
         changes.retain(|change| !change.path.ends_with("memory/index.md"));
+        let secret = Leaks::new(repo, &cx.secrets, assignment.tip).among(&changes)?;
+        changes.retain(|change| !secret.contains(&change.path));
         carried::pack(repo, &changes)
     })?;
     parcel.commits(memory);

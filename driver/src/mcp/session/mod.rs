@@ -40,6 +40,7 @@ pub async fn serve_session(task: &Path) -> Result<()> {
         trying: tokio::sync::Mutex::default(),
         scope,
     });
+    executors::secrets::learn(&desk.secrets);
     let Scope {
         toolsets, session, ..
     } = &desk.scope;

@@ -17,6 +17,7 @@ use crate::lease::{self, Lease, Leases};
 use crate::mcp::tool::Call;
 use crate::run::land::HELD;
 use crate::run::{self, Options, staleness};
+use crate::work::collect::lost;
 use crate::work::new_id;
 use crate::{clock, text};
 
@@ -94,7 +95,7 @@ impl Office {
             base,
             committed,
             head,
-            notes: None,
+            ..KeptWork::default()
         };
         let session = Session {
             agent: Some(lease::AGENT_IN_CHECKOUT.into()),
@@ -143,6 +144,7 @@ impl Office {
         let Some(failure) = (judged.failure.as_ref()).filter(|_| judged.outcome == Outcome::Failed)
         else {
             Leases::end(&self.paths, |_, held| held.id == lease)?;
+            ensure!(!judged.workspace_lost, "{}; clock in again", lost::WARNING);
             return self.passed(unit, judged, call);
         };
         let reply = json!({

@@ -195,10 +195,11 @@ impl Office {
         })?);
         project.repo.pin_under(refs::pins(&self.paths));
         let resumed = run::block_on(async {
-            let kept = match &grant.lease.site {
-                Some(lapsed) => Some(lapsed.salvage(&project, unit).await?),
-                None => earlier.clone().find_map(|session| session.work.clone()),
+            let salvaged = match &grant.lease.site {
+                Some(lapsed) => lapsed.salvage(&project, unit).await?,
+                None => None,
             };
+            let kept = salvaged.or_else(|| earlier.clone().find_map(|it| it.work.clone()));
             site.fill(&project, unit, kept.as_ref(), &call.cancel).await
         })?;
         let place = project.relative(source);
@@ -302,6 +303,9 @@ pub fn lapsed(id: &str) -> anyhow::Error {
 /// What an agent needs to know of the earlier work in its workspace.
 pub fn of_resumed(resumed: &Resumed) -> Value {
     let mut told = json!({"resumed": resumed.has_work});
+    if !resumed.left_out.is_empty() {
+        told["left_out"] = json!(resumed.left_out);
+    }
     if !resumed.conflicts.is_empty() {
         let paths = resumed.conflicts.iter();
         told["conflicts"] = paths.map(|path| path.to_string_lossy()).collect();

@@ -5,10 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use executors::secrets;
 
 use super::kept::Refs;
 use crate::git::{Change, Entry, Oid, Repo};
 use crate::job::Project;
+use crate::work::collect::leaks::Leaks;
 use crate::workspace::carried::Files;
 use crate::{terminal, text};
 
@@ -80,6 +82,8 @@ pub struct Bookkeeper {
     committed: Files,
     /// Files in which someone's pushed edit clashed with ours. Theirs stays for the rest of the run.
     yielded: BTreeSet<PathBuf>,
+    /// Files of whose secrets the user has been told.
+    warned: BTreeSet<PathBuf>,
 }
 
 impl Bookkeeper {
@@ -88,6 +92,7 @@ impl Bookkeeper {
             start,
             committed: Files::new(),
             yielded: BTreeSet::new(),
+            warned: BTreeSet::new(),
         }
     }
 
@@ -104,7 +109,12 @@ impl Bookkeeper {
             .into_iter()
             .map(|change| (change.path, change.new))
             .collect();
+        let secrets = secrets::known();
+        let mut leaks = Leaks::new(repo, &secrets, self.start);
         for (path, &ours) in &snapshot.files {
+            let Some(ours) = self.without_secrets(project, &mut leaks, path, ours)? else {
+                continue;
+            };
             let base = match self.committed.insert(path.clone(), ours) {
                 Some(base) => Some(base),
                 None => repo.objects.entry(self.start, path)?,
@@ -139,6 +149,39 @@ impl Bookkeeper {
             &format!("Record the state of {job}\n"),
             true,
         )
+    }
+
+    /// The checkpoint and the ledger must be pushed, so their secrets are masked. A brief or a
+    /// settings file would mean something else with a mask, so it is not pushed.
+    fn without_secrets(
+        &mut self,
+        project: &Project,
+        leaks: &mut Leaks,
+        path: &Path,
+        entry: Entry,
+    ) -> Result<Option<Entry>> {
+        let content = project.repo.objects.blob(entry.id)?;
+        let places = leaks.places(&content)?;
+        if places.is_empty() {
+            return Ok(Some(entry));
+        }
+        let is_needed = project.bookkeeping_files().iter().any(|it| it == path);
+        if self.warned.insert(path.to_owned()) {
+            let fate = if is_needed {
+                "is pushed with that masked"
+            } else {
+                "is not pushed"
+            };
+            terminal::err(&format!(
+                "warning: {} holds a secret, and {fate}",
+                path.display()
+            ));
+        }
+        if !is_needed {
+            return Ok(None);
+        }
+        let id = (project.repo).store_blob(secrets::mask_places(&content, places))?;
+        Ok(Some(Entry { id, ..entry }))
     }
 }
 

@@ -1,13 +1,17 @@
 //! The job's own folder, where git does not track it: carried file by file into each workspace,
 //! with the work to its check, and back to the checkout on landing.
 
+mod back;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+pub use back::{bring_back, bring_back_shared, holds, note_written, written};
 use git2::ObjectType;
 
 use super::files;
@@ -26,13 +30,40 @@ pub struct Carried {
     pub folder: PathBuf,
     /// The job file and its checkpoint.
     pub held_back: Vec<PathBuf>,
+    /// Gives the files and folders that are the job's, if the checkout's folder may hold others.
+    pub jobs_own: Option<Box<dyn Fn() -> BTreeSet<PathBuf> + Send + Sync>>,
 }
 
 impl Carried {
+    /// A workspace holds only what it was given and what its session wrote. The user's checkout
+    /// may hold anything, so only the job's own files and its units' notes are taken from there.
+    fn list(&self, repo: &Repo, top: &Path) -> Vec<(PathBuf, fs::Metadata)> {
+        let jobs_own = match &self.jobs_own {
+            Some(jobs_own) if top == repo.root => jobs_own(),
+            _ => {
+                return files::list(top, &self.folder)
+                    .take(2 * MOST_FILES)
+                    .collect();
+            }
+        };
+        let mut found = BTreeMap::new();
+        for path in jobs_own.into_iter().chain(written(repo).into_keys()) {
+            let folder = path.parent().unwrap_or(&path);
+            if !folder.starts_with(&self.folder) || !files::is_real_folder_in(top, folder) {
+                continue;
+            }
+            match top.join(&path).symlink_metadata() {
+                Ok(meta) if meta.is_file() => found.extend([(path, meta)]),
+                _ => found.extend(files::list(top, &path).take(2 * MOST_FILES)),
+            }
+        }
+        found.into_iter().collect()
+    }
+
     /// The files as they are below `top`, with their content stored in the repository.
     pub fn scan(&self, repo: &Repo, top: &Path) -> Result<Files> {
         let (mut found, mut bytes, mut unstored) = (Files::new(), 0, Vec::new());
-        for (path, meta) in files::list(top, &self.folder) {
+        for (path, meta) in self.list(repo, top) {
             let name = path.as_os_str().as_bytes();
             if self.held_back.contains(&path)
                 || name.contains(&b'\n')
@@ -49,7 +80,7 @@ impl Carried {
                         "the job's folder {} holds over {MOST_FILES} files or 256 MiB",
                         self.folder.display()
                     ),
-                    "keep the job in a folder of its own, since an untracked job folder goes into every workspace",
+                    "keep large data elsewhere, since the files that the job names there, and its notes, go into every workspace",
                 ));
             }
             // Someone may have removed it since it was listed.
@@ -90,12 +121,26 @@ pub fn place(repo: &Repo, top: &Path, path: &Path, entry: Entry) -> Result<()> {
     write(repo, &target, entry)
 }
 
+/// Through a draft whose name no other file has.
 fn write(repo: &Repo, target: &Path, entry: Entry) -> Result<()> {
-    files::replace(target, repo.objects.blob(entry.id)?)?;
-    if entry.mode == Entry::PROGRAM {
-        fs::set_permissions(target, fs::Permissions::from_mode(0o755))?;
-    }
-    Ok(())
+    let mode = if entry.mode == Entry::PROGRAM {
+        0o777
+    } else {
+        0o666
+    };
+    let content = repo.objects.blob(entry.id)?;
+    let write = || {
+        let mut draft = tempfile::Builder::new()
+            .suffix(".tmp")
+            .permissions(fs::Permissions::from_mode(mode))
+            .tempfile_in(target.parent().unwrap_or(target))?;
+        draft.write_all(&content)?;
+        draft
+            .persist(target)
+            .map(drop)
+            .map_err(|failed| failed.error)
+    };
+    write().with_context(|| format!("cannot write {}", target.display()))
 }
 
 pub fn difference(before: &Files, after: &Files) -> Vec<Change> {
@@ -153,54 +198,6 @@ pub fn unpack(repo: &Repo, packed: Option<Oid>) -> Result<Vec<Change>> {
         repo.objects.commit(packed)?.parents.first().copied(),
         packed,
     )
-}
-
-/// Makes the changes in the user's checkout. Where the file has changed meanwhile, both versions
-/// are kept: the new one with `label` in its name. Doing it twice changes nothing more.
-pub fn bring_back(repo: &Repo, changes: &[Change], label: &str) -> Result<Vec<PathBuf>> {
-    let id_at = |path: &Path| Oid::hash_file(ObjectType::Blob, repo.root.join(path)).ok();
-    let mut clashes = Vec::new();
-    for Change { path, old, new } in changes {
-        let found = id_at(path);
-        let is_untouched = found == old.map(|old| old.id) && !repo.root.join(path).is_dir();
-        let target = match new {
-            None if is_untouched => {
-                files::remove(&repo.root.join(path))?;
-                continue;
-            }
-            Some(new) if is_untouched || found == Some(new.id) => (path.clone(), *new),
-            Some(new) => {
-                let is_free = |other: &PathBuf| {
-                    !repo.root.join(other).exists() || id_at(other) == Some(new.id)
-                };
-                let other = (1..)
-                    .map(|count| labelled(path, label, count))
-                    .find(is_free)
-                    .unwrap_or_default();
-                clashes.push(other.clone());
-                (other, *new)
-            }
-            None => continue,
-        };
-        let whole = repo.root.join(&target.0);
-        files::make_folder(whole.parent().unwrap_or(&repo.root))?;
-        write(repo, &whole, target.1)?;
-    }
-    Ok(clashes)
-}
-
-fn labelled(path: &Path, label: &str, count: usize) -> PathBuf {
-    let mut name = path.file_stem().unwrap_or_default().to_owned();
-    name.push(if count == 1 {
-        format!(".{label}")
-    } else {
-        format!(".{label}-{count}")
-    });
-    if let Some(extension) = path.extension() {
-        name.push(".");
-        name.push(extension);
-    }
-    path.with_file_name(name)
 }
 
 pub fn encode(files: &Files) -> Vec<u8> {

@@ -3,6 +3,8 @@
 //! These commands run against the user's repository, never against the `.git` in the folder. So
 //! nothing that an agent does to that one (settings, hooks, stashes, `skip-worktree`) has a say.
 
+mod adding;
+
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -19,7 +21,7 @@ pub struct Tree<'a> {
 }
 
 impl Tree<'_> {
-    fn git(&self) -> Git<'_> {
+    pub(super) fn git(&self) -> Git<'_> {
         let git = self
             .repo
             .git()
@@ -62,6 +64,13 @@ impl Tree<'_> {
             .ids([target])
             .bytes()
             .map(drop)
+    }
+
+    /// Git trusts an entry only if it is older than the index, so the copy keeps its age.
+    pub fn copy_index(&self, to: &Path) -> Result<()> {
+        files::copy(&self.index, to)?;
+        let copy = fs::File::options().write(true).open(to)?;
+        Ok(copy.set_modified(fs::metadata(&self.index)?.modified()?)?)
     }
 
     /// Whether the files that `target` tracks have been changed, submodules aside.
@@ -129,51 +138,6 @@ impl Tree<'_> {
                 .try_for_each(|entry| self.prune(&path.join(entry?.file_name()), kept))
         } else {
             files::remove(&whole)
-        }
-    }
-
-    /// Stores the files as `git add -A` sees them, with no new file from `left_out`. The inner
-    /// error is git's, when the files themselves are at fault.
-    pub fn snapshot(&self, left_out: &[PathBuf]) -> Result<Result<Oid, String>> {
-        let rules = self.index.with_extension("exclude");
-        let mut text = fs::read(self.users_ignore_file()).unwrap_or_default();
-        text.extend(ignore_rules(left_out));
-        // In place, a checkpoint's lock and drafts come and go beside it as this runs.
-        for file in left_out
-            .iter()
-            .filter(|file| file.extension() == Some("json".as_ref()))
-        {
-            let rule = ignore_rules(std::slice::from_ref(file));
-            for ending in [".lock\n", ".[0-9]*.????????.tmp\n"] {
-                text.extend([rule.trim_ascii_end(), ending.as_bytes()].concat());
-            }
-        }
-        // Running a check leaves these behind, and no project means to commit them.
-        text.extend(b"__pycache__/\n");
-        files::write(&rules, text)?;
-        let added = self
-            .git()
-            .set("core.excludesFile", &rules)
-            .args(["add", "-A", "--no-warn-embedded-repo"])
-            .output()?;
-        if added.is_machines_fault() {
-            anyhow::bail!("git add failed: {}", added.stderr);
-        }
-        Ok(if added.success {
-            Ok(self.git().arg("write-tree").id()?)
-        } else {
-            Err(added.stderr)
-        })
-    }
-
-    fn users_ignore_file(&self) -> PathBuf {
-        match (
-            self.repo.setting("core.excludesfile"),
-            std::env::var_os("XDG_CONFIG_HOME"),
-        ) {
-            (Some(file), _) => self.repo.expand(file),
-            (None, Some(config)) => Path::new(&config).join("git/ignore"),
-            (None, None) => self.repo.expand("~/.config/git/ignore"),
         }
     }
 }
