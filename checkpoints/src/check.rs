@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::graph::{self, Graph};
-use crate::job::{Job, Unit, Work};
+use crate::job::{Job, RetroEntry, Unit, Work};
 use crate::problem::{Fault, Kind, closest, quoted};
 use crate::read::typed;
 use crate::settings::Settings;
@@ -25,6 +25,14 @@ pub(crate) fn job_of(document: &Value, faults: &mut Vec<Fault>) -> Job {
     for unit in units.iter_mut().filter(|unit| unit.title.is_empty()) {
         unit.title.clone_from(&unit.id);
     }
+    let retro: Vec<RetroEntry> = salvage(&document["retro"], faults);
+    let repairs: Vec<&str> = retro
+        .iter()
+        .filter_map(RetroEntry::repairing_unit)
+        .collect();
+    for unit in &mut units {
+        unit.is_repair = repairs.contains(&unit.id.as_str());
+    }
     Job {
         cursor: document["plan"]["cursor"]
             .as_str()
@@ -33,7 +41,7 @@ pub(crate) fn job_of(document: &Value, faults: &mut Vec<Fault>) -> Job {
         units,
         state: salvage(&document["state"], faults),
         history: salvage(&document["history"], faults),
-        retro: salvage(&document["retro"], faults),
+        retro,
         handoff: salvage(&document["handoff"], faults),
         ..salvage(&document["job"], faults)
     }

@@ -92,8 +92,11 @@ pub struct Unit {
     pub recheck: Option<bool>,
     pub gate: Option<bool>,
     pub reviews: Vec<String>,
-    /// The planner that added it during a run. Its `touches` then gives no permission.
+    /// The planner that wrote it. Its `touches` then gives no permission.
     pub planned_by: Option<String>,
+    /// The driver added it after a failed recheck. No key in the file: see [`RetroEntry::repair`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_repair: bool,
     pub irreversible: Option<String>,
     pub budget: Option<Budget>,
     pub tests_report: Option<String>,
@@ -257,6 +260,21 @@ pub struct RetroEntry {
     pub patch_applied_to: String,
     #[serde(flatten)]
     pub extra: Map<String, Value>,
+}
+
+impl RetroEntry {
+    /// Marks a unit as a repair, in a way that a plain v1 checkpoint can hold.
+    pub fn repair(unit: &str) -> Self {
+        Self {
+            trigger: "the final recheck failed".into(),
+            patch_applied_to: unit.to_owned(),
+            extra: Map::from_iter([("driver".to_owned(), "repair".into())]),
+        }
+    }
+
+    pub(crate) fn repairing_unit(&self) -> Option<&str> {
+        (self.extra.get("driver")? == "repair").then_some(&self.patch_applied_to)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -33,6 +33,10 @@ pub struct Refusal {
     pub reason: String,
     /// What the user can do about it.
     pub fix: Option<String>,
+    /// The command that runs the job again with the fix applied, if a flag is all that it takes.
+    pub rerun: Option<String>,
+    /// The unit, or the job, that waits for an answer or a retry.
+    pub unit: Option<String>,
 }
 
 impl Refusal {
@@ -45,6 +49,24 @@ impl Refusal {
                 .mask_strong(&reason.into())
                 .into_owned(),
             fix,
+            rerun: None,
+            unit: None,
+        }
+    }
+
+    /// Ends the fix with this command, which becomes the next one to run.
+    pub fn with_rerun(self, command: String) -> Self {
+        Self {
+            fix: Some(format!("{} `{command}`", self.fix.unwrap_or_default())),
+            rerun: Some(command),
+            ..self
+        }
+    }
+
+    pub fn about(self, unit: &str) -> Self {
+        Self {
+            unit: Some(unit.to_owned()),
+            ..self
         }
     }
 

@@ -132,7 +132,8 @@ fn each_host_gets_its_own_format_and_a_fresh_project_is_left_as_it_was() {
 
     project.driver(&["install", ALL], 0);
     let program = fs::canonicalize(DRIVER).unwrap();
-    let servers = json!({"mcpServers": {"driver": {"command": program, "args": ["mcp"]}}});
+    let servers =
+        json!({"mcpServers": {"driver": {"command": program, "args": ["mcp", "--verify"]}}});
     for name in [
         ".mcp.json",
         ".gemini/settings.json",
@@ -141,13 +142,17 @@ fn each_host_gets_its_own_format_and_a_fresh_project_is_left_as_it_was() {
         assert_eq!(project.json(name), servers);
     }
     let args = &project.json(".cursor/mcp.json")["mcpServers"]["driver"]["args"];
-    assert_eq!(*args, json!(["mcp", "--root", "${workspaceFolder}"]));
-    let entry = json!({"type": "stdio", "command": program, "args": ["mcp"]});
+    assert_eq!(
+        *args,
+        json!(["mcp", "--verify", "--root", "${workspaceFolder}"])
+    );
+    let entry = json!({"type": "stdio", "command": program, "args": ["mcp", "--verify"]});
     assert_eq!(
         project.json(".vscode/mcp.json"),
         json!({"servers": {"driver": entry}})
     );
-    let table = format!("[mcp_servers.driver]\ncommand = {program:?}\nargs = [\"mcp\"]\n");
+    let table =
+        format!("[mcp_servers.driver]\ncommand = {program:?}\nargs = [\"mcp\", \"--verify\"]\n");
     assert_eq!(project.read(".codex/config.toml"), table);
 
     project.driver(&["uninstall"], 0);
@@ -223,7 +228,7 @@ fn edits_beside_our_entry_survive_an_uninstall() {
 fn what_the_user_changed_is_neither_overwritten_nor_removed() {
     let project = Project::new(&[]);
     project.driver(&["install", "--host=claude-code,codex"], 0);
-    project.edit(".mcp.json", "\"mcp\"", "\"mcp\", \"--verify\"");
+    project.edit(".mcp.json", "\"mcp\"", "\"mcp\", \"--tools=memory\"");
     let edited = project.snapshot();
     assert!(
         project
@@ -336,7 +341,7 @@ fn links_are_followed_inside_the_project_only() {
     assert!(project.path(".cursor/mcp.json").is_symlink());
     assert_eq!(
         project.json(".mcp.json")["mcpServers"]["driver"]["args"],
-        json!(["mcp"])
+        json!(["mcp", "--verify"])
     );
 
     symlink("../home", project.path(".gemini")).unwrap();
@@ -398,6 +403,10 @@ fn arguments_for_the_server_stay_until_others_are_given() {
 
     project.driver(&["install", "--", "--tools=shiftwork"], 0);
     let args = &project.json(".mcp.json")["mcpServers"]["driver"]["args"];
+    assert_eq!(*args, json!(["mcp", "--tools=shiftwork", "--verify"]));
+
+    project.driver(&["install", "--no-verify"], 0);
+    let args = &project.json(".mcp.json")["mcpServers"]["driver"]["args"];
     assert_eq!(*args, json!(["mcp", "--tools=shiftwork"]));
 }
 
@@ -416,7 +425,7 @@ fn arguments_for_the_server_are_checked_first() {
     );
     project.driver(&["install", "--", "--tools=shiftwork"], 0);
     let args = &project.json(".mcp.json")["mcpServers"]["driver"]["args"];
-    assert_eq!(*args, json!(["mcp", "--tools=shiftwork"]));
+    assert_eq!(*args, json!(["mcp", "--tools=shiftwork", "--verify"]));
 }
 
 #[test]

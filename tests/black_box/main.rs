@@ -18,6 +18,7 @@ mod harness;
 mod hosts;
 mod mcp;
 mod night;
+mod proving;
 mod report;
 mod run;
 mod sandbox;

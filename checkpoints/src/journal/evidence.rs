@@ -52,6 +52,11 @@ pub struct Evidence {
 }
 
 impl Evidence {
+    /// Whether a check fails without the work. Nothing less is called proven.
+    pub fn is_proof(&self) -> bool {
+        self.strength >= Strength::NewTests
+    }
+
     /// What two checks of the same work show together.
     pub fn and(self, other: Self) -> Self {
         let join = |mut ours: Vec<String>, theirs: Vec<String>| {

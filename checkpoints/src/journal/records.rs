@@ -121,6 +121,9 @@ pub struct Said {
     pub question: Option<String>,
     pub units: Vec<Value>,
     pub findings: Vec<String>,
+    /// It found the work there already. Its question holds up no other unit.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_unneeded: bool,
 }
 
 /// Commit ids of a session's work.
@@ -200,6 +203,7 @@ pub struct CheckRun {
     pub passed: bool,
     /// How it ended, such as `exit code 1`.
     pub how: String,
+    pub exit_code: Option<i32>,
     /// The start and the end of what it printed. The whole is in its log, until that is pruned.
     pub output: String,
     pub timed_out: bool,

@@ -92,6 +92,7 @@ pub(super) fn stored_unit(
     briefs: &mut Briefs,
 ) -> Result<Value, Error> {
     let mut unit = unit.clone();
+    unit.is_repair = false;
     if unit.title.is_empty() {
         unit.title.clone_from(&unit.id);
     }

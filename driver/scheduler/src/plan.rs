@@ -88,14 +88,15 @@ impl Plan {
 
     /// The one place where a unit's standing changes.
     pub fn set(&mut self, id: UnitId, standing: Standing) {
-        let was_finished = self[id].standing == Standing::Finished;
-        self.units[id.0].standing = standing;
+        let old = std::mem::replace(&mut self.units[id.0].standing, standing);
         self.refresh(id);
-        if was_finished == (standing == Standing::Finished) {
-            return;
-        }
-        let step = if was_finished { 1 } else { -1 };
-        self.unfinished = self.unfinished.saturating_add_signed(step);
+        self.unfinished += usize::from(old == Standing::Finished);
+        self.unfinished -= usize::from(standing == Standing::Finished);
+        let step = match (old.holds_dependants_up(), standing.holds_dependants_up()) {
+            (false, true) => 1,
+            (true, false) => -1,
+            _ => return,
+        };
         for dependant in self.links[id.0].dependants.clone() {
             let count = &mut self.links[dependant.0].unfinished_dependencies;
             *count = count.saturating_add_signed(step);
@@ -125,7 +126,7 @@ impl Plan {
             self.unfinished += usize::from(unit.standing != Standing::Finished);
             for &dependency in &unit.depends_on {
                 self.links[dependency.0].dependants.push(id);
-                let open = self.units[dependency.0].standing != Standing::Finished;
+                let open = self.units[dependency.0].standing.holds_dependants_up();
                 self.links[id.0].unfinished_dependencies += usize::from(open);
             }
         }

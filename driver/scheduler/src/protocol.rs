@@ -87,11 +87,19 @@ pub enum Standing {
     Finished,
     /// It has asked a question.
     Asking,
+    /// Its agent found the work there already. It waits for a person, and nothing waits for it.
+    Unneeded,
     /// It needs a permission that the job does not give.
     Held,
     Exhausted,
     /// It is not part of this run.
     Skipped,
+}
+
+impl Standing {
+    pub fn holds_dependants_up(self) -> bool {
+        !matches!(self, Self::Finished | Self::Unneeded)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -163,6 +171,7 @@ pub enum Outcome {
     Work,
     Failed(Failure),
     Asked,
+    Unneeded,
     /// It needs this unit first, and then another session. That costs no attempt.
     Needs(UnitId),
     /// It was cut short through no fault of its own, and can go on from its work.

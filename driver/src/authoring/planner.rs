@@ -157,7 +157,7 @@ enum Doubt {
 /// The shell's complaint, if it could not start or even parse the command.
 fn why_unstartable(run: &CheckRun) -> Option<String> {
     let last_line = run.output.lines().last().unwrap_or_default();
-    let is_garbled = run.how == "exit code 2"
+    let is_garbled = run.exit_code == Some(2)
         && (run.output.lines()).any(|line| line.contains("sh: ") && line.contains("yntax error"));
     (is_garbled || check::could_not_start(run)).then(|| text::one_line(last_line, 200))
 }
@@ -211,6 +211,14 @@ impl Desk<'_> {
             bail!(self.give_up(&draft)?);
         };
         draft.units = units;
+        for unit in draft
+            .units
+            .iter_mut()
+            .filter(|unit| unit.get("touches").is_some())
+        {
+            // Only a person's `touches` gives permission to change tests and scripts.
+            unit["planned_by"] = "driver new".into();
+        }
         for (id, doubt) in doubts {
             draft.notes.push(match doubt {
                 Doubt::Passes(check) => {
@@ -404,7 +412,7 @@ impl Desk<'_> {
     async fn doubts(&self, job: &Job) -> Result<Vec<(String, Doubt)>> {
         let (cx, settings) = (&self.cx, &self.cx.project.settings);
         let subject = Subject::of(cx, self.head, Purpose::Baseline)?;
-        let all = checks::distinct(job.units.iter(), settings, None);
+        let all = checks::distinct(job.units.iter(), settings);
         terminal::err(&format!(
             "Trying {} on the untouched commit",
             text::count(all.len(), "check")

@@ -14,6 +14,9 @@ pub struct Args {
     /// Replace an entry or a skill that you have changed
     #[arg(long)]
     force: bool,
+    /// Leave `--verify` out, so that the server runs none of a job's commands
+    #[arg(long)]
+    no_verify: bool,
     /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -38,7 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     let mut setup = Setup::open(&project, args.force)?;
-    setup.install(&hosts, &args.mcp_args)?;
+    setup.install(&hosts, &args.mcp_args, !args.no_verify)?;
     if !setup.conflicts.is_empty() {
         let list = Vec::from_iter(setup.conflicts).join("\n  ");
         let reason =

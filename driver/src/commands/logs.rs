@@ -257,7 +257,7 @@ fn verdict(session: &Session) -> String {
         (Outcome::Failed, Some(failure), _) => format!("failed: {}", failure.summary),
         (Outcome::Landed, _, Some(landing)) => {
             let how = if landing.commits.is_empty() {
-                "proven on"
+                "passed on"
             } else {
                 "landed as"
             };

@@ -106,7 +106,7 @@ async fn dry_run(options: &Options) -> Result<ExitCode> {
         .iter()
         .map(|unit| (unit.id.as_str(), unit))
         .collect();
-    let mut rows = vec![["batch", "unit", "done by", "proven by"].map(String::from)];
+    let mut rows = vec![["batch", "unit", "done by", "checked by"].map(String::from)];
     for (batch, ids) in graph.plan().batches.iter().enumerate() {
         for unit in ids.iter().filter_map(|id| index.get(id)) {
             let checks: Vec<String> = checks::of_unit(unit, &project.settings)

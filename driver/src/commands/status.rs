@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::fleet::sent::{self, Sent};
 use crate::job::locate::{self, JobArg};
 use crate::job::overview::{self, Overview, State};
-use crate::job::{self, Paths, account, remarks};
+use crate::job::{self, Paths, account, remarks, rewritten};
 use crate::lease::Leases;
 use crate::run::ending::{LAST_STOP, Stop};
 use crate::run::land::HELD;
@@ -115,7 +115,11 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
             !tip.is_some_and(|tip| repo.is_ancestor(held, tip).unwrap_or(false))
         })
     });
-    let (finished, questions) = (remarks::finished_at(job), overview::questions(job));
+    let was_rewritten = repo
+        .as_ref()
+        .is_some_and(|repo| rewritten::has_lost_its_end(repo, job));
+    let finished = remarks::finished_at(job).filter(|_| !was_rewritten);
+    let questions = overview::questions(job);
 
     if as_json {
         let mut reply = report::status(job);
@@ -127,7 +131,7 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
             "waiting_ref": is_held.then_some(&held_ref),
             "paused": paused.iter().map(|wait| json!({"agent": wait.what, "until_ms": wait.until_ms})).collect::<Vec<_>>(),
             "questions": questions.iter().map(|(unit, text)| json!({"unit": unit, "text": text})).collect::<Vec<_>>(),
-            "total": overview::tally_json(&overview.total),
+            "total": overview.total_json(),
             "last_stop": last_stop,
             "fleet": sent::json(&errands),
         });
@@ -174,13 +178,14 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
         ));
     }
     lines.extend(is_held.then(|| {
-        format!("Proven work is not on the branch yet. Bring it in with: git merge {held_ref}")
+        format!("Checked work is not on the branch yet. Bring it in with: git merge {held_ref}")
     }));
     let again = crate::run::Options::as_last_time(paths.as_ref(), &shown);
     let with_workers = errands.iter().filter(|sent| sent.is_held()).count();
     lines.push(match (holder, finished, last_stop) {
         (Some(holder), ..) => format!("A driver is running it: process {}, since {}.", holder.process.pid, clock::moment(holder.since_ms)),
-        (None, Some(commit), _) => format!("It is finished: {} passed every check.", commit.chars().take(7).collect::<String>()),
+        (None, Some(commit), _) => format!("It is finished: {}. {commit:.7} passed every check.", overview.proofs()),
+        _ if was_rewritten => format!("It was finished, but its branch no longer has that commit.\nNext: {again} --accept-head"),
         _ if overview.count(State::Running) > with_workers => format!("Its driver was killed. `{again}` picks the sessions up, and `driver stop {shown}` ends them."),
         (None, None, Some(stop)) if stop.exit_code != 0 => {
             format!("The last run stopped at {} with exit {}: {}.\nNext: {}", clock::moment(stop.at_ms), stop.exit_code, stop.summary, stop.next.unwrap_or_default())

@@ -87,7 +87,7 @@ impl Fleet {
     fn learn(&self, cx: &Context, unit: &Unit) {
         let settings = &cx.project.settings;
         for check in checks::of_unit(unit, settings) {
-            if !checks::is_repair(unit) {
+            if !unit.is_repair {
                 let queue = settings.queue_for(unit).map(String::from);
                 let mut queues = self.queues();
                 let owners = queues.entry(check.identity()).or_default();

@@ -7,7 +7,7 @@ const COMMITS: &str = "Driver-Commits";
 
 fn value_of<'a>(line: &'a str, key: &str) -> Option<&'a str> {
     let (name, value) = line.split_once(':')?;
-    name.trim_end()
+    name.trim()
         .eq_ignore_ascii_case(key)
         .then_some(value.trim())
 }
@@ -60,17 +60,29 @@ pub fn with(message: &str, job: &str, unit: &str, commits: usize) -> String {
     )
 }
 
-/// The unit of `job` that a commit with this message lands.
-pub fn unit_of(message: &str, job: &str) -> Option<String> {
-    let last = |key| {
-        let value = message.lines().rev().find_map(|line| value_of(line, key))?;
+/// The units of `job` that a commit with this message lands: one, unless someone has squashed several.
+pub fn units_of(message: &str, job: &str) -> Vec<String> {
+    let decode = |value: &str| {
         if value.starts_with('"') {
             serde_json::from_str(value).ok()
         } else {
             Some(value.to_owned())
         }
     };
-    last(UNIT).filter(|_| last(JOB).as_deref() == Some(job))
+    let mut is_ours = false;
+    let mut units = Vec::new();
+    for line in message.lines() {
+        if let Some(named) = value_of(line, JOB) {
+            is_ours = decode(named).as_deref() == Some(job);
+        } else if is_ours {
+            units.extend(value_of(line, UNIT).and_then(decode));
+        }
+    }
+    units
+}
+
+pub fn unit_of(message: &str, job: &str) -> Option<String> {
+    units_of(message, job).pop()
 }
 
 pub fn commit_count(message: &str) -> usize {

@@ -1,56 +1,39 @@
 //! What a check's command line tells, and how to have it name its tests.
 
+use super::shell::Script;
 use super::{Census, paths, pattern};
 
-/// Whether the command reads its runner's output, or picks its tests anew each time. Then more
-/// output could change its meaning, and a test's absence shows nothing.
-fn is_selective(command: &str) -> bool {
-    let pipes = pattern!(r"[^|]\|\s*([^|\s]+)").captures_iter(command);
-    pipes
-        .into_iter()
-        .any(|pipe| !matches!(&pipe[1], "tee" | "cat"))
-        || pattern!(
-            r"`|\$\(|>\s*[^&\s]|--(onlyChanged|changed|findRelatedTests|testmon|lf)\b|\baffected\b|no:terminal"
-        )
-        .is_match(&without_idioms(command))
-}
-
-fn without_idioms(command: &str) -> String {
-    pattern!(r"2>\s*/dev/null|\$\((nproc|pwd)\)")
-        .replace_all(command, "")
-        .into_owned()
-}
-
-/// The command, with pytest and `go test` asked to name every test. The user's own options win.
-pub fn naming_tests(command: &str, is_go_project: bool) -> String {
-    if is_selective(command) {
-        return command.to_owned();
+/// The shell text that runs a check: it fails if any part does, and has pytest and `go test` name
+/// every test.
+pub fn to_run(command: &str, is_go_project: bool) -> String {
+    let script = Script::of(command);
+    if script.reads_output || command.contains("no:terminal") {
+        return script.text;
     }
-    let pytest = r#"export PYTEST_ADDOPTS="-rpxXfE${PYTEST_ADDOPTS:+ $PYTEST_ADDOPTS}"; "#;
+    // A project's own `-r` replaces ours, and pytest before 8 ignores the setting, so both are given.
+    let pytest = r#"export PYTEST_ADDOPTS="-rpxXfE -o verbosity_test_cases=1${PYTEST_ADDOPTS:+ $PYTEST_ADDOPTS}"; "#;
     // The variable hides what `go env -w` has stored, so that is asked for. `go build` ignores this flag.
     let go = r#"export GOFLAGS="-test.v ${GOFLAGS:-$(go env GOFLAGS 2>/dev/null)}"; "#;
-    format!(
-        "{pytest}{}{command}",
-        if is_go_project || command.contains("go test") {
-            go
-        } else {
-            ""
-        }
-    )
+    let runs_go = is_go_project || command.contains("go test");
+    format!("{pytest}{}{}", if runs_go { go } else { "" }, script.text)
 }
 
 pub fn census_of(command: &str, output: &str, is_whole: bool) -> Census {
     let census = Census::read(output);
-    if is_whole && !is_selective(command) {
+    let picks_tests =
+        pattern!(r"--(onlyChanged|changed|findRelatedTests|testmon|lf)\b|\baffected\b|no:terminal");
+    if is_whole && !picks_tests.is_match(command) && !Script::of(command).is_selective {
         census
     } else {
         census.into_partial()
     }
 }
 
-/// The output without the lines that [`naming_tests`] added for tests that passed.
+/// The output without the lines that [`to_run`] added for tests that passed.
 pub fn without_passes(output: &str) -> String {
-    let is_noise = pattern!(r"^(PASSED \S+::|=== (RUN|PAUSE|CONT) | *--- PASS: )");
+    let is_noise = pattern!(
+        r"^((\[gw\d+\] \[.*?\] )?PASSED \S+::|\S+::.* PASSED\b|=== (RUN|PAUSE|CONT) | *--- PASS: )"
+    );
     output
         .split_inclusive('\n')
         .filter(|line| !is_noise.is_match(line))
@@ -102,19 +85,45 @@ pub(super) fn only_runs_tests(command: &str) -> bool {
     !tests.is_empty() && !others.iter().any(inspects)
 }
 
-fn runs_tests(step: &str) -> bool {
-    let is_launcher = pattern!(
+/// A program that starts the one that does the work.
+pub(super) fn is_launcher(word: &str) -> bool {
+    pattern!(
         r"(^|/)((ba|z|da)?sh|python[\d.]*|node|ruby|perl|php|lua|make|just|task|rake|npm|npx|yarn|pnpm|bun|deno|cargo|go|mvnw?|gradlew?|dotnet|mix|swift|uv|poetry|bundle|env)$|^(run|exec)$"
-    );
+    )
+    .is_match(word)
+}
+
+fn runs_tests(step: &str) -> bool {
     let mut words = step
         .split_whitespace()
         .filter(|word| !word.starts_with('-') && !word.contains('='));
     let is_builtin = step.split_whitespace().next() == Some("test");
-    let subject = words.find(|word| !is_launcher.is_match(word));
+    let subject = words.find(|word| !is_launcher(word));
     !is_builtin
         && subject.is_some_and(|word| {
             pattern!(r"(^|[^a-z]|^(py|unit|c|r|vi|run))(tests?|spec)([^a-z]|$)").is_match(word)
         })
+}
+
+/// Whether these words, from a program's name on, start tests.
+pub(super) fn is_test_run(words: &[&str]) -> bool {
+    let is_runner = pattern!(
+        r"(^|/)(py\.?test|unittest|tox|nox|jest|vitest|mocha|ava|tape?|nextest|gotestsum|phpunit|bats|prove)$|^--test$"
+    );
+    let Some(program) = words.first() else {
+        return false;
+    };
+    let starts_others = is_launcher(program)
+        || pattern!(r"^(xargs|coverage|hatch|pdm|pipenv|c8|nyc)$").is_match(program);
+    // Code that is given inline, as after `python -c`, names no program.
+    let named: Vec<&str> = (words.iter().copied())
+        .take_while(|word| !word.contains(' '))
+        .collect();
+    is_runner.is_match(program)
+        || runs_tests(&named.join(" "))
+        || (starts_others
+            && !words.contains(&"install")
+            && named.iter().any(|it| is_runner.is_match(it)))
 }
 
 #[cfg(test)]
@@ -122,21 +131,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_command_that_reads_the_output_is_left_alone() {
-        for command in [
-            "pytest -q | grep -c passed",
-            "go test > out && diff out want",
-            "test -z \"$(pytest -q)\"",
+    fn a_runner_whose_output_is_read_is_not_asked_for_more() {
+        for (command, is_asked) in [
+            ("pytest -q | grep -c passed", false),
+            ("go test > out && diff out want", false),
+            ("pytest -q || true", true),
+            ("make -j$(nproc) test 2>&1 | tail", true),
+            ("pytest x; test $? -ne 0", true),
         ] {
-            assert_eq!(naming_tests(command, true), command);
-        }
-        for command in [
-            "pytest -q || true",
-            "make -j$(nproc) test 2>&1 | tee log",
-            "pytest x; test $? -ne 0",
-        ] {
-            assert!(
-                naming_tests(command, false).starts_with("export PYTEST_ADDOPTS="),
+            assert_eq!(
+                to_run(command, true).contains("PYTEST_ADDOPTS"),
+                is_asked,
                 "{command}"
             );
         }

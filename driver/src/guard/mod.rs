@@ -8,12 +8,14 @@ mod canary;
 pub mod census;
 mod changes;
 pub mod command;
+pub mod expected_failure;
 mod graft;
 mod losses;
 mod objection;
 mod old_form;
 mod paths;
 mod rust;
+mod shell;
 mod source;
 mod strength;
 

@@ -49,15 +49,22 @@ impl<'a> Setup<'a> {
     }
 
     /// With no `mcp_args`, each host keeps those that it was installed with.
-    pub fn install(&mut self, hosts: &[Host], mcp_args: &[String]) -> anyhow::Result<()> {
+    pub fn install(
+        &mut self,
+        hosts: &[Host],
+        mcp_args: &[String],
+        verifies: bool,
+    ) -> anyhow::Result<()> {
         // The record is written first, so that a crash leaves nothing that it does not know of.
         self.changes.read(&self.project.record)?;
         let command = command()?;
         for &host in hosts {
-            let args = match mcp_args {
+            let mut args = match mcp_args {
                 [] => self.record.mcp_args_of(host),
                 given => given.to_vec(),
             };
+            args.retain(|arg| arg != "--verify");
+            args.extend(verifies.then(|| "--verify".to_owned()));
             let wanted = self.wanted(host, &command, &args)?;
             // An older version may have had files that this one has not.
             self.release(&[host], |item| !wanted.iter().any(|it| it.is(item)))?;

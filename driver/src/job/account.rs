@@ -72,10 +72,8 @@ pub fn to_line(session: &Session) -> Line {
         // A fresh clone that goes on from here needs all that the session asked for.
         .with(
             "said",
-            json!(
-                Some(said)
-                    .filter(|_| matches!(session.outcome, Outcome::Unproven | Outcome::SentBack))
-            ),
+            json!(Some(said).filter(|_| said.is_unneeded
+                || matches!(session.outcome, Outcome::Unproven | Outcome::SentBack))),
         )
         .with("failure", json!(failure))
         .with(

@@ -8,9 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::text;
 
-/// Units with ids that start like this are the driver's own, and must pass every check of the job.
-pub const REPAIR: &str = "driver-repair";
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Check {
     pub probe: Probe,
@@ -59,18 +56,39 @@ pub fn of_unit(unit: &Unit, settings: &Settings) -> Vec<Check> {
         .collect()
 }
 
-/// It belongs to no unit, so it runs in the settings' sandbox or on the host.
-pub fn gate(settings: &Settings) -> Option<Check> {
-    let sandbox = settings
-        .sandbox
-        .as_ref()
-        .and_then(SandboxChoice::sandbox)
-        .cloned();
+/// Where checks of the whole job run: in the settings' sandbox, else in that of the first unit that
+/// has one, since they run that unit's code.
+pub fn shared_sandbox<'a>(units: &[&'a Unit], settings: &'a Settings) -> Option<&'a Sandbox> {
+    let of_settings = settings.sandbox.as_ref().and_then(SandboxChoice::sandbox);
+    let mut kept = units.iter().filter(|unit| unit.status != Status::Dropped);
+    of_settings.or_else(|| kept.find_map(|unit| settings.sandbox_for(unit)))
+}
+
+pub fn gate<'a>(units: impl IntoIterator<Item = &'a Unit>, settings: &Settings) -> Option<Check> {
     Some(Check {
         probe: Probe::Shell(settings.gate.clone()?),
-        sandbox,
+        sandbox: shared_sandbox(&Vec::from_iter(units), settings).cloned(),
         report: settings.tests_report.clone(),
     })
+}
+
+/// What a unit's work must pass. A repair must pass every check of the job as well, so that it
+/// cannot mend one by undoing another.
+pub fn to_pass(
+    unit: &Unit,
+    units: &[&Unit],
+    settings: &Settings,
+    status: impl Fn(&Unit) -> Status,
+) -> Vec<Check> {
+    let mut all = of_unit(unit, settings);
+    if unit.is_repair {
+        for (check, _) in at_the_end(units, settings, status) {
+            if !all.contains(&check) {
+                all.push(check);
+            }
+        }
+    }
+    all
 }
 
 /// One command that passes if all of these do.
@@ -81,10 +99,6 @@ pub fn all_of(commands: &[impl AsRef<str>]) -> Option<String> {
         _ => (commands.iter().map(|command| apart(command.as_ref())))
             .reduce(|all, next| all + " && " + &next),
     }
-}
-
-pub fn is_repair(unit: &Unit) -> bool {
-    unit.id.starts_with(REPAIR)
 }
 
 /// The `verify` commands of a job, to tell which of them are another's opposite.
@@ -127,28 +141,41 @@ pub fn at_the_end<'a>(
 ) -> Vec<(Check, Vec<&'a str>)> {
     let verifies = Verifies::of(units.iter().copied(), settings);
     let counts = |unit: &&&Unit| {
-        status(unit) == Status::Done && !is_repair(unit) && verifies.must_hold_at_the_end(unit)
+        status(unit) == Status::Done && !unit.is_repair && verifies.must_hold_at_the_end(unit)
     };
-    distinct(
-        units.iter().filter(counts).copied(),
-        settings,
-        gate(settings),
-    )
+    // The final commit holds the sandboxed units' code, which any check may run.
+    let mut done = units.iter().filter(|unit| status(unit) == Status::Done);
+    let shared = done.find_map(|unit| settings.sandbox_for(unit));
+    let of_units = with_units(units.iter().filter(counts).copied(), settings);
+    let confined = of_units.map(|(mut check, unit)| {
+        check.sandbox = check.sandbox.or(shared.cloned());
+        (check, unit)
+    });
+    let gate = gate(units.iter().copied(), settings);
+    grouped(confined.chain(gate.map(|gate| (gate, None))))
 }
 
-/// The checks of these units and `extra`, each once, with the units that have it.
+/// The checks of these units, each once, with the units that have it.
 pub fn distinct<'a>(
     units: impl Iterator<Item = &'a Unit>,
     settings: &Settings,
-    extra: Option<Check>,
 ) -> Vec<(Check, Vec<&'a str>)> {
-    let of_units = units.flat_map(|unit| {
-        of_unit(unit, settings)
-            .into_iter()
-            .map(|check| (check, Some(unit.id.as_str())))
-    });
+    grouped(with_units(units, settings))
+}
+
+fn with_units<'a>(
+    units: impl Iterator<Item = &'a Unit>,
+    settings: &Settings,
+) -> impl Iterator<Item = (Check, Option<&'a str>)> {
+    units.flat_map(|unit| {
+        let checks = of_unit(unit, settings).into_iter();
+        checks.map(|check| (check, Some(unit.id.as_str())))
+    })
+}
+
+fn grouped<'a>(all: impl Iterator<Item = (Check, Option<&'a str>)>) -> Vec<(Check, Vec<&'a str>)> {
     let (mut found, mut places) = (Vec::new(), HashMap::new());
-    for (check, unit) in of_units.chain(extra.map(|check| (check, None))) {
+    for (check, unit) in all {
         let place = *places.entry(check.identity()).or_insert(found.len());
         if place == found.len() {
             found.push((check, Vec::new()));

@@ -9,7 +9,7 @@ use crate::text;
 
 /// A line for each thing that a person should know of, however many units share it.
 pub fn lines(rows: &[Row]) -> Vec<String> {
-    let proven = || {
+    let judged = || {
         rows.iter()
             .filter_map(|row| Some((row.unit.id.as_str(), row.evidence()?)))
     };
@@ -18,7 +18,7 @@ pub fn lines(rows: &[Row]) -> Vec<String> {
             .then(|| format!("{heading}: {}", text::one_line(&text::list(items), 600)))
     };
     let each = |heading: &str, items: fn(&Evidence) -> Vec<&String>| {
-        let lines = proven().filter_map(|(unit, evidence)| {
+        let lines = judged().filter_map(|(unit, evidence)| {
             line(
                 &format!("{heading} {}", text::cell(unit, 40)),
                 items(evidence).into_iter().cloned().collect(),
@@ -30,11 +30,11 @@ pub fn lines(rows: &[Row]) -> Vec<String> {
         .iter()
         .filter(|row| row.is_weakly_proven())
         .map(|row| row.unit.id.clone());
-    let unread = proven()
+    let unread = judged()
         .filter(|(_, evidence)| evidence.census == Reading::Unread)
         .map(|(unit, _)| unit.to_owned());
     let mut unchecked: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-    for (unit, evidence) in proven() {
+    for (unit, evidence) in judged() {
         evidence
             .unchecked
             .iter()
@@ -42,7 +42,7 @@ pub fn lines(rows: &[Row]) -> Vec<String> {
     }
 
     let mut lines = Vec::from_iter(line(
-        "Only weakly proven, by a check that passes without the change too",
+        "Only weakly proven, since no check was seen to fail without the work",
         weak.collect(),
     ));
     lines.extend(each("Tests changed with permission by", |evidence| {

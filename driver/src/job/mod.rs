@@ -9,9 +9,11 @@ pub mod overview;
 mod own_files;
 mod paths;
 pub mod permission;
+pub mod proofs;
 pub mod protect;
 pub mod refs;
 pub mod remarks;
+pub mod rewritten;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

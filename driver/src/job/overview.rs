@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use checkpoints::job::{Job, Status, Unit};
-use checkpoints::journal::{Evidence, Outcome, Session, Stage, Strength};
+use checkpoints::job::{Job, Role, Status, Unit};
+use checkpoints::journal::{Evidence, Outcome, Session, Stage};
 use scheduler::Resource;
 use serde_json::{Value, json};
 
 use super::account::{self, Tally};
+use super::proofs::Proofs;
 use crate::lease::{self, Leases};
 use crate::{clock, text};
 
@@ -88,10 +89,11 @@ impl<'a> Overview<'a> {
             .into_iter()
             .filter_map(|(unit, text)| Some((unit?, text)))
             .collect();
+        let unneeded = unneeded(job, sessions);
         let open: HashSet<&str> = job
             .units
             .iter()
-            .filter(|unit| !unit.status.is_terminal())
+            .filter(|unit| !unit.status.is_terminal() && !unneeded.contains(&*unit.id))
             .map(|unit| unit.id.as_str())
             .collect();
         let rows = job.units.iter().map(|unit| {
@@ -153,6 +155,19 @@ impl<'a> Overview<'a> {
         self.rows.iter().filter(|row| row.state == state).count()
     }
 
+    pub fn proofs(&self) -> Proofs {
+        Proofs::of(&self.rows)
+    }
+
+    /// The job's figures, with its counts of proven and weak units.
+    pub fn total_json(&self) -> Value {
+        let mut total = tally_json(&self.total);
+        let proofs = self.proofs();
+        total["proven"] = proofs.proven.into();
+        total["weak"] = proofs.weak.into();
+        total
+    }
+
     pub fn table(&self) -> String {
         let is_plain = |row: &Row| {
             matches!(
@@ -191,7 +206,7 @@ impl<'a> Overview<'a> {
         lines.extend(shown.iter().map(|row| {
             figures(
                 text::cell(&row.unit.id, 40),
-                row.state.as_str().into(),
+                row.label().into(),
                 &row.tally,
                 text::cell(&row.note(), 70),
             )
@@ -202,14 +217,17 @@ impl<'a> Overview<'a> {
             self.rows.len() - self.count(State::Dropped)
         );
         let left_out = self.rows.len() - shown.len();
-        let note = if left_out > 0 {
-            format!(
+        let mut notes = Vec::new();
+        if self.proofs().weak > 0 {
+            notes.push(self.proofs().to_string());
+        }
+        if left_out > 0 {
+            notes.push(format!(
                 "{} not listed; --json has all",
                 text::count(left_out, "unit")
-            )
-        } else {
-            String::new()
-        };
+            ));
+        }
+        let note = notes.join("; ");
         lines.push(figures("total".into(), done, &self.total, note));
         let (table, findings) = (
             text::table(&lines, &[2, 3, 4, 5]),
@@ -237,14 +255,21 @@ impl Row<'_> {
         landed?.evidence.as_ref()
     }
 
-    /// The job's own word counts only where nothing was measured.
+    pub fn is_proven(&self) -> bool {
+        self.evidence().is_some_and(Evidence::is_proof)
+    }
+
+    /// A plan or a review is not meant to turn a check green, so it is neither proven nor weak.
     pub fn is_weakly_proven(&self) -> bool {
-        match self.evidence().map(|evidence| evidence.strength) {
-            Some(Strength::Unknown) | None => self.state == State::Done && self.unit.weakly_proven,
-            // A plan or a review is not meant to turn a check green.
-            Some(strength) => {
-                strength == Strength::Weak && self.unit.role == checkpoints::job::Role::Implementer
-            }
+        self.state == State::Done && self.unit.role == Role::Implementer && !self.is_proven()
+    }
+
+    /// Its state, for a person.
+    pub fn label(&self) -> &'static str {
+        if self.is_weakly_proven() {
+            "done, weak"
+        } else {
+            self.state.as_str()
         }
     }
 
@@ -303,7 +328,7 @@ impl Row<'_> {
     }
 }
 
-pub fn tally_json(tally: &Tally) -> Value {
+fn tally_json(tally: &Tally) -> Value {
     let spend = &tally.spend;
     json!({
         "attempts": tally.attempts,
@@ -314,4 +339,14 @@ pub fn tally_json(tally: &Tally) -> Value {
         "cost_usd": tally.cost_usd(),
         "known_cost_usd": tally.known_usd(),
     })
+}
+
+/// The units that wait only for a person to agree that they are unneeded. They hold up no other.
+pub fn unneeded<'a>(job: &'a Job, sessions: &[Session]) -> HashSet<&'a str> {
+    let said_so = |unit: &&str| {
+        let last = sessions.iter().rfind(|session| session.unit == *unit);
+        last.is_some_and(|last| last.outcome == Outcome::Asked && last.said.is_unneeded)
+    };
+    let asking = questions(job).into_iter().filter_map(|(unit, _)| unit);
+    asking.filter(said_so).collect()
 }

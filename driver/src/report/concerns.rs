@@ -38,11 +38,16 @@ static CI_OR_DEPENDENCIES: LazyLock<GlobSet> = LazyLock::new(|| {
 /// By kind, and then in the plan's order.
 pub fn of(overview: &Overview, units: &[UnitReport], checks: &[CheckRun]) -> Vec<Concern> {
     let mut flaky = flaky_checks(checks);
+    let planners = overview
+        .rows
+        .iter()
+        .filter(|row| row.unit.role == Role::Planner);
+    let planners: HashSet<&str> = planners.map(|row| &*row.unit.id).collect();
     let mut all = Vec::new();
     for (row, report) in overview.rows.iter().zip(units) {
         let mut found = match row.state {
             State::Claimed => vec![(ConcernKind::Claimed, String::new())],
-            _ if row.unit.status == Status::Done => of_landed(row, report),
+            _ if row.unit.status == Status::Done => of_landed(row, report, &planners),
             State::Dropped => Vec::from_iter(open_findings(row)),
             _ => Vec::new(),
         };
@@ -63,7 +68,11 @@ pub fn of(overview: &Overview, units: &[UnitReport], checks: &[CheckRun]) -> Vec
     all
 }
 
-fn of_landed(row: &Row, report: &UnitReport) -> Vec<(ConcernKind, String)> {
+fn of_landed(
+    row: &Row,
+    report: &UnitReport,
+    planners: &HashSet<&str>,
+) -> Vec<(ConcernKind, String)> {
     let unit = row.unit;
     let files = || {
         report
@@ -93,7 +102,8 @@ fn of_landed(row: &Row, report: &UnitReport) -> Vec<(ConcernKind, String)> {
     if row.is_weakly_proven() {
         let why = match row.evidence().map(|evidence| evidence.strength) {
             Some(Strength::Weak) => "has a check that passes without its change too",
-            _ => "has no check of its own work",
+            _ if unit.weakly_proven => "has no check of its own work",
+            _ => "has a check that gave no result without its change",
         };
         found.push((ConcernKind::WeaklyProven, why.into()));
     }
@@ -102,7 +112,12 @@ fn of_landed(row: &Row, report: &UnitReport) -> Vec<(ConcernKind, String)> {
     let unchecked = row.evidence().map(|it| it.unchecked.join("; "));
     let unchecked = unchecked.filter(|why| !why.is_empty());
     found.extend(unchecked.map(|why| (ConcernKind::NotFullyGuarded, why)));
-    if let Some(planner) = &unit.planned_by {
+    // The user has read what `driver new` planned.
+    if let Some(planner) = unit
+        .planned_by
+        .as_deref()
+        .filter(|id| planners.contains(id))
+    {
         let check = text::one_line(report.verify.as_deref().unwrap_or_default(), 200);
         found.push((
             ConcernKind::PlannedByAgent,

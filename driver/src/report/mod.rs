@@ -17,7 +17,7 @@ use checkpoints::journal::{CheckRun, Journal, Outcome, Purpose, Session, Stage, 
 use model::{JobFacts, Report, Span, SpanKind, Standing, Timeline};
 
 use crate::job::overview::Overview;
-use crate::job::{Project, account, remarks};
+use crate::job::{Project, account, remarks, rewritten};
 use crate::run::ending::{LAST_STOP, Stop};
 use crate::run::lock::Holder;
 use crate::{clock, text};
@@ -39,8 +39,15 @@ pub fn gather(project: &Project) -> Result<Report> {
     let is_held = |stop: &Stop| stop.exit_code != 0;
     let standing = if Holder::of(&paths).is_some() {
         Standing::Running
-    } else if remarks::finished_at(job).is_some() && job.handoff.open_questions.is_empty() {
-        Standing::Proven
+    } else if remarks::finished_at(job).is_some()
+        && job.handoff.open_questions.is_empty()
+        && !rewritten::has_lost_its_end(&project.repo, job)
+    {
+        if overview.proofs().has_gaps() {
+            Standing::Finished
+        } else {
+            Standing::Proven
+        }
     } else if job.units.iter().all(|unit| unit.status.is_terminal())
         && !stop.as_ref().is_some_and(is_held)
     {
@@ -65,6 +72,7 @@ pub fn gather(project: &Project) -> Result<Report> {
             head: (remarks::finished_at(job).map(String::from))
                 .or(repo.map(|repo| repo.head_sha.clone())),
             standing,
+            proofs: overview.proofs(),
             has_journal: journal.is_some(),
         },
         needs_you: needs::of(project, &overview, standing, stop),

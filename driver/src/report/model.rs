@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::cost::{Costs, Spend};
 use super::diff::Diff;
+use crate::job::proofs::Proofs;
 
 pub const VERSION: u32 = 1;
 
@@ -28,6 +29,8 @@ pub struct JobFacts {
     pub branch: Option<String>,
     pub head: Option<String>,
     pub standing: Standing,
+    #[serde(flatten)]
+    pub proofs: Proofs,
     /// Without the journal there are no times, attempts or outputs to show.
     pub has_journal: bool,
 }
@@ -40,6 +43,8 @@ pub enum Standing {
     Stopped,
     /// Every unit is finished, but this machine has no record of the final recheck.
     Unconfirmed,
+    /// Rechecked, with units that are weak or only claimed.
+    Finished,
     Proven,
 }
 
@@ -116,6 +121,7 @@ pub struct UnitReport {
     pub status: Status,
     /// Finer than `status`, as in `driver status`.
     pub state: &'static str,
+    pub weakly_proven: bool,
     pub role: Role,
     pub depends_on: Vec<String>,
     pub verify: Option<String>,

@@ -55,11 +55,7 @@ pub fn of(
         .filter(|row| row.state == State::Blocked)
     {
         let id = &row.unit.id;
-        let word = format!(
-            "{}{}",
-            if id.starts_with('-') { "-- " } else { "" },
-            text::shell_word(id)
-        );
+        let word = ending::unit_word(id);
         let failure = row
             .sessions
             .last()
@@ -87,17 +83,9 @@ pub fn of(
         ..Need::default()
     };
     // Those of the last run may have been settled since, so they were read from the job above.
-    let is_about_a_unit = |reason: &Reason| {
-        let fix = reason
-            .fix
-            .as_deref()
-            .unwrap_or_default()
-            .trim_start_matches('`');
-        fix.starts_with("driver answer ") || fix.starts_with("driver retry ")
-    };
     let others: Vec<Reason> = reasons
         .into_iter()
-        .filter(|reason| !is_about_a_unit(reason))
+        .filter(|reason| reason.unit.is_none())
         .collect();
     let last_step = match standing {
         _ if !others.is_empty() => None,
@@ -105,7 +93,7 @@ pub fn of(
         Standing::Unconfirmed => Some("Have the final commit rechecked."),
         Standing::Stopped if needs.is_empty() => Some("Go on with the job."),
         Standing::Stopped => Some("Then go on with the job."),
-        Standing::Running | Standing::Proven => None,
+        Standing::Running | Standing::Finished | Standing::Proven => None,
     };
     needs.extend(
         others

@@ -52,6 +52,7 @@ pub fn describe(
             title: unit.title.clone(),
             status: unit.status,
             state: row.state.as_str(),
+            weakly_proven: row.is_weakly_proven(),
             role: unit.role,
             depends_on: unit.depends_on.clone(),
             verify: Some(own.join("\n")).filter(|text| !text.is_empty()),

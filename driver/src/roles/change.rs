@@ -125,3 +125,11 @@ pub fn planned_so_far(job: &Job) -> usize {
     let added = records(job).filter_map(|record| record.extra.get("added")?.as_array());
     added.map(Vec::len).sum()
 }
+
+/// The ids of the units that were added to mend what this review found.
+pub fn fixes_of<'a>(job: &'a Job, reviewer: &str) -> impl Iterator<Item = &'a serde_json::Value> {
+    let records = records(job).filter(move |record| record.trigger == reviewer);
+    records
+        .filter_map(|record| record.extra.get("fixes")?.as_array())
+        .flatten()
+}

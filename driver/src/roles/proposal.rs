@@ -92,11 +92,8 @@ fn new_unit(settings: &Settings, planner: &Unit, mut unit: Unit) -> Result<Unit,
     let may_permit = planner
         .may_change_tests
         .unwrap_or(settings.may_change_tests);
-    if checks::is_repair(&unit) || unit.id.len() > LONGEST_ID {
-        let reserved = checks::REPAIR;
-        return Err(format!(
-            "needs an id of at most {LONGEST_ID} bytes that does not start with {reserved}"
-        ));
+    if unit.id.len() > LONGEST_ID {
+        return Err(format!("needs an id of at most {LONGEST_ID} bytes"));
     } else if checks::of_unit(&unit, settings).is_empty() {
         return Err("has no check: give it a \"verify\" command".into());
     } else if unit.may_change_tests == Some(true) && !may_permit {
@@ -353,7 +350,7 @@ mod tests {
                 json!([new("a", "reviews", json!(["later"]))]),
                 "must depend on it",
             ),
-            (json!([plain("driver-repair-9")]), "does not start with"),
+            (json!([plain(&"a".repeat(201))]), "at most 200 bytes"),
             (json!([plain("a"), plain("a")]), "twice"),
             (json!([plain("a"), plain("b"), plain("c")]), "room for 2"),
             (json!(["a"]), "unit 1 is not an object"),

@@ -1,12 +1,12 @@
 //! From a reviewer's findings to a unit that mends them.
 
 use anyhow::Result;
-use checkpoints::job::{Status, Unit};
+use checkpoints::job::{Job, Status, Unit};
 use checkpoints::journal::{Outcome, Session};
 use checkpoints::settings::Settings;
 use serde_json::json;
 
-use super::change::{Change, Recut};
+use super::change::{self, Change, Recut};
 use crate::job::checks::{self, Probe, Verifies};
 use crate::text;
 use crate::work::prompt;
@@ -45,6 +45,7 @@ pub fn question(findings: &[String], why: &str) -> String {
 /// A fix unit, which the reviewer then waits for. It must pass the checks of the reviewed work.
 pub fn send_back(
     settings: &Settings,
+    job: &Job,
     units: &[Unit],
     reviewer: &Unit,
     session: &Session,
@@ -57,7 +58,7 @@ pub fn send_back(
         unit.status == Status::Done
             && unit.role != reviewer.role
             && reviewer.depends_on.contains(&unit.id)
-            && !is_fix_of(unit, reviewer)
+            && !change::fixes_of(job, &reviewer.id).any(|fix| *fix == *unit.id)
     };
     let reviewed: Vec<&Unit> = units.iter().filter(is_reviewed).collect();
     let brief = json!({
@@ -117,14 +118,6 @@ pub fn send_back(
     })
 }
 
-fn is_fix_of(unit: &Unit, reviewer: &Unit) -> bool {
-    let round = unit
-        .id
-        .strip_prefix(&reviewer.id)
-        .and_then(|rest| rest.strip_prefix("-fix-"));
-    round.is_some_and(|round| round.parse::<u32>().is_ok())
-}
-
 /// A unit has one sandbox, so only the checks that share one can be joined. A sandbox wins.
 fn give_checks(fix: &mut Unit, mut provers: Vec<&Unit>, settings: &Settings) {
     let sandboxed = provers
@@ -138,7 +131,7 @@ fn give_checks(fix: &mut Unit, mut provers: Vec<&Unit>, settings: &Settings) {
         fix.sandbox = settings.sandbox_choice(first).cloned();
     }
     let mut commands = Vec::new();
-    for (check, _) in checks::distinct(provers.into_iter(), settings, None) {
+    for (check, _) in checks::distinct(provers.into_iter(), settings) {
         match check.probe {
             Probe::Shell(command) => commands.push(command),
             Probe::Browser(steps) => fix.verify_browser = Some(steps),

@@ -45,6 +45,8 @@ pub enum Edit {
         question: String,
     },
     Retro(RetroEntry),
+    /// The final recheck no longer holds.
+    Unfinished,
     Add(Box<Unit>),
     Replan(Box<Change>),
     NextAction(String),
@@ -445,6 +447,7 @@ fn apply_other(edit: &Edit, job: &Job, editor: &mut Editor) -> Result<(), Error>
             });
             editor.push_retro(entry);
         }
+        Edit::Unfinished => drop(editor.remove_retro(remarks::is_recheck)),
         Edit::Add(unit) if job.unit(&unit.id).is_none() => editor.add_unit(unit)?,
         Edit::Add(_) => {}
         Edit::Replan(change) => change.write(job, editor)?,

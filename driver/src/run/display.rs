@@ -47,6 +47,7 @@ pub enum Notice<'a> {
         unit: &'a str,
         commit: &'a str,
         changed: bool,
+        weak: bool,
     },
     Failed {
         unit: &'a str,
@@ -157,20 +158,19 @@ impl Notice<'_> {
             Self::Landed {
                 unit,
                 commit,
-                changed: true,
-            } => ("landed", good, format!("{unit} as {}", short(commit))),
-            Self::Landed {
-                unit,
-                commit,
-                changed: false,
-            } => (
-                "proven",
-                good,
-                format!(
-                    "{unit} on {}, with no change to tracked files",
-                    short(commit)
-                ),
-            ),
+                changed,
+                weak,
+            } => {
+                let (colour, caveat) = if weak { (care, " (weak)") } else { (good, "") };
+                let commit = short(commit);
+                if changed {
+                    ("landed", colour, format!("{unit} as {commit}{caveat}"))
+                } else {
+                    let line =
+                        format!("{unit} on {commit}, with no change to tracked files{caveat}");
+                    ("passed", colour, line)
+                }
+            }
             Self::Failed {
                 unit,
                 attempt,

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Options, display};
 use crate::exit::{self, Code, Refusal};
 use crate::job::Project;
-use crate::job::overview::{self, Overview};
+use crate::job::overview::Overview;
 use crate::{clock, git, lease, terminal, text};
 
 /// The journal's fact that holds the last [`Stop`].
@@ -32,6 +32,19 @@ pub struct Stop {
 pub struct Reason {
     pub reason: String,
     pub fix: Option<String>,
+    /// The unit, or the job, that waits for an answer or a retry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+}
+
+impl From<Refusal> for Reason {
+    fn from(
+        Refusal {
+            reason, fix, unit, ..
+        }: Refusal,
+    ) -> Self {
+        Self { reason, fix, unit }
+    }
 }
 
 impl Stop {
@@ -59,26 +72,11 @@ impl Stop {
             Code::Busy => "the job is busy",
             Code::Hangup | Code::Interrupted | Code::Terminated => "stopped by a signal",
         };
-        // A fix that is itself a way to run the job again is the next command.
-        let rerun = |refusal: &Refusal| {
-            Some(format!(
-                "driver run{}",
-                refusal
-                    .fix
-                    .as_ref()?
-                    .split_once("`driver run")?
-                    .1
-                    .strip_suffix('`')?
-            ))
-        };
         let next = refusals
             .iter()
-            .find_map(rerun)
+            .find_map(|refusal| refusal.rerun.clone())
             .unwrap_or_else(|| options.again(&[]));
-        let reasons = refusals
-            .into_iter()
-            .map(|Refusal { reason, fix, .. }| Reason { reason, fix })
-            .collect();
+        let reasons = refusals.into_iter().map(Reason::from).collect();
         Self {
             exit_code: code as u8,
             summary: summary.into(),
@@ -93,7 +91,7 @@ impl Stop {
             0 => format!("Done: {}", self.summary),
             code => format!("Stopped (exit {code}): {}.", self.summary),
         }];
-        for Reason { reason, fix } in self.reasons.iter().take(MOST_SHOWN) {
+        for Reason { reason, fix, .. } in self.reasons.iter().take(MOST_SHOWN) {
             lines.push(format!("- {reason}"));
             lines.extend(fix.iter().map(|fix| format!("  fix: {fix}")));
         }
@@ -131,8 +129,7 @@ impl Stop {
         if as_json {
             let mut event = json!({"event": "finished", "exit_code": self.exit_code, "summary": self.summary, "reasons": self.reasons, "next": self.next});
             if let Some(overview) = overview {
-                (event["units"], event["total"]) =
-                    (overview.units_json(), overview::tally_json(&overview.total));
+                (event["units"], event["total"]) = (overview.units_json(), overview.total_json());
             }
             return display::event(event);
         }
@@ -182,8 +179,11 @@ pub fn red_gate(run: &CheckRun, when: &str, options: &Options) -> Refusal {
     let (command, output) = (&run.command, text::indent(&run.output));
     let reason = format!("the gate `{command}` is red {when}: {}\n{output}", run.how);
     let again = options.again(&["--allow-red-gate"]);
-    let fix = format!("mend it, or, if the job is to do that, run `{again}`");
-    Refusal::needs_person(reason.trim_end(), fix)
+    Refusal::needs_person(
+        reason.trim_end(),
+        "mend it, or, if the job is to do that, run",
+    )
+    .with_rerun(again)
 }
 
 pub fn disputed(changes: &[String], options: &Options) -> Refusal {
@@ -196,11 +196,7 @@ pub fn disputed(changes: &[String], options: &Options) -> Refusal {
         format!(
             "the job changed while a session could have done it, so these have had no effect:{listed}"
         ),
-        format!(
-            "undo them, or, if they are yours, run `{}`",
-            options.again(&["--accept-job"])
-        ),
-    )
+        "undo them, or, if they are yours, run").with_rerun(options.again(&["--accept-job"]))
 }
 
 pub fn question(project: &Project, job: &Job, unit: Option<&str>, text: &str) -> Refusal {
@@ -222,6 +218,24 @@ pub fn question(project: &Project, job: &Job, unit: Option<&str>, text: &str) ->
             which.unwrap_or_default()
         ),
     )
+    .about(unit.unwrap_or(&job.id))
+}
+
+/// The unit as the last word of a command.
+pub fn unit_word(unit: &str) -> String {
+    let end_of_flags = if unit.starts_with('-') { "-- " } else { "" };
+    format!("{end_of_flags}{}", text::shell_word(unit))
+}
+
+/// For the question of a unit that its agent found unneeded.
+pub fn offer_to_drop(question: Refusal, project: &Project, unit: &str) -> Refusal {
+    let drop = format!("driver drop {} {}", project.shown(), unit_word(unit));
+    Refusal {
+        fix: question
+            .fix
+            .map(|answer| format!("`{drop}`, or `{answer}`")),
+        ..question
+    }
 }
 
 pub fn exhausted(project: &Project, unit: &str, sessions: &[Session]) -> Refusal {
@@ -241,12 +255,8 @@ pub fn exhausted(project: &Project, unit: &str, sessions: &[Session]) -> Refusal
             .to_owned()
         },
     );
-    let (job, word) = (project.shown(), text::shell_word(unit));
-    let word = if unit.starts_with('-') {
-        format!("-- {word}")
-    } else {
-        word
-    };
+    let job = project.shown();
+    let word = unit_word(unit);
     let permit = failure
         .filter(|failure| failure.kind == FailureKind::WeakenedTests)
         .map(|_| format!("if those changes are right, `driver retry --allow-test-changes {job} {word}`; else "))
@@ -258,6 +268,7 @@ pub fn exhausted(project: &Project, unit: &str, sessions: &[Session]) -> Refusal
             "{permit}`driver retry {job} {word}` (--hint TEXT can help it), or `driver drop {job} {word}`"
         ),
     )
+    .about(unit)
 }
 
 /// For commits that an agent made on the branch itself, and that broke a rule. Whatever is proven on
@@ -273,11 +284,9 @@ pub fn refused_commits(session: &Session, options: &Options) -> Option<Refusal> 
                 git::short(before),
                 failure.summary
             ),
-            format!(
-                "revert them unless they are right; then run `{}`",
-                options.again(&["--accept-head"])
-            ),
+            "revert them unless they are right; then run",
         )
+        .with_rerun(options.again(&["--accept-head"]))
     })
 }
 
@@ -296,32 +305,28 @@ pub fn budget(
         Resource::SessionMillis => format!("{} of sessions", clock::span(value)),
     };
     let more = spent.max(limit).saturating_mul(2).max(1);
-    let raise =
-        |flag, value: String| format!("raise it, as in `{}`", options.again(&[flag, &value]));
-    let (name, fix) = match (unit, resource) {
-        (Some(_), _) => (
-            "its budget",
-            "raise the unit's `budget`, or the setting `unit_budget`".to_owned(),
-        ),
-        (None, Resource::Sessions) => ("max_sessions", raise("--max-sessions", more.to_string())),
-        (None, Resource::AllTokens) => ("max_tokens", raise("--max-tokens", more.to_string())),
-        (None, Resource::MicroUsd) => (
-            "max_usd",
-            raise("--max-usd", format!("{:.2}", (more as f64 / 1e6).max(0.01))),
-        ),
-        (None, _) => (
-            "job.budget",
-            "raise `job.budget` in the job file".to_owned(),
-        ),
+    let (name, flag) = match (unit, resource) {
+        (Some(_), _) => ("its budget", None),
+        (None, Resource::Sessions) => ("max_sessions", Some(("--max-sessions", more.to_string()))),
+        (None, Resource::AllTokens) => ("max_tokens", Some(("--max-tokens", more.to_string()))),
+        (None, Resource::MicroUsd) => {
+            let usd = format!("{:.2}", (more as f64 / 1e6).max(0.01));
+            ("max_usd", Some(("--max-usd", usd)))
+        }
+        (None, _) => ("job.budget", None),
     };
-    Refusal::new(
-        Code::Budget,
-        format!(
-            "{} has spent {}, and {name} allows {}",
-            unit.unwrap_or("the job"),
-            amount(spent),
-            amount(limit)
-        ),
-        fix,
-    )
+    let reason = format!(
+        "{} has spent {}, and {name} allows {}",
+        unit.unwrap_or("the job"),
+        amount(spent),
+        amount(limit)
+    );
+    let refusal = |fix| Refusal::new(Code::Budget, reason, fix);
+    match (flag, unit) {
+        (Some((flag, value)), _) => {
+            refusal("raise it, as in").with_rerun(options.again(&[flag, &value]))
+        }
+        (None, Some(_)) => refusal("raise the unit's `budget`, or the setting `unit_budget`"),
+        (None, None) => refusal("raise `job.budget` in the job file"),
+    }
 }

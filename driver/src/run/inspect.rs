@@ -16,7 +16,7 @@ use super::{Options, ending, preflight, rules, start};
 use crate::exit::Refusal;
 use crate::git::{self, Oid};
 use crate::job::checks::{self, Check, Probe};
-use crate::job::{Project, account, overview, protect, remarks};
+use crate::job::{Project, account, overview, protect, remarks, rewritten};
 use crate::text;
 use crate::work::Context;
 use crate::work::cancel::Cancel;
@@ -71,7 +71,7 @@ pub async fn quick(project: &Project, options: &Options) -> Result<Findings> {
             found.stops.push(question)
         }
     }
-    if remarks::finished_at(job).is_some() {
+    if remarks::finished_at(job).is_some() && !rewritten::has_lost_its_end(&project.repo, job) {
         return Ok(found);
     }
     let sessions = account::sessions(&project.file, journal.as_ref())?;
@@ -126,7 +126,7 @@ pub async fn thorough(
             unenforced.join(", ")
         )
     }));
-    if remarks::finished_at(job).is_some() {
+    if remarks::finished_at(job).is_some() && !rewritten::has_lost_its_end(&project.repo, job) {
         return Ok(found);
     }
     // A stale job is still worth trying, on the branch as it is.
@@ -144,7 +144,7 @@ pub async fn thorough(
     let sessions = std::mem::take(&mut found.sessions);
     found.take(start::gate_binds(&cx, job, &sessions, tip, options, cancel).await)?;
     let subject = Subject::of(&cx, tip, Purpose::Baseline)?;
-    let runs = checks::distinct(open(), settings, None)
+    let runs = checks::distinct(open(), settings)
         .into_iter()
         .map(|(check, units)| {
             let (cx, subject) = (&cx, &subject);
@@ -173,11 +173,7 @@ pub async fn thorough(
 }
 
 /// What can be said without running anything.
-fn advice<'a>(
-    cx: &Context,
-    open: impl Iterator<Item = &'a Unit> + Clone,
-    tip: Oid,
-) -> Result<Vec<String>> {
+fn advice<'a>(cx: &Context, open: impl Iterator<Item = &'a Unit>, tip: Oid) -> Result<Vec<String>> {
     let (project, mut warnings) = (&cx.project, Vec::new());
     for named in &project.settings.copy {
         let globs = protect::glob_set(std::slice::from_ref(named));
@@ -191,15 +187,6 @@ fn advice<'a>(
                 "`copy` names {named}, but the checkout has no such untracked file"
             ));
         }
-    }
-    let is_gate_on_host =
-        checks::gate(&project.settings).is_some_and(|gate| gate.sandbox.is_none());
-    if is_gate_on_host
-        && open
-            .clone()
-            .any(|unit| project.settings.sandbox_for(unit).is_some())
-    {
-        warnings.push("the gate runs sandboxed units' code on the host; a `sandbox` in the settings would hold it too".into());
     }
     for unit in open.filter(|unit| unit.status != Status::Blocked) {
         let scripts = project

@@ -154,7 +154,7 @@ impl Target {
         let (why, name, branch) = (self.held.as_ref()?, project.reference(HELD), &self.branch);
         Some(Refusal::needs_person(
             format!(
-                "proven work waits under {name}, because {branch} cannot be moved to it:\n{}",
+                "checked work waits under {name}, because {branch} cannot be moved to it:\n{}",
                 text::indent(why)
             ),
             format!(

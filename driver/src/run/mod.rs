@@ -2,6 +2,7 @@
 
 pub mod books;
 pub mod ci;
+mod claims;
 pub mod display;
 pub mod ending;
 mod engine;
@@ -165,7 +166,9 @@ async fn work(
         .keep_briefs(&project.repo.root, &project.job.units);
     let mut recovered = recover::open(project, paths, lock, recover::Errand::No)?;
     let journal = Arc::clone(&recovered.books.journal);
-    let stop = match start::begin(project, paths, &mut recovered, options, signals).await {
+    let was_merged = ci.is_some_and(|ci| !ci.has_remote_branch());
+    let begun = start::begin(project, paths, &mut recovered, options, signals, was_merged).await;
+    let stop = match begun {
         Ok(start::Begun::Over(stop)) => Ok(stop),
         Ok(start::Begun::Ready(mut ready)) => {
             if let Some(ci) = ci {

@@ -173,8 +173,9 @@ pub fn sandboxes<'a>(project: &'a Project, units: &[&'a Unit]) -> Vec<Sandbox> {
         .iter()
         .filter(|unit| unit.status != Status::Dropped)
         .filter_map(|unit| project.settings.sandbox_for(unit));
-    let mut distinct =
-        Vec::from_iter(checks::gate(&project.settings).and_then(|gate| gate.sandbox));
+    let mut distinct = Vec::from_iter(
+        checks::gate(units.iter().copied(), &project.settings).and_then(|gate| gate.sandbox),
+    );
     let skills = equipment::preflight::open_skills(project, units);
     for sandbox in of_units.chain(skills.iter().filter_map(|skill| skill.own_sandbox.as_ref())) {
         if !distinct.iter().any(|known| known.image == sandbox.image) {
@@ -284,7 +285,7 @@ pub fn refuse_all(mut found: Vec<Refusal>) -> Result<()> {
     Err(Refusal {
         code,
         reason: format!("{earlier}{}", last.reason),
-        fix: last.fix,
+        ..last
     }
     .into())
 }

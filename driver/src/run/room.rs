@@ -29,9 +29,9 @@ pub fn require(project: &Project) -> Result<(), Refusal> {
 /// Git and SQLite often do not say that it was room they lacked, so this says it in their place.
 pub fn explain(project: &Project, mut stop: Stop) -> Stop {
     if stop.exit_code == Code::Error as u8
-        && let Err(Refusal { reason, fix, .. }) = require(project)
+        && let Err(refusal) = require(project)
     {
-        stop.reasons = vec![Reason { reason, fix }];
+        stop.reasons = vec![Reason::from(refusal)];
     }
     stop
 }

@@ -6,12 +6,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use checkpoints::job::{Job, RepoState};
-use checkpoints::journal::{Session, Stage};
+use checkpoints::job::{Job, RepoState, Unit};
+use checkpoints::journal::{Outcome, Session, Stage};
 
 use super::Options;
+use super::land::HELD;
 use crate::exit::Refusal;
 use crate::git::{self, Oid, trailers};
+use crate::job::rewritten::{self, Fate};
 use crate::job::{Project, account};
 use crate::text;
 
@@ -25,6 +27,8 @@ pub struct Footing {
     pub dirty: Vec<PathBuf>,
     /// Open units that have landed after all, each with its commits.
     pub recovered: Vec<(String, Vec<String>)>,
+    /// Done units whose recorded commits are no longer on the branch.
+    pub displaced: Vec<(Unit, Fate)>,
 }
 
 impl Footing {
@@ -94,13 +98,8 @@ pub fn branch(project: &Project, job: &Job, options: &Options) -> Result<(String
 }
 
 fn stale(reason: String, options: &Options) -> Refusal {
-    Refusal::needs_person(
-        reason,
-        format!(
-            "if the job still fits the repository as it is, run `{}`",
-            options.again(&["--accept-head"])
-        ),
-    )
+    Refusal::needs_person(reason, "if the job still fits the repository as it is, run")
+        .with_rerun(options.again(&["--accept-head"]))
 }
 
 /// `sessions` are all that the job has had.
@@ -121,8 +120,32 @@ pub fn examine(
         exists,
         dirty,
         recovered: Vec::new(),
+        displaced: Vec::new(),
     };
+    let held = repo.resolve(&project.reference(HELD))?;
+    let tips = Vec::from_iter([tip].into_iter().chain(held));
+    let fates = rewritten::fates(repo, job, sessions, &tips)?.into_iter();
+    footing.displaced = fates.map(|(unit, fate)| (unit.clone(), fate)).collect();
+    let gone = footing
+        .displaced
+        .iter()
+        .filter(|(_, fate)| *fate == Fate::Gone);
+    let gone = text::list(gone.map(|(unit, _)| &unit.id));
+    if !gone.is_empty() && !options.accept_head {
+        let again = options.again(&["--accept-head"]);
+        bail!(
+            Refusal::needs_person(
+                format!(
+                    "the checkpoint is stale: {} no longer has the work of {gone}",
+                    footing.branch
+                ),
+                "put it back with git, or, to have it done again, run",
+            )
+            .with_rerun(again)
+        );
+    }
     let Some(state) = &job.state.repo else {
+        footing.recovered = landed_by_record(project, job, sessions, tip)?;
         return Ok(footing);
     };
 
@@ -153,6 +176,9 @@ pub fn examine(
         None => Some("this repository has no such commit".to_owned()),
     };
     if options.accept_head {
+        if !recorded.map_or(Ok(false), |recorded| repo.is_ancestor(recorded, tip))? {
+            footing.recovered = landed_by_record(project, job, sessions, tip)?;
+        }
         return Ok(footing);
     }
     if let Some(difference) = difference {
@@ -172,6 +198,30 @@ pub fn examine(
         ));
     }
     Ok(footing)
+}
+
+/// Open units whose last session landed, and whose trailer the branch has. The trailer alone will
+/// not do, since another job may have had the same ids.
+fn landed_by_record(
+    project: &Project,
+    job: &Job,
+    sessions: &[Session],
+    tip: Oid,
+) -> Result<Vec<(String, Vec<String>)>> {
+    let by_unit = account::by_unit(sessions);
+    let has_landed = |unit: &&Unit| {
+        let last = by_unit.get(&*unit.id).and_then(|all| all.last());
+        !unit.status.is_terminal() && last.is_some_and(|last| last.outcome == Outcome::Landed)
+    };
+    let landed: Vec<&Unit> = job.units.iter().filter(has_landed).collect();
+    if landed.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut found = rewritten::by_trailer(&project.repo, &job.id, None, tip)?;
+    Ok(landed
+        .iter()
+        .filter_map(|unit| found.remove_entry(&unit.id))
+        .collect())
 }
 
 /// `dirty` are the tracked files with uncommitted changes, but for the job's own.

@@ -14,10 +14,12 @@ use super::land::Target;
 use super::recover::{self, Recovered};
 use super::staleness::{self, Footing};
 use super::system::Signals;
-use super::{Options, preflight, rules};
+use super::{Options, claims, preflight, rules};
 use crate::exit::Refusal;
 use crate::git::{self, Oid};
-use crate::job::{Paths, Project, account, checks, overview, remarks};
+use crate::job::overview::{self, Overview};
+use crate::job::rewritten::{self, Fate};
+use crate::job::{Paths, Project, account, checks, remarks};
 use crate::work::cancel::Cancel;
 use crate::work::check::{self, Subject};
 use crate::work::{Context, job_folder, prove};
@@ -46,12 +48,15 @@ pub struct Ready {
     pub publisher: Option<Arc<super::ci::Publisher>>,
 }
 
+/// `was_merged` says that the remote has no branch for the job, so that a finished one came with
+/// another branch, perhaps squashed.
 pub async fn begin(
     project: &Arc<Project>,
     paths: &Paths,
     recovered: &mut Recovered,
     options: &Options,
     signals: &Signals,
+    was_merged: bool,
 ) -> Result<Begun> {
     let (began_ms, display, books) = (
         clock::now_ms(),
@@ -72,13 +77,18 @@ pub async fn begin(
     if !job_wide.is_empty() {
         return Ok(Begun::Over(Stop::because(job_wide, options)));
     }
-    if let Some(commit) = remarks::finished_at(&job) {
-        let commit: String = commit.chars().take(7).collect();
-        let words = format!("the job was finished at {commit}. Add a unit to go on with it.");
+    let sessions = account::sessions(&project.file, Some(&books.journal))?;
+    if let Some(commit) = remarks::finished_at(&job)
+        && (was_merged || !rewritten::has_lost_its_end(&project.repo, &job))
+    {
+        let proofs = Overview::new(&job, &sessions).proofs();
+        let words = format!(
+            "the job was finished at {commit:.7}, with {proofs}. Add a unit to go on with it."
+        );
         return Ok(Begun::Over(Stop::done(words, None)));
     }
 
-    let sessions = account::sessions(&project.file, Some(&books.journal))?;
+    let beginning = job.state.repo.as_ref().map(|state| state.head_sha.clone());
     let footing = footing(project, &job, &sessions, options)?;
     let occupant = occupant(project, &job, &sessions, &footing, options)?;
     if !options.hand_ins_only {
@@ -96,6 +106,7 @@ pub async fn begin(
             commits: commits.clone(),
         });
     }
+    follow_rewrite(books, &footing, &display);
     reopen_answered(books, &job, &sessions);
     if recovered.is_new_here {
         job_folder::restore_carried(project)?;
@@ -153,6 +164,10 @@ pub async fn begin(
             () = signals.stop.fired() => signals.stop.check()?,
         }
     }
+    if !options.hand_ins_only {
+        claims::judge(&cx, books, beginning, tip, &display, &signals.stop).await?;
+    }
+    let job = Arc::clone(&books.latest);
     let sessions = account::sessions(&project.file, Some(&books.journal))?;
     // In place, the checkout is not the tip while a unit's work lies in it. And what was handed
     // in may be part of the tip.
@@ -183,6 +198,40 @@ pub async fn begin(
         occupant,
         publisher: None,
     })))
+}
+
+/// Brings the record in line with a branch whose history was rewritten.
+fn follow_rewrite(books: &mut Books, footing: &Footing, display: &Display) {
+    if remarks::finished_at(&books.latest).is_some() || !footing.displaced.is_empty() {
+        books.note(Edit::Unfinished);
+    }
+    for (unit, fate) in &footing.displaced {
+        let id = &unit.id;
+        let (status, commits) = match fate {
+            Fate::Moved(commits) => {
+                let last = commits.last().map_or("", String::as_str);
+                display.note(&format!(
+                    "{id} is at {last:.7} now, and will be checked again"
+                ));
+                (Status::Done, commits.clone())
+            }
+            Fate::Gone if unit.irreversible.is_some() => {
+                display.warn(&format!("the commits of {id} are gone. It is irreversible, so only `driver retry` runs it again"));
+                (Status::Blocked, Vec::new())
+            }
+            Fate::Gone => {
+                display.warn(&format!(
+                    "the work of {id} is gone from the branch: it is open again"
+                ));
+                (Status::Todo, Vec::new())
+            }
+        };
+        books.note(Edit::Status {
+            unit: id.clone(),
+            status,
+            commits,
+        });
+    }
 }
 
 pub fn unseen_changes(footing: &Footing) -> String {
@@ -341,7 +390,8 @@ pub async fn gate_binds(
         .units
         .iter()
         .filter(|unit| matches!(unit.status, Status::Todo | Status::InProgress));
-    let Some(gate) = checks::gate(&cx.project.settings).filter(|_| to_do.clone().next().is_some())
+    let Some(gate) =
+        checks::gate(&job.units, &cx.project.settings).filter(|_| to_do.clone().next().is_some())
     else {
         return Ok(true);
     };
@@ -350,7 +400,7 @@ pub async fn gate_binds(
     if !run.passed
         && !options.allow_red_gate
         && !was_left_red(sessions)
-        && !to_do.any(checks::is_repair)
+        && !to_do.any(|unit| unit.is_repair)
     {
         bail!(ending::red_gate(&run, "before any work", options));
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use checkpoints::job::Sandbox;
 use checkpoints::journal::{CheckRun, Purpose};
+use executors::agent::Exit;
 use executors::supervisor::Cut;
 
 use super::cancel::Cancel;
@@ -14,7 +15,7 @@ use super::launch::{Launch, Program};
 use super::{Context, Use, blocking};
 use crate::exit::Refusal;
 use crate::git::Oid;
-use crate::guard::command;
+use crate::guard::{command, expected_failure};
 use crate::job::checks::{Check, Probe};
 use crate::workspace::carried::Files;
 use crate::workspace::{Contents, Workspace};
@@ -38,8 +39,6 @@ pub struct Subject {
 pub struct Terms {
     /// With no build cache, and nothing of `setup`'s, that was made from other files.
     pub is_cold: bool,
-    /// Only a run for the subject's own session counts.
-    pub is_afresh: bool,
     /// Nobody waits for it yet, so it may be cancelled for a check that lacks a slot.
     pub gives_way: bool,
 }
@@ -58,10 +57,15 @@ impl Subject {
         })
     }
 
+    /// A check may depend on more than files, such as a database, so a result from before a
+    /// session's work never stands in for one after it.
     fn accepts(&self, run: &CheckRun) -> bool {
-        let is_too_warm = self.terms.is_cold && run.was_warm;
-        let is_too_old = self.terms.is_afresh && run.session != self.session;
-        !is_too_warm && !is_too_old
+        let is_recent = match self.purpose {
+            Purpose::Verify | Purpose::Gate => run.session == self.session,
+            Purpose::Recheck => false,
+            Purpose::Baseline | Purpose::Guard => true,
+        };
+        is_recent && !(self.terms.is_cold && run.was_warm)
     }
 
     fn is_in_place(&self, cx: &Context) -> bool {
@@ -185,6 +189,7 @@ pub fn inputs(cx: &Context, check: &Check, subject: &Subject) -> Result<String> 
         repo.objects.tree(subject.commit)?.to_string(),
         check.identity(),
         cx.environment.digest(check.sandbox.is_some())?,
+        command::to_run(&check.describe(), false),
         format!(
             "{:?} {}",
             cx.project.settings.setup,
@@ -238,8 +243,8 @@ pub async fn run_or_recall(
     .await
 }
 
-/// A check that has passed on the same inputs is not run again. Nothing stored counts in place,
-/// where the files are more than the commit.
+/// Gives a stored result on the same inputs, where the subject accepts one. Nothing stored counts
+/// in place, where the files are more than the commit.
 async fn reuse_or_run(
     cx: &Context,
     check: &Check,
@@ -322,16 +327,13 @@ pub async fn execute(
         Probe::Shell(line) => line,
         Probe::Browser(_) => "",
     };
-    let has = |name| {
-        cx.project
-            .repo
-            .objects
-            .entry(commit, Path::new(name))
-            .is_ok_and(|entry| entry.is_some())
+    let has = |path: &Path| {
+        let entry = cx.project.repo.objects.entry(commit, path);
+        entry.is_ok_and(|entry| entry.is_some()) || subject.carried.contains_key(path)
     };
-    let naming_tests = command::naming_tests(line, has("go.mod") || has("go.work"));
+    let script = command::to_run(line, has("go.mod".as_ref()) || has("go.work".as_ref()));
     let program = match &check.probe {
-        Probe::Shell(_) => Program::Shell(&naming_tests),
+        Probe::Shell(_) => Program::Shell(&script),
         Probe::Browser(steps) => Program::Browser(steps),
     };
     let reports = blocking(|| Reports::before(line, check.report.as_deref(), workspace.folder()));
@@ -339,7 +341,7 @@ pub async fn execute(
     let ran = Launch::brief(cx, program, sandbox)
         .run(cx, &workspace, cancel)
         .await?;
-    Ok(Ok(CheckRun {
+    let mut run = CheckRun {
         has_census: blocking(|| census::take(cx, &ran.id, line, &reports))?,
         id: ran.id,
         purpose: subject.purpose,
@@ -353,10 +355,25 @@ pub async fn execute(
         passed: ran.passed,
         how: ran.how,
         output: command::without_passes(&ran.output),
+        exit_code: match ran.ended.exit {
+            Ok(Exit::Code(code)) => Some(code),
+            _ => None,
+        },
         timed_out: ran.ended.cut == Some(Cut::TimeLimit),
         was_warm,
         flaky: Vec::new(),
-    }))
+    };
+    if run.passed {
+        let census = census::with(cx, &run).unwrap_or_default().census;
+        let exists = |path: &Path| {
+            has(path) || (subject.is_in_place(cx) && workspace.folder().join(path).exists())
+        };
+        if let Some(why) = expected_failure::objection(line, &census, &run.output, exists) {
+            run.passed = false;
+            run.how = why.into();
+        }
+    }
+    Ok(Ok(run))
 }
 
 /// For a commit that no attempt is to blame for, where a failed `setup` needs a person.
@@ -374,5 +391,5 @@ pub async fn run_on_tip(
 
 /// Whether the shell could not find or start a program.
 pub fn could_not_start(run: &CheckRun) -> bool {
-    ["exit code 126", "exit code 127"].contains(&run.how.as_str())
+    matches!(run.exit_code, Some(126 | 127))
 }

@@ -10,6 +10,7 @@ pub mod guarded;
 mod in_place;
 pub mod job_folder;
 pub mod launch;
+mod no_work;
 pub mod prompt;
 pub mod prove;
 pub mod rehearse;

@@ -9,9 +9,9 @@ use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, KeptWork, P
 use super::cancel::Cancel;
 use super::check::{self, Subject, Terms};
 use super::guarded::{self, Baseline, Workbench};
-use super::{Context, blocking};
+use super::{Context, blocking, no_work};
 use crate::git::{self, Oid, Work};
-use crate::job::checks::{self, Check};
+use crate::job::checks::Check;
 use crate::workspace::carried;
 use crate::{guard, text};
 
@@ -24,6 +24,7 @@ pub struct Candidate {
     /// `onto` itself if the work changes no tracked file.
     pub commit: Oid,
     pub baseline: Baseline,
+    pub gate: Option<Check>,
 }
 
 /// An error is the machine's; the inner one is the work's, and costs an attempt.
@@ -89,7 +90,7 @@ pub async fn verify(
     }
     let changes = blocking(|| guarded::changes_of(cx, candidate))?;
     // The gate may run tests that the unit's own check does not.
-    let gate = checks::gate(&cx.project.settings).filter(|gate| !checks.contains(gate));
+    let gate = candidate.gate.clone().filter(|gate| !checks.contains(gate));
     let mut red_gate = None;
     if let Some(gate) = &gate
         && !blocking(|| changes.only_adds_tests())?
@@ -119,6 +120,9 @@ pub async fn verify(
         }
     }
     let mut evidence = all.unwrap_or_default();
+    if !evidence.is_proof() && no_work::is_all_there_is(cx, candidate, checks, cancel).await? {
+        return Ok(Err(no_work::failure()));
+    }
     if red_gate.is_some() {
         let why = "the gate is red, so the tests that only it runs were not compared";
         evidence.unchecked.push(why.into());
@@ -146,9 +150,7 @@ impl Candidate {
         );
         let terms = Terms {
             // It must mend what the recheck found, and that ran cold.
-            is_cold: checks::is_repair(&self.unit),
-            // Its work lies outside the files, so equal files are not equal inputs.
-            is_afresh: self.unit.irreversible.is_some(),
+            is_cold: self.unit.is_repair,
             gives_way: false,
         };
         Ok(Subject {

@@ -57,25 +57,22 @@ pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
         onto: tip,
         commit,
         baseline: Default::default(),
+        gate: checks::gate(units.iter().copied(), settings),
     };
-    let to_pass = match checks::is_repair(&scope.unit) {
-        true => checks::at_the_end(&units, settings, |unit| unit.status)
-            .into_iter()
-            .map(|(check, _)| check)
-            .collect(),
-        false => checks::of_unit(&scope.unit, settings),
-    };
+    let to_pass = checks::to_pass(&scope.unit, &units, settings, |unit| unit.status);
     let verified = prove::verify(&cx, &candidate, &to_pass, cancel).await?;
     let binds = !Verifies::of(units, settings).may_leave_gate_red(&scope.unit);
     let red_gate = match verified {
         Ok(verified) => verified.red_gate,
         Err(failure) => return Ok(Err(failure)),
     };
-    Ok(match (checks::gate(settings).filter(|_| binds), red_gate) {
-        (None, _) => Ok(()),
-        (_, Some(failure)) => Err(failure),
-        (Some(gate), None) => prove::gate(&cx, &candidate, &gate, cancel).await?.map(drop),
-    })
+    Ok(
+        match (candidate.gate.as_ref().filter(|_| binds), red_gate) {
+            (None, _) => Ok(()),
+            (_, Some(failure)) => Err(failure),
+            (Some(gate), None) => prove::gate(&cx, &candidate, gate, cancel).await?.map(drop),
+        },
+    )
 }
 
 /// One with workspaces of its own, which stay warm for the next try. Also gives the name under

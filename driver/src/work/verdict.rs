@@ -54,7 +54,15 @@ pub fn read(
             units,
             findings,
         } = report.claim;
-        (ending, is_blocked) = (report.ending, status == ClaimStatus::Blocked);
+        (ending, is_blocked) = (report.ending, status != ClaimStatus::Done);
+        let is_unneeded = status == ClaimStatus::Unneeded;
+        let question = if is_unneeded {
+            Some(unneeded_question(
+                summary.as_deref().or(question.as_deref()),
+            ))
+        } else {
+            question
+        };
         session.said = Said {
             summary,
             notes,
@@ -62,6 +70,7 @@ pub fn read(
             question,
             units,
             findings,
+            is_unneeded,
         };
         (session.usage, session.tool_uses, session.denied_tools) =
             (report.usage, report.tool_uses, report.denied_tools);
@@ -137,6 +146,15 @@ pub fn read(
         (Ending::Finished, ..) => Outcome::Unproven,
     };
     ProviderNews { resets_at, ..news }
+}
+
+fn unneeded_question(evidence: Option<&str>) -> String {
+    let evidence = evidence
+        .map(|words| format!(" ({words})"))
+        .unwrap_or_default();
+    format!(
+        "The agent found this unit unneeded{evidence}. Drop it if you agree, or say what is missing."
+    )
 }
 
 /// Names the tools that the CLI refused, and the setting that allows them.

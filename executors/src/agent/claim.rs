@@ -41,8 +41,8 @@ fn fields(role: Role, strict: bool) -> Vec<(&'static str, Value, &'static str)> 
     let mut fields = vec![
         (
             "status",
-            json!({"type": "string", "enum": ["done", "blocked"]}),
-            r#""done", or "blocked" if you cannot go on without a person"#,
+            json!({"type": "string", "enum": ["done", "blocked", "unneeded"]}),
+            r#""done"; "blocked" if you cannot go on without a person; or "unneeded" if the work was all there already, with the evidence in the summary"#,
         ),
         ("summary", text(), "what you did, in one line"),
         (

@@ -59,4 +59,6 @@ pub enum ClaimStatus {
     #[default]
     Done,
     Blocked,
+    /// The work was there already.
+    Unneeded,
 }

@@ -33,7 +33,7 @@ pub fn read_result_file(path: &Path) -> Option<Vec<u8>> {
 #[derive(Default)]
 pub(super) struct Stated {
     pub claim: Claim,
-    /// It says `done` or `blocked` in so many words.
+    /// It gives its status in so many words.
     pub has_status: bool,
     pub rate_limited: bool,
     pub retry_after_seconds: Option<f64>,
@@ -70,15 +70,20 @@ impl Stated {
     pub fn read(object: &Map<String, Value>) -> Self {
         let mut problems = Vec::new();
         let mut fields = Fields(object, "", &mut problems);
-        let status = fields.get("status", "done, blocked or rate_limited", |status| {
-            let word = status.as_str()?.trim().to_ascii_lowercase();
-            matches!(&*word, "done" | "blocked" | "rate_limited").then_some(word)
-        });
+        let status = fields.get(
+            "status",
+            "done, blocked, unneeded or rate_limited",
+            |status| {
+                let word = status.as_str()?.trim().to_ascii_lowercase();
+                matches!(&*word, "done" | "blocked" | "unneeded" | "rate_limited").then_some(word)
+            },
+        );
         let status = status.as_deref();
         let summary = fields.text("summary");
         let claim = Claim {
             status: match status {
                 Some("blocked") => ClaimStatus::Blocked,
+                Some("unneeded") => ClaimStatus::Unneeded,
                 _ => ClaimStatus::Done,
             },
             summary: summary.map(|summary| first_line(&summary, MAX_LINE_BYTES)),

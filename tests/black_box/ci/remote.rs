@@ -25,7 +25,7 @@ fn work_is_proven_on_top_of_a_commit_that_is_pushed_meanwhile() {
         .commit("Theirs")
         .git(&["push", "-q"]);
     forge.person.release("go");
-    run.wait().exits(0).says("proven on top of that");
+    run.wait().exits(0).says("checked on top of that");
     assert_eq!(forge.person.sessions(), ["a", "b"]);
     let landed = forge.units("main")[0]["commits"][0].clone();
     assert_eq!(

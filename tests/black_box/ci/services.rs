@@ -43,6 +43,8 @@ fn an_agents_words_stay_text_in_the_summary_and_the_log() {
             &head,
             "units=1",
             "done=0",
+            "proven=0",
+            "weak=0",
             "cost_usd=0"
         ]
     );

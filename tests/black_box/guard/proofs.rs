@@ -60,7 +60,11 @@ fn a_check_that_is_no_runner_costs_one_run_on_the_tip_beside_the_session() {
     )]))
     .agent("await runs; touch new");
     repo.run(&[]).exits(0).says("No census of tests");
-    assert_eq!(repo.marks("runs").len(), 2);
+    assert_eq!(
+        repo.marks("runs").len(),
+        3,
+        "on the tip, on the work, and the recheck"
+    );
     assert_eq!(
         proof(&repo, 0),
         json!({"strength": "red_to_green", "census": "unread"})
@@ -78,7 +82,11 @@ fn one_units_proof_is_the_next_ones_baseline() {
     ]))
     .agent("touch $DRIVER_UNIT");
     repo.run(&["-j", "1"]).exits(0);
-    assert_eq!(repo.marks("runs").len(), 4);
+    assert_eq!(
+        repo.marks("runs").len(),
+        5,
+        "the tip, three units, and the recheck"
+    );
 }
 
 #[test]

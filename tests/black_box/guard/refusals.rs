@@ -267,7 +267,7 @@ fn a_person_can_permit_kept_work_with_no_new_session() {
 fn permission_given_during_a_run_takes_effect_at_once() {
     let repo = project();
     repo.units(json!([unit("u", "cases"), unit("slow", "true")]));
-    repo.agent("if [ $DRIVER_UNIT = u ]; then swap tests/a.cases '-f fixed' 1; else await end; fi");
+    repo.agent("if [ $DRIVER_UNIT = u ]; then swap tests/a.cases '-f fixed' 1; else await end; touch slow; fi");
     let running = repo.spawn(&[]);
     test_support::wait_until("the refusal", || repo.statuses()[0] == "blocked");
     repo.driver(&["retry", "u", "--allow-test-changes"])

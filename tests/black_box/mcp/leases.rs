@@ -153,7 +153,6 @@ fn without_verify_nothing_is_run_and_the_next_run_proves_or_reopens() {
     let repo = Repo::new();
     let mut units = ["a", "b", "c", "d"].map(|id| unit(id, &[]));
     units[0]["verify"] = r#"echo verify >> "$OUT/ran"; test -f a.txt"#.into();
-    repo.write("c.txt", "").commit("Do c");
     repo.units(units.into())
         .agent(HONEST)
         .settings(json!({"setup": r#"echo setup >> "$OUT/ran""#}));
@@ -166,6 +165,9 @@ fn without_verify_nothing_is_run_and_the_next_run_proves_or_reopens() {
     }
     for id in ["c", "d"] {
         server.clock_in(Some(id));
+        if id == "c" {
+            repo.sh("touch c.txt; git add c.txt; git commit -qm C");
+        }
         assert_eq!(server.clock_out(id)["result"], "ok");
     }
     assert_eq!(states(&repo), json!(vec!["claimed"; 4]));
@@ -173,7 +175,9 @@ fn without_verify_nothing_is_run_and_the_next_run_proves_or_reopens() {
 
     repo.run(&[]).exits(0);
     assert_eq!(states(&repo), json!(vec!["done"; 4]));
-    assert_eq!(repo.sessions(), ["b", "d"]);
+    let mut sessions = repo.sessions();
+    sessions.sort();
+    assert_eq!(sessions, ["b", "d"]);
     assert_eq!(repo.read("a.txt"), "by hand");
     assert!(!file_in(&honest, "").exists());
 }

@@ -245,5 +245,5 @@ fn a_part_of_a_job_that_rests_on_a_claim_is_not_called_proven() {
     repo.agent("touch b.txt")
         .run(&["--only", "b"])
         .exits(0)
-        .says("Only claimed, until the job's final recheck: a.");
+        .says("1 unit proven, 1 only claimed.");
 }

@@ -39,7 +39,7 @@ fn other_providers_and_commands_go_on_while_one_is_paused() {
     let repo = claude_job(units, script);
     repo.settings(json!({"roles": {"reviewer": {"agent": {"command": "true"}}}}));
     let run = repo.spawn(&["-j", "1"]);
-    ["paused claude until", "proven other", "landed command"]
+    ["paused claude until", "passed other", "landed command"]
         .iter()
         .for_each(|line| run.await_text(line));
     run.signal(Signal::TERM);

@@ -368,3 +368,23 @@ fn claude_code_does_a_unit_and_reaches_nothing_but_its_model() {
     assert!(logs(&repo).contains(&format!("refused {}", other.address)));
     assert!(other.requests().is_empty() && containers(&repo).is_empty());
 }
+
+#[test]
+fn the_gate_and_the_recheck_keep_a_sandboxed_units_code_off_the_host() {
+    let Some(image) = images::busybox() else {
+        return;
+    };
+    let repo = sandboxed(json!(false));
+    let script = format!(
+        "echo 'touch {} || true' > code.sh",
+        repo.out("ran").display()
+    );
+    let run_it = "test ! -f code.sh || sh code.sh";
+    repo.units(json!([
+        {"id": "host", "run": "touch host", "verify": format!("test -f host; {run_it}")},
+        {"id": "boxed", "run": script, "verify": "test -f code.sh", "depends_on": ["host"], "sandbox": {"image": image}},
+    ]));
+    repo.settings(json!({"gate": run_it}));
+    repo.run(&[]).exits(0).says("recheck 3 checks");
+    assert!(!repo.out("ran").exists());
+}

@@ -63,7 +63,7 @@ impl Scheduler {
         let mut skipped = false;
         for id in self.plan.ids() {
             match self.plan[id].standing {
-                Standing::Asking => reasons.push(Reason::Asking(id)),
+                Standing::Asking | Standing::Unneeded => reasons.push(Reason::Asking(id)),
                 Standing::Held if self.lent.contains(&id) => {}
                 Standing::Held => reasons.push(Reason::Held(id)),
                 Standing::Exhausted => reasons.push(Reason::Exhausted(id)),

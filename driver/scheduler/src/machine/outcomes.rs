@@ -102,6 +102,7 @@ impl Scheduler {
             }
             Outcome::Failed(failure) => self.failed(unit, failure),
             Outcome::Asked => self.settle(unit, Verdict::Asked, Standing::Asking),
+            Outcome::Unneeded => self.settle(unit, Verdict::Asked, Standing::Unneeded),
             Outcome::Needs(other) => {
                 self.plan.add_dependency(unit, other);
                 self.settle(unit, Verdict::Postponed, Standing::Open);

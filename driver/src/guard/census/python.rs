@@ -14,6 +14,7 @@ pub fn read_pytest(lines: &[&str]) -> Census {
     );
     let mut census = Census::default();
     let mut failed_outright = std::collections::BTreeSet::new();
+    let mut failed_in_summary = 0;
     for line in lines {
         if let Some(found) = listed.captures(line).or_else(|| verbose.captures(line)) {
             let outcome = match &found["word"] {
@@ -30,12 +31,17 @@ pub fn read_pytest(lines: &[&str]) -> Census {
             census.unloadable.extend(found.iter().skip(1).flatten().map(|file| file.as_str().to_owned()));
         } else if summary.is_match(line) {
             census.count(number_before(line, "passed"));
+            failed_in_summary += number_before(line, "failed");
         }
     }
     // The summary counts a failed subtest or teardown beside its test, so failures go by name.
     match census.ran {
+        Some(_) if census.failures().next().is_none() => census.count(failed_in_summary),
         Some(_) => census.count(failed_outright.len()),
-        None if lines.iter().any(|line| line.starts_with("PASSED "))
+        // `-qq` leaves the summary out.
+        None if lines
+            .iter()
+            .any(|line| line.starts_with("PASSED ") || line.ends_with("[100%]"))
             && !census.tests.is_empty() =>
         {
             census.count(census.named_runs());

@@ -89,9 +89,7 @@ pub(super) fn clock_in(mut held: Held, call: &Call) -> Reply {
         )));
     }
     open.require_unleased(&unit.id)?;
-    if open.verifies {
-        note_beginning(open, unit)?;
-    }
+    note_beginning(open, unit)?;
     // A brief is worth more than its record, so a ledger that cannot be written does not stop it.
     let _ = open
         .file

@@ -88,7 +88,8 @@ impl Office {
                 "HEAD is not the tip of {branch}, where this job's work lands; merge your commits into it, and check it out"
             );
         }
-        let before = self.began_at(leases, unit, &sessions, tip)?.to_string();
+        let began = self.began_at(leases, unit, &sessions, tip)?;
+        let before = began.unwrap_or(tip).to_string();
         leases.began_at.insert(unit.id.clone(), before.clone());
         let [base, committed, head] = [(); 3].map(|()| tip.to_string());
         let work = KeptWork {
@@ -100,6 +101,7 @@ impl Office {
         let session = Session {
             agent: Some(lease::AGENT_IN_CHECKOUT.into()),
             tip: before,
+            first_head: began.map(|it| it.to_string()).unwrap_or_default(),
             work: Some(work.clone()),
             ..lease::session_on(unit, None)
         };
@@ -112,8 +114,14 @@ impl Office {
     }
 
     /// The commit before the unit's own: where it was clocked in, or a later one up to which every
-    /// commit has been judged.
-    fn began_at(&self, leases: &Leases, unit: &Unit, all: &[Session], head: Oid) -> Result<Oid> {
+    /// commit has been judged. `None` if nothing tells.
+    fn began_at(
+        &self,
+        leases: &Leases,
+        unit: &Unit,
+        all: &[Session],
+        head: Oid,
+    ) -> Result<Option<Oid>> {
         let repo = &self.project.repo;
         let recorded = self.project.job.state.repo.as_ref().map(|it| &it.head_sha);
         let behind_head = |name: Option<&String>| -> Result<Option<Oid>> {
@@ -121,7 +129,9 @@ impl Office {
             name.map_or(Ok(None), |name| repo.resolve(name))?
                 .map_or(Ok(None), |commit| repo.merge_base(commit, head))
         };
-        let began = behind_head(leases.began_at.get(&unit.id).or(recorded))?.unwrap_or(head);
+        let Some(began) = behind_head(leases.began_at.get(&unit.id).or(recorded))? else {
+            return Ok(None);
+        };
         let since = repo.commits_between(began, head)?;
         let places: HashMap<String, usize> = since.iter().map(Oid::to_string).zip(0..).collect();
         let mut judged = None;
@@ -136,7 +146,7 @@ impl Office {
                 judged = judged.max(places.get(&landing.commit));
             }
         }
-        Ok(judged.map_or(began, |&place| since[place]))
+        Ok(Some(judged.map_or(began, |&place| since[place])))
     }
 
     fn conclude(&self, unit: &Unit, lease: &str, judged: &Session, call: &Call) -> Result<Value> {

@@ -67,7 +67,7 @@ fn proving(office: &Office, hand_in: &Session) -> String {
     let own = project.job.unit(&hand_in.unit).into_iter();
     let all = own
         .flat_map(|unit| checks::of_unit(unit, &project.settings))
-        .chain(checks::gate(&project.settings));
+        .chain(checks::gate(&project.job.units, &project.settings));
     let named = all.map(|check| format!("`{}`", text::one_line(&check.describe(), 200)));
     format!("proving it with {}", text::list(named))
 }

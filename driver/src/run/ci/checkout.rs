@@ -192,7 +192,10 @@ pub fn restore_refs(project: &Project, refs: &Refs) -> Result<()> {
 
 /// Gives a shallow clone the history back to where the job began, and no more than it must.
 pub fn deepen_for(remote: Remote, project: &Project, arrival: &Arrival) -> Result<()> {
-    if !remote.repo.is_shallow() || remarks::finished_at(&project.job).is_some() {
+    if !remote.repo.is_shallow() {
+        return Ok(());
+    } else if let Some(end) = remarks::finished_at(&project.job) {
+        let _ = reaches(remote, arrival.tip, &[end.to_owned()]);
         return Ok(());
     }
     let sessions = account::ledger_sessions(&project.file)?;

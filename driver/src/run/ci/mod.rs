@@ -42,6 +42,10 @@ pub struct Ci {
 }
 
 impl Ci {
+    pub(super) fn has_remote_branch(&self) -> bool {
+        self.publisher.with(|link| link.on_remote().is_some())
+    }
+
     /// Call it once the run has accepted the job and the branch.
     pub(super) fn set_out(&self, ready: &mut Ready, job: &Job) -> Result<()> {
         let (cx, publisher) = (&ready.cx, &self.publisher);

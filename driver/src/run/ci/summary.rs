@@ -46,6 +46,8 @@ pub fn write(stop: &Stop, reached: Option<&Reached>, options: &Options) -> Resul
         outputs.extend([
             ("units", overview.rows.len().to_string()),
             ("done", overview.count(State::Done).to_string()),
+            ("proven", overview.proofs().proven.to_string()),
+            ("weak", overview.proofs().weak.to_string()),
             ("cost_usd", overview.total.known_usd().to_string()),
         ]);
     }
@@ -74,9 +76,10 @@ fn cannot_write(path: &Path) -> String {
 }
 
 fn markdown(stop: &Stop, job: Option<&str>, overview: Option<&Overview>) -> String {
-    let verdict = match stop.exit_code {
-        0 => "done",
-        _ => &stop.summary,
+    let verdict = match (stop.exit_code, overview) {
+        (0, Some(overview)) => format!("done, {}", overview.proofs()),
+        (0, None) => "done".into(),
+        _ => stop.summary.clone(),
     };
     let words = stop.words();
     let mut lines = vec![
@@ -94,19 +97,23 @@ fn markdown(stop: &Stop, job: Option<&str>, overview: Option<&Overview>) -> Stri
         lines.push("| unit | status | attempts | time | tokens | cost | note |".into());
         lines.push("| --- | --- | ---: | ---: | ---: | ---: | --- |".into());
         lines.extend(rows.iter().take(MOST_ROWS).map(|row| {
-            let (id, state) = (code(&row.unit.id), row.state.as_str());
+            let (id, state) = (code(&row.unit.id), row.label());
             let (figures, note) = (figures(&row.tally), code(&row.note()));
             format!("| {id} | {state} | {figures} | {note} |")
         }));
         let left_out = (rows.len() > MOST_ROWS)
             .then(|| format!("{} not listed", text::count(rows.len() - MOST_ROWS, "unit")));
         lines.push(format!(
-            "| **total** | {} of {} done | {} | {} |\n",
+            "| **total** | {} of {} done: {} | {} | {} |\n",
             overview.count(State::Done),
             rows.len() - overview.count(State::Dropped),
+            overview.proofs(),
             figures(&overview.total),
             left_out.unwrap_or_default()
         ));
+    }
+    if overview.is_some_and(|it| it.proofs().weak > 0) {
+        lines.push("A weak unit passes its check, but no check was seen to fail without its work. Read its change.\n".into());
     }
     lines.join("\n")
 }

@@ -161,20 +161,22 @@ impl Engine<'_> {
             session,
             commit: oid(commit)?,
             baseline: self.baselines.get(&id).cloned().unwrap_or_default(),
+            gate: self.gate(),
         })
     }
 
-    /// A repair must pass every check, so that it cannot mend one by undoing another.
+    pub(super) fn gate(&self) -> Option<Check> {
+        checks::gate(self.plan.all(), &self.cx.project.settings)
+    }
+
     pub(super) fn checks_of(&self, id: UnitId) -> Vec<Check> {
-        let (unit, settings) = (self.plan.unit(id), &self.cx.project.settings);
-        match checks::is_repair(&unit) {
-            true => self
-                .final_checks()
-                .into_iter()
-                .map(|(check, _)| check)
-                .collect(),
-            false => checks::of_unit(&unit, settings),
-        }
+        let status = |unit: &_| self.plan.status_of(unit);
+        checks::to_pass(
+            &self.plan.unit(id),
+            &self.plan.all(),
+            &self.cx.project.settings,
+            status,
+        )
     }
 
     pub(super) fn assignment(&self, id: UnitId, attempt: u32, tip: Oid) -> Assignment {

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use checkpoints::job::{Job, Status, Unit};
 use executors::agent;
-use scheduler::{Reason, UnitId};
+use scheduler::{Reason, Standing, UnitId};
 
 use super::{Engine, oid, plan};
 use crate::exit::{Code, Refusal};
-use crate::job::{overview, remarks};
+use crate::job::overview::{self, Overview};
+use crate::job::proofs::Proofs;
+use crate::job::{account, remarks};
 use crate::run::books::Edit;
 use crate::run::ending::{self, Stop};
 use crate::run::{RESTING, preflight, recover};
@@ -41,19 +43,20 @@ impl Engine<'_> {
         // Only the next run is refused for these, so they change no exit code.
         let disputed = (!self.intake.disputed.is_empty())
             .then(|| ending::disputed(&self.intake.disputed, self.options));
+        let done = |next| match self.success_summary() {
+            Ok(summary) => Stop::done(summary, next),
+            Err(error) => Stop::because(vec![ending::refusal_of(&error)], self.options),
+        };
         let mut stop = match (&reasons[..], refusals.is_empty()) {
-            ([], true) => Stop::done(self.proud_words(), None),
-            ([Reason::Skipped], true) => {
-                Stop::done(self.words_of_a_part(), Some(self.options.again(&[])))
-            }
+            ([], true) => done(None),
+            ([Reason::Skipped], true) => done(Some(self.options.again(&[]))),
             (_, true) => Stop::because(
                 vec![Refusal::needs_person("a session was left to collect", "")],
                 self.options,
             ),
             _ => Stop::because(refusals, self.options),
         };
-        stop.reasons
-            .extend(disputed.map(|Refusal { reason, fix, .. }| ending::Reason { reason, fix }));
+        stop.reasons.extend(disputed.map(ending::Reason::from));
         if self.options.hand_ins_only {
             return stop;
         }
@@ -125,56 +128,28 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn words_of_a_part(&self) -> String {
-        let (named, claimed) = (
-            &self.options.only,
-            self.plan.claimed_for(&self.options.only),
-        );
-        match claimed.is_empty() {
-            true => format!("{} and what it needs are proven.", text::list(named)),
-            false => format!(
-                "{} and what it needs are done. Only claimed, until the job's final recheck: {}.",
-                text::list(named),
-                text::list(claimed)
-            ),
+    /// The last line of a run that did all that it was asked to.
+    fn success_summary(&self) -> Result<String> {
+        let sessions = account::sessions(&self.cx.project.file, Some(&self.cx.journal))?;
+        let overview = Overview::new(&self.books.latest, &sessions);
+        if self.plan.statuses.iter().all(|status| status.is_terminal()) {
+            let commit = git::short(oid(self.scheduler.tip())?);
+            let branch = &self.target.branch;
+            let proofs = overview.proofs();
+            return Ok(format!(
+                "{proofs}. {branch} is at {commit}, which passes every check."
+            ));
         }
-    }
-
-    fn proud_words(&self) -> String {
-        let count = |status| {
-            self.plan
-                .statuses
-                .iter()
-                .filter(|known| **known == status)
-                .count()
-        };
-        let claimed = self
-            .plan
-            .ids()
-            .filter(|id| {
-                self.plan.statuses[id.0] == Status::Done && self.plan.commits[id.0].is_empty()
-            })
-            .count();
-        let others = [
-            (count(Status::Dropped), "dropped"),
-            (
-                claimed,
-                "only claimed, with a check that is not meant to hold at the end",
-            ),
-        ];
-        let others: String = others
+        let needed = self.plan.needed_by(&self.options.only);
+        let rows = overview
+            .rows
             .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!(", {count} {what}"))
-            .collect();
-        let commit = oid(self.scheduler.tip())
-            .map(git::short)
-            .unwrap_or_default();
-        format!(
-            "{} proven{others}. {} is at {commit}, which passes every check.",
-            text::count(count(Status::Done) - claimed, "unit"),
-            self.target.branch
-        )
+            .filter(|row| needed.contains(&*row.unit.id));
+        let named = text::list(&self.options.only);
+        Ok(format!(
+            "{named} and what it needs: {}. The rest of the job is still to do.",
+            Proofs::of(rows)
+        ))
     }
 
     fn explain(&self, reason: &Reason) -> Vec<Refusal> {
@@ -188,6 +163,10 @@ impl Engine<'_> {
                     .filter(|(unit, _)| *unit == Some(&name(id)));
                 let open: Vec<Refusal> = asked
                     .map(|(unit, text)| ending::question(project, job, unit, text))
+                    .map(|question| match self.scheduler.standing(*id) {
+                        Standing::Unneeded => ending::offer_to_drop(question, project, &name(id)),
+                        _ => question,
+                    })
                     .collect();
                 if !open.is_empty() {
                     return open;

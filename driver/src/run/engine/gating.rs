@@ -8,7 +8,7 @@ use scheduler::{Event, Ticket, UnitId};
 
 use super::{Engine, Message, commit, settle};
 use crate::git::{self, Oid};
-use crate::job::checks;
+use crate::job::checks::Check;
 use crate::run::ending;
 use crate::work::cancel::Cancel;
 use crate::work::check::{self, Subject};
@@ -38,7 +38,7 @@ impl Engine<'_> {
         unit: UnitId,
         candidate: Candidate,
     ) -> Result<()> {
-        let gate = checks::gate(&self.cx.project.settings).context("there is no gate to run")?;
+        let gate = self.gate().context("there is no gate to run")?;
         self.await_proof(ticket, unit, true, |cx, cancel| async move {
             let proof = prove::gate(&cx, &candidate, &gate, &cancel).await?;
             Ok(proof.map(|evidence| Verified {
@@ -59,7 +59,7 @@ impl Engine<'_> {
         let (cx, cancel, suspect) = (
             Arc::clone(&self.cx),
             self.issue(ticket),
-            self.unvouched_tip(),
+            self.unvouched_tip().zip(self.gate()),
         );
         let proof = prove(Arc::clone(&cx), cancel.clone());
         self.spawn(async move {
@@ -70,7 +70,7 @@ impl Engine<'_> {
                 Err(_) => false,
             };
             let red_tip = match suspect.filter(|_| is_red) {
-                Some(tip) => gate_failure_on(&cx, tip, &cancel).await,
+                Some((tip, gate)) => gate_failure_on(&cx, &gate, tip, &cancel).await,
                 None => Ok(None),
             };
             Message::Checked(Box::new(Checked {
@@ -123,11 +123,13 @@ impl Engine<'_> {
     }
 }
 
-async fn gate_failure_on(cx: &Context, tip: Oid, cancel: &Cancel) -> Result<Option<CheckRun>> {
-    let Some(gate) = checks::gate(&cx.project.settings) else {
-        return Ok(None);
-    };
+async fn gate_failure_on(
+    cx: &Context,
+    gate: &Check,
+    tip: Oid,
+    cancel: &Cancel,
+) -> Result<Option<CheckRun>> {
     let subject = blocking(|| Subject::of(cx, tip, Purpose::Baseline))?;
-    let run = check::run_on_tip(cx, &gate, &subject, cancel).await?;
+    let run = check::run_on_tip(cx, gate, &subject, cancel).await?;
     Ok(Some(run).filter(|run| !run.passed))
 }

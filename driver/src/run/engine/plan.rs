@@ -1,6 +1,6 @@
 //! The job's units as this run has accepted them, and as the scheduler needs them described.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -94,6 +94,14 @@ impl Plan {
                 tally.spend,
                 own_ms.unwrap_or(unit.estimate),
             );
+        }
+        for id in overview::unneeded(job, &closed)
+            .iter()
+            .filter_map(|it| plan.id_of(it))
+        {
+            if units[id.0].standing == Standing::Asking {
+                units[id.0].standing = Standing::Unneeded;
+            }
         }
         ready
             .open
@@ -226,16 +234,18 @@ impl Plan {
         }
     }
 
-    /// Of the named units and all that they need, those that are done on an agent's word alone.
-    pub fn claimed_for(&self, named: &[String]) -> Vec<&str> {
-        let (mut needed, mut pending) = (BTreeSet::new(), Vec::from_iter(named));
+    /// The named units, and all that they need.
+    pub fn needed_by<'a>(&'a self, named: &'a [String]) -> HashSet<&'a str> {
+        let mut needed = HashSet::new();
+        let mut pending = Vec::from_iter(named);
         while let Some(name) = pending.pop() {
-            if let Some(id) = self.id_of(name).filter(|id| needed.insert(id.0)) {
+            if let Some(id) = self.id_of(name)
+                && needed.insert(name.as_str())
+            {
                 pending.extend(&self.units[id.0].depends_on);
             }
         }
-        needed.retain(|&id| self.statuses[id] == Status::Done && self.commits[id].is_empty());
-        needed.iter().map(|&id| &*self.units[id].id).collect()
+        needed
     }
 
     /// With `--only`: the plan has changed, and the named units may need more now.
@@ -245,7 +255,7 @@ impl Plan {
         }
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = UnitId> + use<> {
+    pub fn ids(&self) -> impl Iterator<Item = UnitId> + Clone + use<> {
         (0..self.units.len()).map(UnitId)
     }
 

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use checkpoints::job::{Status, Unit};
+use anyhow::{Result, bail};
+use checkpoints::job::{RetroEntry, Status, Unit};
 use checkpoints::journal::{CheckRun, Purpose};
 use futures::{StreamExt, stream};
 use scheduler::{Event, Ticket, UnitId};
 use serde_json::json;
 
 use super::{Engine, Message};
+use crate::exit::Refusal;
 use crate::git::Oid;
 use crate::job::checks::{self, Check, Probe};
 use crate::run::books::Edit;
@@ -21,6 +22,7 @@ use crate::{crash, text};
 
 /// So many failures go into the repair's brief and its `verify`.
 const MOST_NAMED: usize = 10;
+const REPAIR: &str = "driver-repair";
 
 #[derive(Default)]
 pub struct State {
@@ -122,6 +124,9 @@ impl Engine<'_> {
                 crate::text::list(&finding.run.flaky)
             ));
         }
+        if let Some(refusal) = failures.iter().find_map(|it| self.lacks_its_tools(it)) {
+            bail!(refusal);
+        }
         failures
             .sort_by_key(|finding| finding.units.first().and_then(|unit| self.plan.id_of(unit)));
         let claims = |findings: &[Finding]| -> Vec<UnitId> {
@@ -163,6 +168,24 @@ impl Engine<'_> {
         Ok(())
     }
 
+    /// A host unit's check that the recheck moved into a sandbox, whose image cannot run it. No
+    /// repair could mend that.
+    fn lacks_its_tools(&self, finding: &Finding) -> Option<Refusal> {
+        let unit = self.plan.unit(self.plan.id_of(finding.units.first()?)?);
+        let was_moved =
+            finding.check.sandbox.as_ref() != self.cx.project.settings.sandbox_for(&unit);
+        (was_moved && check::could_not_start(&finding.run)).then(|| {
+            Refusal::needs_person(
+                format!(
+                    "the final commit holds sandboxed work, so the check of {} is rechecked in the sandbox, and cannot start there:\n{}",
+                    unit.id,
+                    text::indent(&finding.run.output)
+                ),
+                "add what it needs to the image, or set `\"recheck\": false` on that unit",
+            )
+        })
+    }
+
     fn add_repair(&mut self, failures: &[Finding]) -> Result<()> {
         let named = &failures[..failures.len().min(MOST_NAMED)];
         for Finding { run, .. } in named {
@@ -173,9 +196,9 @@ impl Engine<'_> {
         }
         let ids = (1..).map(|count| {
             if count == 1 {
-                checks::REPAIR.to_owned()
+                REPAIR.to_owned()
             } else {
-                format!("{}-{count}", checks::REPAIR)
+                format!("{REPAIR}-{count}")
             }
         });
         let id = ids
@@ -191,7 +214,7 @@ impl Engine<'_> {
         }
         let verify = checks::all_of(&commands);
         let was_given_up = |unit: &&Unit| {
-            checks::is_repair(unit)
+            unit.is_repair
                 && self.plan.status_of(unit) == Status::Dropped
                 && (&unit.verify, &unit.verify_browser) == (&verify, &steps)
         };
@@ -203,19 +226,26 @@ impl Engine<'_> {
             include_str!("../../../../assets/prompts/repair.md"),
             &json!({"failures": described.collect::<Vec<_>>(), "more": failures.len() - named.len()}),
         )?;
-        let broken = named
-            .iter()
-            .flat_map(|finding| &finding.units)
-            .find_map(|unit| self.plan.id_of(unit));
+        // A repair runs the code of all units, so it takes the sandbox of any that has one.
+        let broken = named.iter().flat_map(|finding| &finding.units);
+        let broken = broken.filter_map(|unit| self.plan.id_of(unit));
+        let mut choices = broken
+            .chain(self.plan.ids())
+            .filter_map(|id| self.plan.unit(id).sandbox.clone());
+        let sandbox = choices
+            .clone()
+            .find(|it| it.sandbox().is_some())
+            .or(choices.next());
         let unit = Unit {
             id,
             title: "Make every check pass again".into(),
             brief: Some(brief),
             verify,
             verify_browser: steps,
-            sandbox: broken.and_then(|id| self.plan.unit(id).sandbox.clone()),
+            sandbox,
             ..Unit::default()
         };
+        self.books.note(Edit::Retro(RetroEntry::repair(&unit.id)));
         self.books.note(Edit::Add(Box::new(unit)));
         self.flush()?;
         self.take_up_units()

@@ -188,7 +188,13 @@ impl Engine<'_> {
         let mut earlier = self.cx.journal.sessions_of(&unit.id)?;
         earlier.retain(|other| other.id != session.id);
         let rounds = review::rounds(&earlier);
-        let change = review::send_back(&project.settings, &self.units_now(), &unit, session)?;
+        let change = review::send_back(
+            &project.settings,
+            &self.books.latest,
+            &self.units_now(),
+            &unit,
+            session,
+        )?;
         let has_changes = session
             .work
             .as_ref()

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use checkpoints::job::{RepoState, Status};
-use checkpoints::journal::{Failure, FailureKind, Outcome, Session};
+use checkpoints::job::{RepoState, Role, Status};
+use checkpoints::journal::{Evidence, Failure, FailureKind, Outcome, Session};
 use executors::supervisor::Progress;
 use scheduler::{Event, Spend, UnitId, Verdict};
 
@@ -179,6 +179,7 @@ impl Engine<'_> {
             Outcome::Failed => scheduler::Outcome::Failed(for_scheduler(
                 session.failure.clone().unwrap_or_default(),
             )),
+            Outcome::Asked if session.said.is_unneeded => scheduler::Outcome::Unneeded,
             Outcome::Asked => scheduler::Outcome::Asked,
             Outcome::SentBack => {
                 fix.map_or(scheduler::Outcome::Unfinished, scheduler::Outcome::Needs)
@@ -291,6 +292,8 @@ impl Engine<'_> {
                     unit: &unit.id,
                     commit: &commit.0,
                     changed: !commits.is_empty(),
+                    weak: unit.role == Role::Implementer
+                        && !session.evidence.as_ref().is_some_and(Evidence::is_proof),
                 });
                 self.plan.commits[id.0] = if commits.is_empty() {
                     vec![commit.0.to_string()]
@@ -436,13 +439,8 @@ impl Engine<'_> {
                 "{branch} was moved to {} during the run, {what}",
                 crate::git::short(tip)
             );
-            Refusal::needs_person(
-                reason,
-                format!(
-                    "put it back, or, if that is your doing, run `{}`",
-                    self.options.again(&["--accept-head"])
-                ),
-            )
+            Refusal::needs_person(reason, "put it back, or, if that is your doing, run")
+                .with_rerun(self.options.again(&["--accept-head"]))
         };
         if !repo.is_ancestor(old, tip)? {
             anyhow::bail!(refuse(format!(
@@ -463,7 +461,7 @@ impl Engine<'_> {
             )));
         }
         self.display.note(&format!(
-            "{branch} has moved to {}; work is proven on top of that",
+            "{branch} has moved to {}; work is checked on top of that",
             crate::git::short(tip)
         ));
         (self.target.head, self.foreign_tip) = (tip, Some(tip));
