@@ -1,5 +1,7 @@
 //! A checkout that has its `node_modules`.
 
+use serde_json::json;
+
 use super::{export, judges_the_workspace, one_unit};
 use crate::harness::Repo;
 
@@ -61,4 +63,13 @@ fn work_that_changes_the_dependencies_gets_them_installed_and_the_users_stay() {
     repo.run(&[]).exits(0);
     assert!(repo.has("node_modules/runner/cli.js") && !repo.has("node_modules/pad.js"));
     assert_eq!(repo.git(&["diff", "--name-only", "HEAD~"]), "package.json");
+
+    // The checkout now asks for a package that the user has not installed.
+    let verify = r#"test -f b.txt && node -e 'require("pad")'"#;
+    repo.edit_job(|job| {
+        let units = job["plan"]["units"].as_array_mut().unwrap();
+        units.push(json!({"id": "b", "brief": "Do it.", "verify": verify}));
+    });
+    repo.agent("touch b.txt").run(&[]).exits(0);
+    assert_eq!(repo.landed("main"), ["a", "b"]);
 }

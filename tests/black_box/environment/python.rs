@@ -85,6 +85,23 @@ fn an_install_for_the_user_leads_to_the_workspace() {
 }
 
 #[test]
+fn a_python_that_only_the_check_names_imports_the_workspace_and_its_own_sitecustomize() {
+    let make = || {
+        let mut repo = installed("$HOME/venv", PATH_FILE);
+        repo.env.clear();
+        repo.sh(
+            "mkdir ~/own; echo 'import builtins; builtins.show = print' > ~/own/sitecustomize.py",
+        );
+        repo.sh(r#"cd ~/venv/lib/*/site-packages; echo "import sys; sys.path.insert(1, '$HOME/own')" > own.pth"#);
+        repo
+    };
+    judges_the_package(
+        make,
+        "~/venv/bin/python -c 'import calc.word; show(calc.word.WORD)'",
+    );
+}
+
+#[test]
 fn pythonpath_leads_to_the_workspace() {
     let make = || {
         let mut repo = project();

@@ -58,7 +58,7 @@ pub struct Environment {
 struct Survey {
     checkout: Checkout,
     pythons: Vec<Python>,
-    node_modules: Vec<PathBuf>,
+    node_modules: node::Modules,
     shadows: Vec<Shadow>,
     digest: String,
 }
@@ -133,7 +133,7 @@ impl Environment {
         let checkout = Checkout::read(repo, &self.other_checkouts)?;
         let mut variables = self.without_keys();
         let pythons = python::find(repo, &checkout, &variables)?;
-        let node_modules = node::installed(&checkout);
+        let node_modules = node::Modules::find(&checkout)?;
         let shadows = search_paths::shadows(&checkout, &variables);
         variables.retain(|name, _| {
             !name.starts_with("DRIVER_") && !INCIDENTAL.split_whitespace().any(|it| it == name)
@@ -141,7 +141,7 @@ impl Environment {
         let installed = pythons.iter().map(Python::packages);
         let digest = digest::of(installed.chain([
             format!("{variables:?} {:?}", self.project.settings.expose),
-            node::packages(&checkout, &node_modules),
+            node_modules.packages.clone(),
         ]));
         Ok(Survey {
             checkout,
@@ -185,6 +185,9 @@ impl Environment {
         }
         variables.extend(own);
         python::activate(&survey.pythons, workspace, &mut variables);
+        if !survey.pythons.is_empty() && !self.project.settings.env.contains_key("PYTHONPATH") {
+            python::add_startup(workspace, &mut variables);
+        }
         for name in &self.project.settings.expose {
             variables.extend((self.variables.get(name)).map(|it| (name.clone(), it.clone())));
         }
@@ -214,7 +217,10 @@ impl Environment {
         let stamp = workspace.environment().join("digest-v1");
         let is_needed = !survey.pythons.is_empty() || !survey.shadows.is_empty();
         if is_needed && std::fs::read(&stamp).unwrap_or_default() != survey.digest.as_bytes() {
+            // What `setup` installed goes with the old layers.
+            workspace.begin_setup()?;
             files::empty_folder(&workspace.environment())?;
+            python::write_startup(&survey.checkout, workspace)?;
             for python in &survey.pythons {
                 python.make_layer(workspace, &redirect)?;
             }
@@ -223,7 +229,7 @@ impl Environment {
             }
             files::write(&stamp, &survey.digest)?;
         }
-        node::copy_modules(&survey.checkout, &survey.node_modules, workspace, &redirect)?;
+        survey.node_modules.copy_to(workspace, &redirect)?;
         python::copy_generated(&survey.pythons, workspace, tree)
     }
 
@@ -238,11 +244,9 @@ impl Environment {
     pub fn install_command(&self, workspace: &Workspace) -> Result<Option<String>> {
         let survey = self.survey()?;
 
-        Ok(node::install_command(
-            &survey.checkout,
-            &survey.node_modules,
-            workspace,
-        ))
+        Ok(survey
+            .node_modules
+            .install_command(&survey.checkout, workspace))
     }
 
     /// Points committed links that name the checkout at the workspace. Only for a check's

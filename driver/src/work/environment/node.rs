@@ -12,6 +12,7 @@ use super::checkout::Checkout;
 use super::redirect::Redirect;
 use crate::authoring::conventions;
 use crate::digest;
+use crate::job::Paths;
 use crate::work::environment::disk;
 use crate::workspace::{Workspace, files};
 
@@ -28,19 +29,97 @@ const DEPENDENCY_KEYS: [&str; 6] = [
     "workspaces",
 ];
 
-/// The untracked `node_modules` beside each tracked `package.json`.
-pub fn installed(checkout: &Checkout) -> Vec<PathBuf> {
-    (manifests(checkout).map(|manifest| manifest.with_file_name(MODULES)))
-        .filter(|folder| !checkout.tracks(folder) && checkout.root.join(folder).is_dir())
-        .collect()
+/// What the user has installed.
+#[derive(Default)]
+pub struct Modules {
+    /// The untracked `node_modules` at the root and beside each tracked `package.json`.
+    folders: Vec<PathBuf>,
+    /// Changes when the user installs, removes or updates a package.
+    pub packages: String,
+    /// What the checkout asked for when these packages were first seen.
+    installed_for: String,
+}
+
+impl Modules {
+    pub fn find(checkout: &Checkout) -> Result<Self> {
+        let beside = manifests(checkout).map(|manifest| manifest.with_file_name(MODULES));
+        let mut folders: Vec<PathBuf> = beside.chain([MODULES.into()]).collect();
+        folders.sort();
+        folders.dedup();
+        folders.retain(|folder| !checkout.tracks(folder) && checkout.root.join(folder).is_dir());
+        if folders.is_empty() {
+            return Ok(Self::default());
+        }
+        let packages = packages(checkout, &folders);
+        Ok(Self {
+            installed_for: installed_for(checkout, &packages)?,
+            folders,
+            packages,
+        })
+    }
+
+    /// The install that the workspace needs, if it asks for other packages than these.
+    pub fn install_command(&self, checkout: &Checkout, workspace: &Workspace) -> Option<String> {
+        let top = workspace.folder();
+        let is_at_root = self.folders.contains(&MODULES.into());
+        (is_at_root && self.installed_for != wanted(checkout, top))
+            .then(|| conventions::node_install(top).1.to_owned())
+    }
+
+    pub fn copy_to(&self, workspace: &Workspace, redirect: &Redirect) -> Result<()> {
+        if self.folders.is_empty() {
+            return Ok(());
+        }
+        let top = workspace.folder();
+        let record = workspace.private_file("node-modules-v1");
+        let stamp = format!("{} {}", self.packages, wanted(redirect.checkout, top));
+        let is_current = fs::read(&record).unwrap_or_default() == stamp.as_bytes();
+        let due: Vec<&PathBuf> = (self.folders.iter())
+            .filter(|folder| files::is_real_folder_in(top, folder.parent().unwrap_or(folder)))
+            .filter(|folder| !is_current || top.join(folder).symlink_metadata().is_err())
+            .collect();
+        if due.is_empty() {
+            return Ok(());
+        }
+        files::remove(&record)?;
+        // What `setup` did to the last copy goes with it.
+        workspace.begin_setup()?;
+        for folder in due {
+            workspace.note_borrowed([folder.clone()])?;
+            let from = redirect.checkout.root.join(folder);
+            let to = files::make_room(top, folder)?;
+            copy_folder(&from, &to, redirect)
+                .with_context(|| format!("cannot copy {} to a workspace", from.display()))?;
+        }
+        files::write(&record, stamp)
+    }
+}
+
+/// It is recorded, since work that lands changes the checkout's manifests but not its packages.
+fn installed_for(checkout: &Checkout, packages: &str) -> Result<String> {
+    let folder = Paths::home()?.join("node-modules-v1");
+    let record = folder.join(digest::short([checkout
+        .root
+        .as_os_str()
+        .as_encoded_bytes()]));
+    let recorded = fs::read_to_string(&record).unwrap_or_default();
+    if let Some(wanted) = recorded.strip_prefix(packages) {
+        return Ok(wanted.to_owned());
+    }
+    let wanted = wanted(checkout, &checkout.root);
+    files::make_folder(&folder)?;
+    // Another run may be writing it too.
+    let draft = tempfile::NamedTempFile::new_in(&folder)?;
+    files::write(draft.path(), format!("{packages}{wanted}"))?;
+    draft.persist(&record)?;
+    Ok(wanted)
 }
 
 fn manifests(checkout: &Checkout) -> impl Iterator<Item = &PathBuf> {
     checkout.tracked.iter().filter(|it| it.ends_with(MANIFEST))
 }
 
-/// Changes when the user installs, removes or updates a package.
-pub fn packages(checkout: &Checkout, installed: &[PathBuf]) -> String {
+fn packages(checkout: &Checkout, installed: &[PathBuf]) -> String {
     let mut stamps = Vec::new();
     for folder in installed.iter().map(|folder| checkout.root.join(folder)) {
         for name in disk::names_in(&folder) {
@@ -64,53 +143,6 @@ fn wanted(checkout: &Checkout, top: &Path) -> String {
         .filter(|(name, ..)| checkout.tracks(Path::new(name)))
         .map(|(name, ..)| fs::read(top.join(name)).unwrap_or_default());
     digest::of(manifests(checkout).map(of_manifest).chain(locks))
-}
-
-/// The install that the workspace needs, if it asks for other packages than the checkout does.
-pub fn install_command(
-    checkout: &Checkout,
-    installed: &[PathBuf],
-    workspace: &Workspace,
-) -> Option<String> {
-    if !installed.iter().any(|folder| folder == Path::new(MODULES))
-        || wanted(checkout, &checkout.root) == wanted(checkout, workspace.folder())
-    {
-        return None;
-    }
-    Some(conventions::node_install(workspace.folder()).1.to_owned())
-}
-
-pub fn copy_modules(
-    checkout: &Checkout,
-    installed: &[PathBuf],
-    workspace: &Workspace,
-    redirect: &Redirect,
-) -> Result<()> {
-    if installed.is_empty() {
-        return Ok(());
-    }
-    let top = workspace.folder();
-    let record = workspace.private_file("node-modules-v1");
-    let stamp = packages(checkout, installed) + &wanted(checkout, top);
-    let is_current = fs::read(&record).unwrap_or_default() == stamp.as_bytes();
-    let due: Vec<&PathBuf> = (installed.iter())
-        .filter(|folder| files::is_real_folder_in(top, folder.parent().unwrap_or(folder)))
-        .filter(|folder| !is_current || top.join(folder).symlink_metadata().is_err())
-        .collect();
-    if due.is_empty() {
-        return Ok(());
-    }
-    files::remove(&record)?;
-    // What `setup` did to the last copy goes with it.
-    workspace.begin_setup()?;
-    for folder in due {
-        workspace.note_borrowed([folder.clone()])?;
-        let from = checkout.root.join(folder);
-        let to = files::make_room(top, folder)?;
-        copy_folder(&from, &to, redirect)
-            .with_context(|| format!("cannot copy {} to a workspace", from.display()))?;
-    }
-    files::write(&record, stamp)
 }
 
 /// Links that lead into the checkout lead into the workspace, and other links where they did.

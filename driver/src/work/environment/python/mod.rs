@@ -28,6 +28,7 @@ use crate::work::environment::disk;
 use crate::workspace::{Workspace, files};
 
 const PROBE: &str = include_str!("../../../../../assets/python-probe.py");
+const REDIRECT: &str = include_str!("../../../../../assets/python-redirect.py");
 const PROBE_TIME_LIMIT: Duration = Duration::from_secs(60);
 const CONFIG: &str = "pyvenv.cfg";
 /// With these, installs or compiled files would go to a place that all workspaces share.
@@ -224,6 +225,32 @@ impl Interpreter {
             None => self.executable.canonicalize()?.with_file_name(""),
         })
     }
+}
+
+/// Holds the module that every Python imports as it starts.
+fn startup_folder(workspace: &Workspace) -> PathBuf {
+    workspace.environment().join("startup")
+}
+
+pub fn write_startup(checkout: &Checkout, workspace: &Workspace) -> Result<()> {
+    let folder = startup_folder(workspace);
+    let literal = |path: &Path| serde_json::json!(format!("{}/", path.display()));
+    let text = format!(
+        "# coding: utf-8\nCHECKOUT = {}\nWORKSPACE = {}\n{REDIRECT}",
+        literal(&checkout.root),
+        literal(workspace.folder())
+    );
+    files::make_folder(&folder)?;
+    files::write(&folder.join("sitecustomize.py"), text)
+}
+
+/// Reaches the interpreters that [`find`] cannot know of.
+pub fn add_startup(workspace: &Workspace, variables: &mut Variables) {
+    let path = variables.entry("PYTHONPATH".into()).or_default();
+    if !path.is_empty() {
+        path.push(":");
+    }
+    path.push(startup_folder(workspace));
 }
 
 /// Has installers use the workspace's virtualenv.
