@@ -145,6 +145,14 @@ fn generated_files_are_there_until_their_source_changes_and_never_land() {
         repo.git(&["diff", "--name-only", "HEAD~"]),
         "src/calc/fast.c"
     );
+
+    // The checkout now has the new source, beside the old build.
+    repo.edit_job(|job| {
+        let verify = "test -f b.txt -a -e src/calc/_version.py -a ! -e src/calc/fast.so";
+        let units = job["plan"]["units"].as_array_mut().unwrap();
+        units.push(json!({"id": "b", "brief": "Do it.", "verify": verify}));
+    });
+    repo.agent("touch b.txt").run(&[]).exits(0);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::git::{self, Repo};
+use crate::git::{self, Oid, Repo};
 
 /// What an untracked folder of such a name holds was built from the checkout's own sources.
 const BUILD_OUTPUTS: [&str; 8] = [
@@ -23,6 +23,8 @@ pub struct Checkout {
     pub root: PathBuf,
     /// `root`, and other folders that hold the same project.
     roots: Vec<PathBuf>,
+    /// Its commit when it was read. Work that lands moves it on, but builds nothing there.
+    pub head: Option<Oid>,
     pub tracked: BTreeSet<PathBuf>,
     /// The tracked symbolic links.
     pub links: Vec<PathBuf>,
@@ -52,6 +54,7 @@ impl Checkout {
         Ok(Self {
             root: repo.root.clone(),
             roots: roots.into_iter().flat_map(Path::canonicalize).collect(),
+            head: repo.resolve("HEAD")?,
             tracked: with_mode(b"").into_iter().collect(),
             links: with_mode(b"120000"),
             submodules: with_mode(b"160000"),

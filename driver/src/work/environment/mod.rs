@@ -230,14 +230,17 @@ impl Environment {
             files::write(&stamp, &survey.digest)?;
         }
         survey.node_modules.copy_to(workspace, &redirect)?;
-        python::copy_generated(&survey.pythons, workspace, tree)
+        python::copy_generated(&survey.pythons, &survey.checkout, workspace, tree)
     }
 
     /// Follows `setup`, which may have made some of these itself.
     pub fn complete(&self, workspace: &Workspace, tree: Oid) -> Result<()> {
-        let pythons = &self.survey()?.pythons;
-        python::copy_generated(pythons, workspace, tree)?;
-        pythons.iter().try_for_each(|it| it.make_alias(workspace))
+        let survey = self.survey()?;
+        python::copy_generated(&survey.pythons, &survey.checkout, workspace, tree)?;
+        survey
+            .pythons
+            .iter()
+            .try_for_each(|it| it.make_alias(workspace))
     }
 
     /// Stands in for `setup` where the work asks for other packages than the user has installed.

@@ -14,7 +14,7 @@ const COMPILED_FROM: [&str; 12] = [
     "c", "cc", "cpp", "cxx", "h", "hpp", "pyx", "pxd", "rs", "f", "f90", "cu",
 ];
 
-/// Those below `sources`, from the checkout's root.
+/// Those below `sources`, from the checkout's root, but for any that is older than its source.
 pub fn find(repo: &Repo, checkout: &Checkout, sources: Vec<&PathBuf>) -> Result<Vec<PathBuf>> {
     if sources.is_empty() {
         return Ok(Vec::new());
@@ -44,12 +44,24 @@ pub fn find(repo: &Repo, checkout: &Checkout, sources: Vec<&PathBuf>) -> Result<
             }
         }
     }
+    let changed_at = |path: &Path| checkout.root.join(path).metadata()?.modified();
+    found.retain(|path| {
+        !checkout
+            .tracked
+            .iter()
+            .any(|it| may_be_made_from(path, it) && changed_at(it).ok() > changed_at(path).ok())
+    });
     Ok(found)
 }
 
 /// Copies those that the workspace lacks. One whose source the work has changed is left out, since
 /// a check would pass by the old code in it.
-pub fn copy_generated(pythons: &[Python], workspace: &Workspace, tree: Oid) -> Result<()> {
+pub fn copy_generated(
+    pythons: &[Python],
+    checkout: &Checkout,
+    workspace: &Workspace,
+    tree: Oid,
+) -> Result<()> {
     let top = workspace.folder();
     let repo = workspace.tree.repo;
     let missing = (pythons.iter().flat_map(|python| &python.generated))
@@ -58,7 +70,7 @@ pub fn copy_generated(pythons: &[Python], workspace: &Workspace, tree: Oid) -> R
     if wanted.is_empty() {
         return Ok(());
     }
-    let changes = repo.objects.changes(repo.resolve("HEAD")?, tree)?;
+    let changes = repo.objects.changes(checkout.head, tree)?;
     wanted.retain(|path| !changes.iter().any(|it| may_be_made_from(path, &it.path)));
     // Or a package that the work deleted would still be there to import.
     wanted.retain(|path| {
