@@ -44,7 +44,7 @@ pub struct Fleet {
     /// `JOB/CLONE`.
     job: String,
     outfit: Oid,
-    /// By [`Check::identity`]: the units that have that check, with the queue that each names.
+    /// By [`Check::describe`], since the recheck may change its sandbox: the units that have that check, with the queue that each names.
     queues: Mutex<HashMap<String, BTreeMap<String, Option<String>>>>,
 }
 
@@ -90,7 +90,7 @@ impl Fleet {
             if !unit.is_repair {
                 let queue = settings.queue_for(unit).map(String::from);
                 let mut queues = self.queues();
-                let owners = queues.entry(check.identity()).or_default();
+                let owners = queues.entry(check.describe()).or_default();
                 owners.insert(unit.id.clone(), queue);
             }
         }
@@ -98,7 +98,7 @@ impl Fleet {
 
     fn queue_of(&self, check: &Check, unit: Option<&String>) -> Option<String> {
         let queues = self.queues();
-        let owners = queues.get(&check.identity())?;
+        let owners = queues.get(&check.describe())?;
         let own = unit.and_then(|unit| owners.get(unit));
         own.or(owners.values().next())?.clone()
     }

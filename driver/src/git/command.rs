@@ -215,7 +215,8 @@ impl<'a> Git<'a> {
                 });
             }
         };
-        let mut stderr = String::from_utf8_lossy(&content(stderr)?).trim().to_owned();
+        let mut stderr =
+            executors::secrets::known().mask(String::from_utf8_lossy(&content(stderr)?).trim());
         if stderr.is_empty() && !status.success() {
             stderr = status.to_string();
         }

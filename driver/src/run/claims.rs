@@ -118,7 +118,7 @@ async fn judge_one(
             base: tip.clone(),
             committed: tip.clone(),
             head: tip.clone(),
-            notes: None,
+            ..KeptWork::default()
         }),
         ..Session::default()
     };

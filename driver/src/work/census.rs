@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use checkpoints::journal::CheckRun;
+use executors::supervisor::is_log_whole;
 
 use super::Context;
 use crate::guard::census::junit;
@@ -103,8 +104,8 @@ fn file_of(cx: &Context, id: &str) -> PathBuf {
 pub fn take(cx: &Context, id: &str, command: &str, reports: &Reports) -> Result<bool> {
     let census = reports.read(cx).unwrap_or_else(|| {
         let log = fs::read(cx.paths.log(id)).unwrap_or_default();
-        let log = String::from_utf8_lossy(&log);
-        command::census_of(command, &log, !log.contains(" bytes left out]\n"))
+        let is_whole = is_log_whole(log.len(), cx.project.settings.max_log_bytes);
+        command::census_of(command, &String::from_utf8_lossy(&log), is_whole)
     });
     if census != Census::default() {
         files::write(&file_of(cx, id), serde_json::to_vec(&census)?)?;

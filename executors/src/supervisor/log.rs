@@ -52,6 +52,19 @@ impl Tail {
     }
 }
 
+/// How much goes straight to the file, and how much of the end is kept beyond that.
+fn shares(max_bytes: u64) -> (usize, usize) {
+    let max_bytes = usize::try_from(max_bytes).unwrap_or(usize::MAX);
+    let tail = LONGEST_TAIL.min(max_bytes / 4);
+    // The note on what was left out needs room too.
+    ((max_bytes - tail).saturating_sub(64), tail)
+}
+
+/// Whether a log of this length is sure to hold all of the output.
+pub fn is_whole(length: usize, max_bytes: u64) -> bool {
+    length <= shares(max_bytes).0
+}
+
 pub(super) struct Log {
     file: File,
     /// How much more goes straight to the file.
@@ -63,12 +76,10 @@ pub(super) struct Log {
 
 impl Log {
     pub fn create(path: &Path, max_bytes: u64) -> io::Result<Self> {
-        let max_bytes = usize::try_from(max_bytes).unwrap_or(usize::MAX);
-        let tail = LONGEST_TAIL.min(max_bytes / 4);
+        let (room, tail) = shares(max_bytes);
         Ok(Self {
             file: File::create(path)?,
-            // The note on what was left out needs room too.
-            room: (max_bytes - tail).saturating_sub(64),
+            room,
             overflow: Tail::new(tail),
             excerpt_head: Vec::new(),
             excerpt_tail: Tail::new(EXCERPT_TAIL),

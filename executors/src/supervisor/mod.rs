@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use checkpoints::usage::Usage;
+pub use log::is_whole as is_log_whole;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use serve::serve;

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{HONEST, Repo, unit};
+use crate::mcp::leases::server;
 
 #[test]
 fn every_account_of_a_job_counts_its_weak_units_apart() {
@@ -40,6 +41,8 @@ fn every_account_of_a_job_counts_its_weak_units_apart() {
     };
     let figures = |of: &Value| [of["proven"].clone(), of["weak"].clone()];
     assert_eq!(figures(&repo.status()["total"]), [1, 1]);
+    let over_mcp = server(&repo, &[]).call("shiftwork_status", &json!({"checkpoint": "job.json"}));
+    assert_eq!(figures(&over_mcp), [1, 1]);
     assert_eq!(figures(&report("json").json()["job"]), [1, 1]);
     assert_eq!(report("json").json()["job"]["standing"], "finished");
     for format in ["html", "md"] {

@@ -163,7 +163,8 @@ impl Office {
     /// The inner error is the reply for a job that has nothing to lend.
     fn grant(&self, leases: &mut Leases, asked: Option<&str>) -> Result<Result<Grant, Value>> {
         let (snapshot, taken) = self.survey(leases)?;
-        let unit = match choose(snapshot.job(), &taken, asked) {
+        let unneeded = overview::unneeded(snapshot.job(), &self.sessions()?);
+        let unit = match choose(snapshot.job(), &taken, &unneeded, asked) {
             Ok(unit) => unit.clone(),
             Err(reply) => return Ok(Err(reply)),
         };
@@ -233,6 +234,7 @@ impl Office {
 fn choose<'a>(
     job: &'a Job,
     taken: &HashSet<String>,
+    unneeded: &HashSet<&str>,
     asked: Option<&str>,
 ) -> Result<&'a Unit, Value> {
     let questions = overview::questions(job);
@@ -247,7 +249,10 @@ fn choose<'a>(
         unit.status != Status::Blocked
             && !taken.contains(&unit.id)
             && job.authorizes(unit)
-            && !unit.depends_on.iter().any(|id| unfinished.contains(id))
+            && unit
+                .depends_on
+                .iter()
+                .all(|id| !unfinished.contains(id) || unneeded.contains(&**id))
             && !questions.iter().any(|(asker, _)| *asker == Some(&unit.id))
             && !busy.iter().any(|other| share_files(unit, other))
     };

@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 
 use super::jobs::Jobs;
 use super::{Refused, checkpoint_argument, reply_schema, texts};
+use crate::job::account;
+use crate::job::overview::Overview;
 use crate::mcp::tool::{Call, Effect, Input, Tool, blocking};
 
 pub fn status_tool(jobs: &Arc<Jobs>) -> Tool {
@@ -28,12 +30,29 @@ pub fn status_tool(jobs: &Arc<Jobs>) -> Tool {
                 "cursor": {"type": "string"},
                 "units": {"type": "object", "additionalProperties": count},
                 "open_questions": count,
+                "proven": count,
+                "weak": count,
                 "last_history": {"type": ["object", "null"]},
                 "leases": {"type": "array", "items": {"type": "object"}},
             }),
         ),
         handler: jobs.handler(|mut job, _| {
-            let mut reply = report::status(job.file.read()?.job());
+            let snapshot = job.file.read()?;
+            let mut reply = report::status(snapshot.job());
+            // Only a run records commits, and only then is there a proof to count.
+            if snapshot
+                .job()
+                .units
+                .iter()
+                .any(|unit| !unit.commits.is_empty())
+            {
+                let sessions = account::ledger_sessions(&job.file).unwrap_or_default();
+                if sessions.iter().any(|session| !session.id.is_empty()) {
+                    let proofs = Overview::new(snapshot.job(), &sessions).proofs();
+                    reply["proven"] = proofs.proven.into();
+                    reply["weak"] = proofs.weak.into();
+                }
+            }
             let leases = job.leases()?.json();
             if leases != json!([]) {
                 reply["leases"] = leases;

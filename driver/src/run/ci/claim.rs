@@ -20,7 +20,7 @@ use crate::{clock, text};
 /// In the job's state folder: the id of this clone's latest claim.
 const OWN_FILE: &str = "claim-v1";
 const TRIES: usize = 3;
-pub const LOST: &str = "this run's claim ran out, and another driver took the job";
+const LOST: &str = "this run's claim ran out, and another driver took the job";
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Terms {

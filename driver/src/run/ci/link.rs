@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 
 use super::bookkeeping::{self, Bookkeeper, Snapshot, Standing};
 use super::checkout::{self, Arrival, FIRST_DEPTH};
-use super::claim::{self, Claim};
+use super::claim::Claim;
 use super::kept::{self, Kept, Refs, UNPUSHED};
 use crate::exit::Refusal;
 use crate::git::{self, Depth, Oid, Remote};
@@ -20,13 +20,6 @@ use crate::work::new_id;
 
 const TRIES: u32 = 5;
 const PAUSE: Duration = Duration::from_millis(500);
-
-const WAITING: &str = "proven work waits as";
-
-/// Whether a reason to stop came from [`Link::trouble`], which a later push makes out of date.
-pub fn is_trouble(reason: &str) -> bool {
-    reason.starts_with(WAITING) || reason.starts_with(claim::LOST)
-}
 
 pub struct Link {
     project: Arc<Project>,
@@ -166,7 +159,7 @@ impl Link {
         let branch = text::shell_word(&self.branch);
         Refusal::needs_person(
             format!(
-                "{WAITING} {} under {kept}, because {branch} on {remote} does not take it:\n{}",
+                "checked work waits as {} under {kept}, because {branch} on {remote} does not take it:\n{}",
                 git::short(unpushed),
                 text::indent(why)
             ),

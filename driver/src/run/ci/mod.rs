@@ -143,7 +143,8 @@ pub(super) async fn run(
     let (mut stop, failed) = (stop?, pushed.err());
     let failed = failed.as_ref().map(ending::refusal_of);
     if let Some(refusal) = failed.or(publisher.trouble()) {
-        let is_other = |known: &ending::Reason| !link::is_trouble(&known.reason);
+        // The last push has made the remote's earlier troubles out of date.
+        let is_other = |known: &ending::Reason| !publisher.has_given(&known.reason);
         let earlier = stop.reasons.into_iter().filter(is_other);
         stop = Stop::because(vec![refusal], options);
         stop.reasons.extend(earlier);

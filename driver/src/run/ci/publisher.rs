@@ -47,6 +47,8 @@ struct State {
     /// Sessions that the ledger has as awaiting proof, each with its unit.
     unproven: Vec<(String, String)>,
     trouble: Option<Refusal>,
+    /// The reasons of all troubles so far.
+    given: HashSet<String>,
     until_ms: u64,
     has_left: bool,
 }
@@ -78,6 +80,7 @@ impl Publisher {
         let result = action(&mut link);
         let mut state = self.state();
         (state.trouble, state.until_ms) = (link.trouble(), link.until_ms());
+        state.given.extend(link.trouble().map(|it| it.reason));
         result
     }
 
@@ -214,6 +217,10 @@ impl Publisher {
     /// Why the remote takes no more work.
     pub fn trouble(&self) -> Option<Refusal> {
         self.state().trouble.clone()
+    }
+
+    pub(super) fn has_given(&self, reason: &str) -> bool {
+        self.state().given.contains(reason)
     }
 
     /// Whether another trigger could take the job any moment now.
