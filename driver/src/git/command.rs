@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use executors::process::Identity;
 
 use super::Oid;
 use super::watch::{self, Waited};
@@ -199,6 +200,12 @@ impl<'a> Git<'a> {
             }
             started => started.context("cannot start git")?,
         };
+        if self.runs_hooks
+            && let (Some(mut lease), Some(git)) = (self.lease, Identity::of(child.id()))
+        {
+            // If we are killed, nothing else keeps its time limit, so the next run must find it.
+            let _ = lease.write_all(format!("{}\n", serde_json::json!(git)).as_bytes());
+        }
         let time_limit = self.time_limit.unwrap_or(TIME_LIMIT);
         let status = match watch::wait(child, &self.name(), time_limit)? {
             Waited::Ended(status) => status,

@@ -6,18 +6,20 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use executors::process::Identity;
+use executors::process::{self, Identity};
 use serde::{Deserialize, Serialize};
 
-use crate::clock;
 use crate::exit::{Code, Refusal};
 use crate::git::{self, Repo};
 use crate::job::Paths;
 use crate::workspace::files;
+use crate::{clock, terminal};
 
 const LOOK_EVERY: Duration = Duration::from_millis(15);
 /// For a holder that will soon let go, such as `driver answer`.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A killed run's git is named after this long. One that runs hooks is ended after as long again.
+const GIT_PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -119,12 +121,20 @@ impl Drop for Lock {
 /// showed it. False if one is still alive.
 pub fn outwait_git(paths: &Paths, repo: &Repo) -> Result<bool> {
     let path = paths.state.join("git.lock");
-    let (file, began) = (open(&path)?, Instant::now());
-    let mut has_ended = try_lock(&file, &path)?;
-    while !has_ended && began.elapsed() < PATIENCE {
-        git::give_up_if_stopping()?;
-        std::thread::sleep(LOOK_EVERY);
-        has_ended = try_lock(&file, &path)?;
+    let file = open(&path)?;
+    let mut has_ended = lock_within(&file, &path, GIT_PATIENCE)?;
+    if !has_ended {
+        terminal::err("A git command of the last run has not ended. Waiting for it.");
+        let listed = fs::read_to_string(&path).unwrap_or_default();
+        let gits = listed.lines().flat_map(serde_json::from_str::<Identity>);
+        let hanging: Vec<Identity> = gits.filter(|git| git.is_alive()).collect();
+        has_ended = lock_within(&file, &path, GIT_PATIENCE)?;
+        if !has_ended {
+            for git in hanging {
+                process::end_tree(git, process::GRACE);
+            }
+            has_ended = lock_within(&file, &path, PATIENCE - 2 * GIT_PATIENCE)?;
+        }
     }
     // A new file, since a daemon that a hook started may hold the old one for ever.
     files::remove(&path)?;
@@ -132,6 +142,18 @@ pub fn outwait_git(paths: &Paths, repo: &Repo) -> Result<bool> {
     file.lock()?;
     repo.lease_to_git(file);
     Ok(has_ended)
+}
+
+fn lock_within(file: &File, path: &Path, patience: Duration) -> Result<bool> {
+    let began = Instant::now();
+    while !try_lock(file, path)? {
+        if began.elapsed() > patience {
+            return Ok(false);
+        }
+        git::give_up_if_stopping()?;
+        std::thread::sleep(LOOK_EVERY);
+    }
+    Ok(true)
 }
 
 /// After a clean end, nothing is left to wait for.

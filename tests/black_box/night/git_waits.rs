@@ -84,3 +84,16 @@ fn a_signer_that_hangs_at_the_start_is_named_and_ended() {
     repo.run(&["--max-time", "1"]).exits(20).says("signer");
     assert!(repo.sessions().is_empty());
 }
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn the_next_run_ends_a_landing_that_hangs_since_its_driver_was_killed() {
+    let repo = job(many(1), HONEST);
+    let hook = format!("[ $1 != prepared ] || [ -e $OUT/hanging ] || {{ {HANG}; }}");
+    repo.write_script(".git/hooks/reference-transaction", &hook);
+    repo.spawn_until("hanging", &[]).kill();
+    repo.run(&[]).exits(0).says("of the last run has not ended");
+    repo.assert_nothing_runs();
+    assert_checkout_is_true(&repo);
+    assert_eq!([repo.sessions(), repo.landed("main")], [["u1"], ["u1"]]);
+}
