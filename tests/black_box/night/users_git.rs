@@ -124,7 +124,7 @@ fn gc_takes_nothing_from_a_session_or_a_check() {
           *) {HONEST} ;;
         esac"#
     );
-    let checked = json!({"id": "a", "brief": "Do.", "verify": format!("test -f a.txt && {gc}")});
+    let checked = json!({"id": "a", "brief": "Update night/notes too.", "verify": format!("test -f a.txt && {gc}")});
     repo.units(json!([checked, unit("b", &[])])).agent(&agent);
     repo.write("night/notes", "old")
         .settings(json!({"max_retries": 2}));
