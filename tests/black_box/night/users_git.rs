@@ -134,7 +134,7 @@ fn gc_takes_nothing_from_a_session_or_a_check() {
     run.wait().exits(0);
     assert_eq!(sorted(repo.sessions()), ["a", "a", "b"]);
     assert!(repo.has("own") && repo.has("left"));
-    assert_eq!(repo.read("night/notes"), "new\n");
+    assert_eq!(repo.sh("cat night/notes night/notes.a"), "oldnew");
     assert_eq!(
         repo.sh("git fsck --no-dangling; git for-each-ref refs/driver-pins"),
         ""
