@@ -1,6 +1,6 @@
 //! Where one driver tops out: the real scheduler, with a large fleet and no shortage of units.
 //!
-//! `SIMULATOR_WORKERS=1000`, with `--release` and `--nocapture`, prints the table of `docs/fleet.md`.
+//! `SIMULATOR_WORKERS=1000`, with `--release` and `--nocapture`, prints the figures of `docs/speed.md`.
 
 use std::collections::{BTreeMap, HashSet};
 
