@@ -22,5 +22,6 @@ mod proving;
 mod report;
 mod run;
 mod sandbox;
+mod snapshots;
 mod toolbox;
 mod writing;
