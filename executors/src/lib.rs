@@ -9,5 +9,6 @@ pub mod disk;
 pub mod outcome;
 pub mod process;
 pub mod sandbox;
-pub mod secrets;
 pub mod supervisor;
+
+pub use base::secrets;

@@ -5,13 +5,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-
-use crate::audit::{self, Audit, Bounds, Finding, Stray, Verdict};
-use crate::exit::Code;
-use crate::job::locate::JobArg;
-use crate::job::{Project, Purpose};
-use crate::run::system;
-use crate::{terminal, text};
+use audit::{Audit, Bounds, Finding, Stray, Verdict};
+use base::exit::Code;
+use base::{terminal, text};
+use job::locate::JobArg;
+use job::{Project, Purpose};
+use run::system;
 
 const OUTPUT_LINES: usize = 12;
 const MOST_LATER: usize = 10;

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use base::exit::{Code, Refusal};
+use base::terminal;
 use executors::browser::{self, Spec};
 use executors::outcome::{Fault, FaultKind};
 use futures::FutureExt;
 
 use super::block_on;
-use super::contain::stop_signal;
-use crate::exit::{Code, Refusal};
-use crate::terminal;
+use super::stop_signal;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,11 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use base::exit::Code;
+use base::{terminal, text};
+use run::{Options, ending, inspect, system};
 use serde_json::json;
-
-use crate::exit::Code;
-use crate::run::{self, Options, ending, inspect, system};
-use crate::{terminal, text};
 
 #[derive(clap::Args)]
 pub struct Args {

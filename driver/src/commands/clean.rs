@@ -6,19 +6,18 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use base::{files, terminal, text};
 use checkpoints::JobFile;
 use checkpoints::job::Job;
 use checkpoints::journal::{Journal, Outcome, Session, Stage};
 use checkpoints::name::safe_name;
-
-use crate::git::{self, Repo};
-use crate::job::{self, Paths, locate, refs, remarks};
-use crate::lease::Leases;
-use crate::run::housekeeping::size_of;
-use crate::run::lock::{Lock, Phase};
-use crate::run::{pins, recover};
-use crate::workspace::{Pool, files};
-use crate::{terminal, text};
+use job::lease::Leases;
+use job::{Paths, locate, refs, remarks};
+use repo::git::{self, Repo};
+use repo::workspace::Pool;
+use run::housekeeping::size_of;
+use run::lock::{Lock, Phase};
+use run::{pins, recover};
 
 #[derive(clap::Args)]
 pub struct Args {

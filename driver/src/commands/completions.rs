@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
+use base::terminal;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::Cli;
-use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,13 +6,13 @@ use std::pin::pin;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use base::exit::{Code, Refusal};
+use base::runtime::stop_signal;
+use base::terminal;
 use executors::outcome::{Backoff, Fault, FaultKind};
 use executors::sandbox::{self, Ended, Engine, Io, Spec, Stream};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::block_on;
-use crate::exit::{Code, Refusal};
-use crate::terminal;
 
 /// As for `docker run`: the fault is not the command's.
 const SANDBOX_FAILED: u8 = 125;
@@ -72,20 +72,6 @@ fn pass_on(stream: Stream, bytes: &[u8]) {
         Stream::Stdout => (io::stdout().write_all(bytes)).and_then(|()| io::stdout().flush()),
         Stream::Stderr => io::stderr().write_all(bytes),
     };
-}
-
-/// Catches the signals from now on, and completes at the first.
-pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            _ = hangup.recv() => {}
-        }
-    })
 }
 
 fn status(code: Option<i32>) -> ExitCode {

@@ -4,17 +4,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
+use base::exit::Refusal;
+use base::{files, terminal, text};
 use checkpoints::settings::Agent;
 use executors::process::find_program;
 use include_dir::{Dir, include_dir};
+use job::locate::JobArg;
+use repo::git::Git;
+use run::Options;
 use serde_json::json;
-
-use crate::exit::Refusal;
-use crate::git::Git;
-use crate::job::locate::JobArg;
-use crate::run::{self, Options};
-use crate::workspace::files;
-use crate::{terminal, text};
 
 static DEMO: Dir = include_dir!("$CARGO_MANIFEST_DIR/examples/demo");
 

@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use base::exit::Code;
+use base::terminal;
+use hosts::doctor::{Check, Status, examine};
+use hosts::{Host, Project};
 use serde_json::json;
-
-use crate::exit::Code;
-use crate::hosts::doctor::{Check, Status, examine};
-use crate::hosts::{Host, Project};
-use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use base::exit::Code;
+use base::terminal;
 use toolbox::documents::{self, Documents, List, Read, Session};
-
-use crate::equipment::{self, refusal};
-use crate::exit::Code;
-use crate::terminal;
+use work::equipment::{self, refusal};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use crate::exit::Refusal;
-use crate::hosts::{Host, Project, Setup};
-use crate::terminal;
+use base::exit::Refusal;
+use base::terminal;
+use hosts::{Host, Project, Setup};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,7 +69,7 @@ fn check_mcp_args(args: &[String]) -> Result<(), Refusal> {
     {
         return refuse("hosts start the server on stdio, so --http cannot be installed");
     }
-    let Err(error) = super::mcp::toolsets(args) else {
+    let Err(error) = mcp::toolsets(args) else {
         return Ok(());
     };
     let message = error.to_string();

@@ -7,16 +7,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use base::exit::Refusal;
+use base::{clock, terminal, text};
 use checkpoints::journal::{CheckRun, Journal, Outcome, Purpose, Session, Stage};
 use checkpoints::problem::{closest, quoted};
 use checkpoints::settings::Agent;
 use executors::agent::render_line;
 use executors::supervisor::Task;
-
-use crate::exit::Refusal;
-use crate::job::{self, Paths, Project, account, locate};
-use crate::run::lock::Holder;
-use crate::{clock, terminal, text};
+use job::{Paths, Project, account, locate};
+use run::lock::Holder;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 

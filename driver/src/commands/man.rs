@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
+use base::terminal;
 use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 
 use super::Cli;
-use crate::terminal;
 
 const CLOSING: &str = include_str!("../../../assets/templates/man-closing.roff");
 

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use checkpoints::JobFile;
 use checkpoints::settings::SettingsFile;
 use clap::{Arg, Command, CommandFactory, Parser};
+use guard::scripts::commands_of;
 use pulldown_cmark::{CodeBlockKind, Event, Tag, TagEnd};
 use serde_json::Value;
 
 use super::Cli;
-use crate::job::protect::commands_of;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const UPDATE: &str = "DRIVER_UPDATE_MANUAL";

@@ -34,8 +34,8 @@ mod worker;
 
 use std::process::ExitCode;
 
+use base::runtime::{block_on, stop_signal};
 use clap::{Parser, Subcommand};
-pub use contain::stop_signal;
 
 /// Works through a graph of coding tasks with agents, and proves each one before it lands.
 #[derive(Parser)]
@@ -88,7 +88,7 @@ enum Command {
     /// Run one executor by itself, and print its result as JSON
     Exec(exec::Args),
     /// Serve jobs to agents over the Model Context Protocol
-    Mcp(mcp::Args),
+    Mcp(::mcp::Flags),
     /// Find, install, run and export skills
     Skill(skill::Args),
     /// Save and recall facts about this project
@@ -144,15 +144,4 @@ impl Cli {
             Command::Contain(args) => contain::run(args),
         }
     }
-}
-
-/// Runs a command's async part. Commands that need none start faster without a runtime.
-pub fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let result = runtime.block_on(future);
-    // A pending read of stdin cannot be cancelled, and would hold a normal shutdown up.
-    runtime.shutdown_background();
-    result
 }

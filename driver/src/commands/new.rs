@@ -4,23 +4,21 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use authoring::draft::Draft;
+use authoring::each::Each;
+use authoring::names::slug;
+use authoring::planner::{self, Planner};
+use authoring::target::Target;
+use authoring::{document, import, summary, template};
+use base::exit::Refusal;
+use base::{terminal, text};
 use checkpoints::Foreign;
 use checkpoints::job::Job;
 use checkpoints::settings::Agent;
 use clap::ArgGroup;
-
-use crate::authoring::draft::Draft;
-use crate::authoring::each::Each;
-use crate::authoring::names::slug;
-use crate::authoring::planner::{self, Planner};
-use crate::authoring::target::Target;
-use crate::authoring::{document, import, summary, template};
-use crate::exit::Refusal;
-use crate::job::locate::JobArg;
-use crate::job::refusal;
-use crate::run::{Options, system};
-use crate::terminal;
-use crate::text;
+use job::locate::JobArg;
+use job::refusal;
+use run::{Options, system};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("source").args(["goal", "from", "each", "template"]).multiple(true).required(true))]

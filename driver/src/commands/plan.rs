@@ -4,18 +4,17 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use ::report::drawing;
 use anyhow::{Result, anyhow};
+use base::{terminal, text};
 use checkpoints::graph::{Graph, Plan};
 use checkpoints::job::Job;
 use checkpoints::journal::Journal;
 use checkpoints::settings::SettingsFile;
 use checkpoints::{JobFile, report};
-
-use crate::job::estimate::{Experience, Remaining};
-use crate::job::locate::{self, JobArg};
-use crate::job::{Paths, account};
-use crate::report::drawing;
-use crate::{job, terminal, text};
+use job::estimate::{Experience, Remaining};
+use job::locate::{self, JobArg};
+use job::{Paths, account};
 
 const MOST_BATCHES: usize = 100;
 

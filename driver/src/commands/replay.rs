@@ -4,16 +4,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use base::exit::Code;
+use base::{files, terminal};
 use executors::outcome::{Fault, FaultKind};
 use futures::FutureExt;
 use toolbox::skills::Skills;
+use work::equipment::skill_unit::ReplayOrder;
+use work::equipment::{self, refusal};
 
 use super::{block_on, stop_signal};
-use crate::equipment::skill_unit::ReplayOrder;
-use crate::equipment::{self, refusal};
-use crate::exit::Code;
-use crate::terminal;
-use crate::workspace::files;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-
-use crate::exit::Refusal;
-use crate::job::locate::{self, JobArg};
-use crate::job::{Project, Purpose};
-use crate::report::{self, render};
-use crate::terminal;
+use base::exit::Refusal;
+use base::terminal;
+use job::locate::{self, JobArg};
+use job::{Project, Purpose};
+use report::render;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +52,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Md => render::markdown(&report)?,
         Format::Json => serde_json::to_string(&report)?,
     };
-    let text = format!("{}\n", executors::secrets::known().mask_strong(text.trim()));
+    let text = format!("{}\n", base::secrets::known().mask_strong(text.trim()));
     let Some(path) = output else {
         // A closed pipe is not an error.
         let written = io::stdout().write_all(text.as_bytes());

@@ -5,15 +5,13 @@ use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use base::{files, terminal, text};
 use checkpoints::job::Work;
+use job::{Project, checks};
+use run::lock::{Holder, Phase};
+use run::{Options, inspect, preflight};
 use serde_json::json;
-
-use crate::job::{Project, checks};
-use crate::run::lock::{Holder, Phase};
-use crate::run::{self, Options, inspect, preflight};
-use crate::work::own_program;
-use crate::workspace::files;
-use crate::{terminal, text};
+use work::own_program;
 
 #[derive(clap::Args)]
 pub struct Args {

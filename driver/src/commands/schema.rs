@@ -2,9 +2,8 @@
 
 use std::process::ExitCode;
 
+use base::terminal;
 use checkpoints::schema;
-
-use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {

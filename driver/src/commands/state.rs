@@ -2,11 +2,10 @@
 
 use std::process::ExitCode;
 
+use base::exit::Code;
+use base::terminal;
 use toolbox::state::{self, State};
-
-use crate::equipment::{self, refusal};
-use crate::exit::Code;
-use crate::terminal;
+use work::equipment::{self, refusal};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,20 +5,19 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use base::{clock, terminal, text};
 use checkpoints::journal::Journal;
 use checkpoints::{JobFile, report};
 use executors::supervisor::Task;
+use job::lease::Leases;
+use job::locate::{self, JobArg};
+use job::overview::{self, Overview, State};
+use job::refs::HELD;
+use job::{Paths, account, remarks, rewritten};
+use run::ending::{LAST_STOP, Stop};
+use run::fleet::sent::{self, Sent};
+use run::lock::Holder;
 use serde_json::json;
-
-use crate::fleet::sent::{self, Sent};
-use crate::job::locate::{self, JobArg};
-use crate::job::overview::{self, Overview, State};
-use crate::job::{self, Paths, account, remarks, rewritten};
-use crate::lease::Leases;
-use crate::run::ending::{LAST_STOP, Stop};
-use crate::run::land::HELD;
-use crate::run::lock::Holder;
-use crate::{clock, terminal, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -180,7 +179,7 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
     lines.extend(is_held.then(|| {
         format!("Checked work is not on the branch yet. Bring it in with: git merge {held_ref}")
     }));
-    let again = crate::run::Options::as_last_time(paths.as_ref(), &shown);
+    let again = run::Options::as_last_time(paths.as_ref(), &shown);
     let with_workers = errands.iter().filter(|sent| sent.is_held()).count();
     lines.push(match (holder, finished, last_stop) {
         (Some(holder), ..) => format!("A driver is running it: process {}, since {}.", holder.process.pid, clock::moment(holder.since_ms)),

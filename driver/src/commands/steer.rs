@@ -6,15 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use base::exit::Refusal;
+use base::{crash, terminal, text};
 use checkpoints::job::{Status, Unit};
 use checkpoints::journal::{Journal, Order};
 use executors::supervisor::TASK_VARIABLE;
-
-use crate::exit::Refusal;
-use crate::job::{Project, Purpose, locate, overview};
-use crate::run::lock::{Lock, Phase};
-use crate::run::recover;
-use crate::{crash, terminal, text};
+use job::{Project, Purpose, locate, overview};
+use run::lock::{Lock, Phase};
+use run::recover;
 
 const LONGEST_TEXT: usize = 16 << 10;
 /// A run that is still at its gate takes orders only afterwards.
@@ -201,7 +200,7 @@ fn give(project: &Arc<Project>, order: &Order, done: &str) -> Result<ExitCode> {
                 crash::point("after-order");
                 recover::obey_orders(&mut books)?;
             }
-            let next = crate::run::Options::as_last_time(Some(&paths), &project.shown());
+            let next = run::Options::as_last_time(Some(&paths), &project.shown());
             break format!("Next: {next}");
         }
         match &left_in {

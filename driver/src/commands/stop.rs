@@ -4,18 +4,17 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use base::{terminal, text};
 use checkpoints::JobFile;
 use executors::sandbox::Engine;
 use executors::supervisor::Task;
+use job::Paths;
+use job::locate::{self, JobArg};
+use run::fleet::sent::{self, Sent};
+use run::lock::{Holder, Lock, Phase};
+use run::{Options, recover};
 use rustix::process::Signal;
-
-use crate::fleet::sent::{self, Sent};
-use crate::job::Paths;
-use crate::job::locate::{self, JobArg};
-use crate::run::lock::{Holder, Lock, Phase};
-use crate::run::{Options, recover};
-use crate::work::session::RECORD_FILE;
-use crate::{terminal, text};
+use work::session::RECORD_FILE;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -31,7 +30,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let file = JobFile::new(&path);
     let paths = Paths::of(&file, &locate::repository(&file)?)?;
     if !paths.state.exists() {
-        file.read().map_err(crate::job::refusal)?;
+        file.read().map_err(job::refusal)?;
     }
     let holder = Holder::of(&paths);
     if let Some(Holder { process, .. }) = holder {
@@ -88,11 +87,11 @@ async fn end_tasks(paths: &Paths) -> Result<usize> {
         .filter_map(record)
         .any(|session| session.sandboxed)
     {
-        let engine = Engine::connect().await.map_err(crate::work::needs_person)?;
+        let engine = Engine::connect().await.map_err(work::needs_person)?;
         engine
             .remove_containers(&paths.key(), |_| false)
             .await
-            .map_err(crate::work::needs_person)?;
+            .map_err(work::needs_person)?;
     }
     Ok(running + sent::recall(&Sent::all(paths)).await?)
 }

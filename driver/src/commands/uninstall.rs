@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use crate::exit::Refusal;
-use crate::hosts::{Host, Project, Setup};
-use crate::terminal;
+use base::exit::Refusal;
+use base::terminal;
+use hosts::{Host, Project, Setup};
 
 #[derive(clap::Args)]
 pub struct Args {

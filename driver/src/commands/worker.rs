@@ -5,11 +5,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use base::clock;
+use base::exit::Refusal;
 use checkpoints::settings::{FILE_NAME, SettingsFile};
-
-use crate::exit::Refusal;
-use crate::fleet::{self, worker};
-use crate::{clock, job, run};
+use run::fleet;
 
 const MOST_SLOTS: i64 = 4096;
 
@@ -50,13 +49,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let reason = format!("--copy-from names {}, which is no folder", folder.display());
         return Err(Refusal::bad_input(reason, "make it, or leave the flag out").into());
     }
-    run::block_on(worker::run(worker::Options {
+    fleet::backend()?.serve(fleet::WorkerOptions {
         settings,
         name: args.name,
         slots: args.slots.into(),
         check_slots: args.check_slots.unwrap_or(args.slots).into(),
         copy_from: args.copy_from,
         drain: args.drain.unwrap_or_default(),
-    }))?;
+    })?;
     Ok(ExitCode::SUCCESS)
 }

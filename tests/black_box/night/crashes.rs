@@ -179,7 +179,7 @@ fn crash_points(folder: &Path) -> BTreeSet<String> {
 
 /// `variants` gets each point's place in the list. A point that never fires fails the test.
 fn crash_at_every_point(variants: impl Fn(usize) -> Vec<(Site, Loss)>) {
-    let points = crash_points(&test_support::project_root().join("driver/src"));
+    let points = crash_points(&test_support::project_root().join("driver"));
     assert!(points.contains("after-ref"), "{points:?}");
     for (number, point) in points.iter().enumerate() {
         for (place, loss) in variants(number) {

@@ -4,13 +4,13 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use base::terminal;
 use executors::browser::{self, Spec};
 use executors::outcome::{Fault, Outcome};
 use serde::{Deserialize, de};
 use serde_json::{Map, Value};
 
 use super::{bad_call, out_of_resources, read_input, stop_signal, time_limit};
-use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use checkpoints::job::{Network, Sandbox};
 use executors::code::Snippet;
 use executors::outcome::{Fault, Outcome};
+use work::image_progress::ImageProgress;
 
 use super::{bad_call, read_input, stop_signal, time_limit};
-use crate::image_progress::ImageProgress;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,12 +9,12 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use base::exit::Code;
+use base::terminal;
 use executors::outcome::{Fault, FaultKind, Outcome};
 use executors::process::{self, Identity, Sweep};
 
 use super::block_on;
-use crate::exit::Code;
-use crate::terminal;
 
 const LARGEST_INPUT: u64 = 4 << 20;
 
@@ -79,7 +79,7 @@ fn print(outcome: &Outcome) -> ExitCode {
 }
 
 fn stop_signal() -> Result<impl Future<Output = ()>, Fault> {
-    super::contain::stop_signal().map_err(out_of_resources)
+    super::stop_signal().map_err(out_of_resources)
 }
 
 fn bad_call(reason: impl Into<String>, fix: &str) -> Fault {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use checkpoints::job::{Dockerfile, Env, Image, Memory, Network, Sandbox};
 use executors::outcome::{Fault, Outcome};
 use executors::sandbox::OneShot;
+use work::image_progress::ImageProgress;
 
 use super::{bad_call, read_input, stop_signal, time_limit};
-use crate::image_progress::ImageProgress;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,13 +4,12 @@ mod show;
 
 use std::process::ExitCode;
 
+use base::exit::Code;
+use base::terminal;
+use job::locate;
 use serde_json::Value;
 use toolbox::skills::{self, Skills};
-
-use crate::equipment::{self, refusal};
-use crate::exit::Code;
-use crate::job::locate;
-use crate::terminal;
+use work::equipment::{self, refusal};
 
 #[derive(clap::Args)]
 pub struct Args {

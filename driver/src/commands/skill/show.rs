@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use base::terminal::{err, out};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
-
-use crate::terminal::{err, out};
 
 fn text(value: &Value) -> String {
     match value {

@@ -1,0 +1,89 @@
+//! Replacing a file so that a reader, or a crash, sees the old content or the new and nothing else.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+/// Survives a kill, but not a power cut. An old file's mode and owner are kept.
+pub fn write(target: &Path, content: &[u8]) -> io::Result<()> {
+    Draft::new(target, content, Mode::Like(target))?.replace()
+}
+
+/// Survives a power cut too.
+pub fn write_synced(target: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = Draft::new(target, content, Mode::Like(target))?;
+    draft.synced()?.replace()
+}
+
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    /// The mode and owner of this file, or the usual ones if it is absent.
+    Like(&'a Path),
+    /// These bits, less the umask.
+    Bits(u32),
+}
+
+/// New content in a file beside its target. Dropping it removes that file.
+pub struct Draft {
+    file: NamedTempFile,
+    target: PathBuf,
+    is_synced: bool,
+}
+
+impl Draft {
+    /// The file is `NAME.PID.RANDOM.tmp`, so that writers never share one.
+    pub fn new(target: &Path, content: &[u8], mode: Mode) -> io::Result<Self> {
+        let (bits, model) = match mode {
+            Mode::Bits(bits) => (bits, None),
+            Mode::Like(path) => match fs::metadata(path) {
+                Ok(model) if model.is_file() => (0o600, Some(model)),
+                _ => (0o666, None),
+            },
+        };
+        let name = target.file_name().unwrap_or_default().to_string_lossy();
+        // A file name has at most 255 bytes.
+        let name = &name[..name.floor_char_boundary(220)];
+        let mut file = tempfile::Builder::new()
+            .prefix(&format!("{name}.{}.", std::process::id()))
+            .rand_bytes(8)
+            .suffix(".tmp")
+            .permissions(Permissions::from_mode(bits))
+            .tempfile_in(folder_of(target))?;
+        if let Some(model) = model {
+            // Only root may give a file away, and some file systems have no modes.
+            let _ = fchown(file.as_file(), Some(model.uid()), Some(model.gid()));
+            let _ = file.as_file().set_permissions(model.permissions());
+        }
+        file.write_all(content)?;
+        Ok(Self {
+            file,
+            target: target.to_owned(),
+            is_synced: false,
+        })
+    }
+
+    pub fn synced(mut self) -> io::Result<Self> {
+        self.file.as_file().sync_all()?;
+        self.is_synced = true;
+        Ok(self)
+    }
+
+    pub fn replace(self) -> io::Result<()> {
+        self.file.persist(&self.target)?;
+        if self.is_synced {
+            // The new content is in place by now, and not every file system can sync a folder.
+            let _ = File::open(folder_of(&self.target)).and_then(|folder| folder.sync_all());
+        }
+        Ok(())
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    match path.parent() {
+        Some(folder) if !folder.as_os_str().is_empty() => folder,
+        _ => Path::new("."),
+    }
+}

@@ -1,0 +1,129 @@
+//! File operations that are safe in a folder that an agent has had.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+/// Removes whatever is at `path`, read-only folders included. Links are not followed.
+pub fn remove(path: &Path) -> Result<()> {
+    let removed = match fs::symlink_metadata(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(())
+        }
+        Ok(meta) if meta.is_dir() => fs::remove_dir_all(path).or_else(|_| {
+            unlock(path)?;
+            fs::remove_dir_all(path)
+        }),
+        _ => fs::remove_file(path),
+    };
+    removed.with_context(|| format!("cannot remove {}", path.display()))
+}
+
+fn unlock(top: &Path) -> io::Result<()> {
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+        let entries = fs::read_dir(&folder)?.flatten();
+        folders.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+    }
+    Ok(())
+}
+
+/// Whether, going by its words alone, it names something below a checkout and outside any `.git`.
+pub fn stays_inside(path: &Path) -> bool {
+    let is_plain =
+        |part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
+    path.file_name().is_some() && path.components().all(is_plain)
+}
+
+pub fn is_real_folder(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|meta| meta.is_dir())
+}
+
+/// Whether `relative` is a folder below `top` with no link on the way.
+pub fn is_real_folder_in(top: &Path, relative: &Path) -> bool {
+    relative
+        .ancestors()
+        .all(|part| part.as_os_str().is_empty() || is_real_folder(&top.join(part)))
+}
+
+pub fn make_folder(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).with_context(|| format!("cannot make the folder {}", path.display()))
+}
+
+pub fn empty_folder(path: &Path) -> Result<()> {
+    remove(path)?;
+    make_folder(path)
+}
+
+/// Frees `relative` for a new file. Links on the way are replaced, so that a write stays in `top`.
+pub fn make_room(top: &Path, relative: &Path) -> Result<PathBuf> {
+    let mut at = top.to_owned();
+    for part in relative.parent().into_iter().flatten() {
+        at.push(part);
+        if !is_real_folder(&at) {
+            empty_folder(&at)?;
+        }
+    }
+    let path = top.join(relative);
+    remove(&path)?;
+    Ok(path)
+}
+
+pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    fs::write(path, content).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Readers see the old content or the new, whenever we are killed.
+pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    crate::atomic::write(path, content.as_ref())
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::copy(from, to)
+        .map(drop)
+        .with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))
+}
+
+/// The paths as git takes them with `-z`.
+pub fn listing(paths: &[PathBuf]) -> Vec<u8> {
+    let records = paths
+        .iter()
+        .map(|path| [path.as_os_str().as_bytes(), b"\0"]);
+    records.flatten().flatten().copied().collect()
+}
+
+/// The plain files below `top.join(folder)`, relative to `top`. Links are left out.
+pub fn list(top: &Path, folder: &Path) -> impl Iterator<Item = (PathBuf, fs::Metadata)> {
+    let mut pending = Vec::from_iter(is_real_folder_in(top, folder).then(|| folder.to_owned()));
+    std::iter::from_fn(move || {
+        while let Some(path) = pending.pop() {
+            match fs::symlink_metadata(top.join(&path)) {
+                Ok(meta) if meta.is_file() => return Some((path, meta)),
+                Ok(meta) if meta.is_dir() => {
+                    let names = fs::read_dir(top.join(&path))
+                        .into_iter()
+                        .flatten()
+                        .flatten()
+                        .map(|entry| entry.file_name());
+                    pending.extend(
+                        names
+                            .filter(|name| name != ".git")
+                            .map(|name| path.join(name)),
+                    );
+                }
+                _ => {}
+            }
+        }
+        None
+    })
+}

@@ -1,0 +1,14 @@
+//! What every other crate uses: errors with a fix, ids, files, secrets and printing.
+
+pub mod atomic;
+pub mod cancel;
+pub mod clock;
+pub mod crash;
+pub mod digest;
+pub mod exit;
+pub mod files;
+pub mod id;
+pub mod runtime;
+pub mod secrets;
+pub mod terminal;
+pub mod text;

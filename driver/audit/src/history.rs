@@ -1,0 +1,316 @@
+//! The job's range of commits, and those in it that no unit made.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use base::exit::Refusal;
+use base::text;
+use checkpoints::JobFile;
+use checkpoints::job::Status;
+use checkpoints::settings::FILE_NAME;
+use job::{Project, remarks};
+use repo::git::{self, Change, Oid, trailers};
+use serde::Serialize;
+use serde_json::Value;
+
+#[derive(clap::Args)]
+pub struct Bounds {
+    /// The commit before the job's first [default: the one below its first landing]
+    #[arg(long, value_name = "REV")]
+    from: Option<String>,
+    /// The last commit that the job must account for [default: the head that the job records]
+    #[arg(long, value_name = "REV")]
+    to: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Stray {
+    pub commit: String,
+    pub author: String,
+    pub subject: String,
+    /// The unit that its trailer names, although that unit does not record it.
+    pub claims_unit: Option<String>,
+}
+
+pub struct History<'a> {
+    project: &'a Project,
+    pub tip_name: String,
+    /// The branch's commits, oldest first.
+    line: Vec<Oid>,
+    on_branch: HashSet<Oid>,
+    /// The commits that units made.
+    accounted: HashSet<Oid>,
+    range: Option<(Oid, Oid)>,
+}
+
+impl<'a> History<'a> {
+    pub fn of(project: &'a Project, bounds: &Bounds) -> Result<Self> {
+        let repo = &project.repo;
+        let named = |name: &String| -> Result<Oid> {
+            let unknown = || {
+                Refusal::bad_input(
+                    format!("{name} names no commit"),
+                    "fetch it, or name another",
+                )
+            };
+            Ok(repo.resolve(name)?.ok_or_else(unknown)?)
+        };
+        let (from, to) = (
+            bounds.from.as_ref().map(named).transpose()?,
+            bounds.to.as_ref().map(named).transpose()?,
+        );
+        let (tip_name, tip) = match bounds.to.clone().zip(to) {
+            Some(given) => given,
+            None => branch_tip(project)?,
+        };
+        let listing = repo
+            .git()
+            .args(["rev-list", "--reverse", "--topo-order"])
+            .ids([tip])
+            .arg("--")
+            .text()?;
+        let line = listing
+            .lines()
+            .map(|id| git::oid(id.as_bytes()))
+            .collect::<Result<Vec<_>>>()?;
+        let on_branch = line.iter().copied().collect();
+        let mut history = Self {
+            project,
+            tip_name,
+            line,
+            on_branch,
+            accounted: HashSet::new(),
+            range: None,
+        };
+        history.account()?;
+        history.range = from.or(history.start()?).zip(to.or(history.end()));
+        Ok(history)
+    }
+
+    /// Only an id counts: a name such as `HEAD` would point somewhere else tomorrow.
+    pub fn commit(&self, recorded: &str) -> Option<Oid> {
+        let repo = &self.project.repo;
+        match git::oid(recorded.as_bytes()) {
+            Ok(id) => repo.objects.has_commit(id).then_some(id),
+            Err(_) if recorded.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                repo.resolve(recorded).ok()?
+            }
+            Err(_) => None,
+        }
+    }
+
+    pub fn holds(&self, commit: Oid) -> bool {
+        self.on_branch.contains(&commit)
+    }
+
+    fn recorded(&self) -> HashSet<Oid> {
+        let all = self.project.job.units.iter().flat_map(|unit| &unit.commits);
+        all.filter_map(|id| self.commit(id)).collect()
+    }
+
+    fn landed_by(&self, commit: Oid) -> Result<Option<String>> {
+        Ok(trailers::unit_of(
+            &self.project.repo.objects.commit(commit)?.message,
+            &self.project.job.id,
+        ))
+    }
+
+    /// A unit that changed nothing names a commit that it did not make, so the trailer decides.
+    /// A job of another tool has no trailers, and there the record is all that there is.
+    fn account(&mut self) -> Result<()> {
+        let job = &self.project.job;
+        for unit in job.units.iter().filter(|unit| unit.status == Status::Done) {
+            let commits: Vec<Oid> = unit
+                .commits
+                .iter()
+                .filter_map(|id| self.commit(id))
+                .collect();
+            if commits
+                .last()
+                .map(|&last| self.landed_by(last))
+                .transpose()?
+                .flatten()
+                .as_ref()
+                == Some(&unit.id)
+            {
+                self.accounted.extend(commits);
+            }
+        }
+        if self.accounted.is_empty() {
+            self.accounted = self.recorded();
+        }
+        Ok(())
+    }
+
+    /// Below the first recorded commit, and below any landings of this job just before it.
+    fn start(&self) -> Result<Option<Oid>> {
+        let recorded = self.recorded();
+        let Some(&first) = self.line.iter().find(|id| recorded.contains(id)) else {
+            return Ok(None);
+        };
+        let parent = |id| {
+            anyhow::Ok(
+                self.project
+                    .repo
+                    .objects
+                    .commit(id)?
+                    .parents
+                    .first()
+                    .copied()
+                    .filter(|id| self.holds(*id)),
+            )
+        };
+        let is_ours = |id| {
+            anyhow::Ok(
+                self.landed_by(id)?
+                    .is_some_and(|unit| self.project.job.unit(&unit).is_some()),
+            )
+        };
+        let mut start = first;
+        while (self.accounted.contains(&start) || is_ours(start)?)
+            && let Some(below) = parent(start)?
+        {
+            start = below;
+        }
+        Ok(Some(start))
+    }
+
+    fn end(&self) -> Option<Oid> {
+        let job = &self.project.job;
+        let heads = remarks::finished_at(job)
+            .into_iter()
+            .chain(job.state.repo.as_ref().map(|repo| &*repo.head_sha));
+        let mut known = self.recorded();
+        known.extend(heads.filter_map(|id| self.commit(id)));
+        self.line.iter().rfind(|id| known.contains(id)).copied()
+    }
+
+    pub fn range(&self) -> Option<String> {
+        self.range.map(|(from, to)| format!("{from}..{to}"))
+    }
+
+    /// A commit that says it is this job's counts wherever it lies.
+    pub fn unaccounted(&self) -> Result<Vec<Stray>> {
+        let mut strays = self
+            .range
+            .map_or(Ok(Vec::new()), |(from, to)| self.strays(from, to))?;
+        strays.extend(
+            self.after_range()?
+                .into_iter()
+                .filter(|stray| stray.claims_unit.is_some()),
+        );
+        Ok(strays)
+    }
+
+    pub fn later(&self) -> Result<Vec<Stray>> {
+        Ok(self
+            .after_range()?
+            .into_iter()
+            .filter(|stray| stray.claims_unit.is_none())
+            .collect())
+    }
+
+    fn after_range(&self) -> Result<Vec<Stray>> {
+        let end = self.range.map(|(_, to)| to).or(self.end());
+        end.zip(self.line.last())
+            .map_or(Ok(Vec::new()), |(end, &tip)| self.strays(end, tip))
+    }
+
+    /// The auditor's copy may lie elsewhere, so a committed checkpoint is known by what it holds.
+    fn job_files_at(&self, change: &Change) -> Vec<PathBuf> {
+        let is_this_job = || {
+            let entry = change
+                .new
+                .filter(|_| change.path.extension().is_some_and(|end| end == "json"))?;
+            let document: Value =
+                serde_json::from_slice(&self.project.repo.objects.blob(entry.id).ok()?).ok()?;
+            Some(
+                document["job"]["id"] == *self.project.job.id
+                    && document["plan"]["units"].is_array(),
+            )
+        };
+        if is_this_job() != Some(true) {
+            return Vec::new();
+        }
+        let source = change.path.with_file_name(
+            self.project
+                .file
+                .source_path()
+                .file_name()
+                .unwrap_or_default(),
+        );
+        let ledgers =
+            [&change.path, &source].map(|job| JobFile::new(job).ledger().path().to_owned());
+        [change.path.clone(), change.path.with_file_name(FILE_NAME)]
+            .into_iter()
+            .chain(ledgers)
+            .collect()
+    }
+
+    fn strays(&self, from: Oid, to: Oid) -> Result<Vec<Stray>> {
+        let (repo, job) = (&self.project.repo, &self.project.job);
+        let mut own: BTreeSet<PathBuf> = self.project.own_files(&job.units);
+        let mut strays = Vec::new();
+        for id in repo
+            .commits_between(from, to)?
+            .into_iter()
+            .filter(|id| !self.accounted.contains(id))
+        {
+            let commit = repo.objects.commit(id)?;
+            let changes = repo.objects.changes(commit.parents.first().copied(), id)?;
+            own.extend(changes.iter().flat_map(|change| self.job_files_at(change)));
+            if changes.is_empty() || changes.iter().any(|change| !own.contains(&change.path)) {
+                strays.push(Stray {
+                    commit: id.to_string(),
+                    author: commit.author[0].clone(),
+                    subject: commit
+                        .message
+                        .lines()
+                        .next()
+                        .map(|line| text::one_line(line, 200))
+                        .unwrap_or_default(),
+                    claims_unit: trailers::unit_of(&commit.message, &job.id),
+                });
+            }
+        }
+        Ok(strays)
+    }
+}
+
+/// Of the refs that may be the job's branch here, the first that holds the job's head.
+fn branch_tip(project: &Project) -> Result<(String, Oid)> {
+    let (repo, state) = (&project.repo, project.job.state.repo.as_ref());
+    let mut names = Vec::new();
+    if let Some(state) = state {
+        names.push(format!("refs/heads/{}", state.branch));
+        let remote = repo
+            .refs_under("refs/remotes/")?
+            .into_iter()
+            .map(|(name, _)| name);
+        names.extend(remote.filter(|name| name.splitn(4, '/').nth(3) == Some(&state.branch)));
+    }
+    names.extend([project.reference(job::refs::HELD), "HEAD".into()]);
+    let head = remarks::finished_at(&project.job).or(state.map(|state| &*state.head_sha));
+    let head = head.map(|head| repo.resolve(head)).transpose()?.flatten();
+    let mut first = None;
+    for name in names {
+        let Some(tip) = repo.resolve(&name)? else {
+            continue;
+        };
+        let short = name
+            .trim_start_matches("refs/heads/")
+            .trim_start_matches("refs/remotes/")
+            .to_owned();
+        if head.map_or(Ok(true), |head| repo.is_ancestor(head, tip))? {
+            return Ok((short, tip));
+        }
+        first.get_or_insert((short, tip));
+    }
+    Ok(first.ok_or_else(|| {
+        Refusal::bad_input(
+            "this repository has no commit",
+            "audit the job in a clone that has its branch",
+        )
+    })?)
+}

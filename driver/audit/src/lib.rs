@@ -1,0 +1,304 @@
+//! Checking a job's record against the repository, trusting nothing but git and the checks.
+
+mod history;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use base::cancel::Cancel;
+use base::exit::Refusal;
+use base::{terminal, text};
+use checkpoints::job::{Status, Unit};
+use checkpoints::journal::{CheckRun, Purpose};
+use futures::{StreamExt, stream};
+use history::History;
+pub use history::{Bounds, Stray};
+use job::checks::{self, Check};
+use job::{Project, remarks};
+use repo::git::{self, Oid, trailers};
+use repo::workspace::carried::Files;
+use serde::Serialize;
+use work::check::{self, Subject};
+use work::{Context, job_folder};
+
+const VERSION: u32 = 1;
+
+/// `--json` prints exactly this.
+#[derive(Serialize)]
+pub struct Audit {
+    version: u32,
+    pub passed: bool,
+    pub units: Vec<UnitFinding>,
+    /// `None` unless the job says that it is finished.
+    pub final_commit: Option<Finding>,
+    /// The job's range, as `from..to`.
+    pub range: Option<String>,
+    pub unaccounted: Vec<Stray>,
+    /// On the branch, after the job's range.
+    pub later: Vec<Stray>,
+}
+
+#[derive(Serialize)]
+pub struct UnitFinding {
+    pub id: String,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub verdict: Verdict,
+    pub commit: Option<String>,
+    pub reason: Option<String>,
+    pub output: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Confirmed,
+    Mismatch,
+    /// It is said to be done, and that could not be tested.
+    Unchecked,
+    /// It is not said to be done.
+    Skipped,
+}
+
+impl Finding {
+    fn new(verdict: Verdict, commit: Option<Oid>, reason: impl Into<String>) -> Self {
+        Self {
+            verdict,
+            commit: commit.map(|id| id.to_string()),
+            reason: Some(reason.into()).filter(|reason: &String| !reason.is_empty()),
+            output: String::new(),
+        }
+    }
+
+    fn is_sound(&self) -> bool {
+        matches!(self.verdict, Verdict::Confirmed | Verdict::Skipped)
+    }
+}
+
+struct Auditor<'a> {
+    cx: &'a Context,
+    history: &'a History<'a>,
+    carried: Files,
+    cancel: &'a Cancel,
+}
+
+pub async fn run(project: Arc<Project>, bounds: &Bounds, cancel: &Cancel) -> Result<Audit> {
+    let (job, settings) = (&*project.job, &project.settings);
+    let history = History::of(&project, bounds)?;
+    let branch = job.state.repo.as_ref().map_or("main", |repo| &repo.branch);
+    let branch = if project.repo.is_branch_name(branch)? {
+        branch
+    } else {
+        "main"
+    };
+    let (cx, _folder) = Context::temporary(Arc::clone(&project), branch)?;
+    let mut carried = travelled_folder(&project)?;
+    carried.extend(cx.carried_now()?);
+    let auditor = Auditor {
+        cx: &cx,
+        history: &history,
+        carried,
+        cancel,
+    };
+
+    let findings = stream::iter(&job.units).map(|unit| auditor.unit(unit));
+    // Each is awaited even after an error, so that none is left running.
+    let units: Vec<Result<UnitFinding>> = findings
+        .buffered(settings.verify_jobs.unwrap_or(settings.jobs))
+        .collect()
+        .await;
+    let units = units.into_iter().collect::<Result<Vec<_>>>()?;
+    let final_commit = match remarks::finished_at(job) {
+        Some(commit) => Some(auditor.final_commit(commit).await?),
+        None => None,
+    };
+    let unaccounted = history.unaccounted()?;
+    let has_any = (units.iter()).any(|unit| unit.finding.verdict != Verdict::Skipped);
+    let mut findings = units.iter().map(|unit| &unit.finding).chain(&final_commit);
+    Ok(Audit {
+        version: VERSION,
+        passed: has_any && unaccounted.is_empty() && findings.all(Finding::is_sound),
+        units,
+        final_commit,
+        range: history.range(),
+        unaccounted,
+        later: history.later()?,
+    })
+}
+
+/// The copy of the job's untracked folder, if its ref was fetched. The checkout is left alone.
+fn travelled_folder(project: &Project) -> Result<Files> {
+    let files = job_folder::carried_copy(project)?.into_iter();
+    Ok(files
+        .filter_map(|change| Some((change.path, change.new?)))
+        .collect())
+}
+
+impl Auditor<'_> {
+    async fn unit(&self, unit: &Unit) -> Result<UnitFinding> {
+        let finding = match self.recorded_commit(unit)? {
+            Ok(commit) => {
+                terminal::err(&format!(
+                    "checking {} at {}",
+                    text::one_line(&unit.id, 80),
+                    git::short(commit)
+                ));
+                self.rerun(&checks::of_unit(unit, &self.cx.project.settings), commit)
+                    .await?
+            }
+            Err(finding) => finding,
+        };
+        Ok(UnitFinding {
+            id: unit.id.clone(),
+            finding,
+        })
+    }
+
+    /// The commit to check the unit on, if git bears its record out.
+    fn recorded_commit(&self, unit: &Unit) -> Result<Result<Oid, Finding>> {
+        let project = &self.cx.project;
+        if unit.status != Status::Done {
+            return Ok(Err(Finding::new(
+                Verdict::Skipped,
+                None,
+                format!("it is {}", unit.status),
+            )));
+        }
+        let mut last = None;
+        for recorded in &unit.commits {
+            match self.locate(recorded) {
+                Ok(commit) => last = Some(commit),
+                Err(finding) => return Ok(Err(finding)),
+            }
+        }
+        let Some(last) = last else {
+            return Ok(Err(Finding::new(
+                Verdict::Unchecked,
+                None,
+                "it is marked done, but records no commit",
+            )));
+        };
+        let message = project.repo.objects.commit(last)?.message;
+        let landed =
+            trailers::unit_of(&message, &project.job.id).map(|_| trailers::commit_count(&message));
+        Ok(match landed.filter(|&landed| unit.commits.len() > landed) {
+            Some(landed) => {
+                let reason = format!(
+                    "it records {}, but its last says that {landed} landed",
+                    text::count(unit.commits.len(), "commit")
+                );
+                Err(Finding::new(Verdict::Mismatch, Some(last), reason))
+            }
+            None => Ok(last),
+        })
+    }
+
+    fn locate(&self, recorded: &str) -> Result<Oid, Finding> {
+        let Some(commit) = self.history.commit(recorded) else {
+            let reason = format!(
+                "its commit {} is not in this clone; fetch the job's branch in full",
+                text::one_line(recorded, 64)
+            );
+            return Err(Finding::new(Verdict::Unchecked, None, reason));
+        };
+        if !self.history.holds(commit) {
+            let reason = format!("its commit is not on {}", self.history.tip_name);
+            return Err(Finding::new(Verdict::Mismatch, Some(commit), reason));
+        }
+        Ok(commit)
+    }
+
+    async fn final_commit(&self, recorded: &str) -> Result<Finding> {
+        let project = &self.cx.project;
+        let units: Vec<&Unit> = project.job.units.iter().collect();
+        let all = checks::at_the_end(&units, &project.settings, |unit| unit.status);
+        let all: Vec<Check> = all.into_iter().map(|(check, _)| check).collect();
+        match self.locate(recorded) {
+            Ok(commit) if all.is_empty() => Ok(Finding::new(
+                Verdict::Skipped,
+                Some(commit),
+                "no check must hold at the end",
+            )),
+            Ok(commit) => {
+                terminal::err(&format!("checking the final commit {}", git::short(commit)));
+                self.rerun(&all, commit).await
+            }
+            Err(finding) => Ok(finding),
+        }
+    }
+
+    /// Why a failure may say more about this machine than about the commit.
+    fn excuse(&self, run: &CheckRun) -> Result<Option<String>> {
+        let project = &self.cx.project;
+        for entry in &project.settings.copy {
+            let ask = [
+                "--glob-pathspecs",
+                "ls-files",
+                "--cached",
+                "--others",
+                "--",
+                entry,
+            ];
+            if project.repo.git().args(ask).bytes()?.is_empty() {
+                return Ok(Some(format!(
+                    "this clone lacks {entry}, which `copy` names"
+                )));
+            }
+        }
+        Ok(check::could_not_start(run).then(|| "a program is missing here".into()))
+    }
+
+    async fn rerun(&self, checks: &[Check], commit: Oid) -> Result<Finding> {
+        let found = |verdict, reason: &str| Finding::new(verdict, Some(commit), reason);
+        if checks.is_empty() {
+            return Ok(found(
+                Verdict::Unchecked,
+                "it has no verify; if the settings gave it one, name them with --config",
+            ));
+        }
+        let subject = Subject {
+            commit,
+            carried: self.carried.clone(),
+            purpose: Purpose::Recheck,
+            unit: None,
+            session: None,
+            is_apart: false,
+            terms: check::Terms::default(),
+        };
+        for check in checks {
+            let (verdict, reason, output) = match check::run(self.cx, check, &subject, self.cancel)
+                .await
+            {
+                Ok(Ok(run)) if run.passed => continue,
+                Ok(Ok(run)) => {
+                    let command = text::one_line(&run.command, 200);
+                    let fails = format!("`{command}` fails: {}", run.how);
+                    match self.excuse(&run)? {
+                        Some(why) => (Verdict::Unchecked, format!("{fails}; {why}"), run.output),
+                        None => (Verdict::Mismatch, fails, run.output),
+                    }
+                }
+                Ok(Err(setup)) => (
+                    Verdict::Unchecked,
+                    format!("`setup` fails: {}", setup.how),
+                    setup.output,
+                ),
+                // This machine lacks something, such as Docker or a browser.
+                Err(error) => (
+                    Verdict::Unchecked,
+                    error.downcast::<Refusal>()?.to_string(),
+                    String::new(),
+                ),
+            };
+            return Ok(Finding {
+                output,
+                ..found(verdict, &reason)
+            });
+        }
+        Ok(found(Verdict::Confirmed, ""))
+    }
+}

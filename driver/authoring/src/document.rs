@@ -1,0 +1,34 @@
+//! A specification that is not plain text: HTML, DOCX, XLSX or PDF.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use base::exit::Refusal;
+use base::terminal;
+use checkpoints::Foreign;
+use toolbox::documents::{Documents, FILE_LIMIT_BYTES, Session, is_plain};
+use work::equipment::{self, refusal};
+
+/// Its text. `None` for plain text, and for a file whose fault the reader of task files will name.
+pub fn read(path: &Path) -> Result<Option<Foreign>> {
+    let fits = fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() <= FILE_LIMIT_BYTES);
+    if !fits || fs::read(path).map_or(true, |bytes| is_plain(&bytes)) {
+        return Ok(None);
+    }
+    let (places, session) = (equipment::here()?, Session::default());
+    let documents = Documents::new(&places, &session);
+    let (_, document) = documents.load(path).map_err(refusal)?;
+    ensure!(
+        document.has_text(),
+        Refusal::bad_input(
+            format!("{} has no text", path.display()),
+            "if it is a scan, run OCR on it first"
+        )
+    );
+    // Before the planner is paid to work without them.
+    for line in document.left_out() {
+        terminal::err(&format!("warning: {}: {line}", path.display()));
+    }
+    Ok(Some(Foreign::new(path, &document.titled_text())))
+}

@@ -1,0 +1,239 @@
+//! Importing the task files of other tools, told apart by what they hold.
+
+mod beads;
+mod markdown;
+mod outline;
+mod ralph;
+mod record;
+mod task_master;
+mod tasks;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use base::exit::Refusal;
+use base::text;
+use checkpoints::job::Artifact;
+use checkpoints::{Foreign, Problems};
+use job::refusal;
+use serde_json::{Value, json};
+
+use super::draft::Draft;
+use super::target::Target;
+use crate::names::slug;
+use outline::Outline;
+use record::{Misfit, Record};
+pub use tasks::TaskList;
+
+const KINDS: &str = "give a Ralph prd.json, a Task Master tasks.json, a beads issues.jsonl or a \
+                     Markdown checklist, or add --plan to have a planner read it";
+
+/// `None` for text that lists no tasks, which only a planner can make a job of.
+pub fn read(file: &Foreign, tag: Option<&str>) -> Result<Option<TaskList>, Problems> {
+    let text = file.text();
+    let extension = file
+        .path()
+        .extension()
+        .unwrap_or_default()
+        .to_string_lossy();
+    let start = text.trim_start();
+    let is_array = start
+        .strip_prefix('[')
+        .is_some_and(|rest| rest.trim_start().starts_with('{'));
+    let is_json = start.starts_with('{') || is_array;
+    // Text pasted from a web page or a terminal would otherwise lose its headings and lists.
+    let pasted = (!is_json).then(|| console::strip_ansi_codes(text).replace('\u{a0}', " "));
+    let outline = pasted.as_deref().map(Outline::of);
+    if let Some(list) = outline.as_ref().and_then(markdown::read) {
+        return Ok(Some(list));
+    }
+    if start.starts_with("```json") {
+        let fix = "remove the lines of backticks around it";
+        return Err(file.problem(0..0, "", "the JSON is inside a Markdown fence", fix));
+    }
+    // Broken JSON, or a broken list, must not be passed to a planner at a cost.
+    if is_json || extension.to_lowercase().contains("json") {
+        return read_json(file, tag).map(Some);
+    }
+    if let Some(&line) = outline.as_ref().and_then(|outline| outline.strays.first()) {
+        let before: usize = text
+            .split_inclusive('\n')
+            .take(line - 1)
+            .map(str::len)
+            .sum();
+        let fix = "start each task's line with \"- [ ] \", or add --plan to have a planner read it";
+        return Err(file.problem(before..before, "", "this box is not a list item", fix));
+    }
+    Ok(None)
+}
+
+fn read_json(file: &Foreign, tag: Option<&str>) -> Result<TaskList, Problems> {
+    let whole = 0..file.text().len();
+    let mut lines = Vec::new();
+    let mut start = 0;
+    for line in file.text().split_inclusive('\n') {
+        let is_row = !line.trim().is_empty() && !line.starts_with('#') && !line.starts_with("//");
+        lines.extend(is_row.then_some(start..start + line.len()));
+        start += line.len();
+    }
+    let is_object = |line: &str| line.trim().starts_with('{') && line.trim().ends_with('}');
+    let in_lines = lines.len() > 1
+        && lines
+            .iter()
+            .take(2)
+            .any(|line| is_object(&file.text()[line.clone()]))
+        && file.json(whole.clone()).is_err();
+    if in_lines {
+        let rows: Result<Vec<Value>, _> =
+            lines.iter().map(|line| file.json(line.clone())).collect();
+        return rows_of(rows?).and_then(beads::read).map_err(|misfit| {
+            let at = misfit.at.trim_start_matches('/');
+            let (row, at) = at.split_once('/').unwrap_or((at, ""));
+            let line = row.parse().ok().and_then(|row: usize| lines.get(row));
+            file.problem(
+                line.cloned().unwrap_or(whole),
+                at,
+                &misfit.what,
+                &misfit.fix,
+            )
+        });
+    }
+    read_document(file.json(whole.clone())?, file.path(), tag)
+        .map_err(|misfit| file.problem(whole, &misfit.at, &misfit.what, &misfit.fix))
+}
+
+fn rows_of(rows: Vec<Value>) -> Result<Vec<Record>, Misfit> {
+    let record = |(index, row)| Record::new(format!("/{index}"), row);
+    rows.into_iter().enumerate().map(record).collect()
+}
+
+fn read_document(document: Value, path: &Path, tag: Option<&str>) -> Result<TaskList, Misfit> {
+    let any_has = |items: &Value, keys: &[&str]| {
+        let mut items = items.as_array().into_iter().flatten();
+        items.any(|item| keys.iter().any(|key| item.get(key).is_some()))
+    };
+    let is_issue = |row: &Value| {
+        ["issue_type", "created_at", "_type"]
+            .iter()
+            .any(|key| row.get(key).is_some())
+            || ["id", "title"].iter().all(|key| row[key].is_string())
+    };
+    let stories = ["userStories", "user_stories", "stories", "tasks"]
+        .into_iter()
+        .find(|&key| {
+            !document[key].is_null()
+                && (key != "tasks" || any_has(&document[key], &["passes", "completed"]))
+        });
+    let record = |document| Record::new(String::new(), document);
+    if let Some(key) = stories {
+        return ralph::read(record(document)?, key);
+    }
+    if document["tasks"].is_array() {
+        return task_master::read(record(document)?);
+    }
+    match document {
+        _ if any_has(&document, &["passes"]) => {
+            ralph::read(record(json!({"stories": document}))?, "stories")
+        }
+        Value::Object(tags) if !task_master::tags(&tags).is_empty() => {
+            task_master::read_tagged(tags, tag, active_tag(path).as_deref())
+        }
+        Value::Array(rows) if rows.iter().any(is_issue) => beads::read(rows_of(rows)?),
+        row if is_issue(&row) => beads::read(vec![record(row)?]),
+        job if job["plan"]["units"].is_array() => Err(Misfit::new(
+            "",
+            "this is a job already",
+            "start it with `driver run`",
+        )),
+        _ => Err(Misfit::new(
+            "",
+            "this is not a known kind of task file",
+            KINDS,
+        )),
+    }
+}
+
+/// Task Master keeps it in `.taskmaster/state.json`, one folder above the tasks.
+fn active_tag(tasks: &Path) -> Option<String> {
+    let state = tasks
+        .canonicalize()
+        .ok()?
+        .ancestors()
+        .nth(2)?
+        .join("state.json");
+    let state = Foreign::read(&state).ok()?;
+    let state = state.json(0..state.text().len()).ok()?;
+    state["currentTag"].as_str().map(String::from)
+}
+
+pub fn open(path: &Path) -> Result<Foreign> {
+    Foreign::read(path).map_err(refusal)
+}
+
+/// None of these files has a place for a check, so every unit gets the same one.
+pub fn draft(
+    mut list: TaskList,
+    source: &Path,
+    verify: Option<&str>,
+    target: &Target,
+) -> Result<Draft> {
+    let name = source.file_name().unwrap_or_default().to_string_lossy();
+    if list.tasks.is_empty() {
+        let reason = format!("{}: this {} holds no tasks", source.display(), list.kind);
+        let reason = [vec![reason], list.notes].concat().join("; ");
+        bail!(Refusal::bad_input(reason, "add some, or name another file"));
+    }
+    let default = target.settings.verify.as_deref();
+    let Some(verify) = verify.or(default).or(target.conventions.test.as_deref()) else {
+        let reason = format!("the tasks in {name} have no check, and no test command was found");
+        let example = text::shell_word(list.suggested_check.as_deref().unwrap_or("make test"));
+        let fix = format!("name the command that must pass after each one: --verify {example}");
+        bail!(Refusal::bad_input(reason, fix));
+    };
+    let mut units = list.take_units();
+    for unit in &mut units {
+        unit.verify = Some(verify.into());
+    }
+    let mut notes = vec![format!("{name} was read as a {}", list.kind)];
+    notes.append(&mut list.notes);
+    if let Some(check) = list.suggested_check.filter(|check| check != verify) {
+        notes.push(format!(
+            "{name} suggests a check; to use it, pass --verify {}",
+            text::shell_word(&check)
+        ));
+    }
+    if !list.bookkeeping.is_empty() {
+        notes.push(format!(
+            "bookkeeping keys were left out: {}",
+            text::list(&list.bookkeeping)
+        ));
+    }
+    let artifact = |beside: &&str| {
+        let path = target.within_root(&source.with_file_name(beside))?;
+        Some(Artifact {
+            path: path.to_str()?.into(),
+            role: beside.trim_end_matches(".md").into(),
+        })
+    };
+    let title = list.name.filter(|title| !title.is_empty());
+    let stem = source.file_stem().unwrap_or_default().to_string_lossy();
+    let feature = list
+        .branch
+        .as_deref()
+        .and_then(|branch| branch.rsplit('/').next());
+    let background = |text| format!("Background, from {name}:\n{text}");
+    let goal: Vec<&str> = title.iter().chain(&list.goal).map(String::as_str).collect();
+    let goal = Some(goal.join(": ")).filter(|goal| !goal.is_empty());
+    Ok(Draft {
+        id: slug(feature.or(title.as_deref()).unwrap_or(&stem)),
+        goal: goal.unwrap_or_else(|| format!("Finish the tasks of {name}")),
+        constraints: list.background.into_iter().map(background).collect(),
+        artifacts: list.read_beside.iter().filter_map(artifact).collect(),
+        units: units.iter().map(|unit| json!(unit)).collect(),
+        branch: list.branch,
+        notes,
+        cost: None,
+    })
+}

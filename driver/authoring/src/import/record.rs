@@ -1,0 +1,202 @@
+//! Reading a JSON object of a task file key by key, so that whatever is left can be kept too.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value};
+
+use crate::names::slug;
+
+const BOOKKEEPING: &str = "\
+    createdat updatedat startedat closedat completedat deletedat compactedat created updated \
+    lastmodified generatedat createdby owner assignee contenthash databaseid sourcerepo \
+    parentid parenttaskid dependencycount dependentcount commentcount compactionlevel \
+    originalsize taskcount completedcount totaltasks recommendedsubtasks expansionprompt schema";
+
+/// A value that cannot be understood.
+#[derive(Debug)]
+pub struct Misfit {
+    /// A JSON pointer.
+    pub at: String,
+    pub what: String,
+    pub fix: String,
+}
+
+impl Misfit {
+    pub fn new(at: &str, what: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            at: at.into(),
+            what: what.into(),
+            fix: fix.into(),
+        }
+    }
+}
+
+/// Null counts as absent throughout.
+pub struct Record {
+    pub at: String,
+    fields: Map<String, Value>,
+}
+
+impl Record {
+    pub fn new(at: String, value: Value) -> Result<Self, Misfit> {
+        let Value::Object(mut fields) = value else {
+            return Err(Misfit::new(
+                &at,
+                "an object was expected",
+                "write it as { ... }",
+            ));
+        };
+        fields.retain(|_, value| !value.is_null());
+        Ok(Self { at, fields })
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.fields.contains_key(key)
+    }
+
+    fn misfit(&self, key: &str, expected: &str) -> Misfit {
+        let at = format!("{}/{key}", self.at);
+        Misfit::new(
+            &at,
+            format!("`{key}` cannot be read"),
+            format!("write {expected}"),
+        )
+    }
+
+    /// Any value, as text. Blank counts as absent.
+    pub fn text(&mut self, key: &str) -> Option<String> {
+        let text = prose(&self.fields.shift_remove(key)?);
+        Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    pub fn flag(&mut self, key: &str) -> Result<Option<bool>, Misfit> {
+        match self.text(key).map(|word| word.to_lowercase()).as_deref() {
+            None => Ok(None),
+            Some("true" | "yes" | "1") => Ok(Some(true)),
+            Some("false" | "no" | "0") => Ok(Some(false)),
+            Some(_) => Err(self.misfit(key, "true or false")),
+        }
+    }
+
+    /// Lower is more urgent: a number, `P1`, or a word such as `high`.
+    pub fn rank(&mut self, key: &str) -> Result<Option<f64>, Misfit> {
+        let Some(word) = self.text(key).map(|word| word.to_lowercase()) else {
+            return Ok(None);
+        };
+        let named = ["critical", "high", "medium", "low"]
+            .iter()
+            .position(|name| *name == word);
+        let number = word.trim_start_matches('p').parse().ok();
+        let rank = number.or(named.map(|rank| rank as f64));
+        rank.map(Some).ok_or_else(|| self.misfit(key, "a number"))
+    }
+
+    pub fn ids(&mut self, key: &str) -> Result<Vec<String>, Misfit> {
+        let items = match self.fields.shift_remove(key) {
+            Some(Value::Array(items)) => items,
+            one => one.into_iter().collect(),
+        };
+        if items
+            .iter()
+            .any(|id| id.is_object() || id.is_array() || id.is_boolean())
+        {
+            return Err(self.misfit(key, "a list of ids"));
+        }
+        let ids = items.iter().map(|id| prose(id).trim().to_owned());
+        Ok(ids.filter(|id| !id.is_empty()).collect())
+    }
+
+    /// A list of objects. An item that is bare text is taken as its title.
+    pub fn records(&mut self, key: &str) -> Result<Vec<Self>, Misfit> {
+        let items = match self.fields.shift_remove(key) {
+            None => Vec::new(),
+            Some(Value::Array(items)) => items,
+            Some(_) => return Err(self.misfit(key, "a list, as [ ... ]")),
+        };
+        let record = |(index, item): (usize, Value)| {
+            let item = match item {
+                Value::String(title) => serde_json::json!({ "title": title }),
+                other => other,
+            };
+            Self::new(format!("{}/{key}/{index}", self.at), item)
+        };
+        let items = items.into_iter().enumerate();
+        items
+            .filter(|(_, item)| !item.is_null())
+            .map(record)
+            .collect()
+    }
+
+    /// The title, and a brief that holds it, the description and every key not yet read.
+    pub fn into_brief(
+        mut self,
+        bookkeeping: &mut BTreeSet<String>,
+    ) -> Result<(String, String), Misfit> {
+        let title = self.text("title").or_else(|| self.text("name"));
+        let opening: Vec<String> = title.into_iter().chain(self.text("description")).collect();
+        let Some(title) = opening.first().cloned() else {
+            let what = "this task has no title or description";
+            return Err(Misfit::new(&self.at, what, "give it a `title`"));
+        };
+        Ok((
+            title,
+            [opening, self.rest(bookkeeping)].concat().join("\n\n"),
+        ))
+    }
+
+    /// The keys not yet read, as paragraphs. The names of those left out go to `bookkeeping`.
+    pub fn rest(self, bookkeeping: &mut BTreeSet<String>) -> Vec<String> {
+        let mut paragraphs = Vec::new();
+        for (key, value) in self.fields {
+            let bare = slug(&key).replace('-', "");
+            let text = prose(&value);
+            if BOOKKEEPING.split_whitespace().any(|word| word == bare) {
+                bookkeeping.insert(key);
+            } else if !text.trim().is_empty() {
+                let gap = if text.contains('\n') || value.is_array() {
+                    '\n'
+                } else {
+                    ' '
+                };
+                paragraphs.push(format!("{}:{gap}{}", label(&key), text.trim()));
+            }
+        }
+        paragraphs
+    }
+}
+
+/// `acceptanceCriteria` and `acceptance_criteria` both give `Acceptance criteria`.
+fn label(key: &str) -> String {
+    let mut label = String::new();
+    let mut after_lower = false;
+    for c in key.chars() {
+        match c {
+            '_' => label.push(' '),
+            _ if label.is_empty() => label.extend(c.to_uppercase()),
+            _ if c.is_ascii_uppercase() && after_lower => {
+                label.extend([' ', c.to_ascii_lowercase()])
+            }
+            _ => label.push(c),
+        }
+        after_lower = c.is_lowercase();
+    }
+    label
+}
+
+fn prose(value: &Value) -> String {
+    let bullet = |text: String| format!("- {}", text.trim().replace('\n', "\n  "));
+    let lines: Vec<String> = match value {
+        Value::Null => return String::new(),
+        Value::String(text) => return text.clone(),
+        // As a float, so that the ids 3 and 3.0 are one.
+        Value::Number(n) if n.is_f64() => return n.as_f64().unwrap_or_default().to_string(),
+        Value::Number(_) | Value::Bool(_) => return value.to_string(),
+        Value::Array(items) => (items.iter().filter(|item| !item.is_null()))
+            .map(|item| bullet(prose(item)))
+            .collect(),
+        Value::Object(fields) => (fields.iter().filter(|(_, value)| !value.is_null()))
+            .map(|(key, value)| format!("{key}: {}", prose(value)))
+            .collect(),
+    };
+    lines.join("\n")
+}

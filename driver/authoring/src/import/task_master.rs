@@ -1,0 +1,115 @@
+//! Task Master's `tasks.json`: one unit for each task, with its subtasks in the brief.
+
+use std::collections::HashSet;
+
+use base::text;
+use checkpoints::job::Status;
+use serde_json::{Map, Value};
+
+use super::record::{Misfit, Record};
+use super::tasks::{Order, Task, TaskList};
+use crate::names::slug;
+
+/// The keys of a tagged file that hold a list of tasks.
+pub fn tags(file: &Map<String, Value>) -> Vec<String> {
+    let tags = file.iter().filter(|(_, tag)| tag["tasks"].is_array());
+    tags.map(|(name, _)| name.clone()).collect()
+}
+
+/// Reads the tag that the user asked for, else the active one, else the default.
+pub fn read_tagged(
+    mut file: Map<String, Value>,
+    asked: Option<&str>,
+    active: Option<&str>,
+) -> Result<TaskList, Misfit> {
+    let mut tags = tags(&file);
+    let place = |name: &str| tags.iter().position(|tag| tag == name);
+    let chosen = match asked {
+        Some(asked) => place(asked),
+        None => (active.and_then(place).or(place("master"))).or((tags.len() == 1).then_some(0)),
+    };
+    let Some(chosen) = chosen else {
+        let what = format!("its tags are {}", text::list(&tags));
+        return Err(Misfit::new("", what, "choose one of them with --tag NAME"));
+    };
+    let tag = tags.remove(chosen);
+    let tasks = file.shift_remove(&tag).unwrap_or_default();
+    let at = format!("/{}", tag.replace('~', "~0").replace('/', "~1"));
+    let mut list = read(Record::new(at, tasks)?)?;
+    let others = format!("only the tag {tag} was imported; --tag chooses another");
+    list.note_each(&others, &tags);
+    list.bookkeeping.extend(
+        file.into_iter()
+            .map(|(key, _)| key)
+            .filter(|key| !tags.contains(key)),
+    );
+    list.name = list.name.or((tag != "master").then_some(tag));
+    Ok(list)
+}
+
+pub fn read(mut file: Record) -> Result<TaskList, Misfit> {
+    let mut list = TaskList::new("Task Master file", Order::Graph);
+    for record in file.records("tasks")? {
+        let task = task(record, &mut list)?;
+        list.tasks.push(task);
+    }
+    let ids: HashSet<String> = list.tasks.iter().map(|task| task.id.clone()).collect();
+    for task in &mut list.tasks {
+        // Waiting for a whole task is more than waiting for one of its subtasks.
+        let on_subtask = |need: &mut String| !ids.contains(need) && need.contains('.');
+        let subtasks: Vec<String> = task.needs.extract_if(.., on_subtask).collect();
+        task.implied.extend(subtasks);
+        for need in task.implied.iter_mut().filter(|need| !ids.contains(*need)) {
+            need.truncate(need.find('.').unwrap_or(need.len()));
+        }
+        task.implied.retain(|need| *need != task.id);
+    }
+    list.background = file.rest(&mut list.bookkeeping);
+    // Its counts go stale, and its description is a stock phrase.
+    let before = list.background.len();
+    list.background
+        .retain(|text| !text.starts_with("Metadata:"));
+    if list.background.len() < before {
+        list.bookkeeping.insert("metadata".into());
+    }
+    Ok(list)
+}
+
+fn task(mut record: Record, list: &mut TaskList) -> Result<Task, Misfit> {
+    let (id, word) = (record.text("id"), record.text("status"));
+    let needs = record.ids("dependencies")?;
+    let mut subtasks = record.records("subtasks")?;
+    let (title, mut brief) = record.into_brief(&mut list.bookkeeping)?;
+    let id = id.unwrap_or_else(|| slug(&title));
+    let status = list.status(&id, word);
+
+    let numbers: Vec<Option<String>> = subtasks.iter_mut().map(|sub| sub.text("id")).collect();
+    let (mut implied, mut open) = (Vec::new(), false);
+    for (index, mut subtask) in subtasks.into_iter().enumerate() {
+        let number = (numbers[index].clone()).unwrap_or_else(|| (index + 1).to_string());
+        let word = subtask.text("status").unwrap_or_else(|| "pending".into());
+        open |= !matches!(&*word.to_lowercase(), "done" | "completed" | "cancelled");
+        let after = subtask.ids("dependencies")?;
+        let is_sibling = |need: &String| numbers.iter().flatten().any(|number| number == need);
+        let names_a_task = |need: &&String| {
+            !is_sibling(need) && (need.contains('.') || need.parse::<u64>().is_ok_and(|n| n >= 100))
+        };
+        implied.extend(after.iter().filter(names_a_task).cloned());
+        let after = match after.as_slice() {
+            [] => String::new(),
+            ids => format!(", after {}", ids.join(", ")),
+        };
+        let (_, text) = subtask.into_brief(&mut list.bookkeeping)?;
+        brief.push_str(&format!("\n\n## Subtask {number} ({word}{after}): {text}"));
+    }
+    if open && status == Status::Done {
+        list.note(format!(
+            "task {id} is marked done, so it is done, but it has open subtasks"
+        ));
+    }
+    Ok(Task {
+        needs,
+        implied,
+        ..Task::new(id, &title, brief, status)
+    })
+}

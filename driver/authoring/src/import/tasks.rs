@@ -1,0 +1,224 @@
+//! What every reader produces, and how it becomes units.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use base::text;
+use checkpoints::job::Status;
+
+use crate::draft::NewUnit;
+use crate::names::{headline, unique};
+
+pub struct TaskList {
+    pub kind: &'static str,
+    pub order: Order,
+    pub name: Option<String>,
+    pub goal: Option<String>,
+    pub branch: Option<String>,
+    /// Text that belongs to no single task.
+    pub background: Vec<String>,
+    /// Files beside the source that every session should read.
+    pub read_beside: &'static [&'static str],
+    pub suggested_check: Option<String>,
+    pub tasks: Vec<Task>,
+    /// Keys of the source that say nothing about the work, such as dates.
+    pub bookkeeping: BTreeSet<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    /// Each task waits for those before it.
+    Chain,
+    Graph,
+}
+
+pub struct Task {
+    pub id: String,
+    pub title: String,
+    pub brief: String,
+    pub status: Status,
+    pub needs: Vec<String>,
+    /// Dependencies that the file only implies. One that would close a loop is left out.
+    pub implied: Vec<String>,
+}
+
+impl Task {
+    pub fn new(id: String, title: &str, brief: String, status: Status) -> Self {
+        Self {
+            id,
+            title: headline(title),
+            brief,
+            status,
+            needs: Vec::new(),
+            implied: Vec::new(),
+        }
+    }
+
+    pub fn status_if(done: bool) -> Status {
+        if done { Status::Done } else { Status::Todo }
+    }
+}
+
+impl TaskList {
+    pub fn new(kind: &'static str, order: Order) -> Self {
+        Self {
+            kind,
+            order,
+            name: None,
+            goal: None,
+            branch: None,
+            background: Vec::new(),
+            read_beside: &[],
+            suggested_check: None,
+            tasks: Vec::new(),
+            bookkeeping: BTreeSet::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn note(&mut self, note: String) {
+        self.notes.push(note);
+    }
+
+    /// Notes `what`, followed by the items, unless there are none.
+    pub fn note_each(&mut self, what: &str, items: &[String]) {
+        if !items.is_empty() {
+            self.note(format!("{what}: {}", text::list(items)));
+        }
+    }
+
+    /// The status that a tracker's word stands for. `Blocked` is work that a person has put off.
+    pub fn status(&mut self, id: &str, word: Option<String>) -> Status {
+        let word = word
+            .unwrap_or_default()
+            .to_lowercase()
+            .replace(['_', ' '], "-");
+        match word.as_str() {
+            "" | "pending" | "open" | "todo" | "in-progress" | "review" | "hooked" => Status::Todo,
+            "done" | "completed" | "complete" | "closed" => Status::Done,
+            "cancelled" | "canceled" => Status::Dropped,
+            "deferred" | "blocked" => Status::Blocked,
+            _ => {
+                self.note(format!(
+                    "{id} has the unknown status {word:?}; it was imported as open"
+                ));
+                Status::Todo
+            }
+        }
+    }
+
+    pub fn take_units(&mut self) -> Vec<NewUnit> {
+        let edges = match self.order {
+            Order::Chain => self.chain(),
+            Order::Graph => self.graph(),
+        };
+        self.note_what_waits(&edges);
+        let (mut taken, mut renamed) = (HashSet::new(), Vec::new());
+        let mut ids = Vec::new();
+        for task in &self.tasks {
+            let id = unique(&task.id, &mut taken);
+            if id != task.id {
+                renamed.push(id.clone());
+            }
+            ids.push(id);
+        }
+        self.note_each("tasks that share an id were numbered", &renamed);
+        let tasks = std::mem::take(&mut self.tasks).into_iter();
+        (tasks.zip(edges).zip(&ids))
+            .map(|((task, needs), id)| NewUnit {
+                id: id.clone(),
+                title: task.title,
+                brief: task.brief,
+                status: task.status,
+                depends_on: needs.into_iter().map(|at| ids[at].clone()).collect(),
+                weakly_proven: true,
+                ..NewUnit::default()
+            })
+            .collect()
+    }
+
+    /// A finished unit holds nothing up, so the chain must also reach past it.
+    fn chain(&self) -> Vec<BTreeSet<usize>> {
+        let mut last_open = None;
+        let mut edges = Vec::new();
+        for (at, task) in self.tasks.iter().enumerate() {
+            let mut needs: BTreeSet<usize> = at.checked_sub(1).into_iter().collect();
+            if !task.status.is_terminal() {
+                needs.extend(last_open.replace(at));
+            }
+            edges.push(needs);
+        }
+        edges
+    }
+
+    fn graph(&mut self) -> Vec<BTreeSet<usize>> {
+        let mut places: HashMap<&str, Vec<usize>> = HashMap::new();
+        for (at, task) in self.tasks.iter().enumerate() {
+            places.entry(&task.id).or_default().push(at);
+        }
+        let mut edges = vec![BTreeSet::new(); self.tasks.len()];
+        let (mut unknown, mut looping) = (Vec::new(), Vec::new());
+        // Stated dependencies go first, so that an implied one never displaces them.
+        for stated in [true, false] {
+            for (at, task) in self.tasks.iter().enumerate() {
+                for need in if stated { &task.needs } else { &task.implied } {
+                    let edge = || format!("{} on {need}", task.id);
+                    let Some(others) = places.get(need.as_str()) else {
+                        unknown.push(edge());
+                        continue;
+                    };
+                    for &other in others {
+                        let open = [at, other].map(|at| !self.tasks[at].status.is_terminal());
+                        // A stated loop between open tasks is the user's to mend: the job's
+                        // validation names it.
+                        let binding = stated && other != at && open == [true; 2];
+                        if binding || edges[at].contains(&other) || !reaches(&edges, other, at) {
+                            edges[at].insert(other);
+                        } else {
+                            looping.push(edge());
+                        }
+                    }
+                }
+            }
+        }
+        self.note_each(
+            "dependencies on tasks that are not there were left out",
+            &unknown,
+        );
+        self.note_each(
+            "dependencies that would close a loop were left out",
+            &looping,
+        );
+        edges
+    }
+
+    fn note_what_waits(&mut self, edges: &[BTreeSet<usize>]) {
+        let (mut held, mut freed) = (Vec::new(), Vec::new());
+        for (task, needs) in self.tasks.iter().zip(edges) {
+            if task.status == Status::Blocked {
+                held.push(task.id.clone());
+            }
+            let dropped = |&other: &usize| self.tasks[other].status == Status::Dropped;
+            if self.order == Order::Graph && !task.status.is_terminal() && needs.iter().any(dropped)
+            {
+                freed.push(task.id.clone());
+            }
+        }
+        self.note_each("deferred or blocked tasks wait for `driver retry`", &held);
+        self.note_each(
+            "these depend on a cancelled task, and will run without it",
+            &freed,
+        );
+    }
+}
+
+fn reaches(edges: &[BTreeSet<usize>], from: usize, to: usize) -> bool {
+    let (mut seen, mut stack) = (HashSet::new(), vec![from]);
+    while let Some(at) = stack.pop() {
+        if at == to {
+            return true;
+        }
+        stack.extend(edges[at].iter().filter(|&&next| seen.insert(next)));
+    }
+    false
+}

@@ -1,0 +1,244 @@
+use std::path::Path;
+
+use checkpoints::Foreign;
+use serde_json::{Value, json};
+
+use super::TaskList;
+use crate::draft::NewUnit;
+
+struct Imported {
+    list: TaskList,
+    units: Vec<NewUnit>,
+}
+
+fn import(text: &str) -> Imported {
+    let file = Foreign::new(Path::new("tasks"), text);
+    let mut list = super::read(&file, None).unwrap().unwrap();
+    let units = list.take_units();
+    Imported { list, units }
+}
+
+fn refusal(text: &str) -> String {
+    let file = Foreign::new(Path::new("tasks"), text);
+    super::read(&file, None).err().unwrap().to_string()
+}
+
+fn lines(rows: &[Value]) -> String {
+    rows.iter().map(|row| format!("{row}\n")).collect()
+}
+
+impl Imported {
+    /// Such as `a:done b<a c<a,b`.
+    fn shape(&self) -> String {
+        let shape = |unit: &NewUnit| {
+            let text = format!("{}:{}<{}", unit.id, unit.status, unit.depends_on.join(","));
+            text.replace(":todo", "").trim_end_matches('<').to_owned()
+        };
+        self.units.iter().map(shape).collect::<Vec<_>>().join(" ")
+    }
+
+    #[track_caller]
+    fn assert_notes(&self, expected: &[&str]) {
+        let notes = &self.list.notes;
+        assert_eq!(notes.len(), expected.len(), "{notes:#?}");
+        for text in expected {
+            assert!(
+                notes.iter().any(|note| note.contains(text)),
+                "{text}: {notes:#?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_classic_prd_is_a_chain_by_priority_that_reaches_past_finished_stories() {
+    let prd = json!({"branchName": "ralph/x", "userStories": [
+        {"id": "C", "title": "c", "priority": 10, "passes": false, "notes": null},
+        {"id": "A", "title": "a", "priority": "1", "passes": false, "notes": "Mind the cache",
+         "acceptanceCriteria": ["It works", null], "riskLevel": {"data": "high"}},
+        {"id": "B", "title": "b", "priority": 2, "passes": true}]});
+    let imported = import(&prd.to_string());
+    assert_eq!(imported.shape(), "A B:done<A C<A,B");
+    assert_eq!(
+        imported.units[0].brief,
+        "a\n\nNotes: Mind the cache\n\nAcceptance criteria:\n- It works\n\nRisk level: data: high"
+    );
+    assert_eq!(imported.list.branch.as_deref(), Some("ralph/x"));
+}
+
+#[test]
+fn a_story_with_no_priority_keeps_its_place() {
+    let story = |id, priority: Option<u32>| json!({"id": id, "title": id, "priority": priority});
+    let stories = [
+        story("A", None),
+        story("D", Some(3)),
+        story("B", Some(1)),
+        story("C", None),
+    ];
+    let prd = json!({"userStories": stories});
+    assert_eq!(import(&prd.to_string()).shape(), "A B<A C<B D<C");
+}
+
+#[test]
+fn stated_dependencies_replace_the_chain_and_faulty_ones_are_named() {
+    let prd = json!({"userStories": [
+        {"id": "A", "title": "a", "dependsOn": ["A"]},
+        {"id": "A", "title": "again"},
+        {"id": "B", "title": "b", "dependsOn": null},
+        {"id": "C", "title": "c", "dependsOn": ["A", "Z"]}]});
+    let imported = import(&prd.to_string());
+    assert_eq!(imported.shape(), "A<A-2 A-2 B C<A,A-2");
+    imported.assert_notes(&["C on Z", "A on A", "numbered: A-2"]);
+}
+
+#[test]
+fn task_master_ids_are_text_and_subtasks_lift_only_edges_to_other_tasks() {
+    let tasks = json!([
+        {"id": 1, "title": "a", "status": "cancelled", "dependencies": null, "subtasks": null},
+        {"id": "2", "title": "b", "status": "deferred", "testStrategy": null},
+        {"id": 3, "title": "c", "dependencies": ["1"], "testStrategy": "Run it", "subtasks": [
+            {"id": 1, "title": "one", "status": "done", "dependencies": ["2.1", "4.1"]},
+            {"id": 2, "title": "two", "dependencies": [1, "3.1"], "parentId": "undefined"}]},
+        {"id": 4, "title": "d", "status": "in-progress", "dependencies": [3.0]}]);
+    let imported = import(&json!({"master": {"tasks": tasks}, "old": {"tasks": []}}).to_string());
+    assert_eq!(imported.shape(), "1:dropped 2:blocked 3<1,2 4<3");
+    assert_eq!(
+        imported.units[2].brief,
+        "c\n\nTest strategy: Run it\n\n## Subtask 1 (done, after 2.1, 4.1): one\n\n\
+         ## Subtask 2 (pending, after 1, 3.1): two"
+    );
+    imported.assert_notes(&["another: old", "3 on 4", "retry`: 2", "without it: 3"]);
+    assert_eq!(
+        import(&json!({"tasks": tasks}).to_string()).shape(),
+        imported.shape()
+    );
+}
+
+#[test]
+fn beads_epics_pass_their_order_and_their_text_to_their_issues() {
+    let edge = |kind, other| json!({"type": kind, "depends_on_id": other});
+    let (child_of, after) = (|id| edge("parent-child", id), |id| edge("blocks", id));
+    let imported = import(&lines(&[
+        json!({"id": "e1", "title": "First", "issue_type": "epic", "dependencies": [after("a")]}),
+        json!({"id": "e2", "title": "Second", "issue_type": "epic", "dependencies": [after("e1")]}),
+        json!({"id": "c", "title": "c", "status": "blocked", "dependencies": [child_of("e2")]}),
+        json!({"id": "a", "title": "a", "priority": 0, "status": "open", "close_reason": "x",
+               "dependencies": [child_of("e1"), edge("related", "c")]}),
+        json!({"id": "b", "title": "b", "priority": 1, "dependencies": [child_of("e1")]}),
+        json!({"id": "gone", "title": "x", "status": "tombstone"}),
+        json!({"id": "d", "title": "d", "status": "closed", "updated_at": "2026-01-02T00:00:00Z"}),
+        json!({"id": "d", "title": "d", "status": "open", "updated_at": "2026-01-01T00:00:00Z"}),
+    ]));
+    assert_eq!(imported.shape(), "a b c<a,b d:done");
+    assert!(imported.units[2].brief.ends_with("part of e2: Second"));
+    imported.assert_notes(&["briefs: e1, e2", "left out: gone", "newest: d"]);
+}
+
+#[test]
+fn a_refusal_names_the_line() {
+    let conditional = json!({"id": "b", "title": "b",
+        "dependencies": [{"type": "conditional-blocks", "depends_on_id": "a"}]});
+    let first = json!({"id": "a", "title": "a"});
+    for (text, expected) in [
+        (
+            lines(&[first.clone(), conditional]),
+            "tasks:2:39: b runs only if a fails (conditional-blocks)",
+        ),
+        (format!("{first}\n\n<<<<<<< HEAD\n"), "tasks:3:1: "),
+        (
+            "{\"userStories\": [\n{\"title\": \"a\",\n\"passes\": \"soon\"}]}".into(),
+            "tasks:3:1: `passes`",
+        ),
+        (
+            "{\"tasks\": [\n{\"id\": 1}]}".into(),
+            "tasks:2:1: this task has no title",
+        ),
+        ("{\"name\": 1}".into(), "not a known kind"),
+        (
+            "Do these:\n[ ] one\n".into(),
+            "tasks:2:1: this box is not a list item",
+        ),
+    ] {
+        assert!(refusal(&text).contains(expected), "{}", refusal(&text));
+    }
+}
+
+#[test]
+fn a_flat_checklist_keeps_nested_boxes_and_prose_and_skips_examples() {
+    let imported = import(
+        "# Shop\r\nUse tabs.\r\n\r\n## Now\r\n* [X] Add a cart\r\n1. [ ] Pay `now`\r\n   - [ ] by card\r\n\r\n\
+         ```\r\n- [ ] sample\r\n```\r\n<!--\r\n- [ ] hidden\r\n-->\r\n- [link](url)\r\n##\u{a0}Nice to Have\r\n+ [] Gifts\r\n",
+    );
+    assert_eq!(
+        imported.shape(),
+        "add-a-cart:done pay-now<add-a-cart gifts:dropped<pay-now"
+    );
+    assert_eq!(
+        imported.units[1].brief,
+        "Pay `now`\n   - [ ] by card\n\nListed under: Shop > Now"
+    );
+    assert_eq!(imported.list.background[0], "Shop\nUse tabs.");
+    imported.assert_notes(&["dropped: line 17", "not as tasks: line 10, 13"]);
+}
+
+#[test]
+fn task_headings_and_spec_kit_phases_are_units() {
+    let plan = import(
+        "# Plan\n## Validation Commands\n- `make test`\n- `make lint` too\n\
+         ### Task 1: One\n- [x] `a.go`\n### Task 2a: Two\n- [x] b\n- [ ] c\n## Done when\n- [ ] shipped\n",
+    );
+    assert_eq!(plan.shape(), "task-1-one:done task-2a-two<task-1-one");
+    assert_eq!(
+        plan.list.suggested_check.as_deref(),
+        Some("make test && make lint")
+    );
+    plan.assert_notes(&["not as units: line 11"]);
+
+    let kit = import(
+        "---\ndescription: x\n---\n# Tasks: UI\n## Phase 1: Setup\n- [X] T001 a\n\n---\n\n\
+         ## Final Phase\n**Independent Test**: look\n### Tests\n- [ ] T002 [P] b\n## Notes\n- T001 is first\n",
+    );
+    assert_eq!(kit.shape(), "phase-1-setup:done final-phase<phase-1-setup");
+    assert!(
+        kit.units[1]
+            .brief
+            .ends_with("look\n### Tests\n- [ ] T002 [P] b")
+    );
+    assert_eq!(kit.list.name.as_deref(), Some("UI"));
+}
+
+#[test]
+fn prose_is_left_to_a_planner() {
+    let file = Foreign::new(Path::new("SPEC.md"), "# Spec\n```\n- [ ] example\n```\n");
+    assert!(super::read(&file, None).unwrap().is_none());
+}
+
+#[test]
+fn real_task_files_give_the_units_that_they_hold() {
+    let Some(samples) = test_support::shared("formats/task-files") else {
+        return;
+    };
+    for (name, units, done) in [
+        ("ralph-depends-on.prd.json", 5, 0),
+        ("speckit-short.tasks.md", 6, 6),
+        ("checklist-flat.md", 19, 0),
+        ("checklist-sections.md", 4, 4),
+        ("beads-epic.issues.jsonl", 4, 0),
+    ] {
+        let imported = import(Foreign::read(&samples.join(name)).unwrap().text());
+        let found = (
+            imported.units.len(),
+            imported.shape().matches(":done").count(),
+        );
+        assert_eq!(found, (units, done), "{name}");
+    }
+}
+
+#[test]
+fn what_is_cancelled_or_optional_is_not_worked_on() {
+    let story = |id, status| json!({"id": id, "title": id, "passes": false, "status": status});
+    let stories = json!({"userStories": [story("a", "done"), story("b", "cancelled")]});
+    let plan = "# Plan\n\n## Task 1\n- [ ] a\n\n## Optional\n\n### Task 2\n- [ ] b\n";
+    assert_eq!(import(&stories.to_string()).shape(), "a b:dropped<a");
+    assert_eq!(import(plan).shape(), "task-1 task-2:dropped<task-1");
+}

@@ -1,0 +1,479 @@
+//! Having an agent write the units, and sending its mistakes back to it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use base::cancel::Cancel;
+use base::exit::{Code, Refusal};
+use base::{clock, terminal, text};
+use checkpoints::job::{Artifact, Job, Role, Unit};
+use checkpoints::journal::{CheckRun, Outcome, Purpose, Session};
+use checkpoints::settings::SettingsFile;
+use checkpoints::{Foreign, JobFile};
+use executors::agent::claim_instructions;
+use job::account::Tally;
+use job::{Project, checks};
+use repo::git::{Oid, Repo};
+use repo::workspace::Contents;
+use run::preflight;
+use serde_json::{Value, json};
+use work::check::{self, SetupFailed, Subject};
+use work::launch::Launch;
+use work::{Context, Use, prompt, session, verdict};
+
+use super::draft::Draft;
+use super::names::{headline, slug};
+use super::target::Target;
+
+const LONGEST_SPECIFICATION: usize = 512 << 10;
+const PROMPT: &str = include_str!("../assets/prompts/new-job.md");
+
+/// The others, such as `status` and `sandbox`, are for a person to set.
+const ALLOWED_KEYS: &str = "id title brief verify verify_browser run role depends_on reviews \
+                            touches protect may_change_tests recheck gate";
+
+pub struct Planner<'a> {
+    pub target: &'a Target,
+    pub specification: Option<&'a str>,
+    /// For units that it gives no check.
+    pub verify: Option<&'a str>,
+    pub rounds: u32,
+    pub cancel: &'a Cancel,
+}
+
+/// What one planning has at hand.
+struct Desk<'a> {
+    planner: &'a Planner<'a>,
+    cx: Context,
+    head: Oid,
+    tally: Tally,
+}
+
+/// A job with no units yet. Without a goal, the specification's first line stands for one.
+pub fn blank_draft(
+    goal: Option<&str>,
+    specification: Option<&Foreign>,
+    target: &Target,
+) -> Result<Draft> {
+    let mut draft = Draft::default();
+    if let Some(file) = specification {
+        if file.text().len() > LONGEST_SPECIFICATION {
+            let reason = format!(
+                "{} is longer than 512 KiB, the limit for a specification",
+                file.path().display()
+            );
+            bail!(Refusal::bad_input(
+                reason,
+                "split it, or commit it and name it in a goal"
+            ));
+        }
+        let title = file
+            .text()
+            .lines()
+            .find(|line| line.contains(char::is_alphanumeric));
+        draft.goal = headline(
+            title
+                .unwrap_or("Meet the specification")
+                .trim_start_matches('#'),
+        );
+        let path = target.within_root(file.path());
+        let is_tracked = |path: &PathBuf| {
+            target
+                .repo()
+                .and_then(|repo| repo.tracked_under(path))
+                .is_ok_and(|found| !found.is_empty())
+        };
+        let artifact = |path: PathBuf| Artifact {
+            path: path.to_string_lossy().into(),
+            role: "specification".into(),
+        };
+        draft
+            .artifacts
+            .extend(path.filter(is_tracked).map(artifact));
+    }
+    draft.goal = goal.map_or(draft.goal, String::from);
+    draft.id = slug(&draft.goal);
+    Ok(draft)
+}
+
+impl Planner<'_> {
+    /// Gives `draft` its units. What it cost is said whether or not that succeeds.
+    pub async fn plan(&self, draft: Draft) -> Result<Draft> {
+        let repo = Repo::discover(&self.target.repo()?.root)?;
+        let Some(head) = repo.resolve("HEAD")? else {
+            let reason = "the repository has no commit for a planner to read";
+            bail!(Refusal::bad_input(reason, "commit something first"));
+        };
+        let branch = repo.current_branch()?.unwrap_or_else(|| "main".into());
+        let is_dirty = !repo.dirty_paths()?.is_empty();
+        let project = Project {
+            file: JobFile::new(&self.target.path),
+            job: Arc::new(Job {
+                id: draft.id.clone(),
+                ..Job::default()
+            }),
+            settings: self.target.settings.clone(),
+            settings_file: SettingsFile::default(),
+            repo,
+        };
+        let agent = project
+            .settings
+            .agent_for(Role::Planner)
+            .cloned()
+            .unwrap_or_default();
+        let on_host = project.settings.sandbox_for(&planning_unit()).is_none();
+        if let Some(missing) = preflight::missing_agent(&project, &agent).filter(|_| on_host) {
+            bail!(missing);
+        }
+        let (cx, _folder) = Context::temporary(Arc::new(project), &branch)?;
+        let mut desk = Desk {
+            planner: self,
+            cx,
+            head,
+            tally: Tally::default(),
+        };
+        let planned = desk.plan(draft).await;
+        let cost = desk.cost();
+        let mut draft =
+            planned.inspect_err(|_| cost.iter().for_each(|cost| terminal::err(cost)))?;
+        draft.cost = cost;
+        if is_dirty {
+            draft
+                .notes
+                .push("the planner did not see your uncommitted changes".into());
+        }
+        Ok(draft)
+    }
+}
+
+/// What a unit's checks did on the untouched commit, where they should have run and failed.
+enum Doubt {
+    Passes(String),
+    CannotStart(String),
+}
+
+/// The shell's complaint, if it could not start or even parse the command.
+fn why_unstartable(run: &CheckRun) -> Option<String> {
+    let last_line = run.output.lines().last().unwrap_or_default();
+    let is_garbled = run.exit_code == Some(2)
+        && (run.output.lines()).any(|line| line.contains("sh: ") && line.contains("yntax error"));
+    (is_garbled || check::could_not_start(run)).then(|| text::one_line(last_line, 200))
+}
+
+impl Desk<'_> {
+    async fn plan(&mut self, mut draft: Draft) -> Result<Draft> {
+        let mut problems = Vec::new();
+        // The latest plan that could run, though some of its checks are in doubt.
+        let mut usable = None;
+        for round in 1..=self.planner.rounds {
+            let units = match self.ask(&draft, &problems, round).await {
+                Ok(Ok(units)) => units,
+                Ok(Err(failure)) => {
+                    terminal::err(&text::indent(&failure));
+                    problems.push(failure);
+                    continue;
+                }
+                Err(error) if usable.is_some() && self.planner.cancel.check().is_ok() => {
+                    draft
+                        .notes
+                        .push(format!("the plan could not be improved: {error:#}"));
+                    break;
+                }
+                Err(error) => return Err(error),
+            };
+            draft.units = units;
+            problems = match self.validate(&mut draft)? {
+                Err(problems) => problems,
+                Ok(job) => {
+                    let doubts = self.doubts(&job).await?;
+                    let complain = |(unit, doubt): &(String, Doubt)| match doubt {
+                        Doubt::Passes(check) => format!(
+                            "the check of {unit} passes before any work is done, so it proves nothing: {check}"
+                        ),
+                        Doubt::CannotStart(why) => format!(
+                            "the check of {unit} cannot start; keep it only if the plan makes what it lacks: {why}"
+                        ),
+                    };
+                    let problems: Vec<String> = doubts.iter().map(complain).collect();
+                    if usable.replace((draft.units.clone(), doubts)).is_some()
+                        || problems.is_empty()
+                    {
+                        break;
+                    }
+                    problems
+                }
+            };
+            terminal::err(&text::indent(&problems.join("\n")));
+        }
+        let Some((units, doubts)) = usable else {
+            bail!(self.give_up(&draft)?);
+        };
+        draft.units = units;
+        for unit in draft
+            .units
+            .iter_mut()
+            .filter(|unit| unit.get("touches").is_some())
+        {
+            // Only a person's `touches` gives permission to change tests and scripts.
+            unit["planned_by"] = "driver new".into();
+        }
+        for (id, doubt) in doubts {
+            draft.notes.push(match doubt {
+                Doubt::Passes(check) => {
+                    let units = draft.units.iter_mut().filter(|unit| unit["id"] == *id);
+                    units.for_each(|unit| unit["weakly_proven"] = true.into());
+                    format!("the verify of {id} passes already: {check}")
+                }
+                Doubt::CannotStart(why) => format!("the verify of {id} cannot start yet: {why}"),
+            });
+        }
+        Ok(draft)
+    }
+
+    /// One session. The inner error is a failure that another session may get past.
+    async fn ask(
+        &mut self,
+        draft: &Draft,
+        problems: &[String],
+        round: u32,
+    ) -> Result<Result<Vec<Value>, String>> {
+        let (cx, cancel) = (&self.cx, self.planner.cancel);
+        let settings = &cx.project.settings;
+        let max_usd = settings.max_usd.map(|most| most - self.tally.known_usd());
+        if max_usd.is_some_and(|left| left <= 0.0) {
+            bail!(Refusal::new(
+                Code::Budget,
+                "planning has used up max_usd",
+                "raise it"
+            ));
+        }
+        let unit = planning_unit();
+        let agent = cx.project.agent_for(&unit).unwrap_or_default();
+        let sandbox = settings.sandbox_for(&unit);
+        let slot = cx.pool(Use::Session, sandbox.is_some()).take();
+        let workspace = cx.workspace(&slot);
+        let contents = Contents {
+            head: self.head,
+            files: self.head,
+            carried: &cx.carried_now()?,
+            sealed_at: sandbox.map(|_| self.head),
+        };
+        check::prepare(cx, &workspace, &contents, sandbox, cancel)
+            .await?
+            .map_err(setup_refusal)?;
+
+        let mut session = Session {
+            id: base::id::new_id(),
+            unit: unit.id.clone(),
+            role: unit.role,
+            attempt: round,
+            agent: Some(agent.name().into()),
+            model: cx.project.model_for(&unit, round).map(String::from),
+            sandboxed: sandbox.is_some(),
+            ..Session::default()
+        };
+        let asked_model = session.model.clone();
+        let mut env = session::variables(cx, &session);
+        let prompt = self.prompt(draft, problems, claim_instructions(&agent, unit.role))?;
+        let program = session::agent_program(
+            cx,
+            &workspace,
+            (&unit, &session),
+            &agent,
+            &prompt,
+            max_usd,
+            &mut env,
+        )?;
+        terminal::err(&format!(
+            "Planning with {agent}: session {round} of at most {}",
+            self.planner.rounds
+        ));
+        let launch = Launch {
+            id: session.id.clone(),
+            env,
+            time_limit: settings.session_timeout_seconds.duration(),
+            ..Launch::brief(cx, program, sandbox)
+        };
+        let ended = launch.run(cx, &workspace, cancel).await?.ended;
+        if let Err(error) = &ended.exit {
+            let fix = "install it, choose another with --agent, or use --template";
+            bail!(Refusal::needs_person(
+                format!("the planner {agent} cannot start: {error}"),
+                fix
+            ));
+        }
+        let news = verdict::read(&mut session, ended, None, "", settings);
+        session.usage = session::priced(
+            session.usage,
+            [session.model.as_deref(), asked_model.as_deref()],
+            settings,
+        );
+        self.tally.add(&session);
+        match (session.outcome, session.failure) {
+            (Outcome::Unproven, _) => Ok(Ok(session.said.units)),
+            (Outcome::Asked, _) => {
+                let question = session
+                    .said
+                    .question
+                    .or(session.said.summary)
+                    .unwrap_or_default();
+                let fix = "put the answer into the goal, and run this again";
+                bail!(Refusal::needs_person(
+                    format!("the planner asks: {question}"),
+                    fix
+                ))
+            }
+            (outcome, _) if outcome.is_providers_fault() => {
+                let reason = format!("{agent} cannot be used now: {}", news.message);
+                bail!(Refusal::needs_person(
+                    reason,
+                    "see to that, and run this again"
+                ))
+            }
+            (_, Some(failure)) => Ok(Err(format!("{}\n{}", failure.summary, failure.output)
+                .trim_end()
+                .into())),
+            (_, None) => Ok(Err(
+                "the session ran out of turns or context before it gave a plan".into(),
+            )),
+        }
+    }
+
+    fn prompt(
+        &self,
+        draft: &Draft,
+        problems: &[String],
+        claim_instructions: String,
+    ) -> Result<String> {
+        let Target {
+            settings,
+            conventions,
+            ..
+        } = self.planner.target;
+        let values = json!({
+            "goal": draft.goal,
+            "specification": self.planner.specification,
+            "most_units": settings.max_planned_units,
+            "test": self.planner.verify.or(settings.verify.as_deref()).or(conventions.test.as_deref()),
+            "gate": settings.gate,
+            "protect": settings.protect,
+            "claim_instructions": claim_instructions,
+            "last_plan": json!(draft.units).to_string(),
+            "problems": problems,
+        });
+        prompt::fill(PROMPT, &values)
+    }
+
+    fn validate(&self, draft: &mut Draft) -> Result<Result<Arc<Job>, Vec<String>>> {
+        let target = self.planner.target;
+        let most = target.settings.max_planned_units;
+        let mut problems = Vec::new();
+        if draft.units.is_empty() || draft.units.len() > most {
+            let count = text::count(draft.units.len(), "unit");
+            return Ok(Err(vec![format!(
+                "the plan has {count}; hand in from 1 to {most} as \"units\""
+            )]));
+        }
+        for unit in draft.units.iter_mut().filter_map(Value::as_object_mut) {
+            let id = unit.get("id").cloned().unwrap_or_default();
+            // A strict schema makes a model write every key.
+            unit.retain(|_, value| !value.is_null() && *value != json!([]));
+            if let Some(verify) = self.planner.verify {
+                unit.entry("verify").or_insert(verify.into());
+            }
+            unit.retain(|key, _| {
+                let allowed = ALLOWED_KEYS
+                    .split_whitespace()
+                    .any(|allowed| allowed == key);
+                problems.extend(
+                    (!allowed).then(|| {
+                        format!("unit {id} may not set {key:?}; use only: {ALLOWED_KEYS}")
+                    }),
+                );
+                allowed
+            });
+        }
+        match target.validate(&target.render(&draft.document())?)? {
+            Ok(snapshot) if problems.is_empty() => return Ok(Ok(snapshot.shared_job())),
+            Ok(_) => {}
+            Err(found) => problems.extend(
+                found
+                    .list
+                    .iter()
+                    .map(|problem| format!("{}; {}", problem.message, problem.fix)),
+            ),
+        }
+        Ok(Err(problems))
+    }
+
+    /// By unit.
+    async fn doubts(&self, job: &Job) -> Result<Vec<(String, Doubt)>> {
+        let (cx, settings) = (&self.cx, &self.cx.project.settings);
+        let subject = Subject::of(cx, self.head, Purpose::Baseline)?;
+        let all = checks::distinct(job.units.iter(), settings);
+        terminal::err(&format!(
+            "Trying {} on the untouched commit",
+            text::count(all.len(), "check")
+        ));
+        let mut runs = BTreeMap::new();
+        for (check, _) in all {
+            let run = check::run(cx, &check, &subject, self.planner.cancel).await?;
+            runs.insert(check.identity(), run.map_err(setup_refusal)?);
+        }
+        let doubt = |unit: &Unit| {
+            let own = checks::of_unit(unit, settings);
+            let described = text::list(own.iter().map(checks::Check::describe));
+            let mut runs = own.iter().map(|check| &runs[&check.identity()]);
+            let doubt = match unit.role != Role::Reviewer && runs.clone().all(|run| run.passed) {
+                true => Doubt::Passes(described),
+                false => Doubt::CannotStart(runs.find_map(why_unstartable)?),
+            };
+            Some((unit.id.clone(), doubt))
+        };
+        Ok(job.units.iter().filter_map(doubt).collect())
+    }
+
+    /// A plan that was paid for is kept, for a person to mend.
+    fn give_up(&self, draft: &Draft) -> Result<Refusal> {
+        let sessions = text::count(self.planner.rounds as usize, "session");
+        let mut fix = "make the goal more exact, or raise --rounds".to_owned();
+        if !draft.units.is_empty() {
+            let kept = self.planner.target.keep_rejected(&draft.document())?;
+            fix += &format!("; or mend the last plan, which is in {}", kept.display());
+        }
+        Ok(Refusal::new(
+            Code::Exhausted,
+            format!("the planner gave no valid plan in {sessions}"),
+            fix,
+        ))
+    }
+
+    fn cost(&self) -> Option<String> {
+        use scheduler::Resource::{AllTokens, Entries, SessionMillis};
+        let spend = &self.tally.spend;
+        (spend[Entries] > 0).then(|| {
+            format!(
+                "Planning took {} and {}: {} tokens, cost {}.",
+                text::count(spend[Entries] as usize, "session"),
+                clock::span(spend[SessionMillis]),
+                text::tokens(spend[AllTokens]),
+                self.tally.cost(),
+            )
+        })
+    }
+}
+
+fn planning_unit() -> Unit {
+    Unit {
+        id: "plan".into(),
+        role: Role::Planner,
+        ..Unit::default()
+    }
+}
+
+fn setup_refusal(failed: SetupFailed) -> Refusal {
+    let fix = "give driver.json a `setup` that works here, or write `{}` in it to do without one";
+    Refusal::needs_person(failed.to_string(), fix)
+}

@@ -1,0 +1,81 @@
+//! Showing a new job to the user before anything runs.
+
+use base::text;
+use checkpoints::job::{Job, Unit};
+
+use crate::names::headline;
+
+const MOST_SHOWN: usize = 60;
+
+/// The open units in the plan's order, each with what it waits for and what proves it.
+pub fn plan(job: &Job) -> Vec<String> {
+    let open: Vec<&Unit> = job
+        .units
+        .iter()
+        .filter(|unit| !unit.status.is_terminal())
+        .collect();
+    let checks = || open.iter().map(|unit| unit.verify.as_deref());
+    let shared = checks()
+        .next()
+        .flatten()
+        .filter(|&first| checks().all(|v| v == Some(first)));
+    let shared = shared.filter(|_| open.len() > 1);
+    let mut lines = Vec::new();
+    for unit in open.iter().take(MOST_SHOWN) {
+        let title = Some(&unit.title).filter(|title| **title != unit.id);
+        let title = title.map_or_else(String::new, |title| headline(title));
+        lines.push(format!("{}  {title}", unit.id).trim_end().into());
+        let may_change_tests = unit.may_change_tests == Some(true);
+        let details = [
+            ("after", text::list(&unit.depends_on)),
+            ("run", unit.run.clone().unwrap_or_default()),
+            (
+                "verify",
+                (unit.verify.clone().filter(|_| shared.is_none())).unwrap_or_default(),
+            ),
+            ("touches", text::list(unit.touches.iter().flatten())),
+            (
+                "tests",
+                if may_change_tests {
+                    "may be changed"
+                } else {
+                    ""
+                }
+                .into(),
+            ),
+        ];
+        let details = details.into_iter().filter(|(_, text)| !text.is_empty());
+        lines.extend(details.map(|(name, text)| format!("    {name:<8}{text}")));
+    }
+    if open.len() > MOST_SHOWN {
+        lines.push(format!("and {} more", open.len() - MOST_SHOWN));
+    }
+    lines.extend(shared.map(|verify| format!("Each is checked by: {verify}")));
+    lines
+}
+
+/// Such as `5 units (3 todo, 2 done)`.
+pub fn counts(job: &Job) -> String {
+    let mut by_status = std::collections::BTreeMap::new();
+    for unit in &job.units {
+        *by_status.entry(unit.status).or_insert(0) += 1;
+    }
+    let parts = by_status
+        .iter()
+        .map(|(status, count)| format!("{count} {status}"));
+    format!(
+        "{} ({})",
+        text::count(job.units.len(), "unit"),
+        text::list(parts)
+    )
+}
+
+pub fn weakly_proven(job: &Job) -> Option<String> {
+    let weak = |unit: &&Unit| unit.weakly_proven && !unit.status.is_terminal();
+    let count = Some(job.units.iter().filter(weak).count()).filter(|&count| count > 0)?;
+    Some(format!(
+        "weakly proven: {} whose check does not show that the work was done. To do better, \
+         write a `verify` that fails until then, and remove `weakly_proven`",
+        text::count(count, "unit")
+    ))
+}

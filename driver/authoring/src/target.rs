@@ -1,0 +1,183 @@
+//! Where a new job goes, and writing it there without ever replacing a file.
+
+use std::fs::{self, Permissions};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use base::exit::Refusal;
+use checkpoints::settings::{FILE_NAME, Settings, SettingsFile};
+use checkpoints::{JobFile, Problems, Snapshot};
+use job::refusal;
+use repo::git::Repo;
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use super::conventions::Conventions;
+
+pub struct Target {
+    pub path: PathBuf,
+    /// The top of the checkout, or the current folder outside one.
+    pub root: PathBuf,
+    pub conventions: Conventions,
+    /// The user's, or else those that the project suggests.
+    pub settings: Settings,
+    settings_file: Option<PathBuf>,
+    repo: Result<Repo, Refusal>,
+}
+
+impl Target {
+    pub fn new(path: PathBuf, config: Option<&Path>) -> Result<Self> {
+        let job = JobFile::new(&path);
+        // A new job would take an old ledger or checkpoint for its own.
+        for file in [&path, job.ledger().path(), job.sidecar_path()] {
+            if file.symlink_metadata().is_ok() {
+                bail!(exists(file));
+            }
+        }
+        let here = std::env::current_dir().context("cannot find the current folder")?;
+        let folder = std::path::absolute(job.folder())?;
+        let folder = folder.ancestors().find(|folder| folder.is_dir());
+        let repo = (Repo::discover(folder.unwrap_or(&here)).or_else(|_| Repo::discover(&here)))
+            .map_err(|error| error.downcast::<Refusal>());
+        let repo = match repo {
+            Ok(repo) => Ok(repo),
+            Err(refusal) => Err(refusal?),
+        };
+        let root = repo.as_ref().map_or(here, |repo| repo.root.clone());
+        let conventions = Conventions::detect(&root);
+        let found = SettingsFile::discover(config, &path, Some(&root)).map_err(refusal)?;
+        let (settings_file, mut settings) = (found.path, found.settings);
+        if settings_file.is_none() {
+            settings = serde_json::from_value(conventions.settings().into())?;
+        }
+        Ok(Self {
+            path,
+            root,
+            conventions,
+            settings,
+            settings_file,
+            repo,
+        })
+    }
+
+    pub fn repo(&self) -> Result<&Repo> {
+        Ok(self.repo.as_ref().map_err(Refusal::clone)?)
+    }
+
+    /// `path` as a job names it: from the root, if it is below that.
+    pub fn within_root(&self, path: &Path) -> Option<PathBuf> {
+        let (path, root) = (path.canonicalize().ok()?, self.root.canonicalize().ok()?);
+        path.strip_prefix(root).ok().map(PathBuf::from)
+    }
+
+    pub fn current_folder(&self) -> PathBuf {
+        self.within_root(Path::new(".")).unwrap_or_default()
+    }
+
+    pub fn is_yaml(&self) -> bool {
+        let extension = self.path.extension().unwrap_or_default();
+        extension.eq_ignore_ascii_case("yaml") || extension.eq_ignore_ascii_case("yml")
+    }
+
+    /// `document` in the syntax that the file's name asks for.
+    pub fn render(&self, document: &Value) -> Result<String> {
+        // JSON is YAML too, so it stands in for text that YAML's own styles would alter.
+        let same =
+            |yaml: &String| serde_saphyr::from_str(yaml).is_ok_and(|v: Value| v == *document);
+        let yaml = self
+            .is_yaml()
+            .then(|| serde_saphyr::to_string(document).ok());
+        match yaml.flatten().filter(same) {
+            Some(yaml) => Ok(yaml),
+            None => Ok(serde_json::to_string_pretty(document)? + "\n"),
+        }
+    }
+
+    /// The job that `text` would be, or all that would stop a run of it.
+    pub fn validate(&self, text: &str) -> Result<Result<Snapshot, Problems>> {
+        let scratch = tempfile::tempdir()?;
+        let path = scratch.path().join(if self.is_yaml() {
+            "job.yaml"
+        } else {
+            "job.json"
+        });
+        fs::write(&path, text)?;
+        Ok(JobFile::new(path).load_for_run(&self.settings, &self.root))
+    }
+
+    pub fn write(&self, text: &str) -> Result<()> {
+        create(&self.path, text)
+    }
+
+    /// Under a name that is free, and that no command takes for a job.
+    pub fn keep_rejected(&self, document: &Value) -> Result<PathBuf> {
+        let mut path = self.path.with_added_extension("rejected");
+        while path.symlink_metadata().is_ok() {
+            path.add_extension("new");
+        }
+        create(&path, &self.render(document)?).map(|()| path)
+    }
+
+    /// Writes the project's settings if the user has none, and says what they hold or lack.
+    pub fn propose_settings(&self) -> Result<Vec<String>> {
+        let mut proposal = self.conventions.settings();
+        let kinds = self.conventions.kinds.join(", ");
+        let heading = if let Some(file) = &self.settings_file {
+            proposal.retain(|key, _| match key.as_str() {
+                "setup" => self.settings.setup.is_none(),
+                "gate" => self.settings.gate.is_none(),
+                _ => self.settings.protect.is_empty(),
+            });
+            format!("Found {kinds}. You may want to add to {}:", file.display())
+        } else {
+            let file = self.path.with_file_name(FILE_NAME);
+            if proposal.is_empty() || file == self.path {
+                return Ok(Vec::new());
+            }
+            create(&file, &(serde_json::to_string_pretty(&proposal)? + "\n"))?;
+            format!(
+                "Found {kinds}, and wrote {} for you to review:",
+                file.display()
+            )
+        };
+        let keys = proposal
+            .iter()
+            .map(|(key, value)| format!("  \"{key}\": {value}"));
+        let heading = (!proposal.is_empty()).then_some(heading);
+        Ok(heading.into_iter().chain(keys).collect())
+    }
+}
+
+fn exists(file: &Path) -> Refusal {
+    Refusal::bad_input(
+        format!(
+            "{} exists already, and is never overwritten",
+            file.display()
+        ),
+        "choose another name with -o FILE, or remove it",
+    )
+}
+
+/// The file appears whole or not at all.
+fn create(path: &Path, text: &str) -> Result<()> {
+    let folder = JobFile::new(path).folder().to_owned();
+    let stage = || -> std::io::Result<NamedTempFile> {
+        fs::create_dir_all(&folder)?;
+        let mode = Permissions::from_mode(0o666);
+        let mut file = tempfile::Builder::new()
+            .permissions(mode)
+            .tempfile_in(&folder)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        Ok(file)
+    };
+    match stage().and_then(|file| Ok(file.persist_noclobber(path)?)) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists && path.exists() => {
+            bail!(exists(path))
+        }
+        written => written.with_context(|| format!("cannot write {}", path.display()))?,
+    };
+    Ok(())
+}

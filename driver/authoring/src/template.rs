@@ -1,0 +1,35 @@
+//! A commented starter job.
+
+use anyhow::Result;
+use minijinja::{AutoEscape, Environment, context};
+use serde_json::Value;
+
+use super::target::Target;
+use crate::names::slug;
+
+const YAML: &str = include_str!("../assets/templates/job.yaml");
+const JSON: &str = include_str!("../assets/templates/job.jsonc");
+
+/// With no check to offer, the starter's must fail: a placeholder may never prove a unit.
+const NO_CHECK: &str = "echo 'Replace this verify with a real check' >&2; exit 1";
+
+pub fn render(target: &Target, goal: Option<&str>, verify: Option<&str>) -> Result<String> {
+    let folder = target
+        .root
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy();
+    let verify = verify
+        .or(target.conventions.test.as_deref())
+        .unwrap_or(NO_CHECK);
+    // A JSON string is a YAML string too.
+    let string = |text: &str| Value::from(text).to_string();
+    let values = context! {
+        id => string(&slug(goal.unwrap_or(&folder))),
+        goal => string(goal.unwrap_or("Say what the whole job is for.")),
+        verify => string(verify),
+    };
+    let mut templates = Environment::new();
+    templates.set_auto_escape_callback(|_| AutoEscape::None);
+    Ok(templates.render_str(if target.is_yaml() { YAML } else { JSON }, values)? + "\n")
+}

@@ -1,0 +1,199 @@
+//! The driver's side of Temporal: handing a ticket in, and following it to its end.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use base::cancel::Cancel;
+use base::exit::Refusal;
+use base::terminal;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::protocol::{Beat, Ending, Kind, Reply, Standing, Ticket};
+use super::sent::{self, Seen, Sent, Wait};
+use super::temporal::{Fault, Link};
+
+const FIRST_LOOK: Duration = Duration::from_millis(500);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// A workflow that no worker has taken up for so long shows that none is listening.
+const UNHEARD_FOR: Duration = Duration::from_secs(10);
+const ASK_FOR_LISTENERS_EVERY: Duration = Duration::from_secs(5);
+/// For a worker to end its session and push the work, beyond the time that it may be silent.
+const TIME_TO_STOP: Duration = Duration::from_secs(30);
+const TIME_TO_RECALL: Duration = Duration::from_secs(15);
+
+pub struct Courier {
+    link: Link,
+    queues: Mutex<HashMap<String, Listeners>>,
+    is_cut_off: AtomicBool,
+}
+
+#[derive(Default)]
+struct Listeners {
+    asked: Option<(Instant, bool)>,
+    has_warned: bool,
+}
+
+impl Courier {
+    pub async fn connect(address: Option<&str>) -> Result<Self> {
+        Ok(Self {
+            link: Link::connect(address).await?,
+            queues: Mutex::default(),
+            is_cut_off: AtomicBool::new(false),
+        })
+    }
+
+    pub fn address(&self) -> &str {
+        self.link.address()
+    }
+
+    /// Starts it unless that was done before. `watch` gets each look's latest heartbeat. After an
+    /// error it may still be running.
+    pub async fn follow(
+        &self,
+        sent: &Sent,
+        watch: impl FnMut(Option<&Beat>),
+        cancel: &Cancel,
+    ) -> Result<Ending> {
+        let ticket = &sent.ticket;
+        let is_handed_in = Cancel::default();
+        let ending = async {
+            // One that a server has forgotten must not run a second time under its old name.
+            if sent.seen().beat.is_none() && cancel.check().is_ok() {
+                self.insist(|| self.link.start(ticket)).await?;
+            }
+            is_handed_in.fire();
+            self.insist(|| self.link.ending(ticket)).await
+        };
+        let stopping = async {
+            cancel.fired().await;
+            let recall = async {
+                is_handed_in.fired().await;
+                self.insist(|| self.recall(ticket)).await
+            };
+            if let Ok(Ok(())) = timeout(TIME_TO_RECALL, recall).await {
+                sleep(ticket.patience + TIME_TO_STOP).await;
+            }
+        };
+        let ending = tokio::select! {
+            ending = ending => ending?,
+            never = self.keep_looking(sent, watch) => match never {},
+            () = stopping => bail!(Refusal::needs_person(
+                format!("{} could not be stopped, and may still be running", ticket.workflow_id()),
+                "once Temporal and the worker answer again, `driver stop` ends it and `driver run` picks it up",
+            )),
+        };
+        if let Ending::Replied(Reply { beat, .. }) | Ending::Lost(Some(beat)) = &ending {
+            let beat = Some(beat.clone());
+            sent.note(&Seen { beat, wait: None });
+        }
+        Ok(ending)
+    }
+
+    /// For a check that nobody waits for. If the server cannot be told, it runs to its end.
+    pub async fn abandon(&self, ticket: &Ticket) {
+        let _ = timeout(RETRY_AFTER * 3, self.link.terminate(ticket)).await;
+    }
+
+    pub async fn standing(&self, ticket: &Ticket) -> Result<Standing> {
+        timeout(TIME_TO_RECALL, self.insist(|| self.link.standing(ticket)))
+            .await
+            .unwrap_or_else(|_| Err(self.link.refusal("it does not answer").into()))
+    }
+
+    pub async fn is_out(&self, ticket: &Ticket) -> Result<bool> {
+        let standing = self.standing(ticket).await?;
+        Ok(!matches!(
+            standing,
+            Standing::Closed { .. } | Standing::Forgotten
+        ))
+    }
+
+    /// A cancellation needs a worker to carry it out, so what no worker has is ended outright.
+    async fn recall(&self, ticket: &Ticket) -> Result<(), Fault> {
+        match self.link.standing(ticket).await? {
+            Standing::Taken { .. } if ticket.kind == Kind::Session => {
+                self.link.cancel(ticket).await
+            }
+            Standing::Closed { .. } | Standing::Forgotten => Ok(()),
+            _ => self.link.terminate(ticket).await,
+        }
+    }
+
+    /// Tries until the server answers or refuses.
+    async fn insist<T, F>(&self, call: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        loop {
+            match call().await {
+                Ok(value) => return Ok(value),
+                Err(Fault::Refused(words)) => bail!(self.link.refusal(&words)),
+                Err(Fault::Unreachable) => sleep(RETRY_AFTER).await,
+            }
+        }
+    }
+
+    async fn keep_looking(&self, sent: &Sent, mut watch: impl FnMut(Option<&Beat>)) -> Infallible {
+        let (ticket, mut seen) = (&sent.ticket, sent.seen());
+        let (mut pause, mut last_heard) = (FIRST_LOOK, Instant::now());
+        loop {
+            watch(seen.beat.as_ref());
+            sleep(pause).await;
+            pause = ticket.pulse().min(pause * 2);
+            let (before, standing) = (seen.clone(), self.link.standing(ticket).await);
+            self.note_reach(standing.is_ok());
+            if !matches!(standing, Ok(Standing::Unheard)) {
+                last_heard = Instant::now();
+            }
+            match standing {
+                Ok(Standing::Taken { beat, .. }) => {
+                    (seen.beat, seen.wait) = (beat.or(seen.beat), None);
+                }
+                Ok(Standing::Unheard | Standing::Queued) => {
+                    let is_unheard = last_heard.elapsed() >= UNHEARD_FOR;
+                    seen.wait = Some(self.why_it_waits(ticket, is_unheard).await);
+                }
+                Ok(Standing::Closed { .. } | Standing::Forgotten) => {}
+                Err(_) => seen.wait = Some(Wait::Server),
+            }
+            if seen != before {
+                sent.note(&seen);
+            }
+        }
+    }
+
+    /// The server lists a dead worker for minutes, which `is_unheard` makes up for.
+    async fn why_it_waits(&self, ticket: &Ticket, is_unheard: bool) -> Wait {
+        let mut queues = self.queues.lock().await;
+        let known = queues.entry(ticket.queue.clone()).or_default();
+        let is_listed = match known.asked {
+            Some((at, is_listed)) if at.elapsed() < ASK_FOR_LISTENERS_EVERY => is_listed,
+            _ => {
+                let is_listed = self.link.has_listener(ticket).await.unwrap_or(true);
+                known.asked = Some((Instant::now(), is_listed));
+                is_listed
+            }
+        };
+        if is_listed && !is_unheard {
+            return Wait::FreeWorker;
+        }
+        if !std::mem::replace(&mut known.has_warned, true) {
+            terminal::err(&format!("warning: no {}", sent::no_worker(&ticket.queue)));
+        }
+        Wait::NoWorker
+    }
+
+    fn note_reach(&self, is_reached: bool) {
+        if self.is_cut_off.swap(!is_reached, Ordering::Relaxed) == is_reached {
+            let address = self.address();
+            terminal::err(&match is_reached {
+                true => format!("Temporal at {address} answers again"),
+                false => format!("warning: Temporal at {address} does not answer; waiting for it"),
+            });
+        }
+    }
+}

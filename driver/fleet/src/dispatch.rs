@@ -1,0 +1,360 @@
+//! Sending a run's sessions and checks out.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use base::cancel::{Cancel, Cancelled};
+use base::exit::Refusal;
+use base::id::new_id;
+use base::{clock, crash, files, terminal};
+use checkpoints::job::Unit;
+use checkpoints::journal::{CheckRun, KeptWork, Outcome, Session};
+use checkpoints::name::safe_name;
+use futures::future::BoxFuture;
+use job::checks::{self, Check};
+use parking_lot::{Mutex, MutexGuard};
+use repo::git::{self, Oid};
+use repo::workspace::carried::Carried;
+use work::check::{SetupFailed, Subject};
+use work::job_folder::without_secrets;
+use work::runner::Runner;
+use work::session::{self, Assignment, Finished, Ordered, Watcher};
+use work::{Context, blocking, equipment, prompt};
+
+use super::courier::Courier;
+use super::depot::{self, Depot};
+use super::parcel::Parcel;
+use super::protocol::{
+    self, CheckOrder, Found, Kind, Order, SessionOrder, Task, Ticket, VERSION, path,
+};
+use super::receive::{self, Line};
+use super::sent::Sent;
+use super::{DEFAULT_QUEUE, late, outfit, screen};
+
+/// In the job's state folder: this clone's name among the remote's refs.
+const CLONE_FILE: &str = "fleet-clone";
+/// Each time, Temporal has tried it on several workers already.
+const MOST_SENDINGS: usize = 3;
+/// For fetching, an image's build, and pushing.
+const SLACK: Duration = Duration::from_secs(3600);
+
+pub struct Fleet {
+    pub(super) line: Line,
+    /// `JOB/CLONE`.
+    job: String,
+    outfit: Oid,
+    /// By [`Check::describe`], since the recheck may change its sandbox: the units that have that check, with the queue that each names.
+    queues: Mutex<HashMap<String, BTreeMap<String, Option<String>>>>,
+}
+
+impl Fleet {
+    pub async fn open(cx: &Context, tip: Oid) -> Result<Self> {
+        let (project, settings) = (&cx.project, &cx.project.settings);
+        let depot = Depot::new(Arc::clone(project), super::remote_of(settings)?);
+        let courier = Courier::connect(settings.temporal.as_deref()).await?;
+        let fleet = Self {
+            line: Line { courier, depot },
+            job: format!("{}/{}", safe_name(&project.job.id), clone_name(cx)?),
+            outfit: blocking(|| outfit::pack(cx, tip))?,
+            queues: Mutex::default(),
+        };
+        project.job.units.iter().for_each(|it| fleet.learn(cx, it));
+        blocking(|| {
+            let mut refspecs = outfit::tags(project, tip, &fleet.reference("tags"))?;
+            refspecs.push(format!("+{}:{}", fleet.outfit, fleet.reference("base")));
+            depot::push(&project.repo, &fleet.line.depot.url, &[], &refspecs)
+        })?;
+        let left = Sent::all(&cx.paths);
+        let checks = left.iter().filter(|sent| sent.ticket.kind == Kind::Check);
+        futures::future::join_all(checks.map(|it| fleet.line.courier.abandon(&it.ticket))).await;
+        Ok(fleet)
+    }
+
+    fn reference(&self, name: &str) -> String {
+        protocol::own_reference(&self.job, name)
+    }
+
+    fn queues(&self) -> MutexGuard<'_, HashMap<String, BTreeMap<String, Option<String>>>> {
+        self.queues.lock()
+    }
+
+    /// A unit's checks go where its sessions go, also when a repair or the recheck runs them.
+    fn learn(&self, cx: &Context, unit: &Unit) {
+        let settings = &cx.project.settings;
+        for check in checks::of_unit(unit, settings) {
+            if !unit.is_repair {
+                let queue = settings.queue_for(unit).map(String::from);
+                let mut queues = self.queues();
+                let owners = queues.entry(check.describe()).or_default();
+                owners.insert(unit.id.clone(), queue);
+            }
+        }
+    }
+
+    fn queue_of(&self, check: &Check, unit: Option<&String>) -> Option<String> {
+        let queues = self.queues();
+        let owners = queues.get(&check.describe())?;
+        let own = unit.and_then(|unit| owners.get(unit));
+        own.or(owners.values().next())?.clone()
+    }
+
+    /// `earlier` are the unit's sessions since it last landed, and `kept` is its work so far.
+    pub async fn session(
+        &self,
+        cx: &Context,
+        assignment: &Assignment,
+        earlier: &[Session],
+        kept: Option<&KeptWork>,
+        watcher: impl Watcher,
+        cancel: &Cancel,
+    ) -> Result<Finished> {
+        let (unit, repo) = (&*assignment.unit, &cx.project.repo);
+        self.learn(cx, unit);
+        let prefix = protocol::prefix(&self.job);
+        let mut late = match earlier.last() {
+            Some(last) => late::take(cx, &self.line.depot, &prefix, last).await?,
+            None => None,
+        };
+        if let Some(late) =
+            late.take_if(|it| matches!(it.outcome, Outcome::Unproven | Outcome::Asked))
+        {
+            return blocking(|| late::stand_in(cx, late, assignment.attempt, watcher));
+        }
+        let kept = late.as_ref().and_then(|it| it.work.as_ref()).or(kept);
+        let session = session::blank(cx, assignment)?;
+        if let Some(steps) = &unit.browser {
+            equipment::export::note_steps(&cx.journal, &session.id, steps)?;
+        }
+        let prompt = cx.project.agent_for(unit).map(|agent| {
+            let (.., resumed) = blocking(|| session::resume(cx, kept, assignment.tip))?;
+            prompt::write(cx, assignment, &agent, earlier, &resumed)
+        });
+        let prompt = prompt.transpose()?;
+        let mut parcel = Parcel::default();
+        blocking(|| {
+            let commits = kept
+                .into_iter()
+                .flat_map(|it| [Some(&it.head), it.notes.as_ref()]);
+            let commits = commits
+                .flatten()
+                .filter_map(|id| git::oid(id.as_bytes()).ok());
+            parcel.commits([assignment.tip]);
+            parcel.commits(commits.filter(|id| repo.objects.has_commit(*id)));
+            parcel.json(path::PROTECTION, &*assignment.protection)?;
+            parcel.stored(path::CARRIED, &without_secrets(cx, cx.carried_now()?)?);
+            if let Some(memory) = memory_of(cx, unit) {
+                parcel.stored(
+                    path::MEMORY,
+                    &without_secrets(cx, memory.scan(repo, &repo.root)?)?,
+                );
+            }
+            parcel.folder(path::STATE, &cx.paths.state, &run_state_of(&unit.id))
+        })?;
+        let task = Task::Session(Box::new(SessionOrder {
+            unit: unit.clone(),
+            attempt: assignment.attempt,
+            tip: assignment.tip.to_string(),
+            max_usd: assignment.max_usd,
+            kept: kept.cloned(),
+            ordered: Ordered {
+                id: session.id.clone(),
+                model: session.model.clone(),
+                prompt: prompt.unwrap_or_default(),
+            },
+        }));
+        let errand = Errand {
+            id: &session.id,
+            name: protocol::session_name(&session),
+            unit: Some(&unit.id),
+            queue: cx.project.settings.queue_for(unit).map(String::from),
+        };
+        let sent = self.post(cx, errand, task, parcel, cancel).await?;
+        let session = Session {
+            started_ms: clock::now_ms(),
+            ..session
+        };
+        blocking(|| session::record(cx, &session).and_then(|()| sent.write()))?;
+        crash::point("after-fleet-record");
+        receive::session(cx, &self.line, &sent, session, false, watcher, cancel).await
+    }
+
+    pub async fn check(
+        &self,
+        cx: &Context,
+        check: &Check,
+        subject: &Subject,
+        cancel: &Cancel,
+    ) -> Result<Result<CheckRun, SetupFailed>> {
+        let inputs = work::check::inputs(cx, check, subject)?;
+        for _ in 0..MOST_SENDINGS {
+            let mut parcel = Parcel::default();
+            parcel.commits([subject.commit]);
+            let carried = blocking(|| without_secrets(cx, subject.carried.clone()))?;
+            parcel.stored(path::CARRIED, &carried);
+            let task = Task::Check(Box::new(CheckOrder {
+                check: check.clone(),
+                commit: subject.commit.to_string(),
+                purpose: subject.purpose,
+                is_cold: subject.terms.is_cold,
+                unit: subject.unit.clone(),
+                session: subject.session.clone(),
+            }));
+            let (id, unit) = (new_id(), subject.unit.as_deref());
+            let errand = Errand {
+                id: &id,
+                name: protocol::check_name(unit, &id),
+                unit,
+                queue: self.queue_of(check, subject.unit.as_ref()),
+            };
+            let sent_ms = clock::now_ms();
+            let sent = self.post(cx, errand, task, parcel, cancel).await?;
+            sent.write()?;
+            let answer = tokio::select! {
+                answer = receive::check(cx, &self.line, &sent) => answer,
+                () = cancel.fired() => {
+                    self.line.courier.abandon(&sent.ticket).await;
+                    Err(Cancelled.into())
+                }
+            };
+            self.line.depot.discard(sent.ticket.reference());
+            files::remove(&sent.folder)?;
+            if let Found::Check(result) = answer? {
+                return Ok(result.map(|run| CheckRun {
+                    started_ms: receive::by_our_clock(run.started_ms, sent_ms),
+                    inputs,
+                    ..run
+                }));
+            }
+        }
+        bail!(Refusal::needs_person(
+            format!(
+                "every worker that took the check `{}` was lost",
+                base::text::one_line(&cx.secrets.mask(&check.describe()), 200)
+            ),
+            "see whether it runs them out of memory, or raise worker_timeout_seconds",
+        ))
+    }
+
+    /// Puts an order on the remote.
+    async fn post(
+        &self,
+        cx: &Context,
+        errand: Errand<'_>,
+        task: Task,
+        mut parcel: Parcel,
+        cancel: &Cancel,
+    ) -> Result<Sent> {
+        let settings = &cx.project.settings;
+        let (kind, own_limit) = match task {
+            Task::Session(_) => (Kind::Session, settings.session_timeout_seconds),
+            Task::Check(_) => (Kind::Check, settings.verify_timeout_seconds),
+        };
+        let (name, outfit) = (errand.name, self.outfit.to_string());
+        parcel.commits([self.outfit]);
+        let order = blocking(|| screen::for_workers(cx, &Order { outfit, task }))?;
+        parcel.json(path::ORDER, &order)?;
+        let (project, subject) = (Arc::clone(&cx.project), format!("Order {name}"));
+        let write = move || parcel.write(&project.repo, &subject);
+        let order = tokio::task::spawn_blocking(write).await??;
+        let queue = errand.queue.or(settings.queue.clone());
+        // `setup`, and two runs of the git hooks.
+        let around = settings.verify_timeout_seconds.duration() * 3;
+        let ticket = Ticket {
+            version: VERSION.into(),
+            job: self.job.clone(),
+            name,
+            kind,
+            queue: queue.unwrap_or(DEFAULT_QUEUE.into()),
+            order: order.to_string(),
+            patience: settings.worker_timeout_seconds.duration(),
+            time_limit: own_limit.duration() + around + SLACK,
+        };
+        let Line { courier, depot } = &self.line;
+        let send = || depot.send(ticket.reference(), order, self.reference("base"));
+        tokio::select! {
+            sent = receive::persist(ticket.patience, send) => sent?,
+            () = cancel.fired() => bail!(Cancelled),
+        }
+        Ok(Sent {
+            address: courier.address().to_owned(),
+            remote: depot.url.clone(),
+            ticket,
+            unit: errand.unit.map(String::from),
+            folder: cx.paths.task(errand.id),
+        })
+    }
+
+    /// Deletes the refs that are of no more use, and counts the cost of answers that came late.
+    /// A remote that cannot be reached is left to the next run.
+    pub async fn sweep(&self, cx: &Context, is_complete: bool) {
+        let prefix = protocol::prefix(&self.job);
+        let swept = late::sweep(cx, &self.line.depot, &prefix, is_complete).await;
+        if let Err(error) = swept {
+            terminal::err(&format!("warning: {prefix} was not cleaned up: {error:#}"));
+        }
+    }
+}
+
+impl Runner for Fleet {
+    fn session<'a>(
+        &'a self,
+        cx: &'a Context,
+        assignment: &'a Assignment,
+        earlier: &'a [Session],
+        kept: Option<&'a KeptWork>,
+        watcher: &'a dyn Watcher,
+        cancel: &'a Cancel,
+    ) -> BoxFuture<'a, Result<Finished>> {
+        Box::pin(self.session(cx, assignment, earlier, kept, watcher, cancel))
+    }
+
+    fn check<'a>(
+        &'a self,
+        cx: &'a Context,
+        check: &'a Check,
+        subject: &'a Subject,
+        cancel: &'a Cancel,
+    ) -> BoxFuture<'a, Result<Result<CheckRun, SetupFailed>>> {
+        Box::pin(self.check(cx, check, subject, cancel))
+    }
+
+    fn sweep<'a>(&'a self, cx: &'a Context, is_complete: bool) -> BoxFuture<'a, ()> {
+        Box::pin(self.sweep(cx, is_complete))
+    }
+}
+
+struct Errand<'a> {
+    id: &'a str,
+    name: String,
+    unit: Option<&'a str>,
+    queue: Option<String>,
+}
+
+fn clone_name(cx: &Context) -> Result<String> {
+    let file = cx.paths.state.join(CLONE_FILE);
+    let known = std::fs::read_to_string(&file).unwrap_or_default();
+    if !known.is_empty() {
+        return Ok(safe_name(&known));
+    }
+    let name = new_id();
+    files::replace(&file, &name)?;
+    Ok(name)
+}
+
+/// The project's memory, if the unit's role may use it.
+pub(super) fn memory_of(cx: &Context, unit: &Unit) -> Option<Carried> {
+    let tools = &cx.project.settings.role(unit.role).tools;
+    tools.iter().any(|it| it == "memory").then(|| Carried {
+        folder: ".bantamkit/memory".into(),
+        held_back: Vec::new(),
+        jobs_own: None,
+    })
+}
+
+/// From the job's state folder.
+pub(super) fn run_state_of(unit: &str) -> PathBuf {
+    Path::new("run-state").join(safe_name(unit))
+}

@@ -1,0 +1,68 @@
+//! Sessions and checks on other machines.
+//!
+//! Each is an errand. The driver pushes its order to a ref of its own on a git remote, and gives
+//! Temporal a ticket that names it. A worker does it with the code of a local run, and moves that
+//! ref to its answer. Nothing here decides what comes next, and nothing here lands.
+
+mod courier;
+mod depot;
+mod dispatch;
+mod late;
+mod outfit;
+mod parcel;
+mod protocol;
+mod recall;
+mod receive;
+mod screen;
+mod temporal;
+mod worker;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use base::cancel::Cancel;
+use checkpoints::journal::Session;
+use futures::future::BoxFuture;
+use job::Project;
+use repo::git::Oid;
+use run::fleet::sent::{self, Sent};
+use run::fleet::{Backend, DEFAULT_QUEUE, WorkerOptions, remote_of};
+use work::runner::Runner;
+use work::session::{Finished, Watcher};
+use work::{Context, blocking};
+
+/// The fleet whose tasks go through Temporal.
+pub struct Temporal;
+
+impl Backend for Temporal {
+    fn reach<'a>(&self, project: &'a Project) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let remote = remote_of(&project.settings)?;
+            temporal::Link::connect(project.settings.temporal.as_deref()).await?;
+            blocking(|| depot::probe(&project.repo, remote))
+        })
+    }
+
+    fn open<'a>(&self, cx: &'a Context, tip: Oid) -> BoxFuture<'a, Result<Arc<dyn Runner>>> {
+        Box::pin(async move { Ok(Arc::new(dispatch::Fleet::open(cx, tip).await?) as _) })
+    }
+
+    fn attach<'a>(
+        &self,
+        cx: &'a Context,
+        sent: Sent,
+        session: Session,
+        watcher: &'a dyn Watcher,
+        cancel: &'a Cancel,
+    ) -> BoxFuture<'a, Result<Finished>> {
+        Box::pin(receive::attach(cx, sent, session, watcher, cancel))
+    }
+
+    fn recall<'a>(&self, all: &'a [Sent]) -> BoxFuture<'a, Result<usize>> {
+        Box::pin(recall::recall(all))
+    }
+
+    fn serve(&self, options: WorkerOptions) -> Result<()> {
+        run::block_on(worker::run(options))
+    }
+}

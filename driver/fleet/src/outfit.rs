@@ -1,0 +1,147 @@
+//! What workers need of the user's checkout and settings. It is sent once for each run.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use checkpoints::job::{Image, SandboxChoice};
+use checkpoints::settings::{Agent, Settings};
+use job::Project;
+use repo::git::Oid;
+use serde::{Deserialize, Serialize};
+use work::Context;
+
+use super::parcel::Parcel;
+
+pub const FILE: &str = "outfit.json";
+/// By path from the repository's root.
+pub const CHECKOUT: &str = "checkout";
+/// By path from its git folder.
+pub const GIT: &str = "git";
+
+const SKILLS: &str = ".driver/skills";
+/// Stands for the folder of a job that lies outside its repository.
+const ELSEWHERE: &str = ".driver-job";
+/// The user's git settings that shape a commit, and that hold on any machine.
+pub const GIT_SETTINGS: [&str; 4] = ["user.name", "user.email", "core.autocrlf", HOOKS_PATH];
+const HOOKS_PATH: &str = "core.hookspath";
+/// Every push lists them, and `git describe` needs only the nearest.
+const MOST_TAGS: usize = 100;
+
+#[derive(Serialize, Deserialize)]
+pub struct Outfit {
+    /// The tip at the run's start, which stands for the user's checkout.
+    pub head: String,
+    pub branch: String,
+    /// The name of the repository's folder.
+    pub name: PathBuf,
+    pub job: PathBuf,
+    pub settings: Settings,
+    pub git_settings: Vec<(String, String)>,
+    pub carried: Option<PathBuf>,
+    pub held_back: Vec<PathBuf>,
+    /// Only their names: they are often secrets.
+    pub copies: Vec<PathBuf>,
+}
+
+pub fn pack(cx: &Context, tip: Oid) -> Result<Oid> {
+    let (project, repo) = (&cx.project, &cx.project.repo);
+    let mut parcel = Parcel::default();
+    let place = |file: &Path| {
+        let elsewhere = || Path::new(ELSEWHERE).join(file.file_name().unwrap_or_default());
+        project.relative(file).unwrap_or_else(elsewhere)
+    };
+    let (source, checkout) = (project.file.source_path(), Path::new(CHECKOUT));
+    for file in [source, project.file.sidecar_path()] {
+        parcel.file(&checkout.join(place(file)), file)?;
+    }
+    for file in named_files(project) {
+        parcel.file(&checkout.join(place(&file)), &file)?;
+    }
+    parcel.folder(CHECKOUT, &repo.root, Path::new(SKILLS))?;
+    let own_hooks = (project.relative(&repo.hooks_dir())).filter(|it| !it.starts_with(".git"));
+    if let Some(hooks) = &own_hooks {
+        parcel.folder(CHECKOUT, &repo.root, hooks)?;
+    }
+    for name in ["info/exclude", "info/attributes"] {
+        parcel.file(&Path::new(GIT).join(name), &repo.common_dir.join(name))?;
+    }
+    let hooks = std::fs::read_dir(repo.common_dir.join("hooks"));
+    for hook in hooks.into_iter().flatten().flatten() {
+        if hook.path().extension().is_none_or(|end| end != "sample") {
+            let path = Path::new(GIT).join("hooks").join(hook.file_name());
+            parcel.file(&path, &hook.path())?;
+        }
+    }
+    let setting = |key: &str| {
+        // A worker has the hooks at the same place in its checkout, not at the same full path.
+        let value = match key {
+            HOOKS_PATH if repo.hooks_dir() == repo.common_dir.join("hooks") => None,
+            HOOKS_PATH if own_hooks.is_some() => own_hooks.as_deref()?.to_str(),
+            _ => repo.setting(key),
+        };
+        Some((key.to_owned(), value?.to_owned()))
+    };
+    let carried = cx.furnishing.carried.as_ref();
+    let outfit = Outfit {
+        head: tip.to_string(),
+        branch: cx.furnishing.branch.clone(),
+        name: repo.root.file_name().unwrap_or("repo".as_ref()).into(),
+        job: place(source),
+        settings: for_workers(&project.settings),
+        git_settings: GIT_SETTINGS.into_iter().filter_map(setting).collect(),
+        carried: carried.map(|carried| carried.folder.clone()),
+        held_back: project.bookkeeping_files(),
+        copies: cx.furnishing.copies.clone(),
+    };
+    parcel.json(FILE, &super::screen::for_workers(cx, &outfit)?)?;
+    parcel.commits([tip]);
+    parcel.write(repo, "What the workers of a run need")
+}
+
+/// Refspecs that put the latest tags of `tip`'s history below `prefix`.
+pub fn tags(project: &Project, tip: Oid, prefix: &str) -> Result<Vec<String>> {
+    let listing = (project.repo.git())
+        .args([
+            "for-each-ref",
+            "--sort=-creatordate",
+            "--format=%(refname:strip=2)",
+        ])
+        .args([format!("--count={MOST_TAGS}"), format!("--merged={tip}")])
+        .arg("refs/tags")
+        .text()?;
+    let refspec = |tag| format!("+refs/tags/{tag}:{prefix}/{tag}");
+    Ok(listing.lines().map(refspec).collect())
+}
+
+/// Dockerfiles and agents' programs that the job looks up in the checkout.
+fn named_files(project: &Project) -> Vec<PathBuf> {
+    let settings = &project.settings;
+    let choices = (project.job.units.iter().map(|unit| &unit.sandbox))
+        .chain(settings.roles.values().map(|role| &role.sandbox))
+        .chain([&settings.sandbox]);
+    let sandboxes = choices.flatten().filter_map(SandboxChoice::sandbox);
+    let dockerfiles = sandboxes.filter_map(|sandbox| match &sandbox.image {
+        Image::Build(build) => project.file.find(&project.repo.root, &build.dockerfile),
+        Image::Name(_) => None,
+    });
+    let programs = Agent::BUILT_IN
+        .iter()
+        .map(|agent| project.program_of(agent));
+    let programs = programs.filter(|program| program.starts_with(&project.repo.root));
+    let mut files: Vec<_> = dockerfiles.chain(programs).collect();
+    files.sort();
+    files.dedup();
+    files
+}
+
+/// Without what is the driver's alone.
+fn for_workers(settings: &Settings) -> Settings {
+    Settings {
+        temporal: None,
+        remote: None,
+        notify_cmd: Vec::new(),
+        cdp_url: None,
+        chromium: None,
+        ..settings.clone()
+    }
+}

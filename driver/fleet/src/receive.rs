@@ -1,0 +1,384 @@
+//! Taking what comes back from a worker into the repository and the journal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use base::cancel::{Cancel, Cancelled};
+use base::exit::Refusal;
+use base::{clock, crash, files, terminal, text};
+use checkpoints::journal::{Outcome, Session, Stage};
+use checkpoints::usage::Usage;
+use executors::supervisor::Progress;
+use repo::git::{self, Oid};
+use repo::workspace::carried;
+use run::ending::refusal_of;
+use tokio::time::{Instant, sleep};
+use work::session::{self, Finished, Watcher};
+use work::verdict::ProviderNews;
+use work::{Context, blocking, collect};
+
+use super::courier::Courier;
+use super::depot::Depot;
+use super::dispatch::run_state_of;
+use super::protocol::{Answer, Beat, Ending, Found, Reply, Standing, Trouble, path};
+use super::sent::{Seen, Sent, Wait};
+use super::{parcel, screen};
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// The two ways to a fleet.
+pub struct Line {
+    pub courier: Courier,
+    pub depot: Depot,
+}
+
+/// Tries again for as long as a worker may be silent.
+pub async fn persist<T, F>(patience: Duration, attempt: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let began = Instant::now();
+    loop {
+        match attempt().await {
+            Err(_) if began.elapsed() < patience => sleep(RETRY_AFTER).await,
+            result => return result,
+        }
+    }
+}
+
+/// A worker's clock may differ from ours.
+pub fn by_our_clock(theirs_ms: u64, sent_ms: u64) -> u64 {
+    theirs_ms.min(clock::now_ms()).max(sent_ms)
+}
+
+/// Picks up a session that an earlier run sent out, even if this run is a local one.
+pub async fn attach(
+    cx: &Context,
+    sent: Sent,
+    session: Session,
+    watcher: impl Watcher,
+    cancel: &Cancel,
+) -> Result<Finished> {
+    let is_ours =
+        |line: &&Line| line.courier.address() == sent.address && line.depot.url == sent.remote;
+    let runner = cx.fleet.as_deref().map(|it| it as &dyn std::any::Any);
+    let fleet = runner.and_then(|it| it.downcast_ref::<super::dispatch::Fleet>());
+    if let Some(line) = fleet.map(|it| &it.line).filter(is_ours) {
+        return self::session(cx, line, &sent, session, true, watcher, cancel).await;
+    }
+    let courier = Courier::connect(Some(&sent.address))
+        .await
+        .map_err(|error| {
+            let reason = format!(
+                "a session of {} is out: {}",
+                session.unit,
+                refusal_of(&error).reason
+            );
+            Refusal::needs_person(reason, format!("mend that, {}", or_give_up(&sent)))
+        })?;
+    let line = Line {
+        courier,
+        depot: Depot::new(Arc::clone(&cx.project), &sent.remote),
+    };
+    // This run does not use that fleet, so what no worker has taken yet is withdrawn.
+    let (standing, withdrawn) = (
+        line.courier.standing(&sent.ticket).await?,
+        Cancel::default(),
+    );
+    withdrawn.fire();
+    let is_waiting = matches!(
+        standing,
+        Standing::Unheard | Standing::Queued | Standing::Forgotten
+    ) && sent.seen().beat.is_none();
+    let cancel = if is_waiting { &withdrawn } else { cancel };
+    let finished = self::session(cx, &line, &sent, session, true, watcher, cancel).await?;
+    let _ = blocking(|| line.depot.delete([sent.ticket.reference()]));
+    Ok(finished)
+}
+
+fn or_give_up(sent: &Sent) -> String {
+    let folder = text::shell_word(&sent.folder.to_string_lossy()).to_string();
+    format!("or give the session up: rm -r {folder}")
+}
+
+/// Sees a session through that is in the journal. After an error it is either forgotten, or
+/// announced and left open for the next run.
+pub async fn session(
+    cx: &Context,
+    line: &Line,
+    sent: &Sent,
+    mut session: Session,
+    mut is_announced: bool,
+    watcher: impl Watcher,
+    cancel: &Cancel,
+) -> Result<Finished> {
+    let was_adopted = is_announced;
+    let watch = |beat: Option<&Beat>| {
+        let beat = beat.filter(|beat| beat.has_begun);
+        if beat.is_some() && !std::mem::replace(&mut is_announced, true) {
+            watcher(&session, None);
+        }
+        if is_announced {
+            let activity = beat.map_or("waiting for a worker".into(), |beat| {
+                format!("on {}", beat.worker)
+            });
+            let progress = beat.map(|it| it.progress.clone()).unwrap_or_default();
+            let progress = Progress {
+                activity,
+                ..progress
+            };
+            watcher(&session, Some(progress));
+        }
+    };
+    let arrival = match line.courier.follow(sent, watch, cancel).await {
+        Ok(ending) => arrive(cx, line, sent, ending).await,
+        Err(error) => Err(error),
+    };
+    let announce = |session: &Session| {
+        if !is_announced {
+            watcher(session, None);
+        }
+    };
+    let (answer, fate) = arrival.inspect_err(|_| announce(&session))?;
+    let is_lost = fate == Fate::Lost;
+    let Answer {
+        beat,
+        found,
+        trouble,
+    } = answer;
+    if let Some(trouble) = trouble.as_ref().filter(|_| fate == Fate::Held) {
+        announce(&session);
+        // With its cost so far, in case it is given up.
+        interrupt(&mut session, &beat, true);
+        session.worker = Some(beat.worker.clone());
+        blocking(|| session::record(cx, &session))?;
+        let wait = Some(Wait::HandOver);
+        sent.note(&Seen {
+            wait,
+            ..sent.seen()
+        });
+        let (worker, unit, why) = (&beat.worker, &session.unit, &trouble.reason);
+        bail!(Refusal::needs_person(
+            format!(
+                "the worker {worker} holds the session of {unit}, and cannot hand it over: {why}"
+            ),
+            format!(
+                "mend that, and have the worker running, {}",
+                or_give_up(sent)
+            ),
+        ));
+    }
+    let trouble = trouble.map(|trouble| trouble.error(&beat.worker));
+    let mut news = ProviderNews::default();
+    match found {
+        Found::Session {
+            session: theirs,
+            news: their_news,
+            memory,
+        } => {
+            news = their_news;
+            announce(&session);
+            session = Session {
+                id: session.id,
+                unit: session.unit,
+                workspace: None,
+                started_ms: by_our_clock(theirs.started_ms, session.started_ms),
+                ..*theirs
+            };
+            blocking(|| keep(cx, &mut session, memory.as_deref()))?;
+        }
+        // The scheduler counts on an adopted session, so that one is closed like any other.
+        _ if !beat.has_begun && !is_lost && (!was_adopted || trouble.is_some()) => {
+            session::forget(cx, &session)?;
+            line.depot.discard(sent.ticket.reference());
+            return Err(trouble.unwrap_or(Cancelled.into()));
+        }
+        _ => {
+            announce(&session);
+            interrupt(&mut session, &beat, is_lost);
+        }
+    }
+    session.worker = Some(beat.worker).filter(|name| !name.is_empty());
+    session.stage = Stage::Collected;
+    crash::point("after-fleet-answer");
+    blocking(|| session::record(cx, &session).and_then(|()| sent.forget()))?;
+    if is_lost {
+        let worker = session.worker.as_deref().unwrap_or("its worker");
+        let unit = &session.unit;
+        terminal::err(&format!(
+            "warning: {unit}: {worker} was lost; no attempt was used"
+        ));
+    } else {
+        line.depot.discard(sent.ticket.reference());
+    }
+    let trouble = trouble.or(collect::lost::too_often(cx, &session)?);
+    let warnings = Vec::from_iter(collect::warning(&session));
+    Ok(Finished {
+        session,
+        news,
+        trouble,
+        warnings,
+    })
+}
+
+/// What it last reported was spent all the same.
+fn interrupt(session: &mut Session, beat: &Beat, is_lost: bool) {
+    let Progress { usage, model, .. } = &beat.progress;
+    (session.outcome, session.duration_ms) = (Outcome::Interrupted, beat.progress.elapsed_ms);
+    session.model = model.clone().or(session.model.take());
+    session.usage = Usage {
+        cost_usd: usage.cost_usd.or(session.usage.cost_usd),
+        ..*usage
+    };
+    if !beat.has_begun && !is_lost {
+        // No agent ran, so it is no session of the budget.
+        (session.agent, session.usage.cost_usd) = (None, Some(0.0));
+    }
+}
+
+/// Points the unit's refs at its work, and brings the facts that it saved into the checkout.
+pub fn keep(cx: &Context, session: &mut Session, memory: Option<&str>) -> Result<()> {
+    screen::from_worker(cx, session)?;
+    let repo = &cx.project.repo;
+    if let Some(work) = &session.work {
+        let targets = [
+            Some(&work.head).filter(|it| **it != work.base),
+            work.notes.as_ref(),
+        ];
+        let mut refs = Vec::new();
+        for (name, target) in cx.project.work_refs(&session.unit).into_iter().zip(targets) {
+            if let Some(target) = target {
+                refs.push((name, Some(git::oid(target.as_bytes())?)));
+            }
+        }
+        repo.set_refs(refs)?;
+    }
+    let memory = memory.map(|id| git::oid(id.as_bytes())).transpose()?;
+    let changes = carried::unpack(repo, memory)?;
+    for change in &changes {
+        parcel::require_inside(&change.path)?;
+    }
+    let label = checkpoints::name::safe_name(&session.unit);
+    carried::bring_back_shared(repo, &changes, &label).map(drop)
+}
+
+/// [`Found::Nothing`] if it has to be sent again.
+pub async fn check(cx: &Context, line: &Line, sent: &Sent) -> Result<Found> {
+    let never = Cancel::default();
+    let ending = line.courier.follow(sent, |_| {}, &never).await?;
+    let (answer, _) = arrive(cx, line, sent, ending).await?;
+    match answer.trouble {
+        Some(trouble) => Err(trouble.error(&answer.beat.worker)),
+        None => Ok(answer.found),
+    }
+}
+
+/// What has become of an order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    /// It has been answered, or no worker has begun it.
+    Known,
+    /// A worker may have run it, and has not answered.
+    Lost,
+    /// Its worker has it still, and the trouble says why.
+    Held,
+}
+
+/// The remote has the last word: an answer that is there counts, whatever Temporal has heard.
+async fn arrive(cx: &Context, line: &Line, sent: &Sent, ending: Ending) -> Result<(Answer, Fate)> {
+    let (ticket, beat) = (&sent.ticket, sent.seen().beat);
+    let (name, order) = (ticket.reference(), git::oid(ticket.order.as_bytes())?);
+    let on_remote = async || {
+        let refs = persist(ticket.patience, || line.depot.list(name.clone())).await?;
+        anyhow::Ok(refs.get(&name).copied().filter(|id| *id != order))
+    };
+    let on_remote_within = async |limit: Duration| {
+        let began = Instant::now();
+        loop {
+            match on_remote().await? {
+                None if began.elapsed() < limit => sleep(ticket.pulse()).await,
+                found => break anyhow::Ok(found),
+            }
+        }
+    };
+    let (mut trouble, mut is_lost) = (None, true);
+    let is_held = matches!(ending, Ending::Replied(Reply { is_held: true, .. }));
+    let mut commit = match ending {
+        Ending::Replied(Reply { answer: Ok(id), .. }) => Some(git::oid(id.as_bytes())?),
+        Ending::Replied(Reply {
+            answer: Err(reason),
+            beat,
+            ..
+        }) => {
+            let fix = Some("mend that worker, or end it".into());
+            (trouble, is_lost) = (Some(Trouble { reason, fix }), beat.has_begun);
+            on_remote_within(ticket.patience * u32::from(is_held)).await?
+        }
+        Ending::Lost(_) => on_remote().await?,
+        Ending::Closed => {
+            // A worker that has it will hear of that, end it, and push what it has.
+            let is_with_worker = match line.courier.standing(ticket).await? {
+                Standing::Closed { was_taken } => was_taken,
+                _ => beat.is_some(),
+            };
+            is_lost = is_with_worker || beat.is_some();
+            on_remote_within(ticket.patience * 3 * u32::from(is_with_worker)).await?
+        }
+    };
+    if let Some(id) = commit {
+        let received = persist(ticket.patience, || line.depot.receive(&name, order, id)).await;
+        // If someone has deleted the ref, no later run could fetch it either.
+        if received.is_err() && on_remote().await?.is_none() {
+            commit = None;
+        } else {
+            received?;
+        }
+    }
+    let Some(commit) = commit else {
+        let answer = Answer {
+            beat: beat.unwrap_or_default(),
+            found: Found::Nothing,
+            trouble,
+        };
+        let fate = match is_lost {
+            _ if is_held && answer.trouble.is_some() => Fate::Held,
+            true => Fate::Lost,
+            false => Fate::Known,
+        };
+        return Ok((answer, fate));
+    };
+    Ok((blocking(|| unpack(cx, sent, commit))?, Fate::Known))
+}
+
+fn unpack(cx: &Context, sent: &Sent, commit: Oid) -> Result<Answer> {
+    let name = sent.ticket.reference();
+    let answer: Answer = parcel::json(&cx.project.repo, commit, path::ANSWER)?
+        .with_context(|| format!("{name} on the fleet's remote holds no answer"))?;
+    let is_session = matches!(answer.found, Found::Session { .. });
+    lay_out_state(
+        cx,
+        &name,
+        commit,
+        sent.unit.as_deref().filter(|_| is_session),
+    )?;
+    Ok(answer)
+}
+
+/// Puts the logs, and the run state of a session's `unit`, where a local run would have left them.
+pub fn lay_out_state(cx: &Context, name: &str, commit: Oid, unit: Option<&str>) -> Result<()> {
+    let (repo, run_state) = (&cx.project.repo, unit.map(run_state_of));
+    let state = parcel::listing(repo, commit, path::STATE)?;
+    for path in state.keys() {
+        let is_its_own = run_state.as_ref().is_some_and(|own| path.starts_with(own));
+        ensure!(
+            path.starts_with("logs") || is_its_own,
+            "{name} on the fleet's remote holds {}, which is no log",
+            path.display()
+        );
+    }
+    if let Some(own) = run_state {
+        files::remove(&cx.paths.state.join(own))?;
+    }
+    parcel::lay_out(repo, &state, &cx.paths.state)
+}

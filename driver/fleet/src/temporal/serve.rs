@@ -1,0 +1,189 @@
+//! The worker's side of Temporal: polling, heartbeats and cancellation.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use temporalio_common::worker::WorkerDeploymentOptions;
+use temporalio_macros::activities;
+use temporalio_sdk::activities::{ActivityContext, ActivityError};
+use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
+use temporalio_sdk::runtime::{PollerBehavior, RuntimeOptions};
+use temporalio_sdk::{Runtime, WorkerOptions};
+
+use super::Link;
+use super::workflow::ErrandWorkflow;
+use crate::protocol::{Kind, Reply, Standing, Ticket, VERSION};
+use crate::worker::{Errand, Worker};
+
+/// Below any ticket's pulse, so that the pulse alone sets the rate.
+const HEARTBEAT_THROTTLE: Duration = Duration::from_millis(200);
+const WORKFLOW_SLOTS: usize = 16;
+const POLLERS: usize = 2;
+/// For the last replies to reach the server. One that does not is found on the remote.
+const TIME_TO_SIGN_OFF: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Activities {
+    worker: Arc<Worker>,
+    link: Link,
+}
+
+#[activities]
+impl Activities {
+    #[activity(name = "driver-perform-v1")]
+    pub async fn perform(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        ticket: Ticket,
+    ) -> Result<Option<Reply>, ActivityError> {
+        let errand = self.worker.take(ticket);
+        self.attend(&ctx, &errand).await
+    }
+
+    /// `None` if this worker no longer has it.
+    #[activity(name = "driver-rejoin-v1")]
+    pub async fn rejoin(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        ticket: Ticket,
+    ) -> Result<Option<Reply>, ActivityError> {
+        match self.worker.find(&ticket) {
+            Some(errand) => self.attend(&ctx, &errand).await,
+            None => Ok(None),
+        }
+    }
+}
+
+impl Activities {
+    /// Holds the slot until the errand has ended, even if the server has written the activity off.
+    async fn attend(
+        &self,
+        ctx: &ActivityContext,
+        errand: &Errand,
+    ) -> Result<Option<Reply>, ActivityError> {
+        let beating = async {
+            loop {
+                let beat = errand.beat();
+                let has_begun = beat.has_begun;
+                let _ = ctx.record_heartbeat(beat).await;
+                tokio::select! {
+                    () = tokio::time::sleep(errand.ticket.pulse()) => {}
+                    () = errand.begun(), if !has_begun => {}
+                }
+            }
+        };
+        let heeding = async {
+            ctx.cancelled().await;
+            self.link.stop_if_unwanted(errand).await;
+            std::future::pending().await
+        };
+        let reply = tokio::select! {
+            reply = errand.reply() => reply,
+            () = beating => None,
+            () = heeding => None,
+        };
+        // As an error, so that another worker gets the check.
+        reply
+            .map(Some)
+            .ok_or_else(|| anyhow!("it was stopped").into())
+    }
+}
+
+impl Link {
+    /// The SDK also cancels an activity that has only timed out, and a paid session outlives that.
+    async fn stop_if_unwanted(&self, errand: &Errand) {
+        if errand.ticket.kind == Kind::Check {
+            return errand.cancel.fire();
+        }
+        loop {
+            match self.standing(&errand.ticket).await {
+                Ok(Standing::Closed { .. } | Standing::Forgotten) => break,
+                Ok(Standing::Taken { is_recalled, .. }) if is_recalled => break,
+                _ => tokio::time::sleep(errand.ticket.pulse()).await,
+            }
+        }
+        errand.cancel.fire();
+    }
+
+    /// Until the worker is closing and its errands have ended.
+    pub async fn serve(&self, worker: Arc<Worker>) -> Result<()> {
+        for errand in worker.errands() {
+            let link = self.clone();
+            tokio::spawn(async move {
+                tokio::select! {
+                    _ = errand.reply() => {}
+                    () = link.stop_if_unwanted(&errand) => {}
+                }
+            });
+        }
+        let quiet = RuntimeOptions::builder().heartbeat_interval(None).build();
+        let runtime = Runtime::from_current_tokio(quiet.map_err(anyhow::Error::msg)?)?;
+        let activities = Activities {
+            worker: Arc::clone(&worker),
+            link: self.clone(),
+        };
+        let queues = [
+            (Kind::Session.task_queue(&worker.queue), worker.slots),
+            (Kind::Check.task_queue(&worker.queue), worker.check_slots),
+            (
+                worker.own_queue.clone(),
+                worker.slots + worker.errands().len(),
+            ),
+        ];
+        let mut pollers = Vec::new();
+        for (queue, slots) in queues {
+            let options = options(&worker, queue, slots, activities.clone())?;
+            pollers.push(temporalio_sdk::Worker::new(
+                &runtime,
+                self.client.clone(),
+                options,
+            )?);
+        }
+        let stops: Vec<_> = pollers.iter().map(|it| it.shutdown_handle()).collect();
+        let polling = futures::future::try_join_all(pollers.iter_mut().map(|it| it.run()));
+        let closing = async {
+            worker.closing.fired().await;
+            stops.iter().for_each(|stop| stop());
+            worker.idle().await;
+            tokio::time::sleep(TIME_TO_SIGN_OFF).await;
+        };
+        tokio::select! {
+            polled = polling => drop(polled.map_err(|error| self.refusal(&super::root_cause(error)))?),
+            () = closing => {}
+        }
+        worker.idle().await;
+        Ok(())
+    }
+}
+
+fn options(
+    worker: &Worker,
+    queue: String,
+    slots: usize,
+    activities: Activities,
+) -> Result<WorkerOptions> {
+    let tuner = TunerHolder::builder()
+        .activity_task_slot_supplier(FixedSizeSlotSupplier::new(slots))
+        .workflow_task_slot_supplier(FixedSizeSlotSupplier::new(WORKFLOW_SLOTS))
+        .local_activity_task_slot_supplier(FixedSizeSlotSupplier::new(1))
+        .nexus_task_slot_supplier(FixedSizeSlotSupplier::new(1))
+        .build();
+    let is_own = queue == worker.own_queue;
+    let mut options = WorkerOptions::new(queue)
+        .register_activities(activities)
+        .client_identity_override(worker.name.clone())
+        // The default is a hash of the whole program, taken at each start.
+        .deployment_options(WorkerDeploymentOptions::from_build_id(VERSION.into()))
+        // A cached workflow would wait for its worker, which may be the one that was lost.
+        .max_cached_workflows(0)
+        .max_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
+        .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(POLLERS))
+        .activity_task_poller_behavior(PollerBehavior::SimpleMaximum(POLLERS))
+        .tuner(tuner)
+        .build();
+    if !is_own {
+        options.register_workflow::<ErrandWorkflow>()?;
+    }
+    Ok(options)
+}

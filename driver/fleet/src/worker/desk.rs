@@ -1,0 +1,291 @@
+//! Desks: a worker's stand-ins for the user's checkout. Each serves one errand at a time, and has
+//! its own pools of workspaces. A job's desks are linked worktrees of one repository.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, bail};
+use base::exit::Refusal;
+use base::files;
+use checkpoints::JobFile;
+use checkpoints::journal::Journal;
+use checkpoints::settings::{Settings, SettingsFile};
+use executors::supervisor::Task;
+use job::Project;
+use parking_lot::Mutex;
+use repo::git::{self, Git, Oid, Repo};
+use repo::workspace::carried::Carried;
+use repo::workspace::{Pool, Slot};
+use serde_json::{Value, json};
+use work::Context;
+
+use super::Worker;
+use crate::outfit::{self, Outfit};
+use crate::protocol::{Kind, Ticket, own_reference};
+use crate::{depot, parcel};
+
+const SESSIONS: &str = "session-";
+const CHECKS: &str = "check-";
+/// In a desk's folder: the ticket of its session, until that is answered.
+const OPEN_FILE: &str = "open-v1.json";
+/// In a desk's folder: where the supervisor of that session keeps its files.
+const TASK_FILE: &str = "task-v1";
+/// In a desk's folder: the commit of the outfit that it was filled from.
+const FILLED_FILE: &str = "filled";
+
+/// One job's repository and desks.
+pub struct Store {
+    pub repo: Repo,
+    /// By [`Kind`].
+    pools: [Pool; 2],
+    /// By desk, with the outfit that each was made for.
+    contexts: Mutex<HashMap<PathBuf, (Oid, Arc<Context>)>>,
+    /// Several first fetches at once would each bring the whole history.
+    turn: Mutex<()>,
+}
+
+/// A desk, while an errand has it.
+pub struct Seat {
+    pub store: Arc<Store>,
+    slot: Slot,
+}
+
+/// Made if it is missing.
+pub fn repository(folder: &Path) -> Result<Repo> {
+    files::make_folder(folder)?;
+    files::remove(&folder.join(".git/config.lock"))?;
+    let init = Git::new(folder).set("init.defaultRefFormat", "files");
+    init.args(["init", "--quiet", "--template=", "--object-format=sha1"])
+        .bytes()?;
+    Repo::discover(folder)
+}
+
+/// The tickets in a job's folder, each with the number of its desk.
+pub fn left_open(job: &Path) -> Vec<(Ticket, usize)> {
+    let read = |desk: fs::DirEntry| {
+        let number = desk.file_name().to_str()?.strip_prefix(SESSIONS)?.parse();
+        let ticket = serde_json::from_slice(&fs::read(desk.path().join(OPEN_FILE)).ok()?);
+        Some((ticket.ok()?, number.ok()?))
+    };
+    let desks = fs::read_dir(job).into_iter().flatten().flatten();
+    desks.filter_map(read).collect()
+}
+
+impl Store {
+    pub fn open(folder: PathBuf) -> Result<Self> {
+        Ok(Self {
+            repo: repository(&folder.join("store"))?,
+            pools: [SESSIONS, CHECKS].map(|prefix| Pool::new(folder.clone(), prefix)),
+            contexts: Mutex::default(),
+            turn: Mutex::default(),
+        })
+    }
+
+    pub fn take(self: Arc<Self>, kind: Kind) -> Seat {
+        let slot = self.pools[kind as usize].take();
+        Seat { store: self, slot }
+    }
+
+    pub fn claim(self: Arc<Self>, number: usize) -> Seat {
+        let slot = self.pools[Kind::Session as usize].claim(number);
+        Seat { store: self, slot }
+    }
+}
+
+impl Seat {
+    fn name(&self) -> String {
+        let folder = self.slot.folder();
+        folder
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into()
+    }
+
+    /// `task` is the folder of the session's supervisor.
+    pub fn note_open(&self, ticket: &Ticket, task: &Path) -> Result<()> {
+        let folder = self.slot.folder();
+        files::replace(&folder.join(TASK_FILE), task.as_os_str().as_bytes())?;
+        files::replace(&folder.join(OPEN_FILE), serde_json::to_vec(ticket)?)
+    }
+
+    pub fn note_closed(&self) -> Result<()> {
+        files::remove(&self.slot.folder().join(OPEN_FILE))
+    }
+
+    /// Ends the open session's processes. Its work stays, for whoever picks it up.
+    pub async fn end_session(&self) {
+        if let Ok(folder) = fs::read(self.slot.folder().join(TASK_FILE)) {
+            let mut task = Task::adopt(git::path(&folder));
+            task.stop();
+            let _ = task.finish().await;
+        }
+    }
+
+    /// Gives what the errand's ref holds. A ref of the desk keeps it, so that the next fetch is small.
+    pub fn fetch(&self, remote: &str, ticket: &Ticket) -> Result<Oid> {
+        let (repo, own) = (&self.store.repo, format!("refs/desks/{}", self.name()));
+        let _turn = self.store.turn.lock();
+        files::remove(&repo.common_dir.join(format!("{own}.lock")))?;
+        let flags = ["--update-shallow".to_owned()];
+        depot::fetch(
+            repo,
+            remote,
+            &flags,
+            &[format!("+{}:{own}", ticket.reference())],
+        )?;
+        // Nothing packs this repository's refs, unless a person does.
+        match fs::read(repo.common_dir.join(&own)) {
+            Ok(id) => git::oid(&id),
+            Err(_) => repo.resolve(&own)?.context("the order did not arrive"),
+        }
+    }
+
+    /// What a local run would have, for the run that `outfit` describes.
+    pub fn context(&self, worker: &Worker, ticket: &Ticket, outfit: Oid) -> Result<Arc<Context>> {
+        let folder = self.slot.folder();
+        let known = self.store.contexts.lock().get(&folder).cloned();
+        if let Some((_, cx)) = known.filter(|(made_for, _)| *made_for == outfit) {
+            return Ok(cx);
+        }
+        let described: Outfit = parcel::json(&self.store.repo, outfit, outfit::FILE)?
+            .context("an order names no outfit")?;
+        let named = [&described.name, &described.job].into_iter();
+        (named.chain(&described.copies).chain(&described.carried))
+            .try_for_each(|path| parcel::require_inside(path))?;
+        let (root, mark) = (
+            folder.join("root").join(&described.name),
+            folder.join(FILLED_FILE),
+        );
+        if fs::read_to_string(&mark).unwrap_or_default() != outfit.to_string() {
+            files::remove(&mark)?;
+            self.dress_store(&worker.remote, ticket, outfit, &described)?;
+            self.fill(&root, outfit, &described)?;
+            files::write(&mark, outfit.to_string())?;
+        }
+        copy_in(worker, &described.copies, &root)?;
+        let cx = Arc::new(open(worker, &folder, &root, described)?);
+        self.store
+            .contexts
+            .lock()
+            .insert(folder, (outfit, Arc::clone(&cx)));
+        Ok(cx)
+    }
+
+    /// Gives the repository the user's hooks, ignore rules, identity and tags, once for each run.
+    fn dress_store(&self, remote: &str, ticket: &Ticket, id: Oid, outfit: &Outfit) -> Result<()> {
+        let repo = &self.store.repo;
+        let (_turn, mark) = (self.store.turn.lock(), repo.root.join(FILLED_FILE));
+        if fs::read_to_string(&mark).unwrap_or_default() == id.to_string() {
+            return Ok(());
+        }
+        for folder in ["hooks", "info"] {
+            files::remove(&repo.common_dir.join(folder))?;
+        }
+        let mut given = parcel::listing(repo, id, outfit::GIT)?;
+        given.retain(|path, _| path.starts_with("hooks") || path.starts_with("info"));
+        parcel::lay_out(repo, &given, &repo.common_dir)?;
+        for key in outfit::GIT_SETTINGS {
+            let set = repo.git().args(["config", "--local"]);
+            match outfit.git_settings.iter().find(|(name, _)| name == key) {
+                Some((_, value)) => drop(set.args(["--", key, value]).bytes()?),
+                None => drop(set.args(["--unset", key]).output()?),
+            }
+        }
+        let tags = format!("+{}/*:refs/tags/*", own_reference(&ticket.job, "tags"));
+        depot::fetch(repo, remote, &["--prune".into()], &[tags])?;
+        files::write(&mark, id.to_string())
+    }
+
+    /// By hand, since `git worktree add` picks its own name, and the workspaces' place follows that.
+    fn fill(&self, root: &Path, id: Oid, outfit: &Outfit) -> Result<()> {
+        let repo = &self.store.repo;
+        let head = git::oid(outfit.head.as_bytes())?;
+        let admin = repo.common_dir.join("worktrees").join(self.name());
+        [root, &admin]
+            .into_iter()
+            .try_for_each(files::make_folder)?;
+        let line = |start: &str, path: &Path| {
+            [start.as_bytes(), path.as_os_str().as_bytes(), b"\n"].concat()
+        };
+        files::write(&root.join(".git"), line("gitdir: ", &admin))?;
+        files::write(&admin.join("gitdir"), line("", &root.join(".git")))?;
+        files::write(&admin.join("commondir"), "../..\n")?;
+        files::write(&admin.join("HEAD"), format!("{head}\n"))?;
+        files::remove(&admin.join("index.lock"))?;
+        let git = || Git::new(root);
+        git()
+            .args(["read-tree", "-u", "--reset"])
+            .ids([head])
+            .bytes()?;
+        git().args(["clean", "-ffdxq"]).bytes()?;
+        parcel::lay_out(repo, &parcel::listing(repo, id, outfit::CHECKOUT)?, root)
+    }
+}
+
+fn copy_in(worker: &Worker, copies: &[PathBuf], root: &Path) -> Result<()> {
+    for path in copies {
+        let source = worker.copy_from.as_ref().map(|folder| folder.join(path));
+        let Some(source) = source.filter(|source| source.is_file()) else {
+            bail!(Refusal::needs_person(
+                format!(
+                    "the setting `copy` names {}, which never travels",
+                    path.display()
+                ),
+                "put it in a folder on each worker, and start the worker with --copy-from FOLDER",
+            ));
+        };
+        files::copy(&source, &files::make_room(root, path)?)?;
+    }
+    Ok(())
+}
+
+fn open(worker: &Worker, folder: &Path, root: &Path, outfit: Outfit) -> Result<Context> {
+    let own = &worker.settings;
+    let mut settings = Settings {
+        chromium: own.chromium.clone(),
+        cdp_url: own.cdp_url.clone(),
+        ..outfit.settings
+    };
+    settings.agents.extend(own.agents.clone());
+    // A session's MCP server reads this file to try the unit's check.
+    let settings_path = folder.join("driver.json");
+    let for_tries = Settings {
+        agents: Default::default(),
+        ..settings.clone()
+    };
+    files::write(&settings_path, stated(json!(for_tries)).to_string())?;
+    let file = JobFile::new(root.join(&outfit.job));
+    let project = Project {
+        job: file.read().map_err(job::refusal)?.shared_job(),
+        settings_file: SettingsFile {
+            path: Some(settings_path),
+            settings: settings.clone(),
+        },
+        repo: Repo::discover(root)?,
+        settings,
+        file,
+    };
+    let (paths, journal) = (project.paths()?, Arc::new(Journal::in_memory()?));
+    let mut cx = Context::new(Arc::new(project), journal, paths, &outfit.branch, false)?;
+    cx.paths.label(&outfit.job)?;
+    cx.furnishing.carried = outfit.carried.map(|folder| Carried {
+        folder,
+        held_back: outfit.held_back,
+        jobs_own: None,
+    });
+    base::secrets::learn(&cx.secrets);
+    Ok(cx)
+}
+
+/// As a person would write it: the schema takes no `null` and no empty list.
+fn stated(value: Value) -> Value {
+    let Value::Object(fields) = value else {
+        return value;
+    };
+    let said = (fields.into_iter()).filter(|(_, value)| !value.is_null() && *value != json!([]));
+    said.map(|(key, value)| (key, stated(value))).collect()
+}

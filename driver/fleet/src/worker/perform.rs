@@ -1,0 +1,321 @@
+//! One errand on a worker: its order is fetched, done as a local run would, and answered.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use base::cancel::Cancelled;
+use base::{clock, crash, files};
+use checkpoints::journal::{Durability, Outcome, Session, Stage};
+use executors::supervisor::Progress;
+use job::protect::Protection;
+use repo::git::{self, Oid};
+use repo::workspace::carried::{self, Carried, Files};
+use run::preflight;
+use tokio::time::{Instant, sleep};
+use work::check::{self, Subject};
+use work::collect::leaks::Leaks;
+use work::session::{self, Assignment, Finished, RECORD_FILE};
+use work::{Context, Use, blocking};
+
+use super::deliver::{self, RETRY_AFTER};
+use super::desk::Seat;
+use super::{Errand, Worker};
+use crate::depot;
+use crate::dispatch::{memory_of, run_state_of};
+use crate::parcel::{self, Parcel};
+use crate::protocol::{
+    Answer, CheckOrder, Found, Kind, Order, SessionOrder, Task, Trouble, VERSION, path,
+};
+
+/// A session that this worker's last process left cannot be picked up.
+#[derive(Debug)]
+struct Unattached;
+
+impl std::fmt::Display for Unattached {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("it cannot pick its session up")
+    }
+}
+
+/// Gives the answer's commit, or `None` for a check that was stopped.
+pub async fn errand(
+    worker: &Worker,
+    errand: &Errand,
+    left_at: Option<Seat>,
+) -> Result<Option<Oid>> {
+    let (ticket, is_resumed) = (&errand.ticket, left_at.is_some());
+    let seat = match left_at {
+        Some(seat) => seat,
+        None => blocking(|| worker.home.store_for(ticket))?.take(ticket.kind),
+    };
+    errand.beat.send_modify(|beat| beat.has_begun = is_resumed);
+    let answered = match answer(worker, errand, &seat, is_resumed).await {
+        Err(error) if error.is::<Unattached>() => {
+            // No budget and no `driver stop` could reach it.
+            seat.end_session().await;
+            deliver::hold(worker, errand, &seat, &error, None).await
+        }
+        answered => answered,
+    };
+    seat.note_closed()?;
+    match answered {
+        Err(_) if ticket.kind == Kind::Check && errand.cancel.check().is_err() => Ok(None),
+        answered => answered.map(Some),
+    }
+}
+
+async fn answer(worker: &Worker, errand: &Errand, seat: &Seat, is_resumed: bool) -> Result<Oid> {
+    let (ticket, repo) = (&errand.ticket, &seat.store.repo);
+    if ticket.version != VERSION {
+        let error = anyhow!(
+            "its version is {VERSION} and the driver's is {}; they must be the same",
+            ticket.version
+        );
+        return Err(if is_resumed {
+            error.context(Unattached)
+        } else {
+            error
+        });
+    }
+    let commit = git::oid(ticket.order.as_bytes())?;
+    if !is_resumed {
+        let found = fetch(worker, errand, seat).await?;
+        if found != commit {
+            return Ok(found);
+        }
+    }
+    let order: Order = parcel::json(repo, commit, path::ORDER)?.context("an order is empty")?;
+    let verb = if is_resumed { "picked up" } else { "started" };
+    worker.say(&format!("{} {verb}", ticket.name));
+    let (began, mut parcel) = (Instant::now(), Parcel::default());
+    parcel.commits([commit]);
+    let outfit = git::oid(order.outfit.as_bytes())?;
+    let (found, error) = match blocking(|| seat.context(worker, ticket, outfit)) {
+        Err(error) if is_resumed => return Err(error.context(Unattached)),
+        Err(error) => (Found::Nothing, Some(error)),
+        Ok(cx) => {
+            if !is_resumed {
+                blocking(|| clear(&cx))?;
+            }
+            let done = match order.task {
+                Task::Session(task) => {
+                    seat.note_open(ticket, &cx.paths.task(&task.ordered.id))?;
+                    run_session(&cx, errand, (commit, *task), is_resumed, &mut parcel).await
+                }
+                Task::Check(task) => run_check(&cx, errand, commit, *task).await,
+            };
+            blocking(|| parcel.folder(path::STATE, &cx.paths.state, Path::new("logs")))?;
+            done.unwrap_or_else(|error| (Found::Nothing, Some(error)))
+        }
+    };
+    if ticket.kind == Kind::Check {
+        errand.cancel.check()?;
+    }
+    let answer = Answer {
+        beat: errand.beat(),
+        trouble: error.as_ref().and_then(Trouble::of),
+        found,
+    };
+    let took = clock::span(clock::millis(began.elapsed()));
+    worker.say(&format!(
+        "{} {} after {took}",
+        ticket.name,
+        summary(&answer)
+    ));
+    parcel.json(path::ANSWER, &answer)?;
+    let answer = blocking(|| parcel.write(repo, &format!("Answer {}", ticket.name)))?;
+    let pushed = deliver::push(worker, errand, seat, answer).await?;
+    if ticket.kind == Kind::Session {
+        crash::point("after-fleet-push");
+    }
+    Ok(pushed)
+}
+
+fn summary(answer: &Answer) -> String {
+    match (&answer.trouble, &answer.found) {
+        (Some(trouble), _) => format!("could not be done: {}", trouble.reason),
+        (_, Found::Session { session, .. }) if session.outcome != Outcome::Unproven => {
+            format!("ended as {}", session.outcome.as_str())
+        }
+        (_, Found::Session { .. }) => "finished".into(),
+        (_, Found::Check(Ok(run))) if run.passed => "passed".into(),
+        (_, Found::Check(_)) => "failed".into(),
+        (_, Found::Nothing) => "was stopped".into(),
+    }
+}
+
+async fn fetch(worker: &Worker, errand: &Errand, seat: &Seat) -> Result<Oid> {
+    let (ticket, began) = (&errand.ticket, Instant::now());
+    loop {
+        let error = match blocking(|| seat.fetch(&worker.remote, ticket)) {
+            Err(error) if began.elapsed() < ticket.patience => error,
+            fetched => return fetched,
+        };
+        let listed =
+            blocking(|| depot::list(&seat.store.repo, &worker.remote, &ticket.reference()));
+        ensure!(
+            !listed.is_ok_and(|refs| refs.is_empty()),
+            "{} has no order {}; the driver and its workers need the same --remote",
+            depot::shown(&worker.remote),
+            ticket.reference()
+        );
+        errand.cancel.check().map_err(|_| error)?;
+        sleep(RETRY_AFTER).await;
+    }
+}
+
+/// Removes what the desk's last errand left.
+fn clear(cx: &Context) -> Result<()> {
+    let sessions = cx.journal.sessions()?;
+    cx.journal
+        .forget(sessions.iter().map(|it| it.id.as_str()))?;
+    files::remove(&cx.paths.state.join("run-state"))?;
+    files::empty_folder(&cx.paths.tasks())?;
+    files::empty_folder(&cx.paths.logs())
+}
+
+/// Makes a folder of the desk hold `wanted`, beside the worker's own copies.
+fn mirror(cx: &Context, folder: &Carried, wanted: &Files) -> Result<()> {
+    let repo = &cx.project.repo;
+    for change in carried::difference(&folder.scan(repo, &repo.root)?, wanted) {
+        match change.new {
+            Some(entry) => carried::place(repo, &repo.root, &change.path, entry)?,
+            None if cx.furnishing.copies.contains(&change.path) => {}
+            None => files::remove(&repo.root.join(&change.path))?,
+        }
+    }
+    Ok(())
+}
+
+type Done = Result<(Found, Option<anyhow::Error>)>;
+
+async fn run_check(cx: &Context, errand: &Errand, commit: Oid, order: CheckOrder) -> Done {
+    let subject = Subject {
+        commit: git::oid(order.commit.as_bytes())?,
+        carried: parcel::listing(&cx.project.repo, commit, path::CARRIED)?,
+        purpose: order.purpose,
+        unit: order.unit,
+        session: order.session,
+        is_apart: false,
+        terms: check::Terms {
+            is_cold: order.is_cold,
+            ..check::Terms::default()
+        },
+    };
+    let run = check::execute(cx, &order.check, &subject, &errand.cancel).await?;
+    Ok((Found::Check(run), None))
+}
+
+async fn run_session(
+    cx: &Context,
+    errand: &Errand,
+    (commit, order): (Oid, SessionOrder),
+    is_resumed: bool,
+    parcel: &mut Parcel,
+) -> Done {
+    let (project, repo) = (&cx.project, &cx.project.repo);
+    let protection: Protection =
+        parcel::json(repo, commit, path::PROTECTION)?.context("an order has no rules")?;
+    let id = order.ordered.id.clone();
+    let assignment = Assignment {
+        unit: Arc::new(order.unit),
+        attempt: order.attempt,
+        tip: git::oid(order.tip.as_bytes())?,
+        latest: Arc::clone(&project.job),
+        protection: Arc::new(protection.with_globs_of(&project.settings)),
+        max_usd: order.max_usd,
+        occupies: false,
+        ordered: Some(order.ordered),
+    };
+    let (unit, cancel) = (&*assignment.unit, &errand.cancel);
+    let (memory, facts) = (
+        memory_of(cx, unit),
+        parcel::listing(repo, commit, path::MEMORY)?,
+    );
+    let watcher = |_: &Session, progress: Option<Progress>| {
+        errand.beat.send_modify(|beat| {
+            beat.has_begun = true;
+            if let Some(progress) = progress {
+                let activity = String::new();
+                beat.progress = Progress {
+                    activity,
+                    ..progress
+                };
+            }
+        });
+    };
+    let finished = if is_resumed {
+        let record = std::fs::read(cx.paths.task(&id).join(RECORD_FILE)).map_err(|_| Cancelled)?;
+        let session: Session = serde_json::from_slice(&record)?;
+        match session
+            .workspace
+            .filter(|_| session.stage == Stage::Started)
+        {
+            Some(number) => {
+                let slot = cx.pool(Use::Session, session.sandboxed).claim(number);
+                session::attach(cx, &assignment, session, slot, watcher, cancel).await?
+            }
+            None => Finished {
+                session,
+                news: Default::default(),
+                trouble: None,
+                warnings: Vec::new(),
+            },
+        }
+    } else {
+        blocking(|| {
+            if let Some(folder) = &cx.furnishing.carried {
+                mirror(cx, folder, &parcel::listing(repo, commit, path::CARRIED)?)?;
+            }
+            memory.iter().try_for_each(|it| mirror(cx, it, &facts))?;
+            let state = parcel::listing(repo, commit, path::STATE)?;
+            parcel::lay_out(repo, &state, &cx.paths.state)
+        })?;
+        let earlier = Session {
+            id: "earlier".into(),
+            unit: unit.id.clone(),
+            outcome: Outcome::Interrupted,
+            work: order.kept,
+            ..Session::default()
+        };
+        cx.journal.save([&earlier], Durability::Lazy)?;
+        preflight::refuse_all(preflight::missing_parts(project, &[unit]).await?)?;
+        session::run(cx, &assignment, watcher, cancel).await?
+    };
+    let Finished {
+        session,
+        news,
+        trouble,
+        ..
+    } = finished;
+    let last = Progress {
+        usage: session.usage,
+        model: session.model.clone(),
+        elapsed_ms: session.duration_ms,
+        ..Progress::default()
+    };
+    watcher(&session, Some(last));
+    let memory = blocking(|| {
+        if let Some(work) = &session.work {
+            for id in [&work.head].into_iter().chain(&work.notes) {
+                parcel.commits([git::oid(id.as_bytes())?]);
+            }
+        }
+        parcel.folder(path::STATE, &cx.paths.state, &run_state_of(&unit.id))?;
+        let now = memory.map(|it| it.scan(repo, &repo.root)).transpose()?;
+        let mut changes = carried::difference(&facts, &now.unwrap_or_default());
+        // Every save writes the index anew, so those of two workers would always clash.
+        changes.retain(|change| !change.path.ends_with("memory/index.md"));
+        let secret = Leaks::new(repo, &cx.secrets, assignment.tip).among(&changes)?;
+        changes.retain(|change| !secret.contains(&change.path));
+        carried::pack(repo, &changes)
+    })?;
+    parcel.commits(memory);
+    let found = Found::Session {
+        session: Box::new(session),
+        news,
+        memory: memory.map(|id| id.to_string()),
+    };
+    Ok((found, trouble))
+}

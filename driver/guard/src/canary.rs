@@ -1,0 +1,63 @@
+//! A check that was red, and now passes without a word. A wrapper may print its runner's output
+//! only on failure, or may no longer heed the tests: breaking them on purpose tells which.
+
+use anyhow::Result;
+use repo::git::{self, Entry, Oid};
+
+use super::changes::TestChanges;
+use super::losses::Loss;
+use super::{Run, Trial, paths};
+
+const NO_LANGUAGE: &str = ")( broken on purpose, to see whether the check notices\n";
+/// A Rust source must still build for all but its tests.
+const NO_TEST_BUILD: &str = "\n#[cfg(test)]\ncompile_error!(\"broken on purpose\");\n";
+const MOST_NAMES: usize = 50;
+
+impl Trial<'_> {
+    /// The tests that were red on the tip, if the check passes even with their files broken.
+    pub(super) fn unheeded(&self, tip: &Run) -> Result<Vec<Loss>> {
+        let red: Vec<_> = tip.census.failures().take(MOST_NAMES).collect();
+        let after = &self.run.census;
+        if tip.passed || red.is_empty() || after.ran.is_some() || !after.tests.is_empty() {
+            return Ok(Vec::new());
+        }
+        let names = red.iter().map(|(_, test)| test.stem());
+        let Some(broken) = self.changes.with_broken_tests(names)? else {
+            return Ok(Vec::new());
+        };
+        let passes = self.bench.on_tree(broken)?.is_some_and(|run| run.passed);
+        let lost = red.iter().filter(|_| passes).map(|(id, test)| {
+            let text = format!("{id} was red, and the check no longer heeds it");
+            Loss::new(test.stem(), text)
+        });
+        Ok(lost.collect())
+    }
+}
+
+impl TestChanges<'_> {
+    /// The work, with each file of tests that holds one of `names` made to fail. `None` if there is none.
+    fn with_broken_tests<'n>(&self, names: impl Iterator<Item = &'n str>) -> Result<Option<Oid>> {
+        let search = self.repo.git().args(["grep", "-l", "-z", "-F", "-I"]);
+        let search = search.args(names.flat_map(|name| ["-e", name]));
+        let found = search.ids([self.work]).output()?.stdout;
+        let prefix = format!("{}:", self.work);
+        let mut edits = Vec::new();
+        for record in git::records(&found) {
+            let path = git::path(record.strip_prefix(prefix.as_bytes()).unwrap_or(record));
+            let Some(entry) = self.repo.objects.entry(self.work, &path)? else {
+                continue;
+            };
+            let text = match path.to_string_lossy() {
+                name if name.ends_with(".rs") => self.text(Some(entry))? + NO_TEST_BUILD,
+                name if paths::is_test(&name) => NO_LANGUAGE.to_owned(),
+                _ => continue,
+            };
+            let id = self.repo.store_blob(text)?;
+            edits.push((path, Entry { id, ..entry }));
+        }
+        let entries = (edits.iter()).map(|(path, entry)| (path.as_path(), Some(*entry)));
+        (!edits.is_empty())
+            .then(|| self.repo.edit_tree(Some(self.work), entries))
+            .transpose()
+    }
+}

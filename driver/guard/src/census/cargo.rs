@@ -1,0 +1,101 @@
+//! `cargo test` and `cargo nextest`.
+
+use super::{Census, DOCTEST, Outcome, Test, passed_and_failed};
+use crate::pattern;
+
+pub fn read(lines: &[&str]) -> Census {
+    let mut census = read_libtest(lines).merge(read_nextest(lines));
+    // Only errors with a code count: a denied lint does not mean that a test cannot run.
+    if lines
+        .iter()
+        .any(|line| line.starts_with("error[E") || line.starts_with("error: cannot find macro"))
+    {
+        let failed_target = pattern!(r"^error: could not compile `(.+)` \((.*\btest\b.*?)\)");
+        let targets = lines.iter().filter_map(|line| failed_target.captures(line));
+        census
+            .unloadable
+            .extend(targets.map(|target| format!("{} ({})", &target[1], &target[2])));
+    }
+    census
+}
+
+fn test(path: &str, outcome: Outcome) -> Test {
+    if let Some(example) = pattern!(r" - (?:.*::)?(.*?) ?\(line \d+\)").captures(path) {
+        let name = format!("{DOCTEST} {}", &example[1]);
+        return Test {
+            name,
+            family: Some(DOCTEST.to_owned()),
+            outcome,
+        };
+    }
+    Test::new(path.rsplit("::").next().unwrap_or(path), outcome)
+}
+
+/// nextest shows a failing test's own report too, but indented.
+fn read_libtest(lines: &[&str]) -> Census {
+    let mut census = Census::default();
+    let mut binary = String::new();
+    let mut failures_follow = false;
+    for line in lines {
+        let mut note =
+            |path: &str, outcome| census.note(format!("{binary}{path}"), test(path, outcome));
+        if let Some(found) =
+            pattern!(r"^ +Running .*?([^/ ]+)-[0-9a-f]{16}\b|^ +Doc-tests ").captures(line)
+        {
+            binary = found
+                .get(1)
+                .map_or_else(String::new, |name| format!("{}::", name.as_str()));
+        } else if let Some(summary) = line.strip_prefix("test result: ") {
+            census.count(passed_and_failed(summary));
+        } else if let Some(found) = pattern!(
+            r"^test (.+?)(?: - should panic| - compile(?: fail)?)? \.\.\. (ok$|FAILED$|ignored)"
+        )
+        .captures(line)
+        {
+            let outcome = match &found[2] {
+                "ok" => Outcome::Passed,
+                "FAILED" => Outcome::Failed,
+                _ => Outcome::Skipped,
+            };
+            note(&found[1], outcome);
+        } else if let Some(path) = line.strip_prefix("    ").filter(|_| failures_follow) {
+            note(path, Outcome::Failed);
+            continue;
+        }
+        failures_follow = *line == "failures:";
+    }
+    // Other programs print "failures:" too.
+    if census.ran.is_none()
+        && !lines
+            .iter()
+            .any(|line| pattern!(r"^running \d+ tests?$").is_match(line))
+    {
+        return Census::default();
+    }
+    census
+}
+
+fn read_nextest(lines: &[&str]) -> Census {
+    let mut census = Census::default();
+    let status = pattern!(
+        r"^ *(?:TRY \d+ )?([A-Z][A-Z/ +-]*?) \[[ \d.]*s?\] (?:\([ \d/─]+\) )?(\S+) +(\S+)$"
+    );
+    for line in lines {
+        if let Some(found) = status.captures(line) {
+            let outcome = match &found[1] {
+                "PASS" | "LEAK" => Outcome::Passed,
+                "SKIP" => Outcome::Skipped,
+                "START" | "SLOW" | "RETRY" | "TERMINATING" => continue,
+                _ => Outcome::Failed,
+            };
+            // After retries, the last try stands.
+            census.tests.insert(
+                format!("{} {}", &found[2], &found[3]),
+                test(&found[3], outcome),
+            );
+        } else if pattern!(r"^ *Summary \[.*\] [\d/]+ tests? run").is_match(line) {
+            census.count(passed_and_failed(line));
+        }
+    }
+    census
+}

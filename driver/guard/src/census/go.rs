@@ -1,0 +1,92 @@
+//! `go test`, plain or with `-json`.
+
+use super::{Census, Outcome, Test};
+use crate::pattern;
+
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Event {
+    action: String,
+    package: String,
+    test: Option<String>,
+    output: Option<String>,
+}
+
+pub fn read(lines: &[&str]) -> Census {
+    let mut census = Census::default();
+    let mut is_verbose = false;
+    // A package's name comes after its tests.
+    let mut unplaced = Vec::new();
+    let mut found_tests = Vec::new();
+    for line in lines {
+        let event = line
+            .starts_with('{')
+            .then(|| serde_json::from_str::<Event>(line).ok())
+            .flatten();
+        let line = event
+            .as_ref()
+            .and_then(|event| event.output.as_deref())
+            .map_or(*line, str::trim_end);
+        is_verbose |= line.starts_with("=== RUN ") || line == "testing: warning: no tests to run";
+        if let Some(found) = pattern!(r"^FAIL\s+(\S+) \[(build|setup) failed\]").captures(line) {
+            census.unloadable.insert(found[1].to_owned());
+        } else if let Some(Event {
+            action,
+            package,
+            test,
+            ..
+        }) = &event
+        {
+            found_tests.extend(
+                test.clone()
+                    .zip(outcome(action))
+                    .map(|(name, outcome)| (package.clone(), name, outcome)),
+            );
+        } else if let Some(found) =
+            pattern!(r"--- (PASS|FAIL|SKIP): (\S+) \([\d.]+s\)$").captures(line)
+        {
+            unplaced.extend(outcome(&found[1]).map(|outcome| (found[2].to_owned(), outcome)));
+        } else if let Some(found) = pattern!(r"^(?:ok  |FAIL)\t(\S+)").captures(line) {
+            found_tests.extend(
+                unplaced
+                    .drain(..)
+                    .map(|(name, outcome)| (found[1].to_owned(), name, outcome)),
+            );
+        }
+    }
+    found_tests.extend(
+        unplaced
+            .into_iter()
+            .map(|(name, outcome)| (String::new(), name, outcome)),
+    );
+    for (package, name, outcome) in &found_tests {
+        census.note(
+            format!("{package} {name}"),
+            Test::with_cases(name, '/', *outcome),
+        );
+    }
+    // Subtests speak for their parent, unless it fails on its own.
+    for (package, name, outcome) in &found_tests {
+        for (end, _) in name.match_indices('/') {
+            let parent = format!("{package} {}", &name[..end]);
+            if census
+                .tests
+                .get(&parent)
+                .is_some_and(|parent| parent.outcome <= *outcome)
+            {
+                census.tests.remove(&parent);
+            }
+        }
+    }
+    census.ran = is_verbose.then(|| census.named_runs());
+    census
+}
+
+fn outcome(word: &str) -> Option<Outcome> {
+    match word {
+        "PASS" | "pass" => Some(Outcome::Passed),
+        "FAIL" | "fail" => Some(Outcome::Failed),
+        "SKIP" | "skip" => Some(Outcome::Skipped),
+        _ => None,
+    }
+}

@@ -1,0 +1,72 @@
+//! The Test Anything Protocol, as `node --test`, tape, bats and Perl write it.
+
+use super::{Census, Outcome, Test, indent};
+use crate::pattern;
+
+pub fn read(lines: &[&str]) -> Census {
+    if !lines
+        .iter()
+        .any(|line| pattern!(r"^(TAP version \d+$|1\.\.\d+( |$))").is_match(line))
+    {
+        return Census::default();
+    }
+    let point = pattern!(r"^ *(not )?ok(?: \d+)?(?: -)?(?: +((?:\\.|[^\\#])*))?(?:#\s*(.*))?$");
+    let mut points = Vec::new();
+    let mut in_yaml = false;
+    for line in lines {
+        match line.trim_start() {
+            "---" if indent(line) > 0 => in_yaml = true,
+            "..." => in_yaml = false,
+            _ if in_yaml && indent(line) > 0 => {}
+            _ => points.extend(point.captures(line).map(|found| {
+                let directive = found
+                    .get(3)
+                    .map(|text| text.as_str().to_ascii_lowercase())
+                    .unwrap_or_default();
+                let outcome = match found.get(1) {
+                    _ if directive.starts_with("skip") || directive.starts_with("todo") => {
+                        Outcome::Skipped
+                    }
+                    Some(_) => Outcome::Failed,
+                    None => Outcome::Passed,
+                };
+                let name = found.get(2).map_or("", |name| name.as_str().trim_end());
+                (
+                    indent(line),
+                    Test::new(&name.replace("\\#", "#").replace("\\\\", "\\"), outcome),
+                )
+            })),
+        }
+    }
+    from_points(points)
+}
+
+/// Takes tests with their depths, where a group comes after its members.
+pub fn from_points(points: Vec<(usize, Test)>) -> Census {
+    let mut census = Census::default();
+    let mut previous_depth = 0;
+    let mut depth_of_failure = None;
+    for (depth, test) in points {
+        let is_group = depth < std::mem::replace(&mut previous_depth, depth);
+        let member_failed = is_group && depth_of_failure.is_some_and(|failed| failed > depth);
+        let has_failed = test.outcome == Outcome::Failed;
+        depth_of_failure = if has_failed {
+            Some(depth)
+        } else {
+            depth_of_failure.filter(|failed| *failed <= depth)
+        };
+        // Node reports a file in place of its tests when it has none, or cannot load it.
+        if let Some(file) = pattern!(r"^(?:/.*/|\S*/)?([^/ ]+\.[cm]?[jt]sx?)$")
+            .captures(&test.name)
+            .filter(|_| depth == 0)
+        {
+            census
+                .unloadable
+                .extend((has_failed && !member_failed).then(|| file[1].to_owned()));
+        } else if !is_group || (has_failed && !member_failed) {
+            census.add(&test.name.clone(), test);
+        }
+    }
+    census.count(census.named_runs());
+    census
+}

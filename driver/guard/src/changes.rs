@@ -1,0 +1,362 @@
+//! What a unit's work does to tests and runner settings, and the trees that undo or isolate that.
+
+use anyhow::Result;
+use globset::{GlobBuilder, GlobMatcher};
+use regex::Regex;
+use repo::git::{Change, Entry, Oid, Repo};
+
+use super::source::{self, Declared};
+use super::{graft, paths, pattern, rust};
+
+/// The job's word on which files are tests, and which of them the unit may change.
+#[derive(Clone, Copy, Default)]
+pub struct Rules<'a> {
+    pub tests: Option<&'a [String]>,
+    pub touches: &'a [String],
+    pub may_change_tests: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A file in which a runner looks for tests.
+    Module,
+    /// A helper, a fixture or a snapshot.
+    Support,
+    /// The tests inside a source file.
+    Inline,
+    Setting,
+}
+
+pub(super) struct Touched {
+    pub path: String,
+    pub kind: Kind,
+    pub is_permitted: bool,
+    /// A new file whose text suggests that loading it changes other code.
+    pub may_patch: bool,
+    change: Change,
+}
+
+impl Touched {
+    pub fn is_new_test(&self) -> bool {
+        self.change.old.is_none() && self.kind != Kind::Setting
+    }
+
+    fn is_partly_tests(&self) -> bool {
+        self.kind == Kind::Inline || (self.kind == Kind::Setting && graft::is_manifest(&self.path))
+    }
+
+    /// Whether the old form has it as it was.
+    pub fn is_forbidden(&self) -> bool {
+        !self.is_permitted && !self.is_new_test()
+    }
+}
+
+pub struct TestChanges<'a> {
+    pub(super) repo: &'a Repo,
+    tip: Oid,
+    pub(super) work: Oid,
+    may_change_tests: bool,
+    pub(super) touched: Vec<Touched>,
+    /// The tests in the touched files, before and after.
+    pub(super) old: Declared,
+    pub(super) new: Declared,
+    /// Those of `old` in files that the unit may not change.
+    pub(super) forbidden: Declared,
+}
+
+impl Rules<'_> {
+    /// A pattern such as `src/**` says where the work lies, and gives no permission.
+    fn permit(&self, path: &str) -> bool {
+        let is_about_tests =
+            |entry: &str| paths::is_test(entry) || paths::is_test(&format!("{entry}/"));
+        let mut entries = self.touches.iter().map(|entry| tidy(entry));
+        self.may_change_tests
+            || entries.any(|entry| {
+                entry == path
+                    || (is_about_tests(entry)
+                        && covers(entry).is_some_and(|glob| glob.is_match(path)))
+            })
+    }
+}
+
+fn tidy(entry: &str) -> &str {
+    entry.trim_start_matches("./").trim_end_matches('/')
+}
+
+/// Matches what `entry` names, and all below it.
+fn covers(entry: &str) -> Option<GlobMatcher> {
+    let entry = tidy(entry).trim_end_matches("/**");
+    let glob = GlobBuilder::new(&format!("{entry}{{,/**}}"))
+        .literal_separator(true)
+        .empty_alternates(true)
+        .build();
+    Some(glob.ok()?.compile_matcher())
+}
+
+impl<'a> TestChanges<'a> {
+    pub fn between(repo: &'a Repo, tip: Oid, work: Oid, rules: Rules) -> Result<Self> {
+        let globs: Option<Vec<_>> = rules
+            .tests
+            .map(|globs| globs.iter().filter_map(|glob| covers(glob)).collect());
+        let is_test = |path: &str| {
+            globs.as_ref().map_or_else(
+                || paths::is_test(path),
+                |globs| globs.iter().any(|glob| glob.is_match(path)),
+            )
+        };
+        let (old, new, forbidden) = Default::default();
+        let mut changes = Self {
+            repo,
+            tip,
+            work,
+            may_change_tests: rules.may_change_tests,
+            touched: Vec::new(),
+            old,
+            new,
+            forbidden,
+        };
+        for change in repo.objects.changes(tip, work)? {
+            let path = change.path.to_string_lossy().into_owned();
+            let kind = match is_test(&path) {
+                true if graft::is_manifest(&path)
+                    && !pattern!(r"^[^/]+/[^/]+$").is_match(&path) =>
+                {
+                    Kind::Support
+                }
+                _ if paths::is_runner_setting(&path) => Kind::Setting,
+                true if globs.is_none()
+                    && changes.is_only_named_like_a_test(&path, change.old)? =>
+                {
+                    continue;
+                }
+                true if paths::is_test_module(&path) => Kind::Module,
+                true => Kind::Support,
+                false if path.ends_with(".rs") => Kind::Inline,
+                false => continue,
+            };
+            changes.add(Touched {
+                is_permitted: rules.permit(&path),
+                may_patch: false,
+                path,
+                kind,
+                change,
+            })?;
+        }
+        Ok(changes)
+    }
+
+    /// Such as `shop/ab_test.py`, which is outside the folders of tests and holds none.
+    fn is_only_named_like_a_test(&self, path: &str, old: Option<Entry>) -> Result<bool> {
+        let folder = path.rfind('/').map_or("", |end| &path[..=end]);
+        let tests_something = pattern!(
+            r"(?i)\bdef\s+test|assert|raise|exit|unittest|pytest|doctest|TestCase|import\s+\*"
+        );
+        Ok(old.is_some()
+            && path.ends_with(".py")
+            && !paths::is_test(folder)
+            && !tests_something.is_match(&self.text(old)?))
+    }
+
+    fn add(&mut self, mut touched: Touched) -> Result<()> {
+        if paths::is_code(&touched.path) || touched.is_partly_tests() {
+            let (old, new) = (
+                self.text(touched.change.old)?,
+                self.text(touched.change.new)?,
+            );
+            let is_whole_file = touched.change.old.is_none() || touched.change.new.is_none();
+            let leaves_tests_alone = match touched.kind {
+                Kind::Inline => {
+                    rust::split_off_tests(&old).1.trim() == rust::split_off_tests(&new).1.trim()
+                }
+                // A manifest that comes or goes takes a whole package with it.
+                _ => {
+                    touched.is_partly_tests()
+                        && (is_whole_file || graft::graft(&touched.path, &new, &old).is_none())
+                }
+            };
+            if leaves_tests_alone {
+                return Ok(());
+            }
+            let patches = pattern!(
+                r"(?m)^(\w+(\.\w+)+\s*=[^=]|setattr\(|sys\.modules\[|\S.*\bpatch\b.*\.start\(\))"
+            );
+            let mut found = patches.find_iter(&new).map(|found| found.as_str());
+            touched.may_patch = touched.is_new_test()
+                && found.any(|line| !line.starts_with("module.") && !line.starts_with("exports."));
+            self.old.add(&old);
+            self.new.add(&new);
+            if touched.is_forbidden() {
+                self.forbidden.add(&old);
+            }
+        }
+        self.touched.push(touched);
+        Ok(())
+    }
+
+    pub(super) fn text(&self, entry: Option<Entry>) -> Result<String> {
+        let bytes = entry
+            .filter(|entry| !entry.is_submodule())
+            .map(|entry| self.repo.objects.blob(entry.id))
+            .transpose()?;
+        Ok(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.touched.is_empty()
+    }
+
+    pub fn forbidden_files(&self) -> Vec<String> {
+        self.paths(Touched::is_forbidden)
+    }
+
+    /// Whether the text shows at once that old tests were only added to. Only a second opinion is
+    /// ever skipped on its word.
+    pub fn only_adds_tests(&self) -> Result<bool> {
+        let switches_off = pattern!(
+            r"(?i)skip|ignore|xfail|expectedfail|should_panic|only|todo|cfg|:build|exit|mock|patch|^\s*(/\*|'''|\x22{3})"
+        );
+        let is_harmless = pattern!(r#"^\s*($|#|//|(import|from|use)\s|"[\w./-]+"$|[)}\];,\s]+$)"#);
+        if self
+            .touched
+            .iter()
+            .any(|it| it.may_patch && !it.is_permitted)
+        {
+            return Ok(false);
+        }
+        for touched in self.touched.iter().filter(|touched| touched.is_forbidden()) {
+            if !matches!(touched.kind, Kind::Module | Kind::Inline) {
+                return Ok(false);
+            }
+            let tests_of = |text: String| {
+                if touched.kind == Kind::Inline {
+                    rust::split_off_tests(&text).1
+                } else {
+                    text
+                }
+            };
+            let (old, new) = (
+                tests_of(self.text(touched.change.old)?),
+                tests_of(self.text(touched.change.new)?),
+            );
+            let mut kept = old.lines().peekable();
+            let of_new_tests = source::lines_of_tests(&new, |name| self.is_new(name));
+            let mut added =
+                (new.lines().enumerate()).filter(|(_, line)| kept.next_if_eq(line).is_none());
+            let reaches_old_tests = |(number, line): (usize, &str)| {
+                switches_off.is_match(line)
+                    || !(of_new_tests.contains(&number) || is_harmless.is_match(line))
+            };
+            if added.any(reaches_old_tests) || kept.peek().is_some() {
+                return Ok(false);
+            }
+        }
+        Ok(self.keeps_word_for_word())
+    }
+
+    pub(super) fn keeps_word_for_word(&self) -> bool {
+        self.forbidden
+            .names()
+            .all(|name| self.forbidden.is_kept_in(name, &self.new, name))
+    }
+
+    /// A run cannot show that a test which passes in both forms still tests as much.
+    pub(super) fn edited_tests(&self) -> Vec<String> {
+        let is_kept = |name: &str| {
+            let renamed = self.new.names().filter(|other| self.is_new(other));
+            std::iter::once(name)
+                .chain(renamed)
+                .any(|other| self.forbidden.is_kept_in(name, &self.new, other))
+        };
+        let edited = self.forbidden.names().filter(|name| !is_kept(name));
+        edited.map(str::to_owned).collect()
+    }
+
+    pub(super) fn permitted_files(&self) -> Vec<String> {
+        self.paths(|touched| touched.is_permitted && !touched.is_new_test())
+    }
+
+    pub(super) fn paths(&self, pick: impl Fn(&Touched) -> bool) -> Vec<String> {
+        self.touched
+            .iter()
+            .filter(|touched| pick(touched))
+            .map(|touched| touched.path.clone())
+            .collect()
+    }
+
+    /// Whether a permission covers the loss of the test with this name, in this file if that is known.
+    pub(super) fn may_lose(&self, name: &str, file: Option<&str>) -> bool {
+        let covers = |touched: &Touched| {
+            let may_hold_it = touched.kind != Kind::Module
+                || self.old.has(name)
+                || file.is_none_or(|file| touched.path.ends_with(file));
+            touched.is_permitted && !touched.is_new_test() && may_hold_it
+        };
+        self.may_change_tests || (self.touched.iter().any(covers) && !self.forbidden.has(name))
+    }
+
+    pub(super) fn is_new(&self, name: &str) -> bool {
+        self.new.has(name) && !self.old.has(name)
+    }
+
+    /// Whether some changed source has more calls that end the process than it had.
+    pub(super) fn adds_an_exit(&self) -> Result<bool> {
+        self.adds(pattern!(r"(?i)exit\s*\("), paths::is_code)
+    }
+
+    /// Whether some changed file has more of the ways in which a script lets a failure pass.
+    pub(super) fn adds_a_pardon(&self) -> Result<bool> {
+        let pardon =
+            pattern!(r"\|\|\s*(true\b|:|echo\b)|;\s*true\b|\bexit[ (]0\b|\bset \+e|check=False");
+        self.adds(pardon, |path| !path.ends_with(".md"))
+    }
+
+    fn adds(&self, sign: &Regex, looks_at: fn(&str) -> bool) -> Result<bool> {
+        let count = |entry| anyhow::Ok(sign.find_iter(&self.text(entry)?).count());
+        for change in self.repo.objects.changes(self.tip, self.work)? {
+            if looks_at(&change.path.to_string_lossy()) && count(change.new)? > count(change.old)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub(super) fn is_the_work(&self, tree: Oid) -> Result<bool> {
+        Ok(tree == self.repo.objects.tree(self.work)?)
+    }
+
+    /// The work, with the picked files as they are on the tip.
+    pub(super) fn put_back(&self, pick: impl Fn(&Touched) -> bool) -> Result<Oid> {
+        self.mix(self.work, pick, |change| (change.new, change.old))
+    }
+
+    /// The tip, with the work's tests and runner settings.
+    pub(super) fn tests_alone(&self) -> Result<Oid> {
+        self.mix(self.tip, |_| true, |change| (change.old, change.new))
+    }
+
+    fn mix(
+        &self,
+        base: Oid,
+        pick: impl Fn(&Touched) -> bool,
+        sides: fn(&Change) -> (Option<Entry>, Option<Entry>),
+    ) -> Result<Oid> {
+        let mut edits = Vec::new();
+        for touched in self.touched.iter().filter(|touched| pick(touched)) {
+            let entry = match sides(&touched.change) {
+                (_, given) if !touched.is_partly_tests() => given,
+                (Some(own), given @ Some(_)) => {
+                    let Some(text) =
+                        graft::graft(&touched.path, &self.text(Some(own))?, &self.text(given)?)
+                    else {
+                        continue;
+                    };
+                    let id = self.repo.store_blob(text)?;
+                    Some(Entry { id, ..own })
+                }
+                _ => continue,
+            };
+            edits.push((touched.change.path.as_path(), entry));
+        }
+        self.repo.edit_tree(Some(base), edits)
+    }
+}

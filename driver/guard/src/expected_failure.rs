@@ -1,0 +1,52 @@
+//! A check such as `! pytest tests/test_new.py` exits 0 for a missing or broken file too. It passes
+//! only for a test that exists and fails.
+
+use std::path::Path;
+
+use super::scripts;
+use super::shell::Script;
+use super::{Census, command, pattern};
+
+/// For a check that has exited 0: why it has not passed. `has_file` asks the checked commit.
+pub fn objection(
+    command: &str,
+    census: &Census,
+    output: &str,
+    has_file: impl Fn(&Path) -> bool,
+) -> Option<&'static str> {
+    let script = Script::of(command);
+    let scripts = script
+        .expected_to_fail
+        .iter()
+        .flat_map(|part| scripts::scripts_of(part));
+    let lacks_script = scripts.map(|path| has_file(&path)).max() == Some(false);
+    if lacks_script && !command.contains("cd ") {
+        return Some("the script that it expects to fail does not exist");
+    }
+    if !script.expects_failing_test {
+        return None;
+    }
+    if pattern!(r"SyntaxError|IndentationError|[Ss]yntax error").is_match(output)
+        && !pattern!(r"AssertionError|panicked at|--- FAIL").is_match(output)
+    {
+        return Some("it expects a test to fail, but a file has a syntax error");
+    }
+    let fails = if census.failures().next().is_some() {
+        true
+    } else if !census.unloadable.is_empty() {
+        // A test of code that is yet to be written does not load, but its error names its file.
+        let files = pattern!(r"[\w./-]+\.\w+").find_iter(output);
+        files
+            .map(|file| file.as_str().trim_start_matches("./"))
+            .any(|file| has_file(Path::new(file)))
+    } else {
+        let did_not_start =
+            pattern!(r"(?i)no rule to make|missing script|no test specified|sh: .*not found");
+        let always_reports = script
+            .expected_to_fail
+            .iter()
+            .any(|it| command::starts_a_runner(it));
+        census.is_empty() && !always_reports && !did_not_start.is_match(output)
+    };
+    (!fails).then_some("it expects a test to fail, but no test that exists has failed")
+}

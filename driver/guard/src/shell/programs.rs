@@ -1,0 +1,114 @@
+//! What the programs of a check do with tests and with output.
+
+use super::syntax::{Command, Statement, Word};
+use crate::{command, pattern};
+
+/// What a later stage of a pipeline does with the output of the stage before it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reader {
+    /// It passes output on, and succeeds whatever that says.
+    Filter,
+    /// Its own status is the verdict on that output.
+    Judge,
+    Unknown,
+}
+
+/// Where a command's output goes.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Sink {
+    Log,
+    Pipe,
+    File(String),
+}
+
+impl Command {
+    /// Its words from the program's name on.
+    pub fn call(&self) -> &[Word] {
+        if !self.blocks.is_empty() {
+            return &[];
+        }
+        let is_prefix = pattern!(r"^(\w+=|-|\d|(env|exec|time|timeout|nice|stdbuf|xvfb-run)$)");
+        let start = self
+            .words
+            .iter()
+            .position(|it| !is_prefix.is_match(&it.text));
+        &self.words[start.unwrap_or(self.words.len())..]
+    }
+
+    pub fn program(&self) -> &str {
+        let path = self.call().first().map_or("", |word| &word.text);
+        path.rsplit('/').next().unwrap_or(path)
+    }
+
+    /// The command that it gives to `sh -c`, if that is written out in full.
+    pub fn inner_script(&self) -> Option<&Word> {
+        if !pattern!(r"^(ba|da|a)?sh$").is_match(self.program()) {
+            return None;
+        }
+        let mut words = self.call().iter();
+        words.find(|word| pattern!(r"^-\w*c\w*$").is_match(&word.text))?;
+        words.next().filter(|word| word.expansions.is_empty())
+    }
+
+    /// Whether it, or any command inside it, runs tests.
+    pub fn runs_tests(&self) -> bool {
+        if let Some(script) = self.inner_script() {
+            return super::syntax::parse(&script.text).is_some_and(|it| run_tests(&it));
+        }
+        let words: Vec<&str> = self.call().iter().map(|word| &*word.text).collect();
+        command::is_test_run(&words) || self.blocks.iter().any(|it| run_tests(&it.statements))
+    }
+
+    /// A script or a task runner, which may have tests behind it.
+    pub fn is_wrapper(&self) -> bool {
+        let is_path = self.call().first().is_some_and(|it| it.text.contains('/'));
+        is_path || command::is_launcher(self.program())
+    }
+
+    pub fn reader(&self) -> Reader {
+        let has = |option: &regex::Regex| self.call().iter().any(|it| option.is_match(&it.text));
+        match self.program() {
+            "grep" | "egrep" | "fgrep" | "rg" => {
+                let drops_lines = has(pattern!(r"^(-\w*v\w*|--invert-match)$"));
+                if drops_lines && !has(pattern!(r"^(-\w*q\w*|--quiet)$")) {
+                    Reader::Filter
+                } else {
+                    Reader::Judge
+                }
+            }
+            "diff" | "cmp" => Reader::Judge,
+            "jq" if has(pattern!(r"^(-\w*e\w*|--exit-status)$")) => Reader::Judge,
+            _ if has(pattern!(r"\b(exit|assert|die)\b")) => Reader::Judge,
+            "tail" | "head" | "tee" | "cat" | "less" | "more" | "sed" | "awk" | "cut" | "tr"
+            | "sort" | "uniq" | "wc" | "nl" | "tac" | "rev" | "fold" | "fmt" | "column"
+            | "expand" | "ts" | "pv" | "jq" | "sponge" | "iconv" | "strings" | "dd" | "gzip" => {
+                Reader::Filter
+            }
+            _ => Reader::Unknown,
+        }
+    }
+
+    /// For standard output and standard error.
+    pub fn sinks(&self, is_piped: bool) -> [Sink; 2] {
+        let mut sinks = [if is_piped { Sink::Pipe } else { Sink::Log }, Sink::Log];
+        for redirect in &self.redirects {
+            let sink = match (redirect.operator, &*redirect.target) {
+                (">&", "1") | (_, "/dev/stdout") => sinks[0].clone(),
+                (">&", "2") | (_, "/dev/stderr") => sinks[1].clone(),
+                (_, file) => Sink::File(file.to_owned()),
+            };
+            match (redirect.operator.as_bytes()[0], redirect.descriptor) {
+                (b'&', _) => sinks = [sink.clone(), sink],
+                (b'>', None | Some(1)) => sinks[0] = sink,
+                (b'>', Some(2)) => sinks[1] = sink,
+                _ => {}
+            }
+        }
+        sinks
+    }
+}
+
+pub fn run_tests(statements: &[Statement]) -> bool {
+    let pipelines = statements.iter().flat_map(|it| &it.pipelines);
+    pipelines.flat_map(|it| &it.stages).any(Command::runs_tests)
+}

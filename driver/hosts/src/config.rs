@@ -1,0 +1,268 @@
+//! Our entry in a host's settings file, changed without disturbing the rest.
+
+use anyhow::{Context, bail, ensure};
+use base::exit::Refusal;
+use executors::agent::MCP_SERVER_NAME as NAME;
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstInputValue, CstRootNode};
+use serde_json::{Value, json};
+use toml_edit::{DocumentMut, Item};
+
+const BOM: char = '\u{feff}';
+
+/// A file's text, and the key that holds its servers.
+pub struct Config<'a> {
+    pub path: &'a str,
+    pub section: &'a str,
+    pub text: &'a str,
+}
+
+impl Config<'_> {
+    pub fn entry(&self) -> anyhow::Result<Option<Value>> {
+        Ok(self.servers()?.and_then(|mut servers| servers.remove(NAME)))
+    }
+
+    pub fn has_section(&self) -> anyhow::Result<bool> {
+        Ok(self.servers()?.is_some())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.body()
+            .chars()
+            .all(|c| c.is_whitespace() || "{}".contains(c))
+    }
+
+    /// The text with `entry` added. There must be none yet.
+    pub fn with(&self, entry: &Value) -> anyhow::Result<String> {
+        let edit = if self.is_toml() {
+            Self::add_toml
+        } else {
+            Self::add_json
+        };
+        self.checked(edit(self, entry), Some(entry))
+    }
+
+    /// The text without our entry and, if `and_section`, without the section that this empties.
+    pub fn without(&self, and_section: bool) -> anyhow::Result<String> {
+        let and_section = and_section && self.servers()?.is_some_and(|servers| servers.len() == 1);
+        let edit = if self.is_toml() {
+            Self::remove_toml
+        } else {
+            Self::remove_json
+        };
+        self.checked(edit(self, and_section), None)
+    }
+
+    fn is_toml(&self) -> bool {
+        self.path.ends_with(".toml")
+    }
+
+    fn body(&self) -> &str {
+        self.text.trim_start_matches(BOM)
+    }
+
+    fn servers(&self) -> anyhow::Result<Option<serde_json::Map<String, Value>>> {
+        let read = || {
+            let mut document = if self.is_toml() {
+                from_toml(self.toml()?.as_item())
+            } else {
+                self.json()?.to_serde_value().unwrap_or(json!({}))
+            };
+            let keys = document
+                .as_object_mut()
+                .context("it must be a JSON object")?;
+            match keys.remove(self.section) {
+                None => Ok(None),
+                Some(Value::Object(servers)) => Ok(Some(servers)),
+                Some(_) => bail!("`{}` must map names to servers", self.section),
+            }
+        };
+        read().map_err(|error| self.refusal(&error))
+    }
+
+    /// Reads an edit back, since a key that stands twice can send it to the wrong place.
+    fn checked(
+        &self,
+        body: anyhow::Result<String>,
+        entry: Option<&Value>,
+    ) -> anyhow::Result<String> {
+        let bom = &self.text[..self.text.len() - self.body().len()];
+        let check = || {
+            let text = format!("{bom}{}", body?);
+            let found = Config {
+                text: &text,
+                ..*self
+            }
+            .entry()?;
+            ensure!(
+                found.as_ref() == entry,
+                "`{}` or `{NAME}` stands twice",
+                self.section
+            );
+            Ok(text)
+        };
+        check().map_err(|error| self.refusal(&error))
+    }
+
+    fn refusal(&self, error: &anyhow::Error) -> anyhow::Error {
+        let reason = format!("{}: {}", self.path, format!("{error:#}").trim_end());
+        Refusal::bad_input(reason, "correct the file, then run the command again").into()
+    }
+
+    fn json(&self) -> anyhow::Result<CstRootNode> {
+        let options = ParseOptions {
+            allow_comments: true,
+            allow_trailing_commas: true,
+            allow_loose_object_property_names: false,
+            allow_missing_commas: false,
+            allow_single_quoted_strings: false,
+            ..ParseOptions::default()
+        };
+        Ok(CstRootNode::parse(self.body(), &options)?)
+    }
+
+    fn add_json(&self, entry: &Value) -> anyhow::Result<String> {
+        let root = self.json()?;
+        let servers = root.object_value_or_set().object_value_or_set(self.section);
+        servers.append(NAME, to_cst(entry));
+        Ok(root.to_string())
+    }
+
+    fn remove_json(&self, and_section: bool) -> anyhow::Result<String> {
+        let root = self.json()?;
+        let top = root.object_value_or_set();
+        let servers = top.object_value_or_set(self.section);
+        if let Some(ours) = servers.get(NAME) {
+            ours.remove();
+        }
+        let has_comments = servers.to_string().contains('/');
+        if let Some(section) = top
+            .get(self.section)
+            .filter(|_| and_section && !has_comments)
+        {
+            section.remove();
+        }
+        Ok(root.to_string())
+    }
+
+    fn toml(&self) -> anyhow::Result<DocumentMut> {
+        Ok(self.body().parse()?)
+    }
+
+    /// The TOML library writes every line end as `\n`.
+    fn with_own_line_ends(&self, text: &str) -> String {
+        if self.text.contains("\r\n") {
+            text.replace("\r\n", "\n").replace('\n', "\r\n")
+        } else {
+            text.to_owned()
+        }
+    }
+
+    fn toml_table(&self, entry: &Value) -> String {
+        let mut table = format!("[{}.{NAME}]\n", self.section);
+        for (key, value) in entry.as_object().into_iter().flatten() {
+            table += &format!("{key} = {}\n", to_toml(value));
+        }
+        self.with_own_line_ends(&table)
+    }
+
+    fn add_toml(&self, entry: &Value) -> anyhow::Result<String> {
+        let mut document = self.toml()?;
+        // An inline table cannot be added to from further down.
+        if let Some(servers) = document
+            .get_mut(self.section)
+            .and_then(Item::as_inline_table_mut)
+        {
+            servers.insert(NAME, to_toml(entry));
+            return Ok(self.with_own_line_ends(&document.to_string()));
+        }
+        let gap = match self.body() {
+            "" => "",
+            body if body.ends_with('\n') => "\n",
+            _ => "\n\n",
+        };
+        Ok([
+            self.body(),
+            &self.with_own_line_ends(gap),
+            &self.toml_table(entry),
+        ]
+        .concat())
+    }
+
+    fn remove_toml(&self, _and_section: bool) -> anyhow::Result<String> {
+        // The library would take the comments above the table with it.
+        let table = self.toml_table(&self.entry()?.unwrap_or_default());
+        if let Some((before, after)) = self.body().rsplit_once(&table) {
+            let blank_line = self.with_own_line_ends("\n\n");
+            let gap = if before.ends_with(&blank_line) {
+                blank_line.len() / 2
+            } else {
+                0
+            };
+            let text = [&before[..before.len() - gap], after].concat();
+            if matches!(
+                Config {
+                    text: &text,
+                    ..*self
+                }
+                .entry(),
+                Ok(None)
+            ) {
+                return Ok(text);
+            }
+        }
+        let mut document = self.toml()?;
+        let servers = document
+            .get_mut(self.section)
+            .and_then(Item::as_table_like_mut);
+        let ours = servers.and_then(|servers| servers.remove(NAME));
+        let above = ours
+            .as_ref()
+            .and_then(|it| it.as_table()?.decor().prefix()?.as_str());
+        if let Some(comments) = above.filter(|above| above.contains('#')) {
+            let last = document.trailing().as_str().unwrap_or_default();
+            document.set_trailing([last, comments].concat());
+        }
+        Ok(self.with_own_line_ends(&document.to_string()))
+    }
+}
+
+/// Entries are made of text, lists and objects alone.
+fn to_cst(value: &Value) -> CstInputValue {
+    match value {
+        Value::Array(items) => CstInputValue::Array(items.iter().map(to_cst).collect()),
+        Value::Object(keys) => {
+            let keys = keys.iter().map(|(key, value)| (key.clone(), to_cst(value)));
+            CstInputValue::Object(keys.collect())
+        }
+        text => text.as_str().unwrap_or_default().into(),
+    }
+}
+
+fn to_toml(value: &Value) -> toml_edit::Value {
+    match value {
+        Value::Array(items) => items.iter().map(to_toml).collect(),
+        Value::Object(keys) => keys
+            .iter()
+            .map(|(key, value)| (key, to_toml(value)))
+            .collect(),
+        text => text.as_str().unwrap_or_default().into(),
+    }
+}
+
+/// Numbers and the like become `null`: enough to tell that an entry is not the one we wrote.
+fn from_toml(item: &Item) -> Value {
+    if let Some(table) = item.as_table_like() {
+        table
+            .iter()
+            .map(|(key, item)| (key, from_toml(item)))
+            .collect()
+    } else if let Some(items) = item.as_array() {
+        items
+            .iter()
+            .map(|item| Value::from(item.as_str()))
+            .collect()
+    } else {
+        item.as_str().into()
+    }
+}

@@ -1,0 +1,180 @@
+//! Starting the server as each host would, and talking to it.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use base::exit::Refusal;
+use executors::agent::McpServer;
+use executors::process::find_program;
+use futures::future::join_all;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+
+use super::machine::{LIMIT, first_line};
+use super::{Check, Problem};
+use crate::config::Config;
+use crate::host::WORKSPACE_VARIABLE;
+use crate::record::Record;
+use crate::{Host, Project, changes, is_this_program, skills_for};
+
+const MAX_OUTPUT_BYTES: u64 = 4 << 20;
+
+pub async fn examine(project: &Project, named: &[Host]) -> Vec<Check> {
+    let record = match Record::load(project) {
+        Ok(record) => record,
+        Err(error) => return vec![Check::new("mcp", true, Err(error.into()))],
+    };
+    let hosts = Host::all().filter(|host| named.is_empty() || named.contains(host));
+    let checks = hosts.map(|host| examine_host(project, &record, host, !named.is_empty()));
+    let mut checks: Vec<Check> = join_all(checks).await.into_iter().flatten().collect();
+    if checks.is_empty() {
+        let problem = Problem::new("no host has the MCP server", "run `driver install`");
+        checks.push(Check::new("mcp", false, Err(problem)));
+    }
+    checks
+}
+
+async fn examine_host(
+    project: &Project,
+    record: &Record,
+    host: Host,
+    named: bool,
+) -> Option<Check> {
+    let (root, layout) = (&project.root, host.layout());
+    let mut items = record.items.iter();
+    let recorded = items.find(|item| item.section.is_some() && item.hosts.contains(&host));
+    let name = format!("mcp:{host}");
+    let expected = named || recorded.is_some();
+    let install = format!("run `driver install --host {host}`");
+    let entry = changes::read(&root.join(layout.config)).and_then(|text| {
+        let text = &text.unwrap_or_default();
+        Config {
+            path: layout.config,
+            section: layout.section,
+            text,
+        }
+        .entry()
+    });
+    let entry = match entry {
+        Ok(Some(entry)) => entry,
+        Ok(None) => {
+            let problem = Problem::new(
+                format!("{} has no entry for driver", layout.config),
+                install,
+            );
+            return expected.then(|| Check::new(&name, true, Err(problem)));
+        }
+        Err(error) => return Some(Check::new(&name, expected, Err(error.into()))),
+    };
+    let is_ours = recorded.is_some_and(|item| item.content == entry);
+    let answer = talk_to(&entry, root, is_ours).await.map_err(|error| {
+        let fix = format!("correct the entry, or run `driver install --host {host} --force`");
+        Problem::new(format!("{}: {error:#}", layout.config), fix)
+    });
+    let args: Vec<String> = serde_json::from_value(entry["args"].clone()).unwrap_or_default();
+    let mut skills = skills_for(args.get(1..).unwrap_or_default())
+        .iter()
+        .map(|(name, _)| format!("{}/{name}", layout.skills));
+    Some(
+        match (answer, skills.find(|path| !root.join(path).is_file())) {
+            (Ok(answer), Some(path)) => {
+                let problem = Problem::new(format!("{answer}, but {path} is missing"), install);
+                Check::new(&name, recorded.is_some(), Err(problem))
+            }
+            (answer, _) => Check::new(&name, true, answer),
+        },
+    )
+}
+
+/// Settings come with a cloned repository, so an entry that `driver install` did not write here is
+/// started only if it is this program's server, and without variables that could change that.
+async fn talk_to(entry: &Value, root: &Path, is_ours: bool) -> anyhow::Result<String> {
+    let mut entry = entry.clone();
+    if let Some(keys) = entry.as_object_mut() {
+        keys.entry("env").or_insert(json!({}));
+    }
+    let mut server: McpServer = serde_json::from_value(entry).context("the entry is malformed")?;
+    let program = match server.command.contains('/') {
+        true => find_program(root.join(&server.command)),
+        false => find_program(&server.command),
+    };
+    let program = program.with_context(|| format!("{} is not a program", server.command))?;
+    let is_our_server =
+        is_this_program(&program) && server.args.first().is_some_and(|it| it == "mcp");
+    if !is_ours && !is_our_server {
+        bail!("the entry starts something other than this `driver mcp`, so it was not tried");
+    }
+    server.env.retain(|name, _| name.starts_with("DRIVER_"));
+
+    let folder = root.to_string_lossy();
+    let args = server
+        .args
+        .iter()
+        .map(|arg| arg.replace(WORKSPACE_VARIABLE, &folder));
+    let mut child = Command::new(program)
+        .args(args)
+        .envs(&server.env)
+        .current_dir(root)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .context("the server did not start")?;
+    let answer = timeout(LIMIT, handshake(&mut child)).await;
+    let output = timeout(Duration::from_secs(5), child.wait_with_output()).await;
+    let stderr = output
+        .into_iter()
+        .flatten()
+        .next()
+        .map(|output| first_line(&output.stderr));
+    match (answer.context("the server did not answer")?, stderr) {
+        (Err(error), Some(said)) if !said.is_empty() => bail!("{error:#}: {said}"),
+        (answer, _) => answer,
+    }
+}
+
+async fn handshake(child: &mut Child) -> anyhow::Result<String> {
+    let pipes = child.stdin.take().zip(child.stdout.take());
+    let (mut stdin, stdout) = pipes.context("the server has no pipes")?;
+    let mut lines = BufReader::new(stdout.take(MAX_OUTPUT_BYTES)).lines();
+    let mut send = async |mut message: Value| {
+        message["jsonrpc"] = "2.0".into();
+        // A server that has gone shows below, by giving no answer.
+        let _ = stdin.write_all(format!("{message}\n").as_bytes()).await;
+        while !message["id"].is_null() {
+            let line = lines.next_line().await?.context("the server ended")?;
+            let mut reply: Value = serde_json::from_str(&line).context("its output is not MCP")?;
+            if reply["id"] == message["id"] {
+                let result = reply.get_mut("result").map(Value::take);
+                return result
+                    .with_context(|| format!("it refused: {}", reply["error"]["message"]));
+            }
+        }
+        Ok(Value::Null)
+    };
+    let client = json!({"name": "driver doctor", "version": env!("CARGO_PKG_VERSION")});
+    let params = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client});
+    let hello = send(json!({"id": 1, "method": "initialize", "params": params})).await?;
+    send(json!({"method": "notifications/initialized"})).await?;
+    let listed = send(json!({"id": 2, "method": "tools/list"})).await?;
+    let tools = listed["tools"].as_array().filter(|tools| !tools.is_empty());
+    let tools = tools.context("the server offers no tools")?.len();
+    let version = hello["serverInfo"]["version"]
+        .as_str()
+        .unwrap_or("of unknown version");
+    Ok(format!("server {version} answered with {tools} tools"))
+}
+
+impl From<anyhow::Error> for Problem {
+    fn from(error: anyhow::Error) -> Self {
+        match error.downcast::<Refusal>() {
+            Ok(refusal) => Self(refusal.reason, refusal.fix.unwrap_or_default()),
+            Err(error) => Self::new(format!("{error:#}"), "check that the file can be read"),
+        }
+    }
+}

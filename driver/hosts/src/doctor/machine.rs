@@ -1,0 +1,141 @@
+//! The programs that runs depend on.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use checkpoints::settings::{Agent, Settings};
+use executors::agent::profile;
+use executors::browser;
+use executors::outcome::Fault;
+use executors::process::find_program;
+use executors::sandbox::Engine;
+use repo::git;
+use serde_json::json;
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
+
+use super::{Check, Problem};
+
+pub(super) const LIMIT: Duration = Duration::from_secs(60);
+
+pub async fn git() -> Check {
+    let result = match ask(Path::new("git"), &["--version"], &BTreeMap::new()).await {
+        Ok(version) if git::is_too_old(&version) => Err(format!("{version} is too old")),
+        answer => answer,
+    };
+    let result = result.map_err(|detail| Problem::new(detail, git::how_to_upgrade()));
+    Check::new("git", true, result)
+}
+
+pub async fn agent(agent: Agent, settings: &Settings) -> Check {
+    let profile = profile(&agent);
+    let user = settings
+        .agents
+        .get(agent.name())
+        .cloned()
+        .unwrap_or_default();
+    let program = user.program.unwrap_or_else(|| profile.program.into());
+    let version = match ask(&program, &["--version"], &user.env).await {
+        Ok(version) => version,
+        Err(detail) => {
+            let roles = settings.roles.values().map(|role| &role.agent);
+            let needed = roles
+                .chain([&settings.agent])
+                .flatten()
+                .any(|it| *it == agent);
+            let fix = format!("run `{}`, or set agents.{agent}.program", profile.install);
+            return Check::new(agent, needed, Err(Problem::new(detail, fix)));
+        }
+    };
+    let is_set = |name: &&str| user.env.contains_key(*name) || std::env::var_os(name).is_some();
+    let login_status = match agent {
+        _ if profile.credential_vars.iter().any(is_set) => None,
+        Agent::Claude => Some(["auth", "status"]),
+        Agent::Codex => Some(["login", "status"]),
+        _ => None,
+    };
+    // Only a warning: a provider of the user's own choosing may need no login.
+    if let Some(args) = login_status
+        && ask(&program, &args, &user.env).await.is_err()
+    {
+        let problem = Problem::new(format!("{version}, but not logged in"), profile.login);
+        return Check::new(agent, false, Err(problem));
+    }
+    Check::new(agent, false, Ok(version))
+}
+
+pub async fn docker(settings: &Settings) -> Check {
+    let roles = settings.roles.values().map(|role| &role.sandbox);
+    let mut choices = roles.chain([&settings.sandbox]).flatten();
+    let needed = choices.any(|choice| choice.sandbox().is_some());
+    let result = Engine::connect().await.map_err(Problem::from);
+    let result = result.map(|engine| format!("Docker Engine {}", engine.version()));
+    Check::new("docker", needed, result)
+}
+
+pub async fn chromium(settings: &Settings) -> Check {
+    let spec = browser::Spec {
+        actions: vec![json!({"eval": "true"})],
+        chromium: settings.chromium.clone(),
+        cdp_url: settings.cdp_url.clone(),
+        ..browser::Spec::default()
+    };
+    let limit = async {
+        sleep(2 * LIMIT).await;
+        Fault::timed_out(2 * LIMIT)
+    };
+    let result = match browser::run(&spec, |_| {}, limit).await.fault {
+        Some(fault) => Err(fault.into()),
+        None => Ok("it started and opened a page".into()),
+    };
+    Check::new(
+        "chromium",
+        spec.chromium.is_some() || spec.cdp_url.is_some(),
+        result,
+    )
+}
+
+impl From<Fault> for Problem {
+    fn from(fault: Fault) -> Self {
+        Self(fault.reason, fault.fix)
+    }
+}
+
+/// The first line of the answer, or why there is none.
+async fn ask(
+    program: &Path,
+    args: &[&str],
+    env: &BTreeMap<String, String>,
+) -> Result<String, String> {
+    let name = program.display();
+    let path = find_program(program).ok_or(format!("{name} is not installed"))?;
+    let mut command = Command::new(path);
+    command
+        .args(args)
+        .envs(env)
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    let output = (timeout(LIMIT, command.output()).await)
+        .map_err(|_| format!("{name} did not answer within {} s", LIMIT.as_secs()))?
+        .map_err(|error| format!("{name} did not start: {error}"))?;
+    if output.status.success() {
+        return Ok(first_line(&output.stdout));
+    }
+    Err(format!(
+        "{name} failed ({}): {}",
+        output.status,
+        first_line(&output.stderr)
+    ))
+}
+
+pub(super) fn first_line(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output.trim_ascii());
+    text.lines()
+        .next()
+        .unwrap_or_default()
+        .chars()
+        .take(200)
+        .collect()
+}

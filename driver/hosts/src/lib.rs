@@ -1,0 +1,75 @@
+//! Adding the MCP server and its skills to the project settings of agents' hosts.
+
+mod changes;
+mod config;
+pub mod doctor;
+mod host;
+mod record;
+mod setup;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Context;
+
+pub use host::Host;
+pub use setup::Setup;
+
+/// The skills' files, by their paths below a host's skills folder.
+const SKILLS: [(&str, &str); 2] = [
+    (
+        "shiftwork/SKILL.md",
+        include_str!("../assets/skills/shiftwork/SKILL.md"),
+    ),
+    (
+        "shiftwork-planning/SKILL.md",
+        include_str!("../assets/skills/shiftwork-planning/SKILL.md"),
+    ),
+];
+
+/// The skills teach the `shiftwork` tools, and would mislead an agent that lacks them.
+fn skills_for(mcp_args: &[String]) -> &'static [(&'static str, &'static str)] {
+    match mcp::toolsets(mcp_args) {
+        Ok(offered) if !offered.iter().any(|name| name == "shiftwork") => &[],
+        _ => &SKILLS,
+    }
+}
+
+/// The repository that holds the current folder, or else that folder.
+pub struct Project {
+    pub root: PathBuf,
+    /// Kept in the git folder where there is one, so that it is never committed.
+    record: PathBuf,
+}
+
+impl Project {
+    pub fn current() -> anyhow::Result<Self> {
+        let root = git_path("--show-toplevel").unwrap_or_else(|| ".".into());
+        let root = root
+            .canonicalize()
+            .context("finding the project's folder")?;
+        let in_root = root.join(".driver-install.json");
+        let record = match git_path("--absolute-git-dir") {
+            Some(git) if !in_root.exists() => git.join("driver-install.json"),
+            _ => in_root,
+        };
+        Ok(Self { root, record })
+    }
+}
+
+fn git_path(question: &str) -> Option<PathBuf> {
+    let output = Command::new("git")
+        .args(["rev-parse", question])
+        .output()
+        .ok()?;
+    let answer = String::from_utf8(output.stdout).ok()?;
+    let path = answer
+        .strip_suffix('\n')
+        .filter(|_| output.status.success())?;
+    Some(path.into())
+}
+
+fn is_this_program(path: &Path) -> bool {
+    let this = std::env::current_exe().and_then(|this| this.canonicalize());
+    this.is_ok_and(|this| path.canonicalize().is_ok_and(|path| path == this))
+}

@@ -1,0 +1,366 @@
+//! A job's sessions, from the journal and the ledger together, and what they add up to.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result};
+use base::text;
+use checkpoints::JobFile;
+use checkpoints::job::Status;
+use checkpoints::journal::{Failure, Journal, Landing, Outcome, Said, Session, Stage};
+use checkpoints::ledger::Line;
+use checkpoints::usage::Usage;
+use scheduler::{Resource, Spend};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+/// Of the keys that the driver adds to a ledger line.
+const LINE_VERSION: u32 = 1;
+/// The event of a line that says what became of work that its session's line has as `unproven`.
+const VERDICT: &str = "verdict";
+const VERDICT_KEYS: [&str; 4] = ["status", "outcome", "failure", "landing"];
+const NO_MODEL: &str = "none";
+const UNKNOWN_MODEL: &str = "unknown";
+/// The ledger is often committed, so it gets only the start of a failure's output.
+const OUTPUT_BYTES: usize = 1500;
+
+/// The status in which a closed session leaves its unit.
+pub fn status_after(session: &Session) -> Status {
+    match session.outcome {
+        Outcome::Landed => Status::Done,
+        Outcome::Dropped => Status::Dropped,
+        Outcome::Asked => Status::Blocked,
+        _ if session.exhausted => Status::Blocked,
+        _ => Status::Todo,
+    }
+}
+
+pub fn to_line(session: &Session) -> Line {
+    let Session { usage, said, .. } = session;
+    let model = session
+        .model
+        .as_deref()
+        .unwrap_or(if session.agent.is_some() {
+            UNKNOWN_MODEL
+        } else {
+            NO_MODEL
+        });
+    let failure = session.failure.as_ref().map(|failure| Failure {
+        output: text::clip(&failure.output, OUTPUT_BYTES).into(),
+        ..failure.clone()
+    });
+    let has_landed = session.outcome == Outcome::Landed;
+    Line::accounting(&session.unit, session.role, status_after(session), true)
+        .with("driver", LINE_VERSION)
+        .with("session", session.id.as_str())
+        .with("attempt", session.attempt)
+        .with("outcome", session.outcome.as_str())
+        .with("agent", session.agent.as_deref())
+        .with("worker", session.worker.as_deref())
+        .with("model", model)
+        .with("started_ms", session.started_ms)
+        .with("duration_ms", session.duration_ms)
+        .with("tokens", usage.tokens())
+        .with("input_tokens", usage.input_tokens)
+        .with("output_tokens", usage.output_tokens)
+        .with("cache_write_tokens", usage.cache_write_tokens)
+        .with("cache_read_tokens", usage.cache_read_tokens)
+        .with("cost_usd", usage.cost_usd)
+        .with("tool_uses", session.tool_uses)
+        .with("note", said.summary.as_deref())
+        .with("notes", said.notes.as_deref())
+        // A fresh clone that goes on from here needs all that the session asked for.
+        .with(
+            "said",
+            json!(Some(said).filter(|_| said.is_unneeded
+                || matches!(session.outcome, Outcome::Unproven | Outcome::SentBack))),
+        )
+        .with("failure", json!(failure))
+        .with(
+            "proof",
+            json!(session.evidence.as_ref().filter(|_| has_landed)),
+        )
+        .with("work", json!(session.work.as_ref().filter(|_| !has_landed)))
+        .with(
+            "landing",
+            json!(session.landing.as_ref().filter(|_| has_landed)),
+        )
+}
+
+/// It holds no figures, so that no reader counts the session twice.
+pub fn verdict_line(session: &Session) -> Line {
+    let mut line = to_line(session);
+    let names = ["ts", "unit", "role", "driver", "session"];
+    line.0
+        .retain(|key, _| names.contains(&key.as_str()) || VERDICT_KEYS.contains(&key.as_str()));
+    line.with("event", VERDICT)
+}
+
+/// Gives each `unproven` line the verdict that a later line has on it.
+fn apply_verdicts<'a>(
+    file: &JobFile,
+    lines: impl Iterator<Item = &'a mut Line>,
+) -> std::io::Result<()> {
+    let mut unproven: HashMap<String, &mut Line> = lines
+        .filter_map(|line| Some((line.text("session")?.to_owned(), line)))
+        .collect();
+    if unproven.is_empty() {
+        return Ok(());
+    }
+    for later in file.ledger().lines()? {
+        let later = later?;
+        let session = later
+            .text("session")
+            .filter(|_| later.event() == Some(VERDICT));
+        if let Some(line) = session.and_then(|session| unproven.get_mut(session)) {
+            let verdict = later.0.into_iter();
+            line.0
+                .extend(verdict.filter(|(key, _)| VERDICT_KEYS.contains(&key.as_str())));
+        }
+    }
+    Ok(())
+}
+
+/// A line of another tool gives a session with no id.
+pub fn from_line(line: &Line) -> Session {
+    fn field<T: DeserializeOwned>(line: &Line, key: &str) -> Option<T> {
+        T::deserialize(line.0.get(key)?).ok()
+    }
+    let (count, words) = (
+        |key| line.count(key).unwrap_or(0),
+        |key| line.text(key).map(String::from),
+    );
+    let is_ours = line.count("driver").is_some();
+    let status = field(line, "status");
+    let outcome = match field(line, "outcome").filter(|_| is_ours) {
+        Some(outcome) => outcome,
+        None if status == Some(Status::Done) => Outcome::Landed,
+        None => Outcome::Interrupted,
+    };
+    let (output_tokens, cache_write_tokens, duration_ms) = (
+        count("output_tokens"),
+        count("cache_write_tokens"),
+        line.duration_ms().unwrap_or(0),
+    );
+    let ended_ms = line
+        .time()
+        .map_or(0, |time| time.as_millisecond().unsigned_abs());
+    Session {
+        id: words("session").filter(|_| is_ours).unwrap_or_default(),
+        unit: line.unit().unwrap_or_default().to_owned(),
+        role: field(line, "role").unwrap_or_default(),
+        attempt: field(line, "attempt").unwrap_or(1),
+        agent: words("agent").or_else(|| (!is_ours).then(|| "other".into())),
+        worker: words("worker"),
+        model: words("model").filter(|model| model != NO_MODEL && model != UNKNOWN_MODEL),
+        stage: if outcome == Outcome::Unproven {
+            Stage::Collected
+        } else {
+            Stage::Recorded
+        },
+        started_ms: line
+            .count("started_ms")
+            .unwrap_or(ended_ms.saturating_sub(duration_ms)),
+        duration_ms,
+        usage: Usage {
+            input_tokens: line
+                .tokens()
+                .unwrap_or(0)
+                .saturating_sub(output_tokens)
+                .saturating_sub(cache_write_tokens),
+            output_tokens,
+            cache_write_tokens,
+            cache_read_tokens: count("cache_read_tokens"),
+            cost_usd: line.cost_usd(),
+        },
+        tool_uses: count("tool_uses"),
+        said: Said {
+            summary: words("note"),
+            notes: words("notes"),
+            ..field(line, "said").unwrap_or_default()
+        },
+        work: field(line, "work"),
+        failure: field(line, "failure"),
+        costs_attempt: outcome == Outcome::Failed,
+        exhausted: outcome == Outcome::Failed && status == Some(Status::Blocked),
+        landing: field::<Landing>(line, "landing"),
+        evidence: field(line, "proof"),
+        outcome,
+        ..Session::default()
+    }
+}
+
+pub fn ledger_sessions(file: &JobFile) -> Result<Vec<Session>> {
+    let cannot_read = || format!("cannot read {}", file.ledger().path().display());
+    let read = file.ledger().accounting(|line| {
+        let is_unproven = line.text("outcome") == Some(Outcome::Unproven.as_str());
+        (from_line(&line), is_unproven.then_some(line))
+    });
+    let mut all = read.with_context(cannot_read)?;
+    let unproven = all.iter_mut().filter_map(|(_, line)| line.as_mut());
+    apply_verdicts(file, unproven).with_context(cannot_read)?;
+    let settled = all.into_iter();
+    Ok(settled
+        .map(|(session, line)| line.as_ref().map_or(session, from_line))
+        .collect())
+}
+
+/// The id of the job that the journal was last used for.
+pub fn job_of(journal: &Journal) -> Result<Option<String>> {
+    let rules = journal.rules()?;
+    let frame = rules
+        .get("job")
+        .and_then(|it| it.parse::<serde_json::Value>().ok());
+    Ok(frame.and_then(|frame| frame["id"].as_str().map(String::from)))
+}
+
+/// Every session once, oldest first. The journal knows more of each, and has those that git has
+/// taken out of the ledger. They count unless the file now holds another job.
+pub fn sessions(file: &JobFile, journal: Option<&Journal>) -> Result<Vec<Session>> {
+    let mut all = journal
+        .map(Journal::sessions)
+        .transpose()?
+        .unwrap_or_default();
+    let mut in_ledger = ledger_sessions(file)?;
+    let ids: HashSet<&str> = in_ledger
+        .iter()
+        .map(|session| session.id.as_str())
+        .collect();
+    let is_listed =
+        |session: &Session| session.stage < Stage::Recorded || ids.contains(session.id.as_str());
+    if let Some(journal) = journal
+        && !all.iter().all(is_listed)
+        && let Ok(now) = file.read()
+        && job_of(journal)?.is_some_and(|id| id != now.job().id)
+    {
+        all.retain(is_listed);
+    }
+    let mut known: HashSet<String> = all.iter().map(|session| session.id.clone()).collect();
+    in_ledger.retain(|session| session.id.is_empty() || known.insert(session.id.clone()));
+    all.extend(in_ledger);
+    all.sort_by_key(|session| session.started_ms);
+    Ok(all)
+}
+
+pub fn spend(session: &Session) -> Spend {
+    let usage = &session.usage;
+    let was_turned_away = session.outcome.is_providers_fault() && usage.all_tokens() == 0;
+    let mut spend = Spend::default();
+    spend[Resource::Entries] = 1;
+    spend[Resource::Sessions] = u64::from(session.agent.is_some() && !was_turned_away);
+    spend[Resource::Tokens] = usage.tokens();
+    spend[Resource::AllTokens] = usage.all_tokens();
+    spend[Resource::MicroUsd] = micro_usd(usage.cost_usd.unwrap_or(0.0));
+    spend[Resource::SessionMillis] = session.duration_ms;
+    spend
+}
+
+pub fn micro_usd(usd: f64) -> u64 {
+    (usd * 1e6).round() as u64
+}
+
+/// The sum of some sessions.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub spend: Spend,
+    /// Sessions whose cost nobody reported.
+    pub unpriced: u64,
+    /// Sessions that landed or failed.
+    pub attempts: u32,
+    /// Of the unit's present set of attempts.
+    pub attempts_used: u32,
+}
+
+impl Tally {
+    /// Add a unit's sessions in order.
+    pub fn add(&mut self, session: &Session) {
+        self.spend = self.spend + spend(session);
+        self.unpriced += u64::from(session.agent.is_some() && session.usage.cost_usd.is_none());
+        let is_closed = session.stage >= Stage::Closed;
+        self.attempts +=
+            u32::from(is_closed && matches!(session.outcome, Outcome::Landed | Outcome::Failed));
+        // Only a person opens a blocked or finished unit again, and that starts a new set.
+        let is_over = is_closed && status_after(session) != Status::Todo;
+        self.attempts_used = if is_over {
+            0
+        } else {
+            self.attempts_used + u32::from(session.costs_attempt)
+        };
+    }
+
+    pub fn of<'a>(sessions: impl IntoIterator<Item = &'a Session>) -> Self {
+        let mut tally = Self::default();
+        sessions.into_iter().for_each(|session| tally.add(session));
+        tally
+    }
+
+    pub fn known_usd(&self) -> f64 {
+        self.spend[Resource::MicroUsd] as f64 / 1e6
+    }
+
+    /// `None` unless every session's cost is known.
+    pub fn cost_usd(&self) -> Option<f64> {
+        (self.unpriced == 0).then(|| self.known_usd())
+    }
+
+    pub fn cost(&self) -> String {
+        match (self.unpriced, self.spend[Resource::MicroUsd]) {
+            (0, _) => text::dollars(self.known_usd()),
+            (_, 0) => "unknown".into(),
+            _ => format!("{} + unknown", text::dollars(self.known_usd())),
+        }
+    }
+}
+
+pub fn by_unit(sessions: &[Session]) -> HashMap<&str, Vec<&Session>> {
+    let mut groups: HashMap<&str, Vec<&Session>> = HashMap::new();
+    sessions
+        .iter()
+        .for_each(|session| groups.entry(&session.unit).or_default().push(session));
+    groups
+}
+
+#[cfg(test)]
+mod tests {
+    use checkpoints::journal::KeptWork;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_session_comes_back_from_its_ledger_line() {
+        let session = Session {
+            id: "s1".into(),
+            unit: "a b".into(),
+            attempt: 3,
+            agent: Some("claude".into()),
+            model: Some("haiku".into()),
+            stage: Stage::Recorded,
+            started_ms: 5,
+            duration_ms: 7,
+            usage: Usage {
+                input_tokens: 1,
+                output_tokens: 2,
+                cache_write_tokens: 4,
+                cache_read_tokens: 8,
+                cost_usd: None,
+            },
+            work: Some(KeptWork {
+                head: "abc".into(),
+                ..KeptWork::default()
+            }),
+            outcome: Outcome::Failed,
+            failure: Some(Failure {
+                summary: "red".into(),
+                ..Failure::default()
+            }),
+            costs_attempt: true,
+            exhausted: true,
+            ..Session::default()
+        };
+        let line = to_line(&session);
+        assert_eq!(
+            (line.tokens(), line.text("status"), line.0.get("cost_usd")),
+            (Some(7), Some("blocked"), None)
+        );
+        assert_eq!(from_line(&line), session);
+    }
+}

@@ -1,0 +1,241 @@
+//! What proves a unit, and which of those proofs must still hold at the end.
+
+use std::collections::{HashMap, HashSet};
+
+use base::text;
+use checkpoints::job::{Browser, Sandbox, SandboxChoice, Status, Unit};
+use checkpoints::settings::Settings;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub probe: Probe,
+    pub sandbox: Option<Sandbox>,
+    /// A path or glob of the JUnit XML that it writes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Probe {
+    Shell(String),
+    Browser(Browser),
+}
+
+impl Check {
+    /// Equal for equal checks.
+    pub fn identity(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    pub fn describe(&self) -> String {
+        match &self.probe {
+            Probe::Shell(command) => command.clone(),
+            Probe::Browser(steps) => format!(
+                "verify_browser ({})",
+                text::count(steps.actions.len(), "step")
+            ),
+        }
+    }
+}
+
+pub fn of_unit(unit: &Unit, settings: &Settings) -> Vec<Check> {
+    let shell = settings
+        .verify_for(unit)
+        .map(|command| Probe::Shell(command.to_owned()));
+    let probes = shell
+        .into_iter()
+        .chain(unit.verify_browser.clone().map(Probe::Browser));
+    probes
+        .map(|probe| Check {
+            probe,
+            sandbox: settings.sandbox_for(unit).cloned(),
+            report: unit.tests_report.clone().or(settings.tests_report.clone()),
+        })
+        .collect()
+}
+
+/// Where checks of the whole job run: in the settings' sandbox, else in that of the first unit that
+/// has one, since they run that unit's code.
+pub fn shared_sandbox<'a>(units: &[&'a Unit], settings: &'a Settings) -> Option<&'a Sandbox> {
+    let of_settings = settings.sandbox.as_ref().and_then(SandboxChoice::sandbox);
+    let mut kept = units.iter().filter(|unit| unit.status != Status::Dropped);
+    of_settings.or_else(|| kept.find_map(|unit| settings.sandbox_for(unit)))
+}
+
+pub fn gate<'a>(units: impl IntoIterator<Item = &'a Unit>, settings: &Settings) -> Option<Check> {
+    Some(Check {
+        probe: Probe::Shell(settings.gate.clone()?),
+        sandbox: shared_sandbox(&Vec::from_iter(units), settings).cloned(),
+        report: settings.tests_report.clone(),
+    })
+}
+
+/// What a unit's work must pass. A repair must pass every check of the job as well, so that it
+/// cannot mend one by undoing another.
+pub fn to_pass(
+    unit: &Unit,
+    units: &[&Unit],
+    settings: &Settings,
+    status: impl Fn(&Unit) -> Status,
+) -> Vec<Check> {
+    let mut all = of_unit(unit, settings);
+    if unit.is_repair {
+        for (check, _) in at_the_end(units, settings, status) {
+            if !all.contains(&check) {
+                all.push(check);
+            }
+        }
+    }
+    all
+}
+
+/// One command that passes if all of these do.
+pub fn all_of(commands: &[impl AsRef<str>]) -> Option<String> {
+    let apart = |command: &str| format!("sh -c {}", text::shell_word(command));
+    match commands {
+        [only] => Some(only.as_ref().to_owned()),
+        _ => (commands.iter().map(|command| apart(command.as_ref())))
+            .reduce(|all, next| all + " && " + &next),
+    }
+}
+
+/// The `verify` commands of a job, to tell which of them are another's opposite.
+pub struct Verifies(HashSet<String>);
+
+impl Verifies {
+    pub fn of<'a>(units: impl IntoIterator<Item = &'a Unit>, settings: &Settings) -> Self {
+        Self(
+            units
+                .into_iter()
+                .filter_map(|unit| settings.verify_for(unit))
+                .map(plain)
+                .collect(),
+        )
+    }
+
+    /// Whether the unit's `verify` runs another unit's and expects it to fail.
+    fn expects_failure(&self, unit: &Unit) -> bool {
+        unit.verify
+            .as_deref()
+            .and_then(|verify| negated(&plain(verify)))
+            .is_some_and(|inner| self.0.contains(&inner))
+    }
+
+    pub fn must_hold_at_the_end(&self, unit: &Unit) -> bool {
+        unit.recheck.unwrap_or_else(|| !self.expects_failure(unit))
+    }
+
+    pub fn may_leave_gate_red(&self, unit: &Unit) -> bool {
+        unit.gate
+            .map_or_else(|| self.expects_failure(unit), |binds| !binds)
+    }
+}
+
+/// Each distinct check that the final commit must pass, with the units that it proves.
+pub fn at_the_end<'a>(
+    units: &[&'a Unit],
+    settings: &Settings,
+    status: impl Fn(&Unit) -> Status,
+) -> Vec<(Check, Vec<&'a str>)> {
+    let verifies = Verifies::of(units.iter().copied(), settings);
+    let counts = |unit: &&&Unit| {
+        status(unit) == Status::Done && !unit.is_repair && verifies.must_hold_at_the_end(unit)
+    };
+    // The final commit holds the sandboxed units' code, which any check may run.
+    let mut done = units.iter().filter(|unit| status(unit) == Status::Done);
+    let shared = done.find_map(|unit| settings.sandbox_for(unit));
+    let of_units = with_units(units.iter().filter(counts).copied(), settings);
+    let confined = of_units.map(|(mut check, unit)| {
+        check.sandbox = check.sandbox.or(shared.cloned());
+        (check, unit)
+    });
+    let gate = gate(units.iter().copied(), settings);
+    grouped(confined.chain(gate.map(|gate| (gate, None))))
+}
+
+/// The checks of these units, each once, with the units that have it.
+pub fn distinct<'a>(
+    units: impl Iterator<Item = &'a Unit>,
+    settings: &Settings,
+) -> Vec<(Check, Vec<&'a str>)> {
+    grouped(with_units(units, settings))
+}
+
+fn with_units<'a>(
+    units: impl Iterator<Item = &'a Unit>,
+    settings: &Settings,
+) -> impl Iterator<Item = (Check, Option<&'a str>)> {
+    units.flat_map(|unit| {
+        let checks = of_unit(unit, settings).into_iter();
+        checks.map(|check| (check, Some(unit.id.as_str())))
+    })
+}
+
+fn grouped<'a>(all: impl Iterator<Item = (Check, Option<&'a str>)>) -> Vec<(Check, Vec<&'a str>)> {
+    let (mut found, mut places) = (Vec::new(), HashMap::new());
+    for (check, unit) in all {
+        let place = *places.entry(check.identity()).or_insert(found.len());
+        if place == found.len() {
+            found.push((check, Vec::new()));
+        }
+        found[place].1.extend(unit);
+    }
+    found
+}
+
+fn plain(command: &str) -> String {
+    command.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// `CMD` of `! CMD`, and of `CMD; test $? -ne 0` in its usual spellings.
+fn negated(command: &str) -> Option<String> {
+    let after_status = || {
+        let (inner, test) = command.rsplit_once(';')?;
+        let words: Vec<&str> = test
+            .split_whitespace()
+            .map(|word| word.trim_matches('"'))
+            .filter(|word| !word.starts_with(']'))
+            .collect();
+        let expects_failure = match words[..] {
+            ["test" | "[" | "[[", "$?", "-ne" | "!=" | "-gt", "0"] => true,
+            ["test" | "[" | "[[", "$?", "-eq" | "=" | "==", code] => code != "0",
+            _ => false,
+        };
+        expects_failure.then_some(inner)
+    };
+    let inner = command.strip_prefix("! ").or_else(after_status)?.trim();
+    Some(
+        inner
+            .strip_prefix('(')
+            .and_then(|rest| rest.strip_suffix(')'))
+            .unwrap_or(inner)
+            .trim()
+            .to_owned(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_opposite_of_another_check_is_left_out_of_the_recheck() {
+        for (verify, holds) in [
+            ("! pytest -q", false),
+            ("! ( pytest  -q )", false),
+            ("pytest -q; test $? -ne 0", false),
+            ("pytest -q; [ \"$?\" = 1 ]", false),
+            ("pytest -q; test $? -eq 0", true),
+            ("! grep -r TODO src", true),
+        ] {
+            let units = [verify, "pytest -q"].map(|verify| Unit {
+                verify: Some(verify.into()),
+                ..Unit::default()
+            });
+            let verifies = Verifies::of(&units, &Settings::default());
+            assert_eq!(verifies.must_hold_at_the_end(&units[0]), holds, "{verify}");
+            assert_eq!(verifies.may_leave_gate_red(&units[0]), !holds, "{verify}");
+        }
+    }
+}

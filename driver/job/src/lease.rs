@@ -1,0 +1,247 @@
+//! Leases: units that are lent to agents which no run has started.
+//!
+//! MCP servers and the run share one table, under a kernel lock. A server never proves or lands
+//! anything: it leaves the work in the table as a hand-in, and a run takes that for a session that
+//! has just ended.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use base::exit::Refusal;
+use base::id::new_id;
+use base::{clock, files};
+use checkpoints::job::Unit;
+use checkpoints::journal::{Outcome, Session};
+use executors::process::Identity;
+use repo::git::{self, Oid};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Paths;
+
+/// The agent's name in the session of work that was done under a lease.
+pub const AGENT: &str = "mcp";
+/// The same, for commits that were made on the branch itself, in the user's checkout.
+pub const AGENT_IN_CHECKOUT: &str = "mcp-checkout";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Leases {
+    /// By unit.
+    pub lent: BTreeMap<String, Lease>,
+    /// By unit: where the checkout was before work on it began there.
+    pub began_at: BTreeMap<String, String>,
+    /// The sessions that a run had when it last started one. The journal has them only later.
+    run: Option<(Identity, Vec<String>)>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lease {
+    /// Its holder shows this at clock-out.
+    pub id: String,
+    pub expires_ms: u64,
+    /// `None` until its workspace is ready, and for work in the checkout.
+    pub site: Option<Site>,
+    pub hand_in: Option<Session>,
+    /// Its holder has clocked out unfinished, and the ledger has that shift already.
+    pub is_accounted_for: bool,
+}
+
+/// The workspace of a lease.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Site {
+    /// Holds the workspace, and the driver's own files for it.
+    pub folder: PathBuf,
+    pub workspace: PathBuf,
+    pub sandboxed: bool,
+    pub tip: String,
+    pub first_head: String,
+    pub started_ms: u64,
+}
+
+impl Site {
+    /// Never one that was used before, since the holder of a lapsed lease may write on.
+    pub fn new(paths: &Paths) -> Self {
+        Self {
+            folder: paths.workspaces.join(format!("lease-{}", new_id())),
+            ..Self::default()
+        }
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        files::remove(&self.folder)
+    }
+}
+
+/// What a run finds when it is about to start a unit.
+pub enum Turn {
+    Free,
+    Lent { until_ms: u64 },
+    HandedIn(Box<Session>, Option<Site>),
+}
+
+impl Lease {
+    pub fn is_in_force(&self) -> bool {
+        self.expires_ms > clock::now_ms()
+    }
+
+    /// Whether nobody else may begin the unit.
+    pub fn holds(&self) -> bool {
+        self.is_in_force() || self.hand_in.is_some()
+    }
+}
+
+impl Leases {
+    fn path(paths: &Paths) -> PathBuf {
+        paths.state.join("leases-v1.json")
+    }
+
+    /// Whether this entry of a job's folder of workspaces is a lease's, in the table or not.
+    pub fn is_site(folder: &Path) -> bool {
+        let name = folder.file_name().unwrap_or_default();
+        name.as_encoded_bytes().starts_with(b"lease-")
+    }
+
+    pub fn read(paths: &Paths) -> Result<Self> {
+        let path = Self::path(paths);
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        match serde_json::from_slice(&bytes) {
+            Ok(leases) => Ok(leases),
+            // A run's own notes are not synced, so a power cut may leave the file blank.
+            Err(_) if bytes.iter().all(|byte| *byte == 0) => Ok(Self::default()),
+            Err(error) => bail!(Refusal::needs_person(
+                format!("{} is damaged: {error}", path.display()),
+                format!(
+                    "delete it, which ends all leases; their work stays under {}",
+                    paths.workspaces.display()
+                )
+            )),
+        }
+    }
+
+    /// `change` must be quick, since every other server and the run wait for it.
+    pub fn update<T>(paths: &Paths, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        files::make_folder(&paths.state)?;
+        let path = Self::path(paths);
+        let cannot_write = || format!("cannot write {}", path.display());
+        let lock = File::create(paths.state.join("leases.lock")).with_context(cannot_write)?;
+        lock.lock().with_context(cannot_write)?;
+        let changed = Self::read(paths).and_then(|before| {
+            let mut after = before.clone();
+            let value = change(&mut after)?;
+            if after != before {
+                files::replace(&path, serde_json::to_vec(&after)?)?;
+                if !after.lent.is_empty() {
+                    let synced = File::open(&path).and_then(|file| file.sync_data());
+                    synced.with_context(cannot_write)?;
+                }
+            }
+            Ok(value)
+        });
+        // A child that is forked meanwhile shares the descriptor, so closing it is not enough.
+        let _ = lock.unlock();
+        changed
+    }
+
+    /// The unit's lease, if it is still the one with this id.
+    pub fn get_mut(&mut self, unit: &str, id: &str) -> Option<&mut Lease> {
+        self.lent.get_mut(unit).filter(|lease| lease.id == id)
+    }
+
+    /// Removes the leases that `is_over` picks, and their workspaces.
+    pub fn end(paths: &Paths, is_over: impl Fn(&str, &Lease) -> bool) -> Result<()> {
+        let ended: Vec<_> = Self::update(paths, |leases| {
+            let over = leases
+                .lent
+                .extract_if(.., |unit, lease| is_over(unit, lease));
+            Ok(over.filter_map(|(_, lease)| lease.site).collect())
+        })?;
+        ended.iter().try_for_each(Site::remove)
+    }
+
+    pub fn units_of_run(&self) -> &[String] {
+        match &self.run {
+            Some((process, units)) if process.is_alive() => units,
+            _ => &[],
+        }
+    }
+
+    /// Takes the unit for this process's run, beside its `running` ones, unless it is lent out.
+    /// What a lapsed lease has left counts as unfinished work that is handed in.
+    pub fn take_for_run(&mut self, unit: &Unit, mut running: Vec<String>) -> Turn {
+        let turn = match self.lent.get_mut(&unit.id) {
+            Some(Lease {
+                hand_in: Some(session),
+                site,
+                ..
+            }) => Turn::HandedIn(Box::new(session.clone()), site.clone()),
+            Some(lease) if lease.is_in_force() => {
+                return Turn::Lent {
+                    until_ms: lease.expires_ms,
+                };
+            }
+            Some(lease) if lease.site.is_some() => {
+                let mut session = session_on(unit, lease.site.as_ref());
+                session.outcome = Outcome::Interrupted;
+                if lease.is_accounted_for {
+                    (session.agent, session.usage.cost_usd) = (None, Some(0.0));
+                }
+                (lease.id, lease.hand_in) = (new_id(), Some(session.clone()));
+                Turn::HandedIn(Box::new(session), lease.site.clone())
+            }
+            _ => {
+                self.lent.remove(&unit.id);
+                Turn::Free
+            }
+        };
+        running.push(unit.id.clone());
+        self.run = Identity::current().map(|process| (process, running));
+        turn
+    }
+
+    /// Those that hold their unit, as replies list them.
+    pub fn json(&self) -> Value {
+        let held = self.lent.iter().filter(|(_, lease)| lease.holds());
+        held.map(|(unit, lease)| {
+            json!({
+                "unit": unit,
+                "handed_in": lease.hand_in.is_some(),
+                "expires_ms": lease.is_in_force().then_some(lease.expires_ms),
+                "workspace": lease.site.as_ref().map(|site| site.workspace.to_string_lossy()),
+            })
+        })
+        .collect()
+    }
+}
+
+/// A new session for work at `site`, with nothing yet that its agent has said.
+pub fn session_on(unit: &Unit, site: Option<&Site>) -> Session {
+    let site = site.cloned().unwrap_or_default();
+    Session {
+        id: new_id(),
+        unit: unit.id.clone(),
+        role: unit.role,
+        agent: Some(AGENT.into()),
+        sandboxed: site.sandboxed,
+        tip: site.tip,
+        first_head: site.first_head,
+        started_ms: site.started_ms,
+        ..Session::default()
+    }
+}
+
+/// For commits that are on the branch already: the commit whose tests they may not weaken.
+pub fn judged_against(session: &Session) -> Option<Oid> {
+    let is_in_checkout = session.agent.as_deref() == Some(AGENT_IN_CHECKOUT);
+    git::oid(session.tip.as_bytes())
+        .ok()
+        .filter(|_| is_in_checkout)
+}

@@ -1,0 +1,169 @@
+//! Paths that a unit may not change. Letter case never matters, as on some file systems.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use checkpoints::job::{Image, SandboxChoice, Unit};
+use globset::{GlobBuilder, GlobSet};
+use guard::scripts::scripts_of;
+use repo::git::Change;
+
+use super::Project;
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Protection {
+    own: HashSet<String>,
+    scripts: HashSet<String>,
+    dockerfiles: HashSet<String>,
+    #[serde(skip)]
+    globs: GlobSet,
+    /// The user's hooks, if they are in the checkout.
+    hooks: Option<PathBuf>,
+}
+
+impl Protection {
+    pub fn new(project: &Project, units: &[&Unit]) -> Self {
+        let settings = &project.settings;
+        let commands: BTreeSet<&str> = units
+            .iter()
+            .filter_map(|unit| settings.verify_for(unit))
+            .chain(settings.gate.as_deref())
+            .collect();
+        Self {
+            own: project
+                .own_files(units.iter().copied())
+                .iter()
+                .map(|path| folded(path))
+                .collect(),
+            scripts: commands
+                .into_iter()
+                .flat_map(scripts_of)
+                .map(|path| folded(&path))
+                .collect(),
+            dockerfiles: dockerfiles(project, units),
+            globs: glob_set(&settings.protect),
+            hooks: project.relative(&project.repo.hooks_dir()),
+        }
+    }
+
+    /// For one that was read from JSON, which leaves the globs out.
+    pub fn with_globs_of(self, settings: &checkpoints::settings::Settings) -> Self {
+        let globs = glob_set(&settings.protect);
+        Self { globs, ..self }
+    }
+
+    pub fn is_own(&self, path: &Path) -> bool {
+        self.own.contains(&folded(path))
+    }
+
+    /// Those of `changes` that the unit may not make, each with the reason.
+    pub fn broken_by<'a>(
+        &self,
+        unit: &Unit,
+        sandboxed: bool,
+        changes: &'a [Change],
+    ) -> Vec<(&'a Path, &'static str)> {
+        let units_globs = glob_set(&unit.protect);
+        let is_named = |path: &Path| unit.planned_by.is_none() && touches(unit, path);
+        let reason = |Change { path, old, .. }: &Change| {
+            if self.is_own(path) {
+                Some("one of the job's own files")
+            } else if matches(&self.globs, path) || matches(&units_globs, path) {
+                Some("matched by `protect`")
+            } else if old.is_some() && self.scripts.contains(&folded(path)) && !is_named(path) {
+                Some("a script that a check runs, which the unit's `touches` does not name")
+            } else if self.dockerfiles.contains(&folded(path)) && !is_named(path) {
+                Some("a sandbox's Dockerfile, which the unit's `touches` does not name")
+            } else if sandboxed
+                && self
+                    .hooks
+                    .as_ref()
+                    .is_some_and(|hooks| path.starts_with(hooks))
+            {
+                Some("a git hook, which would run outside the sandbox")
+            } else {
+                None
+            }
+        };
+        changes
+            .iter()
+            .filter_map(|change| Some((change.path.as_path(), reason(change)?)))
+            .collect()
+    }
+}
+
+/// The next run would build these with the network and the checkout at hand. Both places where one
+/// is looked for count, since a new file at the root would hide the one beside the job.
+fn dockerfiles(project: &Project, units: &[&Unit]) -> HashSet<String> {
+    let settings = &project.settings;
+    let of_units = units.iter().filter_map(|unit| settings.sandbox_for(unit));
+    let mut paths = HashSet::new();
+    for sandbox in of_units.chain(settings.sandbox.as_ref().and_then(SandboxChoice::sandbox)) {
+        if let Image::Build(build) = &sandbox.image {
+            let places = [&project.repo.root, project.file.folder()];
+            let places = places.map(|base| project.relative(&base.join(&build.dockerfile)));
+            paths.extend(places.iter().flatten().map(|path| folded(path)));
+        }
+    }
+    paths
+}
+
+/// Whether the unit's `touches` names the file.
+pub fn touches(unit: &Unit, path: &Path) -> bool {
+    unit.touches.as_ref().is_some_and(|touched| {
+        touched
+            .iter()
+            .any(|named| Path::new(named.trim_start_matches("./")) == path)
+            || matches(&glob_set(touched), path)
+    })
+}
+
+/// A glob with a wildcard and no slash, such as `*.lock`, holds in every folder.
+pub fn glob_set(globs: &[String]) -> GlobSet {
+    let globs = globs.iter().filter_map(|glob| {
+        let anywhere = if !glob.contains('/') && glob.contains(['*', '?']) {
+            "**/"
+        } else {
+            ""
+        };
+        let glob = format!(
+            "{anywhere}{}",
+            glob.trim_start_matches("./").trim_matches('/')
+        );
+        GlobBuilder::new(&glob)
+            .literal_separator(true)
+            .case_insensitive(true)
+            .build()
+            .ok()
+    });
+    GlobSet::new(globs).unwrap_or_default()
+}
+
+/// A glob that matches a folder matches all that is in it.
+pub fn matches(globs: &GlobSet, path: &Path) -> bool {
+    path.ancestors()
+        .any(|part| !part.as_os_str().is_empty() && globs.is_match(part))
+}
+
+fn folded(path: &Path) -> String {
+    path.to_string_lossy().to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn globs_cover_folders_and_ignore_case() {
+        let globs = glob_set(&["./ci/", "*.lock", "src/*.rs", "Makefile"].map(String::from));
+        for (path, expected) in [
+            ("CI/deep/run", true),
+            ("web/yarn.lock", true),
+            ("src/a.rs", true),
+            ("src/x/a.rs", false),
+            ("web/Makefile", false),
+        ] {
+            assert_eq!(matches(&globs, Path::new(path)), expected, "{path}");
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! What the driver notes in the checkpoint beyond statuses. It all fits version 1, mostly as
+//! `retro` entries, so that it travels with the file and other tools can still read that.
+
+use std::collections::HashSet;
+
+use base::digest;
+use checkpoints::job::{Job, RetroEntry};
+use serde_json::{Map, Value};
+
+const KIND: &str = "driver";
+const GUIDANCE: &str = "guidance";
+const RECHECK: &str = "recheck";
+/// Stands for every unit in `patch_applied_to`.
+const WHOLE_JOB: &str = "job";
+
+fn entry(kind: &str, trigger: String, applied_to: &str, extra: &[(&str, &str)]) -> RetroEntry {
+    let extra: Map<String, Value> = [(KIND, kind)]
+        .iter()
+        .chain(extra)
+        .map(|(key, value)| ((*key).to_owned(), (*value).into()))
+        .collect();
+    RetroEntry {
+        trigger,
+        patch_applied_to: applied_to.to_owned(),
+        extra,
+    }
+}
+
+fn text<'a>(entry: &'a RetroEntry, key: &str) -> Option<&'a str> {
+    entry.extra.get(key)?.as_str()
+}
+
+/// A person's answer to `question`, or their hint if there was none.
+pub fn guidance(unit: Option<&str>, question: Option<&str>, words: &str) -> RetroEntry {
+    let trigger = question.map_or_else(
+        || "hint".to_owned(),
+        |question| format!("question: {question}"),
+    );
+    let extra: Vec<_> = [("text", words)]
+        .into_iter()
+        .chain(unit.map(|unit| ("unit", unit)))
+        .collect();
+    entry(GUIDANCE, trigger, unit.unwrap_or(WHOLE_JOB), &extra)
+}
+
+/// Each question, if there was one, and what the person said. Oldest first.
+pub fn guidance_for<'a>(job: &'a Job, unit: &str) -> Vec<(Option<&'a str>, &'a str)> {
+    let applies = |entry: &&RetroEntry| {
+        text(entry, KIND) == Some(GUIDANCE) && text(entry, "unit").is_none_or(|named| named == unit)
+    };
+    job.retro
+        .iter()
+        .filter(applies)
+        .filter_map(|entry| {
+            Some((
+                entry.trigger.strip_prefix("question: "),
+                text(entry, "text")?,
+            ))
+        })
+        .collect()
+}
+
+/// Changes when a unit is added or reopened, or gets another check.
+fn plan_digest(job: &Job) -> String {
+    let checks = job.units.iter().map(|unit| {
+        serde_json::json!([
+            unit.id,
+            unit.status.is_terminal(),
+            unit.verify,
+            unit.verify_browser
+        ])
+    });
+    let mut checks: Vec<String> = checks.map(|check| check.to_string()).collect();
+    checks.sort();
+    digest::short(checks)
+}
+
+/// `job` is as the driver knows it, with every unit finished.
+pub fn recheck_passed(job: &Job, commit: &str) -> RetroEntry {
+    entry(
+        RECHECK,
+        "the final recheck passed".into(),
+        commit,
+        &[("plan", &plan_digest(job))],
+    )
+}
+
+pub fn is_recheck(entry: &RetroEntry) -> bool {
+    text(entry, KIND) == Some(RECHECK)
+}
+
+/// The commit on which the job was finished, if it still is.
+pub fn finished_at(job: &Job) -> Option<&str> {
+    let entry = job.retro.iter().rfind(|entry| is_recheck(entry))?;
+    (text(entry, "plan") == Some(&plan_digest(job))).then_some(&entry.patch_applied_to)
+}
+
+/// `handoff.notes` without the latest unit's notes, which the driver keeps at its end.
+pub fn persons_notes(job: &Job) -> &str {
+    let notes = job.handoff.notes.as_deref().unwrap_or_default();
+    if !notes.contains('[') {
+        return notes;
+    }
+    let ids: HashSet<&str> = job.units.iter().map(|unit| unit.id.as_str()).collect();
+    let is_ours = |start: &usize| {
+        let rest = notes[*start..].strip_prefix('[').unwrap_or_default();
+        rest.match_indices("] ")
+            .any(|(end, _)| ids.contains(&rest[..end]))
+    };
+    let mut paragraphs = [0]
+        .into_iter()
+        .chain(notes.match_indices("\n\n").map(|(at, _)| at + 2));
+    notes[..paragraphs.find(is_ours).unwrap_or(notes.len())].trim_end()
+}
+
+pub fn with_units_notes(job: &Job, unit: &str, notes: &str) -> String {
+    format!("{}\n\n[{unit}] {notes}", persons_notes(job))
+        .trim_start()
+        .to_owned()
+}
+
+/// Starts a `handoff.next_action` that the driver wrote.
+pub const NEXT_ACTION: &str = "driver: ";

@@ -1,0 +1,226 @@
+//! A proof belongs to a commit. After a reset, a rebase, an amend or a squash, this finds each
+//! unit's work on the branch again, or finds that it is gone.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use checkpoints::job::{Job, Role, Status, Unit};
+use checkpoints::journal::{Outcome, Session};
+use repo::git::{self, Oid, Repo, Work, trailers};
+
+use super::remarks;
+use crate::lease;
+
+/// What became of a unit whose recorded commits are not on the branch.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// Its work is in these commits now.
+    Moved(Vec<String>),
+    Gone,
+}
+
+/// Whether the job was finished at a commit that is on no branch any more: not on its own, or, if
+/// that was deleted, not on any that could have merged it.
+pub fn has_lost_its_end(repo: &Repo, job: &Job) -> bool {
+    let Some(end) = remarks::finished_at(job) else {
+        return false;
+    };
+    let is_lost = || {
+        let Some(end) = repo.resolve(end)? else {
+            return Ok(!repo.is_shallow());
+        };
+        let own = job
+            .state
+            .repo
+            .as_ref()
+            .map(|it| format!("refs/heads/{}", it.branch));
+        if let Some(tip) = own.map(|name| repo.resolve(&name)).transpose()?.flatten() {
+            return Ok(!repo.is_ancestor(end, tip)?);
+        }
+        let holders = [
+            "for-each-ref",
+            "--count=1",
+            "refs/heads",
+            "refs/remotes",
+            "--contains",
+        ];
+        let has_holder = !repo.git().args(holders).ids([end]).bytes()?.is_empty();
+        let head = repo.resolve("HEAD")?;
+        anyhow::Ok(!has_holder && !head.map_or(Ok(false), |head| repo.is_ancestor(end, head))?)
+    };
+    is_lost().unwrap_or(false)
+}
+
+/// The done units whose record `tips` no longer bear out. The first of `tips` is the branch's.
+pub fn fates<'a>(
+    repo: &Repo,
+    job: &'a Job,
+    sessions: &[Session],
+    tips: &[Oid],
+) -> Result<Vec<(&'a Unit, Fate)>> {
+    let tip = tips[0];
+    let displaced = displaced(repo, job, tips)?;
+    if displaced.is_empty() {
+        return Ok(Vec::new());
+    }
+    let recorded = job
+        .state
+        .repo
+        .as_ref()
+        .map(|state| repo.resolve(&state.head_sha));
+    let recorded = recorded.transpose()?.flatten();
+    let fork = recorded
+        .map(|head| repo.merge_base(head, tip))
+        .transpose()?
+        .flatten();
+    let mut landings = by_trailer(repo, &job.id, fork, tip)?;
+    let is_all_kept = match fork.zip(recorded) {
+        Some((base, head)) => holds(repo, tip, Work { base, head })?,
+        None => false,
+    };
+    let at_tip = || Fate::Moved(vec![tip.to_string()]);
+    let mut fates = Vec::new();
+    for unit in displaced {
+        let fate = match (
+            landings.remove(&unit.id),
+            change_of(repo, job, unit, sessions),
+        ) {
+            (Some(commits), _) => Fate::Moved(commits),
+            _ if is_all_kept => at_tip(),
+            // The final recheck tells whether its check still holds.
+            (None, Change::None) => at_tip(),
+            (None, Change::Known(work)) if holds(repo, tip, work)? => at_tip(),
+            _ => Fate::Gone,
+        };
+        fates.push((unit, fate));
+    }
+    let gone = fates.iter().filter(|(_, fate)| *fate == Fate::Gone);
+    let gone: HashSet<&String> = gone.map(|(unit, _)| &unit.id).collect();
+    for (unit, fate) in &mut fates {
+        // Work that is done again has not been reviewed.
+        if unit.role == Role::Reviewer && unit.depends_on.iter().any(|id| gone.contains(id)) {
+            *fate = Fate::Gone;
+        }
+    }
+    Ok(fates)
+}
+
+/// The done units whose last commit none of `tips` has. A shallow clone cannot tell of one that it lacks.
+fn displaced<'a>(repo: &Repo, job: &'a Job, tips: &[Oid]) -> Result<Vec<&'a Unit>> {
+    let done = job.units.iter().filter(|unit| unit.status == Status::Done);
+    let recorded: Vec<(&Unit, Oid)> = done
+        .filter_map(|unit| Some((unit, git::oid(unit.commits.last()?.as_bytes()).ok()?)))
+        .collect();
+    let present = recorded
+        .iter()
+        .filter(|(_, id)| repo.objects.has_commit(*id));
+    let mut range: String = present.map(|(_, id)| format!("{id}\n")).collect();
+    let mut off_branch = String::new();
+    if !range.is_empty() {
+        range.extend(tips.iter().map(|tip| format!("^{tip}\n")));
+        off_branch = repo
+            .git()
+            .args(["rev-list", "--stdin"])
+            .input(range)
+            .text()?;
+    }
+    let off_branch: HashSet<&str> = off_branch.lines().collect();
+    let is_displaced = |id: Oid| {
+        off_branch.contains(&*id.to_string()) || !(repo.objects.has_commit(id) || repo.is_shallow())
+    };
+    let displaced = recorded.into_iter().filter(|(_, id)| is_displaced(*id));
+    Ok(displaced.map(|(unit, _)| unit).collect())
+}
+
+/// By unit, the commits of its latest landing between `after` and `tip`.
+pub fn by_trailer(
+    repo: &Repo,
+    job: &str,
+    after: Option<Oid>,
+    tip: Oid,
+) -> Result<HashMap<String, Vec<String>>> {
+    let search = [
+        "rev-list",
+        "--reverse",
+        "--topo-order",
+        "-i",
+        "--grep=Driver-Unit",
+    ];
+    let git = repo
+        .git()
+        .args(search)
+        .ids([tip])
+        .args(after.map(|id| format!("^{id}")));
+    let mut found = HashMap::new();
+    for line in git.arg("--").text()?.lines() {
+        let last = git::oid(line.as_bytes())?;
+        let message = repo.objects.commit(last)?.message;
+        let units = trailers::units_of(&message, job);
+        let count = if units.len() == 1 {
+            trailers::commit_count(&message)
+        } else {
+            1
+        };
+        let below = |id: &Oid| {
+            let parent = *repo.objects.commit(*id).ok()?.parents.first()?;
+            let message = repo.objects.commit(parent).ok()?.message;
+            (Some(parent) != after && trailers::units_of(&message, job).is_empty())
+                .then_some(parent)
+        };
+        let line = std::iter::successors(Some(last), below).take(count);
+        let mut commits: Vec<String> = line.map(|id| id.to_string()).collect();
+        commits.reverse();
+        found.extend(units.into_iter().map(|unit| (unit, commits.clone())));
+    }
+    Ok(found)
+}
+
+enum Change {
+    /// It was checked on a commit that it did not make.
+    None,
+    Known(Work),
+    Unknown,
+}
+
+fn change_of(repo: &Repo, job: &Job, unit: &Unit, sessions: &[Session]) -> Change {
+    let known = |id: &String| {
+        git::oid(id.as_bytes())
+            .ok()
+            .filter(|id| repo.objects.has_commit(*id))
+    };
+    let landed = sessions
+        .iter()
+        .rfind(|it| it.unit == unit.id && it.outcome == Outcome::Landed);
+    if let Some((session, landing)) = landed.and_then(|it| Some((it, it.landing.as_ref()?))) {
+        // Commits that were made on the branch itself came after the session's tip.
+        let base = if lease::judged_against(session).is_some() {
+            &session.tip
+        } else {
+            &landing.onto
+        };
+        return match known(base).zip(known(&landing.commit)) {
+            _ if *base == landing.commit => Change::None,
+            Some((base, head)) => Change::Known(Work { base, head }),
+            None => Change::Unknown,
+        };
+    }
+    let of_commits = || {
+        let head = known(unit.commits.last()?)?;
+        let message = repo.objects.commit(head).ok()?.message;
+        if !trailers::units_of(&message, &job.id).contains(&unit.id) {
+            return Some(Change::None);
+        }
+        let first = repo.objects.commit(known(unit.commits.first()?)?).ok()?;
+        Some(Change::Known(Work {
+            base: *first.parents.first()?,
+            head,
+        }))
+    };
+    of_commits().unwrap_or(Change::Unknown)
+}
+
+/// Whether doing `work` on top of `tip` would change nothing.
+fn holds(repo: &Repo, tip: Oid, work: Work) -> Result<bool> {
+    let merged = repo.merge(work, tip)?;
+    Ok(merged.conflicts.is_empty() && merged.tree == repo.objects.tree(tip)?)
+}

@@ -1,0 +1,68 @@
+//! Where a job's secrets are: in its tables of variables, and in the files that `copy` names.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use base::exit::Refusal;
+use base::secrets::{self, Secrets};
+use repo::git;
+use serde_json::{Map, Value, json};
+
+use super::Project;
+
+/// Has this process mask the secrets of the job's settings and copied files in all that it prints.
+pub fn learn(project: &Project) {
+    let sandboxes: Vec<_> = project.job.units.iter().map(|unit| &unit.sandbox).collect();
+    let mut variables = Vec::new();
+    for env in env_tables(&mut json!([project.settings, sandboxes])) {
+        let texts = env
+            .iter()
+            .filter_map(|(name, it)| Some((name, it.as_str()?)));
+        variables.extend(texts.map(|(name, text)| (OsString::from(name), OsString::from(text))));
+    }
+    // A run reports a `copy` that cannot be used.
+    let copies = copies(project).unwrap_or_default();
+    let files: Vec<_> = copies.iter().map(|it| project.repo.root.join(it)).collect();
+    secrets::learn(&Secrets::gather(variables, &files));
+}
+
+/// Each table of variables in a document of settings, at any depth.
+pub fn env_tables(document: &mut Value) -> Vec<&mut Map<String, Value>> {
+    match document {
+        Value::Array(items) => items.iter_mut().flat_map(env_tables).collect(),
+        Value::Object(fields) => {
+            let mut tables = Vec::new();
+            for (key, value) in fields {
+                if key == "env" {
+                    tables.extend(value.as_object_mut());
+                } else {
+                    tables.extend(env_tables(value));
+                }
+            }
+            tables
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The untracked files that `copy` names, as files, folders or globs.
+pub fn copies(project: &Project) -> Result<Vec<PathBuf>> {
+    let named = &project.settings.copy;
+    if named.is_empty() {
+        return Ok(Vec::new());
+    }
+    let found = project
+        .repo
+        .git()
+        .args(["--glob-pathspecs", "ls-files", "-z", "--others", "--"])
+        .args(named)
+        .output()?;
+    if !found.success {
+        let reason = format!("the setting `copy` cannot be used: {}", found.stderr);
+        return Err(
+            Refusal::bad_input(reason, "give paths inside the repository, from its root").into(),
+        );
+    }
+    Ok(git::records(&found.stdout).map(git::path).collect())
+}

@@ -1,0 +1,98 @@
+//! The server of one session of `driver run`. It knows one unit, and writes only what it is told.
+
+mod pipes;
+mod shift;
+mod tools;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use base::secrets::Secrets;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use work::scope::{Scope, Told};
+
+use super::tool::Toolset;
+use super::{Project, Server, TOOLSETS, health, shiftwork};
+
+/// These would run a sandboxed agent's code on the host.
+const NOT_FOR_SANDBOXES: [&str; 2] = ["executors", "skills"];
+const MOST_TOLD_BYTES: usize = 1 << 20;
+
+struct Desk {
+    scope: Scope,
+    task: PathBuf,
+    secrets: Secrets,
+    told: Mutex<Told>,
+    /// Tries share a workspace.
+    trying: tokio::sync::Mutex<()>,
+}
+
+/// Serves the session whose task has this folder, until its supervisor ends the process.
+pub async fn serve_session(task: &Path) -> Result<()> {
+    let scope = Scope::read(task)?;
+    let project = Arc::new(Project::of_session(&scope.workspace, &scope.checkout)?);
+    let desk = Arc::new(Desk {
+        secrets: Secrets::gather(std::env::vars_os(), &scope.secret_files),
+        told: Told::read(task).into(),
+        task: task.to_owned(),
+        trying: tokio::sync::Mutex::default(),
+        scope,
+    });
+    base::secrets::learn(&desk.secrets);
+    let Scope {
+        toolsets, session, ..
+    } = &desk.scope;
+    let chosen = TOOLSETS.iter().filter(|(name, _)| {
+        toolsets.iter().any(|chosen| chosen == name)
+            && !(session.sandboxed && NOT_FOR_SANDBOXES.contains(name))
+    });
+    let names = chosen.clone().map(|(name, _)| *name);
+    let health = health::toolset(&project, ["unit"].into_iter().chain(names).collect());
+    let others = chosen.map(|(name, make)| match *name {
+        "shiftwork" => shiftwork::views_of(&desk.scope.job),
+        _ => make(&project),
+    });
+    let own = Toolset {
+        tools: tools::all(&desk)
+            .into_iter()
+            .chain(shift::all(&desk))
+            .collect(),
+        skills: Vec::new(),
+    };
+    let server = Server::new([own].into_iter().chain(others).chain([health]));
+    pipes::serve(server, &desk.scope.scratch).await
+}
+
+impl Desk {
+    /// Changes what the driver will be told. It is on disk before the agent hears that it is.
+    fn tell(&self, change: impl FnOnce(&mut Told)) -> Result<Value> {
+        let mut kept = self.told.lock();
+        let mut told = kept.clone();
+        change(&mut told);
+        let told = self.secrets.mask_all(told);
+        if serde_json::to_vec(&told)?.len() > MOST_TOLD_BYTES {
+            return Ok(refused(
+                "a session may hand in 1 MiB in all; keep long texts in files".into(),
+            ));
+        }
+        told.write(&self.task)?;
+        *kept = told;
+        Ok(json!({"result": "ok"}))
+    }
+
+    fn has_clocked_out(&self) -> bool {
+        self.told.lock().has_clocked_out
+    }
+
+    fn brief(&self) -> Result<String> {
+        Ok(self
+            .secrets
+            .mask(&std::fs::read_to_string(&self.scope.prompt)?))
+    }
+}
+
+fn refused(reason: String) -> Value {
+    shiftwork::Refused(reason).into()
+}

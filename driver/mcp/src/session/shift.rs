@@ -1,0 +1,87 @@
+//! Clock-in and clock-out inside a session, so that briefs which call for them work unchanged.
+//! Whatever checkpoint a call names, it is about the session's own unit.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use checkpoints::JobFile;
+use checkpoints::problem::quoted;
+use serde_json::{Value, json};
+use work::scope::{add_new, joined};
+
+use super::{Desk, refused};
+use crate::shiftwork::{Refused, claim, clock_in, clock_out};
+use crate::tool::{Call, Effect, Tool, blocking};
+
+pub fn all(desk: &Arc<Desk>) -> [Tool; 2] {
+    let handler = |work: fn(&Desk, &Call) -> Result<Value>| {
+        let desk = Arc::clone(desk);
+        blocking(move |call| {
+            let own = &desk.scope.unit.id;
+            match call.optional_text("unit_id").filter(|asked| asked != own) {
+                Some(other) => Ok(refused(format!(
+                    "this session is for unit {}, and cannot act for {}",
+                    quoted(own),
+                    quoted(other)
+                ))),
+                None => work(&desk, call),
+            }
+        })
+    };
+    [
+        Tool {
+            description: "Gives your unit's brief. Call it only if your instructions say so.",
+            effect: Effect::Reads,
+            ..clock_in::tool(handler(brief))
+        },
+        Tool {
+            description: "Hands in your claim on your unit, which the driver then proves. \
+                          Call it only if your instructions say so, and end your session after it.",
+            effect: Effect::Appends,
+            ..clock_out::tool(handler(hand_in))
+        },
+    ]
+}
+
+fn brief(desk: &Desk, _: &Call) -> Result<Value> {
+    let unit = &desk.scope.unit;
+    if desk.has_clocked_out() {
+        let reason = "this session's one unit is handed in; end the session";
+        return Ok(json!({"result": "success", "reason": reason}));
+    }
+    let snapshot = match JobFile::new(&desk.scope.job).read() {
+        Ok(snapshot) => snapshot,
+        Err(problems) => return Ok(Refused::from(problems).into()),
+    };
+    let mut reply = clock_in::brief(&snapshot, unit);
+    // Those are other units', and do not hold this one up.
+    reply["handoff"]["open_questions"] = json!([]);
+    reply["brief_text"] = desk.brief()?.into();
+    reply["workspace"] = desk.scope.workspace.to_string_lossy().into();
+    Ok(desk.secrets.mask_all(reply))
+}
+
+fn hand_in(desk: &Desk, call: &Call) -> Result<Value> {
+    if let Some(violation) = call.violations.first() {
+        return Ok(refused(format!("refused to write: {violation}")));
+    }
+    let claim = claim::of(call);
+    let mut reply = desk.tell(|told| {
+        let (said, new) = (&mut told.said, claim.said);
+        said.summary = new.summary;
+        said.notes = joined(said.notes.take(), new.notes);
+        add_new(&mut said.do_not, new.do_not);
+        // To clock out as done takes an earlier question back.
+        said.question = match call.text("status") {
+            "done" => new.question,
+            _ => joined(said.question.take(), new.question),
+        };
+        (told.usage, told.model) = (claim.usage, claim.model);
+        (told.is_unfinished, told.has_clocked_out) = (claim.is_unfinished, true);
+    })?;
+    if reply["result"] == "ok" {
+        reply = clock_out::accepted(call, &desk.scope.unit.id);
+        reply["proof"] = "pending".into();
+    }
+    Ok(reply)
+}

@@ -1,0 +1,134 @@
+//! The tools that only a session of `driver run` has.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::FutureExt;
+use serde_json::{Value, json};
+use work::rehearse::rehearse;
+use work::scope::{add_new, joined};
+
+use super::{Desk, refused};
+use crate::shiftwork::reply_schema;
+use crate::tool::{Call, Effect, Input, Tool, blocking};
+
+pub fn all(desk: &Arc<Desk>) -> [Tool; 5] {
+    let text = json!({"type": "string"});
+    let words = |most: usize| json!({"type": "string", "minLength": 1, "maxLength": most});
+    let list = |item: &Value| json!({"type": "array", "items": item, "maxItems": 50});
+    let telling = |name, description, input, work: fn(&Desk, &Call) -> Result<Value>| {
+        let desk = Arc::clone(desk);
+        Tool {
+            name,
+            description,
+            effect: Effect::Appends,
+            input,
+            output: reply_schema(&["ok"], json!({})),
+            handler: blocking(move |call| work(&desk, call)),
+        }
+    };
+    let texts = json!({"type": "array", "items": text});
+    let unit = json!({
+        "type": "object",
+        "properties": {"id": words(200), "brief": text, "verify": text, "depends_on": texts, "touches": texts},
+        "required": ["id", "brief", "verify"],
+    });
+    let trier = Arc::clone(desk);
+    [
+        Tool {
+            effect: Effect::Reads,
+            output: reply_schema(&["brief"], json!({"unit": text, "text": text})),
+            ..telling(
+                "unit_brief",
+                "Your instructions once more: the job, the rules, your unit and its check.",
+                Input::new(&[], json!({})),
+                |desk, _| {
+                    Ok(
+                        json!({"result": "brief", "unit": desk.scope.unit.id, "text": desk.brief()?}),
+                    )
+                },
+            )
+        },
+        Tool {
+            name: "unit_check",
+            description: "Try your unit's check and the gate as the driver will run them: on a fresh checkout of \
+                          your work as it is now. It marks nothing done.",
+            effect: Effect::Appends,
+            input: Input::new(&[], json!({})),
+            output: reply_schema(&["passed", "failed"], json!({"output": text})),
+            handler: Box::new(move |call| check(Arc::clone(&trier), call).boxed()),
+        },
+        telling(
+            "unit_note",
+            "Leave a note for later sessions, and traps to avoid. They are kept even if you are cut short.",
+            Input::new(
+                &[],
+                json!({"note": words(8000), "do_not": list(&words(2000))}),
+            ),
+            note,
+        ),
+        telling(
+            "unit_ask",
+            "Ask a person a question that you cannot go on without, then end your session. \
+             The unit waits, with your work, for the answer.",
+            Input::new(&["question"], json!({"question": words(8000)})),
+            ask,
+        ),
+        telling(
+            "unit_propose",
+            "Propose new units for the plan. Each needs a brief that stands alone, and a verify command that \
+             fails until it is done. The driver judges them after your session.",
+            Input::new(&["units"], json!({"units": list(&unit)})),
+            propose,
+        ),
+    ]
+}
+
+async fn check(desk: Arc<Desk>, call: Call) -> Result<Value> {
+    let _turn = desk.trying.lock().await;
+    call.progress.tell("running the check");
+    Ok(match rehearse(&desk.scope, &call.cancel).await {
+        Ok(Ok(())) => json!({"result": "passed"}),
+        Ok(Err(failure)) => {
+            let failure = desk.secrets.mask_all(failure);
+            json!({"result": "failed", "reason": failure.summary, "output": failure.output})
+        }
+        Err(error) => refused(desk.secrets.mask(&format!(
+            "the check could not be tried, so run it yourself: {error:#}"
+        ))),
+    })
+}
+
+fn note(desk: &Desk, call: &Call) -> Result<Value> {
+    let (note, traps) = (
+        call.optional_text("note"),
+        strings(&call.arguments["do_not"]),
+    );
+    if note.is_none() && traps.is_empty() {
+        return Ok(refused("give a note, do_not, or both".into()));
+    }
+    desk.tell(|told| {
+        told.said.notes = joined(told.said.notes.take(), note.map(String::from));
+        add_new(&mut told.said.do_not, traps);
+    })
+}
+
+fn ask(desk: &Desk, call: &Call) -> Result<Value> {
+    let question = Some(call.text("question").to_owned());
+    desk.tell(|told| told.said.question = joined(told.said.question.take(), question))
+}
+
+/// A unit that is proposed again replaces the earlier one.
+fn propose(desk: &Desk, call: &Call) -> Result<Value> {
+    desk.tell(|told| {
+        for unit in call.arguments["units"].as_array().into_iter().flatten() {
+            told.said.units.retain(|old| old["id"] != unit["id"]);
+            told.said.units.push(unit.clone());
+        }
+    })
+}
+
+fn strings(list: &Value) -> Vec<String> {
+    let items = list.as_array().into_iter().flatten();
+    items.filter_map(Value::as_str).map(String::from).collect()
+}

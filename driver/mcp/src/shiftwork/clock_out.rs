@@ -1,0 +1,224 @@
+//! `shiftwork_clock_out`. Its refusals come in the order that bantamkit's do.
+
+use checkpoints::job::{Job, Question, Status, Unit};
+use checkpoints::ledger::Line;
+use checkpoints::problem::quoted;
+use checkpoints::{Editor, Error, JobFile};
+use job::lease::Leases;
+use run::lock::Holder;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::jobs::{Held, OpenJob};
+use super::{Refused, Reply, checkpoint_argument, claim, leasing, reply_schema};
+use crate::project::tidy;
+use crate::tool::{Call, Effect, Handler, Input, Tool};
+
+const LEDGERS_OWN_KEYS: [&str; 5] = ["unit", "role", "status", "ts", "event"];
+
+pub fn tool(handler: Handler) -> Tool {
+    let (text, filled) = (
+        json!({"type": "string"}),
+        json!({"type": "string", "minLength": 1}),
+    );
+    let (list, count) = (
+        json!({"type": "array", "items": filled}),
+        json!({"type": "integer", "minimum": 0}),
+    );
+    let properties = json!({
+        "checkpoint": checkpoint_argument(),
+        "unit_id": text,
+        "status": {"type": "string", "enum": ["todo", "in_progress", "done", "blocked", "dropped"]},
+        "handoff_patch": {
+            "type": "object",
+            "description": "For the next session. Each key given replaces the old value whole. An open question halts the job.",
+            "properties": {"next_action": filled, "open_questions": list, "do_not": list, "notes": text},
+            "additionalProperties": false,
+        },
+        "history_entry": {
+            "type": "object",
+            "properties": {"unit": filled, "outcome": filled, "notes": text},
+            "required": ["unit", "outcome"],
+        },
+        "accounting": {
+            "type": ["object", "null"],
+            "description": "What the shift cost. tokens leaves out cache reads. model is required if job.roles lists the unit's role.",
+            "properties": {
+                "tokens": count, "duration_ms": count, "cache_read_tokens": count, "tool_uses": count,
+                "model": text, "note": text,
+            },
+            "required": ["tokens", "duration_ms"],
+        },
+        "lease": {"type": ["string", "null"], "description": "From clock-in, if it gave one"},
+    });
+    let required = [
+        "checkpoint",
+        "unit_id",
+        "status",
+        "handoff_patch",
+        "history_entry",
+    ];
+    Tool {
+        name: "shiftwork_clock_out",
+        description: "End a shift on a unit that you clocked in, finished or not: sets its status, records the handoff \
+                      and the cost, and moves the cursor. Say done only once its verify has passed.",
+        effect: Effect::Overwrites,
+        input: Input::new(&required, properties).judged_by_the_tool(),
+        output: reply_schema(
+            &["ok"],
+            json!({"unit": text, "status": text, "cursor": text, "log": text, "proof": text, "commit": text, "output": text}),
+        ),
+        handler,
+    }
+}
+
+pub(super) fn clock_out(mut held: Held, call: &Call) -> Reply {
+    let (id, is_done) = (call.text("unit_id"), call.text("status") == "done");
+    let lease = call.optional_text("lease");
+    if lease.is_none() {
+        held.require_unleased(id)?;
+        if !(held.verifies && is_done) {
+            return write_down(&held.file, call);
+        }
+    }
+    admit(&held.file, held.file.read()?.job(), call)?;
+    let office = OpenJob::into_office(held)?;
+    // A run would take a status that it has not written for an edit to the rules.
+    let needs_a_run = is_done || office.verifies || Holder::of(&office.paths).is_some();
+    let Some(lease) = lease.filter(|_| !needs_a_run) else {
+        return Ok(office.hand_in(call)?);
+    };
+    // The workspace stays, and whoever takes the unit next goes on from its work.
+    Leases::update(&office.paths, |leases| {
+        let held = leases.get_mut(id, lease).filter(|it| it.hand_in.is_none());
+        let held = held.ok_or_else(|| leasing::lapsed(lease))?;
+        let reply = write_down(&office.project.file, call);
+        if reply.is_ok() {
+            (held.expires_ms, held.is_accounted_for) = (0, true);
+        }
+        Ok(reply)
+    })?
+}
+
+fn write_down(file: &JobFile, call: &Call) -> Reply {
+    let ((), after) = file.update(|job, editor| record(file, job, editor, call))?;
+    Ok(accepted(call, &after.job().cursor))
+}
+
+pub fn accepted(call: &Call, cursor: &str) -> Value {
+    json!({
+        "result": "ok",
+        "unit": call.text("unit_id"),
+        "status": call.text("status"),
+        "cursor": cursor,
+        "log": log_of(call),
+    })
+}
+
+/// The ledger's path, as the client would name it.
+fn log_of(call: &Call) -> String {
+    format!("{}.log.jsonl", tidy(call.text("checkpoint")).display())
+}
+
+/// The call's unit, and whether it was clocked in.
+fn admit<'a>(file: &JobFile, job: &'a Job, call: &Call) -> Result<(&'a Unit, bool), Refused> {
+    let id = call.text("unit_id");
+    let unit = job
+        .unit(id)
+        .ok_or_else(|| Refused(format!("unit {} is not in the plan", quoted(id))))?;
+    // If the ledger cannot be read, the append says why.
+    let briefed =
+        call.optional_text("lease").is_some() || file.ledger().is_briefed(id).unwrap_or(false);
+    if id != job.cursor && !briefed {
+        let (id, cursor) = (quoted(id), quoted(&job.cursor));
+        return Err(Refused(format!(
+            "unit {id} is not the cursor unit {cursor}, and was not clocked in"
+        )));
+    }
+    if let Some(fault) = accounting_fault(job, unit, call) {
+        return Err(Refused(format!(
+            "unit {} in role {} reported {fault}",
+            quoted(id),
+            unit.role
+        )));
+    }
+    if let Some(violation) = call.violations.first() {
+        return Err(Error::Refused(violation.to_string()).into());
+    }
+    Ok((unit, briefed))
+}
+
+fn record(file: &JobFile, job: &Job, editor: &mut Editor, call: &Call) -> Result<(), Refused> {
+    let (unit, briefed) = admit(file, job, call)?;
+    let id = &unit.id;
+    let status = Status::deserialize(&call.arguments["status"])
+        .map_err(|error| Error::Refused(error.to_string()))?;
+    editor.set_status(id, status)?;
+    editor.advance_cursor(id);
+    editor.tolerate_graph_faults();
+    let mut patch = entries(&call.arguments["handoff_patch"]);
+    // Other holders of leases write these lists too, and a question holds up only its own unit.
+    if call.optional_text("lease").is_some() {
+        patch.retain(|key, _| key != "open_questions" && key != "do_not");
+        let said = claim::of(call).said;
+        said.do_not.iter().for_each(|it| editor.add_do_not(it));
+        if let Some(question) = said.question.filter(|_| status != Status::Dropped) {
+            editor.add_question(&Question::from_unit(id, &question));
+        }
+    }
+    for (key, value) in patch {
+        editor.set_handoff(&key, value);
+    }
+    editor.push_history_value(call.arguments["history_entry"].clone());
+    let mut line = Line(entries(&call.arguments["accounting"]));
+    line.0
+        .extend(Line::accounting(id, unit.role, status, briefed).0);
+    editor.log(line);
+    Ok(())
+}
+
+fn accounting_fault(job: &Job, unit: &Unit, call: &Call) -> Option<String> {
+    let accounting = &call.arguments["accounting"];
+    if let Some(allowed) = job.roles.get(&unit.role) {
+        let (role, allowed) = (unit.role, allowed.join(", "));
+        match &accounting["model"] {
+            Value::Null => {
+                return Some(format!(
+                    "no model, and job.roles.{role} allows only {allowed}"
+                ));
+            }
+            Value::String(model) if job.allows_model(role, model) => {}
+            model => {
+                let model = quoted(
+                    &model
+                        .as_str()
+                        .map_or_else(|| model.to_string(), String::from),
+                );
+                return Some(format!(
+                    "the model {model}, which job.roles.{role} does not allow; use one of {allowed}"
+                ));
+            }
+        }
+    }
+    if let Some(violation) = call
+        .violations
+        .iter()
+        .find(|violation| violation.path[0] == "accounting")
+    {
+        return Some(format!("accounting that the schema refuses {violation}"));
+    }
+    let forged: Vec<_> = LEDGERS_OWN_KEYS
+        .into_iter()
+        .filter(|key| accounting.get(key).is_some())
+        .collect();
+    (!forged.is_empty()).then(|| {
+        format!(
+            "accounting that sets the runtime's own keys; leave out {}",
+            forged.join(", ")
+        )
+    })
+}
+
+fn entries(object: &Value) -> Map<String, Value> {
+    object.as_object().cloned().unwrap_or_default()
+}

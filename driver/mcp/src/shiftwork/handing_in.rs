@@ -1,0 +1,267 @@
+//! A clock-out whose work a run is to take over: under a lease, or as `done` with `--verify`.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use base::id::new_id;
+use base::{clock, text};
+use checkpoints::job::{Status, Unit};
+use checkpoints::journal::{KeptWork, Outcome, Session, Stage};
+use checkpoints::ledger::{Durability, Line};
+use checkpoints::problem::quoted;
+use job::account;
+use job::lease::{self, Lease, Leases};
+use job::refs::HELD;
+use repo::git::{self, Oid};
+use run::{Options, staleness};
+use serde_json::{Value, json};
+use work::collect::lost;
+
+use super::leasing::{self, Office, with};
+use super::{claim, clock_out, prover};
+use crate::tool::Call;
+
+impl Office {
+    pub fn hand_in(&self, call: &Call) -> Result<Value> {
+        let id = call.text("unit_id");
+        let unit = self.project.job.unit(id).context("the plan has changed")?;
+        ensure!(
+            matches!(unit.status, Status::Todo | Status::InProgress),
+            "unit {} is {}, and takes no work; only `driver retry` opens it again",
+            quoted(id),
+            unit.status
+        );
+        let (lease, session) = Leases::update(&self.paths, |leases| {
+            let lease = match call.optional_text("lease") {
+                Some(token) => self.under_lease(leases, unit, token, call)?,
+                None => self.of_checkout(leases, unit, call)?,
+            };
+            leases.lent.insert(unit.id.clone(), lease.clone());
+            Ok((lease.id, lease.hand_in.unwrap_or_default()))
+        })?;
+        if !self.verifies {
+            return self.reply(call, json!({"proof": "pending"}));
+        }
+        let judged = prover::verdict(self, &session, call)?;
+        self.conclude(unit, &lease, &judged, call)
+    }
+
+    fn under_lease(
+        &self,
+        leases: &mut Leases,
+        unit: &Unit,
+        id: &str,
+        call: &Call,
+    ) -> Result<Lease> {
+        let sessions = self.sessions()?;
+        let lease = leases
+            .get_mut(&unit.id, id)
+            .filter(|lease| lease.site.is_some())
+            .ok_or_else(|| leasing::lapsed(id))?;
+        // A call that is repeated, as after a time-out, waits for the same verdict.
+        let session = (lease.hand_in.take())
+            .or_else(|| unsettled(&sessions, unit))
+            .unwrap_or_else(|| told(lease::session_on(unit, lease.site.as_ref()), call));
+        let may_try_again = self.verifies && session.outcome == Outcome::Unproven;
+        Ok(Lease {
+            expires_ms: if may_try_again { self.expiry() } else { 0 },
+            hand_in: Some(session),
+            ..lease.clone()
+        })
+    }
+
+    fn of_checkout(&self, leases: &mut Leases, unit: &Unit, call: &Call) -> Result<Lease> {
+        let (project, sessions) = (&self.project, self.sessions()?);
+        let former = leases.lent.get(&unit.id).cloned().unwrap_or_default();
+        let waiting = former.hand_in.clone().or(unsettled(&sessions, unit));
+        let is_others = |session: &Session| lease::judged_against(session).is_none();
+        ensure!(
+            !former.is_in_force()
+                && !waiting.as_ref().is_some_and(is_others)
+                && (waiting.is_some() || !leases.units_of_run().contains(&unit.id)),
+            "unit {} is being worked on elsewhere; see `driver status`",
+            quoted(&unit.id)
+        );
+        let (branch, tip, _) = staleness::branch(project, &project.job, &Options::default())?;
+        if project.repo.resolve("HEAD")? != Some(tip) {
+            bail!(
+                "HEAD is not the tip of {branch}, where this job's work lands; merge your commits into it, and check it out"
+            );
+        }
+        let began = self.began_at(leases, unit, &sessions, tip)?;
+        let before = began.unwrap_or(tip).to_string();
+        leases.began_at.insert(unit.id.clone(), before.clone());
+        let [base, committed, head] = [(); 3].map(|()| tip.to_string());
+        let work = KeptWork {
+            base,
+            committed,
+            head,
+            ..KeptWork::default()
+        };
+        let session = Session {
+            agent: Some(lease::AGENT_IN_CHECKOUT.into()),
+            tip: before,
+            first_head: began.map(|it| it.to_string()).unwrap_or_default(),
+            work: Some(work.clone()),
+            ..lease::session_on(unit, None)
+        };
+        let repeated = waiting.filter(|waiting| waiting.work == Some(work));
+        Ok(Lease {
+            id: new_id(),
+            hand_in: Some(repeated.unwrap_or_else(|| told(session, call))),
+            ..Lease::default()
+        })
+    }
+
+    /// The commit before the unit's own: where it was clocked in, or a later one up to which every
+    /// commit has been judged. `None` if nothing tells.
+    fn began_at(
+        &self,
+        leases: &Leases,
+        unit: &Unit,
+        all: &[Session],
+        head: Oid,
+    ) -> Result<Option<Oid>> {
+        let repo = &self.project.repo;
+        let recorded = self.project.job.state.repo.as_ref().map(|it| &it.head_sha);
+        let behind_head = |name: Option<&String>| -> Result<Option<Oid>> {
+            let name = name.filter(|name| name.bytes().all(|byte| byte.is_ascii_hexdigit()));
+            name.map_or(Ok(None), |name| repo.resolve(name))?
+                .map_or(Ok(None), |commit| repo.merge_base(commit, head))
+        };
+        let Some(began) = behind_head(leases.began_at.get(&unit.id).or(recorded))? else {
+            return Ok(None);
+        };
+        let since = repo.commits_between(began, head)?;
+        let places: HashMap<String, usize> = since.iter().map(Oid::to_string).zip(0..).collect();
+        let mut judged = None;
+        let landed = all.iter().filter(|it| it.outcome == Outcome::Landed);
+        let mut landed: Vec<_> = landed
+            .filter_map(|it| Some((it.landing.as_ref()?, lease::judged_against(it))))
+            .collect();
+        landed.sort_by_key(|(landing, _)| places.get(&landing.commit));
+        for (landing, before) in landed {
+            let before = before.map_or(landing.onto.clone(), |before| before.to_string());
+            if places.get(&before) <= judged {
+                judged = judged.max(places.get(&landing.commit));
+            }
+        }
+        Ok(Some(judged.map_or(began, |&place| since[place])))
+    }
+
+    fn conclude(&self, unit: &Unit, lease: &str, judged: &Session, call: &Call) -> Result<Value> {
+        let (project, status) = (&self.project, account::status_after(judged));
+        let Some(failure) = (judged.failure.as_ref()).filter(|_| judged.outcome == Outcome::Failed)
+        else {
+            Leases::end(&self.paths, |_, held| held.id == lease)?;
+            ensure!(!judged.workspace_lost, "{}; clock in again", lost::WARNING);
+            return self.passed(unit, judged, call);
+        };
+        let reply = json!({
+            "result": "error",
+            "reason": format!("not proven: {}", failure.summary),
+            "proof": "failed",
+            "output": failure.output,
+            "status": status,
+            "attempts_left": project.settings.max_retries.saturating_sub(judged.attempt),
+        });
+        let reply = with(reply, json!({"uncommitted": self.uncommitted(judged)?}));
+        if status != Status::Todo {
+            Leases::end(&self.paths, |_, held| held.id == lease)?;
+            return Ok(reply);
+        }
+        // The failure's ledger line has answered the brief, but the shift goes on.
+        let brief = Line::brief(&unit.id, unit.role);
+        let _ = project.file.ledger().append(&brief, Durability::Buffered);
+        let renew = |leases: &mut Leases| {
+            Ok(leases.get_mut(&unit.id, lease).and_then(|held| {
+                held.expires_ms = self.expiry();
+                held.site.clone()
+            }))
+        };
+        let Some(mut site) = Leases::update(&self.paths, renew)? else {
+            return Ok(reply);
+        };
+        // As for a retry in a run: the same work, on the branch as it is now.
+        call.progress.tell("putting the work on the branch's tip");
+        let resumed = run::block_on(run::site::fill(
+            &mut site,
+            project,
+            unit,
+            judged.work.as_ref(),
+            &call.cancel,
+        ))?;
+        Leases::update(&self.paths, |leases| {
+            let held = leases.get_mut(&unit.id, lease);
+            held.ok_or_else(|| leasing::lapsed(lease))?.site = Some(site);
+            Ok(())
+        })?;
+        let lease = json!({"lease": lease, "expires_ms": self.expiry()});
+        Ok(with(with(reply, lease), leasing::of_resumed(&resumed)))
+    }
+
+    /// For work that has landed, or that was handed in unfinished and is kept.
+    fn passed(&self, unit: &Unit, judged: &Session, call: &Call) -> Result<Value> {
+        let (project, status) = (&self.project, account::status_after(judged));
+        if let Some(action) = call.arguments["handoff_patch"]["next_action"].as_str() {
+            project.file.update(|_, editor| {
+                editor.set_next_action(action);
+                Ok::<_, checkpoints::Error>(())
+            })?;
+        }
+        let Some(landing) = judged.landing.as_ref().filter(|_| status == Status::Done) else {
+            return self.reply(call, json!({"status": status}));
+        };
+        Leases::update(&self.paths, |leases| Ok(leases.began_at.remove(&unit.id)))?;
+        let held = project.reference(HELD);
+        let is_held = project.repo.resolve(&held)? == git::oid(landing.commit.as_bytes()).ok();
+        let more = json!({
+            "proof": "passed",
+            "commit": landing.commit,
+            "evidence": judged.evidence,
+            "uncommitted": self.uncommitted(judged)?,
+            "waiting_ref": is_held.then_some(held),
+        });
+        self.reply(call, more)
+    }
+
+    /// For a proof of the checkout's HEAD: the changes that were no part of it.
+    fn uncommitted(&self, judged: &Session) -> Result<Option<String>> {
+        if lease::judged_against(judged).is_none() {
+            return Ok(None);
+        }
+        let own = self.project.own_files(&self.project.job.units);
+        let mut paths = self.project.repo.dirty_paths()?;
+        paths.retain(|path| !own.contains(path));
+        Ok((!paths.is_empty()).then(|| text::list(paths.iter().map(|path| path.display()))))
+    }
+
+    fn reply(&self, call: &Call, more: Value) -> Result<Value> {
+        let snapshot = self.project.file.read().map_err(job::refusal)?;
+        Ok(with(
+            clock_out::accepted(call, &snapshot.job().cursor),
+            more,
+        ))
+    }
+}
+
+/// The unit's session that a run has taken, but not judged yet.
+fn unsettled(sessions: &[Session], unit: &Unit) -> Option<Session> {
+    let last = sessions.iter().rfind(|session| session.unit == unit.id);
+    last.filter(|session| session.stage < Stage::Recorded)
+        .cloned()
+}
+
+/// Adds what the call says.
+fn told(mut session: Session, call: &Call) -> Session {
+    let (now, accounting) = (clock::now_ms(), &call.arguments["accounting"]);
+    let count = |key: &str| accounting[key].as_f64().map(|count| count as u64);
+    let on_lease = Some(now.saturating_sub(session.started_ms)).filter(|_| session.started_ms > 0);
+    session.duration_ms = count("duration_ms").or(on_lease).unwrap_or(0);
+    session.started_ms = now.saturating_sub(on_lease.unwrap_or(0));
+    session.tool_uses = count("tool_uses").unwrap_or(0);
+    let mut claim = claim::of(call);
+    session.model = claim.model.take();
+    claim.merge_into(&mut session);
+    session
+}

@@ -1,0 +1,180 @@
+//! The job files that clients have named, kept open so that an unchanged file is not parsed again.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use checkpoints::problem::{Kind, quoted};
+use checkpoints::{Error, JobFile, Problems};
+use futures::FutureExt;
+use job::lease::Leases;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::leasing::Office;
+use super::staleness::Checkout;
+use super::{Refused, Reply};
+use crate::project::Project;
+use crate::tool::{Call, Handler};
+
+const MOST_OPEN: usize = 16;
+const MOST_PROBLEMS_SHOWN: usize = 10;
+
+enum Reach {
+    Within(Arc<Project>),
+    Only(PathBuf),
+}
+
+pub struct Jobs {
+    reach: Reach,
+    /// The most recently used is last.
+    open: Mutex<VecDeque<(JobFile, Turn)>>,
+}
+
+/// A fair lock, so that calls on one job take effect in the order in which they came.
+type Turn = Arc<tokio::sync::Mutex<OpenJob>>;
+
+/// A call's turn at its job. A call that takes long drops it first.
+pub type Held = tokio::sync::OwnedMutexGuard<OpenJob>;
+
+pub struct OpenJob {
+    pub file: JobFile,
+    pub checkout: Checkout,
+    pub verifies: bool,
+}
+
+impl OpenJob {
+    /// Empty outside a repository.
+    pub fn leases(&mut self) -> Result<Leases, Refused> {
+        let paths = self.checkout.paths(&self.file);
+        Ok(paths.map_or(Ok(Leases::default()), Leases::read)?)
+    }
+
+    /// Refuses a call with no lease on a unit that has one.
+    pub fn require_unleased(&mut self, unit: &str) -> Result<(), Refused> {
+        let leases = self.leases()?;
+        let lease = leases.lent.get(unit);
+        // A hand-in of the checkout's HEAD has no holder, and may be made again.
+        match lease.filter(|it| it.is_in_force() || (it.holds() && it.site.is_some())) {
+            Some(_) => Err(Refused(format!(
+                "unit {} is leased; its holder passes `lease`, and others clock in with `claim` for a free unit",
+                quoted(unit)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn into_office(held: Held) -> Result<Office, Refused> {
+        let (file, verifies) = (held.file.clone(), held.verifies);
+        drop(held);
+        Ok(Office::open(&file, verifies)?)
+    }
+}
+
+impl Jobs {
+    pub fn new(project: &Arc<Project>) -> Self {
+        Self {
+            reach: Reach::Within(Arc::clone(project)),
+            open: Mutex::default(),
+        }
+    }
+
+    pub fn only(job: &Path) -> Self {
+        Self {
+            reach: Reach::Only(job.to_owned()),
+            open: Mutex::default(),
+        }
+    }
+
+    /// The handler of a tool that works on the job in its `checkpoint` argument.
+    pub fn handler(self: &Arc<Self>, work: fn(Held, &Call) -> Reply) -> Handler {
+        let jobs = Arc::clone(self);
+        Box::new(move |call| {
+            let (turn, jobs) = (jobs.turn(call.text("checkpoint")), Arc::clone(&jobs));
+            let answer = async move {
+                let job = turn.lock_owned().await;
+                let reply = move || confine(&jobs.reach, &job.file).and_then(|()| work(job, &call));
+                Ok(tokio::task::spawn_blocking(reply)
+                    .await?
+                    .unwrap_or_else(Value::from))
+            };
+            answer.boxed()
+        })
+    }
+
+    fn turn(&self, checkpoint: &str) -> Turn {
+        let path = match &self.reach {
+            Reach::Within(project) => job::locate::source_of(project.absolute(checkpoint)),
+            Reach::Only(job) => job.clone(),
+        };
+        let mut open = self.open.lock();
+        let known = open.iter().position(|(file, _)| file.source_path() == path);
+        let (file, turn) = known
+            .and_then(|place| open.remove(place))
+            .unwrap_or_else(|| {
+                let file = JobFile::new(path);
+                (
+                    file.clone(),
+                    Arc::new(
+                        OpenJob {
+                            file,
+                            checkout: Checkout::default(),
+verifies: matches!(&self.reach, Reach::Within(project) if project.verifies),
+                        }
+                        .into(),
+                    ),
+                )
+            });
+        if open.len() == MOST_OPEN {
+            open.pop_front();
+        }
+        open.push_back((file, Arc::clone(&turn)));
+        turn
+    }
+}
+
+fn confine(reach: &Reach, file: &JobFile) -> Result<(), Refused> {
+    let Reach::Within(project) = reach else {
+        return Ok(());
+    };
+    let paths = [
+        file.source_path(),
+        file.sidecar_path(),
+        file.ledger().path(),
+    ];
+    let confined = paths.into_iter().try_for_each(|path| project.confine(path));
+    confined.map_err(|why| Refused(format!("checkpoint unreadable: {why}")))
+}
+
+/// Each reason starts with the words that bantamkit's clients match on.
+impl From<Problems> for Refused {
+    fn from(mut problems: Problems) -> Self {
+        // Only the first stage that failed is reported, so a reason holds one such phrase.
+        let stage = problems.list.iter().map(|problem| problem.kind).min();
+        problems.list.retain(|problem| Some(problem.kind) == stage);
+        let first = problems.list.first();
+        let heading = match first.map(|problem| (problem.kind, &*problem.pointer)) {
+            Some((Kind::Unreadable, _)) => "checkpoint unreadable:".into(),
+            Some((Kind::Syntax, _)) => "checkpoint is not parseable:".into(),
+            Some((Kind::DuplicateId, _)) => "duplicate node id:".into(),
+            Some((_, "")) | None => "checkpoint invalid: at 'root':".into(),
+            Some((_, place)) => format!("checkpoint invalid: at '{place:.200}':"),
+        };
+        problems.omitted += problems.list.len().saturating_sub(MOST_PROBLEMS_SHOWN);
+        problems.list.truncate(MOST_PROBLEMS_SHOWN);
+        Self(format!("{heading} {problems}"))
+    }
+}
+
+impl From<Error> for Refused {
+    fn from(error: Error) -> Self {
+        let heading = match error {
+            Error::Invalid(problems) => return problems.into(),
+            Error::Refused(_) => "refused to write",
+            Error::Locked(_) => "checkpoint locked",
+            Error::Write { .. } => "checkpoint unwritable",
+            Error::Ledger { .. } => "accounting log unwritable",
+        };
+        Self(format!("{heading}: {error}"))
+    }
+}

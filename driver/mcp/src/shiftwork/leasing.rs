@@ -1,0 +1,328 @@
+//! `shiftwork_clock_in` with `claim`: a unit that nobody else gets, in a workspace of its own.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+use base::id::new_id;
+use base::{clock, text};
+use checkpoints::graph::overlap;
+use checkpoints::job::{Job, Status, Unit, Work};
+use checkpoints::journal::{Journal, Outcome, Session, Stage};
+use checkpoints::ledger::{Durability, Line};
+use checkpoints::problem::quoted;
+use checkpoints::{JobFile, Snapshot};
+use job::lease::{Lease, Leases, Site};
+use job::{Paths, Project, Purpose, locate, overview, refs, remarks};
+use run::hand_ins;
+use serde_json::{Value, json};
+use work::prompt::Resumed;
+
+use super::{Refused, clock_in};
+use crate::tool::Call;
+
+const PATCH_BYTES: usize = 16 << 10;
+
+/// A job in its repository, as far as leases and hand-ins need it.
+pub struct Office {
+    pub project: Arc<Project>,
+    pub paths: Paths,
+    pub verifies: bool,
+}
+
+/// A lease that is in the table, but has no workspace of its own yet.
+struct Grant {
+    snapshot: Snapshot,
+    unit: Unit,
+    lease: Lease,
+    /// The lapsed one that it replaces.
+    former: Option<Lease>,
+}
+
+impl Office {
+    pub fn open(file: &JobFile, verifies: bool) -> Result<Self> {
+        let project = match verifies {
+            true => run::load(&hand_ins::options(file.source_path()))?,
+            false => Arc::new(Project::open(
+                file.source_path(),
+                None,
+                Purpose::Read,
+                |_| {},
+            )?),
+        };
+        Ok(Self {
+            paths: project.paths()?,
+            project,
+            verifies,
+        })
+    }
+
+    /// When a lease that begins or is renewed now ends.
+    pub fn expiry(&self) -> u64 {
+        let term = self.project.settings.session_timeout_seconds.duration();
+        clock::now_ms().saturating_add(clock::millis(term))
+    }
+
+    pub fn journal(&self) -> Result<Option<Journal>> {
+        Ok(Journal::open_existing(&self.paths.journal())?)
+    }
+
+    pub fn sessions(&self) -> Result<Vec<Session>> {
+        Ok(self.journal()?.map_or(Ok(Vec::new()), |it| it.sessions())?)
+    }
+
+    pub fn claim(&self, call: &Call) -> Result<Value> {
+        if let Some(id) = call.optional_text("lease") {
+            return self.renew(id);
+        }
+        refs::reserve(&self.project, &self.paths)?;
+        let job = &self.project.job;
+        let is_finished = |id: &str| job.unit(id).is_some_and(|unit| unit.status.is_terminal());
+        Leases::end(&self.paths, |unit, lease| {
+            is_finished(unit) && !lease.is_in_force()
+        })?;
+        let asked = call.optional_text("unit_id");
+        let grant = match Leases::update(&self.paths, |leases| self.grant(leases, asked))? {
+            Ok(grant) => grant,
+            Err(reply) => return Ok(reply),
+        };
+        call.progress.tell("preparing the workspace");
+        let mut site = Site::new(&self.paths);
+        let prepared = self.prepare(&grant, &mut site, call);
+        let Grant {
+            unit,
+            lease,
+            former,
+            ..
+        } = &grant;
+        let settled = Leases::update(&self.paths, |leases| {
+            if leases.get_mut(&unit.id, &lease.id).is_none() {
+                return Err(anyhow!(
+                    "the lease ran out while its workspace was prepared; raise session_timeout_seconds"
+                ));
+            }
+            let ready = prepared.is_ok().then(|| Lease {
+                site: Some(site.clone()),
+                expires_ms: self.expiry(),
+                ..lease.clone()
+            });
+            match ready.clone().or(former.clone()) {
+                Some(lease) => leases.lent.insert(unit.id.clone(), lease),
+                None => leases.lent.remove(&unit.id),
+            };
+            Ok(ready)
+        });
+        let (more, ready) = prepared
+            .and_then(|more| Ok((more, settled?.unwrap_or_default())))
+            .or_else(|error| site.remove().and(Err(error)))?;
+        lease.site.iter().try_for_each(Site::remove)?;
+        let ledger = self.project.file.ledger();
+        let _ = ledger.append(&Line::brief(&unit.id, unit.role), Durability::Buffered);
+        Ok(with(self.brief(&grant.snapshot, unit, &ready)?, more))
+    }
+
+    fn renew(&self, id: &str) -> Result<Value> {
+        let (snapshot, unit, lease) = Leases::update(&self.paths, |leases| {
+            let (snapshot, taken) = self.survey(leases)?;
+            let mut all = leases.lent.iter_mut();
+            let (unit, lease) = all
+                .find(|(_, lease)| lease.id == id && lease.hand_in.is_none())
+                .ok_or_else(|| lapsed(id))?;
+            let job = snapshot.job();
+            let unit = job.unit(unit).ok_or_else(|| lapsed(id))?.clone();
+            let is_rival = |other: &&Unit| other.id != unit.id && share_files(&unit, other);
+            if !lease.is_in_force()
+                && let Some(rival) = busy(job, &taken).find(is_rival)
+            {
+                bail!(
+                    "lease {} ran out, and {}, which touches the same files, has begun since; renew it once that has landed",
+                    quoted(id),
+                    rival.id
+                );
+            }
+            (lease.expires_ms, lease.is_accounted_for) = (self.expiry(), false);
+            Ok((snapshot, unit, lease.clone()))
+        })?;
+        self.brief(&snapshot, &unit, &lease)
+    }
+
+    /// The job as it is now, and the units that an agent or a run has.
+    fn survey(&self, leases: &Leases) -> Result<(Snapshot, HashSet<String>)> {
+        // The journal first: a run writes the checkpoint before it marks a session as recorded.
+        let sessions = self.sessions()?;
+        let snapshot = self.project.file.load().map_err(job::refusal)?;
+        let open = sessions.iter().filter(|it| it.stage < Stage::Recorded);
+        let lent = leases.lent.iter().filter(|(_, lease)| lease.holds());
+        let taken = (open.map(|session| &session.unit))
+            .chain(lent.map(|(unit, _)| unit))
+            .chain(leases.units_of_run());
+        Ok((snapshot, taken.cloned().collect()))
+    }
+
+    /// The inner error is the reply for a job that has nothing to lend.
+    fn grant(&self, leases: &mut Leases, asked: Option<&str>) -> Result<Result<Grant, Value>> {
+        let (snapshot, taken) = self.survey(leases)?;
+        let unneeded = overview::unneeded(snapshot.job(), &self.sessions()?);
+        let unit = match choose(snapshot.job(), &taken, &unneeded, asked) {
+            Ok(unit) => unit.clone(),
+            Err(reply) => return Ok(Err(reply)),
+        };
+        let former = leases.lent.remove(&unit.id);
+        let lease = Lease {
+            id: new_id(),
+            expires_ms: self.expiry(),
+            site: former.as_ref().and_then(|former| former.site.clone()),
+            ..Lease::default()
+        };
+        leases.lent.insert(unit.id.clone(), lease.clone());
+        Ok(Ok(Grant {
+            snapshot,
+            unit,
+            lease,
+            former,
+        }))
+    }
+
+    /// Fills `site` with the unit's work so far, and gives what the reply is to say of that.
+    fn prepare(&self, grant: &Grant, site: &mut Site, call: &Call) -> Result<Value> {
+        let (unit, source) = (&grant.unit, self.project.file.source_path());
+        let sessions = self.sessions()?;
+        let earlier = sessions.iter().rev().filter(|it| it.unit == unit.id);
+        let mut earlier = earlier.take_while(|session| session.outcome != Outcome::Landed);
+        // Without --verify no command of the job's is run, so `setup` is left to the agent.
+        let project = Arc::new(Project::open(source, None, Purpose::Read, |settings| {
+            settings.setup.take_if(|_| !self.verifies);
+        })?);
+        project.repo.pin_under(refs::pins(&self.paths));
+        let resumed = run::block_on(async {
+            let salvaged = match &grant.lease.site {
+                Some(lapsed) => run::site::salvage(&lapsed, &project, unit).await?,
+                None => None,
+            };
+            let kept = salvaged.or_else(|| earlier.clone().find_map(|it| it.work.clone()));
+            run::site::fill(site, &project, unit, kept.as_ref(), &call.cancel).await
+        })?;
+        let place = project.relative(source);
+        self.paths
+            .label(&place.unwrap_or_else(|| locate::absolute(source)))?;
+        let failure = earlier.find_map(|session| session.failure.as_ref());
+        Ok(with(of_resumed(&resumed), json!({"last_failure": failure})))
+    }
+
+    fn brief(&self, snapshot: &Snapshot, unit: &Unit, lease: &Lease) -> Result<Value> {
+        let (project, settings) = (&self.project, &self.project.settings);
+        let text = project.file.brief(&project.repo.root, unit);
+        let guidance = remarks::guidance_for(snapshot.job(), &unit.id).into_iter();
+        let guidance: Vec<_> = guidance
+            .map(|(question, text)| json!({"question": question, "text": text}))
+            .collect();
+        let more = json!({
+            "lease": lease.id,
+            "expires_ms": lease.expires_ms,
+            "workspace": lease.site.as_ref().map(|site| site.workspace.to_string_lossy()),
+            "brief_text": text.map_err(job::refusal)?.as_deref().unwrap_or(&unit.title),
+            "verify": settings.verify_for(unit),
+            "setup": settings.setup.as_ref().filter(|_| !self.verifies),
+            "guidance": Some(guidance).filter(|all| !all.is_empty()),
+        });
+        Ok(with(clock_in::brief(snapshot, unit), more))
+    }
+}
+
+/// The cursor's unit if that is free, else the first in the plan's order.
+fn choose<'a>(
+    job: &'a Job,
+    taken: &HashSet<String>,
+    unneeded: &HashSet<&str>,
+    asked: Option<&str>,
+) -> Result<&'a Unit, Value> {
+    let questions = overview::questions(job);
+    let escalate = |reason: String| json!({"result": "escalate", "reason": reason, "open_questions": job.handoff.open_questions});
+    if let Some((_, text)) = questions.iter().find(|(unit, _)| unit.is_none()) {
+        return Err(escalate(format!("open question: {text}")));
+    }
+    let open = || job.units.iter().filter(|unit| !unit.status.is_terminal());
+    let unfinished: HashSet<&String> = open().map(|unit| &unit.id).collect();
+    let busy: Vec<&Unit> = busy(job, taken).collect();
+    let is_free = |unit: &&Unit| {
+        unit.status != Status::Blocked
+            && !taken.contains(&unit.id)
+            && job.authorizes(unit)
+            && unit
+                .depends_on
+                .iter()
+                .all(|id| !unfinished.contains(id) || unneeded.contains(&**id))
+            && !questions.iter().any(|(asker, _)| *asker == Some(&unit.id))
+            && !busy.iter().any(|other| share_files(unit, other))
+    };
+    let (free, commands): (Vec<&Unit>, Vec<&Unit>) = open()
+        .filter(is_free)
+        .partition(|unit| unit.work() == Work::Agent);
+    let named = free.iter().find(|it| it.id == asked.unwrap_or(&job.cursor));
+    let ids = |units: &[&Unit]| text::list(units.iter().map(|unit| &unit.id));
+    match (named.or(free.first().filter(|_| asked.is_none())), asked) {
+        (Some(unit), _) => Ok(unit),
+        _ if unfinished.is_empty() => Err(clock_in::success()),
+        (None, Some(id)) => Err(Refused(format!(
+            "unit {} is not ready, is taken, or is no work for an agent; ready now: {}",
+            quoted(id),
+            if free.is_empty() {
+                "none".into()
+            } else {
+                ids(&free)
+            }
+        ))
+        .into()),
+        _ if !commands.is_empty() => Err(json!({
+            "result": "wait",
+            "reason": format!("what is ready needs no agent, and `driver run` does it: {}", ids(&commands)),
+        })),
+        _ if busy.is_empty() => Err(escalate(
+            "every unit that is left needs a person first; see `driver status`".into(),
+        )),
+        _ => Err(json!({
+            "result": "wait",
+            "reason": format!("no unit is free until one of these has landed, which takes --verify or a `driver run`: {}", ids(&busy)),
+        })),
+    }
+}
+
+fn busy<'a>(job: &'a Job, taken: &HashSet<String>) -> impl Iterator<Item = &'a Unit> {
+    let units = job.units.iter();
+    units.filter(|unit| !unit.status.is_terminal() && taken.contains(&unit.id))
+}
+
+fn share_files(unit: &Unit, other: &Unit) -> bool {
+    let mut ours = unit.touches.iter().flatten();
+    ours.any(|ours| other.touches.iter().flatten().any(|it| overlap(ours, it)))
+}
+
+pub fn lapsed(id: &str) -> anyhow::Error {
+    anyhow!(
+        "lease {} has ended, and its unit has moved on with the work so far; clock in again",
+        quoted(id)
+    )
+}
+
+/// What an agent needs to know of the earlier work in its workspace.
+pub fn of_resumed(resumed: &Resumed) -> Value {
+    let mut told = json!({"resumed": resumed.has_work});
+    if !resumed.left_out.is_empty() {
+        told["left_out"] = json!(resumed.left_out);
+    }
+    if !resumed.conflicts.is_empty() {
+        let paths = resumed.conflicts.iter();
+        told["conflicts"] = paths.map(|path| path.to_string_lossy()).collect();
+        told["lost_patch"] = text::clip(&resumed.lost_patch, PATCH_BYTES).into();
+    }
+    told
+}
+
+/// `reply` with the keys of `more` that are not null.
+pub fn with(mut reply: Value, more: Value) -> Value {
+    let entries = more.as_object().into_iter().flatten();
+    entries
+        .filter(|(_, value)| !value.is_null())
+        .for_each(|(key, value)| reply[key] = value.clone());
+    reply
+}

@@ -1,0 +1,292 @@
+//! Keeping a checkout's index and files true to its HEAD while the driver moves a branch.
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Result, bail};
+use base::{terminal, text};
+use executors::disk;
+use executors::process::find_program;
+use tempfile::TempDir;
+
+use super::command::Output;
+use super::{Change, Oid, Repo, path, records};
+
+const SCRIPT: &str = include_str!("fast-forward.sh");
+/// The script's exit codes, with which it has changed nothing.
+const INDEX_IS_LOCKED: i32 = 10;
+const HEAD_HAS_CHANGED: i32 = 11;
+const REFUSED: i32 = 12;
+
+/// The work has landed by then, so the run need not wait for this hook as long as for others.
+const POST_MERGE_LIMIT: Duration = Duration::from_secs(5 * 60);
+/// A `git switch` that was under way during a move has ended within this time.
+const SWITCH_TIME: Duration = Duration::from_secs(3);
+
+pub(super) struct Checkout {
+    folder: PathBuf,
+    git_dir: PathBuf,
+}
+
+/// What came of one try to move a branch.
+pub(super) enum Try {
+    Moved,
+    /// Another git was in the way, and may be gone in a moment.
+    Busy(String),
+    Refused(String),
+}
+
+/// A move of a branch that a `git switch` may have crossed.
+pub(super) struct RecentMove {
+    checkout: Checkout,
+    from: Oid,
+    to: Oid,
+    head_stamp: HeadStamp,
+    at: Instant,
+}
+
+type HeadStamp = [Option<(u64, i64, i64)>; 2];
+
+impl Checkout {
+    fn head_stamp(&self) -> HeadStamp {
+        ["HEAD", "reftable/tables.list"].map(|name| {
+            let file = fs::metadata(self.git_dir.join(name)).ok()?;
+            Some((file.ino(), file.mtime(), file.mtime_nsec()))
+        })
+    }
+}
+
+impl Repo {
+    fn checkout_at(&self, folder: &Path) -> Result<Checkout> {
+        let git_dir = if folder == self.root {
+            self.git_dir.clone()
+        } else {
+            let git = self.git().in_folder(folder);
+            let found = git.args(["rev-parse", "--absolute-git-dir"]).bytes()?;
+            path(found.trim_ascii_end())
+        };
+        Ok(Checkout {
+            folder: folder.to_owned(),
+            git_dir,
+        })
+    }
+
+    /// Moves a branch that is checked out in `folder`. No edit or file of the user's is touched.
+    pub(super) fn fast_forward(
+        &self,
+        folder: &Path,
+        branch: &str,
+        from: Oid,
+        to: Oid,
+    ) -> Result<Try> {
+        let checkout = self.checkout_at(folder)?;
+        let changes = self.objects.changes(from, to)?;
+        if let Some(why) = self.obstacle(&checkout, &changes)? {
+            return Ok(Try::Refused(why));
+        }
+        let name = format!("refs/heads/{branch}");
+        let spares = self.link_spares(&checkout, &changes);
+        let began = SystemTime::now();
+        let ran = self.run_script(&checkout, &format!("{from}\n{name}"), [from, to], &name);
+        if let Ok(output) = &ran {
+            match output.code {
+                Some(INDEX_IS_LOCKED | REFUSED)
+                    if output.is_machines_fault() || disk::is_full(folder) =>
+                {
+                    bail!("git cannot move {branch}: {}", output.stderr)
+                }
+                Some(INDEX_IS_LOCKED) => return Ok(Try::Busy(index_is_locked(&checkout))),
+                Some(HEAD_HAS_CHANGED) => return Ok(Try::Busy("HEAD keeps changing".into())),
+                Some(REFUSED) => return Ok(Try::Refused(output.stderr.clone())),
+                _ => {}
+            }
+        }
+        if ran.as_ref().is_ok_and(|output| output.success) || self.locate(branch)?.0 == to {
+            self.run_post_merge(&checkout, from);
+            return Ok(Try::Moved);
+        }
+        self.take_back(branch, to, began, spares.as_ref().map(TempDir::path))?;
+        let output = ran?;
+        if output.is_machines_fault() || disk::is_full(folder) {
+            bail!("git cannot move {branch}: {}", output.stderr);
+        }
+        Ok(Try::Refused(output.stderr))
+    }
+
+    /// `head` is what `git rev-parse HEAD --symbolic-full-name HEAD` must print.
+    fn run_script(
+        &self,
+        checkout: &Checkout,
+        head: &str,
+        commits: [Oid; 2],
+        reference: &str,
+    ) -> Result<Output> {
+        // As an alias, it has the settings, the time limit and the lock of any other git of ours.
+        self.committer()
+            .with_hooks()
+            .in_folder(&checkout.folder)
+            .env("DRIVER_SCRIPT", SCRIPT)
+            .set("alias.driver-land", r#"!eval "$DRIVER_SCRIPT" #"#)
+            .arg("driver-land")
+            .arg(checkout.git_dir.join("index"))
+            .arg(head)
+            .ids(commits)
+            .arg(reference)
+            .output()
+    }
+
+    /// What `git read-tree` would pass over: a merge that is half done, or an ignored file.
+    fn obstacle(&self, checkout: &Checkout, changes: &[Change]) -> Result<Option<String>> {
+        let signs = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
+        if let Some(sign) = signs.iter().find(|it| checkout.git_dir.join(it).exists()) {
+            return Ok(Some(format!("a commit is half done ({sign} exists)")));
+        }
+        let mut occupied = HashSet::new();
+        for change in changes {
+            if change.old.is_some() || change.new.is_some_and(|new| new.is_submodule()) {
+                continue;
+            }
+            for place in change.path.ancestors() {
+                let found = checkout.folder.join(place).symlink_metadata();
+                if found.is_ok_and(|found| place == change.path || !found.is_dir()) {
+                    occupied.insert(place);
+                }
+            }
+        }
+        if occupied.is_empty() {
+            return Ok(None);
+        }
+        let git = self.git().in_folder(&checkout.folder);
+        let ask = ["--literal-pathspecs", "ls-files", "-z", "--others", "--"];
+        let listing = git.args(ask).args(occupied).bytes()?;
+        if listing.is_empty() {
+            return Ok(None);
+        }
+        let files = text::list(records(&listing).map(String::from_utf8_lossy));
+        Ok(Some(format!(
+            "files that git does not track would be overwritten: {files}"
+        )))
+    }
+
+    /// Hard links to the files that a move replaces. Git removes a file before it asks a filter for
+    /// the new one, and a filter that hangs or fails cannot give the old one back either.
+    fn link_spares(&self, checkout: &Checkout, changes: &[Change]) -> Option<TempDir> {
+        if !self
+            .config
+            .iter()
+            .any(|(key, _)| key.starts_with("filter."))
+        {
+            return None;
+        }
+        let spares = TempDir::with_prefix_in("driver-spares-", &checkout.git_dir).ok()?;
+        for change in changes.iter().filter(|change| change.old.is_some()) {
+            let spare = spares.path().join(&change.path);
+            let _ = fs::create_dir_all(spare.parent()?);
+            let _ = fs::hard_link(checkout.folder.join(&change.path), spare);
+        }
+        Some(spares)
+    }
+
+    /// As after `git merge`, the hook finds the old commit in `ORIG_HEAD`, and cannot fail the move.
+    fn run_post_merge(&self, checkout: &Checkout, from: Oid) {
+        let hooks = self.hooks_dir();
+        let in_checkout = hooks.strip_prefix(&self.root).unwrap_or(&hooks);
+        let places = [checkout.folder.join(in_checkout), hooks.clone()];
+        if !places
+            .iter()
+            .any(|it| find_program(it.join("post-merge")).is_some())
+        {
+            return;
+        }
+        let git = || self.committer().in_folder(&checkout.folder);
+        let noted = git().args(["update-ref", "ORIG_HEAD"]).ids([from]).bytes();
+        let hook = git().with_hooks().within(POST_MERGE_LIMIT);
+        let hook = hook.args(["hook", "run", "--ignore-missing", "post-merge", "--", "0"]);
+        if let Err(error) = noted.and_then(|_| hook.bytes()) {
+            terminal::err(&format!("warning: {error}"));
+        }
+    }
+
+    /// Call it before a try, and give the result to [`Self::remember`] if that moves the branch.
+    pub(super) fn begin_move(&self, folder: &Path, from: Oid, to: Oid) -> Result<RecentMove> {
+        let checkout = self.checkout_at(folder)?;
+        Ok(RecentMove {
+            head_stamp: checkout.head_stamp(),
+            checkout,
+            from,
+            to,
+            at: Instant::now(),
+        })
+    }
+
+    pub(super) fn remember(&self, mut moved: RecentMove) {
+        moved.at = Instant::now();
+        self.recent_moves.lock().push(moved);
+    }
+
+    /// `git switch` writes the index and then HEAD, with no lock in between. If a move fell into
+    /// that gap, the index has the wrong side of it. Costs a `stat` unless HEAD has just changed.
+    pub fn mend_crossed_switch(&self) -> Result<()> {
+        let mut moves = self.recent_moves.lock();
+        let mut crossed = Vec::new();
+        for (place, moved) in moves.iter_mut().enumerate() {
+            let stamp = moved.checkout.head_stamp();
+            if std::mem::replace(&mut moved.head_stamp, stamp) != stamp {
+                crossed.push(place);
+            }
+        }
+        // Moves are applied oldest first, and taken back newest first.
+        let forward = crossed.iter().map(|place| (*place, true));
+        let backward = crossed.iter().rev().map(|place| (*place, false));
+        for (place, is_forward) in forward.chain(backward) {
+            if !self.mend(&moves[place], is_forward)? {
+                moves[place].head_stamp = HeadStamp::default();
+            }
+        }
+        moves.retain(|moved| moved.at.elapsed() < SWITCH_TIME);
+        Ok(())
+    }
+
+    /// False if it must be tried again.
+    fn mend(&self, moved: &RecentMove, is_forward: bool) -> Result<bool> {
+        let checkout = &moved.checkout;
+        let git = || self.git().in_folder(&checkout.folder);
+        let ask = ["rev-parse", "HEAD", "--symbolic-full-name", "HEAD"];
+        let Ok(head) = git().args(ask).text() else {
+            return Ok(true);
+        };
+        let commit = super::oid(head.lines().next().unwrap_or_default().as_bytes())?;
+        let ask = ["diff-index", "--cached", "--name-only", "-z"];
+        let staged = git().args(ask).ids([commit]).arg("--").bytes()?;
+        if staged.is_empty() {
+            return Ok(true);
+        }
+        let staged: HashSet<PathBuf> = records(&staged).map(path).collect();
+        let [stale, right] = if is_forward {
+            [moved.from, moved.to]
+        } else {
+            [moved.to, moved.from]
+        };
+        let changes = self.objects.changes(stale, right)?;
+        // A crossed switch leaves every path of the move behind. Anything less is the user's doing.
+        if !changes.iter().all(|change| staged.contains(&change.path))
+            || self.is_ancestor(moved.to, commit)? != is_forward
+            || self.obstacle(checkout, &changes)?.is_some()
+        {
+            return Ok(true);
+        }
+        let code = self.run_script(checkout, &head, [stale, right], "")?.code;
+        Ok(!matches!(code, Some(INDEX_IS_LOCKED | HEAD_HAS_CHANGED)))
+    }
+}
+
+fn index_is_locked(checkout: &Checkout) -> String {
+    let lock = checkout.git_dir.join("index.lock");
+    format!(
+        "{} cannot be made: another git may be running",
+        lock.display()
+    )
+}

@@ -1,0 +1,287 @@
+//! The one place where the git program is started.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{ErrorKind, Read, Seek, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use base::exit::Refusal;
+use executors::process::Identity;
+
+use super::Oid;
+use super::watch::{self, Waited};
+
+/// A hook, a filter or a signing program that waits for a person must not hold the night up.
+const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+/// Set when the driver is itself started by git; they would aim any git at the user's repository.
+pub const REPOSITORY_VARIABLES: [&str; 9] = [
+    "GIT_DIR",
+    "GIT_COMMON_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_PREFIX",
+    "GIT_NAMESPACE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_QUARANTINE_PATH",
+];
+
+const SETTINGS: [&str; 8] = [
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "core.fsmonitor=false",
+    "submodule.recurse=false",
+    // By default git syncs neither loose objects nor refs, and the journal will vouch for both.
+    "core.fsync=committed,reference",
+    "core.fsyncMethod=batch",
+    // The user's `git gc`, or another job, may hold these locks for longer than git waits by default.
+    "core.filesRefLockTimeout=3000",
+    "core.packedRefsTimeout=10000",
+];
+
+pub struct Git<'a> {
+    command: Command,
+    args: Vec<OsString>,
+    input: Option<Vec<u8>>,
+    lease: Option<&'a File>,
+    runs_hooks: bool,
+    time_limit: Option<Duration>,
+}
+
+pub struct Output {
+    pub success: bool,
+    pub code: Option<i32>,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+}
+
+impl Output {
+    /// It failed for want of room or of the right to write.
+    pub fn is_machines_fault(&self) -> bool {
+        let signs = [
+            "No space left",
+            "Read-only file system",
+            "quota exceeded",
+            "insufficient permission",
+        ];
+        !self.success && signs.iter().any(|sign| self.stderr.contains(sign))
+    }
+}
+
+impl<'a> Git<'a> {
+    pub fn new(folder: &Path) -> Self {
+        let mut command = Command::new("git");
+        command
+            .arg("-C")
+            .arg(folder)
+            .args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
+        for name in REPOSITORY_VARIABLES {
+            command.env_remove(name);
+        }
+        command.envs([
+            ("GIT_TERMINAL_PROMPT", "0"),
+            ("GIT_OPTIONAL_LOCKS", "0"),
+            ("LANGUAGE", "en"),
+        ]);
+        // Out of the terminal's group, so that Ctrl-C cannot cut a landing in half.
+        command.process_group(0);
+        Self {
+            command,
+            args: Vec::new(),
+            input: None,
+            lease: None,
+            runs_hooks: false,
+            time_limit: None,
+        }
+    }
+
+    pub(super) fn holding(mut self, lease: Option<&'a File>) -> Self {
+        self.lease = lease;
+        self
+    }
+
+    /// Hooks are off unless asked for: a relative `core.hooksPath` would find an agent's files.
+    pub fn with_hooks(mut self) -> Self {
+        self.runs_hooks = true;
+        self
+    }
+
+    /// Past this limit the command has failed, for the caller to judge. Past the default one, a
+    /// person is needed.
+    pub fn within(mut self, time_limit: Duration) -> Self {
+        self.time_limit = Some(time_limit);
+        self
+    }
+
+    pub fn in_folder(mut self, folder: &Path) -> Self {
+        self.command.arg("-C").arg(folder);
+        self
+    }
+
+    pub fn set(mut self, key: &str, value: impl AsRef<OsStr>) -> Self {
+        let mut setting = OsString::from(format!("{key}="));
+        setting.push(value);
+        self.command.arg("-c").arg(setting);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// Uses an index of our own, which is plain and whole whatever the user's is.
+    pub fn with_index(self, index: &Path) -> Self {
+        let plain = [
+            "core.sparseCheckout",
+            "core.splitIndex",
+            "index.sparse",
+            "core.ignoreStat",
+        ];
+        plain
+            .iter()
+            .fold(self.env("GIT_INDEX_FILE", index), |git, key| {
+                git.set(key, "false")
+            })
+    }
+
+    pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
+        self.args([arg])
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.args
+            .extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self
+    }
+
+    pub fn ids(self, ids: impl IntoIterator<Item = Oid>) -> Self {
+        self.args(ids.into_iter().map(|id| id.to_string()))
+    }
+
+    pub fn input(mut self, input: impl Into<Vec<u8>>) -> Self {
+        self.input = Some(input.into());
+        self
+    }
+
+    /// Runs it. A failure of git's own is in the output, for the caller to judge.
+    pub fn output(mut self) -> Result<Output> {
+        // Files, not pipes: a daemon that a hook or gpg starts would keep a pipe open for ever.
+        let (stdout, stderr) = (scratch()?, scratch()?);
+        let stdin = match (&self.input, self.lease) {
+            (Some(input), _) => {
+                let mut file = scratch()?;
+                file.write_all(input)?;
+                file.rewind()?;
+                file.into()
+            }
+            (None, Some(lease)) => lease.try_clone()?.into(),
+            (None, None) => Stdio::null(),
+        };
+        if !self.runs_hooks {
+            self.command.args(["-c", "core.hooksPath=/dev/null"]);
+        }
+        self.command
+            .args(&self.args)
+            .stdin(stdin)
+            .stdout(stdout.try_clone()?)
+            .stderr(stderr.try_clone()?);
+        let child = match self.command.spawn() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!(Refusal::needs_person(
+                    "git is not on the PATH",
+                    "install git"
+                ))
+            }
+            started => started.context("cannot start git")?,
+        };
+        if self.runs_hooks
+            && let (Some(mut lease), Some(git)) = (self.lease, Identity::of(child.id()))
+        {
+            // If we are killed, nothing else keeps its time limit, so the next run must find it.
+            let _ = lease.write_all(format!("{}\n", serde_json::json!(git)).as_bytes());
+        }
+        let time_limit = self.time_limit.unwrap_or(TIME_LIMIT);
+        let status = match watch::wait(child, &self.name(), time_limit)? {
+            Waited::Ended(status) => status,
+            Waited::TimedOut(words) if self.time_limit.is_none() => {
+                let fix = "mend the hook, filter or signer, so that it waits for nobody";
+                bail!(Refusal::needs_person(words, fix))
+            }
+            Waited::TimedOut(words) => {
+                return Ok(Output {
+                    success: false,
+                    code: None,
+                    stdout: Vec::new(),
+                    stderr: words,
+                });
+            }
+        };
+        let mut stderr =
+            base::secrets::known().mask(String::from_utf8_lossy(&content(stderr)?).trim());
+        if stderr.is_empty() && !status.success() {
+            stderr = status.to_string();
+        }
+        Ok(Output {
+            success: status.success(),
+            code: status.code(),
+            stdout: content(stdout)?,
+            stderr,
+        })
+    }
+
+    /// Such as `git push` or `git hook run post-merge`.
+    fn name(&self) -> String {
+        let words = self.args.iter().map(|arg| arg.to_string_lossy());
+        let words: Vec<_> = words
+            .filter(|word| !word.starts_with('-'))
+            .take(3)
+            .collect();
+        match &words[..] {
+            [verb, ..] if verb != "hook" => format!("git {verb}"),
+            _ => format!("git {}", words.join(" ")),
+        }
+    }
+
+    /// Runs it, and takes a failure as an error.
+    pub fn bytes(self) -> Result<Vec<u8>> {
+        let name = self.name();
+        let output = self.output()?;
+        if !output.success {
+            bail!("{name} failed: {}", output.stderr);
+        }
+        Ok(output.stdout)
+    }
+
+    pub fn text(self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes()?)
+            .trim_end()
+            .to_owned())
+    }
+
+    pub fn id(self) -> Result<Oid> {
+        super::oid(&self.bytes()?)
+    }
+}
+
+/// In memory where the system offers that, so that git can still be heard on a full disk.
+fn scratch() -> Result<File> {
+    #[cfg(target_os = "linux")]
+    if let Ok(file) = rustix::fs::memfd_create("git", rustix::fs::MemfdFlags::CLOEXEC) {
+        return Ok(file.into());
+    }
+    tempfile::tempfile()
+        .with_context(|| format!("cannot write in {}", std::env::temp_dir().display()))
+}
+
+fn content(mut file: File) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,341 @@
+//! The user's repository.
+//!
+//! The git program does every write and all that touches an index or a working tree, so that
+//! filters, merge drivers and signing behave as the user set them up. git2 only reads objects.
+
+mod branch;
+mod checkout;
+mod command;
+mod debris;
+mod objects;
+mod pins;
+mod remote;
+mod rewrite;
+pub mod trailers;
+mod watch;
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+use base::exit::Refusal;
+pub use branch::Moved;
+pub use command::{Git, REPOSITORY_VARIABLES};
+pub use git2::Oid;
+pub use objects::{Change, Entry, Objects};
+use parking_lot::Mutex;
+pub use remote::{Depth, Remote};
+pub use rewrite::Work;
+pub use watch::{give_up_if_stopping, stop_waiting_at};
+
+/// `merge-tree --write-tree` came with this version.
+const OLDEST_GIT: (u32, u32) = (2, 38);
+
+/// `version` is what `git --version` prints.
+pub fn is_too_old(version: &str) -> bool {
+    let parts = version.split([' ', '.']);
+    let mut numbers = parts.filter_map(|part| part.parse::<u32>().ok());
+    (numbers.next().zip(numbers.next())).is_some_and(|version| version < OLDEST_GIT)
+}
+
+pub fn how_to_upgrade() -> String {
+    format!("install git {}.{} or later", OLDEST_GIT.0, OLDEST_GIT.1)
+}
+
+pub struct Repo {
+    /// The top of the user's checkout.
+    pub root: PathBuf,
+    pub git_dir: PathBuf,
+    /// The same as `git_dir`, except in a linked worktree.
+    pub common_dir: PathBuf,
+    pub objects: Objects,
+    /// The prefix of the refs of the job that this was opened for, once the job has one.
+    pub job_refs: OnceLock<String>,
+    config: Vec<(String, String)>,
+    has_identity: OnceLock<bool>,
+    lease: OnceLock<File>,
+    pins: OnceLock<String>,
+    recent_moves: Mutex<Vec<checkout::RecentMove>>,
+}
+
+impl Repo {
+    /// The repository whose checkout holds `folder`.
+    pub fn discover(folder: &Path) -> Result<Self> {
+        let ask = [
+            "rev-parse",
+            "--path-format=absolute",
+            "--show-toplevel",
+            "--git-dir",
+            "--git-common-dir",
+        ];
+        let found = Git::new(folder)
+            .args(ask)
+            .arg("--show-object-format")
+            .output()?;
+        let lines: Vec<&[u8]> = found.stdout.split(|byte| *byte == b'\n').collect();
+        let ([root, git_dir, common_dir, format, _], true) = (lines.as_slice(), found.success)
+        else {
+            let reason = format!(
+                "{} is not in a git checkout ({})",
+                folder.display(),
+                found.stderr
+            );
+            return Err(Refusal::bad_input(
+                reason,
+                "move the job file into one, or run `git init` and commit",
+            )
+            .into());
+        };
+        if *format != b"sha1" {
+            let reason = format!(
+                "{} uses SHA-256 object ids, which the driver cannot read",
+                path(root).display()
+            );
+            return Err(Refusal::bad_input(reason, "run the job in a SHA-1 repository").into());
+        }
+        let listing = Git::new(folder)
+            .args(["config", "--list", "-z", "--show-scope"])
+            .bytes()?;
+        let fields: Vec<_> = records(&listing).map(String::from_utf8_lossy).collect();
+        let config = fields
+            .chunks_exact(2)
+            .filter(|pair| pair[0] != "command")
+            .map(|pair| {
+                let (key, value) = pair[1].split_once('\n').unwrap_or((&pair[1], "true"));
+                (key.to_owned(), value.to_owned())
+            });
+        Ok(Self {
+            root: path(root),
+            git_dir: path(git_dir),
+            objects: Objects::open(&path(common_dir).join("objects"))?,
+            common_dir: path(common_dir),
+            config: config.collect(),
+            has_identity: OnceLock::new(),
+            lease: OnceLock::new(),
+            job_refs: OnceLock::new(),
+            pins: OnceLock::new(),
+            recent_moves: Mutex::default(),
+        })
+    }
+
+    /// A git command in the user's checkout.
+    pub fn git(&self) -> Git<'_> {
+        Git::new(&self.root).holding(self.lease.get())
+    }
+
+    /// Has every later git command hold this locked file open, so that the next driver can tell
+    /// when the last of them has ended.
+    pub fn lease_to_git(&self, locked: File) {
+        let _ = self.lease.set(locked);
+    }
+
+    pub fn require_recent_git(&self) -> Result<()> {
+        let text = self.git().arg("--version").text()?;
+        if is_too_old(&text) {
+            let reason = format!("{text} is too old");
+            return Err(Refusal::needs_person(reason, how_to_upgrade()).into());
+        }
+        Ok(())
+    }
+
+    /// The user's settings as git resolves them for this checkout, in order.
+    pub fn config(&self) -> &[(String, String)] {
+        &self.config
+    }
+
+    pub fn setting(&self, key: &str) -> Option<&str> {
+        self.config
+            .iter()
+            .rfind(|(name, _)| name == key)
+            .map(|(_, value)| value.as_str())
+    }
+
+    pub fn signs(&self) -> bool {
+        self.setting("commit.gpgsign")
+            .is_some_and(|value| git2::Config::parse_bool(value).unwrap_or(false))
+    }
+
+    /// Settings that stand in for an identity, if the user has none.
+    pub fn fallback_identity(&self) -> Vec<(&'static str, &'static str)> {
+        let ask = || {
+            ["GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT"]
+                .iter()
+                .all(|who| self.git().args(["var", who]).text().is_ok())
+        };
+        let stand_ins = [("user.name", "driver"), ("user.email", "driver@localhost")];
+        let is_missing = |key| {
+            !*self.has_identity.get_or_init(ask) && self.setting(key).is_none_or(str::is_empty)
+        };
+        stand_ins
+            .into_iter()
+            .filter(|(key, _)| is_missing(key))
+            .collect()
+    }
+
+    /// The commit that a ref or an abbreviated id names.
+    pub fn resolve(&self, name: &str) -> Result<Option<Oid>> {
+        let ask = [
+            "rev-parse",
+            "--quiet",
+            "--verify",
+            "--end-of-options",
+            &format!("{name}^{{commit}}"),
+        ];
+        let found = self.git().args(ask).output()?;
+        found.success.then(|| oid(&found.stdout)).transpose()
+    }
+
+    pub fn current_branch(&self) -> Result<Option<String>> {
+        let found = self
+            .git()
+            .args(["symbolic-ref", "--quiet", "HEAD"])
+            .output()?;
+        Ok(String::from_utf8_lossy(&found.stdout)
+            .trim_end()
+            .strip_prefix("refs/heads/")
+            .map(String::from))
+    }
+
+    pub fn is_branch_name(&self, name: &str) -> Result<bool> {
+        let is_valid = self
+            .git()
+            .args(["check-ref-format", &format!("refs/heads/{name}")])
+            .output()?
+            .success;
+        Ok(is_valid && !name.starts_with('-') && name != "HEAD")
+    }
+
+    pub fn merge_base(&self, a: Oid, b: Oid) -> Result<Option<Oid>> {
+        if a == b {
+            return Ok(Some(a));
+        }
+        let found = self.git().arg("merge-base").ids([a, b]).output()?;
+        found.success.then(|| oid(&found.stdout)).transpose()
+    }
+
+    /// A commit counts as its own ancestor.
+    pub fn is_ancestor(&self, ancestor: Oid, of: Oid) -> Result<bool> {
+        Ok(self.merge_base(ancestor, of)? == Some(ancestor))
+    }
+
+    /// The commits of `to` that `from` lacks, oldest first.
+    pub fn commits_between(&self, from: Oid, to: Oid) -> Result<Vec<Oid>> {
+        if from == to {
+            return Ok(Vec::new());
+        }
+        let listing = self
+            .git()
+            .args([
+                "rev-list",
+                "--reverse",
+                "--topo-order",
+                &format!("{from}..{to}"),
+                "--",
+            ])
+            .text()?;
+        listing.lines().map(|line| oid(line.as_bytes())).collect()
+    }
+
+    /// Tracked files with uncommitted changes.
+    pub fn dirty_paths(&self) -> Result<Vec<PathBuf>> {
+        let ask = [
+            "status",
+            "--porcelain",
+            "-z",
+            "--untracked-files=no",
+            "--no-renames",
+            "--ignore-submodules=dirty",
+        ];
+        let listing = self.git().args(ask).bytes()?;
+        Ok(records(&listing)
+            .filter_map(|record| record.get(3..))
+            .map(path)
+            .collect())
+    }
+
+    pub fn tracked_under(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let listing = self
+            .git()
+            .args(["--literal-pathspecs", "ls-files", "-z", "--"])
+            .arg(folder)
+            .bytes()?;
+        Ok(records(&listing).map(path).collect())
+    }
+
+    /// Points refs of the driver's own at commits, or deletes them.
+    pub fn set_refs(&self, refs: impl IntoIterator<Item = (String, Option<Oid>)>) -> Result<()> {
+        let mut script = String::new();
+        for (name, target) in refs {
+            // Only one driver works on a job, so a lock on its ref is what a killed one left.
+            let _ = std::fs::remove_file(self.common_dir.join(format!("{name}.lock")));
+            script += &target.map_or_else(
+                || format!("delete {name}\n"),
+                |target| format!("update {name} {target}\n"),
+            );
+        }
+        if !script.is_empty() {
+            self.committer()
+                .args(["update-ref", "--stdin"])
+                .input(script)
+                .bytes()?;
+        }
+        Ok(())
+    }
+
+    pub fn refs_under(&self, prefix: &str) -> Result<Vec<(String, Oid)>> {
+        let listing = self
+            .git()
+            .args(["for-each-ref", "--format=%(objectname) %(refname)", prefix])
+            .text()?;
+        let pairs = listing.lines().filter_map(|line| line.split_once(' '));
+        pairs
+            .map(|(id, name)| Ok((name.to_owned(), oid(id.as_bytes())?)))
+            .collect()
+    }
+
+    /// Where the user's hooks are.
+    pub fn hooks_dir(&self) -> PathBuf {
+        self.setting("core.hookspath")
+            .map_or_else(|| self.common_dir.join("hooks"), |dir| self.expand(dir))
+    }
+
+    /// A path from a git setting.
+    pub fn expand(&self, setting: &str) -> PathBuf {
+        match (setting.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => self.root.join(setting),
+        }
+    }
+
+    /// A git command that may write a commit or a reflog.
+    fn committer(&self) -> Git<'_> {
+        self.fallback_identity()
+            .into_iter()
+            .fold(self.git(), |git, (key, value)| git.set(key, value))
+    }
+}
+
+pub fn path(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+/// The records of a listing made with `-z`.
+pub fn records(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
+    listing
+        .split(|byte| *byte == 0)
+        .filter(|record| !record.is_empty())
+}
+
+/// A full object id.
+pub fn oid(text: &[u8]) -> Result<Oid> {
+    let text = String::from_utf8_lossy(text.trim_ascii());
+    let parsed = text.parse().ok().filter(|_| text.len() == 40);
+    parsed.with_context(|| format!("{text:?} is not an object id"))
+}
+
+pub fn short(id: Oid) -> String {
+    id.to_string()[..7].to_owned()
+}

@@ -1,0 +1,131 @@
+//! A remote: asking what it has, fetching, and pushing. Nothing here can force a ref.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use base::exit::Refusal;
+use base::text;
+
+use super::{Git, Oid, Repo, oid};
+
+const LIST_LIMIT: Duration = Duration::from_secs(60);
+const PUSH_LIMIT: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy)]
+pub struct Remote<'a> {
+    pub repo: &'a Repo,
+    pub name: &'a str,
+}
+
+/// How much history a fetch into a shallow clone brings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// Back to what the clone has.
+    New,
+    Commits(u32),
+    All,
+}
+
+impl Repo {
+    /// The remote that `git push` would use for `branch`, if there is one.
+    pub fn remote_for(&self, branch: Option<&str>) -> Result<Option<String>> {
+        let listing = self.git().arg("remote").text()?;
+        let known: Vec<&str> = listing.lines().collect();
+        let of_branch = |key| self.setting(&format!("branch.{}.{key}", branch?));
+        let choices = [
+            of_branch("pushremote"),
+            self.setting("remote.pushdefault"),
+            of_branch("remote"),
+            Some("origin"),
+            known.first().copied().filter(|_| known.len() == 1),
+        ];
+        let mut choices = choices.into_iter().flatten();
+        Ok(choices.find(|name| known.contains(name)).map(String::from))
+    }
+
+    pub fn is_shallow(&self) -> bool {
+        self.common_dir.join("shallow").exists()
+    }
+
+    /// A commit with any number of parents. One for the branch is signed if the user signs.
+    pub fn join(&self, tree: Oid, parents: &[Oid], message: &str, to_land: bool) -> Result<Oid> {
+        let parents = parents
+            .iter()
+            .flat_map(|parent| ["-p".to_owned(), parent.to_string()]);
+        let joined = self
+            .committer()
+            .arg("commit-tree")
+            .args((to_land && self.signs()).then_some("-S"))
+            .ids([tree])
+            .args(parents)
+            .input(message.replace('\0', ""))
+            .id()?;
+        self.pinned(joined)
+    }
+}
+
+impl Remote<'_> {
+    /// By name. A pattern may end in `*`.
+    pub fn refs(self, patterns: &[&str]) -> Result<BTreeMap<String, Oid>> {
+        let ask = self.repo.git().within(LIST_LIMIT);
+        let listing = self.run(ask.args(["ls-remote", "--", self.name]).args(patterns))?;
+        let pairs = listing.lines().filter_map(|line| line.split_once('\t'));
+        pairs
+            .map(|(id, name)| Ok((name.to_owned(), oid(id.as_bytes())?)))
+            .collect()
+    }
+
+    /// Brings the objects of a ref or a commit.
+    pub fn fetch(self, source: &str, depth: Depth) -> Result<()> {
+        let depth = match depth {
+            Depth::Commits(count) => Some(format!("--depth={count}")),
+            Depth::All => Some("--unshallow".to_owned()),
+            Depth::New => None,
+        };
+        let fetch = self
+            .repo
+            .committer()
+            .args(["fetch", "--quiet", "--no-tags", "--no-write-fetch-head"])
+            .args(["--no-recurse-submodules", "--no-prune"])
+            .args(depth.filter(|_| self.repo.is_shallow()))
+            .args(["--", self.name, source]);
+        self.run(fetch).map(drop)
+    }
+
+    /// Fetches the ref unless `commit`, which it held, is here already.
+    pub fn obtain(self, name: &str, commit: Oid, depth: Depth) -> Result<()> {
+        match self.repo.objects.has_commit(commit) {
+            true => Ok(()),
+            false => self.fetch(name, depth),
+        }
+    }
+
+    /// Moves all of these refs forward, or none. The inner error is git's words.
+    ///
+    /// Hooks are for pushes that hold work: Git LFS uploads its files in one.
+    pub fn push(self, refs: &[(String, Oid)], with_hooks: bool) -> Result<Result<(), String>> {
+        let git = self.repo.committer().within(PUSH_LIMIT);
+        let pushed = if with_hooks { git.with_hooks() } else { git }
+            .set(&format!("remote.{}.mirror", self.name), "false")
+            .set("advice.pushUpdateRejected", "false")
+            .args(["push", "--quiet", "--atomic", "--no-follow-tags"])
+            .args(["--recurse-submodules=no", "--", self.name])
+            .args(refs.iter().map(|(name, id)| format!("{id}:{name}")))
+            .output()?;
+        Ok(pushed.success.then_some(()).ok_or(pushed.stderr))
+    }
+
+    fn run(self, git: Git) -> Result<String> {
+        let output = git.output()?;
+        anyhow::ensure!(output.success, self.refusal("read", &output.stderr));
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    pub fn refusal(self, verb: &str, words: &str) -> Refusal {
+        Refusal::needs_person(
+            format!("cannot {verb} {}:\n{}", self.name, text::indent(words)),
+            "check the network, and that this clone's credentials may fetch and push",
+        )
+    }
+}

@@ -1,0 +1,213 @@
+//! The job's own folder, where git does not track it: carried file by file into each workspace,
+//! with the work to its check, and back to the checkout on landing.
+
+mod back;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+pub use back::{bring_back, bring_back_shared, holds, note_written, written};
+use base::atomic::{Draft, Mode};
+use base::exit::Refusal;
+use base::files;
+use git2::ObjectType;
+
+use crate::git::{Change, Entry, Oid, Repo};
+
+const MOST_FILES: usize = 20_000;
+const MOST_BYTES: u64 = 256 << 20;
+/// Ledgers, locks and drafts, this job's or another's.
+const NEVER_CARRIED: [&str; 3] = [".log.jsonl", ".json.lock", ".tmp"];
+
+/// By path from the repository's root.
+pub type Files = BTreeMap<PathBuf, Entry>;
+
+pub struct Carried {
+    pub folder: PathBuf,
+    /// The job file and its checkpoint.
+    pub held_back: Vec<PathBuf>,
+    /// Gives the files and folders that are the job's, if the checkout's folder may hold others.
+    pub jobs_own: Option<Box<dyn Fn() -> BTreeSet<PathBuf> + Send + Sync>>,
+}
+
+impl Carried {
+    /// A workspace holds only what it was given and what its session wrote. The user's checkout
+    /// may hold anything, so only the job's own files and its units' notes are taken from there.
+    fn list(&self, repo: &Repo, top: &Path) -> Vec<(PathBuf, fs::Metadata)> {
+        let jobs_own = match &self.jobs_own {
+            Some(jobs_own) if top == repo.root => jobs_own(),
+            _ => {
+                return files::list(top, &self.folder)
+                    .take(2 * MOST_FILES)
+                    .collect();
+            }
+        };
+        let mut found = BTreeMap::new();
+        for path in jobs_own.into_iter().chain(written(repo).into_keys()) {
+            let folder = path.parent().unwrap_or(&path);
+            if !folder.starts_with(&self.folder) || !files::is_real_folder_in(top, folder) {
+                continue;
+            }
+            match top.join(&path).symlink_metadata() {
+                Ok(meta) if meta.is_file() => found.extend([(path, meta)]),
+                _ => found.extend(files::list(top, &path).take(2 * MOST_FILES)),
+            }
+        }
+        found.into_iter().collect()
+    }
+
+    /// The files as they are below `top`, with their content stored in the repository.
+    pub fn scan(&self, repo: &Repo, top: &Path) -> Result<Files> {
+        let (mut found, mut bytes, mut unstored) = (Files::new(), 0, Vec::new());
+        for (path, meta) in self.list(repo, top) {
+            let name = path.as_os_str().as_bytes();
+            if self.held_back.contains(&path)
+                || name.contains(&b'\n')
+                || NEVER_CARRIED
+                    .iter()
+                    .any(|end| name.ends_with(end.as_bytes()))
+            {
+                continue;
+            }
+            bytes += meta.len();
+            if found.len() >= MOST_FILES || bytes > MOST_BYTES {
+                bail!(Refusal::bad_input(
+                    format!(
+                        "the job's folder {} holds over {MOST_FILES} files or 256 MiB",
+                        self.folder.display()
+                    ),
+                    "keep large data elsewhere, since the files that the job names there, and its notes, go into every workspace",
+                ));
+            }
+            // Someone may have removed it since it was listed.
+            let Ok(id) = Oid::hash_file(ObjectType::Blob, top.join(&path)) else {
+                continue;
+            };
+            if !repo.objects.has(id) {
+                unstored.push(path.clone());
+            }
+            let mode = if meta.permissions().mode() & 0o100 == 0 {
+                Entry::FILE
+            } else {
+                Entry::PROGRAM
+            };
+            found.insert(path, Entry { mode, id });
+        }
+        if !unstored.is_empty() {
+            let list: Vec<u8> = unstored
+                .iter()
+                .flat_map(|path| [top.join(path).as_os_str().as_bytes(), b"\n"].concat())
+                .collect();
+            let ids = repo
+                .git()
+                .args(["hash-object", "-w", "--no-filters", "--stdin-paths"])
+                .input(list)
+                .text()?;
+            for (path, id) in unstored.into_iter().zip(ids.lines()) {
+                let id = crate::git::oid(id.as_bytes())?;
+                found.entry(path).and_modify(|entry| entry.id = id);
+            }
+        }
+        Ok(found)
+    }
+}
+
+pub fn place(repo: &Repo, top: &Path, path: &Path, entry: Entry) -> Result<()> {
+    let target = files::make_room(top, path)?;
+    write(repo, &target, entry)
+}
+
+fn write(repo: &Repo, target: &Path, entry: Entry) -> Result<()> {
+    let mode = if entry.mode == Entry::PROGRAM {
+        0o777
+    } else {
+        0o666
+    };
+    let content = repo.objects.blob(entry.id)?;
+    Draft::new(target, &content, Mode::Bits(mode))
+        .and_then(Draft::replace)
+        .with_context(|| format!("cannot write {}", target.display()))
+}
+
+pub fn difference(before: &Files, after: &Files) -> Vec<Change> {
+    let paths: BTreeSet<&PathBuf> = before.keys().chain(after.keys()).collect();
+    let changes = paths.into_iter().map(|path| Change {
+        path: path.clone(),
+        old: before.get(path).copied(),
+        new: after.get(path).copied(),
+    });
+    changes.filter(|change| change.old != change.new).collect()
+}
+
+/// `files` with each changed path set to the side that `side` picks.
+pub fn overlay(mut files: Files, changes: &[Change], side: fn(&Change) -> Option<Entry>) -> Files {
+    for change in changes {
+        match side(change) {
+            Some(entry) => files.insert(change.path.clone(), entry),
+            None => files.remove(&change.path),
+        };
+    }
+    files
+}
+
+/// Stores changes as a commit and its parent, so that they outlive the workspace.
+pub fn pack(repo: &Repo, changes: &[Change]) -> Result<Option<Oid>> {
+    if changes.is_empty() {
+        return Ok(None);
+    }
+    let side = |pick: fn(&Change) -> Option<Entry>| {
+        repo.edit_tree(
+            None,
+            changes
+                .iter()
+                .map(|change| (change.path.as_path(), pick(change))),
+        )
+    };
+    let before = repo.commit(
+        side(|change| change.old)?,
+        None,
+        "The job's folder before a session",
+    )?;
+    repo.commit(
+        side(|change| change.new)?,
+        Some(before),
+        "The job's folder after a session",
+    )
+    .map(Some)
+}
+
+pub fn unpack(repo: &Repo, packed: Option<Oid>) -> Result<Vec<Change>> {
+    let Some(packed) = packed else {
+        return Ok(Vec::new());
+    };
+    repo.objects.changes(
+        repo.objects.commit(packed)?.parents.first().copied(),
+        packed,
+    )
+}
+
+pub fn encode(files: &Files) -> Vec<u8> {
+    let record = |(path, entry): (&PathBuf, &Entry)| {
+        [
+            format!("{:06o} {} ", entry.mode, entry.id).as_bytes(),
+            path.as_os_str().as_bytes(),
+            b"\0",
+        ]
+        .concat()
+    };
+    files.iter().flat_map(record).collect()
+}
+
+pub fn decode(listing: &[u8]) -> Files {
+    let entry = |record: &[u8]| {
+        let mut fields = record.splitn(3, |byte| *byte == b' ');
+        let mode = i32::from_str_radix(str::from_utf8(fields.next()?).ok()?, 8).ok()?;
+        let id = crate::git::oid(fields.next()?).ok()?;
+        Some((crate::git::path(fields.next()?), Entry { mode, id }))
+    };
+    crate::git::records(listing).filter_map(entry).collect()
+}

@@ -1,0 +1,181 @@
+//! What the `setup` command has made in a workspace, and when it must run again.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use base::files;
+use serde::{Deserialize, Serialize};
+
+use super::{Contents, Furnishing, Workspace, is_build_cache};
+use crate::git::{self, Oid, Repo};
+
+/// A change to one of these makes `setup` run again.
+const LOCK_FILES: [&str; 16] = [
+    "package.json",
+    "package-lock.json",
+    "npm-shrinkwrap.json",
+    "pnpm-lock.yaml",
+    "bun.lockb",
+    "pyproject.toml",
+    "setup.py",
+    "setup.cfg",
+    "go.mod",
+    "go.sum",
+    "Cargo.toml",
+    "Gemfile",
+    "pom.xml",
+    "build.gradle",
+    "build.gradle.kts",
+    "Package.resolved",
+];
+
+const RECORD_FILE: &str = "setup-v1.json";
+/// A folder with more entries than this is taken whole, as one of dependencies.
+const MOST_LISTED: usize = 200;
+
+/// The last `setup` that succeeded in a workspace.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Setup {
+    /// The command, and where it ran.
+    identity: String,
+    files: String,
+    /// These are kept from one use to the next, and never committed.
+    pub outputs: Vec<PathBuf>,
+    empty_folders: Vec<PathBuf>,
+}
+
+impl Setup {
+    pub fn has_succeeded(&self) -> bool {
+        !self.identity.is_empty()
+    }
+}
+
+impl Furnishing {
+    /// Whether `setup` may do something else on one of two commits or trees than on the other.
+    pub fn setup_differs(&self, repo: &Repo, a: Oid, b: Oid) -> Result<bool> {
+        Ok(repo.objects.changes(a, b)?.iter().any(|change| {
+            let name = change.path.file_name().unwrap_or_default();
+            let name = name.to_string_lossy();
+            LOCK_FILES.contains(&&*name)
+                || name.ends_with(".lock")
+                || name.ends_with(".lockfile")
+                || (name.starts_with("requirements") && name.ends_with(".txt"))
+                || self.setup_scripts.contains(&change.path)
+        }))
+    }
+}
+
+impl Workspace<'_> {
+    pub(super) fn last_setup(&self) -> Setup {
+        let record = fs::read(self.private_file(RECORD_FILE)).unwrap_or_default();
+        serde_json::from_slice(&record).unwrap_or_default()
+    }
+
+    pub fn needs_setup(&self, identity: &str, files: Oid) -> bool {
+        let last = self.last_setup();
+        let is_gone = |path: &PathBuf| self.folder().join(path).symlink_metadata().is_err();
+        last.identity != identity
+            || last.outputs.iter().any(is_gone)
+            || git::oid(last.files.as_bytes())
+                .and_then(|then| self.furnishing.setup_differs(self.tree.repo, then, files))
+                .unwrap_or(true)
+    }
+
+    /// Until [`Self::set_up`], the workspace counts as not set up.
+    pub fn begin_setup(&self) -> Result<()> {
+        let outputs = self.last_setup().outputs;
+        self.record_setup(&Setup {
+            outputs,
+            ..Setup::default()
+        })
+    }
+
+    /// Notes what `setup` made, to keep it, and undoes what it did to tracked files.
+    pub fn set_up(&self, identity: &str, contents: &Contents) -> Result<()> {
+        let mut setup = Setup {
+            identity: identity.to_owned(),
+            files: contents.files.to_string(),
+            ..Setup::default()
+        };
+        let mut untracked = self.made_by_setup(self.tree.untracked()?);
+        untracked.retain(|path| !self.is_copy_of_users(path));
+        let ignored = self.tree.ignored_among(&untracked)?;
+        for path in untracked {
+            let listed = match ignored.contains(&path) {
+                true => None,
+                false => self.contents_of(&path)?,
+            };
+            let (outputs, empty_folders) = listed.unwrap_or((vec![path], Vec::new()));
+            setup.outputs.extend(outputs);
+            setup.empty_folders.extend(empty_folders);
+        }
+        self.record_setup(&setup)?;
+        self.fill(contents).map(drop)
+    }
+
+    /// A generated file that came from the checkout is not kept, since its source may change.
+    fn is_copy_of_users(&self, path: &Path) -> bool {
+        let read = |top: &Path| fs::read(top.join(path)).ok();
+        self.borrowed().contains(path)
+            && read(self.folder()).is_some_and(|ours| Some(ours) == read(&self.tree.repo.root))
+    }
+
+    fn made_by_setup(&self, mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+        let Furnishing {
+            copies, carried, ..
+        } = self.furnishing;
+        paths.retain(|path| {
+            !copies.contains(path)
+                && carried.iter().all(|carried| carried.folder != *path)
+                && !path.ends_with("__pycache__")
+                && path.to_str().is_some()
+        });
+        paths
+    }
+
+    /// The outputs and the empty folders below `top`, so that a unit can add files beside them.
+    /// `None` if it is better taken whole.
+    fn contents_of(&self, top: &Path) -> Result<Option<(Vec<PathBuf>, Vec<PathBuf>)>> {
+        let (mut outputs, mut empty_folders) = (Vec::new(), Vec::new());
+        let (mut pending, mut seen) = (vec![top.to_owned()], 0);
+        while let Some(path) = pending.pop() {
+            let whole = self.folder().join(&path);
+            let is_plain_folder = files::is_real_folder(&whole)
+                && !is_build_cache(&path)
+                && whole.join(".git").symlink_metadata().is_err();
+            let Some(entries) = is_plain_folder.then(|| fs::read_dir(whole).ok()).flatten() else {
+                outputs.push(path);
+                continue;
+            };
+            let entries = entries.flatten().take(MOST_LISTED + 1);
+            let inside: Vec<_> = entries.map(|entry| path.join(entry.file_name())).collect();
+            seen += inside.len();
+            if seen > MOST_LISTED {
+                return Ok(None);
+            }
+            empty_folders.extend(inside.is_empty().then_some(path));
+            let mut inside = self.made_by_setup(inside);
+            let ignored = self.tree.ignored_among(&inside)?;
+            inside.retain(|path| !ignored.contains(path));
+            outputs.extend(ignored);
+            pending.extend(inside);
+        }
+        Ok(Some((outputs, empty_folders)))
+    }
+
+    pub(super) fn remake_empty_folders(&self) -> Result<()> {
+        let is_free = |part: &Path| {
+            let found = self.folder().join(part).symlink_metadata();
+            found.map_or(true, |meta| meta.is_dir())
+        };
+        let folders = self.last_setup().empty_folders;
+        let mut free = folders.iter().filter(|path| path.ancestors().all(is_free));
+        free.try_for_each(|path| files::make_folder(&self.folder().join(path)))
+    }
+
+    fn record_setup(&self, setup: &Setup) -> Result<()> {
+        files::replace(&self.private_file(RECORD_FILE), serde_json::to_vec(setup)?)
+    }
+}

@@ -1,0 +1,160 @@
+//! A folder of files under an index that only the driver uses.
+//!
+//! These commands run against the user's repository, never against the `.git` in the folder. So
+//! nothing that an agent does to that one (settings, hooks, stashes, `skip-worktree`) has a say.
+
+mod adding;
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use base::files;
+
+use crate::git::{self, Git, Oid, Repo};
+
+pub struct Tree<'a> {
+    pub repo: &'a Repo,
+    pub folder: PathBuf,
+    pub index: PathBuf,
+}
+
+impl Tree<'_> {
+    pub(super) fn git(&self) -> Git<'_> {
+        let git = self
+            .repo
+            .git()
+            .in_folder(&self.folder)
+            .with_index(&self.index);
+        git.env("GIT_DIR", &self.repo.git_dir)
+            .env("GIT_WORK_TREE", &self.folder)
+    }
+
+    /// Makes the tracked files those of `target`, a commit or a tree.
+    pub fn check_out(&self, target: Oid) -> Result<()> {
+        files::make_folder(&self.folder)?;
+        self.git()
+            .args(["read-tree", "--reset", "-u"])
+            .ids([target])
+            .bytes()
+            .map(drop)
+    }
+
+    /// Goes from `known`, which the folder holds exactly, to `target`, and looks at no other file.
+    /// False if that will not do, as when the rules for other files change.
+    pub fn step(&self, known: Oid, target: Oid) -> Result<bool> {
+        let changes = self.repo.objects.changes(known, target)?;
+        let reaches_further = |change: &git::Change| {
+            let name = change.path.file_name().unwrap_or_default();
+            let mut sides = change.old.iter().chain(&change.new);
+            name.as_bytes().starts_with(b".git") || sides.any(|entry| entry.is_submodule())
+        };
+        if changes.iter().any(reaches_further) || !files::is_real_folder(&self.folder) {
+            return Ok(false);
+        }
+        let step = self.git().args(["read-tree", "-m", "-u"]);
+        Ok(changes.is_empty() || step.ids([known, target]).output()?.success)
+    }
+
+    /// Makes the index that of `target`, and leaves the files alone.
+    pub fn track(&self, target: Oid) -> Result<()> {
+        self.git()
+            .args(["read-tree", "--reset"])
+            .ids([target])
+            .bytes()
+            .map(drop)
+    }
+
+    /// Git trusts an entry only if it is older than the index, so the copy keeps its age.
+    pub fn copy_index(&self, to: &Path) -> Result<()> {
+        files::copy(&self.index, to)?;
+        let copy = fs::File::options().write(true).open(to)?;
+        Ok(copy.set_modified(fs::metadata(&self.index)?.modified()?)?)
+    }
+
+    /// Whether the files that `target` tracks have been changed, submodules aside.
+    pub fn differs_from(&self, target: Oid) -> Result<bool> {
+        files::remove(&self.index.with_extension("lock"))?;
+        self.track(target)?;
+        let ask = [
+            "diff",
+            "--quiet",
+            "--no-ext-diff",
+            "--ignore-submodules=all",
+        ];
+        Ok(self.git().args(ask).output()?.code == Some(1))
+    }
+
+    /// Each untracked file that git does not ignore, but for other repositories.
+    pub fn new_files(&self) -> Result<Vec<PathBuf>> {
+        let ask = ["ls-files", "-z", "--others", "--exclude-standard"];
+        let listing = self.git().args(ask).bytes()?;
+        let files = git::records(&listing).filter(|record| !record.ends_with(b"/"));
+        Ok(files.map(git::path).collect())
+    }
+
+    /// Untracked files and folders, ignored or not. A folder stands for all that it holds.
+    pub fn untracked(&self) -> Result<Vec<PathBuf>> {
+        let listing = self
+            .git()
+            .args(["ls-files", "-z", "--others", "--directory"])
+            .bytes()?;
+        Ok(git::records(&listing)
+            .map(|record| git::path(record.strip_suffix(b"/").unwrap_or(record)))
+            .collect())
+    }
+
+    pub fn ignored_among<'p>(
+        &self,
+        paths: impl IntoIterator<Item = &'p PathBuf>,
+    ) -> Result<Vec<PathBuf>> {
+        let paths = paths
+            .into_iter()
+            .flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"].concat());
+        let paths: Vec<u8> = paths.collect();
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        let listing = self
+            .git()
+            .args(["check-ignore", "-z", "--stdin"])
+            .input(paths)
+            .output()?
+            .stdout;
+        Ok(git::records(&listing)
+            .filter_map(|record| record.get(2..))
+            .map(git::path)
+            .collect())
+    }
+
+    /// Removes an untracked path, but for what `kept` names in it.
+    pub fn prune(&self, path: &Path, kept: &[PathBuf]) -> Result<()> {
+        let whole = self.folder.join(path);
+        if kept.iter().any(|kept| path.starts_with(kept)) {
+            Ok(())
+        } else if kept.iter().any(|kept| kept.starts_with(path)) && files::is_real_folder(&whole) {
+            fs::read_dir(&whole)?
+                .try_for_each(|entry| self.prune(&path.join(entry?.file_name()), kept))
+        } else {
+            files::remove(&whole)
+        }
+    }
+}
+
+/// Lines for an ignore file that match exactly these paths.
+pub fn ignore_rules(paths: &[PathBuf]) -> Vec<u8> {
+    let mut rules = Vec::new();
+    for path in paths {
+        rules.extend(b"\n/");
+        for &byte in path.as_os_str().as_bytes() {
+            match byte {
+                b'\n' | b'\r' => rules.push(b'?'),
+                b'*' | b'?' | b'[' | b'\\' | b' ' => rules.extend([b'\\', byte]),
+                _ => rules.push(byte),
+            }
+        }
+    }
+    rules.push(b'\n');
+    rules
+}

@@ -1,0 +1,190 @@
+//! "Look here first": the work that a passing check says least about.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
+use std::sync::LazyLock;
+
+use base::text;
+use checkpoints::job::{Role, Status};
+use checkpoints::journal::{CheckRun, Evidence, Strength};
+use globset::GlobSet;
+use job::overview::{Overview, Row, State};
+use job::protect;
+
+use super::model::{Concern, ConcernKind, UnitReport};
+
+const CI: &str = "\
+    .github/workflows .github/actions .gitlab-ci.yml .circleci .buildkite .ci .travis.yml \
+    azure-pipelines.yml bitbucket-pipelines.yml .pre-commit-config.yaml .gitmodules";
+/// In any folder.
+const DEPENDENCIES: &str = "\
+    Jenkinsfile Dockerfile* *.lock *.lockb *.lockfile Cargo.toml package.json package-lock.json \
+    npm-shrinkwrap.json pnpm-lock.yaml .npmrc pyproject.toml setup.py setup.cfg Pipfile \
+    requirements*.txt go.mod go.sum Gemfile *.gemspec pom.xml build.gradle* composer.json \
+    *.csproj Package.swift Package.resolved mix.exs pubspec.yaml";
+
+static CI_OR_DEPENDENCIES: LazyLock<GlobSet> = LazyLock::new(|| {
+    let anywhere = DEPENDENCIES
+        .split_whitespace()
+        .map(|name| format!("**/{name}"));
+    protect::glob_set(
+        &CI.split_whitespace()
+            .map(String::from)
+            .chain(anywhere)
+            .collect::<Vec<_>>(),
+    )
+});
+
+/// By kind, and then in the plan's order.
+pub fn of(overview: &Overview, units: &[UnitReport], checks: &[CheckRun]) -> Vec<Concern> {
+    let mut flaky = flaky_checks(checks);
+    let planners = overview
+        .rows
+        .iter()
+        .filter(|row| row.unit.role == Role::Planner);
+    let planners: HashSet<&str> = planners.map(|row| &*row.unit.id).collect();
+    let mut all = Vec::new();
+    for (row, report) in overview.rows.iter().zip(units) {
+        let mut found = match row.state {
+            State::Claimed => vec![(ConcernKind::Claimed, String::new())],
+            _ if row.unit.status == Status::Done => of_landed(row, report, &planners),
+            State::Dropped => Vec::from_iter(open_findings(row)),
+            _ => Vec::new(),
+        };
+        // The guard knows the tests by name, but only for work that landed.
+        let named = row.evidence().map(|evidence| &evidence.flaky);
+        let flaky = match named.filter(|tests| !tests.is_empty()) {
+            Some(tests) => Some(guard::some_of(tests)),
+            None => flaky.remove(&*row.unit.id).map(text::list),
+        };
+        found.extend(flaky.map(|what| (ConcernKind::FlakyCheck, what)));
+        all.extend(found.into_iter().map(|(kind, detail)| Concern {
+            kind,
+            unit: row.unit.id.clone(),
+            detail,
+        }));
+    }
+    all.sort_by_key(|concern| concern.kind);
+    all
+}
+
+fn of_landed(
+    row: &Row,
+    report: &UnitReport,
+    planners: &HashSet<&str>,
+) -> Vec<(ConcernKind, String)> {
+    let unit = row.unit;
+    let files = || {
+        report
+            .diff
+            .iter()
+            .flat_map(|diff| &diff.files)
+            .map(|file| &file.path)
+    };
+    let is_outside =
+        |path: &&String| unit.touches.is_some() && !protect::touches(unit, Path::new(path));
+    let steers_the_build = |path: &&String| protect::matches(&CI_OR_DEPENDENCIES, Path::new(path));
+    let lists = [
+        (
+            ConcernKind::OutsideTouches,
+            text::list(files().filter(is_outside)),
+        ),
+        (
+            ConcernKind::CiOrDependencies,
+            text::list(files().filter(steers_the_build)),
+        ),
+    ];
+    let mut found: Vec<_> = lists
+        .into_iter()
+        .filter(|(_, list)| !list.is_empty())
+        .map(|(kind, list)| (kind, format!("changed {list}")))
+        .collect();
+    if row.is_weakly_proven() {
+        let why = match row.evidence().map(|evidence| evidence.strength) {
+            Some(Strength::Weak) => "has a check that passes without its change too",
+            _ if unit.weakly_proven => "has no check of its own work",
+            _ => "has a check that gave no result without its change",
+        };
+        found.push((ConcernKind::WeaklyProven, why.into()));
+    }
+    let changes = row.evidence().and_then(test_changes);
+    found.extend(changes.map(|what| (ConcernKind::TestsChanged, what)));
+    let unchecked = row.evidence().map(|it| it.unchecked.join("; "));
+    let unchecked = unchecked.filter(|why| !why.is_empty());
+    found.extend(unchecked.map(|why| (ConcernKind::NotFullyGuarded, why)));
+    // The user has read what `driver new` planned.
+    if let Some(planner) = unit
+        .planned_by
+        .as_deref()
+        .filter(|id| planners.contains(id))
+    {
+        let check = text::one_line(report.verify.as_deref().unwrap_or_default(), 200);
+        found.push((
+            ConcernKind::PlannedByAgent,
+            format!("from {planner}, checked by `{check}`"),
+        ));
+    }
+    // Planners and reviewers are not meant to change anything.
+    if unit.role == Role::Reviewer && files().next().is_some() {
+        let changed = format!("changed {}", text::list(files()));
+        found.push((ConcernKind::ChangedByReviewer, changed));
+    }
+    if unit.role == Role::Implementer
+        && report
+            .diff
+            .as_ref()
+            .is_some_and(|diff| diff.files.is_empty())
+    {
+        found.push((ConcernKind::ChangedNothing, String::new()));
+    }
+    found
+}
+
+fn open_findings(row: &Row) -> Option<(ConcernKind, String)> {
+    let mut findings = row
+        .sessions
+        .iter()
+        .map(|session| session.said.findings.len());
+    let count = findings
+        .rfind(|count| *count > 0)
+        .filter(|_| row.unit.role == Role::Reviewer)?;
+    Some((
+        ConcernKind::NotApproved,
+        format!("was dropped after {}", text::count(count, "finding")),
+    ))
+}
+
+fn test_changes(evidence: &Evidence) -> Option<String> {
+    let parts = [
+        ("changed with permission", &evidence.permitted_changes),
+        ("lost with permission", &evidence.permitted_losses),
+        ("edited", &evidence.edited_tests),
+    ];
+    let parts: Vec<_> = parts
+        .iter()
+        .filter(|(_, items)| !items.is_empty())
+        .map(|(what, items)| format!("{what}: {}", guard::some_of(items)))
+        .collect();
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+/// Each unit's commands that both passed and failed on the same inputs.
+fn flaky_checks(checks: &[CheckRun]) -> HashMap<&str, BTreeSet<String>> {
+    let results: HashSet<(&str, bool)> = checks
+        .iter()
+        .map(|run| (&*run.inputs, run.passed))
+        .collect();
+    let mut flaky: HashMap<&str, BTreeSet<String>> = HashMap::new();
+    for run in checks
+        .iter()
+        .filter(|run| results.contains(&(&*run.inputs, !run.passed)))
+    {
+        if let Some(unit) = &run.unit {
+            flaky
+                .entry(unit)
+                .or_default()
+                .insert(text::one_line(&run.command, 120));
+        }
+    }
+    flaky
+}

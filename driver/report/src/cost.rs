@@ -1,0 +1,93 @@
+//! What the sessions cost.
+
+use std::collections::BTreeMap;
+
+use checkpoints::journal::{Outcome, Session};
+use job::account::Tally;
+use scheduler::Resource;
+use serde::Serialize;
+
+#[derive(Clone, Serialize)]
+pub struct Spend {
+    sessions: u64,
+    /// Without cache reads, as in the ledger.
+    tokens: u64,
+    cache_read_tokens: u64,
+    all_tokens: u64,
+    duration_ms: u64,
+    /// `None` unless every session reported a price.
+    cost_usd: Option<f64>,
+    known_cost_usd: f64,
+    unpriced_sessions: u64,
+    /// Such as `$1.20 + unknown`.
+    cost: String,
+}
+
+#[derive(Serialize)]
+pub struct Share {
+    name: String,
+    #[serde(flatten)]
+    spend: Spend,
+}
+
+#[derive(Serialize)]
+pub struct Costs {
+    total: Spend,
+    failed_attempts: Spend,
+    /// Dearest first, as are the others.
+    by_unit: Vec<Share>,
+    by_role: Vec<Share>,
+    by_model: Vec<Share>,
+}
+
+impl From<Tally> for Spend {
+    fn from(tally: Tally) -> Self {
+        let spend = &tally.spend;
+        Self {
+            sessions: spend[Resource::Entries],
+            tokens: spend[Resource::Tokens],
+            cache_read_tokens: spend[Resource::AllTokens] - spend[Resource::Tokens],
+            all_tokens: spend[Resource::AllTokens],
+            duration_ms: spend[Resource::SessionMillis],
+            cost_usd: tally.cost_usd(),
+            known_cost_usd: tally.known_usd(),
+            unpriced_sessions: tally.unpriced,
+            cost: tally.cost(),
+        }
+    }
+}
+
+impl Costs {
+    pub fn of(sessions: &[Session]) -> Self {
+        let failed = sessions
+            .iter()
+            .filter(|session| session.outcome == Outcome::Failed);
+        Self {
+            total: Tally::of(sessions).into(),
+            failed_attempts: Tally::of(failed).into(),
+            by_unit: shares(sessions, |session| &session.unit),
+            by_role: shares(sessions, |session| session.role.as_str()),
+            by_model: shares(sessions, |session| match (&session.model, &session.agent) {
+                (Some(model), _) => model,
+                (None, Some(_)) => "not reported",
+                (None, None) => "no model",
+            }),
+        }
+    }
+}
+
+fn shares(sessions: &[Session], name_of: fn(&Session) -> &str) -> Vec<Share> {
+    let mut tallies: BTreeMap<&str, Tally> = BTreeMap::new();
+    for session in sessions {
+        tallies.entry(name_of(session)).or_default().add(session);
+    }
+    let share = |(name, tally): (&str, Tally)| Share {
+        name: name.into(),
+        spend: tally.into(),
+    };
+    let mut shares: Vec<Share> = tallies.into_iter().map(share).collect();
+    shares.sort_by(|Share { spend: a, .. }, Share { spend: b, .. }| {
+        (b.known_cost_usd.total_cmp(&a.known_cost_usd)).then(b.all_tokens.cmp(&a.all_tokens))
+    });
+    shares
+}

@@ -1,0 +1,135 @@
+//! The morning report: what needs the user, what to look at, and what happened.
+
+mod concerns;
+mod cost;
+mod diff;
+pub mod drawing;
+mod graph;
+mod markdown;
+mod model;
+mod needs;
+pub mod render;
+mod timeline;
+mod units;
+
+use anyhow::Result;
+use base::{clock, text};
+use checkpoints::journal::{CheckRun, Journal, Outcome, Purpose, Session, Stage, Wait};
+use job::overview::Overview;
+use job::{Project, account, remarks, rewritten};
+use model::{JobFacts, Report, Span, SpanKind, Standing, Timeline};
+use run::ending::{LAST_STOP, Stop};
+use run::lock::Holder;
+
+/// Reads only, so it can be called during a run.
+pub fn gather(project: &Project) -> Result<Report> {
+    let (job, paths) = (&*project.job, project.paths()?);
+    let journal = Journal::open_existing(&paths.journal())?;
+    let sessions = account::sessions(&project.file, journal.as_ref())?;
+    let (checks, waits, stop): (_, _, Option<Stop>) = match &journal {
+        Some(journal) => (
+            journal.checks()?,
+            journal.waits()?,
+            journal.fact(LAST_STOP)?,
+        ),
+        None => Default::default(),
+    };
+    let overview = Overview::new(job, &sessions);
+    let is_held = |stop: &Stop| stop.exit_code != 0;
+    let standing = if Holder::of(&paths).is_some() {
+        Standing::Running
+    } else if remarks::finished_at(job).is_some()
+        && job.handoff.open_questions.is_empty()
+        && !rewritten::has_lost_its_end(&project.repo, job)
+    {
+        if overview.proofs().has_gaps() {
+            Standing::Finished
+        } else {
+            Standing::Proven
+        }
+    } else if job.units.iter().all(|unit| unit.status.is_terminal())
+        && !stop.as_ref().is_some_and(is_held)
+    {
+        Standing::Unconfirmed
+    } else if sessions.is_empty()
+        && stop.is_none()
+        && job.units.iter().all(|unit| unit.commits.is_empty())
+    {
+        Standing::NotStarted
+    } else {
+        Standing::Stopped
+    };
+    let units = units::describe(project, &paths, &overview, &checks)?;
+    let repo = job.state.repo.as_ref();
+    Ok(Report {
+        version: model::VERSION,
+        written_ms: clock::now_ms(),
+        job: JobFacts {
+            id: job.id.clone(),
+            goal: job.goal.clone(),
+            branch: repo.map(|repo| repo.branch.clone()),
+            head: (remarks::finished_at(job).map(String::from))
+                .or(repo.map(|repo| repo.head_sha.clone())),
+            standing,
+            proofs: overview.proofs(),
+            has_journal: journal.is_some(),
+        },
+        needs_you: needs::of(project, &overview, standing, stop),
+        look_here_first: concerns::of(&overview, &units, &checks),
+        cost: cost::Costs::of(&sessions),
+        timeline: Timeline::of(job, spans(&sessions, &checks, &waits, standing)),
+        units,
+    })
+}
+
+fn spans(
+    sessions: &[Session],
+    checks: &[CheckRun],
+    waits: &[Wait],
+    standing: Standing,
+) -> Vec<Span> {
+    let now = clock::now_ms();
+    let sessions = sessions
+        .iter()
+        .filter(|session| session.started_ms > 0)
+        .map(|session| {
+            let is_live = session.stage == Stage::Started && standing == Standing::Running;
+            let ended = session.started_ms.saturating_add(session.duration_ms);
+            Span {
+                kind: SpanKind::Session,
+                unit: Some(session.unit.clone()),
+                label: format!("attempt {}, {}", session.attempt, units::outcome(session)),
+                from_ms: session.started_ms,
+                until_ms: if is_live { now.max(ended) } else { ended },
+                failed: session.outcome == Outcome::Failed,
+            }
+        });
+    let checks = checks.iter().map(|check| Span {
+        kind: match check.purpose {
+            Purpose::Baseline | Purpose::Guard => SpanKind::Trial,
+            _ => SpanKind::Check,
+        },
+        // The recheck is the job's, whichever unit first had that check.
+        unit: check
+            .unit
+            .clone()
+            .filter(|_| check.purpose != Purpose::Recheck),
+        label: text::one_line(&check.command, 80),
+        from_ms: check.started_ms,
+        until_ms: check.started_ms.saturating_add(check.duration_ms),
+        failed: !check.passed
+            && matches!(
+                check.purpose,
+                Purpose::Verify | Purpose::Gate | Purpose::Recheck
+            ),
+    });
+    let waits = waits.iter().map(|wait| Span {
+        kind: SpanKind::Wait,
+        unit: None,
+        label: format!("waiting for {}", wait.what),
+        from_ms: wait.from_ms,
+        until_ms: wait.until_ms.min(now).max(wait.from_ms),
+        failed: false,
+    });
+    sessions.chain(checks).chain(waits).collect()
+}

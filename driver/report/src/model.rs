@@ -1,0 +1,182 @@
+//! What a report holds. `--format json` prints exactly this, so a field is never renamed.
+
+use checkpoints::job::{Role, Status};
+use checkpoints::journal::Purpose;
+use job::proofs::Proofs;
+use serde::Serialize;
+
+use super::cost::{Costs, Spend};
+use super::diff::Diff;
+
+pub const VERSION: u32 = 1;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub version: u32,
+    pub written_ms: u64,
+    pub job: JobFacts,
+    pub needs_you: Vec<Need>,
+    pub look_here_first: Vec<Concern>,
+    pub cost: Costs,
+    pub timeline: Timeline,
+    pub units: Vec<UnitReport>,
+}
+
+#[derive(Serialize)]
+pub struct JobFacts {
+    pub id: String,
+    pub goal: String,
+    pub branch: Option<String>,
+    pub head: Option<String>,
+    pub standing: Standing,
+    #[serde(flatten)]
+    pub proofs: Proofs,
+    /// Without the journal there are no times, attempts or outputs to show.
+    pub has_journal: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    NotStarted,
+    Running,
+    Stopped,
+    /// Every unit is finished, but this machine has no record of the final recheck.
+    Unconfirmed,
+    /// Rechecked, with units that are weak or only claimed.
+    Finished,
+    Proven,
+}
+
+#[derive(Default, Serialize)]
+pub struct Need {
+    pub unit: Option<String>,
+    pub reason: String,
+    /// The agent's question, in its own words.
+    pub question: Option<String>,
+    /// The end of what the failing check or program printed.
+    pub output: Option<String>,
+    /// How many open units wait for this one.
+    pub holds_up: usize,
+    /// What to do, where the command alone does not say.
+    pub fix: Option<String>,
+    pub command: String,
+}
+
+#[derive(Serialize)]
+pub struct Concern {
+    pub kind: ConcernKind,
+    pub unit: String,
+    pub detail: String,
+}
+
+/// In the order in which they are shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ConcernKind {
+    Claimed,
+    NotApproved,
+    ChangedByReviewer,
+    WeaklyProven,
+    TestsChanged,
+    NotFullyGuarded,
+    OutsideTouches,
+    CiOrDependencies,
+    ChangedNothing,
+    FlakyCheck,
+    PlannedByAgent,
+}
+
+#[derive(Default, Serialize)]
+pub struct Timeline {
+    pub spans: Vec<Span>,
+    /// The chain of dependencies that ended last, first unit first.
+    pub critical_path: Vec<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Span {
+    pub kind: SpanKind,
+    pub unit: Option<String>,
+    pub label: String,
+    pub from_ms: u64,
+    pub until_ms: u64,
+    pub failed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SpanKind {
+    Session,
+    Check,
+    /// A check on the tip or on a mix of trees, for comparison. It may fail with no harm.
+    Trial,
+    Wait,
+}
+
+#[derive(Serialize)]
+pub struct UnitReport {
+    pub id: String,
+    pub title: String,
+    pub status: Status,
+    /// Finer than `status`, as in `driver status`.
+    pub state: &'static str,
+    pub weakly_proven: bool,
+    pub role: Role,
+    pub depends_on: Vec<String>,
+    pub verify: Option<String>,
+    pub commits: Vec<String>,
+    pub cost: Spend,
+    /// What landed or, for an open unit, the work of its last attempt.
+    pub diff: Option<Diff>,
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Serialize)]
+pub struct Attempt {
+    pub session: String,
+    pub agent: Option<String>,
+    pub model: Option<String>,
+    pub measured: Measured,
+    pub said: Said,
+}
+
+/// What the driver saw for itself.
+#[derive(Serialize)]
+pub struct Measured {
+    pub outcome: &'static str,
+    pub started_ms: u64,
+    pub duration_ms: u64,
+    pub failure: Option<String>,
+    /// Empty where a check below holds the same.
+    pub failure_output: String,
+    pub checks: Vec<Check>,
+    pub screenshots: Vec<Screenshot>,
+}
+
+/// The agent's own words, which nothing has checked.
+#[derive(Serialize)]
+pub struct Said {
+    pub summary: Option<String>,
+    pub notes: Option<String>,
+    pub question: Option<String>,
+    pub findings: Vec<String>,
+    pub do_not: Vec<String>,
+    /// The ids of the units that it proposed.
+    pub proposed: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Check {
+    pub purpose: Purpose,
+    pub command: String,
+    pub commit: String,
+    pub passed: bool,
+    pub duration_ms: u64,
+    pub output: String,
+}
+
+#[derive(Serialize)]
+pub struct Screenshot {
+    pub path: String,
+}

@@ -1,0 +1,122 @@
+//! What waits for the user, each with the command that settles it.
+
+use std::collections::{HashMap, HashSet};
+
+use base::text;
+use checkpoints::journal::FailureKind;
+use job::Project;
+use job::overview::{self, Overview, State};
+use run::ending::{self, Reason, Stop};
+
+use super::model::{Need, Standing};
+
+const OUTPUT_LINES: usize = 6;
+const OUTPUT_LINE_BYTES: usize = 300;
+
+pub fn of(
+    project: &Project,
+    overview: &Overview,
+    standing: Standing,
+    stop: Option<Stop>,
+) -> Vec<Need> {
+    let job = project.shown();
+    let mut dependants: HashMap<&str, Vec<&str>> = HashMap::new();
+    for row in overview
+        .rows
+        .iter()
+        .filter(|row| !row.unit.status.is_terminal())
+    {
+        for need in &row.waits_for {
+            dependants.entry(need).or_default().push(&row.unit.id);
+        }
+    }
+    let mut needs = Vec::new();
+    for (unit, question) in overview::questions(&project.job) {
+        let reason = if unit.is_some() {
+            "waits for your answer."
+        } else {
+            "The whole job waits for your answer."
+        };
+        needs.push(Need {
+            unit: unit.map(String::from),
+            reason: reason.into(),
+            question: Some(question.into()),
+            output: None,
+            holds_up: unit.map_or(0, |unit| held_up(&dependants, unit)),
+            fix: None,
+            command: ending::question(project, &project.job, unit, question)
+                .fix
+                .unwrap_or_default(),
+        });
+    }
+    for row in overview
+        .rows
+        .iter()
+        .filter(|row| row.state == State::Blocked)
+    {
+        let id = &row.unit.id;
+        let word = ending::unit_word(id);
+        let failure = row
+            .sessions
+            .last()
+            .and_then(|session| session.failure.as_ref());
+        needs.push(Need {
+            unit: Some(id.clone()),
+            reason: failure.map_or("is blocked.".into(), |failure| format!("has used its attempts: {}", failure.summary)),
+            question: None,
+            // The guard's output is advice for an agent.
+            output: (failure.filter(|failure| failure.kind != FailureKind::WeakenedTests)).and_then(|failure| last_lines(&failure.output)),
+            holds_up: held_up(&dependants, id),
+            fix: Some(format!("Add `--hint TEXT` to steer the next session, or give it up with `driver drop {job} {word}`.")),
+            command: format!("driver retry {job} {word}"),
+        });
+    }
+    if standing == Standing::Running {
+        return needs;
+    }
+    let Stop { reasons, next, .. } = stop.unwrap_or_default();
+    let again = next.unwrap_or_else(|| format!("driver run {job}"));
+    let go_on = |reason: String, fix| Need {
+        reason,
+        fix,
+        command: again.clone(),
+        ..Need::default()
+    };
+    // Those of the last run may have been settled since, so they were read from the job above.
+    let others: Vec<Reason> = reasons
+        .into_iter()
+        .filter(|reason| reason.unit.is_none())
+        .collect();
+    let last_step = match standing {
+        _ if !others.is_empty() => None,
+        Standing::NotStarted => Some("Start the job."),
+        Standing::Unconfirmed => Some("Have the final commit rechecked."),
+        Standing::Stopped if needs.is_empty() => Some("Go on with the job."),
+        Standing::Stopped => Some("Then go on with the job."),
+        Standing::Running | Standing::Finished | Standing::Proven => None,
+    };
+    needs.extend(
+        others
+            .into_iter()
+            .map(|other| go_on(format!("The last run said: {}", other.reason), other.fix)),
+    );
+    needs.extend(last_step.map(|step| go_on(step.into(), None)));
+    needs
+}
+
+fn held_up(dependants: &HashMap<&str, Vec<&str>>, unit: &str) -> usize {
+    let (mut found, mut pending) = (HashSet::new(), vec![unit]);
+    while let Some(id) = pending.pop() {
+        let next = dependants.get(id).into_iter().flatten().copied();
+        pending.extend(next.filter(|id| found.insert(*id)));
+    }
+    found.len()
+}
+
+fn last_lines(output: &str) -> Option<String> {
+    let lines = output.lines().filter(|line| !line.trim().is_empty());
+    let lines: Vec<_> = lines
+        .map(|line| text::clip(line, OUTPUT_LINE_BYTES))
+        .collect();
+    (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n"))
+}

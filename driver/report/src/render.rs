@@ -1,0 +1,194 @@
+//! Filling the templates of `assets/report`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use anyhow::Result;
+use base::{clock, terminal, text};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use checkpoints::job::Status;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, Value, escape_formatter};
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::graph::Layout;
+use super::markdown;
+use super::model::{Concern, Report};
+use super::timeline::Chart;
+
+/// GitHub's limit for the text of a pull request.
+const LONGEST_MARKDOWN: usize = 65_536;
+const MOST_IMAGE_BYTES: u64 = 20 << 20;
+
+const TEMPLATES: [(&str, &str); 6] = [
+    ("report.html", include_str!("../assets/report/report.html")),
+    ("unit.html", include_str!("../assets/report/unit.html")),
+    ("parts.html", include_str!("../assets/report/parts.html")),
+    ("report.css", include_str!("../assets/report/report.css")),
+    ("report.md", include_str!("../assets/report/report.md")),
+    ("words.jinja", include_str!("../assets/report/words.jinja")),
+];
+
+/// The report, with what the templates cannot work out for themselves.
+#[derive(Serialize)]
+struct Page<'a> {
+    report: &'a Report,
+    release: &'static str,
+    /// Each unit's index, which makes its anchor.
+    places: BTreeMap<&'a str, usize>,
+    /// Units by state.
+    counts: BTreeMap<&'a str, usize>,
+    lines: Lines,
+    /// Concerns by kind, and by unit.
+    groups: Vec<&'a [Concern]>,
+    flags: Vec<Vec<&'a Concern>>,
+    layout: Layout,
+    chart: Option<Chart<'a>>,
+    /// The length of a list in Markdown.
+    most: usize,
+}
+
+#[derive(Serialize)]
+struct Lines {
+    added: usize,
+    removed: usize,
+    files: usize,
+}
+
+impl<'a> Page<'a> {
+    fn of(report: &'a Report) -> Self {
+        let units = &report.units;
+        let places: BTreeMap<&str, usize> = units.iter().map(|unit| &*unit.id).zip(0..).collect();
+        let mut counts = BTreeMap::new();
+        units
+            .iter()
+            .for_each(|unit| *counts.entry(unit.state).or_default() += 1);
+        let mut flags = vec![Vec::new(); units.len()];
+        for concern in &report.look_here_first {
+            if let Some(&place) = places.get(&*concern.unit) {
+                flags[place].push(concern);
+            }
+        }
+        let landed = units.iter().filter(|unit| unit.status == Status::Done);
+        let files = landed
+            .filter_map(|unit| unit.diff.as_ref())
+            .flat_map(|diff| &diff.files);
+        Self {
+            report,
+            release: env!("CARGO_PKG_VERSION"),
+            places,
+            counts,
+            lines: Lines {
+                added: files.clone().map(|file| file.added).sum(),
+                removed: files.clone().map(|file| file.removed).sum(),
+                files: files.map(|file| &file.path).collect::<BTreeSet<_>>().len(),
+            },
+            groups: report
+                .look_here_first
+                .chunk_by(|a, b| a.kind == b.kind)
+                .collect(),
+            flags,
+            layout: Layout::of(units),
+            chart: Chart::of(&report.timeline),
+            most: 256,
+        }
+    }
+}
+
+pub fn html(report: &Report) -> Result<String> {
+    Ok(templates()?
+        .get_template("report.html")?
+        .render(Serde(Page::of(report)))?)
+}
+
+/// Lists are shortened until it fits a pull request.
+pub fn markdown(report: &Report) -> Result<String> {
+    let (templates, mut page) = (templates()?, Page::of(report));
+    loop {
+        let text = templates.get_template("report.md")?.render(Serde(&page))?;
+        if text.len() < LONGEST_MARKDOWN || page.most == 1 {
+            return Ok(text);
+        }
+        page.most /= 2;
+    }
+}
+
+fn templates() -> Result<Environment<'static>> {
+    let mut all = Environment::new();
+    all.set_syntax(SyntaxConfig::builder().trim_blocks(true).build()?);
+    all.set_auto_escape_callback(|name| match name {
+        "report.md" => AutoEscape::Custom("markdown".into()),
+        _ => AutoEscape::Html,
+    });
+    // Every value passes here, so no template can forget to keep text as text.
+    all.set_formatter(
+        |out, state, value| match value.as_str().filter(|_| !value.is_safe()) {
+            Some(text) if state.name() == "report.md" => {
+                Ok(out.write_str(&markdown::escaped(text))?)
+            }
+            None if state.name() == "report.md" => Ok(write!(out, "{value}")?),
+            Some(text) => escape_formatter(out, state, &Value::from(&*terminal::inert(text))),
+            None => escape_formatter(out, state, value),
+        },
+    );
+    all.add_filter("amount", text::tokens);
+    all.add_filter("duration", clock::span);
+    all.add_filter("counted", text::count);
+    all.add_filter("clip", |words: &str, bytes| {
+        text::clip(words, bytes).into_owned()
+    });
+    all.add_filter("fit", |words: &str, width| {
+        console::truncate_str(&terminal::inert(words), width, "…").into_owned()
+    });
+    // Plain text and code by turns. A text whose backticks do not pair up is all plain.
+    all.add_filter("pieces", |words: &str| {
+        let pieces: Vec<String> = words.split('`').map(String::from).collect();
+        let is_paired = pieces.len() % 2 == 1
+            && pieces
+                .iter()
+                .skip(1)
+                .step_by(2)
+                .all(|code| !code.is_empty());
+        if is_paired {
+            pieces
+        } else {
+            vec![words.to_owned()]
+        }
+    });
+    all.add_filter("words", |name: &str| name.replace('_', " "));
+    all.add_filter("time", clock::formatted);
+    all.add_filter("code", |words: &str| {
+        Value::from_safe_string(markdown::code(words))
+    });
+    all.add_filter("cell", |words: &str| {
+        Value::from_safe_string(markdown::cell(words))
+    });
+    all.add_filter("fenced", |words: &str, language: &str| {
+        Value::from_safe_string(markdown::fenced(words, language))
+    });
+    let room = Mutex::new(MOST_IMAGE_BYTES);
+    all.add_filter("embedded", move |path: &str| {
+        embedded(path, &mut room.lock())
+    });
+    for (name, source) in TEMPLATES {
+        all.add_template(name, source)?;
+    }
+    Ok(all)
+}
+
+/// A `data:` address, if the file is a picture and there is room for it.
+fn embedded(path: &str, room: &mut u64) -> Option<Value> {
+    *room = room.checked_sub(fs::metadata(path).ok()?.len())?;
+    let bytes = fs::read(path).ok()?;
+    let format = match bytes[..] {
+        [0x89, b'P', b'N', b'G', ..] => "png",
+        [0xff, 0xd8, ..] => "jpeg",
+        _ => return None,
+    };
+    let data = BASE64_STANDARD.encode(bytes);
+    Some(Value::from_safe_string(format!(
+        "data:image/{format};base64,{data}"
+    )))
+}

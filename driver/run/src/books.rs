@@ -1,0 +1,510 @@
+//! Keeping the journal, the ledger and the checkpoint true, in that order.
+//!
+//! The journal has each verdict first. The other two follow from it and can be written again
+//! after a crash, so the checkpoint's rewrites may be merged.
+
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use base::{crash, files, text};
+use checkpoints::job::{HistoryEntry, Job, Question, RepoState, RetroEntry, Status, Unit};
+use checkpoints::journal::{Durability, Journal, Order, Outcome, Session, Stage};
+use checkpoints::{Editor, Error, ledger};
+use job::{Paths, Project, account, permission, remarks};
+use work::roles::change::Change;
+use work::roles::lessons;
+
+use super::rules::{self, Rules};
+
+/// Set while the job file differs from the accepted rules.
+pub const DISPUTED: &str = "disputed";
+const HISTORY_NOTE_BYTES: usize = 500;
+
+#[derive(Clone, Debug)]
+pub enum Edit {
+    /// What the run has found. It gives way to a person's edit, unless that is a false `done`.
+    Status {
+        unit: String,
+        status: Status,
+        commits: Vec<String>,
+    },
+    /// What a person has ordered.
+    Ordered {
+        unit: String,
+        status: Status,
+    },
+    Closed(Box<Session>),
+    Repo(RepoState),
+    ExternalMet {
+        until_cmd: String,
+    },
+    Answered {
+        question: String,
+    },
+    Retro(RetroEntry),
+    /// The final recheck no longer holds.
+    Unfinished,
+    Add(Box<Unit>),
+    Replan(Box<Change>),
+    NextAction(String),
+}
+
+pub struct Books {
+    project: Arc<Project>,
+    pub journal: Arc<Journal>,
+    paths: Paths,
+    /// The job file as it was last read or written, edits and all.
+    pub latest: Arc<Job>,
+    /// Someone else has changed the file since this was last cleared.
+    pub was_edited: bool,
+    pub accepted: Rules,
+    in_ledger: HashSet<String>,
+    /// The ledger's inode and length when `in_ledger` was last true of it.
+    ledger_stamp: Option<(u64, u64)>,
+    /// The ledger lacks sessions that the journal has.
+    is_ledger_behind: bool,
+    /// The file holds a job of another id just now, as after `git switch`.
+    is_displaced: bool,
+    pending: Vec<Edit>,
+}
+
+impl Books {
+    pub fn new(project: Arc<Project>, journal: Arc<Journal>, paths: Paths) -> Result<Self> {
+        let (latest, accepted) = (Arc::clone(&project.job), journal.rules()?);
+        Ok(Self {
+            project,
+            journal,
+            paths,
+            latest,
+            was_edited: false,
+            accepted,
+            in_ledger: HashSet::new(),
+            ledger_stamp: None,
+            is_ledger_behind: true,
+            is_displaced: false,
+            pending: Vec::new(),
+        })
+    }
+
+    /// Takes these as the rules, in place of all others.
+    pub fn accept(&mut self, rules: Rules) -> Result<()> {
+        if rules != self.accepted {
+            self.journal.set_rules(&rules, true)?;
+            self.accepted = rules;
+        }
+        Ok(self.journal.set_fact::<bool>(DISPUTED, None)?)
+    }
+
+    pub fn accept_units<'a>(&mut self, units: impl IntoIterator<Item = &'a Unit>) -> Result<()> {
+        self.accept_more(units.into_iter().flat_map(rules::of_unit).collect())
+    }
+
+    fn accept_more(&mut self, rules: Rules) -> Result<()> {
+        if !rules.is_empty() {
+            self.journal.set_rules(&rules, false)?;
+            self.accepted.extend(rules);
+        }
+        Ok(())
+    }
+
+    pub fn note(&mut self, edit: Edit) {
+        let is_noted = |new: &Change| {
+            (self.pending.iter())
+                .any(|old| matches!(old, Edit::Replan(old) if old.session == new.session))
+        };
+        if !matches!(&edit, Edit::Replan(change) if is_noted(change)) {
+            self.pending.push(edit);
+        }
+    }
+
+    pub fn is_behind(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    /// Gives the session its verdict for good.
+    pub fn close(&mut self, session: &mut Session) -> Result<()> {
+        session.stage = Stage::Closed;
+        self.journal.save([&*session], Durability::Lazy)?;
+        crash::point("after-close");
+        self.follow_up(session)
+    }
+
+    /// What a closed session means for the ledger and the checkpoint. Safe to repeat.
+    pub fn follow_up(&mut self, session: &Session) -> Result<()> {
+        self.account_for(session)?;
+        crash::point("after-ledger");
+        files::remove(&self.paths.task(&session.id))?;
+        if session.outcome != Outcome::Dropped {
+            let landing = session
+                .landing
+                .as_ref()
+                .filter(|_| session.outcome == Outcome::Landed);
+            let commits = landing.map(|landing| {
+                if landing.commits.is_empty() {
+                    vec![landing.commit.clone()]
+                } else {
+                    landing.commits.clone()
+                }
+            });
+            self.note(Edit::Status {
+                unit: session.unit.clone(),
+                status: account::status_after(session),
+                commits: commits.unwrap_or_default(),
+            });
+        }
+        if session.role != checkpoints::job::Role::Implementer
+            && matches!(session.outcome, Outcome::Landed | Outcome::SentBack)
+        {
+            self.keep_promise(&session.id)?;
+        }
+        self.note(Edit::Closed(Box::new(session.clone())));
+        Ok(())
+    }
+
+    /// Adds the session's one ledger line, unless it has it.
+    pub fn account_for(&mut self, session: &Session) -> Result<()> {
+        if self.restore_ledger()? {
+            self.append(session)?;
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, session: &Session) -> Result<()> {
+        if !self.in_ledger.contains(&session.id) {
+            let ledger = self.project.file.ledger();
+            let appended = ledger.append(&account::to_line(session), ledger::Durability::Buffered);
+            appended.with_context(|| format!("cannot append to {}", ledger.path().display()))?;
+            self.in_ledger.insert(session.id.clone());
+            self.ledger_stamp = self.stamp_ledger();
+        }
+        Ok(())
+    }
+
+    fn stamp_ledger(&self) -> Option<(u64, u64)> {
+        let file = self.project.file.ledger().path().metadata().ok()?;
+        Some((file.ino(), file.len()))
+    }
+
+    /// Writes again what git has taken out of the ledger. False while the job itself is away: a
+    /// new ledger would then be in the way of `git stash pop`, or of switching back.
+    pub fn restore_ledger(&mut self) -> Result<bool> {
+        if self.is_displaced || !self.project.file.source_path().exists() {
+            self.is_ledger_behind = true;
+            return Ok(false);
+        }
+        let has_only_grown = match (self.ledger_stamp, self.stamp_ledger()) {
+            (Some((inode, length)), Some(now)) => now.0 == inode && now.1 >= length,
+            (known, _) => known.is_none(),
+        };
+        if self.is_ledger_behind || !has_only_grown {
+            self.ledger_stamp = self.stamp_ledger();
+            let listed = account::ledger_sessions(&self.project.file)?.into_iter();
+            self.in_ledger = listed.map(|session| session.id).collect();
+            for session in self.journal.sessions()? {
+                if session.stage >= Stage::Closed {
+                    self.append(&session)?;
+                }
+            }
+            self.is_ledger_behind = false;
+        }
+        Ok(true)
+    }
+
+    pub fn sync_ledger(&mut self) -> Result<()> {
+        self.restore_ledger()?;
+        let path = self.project.file.ledger().path();
+        let synced = std::fs::File::open(path).map_or(Ok(()), |file| file.sync_data());
+        synced.with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Reads the file again. The error is for a file that is not this job, or not valid just now.
+    pub fn reread(&mut self) -> Result<(), String> {
+        let read = self.project.file.read();
+        let job = read.map_err(|problems| problems.to_string())?.shared_job();
+        self.is_displaced = job.id != self.project.job.id;
+        if self.is_displaced {
+            return Err(self.displaced());
+        }
+        self.was_edited |= !Arc::ptr_eq(&job, &self.latest);
+        self.latest = job;
+        Ok(())
+    }
+
+    fn displaced(&self) -> String {
+        let file = self.project.file.source_path().display();
+        format!("{file} holds another job than {:?}", self.project.job.id)
+    }
+
+    /// Writes what is pending. The inner error is for a file that someone has left invalid; the
+    /// edits then stay pending, and the journal keeps them through a crash.
+    pub fn flush(&mut self) -> Result<Result<(), String>> {
+        if self.pending.is_empty() {
+            return Ok(Ok(()));
+        }
+        self.sync_ledger()?;
+        let written = self.project.file.update(|job, editor| {
+            if job.id != self.project.job.id {
+                return Ok(None);
+            }
+            let statuses = apply(&self.pending, &self.accepted, job, editor)?;
+            Ok::<_, Error>(Some((statuses, !std::ptr::eq(job, &*self.latest))))
+        });
+        let (written, snapshot) = match written {
+            Err(Error::Invalid(problems)) => return Ok(Err(problems.to_string())),
+            // `git clean` can take the lock, the draft or the whole folder in the middle of a write.
+            Err(error) if was_swept_away(&error) => return Ok(Err(error.to_string())),
+            written => written?,
+        };
+        self.is_displaced = written.is_none();
+        let Some((statuses, was_edited)) = written else {
+            return Ok(Err(self.displaced()));
+        };
+        crash::point("after-checkpoint");
+        (self.latest, self.was_edited) = (snapshot.shared_job(), self.was_edited || was_edited);
+        for place in 0..self.pending.len() {
+            if let Edit::Replan(change) = &self.pending[place] {
+                self.accept_more(self.rules_after(change))?;
+            }
+        }
+        self.accept_more(statuses)?;
+        let closed = self.pending.drain(..).filter_map(|edit| match edit {
+            Edit::Closed(session) => Some(session.id),
+            _ => None,
+        });
+        self.journal.mark_recorded(&closed.collect::<Vec<_>>())?;
+        Ok(Ok(()))
+    }
+
+    /// Notes what the order means, and gives the units whose standing it changes, with their status.
+    pub fn obey(&mut self, order: &Order) -> Result<Vec<(String, Status)>> {
+        let job = Arc::clone(&self.latest);
+        let questions = job
+            .handoff
+            .open_questions
+            .iter()
+            .map(Question::text)
+            .zip(job::overview::questions(&job));
+        let questions: Vec<(&str, Option<&str>, &str)> = questions
+            .map(|(stored, (unit, text))| (stored, unit, text))
+            .collect();
+        let asked_by = |id: &str| {
+            questions
+                .iter()
+                .filter(|(_, unit, _)| *unit == Some(id))
+                .map(|(stored, ..)| (*stored).to_owned())
+                .collect::<Vec<_>>()
+        };
+        let (settled, changed) = match order {
+            Order::Drop { unit } => (asked_by(unit), vec![(unit.clone(), Status::Dropped)]),
+            Order::Retry {
+                unit,
+                hint,
+                allow_test_changes,
+            } => {
+                if *allow_test_changes {
+                    permission::grant(&self.journal, unit)?;
+                }
+                self.pending.extend(
+                    hint.iter()
+                        .map(|hint| Edit::Retro(remarks::guidance(Some(unit), None, hint))),
+                );
+                (asked_by(unit), vec![(unit.clone(), Status::Todo)])
+            }
+            Order::Answer { question, text } => {
+                let Some(&(_, asker, asked)) =
+                    questions.iter().find(|(stored, ..)| stored == question)
+                else {
+                    return Ok(Vec::new());
+                };
+                self.note(Edit::Retro(remarks::guidance(asker, Some(asked), text)));
+                let mut freed = Vec::new();
+                for unit in job.units.iter().filter(|unit| !unit.status.is_terminal()) {
+                    let is_freed = match asker {
+                        Some(asker) => unit.id == asker && asked_by(asker).len() == 1,
+                        // Other tools block a unit beside a question that does not name it.
+                        None => {
+                            unit.status == Status::Blocked
+                                && asked_by(&unit.id).is_empty()
+                                && self.journal.sessions_of(&unit.id)?.is_empty()
+                        }
+                    };
+                    freed.extend(is_freed.then(|| (unit.id.clone(), Status::Todo)));
+                }
+                (vec![question.clone()], freed)
+            }
+        };
+        self.pending.extend(
+            settled
+                .into_iter()
+                .map(|question| Edit::Answered { question }),
+        );
+        for (unit, status) in &changed {
+            self.forgive(unit, usize::MAX)?;
+            self.note(Edit::Ordered {
+                unit: unit.clone(),
+                status: *status,
+            });
+        }
+        Ok(changed)
+    }
+
+    /// The unit's latest `count` failures no longer use attempts.
+    pub fn forgive(&self, unit: &str, count: usize) -> Result<()> {
+        let charged = self
+            .journal
+            .sessions_of(unit)?
+            .into_iter()
+            .rev()
+            .filter(|session| session.costs_attempt)
+            .take(count);
+        let forgiven: Vec<Session> = charged
+            .map(|session| Session {
+                costs_attempt: false,
+                exhausted: false,
+                ..session
+            })
+            .collect();
+        Ok(self.journal.save(&forgiven, Durability::Lazy)?)
+    }
+}
+
+fn was_swept_away(error: &Error) -> bool {
+    match error {
+        Error::Write { cause, .. } => cause.kind() == std::io::ErrorKind::NotFound,
+        _ => false,
+    }
+}
+
+/// Gives the statuses that are now the accepted ones.
+fn apply(edits: &[Edit], accepted: &Rules, job: &Job, editor: &mut Editor) -> Result<Rules, Error> {
+    let units: HashMap<&str, &Unit> = job
+        .units
+        .iter()
+        .map(|unit| (unit.id.as_str(), unit))
+        .collect();
+    let (mut statuses, mut last) = (Rules::new(), None);
+    // Whatever someone did to the graph, what has landed must be written.
+    editor.tolerate_graph_faults();
+    for edit in edits {
+        let (id, status, commits, is_order) = match edit {
+            Edit::Status {
+                unit,
+                status,
+                commits,
+            } => (unit, *status, commits.as_slice(), false),
+            Edit::Ordered { unit, status } => (unit, *status, &[][..], true),
+            other => {
+                apply_other(other, job, editor)?;
+                continue;
+            }
+        };
+        let name = rules::status_name(id);
+        if let Some(unit) = units.get(id.as_str()) {
+            let is_edited = accepted
+                .get(&name)
+                .is_some_and(|rule| *rule != rules::status_rule(unit.status, &unit.commits));
+            let is_verdict = matches!(status, Status::Done | Status::Blocked);
+            let is_deliberate = matches!(unit.status, Status::Dropped | Status::Blocked);
+            let gives_way = is_edited && !is_order && (is_deliberate || !is_verdict);
+            if !gives_way {
+                editor.set_status(id, status)?;
+            }
+            if status == Status::Done || (!gives_way && !unit.commits.is_empty()) {
+                editor.set_commits(id, commits)?;
+            }
+            last = Some(id);
+        }
+        statuses.insert(name, rules::status_rule(status, commits));
+    }
+    last.into_iter().for_each(|id| editor.advance_cursor(id));
+    Ok(statuses)
+}
+
+fn apply_other(edit: &Edit, job: &Job, editor: &mut Editor) -> Result<(), Error> {
+    match edit {
+        Edit::Status { .. } | Edit::Ordered { .. } => {}
+        Edit::Closed(session) => tell_of(session, job, editor),
+        Edit::Repo(repo) => editor.set_repo(repo),
+        Edit::ExternalMet { until_cmd } => {
+            let met = job
+                .state
+                .external
+                .iter()
+                .enumerate()
+                .filter(|(_, external)| external.awaited() == Some(until_cmd));
+            met.into_iter()
+                .try_for_each(|(index, _)| editor.set_external_status(index, "done"))?;
+        }
+        Edit::Answered { question } => {
+            editor.remove_questions(|open| open.text() == question);
+        }
+        Edit::Retro(entry) => {
+            editor.remove_retro(|old| {
+                old == entry || (remarks::is_recheck(old) && remarks::is_recheck(entry))
+            });
+            editor.push_retro(entry);
+        }
+        Edit::Unfinished => drop(editor.remove_retro(remarks::is_recheck)),
+        Edit::Add(unit) if job.unit(&unit.id).is_none() => editor.add_unit(unit)?,
+        Edit::Add(_) => {}
+        Edit::Replan(change) => change.write(job, editor)?,
+        Edit::NextAction(action) => {
+            editor.set_next_action(&format!("{}{action}", remarks::NEXT_ACTION))
+        }
+    }
+    Ok(())
+}
+
+/// The session's entry in the history, and what it hands on.
+fn tell_of(session: &Session, job: &Job, editor: &mut Editor) {
+    let is_told = job.history.iter().any(|entry| {
+        entry
+            .extra
+            .get("session")
+            .is_some_and(|id| *id == *session.id)
+    });
+    if is_told
+        || !matches!(
+            session.outcome,
+            Outcome::Landed | Outcome::Failed | Outcome::Asked
+        )
+    {
+        return;
+    }
+    // bantamkit cannot write a file that holds a Markdown code fence.
+    let plain = |text: &str| text.replace("```", "'''");
+    let said = &session.said;
+    let (outcome, notes) = match session.outcome {
+        Outcome::Landed => ("done", said.summary.as_ref().or(said.notes.as_ref())),
+        Outcome::Asked => ("blocked", said.question.as_ref()),
+        _ => (
+            "failed",
+            session.failure.as_ref().map(|failure| &failure.summary),
+        ),
+    };
+    editor.push_history(&HistoryEntry {
+        unit: session.unit.clone(),
+        outcome: outcome.into(),
+        notes: notes.map(|notes| plain(&text::clip(notes, HISTORY_NOTE_BYTES))),
+        extra: [("session".to_owned(), session.id.as_str().into())]
+            .into_iter()
+            .collect(),
+    });
+    lessons::record(session, editor);
+    said.do_not
+        .iter()
+        .for_each(|mistake| editor.add_do_not(&plain(mistake)));
+    match (session.outcome, &said.notes, &said.question) {
+        (Outcome::Landed, Some(notes), _) => editor.set_notes(&remarks::with_units_notes(
+            job,
+            &session.unit,
+            &plain(notes),
+        )),
+        (Outcome::Asked, _, Some(question)) => {
+            editor.add_question(&Question::from_unit(&session.unit, &plain(question)))
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,255 @@
+//! Making a fresh, shallow or detached clone fit to work in, and leaving it on the branch.
+
+use std::env;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Result, bail};
+use base::exit::Refusal;
+use base::text;
+use job::{Project, account, remarks};
+use repo::git::{self, Depth, Oid, Remote, Repo};
+use repo::workspace::carried;
+use work::job_folder::CARRIED;
+
+use super::bookkeeping::Snapshot;
+use super::kept::{self, Refs};
+
+pub const FIRST_DEPTH: Depth = Depth::Commits(50);
+/// The job's local ref to the last bookkeeping commit that this clone set out to push.
+const PUSHED: &str = "pushed";
+
+pub struct Arrival {
+    pub tip: Oid,
+    /// This clone's own run was cut short, and its files are later than the remote's.
+    pub is_resumed: bool,
+}
+
+/// The branch that the settings or the job name, else the one that the clone was made for.
+pub fn branch(project: &Project) -> Result<String> {
+    let repo = &project.repo;
+    let in_job = project.job.state.repo.as_ref().map(|state| &state.branch);
+    let named = project.settings.branch.as_ref().or(in_job).cloned();
+    let set = |name| env::var(name).ok().filter(|value| !value.is_empty());
+    let of_service = || {
+        set("GITHUB_HEAD_REF")
+            .or_else(|| Some(set("GITHUB_REF")?.strip_prefix("refs/heads/")?.to_owned()))
+            .or_else(|| set("CI_COMMIT_BRANCH"))
+            .or_else(|| set("CI_MERGE_REQUEST_SOURCE_BRANCH_NAME"))
+    };
+    if let Some(branch) = named.or(repo.current_branch()?).or_else(of_service) {
+        return Ok(branch);
+    }
+    let (head, all) = (repo.resolve("HEAD")?, repo.refs_under("refs/remotes/")?);
+    let at_head = all.iter().filter(|(_, commit)| Some(*commit) == head);
+    let names = at_head.filter_map(|(name, _)| name.splitn(4, '/').nth(3));
+    match names.filter(|name| *name != "HEAD").collect::<Vec<_>>()[..] {
+        [only] => Ok(only.to_owned()),
+        _ => bail!(Refusal::bad_input(
+            "no branch is checked out, and the job names none",
+            "name one with --branch"
+        )),
+    }
+}
+
+pub fn remote(project: &Project, branch: &str) -> Result<String> {
+    let job = project.file.source_path();
+    if project
+        .relative(job)
+        .is_none_or(|path| path.starts_with(".git"))
+    {
+        bail!(Refusal::bad_input(
+            format!(
+                "--ci commits the job file, but {} is not in the checkout",
+                job.display()
+            ),
+            "move it there"
+        ));
+    }
+    project.repo.remote_for(Some(branch))?.ok_or_else(|| {
+        Refusal::bad_input(
+            "--ci pushes, but this repository has no remote to push to",
+            "run `git remote add origin URL`, or leave --ci out",
+        )
+        .into()
+    })
+}
+
+/// Brings the local branch and the checkout to the job's latest state, `head`.
+///
+/// The checkout is left detached: the run writes the job's files in it, and they would be in the
+/// way of a move of the branch to someone's pushed commit.
+pub fn enter(
+    remote: Remote,
+    project: &Project,
+    branch: &str,
+    head: Option<Oid>,
+) -> Result<Arrival> {
+    let (repo, name) = (remote.repo, format!("refs/heads/{branch}"));
+    let local = repo.resolve(&name)?;
+    let is_resumed = local.is_some() && head.is_some_and(|head| is_later_than(project, head));
+    let tip = match (local, head) {
+        (Some(local), None) => local,
+        (Some(local), Some(head)) if is_resumed || repo.is_ancestor(head, local)? => local,
+        (Some(local), Some(head)) if !reaches(remote, head, &[local.to_string()])? => {
+            bail!(Refusal::needs_person(
+                format!(
+                    "{branch} is at {} here and at {} on {}, and each has commits that the other lacks",
+                    git::short(local),
+                    git::short(head),
+                    remote.name
+                ),
+                "merge them, or run the job in a fresh clone"
+            ))
+        }
+        (_, Some(head)) => head,
+        (None, None) => git::oid(&repo.git().args(["rev-parse", "HEAD"]).bytes()?)?,
+    };
+    let switched = repo
+        .git()
+        .args(["checkout", "--quiet", "--detach", "--no-overwrite-ignore"])
+        .arg(if is_resumed {
+            "HEAD".into()
+        } else {
+            tip.to_string()
+        })
+        .output()?;
+    if !switched.success {
+        bail!(Refusal::needs_person(
+            format!(
+                "the job goes on from {branch} on {}, which cannot be checked out:\n{}",
+                remote.name,
+                text::indent(&switched.stderr)
+            ),
+            format!("make such changes on {branch}, and push them")
+        ));
+    }
+    match local {
+        None => repo.create_branch(branch, tip)?,
+        Some(local) => move_branch(repo, branch, local, tip)?,
+    }
+    Ok(Arrival { tip, is_resumed })
+}
+
+/// Call it before the push, which may go through although the run is killed.
+pub fn note_push(project: &Project, head: Oid, snapshot: &Snapshot) -> Result<()> {
+    let repo = &project.repo;
+    for (path, entry) in &snapshot.files {
+        // It holds someone's edit, which a run that went on from the checkout would undo.
+        if repo.objects.entry(head, path)? != Some(*entry) {
+            return Ok(());
+        }
+    }
+    repo.set_refs([(project.reference(PUSHED), Some(head))])
+}
+
+/// Whether this clone has got as far as `head` itself, and still has the files that it had then.
+fn is_later_than(project: &Project, head: Oid) -> bool {
+    let (repo, ledger) = (&project.repo, project.file.ledger().path());
+    let pushed = || {
+        let entry = repo.objects.entry(head, &project.relative(ledger)?).ok()?;
+        repo.objects.blob(entry?.id).ok()
+    };
+    let own = repo.resolve(&project.reference(PUSHED)).ok().flatten();
+    own.is_some_and(|own| repo.is_ancestor(head, own).unwrap_or(false))
+        && std::fs::read(ledger)
+            .unwrap_or_default()
+            .starts_with(&pushed().unwrap_or_default())
+}
+
+pub fn move_branch(repo: &Repo, branch: &str, from: Oid, to: Oid) -> Result<()> {
+    match repo.advance(branch, from, to)? {
+        git::Moved::InTheWay(why) => bail!(Refusal::needs_person(
+            format!("{branch} cannot be moved:\n{}", text::indent(&why)),
+            "run the job in a fresh clone"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Takes the work that other clones have kept.
+pub fn restore_refs(project: &Project, refs: &Refs) -> Result<()> {
+    let repo = &project.repo;
+    // A clone that has run the job before has an older carried folder, not a missing one.
+    if let Some((old, new)) = repo
+        .resolve(&project.reference(CARRIED))?
+        .zip(refs.get(CARRIED))
+    {
+        let job = project.relative(project.file.source_path());
+        let top = job.iter().flatten().next().unwrap_or_default();
+        let mut changes = repo.objects.changes(old, *new)?;
+        changes.retain(|change| {
+            change.path.starts_with(top)
+                && change
+                    .path
+                    .iter()
+                    .all(|part| part != ".." && part != ".git")
+        });
+        carried::bring_back(repo, &changes, "pushed")?;
+    }
+    let refs = refs.iter().filter(|(name, _)| kept::travels(name));
+    repo.set_refs(refs.map(|(name, commit)| (project.reference(name), Some(*commit))))
+}
+
+/// Gives a shallow clone the history back to where the job began, and no more than it must.
+pub fn deepen_for(remote: Remote, project: &Project, arrival: &Arrival) -> Result<()> {
+    if !remote.repo.is_shallow() {
+        return Ok(());
+    } else if let Some(end) = remarks::finished_at(&project.job) {
+        let _ = reaches(remote, arrival.tip, &[end.to_owned()]);
+        return Ok(());
+    }
+    let sessions = account::ledger_sessions(&project.file)?;
+    let first = sessions.iter().find_map(|session| {
+        let worked_on = session.work.as_ref().map(|work| &work.base);
+        worked_on.or(session.landing.as_ref().map(|landing| &landing.onto))
+    });
+    let recorded = project.job.state.repo.as_ref().map(|state| &state.head_sha);
+    let needed: Vec<String> = first.into_iter().chain(recorded).cloned().collect();
+    // If they are not to be had, the staleness guard says what that means.
+    let _ = reaches(remote, arrival.tip, &needed);
+    Ok(())
+}
+
+/// Whether all of `commits` lead to `tip`, in as much history as it takes to tell.
+fn reaches(remote: Remote, tip: Oid, commits: &[String]) -> Result<bool> {
+    let repo = remote.repo;
+    let mut deeper = [FIRST_DEPTH, Depth::Commits(1000), Depth::All].into_iter();
+    for commit in commits {
+        while !repo
+            .resolve(commit)?
+            .map_or(Ok(false), |commit| repo.is_ancestor(commit, tip))?
+        {
+            let Some(depth) = deeper.next().filter(|_| repo.is_shallow()) else {
+                return Ok(false);
+            };
+            remote.fetch(&tip.to_string(), depth)?;
+        }
+    }
+    Ok(true)
+}
+
+/// Puts the checkout on the branch, with `files` as the branch has them.
+pub fn leave<'a>(
+    repo: &Repo,
+    branch: &str,
+    files: impl IntoIterator<Item = &'a std::path::PathBuf>,
+) -> Result<()> {
+    let (name, mut listing) = (format!("refs/heads/{branch}"), Vec::new());
+    let Some(tip) = repo.resolve(&name)? else {
+        return Ok(());
+    };
+    for path in files {
+        if repo.objects.entry(tip, path)?.is_some() {
+            listing.extend([path.as_os_str().as_bytes(), b"\0"].concat());
+        }
+    }
+    if !listing.is_empty() {
+        repo.git()
+            .args(["--literal-pathspecs", "checkout", "--quiet", &name])
+            .args(["--pathspec-from-file=-", "--pathspec-file-nul"])
+            .input(listing)
+            .bytes()?;
+    }
+    let switch = ["switch", "--quiet", "--no-overwrite-ignore", "--", branch];
+    repo.git().args(switch).bytes().map(drop)
+}

@@ -1,0 +1,124 @@
+//! The job's refs on their way between clones.
+//!
+//! A unit's work is replaced at each attempt, so its ref could only be pushed by force. They all
+//! travel instead as parents of one ref that only moves forward, whose message names them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use base::exit::Refusal;
+use job::Project;
+use repo::git::{self, Depth, Oid, Remote, Repo};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub const NAME: &str = "kept";
+/// Proven work, with its books, that the remote's branch would not take.
+pub const UNPUSHED: &str = "unpushed";
+const VERSION: u64 = 1;
+
+/// By name below the job's refs, such as `work/UNIT`.
+pub type Refs = BTreeMap<String, Oid>;
+
+#[derive(Serialize, Deserialize)]
+struct Listing {
+    refs: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Kept {
+    pub at: Option<Oid>,
+    pub refs: Refs,
+}
+
+impl Kept {
+    /// `found` are the job's refs on the remote. Before the first run, those that a person pushed
+    /// count as they are.
+    pub fn fetch(remote: Remote, project: &Project, found: &Refs) -> Result<Self> {
+        let (name, prefix) = (project.reference(NAME), project.reference(""));
+        let Some(&at) = found.get(&name) else {
+            let mut refs = Refs::new();
+            for (name, &commit) in found {
+                if let Some(short) = name.strip_prefix(&prefix).filter(|name| travels(name)) {
+                    remote.obtain(name, commit, Depth::New)?;
+                    refs.insert(short.to_owned(), commit);
+                }
+            }
+            return Ok(Self { at: None, refs });
+        };
+        remote.obtain(&name, at, Depth::New)?;
+        let Listing { refs } = read_record(remote, &name, at)?;
+        let refs = refs.into_iter().filter_map(|(name, commit)| {
+            let commit = git::oid(commit.as_bytes()).ok()?;
+            ((travels(&name) || name == UNPUSHED) && remote.repo.objects.has_commit(commit))
+                .then_some((name, commit))
+        });
+        Ok(Self {
+            at: Some(at),
+            refs: refs.collect(),
+        })
+    }
+
+    /// What holds `refs`, or `None` if this does already.
+    pub fn next(&self, repo: &Repo, refs: Refs) -> Result<Option<Self>> {
+        if refs == self.refs {
+            return Ok(None);
+        }
+        let held: BTreeSet<&Oid> = self.refs.values().filter(|_| self.at.is_some()).collect();
+        let new: BTreeSet<&Oid> = refs.values().filter(|id| !held.contains(id)).collect();
+        let parents: Vec<Oid> = self.at.iter().chain(new).copied().collect();
+        let listing = Listing {
+            refs: refs
+                .iter()
+                .map(|(name, commit)| (name.clone(), commit.to_string()))
+                .collect(),
+        };
+        let at = write_record(repo, "Keep the job's unfinished work", &listing, &parents)?;
+        Ok(Some(Self { at: Some(at), refs }))
+    }
+}
+
+/// Whether a ref of the job is one that another clone needs, under a name that the driver gives.
+pub fn travels(name: &str) -> bool {
+    let is_plain = |unit: &str| {
+        unit.starts_with(|c: char| c != '.')
+            && unit
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    };
+    match name.split_once('/') {
+        Some(("work" | "notes", unit)) => is_plain(unit),
+        _ => name == work::job_folder::CARRIED,
+    }
+}
+
+/// A commit with no files, whose message is a subject and one JSON object.
+pub fn write_record(
+    repo: &Repo,
+    subject: &str,
+    record: &impl Serialize,
+    parents: &[Oid],
+) -> Result<Oid> {
+    let mut body = json!(record);
+    body["version"] = VERSION.into();
+    let empty = repo.git().arg("mktree").input("").id()?;
+    repo.join(empty, parents, &format!("{subject}\n\n{body}\n"), false)
+}
+
+pub fn read_record<T: DeserializeOwned>(remote: Remote, name: &str, commit: Oid) -> Result<T> {
+    let message = remote.repo.objects.commit(commit)?.message;
+    let record = message
+        .split_once("\n\n")
+        .and_then(|(_, body)| serde_json::from_str::<Value>(body).ok())
+        .filter(|body| body["version"] == VERSION)
+        .and_then(|body| T::deserialize(body).ok());
+    record.ok_or_else(|| {
+        let remote = remote.name;
+        Refusal::needs_person(
+            format!("{name} on {remote} is damaged, or was written by a later driver"),
+            format!("use that driver, or delete it with `git push {remote} --delete {name}`"),
+        )
+        .into()
+    })
+}

@@ -1,0 +1,323 @@
+//! All that a run does with the remote. Each push renews the claim in the same atomic step, so a
+//! run that has lost its claim can push nothing.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use base::exit::Refusal;
+use base::id::new_id;
+use base::text;
+use job::{Paths, Project};
+use repo::git::{self, Depth, Oid, Remote};
+
+use super::bookkeeping::{self, Bookkeeper, Snapshot, Standing};
+use super::checkout::{self, Arrival, FIRST_DEPTH};
+use super::claim::Claim;
+use super::kept::{self, Kept, Refs, UNPUSHED};
+
+const TRIES: u32 = 5;
+const PAUSE: Duration = Duration::from_millis(500);
+
+pub struct Link {
+    project: Arc<Project>,
+    remote: String,
+    branch: String,
+    claim: Claim,
+    kept: Kept,
+    /// The remote's branch, as it was last seen.
+    on_remote: Option<Oid>,
+    /// Set on arrival.
+    line: Option<Line>,
+    /// Why the branch can be pushed no more. The work then goes to [`UNPUSHED`].
+    stuck: Option<String>,
+    /// Another run has the claim.
+    lost: Option<Refusal>,
+}
+
+#[derive(Clone)]
+struct Line {
+    /// What the next bookkeeping commit must hold.
+    head: Oid,
+    bookkeeper: Bookkeeper,
+}
+
+impl Link {
+    pub fn claim(
+        project: Arc<Project>,
+        remote: String,
+        branch: &str,
+        paths: &Paths,
+        lease: Duration,
+    ) -> Result<Self> {
+        let (repo, name) = (&project.repo, project.reference("claim"));
+        let claim = Claim::take(
+            Remote {
+                repo,
+                name: &remote,
+            },
+            name,
+            paths,
+            lease,
+        )?;
+        Ok(Self {
+            project,
+            remote,
+            branch: branch.to_owned(),
+            claim,
+            kept: Kept::default(),
+            on_remote: None,
+            line: None,
+            stuck: None,
+            lost: None,
+        })
+    }
+
+    pub fn remote(&self) -> Remote<'_> {
+        Remote {
+            repo: &self.project.repo,
+            name: &self.remote,
+        }
+    }
+
+    pub fn on_remote(&self) -> Option<Oid> {
+        self.on_remote
+    }
+
+    pub fn lease(&self) -> Duration {
+        self.claim.lease
+    }
+
+    pub fn until_ms(&self) -> u64 {
+        self.claim.until_ms()
+    }
+
+    fn branch_ref(&self) -> String {
+        format!("refs/heads/{}", self.branch)
+    }
+
+    fn list(&self) -> Result<Refs> {
+        let all_of_job = self.project.reference("*");
+        self.remote().refs(&[&self.branch_ref(), &all_of_job])
+    }
+
+    /// Takes the job up from where the remote has it.
+    pub fn arrive(&mut self) -> Result<Arrival> {
+        let (project, found) = (Arc::clone(&self.project), self.list()?);
+        self.on_remote = found.get(&self.branch_ref()).copied();
+        if let Some(head) = self.on_remote {
+            self.remote()
+                .obtain(&self.branch_ref(), head, FIRST_DEPTH)?;
+        }
+        self.kept = Kept::fetch(self.remote(), &project, &found)?;
+        let head = self.with_unpushed()?;
+        let arrival = checkout::enter(self.remote(), &project, &self.branch, head)?;
+        if !arrival.is_resumed {
+            checkout::restore_refs(&project, &self.kept.refs)?;
+        }
+        let start = head.filter(|_| arrival.is_resumed).unwrap_or(arrival.tip);
+        self.line = Some(Line {
+            head: start,
+            bookkeeper: Bookkeeper::new(start),
+        });
+        Ok(arrival)
+    }
+
+    /// The remote's branch, or the work on top of it that an earlier run could not push.
+    fn with_unpushed(&self) -> Result<Option<Oid>> {
+        let (unpushed, repo) = (self.kept.refs.get(UNPUSHED).copied(), &self.project.repo);
+        let (Some(unpushed), Some(head)) = (unpushed, self.on_remote) else {
+            return Ok(unpushed.or(self.on_remote));
+        };
+        if repo.is_shallow() {
+            self.remote().fetch(&self.branch_ref(), Depth::All)?;
+        }
+        match repo.merge_base(head, unpushed)? {
+            Some(base) if base == unpushed => Ok(Some(head)),
+            Some(base) if base == head => Ok(Some(unpushed)),
+            _ => bail!(self.waiting(unpushed, "it has commits that the work lacks")),
+        }
+    }
+
+    /// Whether the remote lacks landings that this clone starts with.
+    pub fn is_behind(&self, tip: Oid) -> Result<bool> {
+        match self.on_remote {
+            Some(head) => Ok(!self.project.repo.is_ancestor(tip, head)?),
+            None => Ok(self.kept.refs.contains_key(UNPUSHED)),
+        }
+    }
+
+    pub fn trouble(&self) -> Option<Refusal> {
+        let waiting = || Some(self.waiting(*self.kept.refs.get(UNPUSHED)?, self.stuck.as_ref()?));
+        self.lost.clone().or_else(waiting)
+    }
+
+    fn waiting(&self, unpushed: Oid, why: &str) -> Refusal {
+        let (remote, kept) = (&self.remote, self.project.reference(kept::NAME));
+        let branch = text::shell_word(&self.branch);
+        Refusal::needs_person(
+            format!(
+                "checked work waits as {} under {kept}, because {branch} on {remote} does not take it:\n{}",
+                git::short(unpushed),
+                text::indent(why)
+            ),
+            format!(
+                "on {branch}, run `git fetch {remote} {kept} && git merge {unpushed} && git push`"
+            ),
+        )
+    }
+
+    pub fn publish(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let project = Arc::clone(&self.project);
+        let (mut words, mut refusals) = (String::new(), 0);
+        for tries in 1..=TRIES {
+            let Some(mut line) = self.line.clone() else {
+                return Ok(());
+            };
+            line.head = line.bookkeeper.commit(&project, line.head, snapshot)?;
+            if self.lost.is_some() {
+                return self.set_aside(line);
+            }
+            let (mut refs, mut pushes) = (snapshot.refs.clone(), Vec::new());
+            if self.stuck.is_some() {
+                refs.insert(UNPUSHED.into(), line.head);
+            } else if self.on_remote != Some(line.head) {
+                pushes.push((self.branch_ref(), line.head));
+            }
+            let kept = self.kept.next(&project.repo, refs)?;
+            let at = kept.as_ref().and_then(|kept| kept.at);
+            pushes.extend(at.map(|at| (project.reference(kept::NAME), at)));
+            checkout::note_push(&project, line.head, snapshot)?;
+            let Err(refused) = self.push(pushes, true)? else {
+                if self.stuck.is_none() {
+                    self.on_remote = Some(line.head);
+                }
+                self.kept = kept.unwrap_or_else(|| self.kept.clone());
+                self.line = Some(line);
+                return Ok(());
+            };
+            words = refused;
+            match self.refresh(snapshot.tip, &snapshot.own) {
+                Ok(true) => continue,
+                // It answers, nothing has moved, and it still says no.
+                Ok(false) if refusals > 0 => drop(self.stuck.get_or_insert(words.clone())),
+                Ok(false) => refusals += 1,
+                Err(_) => {}
+            }
+            std::thread::sleep(PAUSE * tries);
+        }
+        bail!(self.remote().refusal("push to", &words))
+    }
+
+    /// With the claim lost, what was paid for goes under a name that no other run has.
+    fn set_aside(&mut self, line: Line) -> Result<()> {
+        if self.line.as_ref().map(|last| last.head) != Some(line.head) {
+            let name = self.project.reference(&format!("lost/{}", new_id()));
+            let pushed = self.remote().push(&[(name.clone(), line.head)], true)?;
+            if let (Ok(()), Some(lost)) = (pushed, &mut self.lost) {
+                lost.reason += &format!("\nWhat this run had not pushed is under {name}");
+            }
+            self.line = Some(line);
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, mut refs: Vec<(String, Oid)>, goes_on: bool) -> Result<Result<(), String>> {
+        let has_work = !refs.is_empty();
+        let renewal = self.claim.renewal(&self.project.repo, goes_on)?;
+        refs.push((self.claim.name.clone(), renewal.commit));
+        let pushed = self.remote().push(&refs, has_work)?;
+        Ok(pushed.map(|()| self.claim.accept(&renewal)))
+    }
+
+    /// Renews the claim, or else gives it back.
+    pub fn renew(&mut self, goes_on: bool) -> Result<()> {
+        let mut words = String::new();
+        for _ in 0..2 {
+            if self.lost.is_some() {
+                return Ok(());
+            }
+            let Err(refused) = self.push(Vec::new(), goes_on)? else {
+                return Ok(());
+            };
+            words = refused;
+            self.confirm(&self.list()?)?;
+        }
+        bail!(self.remote().refusal("push to", &words))
+    }
+
+    fn confirm(&mut self, found: &Refs) -> Result<()> {
+        let remote = Remote {
+            repo: &self.project.repo,
+            name: &self.remote,
+        };
+        let at = found.get(&self.claim.name).copied();
+        self.lost = self.lost.take().or(self.claim.confirm(remote, at)?);
+        Ok(())
+    }
+
+    /// Looks at the remote again. True if something there is not as it was thought to be.
+    fn refresh(&mut self, tip: Oid, own: &BTreeSet<PathBuf>) -> Result<bool> {
+        let (project, found) = (Arc::clone(&self.project), self.list()?);
+        self.confirm(&found)?;
+        let (head, repo) = (found.get(&self.branch_ref()).copied(), &project.repo);
+        let kept_has_moved = found.get(&project.reference(kept::NAME)) != self.kept.at.as_ref();
+        if self.lost.is_some() {
+            return Ok(true);
+        } else if kept_has_moved {
+            // A push can go through although its answer is lost.
+            self.kept = Kept::fetch(self.remote(), &project, &found)?;
+        }
+        if head == self.on_remote {
+            return Ok(kept_has_moved);
+        }
+        if let Some(head) = head.filter(|_| self.stuck.is_none()) {
+            self.remote().obtain(&self.branch_ref(), head, Depth::New)?;
+            let moved = format!("it was moved to {}", git::short(head));
+            if !repo.is_ancestor(self.on_remote.unwrap_or(head), head)? {
+                self.stuck = Some(format!("{moved}, which leaves pushed commits behind"));
+            } else if let Standing::Apart = bookkeeping::standing(repo, head, tip, own)? {
+                self.stuck = Some(format!("{moved}, with which the work was not proven"));
+            } else if let Some(line) = &mut self.line {
+                line.head = head;
+            }
+        }
+        self.on_remote = head;
+        Ok(true)
+    }
+
+    /// If someone has pushed work, moves the local branch to it from `tip`.
+    pub fn catch_up(&mut self, tip: Oid, own: &BTreeSet<PathBuf>) -> Result<()> {
+        self.refresh(tip, own)?;
+        let (Some(line), None, None) = (&self.line, &self.stuck, &self.lost) else {
+            return Ok(());
+        };
+        let repo = &self.project.repo;
+        let has_work = || {
+            let changes = repo.objects.changes(tip, line.head)?;
+            anyhow::Ok(changes.iter().any(|change| !own.contains(&change.path)))
+        };
+        if repo.is_ancestor(tip, line.head)? && has_work()? {
+            checkout::move_branch(repo, &self.branch, tip, line.head)?;
+        }
+        Ok(())
+    }
+
+    /// Leaves the checkout on the branch. With `own`, that is at the last bookkeeping commit.
+    pub fn leave(&self, own: Option<&BTreeSet<PathBuf>>) -> Result<()> {
+        let (Some(line), repo) = (&self.line, &self.project.repo) else {
+            return Ok(());
+        };
+        let tip = repo.resolve(&self.branch_ref())?.unwrap_or(line.head);
+        let own = match own {
+            Some(own) if repo.is_ancestor(tip, line.head)? => {
+                checkout::move_branch(repo, &self.branch, tip, line.head)?;
+                Some(own)
+            }
+            _ => None,
+        };
+        checkout::leave(repo, &self.branch, own.into_iter().flatten())
+    }
+}

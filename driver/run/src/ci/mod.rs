@@ -1,0 +1,185 @@
+//! `driver run --ci`: a run in a clone that will be thrown away, with the remote as the job's home.
+//!
+//! The local branch takes only proven commits, as in any run. Bookkeeping commits are built beside
+//! it and pushed, each joining the proven tip to what the remote had, so the merge queue never
+//! sees them and loses no proof to them.
+
+mod bookkeeping;
+mod checkout;
+mod claim;
+mod kept;
+mod link;
+mod publisher;
+mod summary;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use base::{clock, terminal};
+use checkpoints::job::Job;
+use checkpoints::journal::Journal;
+use job::{Paths, Project, Purpose, refs};
+pub use publisher::Publisher;
+use repo::git::Oid;
+
+use super::books::DISPUTED;
+use super::ending::{self, Stop};
+use super::lock::Lock;
+use super::start::Ready;
+use super::system::Signals;
+use super::{Options, load, pins};
+use link::Link;
+
+const CLAIM_TIME: Duration = Duration::from_secs(10 * 60);
+/// Of `--max-time`, a fifth is kept for stopping and pushing, but no more than this.
+const LONGEST_RESERVE: Duration = Duration::from_secs(120);
+
+/// What the run itself needs of all this.
+pub struct Ci {
+    publisher: Arc<Publisher>,
+    began_ms: u64,
+}
+
+impl Ci {
+    pub(super) fn has_remote_branch(&self) -> bool {
+        self.publisher.with(|link| link.on_remote().is_some())
+    }
+
+    /// Call it once the run has accepted the job and the branch.
+    pub(super) fn set_out(&self, ready: &mut Ready, job: &Job) -> Result<()> {
+        let (cx, publisher) = (&ready.cx, &self.publisher);
+        let is_behind = publisher.with(|link| link.is_behind(ready.tip))?;
+        // Taken in any case: it has the head from which a later clone looks for landings.
+        let moved = is_behind.then_some(ready.tip);
+        let snapshot = publisher.snapshot(&cx.project, &cx.journal, Some(job), moved)?;
+        // A remote that refuses landings that are here already should do so before any session.
+        if is_behind {
+            publisher.push_now(snapshot)?;
+        }
+        if let Some(refusal) = publisher.trouble() {
+            bail!(refusal);
+        }
+        let limit = cx.project.settings.max_wall_clock_seconds;
+        let reserve = LONGEST_RESERVE.min(limit.unwrap_or_default().duration() / 5);
+        ready.began_ms = self.began_ms.saturating_sub(clock::millis(reserve));
+        ready.publisher = Some(Arc::clone(publisher));
+        Ok(())
+    }
+}
+
+/// How far a run got that had the claim.
+pub struct Reached {
+    project: Arc<Project>,
+    /// The branch on the remote.
+    head: Option<Oid>,
+}
+
+/// Under `--ci`, tells the CI service how the run ended.
+pub fn report(stop: &Stop, reached: Option<&Reached>, options: &Options) {
+    if options.ci
+        && let Err(error) = summary::write(stop, reached, options)
+    {
+        terminal::err(&format!("warning: {error:#}"));
+    }
+}
+
+/// The options with the branch named, which a detached clone cannot tell by itself later on.
+pub fn on_its_branch(options: &Options) -> Result<Options> {
+    let project = Project::open(
+        &options.job.path()?,
+        options.config.as_deref(),
+        Purpose::Read,
+        |settings| options.apply(settings),
+    )?;
+    Ok(Options {
+        branch: Some(checkout::branch(&project)?),
+        ..options.clone()
+    })
+}
+
+/// `first` is the job as it was checked out. The branch may hold a later one.
+pub(super) async fn run(
+    first: &Arc<Project>,
+    paths: &Paths,
+    lock: &mut Lock,
+    options: &Options,
+    signals: &Signals,
+    reached: &mut Option<Reached>,
+) -> Result<Stop> {
+    let (began_ms, branch) = (clock::now_ms(), checkout::branch(first)?);
+    // Every clone must use the same names, so the id alone decides them.
+    let _ = first.repo.job_refs.set(refs::by_id(&first.job.id));
+    first.repo.pin_under(refs::pins(paths));
+    let remote = checkout::remote(first, &branch)?;
+    let lease = options.claim_time.unwrap_or(CLAIM_TIME);
+    let link = Link::claim(Arc::clone(first), remote, &branch, paths, lease)?;
+    let publisher = Publisher::start(link)?;
+    let arrive = || {
+        let arrival = publisher.with(Link::arrive)?;
+        let project = load(options)?;
+        let _ = project.repo.job_refs.set(first.reference(""));
+        publisher.with(|link| checkout::deepen_for(link.remote(), &project, &arrival))?;
+        publisher.begin(&project, arrival.tip)?;
+        anyhow::Ok(project)
+    };
+    let project = arrive().inspect_err(|_| publisher.leave(false))?;
+    let ci = Ci {
+        publisher: Arc::clone(&publisher),
+        began_ms,
+    };
+    let stop = super::work(&project, paths, lock, options, signals, Some(&ci)).await;
+
+    let pushed = match stop.is_ok() || publisher.has_moved() {
+        true => push_last(&publisher, &project, paths, options),
+        false => Ok(false),
+    };
+    publisher.leave(matches!(pushed, Ok(true)));
+    if let Ok(Some(journal)) = Journal::open_existing(&paths.journal()) {
+        let _ = pins::release(&project.repo, paths, &journal, pins::InUse::No);
+    }
+    let head = publisher.with(|link| link.on_remote());
+    *reached = Some(Reached { project, head });
+    let (mut stop, failed) = (stop?, pushed.err());
+    let failed = failed.as_ref().map(ending::refusal_of);
+    if let Some(refusal) = failed.or(publisher.trouble()) {
+        // The last push has made the remote's earlier troubles out of date.
+        let is_other = |known: &ending::Reason| !publisher.has_given(&known.reason);
+        let earlier = stop.reasons.into_iter().filter(is_other);
+        stop = Stop::because(vec![refusal], options);
+        stop.reasons.extend(earlier);
+    }
+    Ok(stop)
+}
+
+/// The last bookkeeping commit. False if the job's files hold edits that it had to leave out.
+fn push_last(
+    publisher: &Publisher,
+    project: &Project,
+    paths: &Paths,
+    options: &Options,
+) -> Result<bool> {
+    let journal = Journal::open(&paths.journal())?;
+    let now = project.file.read().map(|read| read.shared_job()).ok();
+    let now = now.filter(|_| matches!(journal.fact::<bool>(DISPUTED), Ok(None)));
+    let snapshot = publisher.snapshot(project, &journal, now.as_deref(), None)?;
+    // A trigger that finds nothing to do must not add a commit, night after night.
+    let is_idle = !options.accept_head
+        && now.iter().any(|now| is_the_same(now, &project.job))
+        && publisher.has_no_news(project, &snapshot)?
+        && !publisher.with(|link| link.is_behind(snapshot.tip))?;
+    if !is_idle {
+        publisher.push_now(snapshot)?;
+    }
+    Ok(now.is_some())
+}
+
+/// But for what every run writes.
+fn is_the_same(one: &Job, other: &Job) -> bool {
+    let [one, other] = [one, other].map(|job| {
+        let mut job = job.clone();
+        (job.state.repo, job.handoff.next_action) = (None, None);
+        job
+    });
+    one == other
+}

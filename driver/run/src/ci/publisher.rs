@@ -1,0 +1,267 @@
+//! Pushing on a thread of its own, so that a slow remote holds up no session or check.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use base::exit::Refusal;
+use base::{clock, terminal};
+use checkpoints::job::Job;
+use checkpoints::journal::{Journal, Stage};
+use checkpoints::ledger::Durability;
+use job::{Project, account};
+use parking_lot::{Mutex, MutexGuard};
+use repo::git::Oid;
+use repo::workspace::carried::Files;
+use work::job_folder::CARRIED;
+
+use super::bookkeeping::{self, Snapshot};
+use super::kept::Refs;
+use super::link::Link;
+
+/// The claim is renewed so many times in a lease, so that a few renewals may fail.
+const RENEWALS: u32 = 5;
+
+pub struct Publisher {
+    /// Held while git talks to the remote. Take it before `state`.
+    link: Mutex<Link>,
+    state: Mutex<State>,
+    wake: Sender<()>,
+    lease: Duration,
+}
+
+#[derive(Default)]
+struct State {
+    /// The latest snapshot, until it is pushed.
+    pending: Option<Snapshot>,
+    tip: Option<Oid>,
+    has_moved: bool,
+    own: BTreeSet<PathBuf>,
+    /// The job's files on arrival.
+    first_files: Files,
+    /// The job's files as they last were with no edit in dispute.
+    accepted_files: Files,
+    /// Sessions that the ledger has as awaiting proof, each with its unit.
+    unproven: Vec<(String, String)>,
+    trouble: Option<Refusal>,
+    /// The reasons of all troubles so far.
+    given: HashSet<String>,
+    until_ms: u64,
+    has_left: bool,
+}
+
+impl Publisher {
+    pub(super) fn start(link: Link) -> Result<Arc<Self>> {
+        let (wake, woken) = channel();
+        let (lease, until_ms) = (link.lease(), link.until_ms());
+        let publisher = Arc::new(Self {
+            link: Mutex::new(link),
+            state: Mutex::new(State {
+                until_ms,
+                ..State::default()
+            }),
+            wake,
+            lease,
+        });
+        let weak = Arc::downgrade(&publisher);
+        std::thread::Builder::new().spawn(move || serve(&weak, &woken, lease / RENEWALS))?;
+        Ok(publisher)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub(super) fn with<T>(&self, action: impl FnOnce(&mut Link) -> T) -> T {
+        let mut link = self.link.lock();
+        let result = action(&mut link);
+        let mut state = self.state();
+        (state.trouble, state.until_ms) = (link.trouble(), link.until_ms());
+        state.given.extend(link.trouble().map(|it| it.reason));
+        result
+    }
+
+    /// Notes what the run starts from.
+    pub(super) fn begin(&self, project: &Project, tip: Oid) -> Result<()> {
+        let own = project.own_files(&project.job.units);
+        let first_files = bookkeeping::store(&project.repo, &own)?;
+        let sessions = account::ledger_sessions(&project.file)?.into_iter();
+        let unproven = sessions.filter(|session| session.stage == Stage::Collected);
+        let mut state = self.state();
+        state.unproven = unproven.map(|open| (open.id, open.unit)).collect();
+        (state.tip, state.own, state.first_files) = (Some(tip), own, first_files);
+        Ok(())
+    }
+
+    /// Whether the run has had anything to push before its end.
+    pub(super) fn has_moved(&self) -> bool {
+        self.state().has_moved
+    }
+
+    /// Whether the run began with the job's files committed, and has added nothing to the ledger.
+    pub(super) fn has_no_news(&self, project: &Project, last: &Snapshot) -> Result<bool> {
+        let (state, ledger) = (self.state(), project.file.ledger().path());
+        for (path, entry) in &state.first_files {
+            if project.repo.objects.entry(last.tip, path)? != Some(*entry) {
+                return Ok(false);
+            }
+        }
+        let ledger = project.relative(ledger).unwrap_or_default();
+        Ok(!state.has_moved && state.first_files.get(&ledger) == last.files.get(&ledger))
+    }
+
+    /// The job as it is now, at `tip` if that has moved. Without `job`, its files hold edits that
+    /// nobody has accepted, which a fresh clone would take for the rules: only the ledger is taken
+    /// anew, and the others as they were last accepted.
+    pub fn snapshot(
+        &self,
+        project: &Project,
+        journal: &Journal,
+        job: Option<&Job>,
+        tip: Option<Oid>,
+    ) -> Result<Snapshot> {
+        let (repo, mut state) = (&project.repo, self.state());
+        state.has_moved |= tip.is_some();
+        state.tip = tip.or(state.tip);
+        let Some(tip) = state.tip else {
+            bail!("the run has not begun");
+        };
+        // A session's one line says `unproven`, and a fresh clone has no journal to know better.
+        for (id, unit) in std::mem::take(&mut state.unproven) {
+            let mut sessions = journal.sessions_of(&unit)?.into_iter();
+            match sessions.find(|session| session.id == id && session.stage >= Stage::Closed) {
+                Some(closed) => project
+                    .file
+                    .ledger()
+                    .append(&account::verdict_line(&closed), Durability::Buffered)?,
+                None => state.unproven.push((id, unit)),
+            }
+        }
+        let units = &job.unwrap_or(&project.job).units;
+        state.own.extend(project.own_files(units));
+        let ledger = project.relative(project.file.ledger().path());
+        let files = match job {
+            Some(_) => {
+                state.accepted_files = bookkeeping::store(repo, &state.own)?;
+                state.accepted_files.clone()
+            }
+            None => {
+                let mut files = state.accepted_files.clone();
+                files.extend(bookkeeping::store(repo, &ledger)?);
+                files
+            }
+        };
+        let open = units.iter().filter(|unit| !unit.status.is_terminal());
+        let wanted: HashSet<String> = open
+            .flat_map(|unit| project.work_refs(&unit.id))
+            .chain([project.reference(CARRIED)])
+            .collect();
+        let prefix = project.reference("");
+        let refs: Refs = repo
+            .refs_under(&prefix)?
+            .into_iter()
+            .filter(|(name, _)| wanted.contains(name))
+            .map(|(name, commit)| (name[prefix.len()..].to_owned(), commit))
+            .collect();
+        Ok(Snapshot {
+            tip,
+            files,
+            refs,
+            own: state.own.clone(),
+        })
+    }
+
+    /// Has it pushed soon. One that is still waiting is overtaken.
+    pub fn submit(&self, snapshot: Snapshot) {
+        self.state().pending = Some(snapshot);
+        let _ = self.wake.send(());
+    }
+
+    /// False if there was nothing to push.
+    fn push_pending(&self, link: &mut Link) -> Result<bool> {
+        let Some(snapshot) = self.state().pending.take() else {
+            return Ok(false);
+        };
+        link.publish(&snapshot).map(|()| true).inspect_err(|_| {
+            self.state().pending.get_or_insert(snapshot);
+        })
+    }
+
+    /// Pushes this one, in place of any that is waiting.
+    pub(super) fn push_now(&self, snapshot: Snapshot) -> Result<()> {
+        self.with(|link| {
+            self.state().pending = Some(snapshot);
+            self.push_pending(link).map(drop)
+        })
+    }
+
+    /// Returns once the remote's branch has all that was submitted.
+    pub fn push_submitted(&self) -> Result<()> {
+        self.with(|link| self.push_pending(link))?;
+        self.trouble().map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+
+    /// Before a landing on `tip`. If someone has pushed work, the local branch moves to it, so
+    /// that the landing finds it there and is proven again.
+    pub fn catch_up(&self, tip: Oid) {
+        let own = self.state().own.clone();
+        warn_of(self.with(|link| {
+            self.push_pending(link)?;
+            link.catch_up(tip, &own)
+        }));
+    }
+
+    /// Why the remote takes no more work.
+    pub fn trouble(&self) -> Option<Refusal> {
+        self.state().trouble.clone()
+    }
+
+    pub(super) fn has_given(&self, reason: &str) -> bool {
+        self.state().given.contains(reason)
+    }
+
+    /// Whether another trigger could take the job any moment now.
+    pub fn claim_is_running_out(&self) -> bool {
+        clock::now_ms() + clock::millis(self.lease / RENEWALS / 2) > self.state().until_ms
+    }
+
+    /// Gives the claim back, and puts the checkout on the branch: `with_books` if the job's files
+    /// are all in the last bookkeeping commit.
+    pub(super) fn leave(&self, with_books: bool) {
+        self.with(|link| {
+            let own = {
+                let mut state = self.state();
+                state.has_left = true;
+                state.own.clone()
+            };
+            warn_of(link.renew(false));
+            warn_of(link.leave(with_books.then_some(&own)));
+        });
+    }
+}
+
+fn serve(publisher: &Weak<Publisher>, woken: &Receiver<()>, renew_every: Duration) {
+    loop {
+        let is_due = woken.recv_timeout(renew_every) == Err(RecvTimeoutError::Timeout);
+        let Some(publisher) = publisher.upgrade() else {
+            return;
+        };
+        warn_of(publisher.with(|link| {
+            let has_left = publisher.state().has_left;
+            if !has_left && !publisher.push_pending(link)? && is_due {
+                link.renew(true)?;
+            }
+            Ok(())
+        }));
+    }
+}
+
+/// For a fault that a later try may not have.
+fn warn_of(result: Result<()>) {
+    if let Err(error) = result {
+        terminal::err(&format!("warning: {error:#}"));
+    }
+}

@@ -1,0 +1,363 @@
+//! What the user sees during a run: live lines on a terminal, plain lines in a pipe, or JSON.
+
+use std::collections::HashMap;
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use base::{clock, terminal, text};
+use console::{Style, style};
+use indicatif::{MultiProgress, ProgressBar, ProgressState, ProgressStyle};
+use serde::Serialize;
+use serde_json::json;
+
+/// Past this, a terminal would scroll. The rest are counted in the bar.
+const MOST_LIVE_LINES: usize = 16;
+const FAILURE_LINES: usize = 6;
+
+/// With `--json`, each is one line, named by its `event` key.
+#[derive(Debug, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Notice<'a> {
+    RunStarted {
+        job: &'a str,
+        branch: &'a str,
+        units: usize,
+        to_do: usize,
+        jobs: usize,
+    },
+    SessionStarted {
+        unit: &'a str,
+        attempt: u32,
+        agent: Option<&'a str>,
+        model: Option<&'a str>,
+        resumed: bool,
+    },
+    SessionEnded {
+        unit: &'a str,
+        outcome: &'a str,
+        duration_ms: u64,
+        tokens: u64,
+        cache_read_tokens: u64,
+        cost_usd: Option<f64>,
+        #[serde(skip)]
+        has_work: bool,
+    },
+    Landed {
+        unit: &'a str,
+        commit: &'a str,
+        changed: bool,
+        weak: bool,
+    },
+    Failed {
+        unit: &'a str,
+        attempt: u32,
+        reason: &'a str,
+        output: &'a str,
+        will_retry: bool,
+    },
+    Asked {
+        unit: &'a str,
+        question: &'a str,
+    },
+    Paused {
+        agent: &'a str,
+        until_ms: u64,
+        reason: &'a str,
+    },
+    Waiting {
+        reference: &'a str,
+    },
+    Rechecking {
+        commit: &'a str,
+        checks: usize,
+    },
+    Note {
+        message: &'a str,
+    },
+    Warning {
+        message: &'a str,
+    },
+}
+
+impl Notice<'_> {
+    /// A label and a line, or nothing if it is not worth one.
+    fn wording(&self) -> Option<(&'static str, Style, String)> {
+        let (plain, good, bad, care) = (
+            Style::new().cyan(),
+            Style::new().green(),
+            Style::new().red(),
+            Style::new().yellow(),
+        );
+        let short = |commit: &str| commit.chars().take(7).collect::<String>();
+        Some(match *self {
+            Self::RunStarted {
+                job,
+                branch,
+                units,
+                to_do,
+                jobs,
+            } => (
+                "running",
+                plain,
+                format!(
+                    "{job} on {branch}: {to_do} of {} to do, {jobs} at a time",
+                    text::count(units, "unit")
+                ),
+            ),
+            Self::SessionStarted {
+                unit,
+                attempt,
+                agent,
+                model,
+                resumed,
+            } => {
+                let details: Vec<String> = (attempt > 1)
+                    .then(|| format!("attempt {attempt}"))
+                    .into_iter()
+                    .chain(
+                        agent
+                            .filter(|name| *name != "command")
+                            .into_iter()
+                            .chain(model)
+                            .map(String::from),
+                    )
+                    .collect();
+                let details = if details.is_empty() {
+                    String::new()
+                } else {
+                    format!(" ({})", details.join(", "))
+                };
+                (
+                    if resumed { "resumed" } else { "started" },
+                    plain,
+                    format!("{unit}{details}"),
+                )
+            }
+            Self::SessionEnded {
+                unit,
+                outcome: "interrupted",
+                has_work,
+                ..
+            } => match has_work {
+                true => ("stopped", care, format!("{unit}; its work is kept")),
+                false => ("stopped", care, unit.to_string()),
+            },
+            Self::SessionEnded {
+                unit,
+                outcome: "out_of_room",
+                ..
+            } => (
+                "full",
+                care,
+                format!(
+                    "{unit} ran out of turns or context; a fresh session goes on from its work"
+                ),
+            ),
+            Self::SessionEnded { .. } => return None,
+            Self::Landed {
+                unit,
+                commit,
+                changed,
+                weak,
+            } => {
+                let (colour, caveat) = if weak { (care, " (weak)") } else { (good, "") };
+                let commit = short(commit);
+                if changed {
+                    ("landed", colour, format!("{unit} as {commit}{caveat}"))
+                } else {
+                    let line =
+                        format!("{unit} on {commit}, with no change to tracked files{caveat}");
+                    ("passed", colour, line)
+                }
+            }
+            Self::Failed {
+                unit,
+                attempt,
+                reason,
+                output,
+                will_retry,
+            } => {
+                let lines: Vec<&str> = output
+                    .lines()
+                    .filter(|line| !line.trim().is_empty())
+                    .collect();
+                let tail: String = lines[lines.len().saturating_sub(FAILURE_LINES)..]
+                    .iter()
+                    .map(|line| format!("\n{:9}| {}", "", text::clip(line, 200)))
+                    .collect();
+                (
+                    "failed",
+                    bad,
+                    format!(
+                        "{unit}, attempt {attempt}{}: {reason}{tail}",
+                        if will_retry { "" } else { " and last" }
+                    ),
+                )
+            }
+            Self::Asked { unit, question } => {
+                ("question", care, format!("from {unit}: {question}"))
+            }
+            Self::Paused {
+                agent,
+                until_ms,
+                reason,
+            } => (
+                "paused",
+                care,
+                format!("{agent} until {}: {reason}", clock::moment(until_ms)),
+            ),
+            Self::Waiting { reference } => ("waiting", care, format!("for {reference}")),
+            Self::Rechecking { commit, checks } => (
+                "recheck",
+                plain,
+                format!("{} on {}", text::count(checks, "check"), short(commit)),
+            ),
+            Self::Note { message } => ("note", plain, message.to_owned()),
+            Self::Warning { message } => ("warning", care, message.to_owned()),
+        })
+    }
+}
+
+pub struct Display {
+    json: bool,
+    live: Option<Live>,
+}
+
+struct Live {
+    all: MultiProgress,
+    total: ProgressBar,
+    lines: HashMap<String, ProgressBar>,
+}
+
+impl Display {
+    pub fn new(json: bool) -> Self {
+        Self { json, live: None }
+    }
+
+    /// From now on there are live lines, if stderr is a terminal.
+    pub fn go_live(&mut self) {
+        let all = MultiProgress::new();
+        if !self.json && std::io::stderr().is_terminal() && !all.is_hidden() {
+            let total = all.add(ProgressBar::new(0).with_style(bar_style(
+                "{bar:24.green/dim} {pos}/{len} units  {time}  {wide_msg}",
+            )));
+            total.enable_steady_tick(Duration::from_secs(1));
+            self.live = Some(Live {
+                all,
+                total,
+                lines: HashMap::new(),
+            });
+        }
+    }
+
+    pub fn finish(&mut self) {
+        if let Some(live) = self.live.take() {
+            live.lines
+                .values()
+                .chain([&live.total])
+                .for_each(ProgressBar::finish_and_clear);
+        }
+    }
+
+    pub fn tell(&self, notice: &Notice) {
+        if self.json {
+            return event(json!(notice));
+        }
+        let Some((label, colour, line)) = notice.wording() else {
+            return;
+        };
+        let line = terminal::inert(&line);
+        match &self.live {
+            Some(live) => drop(live.all.println(format!(
+                "{} {line}",
+                colour.bold().for_stderr().apply_to(format!("{label:>8}"))
+            ))),
+            None => terminal::err(&format!("{label:>8} {line}")),
+        }
+    }
+
+    pub fn note(&self, message: &str) {
+        self.tell(&Notice::Note { message });
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.tell(&Notice::Warning { message });
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.live.is_some()
+    }
+
+    /// What a unit is doing now, and its tokens if they are known.
+    pub fn show_unit(&mut self, unit: &str, doing: &str, tokens: u64) {
+        let Some(live) = &mut self.live else { return };
+        if !live.lines.contains_key(unit) && live.lines.len() < MOST_LIVE_LINES {
+            let line = ProgressBar::new_spinner().with_style(bar_style(
+                "{spinner:.cyan} {prefix:18!.bold} {time:>7}  {wide_msg}",
+            ));
+            let line = live
+                .all
+                .insert_before(&live.total, line.with_prefix(text::cell(unit, 60)));
+            line.enable_steady_tick(Duration::from_millis(250));
+            live.lines.insert(unit.to_owned(), line);
+        }
+        let tokens = if tokens > 0 {
+            format!("{} tokens", text::tokens(tokens))
+        } else {
+            String::new()
+        };
+        if let Some(line) = live.lines.get(unit) {
+            line.set_message(format!(
+                "{}  {}",
+                style(format!("{tokens:>13}")).dim().for_stderr(),
+                text::cell(doing, 200)
+            ));
+        }
+    }
+
+    pub fn hide_unit(&mut self, unit: &str) {
+        if let Some(live) = &mut self.live
+            && let Some(line) = live.lines.remove(unit)
+        {
+            line.finish_and_clear();
+            live.all.remove(&line);
+        }
+    }
+
+    pub fn show_total(&self, finished: usize, all: usize, words: String) {
+        if let Some(live) = &self.live {
+            live.total.set_length(all as u64);
+            live.total.set_position(finished as u64);
+            live.total.set_message(words);
+        }
+    }
+}
+
+impl Drop for Display {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+fn bar_style(template: &str) -> ProgressStyle {
+    let time = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+        let seconds = state.elapsed().as_secs();
+        let _ = if seconds < 10 {
+            write!(out, "{seconds}s")
+        } else {
+            out.write_str(&clock::span(seconds * 1000))
+        };
+    };
+    ProgressStyle::with_template(template)
+        .unwrap_or_else(|_| ProgressStyle::default_bar())
+        .with_key("time", time)
+}
+
+/// Prints one event of `--json`, with the time.
+pub fn event(mut value: serde_json::Value) {
+    value["ts"] = jiff::Timestamp::now()
+        .strftime("%Y-%m-%dT%H:%M:%S%.3fZ")
+        .to_string()
+        .into();
+    terminal::json(&value);
+}

@@ -1,0 +1,373 @@
+//! What people do during a run: their orders, their edits, and their commits.
+
+use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use base::text;
+use checkpoints::job::{Status, Unit};
+use checkpoints::settings::{Settings, SettingsFile};
+use checkpoints::store::Stamp;
+use job::{Project, overview};
+use scheduler::{Event, Standing, UnitId};
+use tokio::time::Instant;
+use work::{Context, blocking, job_folder};
+
+use super::{Engine, LONGEST_LAG, commit, oid};
+use crate::books::{DISPUTED, Edit};
+use crate::{ending, housekeeping, pins, preflight, rollback, rules};
+
+/// Logs and refs are tidied after so many sessions.
+const TIDY_EVERY: usize = 64;
+
+type FileStamp = Option<(u64, i64, i64, u64)>;
+
+fn stamp(path: &Path) -> FileStamp {
+    path.metadata()
+        .ok()
+        .map(|meta| (meta.len(), meta.mtime(), meta.mtime_nsec(), meta.ino()))
+}
+
+#[derive(Default)]
+pub struct Intake {
+    job_stamp: Option<Stamp>,
+    settings_stamps: Vec<FileStamp>,
+    branch_stamps: Vec<FileStamp>,
+    /// As the file has them now.
+    settings: Settings,
+    pub disputed: Vec<String>,
+    /// Why the file, or its new units, cannot be used just now.
+    pub unusable: Option<String>,
+    warned: HashSet<String>,
+    has_job_question: bool,
+    /// The branch is ours to move just now, so a move is no news.
+    pub is_landing: bool,
+    /// Sessions since the last tidying.
+    pub settled: usize,
+}
+
+impl Intake {
+    pub fn new(project: &Project) -> Self {
+        Self {
+            settings: project.settings_file.settings.clone(),
+            ..Self::default()
+        }
+    }
+}
+
+impl Engine<'_> {
+    /// Costs a few `stat` calls and one query unless something has changed.
+    pub(super) fn look(&mut self) -> Result<()> {
+        // The clock that timers use stops while the machine sleeps, and the wall clock does not.
+        self.events.push_back(Event::Tick);
+        if self.books.is_behind() && Instant::now() >= self.next_flush {
+            self.flush()?;
+        }
+        self.show_total();
+        self.read_edits()?;
+        self.take_orders()?;
+        self.heed_publisher();
+        if !self.intake.is_landing {
+            self.cx.project.repo.mend_crossed_switch()?;
+        }
+        self.watch_branch(false)?;
+        self.watch_leases()?;
+        if self.intake.settled >= TIDY_EVERY {
+            self.tidy()?;
+            let Context {
+                project,
+                paths,
+                journal,
+                ..
+            } = &*self.cx;
+            pins::release(&project.repo, paths, journal, pins::InUse::Yes)?;
+            let cx = Arc::clone(&self.cx);
+            self.spawn(async move {
+                blocking(|| housekeeping::prune_logs(&cx.paths, cx.project.settings.max_log_bytes));
+                super::Message::Nothing
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        let began = Instant::now();
+        if let Err(problems) = self.books.flush()? {
+            self.unusable(problems);
+        }
+        // A large job's rewrites must not eat the run's time.
+        self.next_flush =
+            began + (began.elapsed() * 20).clamp(Duration::ZERO, LONGEST_LAG - super::LOOK_EVERY);
+        Ok(())
+    }
+
+    pub(super) fn tidy(&mut self) -> Result<()> {
+        self.intake.settled = 0;
+        let repo = &self.cx.project.repo;
+        let existing = if self.spent_refs.is_empty() {
+            Vec::new()
+        } else {
+            repo.refs_under(&self.cx.project.reference(""))?
+        };
+        let reopened: HashSet<String> = self
+            .running
+            .keys()
+            .chain(self.open.keys())
+            .flat_map(|id| self.cx.project.work_refs(&self.plan.unit(*id).id))
+            .collect();
+        let spent = std::mem::take(&mut self.spent_refs);
+        repo.set_refs(
+            existing
+                .into_iter()
+                .filter(|(name, _)| spent.contains(name) && !reopened.contains(name))
+                .map(|(name, _)| (name, None)),
+        )?;
+        job_folder::keep_carried(&self.cx)
+    }
+
+    fn warn_once(&mut self, message: String) {
+        if self.intake.warned.insert(message.clone()) {
+            self.display.warn(&message);
+        }
+    }
+
+    fn unusable(&mut self, problems: String) {
+        self.warn_once(format!(
+            "the job file cannot be used as it is now; the run goes on with what it has\n{problems}"
+        ));
+        self.intake.unusable = Some(problems);
+    }
+
+    pub(super) fn read_edits(&mut self) -> Result<()> {
+        let project = Arc::clone(&self.cx.project);
+        let places =
+            [project.file.folder(), &project.repo.root].map(|folder| folder.join("driver.json"));
+        let stamps: Vec<_> = places
+            .iter()
+            .chain(&self.options.config)
+            .map(|path| stamp(path))
+            .collect();
+        if std::mem::replace(&mut self.intake.settings_stamps, stamps.clone()) != stamps {
+            // Settings that cannot be read stop the next run by themselves.
+            let found = SettingsFile::discover(
+                self.options.config.as_deref(),
+                project.file.source_path(),
+                Some(&project.repo.root),
+            );
+            if let Some(settings) = found
+                .ok()
+                .map(|file| file.settings)
+                .filter(|settings| *settings != self.intake.settings)
+            {
+                (self.intake.settings, self.books.was_edited) = (settings, true);
+            }
+        }
+        // What made new units unusable may lie outside the file, as a missing brief does.
+        let job_stamp = Some(project.file.stamp());
+        let was_unusable = self.intake.unusable.take().is_some();
+        if (std::mem::replace(&mut self.intake.job_stamp, job_stamp) != job_stamp || was_unusable)
+            && let Err(problems) = self.books.reread()
+        {
+            self.unusable(problems);
+            return Ok(());
+        }
+        if std::mem::take(&mut self.books.was_edited) || was_unusable {
+            self.mend_stale_save()?;
+            self.take_up_units()?;
+            self.review_edits()?;
+        }
+        Ok(())
+    }
+
+    /// An editor that saves an old copy takes landings out of the file, and so does `git stash`.
+    /// Nobody means to do that.
+    fn mend_stale_save(&mut self) -> Result<()> {
+        let mut mended = HashSet::new();
+        // A planner brings its units back, and those may have landed too.
+        loop {
+            let job = Arc::clone(&self.books.latest);
+            let count = mended.len();
+            for unit in job.units.iter().filter(|unit| rollback::is_blank(unit)) {
+                let Some(id) = self.plan.id_of(&unit.id) else {
+                    continue;
+                };
+                let commits = self.plan.commits[id.0].clone();
+                let has_landed = self.plan.statuses[id.0] == Status::Done && !commits.is_empty();
+                if has_landed && mended.insert(id) {
+                    self.set_status(id, Status::Done, commits);
+                    self.books.keep_promises_of(unit)?;
+                }
+            }
+            if mended.len() == count {
+                return Ok(());
+            }
+            self.note_head();
+            self.flush()?;
+        }
+    }
+
+    pub(super) fn take_up_units(&mut self) -> Result<()> {
+        let (project, job) = (Arc::clone(&self.cx.project), Arc::clone(&self.books.latest));
+        let new: Vec<&Unit> = job
+            .units
+            .iter()
+            .filter(|unit| self.plan.id_of(&unit.id).is_none())
+            .collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        let checked = project
+            .file
+            .load_for_run(&project.settings, &project.repo.root)
+            .map_err(|problems| problems.to_string());
+        let checked = checked.and_then(|_| {
+            preflight::refuse_all(preflight::bad_units(&project, &new, self.options))
+                .map_err(|error| error.to_string())
+        });
+        if let Err(problems) = checked {
+            self.unusable(problems);
+            return Ok(());
+        }
+        self.books.accept_units(new.iter().copied())?;
+        project
+            .file
+            .keep_briefs(&project.repo.root, new.iter().copied());
+        self.display.note(&format!(
+            "taking up {}",
+            text::list(new.iter().map(|unit| &unit.id))
+        ));
+        self.events
+            .push_back(Event::Planned(self.plan.add(&project, &job, new)));
+        Ok(())
+    }
+
+    fn review_edits(&mut self) -> Result<()> {
+        self.flush()?;
+        let job = Arc::clone(&self.books.latest);
+        self.plan.reword(&job);
+        self.intake.disputed = rules::changes(
+            &self.books.accepted,
+            &rules::of(&job, &self.intake.settings),
+        );
+        self.cx.journal.set_fact(
+            DISPUTED,
+            (!self.intake.disputed.is_empty()).then_some(&true),
+        )?;
+        for change in self.intake.disputed.clone().into_iter().take(20) {
+            self.warn_once(format!(
+                "{change}. That has no effect until a run with --accept-job"
+            ));
+        }
+        let no_longer_awaited = self.waits.keys().filter(|command| {
+            !job.state
+                .external
+                .iter()
+                .any(|external| external.awaited() == Some(command))
+        });
+        no_longer_awaited
+            .cloned()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|command| self.wait_ended(command));
+        if let Some((_, text)) = overview::questions(&job)
+            .into_iter()
+            .find(|(unit, _)| unit.is_none())
+            && !std::mem::replace(&mut self.intake.has_job_question, true)
+        {
+            self.drain(ending::question(&self.cx.project, &job, None, text));
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_orders(&mut self) -> Result<()> {
+        for order in self.cx.journal.orders()? {
+            self.flush()?;
+            for (unit, status) in self.books.obey(&order)? {
+                let Some(id) = self.plan.id_of(&unit) else {
+                    continue;
+                };
+                let is_in_flight = matches!(
+                    self.scheduler.standing(id),
+                    Standing::Working | Standing::Proving
+                );
+                self.display.note(&format!(
+                    "{unit} is {}",
+                    if status == Status::Dropped {
+                        "dropped"
+                    } else {
+                        "open again"
+                    }
+                ));
+                (self.plan.statuses[id.0], self.plan.commits[id.0]) = (status, Vec::new());
+                match status {
+                    Status::Dropped => self.events.push_back(Event::Dropped(id)),
+                    _ => self.reopen(&[id]),
+                }
+                if is_in_flight && status == Status::Todo {
+                    self.books.note(Edit::Ordered {
+                        unit,
+                        status: Status::InProgress,
+                    });
+                }
+            }
+            self.flush()?;
+            self.cx.journal.forget_first_orders(1)?;
+        }
+        Ok(())
+    }
+
+    /// An irreversible unit still waits for its permission.
+    pub(super) fn reopen(&mut self, ids: &[UnitId]) {
+        for &id in ids {
+            let unit = Unit {
+                status: Status::Todo,
+                ..(*self.plan.unit(id)).clone()
+            };
+            self.events
+                .push_back(match self.cx.project.job.authorizes(&unit) {
+                    true => Event::Reopened(id),
+                    false => Event::Planned(self.plan.add(
+                        &self.cx.project,
+                        &self.books.latest,
+                        vec![&unit],
+                    )),
+                });
+        }
+    }
+
+    /// True if someone has moved the branch.
+    pub(super) fn watch_branch(&mut self, even_if_unchanged: bool) -> Result<bool> {
+        let (repo, name) = (
+            &self.cx.project.repo,
+            format!("refs/heads/{}", self.target.branch),
+        );
+        // An event that waits may be the very landing that moved it.
+        let is_ours = self.intake.is_landing
+            || self
+                .events
+                .iter()
+                .any(|event| !matches!(event, Event::Tick));
+        if is_ours || self.cx.in_place || self.target.held.is_some() || !self.troubles.is_empty() {
+            return Ok(false);
+        }
+        let stamps: Vec<_> = [name.as_str(), "packed-refs", "reftable/tables.list"]
+            .iter()
+            .map(|file| stamp(&repo.common_dir.join(file)))
+            .collect();
+        if std::mem::replace(&mut self.intake.branch_stamps, stamps.clone()) == stamps
+            && !even_if_unchanged
+        {
+            return Ok(false);
+        }
+        let known = oid(self.scheduler.tip())?;
+        let Some(tip) = repo.resolve(&name)?.filter(|tip| *tip != known) else {
+            return Ok(false);
+        };
+        self.adopt_tip(tip)?;
+        self.events.push_back(Event::TipMoved { tip: commit(tip) });
+        Ok(true)
+    }
+}

@@ -1,0 +1,305 @@
+//! Looking a job over at no cost, and with no change to it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use base::cancel::Cancel;
+use base::exit::Refusal;
+use base::text;
+use checkpoints::job::{Status, Unit};
+use checkpoints::journal::{CheckRun, Journal, Purpose, Session};
+use futures::{StreamExt, stream};
+use job::checks::{self, Check, Probe};
+use job::{Project, account, overview, protect, remarks, rewritten};
+use repo::git::{self, Oid};
+use work::Context;
+use work::check::{self, Subject};
+
+use super::books::DISPUTED;
+use super::lock::Holder;
+use super::staleness::Footing;
+use super::{Options, ending, preflight, rules, start};
+
+/// Ignored folders that checks commonly need, and never name.
+const DEPENDENCY_FOLDERS: [&str; 4] = ["node_modules", ".venv", "venv", "vendor"];
+
+#[derive(Default)]
+pub struct Findings {
+    /// What would stop a run.
+    pub stops: Vec<Refusal>,
+    pub warnings: Vec<String>,
+    /// `None` for a job that is finished, or stale.
+    pub footing: Option<Footing>,
+    sessions: Vec<Session>,
+}
+
+impl Findings {
+    /// Keeps a refusal as a stop. Any other error is an error.
+    fn take<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        result.map(Some).or_else(|error| {
+            self.stops.push(error.downcast()?);
+            Ok(None)
+        })
+    }
+}
+
+/// The checks that `driver run` makes itself, but for the gate.
+pub async fn quick(project: &Project, options: &Options) -> Result<Findings> {
+    let (job, paths, mut found) = (&project.job, project.paths()?, Findings::default());
+    let journal = Journal::open_existing(&paths.journal()).ok().flatten();
+    found
+        .stops
+        .extend(Holder::of(&paths).map(|holder| holder.refusal(&project.shown())));
+    if let Some(journal) = journal.as_ref().filter(|_| !options.accept_job)
+        && journal.fact::<bool>(DISPUTED)?.is_some()
+    {
+        let changes = rules::changes(
+            &journal.rules()?,
+            &rules::of(job, &project.settings_file.settings),
+        );
+        found
+            .stops
+            .extend((!changes.is_empty()).then(|| ending::disputed(&changes, options)));
+    }
+    for (unit, text) in overview::questions(job) {
+        let question = ending::question(project, job, unit, text);
+        if unit.is_some() {
+            found.warnings.push(question.to_string())
+        } else {
+            found.stops.push(question)
+        }
+    }
+    if remarks::finished_at(job).is_some() && !rewritten::has_lost_its_end(&project.repo, job) {
+        return Ok(found);
+    }
+    let sessions = account::sessions(&project.file, journal.as_ref())?;
+    found.footing = found.take(start::footing(project, job, &sessions, options))?;
+    if let Some(footing) = found.footing.take() {
+        found.take(start::occupant(project, job, &sessions, &footing, options))?;
+        if !footing.dirty.is_empty() && !options.in_place {
+            found.warnings.push(start::unseen_changes(&footing));
+        }
+        found.footing = Some(footing);
+    }
+    found
+        .stops
+        .extend(preflight::missing_parts(project, &job.units.iter().collect::<Vec<_>>()).await?);
+    if project.settings.has_fleet() {
+        found.take(async { crate::fleet::backend()?.reach(project).await }.await)?;
+    }
+    let held = job
+        .units
+        .iter()
+        .filter(|unit| !unit.status.is_terminal() && !job.authorizes(unit));
+    found.warnings.extend(held.map(|unit| {
+        format!(
+            "{} is irreversible, and will wait until `job.authorized` names {:?}",
+            unit.id,
+            unit.irreversible.as_deref().unwrap_or_default()
+        )
+    }));
+    found.sessions = sessions;
+    Ok(found)
+}
+
+/// Runs `setup`, the gate and every open unit's check on the tip, in fresh workspaces.
+pub async fn thorough(
+    project: &Arc<Project>,
+    options: &Options,
+    cancel: &Cancel,
+) -> Result<Findings> {
+    let (mut found, job, settings) = (
+        quick(project, options).await?,
+        &project.job,
+        &project.settings,
+    );
+    let unenforced = project
+        .file
+        .read()
+        .map(|snapshot| snapshot.unenforced_fields())
+        .unwrap_or_default();
+    found.warnings.extend((!unenforced.is_empty()).then(|| {
+        format!(
+            "these fields are kept, but not enforced: {}",
+            unenforced.join(", ")
+        )
+    }));
+    if remarks::finished_at(job).is_some() && !rewritten::has_lost_its_end(&project.repo, job) {
+        return Ok(found);
+    }
+    // A stale job is still worth trying, on the branch as it is.
+    let (branch, tip, _) = super::staleness::branch(
+        project,
+        job,
+        &Options {
+            accept_head: true,
+            ..options.clone()
+        },
+    )?;
+    let (cx, _folder) = Context::temporary(Arc::clone(project), &branch)?;
+    let open = || job.units.iter().filter(|unit| !unit.status.is_terminal());
+    found.warnings.extend(advice(&cx, open(), tip)?);
+    let sessions = std::mem::take(&mut found.sessions);
+    found.take(start::gate_binds(&cx, job, &sessions, tip, options, cancel).await)?;
+    let subject = Subject::of(&cx, tip, Purpose::Baseline)?;
+    let runs = checks::distinct(open(), settings)
+        .into_iter()
+        .map(|(check, units)| {
+            let (cx, subject) = (&cx, &subject);
+            async move {
+                Ok((
+                    check::run_on_tip(cx, &check, subject, cancel).await?,
+                    check,
+                    units,
+                ))
+            }
+        });
+    let runs: Vec<Result<_>> = stream::iter(runs)
+        .buffered(settings.verify_jobs.unwrap_or(settings.jobs))
+        .collect()
+        .await;
+    for run in runs {
+        if let Some((run, check, units)) = found.take(run)? {
+            found
+                .warnings
+                .extend(doubt(&cx, &check, &run, &units, tip)?);
+        }
+    }
+    let mut seen = BTreeSet::new();
+    found.stops.retain(|stop| seen.insert(stop.reason.clone()));
+    Ok(found)
+}
+
+/// What can be said without running anything.
+fn advice<'a>(cx: &Context, open: impl Iterator<Item = &'a Unit>, tip: Oid) -> Result<Vec<String>> {
+    let (project, mut warnings) = (&cx.project, Vec::new());
+    for named in &project.settings.copy {
+        let globs = protect::glob_set(std::slice::from_ref(named));
+        if !cx
+            .furnishing
+            .copies
+            .iter()
+            .any(|path| protect::matches(&globs, path))
+        {
+            warnings.push(format!(
+                "`copy` names {named}, but the checkout has no such untracked file"
+            ));
+        }
+    }
+    for unit in open.filter(|unit| unit.status != Status::Blocked) {
+        let scripts = project
+            .settings
+            .verify_for(unit)
+            .map(guard::scripts::scripts_of)
+            .unwrap_or_default();
+        let brief = project
+            .file
+            .brief(&project.repo.root, unit)
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        for script in scripts.iter().filter(|script| {
+            brief.contains(&*script.to_string_lossy()) && !protect::touches(unit, script)
+        }) {
+            if project.repo.objects.entry(tip, script)?.is_some() {
+                warnings.push(format!("the brief of {} names {}, which its check runs. The unit can change that file only if its `touches` names it", unit.id, script.display()));
+            }
+        }
+    }
+    Ok(warnings)
+}
+
+/// What looks wrong about a check's result before any work.
+pub fn doubt(
+    cx: &Context,
+    check: &Check,
+    run: &CheckRun,
+    units: &[&str],
+    tip: Oid,
+) -> Result<Option<String>> {
+    let about = format!(
+        "the check of {}, `{}`,",
+        text::list(units),
+        text::one_line(&run.command, 100)
+    );
+    if run.passed {
+        return Ok(Some(format!(
+            "{about} passes already, so it proves nothing about the work"
+        )));
+    }
+    let Probe::Shell(command) = &check.probe else {
+        return Ok(None);
+    };
+    let cannot_start = check::could_not_start(run);
+    let absent =
+        absent_from_workspace(cx, &format!("{command}\n{}", run.output), cannot_start, tip)?;
+    let last_line = run
+        .output
+        .lines()
+        .last()
+        .map(|line| format!(" ({})", text::one_line(line, 200)))
+        .unwrap_or_default();
+    let verdict = if cannot_start {
+        "cannot start"
+    } else {
+        "fails"
+    };
+    Ok(match (absent.is_empty(), cannot_start) {
+        (false, _) => Some(format!(
+            "{about} {verdict} in a fresh workspace{last_line}. Your checkout has {}, which is ignored or untracked, so workspaces lack it\n  fix: name it in the setting `copy`, or have `setup` make it",
+            text::list(&absent)
+        )),
+        (true, true) => Some(format!(
+            "{about} cannot start in a fresh workspace{last_line}\n  fix: install the program, or have `setup` do so, unless a unit is to make it"
+        )),
+        (true, false) => None,
+    })
+}
+
+/// The paths named in `text` that the checkout has, and that a workspace does not get.
+fn absent_from_workspace(
+    cx: &Context,
+    text: &str,
+    guess_too: bool,
+    tip: Oid,
+) -> Result<Vec<String>> {
+    let (repo, furnishing) = (&cx.project.repo, &cx.furnishing);
+    let words = text
+        .split(|c: char| !c.is_alphanumeric() && !"._-/@+".contains(c))
+        .map(|word| word.trim_start_matches("./").trim_end_matches(['.', '/']));
+    let guesses = DEPENDENCY_FOLDERS
+        .into_iter()
+        .filter(|_| guess_too || text.to_lowercase().contains("module"));
+    let candidates: BTreeSet<&str> = words
+        .chain(guesses)
+        .filter(|word| !word.is_empty() && !word.starts_with('/') && !word.contains(".."))
+        .collect();
+    let own = cx.project.own_files([]);
+    let mut absent = Vec::new();
+    for word in candidates
+        .into_iter()
+        .filter(|word| repo.root.join(word).exists())
+    {
+        let path = git::path(word.as_bytes());
+        let is_given = furnishing.copies.iter().any(|copy| copy.starts_with(&path))
+            || furnishing
+                .carried
+                .iter()
+                .any(|carried| path.starts_with(&carried.folder));
+        let is_set_up = cx.project.settings.setup.is_some()
+            && DEPENDENCY_FOLDERS
+                .iter()
+                .any(|folder| path.starts_with(folder));
+        if !is_given
+            && !is_set_up
+            && !own.contains(&path)
+            && !path.starts_with(Path::new(".git"))
+            && repo.objects.entry(tip, &path)?.is_none()
+        {
+            absent.push(word.to_owned());
+        }
+    }
+    Ok(absent)
+}

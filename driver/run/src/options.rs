@@ -1,0 +1,194 @@
+//! The flags of `driver run`, which `driver check` takes too.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use base::{clock, files, text};
+use checkpoints::job::Seconds;
+use checkpoints::settings::{Agent, Settings};
+use job::Paths;
+use job::locate::JobArg;
+
+const LAST_CALL: &str = "last-call-v1";
+const MOST_JOBS: i64 = 4096;
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct Options {
+    #[command(flatten)]
+    pub job: JobArg,
+    /// Sessions at once [default: 4]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_JOBS))]
+    pub jobs: Option<u16>,
+    /// The agent for every role: claude, codex, gemini or opencode [default: claude]
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<Agent>,
+    /// A shell command as the agent for every role. It gets the prompt on stdin
+    #[arg(long, value_name = "SHELL", conflicts_with = "agent", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub agent_cmd: Option<String>,
+    /// The settings [default: driver.json beside the job, or at the repository's root]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The branch on which work lands, made if it is missing
+    #[arg(long, value_name = "NAME")]
+    pub branch: Option<String>,
+    /// Do only this unit and what it needs. Can be repeated
+    #[arg(long, value_name = "UNIT")]
+    pub only: Vec<String>,
+    /// Work in this checkout, one unit at a time, for jobs that live on untracked files
+    #[arg(long)]
+    pub in_place: bool,
+    /// Adopt the branch as it is, although the checkpoint has it elsewhere
+    #[arg(long)]
+    pub accept_head: bool,
+    /// Adopt the changes that were made to the job or its settings during a run
+    #[arg(long)]
+    pub accept_job: bool,
+    /// Start although the gate is red. It binds from the first landing that passes it
+    #[arg(long)]
+    pub allow_red_gate: bool,
+    /// Work in a clone that will be thrown away: claim the job on the remote, commit its files,
+    /// and push after each landing
+    #[arg(long, conflicts_with = "in_place", help_heading = "CI")]
+    pub ci: bool,
+    /// How long the claim outlives a run that is killed [default: 10m]
+    #[arg(long, value_name = "TIME", requires = "ci", help_heading = "CI", value_parser = parse_claim_time)]
+    pub claim_time: Option<Duration>,
+    /// Write a Markdown summary of the run to this file
+    #[arg(long, value_name = "FILE", requires = "ci", help_heading = "CI")]
+    pub summary: Option<PathBuf>,
+    /// Print JSON on stdout
+    #[arg(long)]
+    pub json: bool,
+    /// The most agent sessions for the job, across runs
+    #[arg(long, value_name = "N", help_heading = "Budgets")]
+    pub max_sessions: Option<u64>,
+    /// The most tokens for the job, cache reads included, across runs
+    #[arg(long, value_name = "N", help_heading = "Budgets")]
+    pub max_tokens: Option<u64>,
+    /// The most dollars for the job, across runs
+    #[arg(long, value_name = "USD", help_heading = "Budgets", value_parser = parse_dollars)]
+    pub max_usd: Option<f64>,
+    /// The longest that this run may take: seconds, or a span such as 45m or "7h 30m"
+    #[arg(long, value_name = "TIME", help_heading = "Budgets", value_parser = clock::parse_span)]
+    pub max_time: Option<Duration>,
+    #[command(flatten)]
+    pub fleet: crate::fleet::Flags,
+    /// Work on this machine, although the settings name a fleet
+    #[arg(long, conflicts_with_all = ["temporal", "remote"], help_heading = "Fleet")]
+    pub local: bool,
+    /// Start no session: only prove and land what MCP clients have handed in.
+    #[arg(skip)]
+    pub hand_ins_only: bool,
+}
+
+fn parse_dollars(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|usd: &f64| usd.is_finite() && *usd >= 0.0)
+        .ok_or("give a number of dollars, such as 25 or 2.50")
+}
+
+fn parse_claim_time(text: &str) -> Result<Duration, String> {
+    Some(clock::parse_span(text)?)
+        .filter(|time| (1..=24 * 3600).contains(&time.as_secs()))
+        .ok_or_else(|| "give a time between one second and 24 hours".into())
+}
+
+impl Options {
+    /// Flags win over the settings.
+    pub fn apply(&self, settings: &mut Settings) {
+        if let Some(agent) = self
+            .agent
+            .clone()
+            .or(self.agent_cmd.clone().map(Agent::Command))
+        {
+            settings
+                .roles
+                .values_mut()
+                .for_each(|role| role.agent = None);
+            settings.agent = Some(agent);
+        }
+        settings.jobs = self.jobs.map_or(settings.jobs, usize::from);
+        if self.in_place {
+            (settings.jobs, settings.verify_jobs) = (1, Some(1));
+        }
+        self.fleet.apply(settings);
+        if self.local {
+            (settings.temporal, settings.remote) = (None, None);
+        }
+        settings.branch = self.branch.clone().or(settings.branch.take());
+        settings.max_sessions = self.max_sessions.or(settings.max_sessions);
+        settings.max_tokens = self.max_tokens.or(settings.max_tokens);
+        settings.max_usd = self.max_usd.or(settings.max_usd);
+        settings.max_wall_clock_seconds = self
+            .max_time
+            .map(|time| Seconds(time.as_secs_f64()))
+            .or(settings.max_wall_clock_seconds);
+    }
+
+    /// So that other commands can print the way to go on, budgets and all. It only informs.
+    pub fn remember(&self, paths: &Paths) {
+        let without_job = Self {
+            job: JobArg::default(),
+            ..self.clone()
+        };
+        let _ = files::replace(&paths.state.join(LAST_CALL), without_job.again(&[]));
+    }
+
+    /// The command that runs `job`, a shell word, with the flags of its last run.
+    pub fn as_last_time(paths: Option<&Paths>, job: &str) -> String {
+        let last = paths.and_then(|it| std::fs::read_to_string(it.state.join(LAST_CALL)).ok());
+        let flags = last.as_ref().and_then(|it| it.strip_prefix("driver run"));
+        format!("driver run {job}{}", flags.unwrap_or_default())
+    }
+
+    /// The command that goes on with this run, with `extra` at its end.
+    pub fn again(&self, extra: &[&str]) -> String {
+        let shown = |path: &PathBuf| path.to_string_lossy().into_owned();
+        let valued = [
+            ("-j", self.jobs.map(|jobs| jobs.to_string())),
+            ("--agent", self.agent.as_ref().map(Agent::to_string)),
+            ("--agent-cmd", self.agent_cmd.clone()),
+            ("--config", self.config.as_ref().map(shown)),
+            ("--branch", self.branch.clone()),
+            (
+                "--max-sessions",
+                self.max_sessions.map(|most| most.to_string()),
+            ),
+            ("--max-tokens", self.max_tokens.map(|most| most.to_string())),
+            ("--max-usd", self.max_usd.map(|most| most.to_string())),
+            (
+                "--max-time",
+                self.max_time.map(|most| most.as_secs_f64().to_string()),
+            ),
+        ];
+        let valued = valued
+            .into_iter()
+            .chain(self.fleet.again())
+            .filter(|(flag, _)| !extra.contains(flag))
+            .filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
+        let switches = [
+            ("--in-place", self.in_place),
+            ("--ci", self.ci),
+            ("--local", self.local),
+            ("--allow-red-gate", self.allow_red_gate),
+        ];
+        let switches = switches
+            .into_iter()
+            .filter_map(|(flag, is_set)| is_set.then_some(flag))
+            .chain(extra.iter().copied());
+        let job = self
+            .job
+            .job
+            .as_ref()
+            .or(self.job.checkpoint.as_ref())
+            .map(shown);
+        let words = job
+            .into_iter()
+            .chain(valued.flatten())
+            .chain(switches.map(String::from));
+        words.fold("driver run".to_owned(), |command, word| {
+            format!("{command} {}", text::shell_word(&word))
+        })
+    }
+}

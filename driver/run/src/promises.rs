@@ -1,0 +1,62 @@
+//! Changes to the plan on their way into the books. The journal has each before its session gets
+//! its verdict, so that after a crash the two are written together.
+
+use anyhow::Result;
+use checkpoints::job::Unit;
+use checkpoints::journal::Outcome;
+use work::roles::change::Change;
+
+use super::books::{Books, Edit};
+use super::rules::{self, Rules};
+
+fn fact(session: &str) -> String {
+    format!("change:{session}")
+}
+
+impl Books {
+    pub fn promise(&self, change: &Change) -> Result<()> {
+        let stored = Some(change).filter(|change| !change.is_empty());
+        Ok(self.journal.set_fact(&fact(&change.session), stored)?)
+    }
+
+    pub fn promised(&self, session: &str) -> Result<Option<Change>> {
+        Ok(self.journal.fact(&fact(session))?)
+    }
+
+    pub fn keep_promise(&mut self, session: &str) -> Result<()> {
+        if let Some(change) = self.promised(session)? {
+            self.note(Edit::Replan(Box::new(change)));
+        }
+        Ok(())
+    }
+
+    /// Makes again the changes of a planner or a reviewer whose work the file has lost.
+    pub fn keep_promises_of(&mut self, unit: &Unit) -> Result<()> {
+        for session in self.journal.sessions_of(&unit.id)? {
+            if matches!(session.outcome, Outcome::Landed | Outcome::SentBack) {
+                self.keep_promise(&session.id)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The rules that a change makes, once it is written. They follow from the accepted ones, so
+    /// that no other edit to a re-cut unit is accepted along with it.
+    pub(super) fn rules_after(&self, change: &Change) -> Rules {
+        let accepted = |id: &str| self.accepted.get(&format!("unit:{id}"));
+        let added = (change
+            .added
+            .iter()
+            .filter(|unit| accepted(&unit.id).is_none()))
+        .filter_map(|unit| self.latest.unit(&unit.id));
+        let recut = change.recut.iter().filter_map(|recut| {
+            let mut unit: Unit = recut.of(&serde_json::from_str(accepted(&recut.id)?).ok()?);
+            if recut.brief.is_some() {
+                unit.brief_path = self.latest.unit(&recut.id)?.brief_path.clone();
+            }
+            let [definition, _] = rules::of_unit(&unit);
+            Some(definition)
+        });
+        added.flat_map(rules::of_unit).chain(recut).collect()
+    }
+}

@@ -1,0 +1,331 @@
+//! Opening a job's books after whatever happened to the last run.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::Result;
+use base::exit::Refusal;
+use base::{crash, files, terminal};
+use checkpoints::job::RepoState;
+use checkpoints::journal::{Durability, Journal, Outcome, Session, Stage};
+use executors::supervisor::Task;
+use job::refs::HELD;
+use job::{Paths, Project, account, permission, refs};
+use repo::git;
+use work::session::RECORD_FILE;
+
+use super::books::{Books, DISPUTED, Edit};
+use super::land::{self};
+use super::lock::{self, Lock};
+use super::{intents, rollback, rules};
+use crate::fleet::sent::{self, Sent};
+
+pub struct Recovered {
+    pub books: Books,
+    /// Edits since a session could have made them, which nobody has accepted.
+    pub disputed: Vec<String>,
+    /// The job has never run on this machine, or its journal was lost.
+    pub is_new_here: bool,
+}
+
+/// A command that is no run does not know the run's `--config`, so it leaves the settings' rule be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Errand {
+    Yes,
+    No,
+}
+
+/// Brings the ledger and the checkpoint up to the journal and git, and carries out waiting orders.
+/// Sessions that may still be running are left open.
+pub fn open(
+    project: &Arc<Project>,
+    paths: &Paths,
+    _held: &Lock,
+    errand: Errand,
+) -> Result<Recovered> {
+    let git_has_ended = lock::outwait_git(paths, &project.repo)?;
+    refs::reserve(project, paths)?;
+    if git_has_ended {
+        project.repo.clear_ref_locks(&project.reference(""));
+        project.repo.clear_ref_locks(&refs::pins(paths));
+    }
+    let journal = Arc::new(open_journal(paths)?);
+    let is_afresh = align(project, paths, &journal)?;
+    let mut books = Books::new(Arc::clone(project), Arc::clone(&journal), paths.clone())?;
+    // The run that held the lock before us may have written since the job was loaded.
+    books
+        .reread()
+        .map_err(|problems| Refusal::bad_input(problems, ""))?;
+    books.restore_ledger()?;
+    if !is_afresh {
+        rollback::restore_checkpoint(project, &mut books)?;
+    }
+    let is_new_here = books.accepted.is_empty();
+    let mut unrecorded = journal.sessions()?;
+    unrecorded.retain(|session| session.stage < Stage::Recorded);
+    let was_unwatched = unrecorded.iter().any(|session| session.workspace.is_some())
+        && journal.fact::<bool>(super::RESTING)?.is_none();
+    let is_in_doubt = !is_new_here && (was_unwatched || journal.fact::<bool>(DISPUTED)?.is_some());
+    let rules_now = |books: &Books| {
+        let mut now = rules::of(&books.latest, &project.settings_file.settings);
+        now.extend(
+            books
+                .accepted
+                .get_key_value(rules::SETTINGS)
+                .filter(|_| errand == Errand::Yes)
+                .map(|(name, rule)| (name.clone(), rule.clone())),
+        );
+        now
+    };
+    if !is_in_doubt {
+        books.accept(rules_now(&books))?;
+    }
+    replay(project, &mut books, unrecorded, git_has_ended)?;
+    if errand == Errand::No {
+        intents::close_unanswered(project, &mut books)?;
+    }
+    flush(&mut books)?;
+    obey_orders(&mut books)?;
+    let disputed = rules::changes(&books.accepted, &rules_now(&books));
+    if !disputed.is_empty() {
+        journal.set_fact(DISPUTED, Some(&true))?;
+    }
+    Ok(Recovered {
+        books,
+        disputed,
+        is_new_here,
+    })
+}
+
+pub fn obey_orders(books: &mut Books) -> Result<()> {
+    for order in books.journal.orders()? {
+        books.obey(&order)?;
+        flush(books)?;
+        crash::point("after-obeying-order");
+        books.journal.forget_first_orders(1)?;
+    }
+    Ok(())
+}
+
+pub fn flush(books: &mut Books) -> Result<()> {
+    books
+        .flush()?
+        .map_err(|problems| Refusal::needs_person(problems, "").into())
+}
+
+fn open_journal(paths: &Paths) -> Result<Journal> {
+    let path = paths.journal();
+    match Journal::open(&path).and_then(|journal| journal.examine().map(|()| journal)) {
+        Err(error) if error.is_damage() => {
+            terminal::err(&format!(
+                "warning: {error}; rebuilding it from the checkpoint, the ledger and git"
+            ));
+            fs::rename(&path, path.with_extension("damaged"))?;
+            ["sqlite-wal", "sqlite-shm"]
+                .iter()
+                .try_for_each(|end| files::remove(&path.with_extension(end)))?;
+            Ok(Journal::open(&path)?)
+        }
+        opened => Ok(opened?),
+    }
+}
+
+/// Gives the journal the sessions that only the ledger or a task's folder has. True if the job was
+/// started afresh, which has the journal forget the earlier round.
+fn align(project: &Project, paths: &Paths, journal: &Journal) -> Result<bool> {
+    let mut ledger = account::ledger_sessions(&project.file)?;
+    ledger.retain(|session| !session.id.is_empty());
+    let in_ledger: HashSet<&String> = ledger.iter().map(|session| &session.id).collect();
+    let ours = journal.sessions()?;
+    let gone: Vec<&Session> = ours
+        .iter()
+        .filter(|session| session.stage == Stage::Recorded && !in_ledger.contains(&session.id))
+        .collect();
+    let is_afresh = !gone.is_empty()
+        && (account::job_of(journal)?.is_some_and(|id| id != project.job.id)
+            || (ledger.is_empty() && rollback::is_undone(project, journal, &gone)?));
+    if is_afresh {
+        journal.forget(gone.iter().map(|session| session.id.as_str()))?;
+        journal.forget_checks()?;
+        permission::revoke_all(journal)?;
+        if ledger.is_empty() {
+            files::remove(&paths.state.join("run-state"))?;
+        }
+    }
+    let mut known: HashSet<String> = ours.into_iter().map(|session| session.id).collect();
+    let tasks = fs::read_dir(paths.tasks()).into_iter().flatten().flatten();
+    let mut missing: Vec<Session> = tasks
+        .filter_map(|task| {
+            serde_json::from_slice(&fs::read(task.path().join(RECORD_FILE)).ok()?).ok()
+        })
+        .collect();
+    missing.extend(ledger);
+    missing.retain(|session| known.insert(session.id.clone()));
+    missing.sort_by_key(|session| session.started_ms);
+    journal.save(&missing, Durability::Lazy)?;
+    Ok(is_afresh)
+}
+
+/// Finishes what the last run had decided: its verdicts, and the landings that reached the branch.
+fn replay(
+    project: &Project,
+    books: &mut Books,
+    unrecorded: Vec<Session>,
+    git_has_ended: bool,
+) -> Result<()> {
+    let repo = &project.repo;
+    let state = books.latest.state.repo.clone();
+    let on_branch = state
+        .as_ref()
+        .map(|state| repo.resolve(&format!("refs/heads/{}", state.branch)))
+        .transpose()?
+        .flatten();
+    let held = repo.resolve(&project.reference(HELD))?;
+    let reaches = |commit: &str, tip: Option<git::Oid>| match (git::oid(commit.as_bytes()), tip) {
+        (Ok(commit), Some(tip)) => repo.is_ancestor(commit, tip),
+        _ => Ok(false),
+    };
+    let mut head = state.as_ref().map(|state| state.head_sha.clone());
+    for mut session in unrecorded {
+        let landing = session.landing.clone();
+        let is_on_branch = landing
+            .as_ref()
+            .map_or(Ok(false), |landing| reaches(&landing.commit, on_branch))?;
+        if let (Some(landing), Some(state)) = (&landing, &state)
+            && git_has_ended
+            && session.stage < Stage::Closed
+        {
+            let began = UNIX_EPOCH + Duration::from_millis(landing.at_ms);
+            repo.clear_landing_locks(&state.branch, began);
+            if let (Ok(to), false) = (
+                git::oid(landing.commit.as_bytes()),
+                is_on_branch || session.in_place,
+            ) {
+                repo.undo_half_landing(&state.branch, to, began)?;
+            }
+        }
+        match (session.stage, &landing) {
+            (Stage::Closed, _) => books.follow_up(&session)?,
+            (_, Some(landing)) if is_on_branch || reaches(&landing.commit, held)? => {
+                if session.in_place
+                    && on_branch.is_some_and(|tip| tip.to_string() == landing.commit)
+                    && repo.current_branch()?.as_ref() == state.as_ref().map(|it| &it.branch)
+                {
+                    repo.git()
+                        .args(["read-tree", "--reset", &landing.commit])
+                        .output()?;
+                }
+                land::bring_notes_back(repo, &session)?;
+                session.outcome = Outcome::Landed;
+                books.close(&mut session)?;
+            }
+            _ => {}
+        }
+        let recorded = head
+            .as_deref()
+            .and_then(|head| git::oid(head.as_bytes()).ok());
+        if let Some(landing) =
+            landing.filter(|_| is_on_branch && session.outcome == Outcome::Landed)
+            && !reaches(&landing.commit, recorded)?
+        {
+            head = Some(landing.commit);
+        }
+    }
+    if let (Some(state), Some(head_sha)) = (state, head) {
+        books.note(Edit::Repo(RepoState { head_sha, ..state }));
+    }
+    Ok(())
+}
+
+/// The sessions that this run must see through, by unit. An open one that nothing can come of any
+/// more is closed, and every task that is no session's is ended.
+pub async fn open_sessions(
+    project: &Project,
+    paths: &Paths,
+    books: &mut Books,
+) -> Result<HashMap<String, Session>> {
+    let all = books.journal.sessions()?;
+    let latest: HashMap<&str, &str> = all
+        .iter()
+        .map(|session| (session.unit.as_str(), session.id.as_str()))
+        .collect();
+    let job = Arc::clone(&books.latest);
+    let statuses: HashMap<&str, _> = job
+        .units
+        .iter()
+        .map(|unit| (unit.id.as_str(), unit.status))
+        .collect();
+    let mut open = HashMap::new();
+    for session in all.iter().filter(|session| session.stage < Stage::Closed) {
+        let status = statuses.get(session.unit.as_str());
+        let is_wanted = latest.get(session.unit.as_str()) == Some(&session.id.as_str())
+            && status.is_some_and(|status| {
+                !status.is_terminal() && *status != checkpoints::job::Status::Blocked
+            });
+        let has_its_work = |work: &checkpoints::journal::KeptWork| {
+            git::oid(work.head.as_bytes()).is_ok_and(|head| project.repo.objects.has_commit(head))
+        };
+        let mut task = Task::adopt(paths.task(&session.id));
+        let sent = Sent::read(&paths.task(&session.id));
+        if session.stage == Stage::Started && !task.has_begun() && sent.is_none() {
+            match session.worker {
+                // A person has given up what a worker held, and it has cost all the same.
+                Some(_) => books.close(&mut session.clone())?,
+                None => books.journal.forget([session.id.as_str()])?,
+            }
+        } else if is_wanted
+            && (session.stage == Stage::Started || session.work.as_ref().is_some_and(has_its_work))
+        {
+            open.insert(session.unit.clone(), session.clone());
+        } else {
+            let mut session = Session {
+                outcome: Outcome::Dropped,
+                ..session.clone()
+            };
+            if let (Stage::Started, Some(sent)) = (session.stage, sent) {
+                sent::recall(std::slice::from_ref(&sent)).await?;
+                let progress = sent.progress();
+                (session.usage, session.duration_ms) = (progress.usage, progress.elapsed_ms);
+            } else if session.stage == Stage::Started {
+                task.stop();
+                let (ended, progress) = (task.finish().await.ok(), task.progress());
+                session.duration_ms = ended
+                    .as_ref()
+                    .map_or(progress.elapsed_ms, |ended| ended.duration_ms);
+                session.usage = ended
+                    .and_then(|ended| ended.report)
+                    .map_or(progress.usage, |report| report.usage);
+            }
+            let unit = job.unit(&session.unit);
+            if is_wanted && unit.is_some_and(|unit| unit.irreversible.is_some()) {
+                intents::cut_off(&mut session);
+            }
+            books.close(&mut session)?;
+        }
+    }
+    let kept: HashSet<_> = open
+        .values()
+        .map(|session| paths.task(&session.id))
+        .collect();
+    for folder in task_folders(paths)
+        .into_iter()
+        .filter(|folder| !kept.contains(folder))
+    {
+        let mut task = Task::adopt(folder.clone());
+        task.stop();
+        let _ = task.finish().await;
+        files::remove(&folder)?;
+    }
+    Ok(open)
+}
+
+pub fn task_folders(paths: &Paths) -> Vec<std::path::PathBuf> {
+    fs::read_dir(paths.tasks())
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|task| task.path())
+        .collect()
+}

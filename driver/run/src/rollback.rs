@@ -1,0 +1,135 @@
+//! A job file that has gone back in time between runs, as by `git stash`, `git clean` or
+//! `git checkout`. The journal lies in the git folder, and still knows what was done.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use checkpoints::job::{RepoState, Status, Unit};
+use checkpoints::journal::{Journal, Session};
+use job::refs::HELD;
+use job::{Project, account};
+use repo::git::{self, Oid};
+use serde::Deserialize;
+
+use super::books::{Books, Edit};
+use super::{recover, rules};
+
+/// The journal's fact that names the branch of the last run.
+pub const BRANCH: &str = "branch";
+
+/// A unit's status as the driver last wrote or accepted it.
+#[derive(Deserialize)]
+struct Known {
+    status: Status,
+    #[serde(default)]
+    commits: Vec<String>,
+}
+
+/// Whether the file tells of no work on the unit. One that a person reopens keeps its `commits`.
+pub fn is_blank(unit: &Unit) -> bool {
+    matches!(unit.status, Status::Todo | Status::InProgress) && unit.commits.is_empty()
+}
+
+/// The branch of the last run, where the journal or the call names one. Else HEAD.
+fn last_tip(project: &Project, journal: &Journal) -> Result<Option<Oid>> {
+    let branch = journal.fact(BRANCH)?.or(project.settings.branch.clone());
+    let name = branch.map_or("HEAD".into(), |branch: String| {
+        format!("refs/heads/{branch}")
+    });
+    project.repo.resolve(&name)
+}
+
+/// Whether these sessions landed work, and the branch has since been deleted or put back to
+/// before it. With the ledger deleted too, that is a new start and no accident.
+pub fn is_undone(project: &Project, journal: &Journal, sessions: &[&Session]) -> Result<bool> {
+    let repo = &project.repo;
+    let landings = sessions
+        .iter()
+        .filter_map(|session| session.landing.as_ref());
+    let with_commits = landings.filter(|landing| !landing.commits.is_empty());
+    let Some(first) = with_commits.min_by_key(|landing| landing.at_ms) else {
+        return Ok(false);
+    };
+    if repo.resolve(&project.reference(HELD))?.is_some() {
+        return Ok(false);
+    }
+    match last_tip(project, journal)? {
+        Some(tip) => repo.is_ancestor(tip, git::oid(first.onto.as_bytes())?),
+        None => Ok(true),
+    }
+}
+
+/// Puts back what must not be done twice: units whose work is on the branch, the units that those
+/// planned, and irreversible units that have run. Call it before the file's rules are accepted.
+pub fn restore_checkpoint(project: &Project, books: &mut Books) -> Result<()> {
+    if account::job_of(&books.journal)?.as_ref() != Some(&project.job.id) {
+        return Ok(());
+    }
+    let mut restored = HashSet::new();
+    loop {
+        let job = Arc::clone(&books.latest);
+        let count = restored.len();
+        for unit in job.units.iter().filter(|unit| is_blank(unit)) {
+            if let Some(Known { status, commits }) = lost_status(project, books, unit)?
+                && restored.insert(unit.id.clone())
+            {
+                books.keep_promises_of(unit)?;
+                books.note(Edit::Status {
+                    unit: unit.id.clone(),
+                    status,
+                    commits,
+                });
+            }
+        }
+        if restored.len() == count {
+            return Ok(());
+        }
+        restore_branch(project, books)?;
+        recover::flush(books)?;
+    }
+}
+
+fn lost_status(project: &Project, books: &Books, unit: &Unit) -> Result<Option<Known>> {
+    let rule = books.accepted.get(&rules::status_name(&unit.id));
+    let Some(known) = rule.and_then(|rule| serde_json::from_str::<Known>(rule).ok()) else {
+        return Ok(None);
+    };
+    if !matches!(known.status, Status::Done | Status::Blocked) {
+        return Ok(None);
+    }
+    if unit.irreversible.is_some() {
+        let last = books.journal.sessions_of(&unit.id)?.pop();
+        if last.is_some_and(|last| last.exhausted || known.status == Status::Done) {
+            return Ok(Some(known));
+        }
+    }
+    let repo = &project.repo;
+    let Some(Ok(commit)) = known.commits.last().map(|id| git::oid(id.as_bytes())) else {
+        return Ok(None);
+    };
+    let held = repo.resolve(&project.reference(HELD))?;
+    for tip in last_tip(project, &books.journal)?.into_iter().chain(held) {
+        if repo.is_ancestor(commit, tip)? {
+            return Ok(Some(known));
+        }
+    }
+    Ok(None)
+}
+
+/// A file that no longer names its branch would go on in whichever is checked out.
+fn restore_branch(project: &Project, books: &mut Books) -> Result<()> {
+    if books.latest.state.repo.is_none()
+        && project.settings.branch.is_none()
+        && let Some(branch) = books.journal.fact::<String>(BRANCH)?
+        && project.repo.current_branch()?.as_ref() != Some(&branch)
+        && let Some(tip) = last_tip(project, &books.journal)?
+    {
+        books.note(Edit::Repo(RepoState {
+            branch,
+            head_sha: tip.to_string(),
+            dirty: false,
+        }));
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! The workspace of a lease: filling it, and taking the work out of it.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use base::cancel::Cancel;
+use base::{clock, crash};
+use checkpoints::job::Unit;
+use checkpoints::journal::{Durability, Journal, KeptWork, Outcome, Session};
+use job::lease::{self, Leases, Site};
+use job::protect::Protection;
+use job::refs::HELD;
+use job::{Paths, Project};
+use repo::git::Oid;
+use repo::workspace::Workspace;
+use work::collect::{Collected, Collector};
+use work::prompt::Resumed;
+use work::session::{self, Assignment, Finished};
+use work::verdict::ProviderNews;
+use work::{Context, blocking};
+
+use crate::{Options, staleness};
+
+fn open<'a>(site: &Site, cx: &'a Context) -> Workspace<'a> {
+    let (repo, furnishing) = (&cx.project.repo, &cx.furnishing);
+    Workspace::around(repo, furnishing, &site.workspace).unwrap_or_else(|| {
+        let folder = site.folder.canonicalize();
+        let home = folder.as_ref().unwrap_or(&site.folder).join("w");
+        Workspace::at(repo, furnishing, home)
+    })
+}
+
+/// One that can work beside a run, and the commit that new work starts from.
+fn context(site: &Site, project: &Arc<Project>) -> Result<(Context, Oid)> {
+    let (branch, tip, _) = staleness::branch(project, &project.job, &Options::default())?;
+    let held = project.repo.resolve(&project.reference(HELD))?;
+    let tip = match held {
+        Some(held) if !project.repo.is_ancestor(held, tip)? => held,
+        _ => tip,
+    };
+    let (journal, paths) = (Journal::in_memory()?, Paths::within(&site.folder));
+    let cx = Context::new(Arc::clone(project), journal.into(), paths, &branch, false)?;
+    Ok((cx, tip))
+}
+
+/// Makes it hold the branch's tip with the `kept` work on top, as for a session of a run.
+pub async fn fill(
+    site: &mut Site,
+    project: &Arc<Project>,
+    unit: &Unit,
+    kept: Option<&KeptWork>,
+    cancel: &Cancel,
+) -> Result<Resumed> {
+    let (cx, tip) = context(site, project)?;
+    let assignment = Assignment {
+        unit: Arc::new(unit.clone()),
+        attempt: 1,
+        tip,
+        latest: Arc::clone(&project.job),
+        protection: Arc::new(Protection::new(project, &[])),
+        max_usd: None,
+        occupies: false,
+        ordered: None,
+    };
+    let workspace = open(site, &cx);
+    let (head, resumed) =
+        session::furnish(&cx, &assignment, &workspace, kept, false, cancel).await?;
+    site.workspace = workspace.folder().to_owned();
+    site.sandboxed = project.settings.sandbox_for(unit).is_some();
+    (site.tip, site.first_head) = (tip.to_string(), head.to_string());
+    site.started_ms = clock::now_ms();
+    Ok(resumed)
+}
+
+/// What the holder of a lapsed lease has left, unless its workspace is gone. No hook is run.
+pub async fn salvage(site: &Site, project: &Arc<Project>, unit: &Unit) -> Result<Option<KeptWork>> {
+    let (cx, _) = context(site, project)?;
+    let session = Session {
+        outcome: Outcome::Interrupted,
+        ..lease::session_on(unit, Some(site))
+    };
+    let protection = Protection::new(project, &project.job.units.iter().collect::<Vec<_>>());
+    let collected = collect(site, &cx, unit, &session, &protection, &Cancel::default()).await?;
+    Ok(collected.work)
+}
+
+async fn collect(
+    site: &Site,
+    cx: &Context,
+    unit: &Unit,
+    session: &Session,
+    protection: &Protection,
+    cancel: &Cancel,
+) -> Result<Collected> {
+    let collector = Collector {
+        cx,
+        workspace: &open(site, cx),
+        unit,
+        session,
+        protection,
+    };
+    collector.collect(cancel).await
+}
+
+/// For a run: turns a hand-in into a session that has ended, and takes it off the table.
+pub async fn receive(
+    cx: &Context,
+    assignment: &Assignment,
+    mut session: Session,
+    site: Option<Site>,
+    cancel: &Cancel,
+) -> Result<Finished> {
+    let Assignment {
+        unit, protection, ..
+    } = assignment;
+    session.attempt = assignment.attempt;
+    session.said = cx.secrets.mask_all(session.said);
+    session.usage = session::priced(
+        session.usage,
+        [session.model.as_deref(), None],
+        &cx.project.settings,
+    );
+    let collected = match site {
+        Some(site) => collect(&site, cx, unit, &session, protection, cancel).await?,
+        None => blocking(|| {
+            let home = cx.paths.workspaces.clone();
+            let collector = Collector {
+                cx,
+                workspace: &Workspace::in_place(&cx.project.repo, &cx.furnishing, home),
+                unit,
+                session: &session,
+                protection,
+            };
+            collector.judge_commits()
+        })?,
+    };
+    let warnings = collected.enter(&mut session);
+    blocking(|| {
+        cx.journal.save([&session], Durability::Synced)?;
+        crash::point("after-hand-in-record");
+        strike(&cx.paths, &session)
+    })?;
+    Ok(Finished {
+        session,
+        news: ProviderNews::default(),
+        trouble: None,
+        warnings,
+    })
+}
+
+/// Forgets a hand-in that the journal has. A lease that is in force outlasts it, for another try.
+pub fn strike(paths: &Paths, session: &Session) -> Result<()> {
+    Leases::update(paths, |leases| {
+        if let Some(lease) = leases.lent.get_mut(&session.unit) {
+            lease.hand_in.take_if(|waiting| waiting.id == session.id);
+        }
+        Ok(())
+    })?;
+    Leases::end(paths, |unit, lease| unit == session.unit && !lease.holds())
+}

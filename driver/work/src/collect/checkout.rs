@@ -1,0 +1,71 @@
+//! Work that an agent has committed in the user's checkout, and handed in.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use base::text;
+use repo::git;
+
+use super::leaks::{self, Leaks};
+use super::{Collected, Collector, all_of, refused};
+use crate::prove;
+
+impl Collector<'_> {
+    /// The commits are on the branch already, so nothing can be left out of them, only refused.
+    pub fn judge_commits(&self) -> Result<Collected> {
+        let repo = self.repo();
+        let work = (self.session.work.clone()).context("a hand-in names no work")?;
+        let before = git::oid(self.session.tip.as_bytes())?;
+        let head = prove::commits_of(&work)?.head;
+        let mut changes = repo.objects.changes(before, head)?;
+        changes.retain(|change| !self.protection.is_own(&change.path));
+        let refuse = |what: &str, paths: Vec<PathBuf>| {
+            let named = text::list(paths.iter().map(|path| path.display()));
+            let output = format!("Commit them again as {} has them.", git::short(before));
+            (!paths.is_empty()).then(|| refused(format!("{what} {named}"), output))
+        };
+        let protected = self.protection.broken_by(self.unit, false, &changes);
+        let protected = protected.into_iter().map(|(path, _)| path.to_owned());
+        let junk = self.junk(before).in_changes(&changes)?.into_iter();
+        let links = self.stray_links(&changes, head)?.into_iter();
+
+        let mut leaks = Leaks::new(repo, &self.cx.secrets, before);
+        let mut leak = None;
+        if let Some(commit) = leaks.first_commit(&repo.commits_between(before, head)?)? {
+            let parent = repo.objects.commit(commit)?.parents.first().copied();
+            let paths = leaks.among(&repo.objects.changes(parent, commit)?)?;
+            let mut place = text::list(paths.iter().map(|path| path.display()));
+            if place.is_empty() {
+                place = "its message or its author".into();
+            }
+            leak = Some(refused(
+                format!(
+                    "the commit {} holds a secret in {place}",
+                    git::short(commit)
+                ),
+                format!(
+                    "Do not push. Run `git reset --soft {}`, take the secret out, and commit again. {}",
+                    git::short(before),
+                    leaks::ADVICE
+                ),
+            ));
+        }
+        let refusal = all_of([
+            refuse("it changed the protected", protected.collect()),
+            leak,
+            refuse(
+                "it committed dependencies, build output or a huge file in",
+                junk.map(|(path, _)| path).collect(),
+            ),
+            refuse(
+                "it committed a link out of the repository at",
+                links.map(|(path, _)| path).collect(),
+            ),
+        ]);
+        Ok(Collected {
+            work: Some(work),
+            refusal: refusal.map(|it| self.cx.secrets.mask_all(it)),
+            warnings: Vec::new(),
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! Telling whether a path leads into the user's checkout, and to what.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::Result;
+use repo::git::{self, Oid, Repo};
+
+/// What an untracked folder of such a name holds was built from the checkout's own sources.
+const BUILD_OUTPUTS: [&str; 8] = [
+    "target",
+    "build",
+    "_build",
+    ".build",
+    "dist",
+    "out",
+    "zig-out",
+    "dist-newstyle",
+];
+
+pub struct Checkout {
+    pub root: PathBuf,
+    /// `root`, and other folders that hold the same project.
+    roots: Vec<PathBuf>,
+    /// Its commit when it was read. Work that lands moves it on, but builds nothing there.
+    pub head: Option<Oid>,
+    pub tracked: BTreeSet<PathBuf>,
+    /// The tracked symbolic links.
+    pub links: Vec<PathBuf>,
+    submodules: Vec<PathBuf>,
+}
+
+/// A place in a checkout.
+pub struct Inside {
+    pub root: PathBuf,
+    pub relative: PathBuf,
+}
+
+impl Checkout {
+    pub fn read(repo: &Repo, others: &[PathBuf]) -> Result<Self> {
+        let mut roots = vec![repo.root.as_path()];
+        // A linked worktree often borrows the virtualenv of the main one.
+        if repo.common_dir.ends_with(".git") {
+            roots.extend(repo.common_dir.parent());
+        }
+        roots.extend(others.iter().map(PathBuf::as_path));
+        let listing = repo.git().args(["ls-files", "-z", "--stage"]).bytes()?;
+        let with_mode = |mode: &[u8]| -> Vec<PathBuf> {
+            let records = git::records(&listing).filter(|record| record.starts_with(mode));
+            let paths = records.filter_map(|it| it.splitn(2, |byte| *byte == b'\t').nth(1));
+            paths.map(git::path).collect()
+        };
+        Ok(Self {
+            root: repo.root.clone(),
+            roots: roots.into_iter().flat_map(Path::canonicalize).collect(),
+            head: repo.resolve("HEAD")?,
+            tracked: with_mode(b"").into_iter().collect(),
+            links: with_mode(b"120000"),
+            submodules: with_mode(b"160000"),
+        })
+    }
+
+    /// Where `path` is in the checkout, by whatever links it gets there. It need not exist.
+    pub fn locate(&self, path: &Path) -> Option<Inside> {
+        let real = enter(path, |real| {
+            self.roots.iter().any(|it| real.starts_with(it))
+        })?;
+        let holders = self.roots.iter().filter(|root| real.starts_with(root));
+        let root = holders.max_by_key(|root| root.as_os_str().len())?;
+        let relative = real.strip_prefix(root).ok()?;
+        (!relative.starts_with(".git")).then(|| Inside {
+            root: root.clone(),
+            relative: relative.to_owned(),
+        })
+    }
+
+    /// Whether git tracks this file, or anything in this folder.
+    pub fn tracks(&self, relative: &Path) -> bool {
+        let next = self.tracked.range(relative.to_owned()..).next();
+        next.is_some_and(|path| path.starts_with(relative))
+            || self.submodules.iter().any(|it| relative.starts_with(it))
+    }
+
+    /// Whether it is the user's own rather than the project's, such as a folder of tools or a key.
+    pub fn is_users_own(&self, inside: &Inside) -> bool {
+        let untracked = (inside.relative.ancestors()).take_while(|it| !self.tracks(it));
+        let Some(top) = untracked.last().filter(|it| it.file_name().is_some()) else {
+            return false;
+        };
+        let is_built = BUILD_OUTPUTS.iter().any(|name| top.ends_with(name));
+        !is_built && inside.root.join(top).exists()
+    }
+}
+
+/// `path`, with links resolved just as far as it takes to get to a place that `has_arrived`.
+/// Links beyond that stay, since `.venv/bin/python` is itself a link to somewhere else.
+pub fn enter(path: &Path, has_arrived: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+    if !path.is_absolute() {
+        return None;
+    }
+    let mut parts = path.components();
+    let mut real = PathBuf::new();
+    while let Some(part) = parts.next() {
+        real.push(part);
+        if part == Component::ParentDir || real.symlink_metadata().ok()?.is_symlink() {
+            real = real.canonicalize().ok()?;
+        }
+        if has_arrived(&real) && !parts.clone().any(|part| part == Component::ParentDir) {
+            real.extend(parts);
+            return Some(real);
+        }
+    }
+    None
+}

@@ -1,0 +1,274 @@
+//! The environment of sessions, checks, hooks and `setup`: the user's own, but with the workspace
+//! wherever that leads to their checkout. Otherwise a check would judge the checkout's code.
+
+mod cargo;
+mod checkout;
+mod disk;
+pub mod keys;
+pub mod node;
+mod python;
+mod redirect;
+mod search_paths;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, anyhow};
+use base::{digest, files};
+use job::Project;
+use repo::git::{self, Oid};
+use repo::workspace::Workspace;
+
+use self::checkout::Checkout;
+use self::python::Python;
+use self::redirect::Redirect;
+use self::search_paths::Shadow;
+
+pub type Variables = BTreeMap<String, OsString>;
+
+/// The driver and the agents' CLIs keep their own state there, wherever it is.
+const OWN_PLACES: [&str; 7] = [
+    "DRIVER_",
+    "XDG_",
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+    "GEMINI_CLI_HOME",
+    "OPENCODE_CONFIG",
+    toolbox::places::MEMORY_VARIABLE,
+];
+
+/// These differ from one terminal or start to the next, and no check's result hangs on them.
+const INCIDENTAL: &str = "_ PWD OLDPWD SHLVL PORT TMPDIR COLUMNS LINES WINDOWID STY TMUX TMUX_PANE \
+                          TERM_SESSION_ID SSH_CLIENT SSH_CONNECTION SSH_TTY GPG_TTY XDG_SESSION_ID \
+                          INVOCATION_ID JOURNAL_STREAM";
+
+pub struct Environment {
+    project: Arc<Project>,
+    /// The driver's own, with the setting `env` on top.
+    variables: Variables,
+    /// The names of the agents' keys, but for those that `expose` names.
+    keys: Vec<String>,
+    other_checkouts: Vec<PathBuf>,
+    survey: OnceLock<Result<Survey, String>>,
+}
+
+/// What leads to the checkout on this machine. It is looked for once, when first needed.
+struct Survey {
+    checkout: Checkout,
+    pythons: Vec<Python>,
+    node_modules: node::Modules,
+    shadows: Vec<Shadow>,
+    digest: String,
+}
+
+impl Environment {
+    pub fn new(project: Arc<Project>) -> Self {
+        let mut variables = inherited();
+        for (name, value) in &project.settings.env {
+            match value {
+                Some(value) => variables.insert(name.clone(), value.into()),
+                None => variables.remove(name),
+            };
+        }
+        variables.retain(|name, _| !git::REPOSITORY_VARIABLES.contains(&name.as_str()));
+        Self {
+            keys: keys::withheld(&project.settings),
+            variables,
+            project,
+            other_checkouts: Vec::new(),
+            survey: OnceLock::new(),
+        }
+    }
+
+    /// For a process that a session started, whose environment leads to that session's workspace.
+    pub fn add_checkout(&mut self, folder: PathBuf) {
+        self.other_checkouts.push(folder);
+    }
+
+    /// Whether only sessions get this variable.
+    pub fn is_key(&self, name: &str) -> bool {
+        self.keys.iter().any(|key| key == name)
+    }
+
+    /// The variables whose secrets must be masked, though a process may not have them.
+    pub fn hidden(&self) -> Vec<(OsString, OsString)> {
+        let settings = &self.project.settings;
+        let mut hidden = keys::in_settings(&self.project);
+        let replaced = inherited()
+            .into_iter()
+            .filter(|(name, _)| self.is_key(name) || settings.env.contains_key(name));
+        hidden.extend(replaced.map(|(name, value)| (name.into(), value)));
+        hidden
+    }
+
+    /// Changes whenever a check might end otherwise for its environment alone.
+    pub fn digest(&self, is_sandboxed: bool) -> Result<String> {
+        if !is_sandboxed {
+            return Ok(self.survey()?.digest.clone());
+        }
+        let settings = &self.project.settings;
+        let passed = keys::passed_to_sandboxes(&self.project);
+        let is_passed = |name: &String| settings.env.contains_key(name) || passed.contains(name);
+        let mut variables = self.without_keys();
+        variables.retain(|name, _| is_passed(name));
+        Ok(digest::of([format!("{variables:?}")]))
+    }
+
+    fn without_keys(&self) -> Variables {
+        let mut variables = self.variables.clone();
+        variables.retain(|name, _| !self.is_key(name));
+        variables
+    }
+
+    fn survey(&self) -> Result<&Survey> {
+        let look = || self.look_around().map_err(|error| format!("{error:#}"));
+        let survey = self.survey.get_or_init(look);
+        survey.as_ref().map_err(|error| anyhow!("{error}"))
+    }
+
+    fn look_around(&self) -> Result<Survey> {
+        let repo = &self.project.repo;
+        let checkout = Checkout::read(repo, &self.other_checkouts)?;
+        let mut variables = self.without_keys();
+        let pythons = python::find(repo, &checkout, &variables)?;
+        let node_modules = node::Modules::find(&checkout)?;
+        let shadows = search_paths::shadows(&checkout, &variables);
+        variables.retain(|name, _| {
+            !name.starts_with("DRIVER_") && !INCIDENTAL.split_whitespace().any(|it| it == name)
+        });
+        let installed = pythons.iter().map(Python::packages);
+        let digest = digest::of(installed.chain([
+            format!("{variables:?} {:?}", self.project.settings.expose),
+            node_modules.packages.clone(),
+        ]));
+        Ok(Survey {
+            checkout,
+            pythons,
+            node_modules,
+            shadows,
+            digest,
+        })
+    }
+
+    fn redirect<'a>(&'a self, workspace: &'a Workspace) -> Result<Redirect<'a>> {
+        let survey = self.survey()?;
+        let mut redirect = Redirect::new(&survey.checkout, workspace.folder());
+        for python in &survey.pythons {
+            python.add_moves(workspace, &mut redirect);
+        }
+        Ok(redirect)
+    }
+
+    /// All the variables of a process on the host.
+    pub fn on_host(&self, workspace: &Workspace) -> Result<Variables> {
+        let mut variables = self.variables.clone();
+        if workspace.is_in_place() {
+            return Ok(variables);
+        }
+        let survey = self.survey()?;
+        let mut redirect = self.redirect(workspace)?;
+        let mut own = cargo::build_folders(&variables, workspace, &mut redirect);
+        own.extend(python::uv_environment(&variables, workspace));
+        for (name, value) in &mut variables {
+            if name != "HOME" && !OWN_PLACES.iter().any(|own| name.starts_with(own)) {
+                let ahead = |entry: &Path| {
+                    let layers = survey.pythons.iter().filter(|_| name == "PATH");
+                    let layers = layers.filter_map(|it| it.ahead_of(entry, workspace));
+                    let shadows = survey.shadows.iter();
+                    let shadows = shadows.filter_map(|it| it.ahead_of(name, entry, workspace));
+                    layers.chain(shadows).collect()
+                };
+                *value = search_paths::redirected(name, value, &redirect, ahead);
+            }
+        }
+        variables.extend(own);
+        python::activate(&survey.pythons, workspace, &mut variables);
+        if !survey.pythons.is_empty() && !self.project.settings.env.contains_key("PYTHONPATH") {
+            python::add_startup(workspace, &mut variables);
+        }
+        for name in &self.project.settings.expose {
+            variables.extend((self.variables.get(name)).map(|it| (name.clone(), it.clone())));
+        }
+        Ok(variables)
+    }
+
+    /// What the setting `env` adds to a sandbox, which has the workspace at the same path.
+    pub fn in_sandbox(&self, workspace: &Workspace) -> Result<Variables> {
+        let mut variables = Variables::new();
+        for (name, value) in &self.project.settings.env {
+            let Some(value) = value else { continue };
+            if workspace.is_in_place() || self.project.settings.expose.contains(name) {
+                variables.insert(name.clone(), value.into());
+            } else {
+                let redirect = Redirect::new(&self.survey()?.checkout, workspace.folder());
+                variables.insert(name.clone(), redirect.text(value).into());
+            }
+        }
+        Ok(variables)
+    }
+
+    /// Gives a workspace on the host its own form of what the user has installed. `tree` is what
+    /// it holds.
+    pub fn install(&self, workspace: &Workspace, tree: Oid) -> Result<()> {
+        let survey = self.survey()?;
+        let redirect = self.redirect(workspace)?;
+        let stamp = workspace.environment().join("digest-v1");
+        let is_needed = !survey.pythons.is_empty() || !survey.shadows.is_empty();
+        if is_needed && std::fs::read(&stamp).unwrap_or_default() != survey.digest.as_bytes() {
+            // What `setup` installed goes with the old layers.
+            workspace.begin_setup()?;
+            files::empty_folder(&workspace.environment())?;
+            python::write_startup(&survey.checkout, workspace)?;
+            for python in &survey.pythons {
+                python.make_layer(workspace, &redirect)?;
+            }
+            for shadow in &survey.shadows {
+                shadow.make(workspace, &redirect)?;
+            }
+            files::write(&stamp, &survey.digest)?;
+        }
+        survey.node_modules.copy_to(workspace, &redirect)?;
+        python::copy_generated(&survey.pythons, &survey.checkout, workspace, tree)
+    }
+
+    /// Follows `setup`, which may have made some of these itself.
+    pub fn complete(&self, workspace: &Workspace, tree: Oid) -> Result<()> {
+        let survey = self.survey()?;
+        python::copy_generated(&survey.pythons, &survey.checkout, workspace, tree)?;
+        survey
+            .pythons
+            .iter()
+            .try_for_each(|it| it.make_alias(workspace))
+    }
+
+    /// Stands in for `setup` where the work asks for other packages than the user has installed.
+    pub fn install_command(&self, workspace: &Workspace) -> Result<Option<String>> {
+        let survey = self.survey()?;
+
+        Ok(survey
+            .node_modules
+            .install_command(&survey.checkout, workspace))
+    }
+
+    /// Points committed links that name the checkout at the workspace. Only for a check's
+    /// workspace, from which no change is collected.
+    pub fn redirect_links(&self, workspace: &Workspace) -> Result<()> {
+        let redirect = self.redirect(workspace)?;
+        for link in &self.survey()?.checkout.links {
+            let target = std::fs::read_link(workspace.folder().join(link));
+            if let Some(moved) = target.ok().and_then(|target| redirect.path(&target)) {
+                disk::link(&moved, &files::make_room(workspace.folder(), link)?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The driver's own variables.
+pub fn inherited() -> Variables {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
+        .collect()
+}

@@ -1,0 +1,58 @@
+//! What a job asks of the toolbox, checked before anything is paid for.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use base::exit::Refusal;
+use checkpoints::job::{Role, Unit};
+use job::Project;
+use toolbox::memory::Memory;
+use toolbox::skills::Skills;
+
+use super::for_job;
+use super::skill_unit::SkillUnit;
+
+pub fn problems(project: &Project, units: &[&Unit], in_place: bool) -> Vec<Refusal> {
+    let open = || units.iter().filter(|unit| !unit.status.is_terminal());
+    let mut found = Vec::new();
+    for role in open().map(|unit| unit.role).collect::<BTreeSet<_>>() {
+        let problem = check_role(project, role).err();
+        found.extend(
+            problem
+                .map(|error| Refusal::bad_input(format!("the setting roles.{role}: {error}"), "")),
+        );
+    }
+    for unit in open() {
+        let (problem, fix) = match SkillUnit::of(project, unit) {
+            Err(error) => (error.to_string(), ""),
+            Ok(Some(skill)) if in_place && skill.own_sandbox.is_some() => (
+                "a skill runs in a sandbox, which cannot work in the checkout itself".to_owned(),
+                "leave --in-place out, or give the unit \"sandbox\": false",
+            ),
+            Ok(_) => continue,
+        };
+        found.push(Refusal::bad_input(
+            format!("{}: unit {}: {problem}", project.shown(), unit.id),
+            fix,
+        ));
+    }
+    found
+}
+
+fn check_role(project: &Project, role: Role) -> Result<()> {
+    let role = project.settings.role(role);
+    if role.tools.iter().any(|name| name == "memory") {
+        Memory::open(&for_job(project)?)?;
+    }
+    for name in &role.skills {
+        Skills::new(&for_job(project)?).open(name)?;
+    }
+    Ok(())
+}
+
+/// The skill units that are still to be done.
+pub fn open_skills(project: &Project, units: &[&Unit]) -> Vec<SkillUnit> {
+    let open = units.iter().filter(|unit| !unit.status.is_terminal());
+    open.filter_map(|unit| SkillUnit::of(project, unit).ok()?)
+        .collect()
+}

@@ -1,0 +1,171 @@
+//! What a role's `tools` and `skills` add to a session.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use base::{files, text};
+use checkpoints::job::Unit;
+use checkpoints::journal::Session;
+use checkpoints::name::safe_name;
+use checkpoints::settings::Agent;
+use repo::workspace::Workspace;
+use serde_json::{Value, json};
+use toolbox::memory::Memory;
+use toolbox::skills::Skills;
+use toolbox::state::State;
+use toolbox::{Places, places};
+
+use super::{for_job, needs_person};
+use crate::{Context, prompt};
+
+const FACTS_BYTES: usize = 4 << 10;
+const RUNS_BYTES: usize = 8 << 10;
+const DESCRIPTION_BYTES: usize = 300;
+
+/// Adds the variables that lead the session's tools to the job's places, and lays its skills out.
+/// Gives the end of its prompt.
+pub fn equip(
+    cx: &Context,
+    workspace: &Workspace,
+    unit: &Unit,
+    session: &Session,
+    env: &mut BTreeMap<String, String>,
+) -> Result<String> {
+    let project = &cx.project;
+    let role = project.settings.role(unit.role);
+    workspace.note_laid_out(&[])?;
+    if role.tools.is_empty() && role.skills.is_empty() {
+        return Ok(String::new());
+    }
+    let mut places = for_job(project)?;
+    let has = |toolset: &str| role.tools.iter().any(|name| name == toolset);
+    let mut set = |name: &str, value: &OsStr| {
+        env.insert(name.to_owned(), value.to_string_lossy().into_owned())
+    };
+    let (mut facts, mut runs) = (None, None);
+    if has("memory") {
+        let memory = Memory::of_project(&places).map_err(needs_person)?;
+        set(places::MEMORY_VARIABLE, memory.folder().as_os_str());
+        let brief = project
+            .file
+            .brief(&project.repo.root, unit)
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        let found = memory
+            .facts_for(&format!("{} {brief}", unit.title), FACTS_BYTES)
+            .map_err(needs_person)?;
+        facts = Some(if found.is_empty() {
+            found
+        } else {
+            prompt::fenced(&cx.secrets.mask(&found))
+        });
+    }
+    if has("state") {
+        let folder = cx.paths.state.join("run-state").join(safe_name(&unit.id));
+        set(places::STATE_VARIABLE, folder.as_os_str());
+        set(places::OWNER_VARIABLE, session.id.as_ref());
+        places.unit_state = Some(folder);
+        let standing = State::new(&places)
+            .take_over(&session.id, RUNS_BYTES)
+            .map_err(needs_person)?;
+        runs = Some(cx.secrets.mask(&standing).to_string());
+    }
+    if has("documents") {
+        let paths = project
+            .job
+            .state
+            .artifacts
+            .iter()
+            .map(|file| &file.path)
+            .filter(|path| !path.contains(':'));
+        set(places::DOCUMENTS_VARIABLE, &env::join_paths(paths)?);
+    }
+    if has("skills") {
+        set(places::SKILLS_VARIABLE, places.project_skills.as_os_str());
+    }
+    let Some(agent) = project.agent_for(unit) else {
+        return Ok(String::new());
+    };
+    let skills = lay_out(&places, workspace, &agent, &role.skills)?;
+    prompt::fill(
+        include_str!("../../assets/prompts/toolbox.md"),
+        &json!({"skills": skills, "facts": facts, "runs": runs}),
+    )
+}
+
+/// Gives each skill's path and description. One that the repository has at that place stays as it is.
+fn lay_out(
+    places: &Places,
+    workspace: &Workspace,
+    agent: &Agent,
+    names: &[String],
+) -> Result<Vec<Value>> {
+    let top = workspace.folder();
+    let usual = Path::new(if *agent == Agent::Claude {
+        ".claude/skills"
+    } else {
+        ".agents/skills"
+    });
+    let parent = real_place(top, usual).unwrap_or_else(|| workspace.scratch().join("skills"));
+    let (mut listed, mut laid_out) = (Vec::new(), Vec::new());
+    for name in names {
+        let skill = Skills::new(places).open(name).map_err(needs_person)?;
+        let folder = parent.join(skill.name());
+        if top.join(&folder).symlink_metadata().is_err() {
+            if folder.is_relative() {
+                laid_out.push(folder.clone());
+                workspace.note_laid_out(&laid_out)?;
+            }
+            skill.copy_to(&top.join(&folder)).map_err(needs_person)?;
+        }
+        let description = text::one_line(skill.description(), DESCRIPTION_BYTES);
+        listed.push(
+            json!({"path": folder.join("SKILL.md").to_string_lossy(), "description": description}),
+        );
+    }
+    Ok(listed)
+}
+
+/// Where `relative` really is below `top`, since repositories often link one agent's folder to
+/// another's. `None` if that is elsewhere, or no folder.
+fn real_place(top: &Path, relative: &Path) -> Option<PathBuf> {
+    let existing = relative
+        .ancestors()
+        .find(|part| top.join(part).symlink_metadata().is_ok())?;
+    let real = top
+        .join(existing)
+        .canonicalize()
+        .ok()
+        .filter(|it| it.is_dir())?;
+    let inside = real.strip_prefix(top.canonicalize().ok()?).ok()?;
+    Some(
+        inside
+            .join(relative.strip_prefix(existing).ok()?)
+            .components()
+            .collect(),
+    )
+}
+
+/// Takes the laid-out skills away again, with the folders that held nothing else.
+pub fn clear_away(workspace: &Workspace) -> Result<()> {
+    let top = workspace.folder();
+    for folder in workspace
+        .laid_out()
+        .iter()
+        .filter(|it| files::is_real_folder_in(top, it))
+    {
+        files::remove(&top.join(folder))?;
+        for parent in folder
+            .ancestors()
+            .skip(1)
+            .filter(|it| !it.as_os_str().is_empty())
+        {
+            let _ = std::fs::remove_dir(top.join(parent));
+        }
+    }
+    Ok(())
+}

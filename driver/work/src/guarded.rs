@@ -1,0 +1,253 @@
+//! The runs that the guard against weakened tests asks for.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use base::cancel::Cancel;
+use base::text;
+use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose};
+use guard::{Bench, Rules, Run, TestChanges, Trial};
+use job::checks::{Check, Probe};
+use repo::git::Oid;
+use tokio::runtime::Handle;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::check::{self, Subject, Terms};
+use super::prove::{Candidate, Proof};
+use super::{Context, blocking, census, turns};
+
+/// A unit's checks on the commit that its session started from, run beside the session.
+#[derive(Clone, Default)]
+pub struct Baseline {
+    /// By [`Check::identity`]. It is locked until all have ended.
+    runs: Arc<Mutex<HashMap<String, Arc<Run>>>>,
+    commit: Option<Oid>,
+    began: Option<Instant>,
+    pub cancel: Cancel,
+}
+
+impl Baseline {
+    /// The future does the work. What fails in it is left out, and met again when the work is proven.
+    pub fn begin(
+        cx: Arc<Context>,
+        unit: String,
+        checks: Vec<Check>,
+        commit: Oid,
+    ) -> (Self, impl Future<Output = ()>) {
+        let baseline = Self {
+            commit: Some(commit),
+            began: Some(Instant::now()),
+            ..Self::default()
+        };
+        let (runs, cancel) = (
+            Arc::clone(&baseline.runs).try_lock_owned(),
+            baseline.cancel.clone(),
+        );
+        let work = async move {
+            let (Ok(mut runs), Ok(subject)) = (
+                runs,
+                blocking(|| Subject::of(&cx, commit, Purpose::Baseline)),
+            ) else {
+                return;
+            };
+            let subject = Subject {
+                unit: Some(unit),
+                terms: Terms {
+                    gives_way: true,
+                    ..Terms::default()
+                },
+                ..subject
+            };
+            for check in checks {
+                if let Ok(Some(run)) = run_on_tip(&cx, &check, &subject, &cancel).await {
+                    runs.insert(check.identity(), run);
+                }
+            }
+        };
+        (baseline, work)
+    }
+}
+
+async fn run_on_tip(
+    cx: &Context,
+    check: &Check,
+    subject: &Subject,
+    cancel: &Cancel,
+) -> Result<Option<Arc<Run>>> {
+    let run = check::run_or_recall(cx, check, subject, cancel).await?;
+    Ok(run
+        .ok()
+        .and_then(|run| census::with(cx, &run))
+        .map(Arc::new))
+}
+
+/// One check of one candidate. Its methods block.
+pub struct Workbench<'a> {
+    pub cx: &'a Context,
+    pub candidate: &'a Candidate,
+    pub check: &'a Check,
+    /// On the candidate's own commit.
+    pub run: &'a CheckRun,
+    pub cancel: &'a Cancel,
+}
+
+impl Bench for Workbench<'_> {
+    fn on_tip(&self, exactly: bool) -> Result<Option<Arc<Run>>> {
+        let Candidate {
+            baseline,
+            onto,
+            commit,
+            ..
+        } = self.candidate;
+        // Work that changes nothing may have been done by a unit that landed meanwhile.
+        let is_near_enough = baseline.commit == Some(*onto)
+            || (baseline.commit.is_some() && !exactly && commit != onto);
+        // Only work that touches no tests does without the run.
+        let patience = turns::patience(self.run.duration_ms);
+        Handle::current().block_on(async {
+            if is_near_enough {
+                let deadline = baseline.began.unwrap_or_else(Instant::now) + patience;
+                let found = tokio::select! {
+                    biased;
+                    runs = baseline.runs.lock() => runs.get(&self.check.identity()).cloned(),
+                    () = sleep_until(deadline), if !exactly => return Ok(None),
+                    () = self.cancel.fired() => None,
+                };
+                if found.is_some() {
+                    return Ok(found);
+                }
+            }
+            let subject = Subject {
+                commit: *onto,
+                carried: self.cx.carried_now()?,
+                ..self.subject(Purpose::Baseline)?
+            };
+            let gave_way = baseline.cancel.check().is_err();
+            match gave_way && !exactly {
+                true => self.on_tip_within(patience, &subject).await,
+                false => run_on_tip(self.cx, self.check, &subject, self.cancel).await,
+            }
+        })
+    }
+
+    fn on_tree(&self, tree: Oid) -> Result<Option<Arc<Run>>> {
+        let commit = self.cx.project.repo.commit(
+            tree,
+            Some(self.candidate.onto),
+            "Work and tests, mixed for the guard",
+        )?;
+        let subject = Subject {
+            commit,
+            ..self.subject(Purpose::Guard)?
+        };
+        let run = Handle::current().block_on(check::run_once(
+            self.cx,
+            self.check,
+            &subject,
+            self.cancel,
+        ))?;
+        Ok(run
+            .ok()
+            .and_then(|run| census::with(self.cx, &run))
+            .map(Arc::new))
+    }
+}
+
+pub fn changes_of<'a>(cx: &'a Context, candidate: &Candidate) -> Result<TestChanges<'a>> {
+    let (settings, unit) = (&cx.project.settings, &candidate.unit);
+    let rules = Rules {
+        tests: settings.tests.as_deref(),
+        touches: (unit
+            .touches
+            .as_deref()
+            .filter(|_| unit.planned_by.is_none()))
+        .unwrap_or_default(),
+        may_change_tests: job::permission::may_change_tests(unit, settings, &cx.journal)?,
+    };
+    TestChanges::between(&cx.project.repo, candidate.onto, candidate.commit, rules)
+}
+
+impl Workbench<'_> {
+    fn subject(&self, purpose: Purpose) -> Result<Subject> {
+        Ok(Subject {
+            is_apart: true,
+            terms: Terms::default(),
+            ..self.candidate.subject(self.cx, purpose)?
+        })
+    }
+
+    async fn on_tip_within(&self, limit: Duration, subject: &Subject) -> Result<Option<Arc<Run>>> {
+        let cancel = Cancel::default();
+        let mut run = pin!(run_on_tip(self.cx, self.check, subject, &cancel));
+        tokio::select! {
+            run = &mut run => return run,
+            () = sleep(limit) => {}
+            () = self.cancel.fired() => {}
+        }
+        cancel.fire();
+        let late = run.await.unwrap_or_default();
+        self.cancel.check()?;
+        Ok(late)
+    }
+
+    /// For a check that has passed.
+    pub fn judge(&self, changes: &TestChanges) -> Proof<Evidence> {
+        let run = census::with(self.cx, self.run).unwrap_or_default();
+        let command = match &self.check.probe {
+            Probe::Shell(command) => command,
+            Probe::Browser(_) => "",
+        };
+        let trial = Trial {
+            bench: self,
+            changes,
+            command,
+            run: &run,
+            retries: self.cx.project.settings.verify_retries,
+        };
+        let judged = match self.obstacle(changes)? {
+            Some(why) => Ok(trial.unchecked(why)),
+            None if self.run.purpose == Purpose::Gate => trial.judge_for_gate()?,
+            None => trial.judge()?,
+        };
+        let flaky = Evidence::of_flaky(self.run.flaky.clone());
+        Ok(judged
+            .map(|evidence| evidence.and(flaky))
+            .map_err(|objection| Failure {
+                kind: FailureKind::WeakenedTests,
+                output: objection.advice(),
+                summary: text::one_line(&objection.summary, 1000),
+            }))
+    }
+
+    /// Other trees need a workspace, which lacks the untracked files that a job in place lives on.
+    fn obstacle(&self, changes: &TestChanges) -> Result<Option<&'static str>> {
+        if !self.cx.in_place {
+            return Ok(None);
+        }
+        if changes.is_empty() {
+            return Ok(Some(
+                "in place, a check is run on the tip only for work that changes tests",
+            ));
+        }
+        let control = self.on_tree(self.cx.project.repo.objects.tree(self.candidate.commit)?)?;
+        Ok((!control.is_some_and(|run| run.passed))
+            .then_some("its check passes only in the checkout, so it cannot be run on other trees"))
+    }
+
+    /// For a check that has failed: its failing tests that were red before the work too.
+    pub fn red_before(&self) -> Result<Vec<String>> {
+        let run =
+            census::with(self.cx, self.run).filter(|run| run.census.is_red() && !self.cx.in_place);
+        let Some(run) = run else {
+            return Ok(Vec::new());
+        };
+        Ok(self
+            .on_tip(false)?
+            .map(|tip| guard::red_before(&run, &tip))
+            .unwrap_or_default())
+    }
+}

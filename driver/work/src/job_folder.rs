@@ -1,0 +1,226 @@
+//! Which folder is carried for a job, and the copy of it that travels with a push.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use base::files;
+use checkpoints::journal::{Journal, Outcome};
+use checkpoints::settings;
+use job::{Project, remarks};
+use repo::git;
+use repo::workspace::carried::{self, Carried, Files};
+use serde_json::json;
+
+use super::collect::leaks::Leaks;
+use super::{Context, prove};
+
+/// A larger file is not searched for the names of others.
+const LARGEST_TEXT: u64 = 256 << 10;
+/// The job's ref with a copy of its carried folder.
+pub const CARRIED: &str = "carried";
+
+pub fn carried(project: &Arc<Project>) -> Result<Option<Carried>> {
+    let Some(folder) = carried_folder(project)? else {
+        return Ok(None);
+    };
+    recall_notes(project)?;
+    let held_back = project.bookkeeping_files();
+    let project = Arc::clone(project);
+    let top = folder.clone();
+    Ok(Some(Carried {
+        folder,
+        held_back,
+        jobs_own: Some(Box::new(move || jobs_own(&project, &top))),
+    }))
+}
+
+/// Lists the notes of landed sessions as written, if the checkout's list lacks them.
+fn recall_notes(project: &Project) -> Result<()> {
+    let repo = &project.repo;
+    // A run rebuilds a journal that cannot be opened.
+    let Ok(Some(journal)) = Journal::open_existing(&project.paths()?.journal()) else {
+        return Ok(());
+    };
+    let listed = carried::written(repo);
+    let mut notes = Files::new();
+    for session in journal.sessions()? {
+        if session.outcome == Outcome::Landed {
+            let mut changes = prove::notes_of(repo, session.work.as_ref())?;
+            changes.retain(|change| change.old.is_none() || notes.contains_key(&change.path));
+            notes = carried::overlay(notes, &changes, |change| change.new);
+        }
+    }
+    notes.retain(|path, entry| !listed.contains_key(path) && carried::holds(repo, path, *entry));
+    (notes.iter()).try_for_each(|(path, entry)| carried::note_written(repo, path, *entry))
+}
+
+/// What is the job's in `folder`: its briefs and settings, and each file or folder that the job,
+/// its settings or one of these files names. The rest is the user's, and stays where it is.
+fn jobs_own(project: &Project, folder: &Path) -> BTreeSet<PathBuf> {
+    let root = &project.repo.root;
+    // Units may have been added since the run began.
+    let latest = project.file.read().map(|snapshot| snapshot.shared_job());
+    let job = latest.unwrap_or_else(|_| Arc::clone(&project.job));
+    let mut own = project.own_files(job.units.iter().chain(&project.job.units));
+    let bookkeeping = project.bookkeeping_files();
+    own.retain(|path| !bookkeeping.contains(path));
+    let read = |path: &PathBuf| {
+        let whole = root.join(path);
+        let is_text = |meta: std::fs::Metadata| meta.is_file() && meta.len() <= LARGEST_TEXT;
+        let text = whole
+            .metadata()
+            .is_ok_and(is_text)
+            .then(|| std::fs::read_to_string(whole));
+        text?.ok()
+    };
+    let mut texts: Vec<String> = own.iter().filter_map(read).collect();
+    let stated = json!([
+        job.goal,
+        job.done_definition,
+        job.constraints,
+        remarks::persons_notes(&job),
+        job.state.artifacts,
+        job.units,
+        project.settings,
+    ]);
+    texts.push(stated.to_string().replace("\\n", " "));
+    let beside_job = project.relative(project.file.folder()).unwrap_or_default();
+    let mut seen = BTreeSet::new();
+    while let Some(text) = texts.pop() {
+        for word in path_words(&text).filter(|word| seen.insert((*word).to_owned())) {
+            for path in [PathBuf::from(word), beside_job.join(word)] {
+                // To name the job's folder is not to name all that lies in it.
+                let is_inside = path.starts_with(folder) && !beside_job.starts_with(&path);
+                if is_inside && files::stays_inside(&path) && root.join(&path).exists() {
+                    texts.extend(read(&path));
+                    own.insert(path);
+                }
+            }
+        }
+    }
+    own
+}
+
+/// The words and the quoted phrases of a text that could be paths.
+fn path_words(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| !c.is_alphanumeric() && !"._-/+@".contains(c));
+    let phrases = text.split(['"', '\'', '`', '\\', '\n']);
+    let all = words.chain(phrases.filter(|phrase| phrase.len() < 256));
+    let all = all.map(|word| word.trim_end_matches('.'));
+    let paths = all.filter(|word| word.contains(['.', '/']));
+    paths.map(|word| word.trim_start_matches("PWD/").trim_start_matches("./"))
+}
+
+/// Those of `files` that may leave this machine: not the settings, a file of `copy`, or one that
+/// holds a secret.
+pub fn without_secrets(cx: &Context, files: Files) -> Result<Files> {
+    let project = &cx.project;
+    let settings = (project.settings_file.path.as_ref()).and_then(|path| project.relative(path));
+    let mut leaks = Leaks::since_head(&project.repo, &cx.secrets)?;
+    let mut kept = Files::new();
+    for (path, entry) in files {
+        let is_settings = path.ends_with(settings::FILE_NAME) || Some(&path) == settings.as_ref();
+        if !is_settings
+            && !cx.furnishing.copies.contains(&path)
+            && !leaks.is_in_file(&path, entry)?
+        {
+            kept.insert(path, entry);
+        }
+    }
+    Ok(kept)
+}
+
+/// The job's folder, if it lies below the root and git tracks nothing there but the job's own
+/// files. A hidden folder above it, such as `.shiftwork` of `.shiftwork/jobs`, is taken whole.
+fn carried_folder(project: &Project) -> Result<Option<PathBuf>> {
+    let Some(job) = project.relative(project.file.source_path()) else {
+        return Ok(None);
+    };
+    let own = project.own_files(&project.job.units);
+    let mut carried = None;
+    for folder in job
+        .ancestors()
+        .skip(1)
+        .filter(|folder| !folder.as_os_str().is_empty() && !folder.starts_with(".git"))
+    {
+        if !project
+            .repo
+            .tracked_under(folder)?
+            .iter()
+            .all(|path| own.contains(path))
+        {
+            break;
+        }
+        if carried.is_none()
+            || folder
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        {
+            carried = Some(folder.to_owned());
+        }
+    }
+    Ok(carried)
+}
+
+/// Keeps a copy of the carried folder under a ref, so that it can travel with a push.
+pub fn keep_carried(cx: &Context) -> Result<()> {
+    let repo = &cx.project.repo;
+    let name = cx.project.reference(CARRIED);
+    let files = cx.carried_now()?;
+    if files.is_empty() {
+        return Ok(());
+    }
+    let files = without_secrets(cx, files)?;
+    let tree = repo.edit_tree(
+        None,
+        files
+            .iter()
+            .map(|(path, entry)| (path.as_path(), Some(*entry))),
+    )?;
+    let last = repo.resolve(&name)?;
+    if last.map(|last| repo.objects.tree(last)).transpose()? != Some(tree) {
+        // With no parent, so that a file which is no longer carried is no longer pushed.
+        repo.set_refs([(name, Some(repo.commit(tree, None, "The job's folder")?))])?;
+    }
+    Ok(())
+}
+
+/// On a machine that is new to the job: the files of that copy that the checkout lacks.
+pub fn restore_carried(project: &Project) -> Result<()> {
+    let mut missing = carried_copy(project)?;
+    missing.retain(|change| {
+        project
+            .repo
+            .root
+            .join(&change.path)
+            .symlink_metadata()
+            .is_err()
+    });
+    carried::bring_back(&project.repo, &missing, "restored").map(drop)
+}
+
+/// The files of that copy, each as an addition.
+pub fn carried_copy(project: &Project) -> Result<Vec<git::Change>> {
+    let repo = &project.repo;
+    let Some(copy) = repo.resolve(&project.reference(CARRIED))? else {
+        return Ok(Vec::new());
+    };
+    let Some(folder) = project
+        .relative(project.file.source_path())
+        .and_then(|job| Some(job.parent()?.iter().next()?.to_owned()))
+    else {
+        return Ok(Vec::new());
+    };
+    let is_plain = |change: &git::Change| {
+        change.path.starts_with(&folder)
+            && change
+                .path
+                .iter()
+                .all(|part| part != ".." && part != ".git")
+    };
+    let mut files = repo.objects.changes(None, copy)?;
+    files.retain(is_plain);
+    Ok(files)
+}

@@ -1,0 +1,446 @@
+//! The one place where a session's or a check's process is described and started. Whatever it is,
+//! it becomes a plain command under a supervisor.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail};
+use base::cancel::{Cancel, Cancelled};
+use base::exit::Refusal;
+use base::{clock, files, text};
+use checkpoints::job::{Browser, Code, Env, Sandbox};
+use executors::agent::{self, Exit, Invocation};
+use executors::code::Language;
+use executors::outcome::{Fault, FaultKind};
+use executors::sandbox::{self, Mount};
+use executors::supervisor::{
+    AgentSpec, Companion, Cut, Ended, HIDDEN_PREFIX, Progress, Spec, Task,
+};
+use executors::{browser, process};
+use job::disk_space;
+use repo::git;
+use repo::workspace::Workspace;
+use tokio::time::{Instant, sleep};
+
+use super::environment::{self, Variables};
+use super::{Context, blocking, needs_person, own_program};
+use crate::equipment::skill_unit::ReplayOrder;
+
+const FAULT_FILE: &str = "fault.json";
+/// A supervisor stores every change, which is more often than budgets or the display need it.
+const READ_PROGRESS_EVERY: Duration = Duration::from_millis(500);
+
+pub enum Program<'a> {
+    Shell(&'a str),
+    Code(&'a Code),
+    Browser(&'a Browser),
+    /// Shell text that runs a skill's script.
+    Script(String),
+    Replay {
+        serve: Option<&'a str>,
+        order: Box<ReplayOrder>,
+    },
+    Agent {
+        call: Invocation,
+        prompt: PathBuf,
+        result_file: PathBuf,
+        /// Its MCP server.
+        companion: Option<Box<Companion>>,
+    },
+}
+
+pub struct Launch<'a> {
+    /// Names its task, its log and its container.
+    pub id: String,
+    pub program: Program<'a>,
+    pub sandbox: Option<&'a Sandbox>,
+    pub env: BTreeMap<String, String>,
+    pub time_limit: Duration,
+    /// True for a session.
+    pub outlives_driver: bool,
+}
+
+impl<'a> Launch<'a> {
+    /// Something that ends with the driver, within the limit for a check.
+    pub fn brief(cx: &Context, program: Program<'a>, sandbox: Option<&'a Sandbox>) -> Self {
+        let time_limit = cx.project.settings.verify_timeout_seconds.duration();
+        Self {
+            id: super::new_id(),
+            program,
+            sandbox,
+            env: BTreeMap::new(),
+            time_limit,
+            outlives_driver: false,
+        }
+    }
+
+    pub async fn start(mut self, cx: &Context, workspace: &Workspace<'_>) -> Result<Task> {
+        disk_space::require(&cx.project)?;
+        let settings = &cx.project.settings;
+        let port = process::free_port().context("cannot find a free port")?;
+        self.env.insert("PORT".into(), port.to_string());
+        self.env
+            .insert("TMPDIR".into(), workspace.tmp().to_string_lossy().into());
+        files::remove(&workspace.private_file(FAULT_FILE))?;
+        let mut spec = Spec {
+            folder: workspace.folder().to_owned(),
+            log: cx.paths.log(&self.id),
+            max_log_bytes: settings.max_log_bytes,
+            time_limit: self.time_limit,
+            secret_files: cx
+                .furnishing
+                .copies
+                .iter()
+                .map(|path| cx.project.repo.root.join(path))
+                .collect(),
+            outlives_driver: self.outlives_driver,
+            ..Spec::default()
+        };
+        if let Program::Agent {
+            call,
+            prompt,
+            result_file,
+            companion,
+        } = &self.program
+        {
+            self.env.extend(call.env.clone());
+            spec.stdin = Some(prompt.clone());
+            spec.companion = companion.as_deref().cloned();
+            spec.silence_limit =
+                Some(settings.silence_timeout_seconds.duration()).filter(|limit| !limit.is_zero());
+            spec.agent = Some(AgentSpec {
+                watch: call.watch.clone(),
+                result_file: result_file.clone(),
+            });
+        }
+        spec.argv = self.argv(cx, workspace, port).await?;
+        let env = blocking(|| self.variables(cx, workspace))?;
+        let folder = cx.paths.task(&self.id);
+        Task::start(&own_program()?, folder.clone(), &spec, &env)
+            .with_context(|| format!("cannot start a task in {}", folder.display()))
+    }
+
+    /// Only sessions get the agents' keys.
+    fn may_have(&self, cx: &Context, name: &str) -> bool {
+        self.outlives_driver
+            || matches!(self.program, Program::Agent { .. })
+            || !cx.environment.is_key(name)
+    }
+
+    /// The supervisor's environment, which the command inherits.
+    fn variables(&self, cx: &Context, workspace: &Workspace) -> Result<Variables> {
+        let mut variables = match self.sandbox {
+            None => cx.environment.on_host(workspace)?,
+            Some(sandbox) => {
+                let mut variables = environment::inherited();
+                for (name, value) in self.in_sandbox(cx, workspace, sandbox)? {
+                    variables.insert(format!("{}{name}", sandbox::PASS_PREFIX), value);
+                }
+                variables.retain(|name, _| !git::REPOSITORY_VARIABLES.contains(&name.as_str()));
+                variables
+            }
+        };
+        variables.retain(|name, _| self.may_have(cx, name));
+        variables.extend((self.env.iter()).map(|(name, value)| (name.clone(), value.into())));
+        for (number, (name, value)) in cx.environment.hidden().into_iter().enumerate() {
+            variables.insert(format!("{HIDDEN_PREFIX}{number}_{}", name.display()), value);
+        }
+        Ok(variables)
+    }
+
+    /// What the settings give a sandbox. It goes by way of the environment, and so through no file.
+    fn in_sandbox(
+        &self,
+        cx: &Context,
+        workspace: &Workspace,
+        sandbox: &Sandbox,
+    ) -> Result<Variables> {
+        let mut variables = cx.environment.in_sandbox(workspace)?;
+        variables.retain(|name, _| !self.env.contains_key(name));
+        if let Env::Set(values) = &sandbox.env {
+            variables.extend(
+                values
+                    .iter()
+                    .map(|(name, value)| (name.clone(), value.into())),
+            );
+        }
+        variables.retain(|name, _| self.may_have(cx, name));
+        Ok(variables)
+    }
+
+    /// Runs it to its end. An error is the machine's or a cancellation, never the command's.
+    pub async fn run(
+        self,
+        cx: &Context,
+        workspace: &Workspace<'_>,
+        cancel: &Cancel,
+    ) -> Result<Ran> {
+        cancel.check()?;
+        let (id, limit, sandboxed) = (self.id.clone(), self.time_limit, self.sandbox.is_some());
+        let is_browser = matches!(self.program, Program::Browser(_));
+        let ended = follow(&mut self.start(cx, workspace).await?, cancel, |_| {}).await;
+        files::remove(&cx.paths.task(&id))?;
+        if sandboxed
+            && !ended
+                .as_ref()
+                .is_ok_and(|ended| matches!(ended.exit, Ok(Exit::Code(_))))
+        {
+            cx.remove_containers(|task| task != id).await?;
+        }
+        cancel.check()?;
+        let ended = ended
+            .map_err(|last_words| anyhow::anyhow!("a check's supervisor died. {last_words}"))?;
+        if ended.cut == Some(Cut::FullDisk) {
+            bail!(disk_space::refusal(workspace.folder()));
+        } else if ended.cut == Some(Cut::Asked) {
+            bail!(Refusal::needs_person(
+                "a check was ended by a signal from outside",
+                "run the job again"
+            ));
+        }
+        let fault = fault_of(workspace, &ended, is_browser)?;
+        let how = match (&fault, ended.cut, &ended.exit) {
+            (Some(fault), ..) => fault.to_string(),
+            (None, Some(_), _) => format!(
+                "no end within {} (verify_timeout_seconds)",
+                clock::span(clock::millis(limit))
+            ),
+            (None, None, Ok(exit)) => exit.to_string(),
+            (None, None, Err(error)) => error.clone(),
+        };
+        let output = tidy(&ended.excerpt, workspace);
+        Ok(Ran {
+            id,
+            passed: ended.succeeded() && fault.is_none(),
+            how,
+            output,
+            ended,
+        })
+    }
+
+    async fn argv(
+        &self,
+        cx: &Context,
+        workspace: &Workspace<'_>,
+        port: u16,
+    ) -> Result<Vec<String>> {
+        let argv = match &self.program {
+            Program::Shell(command) => shell(command),
+            Program::Script(text) => shell(text),
+            Program::Code(code) => code
+                .lang
+                .parse::<Language>()
+                .map_err(needs_person)?
+                .command(&code.source, &workspace.scratch())?,
+            Program::Agent { call, .. } => {
+                // The session's PATH is for the work, and must not choose the agent's program.
+                let on_host = match self.sandbox {
+                    None => process::find_program(&call.program),
+                    Some(_) => None,
+                };
+                let program = on_host.as_ref().unwrap_or(&call.program);
+                [vec![program.to_string_lossy().into()], call.args.clone()].concat()
+            }
+            Program::Browser(steps) => {
+                let mut spec = self
+                    .browser(cx, workspace, steps.serve.as_deref(), port)
+                    .await?;
+                spec.actions.clone_from(&steps.actions);
+                spec.allowed_origins = (self.sandbox.filter(|_| steps.serve.is_some()))
+                    .and_then(|it| browser::sandbox_origins(it, &steps.actions, port));
+                return own_command("browse", workspace, &spec);
+            }
+            Program::Replay { serve, order } => {
+                let mut order = order.clone();
+                order.replay.browser = self.browser(cx, workspace, *serve, port).await?;
+                order.fault_file = workspace.private_file(FAULT_FILE);
+                return own_command("replay", workspace, &order);
+            }
+        };
+        self.contained(cx, workspace, argv, None).await
+    }
+
+    /// A run with no steps yet. The browser is the host's. Only the app goes into the sandbox.
+    async fn browser(
+        &self,
+        cx: &Context,
+        workspace: &Workspace<'_>,
+        serve: Option<&str>,
+        port: u16,
+    ) -> Result<browser::Spec> {
+        let serve = match serve {
+            Some(command) => Some(
+                self.contained(cx, workspace, shell(command), Some(port))
+                    .await?,
+            ),
+            None => None,
+        };
+        Ok(browser::Spec {
+            serve,
+            port: Some(port),
+            workdir: workspace.folder().to_owned(),
+            artifacts: cx.paths.artifacts(&self.id),
+            chromium: cx.project.settings.chromium.clone(),
+            cdp_url: cx.project.settings.cdp_url.clone(),
+            ..browser::Spec::default()
+        })
+    }
+
+    /// `argv` as it is, or as a command that runs it in the sandbox.
+    async fn contained(
+        &self,
+        cx: &Context,
+        workspace: &Workspace<'_>,
+        argv: Vec<String>,
+        publish: Option<u16>,
+    ) -> Result<Vec<String>> {
+        let Some(sandbox) = self.sandbox else {
+            return Ok(argv);
+        };
+        let (mut hosts, mut passed): (Vec<String>, Vec<String>) =
+            (Vec::new(), self.env.keys().cloned().collect());
+        if let Program::Agent { call, .. } = &self.program {
+            let profile = agent::profile(&call.watch.agent);
+            let value_of = |name: &&str| {
+                self.env
+                    .get(*name)
+                    .cloned()
+                    .or_else(|| match cx.project.settings.env.get(*name) {
+                        Some(value) => value.clone(),
+                        None => std::env::var(name).ok(),
+                    })
+                    .filter(|url| !url.is_empty())
+            };
+            hosts.extend(profile.base_url_vars.iter().filter_map(value_of));
+            if hosts.is_empty() {
+                hosts.extend(profile.api_hosts.iter().map(|host| (*host).to_owned()));
+            }
+            passed.extend(
+                profile
+                    .credential_vars
+                    .iter()
+                    .chain(profile.base_url_vars)
+                    .map(|name| (*name).to_owned()),
+            );
+        }
+        let mut spec =
+            sandbox::Spec::new(sandbox, cx.image(sandbox).await?, &hosts).map_err(needs_person)?;
+        spec.argv = argv;
+        spec.workdir = workspace.folder().to_owned();
+        spec.mounts = vec![
+            Mount::writable(workspace.folder()),
+            Mount::writable(workspace.scratch()),
+        ];
+        spec.env.clear();
+        spec.pass_env.extend(passed);
+        let is_removed = |name: &String| cx.project.settings.env.get(name) == Some(&None);
+        (spec.pass_env).retain(|name| self.env.contains_key(name) || !is_removed(name));
+        (spec.pass_env).extend(self.in_sandbox(cx, workspace, sandbox)?.into_keys());
+        (spec.owner, spec.task, spec.publish) = (cx.paths.key(), self.id.clone(), publish);
+        spec.fault_file = Some(workspace.private_file(FAULT_FILE));
+        own_command("contain", workspace, &spec)
+    }
+}
+
+fn shell(command: &str) -> Vec<String> {
+    ["sh", "-c", command].map(String::from).into()
+}
+
+/// The result of something that ends with the driver.
+pub struct Ran {
+    pub id: String,
+    pub passed: bool,
+    /// How it ended, such as `exit code 1`.
+    pub how: String,
+    pub output: String,
+    pub ended: Ended,
+}
+
+/// A hidden command of this binary, which reads its `spec` from a file.
+fn own_command(
+    name: &str,
+    workspace: &Workspace,
+    spec: &impl serde::Serialize,
+) -> Result<Vec<String>> {
+    let file = workspace.private_file(&format!("{name}.json"));
+    files::write(&file, serde_json::to_vec(spec)?)?;
+    Ok(vec![
+        own_program()?.to_string_lossy().into(),
+        name.to_owned(),
+        file.to_string_lossy().into(),
+    ])
+}
+
+/// Waits for a task's end, and passes a cancellation on.
+pub async fn follow(
+    task: &mut Task,
+    cancel: &Cancel,
+    mut watch: impl FnMut(Progress),
+) -> Result<Ended, String> {
+    let (mut told, mut seen) = (false, Progress::default());
+    let (mut is_unread, mut next_read) = (false, pin!(sleep(Duration::ZERO)));
+    // The first report starts a session's clock. An adopted one has spent more than this says.
+    if !task.is_adopted() {
+        watch(Progress {
+            activity: "working".into(),
+            ..Progress::default()
+        });
+    }
+    loop {
+        tokio::select! {
+            is_running = task.changed() => {
+                if !is_running {
+                    return task.finish().await;
+                }
+                is_unread = true;
+            }
+            () = &mut next_read, if is_unread => {
+                is_unread = false;
+                next_read.as_mut().reset(Instant::now() + READ_PROGRESS_EVERY);
+                let progress = task.progress();
+                if progress != seen {
+                    seen = progress.clone();
+                    watch(progress);
+                }
+            }
+            () = cancel.fired(), if !told => {
+                told = true;
+                task.stop();
+            }
+        }
+    }
+}
+
+/// A failure that the sandbox explains. One that is the machine's, not the work's, is an error.
+pub fn fault_of(workspace: &Workspace, ended: &Ended, is_browser: bool) -> Result<Option<Fault>> {
+    let fault = std::fs::read(workspace.private_file(FAULT_FILE))
+        .ok()
+        .and_then(|bytes| serde_json::from_slice::<Fault>(&bytes).ok());
+    if is_browser && ended.exit == Ok(Exit::Code(browser::EXIT_UNAVAILABLE.into())) {
+        let reason = format!(
+            "the browser cannot be used:\n{}",
+            text::indent(&ended.excerpt)
+        );
+        bail!(Refusal::needs_person(
+            reason,
+            "install Chromium, or set `chromium` or `cdp_url`"
+        ));
+    }
+    match fault {
+        Some(fault) if matches!(fault.kind, FaultKind::Unavailable | FaultKind::BadCall) => {
+            Err(needs_person(fault))
+        }
+        Some(fault) if fault.kind == FaultKind::Interrupted => bail!(Cancelled),
+        fault => Ok(fault),
+    }
+}
+
+/// Output with no colours, and with paths that hold in any workspace.
+pub fn tidy(output: &str, workspace: &Workspace) -> String {
+    let folder = workspace.folder().to_string_lossy();
+    console::strip_ansi_codes(output)
+        .replace(&format!("{folder}/"), "")
+        .replace(&*folder, ".")
+}

@@ -1,0 +1,239 @@
+//! Doing things in workspaces: sessions, checks and `setup`. Nothing here decides what comes next.
+
+pub mod ahead;
+mod census;
+pub mod check;
+pub mod collect;
+pub mod environment;
+pub mod equipment;
+pub mod guarded;
+pub mod image_progress;
+mod in_place;
+pub mod job_folder;
+pub mod launch;
+mod no_work;
+pub mod prompt;
+pub mod prove;
+pub mod rehearse;
+pub mod roles;
+pub mod runner;
+pub mod scope;
+pub mod session;
+mod turns;
+pub mod verdict;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::image_progress::ImageProgress;
+use anyhow::{Context as _, Result};
+use base::exit::Refusal;
+use base::files;
+use base::id::new_id;
+use base::secrets::Secrets;
+use checkpoints::job::{Dockerfile, Image, Sandbox};
+use checkpoints::journal::Journal;
+use executors::outcome::Fault;
+use executors::sandbox::Engine;
+use job::{Paths, Project};
+use repo::workspace::carried::Files;
+use repo::workspace::{Furnishing, Pool, Slot, Workspace};
+/// Runs git or file work on a task's own thread, without holding other tasks up.
+pub use tokio::task::block_in_place as blocking;
+
+use self::environment::Environment;
+
+/// What all of a run's sessions and checks share.
+pub struct Context {
+    pub project: Arc<Project>,
+    pub journal: Arc<Journal>,
+    pub paths: Paths,
+    pub furnishing: Furnishing,
+    pub environment: Environment,
+    pub secrets: Secrets,
+    pub in_place: bool,
+    /// Where sessions and checks go, if not to this machine.
+    pub fleet: Option<Arc<dyn runner::Runner>>,
+    /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
+    pools: [[Pool; 2]; 2],
+    images: tokio::sync::Mutex<HashMap<String, String>>,
+    turns: turns::Turns,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    Session,
+    Check,
+}
+
+impl Context {
+    /// `branch` is only the name that workspaces show.
+    pub fn new(
+        project: Arc<Project>,
+        journal: Arc<Journal>,
+        paths: Paths,
+        branch: &str,
+        in_place: bool,
+    ) -> Result<Self> {
+        [&paths.workspaces, &paths.logs(), &paths.tasks()]
+            .into_iter()
+            .try_for_each(|folder| files::make_folder(folder))?;
+        // A sandbox mounts a workspace by its real path.
+        let paths = Paths {
+            workspaces: paths.workspaces.canonicalize()?,
+            ..paths
+        };
+        let repo = &project.repo;
+        let furnishing = Furnishing {
+            branch: branch.to_owned(),
+            copies: job::secrets::copies(&project)?,
+            caches: project
+                .settings
+                .cache
+                .iter()
+                .map(|path| cache_path(path))
+                .collect(),
+            setup_scripts: guard::scripts::scripts_of(
+                project.settings.setup.as_deref().unwrap_or_default(),
+            ),
+            carried: job_folder::carried(&project)?,
+            tags: repo
+                .git()
+                .args([
+                    "for-each-ref",
+                    "--format=%(objectname) %(refname)",
+                    "refs/tags",
+                ])
+                .text()?,
+        };
+        let pool = |prefix| Pool::new(paths.workspaces.clone(), prefix);
+        let secret_files: Vec<_> = furnishing
+            .copies
+            .iter()
+            .map(|path| repo.root.join(path))
+            .collect();
+        let environment = Environment::new(Arc::clone(&project));
+        let variables = std::env::vars_os().chain(environment.hidden());
+        Ok(Self {
+            secrets: Secrets::gather(variables, &secret_files),
+            environment,
+            pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool)],
+            images: Default::default(),
+            fleet: None,
+            turns: turns::Turns::new(project.settings.verify_jobs),
+            project,
+            journal,
+            paths,
+            furnishing,
+            in_place,
+        })
+    }
+
+    /// One that keeps nothing and can work beside a run. Its files go when the folder is dropped.
+    pub fn temporary(project: Arc<Project>, branch: &str) -> Result<(Self, TemporaryFolder)> {
+        let folder = TemporaryFolder(Paths::all_workspaces()?.join(new_id()));
+        Ok((
+            Self::new(
+                project,
+                Arc::new(Journal::in_memory()?),
+                Paths::within(&folder.0),
+                branch,
+                false,
+            )?,
+            folder,
+        ))
+    }
+
+    pub fn pool(&self, usage: Use, sandboxed: bool) -> &Pool {
+        &self.pools[usage as usize][usize::from(sandboxed)]
+    }
+
+    pub fn workspace(&self, slot: &Slot) -> Workspace<'_> {
+        match self.in_place {
+            true => Workspace::in_place(
+                &self.project.repo,
+                &self.furnishing,
+                slot.folder().with_extension("in-place"),
+            ),
+            false => Workspace::at(&self.project.repo, &self.furnishing, slot.folder()),
+        }
+    }
+
+    /// The job's carried folder as the user's checkout has it now.
+    pub fn carried_now(&self) -> Result<Files> {
+        let repo = &self.project.repo;
+        let carried = self.furnishing.carried.as_ref().filter(|_| !self.in_place);
+        carried.map_or(Ok(Files::new()), |carried| carried.scan(repo, &repo.root))
+    }
+
+    /// The id of the sandbox's image, which is pulled or built on first use.
+    pub async fn image(&self, sandbox: &Sandbox) -> Result<String> {
+        let mut images = self.images.lock().await;
+        let key = serde_json::json!(sandbox.image).to_string();
+        if !images.contains_key(&key) {
+            let engine = Engine::connect().await.map_err(needs_person)?;
+            let root = &self.project.repo.root;
+            let is_beside_job = matches!(&sandbox.image, Image::Build(build) if !root.join(&build.dockerfile).exists());
+            let base = if is_beside_job {
+                self.project.file.folder()
+            } else {
+                root
+            };
+            let (Image::Name(name)
+            | Image::Build(Dockerfile {
+                dockerfile: name, ..
+            })) = &sandbox.image;
+            let mut bar = ImageProgress::new(name);
+            let id = engine
+                .ensure_image(&sandbox.image, base, &mut |progress| bar.show(progress))
+                .await;
+            images.insert(key.clone(), id.map_err(needs_person)?);
+        }
+        Ok(images[&key].clone())
+    }
+
+    /// Removes the containers that a killed `driver contain` left.
+    pub async fn remove_containers(&self, is_live: impl Fn(&str) -> bool) -> Result<()> {
+        let engine = Engine::connect().await.map_err(needs_person)?;
+        engine
+            .remove_containers(&self.paths.key(), is_live)
+            .await
+            .map(drop)
+            .map_err(needs_person)
+    }
+}
+
+pub struct TemporaryFolder(PathBuf);
+
+impl Drop for TemporaryFolder {
+    fn drop(&mut self) {
+        let _ = files::remove(&self.0);
+    }
+}
+
+/// A fault of the machine, which no attempt can mend.
+pub fn needs_person(fault: Fault) -> anyhow::Error {
+    let detail = fault
+        .error
+        .map(|error| format!("\n{}", base::text::indent(&error)))
+        .unwrap_or_default();
+    Refusal::needs_person(format!("{}{detail}", fault.reason), fault.fix).into()
+}
+
+/// This binary, even if it was replaced on disk during the night.
+pub fn own_program() -> Result<PathBuf> {
+    let path = std::env::current_exe().context("cannot find the driver's own program")?;
+    Ok(if path.exists() {
+        path
+    } else {
+        "/proc/self/exe".into()
+    })
+}
+
+/// An entry of the setting `cache`, as git would list it.
+pub fn cache_path(entry: &str) -> PathBuf {
+    Path::new(entry.trim_start_matches("./"))
+        .components()
+        .collect()
+}

@@ -1,0 +1,97 @@
+//! An agent that changed nothing, under a check that passed all along, has not done its unit.
+
+use anyhow::Result;
+use base::cancel::Cancel;
+use checkpoints::job::{Role, Work};
+use checkpoints::journal::{Failure, FailureKind, Purpose};
+use job::checks::Check;
+use job::{account, lease};
+use repo::git::{self, Oid};
+
+use super::check::{self, Subject};
+use super::prove::{self, Candidate};
+use super::{Context, blocking};
+
+pub fn failure() -> Failure {
+    Failure {
+        kind: FailureKind::Check,
+        summary: "it changed nothing, and its check passed before the job began. \
+                  If the work is there already, it should report the status \"unneeded\""
+            .into(),
+        output: String::new(),
+    }
+}
+
+/// For a candidate whose checks have passed.
+pub async fn is_all_there_is(
+    cx: &Context,
+    candidate: &Candidate,
+    checks: &[Check],
+    cancel: &Cancel,
+) -> Result<bool> {
+    let unit = &candidate.unit;
+    // Commands, plans, reviews and irreversible effects need not show in the files.
+    let owes_a_change = unit.role == Role::Implementer
+        && unit.work() == Work::Agent
+        && unit.irreversible.is_none()
+        && !unit.is_repair;
+    // With no clock-in, any commit on the branch may be its work.
+    let session = &candidate.session;
+    let began_unseen = lease::judged_against(session).is_some() && session.first_head.is_empty();
+    if !owes_a_change || began_unseen || blocking(|| has_changes(cx, candidate))? {
+        return Ok(false);
+    }
+    let start = blocking(|| job_start(cx))?.unwrap_or(candidate.onto);
+    let subject = Subject {
+        is_apart: true,
+        ..blocking(|| Subject::of(cx, start, Purpose::Baseline))?
+    };
+    let stored = cx.journal.checks()?;
+    for check in checks {
+        // The earliest run, since a later one may have seen effects of the work outside the files.
+        let inputs = check::inputs(cx, check, &subject)?;
+        let passed = match stored.iter().find(|run| run.inputs == inputs) {
+            Some(first) => first.passed,
+            None => check::run_once(cx, check, &subject, cancel)
+                .await?
+                .is_ok_and(|run| run.passed),
+        };
+        if !passed {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn has_changes(cx: &Context, candidate: &Candidate) -> Result<bool> {
+    let project = &cx.project;
+    let Some(kept) = &candidate.session.work else {
+        return Ok(false);
+    };
+    // Work that another unit has landed too leaves the candidate empty, and commits that were made
+    // on the branch itself leave the kept work empty.
+    let work = prove::commits_of(kept)?;
+    let mut changes = project.repo.objects.changes(work.base, work.head)?;
+    changes.extend(
+        project
+            .repo
+            .objects
+            .changes(candidate.onto, candidate.commit)?,
+    );
+    let own = project.own_files([&*candidate.unit]);
+    Ok(kept.notes.is_some() || changes.iter().any(|change| !own.contains(&change.path)))
+}
+
+/// The commit that the job's first session started from, if this clone has it.
+fn job_start(cx: &Context) -> Result<Option<Oid>> {
+    let sessions = account::sessions(&cx.project.file, Some(&cx.journal))?;
+    let starts = sessions.iter().flat_map(|session| {
+        let worked_on = session.work.as_ref().map(|work| &work.base);
+        let landed_on = session.landing.as_ref().map(|landing| &landing.onto);
+        [Some(&session.tip), worked_on, landed_on]
+    });
+    let mut starts = starts
+        .flatten()
+        .filter_map(|id| git::oid(id.as_bytes()).ok());
+    Ok(starts.find(|id| cx.project.repo.objects.has_commit(*id)))
+}

@@ -1,0 +1,118 @@
+//! A running session's try at its own check. It proves nothing, and leaves nothing in the books.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use base::cancel::Cancel;
+use base::{digest, files};
+use checkpoints::job::Unit;
+use checkpoints::journal::{Journal, Session};
+use executors::sandbox::Engine;
+use job::checks::{self, Verifies};
+use job::protect::Protection;
+use job::{Paths, Project, Purpose};
+use repo::git;
+use repo::workspace::Workspace;
+
+use super::collect::Collector;
+use super::prove::{self, Candidate, Proof};
+use super::scope::Scope;
+use super::{Context, blocking, needs_person};
+
+/// Collects a copy of the work so far, and runs on it what the driver would.
+pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
+    let (cx, owner) = blocking(|| context(scope))?;
+    let (project, settings) = (&cx.project, &cx.project.settings);
+    let units: Vec<&Unit> = project.job.units.iter().collect();
+    let tip = git::oid(scope.session.tip.as_bytes())?;
+    let mut session = scope.session.clone();
+    let mut commit = tip;
+    if !session.in_place {
+        // A sandbox that ran on could swap its files for links while the host reads them.
+        let engine = match session.sandboxed {
+            true => Some(Engine::connect().await.map_err(needs_person)?),
+            false => None,
+        };
+        let pause = async |paused| match &engine {
+            Some(engine) => engine.set_paused(&owner, &scope.session.id, paused).await,
+            None => Ok(()),
+        };
+        let previewed = match pause(true).await {
+            Ok(()) => blocking(|| preview(&cx, scope, &units)),
+            Err(fault) => Err(needs_person(fault)),
+        };
+        let resumed = pause(false).await;
+        session = match previewed? {
+            Ok(session) => session,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        resumed.map_err(needs_person)?;
+        commit = match blocking(|| prove::build(&cx, &session, tip))? {
+            Ok(commit) => commit,
+            Err(failure) => return Ok(Err(failure)),
+        };
+    }
+    let candidate = Candidate {
+        unit: Arc::new(scope.unit.clone()),
+        session,
+        onto: tip,
+        commit,
+        baseline: Default::default(),
+        gate: checks::gate(units.iter().copied(), settings),
+    };
+    let to_pass = checks::to_pass(&scope.unit, &units, settings, |unit| unit.status);
+    let verified = prove::verify(&cx, &candidate, &to_pass, cancel).await?;
+    let binds = !Verifies::of(units, settings).may_leave_gate_red(&scope.unit);
+    let red_gate = match verified {
+        Ok(verified) => verified.red_gate,
+        Err(failure) => return Ok(Err(failure)),
+    };
+    Ok(
+        match (candidate.gate.as_ref().filter(|_| binds), red_gate) {
+            (None, _) => Ok(()),
+            (_, Some(failure)) => Err(failure),
+            (Some(gate), None) => prove::gate(&cx, &candidate, gate, cancel).await?.map(drop),
+        },
+    )
+}
+
+/// One with workspaces of its own, which stay warm for the next try. Also gives the name under
+/// which the run's containers go.
+fn context(scope: &Scope) -> Result<(Context, String)> {
+    let project = Project::open(&scope.job, scope.config.as_deref(), Purpose::Read, |_| {})?;
+    let of_run = project.paths()?;
+    let name = digest::short([scope.home.as_os_str().as_encoded_bytes()]);
+    let paths = Paths::within(&of_run.workspaces.join(name));
+    files::remove(&paths.logs())?;
+    let mut cx = Context::new(
+        Arc::new(project),
+        Arc::new(Journal::in_memory()?),
+        paths,
+        &scope.branch,
+        scope.session.in_place,
+    )?;
+    cx.environment.add_checkout(scope.workspace.clone());
+    Ok((cx, of_run.key()))
+}
+
+fn preview(cx: &Context, scope: &Scope, units: &[&Unit]) -> Proof<Session> {
+    let mut workspace = Workspace::at(&cx.project.repo, &cx.furnishing, scope.home.clone());
+    // Git replaces an index whole, so a link is a copy that keeps its time.
+    let index = workspace.private_file("index-of-try");
+    files::remove(&index)?;
+    files::remove(&index.with_extension("lock"))?;
+    std::fs::hard_link(&workspace.tree.index, &index)
+        .or_else(|_| files::copy(&workspace.tree.index, &index))?;
+    workspace.tree.index = index;
+    let collector = Collector {
+        cx,
+        workspace: &workspace,
+        unit: &scope.unit,
+        session: &scope.session,
+        protection: &Protection::new(&cx.project, units),
+    };
+    Ok(collector.preview()?.map(|work| Session {
+        work: Some(work),
+        ..scope.session.clone()
+    }))
+}

@@ -1,0 +1,166 @@
+//! The end of a prompt: the lessons so far, and what the session's role needs to see.
+
+use anyhow::Result;
+use base::text::{self, clip};
+use checkpoints::job::{Role, Status, Unit};
+use checkpoints::journal::{Outcome, Session};
+use repo::git::{self, Oid, trailers};
+use serde_json::{Value, json};
+
+use super::{change, lessons};
+use crate::session::Assignment;
+use crate::{Context, prompt};
+
+const PROMPT: &str = include_str!("../../assets/prompts/role.md");
+/// Shared out among the reviewed units.
+const DIFF_BYTES: usize = 96 << 10;
+const MOST_REVIEWED: usize = 100;
+const REVIEWED_BRIEF_BYTES: usize = 16 << 10;
+const MOST_LISTED: usize = 60;
+const LISTED_BYTES: usize = 300;
+
+/// `earlier` are the unit's sessions since it last landed.
+pub fn write(cx: &Context, assignment: &Assignment, earlier: &[Session]) -> Result<String> {
+    let role = assignment.unit.role;
+    let values = json!({
+        "lessons": lessons::for_prompt(&assignment.latest, earlier),
+        "plan": (role == Role::Planner).then(|| plan(cx, assignment)),
+        "review": (role == Role::Reviewer).then(|| review(cx, assignment, earlier)).transpose()?,
+    });
+    Ok(format!("\n{}", prompt::fill(PROMPT, &values)?))
+}
+
+fn plan(cx: &Context, Assignment { unit, latest, .. }: &Assignment) -> Value {
+    let settings = &cx.project.settings;
+    let mut others: Vec<&Unit> = latest.units.iter().filter(|it| it.id != unit.id).collect();
+    others.sort_by_key(|unit| unit.status);
+    let listed = others.iter().take(MOST_LISTED).map(|unit| {
+        let mut line =
+            json!({"id": unit.id, "status": unit.status, "title": clip(&unit.title, LISTED_BYTES)});
+        if unit.status == Status::Todo {
+            let brief = cx
+                .project
+                .file
+                .brief(&cx.project.repo.root, unit)
+                .ok()
+                .flatten();
+            line["role"] = json!(unit.role);
+            line["brief"] = json!(brief.map(|brief| text::one_line(&brief, LISTED_BYTES)));
+            line["verify"] = json!(
+                settings
+                    .verify_for(unit)
+                    .map(|verify| clip(verify, 4 * LISTED_BYTES))
+            );
+            line["depends_on"] = json!(unit.depends_on.iter().take(20).collect::<Vec<_>>());
+        }
+        line.to_string()
+    });
+    json!({
+        "units": listed.collect::<Vec<_>>(),
+        "more": others.len().saturating_sub(MOST_LISTED),
+        "room": settings.max_planned_units.saturating_sub(change::planned_so_far(latest)),
+        "may_change_tests": unit.may_change_tests.unwrap_or(settings.may_change_tests),
+    })
+}
+
+fn review(
+    cx: &Context,
+    Assignment { unit, latest, .. }: &Assignment,
+    earlier: &[Session],
+) -> Result<Value> {
+    let project = &cx.project;
+    // The latest come last, and a second review is mostly about them.
+    let left_out = unit.depends_on.len().saturating_sub(MOST_REVIEWED);
+    let mut found = Vec::new();
+    for other in unit.depends_on[left_out..]
+        .iter()
+        .filter_map(|id| latest.unit(id))
+    {
+        let ends = ends_of_change(cx, other)?;
+        let patch = ends
+            .map(|(from, to)| project.repo.patch(from, to, &[]))
+            .transpose()?;
+        found.push((other, ends, cx.secrets.mask(&patch.unwrap_or_default())));
+    }
+    let share = fair_share(
+        found.iter().map(|(.., patch)| patch.len()).collect(),
+        DIFF_BYTES,
+    );
+    let described = found.iter().map(|(other, ends, patch)| {
+        let brief = project.file.brief(&project.repo.root, other).ok().flatten();
+        json!({
+            "id": other.id,
+            "brief": clip(brief.as_deref().unwrap_or(&other.title).trim(), REVIEWED_BRIEF_BYTES / found.len()),
+            "range": ends.map(|(from, to)| format!("{} {}", git::short(from), git::short(to))),
+            "patch": (!patch.is_empty()).then(|| prompt::fenced(&clip(patch, share))),
+            "is_cut": patch.len() > share,
+        })
+    });
+    let last_round = earlier
+        .iter()
+        .rfind(|session| !session.said.findings.is_empty());
+    Ok(json!({
+        "units": described.collect::<Vec<_>>(),
+        "more": left_out,
+        "findings": last_round.map(|session| &session.said.findings),
+    }))
+}
+
+/// The largest limit for each part that keeps their sum within `total`.
+fn fair_share(mut sizes: Vec<usize>, mut total: usize) -> usize {
+    sizes.sort_unstable();
+    for (place, size) in sizes.iter().enumerate() {
+        let share = total / (sizes.len() - place);
+        if *size > share {
+            return share;
+        }
+        total -= size;
+    }
+    usize::MAX
+}
+
+/// The commits before and after a unit's landed work, if this clone has them.
+fn ends_of_change(cx: &Context, unit: &Unit) -> Result<Option<(Oid, Oid)>> {
+    let repo = &cx.project.repo;
+    let sessions = cx.journal.sessions_of(&unit.id)?;
+    let landed = sessions
+        .into_iter()
+        .rfind(|session| session.outcome == Outcome::Landed);
+    let (from, to) = match (
+        landed.and_then(|session| session.landing),
+        &unit.commits[..],
+    ) {
+        (Some(landing), _) => (landing.onto, landing.commit),
+        (None, [first, .., last] | [first @ last]) => (format!("{first}^"), last.clone()),
+        (None, []) => return Ok(None),
+    };
+    let known = |name: &str| {
+        let is_id = name
+            .trim_end_matches('^')
+            .chars()
+            .all(|c| c.is_ascii_hexdigit());
+        let id = is_id.then(|| repo.resolve(name).ok().flatten()).flatten();
+        id.filter(|id| repo.objects.has_commit(*id))
+    };
+    // A unit that changed nothing names the commit on which it was proven, which may be another's.
+    let is_anothers = |to: Oid| {
+        let author = repo
+            .objects
+            .commit(to)
+            .ok()
+            .and_then(|commit| trailers::unit_of(&commit.message, &cx.project.job.id));
+        author.is_some_and(|author| author != unit.id)
+    };
+    Ok(known(&from)
+        .zip(known(&to))
+        .filter(|(_, to)| !is_anothers(*to)))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn small_diffs_are_whole_and_large_ones_share_the_rest() {
+        assert_eq!(super::fair_share(vec![500, 10, 900], 100), 45);
+        assert!(super::fair_share(vec![60, 40], 100) >= 60);
+    }
+}

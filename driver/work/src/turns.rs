@@ -1,0 +1,104 @@
+//! Whose turn it is to run a check.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use base::cancel::{Cancel, Cancelled};
+use base::clock;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedMutexGuard, Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep};
+
+const LEAST_PATIENCE: Duration = Duration::from_secs(20);
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// How long a run on the tip may hold work up, beside a check that took `usual_ms`. The tip may
+/// hang, as when that is the bug.
+pub fn patience(usual_ms: u64) -> Duration {
+    LEAST_PATIENCE.max(Duration::from_millis(usual_ms) * 3)
+}
+
+pub struct Turns {
+    /// Runs on the same inputs take turns, so that the second can use the first's result.
+    by_inputs: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    /// The scheduler does not count runs on the tip. A user who sets `verify_jobs` may have checks
+    /// that cannot run side by side, so that bounds them all.
+    slots: Semaphore,
+    /// The holders of slots that give way, each with its start.
+    yielding: Mutex<Vec<Weak<(Instant, Cancel)>>>,
+    longest_ms: AtomicU64,
+    pub since_ms: u64,
+}
+
+pub struct Turn<'a> {
+    _slot: SemaphorePermit<'a>,
+    _holder: Arc<(Instant, Cancel)>,
+}
+
+impl Turns {
+    pub fn new(verify_jobs: Option<usize>) -> Self {
+        let slots = verify_jobs.unwrap_or(usize::MAX);
+        Self {
+            by_inputs: Mutex::default(),
+            slots: Semaphore::new(slots.clamp(1, Semaphore::MAX_PERMITS)),
+            yielding: Mutex::default(),
+            longest_ms: AtomicU64::new(0),
+            since_ms: clock::now_ms(),
+        }
+    }
+
+    pub async fn on(&self, inputs: &str, cancel: &Cancel) -> Result<OwnedMutexGuard<()>> {
+        let turn = {
+            let mut all = self.by_inputs.lock();
+            all.retain(|_, turn| turn.strong_count() > 0);
+            let turn = all.get(inputs).and_then(Weak::upgrade).unwrap_or_default();
+            all.insert(inputs.to_owned(), Arc::downgrade(&turn));
+            turn
+        };
+        tokio::select! {
+            turn = turn.lock_owned() => Ok(turn),
+            () = cancel.fired() => bail!(Cancelled),
+        }
+    }
+
+    /// A run that `gives_way` is cancelled if it overstays while another kind waits.
+    pub async fn slot(&self, gives_way: bool, cancel: &Cancel) -> Result<Turn<'_>> {
+        let mut free = pin!(self.slots.acquire());
+        let slot = loop {
+            tokio::select! {
+                slot = &mut free => break slot?,
+                () = cancel.fired() => bail!(Cancelled),
+                () = sleep(LOOK_EVERY), if !gives_way => self.cancel_overstayers(),
+            }
+        };
+        let holder = Arc::new((Instant::now(), cancel.clone()));
+        if gives_way {
+            let mut yielding = self.yielding.lock();
+            yielding.retain(|holder| holder.strong_count() > 0);
+            yielding.push(Arc::downgrade(&holder));
+        }
+        Ok(Turn {
+            _slot: slot,
+            _holder: holder,
+        })
+    }
+
+    /// Notes how long a check took that ended by itself.
+    pub fn took(&self, ms: u64) {
+        self.longest_ms.fetch_max(ms, Ordering::Relaxed);
+    }
+
+    fn cancel_overstayers(&self) {
+        let patience = patience(self.longest_ms.load(Ordering::Relaxed));
+        for holder in self.yielding.lock().iter().filter_map(Weak::upgrade) {
+            let (began, cancel) = &*holder;
+            if began.elapsed() >= patience {
+                cancel.fire();
+            }
+        }
+    }
+}
