@@ -114,7 +114,11 @@ pub(super) async fn get(url: &str, limit: Duration) -> reqwest::Result<reqwest::
         (Ipv4Addr::LOCALHOST, 0).into(),
         (Ipv6Addr::LOCALHOST, 0).into(),
     ];
+    // reqwest panics without a TLS provider, even for plain HTTP.
+    #[expect(deprecated, reason = "the other provider needs cmake to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let client = reqwest::Client::builder()
+        .tls_certs_only([])
         .resolve_to_addrs("localhost", &loopback)
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())

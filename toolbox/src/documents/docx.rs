@@ -39,17 +39,17 @@ fn read_part(package: &mut Package, member: &str, builder: &mut Builder) -> Resu
     let (mut row, mut in_text) = (String::new(), false);
     let (mut skipped_depth, mut cell_depth, mut deletions) = (0_usize, 0_usize, 0);
     package.walk(member, |node| match node {
-        Node::Open(name, _) if is_skipped(name) => skipped_depth += 1,
+        Node::Open(name) if is_skipped(name) => skipped_depth += 1,
         Node::Close(name) if is_skipped(name) => skipped_depth -= 1,
         _ if skipped_depth > 0 => {}
-        Node::Open("t", _) => in_text = true,
+        Node::Open("t") => in_text = true,
         Node::Close("t") => in_text = false,
         Node::Text(text) if in_text => row.push_str(text),
-        Node::Open("delText", _) => deletions += 1,
-        Node::Open("noBreakHyphen", _) => row.push('-'),
-        Node::Open("tab", _) if cell_depth == 0 => row.push('\t'),
-        Node::Open("tab" | "br" | "cr", _) => row.push(' '),
-        Node::Open("tc", _) => cell_depth += 1,
+        Node::Open("delText") => deletions += 1,
+        Node::Open("noBreakHyphen") => row.push('-'),
+        Node::Open("tab") if cell_depth == 0 => row.push('\t'),
+        Node::Open("tab" | "br" | "cr") => row.push(' '),
+        Node::Open("tc") => cell_depth += 1,
         Node::Close("tc") => {
             cell_depth -= 1;
             row.truncate(row.trim_end_matches(' ').len());

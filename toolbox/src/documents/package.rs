@@ -1,10 +1,10 @@
 //! Office packages: ZIP files of XML.
 
-use std::io::{Cursor, Read};
+use std::io::{self, Cursor, Read, Write};
 
+use quick_xml::Reader;
 use quick_xml::escape::resolve_xml_entity;
-use quick_xml::events::{BytesStart, Event};
-use quick_xml::{Reader, XmlVersion};
+use quick_xml::events::Event;
 use zip::ZipArchive;
 
 use super::model::{Document, Omission};
@@ -19,7 +19,7 @@ pub struct Package<'a> {
 }
 
 pub enum Node<'a> {
-    Open(&'a str, &'a BytesStart<'a>),
+    Open(&'a str),
     Close(&'a str),
     Text(&'a str),
 }
@@ -40,23 +40,13 @@ pub fn read(bytes: &[u8]) -> Result<Document, String> {
         .find(|it| it.starts_with("word/document") && it.ends_with(".xml"));
     match word.cloned() {
         Some(main) => docx::read(&mut package, &main),
-        None if package.has(xlsx::WORKBOOK) => xlsx::read(&mut package),
+        None if package.has(xlsx::WORKBOOK) => xlsx::read(&mut package, bytes),
         None => Err("it is a ZIP file, but neither DOCX nor XLSX".to_owned()),
     }
 }
 
-/// An attribute's value, whatever its prefix.
-pub fn attribute(element: &BytesStart, name: &str) -> Option<String> {
-    let found = element
-        .attributes()
-        .flatten()
-        .find(|it| it.key.local_name().into_inner() == name)?;
-    Some(
-        found
-            .normalized_value(XmlVersion::Implicit1_0)
-            .ok()?
-            .into_owned(),
-    )
+fn damaged(member: &str, cause: impl std::fmt::Display) -> String {
+    format!("its member {member} is damaged ({cause})")
 }
 
 impl Package<'_> {
@@ -80,40 +70,47 @@ impl Package<'_> {
         Omission::counted("media", count, "images, charts or embedded files")
     }
 
-    /// Shows each node of an XML member to `visit`, with names stripped of their prefixes.
-    pub fn walk(&mut self, name: &str, mut visit: impl FnMut(Node)) -> Result<(), String> {
-        let damaged =
-            |error: &dyn std::fmt::Display| format!("its member {name} is damaged ({error})");
-        let member = self
-            .archive
-            .by_name(name)
-            .map_err(|error| damaged(&error))?;
-        let room = UNPACKED_LIMIT_BYTES - self.unpacked_bytes;
-        let mut bytes = Vec::new();
-        let declared = member.size();
-        if declared <= room {
-            member
-                .take(room + 1)
-                .read_to_end(&mut bytes)
-                .map_err(|error| damaged(&error))?;
+    /// Refuses a ZIP bomb before a library, which has no limit of its own, reads the package.
+    pub fn check_unpacked_size(&mut self) -> Result<(), String> {
+        for name in self.names.clone() {
+            self.unpack(&name, &mut io::sink())?;
         }
-        if declared.max(bytes.len() as u64) > room {
+        Ok(())
+    }
+
+    /// Counts the bytes that really come out, since a member's declared size may be a lie.
+    fn unpack(&mut self, name: &str, output: &mut impl Write) -> Result<(), String> {
+        let member = self.archive.by_name(name);
+        let member = member.map_err(|error| damaged(name, error))?;
+        let allowed = UNPACKED_LIMIT_BYTES - self.unpacked_bytes;
+        let mut size = member.size();
+        if size <= allowed {
+            size = io::copy(&mut member.take(allowed + 1), output)
+                .map_err(|error| damaged(name, error))?;
+        }
+        if size > allowed {
             return Err(format!(
                 "it unpacks to more than {} MiB",
                 UNPACKED_LIMIT_BYTES >> 20
             ));
         }
-        self.unpacked_bytes += bytes.len() as u64;
+        self.unpacked_bytes += size;
+        Ok(())
+    }
 
+    /// Shows each node of an XML member to `visit`, with names stripped of their prefixes.
+    pub fn walk(&mut self, name: &str, mut visit: impl FnMut(Node)) -> Result<(), String> {
+        let mut bytes = Vec::new();
+        self.unpack(name, &mut bytes)?;
         let xml = plain::decode(&bytes, None).text;
         let mut reader = Reader::from_str(&xml);
         reader.config_mut().expand_empty_elements = true;
         let mut depth = 0_usize;
         loop {
-            match reader.read_event().map_err(|error| damaged(&error))? {
+            match reader.read_event().map_err(|error| damaged(name, error))? {
                 Event::Start(element) => {
                     depth += 1;
-                    visit(Node::Open(element.local_name().into_inner(), &element));
+                    visit(Node::Open(element.local_name().into_inner()));
                 }
                 Event::End(element) => {
                     depth = depth.saturating_sub(1);
@@ -128,7 +125,7 @@ impl Package<'_> {
                     )),
                 },
                 Event::Eof if depth == 0 => return Ok(()),
-                Event::Eof => return Err(damaged(&"it stops in the middle")),
+                Event::Eof => return Err(damaged(name, "it stops in the middle")),
                 _ => {}
             }
         }

@@ -15,12 +15,16 @@ fn rows(bytes: impl AsRef<[u8]>) -> Vec<String> {
 fn workbook(sheet: &str) -> Vec<u8> {
     zip(&[
         (
+            "_rels/.rels",
+            r#"<Relationships><Relationship Type="/relationships/officeDocument" Target="xl/workbook.xml"/></Relationships>"#,
+        ),
+        (
             "xl/workbook.xml",
             r#"<workbook><sheet name="Q&amp;A" r:id="a"/></workbook>"#,
         ),
         (
             "xl/_rels/workbook.xml.rels",
-            r#"<r><Relationship Id="a" Target="/xl/s.xml"/></r>"#,
+            r#"<Relationships><Relationship Id="a" Type="worksheet" Target="/xl/s.xml"/></Relationships>"#,
         ),
         (
             "xl/sharedStrings.xml",
@@ -28,7 +32,7 @@ fn workbook(sheet: &str) -> Vec<u8> {
         ),
         (
             "xl/styles.xml",
-            r#"<s><numFmt numFmtId="170" formatCode="0 &quot;days&quot;"/><cellXfs><xf numFmtId="170"/><xf numFmtId="14"/></cellXfs></s>"#,
+            r#"<styleSheet><numFmts><numFmt numFmtId="170" formatCode="0 &quot;days&quot;"/></numFmts><cellXfs><xf numFmtId="170"/><xf numFmtId="14"/></cellXfs></styleSheet>"#,
         ),
         ("xl/s.xml", sheet),
     ])
@@ -97,12 +101,12 @@ fn docx_gives_paragraphs_and_table_rows() {
 #[test]
 fn xlsx_keeps_gaps_and_stored_values() {
     let document = parse_here(&workbook(
-        r#"<d><row r="1"><c r="A1" t="s"><v>0</v></c><c r="C1"><f>1/10</f><v>0.10</v></c><c t="b"><v>1</v></c></row>
-        <row r="3"><c r="B3" s="1"><v>45000</v></c><c r="ZZZZZZ3"><v>1</v></c></row><row r="999999"/></d>"#,
+        r#"<sheetData><row r="1"><c r="A1" t="s"><v>0</v></c><c r="C1"><f>1/10</f><v>0.10</v></c><c t="b"><v>1</v></c></row>
+        <row r="3"><c r="B3" s="1"><v>45000</v></c><c r="ZZZZZZ3"><v>1</v></c></row><row r="999999"/></sheetData>"#,
     ))
     .unwrap();
     assert_eq!(document.parts[0].name, "Q&A");
-    assert_eq!(document.text(), "東京\t\t0.10\tTRUE\n\n\t45000\n");
+    assert_eq!(document.text(), "東京\t\t0.1\tTRUE\n\n\t45000\n");
     let subjects: Vec<&str> = document.parts[0]
         .omissions
         .iter()
@@ -112,7 +116,7 @@ fn xlsx_keeps_gaps_and_stored_values() {
     assert!(document.left_out()[0].contains("column B are"));
 
     let far = parse_here(&workbook(
-        r#"<d><row r="99999999999"><c><v>1</v></c></row></d>"#,
+        r#"<sheetData><row r="1048576"><c r="XFD1048576"><v>1</v></c></row><row><c><v>1</v></c></row></sheetData>"#,
     ))
     .unwrap();
     assert!(far.left_out().last().unwrap().contains("size-cap"));
@@ -120,7 +124,7 @@ fn xlsx_keeps_gaps_and_stored_values() {
 
 #[test]
 fn what_cannot_be_read_is_named() {
-    let whole = workbook("<d/>");
+    let whole = workbook("<sheetData/>");
     for (bytes, why) in [
         (&b""[..], "empty"),
         (b"\x89PNG\r\n", "PNG"),
@@ -128,7 +132,7 @@ fn what_cannot_be_read_is_named() {
         (b"%PDF-1.7\nnonsense", "damaged PDF"),
         (&whole[..whole.len() / 2], "damaged ZIP"),
         (&zip(&[("a", "b")]), "neither"),
-        (&workbook("<d><row>"), "xl/s.xml is damaged"),
+        (&workbook("<sheetData><row>"), "\"Q&A\" is damaged"),
     ] {
         let error = parse_here(bytes).unwrap_err();
         assert!(error.contains(why), "{error}");

@@ -1,17 +1,16 @@
 //! A skill market's HTTP API.
 
-use std::sync::Arc;
+use std::io::Read;
 use std::time::Duration;
 
 use executors::outcome::Backoff;
+use reqwest::blocking::Client;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use url::{Host, Url};
 
 use super::bundle;
 use crate::error::{Error, ErrorKind, Result, fault, require};
-use crate::files;
 
 pub const NAME: &str = "clawhub";
 const JSON_LIMIT_BYTES: u64 = 8 << 20;
@@ -23,7 +22,7 @@ pub struct Market {
     base: Url,
     token: Option<String>,
     backoff: Backoff,
-    agent: ureq::Agent,
+    client: Client,
 }
 
 /// What the market said of a skill when it was installed.
@@ -44,20 +43,6 @@ pub struct Listing {
     pub standing: Standing,
 }
 
-/// Those in `SSL_CERT_FILE`, as a company's own market needs, or else the built-in ones.
-fn authorities() -> Result<RootCerts> {
-    let Some(file) = std::env::var_os("SSL_CERT_FILE").filter(|it| !it.is_empty()) else {
-        return Ok(RootCerts::WebPki);
-    };
-    let pem = files::read(file.as_ref(), 16 << 20)
-        .map_err(|error| fault!(ValidationError, "SSL_CERT_FILE: {error}"))?;
-    let certificates = parse_pem(&pem).filter_map(|item| match item {
-        Ok(PemItem::Certificate(certificate)) => Some(certificate),
-        _ => None,
-    });
-    Ok(RootCerts::new_with_certs(&certificates.collect::<Vec<_>>()))
-}
-
 impl Market {
     pub fn new(base: &str, token: Option<String>, backoff: Backoff) -> Result<Self> {
         let base = (Url::parse(base)
@@ -76,23 +61,29 @@ impl Market {
         };
         let is_secure = base.scheme() == "https";
         #[expect(deprecated, reason = "the other provider needs cmake to build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = ureq::Agent::config_builder()
-            .tls_config(
-                TlsConfig::builder()
-                    .unversioned_rustls_crypto_provider(provider)
-                    .root_certs(authorities()?)
-                    .build(),
-            )
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut builder = Client::builder()
             .https_only(is_secure)
-            .http_status_as_error(false)
-            .user_agent(concat!("driver/", env!("CARGO_PKG_VERSION")))
-            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local));
+            .user_agent(concat!("driver/", env!("CARGO_PKG_VERSION")));
+        if is_local {
+            builder = builder.no_proxy();
+        }
+        if is_local && !is_secure {
+            // Plain HTTP on loopback works on a machine that has no certificates.
+            builder = builder.tls_certs_only([]);
+        }
+        let client = builder.build().map_err(|error| {
+            fault!(
+                ValidationError,
+                "HTTPS cannot be set up ({:#}); install ca-certificates, or correct SSL_CERT_FILE",
+                anyhow::Error::from(error)
+            )
+        })?;
         Ok(Self {
             base,
-            token: token.filter(|_| is_secure || is_local),
+            token: if is_secure || is_local { token } else { None },
             backoff,
-            agent: config.build().into(),
+            client,
         })
     }
 
@@ -135,23 +126,15 @@ impl Market {
         wait: &mut Duration,
     ) -> Result<Vec<u8>> {
         let market = self.base.origin().ascii_serialization();
-        let failed = |error| match error {
-            ureq::Error::BodyExceedsLimit(_) => fault!(
-                BudgetExceeded,
-                "the market {market} sent more than {limit_bytes} bytes"
-            ),
-            error => fault!(Unavailable, "the market {market} is unreachable ({error})"),
+        let unreachable = |error: anyhow::Error| {
+            let cause = error.root_cause();
+            fault!(Unavailable, "the market {market} is unreachable ({cause})")
         };
-        let mut request = self
-            .agent
-            .get(url.as_str())
-            .config()
-            .timeout_global(Some(time_limit))
-            .build();
+        let mut request = self.client.get(url.clone()).timeout(time_limit);
         if let Some(token) = &self.token {
-            request = request.header("Authorization", format!("Bearer {token}"));
+            request = request.bearer_auth(token);
         }
-        let mut response = request.call().map_err(failed)?;
+        let response = request.send().map_err(|error| unreachable(error.into()))?;
         let asked = response
             .headers()
             .get("retry-after")
@@ -160,12 +143,15 @@ impl Market {
         let status = response.status().as_u16();
         let (kind, advice) = match status {
             200..300 => {
-                return response
-                    .body_mut()
-                    .with_config()
-                    .limit(limit_bytes)
-                    .read_to_vec()
-                    .map_err(failed);
+                let mut body = Vec::new();
+                let read = response.take(limit_bytes + 1).read_to_end(&mut body);
+                read.map_err(|error| unreachable(error.into()))?;
+                require!(
+                    body.len() as u64 <= limit_bytes,
+                    BudgetExceeded,
+                    "the market {market} sent more than {limit_bytes} bytes"
+                );
+                return Ok(body);
             }
             408 | 429 | 500.. => (ErrorKind::Unavailable, ""),
             401 | 403 => (

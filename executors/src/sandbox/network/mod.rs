@@ -7,6 +7,7 @@
 //! sandbox's image, and it fails closed: without the host's end there is no way out.
 
 mod allow;
+mod http;
 mod proxy;
 mod relay;
 mod relay_image;
@@ -29,7 +30,7 @@ pub use self::allow::HostRule;
 use self::allow::Target;
 use self::proxy::Proxy;
 pub use self::relay::serve as serve_relay;
-use self::tunnel::{Side, Tunnel};
+use self::tunnel::{Mode, Tunnel};
 use self::upstream::Upstream;
 use super::container::{Containers, confined};
 use super::engine::Engine;
@@ -140,7 +141,7 @@ impl Link {
             notes.clone(),
         ));
         let mut connections = JoinSet::new();
-        let (tunnel, drive) = Tunnel::new(Side::Host, frames, input, move |listener, stream| {
+        let (tunnel, drive) = Tunnel::new(Mode::Server, frames, input, move |listener, stream| {
             while connections.try_join_next().is_some() {}
             let proxy = Arc::clone(&proxy);
             connections.spawn(async move {

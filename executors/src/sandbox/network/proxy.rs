@@ -6,15 +6,14 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
-use url::Url;
 
 use super::allow::{HostRule, Target};
+use super::http::{Request, read_head};
 use super::upstream::Upstream;
 
-const MAX_HEAD_BYTES: u64 = 64 * 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Keeps a scan of many hosts from filling the log.
 const MAX_NOTES: usize = 100;
@@ -134,68 +133,9 @@ async fn refuse(
     Ok(())
 }
 
-/// Reads an HTTP message's lines up to the empty one, without their line ends.
-pub(super) async fn read_head(
-    reader: &mut BufReader<impl AsyncRead + Unpin>,
-) -> io::Result<Vec<Vec<u8>>> {
-    let mut reader = reader.take(MAX_HEAD_BYTES);
-    let mut lines = Vec::new();
-    loop {
-        let mut line = Vec::new();
-        reader.read_until(b'\n', &mut line).await?;
-        if !line.ends_with(b"\n") {
-            return Err(io::Error::other("an HTTP head is cut short or too long"));
-        }
-        match line.trim_ascii_end() {
-            [] => return Ok(lines),
-            line => lines.push(line.to_vec()),
-        }
-    }
-}
-
-struct Request {
-    target: Target,
-    /// `None` for CONNECT.
-    head_for_server: Option<Vec<u8>>,
-}
-
-impl Request {
-    fn parse(head: &[Vec<u8>]) -> Option<Self> {
-        let (first, headers) = head.split_first()?;
-        let words: Vec<&str> = str::from_utf8(first).ok()?.split(' ').collect();
-        let [method, place, version] = words[..] else {
-            return None;
-        };
-        if method == "CONNECT" {
-            return Some(Self {
-                target: Target::parse(place)?,
-                head_for_server: None,
-            });
-        }
-        let url = Url::parse(place).ok().filter(|u| u.scheme() == "http")?;
-        let path = &url[url::Position::BeforePath..url::Position::AfterQuery];
-        let host = &url[url::Position::BeforeHost..url::Position::AfterPort];
-        // Without `close`, the client would send its request for another host down this connection.
-        let mut rewritten =
-            format!("{method} {path} {version}\r\nHost: {host}\r\nConnection: close\r\n")
-                .into_bytes();
-        for header in headers {
-            let name = header.to_ascii_lowercase();
-            let replaced = ["host:", "connection:", "keep-alive:", "proxy-"];
-            if !replaced.iter().any(|it| name.starts_with(it.as_bytes())) {
-                rewritten.extend([header, &b"\r\n"[..]].concat());
-            }
-        }
-        rewritten.extend(b"\r\n");
-        Some(Self {
-            target: Target::of_url(&url)?,
-            head_for_server: Some(rewritten),
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use tokio::io::AsyncReadExt;
     use tokio::net::TcpListener;
 
     use super::*;
@@ -233,7 +173,7 @@ mod tests {
     async fn an_allowed_host_is_reached_by_connect_and_by_url() {
         let server = echo_server().await;
         let request = format!("CONNECT {server} HTTP/1.1\r\n\r\nhello");
-        let (reply, notes) = ask(&server, Upstream::default(), &request).await;
+        let (reply, notes) = ask(&server, Upstream::new(|_| None), &request).await;
         assert_eq!((&*reply, notes), ("HTTP/1.1 200 OK\r\n\r\nhello", vec![]));
 
         let request = format!(
@@ -241,7 +181,7 @@ mod tests {
              Proxy-Connection: keep-alive\r\nX: y\r\n\r\nbody"
         );
         assert_eq!(
-            ask(&server, Upstream::default(), &request).await.0,
+            ask(&server, Upstream::new(|_| None), &request).await.0,
             format!(
                 "POST /a?b HTTP/1.1\r\nHost: {server}\r\nConnection: close\r\nX: y\r\n\r\nbody"
             )
@@ -256,7 +196,7 @@ mod tests {
             format!("GET http://{other}/ HTTP/1.1\r\nHost: {allowed}\r\n\r\n"),
             format!("GET http://{allowed}@{other}/ HTTP/1.1\r\n\r\n"),
         ] {
-            let (reply, notes) = ask(&allowed, Upstream::default(), &request).await;
+            let (reply, notes) = ask(&allowed, Upstream::new(|_| None), &request).await;
             assert!(reply.starts_with("HTTP/1.1 403"), "{reply}");
             assert!(notes[0].starts_with(&format!("refused {other}:")));
         }
@@ -266,14 +206,14 @@ mod tests {
     async fn what_is_not_a_proxy_request_goes_nowhere() {
         let server = echo_server().await;
         for request in ["\r\n", "GET / HTTP/1.1\r\n\r\n", "CONNECT a HTTP/1.1\n\n"] {
-            let (reply, _) = ask(&server, Upstream::default(), request).await;
+            let (reply, _) = ask(&server, Upstream::new(|_| None), request).await;
             assert!(reply.starts_with("HTTP/1.1 400"), "{reply}");
         }
         let endless = format!(
             "CONNECT {server} HTTP/1.1\r\n{}\r\n",
             "X: y\r\n".repeat(20_000)
         );
-        assert_eq!(ask(&server, Upstream::default(), &endless).await.0, "");
+        assert_eq!(ask(&server, Upstream::new(|_| None), &endless).await.0, "");
     }
 
     #[tokio::test]
@@ -286,14 +226,14 @@ mod tests {
             let head = read_head(&mut stream).await.unwrap();
             let reply = b"HTTP/1.1 200 OK\r\n\r\nhello";
             stream.write_all(reply).await.unwrap();
-            String::from_utf8(head.join(&b'\n')).unwrap()
+            String::from_utf8(head).unwrap()
         };
         let request = "CONNECT a.api.invalid:443 HTTP/1.1\r\n\r\n";
         let (head, (reply, _)) = tokio::join!(office, ask("*.api.invalid", upstream, request));
         assert_eq!(
             head,
-            "CONNECT a.api.invalid:443 HTTP/1.1\nHost: a.api.invalid:443\n\
-             Proxy-Authorization: Basic bWU6cEBzcw=="
+            "CONNECT a.api.invalid:443 HTTP/1.1\r\nHost: a.api.invalid:443\r\n\
+             Proxy-Authorization: Basic bWU6cEBzcw==\r\n\r\n"
         );
         assert_eq!(reply, "HTTP/1.1 200 OK\r\n\r\nhello");
     }

@@ -11,17 +11,17 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 use super::allow::Target;
-use super::tunnel::{Side, Tunnel};
+use super::tunnel::{Mode, Tunnel};
 
 /// What the relay prints once it listens. It changes whenever the frames do.
-pub(super) const READY: &[u8] = b"relay 1\n";
+pub(super) const READY: &[u8] = b"relay 2\n";
 /// Each connection costs the host a file descriptor. More than this wait their turn.
 const MAX_CONNECTIONS_PER_PORT: usize = 256;
 
 /// Listens on each loopback `host:port` of `listen`, until stdin closes.
 pub async fn serve(listen: &[String]) -> io::Result<()> {
     let (input, output) = (tokio::io::stdin(), tokio::io::stdout());
-    let (tunnel, drive) = Tunnel::new(Side::Relay, input, output, |port, stream| {
+    let (tunnel, drive) = Tunnel::new(Mode::Client, input, output, |port, stream| {
         tokio::spawn(join_published_port(port, stream));
     });
     let mut listeners = Vec::new();
@@ -32,13 +32,13 @@ pub async fn serve(listen: &[String]) -> io::Result<()> {
     }
     io::stdout().write_all(READY)?;
     for (listener, name) in listeners {
-        tokio::spawn(carry(listener, Arc::clone(&tunnel), name));
+        tokio::spawn(carry(listener, tunnel.clone(), name));
     }
     drive.await
 }
 
 /// Sends each connection to `listener` through the tunnel, for `destination`.
-pub(super) async fn carry(listener: TcpListener, tunnel: Arc<Tunnel>, destination: String) {
+pub(super) async fn carry(listener: TcpListener, tunnel: Tunnel, destination: String) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS_PER_PORT));
     while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
         let Ok((mut client, _)) = listener.accept().await else {

@@ -1,183 +1,148 @@
-//! Many connections over one pair of pipes.
+//! Many connections over one pair of pipes, multiplexed by yamux.
 //!
-//! A frame is a kind (1 byte), a connection's id (4), a length (2) and that many bytes. Each
-//! connection has a window of its own, so a slow reader holds up no other and memory is bounded.
+//! A stream carries chunks, each after its length. The first names the destination, and an empty
+//! one ends the data. yamux's own half-close is not used: a stream that is dropped after it sends
+//! no reset, so a client that writes to a server that has hung up would wait for ever.
 
-use std::collections::HashMap;
+use std::future::poll_fn;
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::task::{Poll, ready};
 
-use parking_lot::{Mutex, MutexGuard};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
+use tokio::sync::mpsc;
+use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+pub(super) use yamux::Mode;
 
-const FRAME_BYTES: usize = 32 * 1024;
-const WINDOW_FRAMES: usize = 16;
+const CHUNK_BYTES: usize = 32 * 1024;
+/// yamux ends the whole tunnel past this, so it is far above what the relay lets in.
+const MAX_STREAMS: usize = 8192;
 
-/// A new connection. The payload names where it goes.
-const OPEN: u8 = 1;
-const DATA: u8 = 2;
-/// One `DATA` frame was consumed.
-const CONSUMED: u8 = 3;
-/// No more `DATA` follows.
-const END: u8 = 4;
-/// Nobody reads this connection any more.
-const UNWANTED: u8 = 5;
+/// A connection's destination, and one end of it.
+type Connection = (String, DuplexStream);
 
-/// The two ends number their connections apart.
-#[derive(Clone, Copy)]
-pub(super) enum Side {
-    Host = 0,
-    Relay = 1,
-}
-
-struct Connection {
-    /// `None` after `END`.
-    received: Option<mpsc::Sender<Vec<u8>>>,
-    window: Arc<Semaphore>,
-}
-
+#[derive(Clone)]
 pub(super) struct Tunnel {
-    outbox: mpsc::UnboundedSender<Vec<u8>>,
-    connections: Mutex<HashMap<u32, Connection>>,
-    next_id: AtomicU32,
+    to_open: mpsc::UnboundedSender<Connection>,
 }
 
 impl Tunnel {
     /// Returns the tunnel and the future that drives it, which ends when a pipe closes.
-    /// `accept` gets each connection that the other side opens.
+    /// `accept` gets each connection that the other side opens. The two sides differ in `mode`.
     pub fn new(
-        side: Side,
+        mode: Mode,
         input: impl AsyncRead + Unpin,
         mut output: impl AsyncWrite + Unpin,
-        accept: impl FnMut(String, DuplexStream),
-    ) -> (Arc<Self>, impl Future<Output = io::Result<()>>) {
-        let (outbox, mut frames) = mpsc::unbounded_channel::<Vec<u8>>();
-        let tunnel = Arc::new(Self {
-            outbox,
-            connections: Mutex::default(),
-            next_id: AtomicU32::new(side as u32),
-        });
-        let this = Arc::clone(&tunnel);
-        let drive = async move {
-            let write = async {
-                while let Some(frame) = frames.recv().await {
-                    output.write_all(&frame).await?;
-                    output.flush().await?;
-                }
-                Ok(())
-            };
-            let result = tokio::select! {
-                result = write => result,
-                result = this.receive(BufReader::new(input), accept) => result,
-            };
-            for (_, connection) in this.connections().drain() {
-                connection.window.close();
-            }
-            result
-        };
-        (tunnel, drive)
-    }
-
-    pub fn open(self: &Arc<Self>, destination: &str) -> DuplexStream {
-        let id = self.next_id.fetch_add(2, Ordering::Relaxed);
-        self.send(OPEN, id, destination.as_bytes());
-        self.register(id)
-    }
-
-    async fn receive(
-        self: &Arc<Self>,
-        mut input: impl AsyncRead + Unpin,
         mut accept: impl FnMut(String, DuplexStream),
-    ) -> io::Result<()> {
-        loop {
-            let kind = match input.read_u8().await {
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
-                kind => kind?,
-            };
-            let id = input.read_u32().await?;
-            let mut payload = vec![0; input.read_u16().await?.into()];
-            input.read_exact(&mut payload).await?;
-            if kind == OPEN {
-                accept(String::from_utf8_lossy(&payload).into(), self.register(id));
-                continue;
-            }
-            let mut connections = self.connections();
-            let Some(connection) = connections.get_mut(&id) else {
-                continue;
-            };
-            match (kind, &connection.received) {
-                (DATA, Some(received)) => {
-                    if let Err(mpsc::error::TrySendError::Full(_)) = received.try_send(payload) {
-                        return Err(io::Error::other("the other side overran its window"));
-                    }
+    ) -> (Self, impl Future<Output = io::Result<()>>) {
+        // yamux stops reading while it cannot answer a ping, which would deadlock two full pipes.
+        // The streams' fixed windows bound this queue.
+        let (queue, mut queued) = tokio::io::duplex(usize::MAX);
+        let mut config = yamux::Config::default();
+        config
+            .set_max_connection_receive_window(Some(MAX_STREAMS * yamux::DEFAULT_CREDIT as usize))
+            .set_max_num_streams(MAX_STREAMS);
+        let mut yamux =
+            yamux::Connection::new(tokio::io::join(input, queue).compat(), config, mode);
+        let (to_open, mut requests) = mpsc::unbounded_channel();
+        let (to_accept, mut opened) = mpsc::unbounded_channel();
+        let mut waiting = None;
+        let multiplex = poll_fn(move |cx| {
+            loop {
+                if waiting.is_none()
+                    && let Poll::Ready(request) = requests.poll_recv(cx)
+                {
+                    waiting = request;
                 }
-                (CONSUMED, _) => connection.window.add_permits(1),
-                (END, _) => connection.received = None,
-                (UNWANTED, _) => connection.window.close(),
-                _ => return Err(io::Error::other(format!("unexpected frame {kind}"))),
+                if let Some(request) = waiting.take() {
+                    if let Poll::Ready(stream) = yamux.poll_new_outbound(cx)? {
+                        tokio::spawn(open_stream(stream.compat(), request));
+                        continue;
+                    }
+                    waiting = Some(request);
+                }
+                let Some(stream) = ready!(yamux.poll_next_inbound(cx)?) else {
+                    return Poll::Ready(Ok::<(), yamux::ConnectionError>(()));
+                };
+                tokio::spawn(accept_stream(stream.compat(), to_accept.clone()));
             }
-        }
+        });
+        let drive = async move {
+            let hand_over = async {
+                while let Some((destination, local)) = opened.recv().await {
+                    accept(destination, local);
+                }
+            };
+            tokio::select! {
+                result = multiplex => result.map_err(io::Error::other),
+                result = tokio::io::copy(&mut queued, &mut output) => result.map(drop),
+                () = hand_over => Ok(()),
+            }
+        };
+        (Self { to_open }, drive)
     }
 
-    fn register(self: &Arc<Self>, id: u32) -> DuplexStream {
-        let (ours, theirs) = tokio::io::duplex(FRAME_BYTES);
-        let (sender, received) = mpsc::channel(WINDOW_FRAMES);
-        let window = Arc::new(Semaphore::new(WINDOW_FRAMES));
-        let connection = Connection {
-            received: Some(sender),
-            window: Arc::clone(&window),
-        };
-        self.connections().insert(id, connection);
-        let this = Arc::clone(self);
-        tokio::spawn(async move {
-            let (reader, writer) = tokio::io::split(ours);
-            tokio::join!(
-                this.forward(id, reader, &window),
-                this.deliver(id, received, writer)
-            );
-            this.connections().remove(&id);
-        });
+    pub fn open(&self, destination: &str) -> DuplexStream {
+        let (ours, theirs) = tokio::io::duplex(CHUNK_BYTES);
+        // It fails only when the tunnel has ended, and then `theirs` is closed too.
+        let _ = self.to_open.send((destination.to_owned(), ours));
         theirs
     }
+}
 
-    async fn forward(&self, id: u32, mut reader: impl AsyncRead + Unpin, window: &Semaphore) {
-        let mut buffer = vec![0; FRAME_BYTES];
-        while let Ok(permit) = window.acquire().await
-            && let Ok(length @ 1..) = reader.read(&mut buffer).await
+async fn open_stream(
+    mut stream: Compat<yamux::Stream>,
+    (destination, local): Connection,
+) -> io::Result<()> {
+    write_chunk(&mut stream, destination.as_bytes()).await?;
+    read_chunk(&mut stream).await?;
+    pump(stream, local).await
+}
+
+async fn accept_stream(
+    mut stream: Compat<yamux::Stream>,
+    to_accept: mpsc::UnboundedSender<Connection>,
+) -> io::Result<()> {
+    let destination =
+        String::from_utf8(read_chunk(&mut stream).await?).map_err(io::Error::other)?;
+    // yamux acknowledges a stream with its first write, and opens no more while 256 wait for that.
+    write_chunk(&mut stream, &[]).await?;
+    let (ours, theirs) = tokio::io::duplex(CHUNK_BYTES);
+    let _ = to_accept.send((destination, theirs));
+    pump(stream, ours).await
+}
+
+/// Copies both ways until each direction has ended or failed. Dropping the stream then resets it.
+async fn pump(stream: Compat<yamux::Stream>, local: DuplexStream) -> io::Result<()> {
+    let (mut from_peer, mut to_peer) = tokio::io::split(stream);
+    let (mut from_local, mut to_local) = tokio::io::split(local);
+    let send = async {
+        let mut buffer = vec![0; CHUNK_BYTES];
+        while let length @ 1.. = from_local.read(&mut buffer).await? {
+            write_chunk(&mut to_peer, &buffer[..length]).await?;
+        }
+        write_chunk(&mut to_peer, &[]).await
+    };
+    let receive = async {
+        while let Ok(chunk) = read_chunk(&mut from_peer).await
+            && !chunk.is_empty()
         {
-            permit.forget();
-            self.send(DATA, id, &buffer[..length]);
+            to_local.write_all(&chunk).await?;
         }
-        self.send(END, id, &[]);
-    }
+        to_local.shutdown().await
+    };
+    let (sent, received) = tokio::join!(send, receive);
+    sent.and(received)
+}
 
-    async fn deliver(
-        &self,
-        id: u32,
-        mut received: mpsc::Receiver<Vec<u8>>,
-        mut writer: impl AsyncWrite + Unpin,
-    ) {
-        while let Some(data) = received.recv().await {
-            if writer.write_all(&data).await.is_err() {
-                return self.send(UNWANTED, id, &[]);
-            }
-            self.send(CONSUMED, id, &[]);
-        }
-        let _ = writer.shutdown().await;
-    }
+async fn write_chunk(stream: &mut (impl AsyncWrite + Unpin), chunk: &[u8]) -> io::Result<()> {
+    let length = (chunk.len() as u16).to_be_bytes();
+    stream.write_all(&[&length, chunk].concat()).await
+}
 
-    fn send(&self, kind: u8, id: u32, payload: &[u8]) {
-        let length = (payload.len() as u16).to_be_bytes();
-        let frame = [&[kind][..], &id.to_be_bytes(), &length, payload].concat();
-        // It fails only when the tunnel has ended, and then every connection ends too.
-        let _ = self.outbox.send(frame);
-    }
-
-    fn connections(&self) -> MutexGuard<'_, HashMap<u32, Connection>> {
-        self.connections.lock()
-    }
+async fn read_chunk(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
+    let mut chunk = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut chunk).await?;
+    Ok(chunk)
 }
 
 #[cfg(test)]
@@ -185,7 +150,7 @@ mod tests {
     use super::*;
 
     /// A tunnel whose far side echoes, never reads, or hangs up, as the destination says.
-    fn tunnel() -> Arc<Tunnel> {
+    fn tunnel() -> Tunnel {
         let (near, far) = tokio::io::duplex(4096);
         let serve = |destination: String, stream: DuplexStream| {
             tokio::spawn(async move {
@@ -198,9 +163,9 @@ mod tests {
             });
         };
         let (input, output) = tokio::io::split(far);
-        tokio::spawn(Tunnel::new(Side::Host, input, output, serve).1);
+        tokio::spawn(Tunnel::new(Mode::Server, input, output, serve).1);
         let (input, output) = tokio::io::split(near);
-        let (tunnel, drive) = Tunnel::new(Side::Relay, input, output, |_, _| {});
+        let (tunnel, drive) = Tunnel::new(Mode::Client, input, output, |_, _| {});
         tokio::spawn(drive);
         tunnel
     }
@@ -227,6 +192,16 @@ mod tests {
     #[tokio::test]
     async fn writing_to_a_closed_connection_fails() {
         let mut closed = tunnel().open("hang up");
+        assert_eq!(closed.read(&mut [0]).await.unwrap(), 0);
         assert!(closed.write_all(&vec![0; 2 << 20]).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn many_silent_connections_leave_room_for_another() {
+        let tunnel = tunnel();
+        let _silent: Vec<_> = (0..600).map(|_| tunnel.open("deaf")).collect();
+        let mut echo = tunnel.open("echo");
+        echo.write_u8(7).await.unwrap();
+        assert_eq!(echo.read_u8().await.unwrap(), 7);
     }
 }
