@@ -5,6 +5,7 @@ pub mod cancel;
 pub mod clock;
 pub mod crash;
 pub mod digest;
+pub mod encoding;
 pub mod exit;
 pub mod files;
 pub mod id;

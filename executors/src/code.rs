@@ -97,7 +97,6 @@ impl Language {
     }
 
     fn normalise(self, source: &str) -> String {
-        let source = source.trim_start_matches('\u{feff}');
         match self {
             _ if !source.contains('\n') => source.replace('\r', "\n"),
             Self::Shell | Self::Bash | Self::Sh => source.replace("\r\n", "\n"),

@@ -21,17 +21,21 @@ pub fn text_argument(argument: &str) -> io::Result<String> {
     if argument != "-" {
         return Ok(argument.to_owned());
     }
-    let text = io::read_to_string(io::stdin().take(STDIN_LIMIT_BYTES + 1))?;
-    if text.len() as u64 > STDIN_LIMIT_BYTES {
+    let mut bytes = Vec::new();
+    io::stdin()
+        .take(STDIN_LIMIT_BYTES + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > STDIN_LIMIT_BYTES {
         return Err(io::Error::other(format!(
             "stdin has more than {STDIN_LIMIT_BYTES} bytes"
         )));
     }
-    Ok(text)
+    let text = base::encoding::decode(&bytes);
+    Ok(text
+        .map_err(|error| io::Error::other(format!("stdin: {error}")))?
+        .into_owned())
 }
 
 pub fn json_argument<T: DeserializeOwned>(argument: &str) -> io::Result<T> {
-    Ok(serde_json::from_str(
-        text_argument(argument)?.trim_start_matches('\u{feff}'),
-    )?)
+    Ok(serde_json::from_str(&text_argument(argument)?)?)
 }

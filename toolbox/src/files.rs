@@ -78,13 +78,8 @@ pub fn read_text_below(root: &Path, path: &Path, limit_bytes: u64) -> Result<Str
 }
 
 fn decode(bytes: &[u8], path: &Path) -> Result<String> {
-    let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
-    require!(
-        !damaged,
-        ValidationError,
-        "{} is not UTF-8; save it as UTF-8",
-        path.display()
-    );
+    let text = base::encoding::decode(bytes)
+        .map_err(|error| fault!(ValidationError, "{}: {error}", path.display()))?;
     Ok(crate::text::with_plain_line_ends(&text))
 }
 

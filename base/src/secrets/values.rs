@@ -161,8 +161,7 @@ impl Found {
         let mut bytes = Vec::new();
         let read = |file: File| file.take(MOST_FILE_BYTES).read_to_end(&mut bytes);
         if path.is_file() && File::open(path).and_then(read).is_ok() {
-            let text = String::from_utf8_lossy(&bytes);
-            self.add_file(path, text.trim_start_matches('\u{feff}'));
+            self.add_file(path, &crate::encoding::decode_lossy(&bytes));
         }
     }
 

@@ -127,10 +127,8 @@ impl Line {
 /// Python writes `NaN` and `Infinity`, which JSON lacks. They are read as null, so that one such
 /// number does not cost the whole line.
 pub(super) fn read_object<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
-    let text = std::str::from_utf8(line)
-        .ok()?
-        .trim_start_matches('\u{feff}')
-        .trim();
+    let text = base::encoding::decode(line).ok()?;
+    let text = text.trim();
     if !text.starts_with('{') {
         return None;
     }

@@ -15,18 +15,11 @@ pub struct Foreign {
 
 impl Foreign {
     pub fn read(path: &Path) -> Result<Self, Problems> {
-        let bytes = text::read_bytes(path)?;
-        let (text, fault) = text::decode(&bytes);
-        let file = Self::new(path, &text);
-        let end = file.text.len();
-        match fault {
-            Some(fault) => Err(file.locate(vec![Fault {
-                offset: Some(end),
-                ..fault
-            }])),
-            None if file.text.trim().is_empty() => Err(file.locate(vec![super::empty()])),
-            None => Ok(file),
+        let file = Self::new(path, &text::read_text(path)?);
+        if file.text.trim().is_empty() {
+            return Err(file.locate(vec![super::empty()]));
         }
+        Ok(file)
     }
 
     /// Text that was taken out of the file in some other way.

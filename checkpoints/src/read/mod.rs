@@ -65,8 +65,7 @@ pub(crate) fn parse(path: &Path, bytes: Vec<u8>, schema: &Schema) -> Result<Pars
 
 impl Source {
     fn document(&self, schema: &Schema) -> Result<(Syntax, Value, Vec<Fault>), Fault> {
-        let (text, fault) = text::decode(&self.bytes);
-        fault.map_or(Ok(()), Err)?;
+        let text = text::decode(&self.bytes)?;
         if !self.has_extension(&["yaml", "yml"])
             && let Some(mut document) = json::parse_plain(&text)
         {
@@ -118,7 +117,7 @@ impl Source {
         }
         let omitted = faults.len().saturating_sub(Problems::MOST_LISTED);
         faults.truncate(Problems::MOST_LISTED);
-        let (text, _) = text::decode(&self.bytes);
+        let text = base::encoding::decode_lossy(&self.bytes);
         if faults.iter().any(|fault| fault.offset.is_none())
             && let Ok((_, tree)) = self.tree(&text)
         {

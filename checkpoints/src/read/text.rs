@@ -1,13 +1,14 @@
-//! Bytes to text, however the user's editor saved them.
+//! Reading a file within the size limit.
 
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use base::encoding;
 use rustix::fs::{Mode, OFlags};
 
-use super::MAX_BYTES;
+use super::{MAX_BYTES, Source, Syntax};
 use crate::problem::{Fault, Kind, Problems};
 
 pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>, Problems> {
@@ -15,13 +16,19 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>, Problems> {
     read_optional(path)?.ok_or_else(missing)
 }
 
-/// Prose, in which a stray byte is better replaced than refused.
 pub(crate) fn read_text(path: &Path) -> Result<String, Problems> {
     let bytes = read_bytes(path)?;
-    Ok(match decode(&bytes) {
-        (text, None) => text.into_owned(),
-        (_, Some(_)) => String::from_utf8_lossy(&bytes).into_owned(),
-    })
+    match decode(&bytes) {
+        Ok(text) => Ok(text.into_owned()),
+        Err(fault) => {
+            let source = Source {
+                path: path.to_owned(),
+                bytes,
+                syntax: Syntax::Json,
+            };
+            Err(source.locate(vec![fault]))
+        }
+    }
 }
 
 /// `None` if there is no such file.
@@ -66,46 +73,13 @@ pub(crate) fn read_optional(path: &Path) -> Result<Option<Vec<u8>>, Problems> {
     Ok(Some(bytes))
 }
 
-/// The text up to the first byte that cannot be decoded, and the fault if there is such a byte.
-pub(super) fn decode(bytes: &[u8]) -> (Cow<'_, str>, Option<Fault>) {
-    let (text, whole) = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => (Cow::Borrowed(""), false),
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] => utf8(rest),
-        _ => utf8(bytes),
-    };
-    let fault = (!whole).then(|| Fault {
+pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Fault> {
+    encoding::decode(bytes).map_err(|error| Fault {
         kind: Kind::Unreadable,
         ..Fault::syntax(
-            text.len(),
-            "this is neither UTF-8 nor UTF-16 text",
+            error.before.len(),
+            "this is not UTF-8 text",
             "save the file as UTF-8",
         )
-    });
-    (text, fault)
-}
-
-fn utf8(bytes: &[u8]) -> (Cow<'_, str>, bool) {
-    match std::str::from_utf8(bytes) {
-        Ok(text) => (text.into(), true),
-        Err(error) => (
-            String::from_utf8_lossy(&bytes[..error.valid_up_to()]),
-            false,
-        ),
-    }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (Cow<'_, str>, bool) {
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::with_capacity(pairs.len());
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        match decoded {
-            Ok(c) => text.push(c),
-            Err(_) => return (text.into(), false),
-        }
-    }
-    (text.into(), odd.is_empty())
+    })
 }

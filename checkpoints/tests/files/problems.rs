@@ -139,11 +139,7 @@ fn other_mistakes_are_named() {
         "{\n<<<<<<< HEAD\n}",
         "2:1 this is a merge conflict",
     );
-    assert_one(
-        "j.json",
-        b"{\n\"a\": \"\xe9\"}",
-        "2:7 this is neither UTF-8",
-    );
+    assert_one("j.json", b"{\n\"a\": \"\xe9\"}", "2:7 this is not UTF-8");
     assert_one("j.json", "```json\n{}\n```", "Markdown fence");
     assert_one("j.json", "[]", "the top level cannot be a list");
     let with =
@@ -293,4 +289,12 @@ fn briefs_are_looked_up_from_the_root_then_beside_the_job() {
     assert_eq!(brief().unwrap().unwrap(), "beside");
     fs::write(root.join("b.md"), "\u{feff}root").unwrap();
     assert_eq!(brief().unwrap().unwrap(), "root");
+    for bytes in [&b"one\nZo\xeb"[..], b"one\nZo\0"] {
+        fs::write(root.join("b.md"), bytes).unwrap();
+        let problem = brief().unwrap_err().to_string();
+        assert!(
+            problem.contains("b.md:2:3: this is not UTF-8 text"),
+            "{problem}"
+        );
+    }
 }

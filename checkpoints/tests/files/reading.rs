@@ -66,7 +66,7 @@ fn the_short_form_gets_its_defaults() {
 fn every_way_of_saving_gives_the_same_job() {
     let utf16 =
         |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
-    let forms: [(&str, Vec<u8>); 13] = [
+    let forms: [(&str, Vec<u8>); 12] = [
         ("bom.json", format!("\u{feff}{CLEAN}").into()),
         ("crlf.json", CLEAN.replace('\n', "\r\n").into()),
         (
@@ -77,7 +77,6 @@ fn every_way_of_saving_gives_the_same_job() {
             "be.json",
             utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes),
         ),
-        ("bare.json", utf16(CLEAN, u16::to_le_bytes)),
         ("comments.json", format!("// one\n/* two */{CLEAN}").into()),
         ("commas.json", CLEAN.replace("}\n", ",},\n").into()),
         (

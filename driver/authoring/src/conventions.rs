@@ -81,8 +81,7 @@ fn rule_files(root: &Path) -> Vec<String> {
 
 fn read(root: &Path, name: &str) -> Option<String> {
     let path = Some(root.join(name)).filter(|path| path.is_file())?;
-    let text = String::from_utf8_lossy(&fs::read(path).ok()?).into_owned();
-    Some(text.trim_start_matches('\u{feff}').into())
+    Some(base::encoding::decode_lossy(&fs::read(path).ok()?).into_owned())
 }
 
 fn cargo(root: &Path) -> Option<Toolchain> {

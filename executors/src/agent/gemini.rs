@@ -97,9 +97,11 @@ fn mirror(users_home: &Path, home: &Path) -> io::Result<Value> {
         }
     }
     let path = users_home.join(".gemini/settings.json");
-    match fs::read_to_string(&path) {
+    match fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(json!({})),
-        read => (read.and_then(|text| settings_object(&text))).map_err(|error| at(&path, error)),
+        read => read
+            .and_then(|bytes| settings_object(&base::encoding::decode(&bytes)?))
+            .map_err(|error| at(&path, error)),
     }
 }
 

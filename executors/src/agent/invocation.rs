@@ -167,7 +167,6 @@ pub(super) fn toml_string(text: &str) -> String {
 
 /// Parses a CLI's own settings, which may have comments.
 pub(super) fn settings_object(text: &str) -> io::Result<serde_json::Value> {
-    let text = text.trim_start_matches('\u{feff}');
     let root = jsonc_parser::cst::CstRootNode::parse(text, &Default::default())
         .map_err(|error| io::Error::other(error.to_string()))?;
     let value = root.to_serde_value().unwrap_or(serde_json::json!({}));

@@ -45,16 +45,15 @@ pub(super) struct Stated {
 impl Stated {
     /// `None` for a blank file.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let problem = if bytes.len() > MAX_RESULT_BYTES {
-            "it is larger than 1 MiB".to_owned()
-        } else {
-            let text = decode(bytes);
-            match serde_json::from_str(&text) {
+        let problem = match base::encoding::decode(bytes) {
+            _ if bytes.len() > MAX_RESULT_BYTES => "it is larger than 1 MiB".to_owned(),
+            Err(error) => error.to_string(),
+            Ok(text) if text.trim().is_empty() => return None,
+            Ok(text) => match serde_json::from_str(&text) {
                 Ok(Value::Object(object)) => return Some(Self::read(&object)),
                 Ok(_) => "it must be a JSON object".to_owned(),
-                Err(_) if text.trim().is_empty() => return None,
                 Err(error) => format!("it is not JSON: {error}"),
-            }
+            },
         };
         Some(Self {
             problems: vec![problem],
@@ -186,17 +185,4 @@ fn without_nulls(unit: &Value) -> Value {
         fields.retain(|_, value| !value.is_null());
     }
     unit
-}
-
-/// UTF-8, or the UTF-16 that PowerShell writes.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    }
 }

@@ -33,10 +33,8 @@ impl BuildContext {
             beside.push(".dockerignore");
             let candidates = [beside.into(), folder.join(".dockerignore")];
             let ignore = match candidates.iter().find(|path| path.exists()) {
-                Some(path) => {
-                    Ignore::parse(&String::from_utf8_lossy(&read_file(path)?)).map_err(at(path))?
-                }
-                None => Ignore::parse("")?,
+                Some(path) => Ignore::parse(&read_file(path)?).map_err(at(path))?,
+                None => Ignore::parse(b"")?,
             };
             context.collect(Path::new(""), &ignore)?;
         }
@@ -146,9 +144,9 @@ struct Pattern {
 }
 
 impl Ignore {
-    fn parse(text: &str) -> io::Result<Self> {
+    fn parse(bytes: &[u8]) -> io::Result<Self> {
         // A line that is misread would put a secret in the image, so any line end counts.
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = base::encoding::decode(bytes)?.replace("\r\n", "\n");
         // The driver's own journal is in `.git`, and would defeat the cache on every run.
         let lines = [".git"].into_iter().chain(text.split(['\n', '\r']));
         let mut patterns = Vec::new();
@@ -226,14 +224,14 @@ mod tests {
             ("", ".git/config", true),
             ("!.git", ".git/config", false),
         ] {
-            let ignore = Ignore::parse(text).unwrap();
+            let ignore = Ignore::parse(text.as_bytes()).unwrap();
             assert_eq!(
                 ignore.excludes(Path::new(path)),
                 excluded,
                 "{text:?} {path}"
             );
         }
-        let error = Ignore::parse("fine\n[").err().unwrap();
+        let error = Ignore::parse(b"fine\n[").err().unwrap();
         assert!(error.to_string().starts_with("line 2:"));
     }
 

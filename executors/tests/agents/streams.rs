@@ -255,6 +255,8 @@ fn a_result_file_may_come_from_any_editor() {
     for bytes in [marked.into_bytes(), little, big] {
         assert_eq!(command(0, &bytes, "", ""), clean);
     }
+    let latin = command(0, b"{\"summary\": \"Zo\xeb\"}", "", "");
+    assert!(matches!(latin.ending, Ending::Failed { message } if message.contains("not UTF-8")));
 }
 
 #[test]

@@ -1,10 +1,9 @@
 //! HTML: a row for each block of text.
 
-use encoding_rs::Encoding;
+use base::encoding::{decode, decode_lossy};
 use html5gum::{Token, Tokenizer, naive_next_state};
 
 use super::model::{Builder, Document, Omission};
-use super::plain;
 
 const BLOCKS: &str = "address article aside blockquote body br caption dd details div dl dt fieldset \
     figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre \
@@ -14,15 +13,9 @@ const MEDIA: [&str; 8] = [
     "img", "svg", "video", "audio", "object", "embed", "iframe", "canvas",
 ];
 
-fn start_of(bytes: &[u8]) -> String {
-    plain::decode(&bytes[..bytes.len().min(4096)], None)
-        .text
-        .to_ascii_lowercase()
-}
-
 /// Markdown often opens with a tag or a comment too, so a fragment must also end with a tag.
 pub fn is_html(bytes: &[u8]) -> bool {
-    let start = start_of(bytes);
+    let start = decode_lossy(&bytes[..bytes.len().min(4096)]).to_ascii_lowercase();
     let mut rest = start.trim_start();
     while let Some((_, after)) = [("<!--", "-->"), ("<?", ">")]
         .iter()
@@ -46,22 +39,6 @@ pub fn is_html(bytes: &[u8]) -> bool {
     }
 }
 
-fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
-    let start = start_of(bytes);
-    let value = start
-        .split_once("charset=")?
-        .1
-        .trim_start_matches(['"', '\'']);
-    let encoding = Encoding::for_label(
-        value
-            .split(['"', '\'', ' ', ';', '>', '/'])
-            .next()?
-            .as_bytes(),
-    )?;
-    // These bytes are only asked about when they are not Unicode, whatever they claim.
-    Some(encoding).filter(|it| it.output_encoding() != encoding_rs::UTF_8)
-}
-
 #[derive(Default)]
 struct Flow {
     row: String,
@@ -71,10 +48,10 @@ struct Flow {
     cells: usize,
 }
 
-pub fn read(bytes: &[u8]) -> Document {
-    let decoded = plain::decode(bytes, declared_encoding(bytes));
+pub fn read(bytes: &[u8]) -> Result<Document, String> {
+    let text = decode(bytes).map_err(|error| error.to_string())?;
     let (mut builder, mut flow, mut media) = (Builder::with_one_part(), Flow::default(), 0);
-    let mut tokens = Tokenizer::new(&*decoded.text);
+    let mut tokens = Tokenizer::new(&*text);
     while let Some(Ok(token)) = tokens.next() {
         match token {
             Token::StartTag(tag) => {
@@ -98,13 +75,12 @@ pub fn read(bytes: &[u8]) -> Document {
         }
     }
     flow.end_row(&mut builder);
-    builder.omit(decoded.doubt);
     builder.omit(Omission::counted(
         "media",
         media,
         "images, frames or other embedded objects",
     ));
-    builder.finish("html")
+    Ok(builder.finish("html"))
 }
 
 impl Flow {

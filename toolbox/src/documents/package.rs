@@ -8,7 +8,7 @@ use quick_xml::events::Event;
 use zip::ZipArchive;
 
 use super::model::{Document, Omission};
-use super::{docx, plain, xlsx};
+use super::{docx, xlsx};
 
 const UNPACKED_LIMIT_BYTES: u64 = 256 << 20;
 
@@ -102,7 +102,7 @@ impl Package<'_> {
     pub fn walk(&mut self, name: &str, mut visit: impl FnMut(Node)) -> Result<(), String> {
         let mut bytes = Vec::new();
         self.unpack(name, &mut bytes)?;
-        let xml = plain::decode(&bytes, None).text;
+        let xml = base::encoding::decode(&bytes).map_err(|error| damaged(name, error))?;
         let mut reader = Reader::from_str(&xml);
         reader.config_mut().expand_empty_elements = true;
         let mut depth = 0_usize;

@@ -66,7 +66,7 @@ pub fn is_plain(bytes: &[u8]) -> bool {
 pub fn parse_here(bytes: &[u8]) -> Result<Document, String> {
     match format_of(bytes)? {
         Format::Text => plain::read(bytes),
-        Format::Html => Ok(html::read(bytes)),
+        Format::Html => html::read(bytes),
         Format::Package => package::read(bytes),
         Format::Pdf => pdf::read(bytes),
     }

@@ -44,15 +44,10 @@ fn text_is_read_in_the_encodings_that_people_save() {
         .encode_utf16()
         .flat_map(u16::to_le_bytes)
         .collect();
-    for bytes in [
-        &utf16[..],
-        "\u{feff}Zoë\rend\r".as_bytes(),
-        b"Zo\xeb\nend\n",
-    ] {
+    for bytes in [&utf16[..], "\u{feff}Zoë\rend\r".as_bytes()] {
         assert_eq!(rows(bytes), ["Zoë", "end"]);
     }
-    assert!(parse_here(b"Zo\xeb").unwrap().left_out()[0].contains("Windows-1252"));
-    let log = parse_here(b"the first line of a log\n\0\0\0").unwrap();
+    let log = parse_here(b"the first line of a log\n\0\xff\0").unwrap();
     assert!(log.text() == "the first line of a log\n" && log.left_out()[0].contains("unread-tail"));
 }
 
@@ -73,7 +68,6 @@ fn html_gives_its_blocks_and_markdown_stays_text() {
             "  y"
         ]
     );
-    assert_eq!(rows(b"<html><meta charset=koi8-r>\xc4\xc1"), ["да"]);
     assert_eq!(rows("<p align=center>logo</p>\n\n# Title\n").len(), 3);
     assert_eq!(rows("<p>logo</p>\n- a\n- b\n<!-- end -->").len(), 4);
     assert_eq!(rows("<html><title/><script src='a'/><p>kept</p>"), ["kept"]);
@@ -129,6 +123,11 @@ fn what_cannot_be_read_is_named() {
         (&b""[..], "empty"),
         (b"\x89PNG\r\n", "PNG"),
         (b"\0\x01\x02", "binary"),
+        (b"one\nZo\xeb", "line 2 is not UTF-8"),
+        (
+            b"<html><meta charset=koi8-r>\xc4\xc1",
+            "save the file as UTF-8",
+        ),
         (b"%PDF-1.7\nnonsense", "damaged PDF"),
         (&whole[..whole.len() / 2], "damaged ZIP"),
         (&zip(&[("a", "b")]), "neither"),

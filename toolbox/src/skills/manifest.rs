@@ -35,7 +35,7 @@ impl Manifest {
     pub fn of(bundle: &Bundle) -> Self {
         let content = bundle
             .get(MANIFEST)
-            .map(|file| text::with_plain_line_ends(&encoding_rs::UTF_8.decode(&file.content).0));
+            .map(|file| text::with_plain_line_ends(&base::encoding::decode_lossy(&file.content)));
         let header = content
             .as_deref()
             .and_then(text::front_matter)

@@ -177,9 +177,9 @@ impl SourceFile {
                 r#"(?i)(?<key>\b(?:password|secret|api[-_]?key|access[-_]?token)\s*[=:]\s*)['"][^\n'"]+['"]"#,
             )
         });
-        let text = str::from_utf8(bytes)
-            .map_err(|_| fault!(ValidationError, "{path} is not UTF-8; save it as UTF-8"))?;
-        let mut text = text.trim_start_matches('\u{feff}').to_owned();
+        let mut text = base::encoding::decode(bytes)
+            .map_err(|error| fault!(ValidationError, "{path}: {error}"))?
+            .into_owned();
         if matches!(files::name_of(Path::new(&path)), "AGENTS.md" | "CLAUDE.md") {
             text = MANAGED_BLOCK.replace_all(&text, "").into_owned();
             if text.trim().is_empty() {

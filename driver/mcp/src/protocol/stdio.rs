@@ -106,9 +106,11 @@ fn read_messages(
             )?;
             continue;
         }
-        let text = line
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&line)
+        // A line that is not text goes on to the parser, which answers it with a parse error.
+        let decoded = base::encoding::decode(&line);
+        let text = decoded
+            .as_deref()
+            .map_or(&*line, str::as_bytes)
             .trim_ascii();
         match serde_json::from_slice(text) {
             // This server asks nothing of its client, so no response is awaited.

@@ -98,7 +98,6 @@ struct Steps {
 }
 
 fn parse(text: &str) -> serde_json::Result<Steps> {
-    let text = text.trim_start_matches('\u{feff}');
     if !text.trim_start().starts_with('[') {
         return serde_json::from_str(text);
     }

@@ -126,9 +126,9 @@ fn read_input(path: Option<&Path>) -> Result<(String, String), Fault> {
         let reason = format!("The text in {name} is over the limit of 4 MiB.");
         return Err(bad_call(reason, "Keep large data in a file of its own."));
     }
-    let text = String::from_utf8(bytes).map_err(|error| {
-        let reason = format!("The text in {name} is not UTF-8: {}.", error.utf8_error());
+    let text = base::encoding::decode(&bytes).map_err(|error| {
+        let reason = format!("The text in {name} is not UTF-8, on line {}.", error.line());
         bad_call(reason, "Save it as UTF-8.")
     })?;
-    Ok((text, name))
+    Ok((text.into_owned(), name))
 }

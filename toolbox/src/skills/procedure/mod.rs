@@ -79,12 +79,8 @@ impl Skills {
     pub(super) fn procedure(&self, skill: &Skill) -> Result<Option<Procedure>> {
         let name = skill.name();
         let read = |file: &str| -> Option<Value> {
-            serde_json::from_str(
-                &encoding_rs::UTF_8
-                    .decode(&skill.bundle.get(file)?.content)
-                    .0,
-            )
-            .ok()
+            let text = base::encoding::decode(&skill.bundle.get(file)?.content).ok()?;
+            serde_json::from_str(&text).ok()
         };
         let (binding, capability) = (
             read(BINDING_FILE).unwrap_or_default(),
