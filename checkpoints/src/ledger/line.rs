@@ -1,10 +1,8 @@
-//! One line of the ledger, in the bytes that Python's `json.dumps(sort_keys=True)` gives.
+//! One line of the ledger: a JSON object with sorted keys.
 
 use std::io::{self, Write};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::ser::{Formatter, Serializer};
 use serde_json::{Map, Value};
 
 use crate::job::{Role, Status};
@@ -119,8 +117,12 @@ impl Line {
     pub(super) fn write_to(&self, bytes: &mut Vec<u8>) -> io::Result<()> {
         let mut sorted = Value::Object(self.0.clone());
         sorted.sort_all_objects();
-        sorted.serialize(&mut Serializer::with_formatter(&mut *bytes, LikePython))?;
-        bytes.write_all(b"\n")
+        // bantamkit's reader also ends a line at each of these, unless it is escaped.
+        let text = (sorted.to_string())
+            .replace('\u{85}', "\\u0085")
+            .replace('\u{2028}', "\\u2028")
+            .replace('\u{2029}', "\\u2029");
+        writeln!(bytes, "{text}")
     }
 }
 
@@ -139,44 +141,4 @@ pub(super) fn read_object<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
             .fold(text.to_owned(), as_null);
         serde_json::from_str(&finite).ok()
     })
-}
-
-struct LikePython;
-
-impl Formatter for LikePython {
-    fn begin_array_value<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
-        out.write_all(if first { b"" } else { b", " })
-    }
-
-    fn begin_object_key<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
-        self.begin_array_value(out, first)
-    }
-
-    fn begin_object_value<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
-        out.write_all(b": ")
-    }
-
-    fn write_string_fragment<W: ?Sized + Write>(
-        &mut self,
-        out: &mut W,
-        text: &str,
-    ) -> io::Result<()> {
-        text.encode_utf16()
-            .try_for_each(|unit| match u8::try_from(unit) {
-                Ok(byte @ b' '..=b'~') => out.write_all(&[byte]),
-                _ => write!(out, "\\u{unit:04x}"),
-            })
-    }
-
-    /// Rust turns to an exponent at the same sizes as Python, which signs and pads it.
-    fn write_f64<W: ?Sized + Write>(&mut self, out: &mut W, number: f64) -> io::Result<()> {
-        let text = format!("{number:?}");
-        match text
-            .split_once('e')
-            .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
-        {
-            Some((digits, power)) => write!(out, "{digits}e{power:+03}"),
-            None => out.write_all(text.as_bytes()),
-        }
-    }
 }

@@ -176,10 +176,6 @@ impl Editor {
         self.set_handoff("notes", text.into());
     }
 
-    pub fn set_do_not(&mut self, mistakes: &[String]) {
-        self.set_handoff("do_not", mistakes.into());
-    }
-
     /// Does nothing if the text is empty or there already.
     pub fn add_do_not(&mut self, mistake: &str) {
         if !mistake.is_empty() {
@@ -214,11 +210,6 @@ impl Editor {
     /// reopening a finished unit can.
     pub fn tolerate_graph_faults(&mut self) {
         self.tolerates_graph_faults = true;
-    }
-
-    /// Whether the file is a complete v1 checkpoint, to which no other key may be added.
-    pub fn is_strict_v1(&mut self) -> bool {
-        self.form() == Form::Strict
     }
 
     /// A cursor that the rule would move is a change, even if it is the only one.

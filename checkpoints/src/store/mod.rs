@@ -9,7 +9,6 @@ mod snapshot;
 mod v1;
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -82,19 +81,6 @@ impl JobFile {
 
     pub fn folder(&self) -> &Path {
         folder_of(&self.0.source)
-    }
-
-    /// Whether a file of this name, in the job's folder, is the job itself, its checkpoint, its
-    /// ledger, its lock, or a temporary file of a write.
-    pub fn owns_file_name(&self, name: &OsStr) -> bool {
-        [self.source_path(), self.sidecar_path()]
-            .iter()
-            .filter_map(|own| own.file_name())
-            .any(|own| {
-                let rest = name.as_encoded_bytes().strip_prefix(own.as_encoded_bytes());
-                matches!(rest, Some(b"" | b".log.jsonl" | b".lock"))
-                    || atomic::writer_of(own, name).is_some()
-            })
     }
 
     pub fn stamp(&self) -> Stamp {

@@ -66,11 +66,6 @@ impl Snapshot {
         check::unenforced_fields(&self.document)
     }
 
-    /// Whether the file is a complete v1 checkpoint, to which no other key may be added.
-    pub fn is_strict_v1(&self) -> bool {
-        super::v1::Form::of(&self.document) == super::v1::Form::Strict
-    }
-
     /// Where there are faults, the snapshot is a best guess that serves to find more of them.
     pub(super) fn read(
         path: &Path,

@@ -160,7 +160,6 @@ fn the_upstream_samples_load_and_plan() {
             batches
         );
         assert_eq!(snapshot.unenforced_fields().len(), unenforced, "{name}");
-        assert_eq!(snapshot.is_strict_v1(), unenforced == 0);
     }
     let settings = SettingsFile::load(&samples.join("driver.json"))
         .unwrap()

@@ -228,7 +228,7 @@ fn a_unit_added_to_a_v1_file_gets_a_brief_file() {
         })
         .unwrap();
     let added = &after.job().units[2];
-    assert!(after.is_strict_v1());
+    assert_eq!(added.brief, None, "v1 has no inline brief");
     assert_eq!(added.brief_path.as_deref(), Some("jobs/briefs/c.2.md"));
     assert_eq!(scratch.file.brief(root, added).unwrap().unwrap(), "Do c.");
     assert_eq!(

@@ -160,17 +160,16 @@ fn call(dice: &mut Dice, path: &str, likely: &Value) -> (&'static str, Value) {
     (tool, arguments)
 }
 
-/// The checkpoint with its key order, and the ledger's bytes without their times.
+/// The checkpoint with its key order, and the ledger's lines without their times.
 fn files(project: &Project, path: &str) -> (String, Vec<String>) {
     let text = project.read(path);
     let checkpoint =
         serde_json::from_str::<Value>(&text).map_or(text, |document| document.to_string());
     let untimed = |line: &str| {
-        let (before, time) = line.split_once("\"ts\": \"").unwrap();
-        format!(
-            "{before}{}",
-            time.replacen(|c: char| c.is_ascii_digit(), "0", 14)
-        )
+        let mut line: Value = serde_json::from_str(line).unwrap();
+        let time = line["ts"].as_str().unwrap();
+        line["ts"] = time.replace(|c: char| c.is_ascii_digit(), "0").into();
+        line.to_string()
     };
     (
         checkpoint,
