@@ -7,11 +7,8 @@ use std::process::Stdio;
 use std::str::FromStr;
 use std::time::Duration;
 
-use checkpoints::job::Sandbox;
-
 use crate::outcome::{Backoff, Fault, FaultKind, Outcome, require_folder};
 use crate::process::{Tree, find_program};
-use crate::sandbox::OneShot;
 
 /// How long a snippet's processes get between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
@@ -81,7 +78,7 @@ impl Language {
     ///
     /// Python and Node look for modules beside a script, but a snippet's modules are in the
     /// working folder. Read from stdin, they look there.
-    fn launcher(self) -> String {
+    pub fn launcher(self) -> String {
         let arguments = match self {
             Self::Python => r#"-X utf8 -u - <"$1""#,
             Self::Node => r#"- <"$1""#,
@@ -96,7 +93,8 @@ impl Language {
         )
     }
 
-    fn normalise(self, source: &str) -> String {
+    /// Mends the line ends that the interpreter would trip over.
+    pub fn normalise(self, source: &str) -> String {
         match self {
             _ if !source.contains('\n') => source.replace('\r', "\n"),
             Self::Shell | Self::Bash | Self::Sh => source.replace("\r\n", "\n"),
@@ -161,22 +159,6 @@ impl Snippet {
             .with_output(&tree.stdout.tail(), &tree.stderr.tail())
             .with_attempts(attempts)
             .with("sandboxed", false)
-    }
-
-    /// The same run in a sandbox, whose image needs only `sh` and the interpreter.
-    pub fn in_sandbox(self, sandbox: Sandbox) -> OneShot {
-        const RECEIVE: &str = r#"while IFS= read -r line; do printf '%s\n' "$line"; done >"$1""#;
-        let script = format!("{RECEIVE}; {}", self.language.launcher());
-        OneShot {
-            sandbox,
-            argv: ["sh", "-c", &script, "sh", "/tmp/snippet"]
-                .map(String::from)
-                .into(),
-            workdir: self.workdir,
-            mounts: Vec::new(),
-            stdin: (self.language.normalise(&self.source) + "\n").into_bytes(),
-            time_limit: self.timeout,
-        }
     }
 
     fn folder(&self) -> &Path {

@@ -1,14 +1,12 @@
-//! Doing one piece of work: an agent session, a command, a container or a browser.
+//! Doing one piece of work: an agent session, a command or a snippet of code.
 //!
 //! This crate is internal to `shiftwork-driver`: its items may change in any release.
 
 pub mod agent;
-pub mod browser;
 pub mod code;
 pub mod disk;
 pub mod outcome;
 pub mod process;
-pub mod sandbox;
 pub mod supervisor;
 
 pub use base::secrets;

@@ -85,7 +85,7 @@ impl Fault {
     }
 }
 
-pub(crate) fn require_folder(path: &Path) -> Result<(), Fault> {
+pub fn require_folder(path: &Path) -> Result<(), Fault> {
     if path.is_dir() {
         return Ok(());
     }

@@ -79,7 +79,7 @@ fn four_languages_run_in_a_sandbox() {
         ]));
     repo.run(&[]).exits(0);
     for lang in ["python", "node", "ruby", "shell"] {
-        assert_eq!(repo.read(&format!("{lang}.txt")), executors::sandbox::HOME);
+        assert_eq!(repo.read(&format!("{lang}.txt")), sandbox::HOME);
     }
 }
 

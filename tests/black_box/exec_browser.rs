@@ -447,10 +447,7 @@ fn a_missing_chromium_is_not_a_failed_step() {
         json!({"chromium": "./absent", "serve": ["touch", "served"], "actions": [{"goto": "/"}]});
     fs::write(bench.path("spec.json"), spec.to_string()).unwrap();
     let output = bench.driver(&["browse", "spec.json"]).output().unwrap();
-    assert_eq!(
-        output.status.code(),
-        Some(executors::browser::EXIT_UNAVAILABLE.into())
-    );
+    assert_eq!(output.status.code(), Some(browser::EXIT_UNAVAILABLE.into()));
     assert!(String::from_utf8_lossy(&output.stdout).contains("Install Chromium"));
     assert!(!bench.path("served").exists());
 }

@@ -9,10 +9,10 @@ use base::{files, text};
 use checkpoints::job::{Browser, Sandbox, Status, Unit, Work};
 use checkpoints::problem::quoted;
 use checkpoints::settings::Agent;
+use executors::agent;
 use executors::code::Language;
 use executors::outcome::Fault;
 use executors::process::find_program;
-use executors::{agent, browser, sandbox};
 use job::{Project, checks};
 use work::equipment;
 

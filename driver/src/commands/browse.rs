@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use base::exit::{Code, Refusal};
 use base::terminal;
-use executors::browser::{self, Spec};
+use browser::Spec;
 use executors::outcome::{Fault, FaultKind};
 use futures::FutureExt;
 

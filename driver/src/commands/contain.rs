@@ -10,7 +10,7 @@ use base::exit::{Code, Refusal};
 use base::runtime::stop_signal;
 use base::terminal;
 use executors::outcome::{Backoff, Fault, FaultKind};
-use executors::sandbox::{self, Ended, Engine, Io, Spec, Stream};
+use sandbox::{Ended, Engine, Io, Spec, Stream};
 
 use super::block_on;
 

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use base::{terminal, text};
 use checkpoints::JobFile;
-use executors::sandbox::Engine;
 use executors::supervisor::Task;
 use job::Paths;
 use job::locate::{self, JobArg};
@@ -14,6 +13,7 @@ use run::fleet::sent::{self, Sent};
 use run::lock::{Holder, Lock, Phase};
 use run::{Options, recover};
 use rustix::process::Signal;
+use sandbox::Engine;
 use work::session::RECORD_FILE;
 
 const PATIENCE: Duration = Duration::from_secs(120);

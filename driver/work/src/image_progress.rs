@@ -1,8 +1,8 @@
 //! Shows on stderr how the pull or build of a sandbox's image is going.
 
 use base::terminal;
-use executors::sandbox::Progress;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use sandbox::Progress;
 
 pub struct ImageProgress {
     name: String,

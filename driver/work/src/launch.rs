@@ -14,14 +14,14 @@ use checkpoints::job::{Browser, Code, Env, Sandbox};
 use executors::agent::{self, Exit, Invocation};
 use executors::code::Language;
 use executors::outcome::{Fault, FaultKind};
-use executors::sandbox::{self, Mount};
+use executors::process;
 use executors::supervisor::{
     AgentSpec, Companion, Cut, Ended, HIDDEN_PREFIX, Progress, Spec, Task,
 };
-use executors::{browser, process};
 use job::disk_space;
 use repo::git;
 use repo::workspace::Workspace;
+use sandbox::Mount;
 use tokio::time::{Instant, sleep};
 
 use super::environment::{self, Variables};

@@ -35,10 +35,10 @@ use base::secrets::Secrets;
 use checkpoints::job::{Dockerfile, Image, Sandbox};
 use checkpoints::journal::Journal;
 use executors::outcome::Fault;
-use executors::sandbox::Engine;
 use job::{Paths, Project};
 use repo::workspace::carried::Files;
 use repo::workspace::{Furnishing, Pool, Slot, Workspace};
+use sandbox::Engine;
 /// Runs git or file work on a task's own thread, without holding other tasks up.
 pub use tokio::task::block_in_place as blocking;
 

@@ -7,12 +7,12 @@ use base::cancel::Cancel;
 use base::{digest, files};
 use checkpoints::job::Unit;
 use checkpoints::journal::{Journal, Session};
-use executors::sandbox::Engine;
 use job::checks::{self, Verifies};
 use job::protect::Protection;
 use job::{Paths, Project, Purpose};
 use repo::git;
 use repo::workspace::Workspace;
+use sandbox::Engine;
 
 use super::collect::Collector;
 use super::prove::{self, Candidate, Proof};

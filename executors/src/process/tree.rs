@@ -15,7 +15,7 @@ use super::{Identity, Sweep, descendants, heirs};
 use crate::outcome::Tail;
 
 /// Dropping it kills the whole tree.
-pub(crate) struct Tree {
+pub struct Tree {
     pub child: Child,
     pub stdout: Capture,
     pub stderr: Capture,
@@ -87,7 +87,7 @@ impl Members {
 }
 
 /// The end of one output stream, read as it comes.
-pub(crate) struct Capture {
+pub struct Capture {
     tail: Arc<Mutex<Tail>>,
     reader: JoinHandle<()>,
 }

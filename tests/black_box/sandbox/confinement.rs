@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 
-use executors::sandbox::{Engine, Mount};
 use rustix::process::Signal;
+use sandbox::{Engine, Mount};
 use serde_json::json;
 use test_support::images::{self, docker};
 

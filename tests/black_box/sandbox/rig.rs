@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use executors::sandbox::{Mount, Spec};
 use rustix::process::{Pid, Signal, getuid, kill_process};
+use sandbox::{Mount, Spec};
 use serde_json::Value;
 use tempfile::TempDir;
 use test_support::images::{self, docker};

@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use checkpoints::settings::{Agent, Settings};
 use executors::agent::profile;
-use executors::browser;
 use executors::outcome::Fault;
 use executors::process::find_program;
-use executors::sandbox::Engine;
 use repo::git;
+use sandbox::Engine;
 use serde_json::json;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use base::terminal;
-use executors::browser::{self, Spec};
+use browser::Spec;
 use executors::outcome::{Fault, Outcome};
 use serde::{Deserialize, de};
 use serde_json::{Map, Value};

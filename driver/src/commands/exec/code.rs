@@ -6,6 +6,7 @@ use std::time::Duration;
 use checkpoints::job::{Network, Sandbox};
 use executors::code::Snippet;
 use executors::outcome::{Fault, Outcome};
+use sandbox::OneShot;
 use work::image_progress::ImageProgress;
 
 use super::{bad_call, read_input, stop_signal, time_limit};
@@ -54,10 +55,13 @@ pub async fn run(args: Args) -> Result<Outcome, Fault> {
         return Ok(snippet.run(stop_signal()?).await);
     };
     let mut progress = ImageProgress::new(&image);
-    let one_shot = snippet.in_sandbox(Sandbox {
-        network: Some(Network::Enabled(args.network)),
-        ..Sandbox::new(image)
-    });
+    let one_shot = OneShot::of_snippet(
+        snippet,
+        Sandbox {
+            network: Some(Network::Enabled(args.network)),
+            ..Sandbox::new(image)
+        },
+    );
     let running = one_shot.run(|step| progress.show(step), stop_signal()?);
     Ok(running.await)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use checkpoints::job::{Dockerfile, Env, Image, Memory, Network, Sandbox};
 use executors::outcome::{Fault, Outcome};
-use executors::sandbox::OneShot;
+use sandbox::OneShot;
 use work::image_progress::ImageProgress;
 
 use super::{bad_call, read_input, stop_signal, time_limit};

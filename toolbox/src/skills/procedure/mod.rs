@@ -9,7 +9,6 @@ mod tests;
 
 use std::path::{Component, Path};
 
-use executors::browser;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

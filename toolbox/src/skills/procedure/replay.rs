@@ -6,7 +6,6 @@
 
 use std::time::Instant;
 
-use executors::browser;
 use executors::outcome::{Fault, FaultKind, Outcome};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};

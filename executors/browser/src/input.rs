@@ -4,6 +4,7 @@
 
 use std::path::PathBuf;
 
+use executors::outcome::Fault;
 use serde_json::{Value, json};
 
 use super::document::{Document, data};
@@ -12,7 +13,6 @@ use super::locator::Locator;
 use super::observed::Download;
 use super::page::{Page, Scope};
 use super::waiting::{Halt, failure, until};
-use crate::outcome::Fault;
 
 impl Page {
     /// Moves the mouse onto an element once that is visible, still and not covered.

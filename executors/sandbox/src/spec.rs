@@ -5,10 +5,10 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use checkpoints::job::{self, Sandbox};
+use executors::outcome::{Fault, FaultKind};
 use serde::{Deserialize, Serialize};
 
 use super::network::Network;
-use crate::outcome::{Fault, FaultKind};
 
 /// The home folder in every sandbox. It is writable, and goes with the container.
 pub const HOME: &str = "/home/sandbox";

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use executors::outcome::{Fault, FaultKind};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::cdp::CallError;
 use super::matcher::squeeze;
 use super::report::clip;
-use crate::outcome::{Fault, FaultKind};
 
 /// How long the page may take over one call, beyond a step's limit, before it counts as hung.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);

@@ -4,11 +4,11 @@
 //! pages, workers, new tabs and WebSockets alike.
 
 use checkpoints::job::{Network, Sandbox};
+use executors::outcome::{Fault, FaultKind};
 use serde_json::{Value, json};
 use url::Url;
 
 use super::action::with_port;
-use crate::outcome::{Fault, FaultKind};
 
 /// A proxy that cannot be reached, since `.invalid` never resolves.
 pub(super) const DEAD_END: &str = "blocked.invalid";

@@ -19,6 +19,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use bollard::container::{AttachContainerResults, LogOutput};
+use executors::outcome::{Fault, FaultKind};
 use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
@@ -35,7 +36,6 @@ use self::upstream::Upstream;
 use super::container::{Containers, confined};
 use super::engine::Engine;
 use super::spec::{Limits, Spec};
-use crate::outcome::{Fault, FaultKind};
 
 /// Above the range from which Linux picks free ports, so it is never a unit's `PORT`.
 const PROXY_ADDRESS: &str = "127.0.0.1:61128";

@@ -7,11 +7,10 @@ use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bollard::auth::DockerCredentials;
+use executors::outcome::{Fault, FaultKind};
 use serde::Deserialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-
-use crate::outcome::{Fault, FaultKind};
 
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
 /// The name under which a login to Docker Hub is kept.

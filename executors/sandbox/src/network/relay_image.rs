@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions};
+use executors::outcome::{Fault, FaultKind};
 use futures::TryStreamExt;
 
-use crate::outcome::{Fault, FaultKind};
-use crate::sandbox::archive;
-use crate::sandbox::engine::{Engine, engine_fault};
+use crate::archive;
+use crate::engine::{Engine, engine_fault};
 
 /// Names an image with `driver` on its PATH, for where the engine cannot run this build of it.
 const IMAGE_VARIABLE: &str = "DRIVER_RELAY_IMAGE";

@@ -5,13 +5,14 @@ use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use checkpoints::job::{Image, Sandbox};
+use executors::code::Snippet;
+use executors::outcome::{Backoff, Fault, FaultKind, Outcome, Tail};
 use parking_lot::Mutex;
 
 use super::engine::Engine;
 use super::image::Progress;
 use super::run::{Ended, Io, Stream};
 use super::spec::{Mount, Spec};
-use crate::outcome::{Backoff, Fault, FaultKind, Outcome, Tail};
 
 const OWNER: &str = "exec";
 /// Where the caller's folder appears.
@@ -32,6 +33,22 @@ pub struct OneShot {
 }
 
 impl OneShot {
+    /// Runs a snippet in a sandbox, whose image needs only `sh` and the interpreter.
+    pub fn of_snippet(snippet: Snippet, sandbox: Sandbox) -> Self {
+        const RECEIVE: &str = r#"while IFS= read -r line; do printf '%s\n' "$line"; done >"$1""#;
+        let script = format!("{RECEIVE}; {}", snippet.language.launcher());
+        Self {
+            sandbox,
+            argv: ["sh", "-c", &script, "sh", "/tmp/snippet"]
+                .map(String::from)
+                .into(),
+            workdir: snippet.workdir,
+            mounts: Vec::new(),
+            stdin: (snippet.language.normalise(&snippet.source) + "\n").into_bytes(),
+            time_limit: snippet.timeout,
+        }
+    }
+
     /// Reaching the engine and pulling the image are tried again. The command runs at most once.
     pub async fn run(
         &self,

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use base64::Engine;
+use executors::outcome::Fault;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use url::Url;
@@ -13,7 +14,6 @@ use super::document::{Document, Handle, data};
 use super::locator::Locator;
 use super::observed::explain;
 use super::waiting::{Halt, PATIENCE, failure, hung, until};
-use crate::outcome::Fault;
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(15);
 /// Development servers compile a page when it is first asked for.

@@ -9,10 +9,10 @@ use bollard::models::{
     MountVolumeOptions,
 };
 use bollard::query_parameters::AttachContainerOptions;
+use executors::outcome::{Fault, FaultKind};
 
 use super::engine::{Engine, OWNER_LABEL, TASK_LABEL, engine_fault, status};
 use super::spec::{HOME, Limits, Spec};
-use crate::outcome::{Fault, FaultKind};
 
 /// The containers of one sandbox, so that all of them are removed however it ends.
 pub(super) struct Containers<'a> {

@@ -5,11 +5,10 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
+use executors::outcome::{Fault, FaultKind};
+use executors::process::{Tree, free_port};
 use tokio::time::{Instant, sleep};
 use url::Url;
-
-use crate::outcome::{Fault, FaultKind};
-use crate::process::{Tree, free_port};
 
 const START_LIMIT: Duration = Duration::from_secs(180);
 const GRACE: Duration = Duration::from_secs(3);

@@ -4,9 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use bollard::Docker;
+use executors::outcome::{Fault, FaultKind};
 
 use super::engine::{engine_fault, status};
-use crate::outcome::{Fault, FaultKind};
 
 #[derive(Clone, Default)]
 pub(super) struct HostPaths {

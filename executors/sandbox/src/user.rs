@@ -5,13 +5,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
+use executors::outcome::{Fault, FaultKind};
 use futures::TryStreamExt;
 use tar::EntryType;
 
 use super::archive::{header, relative};
 use super::engine::{Engine, engine_fault};
 use super::spec::{HOME, Spec};
-use crate::outcome::{Fault, FaultKind};
 
 /// Makes the folders on which caches are mounted inside a mount of the host. The engine would make
 /// them as root, and the user could not remove them.

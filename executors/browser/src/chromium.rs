@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use executors::outcome::{Fault, FaultKind};
+use executors::process::{Tree, find_program};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
 use super::network::DEAD_END;
-use crate::outcome::{Fault, FaultKind};
-use crate::process::{Tree, find_program};
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 

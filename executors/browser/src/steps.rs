@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use executors::outcome::{Fault, FaultKind};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -12,7 +13,6 @@ use super::network::Origins;
 use super::page::Page;
 use super::report::clip;
 use super::waiting::{Halt, failure, until};
-use crate::outcome::{Fault, FaultKind};
 
 pub(super) struct Steps<'a> {
     pub spec: &'a Spec,

@@ -19,6 +19,7 @@ mod waiting;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use executors::outcome::{Backoff, Fault, FaultKind, require_folder};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::timeout;
@@ -36,7 +37,6 @@ use self::page::Page;
 use self::report::{clip, printable};
 use self::serve::App;
 use self::steps::Steps;
-use crate::outcome::{Backoff, Fault, FaultKind, require_folder};
 
 /// The exit status of `driver browse` when the fault is the machine's and not the page's.
 pub const EXIT_UNAVAILABLE: u8 = 69;

@@ -7,13 +7,13 @@ use std::path::Path;
 use bollard::models::CreateImageInfo;
 use bollard::query_parameters::{BuildImageOptions, CreateImageOptions};
 use checkpoints::job::{Dockerfile, Image};
+use executors::outcome::{Fault, FaultKind};
 use futures::TryStreamExt;
 use sha2::{Digest, Sha256};
 
 use super::archive;
 use super::build_context::{BuildContext, DOCKERFILE};
 use super::engine::{Engine, describe, engine_fault, status};
-use crate::outcome::{Fault, FaultKind};
 
 /// How much of a failed build's output its fault carries.
 const BUILD_LOG_LINES: usize = 20;

@@ -3,11 +3,11 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
+use executors::outcome::{Fault, Outcome};
 use serde_json::Value;
 
 use super::action::Problem;
 use super::matcher::squeeze;
-use crate::outcome::{Fault, Outcome};
 
 #[derive(Debug, Default)]
 pub struct Report {
@@ -123,7 +123,7 @@ impl Notes {
 }
 
 pub(super) fn clip(text: &str, most: usize) -> String {
-    let text = crate::secrets::known().mask_strong(text);
+    let text = base::secrets::known().mask_strong(text);
     match text.char_indices().nth(most) {
         Some((at, _)) => format!("{}…", &text[..at]),
         None => text.into_owned(),

@@ -7,10 +7,10 @@ use std::time::Duration;
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};
+use executors::outcome::{Fault, FaultKind};
 
 use super::docker_config::{DockerConfig, variable};
 use super::host_paths::HostPaths;
-use crate::outcome::{Fault, FaultKind};
 
 pub(super) const OWNER_LABEL: &str = "driver.owner";
 pub(super) const TASK_LABEL: &str = "driver.task";

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::errors::Error;
 use bollard::query_parameters::{EventsOptions, KillContainerOptions};
+use executors::outcome::{Fault, FaultKind};
 use futures::future::FusedFuture;
 use futures::{FutureExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWriteExt};
@@ -16,7 +17,6 @@ use super::engine::{Engine, engine_fault};
 use super::network::Link;
 use super::spec::Spec;
 use super::user;
-use crate::outcome::{Fault, FaultKind};
 
 /// Between SIGTERM and removal. It leaves time to clean up before a supervisor's own SIGKILL.
 const GRACE: Duration = Duration::from_secs(3);

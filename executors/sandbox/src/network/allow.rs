@@ -4,10 +4,9 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
+use executors::outcome::{Fault, FaultKind};
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
-
-use crate::outcome::{Fault, FaultKind};
 
 /// What an entry with no port stands for.
 const WEB_PORTS: [u16; 2] = [80, 443];
