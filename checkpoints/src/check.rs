@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use crate::globs::{GLOB_FIX, bad_globs};
 use crate::graph::{self, Graph};
 use crate::job::{Job, RetroEntry, Unit, Work};
-use crate::problem::{Fault, Kind, closest, quoted};
+use crate::problem::{Fault, Kind, closest, in_one_line, quoted};
 use crate::read::typed;
 use crate::settings::Settings;
 
@@ -44,6 +45,22 @@ pub(crate) fn job_of(document: &Value, faults: &mut Vec<Fault>) -> Job {
         retro,
         handoff: salvage(&document["handoff"], faults),
         ..salvage(&document["job"], faults)
+    }
+}
+
+impl Unit {
+    /// Reads a unit that an agent proposes, by the rules for a unit in a file.
+    pub fn from_value(unit: &Value) -> Result<Self, String> {
+        let mut document =
+            serde_json::json!({"job": {"id": "-", "goal": "-"}, "plan": {"units": [unit]}});
+        let mut faults = crate::schema::JOB
+            .mend(&mut document, |_| None)
+            .unwrap_or_else(|fault| vec![fault]);
+        let unit = job_of(&document, &mut faults).units.pop();
+        match unit {
+            Some(unit) if faults.is_empty() => Ok(unit),
+            _ => Err(in_one_line(&faults)),
+        }
     }
 }
 
@@ -197,18 +214,6 @@ fn model_faults(job: &Job, settings: &Settings) -> Vec<Fault> {
         }));
     }
     faults
-}
-
-pub(crate) const GLOB_FIX: &str = "close each [ and {, or put a backslash before it";
-
-pub(crate) fn bad_globs(globs: &[String]) -> impl Iterator<Item = (usize, String)> {
-    globs.iter().enumerate().filter_map(|(place, glob)| {
-        let error = globset::Glob::new(glob).err()?;
-        Some((
-            place,
-            format!("a bad glob {}: {}", quoted(glob), error.kind()),
-        ))
-    })
 }
 
 const KEPT_IN_JOB: [&str; 6] = [

@@ -73,7 +73,7 @@ pub struct Unit {
     pub role: Role,
     pub depends_on: Vec<String>,
     /// Never blank: a `verify` of whitespace alone is read as none.
-    #[serde(deserialize_with = "crate::settings::command")]
+    #[serde(deserialize_with = "crate::work::command")]
     pub verify: Option<String>,
     pub verify_browser: Option<Browser>,
     pub commits: Vec<String>,
@@ -113,18 +113,6 @@ pub enum Work<'a> {
 }
 
 impl Unit {
-    /// Reads a unit that an agent proposes, by the rules for a unit in a file.
-    pub fn from_value(unit: &Value) -> Result<Self, String> {
-        let mut document =
-            serde_json::json!({"job": {"id": "-", "goal": "-"}, "plan": {"units": [unit]}});
-        let mut faults = crate::schema::JOB
-            .mend(&mut document, |_| None)
-            .unwrap_or_else(|fault| vec![fault]);
-        let unit = crate::check::job_of(&document, &mut faults).units.pop();
-        unit.filter(|_| faults.is_empty())
-            .ok_or_else(|| crate::problem::in_one_line(&faults))
-    }
-
     pub fn work(&self) -> Work<'_> {
         (self.run.as_deref().map(Work::Run))
             .or(self.code.as_ref().map(Work::Code))

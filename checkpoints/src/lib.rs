@@ -4,6 +4,7 @@
 
 mod check;
 pub mod checkout;
+mod globs;
 pub mod graph;
 pub mod job;
 pub mod journal;

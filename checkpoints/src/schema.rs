@@ -8,7 +8,8 @@ use jsonschema::{ValidationError, Validator};
 use serde_json::{Map, Value};
 
 use crate::problem::{Fault, Kind, closest, fold, quoted, shortened};
-use crate::read::MAX_UNITS;
+
+pub(crate) const MAX_UNITS: usize = 100_000;
 
 pub static JOB: Schema = Schema::new(include_str!("../schemas/job.schema.json"));
 pub static SETTINGS: Schema = Schema::new(include_str!("../schemas/settings.schema.json"));

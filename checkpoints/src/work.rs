@@ -166,3 +166,10 @@ mod only_false {
         }
     }
 }
+
+/// A blank command succeeds in a shell, so it must never count as a check.
+pub(crate) fn command<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<String>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.filter(|text| !text.trim().is_empty()))
+}

@@ -19,7 +19,6 @@ use tree::Node;
 
 pub const MAX_BYTES: usize = 64 << 20;
 pub const MAX_DEPTH: usize = 64;
-pub const MAX_UNITS: usize = 100_000;
 /// Bounds the memory that a file of tiny values, or of YAML aliases, can take.
 const MAX_VALUES: usize = 5_000_000;
 

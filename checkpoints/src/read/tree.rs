@@ -29,7 +29,7 @@ impl Node {
     pub fn to_value(&self, faults: &mut Vec<Fault>) -> Value {
         match &self.content {
             Content::Scalar(value) => value.clone(),
-            Content::Unquoted(text) => super::yaml::guess_type(text),
+            Content::Unquoted(text) => guess_type(text),
             Content::Array(items) => items.iter().map(|item| item.to_value(faults)).collect(),
             Content::Object(entries) => {
                 let mut object = Map::with_capacity(entries.len());
@@ -78,5 +78,15 @@ impl Node {
                 .map(|(_, node)| node),
             _ => None,
         }
+    }
+}
+
+/// The YAML core schema's reading of an unquoted scalar.
+pub(super) fn guess_type(text: &str) -> Value {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+        "true" | "True" | "TRUE" => true.into(),
+        "false" | "False" | "FALSE" => false.into(),
+        _ => (text.parse().map(Value::Number)).unwrap_or_else(|_| text.into()),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
 
-use super::tree::{Content, Node};
+use super::tree::{Content, Node, guess_type};
 use super::{MAX_BYTES, MAX_DEPTH, MAX_VALUES};
 use crate::problem::Fault;
 
@@ -43,16 +43,6 @@ pub(super) fn parse(text: &str) -> Result<Node, Fault> {
         builder.take(event, offset)?;
     }
     builder.root.ok_or_else(super::empty)
-}
-
-/// The core schema's reading of an unquoted scalar.
-pub(super) fn guess_type(text: &str) -> Value {
-    match text {
-        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "true" | "True" | "TRUE" => true.into(),
-        "false" | "False" | "FALSE" => false.into(),
-        _ => (text.parse().map(Value::Number)).unwrap_or_else(|_| text.into()),
-    }
 }
 
 #[derive(Default)]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::Settings;
-use crate::check::{GLOB_FIX, bad_globs};
+use crate::globs::{GLOB_FIX, bad_globs};
 use crate::problem::{Fault, Kind, Problems};
 use crate::read::{self, Parsed};
 use crate::schema;

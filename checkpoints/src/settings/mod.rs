@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::job::{Budget, Job, Role, Sandbox, SandboxChoice, Seconds, Unit};
 use crate::usage::Usage;
+use crate::work::command;
 pub use file::{FILE_NAME, SettingsFile};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -299,11 +300,4 @@ fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::E
         OneOrMany::One(line) => line.split_whitespace().map(String::from).collect(),
         OneOrMany::Many(words) => words,
     })
-}
-
-/// A blank command succeeds in a shell, so it must never count as a check.
-pub(crate) fn command<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<String>, D::Error> {
-    Ok(Option::<String>::deserialize(deserializer)?.filter(|text| !text.trim().is_empty()))
 }

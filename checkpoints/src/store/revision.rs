@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use crate::job::Job;
 use crate::problem::{Error, Fault, in_one_line};
-use crate::read::{self, MAX_DEPTH, MAX_UNITS};
+use crate::read::{self, MAX_DEPTH};
+use crate::schema::MAX_UNITS;
 use crate::{check, schema};
 
 /// The job that `document` holds. But for the `touched` places, its units are those of `former`.

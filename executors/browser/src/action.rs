@@ -1,16 +1,15 @@
 //! The list of actions: what each one means, and what is wrong with one that means nothing.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Serialize;
 use serde_json::Value;
 use url::Url;
 
 use super::keyboard::Chord;
 use super::locator::Locator;
 use super::matcher::Matcher;
+use super::problem::{Mistake, Problem, suggest, text};
 
 const LONGEST_WAIT_MS: u64 = 3_600_000;
 
@@ -86,53 +85,6 @@ pub(super) enum Assertion {
 pub(super) struct Answer {
     pub accept: bool,
     pub text: Option<String>,
-}
-
-/// What is wrong with one action of a list.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Problem {
-    /// The action's place in the list, from 0.
-    pub index: usize,
-    pub message: String,
-    pub fix: String,
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "actions[{}]: {}; {}", self.index, self.message, self.fix)
-    }
-}
-
-/// A [`Problem`] whose place is not known yet.
-#[derive(Debug)]
-pub(super) struct Mistake {
-    message: String,
-    /// `None` where an example of the action is the best advice.
-    fix: Option<String>,
-}
-
-impl Mistake {
-    pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self {
-            message: message.into(),
-            fix: Some(fix.into()),
-        }
-    }
-
-    fn needs(what: &str) -> Self {
-        Self {
-            message: format!("this action needs {what}"),
-            fix: None,
-        }
-    }
-
-    fn at(self, index: usize) -> Problem {
-        Problem {
-            index,
-            message: self.message,
-            fix: self.fix.unwrap_or_default(),
-        }
-    }
 }
 
 /// Finds every problem that shows without a browser. `served` says whether an app is served, which
@@ -287,15 +239,6 @@ fn answer(value: &Value) -> Result<Answer, Mistake> {
     }
 }
 
-/// A whole number is taken as its digits. A fraction is not: `1.50` would lose its zero.
-pub(super) fn text(value: &Value) -> Result<String, Mistake> {
-    match value {
-        Value::String(text) => Ok(text.clone()),
-        Value::Number(number) if !number.is_f64() => Ok(number.to_string()),
-        _ => Err(Mistake::needs("its text in quotes")),
-    }
-}
-
 fn texts(value: &Value) -> Result<Vec<String>, Mistake> {
     match value {
         Value::Array(values) => values.iter().map(text).collect(),
@@ -319,19 +262,6 @@ fn number(value: &Value, least: u64, most: u64) -> Result<u64, Mistake> {
 
 fn milliseconds(value: &Value) -> Result<Duration, Mistake> {
     number(value, 0, LONGEST_WAIT_MS).map(Duration::from_millis)
-}
-
-/// Names the known word that `unknown` is probably a slip for.
-pub(super) fn suggest<'a>(
-    unknown: &str,
-    known: impl IntoIterator<Item = &'a str>,
-) -> Option<String> {
-    let unknown: String = unknown.to_lowercase().chars().take(40).collect();
-    let (likeness, nearest) = known
-        .into_iter()
-        .map(|word| (strsim::jaro_winkler(&unknown, &word.to_lowercase()), word))
-        .max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (likeness > 0.85).then(|| format!("did you mean `{nearest}`?"))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use chromiumoxide::Connection;
 use chromiumoxide::error::CdpError;
-use chromiumoxide::types::{CallId, EventMessage, Message, Method, MethodId};
+use chromiumoxide::types::{CallId, Message};
 use futures::StreamExt;
 use parking_lot::{Mutex, MutexGuard};
 use regex::{Captures, Regex};
@@ -17,47 +17,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use super::observed::Observed;
-
-/// The browser itself, in the place of a session's id.
-pub(super) const BROWSER: &str = "";
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub(super) enum CallError {
-    #[error("the browser crashed or was closed")]
-    Disconnected,
-    #[error("the page crashed")]
-    Crashed,
-    /// Most often, the document went away during the call.
-    #[error("{0}")]
-    Refused(String),
-}
-
-pub(super) struct Call {
-    pub session: String,
-    pub method: &'static str,
-    pub params: Value,
-}
-
-#[derive(Debug, Deserialize)]
-pub(super) struct Event {
-    pub method: String,
-    #[serde(default, rename = "sessionId")]
-    pub session: String,
-    #[serde(default)]
-    pub params: Value,
-}
-
-impl Method for Event {
-    fn identifier(&self) -> MethodId {
-        self.method.clone().into()
-    }
-}
-
-impl EventMessage for Event {
-    fn session_id(&self) -> Option<&str> {
-        Some(&self.session)
-    }
-}
+use super::protocol::{BROWSER, Call, CallError, Event};
 
 type Reply = oneshot::Sender<Result<Value, CallError>>;
 

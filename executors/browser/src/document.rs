@@ -3,10 +3,11 @@
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use super::cdp::{CallError, Cdp};
+use super::cdp::Cdp;
 use super::locator::Locator;
 use super::matcher::squeeze;
 use super::observed::describe_exception;
+use super::protocol::CallError;
 use super::waiting::Halt;
 
 const SCRIPT: &str = include_str!("page.js");

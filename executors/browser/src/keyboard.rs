@@ -3,7 +3,7 @@
 use chromiumoxide::keys::{USKEYBOARD_LAYOUT, get_key_definition};
 use serde_json::{Value, json};
 
-use super::action::{Mistake, suggest};
+use super::problem::{Mistake, suggest};
 
 /// Each with its bit in the protocol's `modifiers`.
 const MODIFIERS: [(&str, u8); 4] = [("Alt", 1), ("Control", 2), ("Meta", 4), ("Shift", SHIFT)];

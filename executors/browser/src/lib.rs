@@ -11,6 +11,8 @@ mod matcher;
 mod network;
 mod observed;
 mod page;
+mod problem;
+mod protocol;
 mod report;
 mod serve;
 mod steps;
@@ -24,9 +26,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::timeout;
 
-pub use action::{Problem, validate};
+pub use action::validate;
 pub use chromium::find_chromium;
 pub use network::sandbox_origins;
+pub use problem::Problem;
 pub use report::Report;
 
 use self::action::{Action, Assertion};

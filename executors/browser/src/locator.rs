@@ -6,7 +6,7 @@ use regex::Regex;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::action::{Mistake, suggest};
+use super::problem::{Mistake, suggest};
 
 const KINDS: [&str; 7] = [
     "css",

@@ -5,7 +5,7 @@ use std::fmt;
 use regex::Regex;
 use serde_json::Value;
 
-use super::action::{Mistake, text};
+use super::problem::{Mistake, text};
 
 #[derive(Clone, Debug)]
 pub(super) enum Matcher {

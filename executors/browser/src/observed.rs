@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use serde_json::{Value, json};
 
 use super::action::Answer;
-use super::cdp::{BROWSER, Call, CallError, Event};
+use super::protocol::{BROWSER, Call, CallError, Event};
 use super::report::{Notes, clip};
 
 #[derive(Default)]

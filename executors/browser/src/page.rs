@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use url::Url;
 
-use super::cdp::{BROWSER, CallError, Cdp};
+use super::cdp::Cdp;
 use super::document::{Document, Handle, data};
 use super::locator::Locator;
 use super::observed::explain;
+use super::protocol::{BROWSER, CallError};
 use super::waiting::{Halt, PATIENCE, failure, hung, until};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(15);

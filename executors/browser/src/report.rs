@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use executors::outcome::{Fault, Outcome};
 use serde_json::Value;
 
-use super::action::Problem;
 use super::matcher::squeeze;
+use super::problem::Problem;
 
 #[derive(Debug, Default)]
 pub struct Report {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use executors::outcome::{Fault, FaultKind};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::cdp::CallError;
 use super::matcher::squeeze;
+use super::protocol::CallError;
 use super::report::clip;
 
 /// How long the page may take over one call, beyond a step's limit, before it counts as hung.

@@ -11,7 +11,8 @@ use bollard::models::{
 use bollard::query_parameters::AttachContainerOptions;
 use executors::outcome::{Fault, FaultKind};
 
-use super::engine::{Engine, OWNER_LABEL, TASK_LABEL, engine_fault, status};
+use super::docker_error::{engine_fault, status};
+use super::engine::{Engine, OWNER_LABEL, TASK_LABEL};
 use super::spec::{HOME, Limits, Spec};
 
 /// The containers of one sandbox, so that all of them are removed however it ends.

@@ -10,6 +10,7 @@ use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};
 use executors::outcome::{Fault, FaultKind};
 
 use super::docker_config::{DockerConfig, variable};
+use super::docker_error::{describe, engine_fault, status};
 use super::host_paths::HostPaths;
 
 pub(super) const OWNER_LABEL: &str = "driver.owner";
@@ -172,43 +173,5 @@ fn no_engine(host: &str, error: &Error) -> Fault {
         Error::SocketNotFoundError(_) | Error::RequestTimeoutError => fault,
         // It may be starting.
         _ => fault.retryable(),
-    }
-}
-
-/// The fault for an engine that could not do `action`.
-pub(super) fn engine_fault(action: &str) -> impl Fn(Error) -> Fault {
-    move |error| {
-        let cause = describe(&error);
-        Fault::new(
-            FaultKind::Unavailable,
-            format!(
-                "Docker could not {action}: {}.",
-                cause.trim_end_matches('.')
-            ),
-            "Check that the engine works and has disk space, with `docker info`.",
-        )
-        .caused_by(cause)
-    }
-}
-
-pub(super) fn status(error: &Error) -> Option<u16> {
-    match error {
-        Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
-        _ => None,
-    }
-}
-
-/// The engine's own words, or else the innermost cause.
-pub(super) fn describe(error: &Error) -> String {
-    match error {
-        Error::DockerResponseServerError { message: text, .. }
-        | Error::DockerStreamError { error: text } => text.trim().to_owned(),
-        _ => {
-            let mut cause: &dyn std::error::Error = error;
-            while let Some(inner) = cause.source() {
-                cause = inner;
-            }
-            cause.to_string()
-        }
     }
 }

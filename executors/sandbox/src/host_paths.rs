@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bollard::Docker;
 use executors::outcome::{Fault, FaultKind};
 
-use super::engine::{engine_fault, status};
+use super::docker_error::{engine_fault, status};
 
 #[derive(Clone, Default)]
 pub(super) struct HostPaths {

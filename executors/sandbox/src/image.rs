@@ -13,7 +13,8 @@ use sha2::{Digest, Sha256};
 
 use super::archive;
 use super::build_context::{BuildContext, DOCKERFILE};
-use super::engine::{Engine, describe, engine_fault, status};
+use super::docker_error::{describe, engine_fault, status};
+use super::engine::Engine;
 
 /// How much of a failed build's output its fault carries.
 const BUILD_LOG_LINES: usize = 20;

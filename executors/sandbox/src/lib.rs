@@ -3,22 +3,27 @@
 //! [`Engine::ensure_image`] gets the image, a [`Spec`] describes one run, and
 //! [`Engine::contain`] carries it out. `driver contain` is that last step as a plain command.
 
+mod allow;
 mod archive;
 mod build_context;
 mod container;
 mod docker_config;
+mod docker_error;
 mod engine;
 mod host_paths;
 mod image;
 mod network;
 mod one_shot;
+mod policy;
 mod run;
 mod spec;
 mod user;
 
+pub use allow::HostRule;
 pub use engine::Engine;
 pub use image::Progress;
-pub use network::{HostRule, Network, serve_relay};
+pub use network::serve_relay;
 pub use one_shot::{OneShot, WORKDIR};
+pub use policy::Network;
 pub use run::{Ended, Io, Stream};
 pub use spec::{HOME, Limits, Mount, PASS_PREFIX, Spec};

@@ -13,7 +13,8 @@ use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 use super::container::{Containers, workload};
-use super::engine::{Engine, engine_fault};
+use super::docker_error::engine_fault;
+use super::engine::Engine;
 use super::network::Link;
 use super::spec::Spec;
 use super::user;

@@ -8,7 +8,7 @@ use checkpoints::job::{self, Sandbox};
 use executors::outcome::{Fault, FaultKind};
 use serde::{Deserialize, Serialize};
 
-use super::network::Network;
+use super::policy::Network;
 
 /// The home folder in every sandbox. It is writable, and goes with the container.
 pub const HOME: &str = "/home/sandbox";

@@ -10,7 +10,8 @@ use futures::TryStreamExt;
 use tar::EntryType;
 
 use super::archive::{header, relative};
-use super::engine::{Engine, engine_fault};
+use super::docker_error::engine_fault;
+use super::engine::Engine;
 use super::spec::{HOME, Spec};
 
 /// Makes the folders on which caches are mounted inside a mount of the host. The engine would make
@@ -67,7 +68,9 @@ async fn read_passwd(engine: &Engine, container: &str) -> Option<String> {
         .docker
         .download_from_container(container, Some(options));
     let bytes = match download.map_ok(Vec::from).try_concat().await {
-        Err(error) if super::engine::status(&error) == Some(404) => return Some(String::new()),
+        Err(error) if super::docker_error::status(&error) == Some(404) => {
+            return Some(String::new());
+        }
         result => result.ok()?,
     };
     let mut archive = tar::Archive::new(&*bytes);

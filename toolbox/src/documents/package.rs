@@ -7,8 +7,7 @@ use quick_xml::escape::resolve_xml_entity;
 use quick_xml::events::Event;
 use zip::ZipArchive;
 
-use super::model::{Document, Omission};
-use super::{docx, xlsx};
+use super::model::Omission;
 
 const UNPACKED_LIMIT_BYTES: u64 = 256 << 20;
 
@@ -24,32 +23,21 @@ pub enum Node<'a> {
     Text(&'a str),
 }
 
-pub fn read(bytes: &[u8]) -> Result<Document, String> {
-    let archive = ZipArchive::new(Cursor::new(bytes))
-        .map_err(|error| format!("it is a damaged ZIP file ({error})"))?;
-    let names = archive.file_names().flatten().map(String::from).collect();
-    let mut package = Package {
-        archive,
-        names,
-        unpacked_bytes: 0,
-    };
-    // Word for the web numbers its main part.
-    let word = package
-        .names
-        .iter()
-        .find(|it| it.starts_with("word/document") && it.ends_with(".xml"));
-    match word.cloned() {
-        Some(main) => docx::read(&mut package, &main),
-        None if package.has(xlsx::WORKBOOK) => xlsx::read(&mut package, bytes),
-        None => Err("it is a ZIP file, but neither DOCX nor XLSX".to_owned()),
-    }
-}
-
 fn damaged(member: &str, cause: impl std::fmt::Display) -> String {
     format!("its member {member} is damaged ({cause})")
 }
 
-impl Package<'_> {
+impl<'a> Package<'a> {
+    pub fn open(bytes: &'a [u8]) -> Result<Self, String> {
+        let archive = ZipArchive::new(Cursor::new(bytes))
+            .map_err(|error| format!("it is a damaged ZIP file ({error})"))?;
+        Ok(Self {
+            names: archive.file_names().flatten().map(String::from).collect(),
+            archive,
+            unpacked_bytes: 0,
+        })
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.names.iter().any(|it| it == name)
     }

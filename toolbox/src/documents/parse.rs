@@ -8,7 +8,8 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::model::Document;
-use super::{html, package, pdf, plain};
+use super::package::Package;
+use super::{docx, html, pdf, plain, xlsx};
 use crate::child;
 
 pub const FILE_LIMIT_BYTES: u64 = 64 << 20;
@@ -67,8 +68,19 @@ pub fn parse_here(bytes: &[u8]) -> Result<Document, String> {
     match format_of(bytes)? {
         Format::Text => plain::read(bytes),
         Format::Html => html::read(bytes),
-        Format::Package => package::read(bytes),
+        Format::Package => read_office(bytes),
         Format::Pdf => pdf::read(bytes),
+    }
+}
+
+fn read_office(bytes: &[u8]) -> Result<Document, String> {
+    let mut package = Package::open(bytes)?;
+    // Word for the web numbers its main part.
+    let is_main = |name: &&String| name.starts_with("word/document") && name.ends_with(".xml");
+    match package.names.iter().find(is_main).cloned() {
+        Some(main) => docx::read(&mut package, &main),
+        None if package.has(xlsx::WORKBOOK) => xlsx::read(&mut package, bytes),
+        None => Err("it is a ZIP file, but neither DOCX nor XLSX".to_owned()),
     }
 }
 

@@ -18,6 +18,7 @@ const MAX_FILES: usize = 5000;
 const MAX_DEPTH: usize = 32;
 pub const MANIFEST: &str = "SKILL.md";
 
+pub const ORIGIN_FILE: &str = ".driver-origin.json";
 /// What tools leave in a folder, and where a skill came from. None of it is the skill's content.
 const NOT_CONTENT: [&str; 6] = [
     ".git",
@@ -25,7 +26,7 @@ const NOT_CONTENT: [&str; 6] = [
     "__MACOSX",
     "__pycache__",
     ".clawhub",
-    super::origin::FILE,
+    ORIGIN_FILE,
 ];
 
 #[derive(Debug, Default)]

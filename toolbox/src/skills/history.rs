@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use executors::outcome::{FaultKind, Outcome};
 use rusqlite::{Row, params};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -116,4 +117,12 @@ fn line(row: &Row) -> rusqlite::Result<Value> {
         "error": error,
         "backend": super::BACKEND,
     }))
+}
+
+/// Whether the result says anything about the skill, and not only about the call or the machine.
+pub fn is_worth_recording(outcome: &Outcome) -> bool {
+    use FaultKind::{BadCall, Interrupted, Unavailable};
+    outcome
+        .fault()
+        .is_none_or(|fault| !matches!(fault.kind, BadCall | Unavailable | Interrupted))
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::bundle::{Bundle, MANIFEST};
 use super::manifest::Manifest;
-use super::origin::{self, Origin, Source};
+use super::origin::{Origin, Source};
 use super::{Skills, check_name, fetch};
 use crate::arguments::yes;
 use crate::error::{At, ErrorKind, Result, fault, require};
@@ -80,7 +80,7 @@ impl Skills {
             None => refuse_rewritten_release(&folder, &origin)?,
         }
         origin.held = install.sha256.is_some();
-        let was_installed = [origin::FILE, ".clawhub"]
+        let was_installed = [super::bundle::ORIGIN_FILE, ".clawhub"]
             .iter()
             .any(|it| folder.join(it).exists());
         require!(

@@ -135,7 +135,7 @@ impl Skill {
             SourceChanged,
             "{} has changed since it was installed; install it again, or delete its {} to keep it as your own",
             self.folder.display(),
-            origin::FILE
+            bundle::ORIGIN_FILE
         );
         Ok(())
     }

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::bundle::ORIGIN_FILE;
 use super::market::Standing;
 use crate::error::{Result, fault, require};
 use crate::files;
 
-pub const FILE: &str = ".driver-origin.json";
 /// What other installers of the same market read and write.
 const MARKET_FILE: &str = ".clawhub/origin.json";
 const FORMAT_VERSION: u32 = 1;
@@ -93,7 +93,7 @@ impl Origin {
 
     /// `None` for a skill that was written or exported in place.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
-        let Some(file) = [FILE, MARKET_FILE]
+        let Some(file) = [ORIGIN_FILE, MARKET_FILE]
             .map(|name| folder.join(name))
             .into_iter()
             .find(|it| it.exists())
@@ -134,6 +134,6 @@ impl Origin {
         }
         let text = serde_json::to_string_pretty(self)
             .map_err(|error| fault!(ValidationError, "{error}"))?;
-        files::replace(&folder.join(FILE), text + "\n")
+        files::replace(&folder.join(ORIGIN_FILE), text + "\n")
     }
 }

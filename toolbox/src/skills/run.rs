@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::history::Finished;
+use super::history::{Finished, is_worth_recording};
 use super::procedure::Replay;
 use super::script::Script;
 use super::{Skill, Skills, Task};
@@ -95,7 +95,7 @@ impl Skills {
                     stop,
                 )
                 .await?;
-                if ran(&outcome) {
+                if is_worth_recording(&outcome) {
                     let error = outcome.fault().map(|fault| fault.reason.as_str());
                     let (folder, entry) = (&skill.folder, &script.entry);
                     self.record(&Finished {
@@ -181,14 +181,6 @@ fn guards(workdir: &Path, inside: &Path) -> Vec<Mount> {
         .filter(|name| workdir.join(name).exists() && !workdir.join(name).is_symlink())
         .map(|name| Mount::read_only(workdir.join(name)).at(inside.join(name)))
         .collect()
-}
-
-/// Whether the result says anything about the skill, and not only about the call or the machine.
-pub fn ran(outcome: &Outcome) -> bool {
-    use FaultKind::{BadCall, Interrupted, Unavailable};
-    outcome
-        .fault()
-        .is_none_or(|fault| !matches!(fault.kind, BadCall | Unavailable | Interrupted))
 }
 
 /// It runs from a copy of the files that were hashed, so it cannot change the installed skill.

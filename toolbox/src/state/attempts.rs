@@ -2,20 +2,16 @@
 
 use serde_json::Value;
 
-use super::definition::Definition;
+use super::State;
+use super::definition::unit_definition;
 use super::runs::{hand_over, mark_unknown};
 use super::store::{Operation, OperationStatus, Run, RunStatus};
-use super::{State, proposal};
 use crate::error::Result;
 use crate::text::shorten;
 
 /// The id of the run that every unit has.
 const UNIT_RUN: &str = "unit";
 const VALUE_LIMIT_BYTES: usize = 600;
-
-pub fn unit_definition() -> Result<Definition> {
-    Definition::from_proposal(&proposal::for_unit())
-}
 
 impl State {
     /// Gives every run to a new session, and says where they stand in at most `budget_bytes`.

@@ -314,3 +314,7 @@ fn read_bundle(root: &Path, pointer: &Path) -> Result<Bundle> {
     );
     Ok(bundle)
 }
+
+pub fn unit_definition() -> Result<Definition> {
+    Definition::from_proposal(&proposal::for_unit())
+}

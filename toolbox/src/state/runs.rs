@@ -70,7 +70,7 @@ impl State {
 
     /// How the run's frozen definition has fallen behind the project, if it has.
     fn drift(&self, run: &Run) -> Result<Option<String>> {
-        if run.skill == super::attempts::unit_definition()? {
+        if run.skill == super::definition::unit_definition()? {
             return Ok(None);
         }
         match self.current_definition(&run.skill.name) {

@@ -5,7 +5,7 @@ use std::io;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use url::Url;
 
-use super::allow::Target;
+use crate::allow::Target;
 
 const MAX_HEAD_BYTES: u64 = 64 * 1024;
 pub(super) const MAX_HEADERS: usize = 256;

@@ -1,4 +1,4 @@
-//! What a sandbox may reach.
+//! Enforcing a sandbox's allow list.
 //!
 //! A sandbox with an allow list has no network interface but loopback, so there is no route to
 //! filter and no firewall rule to get wrong. It shares that loopback with a [relay] container,
@@ -6,7 +6,6 @@
 //! the [proxy] checks each one. That needs no privilege, no port on the host and nothing in the
 //! sandbox's image, and it fails closed: without the host's end there is no way out.
 
-mod allow;
 mod http;
 mod proxy;
 mod relay;
@@ -14,84 +13,32 @@ mod relay_image;
 mod tunnel;
 mod upstream;
 
-use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use bollard::container::{AttachContainerResults, LogOutput};
 use executors::outcome::{Fault, FaultKind};
 use futures::{Stream, StreamExt};
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-pub use self::allow::HostRule;
-use self::allow::Target;
 use self::proxy::Proxy;
 pub use self::relay::serve as serve_relay;
 use self::tunnel::{Mode, Tunnel};
 use self::upstream::Upstream;
 use super::container::{Containers, confined};
 use super::engine::Engine;
+use super::policy::PROXY_ADDRESS;
 use super::spec::{Limits, Spec};
+use crate::allow::Target;
 
-/// Above the range from which Linux picks free ports, so it is never a unit's `PORT`.
-const PROXY_ADDRESS: &str = "127.0.0.1:61128";
 const RELAY_LIMITS: Limits = Limits {
     memory_bytes: 512 << 20,
     cpus: 1.0,
     pids: 128,
 };
-
-/// The default reaches nothing.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Network {
-    /// The engine's default network, with no filter.
-    pub open: bool,
-    /// An entry on loopback means the host's loopback, in an open network too.
-    pub allow: Vec<HostRule>,
-}
-
-impl Network {
-    /// The variables that send a sandbox's programs to the proxy.
-    pub(super) fn variables(&self) -> Vec<(String, String)> {
-        if !self.is_filtered() {
-            return Vec::new();
-        }
-        let proxy = format!("http://{PROXY_ADDRESS}");
-        let mut variables = vec![("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned())];
-        for (name, value) in [
-            ("http_proxy", &*proxy),
-            ("https_proxy", &*proxy),
-            ("no_proxy", "localhost,127.0.0.1,::1"),
-        ] {
-            variables.push((name.to_owned(), value.to_owned()));
-            variables.push((name.to_uppercase(), value.to_owned()));
-        }
-        variables
-    }
-
-    /// The engine's name for the network.
-    pub(super) fn mode(&self) -> &'static str {
-        if self.open { "bridge" } else { "none" }
-    }
-
-    fn is_filtered(&self) -> bool {
-        !self.open && !self.allow.is_empty()
-    }
-
-    /// Where the relay listens, each address once.
-    fn listeners(&self) -> Vec<String> {
-        let forwarded: BTreeMap<_, _> = (self.allow.iter())
-            .flat_map(HostRule::loopback_targets)
-            .map(|target| (target.loopback(), target.to_string()))
-            .collect();
-        let proxy = self.is_filtered().then(|| PROXY_ADDRESS.to_owned());
-        forwarded.into_values().chain(proxy).collect()
-    }
-}
 
 /// A running relay, and the host's end of it.
 pub(super) struct Link {

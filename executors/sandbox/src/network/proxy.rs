@@ -10,9 +10,9 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
-use super::allow::{HostRule, Target};
 use super::http::{Request, read_head};
 use super::upstream::Upstream;
+use crate::allow::{HostRule, Target};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Keeps a scan of many hosts from filling the log.

@@ -10,8 +10,8 @@ use tokio::io::DuplexStream;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
-use super::allow::Target;
 use super::tunnel::{Mode, Tunnel};
+use crate::allow::Target;
 
 /// What the relay prints once it listens. It changes whenever the frames do.
 pub(super) const READY: &[u8] = b"relay 2\n";

@@ -13,7 +13,8 @@ use executors::outcome::{Fault, FaultKind};
 use futures::TryStreamExt;
 
 use crate::archive;
-use crate::engine::{Engine, engine_fault};
+use crate::docker_error::engine_fault;
+use crate::engine::Engine;
 
 /// Names an image with `driver` on its PATH, for where the engine cannot run this build of it.
 const IMAGE_VARIABLE: &str = "DRIVER_RELAY_IMAGE";

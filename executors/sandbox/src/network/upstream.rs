@@ -6,8 +6,8 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use super::allow::Target;
 use super::http::{MAX_HEADERS, read_head};
+use crate::allow::Target;
 
 pub(super) struct Upstream(Matcher);
 

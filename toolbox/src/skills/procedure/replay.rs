@@ -17,8 +17,8 @@ use crate::arguments::Object;
 use crate::database::now;
 use crate::error::{Result, fault, require};
 use crate::files;
-use crate::skills::history::Finished;
-use crate::skills::{Skills, plain_text, run};
+use crate::skills::history::{Finished, is_worth_recording};
+use crate::skills::{Skills, plain_text};
 
 const HIDDEN: &str = "[hidden]";
 
@@ -142,7 +142,7 @@ impl Skills {
             .with("attempt_id", attempt.id)
             .with("replayed", true)
             .with("unknown_outcome", question.clone());
-        if run::ran(&outcome) {
+        if is_worth_recording(&outcome) {
             let hidden =
                 |(name, value): (&String, &Value)| (name.clone(), json!(hide(&plain_text(value))));
             self.record(&Finished {
