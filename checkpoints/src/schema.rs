@@ -1,5 +1,6 @@
 //! The JSON Schemas that are printed and enforced, and their faults in a user's words.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::OnceLock;
 
@@ -12,7 +13,6 @@ use crate::problem::{Fault, Kind, closest, fold, quoted, shortened};
 pub(crate) const MAX_UNITS: usize = 100_000;
 
 pub static JOB: Schema = Schema::new(include_str!("../schemas/job.schema.json"));
-pub static SETTINGS: Schema = Schema::new(include_str!("../schemas/settings.schema.json"));
 
 /// Keys that other formats use for ours, and that spelling alone would not suggest.
 const SYNONYMS: [(&str, &str); 16] = [
@@ -36,7 +36,7 @@ const SYNONYMS: [(&str, &str); 16] = [
 
 /// A schema that is compiled when it is first used.
 pub struct Schema {
-    text: &'static str,
+    text: Cow<'static, str>,
     compiled: OnceLock<(Value, Validator)>,
 }
 
@@ -51,18 +51,34 @@ enum Repair {
 impl Schema {
     const fn new(text: &'static str) -> Self {
         Self {
-            text,
+            text: Cow::Borrowed(text),
             compiled: OnceLock::new(),
         }
     }
 
-    pub fn text(&self) -> &'static str {
-        self.text
+    /// The schema of the settings, with `agents` wherever its file has the placeholder `AGENT`.
+    pub fn settings(agents: &[&str]) -> Self {
+        const PROPERTY: &str = r##""AGENT": {"$ref": "#/$defs/program"}"##;
+        let for_each = |template: &str, separator: &str| {
+            let filled = agents.iter().map(|name| template.replace("AGENT", name));
+            filled.collect::<Vec<_>>().join(separator)
+        };
+        let text = include_str!("../schemas/settings.schema.json")
+            .replace(PROPERTY, &for_each(PROPERTY, ",\n        "))
+            .replace(r#""AGENT""#, &for_each(r#""AGENT""#, ", "));
+        Self {
+            text: text.into(),
+            compiled: OnceLock::new(),
+        }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     fn compiled(&self) -> &(Value, Validator) {
         self.compiled.get_or_init(|| {
-            let schema = serde_json::from_str(self.text).expect("a built-in schema is JSON");
+            let schema = serde_json::from_str(&self.text).expect("a built-in schema is JSON");
             let validator = jsonschema::options().offline().build(&schema);
             (schema, validator.expect("a built-in schema is valid"))
         })

@@ -8,7 +8,7 @@ use super::Settings;
 use crate::globs::{GLOB_FIX, bad_globs};
 use crate::problem::{Fault, Kind, Problems};
 use crate::read::{self, Parsed};
-use crate::schema;
+use crate::schema::Schema;
 
 pub const FILE_NAME: &str = "driver.json";
 
@@ -25,6 +25,7 @@ impl SettingsFile {
         explicit: Option<&Path>,
         job: &Path,
         root: Option<&Path>,
+        schema: &Schema,
     ) -> Result<Self, Problems> {
         let usual = [
             Some(job.with_file_name(FILE_NAME)),
@@ -38,17 +39,18 @@ impl SettingsFile {
                 .find(|path| path != job && path.symlink_metadata().is_ok())
         };
         match explicit.map(Path::to_owned).or_else(found) {
-            Some(path) => Self::load(&path),
+            Some(path) => Self::load(&path, schema),
             None => Ok(Self::default()),
         }
     }
 
-    pub fn load(path: &Path) -> Result<Self, Problems> {
+    /// `schema` is made by [`Schema::settings`], from the names of the agent CLIs.
+    pub fn load(path: &Path, schema: &Schema) -> Result<Self, Problems> {
         let Parsed {
             source,
             mut document,
             mut faults,
-        } = read::parse(path, read::read_bytes(path)?, &schema::SETTINGS)?;
+        } = read::parse(path, read::read_bytes(path)?, schema)?;
         for map in ["/agents", "/roles", "/prices"] {
             if let Some(Value::Object(entries)) = document.pointer_mut(map) {
                 entries.retain(|key, _| !key.starts_with('_'));

@@ -211,27 +211,26 @@ pub struct RoleSettings {
     pub queue: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Agent {
-    #[default]
-    Claude,
-    Codex,
-    Gemini,
-    Opencode,
     /// Any program, started through `sh -c`.
     Command(String),
+    /// The name of a row in `executors::agent::ADAPTERS`.
+    #[serde(untagged)]
+    Cli(String),
+}
+
+impl Default for Agent {
+    fn default() -> Self {
+        Self::Cli("claude".into())
+    }
 }
 
 impl Agent {
-    pub const BUILT_IN: [Self; 4] = [Self::Claude, Self::Codex, Self::Gemini, Self::Opencode];
-
-    pub fn name(&self) -> &'static str {
+    pub fn name(&self) -> &str {
         match self {
-            Self::Claude => "claude",
-            Self::Codex => "codex",
-            Self::Gemini => "gemini",
-            Self::Opencode => "opencode",
+            Self::Cli(name) => name,
             Self::Command(_) => "command",
         }
     }
@@ -240,16 +239,6 @@ impl Agent {
 impl fmt::Display for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
-    }
-}
-
-impl std::str::FromStr for Agent {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        (Self::BUILT_IN.into_iter())
-            .find(|agent| agent.name().eq_ignore_ascii_case(name))
-            .ok_or("use claude, codex, gemini or opencode")
     }
 }
 

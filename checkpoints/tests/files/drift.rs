@@ -107,9 +107,13 @@ fn every_key_of_the_job_is_typed_or_listed_as_not_enforced() {
 
 #[test]
 fn the_settings_have_the_keys_and_defaults_of_their_schema() {
-    let schema: Value = serde_json::from_str(schema::SETTINGS.text()).unwrap();
+    let schema: Value = serde_json::from_str(crate::settings_schema().text()).unwrap();
     let document = fullest(&schema, &schema);
-    let loaded = SettingsFile::load(Scratch::json(&document).file.source_path()).unwrap();
+    let loaded = SettingsFile::load(
+        Scratch::json(&document).file.source_path(),
+        &crate::settings_schema(),
+    )
+    .unwrap();
     assert_eq!(keys_of(&json!(loaded.settings)), keys_of(&document));
     for (key, default) in json!(Settings::default()).as_object().unwrap() {
         let stated = &schema["properties"][key]["default"];

@@ -113,3 +113,7 @@ fn seeded(cases: u32) -> Config {
         ..Config::default()
     }
 }
+
+fn settings_schema() -> shiftwork_checkpoints::schema::Schema {
+    shiftwork_checkpoints::schema::Schema::settings(&["claude", "codex", "gemini", "opencode"])
+}

@@ -161,7 +161,7 @@ fn the_upstream_samples_load_and_plan() {
         );
         assert_eq!(snapshot.unenforced_fields().len(), unenforced, "{name}");
     }
-    let settings = SettingsFile::load(&samples.join("driver.json"))
+    let settings = SettingsFile::load(&samples.join("driver.json"), &crate::settings_schema())
         .unwrap()
         .settings;
     assert_eq!(

@@ -11,8 +11,11 @@ use crate::problems::lines;
 use crate::{Scratch, unit};
 
 fn load(text: &str) -> Result<Settings, Problems> {
-    SettingsFile::load(Scratch::new("driver.json", text).file.source_path())
-        .map(|file| file.settings)
+    SettingsFile::load(
+        Scratch::new("driver.json", text).file.source_path(),
+        &crate::settings_schema(),
+    )
+    .map(|file| file.settings)
 }
 
 #[test]
@@ -31,7 +34,10 @@ fn each_form_of_a_value_is_read() {
         settings.session_timeout_seconds.duration(),
         Duration::from_millis(250)
     );
-    assert_eq!(settings.agent_for(Role::Planner), Some(&Agent::Codex));
+    assert_eq!(
+        settings.agent_for(Role::Planner),
+        Some(&Agent::Cli("codex".into()))
+    );
     assert_eq!(
         settings.agent_for(Role::Reviewer),
         Some(&Agent::Command("./agent".into()))
@@ -85,8 +91,13 @@ fn the_nearest_file_wins() {
     let scratch = Scratch::new("jobs/job.json", "");
     let root = scratch.folder.path();
     let jobs = |explicit| {
-        SettingsFile::discover(explicit, scratch.file.source_path(), Some(root))
-            .map(|file| file.settings.jobs)
+        SettingsFile::discover(
+            explicit,
+            scratch.file.source_path(),
+            Some(root),
+            &crate::settings_schema(),
+        )
+        .map(|file| file.settings.jobs)
     };
     assert_eq!(jobs(None), Ok(4));
     fs::write(root.join("driver.json"), r#"{"jobs": 5}"#).unwrap();

@@ -47,7 +47,13 @@ impl Target {
         };
         let root = repo.as_ref().map_or(here, |repo| repo.root.clone());
         let conventions = Conventions::detect(&root);
-        let found = SettingsFile::discover(config, &path, Some(&root)).map_err(refusal)?;
+        let found = SettingsFile::discover(
+            config,
+            &path,
+            Some(&root),
+            &executors::agent::SETTINGS_SCHEMA,
+        )
+        .map_err(refusal)?;
         let (settings_file, mut settings) = (found.path, found.settings);
         if settings_file.is_none() {
             settings = serde_json::from_value(conventions.settings().into())?;

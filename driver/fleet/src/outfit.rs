@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use checkpoints::job::{Image, SandboxChoice};
-use checkpoints::settings::{Agent, Settings};
+use checkpoints::settings::Settings;
 use job::Project;
 use repo::git::Oid;
 use serde::{Deserialize, Serialize};
@@ -124,9 +124,7 @@ fn named_files(project: &Project) -> Vec<PathBuf> {
         Image::Build(build) => project.file.find(&project.repo.root, &build.dockerfile),
         Image::Name(_) => None,
     });
-    let programs = Agent::BUILT_IN
-        .iter()
-        .map(|agent| project.program_of(agent));
+    let programs = executors::agent::built_in().map(|agent| project.program_of(&agent));
     let programs = programs.filter(|program| program.starts_with(&project.repo.root));
     let mut files: Vec<_> = dockerfiles.chain(programs).collect();
     files.sort();

@@ -62,11 +62,15 @@ impl Project {
         let file = JobFile::new(path);
         let repo = locate::repository(&file)
             .or_else(|error| file.load().map_err(refusal).and(Err(error)))?;
-        let (settings_file, mut problems) =
-            match SettingsFile::discover(config, path, Some(&repo.root)) {
-                Ok(found) => (found, Problems::default()),
-                Err(problems) => (SettingsFile::default(), problems),
-            };
+        let (settings_file, mut problems) = match SettingsFile::discover(
+            config,
+            path,
+            Some(&repo.root),
+            &executors::agent::SETTINGS_SCHEMA,
+        ) {
+            Ok(found) => (found, Problems::default()),
+            Err(problems) => (SettingsFile::default(), problems),
+        };
         let mut settings = settings_file.settings.clone();
         flags(&mut settings);
         // Without its settings, a job would seem to lack the default check.
@@ -146,7 +150,7 @@ impl Project {
             .agents
             .get(agent.name())
             .and_then(|chosen| chosen.program.clone());
-        let program = chosen.unwrap_or_else(|| executors::agent::profile(agent).program.into());
+        let program = chosen.unwrap_or_else(|| executors::agent::adapter(agent).program.into());
         let in_checkout = || {
             self.file
                 .find(&self.repo.root, program.to_str()?)

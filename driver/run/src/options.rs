@@ -19,8 +19,7 @@ pub struct Options {
     /// Sessions at once [default: 4]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_JOBS))]
     pub jobs: Option<u16>,
-    /// The agent for every role: claude, codex, gemini or opencode [default: claude]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = executors::agent::named, help = format!("The agent for every role: {} [default: claude]", executors::agent::choices()))]
     pub agent: Option<Agent>,
     /// A shell command as the agent for every role. It gets the prompt on stdin
     #[arg(long, value_name = "SHELL", conflicts_with = "agent", value_parser = clap::builder::NonEmptyStringValueParser::new())]

@@ -128,7 +128,7 @@ pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
         }
         let agent = project
             .agent_for(unit)
-            .filter(|agent| !agent::profile(agent).reports_cost && !unit.status.is_terminal());
+            .filter(|agent| !agent::adapter(agent).reports_cost && !unit.status.is_terminal());
         if let Some(agent) =
             agent.filter(|_| settings.max_usd.or(settings.budget_for(unit).usd).is_some())
         {
@@ -137,7 +137,7 @@ pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
             unpriced.extend(
                 models
                     .filter(|model| model.is_none_or(|model| !settings.prices.contains_key(model)))
-                    .map(|model| (agent.name(), unit.role, model)),
+                    .map(|model| (agent.clone(), unit.role, model)),
             );
         }
     }
@@ -250,7 +250,7 @@ pub fn missing_agent(project: &Project, agent: &Agent) -> Option<Refusal> {
     }
     let program = project.program_of(agent);
     find_program(&program).is_none().then(|| {
-        let fix = format!("install it with `{}`, set agents.{agent}.program, or choose another with --agent or --agent-cmd", agent::profile(agent).install);
+        let fix = format!("install it with `{}`, set agents.{agent}.program, or choose another with --agent or --agent-cmd", agent::adapter(agent).install);
         Refusal::needs_person(format!("the agent CLI {} was not found", text::shell_word(&program.to_string_lossy())), fix)
     })
 }

@@ -19,7 +19,7 @@ static DEMO: Dir = include_dir!("$CARGO_MANIFEST_DIR/examples/demo");
 #[derive(clap::Args)]
 pub struct Args {
     /// Do the job with this CLI and your own account, in place of the script
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = executors::agent::named)]
     agent: Option<Agent>,
     /// A new or empty folder for it [default: a temporary one]
     #[arg(long, value_name = "FOLDER")]

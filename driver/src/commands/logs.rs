@@ -125,7 +125,7 @@ impl Teller<'_> {
         };
         let agent = session.agent.as_deref().filter(|_| !self.args.raw);
         let agent = agent
-            .and_then(|name| name.parse().ok())
+            .and_then(|name| executors::agent::named(name).ok())
             .unwrap_or(Agent::Command(String::new()));
         let offset = self.copy_log(&session.id, offset, &agent, session.stage > Stage::Started);
         self.place = Some((session.id.clone(), offset.unwrap_or(0)));

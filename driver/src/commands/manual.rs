@@ -139,7 +139,9 @@ fn every_job_and_all_settings_in_the_manual_load() {
             Some(key) if key == "job" && keys.contains_key("plan") => {
                 JobFile::new(&path).load().map(drop)
             }
-            Some(key) if is_setting(key) => SettingsFile::load(&path).map(drop),
+            Some(key) if is_setting(key) => {
+                SettingsFile::load(&path, &executors::agent::SETTINGS_SCHEMA).map(drop)
+            }
             _ => continue,
         };
         loaded.unwrap_or_else(|problems| panic!("{}: {problems}", page.display()));

@@ -59,8 +59,7 @@ pub struct Args {
         help_heading = "Planner"
     )]
     plan: bool,
-    /// claude, codex, gemini or opencode [default: as the settings say]
-    #[arg(long, value_name = "NAME", help_heading = "Planner")]
+    #[arg(long, value_name = "NAME", help_heading = "Planner", value_parser = executors::agent::named, help = format!("{} [default: as the settings say]", executors::agent::choices()))]
     agent: Option<Agent>,
     /// A shell command as the planner. It gets the prompt on stdin
     #[arg(long, value_name = "SHELL", conflicts_with = "agent", value_parser = not_blank, help_heading = "Planner")]

@@ -88,7 +88,12 @@ fn estimate(file: &JobFile, job: &Job, graph: &Graph, width: usize, args: &Args)
         experience.borrow_agents(&Experience::of(&other));
     }
     let root = repo.as_ref().map(|repo| repo.root.as_path());
-    let settings = match SettingsFile::discover(args.config.as_deref(), file.source_path(), root) {
+    let settings = match SettingsFile::discover(
+        args.config.as_deref(),
+        file.source_path(),
+        root,
+        &executors::agent::SETTINGS_SCHEMA,
+    ) {
         Err(problems) if args.config.is_some() => return Err(job::refusal(problems)),
         found => found.unwrap_or_default(),
     };

@@ -22,7 +22,7 @@ enum File {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let schema = match args.of {
         File::Job => &schema::JOB,
-        File::Settings => &schema::SETTINGS,
+        File::Settings => &*executors::agent::SETTINGS_SCHEMA,
     };
     terminal::out(schema.text().trim_end());
     Ok(ExitCode::SUCCESS)

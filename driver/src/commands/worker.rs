@@ -38,7 +38,11 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let usual = Some(Path::new(FILE_NAME)).filter(|file| file.exists());
-    let file = args.config.as_deref().or(usual).map(SettingsFile::load);
+    let file = args
+        .config
+        .as_deref()
+        .or(usual)
+        .map(|path| SettingsFile::load(path, &executors::agent::SETTINGS_SCHEMA));
     let mut settings = file
         .transpose()
         .map_err(job::refusal)?

@@ -302,7 +302,7 @@ impl<'a> Launch<'a> {
         let (mut hosts, mut passed): (Vec<String>, Vec<String>) =
             (Vec::new(), self.env.keys().cloned().collect());
         if let Program::Agent { call, .. } = &self.program {
-            let profile = agent::profile(&call.watch.agent);
+            let adapter = agent::adapter(&call.watch.agent);
             let value_of = |name: &&str| {
                 self.env
                     .get(*name)
@@ -313,15 +313,15 @@ impl<'a> Launch<'a> {
                     })
                     .filter(|url| !url.is_empty())
             };
-            hosts.extend(profile.base_url_vars.iter().filter_map(value_of));
+            hosts.extend(adapter.base_url_vars.iter().filter_map(value_of));
             if hosts.is_empty() {
-                hosts.extend(profile.api_hosts.iter().map(|host| (*host).to_owned()));
+                hosts.extend(adapter.api_hosts.iter().map(|host| (*host).to_owned()));
             }
             passed.extend(
-                profile
+                adapter
                     .credential_vars
                     .iter()
-                    .chain(profile.base_url_vars)
+                    .chain(adapter.base_url_vars)
                     .map(|name| (*name).to_owned()),
             );
         }

@@ -1,26 +1,13 @@
 //! How an agent is asked for its claim, and how a claim is found in what it said.
 
 use checkpoints::job::Role;
-use checkpoints::settings::Agent;
 use serde_json::{Value, json};
 
 use super::report::Claim;
 use super::result_file::Stated;
 
-/// The paragraph of the prompt that says how to hand in a claim. It is the same for every session
-/// of a role, so it can stand in the part that providers cache.
-pub fn claim_instructions(agent: &Agent, role: Role) -> String {
-    let how = match agent {
-        Agent::Claude => "When you have finished, call the StructuredOutput tool once, with",
-        Agent::Codex => "When you have finished, make your final message a JSON object with",
-        Agent::Gemini | Agent::Opencode => {
-            "When you have finished, end your final message with a JSON object that has"
-        }
-        Agent::Command(_) => {
-            "When you have finished, you may write a JSON object to the file named by the \
-             environment variable DRIVER_RESULT, with"
-        }
-    };
+/// `how` starts the sentence, and the role's keys follow.
+pub(super) fn instructions(how: &str, role: Role) -> String {
     let mut text = format!("{how} these keys:\n");
     for (key, _, meaning) in fields(role, false) {
         text += &format!("- {key}: {meaning}\n");

@@ -2,13 +2,11 @@
 
 use std::sync::LazyLock;
 
-use checkpoints::settings::Agent;
 use checkpoints::usage::Usage;
 use regex::Regex;
 use serde_json::Value;
 
 use super::fault::Fault;
-use super::{claude, codex, gemini, opencode};
 
 /// A parsed value takes some 70 bytes, so this keeps one line's tree to a few megabytes.
 const MAX_VALUES: usize = 100_000;
@@ -76,17 +74,6 @@ pub(super) fn parse(line: &[u8]) -> Option<Value> {
     serde_json::from_str(&line)
         .or_else(|_| serde_json::from_str(&SURROGATE.replace_all(&line, "\\ufffd")))
         .ok()
-}
-
-/// Nothing for a line of an unknown kind.
-pub(super) fn events<'a>(agent: &Agent, line: &'a Value) -> Vec<Event<'a>> {
-    match agent {
-        Agent::Claude => claude::events(line),
-        Agent::Codex => codex::events(line),
-        Agent::Gemini => gemini::events(line),
-        Agent::Opencode => opencode::events(line),
-        Agent::Command(_) => Vec::new(),
-    }
 }
 
 /// Fields read so that a missing or mistyped one is merely empty.

@@ -10,8 +10,6 @@ use checkpoints::job::Role;
 use checkpoints::settings::{Agent, AgentProgram};
 use serde::{Deserialize, Serialize};
 
-use super::{claude, codex, gemini, opencode, profile};
-
 /// The name under which agents see the driver's MCP server.
 pub const MCP_SERVER_NAME: &str = "driver";
 
@@ -72,30 +70,6 @@ pub struct Watch {
     pub codex_home: Option<PathBuf>,
     /// A container tells the time in UTC.
     pub sandboxed: bool,
-}
-
-/// Builds the command, and writes the files that it needs into the request's scratch folder.
-pub fn invocation(agent: &Agent, request: &Request) -> io::Result<Invocation> {
-    let user = request.user.cloned().unwrap_or_default();
-    let mut call = Invocation {
-        program: (user.program).unwrap_or_else(|| profile(agent).program.into()),
-        args: Vec::new(),
-        env: user.env,
-        watch: Watch {
-            agent: agent.clone(),
-            sandboxed: request.sandboxed,
-            ..Watch::default()
-        },
-    };
-    match agent {
-        Agent::Claude => claude::prepare(&mut call, request)?,
-        Agent::Codex => codex::prepare(&mut call, request)?,
-        Agent::Gemini => gemini::prepare(&mut call, request)?,
-        Agent::Opencode => opencode::prepare(&mut call, request)?,
-        Agent::Command(script) => call.add(["-c", script]),
-    }
-    call.args.extend(user.args);
-    Ok(call)
 }
 
 impl Invocation {

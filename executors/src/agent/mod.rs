@@ -1,18 +1,15 @@
 //! Agent CLIs: how to start one, and how to read what it prints.
 //!
 //! [`invocation`] gives the command line, and a [`Transcript`] turns the output into a
-//! [`Report`]. Each CLI's module translates its own lines into common events; nothing here starts
+//! [`Report`]. Each CLI's module in `cli/` translates its own lines into common events; nothing here starts
 //! a process.
 
+mod adapter;
 mod claim;
-mod claude;
-mod codex;
+mod cli;
 mod event;
 mod fault;
-mod gemini;
 mod invocation;
-mod opencode;
-mod profile;
 mod render;
 mod report;
 mod result_file;
@@ -21,10 +18,12 @@ mod text;
 mod transcript;
 mod verdict;
 
-pub use claim::claim_instructions;
-pub use invocation::{Invocation, MCP_SERVER_NAME, McpServer, Request, Watch, invocation};
-pub use profile::{Profile, profile};
+pub use adapter::Adapter;
+pub use cli::{
+    ADAPTERS, SETTINGS_SCHEMA, adapter, built_in, choices, claim_instructions, invocation, named,
+};
+pub use invocation::{Invocation, MCP_SERVER_NAME, McpServer, Request, Watch};
 pub use render::render_line;
-pub use report::{Claim, ClaimStatus, Ending, Report};
+pub use report::{Claim, ClaimStatus, Ending, Exit, Report};
 pub use result_file::{MAX_RESULT_BYTES, read_result_file};
-pub use transcript::{Exit, Transcript};
+pub use transcript::Transcript;

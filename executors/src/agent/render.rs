@@ -2,6 +2,7 @@
 
 use checkpoints::settings::Agent;
 
+use super::cli::adapter;
 use super::event::{self, Event};
 use super::text::{clip, plain};
 
@@ -18,7 +19,7 @@ pub fn render_line(agent: &Agent, line: &[u8]) -> Option<String> {
     let Some(parsed) = parsed else {
         return Some(plain(String::from_utf8_lossy(line).trim_end()).into_owned());
     };
-    let events = event::events(agent, &parsed).into_iter();
+    let events = (adapter(agent).events)(&parsed).into_iter();
     let mut lines: Vec<_> = events.filter_map(render).collect();
     lines.retain(|line| !line.is_empty());
     (!lines.is_empty()).then(|| plain(&lines.join("\n")).into_owned())

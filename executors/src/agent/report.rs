@@ -1,5 +1,9 @@
 //! What a session amounts to, in the same terms for every CLI.
 
+use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
 use checkpoints::usage::Usage;
 use serde::{Deserialize, Serialize};
 
@@ -61,4 +65,28 @@ pub enum ClaimStatus {
     Blocked,
     /// The work was there already.
     Unneeded,
+}
+
+/// How the process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+impl From<ExitStatus> for Exit {
+    fn from(status: ExitStatus) -> Self {
+        let signal = || Self::Signal(status.signal().unwrap_or(0));
+        status.code().map_or_else(signal, Self::Code)
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit code {code}"),
+            Self::Signal(signal) => write!(f, "signal {signal}"),
+        }
+    }
 }

@@ -1,55 +1,27 @@
 //! Reading a session's output as it comes, in bounded memory.
 
-use std::fmt;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
-
 use checkpoints::settings::Agent;
 use checkpoints::usage::Usage;
 use jiff::ZonedDateTime;
 use jiff::tz::TimeZone;
-use serde::{Deserialize, Serialize};
 
-use super::codex::Rollout;
+use super::adapter::Adapter;
+use super::claim;
+use super::cli::{Rollout, adapter};
 use super::event::{self, Event};
 use super::fault::{Fault, Kind, Reset};
 use super::invocation::Watch;
-use super::report::{Claim, ClaimStatus, Ending, Report};
+use super::report::{Claim, ClaimStatus, Ending, Exit, Report};
 use super::result_file::{MAX_LINE_BYTES, Stated};
 use super::tally::Tally;
 use super::text::{Tail, first_line};
 use super::verdict::Verdict;
-use super::{claim, gemini};
 
 const MAX_MESSAGE_BYTES: usize = 512 << 10;
 const MAX_NAME_BYTES: usize = 120;
 const MAX_DENIED_TOOLS: usize = 20;
 /// How long extra usage is assumed to last when the CLI does not say.
 const OVERAGE_SECONDS: i64 = 3600;
-
-/// How the process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Exit {
-    Code(i32),
-    Signal(i32),
-}
-
-impl From<ExitStatus> for Exit {
-    fn from(status: ExitStatus) -> Self {
-        let signal = || Self::Signal(status.signal().unwrap_or(0));
-        status.code().map_or_else(signal, Self::Code)
-    }
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Code(code) => write!(f, "exit code {code}"),
-            Self::Signal(signal) => write!(f, "signal {signal}"),
-        }
-    }
-}
 
 #[derive(Default)]
 pub struct Transcript {
@@ -90,7 +62,7 @@ impl Transcript {
             self.stdout.push_line(line);
             return true;
         };
-        let events = event::events(&self.watch.agent, &parsed);
+        let events = (self.adapter().events)(&parsed);
         let is_fragment = matches!(events[..], [Event::Fragment]);
         self.refresh();
         events.into_iter().for_each(|event| self.take(event));
@@ -99,9 +71,7 @@ impl Transcript {
 
     pub fn stderr_line(&mut self, line: &[u8]) {
         self.stderr.push_line(line);
-        if self.watch.agent == Agent::Gemini
-            && let Some(fault) = gemini::retry(line)
-        {
+        if let Some(fault) = (self.adapter().retry_on_stderr)(line) {
             self.take(Event::Retrying(fault));
         }
     }
@@ -177,6 +147,10 @@ impl Transcript {
             denied_tools: self.denied_tools,
             overage_until: self.overage.map(|until| until.unwrap_or(default_reset)),
         }
+    }
+
+    fn adapter(&self) -> &'static Adapter {
+        adapter(&self.watch.agent)
     }
 
     fn is_command(&self) -> bool {
@@ -258,8 +232,7 @@ impl Transcript {
         let agent = &self.watch.agent;
         let fault = match self.verdict.outcome() {
             Some(outcome) => outcome.err()?,
-            // opencode has no end event, and may exit before it has printed its last step.
-            None if *agent == Agent::Opencode
+            None if self.adapter().may_omit_end_event
                 && exit == Exit::Code(0)
                 && !self.message.is_empty() =>
             {
@@ -275,10 +248,7 @@ impl Transcript {
                 }
             }
         };
-        Some(match agent {
-            Agent::Gemini => gemini::classed_by_exit(fault, exit),
-            _ => fault,
-        })
+        Some((self.adapter().classify_by_exit)(fault, exit))
     }
 
     fn claim(&mut self, file: Option<Stated>) -> Result<Claim, String> {
@@ -286,8 +256,7 @@ impl Transcript {
             .map_or((None, &*self.message), |(claim, prose)| {
                 (Some(claim), prose)
             });
-        // Codex gives its structured answer as the whole of its last message.
-        let structured = self.watch.agent == Agent::Codex && prose.trim().is_empty();
+        let structured = self.adapter().answers_in_last_message && prose.trim().is_empty();
         let answer = self.answer.take().or(said.clone().filter(|_| structured));
         let mut claim = match (answer, file) {
             (Some(answer), _) => answer,

@@ -188,7 +188,7 @@ impl Watch<'_> {
         let cut = cut.filter(|_| !self.says(Transcript::concluded));
         let agent = self.spec.agent.as_ref();
         if let (Some(child), Some(agent), None) = (child, agent, self.exit)
-            && agent::profile(&agent.watch.agent).reports_on_interrupt
+            && agent::adapter(&agent.watch.agent).reports_on_interrupt
             && !self.says(Transcript::concluded)
         {
             child.signal(Signal::INT);

@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use checkpoints::settings::SettingsFile;
 use checkpoints::settings::{Agent, AgentProgram};
 use serde_json::{Value, json};
-use shiftwork_executors::agent::{McpServer, Request, invocation};
+use shiftwork_executors::agent::{McpServer, Request, SETTINGS_SCHEMA, built_in, invocation};
 
 use crate::request;
 
@@ -39,7 +40,7 @@ fn gemini_keeps_the_users_login_and_settings() {
         user: Some(&user),
         ..request(scratch.path(), scratch.path())
     };
-    let call = invocation(&Agent::Gemini, &request).unwrap();
+    let call = invocation(&crate::cli("gemini"), &request).unwrap();
     let read = |name| fs::read_to_string(format!("{}/.gemini/{name}", call.env["GEMINI_CLI_HOME"]));
     assert_eq!(read("oauth_creds.json").unwrap(), "login");
     let ours: Value = serde_json::from_str(&read("settings.json").unwrap()).unwrap();
@@ -63,7 +64,7 @@ fn opencode_adds_to_the_users_inline_settings() {
         user: Some(&user),
         ..request(scratch.path(), scratch.path())
     };
-    let call = invocation(&Agent::Opencode, &request).unwrap();
+    let call = invocation(&crate::cli("opencode"), &request).unwrap();
     let expected = json!({
         "model": "a/b",
         "permission": {"*": "deny", "read": {"*": "allow"}, "bash": {"git *": "allow"},
@@ -71,4 +72,26 @@ fn opencode_adds_to_the_users_inline_settings() {
         "mcp": {"driver": {"type": "local", "command": ["/bin/driver", "mcp"], "environment": {}}},
     });
     assert_eq!(call.env["OPENCODE_CONFIG_CONTENT"], expected.to_string());
+}
+
+#[test]
+fn the_table_decides_which_names_are_agents() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("driver.json");
+    let load = |name: &str| {
+        fs::write(&path, json!({"agent": name}).to_string()).unwrap();
+        SettingsFile::load(&path, &SETTINGS_SCHEMA)
+    };
+    for agent in built_in() {
+        assert_eq!(json!(agent), agent.name());
+        assert_eq!(load(agent.name()).unwrap().settings.agent, Some(agent));
+    }
+    let problem = load("cluade").unwrap_err().to_string();
+    assert!(
+        problem.contains(r#"driver.json:1:2: "agent" cannot be "cluade""#),
+        "{problem}"
+    );
+    let unknown = Agent::Cli("other".into());
+    let error = invocation(&unknown, &request(folder.path(), folder.path())).unwrap_err();
+    assert!(error.to_string().contains("use claude, codex"), "{error}");
 }

@@ -11,7 +11,7 @@ use checkpoints::settings::{Agent, AgentProgram};
 use rustix::process::Signal;
 use serde_json::json;
 use shiftwork_executors::agent::{
-    Ending, McpServer, Report, Request, Transcript, claim_instructions, invocation, profile,
+    Ending, McpServer, Report, Request, Transcript, adapter, claim_instructions, invocation,
 };
 use shiftwork_executors::process::Identity;
 use tempfile::TempDir;
@@ -32,8 +32,8 @@ struct Session {
 impl Session {
     /// The model gives `replies` in turn, and then repeats the last.
     fn new(agent: Agent, replies: Vec<Reply>) -> Option<Self> {
-        let program = match agent {
-            Agent::Claude => test_support::claude()?,
+        let program = match agent.name() {
+            "claude" => test_support::claude()?,
             _ => test_support::codex()?,
         };
         let server =
@@ -43,8 +43,8 @@ impl Session {
         let [home, temporary, workspace, scratch] = ["home", "tmp", "work space", "scratch"]
             .map(|name| root.path().join(name))
             .map(|folder| fs::create_dir(&folder).map(|()| folder).unwrap());
-        let mut env = match agent {
-            Agent::Claude => server.claude_env(),
+        let mut env = match agent.name() {
+            "claude" => server.claude_env(),
             _ => server.codex_env(&home),
         };
         let folders = [
@@ -120,7 +120,7 @@ impl Session {
             loop {
                 transcript.refresh();
                 if let Some(process) = running.take_if(|_| enough(&transcript)) {
-                    let polite = profile(&self.agent).reports_on_interrupt;
+                    let polite = adapter(&self.agent).reports_on_interrupt;
                     process.signal(if polite { Signal::INT } else { Signal::TERM });
                 }
                 match lines.try_recv() {
@@ -201,7 +201,7 @@ fn does_a_unit(agent: Agent, edit: Reply, instructions: &str) {
     session.assert_all_tokens_counted(&report);
     assert_eq!(
         report.usage.cost_usd.is_some(),
-        profile(&session.agent).reports_cost
+        adapter(&session.agent).reports_cost
     );
     assert_eq!(
         codex_settings().map(String::from_utf8),
@@ -215,21 +215,21 @@ fn claude_does_a_unit() {
         "Write",
         json!({"file_path": "hello.txt", "content": "hello\n"}),
     );
-    does_a_unit(Agent::Claude, edit, "CLAUDE.md");
+    does_a_unit(crate::cli("claude"), edit, "CLAUDE.md");
 }
 
 #[test]
 fn codex_does_a_unit() {
     let patch = "*** Begin Patch\n*** Add File: hello.txt\n+hello\n*** End Patch\n";
     does_a_unit(
-        Agent::Codex,
+        crate::cli("codex"),
         Reply::tool("apply_patch", patch.into()),
         "AGENTS.md",
     );
 }
 
 fn sessions(replies: &[Reply]) -> impl Iterator<Item = Session> {
-    let agents = [Agent::Claude, Agent::Codex].into_iter();
+    let agents = [crate::cli("claude"), crate::cli("codex")].into_iter();
     agents.filter_map(|agent| Session::new(agent, replies.to_vec()))
 }
 
@@ -274,7 +274,7 @@ fn a_session_that_is_ended_has_its_tokens_counted() {
         session.assert_all_tokens_counted(&report);
         assert_eq!(
             report.usage.cost_usd.is_some(),
-            profile(&session.agent).reports_cost
+            adapter(&session.agent).reports_cost
         );
     }
 }
@@ -306,7 +306,7 @@ fn allowed_tools_bind_unless_permissions_are_skipped() {
             });
             assert_eq!(report.claim.findings, ["Test it"], "{report:?}");
             assert_eq!(session.workspace.join("made").exists(), skip_permissions);
-            let denied = session.agent == Agent::Claude && !skip_permissions;
+            let denied = session.agent == crate::cli("claude") && !skip_permissions;
             assert_eq!(report.denied_tools == ["Bash"], denied);
         }
     }

@@ -55,3 +55,7 @@ fn request<'a>(workspace: &'a Path, scratch: &'a Path) -> Request<'a> {
         user: None,
     }
 }
+
+fn cli(name: &str) -> Agent {
+    shiftwork_executors::agent::named(name).unwrap()
+}

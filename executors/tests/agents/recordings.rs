@@ -8,7 +8,7 @@ use shiftwork_executors::agent::{Ending, Exit, Report, Transcript, render_line};
 use crate::{fixture, in_seconds, kind, now, transcript};
 
 fn agent_of(case: &str) -> Agent {
-    case.split(['/', '-']).next().unwrap().parse().unwrap()
+    crate::cli(case.split(['/', '-']).next().unwrap())
 }
 
 fn stream(case: &str, suffix: &str) -> String {
@@ -43,8 +43,8 @@ fn each_has_its_ending_and_its_tokens() {
             None => Exit::Code(exit.parse().unwrap()),
         };
         // The scripted model billed every call alike; only Anthropic's API has cache writes.
-        let written = match agent_of(case) {
-            Agent::Claude | Agent::Opencode => 200,
+        let written = match agent_of(case).name() {
+            "claude" | "opencode" => 200,
             _ => 0,
         };
         let tokens = match calls.parse::<u64>() {
@@ -167,7 +167,7 @@ fn a_failure_with_no_output_shows_its_stderr() {
 fn a_log_reads_as_a_transcript() {
     let log = stream("claude/success", "jsonl") + "a stray line\n";
     let lines = log.lines().skip(3);
-    let lines = lines.filter_map(|line| render_line(&Agent::Claude, line.as_bytes()));
+    let lines = lines.filter_map(|line| render_line(&crate::cli("claude"), line.as_bytes()));
     let expected = [
         "> Bash cat b.txt",
         "  hello",

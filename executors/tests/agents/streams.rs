@@ -17,7 +17,7 @@ fn fed(agent: Agent, lines: &[Value]) -> Transcript {
 }
 
 fn claude(lines: &[Value], code: i32) -> Report {
-    fed(Agent::Claude, lines).finish(Exit::Code(code), None, &now())
+    fed(crate::cli("claude"), lines).finish(Exit::Code(code), None, &now())
 }
 
 fn says(text: &str) -> Value {
@@ -103,7 +103,7 @@ fn a_call_counts_once_however_often_it_is_reported() {
             block,
         ]);
     }
-    assert_eq!(fed(Agent::Claude, &lines).usage().tokens(), 200 * 17);
+    assert_eq!(fed(crate::cli("claude"), &lines).usage().tokens(), 200 * 17);
     lines.push(json!({"type": "result", "is_error": true, "total_cost_usd": 0, "modelUsage": {}}));
     let usage = claude(&lines, 1).usage;
     assert_eq!((usage.tokens(), usage.cost_usd), (200 * 17, None));
@@ -112,7 +112,7 @@ fn a_call_counts_once_however_often_it_is_reported() {
 #[test]
 fn a_claim_comes_from_the_answer_else_the_file_else_the_message() {
     let summary = |result: &Value, file: Option<&str>| {
-        let transcript = fed(Agent::Claude, std::slice::from_ref(result));
+        let transcript = fed(crate::cli("claude"), std::slice::from_ref(result));
         let report = transcript.finish(Exit::Code(0), file.map(str::as_bytes), &now());
         report.claim.summary.unwrap()
     };
@@ -139,7 +139,7 @@ fn a_claim_is_found_at_the_end_of_a_huge_message_in_pieces() {
         piece(r#""question": "Which port?", "units": [{"id": "a", "touches": null}]}"#),
         json!({"type": "result", "status": "success"}),
     ]);
-    let report = fed(Agent::Gemini, &lines).finish(Exit::Code(0), None, &now());
+    let report = fed(crate::cli("gemini"), &lines).finish(Exit::Code(0), None, &now());
     let claim = Claim {
         status: ClaimStatus::Blocked,
         summary: Some("Stuck.".into()),
@@ -163,7 +163,7 @@ fn no_line_is_fatal() {
         "novel",
     ]
     .map(|kind| json!({"type": kind, "message": 1, "part": [], "item": "", "stats": -1}));
-    for agent in Agent::BUILT_IN {
+    for agent in shiftwork_executors::agent::built_in() {
         let mut transcript = fed(agent.clone(), &odd);
         for line in [
             b"\xff\xfe{\0",
@@ -178,7 +178,7 @@ fn no_line_is_fatal() {
         let report = transcript.finish(Exit::Code(1), None, &now());
         assert!(format!("{report:?}").len() < 6000, "{agent}");
     }
-    let mut transcript = transcript(Agent::Claude, None);
+    let mut transcript = transcript(crate::cli("claude"), None);
     assert!(transcript.stdout_line(b"{\"type\":\"result\",\"result\":\"a\xff\\ud83d\"}\r\n"));
     let report = transcript.finish(Exit::Code(0), None, &now());
     assert_eq!(report.claim.summary.unwrap(), "a\u{fffd}\u{fffd}");

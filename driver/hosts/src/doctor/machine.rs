@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use checkpoints::settings::{Agent, Settings};
-use executors::agent::profile;
+use executors::agent::adapter;
 use executors::outcome::Fault;
 use executors::process::find_program;
 use repo::git;
@@ -29,13 +29,13 @@ pub async fn git() -> Check {
 }
 
 pub async fn agent(agent: Agent, settings: &Settings) -> Check {
-    let profile = profile(&agent);
+    let adapter = adapter(&agent);
     let user = settings
         .agents
         .get(agent.name())
         .cloned()
         .unwrap_or_default();
-    let program = user.program.unwrap_or_else(|| profile.program.into());
+    let program = user.program.unwrap_or_else(|| adapter.program.into());
     let version = match ask(&program, &["--version"], &user.env).await {
         Ok(version) => version,
         Err(detail) => {
@@ -44,22 +44,18 @@ pub async fn agent(agent: Agent, settings: &Settings) -> Check {
                 .chain([&settings.agent])
                 .flatten()
                 .any(|it| *it == agent);
-            let fix = format!("run `{}`, or set agents.{agent}.program", profile.install);
+            let fix = format!("run `{}`, or set agents.{agent}.program", adapter.install);
             return Check::new(agent, needed, Err(Problem::new(detail, fix)));
         }
     };
     let is_set = |name: &&str| user.env.contains_key(*name) || std::env::var_os(name).is_some();
-    let login_status = match agent {
-        _ if profile.credential_vars.iter().any(is_set) => None,
-        Agent::Claude => Some(["auth", "status"]),
-        Agent::Codex => Some(["login", "status"]),
-        _ => None,
-    };
+    let has_key = adapter.credential_vars.iter().any(is_set);
     // Only a warning: a provider of the user's own choosing may need no login.
-    if let Some(args) = login_status
-        && ask(&program, &args, &user.env).await.is_err()
+    if !has_key
+        && let Some(args) = adapter.login_check
+        && ask(&program, args, &user.env).await.is_err()
     {
-        let problem = Problem::new(format!("{version}, but not logged in"), profile.login);
+        let problem = Problem::new(format!("{version}, but not logged in"), adapter.login);
         return Check::new(agent, false, Err(problem));
     }
     Check::new(agent, false, Ok(version))

@@ -5,7 +5,7 @@ mod machine;
 
 use std::path::Path;
 
-use checkpoints::settings::{Agent, FILE_NAME, SettingsFile};
+use checkpoints::settings::{FILE_NAME, SettingsFile};
 use futures::future::join_all;
 use serde::Serialize;
 
@@ -61,7 +61,7 @@ pub async fn examine(project: &Project, config: Option<&Path>, hosts: &[Host]) -
     let mut checks = Vec::new();
     let mut settings = Default::default();
     if let Some(path) = path {
-        let result = match SettingsFile::load(path) {
+        let result = match SettingsFile::load(path, &executors::agent::SETTINGS_SCHEMA) {
             Ok(file) => {
                 settings = file.settings;
                 Ok(path.display().to_string())
@@ -73,7 +73,7 @@ pub async fn examine(project: &Project, config: Option<&Path>, hosts: &[Host]) -
         };
         checks.push(Check::new("settings", true, result));
     }
-    let agents = Agent::BUILT_IN.map(|agent| machine::agent(agent, &settings));
+    let agents = executors::agent::built_in().map(|agent| machine::agent(agent, &settings));
     let (git, agents, docker, chromium, entries) = tokio::join!(
         machine::git(),
         join_all(agents),

@@ -195,7 +195,7 @@ impl Engine<'_> {
                     .get(agent.name())
                     .cloned()
                     .unwrap_or_default();
-                let login = Some(agent::profile(agent).login)
+                let login = Some(agent::adapter(agent).login)
                     .filter(|login| !login.is_empty())
                     .map(|login| format!(" (to sign in, {login})"));
                 Refusal::needs_person(

@@ -156,6 +156,7 @@ impl Engine<'_> {
                 self.options.config.as_deref(),
                 project.file.source_path(),
                 Some(&project.repo.root),
+                &executors::agent::SETTINGS_SCHEMA,
             );
             if let Some(settings) = found
                 .ok()

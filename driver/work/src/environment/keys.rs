@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use base::secrets::Secrets;
 use checkpoints::job::{Env, Sandbox, SandboxChoice};
-use checkpoints::settings::{Agent, Settings};
+use checkpoints::settings::Settings;
 use executors::agent;
 use job::Project;
 
@@ -18,10 +18,9 @@ const OTHER_KEYS: &str = "\
 
 /// The names that checks, hooks and `setup` do not get.
 pub fn withheld(settings: &Settings) -> Vec<String> {
-    let agents = Agent::BUILT_IN;
-    let usual = agents
+    let usual = agent::ADAPTERS
         .iter()
-        .flat_map(|it| agent::profile(it).credential_vars);
+        .flat_map(|adapter| adapter.credential_vars);
     let configured = (settings.agents.values().flat_map(|agent| &agent.env))
         .filter(|(name, value)| is_secret(name, value))
         .map(|(name, _)| name.as_str());

@@ -28,16 +28,8 @@ use self::search_paths::Shadow;
 
 pub type Variables = BTreeMap<String, OsString>;
 
-/// The driver and the agents' CLIs keep their own state there, wherever it is.
-const OWN_PLACES: [&str; 7] = [
-    "DRIVER_",
-    "XDG_",
-    "CLAUDE_CONFIG_DIR",
-    "CODEX_HOME",
-    "GEMINI_CLI_HOME",
-    "OPENCODE_CONFIG",
-    toolbox::places::MEMORY_VARIABLE,
-];
+/// The starts of the names of variables that say where the driver keeps its state.
+const OWN_PLACES: [&str; 3] = ["DRIVER_", "XDG_", toolbox::places::MEMORY_VARIABLE];
 
 /// These differ from one terminal or start to the next, and no check's result hangs on them.
 const INCIDENTAL: &str = "_ PWD OLDPWD SHLVL PORT TMPDIR COLUMNS LINES WINDOWID STY TMUX TMUX_PANE \
@@ -172,7 +164,7 @@ impl Environment {
         let mut own = cargo::build_folders(&variables, workspace, &mut redirect);
         own.extend(python::uv_environment(&variables, workspace));
         for (name, value) in &mut variables {
-            if name != "HOME" && !OWN_PLACES.iter().any(|own| name.starts_with(own)) {
+            if name != "HOME" && !locates_own_state(name) {
                 let ahead = |entry: &Path| {
                     let layers = survey.pythons.iter().filter(|_| name == "PATH");
                     let layers = layers.filter_map(|it| it.ahead_of(entry, workspace));
@@ -271,4 +263,13 @@ pub fn inherited() -> Variables {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
         .collect()
+}
+
+/// Whether the driver or an agent CLI keeps its state there, so that it must not be redirected.
+fn locates_own_state(variable: &str) -> bool {
+    let of_agents = executors::agent::ADAPTERS
+        .iter()
+        .flat_map(|adapter| adapter.state_vars);
+    let mut starts = OWN_PLACES.iter().chain(of_agents);
+    starts.any(|start| variable.starts_with(start))
 }

@@ -105,11 +105,7 @@ fn lay_out(
     names: &[String],
 ) -> Result<Vec<Value>> {
     let top = workspace.folder();
-    let usual = Path::new(if *agent == Agent::Claude {
-        ".claude/skills"
-    } else {
-        ".agents/skills"
-    });
+    let usual = Path::new(executors::agent::adapter(agent).skills_folder);
     let parent = real_place(top, usual).unwrap_or_else(|| workspace.scratch().join("skills"));
     let (mut listed, mut laid_out) = (Vec::new(), Vec::new());
     for name in names {

@@ -7,11 +7,29 @@ use std::path::{Path, PathBuf};
 use checkpoints::usage::Usage;
 use serde_json::Value;
 
-use super::claim;
-use super::event::{self, Event, Lenient};
-use super::fault::{Fault, Kind};
-use super::invocation::{
+use crate::agent::adapter::Adapter;
+use crate::agent::claim;
+use crate::agent::event::{self, Event, Lenient};
+use crate::agent::fault::{Fault, Kind};
+use crate::agent::invocation::{
     Invocation, MCP_SERVER_NAME, McpServer, Request, at, toml_string, tool_rule, utf8,
+};
+
+pub(super) const ADAPTER: Adapter = Adapter {
+    name: "codex",
+    program: "codex",
+    install: "npm install -g @openai/codex",
+    login: "run `codex login`, or set CODEX_API_KEY",
+    login_check: Some(&["login", "status"]),
+    api_hosts: &["api.openai.com", "auth.openai.com", "chatgpt.com"],
+    credential_vars: &["CODEX_API_KEY", "OPENAI_API_KEY"],
+    base_url_vars: &["OPENAI_BASE_URL"],
+    state_vars: &["CODEX_HOME"],
+    how_to_report: "When you have finished, make your final message a JSON object with",
+    answers_in_last_message: true,
+    prepare,
+    events,
+    ..Adapter::DEFAULT
 };
 
 const SETTINGS: [&str; 5] = [
@@ -24,7 +42,7 @@ const SETTINGS: [&str; 5] = [
     r#"project_doc_fallback_filenames=["CLAUDE.md"]"#,
 ];
 
-pub(super) fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
+fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     call.add(["exec", "--json", "--skip-git-repo-check"]);
     call.add_option("--model", request.model);
     let may_write = request.tool_limit().is_none_or(|rules| {
@@ -77,7 +95,7 @@ fn mcp_setting(server: &McpServer) -> String {
     )
 }
 
-pub(super) fn events(line: &Value) -> Vec<Event<'_>> {
+fn events(line: &Value) -> Vec<Event<'_>> {
     let item = &line["item"];
     match line["type"].text() {
         "thread.started" => vec![Event::Thread(line["thread_id"].text())],
@@ -159,7 +177,7 @@ fn usage(usage: &Value) -> Usage {
 
 /// Codex's own record of a conversation. Its output has usage only after a success, and never the
 /// model's name; this file has both as the session goes.
-pub(super) struct Rollout {
+pub(in crate::agent) struct Rollout {
     sessions: PathBuf,
     suffix: String,
     reader: Option<BufReader<File>>,
@@ -174,7 +192,7 @@ impl Rollout {
     pub fn new(home: &Path, thread: &str) -> Self {
         Self {
             sessions: home.join("sessions"),
-            suffix: format!("-{}.jsonl", super::text::clip(thread, 100)),
+            suffix: format!("-{}.jsonl", crate::agent::text::clip(thread, 100)),
             reader: None,
             line: Vec::new(),
         }

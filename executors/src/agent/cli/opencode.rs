@@ -5,14 +5,47 @@ use std::io;
 use checkpoints::usage::Usage;
 use serde_json::{Value, json};
 
-use super::event::{Event, Lenient, tool_call};
-use super::fault::{Fault, Kind, Reset};
-use super::invocation::{Invocation, MCP_SERVER_NAME, Request, set, settings_object, tool_rule};
+use crate::agent::adapter::Adapter;
+use crate::agent::event::{Event, Lenient, tool_call};
+use crate::agent::fault::{Fault, Kind, Reset};
+use crate::agent::invocation::{
+    Invocation, MCP_SERVER_NAME, Request, set, settings_object, tool_rule,
+};
+
+pub(super) const ADAPTER: Adapter = Adapter {
+    name: "opencode",
+    program: "opencode",
+    install: "npm install -g opencode-ai",
+    login: "run `opencode auth login`, or set your provider's API key",
+    api_hosts: &[
+        "opencode.ai",
+        "models.dev",
+        "api.anthropic.com",
+        "api.openai.com",
+        "generativelanguage.googleapis.com",
+        "openrouter.ai",
+    ],
+    credential_vars: &[
+        "OPENCODE_API_KEY",
+        "ANTHROPIC_API_KEY",
+        "OPENAI_API_KEY",
+        "GOOGLE_GENERATIVE_AI_API_KEY",
+        "OPENROUTER_API_KEY",
+    ],
+    base_url_vars: &["ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"],
+    reports_cost: true,
+    state_vars: &["OPENCODE_CONFIG"],
+    // It may exit before it has printed its last step.
+    may_omit_end_event: true,
+    prepare,
+    events,
+    ..Adapter::DEFAULT
+};
 
 /// Settings for one run, which opencode lays over the user's.
 const SETTINGS: &str = "OPENCODE_CONFIG_CONTENT";
 
-pub(super) fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
+fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     // Without a title it pays a model to think of one.
     call.add(["run", "--format", "json", "--title", "driver"]);
     call.add_option("--model", request.model);
@@ -55,7 +88,7 @@ pub(super) fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()
     Ok(())
 }
 
-pub(super) fn events(line: &Value) -> Vec<Event<'_>> {
+fn events(line: &Value) -> Vec<Event<'_>> {
     let part = &line["part"];
     match line["type"].text() {
         "step_start" => vec![Event::Started],

@@ -8,18 +8,39 @@ use std::path::{Path, PathBuf};
 use checkpoints::usage::Usage;
 use serde_json::{Value, json};
 
-use super::event::{Event, Lenient, tool_call};
-use super::fault::{Fault, Kind};
-use super::invocation::{
+use crate::agent::adapter::Adapter;
+use crate::agent::event::{Event, Lenient, tool_call};
+use crate::agent::fault::{Fault, Kind};
+use crate::agent::invocation::{
     Invocation, MCP_SERVER_NAME, Request, at, set, settings_object, toml_string, tool_rule, utf8,
 };
-use super::transcript::Exit;
+use crate::agent::report::Exit;
+
+pub(super) const ADAPTER: Adapter = Adapter {
+    name: "gemini",
+    program: "gemini",
+    install: "npm install -g @google/gemini-cli",
+    login: "sign in by running `gemini`, or set GEMINI_API_KEY",
+    api_hosts: &[
+        "generativelanguage.googleapis.com",
+        "cloudcode-pa.googleapis.com",
+        "oauth2.googleapis.com",
+    ],
+    credential_vars: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+    base_url_vars: &["GOOGLE_GEMINI_BASE_URL"],
+    state_vars: &["GEMINI_CLI_HOME"],
+    retry_on_stderr,
+    classify_by_exit,
+    prepare,
+    events,
+    ..Adapter::DEFAULT
+};
 
 const HOME: &str = "gemini-home";
 /// A project's own entry would win over one of the same name, and it serves the whole job.
 const SERVER: &str = "driver-unit";
 
-pub(super) fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
+fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     // Any other mode takes the shell away, since nobody is there to approve a command.
     call.add(["--output-format", "stream-json", "--skip-trust"]);
     call.add(["--approval-mode", "yolo"]);
@@ -138,7 +159,7 @@ fn policy(rules: &[String]) -> String {
     policy
 }
 
-pub(super) fn events(line: &Value) -> Vec<Event<'_>> {
+fn events(line: &Value) -> Vec<Event<'_>> {
     match line["type"].text() {
         "init" => vec![Event::Started, Event::Model(line["model"].text())],
         "message" if line["role"] == "assistant" => vec![Event::TextPiece(line["content"].text())],
@@ -185,7 +206,7 @@ fn result(line: &Value) -> Vec<Event<'_>> {
 }
 
 /// Retries show only on stderr.
-pub(super) fn retry(line: &[u8]) -> Option<Fault> {
+fn retry_on_stderr(line: &[u8]) -> Option<Fault> {
     let rest = String::from_utf8_lossy(line.strip_prefix(b"Attempt ")?);
     let (number, _) = rest.split_once(" failed")?;
     number.parse::<u32>().ok()?;
@@ -193,7 +214,7 @@ pub(super) fn retry(line: &[u8]) -> Option<Fault> {
 }
 
 /// After an API error it exits with the HTTP status, of which a byte is left.
-pub(super) fn classed_by_exit(fault: Fault, exit: Exit) -> Fault {
+fn classify_by_exit(fault: Fault, exit: Exit) -> Fault {
     const NO_LOGIN: i32 = 41;
     match exit {
         Exit::Code(NO_LOGIN) => Fault {

@@ -5,10 +5,34 @@ use std::io;
 use checkpoints::usage::Usage;
 use serde_json::Value;
 
-use super::event::{Event, Lenient, tool_call};
-use super::fault::{Fault, Kind, Reset};
-use super::invocation::{Invocation, MCP_SERVER_NAME, Request, tool_rule, utf8};
-use super::{claim, tally};
+use crate::agent::adapter::Adapter;
+use crate::agent::event::{Event, Lenient, tool_call};
+use crate::agent::fault::{Fault, Kind, Reset};
+use crate::agent::invocation::{Invocation, MCP_SERVER_NAME, Request, tool_rule, utf8};
+use crate::agent::{claim, tally};
+
+pub(super) const ADAPTER: Adapter = Adapter {
+    name: "claude",
+    program: "claude",
+    install: "npm install -g @anthropic-ai/claude-code",
+    login: "run `claude auth login`, or set ANTHROPIC_API_KEY",
+    login_check: Some(&["auth", "status"]),
+    api_hosts: &["api.anthropic.com"],
+    credential_vars: &[
+        "ANTHROPIC_API_KEY",
+        "ANTHROPIC_AUTH_TOKEN",
+        "CLAUDE_CODE_OAUTH_TOKEN",
+    ],
+    base_url_vars: &["ANTHROPIC_BASE_URL"],
+    reports_cost: true,
+    reports_on_interrupt: true,
+    state_vars: &["CLAUDE_CONFIG_DIR"],
+    skills_folder: ".claude/skills",
+    how_to_report: "When you have finished, call the StructuredOutput tool once, with",
+    prepare,
+    events,
+    ..Adapter::DEFAULT
+};
 
 /// The others schedule work, leave the workspace or wait for a person, and all cost tokens.
 const TOOLS: &str = "Bash,Read,Edit,Write,Grep,Glob,NotebookEdit,Task,Skill,WebFetch,WebSearch";
@@ -27,7 +51,7 @@ const VARIABLES: [(&str, &str); 6] = [
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
 ];
 
-pub(super) fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
+fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     for (name, value) in VARIABLES {
         call.default_var(name, value);
     }
@@ -80,7 +104,7 @@ pub(super) fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()
     Ok(())
 }
 
-pub(super) fn events(line: &Value) -> Vec<Event<'_>> {
+fn events(line: &Value) -> Vec<Event<'_>> {
     match line["type"].text() {
         "system" => system(line),
         "stream_event" => vec![partial(line)],

@@ -1,0 +1,76 @@
+//! All that the driver knows about one agent CLI.
+
+use std::io;
+
+use serde_json::Value;
+
+use super::event::Event;
+use super::fault::Fault;
+use super::invocation::{Invocation, Request};
+use super::report::Exit;
+
+pub struct Adapter {
+    /// Its name in settings and flags.
+    pub name: &'static str,
+    /// The program's usual name.
+    pub program: &'static str,
+    /// The command that installs it.
+    pub install: &'static str,
+    /// What to do when its login is refused.
+    pub login: &'static str,
+    /// The arguments with which it exits 0 only if it is logged in.
+    pub login_check: Option<&'static [&'static str]>,
+    /// The hosts that it must reach, unless a base URL is set.
+    pub api_hosts: &'static [&'static str],
+    /// Variables that may hold its key or token.
+    pub credential_vars: &'static [&'static str],
+    /// Variables that may send it to another server.
+    pub base_url_vars: &'static [&'static str],
+    /// The starts of the names of variables that say where it keeps its own state.
+    pub state_vars: &'static [&'static str],
+    /// Where it looks for a project's skills.
+    pub skills_folder: &'static str,
+    /// Whether a session's cost can be known without a price list.
+    pub reports_cost: bool,
+    /// It reports its cost when ended by SIGINT but not by SIGTERM, so send SIGINT first.
+    pub reports_on_interrupt: bool,
+    /// The start of the prompt's sentence on how to give the result. "these keys:" follows it.
+    pub(super) how_to_report: &'static str,
+    /// Adds its arguments and variables, and writes the files that they name.
+    pub(super) prepare: fn(&mut Invocation, &Request) -> io::Result<()>,
+    /// Translates a line of its stdout. A line of an unknown kind gives nothing.
+    pub(super) events: fn(&Value) -> Vec<Event<'_>>,
+    /// The error that a line of its stderr says it is retrying.
+    pub(super) retry_on_stderr: fn(&[u8]) -> Option<Fault>,
+    /// Corrects the kind of an error by the exit status.
+    pub(super) classify_by_exit: fn(Fault, Exit) -> Fault,
+    /// It may exit 0 after its last message without an end event.
+    pub(super) may_omit_end_event: bool,
+    /// Its structured answer is the whole of its last message.
+    pub(super) answers_in_last_message: bool,
+}
+
+impl Adapter {
+    /// What an adapter has unless it says otherwise.
+    pub(super) const DEFAULT: Self = Self {
+        name: "",
+        program: "",
+        install: "",
+        login: "",
+        login_check: None,
+        api_hosts: &[],
+        credential_vars: &[],
+        base_url_vars: &[],
+        state_vars: &[],
+        skills_folder: ".agents/skills",
+        reports_cost: false,
+        reports_on_interrupt: false,
+        how_to_report: "When you have finished, end your final message with a JSON object that has",
+        prepare: |_, _| Ok(()),
+        events: |_| Vec::new(),
+        retry_on_stderr: |_| None,
+        classify_by_exit: |fault, _| fault,
+        may_omit_end_event: false,
+        answers_in_last_message: false,
+    };
+}
