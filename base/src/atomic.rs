@@ -34,7 +34,6 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// The file is `NAME.PID.RANDOM.tmp`, so that writers never share one.
     pub fn new(target: &Path, content: &[u8], mode: Mode) -> io::Result<Self> {
         let (bits, model) = match mode {
             Mode::Bits(bits) => (bits, None),
@@ -43,15 +42,7 @@ impl Draft {
                 _ => (0o666, None),
             },
         };
-        let name = target.file_name().unwrap_or_default().to_string_lossy();
-        // A file name has at most 255 bytes.
-        let name = &name[..name.floor_char_boundary(220)];
-        let mut file = tempfile::Builder::new()
-            .prefix(&format!("{name}.{}.", std::process::id()))
-            .rand_bytes(8)
-            .suffix(".tmp")
-            .permissions(Permissions::from_mode(bits))
-            .tempfile_in(folder_of(target))?;
+        let mut file = temporary_beside(target, bits)?;
         if let Some(model) = model {
             // Only root may give a file away, and some file systems have no modes.
             let _ = fchown(file.as_file(), Some(model.uid()), Some(model.gid()));
@@ -79,6 +70,19 @@ impl Draft {
         }
         Ok(())
     }
+}
+
+/// An empty `NAME.PID.RANDOM.tmp`, so that writers never share one.
+pub fn temporary_beside(target: &Path, mode: u32) -> io::Result<NamedTempFile> {
+    let name = target.file_name().unwrap_or_default().to_string_lossy();
+    // A file name has at most 255 bytes.
+    let name = &name[..name.floor_char_boundary(220)];
+    tempfile::Builder::new()
+        .prefix(&format!("{name}.{}.", std::process::id()))
+        .rand_bytes(8)
+        .suffix(".tmp")
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(folder_of(target))
 }
 
 fn folder_of(path: &Path) -> &Path {

@@ -1,9 +1,8 @@
 //! Bounded reads, atomic writes, and paths that stay where they belong.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
@@ -86,18 +85,8 @@ fn decode(bytes: &[u8], path: &Path) -> Result<String> {
 /// Replaces the file in one step, making its folder if need be.
 pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
-    let write = || {
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new()
-            .suffix(".tmp")
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)?;
-        file.write_all(content.as_ref())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().at(path)
+    fs::create_dir_all(folder).at(path)?;
+    base::atomic::write_synced(path, content.as_ref()).at(path)
 }
 
 /// Makes a folder for local state, which git will not see. One that exists is left as it is.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use super::atomic::{temporary_beside, writer_of};
+use super::atomic::writer_of;
 use super::{folder_of, with_suffix};
 use crate::problem::{Error, shown};
 
@@ -96,7 +96,7 @@ fn create(checkpoint: &Path, path: &Path) -> io::Result<File> {
         let _ = file.try_lock();
         file.write_all(format!("{}\n", std::process::id()).as_bytes())
     };
-    let temporary = temporary_beside(checkpoint)?;
+    let temporary = base::atomic::temporary_beside(checkpoint, 0o600)?;
     sign(temporary.as_file())?;
     match temporary
         .persist_noclobber(path)

@@ -22,7 +22,6 @@ use crate::ledger::{Durability, Ledger, Line};
 use crate::problem::{Error, Problems, quoted, shown};
 use crate::read;
 use crate::settings::Settings;
-use atomic::Staged;
 pub use editor::Editor;
 use lock::Lock;
 pub use snapshot::Snapshot;
@@ -205,13 +204,18 @@ impl JobFile {
         let (path, bytes) = (after.checkpoint_path(), after.checkpoint_bytes());
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let staged = v1::write_briefs(&briefs, self.source_path())
-            .and_then(|briefs| Ok((briefs, Staged::new(&target, bytes, self.source_path())?)));
+            .and_then(|briefs| Ok((briefs, atomic::draft(&target, bytes, self.source_path())?)));
         if staged.is_ok() && read::read_optional(path)?.as_deref() != basis.bytes_at(path) {
             return Ok(None);
         }
         lock.confirm()?;
         self.append(&lines)?;
-        let replaced = staged.and_then(|(briefs, staged)| staged.replace().map(|()| briefs.keep()));
+        let replaced = staged.and_then(|(briefs, staged)| {
+            staged
+                .replace()
+                .map_err(Error::writing(&target))
+                .map(|()| briefs.keep())
+        });
         if replaced.is_err() {
             let cancelled: Vec<_> = lines.iter().filter_map(Line::uncommitted).collect();
             // The write's error is the one to report, and this one will have the same cause.

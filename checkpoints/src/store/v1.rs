@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::atomic::Staged;
+use super::atomic::draft;
 use super::folder_of;
 use crate::job::Unit;
 use crate::name::safe_name;
@@ -187,7 +187,9 @@ pub(super) fn write_briefs(briefs: &Briefs, like: &Path) -> Result<Written, Erro
             fs::create_dir(folder).map_err(Error::writing(folder))?;
             written.0.push(folder.to_owned());
         }
-        Staged::new(path, text.as_bytes(), like)?.replace()?;
+        draft(path, text.as_bytes(), like)?
+            .replace()
+            .map_err(Error::writing(path))?;
         written.0.push(path.clone());
     }
     Ok(written)
