@@ -8,5 +8,6 @@ pub mod disk;
 pub mod outcome;
 pub mod process;
 pub mod supervisor;
+pub mod tail;
 
 pub use base::secrets;

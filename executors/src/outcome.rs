@@ -6,6 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::tail::Tail;
+
 /// How many characters of each stream a result keeps, counted from the end.
 const STDOUT_CHARS: usize = 20_000;
 const STDERR_CHARS: usize = 8_000;
@@ -190,33 +192,6 @@ fn exit_fault(exit_code: i32) -> Fault {
     Fault::new(FaultKind::Failed, reason, fix)
 }
 
-/// The end of a stream of any length, in bounded memory.
-#[derive(Clone, Debug, Default)]
-pub struct Tail {
-    bytes: Vec<u8>,
-}
-
-impl Tail {
-    /// More than the longest tail takes in UTF-8, so a character cut in two is never shown.
-    const KEPT_BYTES: usize = 4 * (STDOUT_CHARS + 1);
-
-    pub fn push(&mut self, chunk: &[u8]) {
-        self.bytes.extend_from_slice(chunk);
-        if self.bytes.len() > 2 * Self::KEPT_BYTES {
-            self.bytes.drain(..self.bytes.len() - Self::KEPT_BYTES);
-        }
-    }
-
-    /// The last `count` characters, and whether any came before them.
-    pub fn last_chars(&self, count: usize) -> (String, bool) {
-        let text = String::from_utf8_lossy(&self.bytes);
-        match text.char_indices().nth_back(count) {
-            Some((at, dropped)) => (text[at + dropped.len_utf8()..].to_owned(), true),
-            None => (text.into_owned(), false),
-        }
-    }
-}
-
 /// How often to try, and how long to wait in between. Each wait is twice the one before.
 #[derive(Clone, Copy, Debug)]
 pub struct Backoff {
@@ -293,7 +268,7 @@ mod tests {
     #[test]
     fn long_output_keeps_its_last_whole_characters() {
         let long = tail(&"🦀".repeat(200_000));
-        assert!(long.bytes.len() <= 2 * Tail::KEPT_BYTES);
+        assert!(long.dropped() > 0);
         let result = Outcome::exited(0).with_output(&long, &long).to_json();
         assert_eq!(result["stdout"], "🦀".repeat(20_000));
         assert_eq!(result["stderr"], "🦀".repeat(8_000));

@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use checkpoints::job::{Image, Sandbox};
 use executors::code::Snippet;
-use executors::outcome::{Backoff, Fault, FaultKind, Outcome, Tail};
+use executors::outcome::{Backoff, Fault, FaultKind, Outcome};
+use executors::tail::Tail;
 use parking_lot::Mutex;
 
 use super::engine::Engine;

@@ -1,7 +1,6 @@
 //! Keeping text small and plain.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -30,26 +29,4 @@ pub(super) fn first_line(text: &str, max_bytes: usize) -> String {
     let line = text.trim_start().lines().next().unwrap_or_default();
     let line = clip(line.trim_end(), max_bytes);
     plain(&line).replace(char::is_control, " ")
-}
-
-/// The last few kilobytes of a stream.
-#[derive(Default)]
-pub(super) struct Tail(VecDeque<u8>);
-
-impl Tail {
-    const BYTES: usize = 4000;
-
-    pub fn push_line(&mut self, line: &[u8]) {
-        let line = line.trim_ascii_end();
-        self.0
-            .extend(&line[line.len().saturating_sub(Self::BYTES)..]);
-        self.0.push_back(b'\n');
-        self.0.drain(..self.0.len().saturating_sub(Self::BYTES));
-    }
-
-    pub fn text(&self) -> String {
-        let is_continuation = |byte: &u8| byte & 0xC0 == 0x80;
-        let bytes: Vec<u8> = self.0.iter().copied().skip_while(is_continuation).collect();
-        plain(&String::from_utf8_lossy(&bytes)).trim().to_owned()
-    }
 }

@@ -14,11 +14,14 @@ use super::invocation::Watch;
 use super::report::{Claim, ClaimStatus, Ending, Exit, Report};
 use super::result_file::{MAX_LINE_BYTES, Stated};
 use super::tally::Tally;
-use super::text::{Tail, first_line};
+use super::text::{first_line, plain};
 use super::verdict::Verdict;
+use crate::tail::Tail;
 
 const MAX_MESSAGE_BYTES: usize = 512 << 10;
 const MAX_NAME_BYTES: usize = 120;
+/// How much of the output a failure quotes.
+const TAIL_CHARS: usize = 4000;
 const MAX_DENIED_TOOLS: usize = 20;
 /// How long extra usage is assumed to last when the CLI does not say.
 const OVERAGE_SECONDS: i64 = 3600;
@@ -59,7 +62,7 @@ impl Transcript {
     pub fn stdout_line(&mut self, line: &[u8]) -> bool {
         let parsed = (!self.is_command()).then(|| event::parse(line)).flatten();
         let Some(parsed) = parsed else {
-            self.stdout.push_line(line);
+            push_line(&mut self.stdout, line);
             return true;
         };
         let events = (self.adapter().events)(&parsed);
@@ -70,7 +73,7 @@ impl Transcript {
     }
 
     pub fn stderr_line(&mut self, line: &[u8]) {
-        self.stderr.push_line(line);
+        push_line(&mut self.stderr, line);
         if let Some(fault) = (self.adapter().retry_on_stderr)(line) {
             self.take(Event::Retrying(fault));
         }
@@ -299,7 +302,13 @@ impl Transcript {
     }
 
     fn output_tail(streams: [&Tail; 2]) -> String {
-        let mut tails = streams.into_iter().map(Tail::text);
+        let text = |tail: &Tail| plain(&tail.last_chars(TAIL_CHARS).0).trim().to_owned();
+        let mut tails = streams.into_iter().map(text);
         tails.find(|tail| !tail.is_empty()).unwrap_or_default()
     }
+}
+
+fn push_line(tail: &mut Tail, line: &[u8]) {
+    tail.push(line.trim_ascii_end());
+    tail.push(b"\n");
 }

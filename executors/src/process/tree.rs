@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
 use super::{Identity, Sweep, descendants, heirs};
-use crate::outcome::Tail;
+use crate::tail::Tail;
 
 /// Dropping it kills the whole tree.
 pub struct Tree {

@@ -4,52 +4,28 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use crate::tail::Tail;
+
 const LONGEST_TAIL: usize = 256 << 10;
 /// Compilers put the cause first, and test runners last.
 const EXCERPT_HEAD: usize = 2 << 10;
 const EXCERPT_TAIL: usize = 6 << 10;
 
-/// The last `limit` bytes that were pushed.
-struct Tail {
-    bytes: Vec<u8>,
-    limit: usize,
-    seen: u64,
-}
-
-impl Tail {
-    fn new(limit: usize) -> Self {
-        Self {
-            bytes: Vec::new(),
-            limit,
-            seen: 0,
-        }
+/// The tail's bytes. If some were dropped, a note says so, and they start at a whole line.
+fn with_gap_note(tail: &Tail) -> Vec<u8> {
+    let kept = tail.bytes();
+    if tail.dropped() == 0 {
+        return kept.to_vec();
     }
-
-    fn push(&mut self, bytes: &[u8]) {
-        self.seen += bytes.len() as u64;
-        self.bytes
-            .extend_from_slice(&bytes[bytes.len().saturating_sub(self.limit)..]);
-        if self.bytes.len() > 2 * self.limit {
-            self.bytes.drain(..self.bytes.len() - self.limit);
-        }
-    }
-
-    /// From the start of a line where one is in reach, after a note of what is missing.
-    fn into_bytes(self) -> Vec<u8> {
-        if self.seen <= self.limit as u64 {
-            return self.bytes;
-        }
-        let kept = &self.bytes[self.bytes.len() - self.limit..];
-        let line_start = memchr::memchr(b'\n', kept)
-            .map(|end| end + 1)
-            .filter(|start| *start < kept.len());
-        let kept = &kept[line_start.unwrap_or(0)..];
-        [
-            format!("\n[{} bytes left out]\n", self.seen - kept.len() as u64).as_bytes(),
-            kept,
-        ]
-        .concat()
-    }
+    let line_start = memchr::memchr(b'\n', kept)
+        .map(|end| end + 1)
+        .filter(|start| *start < kept.len())
+        .unwrap_or(0);
+    let note = format!(
+        "\n[{} bytes left out]\n",
+        tail.dropped() + line_start as u64
+    );
+    [note.as_bytes(), &kept[line_start..]].concat()
 }
 
 /// How much goes straight to the file, and how much of the end is kept beyond that.
@@ -100,8 +76,8 @@ impl Log {
 
     /// Gives the excerpt.
     pub fn finish(mut self) -> String {
-        let _ = self.file.write_all(&self.overflow.into_bytes());
-        self.excerpt_head.extend(self.excerpt_tail.into_bytes());
+        let _ = self.file.write_all(&with_gap_note(&self.overflow));
+        self.excerpt_head.extend(with_gap_note(&self.excerpt_tail));
         String::from_utf8_lossy(&self.excerpt_head)
             .trim_end()
             .to_owned()
