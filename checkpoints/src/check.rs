@@ -13,7 +13,7 @@ use crate::problem::{Fault, Kind, closest, in_one_line, quoted};
 use crate::read::typed;
 use crate::settings::Settings;
 
-/// Each suggestion compares one id with all others.
+/// Only this many unknown ids get a suggestion, since each compares one id with all others.
 const MOST_SUGGESTIONS: usize = 20;
 
 /// Reads as much as it can, so that a file with schema faults is still checked for the rest.
@@ -64,7 +64,7 @@ impl Unit {
     }
 }
 
-/// Leaves out the keys that do not fit. That is a fault only if the schema has not said so.
+/// Reads a value without its ill-typed keys. It reports them only if the schema reported nothing.
 fn salvage<T: DeserializeOwned + Default>(value: &Value, faults: &mut Vec<Fault>) -> T {
     if value.is_null() {
         return T::default();
@@ -83,7 +83,7 @@ fn salvage<T: DeserializeOwned + Default>(value: &Value, faults: &mut Vec<Fault>
 pub(crate) fn graph_faults(job: &Job) -> Vec<Fault> {
     let faults = Graph::of_job(job).err().unwrap_or_default();
     let explain = |(number, fault): (usize, graph::Fault)| match &fault {
-        // A unit without an id is the schema's to report.
+        // The schema has already reported a unit without an id.
         graph::Fault::Duplicate { id, .. } if id.is_empty() => None,
         graph::Fault::Duplicate { node, id } => {
             let message = format!("duplicate unit id {}", quoted(id));

@@ -45,7 +45,7 @@ impl Job {
         allowed.is_none_or(|models| models.iter().any(|allowed| allowed == model))
     }
 
-    /// Whether the unit may start without a person's word.
+    /// Whether the unit may start without a person's approval.
     pub fn authorizes(&self, unit: &Unit) -> bool {
         let mut granted = self.authorized.iter().flatten();
         (unit.irreversible.as_ref()).is_none_or(|verb| granted.any(|granted| granted == verb))
@@ -102,7 +102,7 @@ pub struct Unit {
     pub tests_report: Option<String>,
 }
 
-/// What does a unit.
+/// What carries a unit out: an agent, a command, a snippet, a browser or a skill.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Work<'a> {
     Agent,
@@ -220,7 +220,10 @@ pub struct External {
 impl External {
     /// The command to poll, while this entry holds the job up.
     pub fn awaited(&self) -> Option<&str> {
-        (self.until_cmd.as_deref()).filter(|_| self.status == "running")
+        if self.status != "running" {
+            return None;
+        }
+        self.until_cmd.as_deref()
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-/// A program that ran out of room often removes what it was writing, and so leaves a little.
+/// Less free space than this counts as full: a program that fills a disk often removes its partial file.
 const LEAST_ROOM: u64 = 1 << 20;
 
-/// Whether the disk that holds `path`, or would hold it, has no room worth the name.
+/// Whether the disk that holds `path`, or would hold it, is full, or nearly.
 pub fn is_full(path: &Path) -> bool {
     let disk = path
         .ancestors()

@@ -195,7 +195,7 @@ impl<'a> Graph<'a> {
             .map(NodeIndex::index)
     }
 
-    /// One cycle for each knot. The first is the one that bantamkit names: start at the first node
+    /// One cycle for each strongly connected component. The first is the one that bantamkit names: start at the first node
     /// that cannot be placed, and follow the first such dependency until an id repeats.
     fn cycles(&self) -> Vec<Fault> {
         let mut knot_of = vec![None; self.nodes.len()];

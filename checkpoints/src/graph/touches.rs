@@ -99,7 +99,11 @@ impl Patterns {
         let (mut numbers, mut patterns) = (HashMap::new(), Vec::new());
         let mut of_node = Vec::with_capacity(nodes.len());
         for node in nodes {
-            let texts = node.touches.filter(|_| !node.finished).unwrap_or_default();
+            let texts = if node.finished {
+                &[]
+            } else {
+                node.touches.unwrap_or_default()
+            };
             let numbered = texts.iter().map(|text| {
                 *numbers.entry(text).or_insert_with(|| {
                     patterns.push((patterns.len(), Pattern::new(text)));

@@ -77,7 +77,7 @@ impl Evidence {
         }
     }
 
-    /// That of a check which adds nothing but these.
+    /// The evidence of a check that shows nothing but these flaky tests.
     pub fn of_flaky(flaky: Vec<String>) -> Self {
         Self {
             strength: Strength::Weak,

@@ -49,7 +49,7 @@ enum Fault {
 }
 
 impl Error {
-    /// Whether the file itself is at fault, so that a new one would do better.
+    /// Whether the file is corrupt, so that rebuilding the journal would help.
     pub fn is_damage(&self) -> bool {
         match &self.fault {
             Fault::Sqlite(
@@ -108,7 +108,7 @@ impl Journal {
         Ok((journal.with(|connection| version_of(connection))? > 0).then_some(journal))
     }
 
-    /// One that is kept nowhere, for work that leaves no trace.
+    /// A journal in memory, for work that must leave no record.
     pub fn in_memory() -> Result<Self> {
         Self::open(Path::new(":memory:"))
     }

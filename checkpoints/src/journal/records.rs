@@ -63,9 +63,9 @@ pub enum Stage {
     Started,
     /// It has ended, and its work is in the repository.
     Collected,
-    /// It has its verdict.
+    /// Its outcome is decided.
     Closed,
-    /// The ledger and the checkpoint have that verdict too.
+    /// The outcome is in the ledger and the checkpoint too.
     Recorded,
 }
 
@@ -111,7 +111,7 @@ impl Outcome {
     }
 }
 
-/// The agent's own words: claims, never measurements.
+/// What the agent reported about its work. None of it has been verified.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Said {

@@ -12,7 +12,7 @@ use super::line::{BRIEF, UNCOMMITTED, read_object};
 
 const FIRST_CHUNK: u64 = 4 << 10;
 const LARGEST_CHUNK: u64 = 1 << 20;
-/// So many bytes are remembered, to notice a file that was rewritten in place.
+/// The index remembers this many of the last bytes, to notice a file that was rewritten in place.
 const WITNESS: u64 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

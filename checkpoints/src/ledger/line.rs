@@ -19,7 +19,7 @@ impl Line {
         Self::event_of(unit, role, BRIEF)
     }
 
-    /// A line that counts in no account.
+    /// A line that records an event, and is not counted as a session.
     pub fn event_of(unit: &str, role: Role, event: &str) -> Self {
         Self::stamped(unit, role.as_str()).with("event", event)
     }

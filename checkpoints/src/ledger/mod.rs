@@ -93,7 +93,7 @@ impl Ledger {
         Ok(lines.into_iter().flatten().collect())
     }
 
-    /// Whether the unit has a brief line that no clock-out has answered.
+    /// Whether the unit's last brief line has no accounting line after it.
     ///
     /// Reads from the end, only as far as it must, and no part of the file twice.
     pub fn is_briefed(&self, unit: &str) -> io::Result<bool> {

@@ -31,7 +31,7 @@ impl SettingsFile {
             Some(job.with_file_name(FILE_NAME)),
             root.map(|root| root.join(FILE_NAME)),
         ];
-        // A link that leads nowhere is a fault to report, not a file to do without.
+        // A dangling link counts as found, so that it is reported and the defaults are not used in silence.
         let found = || {
             usual
                 .into_iter()

@@ -152,7 +152,7 @@ impl Settings {
         self.role(role).agent.as_ref().or(self.agent.as_ref())
     }
 
-    /// The role's ladder. Where the settings name no model but `job.roles` limits the role, it is
+    /// The role's model for each attempt. If the settings name none but `job.roles` limits the role, it is
     /// the first model allowed, since the CLI's own default might not be.
     pub fn models_for<'a>(&'a self, job: &'a Job, role: Role) -> &'a [String] {
         match (&self.role(role).model, job.roles.get(&role)) {
@@ -174,8 +174,10 @@ impl Settings {
 
     /// The unit's own `verify`. The default applies only to a unit with no check of either kind.
     pub fn verify_for<'a>(&'a self, unit: &'a Unit) -> Option<&'a str> {
-        let default = (self.verify.as_deref()).filter(|_| unit.verify_browser.is_none());
-        unit.verify.as_deref().or(default)
+        if unit.verify.is_some() || unit.verify_browser.is_some() {
+            return unit.verify.as_deref();
+        }
+        self.verify.as_deref()
     }
 
     /// Whether sessions and checks go to a fleet.

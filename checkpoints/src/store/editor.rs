@@ -13,7 +13,7 @@ use crate::ledger::Line;
 use crate::problem::{Error, quoted};
 
 const HISTORY_LENGTH: usize = 5;
-/// So many units are found by a scan before an index is worth making.
+/// After this many look-ups by scanning, the editor builds an index of the units.
 const MOST_SCANS: usize = 4;
 
 pub struct Editor {
@@ -212,7 +212,7 @@ impl Editor {
         self.tolerates_graph_faults = true;
     }
 
-    /// A cursor that the rule would move is a change, even if it is the only one.
+    /// Moving the cursor counts as a change, even if nothing else was edited.
     pub(super) fn settle_cursor(&mut self, job: &crate::job::Job) {
         if !self.changed
             && let Some(last) = self.cursor_fallback.take()

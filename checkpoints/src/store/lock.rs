@@ -39,7 +39,7 @@ impl Lock {
             let Ok(held) = path.symlink_metadata() else {
                 match create(checkpoint, &path) {
                     Ok(file) => {
-                        // A writer that was killed as it made its lock left no lock to find it by.
+                        // A writer that was killed while making its lock leaves a temporary file, but no stale lock.
                         static TIDIED: Once = Once::new();
                         TIDIED.call_once(|| remove_litter(checkpoint));
                         return Ok(Self { path, file });
@@ -123,7 +123,7 @@ fn remove_if_dead(path: &Path) -> io::Result<bool> {
     let _ = (&file).take(32).read_to_string(&mut text);
     let age = file.metadata()?.modified()?.elapsed().unwrap_or_default();
     let is_dead = match text.trim().parse::<i32>() {
-        // A thread of ours would hold the kernel lock, so the pid was another process's before.
+        // Our own pid without the kernel lock was written by a dead process that had the same pid.
         Ok(pid) if has_kernel_lock && pid.unsigned_abs() == std::process::id() => true,
         Ok(pid) => !is_alive(pid) || age > ABANDONED_AFTER,
         Err(_) => age > UNSIGNED_AFTER,

@@ -218,7 +218,7 @@ impl JobFile {
         });
         if replaced.is_err() {
             let cancelled: Vec<_> = lines.iter().filter_map(Line::uncommitted).collect();
-            // The write's error is the one to report, and this one will have the same cause.
+            // If this append fails too, the cause is the same, so only the write's error is reported.
             let _ = self.append(&cancelled);
         }
         replaced.map(|()| Some(after))

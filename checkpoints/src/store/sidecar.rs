@@ -217,7 +217,7 @@ fn merge(
         (Some(Value::Object(_)), None) if matches!(key, "handoff" | "state") => {
             merge(base, ours, Some(&json!({})), key)
         }
-        // Leaving the bookkeeping out is not a wish to undo it.
+        // Removing the driver's bookkeeping from the source does not reset it.
         (_, None) if matches!(key, "status" | "commits" | "cursor" | "history" | "repo") => {
             ours.cloned()
         }
@@ -251,11 +251,10 @@ fn forget_removed_units(merged: &mut Value, base: &Value, current: &Value) {
         .filter(|id| !written.contains_key(id))
         .collect();
     let is_removed = |id: &Value| id.as_str().is_some_and(|id| removed.contains(id));
-    let Some(plan) = merged
-        .get_mut("plan")
-        .and_then(Value::as_object_mut)
-        .filter(|_| !removed.is_empty())
-    else {
+    if removed.is_empty() {
+        return;
+    }
+    let Some(plan) = merged.get_mut("plan").and_then(Value::as_object_mut) else {
         return;
     };
     for unit in plan

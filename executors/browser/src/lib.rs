@@ -175,7 +175,7 @@ impl<'a, L: FnMut(&str)> Run<'a, L> {
         let mut origins = Origins::parse(spec.allowed_origins.as_deref())?;
         let workdir = PathBuf::from(".").join(&spec.workdir);
         require_folder(&workdir)?;
-        // The browser comes first: a machine without one is then found out before any effect.
+        // Start the browser first, so that a missing one fails the run before the app has any effect.
         let (connected, attempts) = Backoff::default().retry(|| connect(spec)).await;
         self.report.attempts = attempts;
         let (chromium, cdp) = connected?;

@@ -21,7 +21,11 @@ impl Matcher {
         let Value::Object(keys) = written else {
             return Ok(Self::Words(squeeze(&text(written)?)));
         };
-        let only = keys.iter().next().filter(|_| keys.len() == 1);
+        let only = if keys.len() == 1 {
+            keys.iter().next()
+        } else {
+            None
+        };
         match only.map(|(key, value)| (key.as_str(), value)) {
             Some(("equals", value)) => Ok(Self::Equals(squeeze(&text(value)?))),
             Some(("contains", value)) => Ok(Self::Contains(squeeze(&text(value)?))),

@@ -31,7 +31,7 @@ pub(super) struct Observed {
     pub answers: VecDeque<Answer>,
     /// The messages of dialogs that no assertion has matched yet.
     pub dialogs: VecDeque<String>,
-    /// What happened by the way, for the log.
+    /// Events that no step asked about, for the log.
     pub remarks: Notes,
     pub download: Option<Download>,
     /// The session and node of the file input whose chooser was opened.

@@ -4,7 +4,7 @@ use chromiumoxide::types::{EventMessage, Method, MethodId};
 use serde::Deserialize;
 use serde_json::Value;
 
-/// The browser itself, in the place of a session's id.
+/// The session id that addresses the browser itself, and no tab.
 pub(super) const BROWSER: &str = "";
 
 #[derive(Clone, Debug, thiserror::Error)]

@@ -33,7 +33,7 @@ impl App {
             return Err(Fault::new(FaultKind::BadCall, "`serve` is empty.", fix));
         };
         let port = match port {
-            // Whoever holds the port already would answer in the app's place.
+            // Refuse a port that is in use: another server would answer in place of the app.
             Some(port) => TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map(|_| port),
             None => free_port(),
         };

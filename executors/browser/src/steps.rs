@@ -37,7 +37,7 @@ impl Steps<'_> {
             .into_iter()
             .flat_map(|r| r.values_mut())
         {
-            // Only the element is repeated: the rest may be a password.
+            // The result names only the element, since the typed text may be a password.
             if let Some(first) = value.get(0) {
                 *value = first.clone();
             }

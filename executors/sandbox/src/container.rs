@@ -90,7 +90,7 @@ pub(super) fn confined(
 ) -> ContainerCreateBody {
     let mut security = vec!["no-new-privileges".to_owned()];
     if engine.selinux {
-        // The alternative is to relabel the user's repository for good.
+        // SELinux labels are off, or the user's repository would have to be relabelled for good.
         security.push("label=disable".to_owned());
     }
     let memory = i64::try_from(limits.memory_bytes).unwrap_or(i64::MAX);
@@ -102,7 +102,7 @@ pub(super) fn confined(
         userns_mode: Some("host".to_owned()),
         memory: Some(memory),
         memory_swap: Some(memory),
-        // The engine refuses more than it has.
+        // The engine refuses a limit of more CPUs than it has.
         nano_cpus: Some((limits.cpus.min(engine.cpus) * 1e9) as i64),
         pids_limit: Some(limits.pids.into()),
         network_mode: Some(network_mode.to_owned()),

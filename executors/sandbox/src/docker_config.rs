@@ -35,7 +35,7 @@ impl DockerConfig {
             return Ok(Self::default());
         };
         let file = folder.join("config.json");
-        // As for `docker` itself, a file that cannot be read is no file.
+        // Like `docker`, treat an unreadable file as missing.
         let text = std::fs::read(&file).unwrap_or_default();
         let config = match text.trim_ascii() {
             [] => Self::default(),

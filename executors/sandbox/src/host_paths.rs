@@ -64,10 +64,10 @@ fn own_container(mount_table: &str) -> Option<&str> {
         let mut fields = line.split(' ').skip(3);
         let (source, target) = (fields.next()?, fields.next()?);
         let is_id = |it: &&str| it.len() == 64 && it.bytes().all(|b| b.is_ascii_hexdigit());
-        source
-            .rsplit('/')
-            .find(is_id)
-            .filter(|_| target == "/etc/hostname")
+        if target != "/etc/hostname" {
+            return None;
+        }
+        source.rsplit('/').find(is_id)
     })
 }
 

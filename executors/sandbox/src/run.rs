@@ -34,7 +34,7 @@ pub enum Stream {
     Stderr,
 }
 
-/// A sandbox's surroundings.
+/// A sandbox's input and output, and what ends it early.
 pub struct Io<'a, Input, Stop> {
     pub stdin: Input,
     pub output: &'a mut (dyn FnMut(Stream, &[u8]) + Send),

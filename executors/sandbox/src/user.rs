@@ -1,4 +1,4 @@
-//! Makes a container that has not started fit for a user whom its image does not know.
+//! Before a container starts, gives it an account and folders for the host's user.
 
 use std::collections::BTreeSet;
 use std::io::{self, Read};
@@ -111,7 +111,9 @@ fn pack(engine: &Engine, spec: &Spec, passwd: Option<String>) -> io::Result<Vec<
         header.set_gid(engine.gid.into());
         tar.append_data(&mut header, relative(&path), io::empty())?;
     }
-    if let Some(known) = passwd.filter(|_| is_ours(Path::new("/etc/passwd"))) {
+    if let Some(known) = passwd
+        && is_ours(Path::new("/etc/passwd"))
+    {
         // The first line for a uid wins, so the home folder is ours even if the image has that uid.
         let text = format!(
             "sandbox:x:{}:{}:sandbox:{HOME}:/bin/sh\n{known}",

@@ -52,7 +52,7 @@ pub(super) enum Event<'a> {
     Allowed,
     /// A call failed and the CLI is going to try again.
     Retrying(Fault),
-    /// The provider said no, though the CLI has not ended yet.
+    /// The provider rejected a call, though the CLI has not ended yet.
     Rejected(Fault),
     Failed(Fault),
     Finished {

@@ -85,8 +85,10 @@ impl Invocation {
 
     /// The value that the CLI would see for a variable.
     pub(super) fn var(&self, name: &str) -> Option<String> {
-        let inherited = || std::env::var(name).ok().filter(|_| !self.watch.sandboxed);
-        let value = self.env.get(name).cloned().or_else(inherited);
+        let mut value = self.env.get(name).cloned();
+        if value.is_none() && !self.watch.sandboxed {
+            value = std::env::var(name).ok();
+        }
         value.filter(|value| !value.is_empty())
     }
 
@@ -99,9 +101,12 @@ impl Invocation {
 }
 
 impl Request<'_> {
-    /// The user's list, where it binds.
+    /// The user's `allowed_tools`, unless permission checks are skipped.
     pub(super) fn tool_limit(&self) -> Option<&[String]> {
-        self.allowed_tools.filter(|_| !self.skip_permissions)
+        if self.skip_permissions {
+            return None;
+        }
+        self.allowed_tools
     }
 
     /// Writes a file that only the user can read, since settings can hold keys. Gives its path.

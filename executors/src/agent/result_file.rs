@@ -29,11 +29,11 @@ pub fn read_result_file(path: &Path) -> Option<Vec<u8>> {
     head.read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
-/// All that could be read, beside what could not.
+/// The fields of the result file that could be read, and the problems with the others.
 #[derive(Default)]
 pub(super) struct Stated {
     pub claim: Claim,
-    /// It gives its status in so many words.
+    /// Whether the file states `done` or `blocked` explicitly.
     pub has_status: bool,
     pub rate_limited: bool,
     pub retry_after_seconds: Option<f64>,
@@ -130,7 +130,7 @@ impl<'a> Fields<'a, '_> {
         (!text.is_empty()).then(|| clip(&text, MAX_TEXT_BYTES))
     }
 
-    /// A demand for a change must not be lost for its form, so an object is kept as its JSON.
+    /// An object in the list is kept as its JSON text, so that no reviewer's finding is lost.
     fn list(&mut self, key: &str) -> Vec<String> {
         let items = self.get(key, "a list of texts", texts).unwrap_or_default();
         let kept = items.iter().take(MAX_ITEMS);

@@ -260,7 +260,10 @@ impl Transcript {
                 (Some(claim), prose)
             });
         let structured = self.adapter().answers_in_last_message && prose.trim().is_empty();
-        let answer = self.answer.take().or(said.clone().filter(|_| structured));
+        let mut answer = self.answer.take();
+        if answer.is_none() && structured {
+            answer.clone_from(&said);
+        }
         let mut claim = match (answer, file) {
             (Some(answer), _) => answer,
             (None, Some(file)) => match file.problem() {

@@ -16,7 +16,7 @@ pub(super) struct Verdict {
     end: Option<Result<(), Fault>>,
     /// An error that the CLI was retrying, with no answer from the model since.
     retrying: Option<Fault>,
-    /// The provider's last no. It explains a later failure even if other output came between.
+    /// The provider's last rejection. It explains a later failure even if other output came between.
     rejected: Option<Fault>,
     answered_since_rejection: bool,
     refusals: u32,
@@ -64,9 +64,10 @@ impl Verdict {
     /// `None` when the stream broke off and nothing in it says why.
     pub fn outcome(&self) -> Option<Result<(), Fault>> {
         let fault = match &self.end {
-            // The summary of a compaction ends just as real work does.
+            // A compaction's summary ends with the same event as real work, so it is no success.
             Some(Ok(())) if self.overflows >= OVERFLOWS => self.given_up.as_ref(),
-            Some(Ok(())) => (self.rejected.as_ref()).filter(|_| !self.answered_since_rejection),
+            Some(Ok(())) if self.answered_since_rejection => None,
+            Some(Ok(())) => self.rejected.as_ref(),
             Some(Err(fault)) if fault.kind != Kind::Failed => Some(fault),
             Some(Err(fault)) => Some(self.cause().unwrap_or(fault)),
             None => Some(self.cause()?),
@@ -83,7 +84,7 @@ impl Verdict {
         self.retrying = None;
         self.refusals = 0;
         self.answered_since_rejection = true;
-        // A passing fault that the model has outlived explains nothing.
+        // Once the model has answered, an earlier transient error cannot explain a later failure.
         (self.rejected).take_if(|fault| !matches!(fault.kind, Kind::RateLimited | Kind::Refused));
     }
 
@@ -108,9 +109,9 @@ impl Verdict {
 
     /// The line that has a limit's reset comes before the one that has its message.
     fn with_known_reset(&self, fault: &Fault) -> Fault {
-        let mut earlier = self.rejected.iter().chain(&self.retrying);
-        let known =
-            earlier.find_map(|earlier| earlier.reset.filter(|_| earlier.kind == fault.kind));
+        let known = (self.rejected.iter().chain(&self.retrying))
+            .filter(|earlier| earlier.kind == fault.kind)
+            .find_map(|earlier| earlier.reset);
         fault.clone().with_reset(known)
     }
 }

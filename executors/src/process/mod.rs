@@ -43,7 +43,9 @@ impl Identity {
     /// Does nothing if the id now belongs to another process.
     pub fn signal(self, signal: Signal) {
         let pid = i32::try_from(self.pid).ok().and_then(Pid::from_raw);
-        if let Some(pid) = pid.filter(|_| self.is_alive()) {
+        if let Some(pid) = pid
+            && self.is_alive()
+        {
             // The only failures are "gone already" and "not ours to signal".
             let _ = rustix::process::kill_process(pid, signal);
         }

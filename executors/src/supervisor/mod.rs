@@ -129,7 +129,7 @@ fn draft_of(folder: &Path, name: &str) -> PathBuf {
     folder.join(format!("{name}.tmp"))
 }
 
-/// Takes room for a session's end now, so that a disk that fills up meanwhile cannot lose it.
+/// Reserves disk space for the session's result, so that a disk that fills up cannot lose it.
 fn reserve_ending(folder: &Path) -> io::Result<()> {
     fs::write(draft_of(folder, ENDED), vec![b' '; ENDED_BYTES])
 }
@@ -141,7 +141,7 @@ fn store(folder: &Path, name: &str, content: &impl Serialize, synced: bool) -> i
         content,
     })?;
     let mut options = File::options();
-    // Not emptied first, since that would give reserved room away.
+    // Not truncated first, since that would free the reserved space.
     let mut file = (options.write(true).create(true).truncate(false)).open(&draft)?;
     file.write_all(&bytes)?;
     file.set_len(bytes.len() as u64)?;

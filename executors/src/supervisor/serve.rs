@@ -82,7 +82,7 @@ pub fn serve(folder: &Path) -> io::Result<()> {
         }
         Ok((pid, streams)) => {
             let child = Identity::of(pid);
-            // It is running now, so it must be seen through whether or not this can be noted.
+            // The child is running, so it is supervised to its end even if this write fails.
             let _ = store(folder, PROCESSES, &Processes { supervisor, child }, false);
             let (heard, reported_at) = (started, started);
             let reported = Progress::default();
@@ -165,7 +165,7 @@ struct Watch<'a> {
     capture: Capture,
     streams: Vec<Stream>,
     alarm: UnixStream,
-    /// Until it has rung.
+    /// The named pipe that starts the companion. `None` once it has been written to.
     bell: Option<File>,
     pid: u32,
     exit: Option<Exit>,
@@ -184,8 +184,12 @@ impl Watch<'_> {
     ) -> Ended {
         let cut = self.until_it_must_end(asked);
         self.bell = None;
-        // A result that was in before the cut stands.
-        let cut = cut.filter(|_| !self.says(Transcript::concluded));
+        // An agent that gave its result before it was stopped counts as having ended by itself.
+        let cut = if self.says(Transcript::concluded) {
+            None
+        } else {
+            cut
+        };
         let agent = self.spec.agent.as_ref();
         if let (Some(child), Some(agent), None) = (child, agent, self.exit)
             && agent::adapter(&agent.watch.agent).reports_on_interrupt

@@ -104,7 +104,7 @@ impl Task {
         if self.stop == Stop::Sent {
             return;
         }
-        // Before it has named itself, a signal would kill it rather than ask it.
+        // Until the supervisor has written its pid, it has no signal handler, and a signal would kill it.
         self.stop = self.processes().map_or(Stop::Wanted, |processes| {
             processes.supervisor.signal(Signal::TERM);
             processes.supervisor.signal(Signal::CONT);
@@ -131,7 +131,7 @@ impl Task {
         }
     }
 
-    /// What an agent wrote to its result file was spent, though no supervisor lived to read it.
+    /// Reads the agent's result file after its supervisor died, so that the usage in it is still counted.
     fn salvage_usage(&self) {
         let Some(agent) = load::<Spec>(&self.folder, SPEC).and_then(|spec| spec.agent) else {
             return;

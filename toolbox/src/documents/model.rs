@@ -84,7 +84,10 @@ impl Builder {
 
     pub fn push(&mut self, row: &str) {
         self.full |= self.rows == MAX_ROWS;
-        let Some(part) = self.parts.last_mut().filter(|_| !self.full) else {
+        if self.full {
+            return;
+        }
+        let Some(part) = self.parts.last_mut() else {
             return;
         };
         let kept = &row[..row.floor_char_boundary(TEXT_LIMIT_BYTES - self.bytes)];

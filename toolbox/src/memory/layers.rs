@@ -89,7 +89,11 @@ impl Layer {
                     entry.display()
                 ))
             })?;
-            let owner = root.ancestors().nth(2).filter(|_| root.ends_with(STORE));
+            let owner = if root.ends_with(STORE) {
+                root.ancestors().nth(2)
+            } else {
+                None
+            };
             let label = format!("extra:{}", files::name_of(owner.unwrap_or(&root)));
             Ok(Self::new(label, root))
         };
@@ -104,7 +108,7 @@ impl Layer {
             }
             match Fact::read(&file) {
                 Ok(fact) => contents.facts.push(fact),
-                // Compacted since the folder was listed.
+                // Another process archived this file after the folder was listed.
                 Err(_) if file.symlink_metadata().is_err() => {}
                 Err(error) => contents.broken.push((file, error.message)),
             }

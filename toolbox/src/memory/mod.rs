@@ -46,7 +46,7 @@ pub enum Status {
     Done,
 }
 
-/// The word that stands for a choice in files.
+/// An enum value's name, as files store it.
 fn word(choice: impl clap::ValueEnum) -> String {
     (choice
         .to_possible_value()
@@ -153,7 +153,7 @@ impl Memory {
             .facts
             .iter()
             .find(|other| match other.name == fact.name {
-                // A name that matches only once it is tidied was not meant as an update.
+                // Only an exact name replaces a fact. One that matches after normalising may be a duplicate.
                 true => given_name != fact.name,
                 false => other.resembles(&fact),
             });
@@ -202,7 +202,7 @@ impl Memory {
         let longest_line = facts.iter().map(|fact| fact.index_line().len()).max();
         let reserve = match compact.reserve {
             Some(bytes) => usize::try_from(bytes).unwrap_or(0),
-            // Back under nine tenths, with room for one more fact.
+            // Compact to nine tenths of the budget, with room for one more fact.
             None => budget - (90 * budget - 1) / 100 + longest_line.unwrap_or(0),
         };
         let target = budget - reserve.min(budget / 2);

@@ -1,4 +1,4 @@
-//! Telling what a user's words name, and getting the skill from there.
+//! Parsing a skill's source (a path, a git URL or a market's name), and fetching it.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

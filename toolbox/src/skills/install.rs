@@ -179,7 +179,7 @@ impl Skills {
     }
 }
 
-/// To install a skill again from its own source is how a user gives their edits up.
+/// Reinstalling from the same source is allowed, since that is how a user discards their edits.
 fn refuse_losing_edits(folder: &Path, new: &Origin) -> Result<()> {
     let Ok(skill) = super::Skill::read(folder) else {
         return Ok(());
@@ -194,7 +194,7 @@ fn refuse_losing_edits(folder: &Path, new: &Origin) -> Result<()> {
     Ok(())
 }
 
-/// A market's version is a name for one content, and must stay so.
+/// Refuses a market version whose content differs from what that version held before.
 fn refuse_rewritten_release(folder: &Path, new: &Origin) -> Result<()> {
     let (Ok(Some(old)), Source::Market { .. }) = (Origin::read(folder), &new.source) else {
         return Ok(());

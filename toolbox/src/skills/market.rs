@@ -251,7 +251,7 @@ impl Market {
     }
 
     /// The market's verdict on a version, if it is not that of malware. The listing speaks only of
-    /// the latest version. A market that is down gives no leave to install.
+    /// the latest version. If the market cannot answer, nothing is installed.
     pub fn trust(&self, slug: &str, version: Option<&str>) -> Result<Value> {
         let which = version.map_or(("tag", "latest"), |it| ("version", it));
         let is_absent = |error: &Error| error.kind == ErrorKind::NotFound;
@@ -323,7 +323,7 @@ fn split_owner(slug: &str) -> (&str, Option<(&str, &str)>) {
     }
 }
 
-/// A listing, a verification and a scan each have their own way to say so.
+/// A listing, a verification and a scan each flag malware in a different field.
 fn refuse_malware(slug: &str, answer: &Value) -> Result<()> {
     let mut reasons = answer["reasons"].as_array().into_iter().flatten();
     let is_malware = answer["moderation"]["isMalwareBlocked"] == true

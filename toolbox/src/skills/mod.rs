@@ -163,11 +163,11 @@ impl Skills {
 
     /// The token is for the configured market alone.
     fn market(&self, address: &str) -> Result<Market> {
-        let token = self
-            .places
-            .market_token
-            .clone()
-            .filter(|_| address == self.places.market);
+        let token = if address == self.places.market {
+            self.places.market_token.clone()
+        } else {
+            None
+        };
         Market::new(address, token, self.backoff)
     }
 

@@ -66,7 +66,8 @@ impl Skills {
         );
         let (skill, task) = self.task(&run.slug, run.entry.as_deref(), &run.args)?;
         let image = run.image.as_deref().or(self.places.skill_image.as_deref());
-        let sandbox = task.image().filter(|_| run.sandbox).map(|usual| Sandbox {
+        let usual_image = if run.sandbox { task.image() } else { None };
+        let sandbox = usual_image.map(|usual| Sandbox {
             network: Some(Network::Enabled(run.network)),
             ..Sandbox::new(image.unwrap_or(usual))
         });

@@ -1,4 +1,4 @@
-//! What running a skill comes to, worked out before anything is started.
+//! Resolving a skill and its arguments to a script or a procedure, before anything is started.
 
 use super::script::{DEFAULT_IMAGE, Script};
 use super::{Skill, Skills};

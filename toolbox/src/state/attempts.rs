@@ -20,11 +20,10 @@ impl State {
     pub fn take_over(&self, owner: &str, budget_bytes: usize) -> Result<String> {
         let (runs, operations) = self.transact(|db| {
             for mut run in Run::latest(db)?.into_iter().rev() {
-                let pending = run
-                    .pending_operation
-                    .as_ref()
-                    .filter(|_| run.status == RunStatus::Running);
-                if let Some(operation) = pending.map(|id| Operation::load(db, id)).transpose()? {
+                if run.status == RunStatus::Running
+                    && let Some(id) = &run.pending_operation
+                {
+                    let operation = Operation::load(db, id)?;
                     mark_unknown(
                         db,
                         &mut run,

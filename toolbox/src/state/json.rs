@@ -61,8 +61,9 @@ fn write_value(value: &Value, depth: usize, text: &mut String) -> Result<()> {
 
 /// Rust and Python switch to an exponent at the same sizes, but Python signs and pads it.
 fn python_number(number: &Number) -> String {
-    let Some(float) = number.as_f64().filter(|_| number.is_f64()) else {
-        return number.to_string();
+    let float = match number.as_f64() {
+        Some(float) if number.is_f64() => float,
+        _ => return number.to_string(),
     };
     let text = format!("{float:?}");
     match text

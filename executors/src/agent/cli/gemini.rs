@@ -54,9 +54,9 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     // owns it. So the session gets a home of its own, which links to all else in the user's.
     let home = request.scratch.join(HOME);
     let users_home = call.var("GEMINI_CLI_HOME").or_else(|| call.var("HOME"));
-    let mut settings = match users_home.filter(|_| !request.sandboxed) {
-        Some(users_home) => mirror(Path::new(&users_home), &home)?,
-        None => json!({}),
+    let mut settings = match users_home {
+        Some(users_home) if !request.sandboxed => mirror(Path::new(&users_home), &home)?,
+        _ => json!({}),
     };
     if settings["security"]["auth"]["selectedType"].is_null()
         && (request.sandboxed || call.var("GEMINI_API_KEY").is_some())

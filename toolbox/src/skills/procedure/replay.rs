@@ -130,7 +130,11 @@ impl Skills {
         };
         let report =
             browser::run_guarded(&spec, |line| log(&hide(line)), Some(&mut guard), stop).await;
-        let in_doubt = reached.filter(|_| report.fault.is_some());
+        let in_doubt = if report.fault.is_some() {
+            reached
+        } else {
+            None
+        };
         attempt.finish(match (&report.fault, reached) {
             (None, _) => "done",
             (Some(_), None) => "failed",
@@ -155,7 +159,7 @@ impl Skills {
         }
         let mut reply = outcome.to_json();
         if let Some(question) = &question {
-            // The browser's own advice may be to run it again.
+            // Replace the browser's own fix, which may say to run it again.
             reply["fix"] = json!(question);
         }
         for key in [
