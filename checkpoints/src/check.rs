@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::globs::{GLOB_FIX, bad_globs};
 use crate::graph::{self, Graph};
 use crate::job::{Job, RetroEntry, Unit, Work};
-use crate::problem::{Fault, Kind, closest, in_one_line, quoted};
+use crate::problem::{Kind, RawProblem, closest, in_one_line, quoted};
 use crate::read::typed;
 use crate::settings::Settings;
 
@@ -18,7 +18,7 @@ const MOST_SUGGESTIONS: usize = 20;
 
 /// Reads as much as it can, so that a file with schema faults is still checked for the rest.
 /// The cursor is left empty if the document has none.
-pub(crate) fn job_of(document: &Value, faults: &mut Vec<Fault>) -> Job {
+pub(crate) fn job_of(document: &Value, faults: &mut Vec<RawProblem>) -> Job {
     let units = document["plan"]["units"]
         .as_array()
         .map_or(&[][..], Vec::as_slice);
@@ -65,7 +65,7 @@ impl Unit {
 }
 
 /// Reads a value without its ill-typed keys. It reports them only if the schema reported nothing.
-fn salvage<T: DeserializeOwned + Default>(value: &Value, faults: &mut Vec<Fault>) -> T {
+fn salvage<T: DeserializeOwned + Default>(value: &Value, faults: &mut Vec<RawProblem>) -> T {
     if value.is_null() {
         return T::default();
     }
@@ -80,15 +80,15 @@ fn salvage<T: DeserializeOwned + Default>(value: &Value, faults: &mut Vec<Fault>
     })
 }
 
-pub(crate) fn graph_faults(job: &Job) -> Vec<Fault> {
+pub(crate) fn graph_faults(job: &Job) -> Vec<RawProblem> {
     let faults = Graph::of_job(job).err().unwrap_or_default();
-    let explain = |(number, fault): (usize, graph::Fault)| match &fault {
+    let explain = |(number, fault): (usize, graph::GraphError)| match &fault {
         // The schema has already reported a unit without an id.
-        graph::Fault::Duplicate { id, .. } if id.is_empty() => None,
-        graph::Fault::Duplicate { node, id } => {
+        graph::GraphError::Duplicate { id, .. } if id.is_empty() => None,
+        graph::GraphError::Duplicate { node, id } => {
             let message = format!("duplicate unit id {}", quoted(id));
             let fix = "give each unit an id of its own";
-            Some(Fault::in_unit(
+            Some(RawProblem::in_unit(
                 Kind::DuplicateId,
                 *node,
                 &["id"],
@@ -96,8 +96,8 @@ pub(crate) fn graph_faults(job: &Job) -> Vec<Fault> {
                 fix,
             ))
         }
-        graph::Fault::Unknown { dependency, .. } if dependency.is_empty() => None,
-        graph::Fault::Unknown {
+        graph::GraphError::Unknown { dependency, .. } if dependency.is_empty() => None,
+        graph::GraphError::Unknown {
             node,
             id,
             dependency,
@@ -121,11 +121,11 @@ pub(crate) fn graph_faults(job: &Job) -> Vec<Fault> {
                 .position(|other| other == dependency)
                 .map(|place| place.to_string());
             let path = ["depends_on", &place.unwrap_or_default()];
-            Some(Fault::in_unit(Kind::Graph, *node, &path, message, fix))
+            Some(RawProblem::in_unit(Kind::Graph, *node, &path, message, fix))
         }
-        graph::Fault::Cycle { node, .. } => {
+        graph::GraphError::Cycle { node, .. } => {
             let fix = "remove one of these dependencies";
-            Some(Fault::in_unit(
+            Some(RawProblem::in_unit(
                 Kind::Graph,
                 *node,
                 &["depends_on"],
@@ -143,13 +143,13 @@ pub(crate) fn run_faults(
     document: &Value,
     settings: &Settings,
     find: impl Fn(&str) -> Option<PathBuf>,
-) -> Vec<Fault> {
+) -> Vec<RawProblem> {
     let mut faults = model_faults(job, settings);
     let by_id: HashMap<_, _> = job.units.iter().map(|unit| (&*unit.id, unit)).collect();
     for (index, unit) in job.units.iter().enumerate() {
         let mut report = |path: &[&str], complaint: String, fix: &str| {
             let message = format!("unit {} {complaint}", quoted(&unit.id));
-            faults.push(Fault::in_unit(Kind::Run, index, path, message, fix));
+            faults.push(RawProblem::in_unit(Kind::Run, index, path, message, fix));
         };
         for (place, id) in unit.reviews.iter().enumerate() {
             let (why, fix) = match by_id.get(&**id) {
@@ -201,7 +201,7 @@ pub(crate) fn run_faults(
     faults
 }
 
-fn model_faults(job: &Job, settings: &Settings) -> Vec<Fault> {
+fn model_faults(job: &Job, settings: &Settings) -> Vec<RawProblem> {
     let mut faults = Vec::new();
     for (&role, allowed) in job.roles.iter().filter(|(_, allowed)| !allowed.is_empty()) {
         let models = settings.role(role).model.iter();
@@ -210,7 +210,7 @@ fn model_faults(job: &Job, settings: &Settings) -> Vec<Fault> {
             let message = format!("job.roles does not allow the model {model} that the settings give the {role}");
             let allowed = allowed.iter().map(|model| quoted(model)).collect::<Vec<_>>().join(", ");
             let fix = format!("add {model} here, or set roles.{role}.model to one of {allowed}");
-            Fault::at(Kind::Run, &["job", "roles", role.as_str()], message, fix)
+            RawProblem::at(Kind::Run, &["job", "roles", role.as_str()], message, fix)
         }));
     }
     faults

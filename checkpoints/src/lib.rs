@@ -21,5 +21,5 @@ pub mod usage;
 mod work;
 
 pub use problem::{Error, Problem, Problems};
-pub use read::Foreign;
+pub use read::ForeignFile;
 pub use store::{Editor, JobFile, Snapshot};

@@ -134,7 +134,7 @@ impl Error {
 
 /// A problem whose line has not been looked up yet.
 #[derive(Clone, Debug)]
-pub(crate) struct Fault {
+pub(crate) struct RawProblem {
     pub kind: Kind,
     /// Keys and array indexes, from the root.
     pub path: Vec<String>,
@@ -144,7 +144,7 @@ pub(crate) struct Fault {
     pub fix: String,
 }
 
-impl Fault {
+impl RawProblem {
     pub fn at(kind: Kind, path: &[&str], message: String, fix: impl Into<String>) -> Self {
         let path = path.iter().map(|step| step.to_string()).collect();
         Self {
@@ -181,7 +181,7 @@ impl Fault {
 }
 
 /// For faults of a value that is in no file yet.
-pub(crate) fn in_one_line(faults: &[Fault]) -> String {
+pub(crate) fn in_one_line(faults: &[RawProblem]) -> String {
     let reasons = faults
         .iter()
         .take(10)

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::graph::{Fault, Graph};
+use crate::graph::{Graph, GraphError};
 use crate::job::Job;
 
 pub fn status(job: &Job) -> Value {
@@ -20,7 +20,7 @@ pub fn status(job: &Job) -> Value {
     })
 }
 
-pub fn plan(job: &Job) -> Result<Value, Vec<Fault>> {
+pub fn plan(job: &Job) -> Result<Value, Vec<GraphError>> {
     let plan = Graph::of_job(job)?.plan();
     let mut reply = json!({
         "result": "plan",

@@ -8,7 +8,7 @@ use jsonschema::error::ValidationErrorKind as Broken;
 use jsonschema::{ValidationError, Validator};
 use serde_json::{Map, Value};
 
-use crate::problem::{Fault, Kind, closest, fold, quoted, shortened};
+use crate::problem::{Kind, RawProblem, closest, fold, quoted, shortened};
 
 pub(crate) const MAX_UNITS: usize = 100_000;
 
@@ -85,7 +85,7 @@ impl Schema {
     }
 
     /// The faults of a document that a program made, and that is therefore not mended.
-    pub(crate) fn check(&self, document: &Value) -> Vec<Fault> {
+    pub(crate) fn check(&self, document: &Value) -> Vec<RawProblem> {
         let validator = &self.compiled().1;
         if validator.is_valid(document) {
             return Vec::new();
@@ -104,11 +104,11 @@ impl Schema {
         &self,
         document: &mut Value,
         unquoted: impl Fn(&[String]) -> Option<&'t str>,
-    ) -> Result<Vec<Fault>, Fault> {
+    ) -> Result<Vec<RawProblem>, RawProblem> {
         let units = document.pointer("/plan/units").and_then(Value::as_array);
         if let Some(count) = units.map(Vec::len).filter(|count| *count > MAX_UNITS) {
             let message = format!("the plan has {count} units, and the limit is {MAX_UNITS}");
-            let fault = Fault::at(Kind::Schema, &["plan", "units"], message, "split the job");
+            let fault = RawProblem::at(Kind::Schema, &["plan", "units"], message, "split the job");
             return Err(fault);
         }
         let validator = &self.compiled().1;
@@ -203,10 +203,10 @@ impl Schema {
         .or_else(|| absent().find(|known| key.len() > 4 && known.starts_with(key)))
     }
 
-    fn explain(&self, error: &ValidationError<'_>, document: &Value) -> Vec<Fault> {
+    fn explain(&self, error: &ValidationError<'_>, document: &Value) -> Vec<RawProblem> {
         let path = steps(error.instance_path().as_str());
         let subject = subject(&path, document);
-        let fault = |path, message, fix| Fault {
+        let fault = |path, message, fix| RawProblem {
             kind: Kind::Schema,
             path,
             offset: None,

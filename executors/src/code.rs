@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::outcome::{Backoff, Fault, FaultKind, Outcome, require_folder};
+use crate::outcome::{Backoff, ExecResult, Fault, FaultKind, require_folder};
 use crate::process::{Tree, find_program};
 
 /// How long a snippet's processes get between SIGTERM and SIGKILL.
@@ -131,7 +131,7 @@ pub struct Snippet {
 impl Snippet {
     /// Runs it on the host until it exits, its time is up or `stop` completes. Everything that it
     /// started is then ended.
-    pub async fn run(&self, stop: impl Future<Output = ()>) -> Outcome {
+    pub async fn run(&self, stop: impl Future<Output = ()>) -> ExecResult {
         let prepared = self.language.interpreter().and_then(|_| self.prepare());
         let (_scratch, argv) = match prepared {
             Ok(prepared) => prepared,
@@ -142,11 +142,11 @@ impl Snippet {
             .await;
         let mut tree = match started {
             Ok(tree) => tree,
-            Err(fault) => return Outcome::from(fault).with_attempts(attempts),
+            Err(fault) => return ExecResult::from(fault).with_attempts(attempts),
         };
         let outcome = tokio::select! {
             status = tree.child.wait() => match status {
-                Ok(status) => Outcome::exited(
+                Ok(status) => ExecResult::exited(
                     status.code().unwrap_or(128 + status.signal().unwrap_or_default()),
                 ),
                 Err(error) => cannot_run(&error).into(),

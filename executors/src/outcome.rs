@@ -98,7 +98,7 @@ pub fn require_folder(path: &Path) -> Result<(), Fault> {
 
 /// What `driver exec` prints. A failure cannot be built without its reason and fix.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Outcome {
+pub struct ExecResult {
     ok: bool,
     #[serde(flatten)]
     fault: Option<Fault>,
@@ -109,7 +109,7 @@ pub struct Outcome {
     details: Map<String, Value>,
 }
 
-impl Outcome {
+impl ExecResult {
     pub fn success() -> Self {
         Self {
             ok: true,
@@ -161,7 +161,7 @@ impl Outcome {
     }
 }
 
-impl From<Fault> for Outcome {
+impl From<Fault> for ExecResult {
     fn from(mut fault: Fault) -> Self {
         // Clients look for `error` on every failure but a plain non-zero exit.
         if fault.kind != FaultKind::Failed {
@@ -242,7 +242,7 @@ mod tests {
 
     #[test]
     fn a_success_has_no_reason() {
-        let outcome = Outcome::exited(0).with_output(&tail("hi\n"), &tail(""));
+        let outcome = ExecResult::exited(0).with_output(&tail("hi\n"), &tail(""));
         assert_eq!(
             outcome.to_json(),
             json!({"ok": true, "timed_out": false, "attempts": 1, "exit_code": 0,
@@ -252,7 +252,7 @@ mod tests {
 
     #[test]
     fn a_non_zero_exit_has_a_reason_and_a_fix_but_no_error() {
-        let result = Outcome::exited(3).to_json();
+        let result = ExecResult::exited(3).to_json();
         assert_eq!(result["ok"], false);
         assert_eq!(result["reason"], "It exited with status 3.");
         assert!(result["fix"].is_string() && result.get("error").is_none());
@@ -260,7 +260,7 @@ mod tests {
 
     #[test]
     fn a_time_out_is_flagged_and_has_an_error() {
-        let result = Outcome::from(Fault::timed_out(Duration::from_secs(2))).to_json();
+        let result = ExecResult::from(Fault::timed_out(Duration::from_secs(2))).to_json();
         assert_eq!(result["timed_out"], true);
         assert_eq!(result["error"], "It was ended at its time limit of 2s.");
     }
@@ -269,7 +269,7 @@ mod tests {
     fn long_output_keeps_its_last_whole_characters() {
         let long = tail(&"🦀".repeat(200_000));
         assert!(long.dropped() > 0);
-        let result = Outcome::exited(0).with_output(&long, &long).to_json();
+        let result = ExecResult::exited(0).with_output(&long, &long).to_json();
         assert_eq!(result["stdout"], "🦀".repeat(20_000));
         assert_eq!(result["stderr"], "🦀".repeat(8_000));
         assert_eq!(result["truncated"], true);

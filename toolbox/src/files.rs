@@ -152,14 +152,14 @@ pub fn below(root: &Path, path: impl AsRef<Path>) -> Result<PathBuf> {
 
 /// Where the paths that a caller names are looked up, and whether they may lead elsewhere.
 #[derive(Clone, Debug)]
-pub enum Reach {
+pub enum PathScope {
     /// An agent's: this folder and nothing outside it, symlinks resolved.
     Within(PathBuf),
     /// A person's: any path, a relative one starting here.
     From(PathBuf),
 }
 
-impl Reach {
+impl PathScope {
     pub(crate) fn folder(&self) -> &Path {
         let (Self::Within(folder) | Self::From(folder)) = self;
         folder
@@ -205,8 +205,8 @@ mod tests {
         for path in ["..", "a/../..", "/", "up/x", "up/../x"] {
             assert!(below(&root, path).is_err(), "{path}");
         }
-        assert!(Reach::Within(root.clone()).resolve("up").is_err());
-        assert!(Reach::From(root).resolve("up").is_ok());
+        assert!(PathScope::Within(root.clone()).resolve("up").is_err());
+        assert!(PathScope::From(root).resolve("up").is_ok());
     }
 
     #[test]

@@ -21,5 +21,5 @@ mod text;
 
 pub use child::run_within;
 pub use error::{Error, ErrorKind, Result};
-pub use files::Reach;
+pub use files::PathScope;
 pub use places::Places;

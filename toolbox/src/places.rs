@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use crate::Reach;
+use crate::PathScope;
 
 pub const MEMORY_VARIABLE: &str = "BANTAMKIT_MEMORY_DIR";
 pub const STATE_VARIABLE: &str = "DRIVER_STATE_DIR";
@@ -16,7 +16,7 @@ const DEFAULT_MARKET: &str = "https://clawhub.ai";
 #[derive(Clone, Debug)]
 pub struct Places {
     pub project: PathBuf,
-    pub reach: Reach,
+    pub reach: PathScope,
     /// An agent makes the calls, and not a person.
     pub is_for_agent: bool,
     /// This program. Some work is done by its hidden commands.
@@ -39,7 +39,7 @@ pub struct Places {
 
 impl Places {
     /// The defaults, whatever the environment says.
-    pub fn new(project: &Path, reach: Reach, driver: PathBuf, driver_home: PathBuf) -> Self {
+    pub fn new(project: &Path, reach: PathScope, driver: PathBuf, driver_home: PathBuf) -> Self {
         Self {
             project: project.to_owned(),
             reach,
@@ -87,7 +87,7 @@ impl Places {
 
     #[cfg(test)]
     pub(crate) fn for_test(project: &Path) -> Self {
-        let reach = Reach::Within(project.to_owned());
+        let reach = PathScope::Within(project.to_owned());
         let places = Self::new(project, reach, "/absent".into(), project.join("home"));
         Self {
             market: "no market".to_owned(),

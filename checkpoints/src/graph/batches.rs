@@ -13,7 +13,7 @@ const MOST_HELD: usize = 100_000;
 
 /// The fields of `shiftwork_plan`'s reply that come from the graph.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Plan<'a> {
+pub struct BatchPlan<'a> {
     pub batches: Vec<Vec<&'a str>>,
     pub ready: Vec<&'a str>,
     pub sequence: Vec<&'a str>,
@@ -43,13 +43,13 @@ struct Placement {
 }
 
 impl<'a> Graph<'a> {
-    pub fn plan(&self) -> Plan<'a> {
+    pub fn plan(&self) -> BatchPlan<'a> {
         let patterns = Patterns::new(&self.nodes);
         let placement = self.place(&patterns);
         let ids = |batch: &Vec<usize>| batch.iter().map(|&node| self.nodes[node].id).collect();
         let batches: Vec<Vec<_>> = placement.batches.iter().map(ids).collect();
         let uses_touches = self.nodes.iter().any(|node| node.touches.is_some());
-        Plan {
+        BatchPlan {
             ready: batches.first().cloned().unwrap_or_default(),
             sequence: batches.concat(),
             width: batches.iter().map(Vec::len).max().unwrap_or(0),

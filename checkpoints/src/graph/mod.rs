@@ -13,7 +13,7 @@ use petgraph::{Direction, Graph as Petgraph};
 
 use crate::job::{Job, Unit};
 use crate::problem::{quoted, shortened};
-pub use batches::{Held, Plan};
+pub use batches::{BatchPlan, Held};
 pub use touches::overlap;
 
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +41,7 @@ impl<'a> From<&'a Unit> for Node<'a> {
 
 /// Why there is no order. `node` is an index into the input.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum GraphError {
     Duplicate {
         node: usize,
         id: String,
@@ -58,7 +58,7 @@ pub enum Fault {
     },
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for GraphError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Duplicate { id, .. } => write!(f, "duplicate node id {}", quoted(id)),
@@ -87,19 +87,19 @@ pub struct Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
-    pub fn of_job(job: &'a Job) -> Result<Self, Vec<Fault>> {
+    pub fn of_job(job: &'a Job) -> Result<Self, Vec<GraphError>> {
         Self::new(job.units.iter().map(Node::from).collect())
     }
 
     /// Fails with every fault: repeated ids, then unknown dependencies, then cycles.
-    pub fn new(nodes: Vec<Node<'a>>) -> Result<Self, Vec<Fault>> {
+    pub fn new(nodes: Vec<Node<'a>>) -> Result<Self, Vec<GraphError>> {
         let mut faults = Vec::new();
         let mut edges = Petgraph::with_capacity(nodes.len(), nodes.len());
         let mut index = HashMap::with_capacity(nodes.len());
         for (node, Node { id, .. }) in nodes.iter().enumerate() {
             edges.add_node(());
             if *index.entry(*id).or_insert(node) != node {
-                faults.push(Fault::Duplicate {
+                faults.push(GraphError::Duplicate {
                     node,
                     id: id.to_string(),
                 });
@@ -118,7 +118,7 @@ impl<'a> Graph<'a> {
                 .depends_on
                 .iter()
                 .filter(|id| !index.contains_key(id.as_str()));
-            faults.extend(unknown.map(|dependency| Fault::Unknown {
+            faults.extend(unknown.map(|dependency| GraphError::Unknown {
                 node,
                 id: dependant.id.to_owned(),
                 dependency: dependency.clone(),
@@ -197,7 +197,7 @@ impl<'a> Graph<'a> {
 
     /// One cycle for each strongly connected component. The first is the one that bantamkit names: start at the first node
     /// that cannot be placed, and follow the first such dependency until an id repeats.
-    fn cycles(&self) -> Vec<Fault> {
+    fn cycles(&self) -> Vec<GraphError> {
         let mut knot_of = vec![None; self.nodes.len()];
         let mut stuck = vec![false; self.nodes.len()];
         // Dependencies come before their dependants in this order.
@@ -223,7 +223,7 @@ impl<'a> Graph<'a> {
                 loops.push(self.walk_to_loop(start, |node| knot_of[node] == *knot));
             }
         }
-        let fault = |nodes: Vec<usize>| Fault::Cycle {
+        let fault = |nodes: Vec<usize>| GraphError::Cycle {
             node: nodes[0],
             path: nodes
                 .iter()

@@ -33,11 +33,11 @@ const TABLES: &str = "
 #[error("the journal {}: {fault}", path.display())]
 pub struct Error {
     path: PathBuf,
-    fault: Fault,
+    fault: Cause,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum Cause {
     #[error("{0}")]
     Sqlite(#[from] rusqlite::Error),
     #[error("a record is damaged ({0})")]
@@ -52,19 +52,19 @@ impl Error {
     /// Whether the file is corrupt, so that rebuilding the journal would help.
     pub fn is_damage(&self) -> bool {
         match &self.fault {
-            Fault::Sqlite(
+            Cause::Sqlite(
                 rusqlite::Error::Utf8Error(..)
                 | rusqlite::Error::FromSqlConversionFailure(..)
                 | rusqlite::Error::InvalidColumnType(..),
             ) => true,
-            Fault::Sqlite(error) => {
+            Cause::Sqlite(error) => {
                 matches!(
                     error.sqlite_error_code(),
                     Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
                 )
             }
-            Fault::Record(_) | Fault::Damaged(_) => true,
-            Fault::Newer(_) => false,
+            Cause::Record(_) | Cause::Damaged(_) => true,
+            Cause::Newer(_) => false,
         }
     }
 }
@@ -137,7 +137,7 @@ impl Journal {
                 .query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?
             {
                 verdict if verdict == "ok" => Ok(()),
-                verdict => Err(Fault::Damaged(verdict)),
+                verdict => Err(Cause::Damaged(verdict)),
             }
         })?;
         self.sessions()?;
@@ -339,7 +339,7 @@ impl Journal {
     fn write(
         &self,
         durability: Durability,
-        change: impl FnOnce(&Connection) -> std::result::Result<(), Fault>,
+        change: impl FnOnce(&Connection) -> std::result::Result<(), Cause>,
     ) -> Result<()> {
         self.with(|connection| {
             let level = if durability == Durability::Synced {
@@ -358,7 +358,7 @@ impl Journal {
 
     fn with<T>(
         &self,
-        work: impl FnOnce(&mut Connection) -> std::result::Result<T, Fault>,
+        work: impl FnOnce(&mut Connection) -> std::result::Result<T, Cause>,
     ) -> Result<T> {
         let mut connection = self.connection.lock();
         work(&mut connection).map_err(|fault| Error {
@@ -368,9 +368,9 @@ impl Journal {
     }
 }
 
-fn version_of(connection: &Connection) -> std::result::Result<i64, Fault> {
+fn version_of(connection: &Connection) -> std::result::Result<i64, Cause> {
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
-        version if version > VERSION => Err(Fault::Newer(version)),
+        version if version > VERSION => Err(Cause::Newer(version)),
         version => Ok(version),
     }
 }

@@ -36,7 +36,7 @@ pub struct Session {
     pub usage: Usage,
     pub tool_uses: u64,
     pub denied_tools: Vec<String>,
-    pub said: Said,
+    pub said: AgentReport,
     pub work: Option<KeptWork>,
     /// Its workspace was deleted before its work could be collected.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -114,7 +114,7 @@ impl Outcome {
 /// What the agent reported about its work. None of it has been verified.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Said {
+pub struct AgentReport {
     pub summary: Option<String>,
     pub notes: Option<String>,
     pub do_not: Vec<String>,

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::{Source, Syntax, json, text};
-use crate::problem::{Fault, Kind, Problems};
+use crate::problem::{Kind, Problems, RawProblem};
 
-pub struct Foreign {
+pub struct ForeignFile {
     path: PathBuf,
     text: String,
 }
 
-impl Foreign {
+impl ForeignFile {
     pub fn read(path: &Path) -> Result<Self, Problems> {
         let file = Self::new(path, &text::read_text(path)?);
         if file.text.trim().is_empty() {
@@ -65,14 +65,14 @@ impl Foreign {
             .collect();
         let within =
             json::parse(&self.text[part.clone()]).map_or(0, |(_, tree)| tree.offset_of(&path));
-        self.locate(vec![Fault {
+        self.locate(vec![RawProblem {
             kind: Kind::Schema,
             path,
-            ..Fault::syntax(part.start + within, message, fix)
+            ..RawProblem::syntax(part.start + within, message, fix)
         }])
     }
 
-    fn locate(&self, faults: Vec<Fault>) -> Problems {
+    fn locate(&self, faults: Vec<RawProblem>) -> Problems {
         let source = Source {
             path: self.path.clone(),
             bytes: self.text.clone().into(),

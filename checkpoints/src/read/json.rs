@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use super::tree::{Content, Node};
 use super::{MAX_DEPTH, MAX_VALUES, Syntax};
-use crate::problem::Fault;
+use crate::problem::RawProblem;
 
 /// `None` for anything but standard JSON within the limits and without repeated keys.
 pub(super) fn parse_plain(text: &str) -> Option<Value> {
@@ -119,7 +119,7 @@ const OPTIONS: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 
-pub(super) fn parse(text: &str) -> Result<(Syntax, Node), Fault> {
+pub(super) fn parse(text: &str) -> Result<(Syntax, Node), RawProblem> {
     let outline = outline(text)?;
     let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &OPTIONS)
         .map_err(|error| explain(&error, text, &outline))?;
@@ -141,7 +141,7 @@ struct Outline {
 }
 
 /// Enforces the limits before the parser, which recurses and allocates, sees the text.
-fn outline(text: &str) -> Result<Outline, Fault> {
+fn outline(text: &str) -> Result<Outline, RawProblem> {
     let mut scanner = Scanner::new(text, &ScannerOptions::default());
     let (mut outline, mut values) = (Outline::default(), 1);
     while let Ok(Some(token)) = scanner.scan() {
@@ -168,7 +168,7 @@ fn outline(text: &str) -> Result<Outline, Fault> {
     Ok(outline)
 }
 
-fn explain(error: &ParseError, text: &str, outline: &Outline) -> Fault {
+fn explain(error: &ParseError, text: &str, outline: &Outline) -> RawProblem {
     use ParseErrorKind::*;
     let (start, end) = (error.range().start, text.trim_end().len());
     let unterminated = matches!(error.kind(), UnterminatedArray | UnterminatedObject);
@@ -176,14 +176,14 @@ fn explain(error: &ParseError, text: &str, outline: &Outline) -> Fault {
     let no_bracket_follows = !text.get(start..).unwrap_or_default().contains(['}', ']']);
     if outline.depth > 0 && (unterminated || (in_last_token && no_bracket_follows)) {
         let fix = "restore the rest of it, or close what is still open";
-        return Fault::syntax(end, "the file is cut off: it ends inside a value", fix);
+        return RawProblem::syntax(end, "the file is cut off: it ends inside a value", fix);
     }
     let rest = text.get(start..).unwrap_or_default();
     if ["<<<<<<<", "=======", ">>>>>>>"]
         .iter()
         .any(|marker| rest.starts_with(marker))
     {
-        return Fault::syntax(
+        return RawProblem::syntax(
             start,
             "this is a merge conflict's marker",
             "resolve the conflict",
@@ -198,17 +198,18 @@ fn explain(error: &ParseError, text: &str, outline: &Outline) -> Fault {
         ExpectedColonAfterObjectKey => "add a colon after the key",
         _ => "write keys and text in straight double quotes, and match every bracket",
     };
-    Fault::syntax(start, format!("not valid JSON: {}", error.kind()), fix)
+    RawProblem::syntax(start, format!("not valid JSON: {}", error.kind()), fix)
 }
 
-fn node(value: ast::Value<'_>) -> Result<Node, Fault> {
+fn node(value: ast::Value<'_>) -> Result<Node, RawProblem> {
     let offset = value.start();
     let content = match value {
         ast::Value::NullKeyword(_) => Content::Scalar(Value::Null),
         ast::Value::BooleanLit(literal) => Content::Scalar(literal.value.into()),
         ast::Value::StringLit(literal) => Content::Scalar(literal.value.into()),
         ast::Value::NumberLit(literal) => {
-            let fault = |_| Fault::syntax(offset, "this number is not valid", "write it in quotes");
+            let fault =
+                |_| RawProblem::syntax(offset, "this number is not valid", "write it in quotes");
             Content::Scalar(Value::Number(literal.value.parse().map_err(fault)?))
         }
         ast::Value::Array(array) => Content::Array(

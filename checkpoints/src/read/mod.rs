@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::problem::{Fault, Kind, Position, Problem, Problems};
+use crate::problem::{Kind, Position, Problem, Problems, RawProblem};
 use crate::schema::Schema;
-pub use foreign::Foreign;
+pub use foreign::ForeignFile;
 pub(crate) use text::{read_bytes, read_optional, read_text};
 use tree::Node;
 
@@ -41,7 +41,7 @@ pub(crate) struct Source {
 pub(crate) struct Parsed {
     pub source: Source,
     pub document: Value,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<RawProblem>,
 }
 
 pub(crate) fn parse(path: &Path, bytes: Vec<u8>, schema: &Schema) -> Result<Parsed, Problems> {
@@ -63,7 +63,7 @@ pub(crate) fn parse(path: &Path, bytes: Vec<u8>, schema: &Schema) -> Result<Pars
 }
 
 impl Source {
-    fn document(&self, schema: &Schema) -> Result<(Syntax, Value, Vec<Fault>), Fault> {
+    fn document(&self, schema: &Schema) -> Result<(Syntax, Value, Vec<RawProblem>), RawProblem> {
         let text = text::decode(&self.bytes)?;
         if !self.has_extension(&["yaml", "yml"])
             && let Some(mut document) = json::parse_plain(&text)
@@ -78,12 +78,12 @@ impl Source {
         Ok((syntax, document, faults))
     }
 
-    fn tree(&self, text: &str) -> Result<(Syntax, Node), Fault> {
+    fn tree(&self, text: &str) -> Result<(Syntax, Node), RawProblem> {
         if text.trim().is_empty() {
             return Err(empty());
         }
         if text.trim_start().starts_with("```") {
-            return Err(Fault::syntax(
+            return Err(RawProblem::syntax(
                 0,
                 "the file starts with a Markdown fence",
                 "remove the lines of backticks around the content",
@@ -110,7 +110,7 @@ impl Source {
     }
 
     /// Gives each fault its line. Only this parses with positions, so a good file never pays.
-    pub fn locate(&self, mut faults: Vec<Fault>) -> Problems {
+    pub fn locate(&self, mut faults: Vec<RawProblem>) -> Problems {
         if faults.is_empty() {
             return Problems::default();
         }
@@ -157,14 +157,14 @@ impl Source {
 }
 
 /// Reads a value that passed its schema, for which `5.0` is an integer.
-pub(crate) fn typed<T: DeserializeOwned>(value: &Value, path: &[&str]) -> Result<T, Fault> {
+pub(crate) fn typed<T: DeserializeOwned>(value: &Value, path: &[&str]) -> Result<T, RawProblem> {
     let with_integers = |_| {
         let mut value = value.clone();
         make_integers(&mut value);
         T::deserialize(value)
     };
     (T::deserialize(value).or_else(with_integers))
-        .map_err(|error| Fault::at(Kind::Schema, path, error.to_string(), "correct the value"))
+        .map_err(|error| RawProblem::at(Kind::Schema, path, error.to_string(), "correct the value"))
 }
 
 fn make_integers(value: &mut Value) {
@@ -191,17 +191,17 @@ pub(crate) fn exceeds_depth(value: &Value, limit: usize) -> bool {
     }
 }
 
-fn empty() -> Fault {
-    Fault::syntax(0, "the file is empty", "restore it, or write its content")
+fn empty() -> RawProblem {
+    RawProblem::syntax(0, "the file is empty", "restore it, or write its content")
 }
 
-fn too_deep(offset: usize) -> Fault {
+fn too_deep(offset: usize) -> RawProblem {
     let message = format!("values are nested more than {MAX_DEPTH} deep");
-    Fault::syntax(offset, message, "flatten this value")
+    RawProblem::syntax(offset, message, "flatten this value")
 }
 
-fn too_many_values(offset: usize) -> Fault {
+fn too_many_values(offset: usize) -> RawProblem {
     let message =
         format!("the file holds more than {MAX_VALUES} values or {MAX_BYTES} bytes of text");
-    Fault::syntax(offset, message, "split it into smaller jobs")
+    RawProblem::syntax(offset, message, "split it into smaller jobs")
 }

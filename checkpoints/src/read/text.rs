@@ -9,7 +9,7 @@ use base::encoding;
 use rustix::fs::{Mode, OFlags};
 
 use super::{MAX_BYTES, Source, Syntax};
-use crate::problem::{Fault, Kind, Problems};
+use crate::problem::{Kind, Problems, RawProblem};
 
 pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>, Problems> {
     let missing = || Problems::unreadable(path, "no such file".into(), "check the path");
@@ -73,10 +73,10 @@ pub(crate) fn read_optional(path: &Path) -> Result<Option<Vec<u8>>, Problems> {
     Ok(Some(bytes))
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Fault> {
-    encoding::decode(bytes).map_err(|error| Fault {
+pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, RawProblem> {
+    encoding::decode(bytes).map_err(|error| RawProblem {
         kind: Kind::Unreadable,
-        ..Fault::syntax(
+        ..RawProblem::syntax(
             error.before.len(),
             "this is not UTF-8 text",
             "save the file as UTF-8",

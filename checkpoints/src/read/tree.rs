@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::problem::{Fault, quoted};
+use crate::problem::{RawProblem, quoted};
 
 #[derive(Clone)]
 pub(super) struct Node {
@@ -26,7 +26,7 @@ impl Node {
     }
 
     /// Reports repeated keys, and keeps the first of each.
-    pub fn to_value(&self, faults: &mut Vec<Fault>) -> Value {
+    pub fn to_value(&self, faults: &mut Vec<RawProblem>) -> Value {
         match &self.content {
             Content::Scalar(value) => value.clone(),
             Content::Unquoted(text) => guess_type(text),
@@ -36,7 +36,7 @@ impl Node {
                 for (key, node) in entries {
                     if object.contains_key(key) {
                         let message = format!("duplicate key {}", quoted(key));
-                        faults.push(Fault::syntax(
+                        faults.push(RawProblem::syntax(
                             node.offset,
                             message,
                             "keep only one of the two",

@@ -7,11 +7,11 @@ use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
 
 use super::tree::{Content, Node, guess_type};
 use super::{MAX_BYTES, MAX_DEPTH, MAX_VALUES};
-use crate::problem::Fault;
+use crate::problem::RawProblem;
 
 const QUOTE_IT: &str = "put the value in quotes";
 
-pub(super) fn parse(text: &str) -> Result<Node, Fault> {
+pub(super) fn parse(text: &str) -> Result<Node, RawProblem> {
     let offset_of = |marker: &Marker| {
         let by_character = || text.char_indices().nth(marker.index()).map(|(at, _)| at);
         marker
@@ -24,7 +24,7 @@ pub(super) fn parse(text: &str) -> Result<Node, Fault> {
         let (event, span) = event.map_err(|error| {
             let fix =
                 "use plain spaces to indent and after a colon, and quote text that holds \": \" or starts with punctuation";
-            Fault::syntax(
+            RawProblem::syntax(
                 offset_of(error.marker()),
                 format!("not valid YAML: {}", error.info()),
                 fix,
@@ -34,7 +34,7 @@ pub(super) fn parse(text: &str) -> Result<Node, Fault> {
         // `verify: ! make test` is a tag to YAML, which would silently turn the check round.
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
             let offset = span.tag_start().map_or(offset, |start| offset_of(&start));
-            return Err(Fault::syntax(
+            return Err(RawProblem::syntax(
                 offset,
                 "YAML reads a leading \"!\" as a tag",
                 QUOTE_IT,
@@ -62,7 +62,7 @@ struct Open {
 }
 
 impl Builder {
-    fn take(&mut self, event: Event<'_>, offset: usize) -> Result<(), Fault> {
+    fn take(&mut self, event: Event<'_>, offset: usize) -> Result<(), RawProblem> {
         match event {
             Event::Scalar {
                 value,
@@ -80,8 +80,9 @@ impl Builder {
                 self.add(Node { offset, content }, anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
-                let fault =
-                    || Fault::syntax(offset, "this alias is inside its own anchor", "remove it");
+                let fault = || {
+                    RawProblem::syntax(offset, "this alias is inside its own anchor", "remove it")
+                };
                 let node = self.anchors.get(&anchor_id).ok_or_else(fault)?.clone();
                 self.pay_for_copy(&node, self.open.len(), offset)?;
                 self.add(Node { offset, ..node }, 0)
@@ -103,7 +104,10 @@ impl Builder {
         }
     }
 
-    fn close(&mut self, content: fn(Vec<Node>) -> Result<Content, Fault>) -> Result<(), Fault> {
+    fn close(
+        &mut self,
+        content: fn(Vec<Node>) -> Result<Content, RawProblem>,
+    ) -> Result<(), RawProblem> {
         let Some(Open {
             offset,
             anchor,
@@ -121,7 +125,7 @@ impl Builder {
         )
     }
 
-    fn add(&mut self, node: Node, anchor: usize) -> Result<(), Fault> {
+    fn add(&mut self, node: Node, anchor: usize) -> Result<(), RawProblem> {
         if anchor != 0 {
             self.pay_for_copy(&node, 0, node.offset)?;
             self.anchors.insert(anchor, node.clone());
@@ -134,7 +138,7 @@ impl Builder {
             None if self.root.is_none() => self.root = Some(node),
             None => {
                 let message = "the file holds a second YAML document";
-                return Err(Fault::syntax(
+                return Err(RawProblem::syntax(
                     node.offset,
                     message,
                     "give each a file of its own",
@@ -145,7 +149,7 @@ impl Builder {
     }
 
     /// Counts a copy against the limits, since a few lines of aliases can expand to gigabytes.
-    fn pay_for_copy(&mut self, node: &Node, depth: usize, offset: usize) -> Result<(), Fault> {
+    fn pay_for_copy(&mut self, node: &Node, depth: usize, offset: usize) -> Result<(), RawProblem> {
         match &node.content {
             Content::Scalar(value) => self.spend(1, value.as_str().map_or(0, str::len), offset),
             Content::Unquoted(text) => self.spend(1, text.len(), offset),
@@ -164,7 +168,7 @@ impl Builder {
         }
     }
 
-    fn spend(&mut self, values: usize, bytes: usize, offset: usize) -> Result<(), Fault> {
+    fn spend(&mut self, values: usize, bytes: usize, offset: usize) -> Result<(), RawProblem> {
         self.values += values;
         self.bytes += bytes;
         if self.values > MAX_VALUES || self.bytes > MAX_BYTES {
@@ -174,7 +178,7 @@ impl Builder {
     }
 }
 
-fn mapping(children: Vec<Node>) -> Result<Content, Fault> {
+fn mapping(children: Vec<Node>) -> Result<Content, RawProblem> {
     let (mut entries, mut merged) = (Vec::new(), Vec::new());
     let mut children = children.into_iter();
     while let (
@@ -193,7 +197,7 @@ fn mapping(children: Vec<Node>) -> Result<Content, Fault> {
             Content::Unquoted(key) | Content::Scalar(Value::String(key)) => {
                 entries.push((key, Node { offset, ..value }));
             }
-            _ => return Err(Fault::syntax(offset, "a key must be text", QUOTE_IT)),
+            _ => return Err(RawProblem::syntax(offset, "a key must be text", QUOTE_IT)),
         }
     }
     if !merged.is_empty() {
@@ -201,7 +205,7 @@ fn mapping(children: Vec<Node>) -> Result<Content, Fault> {
         for source in merged {
             let Content::Object(inherited) = source.content else {
                 let fix = "give it the alias of a mapping";
-                return Err(Fault::syntax(
+                return Err(RawProblem::syntax(
                     source.offset,
                     "\"<<\" merges mappings only",
                     fix,

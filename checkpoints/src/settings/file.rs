@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Settings;
 use crate::globs::{GLOB_FIX, bad_globs};
-use crate::problem::{Fault, Kind, Problems};
+use crate::problem::{Kind, Problems, RawProblem};
 use crate::read::{self, Parsed};
 use crate::schema::Schema;
 
@@ -69,7 +69,7 @@ impl SettingsFile {
         ] {
             faults.extend(bad_globs(globs).map(|(place, why)| {
                 let message = format!("\"{key}\" has {why}");
-                Fault::at(Kind::Schema, &[key, &place.to_string()], message, GLOB_FIX)
+                RawProblem::at(Kind::Schema, &[key, &place.to_string()], message, GLOB_FIX)
             }));
         }
         for (name, value) in &settings.env {
@@ -77,7 +77,7 @@ impl SettingsFile {
             if name.is_empty() || name.contains(['=', '\0']) || has_nul {
                 let message = format!("\"env\" cannot set the variable {name:?}");
                 let fix = "give a name without \"=\", and a value without a NUL character";
-                faults.push(Fault::at(Kind::Schema, &["env", name], message, fix));
+                faults.push(RawProblem::at(Kind::Schema, &["env", name], message, fix));
             }
         }
         source.locate(faults).into_result()?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::no_such_unit;
-use super::v1::{self, Briefs, Form};
+use super::v1::{self, Briefs, V1Form};
 use crate::job::{HistoryEntry, Question, RepoState, RetroEntry, Status, Unit};
 use crate::ledger::Line;
 use crate::problem::{Error, quoted};
@@ -28,7 +28,7 @@ pub struct Editor {
     scans: usize,
     folder: PathBuf,
     places: Option<HashMap<String, usize>>,
-    form: Option<Form>,
+    form: Option<V1Form>,
 }
 
 impl Editor {
@@ -240,8 +240,8 @@ impl Editor {
             .map_or(&[], Vec::as_slice)
     }
 
-    fn form(&mut self) -> Form {
-        *self.form.get_or_insert_with(|| Form::of(&self.document))
+    fn form(&mut self) -> V1Form {
+        *self.form.get_or_insert_with(|| V1Form::of(&self.document))
     }
 
     fn stored_form(&mut self, unit: &Unit) -> Result<Value, Error> {

@@ -192,7 +192,7 @@ impl JobFile {
     /// `None` if the file is no longer the one that the change was based on.
     fn commit(
         &self,
-        basis: &mut snapshot::Basis,
+        basis: &mut snapshot::SnapshotParts,
         mut editor: Editor,
         lock: &Lock,
     ) -> Result<Option<Snapshot>, Error> {
@@ -237,7 +237,7 @@ impl JobFile {
 
     fn read_checking(
         &self,
-        more_faults: impl FnOnce(&Job, &serde_json::Value) -> Vec<crate::problem::Fault>,
+        more_faults: impl FnOnce(&Job, &serde_json::Value) -> Vec<crate::problem::RawProblem>,
         needs_order: bool,
     ) -> Result<Snapshot, Problems> {
         let known = self.latest().clone();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::job::Job;
-use crate::problem::{Error, Fault, in_one_line};
+use crate::problem::{Error, RawProblem, in_one_line};
 use crate::read::{self, MAX_DEPTH};
 use crate::schema::MAX_UNITS;
 use crate::{check, schema};
@@ -42,7 +42,7 @@ pub(super) fn job_after(
     Ok(job)
 }
 
-fn examine(document: &Value) -> (Job, Vec<Fault>) {
+fn examine(document: &Value) -> (Job, Vec<RawProblem>) {
     let mut faults = schema::JOB.check(document);
     (check::job_of(document, &mut faults), faults)
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use crate::job::Job;
-use crate::problem::{Fault, Kind, Problems, quoted, shown};
+use crate::problem::{Kind, Problems, RawProblem, quoted, shown};
 use crate::read::{self, Parsed, Source, Syntax};
 use crate::schema;
 
@@ -86,7 +86,7 @@ impl Sidecar {
         } = read::parse(&self.path, bytes, &schema::JOB)?;
         file.locate(faults).into_result()?;
         let refuse = |message: String, fix: &str| {
-            file.locate(vec![Fault::at(Kind::Schema, &[], message, fix)])
+            file.locate(vec![RawProblem::at(Kind::Schema, &[], message, fix)])
         };
         let marker = take_marker(&mut ours)
             .filter(|marker| marker["version"] == VERSION)
@@ -130,8 +130,8 @@ impl Sidecar {
     }
 
     /// Faults in units that the driver added have their lines in the sidecar.
-    pub fn locate(&self, faults: Vec<Fault>, source: &Source, job: &Job) -> Problems {
-        let added_unit = |fault: &Fault| match fault.path.as_slice() {
+    pub fn locate(&self, faults: Vec<RawProblem>, source: &Source, job: &Job) -> Problems {
+        let added_unit = |fault: &RawProblem| match fault.path.as_slice() {
             [_, units, index, ..] if units == "units" => job.units.get(
                 index
                     .parse::<usize>()

@@ -12,22 +12,22 @@ use super::editor::Editor;
 use super::revision;
 use super::sidecar::{self, Sidecar};
 use crate::job::Job;
-use crate::problem::{Error, Fault, Kind, Problems, in_one_line};
+use crate::problem::{Error, Kind, Problems, RawProblem, in_one_line};
 use crate::read::{self, MAX_BYTES, Parsed, Source, Syntax};
 use crate::{check, graph, schema};
 
 /// Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    basis: Basis,
+    basis: SnapshotParts,
     document: Arc<Value>,
 }
 
 /// All of a snapshot but the document, which a transaction takes over.
 #[derive(Clone, Debug)]
-pub(super) struct Basis {
+pub(super) struct SnapshotParts {
     pub job: Arc<Job>,
-    graph_faults: Arc<[Fault]>,
+    graph_faults: Arc<[RawProblem]>,
     source: Arc<Source>,
     sidecar: Option<Arc<Sidecar>>,
     /// The bytes of a file that has the sidecar's name, but is not this job's.
@@ -71,7 +71,7 @@ impl Snapshot {
         path: &Path,
         sidecar_path: &Path,
         known: Option<Self>,
-    ) -> Result<(Self, Vec<Fault>), Problems> {
+    ) -> Result<(Self, Vec<RawProblem>), Problems> {
         let bytes = read::read_bytes(path)?;
         let stored = read::read_optional(sidecar_path)?;
         if let Some(known) = known
@@ -105,7 +105,7 @@ impl Snapshot {
         let mut job = check::job_of(&document, &mut faults);
         fill_cursor(&mut job);
         let graph_faults = check::graph_faults(&job).into();
-        let basis = Basis {
+        let basis = SnapshotParts {
             job: job.into(),
             graph_faults,
             source: source.into(),
@@ -115,7 +115,7 @@ impl Snapshot {
         Ok((basis.with_document(document.into()), faults))
     }
 
-    pub(super) fn into_parts(self) -> (Basis, Arc<Value>) {
+    pub(super) fn into_parts(self) -> (SnapshotParts, Arc<Value>) {
         (self.basis, self.document)
     }
 
@@ -125,7 +125,7 @@ impl Snapshot {
             .unwrap_or_default()
     }
 
-    pub(super) fn graph_faults(&self) -> &[Fault] {
+    pub(super) fn graph_faults(&self) -> &[RawProblem] {
         &self.basis.graph_faults
     }
 
@@ -135,7 +135,7 @@ impl Snapshot {
             .any(|fault| fault.kind == Kind::DuplicateId)
     }
 
-    pub(super) fn locate(&self, faults: Vec<Fault>) -> Problems {
+    pub(super) fn locate(&self, faults: Vec<RawProblem>) -> Problems {
         match &self.basis.sidecar {
             Some(sidecar) => sidecar.locate(faults, &self.basis.source, self.job()),
             None => self.basis.source.locate(faults),
@@ -143,7 +143,7 @@ impl Snapshot {
     }
 }
 
-impl Basis {
+impl SnapshotParts {
     pub fn with_document(self, document: Arc<Value>) -> Snapshot {
         Snapshot {
             basis: self,
@@ -171,7 +171,7 @@ impl Basis {
             Err(_) => (graph::next_cursor(&job), check::graph_faults(&job)),
         };
         let had_order = self.graph_faults.is_empty() && !editor.tolerates_graph_faults;
-        let faults: Vec<Fault> = graph_faults
+        let faults: Vec<RawProblem> = graph_faults
             .iter()
             .filter(|fault| had_order || fault.kind == Kind::DuplicateId)
             .cloned()

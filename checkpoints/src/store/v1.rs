@@ -26,7 +26,7 @@ const UNIT_KEYS: [&str; 7] = [
 pub(super) type Briefs = BTreeMap<PathBuf, String>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
+pub(super) enum V1Form {
     /// Something that v1 requires is left out.
     Short,
     /// Complete, but with keys that bantamkit 0.36 refuses.
@@ -34,7 +34,7 @@ pub(super) enum Form {
     Strict,
 }
 
-impl Form {
+impl V1Form {
     pub fn of(document: &Value) -> Self {
         let objects: [(_, &[_], &[_]); 5] = [
             (
@@ -87,7 +87,7 @@ impl Form {
 /// A unit as it is written to a file of the given form.
 pub(super) fn stored_unit(
     unit: &Unit,
-    form: Form,
+    form: V1Form,
     folder: &Path,
     briefs: &mut Briefs,
 ) -> Result<Value, Error> {
@@ -96,10 +96,10 @@ pub(super) fn stored_unit(
     if unit.title.is_empty() {
         unit.title.clone_from(&unit.id);
     }
-    if form == Form::Strict {
+    if form == V1Form::Strict {
         (unit.touches, unit.reviews, unit.planned_by) = (None, Vec::new(), None);
     }
-    if form != Form::Short
+    if form != V1Form::Short
         && let Some(text) = unit.brief.take()
     {
         unit.brief_path = Some(plan_brief(&unit.id, text, folder, briefs)?);
@@ -113,7 +113,7 @@ pub(super) fn stored_unit(
     );
     if let Some(keys) = stored.as_object_mut() {
         keys.retain(|key, value| {
-            *value != blank[key] || (form != Form::Short && UNIT_KEYS.contains(&&**key))
+            *value != blank[key] || (form != V1Form::Short && UNIT_KEYS.contains(&&**key))
         });
         drop_nulls(keys);
         let extra = keys
@@ -122,7 +122,7 @@ pub(super) fn stored_unit(
         let missing = UNIT_KEYS.iter().find(|key| !keys.contains_key(**key));
         let fault = (extra.map(|key| format!("cannot have \"{key}\"")))
             .or(missing.map(|key| format!("needs \"{}\"", key.trim_end_matches("_path"))));
-        if let (Form::Strict, Some(fault)) = (form, fault) {
+        if let (V1Form::Strict, Some(fault)) = (form, fault) {
             let id = quoted(&unit.id);
             return Err(Error::Refused(format!(
                 "unit {id} {fault}, since the job file is a plain v1 checkpoint"
@@ -163,15 +163,15 @@ fn plan_brief(id: &str, text: String, folder: &Path, briefs: &mut Briefs) -> Res
 }
 
 /// Files and folders that are removed again, unless the checkpoint that names them is written.
-pub(super) struct Written(Vec<PathBuf>);
+pub(super) struct PendingFiles(Vec<PathBuf>);
 
-impl Written {
+impl PendingFiles {
     pub fn keep(mut self) {
         self.0.clear();
     }
 }
 
-impl Drop for Written {
+impl Drop for PendingFiles {
     fn drop(&mut self) {
         for path in self.0.iter().rev() {
             let _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
@@ -179,8 +179,8 @@ impl Drop for Written {
     }
 }
 
-pub(super) fn write_briefs(briefs: &Briefs, like: &Path) -> Result<Written, Error> {
-    let mut written = Written(Vec::new());
+pub(super) fn write_briefs(briefs: &Briefs, like: &Path) -> Result<PendingFiles, Error> {
+    let mut written = PendingFiles(Vec::new());
     for (path, text) in briefs.iter().filter(|(path, _)| !path.exists()) {
         let folder = folder_of(path);
         if !folder.is_dir() {

@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use shiftwork_checkpoints::graph::{Fault, Graph, Held, Node, overlap};
+use shiftwork_checkpoints::graph::{Graph, GraphError, Held, Node, overlap};
 
 use crate::seeded;
 
@@ -133,7 +133,7 @@ proptest! {
                     prop_assert!(specs[pair[1].parse::<usize>().unwrap()].depends_on.iter().any(|id| id == pair[0]));
                 }
             }
-            (Err(faults), Err(cycle)) => prop_assert!(matches!(&faults[0], Fault::Cycle { path, .. } if *path == cycle), "{faults:?}"),
+            (Err(faults), Err(cycle)) => prop_assert!(matches!(&faults[0], GraphError::Cycle { path, .. } if *path == cycle), "{faults:?}"),
             (_, expected) => prop_assert!(false, "expected {expected:?}"),
         }
     }
@@ -159,7 +159,7 @@ fn every_knot_is_reported() {
     .map(spec);
     let faults = Graph::new(specs.iter().map(node).collect()).err().unwrap();
     assert_eq!(
-        faults.iter().map(Fault::to_string).collect::<Vec<_>>(),
+        faults.iter().map(GraphError::to_string).collect::<Vec<_>>(),
         [
             r#""e" depends on "gone", which no node declares"#,
             "the plan has a cycle: d -> c -> d",

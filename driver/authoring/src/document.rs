@@ -6,12 +6,12 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use base::exit::Refusal;
 use base::terminal;
-use checkpoints::Foreign;
+use checkpoints::ForeignFile;
 use toolbox::documents::{Documents, FILE_LIMIT_BYTES, Session, is_plain};
 use work::equipment::{self, refusal};
 
 /// Its text. `None` for plain text, and for a file whose fault the reader of task files will name.
-pub fn read(path: &Path) -> Result<Option<Foreign>> {
+pub fn read(path: &Path) -> Result<Option<ForeignFile>> {
     let fits = fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() <= FILE_LIMIT_BYTES);
     if !fits || fs::read(path).map_or(true, |bytes| is_plain(&bytes)) {
         return Ok(None);
@@ -30,5 +30,5 @@ pub fn read(path: &Path) -> Result<Option<Foreign>> {
     for line in document.left_out() {
         terminal::err(&format!("warning: {}: {line}", path.display()));
     }
-    Ok(Some(Foreign::new(path, &document.titled_text())))
+    Ok(Some(ForeignFile::new(path, &document.titled_text())))
 }

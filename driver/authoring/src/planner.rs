@@ -11,7 +11,7 @@ use base::{clock, terminal, text};
 use checkpoints::job::{Artifact, Job, Role, Unit};
 use checkpoints::journal::{CheckRun, Outcome, Purpose, Session};
 use checkpoints::settings::SettingsFile;
-use checkpoints::{Foreign, JobFile};
+use checkpoints::{ForeignFile, JobFile};
 use executors::agent::claim_instructions;
 use job::account::Tally;
 use job::{Project, checks};
@@ -54,7 +54,7 @@ struct Desk<'a> {
 /// A job with no units yet. Without a goal, the specification's first line stands for one.
 pub fn blank_draft(
     goal: Option<&str>,
-    specification: Option<&Foreign>,
+    specification: Option<&ForeignFile>,
     target: &Target,
 ) -> Result<Draft> {
     let mut draft = Draft::default();

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use base::text;
 use checkpoints::JobFile;
 use checkpoints::job::Status;
-use checkpoints::journal::{Failure, Journal, Landing, Outcome, Said, Session, Stage};
+use checkpoints::journal::{AgentReport, Failure, Journal, Landing, Outcome, Session, Stage};
 use checkpoints::ledger::Line;
 use checkpoints::usage::Usage;
 use scheduler::{Resource, Spend};
@@ -173,7 +173,7 @@ pub fn from_line(line: &Line) -> Session {
             cost_usd: line.cost_usd(),
         },
         tool_uses: count("tool_uses"),
-        said: Said {
+        said: AgentReport {
             summary: words("note"),
             notes: words("notes"),
             ..field(line, "said").unwrap_or_default()

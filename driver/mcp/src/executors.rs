@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use executors::outcome::{Fault, FaultKind, Outcome};
+use executors::outcome::{ExecResult, Fault, FaultKind};
 use futures::FutureExt;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -141,7 +141,7 @@ async fn execute(project: Arc<Project>, prepare: Prepare, call: Call) -> Result<
         Ok(invocation) => run(invocation, &workdir, &call).await,
         Err(why) => {
             let fix = "Give a path inside the project.";
-            Ok(Outcome::from(Fault::new(FaultKind::BadCall, format!("{why}."), fix)).to_json())
+            Ok(ExecResult::from(Fault::new(FaultKind::BadCall, format!("{why}."), fix)).to_json())
         }
     }
 }
@@ -174,7 +174,7 @@ async fn run((words, input): Invocation, workdir: &Path, call: &Call) -> Result<
     };
     tokio::select! {
         result = talk => result,
-        () = call.cancel.fired() => Ok(Outcome::from(Fault::interrupted()).to_json()),
+        () = call.cancel.fired() => Ok(ExecResult::from(Fault::interrupted()).to_json()),
     }
 }
 

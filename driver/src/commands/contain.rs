@@ -10,7 +10,7 @@ use base::exit::{Code, Refusal};
 use base::runtime::stop_signal;
 use base::terminal;
 use executors::outcome::{Backoff, Fault, FaultKind};
-use sandbox::{Ended, Engine, Io, Spec, Stream};
+use sandbox::{ContainerExit, Engine, Io, Spec, Stream};
 
 use super::block_on;
 
@@ -34,8 +34,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let spec = Spec::read(&path).map_err(|fault| Refusal::bad_input(fault.reason, fault.fix))?;
     let (code, fault) = match block_on(contain(&spec))? {
-        Ended::Exited(code) => return Ok(status(Some(code))),
-        Ended::Faulted(code, fault) => (code, fault),
+        ContainerExit::Exited(code) => return Ok(status(Some(code))),
+        ContainerExit::Faulted(code, fault) => (code, fault),
     };
     // Whoever sent the signal knows why.
     if fault.kind == FaultKind::Interrupted {
@@ -48,7 +48,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(status(code))
 }
 
-async fn contain(spec: &Spec) -> anyhow::Result<Ended> {
+async fn contain(spec: &Spec) -> anyhow::Result<ContainerExit> {
     let mut stop = pin!(stop_signal()?);
     let engine = tokio::select! {
         (engine, _) = Backoff::default().retry(Engine::connect) => engine,
@@ -62,7 +62,7 @@ async fn contain(spec: &Spec) -> anyhow::Result<Ended> {
     };
     Ok(match engine {
         Ok(engine) => engine.contain(spec, io).await,
-        Err(fault) => Ended::Faulted(None, fault),
+        Err(fault) => ContainerExit::Faulted(None, fault),
     })
 }
 

@@ -12,7 +12,7 @@ use authoring::target::Target;
 use authoring::{document, import, summary, template};
 use base::exit::Refusal;
 use base::{terminal, text};
-use checkpoints::Foreign;
+use checkpoints::ForeignFile;
 use checkpoints::job::Job;
 use checkpoints::settings::Agent;
 use clap::ArgGroup;
@@ -145,7 +145,7 @@ fn draft(args: &Args, target: &Target) -> Result<Draft> {
     }
     let draft = planner::blank_draft(args.goal.as_deref(), file.as_ref(), target)?;
     system::until_signal(async |cancel| {
-        let specification = file.as_ref().map(Foreign::text);
+        let specification = file.as_ref().map(ForeignFile::text);
         let planner = Planner {
             target,
             specification,

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use ::report::drawing;
 use anyhow::{Result, anyhow};
 use base::{terminal, text};
-use checkpoints::graph::{Graph, Plan};
+use checkpoints::graph::{BatchPlan, Graph};
 use checkpoints::job::Job;
 use checkpoints::journal::Journal;
 use checkpoints::settings::SettingsFile;
@@ -102,7 +102,7 @@ fn estimate(file: &JobFile, job: &Job, graph: &Graph, width: usize, args: &Args)
     Ok(Remaining::of(graph, &units, &experience, (jobs, width), |_| 0).in_full())
 }
 
-fn describe(job: &Job, plan: &Plan, critical_path: &[&str]) -> String {
+fn describe(job: &Job, plan: &BatchPlan, critical_path: &[&str]) -> String {
     let (name, all) = (
         text::cell(&job.id, 100),
         text::count(job.units.len(), "unit"),

@@ -2,7 +2,7 @@
 
 use base::terminal;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use sandbox::Progress;
+use sandbox::ImageEvent;
 
 pub struct ImageProgress {
     name: String,
@@ -18,10 +18,10 @@ impl ImageProgress {
         }
     }
 
-    pub fn show(&mut self, progress: Progress<'_>) {
+    pub fn show(&mut self, progress: ImageEvent<'_>) {
         match progress {
-            Progress::Building(line) => terminal::err(&format!("image: {line}")),
-            Progress::Pulling { done, total } => {
+            ImageEvent::Building(line) => terminal::err(&format!("image: {line}")),
+            ImageEvent::Pulling { done, total } => {
                 let bar = self.bar.get_or_insert_with(|| {
                     terminal::err(&format!("pulling the image {}", self.name));
                     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}");

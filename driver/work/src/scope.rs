@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use base::files;
 use checkpoints::job::Unit;
-use checkpoints::journal::{Outcome, Said, Session};
+use checkpoints::journal::{AgentReport, Outcome, Session};
 use checkpoints::usage::Usage;
 use executors::agent::McpServer;
 use executors::supervisor::Companion;
@@ -133,7 +133,7 @@ pub fn make_pipes(paths: impl IntoIterator<Item = PathBuf>) -> Result<()> {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Told {
-    pub said: Said,
+    pub said: AgentReport,
     pub has_clocked_out: bool,
     /// It has clocked out with work left to do.
     pub is_unfinished: bool,

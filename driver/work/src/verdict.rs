@@ -1,7 +1,7 @@
 //! From how a session's process ended to what that means for its unit.
 
 use base::{clock, text};
-use checkpoints::journal::{Failure, FailureKind, Outcome, Said, Session};
+use checkpoints::journal::{AgentReport, Failure, FailureKind, Outcome, Session};
 use checkpoints::settings::Settings;
 use executors::agent::{Claim, ClaimStatus, Ending};
 use executors::outcome::Fault;
@@ -62,7 +62,7 @@ pub fn read(
         } else {
             question
         };
-        session.said = Said {
+        session.said = AgentReport {
             summary,
             notes,
             do_not,

@@ -9,7 +9,7 @@ use url::Url;
 use super::keyboard::Chord;
 use super::locator::Locator;
 use super::matcher::Matcher;
-use super::problem::{Mistake, Problem, suggest, text};
+use super::problem::{ActionProblem, ParseError, suggest, text};
 
 const LONGEST_WAIT_MS: u64 = 3_600_000;
 
@@ -57,7 +57,7 @@ pub(super) enum Action {
     Check(Locator, bool),
     Upload(Locator, Vec<String>),
     Download(Locator, Option<PathBuf>),
-    Dialog(Answer),
+    Dialog(DialogAnswer),
     Frame(Option<Locator>),
     Tab(usize),
     Viewport(u64, u64),
@@ -82,22 +82,25 @@ pub(super) enum Assertion {
 
 /// The answer to a dialog.
 #[derive(Clone, Debug)]
-pub(super) struct Answer {
+pub(super) struct DialogAnswer {
     pub accept: bool,
     pub text: Option<String>,
 }
 
 /// Finds every problem that shows without a browser. `served` says whether an app is served, which
 /// is what a path such as `/login` refers to.
-pub fn validate(actions: &[Value], served: bool) -> Vec<Problem> {
+pub fn validate(actions: &[Value], served: bool) -> Vec<ActionProblem> {
     parse_all(actions, served).err().unwrap_or_default()
 }
 
-pub(super) fn parse_all(written: &[Value], served: bool) -> Result<Vec<Action>, Vec<Problem>> {
+pub(super) fn parse_all(
+    written: &[Value],
+    served: bool,
+) -> Result<Vec<Action>, Vec<ActionProblem>> {
     let (mut actions, mut problems) = (Vec::new(), Vec::new());
     if written.is_empty() {
-        let mistake = Mistake::new("there are no actions", r#"start with {"goto": URL}"#);
-        problems.push(mistake.at(0));
+        let error = ParseError::new("there are no actions", r#"start with {"goto": URL}"#);
+        problems.push(error.at(0));
     }
     let mut has_base = served;
     for (index, written) in written.iter().enumerate() {
@@ -109,7 +112,7 @@ pub(super) fn parse_all(written: &[Value], served: bool) -> Result<Vec<Action>, 
         });
         match action {
             Ok(action) => actions.push(action),
-            Err(mistake) => problems.push(mistake.at(index)),
+            Err(error) => problems.push(error.at(index)),
         }
     }
     match problems.is_empty() {
@@ -118,33 +121,33 @@ pub(super) fn parse_all(written: &[Value], served: bool) -> Result<Vec<Action>, 
     }
 }
 
-fn parse(written: &Value) -> Result<Action, Mistake> {
+fn parse(written: &Value) -> Result<Action, ParseError> {
     let keys = written.as_object().filter(|keys| keys.len() == 1);
     let Some((name, value)) = keys.and_then(|keys| keys.iter().next()) else {
-        return Err(Mistake::new(
+        return Err(ParseError::new(
             "an action is an object with exactly one key",
             r##"write each step by itself, as in {"goto": "/"}, {"click": "#go"}"##,
         ));
     };
     let Some((_, example)) = EXAMPLES.iter().find(|(known, _)| known == name) else {
         let names = EXAMPLES.map(|(name, _)| name);
-        return Err(Mistake::new(
+        return Err(ParseError::new(
             format!("unknown action {name:?}"),
             suggest(name, names).unwrap_or_else(|| format!("use one of {}", names.join(", "))),
         ));
     };
-    parse_value(name, value).map_err(|mut mistake| {
+    parse_value(name, value).map_err(|mut error| {
         let advice = || format!(r#"write it like {{"{name}": {example}}}"#);
-        mistake.fix.get_or_insert_with(advice);
-        mistake
+        error.fix.get_or_insert_with(advice);
+        error
     })
 }
 
-fn parse_value(name: &str, value: &Value) -> Result<Action, Mistake> {
+fn parse_value(name: &str, value: &Value) -> Result<Action, ParseError> {
     let whole = || Locator::parse(value);
     let pair = || match value.as_array().map(Vec::as_slice) {
         Some([first, second]) => Ok((first, second)),
-        _ => Err(Mistake::needs("a list of two values")),
+        _ => Err(ParseError::needs("a list of two values")),
     };
     let element = || Locator::parse(pair()?.0);
     let second = || pair().map(|(_, second)| second);
@@ -195,7 +198,7 @@ fn parse_value(name: &str, value: &Value) -> Result<Action, Mistake> {
         ("expect_hidden", _) => expect(Assertion::Visible(whole()?, false)),
         ("expect_dialog", _) => expect(Assertion::Dialog(Matcher::parse(value)?)),
         ("expect_no_errors", Value::Bool(true)) => expect(Assertion::NoErrors),
-        _ => return Err(Mistake::needs("another value")),
+        _ => return Err(ParseError::needs("another value")),
     })
 }
 
@@ -205,62 +208,64 @@ pub(super) fn with_port(address: &str, port: u16) -> String {
     address.replace("${PORT}", &port).replace("$PORT", &port)
 }
 
-fn check_address(address: &str, has_base: bool) -> Result<(), Mistake> {
+fn check_address(address: &str, has_base: bool) -> Result<(), ParseError> {
     let full = "write a whole address, such as http://localhost:3000/";
     match Url::parse(&with_port(address, 80)) {
         Ok(url) if matches!(url.scheme(), "http" | "https" | "file" | "data" | "about") => Ok(()),
-        Ok(url) => Err(Mistake::new(
+        Ok(url) => Err(ParseError::new(
             format!("cannot go to a `{}:` address", url.scheme()),
             full,
         )),
         Err(url::ParseError::RelativeUrlWithoutBase) if has_base => Ok(()),
-        Err(url::ParseError::RelativeUrlWithoutBase) => Err(Mistake::new(
+        Err(url::ParseError::RelativeUrlWithoutBase) => Err(ParseError::new(
             format!("{address:?} is a path, but no app is served"),
             format!("add `serve`, or {full}"),
         )),
-        Err(error) => Err(Mistake::new(
+        Err(error) => Err(ParseError::new(
             format!("{address:?} is not an address: {error}"),
             full,
         )),
     }
 }
 
-fn answer(value: &Value) -> Result<Answer, Mistake> {
+fn answer(value: &Value) -> Result<DialogAnswer, ParseError> {
     let (verb, text) = match value.as_array().map(Vec::as_slice) {
         Some([verb, reply]) if verb == "accept" => (verb, Some(text(reply)?)),
         _ => (value, None),
     };
     match verb.as_str() {
-        Some(verb @ ("accept" | "dismiss")) => Ok(Answer {
+        Some(verb @ ("accept" | "dismiss")) => Ok(DialogAnswer {
             accept: verb == "accept",
             text,
         }),
-        _ => Err(Mistake::needs(r#""accept", "dismiss" or ["accept", TEXT]"#)),
+        _ => Err(ParseError::needs(
+            r#""accept", "dismiss" or ["accept", TEXT]"#,
+        )),
     }
 }
 
-fn texts(value: &Value) -> Result<Vec<String>, Mistake> {
+fn texts(value: &Value) -> Result<Vec<String>, ParseError> {
     match value {
         Value::Array(values) => values.iter().map(text).collect(),
         _ => Ok(vec![text(value)?]),
     }
 }
 
-fn words(value: &Value) -> Result<String, Mistake> {
+fn words(value: &Value) -> Result<String, ParseError> {
     let text = value.as_str().filter(|text| !text.trim().is_empty());
     text.map(String::from)
-        .ok_or_else(|| Mistake::needs("a string that is not empty"))
+        .ok_or_else(|| ParseError::needs("a string that is not empty"))
 }
 
-fn number(value: &Value, least: u64, most: u64) -> Result<u64, Mistake> {
+fn number(value: &Value, least: u64, most: u64) -> Result<u64, ParseError> {
     let whole = value.as_f64().filter(|n| n.fract() == 0.0 && *n >= 0.0);
     let number = whole
         .map(|n| n as u64)
         .filter(|n| (least..=most).contains(n));
-    number.ok_or_else(|| Mistake::needs(&format!("a whole number from {least} to {most}")))
+    number.ok_or_else(|| ParseError::needs(&format!("a whole number from {least} to {most}")))
 }
 
-fn milliseconds(value: &Value) -> Result<Duration, Mistake> {
+fn milliseconds(value: &Value) -> Result<Duration, ParseError> {
     number(value, 0, LONGEST_WAIT_MS).map(Duration::from_millis)
 }
 

@@ -1,4 +1,4 @@
-//! The DevTools connection: calls go out, and events update what is [`Observed`].
+//! The DevTools connection: calls go out, and events update what is [`BrowserState`].
 //!
 //! Only chromiumoxide's transport is used. Its typed layer drops the events that a newer Chromium
 //! has added a value to, and a check for errors must not pass by hearing nothing.
@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
-use super::observed::Observed;
+use super::observed::BrowserState;
 use super::protocol::{BROWSER, Call, CallError, Event};
 
 type Reply = oneshot::Sender<Result<Value, CallError>>;
@@ -25,7 +25,7 @@ type Reply = oneshot::Sender<Result<Value, CallError>>;
 #[derive(Clone)]
 pub(super) struct Cdp {
     calls: mpsc::UnboundedSender<(Call, Reply)>,
-    observed: Arc<Mutex<Observed>>,
+    observed: Arc<Mutex<BrowserState>>,
 }
 
 impl Cdp {
@@ -62,14 +62,14 @@ impl Cdp {
         !self.calls.is_closed()
     }
 
-    pub fn observed(&self) -> MutexGuard<'_, Observed> {
+    pub fn observed(&self) -> MutexGuard<'_, BrowserState> {
         self.observed.lock()
     }
 }
 
 struct Pump {
     connection: Connection<Event>,
-    observed: Arc<Mutex<Observed>>,
+    observed: Arc<Mutex<BrowserState>>,
     waiting: HashMap<CallId, (String, Reply)>,
 }
 

@@ -8,13 +8,13 @@ use super::locator::Locator;
 use super::matcher::squeeze;
 use super::observed::describe_exception;
 use super::protocol::CallError;
-use super::waiting::Halt;
+use super::waiting::StepError;
 
 const SCRIPT: &str = include_str!("page.js");
 /// The name of our isolated world, and of the group that holds our references into it.
 const OURS: &str = "driver";
 
-/// It is good until its frame navigates; calls then fail with [`Halt::NotYet`].
+/// It is good until its frame navigates; calls then fail with [`StepError::NotYet`].
 #[derive(Clone)]
 pub(super) struct Document {
     cdp: Cdp,
@@ -32,7 +32,7 @@ pub(super) fn data(value: impl serde::Serialize) -> Value {
 }
 
 impl Document {
-    pub async fn open(cdp: &Cdp, session: &str, frame: &str) -> Result<Self, Halt> {
+    pub async fn open(cdp: &Cdp, session: &str, frame: &str) -> Result<Self, StepError> {
         let params = json!({"frameId": frame, "worldName": OURS});
         let created = cdp
             .call(session, "Page.createIsolatedWorld", params)
@@ -46,10 +46,10 @@ impl Document {
     }
 
     /// The document inside an `<iframe>` of this one.
-    pub async fn enter(&self, iframe: &Handle) -> Result<Self, Halt> {
+    pub async fn enter(&self, iframe: &Handle) -> Result<Self, StepError> {
         let described = self.call("DOM.describeNode", iframe.clone()).await?;
         let Some(frame) = described["node"]["frameId"].as_str() else {
-            return Err(Halt::failed(
+            return Err(StepError::failed(
                 "the element is not a frame",
                 "Name an <iframe> in the `frame` action.",
             ));
@@ -64,20 +64,20 @@ impl Document {
     }
 
     /// Lets the page free the elements that earlier calls referred to.
-    pub async fn release(&self) -> Result<(), Halt> {
+    pub async fn release(&self) -> Result<(), StepError> {
         let group = json!({"objectGroup": OURS});
         self.call("Runtime.releaseObjectGroup", group).await?;
         Ok(())
     }
 
     /// Runs an operation of `page.js` that returns data.
-    pub async fn ask(&self, operation: &str, arguments: &[Value]) -> Result<Value, Halt> {
+    pub async fn ask(&self, operation: &str, arguments: &[Value]) -> Result<Value, StepError> {
         let reply = self.run(operation, arguments, true).await?;
         unwrap(&reply["value"]).cloned()
     }
 
     /// Runs an operation of `page.js` that returns elements.
-    pub async fn pick(&self, operation: &str, arguments: &[Value]) -> Result<Handle, Halt> {
+    pub async fn pick(&self, operation: &str, arguments: &[Value]) -> Result<Handle, StepError> {
         let reply = self.run(operation, arguments, false).await?;
         let params = json!({"objectId": reply["objectId"], "ownProperties": true});
         let properties = self.call("Runtime.getProperties", params).await?;
@@ -92,7 +92,12 @@ impl Document {
         unwrap(&fields).cloned()
     }
 
-    async fn run(&self, operation: &str, rest: &[Value], by_value: bool) -> Result<Value, Halt> {
+    async fn run(
+        &self,
+        operation: &str,
+        rest: &[Value],
+        by_value: bool,
+    ) -> Result<Value, StepError> {
         let params = json!({
             "functionDeclaration": SCRIPT,
             "executionContextId": self.world,
@@ -103,13 +108,13 @@ impl Document {
         });
         let mut reply = self.call("Runtime.callFunctionOn", params).await?;
         match reply.get("exceptionDetails") {
-            Some(details) => Err(Halt::NotYet(describe_exception(details))),
+            Some(details) => Err(StepError::NotYet(describe_exception(details))),
             None => Ok(reply["result"].take()),
         }
     }
 
     /// The list of all elements that match now.
-    pub async fn find(&self, locator: &Locator) -> Result<Handle, Halt> {
+    pub async fn find(&self, locator: &Locator) -> Result<Handle, StepError> {
         let chain: Vec<_> = std::iter::successors(Some(locator), |l| l.within.as_deref()).collect();
         let mut found = data(Value::Null);
         for locator in chain.into_iter().rev() {
@@ -123,14 +128,14 @@ impl Document {
     }
 
     /// The visible element that a step acts on.
-    pub async fn find_one(&self, locator: &Locator) -> Result<Handle, Halt> {
+    pub async fn find_one(&self, locator: &Locator) -> Result<Handle, StepError> {
         let found = self.find(locator).await?;
         self.pick("visibleOne", &[found, data(locator.strict)])
             .await
     }
 
     /// Roles and names come from the browser's accessibility tree, as a screen reader gets them.
-    async fn with_role(&self, locator: &Locator) -> Result<Vec<Handle>, Halt> {
+    async fn with_role(&self, locator: &Locator) -> Result<Vec<Handle>, StepError> {
         let root = json!({"expression": "document", "contextId": self.world, "objectGroup": OURS});
         let root = self.call("Runtime.evaluate", root).await?;
         let role = if locator.value == "img" {
@@ -167,10 +172,11 @@ impl Document {
     }
 
     /// Runs the job's own script among the page's scripts. If it gives a function, that is called.
-    pub async fn evaluate(&self, script: &str) -> Result<Value, Halt> {
+    pub async fn evaluate(&self, script: &str) -> Result<Value, StepError> {
         let key = (self.session.clone(), self.frame.clone());
         let world = self.cdp.observed().main_worlds.get(&key).copied();
-        let world = world.ok_or_else(|| Halt::NotYet("the page has no script context".into()))?;
+        let world =
+            world.ok_or_else(|| StepError::NotYet("the page has no script context".into()))?;
         // A function without a name is an expression only in brackets.
         let after_keyword = script
             .trim_start()
@@ -195,17 +201,20 @@ impl Document {
             let json = result["value"].as_str().unwrap_or("null");
             return serde_json::from_str(json).map_err(|error| {
                 let reason = format!("the script's value cannot be read: {error}");
-                Halt::failed(&reason, "Return a simpler value.")
+                StepError::failed(&reason, "Return a simpler value.")
             });
         }
         Ok(result["value"].take())
     }
 
     /// The script may have had its effect, so no failure here asks for another try.
-    async fn script_result(&self, method: &'static str, params: Value) -> Result<Value, Halt> {
-        let mut reply = self.call(method, params).await.map_err(Halt::for_good)?;
+    async fn script_result(&self, method: &'static str, params: Value) -> Result<Value, StepError> {
+        let mut reply = self
+            .call(method, params)
+            .await
+            .map_err(StepError::for_good)?;
         match reply.get("exceptionDetails") {
-            Some(details) => Err(Halt::failed(
+            Some(details) => Err(StepError::failed(
                 &format!("the script threw {}", describe_exception(details)),
                 "Correct the script, or the page that it checks.",
             )),
@@ -214,10 +223,10 @@ impl Document {
     }
 }
 
-fn unwrap(reply: &Value) -> Result<&Value, Halt> {
+fn unwrap(reply: &Value) -> Result<&Value, StepError> {
     match (reply["wait"].as_str(), reply["fail"].as_str()) {
-        (Some(reason), _) => Err(Halt::NotYet(reason.to_owned())),
-        (_, Some(reason)) => Err(Halt::failed(
+        (Some(reason), _) => Err(StepError::NotYet(reason.to_owned())),
+        (_, Some(reason)) => Err(StepError::failed(
             reason,
             reply["fix"].as_str().unwrap_or_default(),
         )),

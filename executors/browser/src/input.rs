@@ -12,7 +12,7 @@ use super::keyboard::Chord;
 use super::locator::Locator;
 use super::observed::Download;
 use super::page::{Page, Scope};
-use super::waiting::{Halt, failure, until};
+use super::waiting::{StepError, failure, until};
 
 impl Page {
     /// Moves the mouse onto an element once that is visible, still and not covered.
@@ -90,11 +90,11 @@ impl Page {
                 document.ask("checked", &[control]).await
             };
             match state.await {
-                Ok(checked) if checked != wanted => {
-                    Err(Halt::NotYet("the click has not changed the box".into()))
-                }
+                Ok(checked) if checked != wanted => Err(StepError::NotYet(
+                    "the click has not changed the box".into(),
+                )),
                 // Ticking an item may well remove it from the page.
-                Ok(_) | Err(Halt::NotYet(_)) => Ok(()),
+                Ok(_) | Err(StepError::NotYet(_)) => Ok(()),
                 Err(failed) => Err(failed),
             }
         })
@@ -123,7 +123,7 @@ impl Page {
                 self.click(locator, 1).await?;
                 let (session, node) = until(self.limit, |_| async {
                     let chooser = self.cdp.observed().file_chooser.take();
-                    chooser.ok_or_else(|| Halt::NotYet("no file chooser has opened".into()))
+                    chooser.ok_or_else(|| StepError::NotYet("no file chooser has opened".into()))
                 })
                 .await?;
                 (session, json!({"backendNodeId": node}))
@@ -134,7 +134,7 @@ impl Page {
             let given = self
                 .cdp
                 .call(&session, "DOM.setFileInputFiles", params.clone());
-            given.await.map_err(Halt::for_good)
+            given.await.map_err(StepError::for_good)
         })
         .await?;
         self.settle(&document).await
@@ -147,7 +147,7 @@ impl Page {
         let begun = || async {
             self.top().await?;
             let download = self.cdp.observed().download.clone();
-            download.ok_or_else(|| Halt::NotYet("no download has begun".into()))
+            download.ok_or_else(|| StepError::NotYet("no download has begun".into()))
         };
         until(self.limit, |_| begun()).await?;
         until(self.load_limit(), |_| async {
@@ -158,7 +158,7 @@ impl Page {
                     let fix = "Check that the server sends the whole file.";
                     Err(failure("the download failed", fix).into())
                 }
-                _ => Err(Halt::NotYet("the download is not complete".into())),
+                _ => Err(StepError::NotYet("the download is not complete".into())),
             }
         })
         .await

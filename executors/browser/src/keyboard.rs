@@ -3,7 +3,7 @@
 use chromiumoxide::keys::{USKEYBOARD_LAYOUT, get_key_definition};
 use serde_json::{Value, json};
 
-use super::problem::{Mistake, suggest};
+use super::problem::{ParseError, suggest};
 
 /// Each with its bit in the protocol's `modifiers`.
 const MODIFIERS: [(&str, u8); 4] = [("Alt", 1), ("Control", 2), ("Meta", 4), ("Shift", SHIFT)];
@@ -18,14 +18,14 @@ pub(super) struct Chord {
 
 impl Chord {
     /// Reads `Enter`, `a` or `Control+Shift+K`.
-    pub fn parse(written: &str) -> Result<Self, Mistake> {
+    pub fn parse(written: &str) -> Result<Self, ParseError> {
         let mut held = Vec::new();
         let mut rest = written;
         while let Some((name, after)) = rest.split_once('+').filter(|(name, _)| !name.is_empty()) {
             let name = if name == "Ctrl" { "Control" } else { name };
             let modifier = MODIFIERS.into_iter().find(|(known, _)| *known == name);
             held.push(modifier.ok_or_else(|| {
-                Mistake::new(
+                ParseError::new(
                     format!("{name:?} is not a modifier key"),
                     "use Alt, Control, Meta or Shift",
                 )
@@ -34,7 +34,7 @@ impl Chord {
         }
         let key = if rest == "Space" { " " } else { rest };
         if key.chars().count() != 1 && get_key_definition(key).is_none() {
-            return Err(Mistake::new(
+            return Err(ParseError::new(
                 format!("{key:?} is not a key"),
                 suggest(key, USKEYBOARD_LAYOUT.iter().map(|known| known.key))
                     .unwrap_or_else(|| "name one key, such as Enter; `type` enters text".into()),

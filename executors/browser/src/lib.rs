@@ -29,8 +29,8 @@ use tokio::time::timeout;
 pub use action::validate;
 pub use chromium::find_chromium;
 pub use network::sandbox_origins;
-pub use problem::Problem;
-pub use report::Report;
+pub use problem::ActionProblem;
+pub use report::BrowserReport;
 
 use self::action::{Action, Assertion};
 use self::cdp::Cdp;
@@ -72,26 +72,26 @@ pub async fn run(
     spec: &Spec,
     log: impl FnMut(&str) + Send,
     stop: impl Future<Output = Fault>,
-) -> Report {
+) -> BrowserReport {
     run_guarded(spec, log, None, stop).await
 }
 
 /// Is given a step's index just before the step acts, and can stop the run there. A click or a key
 /// press is announced only once its element is visible.
-pub type Guard<'a> = &'a mut (dyn FnMut(usize) -> Result<(), Fault> + Send);
+pub type BeforeStep<'a> = &'a mut (dyn FnMut(usize) -> Result<(), Fault> + Send);
 
 /// [`run`], for a caller that must know which steps may have had an effect.
 pub async fn run_guarded<'a>(
     spec: &'a Spec,
     log: impl FnMut(&str) + Send,
-    guard: Option<Guard<'a>>,
+    guard: Option<BeforeStep<'a>>,
     stop: impl Future<Output = Fault>,
-) -> Report {
-    let mut run = Run {
+) -> BrowserReport {
+    let mut run = BrowserRun {
         spec,
         log,
         guard,
-        report: Report::default(),
+        report: BrowserReport::default(),
         app: None,
         chromium: None,
         steps: None,
@@ -106,21 +106,21 @@ pub async fn run_guarded<'a>(
 }
 
 /// Holds what has been started, so that it can be ended however the steps end.
-struct Run<'a, L> {
+struct BrowserRun<'a, L> {
     spec: &'a Spec,
     log: L,
-    guard: Option<Guard<'a>>,
-    report: Report,
+    guard: Option<BeforeStep<'a>>,
+    report: BrowserReport,
     app: Option<App>,
     chromium: Option<Chromium>,
     steps: Option<Steps<'a>>,
 }
 
-impl<'a, L: FnMut(&str)> Run<'a, L> {
+impl<'a, L: FnMut(&str)> BrowserRun<'a, L> {
     async fn all_steps(&mut self) -> Result<(), Fault> {
         let spec = self.spec;
         let actions = action::parse_all(&spec.actions, spec.serve.is_some()).map_err(|all| {
-            let Problem {
+            let ActionProblem {
                 index,
                 message,
                 fix,
@@ -217,7 +217,7 @@ impl<'a, L: FnMut(&str)> Run<'a, L> {
         })
     }
 
-    async fn finish(self, fault: Option<Fault>) -> Report {
+    async fn finish(self, fault: Option<Fault>) -> BrowserReport {
         let mut report = self.report;
         if let Some(steps) = &self.steps {
             // After a signal, only a few seconds are left to clean up in.

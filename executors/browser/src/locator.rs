@@ -6,7 +6,7 @@ use regex::Regex;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::problem::{Mistake, suggest};
+use super::problem::{ParseError, suggest};
 
 const KINDS: [&str; 7] = [
     "css",
@@ -46,25 +46,25 @@ pub(super) struct Locator {
 }
 
 impl Locator {
-    pub fn parse(written: &Value) -> Result<Self, Mistake> {
+    pub fn parse(written: &Value) -> Result<Self, ParseError> {
         let locator = match written {
             Value::String(selector) => Self::from_selector(selector.trim())?,
             Value::Object(keys) => Self::from_object(keys)?,
             _ => {
-                return Err(Mistake::new(
+                return Err(ParseError::new(
                     "an element is named by a selector or an object",
                     r##"write "#id", or {"role": "button", "name": "Save"}"##,
                 ));
             }
         };
         if locator.value.trim().is_empty() {
-            return Err(Mistake::new(
+            return Err(ParseError::new(
                 "the locator is empty",
                 "name the element to look for",
             ));
         }
         if locator.by == "role" && !ROLES.split(' ').any(|role| role == locator.value) {
-            return Err(Mistake::new(
+            return Err(ParseError::new(
                 format!("{:?} is not an ARIA role", locator.value),
                 suggest(&locator.value, ROLES.split(' '))
                     .unwrap_or_else(|| "use a role such as button, link or textbox".into()),
@@ -74,7 +74,7 @@ impl Locator {
     }
 
     /// Reads CSS, and the `engine=body` selectors that Playwright made common.
-    fn from_selector(selector: &str) -> Result<Self, Mistake> {
+    fn from_selector(selector: &str) -> Result<Self, ParseError> {
         let prefixed = selector.split_once('=').and_then(|(engine, body)| {
             Some((KINDS.into_iter().find(|kind| *kind == engine)?, body))
         });
@@ -97,12 +97,12 @@ impl Locator {
         })
     }
 
-    fn from_role_selector(body: &str) -> Result<Self, Mistake> {
+    fn from_role_selector(body: &str) -> Result<Self, ParseError> {
         static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#"^(\w+)(?:\[name=(?:"([^"]*)"|'([^']*)')\])?$"#).expect("a valid pattern")
         });
         let parts = SHAPE.captures(body).ok_or_else(|| {
-            Mistake::new(
+            ParseError::new(
                 format!("cannot read the role selector {body:?}"),
                 r#"write {"role": "button", "name": "Save"}"#,
             )
@@ -117,20 +117,21 @@ impl Locator {
         })
     }
 
-    fn from_object(keys: &Map<String, Value>) -> Result<Self, Mistake> {
+    fn from_object(keys: &Map<String, Value>) -> Result<Self, ParseError> {
         let mut locator = Self {
             strict: true,
             ..Self::default()
         };
         let one_kind = || {
-            Mistake::new(
+            ParseError::new(
                 format!("a locator needs exactly one of {}", KINDS.join(", ")),
                 "keep one of them, and narrow it with `within` or `nth`",
             )
         };
         for (key, value) in keys {
-            let wrong =
-                |kind: &str| Mistake::new(format!("`{key}` must be {kind}"), "correct its value");
+            let wrong = |kind: &str| {
+                ParseError::new(format!("`{key}` must be {kind}"), "correct its value")
+            };
             let text = || value.as_str().map(String::from).ok_or(wrong("a string"));
             match key.as_str() {
                 "name" => locator.name = Some(text()?),
@@ -142,7 +143,7 @@ impl Locator {
                     Some(kind) => (locator.by, locator.value) = (kind, text()?),
                     None => {
                         let known = [&KINDS[..], &OPTIONS].concat();
-                        return Err(Mistake::new(
+                        return Err(ParseError::new(
                             format!("{key:?} is not a key of a locator"),
                             suggest(key, known.iter().copied())
                                 .unwrap_or_else(|| format!("use {}", known.join(", "))),
@@ -153,7 +154,7 @@ impl Locator {
         }
         match locator.by {
             "" => Err(one_kind()),
-            by if by != "role" && locator.name.is_some() => Err(Mistake::new(
+            by if by != "role" && locator.name.is_some() => Err(ParseError::new(
                 "`name` only goes with `role`",
                 "use `role` with it, or leave it out",
             )),

@@ -5,7 +5,7 @@ use std::fmt;
 use regex::Regex;
 use serde_json::Value;
 
-use super::problem::{Mistake, text};
+use super::problem::{ParseError, text};
 
 #[derive(Clone, Debug)]
 pub(super) enum Matcher {
@@ -17,7 +17,7 @@ pub(super) enum Matcher {
 }
 
 impl Matcher {
-    pub fn parse(written: &Value) -> Result<Self, Mistake> {
+    pub fn parse(written: &Value) -> Result<Self, ParseError> {
         let Value::Object(keys) = written else {
             return Ok(Self::Words(squeeze(&text(written)?)));
         };
@@ -31,12 +31,12 @@ impl Matcher {
             Some(("contains", value)) => Ok(Self::Contains(squeeze(&text(value)?))),
             Some(("matches", value)) => match Regex::new(&text(value)?) {
                 Ok(pattern) => Ok(Self::Matches(pattern)),
-                Err(error) => Err(Mistake::new(
+                Err(error) => Err(ParseError::new(
                     format!("the pattern is wrong: {}", squeeze(&error.to_string())),
                     "correct it; look-around and back-references are not supported",
                 )),
             },
-            _ => Err(Mistake::new(
+            _ => Err(ParseError::new(
                 "the expected text has an unknown form",
                 "write a string, or an object with one of equals, contains and matches",
             )),

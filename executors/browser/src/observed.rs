@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde_json::{Value, json};
 
-use super::action::Answer;
+use super::action::DialogAnswer;
 use super::protocol::{BROWSER, Call, CallError, Event};
 use super::report::{Notes, clip};
 
 #[derive(Default)]
-pub(super) struct Observed {
+pub(super) struct BrowserState {
     /// The run's browser context. Tabs outside it are never touched.
     pub context: String,
     /// Target ids, in the order of opening. A tab's id is also its main frame's.
@@ -28,7 +28,7 @@ pub(super) struct Observed {
     requests: HashMap<String, String>,
     pub console_errors: Notes,
     pub failed_requests: Notes,
-    pub answers: VecDeque<Answer>,
+    pub answers: VecDeque<DialogAnswer>,
     /// The messages of dialogs that no assertion has matched yet.
     pub dialogs: VecDeque<String>,
     /// Events that no step asked about, for the log.
@@ -46,7 +46,7 @@ pub(super) struct Download {
     pub state: String,
 }
 
-impl Observed {
+impl BrowserState {
     /// Takes an event in, and returns the calls that it needs in reply.
     pub fn hear(&mut self, event: &Event) -> Vec<Call> {
         let params = &event.params;
@@ -165,7 +165,7 @@ impl Observed {
     fn answer_dialog(&mut self, event: &Event) -> Call {
         const REMEMBERED: usize = 100;
         let field = |name: &str| event.params[name].as_str().unwrap_or_default();
-        let answer = self.answers.pop_front().unwrap_or(Answer {
+        let answer = self.answers.pop_front().unwrap_or(DialogAnswer {
             accept: matches!(field("type"), "alert" | "beforeunload"),
             text: None,
         });

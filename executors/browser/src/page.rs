@@ -14,7 +14,7 @@ use super::document::{Document, Handle, data};
 use super::locator::Locator;
 use super::observed::explain;
 use super::protocol::{BROWSER, CallError};
-use super::waiting::{Halt, PATIENCE, failure, hung, until};
+use super::waiting::{PATIENCE, StepError, failure, hung, until};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(15);
 /// Development servers compile a page when it is first asked for.
@@ -74,24 +74,24 @@ impl Page {
     }
 
     /// The current tab's session and main frame.
-    fn tab(&self) -> Result<(String, String), Halt> {
+    fn tab(&self) -> Result<(String, String), StepError> {
         if !self.cdp.is_connected() {
             return Err(CallError::Disconnected.into());
         }
         let observed = self.cdp.observed();
-        let absent = || Halt::NotYet(format!("tab {} is not open", self.tab));
+        let absent = || StepError::NotYet(format!("tab {} is not open", self.tab));
         let target = observed.tabs.get(self.tab).ok_or_else(absent)?;
         let session = observed.sessions.get(target).ok_or_else(absent)?;
         Ok((session.clone(), target.clone()))
     }
 
-    pub async fn top(&self) -> Result<Document, Halt> {
+    pub async fn top(&self) -> Result<Document, StepError> {
         let (session, frame) = self.tab()?;
         Document::open(&self.cdp, &session, &frame).await
     }
 
     /// Looked up afresh for each attempt, since any frame on the way may have been replaced.
-    pub async fn scope(&self) -> Result<Scope, Halt> {
+    pub async fn scope(&self) -> Result<Scope, StepError> {
         let mut document = self.top().await?;
         document.release().await?;
         let mut frames = Vec::new();
@@ -108,7 +108,7 @@ impl Page {
     }
 
     /// Runs an operation of `page.js` on all the elements that match now.
-    pub async fn survey(&self, locator: &Locator, operation: &str) -> Result<Value, Halt> {
+    pub async fn survey(&self, locator: &Locator, operation: &str) -> Result<Value, StepError> {
         let document = self.scope().await?.document;
         let found = document.find(locator).await?;
         document.ask(operation, &[found]).await
@@ -170,7 +170,7 @@ impl Page {
     pub async fn settle(&self, document: &Document) -> Result<(), Fault> {
         // A form is submitted in a task of its own.
         match timeout(self.load_limit(), document.ask("turn", &[])).await {
-            Ok(Err(Halt::Failed(fault))) => return Err(fault),
+            Ok(Err(StepError::Failed(fault))) => return Err(fault),
             Ok(_) => {}
             Err(_) => return Err(hung()),
         }
@@ -209,13 +209,13 @@ impl Page {
         sent.map(drop)
     }
 
-    pub async fn address(&self) -> Result<String, Halt> {
+    pub async fn address(&self) -> Result<String, StepError> {
         let address = self.top().await?.ask("address", &[]).await?;
         Ok(address.as_str().unwrap_or_default().to_owned())
     }
 
     /// A PNG of the whole page.
-    pub async fn screenshot(&self) -> Result<Vec<u8>, Halt> {
+    pub async fn screenshot(&self) -> Result<Vec<u8>, StepError> {
         let top = self.top().await?;
         let metrics = top.call("Page.getLayoutMetrics", json!({})).await?;
         let side = |name: &str| {
@@ -228,11 +228,11 @@ impl Page {
         let shot = top.call("Page.captureScreenshot", params).await?;
         base64::engine::general_purpose::STANDARD
             .decode(shot["data"].as_str().unwrap_or_default())
-            .map_err(|error| Halt::NotYet(format!("the screenshot is damaged: {error}")))
+            .map_err(|error| StepError::NotYet(format!("the screenshot is damaged: {error}")))
     }
 
     /// The visible form control that `locator` names, directly or by its label.
-    pub async fn control(&self, locator: &Locator) -> Result<(Document, Handle), Halt> {
+    pub async fn control(&self, locator: &Locator) -> Result<(Document, Handle), StepError> {
         let document = self.scope().await?.document;
         let element = document.find_one(locator).await?;
         let control = document.pick("control", &[element]).await?;

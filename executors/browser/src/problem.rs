@@ -7,28 +7,28 @@ use serde_json::Value;
 
 /// What is wrong with one action of a list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Problem {
+pub struct ActionProblem {
     /// The action's place in the list, from 0.
     pub index: usize,
     pub message: String,
     pub fix: String,
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for ActionProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "actions[{}]: {}; {}", self.index, self.message, self.fix)
     }
 }
 
-/// A [`Problem`] whose place is not known yet.
+/// A [`ActionProblem`] whose place is not known yet.
 #[derive(Debug)]
-pub(super) struct Mistake {
+pub(super) struct ParseError {
     message: String,
     /// `None` where an example of the action is the best advice.
     pub fix: Option<String>,
 }
 
-impl Mistake {
+impl ParseError {
     pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
             message: message.into(),
@@ -43,8 +43,8 @@ impl Mistake {
         }
     }
 
-    pub fn at(self, index: usize) -> Problem {
-        Problem {
+    pub fn at(self, index: usize) -> ActionProblem {
+        ActionProblem {
             index,
             message: self.message,
             fix: self.fix.unwrap_or_default(),
@@ -53,11 +53,11 @@ impl Mistake {
 }
 
 /// A whole number is taken as its digits. A fraction is not: `1.50` would lose its zero.
-pub(super) fn text(value: &Value) -> Result<String, Mistake> {
+pub(super) fn text(value: &Value) -> Result<String, ParseError> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Number(number) if !number.is_f64() => Ok(number.to_string()),
-        _ => Err(Mistake::needs("its text in quotes")),
+        _ => Err(ParseError::needs("its text in quotes")),
     }
 }
 

@@ -3,17 +3,17 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use executors::outcome::{Fault, Outcome};
+use executors::outcome::{ExecResult, Fault};
 use serde_json::Value;
 
 use super::matcher::squeeze;
-use super::problem::Problem;
+use super::problem::ActionProblem;
 
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct BrowserReport {
     /// `None` if every step passed.
     pub fault: Option<Fault>,
-    pub(super) problems: Vec<Problem>,
+    pub(super) problems: Vec<ActionProblem>,
     /// The number, from 1, and the text of the step that is running or that failed.
     pub(super) step: Option<(usize, Value)>,
     pub(super) results: Vec<Value>,
@@ -25,7 +25,7 @@ pub struct Report {
     pub(super) attempts: u32,
 }
 
-impl Report {
+impl BrowserReport {
     /// The end of the log. After a failure it holds all that the next attempt needs to know.
     pub fn summary(&self) -> String {
         let mut text = String::new();
@@ -44,7 +44,7 @@ impl Report {
         }
         list(
             "Problems",
-            self.problems.iter().map(Problem::to_string).collect(),
+            self.problems.iter().map(ActionProblem::to_string).collect(),
         );
         list("Console errors", self.console_errors.clone());
         list("Failed requests", self.failed_requests.clone());
@@ -72,8 +72,8 @@ impl Report {
     }
 }
 
-impl From<Report> for Outcome {
-    fn from(report: Report) -> Self {
+impl From<BrowserReport> for ExecResult {
+    fn from(report: BrowserReport) -> Self {
         let screenshot = report.screenshot.map(|path| path.display().to_string());
         let mut outcome = match report.fault {
             None => Self::success(),

@@ -12,7 +12,7 @@ use super::action::{Action, Assertion, with_port};
 use super::network::Origins;
 use super::page::Page;
 use super::report::clip;
-use super::waiting::{Halt, failure, until};
+use super::waiting::{StepError, failure, until};
 
 pub(super) struct Steps<'a> {
     pub spec: &'a Spec,
@@ -108,7 +108,7 @@ impl Steps<'_> {
     /// Fails if the page has died, or if an answer still has no dialog.
     pub async fn finish(&self) -> Result<(), Fault> {
         until(self.page.limit, |_| async {
-            if let Err(Halt::Failed(fault)) = self.page.top().await {
+            if let Err(StepError::Failed(fault)) = self.page.top().await {
                 return Err(fault.into());
             }
             match self.page.cdp.observed().answers.is_empty() {
@@ -154,7 +154,7 @@ impl Steps<'_> {
         })
     }
 
-    async fn holds(&self, assertion: &Assertion) -> Result<(), Halt> {
+    async fn holds(&self, assertion: &Assertion) -> Result<(), StepError> {
         let page = &self.page;
         let objection = match assertion {
             Assertion::Text(locator, matcher) => {
@@ -206,16 +206,16 @@ impl Steps<'_> {
             }
             Assertion::NoErrors => return self.no_errors().await,
         };
-        objection.map_or(Ok(()), |objection| Err(Halt::NotYet(objection)))
+        objection.map_or(Ok(()), |objection| Err(StepError::NotYet(objection)))
     }
 
-    async fn no_errors(&self) -> Result<(), Halt> {
+    async fn no_errors(&self) -> Result<(), StepError> {
         // The page's answer comes after every event that it has sent so far.
         self.page.top().await?.ask("turn", &[]).await?;
         let observed = self.page.cdp.observed();
         let errors = [&observed.console_errors, &observed.failed_requests].map(|n| n.lines());
         match errors.concat().first() {
-            Some(first) => Err(Halt::failed(
+            Some(first) => Err(StepError::failed(
                 &format!("the page had errors, the first being: {first}"),
                 "Correct the console errors and failed requests that are listed.",
             )),
@@ -251,8 +251,8 @@ impl Steps<'_> {
     }
 }
 
-fn not_yet(reason: &str) -> Halt {
-    Halt::NotYet(reason.to_owned())
+fn not_yet(reason: &str) -> StepError {
+    StepError::NotYet(reason.to_owned())
 }
 
 /// A path that is written as inside the working folder must be inside it. The files there are the

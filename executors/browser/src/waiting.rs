@@ -14,13 +14,13 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Why an attempt at a step ended early. Reasons are clauses, without a capital or a full stop.
 #[derive(Debug)]
-pub(super) enum Halt {
+pub(super) enum StepError {
     /// Nothing was done, and the page may yet change.
     NotYet(String),
     Failed(Fault),
 }
 
-impl Halt {
+impl StepError {
     pub fn failed(reason: &str, fix: &str) -> Self {
         Self::Failed(failure(reason, fix))
     }
@@ -31,7 +31,7 @@ impl Halt {
     }
 }
 
-impl From<CallError> for Halt {
+impl From<CallError> for StepError {
     fn from(error: CallError) -> Self {
         match error {
             CallError::Refused(reason) => Self::NotYet(reason),
@@ -40,7 +40,7 @@ impl From<CallError> for Halt {
     }
 }
 
-impl From<Fault> for Halt {
+impl From<Fault> for StepError {
     fn from(fault: Fault) -> Self {
         Self::Failed(fault)
     }
@@ -81,7 +81,7 @@ pub(super) fn hung() -> Fault {
 /// attempt that has begun may finish, so that a slow machine does not fail a correct page.
 pub(super) async fn until<T, F>(limit: Duration, attempt: impl Fn(u32) -> F) -> Result<T, Fault>
 where
-    F: Future<Output = Result<T, Halt>>,
+    F: Future<Output = Result<T, StepError>>,
 {
     let deadline = Instant::now() + limit;
     let mut number = 0;
@@ -90,14 +90,14 @@ where
         let tried = timeout_at(deadline.max(Instant::now()) + PATIENCE, attempt(number)).await;
         match tried.map_err(|_| hung())? {
             Ok(value) => return Ok(value),
-            Err(Halt::Failed(fault)) => return Err(fault),
-            Err(Halt::NotYet(reason)) if is_last => {
+            Err(StepError::Failed(fault)) => return Err(fault),
+            Err(StepError::NotYet(reason)) if is_last => {
                 return Err(failure(
                     &format!("after {limit:?}, {reason}"),
                     r#"Correct the page or the step. For a slow page, put {"timeout": MS} before it."#,
                 ));
             }
-            Err(Halt::NotYet(_)) => number += 1,
+            Err(StepError::NotYet(_)) => number += 1,
         }
         sleep(Duration::from_millis(u64::from(number.min(10)) * 10)).await;
     }

@@ -20,14 +20,14 @@ use super::engine::Engine;
 const BUILD_LOG_LINES: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress<'a> {
+pub enum ImageEvent<'a> {
     /// Bytes of the layers that have been announced so far. It starts at 0 of 0.
     Pulling { done: u64, total: u64 },
     /// A line of a build's output.
     Building(&'a str),
 }
 
-type Reporter<'a> = &'a mut (dyn FnMut(Progress<'_>) + Send);
+type Reporter<'a> = &'a mut (dyn FnMut(ImageEvent<'_>) + Send);
 
 impl Engine {
     /// Pulls or builds `image` unless the engine has it, and returns its id. A Dockerfile's paths
@@ -159,7 +159,7 @@ impl Engine {
             // The builder paints what a step wrote to stderr red.
             let text = text.replace("\x1b[91m", "").replace("\x1b[0m", "");
             for line in text.lines().filter(|line| !line.trim().is_empty()) {
-                progress(Progress::Building(line));
+                progress(ImageEvent::Building(line));
                 log.push_back(line.to_owned());
                 log.drain(..log.len().saturating_sub(BUILD_LOG_LINES));
             }
@@ -191,8 +191,8 @@ impl Layers {
         }
     }
 
-    fn progress(&self) -> Progress<'static> {
-        Progress::Pulling {
+    fn progress(&self) -> ImageEvent<'static> {
+        ImageEvent::Pulling {
             done: self.0.values().map(|layer| layer.0).sum(),
             total: self.0.values().map(|layer| layer.1).sum(),
         }

@@ -21,9 +21,9 @@ mod user;
 
 pub use allow::HostRule;
 pub use engine::Engine;
-pub use image::Progress;
+pub use image::ImageEvent;
 pub use network::serve_relay;
 pub use one_shot::{OneShot, WORKDIR};
 pub use policy::Network;
-pub use run::{Ended, Io, Stream};
+pub use run::{ContainerExit, Io, Stream};
 pub use spec::{HOME, Limits, Mount, PASS_PREFIX, Spec};

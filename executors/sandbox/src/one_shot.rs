@@ -6,13 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use checkpoints::job::{Image, Sandbox};
 use executors::code::Snippet;
-use executors::outcome::{Backoff, Fault, FaultKind, Outcome};
+use executors::outcome::{Backoff, ExecResult, Fault, FaultKind};
 use executors::tail::Tail;
 use parking_lot::Mutex;
 
 use super::engine::Engine;
-use super::image::Progress;
-use super::run::{Ended, Io, Stream};
+use super::image::ImageEvent;
+use super::run::{ContainerExit, Io, Stream};
 use super::spec::{Mount, Spec};
 
 const OWNER: &str = "exec";
@@ -53,9 +53,9 @@ impl OneShot {
     /// Reaching the engine and pulling the image are tried again. The command runs at most once.
     pub async fn run(
         &self,
-        progress: impl FnMut(Progress<'_>) + Send,
+        progress: impl FnMut(ImageEvent<'_>) + Send,
         stop: impl Future<Output = ()>,
-    ) -> Outcome {
+    ) -> ExecResult {
         let mut stop = pin!(stop);
         let progress = Mutex::new(progress);
         let (prepared, attempts) = tokio::select! {
@@ -87,7 +87,7 @@ impl OneShot {
 
     async fn prepare(
         &self,
-        progress: &Mutex<impl FnMut(Progress<'_>) + Send>,
+        progress: &Mutex<impl FnMut(ImageEvent<'_>) + Send>,
     ) -> Result<(Engine, Spec), Fault> {
         let mut spec = Spec::new(&self.sandbox, String::new(), &[])?;
         spec.argv.clone_from(&self.argv);
@@ -105,7 +105,7 @@ impl OneShot {
             spec.workdir = WORKDIR.into();
         }
         let engine = Engine::connect().await?;
-        let mut report = |step: Progress<'_>| progress.lock()(step);
+        let mut report = |step: ImageEvent<'_>| progress.lock()(step);
         spec.image =
             (engine.ensure_image(&self.sandbox.image, Path::new("."), &mut report)).await?;
 
@@ -123,7 +123,7 @@ impl OneShot {
         engine: &Engine,
         spec: &Spec,
         stop: impl Future<Output = ()>,
-    ) -> Outcome {
+    ) -> ExecResult {
         let (mut stdout, mut stderr) = (Tail::default(), Tail::default());
         let io = Io {
             stdin: &*self.stdin,
@@ -135,8 +135,8 @@ impl OneShot {
             stop,
         };
         let outcome = match engine.contain(spec, io).await {
-            Ended::Exited(code) => Outcome::exited(code),
-            Ended::Faulted(code, fault) => Outcome::from(fault).with("exit_code", code),
+            ContainerExit::Exited(code) => ExecResult::exited(code),
+            ContainerExit::Faulted(code, fault) => ExecResult::from(fault).with("exit_code", code),
         };
         outcome.with_output(&stdout, &stderr)
     }

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use super::container::{Containers, workload};
 use super::docker_error::engine_fault;
 use super::engine::Engine;
-use super::network::Link;
+use super::network::Relay;
 use super::spec::Spec;
 use super::user;
 
@@ -45,7 +45,7 @@ pub struct Io<'a, Input, Stop> {
 }
 
 #[derive(Debug)]
-pub enum Ended {
+pub enum ContainerExit {
     /// The program ended by itself, with this status.
     Exited(i32),
     /// The sandbox is the cause. There is a status if the container ended by itself.
@@ -59,13 +59,13 @@ impl Engine {
         &self,
         spec: &Spec,
         io: Io<'_, impl AsyncRead + Unpin, impl Future<Output = ()>>,
-    ) -> Ended {
+    ) -> ContainerExit {
         let (note_sender, notes) = mpsc::unbounded_channel();
-        let mut run = Run {
+        let mut run = RunningSandbox {
             engine: self,
             spec,
             containers: Containers::new(self),
-            log: Log {
+            log: ContainerOutput {
                 output: io.output,
                 stderr_start: Vec::new(),
                 notes,
@@ -77,29 +77,29 @@ impl Engine {
         if let Err(fault) = run.containers.remove().await {
             run.log.note(&fault.reason);
         }
-        ended.unwrap_or_else(|fault| Ended::Faulted(None, fault))
+        ended.unwrap_or_else(|fault| ContainerExit::Faulted(None, fault))
     }
 }
 
-struct Run<'a> {
+struct RunningSandbox<'a> {
     engine: &'a Engine,
     spec: &'a Spec,
     containers: Containers<'a>,
-    log: Log<'a>,
+    log: ContainerOutput<'a>,
 }
 
-impl Run<'_> {
+impl RunningSandbox<'_> {
     async fn work(
         &mut self,
         mut stdin: impl AsyncRead + Unpin,
         time_limit: Option<Duration>,
         mut stop: Pin<&mut impl FusedFuture<Output = ()>>,
         notes: mpsc::UnboundedSender<String>,
-    ) -> Result<Ended, Fault> {
+    ) -> Result<ContainerExit, Fault> {
         let (engine, spec) = (self.engine, self.spec);
         spec.check()?;
         // A request to create a container is never abandoned, or its id would be lost.
-        let link = Link::open(engine, spec, &mut self.containers, notes).await?;
+        let link = Relay::open(engine, spec, &mut self.containers, notes).await?;
         let body = workload(engine, spec, link.as_ref().map(|it| &*it.container))?;
         user::make_mount_points(spec)?;
         let id = self.containers.create(body).await?;
@@ -139,7 +139,7 @@ impl Run<'_> {
         }
     }
 
-    async fn verdict(&self, id: &str) -> Result<Ended, Fault> {
+    async fn verdict(&self, id: &str) -> Result<ContainerExit, Fault> {
         let code = match self.engine.docker.wait_container(id, None).next().await {
             Some(Ok(exit)) => exit.status_code,
             Some(Err(Error::DockerContainerWaitError { code, .. })) => code,
@@ -150,9 +150,9 @@ impl Run<'_> {
         let fault = match exit_code {
             126 | 127 if self.log.init_could_not_start() => self.missing_program(),
             1.. if self.ran_out_of_memory(id, exit_code).await => self.out_of_memory(),
-            _ => return Ok(Ended::Exited(exit_code)),
+            _ => return Ok(ContainerExit::Exited(exit_code)),
         };
-        Ok(Ended::Faulted(Some(exit_code), fault))
+        Ok(ContainerExit::Faulted(Some(exit_code), fault))
     }
 
     async fn ran_out_of_memory(&self, id: &str, exit_code: i32) -> bool {
@@ -195,13 +195,13 @@ impl Run<'_> {
     }
 }
 
-struct Log<'a> {
+struct ContainerOutput<'a> {
     output: &'a mut (dyn FnMut(Stream, &[u8]) + Send),
     stderr_start: Vec<u8>,
     notes: mpsc::UnboundedReceiver<String>,
 }
 
-impl Log<'_> {
+impl ContainerOutput<'_> {
     /// Passes output on until the container has ended.
     async fn follow(
         &mut self,

@@ -4,8 +4,8 @@ use std::io;
 
 use serde_json::Value;
 
+use super::error::AgentError;
 use super::event::Event;
-use super::fault::Fault;
 use super::invocation::{Invocation, Request};
 use super::report::Exit;
 
@@ -41,9 +41,9 @@ pub struct Adapter {
     /// Translates a line of its stdout. A line of an unknown kind gives nothing.
     pub(super) events: fn(&Value) -> Vec<Event<'_>>,
     /// The error that a line of its stderr says it is retrying.
-    pub(super) retry_on_stderr: fn(&[u8]) -> Option<Fault>,
+    pub(super) retry_on_stderr: fn(&[u8]) -> Option<AgentError>,
     /// Corrects the kind of an error by the exit status.
-    pub(super) classify_by_exit: fn(Fault, Exit) -> Fault,
+    pub(super) classify_by_exit: fn(AgentError, Exit) -> AgentError,
     /// It may exit 0 after its last message without an end event.
     pub(super) may_omit_end_event: bool,
     /// Its structured answer is the whole of its last message.
@@ -69,7 +69,7 @@ impl Adapter {
         prepare: |_, _| Ok(()),
         events: |_| Vec::new(),
         retry_on_stderr: |_| None,
-        classify_by_exit: |fault, _| fault,
+        classify_by_exit: |error, _| error,
         may_omit_end_event: false,
         answers_in_last_message: false,
     };

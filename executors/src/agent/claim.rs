@@ -4,7 +4,7 @@ use checkpoints::job::Role;
 use serde_json::{Value, json};
 
 use super::report::Claim;
-use super::result_file::Stated;
+use super::result_file::ResultFile;
 
 /// `how` starts the sentence, and the role's keys follow.
 pub(super) fn instructions(how: &str, role: Role) -> String {
@@ -100,7 +100,7 @@ fn object<'a>(
 /// A model's JSON as a claim. Models get the benefit of the doubt on single fields, but an object
 /// that has nothing of a claim is just something they said.
 pub(super) fn in_value(value: &Value) -> Option<Claim> {
-    let stated = Stated::read(value.as_object()?);
+    let stated = ResultFile::read(value.as_object()?);
     let is_claim = match value.get("status").filter(|status| !status.is_null()) {
         Some(_) => stated.has_status,
         None => stated.claim != Claim::default(),

@@ -6,7 +6,7 @@ use checkpoints::usage::Usage;
 use regex::Regex;
 use serde_json::Value;
 
-use super::fault::Fault;
+use super::error::AgentError;
 
 /// A parsed value takes some 70 bytes, so this keeps one line's tree to a few megabytes.
 const MAX_VALUES: usize = 100_000;
@@ -51,10 +51,10 @@ pub(super) enum Event<'a> {
     /// A limit that was reported no longer holds.
     Allowed,
     /// A call failed and the CLI is going to try again.
-    Retrying(Fault),
+    Retrying(AgentError),
     /// The provider rejected a call, though the CLI has not ended yet.
-    Rejected(Fault),
-    Failed(Fault),
+    Rejected(AgentError),
+    Failed(AgentError),
     Finished {
         answer: Option<&'a Value>,
     },

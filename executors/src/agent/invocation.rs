@@ -56,13 +56,13 @@ pub struct Invocation {
     pub args: Vec<String>,
     /// To add to the environment. It includes `agents.NAME.env`.
     pub env: BTreeMap<String, String>,
-    pub watch: Watch,
+    pub watch: TranscriptSpec,
 }
 
 /// What a [`Transcript`](super::Transcript) must know of its session.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Watch {
+pub struct TranscriptSpec {
     pub agent: Agent,
     /// Set where the CLI has no cap of its own.
     pub max_turns: Option<u32>,

@@ -7,22 +7,22 @@
 mod adapter;
 mod claim;
 mod cli;
+mod error;
 mod event;
-mod fault;
+mod health;
 mod invocation;
 mod render;
 mod report;
 mod result_file;
-mod tally;
 mod text;
 mod transcript;
-mod verdict;
+mod usage;
 
 pub use adapter::Adapter;
 pub use cli::{
     ADAPTERS, SETTINGS_SCHEMA, adapter, built_in, choices, claim_instructions, invocation, named,
 };
-pub use invocation::{Invocation, MCP_SERVER_NAME, McpServer, Request, Watch};
+pub use invocation::{Invocation, MCP_SERVER_NAME, McpServer, Request, TranscriptSpec};
 pub use render::render_line;
 pub use report::{Claim, ClaimStatus, Ending, Exit, Report};
 pub use result_file::{MAX_RESULT_BYTES, read_result_file};

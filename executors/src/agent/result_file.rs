@@ -31,7 +31,7 @@ pub fn read_result_file(path: &Path) -> Option<Vec<u8>> {
 
 /// The fields of the result file that could be read, and the problems with the others.
 #[derive(Default)]
-pub(super) struct Stated {
+pub(super) struct ResultFile {
     pub claim: Claim,
     /// Whether the file states `done` or `blocked` explicitly.
     pub has_status: bool,
@@ -42,7 +42,7 @@ pub(super) struct Stated {
     problems: Vec<String>,
 }
 
-impl Stated {
+impl ResultFile {
     /// `None` for a blank file.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let problem = match base::encoding::decode(bytes) {

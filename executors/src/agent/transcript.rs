@@ -8,14 +8,14 @@ use jiff::tz::TimeZone;
 use super::adapter::Adapter;
 use super::claim;
 use super::cli::{Rollout, adapter};
+use super::error::{AgentError, AgentErrorKind, Reset};
 use super::event::{self, Event};
-use super::fault::{Fault, Kind, Reset};
-use super::invocation::Watch;
+use super::health::SessionHealth;
+use super::invocation::TranscriptSpec;
 use super::report::{Claim, ClaimStatus, Ending, Exit, Report};
-use super::result_file::{MAX_LINE_BYTES, Stated};
-use super::tally::Tally;
+use super::result_file::{MAX_LINE_BYTES, ResultFile};
 use super::text::{first_line, plain};
-use super::verdict::Verdict;
+use super::usage::UsageCounter;
 use crate::tail::Tail;
 
 const MAX_MESSAGE_BYTES: usize = 512 << 10;
@@ -28,9 +28,9 @@ const OVERAGE_SECONDS: i64 = 3600;
 
 #[derive(Default)]
 pub struct Transcript {
-    watch: Watch,
-    tally: Tally,
-    verdict: Verdict,
+    watch: TranscriptSpec,
+    counter: UsageCounter,
+    health: SessionHealth,
     rollout: Option<Rollout>,
     model: Option<String>,
     activity: String,
@@ -49,7 +49,7 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    pub fn new(watch: Watch) -> Self {
+    pub fn new(watch: TranscriptSpec) -> Self {
         Self {
             watch,
             ..Self::default()
@@ -74,8 +74,8 @@ impl Transcript {
 
     pub fn stderr_line(&mut self, line: &[u8]) {
         push_line(&mut self.stderr, line);
-        if let Some(fault) = (self.adapter().retry_on_stderr)(line) {
-            self.take(Event::Retrying(fault));
+        if let Some(error) = (self.adapter().retry_on_stderr)(line) {
+            self.take(Event::Retrying(error));
         }
     }
 
@@ -89,13 +89,13 @@ impl Transcript {
             self.take(Event::Model(&model));
         }
         if let Some(total) = total.filter(|total| total.all_tokens() > self.usage().all_tokens()) {
-            self.tally.total(total);
+            self.counter.total(total);
         }
     }
 
     /// The usage so far. Some CLIs give the cost, or everything, only at the end.
     pub fn usage(&self) -> Usage {
-        self.tally.usage()
+        self.counter.usage()
     }
 
     pub fn model(&self) -> Option<&str> {
@@ -113,17 +113,17 @@ impl Transcript {
 
     /// It has given its result. This turns false again if the CLI goes on, as after a compaction.
     pub fn concluded(&self) -> bool {
-        self.verdict.concluded()
+        self.health.concluded()
     }
 
     /// Going on is useless: end the process. [`finish`](Self::finish) says why.
     pub fn wants_stop(&self) -> bool {
-        self.verdict.hopeless()
+        self.health.hopeless()
     }
 
     /// `result_file` is what [`read_result_file`](super::read_result_file) gave.
     pub fn finish(mut self, exit: Exit, result_file: Option<&[u8]>, now: &ZonedDateTime) -> Report {
-        let stated = result_file.and_then(Stated::parse);
+        let stated = result_file.and_then(ResultFile::parse);
         if self.is_command() {
             return self.command_report(exit, stated.unwrap_or_default(), now);
         }
@@ -133,16 +133,19 @@ impl Transcript {
         } else {
             now
         };
-        let (claim, fault) = match self.fault(exit) {
-            Some(fault) => (Claim::default(), Some(fault)),
+        let (claim, error) = match self.error(exit) {
+            Some(error) => (Claim::default(), Some(error)),
             None => match self.claim(stated) {
                 Ok(claim) => (claim, None),
-                Err(problem) => (Claim::default(), Some(Fault::new(Kind::Failed, &problem))),
+                Err(problem) => (
+                    Claim::default(),
+                    Some(AgentError::new(AgentErrorKind::Failed, &problem)),
+                ),
             },
         };
         let default_reset = now.timestamp().as_second() + OVERAGE_SECONDS;
         Report {
-            ending: fault.map_or(Ending::Finished, |fault| fault.into_ending(now)),
+            ending: error.map_or(Ending::Finished, |error| error.into_ending(now)),
             claim,
             usage: self.usage(),
             model: self.model,
@@ -161,7 +164,7 @@ impl Transcript {
     }
 
     fn take(&mut self, event: Event) {
-        self.verdict.see(&event);
+        self.health.see(&event);
         match event {
             Event::Thread(id) => {
                 self.rollout =
@@ -185,9 +188,9 @@ impl Transcript {
                 }
             }
             Event::Note(note) => self.show(note),
-            Event::Retrying(fault) => self.show(&format!("retrying: {}", fault.message)),
-            Event::Call { id, lane, usage } => self.tally.call(id, lane, usage),
-            Event::Total(usage) => self.tally.total(usage),
+            Event::Retrying(error) => self.show(&format!("retrying: {}", error.message)),
+            Event::Call { id, lane, usage } => self.counter.call(id, lane, usage),
+            Event::Total(usage) => self.counter.total(usage),
             Event::Overage { until } => self.overage = Some(until),
             Event::Finished {
                 answer: Some(answer),
@@ -226,14 +229,15 @@ impl Transcript {
         self.in_round = true;
         if let Some(max) = self.watch.max_turns.filter(|max| self.turns > *max) {
             let message = format!("Reached maximum number of turns ({max})");
-            self.verdict.give_up(Fault::new(Kind::OutOfRoom, &message));
+            self.health
+                .give_up(AgentError::new(AgentErrorKind::OutOfRoom, &message));
         }
     }
 
     /// `None` if the agent ended its turn.
-    fn fault(&self, exit: Exit) -> Option<Fault> {
+    fn error(&self, exit: Exit) -> Option<AgentError> {
         let agent = &self.watch.agent;
-        let fault = match self.verdict.outcome() {
+        let error = match self.health.outcome() {
             Some(outcome) => outcome.err()?,
             None if self.adapter().may_omit_end_event
                 && exit == Exit::Code(0)
@@ -244,17 +248,17 @@ impl Transcript {
             None => {
                 let output = Self::output_tail([&self.stderr, &self.stdout]);
                 let message = format!("{agent} ended with {exit} and no result\n{output}");
-                Fault {
-                    kind: Kind::Failed,
+                AgentError {
+                    kind: AgentErrorKind::Failed,
                     message: message.trim_end().to_owned(),
                     reset: None,
                 }
             }
         };
-        Some((self.adapter().classify_by_exit)(fault, exit))
+        Some((self.adapter().classify_by_exit)(error, exit))
     }
 
-    fn claim(&mut self, file: Option<Stated>) -> Result<Claim, String> {
+    fn claim(&mut self, file: Option<ResultFile>) -> Result<Claim, String> {
         let (said, mut prose) = claim::ending_message(&self.message)
             .map_or((None, &*self.message), |(claim, prose)| {
                 (Some(claim), prose)
@@ -279,12 +283,15 @@ impl Transcript {
         Ok(claim)
     }
 
-    fn command_report(&self, exit: Exit, stated: Stated, now: &ZonedDateTime) -> Report {
+    fn command_report(&self, exit: Exit, stated: ResultFile, now: &ZonedDateTime) -> Report {
         let ending = if stated.rate_limited {
             let message = stated.claim.summary.as_deref();
-            Fault::new(Kind::RateLimited, message.unwrap_or("rate limited"))
-                .with_reset(stated.retry_after_seconds.map(Reset::AfterSeconds))
-                .into_ending(now)
+            AgentError::new(
+                AgentErrorKind::RateLimited,
+                message.unwrap_or("rate limited"),
+            )
+            .with_reset(stated.retry_after_seconds.map(Reset::AfterSeconds))
+            .into_ending(now)
         } else if stated.claim.status == ClaimStatus::Blocked {
             Ending::Finished
         } else if exit != Exit::Code(0) {

@@ -2,7 +2,7 @@
 
 use super::Identity;
 
-pub(super) struct Row {
+pub(super) struct ProcessEntry {
     pub identity: Identity,
     pub parent: u32,
 }
@@ -13,9 +13,9 @@ pub(super) use system::{has_variable, row, rows};
 mod system {
     use std::fs;
 
-    use super::{Identity, Row};
+    use super::{Identity, ProcessEntry};
 
-    pub fn row(pid: u32) -> Option<Row> {
+    pub fn row(pid: u32) -> Option<ProcessEntry> {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         // The program's name stands in brackets, and may hold any byte.
         let after_name = memchr::memrchr(b')', &stat)? + 1;
@@ -25,13 +25,13 @@ mod system {
         }
         let parent = fields.next()?.parse().ok()?;
         let started = fields.nth(17)?.parse().ok()?;
-        Some(Row {
+        Some(ProcessEntry {
             identity: Identity { pid, started },
             parent,
         })
     }
 
-    pub fn rows() -> Vec<Row> {
+    pub fn rows() -> Vec<ProcessEntry> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         entries
             .filter_map(|entry| row(entry.file_name().to_str()?.parse().ok()?))
@@ -50,7 +50,7 @@ mod system {
 mod system {
     use std::process::Command;
 
-    use super::{Identity, Row};
+    use super::{Identity, ProcessEntry};
 
     const COLUMNS: &str = "pid=,ppid=,stat=,lstart=";
 
@@ -65,7 +65,7 @@ mod system {
             .unwrap_or_default()
     }
 
-    fn parse(line: &str) -> Option<Row> {
+    fn parse(line: &str) -> Option<ProcessEntry> {
         let mut fields = line.split_whitespace();
         let pid = fields.next()?.parse().ok()?;
         let parent = fields.next()?.parse().ok()?;
@@ -79,7 +79,7 @@ mod system {
             .ok()?
             .timestamp()
             .as_second();
-        Some(Row {
+        Some(ProcessEntry {
             identity: Identity {
                 pid,
                 started: seconds.try_into().ok()?,
@@ -88,14 +88,15 @@ mod system {
         })
     }
 
-    pub fn row(pid: u32) -> Option<Row> {
+    pub fn row(pid: u32) -> Option<ProcessEntry> {
         parse(&ps(&["-o", COLUMNS, "-p", &pid.to_string()]))
     }
 
-    pub fn rows() -> Vec<Row> {
+    pub fn rows() -> Vec<ProcessEntry> {
         let listing = ps(&["-axo", COLUMNS]);
         // The listing holds `ps` itself, which would pass for a descendant that never ends.
-        let is_gone = |row: &Row| row.parent == std::process::id() && !row.identity.is_alive();
+        let is_gone =
+            |row: &ProcessEntry| row.parent == std::process::id() && !row.identity.is_alive();
         listing
             .lines()
             .filter_map(parse)

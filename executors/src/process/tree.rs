@@ -17,8 +17,8 @@ use crate::tail::Tail;
 /// Dropping it kills the whole tree.
 pub struct Tree {
     pub child: Child,
-    pub stdout: Capture,
-    pub stderr: Capture,
+    pub stdout: StreamTail,
+    pub stderr: StreamTail,
     /// `None` once they have been ended.
     members: Option<Members>,
 }
@@ -38,8 +38,8 @@ impl Tree {
             .spawn()?;
         let root = child.id().and_then(Identity::of);
         Ok(Self {
-            stdout: Capture::of(child.stdout.take()),
-            stderr: Capture::of(child.stderr.take()),
+            stdout: StreamTail::of(child.stdout.take()),
+            stderr: StreamTail::of(child.stderr.take()),
             members: Some(Members { root, marker, born }),
             child,
         })
@@ -87,12 +87,12 @@ impl Members {
 }
 
 /// The end of one output stream, read as it comes.
-pub struct Capture {
+pub struct StreamTail {
     tail: Arc<Mutex<Tail>>,
     reader: JoinHandle<()>,
 }
 
-impl Capture {
+impl StreamTail {
     fn of(stream: Option<impl AsyncRead + Unpin + Send + 'static>) -> Self {
         let tail = Arc::new(Mutex::new(Tail::default()));
         let shared = Arc::clone(&tail);

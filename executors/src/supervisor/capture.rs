@@ -35,7 +35,7 @@ impl Stream {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Flow {
+pub(super) enum LineBuffer {
     Data,
     Dry,
     Closed,
@@ -70,16 +70,16 @@ impl Capture {
         })
     }
 
-    pub fn read(&mut self, stream: &mut Stream) -> Flow {
+    pub fn read(&mut self, stream: &mut Stream) -> LineBuffer {
         let count = match stream.pipe.read(&mut self.buffer) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
             {
-                return Flow::Dry;
+                return LineBuffer::Dry;
             }
             Ok(0) | Err(_) => {
                 self.flush(stream);
-                return Flow::Closed;
+                return LineBuffer::Closed;
             }
             Ok(count) => count,
         };
@@ -101,7 +101,7 @@ impl Capture {
             self.flush(stream);
             stream.pending = held_back;
         }
-        Flow::Data
+        LineBuffer::Data
     }
 
     pub fn flush(&mut self, stream: &mut Stream) {

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use serve::serve;
 pub use task::Task;
 
-use crate::agent::{Exit, Report, Watch};
+use crate::agent::{Exit, Report, TranscriptSpec};
 use crate::process::Identity;
 
 /// Every process of a task inherits this variable, by which it is found if the supervisor dies.
@@ -70,7 +70,7 @@ pub struct Companion {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AgentSpec {
-    pub watch: Watch,
+    pub watch: TranscriptSpec,
     pub result_file: PathBuf,
 }
 

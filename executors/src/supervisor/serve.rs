@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
-use super::capture::{Capture, Flow, Stream};
+use super::capture::{Capture, LineBuffer, Stream};
 use super::{
     Companion, Cut, ENDED, Ended, HIDDEN_PREFIX, PROCESSES, PROGRESS, Processes, Progress, SPEC,
     Spec, TASK_VARIABLE, load, name_of, reserve_ending, store,
@@ -86,7 +86,7 @@ pub fn serve(folder: &Path) -> io::Result<()> {
             let _ = store(folder, PROCESSES, &Processes { supervisor, child }, false);
             let (heard, reported_at) = (started, started);
             let reported = Progress::default();
-            let watch = Watch {
+            let watch = Supervisor {
                 folder,
                 spec: &spec,
                 capture,
@@ -159,7 +159,7 @@ fn start_companion(companion: &Companion, folder: &Path) -> io::Result<()> {
         .map(drop)
 }
 
-struct Watch<'a> {
+struct Supervisor<'a> {
     folder: &'a Path,
     spec: &'a Spec,
     capture: Capture,
@@ -175,7 +175,7 @@ struct Watch<'a> {
     reported_at: Instant,
 }
 
-impl Watch<'_> {
+impl Supervisor<'_> {
     fn until_the_end(
         mut self,
         supervisor: Identity,
@@ -311,8 +311,8 @@ impl Watch<'_> {
         let mut has_read = false;
         self.streams.retain_mut(|stream| {
             let flow = self.capture.read(stream);
-            has_read |= flow == Flow::Data;
-            flow != Flow::Closed
+            has_read |= flow == LineBuffer::Data;
+            flow != LineBuffer::Closed
         });
         has_read
     }

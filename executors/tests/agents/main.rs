@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use checkpoints::job::Role;
 use checkpoints::settings::Agent;
 use jiff::ZonedDateTime;
-use shiftwork_executors::agent::{Report, Request, Transcript, Watch};
+use shiftwork_executors::agent::{Report, Request, Transcript, TranscriptSpec};
 
 /// Shortly after the recordings were made.
 fn now() -> ZonedDateTime {
@@ -28,10 +28,10 @@ fn fixture(name: &str) -> PathBuf {
 }
 
 fn transcript(agent: Agent, max_turns: Option<u32>) -> Transcript {
-    Transcript::new(Watch {
+    Transcript::new(TranscriptSpec {
         agent,
         max_turns,
-        ..Watch::default()
+        ..TranscriptSpec::default()
     })
 }
 

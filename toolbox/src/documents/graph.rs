@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::page::Page;
 use super::parse::FILE_LIMIT_BYTES;
-use crate::{Reach, files};
+use crate::{PathScope, files};
 
 #[derive(Default)]
 pub struct Graph {
@@ -27,7 +27,7 @@ struct Seen {
 }
 
 /// One successful read of a file.
-pub struct Reading<'a> {
+pub struct ReadRecord<'a> {
     pub path: &'a Path,
     pub name: &'a str,
     pub hash: &'a str,
@@ -38,8 +38,8 @@ pub struct Reading<'a> {
 
 impl Graph {
     /// Notes the read, and gives what to reply.
-    pub fn record(&mut self, reading: &Reading, page: Page) -> String {
-        let Reading {
+    pub fn record(&mut self, reading: &ReadRecord, page: Page) -> String {
+        let ReadRecord {
             path,
             name,
             hash,
@@ -79,7 +79,7 @@ impl Graph {
     }
 
     /// A line for each file, which is looked at again now.
-    pub fn report(&mut self, reach: &Reach) -> String {
+    pub fn report(&mut self, reach: &PathScope) -> String {
         let mut lines = Vec::new();
         for seen in &mut self.files {
             let hash = reach.read(&seen.path, FILE_LIMIT_BYTES).map(files::sha256);

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::graph::{Graph, Reading};
+use self::graph::{Graph, ReadRecord};
 pub use self::model::Document;
 use self::page::{Page, Window};
 pub use self::parse::{FILE_LIMIT_BYTES, is_plain, serve_parser};
@@ -204,7 +204,7 @@ impl<'a> Documents<'a> {
             .to_string_lossy();
         let page = render(&document, name)?;
         Ok(self.session.graph.lock().record(
-            &Reading {
+            &ReadRecord {
                 path,
                 name,
                 hash: &hash,

@@ -24,7 +24,7 @@ const BODY_LIMIT_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum FactKind {
     User,
     Feedback,
     #[default]
@@ -34,14 +34,14 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum FactOutcome {
     Error,
     Success,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum FactStatus {
     Active,
     Done,
 }
@@ -65,16 +65,16 @@ pub struct Save {
     /// What the fact is about
     #[arg(long = "type", value_name = "TYPE", default_value = "project")]
     #[serde(rename = "type")]
-    pub kind: Kind,
+    pub kind: FactKind,
     /// Names of related facts
     #[arg(long = "link", value_name = "NAME")]
     pub links: Option<Vec<String>>,
     /// How it went; for feedback and project facts
     #[arg(long)]
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<FactOutcome>,
     /// `done` marks finished work
     #[arg(long)]
-    pub status: Option<Status>,
+    pub status: Option<FactStatus>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema, clap::Args)]
@@ -257,7 +257,7 @@ impl Save {
             "the description must be one line of text; put the rest in the body"
         );
         require!(
-            self.outcome.is_none() || matches!(self.kind, Kind::Feedback | Kind::Project),
+            self.outcome.is_none() || matches!(self.kind, FactKind::Feedback | FactKind::Project),
             ValidationError,
             "only feedback and project facts have an outcome"
         );
@@ -277,7 +277,7 @@ impl Save {
             last_recalled: None,
             links,
             outcome: self.outcome.map(word),
-            done: self.status == Some(Status::Done),
+            done: self.status == Some(FactStatus::Done),
             body: self.body.trim().to_owned(),
         })
     }

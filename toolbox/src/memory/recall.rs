@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::fact::{self, Fact};
-use super::{Memory, Outcome, rank, skipped, word};
+use super::{FactOutcome, Memory, rank, skipped, word};
 use crate::error::Result;
 use crate::text::shorten;
 
@@ -24,7 +24,7 @@ pub struct Recall {
     pub k: Option<i64>,
     /// Only facts with this outcome
     #[arg(long)]
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<FactOutcome>,
 }
 
 struct Known<'a> {

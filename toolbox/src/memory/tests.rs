@@ -149,7 +149,7 @@ fn a_full_index_refuses_a_save_until_it_is_compacted() {
     memory.index_budget_bytes = 100;
     memory
         .save(Save {
-            kind: Kind::User,
+            kind: FactKind::User,
             ..fact("a", "alpha", "kept")
         })
         .unwrap();

@@ -10,7 +10,7 @@ use super::bundle::{Bundle, LIMIT_BYTES};
 use super::origin::{Origin, Source};
 use crate::error::{At, Result, fault, require};
 use crate::text::shorten;
-use crate::{Reach, child, files};
+use crate::{PathScope, child, files};
 
 const GIT_TIME_LIMIT: Duration = Duration::from_secs(120);
 
@@ -89,7 +89,9 @@ impl Skills {
         reference: Option<&str>,
         folder: Option<&str>,
     ) -> Result<(Vec<u8>, String)> {
-        if let (Some(path), Reach::Within(_)) = (url.strip_prefix("file://"), &self.places.reach) {
+        if let (Some(path), PathScope::Within(_)) =
+            (url.strip_prefix("file://"), &self.places.reach)
+        {
             require!(
                 path.starts_with('/') && !path.contains('%'),
                 ValidationError,

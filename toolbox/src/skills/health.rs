@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::history::Runs;
-use super::market::Standing;
+use super::market::Reputation;
 use super::{Skill, Skills};
 use crate::database::now;
 use crate::error::Result;
@@ -39,7 +39,7 @@ fn either(holds: bool, points: i32, yes: &'static str, no: &'static str) -> (i32
     if holds { (points, yes) } else { (0, no) }
 }
 
-fn trust(standing: &Standing, has_source: bool) -> Dimension {
+fn trust(standing: &Reputation, has_source: bool) -> Dimension {
     let vetting = match standing.verified {
         true => (12, "verified publisher"),
         false => either(

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use executors::outcome::{FaultKind, Outcome};
+use executors::outcome::{ExecResult, FaultKind};
 use rusqlite::{Row, params};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -34,7 +34,7 @@ pub struct Runs {
 }
 
 /// One run, for the record.
-pub struct Finished<'a> {
+pub struct RunRecord<'a> {
     pub folder: &'a Path,
     pub entry: &'a str,
     pub args: &'a Object,
@@ -44,7 +44,7 @@ pub struct Finished<'a> {
 }
 
 impl Skills {
-    pub fn record(&self, run: &Finished) -> Result<()> {
+    pub fn record(&self, run: &RunRecord) -> Result<()> {
         let kept = |(key, value): (&String, &Value)| {
             let text = if looks_secret(key) {
                 "[hidden]".to_owned()
@@ -120,7 +120,7 @@ fn line(row: &Row) -> rusqlite::Result<Value> {
 }
 
 /// Whether the result says anything about the skill, and not only about the call or the machine.
-pub fn is_worth_recording(outcome: &Outcome) -> bool {
+pub fn is_worth_recording(outcome: &ExecResult) -> bool {
     use FaultKind::{BadCall, Interrupted, Unavailable};
     outcome
         .fault()

@@ -28,7 +28,7 @@ pub struct Market {
 /// What the market said of a skill when it was installed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Standing {
+pub struct Reputation {
     pub verified: bool,
     pub moderation_clean: bool,
     pub downloads: Option<u64>,
@@ -40,7 +40,7 @@ pub struct Standing {
 
 pub struct Listing {
     pub version: Option<String>,
-    pub standing: Standing,
+    pub standing: Reputation,
 }
 
 impl Market {
@@ -284,7 +284,7 @@ impl Market {
         );
         refuse_malware(slug, &reply)?;
         let text = |value: &Value| value.as_str().map(String::from);
-        let standing = Standing {
+        let standing = Reputation {
             verified: skill["verified"] == true,
             moderation_clean: moderation["verdict"] == "clean",
             downloads: skill["stats"]["downloads"].as_u64(),

@@ -25,7 +25,7 @@ use rusqlite::Connection;
 use serde_json::{Value, json};
 
 use self::bundle::{Bundle, MANIFEST};
-pub use self::history::{Finished, Runs};
+pub use self::history::{RunRecord, Runs};
 pub use self::install::{Install, Update};
 use self::manifest::Manifest;
 use self::market::Market;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::bundle::ORIGIN_FILE;
-use super::market::Standing;
+use super::market::Reputation;
 use crate::error::{Result, fault, require};
 use crate::files;
 
@@ -45,7 +45,7 @@ pub struct Origin {
     #[serde(default)]
     pub held: bool,
     #[serde(default)]
-    pub standing: Standing,
+    pub standing: Reputation,
     /// The market's verdict, for the reply to an install.
     #[serde(skip)]
     pub trust: Value,
@@ -86,7 +86,7 @@ impl Origin {
             version,
             sha256,
             held: false,
-            standing: Standing::default(),
+            standing: Reputation::default(),
             trust: Value::Null,
         }
     }

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use checkpoints::job::{Network, Sandbox};
 use executors::code::{Language, Snippet};
-use executors::outcome::{Fault, FaultKind, Outcome};
+use executors::outcome::{ExecResult, Fault, FaultKind};
 use executors::process;
 use sandbox::{Engine, Mount, OneShot};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::history::{Finished, is_worth_recording};
+use super::history::{RunRecord, is_worth_recording};
 use super::procedure::Replay;
 use super::script::Script;
 use super::{Skill, Skills, Task};
@@ -99,7 +99,7 @@ impl Skills {
                 if is_worth_recording(&outcome) {
                     let error = outcome.fault().map(|fault| fault.reason.as_str());
                     let (folder, entry) = (&skill.folder, &script.entry);
-                    self.record(&Finished {
+                    self.record(&RunRecord {
                         folder,
                         entry,
                         args: &run.args,
@@ -118,7 +118,7 @@ impl Skills {
         if let Some(sandbox) = sandbox
             && let Err(fault) = self.serve_in(&sandbox, &mut spec, scratch.path()).await
         {
-            return Ok(Outcome::from(fault).to_json());
+            return Ok(ExecResult::from(fault).to_json());
         }
         let stop = async {
             match tokio::time::timeout(run.time_limit(), stop).await {
@@ -193,7 +193,7 @@ async fn run_script(
     workdir: Option<PathBuf>,
     copy: &Path,
     stop: impl Future<Output = ()>,
-) -> Result<Outcome> {
+) -> Result<ExecResult> {
     skill.copy_to(copy)?;
     let workdir = workdir.unwrap_or_else(|| copy.to_owned());
     let Some(sandbox) = sandbox else {

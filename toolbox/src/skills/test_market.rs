@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 #[derive(Default)]
-pub struct Stock {
+pub struct MarketContents {
     pub version: &'static str,
     pub archive: Vec<u8>,
     pub blocked: bool,
@@ -22,14 +22,14 @@ pub struct Stock {
 
 pub struct TestMarket {
     pub address: String,
-    stock: Arc<Mutex<Stock>>,
+    stock: Arc<Mutex<MarketContents>>,
 }
 
 impl TestMarket {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = format!("http://{}", listener.local_addr().unwrap());
-        let stock = Arc::new(Mutex::new(Stock::default()));
+        let stock = Arc::new(Mutex::new(MarketContents::default()));
         let served = Arc::clone(&stock);
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
@@ -46,12 +46,12 @@ impl TestMarket {
         Self { address, stock }
     }
 
-    pub fn stock(&self) -> MutexGuard<'_, Stock> {
+    pub fn stock(&self) -> MutexGuard<'_, MarketContents> {
         self.stock.lock()
     }
 }
 
-impl Stock {
+impl MarketContents {
     fn answer(&mut self, head: String) -> (u16, Vec<u8>) {
         let path = head.split([' ', '?']).nth(1).unwrap_or_default().to_owned();
         self.requests.push(head);

@@ -32,7 +32,7 @@ pub struct Context {
 
 /// What every write to an idle run must show.
 #[derive(Debug, Deserialize, JsonSchema, clap::Args)]
-pub struct Claim {
+pub struct WriteAccess {
     pub run_id: String,
     /// The run's owner
     #[arg(long, env = crate::places::OWNER_VARIABLE)]
@@ -46,7 +46,7 @@ pub struct Claim {
 pub struct Update {
     #[command(flatten)]
     #[serde(flatten)]
-    pub claim: Claim,
+    pub claim: WriteAccess,
     /// Changes to the state, such as [{"op": "set", "path": "/sent", "value": true}]
     #[arg(long, value_name = "JSON", default_value = "[]", value_parser = json_argument::<Patch>)]
     pub patch: Patch,
@@ -70,7 +70,7 @@ pub struct Action {
 pub struct Reserve {
     #[command(flatten)]
     #[serde(flatten)]
-    pub claim: Claim,
+    pub claim: WriteAccess,
     /// The effect, such as {"name": "send-mail", "arguments": {"to": "ops"}}
     #[arg(long, value_name = "JSON", value_parser = json_argument::<Action>)]
     pub action: Action,
@@ -112,7 +112,7 @@ pub struct Unknown {
 pub struct Handoff {
     #[command(flatten)]
     #[serde(flatten)]
-    pub claim: Claim,
+    pub claim: WriteAccess,
     /// The new owner
     #[arg(long)]
     pub target: String,

@@ -110,7 +110,7 @@ impl Definition {
 }
 
 #[derive(Deserialize)]
-struct Bundle {
+struct DefinitionFile {
     format_version: u32,
     skill: Definition,
     manifest: Vec<Fingerprint>,
@@ -278,7 +278,7 @@ fn check_steps(steps: &Value, inventory: &Inventory) -> Result<()> {
     Ok(())
 }
 
-fn read_bundle(root: &Path, pointer: &Path) -> Result<Bundle> {
+fn read_bundle(root: &Path, pointer: &Path) -> Result<DefinitionFile> {
     let damaged = |file: &Path| {
         fault!(
             ValidationError,
@@ -304,7 +304,7 @@ fn read_bundle(root: &Path, pointer: &Path) -> Result<Bundle> {
     if files::sha256(json::canonical("definition", &content, json::LIMIT_BYTES)?) != hash {
         return Err(damaged(&file));
     }
-    let bundle = Bundle::deserialize(content).map_err(|_| damaged(&file))?;
+    let bundle = DefinitionFile::deserialize(content).map_err(|_| damaged(&file))?;
     require!(
         bundle.format_version == FORMAT_VERSION,
         ValidationError,

@@ -21,7 +21,7 @@ pub use self::calls::{Context, Handoff, Open, RecordResult, Reserve, Unknown, Up
 pub use self::definition::{Apply, Prepare};
 use crate::arguments::Object;
 use crate::error::Result;
-use crate::{Places, Reach, database, files};
+use crate::{PathScope, Places, database, files};
 
 #[derive(Debug)]
 pub struct State {
@@ -35,8 +35,8 @@ impl State {
     pub fn new(places: &Places) -> Self {
         // A session's sources are those in its workspace. A sandbox must not see the user's files.
         let project = match &places.reach {
-            Reach::Within(root) => root,
-            Reach::From(_) => &places.project,
+            PathScope::Within(root) => root,
+            PathScope::From(_) => &places.project,
         };
         Self {
             project: project.clone(),

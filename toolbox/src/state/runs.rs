@@ -4,7 +4,7 @@ use rusqlite::Connection;
 use serde_json::{Value, json};
 
 use super::State;
-use super::calls::{Claim, Context, Handoff, Open, RecordResult, Reserve, Unknown, Update};
+use super::calls::{Context, Handoff, Open, RecordResult, Reserve, Unknown, Update, WriteAccess};
 use super::json::{self, Change};
 use super::store::{Operation, OperationStatus, Run, RunStatus, check_id};
 use crate::error::{ErrorKind, Result, fault, require};
@@ -228,7 +228,7 @@ fn owned(db: &Connection, run_id: &str, owner: &str) -> Result<Run> {
 }
 
 /// The run, if the claim allows a write to it now.
-fn claimed(db: &Connection, claim: &Claim) -> Result<Run> {
+fn claimed(db: &Connection, claim: &WriteAccess) -> Result<Run> {
     let run = owned(db, &claim.run_id, &claim.owner)?;
     require!(
         run.revision == claim.revision,

@@ -16,7 +16,7 @@ use anyhow::{Result, bail};
 use base::exit::Refusal;
 use base::text;
 use checkpoints::job::Artifact;
-use checkpoints::{Foreign, Problems};
+use checkpoints::{ForeignFile, Problems};
 use job::refusal;
 use serde_json::{Value, json};
 
@@ -31,7 +31,7 @@ const KINDS: &str = "give a Ralph prd.json, a Task Master tasks.json, a beads is
                      Markdown checklist, or add --plan to have a planner read it";
 
 /// `None` for text that lists no tasks, which only a planner can make a job of.
-pub fn read(file: &Foreign, tag: Option<&str>) -> Result<Option<TaskList>, Problems> {
+pub fn read(file: &ForeignFile, tag: Option<&str>) -> Result<Option<TaskList>, Problems> {
     let text = file.text();
     let extension = file
         .path()
@@ -69,7 +69,7 @@ pub fn read(file: &Foreign, tag: Option<&str>) -> Result<Option<TaskList>, Probl
     Ok(None)
 }
 
-fn read_json(file: &Foreign, tag: Option<&str>) -> Result<TaskList, Problems> {
+fn read_json(file: &ForeignFile, tag: Option<&str>) -> Result<TaskList, Problems> {
     let whole = 0..file.text().len();
     let mut lines = Vec::new();
     let mut start = 0;
@@ -163,13 +163,13 @@ fn active_tag(tasks: &Path) -> Option<String> {
         .ancestors()
         .nth(2)?
         .join("state.json");
-    let state = Foreign::read(&state).ok()?;
+    let state = ForeignFile::read(&state).ok()?;
     let state = state.json(0..state.text().len()).ok()?;
     state["currentTag"].as_str().map(String::from)
 }
 
-pub fn open(path: &Path) -> Result<Foreign> {
-    Foreign::read(path).map_err(refusal)
+pub fn open(path: &Path) -> Result<ForeignFile> {
+    ForeignFile::read(path).map_err(refusal)
 }
 
 /// None of these files has a place for a check, so every unit gets the same one.

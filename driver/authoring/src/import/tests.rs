@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use checkpoints::Foreign;
+use checkpoints::ForeignFile;
 use serde_json::{Value, json};
 
 use super::TaskList;
@@ -12,14 +12,14 @@ struct Imported {
 }
 
 fn import(text: &str) -> Imported {
-    let file = Foreign::new(Path::new("tasks"), text);
+    let file = ForeignFile::new(Path::new("tasks"), text);
     let mut list = super::read(&file, None).unwrap().unwrap();
     let units = list.take_units();
     Imported { list, units }
 }
 
 fn refusal(text: &str) -> String {
-    let file = Foreign::new(Path::new("tasks"), text);
+    let file = ForeignFile::new(Path::new("tasks"), text);
     super::read(&file, None).err().unwrap().to_string()
 }
 
@@ -209,7 +209,7 @@ fn task_headings_and_spec_kit_phases_are_units() {
 
 #[test]
 fn prose_is_left_to_a_planner() {
-    let file = Foreign::new(Path::new("SPEC.md"), "# Spec\n```\n- [ ] example\n```\n");
+    let file = ForeignFile::new(Path::new("SPEC.md"), "# Spec\n```\n- [ ] example\n```\n");
     assert!(super::read(&file, None).unwrap().is_none());
 }
 
@@ -225,7 +225,7 @@ fn real_task_files_give_the_units_that_they_hold() {
         ("checklist-sections.md", 4, 4),
         ("beads-epic.issues.jsonl", 4, 0),
     ] {
-        let imported = import(Foreign::read(&samples.join(name)).unwrap().text());
+        let imported = import(ForeignFile::read(&samples.join(name)).unwrap().text());
         let found = (
             imported.units.len(),
             imported.shape().matches(":done").count(),

@@ -1,7 +1,7 @@
 //! A clock-out, in the terms in which `driver run` takes a session's claim.
 
 use base::text;
-use checkpoints::journal::Said;
+use checkpoints::journal::AgentReport;
 use checkpoints::ledger::Line;
 use job::account;
 use serde_json::Value;
@@ -45,12 +45,12 @@ pub fn of(call: &Call) -> Told {
     let accounting = call.arguments["accounting"].as_object().cloned();
     let reported = account::from_line(&Line(accounting.unwrap_or_default()));
     Told {
-        said: Said {
+        said: AgentReport {
             summary,
             notes: notes.into_iter().fold(None, joined),
             do_not: list(&patch["do_not"]),
             question,
-            ..Said::default()
+            ..AgentReport::default()
         },
         has_clocked_out: true,
         is_unfinished: matches!(status, "todo" | "in_progress"),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use checkpoints::graph::{Fault, Graph, Node};
+use checkpoints::graph::{Graph, GraphError, Node};
 use checkpoints::report;
 use job::account;
 use job::overview::Overview;
@@ -177,8 +177,13 @@ fn refuse_shape(call: &Call) -> Result<Option<Refused>> {
     ))))
 }
 
-impl From<Vec<Fault>> for Refused {
-    fn from(faults: Vec<Fault>) -> Self {
-        Self(faults.first().map(Fault::to_string).unwrap_or_default())
+impl From<Vec<GraphError>> for Refused {
+    fn from(faults: Vec<GraphError>) -> Self {
+        Self(
+            faults
+                .first()
+                .map(GraphError::to_string)
+                .unwrap_or_default(),
+        )
     }
 }

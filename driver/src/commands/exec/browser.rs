@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use base::terminal;
 use browser::Spec;
-use executors::outcome::{Fault, Outcome};
+use executors::outcome::{ExecResult, Fault};
 use serde::{Deserialize, de};
 use serde_json::{Map, Value};
 
@@ -46,7 +46,7 @@ pub struct Args {
     headed: bool,
 }
 
-pub async fn run(args: Args) -> Result<Outcome, Fault> {
+pub async fn run(args: Args) -> Result<ExecResult, Fault> {
     let (text, name) = match args.actions {
         Some(text) => (text, "--actions".to_owned()),
         None => read_input(args.file.as_deref())?,

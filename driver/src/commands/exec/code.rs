@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use checkpoints::job::{Network, Sandbox};
 use executors::code::Snippet;
-use executors::outcome::{Fault, Outcome};
+use executors::outcome::{ExecResult, Fault};
 use sandbox::OneShot;
 use work::image_progress::ImageProgress;
 
@@ -35,7 +35,7 @@ pub struct Args {
     network: bool,
 }
 
-pub async fn run(args: Args) -> Result<Outcome, Fault> {
+pub async fn run(args: Args) -> Result<ExecResult, Fault> {
     let language = args.lang.parse()?;
     let source = match args.source {
         Some(source) if source != "-" => source,

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use base::exit::Code;
 use base::terminal;
-use executors::outcome::{Fault, FaultKind, Outcome};
+use executors::outcome::{ExecResult, Fault, FaultKind};
 use executors::process::{self, Identity, Sweep};
 
 use super::block_on;
@@ -47,7 +47,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let us = Vec::from_iter(Identity::current());
     Sweep::new(Duration::ZERO, || process::descendants(&us)).finish();
     let outcome = result.unwrap_or_else(|error| Err(out_of_resources(error)));
-    Ok(print(&outcome.unwrap_or_else(Outcome::from)))
+    Ok(print(&outcome.unwrap_or_else(ExecResult::from)))
 }
 
 /// Reports a command line that could not be parsed, as JSON if it was meant for `driver exec`.
@@ -69,7 +69,7 @@ pub fn refuse(error: &clap::Error) -> ExitCode {
     print(&fault.into())
 }
 
-fn print(outcome: &Outcome) -> ExitCode {
+fn print(outcome: &ExecResult) -> ExitCode {
     terminal::json(&outcome.to_json());
     match outcome.fault().map(|fault| fault.kind) {
         None => Code::Done.into(),

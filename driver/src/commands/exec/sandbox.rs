@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use checkpoints::job::{Dockerfile, Env, Image, Memory, Network, Sandbox};
-use executors::outcome::{Fault, Outcome};
+use executors::outcome::{ExecResult, Fault};
 use sandbox::OneShot;
 use work::image_progress::ImageProgress;
 
@@ -47,7 +47,7 @@ pub struct Args {
     pids: Option<u32>,
 }
 
-pub async fn run(args: Args) -> Result<Outcome, Fault> {
+pub async fn run(args: Args) -> Result<ExecResult, Fault> {
     let command = match args.command {
         Some(command) if command != "-" => command,
         _ => read_input(None)?.0,

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::Result;
 use base::exit::Refusal;
 use base::files;
-use checkpoints::journal::{Outcome, Said, Session};
+use checkpoints::journal::{AgentReport, Outcome, Session};
 use repo::git;
 use repo::workspace::clone;
 
@@ -63,7 +63,7 @@ pub fn note(session: &mut Session) {
         session.outcome = Outcome::Interrupted;
         session.failure = None;
         // Its words describe work that the next session will not find.
-        session.said = Said::default();
+        session.said = AgentReport::default();
     }
 }
 

@@ -14,7 +14,7 @@ use base::runtime::{block_on, stop_signal};
 use job::{Paths, Project};
 use serde_json::Value;
 use toolbox::skills::{Run, Skills};
-use toolbox::{Places, Reach};
+use toolbox::{PathScope, Places};
 
 use crate::own_program;
 
@@ -25,7 +25,7 @@ pub fn here() -> Result<Places> {
     Ok(Places {
         // Every agent's session has this variable.
         is_for_agent: env::var_os("DRIVER_RESULT").is_some(),
-        ..places(checkout.unwrap_or(&folder), Reach::From(folder.clone()))?
+        ..places(checkout.unwrap_or(&folder), PathScope::From(folder.clone()))?
     })
 }
 
@@ -33,7 +33,7 @@ pub fn here() -> Result<Places> {
 pub fn for_agent(checkout: &Path, root: &Path) -> Result<Places> {
     Ok(Places {
         is_for_agent: true,
-        ..places(checkout, Reach::Within(root.to_owned()))?
+        ..places(checkout, PathScope::Within(root.to_owned()))?
     })
 }
 
@@ -42,7 +42,7 @@ fn for_job(project: &Project) -> Result<Places> {
     for_agent(&project.repo.root, &project.repo.root)
 }
 
-fn places(project: &Path, reach: Reach) -> Result<Places> {
+fn places(project: &Path, reach: PathScope) -> Result<Places> {
     Ok(Places::new(project, reach, own_program()?, Paths::home()?).with_environment())
 }
 

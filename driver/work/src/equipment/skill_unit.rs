@@ -10,7 +10,7 @@ use checkpoints::journal::{Outcome, Session};
 use job::Project;
 use repo::workspace::Workspace;
 use serde::{Deserialize, Serialize};
-use toolbox::skills::{Finished, Replay, Skill, Skills, Task};
+use toolbox::skills::{Replay, RunRecord, Skill, Skills, Task};
 
 use super::{for_job, needs_person};
 use crate::launch::Program;
@@ -123,7 +123,7 @@ pub fn conclude(project: &Project, workspace: &Workspace, unit: &Unit, session: 
         for_job(project),
         session.outcome,
     ) {
-        let _ = Skills::new(&places).record(&Finished {
+        let _ = Skills::new(&places).record(&RunRecord {
             folder: &skill.folder,
             entry: &script.entry,
             args: &call.args,

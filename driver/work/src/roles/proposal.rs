@@ -248,7 +248,7 @@ fn reaches(needs: &HashMap<&str, Vec<&str>>, from: &str, to: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use checkpoints::journal::Said;
+    use checkpoints::journal::AgentReport;
 
     use super::*;
 
@@ -268,9 +268,9 @@ mod tests {
             gate: Some("make".into()),
             ..Settings::default()
         };
-        let said = Said {
+        let said = AgentReport {
             units: proposed.as_array().unwrap().clone(),
-            ..Said::default()
+            ..AgentReport::default()
         };
         let ground = Ground {
             settings: &settings,

@@ -28,13 +28,13 @@ pub(super) async fn read_head(
 }
 
 /// A request to the proxy.
-pub(super) struct Request {
+pub(super) struct ProxyRequest {
     pub target: Target,
     /// `None` for CONNECT.
     pub head_for_server: Option<Vec<u8>>,
 }
 
-impl Request {
+impl ProxyRequest {
     pub fn parse(head: &[u8]) -> Option<Self> {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut headers);

@@ -41,13 +41,13 @@ const RELAY_LIMITS: Limits = Limits {
 };
 
 /// A running relay, and the host's end of it.
-pub(super) struct Link {
+pub(super) struct Relay {
     pub container: String,
     /// Dropping them cuts the sandbox off.
     _tasks: JoinSet<()>,
 }
 
-impl Link {
+impl Relay {
     /// Starts a relay, if the sandbox needs one. Refused hosts are named on `notes`.
     pub async fn open(
         engine: &Engine,

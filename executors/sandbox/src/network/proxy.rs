@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
-use super::http::{Request, read_head};
+use super::http::{ProxyRequest, read_head};
 use super::upstream::Upstream;
 use crate::allow::{HostRule, Target};
 
@@ -26,7 +26,7 @@ pub(super) struct Proxy {
 }
 
 /// Why a connection was not made: an HTTP status, and a line for the client and the log.
-struct Refusal(&'static str, String);
+struct ProxyError(&'static str, String);
 
 impl Proxy {
     pub fn new(
@@ -59,9 +59,9 @@ impl Proxy {
     pub async fn serve(&self, client: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
         let mut client = BufReader::new(client);
         let head = read_head(&mut client).await?;
-        let Some(request) = Request::parse(&head) else {
+        let Some(request) = ProxyRequest::parse(&head) else {
             let text = "this proxy takes CONNECT, or a request for an http:// URL".to_owned();
-            return refuse(client, Refusal("400 Bad Request", text)).await;
+            return refuse(client, ProxyError("400 Bad Request", text)).await;
         };
         let mut server = match self.connect(&request.target).await {
             Ok(server) => server,
@@ -75,7 +75,7 @@ impl Proxy {
         Ok(())
     }
 
-    async fn connect(&self, target: &Target) -> Result<TcpStream, Refusal> {
+    async fn connect(&self, target: &Target) -> Result<TcpStream, ProxyError> {
         // Checked before the name is looked up, since a look-up can carry data out as well.
         if !self.rules.iter().any(|rule| rule.allows(target)) {
             let text = format!("refused {target}: add it to `network.allow` if the work needs it");
@@ -107,18 +107,18 @@ impl Proxy {
         Ok(stream)
     }
 
-    fn refusal(&self, status: &'static str, text: String) -> Refusal {
+    fn refusal(&self, status: &'static str, text: String) -> ProxyError {
         let mut noted = self.noted.lock();
         if noted.len() < MAX_NOTES && noted.insert(text.clone()) {
             let _ = self.notes.send(text.clone());
         }
-        Refusal(status, text)
+        ProxyError(status, text)
     }
 }
 
 async fn refuse(
     mut client: impl AsyncRead + AsyncWrite + Unpin,
-    Refusal(status, text): Refusal,
+    ProxyError(status, text): ProxyError,
 ) -> io::Result<()> {
     let body = format!("driver sandbox: {text}\n");
     let reply = format!(

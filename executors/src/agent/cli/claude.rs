@@ -6,10 +6,10 @@ use checkpoints::usage::Usage;
 use serde_json::Value;
 
 use crate::agent::adapter::Adapter;
+use crate::agent::error::{AgentError, AgentErrorKind, Reset};
 use crate::agent::event::{Event, Lenient, tool_call};
-use crate::agent::fault::{Fault, Kind, Reset};
 use crate::agent::invocation::{Invocation, MCP_SERVER_NAME, Request, tool_rule, utf8};
-use crate::agent::{claim, tally};
+use crate::agent::{claim, usage};
 
 pub(super) const ADAPTER: Adapter = Adapter {
     name: "claude",
@@ -133,8 +133,8 @@ fn system(line: &Value) -> Vec<Event<'_>> {
             };
             let wait = line["retry_delay_ms"].as_f64();
             let reset = wait.map(|ms| Reset::AfterSeconds(ms / 1000.0));
-            let fault = api_fault(code, status, &message).transient();
-            vec![Event::Retrying(fault.with_reset(reset))]
+            let error = api_error(code, status, &message).transient();
+            vec![Event::Retrying(error.with_reset(reset))]
         }
         "permission_denied" => vec![Event::Denied(line["tool_name"].text())],
         "model_fallback" => vec![Event::Model(line["fallback_model"].text())],
@@ -165,12 +165,12 @@ fn assistant(line: &Value) -> Vec<Event<'_>> {
     let from_subagent = line["parent_tool_use_id"].is_string();
     if let Some(code) = line["error"].as_str() {
         let text = message["content"][0]["text"].as_str().unwrap_or(code);
-        let fault = api_fault(code, line["api_error_status"].as_u64(), text);
-        return match fault.kind {
+        let error = api_error(code, line["api_error_status"].as_u64(), text);
+        return match error.kind {
             // The CLI recovers from these, or its result says that it could not.
-            Kind::OutOfRoom | Kind::Failed => vec![Event::Note(text)],
+            AgentErrorKind::OutOfRoom | AgentErrorKind::Failed => vec![Event::Note(text)],
             _ if from_subagent => vec![Event::Note(text)],
-            _ => vec![Event::Rejected(fault)],
+            _ => vec![Event::Rejected(error)],
         };
     }
     let mut events = vec![call(line, message)];
@@ -193,8 +193,8 @@ fn limit(info: &Value) -> Event<'_> {
     if info["isUsingOverage"] == true {
         Event::Overage { until }
     } else if info["status"] == "rejected" {
-        let fault = Fault::new(Kind::RateLimited, "the usage limit is reached");
-        Event::Rejected(fault.with_reset(until.map(Reset::At)))
+        let error = AgentError::new(AgentErrorKind::RateLimited, "the usage limit is reached");
+        Event::Rejected(error.with_reset(until.map(Reset::At)))
     } else {
         Event::Allowed
     }
@@ -207,7 +207,7 @@ fn result(line: &Value) -> Vec<Event<'_>> {
     let models: Vec<_> = models
         .map(|(name, used)| (name, model_usage(used)))
         .collect();
-    let total = models.iter().map(|(_, usage)| *usage).reduce(tally::sum);
+    let total = models.iter().map(|(_, usage)| *usage).reduce(usage::sum);
     events.push(Event::Total(Usage {
         cost_usd: line["total_cost_usd"].dollars(),
         ..total.unwrap_or_else(|| api_usage(&line["usage"]))
@@ -237,27 +237,29 @@ fn result(line: &Value) -> Vec<Event<'_>> {
     events.push(Event::Failed(
         match (subtype, line["terminal_reason"].text()) {
             ("error_max_turns" | "error_max_budget_usd", _) | (_, "prompt_too_long") => {
-                Fault::new(Kind::OutOfRoom, message)
+                AgentError::new(AgentErrorKind::OutOfRoom, message)
             }
-            (_, "aborted_tools" | "aborted_streaming") => Fault::new(Kind::Failed, "interrupted"),
+            (_, "aborted_tools" | "aborted_streaming") => {
+                AgentError::new(AgentErrorKind::Failed, "interrupted")
+            }
             (_, reason) if reason == "api_error" || status.is_some() => {
-                Fault::from_api(status, message)
+                AgentError::from_api(status, message)
             }
             // Here the text may be the agent's own.
-            _ => Fault::new(Kind::Failed, message),
+            _ => AgentError::new(AgentErrorKind::Failed, message),
         },
     ));
     events
 }
 
-fn api_fault(code: &str, status: Option<u64>, message: &str) -> Fault {
+fn api_error(code: &str, status: Option<u64>, message: &str) -> AgentError {
     let kind = match code {
-        "rate_limit" => Kind::RateLimited,
-        "server_error" | "overloaded" => Kind::Unavailable,
-        "authentication_failed" | "billing_error" | "model_not_found" => Kind::Refused,
-        _ => return Fault::from_api(status, message),
+        "rate_limit" => AgentErrorKind::RateLimited,
+        "server_error" | "overloaded" => AgentErrorKind::Unavailable,
+        "authentication_failed" | "billing_error" | "model_not_found" => AgentErrorKind::Refused,
+        _ => return AgentError::from_api(status, message),
     };
-    Fault::new(kind, message)
+    AgentError::new(kind, message)
 }
 
 fn api_usage(usage: &Value) -> Usage {

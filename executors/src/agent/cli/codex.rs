@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use crate::agent::adapter::Adapter;
 use crate::agent::claim;
+use crate::agent::error::{AgentError, AgentErrorKind};
 use crate::agent::event::{self, Event, Lenient};
-use crate::agent::fault::{Fault, Kind};
 use crate::agent::invocation::{
     Invocation, MCP_SERVER_NAME, McpServer, Request, at, toml_string, tool_rule, utf8,
 };
@@ -104,8 +104,8 @@ fn events(line: &Value) -> Vec<Event<'_>> {
         "item.completed" => item_completed(item),
         "error" => vec![Event::Retrying(retry(line["message"].text()))],
         "turn.failed" => {
-            let fault = Fault::from_api(None, line["error"]["message"].text());
-            vec![Event::Failed(fault)]
+            let error = AgentError::from_api(None, line["error"]["message"].text());
+            vec![Event::Failed(error)]
         }
         "turn.completed" => vec![
             Event::Total(usage(&line["usage"])),
@@ -115,14 +115,14 @@ fn events(line: &Value) -> Vec<Event<'_>> {
     }
 }
 
-fn retry(message: &str) -> Fault {
+fn retry(message: &str) -> AgentError {
     // A proxy that refuses WebSockets says nothing of the login: Codex falls back to HTTPS.
     if message.contains("url: ws") {
-        Fault::new(Kind::Unavailable, message)
+        AgentError::new(AgentErrorKind::Unavailable, message)
     } else if message.starts_with("Reconnecting") {
-        Fault::from_api(None, message).transient()
+        AgentError::from_api(None, message).transient()
     } else {
-        Fault::from_api(None, message)
+        AgentError::from_api(None, message)
     }
 }
 

@@ -9,8 +9,8 @@ use checkpoints::usage::Usage;
 use serde_json::{Value, json};
 
 use crate::agent::adapter::Adapter;
+use crate::agent::error::{AgentError, AgentErrorKind};
 use crate::agent::event::{Event, Lenient, tool_call};
-use crate::agent::fault::{Fault, Kind};
 use crate::agent::invocation::{
     Invocation, MCP_SERVER_NAME, Request, at, set, settings_object, toml_string, tool_rule, utf8,
 };
@@ -197,33 +197,37 @@ fn result(line: &Value) -> Vec<Event<'_>> {
     events.push(
         match (line["status"].text(), line["error"]["type"].text()) {
             ("success", _) => Event::Finished { answer: None },
-            (_, "FatalTurnLimitedError") => Event::Failed(Fault::new(Kind::OutOfRoom, message)),
-            _ if message.starts_with("[API Error") => Event::Failed(Fault::from_api(None, message)),
-            _ => Event::Failed(Fault::new(Kind::Failed, message)),
+            (_, "FatalTurnLimitedError") => {
+                Event::Failed(AgentError::new(AgentErrorKind::OutOfRoom, message))
+            }
+            _ if message.starts_with("[API Error") => {
+                Event::Failed(AgentError::from_api(None, message))
+            }
+            _ => Event::Failed(AgentError::new(AgentErrorKind::Failed, message)),
         },
     );
     events
 }
 
 /// Retries show only on stderr.
-fn retry_on_stderr(line: &[u8]) -> Option<Fault> {
+fn retry_on_stderr(line: &[u8]) -> Option<AgentError> {
     let rest = String::from_utf8_lossy(line.strip_prefix(b"Attempt ")?);
     let (number, _) = rest.split_once(" failed")?;
     number.parse::<u32>().ok()?;
-    Some(Fault::from_api(None, &format!("Attempt {rest}")).transient())
+    Some(AgentError::from_api(None, &format!("Attempt {rest}")).transient())
 }
 
 /// After an API error it exits with the HTTP status, of which a byte is left.
-fn classify_by_exit(fault: Fault, exit: Exit) -> Fault {
+fn classify_by_exit(error: AgentError, exit: Exit) -> AgentError {
     const NO_LOGIN: i32 = 41;
     match exit {
-        Exit::Code(NO_LOGIN) => Fault {
-            kind: Kind::Refused,
-            ..fault
+        Exit::Code(NO_LOGIN) => AgentError {
+            kind: AgentErrorKind::Refused,
+            ..error
         },
-        Exit::Code(code @ 145..=255) if fault.message.starts_with("[API Error") => {
-            Fault::from_api(Some(code as u64 + 256), &fault.message).with_reset(fault.reset)
+        Exit::Code(code @ 145..=255) if error.message.starts_with("[API Error") => {
+            AgentError::from_api(Some(code as u64 + 256), &error.message).with_reset(error.reset)
         }
-        _ => fault,
+        _ => error,
     }
 }

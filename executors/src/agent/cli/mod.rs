@@ -15,7 +15,7 @@ use checkpoints::settings::Agent;
 pub(super) use self::codex::Rollout;
 use super::adapter::Adapter;
 use super::claim;
-use super::invocation::{Invocation, Request, Watch};
+use super::invocation::{Invocation, Request, TranscriptSpec};
 
 pub const ADAPTERS: &[Adapter] = &[
     claude::ADAPTER,
@@ -82,10 +82,10 @@ pub fn invocation(agent: &Agent, request: &Request) -> io::Result<Invocation> {
         program: (user.program).unwrap_or_else(|| adapter(agent).program.into()),
         args: Vec::new(),
         env: user.env,
-        watch: Watch {
+        watch: TranscriptSpec {
             agent: agent.clone(),
             sandboxed: request.sandboxed,
-            ..Watch::default()
+            ..TranscriptSpec::default()
         },
     };
     match agent {

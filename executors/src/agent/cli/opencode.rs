@@ -6,8 +6,8 @@ use checkpoints::usage::Usage;
 use serde_json::{Value, json};
 
 use crate::agent::adapter::Adapter;
+use crate::agent::error::{AgentError, AgentErrorKind, Reset};
 use crate::agent::event::{Event, Lenient, tool_call};
-use crate::agent::fault::{Fault, Kind, Reset};
 use crate::agent::invocation::{
     Invocation, MCP_SERVER_NAME, Request, set, settings_object, tool_rule,
 };
@@ -134,7 +134,10 @@ fn step_finish(part: &Value) -> Vec<Event<'_>> {
     };
     let then = match part["reason"].text() {
         "stop" => Event::Finished { answer: None },
-        "length" => Event::Failed(Fault::new(Kind::OutOfRoom, "the reply was cut off")),
+        "length" => Event::Failed(AgentError::new(
+            AgentErrorKind::OutOfRoom,
+            "the reply was cut off",
+        )),
         _ => Event::ToolResult(""),
     };
     vec![call, then]
@@ -144,15 +147,19 @@ fn error(error: &Value) -> Event<'_> {
     let (name, data) = (error["name"].text(), &error["data"]);
     let message = data["message"].as_str().unwrap_or(name);
     Event::Failed(match name {
-        "ContextOverflowError" => return Event::Retrying(Fault::new(Kind::OutOfRoom, message)),
-        "ProviderAuthError" | "ProviderModelNotFoundError" => Fault::new(Kind::Refused, message),
+        "ContextOverflowError" => {
+            return Event::Retrying(AgentError::new(AgentErrorKind::OutOfRoom, message));
+        }
+        "ProviderAuthError" | "ProviderModelNotFoundError" => {
+            AgentError::new(AgentErrorKind::Refused, message)
+        }
         _ => {
             let wait = data["responseHeaders"]["retry-after"].text().parse().ok();
-            let fault = Fault::from_api(data["statusCode"].as_u64(), message)
+            let error = AgentError::from_api(data["statusCode"].as_u64(), message)
                 .with_reset(wait.map(Reset::AfterSeconds));
             match data["isRetryable"].as_bool() {
-                Some(true) => fault.transient(),
-                _ => fault,
+                Some(true) => error.transient(),
+                _ => error,
             }
         }
     })

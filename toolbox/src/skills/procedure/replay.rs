@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-use executors::outcome::{Fault, FaultKind, Outcome};
+use executors::outcome::{ExecResult, Fault, FaultKind};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ use crate::arguments::Object;
 use crate::database::now;
 use crate::error::{Result, fault, require};
 use crate::files;
-use crate::skills::history::{Finished, is_worth_recording};
+use crate::skills::history::{RunRecord, is_worth_recording};
 use crate::skills::{Skills, plain_text};
 
 const HIDDEN: &str = "[hidden]";
@@ -55,7 +55,7 @@ pub struct Replayed {
 }
 
 impl Replayed {
-    fn without_running(outcome: Outcome, question: Option<String>, summary: String) -> Self {
+    fn without_running(outcome: ExecResult, question: Option<String>, summary: String) -> Self {
         Self {
             reply: outcome.with("replayed", false).to_json(),
             question,
@@ -142,14 +142,14 @@ impl Skills {
         })?;
         let question = in_doubt.map(|step| question(&attempt.id, step));
         let summary = hide(&report.summary());
-        let outcome = Outcome::from(report)
+        let outcome = ExecResult::from(report)
             .with("attempt_id", attempt.id)
             .with("replayed", true)
             .with("unknown_outcome", question.clone());
         if is_worth_recording(&outcome) {
             let hidden =
                 |(name, value): (&String, &Value)| (name.clone(), json!(hide(&plain_text(value))));
-            self.record(&Finished {
+            self.record(&RunRecord {
                 folder: &skill.folder,
                 entry: CAPABILITY_FILE,
                 args: &replay.inputs.iter().map(hidden).collect(),
@@ -272,7 +272,7 @@ impl Attempt {
             if done {
                 let summary = format!("The steps were done in {id}, and are not repeated.");
                 return Replayed::without_running(
-                    Outcome::success().with("attempt_id", id),
+                    ExecResult::success().with("attempt_id", id),
                     None,
                     summary,
                 );
@@ -281,7 +281,7 @@ impl Attempt {
                 "The outcome of an earlier run with these inputs is unknown.",
                 question(&id, step as usize),
             );
-            let outcome = Outcome::from(Fault::new(FaultKind::BadCall, reason, &question));
+            let outcome = ExecResult::from(Fault::new(FaultKind::BadCall, reason, &question));
             let outcome = outcome
                 .with("attempt_id", id)
                 .with("unknown_outcome", &*question);

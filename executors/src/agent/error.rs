@@ -12,7 +12,7 @@ use super::text::{clip, pattern, plain};
 const MAX_MESSAGE_BYTES: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum AgentErrorKind {
     RateLimited,
     Unavailable,
     Refused,
@@ -30,21 +30,21 @@ pub(super) enum Reset {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Fault {
-    pub kind: Kind,
+pub(super) struct AgentError {
+    pub kind: AgentErrorKind,
     pub message: String,
     pub reset: Option<Reset>,
 }
 
 /// The first kind whose words match wins.
-static WORDS: LazyLock<[(Kind, Regex); 4]> = LazyLock::new(|| {
+static WORDS: LazyLock<[(AgentErrorKind, Regex); 4]> = LazyLock::new(|| {
     [
         (
-            Kind::OutOfRoom,
+            AgentErrorKind::OutOfRoom,
             "ran out of room|prompt is too long|context.(window|length)|input token count.*exceeds",
         ),
         (
-            Kind::Refused,
+            AgentErrorKind::Refused,
             "credit balance|insufficient.(quota|balance|credits|funds)|out of credits\
              |^quota exceeded. check your plan|missing environment variable|not logged in\
              |api key (not valid|expired)|(invalid|incorrect) (api key|credentials)\
@@ -52,11 +52,11 @@ static WORDS: LazyLock<[(Kind, Regex); 4]> = LazyLock::new(|| {
              |model.{0,60}(not found|does not exist|is not supported)",
         ),
         (
-            Kind::RateLimited,
+            AgentErrorKind::RateLimited,
             "rate.limit|usage limit|too many requests|quota|resource.exhausted",
         ),
         (
-            Kind::Unavailable,
+            AgentErrorKind::Unavailable,
             "overloaded|high demand|at capacity|unavailable|timed out|timeout|fetch failed\
              |connection (failed|refused|reset|error)|stream disconnected|error sending request\
              |unable to connect|econnre|enotfound|internal server error",
@@ -65,8 +65,8 @@ static WORDS: LazyLock<[(Kind, Regex); 4]> = LazyLock::new(|| {
     .map(|(kind, words)| (kind, pattern(&format!("(?i){words}"))))
 });
 
-impl Fault {
-    pub fn new(kind: Kind, message: &str) -> Self {
+impl AgentError {
+    pub fn new(kind: AgentErrorKind, message: &str) -> Self {
         let message = clip(plain(message).trim(), MAX_MESSAGE_BYTES);
         let reset = reset_in(&message);
         Self {
@@ -79,27 +79,29 @@ impl Fault {
     /// Classes a provider's error by its HTTP status, and by its words where that leaves doubt.
     pub fn from_api(status: Option<u64>, message: &str) -> Self {
         static STATUS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\bstatus:? ([45]\d\d)\b"));
-        let mut fault = Self::new(Kind::Failed, message);
-        let status = status.or_else(|| STATUS.captures(&fault.message)?[1].parse().ok());
+        let mut error = Self::new(AgentErrorKind::Failed, message);
+        let status = status.or_else(|| STATUS.captures(&error.message)?[1].parse().ok());
         let matching = WORDS
             .iter()
-            .find(|(_, words)| words.is_match(&fault.message));
+            .find(|(_, words)| words.is_match(&error.message));
         let by_words = matching.map(|(kind, _)| *kind);
-        fault.kind = match (status, by_words) {
+        error.kind = match (status, by_words) {
             // An empty balance comes as a 400 from one provider and as a 429 from another.
-            (Some(401..=404), _) | (Some(400 | 429), Some(Kind::Refused)) => Kind::Refused,
-            (Some(429), _) => Kind::RateLimited,
-            (Some(408 | 500..), _) => Kind::Unavailable,
-            (Some(413), _) => Kind::OutOfRoom,
-            (_, by_words) => by_words.unwrap_or(Kind::Failed),
+            (Some(401..=404), _) | (Some(400 | 429), Some(AgentErrorKind::Refused)) => {
+                AgentErrorKind::Refused
+            }
+            (Some(429), _) => AgentErrorKind::RateLimited,
+            (Some(408 | 500..), _) => AgentErrorKind::Unavailable,
+            (Some(413), _) => AgentErrorKind::OutOfRoom,
+            (_, by_words) => by_words.unwrap_or(AgentErrorKind::Failed),
         };
-        fault
+        error
     }
 
     /// For an error that the CLI retries: whatever else it is, it is not the unit's fault.
     pub fn transient(mut self) -> Self {
-        if self.kind == Kind::Failed {
-            self.kind = Kind::Unavailable;
+        if self.kind == AgentErrorKind::Failed {
+            self.kind = AgentErrorKind::Unavailable;
         }
         self
     }
@@ -112,14 +114,14 @@ impl Fault {
     pub fn into_ending(self, now: &ZonedDateTime) -> Ending {
         let message = self.message;
         match self.kind {
-            Kind::RateLimited => Ending::RateLimited {
+            AgentErrorKind::RateLimited => Ending::RateLimited {
                 resets_at: self.reset.and_then(|reset| reset.epoch_seconds(now)),
                 message,
             },
-            Kind::Unavailable => Ending::Unavailable { message },
-            Kind::Refused => Ending::Refused { message },
-            Kind::OutOfRoom => Ending::OutOfRoom { message },
-            Kind::Failed => Ending::Failed { message },
+            AgentErrorKind::Unavailable => Ending::Unavailable { message },
+            AgentErrorKind::Refused => Ending::Refused { message },
+            AgentErrorKind::OutOfRoom => Ending::OutOfRoom { message },
+            AgentErrorKind::Failed => Ending::Failed { message },
         }
     }
 }

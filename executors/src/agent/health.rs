@@ -1,7 +1,7 @@
 //! How a session is going, judged from its events alone.
 
+use super::error::{AgentError, AgentErrorKind, Reset};
 use super::event::Event;
-use super::fault::{Fault, Kind, Reset};
 
 /// A first refusal may only mean that a token has to be renewed.
 const REFUSALS: u32 = 2;
@@ -11,20 +11,20 @@ const OVERFLOWS: u32 = 3;
 const MAX_WAIT_SECONDS: f64 = 90.0;
 
 #[derive(Default)]
-pub(super) struct Verdict {
+pub(super) struct SessionHealth {
     /// What the CLI's last end event said.
-    end: Option<Result<(), Fault>>,
+    end: Option<Result<(), AgentError>>,
     /// An error that the CLI was retrying, with no answer from the model since.
-    retrying: Option<Fault>,
+    retrying: Option<AgentError>,
     /// The provider's last rejection. It explains a later failure even if other output came between.
-    rejected: Option<Fault>,
+    rejected: Option<AgentError>,
     answered_since_rejection: bool,
     refusals: u32,
     overflows: u32,
-    given_up: Option<Fault>,
+    given_up: Option<AgentError>,
 }
 
-impl Verdict {
+impl SessionHealth {
     pub fn see(&mut self, event: &Event) {
         match event {
             Event::Started => self.end = None,
@@ -36,21 +36,21 @@ impl Verdict {
             }
             Event::Allowed | Event::Overage { .. } => {
                 self.rejected
-                    .take_if(|fault| fault.kind == Kind::RateLimited);
+                    .take_if(|error| error.kind == AgentErrorKind::RateLimited);
             }
-            Event::Retrying(fault) => self.retry(fault),
-            Event::Rejected(fault) => {
-                self.rejected = Some(self.with_known_reset(fault));
+            Event::Retrying(error) => self.retry(error),
+            Event::Rejected(error) => {
+                self.rejected = Some(self.with_known_reset(error));
                 self.answered_since_rejection = false;
             }
-            Event::Failed(fault) => self.end = Some(Err(self.with_known_reset(fault))),
+            Event::Failed(error) => self.end = Some(Err(self.with_known_reset(error))),
             Event::Finished { .. } => self.end = Some(Ok(())),
             _ => {}
         }
     }
 
-    pub fn give_up(&mut self, fault: Fault) {
-        self.given_up.get_or_insert(fault);
+    pub fn give_up(&mut self, error: AgentError) {
+        self.given_up.get_or_insert(error);
     }
 
     pub fn hopeless(&self) -> bool {
@@ -62,20 +62,20 @@ impl Verdict {
     }
 
     /// `None` when the stream broke off and nothing in it says why.
-    pub fn outcome(&self) -> Option<Result<(), Fault>> {
-        let fault = match &self.end {
+    pub fn outcome(&self) -> Option<Result<(), AgentError>> {
+        let error = match &self.end {
             // A compaction's summary ends with the same event as real work, so it is no success.
             Some(Ok(())) if self.overflows >= OVERFLOWS => self.given_up.as_ref(),
             Some(Ok(())) if self.answered_since_rejection => None,
             Some(Ok(())) => self.rejected.as_ref(),
-            Some(Err(fault)) if fault.kind != Kind::Failed => Some(fault),
-            Some(Err(fault)) => Some(self.cause().unwrap_or(fault)),
+            Some(Err(error)) if error.kind != AgentErrorKind::Failed => Some(error),
+            Some(Err(error)) => Some(self.cause().unwrap_or(error)),
             None => Some(self.cause()?),
         };
-        Some(fault.cloned().map_or(Ok(()), Err))
+        Some(error.cloned().map_or(Ok(()), Err))
     }
 
-    fn cause(&self) -> Option<&Fault> {
+    fn cause(&self) -> Option<&AgentError> {
         let causes = [&self.rejected, &self.given_up, &self.retrying];
         causes.into_iter().flatten().next()
     }
@@ -85,33 +85,40 @@ impl Verdict {
         self.refusals = 0;
         self.answered_since_rejection = true;
         // Once the model has answered, an earlier transient error cannot explain a later failure.
-        (self.rejected).take_if(|fault| !matches!(fault.kind, Kind::RateLimited | Kind::Refused));
+        (self.rejected).take_if(|error| {
+            !matches!(
+                error.kind,
+                AgentErrorKind::RateLimited | AgentErrorKind::Refused
+            )
+        });
     }
 
-    fn retry(&mut self, fault: &Fault) {
-        let useless = match (fault.kind, fault.reset) {
-            (Kind::Refused, _) => {
+    fn retry(&mut self, error: &AgentError) {
+        let useless = match (error.kind, error.reset) {
+            (AgentErrorKind::Refused, _) => {
                 self.refusals = self.refusals.saturating_add(1);
                 self.refusals >= REFUSALS
             }
-            (Kind::OutOfRoom, _) => {
+            (AgentErrorKind::OutOfRoom, _) => {
                 self.overflows = self.overflows.saturating_add(1);
                 self.overflows >= OVERFLOWS
             }
-            (Kind::RateLimited, Some(Reset::AfterSeconds(wait))) => wait > MAX_WAIT_SECONDS,
+            (AgentErrorKind::RateLimited, Some(Reset::AfterSeconds(wait))) => {
+                wait > MAX_WAIT_SECONDS
+            }
             _ => false,
         };
         if useless {
-            self.give_up(fault.clone());
+            self.give_up(error.clone());
         }
-        self.retrying = Some(fault.clone());
+        self.retrying = Some(error.clone());
     }
 
     /// The line that has a limit's reset comes before the one that has its message.
-    fn with_known_reset(&self, fault: &Fault) -> Fault {
+    fn with_known_reset(&self, error: &AgentError) -> AgentError {
         let known = (self.rejected.iter().chain(&self.retrying))
-            .filter(|earlier| earlier.kind == fault.kind)
+            .filter(|earlier| earlier.kind == error.kind)
             .find_map(|earlier| earlier.reset);
-        fault.clone().with_reset(known)
+        error.clone().with_reset(known)
     }
 }

@@ -11,7 +11,7 @@ const OPEN_CALLS: usize = 64;
 const MAX_ID_BYTES: usize = 128;
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct UsageCounter {
     settled: Usage,
     open: VecDeque<Call>,
 }
@@ -22,7 +22,7 @@ struct Call {
     usage: Usage,
 }
 
-impl Tally {
+impl UsageCounter {
     pub fn usage(&self) -> Usage {
         let calls = self.open.iter();
         calls.fold(self.settled, |total, call| sum(total, call.usage))
