@@ -139,6 +139,21 @@ fn what_cannot_be_read_is_named() {
 }
 
 #[test]
+fn a_workbook_that_unpacks_past_the_limit_is_refused() {
+    let mut bytes = workbook("<sheetData/>");
+    // The last member's entry in the ZIP directory has its unpacked size at offset 24.
+    let entry = bytes
+        .windows(4)
+        .rposition(|it| it == b"PK\x01\x02")
+        .unwrap();
+    bytes[entry + 24..entry + 28].copy_from_slice(&(257_u32 << 20).to_le_bytes());
+    assert_eq!(
+        parse_here(&bytes).unwrap_err(),
+        "it unpacks to more than 256 MiB"
+    );
+}
+
+#[test]
 fn a_reader_that_hangs_or_dies_gives_an_error() {
     for (script, limit, why) in [
         ("sleep 600", 50, "not read within"),
