@@ -7,6 +7,7 @@ pub mod crash;
 pub mod digest;
 pub mod encoding;
 pub mod exit;
+pub mod failure;
 pub mod files;
 pub mod id;
 pub mod runtime;

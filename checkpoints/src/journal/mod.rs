@@ -198,15 +198,6 @@ impl Journal {
         )
     }
 
-    /// Whether a session's work is still in this workspace, and nowhere else.
-    pub fn is_uncollected(&self, workspace: usize, sandboxed: bool) -> Result<bool> {
-        let started = "SELECT record FROM sessions WHERE record ->> '$.stage' = 'started'";
-        let started: Vec<Session> = self.records(started, [])?;
-        Ok(started
-            .iter()
-            .any(|session| session.workspace == Some(workspace) && session.sandboxed == sandboxed))
-    }
-
     pub fn add_check(&self, check: &CheckRun) -> Result<()> {
         self.write(Durability::Lazy, |connection| {
             let values = params![

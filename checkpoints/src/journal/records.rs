@@ -1,5 +1,6 @@
 //! What the journal stores. A new field needs a default, so that older journals still open.
 
+pub use base::failure::{Failure, FailureKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -148,28 +149,6 @@ pub struct KeptWork {
 pub struct LeftOut {
     pub path: String,
     pub why: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Failure {
-    pub kind: FailureKind,
-    pub summary: String,
-    pub output: String,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FailureKind {
-    #[default]
-    Session,
-    Timeout,
-    Refused,
-    Conflict,
-    Check,
-    Gate,
-    /// It passes its check, but not by the tests that were there.
-    WeakenedTests,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

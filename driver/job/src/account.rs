@@ -266,25 +266,15 @@ pub struct Tally {
     pub unpriced: u64,
     /// Sessions that landed or failed.
     pub attempts: u32,
-    /// Of the unit's present set of attempts.
-    pub attempts_used: u32,
 }
 
 impl Tally {
-    /// Add a unit's sessions in order.
     pub fn add(&mut self, session: &Session) {
         self.spend = self.spend + spend(session);
         self.unpriced += u64::from(session.agent.is_some() && session.usage.cost_usd.is_none());
         let is_closed = session.stage >= Stage::Closed;
         self.attempts +=
             u32::from(is_closed && matches!(session.outcome, Outcome::Landed | Outcome::Failed));
-        // Only a person opens a blocked or finished unit again, and that starts a new set.
-        let is_over = is_closed && status_after(session) != Status::Todo;
-        self.attempts_used = if is_over {
-            0
-        } else {
-            self.attempts_used + u32::from(session.costs_attempt)
-        };
     }
 
     pub fn of<'a>(sessions: impl IntoIterator<Item = &'a Session>) -> Self {

@@ -74,10 +74,14 @@ pub fn cut_off(session: &mut Session) {
     session.outcome = Outcome::Failed;
     session.costs_attempt = true;
     session.exhausted = true;
-    session.failure = Some(Failure {
+    session.failure = Some(cut_off_failure());
+}
+
+pub fn cut_off_failure() -> Failure {
+    Failure {
         summary: "it was cut off, and may have taken effect in part".into(),
         ..Failure::default()
-    });
+    }
 }
 
 /// Blocks each unit that a runner set out to start, and of which nothing more is known.

@@ -13,11 +13,19 @@ pub mod housekeeping;
 pub mod inspect;
 mod intents;
 pub mod land;
+mod lander;
+mod lease_table;
 pub mod lock;
 mod options;
 pub mod pins;
+mod plan;
 pub mod preflight;
 mod promises;
+mod proposals;
+pub mod readiness;
+mod reasons;
+mod recheck;
+mod records;
 pub mod recover;
 mod rollback;
 pub mod rules;
@@ -25,6 +33,7 @@ pub mod site;
 pub mod staleness;
 mod start;
 pub mod system;
+mod totals;
 
 use std::sync::Arc;
 

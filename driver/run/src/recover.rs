@@ -8,18 +8,19 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::Result;
 use base::exit::Refusal;
 use base::{crash, files, terminal};
-use checkpoints::job::RepoState;
+use checkpoints::job::{Job, RepoState};
 use checkpoints::journal::{Durability, Journal, Outcome, Session, Stage};
 use executors::supervisor::Task;
 use job::refs::HELD;
 use job::{Paths, Project, account, permission, refs};
 use repo::git;
+use scheduler::{Fate, GitFacts, RecordStage};
 use work::session::RECORD_FILE;
 
 use super::books::{Books, DISPUTED, Edit};
 use super::land::{self};
 use super::lock::{self, Lock};
-use super::{intents, rollback, rules};
+use super::{intents, readiness, records, rollback, rules};
 use crate::fleet::sent::{self, Sent};
 
 pub struct Recovered {
@@ -82,7 +83,7 @@ pub fn open(
     if !is_in_doubt {
         books.accept(rules_now(&books))?;
     }
-    replay(project, &mut books, unrecorded, git_has_ended)?;
+    replay(project, paths, &mut books, unrecorded, git_has_ended)?;
     if errand == Errand::No {
         intents::close_unanswered(project, &mut books)?;
     }
@@ -168,9 +169,84 @@ fn align(project: &Project, paths: &Paths, journal: &Journal) -> Result<bool> {
     Ok(is_afresh)
 }
 
+/// Gathers what git and the tasks' folders say of `sessions`, and has the scheduler judge them.
+fn fates(project: &Project, paths: &Paths, job: &Job, sessions: &[Session]) -> Result<Vec<Fate>> {
+    let repo = &project.repo;
+    let mut tips = Vec::from_iter(repo.resolve(&project.reference(HELD))?);
+    if let Some(state) = &job.state.repo {
+        tips.extend(repo.resolve(&format!("refs/heads/{}", state.branch))?);
+    }
+    let ids = readiness::unit_ids(job);
+    let mut facts = GitFacts::default();
+    let mut all = Vec::new();
+    for session in sessions {
+        let mut record = records::of(session, ids.get(session.unit.as_str()).copied());
+        let folder = paths.task(&session.id);
+        if session.stage == Stage::Started
+            && Sent::read(&folder).is_none()
+            && !Task::adopt(folder).has_begun()
+        {
+            record.stage = match session.worker {
+                Some(_) => RecordStage::GivenUp,
+                None => RecordStage::Unlaunched,
+            };
+        }
+        if session.stage < Stage::Closed {
+            if let Some(work) = &record.work
+                && records::oid(work).is_ok_and(|work| repo.objects.has_commit(work))
+            {
+                facts.present.insert(work.clone());
+            }
+            if let Some(Ok(landing)) = record.landing.as_ref().map(records::oid) {
+                for tip in &tips {
+                    if repo.is_ancestor(landing, *tip)? {
+                        facts.landed.insert(records::commit(landing));
+                    }
+                }
+            }
+        }
+        all.push(record);
+    }
+    let units = readiness::outline(job, readiness::state_by_status);
+    Ok(scheduler::recover(&units, &all, &facts))
+}
+
+fn close_as_landed(project: &Project, books: &mut Books, session: &mut Session) -> Result<()> {
+    land::bring_notes_back(&project.repo, session)?;
+    session.outcome = Outcome::Landed;
+    books.close(session)
+}
+
+/// Ends the session if it still runs, and notes what it has cost.
+async fn end_session(paths: &Paths, session: &mut Session) -> Result<()> {
+    if session.stage != Stage::Started {
+        return Ok(());
+    }
+    let folder = paths.task(&session.id);
+    if let Some(sent) = Sent::read(&folder) {
+        sent::recall(std::slice::from_ref(&sent)).await?;
+        let progress = sent.progress();
+        session.usage = progress.usage;
+        session.duration_ms = progress.elapsed_ms;
+        return Ok(());
+    }
+    let mut task = Task::adopt(folder);
+    task.stop();
+    let ended = task.finish().await.ok();
+    let progress = task.progress();
+    session.duration_ms = ended
+        .as_ref()
+        .map_or(progress.elapsed_ms, |it| it.duration_ms);
+    session.usage = ended
+        .and_then(|it| it.report)
+        .map_or(progress.usage, |it| it.usage);
+    Ok(())
+}
+
 /// Finishes what the last run had decided: its verdicts, and the landings that reached the branch.
 fn replay(
     project: &Project,
+    paths: &Paths,
     books: &mut Books,
     unrecorded: Vec<Session>,
     git_has_ended: bool,
@@ -182,13 +258,13 @@ fn replay(
         .map(|state| repo.resolve(&format!("refs/heads/{}", state.branch)))
         .transpose()?
         .flatten();
-    let held = repo.resolve(&project.reference(HELD))?;
+    let fates = fates(project, paths, &books.latest, &unrecorded)?;
     let reaches = |commit: &str, tip: Option<git::Oid>| match (git::oid(commit.as_bytes()), tip) {
         (Ok(commit), Some(tip)) => repo.is_ancestor(commit, tip),
         _ => Ok(false),
     };
     let mut head = state.as_ref().map(|state| state.head_sha.clone());
-    for mut session in unrecorded {
+    for (mut session, fate) in unrecorded.into_iter().zip(fates) {
         let landing = session.landing.clone();
         let is_on_branch = landing
             .as_ref()
@@ -206,9 +282,9 @@ fn replay(
                 repo.undo_half_landing(&state.branch, to, began)?;
             }
         }
-        match (session.stage, &landing) {
-            (Stage::Closed, _) => books.follow_up(&session)?,
-            (_, Some(landing)) if is_on_branch || reaches(&landing.commit, held)? => {
+        match (fate, &landing) {
+            (Fate::Settled, _) => books.follow_up(&session)?,
+            (Fate::Landed, Some(landing)) => {
                 if session.in_place
                     && on_branch.is_some_and(|tip| tip.to_string() == landing.commit)
                     && repo.current_branch()?.as_ref() == state.as_ref().map(|it| &it.branch)
@@ -217,10 +293,9 @@ fn replay(
                         .args(["read-tree", "--reset", &landing.commit])
                         .output()?;
                 }
-                land::bring_notes_back(repo, &session)?;
-                session.outcome = Outcome::Landed;
-                books.close(&mut session)?;
+                close_as_landed(project, books, &mut session)?;
             }
+            // Only a run deals with the others, in `open_sessions`.
             _ => {}
         }
         let recorded = head
@@ -247,62 +322,26 @@ pub async fn open_sessions(
     books: &mut Books,
 ) -> Result<HashMap<String, Session>> {
     let all = books.journal.sessions()?;
-    let latest: HashMap<&str, &str> = all
-        .iter()
-        .map(|session| (session.unit.as_str(), session.id.as_str()))
-        .collect();
-    let job = Arc::clone(&books.latest);
-    let statuses: HashMap<&str, _> = job
-        .units
-        .iter()
-        .map(|unit| (unit.id.as_str(), unit.status))
-        .collect();
+    let fates = fates(project, paths, &books.latest, &all)?;
     let mut open = HashMap::new();
-    for session in all.iter().filter(|session| session.stage < Stage::Closed) {
-        let status = statuses.get(session.unit.as_str());
-        let is_wanted = latest.get(session.unit.as_str()) == Some(&session.id.as_str())
-            && status.is_some_and(|status| {
-                !status.is_terminal() && *status != checkpoints::job::Status::Blocked
-            });
-        let has_its_work = |work: &checkpoints::journal::KeptWork| {
-            git::oid(work.head.as_bytes()).is_ok_and(|head| project.repo.objects.has_commit(head))
-        };
-        let mut task = Task::adopt(paths.task(&session.id));
-        let sent = Sent::read(&paths.task(&session.id));
-        if session.stage == Stage::Started && !task.has_begun() && sent.is_none() {
-            match session.worker {
-                // A person has given up what a worker held, and it has cost all the same.
-                Some(_) => books.close(&mut session.clone())?,
-                None => books.journal.forget([session.id.as_str()])?,
+    for (mut session, fate) in all.into_iter().zip(fates) {
+        match fate {
+            Fate::Settled => {}
+            Fate::Resume => {
+                open.insert(session.unit.clone(), session);
             }
-        } else if is_wanted
-            && (session.stage == Stage::Started || session.work.as_ref().is_some_and(has_its_work))
-        {
-            open.insert(session.unit.clone(), session.clone());
-        } else {
-            let mut session = Session {
-                outcome: Outcome::Dropped,
-                ..session.clone()
-            };
-            if let (Stage::Started, Some(sent)) = (session.stage, sent) {
-                sent::recall(std::slice::from_ref(&sent)).await?;
-                let progress = sent.progress();
-                (session.usage, session.duration_ms) = (progress.usage, progress.elapsed_ms);
-            } else if session.stage == Stage::Started {
-                task.stop();
-                let (ended, progress) = (task.finish().await.ok(), task.progress());
-                session.duration_ms = ended
-                    .as_ref()
-                    .map_or(progress.elapsed_ms, |ended| ended.duration_ms);
-                session.usage = ended
-                    .and_then(|ended| ended.report)
-                    .map_or(progress.usage, |report| report.usage);
+            Fate::Landed => close_as_landed(project, books, &mut session)?,
+            Fate::Forget => books.journal.forget([session.id.as_str()])?,
+            Fate::WriteOff => books.close(&mut session)?,
+            Fate::Abandon => {
+                end_session(paths, &mut session).await?;
+                session.outcome = Outcome::Dropped;
+                books.close(&mut session)?;
             }
-            let unit = job.unit(&session.unit);
-            if is_wanted && unit.is_some_and(|unit| unit.irreversible.is_some()) {
+            Fate::CutOff => {
                 intents::cut_off(&mut session);
+                books.close(&mut session)?;
             }
-            books.close(&mut session)?;
         }
     }
     let kept: HashSet<_> = open

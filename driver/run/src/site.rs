@@ -60,6 +60,7 @@ pub async fn fill(
         protection: Arc::new(Protection::new(project, &[])),
         max_usd: None,
         occupies: false,
+        workspace: None,
         ordered: None,
     };
     let workspace = open(site, &cx);

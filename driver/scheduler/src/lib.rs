@@ -1,4 +1,4 @@
-//! The scheduler: an [`Event`] goes in, and [`Action`]s come out.
+//! Every decision of a run: an [`Event`] goes in, and [`Action`]s come out.
 //!
 //! It does no I/O, reads no clock and draws no random numbers, so the same code runs under the
 //! real driver and under the simulator. It is internal to `shiftwork-driver`: its items may
@@ -10,7 +10,12 @@ mod plan;
 mod protocol;
 mod provider;
 mod queue;
+mod recovery;
+mod unit;
 
 pub use budget::{Limits, Resource, Spend};
 pub use machine::Scheduler;
+pub use plan::{Overlap, free_units};
 pub use protocol::*;
+pub use recovery::{Closing, Fate, GitFacts, Record, RecordStage, recover};
+pub use unit::{Unit, UnitId, UnitKind, UnitState};

@@ -4,7 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
-use crate::{Millis, ProviderId, Spend, Standing, Unit, UnitId};
+use crate::{Millis, ProviderId, Spend, Unit, UnitId, UnitState};
+
+/// Whether two entries of `touches` can name the same file.
+pub type Overlap = fn(&str, &str) -> bool;
 
 /// Sorts the unit with the longest path ahead first.
 pub(crate) type Rank = (Reverse<Millis>, usize, UnitId);
@@ -16,14 +19,42 @@ struct Links {
     path_ahead: Millis,
 }
 
+/// What a unit's sessions have used up. It outlasts a new definition of the unit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Used {
+    /// Of its present set of attempts.
+    pub attempts: u32,
+    /// By sessions that have ended.
+    pub spend: Spend,
+    /// How often a review has sent work back since it last ended or asked a person.
+    pub review_rounds: u32,
+    /// Sessions in a row that ended unfinished.
+    pub unfinished: u32,
+}
+
+/// The units that could be given to an agent now, in the order of `units`. A run starts only
+/// these, and further minds its slots, budgets and waits.
+pub fn free_units(units: Vec<Unit>, overlap: Overlap) -> Vec<UnitId> {
+    let plan = Plan::new(units, false, overlap);
+    let ready = plan.ready().flat_map(|(_, ranks)| ranks);
+    let mut free: Vec<UnitId> = ready.map(|(.., unit)| *unit).collect();
+    free.retain(|unit| !plan.are_files_in_use(*unit));
+    free.sort();
+    free
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     units: Vec<Unit>,
+    used: Vec<Used>,
     links: Vec<Links>,
     /// By provider, so that a paused one's units need not be looked at.
     ready: BTreeMap<Option<ProviderId>, BTreeSet<Rank>>,
+    /// In flight or leased.
+    taken: BTreeSet<UnitId>,
     unfinished: usize,
     by_path: bool,
+    overlap: Overlap,
 }
 
 impl Index<UnitId> for Plan {
@@ -35,9 +66,12 @@ impl Index<UnitId> for Plan {
 }
 
 impl Plan {
-    pub fn new(units: Vec<Unit>, by_path: bool) -> Self {
+    pub fn new(units: Vec<Unit>, by_path: bool, overlap: Overlap) -> Self {
         let mut plan = Self {
+            used: vec![Used::default(); units.len()],
             units,
+            taken: BTreeSet::new(),
+            overlap,
             links: Vec::new(),
             ready: BTreeMap::new(),
             unfinished: 0,
@@ -62,37 +96,53 @@ impl Plan {
             .map(|(provider, ranks)| (*provider, ranks))
     }
 
+    pub fn leased(&self) -> impl Iterator<Item = UnitId> {
+        let taken = self.taken.iter().copied();
+        taken.filter(|unit| self[*unit].state == UnitState::Leased)
+    }
+
+    /// Whether a unit that is in flight or leased touches the same files.
+    pub fn are_files_in_use(&self, id: UnitId) -> bool {
+        self[id].touches.iter().any(|ours| {
+            let mut in_use = self.taken.iter().flat_map(|other| &self[*other].touches);
+            in_use.any(|theirs| (self.overlap)(ours, theirs))
+        })
+    }
+
+    pub fn used(&self, id: UnitId) -> Used {
+        self.used[id.0]
+    }
+
+    pub fn used_mut(&mut self, id: UnitId) -> &mut Used {
+        &mut self.used[id.0]
+    }
+
+    /// A redefined unit keeps its state, unless the change brings it into the run.
     pub fn update(&mut self, changes: Vec<(UnitId, Unit)>) {
         for (id, unit) in changes {
             match self.units.get_mut(id.0) {
-                Some(old) if matches!(old.standing, Standing::Working | Standing::Proving) => {}
-                Some(old) => *old = unit,
+                Some(old) if old.state.is_in_flight() => {}
+                Some(old) if old.state == UnitState::Skipped => *old = unit,
+                Some(old) => {
+                    *old = Unit {
+                        state: old.state,
+                        ..unit
+                    }
+                }
                 None => self.units.push(unit),
             }
         }
+        self.used.resize(self.units.len(), Used::default());
         self.link();
     }
 
-    pub fn add_dependency(&mut self, id: UnitId, dependency: UnitId) {
-        self.units[id.0].depends_on.push(dependency);
-        self.link();
-    }
-
-    pub fn charge(&mut self, id: UnitId, spend: Spend) {
-        self.units[id.0].spent = self[id].spent + spend;
-    }
-
-    pub fn set_attempts_used(&mut self, id: UnitId, attempts: u32) {
-        self.units[id.0].attempts_used = attempts;
-    }
-
-    /// The one place where a unit's standing changes.
-    pub fn set(&mut self, id: UnitId, standing: Standing) {
-        let old = std::mem::replace(&mut self.units[id.0].standing, standing);
+    /// The one place where a unit's state changes.
+    pub fn set(&mut self, id: UnitId, state: UnitState) {
+        let old = std::mem::replace(&mut self.units[id.0].state, state);
         self.refresh(id);
-        self.unfinished += usize::from(old == Standing::Finished);
-        self.unfinished -= usize::from(standing == Standing::Finished);
-        let step = match (old.holds_dependants_up(), standing.holds_dependants_up()) {
+        self.unfinished += usize::from(old.is_finished());
+        self.unfinished -= usize::from(state.is_finished());
+        let step = match (old.holds_dependants_up(), state.holds_dependants_up()) {
             (false, true) => 1,
             (true, false) => -1,
             _ => return,
@@ -105,14 +155,20 @@ impl Plan {
     }
 
     fn refresh(&mut self, id: UnitId) {
-        let (unit, links) = (&self.units[id.0], &self.links[id.0]);
+        let unit = &self.units[id.0];
+        let links = &self.links[id.0];
+        if unit.state.is_in_flight() || unit.state == UnitState::Leased {
+            self.taken.insert(id);
+        } else {
+            self.taken.remove(&id);
+        }
         let rank = (
             Reverse(if self.by_path { links.path_ahead } else { 0 }),
             unit.order,
             id,
         );
         let ready = self.ready.entry(unit.provider).or_default();
-        if unit.standing == Standing::Open && links.unfinished_dependencies == 0 {
+        if unit.state == UnitState::Open && links.unfinished_dependencies == 0 {
             ready.insert(rank);
         } else {
             ready.remove(&rank);
@@ -123,10 +179,10 @@ impl Plan {
         self.links = vec![Links::default(); self.units.len()];
         self.unfinished = 0;
         for (id, unit) in self.ids().zip(&self.units) {
-            self.unfinished += usize::from(unit.standing != Standing::Finished);
+            self.unfinished += usize::from(!unit.state.is_finished());
             for &dependency in &unit.depends_on {
                 self.links[dependency.0].dependants.push(id);
-                let open = self.units[dependency.0].standing.holds_dependants_up();
+                let open = self.units[dependency.0].state.holds_dependants_up();
                 self.links[id.0].unfinished_dependencies += usize::from(open);
             }
         }
@@ -137,7 +193,7 @@ impl Plan {
 
     /// Works back from the units that nothing open depends on.
     fn measure_paths(&mut self) {
-        let is_open = |id: &UnitId| self.units[id.0].standing != Standing::Finished;
+        let is_open = |id: &UnitId| !self.units[id.0].state.is_finished();
         let mut unmeasured: Vec<usize> = self
             .links
             .iter()

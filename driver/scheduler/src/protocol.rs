@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::{Limits, Resource, Spend};
+pub use base::failure::{Failure, FailureKind};
+
+use crate::{Limits, Overlap, Record, Resource, Spend, Unit, UnitId};
 
 /// Milliseconds since the epoch, or a span of them.
 pub type Millis = u64;
-
-/// A unit's place in the list that the scheduler was given. A unit has one session at a time, so
-/// this names its session too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct UnitId(pub usize);
 
 /// Whoever serves a unit's model. Its limits hold for all its units at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,94 +26,61 @@ pub struct Config {
     pub jobs: usize,
     pub verify_jobs: usize,
     pub max_attempts: u32,
+    /// How often a review may send work back before a person is asked.
+    pub max_review_rounds: u32,
     pub limits: Limits,
     pub deadline: Option<Millis>,
     pub has_gate: bool,
     /// Sessions share the user's checkout, so one unit's changes keep all others out.
     pub in_place: bool,
-    /// Whether two entries of `touches` can name the same file: the rule that the plan is made by.
-    pub overlap: fn(&str, &str) -> bool,
+    pub scope: Scope,
+    pub overlap: Overlap,
+}
+
+/// What a run is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Job,
+    /// It proves and lands what outside agents have handed in, and starts no session of its own.
+    HandIns,
 }
 
 /// Where a run starts from.
 #[derive(Clone, Debug)]
 pub struct Start {
     pub units: Vec<Unit>,
+    /// The most units that can ever run at once.
+    pub width: usize,
+    /// The job's sessions, oldest first. [`recover`](crate::recover) has left the open ones.
+    pub history: Vec<Record>,
     pub tip: Commit,
     /// False while the gate is red with permission.
     pub gate_binds: bool,
-    /// By all sessions but the open ones, which report for themselves.
-    pub spent: Spend,
     /// No session starts before [`Event::WaitOver`].
     pub waiting: bool,
     /// Pauses that an earlier run learnt of.
     pub paused: Vec<(ProviderId, Millis)>,
     /// In place: the unit whose changes lie in the checkout.
     pub occupant: Option<UnitId>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Unit {
-    pub depends_on: Vec<UnitId>,
-    /// `None` for a unit that needs no model.
-    pub provider: Option<ProviderId>,
-    pub touches: Vec<String>,
-    pub estimate: Millis,
-    /// Breaks ties, and is the whole order when `jobs` is 1.
-    pub order: usize,
-    pub may_leave_gate_red: bool,
-    /// Its first attempt is its last.
-    pub is_single_shot: bool,
-    pub limits: Limits,
-    pub standing: Standing,
-    pub attempts_used: u32,
-    pub spent: Spend,
-}
-
-/// What is true of a unit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Standing {
-    /// It needs a session, once its dependencies have finished.
-    #[default]
-    Open,
-    /// A session runs, or has ended and was not heard of yet.
-    Working,
-    /// Its work is in the merge queue.
-    Proving,
-    /// Done or dropped.
-    Finished,
-    /// It has asked a question.
-    Asking,
-    /// Its agent found the work there already. It waits for a person, and nothing waits for it.
-    Unneeded,
-    /// It needs a permission that the job does not give.
-    Held,
-    Exhausted,
-    /// It is not part of this run.
-    Skipped,
-}
-
-impl Standing {
-    pub fn holds_dependants_up(self) -> bool {
-        !matches!(self, Self::Finished | Self::Unneeded)
-    }
+    /// How many more units planners may add.
+    pub planning_allowance: usize,
 }
 
 #[derive(Clone, Debug)]
 pub enum Event {
     /// Only time has passed: see [`Scheduler::next_wake`](crate::Scheduler::next_wake).
     Tick,
+    /// Answers [`Action::Start`] when no session came of it.
+    StartDeclined {
+        unit: UnitId,
+        why: Declined,
+    },
     /// A running session's total so far. Send one as it begins, to start its clock.
     Spent {
         unit: UnitId,
         spend: Spend,
     },
-    SessionEnded {
-        unit: UnitId,
-        outcome: Outcome,
-        spend: Spend,
-        left_changes: bool,
-    },
+    SessionEnded(SessionEnd),
     /// The provider works, but should not be used before `until`.
     Pause {
         provider: ProviderId,
@@ -132,50 +96,115 @@ pub enum Event {
         ticket: Ticket,
         result: Result<(), Failure>,
     },
+    /// Answers them instead if the check failed, and the gate fails on their `suspect_tip` too.
+    TipRed {
+        ticket: Ticket,
+    },
     Landed,
-    /// The branch was not where the landing expected it, but at `tip`.
-    NotLanded {
-        tip: Commit,
-    },
-    /// Someone else moved the branch. Ignored during a landing, which finds out for itself.
-    TipMoved {
-        tip: Commit,
-    },
-    /// A failure that can be repaired is answered with `Planned` or `Reopened` instead.
+    /// The landing did not happen: someone had moved the branch, or there was an error.
+    NotLanded(Option<ForeignMove>),
+    /// Ignored during a landing, which finds out for itself.
+    TipMoved(ForeignMove),
     Rechecked {
         ticket: Ticket,
-        passed: bool,
+        checks: Vec<FinalCheck>,
+        /// A person has dropped a repair of these very failures.
+        repair_was_dropped: bool,
     },
     WaitOver,
-    /// New units, numbered on from the last, and new definitions of units that have no session.
-    Planned(Vec<(UnitId, Unit)>),
+    Planned {
+        /// New units, numbered on from the last, and new definitions of units with no session.
+        units: Vec<(UnitId, Unit)>,
+        /// See [`Start::width`]. It never shrinks.
+        width: usize,
+    },
     /// The unit gets a fresh set of attempts.
     Reopened(UnitId),
     Dropped(UnitId),
-    /// Answers [`Action::Start`] with no session: someone outside the run has the unit, or the
-    /// run is stopping.
-    Lent(UnitId),
-    /// A lent unit is free again.
-    Returned(UnitId),
-    /// Its holder has work for it. It is answered with [`Action::Start`], if the unit is open.
-    HandedIn(UnitId),
-    /// Start no more sessions, but see the running ones through.
-    Drain,
-    /// End everything now, keeping all work.
-    Abort,
+    /// All the leases that hold a unit now.
+    Leases(Vec<(UnitId, LeaseState)>),
+    Stop(StopCause),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Declined {
+    /// An agent outside the run has the unit.
+    Leased,
+    /// The run or the session was stopped before the session could begin.
+    Stopped,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaseState {
+    InForce,
+    /// Its holder has left work to prove.
+    HandedIn,
+}
+
+/// Something outside the scheduler that ends a run. The scheduler decides how.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopCause {
+    Signal,
+    Error,
+    /// Under CI: another trigger has the job, or could take it any moment.
+    ClaimLost,
+    /// Under CI: the remote takes no more work.
+    RemoteRefuses,
+    /// The job file has a question that belongs to no unit.
+    JobQuestion,
+    /// A session could not be had, for a reason that a person can mend.
+    SessionUnavailable,
+}
+
+/// Someone else's move of the branch, compared with the tip that the scheduler knows.
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ForeignMove {
+    pub tip: Commit,
+    pub is_fast_forward: bool,
+    /// The protected files that it changes.
+    pub protected: Vec<String>,
+}
+
+/// One check of the final recheck.
+#[derive(Clone, Debug)]
+pub struct FinalCheck {
+    /// The units whose check it is. The gate has none.
+    pub units: Vec<UnitId>,
+    pub passed: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SessionEnd {
+    pub unit: UnitId,
+    pub outcome: Outcome,
+    pub spend: Spend,
+    pub left_changes: bool,
+    /// Nobody reported what it cost in dollars.
+    pub is_unpriced: bool,
+    /// An outside agent committed this work on the branch itself.
+    pub is_on_branch: bool,
+    /// How many units a planner's work adds to the plan once it lands.
+    pub proposed_units: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Outcome {
     /// There is work to prove, which may be no change at all.
+    #[default]
     Work,
     Failed(Failure),
     Asked,
+    /// Its agent found the work there already.
     Unneeded,
-    /// It needs this unit first, and then another session. That costs no attempt.
-    Needs(UnitId),
+    /// A review demands changes.
+    Rejected {
+        /// Why the job file cannot take a unit that makes them.
+        fix_refused: Option<String>,
+    },
     /// It was cut short through no fault of its own, and can go on from its work.
     Unfinished,
+    /// Its work is still in its workspace, and nowhere else. It stays open for the next run.
+    Uncollected,
     Limited {
         until: Option<Millis>,
     },
@@ -184,38 +213,11 @@ pub enum Outcome {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
-    pub kind: FailureKind,
-    /// One line.
-    pub summary: String,
-    /// What the failing program printed, or what the retry should know.
-    pub output: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FailureKind {
-    Session,
-    Timeout,
-    /// The work broke a rule of the job.
-    Refused,
-    Conflict,
-    Check,
-    Gate,
-    WeakenedTests,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    Start {
-        unit: UnitId,
-        attempt: u32,
-        tip: Commit,
-    },
+    Start(SessionStart),
     /// Pick up the session that an earlier run left open. Answer at once, with [`Event::Spent`]
     /// or [`Event::SessionEnded`]: under a budget, no session starts until then.
-    Attach {
-        unit: UnitId,
-    },
+    Attach(SessionStart),
     /// End the session early. It still reports with [`Event::SessionEnded`].
     Stop {
         unit: UnitId,
@@ -231,11 +233,14 @@ pub enum Action {
         unit: UnitId,
         onto: Commit,
         commit: Commit,
+        /// Someone else's commit. If the check fails, run the gate there: see [`Event::TipRed`].
+        suspect_tip: Option<Commit>,
     },
     Gate {
         ticket: Ticket,
         unit: UnitId,
         commit: Commit,
+        suspect_tip: Option<Commit>,
     },
     Recheck {
         ticket: Ticket,
@@ -245,6 +250,19 @@ pub enum Action {
         ticket: Ticket,
     },
     Land(Landing),
+    /// Record someone else's commit as the branch's tip.
+    AdoptTip(Commit),
+    /// The check of a claimed unit passes on the final commit.
+    ConfirmClaim {
+        unit: UnitId,
+        commit: Commit,
+    },
+    /// The check of a claimed unit fails, so the unit is open again.
+    RefuteClaim {
+        unit: UnitId,
+    },
+    /// Add a unit that mends what the recheck found. Answer with [`Event::Planned`].
+    AddRepair,
     /// Close the unit's session. Each session gets exactly one of these, in some run.
     Settle {
         unit: UnitId,
@@ -253,6 +271,8 @@ pub enum Action {
     /// The unit's latest failure that still counts was not its fault after all.
     Refund {
         unit: UnitId,
+        /// That failure had used its last attempt.
+        reopens: bool,
     },
     Paused {
         provider: ProviderId,
@@ -260,6 +280,20 @@ pub enum Action {
     },
     /// The last action. No reason means that every unit is finished and the recheck has passed.
     Finish(Vec<Reason>),
+}
+
+/// What a session is given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SessionStart {
+    pub unit: UnitId,
+    pub attempt: u32,
+    pub tip: Commit,
+    /// No other session has this workspace. `None` for an attached session that is in none.
+    pub workspace: Option<usize>,
+    /// Its share of the dollar limits, for a CLI that tells its cost only at the end.
+    pub max_micro_usd: Option<u64>,
+    /// In place: the checkout holds this unit's earlier work.
+    pub occupies_checkout: bool,
 }
 
 /// One move of the branch. Only the merge queue can make one, and only of proven commits.
@@ -284,17 +318,48 @@ pub enum Verdict {
         failure: Failure,
         last: bool,
     },
+    /// A single-shot unit was interrupted, and may have taken effect. It gets no other attempt.
+    CutOff,
     Asked,
+    /// Add a unit that makes the review's changes, and have the review depend on it. Answer with
+    /// [`Event::Planned`].
+    SentBack,
+    /// The review demands changes that the run cannot make, so a person is asked.
+    Escalated(Impasse),
     /// This costs no attempt, and the next session goes on from the work so far.
     Postponed,
     Dropped,
 }
 
+/// Why a review's findings get no fix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Impasse {
+    OutOfRounds(u32),
+    /// In place: the review's own changes keep every other unit out of the checkout.
+    CheckoutOccupied,
+    FixRefused(String),
+}
+
 /// Why a run ends with work left.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
-    /// By [`Event::Drain`] or [`Event::Abort`].
-    Told,
+    Stopped(StopCause),
+    /// The run was for [`Scope::HandIns`].
+    HandInsOnly,
+    /// There is a limit in dollars, and this unit's agent reports no cost.
+    CostUnknown(UnitId),
+    Uncollected(UnitId),
+    /// Someone moved the branch to a commit that leaves the known tip behind.
+    BranchRewritten(Commit),
+    /// Someone moved the branch to a commit that changes protected files.
+    ProtectedChanged {
+        tip: Commit,
+        paths: Vec<String>,
+    },
+    /// The gate fails on someone else's commit, so nothing can be proven on top of it.
+    TipRed,
+    /// This unit's work broke a rule, and is on the branch already.
+    RefusedOnBranch(UnitId),
     SameError {
         units: Vec<UnitId>,
         output: String,

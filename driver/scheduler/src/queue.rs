@@ -92,20 +92,22 @@ pub(crate) struct Queue {
     /// Its units stay among the candidates until it is answered.
     landing: Option<Landing>,
     pub gate_binds: bool,
+    /// The latest tip that someone else made, on which no gate has run.
+    pub foreign_tip: Option<Commit>,
     has_gate: bool,
     slots: usize,
 }
 
 impl Queue {
     pub fn new(tip: Commit, gate_binds: bool, config: &Config) -> Self {
-        let (has_gate, slots) = (config.has_gate, config.verify_jobs.max(1));
         Self {
             tip,
             candidates: Vec::new(),
             landing: None,
             gate_binds,
-            has_gate,
-            slots,
+            foreign_tip: None,
+            has_gate: config.has_gate,
+            slots: config.verify_jobs.max(1),
         }
     }
 
@@ -113,8 +115,14 @@ impl Queue {
         self.candidates.len()
     }
 
-    pub fn units(&self) -> impl Iterator<Item = UnitId> {
-        self.candidates.iter().map(|candidate| candidate.unit)
+    pub fn awaits(&self, ticket: Ticket) -> bool {
+        self.holder_of(ticket).is_some()
+    }
+
+    /// The tip, if a failed check could be its fault rather than a candidate's.
+    fn suspect_tip(&self) -> Option<Commit> {
+        let is_foreign = self.foreign_tip.as_ref() == Some(&self.tip);
+        (is_foreign && self.has_gate && self.gate_binds).then(|| self.tip.clone())
     }
 
     pub fn is_landing(&self) -> bool {
@@ -225,7 +233,7 @@ impl Queue {
     }
 
     /// Cancels all checks. The work stays, for a later run to prove.
-    pub fn rest(&mut self, out: &mut Outbox) {
+    pub fn cancel_checks(&mut self, out: &mut Outbox) {
         self.rebuild_from(0, out);
     }
 
@@ -251,6 +259,7 @@ impl Queue {
     pub fn advance(&mut self, out: &mut Outbox) {
         self.land(out);
         self.build(out);
+        let suspect_tip = self.suspect_tip();
         let busy = self
             .candidates
             .iter()
@@ -263,18 +272,20 @@ impl Queue {
                     ticket,
                     unit: *unit,
                     commit: commit.clone(),
+                    suspect_tip: suspect_tip.clone(),
                 }));
                 free -= 1;
             }
         }
         for Candidate { unit, stage, .. } in &mut self.candidates {
             if let (Stage::Built { onto, commit }, 1..) = (&*stage, free) {
-                let (unit, onto, commit) = (*unit, onto.clone(), commit.clone());
+                let commit = commit.clone();
                 let ticket = out.ask(|ticket| Action::Verify {
                     ticket,
-                    unit,
-                    onto,
+                    unit: *unit,
+                    onto: onto.clone(),
                     commit: commit.clone(),
+                    suspect_tip: suspect_tip.clone(),
                 });
                 *stage = Stage::Verifying { ticket, commit };
                 free -= 1;
@@ -316,7 +327,8 @@ impl Queue {
         if let Some(index) =
             next.filter(|&index| matches!(self.candidates[index].stage, Stage::Unbuilt))
         {
-            let (unit, onto) = (self.candidates[index].unit, self.base_of(index));
+            let unit = self.candidates[index].unit;
+            let onto = self.base_of(index);
             self.candidates[index].stage =
                 Stage::Building(out.ask(|ticket| Action::Build { ticket, unit, onto }));
         }

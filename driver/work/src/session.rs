@@ -33,6 +33,8 @@ pub struct Assignment {
     pub unit: Arc<Unit>,
     pub attempt: u32,
     pub tip: Oid,
+    /// The one that the scheduler has given it. Without one, it takes any that is free.
+    pub workspace: Option<usize>,
     /// For the handoff and people's answers. The rules come from the project.
     pub latest: Arc<Job>,
     pub protection: Arc<Protection>,
@@ -98,7 +100,11 @@ pub async fn run(
     {
         return (fleet.session(cx, assignment, &earlier, kept, &watcher, cancel)).await;
     }
-    let slot = cx.pool(Use::Session, sandbox.is_some()).take();
+    let pool = cx.pool(Use::Session, sandbox.is_some());
+    let mut slot = match assignment.workspace {
+        Some(number) => pool.claim(number),
+        None => pool.take(),
+    };
     let workspace = cx.workspace(&slot).scrubbed_to(tokio::select! {
         scrubbed = slot.scrubbed() => scrubbed,
         () = cancel.fired() => bail!(Cancelled),
@@ -169,6 +175,7 @@ pub async fn run(
         .start(cx, &workspace)
         .await
         .or_else(|error| forget(cx, &session).and(Err(error)))?;
+    slot.holds_work = true;
     crash::point("after-spawn");
     watcher(&session, None);
     let finished = see_through(cx, assignment, session, task, &workspace, watcher, cancel).await?;
@@ -232,10 +239,11 @@ pub async fn attach(
     cx: &Context,
     assignment: &Assignment,
     session: Session,
-    slot: Slot,
+    mut slot: Slot,
     watcher: impl Watcher,
     cancel: &Cancel,
 ) -> Result<Finished> {
+    slot.holds_work = true;
     let task = Task::adopt(cx.paths.task(&session.id));
     watcher(&session, None);
     // The slot lies elsewhere now if the repository was moved, or `DRIVER_HOME` has changed.
@@ -247,7 +255,9 @@ pub async fn attach(
         .and_then(|folder| Workspace::around(&cx.project.repo, &cx.furnishing, &folder))
         .filter(is_ours)
         .unwrap_or_else(|| cx.workspace(&slot));
-    see_through(cx, assignment, session, task, &workspace, watcher, cancel).await
+    let finished = see_through(cx, assignment, session, task, &workspace, watcher, cancel).await?;
+    slot.holds_work = false;
+    Ok(finished)
 }
 
 /// Fills the workspace with the tip and the unit's work so far, and gives its HEAD.

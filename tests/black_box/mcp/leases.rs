@@ -263,3 +263,20 @@ fn holders_of_leases_do_not_overwrite_each_others_questions_and_traps() {
     assert_eq!(handoff["open_questions"].as_array().unwrap().len(), 2);
     assert_eq!(claim(&mut server)["unit"]["id"], "c");
 }
+
+#[test]
+fn an_unneeded_unit_holds_up_no_dependant_with_or_without_a_lease() {
+    let repo = Repo::new();
+    repo.units(json!([
+        unit("a", &[]),
+        unit("b", &["a"]),
+        unit("c", &["a"])
+    ]));
+    repo.agent(r#"say '{"status": "unneeded", "summary": "See line 3"}'"#);
+    repo.run(&["--max-sessions", "1"]).exits(10);
+    let mut server = server(&repo, &[]);
+    assert_eq!(server.clock_in(None)["unit"]["id"], "b");
+    assert_eq!(server.clock_in(Some("c"))["unit"]["id"], "c");
+    assert_refused(&server.clock_in(Some("a")), "ready now: b, c");
+    assert_eq!(claim(&mut server)["unit"]["id"], "b");
+}

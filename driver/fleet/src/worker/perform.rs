@@ -226,6 +226,7 @@ async fn run_session(
         protection: Arc::new(protection.with_globs_of(&project.settings)),
         max_usd: order.max_usd,
         occupies: false,
+        workspace: None,
         ordered: Some(order.ordered),
     };
     let (unit, cancel) = (&*assignment.unit, &errand.cancel);

@@ -3,11 +3,14 @@
 use std::collections::HashSet;
 
 use checkpoints::Snapshot;
-use checkpoints::graph::Graph;
-use checkpoints::job::Unit;
+use checkpoints::graph::{Graph, Node};
+use checkpoints::job::{Job, Status, Unit};
 use checkpoints::ledger::{Durability, Line};
 use checkpoints::problem::quoted;
 use job::lease::Leases;
+use job::overview;
+use run::readiness::{self, Questions};
+use scheduler::UnitState;
 use serde_json::{Value, json};
 
 use super::jobs::{Held, OpenJob};
@@ -66,10 +69,11 @@ pub(super) fn clock_in(mut held: Held, call: &Call) -> Reply {
         let stale = stale.filter(|_| reply["result"] == "brief");
         return Ok(with(reply, json!({"stale": stale})));
     }
-    let questions = &job.handoff.open_questions;
-    if let Some(first) = questions.first() {
-        let reason = format!("open question: {}", first.text());
-        return Ok(json!({"result": "escalate", "reason": reason, "open_questions": questions}));
+    let questions = Questions::read(&open.file, None, job)?;
+    let is_unneeded = |asker: Option<&str>| asker.is_some_and(|it| questions.is_unneeded(it));
+    let mut askers = overview::questions(job).into_iter();
+    if let Some(place) = askers.position(|(asker, _)| !is_unneeded(asker)) {
+        return Ok(escalate_question(job, place));
     }
     if job.units.iter().all(|unit| unit.status.is_terminal()) {
         return Ok(success());
@@ -81,7 +85,18 @@ pub(super) fn clock_in(mut held: Held, call: &Call) -> Reply {
             quoted(&job.cursor)
         )));
     }
-    let unit = ready_unit(&snapshot, asked.unwrap_or(&job.cursor))?;
+    let ready = ready_units(&snapshot, &questions)?;
+    let mut wanted = asked.unwrap_or(&job.cursor);
+    // The cursor may rest on an unneeded unit until a person has answered.
+    if asked.is_none() && questions.is_unneeded(wanted) {
+        match ready.iter().find(|unit| unit.status != Status::Blocked) {
+            Some(next) => wanted = &next.id,
+            None => return Ok(escalate_question(job, 0)),
+        }
+    }
+    let Some(unit) = ready.iter().find(|unit| unit.id == wanted) else {
+        return Err(not_ready(wanted, &ready));
+    };
     if let Some(verb) = unit.irreversible.as_ref().filter(|_| !job.authorizes(unit)) {
         let (id, verb) = (quoted(&unit.id), quoted(verb));
         return Ok(escalate(format!(
@@ -123,36 +138,55 @@ fn escalate(reason: String) -> Value {
     json!({"result": "escalate", "reason": reason})
 }
 
-fn ready_unit<'a>(snapshot: &'a Snapshot, id: &str) -> Result<&'a Unit, Refused> {
+fn escalate_question(job: &Job, place: usize) -> Value {
+    let questions = &job.handoff.open_questions;
+    let reason = format!("open question: {}", questions[place].text());
+    json!({"result": "escalate", "reason": reason, "open_questions": questions})
+}
+
+/// Without a lease an agent may take up a blocked unit too, as it may with bantamkit.
+fn ready_units<'a>(
+    snapshot: &'a Snapshot,
+    questions: &Questions,
+) -> Result<Vec<&'a Unit>, Refused> {
     let job = snapshot.job();
-    let unit = job.unit(id);
-    // Only `touches` can hold a unit back, so the others need no plan.
-    let is_plainly_ready = |unit: &&Unit| {
-        let needed: HashSet<&String> = unit.depends_on.iter().collect();
-        let mut open = job.units.iter().filter(|other| !other.status.is_terminal());
-        unit.touches.is_none()
-            && !unit.status.is_terminal()
-            && !open.any(|other| needed.contains(&other.id))
+    let state_of = |unit: &Unit| match readiness::state_by_status(unit) {
+        state if state.is_finished() => state,
+        _ if questions.is_unneeded(&unit.id) => UnitState::Unneeded,
+        _ => UnitState::Open,
     };
-    if let Some(unit) = unit
-        .filter(|_| snapshot.has_order())
-        .filter(is_plainly_ready)
-    {
-        return Ok(unit);
+    let mut ready = readiness::free_units(job, state_of);
+    // No lease says which files are in use, so only the plan's first batch may be worked on at
+    // once. Making that plan also reports a graph that has no order.
+    if !snapshot.has_order() || ready.iter().any(|unit| unit.touches.is_some()) {
+        let nodes = job.units.iter().map(|unit| Node {
+            finished: !state_of(unit).holds_dependants_up(),
+            ..Node::from(unit)
+        });
+        let batch: HashSet<&str> = Graph::new(nodes.collect())?
+            .plan()
+            .ready
+            .into_iter()
+            .collect();
+        ready.retain(|unit| batch.contains(unit.id.as_str()));
     }
-    let ready = Graph::of_job(job)?.plan().ready;
-    unit.filter(|_| ready.contains(&id)).ok_or_else(|| {
-        let named = ready[..ready.len().min(MOST_READY_NAMED)].join(", ");
-        let more = if ready.len() > MOST_READY_NAMED {
-            ", …"
-        } else {
-            ""
-        };
-        Refused(format!(
-            "unit {} is not ready; ready now: {named}{more}",
-            quoted(id)
-        ))
-    })
+    Ok(ready)
+}
+
+fn not_ready(id: &str, ready: &[&Unit]) -> Refused {
+    let mut named: Vec<&str> = ready
+        .iter()
+        .take(MOST_READY_NAMED)
+        .map(|unit| unit.id.as_str())
+        .collect();
+    if ready.len() > MOST_READY_NAMED {
+        named.push("…");
+    }
+    Refused(format!(
+        "unit {} is not ready; ready now: {}",
+        quoted(id),
+        named.join(", ")
+    ))
 }
 
 pub fn brief(snapshot: &Snapshot, unit: &Unit) -> Value {

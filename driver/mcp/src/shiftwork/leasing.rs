@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use base::id::new_id;
 use base::{clock, text};
 use checkpoints::graph::overlap;
-use checkpoints::job::{Job, Status, Unit, Work};
+use checkpoints::job::{Job, Unit, Work};
 use checkpoints::journal::{Journal, Outcome, Session, Stage};
 use checkpoints::ledger::{Durability, Line};
 use checkpoints::problem::quoted;
@@ -15,6 +15,8 @@ use checkpoints::{JobFile, Snapshot};
 use job::lease::{Lease, Leases, Site};
 use job::{Paths, Project, Purpose, locate, overview, refs, remarks};
 use run::hand_ins;
+use run::readiness::{self, Questions};
+use scheduler::UnitState;
 use serde_json::{Value, json};
 use work::prompt::Resumed;
 
@@ -162,8 +164,9 @@ impl Office {
     /// The inner error is the reply for a job that has nothing to lend.
     fn grant(&self, leases: &mut Leases, asked: Option<&str>) -> Result<Result<Grant, Value>> {
         let (snapshot, taken) = self.survey(leases)?;
-        let unneeded = overview::unneeded(snapshot.job(), &self.sessions()?);
-        let unit = match choose(snapshot.job(), &taken, &unneeded, asked) {
+        let questions =
+            Questions::read(&self.project.file, self.journal()?.as_ref(), snapshot.job())?;
+        let unit = match choose(snapshot.job(), &taken, &questions, asked) {
             Ok(unit) => unit.clone(),
             Err(reply) => return Ok(Err(reply)),
         };
@@ -233,36 +236,29 @@ impl Office {
 fn choose<'a>(
     job: &'a Job,
     taken: &HashSet<String>,
-    unneeded: &HashSet<&str>,
+    questions: &Questions,
     asked: Option<&str>,
 ) -> Result<&'a Unit, Value> {
-    let questions = overview::questions(job);
     let escalate = |reason: String| json!({"result": "escalate", "reason": reason, "open_questions": job.handoff.open_questions});
-    if let Some((_, text)) = questions.iter().find(|(unit, _)| unit.is_none()) {
+    if let Some((_, text)) = overview::questions(job)
+        .iter()
+        .find(|(unit, _)| unit.is_none())
+    {
         return Err(escalate(format!("open question: {text}")));
     }
-    let open = || job.units.iter().filter(|unit| !unit.status.is_terminal());
-    let unfinished: HashSet<&String> = open().map(|unit| &unit.id).collect();
     let busy: Vec<&Unit> = busy(job, taken).collect();
-    let is_free = |unit: &&Unit| {
-        unit.status != Status::Blocked
-            && !taken.contains(&unit.id)
-            && job.authorizes(unit)
-            && unit
-                .depends_on
-                .iter()
-                .all(|id| !unfinished.contains(id) || unneeded.contains(&**id))
-            && !questions.iter().any(|(asker, _)| *asker == Some(&unit.id))
-            && !busy.iter().any(|other| share_files(unit, other))
+    let state_of = |unit: &Unit| match questions.state_of(unit, job) {
+        state if !state.is_finished() && taken.contains(&unit.id) => UnitState::Leased,
+        state => state,
     };
-    let (free, commands): (Vec<&Unit>, Vec<&Unit>) = open()
-        .filter(is_free)
+    let (free, commands): (Vec<&Unit>, Vec<&Unit>) = readiness::free_units(job, state_of)
+        .into_iter()
         .partition(|unit| unit.work() == Work::Agent);
     let named = free.iter().find(|it| it.id == asked.unwrap_or(&job.cursor));
     let ids = |units: &[&Unit]| text::list(units.iter().map(|unit| &unit.id));
     match (named.or(free.first().filter(|_| asked.is_none())), asked) {
         (Some(unit), _) => Ok(unit),
-        _ if unfinished.is_empty() => Err(clock_in::success()),
+        _ if job.units.iter().all(|unit| unit.status.is_terminal()) => Err(clock_in::success()),
         (None, Some(id)) => Err(Refused(format!(
             "unit {} is not ready, is taken, or is no work for an agent; ready now: {}",
             quoted(id),

@@ -1,9 +1,9 @@
 //! Workspaces are reused, since resetting one costs a tenth of making one.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::OwnedMutexGuard;
@@ -13,21 +13,17 @@ use crate::git::Oid;
 /// In a workspace's folder while nothing in it is needed.
 const SPARE_FILE: &str = "spare-v1";
 
-type HoldsWork = Box<dyn Fn(usize) -> bool + Send + Sync>;
-
 /// Numbered folders. Sessions and checks have a pool each, so that neither sees the other's files.
 #[derive(Clone)]
 pub struct Pool {
     folder: PathBuf,
     prefix: &'static str,
     slots: Arc<Mutex<Slots>>,
-    holds_work: Arc<OnceLock<HoldsWork>>,
 }
 
 #[derive(Default)]
 struct Slots {
-    /// How many hold each number. It is free only once the last of them lets go.
-    taken: BTreeMap<usize, usize>,
+    taken: BTreeSet<usize>,
     all: Vec<State>,
 }
 
@@ -50,10 +46,11 @@ pub enum Chore {
     Nothing,
 }
 
-/// Free again once dropped, unless it holds work that nobody has collected.
+/// The use of one workspace, until this is dropped.
 pub struct Slot {
     pub number: usize,
-    is_collected: bool,
+    /// It has work that nobody has collected, so `driver clean` must leave it.
+    pub holds_work: bool,
     pool: Pool,
 }
 
@@ -79,14 +76,7 @@ impl Pool {
             folder,
             prefix,
             slots: Arc::default(),
-            holds_work: Arc::default(),
         }
-    }
-
-    /// A slot that is dropped while `holds_work` is true of its number stays taken, as that of a
-    /// session whose collection has failed or was cancelled.
-    pub fn keep_while(&self, holds_work: impl Fn(usize) -> bool + Send + Sync + 'static) {
-        let _ = self.holds_work.set(Box::new(holds_work));
     }
 
     /// Whether the workspace in `folder` is known to hold no work, even with its journal gone.
@@ -102,27 +92,27 @@ impl Pool {
         self.folder.join(format!("{}{number}", self.prefix))
     }
 
-    /// The lowest free slot, which is the likeliest to be warm.
+    /// The lowest free slot, which is the likeliest to be warm. Not for a run's sessions.
     pub fn take(&self) -> Slot {
         let mut slots = self.slots();
-        let number = (slots.taken.keys().zip(0..))
+        let number = (slots.taken.iter().zip(0..))
             .take_while(|(taken, number)| *taken == number)
             .count();
         self.hand_out(&mut slots, number)
     }
 
-    /// The slot that an earlier run's session still has. Claim these before taking any.
+    /// The slot that a session owns. In a run, the scheduler says which that is.
     pub fn claim(&self, number: usize) -> Slot {
         self.hand_out(&mut self.slots(), number)
     }
 
     fn hand_out(&self, slots: &mut Slots, number: usize) -> Slot {
-        *slots.taken.entry(number).or_default() += 1;
+        slots.taken.insert(number);
         let _ = fs::remove_file(self.folder_of(number).join(SPARE_FILE));
         slots.state(number).chore = Chore::Nothing;
         Slot {
             number,
-            is_collected: false,
+            holds_work: false,
             pool: self.clone(),
         }
     }
@@ -133,7 +123,7 @@ impl Pool {
         let is_in_use = !slots.taken.is_empty();
         let number = (0..wanted).find(|number| match slots.state(*number).chore {
             Chore::Make => is_in_use,
-            Chore::Scrub(_) => !slots.taken.contains_key(number),
+            Chore::Scrub(_) => !slots.taken.contains(number),
             Chore::Nothing => false,
         })?;
         let state = slots.state(number);
@@ -160,22 +150,16 @@ impl Slot {
 
     /// Frees it, and says that nothing in it is needed any more.
     pub fn release(mut self, collected_as: Oid) {
-        self.is_collected = true;
+        self.holds_work = false;
         self.pool.slots().state(self.number).chore = Chore::Scrub(collected_as);
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let holds_work = self.pool.holds_work.get();
-        if !self.is_collected && holds_work.is_some_and(|holds_work| holds_work(self.number)) {
-            return;
-        }
         let mut slots = self.pool.slots();
-        let holders = slots.taken.entry(self.number).or_insert(1);
-        *holders -= 1;
-        if *holders == 0 {
-            slots.taken.remove(&self.number);
+        slots.taken.remove(&self.number);
+        if !self.holds_work {
             let _ = fs::write(self.folder().join(SPARE_FILE), "");
         }
     }
@@ -203,20 +187,16 @@ mod tests {
     }
 
     #[test]
-    fn a_workspace_with_uncollected_work_is_never_given_out() {
+    fn a_workspace_with_uncollected_work_is_not_spare() {
         let (_folder, pool) = pool();
-        pool.keep_while(|number| number == 0);
-        drop([pool.take(), pool.take()]);
-        assert_eq!(pool.take().number, 1);
-    }
-
-    #[test]
-    fn dropping_a_claim_frees_nothing_that_another_holds() {
-        let (_folder, pool) = pool();
-        let live = pool.claim(0);
-        drop(pool.claim(0));
-        assert_eq!(pool.take().number, 1);
-        drop(live);
-        assert_eq!(pool.take().number, 0);
+        let spare = [false, true].map(|holds_work| {
+            let mut slot = pool.claim(0);
+            let folder = slot.folder();
+            fs::create_dir_all(&folder).unwrap();
+            slot.holds_work = holds_work;
+            drop(slot);
+            Pool::is_spare(&folder)
+        });
+        assert_eq!(spare, [true, false]);
     }
 }

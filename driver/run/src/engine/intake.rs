@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use base::text;
@@ -12,13 +11,15 @@ use checkpoints::job::{Status, Unit};
 use checkpoints::settings::{Settings, SettingsFile};
 use checkpoints::store::Stamp;
 use job::{Project, overview};
-use scheduler::{Event, Standing, UnitId};
+use scheduler::{Event, StopCause, UnitId, UnitState};
 use tokio::time::Instant;
 use work::{Context, blocking, job_folder};
 
-use super::{Engine, LONGEST_LAG, commit, oid};
+use super::{Engine, LONGEST_LAG};
 use crate::books::{DISPUTED, Edit};
-use crate::{ending, housekeeping, pins, preflight, rollback, rules};
+use crate::readiness::Questions;
+use crate::records::oid;
+use crate::{ending, housekeeping, lease_table, pins, preflight, rollback, rules};
 
 /// Logs and refs are tidied after so many sessions.
 const TIDY_EVERY: usize = 64;
@@ -43,8 +44,9 @@ pub struct Intake {
     pub unusable: Option<String>,
     warned: HashSet<String>,
     has_job_question: bool,
-    /// The branch is ours to move just now, so a move is no news.
-    pub is_landing: bool,
+    next_flush: Option<Instant>,
+    /// Refs of work that has landed, to delete at the next tidying.
+    pub spent_refs: HashSet<String>,
     /// Sessions since the last tidying.
     pub settled: usize,
 }
@@ -61,19 +63,19 @@ impl Intake {
 impl Engine<'_> {
     /// Costs a few `stat` calls and one query unless something has changed.
     pub(super) fn look(&mut self) -> Result<()> {
-        // The clock that timers use stops while the machine sleeps, and the wall clock does not.
-        self.events.push_back(Event::Tick);
-        if self.books.is_behind() && Instant::now() >= self.next_flush {
+        if self.books.is_behind() && self.intake.next_flush.is_none_or(|at| Instant::now() >= at) {
             self.flush()?;
         }
-        self.show_total();
+        self.totals
+            .show(&mut self.display, &self.plan, &self.scheduler, &self.open);
         self.read_edits()?;
         self.take_orders()?;
-        self.heed_publisher();
-        if !self.intake.is_landing {
+        self.watch_remote();
+        if !self.scheduler.is_landing() {
             self.cx.project.repo.mend_crossed_switch()?;
         }
         self.watch_branch(false)?;
+        // This also tells the scheduler the time: timers stop while the machine sleeps.
         self.watch_leases()?;
         if self.intake.settled >= TIDY_EVERY {
             self.tidy()?;
@@ -85,7 +87,7 @@ impl Engine<'_> {
             } = &*self.cx;
             pins::release(&project.repo, paths, journal, pins::InUse::Yes)?;
             let cx = Arc::clone(&self.cx);
-            self.spawn(async move {
+            self.tasks.spawn(async move {
                 blocking(|| housekeeping::prune_logs(&cx.paths, cx.project.settings.max_log_bytes));
                 super::Message::Nothing
             });
@@ -99,26 +101,27 @@ impl Engine<'_> {
             self.unusable(problems);
         }
         // A large job's rewrites must not eat the run's time.
-        self.next_flush =
-            began + (began.elapsed() * 20).clamp(Duration::ZERO, LONGEST_LAG - super::LOOK_EVERY);
+        let pause = (began.elapsed() * 20).min(LONGEST_LAG - super::LOOK_EVERY);
+        self.intake.next_flush = Some(began + pause);
         Ok(())
     }
 
     pub(super) fn tidy(&mut self) -> Result<()> {
         self.intake.settled = 0;
         let repo = &self.cx.project.repo;
-        let existing = if self.spent_refs.is_empty() {
+        let existing = if self.intake.spent_refs.is_empty() {
             Vec::new()
         } else {
             repo.refs_under(&self.cx.project.reference(""))?
         };
         let reopened: HashSet<String> = self
-            .running
+            .tasks
+            .sessions
             .keys()
             .chain(self.open.keys())
             .flat_map(|id| self.cx.project.work_refs(&self.plan.unit(*id).id))
             .collect();
-        let spent = std::mem::take(&mut self.spent_refs);
+        let spent = std::mem::take(&mut self.intake.spent_refs);
         repo.set_refs(
             existing
                 .into_iter()
@@ -163,7 +166,8 @@ impl Engine<'_> {
                 .map(|file| file.settings)
                 .filter(|settings| *settings != self.intake.settings)
             {
-                (self.intake.settings, self.books.was_edited) = (settings, true);
+                self.intake.settings = settings;
+                self.books.was_edited = true;
             }
         }
         // What made new units unusable may lie outside the file, as a missing brief does.
@@ -196,7 +200,7 @@ impl Engine<'_> {
                     continue;
                 };
                 let commits = self.plan.commits[id.0].clone();
-                let has_landed = self.plan.statuses[id.0] == Status::Done && !commits.is_empty();
+                let has_landed = self.scheduler.state(id) == UnitState::Done && !commits.is_empty();
                 if has_landed && mended.insert(id) {
                     self.set_status(id, Status::Done, commits);
                     self.books.keep_promises_of(unit)?;
@@ -210,15 +214,23 @@ impl Engine<'_> {
         }
     }
 
+    /// Tells the scheduler of the file's new units, even if there are none.
     pub(super) fn take_up_units(&mut self) -> Result<()> {
-        let (project, job) = (Arc::clone(&self.cx.project), Arc::clone(&self.books.latest));
+        let units = self.accept_new_units()?;
+        self.tell(Event::Planned { units, width: 0 });
+        Ok(())
+    }
+
+    fn accept_new_units(&mut self) -> Result<Vec<(UnitId, scheduler::Unit)>> {
+        let project = Arc::clone(&self.cx.project);
+        let job = Arc::clone(&self.books.latest);
         let new: Vec<&Unit> = job
             .units
             .iter()
             .filter(|unit| self.plan.id_of(&unit.id).is_none())
             .collect();
         if new.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let checked = project
             .file
@@ -230,7 +242,7 @@ impl Engine<'_> {
         });
         if let Err(problems) = checked {
             self.unusable(problems);
-            return Ok(());
+            return Ok(Vec::new());
         }
         self.books.accept_units(new.iter().copied())?;
         project
@@ -240,9 +252,7 @@ impl Engine<'_> {
             "taking up {}",
             text::list(new.iter().map(|unit| &unit.id))
         ));
-        self.events
-            .push_back(Event::Planned(self.plan.add(&project, &job, new)));
-        Ok(())
+        Ok(self.plan.add(&project, &Questions::new(&job, &[]), new))
     }
 
     fn review_edits(&mut self) -> Result<()> {
@@ -262,7 +272,7 @@ impl Engine<'_> {
                 "{change}. That has no effect until a run with --accept-job"
             ));
         }
-        let no_longer_awaited = self.waits.keys().filter(|command| {
+        let no_longer_awaited = self.tasks.waits.keys().filter(|command| {
             !job.state
                 .external
                 .iter()
@@ -278,7 +288,8 @@ impl Engine<'_> {
             .find(|(unit, _)| unit.is_none())
             && !std::mem::replace(&mut self.intake.has_job_question, true)
         {
-            self.drain(ending::question(&self.cx.project, &job, None, text));
+            let why = ending::question(&self.cx.project, &job, None, text);
+            self.stop(StopCause::JobQuestion, why);
         }
         Ok(())
     }
@@ -290,22 +301,14 @@ impl Engine<'_> {
                 let Some(id) = self.plan.id_of(&unit) else {
                     continue;
                 };
-                let is_in_flight = matches!(
-                    self.scheduler.standing(id),
-                    Standing::Working | Standing::Proving
-                );
-                self.display.note(&format!(
-                    "{unit} is {}",
-                    if status == Status::Dropped {
-                        "dropped"
-                    } else {
-                        "open again"
-                    }
-                ));
-                (self.plan.statuses[id.0], self.plan.commits[id.0]) = (status, Vec::new());
-                match status {
-                    Status::Dropped => self.events.push_back(Event::Dropped(id)),
-                    _ => self.reopen(&[id]),
+                self.plan.commits[id.0].clear();
+                let is_in_flight = self.scheduler.state(id).is_in_flight();
+                if status == Status::Dropped {
+                    self.display.note(&format!("{unit} is dropped"));
+                    self.tell(Event::Dropped(id));
+                } else {
+                    self.display.note(&format!("{unit} is open again"));
+                    self.tell(Event::Reopened(id));
                 }
                 if is_in_flight && status == Status::Todo {
                     self.books.note(Edit::Ordered {
@@ -320,55 +323,39 @@ impl Engine<'_> {
         Ok(())
     }
 
-    /// An irreversible unit still waits for its permission.
-    pub(super) fn reopen(&mut self, ids: &[UnitId]) {
-        for &id in ids {
-            let unit = Unit {
-                status: Status::Todo,
-                ..(*self.plan.unit(id)).clone()
-            };
-            self.events
-                .push_back(match self.cx.project.job.authorizes(&unit) {
-                    true => Event::Reopened(id),
-                    false => Event::Planned(self.plan.add(
-                        &self.cx.project,
-                        &self.books.latest,
-                        vec![&unit],
-                    )),
-                });
-        }
+    pub(super) fn watch_leases(&mut self) -> Result<()> {
+        let is_running = |unit: &str| {
+            let id = self.plan.id_of(unit);
+            id.is_some_and(|id| self.tasks.sessions.contains_key(&id))
+        };
+        let leases = lease_table::read(&self.cx, is_running)?.into_iter();
+        let leases = leases.filter_map(|(unit, lease)| Some((self.plan.id_of(&unit)?, lease)));
+        self.tell(Event::Leases(leases.collect()));
+        Ok(())
     }
 
-    /// True if someone has moved the branch.
-    pub(super) fn watch_branch(&mut self, even_if_unchanged: bool) -> Result<bool> {
-        let (repo, name) = (
-            &self.cx.project.repo,
-            format!("refs/heads/{}", self.target.branch),
-        );
-        // An event that waits may be the very landing that moved it.
-        let is_ours = self.intake.is_landing
-            || self
-                .events
-                .iter()
-                .any(|event| !matches!(event, Event::Tick));
-        if is_ours || self.cx.in_place || self.target.held.is_some() || !self.troubles.is_empty() {
-            return Ok(false);
+    pub(super) fn watch_branch(&mut self, even_if_unchanged: bool) -> Result<()> {
+        let repo = &self.cx.project.repo;
+        let target = &self.lander.target;
+        // In these cases the branch differs from the scheduler's tip through the run's own doing.
+        let is_ours = self.scheduler.is_landing() || self.cx.in_place || target.held.is_some();
+        if is_ours || self.scheduler.is_stopping() {
+            return Ok(());
         }
+        let name = format!("refs/heads/{}", target.branch);
         let stamps: Vec<_> = [name.as_str(), "packed-refs", "reftable/tables.list"]
             .iter()
             .map(|file| stamp(&repo.common_dir.join(file)))
             .collect();
-        if std::mem::replace(&mut self.intake.branch_stamps, stamps.clone()) == stamps
-            && !even_if_unchanged
-        {
-            return Ok(false);
+        if stamps == self.intake.branch_stamps && !even_if_unchanged {
+            return Ok(());
         }
-        let known = oid(self.scheduler.tip())?;
-        let Some(tip) = repo.resolve(&name)?.filter(|tip| *tip != known) else {
-            return Ok(false);
-        };
-        self.adopt_tip(tip)?;
-        self.events.push_back(Event::TipMoved { tip: commit(tip) });
-        Ok(true)
+        self.intake.branch_stamps = stamps;
+        if let Some(tip) = repo.resolve(&name)?
+            && tip != oid(self.scheduler.tip())?
+        {
+            self.tell(Event::TipMoved(self.describe_move(tip)?));
+        }
+        Ok(())
     }
 }

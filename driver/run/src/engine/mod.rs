@@ -1,51 +1,44 @@
 //! The shell around the scheduler: it carries actions out, and turns what happens into events.
+//! The decisions are the scheduler's, where the simulator can test them.
 //!
 //! One loop owns all of a run's state. Work runs in tasks, which report back by message.
 
 mod actions;
-mod ahead;
+mod checks;
 mod finish;
-mod gating;
 mod intake;
-mod lending;
-mod plan;
-mod proving;
-mod publish;
+mod landing;
 mod recheck;
 mod roles;
+mod sessions;
 mod settle;
+mod tasks;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use base::cancel::Cancel;
+use anyhow::{Context as _, Result};
 use base::clock;
 use base::exit::{Code, Refusal};
-use checkpoints::journal::{Session, Stage};
-use executors::supervisor::Progress;
-use job::account::Tally;
-use repo::git::{self, Oid};
-use repo::workspace::Slot;
-use scheduler::{Commit, Event, Reason, Scheduler, Standing, Ticket, UnitId};
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, Interval, MissedTickBehavior};
-use work::guarded::Baseline;
-use work::prove::Proof;
-use work::session::Finished;
-use work::{Context, Use};
+use checkpoints::job::Status;
+use checkpoints::journal::Session;
+use scheduler::{Action, Event, Reason, Scheduler, StopCause, UnitId, UnitState};
+use tokio::time::{Interval, MissedTickBehavior};
+use work::Context;
 
 use self::intake::Intake;
-use self::plan::Plan;
-use super::Options;
-use super::books::Books;
+use self::tasks::{Message, Tasks};
+use super::books::{Books, Edit};
 use super::display::{Display, Notice};
 use super::ending::{self, Stop};
-use super::land::{Landed, Target};
+use super::lander::Lander;
+use super::plan::Plan;
+use super::reasons::Details;
 use super::start::Ready;
 use super::system::Signals;
+use super::totals::Totals;
+use super::{Options, records};
 
 /// How often the job file, the settings, the orders and the branch are looked at.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -54,77 +47,33 @@ const IDLE_LOOK_EVERY: Duration = Duration::from_secs(1);
 /// The checkpoint is at most this far behind the journal.
 const LONGEST_LAG: Duration = Duration::from_secs(1);
 
-enum Message {
-    Began(UnitId, Box<Session>),
-    Progress(UnitId, Progress),
-    Ended(UnitId, Result<Box<Finished>>),
-    Built(Ticket, Proof<Oid>),
-    Checked(Box<gating::Checked>),
-    Landed(Result<Landed>),
-    Rechecked(Ticket, Result<recheck::Findings>),
-    /// With the external's `until_cmd`.
-    Waited(String, Result<()>),
-    ChoreDone,
-    Nothing,
-}
-
 struct Engine<'a> {
     cx: Arc<Context>,
     options: &'a Options,
     scheduler: Scheduler,
+    /// What the scheduler has asked for, and is yet to be done.
+    actions: VecDeque<Action>,
     plan: Plan,
     books: Books,
-    display: Display,
+    lander: Lander,
     intake: Intake,
-    ahead: ahead::Ahead,
-    target: Target,
-    dirty: bool,
-    /// The latest tip that someone else made, which no gate has vouched for.
-    foreign_tip: Option<Oid>,
-    /// Nothing more can be proven, so the run waits only for what is being paid for.
-    ends_with_its_sessions: bool,
+    tasks: Tasks,
     /// Each unit's session, from its start until it is settled.
     open: HashMap<UnitId, Session>,
-    /// The workspaces of an earlier run's sessions, until they are attached to.
-    claimed: HashMap<UnitId, Slot>,
-    running: HashMap<UnitId, actions::Running>,
-    baselines: HashMap<UnitId, Baseline>,
-    tickets: HashMap<Ticket, Cancel>,
-    /// By `until_cmd`.
-    waits: HashMap<String, Cancel>,
-    occupant: Option<UnitId>,
-    /// The last thing that each provider said, by its agent's name.
-    provider_words: HashMap<String, String>,
-    recheck: recheck::State,
-    /// Of the closed sessions.
-    total: Tally,
-    /// Refs of work that has landed, to delete when there is time.
-    spent_refs: HashSet<String>,
-    /// Why the shell itself has told the scheduler to stop.
-    troubles: Vec<Refusal>,
-    events: VecDeque<Event>,
-    tasks: JoinSet<Message>,
-    sender: UnboundedSender<Message>,
-    next_flush: Instant,
-    publisher: Option<Arc<super::ci::Publisher>>,
-    is_unpublished: bool,
-    ended: Option<Vec<Reason>>,
+    display: Display,
+    totals: Totals,
+    details: Details,
 }
 
 pub async fn run(ready: Ready, books: Books, options: &Options, signals: &Signals) -> Result<Stop> {
-    let (sender, mut messages) = unbounded_channel();
-    let mut engine = Engine::new(ready, books, options, sender)?;
-    let (mut looks, mut has_heard_signal) = (ticks(LOOK_EVERY), false);
+    let mut engine = Engine::new(ready, books, options)?;
+    let mut looks = ticks(LOOK_EVERY);
+    let mut has_heard_signal = false;
     let reasons = loop {
-        engine.step();
-        if engine.is_unpublished {
-            let published = engine.publish();
-            engine.guard(published);
-            continue;
-        }
-        if let Some(reasons) = engine.ended.take() {
+        if let Some(reasons) = engine.carry_out_all() {
             break reasons;
         }
+        engine.begin_chore();
         if looks.period() != engine.look_every() {
             looks = ticks(engine.look_every());
         }
@@ -132,28 +81,27 @@ pub async fn run(ready: Ready, books: Books, options: &Options, signals: &Signal
             .scheduler
             .next_wake()
             .map(|at| Duration::from_millis(at.saturating_sub(clock::now_ms())));
-        // A task's last message follows its progress, so the progress is read first.
         let result = tokio::select! {
             biased;
             () = signals.stop.fired(), if !has_heard_signal => {
                 has_heard_signal = true;
                 engine.display.note("stopping; the sessions' work is kept");
-                engine.abort(ending::signalled(signals.received().unwrap_or(Code::Terminated)));
+                let signal = signals.received().unwrap_or(Code::Terminated);
+                engine.stop(StopCause::Signal, ending::signalled(signal));
                 Ok(())
             }
             _ = looks.tick() => engine.look(),
-            Some(message) = messages.recv() => engine.hear(message),
-            Some(joined) = engine.tasks.join_next() => {
-                // A task that panicked will never answer, so the scheduler cannot finish. The
-                // sessions run on, as after any crash.
-                engine.hear(joined?)
-            }
+            // A task that panicked will never answer, so the scheduler cannot finish. The
+            // sessions run on, as after any crash.
+            message = engine.tasks.next_message() => engine.hear(message?),
             () = tokio::time::sleep(wake.unwrap_or_default()), if wake.is_some() => {
-                engine.events.push_back(Event::Tick);
+                engine.tell(Event::Tick);
                 Ok(())
             }
         };
-        engine.guard(result);
+        if let Err(error) = result {
+            engine.fail(&error);
+        }
     };
     Ok(engine.finish(reasons).await)
 }
@@ -165,126 +113,77 @@ fn ticks(period: Duration) -> Interval {
 }
 
 impl<'a> Engine<'a> {
-    fn new(
-        ready: Ready,
-        books: Books,
-        options: &'a Options,
-        sender: UnboundedSender<Message>,
-    ) -> Result<Self> {
+    fn new(ready: Ready, books: Books, options: &'a Options) -> Result<Self> {
         let job = Arc::clone(&books.latest);
         let (plan, scheduler) = Plan::start(&ready, &job, options)?;
-        let Ready {
-            cx,
-            mut display,
-            target,
-            dirty,
-            sessions,
-            open,
-            occupant,
-            publisher,
-            ..
-        } = ready;
-        let open: HashMap<UnitId, Session> = open
-            .into_values()
-            .filter_map(|session| Some((plan.id_of(&session.unit)?, session)))
-            .collect();
-        for sandboxed in [false, true] {
-            let journal = Arc::clone(&cx.journal);
-            cx.pool(Use::Session, sandboxed).keep_while(move |number| {
-                journal.is_uncollected(number, sandboxed).unwrap_or(true)
-            });
-        }
-        // A session that was collected has left its workspace, and another may be in it now.
-        let claim = |session: &Session| {
-            if session.stage != Stage::Started {
-                return None;
-            }
-            let pool = cx.pool(Use::Session, session.sandboxed);
-            Some(pool.claim(session.workspace?))
-        };
-        let to_do = plan
-            .ids()
-            .filter(|id| {
-                !matches!(
-                    scheduler.standing(*id),
-                    Standing::Finished | Standing::Skipped
-                )
-            })
-            .count();
+        let to_do = plan.ids().map(|id| scheduler.state(id));
+        let to_do = to_do.filter(|state| !state.is_finished() && *state != UnitState::Skipped);
+        let mut display = ready.display;
         display.tell(&Notice::RunStarted {
             job: &job.id,
-            branch: &target.branch,
+            branch: &ready.target.branch,
             units: job.units.len(),
-            to_do,
-            jobs: cx.project.settings.jobs,
+            to_do: to_do.count(),
+            jobs: ready.cx.project.settings.jobs,
         });
         display.go_live();
+        let open = ready.open.into_values();
         let mut engine = Self {
-            claimed: open
-                .iter()
-                .filter_map(|(id, session)| Some((*id, claim(session)?)))
+            open: open
+                .filter_map(|session| Some((plan.id_of(&session.unit)?, session)))
                 .collect(),
-            occupant: occupant.and_then(|unit| plan.id_of(&unit)),
-            total: Tally::of(
-                sessions
-                    .iter()
-                    .filter(|session| session.stage >= Stage::Closed),
-            ),
-            intake: Intake::new(&cx.project),
-            ahead: ahead::Ahead::default(),
-            cx,
+            intake: Intake::new(&ready.cx.project),
+            cx: ready.cx,
             options,
             scheduler,
+            actions: VecDeque::new(),
             plan,
             books,
+            lander: Lander::new(ready.target, ready.dirty, ready.publisher),
+            tasks: Tasks::new(),
             display,
-            target,
-            dirty,
-            foreign_tip: None,
-            ends_with_its_sessions: false,
-            open,
-            running: HashMap::new(),
-            baselines: HashMap::new(),
-            tickets: HashMap::new(),
-            waits: HashMap::new(),
-            provider_words: HashMap::new(),
-            recheck: recheck::State::default(),
-            spent_refs: HashSet::new(),
-            troubles: Vec::new(),
-            events: VecDeque::from([Event::Tick]),
-            tasks: JoinSet::new(),
-            sender,
-            next_flush: Instant::now(),
-            publisher,
-            is_unpublished: false,
-            ended: None,
+            totals: Totals::of(&ready.sessions),
+            details: Details::default(),
         };
+        let awaits_externals = engine.scheduler.starts_sessions();
+        // The scheduler's first event, so that hand-ins come before any session of the run's own.
         engine.watch_leases()?;
-        match options.hand_ins_only {
-            true => engine.events.push_back(Event::Drain),
-            false => engine.begin_waits(&job),
+        if awaits_externals {
+            engine.begin_waits(&job);
         }
         Ok(engine)
     }
 
-    /// Feeds the scheduler, and carries out what it asks for, until both are quiet.
-    fn step(&mut self) {
-        if self.ends_with_its_sessions && self.running.is_empty() {
-            self.events.push_back(Event::Abort);
-        }
-        while let Some(event) = self.events.pop_front() {
-            for action in self.scheduler.step(clock::now_ms(), event) {
-                let result = self.carry_out(action);
-                self.guard(result);
+    /// The scheduler hears of it at once, so its answers to questions are never out of date.
+    fn tell(&mut self, event: Event) {
+        let actions = self.scheduler.step(clock::now_ms(), event);
+        self.actions.extend(actions);
+    }
+
+    /// Gives the scheduler's reasons once it has ended the run.
+    fn carry_out_all(&mut self) -> Option<Vec<Reason>> {
+        let mut ended = None;
+        loop {
+            while let Some(action) = self.actions.pop_front() {
+                if let Action::Finish(reasons) = action {
+                    ended = Some(reasons);
+                } else if let Err(error) = self.carry_out(action) {
+                    self.fail(&error);
+                }
+            }
+            if let Err(error) = self.push_if_due() {
+                self.fail(&error);
+            }
+            if self.actions.is_empty() {
+                return ended;
             }
         }
-        self.begin_chore();
     }
 
     fn look_every(&self) -> Duration {
-        let is_idle = self.running.is_empty()
-            && self.tickets.is_empty()
-            && !self.intake.is_landing
+        let is_idle = self.tasks.sessions.is_empty()
+            && self.tasks.tickets.is_empty()
+            && !self.scheduler.is_landing()
             && !self.books.is_behind();
         if is_idle { IDLE_LOOK_EVERY } else { LOOK_EVERY }
     }
@@ -293,59 +192,59 @@ impl<'a> Engine<'a> {
         match message {
             Message::Began(unit, session) => self.session_began(unit, *session),
             Message::Progress(unit, progress) => self.session_progressed(unit, progress),
-            Message::Ended(unit, ended) => return self.session_ended(unit, ended),
-            Message::Built(ticket, proof) => {
-                if self.tickets.remove(&ticket).is_some() {
-                    let result = proof?.map(commit).map_err(settle::for_scheduler);
-                    self.events.push_back(Event::Built { ticket, result });
+            Message::Ended(unit, ended) => {
+                self.tasks.sessions.remove(&unit);
+                match ended {
+                    Ok(finished) => self.session_ended(unit, *finished),
+                    Err(error) => self.session_broke(unit, &error),
                 }
             }
-            Message::Checked(checked) => return self.check_ended(*checked),
-            Message::Landed(landed) => return self.landing_ended(landed),
+            Message::Built(ticket, proof) => {
+                if self.tasks.tickets.remove(&ticket).is_some() {
+                    let result = proof?.map(records::commit);
+                    self.tell(Event::Built { ticket, result });
+                }
+            }
+            Message::Checked(checked) => self.check_ended(*checked)?,
+            Message::Landed(landed) => self.landing_ended(landed),
             Message::Rechecked(ticket, findings) => {
-                if self.tickets.remove(&ticket).is_some() {
-                    return self.recheck_ended(ticket, findings?);
+                if self.tasks.tickets.remove(&ticket).is_some() {
+                    self.recheck_ended(ticket, findings?)?;
                 }
             }
             Message::Waited(command, result) => {
-                if self.waits.contains_key(&command) {
+                if self.tasks.waits.contains_key(&command) {
                     result?;
                     self.wait_ended(command);
                 }
             }
-            Message::ChoreDone => self.ahead.chore = None,
+            Message::ChoreDone => self.tasks.chore = None,
             Message::Nothing => {}
         }
         Ok(())
     }
 
     /// After an error nothing more is tried: the run ends in its last good state.
-    fn guard(&mut self, result: Result<()>) {
-        if let Err(error) = result {
-            self.abort(ending::refusal_of(&error));
-        }
+    fn fail(&mut self, error: &anyhow::Error) {
+        self.stop(StopCause::Error, ending::refusal_of(error));
     }
 
-    fn abort(&mut self, why: Refusal) {
-        self.troubles.push(why);
-        self.events.push_front(Event::Abort);
+    fn stop(&mut self, cause: StopCause, why: Refusal) {
+        self.details.troubles.push(why);
+        self.tell(Event::Stop(cause));
     }
 
-    /// Starts no more sessions, but sees the running ones through.
-    fn drain(&mut self, why: Refusal) {
-        self.troubles.push(why);
-        self.events.push_front(Event::Drain);
+    fn session_of(&self, unit: UnitId) -> Result<Session> {
+        let session = self.open.get(&unit).cloned();
+        session.with_context(|| format!("{} has no open session", self.plan.unit(unit).id))
     }
 
-    fn spawn(&mut self, work: impl Future<Output = Message> + Send + 'static) {
-        self.tasks.spawn(work);
+    fn set_status(&mut self, id: UnitId, status: Status, commits: Vec<String>) {
+        self.plan.commits[id.0].clone_from(&commits);
+        self.books.note(Edit::Status {
+            unit: self.plan.unit(id).id.clone(),
+            status,
+            commits,
+        });
     }
-}
-
-fn commit(id: Oid) -> Commit {
-    Commit(id.to_string().into())
-}
-
-fn oid(commit: &Commit) -> Result<Oid> {
-    git::oid(commit.0.as_bytes())
 }

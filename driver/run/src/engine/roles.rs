@@ -4,177 +4,126 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use base::text;
-use checkpoints::Error;
 use checkpoints::graph::Graph;
-use checkpoints::job::{Role, Status, Unit};
-use checkpoints::journal::{Failure, FailureKind, Outcome, Session};
-use job::account::Tally;
-use scheduler::{Event, Standing, UnitId};
-use work::roles::change::{self, Change};
-use work::roles::proposal::{self, Ground};
+use checkpoints::journal::{Outcome, Session};
+use scheduler::{Event, Impasse, SessionEnd, UnitId, UnitKind};
+use work::roles::change::Change;
 use work::roles::{models, review};
 
 use super::Engine;
-use crate::preflight;
-
-const MOST_PROBLEMS: usize = 30;
+use crate::proposals::{self, Validator};
+use crate::readiness::Questions;
+use crate::records;
 
 impl Engine<'_> {
-    /// Holds a session that has just ended to its role. Gives the unit that a review now waits for.
-    pub(super) fn judge_role(
-        &mut self,
-        id: UnitId,
-        session: &mut Session,
-    ) -> Result<Option<UnitId>> {
-        let (unit, said) = (self.plan.unit(id), &session.said);
+    /// Holds a session that has just ended to its role, and amends `end` by what that finds.
+    pub(super) fn check_role(&mut self, session: &mut Session, end: &mut SessionEnd) -> Result<()> {
+        let kind = self.scheduler.kind(end.unit);
+        let said = &session.said;
         let has_ended_well = session.outcome == Outcome::Unproven;
         // Other tools have a review that rejects the work clock out as blocked.
         let rejects = !said.findings.is_empty()
             && (has_ended_well || (session.outcome == Outcome::Asked && said.question.is_none()));
-        if self.plan.statuses[id.0] == Status::Dropped {
-            return Ok(None);
-        } else if unit.role != Role::Planner && !said.units.is_empty() {
+        if kind != UnitKind::Planner && !said.units.is_empty() {
             self.display.warn(&format!(
                 "{} proposed {}, which only a planner may do; `driver logs` shows them",
-                unit.id,
+                session.unit,
                 text::count(said.units.len(), "unit")
             ));
         }
-        match unit.role {
-            Role::Planner if has_ended_well && !said.units.is_empty() => {
-                let others = self.open.values().filter(|other| other.id != session.id);
-                let pending = self.promises(others.filter(|it| it.outcome == Outcome::Unproven))?;
-                match self.judge_proposal(&unit, session, &pending) {
-                    Ok(change) => self.books.promise(&change)?,
-                    Err(problems) => {
-                        let summary = format!("its change to the plan is refused: {}", problems[0]);
-                        refuse(
-                            session,
-                            &summary,
-                            &problems[..problems.len().min(MOST_PROBLEMS)],
-                        );
-                    }
-                }
+        match kind {
+            UnitKind::Planner if has_ended_well && !said.units.is_empty() => {
+                self.check_proposal(session, end)
             }
-            Role::Reviewer if has_ended_well || rejects => {
-                let (cx, job) = (&self.cx, &self.books.latest);
-                if let Some(model) =
-                    models::reported_an_authors(&cx.project, &cx.journal, job, &unit, session)?
-                {
-                    let summary = format!(
-                        "the review was done by {model}, which wrote the work (review_with_other_model)"
-                    );
-                    refuse(session, &summary, &[]);
-                } else if rejects {
-                    return self.send_back(id, session);
-                }
+            UnitKind::Review if has_ended_well || rejects => {
+                self.check_review(session, end, rejects)
             }
-            _ => {}
+            _ => Ok(()),
         }
-        Ok(None)
     }
 
-    /// The accepted units, with their present statuses.
-    fn units_now(&self) -> Vec<Unit> {
-        let now = |id: UnitId| Unit {
-            status: match self.scheduler.standing(id) {
-                Standing::Working | Standing::Proving
-                    if !self.plan.statuses[id.0].is_terminal() =>
-                {
-                    Status::InProgress
-                }
-                _ => self.plan.statuses[id.0],
-            },
-            ..(*self.plan.unit(id)).clone()
+    fn check_proposal(&self, session: &mut Session, end: &mut SessionEnd) -> Result<()> {
+        let others = self.open.values().filter(|other| other.id != session.id);
+        let pending = self.promises(others.filter(|it| it.outcome == Outcome::Unproven))?;
+        let validator = Validator {
+            project: &self.cx.project,
+            options: self.options,
+            plan: &self.plan,
+            scheduler: &self.scheduler,
         };
-        self.plan.ids().map(now).collect()
+        match validator.validate(&self.plan.unit(end.unit), session, &pending) {
+            Ok(change) => {
+                end.proposed_units = change.added.len();
+                self.books.promise(&change)?;
+            }
+            Err(problems) => {
+                let summary = format!("its change to the plan is refused: {}", problems[0]);
+                proposals::refuse(session, &summary, &problems);
+                end.outcome = records::outcome(session, None);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_review(
+        &self,
+        session: &mut Session,
+        end: &mut SessionEnd,
+        rejects: bool,
+    ) -> Result<()> {
+        let project = &self.cx.project;
+        let unit = self.plan.unit(end.unit);
+        if let Some(model) = models::reported_an_authors(
+            project,
+            &self.cx.journal,
+            &self.books.latest,
+            &unit,
+            session,
+        )? {
+            let summary = format!(
+                "the review was done by {model}, which wrote the work (review_with_other_model)"
+            );
+            proposals::refuse(session, &summary, &[]);
+            end.outcome = records::outcome(session, None);
+        } else if rejects {
+            let fix_refused = proposals::unwritable(project, &self.fix_for(end.unit, session)?);
+            session.outcome = Outcome::SentBack;
+            end.outcome = scheduler::Outcome::Rejected { fix_refused };
+        }
+        Ok(())
+    }
+
+    fn fix_for(&self, review: UnitId, session: &Session) -> Result<Change> {
+        review::send_back(
+            &self.cx.project.settings,
+            &self.books.latest,
+            &self.plan.units_now(&self.scheduler),
+            &self.plan.unit(review),
+            session,
+        )
     }
 
     fn promises<'s>(&self, sessions: impl Iterator<Item = &'s Session>) -> Result<Vec<Change>> {
-        let planners = sessions.filter(|session| session.role == Role::Planner);
-        (planners.filter_map(|session| self.books.promised(&session.id).transpose())).collect()
+        let promised = sessions.map(|session| self.books.promised(&session.id));
+        promised.filter_map(Result::transpose).collect()
     }
 
-    /// Other planners' `pending` changes count as made, so that all of them can land.
-    fn judge_proposal(
-        &self,
-        planner: &Unit,
-        session: &Session,
-        pending: &[Change],
-    ) -> Result<Change, Vec<String>> {
-        let settings = &self.cx.project.settings;
-        let mut room = settings
-            .max_planned_units
-            .saturating_sub(change::planned_so_far(&self.books.latest));
-        let mut units = self.units_now();
-        for earlier in pending {
-            room = room.saturating_sub(earlier.added.len());
-            let known = units.len();
-            earlier.apply_to(&mut units);
-            units[known..]
-                .iter_mut()
-                .for_each(|unit| unit.status = Status::InProgress);
-        }
-        let ground = Ground {
-            settings,
-            units: &units,
-            room,
-        };
-        let change = proposal::judge(&ground, planner, session)?;
-        let unknown = (change.added.iter().flat_map(|unit| &unit.depends_on))
-            .chain(change.recut.iter().flat_map(|recut| &recut.depends_on))
-            .find(|need| {
-                self.plan.id_of(need).is_none() && change.added.iter().all(|unit| unit.id != **need)
-            });
-        if let Some(need) = unknown {
-            return Err(vec![format!("{need} is not in the plan yet")]);
-        }
-        let added: Vec<&Unit> = change.added.iter().collect();
-        let mut problems: Vec<String> =
-            (preflight::bad_units(&self.cx.project, &added, self.options).iter())
-                .map(ToString::to_string)
-                .collect();
-        problems.extend(self.unwritable(&change));
-        if problems.is_empty() {
-            Ok(change)
-        } else {
-            Err(problems)
-        }
-    }
-
-    /// Why the job file could not take the change, as a plain v1 file cannot take most keys.
-    fn unwritable(&self, change: &Change) -> Option<String> {
-        let tried = self.cx.project.file.update(|job, editor| {
-            change.write(job, editor)?;
-            Err::<(), _>(Error::Locked("this was only a trial".into()))
-        });
-        match tried {
-            Err(Error::Refused(why)) => Some(why),
-            _ => None,
-        }
-    }
-
-    /// Before the scheduler hears of a landing, since it then starts whatever waited for it.
+    /// Call it before the scheduler hears of the landing, since it then starts whatever waited.
     pub(super) fn adopt_proposals(&mut self, landed: &[Session]) -> Result<()> {
         for mut change in self.promises(landed.iter())? {
-            let (units, by) = (self.units_now(), change.by.clone());
-            let status = |id: &str| {
-                units
-                    .iter()
-                    .find(|unit| unit.id == id)
-                    .map(|unit| unit.status)
+            let has_begun = |name: &str| {
+                let id = self.plan.id_of(name);
+                !id.is_some_and(|id| self.scheduler.may_redefine(id))
             };
-            let mut late: Vec<String> = (change
-                .recut
-                .extract_if(.., |it| status(&it.id) != Some(Status::Todo)))
-            .map(|recut| recut.id)
-            .collect();
-            late.extend(
-                (change.added.extract_if(.., |it| status(&it.id).is_some())).map(|unit| unit.id),
-            );
+            let begun = change.recut.extract_if(.., |it| has_begun(&it.id));
+            let taken = change
+                .added
+                .extract_if(.., |it| self.plan.id_of(&it.id).is_some());
+            let late: Vec<String> = begun.map(|it| it.id).chain(taken.map(|it| it.id)).collect();
             if !late.is_empty() {
                 self.display.warn(&format!(
-                    "{by} came too late for {}, which had begun or been added meanwhile",
+                    "{} came too late for {}, which had begun or been added meanwhile",
+                    change.by,
                     text::list(late)
                 ));
             }
@@ -183,58 +132,21 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn send_back(&mut self, id: UnitId, session: &mut Session) -> Result<Option<UnitId>> {
-        let (unit, project) = (self.plan.unit(id), Arc::clone(&self.cx.project));
-        let mut earlier = self.cx.journal.sessions_of(&unit.id)?;
-        earlier.retain(|other| other.id != session.id);
-        let rounds = review::rounds(&earlier);
-        let change = review::send_back(
-            &project.settings,
-            &self.books.latest,
-            &self.units_now(),
-            &unit,
-            session,
-        )?;
-        let has_changes = session
-            .work
-            .as_ref()
-            .is_some_and(|work| work.head != work.base);
-        let obstacle = if rounds >= project.settings.max_review_rounds as usize {
-            let rounds = text::count(rounds, "round");
-            Some(format!(
-                "The review does not approve after {rounds} of fixes (max_review_rounds)"
-            ))
-        } else if self.cx.in_place && has_changes {
-            Some(
-                "The review does not approve, and its own changes in the checkout keep a fix out (see `git status`, and discard them before you answer)"
-                    .into(),
-            )
-        } else {
-            (self.unwritable(&change))
-                .map(|why| format!("The review does not approve, and no fix can be added: {why}"))
-        };
-        if let Some(why) = obstacle {
-            session.said.question = Some(review::question(&session.said.findings, &why));
-            session.outcome = Outcome::Asked;
-            return Ok(None);
-        }
-        let findings: String = (session.said.findings.iter().take(5))
+    pub(super) fn send_back(&mut self, review: UnitId, mut session: Session) -> Result<()> {
+        let change = self.fix_for(review, &session)?;
+        let findings = &session.said.findings;
+        let first: String = (findings.iter().take(5))
             .map(|finding| format!("\n{:9}| {}", "", text::one_line(finding, 200)))
             .collect();
-        let count = text::count(session.said.findings.len(), "finding");
+        let count = text::count(findings.len(), "finding");
         self.display.note(&format!(
-            "{} sends the work back, with {count}{findings}",
-            unit.id
+            "{} sends the work back, with {count}{first}",
+            session.unit
         ));
-        // Closed here and now, so that the fix never exists without the verdict that called for it.
-        session.outcome = Outcome::SentBack;
+        // The journal has the fix first, so that a crash cannot leave the verdict without it.
         self.books.promise(&change)?;
-        self.close(id, session)?;
-        self.adopt(&change)?;
-        Ok(change
-            .added
-            .first()
-            .and_then(|fix| self.plan.id_of(&fix.id)))
+        self.close(&mut session)?;
+        self.adopt(&change)
     }
 
     /// Writes the change to the job file, and tells the scheduler.
@@ -245,8 +157,8 @@ impl Engine<'_> {
         }
         self.books.keep_promise(&change.session)?;
         self.flush()?;
-        let (project, job) = (Arc::clone(&self.cx.project), Arc::clone(&self.books.latest));
-        let mut units = self.units_now();
+        let job = Arc::clone(&self.books.latest);
+        let mut units = self.plan.units_now(&self.scheduler);
         change.apply_to(&mut units);
         let is_briefed = |id: &str| {
             change.added.iter().any(|unit| unit.id == id)
@@ -264,15 +176,12 @@ impl Engine<'_> {
             let stored = job.unit(&unit.id).filter(|_| change.is_in(&job));
             unit.brief_path = stored.and_then(|stored| stored.brief_path.clone());
         }
-        let mut described = self.plan.add(&project, &job, units.iter().collect());
-        for (id, described) in &mut described {
-            let sessions = self.cx.journal.sessions_of(&self.plan.unit(*id).id)?;
-            let tally = Tally::of(&sessions);
-            (described.attempts_used, described.spent) = (tally.attempts_used, tally.spend);
-        }
-        self.events.push_back(Event::Planned(described));
+        let questions = Questions::new(&job, &[]);
+        let units = self
+            .plan
+            .add(&self.cx.project, &questions, units.iter().collect());
         let width = Graph::of_job(&job).map_or(0, |graph| graph.plan().width);
-        self.plan.width = self.plan.width.max(width);
+        self.tell(Event::Planned { units, width });
         if change.is_planners {
             let rewritten = change.recut.iter().filter(|recut| recut.brief.is_some());
             let lists = [
@@ -287,14 +196,17 @@ impl Engine<'_> {
     }
 }
 
-fn refuse(session: &mut Session, summary: &str, problems: &[String]) {
-    session.outcome = Outcome::Failed;
-    session.failure = Some(Failure {
-        kind: FailureKind::Refused,
-        summary: text::one_line(summary, 600),
-        output: problems
-            .iter()
-            .map(|problem| format!("{}\n", text::one_line(problem, 1000)))
-            .collect(),
-    });
+/// What a person is asked about a review whose findings get no fix.
+pub(super) fn question_on(impasse: &Impasse, session: &Session) -> String {
+    let why = match impasse {
+        Impasse::OutOfRounds(rounds) => format!(
+            "The review does not approve after {} of fixes (max_review_rounds)",
+            text::count(*rounds as usize, "round")
+        ),
+        Impasse::CheckoutOccupied => "The review does not approve, and its own changes in the checkout keep a fix out (see `git status`, and discard them before you answer)".into(),
+        Impasse::FixRefused(why) => {
+            format!("The review does not approve, and no fix can be added: {why}")
+        }
+    };
+    review::question(&session.said.findings, &why)
 }

@@ -1,4 +1,4 @@
-//! Sessions as they begin, end and get their verdicts.
+//! Sessions as they end and get their verdicts.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,474 +7,247 @@ use anyhow::Result;
 use base::cancel::Cancelled;
 use base::exit::{Code, Refusal};
 use base::text;
-use checkpoints::job::{RepoState, Role, Status};
-use checkpoints::journal::{Evidence, Failure, FailureKind, Outcome, Session};
-use executors::supervisor::Progress;
-use job::account;
-use scheduler::{Event, Spend, UnitId, Verdict};
+use checkpoints::job::Role;
+use checkpoints::journal::{Evidence, Failure, Outcome, Session};
+use job::{account, lease};
+use scheduler::{Commit, Declined, Event, SessionEnd, StopCause, UnitId, Verdict};
 use work::session::Finished;
-use work::verdict;
+use work::verdict::{self, ProviderNews};
 
-use super::plan::{self, OVERAGE};
-use super::{Engine, Message, commit, oid};
-use crate::books::Edit;
+use super::{Engine, Message, roles};
 use crate::display::Notice;
-use crate::land::Landed;
-use crate::{ending, system};
+use crate::plan::OVERAGE;
+use crate::{ending, intents, records, system};
 
-const KINDS: [(FailureKind, scheduler::FailureKind); 7] = [
-    (FailureKind::Session, scheduler::FailureKind::Session),
-    (FailureKind::Timeout, scheduler::FailureKind::Timeout),
-    (FailureKind::Refused, scheduler::FailureKind::Refused),
-    (FailureKind::Conflict, scheduler::FailureKind::Conflict),
-    (FailureKind::Check, scheduler::FailureKind::Check),
-    (FailureKind::Gate, scheduler::FailureKind::Gate),
-    (
-        FailureKind::WeakenedTests,
-        scheduler::FailureKind::WeakenedTests,
-    ),
-];
-
-pub fn for_scheduler(
-    Failure {
-        kind,
-        summary,
-        output,
-    }: Failure,
-) -> scheduler::Failure {
-    let kind = KINDS
-        .iter()
-        .find(|(stored, _)| *stored == kind)
-        .map_or(scheduler::FailureKind::Refused, |pair| pair.1);
-    scheduler::Failure {
-        kind,
-        summary,
-        output,
-    }
-}
-
-fn for_journal(
-    scheduler::Failure {
-        kind,
-        summary,
-        output,
-    }: scheduler::Failure,
-) -> Failure {
-    Failure {
-        kind: KINDS
-            .iter()
-            .find(|(_, inner)| *inner == kind)
-            .map_or(FailureKind::Refused, |pair| pair.0),
-        summary,
-        output,
-    }
+/// The scheduler's verdict may turn these outcomes into others, so they are shown only with it.
+fn is_provisional(outcome: Outcome) -> bool {
+    matches!(outcome, Outcome::SentBack | Outcome::Interrupted)
 }
 
 impl Engine<'_> {
-    pub(super) fn announce(&mut self, session: &Session, resumed: bool) {
-        let Session {
-            unit,
-            attempt,
-            agent,
-            model,
-            ..
-        } = session;
-        self.display.tell(&Notice::SessionStarted {
-            unit,
-            attempt: *attempt,
-            agent: agent.as_deref(),
-            model: model.as_deref(),
-            resumed,
-        });
-        self.display.show_unit(unit, "working", 0);
-    }
-
-    pub(super) fn session_began(&mut self, id: UnitId, session: Session) {
-        if self.running.contains_key(&id) && !self.open.contains_key(&id) {
-            self.announce(&session, false);
-            self.open.insert(id, session);
-            if !self.plan.statuses[id.0].is_terminal() {
-                self.set_status(id, Status::InProgress, Vec::new());
-            }
-        }
-    }
-
-    pub(super) fn session_progressed(&mut self, id: UnitId, progress: Progress) {
-        if let Some(session) = self
-            .open
-            .get(&id)
-            .filter(|_| self.running.contains_key(&id))
-        {
-            let so_far = Session {
-                agent: session.agent.clone(),
-                usage: progress.usage,
-                duration_ms: progress.elapsed_ms,
-                ..Session::default()
-            };
-            self.display.show_unit(
-                &session.unit,
-                &progress.activity,
-                progress.usage.all_tokens(),
-            );
-            self.events.push_back(Event::Spent {
-                unit: id,
-                spend: account::spend(&so_far),
-            });
-        }
-    }
-
-    pub(super) fn session_ended(&mut self, id: UnitId, ended: Result<Box<Finished>>) -> Result<()> {
-        let (unit, cx) = (self.plan.unit(id), Arc::clone(&self.cx));
-        self.running.remove(&id);
-        let Finished {
-            mut session,
-            news,
-            trouble,
-            warnings,
-        } = match ended {
-            Ok(finished) => *finished,
-            Err(error) => {
-                // If it had begun, the journal keeps it open, and the next run collects it.
-                let had_begun = self.open.remove(&id).is_some();
-                let (outcome, left_changes) =
-                    (scheduler::Outcome::Unfinished, self.occupant == Some(id));
-                self.events.push_back(Event::SessionEnded {
-                    unit: id,
-                    outcome,
-                    spend: Spend::default(),
-                    left_changes,
-                });
-                return self.trouble(error, had_begun);
-            }
-        };
-        if plan::is_single_shot(&unit) && session.outcome == Outcome::Interrupted {
-            session.outcome = Outcome::Failed;
-            session.failure = Some(Failure {
-                summary: "it was cut off, and may have taken effect in part".into(),
-                ..Failure::default()
-            });
-        }
-        let fix = self.judge_role(id, &mut session).unwrap_or_else(|error| {
-            self.guard(Err(error));
-            None
-        });
-        let usage = session.usage;
-        self.display.tell(&Notice::SessionEnded {
-            unit: &unit.id,
-            outcome: session.outcome.as_str(),
-            duration_ms: session.duration_ms,
-            tokens: usage.tokens(),
-            cache_read_tokens: usage.cache_read_tokens,
-            cost_usd: usage.cost_usd,
-            has_work: session.work.is_some(),
-        });
-        self.display
-            .show_unit(&unit.id, "waiting for its check", usage.all_tokens());
-        verdict::denial(&session)
-            .into_iter()
-            .chain(warnings)
-            .for_each(|warning| self.display.warn(&format!("{}: {warning}", unit.id)));
-        let outcome = match session.outcome {
-            Outcome::Unproven | Outcome::Landed => scheduler::Outcome::Work,
-            Outcome::Failed => scheduler::Outcome::Failed(for_scheduler(
-                session.failure.clone().unwrap_or_default(),
-            )),
-            Outcome::Asked if session.said.is_unneeded => scheduler::Outcome::Unneeded,
-            Outcome::Asked => scheduler::Outcome::Asked,
-            Outcome::SentBack => {
-                fix.map_or(scheduler::Outcome::Unfinished, scheduler::Outcome::Needs)
-            }
-            Outcome::Interrupted | Outcome::OutOfRoom | Outcome::Dropped => {
-                scheduler::Outcome::Unfinished
-            }
-            Outcome::RateLimited => scheduler::Outcome::Limited {
-                until: news.resets_at,
-            },
-            Outcome::Unavailable => scheduler::Outcome::Unavailable,
-            Outcome::Refused => scheduler::Outcome::Refused,
-        };
-        let (agent, settings) = (cx.project.agent_for(&unit), &cx.project.settings);
-        if let Some(agent) = &agent
-            && session.outcome.is_providers_fault()
-        {
-            let words = Some(text::one_line(&news.message, 300)).filter(|words| !words.is_empty());
-            self.provider_words.insert(
-                agent.name().into(),
-                words.unwrap_or_else(|| session.outcome.as_str().replace('_', " ")),
-            );
-        }
-        if outcome == scheduler::Outcome::Work
-            && usage.cost_usd.is_none()
-            && settings
-                .max_usd
-                .or(settings.budget_for(&unit).usd)
-                .is_some()
-        {
-            let reason = format!(
-                "the agent of {} reported no cost, so the limit in dollars (max_usd) cannot be kept",
-                unit.id
-            );
-            self.drain(Refusal::needs_person(
-                reason,
-                "have it report usage.cost_usd, or its tokens and a model that `prices` lists",
-            ));
-        }
-        let left_changes = session
-            .work
-            .as_ref()
-            .is_some_and(|work| work.head != work.base);
-        self.occupant = Some(id).filter(|_| cx.in_place && left_changes);
-        let ended = Event::SessionEnded {
+    pub(super) fn session_ended(&mut self, id: UnitId, finished: Finished) {
+        let mut session = finished.session;
+        let mut end = SessionEnd {
             unit: id,
-            outcome,
+            outcome: records::outcome(&session, finished.news.resets_at),
             spend: account::spend(&session),
-            left_changes,
+            left_changes: records::has_changes(&session),
+            is_unpriced: session.usage.cost_usd.is_none(),
+            is_on_branch: lease::judged_against(&session).is_some(),
+            proposed_units: 0,
         };
-        match session.outcome {
-            Outcome::SentBack => self.open.remove(&id),
-            _ => self.open.insert(id, session),
-        };
-        let overage = agent
-            .as_ref()
-            .zip(news.overage_until)
-            .filter(|_| !settings.allow_overage);
-        if let Some((agent, until)) = overage {
-            self.provider_words.insert(
-                agent.name().into(),
-                "its calls are now billed as extra usage (allow_overage would permit that)".into(),
-            );
-            self.events.extend(
-                self.plan
-                    .provider_of(agent)
-                    .map(|provider| Event::Pause { provider, until }),
-            );
+        if !self.scheduler.is_dropped(id)
+            && let Err(error) = self.check_role(&mut session, &mut end)
+        {
+            self.fail(&error);
         }
-        self.events.push_back(ended);
-        if let Some((agent, until)) = overage {
-            let mut all: BTreeMap<String, u64> = cx.journal.fact(OVERAGE)?.unwrap_or_default();
-            all.insert(agent.name().into(), until);
-            cx.journal.set_fact(OVERAGE, Some(&all))?;
+        if !is_provisional(session.outcome) {
+            self.show_end(&session);
         }
-        trouble.map_or(Ok(()), |error| self.trouble(error, false))
+        self.display.show_unit(
+            &session.unit,
+            "waiting for its check",
+            session.usage.all_tokens(),
+        );
+        for warning in verdict::denial(&session)
+            .into_iter()
+            .chain(finished.warnings)
+        {
+            self.display.warn(&format!("{}: {warning}", session.unit));
+        }
+        if let Err(error) = self.hear_provider(id, &session, &finished.news) {
+            self.fail(&error);
+        }
+        if let Some(error) = finished.trouble {
+            self.report_session_error(&error);
+        }
+        self.open.insert(id, session);
+        self.tell(Event::SessionEnded(end));
     }
 
-    /// A session could not be had. If a person can mend that, the others may still finish.
-    fn trouble(&mut self, error: anyhow::Error, is_left_open: bool) -> Result<()> {
-        match ending::refusal_of(&error) {
-            _ if error.is::<Cancelled>() && !is_left_open => {}
-            // Its workspace must stay as it is, so no other session may start.
-            _ if error.is::<Cancelled>() => self.events.push_front(Event::Drain),
-            refusal if refusal.code == Code::Error => return Err(error),
-            refusal => self.drain(Refusal {
-                code: Code::NeedsPerson,
-                ..refusal
-            }),
+    /// A session could not be begun, or its work could not be collected.
+    pub(super) fn session_broke(&mut self, id: UnitId, error: &anyhow::Error) {
+        self.report_session_error(error);
+        // If it had begun, the journal keeps it open, and the next run collects it.
+        if self.put_away(id).is_some() {
+            self.tell(Event::SessionEnded(SessionEnd {
+                unit: id,
+                outcome: scheduler::Outcome::Uncollected,
+                ..SessionEnd::default()
+            }));
+        } else {
+            self.tell(Event::StartDeclined {
+                unit: id,
+                why: Declined::Stopped,
+            });
+        }
+    }
+
+    fn report_session_error(&mut self, error: &anyhow::Error) {
+        let refusal = ending::refusal_of(error);
+        match refusal.code {
+            _ if error.is::<Cancelled>() => {}
+            Code::Error => self.stop(StopCause::Error, refusal),
+            _ => self.stop(
+                StopCause::SessionUnavailable,
+                Refusal {
+                    code: Code::NeedsPerson,
+                    ..refusal
+                },
+            ),
+        }
+    }
+
+    fn hear_provider(&mut self, id: UnitId, session: &Session, news: &ProviderNews) -> Result<()> {
+        let Some(agent) = self.cx.project.agent_for(&self.plan.unit(id)) else {
+            return Ok(());
+        };
+        let name = agent.name();
+        if session.outcome.is_providers_fault() {
+            let mut words = text::one_line(&news.message, 300);
+            if words.is_empty() {
+                words = session.outcome.as_str().replace('_', " ");
+            }
+            self.details.provider_words.insert(name.into(), words);
+        }
+        if !self.cx.project.settings.allow_overage
+            && let Some(until) = news.overage_until
+            && let Some(provider) = self.plan.provider_of(&agent)
+        {
+            let words = "its calls are now billed as extra usage (allow_overage would permit that)";
+            self.details
+                .provider_words
+                .insert(name.into(), words.into());
+            self.tell(Event::Pause { provider, until });
+            let mut all: BTreeMap<String, u64> = self.cx.journal.fact(OVERAGE)?.unwrap_or_default();
+            all.insert(name.into(), until);
+            self.cx.journal.set_fact(OVERAGE, Some(&all))?;
         }
         Ok(())
     }
 
+    fn show_end(&mut self, session: &Session) {
+        self.display.tell(&Notice::SessionEnded {
+            unit: &session.unit,
+            outcome: session.outcome.as_str(),
+            duration_ms: session.duration_ms,
+            tokens: session.usage.tokens(),
+            cache_read_tokens: session.usage.cache_read_tokens,
+            cost_usd: session.usage.cost_usd,
+            has_work: session.work.is_some(),
+        });
+    }
+
+    /// Takes the unit off the display, ends its baseline, and gives its session if it has one.
+    fn put_away(&mut self, id: UnitId) -> Option<Session> {
+        self.display.hide_unit(&self.plan.unit(id).id);
+        if let Some(baseline) = self.tasks.baselines.remove(&id) {
+            baseline.cancel.fire();
+        }
+        self.open.remove(&id)
+    }
+
     pub(super) fn settle(&mut self, id: UnitId, verdict: Verdict) -> Result<()> {
-        let unit = self.plan.unit(id);
-        self.display.hide_unit(&unit.id);
-        self.end_baseline(id);
-        let Some(mut session) = self.open.remove(&id) else {
+        let Some(mut session) = self.put_away(id) else {
             return Ok(());
         };
+        if is_provisional(session.outcome) {
+            match &verdict {
+                Verdict::CutOff => intents::cut_off(&mut session),
+                Verdict::Escalated(impasse) => {
+                    session.said.question = Some(roles::question_on(impasse, &session));
+                    session.outcome = Outcome::Asked;
+                }
+                _ => {}
+            }
+            self.show_end(&session);
+        }
         match verdict {
-            Verdict::Landed { commit, .. } => {
-                session.outcome = Outcome::Landed;
-                let commits = session
-                    .landing
-                    .as_ref()
-                    .map(|landing| landing.commits.clone())
-                    .unwrap_or_default();
-                self.display.tell(&Notice::Landed {
-                    unit: &unit.id,
-                    commit: &commit.0,
-                    changed: !commits.is_empty(),
-                    weak: unit.role == Role::Implementer
-                        && !session.evidence.as_ref().is_some_and(Evidence::is_proof),
-                });
-                self.plan.commits[id.0] = if commits.is_empty() {
-                    vec![commit.0.to_string()]
-                } else {
-                    commits
-                };
-                self.spent_refs.extend(self.cx.project.work_refs(&unit.id));
-                self.occupant = None;
-            }
-            Verdict::Failed { failure, last } => {
-                let mut failure = self.cx.secrets.mask_all(for_journal(failure));
-                verdict::denial(&session)
-                    .into_iter()
-                    .for_each(|denial| failure.summary += &format!("; {denial}"));
-                let Failure {
-                    summary, output, ..
-                } = &failure;
-                self.display.tell(&Notice::Failed {
-                    unit: &unit.id,
-                    attempt: session.attempt,
-                    reason: summary,
-                    output,
-                    will_retry: !last,
-                });
-                (
-                    session.outcome,
-                    session.failure,
-                    session.costs_attempt,
-                    session.exhausted,
-                ) = (Outcome::Failed, Some(failure), true, last);
-            }
-            Verdict::Asked => {
-                let said = &mut session.said;
-                let words = [&said.question, &said.summary, &said.notes]
-                    .into_iter()
-                    .flatten()
-                    .find(|words| !words.trim().is_empty());
-                let question = words
-                    .cloned()
-                    .unwrap_or_else(|| "it is blocked, and did not say why".into());
-                self.display.tell(&Notice::Asked {
-                    unit: &unit.id,
-                    question: &question,
-                });
-                let (cx, message) = (
-                    Arc::clone(&self.cx),
-                    format!("shift-work QUESTION: [{}] {question}", unit.id),
-                );
-                said.question = Some(question);
-                self.spawn(async move {
-                    system::notify(&cx.project.settings.notify_cmd, &message).await;
-                    Message::Nothing
-                });
-            }
+            Verdict::Landed { commit, .. } => self.mark_landed(id, &mut session, &commit),
+            Verdict::Failed { failure, last } => self.mark_failed(&mut session, failure, last),
+            Verdict::CutOff => self.mark_failed(&mut session, intents::cut_off_failure(), true),
+            Verdict::Asked | Verdict::Escalated(_) => self.ask(&mut session),
+            Verdict::SentBack => return self.send_back(id, session),
             Verdict::Postponed => {}
             Verdict::Dropped => session.outcome = Outcome::Dropped,
         }
-        self.close(id, &mut session)?;
-        if !self.options.hand_ins_only
-            && let Some(refusal) = ending::refused_commits(&session, self.options)
-        {
-            self.drain(refusal);
-        }
+        self.close(&mut session)?;
         // A person may answer at once, and needs the question in the file for that. The next
         // session needs a failure's lesson there, and the traps that this one has met.
         if matches!(session.outcome, Outcome::Asked | Outcome::Failed)
             || !session.said.do_not.is_empty()
         {
-            self.flush()
-        } else {
-            Ok(())
+            self.flush()?;
         }
+        Ok(())
+    }
+
+    fn mark_landed(&mut self, id: UnitId, session: &mut Session, commit: &Commit) {
+        session.outcome = Outcome::Landed;
+        let landing = session.landing.as_ref();
+        let mut commits = landing.map(|it| it.commits.clone()).unwrap_or_default();
+        self.display.tell(&Notice::Landed {
+            unit: &session.unit,
+            commit: &commit.0,
+            changed: !commits.is_empty(),
+            weak: self.plan.unit(id).role == Role::Implementer
+                && !session.evidence.as_ref().is_some_and(Evidence::is_proof),
+        });
+        if commits.is_empty() {
+            commits.push(commit.0.to_string());
+        }
+        self.plan.commits[id.0] = commits;
+        self.intake
+            .spent_refs
+            .extend(self.cx.project.work_refs(&session.unit));
+    }
+
+    fn mark_failed(&mut self, session: &mut Session, failure: Failure, last: bool) {
+        let mut failure = self.cx.secrets.mask_all(failure);
+        if let Some(denial) = verdict::denial(session) {
+            failure.summary += &format!("; {denial}");
+        }
+        self.display.tell(&Notice::Failed {
+            unit: &session.unit,
+            attempt: session.attempt,
+            reason: &failure.summary,
+            output: &failure.output,
+            will_retry: !last,
+        });
+        session.outcome = Outcome::Failed;
+        session.failure = Some(failure);
+        session.costs_attempt = true;
+        session.exhausted = last;
+    }
+
+    fn ask(&mut self, session: &mut Session) {
+        let said = &mut session.said;
+        let question = [&said.question, &said.summary, &said.notes]
+            .into_iter()
+            .flatten()
+            .find(|words| !words.trim().is_empty())
+            .map_or("it is blocked, and did not say why", String::as_str)
+            .to_owned();
+        self.display.tell(&Notice::Asked {
+            unit: &session.unit,
+            question: &question,
+        });
+        let message = format!("shift-work QUESTION: [{}] {question}", session.unit);
+        said.question = Some(question);
+        let cx = Arc::clone(&self.cx);
+        self.tasks.spawn(async move {
+            system::notify(&cx.project.settings.notify_cmd, &message).await;
+            Message::Nothing
+        });
     }
 
     /// Enters a session that has its outcome in the books.
-    pub(super) fn close(&mut self, id: UnitId, session: &mut Session) -> Result<()> {
-        self.plan.statuses[id.0] = account::status_after(session);
+    pub(super) fn close(&mut self, session: &mut Session) -> Result<()> {
         self.books.close(session)?;
-        self.total.add(session);
+        self.totals.closed.add(session);
         self.plan.experience.add(session);
         self.intake.settled += 1;
-        self.is_unpublished |= !session.outcome.is_providers_fault();
+        self.lander.session_closed(session);
         Ok(())
-    }
-
-    pub(super) fn landing_ended(&mut self, landed: Result<Landed>) -> Result<()> {
-        self.intake.is_landing = false;
-        match landed {
-            Ok(Landed::Yes {
-                sessions,
-                target,
-                clashes,
-            }) => {
-                if let Some(refusal) = target
-                    .refusal(&self.cx.project)
-                    .filter(|_| self.target.held.is_none())
-                {
-                    self.display.warn(&refusal.reason);
-                }
-                for path in clashes {
-                    self.display.warn(&format!("a file of the job's folder had changed meanwhile, so both versions are kept: see {}", path.display()));
-                }
-                let adopted = self.adopt_proposals(&sessions);
-                self.open.extend(
-                    sessions
-                        .into_iter()
-                        .filter_map(|session| Some((self.plan.id_of(&session.unit)?, session))),
-                );
-                self.target = target;
-                self.note_head();
-                self.events.push_back(Event::Landed);
-                adopted
-            }
-            Ok(Landed::Elsewhere(tip)) => {
-                let adopted = self.adopt_tip(tip);
-                let tip = if adopted.is_ok() {
-                    commit(tip)
-                } else {
-                    self.scheduler.tip().clone()
-                };
-                self.events.push_back(Event::NotLanded { tip });
-                adopted
-            }
-            Err(error) => {
-                self.events.push_back(Event::NotLanded {
-                    tip: self.scheduler.tip().clone(),
-                });
-                Err(error)
-            }
-        }
-    }
-
-    /// Takes someone else's move of the branch as the new tip, unless it could be an agent's way
-    /// round the rules.
-    pub(super) fn adopt_tip(&mut self, tip: repo::git::Oid) -> Result<()> {
-        let (repo, old, branch) = (
-            &self.cx.project.repo,
-            oid(self.scheduler.tip())?,
-            &self.target.branch,
-        );
-        let refuse = |what: String| {
-            let reason = format!(
-                "{branch} was moved to {} during the run, {what}",
-                repo::git::short(tip)
-            );
-            Refusal::needs_person(reason, "put it back, or, if that is your doing, run")
-                .with_rerun(self.options.again(&["--accept-head"]))
-        };
-        if !repo.is_ancestor(old, tip)? {
-            anyhow::bail!(refuse(format!(
-                "which leaves {} behind",
-                repo::git::short(old)
-            )));
-        }
-        let mut changes = repo.objects.changes(old, tip)?;
-        changes.retain(|change| !self.plan.protection.is_own(&change.path));
-        let protected = self
-            .plan
-            .protection
-            .broken_by(&Default::default(), false, &changes);
-        if !protected.is_empty() {
-            anyhow::bail!(refuse(format!(
-                "which changes the protected {}",
-                text::list(protected.iter().map(|(path, _)| path.display()))
-            )));
-        }
-        self.display.note(&format!(
-            "{branch} has moved to {}; work is checked on top of that",
-            repo::git::short(tip)
-        ));
-        (self.target.head, self.foreign_tip) = (tip, Some(tip));
-        self.note_head();
-        Ok(())
-    }
-
-    pub(super) fn note_head(&mut self) {
-        let state = RepoState {
-            branch: self.target.branch.clone(),
-            head_sha: self.target.head.to_string(),
-            dirty: self.dirty,
-        };
-        self.books.note(Edit::Repo(state));
     }
 }

@@ -1,19 +1,19 @@
 //! When a run ends, and why.
 
 use super::{Mode, Recheck, Scheduler};
-use crate::{Reason, Standing};
+use crate::{Reason, Scope, UnitState};
 
 impl Scheduler {
     pub(super) fn has_ended(&self) -> bool {
-        let is_busy = !self.sessions.is_empty()
-            || self.queue.is_landing()
-            || matches!(self.recheck, Recheck::Running(_));
+        if !self.sessions.is_empty() || self.queue.is_landing() || self.recheck.is_running() {
+            return false;
+        }
+        let is_quiet = self.queue.len() == 0 && !self.awaits_plan();
         match self.mode {
-            _ if is_busy => false,
-            Mode::Aborting | Mode::Ended => true,
-            Mode::Draining => self.queue.len() == 0,
+            Mode::Collecting | Mode::Aborting | Mode::Ended => true,
+            Mode::Draining => is_quiet,
             Mode::Running => {
-                self.queue.len() == 0 && !self.waiting_helps() && self.lent().next().is_none()
+                is_quiet && !self.waiting_helps() && self.plan.leased().next().is_none()
             }
         }
     }
@@ -34,7 +34,8 @@ impl Scheduler {
         if self.plan.is_finished() && self.recheck == Recheck::Passed {
             return Vec::new();
         }
-        let mut reasons: Vec<Reason> = self.told.then_some(Reason::Told).into_iter().collect();
+        let mut reasons = self.stops.clone();
+        reasons.extend((self.config.scope == Scope::HandIns).then_some(Reason::HandInsOnly));
         reasons.extend(self.streak.reason());
         reasons.extend(self.is_past_deadline().then_some(Reason::Deadline));
         reasons.extend((self.recheck == Recheck::Failed).then_some(Reason::RecheckFailed));
@@ -62,22 +63,19 @@ impl Scheduler {
         }
         let mut skipped = false;
         for id in self.plan.ids() {
-            match self.plan[id].standing {
-                Standing::Asking | Standing::Unneeded => reasons.push(Reason::Asking(id)),
-                Standing::Held if self.lent.contains(&id) => {}
-                Standing::Held => reasons.push(Reason::Held(id)),
-                Standing::Exhausted => reasons.push(Reason::Exhausted(id)),
-                Standing::Skipped => skipped = true,
+            match self.plan[id].state {
+                UnitState::Asking | UnitState::Unneeded => reasons.push(Reason::Asking(id)),
+                UnitState::Held => reasons.push(Reason::Held(id)),
+                UnitState::Exhausted => reasons.push(Reason::Exhausted(id)),
+                UnitState::Skipped => skipped = true,
                 _ => {}
             }
         }
         reasons.extend(skipped.then_some(Reason::Skipped));
         // In place, a dropped unit's changes can keep every other unit out.
-        reasons.extend(
-            self.occupant
-                .filter(|_| reasons.is_empty())
-                .map(Reason::Held),
-        );
+        if reasons.is_empty() {
+            reasons.extend(self.occupant.map(Reason::Held));
+        }
         reasons
     }
 }

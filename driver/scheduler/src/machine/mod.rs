@@ -1,27 +1,39 @@
-//! The state machine itself.
+//! The state machine: its state, and what each event leads to.
 
+mod branch;
 mod ending;
-mod lending;
+mod history;
+mod leases;
+mod orders;
 mod outcomes;
+mod recheck;
+mod roles;
+mod spending;
 mod starting;
+mod stopping;
+mod streak;
+mod workspaces;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use self::recheck::{Recheck, Repair};
+use self::stopping::Mode;
 use crate::plan::Plan;
 use crate::provider::Provider;
 use crate::queue::{Outbox, Queue};
 use crate::{
-    Action, Commit, Config, Event, Millis, ProviderId, Resource, Spend, Standing, Start, Ticket,
-    UnitId, Verdict,
+    Action, Commit, Config, Event, Millis, ProviderId, Reason, Resource, Scope, Spend, Start,
+    UnitId, UnitKind, UnitState,
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Session {
     /// Known from its first report: getting a workspace ready is not a session's time.
     started: Option<Millis>,
     spend: Spend,
+    /// The part of the dollar limit that is set aside for it.
+    share_micro_usd: u64,
     told_to_stop: bool,
-    dropped: bool,
     /// An earlier run left it open, and what it has spent is not known yet.
     unheard: bool,
 }
@@ -45,41 +57,31 @@ impl Session {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Mode {
-    Running,
-    Draining,
-    Aborting,
-    Ended,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Recheck {
-    Due,
-    Running(Ticket),
-    Passed,
-    Failed,
-}
-
 #[derive(Clone, Debug)]
 pub struct Scheduler {
     config: Config,
     plan: Plan,
+    width: usize,
     queue: Queue,
     sessions: BTreeMap<UnitId, Session>,
+    workspaces: workspaces::Workspaces,
     providers: BTreeMap<ProviderId, Provider>,
-    /// Sessions in a row that ended unfinished, for the units that have any.
-    unfinished: BTreeMap<UnitId, u32>,
-    /// Dropped while they were landing: that holds only if the landing fails.
-    dropped_late: BTreeSet<UnitId>,
-    lent: BTreeSet<UnitId>,
-    streak: outcomes::Streak,
+    /// Units in flight that a person has dropped. That holds unless they are landing already.
+    dropping: BTreeSet<UnitId>,
+    /// Units in flight whose work an outside agent committed on the branch itself.
+    on_branch: BTreeSet<UnitId>,
+    proposals: roles::Proposals,
+    streak: streak::Streak,
     /// By sessions that have ended.
     spent: Spend,
     occupant: Option<UnitId>,
     recheck: Recheck,
+    repair: Repair,
+    /// Reviews that have sent work back, until their fixes are in the plan.
+    awaiting_fix: BTreeSet<UnitId>,
     mode: Mode,
-    told: bool,
+    /// What has made the run stop early.
+    stops: Vec<Reason>,
     waiting: bool,
     now: Millis,
     out: Outbox,
@@ -87,22 +89,30 @@ pub struct Scheduler {
 
 impl Scheduler {
     /// Nothing happens before the first [`step`](Self::step).
-    pub fn new(config: Config, start: Start, now: Millis) -> Self {
+    pub fn new(config: Config, mut start: Start, now: Millis) -> Self {
+        history::refine_estimates(&mut start.units, &start.history);
         let mut scheduler = Self {
-            plan: Plan::new(start.units, config.jobs > 1),
+            plan: Plan::new(start.units, config.jobs > 1, config.overlap),
+            width: start.width,
             queue: Queue::new(start.tip, start.gate_binds, &config),
+            mode: match config.scope {
+                Scope::Job => Mode::Running,
+                Scope::HandIns => Mode::Draining,
+            },
             config,
             sessions: BTreeMap::new(),
+            workspaces: workspaces::Workspaces::default(),
             providers: BTreeMap::new(),
-            unfinished: BTreeMap::new(),
-            dropped_late: BTreeSet::new(),
-            lent: BTreeSet::new(),
-            streak: outcomes::Streak::default(),
-            spent: start.spent,
+            dropping: BTreeSet::new(),
+            on_branch: BTreeSet::new(),
+            proposals: roles::Proposals::new(start.planning_allowance),
+            streak: streak::Streak::default(),
+            spent: Spend::default(),
             occupant: start.occupant,
             recheck: Recheck::Due,
-            mode: Mode::Running,
-            told: false,
+            repair: Repair::Unused,
+            awaiting_fix: BTreeSet::new(),
+            stops: Vec::new(),
             waiting: start.waiting,
             now,
             out: Outbox::default(),
@@ -110,14 +120,7 @@ impl Scheduler {
         for (provider, until) in start.paused {
             scheduler.pause(provider, until);
         }
-        for unit in scheduler.plan.ids() {
-            if matches!(
-                scheduler.plan[unit].standing,
-                Standing::Working | Standing::Proving
-            ) {
-                scheduler.open_session(unit, Action::Attach { unit });
-            }
-        }
+        scheduler.resume(&start.history);
         scheduler
     }
 
@@ -126,6 +129,9 @@ impl Scheduler {
             self.now = self.now.max(now);
             self.hear(event);
             self.act();
+        } else if let Event::Planned { units, .. } = event {
+            // The caller may still ask for their states.
+            self.plan.update(units);
         }
         std::mem::take(&mut self.out.actions)
     }
@@ -147,79 +153,46 @@ impl Scheduler {
         &self.queue.tip
     }
 
-    /// False while the gate is red with permission.
-    pub fn gate_binds(&self) -> bool {
-        self.queue.gate_binds
+    pub fn is_landing(&self) -> bool {
+        self.queue.is_landing()
     }
 
-    pub fn standing(&self, unit: UnitId) -> Standing {
-        self.plan[unit].standing
+    pub fn state(&self, unit: UnitId) -> UnitState {
+        self.plan[unit].state
     }
 
-    /// Running sessions included.
-    pub fn spent(&self) -> Spend {
-        self.sessions
-            .values()
-            .fold(self.spent, |sum, session| sum + session.spend_at(self.now))
-    }
-
-    pub fn spent_by(&self, unit: UnitId) -> Spend {
-        let running = self
-            .sessions
-            .get(&unit)
-            .map(|session| session.spend_at(self.now));
-        self.plan[unit].spent + running.unwrap_or_default()
+    pub fn kind(&self, unit: UnitId) -> UnitKind {
+        self.plan[unit].kind
     }
 
     fn hear(&mut self, event: Event) {
         match event {
             Event::Tick => {}
+            Event::StartDeclined { unit, why } => self.start_declined(unit, why),
             Event::Spent { unit, spend } => {
                 if let Some(session) = self.sessions.get_mut(&unit) {
                     session.report(spend, self.now);
                 }
             }
-            Event::SessionEnded {
-                unit,
-                outcome,
-                spend,
-                left_changes,
-            } => {
-                self.session_ended(unit, outcome, spend, left_changes);
-            }
+            Event::SessionEnded(end) => self.session_ended(end),
             Event::Pause { provider, until } => self.pause(provider, until),
             Event::Built { ticket, result } => self.queue.built(ticket, result, &mut self.out),
             Event::Checked { ticket, result } => self.queue.checked(ticket, result, &mut self.out),
+            Event::TipRed { ticket } => self.tip_is_red(ticket),
             Event::Landed => self.landed(),
-            Event::TipMoved { tip } if self.queue.is_landing() || tip == self.queue.tip => {}
-            Event::TipMoved { tip } | Event::NotLanded { tip } => {
-                self.queue.restart(tip, &mut self.out);
-                self.forget_recheck();
-                for unit in std::mem::take(&mut self.dropped_late) {
-                    self.drop_unit(unit);
-                }
-            }
-            Event::Rechecked { ticket, passed } => {
-                if self.recheck == Recheck::Running(ticket) {
-                    self.recheck = if passed {
-                        Recheck::Passed
-                    } else {
-                        Recheck::Failed
-                    };
-                }
-            }
+            Event::NotLanded(moved) => self.not_landed(moved),
+            Event::TipMoved(moved) => self.tip_moved(moved),
+            Event::Rechecked {
+                ticket,
+                checks,
+                repair_was_dropped,
+            } => self.rechecked(ticket, &checks, repair_was_dropped),
             Event::WaitOver => self.waiting = false,
-            Event::Planned(changes) => {
-                self.plan.update(changes);
-                self.forget_recheck();
-            }
+            Event::Planned { units, width } => self.planned(units, width),
             Event::Reopened(unit) => self.reopen(unit),
             Event::Dropped(unit) => self.drop_unit(unit),
-            Event::Lent(unit) => self.lend(unit),
-            Event::Returned(unit) => self.take_back(unit),
-            Event::HandedIn(unit) => self.receive(unit),
-            Event::Drain => (self.told, self.mode) = (true, self.mode.max(Mode::Draining)),
-            Event::Abort => (self.told, self.mode) = (true, Mode::Aborting),
+            Event::Leases(leases) => self.leases_seen(&leases),
+            Event::Stop(cause) => self.stop(Reason::Stopped(cause)),
         }
     }
 
@@ -227,36 +200,26 @@ impl Scheduler {
         if self.is_past_deadline() {
             self.mode = Mode::Aborting;
         }
-        if self.mode == Mode::Aborting {
-            self.queue.rest(&mut self.out);
-            if matches!(self.recheck, Recheck::Running(_)) {
-                self.forget_recheck();
-            }
-        } else {
+        if self.mode.proves_work() {
             while let Some((unit, failure)) = self.queue.take_failure(&mut self.out) {
                 self.failed(unit, failure);
             }
             self.queue.advance(&mut self.out);
+        } else {
+            self.queue.cancel_checks(&mut self.out);
+            if self.recheck.is_running() {
+                self.forget_recheck();
+            }
         }
         self.stop_sessions();
-        if self.mode == Mode::Running {
+        if self.starts_sessions() && !self.awaits_plan() {
             self.start_sessions();
-            if self.plan.is_finished() && self.recheck == Recheck::Due {
-                let commit = self.queue.tip.clone();
-                self.recheck =
-                    Recheck::Running(self.out.ask(|ticket| Action::Recheck { ticket, commit }));
-            }
+            self.start_recheck();
         }
         if self.has_ended() {
             self.out.actions.push(Action::Finish(self.reasons()));
             self.mode = Mode::Ended;
         }
-    }
-
-    fn is_past_deadline(&self) -> bool {
-        self.config
-            .deadline
-            .is_some_and(|deadline| self.now >= deadline)
     }
 
     fn pause(&mut self, provider: ProviderId, until: Millis) {
@@ -274,40 +237,5 @@ impl Scheduler {
                 until: state.paused_until,
             });
         }
-    }
-
-    fn forget_recheck(&mut self) {
-        if let Recheck::Running(ticket) = self.recheck {
-            self.out.actions.push(Action::Cancel { ticket });
-        }
-        self.recheck = Recheck::Due;
-    }
-
-    fn reopen(&mut self, unit: UnitId) {
-        self.plan.set_attempts_used(unit, 0);
-        if !matches!(
-            self.plan[unit].standing,
-            Standing::Working | Standing::Proving | Standing::Skipped
-        ) {
-            self.plan.set(unit, Standing::Open);
-            self.forget_recheck();
-        }
-    }
-
-    fn drop_unit(&mut self, unit: UnitId) {
-        if let Some(session) = self.sessions.get_mut(&unit) {
-            session.dropped = true;
-        } else if self.plan[unit].standing != Standing::Proving {
-            self.plan.set(unit, Standing::Finished);
-        } else if self.queue.remove(unit, &mut self.out) {
-            self.settle(unit, Verdict::Dropped, Standing::Finished);
-        } else {
-            self.dropped_late.insert(unit);
-        }
-    }
-
-    fn settle(&mut self, unit: UnitId, verdict: Verdict, standing: Standing) {
-        self.plan.set(unit, standing);
-        self.out.actions.push(Action::Settle { unit, verdict });
     }
 }

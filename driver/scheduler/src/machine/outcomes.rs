@@ -1,185 +1,154 @@
-//! What follows from a session's end, a failure or a landing.
+//! What follows from a session's end or a failure.
 
-use std::collections::BTreeSet;
-
-use super::{Mode, Scheduler};
+use super::{Mode, Scheduler, Session};
 use crate::provider::{LIMIT, OUTAGE};
 use crate::{
-    Action, Failure, FailureKind, Outcome, Reason, Resource, Spend, Standing, UnitId, Verdict,
+    Action, Closing, Failure, FailureKind, Outcome, Reason, Resource, Scope, SessionEnd, UnitId,
+    UnitState, Verdict,
 };
 
 /// So many unfinished sessions in a row cost an attempt, or such a unit would never end.
 const MOST_UNFINISHED: u32 = 5;
-/// So many different units in a row with one error show that the cause is not theirs.
-const SAME_ERROR_UNITS: usize = 3;
-
-/// The latest failures that share their text.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Streak {
-    output: String,
-    units: BTreeSet<UnitId>,
-    /// One entry for each attempt that has not been refunded.
-    charged: Vec<UnitId>,
-}
-
-impl Streak {
-    fn is_proven(&self) -> bool {
-        self.units.len() >= SAME_ERROR_UNITS
-    }
-
-    fn interrupt(&mut self) {
-        if !self.is_proven() {
-            *self = Self::default();
-        }
-    }
-
-    /// True if the failure is not the unit's own.
-    fn absorbs(&mut self, unit: UnitId, failure: &Failure) -> bool {
-        let output = failure.output.trim();
-        let is_error_text = !output.is_empty()
-            && matches!(
-                failure.kind,
-                FailureKind::Session | FailureKind::Check | FailureKind::Gate
-            );
-        if !is_error_text || output != self.output {
-            self.interrupt();
-            if !is_error_text || self.is_proven() {
-                return false;
-            }
-            self.output = output.to_owned();
-        }
-        self.units.insert(unit);
-        self.charged.push(unit);
-        self.is_proven()
-    }
-
-    pub fn reason(&self) -> Option<Reason> {
-        let units = self.units.iter().copied().collect();
-        self.is_proven().then(|| Reason::SameError {
-            units,
-            output: self.output.clone(),
-        })
-    }
-}
 
 impl Scheduler {
-    pub(super) fn session_ended(
-        &mut self,
-        unit: UnitId,
-        outcome: Outcome,
-        mut spend: Spend,
-        left_changes: bool,
-    ) {
+    pub(super) fn session_ended(&mut self, end: SessionEnd) {
+        let unit = end.unit;
         let Some(session) = self.sessions.remove(&unit) else {
             return;
         };
+        if end.outcome == Outcome::Uncollected {
+            // It keeps its workspace and stays `Working`, so that nothing overwrites its work.
+            self.charge(Some(unit), end.spend.max(session.spend));
+            return self.stop(Reason::Uncollected(unit));
+        }
+        self.workspaces.release(unit);
+        self.account_for(&end, &session);
+        if self.config.in_place {
+            self.occupant = end.left_changes.then_some(unit);
+        }
+        if end.is_on_branch {
+            self.on_branch.insert(unit);
+        }
+        match end.outcome {
+            _ if self.dropping.contains(&unit) => {
+                self.settle(unit, Verdict::Dropped, UnitState::Dropped);
+            }
+            Outcome::Work => {
+                self.proposals.reserve(unit, end.proposed_units);
+                self.plan.set(unit, UnitState::Proving);
+                self.queue.push(unit, self.plan[unit].may_leave_gate_red);
+            }
+            Outcome::Failed(failure) => self.failed(unit, failure),
+            Outcome::Asked => self.settle(unit, Verdict::Asked, UnitState::Asking),
+            Outcome::Unneeded => self.settle(unit, Verdict::Asked, UnitState::Unneeded),
+            Outcome::Rejected { fix_refused } => self.review_rejected(unit, fix_refused),
+            Outcome::Unfinished | Outcome::Uncollected => self.unfinished(unit, &session),
+            Outcome::Limited { .. } | Outcome::Unavailable | Outcome::Refused => {
+                self.settle(unit, Verdict::Postponed, UnitState::Open);
+            }
+        }
+    }
+
+    /// Counts the session's cost, and what its end says of its provider.
+    fn account_for(&mut self, end: &SessionEnd, session: &Session) {
+        let mut spend = end.spend;
         // Its own clock may fall just short of the limit at which ours stopped it, and it must not
         // be started again for the difference.
         if session.told_to_stop {
             let stopped_at = session.spend[Resource::SessionMillis];
             spend[Resource::SessionMillis] = spend[Resource::SessionMillis].max(stopped_at);
         }
-        self.spent = self.spent + spend;
-        self.plan.charge(unit, spend);
-        if self.config.in_place {
-            self.occupant = left_changes.then_some(unit);
+        self.charge(Some(end.unit), spend);
+        if end.is_unpriced && end.outcome == Outcome::Work && self.has_dollar_limit(end.unit) {
+            self.stop(Reason::CostUnknown(end.unit));
         }
-        if let Some(provider) = self.plan[unit].provider {
+        if let Some(provider) = self.plan[end.unit].provider {
             let now = self.now;
-            self.change_provider(provider, |state| match outcome {
+            self.change_provider(provider, |state| match end.outcome {
                 Outcome::Limited { until } => state.faulted(now, until, LIMIT),
                 Outcome::Unavailable => state.faulted(now, None, OUTAGE),
                 Outcome::Refused => state.down = true,
                 _ => state.worked(),
             });
         }
-        let in_a_row = self.unfinished.remove(&unit).unwrap_or(0);
-        match outcome {
-            _ if session.dropped => self.settle(unit, Verdict::Dropped, Standing::Finished),
-            Outcome::Work => {
-                self.plan.set(unit, Standing::Proving);
-                self.queue.push(unit, self.plan[unit].may_leave_gate_red);
-            }
-            Outcome::Failed(failure) => self.failed(unit, failure),
-            Outcome::Asked => self.settle(unit, Verdict::Asked, Standing::Asking),
-            Outcome::Unneeded => self.settle(unit, Verdict::Asked, Standing::Unneeded),
-            Outcome::Needs(other) => {
-                self.plan.add_dependency(unit, other);
-                self.settle(unit, Verdict::Postponed, Standing::Open);
-            }
-            Outcome::Unfinished if !session.told_to_stop && in_a_row + 1 >= MOST_UNFINISHED => {
-                let summary = format!(
-                    "{MOST_UNFINISHED} sessions in a row ended before the work was finished"
-                );
-                self.failed(
-                    unit,
-                    Failure {
-                        kind: FailureKind::Session,
-                        summary,
-                        output: String::new(),
-                    },
-                );
-            }
-            Outcome::Unfinished
-            | Outcome::Limited { .. }
-            | Outcome::Unavailable
-            | Outcome::Refused => {
-                self.unfinished
-                    .insert(unit, in_a_row + u32::from(outcome == Outcome::Unfinished));
-                self.settle(unit, Verdict::Postponed, Standing::Open);
-            }
+    }
+
+    fn unfinished(&mut self, unit: UnitId, session: &Session) {
+        if self.plan[unit].is_single_shot() {
+            return self.settle(unit, Verdict::CutOff, UnitState::Exhausted);
         }
+        let in_a_row = &mut self.plan.used_mut(unit).unfinished;
+        *in_a_row += 1;
+        if session.told_to_stop || *in_a_row < MOST_UNFINISHED {
+            return self.settle(unit, Verdict::Postponed, UnitState::Open);
+        }
+        let failure = Failure {
+            kind: FailureKind::Session,
+            summary: format!(
+                "{MOST_UNFINISHED} sessions in a row ended before the work was finished"
+            ),
+            output: String::new(),
+        };
+        self.failed(unit, failure);
     }
 
     pub(super) fn failed(&mut self, unit: UnitId, failure: Failure) {
-        // A refund would run it again, and it may have taken effect.
-        let not_its_own = !self.plan[unit].is_single_shot && self.streak.absorbs(unit, &failure);
-        let used = self.plan[unit].attempts_used + 1;
-        self.plan.set_attempts_used(unit, used);
-        let has_no_more = used >= self.config.max_attempts || self.plan[unit].is_single_shot;
-        let last = has_no_more && !not_its_own;
-        self.settle(
-            unit,
-            Verdict::Failed { failure, last },
-            if last {
-                Standing::Exhausted
-            } else {
-                Standing::Open
-            },
+        let broke_a_rule = matches!(
+            failure.kind,
+            FailureKind::WeakenedTests | FailureKind::Refused
         );
-        if not_its_own {
+        // The job must not build on such commits. A run for hand-ins builds nothing.
+        if broke_a_rule && self.on_branch.contains(&unit) && self.config.scope == Scope::Job {
+            self.stop(Reason::RefusedOnBranch(unit));
+        }
+        // A refund would run a single-shot unit again, and it may have taken effect.
+        let is_single_shot = self.plan[unit].is_single_shot();
+        let is_shared = !is_single_shot && self.streak.absorbs(unit, &failure);
+        let has_more = self.plan.used(unit).attempts + 1 < self.config.max_attempts;
+        let last = is_single_shot || !(has_more || is_shared);
+        let state = if last {
+            UnitState::Exhausted
+        } else {
+            UnitState::Open
+        };
+        self.settle(unit, Verdict::Failed { failure, last }, state);
+        if is_shared {
             self.mode = self.mode.max(Mode::Draining);
-            for unit in std::mem::take(&mut self.streak.charged) {
+            for unit in self.streak.take_charged() {
                 self.refund(unit);
             }
         }
     }
 
     fn refund(&mut self, unit: UnitId) {
-        self.plan
-            .set_attempts_used(unit, self.plan[unit].attempts_used.saturating_sub(1));
-        if self.plan[unit].standing == Standing::Exhausted {
-            self.plan.set(unit, Standing::Open);
+        let reopens = self.state(unit) == UnitState::Exhausted;
+        let attempts = &mut self.plan.used_mut(unit).attempts;
+        *attempts = attempts.saturating_sub(1);
+        if reopens {
+            self.plan.set(unit, UnitState::Open);
         }
-        self.out.actions.push(Action::Refund { unit });
+        self.out.actions.push(Action::Refund { unit, reopens });
     }
 
-    pub(super) fn landed(&mut self) {
-        let Some(landing) = self.queue.landed(&mut self.out) else {
-            return;
-        };
-        self.streak.interrupt();
-        self.occupant = None;
-        self.dropped_late.clear();
-        for (unit, commit) in landing.units {
-            self.settle(
-                unit,
-                Verdict::Landed {
-                    commit,
-                    gate_red: landing.gate_red,
-                },
-                Standing::Finished,
-            );
+    /// The one place where a session gets its verdict.
+    pub(super) fn settle(&mut self, unit: UnitId, verdict: Verdict, state: UnitState) {
+        let used = self.plan.used_mut(unit);
+        used.count(match verdict {
+            Verdict::Landed { .. } => Closing::Landed,
+            // Even the last attempt is only counted, since it may yet be refunded.
+            Verdict::Failed { .. } | Verdict::CutOff => Closing::Charged,
+            Verdict::Asked | Verdict::Escalated(_) => Closing::Asked,
+            Verdict::SentBack => Closing::SentBack,
+            Verdict::Postponed => Closing::Free,
+            Verdict::Dropped => Closing::Dropped,
+        });
+        if verdict != Verdict::Postponed {
+            used.unfinished = 0;
         }
+        self.dropping.remove(&unit);
+        self.on_branch.remove(&unit);
+        self.proposals.withdraw(unit);
+        self.plan.set(unit, state);
+        self.out.actions.push(Action::Settle { unit, verdict });
     }
 }

@@ -1,39 +1,62 @@
-//! Which sessions start, and which must stop.
+//! Which sessions start, and what each is given.
 
-use super::{Mode, Scheduler, Session};
-use crate::{Action, Millis, ProviderId, Reason, Resource, Spend, Standing, UnitId};
+use super::{Scheduler, Session};
+use crate::{
+    Action, Declined, ProviderId, Reason, SessionStart, Spend, StopCause, UnitId, UnitState,
+};
 
 /// Sessions wait once this many candidates per slot are queued: their work would only go stale.
 const QUEUED_PER_JOB: usize = 4;
 
 impl Scheduler {
-    pub(super) fn open_session(&mut self, unit: UnitId, action: Action) {
-        let spend = Spend::opening(self.plan[unit].provider.is_some());
-        self.sessions.insert(
-            unit,
-            Session {
-                started: None,
-                spend,
-                told_to_stop: false,
-                dropped: false,
-                unheard: matches!(action, Action::Attach { .. }),
-            },
-        );
-        self.plan.set(unit, Standing::Working);
-        self.out.actions.push(action);
+    pub(super) fn start_sessions(&mut self) {
+        while self.has_free_slot()
+            && let Some(unit) = self.best_ready()
+        {
+            self.start_session(unit);
+        }
     }
 
-    pub(super) fn start_sessions(&mut self) {
-        while let Some(unit) = self.has_free_slot().then(|| self.best_ready()).flatten() {
-            let attempt = self.plan[unit].attempts_used + 1;
-            self.open_session(
-                unit,
-                Action::Start {
-                    unit,
-                    attempt,
-                    tip: self.queue.tip.clone(),
-                },
-            );
+    pub(super) fn start_session(&mut self, unit: UnitId) {
+        self.workspaces.give_free(unit);
+        let start = self.open_session(unit, false);
+        self.out.actions.push(Action::Start(start));
+    }
+
+    pub(super) fn open_session(&mut self, unit: UnitId, unheard: bool) -> SessionStart {
+        let max_micro_usd = self.dollar_share(unit);
+        let session = Session {
+            spend: Spend::opening(self.plan[unit].provider.is_some()),
+            share_micro_usd: max_micro_usd.unwrap_or(0),
+            unheard,
+            ..Session::default()
+        };
+        self.sessions.insert(unit, session);
+        self.plan.set(unit, UnitState::Working);
+        SessionStart {
+            unit,
+            attempt: self.plan.used(unit).attempts + 1,
+            tip: self.queue.tip.clone(),
+            workspace: self.workspaces.of(unit),
+            max_micro_usd,
+            occupies_checkout: self.occupant == Some(unit),
+        }
+    }
+
+    pub(super) fn start_declined(&mut self, unit: UnitId, why: Declined) {
+        let Some(session) = self.sessions.remove(&unit) else {
+            return;
+        };
+        self.workspaces.release(unit);
+        let state = match why {
+            _ if self.dropping.remove(&unit) => UnitState::Dropped,
+            Declined::Leased => UnitState::Leased,
+            Declined::Stopped => UnitState::Open,
+        };
+        self.plan.set(unit, state);
+        // With no known cause, the unit would be started and declined for ever.
+        if why == Declined::Stopped && !session.told_to_stop && self.starts_sessions() {
+            self.stop(Reason::Stopped(StopCause::SessionUnavailable));
         }
     }
 
@@ -72,92 +95,10 @@ impl Scheduler {
             .is_none_or(|state| state.is_open(self.now))
     }
 
-    pub(super) fn job_affords(&self, provider: Option<ProviderId>) -> bool {
-        self.config
-            .limits
-            .reached(self.spent(), provider.is_some())
-            .next()
-            .is_none()
-    }
-
-    /// As far as the unit itself goes.
-    pub(super) fn may_start(&self, id: UnitId) -> bool {
-        let (unit, overlap) = (&self.plan[id], self.config.overlap);
-        let in_flight = self.sessions.keys().copied().chain(self.queue.units());
-        let mut touched = in_flight
-            .chain(self.lent())
-            .flat_map(|other| &self.plan[other].touches);
-        self.occupant.is_none_or(|occupant| occupant == id)
-            && unit
-                .limits
-                .reached(unit.spent, unit.provider.is_some())
-                .next()
-                .is_none()
-            && (unit.touches.is_empty()
-                || !touched.any(|theirs| unit.touches.iter().any(|ours| overlap(ours, theirs))))
-    }
-
-    /// The budgets that keep this unit from spending more.
-    pub(super) fn budgets_reached(
-        &self,
-        id: UnitId,
-        by_job: Spend,
-    ) -> impl Iterator<Item = Reason> {
-        let unit = &self.plan[id];
-        let has_model = unit.provider.is_some();
-        let of_job = self
-            .config
-            .limits
-            .reached(by_job, has_model)
-            .map(|resource| (resource, None));
-        let of_unit = unit
-            .limits
-            .reached(self.spent_by(id), has_model)
-            .map(move |resource| (resource, Some(id)));
-        of_job
-            .chain(of_unit)
-            .map(|(resource, unit)| Reason::Budget { resource, unit })
-    }
-
-    pub(super) fn stop_sessions(&mut self) {
-        let spent = self.spent();
-        let is_metered = |reason| matches!(reason, Reason::Budget { resource, .. } if Resource::is_metered(resource));
-        let running = self
-            .sessions
-            .iter()
-            .filter(|(_, session)| !session.told_to_stop);
-        let to_stop: Vec<UnitId> = running
-            .filter(|(unit, session)| {
-                self.mode == Mode::Aborting
-                    || session.dropped
-                    || self.budgets_reached(**unit, spent).any(is_metered)
-            })
-            .map(|(unit, _)| *unit)
-            .collect();
-        for unit in to_stop {
-            if let Some(session) = self.sessions.get_mut(&unit) {
-                (session.told_to_stop, session.spend) = (true, session.spend_at(self.now));
-            }
-            self.out.actions.push(Action::Stop { unit });
-        }
-    }
-
-    /// When each limit on the sessions' time will be reached, if they all run on.
-    pub(super) fn time_budget_ends(&self) -> impl Iterator<Item = Millis> {
-        let running = self.sessions.len() as u64;
-        let of_job = self
-            .config
-            .limits
-            .millis_left(self.spent())
-            .filter(|_| running > 0);
-        let of_units = self
-            .sessions
-            .keys()
-            .filter_map(|&unit| self.plan[unit].limits.millis_left(self.spent_by(unit)));
-        of_job
-            .map(|left| left.div_ceil(running))
-            .into_iter()
-            .chain(of_units)
-            .map(|left| self.now.saturating_add(left))
+    /// Whether nothing about the unit itself keeps it from starting, given that it is ready.
+    pub(super) fn may_start(&self, unit: UnitId) -> bool {
+        self.occupant.is_none_or(|occupant| occupant == unit)
+            && self.unit_affords(unit)
+            && !self.plan.are_files_in_use(unit)
     }
 }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use shiftwork_scheduler::{
-    Action, Commit, Event, Failure, FailureKind, Millis, Outcome, Scheduler, Spend, Unit,
+    Action, Commit, Event, Failure, FailureKind, Millis, Scheduler, SessionEnd, SessionStart, Unit,
 };
 
 use crate::examples::{config, start};
@@ -55,14 +55,12 @@ fn simulate(fleet: Fleet) -> Rate {
         for action in core.step(now, event) {
             serial += 1;
             let (delay, event) = match action {
-                Action::Start { unit, .. } => {
+                Action::Start(SessionStart { unit, .. }) => {
                     is_bad[unit.0] = random.within(0..=999) < fleet.bad_per_mille;
-                    let ended = Event::SessionEnded {
+                    let ended = Event::SessionEnded(SessionEnd {
                         unit,
-                        outcome: Outcome::Work,
-                        spend: Spend::default(),
-                        left_changes: true,
-                    };
+                        ..SessionEnd::default()
+                    });
                     (random.within(SESSION / 2..=SESSION * 3 / 2), ended)
                 }
                 Action::Build { ticket, .. } => {

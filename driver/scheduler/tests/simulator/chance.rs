@@ -1,12 +1,16 @@
 //! Random jobs, sessions and people.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use shiftwork_scheduler::{
-    Config, Failure, FailureKind, Limits, Outcome, ProviderId, Resource, Standing, Unit, UnitId,
+    Config, Failure, FailureKind, Limits, Outcome, ProviderId, Resource, Scope, Unit, UnitId,
+    UnitKind, UnitState, free_units,
 };
 
+use crate::invariants::require;
 use crate::random::Random;
 use crate::repository::{Change, Repository};
-use crate::world::{Process, World};
+use crate::world::{Lease, Process, World};
 
 const SHARED_ERROR: &str = "command not found";
 const TOUCHES: [&str; 5] = ["src/a.rs", "src/b.rs", "src", "docs", "docs/x.md"];
@@ -21,6 +25,7 @@ fn limits(random: &mut Random, chance: u64, sessions: u64) -> Limits {
     let per_session = match resource {
         Resource::Sessions | Resource::Entries => 1,
         Resource::SessionMillis => 5_000,
+        Resource::MicroUsd => 60_000,
         _ => 300,
     };
     Limits::default().with(resource, random.maybe(chance, 1..=sessions * per_session))
@@ -29,7 +34,8 @@ fn limits(random: &mut Random, chance: u64, sessions: u64) -> Limits {
 impl World {
     pub fn new(seed: u64) -> Self {
         let mut random = Random(seed);
-        let (in_place, has_gate) = (random.percent(10), random.percent(60));
+        let in_place = random.percent(10);
+        let has_gate = random.percent(60);
         let red_start = has_gate && random.percent(15);
         let config = Config {
             jobs: if in_place {
@@ -39,6 +45,8 @@ impl World {
             },
             verify_jobs: random.pick(&[1, 1, 2, 3, 8]),
             max_attempts: random.pick(&[1, 2, 3]),
+            max_review_rounds: random.pick(&[0, 1, 2]),
+            scope: Scope::Job,
             limits: Limits::default(),
             deadline: None,
             has_gate,
@@ -52,11 +60,13 @@ impl World {
             now: 1_000_000,
             config,
             units: Vec::new(),
-            repairs: Vec::new(),
+            false_claims: BTreeSet::new(),
+            fired: BTreeSet::new(),
+            planned_units: 0,
+            leases: BTreeMap::new(),
             rows: Vec::new(),
             ledger: Vec::new(),
             repository: Repository::new(red_start),
-            gate_bound_at_first: !red_start,
             paused: Vec::new(),
             occupant: None,
         };
@@ -66,14 +76,27 @@ impl World {
         );
         for _ in 0..count {
             let id = world.add_unit(density);
-            if world.random.percent(6) {
-                let standings = [
-                    Standing::Finished,
-                    Standing::Held,
-                    Standing::Skipped,
-                    Standing::Asking,
+            if world.random.percent(8) {
+                let states = [
+                    UnitState::Done,
+                    UnitState::Claimed,
+                    UnitState::Claimed,
+                    UnitState::Held,
+                    UnitState::Skipped,
+                    UnitState::Asking,
                 ];
-                world.units[id.0].standing = world.random.pick(&standings);
+                world.units[id.0].state = world.random.pick(&states);
+            }
+            let unit = &mut world.units[id.0];
+            unit.lacks_permission = unit.state == UnitState::Held;
+            if unit.state == UnitState::Claimed && world.random.percent(50) {
+                world.false_claims.insert(id);
+            }
+            if unit.provider.is_some() && world.random.percent(30) {
+                unit.kind = world.random.pick(&[UnitKind::Planner, UnitKind::Review]);
+            }
+            if world.random.percent(8) {
+                world.lease_out(id);
             }
         }
         world
@@ -81,7 +104,8 @@ impl World {
 
     /// `density` is its chance to depend on each earlier unit.
     pub fn add_unit(&mut self, density: u64) -> UnitId {
-        let (earlier, random) = (self.ids(), &mut self.random);
+        let earlier = self.ids();
+        let random = &mut self.random;
         let unit = Unit {
             depends_on: earlier.filter(|_| random.percent(density)).collect(),
             provider: random.maybe(80, 0..=1).map(|id| ProviderId(id as usize)),
@@ -93,11 +117,38 @@ impl World {
             estimate: random.within(0..=9_000),
             order: random.below(8),
             may_leave_gate_red: random.percent(8),
+            is_irreversible: random.percent(15),
             limits: limits(random, self.trouble.min(8), 2),
             ..Unit::default()
         };
         self.units.push(unit);
         UnitId(self.units.len() - 1)
+    }
+
+    /// An outside agent asks for the unit, as the MCP server would have it do.
+    pub fn lease_out(&mut self, unit: UnitId) {
+        let now = |id: UnitId| Unit {
+            state: match self.state(id) {
+                UnitState::Open if self.lease(id).is_some() => UnitState::Leased,
+                state => state,
+            },
+            ..self.units[id.0].clone()
+        };
+        let is_free = free_units(self.ids().map(now).collect(), overlap).contains(&unit);
+        if !is_free || self.config.in_place || self.units[unit.0].provider.is_none() {
+            return;
+        }
+        let is_ready = self.is_ready(unit) && self.lease(unit).is_none();
+        require!(
+            a_unit_has_one_worker,
+            is_ready,
+            "{unit:?} is leased, and is not free"
+        );
+        let lease = Lease {
+            until: self.now + self.random.within(1..=20_000),
+            ends_in_hand_in: self.random.percent(70),
+        };
+        self.leases.insert(unit, lease);
     }
 
     pub fn any_unit(&mut self) -> UnitId {
@@ -108,18 +159,33 @@ impl World {
         let sessions = (self.rows.len() + self.units.len()) as u64;
         self.config.limits = limits(&mut self.random, 35, sessions);
         self.config.deadline = self.random.maybe(12, self.now..=self.now + 40_000);
+        self.config.scope = if self.random.percent(7) {
+            Scope::HandIns
+        } else {
+            Scope::Job
+        };
     }
 
     /// The faults stop, and a person gives the job all that it asks for.
     pub fn calm_down(&mut self) {
-        (self.trouble, self.lacks_a_tool, self.occupant) = (0, false, None);
-        (self.config.limits, self.config.deadline) = (Limits::default(), None);
+        self.trouble = 0;
+        self.lacks_a_tool = false;
+        self.occupant = None;
+        self.config.limits = Limits::default();
+        self.config.deadline = None;
+        self.config.scope = Scope::Job;
         for id in self.ids() {
             self.units[id.0].limits = Limits::default();
-            if !matches!(self.standing(id), Standing::Finished | Standing::Working) {
+            self.units[id.0].lacks_permission = false;
+            let state = self.state(id);
+            if self.is_dropped_repair(id) || !(state.is_finished() || state.is_in_flight()) {
                 self.reopen(id);
             }
         }
+    }
+
+    pub fn is_dropped_repair(&self, unit: UnitId) -> bool {
+        self.units[unit.0].kind == UnitKind::Repair && self.state(unit) == UnitState::Dropped
     }
 
     pub fn failure(&mut self, kind: FailureKind) -> Failure {
@@ -136,15 +202,26 @@ impl World {
     }
 
     pub fn spawn(&mut self, id: usize) {
-        let (unit, has_model) = (UnitId(self.rows[id].unit), self.rows[id].has_model);
-        let (mut outcome, mut change) = (Outcome::Work, Change::Good);
-        if self.repairs.contains(&unit) {
+        let unit = UnitId(self.rows[id].unit);
+        let has_model = self.rows[id].has_model;
+        let kind = self.units[unit.0].kind;
+        let mut outcome = Outcome::Work;
+        let mut change = Change::Good;
+        if kind == UnitKind::Repair {
             change = Change::Repairs;
         } else if self.units[unit.0].may_leave_gate_red {
             change = Change::BreaksGate;
         }
         if self.random.percent(self.trouble) {
             change = self.doubtful_change();
+        }
+        if kind == UnitKind::Review && self.trouble > 0 && self.random.percent(60) {
+            let fix_refused = self.random.percent(10).then(|| "a v1 file".to_owned());
+            outcome = Outcome::Rejected { fix_refused };
+            change = self.random.pick(&[Change::Nothing, Change::Good]);
+        }
+        if self.units[unit.0].is_single_shot() && self.random.percent(self.trouble) {
+            outcome = Outcome::Unfinished;
         }
         if self.random.percent(self.trouble / 2) {
             outcome = self.bad_outcome(has_model);
@@ -166,6 +243,13 @@ impl World {
             },
             outcome,
             change,
+            is_unpriced: self.random.percent(self.trouble / 10),
+            is_on_branch: false,
+            proposed_units: if kind == UnitKind::Planner && self.trouble > 0 {
+                self.random.below(4)
+            } else {
+                0
+            },
         });
     }
 
@@ -184,7 +268,7 @@ impl World {
     }
 
     fn bad_outcome(&mut self, has_model: bool) -> Outcome {
-        match self.random.below(if has_model { 12 } else { 3 }) {
+        match self.random.below(if has_model { 14 } else { 3 }) {
             0 => Outcome::Failed(self.failure(FailureKind::Session)),
             1 => Outcome::Failed(self.failure(FailureKind::Timeout)),
             2 => Outcome::Failed(self.failure(FailureKind::Refused)),
@@ -194,6 +278,7 @@ impl World {
             7 | 8 => Outcome::Limited {
                 until: self.random.maybe(70, self.now..=self.now + 60_000),
             },
+            9 | 10 => Outcome::Unneeded,
             _ => Outcome::Unfinished,
         }
     }

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use shiftwork_scheduler::{
-    Action, Commit, Config, Event, Failure, FailureKind, Limits, Outcome, Scheduler, Spend,
-    Standing, Start, Unit, UnitId,
+    Action, Commit, Config, Event, Failure, FailureKind, Limits, Scheduler, Scope, SessionEnd,
+    SessionStart, Start, Unit, UnitId, UnitState,
 };
 
 #[derive(Debug, Default)]
@@ -34,6 +34,8 @@ pub fn config(jobs: usize, verify_jobs: usize, has_gate: bool) -> Config {
         jobs,
         verify_jobs,
         max_attempts: 1,
+        max_review_rounds: 1,
+        scope: Scope::Job,
         limits: Limits::default(),
         deadline: None,
         has_gate,
@@ -44,10 +46,12 @@ pub fn config(jobs: usize, verify_jobs: usize, has_gate: bool) -> Config {
 
 pub fn start(units: Vec<Unit>) -> Start {
     Start {
+        width: units.len(),
         units,
         tip: Commit(",".into()),
         gate_binds: true,
-        spent: Spend::default(),
+        history: Vec::new(),
+        planning_allowance: 0,
         waiting: false,
         paused: Vec::new(),
         occupant: None,
@@ -57,7 +61,7 @@ pub fn start(units: Vec<Unit>) -> Start {
 /// Answers actions in order, and checks last. A commit's name lists its units. `culprit` fails the
 /// gate if there is one, and else its `verify`.
 fn run(config: Config, units: Vec<Unit>, culprit: Option<usize>) -> Log {
-    let (has_gate, spend) = (config.has_gate, Spend::default());
+    let has_gate = config.has_gate;
     let mut core = Scheduler::new(config, start(units), 0);
     let (mut quick, mut slow) = (VecDeque::from([Event::Tick]), VecDeque::new());
     let checked = |ticket, fails: bool| {
@@ -75,14 +79,12 @@ fn run(config: Config, units: Vec<Unit>, culprit: Option<usize>) -> Log {
     while let Some(event) = quick.pop_front().or_else(|| slow.pop_front()) {
         for action in core.step(0, event) {
             match action {
-                Action::Start { unit, .. } => {
+                Action::Start(SessionStart { unit, .. }) => {
                     log.started.push(unit.0);
-                    quick.push_back(Event::SessionEnded {
+                    quick.push_back(Event::SessionEnded(SessionEnd {
                         unit,
-                        outcome: Outcome::Work,
-                        spend,
-                        left_changes: true,
-                    });
+                        ..SessionEnd::default()
+                    }));
                 }
                 Action::Build { ticket, unit, onto } => {
                     let result = Ok(Commit(format!("{}{},", onto.0, unit.0).into()));
@@ -96,6 +98,7 @@ fn run(config: Config, units: Vec<Unit>, culprit: Option<usize>) -> Log {
                     ticket,
                     unit,
                     commit,
+                    ..
                 } => {
                     log.gated.push(unit.0);
                     slow.push_back(checked(
@@ -113,7 +116,7 @@ fn run(config: Config, units: Vec<Unit>, culprit: Option<usize>) -> Log {
         }
     }
     if let Some(culprit) = culprit {
-        assert_eq!(core.standing(UnitId(culprit)), Standing::Exhausted);
+        assert_eq!(core.state(UnitId(culprit)), UnitState::Exhausted);
     }
     log
 }

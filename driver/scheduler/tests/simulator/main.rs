@@ -7,19 +7,27 @@ mod examples;
 mod invariants;
 mod random;
 mod repository;
+mod restart;
 mod shell;
 mod world;
 
 use std::ops::Range;
 
 use invariants::require;
+use shiftwork_scheduler::{RecordStage, Start};
 use world::World;
 
-fn simulate(seed: u64, trace: bool) {
+/// `tamper` may put a fault into what each run starts from.
+fn simulate(seed: u64, trace: bool, tamper: fn(&mut Start)) {
+    let finishes = |world: &mut World| {
+        let mut start = world.restart();
+        tamper(&mut start);
+        shell::run(world, start, trace).is_ok_and(|reasons| reasons.is_empty())
+    };
     let mut world = World::new(seed);
     for _ in 0..world.random.within(1..=6) {
         world.choose_budgets();
-        if shell::run(&mut world, trace).is_ok_and(|reasons| reasons.is_empty()) {
+        if finishes(&mut world) {
             return;
         }
         world.now += world.random.pick(&[0, 700, 60_000]);
@@ -27,7 +35,7 @@ fn simulate(seed: u64, trace: bool) {
     // The first calm run may still hear of faults in the sessions that it finds.
     let finished = (0..2).any(|_| {
         world.calm_down();
-        shell::run(&mut world, trace).is_ok_and(|reasons| reasons.is_empty())
+        finishes(&mut world)
     });
     require!(
         finishes_once_faults_stop,
@@ -38,11 +46,15 @@ fn simulate(seed: u64, trace: bool) {
 
 fn simulate_all(seeds: Range<u64>) {
     if let Ok(seed) = std::env::var("SIMULATOR_SEED") {
-        return simulate(seed.parse().expect("SIMULATOR_SEED is a number"), true);
+        return simulate(
+            seed.parse().expect("SIMULATOR_SEED is a number"),
+            true,
+            |_| {},
+        );
     }
     for seed in seeds {
         assert!(
-            std::panic::catch_unwind(|| simulate(seed, false)).is_ok(),
+            std::panic::catch_unwind(|| simulate(seed, false, |_| {})).is_ok(),
             "replay it with: SIMULATOR_SEED={seed} cargo test -p shiftwork-scheduler --test simulator a_few_hundred_seeds"
         );
     }
@@ -51,6 +63,22 @@ fn simulate_all(seeds: Range<u64>) {
 #[test]
 fn a_few_hundred_seeds() {
     simulate_all(0..400);
+}
+
+/// The fault is that of a run which takes every open session for the owner of the workspace that
+/// its record names, though a collected session has left it.
+#[test]
+#[should_panic(expected = "a_workspace_has_one_owner")]
+fn the_simulator_finds_a_workspace_with_two_owners() {
+    for seed in 0..400 {
+        simulate(seed, false, |start| {
+            for record in &mut start.history {
+                if record.stage == RecordStage::Collected {
+                    record.stage = RecordStage::Started;
+                }
+            }
+        });
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A model of git, and of what checks say about a commit.
 
-use shiftwork_scheduler::{Commit, UnitId};
+use shiftwork_scheduler::{Commit, ForeignMove, UnitId};
 
 /// What one session's changes do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,16 @@ pub enum Change {
     Repairs,
 }
 
+/// What someone else's commit does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Foreign {
+    Harmless,
+    BreaksGate,
+    ChangesProtected,
+    /// It stands for a rebase, though the model's history stays a line.
+    Rewrites,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Node {
     parent: Option<Commit>,
@@ -27,6 +37,7 @@ pub struct Node {
     pub units: Vec<UnitId>,
     pub gate_red: bool,
     pub regressed: bool,
+    pub foreign: Option<Foreign>,
 }
 
 pub struct Repository {
@@ -59,12 +70,25 @@ impl Repository {
         self.history(&self.branch).any(|other| other == commit)
     }
 
-    pub fn commit_as_someone_else(&mut self) {
-        let node = Node {
-            session: None,
-            ..self.child_of(&self.branch)
-        };
+    pub fn commit_as_someone_else(&mut self, foreign: Foreign) {
+        let mut node = self.child_of(&self.branch);
+        node.session = None;
+        node.foreign = Some(foreign);
+        node.gate_red |= foreign == Foreign::BreaksGate;
         self.branch = self.add(node);
+    }
+
+    pub fn move_since(&self, known: &Commit) -> ForeignMove {
+        let has = |foreign| {
+            let mut new = self.history(&self.branch).take_while(|it| *it != known);
+            new.any(|commit| self.node(commit).foreign == Some(foreign))
+        };
+        let protected = has(Foreign::ChangesProtected).then(|| "job.json".to_owned());
+        ForeignMove {
+            tip: self.branch.clone(),
+            is_fast_forward: !has(Foreign::Rewrites),
+            protected: protected.into_iter().collect(),
+        }
     }
 
     /// `None` is a conflict.
@@ -102,6 +126,7 @@ impl Repository {
     fn child_of(&self, parent: &Commit) -> Node {
         Node {
             parent: Some(parent.clone()),
+            foreign: None,
             ..self.node(parent).clone()
         }
     }

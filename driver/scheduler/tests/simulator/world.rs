@@ -1,14 +1,17 @@
 //! All that outlives a crash: the job, git, the journal, the ledger and the sessions' processes.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use shiftwork_scheduler::{
-    Commit, Config, Millis, Outcome, ProviderId, Resource, Spend, Standing, Start, Unit, UnitId,
-    Verdict,
+    Commit, Config, LeaseState, Millis, Outcome, ProviderId, Resource, Spend, Unit, UnitId,
+    UnitState, Verdict,
 };
 
 use crate::random::Random;
 use crate::repository::{Change, Repository};
 
 pub const TURN: Millis = 1_500;
+pub const MOST_PLANNED_UNITS: usize = 4;
 
 /// An agent or a command, under its supervisor.
 #[derive(Clone, Debug)]
@@ -18,6 +21,9 @@ pub struct Process {
     pub tokens_per_turn: u64,
     pub outcome: Outcome,
     pub change: Change,
+    pub is_unpriced: bool,
+    pub is_on_branch: bool,
+    pub proposed_units: usize,
 }
 
 /// One session in the journal. Its place there is its id.
@@ -26,18 +32,24 @@ pub struct Row {
     pub unit: usize,
     pub has_model: bool,
     pub process: Option<Process>,
-    pub intent: Option<Intent>,
+    pub workspace: Option<usize>,
+    pub is_collected: bool,
+    /// `git gc` has taken its collected work.
+    pub lost_its_work: bool,
+    pub intent: Option<Commit>,
+    /// The job file has the units that it proposed.
+    pub is_adopted: bool,
     pub verdict: Option<Verdict>,
     pub costs_attempt: bool,
     pub in_checkpoint: bool,
-    pub drop_wanted: bool,
 }
 
-#[derive(Clone, Debug)]
-pub struct Intent {
-    pub at: Millis,
-    pub commit: Commit,
-    pub gate_red: bool,
+/// An outside agent's hold on a unit.
+#[derive(Clone, Copy, Debug)]
+pub struct Lease {
+    pub until: Millis,
+    /// Otherwise it lapses.
+    pub ends_in_hand_in: bool,
 }
 
 impl Row {
@@ -55,18 +67,24 @@ impl Row {
             spend[Resource::SessionMillis] = elapsed;
             spend[Resource::Tokens] = tokens;
             spend[Resource::AllTokens] = tokens * 3;
-            spend[Resource::MicroUsd] = tokens * 2;
+            spend[Resource::MicroUsd] = tokens * 200;
         }
         spend
     }
 
-    fn standing(&self) -> Standing {
+    fn state(&self) -> UnitState {
         match self.verdict {
-            None => Standing::Working,
-            Some(Verdict::Landed { .. } | Verdict::Dropped) => Standing::Finished,
-            Some(Verdict::Failed { last: true, .. }) => Standing::Exhausted,
-            Some(Verdict::Failed { .. } | Verdict::Postponed) => Standing::Open,
-            Some(Verdict::Asked) => Standing::Asking,
+            None => UnitState::Working,
+            Some(Verdict::Landed { .. }) => UnitState::Done,
+            Some(Verdict::Dropped) => UnitState::Dropped,
+            Some(Verdict::Failed { last: true, .. } | Verdict::CutOff) => UnitState::Exhausted,
+            Some(Verdict::Failed { .. } | Verdict::Postponed | Verdict::SentBack) => {
+                UnitState::Open
+            }
+            Some(Verdict::Asked) if self.process().outcome == Outcome::Unneeded => {
+                UnitState::Unneeded
+            }
+            Some(Verdict::Asked | Verdict::Escalated(_)) => UnitState::Asking,
         }
     }
 }
@@ -81,11 +99,15 @@ pub struct World {
     pub config: Config,
     /// The checkpoint, which lags behind the journal.
     pub units: Vec<Unit>,
-    pub repairs: Vec<UnitId>,
+    /// Units that are marked as done, and whose checks fail.
+    pub false_claims: BTreeSet<UnitId>,
+    /// Single-shot units that have run since a person last reopened them.
+    pub fired: BTreeSet<UnitId>,
+    pub planned_units: usize,
+    pub leases: BTreeMap<UnitId, Lease>,
     pub rows: Vec<Row>,
     pub ledger: Vec<(usize, Spend)>,
     pub repository: Repository,
-    pub gate_bound_at_first: bool,
     pub paused: Vec<(ProviderId, Millis)>,
     pub occupant: Option<UnitId>,
 }
@@ -107,18 +129,20 @@ impl World {
     }
 
     /// `Working` stands for any unit with an open row.
-    pub fn standing(&self, unit: UnitId) -> Standing {
+    pub fn state(&self, unit: UnitId) -> UnitState {
         let latest = self
             .rows_of(unit)
             .next_back()
             .filter(|row| !row.in_checkpoint);
-        latest.map_or(self.units[unit.0].standing, Row::standing)
+        latest.map_or(self.units[unit.0].state, Row::state)
     }
 
     pub fn is_ready(&self, unit: UnitId) -> bool {
-        let is_finished = |other: &UnitId| self.standing(*other) == Standing::Finished;
-        self.standing(unit) == Standing::Open
-            && self.units[unit.0].depends_on.iter().all(is_finished)
+        let is_out_of_the_way = |other: &UnitId| {
+            self.state(*other).is_finished() || self.state(*other) == UnitState::Unneeded
+        };
+        self.state(unit) == UnitState::Open
+            && self.units[unit.0].depends_on.iter().all(is_out_of_the_way)
     }
 
     pub fn attempts_used(&self, unit: UnitId) -> u32 {
@@ -126,9 +150,10 @@ impl World {
     }
 
     pub fn close(&mut self, id: usize, verdict: Verdict) {
-        self.rows[id].costs_attempt = matches!(verdict, Verdict::Failed { .. });
+        self.rows[id].costs_attempt = matches!(verdict, Verdict::Failed { .. } | Verdict::CutOff);
         if matches!(verdict, Verdict::Landed { .. }) {
             self.occupant = None;
+            self.false_claims.remove(&UnitId(self.rows[id].unit));
         }
         self.rows[id].verdict = Some(verdict);
     }
@@ -145,21 +170,30 @@ impl World {
             .iter_mut()
             .filter(|row| row.verdict.is_some() && !row.in_checkpoint)
         {
-            self.units[row.unit].standing = row.standing();
+            self.units[row.unit].state = row.state();
             row.in_checkpoint = true;
         }
     }
 
-    /// What a person's command does to the checkpoint. A unit with a session keeps it.
-    pub fn set_standing(&mut self, unit: UnitId, standing: Standing) {
+    /// What a person's command does to the checkpoint. A unit with a session can only be dropped.
+    pub fn set_state(&mut self, unit: UnitId, state: UnitState) {
         self.write_checkpoint();
-        if self.open_row(unit).is_none() {
-            self.units[unit.0].standing = standing;
+        if self.open_row(unit).is_none() || state == UnitState::Dropped {
+            self.units[unit.0].state = state;
         }
     }
 
     pub fn reopen(&mut self, unit: UnitId) {
-        self.set_standing(unit, Standing::Open);
+        if self.units[unit.0].lacks_permission {
+            self.set_state(unit, UnitState::Held);
+        } else {
+            self.set_state(unit, UnitState::Open);
+        }
+        self.fired.remove(&unit);
+        self.forgive(unit);
+    }
+
+    pub fn forgive(&mut self, unit: UnitId) {
         self.rows
             .iter_mut()
             .filter(|row| row.unit == unit.0)
@@ -174,54 +208,26 @@ impl World {
         {
             row.costs_attempt = false;
         }
-        if self.standing(unit) == Standing::Exhausted {
-            self.set_standing(unit, Standing::Open);
+        if self.state(unit) == UnitState::Exhausted {
+            self.set_state(unit, UnitState::Open);
         }
     }
 
-    pub fn recover(&mut self) -> Start {
-        for id in 0..self.rows.len() {
-            let intent = self.rows[id]
-                .intent
-                .clone()
-                .filter(|intent| self.repository.is_on_branch(&intent.commit));
-            if let (
-                None,
-                Some(Intent {
-                    commit, gate_red, ..
-                }),
-            ) = (&self.rows[id].verdict, intent)
-            {
-                self.close(id, Verdict::Landed { commit, gate_red });
-            }
-            if self.rows[id].verdict.is_some() {
-                self.write_ledger(id);
-            }
+    pub fn lease(&self, unit: UnitId) -> Option<LeaseState> {
+        let lease = self.leases.get(&unit)?;
+        if self.now < lease.until {
+            return Some(LeaseState::InForce);
         }
-        self.write_checkpoint();
-        let closed = |row: &&Row| row.verdict.is_some();
-        let add = |sum: Spend, row: &Row| sum + row.spend_at(self.now);
-        let units = self.ids().map(|id| Unit {
-            standing: self.standing(id),
-            attempts_used: self.attempts_used(id),
-            spent: self.rows_of(id).filter(closed).fold(Spend::default(), add),
-            ..self.units[id.0].clone()
-        });
-        let landed = self
-            .rows
-            .iter()
-            .filter(|row| matches!(row.verdict, Some(Verdict::Landed { .. })));
-        let latest = landed
-            .filter_map(|row| row.intent.as_ref())
-            .max_by_key(|intent| intent.at);
-        Start {
-            units: units.collect(),
-            tip: self.repository.branch.clone(),
-            gate_binds: latest.map_or(self.gate_bound_at_first, |intent| !intent.gate_red),
-            spent: self.rows.iter().filter(closed).fold(Spend::default(), add),
-            waiting: self.random.percent(10),
-            paused: self.paused.clone(),
-            occupant: self.occupant,
+        lease.ends_in_hand_in.then_some(LeaseState::HandedIn)
+    }
+
+    /// Adds the units that a landed planner has proposed. Safe to repeat.
+    pub fn adopt_proposal(&mut self, id: usize) -> Vec<UnitId> {
+        if std::mem::replace(&mut self.rows[id].is_adopted, true) {
+            return Vec::new();
         }
+        let count = self.rows[id].process().proposed_units;
+        self.planned_units += count;
+        (0..count).map(|_| self.add_unit(0)).collect()
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use base::text;
 use checkpoints::job::{Job, Status, Unit};
-use checkpoints::journal::{Outcome, Session};
+use checkpoints::journal::Session;
 use checkpoints::settings::Settings;
 use job::checks::{self, Probe, Verifies};
 use serde_json::json;
@@ -15,23 +15,6 @@ const PROMPT: &str = include_str!("../../assets/prompts/fix.md");
 /// The fix's `verify` joins at most so many checks. The final recheck runs them all.
 const MOST_CHECKS: usize = 10;
 const QUESTION_BYTES: usize = 4000;
-
-/// How often the review has sent work back since it last ended, or a person last spoke.
-pub fn rounds(sessions: &[Session]) -> usize {
-    let is_a_start = |session: &&Session| {
-        matches!(
-            session.outcome,
-            Outcome::Asked | Outcome::Landed | Outcome::Dropped
-        )
-    };
-    let since = sessions
-        .iter()
-        .rev()
-        .take_while(|session| !is_a_start(session));
-    since
-        .filter(|session| session.outcome == Outcome::SentBack)
-        .count()
-}
 
 /// What a person is asked when no round is left.
 pub fn question(findings: &[String], why: &str) -> String {

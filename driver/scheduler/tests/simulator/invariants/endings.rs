@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use shiftwork_scheduler::{Reason, Scheduler, Spend, Standing, Verdict};
+use shiftwork_scheduler::{Reason, Scheduler, Scope, Spend, UnitState, Verdict};
 
 use super::{Watcher, require};
 use crate::world::World;
@@ -10,6 +10,8 @@ use crate::world::World;
 impl Watcher {
     pub(super) fn check_ending(&self, world: &World, reasons: &[Reason]) {
         self.attempts.check_all_refunded();
+        self.repair.check_not_due();
+        self.check_leases_awaited(world);
         require!(
             nothing_paid_for_is_lost,
             self.running.is_empty() && !self.is_landing,
@@ -17,7 +19,7 @@ impl Watcher {
         );
         require!(
             nothing_paid_for_is_lost,
-            self.queue.is_empty() || self.is_aborting(world),
+            self.queue.is_empty() || !self.proves_work(world),
             "work is left unproven"
         );
         for unit in world.ids() {
@@ -26,11 +28,11 @@ impl Watcher {
                 !self.can_start_in_time(world, unit),
                 "the run gave {unit:?} up"
             );
-            let reason = match world.standing(unit) {
-                Standing::Asking => Reason::Asking(unit),
-                Standing::Held => Reason::Held(unit),
-                Standing::Exhausted => Reason::Exhausted(unit),
-                Standing::Finished => continue,
+            let reason = match world.state(unit) {
+                UnitState::Asking | UnitState::Unneeded => Reason::Asking(unit),
+                UnitState::Held => Reason::Held(unit),
+                UnitState::Exhausted => Reason::Exhausted(unit),
+                UnitState::Done | UnitState::Dropped => continue,
                 _ => {
                     require!(
                         says_why_it_stopped,
@@ -52,6 +54,13 @@ impl Watcher {
             passed || !reasons.is_empty(),
             "success, with no recheck of the final commit"
         );
+        for stop in &self.stops {
+            require!(
+                says_why_it_stopped,
+                reasons.is_empty() || reasons.contains(stop),
+                "{stop:?} is missing"
+            );
+        }
         for reason in reasons {
             require!(
                 says_why_it_stopped,
@@ -63,15 +72,24 @@ impl Watcher {
 
     fn is_true(&self, world: &World, reason: &Reason) -> bool {
         match reason {
-            Reason::Told => self.drained || self.aborted,
+            Reason::Stopped(_)
+            | Reason::CostUnknown(_)
+            | Reason::Uncollected(_)
+            | Reason::BranchRewritten(_)
+            | Reason::ProtectedChanged { .. }
+            | Reason::TipRed
+            | Reason::RefusedOnBranch(_) => self.stops.contains(reason),
+            Reason::HandInsOnly => world.config.scope == Scope::HandIns,
             Reason::SameError { units, output } => {
                 self.attempts.is_error_shared() && units.len() >= 3 && !output.is_empty()
             }
             Reason::ProviderDown(provider) => self.refused.contains(provider),
             Reason::PauseTooLong { provider, until } => self.paused.get(provider) == Some(until),
-            Reason::Asking(unit) => world.standing(*unit) == Standing::Asking,
+            Reason::Asking(unit) => {
+                matches!(world.state(*unit), UnitState::Asking | UnitState::Unneeded)
+            }
             Reason::Held(unit) => {
-                world.standing(*unit) == Standing::Held || world.occupant == Some(*unit)
+                world.state(*unit) == UnitState::Held || world.occupant == Some(*unit)
             }
             Reason::Deadline => world
                 .config
@@ -83,11 +101,11 @@ impl Watcher {
                     .get(*resource)
                     .is_some_and(|limit| self.spent(world, *unit)[*resource] >= limit)
             }
-            Reason::Exhausted(unit) => world.standing(*unit) == Standing::Exhausted,
+            Reason::Exhausted(unit) => world.state(*unit) == UnitState::Exhausted,
             Reason::RecheckFailed => self.rechecked == Some((self.tip.clone(), false)),
             Reason::Skipped => world
                 .ids()
-                .any(|unit| world.standing(unit) == Standing::Skipped),
+                .any(|unit| world.state(unit) == UnitState::Skipped),
         }
     }
 

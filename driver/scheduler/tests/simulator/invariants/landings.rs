@@ -1,10 +1,10 @@
 //! What the merge queue may ask for, land and blame.
 
 use shiftwork_scheduler::{
-    Action, Commit, Failure, FailureKind, Landing, Outcome, Standing, Ticket, UnitId, Verdict,
+    Action, Commit, Failure, FailureKind, Landing, Outcome, Ticket, UnitId, Verdict,
 };
 
-use super::{Watcher, require};
+use super::{Watcher, require, reviews};
 use crate::world::World;
 
 const LONGEST_BATCH: usize = 16;
@@ -77,12 +77,16 @@ impl Watcher {
                 let place = self.place(unit);
                 self.queue[place].gate = Some(passed);
             }
-            Some(Action::Recheck { commit, .. }) => self.rechecked = Some((commit, passed)),
             _ => {}
         }
     }
 
     pub(super) fn check_question(&mut self, world: &World, action: &Action) {
+        require!(
+            stops_when_told,
+            self.proves_work(world),
+            "{action:?} after the run has stopped proving"
+        );
         match action {
             Action::Build { unit, onto, .. } => {
                 let place = self.place(*unit);
@@ -112,9 +116,7 @@ impl Watcher {
             }
             Action::Gate { unit, .. } => self.check_gate(world, *unit),
             _ => {
-                let is_finished = world
-                    .ids()
-                    .all(|unit| world.standing(unit) == Standing::Finished);
+                let is_finished = world.ids().all(|unit| world.state(unit).is_finished());
                 require!(
                     done_is_proven,
                     is_finished,
@@ -179,6 +181,11 @@ impl Watcher {
             !self.is_landing,
             "two landings at once"
         );
+        require!(
+            stops_when_told,
+            self.proves_work(world),
+            "a landing after the run has stopped proving"
+        );
         let mut head = &landing.from;
         let mut last = None;
         for (unit, commit) in &landing.units {
@@ -241,16 +248,33 @@ impl Watcher {
             "{unit:?} has no ended session to settle"
         );
         let was_dropped = self.dropped.remove(&unit);
+        let is_single_shot = world.units[unit.0].is_single_shot();
         let fits = match (verdict, &outcome) {
             (Verdict::Landed { .. }, Some(Outcome::Work)) => true,
             (verdict, _) if was_dropped => *verdict == Verdict::Dropped,
+            (verdict, Some(Outcome::Rejected { fix_refused })) => {
+                let due = reviews::verdict_on_rejection(world, unit, fix_refused.as_ref());
+                require!(
+                    reviews_have_their_rounds,
+                    *verdict == due,
+                    "{verdict:?} for {unit:?}, not {due:?}"
+                );
+                true
+            }
+            (verdict, Some(Outcome::Unfinished)) if is_single_shot => *verdict == Verdict::CutOff,
             (
                 Verdict::Failed { .. },
                 Some(Outcome::Work | Outcome::Failed(_) | Outcome::Unfinished),
             ) => true,
-            (Verdict::Asked, Some(Outcome::Asked)) => true,
+            (Verdict::Asked, Some(Outcome::Asked | Outcome::Unneeded)) => true,
             (Verdict::Postponed, Some(outcome)) => {
-                !matches!(outcome, Outcome::Work | Outcome::Failed(_) | Outcome::Asked)
+                matches!(
+                    outcome,
+                    Outcome::Unfinished
+                        | Outcome::Limited { .. }
+                        | Outcome::Unavailable
+                        | Outcome::Refused
+                )
             }
             _ => false,
         };
@@ -259,11 +283,16 @@ impl Watcher {
             fits,
             "{verdict:?} for {unit:?} after {outcome:?}"
         );
-        self.attempts.settled(unit, outcome.as_ref(), verdict);
-        if let Verdict::Failed { last, .. } = verdict {
-            let has_more = world.attempts_used(unit) + 1 < world.config.max_attempts;
+        // A single-shot unit's failure is never taken for a shared one.
+        if !is_single_shot || !matches!(verdict, Verdict::Failed { .. }) {
+            self.attempts.settled(unit, outcome.as_ref(), verdict);
+        }
+        if let Verdict::Failed { last, failure } = verdict {
+            self.check_failure(world, unit, failure);
+            let has_more =
+                !is_single_shot && world.attempts_used(unit) + 1 < world.config.max_attempts;
             // A failure that many units share is refunded in the same step.
-            let may_be_refunded = self.attempts.is_error_shared() && !last;
+            let may_be_refunded = self.attempts.is_error_shared() && !last && !is_single_shot;
             require!(
                 rules_hold_still,
                 *last != has_more || may_be_refunded,

@@ -6,12 +6,17 @@
 mod attempts;
 mod endings;
 mod landings;
+mod leases;
+mod recheck;
+mod reviews;
 mod sessions;
+mod stops;
+mod workspaces;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use shiftwork_scheduler::{
-    Action, Commit, Event, Millis, Outcome, ProviderId, Start, Ticket, UnitId,
+    Action, Commit, Event, Millis, Outcome, ProviderId, Reason, Start, Ticket, UnitId, UnitState,
 };
 
 use crate::world::World;
@@ -39,8 +44,15 @@ pub struct Watcher {
     paused: BTreeMap<ProviderId, Millis>,
     refused: BTreeSet<ProviderId>,
     waiting: bool,
-    drained: bool,
-    aborted: bool,
+    /// What should have made the run stop.
+    stops: Vec<Reason>,
+    /// The tip, while it is someone else's.
+    foreign_tip: Option<Commit>,
+    /// Units whose start was declined for a lease that is still in force.
+    leased: BTreeSet<UnitId>,
+    /// Hand-ins that must be taken up in this step.
+    handed_in: BTreeSet<UnitId>,
+    repair: recheck::Repair,
     attempts: attempts::Attempts,
 }
 
@@ -62,8 +74,11 @@ impl Watcher {
             paused: BTreeMap::new(),
             refused: BTreeSet::new(),
             waiting: start.waiting,
-            drained: false,
-            aborted: false,
+            stops: Vec::new(),
+            foreign_tip: None,
+            leased: BTreeSet::new(),
+            handed_in: BTreeSet::new(),
+            repair: recheck::Repair::default(),
             attempts: attempts::Attempts::default(),
         };
         start
@@ -77,50 +92,65 @@ impl Watcher {
         self.running.contains_key(&unit)
     }
 
-    pub fn awaits(&self, ticket: Ticket) -> bool {
-        self.asked.contains_key(&ticket)
-    }
-
     pub fn hear(&mut self, world: &World, event: &Event) {
         self.check_woken_in_time(world);
         match event {
             Event::Tick => {}
             Event::Spent { unit, .. } => self.reported(world, *unit),
-            Event::SessionEnded { unit, outcome, .. } => self.session_ended(world, *unit, outcome),
+            Event::StartDeclined { unit, why } => self.declined(world, *unit, *why),
+            Event::SessionEnded(end) => self.session_ended(world, end),
             Event::Pause { provider, until } => self.pause(*provider, *until),
             Event::Built { ticket, result } => {
                 self.answered(*ticket, result.as_ref().ok(), result.is_ok())
             }
             Event::Checked { ticket, result } => self.checked(*ticket, result),
-            Event::Rechecked { ticket, passed } => self.answered(*ticket, None, *passed),
+            Event::TipRed { ticket } => self.tip_is_red(*ticket),
+            Event::Rechecked {
+                ticket,
+                checks,
+                repair_was_dropped,
+            } => {
+                self.rechecked(world, *ticket, checks, *repair_was_dropped);
+            }
             Event::Landed => self.is_landing = false,
-            Event::TipMoved { tip } if self.is_landing || *tip == self.tip => {}
-            Event::TipMoved { tip } | Event::NotLanded { tip } => {
-                (self.tip, self.is_landing) = (tip.clone(), false);
+            Event::NotLanded(moved) => {
+                self.is_landing = false;
                 self.outdate_from(0);
+                if let Some(moved) = moved {
+                    self.tip_moved(moved);
+                }
             }
+            Event::TipMoved(moved) => self.tip_moved(moved),
             Event::WaitOver => self.waiting = false,
-            Event::Planned(_) | Event::Reopened(_) => self.rechecked = None,
-            Event::Dropped(unit) => self.dropped.extend(world.open_row(*unit).map(|_| *unit)),
-            Event::Drain => self.drained = true,
-            Event::Abort => self.aborted = true,
-            Event::Lent(_) | Event::Returned(_) | Event::HandedIn(_) => {
-                unreachable!("no simulated unit is lent out")
+            Event::Planned { .. } => self.rechecked = None,
+            Event::Reopened(unit) => {
+                self.rechecked = None;
+                self.leased.remove(unit);
             }
+            Event::Dropped(unit) => {
+                self.dropped.extend(world.open_row(*unit).map(|_| *unit));
+                self.leased.remove(unit);
+            }
+            Event::Leases(leases) => self.leases_seen(world, leases),
+            Event::Stop(cause) => self.stops.push(Reason::Stopped(*cause)),
         }
     }
 
     /// Comes before the action is carried out.
     pub fn see(&mut self, world: &World, action: &Action) {
         match action {
-            Action::Start { unit, attempt, tip } => self.check_start(world, *unit, *attempt, tip),
-            Action::Attach { unit } => {
+            Action::Start(start) => self.check_start(world, start),
+            Action::Attach(start) => self.check_attach(world, start),
+            Action::AdoptTip(tip) => {
                 require!(
-                    nothing_paid_for_is_lost,
-                    self.is_running(*unit),
-                    "{unit:?} has no session to attach to"
+                    foreign_commits_obey_the_rules,
+                    *tip == self.tip,
+                    "{tip:?} is adopted"
                 );
             }
+            Action::ConfirmClaim { unit, .. } => self.check_claim(world, *unit, true),
+            Action::RefuteClaim { unit } => self.check_claim(world, *unit, false),
+            Action::AddRepair => self.repair.check_added(),
             Action::Stop { unit } => self.check_stop(world, *unit),
             Action::Build { ticket, .. }
             | Action::Verify { ticket, .. }
@@ -132,7 +162,15 @@ impl Watcher {
             Action::Cancel { ticket } => drop(self.asked.remove(ticket)),
             Action::Land(landing) => self.check_landing(world, landing),
             Action::Settle { unit, verdict } => self.check_verdict(world, *unit, verdict),
-            Action::Refund { unit } => self.attempts.refunded(*unit),
+            Action::Refund { unit, reopens } => {
+                let is_exhausted = world.state(*unit) == UnitState::Exhausted;
+                require!(
+                    rules_hold_still,
+                    *reopens == is_exhausted,
+                    "{unit:?} reopens: {reopens}"
+                );
+                self.attempts.refunded(*unit);
+            }
             Action::Paused { provider, until } => self.pause(*provider, *until),
             Action::Finish(reasons) => self.check_ending(world, reasons),
         }
@@ -141,6 +179,8 @@ impl Watcher {
     /// Comes after a step's last action.
     pub fn check_rest(&self, world: &World) {
         self.attempts.check_all_refunded();
+        self.repair.check_not_due();
+        self.check_hand_ins_taken();
         self.check_nothing_waits(world);
         self.check_sessions_stopped(world);
         self.check_slots(world);
@@ -149,13 +189,5 @@ impl Watcher {
     fn pause(&mut self, provider: ProviderId, until: Millis) {
         let paused = self.paused.entry(provider).or_default();
         *paused = until.max(*paused);
-    }
-
-    fn is_aborting(&self, world: &World) -> bool {
-        self.aborted
-            || world
-                .config
-                .deadline
-                .is_some_and(|deadline| world.now >= deadline)
     }
 }

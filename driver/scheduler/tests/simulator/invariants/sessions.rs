@@ -1,11 +1,14 @@
 //! Which sessions may start, which must, and which must stop.
 
-use shiftwork_scheduler::{Commit, Millis, Outcome, Resource, Spend, UnitId};
+use shiftwork_scheduler::{Millis, Outcome, Resource, SessionEnd, SessionStart, Spend, UnitId};
 
 use super::landings::Candidate;
+use super::workspaces::check_workspace;
 use super::{Watcher, require};
 use crate::chance::overlap;
 use crate::world::World;
+
+const CENT: u64 = 10_000;
 
 pub struct Running {
     /// When its spend was last reported.
@@ -13,6 +16,7 @@ pub struct Running {
     /// An earlier run left it open, and it has not reported since.
     unheard: bool,
     told_to_stop: bool,
+    share_micro_usd: u64,
 }
 
 impl Running {
@@ -21,6 +25,7 @@ impl Running {
             heard: now,
             unheard: true,
             told_to_stop: false,
+            share_micro_usd: 0,
         }
     }
 }
@@ -36,8 +41,12 @@ impl Watcher {
             .and_modify(|running| (running.heard, running.unheard) = (world.now, false));
     }
 
-    pub(super) fn session_ended(&mut self, world: &World, unit: UnitId, outcome: &Outcome) {
+    pub(super) fn session_ended(&mut self, world: &World, end: &SessionEnd) {
+        let SessionEnd {
+            unit, ref outcome, ..
+        } = *end;
         self.running.remove(&unit);
+        self.note_stops(world, end);
         self.outcomes.insert(unit, outcome.clone());
         match (outcome, world.units[unit.0].provider) {
             (Outcome::Work, _) => self.queue.push(Candidate::new(unit)),
@@ -101,13 +110,12 @@ impl Watcher {
             .running
             .keys()
             .copied()
-            .chain(self.queue.iter().map(|candidate| candidate.unit));
+            .chain(self.queue.iter().map(|candidate| candidate.unit))
+            .chain(self.leased.iter().copied());
         let mut touched = in_flight.flat_map(|other| &world.units[other.0].touches);
         let obstacles = [
-            (
-                self.drained || self.attempts.is_error_shared() || self.is_aborting(world),
-                "the run is ending",
-            ),
+            (!self.starts_sessions(world), "the run is ending"),
+            (self.leased.contains(&id), "it is leased"),
             (self.running.len() >= world.config.jobs, "no slot is free"),
             (
                 world.config.jobs == 1 && !self.queue.is_empty(),
@@ -147,12 +155,48 @@ impl Watcher {
         self.waiting || paused.is_some_and(|until| world.now < *until)
     }
 
-    pub(super) fn check_start(&mut self, world: &World, unit: UnitId, attempt: u32, tip: &Commit) {
+    pub(super) fn check_start(&mut self, world: &World, start: &SessionStart) {
+        let SessionStart {
+            unit,
+            attempt,
+            ref tip,
+            ..
+        } = *start;
         require!(
-            nothing_paid_for_is_lost,
+            a_unit_has_one_worker,
             world.open_row(unit).is_none(),
             "{unit:?} has a session already"
         );
+        if !self.handed_in.remove(&unit) {
+            self.check_may_start(world, unit);
+        }
+        require!(
+            rules_hold_still,
+            attempt == world.attempts_used(unit) + 1,
+            "{unit:?} is not on attempt {attempt}"
+        );
+        require!(
+            rules_hold_still,
+            *tip == self.tip,
+            "{unit:?} started on {tip:?}, which is not the tip"
+        );
+        require!(
+            a_workspace_has_one_owner,
+            start.workspace.is_some(),
+            "{unit:?} gets none"
+        );
+        check_workspace(world, start);
+        self.check_share(world, start);
+        let running = Running {
+            heard: world.now,
+            unheard: false,
+            told_to_stop: false,
+            share_micro_usd: start.max_micro_usd.unwrap_or(0),
+        };
+        self.running.insert(unit, running);
+    }
+
+    fn check_may_start(&self, world: &World, unit: UnitId) {
         require!(
             rules_hold_still,
             world.is_ready(unit),
@@ -169,30 +213,40 @@ impl Watcher {
             !self.must_wait(world, unit),
             "{unit:?} started during a wait"
         );
-        require!(
-            rules_hold_still,
-            attempt == world.attempts_used(unit) + 1,
-            "{unit:?} is not on attempt {attempt}"
-        );
-        require!(
-            rules_hold_still,
-            *tip == self.tip,
-            "{unit:?} started on {tip:?}, which is not the tip"
-        );
         let reached = self.budgets_reached(world, unit);
         require!(
             stops_at_its_budget,
             reached.is_empty(),
             "{unit:?} started with no {reached:?} left"
         );
-        self.running.insert(
-            unit,
-            Running {
-                heard: world.now,
-                unheard: false,
-                told_to_stop: false,
-            },
-        );
+    }
+
+    /// Beyond a cent, no session is promised dollars that are spent or promised to another.
+    fn check_share(&self, world: &World, start: &SessionStart) {
+        let promised = self.running.values().map(|it| it.share_micro_usd).sum();
+        let budgets = [
+            (world.config.limits, None, promised),
+            (world.units[start.unit.0].limits, Some(start.unit), 0),
+        ];
+        for (limits, by, promised) in budgets {
+            let Some(limit) = limits.get(Resource::MicroUsd) else {
+                continue;
+            };
+            // A session that has not reported yet may have spent more than the core can know.
+            let spent = if self.is_catching_up() {
+                0
+            } else {
+                self.spent(world, by)[Resource::MicroUsd]
+            };
+            let left = limit.saturating_sub(spent + promised).max(CENT);
+            let share = start.max_micro_usd;
+            require!(
+                stops_at_its_budget,
+                share.is_some_and(|share| (CENT..=left).contains(&share)),
+                "{:?} may spend {share:?} of {left}",
+                start.unit
+            );
+        }
     }
 
     fn must_stop(&self, world: &World, unit: UnitId) -> bool {

@@ -6,156 +6,103 @@ use std::sync::Arc;
 use anyhow::Result;
 use base::clock;
 use checkpoints::graph::Graph;
-use checkpoints::job::{Job, Status, Unit, Work};
+use checkpoints::job::{Job, Role, Status, Unit};
 use checkpoints::journal::{Session, Stage};
 use checkpoints::settings::Agent;
-use job::account::{self, Tally};
 use job::checks::Verifies;
 use job::estimate::Experience;
 use job::protect::Protection;
-use job::{Project, overview};
-use scheduler::{Config, Limits, ProviderId, Resource, Scheduler, Standing, Start, UnitId};
+use job::{Project, account};
+use scheduler::{
+    Config, Limits, ProviderId, Resource, Scheduler, Scope, Start, UnitId, UnitKind, UnitState,
+};
+use work::roles::change;
 
-use crate::Options;
-use crate::start::Ready;
+use super::readiness::Questions;
+use super::start::Ready;
+use super::{Options, records};
 
 /// The journal's fact that says until when each agent's calls are billed as extra usage.
 pub const OVERAGE: &str = "overage";
 
 pub struct Plan {
     units: Vec<Arc<Unit>>,
-    /// As this run knows them, whatever the file says.
-    pub statuses: Vec<Status>,
     /// What proves each unit that is done. Empty for one that is only claimed.
     pub commits: Vec<Vec<String>>,
     index: HashMap<String, UnitId>,
     providers: Vec<Agent>,
     pub experience: Experience,
     pub protection: Arc<Protection>,
-    /// The most units that can ever run at once.
-    pub width: usize,
     /// With `--only`, the units of this run.
     chosen: Option<HashSet<String>>,
 }
 
 impl Plan {
     pub fn start(ready: &Ready, job: &Job, options: &Options) -> Result<(Self, Scheduler)> {
-        let (project, settings) = (&*ready.cx.project, &ready.cx.project.settings);
+        let project = &*ready.cx.project;
         let graph = Graph::of_job(job)
             .map_err(|_| anyhow::anyhow!("the job's graph changed as the run began"))?;
         let batches = graph.plan();
-        let closed: Vec<Session> = ready
-            .sessions
-            .iter()
-            .filter(|session| session.stage >= Stage::Closed)
-            .cloned()
-            .collect();
+        let mut closed: Vec<Session> = ready.sessions.clone();
+        closed.retain(|session| session.stage >= Stage::Closed);
         let mut plan = Self {
             units: Vec::new(),
-            statuses: Vec::new(),
             commits: Vec::new(),
             index: HashMap::new(),
             providers: Vec::new(),
             experience: Experience::of(&closed),
             protection: Arc::new(Protection::new(project, &[])),
-            width: batches.width,
             chosen: (!options.only.is_empty())
                 .then(|| with_dependencies(&job.units, &options.only)),
         };
-        let mut units: Vec<_> = plan
-            .add(project, job, job.units.iter().collect())
-            .into_iter()
-            .map(|(_, unit)| unit)
-            .collect();
-        for (place, id) in [job.cursor.as_str()]
-            .into_iter()
-            .chain(batches.sequence)
-            .enumerate()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev()
-        {
-            plan.id_of(id)
-                .into_iter()
-                .for_each(|id| units[id.0].order = place);
-        }
-        for (id, sessions) in account::by_unit(&closed)
-            .into_iter()
-            .filter_map(|(unit, sessions)| Some((plan.id_of(unit)?, sessions)))
-        {
-            let tally = Tally::of(sessions.iter().copied());
-            let own_ms = sessions
-                .iter()
-                .rfind(|session| session.costs_attempt)
-                .map(|session| session.duration_ms);
-            let unit = &mut units[id.0];
-            (unit.attempts_used, unit.spent, unit.estimate) = (
-                tally.attempts_used,
-                tally.spend,
-                own_ms.unwrap_or(unit.estimate),
-            );
-        }
-        for id in overview::unneeded(job, &closed)
-            .iter()
-            .filter_map(|it| plan.id_of(it))
-        {
-            if units[id.0].standing == Standing::Asking {
-                units[id.0].standing = Standing::Unneeded;
+        let described = plan.add(
+            project,
+            &Questions::new(job, &closed),
+            job.units.iter().collect(),
+        );
+        let mut units: Vec<_> = described.into_iter().map(|(_, unit)| unit).collect();
+        // The cursor's unit comes first, so it is given its place last.
+        let places = batches.sequence.iter().copied().zip(1..);
+        for (name, place) in places.chain([(job.cursor.as_str(), 0)]) {
+            if let Some(id) = plan.id_of(name) {
+                units[id.0].order = place;
             }
         }
-        ready
-            .open
-            .keys()
-            .filter_map(|unit| plan.id_of(unit))
-            .for_each(|id| units[id.0].standing = Standing::Working);
-
-        let overage: BTreeMap<String, u64> = ready
-            .cx
-            .journal
-            .fact(OVERAGE)?
-            .filter(|_| !settings.allow_overage)
-            .unwrap_or_default();
-        let paused = plan
-            .providers
-            .iter()
-            .enumerate()
-            .filter_map(|(id, agent)| Some((ProviderId(id), *overage.get(agent.name())?)));
-        let config = Config {
-            jobs: settings.jobs,
-            verify_jobs: settings.verify_jobs.unwrap_or(settings.jobs),
-            max_attempts: settings.max_retries,
-            limits: job_limits(project),
-            deadline: settings.max_wall_clock_seconds.map(|limit| {
-                ready
-                    .began_ms
-                    .saturating_add(clock::millis(limit.duration()))
-            }),
-            has_gate: settings.gate.is_some(),
-            in_place: options.in_place,
-            overlap: checkpoints::graph::overlap,
-        };
+        let sessions = closed.iter().chain(ready.open.values());
+        let history = sessions.map(|session| records::of(session, plan.id_of(&session.unit)));
+        let planned = change::planned_so_far(job);
         let start = Start {
             units,
-            tip: super::commit(ready.tip),
+            width: batches.width,
+            history: history.collect(),
+            tip: records::commit(ready.tip),
             gate_binds: ready.gate_binds,
-            spent: Tally::of(&closed).spend,
-            waiting: options.hand_ins_only
-                || job
-                    .state
-                    .external
-                    .iter()
-                    .any(|external| external.awaited().is_some()),
-            paused: paused.collect(),
+            waiting: job.state.external.iter().any(|it| it.awaited().is_some()),
+            paused: plan.stored_pauses(ready)?,
             occupant: ready.occupant.as_ref().and_then(|unit| plan.id_of(unit)),
+            planning_allowance: project.settings.max_planned_units.saturating_sub(planned),
         };
-        Ok((plan, Scheduler::new(config, start, clock::now_ms())))
+        let scheduler = Scheduler::new(config(ready, options), start, clock::now_ms());
+        Ok((plan, scheduler))
     }
 
-    /// Takes units of `job` up, or new definitions of known ones, and describes them.
+    /// The providers whose calls an earlier run found to be billed as extra usage.
+    fn stored_pauses(&self, ready: &Ready) -> Result<Vec<(ProviderId, u64)>> {
+        if ready.cx.project.settings.allow_overage {
+            return Ok(Vec::new());
+        }
+        let overage: BTreeMap<String, u64> = ready.cx.journal.fact(OVERAGE)?.unwrap_or_default();
+        let providers = self.providers.iter().enumerate();
+        let paused =
+            providers.filter_map(|(id, agent)| Some((ProviderId(id), *overage.get(agent.name())?)));
+        Ok(paused.collect())
+    }
+
+    /// Takes units up, or new definitions of known ones, and describes them.
     pub fn add(
         &mut self,
         project: &Project,
-        job: &Job,
+        questions: &Questions,
         new: Vec<&Unit>,
     ) -> Vec<(UnitId, scheduler::Unit)> {
         for &unit in &new {
@@ -167,32 +114,21 @@ impl Plan {
                 self.units[id.0] = Arc::new(unit.clone());
             } else {
                 self.units.push(Arc::new(unit.clone()));
-                self.statuses.push(unit.status);
                 self.commits.push(unit.commits.clone());
             }
         }
         self.protection = Arc::new(Protection::new(project, &self.all()));
         let verifies = Verifies::of(self.all(), &project.settings);
-        let asking: HashSet<&str> = overview::questions(job)
-            .into_iter()
-            .filter_map(|(unit, _)| unit)
-            .collect();
         let describe = |unit: &Unit| {
             let agent = project.agent_for(unit);
-            let standing = match unit.status {
-                Status::Done | Status::Dropped => Standing::Finished,
-                _ if self
-                    .chosen
-                    .as_ref()
-                    .is_some_and(|chosen| !chosen.contains(&unit.id)) =>
-                {
-                    Standing::Skipped
-                }
-                _ if asking.contains(unit.id.as_str()) => Standing::Asking,
-                Status::Blocked => Standing::Exhausted,
-                _ if !project.job.authorizes(unit) => Standing::Held,
-                _ => Standing::Open,
-            };
+            let mut state = questions.state_of(unit, &project.job);
+            let is_left_out = self
+                .chosen
+                .as_ref()
+                .is_some_and(|it| !it.contains(&unit.id));
+            if is_left_out && !state.is_finished() {
+                state = UnitState::Skipped;
+            }
             let id = self.index[&unit.id];
             let described = scheduler::Unit {
                 depends_on: unit
@@ -209,10 +145,11 @@ impl Plan {
                 touches: unit.touches.clone().unwrap_or_default(),
                 order: self.units.len() + id.0,
                 may_leave_gate_red: verifies.may_leave_gate_red(unit),
-                is_single_shot: is_single_shot(unit),
+                is_irreversible: unit.irreversible.is_some(),
+                lacks_permission: !project.job.authorizes(unit),
+                kind: kind_of(unit),
                 limits: unit_limits(project, unit),
-                standing,
-                ..scheduler::Unit::default()
+                state,
             };
             (id, described)
         };
@@ -271,9 +208,29 @@ impl Plan {
         self.index.get(unit).copied()
     }
 
-    pub fn status_of(&self, unit: &Unit) -> Status {
-        self.id_of(&unit.id)
-            .map_or(unit.status, |id| self.statuses[id.0])
+    /// The unit's `status` as this run knows it, whatever the file says.
+    pub fn status_of(&self, unit: &Unit, scheduler: &Scheduler) -> Status {
+        let Some(id) = self.id_of(&unit.id) else {
+            return unit.status;
+        };
+        match scheduler.state(id) {
+            UnitState::Done | UnitState::Claimed => Status::Done,
+            UnitState::Dropped => Status::Dropped,
+            _ if scheduler.is_dropped(id) => Status::Dropped,
+            UnitState::Working | UnitState::Proving => Status::InProgress,
+            UnitState::Asking | UnitState::Unneeded | UnitState::Exhausted => Status::Blocked,
+            UnitState::Open | UnitState::Leased | UnitState::Held => Status::Todo,
+            UnitState::Skipped => unit.status,
+        }
+    }
+
+    /// The accepted units, with their present statuses.
+    pub fn units_now(&self, scheduler: &Scheduler) -> Vec<Unit> {
+        let now = |unit: &Unit| Unit {
+            status: self.status_of(unit, scheduler),
+            ..unit.clone()
+        };
+        self.all().into_iter().map(now).collect()
     }
 
     pub fn agent(&self, provider: ProviderId) -> &Agent {
@@ -288,9 +245,37 @@ impl Plan {
     }
 }
 
-/// An agent can look at what its last attempt did. A command would just do it again.
-pub fn is_single_shot(unit: &Unit) -> bool {
-    unit.irreversible.is_some() && unit.work() != Work::Agent
+fn kind_of(unit: &Unit) -> UnitKind {
+    match unit.role {
+        Role::Planner => UnitKind::Planner,
+        Role::Reviewer => UnitKind::Review,
+        _ if unit.is_repair => UnitKind::Repair,
+        _ => UnitKind::Task,
+    }
+}
+
+fn config(ready: &Ready, options: &Options) -> Config {
+    let project = &ready.cx.project;
+    let settings = &project.settings;
+    let time_limit = settings
+        .max_wall_clock_seconds
+        .map(|it| clock::millis(it.duration()));
+    Config {
+        jobs: settings.jobs,
+        verify_jobs: settings.verify_jobs.unwrap_or(settings.jobs),
+        max_attempts: settings.max_retries,
+        max_review_rounds: settings.max_review_rounds,
+        limits: job_limits(project),
+        deadline: time_limit.map(|limit| ready.began_ms.saturating_add(limit)),
+        has_gate: settings.gate.is_some(),
+        in_place: options.in_place,
+        scope: if options.hand_ins_only {
+            Scope::HandIns
+        } else {
+            Scope::Job
+        },
+        overlap: checkpoints::graph::overlap,
+    }
 }
 
 pub fn job_limits(project: &Project) -> Limits {

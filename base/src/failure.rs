@@ -1,0 +1,28 @@
+//! Why a session's work failed. The journal and the ledger store these, so the names must stay.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// One line.
+    pub summary: String,
+    /// What the failing program printed, or what the retry should know.
+    pub output: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    #[default]
+    Session,
+    Timeout,
+    /// The work broke a rule of the job.
+    Refused,
+    Conflict,
+    Check,
+    Gate,
+    /// It passes its check, but not by the tests that were there.
+    WeakenedTests,
+}

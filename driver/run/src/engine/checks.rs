@@ -1,0 +1,198 @@
+//! A candidate's build, `verify` and gate, and the baseline that the test guard compares with.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use base::cancel::Cancel;
+use base::{crash, text};
+use checkpoints::journal::{CheckRun, Evidence, FailureKind, Purpose};
+use job::checks::{self, Check};
+use job::lease;
+use repo::git::{self, Oid};
+use scheduler::{Commit, Event, Ticket, UnitId};
+use work::check::{self, Subject};
+use work::guarded::Baseline;
+use work::prove::{self, Candidate, Proof, Verified};
+use work::{Context, blocking};
+
+use super::{Engine, Message};
+use crate::ending;
+use crate::records::oid;
+
+/// A `verify` or a gate that the scheduler has asked for.
+pub struct Request {
+    pub ticket: Ticket,
+    pub unit: UnitId,
+    pub is_gate: bool,
+    pub onto: Commit,
+    pub commit: Commit,
+    pub suspect_tip: Option<Commit>,
+}
+
+pub struct Checked {
+    request: Request,
+    proof: Proof<Verified>,
+    /// The gate's failure on the suspect tip.
+    red_tip: Result<Option<CheckRun>>,
+}
+
+impl Engine<'_> {
+    fn checks_of(&self, id: UnitId) -> Vec<Check> {
+        let status = |unit: &_| self.plan.status_of(unit, &self.scheduler);
+        checks::to_pass(
+            &self.plan.unit(id),
+            &self.plan.all(),
+            &self.cx.project.settings,
+            status,
+        )
+    }
+
+    pub(super) fn begin_build(&mut self, ticket: Ticket, unit: UnitId, onto: Oid) -> Result<()> {
+        let cx = Arc::clone(&self.cx);
+        let session = self.session_of(unit)?;
+        self.tasks.issue(ticket);
+        self.tasks.spawn(async move {
+            Message::Built(ticket, blocking(|| prove::build(&cx, &session, onto)))
+        });
+        Ok(())
+    }
+
+    pub(super) fn begin_check(&mut self, request: Request) -> Result<()> {
+        let id = request.unit;
+        let session = self.session_of(id)?;
+        let doing = if request.is_gate {
+            "at the gate"
+        } else {
+            "being checked"
+        };
+        self.display
+            .show_unit(&session.unit, doing, session.usage.all_tokens());
+        let candidate = Candidate {
+            unit: self.plan.unit(id),
+            onto: lease::judged_against(&session).unwrap_or(oid(&request.onto)?),
+            session,
+            commit: oid(&request.commit)?,
+            baseline: self.tasks.baselines.get(&id).cloned().unwrap_or_default(),
+            gate: checks::gate(self.plan.all(), &self.cx.project.settings),
+        };
+        let mut own_checks = Vec::new();
+        if !request.is_gate {
+            own_checks = self.checks_of(id);
+            crash::point("before-verify");
+        }
+        let suspect_tip = request.suspect_tip.as_ref().map(oid).transpose()?;
+        let cx = Arc::clone(&self.cx);
+        let cancel = self.tasks.issue(request.ticket);
+        self.tasks.spawn(async move {
+            let proof = if request.is_gate {
+                run_gate(&cx, &candidate, &cancel).await
+            } else {
+                prove::verify(&cx, &candidate, &own_checks, &cancel).await
+            };
+            let red_tip = match (suspect_tip, &candidate.gate) {
+                (Some(tip), Some(gate)) if is_red(&proof) => {
+                    gate_failure_on(&cx, gate, tip, &cancel).await
+                }
+                _ => Ok(None),
+            };
+            Message::Checked(Box::new(Checked {
+                request,
+                proof,
+                red_tip,
+            }))
+        });
+        Ok(())
+    }
+
+    pub(super) fn check_ended(&mut self, checked: Checked) -> Result<()> {
+        let Request {
+            ticket,
+            unit,
+            is_gate,
+            suspect_tip,
+            ..
+        } = checked.request;
+        if self.tasks.tickets.remove(&ticket).is_none() {
+            return Ok(());
+        }
+        if let Some((run, tip)) = checked.red_tip?.zip(suspect_tip) {
+            let tip = git::short(oid(&tip)?);
+            let when = format!("at {tip}, where the branch was moved during the run");
+            self.details
+                .troubles
+                .push(ending::red_gate(&run, &when, self.options));
+            self.tell(Event::TipRed { ticket });
+            return Ok(());
+        }
+        let result = checked.proof?.and_then(|verified| {
+            self.note_evidence(unit, verified.evidence, is_gate);
+            verified.red_gate.map_or(Ok(()), Err)
+        });
+        self.tell(Event::Checked { ticket, result });
+        Ok(())
+    }
+
+    /// The gate adds to what the unit's own checks have shown.
+    fn note_evidence(&mut self, id: UnitId, evidence: Evidence, is_gate: bool) {
+        let Some(session) = self.open.get_mut(&id) else {
+            return;
+        };
+        if !evidence.flaky.is_empty() {
+            self.display.warn(&format!(
+                "{}: flaky, failed and then passed: {}",
+                session.unit,
+                text::list(&evidence.flaky)
+            ));
+        }
+        let earlier = session.evidence.take().map(|earlier| {
+            if is_gate {
+                earlier
+            } else {
+                Evidence::of_flaky(earlier.flaky)
+            }
+        });
+        session.evidence = earlier.into_iter().chain([evidence]).reduce(Evidence::and);
+    }
+
+    /// Runs the unit's checks on the tip. In place there is no second tree in which to do that.
+    pub(super) fn begin_baseline(&mut self, id: UnitId, tip: Oid) {
+        if self.cx.in_place {
+            return;
+        }
+        let unit = self.plan.unit(id).id.clone();
+        let (baseline, work) = Baseline::begin(Arc::clone(&self.cx), unit, self.checks_of(id), tip);
+        self.tasks.baselines.insert(id, baseline);
+        self.tasks.spawn(async move {
+            work.await;
+            Message::Nothing
+        });
+    }
+}
+
+async fn run_gate(cx: &Context, candidate: &Candidate, cancel: &Cancel) -> Proof<Verified> {
+    let gate = candidate.gate.as_ref().context("there is no gate to run")?;
+    let proof = prove::gate(cx, candidate, gate, cancel).await?;
+    Ok(proof.map(|evidence| Verified {
+        evidence,
+        red_gate: None,
+    }))
+}
+
+fn is_red(proof: &Proof<Verified>) -> bool {
+    match proof {
+        Ok(Ok(verified)) => verified.red_gate.is_some(),
+        Ok(Err(failure)) => matches!(failure.kind, FailureKind::Gate | FailureKind::Check),
+        Err(_) => false,
+    }
+}
+
+async fn gate_failure_on(
+    cx: &Context,
+    gate: &Check,
+    tip: Oid,
+    cancel: &Cancel,
+) -> Result<Option<CheckRun>> {
+    let subject = blocking(|| Subject::of(cx, tip, Purpose::Baseline))?;
+    let run = check::run_on_tip(cx, gate, &subject, cancel).await?;
+    Ok(Some(run).filter(|run| !run.passed))
+}

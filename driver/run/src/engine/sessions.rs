@@ -1,0 +1,280 @@
+//! Starting a session, taking up a hand-in or an earlier run's session, and following them.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use base::clock;
+use checkpoints::job::Status;
+use checkpoints::journal::{Durability, Outcome, Session, Stage};
+use executors::supervisor::{Progress, Task};
+use job::lease::{Site, Turn};
+use job::{account, permission};
+use repo::git;
+use scheduler::{Declined, Event, SessionStart, UnitId, UnitKind};
+use work::session::{self, Assignment, Finished};
+use work::verdict::ProviderNews;
+use work::{Use, job_folder};
+
+use super::{Engine, Message};
+use crate::display::Notice;
+use crate::fleet::{self, sent::Sent};
+use crate::intents::Intent;
+use crate::lease_table;
+use crate::records::oid;
+use crate::site;
+
+impl Engine<'_> {
+    /// The scheduler gets its answer even after an error, and hears of the error first.
+    pub(super) fn start(&mut self, start: &SessionStart) {
+        let declined = self.try_start(start).unwrap_or_else(|error| {
+            self.fail(&error);
+            Some(Declined::Stopped)
+        });
+        if let Some(why) = declined {
+            self.tell(Event::StartDeclined {
+                unit: start.unit,
+                why,
+            });
+        }
+    }
+
+    fn try_start(&mut self, start: &SessionStart) -> Result<Option<Declined>> {
+        let id = start.unit;
+        let assignment = self.assignment(start)?;
+        let running: Vec<_> = self
+            .tasks
+            .sessions
+            .keys()
+            .map(|id| self.plan.unit(*id).id.clone())
+            .collect();
+        match lease_table::take_for_run(&self.cx, &assignment.unit, &running)? {
+            Turn::HandedIn(session, site) => {
+                self.receive_hand_in(id, assignment, *session, site);
+                return Ok(None);
+            }
+            Turn::Lent { until_ms } => {
+                self.display.note(&format!(
+                    "{} is leased to another agent until {}",
+                    assignment.unit.id,
+                    clock::moment(until_ms)
+                ));
+                return Ok(Some(Declined::Leased));
+            }
+            Turn::Free if !self.scheduler.starts_sessions() => return Ok(Some(Declined::Stopped)),
+            Turn::Free => {}
+        }
+        if self.reopen_kept_work(id, start.attempt)? {
+            self.attach(&SessionStart {
+                workspace: None,
+                ..start.clone()
+            })?;
+            return Ok(None);
+        }
+        // Their prompts tell of other units as the file has them, and the file may be behind.
+        if matches!(
+            self.scheduler.kind(id),
+            UnitKind::Planner | UnitKind::Review
+        ) {
+            self.flush()?;
+        }
+        // Its ref keeps the folder's files from `git gc` until the session is collected.
+        job_folder::keep_carried(&self.cx)?;
+        let intent = self.lander.declare_intent(&self.cx, &assignment.unit)?;
+        if let Some(intent) = &intent {
+            // A push reads the job file, which may give the run cause to stop.
+            let pushed = self.push_if_due();
+            if pushed.is_err() || !self.scheduler.starts_sessions() {
+                intent.withdraw(&self.cx)?;
+                return pushed.map(|()| Some(Declined::Stopped));
+            }
+        }
+        self.launch(id, self.assignment(start)?, intent);
+        Ok(None)
+    }
+
+    fn assignment(&self, start: &SessionStart) -> Result<Assignment> {
+        Ok(Assignment {
+            unit: self.plan.unit(start.unit),
+            attempt: start.attempt,
+            tip: oid(&start.tip)?,
+            workspace: start.workspace,
+            latest: Arc::clone(&self.books.latest),
+            protection: Arc::clone(&self.plan.protection),
+            max_usd: start.max_micro_usd.map(|micro| micro as f64 / 1e6),
+            occupies: start.occupies_checkout,
+            ordered: None,
+        })
+    }
+
+    fn launch(&mut self, id: UnitId, assignment: Assignment, intent: Option<Intent>) {
+        let cx = Arc::clone(&self.cx);
+        let (watcher, cancel) = self.tasks.watch_session(id);
+        self.display
+            .show_unit(&assignment.unit.id, "getting its workspace", 0);
+        self.begin_baseline(id, assignment.tip);
+        self.tasks.spawn(async move {
+            let session = session::run(&cx, &assignment, watcher, &cancel);
+            let ended = match intent {
+                Some(intent) => intent.push_before(&cx, session).await,
+                None => session.await,
+            };
+            Message::Ended(id, ended.map(Box::new))
+        });
+    }
+
+    fn receive_hand_in(
+        &mut self,
+        id: UnitId,
+        assignment: Assignment,
+        session: Session,
+        site: Option<Site>,
+    ) {
+        let cx = Arc::clone(&self.cx);
+        let (_, cancel) = self.tasks.watch_session(id);
+        self.display.note(&format!("{} is handed in", session.unit));
+        if session.outcome == Outcome::Unproven {
+            self.begin_baseline(
+                id,
+                git::oid(session.tip.as_bytes()).unwrap_or(assignment.tip),
+            );
+        }
+        self.tasks.spawn(async move {
+            let received = site::receive(&cx, &assignment, session, site, &cancel).await;
+            Message::Ended(id, received.map(Box::new))
+        });
+    }
+
+    pub(super) fn attach(&mut self, start: &SessionStart) -> Result<()> {
+        let id = start.unit;
+        let cx = Arc::clone(&self.cx);
+        let session = self.session_of(id)?;
+        let assignment = Assignment {
+            attempt: session.attempt,
+            ..self.assignment(start)?
+        };
+        let (watcher, cancel) = self.tasks.watch_session(id);
+        self.announce(&session, true);
+        // A session that is known only from the ledger has no tip.
+        self.begin_baseline(
+            id,
+            git::oid(session.tip.as_bytes()).unwrap_or(assignment.tip),
+        );
+        if session.stage == Stage::Started
+            && let Some(sent) = Sent::read(&cx.paths.task(&session.id))
+        {
+            self.tasks.spawn(async move {
+                let ended = async {
+                    fleet::backend()?
+                        .attach(&cx, sent, session, &watcher, &cancel)
+                        .await
+                };
+                Message::Ended(id, ended.await.map(Box::new))
+            });
+        } else if let Some(number) = start.workspace {
+            let slot = cx.pool(Use::Session, session.sandboxed).claim(number);
+            self.report_progress_so_far(id, &session);
+            self.tasks.spawn(async move {
+                let ended =
+                    session::attach(&cx, &assignment, session, slot, watcher, &cancel).await;
+                Message::Ended(id, ended.map(Box::new))
+            });
+        } else {
+            let finished = Finished {
+                session,
+                news: ProviderNews::default(),
+                trouble: None,
+                warnings: Vec::new(),
+            };
+            self.tasks
+                .spawn(async move { Message::Ended(id, Ok(Box::new(finished))) });
+        }
+        Ok(())
+    }
+
+    /// A session that has ended meanwhile reports its whole cost with its end, which comes at once.
+    fn report_progress_so_far(&mut self, id: UnitId, session: &Session) {
+        let task = Task::adopt(self.cx.paths.task(&session.id));
+        if task.is_running() {
+            let mut progress = task.progress();
+            let models = [progress.model.as_deref(), session.model.as_deref()];
+            progress.usage = session::priced(progress.usage, models, &self.cx.project.settings);
+            progress.elapsed_ms = clock::now_ms().saturating_sub(session.started_ms);
+            self.session_progressed(id, progress);
+        }
+    }
+
+    fn announce(&mut self, session: &Session, resumed: bool) {
+        let Session {
+            unit,
+            attempt,
+            agent,
+            model,
+            ..
+        } = session;
+        self.display.tell(&Notice::SessionStarted {
+            unit,
+            attempt: *attempt,
+            agent: agent.as_deref(),
+            model: model.as_deref(),
+            resumed,
+        });
+        self.display.show_unit(unit, "working", 0);
+    }
+
+    pub(super) fn session_began(&mut self, id: UnitId, session: Session) {
+        if self.tasks.sessions.contains_key(&id) && !self.open.contains_key(&id) {
+            self.announce(&session, false);
+            self.open.insert(id, session);
+            if !self.scheduler.is_dropped(id) {
+                self.set_status(id, Status::InProgress, Vec::new());
+            }
+        }
+    }
+
+    pub(super) fn session_progressed(&mut self, id: UnitId, progress: Progress) {
+        if let Some(session) = self
+            .open
+            .get(&id)
+            .filter(|_| self.tasks.sessions.contains_key(&id))
+        {
+            let so_far = Session {
+                agent: session.agent.clone(),
+                usage: progress.usage,
+                duration_ms: progress.elapsed_ms,
+                ..Session::default()
+            };
+            self.display.show_unit(
+                &session.unit,
+                &progress.activity,
+                progress.usage.all_tokens(),
+            );
+            self.tell(Event::Spent {
+                unit: id,
+                spend: account::spend(&so_far),
+            });
+        }
+    }
+
+    /// Opens a session that has ended already and cost nothing, with the kept work that a person
+    /// has now permitted. False if there is none.
+    fn reopen_kept_work(&mut self, id: UnitId, attempt: u32) -> Result<bool> {
+        let has_commit = |head: &str| {
+            git::oid(head.as_bytes())
+                .is_ok_and(|head| self.cx.project.repo.objects.has_commit(head))
+        };
+        let kept = permission::to_prove_again(&self.cx.journal, &self.plan.unit(id).id)?;
+        let Some(kept) = kept.filter(|kept| {
+            kept.work
+                .as_ref()
+                .is_some_and(|work| has_commit(&work.head))
+                && kept.in_place == self.cx.in_place
+        }) else {
+            return Ok(false);
+        };
+        let mut session = session::heir_of(&kept, attempt);
+        session.said.question = None;
+        self.cx.journal.save([&session], Durability::Synced)?;
+        self.open.insert(id, session);
+        Ok(true)
+    }
+}

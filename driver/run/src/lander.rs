@@ -1,0 +1,105 @@
+//! Where a run's proven work goes: to the local branch and, under `--ci`, on to the remote.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use base::exit::{Code, Refusal};
+use checkpoints::job::{Job, RepoState, Unit};
+use checkpoints::journal::Session;
+use repo::git::Oid;
+use scheduler::StopCause;
+use work::{Context, blocking, job_folder};
+
+use super::ci::Publisher;
+use super::intents::Intent;
+use super::land::{self, Landed, Target};
+
+#[derive(Clone)]
+pub struct Lander {
+    pub target: Target,
+    /// The checkout had uncommitted changes as the run began.
+    dirty: bool,
+    publisher: Option<Arc<Publisher>>,
+    is_push_due: bool,
+}
+
+impl Lander {
+    pub fn new(target: Target, dirty: bool, publisher: Option<Arc<Publisher>>) -> Self {
+        Self {
+            target,
+            dirty,
+            publisher,
+            is_push_due: false,
+        }
+    }
+
+    /// For the checkpoint.
+    pub fn repo_state(&self) -> RepoState {
+        RepoState {
+            branch: self.target.branch.clone(),
+            head_sha: self.target.head.to_string(),
+            dirty: self.dirty,
+        }
+    }
+
+    /// See [`land::land`]. Work that someone has pushed meanwhile is fetched first.
+    pub fn land(
+        self,
+        cx: &Context,
+        from: Oid,
+        proven: Vec<(Session, Oid)>,
+        gate_red: bool,
+    ) -> Result<Landed> {
+        if let Some(publisher) = &self.publisher {
+            blocking(|| publisher.catch_up(from));
+        }
+        blocking(|| land::land(cx, self.target, from, proven, gate_red))
+    }
+
+    pub fn session_closed(&mut self, session: &Session) {
+        self.is_push_due |= self.publisher.is_some() && !session.outcome.is_providers_fault();
+    }
+
+    /// Whether the remote lacks a verdict or an intent. Asking clears it.
+    pub fn take_push_due(&mut self) -> bool {
+        std::mem::take(&mut self.is_push_due)
+    }
+
+    /// Has the job pushed soon. `job` is `None` while its file holds edits that nobody has accepted.
+    pub fn push(&self, cx: &Context, job: Option<&Job>) -> Result<()> {
+        if let Some(publisher) = &self.publisher {
+            job_folder::keep_carried(cx)?;
+            let head = Some(self.target.head);
+            publisher.submit(publisher.snapshot(&cx.project, &cx.journal, job, head)?);
+        }
+        Ok(())
+    }
+
+    /// Notes that an irreversible unit is about to start, if there is a remote to tell.
+    pub fn declare_intent(&mut self, cx: &Context, unit: &Unit) -> Result<Option<Intent>> {
+        let (Some(publisher), Some(_)) = (&self.publisher, &unit.irreversible) else {
+            return Ok(None);
+        };
+        let intent = Intent::declare(cx, unit, Arc::clone(publisher))?;
+        self.is_push_due = true;
+        Ok(Some(intent))
+    }
+
+    /// Why the run cannot count on the remote any more.
+    pub fn trouble(&self) -> Option<(StopCause, Refusal)> {
+        let publisher = self.publisher.as_ref()?;
+        match publisher.trouble() {
+            Some(why) if why.code == Code::Busy => Some((StopCause::ClaimLost, why)),
+            Some(why) => Some((StopCause::RemoteRefuses, why)),
+            None if publisher.claim_is_running_out() => {
+                let why = Refusal::new(
+                    Code::Busy,
+                    "this run could not renew its claim on the job in time",
+                    "check the network, or raise --claim-time",
+                );
+                Some((StopCause::ClaimLost, why))
+            }
+            None => None,
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! The scheduler's reasons to end a run, in words for a person.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use base::exit::{Code, Refusal};
+use base::{clock, text};
+use checkpoints::job::Job;
+use executors::agent;
+use job::account;
+use job::overview::{self, Overview};
+use job::proofs::Proofs;
+use repo::git;
+use scheduler::{Commit, Reason, Scheduler, UnitId, UnitState};
+use work::Context;
+
+use super::plan::{self, Plan};
+use super::recheck::Finding;
+use super::{Options, ending, records};
+
+/// What a run has seen that the scheduler's reasons leave out.
+#[derive(Default)]
+pub struct Details {
+    /// The words for each cause to stop that the engine has reported.
+    pub troubles: Vec<Refusal>,
+    /// The last thing that each provider said, by its agent's name.
+    pub provider_words: HashMap<String, String>,
+    /// Of the latest recheck.
+    pub recheck_failures: Vec<Finding>,
+}
+
+impl Details {
+    pub fn why_paused(&self, agent: &str) -> &str {
+        let stored = "its calls would be billed as extra usage (allow_overage would permit that)";
+        self.provider_words
+            .get(agent)
+            .map_or(stored, String::as_str)
+    }
+}
+
+pub struct EndedRun<'a> {
+    pub cx: &'a Context,
+    pub options: &'a Options,
+    pub job: &'a Job,
+    pub branch: &'a str,
+    pub plan: &'a Plan,
+    pub scheduler: &'a Scheduler,
+    pub details: &'a Details,
+}
+
+fn short(commit: &Commit) -> String {
+    records::oid(commit).map(git::short).unwrap_or_default()
+}
+
+impl EndedRun<'_> {
+    fn refused_move(&self, tip: &Commit, what: &str) -> Refusal {
+        let reason = format!(
+            "{} was moved to {} during the run, {what}",
+            self.branch,
+            short(tip)
+        );
+        Refusal::needs_person(reason, "put it back, or, if that is your doing, run")
+            .with_rerun(self.options.again(&["--accept-head"]))
+    }
+
+    /// The last line of a run that did all that it was asked to.
+    pub fn success_summary(&self) -> Result<String> {
+        let sessions = account::sessions(&self.cx.project.file, Some(&self.cx.journal))?;
+        let overview = Overview::new(self.job, &sessions);
+        if self
+            .plan
+            .ids()
+            .all(|id| self.scheduler.state(id).is_finished())
+        {
+            let commit = short(self.scheduler.tip());
+            let branch = self.branch;
+            let proofs = overview.proofs();
+            return Ok(format!(
+                "{proofs}. {branch} is at {commit}, which passes every check."
+            ));
+        }
+        let needed = self.plan.needed_by(&self.options.only);
+        let rows = overview
+            .rows
+            .iter()
+            .filter(|row| needed.contains(&*row.unit.id));
+        let named = text::list(&self.options.only);
+        Ok(format!(
+            "{named} and what it needs: {}. The rest of the job is still to do.",
+            Proofs::of(rows)
+        ))
+    }
+
+    pub fn explain(&self, reason: &Reason) -> Vec<Refusal> {
+        let project = &*self.cx.project;
+        let job = self.job;
+        let name = |id: &UnitId| self.plan.unit(*id).id.clone();
+        vec![match reason {
+            // Whoever reported these to the scheduler has put them into words.
+            Reason::Stopped(_) | Reason::TipRed | Reason::Uncollected(_) => return Vec::new(),
+            Reason::HandInsOnly | Reason::Skipped => return Vec::new(),
+            Reason::CostUnknown(id) => Refusal::needs_person(
+                format!(
+                    "the agent of {} reported no cost, so the limit in dollars (max_usd) cannot be kept",
+                    name(id)
+                ),
+                "have it report usage.cost_usd, or its tokens and a model that `prices` lists",
+            ),
+            Reason::BranchRewritten(tip) => {
+                let known = short(self.scheduler.tip());
+                self.refused_move(tip, &format!("which leaves {known} behind"))
+            }
+            Reason::ProtectedChanged { tip, paths } => self.refused_move(
+                tip,
+                &format!("which changes the protected {}", text::list(paths)),
+            ),
+            Reason::RefusedOnBranch(id) => {
+                let sessions = self.cx.journal.sessions_of(&name(id)).unwrap_or_default();
+                let refusal = sessions
+                    .iter()
+                    .rev()
+                    .find_map(|it| ending::refused_commits(it, self.options));
+                return refusal.into_iter().collect();
+            }
+            Reason::Asking(id) => {
+                let asked = overview::questions(job)
+                    .into_iter()
+                    .filter(|(unit, _)| *unit == Some(&name(id)));
+                let open: Vec<Refusal> = asked
+                    .map(|(unit, text)| ending::question(project, job, unit, text))
+                    .map(|question| match self.scheduler.state(*id) {
+                        UnitState::Unneeded => ending::offer_to_drop(question, project, &name(id)),
+                        _ => question,
+                    })
+                    .collect();
+                if !open.is_empty() {
+                    return open;
+                }
+                Refusal::needs_person(
+                    format!(
+                        "{} asked a question, which is no longer in the file",
+                        name(id)
+                    ),
+                    "",
+                )
+            }
+            Reason::SameError { units, output } => Refusal::needs_person(
+                format!(
+                    "{} all failed with the same error, so the cause is not theirs:\n{}",
+                    text::list(units.iter().map(name)),
+                    text::indent(&self.cx.secrets.mask(output))
+                ),
+                "mend what they share; these failures used no attempts",
+            ),
+            Reason::ProviderDown(provider) => {
+                let agent = self.plan.agent(*provider);
+                let words = self
+                    .details
+                    .provider_words
+                    .get(agent.name())
+                    .cloned()
+                    .unwrap_or_default();
+                let login = Some(agent::adapter(agent).login)
+                    .filter(|login| !login.is_empty())
+                    .map(|login| format!(" (to sign in, {login})"));
+                Refusal::needs_person(
+                    format!("{agent} cannot be used: {words}"),
+                    format!(
+                        "check its login, balance and model{}; no attempt was used",
+                        login.unwrap_or_default()
+                    ),
+                )
+            }
+            Reason::PauseTooLong { provider, until } => {
+                let agent = self.plan.agent(*provider).name();
+                Refusal::needs_person(
+                    format!(
+                        "{agent} is paused until {}, and a run waits for a day at most: {}",
+                        clock::moment(*until),
+                        self.details.why_paused(agent)
+                    ),
+                    "run the job again later, or with another agent; no attempt was used",
+                )
+            }
+            Reason::Held(id) => match self
+                .plan
+                .unit(*id)
+                .irreversible
+                .as_ref()
+                .filter(|_| !self.scheduler.state(*id).is_finished())
+            {
+                Some(verb) => Refusal::needs_person(
+                    format!(
+                        "{} is irreversible ({verb}), and waits for your permission",
+                        name(id)
+                    ),
+                    format!("add {verb:?} to `job.authorized`"),
+                ),
+                None => Refusal::needs_person(
+                    format!("the checkout still holds the changes of {}", name(id)),
+                    "commit or discard them",
+                ),
+            },
+            Reason::Deadline => {
+                let limit = project
+                    .settings
+                    .max_wall_clock_seconds
+                    .unwrap_or_default()
+                    .duration();
+                ending::out_of_time(clock::millis(limit))
+            }
+            Reason::Budget { resource, unit } => {
+                let (limits, spent) = match unit {
+                    Some(id) => (
+                        plan::unit_limits(project, &self.plan.unit(*id)),
+                        self.scheduler.spent_by(*id),
+                    ),
+                    None => (plan::job_limits(project), self.scheduler.spent()),
+                };
+                ending::budget(
+                    *resource,
+                    spent[*resource],
+                    limits.get(*resource).unwrap_or(0),
+                    unit.as_ref().map(name).as_deref(),
+                    self.options,
+                )
+            }
+            Reason::Exhausted(id) => ending::exhausted(
+                project,
+                &name(id),
+                &self.cx.journal.sessions_of(&name(id)).unwrap_or_default(),
+            ),
+            Reason::RecheckFailed => {
+                let failed = self.details.recheck_failures.iter().map(|finding| {
+                    let reason = format!(
+                        "`{}` fails on the final commit: {}\n{}",
+                        finding.run.command,
+                        finding.run.how,
+                        text::indent(&finding.run.output)
+                    );
+                    Refusal::new(
+                        Code::Exhausted,
+                        reason.trim_end(),
+                        "mend it, or set `\"recheck\": false` on a unit whose check need not hold at the end; \
+                         the next run tries another repair, unless you have dropped this one",
+                    )
+                });
+                return failed.collect();
+            }
+        }]
+    }
+}

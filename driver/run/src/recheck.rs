@@ -1,0 +1,119 @@
+//! The final recheck: every check once more on the last commit, and the unit that repairs it.
+
+use anyhow::Result;
+use base::cancel::Cancel;
+use base::exit::Refusal;
+use base::text;
+use checkpoints::job::{Job, Unit};
+use checkpoints::journal::{CheckRun, Purpose};
+use futures::{StreamExt, stream};
+use job::checks::{self, Check, Probe};
+use repo::git::Oid;
+use serde_json::json;
+use work::check::{self, Subject, Terms};
+use work::{Context, blocking, prompt};
+
+use super::plan::Plan;
+
+/// So many failures go into the repair's brief and its `verify`.
+pub const MOST_NAMED: usize = 10;
+const REPAIR: &str = "driver-repair";
+
+pub struct Finding {
+    pub check: Check,
+    pub run: CheckRun,
+    pub units: Vec<String>,
+}
+
+pub async fn run_all(
+    cx: &Context,
+    checks: Vec<(Check, Vec<String>)>,
+    commit: Oid,
+    cancel: &Cancel,
+) -> Result<Vec<Finding>> {
+    let settings = &cx.project.settings;
+    let subject = blocking(|| Subject::of(cx, commit, Purpose::Recheck))?;
+    let runs = checks.into_iter().map(|(check, units)| {
+        let subject = Subject {
+            unit: units.first().cloned(),
+            terms: Terms {
+                is_cold: true,
+                ..Terms::default()
+            },
+            ..subject.clone()
+        };
+        async move {
+            Ok(Finding {
+                run: check::run_on_tip(cx, &check, &subject, cancel).await?,
+                check,
+                units,
+            })
+        }
+    });
+    // Each is awaited even after an error, so that none is left running.
+    let all: Vec<Result<Finding>> = stream::iter(runs.collect::<Vec<_>>())
+        .buffer_unordered(settings.verify_jobs.unwrap_or(settings.jobs))
+        .collect()
+        .await;
+    all.into_iter().collect()
+}
+
+/// A host unit's check that the recheck moved into a sandbox, whose image cannot run it. No
+/// repair could mend that.
+pub fn lacks_its_tools(cx: &Context, plan: &Plan, finding: &Finding) -> Option<Refusal> {
+    let unit = plan.unit(plan.id_of(finding.units.first()?)?);
+    let was_moved = finding.check.sandbox.as_ref() != cx.project.settings.sandbox_for(&unit);
+    (was_moved && check::could_not_start(&finding.run)).then(|| {
+            Refusal::needs_person(
+                format!(
+                    "the final commit holds sandboxed work, so the check of {} is rechecked in the sandbox, and cannot start there:\n{}",
+                    unit.id,
+                    text::indent(&finding.run.output)
+                ),
+                "add what it needs to the image, or set `\"recheck\": false` on that unit",
+            )
+        })
+}
+
+/// A unit whose check is that `failures` pass again.
+pub fn repair_unit(plan: &Plan, job: &Job, failures: &[Finding]) -> Result<Unit> {
+    let named = &failures[..failures.len().min(MOST_NAMED)];
+    let numbered = (2..).map(|count| format!("{REPAIR}-{count}"));
+    let id = std::iter::once(REPAIR.to_owned())
+        .chain(numbered)
+        .find(|id| job.unit(id).is_none() && plan.id_of(id).is_none())
+        .unwrap_or_default();
+    let mut commands = Vec::new();
+    let mut steps = None;
+    for finding in named {
+        match &finding.check.probe {
+            Probe::Shell(command) => commands.push(command.as_str()),
+            Probe::Browser(browser) => steps = Some(browser.clone()),
+        }
+    }
+    let verify = checks::all_of(&commands);
+    let described = named.iter().map(|Finding { run, units, .. }| json!({"units": text::list(units), "command": text::indent(&run.command), "output": text::indent(&run.output)}));
+    let brief = prompt::fill(
+        include_str!("../assets/prompts/repair.md"),
+        &json!({"failures": described.collect::<Vec<_>>(), "more": failures.len() - named.len()}),
+    )?;
+    // A repair runs the code of all units, so it takes the sandbox of any that has one.
+    let broken = named.iter().flat_map(|finding| &finding.units);
+    let broken = broken.filter_map(|unit| plan.id_of(unit));
+    let mut choices = broken
+        .chain(plan.ids())
+        .filter_map(|id| plan.unit(id).sandbox.clone());
+    let sandbox = choices
+        .clone()
+        .find(|it| it.sandbox().is_some())
+        .or(choices.next());
+    Ok(Unit {
+        id,
+        title: "Make every check pass again".into(),
+        brief: Some(brief),
+        verify,
+        verify_browser: steps,
+        sandbox,
+        ..Unit::default()
+    })
+}

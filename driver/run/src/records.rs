@@ -1,0 +1,66 @@
+//! The journal's sessions, and git's commit ids, in the scheduler's terms.
+
+use anyhow::Result;
+use checkpoints::journal::{Outcome, Session, Stage};
+use job::account;
+use repo::git::{self, Oid};
+use scheduler::{Closing, Commit, Record, RecordStage, UnitId};
+
+pub fn commit(id: Oid) -> Commit {
+    Commit(id.to_string().into())
+}
+
+pub fn oid(commit: &Commit) -> Result<Oid> {
+    git::oid(commit.0.as_bytes())
+}
+
+pub fn of(session: &Session, unit: Option<UnitId>) -> Record {
+    let commit = |id: &String| Commit(id.as_str().into());
+    Record {
+        unit,
+        stage: match session.stage {
+            Stage::Started => RecordStage::Started,
+            Stage::Collected => RecordStage::Collected,
+            Stage::Closed | Stage::Recorded => RecordStage::Closed(closing(session)),
+        },
+        spend: account::spend(session),
+        workspace: session.workspace,
+        work: session.work.as_ref().map(|work| commit(&work.head)),
+        landing: session.landing.as_ref().map(|it| commit(&it.commit)),
+    }
+}
+
+fn closing(session: &Session) -> Closing {
+    match session.outcome {
+        Outcome::Landed => Closing::Landed,
+        Outcome::Dropped => Closing::Dropped,
+        Outcome::Asked => Closing::Asked,
+        Outcome::SentBack => Closing::SentBack,
+        _ if session.exhausted => Closing::Exhausted,
+        _ if session.costs_attempt => Closing::Charged,
+        _ => Closing::Free,
+    }
+}
+
+/// How a session that has just ended went. A rejected review is the caller's to describe.
+pub fn outcome(session: &Session, limit_resets_at: Option<u64>) -> scheduler::Outcome {
+    match session.outcome {
+        Outcome::Unproven | Outcome::Landed => scheduler::Outcome::Work,
+        Outcome::Failed => scheduler::Outcome::Failed(session.failure.clone().unwrap_or_default()),
+        Outcome::Asked if session.said.is_unneeded => scheduler::Outcome::Unneeded,
+        Outcome::Asked => scheduler::Outcome::Asked,
+        Outcome::SentBack | Outcome::Interrupted | Outcome::OutOfRoom | Outcome::Dropped => {
+            scheduler::Outcome::Unfinished
+        }
+        Outcome::RateLimited => scheduler::Outcome::Limited {
+            until: limit_resets_at,
+        },
+        Outcome::Unavailable => scheduler::Outcome::Unavailable,
+        Outcome::Refused => scheduler::Outcome::Refused,
+    }
+}
+
+pub fn has_changes(session: &Session) -> bool {
+    let work = session.work.as_ref();
+    work.is_some_and(|work| work.head != work.base)
+}

@@ -1,0 +1,90 @@
+//! What reviews and planners may do to the plan.
+
+use std::collections::BTreeMap;
+
+use super::{Repair, Scheduler};
+use crate::{Impasse, Unit, UnitId, UnitState, Verdict};
+
+/// Counts the units that planners add against the job's limit.
+#[derive(Clone, Debug)]
+pub(super) struct Proposals {
+    allowance: usize,
+    /// By planners whose work awaits proof.
+    pending: BTreeMap<UnitId, usize>,
+}
+
+impl Proposals {
+    pub fn new(allowance: usize) -> Self {
+        Self {
+            allowance,
+            pending: BTreeMap::new(),
+        }
+    }
+
+    pub fn reserve(&mut self, planner: UnitId, units: usize) {
+        self.pending.insert(planner, units);
+    }
+
+    pub fn landed(&mut self, planner: UnitId) {
+        let added = self.pending.remove(&planner).unwrap_or(0);
+        self.allowance = self.allowance.saturating_sub(added);
+    }
+
+    pub fn withdraw(&mut self, planner: UnitId) {
+        self.pending.remove(&planner);
+    }
+}
+
+impl Scheduler {
+    /// How many units a planner may add. Proposals that await proof count as added, so that all
+    /// of them can land.
+    pub fn planning_allowance(&self) -> usize {
+        let pending = self.proposals.pending.values().sum();
+        self.proposals.allowance.saturating_sub(pending)
+    }
+
+    /// A planner may redefine only a unit that has not begun, and that waits for no answer.
+    pub fn may_redefine(&self, unit: UnitId) -> bool {
+        matches!(
+            self.state(unit),
+            UnitState::Open | UnitState::Leased | UnitState::Held | UnitState::Skipped
+        )
+    }
+
+    /// While a fix or a repair is being added, no session starts and the run does not end.
+    pub(super) fn awaits_plan(&self) -> bool {
+        self.repair == Repair::Asked || !self.awaiting_fix.is_empty()
+    }
+
+    pub(super) fn planned(&mut self, units: Vec<(UnitId, Unit)>, width: usize) {
+        if self.repair == Repair::Asked {
+            self.repair = Repair::Used;
+        }
+        for (unit, _) in &units {
+            self.awaiting_fix.remove(unit);
+        }
+        self.width = self.width.max(width);
+        if !units.is_empty() {
+            self.plan.update(units);
+            self.forget_recheck();
+        }
+    }
+
+    pub(super) fn review_rejected(&mut self, review: UnitId, fix_refused: Option<String>) {
+        let rounds = self.plan.used(review).review_rounds;
+        let impasse = if rounds >= self.config.max_review_rounds {
+            Some(Impasse::OutOfRounds(rounds))
+        } else if self.occupant == Some(review) {
+            Some(Impasse::CheckoutOccupied)
+        } else {
+            fix_refused.map(Impasse::FixRefused)
+        };
+        match impasse {
+            Some(impasse) => self.settle(review, Verdict::Escalated(impasse), UnitState::Asking),
+            None => {
+                self.awaiting_fix.insert(review);
+                self.settle(review, Verdict::SentBack, UnitState::Open);
+            }
+        }
+    }
+}

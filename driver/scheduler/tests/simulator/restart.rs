@@ -1,0 +1,128 @@
+//! Between two runs: the real `recover`, given the simulated journal and git.
+
+use shiftwork_scheduler::{
+    Closing, Commit, Fate, GitFacts, Record, RecordStage, Start, UnitId, Verdict, recover,
+};
+
+use crate::invariants::require;
+use crate::world::{MOST_PLANNED_UNITS, Row, World};
+
+fn closing(row: &Row, verdict: &Verdict) -> Closing {
+    match verdict {
+        Verdict::Landed { .. } => Closing::Landed,
+        Verdict::Dropped => Closing::Dropped,
+        Verdict::Asked | Verdict::Escalated(_) => Closing::Asked,
+        Verdict::SentBack => Closing::SentBack,
+        _ if !row.costs_attempt => Closing::Free,
+        Verdict::Failed { last: true, .. } | Verdict::CutOff => Closing::Exhausted,
+        _ => Closing::Charged,
+    }
+}
+
+fn work_of(id: usize) -> Commit {
+    Commit(format!("work of {id}").into())
+}
+
+impl World {
+    fn records(&self) -> Vec<Record> {
+        let record = |(id, row): (usize, &Row)| Record {
+            unit: Some(UnitId(row.unit)),
+            stage: match &row.verdict {
+                Some(verdict) => RecordStage::Closed(closing(row, verdict)),
+                None if row.is_collected => RecordStage::Collected,
+                None if row.process.is_some() => RecordStage::Started,
+                None => RecordStage::Unlaunched,
+            },
+            spend: row.spend_at(self.now),
+            workspace: row.workspace,
+            work: row.is_collected.then(|| work_of(id)),
+            landing: row.intent.clone(),
+        };
+        self.rows.iter().enumerate().map(record).collect()
+    }
+
+    fn git_facts(&self) -> GitFacts {
+        let kept = (0..self.rows.len()).filter(|id| !self.rows[*id].lost_its_work);
+        let on_branch = self.repository.history(&self.repository.branch);
+        GitFacts {
+            present: kept.map(work_of).collect(),
+            landed: on_branch.cloned().collect(),
+        }
+    }
+
+    pub fn restart(&mut self) -> Start {
+        for row in self.rows.iter_mut().filter(|row| row.is_collected) {
+            row.lost_its_work |= self.random.percent(self.trouble / 5);
+        }
+        self.write_checkpoint();
+        let fates = recover(&self.units, &self.records(), &self.git_facts());
+        for (id, fate) in fates.into_iter().enumerate() {
+            self.meet_fate(id, fate);
+        }
+        self.write_checkpoint();
+        let tip = self.repository.branch.clone();
+        Start {
+            units: self.units.clone(),
+            width: self.units.len(),
+            history: self.records(),
+            gate_binds: !(self.config.has_gate && self.repository.node(&tip).gate_red),
+            tip,
+            waiting: self.random.percent(10),
+            paused: self.paused.clone(),
+            occupant: self.occupant,
+            planning_allowance: MOST_PLANNED_UNITS - self.planned_units,
+        }
+    }
+
+    fn meet_fate(&mut self, id: usize, fate: Fate) {
+        let row = self.rows[id].clone();
+        let unit = UnitId(row.unit);
+        match fate {
+            Fate::Settled => {}
+            Fate::Resume => {
+                let is_of_use = !row.lost_its_work && !self.units[row.unit].state.is_finished();
+                require!(rules_hold_still, is_of_use, "session {id} is resumed");
+                return;
+            }
+            Fate::Forget => {
+                let is_free = row.process.is_none() && id + 1 == self.rows.len();
+                require!(
+                    nothing_paid_for_is_lost,
+                    is_free,
+                    "session {id} is forgotten"
+                );
+                self.rows.pop();
+                return;
+            }
+            Fate::Landed => {
+                let commit = row.intent.expect("a landing has its intent");
+                let has_landed = self.repository.is_on_branch(&commit);
+                require!(
+                    done_is_proven,
+                    has_landed,
+                    "{commit:?} is not on the branch"
+                );
+                let gate_red = self.repository.node(&commit).gate_red;
+                self.close(id, Verdict::Landed { commit, gate_red });
+                self.adopt_proposal(id);
+            }
+            Fate::CutOff => self.close(id, Verdict::CutOff),
+            Fate::Abandon | Fate::WriteOff => {
+                let is_useless = row.lost_its_work || self.units[row.unit].state.is_finished();
+                require!(
+                    nothing_paid_for_is_lost,
+                    is_useless,
+                    "session {id} is abandoned"
+                );
+                if let Some(process) = &mut self.rows[id].process {
+                    process.ends = process.ends.min(self.now);
+                }
+                self.close(id, Verdict::Dropped);
+                self.forgive(unit);
+                // The unit keeps the state that the checkpoint has.
+                self.rows[id].in_checkpoint = true;
+            }
+        }
+        self.write_ledger(id);
+    }
+}

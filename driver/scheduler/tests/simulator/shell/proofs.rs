@@ -1,0 +1,116 @@
+//! The simulated builds, checks and landings.
+
+use shiftwork_scheduler::{
+    Commit, Event, FailureKind, FinalCheck, Landing, Ticket, UnitId, UnitState,
+};
+
+use super::{Crash, Due, Shell};
+use crate::invariants::require;
+use crate::world::MOST_PLANNED_UNITS;
+
+impl Shell<'_> {
+    pub(super) fn build(&mut self, ticket: Ticket, unit: UnitId, onto: &Commit) {
+        let id = self.row(unit);
+        let change = self.world.rows[id].process().change;
+        let built = self.world.repository.apply(id, unit, change, onto);
+        let result = built.ok_or_else(|| self.world.failure(FailureKind::Conflict));
+        self.within(100, Due::Event(Event::Built { ticket, result }));
+    }
+
+    pub(super) fn verify(
+        &mut self,
+        unit: UnitId,
+        onto: &Commit,
+        commit: &Commit,
+    ) -> Option<FailureKind> {
+        let change = self.world.rows[self.row(unit)].process().change;
+        if !self.world.repository.passes_verify(change, onto) {
+            return Some(FailureKind::Check);
+        }
+        // Work that changes tests has the gate run with its `verify`.
+        if self.world.random.percent(25) {
+            return self.gate(commit);
+        }
+        None
+    }
+
+    pub(super) fn gate(&self, commit: &Commit) -> Option<FailureKind> {
+        let is_red = self.world.config.has_gate && self.world.repository.node(commit).gate_red;
+        is_red.then_some(FailureKind::Gate)
+    }
+
+    pub(super) fn answer_check(
+        &mut self,
+        ticket: Ticket,
+        failure: Option<FailureKind>,
+        suspect_tip: Option<Commit>,
+    ) {
+        let is_tip_red = suspect_tip.is_some_and(|tip| self.gate(&tip).is_some());
+        let event = match failure {
+            Some(_) if is_tip_red => Event::TipRed { ticket },
+            Some(kind) => Event::Checked {
+                ticket,
+                result: Err(self.world.failure(kind)),
+            },
+            None => Event::Checked {
+                ticket,
+                result: Ok(()),
+            },
+        };
+        self.within(3_000, Due::Event(event));
+    }
+
+    pub(super) fn recheck(&self, ticket: Ticket, commit: &Commit) -> Event {
+        let world = &*self.world;
+        let mut checks = vec![FinalCheck {
+            units: Vec::new(),
+            passed: !world.repository.node(commit).regressed && self.gate(commit).is_none(),
+        }];
+        for unit in world.ids() {
+            if matches!(world.state(unit), UnitState::Done | UnitState::Claimed) {
+                checks.push(FinalCheck {
+                    units: vec![unit],
+                    passed: !world.false_claims.contains(&unit),
+                });
+            }
+        }
+        Event::Rechecked {
+            ticket,
+            checks,
+            repair_was_dropped: world.ids().any(|unit| world.is_dropped_repair(unit)),
+        }
+    }
+
+    /// Each planner adds its units, and has one other unit wait for them if it may.
+    pub(super) fn adopt_proposals(&mut self, landing: &Landing) -> Result<(), Crash> {
+        let mut changed = Vec::new();
+        let other = self.world.any_unit();
+        for (planner, _) in &landing.units {
+            self.effect()?;
+            changed.extend(self.world.adopt_proposal(self.row(*planner)));
+        }
+        let planned = self.world.planned_units;
+        require!(
+            planners_keep_to_their_limit,
+            planned <= MOST_PLANNED_UNITS,
+            "{planned} units are added"
+        );
+        if changed.is_empty() {
+            return Ok(());
+        }
+        if self.core.may_redefine(other) {
+            let state = self.world.state(other);
+            let has_begun = state.is_in_flight() || state.is_finished();
+            require!(
+                rules_hold_still,
+                !has_begun,
+                "{other:?} is redefined while {state:?}"
+            );
+            self.world.write_checkpoint();
+            self.world.units[other.0].depends_on.extend(&changed);
+            changed.push(other);
+        }
+        self.answers.push_back(self.planned(&changed));
+        Ok(())
+    }
+}

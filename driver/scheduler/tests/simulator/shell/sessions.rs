@@ -1,0 +1,124 @@
+//! Starting, following and stopping the simulated sessions.
+
+use shiftwork_scheduler::{
+    Declined, Event, FailureKind, LeaseState, Outcome, SessionEnd, SessionStart, StopCause, UnitId,
+};
+
+use super::{Crash, Due, Shell};
+use crate::invariants::require;
+use crate::repository::Change;
+use crate::world::{Row, TURN};
+
+impl Shell<'_> {
+    pub(super) fn start(&mut self, start: &SessionStart) -> Result<(), Crash> {
+        let unit = start.unit;
+        let lease = self.world.lease(unit);
+        if let Some(why) = self.why_not_start(lease) {
+            self.answers.push_back(Event::StartDeclined { unit, why });
+            return Ok(());
+        }
+        self.effect()?;
+        let id = self.world.rows.len();
+        self.world.rows.push(Row {
+            unit: unit.0,
+            has_model: self.world.units[unit.0].provider.is_some(),
+            workspace: start.workspace.filter(|_| lease.is_none()),
+            ..Row::default()
+        });
+        if lease.is_some() {
+            self.receive_hand_in(id);
+        } else {
+            self.effect()?;
+            if self.world.units[unit.0].is_single_shot() {
+                let is_first = self.world.fired.insert(unit);
+                require!(a_single_shot_runs_once, is_first, "{unit:?} runs again");
+            }
+            self.world.spawn(id);
+        }
+        self.after(0, Due::Poll(id));
+        Ok(())
+    }
+
+    fn why_not_start(&mut self, lease: Option<LeaseState>) -> Option<Declined> {
+        match lease {
+            Some(LeaseState::InForce) => return Some(Declined::Leased),
+            Some(LeaseState::HandedIn) => return None,
+            None => {}
+        }
+        if self.world.random.percent(self.world.trouble / 30) {
+            self.answers.push_front(Event::Stop(StopCause::Error));
+        }
+        let has_failed = matches!(self.answers.front(), Some(Event::Stop(_)));
+        (has_failed || !self.core.starts_sessions()).then_some(Declined::Stopped)
+    }
+
+    fn receive_hand_in(&mut self, id: usize) {
+        let world = &mut *self.world;
+        world.leases.remove(&UnitId(world.rows[id].unit));
+        world.spawn(id);
+        let is_on_branch = world.random.percent(30);
+        let is_refused = world.random.percent(world.trouble);
+        let refusal = world.failure(FailureKind::Refused);
+        let process = world.rows[id].process.as_mut().expect("it was spawned");
+        process.ends = world.now;
+        process.is_on_branch = is_on_branch;
+        if is_refused {
+            process.outcome = Outcome::Failed(refusal);
+        }
+    }
+
+    pub(super) fn stop(&mut self, unit: UnitId) -> Result<(), Crash> {
+        self.effect()?;
+        // Its start may just have been declined.
+        let Some(id) = self.world.open_row(unit) else {
+            return Ok(());
+        };
+        let delay = self.world.random.within(0..=TURN);
+        let end = self.world.now + delay;
+        if let Some(process) = &mut self.world.rows[id].process
+            && process.ends > end
+        {
+            process.ends = end;
+            process.outcome = Outcome::Unfinished;
+            self.after(delay, Due::Poll(id));
+        }
+        Ok(())
+    }
+
+    pub(super) fn poll(&mut self, id: usize) -> Option<Event> {
+        let row = self.world.rows[id].clone();
+        let now = self.world.now;
+        let unit = UnitId(row.unit);
+        let spend = row.spend_at(now);
+        let process = row.process();
+        if row.verdict.is_some() || !self.watcher.is_running(unit) {
+            return None;
+        }
+        if now < process.ends {
+            let next_turn = TURN - (now - process.started) % TURN;
+            self.after(next_turn.min(process.ends - now), Due::Poll(id));
+            return Some(Event::Spent { unit, spend });
+        }
+        let mut end = SessionEnd {
+            unit,
+            outcome: process.outcome.clone(),
+            spend,
+            left_changes: process.change != Change::Nothing,
+            is_unpriced: process.is_unpriced,
+            is_on_branch: process.is_on_branch,
+            proposed_units: process.proposed_units,
+        };
+        if !row.is_collected && self.world.random.percent(self.world.trouble / 20) {
+            end.outcome = Outcome::Uncollected;
+            return Some(Event::SessionEnded(end));
+        }
+        self.world.rows[id].is_collected = true;
+        if self.world.config.in_place {
+            self.world.occupant = end.left_changes.then_some(unit);
+        }
+        if end.outcome == Outcome::Work && end.proposed_units > self.core.planning_allowance() {
+            end.outcome = Outcome::Failed(self.world.failure(FailureKind::Refused));
+        }
+        Some(Event::SessionEnded(end))
+    }
+}
