@@ -4,13 +4,15 @@ use std::fs::{self, OpenOptions};
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use test_support::images::{Recipe, docker};
 use test_support::wait_until;
 
-use super::rig::{Fleet, WORKER_TIMEOUT_SECONDS, free_port, sorted};
+use super::rig::{Fleet, Port, sorted};
 use crate::harness::{Running, unit};
 
 const UNITS: [&str; 4] = ["a", "b", "c", "last"];
@@ -29,7 +31,10 @@ const AGENT: &str = r#"
 struct Site {
     fleet: Fleet,
     _git: Running,
+    _git_port: Port,
     network: Network,
+    /// While it is set, the workers cannot connect to Temporal.
+    is_cut_off: Arc<AtomicBool>,
 }
 
 /// With no way out. Its containers are named after it.
@@ -83,7 +88,7 @@ fn serve_board(host: &str, out: PathBuf) -> u16 {
 }
 
 /// An address on `host` that leads to `target`. The development server works only on loopback.
-fn relay(host: &str, target: String) -> String {
+fn relay(host: &str, target: String, is_cut_off: Arc<AtomicBool>) -> String {
     let listener = TcpListener::bind((host, 0)).unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let pass = |from: &TcpStream, to: &TcpStream| {
@@ -96,7 +101,9 @@ fn relay(host: &str, target: String) -> String {
     };
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
-            if let Ok(server) = TcpStream::connect(&target) {
+            if !is_cut_off.load(Ordering::SeqCst)
+                && let Ok(server) = TcpStream::connect(&target)
+            {
                 pass(&client, &server);
                 pass(&server, &client);
             }
@@ -119,7 +126,9 @@ impl Site {
         let host = format!("{}.1", subnet.rsplit_once('.').unwrap().0);
 
         let mut fleet = Fleet::new()?;
-        let (repo, port) = (&fleet.repo, free_port(&host));
+        let repo = &fleet.repo;
+        let git_port = Port::reserve();
+        let port = git_port.number;
         // By its own path, since `git daemon` would leave it running when killed.
         let mut daemon = repo.command(Path::new(&repo.git(&["--exec-path"])).join("git-daemon"));
         daemon.args(["--export-all", "--enable=receive-pack", "--reuseaddr"]);
@@ -139,9 +148,10 @@ impl Site {
             );
 
         let board = format!("BOARD={host} {}", serve_board(&host, repo.out("")));
+        let is_cut_off = Arc::<AtomicBool>::default();
         let worker = format!(
             "mkdir -p /tmp; driver worker --temporal {} --remote {} --slots 1; exit",
-            relay(&host, fleet.address.clone()),
+            relay(&host, fleet.address.clone(), is_cut_off.clone()),
             fleet.remote
         );
         for (name, crash_at) in WORKERS.into_iter().zip([crash_at, "", ""]) {
@@ -163,7 +173,9 @@ impl Site {
         Some(Self {
             fleet,
             _git: git,
+            _git_port: git_port,
             network,
+            is_cut_off,
         })
     }
 
@@ -289,10 +301,20 @@ fn sessions_outlive_a_server_that_is_down_for_longer_than_their_heartbeats_allow
     site.release(&["a"]);
     site.fleet.await_answer("a");
     run.await_text("does not answer");
-    std::thread::sleep(Duration::from_secs(WORKER_TIMEOUT_SECONDS));
+
+    // No heartbeat may reach the new server before it has timed the sessions out.
+    site.is_cut_off.store(true, Ordering::SeqCst);
     site.fleet.start_server();
-    // Whether its timer or the next heartbeat comes first, the session must be kept.
-    std::thread::sleep(Duration::from_secs(WORKER_TIMEOUT_SECONDS));
+    let await_sessions = |waiting: &[Value]| {
+        for unit in ["b", "c"] {
+            site.fleet.await_errand(|it| {
+                it["unit"] == unit && it["kind"] == "session" && waiting.contains(&it["waiting"])
+            });
+        }
+    };
+    await_sessions(&["free_worker".into(), "no_worker".into()]);
+    site.is_cut_off.store(false, Ordering::SeqCst);
+    await_sessions(&[Value::Null]);
     site.release(&UNITS);
     run.wait().exits(0).never_says("was lost");
     site.assert_finished(&UNITS, 400);

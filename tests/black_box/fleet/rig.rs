@@ -1,7 +1,7 @@
 //! A Temporal server and a git remote of the test's own, and workers as processes.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -11,13 +11,33 @@ use test_support::{installed, wait_for, wait_until};
 use crate::harness::{Output, Repo, Running};
 
 /// Short, so that a lost worker is soon given up.
-pub const WORKER_TIMEOUT_SECONDS: u64 = 6;
-/// The development server now and then ends before its first answer, which says nothing of the driver.
+const WORKER_TIMEOUT_SECONDS: u64 = 6;
+/// The development server chooses its inner ports itself, and ends if one is taken before it listens.
 const SERVER_STARTS: usize = 3;
 
-pub fn free_port(host: &str) -> u16 {
-    let listener = TcpListener::bind((host, 0)).unwrap();
-    listener.local_addr().unwrap().port()
+/// A TCP port that no other test can take, even while nothing listens on it.
+pub struct Port {
+    pub number: u16,
+    /// The UDP port of the same number is the lock, since it is freed however the test ends.
+    _lock: UdpSocket,
+}
+
+impl Port {
+    /// From below the range out of which the system hands out ports by itself.
+    pub fn reserve() -> Self {
+        let reserve = |number| {
+            let _lock = UdpSocket::bind(("127.0.0.1", number)).ok()?;
+            TcpListener::bind(("127.0.0.1", number)).ok()?;
+            Some(Self { number, _lock })
+        };
+        // A worker that outlives its test must not find the next test's server at the same port.
+        let first = 20_000 + (std::process::id() % 10_000) as u16;
+        (first..32_768).find_map(reserve).expect("a free port")
+    }
+
+    pub fn on_loopback(&self) -> String {
+        format!("127.0.0.1:{}", self.number)
+    }
 }
 
 pub struct Fleet {
@@ -28,6 +48,7 @@ pub struct Fleet {
     pub remote: String,
     program: PathBuf,
     server: Option<Running>,
+    _port: Port,
 }
 
 impl Fleet {
@@ -36,12 +57,14 @@ impl Fleet {
         let (program, repo) = (installed("temporal/bin/temporal")?, Repo::new());
         let remote = repo.beside("remote.git").display().to_string();
         repo.git(&["init", "-q", "--bare", &remote]);
+        let port = Port::reserve();
         let mut fleet = Self {
-            address: format!("127.0.0.1:{}", free_port("127.0.0.1")),
+            address: port.on_loopback(),
             repo,
             remote,
             program,
             server: None,
+            _port: port,
         };
         fleet.start_server();
         fleet.repo.settings(json!({

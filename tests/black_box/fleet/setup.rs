@@ -5,14 +5,15 @@ use std::fs;
 use serde_json::json;
 use test_support::{program, project_root};
 
-use super::rig::{Fleet, free_port};
+use super::rig::{Fleet, Port};
 use crate::harness::{HONEST, Repo, unit};
 
 #[test]
 fn a_bad_call_is_refused_before_anything_is_sent() {
     let repo = Repo::new();
     repo.units(json!([unit("a", &[])])).agent(HONEST);
-    let address = format!("127.0.0.1:{}", free_port("127.0.0.1"));
+    let closed = Port::reserve();
+    let address = closed.on_loopback();
     let fleet = ["--temporal", &address, "--remote", "../remote.git"];
     repo.run(&fleet[..2]).exits(2).says("give --remote GIT_URL");
     repo.driver(&["worker"])
@@ -47,10 +48,8 @@ fn a_wrong_remote_or_namespace_and_what_a_worker_lacks_are_named() {
             .exits(10)
             .says("cannot push to the fleet's remote ../missing.git");
     }
-    let with_password = format!(
-        "http://me:c2VjcmV0=@127.0.0.1:{}/x.git",
-        free_port("127.0.0.1")
-    );
+    let closed = Port::reserve();
+    let with_password = format!("http://me:c2VjcmV0=@{}/x.git", closed.on_loopback());
     let output = repo.run(&["--remote", &with_password]).exits(10);
     output.says("connect").never_says("c2VjcmV0");
     let mut run = repo.driver_command(&["run", "job.json"]);
@@ -79,7 +78,8 @@ fn tls_with_a_client_certificate_and_an_api_key_come_from_the_usual_variables() 
     let (Some(openssl), Some(mut fleet)) = (program("openssl"), Fleet::new()) else {
         return;
     };
-    let (port, keys) = (free_port("127.0.0.1"), fleet.repo.beside("keys"));
+    let port = Port::reserve();
+    let keys = fleet.repo.beside("keys");
     fs::create_dir(&keys).unwrap();
     fleet.repo.sh(&format!(
         "cd ../keys
@@ -94,11 +94,13 @@ fn tls_with_a_client_certificate_and_an_api_key_come_from_the_usual_variables() 
     ));
     let mut proxy = fleet.repo.command("python3");
     proxy.arg(project_root().join("tests/black_box/fleet/tls_proxy.py"));
-    let proxy = fleet
-        .repo
-        .start(proxy.arg(&keys).args([&port.to_string(), &fleet.address]));
+    let proxy = fleet.repo.start(
+        proxy
+            .arg(&keys)
+            .args([&port.number.to_string(), &fleet.address]),
+    );
     proxy.await_text("listening");
-    fleet.address = format!("127.0.0.1:{port}");
+    fleet.address = port.on_loopback();
     let repo = &mut fleet.repo;
     repo.units(json!([unit("a", &[])]))
         .agent(HONEST)
