@@ -70,8 +70,9 @@ fn a_worker_that_cannot_pick_its_session_up_ends_it_and_keeps_its_work() {
     repo.write(".gitignore", ".env\n").commit("Ignore");
     repo.write(".env", "A=1")
         .settings(json!({"copy": [".env"]}));
+    // Without `exec`, a stop may end `await` first, and the shell would go on to move the file.
     repo.units(json!([unit("a", &[])])).agent(
-        r#"[ -e half ] || { touch half; echo $$ > "$OUT/begun"; await never; }; mv half a.txt"#,
+        r#"[ -e half ] || { touch half; echo $$ > "$OUT/begun"; exec await never; }; mv half a.txt"#,
     );
     let copies = repo.beside("copies");
     fs::create_dir(&copies).unwrap();

@@ -111,10 +111,12 @@ fn a_worker_runs_sandboxes_and_browsers() {
         "serve": "test -n \"$WORKER\" && python3 -m http.server --bind 127.0.0.1 $PORT",
         "actions": [{"goto": "/"}, {"expect": ["h1", "boxed"]}],
     });
+    // The recheck would serve the page in the sandbox, whose image has no Python.
     fleet.repo.units(json!([
         {"id": "box", "sandbox": {"image": image}, "verify": "test -f /.dockerenv -a -f index.html",
          "run": "test -f /.dockerenv && echo '<h1>boxed</h1>' > index.html"},
-        {"id": "page", "depends_on": ["box"], "browser": steps, "verify_browser": steps},
+        {"id": "page", "depends_on": ["box"], "browser": steps, "verify_browser": steps,
+         "recheck": false},
     ]));
     // Only the worker can reach Docker.
     let nowhere = format!("unix://{}", fleet.repo.beside("no-docker").display());

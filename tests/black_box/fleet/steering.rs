@@ -8,7 +8,7 @@ use crate::harness::{HONEST, unit};
 
 /// The first session leaves half the work, and waits. A later one finishes it.
 const IN_TWO_HALVES: &str = r#"
-    [ -e half.txt ] || { echo "$WORKER" > half.txt; touch "$OUT/half"; await never; }
+    [ -e half.txt ] || { echo "$WORKER" > half.txt; touch "$OUT/half"; exec await never; }
     cp half.txt a.txt"#;
 
 #[test]
