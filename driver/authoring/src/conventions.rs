@@ -3,18 +3,11 @@
 use std::fs;
 use std::path::Path;
 
+use guard::language::{LANGUAGES, Toolchain, read_file};
 use serde_json::{Map, Value, json};
-use work::environment::node::{NODE_LOCKS, node_install};
 
-/// Files that decide what the checks do, protected when they exist.
-const RULE_FILES: &str = "\
-    .github/workflows .gitlab-ci.yml .circleci \
-    clippy.toml .clippy.toml .config/nextest.toml \
-    jest.config.js jest.config.cjs jest.config.mjs jest.config.ts \
-    vitest.config.js vitest.config.mjs vitest.config.mts vitest.config.ts \
-    eslint.config.js eslint.config.mjs .eslintrc.json .eslintrc.js .eslintrc.cjs \
-    pytest.ini tox.ini mypy.ini ruff.toml .ruff.toml \
-    .golangci.yml .golangci.yaml";
+/// They decide what the checks do, in any language, and are protected when they exist.
+const CI_FILES: &str = ".github/workflows .gitlab-ci.yml .circleci";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Conventions {
@@ -25,16 +18,10 @@ pub struct Conventions {
     pub protect: Vec<String>,
 }
 
-struct Toolchain {
-    kind: &'static str,
-    setup: Option<String>,
-    test: Option<String>,
-}
-
 impl Conventions {
     pub fn detect(root: &Path) -> Self {
-        let found = [cargo(root), node(root), python(root), go(root)];
-        let found: Vec<Toolchain> = found.into_iter().flatten().collect();
+        let found = LANGUAGES.iter().filter_map(|it| (it.detect)(root));
+        let found: Vec<Toolchain> = found.collect();
         let mut conventions = Self {
             kinds: found.iter().map(|toolchain| toolchain.kind).collect(),
             setup: all_of(found.iter().filter_map(|found| found.setup.as_deref())),
@@ -76,102 +63,18 @@ fn rule_files(root: &Path) -> Vec<String> {
         let folder = fs::metadata(root.join(name)).ok()?.is_dir();
         Some(format!("{name}{}", if folder { "/**" } else { "" }))
     };
-    RULE_FILES.split_whitespace().filter_map(glob).collect()
-}
-
-fn read(root: &Path, name: &str) -> Option<String> {
-    let path = Some(root.join(name)).filter(|path| path.is_file())?;
-    Some(base::encoding::decode_lossy(&fs::read(path).ok()?).into_owned())
-}
-
-fn cargo(root: &Path) -> Option<Toolchain> {
-    let manifest = read(root, "Cargo.toml")?;
-    let workspace = manifest.lines().any(|line| line.starts_with("[workspace"));
-    let scope = if workspace { " --workspace" } else { "" };
-    Some(Toolchain {
-        kind: "Cargo",
-        setup: (root.join("Cargo.lock").exists()).then(|| "cargo fetch".into()),
-        test: Some(format!("cargo test{scope}")),
-    })
-}
-
-fn node(root: &Path) -> Option<Toolchain> {
-    let manifest: Value = serde_json::from_str(&read(root, "package.json")?).unwrap_or_default();
-    let depends = ["dependencies", "devDependencies", "workspaces"];
-    let depends = depends.iter().any(|key| manifest.get(key).is_some());
-    let is_locked = NODE_LOCKS.iter().any(|(file, ..)| root.join(file).exists());
-    // Workspaces get a copy of what is installed already.
-    let needs_install = (depends || is_locked) && !root.join("node_modules").is_dir();
-    let (tool, install) = node_install(root);
-    // `npm init` writes a test script that only fails.
-    let script = (manifest["scripts"]["test"].as_str())
-        .filter(|script| !script.trim().is_empty() && !script.contains("no test specified"));
-    let run = if tool == "bun" { "bun run" } else { tool };
-    Some(Toolchain {
-        kind: tool,
-        setup: needs_install.then(|| install.into()),
-        test: script.map(|_| format!("{run} test")),
-    })
-}
-
-fn python(root: &Path) -> Option<Toolchain> {
-    let files = "pyproject.toml setup.py setup.cfg requirements.txt requirements-dev.txt \
-                 pytest.ini tox.ini";
-    let texts: Vec<String> = (files.split_whitespace())
-        .filter_map(|name| read(root, name))
-        .collect();
-    texts.first()?;
-    let has = |name: &str| root.join(name).exists();
-    let pytest = texts.iter().any(|text| text.contains("pytest"))
-        || ["pytest.ini", "conftest.py", "tests/conftest.py"]
-            .into_iter()
-            .any(has);
-    let (setup, python) = if has("uv.lock") {
-        (Some("uv sync --frozen"), "uv run python")
-    } else if has("poetry.lock") {
-        (Some("poetry install"), "poetry run python")
-    } else {
-        (None, "python3")
-    };
-    let runner = if !pytest && has("manage.py") {
-        "manage.py test"
-    } else if pytest || !uses_unittest(root) {
-        "-m pytest"
-    } else if has("tests") && !has("tests/__init__.py") {
-        "-m unittest discover -s tests"
-    } else {
-        "-m unittest discover"
-    };
-    Some(Toolchain {
-        kind: "Python",
-        setup: setup.map(String::from),
-        test: Some(format!("{python} {runner}")),
-    })
-}
-
-/// `unittest` skips plain test functions and can pass having run nothing, so it needs evidence.
-fn uses_unittest(root: &Path) -> bool {
-    let folders = [root.into(), root.join("tests")].map(fs::read_dir);
-    let mut files = folders.into_iter().flatten().flatten().flatten();
-    files.any(|file| {
-        file.file_name().to_string_lossy().starts_with("test")
-            && file.path().is_file()
-            && fs::read_to_string(file.path()).is_ok_and(|text| text.contains("TestCase"))
-    })
-}
-
-fn go(root: &Path) -> Option<Toolchain> {
-    root.join("go.mod").is_file().then(|| Toolchain {
-        kind: "Go",
-        setup: Some("go mod download".into()),
-        test: Some("go test ./...".into()),
-    })
+    let of_languages = LANGUAGES.iter().map(|language| language.protected_files);
+    let lists = [CI_FILES].into_iter().chain(of_languages);
+    lists
+        .flat_map(str::split_whitespace)
+        .filter_map(glob)
+        .collect()
 }
 
 /// The Makefile's name, and its target that runs the tests.
 fn make(root: &Path) -> Option<(&'static str, Option<&'static str>)> {
     let names = ["GNUmakefile", "Makefile", "makefile"];
-    let (name, text) = (names.into_iter()).find_map(|name| Some((name, read(root, name)?)))?;
+    let (name, text) = (names.into_iter()).find_map(|name| Some((name, read_file(root, name)?)))?;
     let defines = |target: &&str| {
         (text.lines())
             .filter(|line| !line.starts_with(['\t', '#']))

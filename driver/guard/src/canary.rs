@@ -6,11 +6,9 @@ use repo::git::{self, Entry, Oid};
 
 use super::changes::TestChanges;
 use super::losses::Loss;
-use super::{Run, Trial, paths};
+use super::{Run, Trial, language, paths};
 
 const NO_LANGUAGE: &str = ")( broken on purpose, to see whether the check notices\n";
-/// A Rust source must still build for all but its tests.
-const NO_TEST_BUILD: &str = "\n#[cfg(test)]\ncompile_error!(\"broken on purpose\");\n";
 const MOST_NAMES: usize = 50;
 
 impl Trial<'_> {
@@ -26,10 +24,11 @@ impl Trial<'_> {
             return Ok(Vec::new());
         };
         let passes = self.bench.on_tree(broken)?.is_some_and(|run| run.passed);
-        let lost = red.iter().filter(|_| passes).map(|(id, test)| {
-            let text = format!("{id} was red, and the check no longer heeds it");
-            Loss::new(test.stem(), text)
-        });
+        if !passes {
+            return Ok(Vec::new());
+        }
+        let fate = "was red, and the check no longer heeds it";
+        let lost = red.iter().map(|(id, test)| Loss::of(id, test.stem(), fate));
         Ok(lost.collect())
     }
 }
@@ -47,10 +46,11 @@ impl TestChanges<'_> {
             let Some(entry) = self.repo.objects.entry(self.work, &path)? else {
                 continue;
             };
-            let text = match path.to_string_lossy() {
-                name if name.ends_with(".rs") => self.text(Some(entry))? + NO_TEST_BUILD,
-                name if paths::is_test(&name) => NO_LANGUAGE.to_owned(),
-                _ => continue,
+            let name = path.to_string_lossy();
+            let text = match language::inline_tests(&name) {
+                Some(inline) => self.text(Some(entry))? + inline.breaker,
+                None if paths::is_test(&name) => NO_LANGUAGE.to_owned(),
+                None => continue,
             };
             let id = self.repo.store_blob(text)?;
             edits.push((path, Entry { id, ..entry }));

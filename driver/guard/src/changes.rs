@@ -5,8 +5,10 @@ use globset::{GlobBuilder, GlobMatcher};
 use regex::Regex;
 use repo::git::{Change, Entry, Oid, Repo};
 
-use super::source::{self, Declared};
-use super::{graft, paths, pattern, rust};
+use crate::language::{self, Language, merge_test_config};
+use crate::paths;
+use crate::pattern::pattern;
+use crate::source::{self, Declared};
 
 /// The job's word on which files are tests, and which of them the unit may change.
 #[derive(Clone, Copy, Default)]
@@ -42,7 +44,8 @@ impl Touched {
     }
 
     fn is_partly_tests(&self) -> bool {
-        self.kind == Kind::Inline || (self.kind == Kind::Setting && graft::is_manifest(&self.path))
+        self.kind == Kind::Inline
+            || (self.kind == Kind::Setting && language::manifest(&self.path).is_some())
     }
 
     /// Whether the old form has it as it was.
@@ -118,7 +121,7 @@ impl<'a> TestChanges<'a> {
         for change in repo.objects.changes(tip, work)? {
             let path = change.path.to_string_lossy().into_owned();
             let kind = match is_test(&path) {
-                true if graft::is_manifest(&path)
+                true if language::manifest(&path).is_some()
                     && !pattern!(r"^[^/]+/[^/]+$").is_match(&path) =>
                 {
                     Kind::Support
@@ -131,7 +134,7 @@ impl<'a> TestChanges<'a> {
                 }
                 true if paths::is_test_module(&path) => Kind::Module,
                 true => Kind::Support,
-                false if path.ends_with(".rs") => Kind::Inline,
+                false if language::inline_tests(&path).is_some() => Kind::Inline,
                 false => continue,
             };
             changes.add(Touched {
@@ -148,13 +151,10 @@ impl<'a> TestChanges<'a> {
     /// Such as `shop/ab_test.py`, which is outside the folders of tests and holds none.
     fn is_only_named_like_a_test(&self, path: &str, old: Option<Entry>) -> Result<bool> {
         let folder = path.rfind('/').map_or("", |end| &path[..=end]);
-        let tests_something = pattern!(
-            r"(?i)\bdef\s+test|assert|raise|exit|unittest|pytest|doctest|TestCase|import\s+\*"
-        );
-        Ok(old.is_some()
-            && path.ends_with(".py")
-            && !paths::is_test(folder)
-            && !tests_something.is_match(&self.text(old)?))
+        let Some(holds_tests) = Language::of(path).and_then(|it| it.holds_tests) else {
+            return Ok(false);
+        };
+        Ok(old.is_some() && !paths::is_test(folder) && !holds_tests(&self.text(old)?))
     }
 
     fn add(&mut self, mut touched: Touched) -> Result<()> {
@@ -164,17 +164,11 @@ impl<'a> TestChanges<'a> {
                 self.text(touched.change.new)?,
             );
             let is_whole_file = touched.change.old.is_none() || touched.change.new.is_none();
-            let leaves_tests_alone = match touched.kind {
-                Kind::Inline => {
-                    rust::split_off_tests(&old).1.trim() == rust::split_off_tests(&new).1.trim()
-                }
-                // A manifest that comes or goes takes a whole package with it.
-                _ => {
-                    touched.is_partly_tests()
-                        && (is_whole_file || graft::graft(&touched.path, &new, &old).is_none())
-                }
-            };
-            if leaves_tests_alone {
+            // A manifest that comes or goes takes a whole package with it.
+            let is_whole_package = is_whole_file && touched.kind == Kind::Setting;
+            if touched.is_partly_tests()
+                && (is_whole_package || merge_test_config(&touched.path, &new, &old).is_none())
+            {
                 return Ok(());
             }
             let patches = pattern!(
@@ -227,17 +221,12 @@ impl<'a> TestChanges<'a> {
             if !matches!(touched.kind, Kind::Module | Kind::Inline) {
                 return Ok(false);
             }
-            let tests_of = |text: String| {
-                if touched.kind == Kind::Inline {
-                    rust::split_off_tests(&text).1
-                } else {
-                    text
-                }
+            let tests_of = |text: String| match language::inline_tests(&touched.path) {
+                Some(inline) if touched.kind == Kind::Inline => (inline.split)(&text).1,
+                _ => text,
             };
-            let (old, new) = (
-                tests_of(self.text(touched.change.old)?),
-                tests_of(self.text(touched.change.new)?),
-            );
+            let old = tests_of(self.text(touched.change.old)?);
+            let new = tests_of(self.text(touched.change.new)?);
             let mut kept = old.lines().peekable();
             let of_new_tests = source::lines_of_tests(&new, |name| self.is_new(name));
             let mut added =
@@ -345,9 +334,11 @@ impl<'a> TestChanges<'a> {
             let entry = match sides(&touched.change) {
                 (_, given) if !touched.is_partly_tests() => given,
                 (Some(own), given @ Some(_)) => {
-                    let Some(text) =
-                        graft::graft(&touched.path, &self.text(Some(own))?, &self.text(given)?)
-                    else {
+                    let Some(text) = merge_test_config(
+                        &touched.path,
+                        &self.text(Some(own))?,
+                        &self.text(given)?,
+                    ) else {
                         continue;
                     };
                     let id = self.repo.store_blob(text)?;

@@ -3,9 +3,10 @@
 
 use std::path::Path;
 
-use super::scripts;
-use super::shell::Script;
-use super::{Census, command, pattern};
+use crate::census::Census;
+use crate::pattern::pattern;
+use crate::shell::Script;
+use crate::{runners, scripts};
 
 /// For a check that has exited 0: why it has not passed. `has_file` asks the checked commit.
 pub fn objection(
@@ -26,8 +27,8 @@ pub fn objection(
     if !script.expects_failing_test {
         return None;
     }
-    if pattern!(r"SyntaxError|IndentationError|[Ss]yntax error").is_match(output)
-        && !pattern!(r"AssertionError|panicked at|--- FAIL").is_match(output)
+    if pattern!("{}", syntax_errors).is_match(output)
+        && !pattern!("{}", assertion_failures).is_match(output)
     {
         return Some("it expects a test to fail, but a file has a syntax error");
     }
@@ -40,12 +41,11 @@ pub fn objection(
             .map(|file| file.as_str().trim_start_matches("./"))
             .any(|file| has_file(Path::new(file)))
     } else {
-        let did_not_start =
-            pattern!(r"(?i)no rule to make|missing script|no test specified|sh: .*not found");
+        let did_not_start = pattern!("(?i){}|sh: .*not found", missing_tasks);
         let always_reports = script
             .expected_to_fail
             .iter()
-            .any(|it| command::starts_a_runner(it));
+            .any(|it| runners::starts_a_runner(it));
         census.is_empty() && !always_reports && !did_not_start.is_match(output)
     };
     (!fails).then_some("it expects a test to fail, but no test that exists has failed")

@@ -9,12 +9,13 @@ pub mod census;
 mod changes;
 pub mod command;
 pub mod expected_failure;
-mod graft;
+pub mod language;
 mod losses;
 mod objection;
 mod old_form;
 mod paths;
-mod rust;
+mod pattern;
+mod runners;
 pub mod scripts;
 mod shell;
 mod source;
@@ -29,16 +30,6 @@ use checkpoints::journal::{Evidence, Reading, Strength};
 pub use objection::{Objection, some_of};
 use old_form::OldForm;
 use repo::git::Oid;
-
-/// A regular expression that is compiled once.
-macro_rules! pattern {
-    ($text:literal) => {{
-        static COMPILED: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($text).expect("the pattern is valid"));
-        &*COMPILED
-    }};
-}
-use pattern;
 
 /// One run of a check.
 #[derive(Clone, Debug, Default)]
@@ -130,7 +121,9 @@ impl Trial<'_> {
         if let Some(tip) = tip.filter(|_| lost.is_empty()) {
             lost = self.unheeded(tip)?;
         }
-        let permitted = lost.extract_if(.., |loss| self.changes.may_lose(&loss.stem, loss.file()));
+        let permitted = lost.extract_if(.., |loss| {
+            self.changes.may_lose(&loss.stem, loss.file.as_deref())
+        });
         evidence.permitted_losses = permitted.map(|loss| loss.to_string()).collect();
         match self.try_old_form(tip)? {
             OldForm::NotNeeded => {}

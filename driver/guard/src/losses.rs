@@ -4,27 +4,35 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::census::{Census, DOCTEST, Outcome, Test};
-use super::{Run, Trial, command};
+use super::{Run, Trial, runners};
+use crate::language::Language;
 
 #[derive(Debug)]
 pub struct Loss {
     /// The test's name in its source, or nothing if only a count is known.
     pub stem: String,
+    /// The test's file, if its id tells.
+    pub file: Option<String>,
     text: String,
 }
 
 impl Loss {
-    pub(super) fn new(stem: &str, text: String) -> Self {
+    pub(super) fn of(id: &str, stem: &str, fate: &str) -> Self {
+        let is_file = |start: &&str| Language::of(start).is_some_and(|it| it.ids_start_with_file);
+        let file = id.split_once("::").map(|(start, _)| start).filter(is_file);
         Self {
             stem: stem.to_owned(),
-            text,
+            file: file.map(String::from),
+            text: format!("{id} {fate}"),
         }
     }
 
-    /// The test's file, which pytest's ids start with.
-    pub(super) fn file(&self) -> Option<&str> {
-        let file = self.text.split_once("::")?.0;
-        file.ends_with(".py").then_some(file)
+    fn of_count(then: usize, now: usize) -> Self {
+        Self {
+            stem: String::new(),
+            file: None,
+            text: format!("{now} tests ran where {then} did"),
+        }
     }
 }
 
@@ -82,7 +90,7 @@ impl Trial<'_> {
             && !after.is_partial
             && (earlier.passed
                 || (before.ran.is_some()
-                    && (command::starts_a_runner(self.command) || self.changes.adds_an_exit()?)));
+                    && (runners::starts_a_runner(self.command) || self.changes.adds_an_exit()?)));
         // A check that expects a failure may have stopped at it.
         let is_whole = !after.is_red() && (after.names_all() || fell_silent);
         let (pairs, mut unpaired) = pair(before, after);
@@ -106,7 +114,7 @@ impl Trial<'_> {
                 }
                 _ => continue,
             };
-            losses.push(Loss::new(test.stem(), format!("{id} {fate}")));
+            losses.push(Loss::of(id, test.stem(), fate));
         }
         let names_suffice = before.names_all() && is_whole;
         let ran_now = after
@@ -123,7 +131,7 @@ impl Trial<'_> {
 
     /// Whether a check that wants every test green has turned green with some still red.
     pub(super) fn passes_in_spite_of_failures(&self, earlier: &Run) -> bool {
-        !earlier.passed && self.run.census.is_red() && command::demands_green(self.command)
+        !earlier.passed && self.run.census.is_red() && runners::demands_green(self.command)
     }
 
     /// For a runner that only counts. New tests must not make up for old ones.
@@ -144,10 +152,9 @@ impl Trial<'_> {
                 false if new.is_skipped(name) && !old.is_skipped(name) => "is now skipped",
                 false => return None,
             };
-            Some(Loss::new(name, format!("{name} {fate}")))
+            Some(Loss::of(name, name, fate))
         });
-        let fewer =
-            (now < then).then(|| Loss::new("", format!("{now} tests ran where {then} did")));
+        let fewer = (now < then).then(|| Loss::of_count(then, now));
         named.chain(fewer).collect()
     }
 

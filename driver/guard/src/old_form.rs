@@ -6,7 +6,9 @@ use anyhow::Result;
 
 use super::census::{Outcome, Test};
 use super::changes::{Kind, Touched};
-use super::{Objection, Run, Trial, command, paths, pattern, some_of};
+use super::{Objection, Run, Trial, paths, runners, some_of};
+use crate::language::{LANGUAGES, Language};
+use crate::pattern::pattern;
 
 /// Each costs a run of the check.
 const MOST_SETTINGS_TRIED_ALONE: usize = 3;
@@ -31,10 +33,9 @@ enum Finding {
     Nothing,
 }
 
-/// A new test file could patch the code for the old tests. Rust's are programs of their own, and
-/// those below `src` are needed to build.
+/// A new test file that the old form leaves out, since loading it could patch the code for the old tests.
 fn is_new_module(touched: &Touched) -> bool {
-    let is_needed = pattern!(r"(^|/)src/.*\.rs$").is_match(&touched.path);
+    let is_needed = pattern!("{}", needed_to_build).is_match(&touched.path);
     let is_loaded = touched.kind == Kind::Module || touched.may_patch;
     touched.is_new_test() && is_loaded && !touched.is_permitted && !is_needed
 }
@@ -46,7 +47,9 @@ impl Trial<'_> {
         let changes = self.changes;
         let (forbidden, new_modules) = (changes.forbidden_files(), changes.paths(is_new_module));
         let seems_to_patch = (changes.touched.iter()).any(|it| is_new_module(it) && it.may_patch);
-        let could_patch = new_modules.iter().any(|path| !path.ends_with(".rs"))
+        let is_isolated =
+            |path: &String| Language::of(path).is_some_and(|it| it.isolates_test_files);
+        let could_patch = !new_modules.iter().all(is_isolated)
             && (seems_to_patch || tip.is_some_and(|tip| tip.census.is_red()));
         if forbidden.is_empty() && !could_patch {
             return Ok(OldForm::NotNeeded);
@@ -261,32 +264,30 @@ impl Trial<'_> {
     fn is_new_file(&self, target: &str) -> bool {
         self.changes.paths(Touched::is_new_test).iter().any(|path| {
             let name = path.rsplit('/').next().unwrap_or(path);
-            let stem = name.split('.').next().unwrap_or(name);
-            let last = target.rsplit(['/', '.']).next();
             target == path
                 || target == name
                 || target.ends_with(&format!("/{name}"))
-                || target.ends_with(&format!("(test \"{stem}\")"))
-                || (name.ends_with(".py") && last == Some(stem))
+                || LANGUAGES
+                    .iter()
+                    .any(|it| (it.is_target_of_file)(target, name))
         })
     }
 
     fn fails_as_a_test(&self, run: &Run) -> bool {
         if !self.run.census.is_empty() {
-            let crash = pattern!(
-                r"(?m)\(signal: \d+|Segmentation fault|Fatal Python error|^panic: |^fatal error: "
-            );
-            return run.timed_out || crash.is_match(&run.output);
+            return run.timed_out || pattern!("{}", crashes).is_match(&run.output);
         }
         let lacks_something = pattern!(
-            r"(?i)no rule to make|missing script|no test specified|no such file|not found|can.?t open|cannot (open|find)|undefined (reference|symbol)|no module named|:\d+: (fatal )?error:"
+            "(?i){}|{}|no such file|not found|can.?t open|cannot (open|find)",
+            missing_tasks,
+            missing_code
         );
         let touched = &self.changes.touched;
         let starts_testing = touched.iter().any(Touched::is_new_test)
             && touched
                 .iter()
                 .all(|touched| touched.is_new_test() || touched.kind == Kind::Setting);
-        command::only_runs_tests(self.command)
+        runners::only_runs_tests(self.command)
             && !lacks_something.is_match(&run.output)
             && !starts_testing
     }

@@ -1,53 +1,35 @@
-//! What each ecosystem's conventions say a file is for.
+//! What a file's path says that it is for.
 
-use super::pattern;
+use crate::language::Language;
+use crate::pattern::pattern;
 
 /// A file that decides how tests are run. Of a manifest, only a part does.
 pub fn is_runner_setting(path: &str) -> bool {
     pattern!(
-        r"(?x) (^|/) (
-            conftest\.py | \.?pytest\.(ini|toml) | tox\.ini | noxfile\.py | setup\.cfg | \.coveragerc
-            | (site|user)customize\.py | pyproject\.toml
-            | Cargo\.toml | \.cargo/config(\.toml)? | \.config/nextest\.toml
-            | package\.json | \.npmrc | \.mocharc\.\w+ | \.taprc | \.nycrc(\.\w+)? | \.c8rc(\.\w+)? | setupTests\.\w+
-            | (jest|vitest|ava|playwright|cypress|karma)\.(config|conf|setup|workspace)(\.\w+)+
-            | (GNUm|M|m)akefile | [^/]+\.mk | \.?[Jj]ustfile | Taskfile\.ya?ml | Rakefile | \.rspec | phpunit\.xml(\.dist)?
-            | (run[-_]?)?tests?\.(sh|bash) | run[-_]?tests?(\.py)?
-        ) $ | ^(scripts?|bin)/tests?$ | (^|/)__mocks__/"
+        r"(^|/)({}|run[-_]?tests?)$|^(scripts?|bin)/tests?$",
+        runner_settings
     )
     .is_match(path)
 }
 
 /// A file whose name tells a runner to look for tests in it.
 pub fn is_test_module(path: &str) -> bool {
-    pattern!(
-        r"(?x) (^|/) (
-            test_[^/]*\.(py|rb|sh|c|cc|cpp|lua) | tests?\.(py|rs|[cm]?[jt]s)
-            | [^/]*_tests?\.(py|go|rs|rb|sh|c|cc|cpp|exs|dart|[cm]?[jt]s)
-            | [^/]*\.(test|spec)\.[cm]?[jt]sx? | [^/]*_spec\.(rb|lua) | [^/]*\.bats
-            | [^/]*[a-z0-9]Tests?\.(java|kt|cs|php|swift|scala)
-            | tests/[^/]*\.rs | t/[^/]*\.t
-        ) $"
-    )
-    .is_match(path)
+    pattern!("(^|/){}$", test_modules).is_match(path)
 }
 
 /// A test, a helper, a fixture or a snapshot.
 pub fn is_test(path: &str) -> bool {
-    let in_test_folder = pattern!(
-        r"(?x) (^|/) (tests? | __tests__ | __snapshots__ | __fixtures__ | test[-_]?data | e2e) /
-        | ^(testing | fixtures | golden)/ | (^|/)spec/.*\.(rb|[cm]?[jt]sx?)$ | \.(snap|golden|ambr)$"
+    let supports_tests = pattern!(
+        r"(^|/)(tests?|test[-_]?data|e2e)/|^(testing|fixtures|golden)/|\.(snap|golden)$|{}",
+        test_support
     );
     is_test_module(path)
-        || in_test_folder.is_match(path)
+        || supports_tests.is_match(path)
         || (pattern!(r"/(fixtures|golden)/").is_match(path) && !is_code(path))
 }
 
 pub fn is_code(path: &str) -> bool {
-    pattern!(
-        r"\.(rs|py|go|[cm]?[jt]sx?|rb|java|kt|cs|php|swift|scala|c|cc|cpp|exs?|dart|lua|sh|bats|t)$"
-    )
-    .is_match(path)
+    Language::of(path).is_some()
 }
 
 #[cfg(test)]

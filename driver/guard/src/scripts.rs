@@ -2,14 +2,12 @@
 
 use std::path::{Component, Path, PathBuf};
 
-const INTERPRETERS: [&str; 14] = [
-    "sh", "bash", "dash", "zsh", "python", "node", "deno", "bun", "tsx", "ruby", "perl", "php",
-    "source", ".",
-];
+use crate::pattern::pattern;
+
 /// Words after which the command itself is still to come.
-const PREFIXES: [&str; 19] = [
+const PREFIXES: [&str; 16] = [
     "!", "{", "if", "then", "else", "elif", "while", "until", "do", "time", "env", "exec",
-    "command", "nice", "timeout", "uv", "poetry", "npx", "run",
+    "command", "nice", "timeout", "run",
 ];
 
 /// The words of each simple command in a shell line.
@@ -46,6 +44,7 @@ pub fn scripts_of(line: &str) -> Vec<PathBuf> {
     for words in commands_of(line) {
         let is_prefix = |word: &&String| {
             PREFIXES.contains(&word.as_str())
+                || pattern!("^{}$", environment_runners).is_match(word)
                 || word.contains('=')
                 || word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
         };
@@ -69,7 +68,7 @@ pub fn scripts_of(line: &str) -> Vec<PathBuf> {
                     .map(|folder| here.join(folder))
                     .filter(|_| folders.len() < 16),
             );
-        } else if INTERPRETERS.contains(&name) {
+        } else if pattern!(r"^(source|\.|{})$", interpreters).is_match(name) {
             let is_shell = name.ends_with("sh");
             while let Some(word) = words.next() {
                 match word.as_str() {

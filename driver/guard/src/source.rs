@@ -1,10 +1,10 @@
-//! The tests that a source file declares, in Python, Rust, Go or JavaScript.
+//! The tests that a source file declares.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use regex::Match;
 
-use super::pattern;
+use crate::pattern::pattern;
 
 #[derive(Debug, Default)]
 pub struct Declared {
@@ -16,12 +16,7 @@ pub struct Declared {
 
 /// Each test's name, and where its declaration starts.
 fn declarations(text: &str) -> impl Iterator<Item = (Match<'_>, usize)> {
-    let declaration = pattern!(
-        r#"(?x) \bdef\s+(test\w*) | \bfunc\s+((?:Test|Example|Fuzz)\w*)
-        | \#\[(?:\w+::)*(?:rs)?test\b[^{;]*?\bfn\s+(\w+)
-        | (?m:^|[^.\w])(?:x?it|x?test|t\.test)(?:\.\w+)*\(\s*(?:'(.*?)'|"(.*?)"|`(.*?)`)\s*,"#
-    );
-    let all = declaration.captures_iter(text);
+    let all = pattern!("{}", declarations).captures_iter(text);
     all.filter_map(|found| {
         Some((
             found.iter().skip(1).flatten().next()?,
@@ -44,13 +39,11 @@ pub fn lines_of_tests(text: &str, pick: impl Fn(&str) -> bool) -> BTreeSet<usize
 
 impl Declared {
     pub fn add(&mut self, text: &str) {
-        let skips = pattern!(
-            r"(?m)^\s*@[\w.]*\b(skip|expectedFailure|xfail)\b|#\[ignore|\b(xit|xtest|(it|test)\.(skip|todo))\("
-        );
+        let skips = pattern!("{}", skip_marks);
         for (name, start) in declarations(text) {
             let decorators = decorators(text, name.end()).join("\n");
             let mut body = dense(block(text, name.end()));
-            let leaves_at_once = pattern!(r"^[^:]*:(self\.skipTest|pytest\.skip)\(");
+            let leaves_at_once = pattern!(r"^[^:]*:{}\(", skip_calls);
             if skips.is_match(&decorators)
                 || skips.is_match(&text[start..name.start()])
                 || leaves_at_once.is_match(&body)

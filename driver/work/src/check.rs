@@ -189,7 +189,7 @@ pub fn inputs(cx: &Context, check: &Check, subject: &Subject) -> Result<String> 
         repo.objects.tree(subject.commit)?.to_string(),
         check.identity(),
         cx.environment.digest(check.sandbox.is_some())?,
-        command::to_run(&check.describe(), false),
+        command::to_run(&check.describe(), |_| false),
         format!(
             "{:?} {}",
             cx.project.settings.setup,
@@ -331,7 +331,7 @@ pub async fn execute(
         let entry = cx.project.repo.objects.entry(commit, path);
         entry.is_ok_and(|entry| entry.is_some()) || subject.carried.contains_key(path)
     };
-    let script = command::to_run(line, has("go.mod".as_ref()) || has("go.work".as_ref()));
+    let script = command::to_run(line, has);
     let program = match &check.probe {
         Probe::Shell(_) => Program::Shell(&script),
         Probe::Browser(steps) => Program::Browser(steps),

@@ -1,13 +1,7 @@
 //! Which tests a check ran, and how each ended.
 
-mod cargo;
-mod go;
-mod javascript;
 pub mod junit;
-mod python;
-mod tap;
-#[cfg(test)]
-mod tests;
+pub(crate) mod tap;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,7 +29,7 @@ pub struct Test {
 }
 
 impl Test {
-    fn new(name: &str, outcome: Outcome) -> Self {
+    pub(crate) fn new(name: &str, outcome: Outcome) -> Self {
         Self {
             name: name.to_owned(),
             family: None,
@@ -44,7 +38,7 @@ impl Test {
     }
 
     /// The family is what comes before the first `separator`.
-    fn with_cases(name: &str, separator: char, outcome: Outcome) -> Self {
+    pub(crate) fn with_cases(name: &str, separator: char, outcome: Outcome) -> Self {
         let family = name
             .split_once(separator)
             .map(|(family, _)| family.to_owned());
@@ -77,34 +71,6 @@ pub struct Census {
 }
 
 impl Census {
-    /// Reads the output of any number of runners.
-    pub fn read(output: &str) -> Self {
-        // A silent check does not pay for compiling the readers' patterns.
-        if output.trim().is_empty() {
-            return Self::default();
-        }
-        let plain = console::strip_ansi_codes(output);
-        let lines: Vec<&str> = plain
-            .lines()
-            .map(|line| line.trim_end().rsplit('\r').next().unwrap_or(line))
-            .collect();
-        let readers = [
-            cargo::read,
-            python::read_pytest,
-            python::read_unittest,
-            go::read,
-            javascript::read_jest,
-            javascript::read_vitest,
-            javascript::read_mocha,
-            javascript::read_node,
-            tap::read,
-        ];
-        readers
-            .iter()
-            .map(|read| read(&lines))
-            .fold(Self::default(), Self::merge)
-    }
-
     pub fn merge(mut self, other: Self) -> Self {
         self.tests.extend(other.tests);
         self.unloadable.extend(other.unloadable);
@@ -139,23 +105,23 @@ impl Census {
         !self.unloadable.is_empty() || self.failures().next().is_some()
     }
 
-    fn named_runs(&self) -> usize {
+    pub(crate) fn named_runs(&self) -> usize {
         self.tests.values().filter(|test| test.ran()).count()
     }
 
-    fn count(&mut self, ran: usize) {
+    pub(crate) fn count(&mut self, ran: usize) {
         self.ran = Some(self.ran.unwrap_or(0).saturating_add(ran));
     }
 
     /// Runners repeat themselves, and the worst that is said of a test stands.
-    fn note(&mut self, id: String, test: Test) {
+    pub(crate) fn note(&mut self, id: String, test: Test) {
         let outcome = test.outcome;
         let known = self.tests.entry(id).or_insert(test);
         known.outcome = known.outcome.max(outcome);
     }
 
     /// For runners that name each test once, and let two tests share a name.
-    fn add(&mut self, id: &str, test: Test) {
+    pub(crate) fn add(&mut self, id: &str, test: Test) {
         let id = match self.tests.contains_key(id) {
             true => format!("{id} (test {})", self.tests.len() + 1),
             false => id.to_owned(),
@@ -165,7 +131,7 @@ impl Census {
 }
 
 /// The number before `word` in a summary such as `1 failed, 2 passed`.
-fn number_before(summary: &str, word: &str) -> usize {
+pub(crate) fn number_before(summary: &str, word: &str) -> usize {
     let words: Vec<&str> = summary.split([' ', ',', ';']).collect();
     words
         .windows(2)
@@ -174,10 +140,10 @@ fn number_before(summary: &str, word: &str) -> usize {
         .unwrap_or(0)
 }
 
-fn passed_and_failed(summary: &str) -> usize {
+pub(crate) fn passed_and_failed(summary: &str) -> usize {
     number_before(summary, "passed").saturating_add(number_before(summary, "failed"))
 }
 
-fn indent(line: &str) -> usize {
+pub(crate) fn indent(line: &str) -> usize {
     line.len() - line.trim_start().len()
 }

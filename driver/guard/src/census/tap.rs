@@ -1,7 +1,7 @@
 //! The Test Anything Protocol, as `node --test`, tape, bats and Perl write it.
 
 use super::{Census, Outcome, Test, indent};
-use crate::pattern;
+use crate::pattern::pattern;
 
 pub fn read(lines: &[&str]) -> Census {
     if !lines

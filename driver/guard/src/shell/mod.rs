@@ -12,7 +12,8 @@ use base::text;
 use programs::{Reader, Sink};
 use syntax::{BlockKind, Command, Pipeline, Span, Statement};
 
-use super::{command, pattern};
+use crate::pattern::pattern;
+use crate::runners;
 
 /// Descriptor 7 is the check's log.
 const COPY_TO_LOG: &str = " | { tee /dev/fd/6 >&7; } 6>&1";
@@ -321,7 +322,7 @@ impl Rewriter<'_> {
         let expansions = || command.words.iter().flat_map(|word| &word.expansions);
         let hides_a_runner = |text: &String| {
             let words: Vec<&str> = text.trim_matches(['$', '(', ')', '`']).split(' ').collect();
-            is_substitution(text) && (!self.names_a_runner || command::is_test_run(&words))
+            is_substitution(text) && (!self.names_a_runner || runners::is_test_run(&words))
         };
         if expansions().any(hides_a_runner) {
             (self.found.reads_output, self.found.is_selective) = (true, true);

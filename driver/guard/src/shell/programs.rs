@@ -1,7 +1,8 @@
 //! What the programs of a check do with tests and with output.
 
 use super::syntax::{Command, Statement, Word};
-use crate::{command, pattern};
+use crate::pattern::pattern;
+use crate::runners;
 
 /// What a later stage of a pipeline does with the output of the stage before it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,13 +57,13 @@ impl Command {
             return super::syntax::parse(&script.text).is_some_and(|it| run_tests(&it));
         }
         let words: Vec<&str> = self.call().iter().map(|word| &*word.text).collect();
-        command::is_test_run(&words) || self.blocks.iter().any(|it| run_tests(&it.statements))
+        runners::is_test_run(&words) || self.blocks.iter().any(|it| run_tests(&it.statements))
     }
 
     /// A script or a task runner, which may have tests behind it.
     pub fn is_wrapper(&self) -> bool {
         let is_path = self.call().first().is_some_and(|it| it.text.contains('/'));
-        is_path || command::is_launcher(self.program())
+        is_path || runners::is_launcher(self.program())
     }
 
     pub fn reader(&self) -> Reader {

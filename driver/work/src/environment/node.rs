@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use base::{digest, files};
+use guard::language::node::{NODE_LOCKS, node_install};
 use job::Paths;
 use repo::workspace::Workspace;
 use serde_json::Value;
@@ -179,26 +180,4 @@ pub fn copy_folder(from: &Path, to: &Path, redirect: &Redirect) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Each lock file, with its package manager and the install that follows it.
-pub const NODE_LOCKS: [(&str, &str, &str); 7] = [
-    ("pnpm-lock.yaml", "pnpm", "pnpm install --frozen-lockfile"),
-    (".yarnrc.yml", "yarn", "yarn install --immutable"),
-    ("yarn.lock", "yarn", "yarn install --frozen-lockfile"),
-    ("bun.lock", "bun", "bun install --frozen-lockfile"),
-    ("bun.lockb", "bun", "bun install --frozen-lockfile"),
-    ("package-lock.json", "npm", "npm ci"),
-    ("npm-shrinkwrap.json", "npm", "npm ci"),
-];
-
-/// The project's package manager, and its command that installs the dependencies.
-pub fn node_install(root: &Path) -> (&'static str, &'static str) {
-    match NODE_LOCKS
-        .iter()
-        .find(|(file, ..)| root.join(file).exists())
-    {
-        Some(&(_, tool, install)) => (tool, install),
-        None => ("npm", "npm install --no-package-lock"),
-    }
 }

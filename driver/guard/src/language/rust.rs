@@ -1,9 +1,64 @@
-//! `cargo test` and `cargo nextest`.
+//! Rust: Cargo, `cargo test` and `cargo nextest`.
 
-use super::{Census, DOCTEST, Outcome, Test, passed_and_failed};
-use crate::pattern;
+use std::path::Path;
 
-pub fn read(lines: &[&str]) -> Census {
+use super::manifest::merge_toml;
+use super::{InlineTests, Language, Manifest, Toolchain, read_file, rust_items};
+use crate::census::{Census, DOCTEST, Outcome, Test, passed_and_failed};
+use crate::pattern::pattern;
+
+pub const RUST: Language = Language {
+    extensions: &["rs"],
+    test_modules: r"(tests?|[^/]*_tests?|tests/[^/]*)\.rs",
+    runner_settings: r"Cargo\.toml|\.cargo/config(\.toml)?|\.config/nextest\.toml",
+    manifest: Some(Manifest {
+        name: "Cargo.toml",
+        merge: |base, donor| merge_toml(base, donor, &CARGO_KEYS),
+    }),
+    inline_tests: Some(InlineTests {
+        split: rust_items::split_off_tests,
+        breaker: "\n#[cfg(test)]\ncompile_error!(\"broken on purpose\");\n",
+    }),
+    needed_to_build: r"(^|/)src/.*\.rs$",
+    isolates_test_files: true,
+    declarations: r"#\[(?:\w+::)*(?:rs)?test\b[^{;]*?\bfn\s+(\w+)",
+    skip_marks: r"#\[ignore",
+    runners: "nextest",
+    reporting_commands: r"cargo\s+(test|nextest)",
+    launchers: "cargo",
+    readers: &[read],
+    assertion_failures: "panicked at",
+    crashes: r"\(signal: \d+",
+    is_target_of_file: |target, name| {
+        let stem = name.split('.').next().unwrap_or(name);
+        target.ends_with(&format!("(test \"{stem}\")"))
+    },
+    detect,
+    protected_files: "clippy.toml .clippy.toml .config/nextest.toml",
+    ..Language::NONE
+};
+
+const CARGO_KEYS: [&[&str]; 6] = [
+    &["test"],
+    &["package", "autotests"],
+    &["lib", "test"],
+    &["lib", "doctest"],
+    &["lib", "harness"],
+    &["workspace", "default-members"],
+];
+
+fn detect(root: &Path) -> Option<Toolchain> {
+    let manifest = read_file(root, "Cargo.toml")?;
+    let workspace = manifest.lines().any(|line| line.starts_with("[workspace"));
+    let scope = if workspace { " --workspace" } else { "" };
+    Some(Toolchain {
+        kind: "Cargo",
+        setup: (root.join("Cargo.lock").exists()).then(|| "cargo fetch".into()),
+        test: Some(format!("cargo test{scope}")),
+    })
+}
+
+fn read(lines: &[&str]) -> Census {
     let mut census = read_libtest(lines).merge(read_nextest(lines));
     // Only errors with a code count: a denied lint does not mean that a test cannot run.
     if lines

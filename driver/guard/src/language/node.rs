@@ -1,7 +1,124 @@
-//! Jest, Vitest, Mocha, and the `spec` reporter of `node --test`.
+//! JavaScript and TypeScript: Jest, Vitest, Mocha, and the `spec` reporter of `node --test`.
 
-use super::{Census, Outcome, Test, indent, number_before, passed_and_failed, tap};
-use crate::pattern;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{Language, Manifest, Toolchain, read_file};
+use crate::census::{Census, Outcome, Test, indent, number_before, passed_and_failed, tap};
+use crate::pattern::pattern;
+
+pub const NODE: Language = Language {
+    extensions: &[
+        "js", "jsx", "cjs", "cjsx", "mjs", "mjsx", "ts", "tsx", "cts", "ctsx", "mts", "mtsx",
+    ],
+    test_modules: r"(tests?|[^/]*_tests?)\.[cm]?[jt]s|[^/]*\.(test|spec)\.[cm]?[jt]sx?",
+    test_support: r"(^|/)(__(tests|snapshots|fixtures)__/|spec/.*\.[cm]?[jt]sx?$)",
+    runner_settings: r"(?x) package\.json | \.npmrc | \.mocharc\.\w+ | \.taprc | \.(nyc|c8)rc(\.\w+)?
+        | (jest|vitest|ava|playwright|cypress|karma)\.(config|conf|setup|workspace)(\.\w+)+
+        | setupTests\.\w+ | __mocks__/(?s:.*)",
+    manifest: Some(Manifest {
+        name: "package.json",
+        merge: merge_package,
+    }),
+    declarations: r#"(?m:^|[^.\w])(?:x?it|x?test|t\.test)(?:\.\w+)*\(\s*(?:'(.*?)'|"(.*?)"|`(.*?)`)\s*,"#,
+    skip_marks: r"\b(xit|xtest|(it|test)\.(skip|todo))\(",
+    runners: "jest|vitest|mocha|ava|tape?|^--test",
+    reporting_commands: r"jest|vitest|mocha|node\s+--test",
+    launchers: "node|npm|npx|yarn|pnpm|bun|deno",
+    environment_runners: "npx",
+    wrappers: "c8|nyc",
+    interpreters: "node|deno|bun|tsx",
+    selective_arguments: r"--(onlyChanged|changed|findRelatedTests)\b|\baffected\b",
+    readers: &[read_jest, read_vitest, read_mocha, read_node],
+    assertion_failures: "AssertionError",
+    syntax_errors: "SyntaxError",
+    missing_tasks: "missing script|no test specified",
+    detect,
+    protected_files: "jest.config.js jest.config.cjs jest.config.mjs jest.config.ts \
+        vitest.config.js vitest.config.mjs vitest.config.mts vitest.config.ts \
+        eslint.config.js eslint.config.mjs .eslintrc.json .eslintrc.js .eslintrc.cjs",
+    ..Language::NONE
+};
+
+const PACKAGE_KEYS: [&str; 7] = ["jest", "mocha", "ava", "tap", "c8", "nyc", "vitest"];
+
+/// Each lock file, with its package manager and the install that follows it.
+pub const NODE_LOCKS: [(&str, &str, &str); 7] = [
+    ("pnpm-lock.yaml", "pnpm", "pnpm install --frozen-lockfile"),
+    (".yarnrc.yml", "yarn", "yarn install --immutable"),
+    ("yarn.lock", "yarn", "yarn install --frozen-lockfile"),
+    ("bun.lock", "bun", "bun install --frozen-lockfile"),
+    ("bun.lockb", "bun", "bun install --frozen-lockfile"),
+    ("package-lock.json", "npm", "npm ci"),
+    ("npm-shrinkwrap.json", "npm", "npm ci"),
+];
+
+/// The project's package manager, and its command that installs the dependencies.
+pub fn node_install(root: &Path) -> (&'static str, &'static str) {
+    match NODE_LOCKS
+        .iter()
+        .find(|(file, ..)| root.join(file).exists())
+    {
+        Some(&(_, tool, install)) => (tool, install),
+        None => ("npm", "npm install --no-package-lock"),
+    }
+}
+
+fn detect(root: &Path) -> Option<Toolchain> {
+    let manifest: Value =
+        serde_json::from_str(&read_file(root, "package.json")?).unwrap_or_default();
+    let depends = ["dependencies", "devDependencies", "workspaces"];
+    let depends = depends.iter().any(|key| manifest.get(key).is_some());
+    let is_locked = NODE_LOCKS.iter().any(|(file, ..)| root.join(file).exists());
+    // Workspaces get a copy of what is installed already.
+    let needs_install = (depends || is_locked) && !root.join("node_modules").is_dir();
+    let (tool, install) = node_install(root);
+    // `npm init` writes a test script that only fails.
+    let script = (manifest["scripts"]["test"].as_str())
+        .filter(|script| !script.trim().is_empty() && !script.contains("no test specified"));
+    let run = if tool == "bun" { "bun run" } else { tool };
+    Some(Toolchain {
+        kind: tool,
+        setup: needs_install.then(|| install.into()),
+        test: script.map(|_| format!("{run} test")),
+    })
+}
+
+fn merge_package(base: &str, donor: &str) -> Option<String> {
+    let [base, donor] = [base, donor].map(|text| serde_json::from_str::<Value>(text).ok());
+    let (base, donor) = (base?, donor?);
+    let mut merged = base.as_object()?.clone();
+    for key in PACKAGE_KEYS {
+        match donor.get(key) {
+            Some(value) => merged.insert(key.to_owned(), value.clone()),
+            None => merged.shift_remove(key),
+        };
+    }
+    let runs_tests = pattern!(r"test|spec|jest|mocha|\b(ava|tap|tape|c8|nyc)\b");
+    let theirs = donor
+        .get("scripts")
+        .and_then(Value::as_object)
+        .cloned()
+        .unwrap_or_default();
+    let mut scripts = merged
+        .get("scripts")
+        .and_then(Value::as_object)
+        .cloned()
+        .unwrap_or_default();
+    // A new script stays, unless npm runs it by itself around a test script.
+    scripts.retain(|name, _| {
+        theirs.contains_key(name) || !pattern!(r"^(pre|post)test").is_match(name)
+    });
+    scripts.extend(theirs.into_iter().filter(|(name, script)| {
+        runs_tests.is_match(name) || runs_tests.is_match(&script.to_string())
+    }));
+    if !scripts.is_empty() || merged.contains_key("scripts") {
+        merged.insert("scripts".to_owned(), scripts.into());
+    }
+    let merged = Value::from(merged);
+    (merged != base).then(|| format!("{merged:#}\n"))
+}
 
 fn without_time(title: &str) -> &str {
     pattern!(r" (\([\d.]+ ?m?s\)|\d+m?s)$")
@@ -18,7 +135,7 @@ fn if_counted(census: Census) -> Census {
     }
 }
 
-pub fn read_jest(lines: &[&str]) -> Census {
+fn read_jest(lines: &[&str]) -> Census {
     let mut census = Census::default();
     let mut file = "";
     // The groups around the current line, while it is in a file's list of tests.
@@ -73,7 +190,7 @@ pub fn read_jest(lines: &[&str]) -> Census {
     if_counted(census)
 }
 
-pub fn read_vitest(lines: &[&str]) -> Census {
+fn read_vitest(lines: &[&str]) -> Census {
     let test_line =
         pattern!(r"^ (?<mark>[✓×↓□]|FAIL) +(?<file>.*?\.\w+)(?::\d+){0,2} > (?<path>.+)");
     let measures = pattern!(r" \d+ms( \((retry|repeat) x\d+\))*( \d+ MB heap used)?( \[.*\])?$");
@@ -102,7 +219,7 @@ pub fn read_vitest(lines: &[&str]) -> Census {
     if_counted(census)
 }
 
-pub fn read_mocha(lines: &[&str]) -> Census {
+fn read_mocha(lines: &[&str]) -> Census {
     let mut census = Census::default();
     let mut in_details = false;
     for line in lines {
@@ -128,7 +245,7 @@ pub fn read_mocha(lines: &[&str]) -> Census {
     if_counted(census)
 }
 
-pub fn read_node(lines: &[&str]) -> Census {
+fn read_node(lines: &[&str]) -> Census {
     let mut points = Vec::new();
     let mut in_details = false;
     for line in lines {

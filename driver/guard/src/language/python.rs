@@ -1,9 +1,119 @@
-//! pytest and unittest.
+//! Python: pytest and unittest.
 
-use super::{Census, Outcome, Test, number_before};
-use crate::pattern;
+use std::fs;
+use std::path::Path;
 
-pub fn read_pytest(lines: &[&str]) -> Census {
+use super::manifest::merge_toml;
+use super::{Language, Manifest, Toolchain, read_file};
+use crate::census::{Census, Outcome, Test, number_before};
+use crate::pattern::pattern;
+
+pub const PYTHON: Language = Language {
+    extensions: &["py"],
+    test_modules: r"(test_[^/]*|tests?|[^/]*_tests?)\.py",
+    test_support: r"\.ambr$",
+    runner_settings: r"(?x) conftest\.py | \.?pytest\.(ini|toml) | tox\.ini | noxfile\.py | setup\.cfg
+        | \.coveragerc | (site|user)customize\.py | pyproject\.toml | run[-_]?tests?\.py",
+    manifest: Some(Manifest {
+        name: "pyproject.toml",
+        merge: |base, donor| merge_toml(base, donor, &PYPROJECT_KEYS),
+    }),
+    holds_tests: Some(holds_tests),
+    declarations: r"\bdef\s+(test\w*)",
+    skip_marks: r"(?m)^\s*@[\w.]*\b(skip|expectedFailure|xfail)\b",
+    skip_calls: r"self\.skipTest|pytest\.skip",
+    runners: r"py\.?test|unittest|tox|nox",
+    reporting_commands: r"(python[\d.]*\s+-m\s+)?(pytest|unittest)",
+    launchers: r"python[\d.]*|uv|poetry",
+    environment_runners: "uv|poetry",
+    wrappers: "coverage|hatch|pdm|pipenv",
+    interpreters: "python",
+    selective_arguments: r"--(testmon|lf)\b|no:terminal",
+    name_every_test,
+    readers: &[read_pytest, read_unittest],
+    pass_lines: r"(\[gw\d+\] \[.*?\] )?PASSED \S+::|\S+::.* PASSED\b",
+    assertion_failures: "AssertionError",
+    crashes: "Fatal Python error",
+    syntax_errors: "SyntaxError|IndentationError",
+    missing_code: "no module named",
+    ids_start_with_file: true,
+    is_target_of_file: |target, name| {
+        name.ends_with(".py") && target.rsplit(['/', '.']).next() == name.split('.').next()
+    },
+    detect,
+    protected_files: "pytest.ini tox.ini mypy.ini ruff.toml .ruff.toml",
+    ..Language::NONE
+};
+
+const PYPROJECT_KEYS: [&[&str]; 5] = [
+    &["tool", "pytest"],
+    &["tool", "coverage"],
+    &["tool", "tox"],
+    &["tool", "poe", "tasks", "test"],
+    &["tool", "pdm", "scripts", "test"],
+];
+
+fn holds_tests(text: &str) -> bool {
+    pattern!(r"(?i)\bdef\s+test|assert|raise|exit|unittest|pytest|doctest|TestCase|import\s+\*")
+        .is_match(text)
+}
+
+fn name_every_test(command: &str, _: &dyn Fn(&Path) -> bool) -> &'static str {
+    // Without its terminal plugin, pytest does not know `-r`.
+    if command.contains("no:terminal") {
+        return "";
+    }
+    // A project's own `-r` replaces ours, and pytest before 8 ignores the setting, so both are given.
+    r#"export PYTEST_ADDOPTS="-rpxXfE -o verbosity_test_cases=1${PYTEST_ADDOPTS:+ $PYTEST_ADDOPTS}"; "#
+}
+
+fn detect(root: &Path) -> Option<Toolchain> {
+    let files = "pyproject.toml setup.py setup.cfg requirements.txt requirements-dev.txt \
+                 pytest.ini tox.ini";
+    let texts: Vec<String> = (files.split_whitespace())
+        .filter_map(|name| read_file(root, name))
+        .collect();
+    texts.first()?;
+    let has = |name: &str| root.join(name).exists();
+    let pytest = texts.iter().any(|text| text.contains("pytest"))
+        || ["pytest.ini", "conftest.py", "tests/conftest.py"]
+            .into_iter()
+            .any(has);
+    let (setup, python) = if has("uv.lock") {
+        (Some("uv sync --frozen"), "uv run python")
+    } else if has("poetry.lock") {
+        (Some("poetry install"), "poetry run python")
+    } else {
+        (None, "python3")
+    };
+    let runner = if !pytest && has("manage.py") {
+        "manage.py test"
+    } else if pytest || !uses_unittest(root) {
+        "-m pytest"
+    } else if has("tests") && !has("tests/__init__.py") {
+        "-m unittest discover -s tests"
+    } else {
+        "-m unittest discover"
+    };
+    Some(Toolchain {
+        kind: "Python",
+        setup: setup.map(String::from),
+        test: Some(format!("{python} {runner}")),
+    })
+}
+
+/// `unittest` skips plain test functions and can pass having run nothing, so it needs evidence.
+fn uses_unittest(root: &Path) -> bool {
+    let folders = [root.into(), root.join("tests")].map(fs::read_dir);
+    let mut files = folders.into_iter().flatten().flatten().flatten();
+    files.any(|file| {
+        file.file_name().to_string_lossy().starts_with("test")
+            && file.path().is_file()
+            && fs::read_to_string(file.path()).is_ok_and(|text| text.contains("TestCase"))
+    })
+}
+
+fn read_pytest(lines: &[&str]) -> Census {
     let verbose =
         pattern!(r"^(?<id>[^ :]+::.+?) (?<word>PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)\b");
     let listed = pattern!(
@@ -51,7 +161,7 @@ pub fn read_pytest(lines: &[&str]) -> Census {
     census
 }
 
-pub fn read_unittest(lines: &[&str]) -> Census {
+fn read_unittest(lines: &[&str]) -> Census {
     let mut census = Census::default();
     let mut started: Option<(String, String)> = None;
     let mut ran = 0;

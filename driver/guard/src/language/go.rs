@@ -1,7 +1,44 @@
-//! `go test`, plain or with `-json`.
+//! Go: `go test`, plain or with `-json`.
 
-use super::{Census, Outcome, Test};
-use crate::pattern;
+use std::path::Path;
+
+use super::{Language, Toolchain};
+use crate::census::{Census, Outcome, Test};
+use crate::pattern::pattern;
+
+pub const GO: Language = Language {
+    extensions: &["go"],
+    test_modules: r"[^/]*_tests?\.go",
+    declarations: r"\bfunc\s+((?:Test|Example|Fuzz)\w*)",
+    runners: "gotestsum",
+    reporting_commands: r"go\s+test",
+    launchers: "go",
+    name_every_test,
+    readers: &[read],
+    pass_lines: "=== (RUN|PAUSE|CONT) | *--- PASS: ",
+    assertion_failures: "--- FAIL",
+    crashes: "(?m)^panic: |^fatal error: ",
+    detect,
+    protected_files: ".golangci.yml .golangci.yaml",
+    ..Language::NONE
+};
+
+fn name_every_test(command: &str, has_file: &dyn Fn(&Path) -> bool) -> &'static str {
+    if command.contains("go test") || has_file("go.mod".as_ref()) || has_file("go.work".as_ref()) {
+        // The variable hides what `go env -w` has stored, so that is asked for. `go build` ignores this flag.
+        r#"export GOFLAGS="-test.v ${GOFLAGS:-$(go env GOFLAGS 2>/dev/null)}"; "#
+    } else {
+        ""
+    }
+}
+
+fn detect(root: &Path) -> Option<Toolchain> {
+    root.join("go.mod").is_file().then(|| Toolchain {
+        kind: "Go",
+        setup: Some("go mod download".into()),
+        test: Some("go test ./...".into()),
+    })
+}
 
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -12,7 +49,7 @@ struct Event {
     output: Option<String>,
 }
 
-pub fn read(lines: &[&str]) -> Census {
+fn read(lines: &[&str]) -> Census {
     let mut census = Census::default();
     let mut is_verbose = false;
     // A package's name comes after its tests.

@@ -1,7 +1,13 @@
+//! Tests of the languages' readers and manifests.
+//!
 //! The outputs are shortened from real runs, but for Vitest's, which follows the source of its
 //! reporters.
 
+use serde_json::Value;
+use toml_edit::DocumentMut;
+
 use super::*;
+use crate::census::{Test, junit};
 
 /// The count, each test's name with `+`, `-` or `~` for skipped, and `!` with what did not load.
 fn show(census: &Census) -> String {
@@ -18,18 +24,18 @@ fn show(census: &Census) -> String {
 
 #[track_caller]
 fn assert_reads(output: &str, expected: &str) {
-    assert_eq!(show(&Census::read(output)), expected);
+    assert_eq!(show(&read_output(output)), expected);
     let dressed: String = output
         .lines()
         .map(|line| format!("\x1b[32m{line}\x1b[0m\r\n"))
         .collect();
     assert_eq!(
-        show(&Census::read(&dressed)),
+        show(&read_output(&dressed)),
         expected,
         "with colours and CRLF"
     );
     for (end, _) in output.char_indices() {
-        Census::read(&output[..end]);
+        read_output(&output[..end]);
     }
 }
 
@@ -224,5 +230,60 @@ fn junit_xml() {
 
 #[test]
 fn other_programs_are_no_runners() {
-    assert!(Census::read("ok\n  ✓ built in 120ms\nfailures:\n    none\nPASS lint\nmain (x.y) ... ok\n3 files checked in 0.2s").is_empty());
+    assert!(read_output("ok\n  ✓ built in 120ms\nfailures:\n    none\nPASS lint\nmain (x.y) ... ok\n3 files checked in 0.2s").is_empty());
+}
+
+#[test]
+fn dependencies_are_no_runner_settings() {
+    assert_eq!(
+        merge_test_config(
+            "Cargo.toml",
+            "[package]\n[dependencies]\na = '1'\n",
+            "[package]\n"
+        ),
+        None
+    );
+    assert_eq!(
+        merge_test_config(
+            "a/package.json",
+            r#"{"dependencies": {"a": "1"}, "scripts": {"new": "jest"}}"#,
+            "{}"
+        ),
+        None
+    );
+    assert_eq!(merge_test_config("package.json", "{", "{}"), None);
+}
+
+#[test]
+fn runner_settings_go_back_and_the_rest_stays() {
+    let old = "[tool.pytest.ini_options]\naddopts = '-x' # why\n";
+    let merged = merge_test_config("pyproject.toml", "[project]\nname = 'new'\n", old).unwrap();
+    let merged: DocumentMut = merged.parse().unwrap();
+    assert_eq!(
+        merged["tool"]["pytest"]["ini_options"]["addopts"].as_str(),
+        Some("-x")
+    );
+    assert_eq!(merged["project"]["name"].as_str(), Some("new"));
+
+    let new = "[package]\nautotests = false\n[dependencies]\na = '1'\n[[test]]\nname = 'b'\n";
+    let merged: DocumentMut =
+        merge_test_config("Cargo.toml", new, "[package]\n[[test]]\nname = 'a'\n")
+            .unwrap()
+            .parse()
+            .unwrap();
+    assert_eq!(merged["test"][0]["name"].as_str(), Some("a"));
+    assert!(merged["package"].get("autotests").is_none() && merged.contains_key("dependencies"));
+
+    let new =
+        r#"{"scripts": {"test": "true", "pretest": "rm -r test", "build": "new"}, "jest": {}}"#;
+    let merged = merge_test_config(
+        "package.json",
+        new,
+        r#"{"scripts": {"test": "jest", "build": "old"}}"#,
+    )
+    .unwrap();
+    assert_eq!(
+        serde_json::from_str::<Value>(&merged).unwrap(),
+        serde_json::json!({"scripts": {"test": "jest", "build": "new"}})
+    );
 }

@@ -1,0 +1,213 @@
+//! What the driver knows of each language's tests: one [`Language`] a file, and one table of them.
+
+mod go;
+mod manifest;
+pub mod node;
+mod other;
+mod python;
+mod rust;
+mod rust_items;
+#[cfg(test)]
+mod tests;
+
+use std::fs;
+use std::path::Path;
+
+use crate::census::Census;
+
+/// The commands that `driver new` proposes are joined in this order.
+pub static LANGUAGES: &[Language] = &[
+    rust::RUST,
+    node::NODE,
+    python::PYTHON,
+    go::GO,
+    other::OTHERS,
+];
+
+/// A language's conventions. A field of type [`Pattern`] is tried on every path, command or output,
+/// whatever its language, since projects mix them.
+pub struct Language {
+    /// The endings of its source files.
+    pub extensions: &'static [&'static str],
+    /// The names of the files in which a runner looks for tests.
+    pub test_modules: Pattern,
+    /// A part of the path of a helper, a fixture or a snapshot.
+    pub test_support: Pattern,
+    /// The names of the files that decide how tests are run.
+    pub runner_settings: Pattern,
+    pub manifest: Option<Manifest>,
+    pub inline_tests: Option<InlineTests>,
+    /// For a language whose product files may be named like tests: whether a text holds any.
+    pub holds_tests: Option<fn(&str) -> bool>,
+    /// The paths of test files without which the product does not build.
+    pub needed_to_build: Pattern,
+    /// Each test file is a program of its own, so a new one cannot change what an old one tests.
+    pub isolates_test_files: bool,
+
+    /// A test's declaration. The first group that matches is its name.
+    pub declarations: Pattern,
+    /// A mark on a declaration that always skips the test, or expects it to fail.
+    pub skip_marks: Pattern,
+    /// A call that skips the test which starts with it.
+    pub skip_calls: Pattern,
+
+    /// The names of programs that only run tests.
+    pub runners: Pattern,
+    /// Commands that always print a report of their tests.
+    pub reporting_commands: Pattern,
+    /// Programs that start the script, task or subcommand that is named after them.
+    pub launchers: Pattern,
+    /// Programs that run a command in the project's environment, as `npx` and `uv run` do.
+    pub environment_runners: Pattern,
+    /// Other programs that may start a runner, such as a coverage tool.
+    pub wrappers: Pattern,
+    /// Programs that run a script by its path, without the version in their names.
+    pub interpreters: Pattern,
+    /// Arguments with which a runner picks or reports different tests each time.
+    pub selective_arguments: Pattern,
+    /// Shell text to put before a command, so that its runner names every test.
+    pub name_every_test: fn(command: &str, has_file: &dyn Fn(&Path) -> bool) -> &'static str,
+    /// A word in a command, and the glob of the JUnit reports which that command writes.
+    pub junit_reports: &'static [(&'static str, &'static str)],
+
+    /// Each finds one runner's report in a check's output, and nothing in any other text.
+    pub readers: &'static [fn(&[&str]) -> Census],
+    /// The start of a line that `name_every_test` adds for a test that passes.
+    pub pass_lines: Pattern,
+    /// Output that shows that a test ran and failed.
+    pub assertion_failures: Pattern,
+    /// Output that shows that the tests' process died.
+    pub crashes: Pattern,
+    pub syntax_errors: Pattern,
+    /// Output that shows that there is no task to run the tests. Letter case is ignored.
+    pub missing_tasks: Pattern,
+    /// Output that shows that the tests lack some code. Letter case is ignored.
+    pub missing_code: Pattern,
+    /// Its runner's ids have the form `FILE::TEST`.
+    pub ids_start_with_file: bool,
+    /// Whether a target that did not build or load is the file with this name.
+    pub is_target_of_file: fn(target: &str, file_name: &str) -> bool,
+
+    /// The commands of the project in this folder, if it is in this language.
+    pub detect: fn(root: &Path) -> Option<Toolchain>,
+    /// Files that decide what the checks do, between spaces. `driver new` proposes to protect them.
+    pub protected_files: &'static str,
+}
+
+/// A regular expression. An empty one matches nothing.
+pub type Pattern = &'static str;
+
+/// A package's file, of which only some keys are about tests.
+pub struct Manifest {
+    pub name: &'static str,
+    /// See [`merge_test_config`].
+    pub merge: fn(base: &str, donor: &str) -> Option<String>,
+}
+
+/// Tests that stand in the product's own source files.
+pub struct InlineTests {
+    /// Gives a file's code, and its tests.
+    pub split: fn(&str) -> (String, String),
+    /// Added to a file, this keeps its tests from building, and nothing else.
+    pub breaker: &'static str,
+}
+
+pub struct Toolchain {
+    pub kind: &'static str,
+    pub setup: Option<String>,
+    pub test: Option<String>,
+}
+
+impl Language {
+    /// What a language takes for the fields that it has no use for.
+    const NONE: Self = Self {
+        extensions: &[],
+        test_modules: "",
+        test_support: "",
+        runner_settings: "",
+        manifest: None,
+        inline_tests: None,
+        holds_tests: None,
+        needed_to_build: "",
+        isolates_test_files: false,
+        declarations: "",
+        skip_marks: "",
+        skip_calls: "",
+        runners: "",
+        reporting_commands: "",
+        launchers: "",
+        environment_runners: "",
+        wrappers: "",
+        interpreters: "",
+        selective_arguments: "",
+        name_every_test: |_, _| "",
+        junit_reports: &[],
+        readers: &[],
+        pass_lines: "",
+        assertion_failures: "",
+        crashes: "",
+        syntax_errors: "",
+        missing_tasks: "",
+        missing_code: "",
+        ids_start_with_file: false,
+        is_target_of_file: |_, _| false,
+        detect: |_| None,
+        protected_files: "",
+    };
+
+    /// `None` for a file that is not source code.
+    pub fn of(path: &str) -> Option<&'static Self> {
+        let (_, extension) = path.rsplit_once('.')?;
+        (LANGUAGES.iter()).find(|language| language.extensions.contains(&extension))
+    }
+}
+
+/// One group that matches what any language has in a field.
+pub(crate) fn any(field: fn(&Language) -> Pattern) -> String {
+    let patterns = LANGUAGES.iter().map(field).filter(|it| !it.is_empty());
+    let groups: Vec<_> = patterns.map(|it| format!("(?:{it})")).collect();
+    format!("(?:{})", groups.join("|"))
+}
+
+/// Reads the output of any number of runners.
+pub(crate) fn read_output(output: &str) -> Census {
+    // A silent check does not pay for compiling the readers' patterns.
+    if output.trim().is_empty() {
+        return Census::default();
+    }
+    let plain = console::strip_ansi_codes(output);
+    let lines: Vec<&str> = plain
+        .lines()
+        .map(|line| line.trim_end().rsplit('\r').next().unwrap_or(line))
+        .collect();
+    (LANGUAGES.iter().flat_map(|language| language.readers))
+        .map(|read| read(&lines))
+        .fold(Census::default(), Census::merge)
+}
+
+pub(crate) fn manifest(path: &str) -> Option<&'static Manifest> {
+    let name = path.rsplit('/').next()?;
+    (LANGUAGES.iter().flat_map(|language| &language.manifest)).find(|it| it.name == name)
+}
+
+pub(crate) fn inline_tests(path: &str) -> Option<&'static InlineTests> {
+    Language::of(path)?.inline_tests.as_ref()
+}
+
+/// For a manifest, or a source file with tests in it: `base`, with the parts that are about tests as
+/// `donor` has them. `None` if those are the same in both, or if a manifest cannot be parsed.
+pub(crate) fn merge_test_config(path: &str, base: &str, donor: &str) -> Option<String> {
+    if let Some(manifest) = manifest(path) {
+        return (manifest.merge)(base, donor);
+    }
+    let split = inline_tests(path)?.split;
+    let (code, own) = split(base);
+    let (_, tests) = split(donor);
+    (own.trim() != tests.trim()).then(|| format!("{}\n{tests}\n", code.trim_end()))
+}
+
+/// The text of a file in a project's root.
+pub fn read_file(root: &Path, name: &str) -> Option<String> {
+    let path = Some(root.join(name)).filter(|path| path.is_file())?;
+    Some(base::encoding::decode_lossy(&fs::read(path).ok()?).into_owned())
+}

@@ -1,0 +1,31 @@
+//! Shell, Make, C, and the languages that are known only by the names of their files and programs.
+//! Their results are read from TAP or JUnit reports.
+
+use super::Language;
+use crate::census::tap;
+
+pub const OTHERS: Language = Language {
+    extensions: &[
+        "rb", "java", "kt", "cs", "php", "swift", "scala", "c", "cc", "cpp", "ex", "exs", "dart",
+        "lua", "sh", "bats", "t",
+    ],
+    test_modules: r"(?x) test_[^/]*\.(rb|sh|c|cc|cpp|lua) | [^/]*_tests?\.(rb|sh|c|cc|cpp|exs|dart)
+        | [^/]*_spec\.(rb|lua) | [^/]*\.bats | t/[^/]*\.t
+        | [^/]*[a-z0-9]Tests?\.(java|kt|cs|php|swift|scala)",
+    test_support: r"(^|/)spec/.*\.rb$",
+    runner_settings: r"(?x) (GNUm|M|m)akefile | [^/]+\.mk | \.?[Jj]ustfile | Taskfile\.ya?ml
+        | Rakefile | \.rspec | phpunit\.xml(\.dist)? | (run[-_]?)?tests?\.(sh|bash)",
+    runners: "phpunit|bats|prove",
+    launchers: "(ba|z|da)?sh|ruby|perl|php|lua|make|just|task|rake|mvnw?|gradlew?|dotnet|mix|swift|bundle",
+    interpreters: "(ba|z|da)?sh|ruby|perl|php",
+    junit_reports: &[
+        ("mvn", "**/target/surefire-reports/TEST-*.xml"),
+        ("gradle", "**/build/test-results/*/*.xml"),
+    ],
+    readers: &[tap::read],
+    crashes: "Segmentation fault",
+    syntax_errors: "[Ss]yntax error",
+    missing_tasks: "no rule to make",
+    missing_code: r"undefined (reference|symbol)|:\d+: (fatal )?error:",
+    ..Language::NONE
+};
