@@ -24,13 +24,8 @@ fn cases() -> Value {
         ["1", {"$ref": "other.json"}, false],
         ["1", {"$ref": "#/$defs/none"}, false],
         ["[[]]", {"type": "array", "items": {"$ref": "#"}}, true],
-        ["1", {"$ref": "#/$defs/a", "$defs": {"a": {"$id": "urn:a"}}}, false],
         ["{}", {"const": {}, "examples": [{"$ref": "not-a-schema"}]}, true],
         ["\"ab\"", {"pattern": "^(?=a)(?:[*+a]|\\++)b+?$"}, true],
-        ["\"ab\"", {"pattern": "(?i)ab"}, false],
-        ["\"ab\"", {"pattern": "(?<=a)b"}, false],
-        ["\"aa\"", {"pattern": "(a)\\1"}, false],
-        ["{}", {"patternProperties": {"a++": {}}}, false],
         [format!("\"{}!\"", "a".repeat(40)), {"pattern": "^(a+)+$"}, false],
         ["1", {"type": "whole"}, null],
         ["\"a\"", {"pattern": "("}, null],
@@ -51,6 +46,24 @@ fn verdicts_are_those_of_bantamkit() {
                 gist(theirs.call("validate_json", &arguments)),
                 "{case}"
             );
+        }
+    }
+}
+
+#[test]
+fn schemas_that_bantamkit_refuses_are_applied() {
+    let project = Project::new();
+    let mut server = project.driver();
+    let nested_id = json!({"$ref": "#/$defs/a", "$defs": {"a": {"$id": "urn:a", "const": "ab"}}});
+    for (schema, good, bad) in [
+        (json!({"pattern": "(?<=a)b"}), "ab", "cb"),
+        (json!({"pattern": "(a)\\1"}), "aa", "ab"),
+        (nested_id, "ab", "cb"),
+    ] {
+        for text in [good, bad] {
+            let arguments = json!({"output": json!(text).to_string(), "schema": schema});
+            let reply = server.call("validate_json", &arguments);
+            assert_eq!(reply["valid"], text == good, "{arguments}: {reply}");
         }
     }
 }

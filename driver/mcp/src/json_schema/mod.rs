@@ -1,6 +1,5 @@
 //! JSON Schema, for tools' arguments and for `validate_json`.
 
-mod unsupported;
 mod validate_json;
 
 use std::fmt;

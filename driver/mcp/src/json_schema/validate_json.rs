@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 
-use super::{Violation, clipped, unsupported};
+use super::{Violation, clipped};
 use crate::project::own_program;
 use crate::tool::{Call, Effect, Input, Tool};
 
@@ -104,8 +104,12 @@ fn judge(text: &str, mut schema: Value) -> Verdict {
         known @ (Draft::Draft4 | Draft::Draft6 | Draft::Draft7 | Draft::Draft201909) => known,
         _ => Draft::Draft202012,
     };
-    if let Some(why) = unsupported::find(&schema, draft == Draft::Draft4) {
-        return Ok(Some(why));
+    // Read as a later draft, it would pass text that its own keywords refuse.
+    let dialect = schema["$schema"].as_str().unwrap_or_default();
+    if dialect.contains("json-schema.org/draft-03/schema") {
+        return Ok(Some(
+            "the schema is of draft 3, which is not supported; use draft 4 or later".into(),
+        ));
     }
     // An unknown dialect is read as the newest, and is never fetched.
     if let Some(keys) = schema
