@@ -4,16 +4,17 @@
 use anyhow::Result;
 use repo::git::{self, Entry, Oid};
 
-use super::changes::TestChanges;
-use super::losses::Loss;
-use super::{Run, Trial, language, paths};
+use crate::changes::TestChanges;
+use crate::guard_run::{Run, Trial};
+use crate::losses::Loss;
+use crate::{language, paths};
 
 const NO_LANGUAGE: &str = ")( broken on purpose, to see whether the check notices\n";
 const MOST_NAMES: usize = 50;
 
 impl Trial<'_> {
     /// The tests that were red on the tip, if the check passes even with their files broken.
-    pub(super) fn unheeded(&self, tip: &Run) -> Result<Vec<Loss>> {
+    pub(crate) fn unheeded(&self, tip: &Run) -> Result<Vec<Loss>> {
         let red: Vec<_> = tip.census.failures().take(MOST_NAMES).collect();
         let after = &self.run.census;
         if tip.passed || red.is_empty() || after.ran.is_some() || !after.tests.is_empty() {

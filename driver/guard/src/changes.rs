@@ -19,7 +19,7 @@ pub struct Rules<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     /// A file in which a runner looks for tests.
     Module,
     /// A helper, a fixture or a snapshot.
@@ -29,7 +29,7 @@ pub(super) enum Kind {
     Setting,
 }
 
-pub(super) struct Touched {
+pub(crate) struct Touched {
     pub path: String,
     pub kind: Kind,
     pub is_permitted: bool,
@@ -55,16 +55,16 @@ impl Touched {
 }
 
 pub struct TestChanges<'a> {
-    pub(super) repo: &'a Repo,
+    pub(crate) repo: &'a Repo,
     tip: Oid,
-    pub(super) work: Oid,
+    pub(crate) work: Oid,
     may_change_tests: bool,
-    pub(super) touched: Vec<Touched>,
+    pub(crate) touched: Vec<Touched>,
     /// The tests in the touched files, before and after.
-    pub(super) old: Declared,
-    pub(super) new: Declared,
+    pub(crate) old: Declared,
+    pub(crate) new: Declared,
     /// Those of `old` in files that the unit may not change.
-    pub(super) forbidden: Declared,
+    pub(crate) forbidden: Declared,
 }
 
 impl Rules<'_> {
@@ -187,7 +187,7 @@ impl<'a> TestChanges<'a> {
         Ok(())
     }
 
-    pub(super) fn text(&self, entry: Option<Entry>) -> Result<String> {
+    pub(crate) fn text(&self, entry: Option<Entry>) -> Result<String> {
         let bytes = entry
             .filter(|entry| !entry.is_submodule())
             .map(|entry| self.repo.objects.blob(entry.id))
@@ -242,14 +242,14 @@ impl<'a> TestChanges<'a> {
         Ok(self.keeps_word_for_word())
     }
 
-    pub(super) fn keeps_word_for_word(&self) -> bool {
+    pub(crate) fn keeps_word_for_word(&self) -> bool {
         self.forbidden
             .names()
             .all(|name| self.forbidden.is_kept_in(name, &self.new, name))
     }
 
     /// A run cannot show that a test which passes in both forms still tests as much.
-    pub(super) fn edited_tests(&self) -> Vec<String> {
+    pub(crate) fn edited_tests(&self) -> Vec<String> {
         let is_kept = |name: &str| {
             let renamed = self.new.names().filter(|other| self.is_new(other));
             std::iter::once(name)
@@ -260,11 +260,11 @@ impl<'a> TestChanges<'a> {
         edited.map(str::to_owned).collect()
     }
 
-    pub(super) fn permitted_files(&self) -> Vec<String> {
+    pub(crate) fn permitted_files(&self) -> Vec<String> {
         self.paths(|touched| touched.is_permitted && !touched.is_new_test())
     }
 
-    pub(super) fn paths(&self, pick: impl Fn(&Touched) -> bool) -> Vec<String> {
+    pub(crate) fn paths(&self, pick: impl Fn(&Touched) -> bool) -> Vec<String> {
         self.touched
             .iter()
             .filter(|touched| pick(touched))
@@ -273,7 +273,7 @@ impl<'a> TestChanges<'a> {
     }
 
     /// Whether a permission covers the loss of the test with this name, in this file if that is known.
-    pub(super) fn may_lose(&self, name: &str, file: Option<&str>) -> bool {
+    pub(crate) fn may_lose(&self, name: &str, file: Option<&str>) -> bool {
         let covers = |touched: &Touched| {
             let may_hold_it = touched.kind != Kind::Module
                 || self.old.has(name)
@@ -283,17 +283,17 @@ impl<'a> TestChanges<'a> {
         self.may_change_tests || (self.touched.iter().any(covers) && !self.forbidden.has(name))
     }
 
-    pub(super) fn is_new(&self, name: &str) -> bool {
+    pub(crate) fn is_new(&self, name: &str) -> bool {
         self.new.has(name) && !self.old.has(name)
     }
 
     /// Whether some changed source has more calls that end the process than it had.
-    pub(super) fn adds_an_exit(&self) -> Result<bool> {
+    pub(crate) fn adds_an_exit(&self) -> Result<bool> {
         self.adds(pattern!(r"(?i)exit\s*\("), paths::is_code)
     }
 
     /// Whether some changed file has more of the ways in which a script lets a failure pass.
-    pub(super) fn adds_a_pardon(&self) -> Result<bool> {
+    pub(crate) fn adds_a_pardon(&self) -> Result<bool> {
         let pardon =
             pattern!(r"\|\|\s*(true\b|:|echo\b)|;\s*true\b|\bexit[ (]0\b|\bset \+e|check=False");
         self.adds(pardon, |path| !path.ends_with(".md"))
@@ -309,17 +309,17 @@ impl<'a> TestChanges<'a> {
         Ok(false)
     }
 
-    pub(super) fn is_the_work(&self, tree: Oid) -> Result<bool> {
+    pub(crate) fn is_the_work(&self, tree: Oid) -> Result<bool> {
         Ok(tree == self.repo.objects.tree(self.work)?)
     }
 
     /// The work, with the picked files as they are on the tip.
-    pub(super) fn put_back(&self, pick: impl Fn(&Touched) -> bool) -> Result<Oid> {
+    pub(crate) fn put_back(&self, pick: impl Fn(&Touched) -> bool) -> Result<Oid> {
         self.mix(self.work, pick, |change| (change.new, change.old))
     }
 
     /// The tip, with the work's tests and runner settings.
-    pub(super) fn tests_alone(&self) -> Result<Oid> {
+    pub(crate) fn tests_alone(&self) -> Result<Oid> {
         self.mix(self.tip, |_| true, |change| (change.old, change.new))
     }
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::census::{Census, DOCTEST, Outcome, Test};
-use super::{Run, Trial, runners};
+use crate::census::{Census, DOCTEST, Outcome, Test};
+use crate::guard_run::{Run, Trial};
 use crate::language::Language;
+use crate::runners;
 
 #[derive(Debug)]
 pub struct Loss {
@@ -17,7 +18,7 @@ pub struct Loss {
 }
 
 impl Loss {
-    pub(super) fn of(id: &str, stem: &str, fate: &str) -> Self {
+    pub(crate) fn of(id: &str, stem: &str, fate: &str) -> Self {
         let is_file = |start: &&str| Language::of(start).is_some_and(|it| it.ids_start_with_file);
         let file = id.split_once("::").map(|(start, _)| start).filter(is_file);
         Self {
@@ -83,7 +84,7 @@ fn pair<'a>(
 }
 
 impl Trial<'_> {
-    pub(super) fn losses(&self, earlier: &Run) -> anyhow::Result<Vec<Loss>> {
+    pub(crate) fn losses(&self, earlier: &Run) -> anyhow::Result<Vec<Loss>> {
         let (before, after) = (&earlier.census, &self.run.census);
         // A wrapper may print its runner's output only on failure.
         let fell_silent = after.ran.is_none()
@@ -130,7 +131,7 @@ impl Trial<'_> {
     }
 
     /// Whether a check that wants every test green has turned green with some still red.
-    pub(super) fn passes_in_spite_of_failures(&self, earlier: &Run) -> bool {
+    pub(crate) fn passes_in_spite_of_failures(&self, earlier: &Run) -> bool {
         !earlier.passed && self.run.census.is_red() && runners::demands_green(self.command)
     }
 

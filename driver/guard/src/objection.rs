@@ -1,6 +1,6 @@
 //! What a person and the next attempt are told when work is refused.
 
-use super::losses::Loss;
+use crate::losses::Loss;
 
 /// Why work that passes its check is refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub struct Objection {
 }
 
 impl Objection {
-    pub(super) fn of_old_form(
+    pub(crate) fn of_old_form(
         what: &str,
         findings: Vec<String>,
         files: Vec<String>,
@@ -31,7 +31,7 @@ impl Objection {
         }
     }
 
-    pub(super) fn of_losses(losses: &[Loss], files: Vec<String>) -> Self {
+    pub(crate) fn of_losses(losses: &[Loss], files: Vec<String>) -> Self {
         let findings: Vec<String> = losses.iter().map(Loss::to_string).collect();
         let changed = if files.is_empty() {
             String::new()
@@ -47,7 +47,7 @@ impl Objection {
         }
     }
 
-    pub(super) fn with_losses(mut self, losses: &[Loss]) -> Self {
+    pub(crate) fn with_losses(mut self, losses: &[Loss]) -> Self {
         self.findings.extend(losses.iter().map(Loss::to_string));
         self
     }

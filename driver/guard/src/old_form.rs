@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::census::{Outcome, Test};
-use super::changes::{Kind, Touched};
-use super::{Objection, Run, Trial, paths, runners, some_of};
+use crate::census::{Outcome, Test};
+use crate::changes::{Kind, Touched};
+use crate::guard_run::{Run, Trial};
 use crate::language::{LANGUAGES, Language};
+use crate::objection::{Objection, some_of};
 use crate::pattern::pattern;
+use crate::{paths, runners};
 
 /// Each costs a run of the check.
 const MOST_SETTINGS_TRIED_ALONE: usize = 3;
@@ -43,7 +45,7 @@ fn is_new_module(touched: &Touched) -> bool {
 impl Trial<'_> {
     /// Puts back all that it can. Where that run fails for want of something new, the next puts
     /// back less: first the new test files stay, then one file of settings, and then all.
-    pub(super) fn try_old_form(&self, tip: Option<&Run>) -> Result<OldForm> {
+    pub(crate) fn try_old_form(&self, tip: Option<&Run>) -> Result<OldForm> {
         let changes = self.changes;
         let (forbidden, new_modules) = (changes.forbidden_files(), changes.paths(is_new_module));
         let seems_to_patch = (changes.touched.iter()).any(|it| is_new_module(it) && it.may_patch);

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use checkpoints::journal::Strength;
 
-use super::census::Census;
-use super::changes::Kind;
-use super::{Run, Strength, Trial};
+use crate::census::Census;
+use crate::changes::Kind;
+use crate::guard_run::{Run, Trial};
 
 impl Trial<'_> {
-    pub(super) fn strength(&self, tip: Option<&Run>) -> Result<Strength> {
+    pub(crate) fn strength(&self, tip: Option<&Run>) -> Result<Strength> {
         let Some(tip) = tip else {
             return Ok(Strength::Unknown);
         };

@@ -22,7 +22,7 @@ use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 
 use super::{MAX_REQUEST_BYTES, Service};
-use crate::Server;
+use crate::server::Server;
 
 const TOKEN_VARIABLE: &str = "DRIVER_MCP_TOKEN";
 

@@ -21,9 +21,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use tokio::sync::mpsc::unbounded_channel;
 
-use super::Server;
 use super::health::{SERVER_NAME, VERSION};
 use super::tool::{Effect, Progress, Skill, Tool};
+use crate::server::Server;
 pub use http::{loopback_address, serve_http};
 pub use stdio::{serve_lines, serve_stdio};
 

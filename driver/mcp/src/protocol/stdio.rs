@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::{MAX_REQUEST_BYTES, Service};
-use crate::Server;
+use crate::server::Server;
 
 pub async fn serve_stdio(server: Server) -> Result<()> {
     serve_lines(Arc::new(server), io::stdin(), io::stdout()).await

@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 use work::scope::{Scope, Told};
 
 use super::tool::Toolset;
-use super::{Project, Server, TOOLSETS, health, shiftwork};
+use crate::project::Project;
+use crate::server::{Server, TOOLSETS};
+use crate::{health, shiftwork};
 
 /// These would run a sandboxed agent's code on the host.
 const NOT_FOR_SANDBOXES: [&str; 2] = ["executors", "skills"];

@@ -11,8 +11,8 @@ use rustix::fs::{Mode, OFlags};
 use tokio::task::spawn_blocking;
 use work::scope::{PIPE_PAIRS, make_pipes, pipes};
 
-use crate::Server;
 use crate::protocol::serve_lines;
+use crate::server::Server;
 
 pub async fn serve(server: Server, scratch: &Path) -> Result<()> {
     let server = Arc::new(server);

@@ -15,9 +15,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::json_schema;
 use super::project::Project;
 use super::tool::{Skill, Toolset};
+use super::validate_json;
 use jobs::Jobs;
 
 pub fn toolset(project: &Arc<Project>) -> Toolset {
@@ -29,7 +29,7 @@ pub fn toolset(project: &Arc<Project>) -> Toolset {
             views::status_tool(&jobs),
             views::plan_tool(&jobs),
             views::work_plan_tool(),
-            json_schema::validate_json(),
+            validate_json::tool(),
         ],
         skills: vec![
             Skill(include_str!("../../assets/skills/shiftwork/SKILL.md")),
@@ -48,7 +48,7 @@ pub fn views_of(job: &Path) -> Toolset {
             views::status_tool(&jobs),
             views::plan_tool(&jobs),
             views::work_plan_tool(),
-            json_schema::validate_json(),
+            validate_json::tool(),
         ],
         skills: Vec::new(),
     }

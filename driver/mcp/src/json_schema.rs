@@ -1,14 +1,10 @@
 //! JSON Schema, for tools' arguments and for `validate_json`.
 
-mod validate_json;
-
 use std::fmt;
 
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{ValidationError, Validator};
 use serde_json::Value;
-
-pub use validate_json::{tool as validate_json, validate_one};
 
 pub struct Schema(Validator);
 
@@ -41,7 +37,7 @@ pub struct Violation {
 }
 
 impl Violation {
-    fn of(error: &ValidationError<'_>) -> Self {
+    pub fn of(error: &ValidationError<'_>) -> Self {
         let value = clipped(&error.instance().to_string(), 200);
         Self {
             path: error
@@ -66,7 +62,7 @@ impl fmt::Display for Violation {
     }
 }
 
-fn clipped(text: &str, characters: usize) -> String {
+pub fn clipped(text: &str, characters: usize) -> String {
     match text.char_indices().nth(characters) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 
-use super::{Violation, clipped};
+use crate::json_schema::{Violation, clipped};
 use crate::project::own_program;
 use crate::tool::{Call, Effect, Input, Tool};
 

@@ -1,0 +1,37 @@
+//! What the guard works on: a check that has passed, and a way to run it on other trees.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use repo::git::Oid;
+
+use crate::census::Census;
+use crate::changes::TestChanges;
+
+/// One run of a check.
+#[derive(Clone, Debug, Default)]
+pub struct Run {
+    pub passed: bool,
+    pub timed_out: bool,
+    /// The end of what it printed.
+    pub output: String,
+    pub census: Census,
+}
+
+/// Runs one check. `None` means that it could not be run there.
+pub trait Bench {
+    /// On the tip. Unless `exactly`, the commit that the session started from will do.
+    fn on_tip(&self, exactly: bool) -> Result<Option<Arc<Run>>>;
+    /// On a tree. A stored pass may be the answer, but never a stored failure.
+    fn on_tree(&self, tree: Oid) -> Result<Option<Arc<Run>>>;
+}
+
+/// A check that has passed on a unit's work.
+pub struct Trial<'a> {
+    pub bench: &'a dyn Bench,
+    pub changes: &'a TestChanges<'a>,
+    pub command: &'a str,
+    pub run: &'a Run,
+    /// How often a failure must repeat before it counts.
+    pub retries: u32,
+}
