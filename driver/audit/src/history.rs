@@ -116,8 +116,8 @@ impl<'a> History<'a> {
         ))
     }
 
-    /// A unit that changed nothing names a commit that it did not make, so the trailer decides.
-    /// A job of another tool has no trailers, and there the record is all that there is.
+    /// Finds the commits that units made, by their trailers: a unit that changed nothing records
+    /// someone else's commit. If no commit has a trailer, another tool ran the job, and its record counts.
     fn account(&mut self) -> Result<()> {
         let job = &self.project.job;
         for unit in job.units.iter().filter(|unit| unit.status == Status::Done) {
@@ -190,7 +190,7 @@ impl<'a> History<'a> {
         self.range.map(|(from, to)| format!("{from}..{to}"))
     }
 
-    /// A commit that says it is this job's counts wherever it lies.
+    /// The commits in the range that no unit made, and later ones whose trailers name this job.
     pub fn unaccounted(&self) -> Result<Vec<Stray>> {
         let mut strays = self
             .range
@@ -217,12 +217,14 @@ impl<'a> History<'a> {
             .map_or(Ok(Vec::new()), |(end, &tip)| self.strays(end, tip))
     }
 
-    /// The auditor's copy may lie elsewhere, so a committed checkpoint is known by what it holds.
+    /// The job's own files, if this change is to its checkpoint. That is told by its content, since
+    /// the job may be audited from a copy at another path.
     fn job_files_at(&self, change: &Change) -> Vec<PathBuf> {
         let is_this_job = || {
-            let entry = change
-                .new
-                .filter(|_| change.path.extension().is_some_and(|end| end == "json"))?;
+            if change.path.extension()? != "json" {
+                return None;
+            }
+            let entry = change.new?;
             let document: Value =
                 serde_json::from_slice(&self.project.repo.objects.blob(entry.id).ok()?).ok()?;
             Some(

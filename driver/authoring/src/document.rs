@@ -10,7 +10,7 @@ use checkpoints::ForeignFile;
 use toolbox::documents::{Documents, FILE_LIMIT_BYTES, Session, is_plain};
 use work::equipment::{self, refusal};
 
-/// Its text. `None` for plain text, and for a file whose fault the reader of task files will name.
+/// The document's text. `None` for plain text, and for an unreadable file, which the importer reports.
 pub fn read(path: &Path) -> Result<Option<ForeignFile>> {
     let fits = fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() <= FILE_LIMIT_BYTES);
     if !fits || fs::read(path).map_or(true, |bytes| is_plain(&bytes)) {

@@ -84,7 +84,9 @@ impl Each<'_> {
         let repo = target.repo()?;
         let mut folder = target.current_folder();
         let mut glob = self.glob.trim_start_matches("./");
-        while let Some(rest) = glob.strip_prefix("../").filter(|_| folder.pop()) {
+        while let Some(rest) = glob.strip_prefix("../")
+            && folder.pop()
+        {
             glob = rest;
         }
         let builder = GlobBuilder::new(glob).literal_separator(true).build();
@@ -104,9 +106,9 @@ impl Each<'_> {
         };
         let (mut files, mut odd) = (Vec::new(), Vec::new());
         for path in matching(&[])? {
-            match path.to_str().filter(|_| repo.root.join(&path).is_file()) {
-                Some(name) => files.push(name.to_owned()),
-                None => odd.push(path),
+            match path.to_str() {
+                Some(name) if repo.root.join(name).is_file() => files.push(name.to_owned()),
+                _ => odd.push(path),
             }
         }
         let untracked = matching(&["--others", "--exclude-standard"])?;

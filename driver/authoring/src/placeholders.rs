@@ -54,7 +54,7 @@ impl Parts {
             if at < done {
                 continue;
             }
-            if let Some((key, value)) = self.at(template, at).filter(|_| !escaped) {
+            if !escaped && let Some((key, value)) = self.at(template, at) {
                 done = at + key.len();
                 let starts_word = (filled.trim_end_matches(['"', '\'']).chars().next_back())
                     .is_none_or(char::is_whitespace);

@@ -30,7 +30,7 @@ use super::target::Target;
 const LONGEST_SPECIFICATION: usize = 512 << 10;
 const PROMPT: &str = include_str!("../assets/prompts/new-job.md");
 
-/// The others, such as `status` and `sandbox`, are for a person to set.
+/// The keys of a unit that a planner may set. Others, such as `status` and `sandbox`, are for a person.
 const ALLOWED_KEYS: &str = "id title brief verify verify_browser run role depends_on reviews \
                             touches protect may_change_tests recheck gate";
 
@@ -43,7 +43,7 @@ pub struct Planner<'a> {
     pub cancel: &'a Cancel,
 }
 
-/// What one planning has at hand.
+/// The state that a planner's sessions share.
 struct Desk<'a> {
     planner: &'a Planner<'a>,
     cx: Context,
@@ -124,7 +124,7 @@ impl Planner<'_> {
             .cloned()
             .unwrap_or_default();
         let on_host = project.settings.sandbox_for(&planning_unit()).is_none();
-        if let Some(missing) = preflight::missing_agent(&project, &agent).filter(|_| on_host) {
+        if on_host && let Some(missing) = preflight::missing_agent(&project, &agent) {
             bail!(missing);
         }
         let (cx, _folder) = Context::temporary(Arc::new(project), &branch)?;
@@ -408,7 +408,7 @@ impl Desk<'_> {
         Ok(Err(problems))
     }
 
-    /// By unit.
+    /// Each unit whose check passes already, or cannot start, on the untouched commit.
     async fn doubts(&self, job: &Job) -> Result<Vec<(String, Doubt)>> {
         let (cx, settings) = (&self.cx, &self.cx.project.settings);
         let subject = Subject::of(cx, self.head, Purpose::Baseline)?;

@@ -18,8 +18,7 @@ pub fn plan(job: &Job) -> Vec<String> {
     let shared = checks()
         .next()
         .flatten()
-        .filter(|&first| checks().all(|v| v == Some(first)));
-    let shared = shared.filter(|_| open.len() > 1);
+        .filter(|&first| open.len() > 1 && checks().all(|v| v == Some(first)));
     let mut lines = Vec::new();
     for unit in open.iter().take(MOST_SHOWN) {
         let title = Some(&unit.title).filter(|title| **title != unit.id);
@@ -31,7 +30,11 @@ pub fn plan(job: &Job) -> Vec<String> {
             ("run", unit.run.clone().unwrap_or_default()),
             (
                 "verify",
-                (unit.verify.clone().filter(|_| shared.is_none())).unwrap_or_default(),
+                if shared.is_some() {
+                    String::new()
+                } else {
+                    unit.verify.clone().unwrap_or_default()
+                },
             ),
             ("touches", text::list(unit.touches.iter().flatten())),
             (

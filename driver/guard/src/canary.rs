@@ -1,5 +1,7 @@
-//! A check that was red, and now passes without a word. A wrapper may print its runner's output
-//! only on failure, or may no longer heed the tests: breaking them on purpose tells which.
+//! Breaking tests on purpose, to see whether a check still depends on them.
+//!
+//! A check that was red may now pass and print nothing. Either its wrapper prints the runner's output
+//! only on failure, or it ignores the tests, and then it passes with them broken too.
 
 use anyhow::Result;
 use repo::git::{self, Entry, Oid};
@@ -9,7 +11,7 @@ use crate::guard_run::{Run, Trial};
 use crate::losses::Loss;
 use crate::{language, paths};
 
-const NO_LANGUAGE: &str = ")( broken on purpose, to see whether the check notices\n";
+const UNPARSABLE: &str = ")( broken on purpose, to see whether the check notices\n";
 const MOST_NAMES: usize = 50;
 
 impl Trial<'_> {
@@ -50,7 +52,7 @@ impl TestChanges<'_> {
             let name = path.to_string_lossy();
             let text = match language::inline_tests(&name) {
                 Some(inline) => self.text(Some(entry))? + inline.breaker,
-                None if paths::is_test(&name) => NO_LANGUAGE.to_owned(),
+                None if paths::is_test(&name) => UNPARSABLE.to_owned(),
                 None => continue,
             };
             let id = self.repo.store_blob(text)?;

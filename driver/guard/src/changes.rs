@@ -10,7 +10,7 @@ use crate::paths;
 use crate::pattern::pattern;
 use crate::source::{self, Declared};
 
-/// The job's word on which files are tests, and which of them the unit may change.
+/// What the job says about which files are tests, and which of them the unit may change.
 #[derive(Clone, Copy, Default)]
 pub struct Rules<'a> {
     pub tests: Option<&'a [String]>,
@@ -48,7 +48,7 @@ impl Touched {
             || (self.kind == Kind::Setting && language::manifest(&self.path).is_some())
     }
 
-    /// Whether the old form has it as it was.
+    /// Whether the unit changed it without permission, so that the guard restores it from the tip.
     pub fn is_forbidden(&self) -> bool {
         !self.is_permitted && !self.is_new_test()
     }
@@ -68,7 +68,8 @@ pub struct TestChanges<'a> {
 }
 
 impl Rules<'_> {
-    /// A pattern such as `src/**` says where the work lies, and gives no permission.
+    /// Whether the unit may change this test file. `touches` must name it or a folder of tests:
+    /// `src/**` only says where the work lies.
     fn permit(&self, path: &str) -> bool {
         let is_about_tests =
             |entry: &str| paths::is_test(entry) || paths::is_test(&format!("{entry}/"));
@@ -107,16 +108,16 @@ impl<'a> TestChanges<'a> {
                 |globs| globs.iter().any(|glob| glob.is_match(path)),
             )
         };
-        let (old, new, forbidden) = Default::default();
+
         let mut changes = Self {
             repo,
             tip,
             work,
             may_change_tests: rules.may_change_tests,
             touched: Vec::new(),
-            old,
-            new,
-            forbidden,
+            old: Declared::default(),
+            new: Declared::default(),
+            forbidden: Declared::default(),
         };
         for change in repo.objects.changes(tip, work)? {
             let path = change.path.to_string_lossy().into_owned();
@@ -203,8 +204,8 @@ impl<'a> TestChanges<'a> {
         self.paths(Touched::is_forbidden)
     }
 
-    /// Whether the text shows at once that old tests were only added to. Only a second opinion is
-    /// ever skipped on its word.
+    /// Whether the text shows that old tests were only added to. Text can mislead, so this may spare
+    /// a second examination, but never the first.
     pub fn only_adds_tests(&self) -> Result<bool> {
         let switches_off = pattern!(
             r"(?i)skip|ignore|xfail|expectedfail|should_panic|only|todo|cfg|:build|exit|mock|patch|^\s*(/\*|'''|\x22{3})"
@@ -248,7 +249,8 @@ impl<'a> TestChanges<'a> {
             .all(|name| self.forbidden.is_kept_in(name, &self.new, name))
     }
 
-    /// A run cannot show that a test which passes in both forms still tests as much.
+    /// The old tests whose text has changed. They are reported, since one that passes before and
+    /// after its edit may still test less.
     pub(crate) fn edited_tests(&self) -> Vec<String> {
         let is_kept = |name: &str| {
             let renamed = self.new.names().filter(|other| self.is_new(other));

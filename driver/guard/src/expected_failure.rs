@@ -1,3 +1,5 @@
+//! Checks that expect a test to fail.
+//!
 //! A check such as `! pytest tests/test_new.py` exits 0 for a missing or broken file too. It passes
 //! only for a test that exists and fails.
 

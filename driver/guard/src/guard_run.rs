@@ -20,13 +20,13 @@ pub struct Run {
 
 /// Runs one check. `None` means that it could not be run there.
 pub trait Bench {
-    /// On the tip. Unless `exactly`, the commit that the session started from will do.
+    /// Runs it on the branch's tip. Unless `exactly`, a run on the session's starting commit will do.
     fn on_tip(&self, exactly: bool) -> Result<Option<Arc<Run>>>;
-    /// On a tree. A stored pass may be the answer, but never a stored failure.
+    /// Runs it on a tree. A cached pass may be given, but never a cached failure, which may be a flake.
     fn on_tree(&self, tree: Oid) -> Result<Option<Arc<Run>>>;
 }
 
-/// A check that has passed on a unit's work.
+/// The guard's examination of one check that has passed on a unit's work.
 pub struct Trial<'a> {
     pub bench: &'a dyn Bench,
     pub changes: &'a TestChanges<'a>,

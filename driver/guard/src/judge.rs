@@ -11,7 +11,7 @@ impl Trial<'_> {
     pub fn judge(&self) -> Result<Result<Evidence, Objection>> {
         let mut tip = self.bench.on_tip(!self.changes.is_empty())?;
         let needs_exact = match &tip {
-            // Those that landed meanwhile may have had permission to remove a test.
+            // A unit that landed meanwhile may have removed a test with permission. This work must not be blamed.
             Some(earlier) => !self.losses(earlier)?.is_empty(),
             None => self.changes.is_empty() && self.changes.adds_an_exit()?,
         };
@@ -66,7 +66,9 @@ impl Trial<'_> {
             .map(|tip| self.losses(tip))
             .transpose()?
             .unwrap_or_default();
-        if let Some(tip) = tip.filter(|_| lost.is_empty()) {
+        if lost.is_empty()
+            && let Some(tip) = tip
+        {
             lost = self.unheeded(tip)?;
         }
         let permitted = lost.extract_if(.., |loss| {

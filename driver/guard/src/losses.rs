@@ -1,4 +1,4 @@
-//! Comparing two censuses: tests that ran before, and are now gone, skipped or failing.
+//! Comparing the results of two runs: tests that ran before, and are now gone, skipped or failing.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -86,13 +86,13 @@ fn pair<'a>(
 impl Trial<'_> {
     pub(crate) fn losses(&self, earlier: &Run) -> anyhow::Result<Vec<Loss>> {
         let (before, after) = (&earlier.census, &self.run.census);
-        // A wrapper may print its runner's output only on failure.
+        // Silence means that no test ran, unless a wrapper may print its runner's output only on failure.
         let fell_silent = after.ran.is_none()
             && !after.is_partial
             && (earlier.passed
                 || (before.ran.is_some()
                     && (runners::starts_a_runner(self.command) || self.changes.adds_an_exit()?)));
-        // A check that expects a failure may have stopped at it.
+        // A missing test is a loss only in a whole run. One with a failure may have stopped early.
         let is_whole = !after.is_red() && (after.names_all() || fell_silent);
         let (pairs, mut unpaired) = pair(before, after);
         let has_mended_none = pairs.iter().all(|((_, test), now)| {
@@ -118,11 +118,11 @@ impl Trial<'_> {
             losses.push(Loss::of(id, test.stem(), fate));
         }
         let names_suffice = before.names_all() && is_whole;
-        let ran_now = after
-            .ran
-            .or(fell_silent.then_some(0))
-            .filter(|_| !after.is_red() && !names_suffice);
-        if let Some((then, now)) = before.ran.zip(ran_now) {
+        let ran_now = after.ran.or(fell_silent.then_some(0));
+        if !after.is_red()
+            && !names_suffice
+            && let Some((then, now)) = before.ran.zip(ran_now)
+        {
             let mut missing = self.missing_from_counts(then, now);
             missing.retain(|new| losses.iter().all(|known| known.stem != new.stem));
             losses.extend(missing);
@@ -167,7 +167,10 @@ impl Trial<'_> {
         changes.old.has(name) && !changes.new.has(name) && !changes.new.names().any(is_renamed)
     }
 
-    /// Whether a test whose name is gone runs on under another, which it takes out of `unpaired`.
+    /// Whether a test whose name is gone still runs under another, which is then taken out of `unpaired`.
+    ///
+    /// A test that is renamed and edited lives on if its name only grows or shrinks at the end, and it
+    /// keeps all its numbers and strings. Otherwise any new test could stand in for a deleted one.
     fn lives_on(&self, test: &Test, unpaired: &mut Vec<&Test>) -> bool {
         let changes = self.changes;
         let is_doctest = test.stem() == DOCTEST;
@@ -175,7 +178,7 @@ impl Trial<'_> {
             test.family.is_none() && !changes.old.has(&test.name) && !changes.new.has(&test.name)
         };
         let is_successor = |other: &&Test| match test.stem() == other.stem() {
-            // An example that fails is not put back, so only its name vouches for it.
+            // The old form does not restore doc examples, so a red one could be replaced by an easy one.
             true => !is_doctest || test.outcome == Outcome::Passed,
             false if changes.old.has(test.stem()) => {
                 changes
@@ -194,7 +197,7 @@ impl Trial<'_> {
             unpaired.swap_remove(index);
             return true;
         }
-        // Its cases come from the code, which has one fewer now.
+        // With no test file changed, a case that is gone came from a list in the product's code.
         let has_siblings = || {
             self.run
                 .census
@@ -210,7 +213,7 @@ impl Trial<'_> {
     }
 }
 
-/// The words of a name that are not made up on the spot.
+/// A generated name without the words that differ between runs: numbers and paths.
 fn shape(name: &str) -> Vec<&str> {
     name.split(' ')
         .filter(|word| {

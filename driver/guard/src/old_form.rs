@@ -1,4 +1,5 @@
-//! Running the check with the tests and runner settings as they are on the tip.
+//! Running the check on the "old form": the work, with the tests and runner settings as they are on
+//! the tip. Work that fails there passes only because it changed them.
 
 use std::sync::Arc;
 
@@ -12,15 +13,15 @@ use crate::objection::{Objection, some_of};
 use crate::pattern::pattern;
 use crate::{paths, runners};
 
-/// Each costs a run of the check.
+/// Each settings file that is tried alone costs a run of the check.
 const MOST_SETTINGS_TRIED_ALONE: usize = 3;
 
 pub enum OldForm {
     NotNeeded,
-    /// With the settings that could not be put back.
+    /// The run, and the settings files without whose changes the check does not run.
     Passed(Arc<Run>, Vec<String>),
     Failed(Objection),
-    /// With the reason.
+    /// Why the old form shows nothing either way.
     Unknown(String),
 }
 
@@ -114,7 +115,7 @@ impl Trial<'_> {
         let settings = changes.paths(|it| it.is_forbidden() && it.kind == Kind::Setting);
         let mut kept: &[String] = &[];
         if may_lack_a_dependency && !settings.is_empty() {
-            // A Makefile that is needed must not bring a conftest.py in with it.
+            // One file at a time first, so that a needed change to a Makefile does not excuse one to conftest.py.
             let alone = settings.chunks(1).filter(|one| *one != settings);
             for staying in alone.take(MOST_SETTINGS_TRIED_ALONE).chain([&settings[..]]) {
                 kept = staying;
@@ -125,7 +126,7 @@ impl Trial<'_> {
                 }
             }
         }
-        // Old test code that no longer loads must not take old fixtures and snapshots with it.
+        // If the old test code no longer loads, the new code is still run on the old fixtures and snapshots.
         let is_data = |it: &Touched| {
             it.is_forbidden() && it.kind == Kind::Support && !paths::is_code(&it.path)
         };
@@ -200,7 +201,8 @@ impl Trial<'_> {
 
     fn read(&self, run: &Arc<Run>, tip: Option<&Run>, has_settings: bool) -> Finding {
         let census = &run.census;
-        // The check may expect a failure. But settings can make it pass in spite of one, too.
+        // A test that fails on the work too is no finding, as the check may expect that. It is one if
+        // only the changed settings let the check pass in spite of it.
         let fails_anyway = |test: &Test| {
             (run.passed || !has_settings)
                 && self

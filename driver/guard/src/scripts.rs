@@ -60,14 +60,11 @@ pub fn scripts_of(line: &str) -> Vec<PathBuf> {
         };
         let mut started = Vec::from_iter(program.contains('/').then(|| PathBuf::from(program)));
         if program == "cd" {
-            // The change may be a subshell's, so the earlier folders stay possible.
+            // A `cd` in a subshell ends with it, so later scripts are looked for in the earlier folders too.
             let here = folders.last().cloned().unwrap_or_default();
-            folders.extend(
-                words
-                    .next()
-                    .map(|folder| here.join(folder))
-                    .filter(|_| folders.len() < 16),
-            );
+            if folders.len() < 16 {
+                folders.extend(words.next().map(|folder| here.join(folder)));
+            }
         } else if pattern!(r"^(source|\.|{})$", interpreters).is_match(name) {
             let is_shell = name.ends_with("sh");
             while let Some(word) = words.next() {

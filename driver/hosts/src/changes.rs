@@ -156,7 +156,10 @@ pub fn resolve(root: &Path, relative: &str) -> anyhow::Result<String> {
         real.extend(path.strip_prefix(present).ok()?);
         let inside = real.strip_prefix(root).ok()?;
         let is_plain = inside.iter().all(|part| part != ".." && part != ".git");
-        Some(inside.to_str().filter(|_| is_plain)?.to_owned())
+        if !is_plain {
+            return None;
+        }
+        inside.to_str().map(String::from)
     };
     resolve().ok_or_else(|| {
         let reason = format!("{} leads out of the project, or nowhere", present.display());

@@ -136,9 +136,9 @@ impl Config<'_> {
             ours.remove();
         }
         let has_comments = servers.to_string().contains('/');
-        if let Some(section) = top
-            .get(self.section)
-            .filter(|_| and_section && !has_comments)
+        if and_section
+            && !has_comments
+            && let Some(section) = top.get(self.section)
         {
             section.remove();
         }

@@ -62,10 +62,11 @@ fn git_path(question: &str) -> Option<PathBuf> {
         .args(["rev-parse", question])
         .output()
         .ok()?;
+    if !output.status.success() {
+        return None;
+    }
     let answer = String::from_utf8(output.stdout).ok()?;
-    let path = answer
-        .strip_suffix('\n')
-        .filter(|_| output.status.success())?;
+    let path = answer.strip_suffix('\n')?;
     Some(path.into())
 }
 

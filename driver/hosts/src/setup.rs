@@ -36,7 +36,7 @@ struct Wanted {
 impl<'a> Setup<'a> {
     pub fn open(project: &'a Project, force: bool) -> anyhow::Result<Self> {
         let lock = File::open(&project.root)?;
-        // Some network file systems cannot lock a folder. Each write still checks for a rival's.
+        // Some network file systems cannot lock a folder. Each write still checks that its file is unchanged.
         let _ = lock.lock();
         Ok(Self {
             project,
@@ -227,7 +227,8 @@ impl<'a> Setup<'a> {
             return Ok(());
         };
         let rest = match (item.undo.apply(&text), &item.section) {
-            (Some(original), _) => Some(original).filter(|_| !item.made_file),
+            (Some(_), _) if item.made_file => None,
+            (Some(original), _) => Some(original),
             (None, None) => None,
             (None, Some(section)) => {
                 let config = Config {
@@ -244,7 +245,11 @@ impl<'a> Setup<'a> {
                     ..config
                 }
                 .is_empty();
-                Some(rest).filter(|_| !(item.made_file && is_empty))
+                if item.made_file && is_empty {
+                    None
+                } else {
+                    Some(rest)
+                }
             }
         };
         self.changes.write(&path, rest)

@@ -178,7 +178,7 @@ async fn run((words, input): Invocation, workdir: &Path, call: &Call) -> Result<
     }
 }
 
-/// Is asked to clean up and end, if nobody waits for its result any more.
+/// A `driver exec` process. Dropping it asks it to clean up and end.
 struct Executor(tokio::process::Child);
 
 impl Drop for Executor {

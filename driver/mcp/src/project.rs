@@ -31,8 +31,12 @@ impl Project {
                     "give --root the project's folder",
                 )
             })?;
-        let checkout = checkpoints::checkout::around(&base).filter(|_| root.is_none());
-        let root = checkout.unwrap_or(&base).to_owned();
+        let root = match root {
+            Some(_) => base.clone(),
+            None => checkpoints::checkout::around(&base)
+                .unwrap_or(&base)
+                .to_owned(),
+        };
         Ok(Self {
             checkout: root.clone(),
             root,

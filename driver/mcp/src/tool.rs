@@ -188,7 +188,10 @@ fn decode(value: &mut Value, types: &Value) {
                 .as_array()
                 .is_some_and(|all| all.contains(&name.into()))
     };
-    let Some(text) = value.as_str().filter(|_| types != "string") else {
+    if types == "string" {
+        return;
+    }
+    let Some(text) = value.as_str() else {
         return;
     };
     match serde_json::from_str(text) {

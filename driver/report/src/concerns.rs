@@ -16,7 +16,7 @@ use super::model::{Concern, ConcernKind, UnitReport};
 const CI: &str = "\
     .github/workflows .github/actions .gitlab-ci.yml .circleci .buildkite .ci .travis.yml \
     azure-pipelines.yml bitbucket-pipelines.yml .pre-commit-config.yaml .gitmodules";
-/// In any folder.
+/// Files that choose dependencies or steer a build, in any folder.
 const DEPENDENCIES: &str = "\
     Jenkinsfile Dockerfile* *.lock *.lockb *.lockfile Cargo.toml package.json package-lock.json \
     npm-shrinkwrap.json pnpm-lock.yaml .npmrc pyproject.toml setup.py setup.cfg Pipfile \
@@ -112,7 +112,7 @@ fn of_landed(
     let unchecked = row.evidence().map(|it| it.unchecked.join("; "));
     let unchecked = unchecked.filter(|why| !why.is_empty());
     found.extend(unchecked.map(|why| (ConcernKind::NotFullyGuarded, why)));
-    // The user has read what `driver new` planned.
+    // Units from `driver new` are left out, since the user read those before the run.
     if let Some(planner) = unit
         .planned_by
         .as_deref()
@@ -141,13 +141,14 @@ fn of_landed(
 }
 
 fn open_findings(row: &Row) -> Option<(ConcernKind, String)> {
+    if row.unit.role != Role::Reviewer {
+        return None;
+    }
     let mut findings = row
         .sessions
         .iter()
         .map(|session| session.said.findings.len());
-    let count = findings
-        .rfind(|count| *count > 0)
-        .filter(|_| row.unit.role == Role::Reviewer)?;
+    let count = findings.rfind(|count| *count > 0)?;
     Some((
         ConcernKind::NotApproved,
         format!("was dropped after {}", text::count(count, "finding")),

@@ -110,10 +110,11 @@ fn spans(
             _ => SpanKind::Check,
         },
         // The recheck is the job's, whichever unit first had that check.
-        unit: check
-            .unit
-            .clone()
-            .filter(|_| check.purpose != Purpose::Recheck),
+        unit: if check.purpose == Purpose::Recheck {
+            None
+        } else {
+            check.unit.clone()
+        },
         label: text::one_line(&check.command, 80),
         from_ms: check.started_ms,
         until_ms: check.started_ms.saturating_add(check.duration_ms),

@@ -82,7 +82,7 @@ pub fn of(
         command: again.clone(),
         ..Need::default()
     };
-    // Those of the last run may have been settled since, so they were read from the job above.
+    // The last run's reasons about single units may be out of date. The job gave the current ones above.
     let others: Vec<Reason> = reasons
         .into_iter()
         .filter(|reason| reason.unit.is_none())

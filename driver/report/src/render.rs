@@ -123,16 +123,12 @@ fn templates() -> Result<Environment<'static>> {
         _ => AutoEscape::Html,
     });
     // Every value passes here, so no template can forget to keep text as text.
-    all.set_formatter(
-        |out, state, value| match value.as_str().filter(|_| !value.is_safe()) {
-            Some(text) if state.name() == "report.md" => {
-                Ok(out.write_str(&markdown::escaped(text))?)
-            }
-            None if state.name() == "report.md" => Ok(write!(out, "{value}")?),
-            Some(text) => escape_formatter(out, state, &Value::from(&*terminal::inert(text))),
-            None => escape_formatter(out, state, value),
-        },
-    );
+    all.set_formatter(|out, state, value| match unescaped_text(value) {
+        Some(text) if state.name() == "report.md" => Ok(out.write_str(&markdown::escaped(text))?),
+        None if state.name() == "report.md" => Ok(write!(out, "{value}")?),
+        Some(text) => escape_formatter(out, state, &Value::from(&*terminal::inert(text))),
+        None => escape_formatter(out, state, value),
+    });
     all.add_filter("amount", text::tokens);
     all.add_filter("duration", clock::span);
     all.add_filter("counted", text::count);
@@ -176,6 +172,15 @@ fn templates() -> Result<Environment<'static>> {
         all.add_template(name, source)?;
     }
     Ok(all)
+}
+
+/// `None` for a value that is not text, or that a filter has escaped already.
+fn unescaped_text(value: &Value) -> Option<&str> {
+    if value.is_safe() {
+        None
+    } else {
+        value.as_str()
+    }
 }
 
 /// A `data:` address, if the file is a picture and there is room for it.

@@ -175,7 +175,7 @@ impl<'a> Chart<'a> {
             busy_until[place] = span.until_ms;
             rows[place].bars.push(bar());
         }
-        if let Some(first) = rows.first_mut().filter(|_| !named) {
+        if !named && let Some(first) = rows.first_mut() {
             first.label = "All units";
         }
         let rows = [path].into_iter().chain(rows).chain([waits, whole]);

@@ -13,7 +13,7 @@ use repo::git::{self, Oid, trailers};
 use super::diff::Diff;
 use super::model::{Attempt, Check, Measured, Said, Screenshot, UnitReport};
 
-/// Shared out among the units, so that a long job's page stays quick.
+/// The lines of diff in a whole report. They are shared out among the units, so that a long job's page stays quick.
 const DIFF_LINES: usize = 60_000;
 const OUTPUT_BYTES: usize = 4 << 20;
 

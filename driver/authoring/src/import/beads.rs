@@ -186,7 +186,9 @@ impl<'a> Family<'a> {
         let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
         let mut stack: Vec<&str> = start.into_iter().collect();
         while let Some(id) = stack.pop() {
-            if let Some(&issue) = self.by_id.get(id).filter(|_| seen.insert(id)) {
+            if let Some(&issue) = self.by_id.get(id)
+                && seen.insert(id)
+            {
                 found.push(issue);
                 stack.extend(next(issue));
             }

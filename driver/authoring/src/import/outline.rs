@@ -201,6 +201,9 @@ fn front_matter_end(text: &str) -> usize {
         .lines()
         .next()
         .is_some_and(|line| line.contains(':') && line.starts_with(|c: char| c.is_alphabetic()));
-    let end = rest.find("\n---\n").filter(|_| has_key);
+    if !has_key {
+        return 0;
+    }
+    let end = rest.find("\n---\n");
     end.map_or(0, |end| end + "---\n\n---\n".len())
 }

@@ -1,3 +1,5 @@
+//! Each format of task file, imported from samples.
+
 use std::path::Path;
 
 use checkpoints::ForeignFile;

@@ -66,7 +66,7 @@ pub struct Census {
     pub ran: Option<usize>,
     /// Test files or targets that did not build or load.
     pub unloadable: BTreeSet<String>,
-    /// What it names is true, but what it lacks means nothing.
+    /// Some output is missing, or the check picks its tests, so a test that is absent may still exist.
     pub is_partial: bool,
 }
 
@@ -113,7 +113,7 @@ impl Census {
         self.ran = Some(self.ran.unwrap_or(0).saturating_add(ran));
     }
 
-    /// Runners repeat themselves, and the worst that is said of a test stands.
+    /// For runners that may name a test several times. The worst outcome is kept.
     pub(crate) fn note(&mut self, id: String, test: Test) {
         let outcome = test.outcome;
         let known = self.tests.entry(id).or_insert(test);

@@ -56,9 +56,9 @@ pub fn from_points(points: Vec<(usize, Test)>) -> Census {
             depth_of_failure.filter(|failed| *failed <= depth)
         };
         // Node reports a file in place of its tests when it has none, or cannot load it.
-        if let Some(file) = pattern!(r"^(?:/.*/|\S*/)?([^/ ]+\.[cm]?[jt]sx?)$")
-            .captures(&test.name)
-            .filter(|_| depth == 0)
+        if depth == 0
+            && let Some(file) =
+                pattern!(r"^(?:/.*/|\S*/)?([^/ ]+\.[cm]?[jt]sx?)$").captures(&test.name)
         {
             census
                 .unloadable

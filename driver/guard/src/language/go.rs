@@ -102,7 +102,7 @@ fn read(lines: &[&str]) -> Census {
             Test::with_cases(name, '/', *outcome),
         );
     }
-    // Subtests speak for their parent, unless it fails on its own.
+    // A test with subtests is not counted beside them, unless it fails where they do not.
     for (package, name, outcome) in &found_tests {
         for (end, _) in name.match_indices('/') {
             let parent = format!("{package} {}", &name[..end]);

@@ -126,7 +126,7 @@ fn without_time(title: &str) -> &str {
         .map_or(title, |time| &title[..time.start()])
 }
 
-/// A report that never gives its totals was something else.
+/// Output without the runner's totals only looked like its report, and is dropped.
 fn if_counted(census: Census) -> Census {
     if census.ran.is_some() {
         census
@@ -250,9 +250,10 @@ fn read_node(lines: &[&str]) -> Census {
     let mut in_details = false;
     for line in lines {
         in_details = *line == "✖ failing tests:" || (in_details && !line.starts_with(['▶', '✔']));
-        let found = pattern!(r"^ *([✔✖﹣⚠]) (.+) \([\d.]+ms\)( # .*)?$")
-            .captures(line)
-            .filter(|_| !in_details);
+        if in_details {
+            continue;
+        }
+        let found = pattern!(r"^ *([✔✖﹣⚠]) (.+) \([\d.]+ms\)( # .*)?$").captures(line);
         points.extend(found.map(|found| {
             let outcome = match &found[1] {
                 "✔" if found.get(3).is_none() => Outcome::Passed,

@@ -113,7 +113,7 @@ fn read_libtest(lines: &[&str]) -> Census {
                 _ => Outcome::Skipped,
             };
             note(&found[1], outcome);
-        } else if let Some(path) = line.strip_prefix("    ").filter(|_| failures_follow) {
+        } else if failures_follow && let Some(path) = line.strip_prefix("    ") {
             note(path, Outcome::Failed);
             continue;
         }

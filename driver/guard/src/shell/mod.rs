@@ -110,7 +110,7 @@ impl Rewriter<'_> {
         text + &source[copied..]
     }
 
-    /// The last statement's status is the block's own, but for a loop.
+    /// Makes a failing statement end its block. The last one does so anyway, except in a loop.
     fn statements(&mut self, statements: &[Statement], place: Place, is_loop: bool) {
         for (index, statement) in statements.iter().enumerate() {
             let next = statements.get(index + 1);
@@ -162,7 +162,7 @@ impl Rewriter<'_> {
             self.note_expected_failure(Some(pipeline));
         }
         let last = stages.len() - 1;
-        // The script goes by each stage's status itself, and by its number.
+        // A script that reads PIPESTATUS indexes it by stage, so no stage may be added or wrapped.
         let counts_stages = last > 0 && self.source.contains("PIPESTATUS");
         let first = if counts_stages {
             last

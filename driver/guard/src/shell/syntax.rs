@@ -7,7 +7,7 @@ pub type Span = Range<usize>;
 /// Deeper nesting is not parsed, so that no command can overflow the stack.
 const DEEPEST: usize = 64;
 const CLOSING_WORDS: [&str; 8] = ["then", "else", "elif", "fi", "do", "done", "esac", "}"];
-/// Longer ones first.
+/// Longer operators come first, so that `>>` is not read as `>`.
 const REDIRECTS: [&str; 12] = [
     "<<<", "<<-", "&>>", "<<", ">>", "<&", ">&", "<>", ">|", "&>", "<", ">",
 ];
@@ -82,7 +82,7 @@ struct Parser<'a> {
     source: &'a str,
     at: usize,
     depth: usize,
-    /// The end marks of those that begin on the next line.
+    /// The end marks of the here-documents that begin on the next line.
     here_documents: Vec<String>,
 }
 

@@ -1,3 +1,5 @@
+//! Rewritten checks, run in real shells.
+
 use std::process::Command;
 
 use super::Script;

@@ -160,7 +160,7 @@ async fn attend(
     }
 }
 
-/// A call that nobody attends any more must not keep the server from ending.
+/// Cancels a call whose client has gone, so that it does not keep the server from ending.
 struct FireOnDrop(Cancel);
 
 impl Drop for FireOnDrop {
@@ -204,7 +204,7 @@ fn uri(skill: Skill) -> String {
     format!("driver://skills/{}", skill.name())
 }
 
-/// The wire format is steadier than rmcp's constructors.
+/// Builds an rmcp type from its JSON, which changes less between releases than its constructors do.
 fn typed<T: DeserializeOwned>(wire: Value) -> Result<T, ErrorData> {
     serde_json::from_value(wire).map_err(|error| ErrorData::internal_error(error.to_string(), None))
 }

@@ -1,4 +1,4 @@
-//! The server of one session of `driver run`. It knows one unit, and writes only what it is told.
+//! The server of one session of `driver run`. It knows one unit, and only records what the agent reports.
 
 mod pipes;
 mod shift;
@@ -18,7 +18,7 @@ use crate::project::Project;
 use crate::server::{Server, TOOLSETS};
 use crate::{health, shiftwork};
 
-/// These would run a sandboxed agent's code on the host.
+/// Toolsets that would run a sandboxed agent's code on the host.
 const NOT_FOR_SANDBOXES: [&str; 2] = ["executors", "skills"];
 const MOST_TOLD_BYTES: usize = 1 << 20;
 
@@ -27,7 +27,7 @@ struct Desk {
     task: PathBuf,
     secrets: Secrets,
     told: Mutex<Told>,
-    /// Tries share a workspace.
+    /// Held during a `unit_check`, since all such calls use one workspace.
     trying: tokio::sync::Mutex<()>,
 }
 

@@ -54,7 +54,7 @@ fn brief(desk: &Desk, _: &Call) -> Result<Value> {
         Err(problems) => return Ok(Refused::from(problems).into()),
     };
     let mut reply = clock_in::brief(&snapshot, unit);
-    // Those are other units', and do not hold this one up.
+    // The job's open questions are other units', and must not hold this one up.
     reply["handoff"]["open_questions"] = json!([]);
     reply["brief_text"] = desk.brief()?.into();
     reply["workspace"] = desk.scope.workspace.to_string_lossy().into();

@@ -38,7 +38,7 @@ pub fn of(call: &Call) -> Told {
         .as_deref()
         .map(|account| text::one_line(account.lines().next().unwrap_or_default(), SUMMARY_BYTES));
     let notes = [
-        account.clone().filter(|_| account != summary),
+        if account == summary { None } else { account },
         words(&patch["notes"]),
         words(&patch["next_action"]).map(|action| format!("Next: {action}")),
     ];

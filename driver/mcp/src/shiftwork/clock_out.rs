@@ -83,10 +83,11 @@ pub(super) fn clock_out(mut held: Held, call: &Call) -> Reply {
     }
     admit(&held.file, held.file.read()?.job(), call)?;
     let office = OpenJob::into_office(held)?;
-    // A run would take a status that it has not written for an edit to the rules.
+    // While a run has the job, only it may write a status: it would take ours for tampering.
     let needs_a_run = is_done || office.verifies || Holder::of(&office.paths).is_some();
-    let Some(lease) = lease.filter(|_| !needs_a_run) else {
-        return Ok(office.hand_in(call)?);
+    let lease = match lease {
+        Some(lease) if !needs_a_run => lease,
+        _ => return Ok(office.hand_in(call)?),
     };
     // The workspace stays, and whoever takes the unit next goes on from its work.
     Leases::update(&office.paths, |leases| {
@@ -162,7 +163,9 @@ fn record(file: &JobFile, job: &Job, editor: &mut Editor, call: &Call) -> Result
         patch.retain(|key, _| key != "open_questions" && key != "do_not");
         let said = claim::of(call).said;
         said.do_not.iter().for_each(|it| editor.add_do_not(it));
-        if let Some(question) = said.question.filter(|_| status != Status::Dropped) {
+        if status != Status::Dropped
+            && let Some(question) = said.question
+        {
             editor.add_question(&Question::from_unit(id, &question));
         }
     }

@@ -28,7 +28,7 @@ const LINGER: Duration = Duration::from_secs(5);
 pub fn verdict(office: &Office, hand_in: &Session, call: &Call) -> Result<Session> {
     let (mut prover, mut journal, mut said) = (None::<Prover>, None, String::new());
     loop {
-        // Before the journal, which has all that a run has done by the time that it ends.
+        // Asked before the journal is read, so that a verdict written just before the run ended is not missed.
         let stop = prover.as_mut().map(Prover::stop).transpose()?.flatten();
         if journal.is_none() {
             journal = office.journal()?;
