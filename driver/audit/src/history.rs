@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 #[derive(clap::Args)]
-pub struct Bounds {
+pub struct RangeArgs {
     /// The commit before the job's first [default: the one below its first landing]
     #[arg(long, value_name = "REV")]
     from: Option<String>,
@@ -25,7 +25,7 @@ pub struct Bounds {
 }
 
 #[derive(Serialize)]
-pub struct Stray {
+pub struct ForeignCommit {
     pub commit: String,
     pub author: String,
     pub subject: String,
@@ -45,7 +45,7 @@ pub struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    pub fn of(project: &'a Project, bounds: &Bounds) -> Result<Self> {
+    pub fn of(project: &'a Project, bounds: &RangeArgs) -> Result<Self> {
         let repo = &project.repo;
         let named = |name: &String| -> Result<Oid> {
             let unknown = || {
@@ -191,7 +191,7 @@ impl<'a> History<'a> {
     }
 
     /// The commits in the range that no unit made, and later ones whose trailers name this job.
-    pub fn unaccounted(&self) -> Result<Vec<Stray>> {
+    pub fn unaccounted(&self) -> Result<Vec<ForeignCommit>> {
         let mut strays = self
             .range
             .map_or(Ok(Vec::new()), |(from, to)| self.strays(from, to))?;
@@ -203,7 +203,7 @@ impl<'a> History<'a> {
         Ok(strays)
     }
 
-    pub fn later(&self) -> Result<Vec<Stray>> {
+    pub fn later(&self) -> Result<Vec<ForeignCommit>> {
         Ok(self
             .after_range()?
             .into_iter()
@@ -211,7 +211,7 @@ impl<'a> History<'a> {
             .collect())
     }
 
-    fn after_range(&self) -> Result<Vec<Stray>> {
+    fn after_range(&self) -> Result<Vec<ForeignCommit>> {
         let end = self.range.map(|(_, to)| to).or(self.end());
         end.zip(self.line.last())
             .map_or(Ok(Vec::new()), |(end, &tip)| self.strays(end, tip))
@@ -250,7 +250,7 @@ impl<'a> History<'a> {
             .collect()
     }
 
-    fn strays(&self, from: Oid, to: Oid) -> Result<Vec<Stray>> {
+    fn strays(&self, from: Oid, to: Oid) -> Result<Vec<ForeignCommit>> {
         let (repo, job) = (&self.project.repo, &self.project.job);
         let mut own: BTreeSet<PathBuf> = self.project.own_files(&job.units);
         let mut strays = Vec::new();
@@ -263,7 +263,7 @@ impl<'a> History<'a> {
             let changes = repo.objects.changes(commit.parents.first().copied(), id)?;
             own.extend(changes.iter().flat_map(|change| self.job_files_at(change)));
             if changes.is_empty() || changes.iter().any(|change| !own.contains(&change.path)) {
-                strays.push(Stray {
+                strays.push(ForeignCommit {
                     commit: id.to_string(),
                     author: commit.author[0].clone(),
                     subject: commit

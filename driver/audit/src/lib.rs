@@ -12,7 +12,7 @@ use checkpoints::job::{Status, Unit};
 use checkpoints::journal::{CheckRun, Purpose};
 use futures::{StreamExt, stream};
 use history::History;
-pub use history::{Bounds, Stray};
+pub use history::{ForeignCommit, RangeArgs};
 use job::checks::{self, Check};
 use job::{Project, remarks};
 use repo::git::{self, Oid, trailers};
@@ -33,9 +33,9 @@ pub struct Audit {
     pub final_commit: Option<Finding>,
     /// The job's range, as `from..to`.
     pub range: Option<String>,
-    pub unaccounted: Vec<Stray>,
+    pub unaccounted: Vec<ForeignCommit>,
     /// On the branch, after the job's range.
-    pub later: Vec<Stray>,
+    pub later: Vec<ForeignCommit>,
 }
 
 #[derive(Serialize)]
@@ -47,7 +47,7 @@ pub struct UnitFinding {
 
 #[derive(Serialize)]
 pub struct Finding {
-    pub verdict: Verdict,
+    pub verdict: AuditStatus,
     pub commit: Option<String>,
     pub reason: Option<String>,
     pub output: String,
@@ -55,7 +55,7 @@ pub struct Finding {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum AuditStatus {
     Confirmed,
     Mismatch,
     /// It is said to be done, and that could not be tested.
@@ -65,7 +65,7 @@ pub enum Verdict {
 }
 
 impl Finding {
-    fn new(verdict: Verdict, commit: Option<Oid>, reason: impl Into<String>) -> Self {
+    fn new(verdict: AuditStatus, commit: Option<Oid>, reason: impl Into<String>) -> Self {
         Self {
             verdict,
             commit: commit.map(|id| id.to_string()),
@@ -75,7 +75,7 @@ impl Finding {
     }
 
     fn is_sound(&self) -> bool {
-        matches!(self.verdict, Verdict::Confirmed | Verdict::Skipped)
+        matches!(self.verdict, AuditStatus::Confirmed | AuditStatus::Skipped)
     }
 }
 
@@ -86,7 +86,7 @@ struct Auditor<'a> {
     cancel: &'a Cancel,
 }
 
-pub async fn run(project: Arc<Project>, bounds: &Bounds, cancel: &Cancel) -> Result<Audit> {
+pub async fn run(project: Arc<Project>, bounds: &RangeArgs, cancel: &Cancel) -> Result<Audit> {
     let (job, settings) = (&*project.job, &project.settings);
     let history = History::of(&project, bounds)?;
     let branch = job.state.repo.as_ref().map_or("main", |repo| &repo.branch);
@@ -96,7 +96,7 @@ pub async fn run(project: Arc<Project>, bounds: &Bounds, cancel: &Cancel) -> Res
         "main"
     };
     let (cx, _folder) = Context::temporary(Arc::clone(&project), branch)?;
-    let mut carried = travelled_folder(&project)?;
+    let mut carried = fetched_job_folder(&project)?;
     carried.extend(cx.carried_now()?);
     let auditor = Auditor {
         cx: &cx,
@@ -117,7 +117,7 @@ pub async fn run(project: Arc<Project>, bounds: &Bounds, cancel: &Cancel) -> Res
         None => None,
     };
     let unaccounted = history.unaccounted()?;
-    let has_any = (units.iter()).any(|unit| unit.finding.verdict != Verdict::Skipped);
+    let has_any = (units.iter()).any(|unit| unit.finding.verdict != AuditStatus::Skipped);
     let mut findings = units.iter().map(|unit| &unit.finding).chain(&final_commit);
     Ok(Audit {
         version: VERSION,
@@ -131,7 +131,7 @@ pub async fn run(project: Arc<Project>, bounds: &Bounds, cancel: &Cancel) -> Res
 }
 
 /// The copy of the job's untracked folder, if its ref was fetched. The checkout is left alone.
-fn travelled_folder(project: &Project) -> Result<Files> {
+fn fetched_job_folder(project: &Project) -> Result<Files> {
     let files = job_folder::carried_copy(project)?.into_iter();
     Ok(files
         .filter_map(|change| Some((change.path, change.new?)))
@@ -163,7 +163,7 @@ impl Auditor<'_> {
         let project = &self.cx.project;
         if unit.status != Status::Done {
             return Ok(Err(Finding::new(
-                Verdict::Skipped,
+                AuditStatus::Skipped,
                 None,
                 format!("it is {}", unit.status),
             )));
@@ -177,7 +177,7 @@ impl Auditor<'_> {
         }
         let Some(last) = last else {
             return Ok(Err(Finding::new(
-                Verdict::Unchecked,
+                AuditStatus::Unchecked,
                 None,
                 "it is marked done, but records no commit",
             )));
@@ -191,7 +191,7 @@ impl Auditor<'_> {
                     "it records {}, but its last says that {landed} landed",
                     text::count(unit.commits.len(), "commit")
                 );
-                Err(Finding::new(Verdict::Mismatch, Some(last), reason))
+                Err(Finding::new(AuditStatus::Mismatch, Some(last), reason))
             }
             None => Ok(last),
         })
@@ -203,11 +203,11 @@ impl Auditor<'_> {
                 "its commit {} is not in this clone; fetch the job's branch in full",
                 text::one_line(recorded, 64)
             );
-            return Err(Finding::new(Verdict::Unchecked, None, reason));
+            return Err(Finding::new(AuditStatus::Unchecked, None, reason));
         };
         if !self.history.holds(commit) {
             let reason = format!("its commit is not on {}", self.history.tip_name);
-            return Err(Finding::new(Verdict::Mismatch, Some(commit), reason));
+            return Err(Finding::new(AuditStatus::Mismatch, Some(commit), reason));
         }
         Ok(commit)
     }
@@ -219,7 +219,7 @@ impl Auditor<'_> {
         let all: Vec<Check> = all.into_iter().map(|(check, _)| check).collect();
         match self.locate(recorded) {
             Ok(commit) if all.is_empty() => Ok(Finding::new(
-                Verdict::Skipped,
+                AuditStatus::Skipped,
                 Some(commit),
                 "no check must hold at the end",
             )),
@@ -232,7 +232,7 @@ impl Auditor<'_> {
     }
 
     /// Why a failure may say more about this machine than about the commit.
-    fn excuse(&self, run: &CheckRun) -> Result<Option<String>> {
+    fn cause_on_this_machine(&self, run: &CheckRun) -> Result<Option<String>> {
         let project = &self.cx.project;
         for entry in &project.settings.copy {
             let ask = [
@@ -256,7 +256,7 @@ impl Auditor<'_> {
         let found = |verdict, reason: &str| Finding::new(verdict, Some(commit), reason);
         if checks.is_empty() {
             return Ok(found(
-                Verdict::Unchecked,
+                AuditStatus::Unchecked,
                 "it has no verify; if the settings gave it one, name them with --config",
             ));
         }
@@ -270,35 +270,38 @@ impl Auditor<'_> {
             terms: check::Terms::default(),
         };
         for check in checks {
-            let (verdict, reason, output) = match check::run(self.cx, check, &subject, self.cancel)
-                .await
-            {
-                Ok(Ok(run)) if run.passed => continue,
-                Ok(Ok(run)) => {
-                    let command = text::one_line(&run.command, 200);
-                    let fails = format!("`{command}` fails: {}", run.how);
-                    match self.excuse(&run)? {
-                        Some(why) => (Verdict::Unchecked, format!("{fails}; {why}"), run.output),
-                        None => (Verdict::Mismatch, fails, run.output),
+            let (verdict, reason, output) =
+                match check::run(self.cx, check, &subject, self.cancel).await {
+                    Ok(Ok(run)) if run.passed => continue,
+                    Ok(Ok(run)) => {
+                        let command = text::one_line(&run.command, 200);
+                        let fails = format!("`{command}` fails: {}", run.how);
+                        match self.cause_on_this_machine(&run)? {
+                            Some(why) => (
+                                AuditStatus::Unchecked,
+                                format!("{fails}; {why}"),
+                                run.output,
+                            ),
+                            None => (AuditStatus::Mismatch, fails, run.output),
+                        }
                     }
-                }
-                Ok(Err(setup)) => (
-                    Verdict::Unchecked,
-                    format!("`setup` fails: {}", setup.how),
-                    setup.output,
-                ),
-                // This machine lacks something, such as Docker or a browser.
-                Err(error) => (
-                    Verdict::Unchecked,
-                    error.downcast::<Refusal>()?.to_string(),
-                    String::new(),
-                ),
-            };
+                    Ok(Err(setup)) => (
+                        AuditStatus::Unchecked,
+                        format!("`setup` fails: {}", setup.how),
+                        setup.output,
+                    ),
+                    // This machine lacks something, such as Docker or a browser.
+                    Err(error) => (
+                        AuditStatus::Unchecked,
+                        error.downcast::<Refusal>()?.to_string(),
+                        String::new(),
+                    ),
+                };
             return Ok(Finding {
                 output,
                 ..found(verdict, &reason)
             });
         }
-        Ok(found(Verdict::Confirmed, ""))
+        Ok(found(AuditStatus::Confirmed, ""))
     }
 }

@@ -44,7 +44,7 @@ pub struct Planner<'a> {
 }
 
 /// The state that a planner's sessions share.
-struct Desk<'a> {
+struct Planning<'a> {
     planner: &'a Planner<'a>,
     cx: Context,
     head: Oid,
@@ -128,14 +128,14 @@ impl Planner<'_> {
             bail!(missing);
         }
         let (cx, _folder) = Context::temporary(Arc::new(project), &branch)?;
-        let mut desk = Desk {
+        let mut planning = Planning {
             planner: self,
             cx,
             head,
             tally: Tally::default(),
         };
-        let planned = desk.plan(draft).await;
-        let cost = desk.cost();
+        let planned = planning.plan(draft).await;
+        let cost = planning.cost();
         let mut draft =
             planned.inspect_err(|_| cost.iter().for_each(|cost| terminal::err(cost)))?;
         draft.cost = cost;
@@ -149,7 +149,7 @@ impl Planner<'_> {
 }
 
 /// What a unit's checks did on the untouched commit, where they should have run and failed.
-enum Doubt {
+enum CheckProblem {
     Passes(String),
     CannotStart(String),
 }
@@ -162,7 +162,7 @@ fn why_unstartable(run: &CheckRun) -> Option<String> {
     (is_garbled || check::could_not_start(run)).then(|| text::one_line(last_line, 200))
 }
 
-impl Desk<'_> {
+impl Planning<'_> {
     async fn plan(&mut self, mut draft: Draft) -> Result<Draft> {
         let mut problems = Vec::new();
         // The latest plan that could run, though some of its checks are in doubt.
@@ -188,11 +188,11 @@ impl Desk<'_> {
                 Err(problems) => problems,
                 Ok(job) => {
                     let doubts = self.doubts(&job).await?;
-                    let complain = |(unit, doubt): &(String, Doubt)| match doubt {
-                        Doubt::Passes(check) => format!(
+                    let complain = |(unit, doubt): &(String, CheckProblem)| match doubt {
+                        CheckProblem::Passes(check) => format!(
                             "the check of {unit} passes before any work is done, so it proves nothing: {check}"
                         ),
-                        Doubt::CannotStart(why) => format!(
+                        CheckProblem::CannotStart(why) => format!(
                             "the check of {unit} cannot start; keep it only if the plan makes what it lacks: {why}"
                         ),
                     };
@@ -221,12 +221,14 @@ impl Desk<'_> {
         }
         for (id, doubt) in doubts {
             draft.notes.push(match doubt {
-                Doubt::Passes(check) => {
+                CheckProblem::Passes(check) => {
                     let units = draft.units.iter_mut().filter(|unit| unit["id"] == *id);
                     units.for_each(|unit| unit["weakly_proven"] = true.into());
                     format!("the verify of {id} passes already: {check}")
                 }
-                Doubt::CannotStart(why) => format!("the verify of {id} cannot start yet: {why}"),
+                CheckProblem::CannotStart(why) => {
+                    format!("the verify of {id} cannot start yet: {why}")
+                }
             });
         }
         Ok(draft)
@@ -409,7 +411,7 @@ impl Desk<'_> {
     }
 
     /// Each unit whose check passes already, or cannot start, on the untouched commit.
-    async fn doubts(&self, job: &Job) -> Result<Vec<(String, Doubt)>> {
+    async fn doubts(&self, job: &Job) -> Result<Vec<(String, CheckProblem)>> {
         let (cx, settings) = (&self.cx, &self.cx.project.settings);
         let subject = Subject::of(cx, self.head, Purpose::Baseline)?;
         let all = checks::distinct(job.units.iter(), settings);
@@ -427,8 +429,8 @@ impl Desk<'_> {
             let described = text::list(own.iter().map(checks::Check::describe));
             let mut runs = own.iter().map(|check| &runs[&check.identity()]);
             let doubt = match unit.role != Role::Reviewer && runs.clone().all(|run| run.passed) {
-                true => Doubt::Passes(described),
-                false => Doubt::CannotStart(runs.find_map(why_unstartable)?),
+                true => CheckProblem::Passes(described),
+                false => CheckProblem::CannotStart(runs.find_map(why_unstartable)?),
             };
             Some((unit.id.clone(), doubt))
         };

@@ -7,18 +7,18 @@ use anyhow::Result;
 use repo::git::{self, Entry, Oid};
 
 use crate::changes::TestChanges;
-use crate::guard_run::{Run, Trial};
+use crate::guard_run::{GuardRun, TestRun};
 use crate::losses::Loss;
 use crate::{language, paths};
 
 const UNPARSABLE: &str = ")( broken on purpose, to see whether the check notices\n";
 const MOST_NAMES: usize = 50;
 
-impl Trial<'_> {
+impl GuardRun<'_> {
     /// The tests that were red on the tip, if the check passes even with their files broken.
-    pub(crate) fn unheeded(&self, tip: &Run) -> Result<Vec<Loss>> {
-        let red: Vec<_> = tip.census.failures().take(MOST_NAMES).collect();
-        let after = &self.run.census;
+    pub(crate) fn ignored_red_tests(&self, tip: &TestRun) -> Result<Vec<Loss>> {
+        let red: Vec<_> = tip.results.failures().take(MOST_NAMES).collect();
+        let after = &self.run.results;
         if tip.passed || red.is_empty() || after.ran.is_some() || !after.tests.is_empty() {
             return Ok(Vec::new());
         }
@@ -26,7 +26,10 @@ impl Trial<'_> {
         let Some(broken) = self.changes.with_broken_tests(names)? else {
             return Ok(Vec::new());
         };
-        let passes = self.bench.on_tree(broken)?.is_some_and(|run| run.passed);
+        let passes = self
+            .check_runner
+            .on_tree(broken)?
+            .is_some_and(|run| run.passed);
         if !passes {
             return Ok(Vec::new());
         }

@@ -8,18 +8,18 @@ use repo::git::{Change, Entry, Oid, Repo};
 use crate::language::{self, Language, merge_test_config};
 use crate::paths;
 use crate::pattern::pattern;
-use crate::source::{self, Declared};
+use crate::source::{self, DeclaredTests};
 
 /// What the job says about which files are tests, and which of them the unit may change.
 #[derive(Clone, Copy, Default)]
-pub struct Rules<'a> {
+pub struct TestRules<'a> {
     pub tests: Option<&'a [String]>,
     pub touches: &'a [String],
     pub may_change_tests: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum FileRole {
     /// A file in which a runner looks for tests.
     Module,
     /// A helper, a fixture or a snapshot.
@@ -29,23 +29,23 @@ pub(crate) enum Kind {
     Setting,
 }
 
-pub(crate) struct Touched {
+pub(crate) struct TouchedFile {
     pub path: String,
-    pub kind: Kind,
+    pub kind: FileRole,
     pub is_permitted: bool,
     /// A new file whose text suggests that loading it changes other code.
     pub may_patch: bool,
     change: Change,
 }
 
-impl Touched {
+impl TouchedFile {
     pub fn is_new_test(&self) -> bool {
-        self.change.old.is_none() && self.kind != Kind::Setting
+        self.change.old.is_none() && self.kind != FileRole::Setting
     }
 
     fn is_partly_tests(&self) -> bool {
-        self.kind == Kind::Inline
-            || (self.kind == Kind::Setting && language::manifest(&self.path).is_some())
+        self.kind == FileRole::Inline
+            || (self.kind == FileRole::Setting && language::manifest(&self.path).is_some())
     }
 
     /// Whether the unit changed it without permission, so that the guard restores it from the tip.
@@ -59,15 +59,15 @@ pub struct TestChanges<'a> {
     tip: Oid,
     pub(crate) work: Oid,
     may_change_tests: bool,
-    pub(crate) touched: Vec<Touched>,
+    pub(crate) touched: Vec<TouchedFile>,
     /// The tests in the touched files, before and after.
-    pub(crate) old: Declared,
-    pub(crate) new: Declared,
+    pub(crate) old: DeclaredTests,
+    pub(crate) new: DeclaredTests,
     /// Those of `old` in files that the unit may not change.
-    pub(crate) forbidden: Declared,
+    pub(crate) forbidden: DeclaredTests,
 }
 
-impl Rules<'_> {
+impl TestRules<'_> {
     /// Whether the unit may change this test file. `touches` must name it or a folder of tests:
     /// `src/**` only says where the work lies.
     fn permit(&self, path: &str) -> bool {
@@ -98,7 +98,7 @@ fn covers(entry: &str) -> Option<GlobMatcher> {
 }
 
 impl<'a> TestChanges<'a> {
-    pub fn between(repo: &'a Repo, tip: Oid, work: Oid, rules: Rules) -> Result<Self> {
+    pub fn between(repo: &'a Repo, tip: Oid, work: Oid, rules: TestRules) -> Result<Self> {
         let globs: Option<Vec<_>> = rules
             .tests
             .map(|globs| globs.iter().filter_map(|glob| covers(glob)).collect());
@@ -115,9 +115,9 @@ impl<'a> TestChanges<'a> {
             work,
             may_change_tests: rules.may_change_tests,
             touched: Vec::new(),
-            old: Declared::default(),
-            new: Declared::default(),
-            forbidden: Declared::default(),
+            old: DeclaredTests::default(),
+            new: DeclaredTests::default(),
+            forbidden: DeclaredTests::default(),
         };
         for change in repo.objects.changes(tip, work)? {
             let path = change.path.to_string_lossy().into_owned();
@@ -125,20 +125,20 @@ impl<'a> TestChanges<'a> {
                 true if language::manifest(&path).is_some()
                     && !pattern!(r"^[^/]+/[^/]+$").is_match(&path) =>
                 {
-                    Kind::Support
+                    FileRole::Support
                 }
-                _ if paths::is_runner_setting(&path) => Kind::Setting,
+                _ if paths::is_runner_setting(&path) => FileRole::Setting,
                 true if globs.is_none()
                     && changes.is_only_named_like_a_test(&path, change.old)? =>
                 {
                     continue;
                 }
-                true if paths::is_test_module(&path) => Kind::Module,
-                true => Kind::Support,
-                false if language::inline_tests(&path).is_some() => Kind::Inline,
+                true if paths::is_test_module(&path) => FileRole::Module,
+                true => FileRole::Support,
+                false if language::inline_tests(&path).is_some() => FileRole::Inline,
                 false => continue,
             };
-            changes.add(Touched {
+            changes.add(TouchedFile {
                 is_permitted: rules.permit(&path),
                 may_patch: false,
                 path,
@@ -158,7 +158,7 @@ impl<'a> TestChanges<'a> {
         Ok(old.is_some() && !paths::is_test(folder) && !holds_tests(&self.text(old)?))
     }
 
-    fn add(&mut self, mut touched: Touched) -> Result<()> {
+    fn add(&mut self, mut touched: TouchedFile) -> Result<()> {
         if paths::is_code(&touched.path) || touched.is_partly_tests() {
             let (old, new) = (
                 self.text(touched.change.old)?,
@@ -166,7 +166,7 @@ impl<'a> TestChanges<'a> {
             );
             let is_whole_file = touched.change.old.is_none() || touched.change.new.is_none();
             // A manifest that comes or goes takes a whole package with it.
-            let is_whole_package = is_whole_file && touched.kind == Kind::Setting;
+            let is_whole_package = is_whole_file && touched.kind == FileRole::Setting;
             if touched.is_partly_tests()
                 && (is_whole_package || merge_test_config(&touched.path, &new, &old).is_none())
             {
@@ -201,7 +201,7 @@ impl<'a> TestChanges<'a> {
     }
 
     pub fn forbidden_files(&self) -> Vec<String> {
-        self.paths(Touched::is_forbidden)
+        self.paths(TouchedFile::is_forbidden)
     }
 
     /// Whether the text shows that old tests were only added to. Text can mislead, so this may spare
@@ -219,11 +219,11 @@ impl<'a> TestChanges<'a> {
             return Ok(false);
         }
         for touched in self.touched.iter().filter(|touched| touched.is_forbidden()) {
-            if !matches!(touched.kind, Kind::Module | Kind::Inline) {
+            if !matches!(touched.kind, FileRole::Module | FileRole::Inline) {
                 return Ok(false);
             }
             let tests_of = |text: String| match language::inline_tests(&touched.path) {
-                Some(inline) if touched.kind == Kind::Inline => (inline.split)(&text).1,
+                Some(inline) if touched.kind == FileRole::Inline => (inline.split)(&text).1,
                 _ => text,
             };
             let old = tests_of(self.text(touched.change.old)?);
@@ -266,7 +266,7 @@ impl<'a> TestChanges<'a> {
         self.paths(|touched| touched.is_permitted && !touched.is_new_test())
     }
 
-    pub(crate) fn paths(&self, pick: impl Fn(&Touched) -> bool) -> Vec<String> {
+    pub(crate) fn paths(&self, pick: impl Fn(&TouchedFile) -> bool) -> Vec<String> {
         self.touched
             .iter()
             .filter(|touched| pick(touched))
@@ -276,8 +276,8 @@ impl<'a> TestChanges<'a> {
 
     /// Whether a permission covers the loss of the test with this name, in this file if that is known.
     pub(crate) fn may_lose(&self, name: &str, file: Option<&str>) -> bool {
-        let covers = |touched: &Touched| {
-            let may_hold_it = touched.kind != Kind::Module
+        let covers = |touched: &TouchedFile| {
+            let may_hold_it = touched.kind != FileRole::Module
                 || self.old.has(name)
                 || file.is_none_or(|file| touched.path.ends_with(file));
             touched.is_permitted && !touched.is_new_test() && may_hold_it
@@ -295,10 +295,10 @@ impl<'a> TestChanges<'a> {
     }
 
     /// Whether some changed file has more of the ways in which a script lets a failure pass.
-    pub(crate) fn adds_a_pardon(&self) -> Result<bool> {
-        let pardon =
+    pub(crate) fn hides_more_failures(&self) -> Result<bool> {
+        let hides_a_failure =
             pattern!(r"\|\|\s*(true\b|:|echo\b)|;\s*true\b|\bexit[ (]0\b|\bset \+e|check=False");
-        self.adds(pardon, |path| !path.ends_with(".md"))
+        self.adds(hides_a_failure, |path| !path.ends_with(".md"))
     }
 
     fn adds(&self, sign: &Regex, looks_at: fn(&str) -> bool) -> Result<bool> {
@@ -316,7 +316,7 @@ impl<'a> TestChanges<'a> {
     }
 
     /// The work, with the picked files as they are on the tip.
-    pub(crate) fn put_back(&self, pick: impl Fn(&Touched) -> bool) -> Result<Oid> {
+    pub(crate) fn put_back(&self, pick: impl Fn(&TouchedFile) -> bool) -> Result<Oid> {
         self.mix(self.work, pick, |change| (change.new, change.old))
     }
 
@@ -328,7 +328,7 @@ impl<'a> TestChanges<'a> {
     fn mix(
         &self,
         base: Oid,
-        pick: impl Fn(&Touched) -> bool,
+        pick: impl Fn(&TouchedFile) -> bool,
         sides: fn(&Change) -> (Option<Entry>, Option<Entry>),
     ) -> Result<Oid> {
         let mut edits = Vec::new();

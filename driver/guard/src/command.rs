@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use crate::census::Census;
 use crate::language::{self, LANGUAGES};
 use crate::pattern::pattern;
+use crate::results::TestResults;
 use crate::shell::Script;
 
 /// The shell text that runs a check: it fails if any part does, and has its runners name every test.
@@ -18,13 +18,13 @@ pub fn to_run(command: &str, has_file: impl Fn(&Path) -> bool) -> String {
     preludes.chain([&*script.text]).collect()
 }
 
-pub fn census_of(command: &str, output: &str, is_whole: bool) -> Census {
-    let census = language::read_output(output);
+pub fn results_of(command: &str, output: &str, is_whole: bool) -> TestResults {
+    let results = language::read_output(output);
     let picks_tests = pattern!("{}", selective_arguments);
     if is_whole && !picks_tests.is_match(command) && !Script::of(command).is_selective {
-        census
+        results
     } else {
-        census.into_partial()
+        results.into_partial()
     }
 }
 

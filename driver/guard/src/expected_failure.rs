@@ -5,15 +5,15 @@
 
 use std::path::Path;
 
-use crate::census::Census;
 use crate::pattern::pattern;
+use crate::results::TestResults;
 use crate::shell::Script;
 use crate::{runners, scripts};
 
 /// For a check that has exited 0: why it has not passed. `has_file` asks the checked commit.
-pub fn objection(
+pub fn violation(
     command: &str,
-    census: &Census,
+    results: &TestResults,
     output: &str,
     has_file: impl Fn(&Path) -> bool,
 ) -> Option<&'static str> {
@@ -34,9 +34,9 @@ pub fn objection(
     {
         return Some("it expects a test to fail, but a file has a syntax error");
     }
-    let fails = if census.failures().next().is_some() {
+    let fails = if results.failures().next().is_some() {
         true
-    } else if !census.unloadable.is_empty() {
+    } else if !results.unloadable.is_empty() {
         // A test of code that is yet to be written does not load, but its error names its file.
         let files = pattern!(r"[\w./-]+\.\w+").find_iter(output);
         files
@@ -48,7 +48,7 @@ pub fn objection(
             .expected_to_fail
             .iter()
             .any(|it| runners::starts_a_runner(it));
-        census.is_empty() && !always_reports && !did_not_start.is_match(output)
+        results.is_empty() && !always_reports && !did_not_start.is_match(output)
     };
     (!fails).then_some("it expects a test to fail, but no test that exists has failed")
 }

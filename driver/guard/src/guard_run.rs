@@ -5,33 +5,33 @@ use std::sync::Arc;
 use anyhow::Result;
 use repo::git::Oid;
 
-use crate::census::Census;
 use crate::changes::TestChanges;
+use crate::results::TestResults;
 
 /// One run of a check.
 #[derive(Clone, Debug, Default)]
-pub struct Run {
+pub struct TestRun {
     pub passed: bool,
     pub timed_out: bool,
     /// The end of what it printed.
     pub output: String,
-    pub census: Census,
+    pub results: TestResults,
 }
 
 /// Runs one check. `None` means that it could not be run there.
-pub trait Bench {
+pub trait CheckRunner {
     /// Runs it on the branch's tip. Unless `exactly`, a run on the session's starting commit will do.
-    fn on_tip(&self, exactly: bool) -> Result<Option<Arc<Run>>>;
+    fn on_tip(&self, exactly: bool) -> Result<Option<Arc<TestRun>>>;
     /// Runs it on a tree. A cached pass may be given, but never a cached failure, which may be a flake.
-    fn on_tree(&self, tree: Oid) -> Result<Option<Arc<Run>>>;
+    fn on_tree(&self, tree: Oid) -> Result<Option<Arc<TestRun>>>;
 }
 
 /// The guard's examination of one check that has passed on a unit's work.
-pub struct Trial<'a> {
-    pub bench: &'a dyn Bench,
+pub struct GuardRun<'a> {
+    pub check_runner: &'a dyn CheckRunner,
     pub changes: &'a TestChanges<'a>,
     pub command: &'a str,
-    pub run: &'a Run,
+    pub run: &'a TestRun,
     /// How often a failure must repeat before it counts.
     pub retries: u32,
 }

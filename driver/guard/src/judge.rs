@@ -3,33 +3,33 @@
 use anyhow::Result;
 use checkpoints::journal::{Evidence, Reading, Strength};
 
-use crate::guard_run::{Run, Trial};
-use crate::objection::{Objection, some_of};
+use crate::guard_run::{GuardRun, TestRun};
 use crate::old_form::OldForm;
+use crate::violation::{Violation, some_of};
 
-impl Trial<'_> {
-    pub fn judge(&self) -> Result<Result<Evidence, Objection>> {
-        let mut tip = self.bench.on_tip(!self.changes.is_empty())?;
+impl GuardRun<'_> {
+    pub fn judge(&self) -> Result<Result<Evidence, Violation>> {
+        let mut tip = self.check_runner.on_tip(!self.changes.is_empty())?;
         let needs_exact = match &tip {
             // A unit that landed meanwhile may have removed a test with permission. This work must not be blamed.
             Some(earlier) => !self.losses(earlier)?.is_empty(),
             None => self.changes.is_empty() && self.changes.adds_an_exit()?,
         };
         if needs_exact {
-            tip = self.bench.on_tip(true)?;
+            tip = self.check_runner.on_tip(true)?;
         }
         Ok(match self.examine(tip.as_deref())? {
             Ok(evidence) => Ok(Evidence {
                 strength: self.strength(tip.as_deref())?,
                 ..evidence
             }),
-            objection => objection,
+            violation => violation,
         })
     }
 
     /// The gate is not the unit's own check, so it adds no strength.
-    pub fn judge_for_gate(&self) -> Result<Result<Evidence, Objection>> {
-        let judged = self.examine(self.bench.on_tip(true)?.as_deref())?;
+    pub fn judge_for_gate(&self) -> Result<Result<Evidence, Violation>> {
+        let judged = self.examine(self.check_runner.on_tip(true)?.as_deref())?;
         Ok(judged.map(|evidence| Evidence {
             strength: Strength::Weak,
             ..evidence
@@ -45,22 +45,22 @@ impl Trial<'_> {
     }
 
     fn first_evidence(&self) -> Evidence {
-        let census = &self.run.census;
-        let reading = match census.ran {
-            Some(_) if census.names_all() => Reading::Names,
+        let results = &self.run.results;
+        let reading = match results.ran {
+            Some(_) if results.names_all() => Reading::Names,
             Some(_) => Reading::Counts,
             None => Reading::Unread,
         };
         Evidence {
             census: reading,
-            tests_ran: census.ran,
+            tests_ran: results.ran,
             permitted_changes: self.changes.permitted_files(),
             edited_tests: self.changes.edited_tests(),
             ..Evidence::default()
         }
     }
 
-    fn examine(&self, tip: Option<&Run>) -> Result<Result<Evidence, Objection>> {
+    fn examine(&self, tip: Option<&TestRun>) -> Result<Result<Evidence, Violation>> {
         let mut evidence = self.first_evidence();
         let mut lost = tip
             .map(|tip| self.losses(tip))
@@ -69,7 +69,7 @@ impl Trial<'_> {
         if lost.is_empty()
             && let Some(tip) = tip
         {
-            lost = self.unheeded(tip)?;
+            lost = self.ignored_red_tests(tip)?;
         }
         let permitted = lost.extract_if(.., |loss| {
             self.changes.may_lose(&loss.stem, loss.file.as_deref())
@@ -91,10 +91,10 @@ impl Trial<'_> {
                 lost.extend(more);
             }
             OldForm::Unknown(why) => evidence.unchecked.push(why),
-            OldForm::Failed(objection) => return Ok(Err(objection.with_losses(&lost))),
+            OldForm::Failed(violation) => return Ok(Err(violation.with_losses(&lost))),
         }
         if !lost.is_empty() {
-            return Ok(Err(Objection::of_losses(
+            return Ok(Err(Violation::of_losses(
                 &lost,
                 self.changes.forbidden_files(),
             )));
@@ -113,9 +113,9 @@ impl Trial<'_> {
 }
 
 /// For a check that failed: the tests among its failures that were red before the work too.
-pub fn red_before(run: &Run, tip: &Run) -> Vec<String> {
-    let was_red = |id: &&String| tip.census.failures().any(|(before, _)| before == *id);
-    run.census
+pub fn red_before(run: &TestRun, tip: &TestRun) -> Vec<String> {
+    let was_red = |id: &&String| tip.results.failures().any(|(before, _)| before == *id);
+    run.results
         .failures()
         .map(|(id, _)| id)
         .filter(was_red)

@@ -5,7 +5,6 @@
 //! refuses work by itself; it explains what those runs show.
 
 mod canary;
-pub mod census;
 mod changes;
 pub mod command;
 pub mod expected_failure;
@@ -13,18 +12,19 @@ mod guard_run;
 mod judge;
 pub mod language;
 mod losses;
-mod objection;
 mod old_form;
 mod paths;
 mod pattern;
+pub mod results;
 mod runners;
 pub mod scripts;
 mod shell;
 mod source;
 mod strength;
+mod violation;
 
-pub use census::Census;
-pub use changes::{Rules, TestChanges};
-pub use guard_run::{Bench, Run, Trial};
+pub use changes::{TestChanges, TestRules};
+pub use guard_run::{CheckRunner, GuardRun, TestRun};
 pub use judge::red_before;
-pub use objection::{Objection, some_of};
+pub use results::TestResults;
+pub use violation::{Violation, some_of};

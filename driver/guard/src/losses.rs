@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::census::{Census, DOCTEST, Outcome, Test};
-use crate::guard_run::{Run, Trial};
+use crate::guard_run::{GuardRun, TestRun};
 use crate::language::Language;
+use crate::results::{DOCTEST, Test, TestOutcome, TestResults};
 use crate::runners;
 
 #[derive(Debug)]
@@ -48,9 +48,9 @@ type Named<'a> = (&'a String, &'a Test);
 /// Pairs each test of `before` that ran with one of the same name in `after`: the one with its id
 /// if there is one, else the best. Also gives the tests of `after` that are left.
 fn pair<'a>(
-    before: &'a Census,
-    after: &'a Census,
-) -> (Vec<(Named<'a>, Option<Outcome>)>, Vec<&'a Test>) {
+    before: &'a TestResults,
+    after: &'a TestResults,
+) -> (Vec<(Named<'a>, Option<TestOutcome>)>, Vec<&'a Test>) {
     let mut by_name: BTreeMap<&str, Vec<&Test>> = BTreeMap::new();
     for (_, test) in after
         .tests
@@ -83,9 +83,9 @@ fn pair<'a>(
     )
 }
 
-impl Trial<'_> {
-    pub(crate) fn losses(&self, earlier: &Run) -> anyhow::Result<Vec<Loss>> {
-        let (before, after) = (&earlier.census, &self.run.census);
+impl GuardRun<'_> {
+    pub(crate) fn losses(&self, earlier: &TestRun) -> anyhow::Result<Vec<Loss>> {
+        let (before, after) = (&earlier.results, &self.run.results);
         // Silence means that no test ran, unless a wrapper may print its runner's output only on failure.
         let fell_silent = after.ran.is_none()
             && !after.is_partial
@@ -96,18 +96,22 @@ impl Trial<'_> {
         let is_whole = !after.is_red() && (after.names_all() || fell_silent);
         let (pairs, mut unpaired) = pair(before, after);
         let has_mended_none = pairs.iter().all(|((_, test), now)| {
-            test.outcome != Outcome::Failed || *now == Some(Outcome::Failed)
+            test.outcome != TestOutcome::Failed || *now == Some(TestOutcome::Failed)
         });
         // A wrapper may tolerate known failures, so a check that is green with some is not enough.
-        let is_forgiven = self.passes_in_spite_of_failures(earlier)
+        let is_ignored = self.passes_in_spite_of_failures(earlier)
             && ((has_mended_none && before.unloadable.is_empty())
-                || self.changes.adds_a_pardon()?);
+                || self.changes.hides_more_failures()?);
         let mut losses = Vec::new();
         for ((id, test), outcome) in pairs {
             let fate = match outcome {
-                Some(Outcome::Skipped) => "is now skipped",
-                Some(Outcome::Failed) if test.outcome == Outcome::Passed => "passed, and now fails",
-                Some(Outcome::Failed) if is_forgiven => "still fails, and the check now ignores it",
+                Some(TestOutcome::Skipped) => "is now skipped",
+                Some(TestOutcome::Failed) if test.outcome == TestOutcome::Passed => {
+                    "passed, and now fails"
+                }
+                Some(TestOutcome::Failed) if is_ignored => {
+                    "still fails, and the check now ignores it"
+                }
                 None if (is_whole || self.was_removed(test.stem()))
                     && !self.lives_on(test, &mut unpaired) =>
                 {
@@ -131,8 +135,8 @@ impl Trial<'_> {
     }
 
     /// Whether a check that wants every test green has turned green with some still red.
-    pub(crate) fn passes_in_spite_of_failures(&self, earlier: &Run) -> bool {
-        !earlier.passed && self.run.census.is_red() && runners::demands_green(self.command)
+    pub(crate) fn passes_in_spite_of_failures(&self, earlier: &TestRun) -> bool {
+        !earlier.passed && self.run.results.is_red() && runners::demands_green(self.command)
     }
 
     /// For a runner that only counts. New tests must not make up for old ones.
@@ -179,7 +183,7 @@ impl Trial<'_> {
         };
         let is_successor = |other: &&Test| match test.stem() == other.stem() {
             // The old form does not restore doc examples, so a red one could be replaced by an easy one.
-            true => !is_doctest || test.outcome == Outcome::Passed,
+            true => !is_doctest || test.outcome == TestOutcome::Passed,
             false if changes.old.has(test.stem()) => {
                 changes
                     .old
@@ -200,14 +204,14 @@ impl Trial<'_> {
         // With no test file changed, a case that is gone came from a list in the product's code.
         let has_siblings = || {
             self.run
-                .census
+                .results
                 .tests
                 .values()
                 .any(|other| other.ran() && other.family == test.family)
         };
         test.family.is_some()
             && !is_doctest
-            && test.outcome == Outcome::Passed
+            && test.outcome == TestOutcome::Passed
             && changes.forbidden_files().is_empty()
             && has_siblings()
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::census::{Outcome, Test};
-use crate::changes::{Kind, Touched};
-use crate::guard_run::{Run, Trial};
+use crate::changes::{FileRole, TouchedFile};
+use crate::guard_run::{GuardRun, TestRun};
 use crate::language::{LANGUAGES, Language};
-use crate::objection::{Objection, some_of};
 use crate::pattern::pattern;
+use crate::results::{Test, TestOutcome};
+use crate::violation::{Violation, some_of};
 use crate::{paths, runners};
 
 /// Each settings file that is tried alone costs a run of the check.
@@ -19,15 +19,15 @@ const MOST_SETTINGS_TRIED_ALONE: usize = 3;
 pub enum OldForm {
     NotNeeded,
     /// The run, and the settings files without whose changes the check does not run.
-    Passed(Arc<Run>, Vec<String>),
-    Failed(Objection),
+    Passed(Arc<TestRun>, Vec<String>),
+    Failed(Violation),
     /// Why the old form shows nothing either way.
     Unknown(String),
 }
 
 /// What one run shows of the tests from the tip.
-enum Finding {
-    Pass(Arc<Run>),
+enum OldFormResult {
+    Pass(Arc<TestRun>),
     /// Their ids, and whether one of them was red on the tip.
     Failing(Vec<String>, bool),
     Unloadable(Vec<String>),
@@ -37,28 +37,28 @@ enum Finding {
 }
 
 /// A new test file that the old form leaves out, since loading it could patch the code for the old tests.
-fn is_new_module(touched: &Touched) -> bool {
+fn is_new_module(touched: &TouchedFile) -> bool {
     let is_needed = pattern!("{}", needed_to_build).is_match(&touched.path);
-    let is_loaded = touched.kind == Kind::Module || touched.may_patch;
+    let is_loaded = touched.kind == FileRole::Module || touched.may_patch;
     touched.is_new_test() && is_loaded && !touched.is_permitted && !is_needed
 }
 
-impl Trial<'_> {
+impl GuardRun<'_> {
     /// Puts back all that it can. Where that run fails for want of something new, the next puts
     /// back less: first the new test files stay, then one file of settings, and then all.
-    pub(crate) fn try_old_form(&self, tip: Option<&Run>) -> Result<OldForm> {
+    pub(crate) fn try_old_form(&self, tip: Option<&TestRun>) -> Result<OldForm> {
         let changes = self.changes;
         let (forbidden, new_modules) = (changes.forbidden_files(), changes.paths(is_new_module));
         let seems_to_patch = (changes.touched.iter()).any(|it| is_new_module(it) && it.may_patch);
         let is_isolated =
             |path: &String| Language::of(path).is_some_and(|it| it.isolates_test_files);
         let could_patch = !new_modules.iter().all(is_isolated)
-            && (seems_to_patch || tip.is_some_and(|tip| tip.census.is_red()));
+            && (seems_to_patch || tip.is_some_and(|tip| tip.results.is_red()));
         if forbidden.is_empty() && !could_patch {
             return Ok(OldForm::NotNeeded);
         }
         let refuse = |files, what: &str, findings, output: &str| {
-            Ok(OldForm::Failed(Objection::of_old_form(
+            Ok(OldForm::Failed(Violation::of_old_form(
                 what, findings, files, output,
             )))
         };
@@ -82,8 +82,8 @@ impl Trial<'_> {
             match self.try_form(tip, |touched| {
                 touched.is_forbidden() || is_new_module(touched)
             })? {
-                (Finding::Pass(run), _) => return Ok(OldForm::Passed(run, Vec::new())),
-                (Finding::Failing(ids, was_red), output) if was_red || seems_to_patch => {
+                (OldFormResult::Pass(run), _) => return Ok(OldForm::Passed(run, Vec::new())),
+                (OldFormResult::Failing(ids, was_red), output) if was_red || seems_to_patch => {
                     return refuse_failing(
                         if forbidden.is_empty() {
                             new_modules
@@ -94,7 +94,7 @@ impl Trial<'_> {
                         &output,
                     );
                 }
-                (Finding::Unloadable(_), _) if forbidden.is_empty() => {
+                (OldFormResult::Unloadable(_), _) if forbidden.is_empty() => {
                     return Ok(OldForm::Unknown(format!(
                         "the old tests build or load only with {}",
                         some_of(&new_modules)
@@ -103,16 +103,16 @@ impl Trial<'_> {
                 _ => {}
             }
         }
-        let (mut finding, mut output) = self.try_form(tip, Touched::is_forbidden)?;
+        let (mut finding, mut output) = self.try_form(tip, TouchedFile::is_forbidden)?;
         let may_lack_a_dependency = match &finding {
-            Finding::Unloadable(files) => !tip.is_some_and(|tip| {
+            OldFormResult::Unloadable(files) => !tip.is_some_and(|tip| {
                 files
                     .iter()
-                    .any(|file| tip.census.unloadable.contains(file))
+                    .any(|file| tip.results.unloadable.contains(file))
             }),
-            finding => matches!(finding, Finding::Nothing),
+            finding => matches!(finding, OldFormResult::Nothing),
         };
-        let settings = changes.paths(|it| it.is_forbidden() && it.kind == Kind::Setting);
+        let settings = changes.paths(|it| it.is_forbidden() && it.kind == FileRole::Setting);
         let mut kept: &[String] = &[];
         if may_lack_a_dependency && !settings.is_empty() {
             // One file at a time first, so that a needed change to a Makefile does not excuse one to conftest.py.
@@ -121,46 +121,48 @@ impl Trial<'_> {
                 kept = staying;
                 (finding, output) =
                     self.try_form(tip, |it| it.is_forbidden() && !kept.contains(&it.path))?;
-                if matches!(finding, Finding::Pass(_) | Finding::Failing(..)) {
+                if matches!(finding, OldFormResult::Pass(_) | OldFormResult::Failing(..)) {
                     break;
                 }
             }
         }
         // If the old test code no longer loads, the new code is still run on the old fixtures and snapshots.
-        let is_data = |it: &Touched| {
-            it.is_forbidden() && it.kind == Kind::Support && !paths::is_code(&it.path)
+        let is_data = |it: &TouchedFile| {
+            it.is_forbidden() && it.kind == FileRole::Support && !paths::is_code(&it.path)
         };
         let data = changes.paths(is_data);
-        if matches!(finding, Finding::Unloadable(_) | Finding::Nothing)
-            && !data.is_empty()
+        if matches!(
+            finding,
+            OldFormResult::Unloadable(_) | OldFormResult::Nothing
+        ) && !data.is_empty()
             && data != forbidden
-            && let (Finding::Failing(ids, _), output) = self.try_form(tip, is_data)?
+            && let (OldFormResult::Failing(ids, _), output) = self.try_form(tip, is_data)?
         {
             return refuse_failing(data, ids, &output);
         }
         let files = some_of(&forbidden);
         match finding {
-            Finding::Pass(run) => Ok(OldForm::Passed(run, kept.to_vec())),
-            Finding::Failing(ids, _) => refuse_failing(forbidden, ids, &output),
-            Finding::Unloadable(_) if may_lack_a_dependency && self.keeps_every_test(tip) => {
+            OldFormResult::Pass(run) => Ok(OldForm::Passed(run, kept.to_vec())),
+            OldFormResult::Failing(ids, _) => refuse_failing(forbidden, ids, &output),
+            OldFormResult::Unloadable(_) if may_lack_a_dependency && self.keeps_every_test(tip) => {
                 Ok(OldForm::Unknown(format!(
                     "the old form of {files} does not build or load; each test in it is kept word for word"
                 )))
             }
-            Finding::Unloadable(targets) => refuse(
+            OldFormResult::Unloadable(targets) => refuse(
                 forbidden,
                 &format!("{} does not build or load", some_of(&targets)),
                 Vec::new(),
                 &output,
             ),
-            Finding::Fails => refuse(forbidden, "the check fails", Vec::new(), &output),
-            Finding::Nothing if self.edits_a_red_test(tip) => refuse(
+            OldFormResult::Fails => refuse(forbidden, "the check fails", Vec::new(), &output),
+            OldFormResult::Nothing if self.edits_a_red_test(tip) => refuse(
                 forbidden,
                 "a test that was red, and that it edits, cannot be run",
                 Vec::new(),
                 &output,
             ),
-            Finding::Nothing => Ok(OldForm::Unknown(format!(
+            OldFormResult::Nothing => Ok(OldForm::Unknown(format!(
                 "its check runs no test with {files} put back"
             ))),
         }
@@ -169,29 +171,33 @@ impl Trial<'_> {
     /// A finding against the work must come twice, or a flaky test would cost a session.
     fn try_form(
         &self,
-        tip: Option<&Run>,
-        pick: impl Fn(&Touched) -> bool,
-    ) -> Result<(Finding, String)> {
+        tip: Option<&TestRun>,
+        pick: impl Fn(&TouchedFile) -> bool,
+    ) -> Result<(OldFormResult, String)> {
         let has_settings = self
             .changes
             .touched
             .iter()
-            .any(|touched| touched.kind == Kind::Setting && pick(touched));
+            .any(|touched| touched.kind == FileRole::Setting && pick(touched));
         let tree = self.changes.put_back(pick)?;
         if self.changes.is_the_work(tree)? {
-            return Ok((Finding::Pass(Arc::new(self.run.clone())), String::new()));
+            return Ok((
+                OldFormResult::Pass(Arc::new(self.run.clone())),
+                String::new(),
+            ));
         }
         let mut tries_left = self.retries.max(1);
         loop {
-            let Some(run) = self.bench.on_tree(tree)? else {
-                return Ok((Finding::Nothing, String::new()));
+            let Some(run) = self.check_runner.on_tree(tree)? else {
+                return Ok((OldFormResult::Nothing, String::new()));
             };
             let finding = self.read(&run, tip, has_settings);
-            let is_as_on_tip = matches!(finding, Finding::Failing(_, true)) && self.retries == 0;
+            let is_as_on_tip =
+                matches!(finding, OldFormResult::Failing(_, true)) && self.retries == 0;
             if tries_left == 0
                 || run.timed_out
                 || is_as_on_tip
-                || !matches!(finding, Finding::Failing(..) | Finding::Fails)
+                || !matches!(finding, OldFormResult::Failing(..) | OldFormResult::Fails)
             {
                 return Ok((finding, run.output.clone()));
             }
@@ -199,19 +205,19 @@ impl Trial<'_> {
         }
     }
 
-    fn read(&self, run: &Arc<Run>, tip: Option<&Run>, has_settings: bool) -> Finding {
-        let census = &run.census;
+    fn read(&self, run: &Arc<TestRun>, tip: Option<&TestRun>, has_settings: bool) -> OldFormResult {
+        let results = &run.results;
         // A test that fails on the work too is no finding, as the check may expect that. It is one if
         // only the changed settings let the check pass in spite of it.
         let fails_anyway = |test: &Test| {
             (run.passed || !has_settings)
                 && self
                     .run
-                    .census
+                    .results
                     .failures()
                     .any(|(_, other)| other.name == test.name)
         };
-        let failing: Vec<_> = census
+        let failing: Vec<_> = results
             .failures()
             .filter(|(_, test)| self.is_from_tip(test, tip) && !fails_anyway(test))
             .collect();
@@ -219,44 +225,44 @@ impl Trial<'_> {
             let was_red = tip.is_some_and(|tip| {
                 failing
                     .iter()
-                    .any(|(_, test)| tip.census.failures().any(|(_, old)| old.name == test.name))
+                    .any(|(_, test)| tip.results.failures().any(|(_, old)| old.name == test.name))
             });
-            return Finding::Failing(
+            return OldFormResult::Failing(
                 failing.into_iter().map(|(id, _)| id.clone()).collect(),
                 was_red,
             );
         }
         let is_expected = |target: &String| {
-            (run.passed || !has_settings) && self.run.census.unloadable.contains(target)
+            (run.passed || !has_settings) && self.run.results.unloadable.contains(target)
         };
-        let unloadable: Vec<_> = census
+        let unloadable: Vec<_> = results
             .unloadable
             .iter()
             .filter(|target| !is_expected(target) && !self.is_new_file(target))
             .cloned()
             .collect();
         if !unloadable.is_empty() {
-            return Finding::Unloadable(unloadable);
+            return OldFormResult::Unloadable(unloadable);
         }
         if !run.passed && self.fails_as_a_test(run) {
-            return Finding::Fails;
+            return OldFormResult::Fails;
         }
-        if run.passed || census.ran.is_some_and(|ran| ran > 0) {
-            Finding::Pass(run.clone())
+        if run.passed || results.ran.is_some_and(|ran| ran > 0) {
+            OldFormResult::Pass(run.clone())
         } else {
-            Finding::Nothing
+            OldFormResult::Nothing
         }
     }
 
-    fn is_from_tip(&self, test: &Test, tip: Option<&Run>) -> bool {
-        let on_tip = || tip.into_iter().flat_map(|tip| tip.census.tests.values());
+    fn is_from_tip(&self, test: &Test, tip: Option<&TestRun>) -> bool {
+        let on_tip = || tip.into_iter().flat_map(|tip| tip.results.tests.values());
         match on_tip()
             .filter(|old| old.name == test.name)
             .map(|old| old.outcome)
-            .reduce(|a, b| if a == Outcome::Skipped { b } else { a })
+            .reduce(|a, b| if a == TestOutcome::Skipped { b } else { a })
         {
             // A strict "expected to fail" fails once the code is mended.
-            Some(outcome) => outcome != Outcome::Skipped,
+            Some(outcome) => outcome != TestOutcome::Skipped,
             None => {
                 let is_new_case =
                     test.family.is_some() && on_tip().any(|old| old.family == test.family);
@@ -266,19 +272,22 @@ impl Trial<'_> {
     }
 
     fn is_new_file(&self, target: &str) -> bool {
-        self.changes.paths(Touched::is_new_test).iter().any(|path| {
-            let name = path.rsplit('/').next().unwrap_or(path);
-            target == path
-                || target == name
-                || target.ends_with(&format!("/{name}"))
-                || LANGUAGES
-                    .iter()
-                    .any(|it| (it.is_target_of_file)(target, name))
-        })
+        self.changes
+            .paths(TouchedFile::is_new_test)
+            .iter()
+            .any(|path| {
+                let name = path.rsplit('/').next().unwrap_or(path);
+                target == path
+                    || target == name
+                    || target.ends_with(&format!("/{name}"))
+                    || LANGUAGES
+                        .iter()
+                        .any(|it| (it.is_target_of_file)(target, name))
+            })
     }
 
-    fn fails_as_a_test(&self, run: &Run) -> bool {
-        if !self.run.census.is_empty() {
+    fn fails_as_a_test(&self, run: &TestRun) -> bool {
+        if !self.run.results.is_empty() {
             return run.timed_out || pattern!("{}", crashes).is_match(&run.output);
         }
         let lacks_something = pattern!(
@@ -287,24 +296,24 @@ impl Trial<'_> {
             missing_code
         );
         let touched = &self.changes.touched;
-        let starts_testing = touched.iter().any(Touched::is_new_test)
+        let starts_testing = touched.iter().any(TouchedFile::is_new_test)
             && touched
                 .iter()
-                .all(|touched| touched.is_new_test() || touched.kind == Kind::Setting);
+                .all(|touched| touched.is_new_test() || touched.kind == FileRole::Setting);
         runners::only_runs_tests(self.command)
             && !lacks_something.is_match(&run.output)
             && !starts_testing
     }
 
-    fn edits_a_red_test(&self, tip: Option<&Run>) -> bool {
+    fn edits_a_red_test(&self, tip: Option<&TestRun>) -> bool {
         let edited = self.changes.edited_tests();
-        let mut red = tip.into_iter().flat_map(|tip| tip.census.failures());
+        let mut red = tip.into_iter().flat_map(|tip| tip.results.failures());
         red.any(|(_, test)| edited.iter().any(|name| name == test.stem()))
     }
 
     /// Whether only what surrounds the tests has changed, as when code moves and imports follow.
-    fn keeps_every_test(&self, tip: Option<&Run>) -> bool {
-        let mut red = tip.into_iter().flat_map(|tip| tip.census.failures());
+    fn keeps_every_test(&self, tip: Option<&TestRun>) -> bool {
+        let mut red = tip.into_iter().flat_map(|tip| tip.results.failures());
         self.changes.keeps_word_for_word()
             && !red.any(|(_, test)| self.changes.forbidden.has(test.stem()))
     }

@@ -7,7 +7,7 @@ use regex::Match;
 use crate::pattern::pattern;
 
 #[derive(Debug, Default)]
-pub struct Declared {
+pub struct DeclaredTests {
     /// Each name with the text of the tests of that name, less layout and the name itself.
     bodies: BTreeMap<String, BTreeSet<String>>,
     /// Marked as skipped, or as expected to fail, on no condition.
@@ -37,7 +37,7 @@ pub fn lines_of_tests(text: &str, pick: impl Fn(&str) -> bool) -> BTreeSet<usize
     lines
 }
 
-impl Declared {
+impl DeclaredTests {
     pub fn add(&mut self, text: &str) {
         let skips = pattern!("{}", skip_marks);
         for (name, start) in declarations(text) {
@@ -159,8 +159,8 @@ fn dense<'a>(lines: impl Iterator<Item = &'a str>) -> String {
 mod tests {
     use super::*;
 
-    fn declared(text: &str) -> Declared {
-        let mut declared = Declared::default();
+    fn declared(text: &str) -> DeclaredTests {
+        let mut declared = DeclaredTests::default();
         declared.add(text);
         declared
     }

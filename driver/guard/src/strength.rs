@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use checkpoints::journal::Strength;
 
-use crate::census::Census;
-use crate::changes::Kind;
-use crate::guard_run::{Run, Trial};
+use crate::changes::FileRole;
+use crate::guard_run::{GuardRun, TestRun};
+use crate::results::TestResults;
 
-impl Trial<'_> {
-    pub(crate) fn strength(&self, tip: Option<&Run>) -> Result<Strength> {
+impl GuardRun<'_> {
+    pub(crate) fn strength(&self, tip: Option<&TestRun>) -> Result<Strength> {
         let Some(tip) = tip else {
             return Ok(Strength::Unknown);
         };
@@ -18,10 +18,10 @@ impl Trial<'_> {
             .changes
             .touched
             .iter()
-            .any(|touched| touched.kind != Kind::Setting);
+            .any(|touched| touched.kind != FileRole::Setting);
         // A check that names a new test is red on the tip for that reason alone.
         let lacked_its_tests =
-            changes_tests && !tip.census.is_red() && self.run.census.ran.is_some();
+            changes_tests && !tip.results.is_red() && self.run.results.ran.is_some();
         let if_shown = match tip.passed {
             false if !lacked_its_tests => return Ok(Strength::RedToGreen),
             false => Strength::RedToGreen,
@@ -33,16 +33,16 @@ impl Trial<'_> {
         let without_change = if self.changes.is_the_work(tree)? {
             self.run
         } else {
-            stored = self.bench.on_tree(tree)?;
+            stored = self.check_runner.on_tree(tree)?;
             let Some(run) = stored.as_deref() else {
                 return Ok(Strength::Unknown);
             };
             run
         };
-        let census = &without_change.census;
-        let new_test_fails = census.is_red() && !tip.census.is_red();
+        let results = &without_change.results;
+        let new_test_fails = results.is_red() && !tip.results.is_red();
         Ok(
-            if !without_change.passed || new_test_fails || self.has_tests_beyond(census) {
+            if !without_change.passed || new_test_fails || self.has_tests_beyond(results) {
                 if_shown
             } else {
                 Strength::Weak
@@ -51,10 +51,10 @@ impl Trial<'_> {
     }
 
     /// Tests inside a new source file cannot even run without the change.
-    fn has_tests_beyond(&self, census: &Census) -> bool {
-        let names: BTreeSet<_> = census.tests.values().map(|test| test.stem()).collect();
-        let mut ours = self.run.census.tests.values().filter(|test| test.ran());
-        census.names_all()
+    fn has_tests_beyond(&self, results: &TestResults) -> bool {
+        let names: BTreeSet<_> = results.tests.values().map(|test| test.stem()).collect();
+        let mut ours = self.run.results.tests.values().filter(|test| test.ran());
+        results.names_all()
             && ours.any(|test| self.changes.is_new(test.stem()) && !names.contains(test.stem()))
     }
 }

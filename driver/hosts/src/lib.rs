@@ -36,13 +36,13 @@ fn skills_for(mcp_args: &[String]) -> &'static [(&'static str, &'static str)] {
 }
 
 /// The repository that holds the current folder, or else that folder.
-pub struct Project {
+pub struct HostProject {
     pub root: PathBuf,
     /// Kept in the git folder where there is one, so that it is never committed.
     record: PathBuf,
 }
 
-impl Project {
+impl HostProject {
     pub fn current() -> anyhow::Result<Self> {
         let root = git_path("--show-toplevel").unwrap_or_else(|| ".".into());
         let root = root

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Host, Project, changes};
+use super::{Host, HostProject, changes};
 
 const VERSION: u64 = 1;
 
@@ -77,7 +77,7 @@ pub fn digest(text: &str) -> String {
 }
 
 impl Record {
-    pub fn load(project: &Project) -> anyhow::Result<Self> {
+    pub fn load(project: &HostProject) -> anyhow::Result<Self> {
         let Some(text) = changes::read(&project.record)? else {
             return Ok(Self::default());
         };

@@ -12,10 +12,10 @@ use serde_json::Value;
 use super::changes::{Changes, remove_empty_folders, resolve};
 use super::config::Config;
 use super::record::{Item, Record, Undo, digest};
-use super::{Host, Project, is_this_program};
+use super::{Host, HostProject, is_this_program};
 
 pub struct Setup<'a> {
-    project: &'a Project,
+    project: &'a HostProject,
     record: Record,
     changes: Changes,
     /// Replace or remove what the user changed, too.
@@ -34,7 +34,7 @@ struct Wanted {
 }
 
 impl<'a> Setup<'a> {
-    pub fn open(project: &'a Project, force: bool) -> anyhow::Result<Self> {
+    pub fn open(project: &'a HostProject, force: bool) -> anyhow::Result<Self> {
         let lock = File::open(&project.root)?;
         // Some network file systems cannot lock a folder. Each write still checks that its file is unchanged.
         let _ = lock.lock();

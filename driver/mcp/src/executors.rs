@@ -12,14 +12,14 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::project::{Project, own_program};
+use super::project::{ProjectRoot, own_program};
 use super::tool::{Call, Effect, Input, Tool, Toolset};
 
 /// The words after `driver exec`, and its input.
 type Invocation = (Vec<String>, String);
-type Prepare = fn(&Project, &Call) -> Result<Invocation, String>;
+type Prepare = fn(&ProjectRoot, &Call) -> Result<Invocation, String>;
 
-pub fn toolset(project: &Arc<Project>) -> Toolset {
+pub fn toolset(project: &Arc<ProjectRoot>) -> Toolset {
     let tool = |name, description, input, prepare: Prepare| {
         let project = Arc::clone(project);
         Tool {
@@ -85,7 +85,7 @@ pub fn toolset(project: &Arc<Project>) -> Toolset {
     }
 }
 
-fn sandbox(_: &Project, call: &Call) -> Result<Invocation, String> {
+fn sandbox(_: &ProjectRoot, call: &Call) -> Result<Invocation, String> {
     let mut words = vec!["sandbox".to_owned()];
     words.extend(
         call.optional_text("image")
@@ -96,7 +96,7 @@ fn sandbox(_: &Project, call: &Call) -> Result<Invocation, String> {
     Ok((words, call.text("command").into()))
 }
 
-fn browser(project: &Project, call: &Call) -> Result<Invocation, String> {
+fn browser(project: &ProjectRoot, call: &Call) -> Result<Invocation, String> {
     let (actions, workdir) = (&call.arguments["actions"], workdir(project, call));
     for action in actions.as_array().into_iter().flatten() {
         files_named(action).try_for_each(|path| project.confine(&workdir.join(path)))?;
@@ -124,11 +124,11 @@ fn files_named(action: &Value) -> impl Iterator<Item = PathBuf> {
     paths.map(PathBuf::from).chain(page)
 }
 
-fn workdir(project: &Project, call: &Call) -> PathBuf {
+fn workdir(project: &ProjectRoot, call: &Call) -> PathBuf {
     project.absolute(call.optional_text("workdir").unwrap_or_default())
 }
 
-async fn execute(project: Arc<Project>, prepare: Prepare, call: Call) -> Result<Value> {
+async fn execute(project: Arc<ProjectRoot>, prepare: Prepare, call: Call) -> Result<Value> {
     let workdir = workdir(&project, &call);
     let prepared = project
         .confine(&workdir)

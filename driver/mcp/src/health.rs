@@ -10,14 +10,14 @@ use rustix::fs::Access;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::project::{Project, own_program};
+use super::project::{ProjectRoot, own_program};
 use super::tool::{Effect, Input, Tool, Toolset, blocking};
 
 pub const SERVER_NAME: &str = "driver";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 struct Health {
-    project: Arc<Project>,
+    project: Arc<ProjectRoot>,
     toolsets: Vec<&'static str>,
     program: PathBuf,
     /// The program's file as it was when the server started.
@@ -25,7 +25,7 @@ struct Health {
     build_id: OnceLock<Option<String>>,
 }
 
-pub fn toolset(project: &Arc<Project>, toolsets: Vec<&'static str>) -> Toolset {
+pub fn toolset(project: &Arc<ProjectRoot>, toolsets: Vec<&'static str>) -> Toolset {
     let program = std::env::current_exe().unwrap_or_default();
     let health = Arc::new(Health {
         project: Arc::clone(project),

@@ -18,25 +18,25 @@ impl Schema {
         )
     }
 
-    pub fn violations(&self, value: &Value) -> Vec<Violation> {
+    pub fn violations(&self, value: &Value) -> Vec<SchemaError> {
         if self.0.is_valid(value) {
             return Vec::new();
         }
         self.0
             .iter_errors(value)
-            .map(|error| Violation::of(&error))
+            .map(|error| SchemaError::of(&error))
             .collect()
     }
 }
 
-pub struct Violation {
+pub struct SchemaError {
     /// Keys and indexes from the root to the value at fault.
     pub path: Vec<String>,
     pub is_mistyped: bool,
     message: String,
 }
 
-impl Violation {
+impl SchemaError {
     pub fn of(error: &ValidationError<'_>) -> Self {
         let value = clipped(&error.instance().to_string(), 200);
         Self {
@@ -51,7 +51,7 @@ impl Violation {
     }
 }
 
-impl fmt::Display for Violation {
+impl fmt::Display for SchemaError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = if self.path.is_empty() {
             "root".into()

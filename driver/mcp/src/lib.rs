@@ -14,7 +14,7 @@ mod tool;
 mod validate_json;
 
 pub use flags::{Flags, toolsets};
-pub use project::Project;
+pub use project::ProjectRoot;
 pub use protocol::{loopback_address, serve_http, serve_stdio};
 pub use server::{Server, toolset_names};
 pub use session::serve_session;

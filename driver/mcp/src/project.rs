@@ -7,7 +7,7 @@ use anyhow::Result;
 use base::exit::Refusal;
 use checkpoints::problem::quoted;
 
-pub struct Project {
+pub struct ProjectRoot {
     /// With its symlinks resolved.
     root: PathBuf,
     /// Where relative paths start.
@@ -18,7 +18,7 @@ pub struct Project {
     pub verifies: bool,
 }
 
-impl Project {
+impl ProjectRoot {
     /// Without a `root`, the checkout around the current folder, or else that folder itself.
     pub fn find(root: Option<&Path>) -> Result<Self> {
         let folder = root.unwrap_or(Path::new("."));

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::project::Project;
+use crate::project::ProjectRoot;
 use crate::tool::{Skill, Tool, Toolset};
 use crate::{equipment, executors, health, shiftwork};
 
 /// Runs at start-up, so it must leave all real work to the first call.
-type MakeToolset = fn(&Arc<Project>) -> Toolset;
+type MakeToolset = fn(&Arc<ProjectRoot>) -> Toolset;
 
 pub const TOOLSETS: &[(&str, MakeToolset)] = &[
     ("shiftwork", shiftwork::toolset),
@@ -30,7 +30,7 @@ pub struct Server {
 
 impl Server {
     /// The named toolsets, and the tools that tell of the server itself.
-    pub fn offering(names: &[String], project: Project) -> Self {
+    pub fn offering(names: &[String], project: ProjectRoot) -> Self {
         let project = Arc::new(project);
         let chosen = TOOLSETS
             .iter()

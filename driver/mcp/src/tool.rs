@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use serde_json::{Map, Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::json_schema::{Schema, Violation};
+use super::json_schema::{Schema, SchemaError};
 
 pub struct Toolset {
     pub tools: Vec<Tool>,
@@ -82,7 +82,7 @@ pub struct Call {
     /// An object. Every key is known and has its type, and no required key is missing.
     pub arguments: Value,
     /// Empty, but for a tool whose input is [`Input::judged_by_the_tool`].
-    pub violations: Vec<Violation>,
+    pub violations: Vec<SchemaError>,
     pub progress: Progress,
     /// Fires when the client takes the call back, or goes away.
     pub cancel: Cancel,
@@ -140,7 +140,7 @@ impl Input {
         }
     }
 
-    fn check(&self, mut arguments: Map<String, Value>) -> Result<(Value, Vec<Violation>)> {
+    fn check(&self, mut arguments: Map<String, Value>) -> Result<(Value, Vec<SchemaError>)> {
         let known = || {
             self.schema["properties"]
                 .as_object()
@@ -163,7 +163,7 @@ impl Input {
             .compiled
             .get_or_init(|| Schema::built_in(&self.schema))
             .violations(&arguments);
-        let is_fatal = |violation: &&Violation| match violation.path.len() {
+        let is_fatal = |violation: &&SchemaError| match violation.path.len() {
             0 => true,
             depth => !self.passes_violations_on || (depth == 1 && violation.is_mistyped),
         };
@@ -171,7 +171,7 @@ impl Input {
             .iter()
             .filter(is_fatal)
             .take(10)
-            .map(Violation::to_string)
+            .map(SchemaError::to_string)
             .collect();
         if !fatal.is_empty() {
             bail!("bad arguments: {}", fatal.join("; "));

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 
-use crate::json_schema::{Violation, clipped};
+use crate::json_schema::{SchemaError, clipped};
 use crate::project::own_program;
 use crate::tool::{Call, Effect, Input, Tool};
 
@@ -22,7 +22,7 @@ const CPU_SECONDS: u64 = 5;
 static CHILDREN: Semaphore = Semaphore::const_new(4);
 
 /// The fault of the text, if it has one, or else what is wrong with the schema.
-type Verdict = Result<Option<String>, String>;
+type ChildReply = Result<Option<String>, String>;
 
 pub fn tool() -> Tool {
     Tool {
@@ -64,7 +64,8 @@ async fn ask_child(call: Call) -> Result<Value> {
             "the check did not finish within {CPU_SECONDS} s and its memory; simplify the schema"
         )
     };
-    let verdict: Verdict = serde_json::from_slice(&answer).unwrap_or_else(|_| Ok(Some(gave_up())));
+    let verdict: ChildReply =
+        serde_json::from_slice(&answer).unwrap_or_else(|_| Ok(Some(gave_up())));
     let fault = verdict.map_err(|why| anyhow!("the schema is malformed {why}"))?;
     let feedback =
         fault.map(|fault| format!("{fault}\nSend the corrected JSON, and nothing else."));
@@ -95,7 +96,7 @@ pub fn validate_one() -> Result<()> {
     Ok(serde_json::to_writer(io::stdout(), &verdict)?)
 }
 
-fn judge(text: &str, mut schema: Value) -> Verdict {
+fn judge(text: &str, mut schema: Value) -> ChildReply {
     let value = match extract(text) {
         Ok(value) => value,
         Err(why) => return Ok(Some(format!("the text is not parseable as JSON: {why}"))),
@@ -130,7 +131,7 @@ fn judge(text: &str, mut schema: Value) -> Verdict {
             Ok(error.map(|error| {
                 format!(
                     "the JSON does not match the schema {}",
-                    Violation::of(&error)
+                    SchemaError::of(&error)
                 )
             }))
         }
@@ -140,7 +141,7 @@ fn judge(text: &str, mut schema: Value) -> Verdict {
                 clipped(&error.to_string(), 400)
             )))
         }
-        Err(error) => Err(Violation::of(&error).to_string()),
+        Err(error) => Err(SchemaError::of(&error).to_string()),
     }
 }
 

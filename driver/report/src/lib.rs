@@ -17,7 +17,7 @@ use base::{clock, text};
 use checkpoints::journal::{CheckRun, Journal, Outcome, Purpose, Session, Stage, Wait};
 use job::overview::Overview;
 use job::{Project, account, remarks, rewritten};
-use model::{JobFacts, Report, Span, SpanKind, Standing, Timeline};
+use model::{JobFacts, JobState, Report, Span, SpanKind, Timeline};
 use run::ending::{LAST_STOP, Stop};
 use run::lock::Holder;
 
@@ -37,27 +37,27 @@ pub fn gather(project: &Project) -> Result<Report> {
     let overview = Overview::new(job, &sessions);
     let is_held = |stop: &Stop| stop.exit_code != 0;
     let standing = if Holder::of(&paths).is_some() {
-        Standing::Running
+        JobState::Running
     } else if remarks::finished_at(job).is_some()
         && job.handoff.open_questions.is_empty()
         && !rewritten::has_lost_its_end(&project.repo, job)
     {
         if overview.proofs().has_gaps() {
-            Standing::Finished
+            JobState::Finished
         } else {
-            Standing::Proven
+            JobState::Proven
         }
     } else if job.units.iter().all(|unit| unit.status.is_terminal())
         && !stop.as_ref().is_some_and(is_held)
     {
-        Standing::Unconfirmed
+        JobState::Unconfirmed
     } else if sessions.is_empty()
         && stop.is_none()
         && job.units.iter().all(|unit| unit.commits.is_empty())
     {
-        Standing::NotStarted
+        JobState::NotStarted
     } else {
-        Standing::Stopped
+        JobState::Stopped
     };
     let units = units::describe(project, &paths, &overview, &checks)?;
     let repo = job.state.repo.as_ref();
@@ -86,14 +86,14 @@ fn spans(
     sessions: &[Session],
     checks: &[CheckRun],
     waits: &[Wait],
-    standing: Standing,
+    standing: JobState,
 ) -> Vec<Span> {
     let now = clock::now_ms();
     let sessions = sessions
         .iter()
         .filter(|session| session.started_ms > 0)
         .map(|session| {
-            let is_live = session.stage == Stage::Started && standing == Standing::Running;
+            let is_live = session.stage == Stage::Started && standing == JobState::Running;
             let ended = session.started_ms.saturating_add(session.duration_ms);
             Span {
                 kind: SpanKind::Session,
@@ -106,7 +106,7 @@ fn spans(
         });
     let checks = checks.iter().map(|check| Span {
         kind: match check.purpose {
-            Purpose::Baseline | Purpose::Guard => SpanKind::Trial,
+            Purpose::Baseline | Purpose::Guard => SpanKind::Comparison,
             _ => SpanKind::Check,
         },
         // The recheck is the job's, whichever unit first had that check.

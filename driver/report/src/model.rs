@@ -28,7 +28,7 @@ pub struct JobFacts {
     pub goal: String,
     pub branch: Option<String>,
     pub head: Option<String>,
-    pub standing: Standing,
+    pub standing: JobState,
     #[serde(flatten)]
     pub proofs: Proofs,
     /// Without the journal there are no times, attempts or outputs to show.
@@ -37,7 +37,7 @@ pub struct JobFacts {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum JobState {
     NotStarted,
     Running,
     Stopped,
@@ -110,7 +110,8 @@ pub enum SpanKind {
     Session,
     Check,
     /// A check on the tip or on a mix of trees, for comparison. It may fail with no harm.
-    Trial,
+    #[serde(rename = "trial")]
+    Comparison,
     Wait,
 }
 
@@ -150,7 +151,7 @@ pub struct Measured {
     pub failure: Option<String>,
     /// Empty where a check below holds the same.
     pub failure_output: String,
-    pub checks: Vec<Check>,
+    pub checks: Vec<CheckReport>,
     pub screenshots: Vec<Screenshot>,
 }
 
@@ -167,7 +168,7 @@ pub struct Said {
 }
 
 #[derive(Serialize)]
-pub struct Check {
+pub struct CheckReport {
     pub purpose: Purpose,
     pub command: String,
     pub commit: String,

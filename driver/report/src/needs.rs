@@ -8,7 +8,7 @@ use job::Project;
 use job::overview::{self, Overview, State};
 use run::ending::{self, Reason, Stop};
 
-use super::model::{Need, Standing};
+use super::model::{JobState, Need};
 
 const OUTPUT_LINES: usize = 6;
 const OUTPUT_LINE_BYTES: usize = 300;
@@ -16,7 +16,7 @@ const OUTPUT_LINE_BYTES: usize = 300;
 pub fn of(
     project: &Project,
     overview: &Overview,
-    standing: Standing,
+    standing: JobState,
     stop: Option<Stop>,
 ) -> Vec<Need> {
     let job = project.shown();
@@ -71,7 +71,7 @@ pub fn of(
             command: format!("driver retry {job} {word}"),
         });
     }
-    if standing == Standing::Running {
+    if standing == JobState::Running {
         return needs;
     }
     let Stop { reasons, next, .. } = stop.unwrap_or_default();
@@ -89,11 +89,11 @@ pub fn of(
         .collect();
     let last_step = match standing {
         _ if !others.is_empty() => None,
-        Standing::NotStarted => Some("Start the job."),
-        Standing::Unconfirmed => Some("Have the final commit rechecked."),
-        Standing::Stopped if needs.is_empty() => Some("Go on with the job."),
-        Standing::Stopped => Some("Then go on with the job."),
-        Standing::Running | Standing::Finished | Standing::Proven => None,
+        JobState::NotStarted => Some("Start the job."),
+        JobState::Unconfirmed => Some("Have the final commit rechecked."),
+        JobState::Stopped if needs.is_empty() => Some("Go on with the job."),
+        JobState::Stopped => Some("Then go on with the job."),
+        JobState::Running | JobState::Finished | JobState::Proven => None,
     };
     needs.extend(
         others

@@ -153,7 +153,7 @@ impl<'a> Chart<'a> {
                 row.bars.push(bar());
                 continue;
             };
-            if span.kind == SpanKind::Trial && !named {
+            if span.kind == SpanKind::Comparison && !named {
                 continue;
             }
             let critical = timeline.critical_path.iter().any(|id| id == unit);

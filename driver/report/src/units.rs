@@ -11,7 +11,7 @@ use job::{Paths, Project, checks};
 use repo::git::{self, Oid, trailers};
 
 use super::diff::Diff;
-use super::model::{Attempt, Check, Measured, Said, Screenshot, UnitReport};
+use super::model::{Attempt, CheckReport, Measured, Said, Screenshot, UnitReport};
 
 /// The lines of diff in a whole report. They are shared out among the units, so that a long job's page stays quick.
 const DIFF_LINES: usize = 60_000;
@@ -113,7 +113,7 @@ fn attempt(paths: &Paths, session: &Session, runs: &[&CheckRun], most_bytes: usi
         Some(cut) => format!("…{}", &output[output.ceil_char_boundary(cut)..]),
         None => output.to_owned(),
     };
-    let check = |run: &&CheckRun| Check {
+    let check = |run: &&CheckRun| CheckReport {
         purpose: run.purpose,
         command: run.command.clone(),
         commit: run.commit.clone(),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use audit::{Audit, Bounds, Finding, Stray, Verdict};
+use audit::{Audit, AuditStatus, Finding, ForeignCommit, RangeArgs};
 use base::exit::Code;
 use base::{terminal, text};
 use job::locate::JobArg;
@@ -20,7 +20,7 @@ pub struct Args {
     #[command(flatten)]
     job: JobArg,
     #[command(flatten)]
-    bounds: Bounds,
+    bounds: RangeArgs,
     /// Checks at once [default: as the settings say]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     jobs: Option<u16>,
@@ -89,13 +89,13 @@ fn words(audit: &Audit) -> String {
     lines.push(format!(
         "\nThe audit {}: {} confirmed, {} mismatched, {} could not be checked, {} not done; {} unaccounted for.",
         if audit.passed { "passed" } else { "failed" },
-        text::count(count(Verdict::Confirmed), "unit"),
-        count(Verdict::Mismatch),
-        count(Verdict::Unchecked),
-        count(Verdict::Skipped),
+        text::count(count(AuditStatus::Confirmed), "unit"),
+        count(AuditStatus::Mismatch),
+        count(AuditStatus::Unchecked),
+        count(AuditStatus::Skipped),
         text::count(audit.unaccounted.len(), "commit"),
     ));
-    if count(Verdict::Skipped) == audit.units.len() {
+    if count(AuditStatus::Skipped) == audit.units.len() {
         lines.push("This job file has no unit that is done. After `--ci`, check the job's branch out first.".into());
     }
     lines.extend(
@@ -109,10 +109,10 @@ fn words(audit: &Audit) -> String {
 
 fn finding(name: &str, finding: &Finding) -> String {
     let verdict = match finding.verdict {
-        Verdict::Confirmed => "confirmed",
-        Verdict::Mismatch => "MISMATCH",
-        Verdict::Unchecked => "UNCHECKED",
-        Verdict::Skipped => "skipped",
+        AuditStatus::Confirmed => "confirmed",
+        AuditStatus::Mismatch => "MISMATCH",
+        AuditStatus::Unchecked => "UNCHECKED",
+        AuditStatus::Skipped => "skipped",
     };
     let commit = finding.commit.as_deref().unwrap_or_default();
     let reason = finding
@@ -129,7 +129,7 @@ fn finding(name: &str, finding: &Finding) -> String {
     line.trim_end().to_owned()
 }
 
-fn stray(stray: &Stray) -> String {
+fn stray(stray: &ForeignCommit) -> String {
     let claim = (stray.claims_unit.as_ref())
         .map(|unit| format!("; it names the unit {unit}, which does not record it"));
     format!(

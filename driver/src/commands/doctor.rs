@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use base::exit::Code;
 use base::terminal;
-use hosts::doctor::{Check, Status, examine};
-use hosts::{Host, Project};
+use hosts::doctor::{Diagnosis, Severity, examine};
+use hosts::{Host, HostProject};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -23,10 +23,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let project = Project::current()?;
+    let project = HostProject::current()?;
     let examining = examine(&project, args.config.as_deref(), &args.host);
     let checks = super::block_on(async { Ok(examining.await) })?;
-    let ok = checks.iter().all(|check| check.status != Status::Fail);
+    let ok = checks.iter().all(|check| check.status != Severity::Fail);
     if args.json {
         terminal::json(&json!({"ok": ok, "checks": checks}));
     } else {
@@ -35,11 +35,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(if ok { Code::Done } else { Code::NeedsPerson }.into())
 }
 
-fn print(check: &Check) {
+fn print(check: &Diagnosis) {
     let status = match check.status {
-        Status::Ok => "ok",
-        Status::Warn => "warn",
-        Status::Fail => "FAIL",
+        Severity::Ok => "ok",
+        Severity::Warn => "warn",
+        Severity::Fail => "FAIL",
     };
     let fix = check.fix.iter().map(|fix| format!("\nfix: {fix}"));
     let text = check.detail.trim_end().to_owned() + &String::from_iter(fix);

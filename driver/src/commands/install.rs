@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use base::exit::Refusal;
 use base::terminal;
-use hosts::{Host, Project, Setup};
+use hosts::{Host, HostProject, Setup};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     check_mcp_args(&args.mcp_args)?;
-    let project = Project::current()?;
+    let project = HostProject::current()?;
     let hosts: Vec<Host> = Host::all()
         .filter(|host| match args.host.is_empty() {
             true => host.is_detected(&project.root),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use base::exit::Code;
-use mcp::{Project, Server};
+use mcp::{ProjectRoot, Server};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// How long a write that has begun may take to finish once the server is told to stop.
@@ -23,7 +23,7 @@ pub fn run(args: mcp::Flags) -> anyhow::Result<ExitCode> {
         base::terminal::json(&serde_json::json!(stop));
         return Ok(stop.exit_code.into());
     }
-    let mut project = Project::find(args.root.as_deref())?;
+    let mut project = ProjectRoot::find(args.root.as_deref())?;
     project.verifies = args.verify;
     let server = Server::offering(&args.tools, project);
     let runtime = tokio::runtime::Builder::new_current_thread()

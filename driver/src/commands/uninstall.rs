@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use base::exit::Refusal;
 use base::terminal;
-use hosts::{Host, Project, Setup};
+use hosts::{Host, HostProject, Setup};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +23,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     if args.host.is_empty() {
         args.host.extend(Host::all());
     }
-    let project = Project::current()?;
+    let project = HostProject::current()?;
     let mut setup = Setup::open(&project, args.force)?;
     setup.uninstall(&args.host)?;
     let kept = Vec::from_iter(std::mem::take(&mut setup.conflicts)).join("\n  ");

@@ -9,8 +9,8 @@ use anyhow::Result;
 use base::files;
 use checkpoints::journal::CheckRun;
 use executors::supervisor::is_log_whole;
-use guard::census::junit;
-use guard::{Census, Run, command};
+use guard::results::junit;
+use guard::{TestResults, TestRun, command};
 use job::protect::glob_set;
 
 use super::Context;
@@ -78,7 +78,7 @@ impl<'a> Reports<'a> {
     }
 
     /// `None` unless the check wrote some, and all of those can be read.
-    fn read(&self, cx: &Context) -> Option<Census> {
+    fn read(&self, cx: &Context) -> Option<TestResults> {
         let written = self
             .find()
             .into_iter()
@@ -92,7 +92,7 @@ impl<'a> Reports<'a> {
             .map(read)
             .collect::<Option<Vec<_>>>()?
             .into_iter()
-            .reduce(Census::merge)
+            .reduce(TestResults::merge)
     }
 }
 
@@ -105,25 +105,25 @@ pub fn take(cx: &Context, id: &str, command: &str, reports: &Reports) -> Result<
     let census = reports.read(cx).unwrap_or_else(|| {
         let log = fs::read(cx.paths.log(id)).unwrap_or_default();
         let is_whole = is_log_whole(log.len(), cx.project.settings.max_log_bytes);
-        command::census_of(command, &String::from_utf8_lossy(&log), is_whole)
+        command::results_of(command, &String::from_utf8_lossy(&log), is_whole)
     });
-    if census != Census::default() {
+    if census != TestResults::default() {
         files::write(&file_of(cx, id), serde_json::to_vec(&census)?)?;
     }
-    Ok(census != Census::default())
+    Ok(census != TestResults::default())
 }
 
 /// `None` if its census has been pruned with the logs.
-pub fn with(cx: &Context, run: &CheckRun) -> Option<Run> {
+pub fn with(cx: &Context, run: &CheckRun) -> Option<TestRun> {
     let census = match run.has_census {
         true => serde_json::from_slice(&fs::read(file_of(cx, &run.id)).ok()?).ok()?,
-        false => Census::default(),
+        false => TestResults::default(),
     };
-    Some(Run {
+    Some(TestRun {
         passed: run.passed,
         timed_out: run.timed_out,
         output: run.output.clone(),
-        census,
+        results: census,
     })
 }
 

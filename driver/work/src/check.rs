@@ -275,7 +275,7 @@ async fn reuse_or_run(
         },
     };
     if let Some(failed) = failed.filter(|_| run.passed) {
-        let census = census::with(cx, failed).unwrap_or_default().census;
+        let census = census::with(cx, failed).unwrap_or_default().results;
         run.flaky = census.failures().map(|(id, _)| id.clone()).collect();
         if run.flaky.is_empty() {
             run.flaky
@@ -364,11 +364,11 @@ pub async fn execute(
         flaky: Vec::new(),
     };
     if run.passed {
-        let census = census::with(cx, &run).unwrap_or_default().census;
+        let census = census::with(cx, &run).unwrap_or_default().results;
         let exists = |path: &Path| {
             has(path) || (subject.is_in_place(cx) && workspace.folder().join(path).exists())
         };
-        if let Some(why) = expected_failure::objection(line, &census, &run.output, exists) {
+        if let Some(why) = expected_failure::violation(line, &census, &run.output, exists) {
             run.passed = false;
             run.how = why.into();
         }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use base::cancel::Cancel;
 use base::text;
 use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose};
-use guard::{Bench, Rules, Run, TestChanges, Trial};
+use guard::{CheckRunner, GuardRun, TestChanges, TestRules, TestRun};
 use job::checks::{Check, Probe};
 use repo::git::Oid;
 use tokio::runtime::Handle;
@@ -24,7 +24,7 @@ use super::{Context, blocking, census, turns};
 #[derive(Clone, Default)]
 pub struct Baseline {
     /// By [`Check::identity`]. It is locked until all have ended.
-    runs: Arc<Mutex<HashMap<String, Arc<Run>>>>,
+    runs: Arc<Mutex<HashMap<String, Arc<TestRun>>>>,
     commit: Option<Oid>,
     began: Option<Instant>,
     pub cancel: Cancel,
@@ -77,7 +77,7 @@ async fn run_on_tip(
     check: &Check,
     subject: &Subject,
     cancel: &Cancel,
-) -> Result<Option<Arc<Run>>> {
+) -> Result<Option<Arc<TestRun>>> {
     let run = check::run_or_recall(cx, check, subject, cancel).await?;
     Ok(run
         .ok()
@@ -86,7 +86,7 @@ async fn run_on_tip(
 }
 
 /// One check of one candidate. Its methods block.
-pub struct Workbench<'a> {
+pub struct CandidateCheck<'a> {
     pub cx: &'a Context,
     pub candidate: &'a Candidate,
     pub check: &'a Check,
@@ -95,8 +95,8 @@ pub struct Workbench<'a> {
     pub cancel: &'a Cancel,
 }
 
-impl Bench for Workbench<'_> {
-    fn on_tip(&self, exactly: bool) -> Result<Option<Arc<Run>>> {
+impl CheckRunner for CandidateCheck<'_> {
+    fn on_tip(&self, exactly: bool) -> Result<Option<Arc<TestRun>>> {
         let Candidate {
             baseline,
             onto,
@@ -134,7 +134,7 @@ impl Bench for Workbench<'_> {
         })
     }
 
-    fn on_tree(&self, tree: Oid) -> Result<Option<Arc<Run>>> {
+    fn on_tree(&self, tree: Oid) -> Result<Option<Arc<TestRun>>> {
         let commit = self.cx.project.repo.commit(
             tree,
             Some(self.candidate.onto),
@@ -159,7 +159,7 @@ impl Bench for Workbench<'_> {
 
 pub fn changes_of<'a>(cx: &'a Context, candidate: &Candidate) -> Result<TestChanges<'a>> {
     let (settings, unit) = (&cx.project.settings, &candidate.unit);
-    let rules = Rules {
+    let rules = TestRules {
         tests: settings.tests.as_deref(),
         touches: (unit
             .touches
@@ -171,7 +171,7 @@ pub fn changes_of<'a>(cx: &'a Context, candidate: &Candidate) -> Result<TestChan
     TestChanges::between(&cx.project.repo, candidate.onto, candidate.commit, rules)
 }
 
-impl Workbench<'_> {
+impl CandidateCheck<'_> {
     fn subject(&self, purpose: Purpose) -> Result<Subject> {
         Ok(Subject {
             is_apart: true,
@@ -180,7 +180,11 @@ impl Workbench<'_> {
         })
     }
 
-    async fn on_tip_within(&self, limit: Duration, subject: &Subject) -> Result<Option<Arc<Run>>> {
+    async fn on_tip_within(
+        &self,
+        limit: Duration,
+        subject: &Subject,
+    ) -> Result<Option<Arc<TestRun>>> {
         let cancel = Cancel::default();
         let mut run = pin!(run_on_tip(self.cx, self.check, subject, &cancel));
         tokio::select! {
@@ -201,25 +205,25 @@ impl Workbench<'_> {
             Probe::Shell(command) => command,
             Probe::Browser(_) => "",
         };
-        let trial = Trial {
-            bench: self,
+        let guard_run = GuardRun {
+            check_runner: self,
             changes,
             command,
             run: &run,
             retries: self.cx.project.settings.verify_retries,
         };
         let judged = match self.obstacle(changes)? {
-            Some(why) => Ok(trial.unchecked(why)),
-            None if self.run.purpose == Purpose::Gate => trial.judge_for_gate()?,
-            None => trial.judge()?,
+            Some(why) => Ok(guard_run.unchecked(why)),
+            None if self.run.purpose == Purpose::Gate => guard_run.judge_for_gate()?,
+            None => guard_run.judge()?,
         };
         let flaky = Evidence::of_flaky(self.run.flaky.clone());
         Ok(judged
             .map(|evidence| evidence.and(flaky))
-            .map_err(|objection| Failure {
+            .map_err(|violation| Failure {
                 kind: FailureKind::WeakenedTests,
-                output: objection.advice(),
-                summary: text::one_line(&objection.summary, 1000),
+                output: violation.advice(),
+                summary: text::one_line(&violation.summary, 1000),
             }))
     }
 
@@ -241,7 +245,7 @@ impl Workbench<'_> {
     /// For a check that has failed: its failing tests that were red before the work too.
     pub fn red_before(&self) -> Result<Vec<String>> {
         let run =
-            census::with(self.cx, self.run).filter(|run| run.census.is_red() && !self.cx.in_place);
+            census::with(self.cx, self.run).filter(|run| run.results.is_red() && !self.cx.in_place);
         let Some(run) = run else {
             return Ok(Vec::new());
         };

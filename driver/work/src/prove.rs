@@ -12,7 +12,7 @@ use repo::git::{self, Oid, Work};
 use repo::workspace::carried;
 
 use super::check::{self, Subject, Terms};
-use super::guarded::{self, Baseline, Workbench};
+use super::guarded::{self, Baseline, CandidateCheck};
 use super::{Context, blocking, no_work};
 
 /// A session's work on top of `onto`.
@@ -102,7 +102,7 @@ pub async fn verify(
     }
     let judged = passed.iter().map(|(check, run)| {
         blocking(|| {
-            Workbench {
+            CandidateCheck {
                 cx,
                 candidate,
                 check,
@@ -188,7 +188,7 @@ async fn judge(
             );
             if purpose == Purpose::Verify {
                 let red = blocking(|| {
-                    Workbench {
+                    CandidateCheck {
                         cx,
                         candidate,
                         check,

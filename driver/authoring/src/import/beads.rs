@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use checkpoints::job::Status;
 use jiff::Timestamp;
 
-use super::record::{Misfit, Record};
-use super::tasks::{Order, Task, TaskList};
+use super::record::{BadValue, Record};
+use super::tasks::{Sequencing, Task, TaskList};
 use crate::names::slug;
 
 struct Issue {
@@ -26,8 +26,8 @@ struct Issue {
 /// The ids that each remark is about.
 type Remarks = BTreeMap<&'static str, Vec<String>>;
 
-pub fn read(rows: Vec<Record>) -> Result<TaskList, Misfit> {
-    let mut list = TaskList::new("beads export", Order::Graph);
+pub fn read(rows: Vec<Record>) -> Result<TaskList, BadValue> {
+    let mut list = TaskList::new("beads export", Sequencing::Graph);
     let mut remarks = Remarks::new();
     let mut issues: Vec<Issue> = Vec::new();
     let mut places: HashMap<String, usize> = HashMap::new();
@@ -75,7 +75,7 @@ fn issue(
     mut row: Record,
     list: &mut TaskList,
     remarks: &mut Remarks,
-) -> Result<Option<Issue>, Misfit> {
+) -> Result<Option<Issue>, BadValue> {
     let id = row.text("id");
     let [class, kind, word] = ["_type", "issue_type", "status"]
         .map(|key| row.text(key).unwrap_or_default().to_lowercase());
@@ -124,11 +124,11 @@ fn issue(
 }
 
 impl Issue {
-    fn link(&mut self, mut edge: Record) -> Result<(), Misfit> {
+    fn link(&mut self, mut edge: Record) -> Result<(), BadValue> {
         // `bd show --json` writes the other issue itself in place of an edge.
         let Some(other) = edge.text("depends_on_id").or_else(|| edge.text("id")) else {
             let what = "this dependency names no issue";
-            return Err(Misfit::new(&edge.at, what, "give it a `depends_on_id`"));
+            return Err(BadValue::new(&edge.at, what, "give it a `depends_on_id`"));
         };
         let kind = edge.text("type").or_else(|| edge.text("dependency_type"));
         let kind = kind.map(|kind| kind.to_lowercase().replace('_', "-"));
@@ -142,7 +142,7 @@ impl Issue {
                     self.task.id
                 );
                 let fix = "remove that dependency or close the issue, then export again";
-                return Err(Misfit::new(&edge.at, what, fix));
+                return Err(BadValue::new(&edge.at, what, fix));
             }
             kind => self
                 .task

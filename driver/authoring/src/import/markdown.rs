@@ -6,7 +6,7 @@ use base::text;
 use checkpoints::job::Status;
 
 use super::outline::{Heading, Outline, TickBox, is_ticked};
-use super::tasks::{Order, Task, TaskList};
+use super::tasks::{Sequencing, Task, TaskList};
 use crate::names::slug;
 
 const OPTIONAL: [&str; 4] = ["optional", "future", "future-enhancements", "nice-to-have"];
@@ -15,7 +15,7 @@ const OPTIONAL: [&str; 4] = ["optional", "future", "future-enhancements", "nice-
 pub fn read(outline: &Outline) -> Option<TaskList> {
     outline.boxes.first()?;
     let (phases, sections) = (phases(outline), task_sections(outline));
-    let mut list = TaskList::new("Markdown checklist", Order::Chain);
+    let mut list = TaskList::new("Markdown checklist", Sequencing::Chain);
     let mut taken = if !phases.is_empty() {
         list.kind = "spec-kit task list";
         list.read_beside = &["spec.md", "plan.md"];

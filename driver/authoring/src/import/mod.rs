@@ -24,7 +24,7 @@ use super::draft::Draft;
 use super::target::Target;
 use crate::names::slug;
 use outline::Outline;
-use record::{Misfit, Record};
+use record::{BadValue, Record};
 pub use tasks::TaskList;
 
 const KINDS: &str = "give a Ralph prd.json, a Task Master tasks.json, a beads issues.jsonl or a \
@@ -104,12 +104,12 @@ fn read_json(file: &ForeignFile, tag: Option<&str>) -> Result<TaskList, Problems
         .map_err(|misfit| file.problem(whole, &misfit.at, &misfit.what, &misfit.fix))
 }
 
-fn rows_of(rows: Vec<Value>) -> Result<Vec<Record>, Misfit> {
+fn rows_of(rows: Vec<Value>) -> Result<Vec<Record>, BadValue> {
     let record = |(index, row)| Record::new(format!("/{index}"), row);
     rows.into_iter().enumerate().map(record).collect()
 }
 
-fn read_document(document: Value, path: &Path, tag: Option<&str>) -> Result<TaskList, Misfit> {
+fn read_document(document: Value, path: &Path, tag: Option<&str>) -> Result<TaskList, BadValue> {
     let any_has = |items: &Value, keys: &[&str]| {
         let mut items = items.as_array().into_iter().flatten();
         items.any(|item| keys.iter().any(|key| item.get(key).is_some()))
@@ -142,12 +142,12 @@ fn read_document(document: Value, path: &Path, tag: Option<&str>) -> Result<Task
         }
         Value::Array(rows) if rows.iter().any(is_issue) => beads::read(rows_of(rows)?),
         row if is_issue(&row) => beads::read(vec![record(row)?]),
-        job if job["plan"]["units"].is_array() => Err(Misfit::new(
+        job if job["plan"]["units"].is_array() => Err(BadValue::new(
             "",
             "this is a job already",
             "start it with `driver run`",
         )),
-        _ => Err(Misfit::new(
+        _ => Err(BadValue::new(
             "",
             "this is not a known kind of task file",
             KINDS,

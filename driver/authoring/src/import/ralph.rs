@@ -2,13 +2,13 @@
 
 use checkpoints::job::Status;
 
-use super::record::{Misfit, Record};
-use super::tasks::{Order, Task, TaskList};
+use super::record::{BadValue, Record};
+use super::tasks::{Sequencing, Task, TaskList};
 use crate::names::slug;
 
 /// `stories` is the key that holds them.
-pub fn read(mut file: Record, stories: &str) -> Result<TaskList, Misfit> {
-    let mut list = TaskList::new("Ralph PRD", Order::Chain);
+pub fn read(mut file: Record, stories: &str) -> Result<TaskList, BadValue> {
+    let mut list = TaskList::new("Ralph PRD", Sequencing::Chain);
     let (mut ranked, mut rank) = (Vec::new(), f64::NEG_INFINITY);
     for mut story in file.records(stories)? {
         // A story with no priority keeps its place after the one above it.
@@ -24,12 +24,12 @@ pub fn read(mut file: Record, stories: &str) -> Result<TaskList, Misfit> {
     Ok(list)
 }
 
-fn task(mut story: Record, list: &mut TaskList) -> Result<Task, Misfit> {
+fn task(mut story: Record, list: &mut TaskList) -> Result<Task, BadValue> {
     let mut needs = Vec::new();
     for key in ["dependsOn", "depends_on", "dependencies"] {
         // Without any such key, priority is the only order that the file has.
         if story.has(key) {
-            list.order = Order::Graph;
+            list.order = Sequencing::Graph;
         }
         needs.extend(story.ids(key)?);
     }

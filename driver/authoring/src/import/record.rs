@@ -14,14 +14,14 @@ const BOOKKEEPING: &str = "\
 
 /// A value that cannot be understood.
 #[derive(Debug)]
-pub struct Misfit {
+pub struct BadValue {
     /// A JSON pointer.
     pub at: String,
     pub what: String,
     pub fix: String,
 }
 
-impl Misfit {
+impl BadValue {
     pub fn new(at: &str, what: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
             at: at.into(),
@@ -38,9 +38,9 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn new(at: String, value: Value) -> Result<Self, Misfit> {
+    pub fn new(at: String, value: Value) -> Result<Self, BadValue> {
         let Value::Object(mut fields) = value else {
-            return Err(Misfit::new(
+            return Err(BadValue::new(
                 &at,
                 "an object was expected",
                 "write it as { ... }",
@@ -54,9 +54,9 @@ impl Record {
         self.fields.contains_key(key)
     }
 
-    fn misfit(&self, key: &str, expected: &str) -> Misfit {
+    fn misfit(&self, key: &str, expected: &str) -> BadValue {
         let at = format!("{}/{key}", self.at);
-        Misfit::new(
+        BadValue::new(
             &at,
             format!("`{key}` cannot be read"),
             format!("write {expected}"),
@@ -69,7 +69,7 @@ impl Record {
         Some(text.trim().to_owned()).filter(|text| !text.is_empty())
     }
 
-    pub fn flag(&mut self, key: &str) -> Result<Option<bool>, Misfit> {
+    pub fn flag(&mut self, key: &str) -> Result<Option<bool>, BadValue> {
         match self.text(key).map(|word| word.to_lowercase()).as_deref() {
             None => Ok(None),
             Some("true" | "yes" | "1") => Ok(Some(true)),
@@ -79,7 +79,7 @@ impl Record {
     }
 
     /// Lower is more urgent: a number, `P1`, or a word such as `high`.
-    pub fn rank(&mut self, key: &str) -> Result<Option<f64>, Misfit> {
+    pub fn rank(&mut self, key: &str) -> Result<Option<f64>, BadValue> {
         let Some(word) = self.text(key).map(|word| word.to_lowercase()) else {
             return Ok(None);
         };
@@ -91,7 +91,7 @@ impl Record {
         rank.map(Some).ok_or_else(|| self.misfit(key, "a number"))
     }
 
-    pub fn ids(&mut self, key: &str) -> Result<Vec<String>, Misfit> {
+    pub fn ids(&mut self, key: &str) -> Result<Vec<String>, BadValue> {
         let items = match self.fields.shift_remove(key) {
             Some(Value::Array(items)) => items,
             one => one.into_iter().collect(),
@@ -107,7 +107,7 @@ impl Record {
     }
 
     /// A list of objects. An item that is bare text is taken as its title.
-    pub fn records(&mut self, key: &str) -> Result<Vec<Self>, Misfit> {
+    pub fn records(&mut self, key: &str) -> Result<Vec<Self>, BadValue> {
         let items = match self.fields.shift_remove(key) {
             None => Vec::new(),
             Some(Value::Array(items)) => items,
@@ -131,12 +131,12 @@ impl Record {
     pub fn into_brief(
         mut self,
         bookkeeping: &mut BTreeSet<String>,
-    ) -> Result<(String, String), Misfit> {
+    ) -> Result<(String, String), BadValue> {
         let title = self.text("title").or_else(|| self.text("name"));
         let opening: Vec<String> = title.into_iter().chain(self.text("description")).collect();
         let Some(title) = opening.first().cloned() else {
             let what = "this task has no title or description";
-            return Err(Misfit::new(&self.at, what, "give it a `title`"));
+            return Err(BadValue::new(&self.at, what, "give it a `title`"));
         };
         Ok((
             title,

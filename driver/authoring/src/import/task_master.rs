@@ -6,8 +6,8 @@ use base::text;
 use checkpoints::job::Status;
 use serde_json::{Map, Value};
 
-use super::record::{Misfit, Record};
-use super::tasks::{Order, Task, TaskList};
+use super::record::{BadValue, Record};
+use super::tasks::{Sequencing, Task, TaskList};
 use crate::names::slug;
 
 /// The keys of a tagged file that hold a list of tasks.
@@ -21,7 +21,7 @@ pub fn read_tagged(
     mut file: Map<String, Value>,
     asked: Option<&str>,
     active: Option<&str>,
-) -> Result<TaskList, Misfit> {
+) -> Result<TaskList, BadValue> {
     let mut tags = tags(&file);
     let place = |name: &str| tags.iter().position(|tag| tag == name);
     let chosen = match asked {
@@ -30,7 +30,11 @@ pub fn read_tagged(
     };
     let Some(chosen) = chosen else {
         let what = format!("its tags are {}", text::list(&tags));
-        return Err(Misfit::new("", what, "choose one of them with --tag NAME"));
+        return Err(BadValue::new(
+            "",
+            what,
+            "choose one of them with --tag NAME",
+        ));
     };
     let tag = tags.remove(chosen);
     let tasks = file.shift_remove(&tag).unwrap_or_default();
@@ -47,8 +51,8 @@ pub fn read_tagged(
     Ok(list)
 }
 
-pub fn read(mut file: Record) -> Result<TaskList, Misfit> {
-    let mut list = TaskList::new("Task Master file", Order::Graph);
+pub fn read(mut file: Record) -> Result<TaskList, BadValue> {
+    let mut list = TaskList::new("Task Master file", Sequencing::Graph);
     for record in file.records("tasks")? {
         let task = task(record, &mut list)?;
         list.tasks.push(task);
@@ -75,7 +79,7 @@ pub fn read(mut file: Record) -> Result<TaskList, Misfit> {
     Ok(list)
 }
 
-fn task(mut record: Record, list: &mut TaskList) -> Result<Task, Misfit> {
+fn task(mut record: Record, list: &mut TaskList) -> Result<Task, BadValue> {
     let (id, word) = (record.text("id"), record.text("status"));
     let needs = record.ids("dependencies")?;
     let mut subtasks = record.records("subtasks")?;

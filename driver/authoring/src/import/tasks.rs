@@ -10,7 +10,7 @@ use crate::names::{headline, unique};
 
 pub struct TaskList {
     pub kind: &'static str,
-    pub order: Order,
+    pub order: Sequencing,
     pub name: Option<String>,
     pub goal: Option<String>,
     pub branch: Option<String>,
@@ -26,7 +26,7 @@ pub struct TaskList {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Order {
+pub enum Sequencing {
     /// Each task waits for those before it.
     Chain,
     Graph,
@@ -60,7 +60,7 @@ impl Task {
 }
 
 impl TaskList {
-    pub fn new(kind: &'static str, order: Order) -> Self {
+    pub fn new(kind: &'static str, order: Sequencing) -> Self {
         Self {
             kind,
             order,
@@ -109,8 +109,8 @@ impl TaskList {
 
     pub fn take_units(&mut self) -> Vec<NewUnit> {
         let edges = match self.order {
-            Order::Chain => self.chain(),
-            Order::Graph => self.graph(),
+            Sequencing::Chain => self.chain(),
+            Sequencing::Graph => self.graph(),
         };
         self.note_what_waits(&edges);
         let (mut taken, mut renamed) = (HashSet::new(), Vec::new());
@@ -199,7 +199,9 @@ impl TaskList {
                 held.push(task.id.clone());
             }
             let dropped = |&other: &usize| self.tasks[other].status == Status::Dropped;
-            if self.order == Order::Graph && !task.status.is_terminal() && needs.iter().any(dropped)
+            if self.order == Sequencing::Graph
+                && !task.status.is_terminal()
+                && needs.iter().any(dropped)
             {
                 freed.push(task.id.clone());
             }

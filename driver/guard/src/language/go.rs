@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::{Language, Toolchain};
-use crate::census::{Census, Outcome, Test};
 use crate::pattern::pattern;
+use crate::results::{Test, TestOutcome, TestResults};
 
 pub const GO: Language = Language {
     extensions: &["go"],
@@ -49,8 +49,8 @@ struct Event {
     output: Option<String>,
 }
 
-fn read(lines: &[&str]) -> Census {
-    let mut census = Census::default();
+fn read(lines: &[&str]) -> TestResults {
+    let mut results = TestResults::default();
     let mut is_verbose = false;
     // A package's name comes after its tests.
     let mut unplaced = Vec::new();
@@ -66,7 +66,7 @@ fn read(lines: &[&str]) -> Census {
             .map_or(*line, str::trim_end);
         is_verbose |= line.starts_with("=== RUN ") || line == "testing: warning: no tests to run";
         if let Some(found) = pattern!(r"^FAIL\s+(\S+) \[(build|setup) failed\]").captures(line) {
-            census.unloadable.insert(found[1].to_owned());
+            results.unloadable.insert(found[1].to_owned());
         } else if let Some(Event {
             action,
             package,
@@ -97,7 +97,7 @@ fn read(lines: &[&str]) -> Census {
             .map(|(name, outcome)| (String::new(), name, outcome)),
     );
     for (package, name, outcome) in &found_tests {
-        census.note(
+        results.note(
             format!("{package} {name}"),
             Test::with_cases(name, '/', *outcome),
         );
@@ -106,24 +106,24 @@ fn read(lines: &[&str]) -> Census {
     for (package, name, outcome) in &found_tests {
         for (end, _) in name.match_indices('/') {
             let parent = format!("{package} {}", &name[..end]);
-            if census
+            if results
                 .tests
                 .get(&parent)
                 .is_some_and(|parent| parent.outcome <= *outcome)
             {
-                census.tests.remove(&parent);
+                results.tests.remove(&parent);
             }
         }
     }
-    census.ran = is_verbose.then(|| census.named_runs());
-    census
+    results.ran = is_verbose.then(|| results.named_runs());
+    results
 }
 
-fn outcome(word: &str) -> Option<Outcome> {
+fn outcome(word: &str) -> Option<TestOutcome> {
     match word {
-        "PASS" | "pass" => Some(Outcome::Passed),
-        "FAIL" | "fail" => Some(Outcome::Failed),
-        "SKIP" | "skip" => Some(Outcome::Skipped),
+        "PASS" | "pass" => Some(TestOutcome::Passed),
+        "FAIL" | "fail" => Some(TestOutcome::Failed),
+        "SKIP" | "skip" => Some(TestOutcome::Skipped),
         _ => None,
     }
 }

@@ -13,7 +13,7 @@ mod tests;
 use std::fs;
 use std::path::Path;
 
-use crate::census::Census;
+use crate::results::TestResults;
 
 /// The commands that `driver new` proposes are joined in this order.
 pub static LANGUAGES: &[Language] = &[
@@ -71,7 +71,7 @@ pub struct Language {
     pub junit_reports: &'static [(&'static str, &'static str)],
 
     /// Each finds one runner's report in a check's output, and nothing in any other text.
-    pub readers: &'static [fn(&[&str]) -> Census],
+    pub readers: &'static [fn(&[&str]) -> TestResults],
     /// The start of a line that `name_every_test` adds for a test that passes.
     pub pass_lines: Pattern,
     /// Output that shows that a test ran and failed.
@@ -170,10 +170,10 @@ pub(crate) fn any(field: fn(&Language) -> Pattern) -> String {
 }
 
 /// Reads the output of any number of runners.
-pub(crate) fn read_output(output: &str) -> Census {
+pub(crate) fn read_output(output: &str) -> TestResults {
     // A silent check does not pay for compiling the readers' patterns.
     if output.trim().is_empty() {
-        return Census::default();
+        return TestResults::default();
     }
     let plain = console::strip_ansi_codes(output);
     let lines: Vec<&str> = plain
@@ -182,7 +182,7 @@ pub(crate) fn read_output(output: &str) -> Census {
         .collect();
     (LANGUAGES.iter().flat_map(|language| language.readers))
         .map(|read| read(&lines))
-        .fold(Census::default(), Census::merge)
+        .fold(TestResults::default(), TestResults::merge)
 }
 
 pub(crate) fn manifest(path: &str) -> Option<&'static Manifest> {

@@ -5,8 +5,10 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::{Language, Manifest, Toolchain, read_file};
-use crate::census::{Census, Outcome, Test, indent, number_before, passed_and_failed, tap};
 use crate::pattern::pattern;
+use crate::results::{
+    Test, TestOutcome, TestResults, indent, number_before, passed_and_failed, tap,
+};
 
 pub const NODE: Language = Language {
     extensions: &[
@@ -127,16 +129,16 @@ fn without_time(title: &str) -> &str {
 }
 
 /// Output without the runner's totals only looked like its report, and is dropped.
-fn if_counted(census: Census) -> Census {
-    if census.ran.is_some() {
-        census
+fn if_counted(results: TestResults) -> TestResults {
+    if results.ran.is_some() {
+        results
     } else {
-        Census::default()
+        TestResults::default()
     }
 }
 
-fn read_jest(lines: &[&str]) -> Census {
-    let mut census = Census::default();
+fn read_jest(lines: &[&str]) -> TestResults {
+    let mut results = TestResults::default();
     let mut file = "";
     // The groups around the current line, while it is in a file's list of tests.
     let mut groups: Option<Vec<&str>> = None;
@@ -151,17 +153,17 @@ fn read_jest(lines: &[&str]) -> Census {
             .strip_prefix("Tests: ")
             .filter(|summary| summary.ends_with(" total"))
         {
-            census.count(passed_and_failed(summary));
+            results.count(passed_and_failed(summary));
         } else if let Some(path) = line.strip_prefix("  ● ") {
             groups = None;
             match path {
-                "Test suite failed to run" => drop(census.unloadable.insert(file.to_owned())),
+                "Test suite failed to run" => drop(results.unloadable.insert(file.to_owned())),
                 "Console" => {}
                 _ => {
                     let title = path.rsplit(" › ").next().unwrap_or(path);
-                    census.note(
+                    results.note(
                         format!("{file} › {path}"),
-                        Test::new(title, Outcome::Failed),
+                        Test::new(title, TestOutcome::Failed),
                     );
                 }
             }
@@ -170,10 +172,10 @@ fn read_jest(lines: &[&str]) -> Census {
         } else if let Some(groups) = &mut groups {
             groups.truncate((indent(line) / 2).saturating_sub(1));
             let (outcome, title) = match text.split_once(' ') {
-                Some(("✓" | "√", title)) => (Outcome::Passed, without_time(title)),
-                Some(("✕" | "×", title)) => (Outcome::Failed, without_time(title)),
+                Some(("✓" | "√", title)) => (TestOutcome::Passed, without_time(title)),
+                Some(("✕" | "×", title)) => (TestOutcome::Failed, without_time(title)),
                 Some(("○" | "✎", rest)) => (
-                    Outcome::Skipped,
+                    TestOutcome::Skipped,
                     rest.split_once(' ').map_or(rest, |(_, title)| title),
                 ),
                 _ => {
@@ -181,71 +183,71 @@ fn read_jest(lines: &[&str]) -> Census {
                     continue;
                 }
             };
-            census.add(
+            results.add(
                 &[&[file], &groups[..], &[title]].concat().join(" › "),
                 Test::new(title, outcome),
             );
         }
     }
-    if_counted(census)
+    if_counted(results)
 }
 
-fn read_vitest(lines: &[&str]) -> Census {
+fn read_vitest(lines: &[&str]) -> TestResults {
     let test_line =
         pattern!(r"^ (?<mark>[✓×↓□]|FAIL) +(?<file>.*?\.\w+)(?::\d+){0,2} > (?<path>.+)");
     let measures = pattern!(r" \d+ms( \((retry|repeat) x\d+\))*( \d+ MB heap used)?( \[.*\])?$");
-    let mut census = Census::default();
+    let mut results = TestResults::default();
     for line in lines {
         if let Some(found) = test_line.captures(line) {
             let (outcome, after_title) = match &found["mark"] {
-                "✓" => (Outcome::Passed, Some(measures)),
-                "×" => (Outcome::Failed, Some(measures)),
-                "FAIL" => (Outcome::Failed, None),
-                _ => (Outcome::Skipped, Some(measures)),
+                "✓" => (TestOutcome::Passed, Some(measures)),
+                "×" => (TestOutcome::Failed, Some(measures)),
+                "FAIL" => (TestOutcome::Failed, None),
+                _ => (TestOutcome::Skipped, Some(measures)),
             };
             let path = &found["path"];
             let end = after_title.and_then(|measures| measures.find(path));
             let path = end.map_or(path, |end| &path[..end.start()]);
-            census.note(
+            results.note(
                 format!("{} > {path}", &found["file"]),
                 Test::new(path.rsplit(" > ").next().unwrap_or(path), outcome),
             );
         } else if let Some(found) = pattern!(r"^ FAIL .* \[ (.+) \]$").captures(line) {
-            census.unloadable.insert(found[1].to_owned());
+            results.unloadable.insert(found[1].to_owned());
         } else if pattern!(r"^ +Tests  (no tests|.* \(\d+\))$").is_match(line) {
-            census.count(passed_and_failed(line));
+            results.count(passed_and_failed(line));
         }
     }
-    if_counted(census)
+    if_counted(results)
 }
 
-fn read_mocha(lines: &[&str]) -> Census {
-    let mut census = Census::default();
+fn read_mocha(lines: &[&str]) -> TestResults {
+    let mut results = TestResults::default();
     let mut in_details = false;
     for line in lines {
         if pattern!(r"^  \d+ passing \(").is_match(line) {
-            census.count(number_before(line, "passing"));
+            results.count(number_before(line, "passing"));
             in_details = true;
         } else if in_details && pattern!(r"^  \d+ failing$").is_match(line) {
-            census.count(number_before(line, "failing"));
+            results.count(number_before(line, "failing"));
         } else if let Some(found) = pattern!(r"^  +([✓✔]|\d+\)) (.+)").captures(line) {
             let outcome = if found[1].ends_with(')') {
-                Outcome::Failed
+                TestOutcome::Failed
             } else {
-                Outcome::Passed
+                TestOutcome::Passed
             };
             // The details of failures are numbered too. A tick means that another run has begun.
-            in_details &= outcome == Outcome::Failed;
+            in_details &= outcome == TestOutcome::Failed;
             if !in_details {
                 let title = without_time(&found[2]);
-                census.add(title, Test::new(title, outcome));
+                results.add(title, Test::new(title, outcome));
             }
         }
     }
-    if_counted(census)
+    if_counted(results)
 }
 
-fn read_node(lines: &[&str]) -> Census {
+fn read_node(lines: &[&str]) -> TestResults {
     let mut points = Vec::new();
     let mut in_details = false;
     for line in lines {
@@ -256,15 +258,15 @@ fn read_node(lines: &[&str]) -> Census {
         let found = pattern!(r"^ *([✔✖﹣⚠]) (.+) \([\d.]+ms\)( # .*)?$").captures(line);
         points.extend(found.map(|found| {
             let outcome = match &found[1] {
-                "✔" if found.get(3).is_none() => Outcome::Passed,
-                "✖" if found.get(3).is_none() => Outcome::Failed,
-                _ => Outcome::Skipped,
+                "✔" if found.get(3).is_none() => TestOutcome::Passed,
+                "✖" if found.get(3).is_none() => TestOutcome::Failed,
+                _ => TestOutcome::Skipped,
             };
             (indent(line), Test::new(&found[2], outcome))
         }));
     }
     match lines.iter().any(|line| line.starts_with("ℹ tests ")) {
         true => tap::from_points(points),
-        false => Census::default(),
+        false => TestResults::default(),
     }
 }

@@ -2,7 +2,7 @@
 //! Their results are read from TAP or JUnit reports.
 
 use super::Language;
-use crate::census::tap;
+use crate::results::tap;
 
 pub const OTHERS: Language = Language {
     extensions: &[

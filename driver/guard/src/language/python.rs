@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::manifest::merge_toml;
 use super::{Language, Manifest, Toolchain, read_file};
-use crate::census::{Census, Outcome, Test, number_before};
 use crate::pattern::pattern;
+use crate::results::{Test, TestOutcome, TestResults, number_before};
 
 pub const PYTHON: Language = Language {
     extensions: &["py"],
@@ -113,7 +113,7 @@ fn uses_unittest(root: &Path) -> bool {
     })
 }
 
-fn read_pytest(lines: &[&str]) -> Census {
+fn read_pytest(lines: &[&str]) -> TestResults {
     let verbose =
         pattern!(r"^(?<id>[^ :]+::.+?) (?<word>PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)\b");
     let listed = pattern!(
@@ -122,47 +122,47 @@ fn read_pytest(lines: &[&str]) -> Census {
     let summary = pattern!(
         r"^=* ?(no tests ran|\d+ (passed|failed|skipped|deselected|xfailed|xpassed|errors?|warnings?)\b.*) in [\d.]+ ?s"
     );
-    let mut census = Census::default();
+    let mut results = TestResults::default();
     let mut failed_outright = std::collections::BTreeSet::new();
     let mut failed_in_summary = 0;
     for line in lines {
         if let Some(found) = listed.captures(line).or_else(|| verbose.captures(line)) {
             let outcome = match &found["word"] {
-                "PASSED" => Outcome::Passed,
-                "SKIPPED" | "XFAIL" | "XPASS" => Outcome::Skipped,
-                _ => Outcome::Failed,
+                "PASSED" => TestOutcome::Passed,
+                "SKIPPED" | "XFAIL" | "XPASS" => TestOutcome::Skipped,
+                _ => TestOutcome::Failed,
             };
             let id = &found["id"];
             let path = &id[..id.find('[').unwrap_or(id.len())];
             let name = &id[path.rfind("::").map_or(0, |at| at + 2)..];
-            census.note(id.to_owned(), Test::with_cases(name, '[', outcome));
+            results.note(id.to_owned(), Test::with_cases(name, '[', outcome));
             failed_outright.extend((&found["word"] == "FAILED").then(|| id.to_owned()));
         } else if let Some(found) = pattern!(r"^ERROR (\S+\.py)(?: - |$)|^_+ ERROR collecting (\S+) _|^ImportError while loading conftest '.*?([^/]+)'").captures(line) {
-            census.unloadable.extend(found.iter().skip(1).flatten().map(|file| file.as_str().to_owned()));
+            results.unloadable.extend(found.iter().skip(1).flatten().map(|file| file.as_str().to_owned()));
         } else if summary.is_match(line) {
-            census.count(number_before(line, "passed"));
+            results.count(number_before(line, "passed"));
             failed_in_summary += number_before(line, "failed");
         }
     }
     // The summary counts a failed subtest or teardown beside its test, so failures go by name.
-    match census.ran {
-        Some(_) if census.failures().next().is_none() => census.count(failed_in_summary),
-        Some(_) => census.count(failed_outright.len()),
+    match results.ran {
+        Some(_) if results.failures().next().is_none() => results.count(failed_in_summary),
+        Some(_) => results.count(failed_outright.len()),
         // `-qq` leaves the summary out.
         None if lines
             .iter()
             .any(|line| line.starts_with("PASSED ") || line.ends_with("[100%]"))
-            && !census.tests.is_empty() =>
+            && !results.tests.is_empty() =>
         {
-            census.count(census.named_runs());
+            results.count(results.named_runs());
         }
         None => {}
     }
-    census
+    results
 }
 
-fn read_unittest(lines: &[&str]) -> Census {
-    let mut census = Census::default();
+fn read_unittest(lines: &[&str]) -> TestResults {
+    let mut results = TestResults::default();
     let mut started: Option<(String, String)> = None;
     let mut ran = 0;
     for line in lines {
@@ -176,18 +176,18 @@ fn read_unittest(lines: &[&str]) -> Census {
             );
             started = None;
             if let Some(module) = id.strip_prefix("unittest.loader._FailedTest.") {
-                census.unloadable.insert(module.to_owned());
+                results.unloadable.insert(module.to_owned());
             } else if name.starts_with("setUp") || name.starts_with("tearDown") {
-                census
+                results
                     .unloadable
                     .extend(found.get(1).map(|_| place.to_owned()));
             } else if let Some(heading) = found.get(1) {
                 let outcome = if heading.as_str().starts_with('U') {
-                    Outcome::Skipped
+                    TestOutcome::Skipped
                 } else {
-                    Outcome::Failed
+                    TestOutcome::Failed
                 };
-                census.note(id, Test::new(name, outcome));
+                results.note(id, Test::new(name, outcome));
             } else {
                 started = Some((id, name.to_owned()));
             }
@@ -201,15 +201,15 @@ fn read_unittest(lines: &[&str]) -> Census {
             .and_then(|found| Some((found, started.take()?)))
         {
             let outcome = match &found[1] {
-                "ok" => Outcome::Passed,
-                "FAIL" | "ERROR" => Outcome::Failed,
-                _ => Outcome::Skipped,
+                "ok" => TestOutcome::Passed,
+                "FAIL" | "ERROR" => TestOutcome::Failed,
+                _ => TestOutcome::Skipped,
             };
-            census.note(id, Test::new(&name, outcome));
+            results.note(id, Test::new(&name, outcome));
         } else if let Some(found) = pattern!(r"^Ran (\d+) tests? in ").captures(line) {
             ran = found[1].parse().unwrap_or(0);
-            census.count(0);
-        } else if census.ran.is_some()
+            results.count(0);
+        } else if results.ran.is_some()
             && pattern!(r"^(OK|FAILED|NO TESTS RAN)( \(.*\))?$").is_match(line)
         {
             let not_run = pattern!(r"(?:skipped|expected failures|unexpected successes)=(\d+)")
@@ -217,16 +217,16 @@ fn read_unittest(lines: &[&str]) -> Census {
             let left = not_run.fold(ran, |left: usize, found| {
                 left.saturating_sub(found[1].parse().unwrap_or(0))
             });
-            census.count(left);
+            results.count(left);
             ran = 0;
         }
     }
-    match census.ran {
+    match results.ran {
         // A module that does not load is counted as a test.
-        Some(ran) => Census {
-            ran: Some(ran.saturating_sub(census.unloadable.len())),
-            ..census
+        Some(ran) => TestResults {
+            ran: Some(ran.saturating_sub(results.unloadable.len())),
+            ..results
         },
-        None => Census::default(),
+        None => TestResults::default(),
     }
 }

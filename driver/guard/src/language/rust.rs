@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::manifest::merge_toml;
 use super::{InlineTests, Language, Manifest, Toolchain, read_file, rust_items};
-use crate::census::{Census, DOCTEST, Outcome, Test, passed_and_failed};
 use crate::pattern::pattern;
+use crate::results::{DOCTEST, Test, TestOutcome, TestResults, passed_and_failed};
 
 pub const RUST: Language = Language {
     extensions: &["rs"],
@@ -58,8 +58,8 @@ fn detect(root: &Path) -> Option<Toolchain> {
     })
 }
 
-fn read(lines: &[&str]) -> Census {
-    let mut census = read_libtest(lines).merge(read_nextest(lines));
+fn read(lines: &[&str]) -> TestResults {
+    let mut results = read_libtest(lines).merge(read_nextest(lines));
     // Only errors with a code count: a denied lint does not mean that a test cannot run.
     if lines
         .iter()
@@ -67,14 +67,14 @@ fn read(lines: &[&str]) -> Census {
     {
         let failed_target = pattern!(r"^error: could not compile `(.+)` \((.*\btest\b.*?)\)");
         let targets = lines.iter().filter_map(|line| failed_target.captures(line));
-        census
+        results
             .unloadable
             .extend(targets.map(|target| format!("{} ({})", &target[1], &target[2])));
     }
-    census
+    results
 }
 
-fn test(path: &str, outcome: Outcome) -> Test {
+fn test(path: &str, outcome: TestOutcome) -> Test {
     if let Some(example) = pattern!(r" - (?:.*::)?(.*?) ?\(line \d+\)").captures(path) {
         let name = format!("{DOCTEST} {}", &example[1]);
         return Test {
@@ -87,13 +87,13 @@ fn test(path: &str, outcome: Outcome) -> Test {
 }
 
 /// nextest shows a failing test's own report too, but indented.
-fn read_libtest(lines: &[&str]) -> Census {
-    let mut census = Census::default();
+fn read_libtest(lines: &[&str]) -> TestResults {
+    let mut results = TestResults::default();
     let mut binary = String::new();
     let mut failures_follow = false;
     for line in lines {
         let mut note =
-            |path: &str, outcome| census.note(format!("{binary}{path}"), test(path, outcome));
+            |path: &str, outcome| results.note(format!("{binary}{path}"), test(path, outcome));
         if let Some(found) =
             pattern!(r"^ +Running .*?([^/ ]+)-[0-9a-f]{16}\b|^ +Doc-tests ").captures(line)
         {
@@ -101,56 +101,56 @@ fn read_libtest(lines: &[&str]) -> Census {
                 .get(1)
                 .map_or_else(String::new, |name| format!("{}::", name.as_str()));
         } else if let Some(summary) = line.strip_prefix("test result: ") {
-            census.count(passed_and_failed(summary));
+            results.count(passed_and_failed(summary));
         } else if let Some(found) = pattern!(
             r"^test (.+?)(?: - should panic| - compile(?: fail)?)? \.\.\. (ok$|FAILED$|ignored)"
         )
         .captures(line)
         {
             let outcome = match &found[2] {
-                "ok" => Outcome::Passed,
-                "FAILED" => Outcome::Failed,
-                _ => Outcome::Skipped,
+                "ok" => TestOutcome::Passed,
+                "FAILED" => TestOutcome::Failed,
+                _ => TestOutcome::Skipped,
             };
             note(&found[1], outcome);
         } else if failures_follow && let Some(path) = line.strip_prefix("    ") {
-            note(path, Outcome::Failed);
+            note(path, TestOutcome::Failed);
             continue;
         }
         failures_follow = *line == "failures:";
     }
     // Other programs print "failures:" too.
-    if census.ran.is_none()
+    if results.ran.is_none()
         && !lines
             .iter()
             .any(|line| pattern!(r"^running \d+ tests?$").is_match(line))
     {
-        return Census::default();
+        return TestResults::default();
     }
-    census
+    results
 }
 
-fn read_nextest(lines: &[&str]) -> Census {
-    let mut census = Census::default();
+fn read_nextest(lines: &[&str]) -> TestResults {
+    let mut results = TestResults::default();
     let status = pattern!(
         r"^ *(?:TRY \d+ )?([A-Z][A-Z/ +-]*?) \[[ \d.]*s?\] (?:\([ \d/─]+\) )?(\S+) +(\S+)$"
     );
     for line in lines {
         if let Some(found) = status.captures(line) {
             let outcome = match &found[1] {
-                "PASS" | "LEAK" => Outcome::Passed,
-                "SKIP" => Outcome::Skipped,
+                "PASS" | "LEAK" => TestOutcome::Passed,
+                "SKIP" => TestOutcome::Skipped,
                 "START" | "SLOW" | "RETRY" | "TERMINATING" => continue,
-                _ => Outcome::Failed,
+                _ => TestOutcome::Failed,
             };
             // After retries, the last try stands.
-            census.tests.insert(
+            results.tests.insert(
                 format!("{} {}", &found[2], &found[3]),
                 test(&found[3], outcome),
             );
         } else if pattern!(r"^ *Summary \[.*\] [\d/]+ tests? run").is_match(line) {
-            census.count(passed_and_failed(line));
+            results.count(passed_and_failed(line));
         }
     }
-    census
+    results
 }

@@ -7,19 +7,19 @@ use serde_json::Value;
 use toml_edit::DocumentMut;
 
 use super::*;
-use crate::census::{Test, junit};
+use crate::results::{Test, junit};
 
 /// The count, each test's name with `+`, `-` or `~` for skipped, and `!` with what did not load.
-fn show(census: &Census) -> String {
+fn show(results: &TestResults) -> String {
     let mark = |test: &Test| ["+", "~", "-"][test.outcome as usize];
-    let mut items: Vec<_> = census
+    let mut items: Vec<_> = results
         .tests
         .values()
         .map(|test| format!("{}{}", mark(test), test.name))
         .collect();
-    items.extend(census.unloadable.iter().map(|target| format!("!{target}")));
+    items.extend(results.unloadable.iter().map(|target| format!("!{target}")));
     items.sort();
-    format!("{:?} {}", census.ran, items.join(", "))
+    format!("{:?} {}", results.ran, items.join(", "))
 }
 
 #[track_caller]

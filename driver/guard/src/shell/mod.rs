@@ -9,7 +9,7 @@ mod syntax;
 mod tests;
 
 use base::text;
-use programs::{Reader, Sink};
+use programs::{Sink, StageRole};
 use syntax::{BlockKind, Command, Pipeline, Span, Statement};
 
 use crate::pattern::pattern;
@@ -55,7 +55,7 @@ impl Script {
             names_a_runner: programs::run_tests(&statements),
             ..Rewriter::default()
         };
-        rewriter.statements(&statements, Place::default(), false);
+        rewriter.statements(&statements, Surroundings::default(), false);
         let text = rewriter.apply();
         let opening = if rewriter.copies { "exec 7>&1; " } else { "" };
         Self {
@@ -67,7 +67,7 @@ impl Script {
 
 /// What surrounds a command.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Surroundings {
     /// Something tests its status, so its failure must not end the script.
     is_tested: bool,
     /// Only `||` tests it.
@@ -111,11 +111,11 @@ impl Rewriter<'_> {
     }
 
     /// Makes a failing statement end its block. The last one does so anyway, except in a loop.
-    fn statements(&mut self, statements: &[Statement], place: Place, is_loop: bool) {
+    fn statements(&mut self, statements: &[Statement], place: Surroundings, is_loop: bool) {
         for (index, statement) in statements.iter().enumerate() {
             let next = statements.get(index + 1);
             let is_read = next.is_some_and(reads_status);
-            let place = Place {
+            let place = Surroundings {
                 is_tested: place.is_tested || is_read || statement.is_background,
                 ..place
             };
@@ -124,7 +124,7 @@ impl Rewriter<'_> {
             }
             for (index, pipeline) in statement.pipelines.iter().enumerate() {
                 let later = &statement.pipelines[index + 1..];
-                let place = Place {
+                let place = Surroundings {
                     is_tested: place.is_tested || pipeline.is_negated,
                     has_fallback: place.has_fallback || later.iter().any(|it| it.is_fallback),
                     ..place
@@ -156,7 +156,7 @@ impl Rewriter<'_> {
         }
     }
 
-    fn pipeline(&mut self, pipeline: &Pipeline, mut place: Place) {
+    fn pipeline(&mut self, pipeline: &Pipeline, mut place: Surroundings) {
         let stages = &pipeline.stages;
         if pipeline.is_negated {
             self.note_expected_failure(Some(pipeline));
@@ -203,7 +203,7 @@ impl Rewriter<'_> {
                 self.insert(stage.span.start, opening);
             }
             place.is_copied |= copies;
-            let place = Place {
+            let place = Surroundings {
                 is_tested: place.is_tested || index < first,
                 ..place
             };
@@ -228,13 +228,13 @@ impl Rewriter<'_> {
         let inputs = command.redirects.iter().filter(|it| it.operator == "<");
         let mut named = words.chain(inputs.map(|it| &it.target));
         let reads = named.any(|name| self.output_files.contains(name));
-        let is_judge = command.reader() != Reader::Filter && command.program() != "rm";
+        let is_judge = command.reader() != StageRole::Filter && command.program() != "rm";
         self.found.reads_output |= reads && is_judge;
         reads
     }
 
     /// The guard reads a runner's output from the log, wherever the command sends it.
-    fn copy_to_log(&mut self, runner: &Command, [output, errors]: &[Sink; 2], place: Place) {
+    fn copy_to_log(&mut self, runner: &Command, [output, errors]: &[Sink; 2], place: Surroundings) {
         let end = runner
             .redirects
             .first()
@@ -267,7 +267,7 @@ impl Rewriter<'_> {
         self.insert(end, &closing);
     }
 
-    fn command(&mut self, command: &Command, place: Place) {
+    fn command(&mut self, command: &Command, place: Surroundings) {
         self.note_words(command);
         if let Some(word) = command.inner_script()
             && let Some(statements) = syntax::parse(&word.text)
@@ -278,7 +278,7 @@ impl Rewriter<'_> {
                 found: std::mem::take(&mut self.found),
                 ..Rewriter::default()
             };
-            let place = Place {
+            let place = Surroundings {
                 has_fallback: false,
                 is_in_function: false,
                 ..place
@@ -292,18 +292,18 @@ impl Rewriter<'_> {
         for block in &command.blocks {
             let place = match block.kind {
                 BlockKind::Plain | BlockKind::Loop => place,
-                BlockKind::Condition => Place {
+                BlockKind::Condition => Surroundings {
                     is_tested: true,
                     ..place
                 },
-                BlockKind::Subshell => Place {
+                BlockKind::Subshell => Surroundings {
                     has_fallback: false,
                     is_in_function: false,
                     ..place
                 },
-                BlockKind::Function => Place {
+                BlockKind::Function => Surroundings {
                     is_in_function: true,
-                    ..Place::default()
+                    ..Surroundings::default()
                 },
             };
             self.statements(&block.statements, place, block.kind == BlockKind::Loop);
@@ -339,9 +339,9 @@ impl Rewriter<'_> {
 /// The first stage of a pipeline whose failure is the pipeline's.
 fn first_that_counts(stages: &[Command]) -> usize {
     let passes_output_on = |index: &usize| match stages[*index].reader() {
-        Reader::Filter => true,
-        Reader::Judge => false,
-        Reader::Unknown => stages[..*index].iter().any(Command::runs_tests),
+        StageRole::Filter => true,
+        StageRole::Judge => false,
+        StageRole::Unknown => stages[..*index].iter().any(Command::runs_tests),
     };
     let filters = (1..stages.len()).rev().take_while(passes_output_on);
     stages.len() - 1 - filters.count()

@@ -6,7 +6,7 @@ use crate::runners;
 
 /// What a later stage of a pipeline does with the output of the stage before it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reader {
+pub enum StageRole {
     /// It passes output on, and succeeds whatever that says.
     Filter,
     /// Its own status is the verdict on that output.
@@ -66,26 +66,26 @@ impl Command {
         is_path || runners::is_launcher(self.program())
     }
 
-    pub fn reader(&self) -> Reader {
+    pub fn reader(&self) -> StageRole {
         let has = |option: &regex::Regex| self.call().iter().any(|it| option.is_match(&it.text));
         match self.program() {
             "grep" | "egrep" | "fgrep" | "rg" => {
                 let drops_lines = has(pattern!(r"^(-\w*v\w*|--invert-match)$"));
                 if drops_lines && !has(pattern!(r"^(-\w*q\w*|--quiet)$")) {
-                    Reader::Filter
+                    StageRole::Filter
                 } else {
-                    Reader::Judge
+                    StageRole::Judge
                 }
             }
-            "diff" | "cmp" => Reader::Judge,
-            "jq" if has(pattern!(r"^(-\w*e\w*|--exit-status)$")) => Reader::Judge,
-            _ if has(pattern!(r"\b(exit|assert|die)\b")) => Reader::Judge,
+            "diff" | "cmp" => StageRole::Judge,
+            "jq" if has(pattern!(r"^(-\w*e\w*|--exit-status)$")) => StageRole::Judge,
+            _ if has(pattern!(r"\b(exit|assert|die)\b")) => StageRole::Judge,
             "tail" | "head" | "tee" | "cat" | "less" | "more" | "sed" | "awk" | "cut" | "tr"
             | "sort" | "uniq" | "wc" | "nl" | "tac" | "rev" | "fold" | "fmt" | "column"
             | "expand" | "ts" | "pv" | "jq" | "sponge" | "iconv" | "strings" | "dd" | "gzip" => {
-                Reader::Filter
+                StageRole::Filter
             }
-            _ => Reader::Unknown,
+            _ => StageRole::Unknown,
         }
     }
 

@@ -15,35 +15,35 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use super::machine::{LIMIT, first_line};
-use super::{Check, Problem};
+use super::{Diagnosis, Problem};
 use crate::config::Config;
 use crate::host::WORKSPACE_VARIABLE;
 use crate::record::Record;
-use crate::{Host, Project, changes, is_this_program, skills_for};
+use crate::{Host, HostProject, changes, is_this_program, skills_for};
 
 const MAX_OUTPUT_BYTES: u64 = 4 << 20;
 
-pub async fn examine(project: &Project, named: &[Host]) -> Vec<Check> {
+pub async fn examine(project: &HostProject, named: &[Host]) -> Vec<Diagnosis> {
     let record = match Record::load(project) {
         Ok(record) => record,
-        Err(error) => return vec![Check::new("mcp", true, Err(error.into()))],
+        Err(error) => return vec![Diagnosis::new("mcp", true, Err(error.into()))],
     };
     let hosts = Host::all().filter(|host| named.is_empty() || named.contains(host));
     let checks = hosts.map(|host| examine_host(project, &record, host, !named.is_empty()));
-    let mut checks: Vec<Check> = join_all(checks).await.into_iter().flatten().collect();
+    let mut checks: Vec<Diagnosis> = join_all(checks).await.into_iter().flatten().collect();
     if checks.is_empty() {
         let problem = Problem::new("no host has the MCP server", "run `driver install`");
-        checks.push(Check::new("mcp", false, Err(problem)));
+        checks.push(Diagnosis::new("mcp", false, Err(problem)));
     }
     checks
 }
 
 async fn examine_host(
-    project: &Project,
+    project: &HostProject,
     record: &Record,
     host: Host,
     named: bool,
-) -> Option<Check> {
+) -> Option<Diagnosis> {
     let (root, layout) = (&project.root, host.layout());
     let mut items = record.items.iter();
     let recorded = items.find(|item| item.section.is_some() && item.hosts.contains(&host));
@@ -66,9 +66,9 @@ async fn examine_host(
                 format!("{} has no entry for driver", layout.config),
                 install,
             );
-            return expected.then(|| Check::new(&name, true, Err(problem)));
+            return expected.then(|| Diagnosis::new(&name, true, Err(problem)));
         }
-        Err(error) => return Some(Check::new(&name, expected, Err(error.into()))),
+        Err(error) => return Some(Diagnosis::new(&name, expected, Err(error.into()))),
     };
     let is_ours = recorded.is_some_and(|item| item.content == entry);
     let answer = talk_to(&entry, root, is_ours).await.map_err(|error| {
@@ -83,9 +83,9 @@ async fn examine_host(
         match (answer, skills.find(|path| !root.join(path).is_file())) {
             (Ok(answer), Some(path)) => {
                 let problem = Problem::new(format!("{answer}, but {path} is missing"), install);
-                Check::new(&name, recorded.is_some(), Err(problem))
+                Diagnosis::new(&name, recorded.is_some(), Err(problem))
             }
-            (answer, _) => Check::new(&name, true, answer),
+            (answer, _) => Diagnosis::new(&name, true, answer),
         },
     )
 }

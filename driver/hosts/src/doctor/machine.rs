@@ -15,20 +15,20 @@ use serde_json::json;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
-use super::{Check, Problem};
+use super::{Diagnosis, Problem};
 
 pub(super) const LIMIT: Duration = Duration::from_secs(60);
 
-pub async fn git() -> Check {
+pub async fn git() -> Diagnosis {
     let result = match ask(Path::new("git"), &["--version"], &BTreeMap::new()).await {
         Ok(version) if git::is_too_old(&version) => Err(format!("{version} is too old")),
         answer => answer,
     };
     let result = result.map_err(|detail| Problem::new(detail, git::how_to_upgrade()));
-    Check::new("git", true, result)
+    Diagnosis::new("git", true, result)
 }
 
-pub async fn agent(agent: Agent, settings: &Settings) -> Check {
+pub async fn agent(agent: Agent, settings: &Settings) -> Diagnosis {
     let adapter = adapter(&agent);
     let user = settings
         .agents
@@ -45,7 +45,7 @@ pub async fn agent(agent: Agent, settings: &Settings) -> Check {
                 .flatten()
                 .any(|it| *it == agent);
             let fix = format!("run `{}`, or set agents.{agent}.program", adapter.install);
-            return Check::new(agent, needed, Err(Problem::new(detail, fix)));
+            return Diagnosis::new(agent, needed, Err(Problem::new(detail, fix)));
         }
     };
     let is_set = |name: &&str| user.env.contains_key(*name) || std::env::var_os(name).is_some();
@@ -56,21 +56,21 @@ pub async fn agent(agent: Agent, settings: &Settings) -> Check {
         && ask(&program, args, &user.env).await.is_err()
     {
         let problem = Problem::new(format!("{version}, but not logged in"), adapter.login);
-        return Check::new(agent, false, Err(problem));
+        return Diagnosis::new(agent, false, Err(problem));
     }
-    Check::new(agent, false, Ok(version))
+    Diagnosis::new(agent, false, Ok(version))
 }
 
-pub async fn docker(settings: &Settings) -> Check {
+pub async fn docker(settings: &Settings) -> Diagnosis {
     let roles = settings.roles.values().map(|role| &role.sandbox);
     let mut choices = roles.chain([&settings.sandbox]).flatten();
     let needed = choices.any(|choice| choice.sandbox().is_some());
     let result = Engine::connect().await.map_err(Problem::from);
     let result = result.map(|engine| format!("Docker Engine {}", engine.version()));
-    Check::new("docker", needed, result)
+    Diagnosis::new("docker", needed, result)
 }
 
-pub async fn chromium(settings: &Settings) -> Check {
+pub async fn chromium(settings: &Settings) -> Diagnosis {
     let spec = browser::Spec {
         actions: vec![json!({"eval": "true"})],
         chromium: settings.chromium.clone(),
@@ -85,7 +85,7 @@ pub async fn chromium(settings: &Settings) -> Check {
         Some(fault) => Err(fault.into()),
         None => Ok("it started and opened a page".into()),
     };
-    Check::new(
+    Diagnosis::new(
         "chromium",
         spec.chromium.is_some() || spec.cdp_url.is_some(),
         result,

@@ -9,19 +9,19 @@ use checkpoints::settings::{FILE_NAME, SettingsFile};
 use futures::future::join_all;
 use serde::Serialize;
 
-use super::{Host, Project};
+use super::{Host, HostProject};
 
 #[derive(Serialize)]
-pub struct Check {
+pub struct Diagnosis {
     pub name: String,
-    pub status: Status,
+    pub status: Severity,
     pub detail: String,
     pub fix: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum Severity {
     Ok,
     /// Something is missing that this project is not known to need.
     Warn,
@@ -37,12 +37,12 @@ impl Problem {
     }
 }
 
-impl Check {
+impl Diagnosis {
     fn new(name: impl ToString, needed: bool, result: Result<String, Problem>) -> Self {
         let (status, detail, fix) = match result {
-            Ok(detail) => (Status::Ok, detail, None),
-            Err(Problem(detail, fix)) if needed => (Status::Fail, detail, Some(fix)),
-            Err(Problem(detail, fix)) => (Status::Warn, detail, Some(fix)),
+            Ok(detail) => (Severity::Ok, detail, None),
+            Err(Problem(detail, fix)) if needed => (Severity::Fail, detail, Some(fix)),
+            Err(Problem(detail, fix)) => (Severity::Warn, detail, Some(fix)),
         };
         let name = name.to_string();
         Self {
@@ -55,7 +55,11 @@ impl Check {
 }
 
 /// With no `hosts`, checks those that have an entry or ought to.
-pub async fn examine(project: &Project, config: Option<&Path>, hosts: &[Host]) -> Vec<Check> {
+pub async fn examine(
+    project: &HostProject,
+    config: Option<&Path>,
+    hosts: &[Host],
+) -> Vec<Diagnosis> {
     let usual = Some(project.root.join(FILE_NAME)).filter(|path| path.symlink_metadata().is_ok());
     let path = config.or(usual.as_deref());
     let mut checks = Vec::new();
@@ -71,7 +75,7 @@ pub async fn examine(project: &Project, config: Option<&Path>, hosts: &[Host]) -
                 "correct the settings file",
             )),
         };
-        checks.push(Check::new("settings", true, result));
+        checks.push(Diagnosis::new("settings", true, result));
     }
     let agents = executors::agent::built_in().map(|agent| machine::agent(agent, &settings));
     let (git, agents, docker, chromium, entries) = tokio::join!(

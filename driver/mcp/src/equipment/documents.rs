@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use toolbox::documents::Documents;
 
-use super::{Maker, Manner, Nothing};
-use crate::project::Project;
+use super::{NoArguments, ReplyStyle, ToolBuilder};
+use crate::project::ProjectRoot;
 use crate::tool::Effect::Reads;
 use crate::tool::Toolset;
 
-pub fn toolset(project: &Arc<Project>) -> Toolset {
-    let make = Maker::new(project, Manner::Text);
+pub fn toolset(project: &Arc<ProjectRoot>) -> Toolset {
+    let make = ToolBuilder::new(project, ReplyStyle::Text);
     let session = Arc::new(toolbox::documents::Session::default());
     let [listing, reading, reading_path] = [(); 3].map(|()| Arc::clone(&session));
     let tools = vec![
@@ -36,7 +36,7 @@ pub fn toolset(project: &Arc<Project>) -> Toolset {
             "file_graph",
             Reads,
             "List the files that you have read with these tools, and whether each has changed since.",
-            move |places, Nothing {}| Ok(session.file_graph(places)),
+            move |places, NoArguments {}| Ok(session.file_graph(places)),
         ),
     ];
     Toolset {

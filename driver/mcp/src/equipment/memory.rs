@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use toolbox::memory::Memory;
 
-use super::{Maker, Manner};
-use crate::project::Project;
+use super::{ReplyStyle, ToolBuilder};
+use crate::project::ProjectRoot;
 use crate::tool::Effect::{Appends, Overwrites, Reads};
 use crate::tool::Toolset;
 
-pub fn toolset(project: &Arc<Project>) -> Toolset {
-    let make = Maker::new(project, Manner::Text);
+pub fn toolset(project: &Arc<ProjectRoot>) -> Toolset {
+    let make = ToolBuilder::new(project, ReplyStyle::Text);
     let tools = vec![
         make.tool(
             "memory_save",

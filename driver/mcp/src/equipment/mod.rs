@@ -21,15 +21,15 @@ pub use self::documents::toolset as documents;
 pub use self::memory::toolset as memory;
 pub use self::skills::toolset as skills;
 pub use self::state::toolset as state;
-use super::project::Project;
+use super::project::ProjectRoot;
 use super::tool::{Effect, Input, Tool, blocking};
 
 #[derive(Deserialize, JsonSchema)]
-struct Nothing {}
+struct NoArguments {}
 
 /// How a toolset's public contract has its tools answer.
 #[derive(Clone, Copy)]
-enum Manner {
+enum ReplyStyle {
     /// Text. A refusal is a reply that starts with `error: `.
     Text,
     /// JSON. A refusal is the protocol's error, and starts with its kind.
@@ -39,16 +39,16 @@ enum Manner {
 }
 
 /// Makes the tools of one toolset.
-struct Maker {
-    project: Arc<Project>,
-    manner: Manner,
+struct ToolBuilder {
+    project: Arc<ProjectRoot>,
+    style: ReplyStyle,
 }
 
-impl Maker {
-    fn new(project: &Arc<Project>, manner: Manner) -> Self {
+impl ToolBuilder {
+    fn new(project: &Arc<ProjectRoot>, style: ReplyStyle) -> Self {
         Self {
             project: Arc::clone(project),
-            manner,
+            style,
         }
     }
 
@@ -59,24 +59,24 @@ impl Maker {
         description: &'static str,
         operation: impl Fn(&Places, A) -> toolbox::Result<R> + Send + Sync + 'static,
     ) -> Tool {
-        let (project, manner) = (Arc::clone(&self.project), self.manner);
+        let (project, style) = (Arc::clone(&self.project), self.style);
         let handler = blocking(move |call| {
             let arguments = A::deserialize(&call.arguments).context("bad arguments")?;
             let places = equipment::for_agent(project.checkout(), project.root())?;
-            manner.answer(operation(&places, arguments).map(Into::into))
+            style.answer(operation(&places, arguments).map(Into::into))
         });
         Tool {
             name,
             description,
             effect,
             input: input::<A>(),
-            output: manner.schema(),
+            output: style.schema(),
             handler,
         }
     }
 }
 
-impl Manner {
+impl ReplyStyle {
     fn answer(self, result: toolbox::Result<Value>) -> Result<Value> {
         match self {
             Self::Text => Ok(result.unwrap_or_else(|error| format!("error: {error}").into())),

@@ -6,13 +6,13 @@ use toolbox::skills::{Run, Skills};
 use toolbox::{Error, ErrorKind, Places};
 use work::equipment;
 
-use super::{Maker, Manner, Nothing};
-use crate::project::Project;
+use super::{NoArguments, ReplyStyle, ToolBuilder};
+use crate::project::ProjectRoot;
 use crate::tool::Effect::{Overwrites, Reads};
 use crate::tool::Toolset;
 
-pub fn toolset(project: &Arc<Project>) -> Toolset {
-    let make = Maker::new(project, Manner::Flagged);
+pub fn toolset(project: &Arc<ProjectRoot>) -> Toolset {
+    let make = ToolBuilder::new(project, ReplyStyle::Flagged);
     let tools = vec![
         make.tool(
             "skill_search",
@@ -26,7 +26,7 @@ pub fn toolset(project: &Arc<Project>) -> Toolset {
             "Install a skill, pinned by the hash of its content. A failure leaves the old version.",
             |places, call| Skills::new(places).install(call),
         ),
-        make.tool("skill_list", Reads, "List the installed skills.", |places, Nothing {}| Skills::new(places).list()),
+        make.tool("skill_list", Reads, "List the installed skills.", |places, NoArguments {}| Skills::new(places).list()),
         make.tool(
             "skill_run",
             Overwrites,

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use toolbox::state::State;
 
-use super::{Maker, Manner, Nothing};
-use crate::project::Project;
+use super::{NoArguments, ReplyStyle, ToolBuilder};
+use crate::project::ProjectRoot;
 use crate::tool::Effect::{Appends, Overwrites, Reads};
 use crate::tool::Toolset;
 
-pub fn toolset(project: &Arc<Project>) -> Toolset {
-    let make = Maker::new(project, Manner::Raising);
+pub fn toolset(project: &Arc<ProjectRoot>) -> Toolset {
+    let make = ToolBuilder::new(project, ReplyStyle::Raising);
     let tools = vec![
         make.tool(
             "generation_prepare",
@@ -66,7 +66,7 @@ pub fn toolset(project: &Arc<Project>) -> Toolset {
             "Give an idle run to another owner.",
             |places, call| State::new(places).handoff(call),
         ),
-        make.tool("run_status", Reads, "List the latest runs.", |places, Nothing {}| State::new(places).status()),
+        make.tool("run_status", Reads, "List the latest runs.", |places, NoArguments {}| State::new(places).status()),
         make.tool(
             "artifact_put",
             Appends,

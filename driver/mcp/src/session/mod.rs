@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use work::scope::{Scope, Told};
 
 use super::tool::Toolset;
-use crate::project::Project;
+use crate::project::ProjectRoot;
 use crate::server::{Server, TOOLSETS};
 use crate::{health, shiftwork};
 
@@ -22,7 +22,7 @@ use crate::{health, shiftwork};
 const NOT_FOR_SANDBOXES: [&str; 2] = ["executors", "skills"];
 const MOST_TOLD_BYTES: usize = 1 << 20;
 
-struct Desk {
+struct SessionState {
     scope: Scope,
     task: PathBuf,
     secrets: Secrets,
@@ -34,18 +34,18 @@ struct Desk {
 /// Serves the session whose task has this folder, until its supervisor ends the process.
 pub async fn serve_session(task: &Path) -> Result<()> {
     let scope = Scope::read(task)?;
-    let project = Arc::new(Project::of_session(&scope.workspace, &scope.checkout)?);
-    let desk = Arc::new(Desk {
+    let project = Arc::new(ProjectRoot::of_session(&scope.workspace, &scope.checkout)?);
+    let state = Arc::new(SessionState {
         secrets: Secrets::gather(std::env::vars_os(), &scope.secret_files),
         told: Told::read(task).into(),
         task: task.to_owned(),
         trying: tokio::sync::Mutex::default(),
         scope,
     });
-    base::secrets::learn(&desk.secrets);
+    base::secrets::learn(&state.secrets);
     let Scope {
         toolsets, session, ..
-    } = &desk.scope;
+    } = &state.scope;
     let chosen = TOOLSETS.iter().filter(|(name, _)| {
         toolsets.iter().any(|chosen| chosen == name)
             && !(session.sandboxed && NOT_FOR_SANDBOXES.contains(name))
@@ -53,21 +53,21 @@ pub async fn serve_session(task: &Path) -> Result<()> {
     let names = chosen.clone().map(|(name, _)| *name);
     let health = health::toolset(&project, ["unit"].into_iter().chain(names).collect());
     let others = chosen.map(|(name, make)| match *name {
-        "shiftwork" => shiftwork::views_of(&desk.scope.job),
+        "shiftwork" => shiftwork::views_of(&state.scope.job),
         _ => make(&project),
     });
     let own = Toolset {
-        tools: tools::all(&desk)
+        tools: tools::all(&state)
             .into_iter()
-            .chain(shift::all(&desk))
+            .chain(shift::all(&state))
             .collect(),
         skills: Vec::new(),
     };
     let server = Server::new([own].into_iter().chain(others).chain([health]));
-    pipes::serve(server, &desk.scope.scratch).await
+    pipes::serve(server, &state.scope.scratch).await
 }
 
-impl Desk {
+impl SessionState {
     /// Changes what the driver will be told. It is on disk before the agent hears that it is.
     fn tell(&self, change: impl FnOnce(&mut Told)) -> Result<Value> {
         let mut kept = self.told.lock();

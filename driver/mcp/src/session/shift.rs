@@ -9,22 +9,22 @@ use checkpoints::problem::quoted;
 use serde_json::{Value, json};
 use work::scope::{add_new, joined};
 
-use super::{Desk, refused};
+use super::{SessionState, refused};
 use crate::shiftwork::{Refused, claim, clock_in, clock_out};
 use crate::tool::{Call, Effect, Tool, blocking};
 
-pub fn all(desk: &Arc<Desk>) -> [Tool; 2] {
-    let handler = |work: fn(&Desk, &Call) -> Result<Value>| {
-        let desk = Arc::clone(desk);
+pub fn all(state: &Arc<SessionState>) -> [Tool; 2] {
+    let handler = |work: fn(&SessionState, &Call) -> Result<Value>| {
+        let state = Arc::clone(state);
         blocking(move |call| {
-            let own = &desk.scope.unit.id;
+            let own = &state.scope.unit.id;
             match call.optional_text("unit_id").filter(|asked| asked != own) {
                 Some(other) => Ok(refused(format!(
                     "this session is for unit {}, and cannot act for {}",
                     quoted(own),
                     quoted(other)
                 ))),
-                None => work(&desk, call),
+                None => work(&state, call),
             }
         })
     };
@@ -43,30 +43,30 @@ pub fn all(desk: &Arc<Desk>) -> [Tool; 2] {
     ]
 }
 
-fn brief(desk: &Desk, _: &Call) -> Result<Value> {
-    let unit = &desk.scope.unit;
-    if desk.has_clocked_out() {
+fn brief(state: &SessionState, _: &Call) -> Result<Value> {
+    let unit = &state.scope.unit;
+    if state.has_clocked_out() {
         let reason = "this session's one unit is handed in; end the session";
         return Ok(json!({"result": "success", "reason": reason}));
     }
-    let snapshot = match JobFile::new(&desk.scope.job).read() {
+    let snapshot = match JobFile::new(&state.scope.job).read() {
         Ok(snapshot) => snapshot,
         Err(problems) => return Ok(Refused::from(problems).into()),
     };
     let mut reply = clock_in::brief(&snapshot, unit);
     // The job's open questions are other units', and must not hold this one up.
     reply["handoff"]["open_questions"] = json!([]);
-    reply["brief_text"] = desk.brief()?.into();
-    reply["workspace"] = desk.scope.workspace.to_string_lossy().into();
-    Ok(desk.secrets.mask_all(reply))
+    reply["brief_text"] = state.brief()?.into();
+    reply["workspace"] = state.scope.workspace.to_string_lossy().into();
+    Ok(state.secrets.mask_all(reply))
 }
 
-fn hand_in(desk: &Desk, call: &Call) -> Result<Value> {
+fn hand_in(state: &SessionState, call: &Call) -> Result<Value> {
     if let Some(violation) = call.violations.first() {
         return Ok(refused(format!("refused to write: {violation}")));
     }
     let claim = claim::of(call);
-    let mut reply = desk.tell(|told| {
+    let mut reply = state.tell(|told| {
         let (said, new) = (&mut told.said, claim.said);
         said.summary = new.summary;
         said.notes = joined(said.notes.take(), new.notes);
@@ -80,7 +80,7 @@ fn hand_in(desk: &Desk, call: &Call) -> Result<Value> {
         (told.is_unfinished, told.has_clocked_out) = (claim.is_unfinished, true);
     })?;
     if reply["result"] == "ok" {
-        reply = clock_out::accepted(call, &desk.scope.unit.id);
+        reply = clock_out::accepted(call, &state.scope.unit.id);
         reply["proof"] = "pending".into();
     }
     Ok(reply)

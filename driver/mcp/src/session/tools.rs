@@ -8,23 +8,23 @@ use serde_json::{Value, json};
 use work::rehearse::rehearse;
 use work::scope::{add_new, joined};
 
-use super::{Desk, refused};
+use super::{SessionState, refused};
 use crate::shiftwork::reply_schema;
 use crate::tool::{Call, Effect, Input, Tool, blocking};
 
-pub fn all(desk: &Arc<Desk>) -> [Tool; 5] {
+pub fn all(state: &Arc<SessionState>) -> [Tool; 5] {
     let text = json!({"type": "string"});
     let words = |most: usize| json!({"type": "string", "minLength": 1, "maxLength": most});
     let list = |item: &Value| json!({"type": "array", "items": item, "maxItems": 50});
-    let telling = |name, description, input, work: fn(&Desk, &Call) -> Result<Value>| {
-        let desk = Arc::clone(desk);
+    let telling = |name, description, input, work: fn(&SessionState, &Call) -> Result<Value>| {
+        let state = Arc::clone(state);
         Tool {
             name,
             description,
             effect: Effect::Appends,
             input,
             output: reply_schema(&["ok"], json!({})),
-            handler: blocking(move |call| work(&desk, call)),
+            handler: blocking(move |call| work(&state, call)),
         }
     };
     let texts = json!({"type": "array", "items": text});
@@ -33,7 +33,7 @@ pub fn all(desk: &Arc<Desk>) -> [Tool; 5] {
         "properties": {"id": words(200), "brief": text, "verify": text, "depends_on": texts, "touches": texts},
         "required": ["id", "brief", "verify"],
     });
-    let trier = Arc::clone(desk);
+    let trier = Arc::clone(state);
     [
         Tool {
             effect: Effect::Reads,
@@ -42,9 +42,9 @@ pub fn all(desk: &Arc<Desk>) -> [Tool; 5] {
                 "unit_brief",
                 "Your instructions once more: the job, the rules, your unit and its check.",
                 Input::new(&[], json!({})),
-                |desk, _| {
+                |state, _| {
                     Ok(
-                        json!({"result": "brief", "unit": desk.scope.unit.id, "text": desk.brief()?}),
+                        json!({"result": "brief", "unit": state.scope.unit.id, "text": state.brief()?}),
                     )
                 },
             )
@@ -84,22 +84,22 @@ pub fn all(desk: &Arc<Desk>) -> [Tool; 5] {
     ]
 }
 
-async fn check(desk: Arc<Desk>, call: Call) -> Result<Value> {
-    let _turn = desk.trying.lock().await;
+async fn check(state: Arc<SessionState>, call: Call) -> Result<Value> {
+    let _turn = state.trying.lock().await;
     call.progress.tell("running the check");
-    Ok(match rehearse(&desk.scope, &call.cancel).await {
+    Ok(match rehearse(&state.scope, &call.cancel).await {
         Ok(Ok(())) => json!({"result": "passed"}),
         Ok(Err(failure)) => {
-            let failure = desk.secrets.mask_all(failure);
+            let failure = state.secrets.mask_all(failure);
             json!({"result": "failed", "reason": failure.summary, "output": failure.output})
         }
-        Err(error) => refused(desk.secrets.mask(&format!(
+        Err(error) => refused(state.secrets.mask(&format!(
             "the check could not be tried, so run it yourself: {error:#}"
         ))),
     })
 }
 
-fn note(desk: &Desk, call: &Call) -> Result<Value> {
+fn note(state: &SessionState, call: &Call) -> Result<Value> {
     let (note, traps) = (
         call.optional_text("note"),
         strings(&call.arguments["do_not"]),
@@ -107,20 +107,20 @@ fn note(desk: &Desk, call: &Call) -> Result<Value> {
     if note.is_none() && traps.is_empty() {
         return Ok(refused("give a note, do_not, or both".into()));
     }
-    desk.tell(|told| {
+    state.tell(|told| {
         told.said.notes = joined(told.said.notes.take(), note.map(String::from));
         add_new(&mut told.said.do_not, traps);
     })
 }
 
-fn ask(desk: &Desk, call: &Call) -> Result<Value> {
+fn ask(state: &SessionState, call: &Call) -> Result<Value> {
     let question = Some(call.text("question").to_owned());
-    desk.tell(|told| told.said.question = joined(told.said.question.take(), question))
+    state.tell(|told| told.said.question = joined(told.said.question.take(), question))
 }
 
 /// A unit that is proposed again replaces the earlier one.
-fn propose(desk: &Desk, call: &Call) -> Result<Value> {
-    desk.tell(|told| {
+fn propose(state: &SessionState, call: &Call) -> Result<Value> {
+    state.tell(|told| {
         for unit in call.arguments["units"].as_array().into_iter().flatten() {
             told.said.units.retain(|old| old["id"] != unit["id"]);
             told.said.units.push(unit.clone());

@@ -13,7 +13,7 @@ use run::readiness::{self, Questions};
 use scheduler::UnitState;
 use serde_json::{Value, json};
 
-use super::jobs::{Held, OpenJob};
+use super::jobs::{LockedJob, OpenJob};
 use super::leasing::with;
 use super::{Refused, Reply, checkpoint_argument, reply_schema, texts};
 use crate::tool::{Call, Effect, Handler, Input, Tool};
@@ -59,7 +59,7 @@ pub fn tool(handler: Handler) -> Tool {
     }
 }
 
-pub(super) fn clock_in(mut held: Held, call: &Call) -> Reply {
+pub(super) fn clock_in(mut held: LockedJob, call: &Call) -> Reply {
     let open = &mut *held;
     let snapshot = open.file.read()?;
     let job = snapshot.job();

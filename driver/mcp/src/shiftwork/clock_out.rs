@@ -9,7 +9,7 @@ use run::lock::Holder;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::jobs::{Held, OpenJob};
+use super::jobs::{LockedJob, OpenJob};
 use super::{Refused, Reply, checkpoint_argument, claim, leasing, reply_schema};
 use crate::project::tidy;
 use crate::tool::{Call, Effect, Handler, Input, Tool};
@@ -72,7 +72,7 @@ pub fn tool(handler: Handler) -> Tool {
     }
 }
 
-pub(super) fn clock_out(mut held: Held, call: &Call) -> Reply {
+pub(super) fn clock_out(mut held: LockedJob, call: &Call) -> Reply {
     let (id, is_done) = (call.text("unit_id"), call.text("status") == "done");
     let lease = call.optional_text("lease");
     if lease.is_none() {

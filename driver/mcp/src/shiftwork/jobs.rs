@@ -14,28 +14,28 @@ use serde_json::Value;
 use super::leasing::Office;
 use super::staleness::Checkout;
 use super::{Refused, Reply};
-use crate::project::Project;
+use crate::project::ProjectRoot;
 use crate::tool::{Call, Handler};
 
 const MOST_OPEN: usize = 16;
 const MOST_PROBLEMS_SHOWN: usize = 10;
 
-enum Reach {
-    Within(Arc<Project>),
+enum AllowedJobs {
+    Within(Arc<ProjectRoot>),
     Only(PathBuf),
 }
 
 pub struct Jobs {
-    reach: Reach,
+    allowed: AllowedJobs,
     /// The most recently used is last.
-    open: Mutex<VecDeque<(JobFile, Turn)>>,
+    open: Mutex<VecDeque<(JobFile, JobLock)>>,
 }
 
 /// A fair lock, so that calls on one job take effect in the order in which they came.
-type Turn = Arc<tokio::sync::Mutex<OpenJob>>;
+type JobLock = Arc<tokio::sync::Mutex<OpenJob>>;
 
 /// A call's turn at its job. A call that takes long drops it first.
-pub type Held = tokio::sync::OwnedMutexGuard<OpenJob>;
+pub type LockedJob = tokio::sync::OwnedMutexGuard<OpenJob>;
 
 pub struct OpenJob {
     pub file: JobFile,
@@ -64,7 +64,7 @@ impl OpenJob {
         }
     }
 
-    pub fn into_office(held: Held) -> Result<Office, Refused> {
+    pub fn into_office(held: LockedJob) -> Result<Office, Refused> {
         let (file, verifies) = (held.file.clone(), held.verifies);
         drop(held);
         Ok(Office::open(&file, verifies)?)
@@ -72,28 +72,29 @@ impl OpenJob {
 }
 
 impl Jobs {
-    pub fn new(project: &Arc<Project>) -> Self {
+    pub fn new(project: &Arc<ProjectRoot>) -> Self {
         Self {
-            reach: Reach::Within(Arc::clone(project)),
+            allowed: AllowedJobs::Within(Arc::clone(project)),
             open: Mutex::default(),
         }
     }
 
     pub fn only(job: &Path) -> Self {
         Self {
-            reach: Reach::Only(job.to_owned()),
+            allowed: AllowedJobs::Only(job.to_owned()),
             open: Mutex::default(),
         }
     }
 
     /// The handler of a tool that works on the job in its `checkpoint` argument.
-    pub fn handler(self: &Arc<Self>, work: fn(Held, &Call) -> Reply) -> Handler {
+    pub fn handler(self: &Arc<Self>, work: fn(LockedJob, &Call) -> Reply) -> Handler {
         let jobs = Arc::clone(self);
         Box::new(move |call| {
             let (turn, jobs) = (jobs.turn(call.text("checkpoint")), Arc::clone(&jobs));
             let answer = async move {
                 let job = turn.lock_owned().await;
-                let reply = move || confine(&jobs.reach, &job.file).and_then(|()| work(job, &call));
+                let reply =
+                    move || confine(&jobs.allowed, &job.file).and_then(|()| work(job, &call));
                 Ok(tokio::task::spawn_blocking(reply)
                     .await?
                     .unwrap_or_else(Value::from))
@@ -102,10 +103,10 @@ impl Jobs {
         })
     }
 
-    fn turn(&self, checkpoint: &str) -> Turn {
-        let path = match &self.reach {
-            Reach::Within(project) => job::locate::source_of(project.absolute(checkpoint)),
-            Reach::Only(job) => job.clone(),
+    fn turn(&self, checkpoint: &str) -> JobLock {
+        let path = match &self.allowed {
+            AllowedJobs::Within(project) => job::locate::source_of(project.absolute(checkpoint)),
+            AllowedJobs::Only(job) => job.clone(),
         };
         let mut open = self.open.lock();
         let known = open.iter().position(|(file, _)| file.source_path() == path);
@@ -119,7 +120,7 @@ impl Jobs {
                         OpenJob {
                             file,
                             checkout: Checkout::default(),
-verifies: matches!(&self.reach, Reach::Within(project) if project.verifies),
+verifies: matches!(&self.allowed, AllowedJobs::Within(project) if project.verifies),
                         }
                         .into(),
                     ),
@@ -133,8 +134,8 @@ verifies: matches!(&self.reach, Reach::Within(project) if project.verifies),
     }
 }
 
-fn confine(reach: &Reach, file: &JobFile) -> Result<(), Refused> {
-    let Reach::Within(project) = reach else {
+fn confine(allowed: &AllowedJobs, file: &JobFile) -> Result<(), Refused> {
+    let AllowedJobs::Within(project) = allowed else {
         return Ok(());
     };
     let paths = [

@@ -15,12 +15,12 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::project::Project;
+use super::project::ProjectRoot;
 use super::tool::{Skill, Toolset};
 use super::validate_json;
 use jobs::Jobs;
 
-pub fn toolset(project: &Arc<Project>) -> Toolset {
+pub fn toolset(project: &Arc<ProjectRoot>) -> Toolset {
     let jobs = Arc::new(Jobs::new(project));
     Toolset {
         tools: vec![

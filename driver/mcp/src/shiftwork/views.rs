@@ -110,7 +110,7 @@ fn batch_properties() -> Value {
 
 fn work_plan(call: &Call) -> Result<Value> {
     #[derive(Deserialize)]
-    struct Given {
+    struct NodeArgument {
         id: String,
         depends_on: Option<Vec<String>>,
         priority: Option<serde_json::Number>,
@@ -118,7 +118,7 @@ fn work_plan(call: &Call) -> Result<Value> {
     if let Some(refusal) = refuse_shape(call)? {
         return Ok(refusal.into());
     }
-    let given = Vec::<Given>::deserialize(&call.arguments["nodes"])?;
+    let given = Vec::<NodeArgument>::deserialize(&call.arguments["nodes"])?;
     let whole = |number: &serde_json::Number| {
         number
             .as_i64()

@@ -12,7 +12,7 @@ pub const DOCTEST: &str = "doctest";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum TestOutcome {
     Passed,
     /// Also a test that is marked as expected to fail.
     Skipped,
@@ -25,11 +25,11 @@ pub struct Test {
     pub name: String,
     /// The function that it is one case of, if it has parameters.
     pub family: Option<String>,
-    pub outcome: Outcome,
+    pub outcome: TestOutcome,
 }
 
 impl Test {
-    pub(crate) fn new(name: &str, outcome: Outcome) -> Self {
+    pub(crate) fn new(name: &str, outcome: TestOutcome) -> Self {
         Self {
             name: name.to_owned(),
             family: None,
@@ -38,7 +38,7 @@ impl Test {
     }
 
     /// The family is what comes before the first `separator`.
-    pub(crate) fn with_cases(name: &str, separator: char, outcome: Outcome) -> Self {
+    pub(crate) fn with_cases(name: &str, separator: char, outcome: TestOutcome) -> Self {
         let family = name
             .split_once(separator)
             .map(|(family, _)| family.to_owned());
@@ -54,12 +54,12 @@ impl Test {
     }
 
     pub fn ran(&self) -> bool {
-        self.outcome != Outcome::Skipped
+        self.outcome != TestOutcome::Skipped
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Census {
+pub struct TestResults {
     /// By the id that the runner shows. A quiet runner names only those that fail.
     pub tests: BTreeMap<String, Test>,
     /// How many passed or failed, if the runner says.
@@ -70,7 +70,7 @@ pub struct Census {
     pub is_partial: bool,
 }
 
-impl Census {
+impl TestResults {
     pub fn merge(mut self, other: Self) -> Self {
         self.tests.extend(other.tests);
         self.unloadable.extend(other.unloadable);
@@ -98,7 +98,7 @@ impl Census {
     pub fn failures(&self) -> impl Iterator<Item = (&String, &Test)> {
         self.tests
             .iter()
-            .filter(|(_, test)| test.outcome == Outcome::Failed)
+            .filter(|(_, test)| test.outcome == TestOutcome::Failed)
     }
 
     pub fn is_red(&self) -> bool {

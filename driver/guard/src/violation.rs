@@ -4,7 +4,7 @@ use crate::losses::Loss;
 
 /// Why work that passes its check is refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Objection {
+pub struct Violation {
     /// One line.
     pub summary: String,
     findings: Vec<String>,
@@ -12,7 +12,7 @@ pub struct Objection {
     output: String,
 }
 
-impl Objection {
+impl Violation {
     pub(crate) fn of_old_form(
         what: &str,
         findings: Vec<String>,

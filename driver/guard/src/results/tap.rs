@@ -1,14 +1,14 @@
 //! The Test Anything Protocol, as `node --test`, tape, bats and Perl write it.
 
-use super::{Census, Outcome, Test, indent};
+use super::{Test, TestOutcome, TestResults, indent};
 use crate::pattern::pattern;
 
-pub fn read(lines: &[&str]) -> Census {
+pub fn read(lines: &[&str]) -> TestResults {
     if !lines
         .iter()
         .any(|line| pattern!(r"^(TAP version \d+$|1\.\.\d+( |$))").is_match(line))
     {
-        return Census::default();
+        return TestResults::default();
     }
     let point = pattern!(r"^ *(not )?ok(?: \d+)?(?: -)?(?: +((?:\\.|[^\\#])*))?(?:#\s*(.*))?$");
     let mut points = Vec::new();
@@ -25,10 +25,10 @@ pub fn read(lines: &[&str]) -> Census {
                     .unwrap_or_default();
                 let outcome = match found.get(1) {
                     _ if directive.starts_with("skip") || directive.starts_with("todo") => {
-                        Outcome::Skipped
+                        TestOutcome::Skipped
                     }
-                    Some(_) => Outcome::Failed,
-                    None => Outcome::Passed,
+                    Some(_) => TestOutcome::Failed,
+                    None => TestOutcome::Passed,
                 };
                 let name = found.get(2).map_or("", |name| name.as_str().trim_end());
                 (
@@ -42,14 +42,14 @@ pub fn read(lines: &[&str]) -> Census {
 }
 
 /// Takes tests with their depths, where a group comes after its members.
-pub fn from_points(points: Vec<(usize, Test)>) -> Census {
-    let mut census = Census::default();
+pub fn from_points(points: Vec<(usize, Test)>) -> TestResults {
+    let mut results = TestResults::default();
     let mut previous_depth = 0;
     let mut depth_of_failure = None;
     for (depth, test) in points {
         let is_group = depth < std::mem::replace(&mut previous_depth, depth);
         let member_failed = is_group && depth_of_failure.is_some_and(|failed| failed > depth);
-        let has_failed = test.outcome == Outcome::Failed;
+        let has_failed = test.outcome == TestOutcome::Failed;
         depth_of_failure = if has_failed {
             Some(depth)
         } else {
@@ -60,13 +60,13 @@ pub fn from_points(points: Vec<(usize, Test)>) -> Census {
             && let Some(file) =
                 pattern!(r"^(?:/.*/|\S*/)?([^/ ]+\.[cm]?[jt]sx?)$").captures(&test.name)
         {
-            census
+            results
                 .unloadable
                 .extend((has_failed && !member_failed).then(|| file[1].to_owned()));
         } else if !is_group || (has_failed && !member_failed) {
-            census.add(&test.name.clone(), test);
+            results.add(&test.name.clone(), test);
         }
     }
-    census.count(census.named_runs());
-    census
+    results.count(results.named_runs());
+    results
 }

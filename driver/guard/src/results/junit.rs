@@ -3,12 +3,12 @@
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
-use super::{Census, Outcome, Test};
+use super::{Test, TestOutcome, TestResults};
 
 /// `None` unless it is a whole report.
-pub fn read(xml: &str) -> Option<Census> {
+pub fn read(xml: &str) -> Option<TestResults> {
     let mut reader = Reader::from_str(xml);
-    let mut census = Census::default();
+    let mut results = TestResults::default();
     let mut case: Option<(String, Test)> = None;
     let (mut depth, mut has_suite) = (0_usize, false);
     loop {
@@ -20,17 +20,17 @@ pub fn read(xml: &str) -> Option<Census> {
                     let name = attribute(tag, "name")?;
                     let id = attribute(tag, "classname")
                         .map_or_else(|| name.clone(), |class| format!("{class}.{name}"));
-                    case = Some((id, Test::with_cases(&name, '[', Outcome::Passed)));
+                    case = Some((id, Test::with_cases(&name, '[', TestOutcome::Passed)));
                 }
                 ("error", Some((_, test)))
                     if attribute(tag, "message")
                         .is_some_and(|text| text == "collection failure") =>
                 {
-                    census.unloadable.insert(test.name.clone());
+                    results.unloadable.insert(test.name.clone());
                     case = None;
                 }
-                ("failure" | "error", Some((_, test))) => test.outcome = Outcome::Failed,
-                ("skipped", Some((_, test))) => test.outcome = Outcome::Skipped,
+                ("failure" | "error", Some((_, test))) => test.outcome = TestOutcome::Failed,
+                ("skipped", Some((_, test))) => test.outcome = TestOutcome::Skipped,
                 _ => {}
             }
         }
@@ -48,11 +48,11 @@ pub fn read(xml: &str) -> Option<Census> {
             _ => continue,
         };
         if let Some((id, test)) = case.take_if(|_| closed.as_ref() == "testcase") {
-            census.add(&id, test);
+            results.add(&id, test);
         }
     }
-    census.count(census.named_runs());
-    (has_suite && depth == 0).then_some(census)
+    results.count(results.named_runs());
+    (has_suite && depth == 0).then_some(results)
 }
 
 fn attribute(tag: &BytesStart, name: &str) -> Option<String> {
