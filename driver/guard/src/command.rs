@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::language::{self, LANGUAGES};
+use crate::language::{self, LANGUAGES, any_language};
 use crate::pattern::pattern;
 use crate::results::TestResults;
 use crate::shell::Script;
@@ -20,7 +20,7 @@ pub fn to_run(command: &str, has_file: impl Fn(&Path) -> bool) -> String {
 
 pub fn results_of(command: &str, output: &str, is_whole: bool) -> TestResults {
     let results = language::read_output(output);
-    let picks_tests = pattern!("{}", selective_arguments);
+    let picks_tests = any_language!("{}", selective_arguments);
     if is_whole && !picks_tests.is_match(command) && !Script::of(command).is_selective {
         results
     } else {
@@ -30,7 +30,7 @@ pub fn results_of(command: &str, output: &str, is_whole: bool) -> TestResults {
 
 /// The output without the lines that [`to_run`] added for tests that passed.
 pub fn without_passes(output: &str) -> String {
-    let is_noise = pattern!("^{}", pass_lines);
+    let is_noise = any_language!("^{}", pass_lines);
     output
         .split_inclusive('\n')
         .filter(|line| !is_noise.is_match(line))

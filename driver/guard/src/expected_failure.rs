@@ -5,6 +5,7 @@
 
 use std::path::Path;
 
+use crate::language::any_language;
 use crate::pattern::pattern;
 use crate::results::TestResults;
 use crate::shell::Script;
@@ -29,8 +30,8 @@ pub fn violation(
     if !script.expects_failing_test {
         return None;
     }
-    if pattern!("{}", syntax_errors).is_match(output)
-        && !pattern!("{}", assertion_failures).is_match(output)
+    if any_language!("{}", syntax_errors).is_match(output)
+        && !any_language!("{}", assertion_failures).is_match(output)
     {
         return Some("it expects a test to fail, but a file has a syntax error");
     }
@@ -43,7 +44,7 @@ pub fn violation(
             .map(|file| file.as_str().trim_start_matches("./"))
             .any(|file| has_file(Path::new(file)))
     } else {
-        let did_not_start = pattern!("(?i){}|sh: .*not found", missing_tasks);
+        let did_not_start = any_language!("(?i){}|sh: .*not found", missing_tasks);
         let always_reports = script
             .expected_to_fail
             .iter()

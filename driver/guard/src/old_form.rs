@@ -7,8 +7,7 @@ use anyhow::Result;
 
 use crate::changes::{FileRole, TouchedFile};
 use crate::guard_run::{GuardRun, TestRun};
-use crate::language::{LANGUAGES, Language};
-use crate::pattern::pattern;
+use crate::language::{LANGUAGES, Language, any_language};
 use crate::results::{Test, TestOutcome};
 use crate::violation::{Violation, some_of};
 use crate::{paths, runners};
@@ -38,7 +37,7 @@ enum OldFormResult {
 
 /// A new test file that the old form leaves out, since loading it could patch the code for the old tests.
 fn is_new_module(touched: &TouchedFile) -> bool {
-    let is_needed = pattern!("{}", needed_to_build).is_match(&touched.path);
+    let is_needed = any_language!("{}", needed_to_build).is_match(&touched.path);
     let is_loaded = touched.kind == FileRole::Module || touched.may_patch;
     touched.is_new_test() && is_loaded && !touched.is_permitted && !is_needed
 }
@@ -288,9 +287,9 @@ impl GuardRun<'_> {
 
     fn fails_as_a_test(&self, run: &TestRun) -> bool {
         if !self.run.results.is_empty() {
-            return run.timed_out || pattern!("{}", crashes).is_match(&run.output);
+            return run.timed_out || any_language!("{}", crashes).is_match(&run.output);
         }
-        let lacks_something = pattern!(
+        let lacks_something = any_language!(
             "(?i){}|{}|no such file|not found|can.?t open|cannot (open|find)",
             missing_tasks,
             missing_code

@@ -1,11 +1,11 @@
 //! What a file's path says that it is for.
 
-use crate::language::Language;
+use crate::language::{Language, any_language};
 use crate::pattern::pattern;
 
 /// A file that decides how tests are run. Of a manifest, only a part does.
 pub fn is_runner_setting(path: &str) -> bool {
-    pattern!(
+    any_language!(
         r"(^|/)({}|run[-_]?tests?)$|^(scripts?|bin)/tests?$",
         runner_settings
     )
@@ -14,12 +14,12 @@ pub fn is_runner_setting(path: &str) -> bool {
 
 /// A file whose name tells a runner to look for tests in it.
 pub fn is_test_module(path: &str) -> bool {
-    pattern!("(^|/){}$", test_modules).is_match(path)
+    any_language!("(^|/){}$", test_modules).is_match(path)
 }
 
 /// A test, a helper, a fixture or a snapshot.
 pub fn is_test(path: &str) -> bool {
-    let supports_tests = pattern!(
+    let supports_tests = any_language!(
         r"(^|/)(tests?|test[-_]?data|e2e)/|^(testing|fixtures|golden)/|\.(snap|golden)$|{}",
         test_support
     );

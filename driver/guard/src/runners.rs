@@ -1,11 +1,12 @@
 //! Telling the commands that run tests from those that do not.
 
+use crate::language::any_language;
 use crate::paths;
 use crate::pattern::pattern;
 
 /// Whether no wrapper stands between the command and a runner that always reports.
 pub fn starts_a_runner(command: &str) -> bool {
-    pattern!(
+    any_language!(
         r"(^|&&)\s*(\w+=\S*\s+)*({}\s+(run\s+)?)?{}(\s|$)",
         environment_runners,
         reporting_commands
@@ -34,7 +35,7 @@ pub fn only_runs_tests(command: &str) -> bool {
 
 /// A program that starts the one that does the work.
 pub fn is_launcher(word: &str) -> bool {
-    pattern!("(^|/)({}|env)$|^(run|exec)$", launchers).is_match(word)
+    any_language!("(^|/)({}|env)$|^(run|exec)$", launchers).is_match(word)
 }
 
 fn runs_tests(step: &str) -> bool {
@@ -51,12 +52,12 @@ fn runs_tests(step: &str) -> bool {
 
 /// Whether these words, from a program's name on, start tests.
 pub fn is_test_run(words: &[&str]) -> bool {
-    let is_runner = pattern!("(^|/){}$", runners);
+    let is_runner = any_language!("(^|/){}$", runners);
     let Some(program) = words.first() else {
         return false;
     };
     let starts_others =
-        is_launcher(program) || pattern!("^(xargs|{})$", wrappers).is_match(program);
+        is_launcher(program) || any_language!("^(xargs|{})$", wrappers).is_match(program);
     // Code that is given inline, as after `python -c`, names no program.
     let named: Vec<&str> = (words.iter().copied())
         .take_while(|word| !word.contains(' '))

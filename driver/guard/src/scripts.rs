@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::pattern::pattern;
+use crate::language::any_language;
 
 /// Words after which the command itself is still to come.
 const PREFIXES: [&str; 16] = [
@@ -44,7 +44,7 @@ pub fn scripts_of(line: &str) -> Vec<PathBuf> {
     for words in commands_of(line) {
         let is_prefix = |word: &&String| {
             PREFIXES.contains(&word.as_str())
-                || pattern!("^{}$", environment_runners).is_match(word)
+                || any_language!("^{}$", environment_runners).is_match(word)
                 || word.contains('=')
                 || word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
         };
@@ -65,7 +65,7 @@ pub fn scripts_of(line: &str) -> Vec<PathBuf> {
             if folders.len() < 16 {
                 folders.extend(words.next().map(|folder| here.join(folder)));
             }
-        } else if pattern!(r"^(source|\.|{})$", interpreters).is_match(name) {
+        } else if any_language!(r"^(source|\.|{})$", interpreters).is_match(name) {
             let is_shell = name.ends_with("sh");
             while let Some(word) = words.next() {
                 match word.as_str() {

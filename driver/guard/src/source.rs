@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use regex::Match;
 
+use crate::language::any_language;
 use crate::pattern::pattern;
 
 #[derive(Debug, Default)]
@@ -16,7 +17,7 @@ pub struct DeclaredTests {
 
 /// Each test's name, and where its declaration starts.
 fn declarations(text: &str) -> impl Iterator<Item = (Match<'_>, usize)> {
-    let all = pattern!("{}", declarations).captures_iter(text);
+    let all = any_language!("{}", declarations).captures_iter(text);
     all.filter_map(|found| {
         Some((
             found.iter().skip(1).flatten().next()?,
@@ -39,11 +40,11 @@ pub fn lines_of_tests(text: &str, pick: impl Fn(&str) -> bool) -> BTreeSet<usize
 
 impl DeclaredTests {
     pub fn add(&mut self, text: &str) {
-        let skips = pattern!("{}", skip_marks);
+        let skips = any_language!("{}", skip_marks);
         for (name, start) in declarations(text) {
             let decorators = decorators(text, name.end()).join("\n");
             let mut body = dense(block(text, name.end()));
-            let leaves_at_once = pattern!(r"^[^:]*:{}\(", skip_calls);
+            let leaves_at_once = any_language!(r"^[^:]*:{}\(", skip_calls);
             if skips.is_match(&decorators)
                 || skips.is_match(&text[start..name.start()])
                 || leaves_at_once.is_match(&body)

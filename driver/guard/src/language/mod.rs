@@ -162,6 +162,14 @@ impl Language {
     }
 }
 
+/// A regular expression in which each `{}` stands for what any language has in the named field.
+macro_rules! any_language {
+    ($text:literal, $($field:ident),+) => {
+        $crate::pattern::pattern!(&format!($text, $($crate::language::any(|it| it.$field)),+))
+    };
+}
+pub(crate) use any_language;
+
 /// One group that matches what any language has in a field.
 pub(crate) fn any(field: fn(&Language) -> Pattern) -> String {
     let patterns = LANGUAGES.iter().map(field).filter(|it| !it.is_empty());
