@@ -12,14 +12,25 @@ const PREFIXES: [&str; 16] = [
 
 /// The words of each simple command in a shell line.
 pub fn commands_of(line: &str) -> Vec<Vec<String>> {
-    let (mut pieces, mut quote, mut escaped) = (vec![String::new()], None, false);
-    for c in line.chars() {
+    let mut pieces = vec![String::new()];
+    let mut quote = None;
+    let mut escaped = false;
+    let mut chars = line.chars().peekable();
+    while let Some(c) = chars.next() {
+        let starts_word = pieces
+            .last()
+            .is_none_or(|piece| piece.is_empty() || piece.ends_with([' ', '\t']));
         let is_literal = std::mem::take(&mut escaped);
         match c {
             _ if is_literal => {}
             '\\' if quote != Some('\'') => escaped = true,
             '"' | '\'' if quote.is_none() => quote = Some(c),
             _ if quote == Some(c) => quote = None,
+            // An apostrophe in a comment opens no quote.
+            '#' if quote.is_none() && starts_word => {
+                while chars.next_if(|c| *c != '\n').is_some() {}
+                continue;
+            }
             ';' | '&' | '|' | '(' | ')' | '`' | '\n' if quote.is_none() => {
                 pieces.push(String::new());
                 continue;
@@ -118,6 +129,7 @@ mod tests {
                 "make && ! python3.11 -u tools/lint.py | grep 'a;./b'",
                 &["tools/lint.py"],
             ),
+            ("make # it's quick\n./a.sh # ./b.sh", &["a.sh"]),
             ("cd web && ../bin/test", &["bin/test"]),
             ("sh -ec '. ./env.sh; node t.js'", &["env.sh", "t.js"]),
             (

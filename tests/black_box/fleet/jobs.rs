@@ -107,8 +107,9 @@ fn a_worker_runs_sandboxes_and_browsers() {
         return;
     };
     let Some(fleet) = Fleet::new() else { return };
+    // The recheck serves it from the sandbox, which has `httpd` and none of the worker's variables.
     let steps = json!({
-        "serve": "test -n \"$WORKER\" && python3 -m http.server --bind 127.0.0.1 $PORT",
+        "serve": "test -n \"$WORKER\" && python3 -m http.server --bind 127.0.0.1 $PORT || exec httpd -f -p 127.0.0.1:$PORT",
         "actions": [{"goto": "/"}, {"expect": ["h1", "boxed"]}],
     });
     // The recheck would serve the page in the sandbox, whose image has no Python.
