@@ -19,7 +19,7 @@ use repo::git::{self, Oid, trailers};
 use repo::workspace::carried::Files;
 use serde::Serialize;
 use work::check::{self, Subject};
-use work::{Context, job_folder};
+use work::{WorkContext, job_folder};
 
 const VERSION: u32 = 1;
 
@@ -80,7 +80,7 @@ impl Finding {
 }
 
 struct Auditor<'a> {
-    cx: &'a Context,
+    cx: &'a WorkContext,
     history: &'a History<'a>,
     carried: Files,
     cancel: &'a Cancel,
@@ -95,7 +95,7 @@ pub async fn run(project: Arc<Project>, bounds: &RangeArgs, cancel: &Cancel) -> 
     } else {
         "main"
     };
-    let (cx, _folder) = Context::temporary(Arc::clone(&project), branch)?;
+    let (cx, _folder) = WorkContext::temporary(Arc::clone(&project), branch)?;
     let mut carried = fetched_job_folder(&project)?;
     carried.extend(cx.carried_now()?);
     let auditor = Auditor {

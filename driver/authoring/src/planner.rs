@@ -9,19 +9,18 @@ use base::cancel::Cancel;
 use base::exit::{Code, Refusal};
 use base::{clock, terminal, text};
 use checkpoints::job::{Artifact, Job, Role, Unit};
-use checkpoints::journal::{CheckRun, Outcome, Purpose, Session};
+use checkpoints::journal::{CheckRun, Outcome, Purpose};
 use checkpoints::settings::SettingsFile;
 use checkpoints::{ForeignFile, JobFile};
 use executors::agent::claim_instructions;
 use job::account::Tally;
 use job::{Project, checks};
 use repo::git::{Oid, Repo};
-use repo::workspace::Contents;
 use run::preflight;
 use serde_json::{Value, json};
 use work::check::{self, SetupFailed, Subject};
-use work::launch::Launch;
-use work::{Context, Use, prompt, session, verdict};
+use work::session::{Finished, SessionSpec, Start};
+use work::{WorkContext, assignment, template};
 
 use super::draft::Draft;
 use super::names::{headline, slug};
@@ -46,7 +45,7 @@ pub struct Planner<'a> {
 /// The state that a planner's sessions share.
 struct Planning<'a> {
     planner: &'a Planner<'a>,
-    cx: Context,
+    cx: WorkContext,
     head: Oid,
     tally: Tally,
 }
@@ -127,7 +126,7 @@ impl Planner<'_> {
         if on_host && let Some(missing) = preflight::missing_agent(&project, &agent) {
             bail!(missing);
         }
-        let (cx, _folder) = Context::temporary(Arc::new(project), &branch)?;
+        let (cx, _folder) = WorkContext::temporary(Arc::new(project), &branch)?;
         let mut planning = Planning {
             planner: self,
             cx,
@@ -253,65 +252,38 @@ impl Planning<'_> {
         }
         let unit = planning_unit();
         let agent = cx.project.agent_for(&unit).unwrap_or_default();
-        let sandbox = settings.sandbox_for(&unit);
-        let slot = cx.pool(Use::Session, sandbox.is_some()).take();
-        let workspace = cx.workspace(&slot);
-        let contents = Contents {
-            head: self.head,
-            files: self.head,
-            carried: &cx.carried_now()?,
-            sealed_at: sandbox.map(|_| self.head),
-        };
-        check::prepare(cx, &workspace, &contents, sandbox, cancel)
-            .await?
-            .map_err(setup_refusal)?;
-
-        let mut session = Session {
-            id: base::id::new_id(),
-            unit: unit.id.clone(),
-            role: unit.role,
-            attempt: round,
-            agent: Some(agent.name().into()),
-            model: cx.project.model_for(&unit, round).map(String::from),
-            sandboxed: sandbox.is_some(),
-            ..Session::default()
-        };
-        let asked_model = session.model.clone();
-        let mut env = session::variables(cx, &session);
-        let prompt = self.prompt(draft, problems, claim_instructions(&agent, unit.role))?;
-        let program = session::agent_program(
-            cx,
-            &workspace,
-            (&unit, &session),
-            &agent,
-            &prompt,
-            max_usd,
-            &mut env,
-        )?;
         terminal::err(&format!(
             "Planning with {agent}: session {round} of at most {}",
             self.planner.rounds
         ));
-        let launch = Launch {
-            id: session.id.clone(),
-            env,
-            time_limit: settings.session_timeout_seconds.duration(),
-            ..Launch::brief(cx, program, sandbox)
+        let model = cx.project.model_for(&unit, round).map(String::from);
+        let session = assignment::blank(cx, &unit, round, self.head, model);
+        let spec = SessionSpec {
+            prompt: self.prompt(draft, problems, claim_instructions(&agent, unit.role))?,
+            unit: Arc::new(unit),
+            first_id: session.id.clone(),
+            session,
+            workspace: None,
+            start: Start {
+                tip: self.head,
+                kept: None,
+                occupies: false,
+            },
+            max_usd,
+            protection: None,
         };
-        let ended = launch.run(cx, &workspace, cancel).await?.ended;
-        if let Err(error) = &ended.exit {
-            let fix = "install it, choose another with --agent, or use --template";
-            bail!(Refusal::needs_person(
-                format!("the planner {agent} cannot start: {error}"),
-                fix
-            ));
-        }
-        let news = verdict::read(&mut session, ended, None, "", settings);
-        session.usage = session::priced(
-            session.usage,
-            [session.model.as_deref(), asked_model.as_deref()],
-            settings,
-        );
+        let finished = cx.runner().session(cx, &spec, &|_, _| {}, cancel).await;
+        let Finished {
+            session,
+            news,
+            trouble,
+            ..
+        } = finished.map_err(|error| match error.downcast() {
+            Ok(failed) => setup_refusal(failed).into(),
+            Err(other) => other,
+        })?;
+        cancel.check()?;
+        trouble.map_or(Ok(()), Err)?;
         self.tally.add(&session);
         match (session.outcome, session.failure) {
             (Outcome::Unproven, _) => Ok(Ok(session.said.units)),
@@ -365,7 +337,7 @@ impl Planning<'_> {
             "last_plan": json!(draft.units).to_string(),
             "problems": problems,
         });
-        prompt::fill(PROMPT, &values)
+        template::fill(PROMPT, &values)
     }
 
     fn validate(&self, draft: &mut Draft) -> Result<Result<Arc<Job>, Vec<String>>> {

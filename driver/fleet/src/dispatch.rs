@@ -1,7 +1,6 @@
 //! Sending a run's sessions and checks out.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,27 +10,27 @@ use base::exit::Refusal;
 use base::id::new_id;
 use base::{clock, crash, files, terminal};
 use checkpoints::job::Unit;
-use checkpoints::journal::{CheckRun, KeptWork, Outcome, Session};
+use checkpoints::journal::{CheckRun, Session};
 use checkpoints::name::safe_name;
 use futures::future::BoxFuture;
 use job::checks::{self, Check};
 use parking_lot::{Mutex, MutexGuard};
 use repo::git::{self, Oid};
-use repo::workspace::carried::Carried;
-use work::check::{SetupFailed, Subject};
+use work::check::{CheckSpec, SetupFailed, Subject};
 use work::job_folder::without_secrets;
 use work::runner::Runner;
-use work::session::{self, Assignment, Finished, Ordered, Watcher};
-use work::{Context, blocking, equipment, prompt};
+use work::session::{self, Finished, SessionSpec, Watcher};
+use work::{Context, WorkContext, blocking};
 
 use super::courier::Courier;
 use super::depot::{self, Depot};
 use super::parcel::Parcel;
 use super::protocol::{
-    self, CheckOrder, Found, Kind, Order, SessionOrder, Task, Ticket, VERSION, path,
+    self, CheckOrder, Found, Kind, Order, Ordered, SessionOrder, Task, Ticket, VERSION, path,
 };
 use super::receive::{self, Line};
 use super::sent::Sent;
+use super::stores::{memory_of, run_state_of};
 use super::{DEFAULT_QUEUE, late, outfit, screen};
 
 /// In the job's state folder: this clone's name among the remote's refs.
@@ -51,7 +50,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub async fn open(cx: &Context, tip: Oid) -> Result<Self> {
+    pub async fn open(cx: &WorkContext, tip: Oid) -> Result<Self> {
         let (project, settings) = (&cx.project, &cx.project.settings);
         let depot = Depot::new(Arc::clone(project), super::remote_of(settings)?);
         let courier = Courier::connect(settings.temporal.as_deref()).await?;
@@ -82,7 +81,7 @@ impl Fleet {
     }
 
     /// A unit's checks go where its sessions go, also when a repair or the recheck runs them.
-    fn learn(&self, cx: &Context, unit: &Unit) {
+    fn learn(&self, cx: &WorkContext, unit: &Unit) {
         let settings = &cx.project.settings;
         for check in checks::of_unit(unit, settings) {
             if !unit.is_repair {
@@ -101,38 +100,18 @@ impl Fleet {
         own.or(owners.values().next())?.clone()
     }
 
-    /// `earlier` are the unit's sessions since it last landed, and `kept` is its work so far.
-    pub async fn session(
+    async fn session(
         &self,
-        cx: &Context,
-        assignment: &Assignment,
-        earlier: &[Session],
-        kept: Option<&KeptWork>,
+        cx: &WorkContext,
+        spec: &SessionSpec,
         watcher: impl Watcher,
         cancel: &Cancel,
     ) -> Result<Finished> {
-        let (unit, repo) = (&*assignment.unit, &cx.project.repo);
+        let unit = &*spec.unit;
+        let repo = &cx.project.repo;
         self.learn(cx, unit);
-        let prefix = protocol::prefix(&self.job);
-        let mut late = match earlier.last() {
-            Some(last) => late::take(cx, &self.line.depot, &prefix, last).await?,
-            None => None,
-        };
-        if let Some(late) =
-            late.take_if(|it| matches!(it.outcome, Outcome::Unproven | Outcome::Asked))
-        {
-            return blocking(|| late::stand_in(cx, late, assignment.attempt, watcher));
-        }
-        let kept = late.as_ref().and_then(|it| it.work.as_ref()).or(kept);
-        let session = session::blank(cx, assignment)?;
-        if let Some(steps) = &unit.browser {
-            equipment::export::note_steps(&cx.journal, &session.id, steps)?;
-        }
-        let prompt = cx.project.agent_for(unit).map(|agent| {
-            let (.., resumed) = blocking(|| session::resume(cx, kept, assignment.tip))?;
-            prompt::write(cx, assignment, &agent, earlier, &resumed)
-        });
-        let prompt = prompt.transpose()?;
+        let kept = spec.start.kept.as_ref();
+        let session = spec.session.clone();
         let mut parcel = Parcel::default();
         blocking(|| {
             let commits = kept
@@ -141,9 +120,9 @@ impl Fleet {
             let commits = commits
                 .flatten()
                 .filter_map(|id| git::oid(id.as_bytes()).ok());
-            parcel.commits([assignment.tip]);
+            parcel.commits([spec.start.tip]);
             parcel.commits(commits.filter(|id| repo.objects.has_commit(*id)));
-            parcel.json(path::PROTECTION, &*assignment.protection)?;
+            parcel.json(path::PROTECTION, &spec.protection.as_deref())?;
             parcel.stored(path::CARRIED, &without_secrets(cx, cx.carried_now()?)?);
             if let Some(memory) = memory_of(cx, unit) {
                 parcel.stored(
@@ -155,14 +134,14 @@ impl Fleet {
         })?;
         let task = Task::Session(Box::new(SessionOrder {
             unit: unit.clone(),
-            attempt: assignment.attempt,
-            tip: assignment.tip.to_string(),
-            max_usd: assignment.max_usd,
+            attempt: session.attempt,
+            tip: spec.start.tip.to_string(),
+            max_usd: spec.max_usd,
             kept: kept.cloned(),
             ordered: Ordered {
                 id: session.id.clone(),
                 model: session.model.clone(),
-                prompt: prompt.unwrap_or_default(),
+                prompt: spec.prompt.clone(),
             },
         }));
         let errand = Errand {
@@ -181,9 +160,9 @@ impl Fleet {
         receive::session(cx, &self.line, &sent, session, false, watcher, cancel).await
     }
 
-    pub async fn check(
+    async fn check(
         &self,
-        cx: &Context,
+        cx: &WorkContext,
         check: &Check,
         subject: &Subject,
         cancel: &Cancel,
@@ -241,7 +220,7 @@ impl Fleet {
     /// Puts an order on the remote.
     async fn post(
         &self,
-        cx: &Context,
+        cx: &WorkContext,
         errand: Errand<'_>,
         task: Task,
         mut parcel: Parcel,
@@ -289,7 +268,7 @@ impl Fleet {
 
     /// Deletes the refs that are of no more use, and counts the cost of answers that came late.
     /// A remote that cannot be reached is left to the next run.
-    pub async fn sweep(&self, cx: &Context, is_complete: bool) {
+    async fn sweep(&self, cx: &Context, is_complete: bool) {
         let prefix = protocol::prefix(&self.job);
         let swept = late::sweep(cx, &self.line.depot, &prefix, is_complete).await;
         if let Err(error) = swept {
@@ -301,24 +280,31 @@ impl Fleet {
 impl Runner for Fleet {
     fn session<'a>(
         &'a self,
-        cx: &'a Context,
-        assignment: &'a Assignment,
-        earlier: &'a [Session],
-        kept: Option<&'a KeptWork>,
+        cx: &'a WorkContext,
+        spec: &'a SessionSpec,
         watcher: &'a dyn Watcher,
         cancel: &'a Cancel,
     ) -> BoxFuture<'a, Result<Finished>> {
-        Box::pin(self.session(cx, assignment, earlier, kept, watcher, cancel))
+        Box::pin(self.session(cx, spec, watcher, cancel))
     }
 
     fn check<'a>(
         &'a self,
-        cx: &'a Context,
-        check: &'a Check,
-        subject: &'a Subject,
+        cx: &'a WorkContext,
+        spec: CheckSpec<'a>,
         cancel: &'a Cancel,
     ) -> BoxFuture<'a, Result<Result<CheckRun, SetupFailed>>> {
-        Box::pin(self.check(cx, check, subject, cancel))
+        Box::pin(self.check(cx, spec.check, spec.subject, cancel))
+    }
+
+    fn late_answer<'a>(
+        &'a self,
+        cx: &'a Context,
+        lost: &'a Session,
+    ) -> BoxFuture<'a, Result<Option<Session>>> {
+        Box::pin(async move {
+            late::take(cx, &self.line.depot, &protocol::prefix(&self.job), lost).await
+        })
     }
 
     fn sweep<'a>(&'a self, cx: &'a Context, is_complete: bool) -> BoxFuture<'a, ()> {
@@ -333,7 +319,7 @@ struct Errand<'a> {
     queue: Option<String>,
 }
 
-fn clone_name(cx: &Context) -> Result<String> {
+fn clone_name(cx: &WorkContext) -> Result<String> {
     let file = cx.paths.state.join(CLONE_FILE);
     let known = std::fs::read_to_string(&file).unwrap_or_default();
     if !known.is_empty() {
@@ -342,19 +328,4 @@ fn clone_name(cx: &Context) -> Result<String> {
     let name = new_id();
     files::replace(&file, &name)?;
     Ok(name)
-}
-
-/// The project's memory, if the unit's role may use it.
-pub(super) fn memory_of(cx: &Context, unit: &Unit) -> Option<Carried> {
-    let tools = &cx.project.settings.role(unit.role).tools;
-    tools.iter().any(|it| it == "memory").then(|| Carried {
-        folder: ".bantamkit/memory".into(),
-        held_back: Vec::new(),
-        jobs_own: None,
-    })
-}
-
-/// From the job's state folder.
-pub(super) fn run_state_of(unit: &str) -> PathBuf {
-    Path::new("run-state").join(safe_name(unit))
 }

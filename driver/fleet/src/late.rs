@@ -3,13 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use base::terminal;
 use checkpoints::journal::{Outcome, Session, Stage};
 use checkpoints::ledger;
 use checkpoints::usage::Usage;
 use job::account;
 use repo::git::Oid;
-use work::session::{self, Finished, Watcher};
 use work::{Context, blocking};
 
 use super::depot::Depot;
@@ -70,35 +68,6 @@ pub async fn take(
         receive::keep(cx, &mut session, memory.as_deref())
     })?;
     Ok(Some(session))
-}
-
-/// An attempt that has ended as the `late` session did, and has cost nothing more.
-pub fn stand_in(
-    cx: &Context,
-    late: Session,
-    attempt: u32,
-    watcher: impl Watcher,
-) -> Result<Finished> {
-    let heir = session::heir_of(&late, attempt);
-    let session = Session {
-        outcome: late.outcome,
-        model: late.model,
-        worker: late.worker,
-        denied_tools: late.denied_tools,
-        ..heir
-    };
-    session::record(cx, &session)?;
-    terminal::err(&format!(
-        "{}: its lost worker has answered, so no new session is needed",
-        session.unit
-    ));
-    watcher(&session, None);
-    Ok(Finished {
-        session,
-        news: Default::default(),
-        trouble: None,
-        warnings: Vec::new(),
-    })
 }
 
 /// See [`super::Fleet::sweep`].

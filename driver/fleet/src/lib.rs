@@ -14,9 +14,11 @@ mod protocol;
 mod recall;
 mod receive;
 mod screen;
+mod stores;
 mod temporal;
 mod worker;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -43,7 +45,11 @@ impl Backend for Temporal {
         })
     }
 
-    fn open<'a>(&self, cx: &'a Context, tip: Oid) -> BoxFuture<'a, Result<Arc<dyn Runner>>> {
+    fn open<'a>(
+        &self,
+        cx: &'a work::WorkContext,
+        tip: Oid,
+    ) -> BoxFuture<'a, Result<Arc<dyn Runner>>> {
         Box::pin(async move { Ok(Arc::new(dispatch::Fleet::open(cx, tip).await?) as _) })
     }
 
@@ -55,7 +61,13 @@ impl Backend for Temporal {
         watcher: &'a dyn Watcher,
         cancel: &'a Cancel,
     ) -> BoxFuture<'a, Result<Finished>> {
-        Box::pin(receive::attach(cx, sent, session, watcher, cancel))
+        let runner = cx.fleet.as_deref().map(|it| it as &dyn Any);
+        let fleet = runner.and_then(|it| it.downcast_ref::<dispatch::Fleet>());
+        let own = fleet.map(|it| &it.line);
+        Box::pin(async move {
+            let finished = receive::attach(cx, own, sent, session, watcher, cancel).await?;
+            work::assignment::stop_if_lost_too_often(cx, finished)
+        })
     }
 
     fn recall<'a>(&self, all: &'a [Sent]) -> BoxFuture<'a, Result<usize>> {
@@ -63,6 +75,12 @@ impl Backend for Temporal {
     }
 
     fn serve(&self, options: WorkerOptions) -> Result<()> {
-        run::block_on(worker::run(options))
+        run::block_on(async {
+            let signals = run::system::Signals::listen()?;
+            let remote = depot::from_here(remote_of(&options.settings)?);
+            let link = temporal::Link::connect(options.settings.temporal.as_deref()).await?;
+            link.serve(worker::start(options, remote, link.address(), signals)?)
+                .await
+        })
     }
 }

@@ -8,7 +8,7 @@ use checkpoints::settings::Settings;
 use job::Project;
 use repo::git::Oid;
 use serde::{Deserialize, Serialize};
-use work::Context;
+use work::WorkContext;
 
 use super::parcel::Parcel;
 
@@ -43,7 +43,7 @@ pub struct Outfit {
     pub copies: Vec<PathBuf>,
 }
 
-pub fn pack(cx: &Context, tip: Oid) -> Result<Oid> {
+pub fn pack(cx: &WorkContext, tip: Oid) -> Result<Oid> {
     let (project, repo) = (&cx.project, &cx.project.repo);
     let mut parcel = Parcel::default();
     let place = |file: &Path| {

@@ -10,7 +10,6 @@ use job::checks::Check;
 pub use run::fleet::ticket::{Beat, Kind, NAMESPACE, Ticket, prefix};
 use serde::{Deserialize, Serialize};
 use work::check::SetupFailed;
-use work::session::Ordered;
 use work::verdict::ProviderNews;
 
 /// The format's and the program's, since an order holds the program's own types.
@@ -101,6 +100,14 @@ pub struct SessionOrder {
     pub max_usd: Option<f64>,
     pub kept: Option<KeptWork>,
     pub ordered: Ordered,
+}
+
+/// What a driver has settled for a worker, which lacks the job's history.
+#[derive(Serialize, Deserialize)]
+pub struct Ordered {
+    pub id: String,
+    pub model: Option<String>,
+    pub prompt: String,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -16,13 +16,13 @@ use run::ending::refusal_of;
 use tokio::time::{Instant, sleep};
 use work::session::{self, Finished, Watcher};
 use work::verdict::ProviderNews;
-use work::{Context, blocking, collect};
+use work::{WorkContext, blocking, collect};
 
 use super::courier::Courier;
 use super::depot::Depot;
-use super::dispatch::run_state_of;
 use super::protocol::{Answer, Beat, Ending, Found, Reply, Standing, Trouble, path};
 use super::sent::{Seen, Sent, Wait};
+use super::stores::run_state_of;
 use super::{parcel, screen};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -52,9 +52,10 @@ pub fn by_our_clock(theirs_ms: u64, sent_ms: u64) -> u64 {
     theirs_ms.min(clock::now_ms()).max(sent_ms)
 }
 
-/// Picks up a session that an earlier run sent out, even if this run is a local one.
+/// Picks up a session that an earlier run sent out, even if this run has no fleet of its `own`.
 pub async fn attach(
-    cx: &Context,
+    cx: &WorkContext,
+    own: Option<&Line>,
     sent: Sent,
     session: Session,
     watcher: impl Watcher,
@@ -62,9 +63,7 @@ pub async fn attach(
 ) -> Result<Finished> {
     let is_ours =
         |line: &&Line| line.courier.address() == sent.address && line.depot.url == sent.remote;
-    let runner = cx.fleet.as_deref().map(|it| it as &dyn std::any::Any);
-    let fleet = runner.and_then(|it| it.downcast_ref::<super::dispatch::Fleet>());
-    if let Some(line) = fleet.map(|it| &it.line).filter(is_ours) {
+    if let Some(line) = own.filter(is_ours) {
         return self::session(cx, line, &sent, session, true, watcher, cancel).await;
     }
     let courier = Courier::connect(Some(&sent.address))
@@ -105,7 +104,7 @@ fn or_give_up(sent: &Sent) -> String {
 /// Sees a session through that is in the journal. After an error it is either forgotten, or
 /// announced and left open for the next run.
 pub async fn session(
-    cx: &Context,
+    cx: &WorkContext,
     line: &Line,
     sent: &Sent,
     mut session: Session,
@@ -212,7 +211,6 @@ pub async fn session(
     } else {
         line.depot.discard(sent.ticket.reference());
     }
-    let trouble = trouble.or(collect::lost::too_often(cx, &session)?);
     let warnings = Vec::from_iter(collect::warning(&session));
     Ok(Finished {
         session,
@@ -238,7 +236,7 @@ fn interrupt(session: &mut Session, beat: &Beat, is_lost: bool) {
 }
 
 /// Points the unit's refs at its work, and brings the facts that it saved into the checkout.
-pub fn keep(cx: &Context, session: &mut Session, memory: Option<&str>) -> Result<()> {
+pub fn keep(cx: &WorkContext, session: &mut Session, memory: Option<&str>) -> Result<()> {
     screen::from_worker(cx, session)?;
     let repo = &cx.project.repo;
     if let Some(work) = &session.work {
@@ -264,7 +262,7 @@ pub fn keep(cx: &Context, session: &mut Session, memory: Option<&str>) -> Result
 }
 
 /// [`Found::Nothing`] if it has to be sent again.
-pub async fn check(cx: &Context, line: &Line, sent: &Sent) -> Result<Found> {
+pub async fn check(cx: &WorkContext, line: &Line, sent: &Sent) -> Result<Found> {
     let never = Cancel::default();
     let ending = line.courier.follow(sent, |_| {}, &never).await?;
     let (answer, _) = arrive(cx, line, sent, ending).await?;
@@ -286,7 +284,12 @@ enum Fate {
 }
 
 /// The remote has the last word: an answer that is there counts, whatever Temporal has heard.
-async fn arrive(cx: &Context, line: &Line, sent: &Sent, ending: Ending) -> Result<(Answer, Fate)> {
+async fn arrive(
+    cx: &WorkContext,
+    line: &Line,
+    sent: &Sent,
+    ending: Ending,
+) -> Result<(Answer, Fate)> {
     let (ticket, beat) = (&sent.ticket, sent.seen().beat);
     let (name, order) = (ticket.reference(), git::oid(ticket.order.as_bytes())?);
     let on_remote = async || {
@@ -351,7 +354,7 @@ async fn arrive(cx: &Context, line: &Line, sent: &Sent, ending: Ending) -> Resul
     Ok((blocking(|| unpack(cx, sent, commit))?, Fate::Known))
 }
 
-fn unpack(cx: &Context, sent: &Sent, commit: Oid) -> Result<Answer> {
+fn unpack(cx: &WorkContext, sent: &Sent, commit: Oid) -> Result<Answer> {
     let name = sent.ticket.reference();
     let answer: Answer = parcel::json(&cx.project.repo, commit, path::ANSWER)?
         .with_context(|| format!("{name} on the fleet's remote holds no answer"))?;
@@ -366,7 +369,7 @@ fn unpack(cx: &Context, sent: &Sent, commit: Oid) -> Result<Answer> {
 }
 
 /// Puts the logs, and the run state of a session's `unit`, where a local run would have left them.
-pub fn lay_out_state(cx: &Context, name: &str, commit: Oid, unit: Option<&str>) -> Result<()> {
+pub fn lay_out_state(cx: &WorkContext, name: &str, commit: Oid, unit: Option<&str>) -> Result<()> {
     let (repo, run_state) = (&cx.project.repo, unit.map(run_state_of));
     let state = parcel::listing(repo, commit, path::STATE)?;
     for path in state.keys() {

@@ -10,11 +10,11 @@ use serde::Serialize;
 use serde_json::Value;
 use work::collect::leaks::{self, Leaks};
 use work::collect::refused;
-use work::{Context, prove};
+use work::{WorkContext, prove};
 
 /// An order or the settings, without the variables that hold secrets. A secret anywhere else, as
 /// in a command, stops the run: with a mask in its place, the command would do something else.
-pub fn for_workers(cx: &Context, record: &impl Serialize) -> Result<Value> {
+pub fn for_workers(cx: &WorkContext, record: &impl Serialize) -> Result<Value> {
     let mut document = serde_json::to_value(record)?;
     for env in job::secrets::env_tables(&mut document) {
         env.retain(|name, value| {
@@ -39,7 +39,7 @@ pub fn for_workers(cx: &Context, record: &impl Serialize) -> Result<Value> {
 }
 
 /// A worker keeps out the secrets that it knows. This takes out those that only the driver does.
-pub fn from_worker(cx: &Context, session: &mut Session) -> Result<()> {
+pub fn from_worker(cx: &WorkContext, session: &mut Session) -> Result<()> {
     let repo = &cx.project.repo;
     session.said = cx.secrets.mask_all(std::mem::take(&mut session.said));
     let Some(kept) = &mut session.work else {

@@ -2,7 +2,7 @@
 
 use checkpoints::job::{Role, Status};
 use checkpoints::journal::Purpose;
-use job::proofs::Proofs;
+use job::overview::proofs::Proofs;
 use serde::Serialize;
 
 use super::cost::{Costs, Spend};

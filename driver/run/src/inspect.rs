@@ -14,7 +14,7 @@ use futures::{StreamExt, stream};
 use job::checks::{self, Check, Probe};
 use job::{Project, account, overview, protect, remarks, rewritten};
 use repo::git::{self, Oid};
-use work::Context;
+use work::WorkContext;
 use work::check::{self, Subject};
 
 use super::books::DISPUTED;
@@ -138,7 +138,7 @@ pub async fn thorough(
             ..options.clone()
         },
     )?;
-    let (cx, _folder) = Context::temporary(Arc::clone(project), &branch)?;
+    let (cx, _folder) = WorkContext::temporary(Arc::clone(project), &branch)?;
     let open = || job.units.iter().filter(|unit| !unit.status.is_terminal());
     found.warnings.extend(advice(&cx, open(), tip)?);
     let sessions = std::mem::take(&mut found.sessions);
@@ -173,7 +173,11 @@ pub async fn thorough(
 }
 
 /// What can be said without running anything.
-fn advice<'a>(cx: &Context, open: impl Iterator<Item = &'a Unit>, tip: Oid) -> Result<Vec<String>> {
+fn advice<'a>(
+    cx: &WorkContext,
+    open: impl Iterator<Item = &'a Unit>,
+    tip: Oid,
+) -> Result<Vec<String>> {
     let (project, mut warnings) = (&cx.project, Vec::new());
     for named in &project.settings.copy {
         let globs = protect::glob_set(std::slice::from_ref(named));
@@ -213,7 +217,7 @@ fn advice<'a>(cx: &Context, open: impl Iterator<Item = &'a Unit>, tip: Oid) -> R
 
 /// What looks wrong about a check's result before any work.
 pub fn doubt(
-    cx: &Context,
+    cx: &WorkContext,
     check: &Check,
     run: &CheckRun,
     units: &[&str],
@@ -260,7 +264,7 @@ pub fn doubt(
 
 /// The paths named in `text` that the checkout has, and that a workspace does not get.
 fn absent_from_workspace(
-    cx: &Context,
+    cx: &WorkContext,
     text: &str,
     guess_too: bool,
     tip: Oid,

@@ -11,7 +11,7 @@ use job::checks::{self, Check, Probe};
 use repo::git::Oid;
 use serde_json::json;
 use work::check::{self, Subject, Terms};
-use work::{Context, blocking, prompt};
+use work::{Context, blocking, template};
 
 use super::plan::Plan;
 
@@ -93,7 +93,7 @@ pub fn repair_unit(plan: &Plan, job: &Job, failures: &[Finding]) -> Result<Unit>
     }
     let verify = checks::all_of(&commands);
     let described = named.iter().map(|Finding { run, units, .. }| json!({"units": text::list(units), "command": text::indent(&run.command), "output": text::indent(&run.output)}));
-    let brief = prompt::fill(
+    let brief = template::fill(
         include_str!("../assets/prompts/repair.md"),
         &json!({"failures": described.collect::<Vec<_>>(), "more": failures.len() - named.len()}),
     )?;

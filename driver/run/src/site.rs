@@ -6,22 +6,23 @@ use anyhow::Result;
 use base::cancel::Cancel;
 use base::{clock, crash};
 use checkpoints::job::Unit;
-use checkpoints::journal::{Durability, Journal, KeptWork, Outcome, Session};
+use checkpoints::journal::{Durability, KeptWork, Outcome, Session};
 use job::lease::{self, Leases, Site};
 use job::protect::Protection;
 use job::refs::HELD;
 use job::{Paths, Project};
 use repo::git::Oid;
 use repo::workspace::Workspace;
+use work::Assignment;
 use work::collect::{Collected, Collector};
 use work::prompt::Resumed;
-use work::session::{self, Assignment, Finished};
+use work::session::{self, Finished};
 use work::verdict::ProviderNews;
-use work::{Context, blocking};
+use work::{Context, WorkContext, blocking};
 
 use crate::{Options, staleness};
 
-fn open<'a>(site: &Site, cx: &'a Context) -> Workspace<'a> {
+fn open<'a>(site: &Site, cx: &'a WorkContext) -> Workspace<'a> {
     let (repo, furnishing) = (&cx.project.repo, &cx.furnishing);
     Workspace::around(repo, furnishing, &site.workspace).unwrap_or_else(|| {
         let folder = site.folder.canonicalize();
@@ -31,15 +32,15 @@ fn open<'a>(site: &Site, cx: &'a Context) -> Workspace<'a> {
 }
 
 /// One that can work beside a run, and the commit that new work starts from.
-fn context(site: &Site, project: &Arc<Project>) -> Result<(Context, Oid)> {
+fn context(site: &Site, project: &Arc<Project>) -> Result<(WorkContext, Oid)> {
     let (branch, tip, _) = staleness::branch(project, &project.job, &Options::default())?;
     let held = project.repo.resolve(&project.reference(HELD))?;
     let tip = match held {
         Some(held) if !project.repo.is_ancestor(held, tip)? => held,
         _ => tip,
     };
-    let (journal, paths) = (Journal::in_memory()?, Paths::within(&site.folder));
-    let cx = Context::new(Arc::clone(project), journal.into(), paths, &branch, false)?;
+    let paths = Paths::within(&site.folder);
+    let cx = WorkContext::new(Arc::clone(project), paths, &branch, false)?;
     Ok((cx, tip))
 }
 
@@ -52,20 +53,15 @@ pub async fn fill(
     cancel: &Cancel,
 ) -> Result<Resumed> {
     let (cx, tip) = context(site, project)?;
-    let assignment = Assignment {
-        unit: Arc::new(unit.clone()),
-        attempt: 1,
+    let start = session::Start {
         tip,
-        latest: Arc::clone(&project.job),
-        protection: Arc::new(Protection::new(project, &[])),
-        max_usd: None,
+        kept: kept.cloned(),
         occupies: false,
-        workspace: None,
-        ordered: None,
     };
     let workspace = open(site, &cx);
-    let (head, resumed) =
-        session::furnish(&cx, &assignment, &workspace, kept, false, cancel).await?;
+    let (head, resumed) = session::furnish(&cx, unit, &start, &workspace, false, cancel)
+        .await
+        .map_err(work::check::SetupFailed::explain)?;
     site.workspace = workspace.folder().to_owned();
     site.sandboxed = project.settings.sandbox_for(unit).is_some();
     (site.tip, site.first_head) = (tip.to_string(), head.to_string());
@@ -87,7 +83,7 @@ pub async fn salvage(site: &Site, project: &Arc<Project>, unit: &Unit) -> Result
 
 async fn collect(
     site: &Site,
-    cx: &Context,
+    cx: &WorkContext,
     unit: &Unit,
     session: &Session,
     protection: &Protection,

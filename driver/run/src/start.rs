@@ -124,9 +124,8 @@ pub async fn begin(
     if let Some(refusal) = target.refusal(project).filter(|_| options.in_place) {
         bail!(refusal);
     }
-    let mut cx = Context::new(
+    let mut cx = work::WorkContext::new(
         Arc::clone(project),
-        Arc::clone(&books.journal),
         paths.clone(),
         &target.branch,
         options.in_place,
@@ -141,6 +140,7 @@ pub async fn begin(
     if cx.project.settings.has_fleet() {
         cx.fleet = Some(crate::fleet::backend()?.open(&cx, tip).await?);
     }
+    let cx = Context::new(cx, Arc::clone(&books.journal));
     let open = recover::open_sessions(project, paths, books).await?;
     if open
         .values()
@@ -381,7 +381,7 @@ fn was_left_red(sessions: &[Session]) -> bool {
 
 /// Runs the gate on the tip. It may be red only with the user's word, or by the job's own doing.
 pub async fn gate_binds(
-    cx: &Context,
+    cx: &work::WorkContext,
     job: &Job,
     sessions: &[Session],
     tip: Oid,

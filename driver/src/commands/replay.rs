@@ -9,8 +9,8 @@ use base::{files, terminal};
 use executors::outcome::{Fault, FaultKind};
 use futures::FutureExt;
 use toolbox::skills::Skills;
-use work::equipment::skill_unit::ReplayOrder;
 use work::equipment::{self, refusal};
+use work::launch::ReplayOrder;
 
 use super::{block_on, stop_signal};
 

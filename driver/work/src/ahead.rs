@@ -6,11 +6,11 @@ use checkpoints::job::Sandbox;
 use repo::git::Oid;
 use repo::workspace::{Chore, Contents, Idle, Workspace};
 
-use super::{Context, blocking, check};
+use super::{WorkContext, blocking, check};
 
 /// What fails here is met again, and told, when a session needs the workspace.
 pub async fn do_chore(
-    cx: &Context,
+    cx: &WorkContext,
     mut idle: Idle,
     tip: Oid,
     sandbox: Option<&Sandbox>,
@@ -27,7 +27,7 @@ pub async fn do_chore(
 }
 
 async fn set_up(
-    cx: &Context,
+    cx: &WorkContext,
     workspace: &Workspace<'_>,
     tip: Oid,
     sandbox: Option<&Sandbox>,

@@ -13,7 +13,7 @@ use guard::results::junit;
 use guard::{TestResults, TestRun, command};
 use job::protect::glob_set;
 
-use super::Context;
+use super::WorkContext;
 
 const LARGEST_REPORT: u64 = 64 << 20;
 
@@ -78,7 +78,7 @@ impl<'a> Reports<'a> {
     }
 
     /// `None` unless the check wrote some, and all of those can be read.
-    fn read(&self, cx: &Context) -> Option<TestResults> {
+    fn read(&self, cx: &WorkContext) -> Option<TestResults> {
         let written = self
             .find()
             .into_iter()
@@ -96,12 +96,12 @@ impl<'a> Reports<'a> {
     }
 }
 
-fn file_of(cx: &Context, id: &str) -> PathBuf {
+fn file_of(cx: &WorkContext, id: &str) -> PathBuf {
     cx.paths.log(id).with_extension("census-v1")
 }
 
 /// From the reports if there are any, else from the log. False if it found nothing.
-pub fn take(cx: &Context, id: &str, command: &str, reports: &Reports) -> Result<bool> {
+pub fn take(cx: &WorkContext, id: &str, command: &str, reports: &Reports) -> Result<bool> {
     let census = reports.read(cx).unwrap_or_else(|| {
         let log = fs::read(cx.paths.log(id)).unwrap_or_default();
         let is_whole = is_log_whole(log.len(), cx.project.settings.max_log_bytes);
@@ -114,7 +114,7 @@ pub fn take(cx: &Context, id: &str, command: &str, reports: &Reports) -> Result<
 }
 
 /// `None` if its census has been pruned with the logs.
-pub fn with(cx: &Context, run: &CheckRun) -> Option<TestRun> {
+pub fn with(cx: &WorkContext, run: &CheckRun) -> Option<TestRun> {
     let census = match run.has_census {
         true => serde_json::from_slice(&fs::read(file_of(cx, &run.id)).ok()?).ok()?,
         false => TestResults::default(),
@@ -127,6 +127,6 @@ pub fn with(cx: &Context, run: &CheckRun) -> Option<TestRun> {
     })
 }
 
-pub fn is_kept(cx: &Context, run: &CheckRun) -> bool {
+pub fn is_kept(cx: &WorkContext, run: &CheckRun) -> bool {
     !run.has_census || file_of(cx, &run.id).exists()
 }

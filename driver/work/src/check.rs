@@ -19,7 +19,14 @@ use repo::workspace::{Contents, Workspace};
 
 use super::census::{self, Reports};
 use super::launch::{Launch, Program};
-use super::{Context, Use, blocking};
+use super::{Use, WorkContext, blocking};
+
+/// All that a runner needs for one check.
+#[derive(Clone, Copy)]
+pub struct CheckSpec<'a> {
+    pub check: &'a Check,
+    pub subject: &'a Subject,
+}
 
 /// What a check is run on, and for whom.
 #[derive(Clone)]
@@ -45,7 +52,7 @@ pub struct Terms {
 
 impl Subject {
     /// A commit with the job's folder as it is now, for no unit in particular.
-    pub fn of(cx: &Context, commit: Oid, purpose: Purpose) -> Result<Self> {
+    pub fn of(cx: &WorkContext, commit: Oid, purpose: Purpose) -> Result<Self> {
         Ok(Self {
             commit,
             carried: cx.carried_now()?,
@@ -68,7 +75,7 @@ impl Subject {
         is_recent && !(self.terms.is_cold && run.was_warm)
     }
 
-    fn is_in_place(&self, cx: &Context) -> bool {
+    fn is_in_place(&self, cx: &WorkContext) -> bool {
         cx.in_place && !self.is_apart
     }
 }
@@ -80,7 +87,17 @@ pub struct SetupFailed {
     pub output: String,
 }
 
+impl std::error::Error for SetupFailed {}
+
 impl SetupFailed {
+    /// Gives a failed `setup` its exit code and its fix. Any other error stays as it is.
+    pub fn explain(error: anyhow::Error) -> anyhow::Error {
+        match error.downcast::<Self>() {
+            Ok(failed) => failed.refusal().into(),
+            Err(other) => other,
+        }
+    }
+
     pub fn refusal(&self) -> Refusal {
         Refusal::needs_person(
             self.to_string(),
@@ -104,7 +121,7 @@ impl std::fmt::Display for SetupFailed {
 
 /// Fills a workspace, and runs `setup` there if that is due.
 pub async fn prepare(
-    cx: &Context,
+    cx: &WorkContext,
     workspace: &Workspace<'_>,
     contents: &Contents<'_>,
     sandbox: Option<&Sandbox>,
@@ -117,7 +134,7 @@ pub async fn prepare(
 /// Gives what `reset` does. The user's checkout is neither reset nor set up.
 async fn prepare_by<T: Default>(
     reset: impl FnOnce() -> Result<T>,
-    cx: &Context,
+    cx: &WorkContext,
     workspace: &Workspace<'_>,
     contents: &Contents<'_>,
     sandbox: Option<&Sandbox>,
@@ -140,7 +157,7 @@ async fn prepare_by<T: Default>(
 }
 
 async fn set_up(
-    cx: &Context,
+    cx: &WorkContext,
     workspace: &Workspace<'_>,
     contents: &Contents<'_>,
     sandbox: Option<&Sandbox>,
@@ -172,7 +189,7 @@ async fn set_up(
 }
 
 /// A digest of all that the check's result depends on.
-pub fn inputs(cx: &Context, check: &Check, subject: &Subject) -> Result<String> {
+pub fn inputs(cx: &WorkContext, check: &Check, subject: &Subject) -> Result<String> {
     let repo = &cx.project.repo;
     let carried = subject
         .carried
@@ -201,7 +218,7 @@ pub fn inputs(cx: &Context, check: &Check, subject: &Subject) -> Result<String> 
 
 /// A failure is tried `verify_retries` more times, and is flaky if it then passes.
 pub async fn run(
-    cx: &Context,
+    cx: &WorkContext,
     check: &Check,
     subject: &Subject,
     cancel: &Cancel,
@@ -217,7 +234,7 @@ pub async fn run(
 }
 
 pub async fn run_once(
-    cx: &Context,
+    cx: &WorkContext,
     check: &Check,
     subject: &Subject,
     cancel: &Cancel,
@@ -227,7 +244,7 @@ pub async fn run_once(
 
 /// For the tip, where a failure judges nobody. One from an earlier run may have been the machine's.
 pub async fn run_or_recall(
-    cx: &Context,
+    cx: &WorkContext,
     check: &Check,
     subject: &Subject,
     cancel: &Cancel,
@@ -246,7 +263,7 @@ pub async fn run_or_recall(
 /// Gives a stored result on the same inputs, where the subject accepts one. Nothing stored counts
 /// in place, where the files are more than the commit.
 async fn reuse_or_run(
-    cx: &Context,
+    cx: &WorkContext,
     check: &Check,
     subject: &Subject,
     failed: Option<&CheckRun>,
@@ -261,7 +278,7 @@ async fn reuse_or_run(
             && !subject.is_in_place(cx)
             && census::is_kept(cx, run)
     };
-    let earlier = cx.journal.check_on(&inputs)?.filter(counts);
+    let earlier = cx.history.check_on(&inputs)?.filter(counts);
     let is_new = earlier.is_none();
     let mut run = match earlier {
         Some(earlier) => CheckRun {
@@ -286,23 +303,31 @@ async fn reuse_or_run(
         cx.turns.took(run.duration_ms);
     }
     if is_new {
-        cx.journal.add_check(&run)?;
+        cx.history.add_check(&run)?;
     }
     Ok(Ok(run))
 }
 
 /// Runs it once, whatever is known of it.
 pub async fn execute(
-    cx: &Context,
+    cx: &WorkContext,
     check: &Check,
     subject: &Subject,
     cancel: &Cancel,
 ) -> Result<Result<CheckRun, SetupFailed>> {
-    let (commit, sandbox) = (subject.commit, check.sandbox.as_ref());
     let _turn = cx.turns.slot(subject.terms.gives_way, cancel).await?;
-    if let Some(fleet) = &cx.fleet {
-        return fleet.check(cx, check, subject, cancel).await;
-    }
+    cx.runner()
+        .check(cx, CheckSpec { check, subject }, cancel)
+        .await
+}
+
+pub(crate) async fn run_here(
+    cx: &WorkContext,
+    CheckSpec { check, subject }: CheckSpec<'_>,
+    cancel: &Cancel,
+) -> Result<Result<CheckRun, SetupFailed>> {
+    let commit = subject.commit;
+    let sandbox = check.sandbox.as_ref();
     let slot = cx.pool(Use::Check, sandbox.is_some()).take();
     let workspace = match subject.is_apart {
         true => Workspace::at(&cx.project.repo, &cx.furnishing, slot.folder()),
@@ -378,7 +403,7 @@ pub async fn execute(
 
 /// For a commit that no attempt is to blame for, where a failed `setup` needs a person.
 pub async fn run_on_tip(
-    cx: &Context,
+    cx: &WorkContext,
     check: &Check,
     subject: &Subject,
     cancel: &Cancel,

@@ -16,24 +16,15 @@ use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
+pub use super::candidate::Baseline;
+use super::candidate::{Candidate, Proof};
 use super::check::{self, Subject, Terms};
-use super::prove::{Candidate, Proof};
-use super::{Context, blocking, census, turns};
-
-/// A unit's checks on the commit that its session started from, run beside the session.
-#[derive(Clone, Default)]
-pub struct Baseline {
-    /// By [`Check::identity`]. It is locked until all have ended.
-    runs: Arc<Mutex<HashMap<String, Arc<TestRun>>>>,
-    commit: Option<Oid>,
-    began: Option<Instant>,
-    pub cancel: Cancel,
-}
+use super::{WorkContext, blocking, census, turns};
 
 impl Baseline {
     /// The future does the work. What fails in it is left out, and met again when the work is proven.
     pub fn begin(
-        cx: Arc<Context>,
+        cx: Arc<WorkContext>,
         unit: String,
         checks: Vec<Check>,
         commit: Oid,
@@ -73,7 +64,7 @@ impl Baseline {
 }
 
 async fn run_on_tip(
-    cx: &Context,
+    cx: &WorkContext,
     check: &Check,
     subject: &Subject,
     cancel: &Cancel,
@@ -87,7 +78,7 @@ async fn run_on_tip(
 
 /// One check of one candidate. Its methods block.
 pub struct CandidateCheck<'a> {
-    pub cx: &'a Context,
+    pub cx: &'a WorkContext,
     pub candidate: &'a Candidate,
     pub check: &'a Check,
     /// On the candidate's own commit.
@@ -157,7 +148,7 @@ impl CheckRunner for CandidateCheck<'_> {
     }
 }
 
-pub fn changes_of<'a>(cx: &'a Context, candidate: &Candidate) -> Result<TestChanges<'a>> {
+pub fn changes_of<'a>(cx: &'a WorkContext, candidate: &Candidate) -> Result<TestChanges<'a>> {
     let (settings, unit) = (&cx.project.settings, &candidate.unit);
     let rules = TestRules {
         tests: settings.tests.as_deref(),
@@ -166,7 +157,10 @@ pub fn changes_of<'a>(cx: &'a Context, candidate: &Candidate) -> Result<TestChan
             .as_deref()
             .filter(|_| unit.planned_by.is_none()))
         .unwrap_or_default(),
-        may_change_tests: job::permission::may_change_tests(unit, settings, &cx.journal)?,
+        may_change_tests: match cx.history.journal() {
+            Some(journal) => job::permission::may_change_tests(unit, settings, journal)?,
+            None => unit.may_change_tests.unwrap_or(settings.may_change_tests),
+        },
     };
     TestChanges::between(&cx.project.repo, candidate.onto, candidate.commit, rules)
 }

@@ -9,34 +9,31 @@ use checkpoints::journal::KeptWork;
 use repo::git::{self, Change};
 use repo::workspace::Workspace;
 
-use super::session::Assignment;
-use super::{Context, prove};
+use super::spec::SessionSpec;
+use super::{WorkContext, prove};
 
 /// A `-z` listing in the job's state folder: without it, the user's files would pass for the unit's,
 /// so it must outlast a cleaning of the workspaces. Earlier versions kept it among those.
 const UNTRACKED_FILE: &str = "untracked";
 
 /// What is untracked and no part of the unit's work.
-pub fn users_files(cx: &Context, workspace: &Workspace) -> Vec<PathBuf> {
+pub fn users_files(cx: &WorkContext, workspace: &Workspace) -> Vec<PathBuf> {
     let listing = std::fs::read(cx.paths.state.join(UNTRACKED_FILE))
         .or_else(|_| std::fs::read(workspace.private_file(UNTRACKED_FILE)))
         .unwrap_or_default();
     git::records(&listing).map(git::path).collect()
 }
 
-/// Before a session. `kept` is what the unit's last one left.
-pub fn note_users_files(
-    cx: &Context,
-    workspace: &Workspace,
-    assignment: &Assignment,
-    kept: Option<&KeptWork>,
-) -> Result<()> {
-    let mut paths = match (assignment.occupies, kept) {
+/// Before a session.
+pub fn note_users_files(cx: &WorkContext, workspace: &Workspace, spec: &SessionSpec) -> Result<()> {
+    let start = &spec.start;
+    let kept = start.kept.as_ref();
+    let mut paths = match (start.occupies, kept) {
         (false, _) => workspace.tree.untracked()?,
         (true, None) => return Ok(()),
         (true, Some(kept)) => {
             let mut known = users_files(cx, workspace);
-            let mut added = added_since(kept, workspace, assignment)?;
+            let mut added = added_since(kept, workspace, spec)?;
             added.retain(|path| !known.iter().any(|known| path.starts_with(known)));
             known.extend(added);
             known
@@ -53,11 +50,7 @@ pub fn note_users_files(
     files::replace(&cx.paths.state.join(UNTRACKED_FILE), files::listing(&paths))
 }
 
-fn added_since(
-    kept: &KeptWork,
-    workspace: &Workspace,
-    assignment: &Assignment,
-) -> Result<Vec<PathBuf>> {
+fn added_since(kept: &KeptWork, workspace: &Workspace, spec: &SessionSpec) -> Result<Vec<PathBuf>> {
     let (work, objects) = (prove::commits_of(kept)?, &workspace.tree.repo.objects);
     let changes = objects.changes(work.base, work.head)?;
     let units_own: HashSet<_> = changes.into_iter().map(|change| change.path).collect();
@@ -71,8 +64,11 @@ fn added_since(
         })
         .collect();
     // A protected file that the unit made is not in its kept work, and must still be undone.
-    let barred = (assignment.protection).broken_by(&assignment.unit, false, &added);
-    let barred: HashSet<_> = barred.into_iter().map(|(path, _)| path).collect();
+    let barred = spec
+        .protection
+        .iter()
+        .flat_map(|it| it.broken_by(&spec.unit, false, &added));
+    let barred: HashSet<_> = barred.map(|(path, _)| path).collect();
     let paths = added.iter().map(|change| &change.path);
     Ok(paths
         .filter(|path| !barred.contains(path.as_path()))

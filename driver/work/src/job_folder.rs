@@ -14,7 +14,7 @@ use repo::workspace::carried::{self, Carried, Files};
 use serde_json::json;
 
 use super::collect::leaks::Leaks;
-use super::{Context, prove};
+use super::{WorkContext, prove};
 
 /// A larger file is not searched for the names of others.
 const LARGEST_TEXT: u64 = 256 << 10;
@@ -115,7 +115,7 @@ fn path_words(text: &str) -> impl Iterator<Item = &str> {
 
 /// Those of `files` that may leave this machine: not the settings, a file of `copy`, or one that
 /// holds a secret.
-pub fn without_secrets(cx: &Context, files: Files) -> Result<Files> {
+pub fn without_secrets(cx: &WorkContext, files: Files) -> Result<Files> {
     let project = &cx.project;
     let settings = (project.settings_file.path.as_ref()).and_then(|path| project.relative(path));
     let mut leaks = Leaks::since_head(&project.repo, &cx.secrets)?;
@@ -165,7 +165,7 @@ fn carried_folder(project: &Project) -> Result<Option<PathBuf>> {
 }
 
 /// Keeps a copy of the carried folder under a ref, so that it can travel with a push.
-pub fn keep_carried(cx: &Context) -> Result<()> {
+pub fn keep_carried(cx: &WorkContext) -> Result<()> {
     let repo = &cx.project.repo;
     let name = cx.project.reference(CARRIED);
     let files = cx.carried_now()?;

@@ -25,8 +25,7 @@ use sandbox::Mount;
 use tokio::time::{Instant, sleep};
 
 use super::environment::{self, Variables};
-use super::{Context, blocking, needs_person, own_program};
-use crate::equipment::skill_unit::ReplayOrder;
+use super::{WorkContext, blocking, needs_person, own_program};
 
 const FAULT_FILE: &str = "fault.json";
 /// A supervisor stores every change, which is more often than budgets or the display need it.
@@ -64,7 +63,7 @@ pub struct Launch<'a> {
 
 impl<'a> Launch<'a> {
     /// Something that ends with the driver, within the limit for a check.
-    pub fn brief(cx: &Context, program: Program<'a>, sandbox: Option<&'a Sandbox>) -> Self {
+    pub fn brief(cx: &WorkContext, program: Program<'a>, sandbox: Option<&'a Sandbox>) -> Self {
         let time_limit = cx.project.settings.verify_timeout_seconds.duration();
         Self {
             id: super::new_id(),
@@ -76,7 +75,7 @@ impl<'a> Launch<'a> {
         }
     }
 
-    pub async fn start(mut self, cx: &Context, workspace: &Workspace<'_>) -> Result<Task> {
+    pub async fn start(mut self, cx: &WorkContext, workspace: &Workspace<'_>) -> Result<Task> {
         disk_space::require(&cx.project)?;
         let settings = &cx.project.settings;
         let port = process::free_port().context("cannot find a free port")?;
@@ -123,14 +122,14 @@ impl<'a> Launch<'a> {
     }
 
     /// Only sessions get the agents' keys.
-    fn may_have(&self, cx: &Context, name: &str) -> bool {
+    fn may_have(&self, cx: &WorkContext, name: &str) -> bool {
         self.outlives_driver
             || matches!(self.program, Program::Agent { .. })
             || !cx.environment.is_key(name)
     }
 
     /// The supervisor's environment, which the command inherits.
-    fn variables(&self, cx: &Context, workspace: &Workspace) -> Result<Variables> {
+    fn variables(&self, cx: &WorkContext, workspace: &Workspace) -> Result<Variables> {
         let mut variables = match self.sandbox {
             None => cx.environment.on_host(workspace)?,
             Some(sandbox) => {
@@ -153,7 +152,7 @@ impl<'a> Launch<'a> {
     /// What the settings give a sandbox. It goes by way of the environment, and so through no file.
     fn in_sandbox(
         &self,
-        cx: &Context,
+        cx: &WorkContext,
         workspace: &Workspace,
         sandbox: &Sandbox,
     ) -> Result<Variables> {
@@ -173,7 +172,7 @@ impl<'a> Launch<'a> {
     /// Runs it to its end. An error is the machine's or a cancellation, never the command's.
     pub async fn run(
         self,
-        cx: &Context,
+        cx: &WorkContext,
         workspace: &Workspace<'_>,
         cancel: &Cancel,
     ) -> Result<Ran> {
@@ -222,7 +221,7 @@ impl<'a> Launch<'a> {
 
     async fn argv(
         &self,
-        cx: &Context,
+        cx: &WorkContext,
         workspace: &Workspace<'_>,
         port: u16,
     ) -> Result<Vec<String>> {
@@ -265,7 +264,7 @@ impl<'a> Launch<'a> {
     /// A run with no steps yet. The browser is the host's. Only the app goes into the sandbox.
     async fn browser(
         &self,
-        cx: &Context,
+        cx: &WorkContext,
         workspace: &Workspace<'_>,
         serve: Option<&str>,
         port: u16,
@@ -291,7 +290,7 @@ impl<'a> Launch<'a> {
     /// `argv` as it is, or as a command that runs it in the sandbox.
     async fn contained(
         &self,
-        cx: &Context,
+        cx: &WorkContext,
         workspace: &Workspace<'_>,
         argv: Vec<String>,
         publish: Option<u16>,
@@ -443,4 +442,15 @@ pub fn tidy(output: &str, workspace: &Workspace) -> String {
     console::strip_ansi_codes(output)
         .replace(&format!("{folder}/"), "")
         .replace(&*folder, ".")
+}
+
+/// What `driver replay` is given.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct ReplayOrder {
+    /// The checkout whose skills are meant.
+    pub checkout: PathBuf,
+    pub replay: toolbox::skills::Replay,
+    /// For a fault that no attempt can mend.
+    pub fault_file: PathBuf,
+    pub question_file: PathBuf,
 }

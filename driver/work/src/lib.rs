@@ -1,12 +1,15 @@
 //! Doing things in workspaces: sessions, checks and `setup`. Nothing here decides what comes next.
 
 pub mod ahead;
+pub mod assignment;
+mod candidate;
 mod census;
 pub mod check;
 pub mod collect;
 pub mod environment;
 pub mod equipment;
 pub mod guarded;
+pub mod history;
 pub mod image_progress;
 mod in_place;
 pub mod job_folder;
@@ -19,10 +22,13 @@ pub mod roles;
 pub mod runner;
 pub mod scope;
 pub mod session;
+mod spec;
+pub mod template;
 mod turns;
 pub mod verdict;
 
 use std::collections::HashMap;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -32,10 +38,12 @@ use base::exit::Refusal;
 use base::files;
 use base::id::new_id;
 use base::secrets::Secrets;
-use checkpoints::job::{Dockerfile, Image, Sandbox};
+use checkpoints::job::{Dockerfile, Image, Job, Sandbox, Unit};
 use checkpoints::journal::Journal;
 use executors::outcome::Fault;
+use job::protect::Protection;
 use job::{Paths, Project};
+use repo::git::Oid;
 use repo::workspace::carried::Files;
 use repo::workspace::{Furnishing, Pool, Slot, Workspace};
 use sandbox::Engine;
@@ -43,11 +51,49 @@ use sandbox::Engine;
 pub use tokio::task::block_in_place as blocking;
 
 use self::environment::Environment;
+use self::history::History;
 
-/// What all of a run's sessions and checks share.
+/// One attempt at a unit, as a run hands it out.
+pub struct Assignment {
+    pub unit: Arc<Unit>,
+    pub attempt: u32,
+    pub tip: Oid,
+    /// The one that the scheduler has given it. Without one, it takes any that is free.
+    pub workspace: Option<usize>,
+    /// For the handoff and people's answers. The rules come from the project.
+    pub latest: Arc<Job>,
+    pub protection: Arc<Protection>,
+    /// Its share of the budget, for a CLI that tells its cost only at the end.
+    pub max_usd: Option<f64>,
+    /// In place: the checkout holds this unit's earlier work.
+    pub occupies: bool,
+}
+
+/// The context of a run, which has the job's journal.
 pub struct Context {
-    pub project: Arc<Project>,
+    work: WorkContext,
     pub journal: Arc<Journal>,
+}
+
+impl Context {
+    pub fn new(mut work: WorkContext, journal: Arc<Journal>) -> Self {
+        work.history = History::Journal(Arc::clone(&journal));
+        Self { work, journal }
+    }
+}
+
+impl Deref for Context {
+    type Target = WorkContext;
+
+    fn deref(&self) -> &WorkContext {
+        &self.work
+    }
+}
+
+/// What sessions and checks share, in a run or outside one.
+pub struct WorkContext {
+    pub project: Arc<Project>,
+    pub history: History,
     pub paths: Paths,
     pub furnishing: Furnishing,
     pub environment: Environment,
@@ -67,15 +113,9 @@ pub enum Use {
     Check,
 }
 
-impl Context {
+impl WorkContext {
     /// `branch` is only the name that workspaces show.
-    pub fn new(
-        project: Arc<Project>,
-        journal: Arc<Journal>,
-        paths: Paths,
-        branch: &str,
-        in_place: bool,
-    ) -> Result<Self> {
+    pub fn new(project: Arc<Project>, paths: Paths, branch: &str, in_place: bool) -> Result<Self> {
         [&paths.workspaces, &paths.logs(), &paths.tasks()]
             .into_iter()
             .try_for_each(|folder| files::make_folder(folder))?;
@@ -123,7 +163,7 @@ impl Context {
             fleet: None,
             turns: turns::Turns::new(project.settings.verify_jobs),
             project,
-            journal,
+            history: History::default(),
             paths,
             furnishing,
             in_place,
@@ -134,15 +174,13 @@ impl Context {
     pub fn temporary(project: Arc<Project>, branch: &str) -> Result<(Self, TemporaryFolder)> {
         let folder = TemporaryFolder(Paths::all_workspaces()?.join(new_id()));
         Ok((
-            Self::new(
-                project,
-                Arc::new(Journal::in_memory()?),
-                Paths::within(&folder.0),
-                branch,
-                false,
-            )?,
+            Self::new(project, Paths::within(&folder.0), branch, false)?,
             folder,
         ))
+    }
+
+    pub fn runner(&self) -> &dyn runner::Runner {
+        self.fleet.as_deref().unwrap_or(&runner::Local)
     }
 
     pub fn pool(&self, usage: Use, sandboxed: bool) -> &Pool {

@@ -8,9 +8,9 @@ use job::checks::Check;
 use job::{account, lease};
 use repo::git::{self, Oid};
 
+use super::candidate::{Candidate, commits_of};
 use super::check::{self, Subject};
-use super::prove::{self, Candidate};
-use super::{Context, blocking};
+use super::{WorkContext, blocking};
 
 pub fn failure() -> Failure {
     Failure {
@@ -24,7 +24,7 @@ pub fn failure() -> Failure {
 
 /// For a candidate whose checks have passed.
 pub async fn is_all_there_is(
-    cx: &Context,
+    cx: &WorkContext,
     candidate: &Candidate,
     checks: &[Check],
     cancel: &Cancel,
@@ -46,7 +46,7 @@ pub async fn is_all_there_is(
         is_apart: true,
         ..blocking(|| Subject::of(cx, start, Purpose::Baseline))?
     };
-    let stored = cx.journal.checks()?;
+    let stored = cx.history.checks()?;
     for check in checks {
         // The earliest run, since a later one may have seen effects of the work outside the files.
         let inputs = check::inputs(cx, check, &subject)?;
@@ -63,14 +63,14 @@ pub async fn is_all_there_is(
     Ok(true)
 }
 
-fn has_changes(cx: &Context, candidate: &Candidate) -> Result<bool> {
+fn has_changes(cx: &WorkContext, candidate: &Candidate) -> Result<bool> {
     let project = &cx.project;
     let Some(kept) = &candidate.session.work else {
         return Ok(false);
     };
     // Work that another unit has landed too leaves the candidate empty, and commits that were made
     // on the branch itself leave the kept work empty.
-    let work = prove::commits_of(kept)?;
+    let work = commits_of(kept)?;
     let mut changes = project.repo.objects.changes(work.base, work.head)?;
     changes.extend(
         project
@@ -83,8 +83,8 @@ fn has_changes(cx: &Context, candidate: &Candidate) -> Result<bool> {
 }
 
 /// The commit that the job's first session started from, if this clone has it.
-fn job_start(cx: &Context) -> Result<Option<Oid>> {
-    let sessions = account::sessions(&cx.project.file, Some(&cx.journal))?;
+fn job_start(cx: &WorkContext) -> Result<Option<Oid>> {
+    let sessions = account::sessions(&cx.project.file, cx.history.journal())?;
     let starts = sessions.iter().flat_map(|session| {
         let worked_on = session.work.as_ref().map(|work| &work.base);
         let landed_on = session.landing.as_ref().map(|landing| &landing.onto);

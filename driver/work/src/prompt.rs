@@ -3,7 +3,6 @@
 
 use std::borrow::Cow;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 
 use anyhow::Result;
 use base::exit::Refusal;
@@ -13,11 +12,11 @@ use checkpoints::settings::Agent;
 use executors::agent::claim_instructions;
 use job::checks::{self, Probe};
 use job::remarks;
-use minijinja::{Environment, UndefinedBehavior};
 use serde_json::{Value, json};
 
+use super::Assignment;
 use super::Context;
-use super::session::Assignment;
+use super::template::{fenced, fill};
 
 const MOST_ITEMS: usize = 20;
 const ITEM_BYTES: usize = 400;
@@ -32,22 +31,6 @@ pub struct Resumed {
     /// The earlier change to the files that conflict.
     pub lost_patch: String,
     pub left_out: Vec<LeftOut>,
-}
-
-/// Fills a template of `assets/prompts`.
-pub fn fill(template: &str, values: &Value) -> Result<String> {
-    static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
-        let mut environment = Environment::new();
-        environment.set_syntax(
-            minijinja::syntax::SyntaxConfig::builder()
-                .trim_blocks(true)
-                .build()
-                .unwrap_or_default(),
-        );
-        environment.set_undefined_behavior(UndefinedBehavior::Strict);
-        environment
-    });
-    Ok(ENVIRONMENT.render_str(template, minijinja::value::Serde(values))?)
 }
 
 /// `earlier` are the unit's sessions since it last landed.
@@ -165,11 +148,4 @@ fn ends<T>(mut items: Vec<T>) -> Vec<T> {
         items.drain(MOST_ITEMS / 2..items.len() - MOST_ITEMS / 2);
     }
     items
-}
-
-/// In a fence that the text cannot close.
-pub fn fenced(text: &str) -> String {
-    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest_run.max(2) + 1);
-    format!("{fence}\n{}\n{fence}", text.trim_end())
 }

@@ -11,42 +11,12 @@ use job::checks::Check;
 use repo::git::{self, Oid, Work};
 use repo::workspace::carried;
 
+pub use super::candidate::{Candidate, Proof, commits_of, notes_of};
 use super::check::{self, Subject, Terms};
-use super::guarded::{self, Baseline, CandidateCheck};
-use super::{Context, blocking, no_work};
+use super::guarded::{self, CandidateCheck};
+use super::{WorkContext, blocking, no_work};
 
-/// A session's work on top of `onto`.
-#[derive(Clone)]
-pub struct Candidate {
-    pub unit: Arc<Unit>,
-    pub session: Session,
-    pub onto: Oid,
-    /// `onto` itself if the work changes no tracked file.
-    pub commit: Oid,
-    pub baseline: Baseline,
-    pub gate: Option<Check>,
-}
-
-/// An error is the machine's; the inner one is the work's, and costs an attempt.
-pub type Proof<T = ()> = Result<Result<T, Failure>>;
-
-pub fn commits_of(kept: &KeptWork) -> Result<Work> {
-    Ok(Work {
-        base: git::oid(kept.base.as_bytes())?,
-        head: git::oid(kept.head.as_bytes())?,
-    })
-}
-
-/// What the session changed in the job's carried folder.
-pub fn notes_of(repo: &git::Repo, kept: Option<&KeptWork>) -> Result<Vec<git::Change>> {
-    let packed = kept
-        .and_then(|kept| kept.notes.as_ref())
-        .map(|id| git::oid(id.as_bytes()))
-        .transpose()?;
-    carried::unpack(repo, packed.filter(|id| repo.objects.has_commit(*id)))
-}
-
-pub fn build(cx: &Context, session: &Session, onto: Oid) -> Proof<Oid> {
+pub fn build(cx: &WorkContext, session: &Session, onto: Oid) -> Proof<Oid> {
     let work = commits_of(
         session
             .work
@@ -76,7 +46,7 @@ pub struct Verified {
 }
 
 pub async fn verify(
-    cx: &Context,
+    cx: &WorkContext,
     candidate: &Candidate,
     checks: &[Check],
     cancel: &Cancel,
@@ -131,7 +101,7 @@ pub async fn verify(
 }
 
 pub async fn gate(
-    cx: &Context,
+    cx: &WorkContext,
     candidate: &Candidate,
     gate: &Check,
     cancel: &Cancel,
@@ -142,7 +112,7 @@ pub async fn gate(
 }
 
 impl Candidate {
-    pub fn subject(&self, cx: &Context, purpose: Purpose) -> Result<Subject> {
+    pub fn subject(&self, cx: &WorkContext, purpose: Purpose) -> Result<Subject> {
         let carried = carried::overlay(
             cx.carried_now()?,
             &notes_of(&cx.project.repo, self.session.work.as_ref())?,
@@ -166,7 +136,7 @@ impl Candidate {
 }
 
 async fn judge(
-    cx: &Context,
+    cx: &WorkContext,
     candidate: &Candidate,
     check: &Check,
     purpose: Purpose,

@@ -6,7 +6,7 @@ use anyhow::Result;
 use base::cancel::Cancel;
 use base::{digest, files};
 use checkpoints::job::Unit;
-use checkpoints::journal::{Journal, Session};
+use checkpoints::journal::Session;
 use job::checks::{self, Verifies};
 use job::protect::Protection;
 use job::{Paths, Project, Purpose};
@@ -17,7 +17,7 @@ use sandbox::Engine;
 use super::collect::Collector;
 use super::prove::{self, Candidate, Proof};
 use super::scope::Scope;
-use super::{Context, blocking, needs_person};
+use super::{WorkContext, blocking, needs_person};
 
 /// Collects a copy of the work so far, and runs on it what the driver would.
 pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
@@ -78,15 +78,14 @@ pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
 
 /// One with workspaces of its own, which stay warm for the next try. Also gives the name under
 /// which the run's containers go.
-fn context(scope: &Scope) -> Result<(Context, String)> {
+fn context(scope: &Scope) -> Result<(WorkContext, String)> {
     let project = Project::open(&scope.job, scope.config.as_deref(), Purpose::Read, |_| {})?;
     let of_run = project.paths()?;
     let name = digest::short([scope.home.as_os_str().as_encoded_bytes()]);
     let paths = Paths::within(&of_run.workspaces.join(name));
     files::remove(&paths.logs())?;
-    let mut cx = Context::new(
+    let mut cx = WorkContext::new(
         Arc::new(project),
-        Arc::new(Journal::in_memory()?),
         paths,
         &scope.branch,
         scope.session.in_place,
@@ -95,7 +94,7 @@ fn context(scope: &Scope) -> Result<(Context, String)> {
     Ok((cx, of_run.key()))
 }
 
-fn preview(cx: &Context, scope: &Scope, units: &[&Unit]) -> Proof<Session> {
+fn preview(cx: &WorkContext, scope: &Scope, units: &[&Unit]) -> Proof<Session> {
     let mut workspace = Workspace::at(&cx.project.repo, &cx.furnishing, scope.home.clone());
     // Git replaces an index whole, so a link is a copy that keeps its time.
     let index = workspace.private_file("index-of-try");

@@ -1,36 +1,66 @@
-//! Where sessions and checks run.
+//! Where sessions and checks run: on this machine, or on a fleet.
 
 use std::any::Any;
 
 use anyhow::Result;
 use base::cancel::Cancel;
-use checkpoints::journal::{CheckRun, KeptWork, Session};
+use checkpoints::journal::{CheckRun, Session};
 use futures::future::BoxFuture;
-use job::checks::Check;
 
-use super::Context;
-use super::check::{SetupFailed, Subject};
-use super::session::{Assignment, Finished, Watcher};
+use super::check::{self, CheckSpec, SetupFailed};
+use super::session::{self, Finished, SessionSpec, Watcher};
+use super::{Context, WorkContext};
 
 pub trait Runner: Any + Send + Sync {
     fn session<'a>(
         &'a self,
-        cx: &'a Context,
-        assignment: &'a Assignment,
-        earlier: &'a [Session],
-        kept: Option<&'a KeptWork>,
+        cx: &'a WorkContext,
+        spec: &'a SessionSpec,
         watcher: &'a dyn Watcher,
         cancel: &'a Cancel,
     ) -> BoxFuture<'a, Result<Finished>>;
 
     fn check<'a>(
         &'a self,
-        cx: &'a Context,
-        check: &'a Check,
-        subject: &'a Subject,
+        cx: &'a WorkContext,
+        spec: CheckSpec<'a>,
         cancel: &'a Cancel,
     ) -> BoxFuture<'a, Result<Result<CheckRun, SetupFailed>>>;
 
+    /// What a session that was given up for lost has sent since.
+    fn late_answer<'a>(
+        &'a self,
+        _cx: &'a Context,
+        _lost: &'a Session,
+    ) -> BoxFuture<'a, Result<Option<Session>>> {
+        Box::pin(async { Ok(None) })
+    }
+
     /// Cleans up after a run.
-    fn sweep<'a>(&'a self, cx: &'a Context, is_complete: bool) -> BoxFuture<'a, ()>;
+    fn sweep<'a>(&'a self, _cx: &'a Context, _is_complete: bool) -> BoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+}
+
+pub struct Local;
+
+impl Runner for Local {
+    fn session<'a>(
+        &'a self,
+        cx: &'a WorkContext,
+        spec: &'a SessionSpec,
+        watcher: &'a dyn Watcher,
+        cancel: &'a Cancel,
+    ) -> BoxFuture<'a, Result<Finished>> {
+        Box::pin(session::run_here(cx, spec, watcher, cancel))
+    }
+
+    fn check<'a>(
+        &'a self,
+        cx: &'a WorkContext,
+        spec: CheckSpec<'a>,
+        cancel: &'a Cancel,
+    ) -> BoxFuture<'a, Result<Result<CheckRun, SetupFailed>>> {
+        Box::pin(check::run_here(cx, spec, cancel))
+    }
 }

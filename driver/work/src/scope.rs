@@ -18,7 +18,7 @@ use repo::workspace::Workspace;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, own_program};
+use super::{WorkContext, own_program};
 
 /// As many as the script tries.
 pub const PIPE_PAIRS: usize = 8;
@@ -55,7 +55,7 @@ impl Scope {
 /// Gives the entry for the agent's settings, and what its supervisor is to start. There is none
 /// for a sandbox in a virtual machine, since named pipes do not reach into one.
 pub fn offer(
-    cx: &Context,
+    cx: &WorkContext,
     workspace: &Workspace,
     unit: &Unit,
     session: &Session,

@@ -1,15 +1,13 @@
 //! One session, from its workspace to its collected work.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
 use base::cancel::{Cancel, Cancelled};
 use base::exit::Refusal;
-use base::id::new_id;
 use base::{clock, crash, files};
-use checkpoints::job::{Job, Unit, Work};
-use checkpoints::journal::{Durability, KeptWork, Outcome, Session, Stage};
+use checkpoints::job::{Unit, Work};
+use checkpoints::journal::{Durability, KeptWork, Outcome, Session};
 use checkpoints::settings::{Agent, Settings};
 use checkpoints::usage::Usage;
 use executors::agent::{self, Exit, Request};
@@ -18,41 +16,17 @@ use job::protect::Protection;
 use repo::git::{self, Oid};
 use repo::workspace::{Contents, Slot, Workspace, carried};
 
-use super::collect::{CARRIED_FILE, Collector, lost};
+use super::collect::{CARRIED_FILE, Collector};
 use super::launch::{self, Launch, Program};
-use super::prompt::{self, Resumed};
+use super::prompt::Resumed;
+pub use super::spec::{SessionSpec, Start};
 use super::verdict::{self, ProviderNews};
-use super::{Context, Use, blocking, check, in_place, prove, scope};
+use super::{Use, WorkContext, blocking, check, in_place, prove, scope};
 use crate::equipment;
 use crate::equipment::skill_unit::{self, SkillUnit};
 
 /// In the task's folder: a copy of the journal's record, from which a lost journal is rebuilt.
 pub const RECORD_FILE: &str = "session-v1.json";
-
-pub struct Assignment {
-    pub unit: Arc<Unit>,
-    pub attempt: u32,
-    pub tip: Oid,
-    /// The one that the scheduler has given it. Without one, it takes any that is free.
-    pub workspace: Option<usize>,
-    /// For the handoff and people's answers. The rules come from the project.
-    pub latest: Arc<Job>,
-    pub protection: Arc<Protection>,
-    /// Its share of the budget, for a CLI that tells its cost only at the end.
-    pub max_usd: Option<f64>,
-    /// In place: the checkout holds this unit's earlier work.
-    pub occupies: bool,
-    /// On a fleet's worker.
-    pub ordered: Option<Ordered>,
-}
-
-/// What a driver has settled for a worker, which lacks the job's history.
-#[derive(serde::Serialize, serde::Deserialize)]
-pub struct Ordered {
-    pub id: String,
-    pub model: Option<String>,
-    pub prompt: String,
-}
 
 pub struct Finished {
     pub session: Session,
@@ -66,42 +40,21 @@ pub struct Finished {
 pub trait Watcher: Fn(&Session, Option<Progress>) + Send + Sync {}
 impl<T: Fn(&Session, Option<Progress>) + Send + Sync> Watcher for T {}
 
-pub async fn run(
-    cx: &Context,
-    assignment: &Assignment,
+pub async fn run_here(
+    cx: &WorkContext,
+    spec: &SessionSpec,
     watcher: impl Watcher,
     cancel: &Cancel,
 ) -> Result<Finished> {
-    let unit = &assignment.unit;
-    let (project, settings) = (&cx.project, &cx.project.settings);
+    let unit = &spec.unit;
+    let project = &cx.project;
+    let settings = &project.settings;
     let skill = blocking(|| SkillUnit::of(project, unit))?;
     let own_sandbox = skill.as_ref().and_then(|skill| skill.own_sandbox.as_ref());
-    let (agent, sandbox) = (
-        project.agent_for(unit),
-        settings.sandbox_for(unit).or(own_sandbox),
-    );
-    let mut earlier = cx.journal.sessions_of(&unit.id)?;
-    earlier.drain(
-        ..earlier
-            .iter()
-            .rposition(|session| session.outcome == Outcome::Landed)
-            .map_or(0, |last| last + 1),
-    );
-
-    // A command does the same each time, so it starts clean. A replay that passed is not repeated.
-    let kept = earlier
-        .iter()
-        .rev()
-        .find_map(|session| session.work.as_ref())
-        .filter(|_| agent.is_some() || skill.as_ref().is_some_and(SkillUnit::is_replay));
-    // Only this machine knows what a replay has done already.
-    if let Some(fleet) = &cx.fleet
-        && !skill.as_ref().is_some_and(SkillUnit::is_replay)
-    {
-        return (fleet.session(cx, assignment, &earlier, kept, &watcher, cancel)).await;
-    }
+    let agent = project.agent_for(unit);
+    let sandbox = settings.sandbox_for(unit).or(own_sandbox);
     let pool = cx.pool(Use::Session, sandbox.is_some());
-    let mut slot = match assignment.workspace {
+    let mut slot = match spec.workspace {
         Some(number) => pool.claim(number),
         None => pool.take(),
     };
@@ -109,49 +62,51 @@ pub async fn run(
         scrubbed = slot.scrubbed() => scrubbed,
         () = cancel.fired() => bail!(Cancelled),
     });
-    let (head, resumed) = furnish(
+    let (head, _) = furnish(
         cx,
-        assignment,
+        unit,
+        &spec.start,
         &workspace,
-        kept,
         own_sandbox.is_some(),
         cancel,
     )
     .await?;
+    if workspace.is_in_place() {
+        blocking(|| in_place::note_users_files(cx, &workspace, spec))?;
+    }
     let mut session = Session {
         workspace: Some(slot.number),
         sandboxed: sandbox.is_some(),
         first_head: head.to_string(),
-        ..blank(cx, assignment)?
+        ..spec.session.clone()
     };
     let mut env = variables(cx, &session);
-    let equipment =
-        blocking(|| equipment::session::equip(cx, &workspace, unit, &session, &mut env))?;
+    let protection = spec.protection.as_deref();
+    let equipment = match protection {
+        Some(_) => {
+            blocking(|| equipment::session::equip(cx, &workspace, unit, &session, &mut env))?
+        }
+        None => String::new(),
+    };
     let program = match (unit.work(), &agent) {
         (_, Some(agent)) => {
-            let prompt = match &assignment.ordered {
-                Some(ordered) => ordered.prompt.clone(),
-                None => prompt::write(cx, assignment, agent, &earlier, &resumed)?,
-            } + &equipment;
+            let prompt = spec.prompt.clone() + &equipment;
             agent_program(
                 cx,
                 &workspace,
                 (unit, &session),
                 agent,
                 &prompt,
-                assignment.max_usd,
+                spec.max_usd,
                 &mut env,
             )?
         }
         (Work::Run(command), _) => Program::Shell(command),
         (Work::Code(code), _) => Program::Code(code),
-        (Work::Browser(steps), _) => {
-            equipment::export::note_steps(&cx.journal, &session.id, steps)?;
-            Program::Browser(steps)
-        }
+        (Work::Browser(steps), _) => Program::Browser(steps),
         (Work::Skill(_) | Work::Agent, None) => {
             let skill = skill.as_ref().context("a unit has no work to do")?;
-            skill.program(project, &workspace, &earlier.first().unwrap_or(&session).id)?
+            skill.program(project, &workspace, &spec.first_id)?
         }
     };
     if let Some(sandbox) = sandbox {
@@ -169,75 +124,43 @@ pub async fn run(
         sandbox,
         env,
         time_limit,
-        outlives_driver: true,
+        outlives_driver: protection.is_some(),
     };
     let task = launch
         .start(cx, &workspace)
         .await
         .or_else(|error| forget(cx, &session).and(Err(error)))?;
-    slot.holds_work = true;
+    slot.holds_work = protection.is_some();
     crash::point("after-spawn");
     watcher(&session, None);
-    let finished = see_through(cx, assignment, session, task, &workspace, watcher, cancel).await?;
+    let finished = see_through(
+        cx,
+        Rules { unit, protection },
+        session,
+        task,
+        &workspace,
+        watcher,
+        cancel,
+    )
+    .await?;
     if let Some(work) = &finished.session.work {
         slot.release(prove::commits_of(work)?.head);
     }
     Ok(finished)
 }
 
-/// The record of a session that has no workspace yet.
-pub fn blank(cx: &Context, assignment: &Assignment) -> Result<Session> {
-    let (project, unit, ordered) = (&cx.project, &*assignment.unit, assignment.ordered.as_ref());
-    let agent = project.agent_for(unit);
-    let (latest, attempt) = (&assignment.latest, assignment.attempt);
-    let model = match ordered {
-        Some(ordered) => ordered.model.clone(),
-        None => crate::roles::models::choose(project, &cx.journal, latest, unit, attempt)?,
-    };
-    Ok(Session {
-        id: ordered.map_or_else(new_id, |ordered| ordered.id.clone()),
-        unit: unit.id.clone(),
-        role: unit.role,
-        attempt,
-        agent: agent.as_ref().map(|agent| agent.name().to_owned()),
-        model,
-        in_place: cx.in_place,
-        tip: assignment.tip.to_string(),
-        usage: Usage {
-            cost_usd: agent.is_none().then_some(0.0),
-            ..Usage::default()
-        },
-        ..Session::default()
-    })
-}
-
-/// A session that has ended with the work of `earlier`, and has cost nothing.
-pub fn heir_of(earlier: &Session, attempt: u32) -> Session {
-    Session {
-        id: new_id(),
-        unit: earlier.unit.clone(),
-        role: earlier.role,
-        attempt,
-        stage: Stage::Collected,
-        in_place: earlier.in_place,
-        sandboxed: earlier.sandboxed,
-        tip: earlier.tip.clone(),
-        first_head: earlier.first_head.clone(),
-        started_ms: clock::now_ms(),
-        usage: Usage {
-            cost_usd: Some(0.0),
-            ..Usage::default()
-        },
-        said: earlier.said.clone(),
-        work: earlier.work.clone(),
-        ..Session::default()
-    }
+/// What a session's work is collected by.
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub unit: &'a Unit,
+    /// See [`SessionSpec::protection`].
+    pub protection: Option<&'a Protection>,
 }
 
 /// Picks up a session of an earlier run, in the slot that it still has.
 pub async fn attach(
-    cx: &Context,
-    assignment: &Assignment,
+    cx: &WorkContext,
+    rules: Rules<'_>,
     session: Session,
     mut slot: Slot,
     watcher: impl Watcher,
@@ -255,41 +178,30 @@ pub async fn attach(
         .and_then(|folder| Workspace::around(&cx.project.repo, &cx.furnishing, &folder))
         .filter(is_ours)
         .unwrap_or_else(|| cx.workspace(&slot));
-    let finished = see_through(cx, assignment, session, task, &workspace, watcher, cancel).await?;
+    let finished = see_through(cx, rules, session, task, &workspace, watcher, cancel).await?;
     slot.holds_work = false;
     Ok(finished)
 }
 
 /// Fills the workspace with the tip and the unit's work so far, and gives its HEAD.
 pub async fn furnish(
-    cx: &Context,
-    assignment: &Assignment,
+    cx: &WorkContext,
+    unit: &Unit,
+    start: &Start,
     workspace: &Workspace<'_>,
-    kept: Option<&KeptWork>,
     in_skills_image: bool,
     cancel: &Cancel,
 ) -> Result<(Oid, Resumed)> {
-    let (tip, sandbox) = (
-        assignment.tip,
-        cx.project.settings.sandbox_for(&assignment.unit),
-    );
+    let tip = start.tip;
+    let sandbox = cx.project.settings.sandbox_for(unit);
+    let (head, tree, resumed) = blocking(|| resume(cx, start))?;
     if workspace.is_in_place() {
         workspace.clear_scratch()?;
         blocking(|| workspace.tree.track(tip))?;
-        blocking(|| in_place::note_users_files(cx, workspace, assignment, kept))?;
-        return Ok((
-            tip,
-            Resumed {
-                has_work: assignment.occupies,
-                left_out: kept.map(|kept| kept.left_out.clone()).unwrap_or_default(),
-                ..Resumed::default()
-            },
-        ));
+        return Ok((head, resumed));
     }
-    let (head, tree, mut resumed) = blocking(|| resume(cx, kept, tip))?;
-    let (now, notes) =
-        blocking(|| anyhow::Ok((cx.carried_now()?, prove::notes_of(&cx.project.repo, kept)?)))?;
-    resumed.has_work |= !notes.is_empty();
+    let now = blocking(|| cx.carried_now())?;
+    let notes = blocking(|| prove::notes_of(&cx.project.repo, start.kept.as_ref()))?;
     let given = carried::overlay(now.clone(), &notes, |change| change.new);
     let contents = Contents {
         head,
@@ -303,7 +215,7 @@ pub async fn furnish(
     } else if let Err(failed) = check::prepare(cx, workspace, &contents, sandbox, cancel).await? {
         // If the earlier attempt broke the dependencies, this one is here to mend them.
         if !cx.furnishing.setup_differs(&cx.project.repo, tip, tree)? {
-            bail!(failed.refusal());
+            bail!(failed);
         }
     }
     files::write(
@@ -313,9 +225,25 @@ pub async fn furnish(
     Ok((head, resumed))
 }
 
-/// Earlier work on top of the tip, as a HEAD and a tree. A file that conflicts is left as the tip
-/// has it, so that no conflict marker can ever land.
-pub fn resume(cx: &Context, kept: Option<&KeptWork>, tip: Oid) -> Result<(Oid, Oid, Resumed)> {
+/// The HEAD and the tree that a session starts with, and what to tell its agent of them.
+pub fn resume(cx: &WorkContext, start: &Start) -> Result<(Oid, Oid, Resumed)> {
+    let kept = start.kept.as_ref();
+    if cx.in_place {
+        let resumed = Resumed {
+            has_work: start.occupies,
+            left_out: kept.map(|kept| kept.left_out.clone()).unwrap_or_default(),
+            ..Resumed::default()
+        };
+        return Ok((start.tip, start.tip, resumed));
+    }
+    let (head, tree, mut resumed) = merge_kept(cx, kept, start.tip)?;
+    resumed.has_work |= !prove::notes_of(&cx.project.repo, kept)?.is_empty();
+    Ok((head, tree, resumed))
+}
+
+/// Earlier work on top of the tip. A file that conflicts is left as the tip has it, so that no
+/// conflict marker can ever land.
+fn merge_kept(cx: &WorkContext, kept: Option<&KeptWork>, tip: Oid) -> Result<(Oid, Oid, Resumed)> {
     let repo = &cx.project.repo;
     let work = kept
         .map(prove::commits_of)
@@ -358,7 +286,7 @@ pub fn resume(cx: &Context, kept: Option<&KeptWork>, tip: Oid) -> Result<(Oid, O
 }
 
 /// What every session is told of itself.
-pub fn variables(cx: &Context, session: &Session) -> BTreeMap<String, String> {
+fn variables(cx: &WorkContext, session: &Session) -> BTreeMap<String, String> {
     let variables = [
         ("DRIVER_JOB", cx.project.job.id.clone()),
         ("DRIVER_UNIT", session.unit.clone()),
@@ -371,8 +299,8 @@ pub fn variables(cx: &Context, session: &Session) -> BTreeMap<String, String> {
 }
 
 /// Writes the agent's files, adds their variables to `env`, and gives its command.
-pub fn agent_program(
-    cx: &Context,
+fn agent_program(
+    cx: &WorkContext,
     workspace: &Workspace,
     (unit, session): (&Unit, &Session),
     agent: &Agent,
@@ -425,15 +353,15 @@ pub fn agent_program(
 }
 
 async fn see_through(
-    cx: &Context,
-    assignment: &Assignment,
+    cx: &WorkContext,
+    Rules { unit, protection }: Rules<'_>,
     mut session: Session,
     mut task: Task,
     workspace: &Workspace<'_>,
     watcher: impl Watcher,
     cancel: &Cancel,
 ) -> Result<Finished> {
-    let (unit, settings) = (&*assignment.unit, &cx.project.settings);
+    let settings = &cx.project.settings;
     let asked_model = session.model.clone();
     let with_cost = |usage: Usage, model: Option<&str>| {
         priced(usage, [model, asked_model.as_deref()], settings)
@@ -506,6 +434,14 @@ async fn see_through(
         failure.output = launch::tidy(&failure.output, workspace);
     }
 
+    let Some(protection) = protection else {
+        return Ok(Finished {
+            session,
+            news,
+            trouble,
+            warnings: Vec::new(),
+        });
+    };
     blocking(|| skill_unit::conclude(&cx.project, workspace, unit, &mut session));
     equipment::session::clear_away(workspace)?;
     let collector = Collector {
@@ -513,14 +449,13 @@ async fn see_through(
         workspace,
         unit,
         session: &session,
-        protection: &assignment.protection,
+        protection,
     };
     let collected = collector.collect(cancel).await?;
     crash::point("after-collect");
     let warnings = collected.enter(&mut session);
     blocking(|| record(cx, &session))?;
     crash::point("after-collect-record");
-    let trouble = trouble.or(lost::too_often(cx, &session)?);
     Ok(Finished {
         session,
         news,
@@ -542,8 +477,10 @@ pub fn priced(usage: Usage, models: [Option<&str>; 2], settings: &Settings) -> U
     }
 }
 
-pub fn record(cx: &Context, session: &Session) -> Result<()> {
-    cx.journal.save([session], Durability::Synced)?;
+pub fn record(cx: &WorkContext, session: &Session) -> Result<()> {
+    if let Some(journal) = cx.history.journal() {
+        journal.save([session], Durability::Synced)?;
+    }
     files::make_folder(&cx.paths.task(&session.id))?;
     files::replace(
         &cx.paths.task(&session.id).join(RECORD_FILE),
@@ -552,7 +489,10 @@ pub fn record(cx: &Context, session: &Session) -> Result<()> {
 }
 
 /// For a session that never began.
-pub fn forget(cx: &Context, session: &Session) -> Result<()> {
+pub fn forget(cx: &WorkContext, session: &Session) -> Result<()> {
     files::remove(&cx.paths.task(&session.id))?;
-    Ok(cx.journal.forget([session.id.as_str()])?)
+    if let Some(journal) = cx.history.journal() {
+        journal.forget([session.id.as_str()])?;
+    }
+    Ok(())
 }

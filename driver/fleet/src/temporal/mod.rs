@@ -1,5 +1,6 @@
 //! The transport. Only this folder knows Temporal's SDK.
 
+mod activities;
 mod serve;
 mod workflow;
 

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use temporalio_common::worker::WorkerDeploymentOptions;
-use temporalio_macros::activities;
-use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::runtime::{PollerBehavior, RuntimeOptions};
 use temporalio_sdk::{Runtime, WorkerOptions};
 
 use super::Link;
+use super::activities::Activities;
 use super::workflow::ErrandWorkflow;
-use crate::protocol::{Kind, Reply, Standing, Ticket, VERSION};
-use crate::worker::{Errand, Worker};
+use crate::protocol::{Kind, VERSION};
+use crate::worker::Worker;
 
 /// Below any ticket's pulse, so that the pulse alone sets the rate.
 const HEARTBEAT_THROTTLE: Duration = Duration::from_millis(200);
@@ -23,89 +22,7 @@ const POLLERS: usize = 2;
 /// For the last replies to reach the server. One that does not is found on the remote.
 const TIME_TO_SIGN_OFF: Duration = Duration::from_secs(5);
 
-#[derive(Clone)]
-pub struct Activities {
-    worker: Arc<Worker>,
-    link: Link,
-}
-
-#[activities]
-impl Activities {
-    #[activity(name = "driver-perform-v1")]
-    pub async fn perform(
-        self: Arc<Self>,
-        ctx: ActivityContext,
-        ticket: Ticket,
-    ) -> Result<Option<Reply>, ActivityError> {
-        let errand = self.worker.take(ticket);
-        self.attend(&ctx, &errand).await
-    }
-
-    /// `None` if this worker no longer has it.
-    #[activity(name = "driver-rejoin-v1")]
-    pub async fn rejoin(
-        self: Arc<Self>,
-        ctx: ActivityContext,
-        ticket: Ticket,
-    ) -> Result<Option<Reply>, ActivityError> {
-        match self.worker.find(&ticket) {
-            Some(errand) => self.attend(&ctx, &errand).await,
-            None => Ok(None),
-        }
-    }
-}
-
-impl Activities {
-    /// Holds the slot until the errand has ended, even if the server has written the activity off.
-    async fn attend(
-        &self,
-        ctx: &ActivityContext,
-        errand: &Errand,
-    ) -> Result<Option<Reply>, ActivityError> {
-        let beating = async {
-            loop {
-                let beat = errand.beat();
-                let has_begun = beat.has_begun;
-                let _ = ctx.record_heartbeat(beat).await;
-                tokio::select! {
-                    () = tokio::time::sleep(errand.ticket.pulse()) => {}
-                    () = errand.begun(), if !has_begun => {}
-                }
-            }
-        };
-        let heeding = async {
-            ctx.cancelled().await;
-            self.link.stop_if_unwanted(errand).await;
-            std::future::pending().await
-        };
-        let reply = tokio::select! {
-            reply = errand.reply() => reply,
-            () = beating => None,
-            () = heeding => None,
-        };
-        // As an error, so that another worker gets the check.
-        reply
-            .map(Some)
-            .ok_or_else(|| anyhow!("it was stopped").into())
-    }
-}
-
 impl Link {
-    /// The SDK also cancels an activity that has only timed out, and a paid session outlives that.
-    async fn stop_if_unwanted(&self, errand: &Errand) {
-        if errand.ticket.kind == Kind::Check {
-            return errand.cancel.fire();
-        }
-        loop {
-            match self.standing(&errand.ticket).await {
-                Ok(Standing::Closed { .. } | Standing::Forgotten) => break,
-                Ok(Standing::Taken { is_recalled, .. }) if is_recalled => break,
-                _ => tokio::time::sleep(errand.ticket.pulse()).await,
-            }
-        }
-        errand.cancel.fire();
-    }
-
     /// Until the worker is closing and its errands have ended.
     pub async fn serve(&self, worker: Arc<Worker>) -> Result<()> {
         for errand in worker.errands() {

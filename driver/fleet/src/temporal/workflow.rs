@@ -9,7 +9,7 @@ use temporalio_sdk::{
     WorkflowResult,
 };
 
-use super::serve::Activities;
+use super::activities::Activities;
 use crate::protocol::{Beat, Ending, Kind, Ticket};
 
 /// A check costs nothing but time, so any worker may try it again.

@@ -11,7 +11,6 @@ use anyhow::{Context as _, Result, bail};
 use base::exit::Refusal;
 use base::files;
 use checkpoints::JobFile;
-use checkpoints::journal::Journal;
 use checkpoints::settings::{Settings, SettingsFile};
 use executors::supervisor::Task;
 use job::Project;
@@ -20,7 +19,7 @@ use repo::git::{self, Git, Oid, Repo};
 use repo::workspace::carried::Carried;
 use repo::workspace::{Pool, Slot};
 use serde_json::{Value, json};
-use work::Context;
+use work::WorkContext;
 
 use super::Worker;
 use crate::outfit::{self, Outfit};
@@ -42,7 +41,7 @@ pub struct Store {
     /// By [`Kind`].
     pools: [Pool; 2],
     /// By desk, with the outfit that each was made for.
-    contexts: Mutex<HashMap<PathBuf, (Oid, Arc<Context>)>>,
+    contexts: Mutex<HashMap<PathBuf, (Oid, Arc<WorkContext>)>>,
     /// Several first fetches at once would each bring the whole history.
     turn: Mutex<()>,
 }
@@ -145,7 +144,12 @@ impl Seat {
     }
 
     /// What a local run would have, for the run that `outfit` describes.
-    pub fn context(&self, worker: &Worker, ticket: &Ticket, outfit: Oid) -> Result<Arc<Context>> {
+    pub fn context(
+        &self,
+        worker: &Worker,
+        ticket: &Ticket,
+        outfit: Oid,
+    ) -> Result<Arc<WorkContext>> {
         let folder = self.slot.folder();
         let known = self.store.contexts.lock().get(&folder).cloned();
         if let Some((_, cx)) = known.filter(|(made_for, _)| *made_for == outfit) {
@@ -243,7 +247,7 @@ fn copy_in(worker: &Worker, copies: &[PathBuf], root: &Path) -> Result<()> {
     Ok(())
 }
 
-fn open(worker: &Worker, folder: &Path, root: &Path, outfit: Outfit) -> Result<Context> {
+fn open(worker: &Worker, folder: &Path, root: &Path, outfit: Outfit) -> Result<WorkContext> {
     let own = &worker.settings;
     let mut settings = Settings {
         chromium: own.chromium.clone(),
@@ -269,8 +273,8 @@ fn open(worker: &Worker, folder: &Path, root: &Path, outfit: Outfit) -> Result<C
         settings,
         file,
     };
-    let (paths, journal) = (project.paths()?, Arc::new(Journal::in_memory()?));
-    let mut cx = Context::new(Arc::new(project), journal, paths, &outfit.branch, false)?;
+    let paths = project.paths()?;
+    let mut cx = WorkContext::new(Arc::new(project), paths, &outfit.branch, false)?;
     cx.paths.label(&outfit.job)?;
     cx.furnishing.carried = outfit.carried.map(|folder| Carried {
         folder,

@@ -15,6 +15,7 @@ use base::exit::Refusal;
 use base::{clock, terminal, text};
 use checkpoints::settings::Settings;
 use parking_lot::{Mutex, MutexGuard};
+use run::fleet::WorkerOptions;
 use run::system::Signals;
 use tokio::sync::watch;
 use work::blocking;
@@ -22,7 +23,6 @@ use work::blocking;
 use self::desk::Seat;
 use self::home::Home;
 use super::protocol::{Beat, Reply, Ticket};
-use super::temporal::Link;
 use super::{DEFAULT_QUEUE, depot};
 
 pub struct Worker {
@@ -67,12 +67,13 @@ impl Errand {
 }
 
 /// Works until a signal, and then hands back what it has.
-pub async fn run(options: run::fleet::WorkerOptions) -> Result<()> {
-    let signals = Signals::listen()?;
+pub fn start(
+    options: WorkerOptions,
+    remote: String,
+    server: &str,
+    signals: Signals,
+) -> Result<Arc<Worker>> {
     let settings = options.settings;
-    let remote = super::remote_of(&settings)?;
-    let remote = depot::from_here(remote);
-    let link = Link::connect(settings.temporal.as_deref()).await?;
     let home = blocking(|| Home::take(&remote))?;
     let worker = Arc::new(Worker {
         name: options.name.unwrap_or_else(|| home.usual_name()),
@@ -97,7 +98,7 @@ pub async fn run(options: run::fleet::WorkerOptions) -> Result<()> {
         text::count(worker.slots, "session"),
         text::count(worker.check_slots, "check"),
         worker.queue,
-        link.address(),
+        server,
         depot::shown(&worker.remote)
     ));
     let leaver = Arc::clone(&worker);
@@ -107,7 +108,7 @@ pub async fn run(options: run::fleet::WorkerOptions) -> Result<()> {
         tokio::time::sleep(options.drain).await;
         leaver.leaving.fire();
     });
-    link.serve(worker).await
+    Ok(worker)
 }
 
 impl Worker {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, anyhow, ensure};
 use base::cancel::Cancelled;
 use base::{clock, crash, files};
-use checkpoints::journal::{Durability, Outcome, Session, Stage};
+use checkpoints::journal::{Outcome, Session, Stage};
 use executors::supervisor::Progress;
 use job::protect::Protection;
 use repo::git::{self, Oid};
@@ -15,18 +15,18 @@ use run::preflight;
 use tokio::time::{Instant, sleep};
 use work::check::{self, Subject};
 use work::collect::leaks::Leaks;
-use work::session::{self, Assignment, Finished, RECORD_FILE};
-use work::{Context, Use, blocking};
+use work::session::{self, Finished, RECORD_FILE, Rules, SessionSpec, Start};
+use work::{Use, WorkContext, assignment, blocking};
 
 use super::deliver::{self, RETRY_AFTER};
 use super::desk::Seat;
 use super::{Errand, Worker};
 use crate::depot;
-use crate::dispatch::{memory_of, run_state_of};
 use crate::parcel::{self, Parcel};
 use crate::protocol::{
     Answer, CheckOrder, Found, Kind, Order, SessionOrder, Task, Trouble, VERSION, path,
 };
+use crate::stores::{memory_of, run_state_of};
 
 /// A session that this worker's last process left cannot be picked up.
 #[derive(Debug)]
@@ -166,17 +166,14 @@ async fn fetch(worker: &Worker, errand: &Errand, seat: &Seat) -> Result<Oid> {
 }
 
 /// Removes what the desk's last errand left.
-fn clear(cx: &Context) -> Result<()> {
-    let sessions = cx.journal.sessions()?;
-    cx.journal
-        .forget(sessions.iter().map(|it| it.id.as_str()))?;
+fn clear(cx: &WorkContext) -> Result<()> {
     files::remove(&cx.paths.state.join("run-state"))?;
     files::empty_folder(&cx.paths.tasks())?;
     files::empty_folder(&cx.paths.logs())
 }
 
 /// Makes a folder of the desk hold `wanted`, beside the worker's own copies.
-fn mirror(cx: &Context, folder: &Carried, wanted: &Files) -> Result<()> {
+fn mirror(cx: &WorkContext, folder: &Carried, wanted: &Files) -> Result<()> {
     let repo = &cx.project.repo;
     for change in carried::difference(&folder.scan(repo, &repo.root)?, wanted) {
         match change.new {
@@ -190,7 +187,7 @@ fn mirror(cx: &Context, folder: &Carried, wanted: &Files) -> Result<()> {
 
 type Done = Result<(Found, Option<anyhow::Error>)>;
 
-async fn run_check(cx: &Context, errand: &Errand, commit: Oid, order: CheckOrder) -> Done {
+async fn run_check(cx: &WorkContext, errand: &Errand, commit: Oid, order: CheckOrder) -> Done {
     let subject = Subject {
         commit: git::oid(order.commit.as_bytes())?,
         carried: parcel::listing(&cx.project.repo, commit, path::CARRIED)?,
@@ -208,7 +205,7 @@ async fn run_check(cx: &Context, errand: &Errand, commit: Oid, order: CheckOrder
 }
 
 async fn run_session(
-    cx: &Context,
+    cx: &WorkContext,
     errand: &Errand,
     (commit, order): (Oid, SessionOrder),
     is_resumed: bool,
@@ -218,18 +215,26 @@ async fn run_session(
     let protection: Protection =
         parcel::json(repo, commit, path::PROTECTION)?.context("an order has no rules")?;
     let id = order.ordered.id.clone();
-    let assignment = Assignment {
+    let tip = git::oid(order.tip.as_bytes())?;
+    let spec = SessionSpec {
+        session: Session {
+            id: id.clone(),
+            ..assignment::blank(cx, &order.unit, order.attempt, tip, order.ordered.model)
+        },
         unit: Arc::new(order.unit),
-        attempt: order.attempt,
-        tip: git::oid(order.tip.as_bytes())?,
-        latest: Arc::clone(&project.job),
-        protection: Arc::new(protection.with_globs_of(&project.settings)),
-        max_usd: order.max_usd,
-        occupies: false,
         workspace: None,
-        ordered: Some(order.ordered),
+        start: Start {
+            tip,
+            kept: order.kept,
+            occupies: false,
+        },
+        prompt: order.ordered.prompt,
+        max_usd: order.max_usd,
+        first_id: id.clone(),
+        protection: Some(Arc::new(protection.with_globs_of(&project.settings))),
     };
-    let (unit, cancel) = (&*assignment.unit, &errand.cancel);
+    let unit = &*spec.unit;
+    let cancel = &errand.cancel;
     let (memory, facts) = (
         memory_of(cx, unit),
         parcel::listing(repo, commit, path::MEMORY)?,
@@ -255,7 +260,11 @@ async fn run_session(
         {
             Some(number) => {
                 let slot = cx.pool(Use::Session, session.sandboxed).claim(number);
-                session::attach(cx, &assignment, session, slot, watcher, cancel).await?
+                let rules = Rules {
+                    unit,
+                    protection: spec.protection.as_deref(),
+                };
+                session::attach(cx, rules, session, slot, watcher, cancel).await?
             }
             None => Finished {
                 session,
@@ -273,16 +282,10 @@ async fn run_session(
             let state = parcel::listing(repo, commit, path::STATE)?;
             parcel::lay_out(repo, &state, &cx.paths.state)
         })?;
-        let earlier = Session {
-            id: "earlier".into(),
-            unit: unit.id.clone(),
-            outcome: Outcome::Interrupted,
-            work: order.kept,
-            ..Session::default()
-        };
-        cx.journal.save([&earlier], Durability::Lazy)?;
         preflight::refuse_all(preflight::missing_parts(project, &[unit]).await?)?;
-        session::run(cx, &assignment, watcher, cancel).await?
+        session::run_here(cx, &spec, watcher, cancel)
+            .await
+            .map_err(check::SetupFailed::explain)?
     };
     let Finished {
         session,
@@ -308,7 +311,7 @@ async fn run_session(
         let mut changes = carried::difference(&facts, &now.unwrap_or_default());
         // Every save writes the index anew, so those of two workers would always clash.
         changes.retain(|change| !change.path.ends_with("memory/index.md"));
-        let secret = Leaks::new(repo, &cx.secrets, assignment.tip).among(&changes)?;
+        let secret = Leaks::new(repo, &cx.secrets, tip).among(&changes)?;
         changes.retain(|change| !secret.contains(&change.path));
         carried::pack(repo, &changes)
     })?;

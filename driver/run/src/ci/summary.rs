@@ -13,7 +13,7 @@ use job::overview::{Overview, Row, State};
 use job::remarks;
 use repo::git::Oid;
 use scheduler::Resource;
-use work::prompt::fenced;
+use work::template::fenced;
 
 use super::Reached;
 use crate::Options;

@@ -13,7 +13,7 @@ use checkpoints::store::Stamp;
 use job::{Project, overview};
 use scheduler::{Event, StopCause, UnitId, UnitState};
 use tokio::time::Instant;
-use work::{Context, blocking, job_folder};
+use work::{blocking, job_folder};
 
 use super::{Engine, LONGEST_LAG};
 use crate::books::{DISPUTED, Edit};
@@ -79,13 +79,8 @@ impl Engine<'_> {
         self.watch_leases()?;
         if self.intake.settled >= TIDY_EVERY {
             self.tidy()?;
-            let Context {
-                project,
-                paths,
-                journal,
-                ..
-            } = &*self.cx;
-            pins::release(&project.repo, paths, journal, pins::InUse::Yes)?;
+            let cx = &self.cx;
+            pins::release(&cx.project.repo, &cx.paths, &cx.journal, pins::InUse::Yes)?;
             let cx = Arc::clone(&self.cx);
             self.tasks.spawn(async move {
                 blocking(|| housekeeping::prune_logs(&cx.paths, cx.project.settings.max_log_bytes));

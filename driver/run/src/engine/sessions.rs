@@ -11,7 +11,8 @@ use job::lease::{Site, Turn};
 use job::{account, permission};
 use repo::git;
 use scheduler::{Declined, Event, SessionStart, UnitId, UnitKind};
-use work::session::{self, Assignment, Finished};
+use work::Assignment;
+use work::session::{self, Finished};
 use work::verdict::ProviderNews;
 use work::{Use, job_folder};
 
@@ -102,7 +103,6 @@ impl Engine<'_> {
             protection: Arc::clone(&self.plan.protection),
             max_usd: start.max_micro_usd.map(|micro| micro as f64 / 1e6),
             occupies: start.occupies_checkout,
-            ordered: None,
         })
     }
 
@@ -113,7 +113,7 @@ impl Engine<'_> {
             .show_unit(&assignment.unit.id, "getting its workspace", 0);
         self.begin_baseline(id, assignment.tip);
         self.tasks.spawn(async move {
-            let session = session::run(&cx, &assignment, watcher, &cancel);
+            let session = work::assignment::run(&cx, &assignment, watcher, &cancel);
             let ended = match intent {
                 Some(intent) => intent.push_before(&cx, session).await,
                 None => session.await,
@@ -175,7 +175,8 @@ impl Engine<'_> {
             self.report_progress_so_far(id, &session);
             self.tasks.spawn(async move {
                 let ended =
-                    session::attach(&cx, &assignment, session, slot, watcher, &cancel).await;
+                    work::assignment::attach(&cx, &assignment, session, slot, watcher, &cancel)
+                        .await;
                 Message::Ended(id, ended.map(Box::new))
             });
         } else {
@@ -271,7 +272,7 @@ impl Engine<'_> {
         }) else {
             return Ok(false);
         };
-        let mut session = session::heir_of(&kept, attempt);
+        let mut session = work::assignment::heir_of(&kept, attempt);
         session.said.question = None;
         self.cx.journal.save([&session], Durability::Synced)?;
         self.open.insert(id, session);

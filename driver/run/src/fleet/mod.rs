@@ -30,7 +30,11 @@ pub trait Backend: Sync {
     /// Whether the server answers and the remote takes pushes.
     fn reach<'a>(&self, project: &'a Project) -> BoxFuture<'a, Result<()>>;
 
-    fn open<'a>(&self, cx: &'a Context, tip: Oid) -> BoxFuture<'a, Result<Arc<dyn Runner>>>;
+    fn open<'a>(
+        &self,
+        cx: &'a work::WorkContext,
+        tip: Oid,
+    ) -> BoxFuture<'a, Result<Arc<dyn Runner>>>;
 
     /// Picks up a session that an earlier run sent out.
     fn attach<'a>(

@@ -10,7 +10,6 @@ use repo::git;
 use repo::workspace::clone;
 
 use super::Collector;
-use crate::Context;
 
 pub const WARNING: &str =
     "its workspace was deleted, and this session's work with it; no attempt was used";
@@ -68,7 +67,7 @@ pub fn note(session: &mut Session) {
 }
 
 /// A reason to stop, if the unit's latest sessions have all lost their workspaces.
-pub fn too_often(cx: &Context, session: &Session) -> Result<Option<anyhow::Error>> {
+pub fn too_often(cx: &crate::Context, session: &Session) -> Result<Option<anyhow::Error>> {
     if !session.workspace_lost {
         return Ok(None);
     }

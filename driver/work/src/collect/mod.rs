@@ -6,7 +6,7 @@ mod junk;
 mod keep;
 pub mod leaks;
 mod links;
-pub mod lost;
+pub(crate) mod lost;
 
 use std::path::PathBuf;
 
@@ -21,13 +21,13 @@ use junk::Junk;
 use repo::git::{self, Entry, Oid, Repo, Work};
 use repo::workspace::{Workspace, clone, stash, submodules};
 
-use super::{Context, blocking, in_place};
+use super::{WorkContext, blocking, in_place};
 
 /// The carried folder as the session was given it.
 pub const CARRIED_FILE: &str = "carried";
 
 pub struct Collector<'a> {
-    pub cx: &'a Context,
+    pub cx: &'a WorkContext,
     pub workspace: &'a Workspace<'a>,
     pub unit: &'a Unit,
     pub session: &'a Session,

@@ -19,7 +19,7 @@ use toolbox::state::State;
 use toolbox::{Places, places};
 
 use super::{for_job, needs_person};
-use crate::{Context, prompt};
+use crate::{WorkContext, template};
 
 const FACTS_BYTES: usize = 4 << 10;
 const RUNS_BYTES: usize = 8 << 10;
@@ -28,7 +28,7 @@ const DESCRIPTION_BYTES: usize = 300;
 /// Adds the variables that lead the session's tools to the job's places, and lays its skills out.
 /// Gives the end of its prompt.
 pub fn equip(
-    cx: &Context,
+    cx: &WorkContext,
     workspace: &Workspace,
     unit: &Unit,
     session: &Session,
@@ -61,7 +61,7 @@ pub fn equip(
         facts = Some(if found.is_empty() {
             found
         } else {
-            prompt::fenced(&cx.secrets.mask(&found))
+            template::fenced(&cx.secrets.mask(&found))
         });
     }
     if has("state") {
@@ -91,7 +91,7 @@ pub fn equip(
         return Ok(String::new());
     };
     let skills = lay_out(&places, workspace, &agent, &role.skills)?;
-    prompt::fill(
+    template::fill(
         include_str!("../../assets/prompts/toolbox.md"),
         &json!({"skills": skills, "facts": facts, "runs": runs}),
     )

@@ -9,24 +9,12 @@ use checkpoints::job::{Sandbox, Unit};
 use checkpoints::journal::{Outcome, Session};
 use job::Project;
 use repo::workspace::Workspace;
-use serde::{Deserialize, Serialize};
 use toolbox::skills::{Replay, RunRecord, Skill, Skills, Task};
 
 use super::{for_job, needs_person};
-use crate::launch::Program;
+use crate::launch::{Program, ReplayOrder};
 
 const QUESTION_FILE: &str = "question";
-
-/// What `driver replay` is given.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct ReplayOrder {
-    /// The checkout whose skills are meant.
-    pub checkout: PathBuf,
-    pub replay: Replay,
-    /// For a fault that no attempt can mend.
-    pub fault_file: PathBuf,
-    pub question_file: PathBuf,
-}
 
 pub struct SkillUnit {
     call: checkpoints::job::Skill,

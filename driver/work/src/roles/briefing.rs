@@ -8,8 +8,8 @@ use repo::git::{self, Oid, trailers};
 use serde_json::{Value, json};
 
 use super::{change, lessons};
-use crate::session::Assignment;
-use crate::{Context, prompt};
+use crate::Assignment;
+use crate::{Context, template};
 
 const PROMPT: &str = include_str!("../../assets/prompts/role.md");
 /// Shared out among the reviewed units.
@@ -27,7 +27,7 @@ pub fn write(cx: &Context, assignment: &Assignment, earlier: &[Session]) -> Resu
         "plan": (role == Role::Planner).then(|| plan(cx, assignment)),
         "review": (role == Role::Reviewer).then(|| review(cx, assignment, earlier)).transpose()?,
     });
-    Ok(format!("\n{}", prompt::fill(PROMPT, &values)?))
+    Ok(format!("\n{}", template::fill(PROMPT, &values)?))
 }
 
 fn plan(cx: &Context, Assignment { unit, latest, .. }: &Assignment) -> Value {
@@ -92,7 +92,7 @@ fn review(
             "id": other.id,
             "brief": clip(brief.as_deref().unwrap_or(&other.title).trim(), REVIEWED_BRIEF_BYTES / found.len()),
             "range": ends.map(|(from, to)| format!("{} {}", git::short(from), git::short(to))),
-            "patch": (!patch.is_empty()).then(|| prompt::fenced(&clip(patch, share))),
+            "patch": (!patch.is_empty()).then(|| template::fenced(&clip(patch, share))),
             "is_cut": patch.len() > share,
         })
     });

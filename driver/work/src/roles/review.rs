@@ -9,7 +9,7 @@ use job::checks::{self, Probe, Verifies};
 use serde_json::json;
 
 use super::change::{self, Change, Recut};
-use crate::prompt;
+use crate::template;
 
 const PROMPT: &str = include_str!("../../assets/prompts/fix.md");
 /// The fix's `verify` joins at most so many checks. The final recheck runs them all.
@@ -58,7 +58,7 @@ pub fn send_back(
     let permissions = || reviewed.iter().map(|unit| unit.may_change_tests);
     let mut fix = Unit {
         title: format!("Mend what {} found", reviewer.id),
-        brief: Some(prompt::fill(PROMPT, &brief)?),
+        brief: Some(template::fill(PROMPT, &brief)?),
         depends_on: reviewed.iter().map(|unit| unit.id.clone()).collect(),
         touches: touches
             .map(|all| distinct(all.concat()))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base::text;
 use checkpoints::journal::{Evidence, Reading};
 
-use super::overview::Row;
+use super::Row;
 
 /// A line for each thing that a person should know of, however many units share it.
 pub fn lines(rows: &[Row]) -> Vec<String> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use base::text;
 
-use super::overview::{Row, State};
+use super::{Row, State};
 
 #[derive(Clone, Copy, Default, serde::Serialize)]
 pub struct Proofs {

@@ -1,5 +1,8 @@
 //! Where each unit stands, as `driver status` and the end of a run show it.
 
+pub mod findings;
+pub mod proofs;
+
 use std::collections::{HashMap, HashSet};
 
 use base::{clock, text};
@@ -8,8 +11,8 @@ use checkpoints::journal::{Evidence, Outcome, Session, Stage};
 use scheduler::Resource;
 use serde_json::{Value, json};
 
+use self::proofs::Proofs;
 use super::account::{self, Tally};
-use super::proofs::Proofs;
 use crate::lease::{self, Leases};
 
 /// In a longer job, the table leaves out the units that there is nothing to say about.
@@ -231,7 +234,7 @@ impl<'a> Overview<'a> {
         lines.push(figures("total".into(), done, &self.total, note));
         let (table, findings) = (
             text::table(&lines, &[2, 3, 4, 5]),
-            super::findings::lines(&self.rows),
+            findings::lines(&self.rows),
         );
         if findings.is_empty() {
             table

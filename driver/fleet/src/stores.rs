@@ -1,0 +1,23 @@
+//! The toolbox's stores that travel with a session.
+
+use std::path::{Path, PathBuf};
+
+use checkpoints::job::Unit;
+use checkpoints::name::safe_name;
+use repo::workspace::carried::Carried;
+use work::WorkContext;
+
+/// The project's memory, if the unit's role may use it.
+pub(super) fn memory_of(cx: &WorkContext, unit: &Unit) -> Option<Carried> {
+    let tools = &cx.project.settings.role(unit.role).tools;
+    tools.iter().any(|it| it == "memory").then(|| Carried {
+        folder: ".bantamkit/memory".into(),
+        held_back: Vec::new(),
+        jobs_own: None,
+    })
+}
+
+/// From the job's state folder.
+pub(super) fn run_state_of(unit: &str) -> PathBuf {
+    Path::new("run-state").join(safe_name(unit))
+}

@@ -1,0 +1,95 @@
+//! What Temporal asks of a worker: do a task, or pick it up again.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use temporalio_macros::activities;
+use temporalio_sdk::activities::{ActivityContext, ActivityError};
+
+use super::Link;
+use crate::protocol::{Kind, Reply, Standing, Ticket};
+use crate::worker::{Errand, Worker};
+
+#[derive(Clone)]
+pub struct Activities {
+    pub worker: Arc<Worker>,
+    pub link: Link,
+}
+
+#[activities]
+impl Activities {
+    #[activity(name = "driver-perform-v1")]
+    pub async fn perform(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        ticket: Ticket,
+    ) -> Result<Option<Reply>, ActivityError> {
+        let errand = self.worker.take(ticket);
+        self.attend(&ctx, &errand).await
+    }
+
+    /// `None` if this worker no longer has it.
+    #[activity(name = "driver-rejoin-v1")]
+    pub async fn rejoin(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        ticket: Ticket,
+    ) -> Result<Option<Reply>, ActivityError> {
+        match self.worker.find(&ticket) {
+            Some(errand) => self.attend(&ctx, &errand).await,
+            None => Ok(None),
+        }
+    }
+}
+
+impl Activities {
+    /// Holds the slot until the errand has ended, even if the server has written the activity off.
+    async fn attend(
+        &self,
+        ctx: &ActivityContext,
+        errand: &Errand,
+    ) -> Result<Option<Reply>, ActivityError> {
+        let beating = async {
+            loop {
+                let beat = errand.beat();
+                let has_begun = beat.has_begun;
+                let _ = ctx.record_heartbeat(beat).await;
+                tokio::select! {
+                    () = tokio::time::sleep(errand.ticket.pulse()) => {}
+                    () = errand.begun(), if !has_begun => {}
+                }
+            }
+        };
+        let heeding = async {
+            ctx.cancelled().await;
+            self.link.stop_if_unwanted(errand).await;
+            std::future::pending().await
+        };
+        let reply = tokio::select! {
+            reply = errand.reply() => reply,
+            () = beating => None,
+            () = heeding => None,
+        };
+        // As an error, so that another worker gets the check.
+        reply
+            .map(Some)
+            .ok_or_else(|| anyhow!("it was stopped").into())
+    }
+}
+
+impl Link {
+    /// The SDK also cancels an activity that has only timed out, and a paid session outlives that.
+    pub(super) async fn stop_if_unwanted(&self, errand: &Errand) {
+        if errand.ticket.kind == Kind::Check {
+            return errand.cancel.fire();
+        }
+        loop {
+            match self.standing(&errand.ticket).await {
+                Ok(Standing::Closed { .. } | Standing::Forgotten) => break,
+                Ok(Standing::Taken { is_recalled, .. }) if is_recalled => break,
+                _ => tokio::time::sleep(errand.ticket.pulse()).await,
+            }
+        }
+        errand.cancel.fire();
+    }
+}

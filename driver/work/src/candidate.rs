@@ -1,0 +1,56 @@
+//! Work that waits for its proof.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use base::cancel::Cancel;
+use checkpoints::job::Unit;
+use checkpoints::journal::{Failure, KeptWork, Session};
+use guard::TestRun;
+use job::checks::Check;
+use repo::git::{self, Oid, Work};
+use repo::workspace::carried;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+/// A session's work on top of `onto`.
+#[derive(Clone)]
+pub struct Candidate {
+    pub unit: Arc<Unit>,
+    pub session: Session,
+    pub onto: Oid,
+    /// `onto` itself if the work changes no tracked file.
+    pub commit: Oid,
+    pub baseline: Baseline,
+    pub gate: Option<Check>,
+}
+
+/// An error is the machine's; the inner one is the work's, and costs an attempt.
+pub type Proof<T = ()> = Result<Result<T, Failure>>;
+
+pub fn commits_of(kept: &KeptWork) -> Result<Work> {
+    Ok(Work {
+        base: git::oid(kept.base.as_bytes())?,
+        head: git::oid(kept.head.as_bytes())?,
+    })
+}
+
+/// What the session changed in the job's carried folder.
+pub fn notes_of(repo: &git::Repo, kept: Option<&KeptWork>) -> Result<Vec<git::Change>> {
+    let packed = kept
+        .and_then(|kept| kept.notes.as_ref())
+        .map(|id| git::oid(id.as_bytes()))
+        .transpose()?;
+    carried::unpack(repo, packed.filter(|id| repo.objects.has_commit(*id)))
+}
+
+/// A unit's checks on the commit that its session started from, run beside the session.
+#[derive(Clone, Default)]
+pub struct Baseline {
+    /// By [`Check::identity`]. It is locked until all have ended.
+    pub(crate) runs: Arc<Mutex<HashMap<String, Arc<TestRun>>>>,
+    pub(crate) commit: Option<Oid>,
+    pub(crate) began: Option<Instant>,
+    pub cancel: Cancel,
+}
