@@ -10,6 +10,7 @@ pub mod exit;
 pub mod failure;
 pub mod files;
 pub mod id;
+pub mod log;
 pub mod runtime;
 pub mod secrets;
 pub mod terminal;

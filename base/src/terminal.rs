@@ -50,6 +50,7 @@ pub fn out(text: &str) {
 
 /// A line of progress or an error, on stderr.
 pub fn err(text: &str) {
+    tracing::info!("{text}");
     let _ = io::stderr().write_all(format!("{}\n", for_the_log(text)).as_bytes());
 }
 

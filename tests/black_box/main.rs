@@ -16,6 +16,7 @@ mod guard;
 mod guide;
 mod harness;
 mod hosts;
+mod log;
 mod mcp;
 mod night;
 mod proving;

@@ -115,6 +115,10 @@ impl Paths {
         self.state.join("journal.sqlite")
     }
 
+    pub fn run_log(&self) -> PathBuf {
+        self.state.join("run.log")
+    }
+
     pub fn tasks(&self) -> PathBuf {
         self.state.join("tasks")
     }

@@ -138,6 +138,7 @@ pub async fn run(options: &Options) -> Result<u8> {
             stop
         }
     };
+    tracing::info!(exit_code = stop.exit_code, "the run ends");
     ci::report(&stop, reached.as_ref(), options);
     system::notify(&project.settings.notify_cmd, &stop.notification()).await;
     Ok(stop.exit_code)
@@ -152,6 +153,12 @@ async fn locked_run(
     let paths = project.paths()?;
     let mut lock =
         Lock::take(&paths, Phase::Preparing)?.map_err(|holder| holder.refusal(&project.shown()))?;
+    base::log::start(&paths.run_log());
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        pid = std::process::id(),
+        "a run begins"
+    );
     options.remember(&paths);
     let stop = match options.ci {
         true => ci::run(project, &paths, &mut lock, options, signals, reached).await?,

@@ -302,6 +302,7 @@ async fn reuse_or_run(
     if !run.timed_out {
         cx.turns.took(run.duration_ms);
     }
+    tracing::debug!(id = %run.id, purpose = ?run.purpose, commit = %run.commit, passed = run.passed, is_new, "check: {}", run.how);
     if is_new {
         cx.history.add_check(&run)?;
     }

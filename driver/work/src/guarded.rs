@@ -1,6 +1,5 @@
 //! The runs that the guard against weakened tests asks for.
 
-use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +12,6 @@ use guard::{CheckRunner, GuardRun, TestChanges, TestRules, TestRun};
 use job::checks::{Check, Probe};
 use repo::git::Oid;
 use tokio::runtime::Handle;
-use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub use super::candidate::Baseline;
@@ -24,7 +22,7 @@ use super::{WorkContext, blocking, census, turns};
 impl Baseline {
     /// The future does the work. What fails in it is left out, and met again when the work is proven.
     pub fn begin(
-        cx: Arc<WorkContext>,
+        cx: Arc<crate::Context>,
         unit: String,
         checks: Vec<Check>,
         commit: Oid,

@@ -117,6 +117,7 @@ impl<'a> Launch<'a> {
         spec.argv = self.argv(cx, workspace, port).await?;
         let env = blocking(|| self.variables(cx, workspace))?;
         let folder = cx.paths.task(&self.id);
+        tracing::debug!(id = %self.id, workspace = ?spec.folder, program = ?spec.argv.first(), "starting a task");
         Task::start(&own_program()?, folder.clone(), &spec, &env)
             .with_context(|| format!("cannot start a task in {}", folder.display()))
     }

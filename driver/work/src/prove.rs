@@ -1,14 +1,11 @@
 //! Putting a session's work on top of a commit, and proving it there.
 
-use std::sync::Arc;
-
 use anyhow::{Context as _, Result, bail};
 use base::cancel::Cancel;
 use base::text;
-use checkpoints::job::Unit;
-use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, KeptWork, Purpose, Session};
+use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose, Session};
 use job::checks::Check;
-use repo::git::{self, Oid, Work};
+use repo::git::Oid;
 use repo::workspace::carried;
 
 pub use super::candidate::{Candidate, Proof, commits_of, notes_of};

@@ -434,6 +434,7 @@ async fn see_through(
         failure.output = launch::tidy(&failure.output, workspace);
     }
 
+    tracing::debug!(id = %session.id, unit = %session.unit, outcome = ?session.outcome, "a session has ended");
     let Some(protection) = protection else {
         return Ok(Finished {
             session,

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use base::exit::Refusal;
+use base::text;
 use executors::process::Identity;
 
 use super::Oid;
@@ -206,6 +207,7 @@ impl<'a> Git<'a> {
             // If we are killed, nothing else keeps its time limit, so the next run must find it.
             let _ = lease.write_all(format!("{}\n", serde_json::json!(git)).as_bytes());
         }
+        let began = std::time::Instant::now();
         let time_limit = self.time_limit.unwrap_or(TIME_LIMIT);
         let status = match watch::wait(child, &self.name(), time_limit)? {
             Waited::Ended(status) => status,
@@ -227,6 +229,8 @@ impl<'a> Git<'a> {
         if stderr.is_empty() && !status.success() {
             stderr = status.to_string();
         }
+        // Not its arguments, which may be many, or hold a URL with a password.
+        tracing::debug!(code = status.code(), took = ?began.elapsed(), stderr = %text::one_line(&stderr, 500), "{}", self.name());
         Ok(Output {
             success: status.success(),
             code: status.code(),

@@ -116,6 +116,9 @@ impl<'a> Engine<'a> {
     fn new(ready: Ready, books: Books, options: &'a Options) -> Result<Self> {
         let job = Arc::clone(&books.latest);
         let (plan, scheduler) = Plan::start(&ready, &job, options)?;
+        for id in plan.ids() {
+            tracing::debug!(?id, name = %plan.unit(id).id, state = ?scheduler.state(id), "unit");
+        }
         let to_do = plan.ids().map(|id| scheduler.state(id));
         let to_do = to_do.filter(|state| !state.is_finished() && *state != UnitState::Skipped);
         let mut display = ready.display;
@@ -156,6 +159,9 @@ impl<'a> Engine<'a> {
 
     /// The scheduler hears of it at once, so its answers to questions are never out of date.
     fn tell(&mut self, event: Event) {
+        if !matches!(event, Event::Tick | Event::Spent { .. }) {
+            tracing::debug!(?event);
+        }
         let actions = self.scheduler.step(clock::now_ms(), event);
         self.actions.extend(actions);
     }
@@ -165,6 +171,7 @@ impl<'a> Engine<'a> {
         let mut ended = None;
         loop {
             while let Some(action) = self.actions.pop_front() {
+                tracing::debug!(?action);
                 if let Action::Finish(reasons) = action {
                     ended = Some(reasons);
                 } else if let Err(error) = self.carry_out(action) {

@@ -6,7 +6,7 @@ mod junk;
 mod keep;
 pub mod leaks;
 mod links;
-pub(crate) mod lost;
+pub mod lost;
 
 use std::path::PathBuf;
 
