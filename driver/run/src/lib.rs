@@ -97,6 +97,9 @@ pub fn load(options: &Options) -> Result<Arc<Project>> {
     }
     preflight::refuse_all(faults)?;
     project.repo.require_recent_git()?;
+    project
+        .repo
+        .withhold_from_hooks(work::environment::keys::withheld(&project.settings));
     Ok(Arc::new(project))
 }
 

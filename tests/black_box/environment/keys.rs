@@ -32,12 +32,23 @@ fn only_sessions_get_the_keys_of_any_cli() {
     let check = format!(r#"test -f a.txt -a "$OPENAI_API_KEY" = for-the-tests && {HAS_NO_KEY}"#);
     one_unit(&repo, &check, r#"test -n "$GEMINI_API_KEY" && touch a.txt"#);
     repo.write_script(".git/hooks/pre-commit", HAS_NO_KEY);
+    let seen = repo.beside("seen-by-hooks");
+    for hook in ["post-merge", "reference-transaction"] {
+        let script = format!("{{ echo ran {hook}; env; }} >> '{}'", seen.display());
+        repo.write_script(&format!(".git/hooks/{hook}"), &script);
+    }
     repo.settings(json!({
         "setup": HAS_NO_KEY,
         "expose": ["OPENAI_API_KEY"],
         "agents": {"codex": {"env": {"PROXY_TOKEN": "key-of-the-proxy"}}},
     }));
     repo.run(&[]).exits(0);
+    let seen = std::fs::read_to_string(seen).unwrap();
+    assert!(seen.contains("ran post-merge") && seen.contains("ran reference-transaction"));
+    assert!(
+        seen.contains("for-the-tests") && !seen.contains(KEY),
+        "{seen}"
+    );
 }
 
 #[test]

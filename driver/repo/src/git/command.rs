@@ -51,6 +51,7 @@ pub struct Git<'a> {
     input: Option<Vec<u8>>,
     lease: Option<&'a File>,
     runs_hooks: bool,
+    hidden_from_hooks: &'a [String],
     time_limit: Option<Duration>,
 }
 
@@ -97,6 +98,7 @@ impl<'a> Git<'a> {
             input: None,
             lease: None,
             runs_hooks: false,
+            hidden_from_hooks: &[],
             time_limit: None,
         }
     }
@@ -106,9 +108,17 @@ impl<'a> Git<'a> {
         self
     }
 
+    pub(super) fn hiding_from_hooks(mut self, names: &'a [String]) -> Self {
+        self.hidden_from_hooks = names;
+        self
+    }
+
     /// Hooks are off unless asked for: a relative `core.hooksPath` would find an agent's files.
     pub fn with_hooks(mut self) -> Self {
         self.runs_hooks = true;
+        for name in self.hidden_from_hooks {
+            self.command.env_remove(name);
+        }
         self
     }
 

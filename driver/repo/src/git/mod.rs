@@ -58,6 +58,7 @@ pub struct Repo {
     has_identity: OnceLock<bool>,
     lease: OnceLock<File>,
     pins: OnceLock<String>,
+    withheld: OnceLock<Vec<String>>,
     recent_moves: Mutex<Vec<checkout::RecentMove>>,
 }
 
@@ -117,13 +118,22 @@ impl Repo {
             lease: OnceLock::new(),
             job_refs: OnceLock::new(),
             pins: OnceLock::new(),
+            withheld: OnceLock::new(),
             recent_moves: Mutex::default(),
         })
     }
 
     /// A git command in the user's checkout.
     pub fn git(&self) -> Git<'_> {
-        Git::new(&self.root).holding(self.lease.get())
+        let withheld = self.withheld.get().map_or(&[][..], Vec::as_slice);
+        Git::new(&self.root)
+            .holding(self.lease.get())
+            .hiding_from_hooks(withheld)
+    }
+
+    /// Keeps these variables from the hooks that git runs, since a hook may run an agent's code.
+    pub fn withhold_from_hooks(&self, names: Vec<String>) {
+        let _ = self.withheld.set(names);
     }
 
     /// Has every later git command hold this locked file open, so that the next driver can tell
