@@ -69,13 +69,11 @@ fn stated(mut value: Value) -> String {
     value.to_string()
 }
 
-/// A rule that an earlier release accepted lacks the keys that came later, with their defaults.
-fn in_todays_terms(name: &str, rule: &str) -> Option<String> {
-    Some(stated(match name {
-        SETTINGS => json!(serde_json::from_str::<Settings>(rule).ok()?),
-        _ if name.starts_with("unit:") => json!(serde_json::from_str::<Unit>(rule).ok()?),
-        _ => return None,
-    }))
+/// An empty table says no more than an absent one.
+fn keys_of(rule: &str) -> BTreeMap<String, Value> {
+    let mut keys: BTreeMap<String, Value> = serde_json::from_str(rule).unwrap_or_default();
+    keys.retain(|_, value| *value != json!({}));
+    keys
 }
 
 /// One line for each accepted rule that `now` has changed. New units are no change.
@@ -96,9 +94,8 @@ pub fn changes(accepted: &Rules, now: &Rules) -> Vec<String> {
             );
             continue;
         };
-        let upgraded = in_todays_terms(name, before).unwrap_or_else(|| before.clone());
-        let [before, upgraded, after] = [before, &upgraded, after]
-            .map(|text| serde_json::from_str::<BTreeMap<String, Value>>(text).unwrap_or_default());
+        let before = keys_of(before);
+        let after = keys_of(after);
         let keys = before
             .keys()
             .chain(after.keys().filter(|key| !before.contains_key(*key)));
@@ -107,11 +104,7 @@ pub fn changes(accepted: &Rules, now: &Rules) -> Vec<String> {
                 base::text::one_line(&value.to_string(), 120)
             })
         };
-        let changed = keys.filter(|key| {
-            ![&before, &upgraded]
-                .iter()
-                .any(|it| it.get(*key) == after.get(*key))
-        });
+        let changed = keys.filter(|key| before.get(*key) != after.get(*key));
         lines.extend(changed.map(|key| {
             format!(
                 "`{key}` of {place}: {} became {}",
