@@ -123,6 +123,14 @@ impl Paths {
         self.state.join("tasks")
     }
 
+    pub fn task_folders(&self) -> Vec<PathBuf> {
+        let entries = std::fs::read_dir(self.tasks())
+            .into_iter()
+            .flatten()
+            .flatten();
+        entries.map(|task| task.path()).collect()
+    }
+
     pub fn task(&self, id: &str) -> PathBuf {
         self.tasks().join(safe_name(id))
     }

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use base::exit::Refusal;
 use base::{crash, files, text};
 use checkpoints::job::{HistoryEntry, Job, Question, RepoState, RetroEntry, Status, Unit};
 use checkpoints::journal::{Durability, Journal, Order, Outcome, Session, Stage};
@@ -275,6 +276,12 @@ impl Books {
         });
         self.journal.mark_recorded(&closed.collect::<Vec<_>>())?;
         Ok(Ok(()))
+    }
+
+    /// Outside a run's loop, a job file that cannot be written needs a person at once.
+    pub fn flush_or_refuse(&mut self) -> Result<()> {
+        self.flush()?
+            .map_err(|problems| Refusal::needs_person(problems, "").into())
     }
 
     /// Notes what the order means, and gives the units whose standing it changes, with their status.

@@ -21,7 +21,6 @@ use work::prove::{self, Candidate};
 
 use super::books::{Books, Edit};
 use super::display::Display;
-use super::recover;
 
 /// `recorded_head` is where the checkpoint had the branch. It stands in for the beginning of a unit
 /// that was clocked in with another server.
@@ -62,7 +61,7 @@ pub async fn judge(
         let has_range = began != tip || clocked_in.contains_key(&unit.id);
         if has_shift && has_range && verifies.must_hold_at_the_end(unit) {
             judge_one(cx, books, unit, began..tip, display, cancel).await?;
-            recover::flush(books)?;
+            books.flush_or_refuse()?;
             Leases::update(&cx.paths, |leases| Ok(leases.began_at.remove(&unit.id)))?;
         }
     }

@@ -13,7 +13,8 @@ const MOST_FILES: usize = 5000;
 
 /// Removes the oldest logs, but none of a task that is still open.
 pub fn prune_logs(paths: &Paths, max_log_bytes: u64) {
-    let open: HashSet<_> = super::recover::task_folders(paths)
+    let open: HashSet<_> = paths
+        .task_folders()
         .iter()
         .filter_map(|task| Some(task.file_name()?.to_owned()))
         .collect();

@@ -192,7 +192,10 @@ async fn work(
         Ok(start::Begun::Over(stop)) => Ok(stop),
         Ok(start::Begun::Ready(mut ready)) => {
             if let Some(ci) = ci {
-                ci.set_out(&mut ready, &recovered.books.latest)?;
+                let (began_ms, publisher) =
+                    ci.begin(&ready.cx, ready.tip, &recovered.books.latest)?;
+                ready.began_ms = began_ms;
+                ready.publisher = Some(publisher);
             }
             lock.enter(Phase::Running)?;
             journal.set_fact(rollback::BRANCH, Some(&ready.target.branch))?;

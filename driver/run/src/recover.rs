@@ -87,7 +87,7 @@ pub fn open(
     if errand == Errand::No {
         intents::close_unanswered(project, &mut books)?;
     }
-    flush(&mut books)?;
+    books.flush_or_refuse()?;
     obey_orders(&mut books)?;
     let disputed = rules::changes(&books.accepted, &rules_now(&books));
     if !disputed.is_empty() {
@@ -103,17 +103,11 @@ pub fn open(
 pub fn obey_orders(books: &mut Books) -> Result<()> {
     for order in books.journal.orders()? {
         books.obey(&order)?;
-        flush(books)?;
+        books.flush_or_refuse()?;
         crash::point("after-obeying-order");
         books.journal.forget_first_orders(1)?;
     }
     Ok(())
-}
-
-pub fn flush(books: &mut Books) -> Result<()> {
-    books
-        .flush()?
-        .map_err(|problems| Refusal::needs_person(problems, "").into())
 }
 
 fn open_journal(paths: &Paths) -> Result<Journal> {
@@ -348,7 +342,8 @@ pub async fn open_sessions(
         .values()
         .map(|session| paths.task(&session.id))
         .collect();
-    for folder in task_folders(paths)
+    for folder in paths
+        .task_folders()
         .into_iter()
         .filter(|folder| !kept.contains(folder))
     {
@@ -358,13 +353,4 @@ pub async fn open_sessions(
         files::remove(&folder)?;
     }
     Ok(open)
-}
-
-pub fn task_folders(paths: &Paths) -> Vec<std::path::PathBuf> {
-    fs::read_dir(paths.tasks())
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|task| task.path())
-        .collect()
 }

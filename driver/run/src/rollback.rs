@@ -13,7 +13,7 @@ use repo::git::{self, Oid};
 use serde::Deserialize;
 
 use super::books::{Books, Edit};
-use super::{recover, rules};
+use super::rules;
 
 /// The journal's fact that names the branch of the last run.
 pub const BRANCH: &str = "branch";
@@ -86,7 +86,7 @@ pub fn restore_checkpoint(project: &Project, books: &mut Books) -> Result<()> {
             return Ok(());
         }
         restore_branch(project, books)?;
-        recover::flush(books)?;
+        books.flush_or_refuse()?;
     }
 }
 

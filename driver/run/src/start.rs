@@ -136,7 +136,7 @@ pub async fn begin(
             .relative(source)
             .unwrap_or_else(|| job::locate::absolute(source)),
     )?;
-    recover::flush(books)?;
+    books.flush_or_refuse()?;
     if cx.project.settings.has_fleet() {
         cx.fleet = Some(crate::fleet::backend()?.open(&cx, tip).await?);
     }
@@ -185,7 +185,7 @@ pub async fn begin(
         head_sha: target.head.to_string(),
         ..footing.state()
     }));
-    recover::flush(books)?;
+    books.flush_or_refuse()?;
     let dirty = !footing.dirty.is_empty();
     Ok(Begun::Ready(Box::new(Ready {
         cx: Arc::new(cx),

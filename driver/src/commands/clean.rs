@@ -98,7 +98,7 @@ fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
     if sessions
         .iter()
         .any(|session| session.stage == Stage::Started)
-        || !recover::task_folders(paths).is_empty()
+        || !paths.task_folders().is_empty()
     {
         return stays("is not finished");
     }

@@ -71,7 +71,7 @@ async fn end_tasks(paths: &Paths) -> Result<usize> {
     let Ok(_lock) = Lock::take(paths, Phase::Errand)? else {
         return Ok(0);
     };
-    let folders = recover::task_folders(paths);
+    let folders = paths.task_folders();
     let mut tasks: Vec<Task> = folders.iter().cloned().map(Task::adopt).collect();
     let running = tasks.iter().filter(|task| task.is_running()).count();
     tasks.iter_mut().for_each(Task::stop);

@@ -53,7 +53,7 @@ fn brief(state: &SessionState, _: &Call) -> Result<Value> {
         Ok(snapshot) => snapshot,
         Err(problems) => return Ok(Refused::from(problems).into()),
     };
-    let mut reply = clock_in::brief(&snapshot, unit);
+    let mut reply = crate::shiftwork::replies::brief(&snapshot, unit);
     // The job's open questions are other units', and must not hold this one up.
     reply["handoff"]["open_questions"] = json!([]);
     reply["brief_text"] = state.brief()?.into();

@@ -14,7 +14,7 @@ use scheduler::UnitState;
 use serde_json::{Value, json};
 
 use super::jobs::{LockedJob, OpenJob};
-use super::leasing::with;
+use super::replies::{brief, success, with};
 use super::{Refused, Reply, checkpoint_argument, reply_schema, texts};
 use crate::tool::{Call, Effect, Handler, Input, Tool};
 
@@ -130,10 +130,6 @@ fn note_beginning(open: &mut OpenJob, unit: &Unit) -> anyhow::Result<()> {
     })
 }
 
-pub(super) fn success() -> Value {
-    json!({"result": "success", "reason": "every unit is done or dropped"})
-}
-
 fn escalate(reason: String) -> Value {
     json!({"result": "escalate", "reason": reason})
 }
@@ -187,34 +183,4 @@ fn not_ready(id: &str, ready: &[&Unit]) -> Refused {
         quoted(id),
         named.join(", ")
     ))
-}
-
-pub fn brief(snapshot: &Snapshot, unit: &Unit) -> Value {
-    let (job, document) = (snapshot.job(), snapshot.document());
-    let place = job.units.iter().position(|known| known.id == unit.id);
-    let stored_unit = &document["plan"]["units"][place.unwrap_or(usize::MAX)];
-    let stored_handoff = &document["handoff"];
-    let unit_defaults = json!({"id": unit.id, "title": unit.title, "status": unit.status, "role": unit.role, "depends_on": []});
-    let mut reply = json!({
-        "result": "brief",
-        "unit": with_defaults(stored_unit, unit_defaults),
-        "role": unit.role,
-        "invariants": job.constraints,
-        "handoff": with_defaults(stored_handoff, json!({"open_questions": [], "do_not": []})),
-        "do_not": job.handoff.do_not,
-        "files": job.state.artifacts,
-    });
-    if !job.agreements.is_empty() {
-        reply["agreements"] = json!(job.agreements);
-    }
-    reply
-}
-
-/// The object as it is stored, with the keys that the short form may leave out.
-fn with_defaults(stored: &Value, defaults: Value) -> Value {
-    let mut object = stored.as_object().cloned().unwrap_or_default();
-    for (key, value) in defaults.as_object().into_iter().flatten() {
-        object.entry(key).or_insert_with(|| value.clone());
-    }
-    object.into()
 }

@@ -17,7 +17,8 @@ use run::{Options, staleness};
 use serde_json::{Value, json};
 use work::collect::lost;
 
-use super::leasing::{self, Office, with};
+use super::leasing::{self, Office};
+use super::replies::with;
 use super::{claim, clock_out, prover};
 use crate::tool::Call;
 

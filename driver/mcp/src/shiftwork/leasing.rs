@@ -20,7 +20,8 @@ use scheduler::UnitState;
 use serde_json::{Value, json};
 use work::prompt::Resumed;
 
-use super::{Refused, clock_in};
+use super::Refused;
+use super::replies::{self, with};
 use crate::tool::Call;
 
 const PATCH_BYTES: usize = 16 << 10;
@@ -228,7 +229,7 @@ impl Office {
             "setup": settings.setup.as_ref().filter(|_| !self.verifies),
             "guidance": Some(guidance).filter(|all| !all.is_empty()),
         });
-        Ok(with(clock_in::brief(snapshot, unit), more))
+        Ok(with(replies::brief(snapshot, unit), more))
     }
 }
 
@@ -258,7 +259,7 @@ fn choose<'a>(
     let ids = |units: &[&Unit]| text::list(units.iter().map(|unit| &unit.id));
     match (named.or(free.first().filter(|_| asked.is_none())), asked) {
         (Some(unit), _) => Ok(unit),
-        _ if job.units.iter().all(|unit| unit.status.is_terminal()) => Err(clock_in::success()),
+        _ if job.units.iter().all(|unit| unit.status.is_terminal()) => Err(replies::success()),
         (None, Some(id)) => Err(Refused(format!(
             "unit {} is not ready, is taken, or is no work for an agent; ready now: {}",
             quoted(id),
@@ -312,13 +313,4 @@ pub fn of_resumed(resumed: &Resumed) -> Value {
         told["lost_patch"] = text::clip(&resumed.lost_patch, PATCH_BYTES).into();
     }
     told
-}
-
-/// `reply` with the keys of `more` that are not null.
-pub fn with(mut reply: Value, more: Value) -> Value {
-    let entries = more.as_object().into_iter().flatten();
-    entries
-        .filter(|(_, value)| !value.is_null())
-        .for_each(|(key, value)| reply[key] = value.clone());
-    reply
 }

@@ -7,6 +7,7 @@ mod handing_in;
 mod jobs;
 mod leasing;
 mod prover;
+pub mod replies;
 mod staleness;
 mod views;
 

@@ -26,7 +26,6 @@ use repo::git::Oid;
 use super::books::DISPUTED;
 use super::ending::{self, Stop};
 use super::lock::Lock;
-use super::start::Ready;
 use super::system::Signals;
 use super::{Options, load, pins};
 use link::Link;
@@ -46,12 +45,18 @@ impl Ci {
         self.publisher.with(|link| link.on_remote().is_some())
     }
 
-    /// Call it once the run has accepted the job and the branch.
-    pub(super) fn set_out(&self, ready: &mut Ready, job: &Job) -> Result<()> {
-        let (cx, publisher) = (&ready.cx, &self.publisher);
-        let is_behind = publisher.with(|link| link.is_behind(ready.tip))?;
+    /// Call it once the run has accepted the job and the branch. Gives the time from which
+    /// `--max-time` counts, and the publisher.
+    pub(super) fn begin(
+        &self,
+        cx: &work::Context,
+        tip: Oid,
+        job: &Job,
+    ) -> Result<(u64, Arc<Publisher>)> {
+        let publisher = &self.publisher;
+        let is_behind = publisher.with(|link| link.is_behind(tip))?;
         // Taken in any case: it has the head from which a later clone looks for landings.
-        let moved = is_behind.then_some(ready.tip);
+        let moved = is_behind.then_some(tip);
         let snapshot = publisher.snapshot(&cx.project, &cx.journal, Some(job), moved)?;
         // A remote that refuses landings that are here already should do so before any session.
         if is_behind {
@@ -62,9 +67,8 @@ impl Ci {
         }
         let limit = cx.project.settings.max_wall_clock_seconds;
         let reserve = LONGEST_RESERVE.min(limit.unwrap_or_default().duration() / 5);
-        ready.began_ms = self.began_ms.saturating_sub(clock::millis(reserve));
-        ready.publisher = Some(Arc::clone(publisher));
-        Ok(())
+        let began_ms = self.began_ms.saturating_sub(clock::millis(reserve));
+        Ok((began_ms, Arc::clone(publisher)))
     }
 }
 

@@ -123,8 +123,7 @@ impl Engine<'_> {
             recover::obey_orders(&mut self.books)?;
             self.cx.journal.set_fact(
                 RESTING,
-                Some(&true)
-                    .filter(|_| recover::task_folders(&self.cx.paths).len() <= self.open.len()),
+                Some(&true).filter(|_| self.cx.paths.task_folders().len() <= self.open.len()),
             )?;
         }
         self.tidy()?;

@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::ticket::{Beat, Kind, Ticket};
-use crate::recover::task_folders;
 
 const SENT_FILE: &str = "sent-v1.json";
 const SEEN_FILE: &str = "seen-v1.json";
@@ -59,7 +58,7 @@ impl Sent {
     }
 
     pub fn all(paths: &Paths) -> Vec<Self> {
-        let mut folders = task_folders(paths);
+        let mut folders = paths.task_folders();
         folders.sort();
         folders.iter().filter_map(|it| Self::read(it)).collect()
     }
