@@ -65,13 +65,13 @@ impl Courier {
             if sent.seen().beat.is_none() && cancel.check().is_ok() {
                 self.insist(|| self.link.start(ticket)).await?;
             }
-            is_handed_in.fire();
+            is_handed_in.cancel();
             self.insist(|| self.link.ending(ticket)).await
         };
         let stopping = async {
-            cancel.fired().await;
+            cancel.cancelled().await;
             let recall = async {
-                is_handed_in.fired().await;
+                is_handed_in.cancelled().await;
                 self.insist(|| self.recall(ticket)).await
             };
             if let Ok(Ok(())) = timeout(TIME_TO_RECALL, recall).await {

@@ -193,7 +193,7 @@ impl Fleet {
             sent.write()?;
             let answer = tokio::select! {
                 answer = receive::check(cx, &self.line, &sent) => answer,
-                () = cancel.fired() => {
+                () = cancel.cancelled() => {
                     self.line.courier.abandon(&sent.ticket).await;
                     Err(Cancelled.into())
                 }
@@ -255,7 +255,7 @@ impl Fleet {
         let send = || depot.send(ticket.reference(), order, self.reference("base"));
         tokio::select! {
             sent = receive::persist(ticket.patience, send) => sent?,
-            () = cancel.fired() => bail!(Cancelled),
+            () = cancel.cancelled() => bail!(Cancelled),
         }
         Ok(Sent {
             address: courier.address().to_owned(),

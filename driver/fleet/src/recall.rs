@@ -22,7 +22,7 @@ pub async fn recall(all: &[Sent]) -> Result<usize> {
         }
     }
     let now = Cancel::default();
-    now.fire();
+    now.cancel();
     let end = async |sent: &Sent| {
         let courier = &couriers[&sent.address];
         let was_out = courier.is_out(&sent.ticket).await?;

@@ -85,7 +85,7 @@ pub async fn attach(
         line.courier.standing(&sent.ticket).await?,
         Cancel::default(),
     );
-    withdrawn.fire();
+    withdrawn.cancel();
     let is_waiting = matches!(
         standing,
         Standing::Unheard | Standing::Queued | Standing::Forgotten

@@ -174,7 +174,7 @@ async fn run((words, input): Invocation, workdir: &Path, call: &Call) -> Result<
     };
     tokio::select! {
         result = talk => result,
-        () = call.cancel.fired() => Ok(ExecResult::from(Fault::interrupted()).to_json()),
+        () = call.cancel.cancelled() => Ok(ExecResult::from(Fault::interrupted()).to_json()),
     }
 }
 

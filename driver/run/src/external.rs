@@ -51,7 +51,7 @@ pub async fn wait(cx: &Context, external: &External, command: &str, cancel: &Can
         }
         tokio::select! {
             () = tokio::time::sleep_until(deadline.min(Instant::now() + pause)) => pause = LONGEST_PAUSE.min(pause * 2),
-            () = cancel.fired() => bail!(Cancelled),
+            () = cancel.cancelled() => bail!(Cancelled),
         }
     }
 }

@@ -163,7 +163,7 @@ pub async fn begin(
         }
         tokio::select! {
             image = cx.image(sandbox) => drop(image?),
-            () = signals.stop.fired() => signals.stop.check()?,
+            () = signals.stop.cancelled() => signals.stop.check()?,
         }
     }
     if !options.hand_ins_only {

@@ -44,7 +44,7 @@ impl Signals {
                         std::process::exit(code as i32);
                     }
                     git::stop_waiting_at(0, ending::signalled(code));
-                    signals.stop.fire();
+                    signals.stop.cancel();
                 }
             });
         }

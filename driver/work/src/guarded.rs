@@ -104,7 +104,7 @@ impl CheckRunner for CandidateCheck<'_> {
                     biased;
                     runs = baseline.runs.lock() => runs.get(&self.check.identity()).cloned(),
                     () = sleep_until(deadline), if !exactly => return Ok(None),
-                    () = self.cancel.fired() => None,
+                    () = self.cancel.cancelled() => None,
                 };
                 if found.is_some() {
                     return Ok(found);
@@ -182,9 +182,9 @@ impl CandidateCheck<'_> {
         tokio::select! {
             run = &mut run => return run,
             () = sleep(limit) => {}
-            () = self.cancel.fired() => {}
+            () = self.cancel.cancelled() => {}
         }
-        cancel.fire();
+        cancel.cancel();
         let late = run.await.unwrap_or_default();
         self.cancel.check()?;
         Ok(late)

@@ -405,7 +405,7 @@ pub async fn follow(
                     watch(progress);
                 }
             }
-            () = cancel.fired(), if !told => {
+            () = cancel.cancelled(), if !told => {
                 told = true;
                 task.stop();
             }

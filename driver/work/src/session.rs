@@ -60,7 +60,7 @@ pub async fn run_here(
     };
     let workspace = cx.workspace(&slot).scrubbed_to(tokio::select! {
         scrubbed = slot.scrubbed() => scrubbed,
-        () = cancel.fired() => bail!(Cancelled),
+        () = cancel.cancelled() => bail!(Cancelled),
     });
     let (head, _) = furnish(
         cx,

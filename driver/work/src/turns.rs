@@ -61,7 +61,7 @@ impl Turns {
         };
         tokio::select! {
             turn = turn.lock_owned() => Ok(turn),
-            () = cancel.fired() => bail!(Cancelled),
+            () = cancel.cancelled() => bail!(Cancelled),
         }
     }
 
@@ -71,7 +71,7 @@ impl Turns {
         let slot = loop {
             tokio::select! {
                 slot = &mut free => break slot?,
-                () = cancel.fired() => bail!(Cancelled),
+                () = cancel.cancelled() => bail!(Cancelled),
                 () = sleep(LOOK_EVERY), if !gives_way => self.cancel_overstayers(),
             }
         };
@@ -97,7 +97,7 @@ impl Turns {
         for holder in self.yielding.lock().iter().filter_map(Weak::upgrade) {
             let (began, cancel) = &*holder;
             if began.elapsed() >= patience {
-                cancel.fire();
+                cancel.cancel();
             }
         }
     }

@@ -81,7 +81,7 @@ impl Link {
     /// The SDK also cancels an activity that has only timed out, and a paid session outlives that.
     pub(super) async fn stop_if_unwanted(&self, errand: &Errand) {
         if errand.ticket.kind == Kind::Check {
-            return errand.cancel.fire();
+            return errand.cancel.cancel();
         }
         loop {
             match self.standing(&errand.ticket).await {
@@ -90,6 +90,6 @@ impl Link {
                 _ => tokio::time::sleep(errand.ticket.pulse()).await,
             }
         }
-        errand.cancel.fire();
+        errand.cancel.cancel();
     }
 }

@@ -60,7 +60,7 @@ impl Link {
         let stops: Vec<_> = pollers.iter().map(|it| it.shutdown_handle()).collect();
         let polling = futures::future::try_join_all(pollers.iter_mut().map(|it| it.run()));
         let closing = async {
-            worker.closing.fired().await;
+            worker.closing.cancelled().await;
             stops.iter().for_each(|stop| stop());
             worker.idle().await;
             tokio::time::sleep(TIME_TO_SIGN_OFF).await;

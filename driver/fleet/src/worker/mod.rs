@@ -103,10 +103,10 @@ pub fn start(
     ));
     let leaver = Arc::clone(&worker);
     tokio::spawn(async move {
-        leaver.closing.fired().await;
+        leaver.closing.cancelled().await;
         leaver.say("stopping; the sessions' work goes back to their drivers");
         tokio::time::sleep(options.drain).await;
-        leaver.leaving.fire();
+        leaver.leaving.cancel();
     });
     Ok(worker)
 }
@@ -159,8 +159,8 @@ impl Worker {
         let (worker, own) = (Arc::clone(self), Arc::clone(&errand));
         tokio::spawn(async move {
             let leave = async {
-                worker.leaving.fired().await;
-                own.cancel.fire();
+                worker.leaving.cancelled().await;
+                own.cancel.cancel();
                 std::future::pending().await
             };
             let answer = tokio::select! {

@@ -148,7 +148,7 @@ async fn attend(
             biased;
             Some(line) = lines.recv() => latest = Some(line),
             reply = &mut reply => return reply,
-            () = context.ct.cancelled(), if cancel.check().is_ok() => cancel.fire(),
+            () = context.ct.cancelled(), if cancel.check().is_ok() => cancel.cancel(),
             () = tokio::time::sleep(REPEAT_PROGRESS_EVERY), if latest.is_some() => {}
         }
         if let (Some(token), Some(line), Ok(())) = (&token, &latest, cancel.check()) {
@@ -165,7 +165,7 @@ struct FireOnDrop(Cancel);
 
 impl Drop for FireOnDrop {
     fn drop(&mut self) {
-        self.0.fire();
+        self.0.cancel();
     }
 }
 

@@ -24,7 +24,7 @@ impl Engine<'_> {
             Action::Attach(start) => self.attach(&start)?,
             Action::Stop { unit } => {
                 if let Some(cancel) = self.tasks.sessions.get(&unit) {
-                    cancel.fire();
+                    cancel.cancel();
                 }
             }
             Action::Build { ticket, unit, onto } => self.begin_build(ticket, unit, oid(&onto)?)?,
@@ -58,7 +58,7 @@ impl Engine<'_> {
             Action::Recheck { ticket, commit } => self.begin_recheck(ticket, oid(&commit)?),
             Action::Cancel { ticket } => {
                 if let Some(cancel) = self.tasks.tickets.remove(&ticket) {
-                    cancel.fire();
+                    cancel.cancel();
                 }
             }
             Action::Land(landing) => {
@@ -160,7 +160,7 @@ impl Engine<'_> {
 
     pub(super) fn wait_ended(&mut self, until_cmd: String) {
         if let Some(cancel) = self.tasks.waits.remove(&until_cmd) {
-            cancel.fire();
+            cancel.cancel();
         }
         self.books.note(Edit::ExternalMet { until_cmd });
         if self.tasks.waits.is_empty() {

@@ -83,7 +83,7 @@ pub async fn run(ready: Ready, books: Books, options: &Options, signals: &Signal
             .map(|at| Duration::from_millis(at.saturating_sub(clock::now_ms())));
         let result = tokio::select! {
             biased;
-            () = signals.stop.fired(), if !has_heard_signal => {
+            () = signals.stop.cancelled(), if !has_heard_signal => {
                 has_heard_signal = true;
                 engine.display.note("stopping; the sessions' work is kept");
                 let signal = signals.received().unwrap_or(Code::Terminated);

@@ -142,7 +142,7 @@ impl Engine<'_> {
     fn put_away(&mut self, id: UnitId) -> Option<Session> {
         self.display.hide_unit(&self.plan.unit(id).id);
         if let Some(baseline) = self.tasks.baselines.remove(&id) {
-            baseline.cancel.fire();
+            baseline.cancel.cancel();
         }
         self.open.remove(&id)
     }

@@ -95,7 +95,7 @@ impl Tasks {
         let baselines = self.baselines.values().map(|baseline| &baseline.cancel);
         let others = self.tickets.values().chain(self.waits.values());
         for cancel in others.chain(&self.chore).chain(baselines) {
-            cancel.fire();
+            cancel.cancel();
         }
         while self.all.join_next().await.is_some() {}
     }
