@@ -241,11 +241,11 @@ impl Journal {
         self.records("SELECT record FROM waits ORDER BY rowid", [])
     }
 
-    pub fn add_order(&self, order: &Order) -> Result<()> {
+    pub fn add_order(&self, order: &UserCommand) -> Result<()> {
         self.insert("INSERT INTO orders VALUES (?)", order, Durability::Synced)
     }
 
-    pub fn orders(&self) -> Result<Vec<Order>> {
+    pub fn orders(&self) -> Result<Vec<UserCommand>> {
         self.records("SELECT record FROM orders ORDER BY rowid", [])
     }
 

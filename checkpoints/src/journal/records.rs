@@ -221,7 +221,7 @@ pub struct Wait {
 /// A person's command. Whoever holds the job's lock carries it out, so it never looks like an edit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Order {
+pub enum UserCommand {
     /// `question` is the text as the checkpoint stores it.
     Answer {
         question: String,

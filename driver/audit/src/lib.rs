@@ -18,7 +18,7 @@ use job::{Project, remarks};
 use repo::git::{self, Oid, trailers};
 use repo::workspace::carried::Files;
 use serde::Serialize;
-use work::check::{self, Subject};
+use work::check::{self, CheckTarget};
 use work::{WorkContext, job_folder};
 
 const VERSION: u32 = 1;
@@ -260,14 +260,14 @@ impl Auditor<'_> {
                 "it has no verify; if the settings gave it one, name them with --config",
             ));
         }
-        let subject = Subject {
+        let subject = CheckTarget {
             commit,
             carried: self.carried.clone(),
             purpose: Purpose::Recheck,
             unit: None,
             session: None,
             is_apart: false,
-            terms: check::Terms::default(),
+            terms: check::CachePolicy::default(),
         };
         for check in checks {
             let (verdict, reason, output) =

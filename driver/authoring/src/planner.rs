@@ -18,7 +18,7 @@ use job::{Project, checks};
 use repo::git::{Oid, Repo};
 use run::preflight;
 use serde_json::{Value, json};
-use work::check::{self, SetupFailed, Subject};
+use work::check::{self, CheckTarget, SetupFailed};
 use work::session::{Finished, SessionSpec, Start};
 use work::{WorkContext, assignment, template};
 
@@ -385,7 +385,7 @@ impl Planning<'_> {
     /// Each unit whose check passes already, or cannot start, on the untouched commit.
     async fn doubts(&self, job: &Job) -> Result<Vec<(String, CheckProblem)>> {
         let (cx, settings) = (&self.cx, &self.cx.project.settings);
-        let subject = Subject::of(cx, self.head, Purpose::Baseline)?;
+        let subject = CheckTarget::of(cx, self.head, Purpose::Baseline)?;
         let all = checks::distinct(job.units.iter(), settings);
         terminal::err(&format!(
             "Trying {} on the untouched commit",

@@ -16,22 +16,23 @@ use futures::future::BoxFuture;
 use job::checks::{self, Check};
 use parking_lot::{Mutex, MutexGuard};
 use repo::git::{self, Oid};
-use work::check::{CheckSpec, SetupFailed, Subject};
+use work::check::{CheckSpec, CheckTarget, SetupFailed};
 use work::job_folder::without_secrets;
 use work::runner::Runner;
 use work::session::{self, Finished, SessionSpec, Watcher};
 use work::{Context, WorkContext, blocking};
 
-use super::courier::Courier;
-use super::depot::{self, Depot};
-use super::parcel::Parcel;
+use super::bundle::Bundle;
+use super::git_remote::{self, GitRemote};
 use super::protocol::{
-    self, CheckOrder, Found, Kind, Order, Ordered, SessionOrder, Task, Ticket, VERSION, path,
+    self, CheckRequest, Found, Kind, SessionChoices, SessionRequest, Task, TaskRequest, Ticket,
+    VERSION, path,
 };
 use super::receive::{self, Line};
 use super::sent::Sent;
 use super::stores::{memory_of, run_state_of};
-use super::{DEFAULT_QUEUE, late, outfit, screen};
+use super::temporal_client::TemporalClient;
+use super::{DEFAULT_QUEUE, late, screen, worker_config};
 
 /// In the job's state folder: this clone's name among the remote's refs.
 const CLONE_FILE: &str = "fleet-clone";
@@ -44,7 +45,7 @@ pub struct Fleet {
     pub(super) line: Line,
     /// `JOB/CLONE`.
     job: String,
-    outfit: Oid,
+    worker_config: Oid,
     /// By [`Check::describe`], since the recheck may change its sandbox: the units that have that check, with the queue that each names.
     queues: Mutex<HashMap<String, BTreeMap<String, Option<String>>>>,
 }
@@ -52,23 +53,31 @@ pub struct Fleet {
 impl Fleet {
     pub async fn open(cx: &WorkContext, tip: Oid) -> Result<Self> {
         let (project, settings) = (&cx.project, &cx.project.settings);
-        let depot = Depot::new(Arc::clone(project), super::remote_of(settings)?);
-        let courier = Courier::connect(settings.temporal.as_deref()).await?;
+        let git_remote = GitRemote::new(Arc::clone(project), super::remote_of(settings)?);
+        let temporal_client = TemporalClient::connect(settings.temporal.as_deref()).await?;
         let fleet = Self {
-            line: Line { courier, depot },
+            line: Line {
+                temporal_client,
+                git_remote,
+            },
             job: format!("{}/{}", safe_name(&project.job.id), clone_name(cx)?),
-            outfit: blocking(|| outfit::pack(cx, tip))?,
+            worker_config: blocking(|| worker_config::pack(cx, tip))?,
             queues: Mutex::default(),
         };
         project.job.units.iter().for_each(|it| fleet.learn(cx, it));
         blocking(|| {
-            let mut refspecs = outfit::tags(project, tip, &fleet.reference("tags"))?;
-            refspecs.push(format!("+{}:{}", fleet.outfit, fleet.reference("base")));
-            depot::push(&project.repo, &fleet.line.depot.url, &[], &refspecs)
+            let mut refspecs = worker_config::tags(project, tip, &fleet.reference("tags"))?;
+            refspecs.push(format!(
+                "+{}:{}",
+                fleet.worker_config,
+                fleet.reference("base")
+            ));
+            git_remote::push(&project.repo, &fleet.line.git_remote.url, &[], &refspecs)
         })?;
         let left = Sent::all(&cx.paths);
         let checks = left.iter().filter(|sent| sent.ticket.kind == Kind::Check);
-        futures::future::join_all(checks.map(|it| fleet.line.courier.abandon(&it.ticket))).await;
+        futures::future::join_all(checks.map(|it| fleet.line.temporal_client.abandon(&it.ticket)))
+            .await;
         Ok(fleet)
     }
 
@@ -112,7 +121,7 @@ impl Fleet {
         self.learn(cx, unit);
         let kept = spec.start.kept.as_ref();
         let session = spec.session.clone();
-        let mut parcel = Parcel::default();
+        let mut bundle = Bundle::default();
         blocking(|| {
             let commits = kept
                 .into_iter()
@@ -120,37 +129,37 @@ impl Fleet {
             let commits = commits
                 .flatten()
                 .filter_map(|id| git::oid(id.as_bytes()).ok());
-            parcel.commits([spec.start.tip]);
-            parcel.commits(commits.filter(|id| repo.objects.has_commit(*id)));
-            parcel.json(path::PROTECTION, &spec.protection.as_deref())?;
-            parcel.stored(path::CARRIED, &without_secrets(cx, cx.carried_now()?)?);
+            bundle.commits([spec.start.tip]);
+            bundle.commits(commits.filter(|id| repo.objects.has_commit(*id)));
+            bundle.json(path::PROTECTION, &spec.protection.as_deref())?;
+            bundle.stored(path::CARRIED, &without_secrets(cx, cx.carried_now()?)?);
             if let Some(memory) = memory_of(cx, unit) {
-                parcel.stored(
+                bundle.stored(
                     path::MEMORY,
                     &without_secrets(cx, memory.scan(repo, &repo.root)?)?,
                 );
             }
-            parcel.folder(path::STATE, &cx.paths.state, &run_state_of(&unit.id))
+            bundle.folder(path::STATE, &cx.paths.state, &run_state_of(&unit.id))
         })?;
-        let task = Task::Session(Box::new(SessionOrder {
+        let task = Task::Session(Box::new(SessionRequest {
             unit: unit.clone(),
             attempt: session.attempt,
             tip: spec.start.tip.to_string(),
             max_usd: spec.max_usd,
             kept: kept.cloned(),
-            ordered: Ordered {
+            ordered: SessionChoices {
                 id: session.id.clone(),
                 model: session.model.clone(),
                 prompt: spec.prompt.clone(),
             },
         }));
-        let errand = Errand {
+        let remote_task = TaskName {
             id: &session.id,
             name: protocol::session_name(&session),
             unit: Some(&unit.id),
             queue: cx.project.settings.queue_for(unit).map(String::from),
         };
-        let sent = self.post(cx, errand, task, parcel, cancel).await?;
+        let sent = self.post(cx, remote_task, task, bundle, cancel).await?;
         let session = Session {
             started_ms: clock::now_ms(),
             ..session
@@ -164,16 +173,16 @@ impl Fleet {
         &self,
         cx: &WorkContext,
         check: &Check,
-        subject: &Subject,
+        subject: &CheckTarget,
         cancel: &Cancel,
     ) -> Result<Result<CheckRun, SetupFailed>> {
         let inputs = work::check::inputs(cx, check, subject)?;
         for _ in 0..MOST_SENDINGS {
-            let mut parcel = Parcel::default();
-            parcel.commits([subject.commit]);
+            let mut bundle = Bundle::default();
+            bundle.commits([subject.commit]);
             let carried = blocking(|| without_secrets(cx, subject.carried.clone()))?;
-            parcel.stored(path::CARRIED, &carried);
-            let task = Task::Check(Box::new(CheckOrder {
+            bundle.stored(path::CARRIED, &carried);
+            let task = Task::Check(Box::new(CheckRequest {
                 check: check.clone(),
                 commit: subject.commit.to_string(),
                 purpose: subject.purpose,
@@ -182,23 +191,23 @@ impl Fleet {
                 session: subject.session.clone(),
             }));
             let (id, unit) = (new_id(), subject.unit.as_deref());
-            let errand = Errand {
+            let remote_task = TaskName {
                 id: &id,
                 name: protocol::check_name(unit, &id),
                 unit,
                 queue: self.queue_of(check, subject.unit.as_ref()),
             };
             let sent_ms = clock::now_ms();
-            let sent = self.post(cx, errand, task, parcel, cancel).await?;
+            let sent = self.post(cx, remote_task, task, bundle, cancel).await?;
             sent.write()?;
             let answer = tokio::select! {
                 answer = receive::check(cx, &self.line, &sent) => answer,
                 () = cancel.cancelled() => {
-                    self.line.courier.abandon(&sent.ticket).await;
+                    self.line.temporal_client.abandon(&sent.ticket).await;
                     Err(Cancelled.into())
                 }
             };
-            self.line.depot.discard(sent.ticket.reference());
+            self.line.git_remote.discard(sent.ticket.reference());
             files::remove(&sent.folder)?;
             if let Found::Check(result) = answer? {
                 return Ok(result.map(|run| CheckRun {
@@ -221,9 +230,9 @@ impl Fleet {
     async fn post(
         &self,
         cx: &WorkContext,
-        errand: Errand<'_>,
+        remote_task: TaskName<'_>,
         task: Task,
-        mut parcel: Parcel,
+        mut bundle: Bundle,
         cancel: &Cancel,
     ) -> Result<Sent> {
         let settings = &cx.project.settings;
@@ -231,14 +240,22 @@ impl Fleet {
             Task::Session(_) => (Kind::Session, settings.session_timeout_seconds),
             Task::Check(_) => (Kind::Check, settings.verify_timeout_seconds),
         };
-        let (name, outfit) = (errand.name, self.outfit.to_string());
-        parcel.commits([self.outfit]);
-        let order = blocking(|| screen::for_workers(cx, &Order { outfit, task }))?;
-        parcel.json(path::ORDER, &order)?;
+        let (name, worker_config) = (remote_task.name, self.worker_config.to_string());
+        bundle.commits([self.worker_config]);
+        let order = blocking(|| {
+            screen::for_workers(
+                cx,
+                &TaskRequest {
+                    worker_config,
+                    task,
+                },
+            )
+        })?;
+        bundle.json(path::ORDER, &order)?;
         let (project, subject) = (Arc::clone(&cx.project), format!("Order {name}"));
-        let write = move || parcel.write(&project.repo, &subject);
+        let write = move || bundle.write(&project.repo, &subject);
         let order = tokio::task::spawn_blocking(write).await??;
-        let queue = errand.queue.or(settings.queue.clone());
+        let queue = remote_task.queue.or(settings.queue.clone());
         // `setup`, and two runs of the git hooks.
         let around = settings.verify_timeout_seconds.duration() * 3;
         let ticket = Ticket {
@@ -251,18 +268,21 @@ impl Fleet {
             patience: settings.worker_timeout_seconds.duration(),
             time_limit: own_limit.duration() + around + SLACK,
         };
-        let Line { courier, depot } = &self.line;
-        let send = || depot.send(ticket.reference(), order, self.reference("base"));
+        let Line {
+            temporal_client,
+            git_remote,
+        } = &self.line;
+        let send = || git_remote.send(ticket.reference(), order, self.reference("base"));
         tokio::select! {
             sent = receive::persist(ticket.patience, send) => sent?,
             () = cancel.cancelled() => bail!(Cancelled),
         }
         Ok(Sent {
-            address: courier.address().to_owned(),
-            remote: depot.url.clone(),
+            address: temporal_client.address().to_owned(),
+            remote: git_remote.url.clone(),
             ticket,
-            unit: errand.unit.map(String::from),
-            folder: cx.paths.task(errand.id),
+            unit: remote_task.unit.map(String::from),
+            folder: cx.paths.task(remote_task.id),
         })
     }
 
@@ -270,7 +290,7 @@ impl Fleet {
     /// A remote that cannot be reached is left to the next run.
     async fn sweep(&self, cx: &Context, is_complete: bool) {
         let prefix = protocol::prefix(&self.job);
-        let swept = late::sweep(cx, &self.line.depot, &prefix, is_complete).await;
+        let swept = late::sweep(cx, &self.line.git_remote, &prefix, is_complete).await;
         if let Err(error) = swept {
             terminal::err(&format!("warning: {prefix} was not cleaned up: {error:#}"));
         }
@@ -303,7 +323,13 @@ impl Runner for Fleet {
         lost: &'a Session,
     ) -> BoxFuture<'a, Result<Option<Session>>> {
         Box::pin(async move {
-            late::take(cx, &self.line.depot, &protocol::prefix(&self.job), lost).await
+            late::take(
+                cx,
+                &self.line.git_remote,
+                &protocol::prefix(&self.job),
+                lost,
+            )
+            .await
         })
     }
 
@@ -312,7 +338,7 @@ impl Runner for Fleet {
     }
 }
 
-struct Errand<'a> {
+struct TaskName<'a> {
     id: &'a str,
     name: String,
     unit: Option<&'a str>,

@@ -10,9 +10,9 @@ use job::account;
 use repo::git::Oid;
 use work::{Context, blocking};
 
-use super::depot::Depot;
+use super::git_remote::GitRemote;
 use super::protocol::{Answer, Beat, Found, OWN_MARK, path, session_name};
-use super::{parcel, receive};
+use super::{bundle, receive};
 
 fn is_lost(session: &Session) -> bool {
     session.outcome == Outcome::Interrupted && session.work.is_none()
@@ -21,14 +21,14 @@ fn is_lost(session: &Session) -> bool {
 /// What the ref of a lost session holds, with its cost counted. `None` while that is the order.
 async fn fetch(
     cx: &Context,
-    depot: &Depot,
+    git_remote: &GitRemote,
     (name, commit): (&str, Oid),
     lost: &Session,
 ) -> Result<Option<Answer>> {
     if !cx.project.repo.objects.has_commit(commit) {
-        depot.receive(name, commit, commit).await?;
+        git_remote.receive(name, commit, commit).await?;
     }
-    let answer = parcel::json::<Answer>(&cx.project.repo, commit, path::ANSWER)?;
+    let answer = bundle::json::<Answer>(&cx.project.repo, commit, path::ANSWER)?;
     if let Some(late) = &answer {
         account_for_late(cx, lost, &late.beat)?;
     }
@@ -38,7 +38,7 @@ async fn fetch(
 /// The work of a unit's `latest` session, if that was lost and has answered since.
 pub async fn take(
     cx: &Context,
-    depot: &Depot,
+    git_remote: &GitRemote,
     prefix: &str,
     latest: &Session,
 ) -> Result<Option<Session>> {
@@ -47,11 +47,11 @@ pub async fn take(
     }
     let name = format!("{prefix}{}", session_name(latest));
     let patience = cx.project.settings.worker_timeout_seconds.duration();
-    let refs = receive::persist(patience, || depot.list(name.clone())).await?;
+    let refs = receive::persist(patience, || git_remote.list(name.clone())).await?;
     let Some(&commit) = refs.get(&name) else {
         return Ok(None);
     };
-    let answer = fetch(cx, depot, (&name, commit), latest).await?;
+    let answer = fetch(cx, git_remote, (&name, commit), latest).await?;
     let Some(Found::Session {
         session, memory, ..
     }) = answer.map(|it| it.found)
@@ -71,7 +71,12 @@ pub async fn take(
 }
 
 /// See [`super::Fleet::sweep`].
-pub async fn sweep(cx: &Context, depot: &Depot, prefix: &str, is_complete: bool) -> Result<()> {
+pub async fn sweep(
+    cx: &Context,
+    git_remote: &GitRemote,
+    prefix: &str,
+    is_complete: bool,
+) -> Result<()> {
     let sessions = cx.journal.sessions()?;
     let lost: HashMap<String, &Session> = (sessions.iter().filter(|it| is_lost(it)))
         .map(|session| (session_name(session), session))
@@ -84,17 +89,17 @@ pub async fn sweep(cx: &Context, depot: &Depot, prefix: &str, is_complete: bool)
         .map(session_name)
         .collect();
     let mut spent = Vec::new();
-    for (name, commit) in depot.list(format!("{prefix}*")).await? {
-        let errand = &name[prefix.len()..];
+    for (name, commit) in git_remote.list(format!("{prefix}*")).await? {
+        let remote_task = &name[prefix.len()..];
         // The base and the tags spare the next run from sending the history again.
-        let mut is_needed = out.contains(errand) || errand.starts_with(OWN_MARK);
-        if let Some(session) = lost.get(errand) {
-            let answer = fetch(cx, depot, (&name, commit), session).await?;
+        let mut is_needed = out.contains(remote_task) || remote_task.starts_with(OWN_MARK);
+        if let Some(session) = lost.get(remote_task) {
+            let answer = fetch(cx, git_remote, (&name, commit), session).await?;
             is_needed |= answer.is_none() || latest[session.unit.as_str()] == session.id;
         }
         spent.extend((is_complete || !is_needed).then_some(name));
     }
-    blocking(|| depot.delete(spent))
+    blocking(|| git_remote.delete(spent))
 }
 
 /// Adds a line to the ledger with what a lost session cost after its last heartbeat. The line has

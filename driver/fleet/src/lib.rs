@@ -1,22 +1,22 @@
 //! Sessions and checks on other machines.
 //!
-//! Each is an errand. The driver pushes its order to a ref of its own on a git remote, and gives
+//! Each is a task. The driver pushes its order to a ref of its own on a git remote, and gives
 //! Temporal a ticket that names it. A worker does it with the code of a local run, and moves that
 //! ref to its answer. Nothing here decides what comes next, and nothing here lands.
 
-mod courier;
-mod depot;
+mod bundle;
 mod dispatch;
+mod git_remote;
 mod late;
-mod outfit;
-mod parcel;
 mod protocol;
 mod recall;
 mod receive;
 mod screen;
 mod stores;
 mod temporal;
+mod temporal_client;
 mod worker;
+mod worker_config;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -41,7 +41,7 @@ impl Backend for Temporal {
         Box::pin(async move {
             let remote = remote_of(&project.settings)?;
             temporal::Link::connect(project.settings.temporal.as_deref()).await?;
-            blocking(|| depot::probe(&project.repo, remote))
+            blocking(|| git_remote::probe(&project.repo, remote))
         })
     }
 
@@ -77,7 +77,7 @@ impl Backend for Temporal {
     fn serve(&self, options: WorkerOptions) -> Result<()> {
         run::block_on(async {
             let signals = run::system::Signals::listen()?;
-            let remote = depot::from_here(remote_of(&options.settings)?);
+            let remote = git_remote::from_here(remote_of(&options.settings)?);
             let link = temporal::Link::connect(options.settings.temporal.as_deref()).await?;
             link.serve(worker::start(options, remote, link.address(), signals)?)
                 .await

@@ -1,4 +1,4 @@
-//! What a driver and its workers tell each other. [`Ticket`], [`Beat`] and [`Ending`] go through
+//! What a driver and its workers tell each other. [`Ticket`], [`Beat`] and [`WorkflowEnd`] go through
 //! Temporal, which keeps them; the rest goes through the git remote.
 
 use base::cancel::Cancelled;
@@ -15,7 +15,7 @@ use work::verdict::ProviderNews;
 /// The format's and the program's, since an order holds the program's own types.
 pub const VERSION: &str = concat!("1/", env!("CARGO_PKG_VERSION"));
 
-/// Starts the names of a run's own refs. An errand's starts with a unit's name, which cannot.
+/// Starts the names of a run's own refs. A task's starts with a unit's name, which cannot.
 pub const OWN_MARK: char = '_';
 
 pub fn own_reference(job: &str, name: &str) -> String {
@@ -54,7 +54,7 @@ pub struct Reply {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Ending {
+pub enum WorkflowEnd {
     Replied(Reply),
     /// Its worker fell silent. It may have pushed its answer first.
     Lost(Option<Beat>),
@@ -62,9 +62,9 @@ pub enum Ending {
     Closed,
 }
 
-/// Where an errand is, as the server sees it.
+/// Where a task is, as the server sees it.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum WorkflowState {
     /// No worker has taken its workflow up. A live one does that at once, however busy it is.
     Unheard,
     Queued,
@@ -79,39 +79,40 @@ pub enum Standing {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
-    /// The commit of the run's [`super::outfit::Outfit`].
-    pub outfit: String,
+pub struct TaskRequest {
+    /// The commit of the run's [`super::worker_config::WorkerConfig`].
+    #[serde(rename = "outfit")]
+    pub worker_config: String,
     pub task: Task,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Task {
-    Session(Box<SessionOrder>),
-    Check(Box<CheckOrder>),
+    Session(Box<SessionRequest>),
+    Check(Box<CheckRequest>),
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct SessionOrder {
+pub struct SessionRequest {
     pub unit: Unit,
     pub attempt: u32,
     pub tip: String,
     pub max_usd: Option<f64>,
     pub kept: Option<KeptWork>,
-    pub ordered: Ordered,
+    pub ordered: SessionChoices,
 }
 
 /// What a driver has settled for a worker, which lacks the job's history.
 #[derive(Serialize, Deserialize)]
-pub struct Ordered {
+pub struct SessionChoices {
     pub id: String,
     pub model: Option<String>,
     pub prompt: String,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct CheckOrder {
+pub struct CheckRequest {
     pub check: Check,
     pub commit: String,
     pub purpose: Purpose,

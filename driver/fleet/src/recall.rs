@@ -7,30 +7,30 @@ use anyhow::Result;
 use base::cancel::Cancel;
 use base::files;
 
-use super::courier::Courier;
 use super::protocol::Kind;
 use super::sent::Sent;
+use super::temporal_client::TemporalClient;
 
-/// Ends errands that no driver is following, and gives how many sessions that ended. What they
+/// Ends tasks that no driver is following, and gives how many sessions that ended. What they
 /// did stays on the remote, for the next run.
 pub async fn recall(all: &[Sent]) -> Result<usize> {
-    let mut couriers = HashMap::new();
+    let mut temporal_clients = HashMap::new();
     for sent in all {
-        if !couriers.contains_key(&sent.address) {
-            let courier = Courier::connect(Some(&sent.address)).await?;
-            couriers.insert(sent.address.clone(), Arc::new(courier));
+        if !temporal_clients.contains_key(&sent.address) {
+            let temporal_client = TemporalClient::connect(Some(&sent.address)).await?;
+            temporal_clients.insert(sent.address.clone(), Arc::new(temporal_client));
         }
     }
     let now = Cancel::default();
     now.cancel();
     let end = async |sent: &Sent| {
-        let courier = &couriers[&sent.address];
-        let was_out = courier.is_out(&sent.ticket).await?;
+        let temporal_client = &temporal_clients[&sent.address];
+        let was_out = temporal_client.is_out(&sent.ticket).await?;
         let is_session = sent.ticket.kind == Kind::Session;
         if is_session {
-            courier.follow(sent, |_| {}, &now).await?;
+            temporal_client.follow(sent, |_| {}, &now).await?;
         } else {
-            courier.abandon(&sent.ticket).await;
+            temporal_client.abandon(&sent.ticket).await;
             files::remove(&sent.folder)?;
         }
         anyhow::Ok(usize::from(was_out && is_session))

@@ -18,19 +18,19 @@ use work::session::{self, Finished, Watcher};
 use work::verdict::ProviderNews;
 use work::{WorkContext, blocking, collect};
 
-use super::courier::Courier;
-use super::depot::Depot;
-use super::protocol::{Answer, Beat, Ending, Found, Reply, Standing, Trouble, path};
+use super::git_remote::GitRemote;
+use super::protocol::{Answer, Beat, Found, Reply, Trouble, WorkflowEnd, WorkflowState, path};
 use super::sent::{Seen, Sent, Wait};
 use super::stores::run_state_of;
-use super::{parcel, screen};
+use super::temporal_client::TemporalClient;
+use super::{bundle, screen};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// The two ways to a fleet.
 pub struct Line {
-    pub courier: Courier,
-    pub depot: Depot,
+    pub temporal_client: TemporalClient,
+    pub git_remote: GitRemote,
 }
 
 /// Tries again for as long as a worker may be silent.
@@ -61,12 +61,13 @@ pub async fn attach(
     watcher: impl Watcher,
     cancel: &Cancel,
 ) -> Result<Finished> {
-    let is_ours =
-        |line: &&Line| line.courier.address() == sent.address && line.depot.url == sent.remote;
+    let is_ours = |line: &&Line| {
+        line.temporal_client.address() == sent.address && line.git_remote.url == sent.remote
+    };
     if let Some(line) = own.filter(is_ours) {
         return self::session(cx, line, &sent, session, true, watcher, cancel).await;
     }
-    let courier = Courier::connect(Some(&sent.address))
+    let temporal_client = TemporalClient::connect(Some(&sent.address))
         .await
         .map_err(|error| {
             let reason = format!(
@@ -77,22 +78,22 @@ pub async fn attach(
             Refusal::needs_person(reason, format!("mend that, {}", or_give_up(&sent)))
         })?;
     let line = Line {
-        courier,
-        depot: Depot::new(Arc::clone(&cx.project), &sent.remote),
+        temporal_client,
+        git_remote: GitRemote::new(Arc::clone(&cx.project), &sent.remote),
     };
     // This run does not use that fleet, so what no worker has taken yet is withdrawn.
     let (standing, withdrawn) = (
-        line.courier.standing(&sent.ticket).await?,
+        line.temporal_client.standing(&sent.ticket).await?,
         Cancel::default(),
     );
     withdrawn.cancel();
     let is_waiting = matches!(
         standing,
-        Standing::Unheard | Standing::Queued | Standing::Forgotten
+        WorkflowState::Unheard | WorkflowState::Queued | WorkflowState::Forgotten
     ) && sent.seen().beat.is_none();
     let cancel = if is_waiting { &withdrawn } else { cancel };
     let finished = self::session(cx, &line, &sent, session, true, watcher, cancel).await?;
-    let _ = blocking(|| line.depot.delete([sent.ticket.reference()]));
+    let _ = blocking(|| line.git_remote.delete([sent.ticket.reference()]));
     Ok(finished)
 }
 
@@ -130,7 +131,7 @@ pub async fn session(
             watcher(&session, Some(progress));
         }
     };
-    let arrival = match line.courier.follow(sent, watch, cancel).await {
+    let arrival = match line.temporal_client.follow(sent, watch, cancel).await {
         Ok(ending) => arrive(cx, line, sent, ending).await,
         Err(error) => Err(error),
     };
@@ -190,7 +191,7 @@ pub async fn session(
         // The scheduler counts on an adopted session, so that one is closed like any other.
         _ if !beat.has_begun && !is_lost && (!was_adopted || trouble.is_some()) => {
             session::forget(cx, &session)?;
-            line.depot.discard(sent.ticket.reference());
+            line.git_remote.discard(sent.ticket.reference());
             return Err(trouble.unwrap_or(Cancelled.into()));
         }
         _ => {
@@ -209,7 +210,7 @@ pub async fn session(
             "warning: {unit}: {worker} was lost; no attempt was used"
         ));
     } else {
-        line.depot.discard(sent.ticket.reference());
+        line.git_remote.discard(sent.ticket.reference());
     }
     let warnings = Vec::from_iter(collect::warning(&session));
     Ok(Finished {
@@ -255,7 +256,7 @@ pub fn keep(cx: &WorkContext, session: &mut Session, memory: Option<&str>) -> Re
     let memory = memory.map(|id| git::oid(id.as_bytes())).transpose()?;
     let changes = carried::unpack(repo, memory)?;
     for change in &changes {
-        parcel::require_inside(&change.path)?;
+        bundle::require_inside(&change.path)?;
     }
     let label = checkpoints::name::safe_name(&session.unit);
     carried::bring_back_shared(repo, &changes, &label).map(drop)
@@ -264,7 +265,7 @@ pub fn keep(cx: &WorkContext, session: &mut Session, memory: Option<&str>) -> Re
 /// [`Found::Nothing`] if it has to be sent again.
 pub async fn check(cx: &WorkContext, line: &Line, sent: &Sent) -> Result<Found> {
     let never = Cancel::default();
-    let ending = line.courier.follow(sent, |_| {}, &never).await?;
+    let ending = line.temporal_client.follow(sent, |_| {}, &never).await?;
     let (answer, _) = arrive(cx, line, sent, ending).await?;
     match answer.trouble {
         Some(trouble) => Err(trouble.error(&answer.beat.worker)),
@@ -288,12 +289,12 @@ async fn arrive(
     cx: &WorkContext,
     line: &Line,
     sent: &Sent,
-    ending: Ending,
+    ending: WorkflowEnd,
 ) -> Result<(Answer, Fate)> {
     let (ticket, beat) = (&sent.ticket, sent.seen().beat);
     let (name, order) = (ticket.reference(), git::oid(ticket.order.as_bytes())?);
     let on_remote = async || {
-        let refs = persist(ticket.patience, || line.depot.list(name.clone())).await?;
+        let refs = persist(ticket.patience, || line.git_remote.list(name.clone())).await?;
         anyhow::Ok(refs.get(&name).copied().filter(|id| *id != order))
     };
     let on_remote_within = async |limit: Duration| {
@@ -306,10 +307,10 @@ async fn arrive(
         }
     };
     let (mut trouble, mut is_lost) = (None, true);
-    let is_held = matches!(ending, Ending::Replied(Reply { is_held: true, .. }));
+    let is_held = matches!(ending, WorkflowEnd::Replied(Reply { is_held: true, .. }));
     let mut commit = match ending {
-        Ending::Replied(Reply { answer: Ok(id), .. }) => Some(git::oid(id.as_bytes())?),
-        Ending::Replied(Reply {
+        WorkflowEnd::Replied(Reply { answer: Ok(id), .. }) => Some(git::oid(id.as_bytes())?),
+        WorkflowEnd::Replied(Reply {
             answer: Err(reason),
             beat,
             ..
@@ -318,11 +319,11 @@ async fn arrive(
             (trouble, is_lost) = (Some(Trouble { reason, fix }), beat.has_begun);
             on_remote_within(ticket.patience * u32::from(is_held)).await?
         }
-        Ending::Lost(_) => on_remote().await?,
-        Ending::Closed => {
+        WorkflowEnd::Lost(_) => on_remote().await?,
+        WorkflowEnd::Closed => {
             // A worker that has it will hear of that, end it, and push what it has.
-            let is_with_worker = match line.courier.standing(ticket).await? {
-                Standing::Closed { was_taken } => was_taken,
+            let is_with_worker = match line.temporal_client.standing(ticket).await? {
+                WorkflowState::Closed { was_taken } => was_taken,
                 _ => beat.is_some(),
             };
             is_lost = is_with_worker || beat.is_some();
@@ -330,7 +331,10 @@ async fn arrive(
         }
     };
     if let Some(id) = commit {
-        let received = persist(ticket.patience, || line.depot.receive(&name, order, id)).await;
+        let received = persist(ticket.patience, || {
+            line.git_remote.receive(&name, order, id)
+        })
+        .await;
         // If someone has deleted the ref, no later run could fetch it either.
         if received.is_err() && on_remote().await?.is_none() {
             commit = None;
@@ -356,7 +360,7 @@ async fn arrive(
 
 fn unpack(cx: &WorkContext, sent: &Sent, commit: Oid) -> Result<Answer> {
     let name = sent.ticket.reference();
-    let answer: Answer = parcel::json(&cx.project.repo, commit, path::ANSWER)?
+    let answer: Answer = bundle::json(&cx.project.repo, commit, path::ANSWER)?
         .with_context(|| format!("{name} on the fleet's remote holds no answer"))?;
     let is_session = matches!(answer.found, Found::Session { .. });
     lay_out_state(
@@ -371,7 +375,7 @@ fn unpack(cx: &WorkContext, sent: &Sent, commit: Oid) -> Result<Answer> {
 /// Puts the logs, and the run state of a session's `unit`, where a local run would have left them.
 pub fn lay_out_state(cx: &WorkContext, name: &str, commit: Oid, unit: Option<&str>) -> Result<()> {
     let (repo, run_state) = (&cx.project.repo, unit.map(run_state_of));
-    let state = parcel::listing(repo, commit, path::STATE)?;
+    let state = bundle::listing(repo, commit, path::STATE)?;
     for path in state.keys() {
         let is_its_own = run_state.as_ref().is_some_and(|own| path.starts_with(own));
         ensure!(
@@ -383,5 +387,5 @@ pub fn lay_out_state(cx: &WorkContext, name: &str, commit: Oid, unit: Option<&st
     if let Some(own) = run_state {
         files::remove(&cx.paths.state.join(own))?;
     }
-    parcel::lay_out(repo, &state, &cx.paths.state)
+    bundle::lay_out(repo, &state, &cx.paths.state)
 }

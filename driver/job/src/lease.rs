@@ -45,7 +45,7 @@ pub struct Lease {
     pub id: String,
     pub expires_ms: u64,
     /// `None` until its workspace is ready, and for work in the checkout.
-    pub site: Option<Site>,
+    pub site: Option<LeaseWorkspace>,
     pub hand_in: Option<Session>,
     /// Its holder has clocked out unfinished, and the ledger has that shift already.
     pub is_accounted_for: bool,
@@ -54,7 +54,7 @@ pub struct Lease {
 /// The workspace of a lease.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Site {
+pub struct LeaseWorkspace {
     /// Holds the workspace, and the driver's own files for it.
     pub folder: PathBuf,
     pub workspace: PathBuf,
@@ -64,7 +64,7 @@ pub struct Site {
     pub started_ms: u64,
 }
 
-impl Site {
+impl LeaseWorkspace {
     /// Never one that was used before, since the holder of a lapsed lease may write on.
     pub fn new(paths: &Paths) -> Self {
         Self {
@@ -82,7 +82,7 @@ impl Site {
 pub enum Turn {
     Free,
     Lent { until_ms: u64 },
-    HandedIn(Box<Session>, Option<Site>),
+    HandedIn(Box<Session>, Option<LeaseWorkspace>),
 }
 
 impl Lease {
@@ -164,7 +164,7 @@ impl Leases {
                 .extract_if(.., |unit, lease| is_over(unit, lease));
             Ok(over.filter_map(|(_, lease)| lease.site).collect())
         })?;
-        ended.iter().try_for_each(Site::remove)
+        ended.iter().try_for_each(LeaseWorkspace::remove)
     }
 
     pub fn units_of_run(&self) -> &[String] {
@@ -223,7 +223,7 @@ impl Leases {
 }
 
 /// A new session for work at `site`, with nothing yet that its agent has said.
-pub fn session_on(unit: &Unit, site: Option<&Site>) -> Session {
+pub fn session_on(unit: &Unit, site: Option<&LeaseWorkspace>) -> Session {
     let site = site.cloned().unwrap_or_default();
     Session {
         id: new_id(),

@@ -19,20 +19,20 @@ use repo::git::{self, Oid};
 use work::Context;
 use work::prove::{self, Candidate};
 
-use super::books::{Books, Edit};
 use super::display::Display;
+use super::job_store::{Edit, JobStore};
 
 /// `recorded_head` is where the checkpoint had the branch. It stands in for the beginning of a unit
 /// that was clocked in with another server.
 pub async fn judge(
     cx: &Context,
-    books: &mut Books,
+    job_store: &mut JobStore,
     recorded_head: Option<String>,
     tip: Oid,
     display: &Display,
     cancel: &Cancel,
 ) -> Result<()> {
-    let job = Arc::clone(&books.latest);
+    let job = Arc::clone(&job_store.latest);
     let project = &cx.project;
     let is_claimed = |unit: &&Unit| unit.status == Status::Done && unit.commits.is_empty();
     if !job.units.iter().any(|unit| is_claimed(&unit)) {
@@ -60,8 +60,8 @@ pub async fn judge(
         // A person may have moved the recorded head up to finished work.
         let has_range = began != tip || clocked_in.contains_key(&unit.id);
         if has_shift && has_range && verifies.must_hold_at_the_end(unit) {
-            judge_one(cx, books, unit, began..tip, display, cancel).await?;
-            books.flush_or_refuse()?;
+            judge_one(cx, job_store, unit, began..tip, display, cancel).await?;
+            job_store.flush_or_refuse()?;
             Leases::update(&cx.paths, |leases| Ok(leases.began_at.remove(&unit.id)))?;
         }
     }
@@ -70,13 +70,13 @@ pub async fn judge(
 
 async fn judge_one(
     cx: &Context,
-    books: &mut Books,
+    job_store: &mut JobStore,
     unit: &Unit,
     commits: std::ops::Range<Oid>,
     display: &Display,
     cancel: &Cancel,
 ) -> Result<()> {
-    let job = Arc::clone(&books.latest);
+    let job = Arc::clone(&job_store.latest);
     let project = &cx.project;
     let units: Vec<&Unit> = job.units.iter().collect();
     let refuse = |why: &str| {
@@ -141,7 +141,7 @@ async fn judge_one(
                 at_ms: clock::now_ms(),
                 ..Landing::default()
             });
-            books.close(&mut session)
+            job_store.close(&mut session)
         }
         Err(failure) if failure.kind == FailureKind::WeakenedTests => {
             bail!(refuse(&failure.summary))
@@ -149,7 +149,7 @@ async fn judge_one(
         Err(failure) => {
             let (id, why) = (&unit.id, &failure.summary);
             display.warn(&format!("{id} was marked done, but is open again: {why}"));
-            books.note(Edit::Status {
+            job_store.note(Edit::Status {
                 unit: unit.id.clone(),
                 status: Status::Todo,
                 commits: Vec::new(),

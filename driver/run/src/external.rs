@@ -21,7 +21,7 @@ pub async fn wait(cx: &Context, external: &External, command: &str, cancel: &Can
     let slot = cx.pool(Use::Check, false).take();
     let checkout = Workspace::in_place(
         &cx.project.repo,
-        &cx.furnishing,
+        &cx.workspace_config,
         slot.folder().with_extension("wait"),
     );
     checkout.clear_scratch()?;

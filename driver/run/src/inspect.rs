@@ -15,11 +15,11 @@ use job::checks::{self, Check, Probe};
 use job::{Project, account, overview, protect, remarks, rewritten};
 use repo::git::{self, Oid};
 use work::WorkContext;
-use work::check::{self, Subject};
+use work::check::{self, CheckTarget};
 
-use super::books::DISPUTED;
+use super::job_store::DISPUTED;
 use super::lock::Holder;
-use super::staleness::Footing;
+use super::staleness::BranchState;
 use super::{Options, ending, preflight, rules, start};
 
 /// Ignored folders that checks commonly need, and never name.
@@ -31,7 +31,7 @@ pub struct Findings {
     pub stops: Vec<Refusal>,
     pub warnings: Vec<String>,
     /// `None` for a job that is finished, or stale.
-    pub footing: Option<Footing>,
+    pub branch_state: Option<BranchState>,
     sessions: Vec<Session>,
 }
 
@@ -75,13 +75,19 @@ pub async fn quick(project: &Project, options: &Options) -> Result<Findings> {
         return Ok(found);
     }
     let sessions = account::sessions(&project.file, journal.as_ref())?;
-    found.footing = found.take(start::footing(project, job, &sessions, options))?;
-    if let Some(footing) = found.footing.take() {
-        found.take(start::occupant(project, job, &sessions, &footing, options))?;
-        if !footing.dirty.is_empty() && !options.in_place {
-            found.warnings.push(start::unseen_changes(&footing));
+    found.branch_state = found.take(start::branch_state(project, job, &sessions, options))?;
+    if let Some(branch_state) = found.branch_state.take() {
+        found.take(start::occupant(
+            project,
+            job,
+            &sessions,
+            &branch_state,
+            options,
+        ))?;
+        if !branch_state.dirty.is_empty() && !options.in_place {
+            found.warnings.push(start::unseen_changes(&branch_state));
         }
-        found.footing = Some(footing);
+        found.branch_state = Some(branch_state);
     }
     found
         .stops
@@ -143,7 +149,7 @@ pub async fn thorough(
     found.warnings.extend(advice(&cx, open(), tip)?);
     let sessions = std::mem::take(&mut found.sessions);
     found.take(start::gate_binds(&cx, job, &sessions, tip, options, cancel).await)?;
-    let subject = Subject::of(&cx, tip, Purpose::Baseline)?;
+    let subject = CheckTarget::of(&cx, tip, Purpose::Baseline)?;
     let runs = checks::distinct(open(), settings)
         .into_iter()
         .map(|(check, units)| {
@@ -182,7 +188,7 @@ fn advice<'a>(
     for named in &project.settings.copy {
         let globs = protect::glob_set(std::slice::from_ref(named));
         if !cx
-            .furnishing
+            .workspace_config
             .copies
             .iter()
             .any(|path| protect::matches(&globs, path))
@@ -269,7 +275,7 @@ fn absent_from_workspace(
     guess_too: bool,
     tip: Oid,
 ) -> Result<Vec<String>> {
-    let (repo, furnishing) = (&cx.project.repo, &cx.furnishing);
+    let (repo, workspace_config) = (&cx.project.repo, &cx.workspace_config);
     let words = text
         .split(|c: char| !c.is_alphanumeric() && !"._-/@+".contains(c))
         .map(|word| word.trim_start_matches("./").trim_end_matches(['.', '/']));
@@ -287,8 +293,11 @@ fn absent_from_workspace(
         .filter(|word| repo.root.join(word).exists())
     {
         let path = git::path(word.as_bytes());
-        let is_given = furnishing.copies.iter().any(|copy| copy.starts_with(&path))
-            || furnishing
+        let is_given = workspace_config
+            .copies
+            .iter()
+            .any(|copy| copy.starts_with(&path))
+            || workspace_config
                 .carried
                 .iter()
                 .any(|carried| path.starts_with(&carried.folder));

@@ -13,8 +13,8 @@ use job::Project;
 use work::session::Finished;
 use work::{Context, blocking};
 
-use super::books::Books;
 use super::ci::Publisher;
+use super::job_store::JobStore;
 
 /// The ledger's events. The unit's next accounting line answers an intent.
 const INTENT: &str = "intent";
@@ -85,8 +85,8 @@ pub fn cut_off_failure() -> Failure {
 }
 
 /// Blocks each unit that a runner set out to start, and of which nothing more is known.
-pub fn close_unanswered(project: &Project, books: &mut Books) -> Result<()> {
-    let job = Arc::clone(&books.latest);
+pub fn close_unanswered(project: &Project, job_store: &mut JobStore) -> Result<()> {
+    let job = Arc::clone(&job_store.latest);
     let is_open = |unit: &&Unit| unit.irreversible.is_some() && !unit.status.is_terminal();
     if !job.units.iter().any(|unit| is_open(&unit)) {
         return Ok(());
@@ -107,7 +107,7 @@ pub fn close_unanswered(project: &Project, books: &mut Books) -> Result<()> {
         let Some(line) = unanswered.get(&unit.id) else {
             continue;
         };
-        let known = books.journal.sessions_of(&unit.id)?;
+        let known = job_store.journal.sessions_of(&unit.id)?;
         if known.iter().any(|session| session.stage < Stage::Closed) {
             continue;
         }
@@ -122,7 +122,7 @@ pub fn close_unanswered(project: &Project, books: &mut Books) -> Result<()> {
             ..Session::default()
         };
         cut_off(&mut session);
-        books.close(&mut session)?;
+        job_store.close(&mut session)?;
     }
     Ok(())
 }

@@ -51,7 +51,7 @@ fn clear_if_received(cx: &Context, hand_in: &Session) -> Result<bool> {
     let known = cx.journal.sessions_of(&hand_in.unit)?;
     let is_received = known.iter().any(|session| session.id == hand_in.id);
     if is_received {
-        site::strike(&cx.paths, hand_in)?;
+        site::clear_hand_in(&cx.paths, hand_in)?;
     }
     Ok(is_received)
 }

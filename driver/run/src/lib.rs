@@ -1,6 +1,5 @@
 //! A run: from a job file to a reason to stop.
 
-pub mod books;
 pub mod ci;
 mod claims;
 pub mod display;
@@ -12,15 +11,16 @@ pub mod hand_ins;
 pub mod housekeeping;
 pub mod inspect;
 mod intents;
+pub mod job_store;
 pub mod land;
 mod lander;
 mod lease_table;
 pub mod lock;
 mod options;
+mod pending_changes;
 pub mod pins;
 mod plan;
 pub mod preflight;
-mod promises;
 mod proposals;
 pub mod readiness;
 mod reasons;
@@ -184,8 +184,8 @@ async fn work(
     project
         .file
         .keep_briefs(&project.repo.root, &project.job.units);
-    let mut recovered = recover::open(project, paths, lock, recover::Errand::No)?;
-    let journal = Arc::clone(&recovered.books.journal);
+    let mut recovered = recover::open(project, paths, lock, recover::Caller::Run)?;
+    let journal = Arc::clone(&recovered.job_store.journal);
     let was_merged = ci.is_some_and(|ci| !ci.has_remote_branch());
     let begun = start::begin(project, paths, &mut recovered, options, signals, was_merged).await;
     let stop = match begun {
@@ -193,7 +193,7 @@ async fn work(
         Ok(start::Begun::Ready(mut ready)) => {
             if let Some(ci) = ci {
                 let (began_ms, publisher) =
-                    ci.begin(&ready.cx, ready.tip, &recovered.books.latest)?;
+                    ci.begin(&ready.cx, ready.tip, &recovered.job_store.latest)?;
                 ready.began_ms = began_ms;
                 ready.publisher = Some(publisher);
             }
@@ -201,7 +201,7 @@ async fn work(
             journal.set_fact(rollback::BRANCH, Some(&ready.target.branch))?;
             journal.set_fact::<bool>(RESTING, None)?;
             let awake = system::keep_awake();
-            let stop = engine::run(*ready, recovered.books, options, signals).await;
+            let stop = engine::run(*ready, recovered.job_store, options, signals).await;
             if let Some(mut keeper) = awake {
                 drop(keeper.stdin.take());
                 let _ =

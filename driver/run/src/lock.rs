@@ -23,7 +23,7 @@ const GIT_PATIENCE: Duration = Duration::from_secs(4);
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     /// A command that takes a moment.
-    Errand,
+    Caller,
     /// A run that may yet refuse to start.
     Preparing,
     Running,
@@ -42,7 +42,7 @@ impl Holder {
     pub fn of(paths: &Paths) -> Option<Self> {
         let holder: Self =
             serde_json::from_slice(&fs::read(paths.state.join("run.lock")).ok()?).ok()?;
-        (holder.phase != Phase::Errand && holder.process.is_alive()).then_some(holder)
+        (holder.phase != Phase::Caller && holder.process.is_alive()).then_some(holder)
     }
 
     pub fn refusal(&self, job: &str) -> Refusal {

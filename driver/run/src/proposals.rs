@@ -44,7 +44,12 @@ impl Validator<'_> {
         };
         let change = proposal::judge(&ground, planner, session)?;
         let unknown = (change.added.iter().flat_map(|unit| &unit.depends_on))
-            .chain(change.recut.iter().flat_map(|recut| &recut.depends_on))
+            .chain(
+                change
+                    .redefined
+                    .iter()
+                    .flat_map(|redefined| &redefined.depends_on),
+            )
             .find(|need| {
                 self.plan.id_of(need).is_none() && change.added.iter().all(|unit| unit.id != **need)
             });

@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use job::checks::{self, Check, Probe};
 use repo::git::Oid;
 use serde_json::json;
-use work::check::{self, Subject, Terms};
+use work::check::{self, CachePolicy, CheckTarget};
 use work::{Context, blocking, template};
 
 use super::plan::Plan;
@@ -32,13 +32,13 @@ pub async fn run_all(
     cancel: &Cancel,
 ) -> Result<Vec<Finding>> {
     let settings = &cx.project.settings;
-    let subject = blocking(|| Subject::of(cx, commit, Purpose::Recheck))?;
+    let subject = blocking(|| CheckTarget::of(cx, commit, Purpose::Recheck))?;
     let runs = checks.into_iter().map(|(check, units)| {
-        let subject = Subject {
+        let subject = CheckTarget {
             unit: units.first().cloned(),
-            terms: Terms {
+            terms: CachePolicy {
                 is_cold: true,
-                ..Terms::default()
+                ..CachePolicy::default()
             },
             ..subject.clone()
         };

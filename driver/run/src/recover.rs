@@ -17,14 +17,14 @@ use repo::git;
 use scheduler::{Fate, GitFacts, RecordStage};
 use work::session::RECORD_FILE;
 
-use super::books::{Books, DISPUTED, Edit};
+use super::job_store::{DISPUTED, Edit, JobStore};
 use super::land::{self};
 use super::lock::{self, Lock};
 use super::{intents, readiness, records, rollback, rules};
 use crate::fleet::sent::{self, Sent};
 
 pub struct Recovered {
-    pub books: Books,
+    pub job_store: JobStore,
     /// Edits since a session could have made them, which nobody has accepted.
     pub disputed: Vec<String>,
     /// The job has never run on this machine, or its journal was lost.
@@ -33,9 +33,9 @@ pub struct Recovered {
 
 /// A command that is no run does not know the run's `--config`, so it leaves the settings' rule be.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Errand {
-    Yes,
-    No,
+pub enum Caller {
+    Run,
+    OtherCommand,
 }
 
 /// Brings the ledger and the checkpoint up to the journal and git, and carries out waiting orders.
@@ -44,7 +44,7 @@ pub fn open(
     project: &Arc<Project>,
     paths: &Paths,
     _held: &Lock,
-    errand: Errand,
+    caller: Caller,
 ) -> Result<Recovered> {
     let git_has_ended = lock::outwait_git(paths, &project.repo)?;
     refs::reserve(project, paths)?;
@@ -54,58 +54,58 @@ pub fn open(
     }
     let journal = Arc::new(open_journal(paths)?);
     let is_afresh = align(project, paths, &journal)?;
-    let mut books = Books::new(Arc::clone(project), Arc::clone(&journal), paths.clone())?;
+    let mut job_store = JobStore::new(Arc::clone(project), Arc::clone(&journal), paths.clone())?;
     // The run that held the lock before us may have written since the job was loaded.
-    books
+    job_store
         .reread()
         .map_err(|problems| Refusal::bad_input(problems, ""))?;
-    books.restore_ledger()?;
+    job_store.restore_ledger()?;
     if !is_afresh {
-        rollback::restore_checkpoint(project, &mut books)?;
+        rollback::restore_checkpoint(project, &mut job_store)?;
     }
-    let is_new_here = books.accepted.is_empty();
+    let is_new_here = job_store.accepted.is_empty();
     let mut unrecorded = journal.sessions()?;
     unrecorded.retain(|session| session.stage < Stage::Recorded);
     let was_unwatched = unrecorded.iter().any(|session| session.workspace.is_some())
         && journal.fact::<bool>(super::RESTING)?.is_none();
     let is_in_doubt = !is_new_here && (was_unwatched || journal.fact::<bool>(DISPUTED)?.is_some());
-    let rules_now = |books: &Books| {
-        let mut now = rules::of(&books.latest, &project.settings_file.settings);
+    let rules_now = |job_store: &JobStore| {
+        let mut now = rules::of(&job_store.latest, &project.settings_file.settings);
         now.extend(
-            books
+            job_store
                 .accepted
                 .get_key_value(rules::SETTINGS)
-                .filter(|_| errand == Errand::Yes)
+                .filter(|_| caller == Caller::OtherCommand)
                 .map(|(name, rule)| (name.clone(), rule.clone())),
         );
         now
     };
     if !is_in_doubt {
-        books.accept(rules_now(&books))?;
+        job_store.accept(rules_now(&job_store))?;
     }
-    replay(project, paths, &mut books, unrecorded, git_has_ended)?;
-    if errand == Errand::No {
-        intents::close_unanswered(project, &mut books)?;
+    replay(project, paths, &mut job_store, unrecorded, git_has_ended)?;
+    if caller == Caller::Run {
+        intents::close_unanswered(project, &mut job_store)?;
     }
-    books.flush_or_refuse()?;
-    obey_orders(&mut books)?;
-    let disputed = rules::changes(&books.accepted, &rules_now(&books));
+    job_store.flush_or_refuse()?;
+    obey_orders(&mut job_store)?;
+    let disputed = rules::changes(&job_store.accepted, &rules_now(&job_store));
     if !disputed.is_empty() {
         journal.set_fact(DISPUTED, Some(&true))?;
     }
     Ok(Recovered {
-        books,
+        job_store,
         disputed,
         is_new_here,
     })
 }
 
-pub fn obey_orders(books: &mut Books) -> Result<()> {
-    for order in books.journal.orders()? {
-        books.obey(&order)?;
-        books.flush_or_refuse()?;
+pub fn obey_orders(job_store: &mut JobStore) -> Result<()> {
+    for order in job_store.journal.orders()? {
+        job_store.apply_command(&order)?;
+        job_store.flush_or_refuse()?;
         crash::point("after-obeying-order");
-        books.journal.forget_first_orders(1)?;
+        job_store.journal.forget_first_orders(1)?;
     }
     Ok(())
 }
@@ -205,10 +205,14 @@ fn fates(project: &Project, paths: &Paths, job: &Job, sessions: &[Session]) -> R
     Ok(scheduler::recover(&units, &all, &facts))
 }
 
-fn close_as_landed(project: &Project, books: &mut Books, session: &mut Session) -> Result<()> {
+fn close_as_landed(
+    project: &Project,
+    job_store: &mut JobStore,
+    session: &mut Session,
+) -> Result<()> {
     land::bring_notes_back(&project.repo, session)?;
     session.outcome = Outcome::Landed;
-    books.close(session)
+    job_store.close(session)
 }
 
 /// Ends the session if it still runs, and notes what it has cost.
@@ -241,18 +245,18 @@ async fn end_session(paths: &Paths, session: &mut Session) -> Result<()> {
 fn replay(
     project: &Project,
     paths: &Paths,
-    books: &mut Books,
+    job_store: &mut JobStore,
     unrecorded: Vec<Session>,
     git_has_ended: bool,
 ) -> Result<()> {
     let repo = &project.repo;
-    let state = books.latest.state.repo.clone();
+    let state = job_store.latest.state.repo.clone();
     let on_branch = state
         .as_ref()
         .map(|state| repo.resolve(&format!("refs/heads/{}", state.branch)))
         .transpose()?
         .flatten();
-    let fates = fates(project, paths, &books.latest, &unrecorded)?;
+    let fates = fates(project, paths, &job_store.latest, &unrecorded)?;
     let reaches = |commit: &str, tip: Option<git::Oid>| match (git::oid(commit.as_bytes()), tip) {
         (Ok(commit), Some(tip)) => repo.is_ancestor(commit, tip),
         _ => Ok(false),
@@ -277,7 +281,7 @@ fn replay(
             }
         }
         match (fate, &landing) {
-            (Fate::Settled, _) => books.follow_up(&session)?,
+            (Fate::Settled, _) => job_store.follow_up(&session)?,
             (Fate::Landed, Some(landing)) => {
                 if session.in_place
                     && on_branch.is_some_and(|tip| tip.to_string() == landing.commit)
@@ -287,7 +291,7 @@ fn replay(
                         .args(["read-tree", "--reset", &landing.commit])
                         .output()?;
                 }
-                close_as_landed(project, books, &mut session)?;
+                close_as_landed(project, job_store, &mut session)?;
             }
             // Only a run deals with the others, in `open_sessions`.
             _ => {}
@@ -303,7 +307,7 @@ fn replay(
         }
     }
     if let (Some(state), Some(head_sha)) = (state, head) {
-        books.note(Edit::Repo(RepoState { head_sha, ..state }));
+        job_store.note(Edit::Repo(RepoState { head_sha, ..state }));
     }
     Ok(())
 }
@@ -313,10 +317,10 @@ fn replay(
 pub async fn open_sessions(
     project: &Project,
     paths: &Paths,
-    books: &mut Books,
+    job_store: &mut JobStore,
 ) -> Result<HashMap<String, Session>> {
-    let all = books.journal.sessions()?;
-    let fates = fates(project, paths, &books.latest, &all)?;
+    let all = job_store.journal.sessions()?;
+    let fates = fates(project, paths, &job_store.latest, &all)?;
     let mut open = HashMap::new();
     for (mut session, fate) in all.into_iter().zip(fates) {
         match fate {
@@ -324,17 +328,17 @@ pub async fn open_sessions(
             Fate::Resume => {
                 open.insert(session.unit.clone(), session);
             }
-            Fate::Landed => close_as_landed(project, books, &mut session)?,
-            Fate::Forget => books.journal.forget([session.id.as_str()])?,
-            Fate::WriteOff => books.close(&mut session)?,
+            Fate::Landed => close_as_landed(project, job_store, &mut session)?,
+            Fate::Forget => job_store.journal.forget([session.id.as_str()])?,
+            Fate::WriteOff => job_store.close(&mut session)?,
             Fate::Abandon => {
                 end_session(paths, &mut session).await?;
                 session.outcome = Outcome::Dropped;
-                books.close(&mut session)?;
+                job_store.close(&mut session)?;
             }
             Fate::CutOff => {
                 intents::cut_off(&mut session);
-                books.close(&mut session)?;
+                job_store.close(&mut session)?;
             }
         }
     }

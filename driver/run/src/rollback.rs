@@ -12,7 +12,7 @@ use job::{Project, account};
 use repo::git::{self, Oid};
 use serde::Deserialize;
 
-use super::books::{Books, Edit};
+use super::job_store::{Edit, JobStore};
 use super::rules;
 
 /// The journal's fact that names the branch of the last run.
@@ -62,20 +62,20 @@ pub fn is_undone(project: &Project, journal: &Journal, sessions: &[&Session]) ->
 
 /// Puts back what must not be done twice: units whose work is on the branch, the units that those
 /// planned, and irreversible units that have run. Call it before the file's rules are accepted.
-pub fn restore_checkpoint(project: &Project, books: &mut Books) -> Result<()> {
-    if account::job_of(&books.journal)?.as_ref() != Some(&project.job.id) {
+pub fn restore_checkpoint(project: &Project, job_store: &mut JobStore) -> Result<()> {
+    if account::job_of(&job_store.journal)?.as_ref() != Some(&project.job.id) {
         return Ok(());
     }
     let mut restored = HashSet::new();
     loop {
-        let job = Arc::clone(&books.latest);
+        let job = Arc::clone(&job_store.latest);
         let count = restored.len();
         for unit in job.units.iter().filter(|unit| is_blank(unit)) {
-            if let Some(Known { status, commits }) = lost_status(project, books, unit)?
+            if let Some(Known { status, commits }) = lost_status(project, job_store, unit)?
                 && restored.insert(unit.id.clone())
             {
-                books.keep_promises_of(unit)?;
-                books.note(Edit::Status {
+                job_store.keep_pending_changes_of(unit)?;
+                job_store.note(Edit::Status {
                     unit: unit.id.clone(),
                     status,
                     commits,
@@ -85,13 +85,13 @@ pub fn restore_checkpoint(project: &Project, books: &mut Books) -> Result<()> {
         if restored.len() == count {
             return Ok(());
         }
-        restore_branch(project, books)?;
-        books.flush_or_refuse()?;
+        restore_branch(project, job_store)?;
+        job_store.flush_or_refuse()?;
     }
 }
 
-fn lost_status(project: &Project, books: &Books, unit: &Unit) -> Result<Option<Known>> {
-    let rule = books.accepted.get(&rules::status_name(&unit.id));
+fn lost_status(project: &Project, job_store: &JobStore, unit: &Unit) -> Result<Option<Known>> {
+    let rule = job_store.accepted.get(&rules::status_name(&unit.id));
     let Some(known) = rule.and_then(|rule| serde_json::from_str::<Known>(rule).ok()) else {
         return Ok(None);
     };
@@ -99,7 +99,7 @@ fn lost_status(project: &Project, books: &Books, unit: &Unit) -> Result<Option<K
         return Ok(None);
     }
     if unit.irreversible.is_some() {
-        let last = books.journal.sessions_of(&unit.id)?.pop();
+        let last = job_store.journal.sessions_of(&unit.id)?.pop();
         if last.is_some_and(|last| last.exhausted || known.status == Status::Done) {
             return Ok(Some(known));
         }
@@ -109,7 +109,10 @@ fn lost_status(project: &Project, books: &Books, unit: &Unit) -> Result<Option<K
         return Ok(None);
     };
     let held = repo.resolve(&project.reference(HELD))?;
-    for tip in last_tip(project, &books.journal)?.into_iter().chain(held) {
+    for tip in last_tip(project, &job_store.journal)?
+        .into_iter()
+        .chain(held)
+    {
         if repo.is_ancestor(commit, tip)? {
             return Ok(Some(known));
         }
@@ -118,14 +121,14 @@ fn lost_status(project: &Project, books: &Books, unit: &Unit) -> Result<Option<K
 }
 
 /// A file that no longer names its branch would go on in whichever is checked out.
-fn restore_branch(project: &Project, books: &mut Books) -> Result<()> {
-    if books.latest.state.repo.is_none()
+fn restore_branch(project: &Project, job_store: &mut JobStore) -> Result<()> {
+    if job_store.latest.state.repo.is_none()
         && project.settings.branch.is_none()
-        && let Some(branch) = books.journal.fact::<String>(BRANCH)?
+        && let Some(branch) = job_store.journal.fact::<String>(BRANCH)?
         && project.repo.current_branch()?.as_ref() != Some(&branch)
-        && let Some(tip) = last_tip(project, &books.journal)?
+        && let Some(tip) = last_tip(project, &job_store.journal)?
     {
-        books.note(Edit::Repo(RepoState {
+        job_store.note(Edit::Repo(RepoState {
             branch,
             head_sha: tip.to_string(),
             dirty: false,

@@ -7,7 +7,7 @@ use base::cancel::Cancel;
 use base::{clock, crash};
 use checkpoints::job::Unit;
 use checkpoints::journal::{Durability, KeptWork, Outcome, Session};
-use job::lease::{self, Leases, Site};
+use job::lease::{self, LeaseWorkspace, Leases};
 use job::protect::Protection;
 use job::refs::HELD;
 use job::{Paths, Project};
@@ -22,17 +22,17 @@ use work::{Context, WorkContext, blocking};
 
 use crate::{Options, staleness};
 
-fn open<'a>(site: &Site, cx: &'a WorkContext) -> Workspace<'a> {
-    let (repo, furnishing) = (&cx.project.repo, &cx.furnishing);
-    Workspace::around(repo, furnishing, &site.workspace).unwrap_or_else(|| {
+fn open<'a>(site: &LeaseWorkspace, cx: &'a WorkContext) -> Workspace<'a> {
+    let (repo, workspace_config) = (&cx.project.repo, &cx.workspace_config);
+    Workspace::around(repo, workspace_config, &site.workspace).unwrap_or_else(|| {
         let folder = site.folder.canonicalize();
         let home = folder.as_ref().unwrap_or(&site.folder).join("w");
-        Workspace::at(repo, furnishing, home)
+        Workspace::at(repo, workspace_config, home)
     })
 }
 
 /// One that can work beside a run, and the commit that new work starts from.
-fn context(site: &Site, project: &Arc<Project>) -> Result<(WorkContext, Oid)> {
+fn context(site: &LeaseWorkspace, project: &Arc<Project>) -> Result<(WorkContext, Oid)> {
     let (branch, tip, _) = staleness::branch(project, &project.job, &Options::default())?;
     let held = project.repo.resolve(&project.reference(HELD))?;
     let tip = match held {
@@ -46,7 +46,7 @@ fn context(site: &Site, project: &Arc<Project>) -> Result<(WorkContext, Oid)> {
 
 /// Makes it hold the branch's tip with the `kept` work on top, as for a session of a run.
 pub async fn fill(
-    site: &mut Site,
+    site: &mut LeaseWorkspace,
     project: &Arc<Project>,
     unit: &Unit,
     kept: Option<&KeptWork>,
@@ -59,7 +59,7 @@ pub async fn fill(
         occupies: false,
     };
     let workspace = open(site, &cx);
-    let (head, resumed) = session::furnish(&cx, unit, &start, &workspace, false, cancel)
+    let (head, resumed) = session::fill_workspace(&cx, unit, &start, &workspace, false, cancel)
         .await
         .map_err(work::check::SetupFailed::explain)?;
     site.workspace = workspace.folder().to_owned();
@@ -70,7 +70,11 @@ pub async fn fill(
 }
 
 /// What the holder of a lapsed lease has left, unless its workspace is gone. No hook is run.
-pub async fn salvage(site: &Site, project: &Arc<Project>, unit: &Unit) -> Result<Option<KeptWork>> {
+pub async fn salvage(
+    site: &LeaseWorkspace,
+    project: &Arc<Project>,
+    unit: &Unit,
+) -> Result<Option<KeptWork>> {
     let (cx, _) = context(site, project)?;
     let session = Session {
         outcome: Outcome::Interrupted,
@@ -82,7 +86,7 @@ pub async fn salvage(site: &Site, project: &Arc<Project>, unit: &Unit) -> Result
 }
 
 async fn collect(
-    site: &Site,
+    site: &LeaseWorkspace,
     cx: &WorkContext,
     unit: &Unit,
     session: &Session,
@@ -104,7 +108,7 @@ pub async fn receive(
     cx: &Context,
     assignment: &Assignment,
     mut session: Session,
-    site: Option<Site>,
+    site: Option<LeaseWorkspace>,
     cancel: &Cancel,
 ) -> Result<Finished> {
     let Assignment {
@@ -123,7 +127,7 @@ pub async fn receive(
             let home = cx.paths.workspaces.clone();
             let collector = Collector {
                 cx,
-                workspace: &Workspace::in_place(&cx.project.repo, &cx.furnishing, home),
+                workspace: &Workspace::in_place(&cx.project.repo, &cx.workspace_config, home),
                 unit,
                 session: &session,
                 protection,
@@ -135,7 +139,7 @@ pub async fn receive(
     blocking(|| {
         cx.journal.save([&session], Durability::Synced)?;
         crash::point("after-hand-in-record");
-        strike(&cx.paths, &session)
+        clear_hand_in(&cx.paths, &session)
     })?;
     Ok(Finished {
         session,
@@ -146,7 +150,7 @@ pub async fn receive(
 }
 
 /// Forgets a hand-in that the journal has. A lease that is in force outlasts it, for another try.
-pub fn strike(paths: &Paths, session: &Session) -> Result<()> {
+pub fn clear_hand_in(paths: &Paths, session: &Session) -> Result<()> {
     Leases::update(paths, |leases| {
         if let Some(lease) = leases.lent.get_mut(&session.unit) {
             lease.hand_in.take_if(|waiting| waiting.id == session.id);

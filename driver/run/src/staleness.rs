@@ -18,7 +18,7 @@ use repo::git::{self, Oid, trailers};
 use super::Options;
 
 /// Where work will land, and what was found on the way.
-pub struct Footing {
+pub struct BranchState {
     pub branch: String,
     pub tip: Oid,
     /// False for a branch that is yet to be made, at `tip`.
@@ -31,7 +31,7 @@ pub struct Footing {
     pub displaced: Vec<(Unit, Fate)>,
 }
 
-impl Footing {
+impl BranchState {
     pub fn state(&self) -> RepoState {
         RepoState {
             branch: self.branch.clone(),
@@ -109,12 +109,12 @@ pub fn examine(
     sessions: &[Session],
     has_run: bool,
     options: &Options,
-) -> Result<Footing> {
+) -> Result<BranchState> {
     let (branch, tip, exists) = self::branch(project, job, options)?;
     let (repo, own) = (&project.repo, project.own_files(&job.units));
     let mut dirty = repo.dirty_paths()?;
     dirty.retain(|path| !own.contains(path));
-    let mut footing = Footing {
+    let mut branch_state = BranchState {
         branch,
         tip,
         exists,
@@ -125,8 +125,8 @@ pub fn examine(
     let held = repo.resolve(&project.reference(HELD))?;
     let tips = Vec::from_iter([tip].into_iter().chain(held));
     let fates = rewritten::fates(repo, job, sessions, &tips)?.into_iter();
-    footing.displaced = fates.map(|(unit, fate)| (unit.clone(), fate)).collect();
-    let gone = footing
+    branch_state.displaced = fates.map(|(unit, fate)| (unit.clone(), fate)).collect();
+    let gone = branch_state
         .displaced
         .iter()
         .filter(|(_, fate)| *fate == Fate::Gone);
@@ -137,7 +137,7 @@ pub fn examine(
             Refusal::needs_person(
                 format!(
                     "the checkpoint is stale: {} no longer has the work of {gone}",
-                    footing.branch
+                    branch_state.branch
                 ),
                 "put it back with git, or, to have it done again, run",
             )
@@ -145,8 +145,8 @@ pub fn examine(
         );
     }
     let Some(state) = &job.state.repo else {
-        footing.recovered = landed_by_record(project, job, sessions, tip)?;
-        return Ok(footing);
+        branch_state.recovered = landed_by_record(project, job, sessions, tip)?;
+        return Ok(branch_state);
     };
 
     let is_an_id =
@@ -158,7 +158,7 @@ pub fn examine(
     };
     let difference = match recorded {
         Some(recorded) if repo.is_ancestor(recorded, tip)? => {
-            let foreign = sift(project, job, sessions, &own, recorded, &mut footing)?;
+            let foreign = sift(project, job, sessions, &own, recorded, &mut branch_state)?;
             let listed = foreign
                 .iter()
                 .rev()
@@ -177,27 +177,28 @@ pub fn examine(
     };
     if options.accept_head {
         if !recorded.map_or(Ok(false), |recorded| repo.is_ancestor(recorded, tip))? {
-            footing.recovered = landed_by_record(project, job, sessions, tip)?;
+            branch_state.recovered = landed_by_record(project, job, sessions, tip)?;
         }
-        return Ok(footing);
+        return Ok(branch_state);
     }
     if let Some(difference) = difference {
         let expected = recorded.map_or(state.head_sha.clone(), git::short);
         let reason = format!(
             "the checkpoint is stale: it has {} at {expected}, but the branch is at {}, and {difference}",
-            footing.branch,
+            branch_state.branch,
             git::short(tip)
         );
         bail!(stale(reason, options));
     }
     let is_first_run = !has_run && !options.hand_ins_only;
-    if let Some(difference) = dirty_difference(state, &footing.dirty).filter(|_| is_first_run) {
+    if let Some(difference) = dirty_difference(state, &branch_state.dirty).filter(|_| is_first_run)
+    {
         bail!(stale(
             format!("the checkpoint is stale: {difference}"),
             options
         ));
     }
-    Ok(footing)
+    Ok(branch_state)
 }
 
 /// Open units whose last session landed, and whose trailer the branch has. The trailer alone will
@@ -244,10 +245,10 @@ fn sift(
     sessions: &[Session],
     own: &BTreeSet<PathBuf>,
     recorded: Oid,
-    footing: &mut Footing,
+    branch_state: &mut BranchState,
 ) -> Result<Vec<(Oid, String)>> {
     let (repo, objects) = (&project.repo, &project.repo.objects);
-    let commits = repo.commits_between(recorded, footing.tip)?;
+    let commits = repo.commits_between(recorded, branch_state.tip)?;
     let units: HashMap<&str, _> = job
         .units
         .iter()
@@ -261,7 +262,7 @@ fn sift(
     let mut foreign: Vec<(Oid, String)> = Vec::new();
     for (place, &id) in commits.iter().enumerate() {
         let commit = objects.commit(id)?;
-        // Where an agent of this machine could have made the commit, the books must name it.
+        // Where an agent of this machine could have made the commit, the job store must name it.
         let is_genuine = |unit: &str| {
             let of_unit = || sessions.get(unit).into_iter().flatten();
             let mut landings = of_unit().filter_map(|session| session.landing.as_ref());
@@ -275,7 +276,7 @@ fn sift(
                 [(place + 1).saturating_sub(trailers::commit_count(&commit.message))..=place];
             foreign.retain(|(id, _)| !landed.contains(id));
             if !unit.status.is_terminal() {
-                footing
+                branch_state
                     .recovered
                     .push((unit.id.clone(), landed.iter().map(Oid::to_string).collect()));
             }

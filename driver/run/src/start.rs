@@ -13,15 +13,15 @@ use job::overview::{self, Overview};
 use job::rewritten::{self, Fate};
 use job::{Paths, Project, account, checks, remarks};
 use repo::git::{self, Oid};
-use work::check::{self, Subject};
+use work::check::{self, CheckTarget};
 use work::{Context, job_folder, prove};
 
-use super::books::{Books, Edit};
 use super::display::Display;
 use super::ending::{self, Stop};
+use super::job_store::{Edit, JobStore};
 use super::land::Target;
 use super::recover::{self, Recovered};
-use super::staleness::{self, Footing};
+use super::staleness::{self, BranchState};
 use super::system::Signals;
 use super::{Options, claims, preflight, rules};
 
@@ -58,16 +58,19 @@ pub async fn begin(
     signals: &Signals,
     was_merged: bool,
 ) -> Result<Begun> {
-    let (began_ms, display, books) = (
+    let (began_ms, display, job_store) = (
         clock::now_ms(),
         Display::new(options.json),
-        &mut recovered.books,
+        &mut recovered.job_store,
     );
     if !recovered.disputed.is_empty() && !options.accept_job {
         bail!(ending::disputed(&recovered.disputed, options));
     }
-    books.accept(rules::of(&books.latest, &project.settings_file.settings))?;
-    let job = Arc::clone(&books.latest);
+    job_store.accept(rules::of(
+        &job_store.latest,
+        &project.settings_file.settings,
+    ))?;
+    let job = Arc::clone(&job_store.latest);
     let job_wide = overview::questions(&job)
         .into_iter()
         .filter(|(unit, _)| unit.is_none());
@@ -77,7 +80,7 @@ pub async fn begin(
     if !job_wide.is_empty() {
         return Ok(Begun::Over(Stop::because(job_wide, options)));
     }
-    let sessions = account::sessions(&project.file, Some(&books.journal))?;
+    let sessions = account::sessions(&project.file, Some(&job_store.journal))?;
     if let Some(commit) = remarks::finished_at(&job)
         && (was_merged || !rewritten::has_lost_its_end(&project.repo, &job))
     {
@@ -89,37 +92,37 @@ pub async fn begin(
     }
 
     let beginning = job.state.repo.as_ref().map(|state| state.head_sha.clone());
-    let footing = footing(project, &job, &sessions, options)?;
-    let occupant = occupant(project, &job, &sessions, &footing, options)?;
+    let branch_state = branch_state(project, &job, &sessions, options)?;
+    let occupant = occupant(project, &job, &sessions, &branch_state, options)?;
     if !options.hand_ins_only {
         let units: Vec<&Unit> = job.units.iter().collect();
         preflight::refuse_all(preflight::missing_parts(project, &units).await?)?;
     }
-    if !footing.dirty.is_empty() && !options.in_place {
-        display.warn(&unseen_changes(&footing));
+    if !branch_state.dirty.is_empty() && !options.in_place {
+        display.warn(&unseen_changes(&branch_state));
     }
-    for (unit, commits) in &footing.recovered {
+    for (unit, commits) in &branch_state.recovered {
         display.note(&format!("{unit} has landed already, as git shows"));
-        books.note(Edit::Status {
+        job_store.note(Edit::Status {
             unit: unit.clone(),
             status: Status::Done,
             commits: commits.clone(),
         });
     }
-    follow_rewrite(books, &footing, &display);
-    reopen_answered(books, &job, &sessions);
+    follow_rewrite(job_store, &branch_state, &display);
+    reopen_answered(job_store, &job, &sessions);
     if recovered.is_new_here {
         job_folder::restore_carried(project)?;
     }
     let mut target = Target {
-        branch: footing.branch.clone(),
-        head: footing.tip,
+        branch: branch_state.branch.clone(),
+        head: branch_state.tip,
         held: None,
     };
-    let tip = if footing.exists {
+    let tip = if branch_state.exists {
         target.reconcile(project)?
     } else {
-        footing.tip
+        branch_state.tip
     };
     if let Some(refusal) = target.refusal(project).filter(|_| options.in_place) {
         bail!(refusal);
@@ -136,12 +139,12 @@ pub async fn begin(
             .relative(source)
             .unwrap_or_else(|| job::locate::absolute(source)),
     )?;
-    books.flush_or_refuse()?;
+    job_store.flush_or_refuse()?;
     if cx.project.settings.has_fleet() {
         cx.fleet = Some(crate::fleet::backend()?.open(&cx, tip).await?);
     }
-    let cx = Context::new(cx, Arc::clone(&books.journal));
-    let open = recover::open_sessions(project, paths, books).await?;
+    let cx = Context::new(cx, Arc::clone(&job_store.journal));
+    let open = recover::open_sessions(project, paths, job_store).await?;
     if open
         .values()
         .any(|session| session.in_place != options.in_place && session.workspace.is_some())
@@ -152,7 +155,7 @@ pub async fn begin(
             format!("resume the job {how} that flag")
         ));
     }
-    let job = Arc::clone(&books.latest);
+    let job = Arc::clone(&job_store.latest);
     for (place, sandbox) in preflight::sandboxes(project, &job.units.iter().collect::<Vec<_>>())
         .iter()
         .enumerate()
@@ -167,10 +170,10 @@ pub async fn begin(
         }
     }
     if !options.hand_ins_only {
-        claims::judge(&cx, books, beginning, tip, &display, &signals.stop).await?;
+        claims::judge(&cx, job_store, beginning, tip, &display, &signals.stop).await?;
     }
-    let job = Arc::clone(&books.latest);
-    let sessions = account::sessions(&project.file, Some(&books.journal))?;
+    let job = Arc::clone(&job_store.latest);
+    let sessions = account::sessions(&project.file, Some(&job_store.journal))?;
     // In place, the checkout is not the tip while a unit's work lies in it. And what was handed
     // in may be part of the tip.
     let gate_binds = match occupant.is_some() || options.hand_ins_only {
@@ -178,15 +181,15 @@ pub async fn begin(
         false => gate_binds(&cx, &job, &sessions, tip, options, &signals.stop).await?,
     };
     signals.stop.check()?;
-    if !footing.exists {
+    if !branch_state.exists {
         project.repo.create_branch(&target.branch, tip)?;
     }
-    books.note(Edit::Repo(checkpoints::job::RepoState {
+    job_store.note(Edit::Repo(checkpoints::job::RepoState {
         head_sha: target.head.to_string(),
-        ..footing.state()
+        ..branch_state.state()
     }));
-    books.flush_or_refuse()?;
-    let dirty = !footing.dirty.is_empty();
+    job_store.flush_or_refuse()?;
+    let dirty = !branch_state.dirty.is_empty();
     Ok(Begun::Ready(Box::new(Ready {
         cx: Arc::new(cx),
         display,
@@ -203,11 +206,11 @@ pub async fn begin(
 }
 
 /// Brings the record in line with a branch whose history was rewritten.
-fn follow_rewrite(books: &mut Books, footing: &Footing, display: &Display) {
-    if remarks::finished_at(&books.latest).is_some() || !footing.displaced.is_empty() {
-        books.note(Edit::Unfinished);
+fn follow_rewrite(job_store: &mut JobStore, branch_state: &BranchState, display: &Display) {
+    if remarks::finished_at(&job_store.latest).is_some() || !branch_state.displaced.is_empty() {
+        job_store.note(Edit::Unfinished);
     }
-    for (unit, fate) in &footing.displaced {
+    for (unit, fate) in &branch_state.displaced {
         let id = &unit.id;
         let (status, commits) = match fate {
             Fate::Moved(commits) => {
@@ -228,7 +231,7 @@ fn follow_rewrite(books: &mut Books, footing: &Footing, display: &Display) {
                 (Status::Todo, Vec::new())
             }
         };
-        books.note(Edit::Status {
+        job_store.note(Edit::Status {
             unit: id.clone(),
             status,
             commits,
@@ -236,20 +239,20 @@ fn follow_rewrite(books: &mut Books, footing: &Footing, display: &Display) {
     }
 }
 
-pub fn unseen_changes(footing: &Footing) -> String {
+pub fn unseen_changes(branch_state: &BranchState) -> String {
     format!(
         "agents will not see your uncommitted changes to {}",
-        text::list(footing.dirty.iter().map(|path| path.display()))
+        text::list(branch_state.dirty.iter().map(|path| path.display()))
     )
 }
 
 /// The staleness guard's verdict. A session that runs in place may have moved the branch itself.
-pub fn footing(
+pub fn branch_state(
     project: &Project,
     job: &Job,
     sessions: &[Session],
     options: &Options,
-) -> Result<Footing> {
+) -> Result<BranchState> {
     let has_run = sessions.iter().any(|session| !session.id.is_empty());
     if !options.accept_head && !options.hand_ins_only {
         let by_unit = account::by_unit(sessions);
@@ -265,7 +268,7 @@ pub fn footing(
     else {
         return staleness::examine(project, job, sessions, has_run, options);
     };
-    let footing = staleness::examine(
+    let branch_state = staleness::examine(
         project,
         job,
         sessions,
@@ -275,10 +278,10 @@ pub fn footing(
             ..options.clone()
         },
     )?;
-    Ok(Footing {
+    Ok(BranchState {
         tip: git::oid(running.tip.as_bytes())?,
         recovered: Vec::new(),
-        ..footing
+        ..branch_state
     })
 }
 
@@ -287,22 +290,22 @@ pub fn occupant(
     project: &Project,
     job: &Job,
     sessions: &[Session],
-    footing: &Footing,
+    branch_state: &BranchState,
     options: &Options,
 ) -> Result<Option<String>> {
     let repo = &project.repo;
     if !options.in_place {
         return Ok(None);
-    } else if repo.current_branch()?.as_ref() != Some(&footing.branch) {
+    } else if repo.current_branch()?.as_ref() != Some(&branch_state.branch) {
         let switch = format!(
             "run `git switch {}{}` first",
-            if footing.exists { "" } else { "-c " },
-            text::shell_word(&footing.branch)
+            if branch_state.exists { "" } else { "-c " },
+            text::shell_word(&branch_state.branch)
         );
         bail!(Refusal::bad_input(
             format!(
                 "--in-place works on the branch that is checked out, and that is not {}",
-                footing.branch
+                branch_state.branch
             ),
             switch
         ));
@@ -311,7 +314,7 @@ pub fn occupant(
         job.unit(&session.unit)
             .is_some_and(|unit| !unit.status.is_terminal())
     };
-    let (mut occupant, mut foreign) = (None, Vec::from_iter(&footing.dirty));
+    let (mut occupant, mut foreign) = (None, Vec::from_iter(&branch_state.dirty));
     if let Some(last) = sessions
         .last()
         .filter(|session| session.in_place && session.outcome != Outcome::Landed)
@@ -323,7 +326,7 @@ pub fn occupant(
             .transpose()?
             .unwrap_or_default();
         let is_there = |change: &git::Change| {
-            footing.dirty.contains(&change.path)
+            branch_state.dirty.contains(&change.path)
                 || (change.old.is_none() && repo.root.join(&change.path).exists())
         };
         if last.stage == Stage::Started {
@@ -347,7 +350,7 @@ pub fn occupant(
 }
 
 /// A person may answer by taking the question out of the file.
-fn reopen_answered(books: &mut Books, job: &Job, sessions: &[Session]) {
+fn reopen_answered(job_store: &mut JobStore, job: &Job, sessions: &[Session]) {
     let (asking, sessions) = (overview::questions(job), account::by_unit(sessions));
     let had_asked = |unit: &Unit| {
         sessions
@@ -361,7 +364,7 @@ fn reopen_answered(books: &mut Books, job: &Job, sessions: &[Session]) {
         .filter(|unit| unit.status == Status::Blocked && had_asked(unit))
     {
         if !asking.iter().any(|(asker, _)| *asker == Some(&unit.id)) {
-            books.note(Edit::Ordered {
+            job_store.note(Edit::Ordered {
                 unit: unit.id.clone(),
                 status: Status::Todo,
             });
@@ -397,8 +400,13 @@ pub async fn gate_binds(
     else {
         return Ok(true);
     };
-    let run =
-        check::run_on_tip(cx, &gate, &Subject::of(cx, tip, Purpose::Baseline)?, cancel).await?;
+    let run = check::run_on_tip(
+        cx,
+        &gate,
+        &CheckTarget::of(cx, tip, Purpose::Baseline)?,
+        cancel,
+    )
+    .await?;
     if !run.passed
         && !options.allow_red_gate
         && !was_left_red(sessions)

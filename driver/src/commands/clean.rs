@@ -78,7 +78,7 @@ fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
         terminal::err(&format!("{name} {why}, and stays as it is."));
         Ok(None)
     };
-    let Ok(_lock) = Lock::take(paths, Phase::Errand)? else {
+    let Ok(_lock) = Lock::take(paths, Phase::Caller)? else {
         return stays("is running");
     };
     if !source.exists() {

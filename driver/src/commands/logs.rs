@@ -41,7 +41,7 @@ pub struct Args {
 }
 
 /// Tells a unit's story, and remembers how far it has come.
-struct Teller<'a> {
+struct Transcript<'a> {
     args: &'a Args,
     paths: Paths,
     /// Sessions that are told to their end, and checks that are told.
@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             fix
         ));
     }
-    let mut teller = Teller {
+    let mut transcript = Transcript {
         args: &args,
         paths: project.paths()?,
         told: HashSet::new(),
@@ -72,13 +72,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut journal = None;
     loop {
         // First, so that whatever ends meanwhile is read once more.
-        let has_driver = Holder::of(&teller.paths).is_some();
+        let has_driver = Holder::of(&transcript.paths).is_some();
         let is_settled = project.file.read().is_ok_and(|snapshot| {
             let status = snapshot.job().unit(&id).map(|unit| unit.status);
             status.is_none_or(|it| it.is_terminal() || it == checkpoints::job::Status::Blocked)
         });
         if journal.is_none() {
-            journal = Journal::open_existing(&teller.paths.journal())?;
+            journal = Journal::open_existing(&transcript.paths.journal())?;
         }
         let mut sessions = match &journal {
             Some(journal) if args.follow => journal.sessions_of(&id)?,
@@ -86,15 +86,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         };
         sessions.retain(|session| session.unit == id);
         let is_running =
-            |session: &Session| Task::adopt(teller.paths.task(&session.id)).is_running();
+            |session: &Session| Task::adopt(transcript.paths.task(&session.id)).is_running();
         let goes_on = (has_driver && !is_settled) || sessions.last().is_some_and(is_running);
         let wanted = args.session.map(|number| number as usize);
         for (session, number) in sessions.iter().zip(1..) {
             if wanted.is_none_or(|wanted| wanted == number) {
-                teller.tell(session, number, journal.as_ref())?;
+                transcript.tell(session, number, journal.as_ref())?;
             }
         }
-        let is_told = wanted.is_some() && sessions.iter().any(|it| teller.told.contains(&it.id));
+        let is_told =
+            wanted.is_some() && sessions.iter().any(|it| transcript.told.contains(&it.id));
         if args.follow && goes_on && !is_told {
             std::thread::sleep(LOOK_EVERY);
             continue;
@@ -110,7 +111,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
-impl Teller<'_> {
+impl Transcript<'_> {
     fn tell(&mut self, session: &Session, number: usize, journal: Option<&Journal>) -> Result<()> {
         // Another tool's sessions have no id.
         if !session.id.is_empty() && self.told.contains(&session.id) {

@@ -123,7 +123,10 @@ async fn dry_run(options: &Options) -> Result<ExitCode> {
         let units = rows[1..]
             .iter()
             .map(|[_, unit, doer, check]| json!({"id": unit, "done_by": doer, "proven_by": check}));
-        let branch = found.footing.as_ref().map(|footing| &footing.branch);
+        let branch = found
+            .branch_state
+            .as_ref()
+            .map(|branch_state| &branch_state.branch);
         run::display::event(
             json!({"event": "dry_run", "branch": branch, "units": units.collect::<Vec<_>>(), "warnings": found.warnings}),
         );
@@ -133,7 +136,7 @@ async fn dry_run(options: &Options) -> Result<ExitCode> {
         .warnings
         .iter()
         .for_each(|warning| terminal::err(&format!("warning: {warning}")));
-    let Some(footing) = found.footing else {
+    let Some(branch_state) = found.branch_state else {
         terminal::out("The job is finished, so a run would start nothing.");
         return Ok(ExitCode::SUCCESS);
     };
@@ -147,7 +150,7 @@ async fn dry_run(options: &Options) -> Result<ExitCode> {
     ));
     terminal::out(&format!(
         "\nA run would do {count}, {} at a time, on {}. Nothing was started or changed.",
-        project.settings.jobs, footing.branch
+        project.settings.jobs, branch_state.branch
     ));
     Ok(ExitCode::SUCCESS)
 }

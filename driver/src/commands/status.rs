@@ -84,7 +84,7 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
             doing.push((session.unit.clone(), progress.activity));
         }
     }
-    let errands = paths.as_ref().map(Sent::all).unwrap_or_default();
+    let remote_tasks = paths.as_ref().map(Sent::all).unwrap_or_default();
     let mut overview = Overview::new(job, &sessions);
     if let Some(paths) = &paths {
         overview.show_leases(&Leases::read(paths)?);
@@ -132,7 +132,7 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
             "questions": questions.iter().map(|(unit, text)| json!({"unit": unit, "text": text})).collect::<Vec<_>>(),
             "total": overview.total_json(),
             "last_stop": last_stop,
-            "fleet": sent::json(&errands),
+            "fleet": sent::json(&remote_tasks),
         });
         more.as_object()
             .into_iter()
@@ -158,7 +158,7 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
                 format!("{}: {}", text::cell(unit, 40), text::cell(activity, 100))
             }),
     );
-    lines.extend(sent::lines(&errands));
+    lines.extend(sent::lines(&remote_tasks));
     lines.extend(paused.iter().map(|wait| {
         format!(
             "{} is paused until {}.",
@@ -180,7 +180,7 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
         format!("Checked work is not on the branch yet. Bring it in with: git merge {held_ref}")
     }));
     let again = run::Options::as_last_time(paths.as_ref(), &shown);
-    let with_workers = errands.iter().filter(|sent| sent.is_held()).count();
+    let with_workers = remote_tasks.iter().filter(|sent| sent.is_held()).count();
     lines.push(match (holder, finished, last_stop) {
         (Some(holder), ..) => format!("A driver is running it: process {}, since {}.", holder.process.pid, clock::moment(holder.since_ms)),
         (None, Some(commit), _) => format!("It is finished: {}. {commit:.7} passed every check.", overview.proofs()),

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use base::exit::Refusal;
 use base::{crash, terminal, text};
 use checkpoints::job::{Status, Unit};
-use checkpoints::journal::{Journal, Order};
+use checkpoints::journal::{Journal, UserCommand};
 use executors::supervisor::TASK_VARIABLE;
 use job::{Project, Purpose, locate, overview};
 use run::lock::{Lock, Phase};
@@ -94,7 +94,7 @@ pub fn answer(args: AnswerArgs) -> Result<ExitCode> {
     };
     give(
         &project,
-        &Order::Answer {
+        &UserCommand::Answer {
             question: (*question).to_owned(),
             text: words(text)?,
         },
@@ -114,7 +114,7 @@ pub fn retry(args: RetryArgs) -> Result<ExitCode> {
     }
     give(
         &project,
-        &Order::Retry {
+        &UserCommand::Retry {
             unit: id.clone(),
             hint: args.hint.map(words).transpose()?,
             allow_test_changes: args.allow_test_changes,
@@ -150,7 +150,7 @@ pub fn drop(args: DropArgs) -> Result<ExitCode> {
     };
     give(
         &project,
-        &Order::Drop { unit: id.clone() },
+        &UserCommand::Drop { unit: id.clone() },
         &format!("{id} is dropped.{freed}"),
     )
 }
@@ -189,16 +189,17 @@ fn words(text: String) -> Result<String> {
     Ok(text)
 }
 
-fn give(project: &Arc<Project>, order: &Order, done: &str) -> Result<ExitCode> {
+fn give(project: &Arc<Project>, order: &UserCommand, done: &str) -> Result<ExitCode> {
     let (paths, began) = (project.paths()?, Instant::now());
     let mut left_in: Option<Journal> = None;
     let then = loop {
-        if let Ok(lock) = Lock::take(&paths, Phase::Errand)? {
-            let mut books = recover::open(project, &paths, &lock, recover::Errand::Yes)?.books;
+        if let Ok(lock) = Lock::take(&paths, Phase::Caller)? {
+            let mut job_store =
+                recover::open(project, &paths, &lock, recover::Caller::OtherCommand)?.job_store;
             if left_in.is_none() {
-                books.journal.add_order(order)?;
+                job_store.journal.add_order(order)?;
                 crash::point("after-order");
-                recover::obey_orders(&mut books)?;
+                recover::obey_orders(&mut job_store)?;
             }
             let next = run::Options::as_last_time(Some(&paths), &project.shown());
             break format!("Next: {next}");

@@ -68,7 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 /// Ends what a killed run left, and gives how many were running. The next run collects them.
 async fn end_tasks(paths: &Paths) -> Result<usize> {
-    let Ok(_lock) = Lock::take(paths, Phase::Errand)? else {
+    let Ok(_lock) = Lock::take(paths, Phase::Caller)? else {
         return Ok(0);
     };
     let folders = paths.task_folders();

@@ -4,21 +4,21 @@ use anyhow::Result;
 use base::cancel::Cancel;
 use checkpoints::job::Sandbox;
 use repo::git::Oid;
-use repo::workspace::{Chore, Contents, Idle, Workspace};
+use repo::workspace::{Contents, Idle, Prewarm, Workspace};
 
 use super::{WorkContext, blocking, check};
 
 /// What fails here is met again, and told, when a session needs the workspace.
-pub async fn do_chore(
+pub async fn do_prewarm(
     cx: &WorkContext,
     mut idle: Idle,
     tip: Oid,
     sandbox: Option<&Sandbox>,
     cancel: &Cancel,
 ) {
-    let workspace = Workspace::at(&cx.project.repo, &cx.furnishing, idle.folder.clone());
-    let files = match idle.chore {
-        Chore::Scrub(collected) => Ok(collected),
+    let workspace = Workspace::at(&cx.project.repo, &cx.workspace_config, idle.folder.clone());
+    let files = match idle.prewarm {
+        Prewarm::Scrub(collected) => Ok(collected),
         _ => set_up(cx, &workspace, tip, sandbox, cancel).await,
     };
     *idle.scrubbed = files

@@ -139,7 +139,7 @@ pub fn blank(
 }
 
 /// A session that has ended with the work of `earlier`, and has cost nothing.
-pub fn heir_of(earlier: &Session, attempt: u32) -> Session {
+pub fn reuse_work(earlier: &Session, attempt: u32) -> Session {
     Session {
         id: new_id(),
         unit: earlier.unit.clone(),
@@ -163,7 +163,7 @@ pub fn heir_of(earlier: &Session, attempt: u32) -> Session {
 
 /// An attempt that has ended as the `late` session did, and has cost nothing more.
 fn stand_in(cx: &Context, late: Session, attempt: u32, watcher: impl Watcher) -> Result<Finished> {
-    let heir = heir_of(&late, attempt);
+    let heir = reuse_work(&late, attempt);
     let session = Session {
         outcome: late.outcome,
         model: late.model,

@@ -25,12 +25,12 @@ use super::{Use, WorkContext, blocking};
 #[derive(Clone, Copy)]
 pub struct CheckSpec<'a> {
     pub check: &'a Check,
-    pub subject: &'a Subject,
+    pub subject: &'a CheckTarget,
 }
 
 /// What a check is run on, and for whom.
 #[derive(Clone)]
-pub struct Subject {
+pub struct CheckTarget {
     pub commit: Oid,
     pub carried: Files,
     pub purpose: Purpose,
@@ -38,19 +38,19 @@ pub struct Subject {
     pub session: Option<String>,
     /// In a workspace, even if the job runs in place.
     pub is_apart: bool,
-    pub terms: Terms,
+    pub terms: CachePolicy,
 }
 
 /// How a check is to be run, and which stored result may stand in for it.
 #[derive(Clone, Copy, Default)]
-pub struct Terms {
+pub struct CachePolicy {
     /// With no build cache, and nothing of `setup`'s, that was made from other files.
     pub is_cold: bool,
     /// Nobody waits for it yet, so it may be cancelled for a check that lacks a slot.
     pub gives_way: bool,
 }
 
-impl Subject {
+impl CheckTarget {
     /// A commit with the job's folder as it is now, for no unit in particular.
     pub fn of(cx: &WorkContext, commit: Oid, purpose: Purpose) -> Result<Self> {
         Ok(Self {
@@ -60,7 +60,7 @@ impl Subject {
             unit: None,
             session: None,
             is_apart: false,
-            terms: Terms::default(),
+            terms: CachePolicy::default(),
         })
     }
 
@@ -189,14 +189,14 @@ async fn set_up(
 }
 
 /// A digest of all that the check's result depends on.
-pub fn inputs(cx: &WorkContext, check: &Check, subject: &Subject) -> Result<String> {
+pub fn inputs(cx: &WorkContext, check: &Check, subject: &CheckTarget) -> Result<String> {
     let repo = &cx.project.repo;
     let carried = subject
         .carried
         .iter()
         .map(|(path, entry)| format!("{path:?} {entry:?}"));
     let stamp = |meta: std::fs::Metadata| (meta.len(), meta.mtime(), meta.mtime_nsec());
-    let copied = cx.furnishing.copies.iter().map(|path| {
+    let copied = cx.workspace_config.copies.iter().map(|path| {
         format!(
             "{path:?} {:?}",
             repo.root.join(path).metadata().ok().map(stamp)
@@ -220,7 +220,7 @@ pub fn inputs(cx: &WorkContext, check: &Check, subject: &Subject) -> Result<Stri
 pub async fn run(
     cx: &WorkContext,
     check: &Check,
-    subject: &Subject,
+    subject: &CheckTarget,
     cancel: &Cancel,
 ) -> Result<Result<CheckRun, SetupFailed>> {
     let mut failed: Option<CheckRun> = None;
@@ -236,7 +236,7 @@ pub async fn run(
 pub async fn run_once(
     cx: &WorkContext,
     check: &Check,
-    subject: &Subject,
+    subject: &CheckTarget,
     cancel: &Cancel,
 ) -> Result<Result<CheckRun, SetupFailed>> {
     reuse_or_run(cx, check, subject, None, |_| false, cancel).await
@@ -246,7 +246,7 @@ pub async fn run_once(
 pub async fn run_or_recall(
     cx: &WorkContext,
     check: &Check,
-    subject: &Subject,
+    subject: &CheckTarget,
     cancel: &Cancel,
 ) -> Result<Result<CheckRun, SetupFailed>> {
     reuse_or_run(
@@ -254,7 +254,7 @@ pub async fn run_or_recall(
         check,
         subject,
         None,
-        |failure| failure.started_ms >= cx.turns.since_ms,
+        |failure| failure.started_ms >= cx.limiter.since_ms,
         cancel,
     )
     .await
@@ -265,13 +265,13 @@ pub async fn run_or_recall(
 async fn reuse_or_run(
     cx: &WorkContext,
     check: &Check,
-    subject: &Subject,
+    subject: &CheckTarget,
     failed: Option<&CheckRun>,
     failure_counts: impl Fn(&CheckRun) -> bool,
     cancel: &Cancel,
 ) -> Result<Result<CheckRun, SetupFailed>> {
     let inputs = inputs(cx, check, subject)?;
-    let _turn = cx.turns.on(&inputs, cancel).await?;
+    let _turn = cx.limiter.on(&inputs, cancel).await?;
     let counts = |run: &CheckRun| {
         (run.passed || failure_counts(run))
             && subject.accepts(run)
@@ -300,7 +300,7 @@ async fn reuse_or_run(
         }
     }
     if !run.timed_out {
-        cx.turns.took(run.duration_ms);
+        cx.limiter.took(run.duration_ms);
     }
     tracing::debug!(id = %run.id, purpose = ?run.purpose, commit = %run.commit, passed = run.passed, is_new, "check: {}", run.how);
     if is_new {
@@ -313,10 +313,10 @@ async fn reuse_or_run(
 pub async fn execute(
     cx: &WorkContext,
     check: &Check,
-    subject: &Subject,
+    subject: &CheckTarget,
     cancel: &Cancel,
 ) -> Result<Result<CheckRun, SetupFailed>> {
-    let _turn = cx.turns.slot(subject.terms.gives_way, cancel).await?;
+    let _turn = cx.limiter.slot(subject.terms.gives_way, cancel).await?;
     cx.runner()
         .check(cx, CheckSpec { check, subject }, cancel)
         .await
@@ -331,7 +331,7 @@ pub(crate) async fn run_here(
     let sandbox = check.sandbox.as_ref();
     let slot = cx.pool(Use::Check, sandbox.is_some()).take();
     let workspace = match subject.is_apart {
-        true => Workspace::at(&cx.project.repo, &cx.furnishing, slot.folder()),
+        true => Workspace::at(&cx.project.repo, &cx.workspace_config, slot.folder()),
         false => cx.workspace(&slot),
     };
     let contents = Contents {
@@ -406,7 +406,7 @@ pub(crate) async fn run_here(
 pub async fn run_on_tip(
     cx: &WorkContext,
     check: &Check,
-    subject: &Subject,
+    subject: &CheckTarget,
     cancel: &Cancel,
 ) -> Result<CheckRun> {
     match run(cx, check, subject, cancel).await? {

@@ -16,8 +16,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 pub use super::candidate::Baseline;
 use super::candidate::{Candidate, Proof};
-use super::check::{self, Subject, Terms};
-use super::{WorkContext, blocking, census, turns};
+use super::check::{self, CachePolicy, CheckTarget};
+use super::{WorkContext, blocking, census, limiter};
 
 impl Baseline {
     /// The future does the work. What fails in it is left out, and met again when the work is proven.
@@ -39,15 +39,15 @@ impl Baseline {
         let work = async move {
             let (Ok(mut runs), Ok(subject)) = (
                 runs,
-                blocking(|| Subject::of(&cx, commit, Purpose::Baseline)),
+                blocking(|| CheckTarget::of(&cx, commit, Purpose::Baseline)),
             ) else {
                 return;
             };
-            let subject = Subject {
+            let subject = CheckTarget {
                 unit: Some(unit),
-                terms: Terms {
+                terms: CachePolicy {
                     gives_way: true,
-                    ..Terms::default()
+                    ..CachePolicy::default()
                 },
                 ..subject
             };
@@ -64,7 +64,7 @@ impl Baseline {
 async fn run_on_tip(
     cx: &WorkContext,
     check: &Check,
-    subject: &Subject,
+    subject: &CheckTarget,
     cancel: &Cancel,
 ) -> Result<Option<Arc<TestRun>>> {
     let run = check::run_or_recall(cx, check, subject, cancel).await?;
@@ -96,7 +96,7 @@ impl CheckRunner for CandidateCheck<'_> {
         let is_near_enough = baseline.commit == Some(*onto)
             || (baseline.commit.is_some() && !exactly && commit != onto);
         // Only work that touches no tests does without the run.
-        let patience = turns::patience(self.run.duration_ms);
+        let patience = limiter::patience(self.run.duration_ms);
         Handle::current().block_on(async {
             if is_near_enough {
                 let deadline = baseline.began.unwrap_or_else(Instant::now) + patience;
@@ -110,7 +110,7 @@ impl CheckRunner for CandidateCheck<'_> {
                     return Ok(found);
                 }
             }
-            let subject = Subject {
+            let subject = CheckTarget {
                 commit: *onto,
                 carried: self.cx.carried_now()?,
                 ..self.subject(Purpose::Baseline)?
@@ -129,7 +129,7 @@ impl CheckRunner for CandidateCheck<'_> {
             Some(self.candidate.onto),
             "Work and tests, mixed for the guard",
         )?;
-        let subject = Subject {
+        let subject = CheckTarget {
             commit,
             ..self.subject(Purpose::Guard)?
         };
@@ -164,10 +164,10 @@ pub fn changes_of<'a>(cx: &'a WorkContext, candidate: &Candidate) -> Result<Test
 }
 
 impl CandidateCheck<'_> {
-    fn subject(&self, purpose: Purpose) -> Result<Subject> {
-        Ok(Subject {
+    fn subject(&self, purpose: Purpose) -> Result<CheckTarget> {
+        Ok(CheckTarget {
             is_apart: true,
-            terms: Terms::default(),
+            terms: CachePolicy::default(),
             ..self.candidate.subject(self.cx, purpose)?
         })
     }
@@ -175,7 +175,7 @@ impl CandidateCheck<'_> {
     async fn on_tip_within(
         &self,
         limit: Duration,
-        subject: &Subject,
+        subject: &CheckTarget,
     ) -> Result<Option<Arc<TestRun>>> {
         let cancel = Cancel::default();
         let mut run = pin!(run_on_tip(self.cx, self.check, subject, &cancel));

@@ -123,7 +123,7 @@ pub fn without_secrets(cx: &WorkContext, files: Files) -> Result<Files> {
     for (path, entry) in files {
         let is_settings = path.ends_with(settings::FILE_NAME) || Some(&path) == settings.as_ref();
         if !is_settings
-            && !cx.furnishing.copies.contains(&path)
+            && !cx.workspace_config.copies.contains(&path)
             && !leaks.is_in_file(&path, entry)?
         {
             kept.insert(path, entry);

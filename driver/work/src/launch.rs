@@ -89,7 +89,7 @@ impl<'a> Launch<'a> {
             max_log_bytes: settings.max_log_bytes,
             time_limit: self.time_limit,
             secret_files: cx
-                .furnishing
+                .workspace_config
                 .copies
                 .iter()
                 .map(|path| cx.project.repo.root.join(path))

@@ -14,6 +14,7 @@ pub mod image_progress;
 mod in_place;
 pub mod job_folder;
 pub mod launch;
+mod limiter;
 mod no_work;
 pub mod prompt;
 pub mod prove;
@@ -24,7 +25,6 @@ pub mod scope;
 pub mod session;
 mod spec;
 pub mod template;
-mod turns;
 pub mod verdict;
 
 use std::collections::HashMap;
@@ -45,7 +45,7 @@ use job::protect::Protection;
 use job::{Paths, Project};
 use repo::git::Oid;
 use repo::workspace::carried::Files;
-use repo::workspace::{Furnishing, Pool, Slot, Workspace};
+use repo::workspace::{Pool, Slot, Workspace, WorkspaceConfig};
 use sandbox::Engine;
 /// Runs git or file work on a task's own thread, without holding other tasks up.
 pub use tokio::task::block_in_place as blocking;
@@ -95,7 +95,7 @@ pub struct WorkContext {
     pub project: Arc<Project>,
     pub history: History,
     pub paths: Paths,
-    pub furnishing: Furnishing,
+    pub workspace_config: WorkspaceConfig,
     pub environment: Environment,
     pub secrets: Secrets,
     pub in_place: bool,
@@ -104,7 +104,7 @@ pub struct WorkContext {
     /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
     pools: [[Pool; 2]; 2],
     images: tokio::sync::Mutex<HashMap<String, String>>,
-    turns: turns::Turns,
+    limiter: limiter::CheckLimiter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,7 +125,7 @@ impl WorkContext {
             ..paths
         };
         let repo = &project.repo;
-        let furnishing = Furnishing {
+        let workspace_config = WorkspaceConfig {
             branch: branch.to_owned(),
             copies: job::secrets::copies(&project)?,
             caches: project
@@ -148,7 +148,7 @@ impl WorkContext {
                 .text()?,
         };
         let pool = |prefix| Pool::new(paths.workspaces.clone(), prefix);
-        let secret_files: Vec<_> = furnishing
+        let secret_files: Vec<_> = workspace_config
             .copies
             .iter()
             .map(|path| repo.root.join(path))
@@ -161,11 +161,11 @@ impl WorkContext {
             pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool)],
             images: Default::default(),
             fleet: None,
-            turns: turns::Turns::new(project.settings.verify_jobs),
+            limiter: limiter::CheckLimiter::new(project.settings.verify_jobs),
             project,
             history: History::default(),
             paths,
-            furnishing,
+            workspace_config,
             in_place,
         })
     }
@@ -191,17 +191,21 @@ impl WorkContext {
         match self.in_place {
             true => Workspace::in_place(
                 &self.project.repo,
-                &self.furnishing,
+                &self.workspace_config,
                 slot.folder().with_extension("in-place"),
             ),
-            false => Workspace::at(&self.project.repo, &self.furnishing, slot.folder()),
+            false => Workspace::at(&self.project.repo, &self.workspace_config, slot.folder()),
         }
     }
 
     /// The job's carried folder as the user's checkout has it now.
     pub fn carried_now(&self) -> Result<Files> {
         let repo = &self.project.repo;
-        let carried = self.furnishing.carried.as_ref().filter(|_| !self.in_place);
+        let carried = self
+            .workspace_config
+            .carried
+            .as_ref()
+            .filter(|_| !self.in_place);
         carried.map_or(Ok(Files::new()), |carried| carried.scan(repo, &repo.root))
     }
 

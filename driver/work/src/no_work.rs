@@ -9,7 +9,7 @@ use job::{account, lease};
 use repo::git::{self, Oid};
 
 use super::candidate::{Candidate, commits_of};
-use super::check::{self, Subject};
+use super::check::{self, CheckTarget};
 use super::{WorkContext, blocking};
 
 pub fn failure() -> Failure {
@@ -42,9 +42,9 @@ pub async fn is_all_there_is(
         return Ok(false);
     }
     let start = blocking(|| job_start(cx))?.unwrap_or(candidate.onto);
-    let subject = Subject {
+    let subject = CheckTarget {
         is_apart: true,
-        ..blocking(|| Subject::of(cx, start, Purpose::Baseline))?
+        ..blocking(|| CheckTarget::of(cx, start, Purpose::Baseline))?
     };
     let stored = cx.history.checks()?;
     for check in checks {

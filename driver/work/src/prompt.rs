@@ -80,7 +80,7 @@ pub fn write(
         "job_notes": clip(remarks::persons_notes(job), LONG_BYTES),
         "protect": project.settings.protect,
         "gate": project.settings.gate,
-        "carried": cx.furnishing.carried.as_ref().map(|carried| carried.folder.to_string_lossy()),
+        "carried": cx.workspace_config.carried.as_ref().map(|carried| carried.folder.to_string_lossy()),
         "claim_instructions": claim_instructions(agent, unit.role),
         "id": unit.id,
         "title": unit.title,

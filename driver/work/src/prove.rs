@@ -9,7 +9,7 @@ use repo::git::Oid;
 use repo::workspace::carried;
 
 pub use super::candidate::{Candidate, Proof, commits_of, notes_of};
-use super::check::{self, Subject, Terms};
+use super::check::{self, CachePolicy, CheckTarget};
 use super::guarded::{self, CandidateCheck};
 use super::{WorkContext, blocking, no_work};
 
@@ -109,18 +109,18 @@ pub async fn gate(
 }
 
 impl Candidate {
-    pub fn subject(&self, cx: &WorkContext, purpose: Purpose) -> Result<Subject> {
+    pub fn subject(&self, cx: &WorkContext, purpose: Purpose) -> Result<CheckTarget> {
         let carried = carried::overlay(
             cx.carried_now()?,
             &notes_of(&cx.project.repo, self.session.work.as_ref())?,
             |change| change.new,
         );
-        let terms = Terms {
+        let terms = CachePolicy {
             // It must mend what the recheck found, and that ran cold.
             is_cold: self.unit.is_repair,
             gives_way: false,
         };
-        Ok(Subject {
+        Ok(CheckTarget {
             terms,
             commit: self.commit,
             carried,
@@ -178,7 +178,7 @@ async fn judge(
             })
         }
         Err(failed)
-            if cx.furnishing.setup_differs(
+            if cx.workspace_config.setup_differs(
                 &cx.project.repo,
                 candidate.onto,
                 candidate.commit,

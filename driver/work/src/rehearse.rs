@@ -1,4 +1,4 @@
-//! A running session's try at its own check. It proves nothing, and leaves nothing in the books.
+//! A running session's try at its own check. It proves nothing, and leaves nothing in the job store.
 
 use std::sync::Arc;
 
@@ -95,7 +95,7 @@ fn context(scope: &Scope) -> Result<(WorkContext, String)> {
 }
 
 fn preview(cx: &WorkContext, scope: &Scope, units: &[&Unit]) -> Proof<Session> {
-    let mut workspace = Workspace::at(&cx.project.repo, &cx.furnishing, scope.home.clone());
+    let mut workspace = Workspace::at(&cx.project.repo, &cx.workspace_config, scope.home.clone());
     // Git replaces an index whole, so a link is a copy that keeps its time.
     let index = workspace.private_file("index-of-try");
     files::remove(&index)?;

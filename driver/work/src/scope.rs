@@ -69,14 +69,19 @@ pub fn offer(
         job: absolute(project.file.source_path()),
         config: project.settings_file.path.as_deref().map(absolute),
         checkout: root.clone(),
-        branch: cx.furnishing.branch.clone(),
+        branch: cx.workspace_config.branch.clone(),
         unit: unit.clone(),
         session: session.clone(),
         workspace: workspace.folder().to_owned(),
         home: workspace.private_file(""),
         scratch: scratch.clone(),
         prompt: cx.paths.prompt(&session.id),
-        secret_files: (cx.furnishing.copies.iter().map(|path| root.join(path))).collect(),
+        secret_files: (cx
+            .workspace_config
+            .copies
+            .iter()
+            .map(|path| root.join(path)))
+        .collect(),
         toolsets: project.settings.role(unit.role).tools.clone(),
     };
     files::make_folder(&task)?;

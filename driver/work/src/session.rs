@@ -62,7 +62,7 @@ pub async fn run_here(
         scrubbed = slot.scrubbed() => scrubbed,
         () = cancel.cancelled() => bail!(Cancelled),
     });
-    let (head, _) = furnish(
+    let (head, _) = fill_workspace(
         cx,
         unit,
         &spec.start,
@@ -133,7 +133,7 @@ pub async fn run_here(
     slot.holds_work = protection.is_some();
     crash::point("after-spawn");
     watcher(&session, None);
-    let finished = see_through(
+    let finished = wait_and_collect(
         cx,
         Rules { unit, protection },
         session,
@@ -175,16 +175,16 @@ pub async fn attach(
             .is_some_and(|it| cx.paths.may_collect_from(it))
     };
     let workspace = (task.working_folder().filter(|_| !session.in_place))
-        .and_then(|folder| Workspace::around(&cx.project.repo, &cx.furnishing, &folder))
+        .and_then(|folder| Workspace::around(&cx.project.repo, &cx.workspace_config, &folder))
         .filter(is_ours)
         .unwrap_or_else(|| cx.workspace(&slot));
-    let finished = see_through(cx, rules, session, task, &workspace, watcher, cancel).await?;
+    let finished = wait_and_collect(cx, rules, session, task, &workspace, watcher, cancel).await?;
     slot.holds_work = false;
     Ok(finished)
 }
 
 /// Fills the workspace with the tip and the unit's work so far, and gives its HEAD.
-pub async fn furnish(
+pub async fn fill_workspace(
     cx: &WorkContext,
     unit: &Unit,
     start: &Start,
@@ -214,7 +214,10 @@ pub async fn furnish(
         blocking(|| workspace.reset(&contents))?;
     } else if let Err(failed) = check::prepare(cx, workspace, &contents, sandbox, cancel).await? {
         // If the earlier attempt broke the dependencies, this one is here to mend them.
-        if !cx.furnishing.setup_differs(&cx.project.repo, tip, tree)? {
+        if !cx
+            .workspace_config
+            .setup_differs(&cx.project.repo, tip, tree)?
+        {
             bail!(failed);
         }
     }
@@ -352,7 +355,7 @@ fn agent_program(
     })
 }
 
-async fn see_through(
+async fn wait_and_collect(
     cx: &WorkContext,
     Rules { unit, protection }: Rules<'_>,
     mut session: Session,

@@ -7,8 +7,8 @@ use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
 use super::Link;
-use crate::protocol::{Kind, Reply, Standing, Ticket};
-use crate::worker::{Errand, Worker};
+use crate::protocol::{Kind, Reply, Ticket, WorkflowState};
+use crate::worker::{RemoteTask, Worker};
 
 #[derive(Clone)]
 pub struct Activities {
@@ -24,8 +24,8 @@ impl Activities {
         ctx: ActivityContext,
         ticket: Ticket,
     ) -> Result<Option<Reply>, ActivityError> {
-        let errand = self.worker.take(ticket);
-        self.attend(&ctx, &errand).await
+        let remote_task = self.worker.take(ticket);
+        self.attend(&ctx, &remote_task).await
     }
 
     /// `None` if this worker no longer has it.
@@ -36,37 +36,37 @@ impl Activities {
         ticket: Ticket,
     ) -> Result<Option<Reply>, ActivityError> {
         match self.worker.find(&ticket) {
-            Some(errand) => self.attend(&ctx, &errand).await,
+            Some(remote_task) => self.attend(&ctx, &remote_task).await,
             None => Ok(None),
         }
     }
 }
 
 impl Activities {
-    /// Holds the slot until the errand has ended, even if the server has written the activity off.
+    /// Holds the slot until the task has ended, even if the server has written the activity off.
     async fn attend(
         &self,
         ctx: &ActivityContext,
-        errand: &Errand,
+        remote_task: &RemoteTask,
     ) -> Result<Option<Reply>, ActivityError> {
         let beating = async {
             loop {
-                let beat = errand.beat();
+                let beat = remote_task.beat();
                 let has_begun = beat.has_begun;
                 let _ = ctx.record_heartbeat(beat).await;
                 tokio::select! {
-                    () = tokio::time::sleep(errand.ticket.pulse()) => {}
-                    () = errand.begun(), if !has_begun => {}
+                    () = tokio::time::sleep(remote_task.ticket.pulse()) => {}
+                    () = remote_task.begun(), if !has_begun => {}
                 }
             }
         };
         let heeding = async {
             ctx.cancelled().await;
-            self.link.stop_if_unwanted(errand).await;
+            self.link.stop_if_unwanted(remote_task).await;
             std::future::pending().await
         };
         let reply = tokio::select! {
-            reply = errand.reply() => reply,
+            reply = remote_task.reply() => reply,
             () = beating => None,
             () = heeding => None,
         };
@@ -79,17 +79,17 @@ impl Activities {
 
 impl Link {
     /// The SDK also cancels an activity that has only timed out, and a paid session outlives that.
-    pub(super) async fn stop_if_unwanted(&self, errand: &Errand) {
-        if errand.ticket.kind == Kind::Check {
-            return errand.cancel.cancel();
+    pub(super) async fn stop_if_unwanted(&self, remote_task: &RemoteTask) {
+        if remote_task.ticket.kind == Kind::Check {
+            return remote_task.cancel.cancel();
         }
         loop {
-            match self.standing(&errand.ticket).await {
-                Ok(Standing::Closed { .. } | Standing::Forgotten) => break,
-                Ok(Standing::Taken { is_recalled, .. }) if is_recalled => break,
-                _ => tokio::time::sleep(errand.ticket.pulse()).await,
+            match self.standing(&remote_task.ticket).await {
+                Ok(WorkflowState::Closed { .. } | WorkflowState::Forgotten) => break,
+                Ok(WorkflowState::Taken { is_recalled, .. }) if is_recalled => break,
+                _ => tokio::time::sleep(remote_task.ticket.pulse()).await,
             }
         }
-        errand.cancel.cancel();
+        remote_task.cancel.cancel();
     }
 }

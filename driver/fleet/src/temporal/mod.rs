@@ -27,8 +27,8 @@ use temporalio_common::protos::temporal::api::workflowservice::v1::{
     DescribeNamespaceRequest, DescribeTaskQueueRequest,
 };
 
-use self::workflow::ErrandWorkflow;
-use super::protocol::{Ending, Standing, Ticket};
+use self::workflow::TaskWorkflow;
+use super::protocol::{Ticket, WorkflowEnd, WorkflowState};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(20);
 /// A live worker asks for work at least once a minute.
@@ -40,12 +40,12 @@ pub struct Link {
     address: String,
 }
 
-pub enum Fault {
+pub enum TemporalError {
     Unreachable,
     Refused(String),
 }
 
-impl From<Status> for Fault {
+impl From<Status> for TemporalError {
     fn from(status: Status) -> Self {
         match status.code() {
             Code::Unauthenticated
@@ -59,12 +59,12 @@ impl From<Status> for Fault {
 }
 
 /// `None` for a workflow that is closed or forgotten.
-fn if_found<T>(result: Result<T, WorkflowInteractionError>) -> Result<Option<T>, Fault> {
+fn if_found<T>(result: Result<T, WorkflowInteractionError>) -> Result<Option<T>, TemporalError> {
     match result {
         Ok(value) => Ok(Some(value)),
         Err(WorkflowInteractionError::NotFound(_)) => Ok(None),
         Err(WorkflowInteractionError::Rpc(status)) => Err(status.into()),
-        Err(other) => Err(Fault::Refused(other.to_string())),
+        Err(other) => Err(TemporalError::Refused(other.to_string())),
     }
 }
 
@@ -139,12 +139,12 @@ impl Link {
         refusal(&self.address, words)
     }
 
-    fn handle(&self, ticket: &Ticket) -> WorkflowHandle<Client, ErrandWorkflow> {
+    fn handle(&self, ticket: &Ticket) -> WorkflowHandle<Client, TaskWorkflow> {
         self.client.get_workflow_handle(ticket.workflow_id())
     }
 
     /// Safe to repeat. With the SDK's defaults, a finished session would be paid for again.
-    pub async fn start(&self, ticket: &Ticket) -> Result<(), Fault> {
+    pub async fn start(&self, ticket: &Ticket) -> Result<(), TemporalError> {
         let queue = ticket.kind.task_queue(&ticket.queue);
         let options = WorkflowStartOptions::new(queue, ticket.workflow_id())
             .id_conflict_policy(WorkflowIdConflictPolicy::UseExisting)
@@ -152,60 +152,60 @@ impl Link {
             .build();
         let started = self
             .client
-            .start_workflow(ErrandWorkflow::run, ticket.clone(), options);
+            .start_workflow(TaskWorkflow::run, ticket.clone(), options);
         match started.await {
             Ok(_) | Err(WorkflowStartError::AlreadyStarted { .. }) => Ok(()),
             Err(WorkflowStartError::Rpc(status)) => Err(status.into()),
-            Err(other) => Err(Fault::Refused(other.to_string())),
+            Err(other) => Err(TemporalError::Refused(other.to_string())),
         }
     }
 
-    pub async fn ending(&self, ticket: &Ticket) -> Result<Ending, Fault> {
+    pub async fn ending(&self, ticket: &Ticket) -> Result<WorkflowEnd, TemporalError> {
         use WorkflowGetResultError as Error;
         match self.handle(ticket).get_result(Default::default()).await {
             Ok(ending) => Ok(ending),
             Err(Error::Rpc(status)) if status.code() != Code::NotFound => Err(status.into()),
-            Err(Error::PayloadConversion(error)) => Err(Fault::Refused(error.to_string())),
-            Err(Error::Other(_)) => Err(Fault::Unreachable),
-            Err(_) => Ok(Ending::Closed),
+            Err(Error::PayloadConversion(error)) => Err(TemporalError::Refused(error.to_string())),
+            Err(Error::Other(_)) => Err(TemporalError::Unreachable),
+            Err(_) => Ok(WorkflowEnd::Closed),
         }
     }
 
-    pub async fn standing(&self, ticket: &Ticket) -> Result<Standing, Fault> {
+    pub async fn standing(&self, ticket: &Ticket) -> Result<WorkflowState, TemporalError> {
         let Some(found) = if_found(self.handle(ticket).describe(Default::default()).await)? else {
-            return Ok(Standing::Forgotten);
+            return Ok(WorkflowState::Forgotten);
         };
         let activity = found.raw().pending_activities.first();
         let taken = activity.filter(|it| it.state() != PendingActivityState::Scheduled);
         let task = found.raw().pending_workflow_task.as_ref();
         let is_unheard = task.is_some_and(|it| it.state() == PendingWorkflowTaskState::Scheduled);
         Ok(match taken {
-            _ if found.status() != WorkflowExecutionStatus::Running => Standing::Closed {
+            _ if found.status() != WorkflowExecutionStatus::Running => WorkflowState::Closed {
                 was_taken: taken.is_some(),
             },
             Some(activity) => {
                 let details = activity.heartbeat_details.as_ref();
                 let payload = details.and_then(|details| details.payloads.first());
-                Standing::Taken {
+                WorkflowState::Taken {
                     beat: payload.and_then(|payload| serde_json::from_slice(&payload.data).ok()),
                     is_recalled: activity.state() == PendingActivityState::CancelRequested,
                 }
             }
-            None if activity.is_none() && is_unheard => Standing::Unheard,
-            None => Standing::Queued,
+            None if activity.is_none() && is_unheard => WorkflowState::Unheard,
+            None => WorkflowState::Queued,
         })
     }
 
-    pub async fn cancel(&self, ticket: &Ticket) -> Result<(), Fault> {
+    pub async fn cancel(&self, ticket: &Ticket) -> Result<(), TemporalError> {
         if_found(self.handle(ticket).cancel(Default::default()).await).map(drop)
     }
 
-    pub async fn terminate(&self, ticket: &Ticket) -> Result<(), Fault> {
+    pub async fn terminate(&self, ticket: &Ticket) -> Result<(), TemporalError> {
         if_found(self.handle(ticket).terminate(Default::default()).await).map(drop)
     }
 
     /// By its polls for workflows, since a worker with no free slot polls for no activity.
-    pub async fn has_listener(&self, ticket: &Ticket) -> Result<bool, Fault> {
+    pub async fn has_listener(&self, ticket: &Ticket) -> Result<bool, TemporalError> {
         let request = DescribeTaskQueueRequest {
             namespace: self.client.options().namespace.clone(),
             task_queue: Some(TaskQueue {

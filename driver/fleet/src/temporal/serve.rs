@@ -11,7 +11,7 @@ use temporalio_sdk::{Runtime, WorkerOptions};
 
 use super::Link;
 use super::activities::Activities;
-use super::workflow::ErrandWorkflow;
+use super::workflow::TaskWorkflow;
 use crate::protocol::{Kind, VERSION};
 use crate::worker::Worker;
 
@@ -23,14 +23,14 @@ const POLLERS: usize = 2;
 const TIME_TO_SIGN_OFF: Duration = Duration::from_secs(5);
 
 impl Link {
-    /// Until the worker is closing and its errands have ended.
+    /// Until the worker is closing and its tasks have ended.
     pub async fn serve(&self, worker: Arc<Worker>) -> Result<()> {
-        for errand in worker.errands() {
+        for remote_task in worker.remote_tasks() {
             let link = self.clone();
             tokio::spawn(async move {
                 tokio::select! {
-                    _ = errand.reply() => {}
-                    () = link.stop_if_unwanted(&errand) => {}
+                    _ = remote_task.reply() => {}
+                    () = link.stop_if_unwanted(&remote_task) => {}
                 }
             });
         }
@@ -45,7 +45,7 @@ impl Link {
             (Kind::Check.task_queue(&worker.queue), worker.check_slots),
             (
                 worker.own_queue.clone(),
-                worker.slots + worker.errands().len(),
+                worker.slots + worker.remote_tasks().len(),
             ),
         ];
         let mut pollers = Vec::new();
@@ -100,7 +100,7 @@ fn options(
         .tuner(tuner)
         .build();
     if !is_own {
-        options.register_workflow::<ErrandWorkflow>()?;
+        options.register_workflow::<TaskWorkflow>()?;
     }
     Ok(options)
 }

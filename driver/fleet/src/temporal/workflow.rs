@@ -1,4 +1,4 @@
-//! The workflow of one errand.
+//! The workflow of one task.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use temporalio_sdk::{
 };
 
 use super::activities::Activities;
-use crate::protocol::{Beat, Ending, Kind, Ticket};
+use crate::protocol::{Beat, Kind, Ticket, WorkflowEnd};
 
 /// A check costs nothing but time, so any worker may try it again.
 const CHECK_ATTEMPTS: u32 = 5;
@@ -19,26 +19,29 @@ const LEAST_TIME_TO_RETURN: Duration = Duration::from_secs(15);
 
 #[workflow]
 #[derive(Default)]
-pub struct ErrandWorkflow;
+pub struct TaskWorkflow;
 
 #[workflow_methods]
-impl ErrandWorkflow {
+impl TaskWorkflow {
     /// A session starts once. If its heartbeats stop, as when the server was down or the worker
     /// restarted, that same worker is asked whether it still has it.
     #[run(name = "driver-errand-v1")]
-    pub async fn run(ctx: &mut WorkflowContext<Self>, ticket: Ticket) -> WorkflowResult<Ending> {
+    pub async fn run(
+        ctx: &mut WorkflowContext<Self>,
+        ticket: Ticket,
+    ) -> WorkflowResult<WorkflowEnd> {
         let mut result = ctx
             .execute_activity(Activities::perform, ticket.clone(), options(&ticket, None))
             .await;
         let mut last = None;
         loop {
             let beat = match result {
-                Ok(Some(reply)) => return Ok(Ending::Replied(reply)),
+                Ok(Some(reply)) => return Ok(WorkflowEnd::Replied(reply)),
                 Ok(None) => None,
                 Err(error) => last_beat(&error),
             };
             let Some(beat) = beat.filter(|_| ticket.kind == Kind::Session) else {
-                return Ok(Ending::Lost(last));
+                return Ok(WorkflowEnd::Lost(last));
             };
             let options = options(&ticket, Some(beat.own_queue.clone()));
             last = Some(beat);

@@ -8,53 +8,67 @@ use repo::git::Oid;
 use tokio::time::{Instant, sleep};
 use work::blocking;
 
-use super::desk::Seat;
-use super::{Errand, Worker};
-use crate::depot;
+use super::slot_checkout::WorkerSlot;
+use super::{RemoteTask, Worker};
+use crate::git_remote;
 use crate::protocol::Kind;
 
 pub const RETRY_AFTER: Duration = Duration::from_secs(2);
 
-/// What the errand's ref on the remote holds.
+/// What the task's ref on the remote holds.
 enum Place {
-    Order,
+    TaskRequest,
     Answer(Oid),
     Unknown,
 }
 
-fn look(worker: &Worker, errand: &Errand, seat: &Seat) -> Result<Place> {
-    let name = errand.ticket.reference();
-    let Ok(refs) = blocking(|| depot::list(&seat.store.repo, &worker.remote, &name)) else {
+fn look(worker: &Worker, remote_task: &RemoteTask, worker_slot: &WorkerSlot) -> Result<Place> {
+    let name = remote_task.ticket.reference();
+    let Ok(refs) = blocking(|| git_remote::list(&worker_slot.store.repo, &worker.remote, &name))
+    else {
         return Ok(Place::Unknown);
     };
     match refs.get(&name) {
         None => bail!("its order was withdrawn"),
-        Some(id) if id.to_string() == errand.ticket.order => Ok(Place::Order),
+        Some(id) if id.to_string() == remote_task.ticket.order => Ok(Place::TaskRequest),
         Some(id) => Ok(Place::Answer(*id)),
     }
 }
 
 /// Moves the ref only from the order, so the first answer stands and a withdrawn order gets none.
-fn try_push(worker: &Worker, errand: &Errand, seat: &Seat, answer: Oid) -> Result<()> {
-    let name = errand.ticket.reference();
-    let lease = [format!("--force-with-lease={name}:{}", errand.ticket.order)];
+fn try_push(
+    worker: &Worker,
+    remote_task: &RemoteTask,
+    worker_slot: &WorkerSlot,
+    answer: Oid,
+) -> Result<()> {
+    let name = remote_task.ticket.reference();
+    let lease = [format!(
+        "--force-with-lease={name}:{}",
+        remote_task.ticket.order
+    )];
     let refspec = [format!("{answer}:{name}")];
-    blocking(|| depot::push(&seat.store.repo, &worker.remote, &lease, &refspec))
+    blocking(|| git_remote::push(&worker_slot.store.repo, &worker.remote, &lease, &refspec))
 }
 
 /// Gives the answer that stands.
-pub async fn push(worker: &Worker, errand: &Errand, seat: &Seat, answer: Oid) -> Result<Oid> {
-    let ticket = &errand.ticket;
+pub async fn push(
+    worker: &Worker,
+    remote_task: &RemoteTask,
+    worker_slot: &WorkerSlot,
+    answer: Oid,
+) -> Result<Oid> {
+    let ticket = &remote_task.ticket;
     let (mut last_wanted, mut has_told) = (Instant::now(), false);
     let error = loop {
-        let Err(error) = try_push(worker, errand, seat, answer) else {
+        let Err(error) = try_push(worker, remote_task, worker_slot, answer) else {
             return Ok(answer);
         };
-        match look(worker, errand, seat)? {
+        match look(worker, remote_task, worker_slot)? {
             Place::Answer(other) => return Ok(other),
-            Place::Order => {}
+            Place::TaskRequest => {}
             Place::Unknown => {
-                if errand.cancel.check().is_ok() {
+                if remote_task.cancel.check().is_ok() {
                     last_wanted = Instant::now();
                 }
                 if !std::mem::replace(&mut has_told, true) {
@@ -70,30 +84,32 @@ pub async fn push(worker: &Worker, errand: &Errand, seat: &Seat, answer: Oid) ->
         }
         sleep(RETRY_AFTER).await;
     };
-    match ticket.kind == Kind::Session && errand.beat().has_begun {
-        true => hold(worker, errand, seat, &error, Some(answer)).await,
+    match ticket.kind == Kind::Session && remote_task.beat().has_begun {
+        true => hold(worker, remote_task, worker_slot, &error, Some(answer)).await,
         false => Err(error),
     }
 }
 
-/// Tells the driver why there is no answer yet, and keeps the session's desk as it is. With no
+/// Tells the driver why there is no answer yet, and keeps the session's checkout as it is. With no
 /// `answer` to push, that waits for the worker's next start.
 pub async fn hold(
     worker: &Worker,
-    errand: &Errand,
-    seat: &Seat,
+    remote_task: &RemoteTask,
+    worker_slot: &WorkerSlot,
     why: &anyhow::Error,
     answer: Option<Oid>,
 ) -> Result<Oid> {
-    worker.reply_held(errand, why);
+    worker.reply_held(remote_task, why);
     loop {
         // Well within the time that a driver waits for a held answer.
-        sleep(errand.ticket.patience / 3).await;
-        if let Some(answer) = answer.filter(|it| try_push(worker, errand, seat, *it).is_ok()) {
-            worker.say(&format!("{} was pushed after all", errand.ticket.name));
+        sleep(remote_task.ticket.patience / 3).await;
+        if let Some(answer) =
+            answer.filter(|it| try_push(worker, remote_task, worker_slot, *it).is_ok())
+        {
+            worker.say(&format!("{} was pushed after all", remote_task.ticket.name));
             return Ok(answer);
         }
-        if let Place::Answer(other) = look(worker, errand, seat)? {
+        if let Place::Answer(other) = look(worker, remote_task, worker_slot)? {
             return Ok(other);
         }
     }

@@ -13,8 +13,8 @@ use checkpoints::name::safe_name;
 use job::Paths;
 use parking_lot::Mutex;
 
-use super::desk::{self, Seat, Store};
-use crate::depot;
+use super::slot_checkout::{self, Store, WorkerSlot};
+use crate::git_remote;
 use crate::protocol::Ticket;
 
 /// A job's repository and workspaces go after so long without work.
@@ -50,9 +50,9 @@ impl Home {
             id = new_id();
             files::replace(&folder.join("id"), &id)?;
         }
-        let empty = desk::repository(&folder.join("probe"))?;
+        let empty = slot_checkout::repository(&folder.join("probe"))?;
         empty.require_recent_git()?;
-        depot::probe(&empty, remote)?;
+        git_remote::probe(&empty, remote)?;
         Ok(Self {
             folder,
             number,
@@ -94,11 +94,11 @@ impl Home {
     }
 
     /// The sessions that were not answered when the last process ended.
-    pub fn left_open(&self) -> Result<Vec<(Ticket, Seat)>> {
+    pub fn left_open(&self) -> Result<Vec<(Ticket, WorkerSlot)>> {
         let mut found = Vec::new();
-        for (ticket, number) in self.jobs().flat_map(|job| desk::left_open(&job)) {
-            let seat = self.store_for(&ticket)?.claim(number);
-            found.push((ticket, seat));
+        for (ticket, number) in self.jobs().flat_map(|job| slot_checkout::left_open(&job)) {
+            let worker_slot = self.store_for(&ticket)?.claim(number);
+            found.push((ticket, worker_slot));
         }
         Ok(found)
     }
@@ -112,7 +112,7 @@ impl Home {
 fn is_idle(job: &Path) -> bool {
     let used = fs::metadata(job.join(USED_FILE)).and_then(|meta| meta.modified());
     let is_old = used.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > KEPT_FOR));
-    is_old && desk::left_open(job).is_empty()
+    is_old && slot_checkout::left_open(job).is_empty()
 }
 
 fn remove_job(job: &Path) -> Result<()> {

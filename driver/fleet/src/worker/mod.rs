@@ -1,9 +1,9 @@
-//! `driver worker`: the errands that it has, from their tickets to their replies.
+//! `driver worker`: the tasks that it has, from their tickets to their replies.
 
 mod deliver;
-mod desk;
 mod home;
 mod perform;
+mod slot_checkout;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -20,10 +20,10 @@ use run::system::Signals;
 use tokio::sync::watch;
 use work::blocking;
 
-use self::desk::Seat;
 use self::home::Home;
+use self::slot_checkout::WorkerSlot;
 use super::protocol::{Beat, Reply, Ticket};
-use super::{DEFAULT_QUEUE, depot};
+use super::{DEFAULT_QUEUE, git_remote};
 
 pub struct Worker {
     pub(super) name: String,
@@ -40,10 +40,10 @@ pub struct Worker {
     copy_from: Option<PathBuf>,
     home: Home,
     /// By ref.
-    errands: Mutex<HashMap<String, Arc<Errand>>>,
+    remote_tasks: Mutex<HashMap<String, Arc<RemoteTask>>>,
 }
 
-pub(super) struct Errand {
+pub(super) struct RemoteTask {
     pub ticket: Ticket,
     pub cancel: Cancel,
     beat: watch::Sender<Beat>,
@@ -51,7 +51,7 @@ pub(super) struct Errand {
     reply: watch::Sender<Option<Option<Reply>>>,
 }
 
-impl Errand {
+impl RemoteTask {
     pub fn beat(&self) -> Beat {
         self.beat.borrow().clone()
     }
@@ -84,13 +84,13 @@ pub fn start(
         closing: signals.stop,
         leaving: Cancel::default(),
         copy_from: options.copy_from,
-        errands: Mutex::default(),
+        remote_tasks: Mutex::default(),
         remote,
         settings,
         home,
     });
-    for (ticket, seat) in blocking(|| worker.home.left_open())? {
-        worker.begin(ticket, Some(seat));
+    for (ticket, worker_slot) in blocking(|| worker.home.left_open())? {
+        worker.begin(ticket, Some(worker_slot));
     }
     worker.say(&format!(
         "{} takes {} and {} at once from the queue {} at {}, through {}",
@@ -99,7 +99,7 @@ pub fn start(
         text::count(worker.check_slots, "check"),
         worker.queue,
         server,
-        depot::shown(&worker.remote)
+        git_remote::shown(&worker.remote)
     ));
     let leaver = Arc::clone(&worker);
     tokio::spawn(async move {
@@ -112,38 +112,38 @@ pub fn start(
 }
 
 impl Worker {
-    fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Errand>>> {
-        self.errands.lock()
+    fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<RemoteTask>>> {
+        self.remote_tasks.lock()
     }
 
     /// Those that have no reply yet.
-    pub(super) fn errands(&self) -> Vec<Arc<Errand>> {
+    pub(super) fn remote_tasks(&self) -> Vec<Arc<RemoteTask>> {
         let all = self.all();
         let open = all.values().filter(|it| it.reply.borrow().is_none());
         open.cloned().collect()
     }
 
-    pub(super) fn find(&self, ticket: &Ticket) -> Option<Arc<Errand>> {
+    pub(super) fn find(&self, ticket: &Ticket) -> Option<Arc<RemoteTask>> {
         self.all().get(&ticket.reference()).cloned()
     }
 
-    pub(super) fn take(self: &Arc<Self>, ticket: Ticket) -> Arc<Errand> {
+    pub(super) fn take(self: &Arc<Self>, ticket: Ticket) -> Arc<RemoteTask> {
         self.begin(ticket, None)
     }
 
     pub(super) async fn idle(&self) {
-        while let Some(errand) = self.errands().pop() {
-            errand.reply().await;
+        while let Some(remote_task) = self.remote_tasks().pop() {
+            remote_task.reply().await;
         }
     }
 
-    /// `left_at` is the seat of a session that this worker's last process left.
-    fn begin(self: &Arc<Self>, ticket: Ticket, left_at: Option<Seat>) -> Arc<Errand> {
+    /// `left_at` is the slot of a session that this worker's last process left.
+    fn begin(self: &Arc<Self>, ticket: Ticket, left_at: Option<WorkerSlot>) -> Arc<RemoteTask> {
         let (mut all, name) = (self.all(), ticket.reference());
         if let Some(known) = all.get(&name) {
             return Arc::clone(known);
         }
-        let errand = Arc::new(Errand {
+        let remote_task = Arc::new(RemoteTask {
             ticket,
             cancel: Cancel::default(),
             beat: watch::Sender::new(Beat {
@@ -153,10 +153,10 @@ impl Worker {
             }),
             reply: watch::Sender::new(None),
         });
-        all.insert(name, Arc::clone(&errand));
-        let (worker, own) = (Arc::clone(self), Arc::clone(&errand));
-        let work = tokio::spawn(async move { perform::errand(&worker, &own, left_at).await });
-        let (worker, own) = (Arc::clone(self), Arc::clone(&errand));
+        all.insert(name, Arc::clone(&remote_task));
+        let (worker, own) = (Arc::clone(self), Arc::clone(&remote_task));
+        let work = tokio::spawn(async move { perform::remote_task(&worker, &own, left_at).await });
+        let (worker, own) = (Arc::clone(self), Arc::clone(&remote_task));
         tokio::spawn(async move {
             let leave = async {
                 worker.leaving.cancelled().await;
@@ -176,27 +176,27 @@ impl Worker {
             worker.all().remove(&own.ticket.reference());
             own.reply.send_replace(Some(reply));
         });
-        errand
+        remote_task
     }
 
-    /// Frees the errand's slot. It can still be found, since Temporal may not have asked for it yet.
-    fn reply_held(&self, errand: &Errand, why: &anyhow::Error) {
-        let mut words = self.complain(errand, why);
+    /// Frees the task's slot. It can still be found, since Temporal may not have asked for it yet.
+    fn reply_held(&self, remote_task: &RemoteTask, why: &anyhow::Error) {
+        let mut words = self.complain(remote_task, why);
         words.extend(
             (why.downcast_ref::<Refusal>())
                 .and_then(|it| Some(format!("\n  there: {}", it.fix.as_ref()?))),
         );
         let reply = Reply {
-            beat: errand.beat(),
+            beat: remote_task.beat(),
             answer: Err(words),
             is_held: true,
         };
-        errand.reply.send_replace(Some(Some(reply)));
+        remote_task.reply.send_replace(Some(Some(reply)));
     }
 
     /// Gives the words for the driver.
-    fn complain(&self, errand: &Errand, error: &anyhow::Error) -> String {
-        self.say(&format!("{}: {error:#}", errand.ticket.name));
+    fn complain(&self, remote_task: &RemoteTask, error: &anyhow::Error) -> String {
+        self.say(&format!("{}: {error:#}", remote_task.ticket.name));
         text::clip(&run::ending::refusal_of(error).reason, 2000).into_owned()
     }
 

@@ -1,4 +1,4 @@
-//! One errand on a worker: its order is fetched, done as a local run would, and answered.
+//! One task on a worker: its order is fetched, done as a local run would, and answered.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,18 +13,18 @@ use repo::git::{self, Oid};
 use repo::workspace::carried::{self, Carried, Files};
 use run::preflight;
 use tokio::time::{Instant, sleep};
-use work::check::{self, Subject};
+use work::check::{self, CheckTarget};
 use work::collect::leaks::Leaks;
 use work::session::{self, Finished, RECORD_FILE, Rules, SessionSpec, Start};
 use work::{Use, WorkContext, assignment, blocking};
 
 use super::deliver::{self, RETRY_AFTER};
-use super::desk::Seat;
-use super::{Errand, Worker};
-use crate::depot;
-use crate::parcel::{self, Parcel};
+use super::slot_checkout::WorkerSlot;
+use super::{RemoteTask, Worker};
+use crate::bundle::{self, Bundle};
+use crate::git_remote;
 use crate::protocol::{
-    Answer, CheckOrder, Found, Kind, Order, SessionOrder, Task, Trouble, VERSION, path,
+    Answer, CheckRequest, Found, Kind, SessionRequest, Task, TaskRequest, Trouble, VERSION, path,
 };
 use crate::stores::{memory_of, run_state_of};
 
@@ -39,34 +39,41 @@ impl std::fmt::Display for Unattached {
 }
 
 /// Gives the answer's commit, or `None` for a check that was stopped.
-pub async fn errand(
+pub async fn remote_task(
     worker: &Worker,
-    errand: &Errand,
-    left_at: Option<Seat>,
+    remote_task: &RemoteTask,
+    left_at: Option<WorkerSlot>,
 ) -> Result<Option<Oid>> {
-    let (ticket, is_resumed) = (&errand.ticket, left_at.is_some());
-    let seat = match left_at {
-        Some(seat) => seat,
+    let (ticket, is_resumed) = (&remote_task.ticket, left_at.is_some());
+    let worker_slot = match left_at {
+        Some(worker_slot) => worker_slot,
         None => blocking(|| worker.home.store_for(ticket))?.take(ticket.kind),
     };
-    errand.beat.send_modify(|beat| beat.has_begun = is_resumed);
-    let answered = match answer(worker, errand, &seat, is_resumed).await {
+    remote_task
+        .beat
+        .send_modify(|beat| beat.has_begun = is_resumed);
+    let answered = match answer(worker, remote_task, &worker_slot, is_resumed).await {
         Err(error) if error.is::<Unattached>() => {
             // No budget and no `driver stop` could reach it.
-            seat.end_session().await;
-            deliver::hold(worker, errand, &seat, &error, None).await
+            worker_slot.end_session().await;
+            deliver::hold(worker, remote_task, &worker_slot, &error, None).await
         }
         answered => answered,
     };
-    seat.note_closed()?;
+    worker_slot.note_closed()?;
     match answered {
-        Err(_) if ticket.kind == Kind::Check && errand.cancel.check().is_err() => Ok(None),
+        Err(_) if ticket.kind == Kind::Check && remote_task.cancel.check().is_err() => Ok(None),
         answered => answered.map(Some),
     }
 }
 
-async fn answer(worker: &Worker, errand: &Errand, seat: &Seat, is_resumed: bool) -> Result<Oid> {
-    let (ticket, repo) = (&errand.ticket, &seat.store.repo);
+async fn answer(
+    worker: &Worker,
+    remote_task: &RemoteTask,
+    worker_slot: &WorkerSlot,
+    is_resumed: bool,
+) -> Result<Oid> {
+    let (ticket, repo) = (&remote_task.ticket, &worker_slot.store.repo);
     if ticket.version != VERSION {
         let error = anyhow!(
             "its version is {VERSION} and the driver's is {}; they must be the same",
@@ -80,18 +87,19 @@ async fn answer(worker: &Worker, errand: &Errand, seat: &Seat, is_resumed: bool)
     }
     let commit = git::oid(ticket.order.as_bytes())?;
     if !is_resumed {
-        let found = fetch(worker, errand, seat).await?;
+        let found = fetch(worker, remote_task, worker_slot).await?;
         if found != commit {
             return Ok(found);
         }
     }
-    let order: Order = parcel::json(repo, commit, path::ORDER)?.context("an order is empty")?;
+    let order: TaskRequest =
+        bundle::json(repo, commit, path::ORDER)?.context("an order is empty")?;
     let verb = if is_resumed { "picked up" } else { "started" };
     worker.say(&format!("{} {verb}", ticket.name));
-    let (began, mut parcel) = (Instant::now(), Parcel::default());
-    parcel.commits([commit]);
-    let outfit = git::oid(order.outfit.as_bytes())?;
-    let (found, error) = match blocking(|| seat.context(worker, ticket, outfit)) {
+    let (began, mut bundle) = (Instant::now(), Bundle::default());
+    bundle.commits([commit]);
+    let worker_config = git::oid(order.worker_config.as_bytes())?;
+    let (found, error) = match blocking(|| worker_slot.context(worker, ticket, worker_config)) {
         Err(error) if is_resumed => return Err(error.context(Unattached)),
         Err(error) => (Found::Nothing, Some(error)),
         Ok(cx) => {
@@ -100,20 +108,20 @@ async fn answer(worker: &Worker, errand: &Errand, seat: &Seat, is_resumed: bool)
             }
             let done = match order.task {
                 Task::Session(task) => {
-                    seat.note_open(ticket, &cx.paths.task(&task.ordered.id))?;
-                    run_session(&cx, errand, (commit, *task), is_resumed, &mut parcel).await
+                    worker_slot.note_open(ticket, &cx.paths.task(&task.ordered.id))?;
+                    run_session(&cx, remote_task, (commit, *task), is_resumed, &mut bundle).await
                 }
-                Task::Check(task) => run_check(&cx, errand, commit, *task).await,
+                Task::Check(task) => run_check(&cx, remote_task, commit, *task).await,
             };
-            blocking(|| parcel.folder(path::STATE, &cx.paths.state, Path::new("logs")))?;
+            blocking(|| bundle.folder(path::STATE, &cx.paths.state, Path::new("logs")))?;
             done.unwrap_or_else(|error| (Found::Nothing, Some(error)))
         }
     };
     if ticket.kind == Kind::Check {
-        errand.cancel.check()?;
+        remote_task.cancel.check()?;
     }
     let answer = Answer {
-        beat: errand.beat(),
+        beat: remote_task.beat(),
         trouble: error.as_ref().and_then(Trouble::of),
         found,
     };
@@ -123,9 +131,9 @@ async fn answer(worker: &Worker, errand: &Errand, seat: &Seat, is_resumed: bool)
         ticket.name,
         summary(&answer)
     ));
-    parcel.json(path::ANSWER, &answer)?;
-    let answer = blocking(|| parcel.write(repo, &format!("Answer {}", ticket.name)))?;
-    let pushed = deliver::push(worker, errand, seat, answer).await?;
+    bundle.json(path::ANSWER, &answer)?;
+    let answer = blocking(|| bundle.write(repo, &format!("Answer {}", ticket.name)))?;
+    let pushed = deliver::push(worker, remote_task, worker_slot, answer).await?;
     if ticket.kind == Kind::Session {
         crash::point("after-fleet-push");
     }
@@ -145,40 +153,41 @@ fn summary(answer: &Answer) -> String {
     }
 }
 
-async fn fetch(worker: &Worker, errand: &Errand, seat: &Seat) -> Result<Oid> {
-    let (ticket, began) = (&errand.ticket, Instant::now());
+async fn fetch(worker: &Worker, remote_task: &RemoteTask, worker_slot: &WorkerSlot) -> Result<Oid> {
+    let (ticket, began) = (&remote_task.ticket, Instant::now());
     loop {
-        let error = match blocking(|| seat.fetch(&worker.remote, ticket)) {
+        let error = match blocking(|| worker_slot.fetch(&worker.remote, ticket)) {
             Err(error) if began.elapsed() < ticket.patience => error,
             fetched => return fetched,
         };
-        let listed =
-            blocking(|| depot::list(&seat.store.repo, &worker.remote, &ticket.reference()));
+        let listed = blocking(|| {
+            git_remote::list(&worker_slot.store.repo, &worker.remote, &ticket.reference())
+        });
         ensure!(
             !listed.is_ok_and(|refs| refs.is_empty()),
             "{} has no order {}; the driver and its workers need the same --remote",
-            depot::shown(&worker.remote),
+            git_remote::shown(&worker.remote),
             ticket.reference()
         );
-        errand.cancel.check().map_err(|_| error)?;
+        remote_task.cancel.check().map_err(|_| error)?;
         sleep(RETRY_AFTER).await;
     }
 }
 
-/// Removes what the desk's last errand left.
+/// Removes what the checkout's last task left.
 fn clear(cx: &WorkContext) -> Result<()> {
     files::remove(&cx.paths.state.join("run-state"))?;
     files::empty_folder(&cx.paths.tasks())?;
     files::empty_folder(&cx.paths.logs())
 }
 
-/// Makes a folder of the desk hold `wanted`, beside the worker's own copies.
+/// Makes a folder of the checkout hold `wanted`, beside the worker's own copies.
 fn mirror(cx: &WorkContext, folder: &Carried, wanted: &Files) -> Result<()> {
     let repo = &cx.project.repo;
     for change in carried::difference(&folder.scan(repo, &repo.root)?, wanted) {
         match change.new {
             Some(entry) => carried::place(repo, &repo.root, &change.path, entry)?,
-            None if cx.furnishing.copies.contains(&change.path) => {}
+            None if cx.workspace_config.copies.contains(&change.path) => {}
             None => files::remove(&repo.root.join(&change.path))?,
         }
     }
@@ -187,33 +196,38 @@ fn mirror(cx: &WorkContext, folder: &Carried, wanted: &Files) -> Result<()> {
 
 type Done = Result<(Found, Option<anyhow::Error>)>;
 
-async fn run_check(cx: &WorkContext, errand: &Errand, commit: Oid, order: CheckOrder) -> Done {
-    let subject = Subject {
+async fn run_check(
+    cx: &WorkContext,
+    remote_task: &RemoteTask,
+    commit: Oid,
+    order: CheckRequest,
+) -> Done {
+    let subject = CheckTarget {
         commit: git::oid(order.commit.as_bytes())?,
-        carried: parcel::listing(&cx.project.repo, commit, path::CARRIED)?,
+        carried: bundle::listing(&cx.project.repo, commit, path::CARRIED)?,
         purpose: order.purpose,
         unit: order.unit,
         session: order.session,
         is_apart: false,
-        terms: check::Terms {
+        terms: check::CachePolicy {
             is_cold: order.is_cold,
-            ..check::Terms::default()
+            ..check::CachePolicy::default()
         },
     };
-    let run = check::execute(cx, &order.check, &subject, &errand.cancel).await?;
+    let run = check::execute(cx, &order.check, &subject, &remote_task.cancel).await?;
     Ok((Found::Check(run), None))
 }
 
 async fn run_session(
     cx: &WorkContext,
-    errand: &Errand,
-    (commit, order): (Oid, SessionOrder),
+    remote_task: &RemoteTask,
+    (commit, order): (Oid, SessionRequest),
     is_resumed: bool,
-    parcel: &mut Parcel,
+    bundle: &mut Bundle,
 ) -> Done {
     let (project, repo) = (&cx.project, &cx.project.repo);
     let protection: Protection =
-        parcel::json(repo, commit, path::PROTECTION)?.context("an order has no rules")?;
+        bundle::json(repo, commit, path::PROTECTION)?.context("an order has no rules")?;
     let id = order.ordered.id.clone();
     let tip = git::oid(order.tip.as_bytes())?;
     let spec = SessionSpec {
@@ -234,13 +248,13 @@ async fn run_session(
         protection: Some(Arc::new(protection.with_globs_of(&project.settings))),
     };
     let unit = &*spec.unit;
-    let cancel = &errand.cancel;
+    let cancel = &remote_task.cancel;
     let (memory, facts) = (
         memory_of(cx, unit),
-        parcel::listing(repo, commit, path::MEMORY)?,
+        bundle::listing(repo, commit, path::MEMORY)?,
     );
     let watcher = |_: &Session, progress: Option<Progress>| {
-        errand.beat.send_modify(|beat| {
+        remote_task.beat.send_modify(|beat| {
             beat.has_begun = true;
             if let Some(progress) = progress {
                 let activity = String::new();
@@ -275,12 +289,12 @@ async fn run_session(
         }
     } else {
         blocking(|| {
-            if let Some(folder) = &cx.furnishing.carried {
-                mirror(cx, folder, &parcel::listing(repo, commit, path::CARRIED)?)?;
+            if let Some(folder) = &cx.workspace_config.carried {
+                mirror(cx, folder, &bundle::listing(repo, commit, path::CARRIED)?)?;
             }
             memory.iter().try_for_each(|it| mirror(cx, it, &facts))?;
-            let state = parcel::listing(repo, commit, path::STATE)?;
-            parcel::lay_out(repo, &state, &cx.paths.state)
+            let state = bundle::listing(repo, commit, path::STATE)?;
+            bundle::lay_out(repo, &state, &cx.paths.state)
         })?;
         preflight::refuse_all(preflight::missing_parts(project, &[unit]).await?)?;
         session::run_here(cx, &spec, watcher, cancel)
@@ -303,10 +317,10 @@ async fn run_session(
     let memory = blocking(|| {
         if let Some(work) = &session.work {
             for id in [&work.head].into_iter().chain(&work.notes) {
-                parcel.commits([git::oid(id.as_bytes())?]);
+                bundle.commits([git::oid(id.as_bytes())?]);
             }
         }
-        parcel.folder(path::STATE, &cx.paths.state, &run_state_of(&unit.id))?;
+        bundle.folder(path::STATE, &cx.paths.state, &run_state_of(&unit.id))?;
         let now = memory.map(|it| it.scan(repo, &repo.root)).transpose()?;
         let mut changes = carried::difference(&facts, &now.unwrap_or_default());
         // Every save writes the index anew, so those of two workers would always clash.
@@ -315,7 +329,7 @@ async fn run_session(
         changes.retain(|change| !secret.contains(&change.path));
         carried::pack(repo, &changes)
     })?;
-    parcel.commits(memory);
+    bundle.commits(memory);
     let found = Found::Session {
         session: Box::new(session),
         news,

@@ -65,7 +65,7 @@ pub(super) fn clock_in(mut held: LockedJob, call: &Call) -> Reply {
     let job = snapshot.job();
     if call.arguments["claim"] == true || call.optional_text("lease").is_some() {
         let stale = open.checkout.staleness(&open.file, job);
-        let reply = OpenJob::into_office(held)?.claim(call)?;
+        let reply = OpenJob::into_lease_service(held)?.claim(call)?;
         let stale = stale.filter(|_| reply["result"] == "brief");
         return Ok(with(reply, json!({"stale": stale})));
     }

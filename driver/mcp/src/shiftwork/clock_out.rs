@@ -82,18 +82,19 @@ pub(super) fn clock_out(mut held: LockedJob, call: &Call) -> Reply {
         }
     }
     admit(&held.file, held.file.read()?.job(), call)?;
-    let office = OpenJob::into_office(held)?;
+    let lease_service = OpenJob::into_lease_service(held)?;
     // While a run has the job, only it may write a status: it would take ours for tampering.
-    let needs_a_run = is_done || office.verifies || Holder::of(&office.paths).is_some();
+    let needs_a_run =
+        is_done || lease_service.verifies || Holder::of(&lease_service.paths).is_some();
     let lease = match lease {
         Some(lease) if !needs_a_run => lease,
-        _ => return Ok(office.hand_in(call)?),
+        _ => return Ok(lease_service.hand_in(call)?),
     };
     // The workspace stays, and whoever takes the unit next goes on from its work.
-    Leases::update(&office.paths, |leases| {
+    Leases::update(&lease_service.paths, |leases| {
         let held = leases.get_mut(id, lease).filter(|it| it.hand_in.is_none());
         let held = held.ok_or_else(|| leasing::lapsed(lease))?;
-        let reply = write_down(&office.project.file, call);
+        let reply = write_down(&lease_service.project.file, call);
         if reply.is_ok() {
             (held.expires_ms, held.is_accounted_for) = (0, true);
         }

@@ -17,12 +17,12 @@ use run::{Options, staleness};
 use serde_json::{Value, json};
 use work::collect::lost;
 
-use super::leasing::{self, Office};
+use super::leasing::{self, LeaseService};
 use super::replies::with;
 use super::{claim, clock_out, prover};
 use crate::tool::Call;
 
-impl Office {
+impl LeaseService {
     pub fn hand_in(&self, call: &Call) -> Result<Value> {
         let id = call.text("unit_id");
         let unit = self.project.job.unit(id).context("the plan has changed")?;

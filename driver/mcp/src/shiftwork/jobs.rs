@@ -11,7 +11,7 @@ use job::lease::Leases;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::leasing::Office;
+use super::leasing::LeaseService;
 use super::staleness::Checkout;
 use super::{Refused, Reply};
 use crate::project::ProjectRoot;
@@ -64,10 +64,10 @@ impl OpenJob {
         }
     }
 
-    pub fn into_office(held: LockedJob) -> Result<Office, Refused> {
+    pub fn into_lease_service(held: LockedJob) -> Result<LeaseService, Refused> {
         let (file, verifies) = (held.file.clone(), held.verifies);
         drop(held);
-        Ok(Office::open(&file, verifies)?)
+        Ok(LeaseService::open(&file, verifies)?)
     }
 }
 

@@ -12,7 +12,7 @@ use checkpoints::journal::{Journal, Outcome, Session, Stage};
 use checkpoints::ledger::{Durability, Line};
 use checkpoints::problem::quoted;
 use checkpoints::{JobFile, Snapshot};
-use job::lease::{Lease, Leases, Site};
+use job::lease::{Lease, LeaseWorkspace, Leases};
 use job::{Paths, Project, Purpose, locate, overview, refs, remarks};
 use run::hand_ins;
 use run::readiness::{self, Questions};
@@ -27,7 +27,7 @@ use crate::tool::Call;
 const PATCH_BYTES: usize = 16 << 10;
 
 /// A job in its repository, as far as leases and hand-ins need it.
-pub struct Office {
+pub struct LeaseService {
     pub project: Arc<Project>,
     pub paths: Paths,
     pub verifies: bool,
@@ -42,7 +42,7 @@ struct Grant {
     former: Option<Lease>,
 }
 
-impl Office {
+impl LeaseService {
     pub fn open(file: &JobFile, verifies: bool) -> Result<Self> {
         let project = match verifies {
             true => run::load(&hand_ins::options(file.source_path()))?,
@@ -90,7 +90,7 @@ impl Office {
             Err(reply) => return Ok(reply),
         };
         call.progress.tell("preparing the workspace");
-        let mut site = Site::new(&self.paths);
+        let mut site = LeaseWorkspace::new(&self.paths);
         let prepared = self.prepare(&grant, &mut site, call);
         let Grant {
             unit,
@@ -118,7 +118,7 @@ impl Office {
         let (more, ready) = prepared
             .and_then(|more| Ok((more, settled?.unwrap_or_default())))
             .or_else(|error| site.remove().and(Err(error)))?;
-        lease.site.iter().try_for_each(Site::remove)?;
+        lease.site.iter().try_for_each(LeaseWorkspace::remove)?;
         let ledger = self.project.file.ledger();
         let _ = ledger.append(&Line::brief(&unit.id, unit.role), Durability::Buffered);
         Ok(with(self.brief(&grant.snapshot, unit, &ready)?, more))
@@ -188,7 +188,7 @@ impl Office {
     }
 
     /// Fills `site` with the unit's work so far, and gives what the reply is to say of that.
-    fn prepare(&self, grant: &Grant, site: &mut Site, call: &Call) -> Result<Value> {
+    fn prepare(&self, grant: &Grant, site: &mut LeaseWorkspace, call: &Call) -> Result<Value> {
         let (unit, source) = (&grant.unit, self.project.file.source_path());
         let sessions = self.sessions()?;
         let earlier = sessions.iter().rev().filter(|it| it.unit == unit.id);

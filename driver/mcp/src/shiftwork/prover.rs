@@ -17,7 +17,7 @@ use run::ending::Stop;
 use run::lock::Holder;
 use work::own_program;
 
-use super::leasing::Office;
+use super::leasing::LeaseService;
 use crate::tool::Call;
 
 const LOOK_EVERY: Duration = Duration::from_millis(40);
@@ -25,13 +25,13 @@ const LOOK_EVERY: Duration = Duration::from_millis(40);
 const LINGER: Duration = Duration::from_secs(5);
 
 /// The session, once the ledger and the checkpoint have its verdict.
-pub fn verdict(office: &Office, hand_in: &Session, call: &Call) -> Result<Session> {
+pub fn verdict(lease_service: &LeaseService, hand_in: &Session, call: &Call) -> Result<Session> {
     let (mut prover, mut journal, mut said) = (None::<Prover>, None, String::new());
     loop {
         // Asked before the journal is read, so that a verdict written just before the run ended is not missed.
         let stop = prover.as_mut().map(Prover::stop).transpose()?.flatten();
         if journal.is_none() {
-            journal = office.journal()?;
+            journal = lease_service.journal()?;
         }
         let sessions = journal.as_ref().map(|it| it.sessions_of(&hand_in.unit));
         let mut sessions = sessions.transpose()?.into_iter().flatten();
@@ -40,7 +40,7 @@ pub fn verdict(office: &Office, hand_in: &Session, call: &Call) -> Result<Sessio
                 prover.into_iter().for_each(Prover::linger);
                 return Ok(session);
             }
-            Some(_) => proving(office, hand_in),
+            Some(_) => proving(lease_service, hand_in),
             None => "waiting for the merge queue".to_owned(),
         };
         if news != said {
@@ -54,16 +54,18 @@ pub fn verdict(office: &Office, hand_in: &Session, call: &Call) -> Result<Sessio
             ),
             Some(_) => prover = None,
             None if prover.is_some() => {}
-            None if Holder::of(&office.paths).is_none() => prover = Some(Prover::start(office)?),
-            None => withdraw_if_moot(office, hand_in)?,
+            None if Holder::of(&lease_service.paths).is_none() => {
+                prover = Some(Prover::start(lease_service)?)
+            }
+            None => withdraw_if_moot(lease_service, hand_in)?,
         }
         call.cancel.check()?;
         std::thread::sleep(LOOK_EVERY);
     }
 }
 
-fn proving(office: &Office, hand_in: &Session) -> String {
-    let project = &office.project;
+fn proving(lease_service: &LeaseService, hand_in: &Session) -> String {
+    let project = &lease_service.project;
     let own = project.job.unit(&hand_in.unit).into_iter();
     let all = own
         .flat_map(|unit| checks::of_unit(unit, &project.settings))
@@ -73,14 +75,14 @@ fn proving(office: &Office, hand_in: &Session) -> String {
 }
 
 /// A run does not take work for a unit that a person has dropped meanwhile.
-fn withdraw_if_moot(office: &Office, hand_in: &Session) -> Result<()> {
-    let snapshot = office.project.file.read().map_err(job::refusal)?;
+fn withdraw_if_moot(lease_service: &LeaseService, hand_in: &Session) -> Result<()> {
+    let snapshot = lease_service.project.file.read().map_err(job::refusal)?;
     let unit = snapshot.job().unit(&hand_in.unit);
     let waits = |lease: &Lease| lease.hand_in.as_ref() == Some(hand_in);
     if unit.is_none_or(|unit| unit.status.is_terminal())
-        && Leases::read(&office.paths)?.lent.values().any(waits)
+        && Leases::read(&lease_service.paths)?.lent.values().any(waits)
     {
-        Leases::end(&office.paths, |_, lease| waits(lease))?;
+        Leases::end(&lease_service.paths, |_, lease| waits(lease))?;
         bail!("the unit was finished or dropped meanwhile, so this work is not needed");
     }
     Ok(())
@@ -92,11 +94,11 @@ struct Prover {
 }
 
 impl Prover {
-    fn start(office: &Office) -> Result<Self> {
+    fn start(lease_service: &LeaseService) -> Result<Self> {
         let output = tempfile::tempfile().context("cannot make a temporary file")?;
         let child = Command::new(own_program()?)
             .args(["mcp", "--prove"])
-            .arg(locate::absolute(office.project.file.source_path()))
+            .arg(locate::absolute(lease_service.project.file.source_path()))
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
             .stderr(Stdio::null())

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use base::files;
 use parking_lot::Mutex;
-pub use pool::{Chore, Idle, Pool, Slot};
+pub use pool::{Idle, Pool, Prewarm, Slot};
 pub use tree::Tree;
 
 use crate::git::{Oid, Repo};
@@ -45,7 +45,7 @@ const BORROWED_FILE: &str = "borrowed-v1.json";
 const MADE_FROM_FILE: &str = "made-from-v1";
 
 /// What all workspaces of a job have in common.
-pub struct Furnishing {
+pub struct WorkspaceConfig {
     pub branch: String,
     /// Files of the user's checkout that each workspace gets a copy of.
     pub copies: Vec<PathBuf>,
@@ -71,14 +71,14 @@ pub struct Contents<'a> {
 
 pub struct Workspace<'a> {
     pub tree: Tree<'a>,
-    furnishing: &'a Furnishing,
+    workspace_config: &'a WorkspaceConfig,
     home: PathBuf,
     /// The files that it was scrubbed down to ahead of time, until it is filled.
     scrubbed: Mutex<Option<Oid>>,
 }
 
 impl<'a> Workspace<'a> {
-    pub fn at(repo: &'a Repo, furnishing: &'a Furnishing, home: PathBuf) -> Self {
+    pub fn at(repo: &'a Repo, workspace_config: &'a WorkspaceConfig, home: PathBuf) -> Self {
         // Some tools take a project's name from its folder.
         let folder = home
             .join("tree")
@@ -89,15 +89,23 @@ impl<'a> Workspace<'a> {
                 folder,
                 index: home.join("index"),
             },
-            furnishing,
+            workspace_config,
             home,
             scrubbed: Mutex::default(),
         }
     }
 
     /// The one whose files are in `folder`, which may have an earlier name of the repository.
-    pub fn around(repo: &'a Repo, furnishing: &'a Furnishing, folder: &Path) -> Option<Self> {
-        let mut workspace = Self::at(repo, furnishing, folder.ancestors().nth(2)?.to_owned());
+    pub fn around(
+        repo: &'a Repo,
+        workspace_config: &'a WorkspaceConfig,
+        folder: &Path,
+    ) -> Option<Self> {
+        let mut workspace = Self::at(
+            repo,
+            workspace_config,
+            folder.ancestors().nth(2)?.to_owned(),
+        );
         workspace.tree.folder = folder.to_owned();
         Some(workspace)
     }
@@ -108,14 +116,14 @@ impl<'a> Workspace<'a> {
     }
 
     /// The user's own checkout, with only the driver's files in `home`.
-    pub fn in_place(repo: &'a Repo, furnishing: &'a Furnishing, home: PathBuf) -> Self {
+    pub fn in_place(repo: &'a Repo, workspace_config: &'a WorkspaceConfig, home: PathBuf) -> Self {
         Self {
             tree: Tree {
                 repo,
                 folder: repo.root.clone(),
                 index: home.join("index"),
             },
-            furnishing,
+            workspace_config,
             home,
             scrubbed: Mutex::default(),
         }
@@ -210,7 +218,7 @@ impl<'a> Workspace<'a> {
             self.last_setup()
                 .outputs
                 .into_iter()
-                .chain(self.furnishing.caches.iter().cloned()),
+                .chain(self.workspace_config.caches.iter().cloned()),
         );
         for path in &untracked {
             tree.prune(path, &kept)?;
@@ -233,7 +241,7 @@ impl<'a> Workspace<'a> {
         let has_kept = has_stepped || self.scrub(contents.files)?;
         submodules::check_out(tree, contents.files, contents.sealed_at.is_some())?;
         for path in self
-            .furnishing
+            .workspace_config
             .copies
             .iter()
             .filter(|path| repo.root.join(path).is_file())
@@ -245,7 +253,7 @@ impl<'a> Workspace<'a> {
         }
         self.remake_empty_folders()?;
         // Units leave notes there, even if it has nothing to carry yet.
-        if let Some(carried) = &self.furnishing.carried
+        if let Some(carried) = &self.workspace_config.carried
             && !files::is_real_folder_in(&tree.folder, &carried.folder)
         {
             files::make_folder(&files::make_room(&tree.folder, &carried.folder)?)?;
@@ -260,7 +268,7 @@ impl<'a> Workspace<'a> {
 
     /// Gives it a new `.git`, at `head`, with the driver's index as its own.
     pub fn renew_clone(&self, head: Oid, sealed_at: Option<Oid>) -> Result<()> {
-        let Furnishing { branch, tags, .. } = self.furnishing;
+        let WorkspaceConfig { branch, tags, .. } = self.workspace_config;
         clone::make(
             &self.tree,
             &clone::Plan {
@@ -275,12 +283,12 @@ impl<'a> Workspace<'a> {
 
     /// Paths that the driver or `setup` put here, and that are no part of a unit's work.
     pub fn never_committed(&self) -> Vec<PathBuf> {
-        let Furnishing {
+        let WorkspaceConfig {
             copies,
             caches,
             carried,
             ..
-        } = self.furnishing;
+        } = self.workspace_config;
         let ours = copies
             .iter()
             .chain(caches)

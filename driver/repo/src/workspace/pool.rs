@@ -29,14 +29,14 @@ struct Slots {
 
 #[derive(Default)]
 struct State {
-    chore: Chore,
+    prewarm: Prewarm,
     /// The files that it was scrubbed down to. Locked while that goes on.
     scrubbed: Arc<tokio::sync::Mutex<Option<Oid>>>,
 }
 
 /// What may be done to a free workspace ahead of its next use.
 #[derive(Clone, Copy, Default)]
-pub enum Chore {
+pub enum Prewarm {
     /// This run has not used it yet.
     #[default]
     Make,
@@ -54,10 +54,10 @@ pub struct Slot {
     pool: Pool,
 }
 
-/// A free workspace with a chore to do. Whoever takes it meanwhile waits until this is dropped.
+/// A free workspace with a prewarming to do. Whoever takes it meanwhile waits until this is dropped.
 pub struct Idle {
     pub folder: PathBuf,
-    pub chore: Chore,
+    pub prewarm: Prewarm,
     pub scrubbed: OwnedMutexGuard<Option<Oid>>,
 }
 
@@ -109,7 +109,7 @@ impl Pool {
     fn hand_out(&self, slots: &mut Slots, number: usize) -> Slot {
         slots.taken.insert(number);
         let _ = fs::remove_file(self.folder_of(number).join(SPARE_FILE));
-        slots.state(number).chore = Chore::Nothing;
+        slots.state(number).prewarm = Prewarm::Nothing;
         Slot {
             number,
             holds_work: false,
@@ -117,14 +117,14 @@ impl Pool {
         }
     }
 
-    /// The first with a chore, of the `wanted` lowest. A new one is made only beside one in use.
+    /// The first with a prewarming, of the `wanted` lowest. A new one is made only beside one in use.
     pub fn next_idle(&self, wanted: usize) -> Option<Idle> {
         let mut slots = self.slots();
         let is_in_use = !slots.taken.is_empty();
-        let number = (0..wanted).find(|number| match slots.state(*number).chore {
-            Chore::Make => is_in_use,
-            Chore::Scrub(_) => !slots.taken.contains(number),
-            Chore::Nothing => false,
+        let number = (0..wanted).find(|number| match slots.state(*number).prewarm {
+            Prewarm::Make => is_in_use,
+            Prewarm::Scrub(_) => !slots.taken.contains(number),
+            Prewarm::Nothing => false,
         })?;
         let state = slots.state(number);
         let folder = self.folder_of(number);
@@ -132,7 +132,7 @@ impl Pool {
         Some(Idle {
             folder,
             scrubbed: Arc::clone(&state.scrubbed).try_lock_owned().ok()?,
-            chore: std::mem::replace(&mut state.chore, Chore::Nothing),
+            prewarm: std::mem::replace(&mut state.prewarm, Prewarm::Nothing),
         })
     }
 }
@@ -142,7 +142,7 @@ impl Slot {
         self.pool.folder_of(self.number)
     }
 
-    /// Waits for a chore that is under way, and gives the files that it left.
+    /// Waits for a prewarming that is under way, and gives the files that it left.
     pub async fn scrubbed(&self) -> Option<Oid> {
         let scrubbed = Arc::clone(&self.pool.slots().state(self.number).scrubbed);
         scrubbed.lock().await.take()
@@ -151,7 +151,7 @@ impl Slot {
     /// Frees it, and says that nothing in it is needed any more.
     pub fn release(mut self, collected_as: Oid) {
         self.holds_work = false;
-        self.pool.slots().state(self.number).chore = Chore::Scrub(collected_as);
+        self.pool.slots().state(self.number).prewarm = Prewarm::Scrub(collected_as);
     }
 }
 
@@ -176,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn a_workspace_with_uncollected_work_gets_no_chore() {
+    fn a_workspace_with_uncollected_work_gets_no_prewarm() {
         let (_folder, pool) = pool();
         let (lost, collected) = (pool.take(), pool.take());
         assert!(pool.next_idle(2).is_none());

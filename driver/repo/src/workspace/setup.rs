@@ -7,7 +7,7 @@ use anyhow::Result;
 use base::files;
 use serde::{Deserialize, Serialize};
 
-use super::{Contents, Furnishing, Workspace, is_build_cache};
+use super::{Contents, Workspace, WorkspaceConfig, is_build_cache};
 use crate::git::{self, Oid, Repo};
 
 /// A change to one of these makes `setup` run again.
@@ -52,7 +52,7 @@ impl Setup {
     }
 }
 
-impl Furnishing {
+impl WorkspaceConfig {
     /// Whether `setup` may do something else on one of two commits or trees than on the other.
     pub fn setup_differs(&self, repo: &Repo, a: Oid, b: Oid) -> Result<bool> {
         Ok(repo.objects.changes(a, b)?.iter().any(|change| {
@@ -79,7 +79,10 @@ impl Workspace<'_> {
         last.identity != identity
             || last.outputs.iter().any(is_gone)
             || git::oid(last.files.as_bytes())
-                .and_then(|then| self.furnishing.setup_differs(self.tree.repo, then, files))
+                .and_then(|then| {
+                    self.workspace_config
+                        .setup_differs(self.tree.repo, then, files)
+                })
                 .unwrap_or(true)
     }
 
@@ -123,9 +126,9 @@ impl Workspace<'_> {
     }
 
     fn made_by_setup(&self, mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
-        let Furnishing {
+        let WorkspaceConfig {
             copies, carried, ..
-        } = self.furnishing;
+        } = self.workspace_config;
         paths.retain(|path| {
             !copies.contains(path)
                 && carried.iter().all(|carried| carried.folder != *path)

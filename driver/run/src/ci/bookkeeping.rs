@@ -51,7 +51,7 @@ pub fn store<'a>(repo: &Repo, paths: impl IntoIterator<Item = &'a PathBuf>) -> R
 }
 
 /// How the remote's branch stands to the proven tip.
-pub enum Standing {
+pub enum PushState {
     /// It has nothing that the tip lacks.
     Behind,
     /// It holds the tip.
@@ -62,14 +62,14 @@ pub enum Standing {
     Apart,
 }
 
-pub fn standing(repo: &Repo, head: Oid, tip: Oid, own: &BTreeSet<PathBuf>) -> Result<Standing> {
+pub fn standing(repo: &Repo, head: Oid, tip: Oid, own: &BTreeSet<PathBuf>) -> Result<PushState> {
     Ok(match repo.merge_base(head, tip)? {
-        Some(base) if base == tip => Standing::Ahead,
-        Some(base) if base == head => Standing::Behind,
+        Some(base) if base == tip => PushState::Ahead,
+        Some(base) if base == head => PushState::Behind,
         Some(base) => Some(repo.objects.changes(base, head)?)
             .filter(|changes| changes.iter().all(|change| own.contains(&change.path)))
-            .map_or(Standing::Apart, Standing::Beside),
-        None => Standing::Apart,
+            .map_or(PushState::Apart, PushState::Beside),
+        None => PushState::Apart,
     })
 }
 
@@ -99,10 +99,10 @@ impl Bookkeeper {
     pub fn commit(&mut self, project: &Project, head: Oid, snapshot: &Snapshot) -> Result<Oid> {
         let (repo, tip) = (&project.repo, snapshot.tip);
         let (parents, earlier) = match standing(repo, head, tip, &snapshot.own)? {
-            Standing::Behind => (vec![tip], Vec::new()),
-            Standing::Ahead => (vec![head], Vec::new()),
-            Standing::Beside(changes) => (vec![tip, head], changes),
-            Standing::Apart => anyhow::bail!("{head} has work that {tip} was not proven with"),
+            PushState::Behind => (vec![tip], Vec::new()),
+            PushState::Ahead => (vec![head], Vec::new()),
+            PushState::Beside(changes) => (vec![tip, head], changes),
+            PushState::Apart => anyhow::bail!("{head} has work that {tip} was not proven with"),
         };
         let mut edits: BTreeMap<PathBuf, Option<Entry>> = earlier
             .into_iter()

@@ -22,7 +22,7 @@ const TRIES: usize = 3;
 const LOST: &str = "this run's claim ran out, and another driver took the job";
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Terms {
+struct LockRecord {
     run: String,
     holder: String,
     /// Zero once it is given back.
@@ -32,7 +32,7 @@ struct Terms {
 pub struct Claim {
     pub name: String,
     pub lease: Duration,
-    terms: Terms,
+    terms: LockRecord,
     at: Option<Oid>,
 }
 
@@ -47,7 +47,7 @@ impl Claim {
     pub fn take(remote: Remote, name: String, paths: &Paths, lease: Duration) -> Result<Self> {
         let own_file = paths.state.join(OWN_FILE);
         let earlier = std::fs::read_to_string(&own_file).unwrap_or_default();
-        let terms = Terms {
+        let terms = LockRecord {
             run: new_id(),
             holder: holder(),
             until_ms: 0,
@@ -95,7 +95,7 @@ impl Claim {
             ),
             false => ("Give the job back", 0),
         };
-        let terms = Terms {
+        let terms = LockRecord {
             until_ms,
             ..self.terms.clone()
         };
@@ -117,7 +117,7 @@ impl Claim {
         Ok(None)
     }
 
-    fn terms_at(&self, remote: Remote, commit: Option<Oid>) -> Result<Option<Terms>> {
+    fn terms_at(&self, remote: Remote, commit: Option<Oid>) -> Result<Option<LockRecord>> {
         commit
             .map(|commit| {
                 remote.obtain(&self.name, commit, Depth::New)?;
@@ -127,7 +127,7 @@ impl Claim {
     }
 }
 
-fn busy(what: &str, theirs: &Terms) -> Refusal {
+fn busy(what: &str, theirs: &LockRecord) -> Refusal {
     let fix = match theirs.until_ms {
         0 => "run the job again".to_owned(),
         until => format!(

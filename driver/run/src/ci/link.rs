@@ -13,7 +13,7 @@ use base::text;
 use job::{Paths, Project};
 use repo::git::{self, Depth, Oid, Remote};
 
-use super::bookkeeping::{self, Bookkeeper, Snapshot, Standing};
+use super::bookkeeping::{self, Bookkeeper, PushState, Snapshot};
 use super::checkout::{self, Arrival, FIRST_DEPTH};
 use super::claim::Claim;
 use super::kept::{self, Kept, Refs, UNPUSHED};
@@ -278,7 +278,7 @@ impl Link {
             let moved = format!("it was moved to {}", git::short(head));
             if !repo.is_ancestor(self.on_remote.unwrap_or(head), head)? {
                 self.stuck = Some(format!("{moved}, which leaves pushed commits behind"));
-            } else if let Standing::Apart = bookkeeping::standing(repo, head, tip, own)? {
+            } else if let PushState::Apart = bookkeeping::standing(repo, head, tip, own)? {
                 self.stuck = Some(format!("{moved}, with which the work was not proven"));
             } else if let Some(line) = &mut self.line {
                 line.head = head;

@@ -23,8 +23,8 @@ use job::{Paths, Project, Purpose, refs};
 pub use publisher::Publisher;
 use repo::git::Oid;
 
-use super::books::DISPUTED;
 use super::ending::{self, Stop};
+use super::job_store::DISPUTED;
 use super::lock::Lock;
 use super::system::Signals;
 use super::{Options, load, pins};

@@ -228,9 +228,9 @@ impl Publisher {
         clock::now_ms() + clock::millis(self.lease / RENEWALS / 2) > self.state().until_ms
     }
 
-    /// Gives the claim back, and puts the checkout on the branch: `with_books` if the job's files
+    /// Gives the claim back, and puts the checkout on the branch: `with_job_store` if the job's files
     /// are all in the last bookkeeping commit.
-    pub(super) fn leave(&self, with_books: bool) {
+    pub(super) fn leave(&self, with_job_store: bool) {
         self.with(|link| {
             let own = {
                 let mut state = self.state();
@@ -238,7 +238,7 @@ impl Publisher {
                 state.own.clone()
             };
             warn_of(link.renew(false));
-            warn_of(link.leave(with_books.then_some(&own)));
+            warn_of(link.leave(with_job_store.then_some(&own)));
         });
     }
 }

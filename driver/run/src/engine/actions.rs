@@ -12,9 +12,9 @@ use work::{Use, ahead};
 
 use super::checks::Request;
 use super::{Engine, Message};
-use crate::books::Edit;
 use crate::display::Notice;
 use crate::external;
+use crate::job_store::Edit;
 use crate::records::oid;
 
 impl Engine<'_> {
@@ -74,7 +74,8 @@ impl Engine<'_> {
             Action::AddRepair => self.add_repair()?,
             Action::Settle { unit, verdict } => self.settle(unit, verdict)?,
             Action::Refund { unit, reopens } => {
-                self.books.forgive(&self.plan.unit(unit).id, 1)?;
+                self.job_store
+                    .refund_attempts(&self.plan.unit(unit).id, 1)?;
                 if reopens {
                     self.set_status(unit, Status::Todo, Vec::new());
                 }
@@ -103,9 +104,9 @@ impl Engine<'_> {
     }
 
     /// Gets a free workspace ready while sessions run, so that the next one need not wait for it.
-    pub(super) fn begin_chore(&mut self) {
+    pub(super) fn begin_prewarm(&mut self) {
         let uses_pool = !self.cx.in_place && self.cx.fleet.is_none();
-        if self.tasks.chore.is_some() || !uses_pool || !self.scheduler.starts_sessions() {
+        if self.tasks.prewarm.is_some() || !uses_pool || !self.scheduler.starts_sessions() {
             return;
         }
         let (Some(id), Ok(tip)) = (self.open.keys().next(), oid(self.scheduler.tip())) else {
@@ -121,9 +122,9 @@ impl Engine<'_> {
         let Some(idle) = pool.next_idle(self.scheduler.parallelism()) else {
             return;
         };
-        let cancel = self.tasks.chore.insert(Cancel::default()).clone();
+        let cancel = self.tasks.prewarm.insert(Cancel::default()).clone();
         self.tasks.spawn(async move {
-            ahead::do_chore(&cx, idle, tip, sandbox.as_ref(), &cancel).await;
+            ahead::do_prewarm(&cx, idle, tip, sandbox.as_ref(), &cancel).await;
             Message::ChoreDone
         });
     }
@@ -162,7 +163,7 @@ impl Engine<'_> {
         if let Some(cancel) = self.tasks.waits.remove(&until_cmd) {
             cancel.cancel();
         }
-        self.books.note(Edit::ExternalMet { until_cmd });
+        self.job_store.note(Edit::ExternalMet { until_cmd });
         if self.tasks.waits.is_empty() {
             self.tell(Event::WaitOver);
         }

@@ -10,7 +10,7 @@ use job::checks::{self, Check};
 use job::lease;
 use repo::git::{self, Oid};
 use scheduler::{Commit, Event, Ticket, UnitId};
-use work::check::{self, Subject};
+use work::check::{self, CheckTarget};
 use work::guarded::Baseline;
 use work::prove::{self, Candidate, Proof, Verified};
 use work::{Context, blocking};
@@ -192,7 +192,7 @@ async fn gate_failure_on(
     tip: Oid,
     cancel: &Cancel,
 ) -> Result<Option<CheckRun>> {
-    let subject = blocking(|| Subject::of(cx, tip, Purpose::Baseline))?;
+    let subject = blocking(|| CheckTarget::of(cx, tip, Purpose::Baseline))?;
     let run = check::run_on_tip(cx, gate, &subject, cancel).await?;
     Ok(Some(run).filter(|run| !run.passed))
 }

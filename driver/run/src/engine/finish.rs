@@ -1,4 +1,4 @@
-//! The end of a run: closing the books, and saying why it stopped.
+//! The end of a run: closing the job store, and saying why it stopped.
 
 use std::sync::Arc;
 
@@ -9,8 +9,8 @@ use job::remarks;
 use scheduler::Reason;
 
 use super::Engine;
-use crate::books::Edit;
 use crate::ending::{self, Stop};
+use crate::job_store::Edit;
 use crate::reasons::EndedRun;
 use crate::{RESTING, preflight, recover};
 
@@ -18,14 +18,14 @@ impl Engine<'_> {
     pub(super) async fn finish(mut self, reasons: Vec<Reason>) -> Stop {
         self.tasks.cancel_all().await;
         self.display.finish();
-        let closed = self.close_books(reasons.is_empty()).await;
+        let closed = self.close_job_store(reasons.is_empty()).await;
         let mut refusals = std::mem::take(&mut self.details.troubles);
         // A signal that came as the job finished stopped nothing.
         refusals.retain(|refusal| !reasons.is_empty() || (refusal.code as u8) < 128);
         let run = EndedRun {
             cx: &self.cx,
             options: self.options,
-            job: &self.books.latest,
+            job: &self.job_store.latest,
             branch: &self.lander.target.branch,
             plan: &self.plan,
             scheduler: &self.scheduler,
@@ -60,23 +60,24 @@ impl Engine<'_> {
         if reasons.contains(&Reason::HandInsOnly) {
             return stop;
         }
-        self.books.note(Edit::NextAction(stop.next.as_ref().map_or(
-            "nothing is left to do".into(),
-            |_| {
-                format!(
-                    "{}; see `driver status`",
-                    stop.summary.trim_end_matches('.')
-                )
-            },
-        )));
-        let _ = self.books.flush();
+        self.job_store
+            .note(Edit::NextAction(stop.next.as_ref().map_or(
+                "nothing is left to do".into(),
+                |_| {
+                    format!(
+                        "{}; see `driver status`",
+                        stop.summary.trim_end_matches('.')
+                    )
+                },
+            )));
+        let _ = self.job_store.flush();
         stop
     }
 
     /// Nothing is in progress once the run has ended.
     fn clear_in_progress(&mut self) -> Result<()> {
         self.flush()?;
-        let job = Arc::clone(&self.books.latest);
+        let job = Arc::clone(&self.job_store.latest);
         for unit in job
             .units
             .iter()
@@ -92,15 +93,15 @@ impl Engine<'_> {
         Ok(())
     }
 
-    async fn close_books(&mut self, is_complete: bool) -> Result<()> {
+    async fn close_job_store(&mut self, is_complete: bool) -> Result<()> {
         // Work that awaits proof stays open, but what it cost is counted now.
         for session in self.open.values() {
-            self.books.account_for(session)?;
+            self.job_store.account_for(session)?;
         }
         if let Some(fleet) = &self.cx.fleet {
             fleet.sweep(&self.cx, is_complete).await;
         }
-        self.books.sync_ledger()?;
+        self.job_store.sync_ledger()?;
         self.clear_in_progress()?;
         if self.lander.target.held.is_some() {
             self.lander.target.reconcile(&self.cx.project)?;
@@ -111,7 +112,7 @@ impl Engine<'_> {
                 units: self.plan.units_now(&self.scheduler),
                 ..Job::default()
             };
-            self.books.note(Edit::Retro(remarks::recheck_passed(
+            self.job_store.note(Edit::Retro(remarks::recheck_passed(
                 &job,
                 &self.scheduler.tip().0,
             )));
@@ -120,7 +121,7 @@ impl Engine<'_> {
         self.flush()?;
         self.read_edits()?;
         if self.intake.unusable.is_none() {
-            recover::obey_orders(&mut self.books)?;
+            recover::obey_orders(&mut self.job_store)?;
             self.cx.journal.set_fact(
                 RESTING,
                 Some(&true).filter(|_| self.cx.paths.task_folders().len() <= self.open.len()),

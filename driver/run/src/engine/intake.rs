@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use work::{blocking, job_folder};
 
 use super::{Engine, LONGEST_LAG};
-use crate::books::{DISPUTED, Edit};
+use crate::job_store::{DISPUTED, Edit};
 use crate::readiness::Questions;
 use crate::records::oid;
 use crate::{ending, housekeeping, lease_table, pins, preflight, rollback, rules};
@@ -63,7 +63,9 @@ impl Intake {
 impl Engine<'_> {
     /// Costs a few `stat` calls and one query unless something has changed.
     pub(super) fn look(&mut self) -> Result<()> {
-        if self.books.is_behind() && self.intake.next_flush.is_none_or(|at| Instant::now() >= at) {
+        if self.job_store.is_behind()
+            && self.intake.next_flush.is_none_or(|at| Instant::now() >= at)
+        {
             self.flush()?;
         }
         self.totals
@@ -92,7 +94,7 @@ impl Engine<'_> {
 
     pub(super) fn flush(&mut self) -> Result<()> {
         let began = Instant::now();
-        if let Err(problems) = self.books.flush()? {
+        if let Err(problems) = self.job_store.flush()? {
             self.unusable(problems);
         }
         // A large job's rewrites must not eat the run's time.
@@ -162,19 +164,19 @@ impl Engine<'_> {
                 .filter(|settings| *settings != self.intake.settings)
             {
                 self.intake.settings = settings;
-                self.books.was_edited = true;
+                self.job_store.was_edited = true;
             }
         }
         // What made new units unusable may lie outside the file, as a missing brief does.
         let job_stamp = Some(project.file.stamp());
         let was_unusable = self.intake.unusable.take().is_some();
         if (std::mem::replace(&mut self.intake.job_stamp, job_stamp) != job_stamp || was_unusable)
-            && let Err(problems) = self.books.reread()
+            && let Err(problems) = self.job_store.reread()
         {
             self.unusable(problems);
             return Ok(());
         }
-        if std::mem::take(&mut self.books.was_edited) || was_unusable {
+        if std::mem::take(&mut self.job_store.was_edited) || was_unusable {
             self.mend_stale_save()?;
             self.take_up_units()?;
             self.review_edits()?;
@@ -188,7 +190,7 @@ impl Engine<'_> {
         let mut mended = HashSet::new();
         // A planner brings its units back, and those may have landed too.
         loop {
-            let job = Arc::clone(&self.books.latest);
+            let job = Arc::clone(&self.job_store.latest);
             let count = mended.len();
             for unit in job.units.iter().filter(|unit| rollback::is_blank(unit)) {
                 let Some(id) = self.plan.id_of(&unit.id) else {
@@ -198,7 +200,7 @@ impl Engine<'_> {
                 let has_landed = self.scheduler.state(id) == UnitState::Done && !commits.is_empty();
                 if has_landed && mended.insert(id) {
                     self.set_status(id, Status::Done, commits);
-                    self.books.keep_promises_of(unit)?;
+                    self.job_store.keep_pending_changes_of(unit)?;
                 }
             }
             if mended.len() == count {
@@ -218,7 +220,7 @@ impl Engine<'_> {
 
     fn accept_new_units(&mut self) -> Result<Vec<(UnitId, scheduler::Unit)>> {
         let project = Arc::clone(&self.cx.project);
-        let job = Arc::clone(&self.books.latest);
+        let job = Arc::clone(&self.job_store.latest);
         let new: Vec<&Unit> = job
             .units
             .iter()
@@ -239,7 +241,7 @@ impl Engine<'_> {
             self.unusable(problems);
             return Ok(Vec::new());
         }
-        self.books.accept_units(new.iter().copied())?;
+        self.job_store.accept_units(new.iter().copied())?;
         project
             .file
             .keep_briefs(&project.repo.root, new.iter().copied());
@@ -252,10 +254,10 @@ impl Engine<'_> {
 
     fn review_edits(&mut self) -> Result<()> {
         self.flush()?;
-        let job = Arc::clone(&self.books.latest);
+        let job = Arc::clone(&self.job_store.latest);
         self.plan.reword(&job);
         self.intake.disputed = rules::changes(
-            &self.books.accepted,
+            &self.job_store.accepted,
             &rules::of(&job, &self.intake.settings),
         );
         self.cx.journal.set_fact(
@@ -292,7 +294,7 @@ impl Engine<'_> {
     pub(super) fn take_orders(&mut self) -> Result<()> {
         for order in self.cx.journal.orders()? {
             self.flush()?;
-            for (unit, status) in self.books.obey(&order)? {
+            for (unit, status) in self.job_store.apply_command(&order)? {
                 let Some(id) = self.plan.id_of(&unit) else {
                     continue;
                 };
@@ -306,7 +308,7 @@ impl Engine<'_> {
                     self.tell(Event::Reopened(id));
                 }
                 if is_in_flight && status == Status::Todo {
-                    self.books.note(Edit::Ordered {
+                    self.job_store.note(Edit::Ordered {
                         unit,
                         status: Status::InProgress,
                     });

@@ -7,7 +7,7 @@ use repo::git::{self, Oid};
 use scheduler::{Event, ForeignMove, Landing, StopCause};
 
 use super::{Engine, Message};
-use crate::books::Edit;
+use crate::job_store::Edit;
 use crate::land::Landed;
 use crate::records::{commit, oid};
 
@@ -95,7 +95,7 @@ impl Engine<'_> {
     }
 
     pub(super) fn note_head(&mut self) {
-        self.books.note(Edit::Repo(self.lander.repo_state()));
+        self.job_store.note(Edit::Repo(self.lander.repo_state()));
     }
 
     pub(super) fn push_if_due(&mut self) -> Result<()> {
@@ -106,7 +106,7 @@ impl Engine<'_> {
         self.read_edits()?;
         let is_accepted = self.intake.disputed.is_empty() && self.intake.unusable.is_none();
         self.lander
-            .push(&self.cx, is_accepted.then_some(&self.books.latest))
+            .push(&self.cx, is_accepted.then_some(&self.job_store.latest))
     }
 
     pub(super) fn watch_remote(&mut self) {

@@ -29,9 +29,9 @@ use work::Context;
 
 use self::intake::Intake;
 use self::tasks::{Message, Tasks};
-use super::books::{Books, Edit};
 use super::display::{Display, Notice};
 use super::ending::{self, Stop};
+use super::job_store::{Edit, JobStore};
 use super::lander::Lander;
 use super::plan::Plan;
 use super::reasons::Details;
@@ -54,7 +54,7 @@ struct Engine<'a> {
     /// What the scheduler has asked for, and is yet to be done.
     actions: VecDeque<Action>,
     plan: Plan,
-    books: Books,
+    job_store: JobStore,
     lander: Lander,
     intake: Intake,
     tasks: Tasks,
@@ -65,15 +65,20 @@ struct Engine<'a> {
     details: Details,
 }
 
-pub async fn run(ready: Ready, books: Books, options: &Options, signals: &Signals) -> Result<Stop> {
-    let mut engine = Engine::new(ready, books, options)?;
+pub async fn run(
+    ready: Ready,
+    job_store: JobStore,
+    options: &Options,
+    signals: &Signals,
+) -> Result<Stop> {
+    let mut engine = Engine::new(ready, job_store, options)?;
     let mut looks = ticks(LOOK_EVERY);
     let mut has_heard_signal = false;
     let reasons = loop {
         if let Some(reasons) = engine.carry_out_all() {
             break reasons;
         }
-        engine.begin_chore();
+        engine.begin_prewarm();
         if looks.period() != engine.look_every() {
             looks = ticks(engine.look_every());
         }
@@ -113,8 +118,8 @@ fn ticks(period: Duration) -> Interval {
 }
 
 impl<'a> Engine<'a> {
-    fn new(ready: Ready, books: Books, options: &'a Options) -> Result<Self> {
-        let job = Arc::clone(&books.latest);
+    fn new(ready: Ready, job_store: JobStore, options: &'a Options) -> Result<Self> {
+        let job = Arc::clone(&job_store.latest);
         let (plan, scheduler) = Plan::start(&ready, &job, options)?;
         for id in plan.ids() {
             tracing::debug!(?id, name = %plan.unit(id).id, state = ?scheduler.state(id), "unit");
@@ -141,7 +146,7 @@ impl<'a> Engine<'a> {
             scheduler,
             actions: VecDeque::new(),
             plan,
-            books,
+            job_store,
             lander: Lander::new(ready.target, ready.dirty, ready.publisher),
             tasks: Tasks::new(),
             display,
@@ -191,7 +196,7 @@ impl<'a> Engine<'a> {
         let is_idle = self.tasks.sessions.is_empty()
             && self.tasks.tickets.is_empty()
             && !self.scheduler.is_landing()
-            && !self.books.is_behind();
+            && !self.job_store.is_behind();
         if is_idle { IDLE_LOOK_EVERY } else { LOOK_EVERY }
     }
 
@@ -225,7 +230,7 @@ impl<'a> Engine<'a> {
                     self.wait_ended(command);
                 }
             }
-            Message::ChoreDone => self.tasks.chore = None,
+            Message::ChoreDone => self.tasks.prewarm = None,
             Message::Nothing => {}
         }
         Ok(())
@@ -248,7 +253,7 @@ impl<'a> Engine<'a> {
 
     fn set_status(&mut self, id: UnitId, status: Status, commits: Vec<String>) {
         self.plan.commits[id.0].clone_from(&commits);
-        self.books.note(Edit::Status {
+        self.job_store.note(Edit::Status {
             unit: self.plan.unit(id).id.clone(),
             status,
             commits,

@@ -10,8 +10,8 @@ use repo::git::Oid;
 use scheduler::{Event, FinalCheck, Ticket, UnitId, UnitKind, UnitState};
 
 use super::{Engine, Message};
-use crate::books::Edit;
 use crate::display::Notice;
+use crate::job_store::Edit;
 use crate::recheck::{self, Finding};
 
 impl Engine<'_> {
@@ -81,7 +81,7 @@ impl Engine<'_> {
         if failures.is_empty() {
             return Ok(false);
         }
-        let new = recheck::repair_unit(&self.plan, &self.books.latest, failures)?;
+        let new = recheck::repair_unit(&self.plan, &self.job_store.latest, failures)?;
         Ok(self.plan.ids().any(|id| {
             let old = self.plan.unit(id);
             self.scheduler.kind(id) == UnitKind::Repair
@@ -106,9 +106,10 @@ impl Engine<'_> {
             self.display
                 .warn(&format!("`{command}` fails on the final commit"));
         }
-        let unit = recheck::repair_unit(&self.plan, &self.books.latest, failures)?;
-        self.books.note(Edit::Retro(RetroEntry::repair(&unit.id)));
-        self.books.note(Edit::Add(Box::new(unit)));
+        let unit = recheck::repair_unit(&self.plan, &self.job_store.latest, failures)?;
+        self.job_store
+            .note(Edit::Retro(RetroEntry::repair(&unit.id)));
+        self.job_store.note(Edit::Add(Box::new(unit)));
         self.flush()?;
         self.take_up_units()
     }

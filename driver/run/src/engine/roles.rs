@@ -44,7 +44,7 @@ impl Engine<'_> {
 
     fn check_proposal(&self, session: &mut Session, end: &mut SessionEnd) -> Result<()> {
         let others = self.open.values().filter(|other| other.id != session.id);
-        let pending = self.promises(others.filter(|it| it.outcome == Outcome::Unproven))?;
+        let pending = self.pending_changes(others.filter(|it| it.outcome == Outcome::Unproven))?;
         let validator = Validator {
             project: &self.cx.project,
             options: self.options,
@@ -54,7 +54,7 @@ impl Engine<'_> {
         match validator.validate(&self.plan.unit(end.unit), session, &pending) {
             Ok(change) => {
                 end.proposed_units = change.added.len();
-                self.books.promise(&change)?;
+                self.job_store.promise(&change)?;
             }
             Err(problems) => {
                 let summary = format!("its change to the plan is refused: {}", problems[0]);
@@ -76,7 +76,7 @@ impl Engine<'_> {
         if let Some(model) = models::reported_an_authors(
             project,
             &self.cx.journal,
-            &self.books.latest,
+            &self.job_store.latest,
             &unit,
             session,
         )? {
@@ -96,26 +96,29 @@ impl Engine<'_> {
     fn fix_for(&self, review: UnitId, session: &Session) -> Result<Change> {
         review::send_back(
             &self.cx.project.settings,
-            &self.books.latest,
+            &self.job_store.latest,
             &self.plan.units_now(&self.scheduler),
             &self.plan.unit(review),
             session,
         )
     }
 
-    fn promises<'s>(&self, sessions: impl Iterator<Item = &'s Session>) -> Result<Vec<Change>> {
-        let promised = sessions.map(|session| self.books.promised(&session.id));
+    fn pending_changes<'s>(
+        &self,
+        sessions: impl Iterator<Item = &'s Session>,
+    ) -> Result<Vec<Change>> {
+        let promised = sessions.map(|session| self.job_store.promised(&session.id));
         promised.filter_map(Result::transpose).collect()
     }
 
     /// Call it before the scheduler hears of the landing, since it then starts whatever waited.
     pub(super) fn adopt_proposals(&mut self, landed: &[Session]) -> Result<()> {
-        for mut change in self.promises(landed.iter())? {
+        for mut change in self.pending_changes(landed.iter())? {
             let has_begun = |name: &str| {
                 let id = self.plan.id_of(name);
                 !id.is_some_and(|id| self.scheduler.may_redefine(id))
             };
-            let begun = change.recut.extract_if(.., |it| has_begun(&it.id));
+            let begun = change.redefined.extract_if(.., |it| has_begun(&it.id));
             let taken = change
                 .added
                 .extract_if(.., |it| self.plan.id_of(&it.id).is_some());
@@ -144,32 +147,36 @@ impl Engine<'_> {
             session.unit
         ));
         // The journal has the fix first, so that a crash cannot leave the verdict without it.
-        self.books.promise(&change)?;
+        self.job_store.promise(&change)?;
         self.close(&mut session)?;
         self.adopt(&change)
     }
 
     /// Writes the change to the job file, and tells the scheduler.
     fn adopt(&mut self, change: &Change) -> Result<()> {
-        self.books.promise(change)?;
+        self.job_store.promise(change)?;
         if change.is_empty() {
             return Ok(());
         }
-        self.books.keep_promise(&change.session)?;
+        self.job_store.keep_promise(&change.session)?;
         self.flush()?;
-        let job = Arc::clone(&self.books.latest);
+        let job = Arc::clone(&self.job_store.latest);
         let mut units = self.plan.units_now(&self.scheduler);
         change.apply_to(&mut units);
         let is_briefed = |id: &str| {
             change.added.iter().any(|unit| unit.id == id)
                 || change
-                    .recut
+                    .redefined
                     .iter()
-                    .any(|recut| recut.id == id && recut.brief.is_some())
+                    .any(|redefined| redefined.id == id && redefined.brief.is_some())
         };
         self.plan.choose_more(&units, &self.options.only);
         units.retain(|unit| {
-            is_briefed(&unit.id) || change.recut.iter().any(|recut| recut.id == unit.id)
+            is_briefed(&unit.id)
+                || change
+                    .redefined
+                    .iter()
+                    .any(|redefined| redefined.id == unit.id)
         });
         for unit in units.iter_mut().filter(|unit| is_briefed(&unit.id)) {
             // A complete v1 file keeps briefs in files, which are then protected.
@@ -183,10 +190,16 @@ impl Engine<'_> {
         let width = Graph::of_job(&job).map_or(0, |graph| graph.plan().width);
         self.tell(Event::Planned { units, width });
         if change.is_planners {
-            let rewritten = change.recut.iter().filter(|recut| recut.brief.is_some());
+            let rewritten = change
+                .redefined
+                .iter()
+                .filter(|redefined| redefined.brief.is_some());
             let lists = [
                 ("adds", text::list(change.added.iter().map(|unit| &unit.id))),
-                ("re-cuts", text::list(rewritten.map(|recut| &recut.id))),
+                (
+                    "re-cuts",
+                    text::list(rewritten.map(|redefined| &redefined.id)),
+                ),
             ];
             for (verb, list) in lists.iter().filter(|(_, list)| !list.is_empty()) {
                 self.display.note(&format!("{} {verb} {list}", change.by));

@@ -7,7 +7,7 @@ use base::clock;
 use checkpoints::job::Status;
 use checkpoints::journal::{Durability, Outcome, Session, Stage};
 use executors::supervisor::{Progress, Task};
-use job::lease::{Site, Turn};
+use job::lease::{LeaseWorkspace, Turn};
 use job::{account, permission};
 use repo::git;
 use scheduler::{Declined, Event, SessionStart, UnitId, UnitKind};
@@ -99,7 +99,7 @@ impl Engine<'_> {
             attempt: start.attempt,
             tip: oid(&start.tip)?,
             workspace: start.workspace,
-            latest: Arc::clone(&self.books.latest),
+            latest: Arc::clone(&self.job_store.latest),
             protection: Arc::clone(&self.plan.protection),
             max_usd: start.max_micro_usd.map(|micro| micro as f64 / 1e6),
             occupies: start.occupies_checkout,
@@ -127,7 +127,7 @@ impl Engine<'_> {
         id: UnitId,
         assignment: Assignment,
         session: Session,
-        site: Option<Site>,
+        site: Option<LeaseWorkspace>,
     ) {
         let cx = Arc::clone(&self.cx);
         let (_, cancel) = self.tasks.watch_session(id);
@@ -272,7 +272,7 @@ impl Engine<'_> {
         }) else {
             return Ok(false);
         };
-        let mut session = work::assignment::heir_of(&kept, attempt);
+        let mut session = work::assignment::reuse_work(&kept, attempt);
         session.said.question = None;
         self.cx.journal.save([&session], Durability::Synced)?;
         self.open.insert(id, session);

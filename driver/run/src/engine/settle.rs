@@ -241,9 +241,9 @@ impl Engine<'_> {
         });
     }
 
-    /// Enters a session that has its outcome in the books.
+    /// Enters a session that has its outcome in the job store.
     pub(super) fn close(&mut self, session: &mut Session) -> Result<()> {
-        self.books.close(session)?;
+        self.job_store.close(session)?;
         self.totals.closed.add(session);
         self.plan.experience.add(session);
         self.intake.settled += 1;

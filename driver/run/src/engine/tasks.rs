@@ -43,7 +43,7 @@ pub struct Tasks {
     /// By `until_cmd`.
     pub waits: HashMap<String, Cancel>,
     /// One at a time, so that they do not slow the sessions down.
-    pub chore: Option<Cancel>,
+    pub prewarm: Option<Cancel>,
 }
 
 impl Tasks {
@@ -57,7 +57,7 @@ impl Tasks {
             baselines: HashMap::new(),
             tickets: HashMap::new(),
             waits: HashMap::new(),
-            chore: None,
+            prewarm: None,
         }
     }
 
@@ -94,7 +94,7 @@ impl Tasks {
     pub async fn cancel_all(&mut self) {
         let baselines = self.baselines.values().map(|baseline| &baseline.cancel);
         let others = self.tickets.values().chain(self.waits.values());
-        for cancel in others.chain(&self.chore).chain(baselines) {
+        for cancel in others.chain(&self.prewarm).chain(baselines) {
             cancel.cancel();
         }
         while self.all.join_next().await.is_some() {}

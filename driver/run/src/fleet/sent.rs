@@ -1,4 +1,4 @@
-//! The note of an errand that is out, in its task's folder. A later run picks it up from there,
+//! The note of a task that is out, in its task's folder. A later run picks it up from there,
 //! and `driver status` and `driver stop` read it.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,7 +16,7 @@ use super::ticket::{Beat, Kind, Ticket};
 
 const SENT_FILE: &str = "sent-v1.json";
 const SEEN_FILE: &str = "seen-v1.json";
-/// Past this, `status` counts the errands of each place.
+/// Past this, `status` counts the tasks of each place.
 const MOST_LINES: usize = 40;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -86,7 +86,7 @@ impl Sent {
         serde_json::from_slice(&bytes).unwrap_or_default()
     }
 
-    /// The errand goes on even if this cannot be written.
+    /// The task goes on even if this cannot be written.
     pub fn note(&self, seen: &Seen) {
         if let Ok(bytes) = serde_json::to_vec(seen) {
             let _ = files::replace(&self.folder.join(SEEN_FILE), bytes);

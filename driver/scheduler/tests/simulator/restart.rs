@@ -118,7 +118,7 @@ impl World {
                     process.ends = process.ends.min(self.now);
                 }
                 self.close(id, Verdict::Dropped);
-                self.forgive(unit);
+                self.refund_attempts(unit);
                 // The unit keeps the state that the checkpoint has.
                 self.rows[id].in_checkpoint = true;
             }

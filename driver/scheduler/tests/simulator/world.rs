@@ -190,10 +190,10 @@ impl World {
             self.set_state(unit, UnitState::Open);
         }
         self.fired.remove(&unit);
-        self.forgive(unit);
+        self.refund_attempts(unit);
     }
 
-    pub fn forgive(&mut self, unit: UnitId) {
+    pub fn refund_attempts(&mut self, unit: UnitId) {
         self.rows
             .iter_mut()
             .filter(|row| row.unit == unit.0)

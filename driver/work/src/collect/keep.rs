@@ -179,8 +179,8 @@ impl Collector<'_> {
     }
 
     fn notes(&self) -> Result<Vec<Change>> {
-        let furnishing = &self.cx.furnishing;
-        let Some(carried) = &furnishing.carried else {
+        let workspace_config = &self.cx.workspace_config;
+        let Some(carried) = &workspace_config.carried else {
             return Ok(Vec::new());
         };
         // `git clean -x` takes the whole folder with it, and nobody means to delete the briefs.
@@ -195,7 +195,7 @@ impl Collector<'_> {
         let mut changes =
             carried::difference(&given, &carried.scan(self.repo(), self.workspace.folder())?);
         changes.retain(|change| change.new.is_some() || !self.protection.is_own(&change.path));
-        changes.retain(|change| !furnishing.copies.contains(&change.path));
+        changes.retain(|change| !workspace_config.copies.contains(&change.path));
         Ok(changes)
     }
 

@@ -238,7 +238,7 @@ impl Collector<'_> {
             work = Work { base, head };
             self.workspace.tree.track(head)?;
         }
-        let branch = &self.cx.furnishing.branch;
+        let branch = &self.cx.workspace_config.branch;
         if self.workspace.is_in_place()
             && (work.base != tip || repo.current_branch()?.as_ref() != Some(branch))
         {
@@ -257,10 +257,10 @@ impl Collector<'_> {
 
     /// What is never committed, even if the agent adds it by force.
     fn private_paths(&self) -> Vec<PathBuf> {
-        let furnishing = &self.cx.furnishing;
-        let mut paths = [furnishing.copies.clone(), self.workspace.laid_out()].concat();
+        let workspace_config = &self.cx.workspace_config;
+        let mut paths = [workspace_config.copies.clone(), self.workspace.laid_out()].concat();
         paths.extend(
-            furnishing
+            workspace_config
                 .carried
                 .iter()
                 .map(|carried| carried.folder.clone()),

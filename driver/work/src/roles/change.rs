@@ -17,12 +17,13 @@ pub struct Change {
     /// Only a planner's units count towards `max_planned_units`.
     pub is_planners: bool,
     pub added: Vec<Unit>,
-    pub recut: Vec<Recut>,
+    #[serde(rename = "recut")]
+    pub redefined: Vec<Redefined>,
 }
 
 /// All that can change in a unit that exists. Its checks are not among it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Recut {
+pub struct Redefined {
     pub id: String,
     pub title: Option<String>,
     pub brief: Option<String>,
@@ -30,7 +31,7 @@ pub struct Recut {
     pub depends_on: Vec<String>,
 }
 
-impl Recut {
+impl Redefined {
     pub fn of(&self, unit: &Unit) -> Unit {
         let mut unit = unit.clone();
         unit.title = self.title.clone().unwrap_or(unit.title);
@@ -48,14 +49,15 @@ impl Recut {
 
 impl Change {
     pub fn is_empty(&self) -> bool {
-        self.added.is_empty() && self.recut.is_empty()
+        self.added.is_empty() && self.redefined.is_empty()
     }
 
     pub fn apply_to(&self, units: &mut Vec<Unit>) {
-        let recuts: HashMap<&str, &Recut> = self.recut.iter().map(|it| (&*it.id, it)).collect();
+        let recuts: HashMap<&str, &Redefined> =
+            self.redefined.iter().map(|it| (&*it.id, it)).collect();
         for unit in units.iter_mut() {
-            if let Some(recut) = recuts.get(&*unit.id) {
-                *unit = recut.of(unit);
+            if let Some(redefined) = recuts.get(&*unit.id) {
+                *unit = redefined.of(unit);
             }
         }
         units.extend_from_slice(&self.added);
@@ -77,18 +79,20 @@ impl Change {
         {
             editor.add_unit(unit)?;
         }
-        for recut in &self.recut {
-            let Some(unit) = job.unit(&recut.id) else {
+        for redefined in &self.redefined {
+            let Some(unit) = job.unit(&redefined.id) else {
                 continue;
             };
-            if unit.status == Status::Todo && (recut.title.is_some() || recut.brief.is_some()) {
-                editor.replace_unit(&recut.of(unit))?;
+            if unit.status == Status::Todo
+                && (redefined.title.is_some() || redefined.brief.is_some())
+            {
+                editor.replace_unit(&redefined.of(unit))?;
             } else {
                 let is_known = |id: &&String| {
                     job.unit(id).is_some() || self.added.iter().any(|unit| unit.id == **id)
                 };
-                (recut.depends_on.iter().filter(is_known))
-                    .try_for_each(|id| editor.add_dependency(&recut.id, id))?;
+                (redefined.depends_on.iter().filter(is_known))
+                    .try_for_each(|id| editor.add_dependency(&redefined.id, id))?;
             }
         }
         editor.push_retro(&self.record());
@@ -97,7 +101,11 @@ impl Change {
 
     fn record(&self) -> RetroEntry {
         let added: Vec<_> = self.added.iter().map(|unit| &unit.id).collect();
-        let recut: Vec<_> = self.recut.iter().map(|recut| &recut.id).collect();
+        let redefined: Vec<_> = self
+            .redefined
+            .iter()
+            .map(|redefined| &redefined.id)
+            .collect();
         let extra = [
             ("driver", json!(KIND)),
             ("session", json!(self.session)),
@@ -105,7 +113,7 @@ impl Change {
                 if self.is_planners { "added" } else { "fixes" },
                 json!(added),
             ),
-            ("recut", json!(recut)),
+            ("recut", json!(redefined)),
         ];
         RetroEntry {
             trigger: self.by.clone(),

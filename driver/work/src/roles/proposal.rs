@@ -11,7 +11,7 @@ use checkpoints::settings::Settings;
 use job::checks::{self, Verifies};
 use serde_json::{Value, json};
 
-use super::change::{Change, Recut};
+use super::change::{Change, Redefined};
 
 /// The others, such as `status`, `gate` and `sandbox`, loosen a rule, and are a person's to set.
 const KEYS: &str = "id title brief verify verify_browser run role depends_on reviews touches \
@@ -43,7 +43,7 @@ pub fn judge(ground: &Ground, planner: &Unit, session: &Session) -> Result<Chang
             .is_some_and(|id| known.contains_key(id));
         let judged = read(written, exists).and_then(|unit| match known.get(&*unit.id) {
             _ if !seen.insert(unit.id.clone()) => Err("is proposed twice".into()),
-            Some(old) => recut(ground.settings, old, unit).map(|it| change.recut.push(it)),
+            Some(old) => redefined(ground.settings, old, unit).map(|it| change.redefined.push(it)),
             None => new_unit(ground.settings, planner, unit).map(|it| change.added.push(it)),
         });
         let name = written["id"].as_str().map_or(number.to_string(), quoted);
@@ -126,7 +126,7 @@ fn new_unit(settings: &Settings, planner: &Unit, mut unit: Unit) -> Result<Unit,
     Ok(unit)
 }
 
-fn recut(settings: &Settings, old: &Unit, new: Unit) -> Result<Recut, String> {
+fn redefined(settings: &Settings, old: &Unit, new: Unit) -> Result<Redefined, String> {
     if old.status != Status::Todo {
         return Err(format!(
             "is {}, and only a todo unit can be re-cut",
@@ -159,7 +159,7 @@ fn recut(settings: &Settings, old: &Unit, new: Unit) -> Result<Recut, String> {
     {
         return Err("exists, so only its title, brief and depends_on can change".into());
     }
-    Ok(Recut {
+    Ok(Redefined {
         title: Some(new.title).filter(|title| *title != new.id),
         brief: new.brief,
         depends_on: new.depends_on,
@@ -224,13 +224,13 @@ fn hold_dependants_back(change: &mut Change, after: &[Unit]) {
         let awaited: Vec<&str> = added.iter().filter(is_free).map(|unit| &*unit.id).collect();
         needs.entry(&dependant.id).or_default().extend(&awaited);
         let awaited = awaited.into_iter().map(String::from);
-        match change.recut.iter_mut().find(|it| it.id == dependant.id) {
-            Some(recut) => recut.depends_on.extend(awaited),
+        match change.redefined.iter_mut().find(|it| it.id == dependant.id) {
+            Some(redefined) => redefined.depends_on.extend(awaited),
             None if awaited.len() == 0 => {}
-            None => change.recut.push(Recut {
+            None => change.redefined.push(Redefined {
                 id: dependant.id.clone(),
                 depends_on: awaited.collect(),
-                ..Recut::default()
+                ..Redefined::default()
             }),
         }
     }
@@ -370,11 +370,11 @@ mod tests {
         ]);
         let change = judged(bound, proposed).unwrap();
         assert!((change.added.iter()).all(|unit| unit.sandbox.is_some() && unit.protect == ["ci"]));
-        let [recut] = &change.recut[..] else {
+        let [redefined] = &change.redefined[..] else {
             panic!("{change:?}")
         };
         assert_eq!(
-            (&*recut.id, &recut.depends_on[..]),
+            (&*redefined.id, &redefined.depends_on[..]),
             ("later", &["before".to_owned()][..])
         );
     }

@@ -8,7 +8,7 @@ use checkpoints::settings::Settings;
 use job::checks::{self, Probe, Verifies};
 use serde_json::json;
 
-use super::change::{self, Change, Recut};
+use super::change::{self, Change, Redefined};
 use crate::template;
 
 const PROMPT: &str = include_str!("../../assets/prompts/fix.md");
@@ -93,10 +93,10 @@ pub fn send_back(
         session: session.id.clone(),
         is_planners: false,
         added: vec![fix],
-        recut: vec![Recut {
+        redefined: vec![Redefined {
             id: reviewer.id.clone(),
             depends_on: vec![id],
-            ..Recut::default()
+            ..Redefined::default()
         }],
     })
 }

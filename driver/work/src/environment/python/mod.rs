@@ -21,7 +21,7 @@ use repo::workspace::Workspace;
 use serde::Deserialize;
 
 pub use self::generated::copy_generated;
-use self::site::Site;
+use self::site::SitePackages;
 use super::Variables;
 use super::checkout::Checkout;
 use super::redirect::Redirect;
@@ -60,7 +60,7 @@ pub struct Python {
     found_in: PathBuf,
     /// Its place in the checkout, if it is a virtualenv there.
     in_checkout: Option<PathBuf>,
-    sites: Vec<Site>,
+    sites: Vec<SitePackages>,
     /// The programs that its packages installed, which name it in their first line.
     scripts: Vec<PathBuf>,
     /// Ignored files of the checkout that its editable installs need.
@@ -140,8 +140,11 @@ impl Python {
         repo: &Repo,
         checkout: &Checkout,
     ) -> Result<Self> {
-        let sites = interpreter.sites.iter().map(|it| Site::read(it, checkout));
-        let sites: Vec<Site> = sites.collect();
+        let sites = interpreter
+            .sites
+            .iter()
+            .map(|it| SitePackages::read(it, checkout));
+        let sites: Vec<SitePackages> = sites.collect();
         let sources = sites.iter().flat_map(|site| &site.sources);
         let in_checkout = (checkout.locate(&interpreter.prefix))
             .filter(|_| interpreter.is_virtualenv())
@@ -161,7 +164,7 @@ impl Python {
         let Interpreter {
             prefix, version, ..
         } = &self.interpreter;
-        let sites = self.sites.iter().map(Site::digest);
+        let sites = self.sites.iter().map(SitePackages::digest);
         digest::of(sites.chain([format!("{prefix:?} {version}")]))
     }
 

@@ -11,7 +11,7 @@ use crate::environment::disk;
 use crate::environment::redirect::Redirect;
 use crate::environment::search_paths::links_into;
 
-pub struct Site {
+pub struct SitePackages {
     pub folder: PathBuf,
     names: Vec<PathBuf>,
     pub path_files: Vec<PathFile>,
@@ -33,7 +33,7 @@ pub struct PathFile {
     pub finders: Vec<(String, String)>,
 }
 
-impl Site {
+impl SitePackages {
     pub fn read(folder: &Path, checkout: &Checkout) -> Self {
         let mut names = disk::names_in(folder);
         names.retain(|name| name != Path::new("__pycache__"));

@@ -85,7 +85,7 @@ pub fn probe(repo: &Repo, url: &str) -> Result<()> {
 
 type Waiter<T> = (T, oneshot::Sender<Result<(), Refusal>>);
 
-/// Those who come while one git runs share the next, so a slow remote delays errands but does not
+/// Those who come while one git runs share the next, so a slow remote delays tasks but does not
 /// limit their rate.
 struct Batches<T> {
     waiting: Mutex<Vec<Waiter<T>>>,
@@ -128,7 +128,7 @@ impl<T: Send + 'static> Batches<T> {
 }
 
 /// The driver's use of the remote.
-pub struct Depot {
+pub struct GitRemote {
     project: Arc<Project>,
     pub url: String,
     pushes: Batches<(String, Oid)>,
@@ -137,7 +137,7 @@ pub struct Depot {
     spent: Arc<Mutex<Vec<String>>>,
 }
 
-impl Depot {
+impl GitRemote {
     pub fn new(project: Arc<Project>, url: &str) -> Self {
         Self {
             project,

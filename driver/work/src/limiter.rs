@@ -22,7 +22,7 @@ pub fn patience(usual_ms: u64) -> Duration {
     LEAST_PATIENCE.max(Duration::from_millis(usual_ms) * 3)
 }
 
-pub struct Turns {
+pub struct CheckLimiter {
     /// Runs on the same inputs take turns, so that the second can use the first's result.
     by_inputs: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
     /// The scheduler does not count runs on the tip. A user who sets `verify_jobs` may have checks
@@ -39,7 +39,7 @@ pub struct Turn<'a> {
     _holder: Arc<(Instant, Cancel)>,
 }
 
-impl Turns {
+impl CheckLimiter {
     pub fn new(verify_jobs: Option<usize>) -> Self {
         let slots = verify_jobs.unwrap_or(usize::MAX);
         Self {

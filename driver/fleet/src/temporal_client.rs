@@ -12,9 +12,9 @@ use base::terminal;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::protocol::{Beat, Ending, Kind, Reply, Standing, Ticket};
+use super::protocol::{Beat, Kind, Reply, Ticket, WorkflowEnd, WorkflowState};
 use super::sent::{self, Seen, Sent, Wait};
-use super::temporal::{Fault, Link};
+use super::temporal::{Link, TemporalError};
 
 const FIRST_LOOK: Duration = Duration::from_millis(500);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ const ASK_FOR_LISTENERS_EVERY: Duration = Duration::from_secs(5);
 const TIME_TO_STOP: Duration = Duration::from_secs(30);
 const TIME_TO_RECALL: Duration = Duration::from_secs(15);
 
-pub struct Courier {
+pub struct TemporalClient {
     link: Link,
     queues: Mutex<HashMap<String, Listeners>>,
     is_cut_off: AtomicBool,
@@ -37,7 +37,7 @@ struct Listeners {
     has_warned: bool,
 }
 
-impl Courier {
+impl TemporalClient {
     pub async fn connect(address: Option<&str>) -> Result<Self> {
         Ok(Self {
             link: Link::connect(address).await?,
@@ -57,7 +57,7 @@ impl Courier {
         sent: &Sent,
         watch: impl FnMut(Option<&Beat>),
         cancel: &Cancel,
-    ) -> Result<Ending> {
+    ) -> Result<WorkflowEnd> {
         let ticket = &sent.ticket;
         let is_handed_in = Cancel::default();
         let ending = async {
@@ -86,7 +86,7 @@ impl Courier {
                 "once Temporal and the worker answer again, `driver stop` ends it and `driver run` picks it up",
             )),
         };
-        if let Ending::Replied(Reply { beat, .. }) | Ending::Lost(Some(beat)) = &ending {
+        if let WorkflowEnd::Replied(Reply { beat, .. }) | WorkflowEnd::Lost(Some(beat)) = &ending {
             let beat = Some(beat.clone());
             sent.note(&Seen { beat, wait: None });
         }
@@ -98,7 +98,7 @@ impl Courier {
         let _ = timeout(RETRY_AFTER * 3, self.link.terminate(ticket)).await;
     }
 
-    pub async fn standing(&self, ticket: &Ticket) -> Result<Standing> {
+    pub async fn standing(&self, ticket: &Ticket) -> Result<WorkflowState> {
         timeout(TIME_TO_RECALL, self.insist(|| self.link.standing(ticket)))
             .await
             .unwrap_or_else(|_| Err(self.link.refusal("it does not answer").into()))
@@ -108,17 +108,17 @@ impl Courier {
         let standing = self.standing(ticket).await?;
         Ok(!matches!(
             standing,
-            Standing::Closed { .. } | Standing::Forgotten
+            WorkflowState::Closed { .. } | WorkflowState::Forgotten
         ))
     }
 
     /// A cancellation needs a worker to carry it out, so what no worker has is ended outright.
-    async fn recall(&self, ticket: &Ticket) -> Result<(), Fault> {
+    async fn recall(&self, ticket: &Ticket) -> Result<(), TemporalError> {
         match self.link.standing(ticket).await? {
-            Standing::Taken { .. } if ticket.kind == Kind::Session => {
+            WorkflowState::Taken { .. } if ticket.kind == Kind::Session => {
                 self.link.cancel(ticket).await
             }
-            Standing::Closed { .. } | Standing::Forgotten => Ok(()),
+            WorkflowState::Closed { .. } | WorkflowState::Forgotten => Ok(()),
             _ => self.link.terminate(ticket).await,
         }
     }
@@ -126,13 +126,13 @@ impl Courier {
     /// Tries until the server answers or refuses.
     async fn insist<T, F>(&self, call: impl Fn() -> F) -> Result<T>
     where
-        F: Future<Output = Result<T, Fault>>,
+        F: Future<Output = Result<T, TemporalError>>,
     {
         loop {
             match call().await {
                 Ok(value) => return Ok(value),
-                Err(Fault::Refused(words)) => bail!(self.link.refusal(&words)),
-                Err(Fault::Unreachable) => sleep(RETRY_AFTER).await,
+                Err(TemporalError::Refused(words)) => bail!(self.link.refusal(&words)),
+                Err(TemporalError::Unreachable) => sleep(RETRY_AFTER).await,
             }
         }
     }
@@ -146,18 +146,18 @@ impl Courier {
             pause = ticket.pulse().min(pause * 2);
             let (before, standing) = (seen.clone(), self.link.standing(ticket).await);
             self.note_reach(standing.is_ok());
-            if !matches!(standing, Ok(Standing::Unheard)) {
+            if !matches!(standing, Ok(WorkflowState::Unheard)) {
                 last_heard = Instant::now();
             }
             match standing {
-                Ok(Standing::Taken { beat, .. }) => {
+                Ok(WorkflowState::Taken { beat, .. }) => {
                     (seen.beat, seen.wait) = (beat.or(seen.beat), None);
                 }
-                Ok(Standing::Unheard | Standing::Queued) => {
+                Ok(WorkflowState::Unheard | WorkflowState::Queued) => {
                     let is_unheard = last_heard.elapsed() >= UNHEARD_FOR;
                     seen.wait = Some(self.why_it_waits(ticket, is_unheard).await);
                 }
-                Ok(Standing::Closed { .. } | Standing::Forgotten) => {}
+                Ok(WorkflowState::Closed { .. } | WorkflowState::Forgotten) => {}
                 Err(_) => seen.wait = Some(Wait::Server),
             }
             if seen != before {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use base::exit::Refusal;
 use base::{crash, files, text};
 use checkpoints::job::{HistoryEntry, Job, Question, RepoState, RetroEntry, Status, Unit};
-use checkpoints::journal::{Durability, Journal, Order, Outcome, Session, Stage};
+use checkpoints::journal::{Durability, Journal, Outcome, Session, Stage, UserCommand};
 use checkpoints::{Editor, Error, ledger};
 use job::{Paths, Project, account, permission, remarks};
 use work::roles::change::Change;
@@ -52,7 +52,7 @@ pub enum Edit {
     NextAction(String),
 }
 
-pub struct Books {
+pub struct JobStore {
     project: Arc<Project>,
     pub journal: Arc<Journal>,
     paths: Paths,
@@ -71,7 +71,7 @@ pub struct Books {
     pending: Vec<Edit>,
 }
 
-impl Books {
+impl JobStore {
     pub fn new(project: Arc<Project>, journal: Arc<Journal>, paths: Paths) -> Result<Self> {
         let (latest, accepted) = (Arc::clone(&project.job), journal.rules()?);
         Ok(Self {
@@ -285,7 +285,7 @@ impl Books {
     }
 
     /// Notes what the order means, and gives the units whose standing it changes, with their status.
-    pub fn obey(&mut self, order: &Order) -> Result<Vec<(String, Status)>> {
+    pub fn apply_command(&mut self, order: &UserCommand) -> Result<Vec<(String, Status)>> {
         let job = Arc::clone(&self.latest);
         let questions = job
             .handoff
@@ -304,8 +304,8 @@ impl Books {
                 .collect::<Vec<_>>()
         };
         let (settled, changed) = match order {
-            Order::Drop { unit } => (asked_by(unit), vec![(unit.clone(), Status::Dropped)]),
-            Order::Retry {
+            UserCommand::Drop { unit } => (asked_by(unit), vec![(unit.clone(), Status::Dropped)]),
+            UserCommand::Retry {
                 unit,
                 hint,
                 allow_test_changes,
@@ -319,7 +319,7 @@ impl Books {
                 );
                 (asked_by(unit), vec![(unit.clone(), Status::Todo)])
             }
-            Order::Answer { question, text } => {
+            UserCommand::Answer { question, text } => {
                 let Some(&(_, asker, asked)) =
                     questions.iter().find(|(stored, ..)| stored == question)
                 else {
@@ -348,7 +348,7 @@ impl Books {
                 .map(|question| Edit::Answered { question }),
         );
         for (unit, status) in &changed {
-            self.forgive(unit, usize::MAX)?;
+            self.refund_attempts(unit, usize::MAX)?;
             self.note(Edit::Ordered {
                 unit: unit.clone(),
                 status: *status,
@@ -358,7 +358,7 @@ impl Books {
     }
 
     /// The unit's latest `count` failures no longer use attempts.
-    pub fn forgive(&self, unit: &str, count: usize) -> Result<()> {
+    pub fn refund_attempts(&self, unit: &str, count: usize) -> Result<()> {
         let charged = self
             .journal
             .sessions_of(unit)?

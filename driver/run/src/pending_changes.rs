@@ -1,4 +1,4 @@
-//! Changes to the plan on their way into the books. The journal has each before its session gets
+//! Changes to the plan on their way into the job store. The journal has each before its session gets
 //! its verdict, so that after a crash the two are written together.
 
 use anyhow::Result;
@@ -6,14 +6,14 @@ use checkpoints::job::Unit;
 use checkpoints::journal::Outcome;
 use work::roles::change::Change;
 
-use super::books::{Books, Edit};
+use super::job_store::{Edit, JobStore};
 use super::rules::{self, Rules};
 
 fn fact(session: &str) -> String {
     format!("change:{session}")
 }
 
-impl Books {
+impl JobStore {
     pub fn promise(&self, change: &Change) -> Result<()> {
         let stored = Some(change).filter(|change| !change.is_empty());
         Ok(self.journal.set_fact(&fact(&change.session), stored)?)
@@ -31,7 +31,7 @@ impl Books {
     }
 
     /// Makes again the changes of a planner or a reviewer whose work the file has lost.
-    pub fn keep_promises_of(&mut self, unit: &Unit) -> Result<()> {
+    pub fn keep_pending_changes_of(&mut self, unit: &Unit) -> Result<()> {
         for session in self.journal.sessions_of(&unit.id)? {
             if matches!(session.outcome, Outcome::Landed | Outcome::SentBack) {
                 self.keep_promise(&session.id)?;
@@ -49,14 +49,15 @@ impl Books {
             .iter()
             .filter(|unit| accepted(&unit.id).is_none()))
         .filter_map(|unit| self.latest.unit(&unit.id));
-        let recut = change.recut.iter().filter_map(|recut| {
-            let mut unit: Unit = recut.of(&serde_json::from_str(accepted(&recut.id)?).ok()?);
-            if recut.brief.is_some() {
-                unit.brief_path = self.latest.unit(&recut.id)?.brief_path.clone();
+        let redefined = change.redefined.iter().filter_map(|redefined| {
+            let mut unit: Unit =
+                redefined.of(&serde_json::from_str(accepted(&redefined.id)?).ok()?);
+            if redefined.brief.is_some() {
+                unit.brief_path = self.latest.unit(&redefined.id)?.brief_path.clone();
             }
             let [definition, _] = rules::of_unit(&unit);
             Some(definition)
         });
-        added.flat_map(rules::of_unit).chain(recut).collect()
+        added.flat_map(rules::of_unit).chain(redefined).collect()
     }
 }

@@ -16,13 +16,13 @@ use serde::de::DeserializeOwned;
 const SCRATCH_REF: &str = "refs/driver/parcel";
 
 #[derive(Default)]
-pub struct Parcel {
+pub struct Bundle {
     parents: Vec<Oid>,
     /// Commands for `git fast-import`.
     script: Vec<u8>,
 }
 
-impl Parcel {
+impl Bundle {
     /// These travel along, with their history.
     pub fn commits(&mut self, commits: impl IntoIterator<Item = Oid>) {
         for commit in commits {
@@ -112,18 +112,18 @@ fn quoted(path: &Path) -> String {
     format!("\"{}\"", escaped.collect::<String>())
 }
 
-/// `None` if the parcel has no such file.
-pub fn json<T: DeserializeOwned>(repo: &Repo, parcel: Oid, name: &str) -> Result<Option<T>> {
-    let Some(entry) = repo.objects.entry(parcel, Path::new(name))? else {
+/// `None` if the bundle has no such file.
+pub fn json<T: DeserializeOwned>(repo: &Repo, bundle: Oid, name: &str) -> Result<Option<T>> {
+    let Some(entry) = repo.objects.entry(bundle, Path::new(name))? else {
         return Ok(None);
     };
     serde_json::from_slice(&repo.objects.blob(entry.id)?)
-        .with_context(|| format!("cannot read {name} of the commit {}", git::short(parcel)))
+        .with_context(|| format!("cannot read {name} of the commit {}", git::short(bundle)))
 }
 
 /// The files of one of its folders, by their paths from there.
-pub fn listing(repo: &Repo, parcel: Oid, folder: &str) -> Result<Files> {
-    let Some(tree) = repo.objects.entry(parcel, Path::new(folder))? else {
+pub fn listing(repo: &Repo, bundle: Oid, folder: &str) -> Result<Files> {
+    let Some(tree) = repo.objects.entry(bundle, Path::new(folder))? else {
         return Ok(Files::new());
     };
     let mut found = Files::new();

@@ -10,7 +10,7 @@ use repo::git::Oid;
 use serde::{Deserialize, Serialize};
 use work::WorkContext;
 
-use super::parcel::Parcel;
+use super::bundle::Bundle;
 
 pub const FILE: &str = "outfit.json";
 /// By path from the repository's root.
@@ -28,7 +28,7 @@ const HOOKS_PATH: &str = "core.hookspath";
 const MOST_TAGS: usize = 100;
 
 #[derive(Serialize, Deserialize)]
-pub struct Outfit {
+pub struct WorkerConfig {
     /// The tip at the run's start, which stands for the user's checkout.
     pub head: String,
     pub branch: String,
@@ -45,31 +45,31 @@ pub struct Outfit {
 
 pub fn pack(cx: &WorkContext, tip: Oid) -> Result<Oid> {
     let (project, repo) = (&cx.project, &cx.project.repo);
-    let mut parcel = Parcel::default();
+    let mut bundle = Bundle::default();
     let place = |file: &Path| {
         let elsewhere = || Path::new(ELSEWHERE).join(file.file_name().unwrap_or_default());
         project.relative(file).unwrap_or_else(elsewhere)
     };
     let (source, checkout) = (project.file.source_path(), Path::new(CHECKOUT));
     for file in [source, project.file.sidecar_path()] {
-        parcel.file(&checkout.join(place(file)), file)?;
+        bundle.file(&checkout.join(place(file)), file)?;
     }
     for file in named_files(project) {
-        parcel.file(&checkout.join(place(&file)), &file)?;
+        bundle.file(&checkout.join(place(&file)), &file)?;
     }
-    parcel.folder(CHECKOUT, &repo.root, Path::new(SKILLS))?;
+    bundle.folder(CHECKOUT, &repo.root, Path::new(SKILLS))?;
     let own_hooks = (project.relative(&repo.hooks_dir())).filter(|it| !it.starts_with(".git"));
     if let Some(hooks) = &own_hooks {
-        parcel.folder(CHECKOUT, &repo.root, hooks)?;
+        bundle.folder(CHECKOUT, &repo.root, hooks)?;
     }
     for name in ["info/exclude", "info/attributes"] {
-        parcel.file(&Path::new(GIT).join(name), &repo.common_dir.join(name))?;
+        bundle.file(&Path::new(GIT).join(name), &repo.common_dir.join(name))?;
     }
     let hooks = std::fs::read_dir(repo.common_dir.join("hooks"));
     for hook in hooks.into_iter().flatten().flatten() {
         if hook.path().extension().is_none_or(|end| end != "sample") {
             let path = Path::new(GIT).join("hooks").join(hook.file_name());
-            parcel.file(&path, &hook.path())?;
+            bundle.file(&path, &hook.path())?;
         }
     }
     let setting = |key: &str| {
@@ -81,21 +81,21 @@ pub fn pack(cx: &WorkContext, tip: Oid) -> Result<Oid> {
         };
         Some((key.to_owned(), value?.to_owned()))
     };
-    let carried = cx.furnishing.carried.as_ref();
-    let outfit = Outfit {
+    let carried = cx.workspace_config.carried.as_ref();
+    let worker_config = WorkerConfig {
         head: tip.to_string(),
-        branch: cx.furnishing.branch.clone(),
+        branch: cx.workspace_config.branch.clone(),
         name: repo.root.file_name().unwrap_or("repo".as_ref()).into(),
         job: place(source),
         settings: for_workers(&project.settings),
         git_settings: GIT_SETTINGS.into_iter().filter_map(setting).collect(),
         carried: carried.map(|carried| carried.folder.clone()),
         held_back: project.bookkeeping_files(),
-        copies: cx.furnishing.copies.clone(),
+        copies: cx.workspace_config.copies.clone(),
     };
-    parcel.json(FILE, &super::screen::for_workers(cx, &outfit)?)?;
-    parcel.commits([tip]);
-    parcel.write(repo, "What the workers of a run need")
+    bundle.json(FILE, &super::screen::for_workers(cx, &worker_config)?)?;
+    bundle.commits([tip]);
+    bundle.write(repo, "What the workers of a run need")
 }
 
 /// Refspecs that put the latest tags of `tip`'s history below `prefix`.

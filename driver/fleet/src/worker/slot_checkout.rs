@@ -1,4 +1,4 @@
-//! Desks: a worker's stand-ins for the user's checkout. Each serves one errand at a time, and has
+//! Desks: a worker's stand-ins for the user's checkout. Each serves one task at a time, and has
 //! its own pools of workspaces. A job's desks are linked worktrees of one repository.
 
 use std::collections::HashMap;
@@ -22,17 +22,17 @@ use serde_json::{Value, json};
 use work::WorkContext;
 
 use super::Worker;
-use crate::outfit::{self, Outfit};
 use crate::protocol::{Kind, Ticket, own_reference};
-use crate::{depot, parcel};
+use crate::worker_config::{self, WorkerConfig};
+use crate::{bundle, git_remote};
 
 const SESSIONS: &str = "session-";
 const CHECKS: &str = "check-";
-/// In a desk's folder: the ticket of its session, until that is answered.
+/// In a checkout's folder: the ticket of its session, until that is answered.
 const OPEN_FILE: &str = "open-v1.json";
-/// In a desk's folder: where the supervisor of that session keeps its files.
+/// In a checkout's folder: where the supervisor of that session keeps its files.
 const TASK_FILE: &str = "task-v1";
-/// In a desk's folder: the commit of the outfit that it was filled from.
+/// In a checkout's folder: the commit of the worker config that it was filled from.
 const FILLED_FILE: &str = "filled";
 
 /// One job's repository and desks.
@@ -40,14 +40,14 @@ pub struct Store {
     pub repo: Repo,
     /// By [`Kind`].
     pools: [Pool; 2],
-    /// By desk, with the outfit that each was made for.
+    /// By checkout, with the worker config that each was made for.
     contexts: Mutex<HashMap<PathBuf, (Oid, Arc<WorkContext>)>>,
     /// Several first fetches at once would each bring the whole history.
     turn: Mutex<()>,
 }
 
-/// A desk, while an errand has it.
-pub struct Seat {
+/// A checkout, while a task has it.
+pub struct WorkerSlot {
     pub store: Arc<Store>,
     slot: Slot,
 }
@@ -62,11 +62,15 @@ pub fn repository(folder: &Path) -> Result<Repo> {
     Repo::discover(folder)
 }
 
-/// The tickets in a job's folder, each with the number of its desk.
+/// The tickets in a job's folder, each with the number of its checkout.
 pub fn left_open(job: &Path) -> Vec<(Ticket, usize)> {
-    let read = |desk: fs::DirEntry| {
-        let number = desk.file_name().to_str()?.strip_prefix(SESSIONS)?.parse();
-        let ticket = serde_json::from_slice(&fs::read(desk.path().join(OPEN_FILE)).ok()?);
+    let read = |slot_checkout: fs::DirEntry| {
+        let number = slot_checkout
+            .file_name()
+            .to_str()?
+            .strip_prefix(SESSIONS)?
+            .parse();
+        let ticket = serde_json::from_slice(&fs::read(slot_checkout.path().join(OPEN_FILE)).ok()?);
         Some((ticket.ok()?, number.ok()?))
     };
     let desks = fs::read_dir(job).into_iter().flatten().flatten();
@@ -83,18 +87,18 @@ impl Store {
         })
     }
 
-    pub fn take(self: Arc<Self>, kind: Kind) -> Seat {
+    pub fn take(self: Arc<Self>, kind: Kind) -> WorkerSlot {
         let slot = self.pools[kind as usize].take();
-        Seat { store: self, slot }
+        WorkerSlot { store: self, slot }
     }
 
-    pub fn claim(self: Arc<Self>, number: usize) -> Seat {
+    pub fn claim(self: Arc<Self>, number: usize) -> WorkerSlot {
         let slot = self.pools[Kind::Session as usize].claim(number);
-        Seat { store: self, slot }
+        WorkerSlot { store: self, slot }
     }
 }
 
-impl Seat {
+impl WorkerSlot {
     fn name(&self) -> String {
         let folder = self.slot.folder();
         folder
@@ -124,13 +128,13 @@ impl Seat {
         }
     }
 
-    /// Gives what the errand's ref holds. A ref of the desk keeps it, so that the next fetch is small.
+    /// Gives what the task's ref holds. A ref of the checkout keeps it, so that the next fetch is small.
     pub fn fetch(&self, remote: &str, ticket: &Ticket) -> Result<Oid> {
         let (repo, own) = (&self.store.repo, format!("refs/desks/{}", self.name()));
         let _turn = self.store.turn.lock();
         files::remove(&repo.common_dir.join(format!("{own}.lock")))?;
         let flags = ["--update-shallow".to_owned()];
-        depot::fetch(
+        git_remote::fetch(
             repo,
             remote,
             &flags,
@@ -143,44 +147,51 @@ impl Seat {
         }
     }
 
-    /// What a local run would have, for the run that `outfit` describes.
+    /// What a local run would have, for the run that `worker_config` describes.
     pub fn context(
         &self,
         worker: &Worker,
         ticket: &Ticket,
-        outfit: Oid,
+        worker_config: Oid,
     ) -> Result<Arc<WorkContext>> {
         let folder = self.slot.folder();
         let known = self.store.contexts.lock().get(&folder).cloned();
-        if let Some((_, cx)) = known.filter(|(made_for, _)| *made_for == outfit) {
+        if let Some((_, cx)) = known.filter(|(made_for, _)| *made_for == worker_config) {
             return Ok(cx);
         }
-        let described: Outfit = parcel::json(&self.store.repo, outfit, outfit::FILE)?
-            .context("an order names no outfit")?;
+        let described: WorkerConfig =
+            bundle::json(&self.store.repo, worker_config, worker_config::FILE)?
+                .context("an order names no outfit")?;
         let named = [&described.name, &described.job].into_iter();
         (named.chain(&described.copies).chain(&described.carried))
-            .try_for_each(|path| parcel::require_inside(path))?;
+            .try_for_each(|path| bundle::require_inside(path))?;
         let (root, mark) = (
             folder.join("root").join(&described.name),
             folder.join(FILLED_FILE),
         );
-        if fs::read_to_string(&mark).unwrap_or_default() != outfit.to_string() {
+        if fs::read_to_string(&mark).unwrap_or_default() != worker_config.to_string() {
             files::remove(&mark)?;
-            self.dress_store(&worker.remote, ticket, outfit, &described)?;
-            self.fill(&root, outfit, &described)?;
-            files::write(&mark, outfit.to_string())?;
+            self.dress_store(&worker.remote, ticket, worker_config, &described)?;
+            self.fill(&root, worker_config, &described)?;
+            files::write(&mark, worker_config.to_string())?;
         }
         copy_in(worker, &described.copies, &root)?;
         let cx = Arc::new(open(worker, &folder, &root, described)?);
         self.store
             .contexts
             .lock()
-            .insert(folder, (outfit, Arc::clone(&cx)));
+            .insert(folder, (worker_config, Arc::clone(&cx)));
         Ok(cx)
     }
 
     /// Gives the repository the user's hooks, ignore rules, identity and tags, once for each run.
-    fn dress_store(&self, remote: &str, ticket: &Ticket, id: Oid, outfit: &Outfit) -> Result<()> {
+    fn dress_store(
+        &self,
+        remote: &str,
+        ticket: &Ticket,
+        id: Oid,
+        worker_config: &WorkerConfig,
+    ) -> Result<()> {
         let repo = &self.store.repo;
         let (_turn, mark) = (self.store.turn.lock(), repo.root.join(FILLED_FILE));
         if fs::read_to_string(&mark).unwrap_or_default() == id.to_string() {
@@ -189,25 +200,29 @@ impl Seat {
         for folder in ["hooks", "info"] {
             files::remove(&repo.common_dir.join(folder))?;
         }
-        let mut given = parcel::listing(repo, id, outfit::GIT)?;
+        let mut given = bundle::listing(repo, id, worker_config::GIT)?;
         given.retain(|path, _| path.starts_with("hooks") || path.starts_with("info"));
-        parcel::lay_out(repo, &given, &repo.common_dir)?;
-        for key in outfit::GIT_SETTINGS {
+        bundle::lay_out(repo, &given, &repo.common_dir)?;
+        for key in worker_config::GIT_SETTINGS {
             let set = repo.git().args(["config", "--local"]);
-            match outfit.git_settings.iter().find(|(name, _)| name == key) {
+            match worker_config
+                .git_settings
+                .iter()
+                .find(|(name, _)| name == key)
+            {
                 Some((_, value)) => drop(set.args(["--", key, value]).bytes()?),
                 None => drop(set.args(["--unset", key]).output()?),
             }
         }
         let tags = format!("+{}/*:refs/tags/*", own_reference(&ticket.job, "tags"));
-        depot::fetch(repo, remote, &["--prune".into()], &[tags])?;
+        git_remote::fetch(repo, remote, &["--prune".into()], &[tags])?;
         files::write(&mark, id.to_string())
     }
 
     /// By hand, since `git worktree add` picks its own name, and the workspaces' place follows that.
-    fn fill(&self, root: &Path, id: Oid, outfit: &Outfit) -> Result<()> {
+    fn fill(&self, root: &Path, id: Oid, worker_config: &WorkerConfig) -> Result<()> {
         let repo = &self.store.repo;
-        let head = git::oid(outfit.head.as_bytes())?;
+        let head = git::oid(worker_config.head.as_bytes())?;
         let admin = repo.common_dir.join("worktrees").join(self.name());
         [root, &admin]
             .into_iter()
@@ -226,7 +241,11 @@ impl Seat {
             .ids([head])
             .bytes()?;
         git().args(["clean", "-ffdxq"]).bytes()?;
-        parcel::lay_out(repo, &parcel::listing(repo, id, outfit::CHECKOUT)?, root)
+        bundle::lay_out(
+            repo,
+            &bundle::listing(repo, id, worker_config::CHECKOUT)?,
+            root,
+        )
     }
 }
 
@@ -247,12 +266,17 @@ fn copy_in(worker: &Worker, copies: &[PathBuf], root: &Path) -> Result<()> {
     Ok(())
 }
 
-fn open(worker: &Worker, folder: &Path, root: &Path, outfit: Outfit) -> Result<WorkContext> {
+fn open(
+    worker: &Worker,
+    folder: &Path,
+    root: &Path,
+    worker_config: WorkerConfig,
+) -> Result<WorkContext> {
     let own = &worker.settings;
     let mut settings = Settings {
         chromium: own.chromium.clone(),
         cdp_url: own.cdp_url.clone(),
-        ..outfit.settings
+        ..worker_config.settings
     };
     settings.agents.extend(own.agents.clone());
     // A session's MCP server reads this file to try the unit's check.
@@ -262,7 +286,7 @@ fn open(worker: &Worker, folder: &Path, root: &Path, outfit: Outfit) -> Result<W
         ..settings.clone()
     };
     files::write(&settings_path, stated(json!(for_tries)).to_string())?;
-    let file = JobFile::new(root.join(&outfit.job));
+    let file = JobFile::new(root.join(&worker_config.job));
     let project = Project {
         job: file.read().map_err(job::refusal)?.shared_job(),
         settings_file: SettingsFile {
@@ -274,11 +298,11 @@ fn open(worker: &Worker, folder: &Path, root: &Path, outfit: Outfit) -> Result<W
         file,
     };
     let paths = project.paths()?;
-    let mut cx = WorkContext::new(Arc::new(project), paths, &outfit.branch, false)?;
-    cx.paths.label(&outfit.job)?;
-    cx.furnishing.carried = outfit.carried.map(|folder| Carried {
+    let mut cx = WorkContext::new(Arc::new(project), paths, &worker_config.branch, false)?;
+    cx.paths.label(&worker_config.job)?;
+    cx.workspace_config.carried = worker_config.carried.map(|folder| Carried {
         folder,
-        held_back: outfit.held_back,
+        held_back: worker_config.held_back,
         jobs_own: None,
     });
     base::secrets::learn(&cx.secrets);
