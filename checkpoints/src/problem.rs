@@ -45,7 +45,8 @@ impl fmt::Display for Problem {
         if let Some(Position { line, column }) = self.position {
             write!(f, ":{line}:{column}")?;
         }
-        let (message, fix) = (printable(&self.message), printable(&self.fix));
+        let message = printable(&self.message);
+        let fix = printable(&self.fix);
         write!(f, ": {message}\n  fix: {fix}")
     }
 }

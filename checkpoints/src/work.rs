@@ -160,9 +160,10 @@ mod only_false {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(), D::Error> {
-        match bool::deserialize(deserializer)? {
-            false => Ok(()),
-            true => Err(D::Error::custom("a sandbox needs an image")),
+        if bool::deserialize(deserializer)? {
+            Err(D::Error::custom("a sandbox needs an image"))
+        } else {
+            Ok(())
         }
     }
 }

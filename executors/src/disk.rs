@@ -11,9 +11,10 @@ pub fn is_full(path: &Path) -> bool {
         .ancestors()
         .find_map(|folder| rustix::fs::statvfs(folder).ok());
     disk.is_some_and(|disk| {
-        let (blocks, files) = match rustix::process::geteuid().is_root() {
-            true => (disk.f_bfree, disk.f_ffree),
-            false => (disk.f_bavail, disk.f_favail),
+        let (blocks, files) = if rustix::process::geteuid().is_root() {
+            (disk.f_bfree, disk.f_ffree)
+        } else {
+            (disk.f_bavail, disk.f_favail)
         };
         // A file system that does not count something gives 0 as its total.
         (disk.f_blocks > 0 && blocks.saturating_mul(disk.f_frsize) < LEAST_ROOM)

@@ -215,7 +215,8 @@ impl Backoff {
     where
         F: Future<Output = Result<T, Fault>>,
     {
-        let (mut made, mut wait) = (1, self.first_wait);
+        let mut made = 1;
+        let mut wait = self.first_wait;
         loop {
             match attempt().await {
                 Err(fault) if fault.retryable && made < self.attempts => {}

@@ -8,7 +8,8 @@ use executors::process::{Identity, end_tree};
 
 /// `None` if it had to be ended, along with its descendants.
 pub fn run_within(command: &mut Command, time_limit: Duration) -> io::Result<Option<ExitStatus>> {
-    let (mut child, start) = (command.spawn()?, Instant::now());
+    let mut child = command.spawn()?;
+    let start = Instant::now();
     while start.elapsed() < time_limit {
         if let Some(status) = child.try_wait()? {
             return Ok(Some(status));

@@ -47,7 +47,8 @@ fn read_opened(
     limit_bytes: u64,
 ) -> Result<Vec<u8>> {
     let file = File::from(opened.map_err(io::Error::from).at(path)?);
-    let (facts, shown) = (file.metadata().at(path)?, path.display());
+    let facts = file.metadata().at(path)?;
+    let shown = path.display();
     require!(
         facts.is_file(),
         ValidationError,

@@ -69,9 +69,12 @@ impl<'a> Graph<'a> {
         let mut next: BTreeSet<(Rank, Option<usize>)> =
             ready.map(|node| (self.rank(node), None)).collect();
         let mut parked: HashMap<usize, BTreeSet<Rank>> = HashMap::new();
-        let (mut batches, mut ready_in, mut owners) = (Vec::new(), vec![0; count], HashMap::new());
+        let mut batches = Vec::new();
+        let mut ready_in = vec![0; count];
+        let mut owners = HashMap::new();
         while !next.is_empty() {
-            let (number, mut batch) = (batches.len(), Vec::new());
+            let number = batches.len();
+            let mut batch = Vec::new();
             let mut candidates = std::mem::take(&mut next);
             while let Some((rank @ (_, node), queue)) = candidates.pop_first() {
                 let own = &patterns.of_node[node];
@@ -127,7 +130,8 @@ impl<'a> Graph<'a> {
                             .zip(&patterns.of_node[node])
                             .find_map(|(path, &pattern)| {
                                 let &owner = placement.owners.get(&(batch, pattern))?;
-                                let (id, by) = (self.nodes[node].id, self.nodes[owner].id);
+                                let id = self.nodes[node].id;
+                                let by = self.nodes[owner].id;
                                 let came_first = self.rank(owner) < self.rank(node);
                                 came_first.then_some((
                                     self.rank(node),

@@ -63,7 +63,8 @@ impl fmt::Display for GraphError {
         match self {
             Self::Duplicate { id, .. } => write!(f, "duplicate node id {}", quoted(id)),
             Self::Unknown { id, dependency, .. } => {
-                let (id, dependency) = (quoted(id), quoted(dependency));
+                let id = quoted(id);
+                let dependency = quoted(dependency);
                 write!(f, "{id} depends on {dependency}, which no node declares")
             }
             Self::Cycle { path, .. } => {
@@ -234,7 +235,8 @@ impl<'a> Graph<'a> {
     }
 
     fn walk_to_loop(&self, start: usize, may_enter: impl Fn(usize) -> bool) -> Vec<usize> {
-        let (mut path, mut seen_at) = (Vec::new(), HashMap::new());
+        let mut path = Vec::new();
+        let mut seen_at = HashMap::new();
         let next = |&node: &usize| self.dependencies(node).find(|&from| may_enter(from));
         for node in std::iter::successors(Some(start), next) {
             path.push(node);

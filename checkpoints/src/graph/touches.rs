@@ -96,7 +96,8 @@ pub(super) struct Patterns {
 
 impl Patterns {
     pub fn new(nodes: &[Node<'_>]) -> Self {
-        let (mut numbers, mut patterns) = (HashMap::new(), Vec::new());
+        let mut numbers = HashMap::new();
+        let mut patterns = Vec::new();
         let mut of_node = Vec::with_capacity(nodes.len());
         for node in nodes {
             let texts = if node.finished {

@@ -143,7 +143,8 @@ struct Outline {
 /// Enforces the limits before the parser, which recurses and allocates, sees the text.
 fn outline(text: &str) -> Result<Outline, RawProblem> {
     let mut scanner = Scanner::new(text, &ScannerOptions::default());
-    let (mut outline, mut values) = (Outline::default(), 1);
+    let mut outline = Outline::default();
+    let mut values = 1;
     while let Ok(Some(token)) = scanner.scan() {
         match token {
             Token::OpenBrace | Token::OpenBracket => {
@@ -170,7 +171,8 @@ fn outline(text: &str) -> Result<Outline, RawProblem> {
 
 fn explain(error: &ParseError, text: &str, outline: &Outline) -> RawProblem {
     use ParseErrorKind::*;
-    let (start, end) = (error.range().start, text.trim_end().len());
+    let start = error.range().start;
+    let end = text.trim_end().len();
     let unterminated = matches!(error.kind(), UnterminatedArray | UnterminatedObject);
     let in_last_token = start >= outline.scanned || error.range().end >= end;
     let no_bracket_follows = !text.get(start..).unwrap_or_default().contains(['}', ']']);

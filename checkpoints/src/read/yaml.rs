@@ -179,7 +179,8 @@ impl Builder {
 }
 
 fn mapping(children: Vec<Node>) -> Result<Content, RawProblem> {
-    let (mut entries, mut merged) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut merged = Vec::new();
     let mut children = children.into_iter();
     while let (
         Some(Node {

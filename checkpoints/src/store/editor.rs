@@ -80,7 +80,8 @@ impl Editor {
                 quoted(&unit.id)
             )));
         }
-        let (stored, place) = (self.stored_form(unit)?, self.units().len());
+        let stored = self.stored_form(unit)?;
+        let place = self.units().len();
         if let Some(places) = &mut self.places {
             places.insert(unit.id.clone(), place);
         }

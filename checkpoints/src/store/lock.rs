@@ -33,7 +33,8 @@ impl Lock {
     /// `checkpoint` has its symlinks resolved.
     pub fn acquire(checkpoint: &Path) -> Result<Self, Error> {
         let path = with_suffix(checkpoint, ".lock");
-        let (mut owner, mut since) = (None, Instant::now());
+        let mut owner = None;
+        let mut since = Instant::now();
         let mut pause = Duration::from_micros(200);
         loop {
             let Ok(held) = path.symlink_metadata() else {

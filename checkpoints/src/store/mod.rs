@@ -196,12 +196,11 @@ impl JobFile {
         mut editor: Editor,
         lock: &Lock,
     ) -> Result<Option<Snapshot>, Error> {
-        let (lines, briefs) = (
-            std::mem::take(&mut editor.lines),
-            std::mem::take(&mut editor.briefs),
-        );
+        let lines = std::mem::take(&mut editor.lines);
+        let briefs = std::mem::take(&mut editor.briefs);
         let after = basis.after(editor)?;
-        let (path, bytes) = (after.checkpoint_path(), after.checkpoint_bytes());
+        let path = after.checkpoint_path();
+        let bytes = after.checkpoint_bytes();
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let staged = v1::write_briefs(&briefs, self.source_path())
             .and_then(|briefs| Ok((briefs, atomic::draft(&target, bytes, self.source_path())?)));

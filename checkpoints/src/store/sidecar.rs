@@ -42,7 +42,8 @@ pub(super) fn is_of(stored: &[u8], source: &Path) -> bool {
 
 impl Sidecar {
     pub fn new(path: &Path, bytes: Option<Vec<u8>>, source: &Value) -> Self {
-        let (written, source_units) = (source.to_string().into(), units(source).len());
+        let written = source.to_string().into();
+        let source_units = units(source).len();
         Self {
             path: path.to_owned(),
             bytes,
@@ -52,7 +53,8 @@ impl Sidecar {
     }
 
     pub fn holding(&self, bytes: Vec<u8>) -> Self {
-        let (path, written) = (self.path.clone(), self.written.clone());
+        let path = self.path.clone();
+        let written = self.written.clone();
         Self {
             path,
             bytes: Some(bytes),
@@ -233,7 +235,8 @@ fn merge_units(base: &[Value], ours: &[Value], theirs: &[Value]) -> Vec<Value> {
             .collect::<HashMap<_, _>>()
     });
     let from_source = theirs.iter().map(|unit| {
-        let (base, stored) = (base.get(id(unit)).copied(), stored.get(id(unit)).copied());
+        let base = base.get(id(unit)).copied();
+        let stored = stored.get(id(unit)).copied();
         merge(base, stored, Some(unit), "").unwrap_or_else(|| unit.clone())
     });
     let added = ours

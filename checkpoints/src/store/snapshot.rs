@@ -85,7 +85,8 @@ impl Snapshot {
             mut document,
             mut faults,
         } = read::parse(path, bytes, &schema::JOB)?;
-        let (mut sidecar, mut foreign) = (None, None);
+        let mut sidecar = None;
+        let mut foreign = None;
         if source.syntax != Syntax::Json
             || stored
                 .as_deref()
@@ -195,10 +196,8 @@ impl SnapshotParts {
                 after.sidecar = Some(sidecar.holding(bytes).into());
             }
             None => {
-                let (path, bytes) = (
-                    self.source.path.clone(),
-                    render(&document, &self.source.bytes)?,
-                );
+                let path = self.source.path.clone();
+                let bytes = render(&document, &self.source.bytes)?;
                 after.source = Source {
                     path,
                     bytes,
@@ -224,10 +223,8 @@ fn fill_cursor(job: &mut Job) {
 /// UTF-8 JSON with the indent and the line ends of the `former` text.
 fn render(document: &Value, former: &[u8]) -> Result<Vec<u8>, Error> {
     let mut lines = former.split(|&byte| byte == b'\n');
-    let (first, second) = (
-        lines.next().unwrap_or_default(),
-        lines.next().unwrap_or_default(),
-    );
+    let first = lines.next().unwrap_or_default();
+    let second = lines.next().unwrap_or_default();
     let indent: &[u8] = match second {
         [b'\t', b'"', ..] => b"\t",
         [b' ', b' ', b' ', b' ', b'"', ..] => b"    ",

@@ -104,13 +104,11 @@ pub(super) fn stored_unit(
     {
         unit.brief_path = Some(plan_brief(&unit.id, text, folder, briefs)?);
     }
-    let (mut stored, blank) = (
-        json!(unit),
-        json!(Unit {
-            title: unit.id.clone(),
-            ..Unit::default()
-        }),
-    );
+    let mut stored = json!(unit);
+    let blank = json!(Unit {
+        title: unit.id.clone(),
+        ..Unit::default()
+    });
     if let Some(keys) = stored.as_object_mut() {
         keys.retain(|key, value| {
             *value != blank[key] || (form != V1Form::Short && UNIT_KEYS.contains(&&**key))

@@ -56,10 +56,8 @@ impl<'a> History<'a> {
             };
             Ok(repo.resolve(name)?.ok_or_else(unknown)?)
         };
-        let (from, to) = (
-            bounds.from.as_ref().map(named).transpose()?,
-            bounds.to.as_ref().map(named).transpose()?,
-        );
+        let from = bounds.from.as_ref().map(named).transpose()?;
+        let to = bounds.to.as_ref().map(named).transpose()?;
         let (tip_name, tip) = match bounds.to.clone().zip(to) {
             Some(given) => given,
             None => branch_tip(project)?,
@@ -251,7 +249,8 @@ impl<'a> History<'a> {
     }
 
     fn strays(&self, from: Oid, to: Oid) -> Result<Vec<ForeignCommit>> {
-        let (repo, job) = (&self.project.repo, &self.project.job);
+        let repo = &self.project.repo;
+        let job = &self.project.job;
         let mut own: BTreeSet<PathBuf> = self.project.own_files(&job.units);
         let mut strays = Vec::new();
         for id in repo
@@ -282,7 +281,8 @@ impl<'a> History<'a> {
 
 /// Of the refs that may be the job's branch here, the first that holds the job's head.
 fn branch_tip(project: &Project) -> Result<(String, Oid)> {
-    let (repo, state) = (&project.repo, project.job.state.repo.as_ref());
+    let repo = &project.repo;
+    let state = project.job.state.repo.as_ref();
     let mut names = Vec::new();
     if let Some(state) = state {
         names.push(format!("refs/heads/{}", state.branch));

@@ -87,7 +87,8 @@ struct Auditor<'a> {
 }
 
 pub async fn run(project: Arc<Project>, bounds: &RangeArgs, cancel: &Cancel) -> Result<Audit> {
-    let (job, settings) = (&*project.job, &project.settings);
+    let job = &*project.job;
+    let settings = &project.settings;
     let history = History::of(&project, bounds)?;
     let branch = job.state.repo.as_ref().map_or("main", |repo| &repo.branch);
     let branch = if project.repo.is_branch_name(branch)? {

@@ -16,7 +16,8 @@ pub fn read(path: &Path) -> Result<Option<ForeignFile>> {
     if !fits || fs::read(path).map_or(true, |bytes| is_plain(&bytes)) {
         return Ok(None);
     }
-    let (places, session) = (equipment::here()?, Session::default());
+    let places = equipment::here()?;
+    let session = Session::default();
     let documents = Documents::new(&places, &session);
     let (_, document) = documents.load(path).map_err(refusal)?;
     ensure!(

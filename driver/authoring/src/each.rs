@@ -104,7 +104,8 @@ impl Each<'_> {
             paths.dedup();
             Ok(paths)
         };
-        let (mut files, mut odd) = (Vec::new(), Vec::new());
+        let mut files = Vec::new();
+        let mut odd = Vec::new();
         for path in matching(&[])? {
             match path.to_str() {
                 Some(name) if repo.root.join(name).is_file() => files.push(name.to_owned()),

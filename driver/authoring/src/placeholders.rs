@@ -49,7 +49,10 @@ impl Parts {
             || template.contains("<<")
             || template.split_whitespace().any(|word| word == "eval");
         let mut filled = String::new();
-        let (mut quote, mut opened, mut escaped, mut done) = (None, 0, false, 0);
+        let mut quote = None;
+        let mut opened = 0;
+        let mut escaped = false;
+        let mut done = 0;
         for (at, c) in template.char_indices() {
             if at < done {
                 continue;

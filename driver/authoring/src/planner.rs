@@ -240,7 +240,8 @@ impl Planning<'_> {
         problems: &[String],
         round: u32,
     ) -> Result<Result<Vec<Value>, String>> {
-        let (cx, cancel) = (&self.cx, self.planner.cancel);
+        let cx = &self.cx;
+        let cancel = self.planner.cancel;
         let settings = &cx.project.settings;
         let max_usd = settings.max_usd.map(|most| most - self.tally.known_usd());
         if max_usd.is_some_and(|left| left <= 0.0) {
@@ -384,7 +385,8 @@ impl Planning<'_> {
 
     /// Each unit whose check passes already, or cannot start, on the untouched commit.
     async fn doubts(&self, job: &Job) -> Result<Vec<(String, CheckProblem)>> {
-        let (cx, settings) = (&self.cx, &self.cx.project.settings);
+        let cx = &self.cx;
+        let settings = &self.cx.project.settings;
         let subject = CheckTarget::of(cx, self.head, Purpose::Baseline)?;
         let all = checks::distinct(job.units.iter(), settings);
         terminal::err(&format!(
@@ -400,9 +402,10 @@ impl Planning<'_> {
             let own = checks::of_unit(unit, settings);
             let described = text::list(own.iter().map(checks::Check::describe));
             let mut runs = own.iter().map(|check| &runs[&check.identity()]);
-            let doubt = match unit.role != Role::Reviewer && runs.clone().all(|run| run.passed) {
-                true => CheckProblem::Passes(described),
-                false => CheckProblem::CannotStart(runs.find_map(why_unstartable)?),
+            let doubt = if unit.role != Role::Reviewer && runs.clone().all(|run| run.passed) {
+                CheckProblem::Passes(described)
+            } else {
+                CheckProblem::CannotStart(runs.find_map(why_unstartable)?)
             };
             Some((unit.id.clone(), doubt))
         };

@@ -54,7 +54,8 @@ impl Target {
             &executors::agent::SETTINGS_SCHEMA,
         )
         .map_err(refusal)?;
-        let (settings_file, mut settings) = (found.path, found.settings);
+        let settings_file = found.path;
+        let mut settings = found.settings;
         if settings_file.is_none() {
             settings = serde_json::from_value(conventions.settings().into())?;
         }
@@ -74,7 +75,8 @@ impl Target {
 
     /// `path` as a job names it: from the root, if it is below that.
     pub fn within_root(&self, path: &Path) -> Option<PathBuf> {
-        let (path, root) = (path.canonicalize().ok()?, self.root.canonicalize().ok()?);
+        let path = path.canonicalize().ok()?;
+        let root = self.root.canonicalize().ok()?;
         path.strip_prefix(root).ok().map(PathBuf::from)
     }
 

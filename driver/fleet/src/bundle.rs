@@ -73,7 +73,8 @@ impl Bundle {
     }
 
     fn bytes(&mut self, path: &Path, mode: i32, content: &[u8]) {
-        let (path, size) = (quoted(path), content.len());
+        let path = quoted(path);
+        let size = content.len();
         self.script
             .extend(format!("M {mode:o} inline {path}\ndata {size}\n").bytes());
         self.script.extend(content);

@@ -52,7 +52,8 @@ pub struct Fleet {
 
 impl Fleet {
     pub async fn open(cx: &WorkContext, tip: Oid) -> Result<Self> {
-        let (project, settings) = (&cx.project, &cx.project.settings);
+        let project = &cx.project;
+        let settings = &cx.project.settings;
         let git_remote = GitRemote::new(Arc::clone(project), super::remote_of(settings)?);
         let temporal_client = TemporalClient::connect(settings.temporal.as_deref()).await?;
         let fleet = Self {
@@ -190,7 +191,8 @@ impl Fleet {
                 unit: subject.unit.clone(),
                 session: subject.session.clone(),
             }));
-            let (id, unit) = (new_id(), subject.unit.as_deref());
+            let id = new_id();
+            let unit = subject.unit.as_deref();
             let remote_task = TaskName {
                 id: &id,
                 name: protocol::check_name(unit, &id),
@@ -240,7 +242,8 @@ impl Fleet {
             Task::Session(_) => (Kind::Session, settings.session_timeout_seconds),
             Task::Check(_) => (Kind::Check, settings.verify_timeout_seconds),
         };
-        let (name, worker_config) = (remote_task.name, self.worker_config.to_string());
+        let name = remote_task.name;
+        let worker_config = self.worker_config.to_string();
         bundle.commits([self.worker_config]);
         let order = blocking(|| {
             screen::for_workers(
@@ -252,7 +255,8 @@ impl Fleet {
             )
         })?;
         bundle.json(path::ORDER, &order)?;
-        let (project, subject) = (Arc::clone(&cx.project), format!("Order {name}"));
+        let project = Arc::clone(&cx.project);
+        let subject = format!("Order {name}");
         let write = move || bundle.write(&project.repo, &subject);
         let order = tokio::task::spawn_blocking(write).await??;
         let queue = remote_task.queue.or(settings.queue.clone());

@@ -25,11 +25,12 @@ fn run(git: Git, verb: &str, url: &str) -> Result<String> {
         return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
     }
     let words = text::indent(&output.stderr.replace(url, &shown(url)));
-    let fix = match words.contains("shallow update not allowed") {
-        true => "run `git fetch --unshallow`, or use a remote that has this clone's history".into(),
-        false => format!(
+    let fix = if words.contains("shallow update not allowed") {
+        "run `git fetch --unshallow`, or use a remote that has this clone's history".into()
+    } else {
+        format!(
             "check the URL and the network, and that this machine may fetch and push {NAMESPACE}/*"
-        ),
+        )
     };
     let reason = format!("cannot {verb} the fleet's remote {}:\n{words}", shown(url));
     Err(Refusal::needs_person(reason, fix).into())
@@ -150,7 +151,8 @@ impl GitRemote {
 
     /// `base` follows the orders, so that git always knows which history the remote has.
     pub async fn send(&self, name: String, order: Oid, base: String) -> Result<()> {
-        let (project, url) = (Arc::clone(&self.project), self.url.clone());
+        let project = Arc::clone(&self.project);
+        let url = self.url.clone();
         let spent = Arc::clone(&self.spent);
         let work = move |orders: Vec<(String, Oid)>| {
             let spent = std::mem::take(&mut *spent.lock());
@@ -167,7 +169,8 @@ impl GitRemote {
     /// Fetches the answer that has replaced `order`.
     pub async fn receive(&self, name: &str, order: Oid, answer: Oid) -> Result<()> {
         let repo = &self.project.repo;
-        let (project, url) = (Arc::clone(&self.project), self.url.clone());
+        let project = Arc::clone(&self.project);
+        let url = self.url.clone();
         let work = move |wanted: Vec<(String, Oid)>| {
             wanted.chunks(MOST_REFS).try_for_each(|wanted| {
                 let (names, orders): (Vec<_>, Vec<_>) = wanted.iter().cloned().unzip();
@@ -196,7 +199,8 @@ impl GitRemote {
     }
 
     pub async fn list(&self, pattern: String) -> Result<BTreeMap<String, Oid>> {
-        let (project, url) = (Arc::clone(&self.project), self.url.clone());
+        let project = Arc::clone(&self.project);
+        let url = self.url.clone();
         tokio::task::spawn_blocking(move || list(&project.repo, &url, &pattern)).await?
     }
 

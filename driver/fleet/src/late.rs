@@ -105,7 +105,8 @@ pub async fn sweep(
 /// Adds a line to the ledger with what a lost session cost after its last heartbeat. The line has
 /// no session's id, so that it never counts as the unit's latest.
 fn account_for_late(cx: &Context, lost: &Session, last: &Beat) -> Result<()> {
-    let (known, whole) = (lost.usage, last.progress.usage);
+    let known = lost.usage;
+    let whole = last.progress.usage;
     let beyond = |count: fn(&Usage) -> u64| count(&whole).saturating_sub(count(&known));
     let usage = Usage {
         input_tokens: beyond(|usage| usage.input_tokens),

@@ -82,10 +82,8 @@ pub async fn attach(
         git_remote: GitRemote::new(Arc::clone(&cx.project), &sent.remote),
     };
     // This run does not use that fleet, so what no worker has taken yet is withdrawn.
-    let (standing, withdrawn) = (
-        line.temporal_client.standing(&sent.ticket).await?,
-        Cancel::default(),
-    );
+    let standing = line.temporal_client.standing(&sent.ticket).await?;
+    let withdrawn = Cancel::default();
     withdrawn.cancel();
     let is_waiting = matches!(
         standing,
@@ -158,7 +156,9 @@ pub async fn session(
             wait,
             ..sent.seen()
         });
-        let (worker, unit, why) = (&beat.worker, &session.unit, &trouble.reason);
+        let worker = &beat.worker;
+        let unit = &session.unit;
+        let why = &trouble.reason;
         bail!(Refusal::needs_person(
             format!(
                 "the worker {worker} holds the session of {unit}, and cannot hand it over: {why}"
@@ -291,8 +291,10 @@ async fn arrive(
     sent: &Sent,
     ending: WorkflowEnd,
 ) -> Result<(Answer, Fate)> {
-    let (ticket, beat) = (&sent.ticket, sent.seen().beat);
-    let (name, order) = (ticket.reference(), git::oid(ticket.order.as_bytes())?);
+    let ticket = &sent.ticket;
+    let beat = sent.seen().beat;
+    let name = ticket.reference();
+    let order = git::oid(ticket.order.as_bytes())?;
     let on_remote = async || {
         let refs = persist(ticket.patience, || line.git_remote.list(name.clone())).await?;
         anyhow::Ok(refs.get(&name).copied().filter(|id| *id != order))
@@ -306,7 +308,8 @@ async fn arrive(
             }
         }
     };
-    let (mut trouble, mut is_lost) = (None, true);
+    let mut trouble = None;
+    let mut is_lost = true;
     let is_held = matches!(ending, WorkflowEnd::Replied(Reply { is_held: true, .. }));
     let mut commit = match ending {
         WorkflowEnd::Replied(Reply { answer: Ok(id), .. }) => Some(git::oid(id.as_bytes())?),
@@ -374,7 +377,8 @@ fn unpack(cx: &WorkContext, sent: &Sent, commit: Oid) -> Result<Answer> {
 
 /// Puts the logs, and the run state of a session's `unit`, where a local run would have left them.
 pub fn lay_out_state(cx: &WorkContext, name: &str, commit: Oid, unit: Option<&str>) -> Result<()> {
-    let (repo, run_state) = (&cx.project.repo, unit.map(run_state_of));
+    let repo = &cx.project.repo;
+    let run_state = unit.map(run_state_of);
     let state = bundle::listing(repo, commit, path::STATE)?;
     for path in state.keys() {
         let is_its_own = run_state.as_ref().is_some_and(|own| path.starts_with(own));

@@ -138,13 +138,16 @@ impl TemporalClient {
     }
 
     async fn keep_looking(&self, sent: &Sent, mut watch: impl FnMut(Option<&Beat>)) -> Infallible {
-        let (ticket, mut seen) = (&sent.ticket, sent.seen());
-        let (mut pause, mut last_heard) = (FIRST_LOOK, Instant::now());
+        let ticket = &sent.ticket;
+        let mut seen = sent.seen();
+        let mut pause = FIRST_LOOK;
+        let mut last_heard = Instant::now();
         loop {
             watch(seen.beat.as_ref());
             sleep(pause).await;
             pause = ticket.pulse().min(pause * 2);
-            let (before, standing) = (seen.clone(), self.link.standing(ticket).await);
+            let before = seen.clone();
+            let standing = self.link.standing(ticket).await;
             self.note_reach(standing.is_ok());
             if !matches!(standing, Ok(WorkflowState::Unheard)) {
                 last_heard = Instant::now();
@@ -190,9 +193,10 @@ impl TemporalClient {
     fn note_reach(&self, is_reached: bool) {
         if self.is_cut_off.swap(!is_reached, Ordering::Relaxed) == is_reached {
             let address = self.address();
-            terminal::err(&match is_reached {
-                true => format!("Temporal at {address} answers again"),
-                false => format!("warning: Temporal at {address} does not answer; waiting for it"),
+            terminal::err(&if is_reached {
+                format!("Temporal at {address} answers again")
+            } else {
+                format!("warning: Temporal at {address} does not answer; waiting for it")
             });
         }
     }

@@ -44,13 +44,15 @@ pub struct WorkerConfig {
 }
 
 pub fn pack(cx: &WorkContext, tip: Oid) -> Result<Oid> {
-    let (project, repo) = (&cx.project, &cx.project.repo);
+    let project = &cx.project;
+    let repo = &cx.project.repo;
     let mut bundle = Bundle::default();
     let place = |file: &Path| {
         let elsewhere = || Path::new(ELSEWHERE).join(file.file_name().unwrap_or_default());
         project.relative(file).unwrap_or_else(elsewhere)
     };
-    let (source, checkout) = (project.file.source_path(), Path::new(CHECKOUT));
+    let source = project.file.source_path();
+    let checkout = Path::new(CHECKOUT);
     for file in [source, project.file.sidecar_path()] {
         bundle.file(&checkout.join(place(file)), file)?;
     }

@@ -160,10 +160,8 @@ impl<'a> TestChanges<'a> {
 
     fn add(&mut self, mut touched: TouchedFile) -> Result<()> {
         if paths::is_code(&touched.path) || touched.is_partly_tests() {
-            let (old, new) = (
-                self.text(touched.change.old)?,
-                self.text(touched.change.new)?,
-            );
+            let old = self.text(touched.change.old)?;
+            let new = self.text(touched.change.new)?;
             let is_whole_file = touched.change.old.is_none() || touched.change.new.is_none();
             // A manifest that comes or goes takes a whole package with it.
             let is_whole_package = is_whole_file && touched.kind == FileRole::Setting;

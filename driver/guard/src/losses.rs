@@ -85,7 +85,8 @@ fn pair<'a>(
 
 impl GuardRun<'_> {
     pub(crate) fn losses(&self, earlier: &TestRun) -> anyhow::Result<Vec<Loss>> {
-        let (before, after) = (&earlier.results, &self.run.results);
+        let before = &earlier.results;
+        let after = &self.run.results;
         // Silence means that no test ran, unless a wrapper may print its runner's output only on failure.
         let fell_silent = after.ran.is_none()
             && !after.is_partial
@@ -141,7 +142,8 @@ impl GuardRun<'_> {
 
     /// For a runner that only counts. New tests must not make up for old ones.
     fn missing_from_counts(&self, then: usize, now: usize) -> Vec<Loss> {
-        let (old, new) = (&self.changes.old, &self.changes.new);
+        let old = &self.changes.old;
+        let new = &self.changes.new;
         let is_added = |name: &&str| {
             !old.has(name)
                 && !old

@@ -47,7 +47,8 @@ impl GuardRun<'_> {
     /// back less: first the new test files stay, then one file of settings, and then all.
     pub(crate) fn try_old_form(&self, tip: Option<&TestRun>) -> Result<OldForm> {
         let changes = self.changes;
-        let (forbidden, new_modules) = (changes.forbidden_files(), changes.paths(is_new_module));
+        let forbidden = changes.forbidden_files();
+        let new_modules = changes.paths(is_new_module);
         let seems_to_patch = (changes.touched.iter()).any(|it| is_new_module(it) && it.may_patch);
         let is_isolated =
             |path: &String| Language::of(path).is_some_and(|it| it.isolates_test_files);

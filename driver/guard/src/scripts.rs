@@ -51,7 +51,8 @@ pub fn commands_of(line: &str) -> Vec<Vec<String>> {
 
 /// The files that a shell line starts by their paths, from the repository's root.
 pub fn scripts_of(line: &str) -> Vec<PathBuf> {
-    let (mut scripts, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+    let mut scripts = Vec::new();
+    let mut folders = vec![PathBuf::new()];
     for words in commands_of(line) {
         let is_prefix = |word: &&String| {
             PREFIXES.contains(&word.as_str())

@@ -28,7 +28,9 @@ fn declarations(text: &str) -> impl Iterator<Item = (Match<'_>, usize)> {
 
 /// The numbers, from 0, of the lines that the picked tests stand on.
 pub fn lines_of_tests(text: &str, pick: impl Fn(&str) -> bool) -> BTreeSet<usize> {
-    let (mut lines, mut line, mut counted) = (BTreeSet::new(), 0, 0);
+    let mut lines = BTreeSet::new();
+    let mut line = 0;
+    let mut counted = 0;
     for (name, _) in declarations(text).filter(|(name, _)| pick(name.as_str())) {
         line += text[counted..name.end()].matches('\n').count();
         counted = name.end();

@@ -34,7 +34,8 @@ impl Changes {
         let index = known.unwrap_or(self.0.len());
         if known.is_none() {
             let before = read(path)?;
-            let (path, after) = (path.to_owned(), before.clone());
+            let path = path.to_owned();
+            let after = before.clone();
             self.0.push(Change {
                 path,
                 before,

@@ -84,9 +84,12 @@ impl<'a> Setup<'a> {
         let root = &self.project.root;
         let shown = |path: &Path| Some(path.strip_prefix(root).ok()?.to_str()?.to_owned());
         let lines: Vec<String> = (self.changes.list())
-            .filter_map(|(verb, path)| match dry_run {
-                true => Some(format!("would {verb} {}", shown(path)?)),
-                false => Some(format!("{verb}d {}", shown(path)?)),
+            .filter_map(|(verb, path)| {
+                if dry_run {
+                    Some(format!("would {verb} {}", shown(path)?))
+                } else {
+                    Some(format!("{verb}d {}", shown(path)?))
+                }
             })
             .collect();
         if !dry_run {
@@ -110,7 +113,8 @@ impl<'a> Setup<'a> {
     }
 
     fn wanted(&self, host: Host, command: &str, args: &[String]) -> anyhow::Result<Vec<Wanted>> {
-        let (root, layout) = (&self.project.root, host.layout());
+        let root = &self.project.root;
+        let layout = host.layout();
         let path = resolve(root, layout.config)?;
         // Hosts that share a file through a link get an entry without Cursor's variable.
         let shares_it = |other: &Host| {

@@ -125,10 +125,8 @@ pub fn from_line(line: &Line) -> Session {
     fn field<T: DeserializeOwned>(line: &Line, key: &str) -> Option<T> {
         T::deserialize(line.0.get(key)?).ok()
     }
-    let (count, words) = (
-        |key| line.count(key).unwrap_or(0),
-        |key| line.text(key).map(String::from),
-    );
+    let count = |key| line.count(key).unwrap_or(0);
+    let words = |key| line.text(key).map(String::from);
     let is_ours = line.count("driver").is_some();
     let status = field(line, "status");
     let outcome = match field(line, "outcome").filter(|_| is_ours) {
@@ -136,11 +134,9 @@ pub fn from_line(line: &Line) -> Session {
         None if status == Some(Status::Done) => Outcome::Landed,
         None => Outcome::Interrupted,
     };
-    let (output_tokens, cache_write_tokens, duration_ms) = (
-        count("output_tokens"),
-        count("cache_write_tokens"),
-        line.duration_ms().unwrap_or(0),
-    );
+    let output_tokens = count("output_tokens");
+    let cache_write_tokens = count("cache_write_tokens");
+    let duration_ms = line.duration_ms().unwrap_or(0);
     let ended_ms = line
         .time()
         .map_or(0, |time| time.as_millisecond().unsigned_abs());

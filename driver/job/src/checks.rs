@@ -173,7 +173,8 @@ fn with_units<'a>(
 }
 
 fn grouped<'a>(all: impl Iterator<Item = (Check, Option<&'a str>)>) -> Vec<(Check, Vec<&'a str>)> {
-    let (mut found, mut places) = (Vec::new(), HashMap::new());
+    let mut found = Vec::new();
+    let mut places = HashMap::new();
     for (check, unit) in all {
         let place = *places.entry(check.identity()).or_insert(found.len());
         if place == found.len() {

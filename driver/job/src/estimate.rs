@@ -146,7 +146,8 @@ impl Remaining {
             0 => "a guess, until a session has run".into(),
             count => format!("going by {}", text::count(count as usize, "session")),
         };
-        let (time, jobs) = (clock::span(self.ms), self.jobs);
+        let time = clock::span(self.ms);
+        let jobs = self.jobs;
         format!("about {time} at -j {jobs}, {cost} ({basis})")
     }
 }

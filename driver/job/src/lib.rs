@@ -72,9 +72,10 @@ impl Project {
         let mut settings = settings_file.settings.clone();
         flags(&mut settings);
         // Without its settings, a job would seem to lack the default check.
-        let loaded = match purpose == Purpose::Run && problems.is_empty() {
-            true => file.load_for_run(&settings, &repo.root),
-            false => file.load(),
+        let loaded = if purpose == Purpose::Run && problems.is_empty() {
+            file.load_for_run(&settings, &repo.root)
+        } else {
+            file.load()
         };
         let job = loaded
             .map(|snapshot| snapshot.shared_job())

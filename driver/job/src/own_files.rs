@@ -38,7 +38,8 @@ impl Layout<'_> {
 
     /// Checkpoint, ledger and briefs, with the places where settings would be found.
     pub fn own_files<'u>(&self, units: impl IntoIterator<Item = &'u Unit>) -> BTreeSet<PathBuf> {
-        let (file, root) = (self.file, self.root);
+        let file = self.file;
+        let root = self.root;
         let settings = [file.folder(), root].map(|folder| folder.join(settings::FILE_NAME));
         let briefs: BTreeSet<&String> = units
             .into_iter()

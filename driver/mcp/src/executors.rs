@@ -31,7 +31,8 @@ pub fn toolset(project: &Arc<ProjectRoot>) -> Toolset {
             handler: Box::new(move |call| execute(Arc::clone(&project), prepare, call).boxed()),
         }
     };
-    let (text, switch) = (json!({"type": "string"}), json!({"type": "boolean"}));
+    let text = json!({"type": "string"});
+    let switch = json!({"type": "boolean"});
     let seconds = |default: u32| json!({"type": "number", "exclusiveMinimum": 0, "maximum": 86400, "default": default});
     let folder =
         |description: &str| json!({"type": ["string", "null"], "description": description});
@@ -97,7 +98,8 @@ fn sandbox(_: &ProjectRoot, call: &Call) -> Result<Invocation, String> {
 }
 
 fn browser(project: &ProjectRoot, call: &Call) -> Result<Invocation, String> {
-    let (actions, workdir) = (&call.arguments["actions"], workdir(project, call));
+    let actions = &call.arguments["actions"];
+    let workdir = workdir(project, call);
     for action in actions.as_array().into_iter().flatten() {
         files_named(action).try_for_each(|path| project.confine(&workdir.join(path)))?;
     }
@@ -133,9 +135,12 @@ async fn execute(project: Arc<ProjectRoot>, prepare: Prepare, call: Call) -> Res
     let prepared = project
         .confine(&workdir)
         .and_then(|()| prepare(&project, &call))
-        .and_then(|invocation| match workdir.is_dir() {
-            true => Ok(invocation),
-            false => Err(format!("{} is not a folder", workdir.display())),
+        .and_then(|invocation| {
+            if workdir.is_dir() {
+                Ok(invocation)
+            } else {
+                Err(format!("{} is not a folder", workdir.display()))
+            }
         });
     match prepared {
         Ok(invocation) => run(invocation, &workdir, &call).await,
@@ -159,7 +164,8 @@ async fn run((words, input): Invocation, workdir: &Path, call: &Call) -> Result<
         .spawn()
         .context("the executor cannot start")?;
     call.progress.tell("running");
-    let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
+    let stdin = child.stdin.take();
+    let stdout = child.stdout.take();
     let mut executor = Executor(child);
     let talk = async {
         if let Some(mut stdin) = stdin {

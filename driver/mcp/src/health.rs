@@ -45,10 +45,8 @@ pub fn toolset(project: &Arc<ProjectRoot>, toolsets: Vec<&'static str>) -> Tools
             handler: blocking(move |_| Ok(reply(&health))),
         }
     };
-    let (text, digest) = (
-        json!({"type": "string"}),
-        json!({"type": ["string", "null"]}),
-    );
+    let text = json!({"type": "string"});
+    let digest = json!({"type": ["string", "null"]});
     let texts = json!({"type": "array", "items": text});
     let tools = vec![
         tool(

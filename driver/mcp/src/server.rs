@@ -40,7 +40,8 @@ impl Server {
     }
 
     pub(crate) fn new(toolsets: impl IntoIterator<Item = Toolset>) -> Self {
-        let (mut tools, mut skills) = (Vec::new(), Vec::new());
+        let mut tools = Vec::new();
+        let mut skills = Vec::new();
         for toolset in toolsets {
             tools.extend(toolset.tools);
             skills.extend(toolset.skills);

@@ -68,7 +68,8 @@ impl FileDiff {
                 (objects.blob(entry.id)).map(|blob| secrets.mask_bytes(&blob).into_owned())
             }
         };
-        let (old, new) = (content(change.old)?, content(change.new)?);
+        let old = content(change.old)?;
+        let new = content(change.new)?;
         let patch = Patch::from_buffers(&old, None, &new, None, None)?;
         let (_, added, removed) = patch.line_stats()?;
         let mut file = Self {

@@ -36,7 +36,8 @@ pub fn draw(job: &Job, critical_path: &[&str], format: Format) -> String {
         .enumerate()
         .map(|(place, unit)| format.node(place, unit));
     let edges = job.units.iter().enumerate().flat_map(|(to, unit)| {
-        let (places, before) = (&places, steps.get(&*unit.id).copied());
+        let places = &places;
+        let before = steps.get(&*unit.id).copied();
         (unit.depends_on.iter())
             .filter_map(move |id| Some(format.edge(*places.get(&**id)?, to, before == Some(id))))
     });

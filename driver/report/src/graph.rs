@@ -105,10 +105,13 @@ fn draw(steps: &[Vec<usize>], needs: &[Vec<usize>]) -> Drawing {
     let mut edges = Vec::new();
     for (unit, needs) in needs.iter().enumerate() {
         for &need in needs.iter().filter(|&&need| columns[need] < columns[unit]) {
-            let (x0, y0) = (corners[need].0 + BOX.0, corners[need].1 + BOX.1 / 2);
-            let (x1, y1) = (corners[unit].0, corners[unit].1 + BOX.1 / 2);
+            let x0 = corners[need].0 + BOX.0;
+            let y0 = corners[need].1 + BOX.1 / 2;
+            let x1 = corners[unit].0;
+            let y1 = corners[unit].1 + BOX.1 / 2;
             let gap = PITCH.0 - BOX.0;
-            let (turn, middle) = (x1 - gap, x1 - gap / 2);
+            let turn = x1 - gap;
+            let middle = x1 - gap / 2;
             edges.push(format!(
                 "M{x0} {y0}H{turn}C{middle} {y0} {middle} {y1} {x1} {y1}"
             ));

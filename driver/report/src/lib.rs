@@ -23,7 +23,8 @@ use run::lock::Holder;
 
 /// Reads only, so it can be called during a run.
 pub fn gather(project: &Project) -> Result<Report> {
-    let (job, paths) = (&*project.job, project.paths()?);
+    let job = &*project.job;
+    let paths = project.paths()?;
     let journal = Journal::open_existing(&paths.journal())?;
     let sessions = account::sessions(&project.file, journal.as_ref())?;
     let (checks, waits, stop): (_, _, Option<Stop>) = match &journal {

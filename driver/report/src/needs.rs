@@ -105,7 +105,8 @@ pub fn of(
 }
 
 fn held_up(dependants: &HashMap<&str, Vec<&str>>, unit: &str) -> usize {
-    let (mut found, mut pending) = (HashSet::new(), vec![unit]);
+    let mut found = HashSet::new();
+    let mut pending = vec![unit];
     while let Some(id) = pending.pop() {
         let next = dependants.get(id).into_iter().flatten().copied();
         pending.extend(next.filter(|id| found.insert(*id)));

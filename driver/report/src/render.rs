@@ -105,7 +105,8 @@ pub fn html(report: &Report) -> Result<String> {
 
 /// Lists are shortened until it fits a pull request.
 pub fn markdown(report: &Report) -> Result<String> {
-    let (templates, mut page) = (templates()?, Page::of(report));
+    let templates = templates()?;
+    let mut page = Page::of(report);
     loop {
         let text = templates.get_template("report.md")?.render(Serde(&page))?;
         if text.len() < LONGEST_MARKDOWN || page.most == 1 {

@@ -133,13 +133,12 @@ impl<'a> Chart<'a> {
             critical,
             bars: Vec::new(),
         };
-        let (mut path, mut waits, mut whole) = (
-            row("Critical path", true),
-            row("Waits", false),
-            row("Whole job", false),
-        );
+        let mut path = row("Critical path", true);
+        let mut waits = row("Waits", false);
+        let mut whole = row("Whole job", false);
         let mut rows: Vec<Row> = Vec::new();
-        let (mut row_of, mut busy_until) = (HashMap::new(), Vec::new());
+        let mut row_of = HashMap::new();
+        let mut busy_until = Vec::new();
         for span in &timeline.spans {
             let left = scale.percent(span.from_ms);
             let width = ((scale.percent(span.until_ms) - left) * 1e2).round() / 1e2;

@@ -147,7 +147,8 @@ async fn judge_one(
             bail!(refuse(&failure.summary))
         }
         Err(failure) => {
-            let (id, why) = (&unit.id, &failure.summary);
+            let id = &unit.id;
+            let why = &failure.summary;
             display.warn(&format!("{id} was marked done, but is open again: {why}"));
             job_store.note(Edit::Status {
                 unit: unit.id.clone(),

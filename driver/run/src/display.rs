@@ -82,12 +82,10 @@ pub enum Notice<'a> {
 impl Notice<'_> {
     /// A label and a line, or nothing if it is not worth one.
     fn wording(&self) -> Option<(&'static str, Style, String)> {
-        let (plain, good, bad, care) = (
-            Style::new().cyan(),
-            Style::new().green(),
-            Style::new().red(),
-            Style::new().yellow(),
-        );
+        let plain = Style::new().cyan();
+        let good = Style::new().green();
+        let bad = Style::new().red();
+        let care = Style::new().yellow();
         let short = |commit: &str| commit.chars().take(7).collect::<String>();
         Some(match *self {
             Self::RunStarted {
@@ -138,10 +136,13 @@ impl Notice<'_> {
                 outcome: "interrupted",
                 has_work,
                 ..
-            } => match has_work {
-                true => ("stopped", care, format!("{unit}; its work is kept")),
-                false => ("stopped", care, unit.to_string()),
-            },
+            } => {
+                if has_work {
+                    ("stopped", care, format!("{unit}; its work is kept"))
+                } else {
+                    ("stopped", care, unit.to_string())
+                }
+            }
             Self::SessionEnded {
                 unit,
                 outcome: "out_of_room",

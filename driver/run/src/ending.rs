@@ -177,7 +177,8 @@ pub fn signalled(code: Code) -> Refusal {
 }
 
 pub fn red_gate(run: &CheckRun, when: &str, options: &Options) -> Refusal {
-    let (command, output) = (&run.command, text::indent(&run.output));
+    let command = &run.command;
+    let output = text::indent(&run.output);
     let reason = format!("the gate `{command}` is red {when}: {}\n{output}", run.how);
     let again = options.again(&["--allow-red-gate"]);
     Refusal::needs_person(
@@ -275,7 +276,8 @@ pub fn exhausted(project: &Project, unit: &str, sessions: &[Session]) -> Refusal
 /// For commits that an agent made on the branch itself, and that broke a rule. Whatever is proven on
 /// top of them would be judged by the weakened tests or the changed check.
 pub fn refused_commits(session: &Session, options: &Options) -> Option<Refusal> {
-    let (before, failure) = (lease::judged_against(session)?, session.failure.as_ref()?);
+    let before = lease::judged_against(session)?;
+    let failure = session.failure.as_ref()?;
     let kinds = [FailureKind::WeakenedTests, FailureKind::Refused];
     kinds.contains(&failure.kind).then(|| {
         Refusal::needs_person(

@@ -26,7 +26,8 @@ pub async fn wait(cx: &Context, external: &External, command: &str, cancel: &Can
     );
     checkout.clear_scratch()?;
     let limit = cx.project.settings.external_timeout_seconds.duration();
-    let (deadline, mut pause) = (Instant::now() + limit, FIRST_PAUSE);
+    let deadline = Instant::now() + limit;
+    let mut pause = FIRST_PAUSE;
     loop {
         let mut poll = Launch::brief(cx, Program::Shell(command), None);
         // The last poll comes at the deadline, and needs a moment too.

@@ -23,7 +23,8 @@ pub fn options(job: &Path) -> Options {
 }
 
 pub async fn prove(job: &Path) -> Result<Stop> {
-    let (options, signals) = (options(job), Signals::listen()?);
+    let options = options(job);
+    let signals = Signals::listen()?;
     let run = async {
         let project = load(&options)?;
         let paths = project.paths()?;

@@ -47,7 +47,9 @@ impl Findings {
 
 /// The checks that `driver run` makes itself, but for the gate.
 pub async fn quick(project: &Project, options: &Options) -> Result<Findings> {
-    let (job, paths, mut found) = (&project.job, project.paths()?, Findings::default());
+    let job = &project.job;
+    let paths = project.paths()?;
+    let mut found = Findings::default();
     let journal = Journal::open_existing(&paths.journal()).ok().flatten();
     found
         .stops
@@ -116,11 +118,9 @@ pub async fn thorough(
     options: &Options,
     cancel: &Cancel,
 ) -> Result<Findings> {
-    let (mut found, job, settings) = (
-        quick(project, options).await?,
-        &project.job,
-        &project.settings,
-    );
+    let mut found = quick(project, options).await?;
+    let job = &project.job;
+    let settings = &project.settings;
     let unenforced = project
         .file
         .read()
@@ -153,7 +153,8 @@ pub async fn thorough(
     let runs = checks::distinct(open(), settings)
         .into_iter()
         .map(|(check, units)| {
-            let (cx, subject) = (&cx, &subject);
+            let cx = &cx;
+            let subject = &subject;
             async move {
                 Ok((
                     check::run_on_tip(cx, &check, subject, cancel).await?,
@@ -184,7 +185,8 @@ fn advice<'a>(
     open: impl Iterator<Item = &'a Unit>,
     tip: Oid,
 ) -> Result<Vec<String>> {
-    let (project, mut warnings) = (&cx.project, Vec::new());
+    let project = &cx.project;
+    let mut warnings = Vec::new();
     for named in &project.settings.copy {
         let globs = protect::glob_set(std::slice::from_ref(named));
         if !cx
@@ -275,7 +277,8 @@ fn absent_from_workspace(
     guess_too: bool,
     tip: Oid,
 ) -> Result<Vec<String>> {
-    let (repo, workspace_config) = (&cx.project.repo, &cx.workspace_config);
+    let repo = &cx.project.repo;
+    let workspace_config = &cx.workspace_config;
     let words = text
         .split(|c: char| !c.is_alphanumeric() && !"._-/@+".contains(c))
         .map(|word| word.trim_start_matches("./").trim_end_matches(['.', '/']));

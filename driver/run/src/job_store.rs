@@ -73,7 +73,8 @@ pub struct JobStore {
 
 impl JobStore {
     pub fn new(project: Arc<Project>, journal: Arc<Journal>, paths: Paths) -> Result<Self> {
-        let (latest, accepted) = (Arc::clone(&project.job), journal.rules()?);
+        let latest = Arc::clone(&project.job);
+        let accepted = journal.rules()?;
         Ok(Self {
             project,
             journal,
@@ -391,7 +392,8 @@ fn apply(edits: &[Edit], accepted: &Rules, job: &Job, editor: &mut Editor) -> Re
         .iter()
         .map(|unit| (unit.id.as_str(), unit))
         .collect();
-    let (mut statuses, mut last) = (Rules::new(), None);
+    let mut statuses = Rules::new();
+    let mut last = None;
     // Whatever someone did to the graph, what has landed must be written.
     editor.tolerate_graph_faults();
     for edit in edits {

@@ -40,7 +40,9 @@ pub fn land(
     proven: Vec<(Session, Oid)>,
     gate_red: bool,
 ) -> Result<Landed> {
-    let (repo, mut to, mut sessions) = (&cx.project.repo, from, Vec::new());
+    let repo = &cx.project.repo;
+    let mut to = from;
+    let mut sessions = Vec::new();
     for (session, commit) in proven {
         let commits = repo
             .line_of(Work {
@@ -82,13 +84,14 @@ pub fn land(
     }
     crash::point("after-intent");
     if to != from && target.held.is_none() {
-        match cx.in_place {
-            true => repo.reseat_branch(&target.branch, from, to)?,
-            false => match repo.advance(&target.branch, from, to)? {
+        if cx.in_place {
+            repo.reseat_branch(&target.branch, from, to)?
+        } else {
+            match repo.advance(&target.branch, from, to)? {
                 Moved::Yes => {}
                 Moved::Elsewhere(tip) => return Ok(Landed::Elsewhere(tip)),
                 Moved::InTheWay(why) => target.held = Some(why),
-            },
+            }
         }
     }
     match target.held {
@@ -120,7 +123,8 @@ pub fn bring_notes_back(repo: &Repo, session: &Session) -> Result<Vec<PathBuf>> 
 impl Target {
     /// Brings held work to the branch if that is possible now. Gives the commit to build on.
     pub fn reconcile(&mut self, project: &Project) -> Result<Oid> {
-        let (repo, name) = (&project.repo, project.reference(HELD));
+        let repo = &project.repo;
+        let name = project.reference(HELD);
         let Some(held) = repo.resolve(&name)? else {
             return Ok(self.head);
         };
@@ -148,7 +152,9 @@ impl Target {
     }
 
     pub fn refusal(&self, project: &Project) -> Option<Refusal> {
-        let (why, name, branch) = (self.held.as_ref()?, project.reference(HELD), &self.branch);
+        let why = self.held.as_ref()?;
+        let name = project.reference(HELD);
+        let branch = &self.branch;
         Some(Refusal::needs_person(
             format!(
                 "checked work waits under {name}, because {branch} cannot be moved to it:\n{}",

@@ -107,9 +107,10 @@ pub fn load(options: &Options) -> Result<Arc<Project>> {
 pub async fn run(options: &Options) -> Result<u8> {
     let signals = Signals::listen()?;
     let began_ms = clock::now_ms();
-    let named = match options.ci {
-        true => ci::on_its_branch(options),
-        false => Ok(options.clone()),
+    let named = if options.ci {
+        ci::on_its_branch(options)
+    } else {
+        Ok(options.clone())
     };
     let loaded = named.and_then(|named| Ok((load(&named)?, named)));
     let (project, options) = &loaded.inspect_err(|error| {
@@ -163,9 +164,10 @@ async fn locked_run(
         "a run begins"
     );
     options.remember(&paths);
-    let stop = match options.ci {
-        true => ci::run(project, &paths, &mut lock, options, signals, reached).await?,
-        false => work(project, &paths, &mut lock, options, signals, None).await?,
+    let stop = if options.ci {
+        ci::run(project, &paths, &mut lock, options, signals, reached).await?
+    } else {
+        work(project, &paths, &mut lock, options, signals, None).await?
     };
     let stop = ending::blame_full_disk(project, stop);
     conclude(project, &paths, &stop, options);

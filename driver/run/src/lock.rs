@@ -69,7 +69,8 @@ impl Lock {
     pub fn take(paths: &Paths, phase: Phase) -> Result<Result<Self, Holder>> {
         files::make_folder(&paths.state)?;
         let path = paths.state.join("run.lock");
-        let (file, began) = (open(&path)?, Instant::now());
+        let file = open(&path)?;
+        let began = Instant::now();
         while !try_lock(&file, &path)? {
             if let Some(holder) = Holder::of(paths) {
                 return Ok(Err(holder));

@@ -279,7 +279,8 @@ fn config(ready: &Ready, options: &Options) -> Config {
 }
 
 pub fn job_limits(project: &Project) -> Limits {
-    let (settings, budget) = (&project.settings, project.job.budget.unwrap_or_default());
+    let settings = &project.settings;
+    let budget = project.job.budget.unwrap_or_default();
     Limits::default()
         .with(Resource::Sessions, settings.max_sessions)
         .with(Resource::AllTokens, settings.max_tokens)
@@ -303,7 +304,8 @@ pub fn unit_limits(project: &Project, unit: &Unit) -> Limits {
 
 fn with_dependencies(units: &[Unit], named: &[String]) -> HashSet<String> {
     let units: HashMap<&str, &Unit> = units.iter().map(|unit| (unit.id.as_str(), unit)).collect();
-    let (mut chosen, mut pending) = (HashSet::new(), Vec::from_iter(named));
+    let mut chosen = HashSet::new();
+    let mut pending = Vec::from_iter(named);
     while let Some(id) = pending.pop() {
         let unit = units
             .get(id.as_str())

@@ -83,7 +83,8 @@ pub fn bad_input(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
 
 /// Those of them that a unit can bring into a run.
 pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<Refusal> {
-    let (settings, mut found) = (&project.settings, Vec::new());
+    let settings = &project.settings;
+    let mut found = Vec::new();
     let mut unpriced = BTreeSet::new();
     for unit in units.iter().filter(|unit| unit.status != Status::Dropped) {
         let place = || {
@@ -187,7 +188,8 @@ pub fn sandboxes<'a>(project: &'a Project, units: &[&'a Unit]) -> Vec<Sandbox> {
 
 /// What this machine lacks for the work that is left.
 pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Refusal>> {
-    let (settings, mut found) = (&project.settings, Vec::new());
+    let settings = &project.settings;
+    let mut found = Vec::new();
     // Each worker looks for the parts that its own sessions need.
     let units = if settings.has_fleet() { &[] } else { units };
     let to_do = || {

@@ -23,7 +23,8 @@ use work::{Context, WorkContext, blocking};
 use crate::{Options, staleness};
 
 fn open<'a>(site: &LeaseWorkspace, cx: &'a WorkContext) -> Workspace<'a> {
-    let (repo, workspace_config) = (&cx.project.repo, &cx.workspace_config);
+    let repo = &cx.project.repo;
+    let workspace_config = &cx.workspace_config;
     Workspace::around(repo, workspace_config, &site.workspace).unwrap_or_else(|| {
         let folder = site.folder.canonicalize();
         let home = folder.as_ref().unwrap_or(&site.folder).join("w");

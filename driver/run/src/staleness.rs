@@ -111,7 +111,8 @@ pub fn examine(
     options: &Options,
 ) -> Result<BranchState> {
     let (branch, tip, exists) = self::branch(project, job, options)?;
-    let (repo, own) = (&project.repo, project.own_files(&job.units));
+    let repo = &project.repo;
+    let own = project.own_files(&job.units);
     let mut dirty = repo.dirty_paths()?;
     dirty.retain(|path| !own.contains(path));
     let mut branch_state = BranchState {
@@ -247,7 +248,8 @@ fn sift(
     recorded: Oid,
     branch_state: &mut BranchState,
 ) -> Result<Vec<(Oid, String)>> {
-    let (repo, objects) = (&project.repo, &project.repo.objects);
+    let repo = &project.repo;
+    let objects = &project.repo.objects;
     let commits = repo.commits_between(recorded, branch_state.tip)?;
     let units: HashMap<&str, _> = job
         .units

@@ -58,11 +58,9 @@ pub async fn begin(
     signals: &Signals,
     was_merged: bool,
 ) -> Result<Begun> {
-    let (began_ms, display, job_store) = (
-        clock::now_ms(),
-        Display::new(options.json),
-        &mut recovered.job_store,
-    );
+    let began_ms = clock::now_ms();
+    let display = Display::new(options.json);
+    let job_store = &mut recovered.job_store;
     if !recovered.disputed.is_empty() && !options.accept_job {
         bail!(ending::disputed(&recovered.disputed, options));
     }
@@ -176,9 +174,10 @@ pub async fn begin(
     let sessions = account::sessions(&project.file, Some(&job_store.journal))?;
     // In place, the checkout is not the tip while a unit's work lies in it. And what was handed
     // in may be part of the tip.
-    let gate_binds = match occupant.is_some() || options.hand_ins_only {
-        true => !was_left_red(&sessions) && !options.allow_red_gate,
-        false => gate_binds(&cx, &job, &sessions, tip, options, &signals.stop).await?,
+    let gate_binds = if occupant.is_some() || options.hand_ins_only {
+        !was_left_red(&sessions) && !options.allow_red_gate
+    } else {
+        gate_binds(&cx, &job, &sessions, tip, options, &signals.stop).await?
     };
     signals.stop.check()?;
     if !branch_state.exists {
@@ -314,7 +313,8 @@ pub fn occupant(
         job.unit(&session.unit)
             .is_some_and(|unit| !unit.status.is_terminal())
     };
-    let (mut occupant, mut foreign) = (None, Vec::from_iter(&branch_state.dirty));
+    let mut occupant = None;
+    let mut foreign = Vec::from_iter(&branch_state.dirty);
     if let Some(last) = sessions
         .last()
         .filter(|session| session.in_place && session.outcome != Outcome::Landed)
@@ -351,7 +351,8 @@ pub fn occupant(
 
 /// A person may answer by taking the question out of the file.
 fn reopen_answered(job_store: &mut JobStore, job: &Job, sessions: &[Session]) {
-    let (asking, sessions) = (overview::questions(job), account::by_unit(sessions));
+    let asking = overview::questions(job);
+    let sessions = account::by_unit(sessions);
     let had_asked = |unit: &Unit| {
         sessions
             .get(unit.id.as_str())

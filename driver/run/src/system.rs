@@ -37,7 +37,8 @@ impl Signals {
         .into_iter()
         .chain(hangup)
         {
-            let (mut stream, signals) = (signal(kind)?, signals.clone());
+            let mut stream = signal(kind)?;
+            let signals = signals.clone();
             tokio::spawn(async move {
                 while stream.recv().await.is_some() {
                     if signals.first.set(code).is_err() && code == Code::Interrupted {
@@ -79,9 +80,10 @@ fn is_hangup_ignored() -> bool {
 
 /// Keeps the machine awake while the child lives. That reads our pipe, so it ends when we do.
 pub fn keep_awake() -> Option<Child> {
-    let (program, args): (_, &[&str]) = match cfg!(target_os = "macos") {
-        true => ("caffeinate", &["-i", "cat"]),
-        false => (
+    let (program, args): (_, &[&str]) = if cfg!(target_os = "macos") {
+        ("caffeinate", &["-i", "cat"])
+    } else {
+        (
             "systemd-inhibit",
             &[
                 "--what=idle:sleep",
@@ -89,7 +91,7 @@ pub fn keep_awake() -> Option<Child> {
                 "--why=A job is running",
                 "cat",
             ],
-        ),
+        )
     };
     Command::new(program)
         .args(args)

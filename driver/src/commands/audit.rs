@@ -44,9 +44,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let audit = system::until_signal(async |cancel| {
         audit::run(Arc::new(project), &args.bounds, cancel).await
     })?;
-    match args.json {
-        true => terminal::json(&serde_json::to_value(&audit)?),
-        false => terminal::out(&words(&audit)),
+    if args.json {
+        terminal::json(&serde_json::to_value(&audit)?)
+    } else {
+        terminal::out(&words(&audit))
     }
     Ok(if audit.passed {
         Code::Done

@@ -34,7 +34,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         documents::serve_parser()?;
         return Ok(Code::Done.into());
     }
-    let (places, session) = (equipment::here()?, Session::default());
+    let places = equipment::here()?;
+    let session = Session::default();
     let documents = Documents::new(&places, &session);
     match args.action {
         Action::List(list) => terminal::out(&documents.list(list).map_err(refusal)?),

@@ -29,9 +29,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     check_mcp_args(&args.mcp_args)?;
     let project = HostProject::current()?;
     let hosts: Vec<Host> = Host::all()
-        .filter(|host| match args.host.is_empty() {
-            true => host.is_detected(&project.root),
-            false => args.host.contains(host),
+        .filter(|host| {
+            if args.host.is_empty() {
+                host.is_detected(&project.root)
+            } else {
+                args.host.contains(host)
+            }
         })
         .collect();
     if hosts.is_empty() {

@@ -72,10 +72,8 @@ fn row(arg: &Arg) -> String {
 
 fn describe(parent: &Command, page: &mut String) {
     for command in parent.get_subcommands().filter(|it| !it.is_hide_set()) {
-        let (name, about) = (
-            command.get_bin_name().unwrap(),
-            command.get_about().unwrap(),
-        );
+        let name = command.get_bin_name().unwrap();
+        let about = command.get_about().unwrap();
         write!(page, "\n## {name}\n\n{about}.\n").unwrap();
         let args = command.get_arguments();
         let shown = args.filter(|arg| !arg.is_hide_set() && arg.get_id() != "help");
@@ -107,7 +105,8 @@ fn the_reference_is_the_command_lines_own_help() {
 
 #[test]
 fn every_command_in_the_manual_is_accepted() {
-    let (mut count, mut faults) = (0, Vec::new());
+    let mut count = 0;
+    let mut faults = Vec::new();
     for (page, block) in blocks("sh") {
         for mut words in commands_of(&block.replace("\\\n", " ")) {
             let redirects = |word: &String| word.starts_with(['>', '<']) || word == "2>";
@@ -128,7 +127,8 @@ fn every_job_and_all_settings_in_the_manual_load() {
     let schema = include_str!("../../../assets/schemas/settings.schema.json");
     let schema: Value = serde_json::from_str(schema).unwrap();
     let scratch = tempfile::tempdir().unwrap();
-    let (path, mut count) = (scratch.path().join("example.json"), 0);
+    let path = scratch.path().join("example.json");
+    let mut count = 0;
     for (page, block) in blocks("json") {
         let Ok(Value::Object(keys)) = serde_json::from_str(&block) else {
             continue;
@@ -153,7 +153,8 @@ fn every_job_and_all_settings_in_the_manual_load() {
 #[test]
 fn every_link_in_the_manual_leads_somewhere() {
     let anchors = |text: &str| {
-        let (mut events, mut found) = (pulldown_cmark::Parser::new(text), Vec::new());
+        let mut events = pulldown_cmark::Parser::new(text);
+        let mut found = Vec::new();
         while let Some(event) = events.next() {
             if let Event::Start(Tag::Heading { level, .. }) = event {
                 let mut title = text_until(&mut events, TagEnd::Heading(level)).to_lowercase();

@@ -49,18 +49,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         terminal::out(&drawing::draw(job, &graph_of(job)?.critical_path(), format));
         return Ok(ExitCode::SUCCESS);
     }
-    match args.json {
-        true => {
-            terminal::json(&report::plan(job).map_err(|_| anyhow!("the job's graph has a fault"))?)
-        }
-        false => {
-            let graph = graph_of(job)?;
-            let plan = graph.plan();
-            terminal::out(&describe(job, &plan, &graph.critical_path()));
-            if !plan.sequence.is_empty() {
-                let estimate = estimate(&file, job, &graph, plan.width, &args)?;
-                terminal::out(&format!("estimate: {estimate}"));
-            }
+    if args.json {
+        terminal::json(&report::plan(job).map_err(|_| anyhow!("the job's graph has a fault"))?)
+    } else {
+        let graph = graph_of(job)?;
+        let plan = graph.plan();
+        terminal::out(&describe(job, &plan, &graph.critical_path()));
+        if !plan.sequence.is_empty() {
+            let estimate = estimate(&file, job, &graph, plan.width, &args)?;
+            terminal::out(&format!("estimate: {estimate}"));
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -103,10 +100,8 @@ fn estimate(file: &JobFile, job: &Job, graph: &Graph, width: usize, args: &Args)
 }
 
 fn describe(job: &Job, plan: &BatchPlan, critical_path: &[&str]) -> String {
-    let (name, all) = (
-        text::cell(&job.id, 100),
-        text::count(job.units.len(), "unit"),
-    );
+    let name = text::cell(&job.id, 100);
+    let all = text::count(job.units.len(), "unit");
     if plan.sequence.is_empty() {
         return format!("{name}: {all}, and none is left to do.");
     }

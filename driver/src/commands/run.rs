@@ -80,15 +80,16 @@ fn detach(options: &Options) -> Result<ExitCode> {
         std::thread::sleep(Duration::from_millis(10));
     }
     let job = project.shown();
-    match options.json {
-        true => run::display::event(
+    if options.json {
+        run::display::event(
             json!({"event": "detached", "pid": child.id(), "log": path.to_string_lossy()}),
-        ),
-        false => terminal::out(&format!(
+        )
+    } else {
+        terminal::out(&format!(
             "The job runs in the background, as process {}.\n  output: {}\n  watch:  driver status {job} --watch\n  end:    driver stop {job}",
             child.id(),
             path.display()
-        )),
+        ))
     }
     Ok(ExitCode::SUCCESS)
 }

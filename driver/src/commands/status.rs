@@ -32,7 +32,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (path, screen) = (args.job.path()?, console::Term::stdout());
+    let path = args.job.path()?;
+    let screen = console::Term::stdout();
     let mut shown = String::new();
     loop {
         let (text, is_running) = look(&path, args.json)?;

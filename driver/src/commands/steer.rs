@@ -119,9 +119,10 @@ pub fn retry(args: RetryArgs) -> Result<ExitCode> {
             hint: args.hint.map(words).transpose()?,
             allow_test_changes: args.allow_test_changes,
         },
-        &match args.allow_test_changes {
-            true => format!("{id} may change existing tests, and has a fresh set of attempts."),
-            false => format!("{id} has a fresh set of attempts."),
+        &if args.allow_test_changes {
+            format!("{id} may change existing tests, and has a fresh set of attempts.")
+        } else {
+            format!("{id} has a fresh set of attempts.")
         },
     )
 }
@@ -190,7 +191,8 @@ fn words(text: String) -> Result<String> {
 }
 
 fn give(project: &Arc<Project>, order: &UserCommand, done: &str) -> Result<ExitCode> {
-    let (paths, began) = (project.paths()?, Instant::now());
+    let paths = project.paths()?;
+    let began = Instant::now();
     let mut left_in: Option<Journal> = None;
     let then = loop {
         if let Ok(lock) = Lock::take(&paths, Phase::Caller)? {

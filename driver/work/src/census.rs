@@ -115,9 +115,10 @@ pub fn take(cx: &WorkContext, id: &str, command: &str, reports: &Reports) -> Res
 
 /// `None` if its census has been pruned with the logs.
 pub fn with(cx: &WorkContext, run: &CheckRun) -> Option<TestRun> {
-    let census = match run.has_census {
-        true => serde_json::from_slice(&fs::read(file_of(cx, &run.id)).ok()?).ok()?,
-        false => TestResults::default(),
+    let census = if run.has_census {
+        serde_json::from_slice(&fs::read(file_of(cx, &run.id)).ok()?).ok()?
+    } else {
+        TestResults::default()
     };
     Some(TestRun {
         passed: run.passed,

@@ -330,9 +330,10 @@ pub(crate) async fn run_here(
     let commit = subject.commit;
     let sandbox = check.sandbox.as_ref();
     let slot = cx.pool(Use::Check, sandbox.is_some()).take();
-    let workspace = match subject.is_apart {
-        true => Workspace::at(&cx.project.repo, &cx.workspace_config, slot.folder()),
-        false => cx.workspace(&slot),
+    let workspace = if subject.is_apart {
+        Workspace::at(&cx.project.repo, &cx.workspace_config, slot.folder())
+    } else {
+        cx.workspace(&slot)
     };
     let contents = Contents {
         head: commit,

@@ -32,10 +32,8 @@ impl Baseline {
             began: Some(Instant::now()),
             ..Self::default()
         };
-        let (runs, cancel) = (
-            Arc::clone(&baseline.runs).try_lock_owned(),
-            baseline.cancel.clone(),
-        );
+        let runs = Arc::clone(&baseline.runs).try_lock_owned();
+        let cancel = baseline.cancel.clone();
         let work = async move {
             let (Ok(mut runs), Ok(subject)) = (
                 runs,
@@ -116,9 +114,10 @@ impl CheckRunner for CandidateCheck<'_> {
                 ..self.subject(Purpose::Baseline)?
             };
             let gave_way = baseline.cancel.check().is_err();
-            match gave_way && !exactly {
-                true => self.on_tip_within(patience, &subject).await,
-                false => run_on_tip(self.cx, self.check, &subject, self.cancel).await,
+            if gave_way && !exactly {
+                self.on_tip_within(patience, &subject).await
+            } else {
+                run_on_tip(self.cx, self.check, &subject, self.cancel).await
             }
         })
     }
@@ -147,7 +146,8 @@ impl CheckRunner for CandidateCheck<'_> {
 }
 
 pub fn changes_of<'a>(cx: &'a WorkContext, candidate: &Candidate) -> Result<TestChanges<'a>> {
-    let (settings, unit) = (&cx.project.settings, &candidate.unit);
+    let settings = &cx.project.settings;
+    let unit = &candidate.unit;
     let rules = TestRules {
         tests: settings.tests.as_deref(),
         touches: (unit

@@ -178,7 +178,9 @@ impl<'a> Launch<'a> {
         cancel: &Cancel,
     ) -> Result<Ran> {
         cancel.check()?;
-        let (id, limit, sandboxed) = (self.id.clone(), self.time_limit, self.sandbox.is_some());
+        let id = self.id.clone();
+        let limit = self.time_limit;
+        let sandboxed = self.sandbox.is_some();
         let is_browser = matches!(self.program, Program::Browser(_));
         let ended = follow(&mut self.start(cx, workspace).await?, cancel, |_| {}).await;
         files::remove(&cx.paths.task(&id))?;
@@ -379,8 +381,10 @@ pub async fn follow(
     cancel: &Cancel,
     mut watch: impl FnMut(Progress),
 ) -> Result<Ended, String> {
-    let (mut told, mut seen) = (false, Progress::default());
-    let (mut is_unread, mut next_read) = (false, pin!(sleep(Duration::ZERO)));
+    let mut told = false;
+    let mut seen = Progress::default();
+    let mut is_unread = false;
+    let mut next_read = pin!(sleep(Duration::ZERO));
     // The first report starts a session's clock. An adopted one has spent more than this says.
     if !task.is_adopted() {
         watch(Progress {

@@ -188,13 +188,14 @@ impl WorkContext {
     }
 
     pub fn workspace(&self, slot: &Slot) -> Workspace<'_> {
-        match self.in_place {
-            true => Workspace::in_place(
+        if self.in_place {
+            Workspace::in_place(
                 &self.project.repo,
                 &self.workspace_config,
                 slot.folder().with_extension("in-place"),
-            ),
-            false => Workspace::at(&self.project.repo, &self.workspace_config, slot.folder()),
+            )
+        } else {
+            Workspace::at(&self.project.repo, &self.workspace_config, slot.folder())
         }
     }
 

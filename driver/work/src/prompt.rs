@@ -47,7 +47,8 @@ pub fn write(
         attempt,
         ..
     } = assignment;
-    let (project, job) = (&cx.project, &cx.project.job);
+    let project = &cx.project;
+    let job = &cx.project.job;
     let brief = project
         .file
         .brief(&project.repo.root, unit)

@@ -22,16 +22,18 @@ use super::{WorkContext, blocking, needs_person};
 /// Collects a copy of the work so far, and runs on it what the driver would.
 pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
     let (cx, owner) = blocking(|| context(scope))?;
-    let (project, settings) = (&cx.project, &cx.project.settings);
+    let project = &cx.project;
+    let settings = &cx.project.settings;
     let units: Vec<&Unit> = project.job.units.iter().collect();
     let tip = git::oid(scope.session.tip.as_bytes())?;
     let mut session = scope.session.clone();
     let mut commit = tip;
     if !session.in_place {
         // A sandbox that ran on could swap its files for links while the host reads them.
-        let engine = match session.sandboxed {
-            true => Some(Engine::connect().await.map_err(needs_person)?),
-            false => None,
+        let engine = if session.sandboxed {
+            Some(Engine::connect().await.map_err(needs_person)?)
+        } else {
+            None
         };
         let pause = async |paused| match &engine {
             Some(engine) => engine.set_paused(&owner, &scope.session.id, paused).await,

@@ -63,7 +63,9 @@ pub fn offer(
     if session.sandboxed && !cfg!(target_os = "linux") {
         return Ok(None);
     }
-    let (project, task, scratch) = (&cx.project, cx.paths.task(&session.id), workspace.scratch());
+    let project = &cx.project;
+    let task = cx.paths.task(&session.id);
+    let scratch = workspace.scratch();
     let root = &project.repo.root;
     let scope = Scope {
         job: absolute(project.file.source_path()),
@@ -86,7 +88,8 @@ pub fn offer(
     };
     files::make_folder(&task)?;
     files::write(&task.join(SCOPE_FILE), serde_json::to_vec(&scope)?)?;
-    let (script, bell) = (scratch.join("mcp.sh"), scratch.join("mcp-bell"));
+    let script = scratch.join("mcp.sh");
+    let bell = scratch.join("mcp-bell");
     files::write(&script, SCRIPT)?;
     make_pipes(
         (0..PIPE_PAIRS)
@@ -159,7 +162,8 @@ impl Told {
 
     /// Adds it to what the session's own ending says.
     pub fn merge_into(self, session: &mut Session) {
-        let (told, said) = (self.said, &mut session.said);
+        let told = self.said;
+        let said = &mut session.said;
         if told.question.is_some() && !session.outcome.is_providers_fault() {
             (session.outcome, session.failure) = (Outcome::Asked, None);
         } else if self.is_unfinished && session.outcome == Outcome::Unproven {

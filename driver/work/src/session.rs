@@ -312,12 +312,11 @@ fn agent_program(
     env: &mut BTreeMap<String, String>,
 ) -> Result<Program<'static>> {
     let settings = &cx.project.settings;
-    let (role, scratch) = (settings.role(session.role), workspace.scratch());
-    let (prompt_file, result_file, mcp_file) = (
-        cx.paths.prompt(&session.id),
-        scratch.join("result.json"),
-        scratch.join("mcp.json"),
-    );
+    let role = settings.role(session.role);
+    let scratch = workspace.scratch();
+    let prompt_file = cx.paths.prompt(&session.id);
+    let result_file = scratch.join("result.json");
+    let mcp_file = scratch.join("mcp.json");
     files::write(&prompt_file, prompt)?;
     let (server, companion) = scope::offer(cx, workspace, unit, session)?.unzip();
     let config = server.as_ref().map(|server| server.config().to_string());
@@ -394,7 +393,9 @@ async fn wait_and_collect(
     {
         cx.remove_containers(|task| task != session.id).await?;
     }
-    let (progress, mut news, mut trouble) = (task.progress(), ProviderNews::default(), None);
+    let progress = task.progress();
+    let mut news = ProviderNews::default();
+    let mut trouble = None;
     match ended {
         Ok(mut ended) => {
             if let Err(error) = &ended.exit {

@@ -41,7 +41,9 @@ pub fn read(
             }
         }
     };
-    let (mut news, mut ending, mut is_blocked) = (ProviderNews::default(), plain(), false);
+    let mut news = ProviderNews::default();
+    let mut ending = plain();
+    let mut is_blocked = false;
     session.duration_ms = ended.duration_ms;
     if let Some(report) = ended.report {
         let Claim {
@@ -158,7 +160,8 @@ fn unneeded_question(evidence: Option<&str>) -> String {
 
 /// Names the tools that the CLI refused, and the setting that allows them.
 pub fn denial(session: &Session) -> Option<String> {
-    let (tools, role) = (text::list(&session.denied_tools), session.role);
+    let tools = text::list(&session.denied_tools);
+    let role = session.role;
     (!tools.is_empty()).then(|| {
         format!("the agent was denied {tools}; the setting roles.{role}.allowed_tools can allow it")
     })

@@ -97,7 +97,8 @@ pub(super) fn parse_all(
     written: &[Value],
     served: bool,
 ) -> Result<Vec<Action>, Vec<ActionProblem>> {
-    let (mut actions, mut problems) = (Vec::new(), Vec::new());
+    let mut actions = Vec::new();
+    let mut problems = Vec::new();
     if written.is_empty() {
         let error = ParseError::new("there are no actions", r#"start with {"goto": URL}"#);
         problems.push(error.at(0));
@@ -115,9 +116,10 @@ pub(super) fn parse_all(
             Err(error) => problems.push(error.at(index)),
         }
     }
-    match problems.is_empty() {
-        true => Ok(actions),
-        false => Err(problems),
+    if problems.is_empty() {
+        Ok(actions)
+    } else {
+        Err(problems)
     }
 }
 

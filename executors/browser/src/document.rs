@@ -83,7 +83,8 @@ impl Document {
         let properties = self.call("Runtime.getProperties", params).await?;
         let mut fields = json!({});
         for property in properties["result"].as_array().into_iter().flatten() {
-            let (name, value) = (property["name"].as_str(), &property["value"]);
+            let name = property["name"].as_str();
+            let value = &property["value"];
             fields[name.unwrap_or_default()] = match value.get("objectId") {
                 Some(id) => json!({"objectId": id}),
                 None => value["value"].clone(),
@@ -182,9 +183,10 @@ impl Document {
             .trim_start()
             .trim_start_matches("async ")
             .strip_prefix("function");
-        let script = match after_keyword.is_some_and(|rest| rest.trim_start().starts_with('(')) {
-            true => format!("({script}\n)"),
-            false => script.to_owned(),
+        let script = if after_keyword.is_some_and(|rest| rest.trim_start().starts_with('(')) {
+            format!("({script}\n)")
+        } else {
+            script.to_owned()
         };
         let params = json!({
             "expression": script, "contextId": world, "objectGroup": OURS,

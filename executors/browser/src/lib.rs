@@ -136,7 +136,8 @@ impl<'a, L: FnMut(&str)> BrowserRun<'a, L> {
         let steps = self.start().await?;
         let steps = self.steps.insert(steps);
         for (index, action) in actions.iter().enumerate() {
-            let (number, written) = (index + 1, &spec.actions[index]);
+            let number = index + 1;
+            let written = &spec.actions[index];
             self.report.step = Some((number, written.clone()));
             let began = Instant::now();
             if let Some(guard) = &mut self.guard {
@@ -148,7 +149,8 @@ impl<'a, L: FnMut(&str)> BrowserRun<'a, L> {
             }
             let result = steps.perform(number, written, action).await;
             let verdict = if result.is_ok() { "ok" } else { "FAILED" };
-            let (step, took) = (clip(&written.to_string(), 200), began.elapsed().as_millis());
+            let step = clip(&written.to_string(), 200);
+            let took = began.elapsed().as_millis();
             let mut say = |line: String| (self.log)(&printable(&line));
             say(format!("{number:>3}. {step} {verdict} ({took} ms)"));
             let remarks = std::mem::take(&mut steps.page.cdp.observed().remarks);

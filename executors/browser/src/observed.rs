@@ -174,7 +174,8 @@ impl BrowserState {
         } else {
             "dismissed"
         };
-        let (kind, message) = (field("type"), field("message"));
+        let kind = field("type");
+        let message = field("message");
         self.remarks
             .push(&format!("{verb} the {kind} dialog {message:?}"));
         if self.dialogs.len() == REMEMBERED {

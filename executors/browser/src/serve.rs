@@ -66,7 +66,8 @@ impl App {
                     .await
                     .unwrap_or(by_name));
             }
-            let (now, exit) = (Instant::now(), self.tree.exit_status());
+            let now = Instant::now();
+            let exit = self.tree.exit_status();
             match exit {
                 // It may have left the server running in the background.
                 Some(status) if status.success() && now < deadline => {

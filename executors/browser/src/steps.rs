@@ -111,12 +111,13 @@ impl Steps<'_> {
             if let Err(StepError::Failed(fault)) = self.page.top().await {
                 return Err(fault.into());
             }
-            match self.page.cdp.observed().answers.is_empty() {
-                true => Ok(()),
-                false => Err(not_yet(
+            if self.page.cdp.observed().answers.is_empty() {
+Ok(())
+} else {
+Err(not_yet(
                     "a `dialog` answer is still unused: it goes before the step that opens the dialog",
-                )),
-            }
+                ))
+}
         })
         .await
     }
@@ -169,7 +170,8 @@ impl Steps<'_> {
                 })
             }
             Assertion::Address(address) => {
-                let (expected, found) = (self.resolve(address)?, page.address().await?);
+                let expected = self.resolve(address)?;
+                let found = page.address().await?;
                 (!is_at(&expected, &found))
                     .then(|| format!("expected the address {expected}, but found {found}"))
             }

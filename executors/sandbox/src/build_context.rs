@@ -103,7 +103,8 @@ impl BuildContext {
 
 fn append(tar: &mut tar::Builder<impl Write>, name: &Path, path: &Path) -> io::Result<()> {
     let metadata = fs::symlink_metadata(path)?;
-    let (mode, size) = (metadata.permissions().mode() & 0o777, metadata.len());
+    let mode = metadata.permissions().mode() & 0o777;
+    let size = metadata.len();
     if metadata.is_symlink() {
         let target = fs::read_link(path)?;
         tar.append_link(&mut header(EntryType::Symlink, 0o777, 0), name, target)

@@ -62,7 +62,8 @@ impl HostPaths {
 fn own_container(mount_table: &str) -> Option<&str> {
     mount_table.lines().find_map(|line| {
         let mut fields = line.split(' ').skip(3);
-        let (source, target) = (fields.next()?, fields.next()?);
+        let source = fields.next()?;
+        let target = fields.next()?;
         let is_id = |it: &&str| it.len() == 64 && it.bytes().all(|b| b.is_ascii_hexdigit());
         if target != "/etc/hostname" {
             return None;

@@ -124,7 +124,8 @@ impl OneShot {
         spec: &Spec,
         stop: impl Future<Output = ()>,
     ) -> ExecResult {
-        let (mut stdout, mut stderr) = (Tail::default(), Tail::default());
+        let mut stdout = Tail::default();
+        let mut stderr = Tail::default();
         let io = Io {
             stdin: &*self.stdin,
             output: &mut |stream, bytes: &[u8]| match stream {

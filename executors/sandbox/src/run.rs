@@ -96,7 +96,8 @@ impl RunningSandbox<'_> {
         mut stop: Pin<&mut impl FusedFuture<Output = ()>>,
         notes: mpsc::UnboundedSender<String>,
     ) -> Result<ContainerExit, Fault> {
-        let (engine, spec) = (self.engine, self.spec);
+        let engine = self.engine;
+        let spec = self.spec;
         spec.check()?;
         // A request to create a container is never abandoned, or its id would be lost.
         let link = Relay::open(engine, spec, &mut self.containers, notes).await?;

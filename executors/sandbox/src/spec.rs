@@ -172,11 +172,15 @@ impl Spec {
 
     /// Refuses what the engine would refuse less clearly, or would take to mean "no limit".
     pub(super) fn check(&self) -> Result<(), Fault> {
-        let require = |holds: bool, reason: &str, fix: &str| match holds {
-            true => Ok(()),
-            false => Err(Fault::new(FaultKind::BadCall, reason, fix)),
+        let require = |holds: bool, reason: &str, fix: &str| {
+            if holds {
+                Ok(())
+            } else {
+                Err(Fault::new(FaultKind::BadCall, reason, fix))
+            }
         };
-        let (limits, higher) = (&self.limits, "Give a higher limit, or leave it out.");
+        let limits = &self.limits;
+        let higher = "Give a higher limit, or leave it out.";
         require(
             self.version == VERSION,
             "Another version of the driver described this sandbox.",

@@ -94,7 +94,8 @@ mod tests {
         let path = folder.path().join("log");
         let mut log = Log::create(&path, 4096).unwrap();
         (0..10_000).for_each(|number| log.write(format!("line {number}\n").as_bytes()));
-        let (excerpt, text) = (log.finish(), std::fs::read_to_string(path).unwrap());
+        let excerpt = log.finish();
+        let text = std::fs::read_to_string(path).unwrap();
         assert!(text.len() <= 4096);
         for kept in [text.trim_end(), &excerpt] {
             assert!(

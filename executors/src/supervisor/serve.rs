@@ -84,7 +84,8 @@ pub fn serve(folder: &Path) -> io::Result<()> {
             let child = Identity::of(pid);
             // The child is running, so it is supervised to its end even if this write fails.
             let _ = store(folder, PROCESSES, &Processes { supervisor, child }, false);
-            let (heard, reported_at) = (started, started);
+            let heard = started;
+            let reported_at = started;
             let reported = Progress::default();
             let watch = Supervisor {
                 folder,

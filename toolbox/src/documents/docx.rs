@@ -36,8 +36,11 @@ pub fn read(package: &mut Package, main: &str) -> Result<Document, String> {
 fn read_part(package: &mut Package, member: &str, builder: &mut Builder) -> Result<usize, String> {
     // Tab stops, a second copy of each text box, and text that has moved away.
     let is_skipped = |name: &str| matches!(name, "pPr" | "Fallback" | "moveFrom");
-    let (mut row, mut in_text) = (String::new(), false);
-    let (mut skipped_depth, mut cell_depth, mut deletions) = (0_usize, 0_usize, 0);
+    let mut row = String::new();
+    let mut in_text = false;
+    let mut skipped_depth = 0_usize;
+    let mut cell_depth = 0_usize;
+    let mut deletions = 0;
     package.walk(member, |node| match node {
         Node::Open(name) if is_skipped(name) => skipped_depth += 1,
         Node::Close(name) if is_skipped(name) => skipped_depth -= 1,

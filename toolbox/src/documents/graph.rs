@@ -64,7 +64,8 @@ impl Graph {
         seen.reads += 1;
         seen.changed |= seen.hash != hash;
         seen.hash = hash.to_owned();
-        let (page_hash, number) = (files::sha256(&page.text), seen.reads);
+        let page_hash = files::sha256(&page.text);
+        let number = seen.reads;
         match seen.pages.insert(page.key, page_hash.clone()) {
             Some(before) if before != page_hash => format!(
                 "[file-graph] {name} has changed (read {number})\n{}",

@@ -50,7 +50,9 @@ struct Flow {
 
 pub fn read(bytes: &[u8]) -> Result<Document, String> {
     let text = decode(bytes).map_err(|error| error.to_string())?;
-    let (mut builder, mut flow, mut media) = (Builder::with_one_part(), Flow::default(), 0);
+    let mut builder = Builder::with_one_part();
+    let mut flow = Flow::default();
+    let mut media = 0;
     let mut tokens = Tokenizer::new(&*text);
     while let Some(Ok(token)) = tokens.next() {
         match token {

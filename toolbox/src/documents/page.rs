@@ -110,7 +110,8 @@ impl Document {
 
     pub(super) fn page(&self, name: &str, window: &Window) -> Result<Page> {
         let (index, part) = self.part(window.part.as_ref())?;
-        let (offset, count) = (window.offset, part.rows.len());
+        let offset = window.offset;
+        let count = part.rows.len();
         let omissions = part.omissions.iter().chain(&self.omissions);
         let notes: String = omissions.map(|it| format!("\n{it}")).collect();
         require!(
@@ -127,7 +128,9 @@ impl Document {
             count - 1
         );
 
-        let (mut body, mut room, mut next) = (String::new(), PAGE_LIMIT_BYTES, offset);
+        let mut body = String::new();
+        let mut room = PAGE_LIMIT_BYTES;
+        let mut next = offset;
         let skip = part.rows[offset].floor_char_boundary(window.skip);
         let mut cut = None;
         for row in part.rows[offset..]

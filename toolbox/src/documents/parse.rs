@@ -44,10 +44,8 @@ fn format_of(bytes: &[u8]) -> Result<Format, String> {
     }
     // Some servers and mailers put a few bytes before a PDF's own start.
     let has = |part: &[u8], mark: &[u8]| part.windows(mark.len()).any(|it| it == mark);
-    let (head, tail) = (
-        &bytes[..bytes.len().min(1024)],
-        &bytes[bytes.len().saturating_sub(1024)..],
-    );
+    let head = &bytes[..bytes.len().min(1024)];
+    let tail = &bytes[bytes.len().saturating_sub(1024)..];
     Ok(match bytes {
         [] => return Err("it is empty".to_owned()),
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Format::Package,
@@ -120,7 +118,8 @@ pub fn parse_in_child(
     bytes: &[u8],
     time_limit: Duration,
 ) -> io::Result<Result<Document, String>> {
-    let (mut input, mut output) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    let mut input = tempfile::tempfile()?;
+    let mut output = tempfile::tempfile()?;
     input.write_all(bytes)?;
     input.rewind()?;
     command

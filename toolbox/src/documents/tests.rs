@@ -189,7 +189,8 @@ fn following_the_last_line_reaches_every_byte() {
         .collect();
     let (_folder, places, session) = project(&content.join("\n"));
     let documents = Documents::new(&places, &session);
-    let (mut seen, mut next) = (vec![String::new(); 300], json!({}));
+    let mut seen = vec![String::new(); 300];
+    let mut next = json!({});
     loop {
         let page = read(&documents, next);
         let rows: Vec<_> = page

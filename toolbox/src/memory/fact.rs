@@ -147,7 +147,8 @@ impl Fact {
 
     /// The duplicate rule: half of the ASCII words in the names and descriptions are shared.
     pub fn resembles(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.ascii_words(), other.ascii_words());
+        let ours = self.ascii_words();
+        let theirs = other.ascii_words();
         let shared = ours.intersection(&theirs).count();
         shared > 0 && 2 * shared >= ours.union(&theirs).count()
     }

@@ -149,14 +149,14 @@ impl Memory {
         let _lock = self.lock()?;
         let mut stored = self.project.read()?;
         let notes = skipped(&stored.broken);
-        let rival = stored
-            .facts
-            .iter()
-            .find(|other| match other.name == fact.name {
+        let rival = stored.facts.iter().find(|other| {
+            if other.name == fact.name {
                 // Only an exact name replaces a fact. One that matches after normalising may be a duplicate.
-                true => given_name != fact.name,
-                false => other.resembles(&fact),
-            });
+                given_name != fact.name
+            } else {
+                other.resembles(&fact)
+            }
+        });
         if let Some(Fact { name, .. }) = rival {
             return Ok(format!(
                 "{} '{name}' is stored, so nothing was saved. To change it, save under exactly that name.{notes}",
@@ -176,7 +176,8 @@ impl Memory {
         }
         let at = stored.facts.partition_point(|other| other.file < fact.file);
         stored.facts.insert(at, fact);
-        let (index, budget) = (index(&stored.facts), self.index_budget_bytes);
+        let index = index(&stored.facts);
+        let budget = self.index_budget_bytes;
         require!(
             index.len() <= budget,
             BudgetExceeded,
@@ -198,7 +199,8 @@ impl Memory {
             "nothing was archived; mend these first:{notes}"
         );
         let mut facts = stored.facts;
-        let (before, budget) = (index(&facts).len(), self.index_budget_bytes);
+        let before = index(&facts).len();
+        let budget = self.index_budget_bytes;
         let longest_line = facts.iter().map(|fact| fact.index_line().len()).max();
         let reserve = match compact.reserve {
             Some(bytes) => usize::try_from(bytes).unwrap_or(0),
@@ -213,7 +215,8 @@ impl Memory {
             std::cmp::Reverse((lasting, last_used.clone(), fact.name.clone()))
         });
         let archive = self.project.root.join("archive");
-        let (mut size, mut moved) = (before, Vec::new());
+        let mut size = before;
+        let mut moved = Vec::new();
         while let Some(fact) = facts.pop_if(|_| size > target) {
             move_to_archive(&fact.file, &archive)?;
             size -= fact.index_line().len();
@@ -240,7 +243,8 @@ impl Memory {
 impl Save {
     fn into_fact(self, store: &Path) -> Result<Fact> {
         let tidy = |name: &str| name.trim().to_lowercase().replace(['_', ' '], "-");
-        let (name, description) = (tidy(&self.name), self.description.trim());
+        let name = tidy(&self.name);
+        let description = self.description.trim();
         require!(
             (1..=128).contains(&name.len())
                 && !name.starts_with('-')

@@ -107,7 +107,9 @@ impl Memory {
 
     /// Every fact that an earlier layer does not hide, and a line for each thing that is unreadable.
     fn read_layers(&self) -> Result<(Vec<Known<'_>>, String)> {
-        let (mut known, mut notes, mut names) = (Vec::new(), String::new(), HashSet::new());
+        let mut known = Vec::new();
+        let mut notes = String::new();
+        let mut names = HashSet::new();
         for (depth, layer) in [&self.project].into_iter().chain(&self.others).enumerate() {
             match layer.read() {
                 Ok(contents) => {

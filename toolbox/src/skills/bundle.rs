@@ -50,7 +50,8 @@ impl Bundle {
 
     fn add_folder(&mut self, folder: &Path, prefix: &str) -> Result<()> {
         for path in files::sorted_entries(folder)? {
-            let (name, shown) = (files::name_of(&path), path.display());
+            let name = files::name_of(&path);
+            let shown = path.display();
             if NOT_CONTENT.contains(&name) {
                 continue;
             }

@@ -179,7 +179,8 @@ pub fn git_source(given: &str) -> Source {
 
 /// Runs git in the bare repository at `folder`, and gives what it printed.
 fn git(folder: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
-    let (output, errors) = (folder.join("stdout"), folder.join("stderr"));
+    let output = folder.join("stdout");
+    let errors = folder.join("stderr");
     let mut command = Command::new("git");
     command
         .args(arguments)

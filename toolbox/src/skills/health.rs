@@ -40,14 +40,15 @@ fn either(holds: bool, points: i32, yes: &'static str, no: &'static str) -> (i32
 }
 
 fn trust(standing: &Reputation, has_source: bool) -> Dimension {
-    let vetting = match standing.verified {
-        true => (12, "verified publisher"),
-        false => either(
+    let vetting = if standing.verified {
+        (12, "verified publisher")
+    } else {
+        either(
             standing.moderation_clean,
             7,
             "passed the market's moderation",
             "not vetted by a market",
-        ),
+        )
     };
     let adoption = match (standing.downloads, standing.stars) {
         (Some(1000..), _) | (_, Some(50..)) => (9, "widely used"),
@@ -67,7 +68,8 @@ fn trust(standing: &Reputation, has_source: bool) -> Dimension {
 }
 
 fn dimensions(skill: &Skill) -> [Dimension; 5] {
-    let (manifest, origin) = (&skill.manifest, skill.origin.as_ref());
+    let manifest = &skill.manifest;
+    let origin = skill.origin.as_ref();
     let standing = origin.map(|it| it.standing.clone()).unwrap_or_default();
     let has_version = manifest.version.is_some() || origin.is_some_and(|it| it.version.is_some());
     let description = match manifest

@@ -54,7 +54,8 @@ impl Skills {
             (key.clone(), json!(shorten(&text, 120)))
         };
         let args: Object = run.args.iter().take(32).map(kept).collect();
-        let (db, folder) = (self.database()?, run.folder.to_string_lossy());
+        let db = self.database()?;
+        let folder = run.folder.to_string_lossy();
         db.execute(
             "INSERT INTO runs (time, folder, entry, args, duration_ms, error) VALUES (?, ?, ?, ?, ?, ?)",
             params![now(), folder, run.entry, json!(args).to_string(), run.duration.as_millis() as i64, run.error.map(|it| shorten(it, 500))],
@@ -82,10 +83,8 @@ impl Skills {
         let rows =
             select.query_map(params![folders.to_string(), query.only_failed, limit], line)?;
         let runs: Vec<Value> = rows.collect::<rusqlite::Result<_>>()?;
-        let (total, passed) = (
-            runs.len(),
-            runs.iter().filter(|run| run["ok"] == true).count(),
-        );
+        let total = runs.len();
+        let passed = runs.iter().filter(|run| run["ok"] == true).count();
         let spent_ms: u64 = runs
             .iter()
             .filter_map(|run| run["duration_ms"].as_u64())

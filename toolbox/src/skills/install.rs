@@ -68,7 +68,8 @@ impl Skills {
         } else {
             &self.places.project_skills
         };
-        let (folder, sha256) = (root.join(&name), bundle.sha256());
+        let folder = root.join(&name);
+        let sha256 = bundle.sha256();
         match &install.sha256 {
             Some(wanted) => require!(
                 wanted

@@ -100,7 +100,8 @@ impl Market {
 
     /// Tries again, waiting longer each time, while the fault is one that may pass.
     fn get(&self, url: &Url, limit_bytes: u64, time_limit: Duration) -> Result<Vec<u8>> {
-        let (mut made, mut wait) = (1, self.backoff.first_wait);
+        let mut made = 1;
+        let mut wait = self.backoff.first_wait;
         loop {
             match self.get_once(url, limit_bytes, time_limit, &mut wait) {
                 Err(error) if error.kind == ErrorKind::Unavailable => {
@@ -217,10 +218,8 @@ impl Market {
                 .iter()
                 .find_map(|it| row.pointer(it).filter(|it| !it.is_null()))
         };
-        let (slug, owner) = (
-            row["slug"].as_str()?,
-            first(&["/ownerHandle", "/owner/handle"]),
-        );
+        let slug = row["slug"].as_str()?;
+        let owner = first(&["/ownerHandle", "/owner/handle"]);
         let page: Vec<&str> = owner
             .and_then(Value::as_str)
             .into_iter()
@@ -277,11 +276,9 @@ impl Market {
 
     pub fn listing(&self, slug: &str) -> Result<Listing> {
         let reply = self.about(slug, &[], &[])?;
-        let (skill, latest, moderation) = (
-            &reply["skill"],
-            &reply["latestVersion"],
-            &reply["moderation"],
-        );
+        let skill = &reply["skill"];
+        let latest = &reply["latestVersion"];
+        let moderation = &reply["moderation"];
         refuse_malware(slug, &reply)?;
         let text = |value: &Value| value.as_str().map(String::from);
         let standing = Reputation {

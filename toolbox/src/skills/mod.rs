@@ -204,7 +204,8 @@ impl Skills {
 }
 
 fn entry(folder: &Path) -> Value {
-    let (name, skill) = (files::name_of(folder), Skill::read(folder));
+    let name = files::name_of(folder);
+    let skill = Skill::read(folder);
     let problem = skill
         .as_ref()
         .map_err(Clone::clone)

@@ -100,7 +100,8 @@ impl Origin {
         else {
             return Ok(None);
         };
-        let (text, shown) = (files::read_text(&file, LIMIT_BYTES)?, file.display());
+        let text = files::read_text(&file, LIMIT_BYTES)?;
+        let shown = file.display();
         let damaged = |error| fault!(ValidationError, "{shown}: {error}; install the skill again");
         if file.ends_with(MARKET_FILE) {
             let MarketOrigin {

@@ -98,7 +98,8 @@ impl Skills {
                 .await?;
                 if is_worth_recording(&outcome) {
                     let error = outcome.fault().map(|fault| fault.reason.as_str());
-                    let (folder, entry) = (&skill.folder, &script.entry);
+                    let folder = &skill.folder;
+                    let entry = &script.entry;
                     self.record(&RunRecord {
                         folder,
                         entry,

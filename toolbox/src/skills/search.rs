@@ -89,7 +89,8 @@ impl Skills {
 
     /// Notes in `reply` when the answer is an old one.
     fn ask_or_recall(&self, query: &str, wanted: usize, reply: &mut Value) -> Result<Vec<Value>> {
-        let (market, db) = (&self.places.market, self.database()?);
+        let market = &self.places.market;
+        let db = self.database()?;
         let key = query.trim().to_lowercase();
         let error = match self.market(market)?.search(query, wanted) {
             Ok(skills) => {

@@ -22,7 +22,8 @@ fn call<T: DeserializeOwned>(arguments: Value) -> T {
 
 impl Rig {
     fn new() -> Self {
-        let (folder, market) = (tempfile::tempdir().unwrap(), TestMarket::start());
+        let folder = tempfile::tempdir().unwrap();
+        let market = TestMarket::start();
         let mut skills = Skills::new(&Places::for_test(folder.path()));
         skills.places.market = market.address.clone();
         skills.backoff.first_wait = Duration::from_millis(1);

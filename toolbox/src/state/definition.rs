@@ -161,7 +161,8 @@ impl State {
             "generation": reply,
         });
         let text = json::canonical("definition", &bundle, json::LIMIT_BYTES)?;
-        let (name, hash) = (&definition.name, files::sha256(&text));
+        let name = &definition.name;
+        let hash = files::sha256(&text);
         let file = self.definition_file(name, &hash)?;
         if apply.install_skills {
             reply["installation"] = self.install_pointer_skill(name)?;

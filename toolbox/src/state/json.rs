@@ -91,7 +91,8 @@ pub fn validate(what: &str, schema: &Value, value: &Value) -> Result<()> {
         .build(schema)
         .map_err(|error| fault!(ValidationError, "the state schema is not valid: {error}"))?;
     validator.validate(value).map_err(|error| {
-        let (place, why) = (error.instance_path().to_string(), error.to_string());
+        let place = error.instance_path().to_string();
+        let why = error.to_string();
         let place = if place.is_empty() { "its root" } else { &place };
         fault!(
             ValidationError,

@@ -91,9 +91,10 @@ impl State {
             let mut run = claimed(db, &update.claim)?;
             run.state = next_state(&run, &update.patch)?;
             run.observation = json!(update.observation);
-            let (status, event) = match update.done {
-                true => (RunStatus::Completed, "completed"),
-                false => (RunStatus::Ready, "updated"),
+            let (status, event) = if update.done {
+                (RunStatus::Completed, "completed")
+            } else {
+                (RunStatus::Ready, "updated")
             };
             run.status = status;
             run.advance(db, event, &json!({"patch": update.patch, "origin": ORIGIN}))?;

@@ -67,7 +67,8 @@ pub fn scan(project: &Path, source: &str) -> Result<Inventory> {
     };
     walk.visit(&start)?;
 
-    let (mut sources, mut total_bytes) = (Vec::new(), 0);
+    let mut sources = Vec::new();
+    let mut total_bytes = 0;
     for path in &walk.found {
         let bytes = files::read_below(project, path, FILE_LIMIT_BYTES)?;
         total_bytes += bytes.len();

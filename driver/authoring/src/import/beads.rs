@@ -183,7 +183,8 @@ impl<'a> Family<'a> {
         start: impl IntoIterator<Item = &'a str>,
         next: impl Fn(&'a Issue) -> Vec<&'a str>,
     ) -> Vec<&'a Issue> {
-        let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut found = Vec::new();
+        let mut seen = BTreeSet::new();
         let mut stack: Vec<&str> = start.into_iter().collect();
         while let Some(id) = stack.pop() {
             if let Some(&issue) = self.by_id.get(id)

@@ -14,7 +14,8 @@ const OPTIONAL: [&str; 4] = ["optional", "future", "future-enhancements", "nice-
 /// `None` for a file with no tick boxes, which is a specification and not a list.
 pub fn read(outline: &Outline) -> Option<TaskList> {
     outline.boxes.first()?;
-    let (phases, sections) = (phases(outline), task_sections(outline));
+    let phases = phases(outline);
+    let sections = task_sections(outline);
     let mut list = TaskList::new("Markdown checklist", Sequencing::Chain);
     let mut taken = if !phases.is_empty() {
         list.kind = "spec-kit task list";
@@ -115,7 +116,8 @@ fn add_sections(list: &mut TaskList, outline: &Outline, all: &[&Heading]) -> Vec
         if ticked > 0 && !done {
             brief.push_str("\n\nThe ticked steps are finished already. Do the others.");
         }
-        let (id, mut status) = (slug(&heading.title), Task::status_if(done));
+        let id = slug(&heading.title);
+        let mut status = Task::status_if(done);
         if !done && is_optional(&outline.path_to(heading.head.start)) {
             status = Status::Dropped;
             list.note(format!(
@@ -140,7 +142,9 @@ fn add_sections(list: &mut TaskList, outline: &Outline, all: &[&Heading]) -> Vec
 
 fn add_boxes(list: &mut TaskList, outline: &Outline) -> Vec<Range<usize>> {
     let mut taken = Vec::new();
-    let (mut optional, mut unsure, mut empty) = (Vec::new(), Vec::new(), Vec::new());
+    let mut optional = Vec::new();
+    let mut unsure = Vec::new();
+    let mut empty = Vec::new();
     for item in &outline.boxes {
         let line = outline.line_of(item.span.start);
         taken.push(item.span.clone());
@@ -198,7 +202,8 @@ fn keep_the_rest(list: &mut TaskList, outline: &Outline, mut taken: Vec<Range<us
     let heads: Vec<Range<usize>> = std::iter::once(0..0).chain(heads).collect();
     for (index, head) in heads.iter().enumerate() {
         let stop = heads.get(index + 1).map_or(end, |next| next.start);
-        let (mut prose, mut from) = (String::new(), head.end);
+        let mut prose = String::new();
+        let mut from = head.end;
         let first = taken.partition_point(|span| span.end <= from);
         for span in taken[first..].iter().take_while(|span| span.start < stop) {
             prose.push_str(&outline.text[from..span.start.max(from)]);

@@ -83,14 +83,16 @@ impl<'a> Outline<'a> {
 
     fn parse(&mut self) -> Vec<Line> {
         let mut lines = vec![Line::Other; self.line_starts.len()];
-        let (mut in_heading, mut open_items) = (false, 0);
+        let mut in_heading = false;
+        let mut open_items = 0;
         // The library takes any two rules for front matter, wherever they stand.
         let body = front_matter_end(self.text);
         for (event, span) in
             Parser::new_ext(&self.text[body..], Options::empty()).into_offset_iter()
         {
             let span = span.start + body..span.end + body;
-            let (first, source) = (self.line_of(span.start) - 1, &self.text[span.clone()]);
+            let first = self.line_of(span.start) - 1;
+            let source = &self.text[span.clone()];
             let last = self.line_of(span.end.saturating_sub(1).max(span.start)) - 1;
             match event {
                 Event::Start(Tag::Heading { level, .. }) if open_items == 0 => {

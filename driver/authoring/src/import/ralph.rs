@@ -9,7 +9,8 @@ use crate::names::slug;
 /// `stories` is the key that holds them.
 pub fn read(mut file: Record, stories: &str) -> Result<TaskList, BadValue> {
     let mut list = TaskList::new("Ralph PRD", Sequencing::Chain);
-    let (mut ranked, mut rank) = (Vec::new(), f64::NEG_INFINITY);
+    let mut ranked = Vec::new();
+    let mut rank = f64::NEG_INFINITY;
     for mut story in file.records(stories)? {
         // A story with no priority keeps its place after the one above it.
         rank = story.rank("priority")?.unwrap_or(rank);

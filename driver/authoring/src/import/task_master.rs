@@ -80,7 +80,8 @@ pub fn read(mut file: Record) -> Result<TaskList, BadValue> {
 }
 
 fn task(mut record: Record, list: &mut TaskList) -> Result<Task, BadValue> {
-    let (id, word) = (record.text("id"), record.text("status"));
+    let id = record.text("id");
+    let word = record.text("status");
     let needs = record.ids("dependencies")?;
     let mut subtasks = record.records("subtasks")?;
     let (title, mut brief) = record.into_brief(&mut list.bookkeeping)?;
@@ -88,7 +89,8 @@ fn task(mut record: Record, list: &mut TaskList) -> Result<Task, BadValue> {
     let status = list.status(&id, word);
 
     let numbers: Vec<Option<String>> = subtasks.iter_mut().map(|sub| sub.text("id")).collect();
-    let (mut implied, mut open) = (Vec::new(), false);
+    let mut implied = Vec::new();
+    let mut open = false;
     for (index, mut subtask) in subtasks.into_iter().enumerate() {
         let number = (numbers[index].clone()).unwrap_or_else(|| (index + 1).to_string());
         let word = subtask.text("status").unwrap_or_else(|| "pending".into());

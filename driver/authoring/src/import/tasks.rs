@@ -113,7 +113,8 @@ impl TaskList {
             Sequencing::Graph => self.graph(),
         };
         self.note_what_waits(&edges);
-        let (mut taken, mut renamed) = (HashSet::new(), Vec::new());
+        let mut taken = HashSet::new();
+        let mut renamed = Vec::new();
         let mut ids = Vec::new();
         for task in &self.tasks {
             let id = unique(&task.id, &mut taken);
@@ -157,7 +158,8 @@ impl TaskList {
             places.entry(&task.id).or_default().push(at);
         }
         let mut edges = vec![BTreeSet::new(); self.tasks.len()];
-        let (mut unknown, mut looping) = (Vec::new(), Vec::new());
+        let mut unknown = Vec::new();
+        let mut looping = Vec::new();
         // Stated dependencies go first, so that an implied one never displaces them.
         for stated in [true, false] {
             for (at, task) in self.tasks.iter().enumerate() {
@@ -193,7 +195,8 @@ impl TaskList {
     }
 
     fn note_what_waits(&mut self, edges: &[BTreeSet<usize>]) {
-        let (mut held, mut freed) = (Vec::new(), Vec::new());
+        let mut held = Vec::new();
+        let mut freed = Vec::new();
         for (task, needs) in self.tasks.iter().zip(edges) {
             if task.status == Status::Blocked {
                 held.push(task.id.clone());
@@ -215,7 +218,8 @@ impl TaskList {
 }
 
 fn reaches(edges: &[BTreeSet<usize>], from: usize, to: usize) -> bool {
-    let (mut seen, mut stack) = (HashSet::new(), vec![from]);
+    let mut seen = HashSet::new();
+    let mut stack = vec![from];
     while let Some(at) = stack.pop() {
         if at == to {
             return true;

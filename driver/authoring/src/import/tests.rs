@@ -119,7 +119,8 @@ fn task_master_ids_are_text_and_subtasks_lift_only_edges_to_other_tasks() {
 #[test]
 fn beads_epics_pass_their_order_and_their_text_to_their_issues() {
     let edge = |kind, other| json!({"type": kind, "depends_on_id": other});
-    let (child_of, after) = (|id| edge("parent-child", id), |id| edge("blocks", id));
+    let child_of = |id| edge("parent-child", id);
+    let after = |id| edge("blocks", id);
     let imported = import(&lines(&[
         json!({"id": "e1", "title": "First", "issue_type": "epic", "dependencies": [after("a")]}),
         json!({"id": "e2", "title": "Second", "issue_type": "epic", "dependencies": [after("e1")]}),

@@ -59,7 +59,8 @@ pub async fn push(
     answer: Oid,
 ) -> Result<Oid> {
     let ticket = &remote_task.ticket;
-    let (mut last_wanted, mut has_told) = (Instant::now(), false);
+    let mut last_wanted = Instant::now();
+    let mut has_told = false;
     let error = loop {
         let Err(error) = try_push(worker, remote_task, worker_slot, answer) else {
             return Ok(answer);
@@ -84,9 +85,10 @@ pub async fn push(
         }
         sleep(RETRY_AFTER).await;
     };
-    match ticket.kind == Kind::Session && remote_task.beat().has_begun {
-        true => hold(worker, remote_task, worker_slot, &error, Some(answer)).await,
-        false => Err(error),
+    if ticket.kind == Kind::Session && remote_task.beat().has_begun {
+        hold(worker, remote_task, worker_slot, &error, Some(answer)).await
+    } else {
+        Err(error)
     }
 }
 

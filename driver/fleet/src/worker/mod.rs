@@ -139,7 +139,8 @@ impl Worker {
 
     /// `left_at` is the slot of a session that this worker's last process left.
     fn begin(self: &Arc<Self>, ticket: Ticket, left_at: Option<WorkerSlot>) -> Arc<RemoteTask> {
-        let (mut all, name) = (self.all(), ticket.reference());
+        let mut all = self.all();
+        let name = ticket.reference();
         if let Some(known) = all.get(&name) {
             return Arc::clone(known);
         }
@@ -154,9 +155,11 @@ impl Worker {
             reply: watch::Sender::new(None),
         });
         all.insert(name, Arc::clone(&remote_task));
-        let (worker, own) = (Arc::clone(self), Arc::clone(&remote_task));
+        let worker = Arc::clone(self);
+        let own = Arc::clone(&remote_task);
         let work = tokio::spawn(async move { perform::remote_task(&worker, &own, left_at).await });
-        let (worker, own) = (Arc::clone(self), Arc::clone(&remote_task));
+        let worker = Arc::clone(self);
+        let own = Arc::clone(&remote_task);
         tokio::spawn(async move {
             let leave = async {
                 worker.leaving.cancelled().await;

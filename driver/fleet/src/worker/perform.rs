@@ -44,7 +44,8 @@ pub async fn remote_task(
     remote_task: &RemoteTask,
     left_at: Option<WorkerSlot>,
 ) -> Result<Option<Oid>> {
-    let (ticket, is_resumed) = (&remote_task.ticket, left_at.is_some());
+    let ticket = &remote_task.ticket;
+    let is_resumed = left_at.is_some();
     let worker_slot = match left_at {
         Some(worker_slot) => worker_slot,
         None => blocking(|| worker.home.store_for(ticket))?.take(ticket.kind),
@@ -73,7 +74,8 @@ async fn answer(
     worker_slot: &WorkerSlot,
     is_resumed: bool,
 ) -> Result<Oid> {
-    let (ticket, repo) = (&remote_task.ticket, &worker_slot.store.repo);
+    let ticket = &remote_task.ticket;
+    let repo = &worker_slot.store.repo;
     if ticket.version != VERSION {
         let error = anyhow!(
             "its version is {VERSION} and the driver's is {}; they must be the same",
@@ -96,7 +98,8 @@ async fn answer(
         bundle::json(repo, commit, path::ORDER)?.context("an order is empty")?;
     let verb = if is_resumed { "picked up" } else { "started" };
     worker.say(&format!("{} {verb}", ticket.name));
-    let (began, mut bundle) = (Instant::now(), Bundle::default());
+    let began = Instant::now();
+    let mut bundle = Bundle::default();
     bundle.commits([commit]);
     let worker_config = git::oid(order.worker_config.as_bytes())?;
     let (found, error) = match blocking(|| worker_slot.context(worker, ticket, worker_config)) {
@@ -154,7 +157,8 @@ fn summary(answer: &Answer) -> String {
 }
 
 async fn fetch(worker: &Worker, remote_task: &RemoteTask, worker_slot: &WorkerSlot) -> Result<Oid> {
-    let (ticket, began) = (&remote_task.ticket, Instant::now());
+    let ticket = &remote_task.ticket;
+    let began = Instant::now();
     loop {
         let error = match blocking(|| worker_slot.fetch(&worker.remote, ticket)) {
             Err(error) if began.elapsed() < ticket.patience => error,
@@ -225,7 +229,8 @@ async fn run_session(
     is_resumed: bool,
     bundle: &mut Bundle,
 ) -> Done {
-    let (project, repo) = (&cx.project, &cx.project.repo);
+    let project = &cx.project;
+    let repo = &cx.project.repo;
     let protection: Protection =
         bundle::json(repo, commit, path::PROTECTION)?.context("an order has no rules")?;
     let id = order.ordered.id.clone();
@@ -249,10 +254,8 @@ async fn run_session(
     };
     let unit = &*spec.unit;
     let cancel = &remote_task.cancel;
-    let (memory, facts) = (
-        memory_of(cx, unit),
-        bundle::listing(repo, commit, path::MEMORY)?,
-    );
+    let memory = memory_of(cx, unit);
+    let facts = bundle::listing(repo, commit, path::MEMORY)?;
     let watcher = |_: &Session, progress: Option<Progress>| {
         remote_task.beat.send_modify(|beat| {
             beat.has_begun = true;

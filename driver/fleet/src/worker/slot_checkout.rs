@@ -130,7 +130,8 @@ impl WorkerSlot {
 
     /// Gives what the task's ref holds. A ref of the checkout keeps it, so that the next fetch is small.
     pub fn fetch(&self, remote: &str, ticket: &Ticket) -> Result<Oid> {
-        let (repo, own) = (&self.store.repo, format!("refs/desks/{}", self.name()));
+        let repo = &self.store.repo;
+        let own = format!("refs/desks/{}", self.name());
         let _turn = self.store.turn.lock();
         files::remove(&repo.common_dir.join(format!("{own}.lock")))?;
         let flags = ["--update-shallow".to_owned()];
@@ -165,10 +166,8 @@ impl WorkerSlot {
         let named = [&described.name, &described.job].into_iter();
         (named.chain(&described.copies).chain(&described.carried))
             .try_for_each(|path| bundle::require_inside(path))?;
-        let (root, mark) = (
-            folder.join("root").join(&described.name),
-            folder.join(FILLED_FILE),
-        );
+        let root = folder.join("root").join(&described.name);
+        let mark = folder.join(FILLED_FILE);
         if fs::read_to_string(&mark).unwrap_or_default() != worker_config.to_string() {
             files::remove(&mark)?;
             self.dress_store(&worker.remote, ticket, worker_config, &described)?;

@@ -4,10 +4,8 @@ use toml_edit::{DocumentMut, Item};
 
 /// `None` if both have the same values for `keys`, or if one cannot be parsed.
 pub fn merge_toml(base: &str, donor: &str, keys: &[&[&str]]) -> Option<String> {
-    let (mut base, donor) = (
-        base.parse::<DocumentMut>().ok()?,
-        donor.parse::<DocumentMut>().ok()?,
-    );
+    let mut base = base.parse::<DocumentMut>().ok()?;
+    let donor = donor.parse::<DocumentMut>().ok()?;
     let mut differs = false;
     for key in keys {
         // As a value, a table can stand in any kind of parent, and has no place of its own in the file.
@@ -18,7 +16,8 @@ pub fn merge_toml(base: &str, donor: &str, keys: &[&[&str]]) -> Option<String> {
                 .into_value()
                 .ok()
         };
-        let (own, given) = (find(&base), find(&donor));
+        let own = find(&base);
+        let given = find(&donor);
         if own.as_ref().map(ToString::to_string) == given.as_ref().map(ToString::to_string) {
             continue;
         }

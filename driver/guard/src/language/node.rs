@@ -89,7 +89,8 @@ fn detect(root: &Path) -> Option<Toolchain> {
 
 fn merge_package(base: &str, donor: &str) -> Option<String> {
     let [base, donor] = [base, donor].map(|text| serde_json::from_str::<Value>(text).ok());
-    let (base, donor) = (base?, donor?);
+    let base = base?;
+    let donor = donor?;
     let mut merged = base.as_object()?.clone();
     for key in PACKAGE_KEYS {
         match donor.get(key) {
@@ -265,8 +266,9 @@ fn read_node(lines: &[&str]) -> TestResults {
             (indent(line), Test::new(&found[2], outcome))
         }));
     }
-    match lines.iter().any(|line| line.starts_with("ℹ tests ")) {
-        true => tap::from_points(points),
-        false => TestResults::default(),
+    if lines.iter().any(|line| line.starts_with("ℹ tests ")) {
+        tap::from_points(points)
+    } else {
+        TestResults::default()
     }
 }

@@ -169,7 +169,8 @@ fn read_unittest(lines: &[&str]) -> TestResults {
         if let Some(found) =
             pattern!(r"^(FAIL: |ERROR: |UNEXPECTED SUCCESS: )?(\w+) \(([\w.]+)\)").captures(line)
         {
-            let (name, place) = (&found[2], &found[3]);
+            let name = &found[2];
+            let place = &found[3];
             let id = format!(
                 "{}.{name}",
                 place.strip_suffix(&format!(".{name}")).unwrap_or(place)

@@ -7,7 +7,9 @@ use crate::pattern::pattern;
 
 /// The file's code, and its outermost items that exist only for tests.
 pub fn split_off_tests(text: &str) -> (String, String) {
-    let (mut code, mut tests, mut at) = (String::new(), String::new(), 0);
+    let mut code = String::new();
+    let mut tests = String::new();
+    let mut at = 0;
     for item in test_items(text) {
         code += &text[at..item.start];
         at = item.end;
@@ -19,7 +21,9 @@ pub fn split_off_tests(text: &str) -> (String, String) {
 fn test_items(text: &str) -> Vec<Range<usize>> {
     let for_tests = pattern!(r"^#\[\s*(cfg\s*\(\s*(all\s*\(\s*)?test\b|(\w+::)*(rs)?test\s*[\](])");
     let mut items = Vec::new();
-    let (mut start, mut depth, mut is_test) = (0, 0_usize, false);
+    let mut start = 0;
+    let mut depth = 0_usize;
+    let mut is_test = false;
     let mut in_inner_attribute = false;
     for (at, mark) in marks(text) {
         match mark {

@@ -10,7 +10,8 @@ pub fn read(xml: &str) -> Option<TestResults> {
     let mut reader = Reader::from_str(xml);
     let mut results = TestResults::default();
     let mut case: Option<(String, Test)> = None;
-    let (mut depth, mut has_suite) = (0_usize, false);
+    let mut depth = 0_usize;
+    let mut has_suite = false;
     loop {
         let event = reader.read_event().ok()?;
         if let Event::Start(tag) | Event::Empty(tag) = &event {

@@ -122,9 +122,10 @@ impl TestResults {
 
     /// For runners that name each test once, and let two tests share a name.
     pub(crate) fn add(&mut self, id: &str, test: Test) {
-        let id = match self.tests.contains_key(id) {
-            true => format!("{id} (test {})", self.tests.len() + 1),
-            false => id.to_owned(),
+        let id = if self.tests.contains_key(id) {
+            format!("{id} (test {})", self.tests.len() + 1)
+        } else {
+            id.to_owned()
         };
         self.tests.insert(id, test);
     }

@@ -44,7 +44,8 @@ async fn examine_host(
     host: Host,
     named: bool,
 ) -> Option<Diagnosis> {
-    let (root, layout) = (&project.root, host.layout());
+    let root = &project.root;
+    let layout = host.layout();
     let mut items = record.items.iter();
     let recorded = items.find(|item| item.section.is_some() && item.hosts.contains(&host));
     let name = format!("mcp:{host}");
@@ -98,9 +99,10 @@ async fn talk_to(entry: &Value, root: &Path, is_ours: bool) -> anyhow::Result<St
         keys.entry("env").or_insert(json!({}));
     }
     let mut server: McpServer = serde_json::from_value(entry).context("the entry is malformed")?;
-    let program = match server.command.contains('/') {
-        true => find_program(root.join(&server.command)),
-        false => find_program(&server.command),
+    let program = if server.command.contains('/') {
+        find_program(root.join(&server.command))
+    } else {
+        find_program(&server.command)
     };
     let program = program.with_context(|| format!("{} is not a program", server.command))?;
     let is_our_server =

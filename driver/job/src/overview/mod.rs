@@ -232,10 +232,8 @@ impl<'a> Overview<'a> {
         }
         let note = notes.join("; ");
         lines.push(figures("total".into(), done, &self.total, note));
-        let (table, findings) = (
-            text::table(&lines, &[2, 3, 4, 5]),
-            findings::lines(&self.rows),
-        );
+        let table = text::table(&lines, &[2, 3, 4, 5]);
+        let findings = findings::lines(&self.rows);
         if findings.is_empty() {
             table
         } else {

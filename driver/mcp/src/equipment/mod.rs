@@ -59,7 +59,8 @@ impl ToolBuilder {
         description: &'static str,
         operation: impl Fn(&Places, A) -> toolbox::Result<R> + Send + Sync + 'static,
     ) -> Tool {
-        let (project, style) = (Arc::clone(&self.project), self.style);
+        let project = Arc::clone(&self.project);
+        let style = self.style;
         let handler = blocking(move |call| {
             let arguments = A::deserialize(&call.arguments).context("bad arguments")?;
             let places = equipment::for_agent(project.checkout(), project.root())?;

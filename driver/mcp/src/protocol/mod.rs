@@ -142,7 +142,9 @@ async fn attend(
     let ((sender, mut lines), cancel) = (unbounded_channel(), Cancel::default());
     let _if_dropped = FireOnDrop(cancel.clone());
     let mut reply = pin!(tool.call(arguments, Progress(sender), cancel.clone()));
-    let (token, mut count, mut latest) = (context.meta.get_progress_token(), 0, None);
+    let token = context.meta.get_progress_token();
+    let mut count = 0;
+    let mut latest = None;
     loop {
         tokio::select! {
             biased;

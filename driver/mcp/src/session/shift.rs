@@ -67,7 +67,8 @@ fn hand_in(state: &SessionState, call: &Call) -> Result<Value> {
     }
     let claim = claim::of(call);
     let mut reply = state.tell(|told| {
-        let (said, new) = (&mut told.said, claim.said);
+        let said = &mut told.said;
+        let new = claim.said;
         said.summary = new.summary;
         said.notes = joined(said.notes.take(), new.notes);
         add_new(&mut said.do_not, new.do_not);

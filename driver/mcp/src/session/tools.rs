@@ -100,10 +100,8 @@ async fn check(state: Arc<SessionState>, call: Call) -> Result<Value> {
 }
 
 fn note(state: &SessionState, call: &Call) -> Result<Value> {
-    let (note, traps) = (
-        call.optional_text("note"),
-        strings(&call.arguments["do_not"]),
-    );
+    let note = call.optional_text("note");
+    let traps = strings(&call.arguments["do_not"]);
     if note.is_none() && traps.is_empty() {
         return Ok(refused("give a note, do_not, or both".into()));
     }

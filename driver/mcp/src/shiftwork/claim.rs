@@ -13,10 +13,8 @@ const SUMMARY_BYTES: usize = 300;
 const TEXT_BYTES: usize = 8000;
 
 pub fn of(call: &Call) -> Told {
-    let (patch, entry) = (
-        &call.arguments["handoff_patch"],
-        &call.arguments["history_entry"],
-    );
+    let patch = &call.arguments["handoff_patch"];
+    let entry = &call.arguments["history_entry"];
     let words = |value: &Value| {
         let words = value.as_str().map(str::trim).filter(|it| !it.is_empty());
         words.map(|words| text::clip(words, TEXT_BYTES).into_owned())

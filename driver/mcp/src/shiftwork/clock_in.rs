@@ -98,7 +98,8 @@ pub(super) fn clock_in(mut held: LockedJob, call: &Call) -> Reply {
         return Err(not_ready(wanted, &ready));
     };
     if let Some(verb) = unit.irreversible.as_ref().filter(|_| !job.authorizes(unit)) {
-        let (id, verb) = (quoted(&unit.id), quoted(verb));
+        let id = quoted(&unit.id);
+        let verb = quoted(verb);
         return Ok(escalate(format!(
             "unit {id} is irreversible, and waits for a person to add {verb} to job.authorized"
         )));

@@ -17,14 +17,10 @@ use crate::tool::{Call, Effect, Handler, Input, Tool};
 const LEDGERS_OWN_KEYS: [&str; 5] = ["unit", "role", "status", "ts", "event"];
 
 pub fn tool(handler: Handler) -> Tool {
-    let (text, filled) = (
-        json!({"type": "string"}),
-        json!({"type": "string", "minLength": 1}),
-    );
-    let (list, count) = (
-        json!({"type": "array", "items": filled}),
-        json!({"type": "integer", "minimum": 0}),
-    );
+    let text = json!({"type": "string"});
+    let filled = json!({"type": "string", "minLength": 1});
+    let list = json!({"type": "array", "items": filled});
+    let count = json!({"type": "integer", "minimum": 0});
     let properties = json!({
         "checkpoint": checkpoint_argument(),
         "unit_id": text,
@@ -73,7 +69,8 @@ pub fn tool(handler: Handler) -> Tool {
 }
 
 pub(super) fn clock_out(mut held: LockedJob, call: &Call) -> Reply {
-    let (id, is_done) = (call.text("unit_id"), call.text("status") == "done");
+    let id = call.text("unit_id");
+    let is_done = call.text("status") == "done";
     let lease = call.optional_text("lease");
     if lease.is_none() {
         held.require_unleased(id)?;
@@ -132,7 +129,8 @@ fn admit<'a>(file: &JobFile, job: &'a Job, call: &Call) -> Result<(&'a Unit, boo
     let briefed =
         call.optional_text("lease").is_some() || file.ledger().is_briefed(id).unwrap_or(false);
     if id != job.cursor && !briefed {
-        let (id, cursor) = (quoted(id), quoted(&job.cursor));
+        let id = quoted(id);
+        let cursor = quoted(&job.cursor);
         return Err(Refused(format!(
             "unit {id} is not the cursor unit {cursor}, and was not clocked in"
         )));
@@ -184,7 +182,8 @@ fn record(file: &JobFile, job: &Job, editor: &mut Editor, call: &Call) -> Result
 fn accounting_fault(job: &Job, unit: &Unit, call: &Call) -> Option<String> {
     let accounting = &call.arguments["accounting"];
     if let Some(allowed) = job.roles.get(&unit.role) {
-        let (role, allowed) = (unit.role, allowed.join(", "));
+        let role = unit.role;
+        let allowed = allowed.join(", ");
         match &accounting["model"] {
             Value::Null => {
                 return Some(format!(

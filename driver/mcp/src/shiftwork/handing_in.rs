@@ -72,7 +72,8 @@ impl LeaseService {
     }
 
     fn of_checkout(&self, leases: &mut Leases, unit: &Unit, call: &Call) -> Result<Lease> {
-        let (project, sessions) = (&self.project, self.sessions()?);
+        let project = &self.project;
+        let sessions = self.sessions()?;
         let former = leases.lent.get(&unit.id).cloned().unwrap_or_default();
         let waiting = former.hand_in.clone().or(unsettled(&sessions, unit));
         let is_others = |session: &Session| lease::judged_against(session).is_none();
@@ -151,7 +152,8 @@ impl LeaseService {
     }
 
     fn conclude(&self, unit: &Unit, lease: &str, judged: &Session, call: &Call) -> Result<Value> {
-        let (project, status) = (&self.project, account::status_after(judged));
+        let project = &self.project;
+        let status = account::status_after(judged);
         let Some(failure) = (judged.failure.as_ref()).filter(|_| judged.outcome == Outcome::Failed)
         else {
             Leases::end(&self.paths, |_, held| held.id == lease)?;
@@ -203,7 +205,8 @@ impl LeaseService {
 
     /// For work that has landed, or that was handed in unfinished and is kept.
     fn passed(&self, unit: &Unit, judged: &Session, call: &Call) -> Result<Value> {
-        let (project, status) = (&self.project, account::status_after(judged));
+        let project = &self.project;
+        let status = account::status_after(judged);
         if let Some(action) = call.arguments["handoff_patch"]["next_action"].as_str() {
             project.file.update(|_, editor| {
                 editor.set_next_action(action);
@@ -255,7 +258,8 @@ fn unsettled(sessions: &[Session], unit: &Unit) -> Option<Session> {
 
 /// Adds what the call says.
 fn told(mut session: Session, call: &Call) -> Session {
-    let (now, accounting) = (clock::now_ms(), &call.arguments["accounting"]);
+    let now = clock::now_ms();
+    let accounting = &call.arguments["accounting"];
     let count = |key: &str| accounting[key].as_f64().map(|count| count as u64);
     let on_lease = Some(now.saturating_sub(session.started_ms)).filter(|_| session.started_ms > 0);
     session.duration_ms = count("duration_ms").or(on_lease).unwrap_or(0);

@@ -65,7 +65,8 @@ impl OpenJob {
     }
 
     pub fn into_lease_service(held: LockedJob) -> Result<LeaseService, Refused> {
-        let (file, verifies) = (held.file.clone(), held.verifies);
+        let file = held.file.clone();
+        let verifies = held.verifies;
         drop(held);
         Ok(LeaseService::open(&file, verifies)?)
     }
@@ -90,7 +91,8 @@ impl Jobs {
     pub fn handler(self: &Arc<Self>, work: fn(LockedJob, &Call) -> Reply) -> Handler {
         let jobs = Arc::clone(self);
         Box::new(move |call| {
-            let (turn, jobs) = (jobs.turn(call.text("checkpoint")), Arc::clone(&jobs));
+            let turn = jobs.turn(call.text("checkpoint"));
+            let jobs = Arc::clone(&jobs);
             let answer = async move {
                 let job = turn.lock_owned().await;
                 let reply =

@@ -44,14 +44,15 @@ struct Grant {
 
 impl LeaseService {
     pub fn open(file: &JobFile, verifies: bool) -> Result<Self> {
-        let project = match verifies {
-            true => run::load(&hand_ins::options(file.source_path()))?,
-            false => Arc::new(Project::open(
+        let project = if verifies {
+            run::load(&hand_ins::options(file.source_path()))?
+        } else {
+            Arc::new(Project::open(
                 file.source_path(),
                 None,
                 Purpose::Read,
                 |_| {},
-            )?),
+            )?)
         };
         Ok(Self {
             paths: project.paths()?,
@@ -189,7 +190,8 @@ impl LeaseService {
 
     /// Fills `site` with the unit's work so far, and gives what the reply is to say of that.
     fn prepare(&self, grant: &Grant, site: &mut LeaseWorkspace, call: &Call) -> Result<Value> {
-        let (unit, source) = (&grant.unit, self.project.file.source_path());
+        let unit = &grant.unit;
+        let source = self.project.file.source_path();
         let sessions = self.sessions()?;
         let earlier = sessions.iter().rev().filter(|it| it.unit == unit.id);
         let mut earlier = earlier.take_while(|session| session.outcome != Outcome::Landed);
@@ -214,7 +216,8 @@ impl LeaseService {
     }
 
     fn brief(&self, snapshot: &Snapshot, unit: &Unit, lease: &Lease) -> Result<Value> {
-        let (project, settings) = (&self.project, &self.project.settings);
+        let project = &self.project;
+        let settings = &self.project.settings;
         let text = project.file.brief(&project.repo.root, unit);
         let guidance = remarks::guidance_for(snapshot.job(), &unit.id).into_iter();
         let guidance: Vec<_> = guidance

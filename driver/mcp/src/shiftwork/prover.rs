@@ -26,7 +26,9 @@ const LINGER: Duration = Duration::from_secs(5);
 
 /// The session, once the ledger and the checkpoint have its verdict.
 pub fn verdict(lease_service: &LeaseService, hand_in: &Session, call: &Call) -> Result<Session> {
-    let (mut prover, mut journal, mut said) = (None::<Prover>, None, String::new());
+    let mut prover = None::<Prover>;
+    let mut journal = None;
+    let mut said = String::new();
     loop {
         // Asked before the journal is read, so that a verdict written just before the run ended is not missed.
         let stop = prover.as_mut().map(Prover::stop).transpose()?.flatten();

@@ -9,7 +9,8 @@ pub(super) fn success() -> Value {
 }
 
 pub fn brief(snapshot: &Snapshot, unit: &Unit) -> Value {
-    let (job, document) = (snapshot.job(), snapshot.document());
+    let job = snapshot.job();
+    let document = snapshot.document();
     let place = job.units.iter().position(|known| known.id == unit.id);
     let stored_unit = &document["plan"]["units"][place.unwrap_or(usize::MAX)];
     let stored_handoff = &document["handoff"];

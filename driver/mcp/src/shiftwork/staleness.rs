@@ -114,7 +114,8 @@ fn head_difference(
         return None;
     }
     let compare = || -> Result<_, git2::Error> {
-        let (old, new) = (expected.tree()?, repository.find_commit(head)?.tree()?);
+        let old = expected.tree()?;
+        let new = repository.find_commit(head)?.tree()?;
         let changed = own.others(paths(&repository.diff_tree_to_tree(
             Some(&old),
             Some(&new),

@@ -183,7 +183,8 @@ impl<'a> Git<'a> {
     /// Runs it. A failure of git's own is in the output, for the caller to judge.
     pub fn output(mut self) -> Result<Output> {
         // Files, not pipes: a daemon that a hook or gpg starts would keep a pipe open for ever.
-        let (stdout, stderr) = (scratch()?, scratch()?);
+        let stdout = scratch()?;
+        let stderr = scratch()?;
         let stdin = match (&self.input, self.lease) {
             (Some(input), _) => {
                 let mut file = scratch()?;

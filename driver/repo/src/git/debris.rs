@@ -97,11 +97,13 @@ impl Repo {
             let names = git().args(ask).ids([commit]).arg("--").bytes()?;
             Ok(records(&names).map(path).collect())
         };
-        let (unlike_old, unlike_new) = (staged_against(from)?, staged_against(to)?);
+        let unlike_old = staged_against(from)?;
+        let unlike_new = staged_against(to)?;
         let mut changes = self.objects.changes(from, to)?;
         // What is staged as neither version is the user's.
         changes.retain(|it| !(unlike_old.contains(&it.path) && unlike_new.contains(&it.path)));
-        let (mut torn, mut staged) = (Vec::new(), Vec::new());
+        let mut torn = Vec::new();
+        let mut staged = Vec::new();
         for change in &changes {
             let is_torn = self.is_torn(&checkout, change, began);
             let is_missing = fs::symlink_metadata(checkout.join(&change.path)).is_err();

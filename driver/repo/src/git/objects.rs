@@ -75,7 +75,8 @@ impl Objects {
         let commit = store.find_commit(id)?;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let author = commit.author();
-        let (when, offset) = (author.when(), author.when().offset_minutes().abs());
+        let when = author.when();
+        let offset = author.when().offset_minutes().abs();
         let date = format!(
             "@{} {}{:02}{:02}",
             when.seconds(),

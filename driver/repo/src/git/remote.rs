@@ -95,9 +95,10 @@ impl Remote<'_> {
 
     /// Fetches the ref unless `commit`, which it held, is here already.
     pub fn obtain(self, name: &str, commit: Oid, depth: Depth) -> Result<()> {
-        match self.repo.objects.has_commit(commit) {
-            true => Ok(()),
-            false => self.fetch(name, depth),
+        if self.repo.objects.has_commit(commit) {
+            Ok(())
+        } else {
+            self.fetch(name, depth)
         }
     }
 

@@ -110,7 +110,9 @@ impl Repo {
     /// The tree that results from doing `work` on top of `onto`.
     pub fn merge(&self, work: Work, onto: Oid) -> Result<Merged> {
         let [base, ours, theirs] = [work.base, onto, work.head].map(|id| self.objects.tree(id));
-        let (base, ours, theirs) = (base?, ours?, theirs?);
+        let base = base?;
+        let ours = ours?;
+        let theirs = theirs?;
         if base == ours || base == theirs {
             return Ok(Merged {
                 tree: if base == ours { theirs } else { ours },

@@ -54,7 +54,8 @@ pub struct Plan<'a> {
 }
 
 pub fn make(tree: &Tree, plan: &Plan) -> Result<()> {
-    let (repo, dot_git) = (tree.repo, tree.folder.join(".git"));
+    let repo = tree.repo;
+    let dot_git = tree.folder.join(".git");
     files::remove(&dot_git)?;
     let branch = dot_git.join("refs/heads").join(plan.branch);
     for folder in [
@@ -147,9 +148,12 @@ fn seal(tree: &Tree, dot_git: &Path, base: Oid, head: Oid) -> Result<()> {
 }
 
 fn config(repo: &Repo, sealed: bool) -> String {
-    let is_copied = |key: &str| match sealed {
-        true => COPIED_TO_SANDBOX.contains(&key),
-        false => !NOT_COPIED.iter().any(|start| key.starts_with(start)),
+    let is_copied = |key: &str| {
+        if sealed {
+            COPIED_TO_SANDBOX.contains(&key)
+        } else {
+            !NOT_COPIED.iter().any(|start| key.starts_with(start))
+        }
     };
     let users = repo
         .config()

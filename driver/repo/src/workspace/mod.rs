@@ -233,7 +233,8 @@ impl<'a> Workspace<'a> {
     }
 
     fn fill(&self, contents: &Contents) -> Result<bool> {
-        let (tree, repo) = (&self.tree, self.tree.repo);
+        let tree = &self.tree;
+        let repo = self.tree.repo;
         let scrubbed = self.scrubbed.lock().take();
         let has_stepped =
             scrubbed.is_some_and(|files| tree.step(files, contents.files).unwrap_or(false));

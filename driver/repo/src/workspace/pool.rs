@@ -178,7 +178,8 @@ mod tests {
     #[test]
     fn a_workspace_with_uncollected_work_gets_no_prewarm() {
         let (_folder, pool) = pool();
-        let (lost, collected) = (pool.take(), pool.take());
+        let lost = pool.take();
+        let collected = pool.take();
         assert!(pool.next_idle(2).is_none());
         drop(lost);
         collected.release(Oid::ZERO_SHA1);

@@ -106,9 +106,10 @@ impl Workspace<'_> {
         untracked.retain(|path| !self.is_copy_of_users(path));
         let ignored = self.tree.ignored_among(&untracked)?;
         for path in untracked {
-            let listed = match ignored.contains(&path) {
-                true => None,
-                false => self.contents_of(&path)?,
+            let listed = if ignored.contains(&path) {
+                None
+            } else {
+                self.contents_of(&path)?
             };
             let (outputs, empty_folders) = listed.unwrap_or((vec![path], Vec::new()));
             setup.outputs.extend(outputs);
@@ -141,8 +142,10 @@ impl Workspace<'_> {
     /// The outputs and the empty folders below `top`, so that a unit can add files beside them.
     /// `None` if it is better taken whole.
     fn contents_of(&self, top: &Path) -> Result<Option<(Vec<PathBuf>, Vec<PathBuf>)>> {
-        let (mut outputs, mut empty_folders) = (Vec::new(), Vec::new());
-        let (mut pending, mut seen) = (vec![top.to_owned()], 0);
+        let mut outputs = Vec::new();
+        let mut empty_folders = Vec::new();
+        let mut pending = vec![top.to_owned()];
+        let mut seen = 0;
         while let Some(path) = pending.pop() {
             let whole = self.folder().join(&path);
             let is_plain_folder = files::is_real_folder(&whole)

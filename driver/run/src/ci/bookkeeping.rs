@@ -97,7 +97,8 @@ impl Bookkeeper {
 
     /// A commit that holds both `head` and the snapshot, or one of those if it does already.
     pub fn commit(&mut self, project: &Project, head: Oid, snapshot: &Snapshot) -> Result<Oid> {
-        let (repo, tip) = (&project.repo, snapshot.tip);
+        let repo = &project.repo;
+        let tip = snapshot.tip;
         let (parents, earlier) = match standing(repo, head, tip, &snapshot.own)? {
             PushState::Behind => (vec![tip], Vec::new()),
             PushState::Ahead => (vec![head], Vec::new()),

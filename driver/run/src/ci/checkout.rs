@@ -39,7 +39,8 @@ pub fn branch(project: &Project) -> Result<String> {
     if let Some(branch) = named.or(repo.current_branch()?).or_else(of_service) {
         return Ok(branch);
     }
-    let (head, all) = (repo.resolve("HEAD")?, repo.refs_under("refs/remotes/")?);
+    let head = repo.resolve("HEAD")?;
+    let all = repo.refs_under("refs/remotes/")?;
     let at_head = all.iter().filter(|(_, commit)| Some(*commit) == head);
     let names = at_head.filter_map(|(name, _)| name.splitn(4, '/').nth(3));
     match names.filter(|name| *name != "HEAD").collect::<Vec<_>>()[..] {
@@ -84,7 +85,8 @@ pub fn enter(
     branch: &str,
     head: Option<Oid>,
 ) -> Result<Arrival> {
-    let (repo, name) = (remote.repo, format!("refs/heads/{branch}"));
+    let repo = remote.repo;
+    let name = format!("refs/heads/{branch}");
     let local = repo.resolve(&name)?;
     let is_resumed = local.is_some() && head.is_some_and(|head| is_later_than(project, head));
     let tip = match (local, head) {
@@ -144,7 +146,8 @@ pub fn note_push(project: &Project, head: Oid, snapshot: &Snapshot) -> Result<()
 
 /// Whether this clone has got as far as `head` itself, and still has the files that it had then.
 fn is_later_than(project: &Project, head: Oid) -> bool {
-    let (repo, ledger) = (&project.repo, project.file.ledger().path());
+    let repo = &project.repo;
+    let ledger = project.file.ledger().path();
     let pushed = || {
         let entry = repo.objects.entry(head, &project.relative(ledger)?).ok()?;
         repo.objects.blob(entry?.id).ok()
@@ -234,7 +237,8 @@ pub fn leave<'a>(
     branch: &str,
     files: impl IntoIterator<Item = &'a std::path::PathBuf>,
 ) -> Result<()> {
-    let (name, mut listing) = (format!("refs/heads/{branch}"), Vec::new());
+    let name = format!("refs/heads/{branch}");
+    let mut listing = Vec::new();
     let Some(tip) = repo.resolve(&name)? else {
         return Ok(());
     };

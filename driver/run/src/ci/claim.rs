@@ -88,12 +88,13 @@ impl Claim {
 
     /// The claim for another lease, or else its end.
     pub fn renewal(&self, repo: &Repo, goes_on: bool) -> Result<Renewal> {
-        let (subject, until_ms) = match goes_on {
-            true => (
+        let (subject, until_ms) = if goes_on {
+            (
                 "Claim the job",
                 clock::now_ms().saturating_add(clock::millis(self.lease)),
-            ),
-            false => ("Give the job back", 0),
+            )
+        } else {
+            ("Give the job back", 0)
         };
         let terms = LockRecord {
             until_ms,

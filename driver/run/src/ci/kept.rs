@@ -36,7 +36,8 @@ impl Kept {
     /// `found` are the job's refs on the remote. Before the first run, those that a person pushed
     /// count as they are.
     pub fn fetch(remote: Remote, project: &Project, found: &Refs) -> Result<Self> {
-        let (name, prefix) = (project.reference(NAME), project.reference(""));
+        let name = project.reference(NAME);
+        let prefix = project.reference("");
         let Some(&at) = found.get(&name) else {
             let mut refs = Refs::new();
             for (name, &commit) in found {

@@ -52,7 +52,8 @@ impl Link {
         paths: &Paths,
         lease: Duration,
     ) -> Result<Self> {
-        let (repo, name) = (&project.repo, project.reference("claim"));
+        let repo = &project.repo;
+        let name = project.reference("claim");
         let claim = Claim::take(
             Remote {
                 repo,
@@ -105,7 +106,8 @@ impl Link {
 
     /// Takes the job up from where the remote has it.
     pub fn arrive(&mut self) -> Result<Arrival> {
-        let (project, found) = (Arc::clone(&self.project), self.list()?);
+        let project = Arc::clone(&self.project);
+        let found = self.list()?;
         self.on_remote = found.get(&self.branch_ref()).copied();
         if let Some(head) = self.on_remote {
             self.remote()
@@ -127,7 +129,8 @@ impl Link {
 
     /// The remote's branch, or the work on top of it that an earlier run could not push.
     fn with_unpushed(&self) -> Result<Option<Oid>> {
-        let (unpushed, repo) = (self.kept.refs.get(UNPUSHED).copied(), &self.project.repo);
+        let unpushed = self.kept.refs.get(UNPUSHED).copied();
+        let repo = &self.project.repo;
         let (Some(unpushed), Some(head)) = (unpushed, self.on_remote) else {
             return Ok(unpushed.or(self.on_remote));
         };
@@ -155,7 +158,8 @@ impl Link {
     }
 
     fn waiting(&self, unpushed: Oid, why: &str) -> Refusal {
-        let (remote, kept) = (&self.remote, self.project.reference(kept::NAME));
+        let remote = &self.remote;
+        let kept = self.project.reference(kept::NAME);
         let branch = text::shell_word(&self.branch);
         Refusal::needs_person(
             format!(
@@ -171,7 +175,8 @@ impl Link {
 
     pub fn publish(&mut self, snapshot: &Snapshot) -> Result<()> {
         let project = Arc::clone(&self.project);
-        let (mut words, mut refusals) = (String::new(), 0);
+        let mut words = String::new();
+        let mut refusals = 0;
         for tries in 1..=TRIES {
             let Some(mut line) = self.line.clone() else {
                 return Ok(());
@@ -180,7 +185,8 @@ impl Link {
             if self.lost.is_some() {
                 return self.set_aside(line);
             }
-            let (mut refs, mut pushes) = (snapshot.refs.clone(), Vec::new());
+            let mut refs = snapshot.refs.clone();
+            let mut pushes = Vec::new();
             if self.stuck.is_some() {
                 refs.insert(UNPUSHED.into(), line.head);
             } else if self.on_remote != Some(line.head) {
@@ -260,9 +266,11 @@ impl Link {
 
     /// Looks at the remote again. True if something there is not as it was thought to be.
     fn refresh(&mut self, tip: Oid, own: &BTreeSet<PathBuf>) -> Result<bool> {
-        let (project, found) = (Arc::clone(&self.project), self.list()?);
+        let project = Arc::clone(&self.project);
+        let found = self.list()?;
         self.confirm(&found)?;
-        let (head, repo) = (found.get(&self.branch_ref()).copied(), &project.repo);
+        let head = found.get(&self.branch_ref()).copied();
+        let repo = &project.repo;
         let kept_has_moved = found.get(&project.reference(kept::NAME)) != self.kept.at.as_ref();
         if self.lost.is_some() {
             return Ok(true);

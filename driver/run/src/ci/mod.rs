@@ -111,7 +111,8 @@ pub(super) async fn run(
     signals: &Signals,
     reached: &mut Option<Reached>,
 ) -> Result<Stop> {
-    let (began_ms, branch) = (clock::now_ms(), checkout::branch(first)?);
+    let began_ms = clock::now_ms();
+    let branch = checkout::branch(first)?;
     // Every clone must use the same names, so the id alone decides them.
     let _ = first.repo.job_refs.set(refs::by_id(&first.job.id));
     first.repo.pin_under(refs::pins(paths));
@@ -134,9 +135,10 @@ pub(super) async fn run(
     };
     let stop = super::work(&project, paths, lock, options, signals, Some(&ci)).await;
 
-    let pushed = match stop.is_ok() || publisher.has_moved() {
-        true => push_last(&publisher, &project, paths, options),
-        false => Ok(false),
+    let pushed = if stop.is_ok() || publisher.has_moved() {
+        push_last(&publisher, &project, paths, options)
+    } else {
+        Ok(false)
     };
     publisher.leave(matches!(pushed, Ok(true)));
     if let Ok(Some(journal)) = Journal::open_existing(&paths.journal()) {
@@ -144,7 +146,8 @@ pub(super) async fn run(
     }
     let head = publisher.with(|link| link.on_remote());
     *reached = Some(Reached { project, head });
-    let (mut stop, failed) = (stop?, pushed.err());
+    let mut stop = stop?;
+    let failed = pushed.err();
     let failed = failed.as_ref().map(ending::refusal_of);
     if let Some(refusal) = failed.or(publisher.trouble()) {
         // The last push has made the remote's earlier troubles out of date.

@@ -56,7 +56,8 @@ struct State {
 impl Publisher {
     pub(super) fn start(link: Link) -> Result<Arc<Self>> {
         let (wake, woken) = channel();
-        let (lease, until_ms) = (link.lease(), link.until_ms());
+        let lease = link.lease();
+        let until_ms = link.until_ms();
         let publisher = Arc::new(Self {
             link: Mutex::new(link),
             state: Mutex::new(State {
@@ -103,7 +104,8 @@ impl Publisher {
 
     /// Whether the run began with the job's files committed, and has added nothing to the ledger.
     pub(super) fn has_no_news(&self, project: &Project, last: &Snapshot) -> Result<bool> {
-        let (state, ledger) = (self.state(), project.file.ledger().path());
+        let state = self.state();
+        let ledger = project.file.ledger().path();
         for (path, entry) in &state.first_files {
             if project.repo.objects.entry(last.tip, path)? != Some(*entry) {
                 return Ok(false);
@@ -123,7 +125,8 @@ impl Publisher {
         job: Option<&Job>,
         tip: Option<Oid>,
     ) -> Result<Snapshot> {
-        let (repo, mut state) = (&project.repo, self.state());
+        let repo = &project.repo;
+        let mut state = self.state();
         state.has_moved |= tip.is_some();
         state.tip = tip.or(state.tip);
         let Some(tip) = state.tip else {

@@ -97,8 +97,10 @@ fn markdown(stop: &Stop, job: Option<&str>, overview: Option<&Overview>) -> Stri
         lines.push("| unit | status | attempts | time | tokens | cost | note |".into());
         lines.push("| --- | --- | ---: | ---: | ---: | ---: | --- |".into());
         lines.extend(rows.iter().take(MOST_ROWS).map(|row| {
-            let (id, state) = (code(&row.unit.id), row.label());
-            let (figures, note) = (figures(&row.tally), code(&row.note()));
+            let id = code(&row.unit.id);
+            let state = row.label();
+            let figures = figures(&row.tally);
+            let note = code(&row.note());
             format!("| {id} | {state} | {figures} | {note} |")
         }));
         let left_out = (rows.len() > MOST_ROWS)

@@ -91,13 +91,13 @@ pub struct Flags {
 impl Flags {
     pub fn apply(&self, settings: &mut Settings) {
         settings.temporal = self.temporal.clone().or(settings.temporal.take());
-        let remote = self
-            .remote
-            .as_deref()
-            .map(|url| match url.starts_with('.') {
-                true => url::from_here(url),
-                false => url.to_owned(),
-            });
+        let remote = self.remote.as_deref().map(|url| {
+            if url.starts_with('.') {
+                url::from_here(url)
+            } else {
+                url.to_owned()
+            }
+        });
         settings.remote = remote.or(settings.remote.take());
         settings.queue = self.queue.clone().or(settings.queue.take());
     }

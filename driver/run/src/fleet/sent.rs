@@ -131,7 +131,8 @@ pub fn lines(all: &[Sent]) -> Vec<String> {
     let mut lines = Vec::new();
     let mut counts: BTreeMap<String, [usize; 2]> = BTreeMap::new();
     for sent in all {
-        let (kind, place) = (sent.ticket.kind, sent.place());
+        let kind = sent.ticket.kind;
+        let place = sent.place();
         let unit = text::cell(sent.unit.as_deref().unwrap_or("the job"), 40);
         lines.push(format!("{unit}: {} {place}", kind.as_str()));
         counts.entry(place).or_default()[kind as usize] += 1;

@@ -219,13 +219,16 @@ impl Collector<'_> {
     /// The agent's own commits. If it went back in history, its work starts from there, so that
     /// landing it undoes nothing.
     fn commits(&self) -> Result<Work> {
-        let (repo, folder) = (self.repo(), self.workspace.folder());
+        let repo = self.repo();
+        let folder = self.workspace.folder();
         let [tip, first] =
             [&self.session.tip, &self.session.first_head].map(|id| git::oid(id.as_bytes()));
-        let (tip, first) = (tip?, first?);
-        let head = match self.workspace.is_in_place() {
-            true => repo.resolve("HEAD")?,
-            false => clone::head(folder),
+        let tip = tip?;
+        let first = first?;
+        let head = if self.workspace.is_in_place() {
+            repo.resolve("HEAD")?
+        } else {
+            clone::head(folder)
         };
         let mut work = Work {
             base: tip,
@@ -304,10 +307,8 @@ impl Collector<'_> {
     }
 
     fn message(&self) -> String {
-        let (id, title) = (
-            text::one_line(&self.unit.id, 100),
-            text::one_line(&self.unit.title, 200),
-        );
+        let id = text::one_line(&self.unit.id, 100);
+        let title = text::one_line(&self.unit.title, 200);
         let summary = self
             .session
             .said

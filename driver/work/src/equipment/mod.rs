@@ -53,9 +53,10 @@ pub fn run_skill(skills: &Skills, run: Run) -> Result<toolbox::Result<Value>> {
 
 /// Gives the error its exit code.
 pub fn refusal(error: toolbox::Error) -> anyhow::Error {
-    match error.is_refusal() {
-        true => Refusal::bad_input(error.message, "").into(),
-        false => error.into(),
+    if error.is_refusal() {
+        Refusal::bad_input(error.message, "").into()
+    } else {
+        error.into()
     }
 }
 

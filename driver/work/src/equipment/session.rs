@@ -45,7 +45,8 @@ pub fn equip(
     let mut set = |name: &str, value: &OsStr| {
         env.insert(name.to_owned(), value.to_string_lossy().into_owned())
     };
-    let (mut facts, mut runs) = (None, None);
+    let mut facts = None;
+    let mut runs = None;
     if has("memory") {
         let memory = Memory::of_project(&places).map_err(needs_person)?;
         set(places::MEMORY_VARIABLE, memory.folder().as_os_str());
@@ -107,7 +108,8 @@ fn lay_out(
     let top = workspace.folder();
     let usual = Path::new(executors::agent::adapter(agent).skills_folder);
     let parent = real_place(top, usual).unwrap_or_else(|| workspace.scratch().join("skills"));
-    let (mut listed, mut laid_out) = (Vec::new(), Vec::new());
+    let mut listed = Vec::new();
+    let mut laid_out = Vec::new();
     for name in names {
         let skill = Skills::new(places).open(name).map_err(needs_person)?;
         let folder = parent.join(skill.name());

@@ -36,7 +36,8 @@ pub fn judge(ground: &Ground, planner: &Unit, session: &Session) -> Result<Chang
         ..Change::default()
     };
     let known: HashMap<&str, &Unit> = ground.units.iter().map(|unit| (&*unit.id, unit)).collect();
-    let (mut problems, mut seen) = (Vec::new(), HashSet::new());
+    let mut problems = Vec::new();
+    let mut seen = HashSet::new();
     for (written, number) in session.said.units.iter().zip(1..) {
         let exists = written["id"]
             .as_str()
@@ -237,7 +238,8 @@ fn hold_dependants_back(change: &mut Change, after: &[Unit]) {
 }
 
 fn reaches(needs: &HashMap<&str, Vec<&str>>, from: &str, to: &str) -> bool {
-    let (mut seen, mut pending) = (HashSet::new(), vec![from]);
+    let mut seen = HashSet::new();
+    let mut pending = vec![from];
     while let Some(id) = pending.pop() {
         if seen.insert(id) {
             pending.extend(needs.get(id).into_iter().flatten());

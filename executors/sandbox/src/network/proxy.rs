@@ -190,7 +190,8 @@ mod tests {
 
     #[tokio::test]
     async fn another_port_is_refused_and_named() {
-        let (allowed, other) = (echo_server().await, echo_server().await);
+        let allowed = echo_server().await;
+        let other = echo_server().await;
         for request in [
             format!("CONNECT {other} HTTP/1.1\r\n\r\n"),
             format!("GET http://{other}/ HTTP/1.1\r\nHost: {allowed}\r\n\r\n"),

@@ -20,7 +20,8 @@ const MAX_CONNECTIONS_PER_PORT: usize = 256;
 
 /// Listens on each loopback `host:port` of `listen`, until stdin closes.
 pub async fn serve(listen: &[String]) -> io::Result<()> {
-    let (input, output) = (tokio::io::stdin(), tokio::io::stdout());
+    let input = tokio::io::stdin();
+    let output = tokio::io::stdout();
     let (tunnel, drive) = Tunnel::new(Mode::Client, input, output, |port, stream| {
         tokio::spawn(join_published_port(port, stream));
     });

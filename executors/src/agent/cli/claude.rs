@@ -126,7 +126,8 @@ fn system(line: &Value) -> Vec<Event<'_>> {
     match line["subtype"].text() {
         "init" => vec![Event::Started, Event::Model(line["model"].text())],
         "api_retry" => {
-            let (code, status) = (line["error"].text(), line["error_status"].as_u64());
+            let code = line["error"].text();
+            let status = line["error_status"].as_u64();
             let message = match status {
                 Some(status) => format!("API error {status} ({code})"),
                 None => "the API did not answer".to_owned(),

@@ -200,7 +200,8 @@ impl Rollout {
 
     /// The model and the total usage, where new lines have them.
     pub fn read_on(&mut self) -> (Option<String>, Option<Usage>) {
-        let (mut model, mut total) = (None, None);
+        let mut model = None;
+        let mut total = None;
         if self.reader.is_none() {
             let file = self
                 .find(&self.sessions, 3)

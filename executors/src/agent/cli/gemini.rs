@@ -112,7 +112,8 @@ fn mirror(users_home: &Path, home: &Path) -> io::Result<Value> {
         .collect();
     shared.extend([".agents", ".env"].map(PathBuf::from));
     for name in shared {
-        let (original, link) = (users_home.join(&name), home.join(&name));
+        let original = users_home.join(&name);
+        let link = home.join(&name);
         if original.exists() && !link.exists() {
             symlink(original, &link).map_err(|error| at(&link, error))?;
         }
@@ -180,7 +181,8 @@ fn events(line: &Value) -> Vec<Event<'_>> {
 
 fn result(line: &Value) -> Vec<Event<'_>> {
     let stats = &line["stats"];
-    let (input, cached) = (stats["input_tokens"].count(), stats["cached"].count());
+    let input = stats["input_tokens"].count();
+    let cached = stats["cached"].count();
     // Thinking is billed as output, but shows only in the total.
     let generated = stats["total_tokens"].count().saturating_sub(input);
     let mut events = vec![Event::Total(Usage {

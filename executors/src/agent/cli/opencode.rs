@@ -103,7 +103,8 @@ fn events(line: &Value) -> Vec<Event<'_>> {
 }
 
 fn tool_use(part: &Value) -> Vec<Event<'_>> {
-    let (name, state) = (part["tool"].text(), &part["state"]);
+    let name = part["tool"].text();
+    let state = &part["state"];
     let error = state["error"].text();
     let output = state["output"].as_str().unwrap_or(error);
     let mut events = vec![tool_call(name, &state["input"]), Event::ToolOutput(output)];
@@ -144,7 +145,8 @@ fn step_finish(part: &Value) -> Vec<Event<'_>> {
 }
 
 fn error(error: &Value) -> Event<'_> {
-    let (name, data) = (error["name"].text(), &error["data"]);
+    let name = error["name"].text();
+    let data = &error["data"];
     let message = data["message"].as_str().unwrap_or(name);
     Event::Failed(match name {
         "ContextOverflowError" => {

@@ -73,9 +73,10 @@ impl FromStr for Example {
                 );
             }
         }
-        match input.accepts(value) {
-            true => Ok(example),
-            false => Err(format!("the value is not {}", input.expectation())),
+        if input.accepts(value) {
+            Ok(example)
+        } else {
+            Err(format!("the value is not {}", input.expectation()))
         }
     }
 }
@@ -99,7 +100,8 @@ pub fn generalise(
         mut input, value, ..
     } in examples
     {
-        let (name, piece) = (&input.name, json!({"input": input.name}).to_string());
+        let name = &input.name;
+        let piece = json!({"input": input.name}).to_string();
         require!(
             inputs.iter().all(|it| it.name != *name),
             ValidationError,
@@ -279,7 +281,8 @@ fn replace_words(slot: &mut Value, kind: &str, examples: &[&Example]) {
         });
     }
     spellings.sort_by_key(|(spelling, _)| std::cmp::Reverse(spelling.len()));
-    let (mut pieces, mut literal_start) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut literal_start = 0;
     while let Some(next) = text[at..].chars().next() {
         match spellings
             .iter()

@@ -86,10 +86,8 @@ pub fn values<'a>(inputs: &'a [Input], given: &Object) -> Result<Values<'a>> {
     }
     let mut values = Values::new();
     for input in inputs {
-        let (name, value) = (
-            &input.name,
-            given.get(&input.name).filter(|it| !it.is_null()),
-        );
+        let name = &input.name;
+        let value = given.get(&input.name).filter(|it| !it.is_null());
         let text = value.map(plain_text).or_else(|| input.default.clone());
         let is_scalar = value.is_none_or(|it| !it.is_array() && !it.is_object());
         let text = (text.filter(|text| is_scalar && input.accepts(text))).ok_or_else(|| {

@@ -81,10 +81,8 @@ impl Skills {
             let text = base::encoding::decode(&skill.bundle.get(file)?.content).ok()?;
             serde_json::from_str(&text).ok()
         };
-        let (binding, capability) = (
-            read(BINDING_FILE).unwrap_or_default(),
-            read(CAPABILITY_FILE).unwrap_or_default(),
-        );
+        let binding = read(BINDING_FILE).unwrap_or_default();
+        let capability = read(CAPABILITY_FILE).unwrap_or_default();
         if binding["schema_version"] != BINDING_FORMAT
             && capability["schema_version"] != CAPABILITY_FORMAT
         {

@@ -112,7 +112,8 @@ impl Skills {
                 .iter()
                 .fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN))
         };
-        let (mut reached, start) = (None, Instant::now());
+        let mut reached = None;
+        let start = Instant::now();
         let mut guard = |index: usize| {
             if procedure.capability.steps[index].effect == Effect::Consequential {
                 let refused = |error| {
@@ -184,10 +185,8 @@ impl Skills {
     }
 
     pub fn reconcile(&self, reconcile: &Reconcile) -> Result<Value> {
-        let (id, status) = (
-            &reconcile.attempt,
-            if reconcile.done { "done" } else { "failed" },
-        );
+        let id = &reconcile.attempt;
+        let status = if reconcile.done { "done" } else { "failed" };
         let changed = self.database()?.execute(
             "UPDATE attempts SET status = ? WHERE id = ? AND status = 'unknown'",
             [status, id],
@@ -277,10 +276,8 @@ impl Attempt {
                     summary,
                 );
             }
-            let (reason, question) = (
-                "The outcome of an earlier run with these inputs is unknown.",
-                question(&id, step as usize),
-            );
+            let reason = "The outcome of an earlier run with these inputs is unknown.";
+            let question = question(&id, step as usize);
             let outcome = ExecResult::from(Fault::new(FaultKind::BadCall, reason, &question));
             let outcome = outcome
                 .with("attempt_id", id)

@@ -150,10 +150,8 @@ fn an_export_never_overwrites_and_follows_no_link() {
 #[test]
 fn steps_that_cannot_be_replayed_safely_are_not_exported() {
     let (_folder, skills) = project();
-    let (start, check) = (
-        json!({"goto": "http://127.0.0.1:9/"}),
-        json!({"expect": ["p", "ok"]}),
-    );
+    let start = json!({"goto": "http://127.0.0.1:9/"});
+    let check = json!({"expect": ["p", "ok"]});
     for (actions, why) in [
         (
             json!([start, check, {"click": "#go"}]),

@@ -62,7 +62,9 @@ impl Carried {
 
     /// The files as they are below `top`, with their content stored in the repository.
     pub fn scan(&self, repo: &Repo, top: &Path) -> Result<Files> {
-        let (mut found, mut bytes, mut unstored) = (Files::new(), 0, Vec::new());
+        let mut found = Files::new();
+        let mut bytes = 0;
+        let mut unstored = Vec::new();
         for (path, meta) in self.list(repo, top) {
             let name = path.as_os_str().as_bytes();
             if self.held_back.contains(&path)
