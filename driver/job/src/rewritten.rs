@@ -13,7 +13,7 @@ use crate::lease;
 
 /// What became of a unit whose recorded commits are not on the branch.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum CommitFate {
     /// Its work is in these commits now.
     Moved(Vec<String>),
     Gone,
@@ -57,7 +57,7 @@ pub fn fates<'a>(
     job: &'a Job,
     sessions: &[Session],
     tips: &[Oid],
-) -> Result<Vec<(&'a Unit, Fate)>> {
+) -> Result<Vec<(&'a Unit, CommitFate)>> {
     let tip = tips[0];
     let displaced = displaced(repo, job, tips)?;
     if displaced.is_empty() {
@@ -78,28 +78,28 @@ pub fn fates<'a>(
         Some((base, head)) => holds(repo, tip, Work { base, head })?,
         None => false,
     };
-    let at_tip = || Fate::Moved(vec![tip.to_string()]);
+    let at_tip = || CommitFate::Moved(vec![tip.to_string()]);
     let mut fates = Vec::new();
     for unit in displaced {
         let fate = match (
             landings.remove(&unit.id),
             change_of(repo, job, unit, sessions),
         ) {
-            (Some(commits), _) => Fate::Moved(commits),
+            (Some(commits), _) => CommitFate::Moved(commits),
             _ if is_all_kept => at_tip(),
             // The final recheck tells whether its check still holds.
             (None, Change::None) => at_tip(),
             (None, Change::Known(work)) if holds(repo, tip, work)? => at_tip(),
-            _ => Fate::Gone,
+            _ => CommitFate::Gone,
         };
         fates.push((unit, fate));
     }
-    let gone = fates.iter().filter(|(_, fate)| *fate == Fate::Gone);
+    let gone = fates.iter().filter(|(_, fate)| *fate == CommitFate::Gone);
     let gone: HashSet<&String> = gone.map(|(unit, _)| &unit.id).collect();
     for (unit, fate) in &mut fates {
         // Work that is done again has not been reviewed.
         if unit.role == Role::Reviewer && unit.depends_on.iter().any(|id| gone.contains(id)) {
-            *fate = Fate::Gone;
+            *fate = CommitFate::Gone;
         }
     }
     Ok(fates)

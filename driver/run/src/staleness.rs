@@ -11,7 +11,7 @@ use base::text;
 use checkpoints::job::{Job, RepoState, Unit};
 use checkpoints::journal::{Outcome, Session, Stage};
 use job::refs::HELD;
-use job::rewritten::{self, Fate};
+use job::rewritten::{self, CommitFate};
 use job::{Project, account};
 use repo::git::{self, Oid, trailers};
 
@@ -28,7 +28,7 @@ pub struct BranchState {
     /// Open units that have landed after all, each with its commits.
     pub recovered: Vec<(String, Vec<String>)>,
     /// Done units whose recorded commits are no longer on the branch.
-    pub displaced: Vec<(Unit, Fate)>,
+    pub displaced: Vec<(Unit, CommitFate)>,
 }
 
 impl BranchState {
@@ -130,7 +130,7 @@ pub fn examine(
     let gone = branch_state
         .displaced
         .iter()
-        .filter(|(_, fate)| *fate == Fate::Gone);
+        .filter(|(_, fate)| *fate == CommitFate::Gone);
     let gone = text::list(gone.map(|(unit, _)| &unit.id));
     if !gone.is_empty() && !options.accept_head {
         let again = options.again(&["--accept-head"]);

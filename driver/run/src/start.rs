@@ -10,7 +10,7 @@ use base::{clock, text};
 use checkpoints::job::{Job, Status, Unit};
 use checkpoints::journal::{FailureKind, Outcome, Purpose, Session, Stage};
 use job::overview::{self, Overview};
-use job::rewritten::{self, Fate};
+use job::rewritten::{self, CommitFate};
 use job::{Paths, Project, account, checks, remarks};
 use repo::git::{self, Oid};
 use work::check::{self, CheckTarget};
@@ -212,18 +212,18 @@ fn follow_rewrite(job_store: &mut JobStore, branch_state: &BranchState, display:
     for (unit, fate) in &branch_state.displaced {
         let id = &unit.id;
         let (status, commits) = match fate {
-            Fate::Moved(commits) => {
+            CommitFate::Moved(commits) => {
                 let last = commits.last().map_or("", String::as_str);
                 display.note(&format!(
                     "{id} is at {last:.7} now, and will be checked again"
                 ));
                 (Status::Done, commits.clone())
             }
-            Fate::Gone if unit.irreversible.is_some() => {
+            CommitFate::Gone if unit.irreversible.is_some() => {
                 display.warn(&format!("the commits of {id} are gone. It is irreversible, so only `driver retry` runs it again"));
                 (Status::Blocked, Vec::new())
             }
-            Fate::Gone => {
+            CommitFate::Gone => {
                 display.warn(&format!(
                     "the work of {id} is gone from the branch: it is open again"
                 ));

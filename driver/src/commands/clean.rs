@@ -17,7 +17,7 @@ use repo::git::{self, Repo};
 use repo::workspace::Pool;
 use run::housekeeping::size_of;
 use run::lock::{Lock, Phase};
-use run::{pins, recover};
+use run::pins;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -117,6 +117,7 @@ fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
         tell_of_kept(&leased, &name);
     }
     folders.push(paths.logs());
+    folders.extend([paths.run_log(), paths.run_log().with_added_extension("old")]);
     folders.retain(|folder| folder.exists());
     if folders.is_empty() {
         return Ok(None);

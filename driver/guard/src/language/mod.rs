@@ -24,6 +24,9 @@ pub static LANGUAGES: &[Language] = &[
     other::OTHERS,
 ];
 
+/// Whether the commit under test has this file.
+type HasFile<'a> = &'a dyn Fn(&Path) -> bool;
+
 /// A language's conventions. A field of type [`Pattern`] is tried on every path, command or output,
 /// whatever its language, since projects mix them.
 pub struct Language {
@@ -66,7 +69,7 @@ pub struct Language {
     /// Arguments with which a runner picks or reports different tests each time.
     pub selective_arguments: Pattern,
     /// Shell text to put before a command, so that its runner names every test.
-    pub name_every_test: fn(command: &str, has_file: &dyn Fn(&Path) -> bool) -> &'static str,
+    pub name_every_test: fn(command: &str, has_file: HasFile) -> &'static str,
     /// A word in a command, and the glob of the JUnit reports which that command writes.
     pub junit_reports: &'static [(&'static str, &'static str)],
 

@@ -202,7 +202,7 @@ impl LeaseService {
         project.repo.pin_under(refs::pins(&self.paths));
         let resumed = run::block_on(async {
             let salvaged = match &grant.lease.site {
-                Some(lapsed) => run::site::salvage(&lapsed, &project, unit).await?,
+                Some(lapsed) => run::site::salvage(lapsed, &project, unit).await?,
                 None => None,
             };
             let kept = salvaged.or_else(|| earlier.clone().find_map(|it| it.work.clone()));
