@@ -14,7 +14,7 @@ scripts = [os.path.dirname(sys.executable), sysconfig.get_path("scripts")]
 if site.ENABLE_USER_SITE:
     sites.append(site.getusersitepackages())
     scripts.append(os.path.join(site.getuserbase(), "bin"))
-version = "%d.%d" % sys.version_info[:2]
+version = f"{sys.version_info.major}.{sys.version_info.minor}"
 name = "pypy" if sys.implementation.name == "pypy" else "python"
 threading = "t" if "t" in sys.abiflags else ""
 
@@ -22,9 +22,9 @@ threading = "t" if "t" in sys.abiflags else ""
 print("\n" + json.dumps({
     "executable": sys.executable,
     "prefix": os.path.realpath(sys.prefix),
-    "version": "%d.%d.%d" % sys.version_info[:3],
+    "version": f"{version}.{sys.version_info.micro}",
     "names": ["python", "python3", name + version],
-    "library": "lib/%s%s%s/site-packages" % (name, version, threading),
+    "library": f"lib/{name}{version}{threading}/site-packages",
     "sites": [os.path.realpath(entry) for entry in sys.path if entry in sites],
     "scripts": sorted({os.path.realpath(folder) for folder in scripts}),
 }))

@@ -1,10 +1,14 @@
 # Leads editable installs to the workspace in a Python that has no layer there, such as one that a
-# command names by its full path. The driver sets CHECKOUT and WORKSPACE above.
+# command names by its full path. Types are in comments, so that Python 2 can read it too.
 import os
 import sys
 
+# The driver fills these in.
+CHECKOUT, WORKSPACE = "", ""
+
 
 def moved(path, may_be_gone=False):
+    # type: (str, bool) -> str
     real = os.path.join(os.path.realpath(path), "")
     if "/site-packages/" in real or real.startswith(WORKSPACE) or not real.startswith(CHECKOUT):
         return path

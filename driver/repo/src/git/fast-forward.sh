@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Brings a checkout's index and files from one commit to another, and moves its branch with them.
 #
 # `git merge --ff-only` moves whatever HEAD names when it ends, so a `git switch` at that instant

@@ -238,10 +238,14 @@ fn startup_folder(workspace: &Workspace) -> PathBuf {
 pub fn write_startup(checkout: &Checkout, workspace: &Workspace) -> Result<()> {
     let folder = startup_folder(workspace);
     let literal = |path: &Path| serde_json::json!(format!("{}/", path.display()));
-    let text = format!(
-        "# coding: utf-8\nCHECKOUT = {}\nWORKSPACE = {}\n{REDIRECT}",
+    let folders = format!(
+        "{}, {}",
         literal(&checkout.root),
         literal(workspace.folder())
+    );
+    let text = format!(
+        "# coding: utf-8\n{}",
+        REDIRECT.replacen(r#""", """#, &folders, 1)
     );
     files::make_folder(&folder)?;
     files::write(&folder.join("sitecustomize.py"), text)
