@@ -69,10 +69,14 @@ fn stated(mut value: Value) -> String {
     value.to_string()
 }
 
-/// An empty table says no more than an absent one.
-fn keys_of(rule: &str) -> BTreeMap<String, Value> {
-    let mut keys: BTreeMap<String, Value> = serde_json::from_str(rule).unwrap_or_default();
-    keys.retain(|_, value| *value != json!({}));
+/// A setting that a rule does not name has its default.
+fn keys_of(name: &str, rule: &str) -> BTreeMap<String, Value> {
+    let parse = |rule: &str| serde_json::from_str::<BTreeMap<_, _>>(rule).unwrap_or_default();
+    let mut keys = BTreeMap::new();
+    if name == SETTINGS {
+        keys = parse(&stated(json!(Settings::default())));
+    }
+    keys.extend(parse(rule));
     keys
 }
 
@@ -94,8 +98,8 @@ pub fn changes(accepted: &Rules, now: &Rules) -> Vec<String> {
             );
             continue;
         };
-        let before = keys_of(before);
-        let after = keys_of(after);
+        let before = keys_of(name, before);
+        let after = keys_of(name, after);
         let keys = before
             .keys()
             .chain(after.keys().filter(|key| !before.contains_key(*key)));

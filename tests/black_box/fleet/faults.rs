@@ -307,7 +307,7 @@ fn sessions_outlive_a_server_that_is_down_for_longer_than_their_heartbeats_allow
     site.fleet.start_server();
     let await_sessions = |waiting: &[Value]| {
         for unit in ["b", "c"] {
-            site.fleet.await_errand(|it| {
+            site.fleet.await_task(|it| {
                 it["unit"] == unit && it["kind"] == "session" && waiting.contains(&it["waiting"])
             });
         }

@@ -128,7 +128,7 @@ fn a_late_answer_is_used_if_its_unit_has_had_no_session_since() {
     witness.kill();
     let run = repo.spawn(&[]);
     run.await_text("w was lost");
-    fleet.await_errand(|errand| errand["kind"] == "session" && errand["waiting"].is_string());
+    fleet.await_task(|task| task["kind"] == "session" && task["waiting"].is_string());
     repo.driver(&["stop", "job.json"]).exits(0);
     run.wait().exits(143).never_says("a; its work is kept");
 

@@ -237,7 +237,7 @@ fn a_local_run_withdraws_a_session_that_no_worker_has_taken() {
     let repo = &fleet.repo;
     repo.units(json!([unit("a", &[])])).agent(HONEST);
     let run = repo.spawn(&[]);
-    fleet.await_errand(|errand| errand["kind"] == "session" && errand["waiting"].is_string());
+    fleet.await_task(|task| task["kind"] == "session" && task["waiting"].is_string());
     run.kill();
     repo.run(&["--local"]).exits(0);
     assert_eq!(repo.sessions(), ["a"]);

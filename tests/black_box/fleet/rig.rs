@@ -174,9 +174,9 @@ impl Fleet {
         })
     }
 
-    /// Waits until `status --json` shows an errand for which `holds` is true.
-    pub fn await_errand(&self, holds: impl Fn(&Value) -> bool) -> Value {
-        wait_for("an errand in the status", || {
+    /// Waits until `status --json` shows a task for which `holds` is true.
+    pub fn await_task(&self, holds: impl Fn(&Value) -> bool) -> Value {
+        wait_for("a task in the status", || {
             std::thread::sleep(std::time::Duration::from_millis(300));
             let status = self.repo.status();
             status["fleet"]
@@ -189,10 +189,10 @@ impl Fleet {
 
     /// Waits until the driver has heard from this unit's session, and gives its worker.
     pub fn await_session(&self, unit: &str) -> String {
-        let errand = self.await_errand(|errand| {
-            errand["unit"] == unit && errand["kind"] == "session" && errand["worker"].is_string()
+        let task = self.await_task(|task| {
+            task["unit"] == unit && task["kind"] == "session" && task["worker"].is_string()
         });
-        errand["worker"].as_str().unwrap().to_owned()
+        task["worker"].as_str().unwrap().to_owned()
     }
 
     /// Each of these units has landed once, and the remote is clean.

@@ -25,7 +25,7 @@ fn work_goes_to_its_queue_and_status_says_where_it_is() {
     let _small = fleet.worker("small", &[]);
     let run = repo.spawn(&[]);
     assert_eq!(fleet.await_session("plain"), "small");
-    fleet.await_errand(|it| it["unit"] == "named" && it["waiting"] == "no_worker");
+    fleet.await_task(|it| it["unit"] == "named" && it["waiting"] == "no_worker");
     repo.driver(&["status", "job.json"])
         .says("plain: session on small")
         .says("named: session waiting for a worker of the queue big")

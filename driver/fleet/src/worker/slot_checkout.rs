@@ -162,7 +162,7 @@ impl WorkerSlot {
         }
         let described: WorkerConfig =
             bundle::json(&self.store.repo, worker_config, worker_config::FILE)?
-                .context("an order names no outfit")?;
+                .context("a task has no configuration for its worker")?;
         let named = [&described.name, &described.job].into_iter();
         (named.chain(&described.copies).chain(&described.carried))
             .try_for_each(|path| bundle::require_inside(path))?;
