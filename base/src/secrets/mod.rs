@@ -199,6 +199,13 @@ mod tests {
     }
 
     #[test]
+    fn a_headers_token_is_known_without_its_scheme() {
+        let header = ("AUTH_HEADER".into(), format!("Bearer {RANDOM}").into());
+        let secrets = Secrets::gather([header], &[]);
+        assert_eq!(secrets.mask_strong(RANDOM), "[masked]");
+    }
+
+    #[test]
     fn what_honest_work_may_hold_is_not_strong() {
         for (name, value, is_strong) in [
             ("DB_PASSWORD", "postgres", false),

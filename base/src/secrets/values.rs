@@ -22,6 +22,7 @@ const SETTING_ENDINGS: &str = "url uri host domain endpoint name user username e
     method mode provider backend prefix header id issuer audience algorithm region scope";
 /// A key of this kind, as `CACHE_KEY`, opens nothing.
 const LOOKUP_KEYS: &str = "cache sort partition primary foreign routing storage project";
+const AUTH_SCHEMES: &str = "bearer basic token apikey api-key";
 const PUBLIC_WORDS: &str = "public publishable";
 /// One of these among plain words marks a value as made up for development.
 const DEVELOPMENT_WORDS: &str =
@@ -100,6 +101,13 @@ impl Found {
             let lines = value.lines().map(str::trim);
             for line in lines.filter(|line| !line.starts_with("-----")) {
                 self.add(name, line);
+                // A header's value, such as `Bearer TOKEN`, is also used without its scheme.
+                let mut from_the_end = line.split_whitespace().rev();
+                if let (Some(token), Some(scheme)) = (from_the_end.next(), from_the_end.next())
+                    && is_among(AUTH_SCHEMES, scheme)
+                {
+                    self.add(name, token);
+                }
             }
         }
     }

@@ -25,6 +25,8 @@ const COLLECTING: [&str; 2] = [
     r#"; } 9>&1 >&8 | ( s=0; while read -r c; do [ "$c" = 141 ] || s=$c; done; exit "$s" ); } 8>&1"#,
 ];
 const REPORTING: [&str; 2] = ["{ ( ", r#" ) 8>&- 9>&- || echo "$?" >&9; }"#];
+/// A file that carries a failure out of a `$(...)` whose status the shell drops.
+const FAILURE_NOTE: &str = r#""${TMPDIR:-.}/driver-failed.$$""#;
 const STRICTEST_OPTIONS: &str = "set -e; (set -o pipefail) 2>/dev/null && set -o pipefail; ";
 
 /// A check's command, made strict, and what it does with its tests.
@@ -189,7 +191,10 @@ impl Rewriter<'_> {
                 (self.found.reads_output, self.found.is_selective) = (true, true);
             }
             // `grep -v` fails when it drops every line, which says nothing of the stage before it.
-            let is_grep = index < last && index > first && stage.program().ends_with("grep");
+            let is_grep = index < last
+                && index > first
+                && stage.program().ends_with("grep")
+                && stage.reader() == StageRole::Filter;
             let reports = first < last && index >= first && !is_grep;
             let drains =
                 index > 0 && (is_copied_upstream || (reports && stage.program() == "head"));
@@ -272,22 +277,16 @@ impl Rewriter<'_> {
         if let Some(word) = command.inner_script()
             && let Some(statements) = syntax::parse(&word.text)
         {
-            let mut inner = Rewriter {
-                source: &word.text,
-                names_a_runner: self.names_a_runner,
-                found: std::mem::take(&mut self.found),
-                ..Rewriter::default()
-            };
-            let place = Surroundings {
-                has_fallback: false,
-                is_in_function: false,
-                ..place
-            };
-            inner.statements(&statements, place, false);
+            let mut place = place;
+            if command.program() != "eval" {
+                place.has_fallback = false;
+                place.is_in_function = false;
+            }
+            let inner = self.nested(&word.text, &statements, place);
             self.edits
-                .push((word.span.clone(), text::shell_word(&inner.apply())));
-            self.copies |= inner.copies;
-            self.found = inner.found;
+                .push((word.span.clone(), text::shell_word(&inner)));
+        } else if !place.is_tested {
+            self.substitutions(command);
         }
         for block in &command.blocks {
             let place = match block.kind {
@@ -307,6 +306,74 @@ impl Rewriter<'_> {
                 },
             };
             self.statements(&block.statements, place, block.kind == BlockKind::Loop);
+        }
+    }
+
+    /// The strict form of a script that stands inside a word.
+    fn nested(&mut self, source: &str, statements: &[Statement], place: Surroundings) -> String {
+        let mut inner = Rewriter {
+            source,
+            names_a_runner: self.names_a_runner,
+            found: std::mem::take(&mut self.found),
+            ..Rewriter::default()
+        };
+        inner.statements(statements, place, false);
+        let text = inner.apply();
+        self.copies |= inner.copies;
+        self.found = inner.found;
+        text
+    }
+
+    /// Tests that fail in a `$(...)` fail a command which only stores or prints their output.
+    fn substitutions(&mut self, command: &Command) {
+        let drops_status = matches!(
+            command.program(),
+            "echo" | "printf" | "export" | "local" | "readonly" | "declare"
+        );
+        if !command.blocks.is_empty() || !(drops_status || command.call().is_empty()) {
+            return;
+        }
+        let mut edits = Vec::new();
+        for word in &command.words {
+            let mut from = word.span.start;
+            for expansion in &word.expansions {
+                let Some(offset) = self.source[from..word.span.end].find(expansion.as_str()) else {
+                    continue;
+                };
+                let span = from + offset..from + offset + expansion.len();
+                from = span.end;
+                if let Some(source) = expansion
+                    .strip_prefix("$(")
+                    .and_then(|it| it.strip_suffix(')'))
+                    && !source.starts_with('(')
+                    && let Some(statements) = syntax::parse(source)
+                    && programs::run_tests(&statements)
+                {
+                    // The output is the substitution's value, so none of it may be diverted.
+                    let place = Surroundings {
+                        is_copied: true,
+                        ..Surroundings::default()
+                    };
+                    let inner = self.nested(source, &statements, place);
+                    let note = if drops_status {
+                        format!(" || : >{FAILURE_NOTE}")
+                    } else {
+                        String::new()
+                    };
+                    edits.push((span, format!("$( ( {inner}\n){note} )")));
+                }
+            }
+        }
+        let needs_note = drops_status && !edits.is_empty();
+        if needs_note {
+            self.insert(command.span.start, "{ ");
+        }
+        self.edits.extend(edits);
+        if needs_note {
+            self.insert(
+                command.span.end,
+                &format!(" && ! rm {FAILURE_NOTE} 2>/dev/null; }}"),
+            );
         }
     }
 
@@ -340,7 +407,12 @@ impl Rewriter<'_> {
 fn first_that_counts(stages: &[Command]) -> usize {
     let passes_output_on = |index: &usize| match stages[*index].reader() {
         StageRole::Filter => true,
-        StageRole::Judge => false,
+        // In `pytest | grep FAILED | tail`, the shell never looks at the status of `grep`.
+        StageRole::Judge => {
+            *index + 1 < stages.len()
+                && stages[*index].selects_lines()
+                && stages[..*index].iter().any(Command::runs_tests)
+        }
         StageRole::Unknown => stages[..*index].iter().any(Command::runs_tests),
     };
     let filters = (1..stages.len()).rev().take_while(passes_output_on);

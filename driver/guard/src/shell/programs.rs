@@ -43,10 +43,16 @@ impl Command {
 
     /// The command that it gives to `sh -c`, if that is written out in full.
     pub fn inner_script(&self) -> Option<&Word> {
-        if !pattern!(r"^(ba|da|a)?sh$").is_match(self.program()) {
-            return None;
-        }
+        let is_shell = |program: &str| pattern!(r"^(ba|da|a)?sh$").is_match(program);
         let mut words = self.call().iter();
+        match (self.program(), self.call()) {
+            ("eval", [_, script]) => return script.expansions.is_empty().then_some(script),
+            ("xargs", _) => {
+                words.find(|word| is_shell(&word.text))?;
+            }
+            (program, _) if is_shell(program) => {}
+            _ => return None,
+        }
         words.find(|word| pattern!(r"^-\w*c\w*$").is_match(&word.text))?;
         words.next().filter(|word| word.expansions.is_empty())
     }
@@ -64,6 +70,13 @@ impl Command {
     pub fn is_wrapper(&self) -> bool {
         let is_path = self.call().first().is_some_and(|it| it.text.contains('/'));
         is_path || runners::is_launcher(self.program())
+    }
+
+    /// A `grep` that prints what it finds.
+    pub fn selects_lines(&self) -> bool {
+        let is_quiet = pattern!(r"^(-\w*q\w*|--quiet)$");
+        matches!(self.program(), "grep" | "egrep" | "fgrep" | "rg")
+            && !self.call().iter().any(|it| is_quiet.is_match(&it.text))
     }
 
     pub fn reader(&self) -> StageRole {
