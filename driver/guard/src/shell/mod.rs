@@ -285,6 +285,17 @@ impl Rewriter<'_> {
             let inner = self.nested(&word.text, &statements, place);
             self.edits
                 .push((word.span.clone(), text::shell_word(&inner)));
+        } else if let Some(script) = command.here_script(self.source)
+            && let Some(statements) = syntax::parse(&script)
+            && let Some(last) = command.words.last()
+        {
+            let place = Surroundings {
+                has_fallback: false,
+                is_in_function: false,
+                ..place
+            };
+            let inner = self.nested(&script, &statements, place);
+            self.insert(last.span.end, &format!(" -c {}", text::shell_word(&inner)));
         } else if !place.is_tested {
             self.substitutions(command);
         }

@@ -57,6 +57,27 @@ impl Command {
         words.next().filter(|word| word.expansions.is_empty())
     }
 
+    /// The here-document that a shell gets as its script, unless the outer shell expands it first.
+    pub fn here_script(&self, source: &str) -> Option<String> {
+        let mut options = self.call().iter().skip(1);
+        if !pattern!(r"^(ba|da|a)?sh$").is_match(self.program())
+            || !options.all(|it| pattern!(r"^-[eux]+$").is_match(&it.text))
+        {
+            return None;
+        }
+        let redirect = self
+            .redirects
+            .iter()
+            .find(|it| matches!(it.operator, "<<" | "<<-"))?;
+        let (opening, rest) = source[redirect.start..].split_once('\n')?;
+        let lines = rest
+            .lines()
+            .take_while(|line| line.trim_start_matches('\t') != redirect.target);
+        let script = lines.collect::<Vec<_>>().join("\n");
+        let is_quoted = pattern!(r#"^<<-?\s*['"\\]"#).is_match(opening);
+        (is_quoted || !script.contains(['$', '`', '\\'])).then_some(script)
+    }
+
     /// Whether it, or any command inside it, runs tests.
     pub fn runs_tests(&self) -> bool {
         if let Some(script) = self.inner_script() {

@@ -67,6 +67,8 @@ fn a_failure_that_the_shell_would_hide_fails_the_check() {
         "echo \"$(pytest 2>&1)\"; true",
         "export OUT=$(pytest); echo \"$OUT\"",
         "eval 'pytest | tail'",
+        "sh <<END\nfalse | tail\nEND",
+        "sh <<'END'\ntest -z \"$PWD\"\ntrue\nEND\ntrue",
         "echo 1 | xargs -I{} sh -c 'false {} | tail'",
     ] {
         assert!(run(command).iter().all(|(passed, _)| !passed), "{command}");
@@ -88,6 +90,7 @@ fn a_failure_that_the_check_expects_or_handles_does_not() {
         "pytest | tail -1 | grep -q 30 | cat",
         "pytest | tail -1 | grep 30",
         "vitest | grep 30 | cat",
+        "x=1; sh <<END\ntest $x = 1\nEND\nsh -e <<'END' | grep -qx 2\nx=2; echo $x\nEND",
         "out=$(vitest 2>&1 | tail -1); test \"$out\" = 30",
         "export OUT=\"$(vitest | tail -1)\"; test \"$OUT\" = 30",
         "out=$(pytest || true); out=$(pytest) || true; echo \"$(pytest)\" || true; echo \"$(vitest)\"",
