@@ -41,9 +41,8 @@ impl Command {
         path.rsplit('/').next().unwrap_or(path)
     }
 
-    /// The command that it gives to `sh -c`, if that is written out in full.
+    /// The command that it gives to `sh -c` or `eval`, if that is written out in full.
     pub fn inner_script(&self) -> Option<&Word> {
-        let is_shell = |program: &str| pattern!(r"^(ba|da|a)?sh$").is_match(program);
         let mut words = self.call().iter();
         match (self.program(), self.call()) {
             ("eval", [_, script]) => return script.expansions.is_empty().then_some(script),
@@ -60,8 +59,7 @@ impl Command {
     /// The here-document that a shell gets as its script, unless the outer shell expands it first.
     pub fn here_script(&self, source: &str) -> Option<String> {
         let mut options = self.call().iter().skip(1);
-        if !pattern!(r"^(ba|da|a)?sh$").is_match(self.program())
-            || !options.all(|it| pattern!(r"^-[eux]+$").is_match(&it.text))
+        if !is_shell(self.program()) || !options.all(|it| pattern!(r"^-[eux]+$").is_match(&it.text))
         {
             return None;
         }
@@ -105,7 +103,7 @@ impl Command {
         match self.program() {
             "grep" | "egrep" | "fgrep" | "rg" => {
                 let drops_lines = has(pattern!(r"^(-\w*v\w*|--invert-match)$"));
-                if drops_lines && !has(pattern!(r"^(-\w*q\w*|--quiet)$")) {
+                if drops_lines && self.selects_lines() {
                     StageRole::Filter
                 } else {
                     StageRole::Judge
@@ -141,6 +139,10 @@ impl Command {
         }
         sinks
     }
+}
+
+fn is_shell(program: &str) -> bool {
+    pattern!(r"^(ba|da|a)?sh$").is_match(program)
 }
 
 pub fn run_tests(statements: &[Statement]) -> bool {
