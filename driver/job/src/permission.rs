@@ -17,9 +17,16 @@ fn grants(journal: &Journal) -> Result<Grants> {
     Ok(journal.fact(GRANTED)?.unwrap_or_default())
 }
 
-pub fn may_change_tests(unit: &Unit, settings: &Settings, journal: &Journal) -> Result<bool> {
-    Ok(unit.may_change_tests.unwrap_or(settings.may_change_tests)
-        || grants(journal)?.contains_key(&unit.id))
+pub fn may_change_tests(
+    unit: &Unit,
+    settings: &Settings,
+    journal: Option<&Journal>,
+) -> Result<bool> {
+    if unit.may_change_tests.unwrap_or(settings.may_change_tests) {
+        return Ok(true);
+    }
+    let grants = journal.map(grants).transpose()?;
+    Ok(grants.is_some_and(|grants| grants.contains_key(&unit.id)))
 }
 
 pub fn grant(journal: &Journal, unit: &str) -> Result<()> {

@@ -165,7 +165,8 @@ fn with_all_permissions(cx: &Context, unit: &Unit, units: &[&Unit]) -> Result<Un
     let mut may_change_tests = false;
     let mut touches = Vec::new();
     for other in units.iter().filter(|other| other.status == Status::Done) {
-        may_change_tests |= permission::may_change_tests(other, &cx.project.settings, &cx.journal)?;
+        may_change_tests |=
+            permission::may_change_tests(other, &cx.project.settings, Some(&cx.journal))?;
         if other.planned_by.is_none() {
             touches.extend(other.touches.iter().flatten().cloned());
         }

@@ -155,10 +155,7 @@ pub fn changes_of<'a>(cx: &'a WorkContext, candidate: &Candidate) -> Result<Test
             .as_deref()
             .filter(|_| unit.planned_by.is_none()))
         .unwrap_or_default(),
-        may_change_tests: match cx.history.journal() {
-            Some(journal) => job::permission::may_change_tests(unit, settings, journal)?,
-            None => unit.may_change_tests.unwrap_or(settings.may_change_tests),
-        },
+        may_change_tests: job::permission::may_change_tests(unit, settings, cx.history.journal())?,
     };
     TestChanges::between(&cx.project.repo, candidate.onto, candidate.commit, rules)
 }

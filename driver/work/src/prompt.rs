@@ -90,7 +90,7 @@ pub fn write(
         "next_action": job.handoff.next_action.as_ref().filter(|action| is_first && !action.starts_with(remarks::NEXT_ACTION)),
         "touches": unit.touches,
         "unit_protect": unit.protect,
-        "may_change_tests": job::permission::may_change_tests(unit, &project.settings, &cx.journal)?,
+        "may_change_tests": job::permission::may_change_tests(unit, &project.settings, Some(&cx.journal))?,
         "checks": checks.collect::<Vec<_>>(),
         "files": ends(job.state.artifacts.iter().collect()),
         "do_not": ends(latest.handoff.do_not.iter().map(|mistake| clip(mistake, ITEM_BYTES)).collect()),
