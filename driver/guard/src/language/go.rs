@@ -20,6 +20,8 @@ pub const GO: Language = Language {
     crashes: "(?m)^panic: |^fatal error: ",
     detect,
     protected_files: ".golangci.yml .golangci.yaml",
+    dependency_files: "go.mod go.sum",
+    dependency_folders: "vendor",
     ..Language::NONE
 };
 

@@ -1,4 +1,4 @@
-//! What the driver knows of each language's tests: one [`Language`] a file, and one table of them.
+//! What the driver knows of each language's tests and dependencies: one [`Language`] a file, and one table of them.
 
 mod go;
 mod manifest;
@@ -10,8 +10,12 @@ mod rust_items;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
+use std::sync::LazyLock;
+
+use globset::{Glob, GlobSet};
 
 use crate::results::TestResults;
 
@@ -95,6 +99,10 @@ pub struct Language {
     pub detect: fn(root: &Path) -> Option<Toolchain>,
     /// Files that decide what the checks do, between spaces. `driver new` proposes to protect them.
     pub protected_files: &'static str,
+    /// Globs for the names of its manifests and lock files, between spaces.
+    pub dependency_files: &'static str,
+    /// The names of the folders in which it installs a project's dependencies, between spaces.
+    pub dependency_folders: &'static str,
 }
 
 /// A regular expression. An empty one matches nothing.
@@ -156,6 +164,8 @@ impl Language {
         is_target_of_file: |_, _| false,
         detect: |_| None,
         protected_files: "",
+        dependency_files: "",
+        dependency_folders: "",
     };
 
     /// `None` for a file that is not source code.
@@ -178,6 +188,24 @@ pub(crate) fn any(field: fn(&Language) -> Pattern) -> String {
     let patterns = LANGUAGES.iter().map(field).filter(|it| !it.is_empty());
     let groups: Vec<_> = patterns.map(|it| format!("(?:{it})")).collect();
     format!("(?:{})", groups.join("|"))
+}
+
+/// Whether this is a manifest or a lock file of any language, in any folder.
+pub fn is_dependency_file(path: &Path) -> bool {
+    static NAMES: LazyLock<GlobSet> = LazyLock::new(|| {
+        let globs = words(|it| it.dependency_files).flat_map(Glob::new);
+        GlobSet::new(globs).expect("the globs are valid")
+    });
+    path.file_name().is_some_and(|name| NAMES.is_match(name))
+}
+
+/// The names of the folders in which any language installs dependencies, each once.
+pub fn dependency_folders() -> BTreeSet<&'static str> {
+    words(|it| it.dependency_folders).collect()
+}
+
+fn words(field: fn(&Language) -> &'static str) -> impl Iterator<Item = &'static str> {
+    LANGUAGES.iter().map(field).flat_map(str::split_whitespace)
 }
 
 /// Reads the output of any number of runners.

@@ -40,6 +40,9 @@ pub const NODE: Language = Language {
     protected_files: "jest.config.js jest.config.cjs jest.config.mjs jest.config.ts \
         vitest.config.js vitest.config.mjs vitest.config.mts vitest.config.ts \
         eslint.config.js eslint.config.mjs .eslintrc.json .eslintrc.js .eslintrc.cjs",
+    dependency_files: "package.json package-lock.json npm-shrinkwrap.json pnpm-lock.yaml \
+        yarn.lock bun.lock bun.lockb .npmrc .yarnrc.yml",
+    dependency_folders: "node_modules",
     ..Language::NONE
 };
 

@@ -27,5 +27,8 @@ pub const OTHERS: Language = Language {
     syntax_errors: "[Ss]yntax error",
     missing_tasks: "no rule to make",
     missing_code: r"undefined (reference|symbol)|:\d+: (fatal )?error:",
+    dependency_files: "*.lock *.lockfile Gemfile *.gemspec pom.xml build.gradle* composer.json \
+        *.csproj Package.swift Package.resolved mix.exs pubspec.yaml",
+    dependency_folders: "vendor deps Pods",
     ..Language::NONE
 };

@@ -42,6 +42,9 @@ pub const PYTHON: Language = Language {
     },
     detect,
     protected_files: "pytest.ini tox.ini mypy.ini ruff.toml .ruff.toml",
+    dependency_files: "pyproject.toml setup.py setup.cfg requirements*.txt Pipfile Pipfile.lock \
+        uv.lock poetry.lock",
+    dependency_folders: ".venv venv",
     ..Language::NONE
 };
 

@@ -35,6 +35,7 @@ pub const RUST: Language = Language {
     },
     detect,
     protected_files: "clippy.toml .clippy.toml .config/nextest.toml",
+    dependency_files: "Cargo.toml Cargo.lock",
     ..Language::NONE
 };
 

@@ -1,4 +1,4 @@
-//! OldFormResult the tests inside a Rust source file. It takes only enough of the language to tell where
+//! Finding the tests inside a Rust source file. It takes only enough of the language to tell where
 //! an item ends, so it also works on a file that does not compile.
 
 use std::ops::Range;

@@ -287,3 +287,20 @@ fn runner_settings_go_back_and_the_rest_stays() {
         serde_json::json!({"scripts": {"test": "jest", "build": "new"}})
     );
 }
+
+#[test]
+fn manifests_and_lock_files_are_known_in_any_folder() {
+    let node_locks = node::NODE_LOCKS.map(|(name, ..)| name);
+    let others = [
+        "a/go.sum",
+        "a/b/requirements-dev.txt",
+        "build.gradle.kts",
+        "mix.lock",
+    ];
+    for path in node_locks.into_iter().chain(others) {
+        assert!(is_dependency_file(Path::new(path)), "{path}");
+    }
+    for path in ["src/lock.rs", "requirements/notes.txt", "package.json/a"] {
+        assert!(!is_dependency_file(Path::new(path)), "{path}");
+    }
+}
