@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -54,6 +54,13 @@ impl Draft {
             target: target.to_owned(),
             is_synced: false,
         })
+    }
+
+    /// Writes over the content, so a draft that was made early reserves space on a disk that fills up.
+    pub fn rewritten(self, content: &[u8]) -> io::Result<Self> {
+        self.file.as_file().write_all_at(content, 0)?;
+        self.file.as_file().set_len(content.len() as u64)?;
+        Ok(self)
     }
 
     pub fn synced(mut self) -> io::Result<Self> {

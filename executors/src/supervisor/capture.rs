@@ -35,9 +35,9 @@ impl Stream {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum LineBuffer {
+pub(super) enum ReadResult {
     Data,
-    Dry,
+    Empty,
     Closed,
 }
 
@@ -54,32 +54,27 @@ impl Capture {
     pub fn new(spec: &Spec) -> std::io::Result<Self> {
         let secrets = Secrets::gather(std::env::vars_os(), &spec.secret_files);
         secrets::learn(&secrets);
+        let watch = spec.agent.as_ref().map(|agent| &agent.watch);
         Ok(Self {
             log: Log::create(&spec.log, spec.max_log_bytes)?,
-            transcript: spec
-                .agent
-                .as_ref()
-                .map(|agent| Transcript::new(agent.watch.clone())),
+            transcript: watch.cloned().map(Transcript::new),
             secrets,
-            has_events: spec
-                .agent
-                .as_ref()
-                .is_some_and(|agent| !matches!(agent.watch.agent, Agent::Command(_))),
+            has_events: watch.is_some_and(|watch| !matches!(watch.agent, Agent::Command(_))),
             last_line: String::new(),
             buffer: vec![0; CHUNK],
         })
     }
 
-    pub fn read(&mut self, stream: &mut Stream) -> LineBuffer {
+    pub fn read(&mut self, stream: &mut Stream) -> ReadResult {
         let count = match stream.pipe.read(&mut self.buffer) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
             {
-                return LineBuffer::Dry;
+                return ReadResult::Empty;
             }
             Ok(0) | Err(_) => {
                 self.flush(stream);
-                return LineBuffer::Closed;
+                return ReadResult::Closed;
             }
             Ok(count) => count,
         };
@@ -101,7 +96,7 @@ impl Capture {
             self.flush(stream);
             stream.pending = held_back;
         }
-        LineBuffer::Data
+        ReadResult::Data
     }
 
     pub fn flush(&mut self, stream: &mut Stream) {

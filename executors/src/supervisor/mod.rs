@@ -9,10 +9,9 @@ mod log;
 mod serve;
 mod task;
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use checkpoints::usage::Usage;
 pub use log::is_whole as is_log_whole;
@@ -36,7 +35,6 @@ const LOCK: &str = "lock";
 const PROCESSES: &str = "processes.json";
 const PROGRESS: &str = "progress.json";
 const ENDED: &str = "ended.json";
-const ENDED_BYTES: usize = 64 << 10;
 
 /// What to run. The environment is the supervisor's own, so that no secret is written to a file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -125,30 +123,13 @@ struct Versioned<T> {
     content: T,
 }
 
-fn draft_of(folder: &Path, name: &str) -> PathBuf {
-    folder.join(format!("{name}.tmp"))
+fn encode(content: &impl Serialize) -> io::Result<Vec<u8>> {
+    let version = VERSION;
+    Ok(serde_json::to_vec(&Versioned { version, content })?)
 }
 
-/// Reserves disk space for the session's result, so that a disk that fills up cannot lose it.
-fn reserve_ending(folder: &Path) -> io::Result<()> {
-    fs::write(draft_of(folder, ENDED), vec![b' '; ENDED_BYTES])
-}
-
-fn store(folder: &Path, name: &str, content: &impl Serialize, synced: bool) -> io::Result<()> {
-    let draft = draft_of(folder, name);
-    let bytes = serde_json::to_vec(&Versioned {
-        version: VERSION,
-        content,
-    })?;
-    let mut options = File::options();
-    // Not truncated first, since that would free the reserved space.
-    let mut file = (options.write(true).create(true).truncate(false)).open(&draft)?;
-    file.write_all(&bytes)?;
-    file.set_len(bytes.len() as u64)?;
-    if synced {
-        file.sync_data()?;
-    }
-    fs::rename(draft, folder.join(name))
+fn store(folder: &Path, name: &str, content: &impl Serialize) -> io::Result<()> {
+    base::atomic::write(&folder.join(name), &encode(content)?)
 }
 
 fn load<T: DeserializeOwned>(folder: &Path, name: &str) -> Option<T> {

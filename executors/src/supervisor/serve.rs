@@ -1,4 +1,4 @@
-//! The supervisor's own life: one thread, asleep in `poll` unless something happens.
+//! The supervisor process: it runs one command on one thread, asleep in `poll` unless something happens.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,14 +10,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use base::atomic::{Draft, Mode};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
-use super::capture::{Capture, LineBuffer, Stream};
+use super::capture::{Capture, ReadResult, Stream};
 use super::{
     Companion, Cut, ENDED, Ended, HIDDEN_PREFIX, PROCESSES, PROGRESS, Processes, Progress, SPEC,
-    Spec, TASK_VARIABLE, load, name_of, reserve_ending, store,
+    Spec, TASK_VARIABLE, encode, load, name_of, store,
 };
 use crate::agent::{self, Exit, Transcript};
 use crate::disk;
@@ -26,22 +27,23 @@ use crate::process::{self, Identity, Sweep};
 /// How long an agent that has given its result may stay, saying nothing.
 const LINGER: Duration = Duration::from_secs(5);
 /// How long a CLI gets to report its cost after SIGINT.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const COST_REPORT_WAIT: Duration = Duration::from_secs(2);
 /// New activity alone is reported no more often than this. New usage is reported at once.
 const REPORT_EVERY: Duration = Duration::from_millis(500);
+const ENDED_BYTES: usize = 64 << 10;
 const SWEEP_EVERY: Duration = Duration::from_millis(20);
 
 /// Runs the task in `folder` to its end. Stdin is the task's lock, and stdout a pipe that gets a
 /// byte whenever there is new progress.
 pub fn serve(folder: &Path) -> io::Result<()> {
     let asked = Arc::new(AtomicBool::new(false));
-    let (alarm, ringer) = UnixStream::pair()?;
-    alarm.set_nonblocking(true)?;
+    let (wake_reader, wake_writer) = UnixStream::pair()?;
+    wake_reader.set_nonblocking(true)?;
     for signal in [SIGTERM, SIGINT, SIGHUP] {
         signal_hook::flag::register(signal, Arc::clone(&asked))?;
     }
     for signal in [SIGTERM, SIGINT, SIGHUP, SIGCHLD] {
-        signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
+        signal_hook::low_level::pipe::register(signal, wake_writer.try_clone()?)?;
     }
     // Away from the terminal, whose signals are for the driver to pass on.
     let _ = rustix::process::setsid();
@@ -53,58 +55,49 @@ pub fn serve(folder: &Path) -> io::Result<()> {
     let supervisor = Identity::current()
         .ok_or_else(|| io::Error::other("the table of processes cannot be read"))?;
     let capture = Capture::new(&spec)?;
-    if spec.outlives_driver {
-        reserve_ending(folder)?;
-    }
-    store(
-        folder,
-        PROCESSES,
-        &Processes {
-            supervisor,
-            child: None,
-        },
-        false,
-    )?;
+    // Space for a session's result is reserved, so that a disk that fills up cannot lose it.
+    let reserved = vec![b' '; if spec.outlives_driver { ENDED_BYTES } else { 0 }];
+    let ended_file = Draft::new(&folder.join(ENDED), &reserved, Mode::Bits(0o666))?;
+    let child = None;
+    store(folder, PROCESSES, &Processes { supervisor, child })?;
     // Opened before the command can replace it, and for writing too, so that it never ends.
     let open = |it: &Companion| File::options().read(true).write(true).open(&it.bell);
     let bell = spec.companion.as_ref().map(open).transpose()?;
     let started = Instant::now();
     let ended = match spawn(&spec, folder) {
-        Err(error) => {
-            let exit = Err(error.to_string());
-            Ended {
-                exit,
-                cut: None,
-                duration_ms: 0,
-                excerpt: String::new(),
-                report: None,
-            }
-        }
+        Err(error) => Ended {
+            exit: Err(error.to_string()),
+            cut: None,
+            duration_ms: 0,
+            excerpt: String::new(),
+            report: None,
+        },
         Ok((pid, streams)) => {
             let child = Identity::of(pid);
             // The child is running, so it is supervised to its end even if this write fails.
-            let _ = store(folder, PROCESSES, &Processes { supervisor, child }, false);
-            let heard = started;
-            let reported_at = started;
-            let reported = Progress::default();
+            let _ = store(folder, PROCESSES, &Processes { supervisor, child });
             let watch = Supervisor {
                 folder,
                 spec: &spec,
                 capture,
                 streams,
-                alarm,
+                wake_reader,
                 bell,
                 pid,
                 exit: None,
                 started,
-                heard,
-                reported,
-                reported_at,
+                heard: started,
+                reported: Progress::default(),
+                reported_at: started,
             };
             watch.until_the_end(supervisor, child, &asked)
         }
     };
-    store(folder, ENDED, &ended, spec.outlives_driver)
+    let mut ended_file = ended_file.rewritten(&encode(&ended)?)?;
+    if spec.outlives_driver {
+        ended_file = ended_file.synced()?;
+    }
+    ended_file.replace()
 }
 
 fn spawn(spec: &Spec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
@@ -165,7 +158,7 @@ struct Supervisor<'a> {
     spec: &'a Spec,
     capture: Capture,
     streams: Vec<Stream>,
-    alarm: UnixStream,
+    wake_reader: UnixStream,
     /// The named pipe that starts the companion. `None` once it has been written to.
     bell: Option<File>,
     pid: u32,
@@ -183,21 +176,19 @@ impl Supervisor<'_> {
         child: Option<Identity>,
         asked: &AtomicBool,
     ) -> Ended {
-        let cut = self.until_it_must_end(asked);
+        let mut cut = self.until_it_must_end(asked);
         self.bell = None;
         // An agent that gave its result before it was stopped counts as having ended by itself.
-        let cut = if self.says(Transcript::concluded) {
-            None
-        } else {
-            cut
-        };
+        if self.says(Transcript::concluded) {
+            cut = None;
+        }
         let agent = self.spec.agent.as_ref();
         if let (Some(child), Some(agent), None) = (child, agent, self.exit)
             && agent::adapter(&agent.watch.agent).reports_on_interrupt
             && !self.says(Transcript::concluded)
         {
             child.signal(Signal::INT);
-            let until = Instant::now() + LAST_WORDS;
+            let until = Instant::now() + COST_REPORT_WAIT;
             while self.exit.is_none() && Instant::now() < until {
                 self.wait(SWEEP_EVERY, false);
             }
@@ -207,8 +198,9 @@ impl Supervisor<'_> {
         let exit = self.exit.unwrap_or(Exit::Signal(Signal::KILL.as_raw()));
         let has_failed =
             cut.is_some() || (exit != Exit::Code(0) && !self.says(Transcript::concluded));
-        let is_starved = has_failed && disk::is_full(&self.spec.folder);
-        let cut = is_starved.then_some(Cut::FullDisk).or(cut);
+        if has_failed && disk::is_full(&self.spec.folder) {
+            cut = Some(Cut::FullDisk);
+        }
         let duration_ms = self.elapsed_ms();
         let Capture {
             log,
@@ -240,11 +232,11 @@ impl Supervisor<'_> {
     fn until_it_must_end(&mut self, asked: &AtomicBool) -> Option<Cut> {
         loop {
             let time_left = self.spec.time_limit.saturating_sub(self.started.elapsed());
-            let patience = self
+            let silence_limit = self
                 .says(Transcript::concluded)
                 .then_some(LINGER)
                 .or(self.spec.silence_limit);
-            let patience_left = patience.map_or(Duration::MAX, |limit| {
+            let silence_left = silence_limit.map_or(Duration::MAX, |limit| {
                 limit.saturating_sub(self.heard.elapsed())
             });
             if self.exit.is_some() || self.says(Transcript::wants_stop) {
@@ -253,7 +245,7 @@ impl Supervisor<'_> {
                 return Some(Cut::Asked);
             } else if time_left.is_zero() {
                 return Some(Cut::TimeLimit);
-            } else if patience_left.is_zero() {
+            } else if silence_left.is_zero() {
                 return Some(Cut::Silence);
             }
             let next_look = if self.report() {
@@ -262,7 +254,7 @@ impl Supervisor<'_> {
                 2 * REPORT_EVERY
             };
             if self.wait(
-                time_left.min(patience_left).min(next_look),
+                time_left.min(silence_left).min(next_look),
                 !self.spec.outlives_driver,
             ) {
                 asked.store(true, Ordering::Relaxed);
@@ -271,9 +263,9 @@ impl Supervisor<'_> {
     }
 
     /// Sleeps until there is output or a signal, and deals with both. True if the driver has gone.
-    fn wait(&mut self, at_most: Duration, minds_driver: bool) -> bool {
+    fn wait(&mut self, at_most: Duration, watches_driver: bool) -> bool {
         let driver = rustix::stdio::stdout();
-        let mut watched = vec![PollFd::new(&self.alarm, PollFlags::IN)];
+        let mut watched = vec![PollFd::new(&self.wake_reader, PollFlags::IN)];
         watched.extend(
             self.bell
                 .iter()
@@ -284,9 +276,9 @@ impl Supervisor<'_> {
                 .iter()
                 .map(|stream| PollFd::new(&stream.pipe, PollFlags::IN)),
         );
-        watched.extend(minds_driver.then(|| PollFd::new(&driver, PollFlags::empty())));
+        watched.extend(watches_driver.then(|| PollFd::new(&driver, PollFlags::empty())));
         let _ = rustix::event::poll(&mut watched, Timespec::try_from(at_most).ok().as_ref());
-        let driver_has_gone = minds_driver
+        let driver_has_gone = watches_driver
             && watched
                 .last()
                 .is_some_and(|pipe| !pipe.revents().is_empty());
@@ -299,7 +291,7 @@ impl Supervisor<'_> {
                 eprintln!("cannot start {:?}: {error}", companion.argv);
             }
         }
-        if self.alarm.read(&mut [0; 64]).is_ok() {
+        if self.wake_reader.read(&mut [0; 64]).is_ok() {
             self.reap();
         }
         if self.read_streams() {
@@ -312,8 +304,8 @@ impl Supervisor<'_> {
         let mut has_read = false;
         self.streams.retain_mut(|stream| {
             let flow = self.capture.read(stream);
-            has_read |= flow == LineBuffer::Data;
-            flow != LineBuffer::Closed
+            has_read |= flow == ReadResult::Data;
+            flow != ReadResult::Closed
         });
         has_read
     }
@@ -379,7 +371,7 @@ impl Supervisor<'_> {
             elapsed_ms: self.elapsed_ms(),
             ..progress.clone()
         };
-        if store(self.folder, PROGRESS, &timed, false).is_ok() {
+        if store(self.folder, PROGRESS, &timed).is_ok() {
             let _ = rustix::io::write(rustix::stdio::stdout(), b".");
         }
         (self.reported, self.reported_at) = (progress, Instant::now());
@@ -387,10 +379,6 @@ impl Supervisor<'_> {
     }
 
     fn elapsed_ms(&self) -> u64 {
-        self.started
-            .elapsed()
-            .as_millis()
-            .try_into()
-            .unwrap_or(u64::MAX)
+        u64::try_from(self.started.elapsed().as_millis()).unwrap_or(u64::MAX)
     }
 }

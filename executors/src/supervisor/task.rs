@@ -45,7 +45,7 @@ impl Task {
         env: &BTreeMap<String, OsString>,
     ) -> io::Result<Self> {
         fs::create_dir_all(&folder)?;
-        store(&folder, SPEC, spec, false)?;
+        store(&folder, SPEC, spec)?;
         // Taken here and inherited, so that there is no instant in which it runs without the lock.
         let lock = File::create(folder.join(LOCK))?;
         lock.lock()?;
@@ -148,7 +148,7 @@ impl Task {
                 model: report.model,
                 ..self.progress()
             };
-            let _ = store(&self.folder, PROGRESS, &progress, false);
+            let _ = store(&self.folder, PROGRESS, &progress);
         }
     }
 
