@@ -86,16 +86,8 @@ impl<'a> History<'a> {
         Ok(history)
     }
 
-    /// Only an id counts: a name such as `HEAD` would point somewhere else tomorrow.
     pub fn commit(&self, recorded: &str) -> Option<Oid> {
-        let repo = &self.project.repo;
-        match git::oid(recorded.as_bytes()) {
-            Ok(id) => repo.objects.has_commit(id).then_some(id),
-            Err(_) if recorded.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
-                repo.resolve(recorded).ok()?
-            }
-            Err(_) => None,
-        }
+        self.project.recorded_commit(recorded).ok()?
     }
 
     pub fn holds(&self, commit: Oid) -> bool {

@@ -7,7 +7,6 @@ pub mod estimate;
 pub mod lease;
 pub mod locate;
 pub mod overview;
-mod own_files;
 mod paths;
 pub mod permission;
 pub mod protect;
@@ -15,6 +14,7 @@ pub mod refs;
 pub mod remarks;
 pub mod rewritten;
 pub mod secrets;
+pub mod staleness;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -25,11 +25,10 @@ use base::exit::Refusal;
 use base::text;
 use checkpoints::job::{Job, Unit, Work};
 use checkpoints::name::safe_name;
-use checkpoints::settings::{Agent, Settings, SettingsFile};
+use checkpoints::settings::{self, Agent, Settings, SettingsFile};
 use checkpoints::{JobFile, Problems};
-pub use own_files::Layout;
 pub use paths::Paths;
-use repo::git::Repo;
+use repo::git::{Oid, Repo};
 
 pub struct Project {
     pub file: JobFile,
@@ -99,6 +98,17 @@ impl Project {
         Ok(project)
     }
 
+    /// With the default settings, and nothing read from disk.
+    pub fn bare(file: JobFile, job: Arc<Job>, repo: Repo) -> Self {
+        Self {
+            file,
+            job,
+            settings: Settings::default(),
+            settings_file: SettingsFile::default(),
+            repo,
+        }
+    }
+
     pub fn paths(&self) -> Result<Paths> {
         Paths::of(&self.file, &self.repo)
     }
@@ -108,28 +118,65 @@ impl Project {
         text::shell_word(&self.file.source_path().to_string_lossy())
     }
 
-    fn layout(&self) -> Layout<'_> {
-        Layout {
-            file: &self.file,
-            root: &self.repo.root,
-        }
-    }
-
     /// `path` from the repository's root, if it lies below it. The file itself need not exist.
     pub fn relative(&self, path: &Path) -> Option<PathBuf> {
-        self.layout().relative(path)
+        let path = locate::absolute(path);
+        Some(path.strip_prefix(&self.repo.root).ok()?.to_owned())
     }
 
     /// The files that the driver itself writes.
     pub fn bookkeeping_files(&self) -> Vec<PathBuf> {
-        self.layout().bookkeeping_files()
+        let file = &self.file;
+        let target = file.source_path().canonicalize().unwrap_or_default();
+        let all = [
+            file.source_path(),
+            file.sidecar_path(),
+            file.ledger().path(),
+            &target,
+        ];
+        all.into_iter()
+            .filter_map(|path| self.relative(path))
+            .collect()
     }
 
     /// Checkpoint, ledger, settings and briefs, with the places where new settings would be found.
     pub fn own_files<'a>(&self, units: impl IntoIterator<Item = &'a Unit>) -> BTreeSet<PathBuf> {
-        let mut own = self.layout().own_files(units);
-        own.extend((self.settings_file.path.iter()).filter_map(|path| self.relative(path)));
-        own
+        let root = &self.repo.root;
+        let settings = [self.file.folder(), root].map(|folder| folder.join(settings::FILE_NAME));
+        let briefs = units.into_iter().filter_map(|it| it.brief_path.as_ref());
+        let briefs = BTreeSet::from_iter(briefs).into_iter().map(|path| {
+            self.file
+                .find(root, path)
+                .unwrap_or_else(|| root.join(path))
+        });
+        (settings
+            .into_iter()
+            .chain(briefs)
+            .chain(self.settings_file.path.clone()))
+        .filter_map(|path| self.relative(&path))
+        .chain(self.bookkeeping_files())
+        .collect()
+    }
+
+    /// Tracked files with uncommitted changes, but for the job's own.
+    pub fn dirty_paths(&self, job: &Job) -> Result<Vec<PathBuf>> {
+        let mut dirty = self.repo.dirty_paths()?;
+        if !dirty.is_empty() {
+            let own = self.own_files(&job.units);
+            dirty.retain(|path| !own.contains(path));
+        }
+        Ok(dirty)
+    }
+
+    /// The commit that a job file names. Only an id counts: `HEAD` points elsewhere tomorrow.
+    pub fn recorded_commit(&self, id: &str) -> Result<Option<Oid>> {
+        match repo::git::oid(id.as_bytes()) {
+            Ok(id) => Ok(self.repo.objects.has_commit(id).then_some(id)),
+            Err(_) if id.len() >= 4 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                self.repo.resolve(id)
+            }
+            Err(_) => Ok(None),
+        }
     }
 
     /// `None` for a unit that needs no model.

@@ -25,17 +25,13 @@ pub struct Paths {
 impl Paths {
     /// A job is known by its file's place, so that it has one lock under all its names.
     pub fn of(file: &JobFile, repo: &Repo) -> Result<Self> {
-        Self::in_checkout(file, &repo.root, &repo.git_dir)
-    }
-
-    pub fn in_checkout(file: &JobFile, root: &Path, git_dir: &Path) -> Result<Self> {
         let source = file
             .source_path()
             .canonicalize()
             .unwrap_or_else(|_| locate::absolute(file.source_path()));
-        let place = source.strip_prefix(root).unwrap_or(&source);
+        let place = source.strip_prefix(&repo.root).unwrap_or(&source);
         let stem = safe_name(&place.file_stem().unwrap_or_default().to_string_lossy());
-        let state = Self::all_states(git_dir).join(format!(
+        let state = Self::all_states(&repo.git_dir).join(format!(
             "{stem}-{}",
             digest::short([place.as_os_str().as_encoded_bytes()])
         ));

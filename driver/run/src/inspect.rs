@@ -12,6 +12,7 @@ use checkpoints::job::{Status, Unit};
 use checkpoints::journal::{CheckRun, Journal, Purpose, Session};
 use futures::{StreamExt, stream};
 use job::checks::{self, Check, Probe};
+use job::staleness::{self, BranchState};
 use job::{Project, account, overview, protect, remarks, rewritten};
 use repo::git::{self, Oid};
 use work::WorkContext;
@@ -19,7 +20,6 @@ use work::check::{self, CheckTarget};
 
 use super::job_store::DISPUTED;
 use super::lock::Holder;
-use super::staleness::BranchState;
 use super::{Options, ending, preflight, rules, start};
 
 /// Ignored folders that checks commonly need, and never name.
@@ -136,14 +136,9 @@ pub async fn thorough(
         return Ok(found);
     }
     // A stale job is still worth trying, on the branch as it is.
-    let (branch, tip, _) = super::staleness::branch(
-        project,
-        job,
-        &Options {
-            accept_head: true,
-            ..options.clone()
-        },
-    )?;
+    let mut tolerance = options.tolerance();
+    tolerance.any = true;
+    let (branch, tip, _) = staleness::branch(project, job, &tolerance)?;
     let (cx, _folder) = WorkContext::temporary(Arc::clone(project), &branch)?;
     let open = || job.units.iter().filter(|unit| !unit.status.is_terminal());
     found.warnings.extend(advice(&cx, open(), tip)?);

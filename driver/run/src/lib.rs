@@ -30,7 +30,6 @@ pub mod recover;
 mod rollback;
 pub mod rules;
 pub mod site;
-pub mod staleness;
 mod start;
 pub mod system;
 mod totals;
@@ -89,7 +88,7 @@ pub fn load(options: &Options) -> Result<Arc<Project>> {
         )
     }));
     if remarks::finished_at(&project.job).is_none()
-        && let Err(error) = staleness::branch(&project, &project.job, options)
+        && let Err(error) = job::staleness::branch(&project, &project.job, &options.tolerance())
     {
         faults.extend(
             Some(error.downcast::<Refusal>()?).filter(|refusal| refusal.code == Code::BadInput),

@@ -8,6 +8,7 @@ use checkpoints::job::Seconds;
 use checkpoints::settings::{Agent, Settings};
 use job::Paths;
 use job::locate::JobArg;
+use job::staleness::Tolerance;
 
 const LAST_CALL: &str = "last-call-v1";
 const MOST_JOBS: i64 = 4096;
@@ -94,6 +95,16 @@ fn parse_claim_time(text: &str) -> Result<Duration, String> {
 }
 
 impl Options {
+    /// Which differences from the checkpoint these flags let a run go on with.
+    pub fn tolerance(&self) -> Tolerance {
+        Tolerance {
+            any: self.accept_head,
+            new_commits: self.ci || self.hand_ins_only,
+            dirt: self.hand_ins_only,
+            rerun: Some(self.again(&["--accept-head"])),
+        }
+    }
+
     /// Flags win over the settings.
     pub fn apply(&self, settings: &mut Settings) {
         if let Some(agent) = self

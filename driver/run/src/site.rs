@@ -10,6 +10,7 @@ use checkpoints::journal::{Durability, KeptWork, Outcome, Session};
 use job::lease::{self, LeaseWorkspace, Leases};
 use job::protect::Protection;
 use job::refs::HELD;
+use job::staleness::{self, Tolerance};
 use job::{Paths, Project};
 use repo::git::Oid;
 use repo::workspace::Workspace;
@@ -19,8 +20,6 @@ use work::prompt::Resumed;
 use work::session::{self, Finished};
 use work::verdict::ProviderNews;
 use work::{Context, WorkContext, blocking};
-
-use crate::{Options, staleness};
 
 fn open<'a>(site: &LeaseWorkspace, cx: &'a WorkContext) -> Workspace<'a> {
     let repo = &cx.project.repo;
@@ -34,7 +33,7 @@ fn open<'a>(site: &LeaseWorkspace, cx: &'a WorkContext) -> Workspace<'a> {
 
 /// One that can work beside a run, and the commit that new work starts from.
 fn context(site: &LeaseWorkspace, project: &Arc<Project>) -> Result<(WorkContext, Oid)> {
-    let (branch, tip, _) = staleness::branch(project, &project.job, &Options::default())?;
+    let (branch, tip, _) = staleness::branch(project, &project.job, &Tolerance::default())?;
     let held = project.repo.resolve(&project.reference(HELD))?;
     let tip = match held {
         Some(held) if !project.repo.is_ancestor(held, tip)? => held,

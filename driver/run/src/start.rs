@@ -11,6 +11,7 @@ use checkpoints::job::{Job, Status, Unit};
 use checkpoints::journal::{FailureKind, Outcome, Purpose, Session, Stage};
 use job::overview::{self, Overview};
 use job::rewritten::{self, CommitFate};
+use job::staleness::{self, BranchState};
 use job::{Paths, Project, account, checks, remarks};
 use repo::git::{self, Oid};
 use work::check::{self, CheckTarget};
@@ -21,7 +22,6 @@ use super::ending::{self, Stop};
 use super::job_store::{Edit, JobStore};
 use super::land::Target;
 use super::recover::{self, Recovered};
-use super::staleness::{self, BranchState};
 use super::system::Signals;
 use super::{Options, claims, preflight, rules};
 
@@ -252,7 +252,9 @@ pub fn branch_state(
     sessions: &[Session],
     options: &Options,
 ) -> Result<BranchState> {
-    let has_run = sessions.iter().any(|session| !session.id.is_empty());
+    let mut tolerance = options.tolerance();
+    // `dirty` binds only the first run.
+    tolerance.dirt |= sessions.iter().any(|session| !session.id.is_empty());
     if !options.accept_head && !options.hand_ins_only {
         let by_unit = account::by_unit(sessions);
         let open = job.units.iter().filter(|unit| !unit.status.is_terminal());
@@ -265,18 +267,10 @@ pub fn branch_state(
         .iter()
         .find(|session| session.in_place && session.stage == Stage::Started)
     else {
-        return staleness::examine(project, job, sessions, has_run, options);
+        return staleness::examine(project, job, sessions, &tolerance);
     };
-    let branch_state = staleness::examine(
-        project,
-        job,
-        sessions,
-        has_run,
-        &Options {
-            accept_head: true,
-            ..options.clone()
-        },
-    )?;
+    tolerance.any = true;
+    let branch_state = staleness::examine(project, job, sessions, &tolerance)?;
     Ok(BranchState {
         tip: git::oid(running.tip.as_bytes())?,
         recovered: Vec::new(),

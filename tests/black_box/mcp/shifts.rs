@@ -106,7 +106,7 @@ fn clock_in_says_how_the_checkout_differs() {
     );
     let endings = [
         r#""other", not "main""#,
-        "2 ahead and 0 behind, with changes to new.txt",
+        &format!("it has gained 1 commit:\n    {head:.7} two"),
         "uncommitted changes: code.txt",
     ];
     for (place, ending) in endings.iter().enumerate() {
@@ -123,7 +123,7 @@ fn clock_in_says_how_the_checkout_differs() {
     assert!(
         server.clock_in(None)["stale"]
             .to_string()
-            .contains("is no commit here")
+            .contains("has no such commit")
     );
 }
 

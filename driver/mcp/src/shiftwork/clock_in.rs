@@ -64,9 +64,11 @@ pub(super) fn clock_in(mut held: LockedJob, call: &Call) -> Reply {
     let snapshot = open.file.read()?;
     let job = snapshot.job();
     if call.arguments["claim"] == true || call.optional_text("lease").is_some() {
-        let stale = open.checkout.staleness(&open.file, job);
+        let (_, stale) = open.look_at_checkout(job).unwrap_or_default();
         let reply = OpenJob::into_lease_service(held)?.claim(call)?;
-        let stale = stale.filter(|_| reply["result"] == "brief");
+        if reply["result"] != "brief" {
+            return Ok(reply);
+        }
         return Ok(with(reply, json!({"stale": stale})));
     }
     let questions = Questions::read(&open.file, None, job)?;
@@ -105,30 +107,22 @@ pub(super) fn clock_in(mut held: LockedJob, call: &Call) -> Reply {
         )));
     }
     open.require_unleased(&unit.id)?;
-    note_beginning(open, unit)?;
+    let (head, stale) = open.look_at_checkout(job).unwrap_or_default();
+    if !head.is_empty()
+        && let Some(paths) = open.project().and_then(|it| it.paths().ok())
+    {
+        // The test guard needs to know which commits are this unit's. The first clock-in counts.
+        Leases::update(&paths, |leases| {
+            leases.began_at.entry(unit.id.clone()).or_insert(head);
+            Ok(())
+        })?;
+    }
     // A brief is worth more than its record, so a ledger that cannot be written does not stop it.
     let _ = open
         .file
         .ledger()
         .append(&Line::brief(&unit.id, unit.role), Durability::Buffered);
-    let mut reply = brief(&snapshot, unit);
-    if let Some(stale) = open.checkout.staleness(&open.file, job) {
-        reply["stale"] = json!(stale);
-    }
-    Ok(reply)
-}
-
-/// The test guard will need to know which commits are this unit's. A second clock-in changes nothing.
-fn note_beginning(open: &mut OpenJob, unit: &Unit) -> anyhow::Result<()> {
-    let head = open.checkout.head(&open.file);
-    let (Some(head), Some(paths)) = (head, open.checkout.paths(&open.file)) else {
-        return Ok(());
-    };
-    Leases::update(paths, |leases| {
-        let began_at = leases.began_at.entry(unit.id.clone());
-        began_at.or_insert(head.to_string());
-        Ok(())
-    })
+    Ok(with(brief(&snapshot, unit), json!({"stale": stale})))
 }
 
 fn escalate(reason: String) -> Value {

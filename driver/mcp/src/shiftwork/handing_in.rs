@@ -12,8 +12,8 @@ use checkpoints::problem::quoted;
 use job::account;
 use job::lease::{self, Lease, Leases};
 use job::refs::HELD;
+use job::staleness::{self, Tolerance};
 use repo::git::{self, Oid};
-use run::{Options, staleness};
 use serde_json::{Value, json};
 use work::collect::lost;
 
@@ -84,7 +84,7 @@ impl LeaseService {
             "unit {} is being worked on elsewhere; see `driver status`",
             quoted(&unit.id)
         );
-        let (branch, tip, _) = staleness::branch(project, &project.job, &Options::default())?;
+        let (branch, tip, _) = staleness::branch(project, &project.job, &Tolerance::default())?;
         if project.repo.resolve("HEAD")? != Some(tip) {
             bail!(
                 "HEAD is not the tip of {branch}, where this job's work lands; merge your commits into it, and check it out"
@@ -126,12 +126,11 @@ impl LeaseService {
     ) -> Result<Option<Oid>> {
         let repo = &self.project.repo;
         let recorded = self.project.job.state.repo.as_ref().map(|it| &it.head_sha);
-        let behind_head = |name: Option<&String>| -> Result<Option<Oid>> {
-            let name = name.filter(|name| name.bytes().all(|byte| byte.is_ascii_hexdigit()));
-            name.map_or(Ok(None), |name| repo.resolve(name))?
-                .map_or(Ok(None), |commit| repo.merge_base(commit, head))
+        let named = leases.began_at.get(&unit.id).or(recorded);
+        let Some(began) = self.project.recorded_commit(named.map_or("", |it| it))? else {
+            return Ok(None);
         };
-        let Some(began) = behind_head(leases.began_at.get(&unit.id).or(recorded))? else {
+        let Some(began) = repo.merge_base(began, head)? else {
             return Ok(None);
         };
         let since = repo.commits_between(began, head)?;
@@ -234,9 +233,7 @@ impl LeaseService {
         if lease::judged_against(judged).is_none() {
             return Ok(None);
         }
-        let own = self.project.own_files(&self.project.job.units);
-        let mut paths = self.project.repo.dirty_paths()?;
-        paths.retain(|path| !own.contains(path));
+        let paths = self.project.dirty_paths(&self.project.job)?;
         Ok((!paths.is_empty()).then(|| text::list(paths.iter().map(|path| path.display()))))
     }
 

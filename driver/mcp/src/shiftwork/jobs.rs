@@ -4,15 +4,18 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use checkpoints::job::Job;
 use checkpoints::problem::{Kind, quoted};
 use checkpoints::{Error, JobFile, Problems};
 use futures::FutureExt;
+use job::Project;
 use job::lease::Leases;
+use job::staleness::{self, Stale};
 use parking_lot::Mutex;
+use repo::git::Repo;
 use serde_json::Value;
 
 use super::leasing::LeaseService;
-use super::staleness::Checkout;
 use super::{Refused, Reply};
 use crate::project::ProjectRoot;
 use crate::tool::{Call, Handler};
@@ -39,15 +42,36 @@ pub type LockedJob = tokio::sync::OwnedMutexGuard<OpenJob>;
 
 pub struct OpenJob {
     pub file: JobFile,
-    pub checkout: Checkout,
+    /// Kept, since finding the repository starts git twice.
+    project: Option<Project>,
     pub verifies: bool,
 }
 
 impl OpenJob {
+    /// `None` outside a repository.
+    pub fn project(&mut self) -> Option<&Project> {
+        self.project.take_if(|it| !it.repo.git_dir.exists());
+        if self.project.is_none() {
+            let root = checkpoints::checkout::around(self.file.folder())?;
+            let repo = Repo::discover(root).ok()?;
+            self.project = Some(Project::bare(self.file.clone(), Arc::default(), repo));
+        }
+        self.project.as_ref()
+    }
+
+    /// The checkout's HEAD, and how the checkout differs from the job's record. `None` if git
+    /// cannot tell, which does not hold a clock-in up.
+    pub fn look_at_checkout(&mut self, job: &Job) -> Option<(String, Option<Stale>)> {
+        let project = self.project()?;
+        let (actual, dirty) = staleness::checkout_state(project, job).ok()?;
+        let head = actual.head_sha.clone();
+        Some((head, staleness::compare(project, job, actual, &dirty).ok()?))
+    }
+
     /// Empty outside a repository.
     pub fn leases(&mut self) -> Result<Leases, Refused> {
-        let paths = self.checkout.paths(&self.file);
-        Ok(paths.map_or(Ok(Leases::default()), Leases::read)?)
+        let paths = self.project().and_then(|project| project.paths().ok());
+        Ok(paths.as_ref().map_or(Ok(Leases::default()), Leases::read)?)
     }
 
     /// Refuses a call with no lease on a unit that has one.
@@ -112,22 +136,14 @@ impl Jobs {
         };
         let mut open = self.open.lock();
         let known = open.iter().position(|(file, _)| file.source_path() == path);
-        let (file, turn) = known
-            .and_then(|place| open.remove(place))
-            .unwrap_or_else(|| {
-                let file = JobFile::new(path);
-                (
-                    file.clone(),
-                    Arc::new(
-                        OpenJob {
-                            file,
-                            checkout: Checkout::default(),
-verifies: matches!(&self.allowed, AllowedJobs::Within(project) if project.verifies),
-                        }
-                        .into(),
-                    ),
-                )
-            });
+        let (file, turn) = known.and_then(|it| open.remove(it)).unwrap_or_else(|| {
+            let job = OpenJob {
+                file: JobFile::new(path),
+                project: None,
+                verifies: matches!(&self.allowed, AllowedJobs::Within(root) if root.verifies),
+            };
+            (job.file.clone(), Arc::new(job.into()))
+        });
         if open.len() == MOST_OPEN {
             open.pop_front();
         }

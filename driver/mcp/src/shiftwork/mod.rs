@@ -8,7 +8,6 @@ mod jobs;
 mod leasing;
 mod prover;
 pub mod replies;
-mod staleness;
 mod views;
 
 use std::path::Path;
