@@ -11,6 +11,7 @@ pub mod failure;
 pub mod files;
 pub mod id;
 pub mod log;
+pub mod oid;
 pub mod runtime;
 pub mod secrets;
 pub mod terminal;

@@ -1,6 +1,7 @@
 //! What the journal stores. A new field needs a default, so that older journals still open.
 
 pub use base::failure::{Failure, FailureKind};
+use base::oid::Oid;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -28,10 +29,10 @@ pub struct Session {
     pub worker: Option<String>,
     pub in_place: bool,
     pub sandboxed: bool,
-    /// The branch's tip at the start.
-    pub tip: String,
+    /// The branch's tip at the start. A session that is known only from the ledger has none.
+    pub tip: Oid,
     /// What the workspace's HEAD was at the start: `tip`, or an earlier session's commits on it.
-    pub first_head: String,
+    pub first_head: Oid,
     pub started_ms: u64,
     pub duration_ms: u64,
     pub usage: Usage,
@@ -131,14 +132,14 @@ pub struct AgentReport {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct KeptWork {
-    pub base: String,
+    pub base: Oid,
     /// The last of the agent's own commits, or `base`.
-    pub committed: String,
+    pub committed: Oid,
     /// `committed`, or the driver's commit of what was left.
-    pub head: String,
+    pub head: Oid,
     /// A commit whose difference from its parent is the change to the job's carried folder.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub notes: Option<String>,
+    pub notes: Option<Oid>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<LeftOut>,
 }
@@ -155,11 +156,11 @@ pub struct LeftOut {
 #[serde(default)]
 pub struct Landing {
     /// The commit that the work was put on.
-    pub onto: String,
+    pub onto: Oid,
     /// The commit on which it was proven: `onto` if it changed nothing.
-    pub commit: String,
+    pub commit: Oid,
     /// What it adds to the branch, oldest first.
-    pub commits: Vec<String>,
+    pub commits: Vec<Oid>,
     pub gate_red: bool,
     pub at_ms: u64,
 }
@@ -174,7 +175,7 @@ pub struct CheckRun {
     pub unit: Option<String>,
     pub session: Option<String>,
     pub command: String,
-    pub commit: String,
+    pub commit: Oid,
     /// A digest of all that the result depends on.
     pub inputs: String,
     pub started_ms: u64,

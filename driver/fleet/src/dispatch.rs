@@ -126,10 +126,7 @@ impl Fleet {
         blocking(|| {
             let commits = kept
                 .into_iter()
-                .flat_map(|it| [Some(&it.head), it.notes.as_ref()]);
-            let commits = commits
-                .flatten()
-                .filter_map(|id| git::oid(id.as_bytes()).ok());
+                .flat_map(|it| [Some(it.head), it.notes]).flatten();
             bundle.commits([spec.start.tip]);
             bundle.commits(commits.filter(|id| repo.objects.has_commit(*id)));
             bundle.json(path::PROTECTION, &spec.protection.as_deref())?;
@@ -145,7 +142,7 @@ impl Fleet {
         let task = Task::Session(Box::new(SessionRequest {
             unit: unit.clone(),
             attempt: session.attempt,
-            tip: spec.start.tip.to_string(),
+            tip: spec.start.tip,
             max_usd: spec.max_usd,
             kept: kept.cloned(),
             ordered: SessionChoices {
@@ -185,7 +182,7 @@ impl Fleet {
             bundle.stored(path::CARRIED, &carried);
             let task = Task::Check(Box::new(CheckRequest {
                 check: check.clone(),
-                commit: subject.commit.to_string(),
+                commit: subject.commit,
                 purpose: subject.purpose,
                 is_cold: subject.terms.is_cold,
                 unit: subject.unit.clone(),

@@ -65,7 +65,7 @@ pub async fn take(
     };
     blocking(|| {
         receive::lay_out_state(cx, &name, commit, Some(&session.unit))?;
-        receive::keep(cx, &mut session, memory.as_deref())
+        receive::keep(cx, &mut session, memory)
     })?;
     Ok(Some(session))
 }

@@ -1,6 +1,7 @@
 //! What a driver and its workers tell each other. [`Ticket`], [`Beat`] and [`WorkflowEnd`] go through
 //! Temporal, which keeps them; the rest goes through the git remote.
 
+use repo::git::Oid;
 use base::cancel::Cancelled;
 use base::exit::Refusal;
 use checkpoints::job::Unit;
@@ -82,7 +83,7 @@ pub enum WorkflowState {
 pub struct TaskRequest {
     /// The commit of the run's [`super::worker_config::WorkerConfig`].
     #[serde(rename = "outfit")]
-    pub worker_config: String,
+    pub worker_config: Oid,
     pub task: Task,
 }
 
@@ -97,7 +98,7 @@ pub enum Task {
 pub struct SessionRequest {
     pub unit: Unit,
     pub attempt: u32,
-    pub tip: String,
+    pub tip: Oid,
     pub max_usd: Option<f64>,
     pub kept: Option<KeptWork>,
     pub ordered: SessionChoices,
@@ -114,7 +115,7 @@ pub struct SessionChoices {
 #[derive(Serialize, Deserialize)]
 pub struct CheckRequest {
     pub check: Check,
-    pub commit: String,
+    pub commit: Oid,
     pub purpose: Purpose,
     pub is_cold: bool,
     pub unit: Option<String>,
@@ -136,7 +137,7 @@ pub enum Found {
         session: Box<Session>,
         news: ProviderNews,
         /// Its change to the project's memory, packed as one to the carried folder is.
-        memory: Option<String>,
+        memory: Option<Oid>,
     },
     Check(Result<CheckRun, SetupFailed>),
     Nothing,

@@ -186,7 +186,7 @@ pub async fn session(
                 started_ms: by_our_clock(theirs.started_ms, session.started_ms),
                 ..*theirs
             };
-            blocking(|| keep(cx, &mut session, memory.as_deref()))?;
+            blocking(|| keep(cx, &mut session, memory))?;
         }
         // The scheduler counts on an adopted session, so that one is closed like any other.
         _ if !beat.has_begun && !is_lost && (!was_adopted || trouble.is_some()) => {
@@ -237,23 +237,14 @@ fn interrupt(session: &mut Session, beat: &Beat, is_lost: bool) {
 }
 
 /// Points the unit's refs at its work, and brings the facts that it saved into the checkout.
-pub fn keep(cx: &WorkContext, session: &mut Session, memory: Option<&str>) -> Result<()> {
+pub fn keep(cx: &WorkContext, session: &mut Session, memory: Option<Oid>) -> Result<()> {
     screen::from_worker(cx, session)?;
     let repo = &cx.project.repo;
     if let Some(work) = &session.work {
-        let targets = [
-            Some(&work.head).filter(|it| **it != work.base),
-            work.notes.as_ref(),
-        ];
-        let mut refs = Vec::new();
-        for (name, target) in cx.project.work_refs(&session.unit).into_iter().zip(targets) {
-            if let Some(target) = target {
-                refs.push((name, Some(git::oid(target.as_bytes())?)));
-            }
-        }
-        repo.set_refs(refs)?;
+        let head = Some(work.head).filter(|head| *head != work.base);
+        let refs = cx.project.work_refs(&session.unit).into_iter().zip([head, work.notes]);
+        repo.set_refs(refs.filter(|(_, target)| target.is_some()))?;
     }
-    let memory = memory.map(|id| git::oid(id.as_bytes())).transpose()?;
     let changes = carried::unpack(repo, memory)?;
     for change in &changes {
         bundle::require_inside(&change.path)?;
@@ -294,7 +285,7 @@ async fn arrive(
     let ticket = &sent.ticket;
     let beat = sent.seen().beat;
     let name = ticket.reference();
-    let order = git::oid(ticket.order.as_bytes())?;
+    let order = ticket.order;
     let on_remote = async || {
         let refs = persist(ticket.patience, || line.git_remote.list(name.clone())).await?;
         anyhow::Ok(refs.get(&name).copied().filter(|id| *id != order))

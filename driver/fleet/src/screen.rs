@@ -45,13 +45,13 @@ pub fn from_worker(cx: &WorkContext, session: &mut Session) -> Result<()> {
     let Some(kept) = &mut session.work else {
         return Ok(());
     };
-    let work = prove::commits_of(kept)?;
+    let work = prove::commits_of(kept);
     let mut leaks = Leaks::new(repo, &cx.secrets, work.base);
     let mut notes = prove::notes_of(repo, Some(kept))?;
     let mut secret = leaks.among(&notes)?;
     if !secret.is_empty() {
         notes.retain(|change| !secret.contains(&change.path));
-        kept.notes = carried::pack(repo, &notes)?.map(|id| id.to_string());
+        kept.notes = carried::pack(repo, &notes)?;
     }
     let commits = repo.commits_between(work.base, work.head)?;
     if leaks.first_commit(&commits)?.is_some() {
@@ -59,8 +59,8 @@ pub fn from_worker(cx: &WorkContext, session: &mut Session) -> Result<()> {
         let tree = repo.restore(work.head, &secret, work.base)?;
         let message = repo.objects.commit(work.head)?.message;
         let head = repo.commit(tree, Some(work.base), &cx.secrets.mask_strong(&message))?;
-        kept.committed.clone_from(&kept.base);
-        kept.head = head.to_string();
+        kept.committed = kept.base;
+        kept.head = head;
     }
     let paths = secret
         .iter()

@@ -30,7 +30,7 @@ const MOST_TAGS: usize = 100;
 #[derive(Serialize, Deserialize)]
 pub struct WorkerConfig {
     /// The tip at the run's start, which stands for the user's checkout.
-    pub head: String,
+    pub head: Oid,
     pub branch: String,
     /// The name of the repository's folder.
     pub name: PathBuf,

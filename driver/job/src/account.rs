@@ -330,7 +330,7 @@ mod tests {
                 cost_usd: None,
             },
             work: Some(KeptWork {
-                head: "abc".into(),
+                head: repo::git::Oid([7; 20]),
                 ..KeptWork::default()
             }),
             outcome: Outcome::Failed,

@@ -59,8 +59,8 @@ pub struct LeaseWorkspace {
     pub folder: PathBuf,
     pub workspace: PathBuf,
     pub sandboxed: bool,
-    pub tip: String,
-    pub first_head: String,
+    pub tip: Oid,
+    pub first_head: Oid,
     pub started_ms: u64,
 }
 
@@ -241,7 +241,5 @@ pub fn session_on(unit: &Unit, site: Option<&LeaseWorkspace>) -> Session {
 /// For commits that are on the branch already: the commit whose tests they may not weaken.
 pub fn judged_against(session: &Session) -> Option<Oid> {
     let is_in_checkout = session.agent.as_deref() == Some(AGENT_IN_CHECKOUT);
-    git::oid(session.tip.as_bytes())
-        .ok()
-        .filter(|_| is_in_checkout)
+    (is_in_checkout && session.tip != Oid::NONE).then_some(session.tip)
 }

@@ -89,7 +89,7 @@ fn choose(project: &Project, paths: &Paths) -> Result<String> {
 fn is_anothers(repo: &Repo, job: &str, prefix: &str, sessions: &[Session]) -> Result<bool> {
     if let Some(held) = repo.resolve(&format!("{prefix}{HELD}"))? {
         let mut landings = sessions.iter().filter_map(|it| it.landing.as_ref());
-        return Ok(!landings.any(|landing| landing.commit == held.to_string()));
+        return Ok(!landings.any(|landing| landing.commit == held));
     }
     if sessions.iter().any(|session| !session.id.is_empty()) {
         return Ok(false);

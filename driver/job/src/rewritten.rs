@@ -183,34 +183,26 @@ enum Change {
 }
 
 fn change_of(repo: &Repo, job: &Job, unit: &Unit, sessions: &[Session]) -> Change {
-    let known = |id: &String| {
-        git::oid(id.as_bytes())
-            .ok()
-            .filter(|id| repo.objects.has_commit(*id))
-    };
+    let known = |id: Oid| repo.objects.has_commit(id).then_some(id);
     let landed = sessions
         .iter()
         .rfind(|it| it.unit == unit.id && it.outcome == Outcome::Landed);
     if let Some((session, landing)) = landed.and_then(|it| Some((it, it.landing.as_ref()?))) {
         // Commits that were made on the branch itself came after the session's tip.
-        let base = if lease::judged_against(session).is_some() {
-            &session.tip
-        } else {
-            &landing.onto
-        };
-        return match known(base).zip(known(&landing.commit)) {
-            _ if *base == landing.commit => Change::None,
+        let base = lease::judged_against(session).unwrap_or(landing.onto);
+        return match known(base).zip(known(landing.commit)) {
+            _ if base == landing.commit => Change::None,
             Some((base, head)) => Change::Known(Work { base, head }),
             None => Change::Unknown,
         };
     }
     let of_commits = || {
-        let head = known(unit.commits.last()?)?;
+        let head = known(unit.commits.last()?.parse().ok()?)?;
         let message = repo.objects.commit(head).ok()?.message;
         if !trailers::units_of(&message, &job.id).contains(&unit.id) {
             return Some(Change::None);
         }
-        let first = repo.objects.commit(known(unit.commits.first()?)?).ok()?;
+        let first = repo.objects.commit(known(unit.commits.first()?.parse().ok()?)?).ok()?;
         Some(Change::Known(Work {
             base: *first.parents.first()?,
             head,

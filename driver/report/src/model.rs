@@ -1,5 +1,6 @@
 //! What a report holds. `--format json` prints exactly this, so a field is never renamed.
 
+use repo::git::Oid;
 use checkpoints::job::{Role, Status};
 use checkpoints::journal::Purpose;
 use job::overview::proofs::Proofs;
@@ -171,7 +172,7 @@ pub struct Said {
 pub struct CheckReport {
     pub purpose: Purpose,
     pub command: String,
-    pub commit: String,
+    pub commit: Oid,
     pub passed: bool,
     pub duration_ms: u64,
     pub output: String,

@@ -68,27 +68,23 @@ pub fn describe(
 /// The commits before and after the unit's work, if this clone has them.
 fn ends_of_change(project: &Project, row: &Row) -> Option<(Oid, Oid)> {
     let objects = &project.repo.objects;
-    let known = |id: &String| {
-        git::oid(id.as_bytes())
-            .ok()
-            .filter(|id| objects.has_commit(*id))
-    };
+    let known = |id: Oid| objects.has_commit(id).then_some(id);
     let mut latest_first = row.sessions.iter().rev();
     if row.unit.status != Status::Done {
         let work = latest_first.find_map(|session| session.work.as_ref())?;
-        return known(&work.base).zip(known(&work.head));
+        return known(work.base).zip(known(work.head));
     }
-    let last = known(row.unit.commits.last()?)?;
+    let last = known(row.unit.commits.last()?.parse().ok()?)?;
     let landed = latest_first.find(|session| session.outcome == Outcome::Landed);
     match landed.and_then(|session| session.landing.as_ref()) {
-        Some(landing) if known(&landing.commit) == Some(last) => {
-            Some((known(&landing.onto)?, last))
+        Some(landing) if known(landing.commit) == Some(last) => {
+            Some((known(landing.onto)?, last))
         }
         // Without a ledger, only the trailer tells a unit's own commit from one it was proven on.
         _ if trailers::unit_of(&objects.commit(last).ok()?.message, &project.job.id)?
             == row.unit.id =>
         {
-            let first = objects.commit(known(row.unit.commits.first()?)?).ok()?;
+            let first = objects.commit(known(row.unit.commits.first()?.parse().ok()?)?).ok()?;
             Some((
                 *first
                     .parents
@@ -116,7 +112,7 @@ fn attempt(paths: &Paths, session: &Session, runs: &[&CheckRun], most_bytes: usi
     let check = |run: &&CheckRun| CheckReport {
         purpose: run.purpose,
         command: run.command.clone(),
-        commit: run.commit.clone(),
+        commit: run.commit,
         passed: run.passed,
         duration_ms: run.duration_ms,
         output: ending(&run.output),

@@ -75,7 +75,7 @@ impl Plan {
             units,
             width: batches.width,
             history: history.collect(),
-            tip: records::commit(ready.tip),
+            tip: ready.tip,
             gate_binds: ready.gate_binds,
             waiting: job.state.external.iter().any(|it| it.awaited().is_some()),
             paused: plan.stored_pauses(ready)?,

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use repo::git::{Oid, short};
 use anyhow::Result;
 use base::exit::{Code, Refusal};
 use base::{clock, text};
@@ -11,7 +12,7 @@ use job::account;
 use job::overview::proofs::Proofs;
 use job::overview::{self, Overview};
 use repo::git;
-use scheduler::{Commit, Reason, Scheduler, UnitId, UnitState};
+use scheduler::{Reason, Scheduler, UnitId, UnitState};
 use work::Context;
 
 use super::plan::{self, Plan};
@@ -48,12 +49,8 @@ pub struct EndedRun<'a> {
     pub details: &'a Details,
 }
 
-fn short(commit: &Commit) -> String {
-    records::oid(commit).map(git::short).unwrap_or_default()
-}
-
 impl EndedRun<'_> {
-    fn refused_move(&self, tip: &Commit, what: &str) -> Refusal {
+    fn refused_move(&self, tip: Oid, what: &str) -> Refusal {
         let reason = format!(
             "{} was moved to {} during the run, {what}",
             self.branch,

@@ -1,21 +1,10 @@
-//! The journal's sessions, and git's commit ids, in the scheduler's terms.
+//! The journal's sessions in the scheduler's terms.
 
-use anyhow::Result;
 use checkpoints::journal::{Outcome, Session, Stage};
 use job::account;
-use repo::git::{self, Oid};
-use scheduler::{Closing, Commit, Record, RecordStage, UnitId};
-
-pub fn commit(id: Oid) -> Commit {
-    Commit(id.to_string().into())
-}
-
-pub fn oid(commit: &Commit) -> Result<Oid> {
-    git::oid(commit.0.as_bytes())
-}
+use scheduler::{Closing, Record, RecordStage, UnitId};
 
 pub fn of(session: &Session, unit: Option<UnitId>) -> Record {
-    let commit = |id: &String| Commit(id.as_str().into());
     Record {
         unit,
         stage: match session.stage {
@@ -25,8 +14,8 @@ pub fn of(session: &Session, unit: Option<UnitId>) -> Record {
         },
         spend: account::spend(session),
         workspace: session.workspace,
-        work: session.work.as_ref().map(|work| commit(&work.head)),
-        landing: session.landing.as_ref().map(|it| commit(&it.commit)),
+        work: session.work.as_ref().map(|work| work.head),
+        landing: session.landing.as_ref().map(|it| it.commit),
     }
 }
 

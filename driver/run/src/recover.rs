@@ -186,15 +186,14 @@ fn fates(project: &Project, paths: &Paths, job: &Job, sessions: &[Session]) -> R
             };
         }
         if session.stage < Stage::Closed {
-            if let Some(work) = &record.work
-                && records::oid(work).is_ok_and(|work| repo.objects.has_commit(work))
+            if let Some(work) = record.work && repo.objects.has_commit(work)
             {
-                facts.present.insert(work.clone());
+                facts.present.insert(work);
             }
-            if let Some(Ok(landing)) = record.landing.as_ref().map(records::oid) {
+            if let Some(landing) = record.landing {
                 for tip in &tips {
                     if repo.is_ancestor(landing, *tip)? {
-                        facts.landed.insert(records::commit(landing));
+                        facts.landed.insert(landing);
                     }
                 }
             }
@@ -257,38 +256,32 @@ fn replay(
         .transpose()?
         .flatten();
     let fates = fates(project, paths, &job_store.latest, &unrecorded)?;
-    let reaches = |commit: &str, tip: Option<git::Oid>| match (git::oid(commit.as_bytes()), tip) {
-        (Ok(commit), Some(tip)) => repo.is_ancestor(commit, tip),
-        _ => Ok(false),
-    };
+    let reaches = |commit: git::Oid, tip: Option<git::Oid>| tip.map_or(Ok(false), |tip| repo.is_ancestor(commit, tip));
     let mut head = state.as_ref().map(|state| state.head_sha.clone());
     for (mut session, fate) in unrecorded.into_iter().zip(fates) {
         let landing = session.landing.clone();
         let is_on_branch = landing
             .as_ref()
-            .map_or(Ok(false), |landing| reaches(&landing.commit, on_branch))?;
+            .map_or(Ok(false), |landing| reaches(landing.commit, on_branch))?;
         if let (Some(landing), Some(state)) = (&landing, &state)
             && git_has_ended
             && session.stage < Stage::Closed
         {
             let began = UNIX_EPOCH + Duration::from_millis(landing.at_ms);
             repo.clear_landing_locks(&state.branch, began);
-            if let (Ok(to), false) = (
-                git::oid(landing.commit.as_bytes()),
-                is_on_branch || session.in_place,
-            ) {
-                repo.undo_half_landing(&state.branch, to, began)?;
+            if !is_on_branch && !session.in_place {
+ repo.undo_half_landing(&state.branch, landing.commit, began)?;
             }
         }
         match (fate, &landing) {
             (Fate::Settled, _) => job_store.follow_up(&session)?,
             (Fate::Landed, Some(landing)) => {
                 if session.in_place
-                    && on_branch.is_some_and(|tip| tip.to_string() == landing.commit)
+                    && on_branch == Some(landing.commit)
                     && repo.current_branch()?.as_ref() == state.as_ref().map(|it| &it.branch)
                 {
                     repo.git()
-                        .args(["read-tree", "--reset", &landing.commit])
+                        .args(["read-tree", "--reset"]).ids([landing.commit])
                         .output()?;
                 }
                 close_as_landed(project, job_store, &mut session)?;
@@ -298,12 +291,12 @@ fn replay(
         }
         let recorded = head
             .as_deref()
-            .and_then(|head| git::oid(head.as_bytes()).ok());
+            .and_then(|head| head.parse().ok());
         if let Some(landing) =
             landing.filter(|_| is_on_branch && session.outcome == Outcome::Landed)
-            && !reaches(&landing.commit, recorded)?
+            && !reaches(landing.commit, recorded)?
         {
-            head = Some(landing.commit);
+            head = Some(landing.commit.to_string());
         }
     }
     if let (Some(state), Some(head_sha)) = (state, head) {

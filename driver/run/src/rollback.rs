@@ -55,7 +55,7 @@ pub fn is_undone(project: &Project, journal: &Journal, sessions: &[&Session]) ->
         return Ok(false);
     }
     match last_tip(project, journal)? {
-        Some(tip) => repo.is_ancestor(tip, git::oid(first.onto.as_bytes())?),
+        Some(tip) => repo.is_ancestor(tip, first.onto),
         None => Ok(true),
     }
 }

@@ -64,7 +64,8 @@ pub async fn fill(
         .map_err(work::check::SetupFailed::explain)?;
     site.workspace = workspace.folder().to_owned();
     site.sandboxed = project.settings.sandbox_for(unit).is_some();
-    (site.tip, site.first_head) = (tip.to_string(), head.to_string());
+    site.tip = tip;
+site.first_head = head;
     site.started_ms = clock::now_ms();
     Ok(resumed)
 }

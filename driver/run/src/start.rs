@@ -272,7 +272,7 @@ pub fn branch_state(
     tolerance.any = true;
     let branch_state = staleness::examine(project, job, sessions, &tolerance)?;
     Ok(BranchState {
-        tip: git::oid(running.tip.as_bytes())?,
+        tip: running.tip,
         recovered: Vec::new(),
         ..branch_state
     })

@@ -1,8 +1,7 @@
 //! What the scheduler is told, and what it asks for.
 
-use std::sync::Arc;
-
 pub use base::failure::{Failure, FailureKind};
+pub use base::oid::Oid;
 
 use crate::{Limits, Overlap, Record, Resource, Spend, Unit, UnitId};
 
@@ -16,9 +15,6 @@ pub struct ProviderId(pub usize);
 /// Pairs an action with its answer. An answer to a cancelled ticket is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub u64);
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Commit(pub Arc<str>);
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -53,7 +49,7 @@ pub struct Start {
     pub width: usize,
     /// The job's sessions, oldest first. [`recover`](crate::recover) has left the open ones.
     pub history: Vec<Record>,
-    pub tip: Commit,
+    pub tip: Oid,
     /// False while the gate is red with permission.
     pub gate_binds: bool,
     /// No session starts before [`Event::WaitOver`].
@@ -88,7 +84,7 @@ pub enum Event {
     },
     Built {
         ticket: Ticket,
-        result: Result<Commit, Failure>,
+        result: Result<Oid, Failure>,
     },
     /// Answers [`Action::Verify`] and [`Action::Gate`]. To the former, a [`FailureKind::Gate`] says
     /// that the `verify` has passed, and that the gate was run too and is red.
@@ -159,7 +155,7 @@ pub enum StopCause {
 /// Someone else's move of the branch, compared with the tip that the scheduler knows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ForeignMove {
-    pub tip: Commit,
+    pub tip: Oid,
     pub is_fast_forward: bool,
     /// The protected files that it changes.
     pub protected: Vec<String>,
@@ -226,36 +222,36 @@ pub enum Action {
     Build {
         ticket: Ticket,
         unit: UnitId,
-        onto: Commit,
+        onto: Oid,
     },
     Verify {
         ticket: Ticket,
         unit: UnitId,
-        onto: Commit,
-        commit: Commit,
+        onto: Oid,
+        commit: Oid,
         /// Someone else's commit. If the check fails, run the gate there: see [`Event::TipRed`].
-        suspect_tip: Option<Commit>,
+        suspect_tip: Option<Oid>,
     },
     Gate {
         ticket: Ticket,
         unit: UnitId,
-        commit: Commit,
-        suspect_tip: Option<Commit>,
+        commit: Oid,
+        suspect_tip: Option<Oid>,
     },
     Recheck {
         ticket: Ticket,
-        commit: Commit,
+        commit: Oid,
     },
     Cancel {
         ticket: Ticket,
     },
     Land(Landing),
     /// Record someone else's commit as the branch's tip.
-    AdoptTip(Commit),
+    AdoptTip(Oid),
     /// The check of a claimed unit passes on the final commit.
     ConfirmClaim {
         unit: UnitId,
-        commit: Commit,
+        commit: Oid,
     },
     /// The check of a claimed unit fails, so the unit is open again.
     RefuteClaim {
@@ -287,7 +283,7 @@ pub enum Action {
 pub struct SessionStart {
     pub unit: UnitId,
     pub attempt: u32,
-    pub tip: Commit,
+    pub tip: Oid,
     /// No other session has this workspace. `None` for an attached session that is in none.
     pub workspace: Option<usize>,
     /// Its share of the dollar limits, for a CLI that tells its cost only at the end.
@@ -300,17 +296,17 @@ pub struct SessionStart {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Landing {
-    pub from: Commit,
-    pub to: Commit,
+    pub from: Oid,
+    pub to: Oid,
     /// Each unit with the commit on which it was proven, in order.
-    pub units: Vec<(UnitId, Commit)>,
+    pub units: Vec<(UnitId, Oid)>,
     pub gate_red: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Landed {
-        commit: Commit,
+        commit: Oid,
         gate_red: bool,
     },
     /// This costs an attempt; `last` if it was the last one.
@@ -350,10 +346,10 @@ pub enum Reason {
     CostUnknown(UnitId),
     Uncollected(UnitId),
     /// Someone moved the branch to a commit that leaves the known tip behind.
-    BranchRewritten(Commit),
+    BranchRewritten(Oid),
     /// Someone moved the branch to a commit that changes protected files.
     ProtectedChanged {
-        tip: Commit,
+        tip: Oid,
         paths: Vec<String>,
     },
     /// The gate fails on someone else's commit, so nothing can be proven on top of it.

@@ -1,6 +1,6 @@
 //! The merge queue: each candidate is proven on top of those ahead of it, and they land in order.
 
-use crate::{Action, Commit, Config, Failure, FailureKind, Landing, Ticket, UnitId};
+use crate::{Action, Oid, Config, Failure, FailureKind, Landing, Ticket, UnitId};
 
 /// A batch is gated once it is this long, even if more candidates keep coming.
 const LONGEST_BATCH: usize = 16;
@@ -32,16 +32,16 @@ enum Stage {
     Unbuilt,
     Building(Ticket),
     Built {
-        onto: Commit,
-        commit: Commit,
+        onto: Oid,
+        commit: Oid,
     },
     Verifying {
         ticket: Ticket,
-        commit: Commit,
+        commit: Oid,
     },
     /// Its `verify` has passed on `commit`.
     Verified {
-        commit: Commit,
+        commit: Oid,
         gate: Gate,
     },
     /// The verdict waits until all ahead have landed: one of them may be the cause, and fail too.
@@ -69,7 +69,7 @@ impl Stage {
         }
     }
 
-    fn commit(&self) -> Option<&Commit> {
+    fn commit(&self) -> Option<Oid> {
         match self {
             Self::Built { commit, .. }
             | Self::Verifying { commit, .. }
@@ -87,19 +87,19 @@ impl Stage {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Queue {
-    pub tip: Commit,
+    pub tip: Oid,
     candidates: Vec<Candidate>,
     /// Its units stay among the candidates until it is answered.
     landing: Option<Landing>,
     pub gate_binds: bool,
     /// The latest tip that someone else made, on which no gate has run.
-    pub foreign_tip: Option<Commit>,
+    pub foreign_tip: Option<Oid>,
     has_gate: bool,
     slots: usize,
 }
 
 impl Queue {
-    pub fn new(tip: Commit, gate_binds: bool, config: &Config) -> Self {
+    pub fn new(tip: Oid, gate_binds: bool, config: &Config) -> Self {
         Self {
             tip,
             candidates: Vec::new(),
@@ -120,9 +120,9 @@ impl Queue {
     }
 
     /// The tip, if a failed check could be its fault rather than a candidate's.
-    fn suspect_tip(&self) -> Option<Commit> {
+    fn suspect_tip(&self) -> Option<Oid> {
         let is_foreign = self.foreign_tip.as_ref() == Some(&self.tip);
-        (is_foreign && self.has_gate && self.gate_binds).then(|| self.tip.clone())
+        (is_foreign && self.has_gate && self.gate_binds).then(|| self.tip)
     }
 
     pub fn is_landing(&self) -> bool {
@@ -160,7 +160,7 @@ impl Queue {
         true
     }
 
-    pub fn built(&mut self, ticket: Ticket, result: Result<Commit, Failure>, out: &mut Outbox) {
+    pub fn built(&mut self, ticket: Ticket, result: Result<Oid, Failure>, out: &mut Outbox) {
         let Some(index) = self.holder_of(ticket) else {
             return;
         };
@@ -191,7 +191,7 @@ impl Queue {
                     Gate::Green
                 };
                 *stage = Stage::Verified {
-                    commit: commit.clone(),
+                    commit: commit,
                     gate,
                 };
             }
@@ -199,7 +199,7 @@ impl Queue {
                 if failure.kind == FailureKind::Gate =>
             {
                 *stage = Stage::Verified {
-                    commit: commit.clone(),
+                    commit: commit,
                     gate: Gate::Red(failure),
                 };
             }
@@ -210,7 +210,7 @@ impl Queue {
 
     pub fn landed(&mut self, out: &mut Outbox) -> Option<Landing> {
         let landing = self.landing.take()?;
-        self.tip = landing.to.clone();
+        self.tip = landing.to;
         self.gate_binds = !landing.gate_red;
         self.candidates.retain_mut(|candidate| {
             let has_landed = landing
@@ -226,7 +226,7 @@ impl Queue {
     }
 
     /// Forgets every proof, and any landing, since they rest on another tip.
-    pub fn restart(&mut self, tip: Commit, out: &mut Outbox) {
+    pub fn restart(&mut self, tip: Oid, out: &mut Outbox) {
         self.tip = tip;
         self.landing = None;
         self.rebuild_from(0, out);
@@ -271,21 +271,21 @@ impl Queue {
                 *gate = Gate::Running(out.ask(|ticket| Action::Gate {
                     ticket,
                     unit: *unit,
-                    commit: commit.clone(),
-                    suspect_tip: suspect_tip.clone(),
+                    commit: commit,
+                    suspect_tip: suspect_tip,
                 }));
                 free -= 1;
             }
         }
         for Candidate { unit, stage, .. } in &mut self.candidates {
             if let (Stage::Built { onto, commit }, 1..) = (&*stage, free) {
-                let commit = commit.clone();
+                let commit = commit;
                 let ticket = out.ask(|ticket| Action::Verify {
                     ticket,
                     unit: *unit,
-                    onto: onto.clone(),
-                    commit: commit.clone(),
-                    suspect_tip: suspect_tip.clone(),
+                    onto: onto,
+                    commit: commit,
+                    suspect_tip: suspect_tip,
                 });
                 *stage = Stage::Verifying { ticket, commit };
                 free -= 1;
@@ -299,7 +299,7 @@ impl Queue {
             .position(|candidate| candidate.stage.ticket() == Some(ticket))
     }
 
-    fn base_of(&self, index: usize) -> Commit {
+    fn base_of(&self, index: usize) -> Oid {
         let ahead = self.candidates[..index]
             .iter()
             .rev()
@@ -342,7 +342,7 @@ impl Queue {
     }
 
     /// The unbroken run of verified candidates from the head: index, commit and gate.
-    fn verified(&self) -> Vec<(usize, &Commit, &Gate)> {
+    fn verified(&self) -> Vec<(usize, Oid, &Gate)> {
         self.live()
             .map_while(|(index, candidate)| match &candidate.stage {
                 Stage::Verified { commit, gate } => Some((index, commit, gate)),
@@ -368,12 +368,12 @@ impl Queue {
             .map(|(index, commit, _)| (self.candidates[*index].unit, (*commit).clone()))
             .collect();
         let landing = Landing {
-            from: self.tip.clone(),
+            from: self.tip,
             to: (*to).clone(),
             units,
             gate_red,
         };
-        out.actions.push(Action::Land(landing.clone()));
+        out.actions.push(Action::Land(landing));
         self.landing = Some(landing);
     }
 
@@ -412,7 +412,7 @@ impl Queue {
 }
 
 /// How many candidates a green gate vouches for, and where the first red one is.
-fn green_and_red(verified: &[(usize, &Commit, &Gate)]) -> (usize, Option<usize>) {
+fn green_and_red(verified: &[(usize, Oid, &Gate)]) -> (usize, Option<usize>) {
     let first_red = verified
         .iter()
         .position(|(_, _, gate)| matches!(gate, Gate::Red(_)));

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Commit, Spend, Unit, UnitId, UnitState};
+use crate::{Oid, Spend, Unit, UnitId, UnitState};
 
 /// One session, as the journal and its task's folder show it.
 #[derive(Clone, Debug)]
@@ -17,9 +17,9 @@ pub struct Record {
     /// Where it ran. The record goes on naming that after the session has left.
     pub workspace: Option<usize>,
     /// The head of its collected work.
-    pub work: Option<Commit>,
+    pub work: Option<Oid>,
     /// The commit that a run set out to land for it.
-    pub landing: Option<Commit>,
+    pub landing: Option<Oid>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,9 +54,9 @@ pub enum Closing {
 #[derive(Clone, Debug, Default)]
 pub struct GitFacts {
     /// Those that the repository has.
-    pub present: BTreeSet<Commit>,
+    pub present: BTreeSet<Oid>,
     /// Those that are on the job's branch.
-    pub landed: BTreeSet<Commit>,
+    pub landed: BTreeSet<Oid>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

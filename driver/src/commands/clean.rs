@@ -167,7 +167,7 @@ fn remove_spent_refs(repo: &Repo, paths: &Paths, job: &Job, sessions: &[Session]
         for (name, _) in repo.refs_under(&folder)? {
             if let Some(session) = latest.get(&name[folder.len()..])
                 && let (Outcome::Landed, Some(landing)) = (session.outcome, &session.landing)
-                && repo.is_ancestor(git::oid(landing.commit.as_bytes())?, tip)?
+                && repo.is_ancestor(landing.commit, tip)?
             {
                 spent.push((name, None));
             }

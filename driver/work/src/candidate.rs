@@ -29,19 +29,16 @@ pub struct Candidate {
 /// An error is the machine's; the inner one is the work's, and costs an attempt.
 pub type Proof<T = ()> = Result<Result<T, Failure>>;
 
-pub fn commits_of(kept: &KeptWork) -> Result<Work> {
-    Ok(Work {
-        base: git::oid(kept.base.as_bytes())?,
-        head: git::oid(kept.head.as_bytes())?,
-    })
+pub fn commits_of(kept: &KeptWork) -> Work {
+    Work {
+        base: kept.base,
+        head: kept.head,
+    }
 }
 
 /// What the session changed in the job's carried folder.
 pub fn notes_of(repo: &git::Repo, kept: Option<&KeptWork>) -> Result<Vec<git::Change>> {
-    let packed = kept
-        .and_then(|kept| kept.notes.as_ref())
-        .map(|id| git::oid(id.as_bytes()))
-        .transpose()?;
+    let packed = kept.and_then(|kept| kept.notes);
     carried::unpack(repo, packed.filter(|id| repo.objects.has_commit(*id)))
 }
 

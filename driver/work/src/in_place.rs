@@ -51,7 +51,7 @@ pub fn note_users_files(cx: &WorkContext, workspace: &Workspace, spec: &SessionS
 }
 
 fn added_since(kept: &KeptWork, workspace: &Workspace, spec: &SessionSpec) -> Result<Vec<PathBuf>> {
-    let work = prove::commits_of(kept)?;
+    let work = prove::commits_of(kept);
     let objects = &workspace.tree.repo.objects;
     let changes = objects.changes(work.base, work.head)?;
     let units_own: HashSet<_> = changes.into_iter().map(|change| change.path).collect();

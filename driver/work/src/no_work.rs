@@ -37,7 +37,7 @@ pub async fn is_all_there_is(
         && !unit.is_repair;
     // With no clock-in, any commit on the branch may be its work.
     let session = &candidate.session;
-    let began_unseen = lease::judged_against(session).is_some() && session.first_head.is_empty();
+    let began_unseen = lease::judged_against(session).is_some() && session.first_head == Oid::NONE;
     if !owes_a_change || began_unseen || blocking(|| has_changes(cx, candidate))? {
         return Ok(false);
     }
@@ -70,7 +70,7 @@ fn has_changes(cx: &WorkContext, candidate: &Candidate) -> Result<bool> {
     };
     // Work that another unit has landed too leaves the candidate empty, and commits that were made
     // on the branch itself leave the kept work empty.
-    let work = commits_of(kept)?;
+    let work = commits_of(kept);
     let mut changes = project.repo.objects.changes(work.base, work.head)?;
     changes.extend(
         project
@@ -90,8 +90,5 @@ fn job_start(cx: &WorkContext) -> Result<Option<Oid>> {
         let landed_on = session.landing.as_ref().map(|landing| &landing.onto);
         [Some(&session.tip), worked_on, landed_on]
     });
-    let mut starts = starts
-        .flatten()
-        .filter_map(|id| git::oid(id.as_bytes()).ok());
-    Ok(starts.find(|id| cx.project.repo.objects.has_commit(*id)))
+    Ok(starts.flatten().copied().find(|id| cx.project.repo.objects.has_commit(*id)))
 }

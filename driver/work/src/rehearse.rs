@@ -25,7 +25,7 @@ pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
     let project = &cx.project;
     let settings = &cx.project.settings;
     let units: Vec<&Unit> = project.job.units.iter().collect();
-    let tip = git::oid(scope.session.tip.as_bytes())?;
+    let tip = scope.session.tip;
     let mut session = scope.session.clone();
     let mut commit = tip;
     if !session.in_place {

@@ -144,7 +144,7 @@ pub async fn run_here(
     )
     .await?;
     if let Some(work) = &finished.session.work {
-        slot.release(prove::commits_of(work)?.head);
+        slot.release(prove::commits_of(work).head);
     }
     Ok(finished)
 }
@@ -274,7 +274,7 @@ fn merge_kept(cx: &WorkContext, kept: Option<&KeptWork>, tip: Oid) -> Result<(Oi
         ));
     }
     let committed = git::Work {
-        head: git::oid(kept.committed.as_bytes())?,
+        head: kept.committed,
         ..work
     };
     Ok((

@@ -87,7 +87,7 @@ async fn answer(
             error
         });
     }
-    let commit = git::oid(ticket.order.as_bytes())?;
+    let commit = ticket.order;
     if !is_resumed {
         let found = fetch(worker, remote_task, worker_slot).await?;
         if found != commit {
@@ -101,7 +101,7 @@ async fn answer(
     let began = Instant::now();
     let mut bundle = Bundle::default();
     bundle.commits([commit]);
-    let worker_config = git::oid(order.worker_config.as_bytes())?;
+    let worker_config = order.worker_config;
     let (found, error) = match blocking(|| worker_slot.context(worker, ticket, worker_config)) {
         Err(error) if is_resumed => return Err(error.context(Unattached)),
         Err(error) => (Found::Nothing, Some(error)),
@@ -207,7 +207,7 @@ async fn run_check(
     order: CheckRequest,
 ) -> Done {
     let subject = CheckTarget {
-        commit: git::oid(order.commit.as_bytes())?,
+        commit: order.commit,
         carried: bundle::listing(&cx.project.repo, commit, path::CARRIED)?,
         purpose: order.purpose,
         unit: order.unit,
@@ -234,7 +234,7 @@ async fn run_session(
     let protection: Protection =
         bundle::json(repo, commit, path::PROTECTION)?.context("an order has no rules")?;
     let id = order.ordered.id.clone();
-    let tip = git::oid(order.tip.as_bytes())?;
+    let tip = order.tip;
     let spec = SessionSpec {
         session: Session {
             id: id.clone(),
@@ -319,9 +319,7 @@ async fn run_session(
     watcher(&session, Some(last));
     let memory = blocking(|| {
         if let Some(work) = &session.work {
-            for id in [&work.head].into_iter().chain(&work.notes) {
-                bundle.commits([git::oid(id.as_bytes())?]);
-            }
+            bundle.commits([work.head].into_iter().chain(work.notes));
         }
         bundle.folder(path::STATE, &cx.paths.state, &run_state_of(&unit.id))?;
         let now = memory.map(|it| it.scan(repo, &repo.root)).transpose()?;
@@ -336,7 +334,7 @@ async fn run_session(
     let found = Found::Session {
         session: Box::new(session),
         news,
-        memory: memory.map(|id| id.to_string()),
+        memory,
     };
     Ok((found, trouble))
 }

@@ -221,7 +221,7 @@ impl WorkerSlot {
     /// By hand, since `git worktree add` picks its own name, and the workspaces' place follows that.
     fn fill(&self, root: &Path, id: Oid, worker_config: &WorkerConfig) -> Result<()> {
         let repo = &self.store.repo;
-        let head = git::oid(worker_config.head.as_bytes())?;
+        let head = worker_config.head;
         let admin = repo.common_dir.join("worktrees").join(self.name());
         [root, &admin]
             .into_iter()

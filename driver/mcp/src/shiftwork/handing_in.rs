@@ -134,7 +134,7 @@ impl LeaseService {
             return Ok(None);
         };
         let since = repo.commits_between(began, head)?;
-        let places: HashMap<String, usize> = since.iter().map(Oid::to_string).zip(0..).collect();
+        let places: HashMap<Oid, usize> = since.iter().copied().zip(0..).collect();
         let mut judged = None;
         let landed = all.iter().filter(|it| it.outcome == Outcome::Landed);
         let mut landed: Vec<_> = landed
@@ -142,7 +142,7 @@ impl LeaseService {
             .collect();
         landed.sort_by_key(|(landing, _)| places.get(&landing.commit));
         for (landing, before) in landed {
-            let before = before.map_or(landing.onto.clone(), |before| before.to_string());
+            let before = before.unwrap_or(landing.onto);
             if places.get(&before) <= judged {
                 judged = judged.max(places.get(&landing.commit));
             }
@@ -217,7 +217,7 @@ impl LeaseService {
         };
         Leases::update(&self.paths, |leases| Ok(leases.began_at.remove(&unit.id)))?;
         let held = project.reference(HELD);
-        let is_held = project.repo.resolve(&held)? == git::oid(landing.commit.as_bytes()).ok();
+        let is_held = project.repo.resolve(&held)? == Some(landing.commit);
         let more = json!({
             "proof": "passed",
             "commit": landing.commit,

@@ -64,7 +64,7 @@ impl Repo {
         self.committer()
             .with_hooks()
             .args(create)
-            .ids([at, Oid::ZERO_SHA1])
+            .ids([at, Oid::NONE])
             .bytes()
             .map(drop)
     }

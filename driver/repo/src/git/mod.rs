@@ -24,8 +24,8 @@ use anyhow::{Context, Result};
 use base::exit::Refusal;
 pub use branch::Moved;
 pub use command::{Git, REPOSITORY_VARIABLES};
-pub use git2::Oid;
-pub use objects::{Change, Entry, Objects};
+pub use base::oid::Oid;
+pub use objects::{Change, Entry, Objects, hash_file};
 use parking_lot::Mutex;
 pub use remote::{Depth, Remote};
 pub use rewrite::Work;
@@ -339,11 +339,9 @@ pub fn records(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
         .filter(|record| !record.is_empty())
 }
 
-/// A full object id.
+/// A full object id in git's output.
 pub fn oid(text: &[u8]) -> Result<Oid> {
-    let text = String::from_utf8_lossy(text.trim_ascii());
-    let parsed = text.parse().ok().filter(|_| text.len() == 40);
-    parsed.with_context(|| format!("{text:?} is not an object id"))
+    String::from_utf8_lossy(text.trim_ascii()).parse()
 }
 
 pub fn short(id: Oid) -> String {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use git2::{Odb, Oid, Repository};
+use base::oid::Oid;
+use git2::{ObjectType, Odb, Repository};
 use parking_lot::{Mutex, MutexGuard};
 
 const TREE: i32 = 0o040000;
@@ -63,16 +64,16 @@ impl Objects {
     }
 
     pub fn has_commit(&self, id: Oid) -> bool {
-        self.store().find_commit(id).is_ok()
+        self.store().find_commit(to_git2(id)).is_ok()
     }
 
     pub fn has(&self, id: Oid) -> bool {
-        self.store().odb().is_ok_and(|store| store.exists(id))
+        self.store().odb().is_ok_and(|store| store.exists(to_git2(id)))
     }
 
     pub fn commit(&self, id: Oid) -> Result<CommitInfo> {
         let store = self.store();
-        let commit = store.find_commit(id)?;
+        let commit = store.find_commit(to_git2(id))?;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let author = commit.author();
         let when = author.when();
@@ -85,7 +86,7 @@ impl Objects {
             offset % 60
         );
         Ok(CommitInfo {
-            parents: commit.parent_ids().collect(),
+            parents: commit.parent_ids().map(from_git2).collect(),
             message: text(commit.message_bytes()),
             author: [text(author.name_bytes()), text(author.email_bytes()), date],
         })
@@ -93,25 +94,27 @@ impl Objects {
 
     /// The tree of a commit, or the tree itself.
     pub fn tree(&self, id: Oid) -> Result<Oid> {
-        Ok(self.store().find_object(id, None)?.peel_to_tree()?.id())
+        let store = self.store();
+let tree = store.find_object(to_git2(id), None)?.peel_to_tree()?;
+Ok(from_git2(tree.id()))
     }
 
     pub fn blob(&self, id: Oid) -> Result<Vec<u8>> {
-        Ok(self.store().find_blob(id)?.content().to_vec())
+        Ok(self.store().find_blob(to_git2(id))?.content().to_vec())
     }
 
     /// `None` for one that is too large to be worth reading as text, or is missing.
     pub fn small_blob(&self, id: Oid) -> Option<Vec<u8>> {
-        let (size, _) = self.store().odb().ok()?.read_header(id).ok()?;
+        let (size, _) = self.store().odb().ok()?.read_header(to_git2(id)).ok()?;
         (size <= 4 << 20).then(|| self.blob(id).ok()).flatten()
     }
 
     pub fn entry(&self, commit_or_tree: Oid, path: &Path) -> Result<Option<Entry>> {
         let store = self.store();
-        let tree = store.find_object(commit_or_tree, None)?.peel_to_tree()?;
+        let tree = store.find_object(to_git2(commit_or_tree), None)?.peel_to_tree()?;
         Ok(tree.get_path(path).ok().map(|entry| Entry {
             mode: entry.filemode(),
-            id: entry.id(),
+            id: from_git2(entry.id()),
         }))
     }
 
@@ -129,14 +132,14 @@ impl Objects {
             let mut names: BTreeMap<Vec<u8>, [Option<Entry>; 2]> = BTreeMap::new();
             for (side, tree) in trees.into_iter().enumerate() {
                 for entry in tree
-                    .map(|tree| store.find_tree(tree))
+                    .map(|tree| store.find_tree(to_git2(tree)))
                     .transpose()?
                     .iter()
                     .flatten()
                 {
                     let found = Entry {
                         mode: entry.filemode(),
-                        id: entry.id(),
+                        id: from_git2(entry.id()),
                     };
                     names.entry(entry.name_bytes().to_vec()).or_default()[side] = Some(found);
                 }
@@ -160,4 +163,17 @@ impl Objects {
         changes.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(changes)
     }
+}
+
+/// The id that a file's bytes would have as a blob.
+pub fn hash_file(file: &Path) -> Option<Oid> {
+    git2::Oid::hash_file(ObjectType::Blob, file).ok().map(from_git2)
+}
+
+fn to_git2(id: Oid) -> git2::Oid {
+    git2::Oid::from_bytes(&id.0).unwrap_or(git2::Oid::ZERO_SHA1)
+}
+
+fn from_git2(id: git2::Oid) -> Oid {
+    Oid(id.as_bytes().try_into().unwrap_or_default())
 }

@@ -71,7 +71,7 @@ impl Repo {
         for (path, entry) in edits {
             let Entry { mode, id } = entry.unwrap_or(Entry {
                 mode: 0,
-                id: Oid::ZERO_SHA1,
+                id: Oid::NONE,
             });
             script.extend(
                 format!("{mode:o} {id}\t")

@@ -182,7 +182,7 @@ mod tests {
         let collected = pool.take();
         assert!(pool.next_idle(2).is_none());
         drop(lost);
-        collected.release(Oid::ZERO_SHA1);
+        collected.release(Oid::NONE);
         assert!(pool.next_idle(9).unwrap().folder.ends_with("w1"));
         assert!(pool.next_idle(9).is_none(), "none is in use");
     }

@@ -15,7 +15,6 @@ use super::{Engine, Message};
 use crate::display::Notice;
 use crate::external;
 use crate::job_store::Edit;
-use crate::records::oid;
 
 impl Engine<'_> {
     pub(super) fn carry_out(&mut self, action: Action) -> Result<()> {
@@ -27,7 +26,7 @@ impl Engine<'_> {
                     cancel.cancel();
                 }
             }
-            Action::Build { ticket, unit, onto } => self.begin_build(ticket, unit, oid(&onto)?)?,
+            Action::Build { ticket, unit, onto } => self.begin_build(ticket, unit, onto)?,
             Action::Verify {
                 ticket,
                 unit,
@@ -55,7 +54,7 @@ impl Engine<'_> {
                 commit,
                 suspect_tip,
             })?,
-            Action::Recheck { ticket, commit } => self.begin_recheck(ticket, oid(&commit)?),
+            Action::Recheck { ticket, commit } => self.begin_recheck(ticket, commit),
             Action::Cancel { ticket } => {
                 if let Some(cancel) = self.tasks.tickets.remove(&ticket) {
                     cancel.cancel();
@@ -66,7 +65,7 @@ impl Engine<'_> {
                     self.landing_ended(Err(error));
                 }
             }
-            Action::AdoptTip(tip) => self.adopt_tip(oid(&tip)?),
+            Action::AdoptTip(tip) => self.adopt_tip(tip),
             Action::ConfirmClaim { unit, commit } => {
                 self.set_status(unit, Status::Done, vec![commit.0.to_string()]);
             }
@@ -109,7 +108,8 @@ impl Engine<'_> {
         if self.tasks.prewarm.is_some() || !uses_pool || !self.scheduler.starts_sessions() {
             return;
         }
-        let (Some(id), Ok(tip)) = (self.open.keys().next(), oid(self.scheduler.tip())) else {
+        let tip = self.scheduler.tip();
+let Some(id) = self.open.keys().next() else {
             return;
         };
         let cx = Arc::clone(&self.cx);

@@ -9,7 +9,7 @@ use checkpoints::journal::{CheckRun, Evidence, FailureKind, Purpose};
 use job::checks::{self, Check};
 use job::lease;
 use repo::git::{self, Oid};
-use scheduler::{Commit, Event, Ticket, UnitId};
+use scheduler::{Event, Ticket, UnitId};
 use work::check::{self, CheckTarget};
 use work::guarded::Baseline;
 use work::prove::{self, Candidate, Proof, Verified};
@@ -17,16 +17,15 @@ use work::{Context, blocking};
 
 use super::{Engine, Message};
 use crate::ending;
-use crate::records::oid;
 
 /// A `verify` or a gate that the scheduler has asked for.
 pub struct Request {
     pub ticket: Ticket,
     pub unit: UnitId,
     pub is_gate: bool,
-    pub onto: Commit,
-    pub commit: Commit,
-    pub suspect_tip: Option<Commit>,
+    pub onto: Oid,
+    pub commit: Oid,
+    pub suspect_tip: Option<Oid>,
 }
 
 pub struct Checked {
@@ -69,9 +68,9 @@ impl Engine<'_> {
             .show_unit(&session.unit, doing, session.usage.all_tokens());
         let candidate = Candidate {
             unit: self.plan.unit(id),
-            onto: lease::judged_against(&session).unwrap_or(oid(&request.onto)?),
+            onto: lease::judged_against(&session).unwrap_or(request.onto),
             session,
-            commit: oid(&request.commit)?,
+            commit: request.commit,
             baseline: self.tasks.baselines.get(&id).cloned().unwrap_or_default(),
             gate: checks::gate(self.plan.all(), &self.cx.project.settings),
         };
@@ -116,7 +115,7 @@ impl Engine<'_> {
             return Ok(());
         }
         if let Some((run, tip)) = checked.red_tip?.zip(suspect_tip) {
-            let tip = git::short(oid(&tip)?);
+            let tip = git::short(tip);
             let when = format!("at {tip}, where the branch was moved during the run");
             self.details
                 .troubles

@@ -18,7 +18,6 @@ use work::{blocking, job_folder};
 use super::{Engine, LONGEST_LAG};
 use crate::job_store::{DISPUTED, Edit};
 use crate::readiness::Questions;
-use crate::records::oid;
 use crate::{ending, housekeeping, lease_table, pins, preflight, rollback, rules};
 
 /// Logs and refs are tidied after so many sessions.
@@ -349,7 +348,7 @@ impl Engine<'_> {
         }
         self.intake.branch_stamps = stamps;
         if let Some(tip) = repo.resolve(&name)?
-            && tip != oid(self.scheduler.tip())?
+            && tip != self.scheduler.tip()
         {
             self.tell(Event::TipMoved(self.describe_move(tip)?));
         }

@@ -16,11 +16,11 @@ impl Engine<'_> {
         self.push_if_due()?;
         let mut proven = Vec::new();
         for (unit, commit) in &landing.units {
-            proven.push((self.session_of(*unit)?, oid(commit)?));
+            proven.push((self.session_of(*unit)?, *commit));
         }
         let cx = Arc::clone(&self.cx);
         let lander = self.lander.clone();
-        let from = oid(&landing.from)?;
+        let from = landing.from;
         let gate_red = landing.gate_red;
         self.tasks
             .spawn(async move { Message::Landed(lander.land(&cx, from, proven, gate_red)) });
@@ -70,12 +70,12 @@ impl Engine<'_> {
     pub(super) fn describe_move(&self, tip: Oid) -> Result<ForeignMove> {
         let repo = &self.cx.project.repo;
         let protection = &self.plan.protection;
-        let known = oid(self.scheduler.tip())?;
+        let known = self.scheduler.tip();
         let mut changes = repo.objects.changes(known, tip)?;
         changes.retain(|change| !protection.is_own(&change.path));
         let broken = protection.broken_by(&Default::default(), false, &changes);
         Ok(ForeignMove {
-            tip: commit(tip),
+            tip,
             is_fast_forward: repo.is_ancestor(known, tip)?,
             protected: broken
                 .iter()

@@ -213,7 +213,7 @@ impl<'a> Engine<'a> {
             }
             Message::Built(ticket, proof) => {
                 if self.tasks.tickets.remove(&ticket).is_some() {
-                    let result = proof?.map(records::commit);
+                    let result = proof?;
                     self.tell(Event::Built { ticket, result });
                 }
             }

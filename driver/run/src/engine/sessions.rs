@@ -21,7 +21,6 @@ use crate::display::Notice;
 use crate::fleet::{self, sent::Sent};
 use crate::intents::Intent;
 use crate::lease_table;
-use crate::records::oid;
 use crate::site;
 
 impl Engine<'_> {
@@ -97,7 +96,7 @@ impl Engine<'_> {
         Ok(Assignment {
             unit: self.plan.unit(start.unit),
             attempt: start.attempt,
-            tip: oid(&start.tip)?,
+            tip: start.tip,
             workspace: start.workspace,
             latest: Arc::clone(&self.job_store.latest),
             protection: Arc::clone(&self.plan.protection),
@@ -135,7 +134,7 @@ impl Engine<'_> {
         if session.outcome == Outcome::Unproven {
             self.begin_baseline(
                 id,
-                git::oid(session.tip.as_bytes()).unwrap_or(assignment.tip),
+                session.tip.or(assignment.tip),
             );
         }
         self.tasks.spawn(async move {
@@ -157,7 +156,7 @@ impl Engine<'_> {
         // A session that is known only from the ledger has no tip.
         self.begin_baseline(
             id,
-            git::oid(session.tip.as_bytes()).unwrap_or(assignment.tip),
+            session.tip.or(assignment.tip),
         );
         if session.stage == Stage::Started
             && let Some(sent) = Sent::read(&cx.paths.task(&session.id))
@@ -259,15 +258,11 @@ impl Engine<'_> {
     /// Opens a session that has ended already and cost nothing, with the kept work that a person
     /// has now permitted. False if there is none.
     fn reopen_kept_work(&mut self, id: UnitId, attempt: u32) -> Result<bool> {
-        let has_commit = |head: &str| {
-            git::oid(head.as_bytes())
-                .is_ok_and(|head| self.cx.project.repo.objects.has_commit(head))
-        };
         let kept = permission::to_prove_again(&self.cx.journal, &self.plan.unit(id).id)?;
         let Some(kept) = kept.filter(|kept| {
             kept.work
                 .as_ref()
-                .is_some_and(|work| has_commit(&work.head))
+                .is_some_and(|work| self.cx.project.repo.objects.has_commit(work.head))
                 && kept.in_place == self.cx.in_place
         }) else {
             return Ok(false);

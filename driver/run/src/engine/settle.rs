@@ -10,7 +10,7 @@ use base::text;
 use checkpoints::job::Role;
 use checkpoints::journal::{Evidence, Failure, Outcome, Session};
 use job::{account, lease};
-use scheduler::{Commit, Declined, Event, SessionEnd, StopCause, UnitId, Verdict};
+use scheduler::{Declined, Event, SessionEnd, StopCause, UnitId, Verdict};
 use work::session::Finished;
 use work::verdict::{self, ProviderNews};
 
@@ -182,7 +182,7 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn mark_landed(&mut self, id: UnitId, session: &mut Session, commit: &Commit) {
+    fn mark_landed(&mut self, id: UnitId, session: &mut Session, commit: Oid) {
         session.outcome = Outcome::Landed;
         let landing = session.landing.as_ref();
         let mut commits = landing.map(|it| it.commits.clone()).unwrap_or_default();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use repo::git::Oid;
 use executors::supervisor::Progress;
 use serde::{Deserialize, Serialize};
 
@@ -46,7 +47,7 @@ pub struct Ticket {
     pub kind: Kind,
     pub queue: String,
     /// The order's commit.
-    pub order: String,
+    pub order: Oid,
     /// How long a worker may be silent.
     pub patience: Duration,
     /// The worker keeps the real limits. This one is for a worker that hangs.

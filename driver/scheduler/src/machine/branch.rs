@@ -18,7 +18,7 @@ impl Scheduler {
     }
 
     pub(super) fn not_landed(&mut self, moved: Option<ForeignMove>) {
-        self.queue.restart(self.queue.tip.clone(), &mut self.out);
+        self.queue.restart(self.queue.tip, &mut self.out);
         if let Some(moved) = moved {
             self.tip_moved(moved);
         }
@@ -44,9 +44,9 @@ impl Scheduler {
         // In place, the tip cannot be checked apart from the unit's work. And a hand-in may itself
         // be part of the tip.
         if !self.config.in_place && self.config.scope == Scope::Job {
-            self.queue.foreign_tip = Some(tip.clone());
+            self.queue.foreign_tip = Some(tip);
         }
-        self.out.actions.push(Action::AdoptTip(tip.clone()));
+        self.out.actions.push(Action::AdoptTip(tip));
         self.queue.restart(tip, &mut self.out);
         self.forget_recheck();
     }

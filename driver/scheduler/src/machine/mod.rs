@@ -22,7 +22,7 @@ use crate::plan::Plan;
 use crate::provider::Provider;
 use crate::queue::{Outbox, Queue};
 use crate::{
-    Action, Commit, Config, Event, Millis, ProviderId, Reason, Resource, Scope, Spend, Start,
+    Action, Oid, Config, Event, Millis, ProviderId, Reason, Resource, Scope, Spend, Start,
     UnitId, UnitKind, UnitState,
 };
 
@@ -149,7 +149,7 @@ impl Scheduler {
         times.filter(|time| *time > self.now).min()
     }
 
-    pub fn tip(&self) -> &Commit {
+    pub fn tip(&self) -> Oid {
         &self.queue.tip
     }
 

@@ -30,7 +30,7 @@ impl Recheck {
 impl Scheduler {
     pub(super) fn start_recheck(&mut self) {
         if self.plan.is_finished() && self.recheck == Recheck::Due {
-            let commit = self.queue.tip.clone();
+            let commit = self.queue.tip;
             let ticket = self.out.ask(|ticket| Action::Recheck { ticket, commit });
             self.recheck = Recheck::Running(ticket);
         }
@@ -83,7 +83,7 @@ impl Scheduler {
         for (unit, holds) in claims {
             if holds {
                 self.plan.set(unit, UnitState::Done);
-                let commit = self.queue.tip.clone();
+                let commit = self.queue.tip;
                 self.out.actions.push(Action::ConfirmClaim { unit, commit });
             } else {
                 self.reopen(unit);

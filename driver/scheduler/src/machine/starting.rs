@@ -36,7 +36,7 @@ impl Scheduler {
         SessionStart {
             unit,
             attempt: self.plan.used(unit).attempts + 1,
-            tip: self.queue.tip.clone(),
+            tip: self.queue.tip,
             workspace: self.workspaces.of(unit),
             max_micro_usd,
             occupies_checkout: self.occupant == Some(unit),

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use shiftwork_scheduler::{
-    Action, Commit, Event, Failure, FailureKind, Millis, Scheduler, SessionEnd, SessionStart, Unit,
+    Action, Oid, Event, Failure, FailureKind, Millis, Scheduler, SessionEnd, SessionStart, Unit,
 };
 
 use crate::examples::{config, start};
@@ -64,7 +64,7 @@ fn simulate(fleet: Fleet) -> Rate {
                     (random.within(SESSION / 2..=SESSION * 3 / 2), ended)
                 }
                 Action::Build { ticket, .. } => {
-                    let result = Ok(Commit(serial.to_string().into()));
+                    let result = Ok(crate::repository::numbered(serial));
                     (fleet.git, Event::Built { ticket, result })
                 }
                 Action::Verify { ticket, unit, .. } => {

@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 
 use shiftwork_scheduler::{
-    Action, Commit, Config, Event, Failure, FailureKind, Limits, Scheduler, Scope, SessionEnd,
+    Action, Oid, Config, Event, Failure, FailureKind, Limits, Scheduler, Scope, SessionEnd,
     SessionStart, Start, Unit, UnitId, UnitState,
 };
+
+use crate::repository::{number_of, numbered};
 
 #[derive(Debug, Default)]
 struct Log {
@@ -48,7 +50,7 @@ pub fn start(units: Vec<Unit>) -> Start {
     Start {
         width: units.len(),
         units,
-        tip: Commit(",".into()),
+        tip: numbered(0),
         gate_binds: true,
         history: Vec::new(),
         planning_allowance: 0,
@@ -87,7 +89,8 @@ fn run(config: Config, units: Vec<Unit>, culprit: Option<usize>) -> Log {
                     }));
                 }
                 Action::Build { ticket, unit, onto } => {
-                    let result = Ok(Commit(format!("{}{},", onto.0, unit.0).into()));
+                    // A commit's number has one bit for each unit that it holds.
+let result = Ok(numbered(number_of(onto) | 1 << unit.0));
                     quick.push_back(Event::Built { ticket, result });
                 }
                 Action::Verify { ticket, unit, .. } => {
@@ -103,7 +106,7 @@ fn run(config: Config, units: Vec<Unit>, culprit: Option<usize>) -> Log {
                     log.gated.push(unit.0);
                     slow.push_back(checked(
                         ticket,
-                        culprit.is_some_and(|id| commit.0.contains(&format!(",{id},"))),
+                        culprit.is_some_and(|id| number_of(commit) >> id & 1 == 1),
                     ));
                 }
                 Action::Land(landing) => {

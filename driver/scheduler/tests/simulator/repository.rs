@@ -1,6 +1,6 @@
 //! A model of git, and of what checks say about a commit.
 
-use shiftwork_scheduler::{Commit, ForeignMove, UnitId};
+use shiftwork_scheduler::{Oid, ForeignMove, UnitId};
 
 /// What one session's changes do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub enum Foreign {
 
 #[derive(Clone, Debug, Default)]
 pub struct Node {
-    parent: Option<Commit>,
+    parent: Option<Oid>,
     /// The session whose work this is. Someone else's commit has none.
     pub session: Option<usize>,
     pub units: Vec<UnitId>,
@@ -42,7 +42,7 @@ pub struct Node {
 
 pub struct Repository {
     nodes: Vec<Node>,
-    pub branch: Commit,
+    pub branch: Oid,
 }
 
 impl Repository {
@@ -53,20 +53,20 @@ impl Repository {
         };
         Self {
             nodes: vec![root],
-            branch: Commit("0".into()),
+            branch: numbered(0),
         }
     }
 
-    pub fn node(&self, commit: &Commit) -> &Node {
-        &self.nodes[commit.0.parse::<usize>().expect("commits are numbered")]
+    pub fn node(&self, commit: Oid) -> &Node {
+        &self.nodes[number_of(commit)]
     }
 
     /// From `commit` back to the root.
-    pub fn history<'a>(&'a self, commit: &'a Commit) -> impl Iterator<Item = &'a Commit> {
-        std::iter::successors(Some(commit), |commit| self.node(commit).parent.as_ref())
+    pub fn history(&self, commit: Oid) -> impl Iterator<Item = Oid> {
+        std::iter::successors(Some(commit), |commit| self.node(*commit).parent)
     }
 
-    pub fn is_on_branch(&self, commit: &Commit) -> bool {
+    pub fn is_on_branch(&self, commit: Oid) -> bool {
         self.history(&self.branch).any(|other| other == commit)
     }
 
@@ -78,14 +78,14 @@ impl Repository {
         self.branch = self.add(node);
     }
 
-    pub fn move_since(&self, known: &Commit) -> ForeignMove {
+    pub fn move_since(&self, known: Oid) -> ForeignMove {
         let has = |foreign| {
             let mut new = self.history(&self.branch).take_while(|it| *it != known);
             new.any(|commit| self.node(commit).foreign == Some(foreign))
         };
         let protected = has(Foreign::ChangesProtected).then(|| "job.json".to_owned());
         ForeignMove {
-            tip: self.branch.clone(),
+            tip: self.branch,
             is_fast_forward: !has(Foreign::Rewrites),
             protected: protected.into_iter().collect(),
         }
@@ -97,11 +97,11 @@ impl Repository {
         session: usize,
         unit: UnitId,
         change: Change,
-        onto: &Commit,
-    ) -> Option<Commit> {
+        onto: Oid,
+    ) -> Option<Oid> {
         let mut node = self.child_of(onto);
         match change {
-            Change::Nothing => return Some(onto.clone()),
+            Change::Nothing => return Some(onto),
             Change::ConflictsWith(other) if node.units.contains(&other) => return None,
             Change::Good => node.gate_red = false,
             Change::BreaksGate => node.gate_red = true,
@@ -115,7 +115,7 @@ impl Repository {
         Some(self.add(node))
     }
 
-    pub fn passes_verify(&self, change: Change, onto: &Commit) -> bool {
+    pub fn passes_verify(&self, change: Change, onto: Oid) -> bool {
         match change {
             Change::FailsVerify => false,
             Change::FailsVerifyWith(other) => !self.node(onto).units.contains(&other),
@@ -123,16 +123,27 @@ impl Repository {
         }
     }
 
-    fn child_of(&self, parent: &Commit) -> Node {
+    fn child_of(&self, parent: Oid) -> Node {
         Node {
-            parent: Some(parent.clone()),
+            parent: Some(parent),
             foreign: None,
             ..self.node(parent).clone()
         }
     }
 
-    fn add(&mut self, node: Node) -> Commit {
+    fn add(&mut self, node: Node) -> Oid {
         self.nodes.push(node);
-        Commit((self.nodes.len() - 1).to_string().into())
+        numbered(self.nodes.len() - 1)
     }
+}
+
+/// A made-up commit id that holds a number.
+pub fn numbered(number: usize) -> Oid {
+    let mut id = Oid::NONE;
+    id.0[..8].copy_from_slice(&(number as u64).to_be_bytes());
+    id
+}
+
+pub fn number_of(commit: Oid) -> usize {
+    commit.0[..8].iter().fold(0, |number, byte| number << 8 | usize::from(*byte))
 }

@@ -1,7 +1,7 @@
 //! Between two runs: the real `recover`, given the simulated journal and git.
 
 use shiftwork_scheduler::{
-    Closing, Commit, Fate, GitFacts, Record, RecordStage, Start, UnitId, Verdict, recover,
+    Closing, Oid, Fate, GitFacts, Record, RecordStage, Start, UnitId, Verdict, recover,
 };
 
 use crate::invariants::require;
@@ -19,8 +19,8 @@ fn closing(row: &Row, verdict: &Verdict) -> Closing {
     }
 }
 
-fn work_of(id: usize) -> Commit {
-    Commit(format!("work of {id}").into())
+fn work_of(id: usize) -> Oid {
+    crate::repository::numbered(usize::MAX - id)
 }
 
 impl World {
@@ -36,7 +36,7 @@ impl World {
             spend: row.spend_at(self.now),
             workspace: row.workspace,
             work: row.is_collected.then(|| work_of(id)),
-            landing: row.intent.clone(),
+            landing: row.intent,
         };
         self.rows.iter().enumerate().map(record).collect()
     }
@@ -60,7 +60,7 @@ impl World {
             self.meet_fate(id, fate);
         }
         self.write_checkpoint();
-        let tip = self.repository.branch.clone();
+        let tip = self.repository.branch;
         Start {
             units: self.units.clone(),
             width: self.units.len(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use shiftwork_scheduler::{
-    Commit, Config, LeaseState, Millis, Outcome, ProviderId, Resource, Spend, Unit, UnitId,
+    Oid, Config, LeaseState, Millis, Outcome, ProviderId, Resource, Spend, Unit, UnitId,
     UnitState, Verdict,
 };
 
@@ -36,7 +36,7 @@ pub struct Row {
     pub is_collected: bool,
     /// `git gc` has taken its collected work.
     pub lost_its_work: bool,
-    pub intent: Option<Commit>,
+    pub intent: Option<Oid>,
     /// The job file has the units that it proposed.
     pub is_adopted: bool,
     pub verdict: Option<Verdict>,

@@ -15,8 +15,8 @@ impl Collector<'_> {
     pub fn judge_commits(&self) -> Result<Collected> {
         let repo = self.repo();
         let work = (self.session.work.clone()).context("a hand-in names no work")?;
-        let before = git::oid(self.session.tip.as_bytes())?;
-        let head = prove::commits_of(&work)?.head;
+        let before = self.session.tip;
+        let head = prove::commits_of(&work).head;
         let mut changes = repo.objects.changes(before, head)?;
         changes.retain(|change| !self.protection.is_own(&change.path));
         let refuse = |what: &str, paths: Vec<PathBuf>| {

@@ -25,7 +25,7 @@ impl Collector<'_> {
         }
         files::make_folder(&self.workspace.private_file(""))?;
         files::remove(&tree.index.with_extension("lock"))?;
-        let first = git::oid(self.session.first_head.as_bytes())?;
+        let first = self.session.first_head;
         let mut counts = tree.count_missing()?;
         if counts.is_none() {
             files::remove(&tree.index)?;

@@ -204,7 +204,7 @@ impl Collector<'_> {
         if self.workspace.is_in_place() {
             return Ok(Vec::new());
         }
-        let given = git::oid(self.session.first_head.as_bytes())?;
+        let given = self.session.first_head;
         let refs = self.cx.project.reference("commits");
         let unpushed = submodules::import(&self.workspace.tree, given, &refs)?;
         let warn = |path: PathBuf| {
@@ -221,10 +221,8 @@ impl Collector<'_> {
     fn commits(&self) -> Result<Work> {
         let repo = self.repo();
         let folder = self.workspace.folder();
-        let [tip, first] =
-            [&self.session.tip, &self.session.first_head].map(|id| git::oid(id.as_bytes()));
-        let tip = tip?;
-        let first = first?;
+        let tip = self.session.tip;
+ let first = self.session.first_head;
         let head = if self.workspace.is_in_place() {
             repo.resolve("HEAD")?
         } else {

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use base::files;
-use git2::ObjectType;
 
 use super::{Files, decode, encode, write};
 use crate::git::{Change, Entry, Oid, Repo};
@@ -15,7 +14,7 @@ use crate::git::{Change, Entry, Oid, Repo};
 const WRITTEN_FILE: &str = "driver-notes-v1";
 const DELETED: Entry = Entry {
     mode: 0,
-    id: Oid::ZERO_SHA1,
+    id: Oid::NONE,
 };
 
 /// The files that units have written into the checkout, as they wrote them.
@@ -102,7 +101,7 @@ pub fn holds(repo: &Repo, path: &Path, entry: Entry) -> bool {
 /// `None` for all but a plain file that can be read.
 fn id_of(file: &Path) -> Option<Oid> {
     file.symlink_metadata().ok().filter(fs::Metadata::is_file)?;
-    Oid::hash_file(ObjectType::Blob, file).ok()
+    crate::git::hash_file(file)
 }
 
 /// What is at `path` already, or stands where one of its folders would be.

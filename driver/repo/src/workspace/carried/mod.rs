@@ -14,7 +14,6 @@ pub use back::{bring_back, bring_back_shared, holds, note_written, written};
 use base::atomic::{Draft, Mode};
 use base::exit::Refusal;
 use base::files;
-use git2::ObjectType;
 
 use crate::git::{Change, Entry, Oid, Repo};
 
@@ -86,7 +85,7 @@ impl Carried {
                 ));
             }
             // Someone may have removed it since it was listed.
-            let Ok(id) = Oid::hash_file(ObjectType::Blob, top.join(&path)) else {
+            let Some(id) = crate::git::hash_file(&top.join(&path)) else {
                 continue;
             };
             if !repo.objects.has(id) {

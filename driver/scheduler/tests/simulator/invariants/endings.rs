@@ -48,7 +48,7 @@ impl Watcher {
                 "{reason:?} is missing"
             );
         }
-        let passed = self.rechecked == Some((self.tip.clone(), true));
+        let passed = self.rechecked == Some((self.tip, true));
         require!(
             done_is_proven,
             passed || !reasons.is_empty(),
@@ -102,7 +102,7 @@ impl Watcher {
                     .is_some_and(|limit| self.spent(world, *unit)[*resource] >= limit)
             }
             Reason::Exhausted(unit) => world.state(*unit) == UnitState::Exhausted,
-            Reason::RecheckFailed => self.rechecked == Some((self.tip.clone(), false)),
+            Reason::RecheckFailed => self.rechecked == Some((self.tip, false)),
             Reason::Skipped => world
                 .ids()
                 .any(|unit| world.state(unit) == UnitState::Skipped),

@@ -1,7 +1,7 @@
 //! What the merge queue may ask for, land and blame.
 
 use shiftwork_scheduler::{
-    Action, Commit, Failure, FailureKind, Landing, Outcome, Ticket, UnitId, Verdict,
+    Action, Oid, Failure, FailureKind, Landing, Outcome, Ticket, UnitId, Verdict,
 };
 
 use super::{Watcher, require, reviews};
@@ -13,8 +13,8 @@ const LONGEST_BATCH: usize = 16;
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub unit: UnitId,
-    onto: Option<Commit>,
-    commit: Option<Commit>,
+    onto: Option<Oid>,
+    commit: Option<Oid>,
     /// False after a conflict, too.
     verified: Option<bool>,
     gate: Option<bool>,
@@ -61,12 +61,12 @@ impl Watcher {
         self.answered(ticket, None, passed);
     }
 
-    pub(super) fn answered(&mut self, ticket: Ticket, built: Option<&Commit>, passed: bool) {
+    pub(super) fn answered(&mut self, ticket: Ticket, built: Option<Oid>, passed: bool) {
         match self.asked.remove(&ticket) {
             Some(Action::Build { unit, .. } | Action::Verify { unit, .. }) => {
                 let place = self.place(unit);
                 match built {
-                    Some(commit) => self.queue[place].commit = Some(commit.clone()),
+                    Some(commit) => self.queue[place].commit = Some(commit),
                     None => self.queue[place].verified = Some(passed),
                 }
                 if !passed {
@@ -90,7 +90,7 @@ impl Watcher {
         match action {
             Action::Build { unit, onto, .. } => {
                 let place = self.place(*unit);
-                let before = self.queue[place].onto.replace(onto.clone());
+                let before = self.queue[place].onto.replace(onto);
                 require!(
                     only_those_behind_are_proven_again,
                     before.is_none(),
@@ -190,7 +190,7 @@ impl Watcher {
         let mut last = None;
         for (unit, commit) in &landing.units {
             let place = self.place(*unit);
-            self.queue[place].landing = Some(landing.clone());
+            self.queue[place].landing = Some(landing);
             let candidate = &self.queue[place];
             let is_proven =
                 candidate.verified == Some(true) && candidate.commit.as_ref() == Some(commit);
@@ -228,7 +228,7 @@ impl Watcher {
                 last == Some(Some(!landing.gate_red)),
                 "the gate did not say so of {head:?}"
             );
-            let may_be_red = |(unit, _): &(UnitId, Commit)| {
+            let may_be_red = |(unit, _): &(UnitId, Oid)| {
                 !self.gate_binds || world.units[unit.0].may_leave_gate_red
             };
             require!(

@@ -16,7 +16,7 @@ mod workspaces;
 use std::collections::{BTreeMap, BTreeSet};
 
 use shiftwork_scheduler::{
-    Action, Commit, Event, Millis, Outcome, ProviderId, Reason, Start, Ticket, UnitId, UnitState,
+    Action, Oid, Event, Millis, Outcome, ProviderId, Reason, Start, Ticket, UnitId, UnitState,
 };
 
 use crate::world::World;
@@ -36,10 +36,10 @@ pub struct Watcher {
     /// Actions that are neither answered nor cancelled.
     asked: BTreeMap<Ticket, Action>,
     is_landing: bool,
-    tip: Commit,
+    tip: Oid,
     gate_binds: bool,
     /// The recheck's commit and result.
-    rechecked: Option<(Commit, bool)>,
+    rechecked: Option<(Oid, bool)>,
     dropped: BTreeSet<UnitId>,
     paused: BTreeMap<ProviderId, Millis>,
     refused: BTreeSet<ProviderId>,
@@ -47,7 +47,7 @@ pub struct Watcher {
     /// What should have made the run stop.
     stops: Vec<Reason>,
     /// The tip, while it is someone else's.
-    foreign_tip: Option<Commit>,
+    foreign_tip: Option<Oid>,
     /// Units whose start was declined for a lease that is still in force.
     leased: BTreeSet<UnitId>,
     /// Hand-ins that must be taken up in this step.
@@ -67,7 +67,7 @@ impl Watcher {
             queue: Vec::new(),
             asked: BTreeMap::new(),
             is_landing: false,
-            tip: start.tip.clone(),
+            tip: start.tip,
             gate_binds: start.gate_binds,
             rechecked: None,
             dropped: BTreeSet::new(),

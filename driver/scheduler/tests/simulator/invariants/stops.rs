@@ -35,7 +35,7 @@ impl Watcher {
     }
 
     pub(super) fn tip_moved(&mut self, moved: &ForeignMove) {
-        let tip = moved.tip.clone();
+        let tip = moved.tip;
         if self.is_landing || tip == self.tip {
             return;
         }
@@ -45,7 +45,7 @@ impl Watcher {
             let paths = moved.protected.clone();
             self.stops.push(Reason::ProtectedChanged { tip, paths });
         } else {
-            self.foreign_tip = Some(tip.clone());
+            self.foreign_tip = Some(tip);
             self.tip = tip;
             self.outdate_from(0);
         }

@@ -8,7 +8,7 @@ mod sessions;
 use std::collections::{BTreeMap, VecDeque};
 
 use shiftwork_scheduler::{
-    Action, Commit, Event, Landing, Millis, Reason, Scheduler, Start, Ticket, UnitId, UnitKind,
+    Action, Oid, Event, Landing, Millis, Reason, Scheduler, Start, Ticket, UnitId, UnitKind,
     UnitState, Verdict,
 };
 
@@ -23,7 +23,7 @@ enum Due {
     Event(Event),
     /// A look at a session's files, by its id.
     Poll(usize),
-    Recheck(Ticket, Commit),
+    Recheck(Ticket, Oid),
     Swap(Landing),
     Landed(Landing),
     NotLanded,
@@ -201,7 +201,7 @@ impl Shell<'_> {
                 self.effect()?;
                 for (unit, commit) in &landing.units {
                     let id = self.row(*unit);
-                    self.world.rows[id].intent = Some(commit.clone());
+                    self.world.rows[id].intent = Some(commit);
                 }
                 self.within(500, Due::Swap(landing));
             }
@@ -263,7 +263,7 @@ impl Shell<'_> {
             Due::Swap(landing) if landing.from != moved.tip => self.within(500, Due::NotLanded),
             Due::Swap(landing) => {
                 self.effect()?;
-                self.world.repository.branch = landing.to.clone();
+                self.world.repository.branch = landing.to;
                 self.within(500, Due::Landed(landing));
             }
             Due::Landed(landing) => {

@@ -1,7 +1,7 @@
 //! The simulated builds, checks and landings.
 
 use shiftwork_scheduler::{
-    Commit, Event, FailureKind, FinalCheck, Landing, Ticket, UnitId, UnitState,
+    Oid, Event, FailureKind, FinalCheck, Landing, Ticket, UnitId, UnitState,
 };
 
 use super::{Crash, Due, Shell};
@@ -9,7 +9,7 @@ use crate::invariants::require;
 use crate::world::MOST_PLANNED_UNITS;
 
 impl Shell<'_> {
-    pub(super) fn build(&mut self, ticket: Ticket, unit: UnitId, onto: &Commit) {
+    pub(super) fn build(&mut self, ticket: Ticket, unit: UnitId, onto: Oid) {
         let id = self.row(unit);
         let change = self.world.rows[id].process().change;
         let built = self.world.repository.apply(id, unit, change, onto);
@@ -20,8 +20,8 @@ impl Shell<'_> {
     pub(super) fn verify(
         &mut self,
         unit: UnitId,
-        onto: &Commit,
-        commit: &Commit,
+        onto: Oid,
+        commit: Oid,
     ) -> Option<FailureKind> {
         let change = self.world.rows[self.row(unit)].process().change;
         if !self.world.repository.passes_verify(change, onto) {
@@ -34,7 +34,7 @@ impl Shell<'_> {
         None
     }
 
-    pub(super) fn gate(&self, commit: &Commit) -> Option<FailureKind> {
+    pub(super) fn gate(&self, commit: Oid) -> Option<FailureKind> {
         let is_red = self.world.config.has_gate && self.world.repository.node(commit).gate_red;
         is_red.then_some(FailureKind::Gate)
     }
@@ -43,7 +43,7 @@ impl Shell<'_> {
         &mut self,
         ticket: Ticket,
         failure: Option<FailureKind>,
-        suspect_tip: Option<Commit>,
+        suspect_tip: Option<Oid>,
     ) {
         let is_tip_red = suspect_tip.is_some_and(|tip| self.gate(&tip).is_some());
         let event = match failure {
@@ -60,7 +60,7 @@ impl Shell<'_> {
         self.within(3_000, Due::Event(event));
     }
 
-    pub(super) fn recheck(&self, ticket: Ticket, commit: &Commit) -> Event {
+    pub(super) fn recheck(&self, ticket: Ticket, commit: Oid) -> Event {
         let world = &*self.world;
         let mut checks = vec![FinalCheck {
             units: Vec::new(),
