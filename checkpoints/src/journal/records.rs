@@ -1,5 +1,6 @@
 //! What the journal stores. A new field needs a default, so that older journals still open.
 
+use base::checkout::Checkout;
 pub use base::failure::{Failure, FailureKind};
 use base::oid::Oid;
 use serde::{Deserialize, Serialize};
@@ -27,7 +28,8 @@ pub struct Session {
     /// The fleet's worker that ran it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker: Option<String>,
-    pub in_place: bool,
+    #[serde(rename = "in_place")]
+    pub checkout: Checkout,
     pub sandboxed: bool,
     /// The branch's tip at the start. A session that is known only from the ledger has none.
     pub tip: Oid,

@@ -126,7 +126,8 @@ impl Fleet {
         blocking(|| {
             let commits = kept
                 .into_iter()
-                .flat_map(|it| [Some(it.head), it.notes]).flatten();
+                .flat_map(|it| [Some(it.head), it.notes])
+                .flatten();
             bundle.commits([spec.start.tip]);
             bundle.commits(commits.filter(|id| repo.objects.has_commit(*id)));
             bundle.json(path::PROTECTION, &spec.protection.as_deref())?;

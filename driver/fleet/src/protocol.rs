@@ -1,13 +1,13 @@
 //! What a driver and its workers tell each other. [`Ticket`], [`Beat`] and [`WorkflowEnd`] go through
 //! Temporal, which keeps them; the rest goes through the git remote.
 
-use repo::git::Oid;
 use base::cancel::Cancelled;
 use base::exit::Refusal;
 use checkpoints::job::Unit;
 use checkpoints::journal::{CheckRun, KeptWork, Purpose, Session};
 use checkpoints::name::safe_name;
 use job::checks::Check;
+use repo::git::Oid;
 pub use run::fleet::ticket::{Beat, Kind, NAMESPACE, Ticket, prefix};
 use serde::{Deserialize, Serialize};
 use work::check::SetupFailed;

@@ -242,7 +242,11 @@ pub fn keep(cx: &WorkContext, session: &mut Session, memory: Option<Oid>) -> Res
     let repo = &cx.project.repo;
     if let Some(work) = &session.work {
         let head = Some(work.head).filter(|head| *head != work.base);
-        let refs = cx.project.work_refs(&session.unit).into_iter().zip([head, work.notes]);
+        let refs = cx
+            .project
+            .work_refs(&session.unit)
+            .into_iter()
+            .zip([head, work.notes]);
         repo.set_refs(refs.filter(|(_, target)| target.is_some()))?;
     }
     let changes = carried::unpack(repo, memory)?;

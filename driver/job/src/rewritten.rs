@@ -202,7 +202,10 @@ fn change_of(repo: &Repo, job: &Job, unit: &Unit, sessions: &[Session]) -> Chang
         if !trailers::units_of(&message, &job.id).contains(&unit.id) {
             return Some(Change::None);
         }
-        let first = repo.objects.commit(known(unit.commits.first()?.parse().ok()?)?).ok()?;
+        let first = repo
+            .objects
+            .commit(known(unit.commits.first()?.parse().ok()?)?)
+            .ok()?;
         Some(Change::Known(Work {
             base: *first.parents.first()?,
             head,

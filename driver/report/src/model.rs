@@ -1,9 +1,9 @@
 //! What a report holds. `--format json` prints exactly this, so a field is never renamed.
 
-use repo::git::Oid;
 use checkpoints::job::{Role, Status};
 use checkpoints::journal::Purpose;
 use job::overview::proofs::Proofs;
+use repo::git::Oid;
 use serde::Serialize;
 
 use super::cost::{Costs, Spend};

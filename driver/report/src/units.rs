@@ -77,14 +77,14 @@ fn ends_of_change(project: &Project, row: &Row) -> Option<(Oid, Oid)> {
     let last = known(row.unit.commits.last()?.parse().ok()?)?;
     let landed = latest_first.find(|session| session.outcome == Outcome::Landed);
     match landed.and_then(|session| session.landing.as_ref()) {
-        Some(landing) if known(landing.commit) == Some(last) => {
-            Some((known(landing.onto)?, last))
-        }
+        Some(landing) if known(landing.commit) == Some(last) => Some((known(landing.onto)?, last)),
         // Without a ledger, only the trailer tells a unit's own commit from one it was proven on.
         _ if trailers::unit_of(&objects.commit(last).ok()?.message, &project.job.id)?
             == row.unit.id =>
         {
-            let first = objects.commit(known(row.unit.commits.first()?.parse().ok()?)?).ok()?;
+            let first = objects
+                .commit(known(row.unit.commits.first()?.parse().ok()?)?)
+                .ok()?;
             Some((
                 *first
                     .parents

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use base::checkout::Checkout;
 use base::exit::Refusal;
 use base::{clock, crash, files, text};
 use checkpoints::journal::{Durability, Landing, Session};
@@ -84,7 +85,7 @@ pub fn land(
     }
     crash::point("after-intent");
     if to != from && target.held.is_none() {
-        if cx.in_place {
+        if cx.checkout == Checkout::InPlace {
             repo.reseat_branch(&target.branch, from, to)?
         } else {
             match repo.advance(&target.branch, from, to)? {

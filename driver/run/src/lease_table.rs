@@ -1,6 +1,7 @@
 //! A run's side of the table of leases.
 
 use anyhow::{Result, bail};
+use base::checkout::Checkout;
 use base::exit::Refusal;
 use checkpoints::job::Unit;
 use checkpoints::journal::Session;
@@ -13,7 +14,7 @@ use crate::site;
 /// Takes the unit for this run, beside its `running` ones, unless it is leased.
 pub fn take_for_run(cx: &Context, unit: &Unit, running: &[String]) -> Result<Turn> {
     let turn = Leases::update(&cx.paths, |leases| {
-        if cx.in_place && leases.lent.contains_key(&unit.id) {
+        if cx.checkout == Checkout::InPlace && leases.lent.contains_key(&unit.id) {
             bail!(Refusal::needs_person(
                 format!("{} has been leased to another agent", unit.id),
                 "run the job without --in-place"

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use base::checkout::Checkout;
 use base::{clock, files, text};
 use checkpoints::job::Seconds;
 use checkpoints::settings::{Agent, Settings};
@@ -103,6 +104,10 @@ impl Options {
             dirt: self.hand_ins_only,
             rerun: Some(self.again(&["--accept-head"])),
         }
+    }
+
+    pub fn checkout(&self) -> Checkout {
+        self.in_place.into()
     }
 
     /// Flags win over the settings.

@@ -268,7 +268,7 @@ fn config(ready: &Ready, options: &Options) -> Config {
         limits: job_limits(project),
         deadline: time_limit.map(|limit| ready.began_ms.saturating_add(limit)),
         has_gate: settings.gate.is_some(),
-        in_place: options.in_place,
+        checkout: options.checkout(),
         scope: if options.hand_ins_only {
             Scope::HandIns
         } else {

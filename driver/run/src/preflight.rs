@@ -77,7 +77,7 @@ pub fn bad_input(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
     let mut found = bad_units(project, units, options);
     let caches = project.settings.cache.iter();
     found.extend(caches.filter_map(|entry| cache_problem(project, entry)));
-    found.extend(crate::fleet::bad_input(project, options.in_place));
+    found.extend(crate::fleet::bad_input(project, options.checkout()));
     found
 }
 
@@ -157,7 +157,7 @@ pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
     found.extend(equipment::preflight::problems(
         project,
         units,
-        options.in_place,
+        options.checkout(),
     ));
     found.extend(work::roles::models::problems(project, units));
     found.dedup();

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use repo::git::{Oid, short};
 use anyhow::Result;
 use base::exit::{Code, Refusal};
 use base::{clock, text};
@@ -12,6 +11,7 @@ use job::account;
 use job::overview::proofs::Proofs;
 use job::overview::{self, Overview};
 use repo::git;
+use repo::git::{Oid, short};
 use scheduler::{Reason, Scheduler, UnitId, UnitState};
 use work::Context;
 

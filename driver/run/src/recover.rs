@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
+use base::checkout::Checkout;
 use base::exit::Refusal;
 use base::{crash, files, terminal};
 use checkpoints::job::{Job, RepoState};
@@ -186,7 +187,8 @@ fn fates(project: &Project, paths: &Paths, job: &Job, sessions: &[Session]) -> R
             };
         }
         if session.stage < Stage::Closed {
-            if let Some(work) = record.work && repo.objects.has_commit(work)
+            if let Some(work) = record.work
+                && repo.objects.has_commit(work)
             {
                 facts.present.insert(work);
             }
@@ -256,7 +258,9 @@ fn replay(
         .transpose()?
         .flatten();
     let fates = fates(project, paths, &job_store.latest, &unrecorded)?;
-    let reaches = |commit: git::Oid, tip: Option<git::Oid>| tip.map_or(Ok(false), |tip| repo.is_ancestor(commit, tip));
+    let reaches = |commit: git::Oid, tip: Option<git::Oid>| {
+        tip.map_or(Ok(false), |tip| repo.is_ancestor(commit, tip))
+    };
     let mut head = state.as_ref().map(|state| state.head_sha.clone());
     for (mut session, fate) in unrecorded.into_iter().zip(fates) {
         let landing = session.landing.clone();
@@ -269,19 +273,20 @@ fn replay(
         {
             let began = UNIX_EPOCH + Duration::from_millis(landing.at_ms);
             repo.clear_landing_locks(&state.branch, began);
-            if !is_on_branch && !session.in_place {
- repo.undo_half_landing(&state.branch, landing.commit, began)?;
+            if !is_on_branch && session.checkout == Checkout::Pooled {
+                repo.undo_half_landing(&state.branch, landing.commit, began)?;
             }
         }
         match (fate, &landing) {
             (Fate::Settled, _) => job_store.follow_up(&session)?,
             (Fate::Landed, Some(landing)) => {
-                if session.in_place
+                if session.checkout == Checkout::InPlace
                     && on_branch == Some(landing.commit)
                     && repo.current_branch()?.as_ref() == state.as_ref().map(|it| &it.branch)
                 {
                     repo.git()
-                        .args(["read-tree", "--reset"]).ids([landing.commit])
+                        .args(["read-tree", "--reset"])
+                        .ids([landing.commit])
                         .output()?;
                 }
                 close_as_landed(project, job_store, &mut session)?;
@@ -289,9 +294,7 @@ fn replay(
             // Only a run deals with the others, in `open_sessions`.
             _ => {}
         }
-        let recorded = head
-            .as_deref()
-            .and_then(|head| head.parse().ok());
+        let recorded = head.as_deref().and_then(|head| head.parse().ok());
         if let Some(landing) =
             landing.filter(|_| is_on_branch && session.outcome == Outcome::Landed)
             && !reaches(landing.commit, recorded)?

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use base::cancel::Cancel;
+use base::checkout::Checkout;
 use base::{clock, crash};
 use checkpoints::job::Unit;
 use checkpoints::journal::{Durability, KeptWork, Outcome, Session};
@@ -40,7 +41,7 @@ fn context(site: &LeaseWorkspace, project: &Arc<Project>) -> Result<(WorkContext
         _ => tip,
     };
     let paths = Paths::within(&site.folder);
-    let cx = WorkContext::new(Arc::clone(project), paths, &branch, false)?;
+    let cx = WorkContext::new(Arc::clone(project), paths, &branch, Checkout::Pooled)?;
     Ok((cx, tip))
 }
 
@@ -65,7 +66,7 @@ pub async fn fill(
     site.workspace = workspace.folder().to_owned();
     site.sandboxed = project.settings.sandbox_for(unit).is_some();
     site.tip = tip;
-site.first_head = head;
+    site.first_head = head;
     site.started_ms = clock::now_ms();
     Ok(resumed)
 }

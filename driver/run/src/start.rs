@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use base::cancel::Cancel;
+use base::checkout::Checkout;
 use base::exit::Refusal;
 use base::{clock, text};
 use checkpoints::job::{Job, Status, Unit};
@@ -129,7 +130,7 @@ pub async fn begin(
         Arc::clone(project),
         paths.clone(),
         &target.branch,
-        options.in_place,
+        options.checkout(),
     )?;
     let source = project.file.source_path();
     paths.label(
@@ -145,7 +146,7 @@ pub async fn begin(
     let open = recover::open_sessions(project, paths, job_store).await?;
     if open
         .values()
-        .any(|session| session.in_place != options.in_place && session.workspace.is_some())
+        .any(|session| session.checkout != options.checkout() && session.workspace.is_some())
     {
         let how = if options.in_place { "without" } else { "with" };
         bail!(Refusal::needs_person(
@@ -265,7 +266,7 @@ pub fn branch_state(
     }
     let Some(running) = sessions
         .iter()
-        .find(|session| session.in_place && session.stage == Stage::Started)
+        .find(|session| session.checkout == Checkout::InPlace && session.stage == Stage::Started)
     else {
         return staleness::examine(project, job, sessions, &tolerance);
     };
@@ -311,7 +312,9 @@ pub fn occupant(
     let mut foreign = Vec::from_iter(&branch_state.dirty);
     if let Some(last) = sessions
         .last()
-        .filter(|session| session.in_place && session.outcome != Outcome::Landed)
+        .filter(|session| {
+            session.checkout == Checkout::InPlace && session.outcome != Outcome::Landed
+        })
         .filter(is_open)
     {
         let work = last.work.as_ref().map(prove::commits_of).transpose()?;

@@ -1,5 +1,6 @@
 //! What the scheduler is told, and what it asks for.
 
+pub use base::checkout::Checkout;
 pub use base::failure::{Failure, FailureKind};
 pub use base::oid::Oid;
 
@@ -27,8 +28,7 @@ pub struct Config {
     pub limits: Limits,
     pub deadline: Option<Millis>,
     pub has_gate: bool,
-    /// Sessions share the user's checkout, so one unit's changes keep all others out.
-    pub in_place: bool,
+    pub checkout: Checkout,
     pub scope: Scope,
     pub overlap: Overlap,
 }

@@ -1,6 +1,6 @@
 //! The merge queue: each candidate is proven on top of those ahead of it, and they land in order.
 
-use crate::{Action, Oid, Config, Failure, FailureKind, Landing, Ticket, UnitId};
+use crate::{Action, Config, Failure, FailureKind, Landing, Oid, Ticket, UnitId};
 
 /// A batch is gated once it is this long, even if more candidates keep coming.
 const LONGEST_BATCH: usize = 16;

@@ -128,7 +128,7 @@ pub fn blank(
         attempt,
         agent: agent.as_ref().map(|agent| agent.name().to_owned()),
         model,
-        in_place: cx.in_place,
+        checkout: cx.checkout,
         tip: tip.to_string(),
         usage: Usage {
             cost_usd: agent.is_none().then_some(0.0),
@@ -146,7 +146,7 @@ pub fn reuse_work(earlier: &Session, attempt: u32) -> Session {
         role: earlier.role,
         attempt,
         stage: Stage::Collected,
-        in_place: earlier.in_place,
+        checkout: earlier.checkout,
         sandboxed: earlier.sandboxed,
         tip: earlier.tip.clone(),
         first_head: earlier.first_head.clone(),

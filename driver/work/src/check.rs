@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use base::cancel::Cancel;
+use base::checkout::Checkout;
 use base::exit::Refusal;
 use base::{clock, digest, text};
 use checkpoints::job::Sandbox;
@@ -76,7 +77,7 @@ impl CheckTarget {
     }
 
     fn is_in_place(&self, cx: &WorkContext) -> bool {
-        cx.in_place && !self.is_apart
+        cx.checkout == Checkout::InPlace && !self.is_apart
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use base::cancel::Cancel;
+use base::checkout::Checkout;
 use base::text;
 use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose};
 use guard::{CheckRunner, GuardRun, TestChanges, TestRules, TestRun};
@@ -218,7 +219,7 @@ impl CandidateCheck<'_> {
 
     /// Other trees need a workspace, which lacks the untracked files that a job in place lives on.
     fn obstacle(&self, changes: &TestChanges) -> Result<Option<&'static str>> {
-        if !self.cx.in_place {
+        if self.cx.checkout == Checkout::Pooled {
             return Ok(None);
         }
         if changes.is_empty() {
@@ -233,8 +234,8 @@ impl CandidateCheck<'_> {
 
     /// For a check that has failed: its failing tests that were red before the work too.
     pub fn red_before(&self) -> Result<Vec<String>> {
-        let run =
-            census::with(self.cx, self.run).filter(|run| run.results.is_red() && !self.cx.in_place);
+        let run = census::with(self.cx, self.run)
+            .filter(|run| run.results.is_red() && self.cx.checkout == Checkout::Pooled);
         let Some(run) = run else {
             return Ok(Vec::new());
         };

@@ -34,6 +34,7 @@ use std::sync::Arc;
 
 use crate::image_progress::ImageProgress;
 use anyhow::{Context as _, Result};
+use base::checkout::Checkout;
 use base::exit::Refusal;
 use base::files;
 use base::id::new_id;
@@ -98,7 +99,7 @@ pub struct WorkContext {
     pub workspace_config: WorkspaceConfig,
     pub environment: Environment,
     pub secrets: Secrets,
-    pub in_place: bool,
+    pub checkout: Checkout,
     /// Where sessions and checks go, if not to this machine.
     pub fleet: Option<Arc<dyn runner::Runner>>,
     /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
@@ -115,7 +116,12 @@ pub enum Use {
 
 impl WorkContext {
     /// `branch` is only the name that workspaces show.
-    pub fn new(project: Arc<Project>, paths: Paths, branch: &str, in_place: bool) -> Result<Self> {
+    pub fn new(
+        project: Arc<Project>,
+        paths: Paths,
+        branch: &str,
+        checkout: Checkout,
+    ) -> Result<Self> {
         [&paths.workspaces, &paths.logs(), &paths.tasks()]
             .into_iter()
             .try_for_each(|folder| files::make_folder(folder))?;
@@ -166,7 +172,7 @@ impl WorkContext {
             history: History::default(),
             paths,
             workspace_config,
-            in_place,
+            checkout,
         })
     }
 
@@ -174,7 +180,7 @@ impl WorkContext {
     pub fn temporary(project: Arc<Project>, branch: &str) -> Result<(Self, TemporaryFolder)> {
         let folder = TemporaryFolder(Paths::all_workspaces()?.join(new_id()));
         Ok((
-            Self::new(project, Paths::within(&folder.0), branch, false)?,
+            Self::new(project, Paths::within(&folder.0), branch, Checkout::Pooled)?,
             folder,
         ))
     }
@@ -188,7 +194,7 @@ impl WorkContext {
     }
 
     pub fn workspace(&self, slot: &Slot) -> Workspace<'_> {
-        if self.in_place {
+        if self.checkout == Checkout::InPlace {
             Workspace::in_place(
                 &self.project.repo,
                 &self.workspace_config,
@@ -206,7 +212,7 @@ impl WorkContext {
             .workspace_config
             .carried
             .as_ref()
-            .filter(|_| !self.in_place);
+            .filter(|_| self.checkout == Checkout::Pooled);
         carried.map_or(Ok(Files::new()), |carried| carried.scan(repo, &repo.root))
     }
 

@@ -90,5 +90,8 @@ fn job_start(cx: &WorkContext) -> Result<Option<Oid>> {
         let landed_on = session.landing.as_ref().map(|landing| &landing.onto);
         [Some(&session.tip), worked_on, landed_on]
     });
-    Ok(starts.flatten().copied().find(|id| cx.project.repo.objects.has_commit(*id)))
+    Ok(starts
+        .flatten()
+        .copied()
+        .find(|id| cx.project.repo.objects.has_commit(*id)))
 }

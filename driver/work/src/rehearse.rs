@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use base::cancel::Cancel;
+use base::checkout::Checkout;
 use base::{digest, files};
 use checkpoints::job::Unit;
 use checkpoints::journal::Session;
@@ -28,7 +29,7 @@ pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
     let tip = scope.session.tip;
     let mut session = scope.session.clone();
     let mut commit = tip;
-    if !session.in_place {
+    if session.checkout == Checkout::Pooled {
         // A sandbox that ran on could swap its files for links while the host reads them.
         let engine = if session.sandboxed {
             Some(Engine::connect().await.map_err(needs_person)?)
@@ -90,7 +91,7 @@ fn context(scope: &Scope) -> Result<(WorkContext, String)> {
         Arc::new(project),
         paths,
         &scope.branch,
-        scope.session.in_place,
+        scope.session.checkout,
     )?;
     cx.environment.add_checkout(scope.workspace.clone());
     Ok((cx, of_run.key()))

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, bail};
 use base::cancel::{Cancel, Cancelled};
+use base::checkout::Checkout;
 use base::exit::Refusal;
 use base::{clock, crash, files};
 use checkpoints::job::{Unit, Work};
@@ -174,10 +175,12 @@ pub async fn attach(
         it.pool_folder()
             .is_some_and(|it| cx.paths.may_collect_from(it))
     };
-    let workspace = (task.working_folder().filter(|_| !session.in_place))
-        .and_then(|folder| Workspace::around(&cx.project.repo, &cx.workspace_config, &folder))
-        .filter(is_ours)
-        .unwrap_or_else(|| cx.workspace(&slot));
+    let workspace = (task
+        .working_folder()
+        .filter(|_| session.checkout == Checkout::Pooled))
+    .and_then(|folder| Workspace::around(&cx.project.repo, &cx.workspace_config, &folder))
+    .filter(is_ours)
+    .unwrap_or_else(|| cx.workspace(&slot));
     let finished = wait_and_collect(cx, rules, session, task, &workspace, watcher, cancel).await?;
     slot.holds_work = false;
     Ok(finished)
@@ -231,7 +234,7 @@ pub async fn fill_workspace(
 /// The HEAD and the tree that a session starts with, and what to tell its agent of them.
 pub fn resume(cx: &WorkContext, start: &Start) -> Result<(Oid, Oid, Resumed)> {
     let kept = start.kept.as_ref();
-    if cx.in_place {
+    if cx.checkout == Checkout::InPlace {
         let resumed = Resumed {
             has_work: start.occupies,
             left_out: kept.map(|kept| kept.left_out.clone()).unwrap_or_default(),

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
+use base::checkout::Checkout;
 use base::exit::Refusal;
 use base::files;
 use checkpoints::JobFile;
@@ -297,7 +298,12 @@ fn open(
         file,
     };
     let paths = project.paths()?;
-    let mut cx = WorkContext::new(Arc::new(project), paths, &worker_config.branch, false)?;
+    let mut cx = WorkContext::new(
+        Arc::new(project),
+        paths,
+        &worker_config.branch,
+        Checkout::Pooled,
+    )?;
     cx.paths.label(&worker_config.job)?;
     cx.workspace_config.carried = worker_config.carried.map(|folder| Carried {
         folder,

@@ -26,7 +26,7 @@ const POST_MERGE_LIMIT: Duration = Duration::from_secs(5 * 60);
 /// A `git switch` that was under way during a move has ended within this time.
 const SWITCH_TIME: Duration = Duration::from_secs(3);
 
-pub(super) struct Checkout {
+pub(super) struct Worktree {
     folder: PathBuf,
     git_dir: PathBuf,
 }
@@ -41,7 +41,7 @@ pub(super) enum Try {
 
 /// A move of a branch that a `git switch` may have crossed.
 pub(super) struct RecentMove {
-    checkout: Checkout,
+    checkout: Worktree,
     from: Oid,
     to: Oid,
     head_stamp: HeadStamp,
@@ -50,7 +50,7 @@ pub(super) struct RecentMove {
 
 type HeadStamp = [Option<(u64, i64, i64)>; 2];
 
-impl Checkout {
+impl Worktree {
     fn head_stamp(&self) -> HeadStamp {
         ["HEAD", "reftable/tables.list"].map(|name| {
             let file = fs::metadata(self.git_dir.join(name)).ok()?;
@@ -60,7 +60,7 @@ impl Checkout {
 }
 
 impl Repo {
-    fn checkout_at(&self, folder: &Path) -> Result<Checkout> {
+    fn checkout_at(&self, folder: &Path) -> Result<Worktree> {
         let git_dir = if folder == self.root {
             self.git_dir.clone()
         } else {
@@ -68,7 +68,7 @@ impl Repo {
             let found = git.args(["rev-parse", "--absolute-git-dir"]).bytes()?;
             path(found.trim_ascii_end())
         };
-        Ok(Checkout {
+        Ok(Worktree {
             folder: folder.to_owned(),
             git_dir,
         })
@@ -119,7 +119,7 @@ impl Repo {
     /// `head` is what `git rev-parse HEAD --symbolic-full-name HEAD` must print.
     fn run_script(
         &self,
-        checkout: &Checkout,
+        checkout: &Worktree,
         head: &str,
         commits: [Oid; 2],
         reference: &str,
@@ -139,7 +139,7 @@ impl Repo {
     }
 
     /// What `git read-tree` would pass over: a merge that is half done, or an ignored file.
-    fn obstacle(&self, checkout: &Checkout, changes: &[Change]) -> Result<Option<String>> {
+    fn obstacle(&self, checkout: &Worktree, changes: &[Change]) -> Result<Option<String>> {
         let signs = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
         if let Some(sign) = signs.iter().find(|it| checkout.git_dir.join(it).exists()) {
             return Ok(Some(format!("a commit is half done ({sign} exists)")));
@@ -173,7 +173,7 @@ impl Repo {
 
     /// Hard links to the files that a move replaces. Git removes a file before it asks a filter for
     /// the new one, and a filter that hangs or fails cannot give the old one back either.
-    fn link_spares(&self, checkout: &Checkout, changes: &[Change]) -> Option<TempDir> {
+    fn link_spares(&self, checkout: &Worktree, changes: &[Change]) -> Option<TempDir> {
         if !self
             .config
             .iter()
@@ -191,7 +191,7 @@ impl Repo {
     }
 
     /// As after `git merge`, the hook finds the old commit in `ORIG_HEAD`, and cannot fail the move.
-    fn run_post_merge(&self, checkout: &Checkout, from: Oid) {
+    fn run_post_merge(&self, checkout: &Worktree, from: Oid) {
         let hooks = self.hooks_dir();
         let in_checkout = hooks.strip_prefix(&self.root).unwrap_or(&hooks);
         let places = [checkout.folder.join(in_checkout), hooks.clone()];
@@ -283,7 +283,7 @@ impl Repo {
     }
 }
 
-fn index_is_locked(checkout: &Checkout) -> String {
+fn index_is_locked(checkout: &Worktree) -> String {
     let lock = checkout.git_dir.join("index.lock");
     format!(
         "{} cannot be made: another git may be running",

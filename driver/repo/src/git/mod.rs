@@ -22,9 +22,9 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use base::exit::Refusal;
+pub use base::oid::Oid;
 pub use branch::Moved;
 pub use command::{Git, REPOSITORY_VARIABLES};
-pub use base::oid::Oid;
 pub use objects::{Change, Entry, Objects, hash_file};
 use parking_lot::Mutex;
 pub use remote::{Depth, Remote};

@@ -68,7 +68,9 @@ impl Objects {
     }
 
     pub fn has(&self, id: Oid) -> bool {
-        self.store().odb().is_ok_and(|store| store.exists(to_git2(id)))
+        self.store()
+            .odb()
+            .is_ok_and(|store| store.exists(to_git2(id)))
     }
 
     pub fn commit(&self, id: Oid) -> Result<CommitInfo> {
@@ -95,8 +97,8 @@ impl Objects {
     /// The tree of a commit, or the tree itself.
     pub fn tree(&self, id: Oid) -> Result<Oid> {
         let store = self.store();
-let tree = store.find_object(to_git2(id), None)?.peel_to_tree()?;
-Ok(from_git2(tree.id()))
+        let tree = store.find_object(to_git2(id), None)?.peel_to_tree()?;
+        Ok(from_git2(tree.id()))
     }
 
     pub fn blob(&self, id: Oid) -> Result<Vec<u8>> {
@@ -111,7 +113,9 @@ Ok(from_git2(tree.id()))
 
     pub fn entry(&self, commit_or_tree: Oid, path: &Path) -> Result<Option<Entry>> {
         let store = self.store();
-        let tree = store.find_object(to_git2(commit_or_tree), None)?.peel_to_tree()?;
+        let tree = store
+            .find_object(to_git2(commit_or_tree), None)?
+            .peel_to_tree()?;
         Ok(tree.get_path(path).ok().map(|entry| Entry {
             mode: entry.filemode(),
             id: from_git2(entry.id()),
@@ -167,7 +171,9 @@ Ok(from_git2(tree.id()))
 
 /// The id that a file's bytes would have as a blob.
 pub fn hash_file(file: &Path) -> Option<Oid> {
-    git2::Oid::hash_file(ObjectType::Blob, file).ok().map(from_git2)
+    git2::Oid::hash_file(ObjectType::Blob, file)
+        .ok()
+        .map(from_git2)
 }
 
 fn to_git2(id: Oid) -> git2::Oid {

@@ -207,7 +207,11 @@ pub fn deepen_for(remote: Remote, project: &Project, arrival: &Arrival) -> Resul
         worked_on.or(session.landing.as_ref().map(|landing| &landing.onto))
     });
     let recorded = project.job.state.repo.as_ref().map(|state| &state.head_sha);
-    let needed: Vec<String> = first.map(Oid::to_string).into_iter().chain(recorded.cloned()).collect();
+    let needed: Vec<String> = first
+        .map(Oid::to_string)
+        .into_iter()
+        .chain(recorded.cloned())
+        .collect();
     // If they are not to be had, the staleness guard says what that means.
     let _ = reaches(remote, arrival.tip, &needed);
     Ok(())

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use base::cancel::Cancel;
+use base::checkout::Checkout;
 use base::clock;
 use checkpoints::job::{Job, Status};
 use checkpoints::journal::Wait;
@@ -104,12 +105,12 @@ impl Engine<'_> {
 
     /// Gets a free workspace ready while sessions run, so that the next one need not wait for it.
     pub(super) fn begin_prewarm(&mut self) {
-        let uses_pool = !self.cx.in_place && self.cx.fleet.is_none();
+        let uses_pool = self.cx.checkout == Checkout::Pooled && self.cx.fleet.is_none();
         if self.tasks.prewarm.is_some() || !uses_pool || !self.scheduler.starts_sessions() {
             return;
         }
         let tip = self.scheduler.tip();
-let Some(id) = self.open.keys().next() else {
+        let Some(id) = self.open.keys().next() else {
             return;
         };
         let cx = Arc::clone(&self.cx);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use base::cancel::Cancel;
+use base::checkout::Checkout;
 use base::{crash, text};
 use checkpoints::journal::{CheckRun, Evidence, FailureKind, Purpose};
 use job::checks::{self, Check};
@@ -155,7 +156,7 @@ impl Engine<'_> {
 
     /// Runs the unit's checks on the tip. In place there is no second tree in which to do that.
     pub(super) fn begin_baseline(&mut self, id: UnitId, tip: Oid) {
-        if self.cx.in_place {
+        if self.cx.checkout == Checkout::InPlace {
             return;
         }
         let unit = self.plan.unit(id).id.clone();

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use base::checkout::Checkout;
 use base::text;
 use checkpoints::job::{Status, Unit};
 use checkpoints::settings::{Settings, SettingsFile};
@@ -334,7 +335,9 @@ impl Engine<'_> {
         let repo = &self.cx.project.repo;
         let target = &self.lander.target;
         // In these cases the branch differs from the scheduler's tip through the run's own doing.
-        let is_ours = self.scheduler.is_landing() || self.cx.in_place || target.held.is_some();
+        let is_ours = self.scheduler.is_landing()
+            || self.cx.checkout == Checkout::InPlace
+            || target.held.is_some();
         if is_ours || self.scheduler.is_stopping() {
             return Ok(());
         }

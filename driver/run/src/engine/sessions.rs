@@ -132,10 +132,7 @@ impl Engine<'_> {
         let (_, cancel) = self.tasks.watch_session(id);
         self.display.note(&format!("{} is handed in", session.unit));
         if session.outcome == Outcome::Unproven {
-            self.begin_baseline(
-                id,
-                session.tip.or(assignment.tip),
-            );
+            self.begin_baseline(id, session.tip.or(assignment.tip));
         }
         self.tasks.spawn(async move {
             let received = site::receive(&cx, &assignment, session, site, &cancel).await;
@@ -154,10 +151,7 @@ impl Engine<'_> {
         let (watcher, cancel) = self.tasks.watch_session(id);
         self.announce(&session, true);
         // A session that is known only from the ledger has no tip.
-        self.begin_baseline(
-            id,
-            session.tip.or(assignment.tip),
-        );
+        self.begin_baseline(id, session.tip.or(assignment.tip));
         if session.stage == Stage::Started
             && let Some(sent) = Sent::read(&cx.paths.task(&session.id))
         {
@@ -263,7 +257,7 @@ impl Engine<'_> {
             kept.work
                 .as_ref()
                 .is_some_and(|work| self.cx.project.repo.objects.has_commit(work.head))
-                && kept.in_place == self.cx.in_place
+                && kept.checkout == self.cx.checkout
         }) else {
             return Ok(false);
         };

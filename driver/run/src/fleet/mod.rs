@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use base::cancel::Cancel;
+use base::checkout::Checkout;
 use base::exit::Refusal;
 use checkpoints::journal::Session;
 use checkpoints::settings::Settings;
@@ -123,7 +124,7 @@ pub fn remote_of(settings: &Settings) -> Result<&str, Refusal> {
 }
 
 /// What keeps this job from a fleet, whatever the network says.
-pub fn bad_input(project: &Project, in_place: bool) -> Option<Refusal> {
+pub fn bad_input(project: &Project, checkout: Checkout) -> Option<Refusal> {
     if !project.settings.has_fleet() {
         return None;
     }
@@ -131,7 +132,7 @@ pub fn bad_input(project: &Project, in_place: bool) -> Option<Refusal> {
     let lfs_rules = (project.repo.git())
         .args(["grep", "--quiet", "--untracked", "-E", "^[^#].*filter=lfs"])
         .args(["--", ":(glob)**/.gitattributes"]);
-    let obstacle = if in_place {
+    let obstacle = if checkout == Checkout::InPlace {
         Some("--in-place works in this checkout, which a fleet's workers cannot reach")
     } else if root.join(".gitmodules").exists() {
         Some("a fleet's workers would not get this repository's submodules")

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use repo::git::Oid;
 use executors::supervisor::Progress;
+use repo::git::Oid;
 use serde::{Deserialize, Serialize};
 
 pub const NAMESPACE: &str = "refs/driver-fleet";

@@ -2,6 +2,7 @@
 
 use super::Scheduler;
 use crate::{Action, ForeignMove, Reason, Scope, Ticket, UnitState, Verdict};
+use base::checkout::Checkout;
 
 impl Scheduler {
     pub(super) fn landed(&mut self) {
@@ -43,7 +44,7 @@ impl Scheduler {
         }
         // In place, the tip cannot be checked apart from the unit's work. And a hand-in may itself
         // be part of the tip.
-        if !self.config.in_place && self.config.scope == Scope::Job {
+        if self.config.checkout == Checkout::Pooled && self.config.scope == Scope::Job {
             self.queue.foreign_tip = Some(tip);
         }
         self.out.actions.push(Action::AdoptTip(tip));

@@ -22,8 +22,8 @@ use crate::plan::Plan;
 use crate::provider::Provider;
 use crate::queue::{Outbox, Queue};
 use crate::{
-    Action, Oid, Config, Event, Millis, ProviderId, Reason, Resource, Scope, Spend, Start,
-    UnitId, UnitKind, UnitState,
+    Action, Config, Event, Millis, Oid, ProviderId, Reason, Resource, Scope, Spend, Start, UnitId,
+    UnitKind, UnitState,
 };
 
 #[derive(Clone, Debug, Default)]

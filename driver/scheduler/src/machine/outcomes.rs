@@ -6,6 +6,7 @@ use crate::{
     Action, Closing, Failure, FailureKind, Outcome, Reason, Resource, Scope, SessionEnd, UnitId,
     UnitState, Verdict,
 };
+use base::checkout::Checkout;
 
 /// So many unfinished sessions in a row cost an attempt, or such a unit would never end.
 const MOST_UNFINISHED: u32 = 5;
@@ -23,7 +24,7 @@ impl Scheduler {
         }
         self.workspaces.release(unit);
         self.account_for(&end, &session);
-        if self.config.in_place {
+        if self.config.checkout == Checkout::InPlace {
             self.occupant = end.left_changes.then_some(unit);
         }
         if end.is_on_branch {

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use shiftwork_scheduler::{
-    Action, Oid, Event, Failure, FailureKind, Millis, Scheduler, SessionEnd, SessionStart, Unit,
+    Action, Event, Failure, FailureKind, Millis, Oid, Scheduler, SessionEnd, SessionStart, Unit,
 };
 
 use crate::examples::{config, start};

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use shiftwork_scheduler::Checkout;
 use shiftwork_scheduler::{
     Config, Failure, FailureKind, Limits, Outcome, ProviderId, Resource, Scope, Unit, UnitId,
     UnitKind, UnitState, free_units,
@@ -50,7 +51,7 @@ impl World {
             limits: Limits::default(),
             deadline: None,
             has_gate,
-            in_place,
+            checkout: in_place.into(),
             overlap,
         };
         let mut world = Self {
@@ -135,7 +136,10 @@ impl World {
             ..self.units[id.0].clone()
         };
         let is_free = free_units(self.ids().map(now).collect(), overlap).contains(&unit);
-        if !is_free || self.config.in_place || self.units[unit.0].provider.is_none() {
+        if !is_free
+            || self.config.checkout == Checkout::InPlace
+            || self.units[unit.0].provider.is_none()
+        {
             return;
         }
         let is_ready = self.is_ready(unit) && self.lease(unit).is_none();

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
+use shiftwork_scheduler::Checkout;
 use shiftwork_scheduler::{
-    Action, Oid, Config, Event, Failure, FailureKind, Limits, Scheduler, Scope, SessionEnd,
+    Action, Config, Event, Failure, FailureKind, Limits, Oid, Scheduler, Scope, SessionEnd,
     SessionStart, Start, Unit, UnitId, UnitState,
 };
 
@@ -41,7 +42,7 @@ pub fn config(jobs: usize, verify_jobs: usize, has_gate: bool) -> Config {
         limits: Limits::default(),
         deadline: None,
         has_gate,
-        in_place: false,
+        checkout: Checkout::Pooled,
         overlap: crate::chance::overlap,
     }
 }
@@ -90,7 +91,7 @@ fn run(config: Config, units: Vec<Unit>, culprit: Option<usize>) -> Log {
                 }
                 Action::Build { ticket, unit, onto } => {
                     // A commit's number has one bit for each unit that it holds.
-let result = Ok(numbered(number_of(onto) | 1 << unit.0));
+                    let result = Ok(numbered(number_of(onto) | 1 << unit.0));
                     quick.push_back(Event::Built { ticket, result });
                 }
                 Action::Verify { ticket, unit, .. } => {

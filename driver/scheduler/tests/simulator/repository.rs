@@ -1,6 +1,6 @@
 //! A model of git, and of what checks say about a commit.
 
-use shiftwork_scheduler::{Oid, ForeignMove, UnitId};
+use shiftwork_scheduler::{ForeignMove, Oid, UnitId};
 
 /// What one session's changes do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -145,5 +145,7 @@ pub fn numbered(number: usize) -> Oid {
 }
 
 pub fn number_of(commit: Oid) -> usize {
-    commit.0[..8].iter().fold(0, |number, byte| number << 8 | usize::from(*byte))
+    commit.0[..8]
+        .iter()
+        .fold(0, |number, byte| number << 8 | usize::from(*byte))
 }

@@ -1,7 +1,7 @@
 //! Between two runs: the real `recover`, given the simulated journal and git.
 
 use shiftwork_scheduler::{
-    Closing, Oid, Fate, GitFacts, Record, RecordStage, Start, UnitId, Verdict, recover,
+    Closing, Fate, GitFacts, Oid, Record, RecordStage, Start, UnitId, Verdict, recover,
 };
 
 use crate::invariants::require;

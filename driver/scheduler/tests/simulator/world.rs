@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use shiftwork_scheduler::{
-    Oid, Config, LeaseState, Millis, Outcome, ProviderId, Resource, Spend, Unit, UnitId,
-    UnitState, Verdict,
+    Config, LeaseState, Millis, Oid, Outcome, ProviderId, Resource, Spend, Unit, UnitId, UnitState,
+    Verdict,
 };
 
 use crate::random::Random;

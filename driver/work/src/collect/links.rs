@@ -3,6 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
+use base::checkout::Checkout;
 use repo::git::{self, Change, Entry, Oid};
 
 use super::{Collector, junk};
@@ -107,7 +108,9 @@ impl Collector<'_> {
     /// can happen only in place: any other check starts from the tracked files alone.
     fn stands_in(&self, target: &Path, tree: Oid) -> Result<bool> {
         // Commits that are handed in from the checkout are checked elsewhere too.
-        if !self.session.in_place || !self.workspace.folder().join(target).exists() {
+        if self.session.checkout == Checkout::Pooled
+            || !self.workspace.folder().join(target).exists()
+        {
             return Ok(false);
         }
         for part in target.ancestors() {

@@ -222,7 +222,7 @@ impl Collector<'_> {
         let repo = self.repo();
         let folder = self.workspace.folder();
         let tip = self.session.tip;
- let first = self.session.first_head;
+        let first = self.session.first_head;
         let head = if self.workspace.is_in_place() {
             repo.resolve("HEAD")?
         } else {

@@ -18,7 +18,7 @@ const BUILD_OUTPUTS: [&str; 8] = [
     "dist-newstyle",
 ];
 
-pub struct Checkout {
+pub struct UsersFiles {
     pub root: PathBuf,
     /// `root`, and other folders that hold the same project.
     roots: Vec<PathBuf>,
@@ -36,7 +36,7 @@ pub struct Inside {
     pub relative: PathBuf,
 }
 
-impl Checkout {
+impl UsersFiles {
     pub fn read(repo: &Repo, others: &[PathBuf]) -> Result<Self> {
         let mut roots = vec![repo.root.as_path()];
         // A linked worktree often borrows the virtualenv of the main one.

@@ -21,7 +21,7 @@ use job::Project;
 use repo::git::{self, Oid};
 use repo::workspace::Workspace;
 
-use self::checkout::Checkout;
+use self::checkout::UsersFiles;
 use self::python::Python;
 use self::redirect::Redirect;
 use self::search_paths::Shadow;
@@ -48,7 +48,7 @@ pub struct Environment {
 
 /// What leads to the checkout on this machine. It is looked for once, when first needed.
 struct Survey {
-    checkout: Checkout,
+    checkout: UsersFiles,
     pythons: Vec<Python>,
     node_modules: node::Modules,
     shadows: Vec<Shadow>,
@@ -122,7 +122,7 @@ impl Environment {
 
     fn look_around(&self) -> Result<Survey> {
         let repo = &self.project.repo;
-        let checkout = Checkout::read(repo, &self.other_checkouts)?;
+        let checkout = UsersFiles::read(repo, &self.other_checkouts)?;
         let mut variables = self.without_keys();
         let pythons = python::find(repo, &checkout, &variables)?;
         let node_modules = node::Modules::find(&checkout)?;

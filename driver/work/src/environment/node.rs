@@ -12,7 +12,7 @@ use job::Paths;
 use repo::workspace::Workspace;
 use serde_json::Value;
 
-use super::checkout::Checkout;
+use super::checkout::UsersFiles;
 use super::redirect::Redirect;
 use crate::environment::disk;
 
@@ -41,7 +41,7 @@ pub struct Modules {
 }
 
 impl Modules {
-    pub fn find(checkout: &Checkout) -> Result<Self> {
+    pub fn find(checkout: &UsersFiles) -> Result<Self> {
         let beside = manifests(checkout).map(|manifest| manifest.with_file_name(MODULES));
         let mut folders: Vec<PathBuf> = beside.chain([MODULES.into()]).collect();
         folders.sort();
@@ -59,7 +59,7 @@ impl Modules {
     }
 
     /// The install that the workspace needs, if it asks for other packages than these.
-    pub fn install_command(&self, checkout: &Checkout, workspace: &Workspace) -> Option<String> {
+    pub fn install_command(&self, checkout: &UsersFiles, workspace: &Workspace) -> Option<String> {
         let top = workspace.folder();
         let is_at_root = self.folders.contains(&MODULES.into());
         (is_at_root && self.installed_for != wanted(checkout, top))
@@ -96,7 +96,7 @@ impl Modules {
 }
 
 /// It is recorded, since work that lands changes the checkout's manifests but not its packages.
-fn installed_for(checkout: &Checkout, packages: &str) -> Result<String> {
+fn installed_for(checkout: &UsersFiles, packages: &str) -> Result<String> {
     let folder = Paths::home()?.join("node-modules-v1");
     let record = folder.join(digest::short([checkout
         .root
@@ -112,11 +112,11 @@ fn installed_for(checkout: &Checkout, packages: &str) -> Result<String> {
     Ok(wanted)
 }
 
-fn manifests(checkout: &Checkout) -> impl Iterator<Item = &PathBuf> {
+fn manifests(checkout: &UsersFiles) -> impl Iterator<Item = &PathBuf> {
     checkout.tracked.iter().filter(|it| it.ends_with(MANIFEST))
 }
 
-fn packages(checkout: &Checkout, installed: &[PathBuf]) -> String {
+fn packages(checkout: &UsersFiles, installed: &[PathBuf]) -> String {
     let mut stamps = Vec::new();
     for folder in installed.iter().map(|folder| checkout.root.join(folder)) {
         for name in disk::names_in(&folder) {
@@ -130,7 +130,7 @@ fn packages(checkout: &Checkout, installed: &[PathBuf]) -> String {
 }
 
 /// A digest of the packages that the tree at `top` asks for.
-fn wanted(checkout: &Checkout, top: &Path) -> String {
+fn wanted(checkout: &UsersFiles, top: &Path) -> String {
     let of_manifest = |manifest: &PathBuf| {
         let bytes = fs::read(top.join(manifest)).unwrap_or_default();
         let manifest: Value = serde_json::from_slice(&bytes).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::checkout::{Checkout, enter};
+use super::checkout::{UsersFiles, enter};
 
 /// In a text, a path may end at one of these, or hold it.
 const SOFT_ENDS: [char; 7] = [' ', '\'', '"', ',', ';', ')', '?'];
@@ -10,14 +10,14 @@ const HARD_ENDS: [char; 3] = [':', '\n', '\r'];
 const MOST_SOFT_ENDS: usize = 8;
 
 pub struct Redirect<'a> {
-    pub checkout: &'a Checkout,
+    pub checkout: &'a UsersFiles,
     pub workspace: &'a Path,
     /// The real paths of the user's virtualenvs and build folders, each with the workspace's own.
     moves: Vec<(PathBuf, PathBuf)>,
 }
 
 impl<'a> Redirect<'a> {
-    pub fn new(checkout: &'a Checkout, workspace: &'a Path) -> Self {
+    pub fn new(checkout: &'a UsersFiles, workspace: &'a Path) -> Self {
         Self {
             checkout,
             workspace,

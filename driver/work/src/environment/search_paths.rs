@@ -9,7 +9,7 @@ use base::{digest, files};
 use repo::workspace::Workspace;
 
 use super::Variables;
-use super::checkout::Checkout;
+use super::checkout::UsersFiles;
 use super::redirect::Redirect;
 use crate::environment::disk;
 
@@ -63,7 +63,7 @@ pub struct Shadow {
     names: Vec<PathBuf>,
 }
 
-pub fn shadows(checkout: &Checkout, variables: &Variables) -> Vec<Shadow> {
+pub fn shadows(checkout: &UsersFiles, variables: &Variables) -> Vec<Shadow> {
     let mut shadows = Vec::new();
     for variable in SEARCH_PATHS {
         let entries = variables.get(variable).into_iter().flat_map(split_paths);
@@ -94,7 +94,7 @@ pub fn shadows(checkout: &Checkout, variables: &Variables) -> Vec<Shadow> {
 }
 
 /// The links in `folder`, and in its npm scopes, that lead to the project's own files.
-pub fn links_into(checkout: &Checkout, folder: &Path) -> Vec<PathBuf> {
+pub fn links_into(checkout: &UsersFiles, folder: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = PathBuf::from(entry.file_name());

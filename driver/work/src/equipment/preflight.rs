@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use base::checkout::Checkout;
 use base::exit::Refusal;
 use checkpoints::job::{Role, Unit};
 use job::Project;
@@ -12,7 +13,7 @@ use toolbox::skills::Skills;
 use super::for_job;
 use super::skill_unit::SkillUnit;
 
-pub fn problems(project: &Project, units: &[&Unit], in_place: bool) -> Vec<Refusal> {
+pub fn problems(project: &Project, units: &[&Unit], checkout: Checkout) -> Vec<Refusal> {
     let open = || units.iter().filter(|unit| !unit.status.is_terminal());
     let mut found = Vec::new();
     for role in open().map(|unit| unit.role).collect::<BTreeSet<_>>() {
@@ -25,7 +26,7 @@ pub fn problems(project: &Project, units: &[&Unit], in_place: bool) -> Vec<Refus
     for unit in open() {
         let (problem, fix) = match SkillUnit::of(project, unit) {
             Err(error) => (error.to_string(), ""),
-            Ok(Some(skill)) if in_place && skill.own_sandbox.is_some() => (
+            Ok(Some(skill)) if checkout == Checkout::InPlace && skill.own_sandbox.is_some() => (
                 "a skill runs in a sandbox, which cannot work in the checkout itself".to_owned(),
                 "leave --in-place out, or give the unit \"sandbox\": false",
             ),

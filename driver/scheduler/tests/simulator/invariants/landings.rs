@@ -1,7 +1,7 @@
 //! What the merge queue may ask for, land and blame.
 
 use shiftwork_scheduler::{
-    Action, Oid, Failure, FailureKind, Landing, Outcome, Ticket, UnitId, Verdict,
+    Action, Failure, FailureKind, Landing, Oid, Outcome, Ticket, UnitId, Verdict,
 };
 
 use super::{Watcher, require, reviews};

@@ -16,7 +16,7 @@ mod workspaces;
 use std::collections::{BTreeMap, BTreeSet};
 
 use shiftwork_scheduler::{
-    Action, Oid, Event, Millis, Outcome, ProviderId, Reason, Start, Ticket, UnitId, UnitState,
+    Action, Event, Millis, Oid, Outcome, ProviderId, Reason, Start, Ticket, UnitId, UnitState,
 };
 
 use crate::world::World;

@@ -1,5 +1,6 @@
 //! What makes a run stop early, and how far each cause goes.
 
+use shiftwork_scheduler::Checkout;
 use shiftwork_scheduler::{
     Failure, FailureKind, ForeignMove, Outcome, Reason, Resource, Scope, SessionEnd, StopCause,
     Ticket, UnitId,
@@ -81,7 +82,7 @@ impl Watcher {
             && world.repository.node(&self.tip).gate_red
             && world.config.has_gate
             && self.gate_binds
-            && !world.config.in_place;
+            && world.config.checkout == Checkout::Pooled;
         require!(
             only_its_own_faults_cost_attempts,
             !is_tip_at_fault || !matches!(failure.kind, FailureKind::Gate | FailureKind::Check),

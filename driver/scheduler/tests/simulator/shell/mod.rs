@@ -8,7 +8,7 @@ mod sessions;
 use std::collections::{BTreeMap, VecDeque};
 
 use shiftwork_scheduler::{
-    Action, Oid, Event, Landing, Millis, Reason, Scheduler, Start, Ticket, UnitId, UnitKind,
+    Action, Event, Landing, Millis, Oid, Reason, Scheduler, Start, Ticket, UnitId, UnitKind,
     UnitState, Verdict,
 };
 

@@ -1,7 +1,7 @@
 //! The simulated builds, checks and landings.
 
 use shiftwork_scheduler::{
-    Oid, Event, FailureKind, FinalCheck, Landing, Ticket, UnitId, UnitState,
+    Event, FailureKind, FinalCheck, Landing, Oid, Ticket, UnitId, UnitState,
 };
 
 use super::{Crash, Due, Shell};
@@ -17,12 +17,7 @@ impl Shell<'_> {
         self.within(100, Due::Event(Event::Built { ticket, result }));
     }
 
-    pub(super) fn verify(
-        &mut self,
-        unit: UnitId,
-        onto: Oid,
-        commit: Oid,
-    ) -> Option<FailureKind> {
+    pub(super) fn verify(&mut self, unit: UnitId, onto: Oid, commit: Oid) -> Option<FailureKind> {
         let change = self.world.rows[self.row(unit)].process().change;
         if !self.world.repository.passes_verify(change, onto) {
             return Some(FailureKind::Check);

@@ -1,5 +1,6 @@
 //! Starting, following and stopping the simulated sessions.
 
+use shiftwork_scheduler::Checkout;
 use shiftwork_scheduler::{
     Declined, Event, FailureKind, LeaseState, Outcome, SessionEnd, SessionStart, StopCause, UnitId,
 };
@@ -113,7 +114,7 @@ impl Shell<'_> {
             return Some(Event::SessionEnded(end));
         }
         self.world.rows[id].is_collected = true;
-        if self.world.config.in_place {
+        if self.world.config.checkout == Checkout::InPlace {
             self.world.occupant = end.left_changes.then_some(unit);
         }
         if end.outcome == Outcome::Work && end.proposed_units > self.core.planning_allowance() {

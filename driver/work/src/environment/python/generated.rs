@@ -8,7 +8,7 @@ use repo::git::{self, Oid, Repo};
 use repo::workspace::Workspace;
 
 use super::Python;
-use crate::environment::checkout::Checkout;
+use crate::environment::checkout::UsersFiles;
 
 const COMPILED: [&str; 2] = ["so", "dylib"];
 const COMPILED_FROM: [&str; 12] = [
@@ -16,7 +16,7 @@ const COMPILED_FROM: [&str; 12] = [
 ];
 
 /// Those below `sources`, from the checkout's root, but for any that is older than its source.
-pub fn find(repo: &Repo, checkout: &Checkout, sources: Vec<&PathBuf>) -> Result<Vec<PathBuf>> {
+pub fn find(repo: &Repo, checkout: &UsersFiles, sources: Vec<&PathBuf>) -> Result<Vec<PathBuf>> {
     if sources.is_empty() {
         return Ok(Vec::new());
     }
@@ -59,7 +59,7 @@ pub fn find(repo: &Repo, checkout: &Checkout, sources: Vec<&PathBuf>) -> Result<
 /// a check would pass by the old code in it.
 pub fn copy_generated(
     pythons: &[Python],
-    checkout: &Checkout,
+    checkout: &UsersFiles,
     workspace: &Workspace,
     tree: Oid,
 ) -> Result<()> {

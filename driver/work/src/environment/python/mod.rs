@@ -23,7 +23,7 @@ use serde::Deserialize;
 pub use self::generated::copy_generated;
 use self::site::SitePackages;
 use super::Variables;
-use super::checkout::Checkout;
+use super::checkout::UsersFiles;
 use super::redirect::Redirect;
 use crate::environment::disk;
 
@@ -68,7 +68,7 @@ pub struct Python {
 }
 
 /// The interpreters that the project's commands may start, the one that `python3` starts first.
-pub fn find(repo: &Repo, checkout: &Checkout, variables: &Variables) -> Result<Vec<Python>> {
+pub fn find(repo: &Repo, checkout: &UsersFiles, variables: &Variables) -> Result<Vec<Python>> {
     let active = variables.get("VIRTUAL_ENV").map(PathBuf::from);
     if active.is_none() && !checkout.tracked.iter().any(|path| is_pythons(path)) {
         return Ok(Vec::new());
@@ -138,7 +138,7 @@ impl Python {
         interpreter: Interpreter,
         found_in: PathBuf,
         repo: &Repo,
-        checkout: &Checkout,
+        checkout: &UsersFiles,
     ) -> Result<Self> {
         let sites = interpreter
             .sites
@@ -235,7 +235,7 @@ fn startup_folder(workspace: &Workspace) -> PathBuf {
     workspace.environment().join("startup")
 }
 
-pub fn write_startup(checkout: &Checkout, workspace: &Workspace) -> Result<()> {
+pub fn write_startup(checkout: &UsersFiles, workspace: &Workspace) -> Result<()> {
     let folder = startup_folder(workspace);
     let literal = |path: &Path| serde_json::json!(format!("{}/", path.display()));
     let folders = format!(

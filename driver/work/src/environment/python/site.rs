@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use base::digest;
 use serde_json::Value;
 
-use crate::environment::checkout::Checkout;
+use crate::environment::checkout::UsersFiles;
 use crate::environment::disk;
 use crate::environment::redirect::Redirect;
 use crate::environment::search_paths::links_into;
@@ -34,7 +34,7 @@ pub struct PathFile {
 }
 
 impl SitePackages {
-    pub fn read(folder: &Path, checkout: &Checkout) -> Self {
+    pub fn read(folder: &Path, checkout: &UsersFiles) -> Self {
         let mut names = disk::names_in(folder);
         names.retain(|name| name != Path::new("__pycache__"));
         let ending_in = |ending: &'static str| {
@@ -90,7 +90,7 @@ fn source_of(record: &Path) -> Option<(PathBuf, bool)> {
 }
 
 impl PathFile {
-    fn read(site: &Path, name: &str, checkout: &Checkout) -> Self {
+    fn read(site: &Path, name: &str, checkout: &UsersFiles) -> Self {
         let text = fs::read_to_string(site.join(name)).unwrap_or_default();
         let (code, paths): (Vec<&str>, Vec<&str>) = (text.lines().map(str::trim_end))
             .filter(|line| !line.is_empty() && !line.starts_with('#'))
