@@ -7,7 +7,7 @@ use checkpoints::journal::{CheckRun, FailureKind, Session};
 use job::overview::Overview;
 use job::{Project, lease};
 use repo::git;
-use scheduler::Resource;
+use scheduler::{Budget, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -293,14 +293,14 @@ pub fn refused_commits(session: &Session, options: &Options) -> Option<Refusal> 
     })
 }
 
-/// `unit` is set for a unit's own budget.
-pub fn budget(
-    resource: Resource,
-    spent: u64,
-    limit: u64,
-    unit: Option<&str>,
-    options: &Options,
-) -> Refusal {
+/// `unit` names the unit of a budget that is not the job's.
+pub fn budget(budget: Budget, unit: Option<&str>, options: &Options) -> Refusal {
+    let Budget {
+        resource,
+        limit,
+        spent,
+        ..
+    } = budget;
     let amount = |value: u64| match resource {
         Resource::Sessions | Resource::Entries => text::count(value as usize, "session"),
         Resource::Tokens | Resource::AllTokens => format!("{value} tokens"),

@@ -18,7 +18,7 @@ use scheduler::{
 };
 use work::roles::change;
 
-use super::readiness::Questions;
+use super::readiness::{Questions, job_limits, unit_limits};
 use super::start::Ready;
 use super::{Options, records};
 
@@ -276,30 +276,6 @@ fn config(ready: &Ready, options: &Options) -> Config {
         },
         overlap: checkpoints::graph::overlap,
     }
-}
-
-pub fn job_limits(project: &Project) -> Limits {
-    let settings = &project.settings;
-    let budget = project.job.budget.unwrap_or_default();
-    Limits::default()
-        .with(Resource::Sessions, settings.max_sessions)
-        .with(Resource::AllTokens, settings.max_tokens)
-        .with(Resource::MicroUsd, settings.max_usd.map(account::micro_usd))
-        .with(Resource::Entries, budget.units)
-        .with(Resource::Tokens, budget.tokens)
-        .with(Resource::SessionMillis, budget.wallclock_ms)
-}
-
-pub fn unit_limits(project: &Project, unit: &Unit) -> Limits {
-    let budget = project.settings.budget_for(unit);
-    Limits::default()
-        .with(Resource::Sessions, budget.sessions)
-        .with(Resource::AllTokens, budget.tokens)
-        .with(Resource::MicroUsd, budget.usd.map(account::micro_usd))
-        .with(
-            Resource::SessionMillis,
-            budget.seconds.map(|limit| clock::millis(limit.duration())),
-        )
 }
 
 fn with_dependencies(units: &[Unit], named: &[String]) -> HashSet<String> {

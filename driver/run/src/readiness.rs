@@ -4,12 +4,16 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
+use base::clock;
+use base::exit::{Code, Refusal};
 use checkpoints::JobFile;
 use checkpoints::graph::overlap;
 use checkpoints::job::{Job, Status, Unit};
 use checkpoints::journal::{Journal, Session};
-use job::{account, overview};
-use scheduler::{UnitId, UnitState};
+use job::{Project, account, overview};
+use scheduler::{Budget, Limits, ProviderId, Resource, UnitId, UnitState};
+
+use crate::{Options, ending, records};
 
 /// The units of a job that wait for an answer.
 pub struct Questions<'a> {
@@ -80,8 +84,86 @@ pub fn outline(job: &Job, state_of: impl Fn(&Unit) -> UnitState) -> Vec<schedule
     job.units.iter().map(outline).collect()
 }
 
-/// The units that could be given to an agent now, in the job's order.
+/// The units that are ready and share no files with a taken one, whatever the budgets and waits.
 pub fn free_units(job: &Job, state_of: impl Fn(&Unit) -> UnitState) -> Vec<&Unit> {
-    let free = scheduler::free_units(outline(job, state_of), overlap);
-    free.into_iter().map(|id| &job.units[id.0]).collect()
+    let units = outline(job, state_of);
+    let offer = scheduler::offer(units, &[], Limits::default(), false, overlap);
+    offer.free.iter().map(|id| &job.units[id.0]).collect()
+}
+
+/// What an agent outside a run may lease now, and what keeps the other ready units back.
+pub struct Offer<'a> {
+    /// In the job's order.
+    pub free: Vec<&'a Unit>,
+    /// The externals that the whole job waits for.
+    pub awaited: Vec<&'a str>,
+    pub spent_budgets: Vec<Refusal>,
+}
+
+/// `taken` are the units that an agent or a run has.
+pub fn offer<'a>(
+    project: &Project,
+    job: &'a Job,
+    sessions: &[Session],
+    taken: &HashSet<String>,
+) -> Offer<'a> {
+    let questions = Questions::new(job, sessions);
+    let mut units = outline(job, |unit| match questions.state_of(unit, job) {
+        state if !state.is_finished() && taken.contains(&unit.id) => UnitState::Leased,
+        state => state,
+    });
+    for (outlined, unit) in units.iter_mut().zip(&job.units) {
+        outlined.provider = project.agent_for(unit).map(|_| ProviderId(0));
+        outlined.limits = unit_limits(project, unit);
+    }
+    let ids = unit_ids(job);
+    let record = |session: &Session| records::of(session, ids.get(&*session.unit).copied());
+    let history: Vec<_> = sessions.iter().map(record).collect();
+    let externals = job
+        .state
+        .external
+        .iter()
+        .filter(|it| it.awaited().is_some());
+    let awaited: Vec<&str> = externals.map(|it| it.reference.as_str()).collect();
+    let offer = scheduler::offer(
+        units,
+        &history,
+        job_limits(project),
+        !awaited.is_empty(),
+        overlap,
+    );
+    let explain = |budget: Budget| {
+        let unit = budget.unit.map(|id| job.units[id.0].id.as_str());
+        let reason = ending::budget(budget, unit, &Options::default()).reason;
+        Refusal::new(Code::Budget, reason, "raise it in the job or its settings")
+    };
+    Offer {
+        free: offer.free.iter().map(|id| &job.units[id.0]).collect(),
+        awaited,
+        spent_budgets: offer.spent_budgets.into_iter().map(explain).collect(),
+    }
+}
+
+pub fn job_limits(project: &Project) -> Limits {
+    let settings = &project.settings;
+    let budget = project.job.budget.unwrap_or_default();
+    Limits::default()
+        .with(Resource::Sessions, settings.max_sessions)
+        .with(Resource::AllTokens, settings.max_tokens)
+        .with(Resource::MicroUsd, settings.max_usd.map(account::micro_usd))
+        .with(Resource::Entries, budget.units)
+        .with(Resource::Tokens, budget.tokens)
+        .with(Resource::SessionMillis, budget.wallclock_ms)
+}
+
+pub fn unit_limits(project: &Project, unit: &Unit) -> Limits {
+    let budget = project.settings.budget_for(unit);
+    Limits::default()
+        .with(Resource::Sessions, budget.sessions)
+        .with(Resource::AllTokens, budget.tokens)
+        .with(Resource::MicroUsd, budget.usd.map(account::micro_usd))
+        .with(
+            Resource::SessionMillis,
+            budget.seconds.map(|limit| clock::millis(limit.duration())),
+        )
 }

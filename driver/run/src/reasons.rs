@@ -15,7 +15,7 @@ use repo::git::{Oid, short};
 use scheduler::{Reason, Scheduler, UnitId, UnitState};
 use work::Context;
 
-use super::plan::{self, Plan};
+use super::plan::Plan;
 use super::recheck::Finding;
 use super::{Options, ending, records};
 
@@ -206,21 +206,9 @@ impl EndedRun<'_> {
                     .duration();
                 ending::out_of_time(clock::millis(limit))
             }
-            Reason::Budget { resource, unit } => {
-                let (limits, spent) = match unit {
-                    Some(id) => (
-                        plan::unit_limits(project, &self.plan.unit(*id)),
-                        self.scheduler.spent_by(*id),
-                    ),
-                    None => (plan::job_limits(project), self.scheduler.spent()),
-                };
-                ending::budget(
-                    *resource,
-                    spent[*resource],
-                    limits.get(*resource).unwrap_or(0),
-                    unit.as_ref().map(name).as_deref(),
-                    self.options,
-                )
+            Reason::Budget(budget) => {
+                let unit = budget.unit.as_ref().map(name);
+                ending::budget(*budget, unit.as_deref(), self.options)
             }
             Reason::Exhausted(id) => ending::exhausted(
                 project,

@@ -2,6 +2,8 @@
 
 use std::ops::{Add, Index, IndexMut};
 
+use crate::UnitId;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
     /// Sessions of an agent.
@@ -14,6 +16,16 @@ pub enum Resource {
     MicroUsd,
     /// The sum of the sessions' durations.
     SessionMillis,
+}
+
+/// A limit that has been reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Budget {
+    /// `None` for the job's.
+    pub unit: Option<UnitId>,
+    pub resource: Resource,
+    pub limit: u64,
+    pub spent: u64,
 }
 
 impl Resource {
@@ -29,11 +41,6 @@ impl Resource {
     /// Whether a session goes on using it, so that reaching the limit must end the session.
     pub(crate) fn is_metered(self) -> bool {
         !matches!(self, Self::Sessions | Self::Entries)
-    }
-
-    /// A unit with no model spends nothing that a model costs.
-    pub(crate) fn binds(self, has_model: bool) -> bool {
-        has_model || matches!(self, Self::Entries | Self::SessionMillis)
     }
 }
 
@@ -99,20 +106,28 @@ impl Limits {
             .any(|resource| resource.is_metered() && self.get(resource).is_some())
     }
 
-    /// The limits that `spent` has reached, of those that bind such a unit.
-    pub(crate) fn reached(self, spent: Spend, has_model: bool) -> impl Iterator<Item = Resource> {
-        Resource::ALL.into_iter().filter(move |&resource| {
-            resource.binds(has_model)
-                && self
-                    .get(resource)
-                    .is_some_and(|limit| spent[resource] >= limit)
+    /// The limits that `spent` has reached. A unit with no model is bound by none on what a model costs.
+    pub(crate) fn reached(
+        self,
+        spent: Spend,
+        has_model: bool,
+        unit: Option<UnitId>,
+    ) -> impl Iterator<Item = Budget> {
+        Resource::ALL.into_iter().filter_map(move |resource| {
+            let binds =
+                has_model || matches!(resource, Resource::Entries | Resource::SessionMillis);
+            let limit = self.get(resource)?;
+            let spent = spent[resource];
+            (binds && spent >= limit).then_some(Budget {
+                unit,
+                resource,
+                limit,
+                spent,
+            })
         })
     }
 
-    pub(crate) fn millis_left(&self, spent: Spend) -> Option<u64> {
-        Some(
-            self.get(Resource::SessionMillis)?
-                .saturating_sub(spent[Resource::SessionMillis]),
-        )
+    pub(crate) fn left(&self, resource: Resource, spent: Spend) -> Option<u64> {
+        Some(self.get(resource)?.saturating_sub(spent[resource]))
     }
 }

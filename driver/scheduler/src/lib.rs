@@ -6,6 +6,7 @@
 
 mod budget;
 mod machine;
+mod offer;
 mod plan;
 mod protocol;
 mod provider;
@@ -13,9 +14,10 @@ mod queue;
 mod recovery;
 mod unit;
 
-pub use budget::{Limits, Resource, Spend};
+pub use budget::{Budget, Limits, Resource, Spend};
 pub use machine::Scheduler;
-pub use plan::{Overlap, free_units};
+pub use offer::{Offer, offer};
+pub use plan::Overlap;
 pub use protocol::*;
 pub use recovery::{Closing, Fate, GitFacts, Record, RecordStage, recover};
 pub use unit::{Unit, UnitId, UnitKind, UnitState};

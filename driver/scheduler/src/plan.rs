@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
-use crate::{Millis, ProviderId, Spend, Unit, UnitId, UnitState};
+use crate::{Budget, Limits, Millis, ProviderId, Spend, Unit, UnitId, UnitState};
 
 /// Whether two entries of `touches` can name the same file.
 pub type Overlap = fn(&str, &str) -> bool;
@@ -32,21 +32,12 @@ pub(crate) struct Used {
     pub unfinished: u32,
 }
 
-/// The units that could be given to an agent now, in the order of `units`. A run starts only
-/// these, and further minds its slots, budgets and waits.
-pub fn free_units(units: Vec<Unit>, overlap: Overlap) -> Vec<UnitId> {
-    let plan = Plan::new(units, false, overlap);
-    let ready = plan.ready().flat_map(|(_, ranks)| ranks);
-    let mut free: Vec<UnitId> = ready.map(|(.., unit)| *unit).collect();
-    free.retain(|unit| !plan.are_files_in_use(*unit));
-    free.sort();
-    free
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     units: Vec<Unit>,
     used: Vec<Used>,
+    /// By the job's sessions that have ended.
+    pub spent: Spend,
     links: Vec<Links>,
     /// By provider, so that a paused one's units need not be looked at.
     ready: BTreeMap<Option<ProviderId>, BTreeSet<Rank>>,
@@ -70,6 +61,7 @@ impl Plan {
         let mut plan = Self {
             used: vec![Used::default(); units.len()],
             units,
+            spent: Spend::default(),
             taken: BTreeSet::new(),
             overlap,
             links: Vec::new(),
@@ -117,6 +109,30 @@ impl Plan {
         &mut self.used[id.0]
     }
 
+    /// `None` is a unit that has left the job.
+    pub fn charge(&mut self, unit: Option<UnitId>, spend: Spend) {
+        self.spent = self.spent + spend;
+        if let Some(id) = unit {
+            self.used[id.0].spend = self.used[id.0].spend + spend;
+        }
+    }
+
+    /// The budgets that keep this unit from spending more. `limits` are the job's.
+    pub fn budgets_reached(
+        &self,
+        id: UnitId,
+        limits: Limits,
+        by_job: Spend,
+        by_unit: Spend,
+    ) -> Vec<Budget> {
+        let has_model = self[id].provider.is_some();
+        let of_unit = self[id].limits.reached(by_unit, has_model, Some(id));
+        limits
+            .reached(by_job, has_model, None)
+            .chain(of_unit)
+            .collect()
+    }
+
     /// A redefined unit keeps its state, unless the change brings it into the run.
     pub fn update(&mut self, changes: Vec<(UnitId, Unit)>) {
         for (id, unit) in changes {
@@ -162,11 +178,8 @@ impl Plan {
         } else {
             self.taken.remove(&id);
         }
-        let rank = (
-            Reverse(if self.by_path { links.path_ahead } else { 0 }),
-            unit.order,
-            id,
-        );
+        let path_ahead = if self.by_path { links.path_ahead } else { 0 };
+        let rank = (Reverse(path_ahead), unit.order, id);
         let ready = self.ready.entry(unit.provider).or_default();
         if unit.state == UnitState::Open && links.unfinished_dependencies == 0 {
             ready.insert(rank);

@@ -4,7 +4,7 @@ pub use base::checkout::Checkout;
 pub use base::failure::{Failure, FailureKind};
 pub use base::oid::Oid;
 
-use crate::{Limits, Overlap, Record, Resource, Spend, Unit, UnitId};
+use crate::{Budget, Limits, Overlap, Record, Spend, Unit, UnitId};
 
 /// Milliseconds since the epoch, or a span of them.
 pub type Millis = u64;
@@ -369,11 +369,7 @@ pub enum Reason {
     Asking(UnitId),
     Held(UnitId),
     Deadline,
-    /// The job's budget, or one unit's.
-    Budget {
-        resource: Resource,
-        unit: Option<UnitId>,
-    },
+    Budget(Budget),
     Exhausted(UnitId),
     RecheckFailed,
     /// Some units were not part of this run.

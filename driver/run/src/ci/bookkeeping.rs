@@ -73,6 +73,13 @@ pub fn standing(repo: &Repo, head: Oid, tip: Oid, own: &BTreeSet<PathBuf>) -> Re
     })
 }
 
+pub fn subject(project: &Project) -> String {
+    format!(
+        "Record the state of {}",
+        text::one_line(&project.job.id, 50)
+    )
+}
+
 #[derive(Clone)]
 pub struct Bookkeeper {
     /// The commit that the checkout's files began as.
@@ -142,13 +149,7 @@ impl Bookkeeper {
         if parents.len() == 1 && tree == repo.objects.tree(parents[0])? {
             return Ok(parents[0]);
         }
-        let job = text::one_line(&project.job.id, 50);
-        repo.join(
-            tree,
-            &parents,
-            &format!("Record the state of {job}\n"),
-            true,
-        )
+        repo.join(tree, &parents, &format!("{}\n", subject(project)), true)
     }
 
     /// The checkpoint and the ledger must be pushed, so their secrets are masked. A brief or a

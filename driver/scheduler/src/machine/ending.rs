@@ -40,8 +40,8 @@ impl Scheduler {
         reasons.extend(self.is_past_deadline().then_some(Reason::Deadline));
         reasons.extend((self.recheck == Recheck::Failed).then_some(Reason::RecheckFailed));
         for (provider, ranks) in self.plan.ready() {
-            if let Some((&provider, state)) =
-                provider.and_then(|id| self.providers.get_key_value(&id))
+            if let Some(provider) = provider
+                && let Some(state) = self.providers.get(&provider)
             {
                 if state.is_paused_too_long {
                     let until = state.paused_until;
@@ -50,14 +50,11 @@ impl Scheduler {
                     reasons.push(Reason::ProviderDown(provider));
                 }
             }
-            for reason in ranks
-                .iter()
-                .flat_map(|(.., unit)| self.budgets_reached(*unit, self.spent))
-            {
-                if matches!(reason, Reason::Budget { unit: Some(_), .. })
-                    || !reasons.contains(&reason)
-                {
-                    reasons.push(reason);
+            for &(.., unit) in ranks {
+                for budget in self.budgets_reached(unit, self.spent()) {
+                    if budget.unit.is_some() || !reasons.contains(&Reason::Budget(budget)) {
+                        reasons.push(Reason::Budget(budget));
+                    }
                 }
             }
         }

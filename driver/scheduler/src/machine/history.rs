@@ -41,7 +41,7 @@ impl Scheduler {
                 open.extend(record.unit.map(|unit| (unit, record.owned_workspace())));
                 continue;
             };
-            self.charge(record.unit, record.spend);
+            self.plan.charge(record.unit, record.spend);
             if let Some(unit) = record.unit {
                 self.plan.used_mut(unit).count(closing);
             }

@@ -72,8 +72,7 @@ pub struct Scheduler {
     on_branch: BTreeSet<UnitId>,
     proposals: roles::Proposals,
     streak: streak::Streak,
-    /// By sessions that have ended.
-    spent: Spend,
+
     occupant: Option<UnitId>,
     recheck: Recheck,
     repair: Repair,
@@ -107,7 +106,7 @@ impl Scheduler {
             on_branch: BTreeSet::new(),
             proposals: roles::Proposals::new(start.planning_allowance),
             streak: streak::Streak::default(),
-            spent: Spend::default(),
+
             occupant: start.occupant,
             recheck: Recheck::Due,
             repair: Repair::Unused,

@@ -19,7 +19,7 @@ impl Scheduler {
         };
         if end.outcome == Outcome::Uncollected {
             // It keeps its workspace and stays `Working`, so that nothing overwrites its work.
-            self.charge(Some(unit), end.spend.max(session.spend));
+            self.plan.charge(Some(unit), end.spend.max(session.spend));
             return self.stop(Reason::Uncollected(unit));
         }
         self.workspaces.release(unit);
@@ -59,7 +59,7 @@ impl Scheduler {
             let stopped_at = session.spend[Resource::SessionMillis];
             spend[Resource::SessionMillis] = spend[Resource::SessionMillis].max(stopped_at);
         }
-        self.charge(Some(end.unit), spend);
+        self.plan.charge(Some(end.unit), spend);
         if end.is_unpriced && end.outcome == Outcome::Work && self.has_dollar_limit(end.unit) {
             self.stop(Reason::CostUnknown(end.unit));
         }

@@ -61,9 +61,8 @@ impl Scheduler {
     pub(super) fn stop_sessions(&mut self) {
         let spent = self.spent();
         let is_out_of_budget = |unit| {
-            self.budgets_reached(unit, spent).any(
-                |reason| matches!(reason, Reason::Budget { resource, .. } if resource.is_metered()),
-            )
+            let reached = self.budgets_reached(unit, spent);
+            reached.iter().any(|budget| budget.resource.is_metered())
         };
         let running = self.sessions.iter().filter(|(_, it)| !it.told_to_stop);
         let mut to_stop: Vec<UnitId> = running.map(|(unit, _)| *unit).collect();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use shiftwork_scheduler::Checkout;
 use shiftwork_scheduler::{
     Config, Failure, FailureKind, Limits, Outcome, ProviderId, Resource, Scope, Unit, UnitId,
-    UnitKind, UnitState, free_units,
+    UnitKind, UnitState, offer,
 };
 
 use crate::invariants::require;
@@ -128,6 +128,7 @@ impl World {
 
     /// An outside agent asks for the unit, as the MCP server would have it do.
     pub fn lease_out(&mut self, unit: UnitId) {
+        let waiting = self.random.percent(10);
         let now = |id: UnitId| Unit {
             state: match self.state(id) {
                 UnitState::Open if self.lease(id).is_some() => UnitState::Leased,
@@ -135,7 +136,11 @@ impl World {
             },
             ..self.units[id.0].clone()
         };
-        let is_free = free_units(self.ids().map(now).collect(), overlap).contains(&unit);
+        let records = self.records();
+        let units = self.ids().map(now).collect();
+        let is_free = offer(units, &records, self.config.limits, waiting, overlap)
+            .free
+            .contains(&unit);
         if !is_free
             || self.config.checkout == Checkout::InPlace
             || self.units[unit.0].provider.is_none()
@@ -148,6 +153,31 @@ impl World {
             is_ready,
             "{unit:?} is leased, and is not free"
         );
+        for resource in Resource::ALL {
+            let by_job: u64 = self
+                .rows
+                .iter()
+                .map(|row| row.spend_at(self.now)[resource])
+                .sum();
+            let by_unit: u64 = self
+                .rows_of(unit)
+                .map(|row| row.spend_at(self.now)[resource])
+                .sum();
+            let is_within = self
+                .config
+                .limits
+                .get(resource)
+                .is_none_or(|limit| by_job < limit)
+                && self.units[unit.0]
+                    .limits
+                    .get(resource)
+                    .is_none_or(|limit| by_unit < limit);
+            require!(
+                leases_keep_to_budgets_and_waits,
+                is_within && !waiting,
+                "{unit:?} is leased past {resource:?}, or while the job waits"
+            );
+        }
         let lease = Lease {
             until: self.now + self.random.within(1..=20_000),
             ends_in_hand_in: self.random.percent(70),

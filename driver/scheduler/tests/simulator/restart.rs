@@ -24,7 +24,7 @@ fn work_of(id: usize) -> Oid {
 }
 
 impl World {
-    fn records(&self) -> Vec<Record> {
+    pub fn records(&self) -> Vec<Record> {
         let record = |(id, row): (usize, &Row)| Record {
             unit: Some(UnitId(row.unit)),
             stage: match &row.verdict {

@@ -1,0 +1,38 @@
+//! Which units an agent outside a run may lease. The rules are those by which a run starts a unit.
+
+use crate::plan::Plan;
+use crate::{Budget, Limits, Overlap, Record, Unit, UnitId};
+
+#[derive(Debug, Default)]
+pub struct Offer {
+    /// In the order of the units given.
+    pub free: Vec<UnitId>,
+    /// The budgets that keep ready units back.
+    pub spent_budgets: Vec<Budget>,
+}
+
+/// `limits` are the job's. `waiting` is as [`Start::waiting`](crate::Start::waiting).
+pub fn offer(
+    units: Vec<Unit>,
+    history: &[Record],
+    limits: Limits,
+    waiting: bool,
+    overlap: Overlap,
+) -> Offer {
+    let mut plan = Plan::new(units, false, overlap);
+    for record in history {
+        plan.charge(record.unit, record.spend);
+    }
+    let mut offer = Offer::default();
+    for &(.., id) in plan.ready().flat_map(|(_, ranks)| ranks) {
+        let reached = plan.budgets_reached(id, limits, plan.spent, plan.used(id).spend);
+        if reached.is_empty() && !waiting && !plan.are_files_in_use(id) {
+            offer.free.push(id);
+        }
+        offer.spent_budgets.extend(reached);
+    }
+    offer.free.sort();
+    offer.spent_budgets.sort();
+    offer.spent_budgets.dedup();
+    offer
+}
