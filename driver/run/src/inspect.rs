@@ -20,7 +20,8 @@ use work::check::{self, CheckTarget};
 
 use super::job_store::DISPUTED;
 use super::lock::Holder;
-use super::{Options, ending, preflight, rules, start};
+use super::rules::Rules;
+use super::{Options, ending, preflight, start};
 
 /// Ignored folders that checks commonly need, and never name.
 const DEPENDENCY_FOLDERS: [&str; 4] = ["node_modules", ".venv", "venv", "vendor"];
@@ -54,16 +55,15 @@ pub async fn quick(project: &Project, options: &Options) -> Result<Findings> {
     found
         .stops
         .extend(Holder::of(&paths).map(|holder| holder.refusal(&project.shown())));
-    if let Some(journal) = journal.as_ref().filter(|_| !options.accept_job)
+    if let Some(journal) = &journal
+        && !options.accept_job
         && journal.fact::<bool>(DISPUTED)?.is_some()
     {
-        let changes = rules::changes(
-            &journal.rules()?,
-            &rules::of(job, &project.settings_file.settings),
-        );
-        found
-            .stops
-            .extend((!changes.is_empty()).then(|| ending::disputed(&changes, options)));
+        let changes =
+            Rules::read(journal)?.changes(&Rules::of(job, &project.settings_file.settings));
+        if !changes.is_empty() {
+            found.stops.push(ending::disputed(&changes, options));
+        }
     }
     for (unit, text) in overview::questions(job) {
         let question = ending::question(project, job, unit, text);

@@ -17,7 +17,7 @@ use job::{Paths, Project, account, permission, remarks};
 use work::roles::change::Change;
 use work::roles::lessons;
 
-use super::rules::{self, Rules};
+use super::rules::{Rules, StatusRule};
 
 /// Set while the job file differs from the accepted rules.
 pub const DISPUTED: &str = "disputed";
@@ -60,7 +60,7 @@ pub struct JobStore {
     pub latest: Arc<Job>,
     /// Someone else has changed the file since this was last cleared.
     pub was_edited: bool,
-    pub accepted: Rules,
+    pub(crate) accepted: Rules,
     in_ledger: HashSet<String>,
     /// The ledger's inode and length when `in_ledger` was last true of it.
     ledger_stamp: Option<(u64, u64)>,
@@ -74,7 +74,7 @@ pub struct JobStore {
 impl JobStore {
     pub fn new(project: Arc<Project>, journal: Arc<Journal>, paths: Paths) -> Result<Self> {
         let latest = Arc::clone(&project.job);
-        let accepted = journal.rules()?;
+        let accepted = Rules::read(&journal)?;
         Ok(Self {
             project,
             journal,
@@ -91,22 +91,18 @@ impl JobStore {
     }
 
     /// Takes these as the rules, in place of all others.
-    pub fn accept(&mut self, rules: Rules) -> Result<()> {
+    pub(crate) fn accept(&mut self, rules: Rules) -> Result<()> {
         if rules != self.accepted {
-            self.journal.set_rules(&rules, true)?;
+            rules.store(&self.journal, true)?;
             self.accepted = rules;
         }
         Ok(self.journal.set_fact::<bool>(DISPUTED, None)?)
     }
 
-    pub fn accept_units<'a>(&mut self, units: impl IntoIterator<Item = &'a Unit>) -> Result<()> {
-        self.accept_more(units.into_iter().flat_map(rules::of_unit).collect())
-    }
-
-    fn accept_more(&mut self, rules: Rules) -> Result<()> {
-        if !rules.is_empty() {
-            self.journal.set_rules(&rules, false)?;
-            self.accepted.extend(rules);
+    pub(crate) fn accept_units(&mut self, rules: Rules) -> Result<()> {
+        if rules != Rules::default() {
+            rules.store(&self.journal, false)?;
+            self.accepted.add_units(rules);
         }
         Ok(())
     }
@@ -267,10 +263,10 @@ impl JobStore {
         (self.latest, self.was_edited) = (snapshot.shared_job(), self.was_edited || was_edited);
         for place in 0..self.pending.len() {
             if let Edit::Replan(change) = &self.pending[place] {
-                self.accept_more(self.rules_after(change))?;
+                self.accept_units(self.rules_after(change))?;
             }
         }
-        self.accept_more(statuses)?;
+        self.accept_units(statuses)?;
         let closed = self.pending.drain(..).filter_map(|edit| match edit {
             Edit::Closed(session) => Some(session.id),
             _ => None,
@@ -392,7 +388,7 @@ fn apply(edits: &[Edit], accepted: &Rules, job: &Job, editor: &mut Editor) -> Re
         .iter()
         .map(|unit| (unit.id.as_str(), unit))
         .collect();
-    let mut statuses = Rules::new();
+    let mut rules = Rules::default();
     let mut last = None;
     // Whatever someone did to the graph, what has landed must be written.
     editor.tolerate_graph_faults();
@@ -409,11 +405,10 @@ fn apply(edits: &[Edit], accepted: &Rules, job: &Job, editor: &mut Editor) -> Re
                 continue;
             }
         };
-        let name = rules::status_name(id);
+
         if let Some(unit) = units.get(id.as_str()) {
-            let is_edited = accepted
-                .get(&name)
-                .is_some_and(|rule| *rule != rules::status_rule(unit.status, &unit.commits));
+            let in_file = StatusRule::new(unit.status, &unit.commits);
+            let is_edited = accepted.statuses.get(id).is_some_and(|it| *it != in_file);
             let is_verdict = matches!(status, Status::Done | Status::Blocked);
             let is_deliberate = matches!(unit.status, Status::Dropped | Status::Blocked);
             let gives_way = is_edited && !is_order && (is_deliberate || !is_verdict);
@@ -425,10 +420,12 @@ fn apply(edits: &[Edit], accepted: &Rules, job: &Job, editor: &mut Editor) -> Re
             }
             last = Some(id);
         }
-        statuses.insert(name, rules::status_rule(status, commits));
+        rules
+            .statuses
+            .insert(id.clone(), StatusRule::new(status, commits));
     }
     last.into_iter().for_each(|id| editor.advance_cursor(id));
-    Ok(statuses)
+    Ok(rules)
 }
 
 fn apply_other(edit: &Edit, job: &Job, editor: &mut Editor) -> Result<(), Error> {

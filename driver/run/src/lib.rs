@@ -28,7 +28,7 @@ mod recheck;
 mod records;
 pub mod recover;
 mod rollback;
-pub mod rules;
+mod rules;
 pub mod site;
 mod start;
 pub mod system;

@@ -7,7 +7,7 @@ use checkpoints::journal::Outcome;
 use work::roles::change::Change;
 
 use super::job_store::{Edit, JobStore};
-use super::rules::{self, Rules};
+use super::rules::Rules;
 
 fn fact(session: &str) -> String {
     format!("change:{session}")
@@ -41,23 +41,22 @@ impl JobStore {
     }
 
     /// The rules that a change makes, once it is written. They follow from the accepted ones, so
-    /// that no other edit to a re-cut unit is accepted along with it.
+    /// that no other edit to a redefined unit is accepted along with it.
     pub(super) fn rules_after(&self, change: &Change) -> Rules {
-        let accepted = |id: &str| self.accepted.get(&format!("unit:{id}"));
-        let added = (change
-            .added
-            .iter()
-            .filter(|unit| accepted(&unit.id).is_none()))
-        .filter_map(|unit| self.latest.unit(&unit.id));
-        let redefined = change.redefined.iter().filter_map(|redefined| {
-            let mut unit: Unit =
-                redefined.of(&serde_json::from_str(accepted(&redefined.id)?).ok()?);
-            if redefined.brief.is_some() {
-                unit.brief_path = self.latest.unit(&redefined.id)?.brief_path.clone();
+        let added = change.added.iter().map(|unit| &unit.id);
+        let new = added.filter(|id| !self.accepted.units.contains_key(*id));
+        let mut rules = Rules::of_units(new.filter_map(|id| self.latest.unit(id)));
+        for redefined in &change.redefined {
+            if let Some(accepted) = self.accepted.definition(&redefined.id)
+                && let Some(written) = self.latest.unit(&redefined.id)
+            {
+                let mut unit = redefined.of(&accepted);
+                if redefined.brief.is_some() {
+                    unit.brief_path.clone_from(&written.brief_path);
+                }
+                rules.define(&unit);
             }
-            let [definition, _] = rules::of_unit(&unit);
-            Some(definition)
-        });
-        added.flat_map(rules::of_unit).chain(redefined).collect()
+        }
+        rules
     }
 }

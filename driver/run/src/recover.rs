@@ -21,7 +21,8 @@ use work::session::RECORD_FILE;
 use super::job_store::{DISPUTED, Edit, JobStore};
 use super::land::{self};
 use super::lock::{self, Lock};
-use super::{intents, readiness, records, rollback, rules};
+use super::rules::Rules;
+use super::{intents, readiness, records, rollback};
 use crate::fleet::sent::{self, Sent};
 
 pub struct Recovered {
@@ -64,21 +65,17 @@ pub fn open(
     if !is_afresh {
         rollback::restore_checkpoint(project, &mut job_store)?;
     }
-    let is_new_here = job_store.accepted.is_empty();
+    let is_new_here = job_store.accepted == Rules::default();
     let mut unrecorded = journal.sessions()?;
     unrecorded.retain(|session| session.stage < Stage::Recorded);
     let was_unwatched = unrecorded.iter().any(|session| session.workspace.is_some())
         && journal.fact::<bool>(super::RESTING)?.is_none();
     let is_in_doubt = !is_new_here && (was_unwatched || journal.fact::<bool>(DISPUTED)?.is_some());
     let rules_now = |job_store: &JobStore| {
-        let mut now = rules::of(&job_store.latest, &project.settings_file.settings);
-        now.extend(
-            job_store
-                .accepted
-                .get_key_value(rules::SETTINGS)
-                .filter(|_| caller == Caller::OtherCommand)
-                .map(|(name, rule)| (name.clone(), rule.clone())),
-        );
+        let mut now = Rules::of(&job_store.latest, &project.settings_file.settings);
+        if caller == Caller::OtherCommand && job_store.accepted.settings.is_some() {
+            now.settings.clone_from(&job_store.accepted.settings);
+        }
         now
     };
     if !is_in_doubt {
@@ -90,7 +87,7 @@ pub fn open(
     }
     job_store.flush_or_refuse()?;
     obey_orders(&mut job_store)?;
-    let disputed = rules::changes(&job_store.accepted, &rules_now(&job_store));
+    let disputed = job_store.accepted.changes(&rules_now(&job_store));
     if !disputed.is_empty() {
         journal.set_fact(DISPUTED, Some(&true))?;
     }

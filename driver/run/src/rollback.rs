@@ -10,21 +10,12 @@ use checkpoints::journal::{Journal, Session};
 use job::refs::HELD;
 use job::{Project, account};
 use repo::git::{self, Oid};
-use serde::Deserialize;
 
 use super::job_store::{Edit, JobStore};
-use super::rules;
+use super::rules::StatusRule;
 
 /// The journal's fact that names the branch of the last run.
 pub const BRANCH: &str = "branch";
-
-/// A unit's status as the driver last wrote or accepted it.
-#[derive(Deserialize)]
-struct Known {
-    status: Status,
-    #[serde(default)]
-    commits: Vec<String>,
-}
 
 /// Whether the file tells of no work on the unit. One that a person reopens keeps its `commits`.
 pub fn is_blank(unit: &Unit) -> bool {
@@ -71,7 +62,7 @@ pub fn restore_checkpoint(project: &Project, job_store: &mut JobStore) -> Result
         let job = Arc::clone(&job_store.latest);
         let count = restored.len();
         for unit in job.units.iter().filter(|unit| is_blank(unit)) {
-            if let Some(Known { status, commits }) = lost_status(project, job_store, unit)?
+            if let Some(StatusRule { status, commits }) = lost_status(project, job_store, unit)?
                 && restored.insert(unit.id.clone())
             {
                 job_store.keep_pending_changes_of(unit)?;
@@ -90,9 +81,8 @@ pub fn restore_checkpoint(project: &Project, job_store: &mut JobStore) -> Result
     }
 }
 
-fn lost_status(project: &Project, job_store: &JobStore, unit: &Unit) -> Result<Option<Known>> {
-    let rule = job_store.accepted.get(&rules::status_name(&unit.id));
-    let Some(known) = rule.and_then(|rule| serde_json::from_str::<Known>(rule).ok()) else {
+fn lost_status(project: &Project, job_store: &JobStore, unit: &Unit) -> Result<Option<StatusRule>> {
+    let Some(known) = job_store.accepted.statuses.get(&unit.id).cloned() else {
         return Ok(None);
     };
     if !matches!(known.status, Status::Done | Status::Blocked) {

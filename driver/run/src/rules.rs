@@ -1,121 +1,181 @@
 //! The job as it was accepted. While a session runs, an edit could be an agent's, so one that
-//! touches these has no effect until a person accepts it.
+//! touches these rules has no effect until a person accepts it.
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use checkpoints::job::{Job, Status, Unit};
+use checkpoints::journal::Journal;
 use checkpoints::settings::Settings;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// By name: `job`, `settings`, and a `unit:` and a `status:` for each unit.
-pub type Rules = BTreeMap<String, String>;
+/// The keys of a JSON object that say something.
+type Fields = BTreeMap<String, Value>;
 
-pub const SETTINGS: &str = "settings";
-
-pub fn status_name(unit: &str) -> String {
-    format!("status:{unit}")
+/// The journal stores each as JSON, under the name `job`, `settings`, `unit:ID` or `status:ID`.
+#[derive(Default, PartialEq)]
+pub struct Rules {
+    job: Option<Fields>,
+    pub settings: Option<Fields>,
+    pub units: BTreeMap<String, Fields>,
+    pub statuses: BTreeMap<String, StatusRule>,
 }
 
-pub fn status_rule(status: Status, commits: &[String]) -> String {
-    match status {
-        Status::Todo | Status::InProgress => json!({"status": Status::Todo}),
-        Status::Done => json!({"status": status, "commits": commits}),
-        _ => json!({"status": status}),
+/// A unit's status as the driver last wrote or accepted it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct StatusRule {
+    pub status: Status,
+    #[serde(default)]
+    pub commits: Vec<String>,
+}
+
+impl StatusRule {
+    pub fn new(mut status: Status, commits: &[String]) -> Self {
+        if status == Status::InProgress {
+            status = Status::Todo;
+        }
+        let commits = if status == Status::Done { commits } else { &[] }.to_vec();
+        Self { status, commits }
     }
-    .to_string()
 }
 
-/// Its title and brief are left out: they steer an agent, but prove nothing.
-pub fn of_unit(unit: &Unit) -> [(String, String); 2] {
-    let definition = Unit {
-        title: String::new(),
-        brief: None,
-        status: Status::Todo,
-        commits: Vec::new(),
-        ..unit.clone()
+impl Rules {
+    pub fn of(job: &Job, settings: &Settings) -> Self {
+        let frame = json!({
+            "id": job.id,
+            "goal": job.goal,
+            "done_definition": job.done_definition,
+            "constraints": job.constraints,
+            "roles": job.roles,
+            "budget": job.budget,
+            "agreements": job.agreements,
+            "authorized": job.authorized,
+        });
+        Self {
+            job: Some(fields(frame)),
+            settings: Some(fields(settings)),
+            ..Self::of_units(&job.units)
+        }
+    }
+
+    pub fn of_units<'a>(units: impl IntoIterator<Item = &'a Unit>) -> Self {
+        let mut rules = Self::default();
+        for unit in units {
+            rules.define(unit);
+            let status = StatusRule::new(unit.status, &unit.commits);
+            rules.statuses.insert(unit.id.clone(), status);
+        }
+        rules
+    }
+
+    /// Its title and brief are left out: they steer an agent, but prove nothing.
+    pub fn define(&mut self, unit: &Unit) {
+        let definition = Unit {
+            title: String::new(),
+            brief: None,
+            status: Status::Todo,
+            commits: Vec::new(),
+            ..unit.clone()
+        };
+        self.units.insert(unit.id.clone(), fields(definition));
+    }
+
+    pub fn definition(&self, unit: &str) -> Option<Unit> {
+        serde_json::from_value(json!(self.units.get(unit)?)).ok()
+    }
+
+    pub fn read(journal: &Journal) -> Result<Self> {
+        let mut rules = Self::default();
+        for (name, text) in journal.rules()? {
+            let fields: Fields = serde_json::from_str(&text)?;
+            match name.split_once(':') {
+                Some(("unit", id)) => drop(rules.units.insert(id.into(), fields)),
+                Some((_, id)) => drop(
+                    rules
+                        .statuses
+                        .insert(id.into(), serde_json::from_str(&text)?),
+                ),
+                None if name == "job" => rules.job = Some(fields),
+                None => rules.settings = Some(fields),
+            }
+        }
+        Ok(rules)
+    }
+
+    /// With `only_these`, the journal forgets all others.
+    pub fn store(&self, journal: &Journal, only_these: bool) -> Result<()> {
+        let job = self.job.iter().map(|it| ("job".into(), json!(it)));
+        let settings = self
+            .settings
+            .iter()
+            .map(|it| ("settings".into(), json!(it)));
+        let units = self
+            .units
+            .iter()
+            .map(|(id, it)| (format!("unit:{id}"), json!(it)));
+        let statuses = self
+            .statuses
+            .iter()
+            .map(|(id, it)| (format!("status:{id}"), json!(it)));
+        let all = job.chain(settings).chain(units).chain(statuses);
+        let all: BTreeMap<_, _> = all.map(|(name, it)| (name, it.to_string())).collect();
+        Ok(journal.set_rules(&all, only_these)?)
+    }
+
+    pub fn add_units(&mut self, more: Self) {
+        self.units.extend(more.units);
+        self.statuses.extend(more.statuses);
+    }
+
+    /// One line for each of these rules that `now` has changed. New units are no change.
+    pub fn changes(&self, now: &Self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if let (Some(before), Some(after)) = (&self.job, &now.job) {
+            lines.extend(differences("the job", before, after));
+        }
+        if let (Some(before), Some(after)) = (&self.settings, &now.settings) {
+            // A setting that a rule does not name has its default.
+            let [before, after] = [before, after].map(|named| {
+                let mut all = fields(Settings::default());
+                all.extend(named.clone());
+                all
+            });
+            lines.extend(differences("the settings", &before, &after));
+        }
+        for (id, before) in &self.statuses {
+            if let Some(after) = now.statuses.get(id).filter(|after| *after != before) {
+                lines.extend(differences(
+                    &format!("unit {id}"),
+                    &fields(before),
+                    &fields(after),
+                ));
+            }
+        }
+        for (id, before) in &self.units {
+            match now.units.get(id) {
+                Some(after) => lines.extend(differences(&format!("unit {id}"), before, after)),
+                None => lines.push(format!("unit {id} was removed")),
+            }
+        }
+        lines
+    }
+}
+
+fn fields(value: impl Serialize) -> Fields {
+    let mut fields: Fields = serde_json::from_value(json!(value)).unwrap_or_default();
+    fields.retain(|_, value| !value.is_null() && *value != json!([]) && *value != "");
+    fields
+}
+
+fn differences(place: &str, before: &Fields, after: &Fields) -> Vec<String> {
+    let added = after.keys().filter(|key| !before.contains_key(*key));
+    let keys = before.keys().chain(added);
+    let changed = keys.filter(|key| before.get(*key) != after.get(*key));
+    let line = |key: &String| {
+        let shown = |value: &Value| base::text::one_line(&value.to_string(), 120);
+        let [before, after] = [before, after].map(|it| it.get(key).map_or("nothing".into(), shown));
+        format!("`{key}` of {place}: {before} became {after}")
     };
-    [
-        (format!("unit:{}", unit.id), stated(json!(definition))),
-        (
-            status_name(&unit.id),
-            status_rule(unit.status, &unit.commits),
-        ),
-    ]
-}
-
-pub fn of(job: &Job, settings: &Settings) -> Rules {
-    let frame = json!({
-        "id": job.id,
-        "goal": job.goal,
-        "done_definition": job.done_definition,
-        "constraints": job.constraints,
-        "roles": job.roles,
-        "budget": job.budget,
-        "agreements": job.agreements,
-        "authorized": job.authorized,
-    });
-    let shared = [
-        ("job".to_owned(), stated(frame)),
-        (SETTINGS.to_owned(), stated(json!(settings))),
-    ];
-    job.units.iter().flat_map(of_unit).chain(shared).collect()
-}
-
-/// Only the keys that say something, which keeps the record small.
-fn stated(mut value: Value) -> String {
-    if let Value::Object(fields) = &mut value {
-        fields.retain(|_, value| !value.is_null() && *value != json!([]) && *value != "");
-    }
-    value.to_string()
-}
-
-/// A setting that a rule does not name has its default.
-fn keys_of(name: &str, rule: &str) -> BTreeMap<String, Value> {
-    let parse = |rule: &str| serde_json::from_str::<BTreeMap<_, _>>(rule).unwrap_or_default();
-    let mut keys = BTreeMap::new();
-    if name == SETTINGS {
-        keys = parse(&stated(json!(Settings::default())));
-    }
-    keys.extend(parse(rule));
-    keys
-}
-
-/// One line for each accepted rule that `now` has changed. New units are no change.
-pub fn changes(accepted: &Rules, now: &Rules) -> Vec<String> {
-    let mut lines = Vec::new();
-    for (name, before) in accepted
-        .iter()
-        .filter(|(name, before)| now.get(*name) != Some(before))
-    {
-        let place = match name.split_once(':') {
-            Some((_, unit)) => format!("unit {unit}"),
-            None => format!("the {name}"),
-        };
-        let Some(after) = now.get(name) else {
-            lines.extend(
-                name.starts_with("unit:")
-                    .then(|| format!("{place} was removed")),
-            );
-            continue;
-        };
-        let before = keys_of(name, before);
-        let after = keys_of(name, after);
-        let keys = before
-            .keys()
-            .chain(after.keys().filter(|key| !before.contains_key(*key)));
-        let shown = |value: Option<&Value>| {
-            value.map_or("nothing".into(), |value| {
-                base::text::one_line(&value.to_string(), 120)
-            })
-        };
-        let changed = keys.filter(|key| before.get(*key) != after.get(*key));
-        lines.extend(changed.map(|key| {
-            format!(
-                "`{key}` of {place}: {} became {}",
-                shown(before.get(key)),
-                shown(after.get(key))
-            )
-        }));
-    }
-    lines
+    changed.map(line).collect()
 }

@@ -65,7 +65,7 @@ pub async fn begin(
     if !recovered.disputed.is_empty() && !options.accept_job {
         bail!(ending::disputed(&recovered.disputed, options));
     }
-    job_store.accept(rules::of(
+    job_store.accept(rules::Rules::of(
         &job_store.latest,
         &project.settings_file.settings,
     ))?;

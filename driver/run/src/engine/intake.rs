@@ -19,7 +19,8 @@ use work::{blocking, job_folder};
 use super::{Engine, LONGEST_LAG};
 use crate::job_store::{DISPUTED, Edit};
 use crate::readiness::Questions;
-use crate::{ending, housekeeping, lease_table, pins, preflight, rollback, rules};
+use crate::rules::Rules;
+use crate::{ending, housekeeping, lease_table, pins, preflight, rollback};
 
 /// Logs and refs are tidied after so many sessions.
 const TIDY_EVERY: usize = 64;
@@ -241,7 +242,8 @@ impl Engine<'_> {
             self.unusable(problems);
             return Ok(Vec::new());
         }
-        self.job_store.accept_units(new.iter().copied())?;
+        self.job_store
+            .accept_units(Rules::of_units(new.iter().copied()))?;
         project
             .file
             .keep_briefs(&project.repo.root, new.iter().copied());
@@ -256,10 +258,8 @@ impl Engine<'_> {
         self.flush()?;
         let job = Arc::clone(&self.job_store.latest);
         self.plan.reword(&job);
-        self.intake.disputed = rules::changes(
-            &self.job_store.accepted,
-            &rules::of(&job, &self.intake.settings),
-        );
+        let now = Rules::of(&job, &self.intake.settings);
+        self.intake.disputed = self.job_store.accepted.changes(&now);
         self.cx.journal.set_fact(
             DISPUTED,
             (!self.intake.disputed.is_empty()).then_some(&true),
