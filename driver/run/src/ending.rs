@@ -87,6 +87,10 @@ impl Stop {
         }
     }
 
+    pub fn of_error(error: &anyhow::Error, options: &Options) -> Self {
+        Self::because(vec![refusal_of(error)], options)
+    }
+
     pub fn words(&self) -> String {
         let mut lines = vec![match self.exit_code {
             0 => format!("Done: {}", self.summary),
@@ -278,8 +282,7 @@ pub fn exhausted(project: &Project, unit: &str, sessions: &[Session]) -> Refusal
 pub fn refused_commits(session: &Session, options: &Options) -> Option<Refusal> {
     let before = lease::judged_against(session)?;
     let failure = session.failure.as_ref()?;
-    let kinds = [FailureKind::WeakenedTests, FailureKind::Refused];
-    kinds.contains(&failure.kind).then(|| {
+    scheduler::breaks_a_rule(failure).then(|| {
         Refusal::needs_person(
             format!(
                 "the commits of {} after {} were refused, but are on the branch: {}",

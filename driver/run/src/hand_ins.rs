@@ -6,10 +6,10 @@ use std::path::Path;
 use anyhow::Result;
 use job::locate::JobArg;
 
-use super::ending::{self, Stop};
-use super::lock::{Lock, Phase};
+use super::ending::Stop;
+
 use super::system::Signals;
-use super::{Options, load, work};
+use super::{Options, Run, load, start};
 
 pub fn options(job: &Path) -> Options {
     Options {
@@ -17,7 +17,7 @@ pub fn options(job: &Path) -> Options {
             job: Some(job.to_owned()),
             checkpoint: None,
         },
-        hand_ins_only: true,
+
         ..Options::default()
     }
 }
@@ -26,13 +26,10 @@ pub async fn prove(job: &Path) -> Result<Stop> {
     let options = options(job);
     let signals = Signals::listen()?;
     let run = async {
-        let project = load(&options)?;
-        let paths = project.paths()?;
-        let mut lock = Lock::take(&paths, Phase::Preparing)?
-            .map_err(|holder| holder.refusal(&project.shown()))?;
-        work(&project, &paths, &mut lock, &options, &signals, None).await
+        let mut run = Run::lock(load(&options)?, &options, &signals)?;
+        run.work(start::for_hand_ins).await
     };
     Ok(run
         .await
-        .unwrap_or_else(|error| Stop::because(vec![ending::refusal_of(&error)], &options)))
+        .unwrap_or_else(|error| Stop::of_error(&error, &options)))
 }

@@ -117,6 +117,15 @@ impl JobStore {
         }
     }
 
+    pub fn set_status(&mut self, unit: &str, status: Status, commits: Vec<String>) {
+        let unit = unit.to_owned();
+        self.note(Edit::Status {
+            unit,
+            status,
+            commits,
+        });
+    }
+
     pub fn is_behind(&self) -> bool {
         !self.pending.is_empty()
     }

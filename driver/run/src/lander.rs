@@ -19,16 +19,17 @@ pub struct Lander {
     pub target: Target,
     /// The checkout had uncommitted changes as the run began.
     dirty: bool,
-    publisher: Option<Arc<Publisher>>,
+    /// Set under `--ci`.
+    pub publisher: Option<Arc<Publisher>>,
     is_push_due: bool,
 }
 
 impl Lander {
-    pub fn new(target: Target, dirty: bool, publisher: Option<Arc<Publisher>>) -> Self {
+    pub fn new(target: Target, dirty: bool) -> Self {
         Self {
             target,
             dirty,
-            publisher,
+            publisher: None,
             is_push_due: false,
         }
     }

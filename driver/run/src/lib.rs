@@ -47,7 +47,9 @@ use job::overview::Overview;
 use job::{Paths, Project, Purpose, account, remarks};
 use lock::{Lock, Phase};
 pub use options::Options;
+use recover::{Caller, Recovered};
 use repo::git;
+use start::Begun;
 use system::Signals;
 
 /// The journal's fact that says that the last run ended with no session left running.
@@ -74,19 +76,13 @@ pub fn load(options: &Options) -> Result<Arc<Project>> {
     )?;
     let units: Vec<&Unit> = project.job.units.iter().collect();
     let mut faults = preflight::bad_input(&project, &units, options);
-    let unknown = options
-        .only
-        .iter()
-        .filter(|id| project.job.unit(id).is_none());
-    faults.extend(unknown.map(|id| {
-        Refusal::bad_input(
-            format!("--only names {id}, which is not in the plan"),
-            format!(
-                "use one of {}",
-                text::list(units.iter().map(|unit| &unit.id))
-            ),
-        )
-    }));
+    for id in &options.only {
+        if project.job.unit(id).is_none() {
+            let reason = format!("--only names {id}, which is not in the plan");
+            let known = text::list(units.iter().map(|unit| &unit.id));
+            faults.push(Refusal::bad_input(reason, format!("use one of {known}")));
+        }
+    }
     if remarks::finished_at(&project.job).is_none()
         && let Err(error) = job::staleness::branch(&project, &project.job, &options.tolerance())
     {
@@ -96,9 +92,8 @@ pub fn load(options: &Options) -> Result<Arc<Project>> {
     }
     preflight::refuse_all(faults)?;
     project.repo.require_recent_git()?;
-    project
-        .repo
-        .withhold_from_hooks(work::environment::keys::withheld(&project.settings));
+    let withheld = work::environment::keys::withheld(&project.settings);
+    project.repo.withhold_from_hooks(withheld);
     Ok(Arc::new(project))
 }
 
@@ -113,7 +108,7 @@ pub async fn run(options: &Options) -> Result<u8> {
     };
     let loaded = named.and_then(|named| Ok((load(&named)?, named)));
     let (project, options) = &loaded.inspect_err(|error| {
-        let stop = Stop::because(vec![ending::refusal_of(error)], options);
+        let stop = Stop::of_error(error, options);
         if options.json {
             stop.print(None, true);
         }
@@ -128,8 +123,10 @@ pub async fn run(options: &Options) -> Result<u8> {
         Ok(stop) => stop,
         Err(error) => {
             let is_bare_stop = error.is::<Cancelled>() && !error.is::<Refusal>();
-            let signal = signals.received().filter(|_| is_bare_stop);
-            let mut refusal = signal.map_or_else(|| ending::refusal_of(&error), ending::signalled);
+            let mut refusal = match signals.received() {
+                Some(signal) if is_bare_stop => ending::signalled(signal),
+                _ => ending::refusal_of(&error),
+            };
             if refusal.code == Code::Error {
                 refusal = job::disk_space::require(project).err().unwrap_or(refusal);
             }
@@ -153,90 +150,91 @@ async fn locked_run(
     signals: &Signals,
     reached: &mut Option<ci::Reached>,
 ) -> Result<Stop> {
-    let paths = project.paths()?;
-    let mut lock =
-        Lock::take(&paths, Phase::Preparing)?.map_err(|holder| holder.refusal(&project.shown()))?;
-    base::log::start(&paths.run_log());
+    let mut run = Run::lock(Arc::clone(project), options, signals)?;
+    base::log::start(&run.paths.run_log());
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         pid = std::process::id(),
         "a run begins"
     );
-    options.remember(&paths);
+    options.remember(&run.paths);
     let stop = if options.ci {
-        ci::run(project, &paths, &mut lock, options, signals, reached).await?
+        ci::run(&mut run, reached).await?
     } else {
-        work(project, &paths, &mut lock, options, signals, None).await?
+        run.work(async |run, recovered| start::for_job(run, recovered, false).await)
+            .await?
     };
     let stop = ending::blame_full_disk(project, stop);
-    conclude(project, &paths, &stop, options);
+    conclude(project, &run.paths, &stop, options);
     Ok(stop)
 }
 
-async fn work(
-    project: &Arc<Project>,
-    paths: &Paths,
-    lock: &mut Lock,
-    options: &Options,
-    signals: &Signals,
-    ci: Option<&ci::Ci>,
-) -> Result<Stop> {
-    project.repo.pin_under(job::refs::pins(paths));
-    project
-        .file
-        .keep_briefs(&project.repo.root, &project.job.units);
-    let mut recovered = recover::open(project, paths, lock, recover::Caller::Run)?;
-    let journal = Arc::clone(&recovered.job_store.journal);
-    let was_merged = ci.is_some_and(|ci| !ci.has_remote_branch());
-    let begun = start::begin(project, paths, &mut recovered, options, signals, was_merged).await;
-    let stop = match begun {
-        Ok(start::Begun::Over(stop)) => Ok(stop),
-        Ok(start::Begun::Ready(mut ready)) => {
-            if let Some(ci) = ci {
-                let (began_ms, publisher) =
-                    ci.begin(&ready.cx, ready.tip, &recovered.job_store.latest)?;
-                ready.began_ms = began_ms;
-                ready.publisher = Some(publisher);
-            }
-            lock.enter(Phase::Running)?;
-            journal.set_fact(rollback::BRANCH, Some(&ready.target.branch))?;
-            journal.set_fact::<bool>(RESTING, None)?;
-            let awake = system::keep_awake();
-            let stop = engine::run(*ready, recovered.job_store, options, signals).await;
-            if let Some(mut keeper) = awake {
-                drop(keeper.stdin.take());
-                let _ =
-                    tokio::time::timeout(std::time::Duration::from_secs(1), keeper.wait()).await;
-            }
-            stop
-        }
-        Err(error) => Err(error),
-    };
-    // Neither changes how the run has ended.
-    let _ = project.repo.mend_crossed_switch();
-    if ci.is_none() {
-        let _ = pins::release(&project.repo, paths, &journal, pins::InUse::No);
-    }
-    lock::release_git(paths);
-    stop
+/// A run that holds the job's lock.
+struct Run<'a> {
+    project: Arc<Project>,
+    paths: Paths,
+    lock: Lock,
+    options: &'a Options,
+    signals: &'a Signals,
+    began_ms: u64,
 }
 
-/// This only informs, so a full disk must not hide why the run stopped.
+impl<'a> Run<'a> {
+    fn lock(project: Arc<Project>, options: &'a Options, signals: &'a Signals) -> Result<Self> {
+        let paths = project.paths()?;
+        let taken = Lock::take(&paths, Phase::Preparing)?;
+        let lock = taken.map_err(|holder| holder.refusal(&project.shown()))?;
+        Ok(Self {
+            project,
+            paths,
+            lock,
+            options,
+            signals,
+            began_ms: clock::now_ms(),
+        })
+    }
+
+    /// Recovers the job, starts it in one of the ways of [`start`], and runs it to its end.
+    async fn work(
+        &mut self,
+        start: impl AsyncFnOnce(&Run, &mut Recovered) -> Result<Begun>,
+    ) -> Result<Stop> {
+        let project = Arc::clone(&self.project);
+        let repo = &project.repo;
+        repo.pin_under(job::refs::pins(&self.paths));
+        project.file.keep_briefs(&repo.root, &project.job.units);
+        let mut recovered = recover::open(&project, &self.paths, &self.lock, Caller::Run)?;
+        let journal = Arc::clone(&recovered.job_store.journal);
+        let stop = match start(self, &mut recovered).await {
+            Ok(Begun::Over(stop)) => Ok(stop),
+            Ok(Begun::Ready(ready)) => {
+                self.lock.enter(Phase::Running)?;
+                journal.set_fact(rollback::BRANCH, Some(&ready.lander.target.branch))?;
+                journal.set_fact::<bool>(RESTING, None)?;
+                let engine = engine::run(*ready, recovered.job_store, self.options, self.signals);
+                system::stay_awake_for(engine).await
+            }
+            Err(error) => Err(error),
+        };
+        // A failure to clean up does not change how the run has ended.
+        let _ = repo.mend_crossed_switch();
+        if !self.options.ci {
+            let _ = pins::release(repo, &self.paths, &journal, pins::InUse::No);
+        }
+        lock::release_git(&self.paths);
+        stop
+    }
+}
+
+/// Records and prints why the run stopped. Errors are ignored, so that a full disk cannot hide that.
 fn conclude(project: &Project, paths: &Paths, stop: &Stop, options: &Options) {
     let journal = Journal::open(&paths.journal()).ok();
     if let Some(journal) = &journal {
         let _ = journal.set_fact(ending::LAST_STOP, Some(stop));
     }
-    let job = project.file.read().map_or_else(
-        |_| Arc::clone(&project.job),
-        |snapshot| snapshot.shared_job(),
-    );
+    let job = project.file.read().map(|snapshot| snapshot.shared_job());
+    let job = job.as_ref().unwrap_or(&project.job);
     let sessions = account::sessions(&project.file, journal.as_ref()).ok();
-    stop.print(
-        sessions
-            .as_ref()
-            .map(|sessions| Overview::new(&job, sessions))
-            .as_ref(),
-        options.json,
-    );
+    let overview = sessions.as_ref().map(|all| Overview::new(job, all));
+    stop.print(overview.as_ref(), options.json);
 }

@@ -77,9 +77,6 @@ pub struct Options {
     /// Work on this machine, although the settings name a fleet
     #[arg(long, conflicts_with_all = ["temporal", "remote"], help_heading = "Fleet")]
     pub local: bool,
-    /// Start no session: only prove and land what MCP clients have handed in.
-    #[arg(skip)]
-    pub hand_ins_only: bool,
 }
 
 fn parse_dollars(text: &str) -> Result<f64, &'static str> {
@@ -100,8 +97,8 @@ impl Options {
     pub fn tolerance(&self) -> Tolerance {
         Tolerance {
             any: self.accept_head,
-            new_commits: self.ci || self.hand_ins_only,
-            dirt: self.hand_ins_only,
+            new_commits: self.ci,
+            dirt: false,
             rerun: Some(self.again(&["--accept-head"])),
         }
     }

@@ -14,7 +14,7 @@ use job::estimate::Experience;
 use job::protect::Protection;
 use job::{Project, account};
 use scheduler::{
-    Config, Limits, ProviderId, Resource, Scheduler, Scope, Start, UnitId, UnitKind, UnitState,
+    Config, Limits, ProviderId, Resource, Scheduler, Start, UnitId, UnitKind, UnitState,
 };
 use work::roles::change;
 
@@ -68,7 +68,7 @@ impl Plan {
                 units[id.0].order = place;
             }
         }
-        let sessions = closed.iter().chain(ready.open.values());
+        let sessions = closed.iter().chain(&ready.open);
         let history = sessions.map(|session| records::of(session, plan.id_of(&session.unit)));
         let planned = change::planned_so_far(job);
         let start = Start {
@@ -82,7 +82,7 @@ impl Plan {
             occupant: ready.occupant.as_ref().and_then(|unit| plan.id_of(unit)),
             planning_allowance: project.settings.max_planned_units.saturating_sub(planned),
         };
-        let scheduler = Scheduler::new(config(ready, options), start, clock::now_ms());
+        let scheduler = Scheduler::new(config(ready), start, clock::now_ms());
         Ok((plan, scheduler))
     }
 
@@ -254,7 +254,7 @@ fn kind_of(unit: &Unit) -> UnitKind {
     }
 }
 
-fn config(ready: &Ready, options: &Options) -> Config {
+fn config(ready: &Ready) -> Config {
     let project = &ready.cx.project;
     let settings = &project.settings;
     let time_limit = settings
@@ -268,12 +268,8 @@ fn config(ready: &Ready, options: &Options) -> Config {
         limits: job_limits(project),
         deadline: time_limit.map(|limit| ready.began_ms.saturating_add(limit)),
         has_gate: settings.gate.is_some(),
-        checkout: options.checkout(),
-        scope: if options.hand_ins_only {
-            Scope::HandIns
-        } else {
-            Scope::Job
-        },
+        checkout: ready.cx.checkout,
+        scope: ready.scope,
         overlap: checkpoints::graph::overlap,
     }
 }

@@ -1,6 +1,6 @@
 //! Opening a job's books after whatever happened to the last run.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -305,22 +305,20 @@ fn replay(
     Ok(())
 }
 
-/// The sessions that this run must see through, by unit. An open one that nothing can come of any
+/// The sessions that this run must see through. An open one that nothing can come of any
 /// more is closed, and every task that is no session's is ended.
 pub async fn open_sessions(
     project: &Project,
     paths: &Paths,
     job_store: &mut JobStore,
-) -> Result<HashMap<String, Session>> {
+) -> Result<Vec<Session>> {
     let all = job_store.journal.sessions()?;
     let fates = fates(project, paths, &job_store.latest, &all)?;
-    let mut open = HashMap::new();
+    let mut open = Vec::new();
     for (mut session, fate) in all.into_iter().zip(fates) {
         match fate {
             Fate::Settled => {}
-            Fate::Resume => {
-                open.insert(session.unit.clone(), session);
-            }
+            Fate::Resume => open.push(session),
             Fate::Landed => close_as_landed(project, job_store, &mut session)?,
             Fate::Forget => job_store.journal.forget([session.id.as_str()])?,
             Fate::WriteOff => job_store.close(&mut session)?,
@@ -335,10 +333,7 @@ pub async fn open_sessions(
             }
         }
     }
-    let kept: HashSet<_> = open
-        .values()
-        .map(|session| paths.task(&session.id))
-        .collect();
+    let kept: HashSet<_> = open.iter().map(|session| paths.task(&session.id)).collect();
     for folder in paths
         .task_folders()
         .into_iter()

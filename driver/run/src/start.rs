@@ -1,30 +1,32 @@
 //! Between the lock and the first session: all that may keep a run from starting.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use base::cancel::Cancel;
 use base::checkout::Checkout;
 use base::exit::Refusal;
-use base::{clock, text};
+use base::text;
 use checkpoints::job::{Job, Status, Unit};
 use checkpoints::journal::{FailureKind, Outcome, Purpose, Session, Stage};
 use job::overview::{self, Overview};
 use job::rewritten::{self, CommitFate};
-use job::staleness::{self, BranchState};
-use job::{Paths, Project, account, checks, remarks};
+use job::staleness::{self, BranchState, Tolerance};
+use job::{Project, account, checks, remarks};
 use repo::git::{self, Oid};
+use scheduler::Scope;
 use work::check::{self, CheckTarget};
-use work::{Context, job_folder, prove};
+use work::{Context, WorkContext, job_folder, prove};
 
 use super::display::Display;
 use super::ending::{self, Stop};
 use super::job_store::{Edit, JobStore};
 use super::land::Target;
+use super::lander::Lander;
 use super::recover::{self, Recovered};
-use super::system::Signals;
-use super::{Options, claims, preflight, rules};
+use super::rules::Rules;
+
+use super::{Options, Run, claims, preflight};
 
 pub enum Begun {
     Ready(Box<Ready>),
@@ -35,174 +37,204 @@ pub enum Begun {
 pub struct Ready {
     pub cx: Arc<Context>,
     pub display: Display,
-    pub target: Target,
+    pub scope: Scope,
+    pub lander: Lander,
     pub tip: Oid,
     pub gate_binds: bool,
-    pub dirty: bool,
+
     pub began_ms: u64,
     /// All that the job has had, oldest first.
     pub sessions: Vec<Session>,
-    /// By unit.
-    pub open: HashMap<String, Session>,
+    /// Those of them that this run must see through.
+    pub open: Vec<Session>,
     pub occupant: Option<String>,
-    /// Set under `--ci`.
-    pub publisher: Option<Arc<super::ci::Publisher>>,
 }
 
-/// `was_merged` says that the remote has no branch for the job, so that a finished one came with
-/// another branch, perhaps squashed.
-pub async fn begin(
-    project: &Arc<Project>,
-    paths: &Paths,
-    recovered: &mut Recovered,
-    options: &Options,
-    signals: &Signals,
-    was_merged: bool,
-) -> Result<Begun> {
-    let began_ms = clock::now_ms();
-    let display = Display::new(options.json);
+/// Starts a run of the job. `was_merged` says that the remote has no branch for the job, so that a
+/// finished one came with another branch, perhaps squashed.
+pub async fn for_job(run: &Run<'_>, recovered: &mut Recovered, was_merged: bool) -> Result<Begun> {
+    let Run {
+        project, options, ..
+    } = run;
+    let cancel = &run.signals.stop;
+    let job = Arc::clone(&recovered.job_store.latest);
+    let sessions = account::sessions(&project.file, Some(&recovered.job_store.journal))?;
+    if let Some(stop) = accept_job(run, recovered, &sessions, was_merged)? {
+        return Ok(Begun::Over(stop));
+    }
+    let branch_state = branch_state(project, &job, &sessions, options)?;
+    let occupant = occupant(project, &job, &sessions, &branch_state, options)?;
+    let units: Vec<&Unit> = job.units.iter().collect();
+    preflight::refuse_all(preflight::missing_parts(project, &units).await?)?;
+    let mut ready = prepare(run, recovered, &sessions, &branch_state).await?;
     let job_store = &mut recovered.job_store;
-    if !recovered.disputed.is_empty() && !options.accept_job {
-        bail!(ending::disputed(&recovered.disputed, options));
+    let recorded_head = job.state.repo.as_ref().map(|state| &state.head_sha);
+    claims::judge(&mut ready, job_store, recorded_head, cancel).await?;
+    // In place, the checkout is not the tip while a unit's work lies in it.
+    if occupant.is_none() {
+        let job = &job_store.latest;
+        ready.gate_binds =
+            gate_binds(&ready.cx, job, &ready.sessions, ready.tip, options, cancel).await?;
     }
-    job_store.accept(rules::Rules::of(
-        &job_store.latest,
-        &project.settings_file.settings,
-    ))?;
-    let job = Arc::clone(&job_store.latest);
-    let job_wide = overview::questions(&job)
-        .into_iter()
-        .filter(|(unit, _)| unit.is_none());
-    let job_wide: Vec<Refusal> = job_wide
-        .map(|(_, text)| ending::question(project, &job, None, text))
-        .collect();
-    if !job_wide.is_empty() {
-        return Ok(Begun::Over(Stop::because(job_wide, options)));
+    ready.occupant = occupant;
+    record_branch(run, job_store, ready, &branch_state)
+}
+
+/// Starts a run that only lands hand-ins. It needs no agent. What was handed in may lie on the
+/// branch or in the checkout, so neither is stale for that, and the gate is not run on the tip.
+pub async fn for_hand_ins(run: &Run<'_>, recovered: &mut Recovered) -> Result<Begun> {
+    let sessions = account::sessions(&run.project.file, Some(&recovered.job_store.journal))?;
+    if let Some(stop) = accept_job(run, recovered, &sessions, false)? {
+        return Ok(Begun::Over(stop));
     }
-    let sessions = account::sessions(&project.file, Some(&job_store.journal))?;
+    let mut tolerance = run.options.tolerance();
+    tolerance.new_commits = true;
+    tolerance.dirt = true;
+    let branch_state = examine(
+        &run.project,
+        &recovered.job_store.latest,
+        &sessions,
+        tolerance,
+    )?;
+    let mut ready = prepare(run, recovered, &sessions, &branch_state).await?;
+    ready.scope = Scope::HandIns;
+    record_branch(run, &mut recovered.job_store, ready, &branch_state)
+}
+
+/// Takes the job file as the rules. Gives a stop if the job is finished, or waits for an answer.
+fn accept_job(
+    run: &Run,
+    recovered: &mut Recovered,
+    sessions: &[Session],
+    was_merged: bool,
+) -> Result<Option<Stop>> {
+    let project = &run.project;
+    if !recovered.disputed.is_empty() && !run.options.accept_job {
+        bail!(ending::disputed(&recovered.disputed, run.options));
+    }
+    let job = Arc::clone(&recovered.job_store.latest);
+    let rules = Rules::of(&job, &project.settings_file.settings);
+    recovered.job_store.accept(rules)?;
+    let mut questions = overview::questions(&job);
+    questions.retain(|(unit, _)| unit.is_none());
+    if !questions.is_empty() {
+        let ask = |(_, text)| ending::question(project, &job, None, text);
+        let questions = questions.into_iter().map(ask).collect();
+        return Ok(Some(Stop::because(questions, run.options)));
+    }
     if let Some(commit) = remarks::finished_at(&job)
         && (was_merged || !rewritten::has_lost_its_end(&project.repo, &job))
     {
-        let proofs = Overview::new(&job, &sessions).proofs();
+        let proofs = Overview::new(&job, sessions).proofs();
         let words = format!(
             "the job was finished at {commit:.7}, with {proofs}. Add a unit to go on with it."
         );
-        return Ok(Begun::Over(Stop::done(words, None)));
+        return Ok(Some(Stop::done(words, None)));
     }
+    Ok(None)
+}
 
-    let beginning = job.state.repo.as_ref().map(|state| state.head_sha.clone());
-    let branch_state = branch_state(project, &job, &sessions, options)?;
-    let occupant = occupant(project, &job, &sessions, &branch_state, options)?;
-    if !options.hand_ins_only {
-        let units: Vec<&Unit> = job.units.iter().collect();
-        preflight::refuse_all(preflight::missing_parts(project, &units).await?)?;
-    }
+/// Brings the job's store in line with the branch, takes up open sessions, and builds images.
+async fn prepare(
+    run: &Run<'_>,
+    recovered: &mut Recovered,
+    sessions: &[Session],
+    branch_state: &BranchState,
+) -> Result<Ready> {
+    let Run {
+        project,
+        paths,
+        options,
+        ..
+    } = run;
+    let job_store = &mut recovered.job_store;
+    let display = Display::new(options.json);
     if !branch_state.dirty.is_empty() && !options.in_place {
-        display.warn(&unseen_changes(&branch_state));
+        display.warn(&unseen_changes(branch_state));
     }
     for (unit, commits) in &branch_state.recovered {
         display.note(&format!("{unit} has landed already, as git shows"));
-        job_store.note(Edit::Status {
-            unit: unit.clone(),
-            status: Status::Done,
-            commits: commits.clone(),
-        });
+        job_store.set_status(unit, Status::Done, commits.clone());
     }
-    follow_rewrite(job_store, &branch_state, &display);
-    reopen_answered(job_store, &job, &sessions);
+    follow_rewrite(job_store, branch_state, &display);
+    reopen_answered(job_store, sessions);
     if recovered.is_new_here {
         job_folder::restore_carried(project)?;
     }
+    let mut tip = branch_state.tip;
     let mut target = Target {
         branch: branch_state.branch.clone(),
-        head: branch_state.tip,
+        head: tip,
         held: None,
     };
-    let tip = if branch_state.exists {
-        target.reconcile(project)?
-    } else {
-        branch_state.tip
-    };
-    if let Some(refusal) = target.refusal(project).filter(|_| options.in_place) {
+    if branch_state.exists {
+        tip = target.reconcile(project)?;
+    }
+    if options.in_place
+        && let Some(refusal) = target.refusal(project)
+    {
         bail!(refusal);
     }
-    let mut cx = work::WorkContext::new(
-        Arc::clone(project),
-        paths.clone(),
-        &target.branch,
-        options.checkout(),
-    )?;
+    let checkout = options.checkout();
+    let mut cx = WorkContext::new(Arc::clone(project), paths.clone(), &target.branch, checkout)?;
     let source = project.file.source_path();
-    paths.label(
-        &project
-            .relative(source)
-            .unwrap_or_else(|| job::locate::absolute(source)),
-    )?;
+    let label = project.relative(source);
+    paths.label(&label.unwrap_or_else(|| job::locate::absolute(source)))?;
     job_store.flush_or_refuse()?;
-    if cx.project.settings.has_fleet() {
+    if project.settings.has_fleet() {
         cx.fleet = Some(crate::fleet::backend()?.open(&cx, tip).await?);
     }
     let cx = Context::new(cx, Arc::clone(&job_store.journal));
     let open = recover::open_sessions(project, paths, job_store).await?;
-    if open
-        .values()
-        .any(|session| session.checkout != options.checkout() && session.workspace.is_some())
-    {
+    let is_elsewhere = |it: &Session| it.checkout != checkout && it.workspace.is_some();
+    if open.iter().any(is_elsewhere) {
         let how = if options.in_place { "without" } else { "with" };
         bail!(Refusal::needs_person(
             format!("a session is left from a run {how} --in-place"),
             format!("resume the job {how} that flag")
         ));
     }
-    let job = Arc::clone(&job_store.latest);
-    for (place, sandbox) in preflight::sandboxes(project, &job.units.iter().collect::<Vec<_>>())
-        .iter()
-        .enumerate()
-    {
-        if place == 0 {
-            cx.remove_containers(|task| open.values().any(|session| session.id == task))
-                .await?;
-        }
+    let sandboxes = preflight::sandboxes(project, &Vec::from_iter(&job_store.latest.units));
+    if !sandboxes.is_empty() {
+        let is_open = |task: &str| open.iter().any(|session| session.id == task);
+        cx.remove_containers(is_open).await?;
+    }
+    for sandbox in &sandboxes {
         tokio::select! {
             image = cx.image(sandbox) => drop(image?),
-            () = signals.stop.cancelled() => signals.stop.check()?,
+            () = run.signals.stop.cancelled() => run.signals.stop.check()?,
         }
     }
-    if !options.hand_ins_only {
-        claims::judge(&cx, job_store, beginning, tip, &display, &signals.stop).await?;
-    }
-    let job = Arc::clone(&job_store.latest);
     let sessions = account::sessions(&project.file, Some(&job_store.journal))?;
-    // In place, the checkout is not the tip while a unit's work lies in it. And what was handed
-    // in may be part of the tip.
-    let gate_binds = if occupant.is_some() || options.hand_ins_only {
-        !was_left_red(&sessions) && !options.allow_red_gate
-    } else {
-        gate_binds(&cx, &job, &sessions, tip, options, &signals.stop).await?
-    };
-    signals.stop.check()?;
-    if !branch_state.exists {
-        project.repo.create_branch(&target.branch, tip)?;
-    }
-    job_store.note(Edit::Repo(checkpoints::job::RepoState {
-        head_sha: target.head.to_string(),
-        ..branch_state.state()
-    }));
-    job_store.flush_or_refuse()?;
-    let dirty = !branch_state.dirty.is_empty();
-    Ok(Begun::Ready(Box::new(Ready {
+    Ok(Ready {
         cx: Arc::new(cx),
         display,
-        target,
+        scope: Scope::Job,
+        lander: Lander::new(target, !branch_state.dirty.is_empty()),
         tip,
-        gate_binds,
-        dirty,
-        began_ms,
+        gate_binds: !was_left_red(&sessions) && !options.allow_red_gate,
+        began_ms: run.began_ms,
         sessions,
         open,
-        occupant,
-        publisher: None,
-    })))
+        occupant: None,
+    })
+}
+
+/// The last step, so that a run which is refused leaves no new branch behind.
+fn record_branch(
+    run: &Run,
+    job_store: &mut JobStore,
+    ready: Ready,
+    branch_state: &BranchState,
+) -> Result<Begun> {
+    run.signals.stop.check()?;
+    if !branch_state.exists {
+        let repo = &run.project.repo;
+        repo.create_branch(&branch_state.branch, ready.tip)?;
+    }
+    job_store.note(Edit::Repo(ready.lander.repo_state()));
+    job_store.flush_or_refuse()?;
+    Ok(Begun::Ready(Box::new(ready)))
 }
 
 /// Brings the record in line with a branch whose history was rewritten.
@@ -231,11 +263,7 @@ fn follow_rewrite(job_store: &mut JobStore, branch_state: &BranchState, display:
                 (Status::Todo, Vec::new())
             }
         };
-        job_store.note(Edit::Status {
-            unit: id.clone(),
-            status,
-            commits,
-        });
+        job_store.set_status(id, status, commits);
     }
 }
 
@@ -246,17 +274,14 @@ pub fn unseen_changes(branch_state: &BranchState) -> String {
     )
 }
 
-/// The staleness guard's verdict. A session that runs in place may have moved the branch itself.
+/// The staleness guard's verdict on a run of the job.
 pub fn branch_state(
     project: &Project,
     job: &Job,
     sessions: &[Session],
     options: &Options,
 ) -> Result<BranchState> {
-    let mut tolerance = options.tolerance();
-    // `dirty` binds only the first run.
-    tolerance.dirt |= sessions.iter().any(|session| !session.id.is_empty());
-    if !options.accept_head && !options.hand_ins_only {
+    if !options.accept_head {
         let by_unit = account::by_unit(sessions);
         let open = job.units.iter().filter(|unit| !unit.status.is_terminal());
         let mut latest = open.filter_map(|unit| by_unit.get(unit.id.as_str())?.last());
@@ -264,19 +289,28 @@ pub fn branch_state(
             bail!(refusal);
         }
     }
-    let Some(running) = sessions
-        .iter()
-        .find(|session| session.checkout == Checkout::InPlace && session.stage == Stage::Started)
-    else {
-        return staleness::examine(project, job, sessions, &tolerance);
-    };
-    tolerance.any = true;
-    let branch_state = staleness::examine(project, job, sessions, &tolerance)?;
-    Ok(BranchState {
-        tip: running.tip,
-        recovered: Vec::new(),
-        ..branch_state
-    })
+    let mut tolerance = options.tolerance();
+    // `dirty` binds only the first run.
+    tolerance.dirt = sessions.iter().any(|session| !session.id.is_empty());
+    examine(project, job, sessions, tolerance)
+}
+
+/// A session that is still running in place may have moved the branch itself.
+fn examine(
+    project: &Project,
+    job: &Job,
+    sessions: &[Session],
+    mut tolerance: Tolerance,
+) -> Result<BranchState> {
+    let is_running = |it: &&Session| it.checkout == Checkout::InPlace && it.stage == Stage::Started;
+    let running = sessions.iter().find(is_running);
+    tolerance.any |= running.is_some();
+    let mut branch_state = staleness::examine(project, job, sessions, &tolerance)?;
+    if let Some(running) = running {
+        branch_state.tip = running.tip;
+        branch_state.recovered.clear();
+    }
+    Ok(branch_state)
 }
 
 /// In place: the unit whose unfinished work lies in the checkout. Any other change is refused.
@@ -291,37 +325,29 @@ pub fn occupant(
     if !options.in_place {
         return Ok(None);
     } else if repo.current_branch()?.as_ref() != Some(&branch_state.branch) {
-        let switch = format!(
-            "run `git switch {}{}` first",
-            if branch_state.exists { "" } else { "-c " },
-            text::shell_word(&branch_state.branch)
-        );
+        let create = if branch_state.exists { "" } else { "-c " };
+        let branch = &branch_state.branch;
         bail!(Refusal::bad_input(
+            format!("--in-place works on the branch that is checked out, and that is not {branch}"),
             format!(
-                "--in-place works on the branch that is checked out, and that is not {}",
-                branch_state.branch
-            ),
-            switch
+                "run `git switch {create}{}` first",
+                text::shell_word(branch)
+            )
         ));
     }
-    let is_open = |session: &&Session| {
-        job.unit(&session.unit)
-            .is_some_and(|unit| !unit.status.is_terminal())
-    };
     let mut occupant = None;
     let mut foreign = Vec::from_iter(&branch_state.dirty);
-    if let Some(last) = sessions
-        .last()
-        .filter(|session| {
-            session.checkout == Checkout::InPlace && session.outcome != Outcome::Landed
-        })
-        .filter(is_open)
+    if let Some(last) = sessions.last()
+        && last.checkout == Checkout::InPlace
+        && last.outcome != Outcome::Landed
+        && job
+            .unit(&last.unit)
+            .is_some_and(|it| !it.status.is_terminal())
     {
-        let work = last.work.as_ref().map(prove::commits_of).transpose()?;
-        let changes = work
-            .map(|work| repo.objects.changes(work.base, work.head))
-            .transpose()?
-            .unwrap_or_default();
+        let changes = match &last.work {
+            Some(work) => repo.objects.changes(work.base, work.head)?,
+            None => Vec::new(),
+        };
         let is_there = |change: &git::Change| {
             branch_state.dirty.contains(&change.path)
                 || (change.old.is_none() && repo.root.join(&change.path).exists())
@@ -347,21 +373,15 @@ pub fn occupant(
 }
 
 /// A person may answer by taking the question out of the file.
-fn reopen_answered(job_store: &mut JobStore, job: &Job, sessions: &[Session]) {
-    let asking = overview::questions(job);
+fn reopen_answered(job_store: &mut JobStore, sessions: &[Session]) {
+    let job = Arc::clone(&job_store.latest);
+    let asking = overview::questions(&job);
     let sessions = account::by_unit(sessions);
-    let had_asked = |unit: &Unit| {
-        sessions
-            .get(unit.id.as_str())
-            .and_then(|all| all.last())
-            .is_some_and(|last| last.outcome == Outcome::Asked)
-    };
-    for unit in job
-        .units
-        .iter()
-        .filter(|unit| unit.status == Status::Blocked && had_asked(unit))
-    {
-        if !asking.iter().any(|(asker, _)| *asker == Some(&unit.id)) {
+    for unit in job.units.iter().filter(|it| it.status == Status::Blocked) {
+        let last = sessions.get(unit.id.as_str()).and_then(|all| all.last());
+        if last.is_some_and(|last| last.outcome == Outcome::Asked)
+            && !asking.iter().any(|(asker, _)| *asker == Some(&unit.id))
+        {
             job_store.note(Edit::Ordered {
                 unit: unit.id.clone(),
                 status: Status::Todo,
@@ -370,46 +390,32 @@ fn reopen_answered(job_store: &mut JobStore, job: &Job, sessions: &[Session]) {
     }
 }
 
+/// Whether the latest landing left the gate red.
 fn was_left_red(sessions: &[Session]) -> bool {
-    let landings = sessions
-        .iter()
-        .filter(|session| session.outcome == Outcome::Landed)
-        .filter_map(|session| session.landing.as_ref());
-    landings
-        .max_by_key(|landing| landing.at_ms)
-        .is_some_and(|landing| landing.gate_red)
+    let landed = sessions.iter().filter(|it| it.outcome == Outcome::Landed);
+    let landings = landed.filter_map(|it| it.landing.as_ref());
+    let latest = landings.max_by_key(|it| it.at_ms);
+    latest.is_some_and(|it| it.gate_red)
 }
 
 /// Runs the gate on the tip. It may be red only with the user's word, or by the job's own doing.
 pub async fn gate_binds(
-    cx: &work::WorkContext,
+    cx: &WorkContext,
     job: &Job,
     sessions: &[Session],
     tip: Oid,
     options: &Options,
     cancel: &Cancel,
 ) -> Result<bool> {
-    let mut to_do = job
-        .units
-        .iter()
-        .filter(|unit| matches!(unit.status, Status::Todo | Status::InProgress));
-    let Some(gate) =
-        checks::gate(&job.units, &cx.project.settings).filter(|_| to_do.clone().next().is_some())
-    else {
+    let mut to_do = Vec::from_iter(&job.units);
+    to_do.retain(|unit| matches!(unit.status, Status::Todo | Status::InProgress));
+    let (Some(gate), [_, ..]) = (checks::gate(&job.units, &cx.project.settings), &to_do[..]) else {
         return Ok(true);
     };
-    let run = check::run_on_tip(
-        cx,
-        &gate,
-        &CheckTarget::of(cx, tip, Purpose::Baseline)?,
-        cancel,
-    )
-    .await?;
-    if !run.passed
-        && !options.allow_red_gate
-        && !was_left_red(sessions)
-        && !to_do.any(|unit| unit.is_repair)
-    {
+    let target = CheckTarget::of(cx, tip, Purpose::Baseline)?;
+    let run = check::run_on_tip(cx, &gate, &target, cancel).await?;
+    let is_repairing = to_do.iter().any(|unit| unit.is_repair);
+    if !(run.passed || options.allow_red_gate || was_left_red(sessions) || is_repairing) {
         bail!(ending::red_gate(&run, "before any work", options));
     }
     Ok(run.passed)

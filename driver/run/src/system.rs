@@ -78,8 +78,18 @@ fn is_hangup_ignored() -> bool {
     }
 }
 
+pub async fn stay_awake_for<T>(work: impl Future<Output = T>) -> T {
+    let keeper = keep_awake();
+    let result = work.await;
+    if let Some(mut keeper) = keeper {
+        // `wait` closes its stdin first.
+        let _ = tokio::time::timeout(Duration::from_secs(1), keeper.wait()).await;
+    }
+    result
+}
+
 /// Keeps the machine awake while the child lives. That reads our pipe, so it ends when we do.
-pub fn keep_awake() -> Option<Child> {
+fn keep_awake() -> Option<Child> {
     let (program, args): (_, &[&str]) = if cfg!(target_os = "macos") {
         ("caffeinate", &["-i", "cat"])
     } else {

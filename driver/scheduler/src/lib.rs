@@ -5,6 +5,7 @@
 //! change in any release.
 
 mod budget;
+mod claims;
 mod machine;
 mod offer;
 mod plan;
@@ -15,6 +16,7 @@ mod recovery;
 mod unit;
 
 pub use budget::{Budget, Limits, Resource, Spend};
+pub use claims::{Claim, ClaimFate, breaks_a_rule, judge_claim};
 pub use machine::Scheduler;
 pub use offer::{Offer, offer};
 pub use plan::Overlap;

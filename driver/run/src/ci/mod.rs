@@ -25,51 +25,34 @@ use repo::git::Oid;
 
 use super::ending::{self, Stop};
 use super::job_store::DISPUTED;
-use super::lock::Lock;
-use super::system::Signals;
-use super::{Options, load, pins};
+use super::recover::Recovered;
+use super::start::{self, Begun, Ready};
+use super::{Options, Run, load, pins};
 use link::Link;
 
 const CLAIM_TIME: Duration = Duration::from_secs(10 * 60);
 /// Of `--max-time`, a fifth is kept for stopping and pushing, but no more than this.
 const LONGEST_RESERVE: Duration = Duration::from_secs(120);
 
-/// What the run itself needs of all this.
-pub struct Ci {
-    publisher: Arc<Publisher>,
-    began_ms: u64,
-}
-
-impl Ci {
-    pub(super) fn has_remote_branch(&self) -> bool {
-        self.publisher.with(|link| link.on_remote().is_some())
+/// Call it once the run has accepted the job and the branch.
+fn connect(publisher: &Arc<Publisher>, ready: &mut Ready, job: &Job) -> Result<()> {
+    let cx = &ready.cx;
+    let is_behind = publisher.with(|link| link.is_behind(ready.tip))?;
+    // Taken in any case: it has the head from which a later clone looks for landings.
+    let moved = is_behind.then_some(ready.tip);
+    let snapshot = publisher.snapshot(&cx.project, &cx.journal, Some(job), moved)?;
+    // A remote that refuses landings that are here already should do so before any session.
+    if is_behind {
+        publisher.push_now(snapshot)?;
     }
-
-    /// Call it once the run has accepted the job and the branch. Gives the time from which
-    /// `--max-time` counts, and the publisher.
-    pub(super) fn begin(
-        &self,
-        cx: &work::Context,
-        tip: Oid,
-        job: &Job,
-    ) -> Result<(u64, Arc<Publisher>)> {
-        let publisher = &self.publisher;
-        let is_behind = publisher.with(|link| link.is_behind(tip))?;
-        // Taken in any case: it has the head from which a later clone looks for landings.
-        let moved = is_behind.then_some(tip);
-        let snapshot = publisher.snapshot(&cx.project, &cx.journal, Some(job), moved)?;
-        // A remote that refuses landings that are here already should do so before any session.
-        if is_behind {
-            publisher.push_now(snapshot)?;
-        }
-        if let Some(refusal) = publisher.trouble() {
-            bail!(refusal);
-        }
-        let limit = cx.project.settings.max_wall_clock_seconds;
-        let reserve = LONGEST_RESERVE.min(limit.unwrap_or_default().duration() / 5);
-        let began_ms = self.began_ms.saturating_sub(clock::millis(reserve));
-        Ok((began_ms, Arc::clone(publisher)))
+    if let Some(refusal) = publisher.trouble() {
+        bail!(refusal);
     }
+    let limit = cx.project.settings.max_wall_clock_seconds;
+    let reserve = LONGEST_RESERVE.min(limit.unwrap_or_default().duration() / 5);
+    ready.began_ms = ready.began_ms.saturating_sub(clock::millis(reserve));
+    ready.lander.publisher = Some(Arc::clone(publisher));
+    Ok(())
 }
 
 /// How far a run got that had the claim.
@@ -109,16 +92,11 @@ pub fn on_its_branch(options: &Options) -> Result<Options> {
     })
 }
 
-/// `first` is the job as it was checked out. The branch may hold a later one.
-pub(super) async fn run(
-    first: &Arc<Project>,
-    paths: &Paths,
-    lock: &mut Lock,
-    options: &Options,
-    signals: &Signals,
-    reached: &mut Option<Reached>,
-) -> Result<Stop> {
-    let began_ms = clock::now_ms();
+pub(super) async fn run(run: &mut Run<'_>, reached: &mut Option<Reached>) -> Result<Stop> {
+    // The job as it was checked out. The branch may hold a later one.
+    let first = &Arc::clone(&run.project);
+    let paths = &run.paths.clone();
+    let options = run.options;
     let branch = checkout::branch(first)?;
     // Every clone must use the same names, so the id alone decides them.
     let _ = first.repo.job_refs.set(refs::by_id(&first.job.id));
@@ -136,11 +114,16 @@ pub(super) async fn run(
         anyhow::Ok(project)
     };
     let project = arrive().inspect_err(|_| publisher.leave(false))?;
-    let ci = Ci {
-        publisher: Arc::clone(&publisher),
-        began_ms,
+    run.project = Arc::clone(&project);
+    let start = async |run: &Run, recovered: &mut Recovered| {
+        let was_merged = publisher.with(|link| link.on_remote().is_none());
+        let mut begun = start::for_job(run, recovered, was_merged).await?;
+        if let Begun::Ready(ready) = &mut begun {
+            connect(&publisher, ready, &recovered.job_store.latest)?;
+        }
+        Ok(begun)
     };
-    let stop = super::work(&project, paths, lock, options, signals, Some(&ci)).await;
+    let stop = run.work(start).await;
 
     let pushed = if stop.is_ok() || publisher.has_moved() {
         push_last(&publisher, &project, paths, options)

@@ -129,13 +129,13 @@ impl<'a> Engine<'a> {
         let mut display = ready.display;
         display.tell(&Notice::RunStarted {
             job: &job.id,
-            branch: &ready.target.branch,
+            branch: &ready.lander.target.branch,
             units: job.units.len(),
             to_do: to_do.count(),
             jobs: ready.cx.project.settings.jobs,
         });
         display.go_live();
-        let open = ready.open.into_values();
+        let open = ready.open.into_iter();
         let mut engine = Self {
             open: open
                 .filter_map(|session| Some((plan.id_of(&session.unit)?, session)))
@@ -147,7 +147,7 @@ impl<'a> Engine<'a> {
             actions: VecDeque::new(),
             plan,
             job_store,
-            lander: Lander::new(ready.target, ready.dirty, ready.publisher),
+            lander: ready.lander,
             tasks: Tasks::new(),
             display,
             totals: Totals::of(&ready.sessions),

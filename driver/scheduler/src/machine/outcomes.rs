@@ -94,10 +94,7 @@ impl Scheduler {
     }
 
     pub(super) fn failed(&mut self, unit: UnitId, failure: Failure) {
-        let broke_a_rule = matches!(
-            failure.kind,
-            FailureKind::WeakenedTests | FailureKind::Refused
-        );
+        let broke_a_rule = crate::breaks_a_rule(&failure);
         // The job must not build on such commits. A run for hand-ins builds nothing.
         if broke_a_rule && self.on_branch.contains(&unit) && self.config.scope == Scope::Job {
             self.stop(Reason::RefusedOnBranch(unit));

@@ -62,6 +62,7 @@ impl World {
             config,
             units: Vec::new(),
             false_claims: BTreeSet::new(),
+            clocked_out: BTreeMap::new(),
             fired: BTreeSet::new(),
             planned_units: 0,
             leases: BTreeMap::new(),
@@ -95,6 +96,16 @@ impl World {
             }
             if unit.provider.is_some() && world.random.percent(30) {
                 unit.kind = world.random.pick(&[UnitKind::Planner, UnitKind::Review]);
+            }
+            if unit.state == UnitState::Claimed && world.random.percent(50) {
+                let kind = world.random.pick(&[
+                    FailureKind::Check,
+                    FailureKind::WeakenedTests,
+                    FailureKind::Refused,
+                ]);
+                world
+                    .clocked_out
+                    .insert(id, world.false_claims.contains(&id).then_some(kind));
             }
             if world.random.percent(8) {
                 world.lease_out(id);
@@ -204,6 +215,10 @@ impl World {
     pub fn calm_down(&mut self) {
         self.trouble = 0;
         self.lacks_a_tool = false;
+        // Commits that broke a rule are reverted, which leaves the work undone.
+        for kind in self.clocked_out.values_mut().flatten() {
+            *kind = FailureKind::Check;
+        }
         self.occupant = None;
         self.config.limits = Limits::default();
         self.config.deadline = None;

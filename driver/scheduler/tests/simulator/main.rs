@@ -20,6 +20,9 @@ use world::World;
 /// `tamper` may put a fault into what each run starts from.
 fn simulate(seed: u64, trace: bool, tamper: fn(&mut Start)) {
     let finishes = |world: &mut World| {
+        if !world.judge_claims() {
+            return false;
+        }
         let mut start = world.restart();
         tamper(&mut start);
         shell::run(world, start, trace).is_ok_and(|reasons| reasons.is_empty())

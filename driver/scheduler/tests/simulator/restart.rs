@@ -1,7 +1,8 @@
 //! Between two runs: the real `recover`, given the simulated journal and git.
 
 use shiftwork_scheduler::{
-    Closing, Fate, GitFacts, Oid, Record, RecordStage, Start, UnitId, Verdict, recover,
+    Claim, ClaimFate, Closing, FailureKind, Fate, GitFacts, Oid, Record, RecordStage, Scope, Start,
+    UnitId, UnitState, Verdict, judge_claim, recover,
 };
 
 use crate::invariants::require;
@@ -48,6 +49,54 @@ impl World {
             present: kept.map(work_of).collect(),
             landed: on_branch.cloned().collect(),
         }
+    }
+
+    /// False if the run is refused.
+    pub fn judge_claims(&mut self) -> bool {
+        if self.config.scope == Scope::HandIns {
+            return true;
+        }
+        for unit in self.ids() {
+            if self.state(unit) != UnitState::Claimed {
+                continue;
+            }
+            let clocked_out = self.clocked_out.get(&unit).copied();
+            let claim = Claim {
+                was_clocked_out: clocked_out.is_some(),
+                began_at: Some(crate::repository::numbered(0)),
+                was_clocked_in: true,
+                must_hold: true,
+            };
+            let is_checked = claim.checked_against(self.repository.branch).is_some();
+            require!(
+                nothing_is_built_on_unchecked_commits,
+                is_checked == clocked_out.is_some(),
+                "{unit:?} is checked at the start: {is_checked}"
+            );
+            let Some(kind) = clocked_out else {
+                continue;
+            };
+            let fate = judge_claim(kind.map(|kind| self.failure(kind)));
+            let is_refused = matches!(fate, ClaimFate::Refuse(_));
+            require!(
+                nothing_is_built_on_unchecked_commits,
+                is_refused == kind.is_some_and(|kind| kind != FailureKind::Check),
+                "{unit:?} fails with {kind:?}, and is refused: {is_refused}"
+            );
+            match fate {
+                ClaimFate::Confirm => {
+                    require!(
+                        done_is_proven,
+                        !self.false_claims.contains(&unit),
+                        "the false claim of {unit:?} is confirmed"
+                    );
+                    self.set_state(unit, UnitState::Done);
+                }
+                ClaimFate::Reopen(_) => self.reopen(unit),
+                ClaimFate::Refuse(_) => return false,
+            }
+        }
+        true
     }
 
     pub fn restart(&mut self) -> Start {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use shiftwork_scheduler::{
-    Config, LeaseState, Millis, Oid, Outcome, ProviderId, Resource, Spend, Unit, UnitId, UnitState,
-    Verdict,
+    Config, FailureKind, LeaseState, Millis, Oid, Outcome, ProviderId, Resource, Spend, Unit,
+    UnitId, UnitState, Verdict,
 };
 
 use crate::random::Random;
@@ -101,6 +101,8 @@ pub struct World {
     pub units: Vec<Unit>,
     /// Units that are marked as done, and whose checks fail.
     pub false_claims: BTreeSet<UnitId>,
+    /// Claims with a clock-out, each with how its commits fail their check.
+    pub clocked_out: BTreeMap<UnitId, Option<FailureKind>>,
     /// Single-shot units that have run since a person last reopened them.
     pub fired: BTreeSet<UnitId>,
     pub planned_units: usize,
