@@ -5,8 +5,11 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use base::{clock, terminal, text};
-use console::{Style, style};
+use checkpoints::journal::Outcome;
+use checkpoints::settings::Agent;
+use console::{Color, style};
 use indicatif::{MultiProgress, ProgressBar, ProgressState, ProgressStyle};
+use repo::git::{Oid, short};
 use serde::Serialize;
 use serde_json::json;
 
@@ -34,7 +37,7 @@ pub enum Notice<'a> {
     },
     SessionEnded {
         unit: &'a str,
-        outcome: &'a str,
+        outcome: Outcome,
         duration_ms: u64,
         tokens: u64,
         cache_read_tokens: u64,
@@ -44,7 +47,7 @@ pub enum Notice<'a> {
     },
     Landed {
         unit: &'a str,
-        commit: &'a str,
+        commit: Oid,
         changed: bool,
         weak: bool,
     },
@@ -68,7 +71,7 @@ pub enum Notice<'a> {
         reference: &'a str,
     },
     Rechecking {
-        commit: &'a str,
+        commit: Oid,
         checks: usize,
     },
     Note {
@@ -81,12 +84,8 @@ pub enum Notice<'a> {
 
 impl Notice<'_> {
     /// A label and a line, or nothing if it is not worth one.
-    fn wording(&self) -> Option<(&'static str, Style, String)> {
-        let plain = Style::new().cyan();
-        let good = Style::new().green();
-        let bad = Style::new().red();
-        let care = Style::new().yellow();
-        let short = |commit: &str| commit.chars().take(7).collect::<String>();
+    fn wording(&self) -> Option<(&'static str, Color, String)> {
+        use Color::{Cyan, Green, Red, Yellow};
         Some(match *self {
             Self::RunStarted {
                 job,
@@ -94,14 +93,11 @@ impl Notice<'_> {
                 units,
                 to_do,
                 jobs,
-            } => (
-                "running",
-                plain,
-                format!(
-                    "{job} on {branch}: {to_do} of {} to do, {jobs} at a time",
-                    text::count(units, "unit")
-                ),
-            ),
+            } => {
+                let units = text::count(units, "unit");
+                let line = format!("{job} on {branch}: {to_do} of {units} to do, {jobs} at a time");
+                ("running", Cyan, line)
+            }
             Self::SessionStarted {
                 unit,
                 attempt,
@@ -109,59 +105,42 @@ impl Notice<'_> {
                 model,
                 resumed,
             } => {
-                let details: Vec<String> = (attempt > 1)
-                    .then(|| format!("attempt {attempt}"))
+                let attempt = (attempt > 1).then(|| format!("attempt {attempt}"));
+                let agent = agent.filter(|name| *name != Agent::Command(String::new()).name());
+                let details: Vec<_> = [attempt.as_deref(), agent, model]
                     .into_iter()
-                    .chain(
-                        agent
-                            .filter(|name| *name != "command")
-                            .into_iter()
-                            .chain(model)
-                            .map(String::from),
-                    )
+                    .flatten()
                     .collect();
-                let details = if details.is_empty() {
-                    String::new()
-                } else {
-                    format!(" ({})", details.join(", "))
-                };
-                (
-                    if resumed { "resumed" } else { "started" },
-                    plain,
-                    format!("{unit}{details}"),
-                )
+                let mut line = unit.to_owned();
+                if !details.is_empty() {
+                    line += &format!(" ({})", details.join(", "));
+                }
+                (if resumed { "resumed" } else { "started" }, Cyan, line)
             }
             Self::SessionEnded {
                 unit,
-                outcome: "interrupted",
+                outcome,
                 has_work,
                 ..
-            } => {
-                if has_work {
-                    ("stopped", care, format!("{unit}; its work is kept"))
-                } else {
-                    ("stopped", care, unit.to_string())
+            } => match outcome {
+                Outcome::Interrupted if has_work => {
+                    ("stopped", Yellow, format!("{unit}; its work is kept"))
                 }
-            }
-            Self::SessionEnded {
-                unit,
-                outcome: "out_of_room",
-                ..
-            } => (
-                "full",
-                care,
-                format!(
-                    "{unit} ran out of turns or context; a fresh session goes on from its work"
-                ),
-            ),
-            Self::SessionEnded { .. } => return None,
+                Outcome::Interrupted => ("stopped", Yellow, unit.to_owned()),
+                Outcome::OutOfRoom => {
+                    let why = "ran out of turns or context; a fresh session goes on from its work";
+                    ("full", Yellow, format!("{unit} {why}"))
+                }
+                _ => return None,
+            },
             Self::Landed {
                 unit,
                 commit,
                 changed,
                 weak,
             } => {
-                let (colour, caveat) = if weak { (care, " (weak)") } else { (good, "") };
+                let colour = if weak { Yellow } else { Green };
+                let caveat = if weak { " (weak)" } else { "" };
                 let commit = short(commit);
                 if changed {
                     ("landed", colour, format!("{unit} as {commit}{caveat}"))
@@ -178,43 +157,32 @@ impl Notice<'_> {
                 output,
                 will_retry,
             } => {
-                let lines: Vec<&str> = output
-                    .lines()
-                    .filter(|line| !line.trim().is_empty())
-                    .collect();
-                let tail: String = lines[lines.len().saturating_sub(FAILURE_LINES)..]
-                    .iter()
-                    .map(|line| format!("\n{:9}| {}", "", text::clip(line, 200)))
-                    .collect();
-                (
-                    "failed",
-                    bad,
-                    format!(
-                        "{unit}, attempt {attempt}{}: {reason}{tail}",
-                        if will_retry { "" } else { " and last" }
-                    ),
-                )
+                let last = if will_retry { "" } else { " and last" };
+                let mut line = format!("{unit}, attempt {attempt}{last}: {reason}");
+                let printed: Vec<_> = output.lines().filter(|it| !it.trim().is_empty()).collect();
+                for printed in &printed[printed.len().saturating_sub(FAILURE_LINES)..] {
+                    line += &format!("\n{:9}| {}", "", text::clip(printed, 200));
+                }
+                ("failed", Red, line)
             }
             Self::Asked { unit, question } => {
-                ("question", care, format!("from {unit}: {question}"))
+                ("question", Yellow, format!("from {unit}: {question}"))
             }
             Self::Paused {
                 agent,
                 until_ms,
                 reason,
-            } => (
-                "paused",
-                care,
-                format!("{agent} until {}: {reason}", clock::moment(until_ms)),
-            ),
-            Self::Waiting { reference } => ("waiting", care, format!("for {reference}")),
-            Self::Rechecking { commit, checks } => (
-                "recheck",
-                plain,
-                format!("{} on {}", text::count(checks, "check"), short(commit)),
-            ),
-            Self::Note { message } => ("note", plain, message.to_owned()),
-            Self::Warning { message } => ("warning", care, message.to_owned()),
+            } => {
+                let until = clock::moment(until_ms);
+                ("paused", Yellow, format!("{agent} until {until}: {reason}"))
+            }
+            Self::Waiting { reference } => ("waiting", Yellow, format!("for {reference}")),
+            Self::Rechecking { commit, checks } => {
+                let checks = text::count(checks, "check");
+                ("recheck", Cyan, format!("{checks} on {}", short(commit)))
+            }
+            Self::Note { message } => ("note", Cyan, message.to_owned()),
+            Self::Warning { message } => ("warning", Yellow, message.to_owned()),
         })
     }
 }
@@ -253,10 +221,8 @@ impl Display {
 
     pub fn finish(&mut self) {
         if let Some(live) = self.live.take() {
-            live.lines
-                .values()
-                .chain([&live.total])
-                .for_each(ProgressBar::finish_and_clear);
+            live.lines.values().for_each(ProgressBar::finish_and_clear);
+            live.total.finish_and_clear();
         }
     }
 
@@ -271,7 +237,7 @@ impl Display {
         match &self.live {
             Some(live) => drop(live.all.println(format!(
                 "{} {line}",
-                colour.bold().for_stderr().apply_to(format!("{label:>8}"))
+                style(format!("{label:>8}")).fg(colour).bold().for_stderr()
             ))),
             None => terminal::err(&format!("{label:>8} {line}")),
         }

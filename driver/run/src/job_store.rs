@@ -164,7 +164,7 @@ impl JobStore {
         if session.role != checkpoints::job::Role::Implementer
             && matches!(session.outcome, Outcome::Landed | Outcome::SentBack)
         {
-            self.keep_promise(&session.id)?;
+            self.write_change(&session.id)?;
         }
         self.note(Edit::Closed(Box::new(session.clone())));
         Ok(())

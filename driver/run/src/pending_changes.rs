@@ -14,27 +14,27 @@ fn fact(session: &str) -> String {
 }
 
 impl JobStore {
-    pub fn promise(&self, change: &Change) -> Result<()> {
+    pub fn save_change(&self, change: &Change) -> Result<()> {
         let stored = Some(change).filter(|change| !change.is_empty());
         Ok(self.journal.set_fact(&fact(&change.session), stored)?)
     }
 
-    pub fn promised(&self, session: &str) -> Result<Option<Change>> {
+    pub fn saved_change(&self, session: &str) -> Result<Option<Change>> {
         Ok(self.journal.fact(&fact(session))?)
     }
 
-    pub fn keep_promise(&mut self, session: &str) -> Result<()> {
-        if let Some(change) = self.promised(session)? {
+    pub fn write_change(&mut self, session: &str) -> Result<()> {
+        if let Some(change) = self.saved_change(session)? {
             self.note(Edit::Replan(Box::new(change)));
         }
         Ok(())
     }
 
     /// Makes again the changes of a planner or a reviewer whose work the file has lost.
-    pub fn keep_pending_changes_of(&mut self, unit: &Unit) -> Result<()> {
+    pub fn write_changes_of(&mut self, unit: &Unit) -> Result<()> {
         for session in self.journal.sessions_of(&unit.id)? {
             if matches!(session.outcome, Outcome::Landed | Outcome::SentBack) {
-                self.keep_promise(&session.id)?;
+                self.write_change(&session.id)?;
             }
         }
         Ok(())

@@ -27,8 +27,7 @@ pub const OVERAGE: &str = "overage";
 
 pub struct Plan {
     units: Vec<Arc<Unit>>,
-    /// What proves each unit that is done. Empty for one that is only claimed.
-    pub commits: Vec<Vec<String>>,
+
     index: HashMap<String, UnitId>,
     providers: Vec<Agent>,
     pub experience: Experience,
@@ -47,7 +46,7 @@ impl Plan {
         closed.retain(|session| session.stage >= Stage::Closed);
         let mut plan = Self {
             units: Vec::new(),
-            commits: Vec::new(),
+
             index: HashMap::new(),
             providers: Vec::new(),
             experience: Experience::of(&closed),
@@ -114,7 +113,6 @@ impl Plan {
                 self.units[id.0] = Arc::new(unit.clone());
             } else {
                 self.units.push(Arc::new(unit.clone()));
-                self.commits.push(unit.commits.clone());
             }
         }
         self.protection = Arc::new(Protection::new(project, &self.all()));

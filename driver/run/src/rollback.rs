@@ -1,5 +1,5 @@
-//! A job file that has gone back in time between runs, as by `git stash`, `git clean` or
-//! `git checkout`. The journal lies in the git folder, and still knows what was done.
+//! A job file that has gone back in time, as by `git stash`, `git checkout` or an editor that saves
+//! an old copy. The journal lies in the git folder, and still knows what was done.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use super::rules::StatusRule;
 pub const BRANCH: &str = "branch";
 
 /// Whether the file tells of no work on the unit. One that a person reopens keeps its `commits`.
-pub fn is_blank(unit: &Unit) -> bool {
+fn is_blank(unit: &Unit) -> bool {
     matches!(unit.status, Status::Todo | Status::InProgress) && unit.commits.is_empty()
 }
 
@@ -51,34 +51,36 @@ pub fn is_undone(project: &Project, journal: &Journal, sessions: &[&Session]) ->
     }
 }
 
-/// Puts back what must not be done twice: units whose work is on the branch, the units that those
-/// planned, and irreversible units that have run. Call it before the file's rules are accepted.
+/// Between runs. Call it before the file's rules are accepted.
 pub fn restore_checkpoint(project: &Project, job_store: &mut JobStore) -> Result<()> {
-    if account::job_of(&job_store.journal)?.as_ref() != Some(&project.job.id) {
-        return Ok(());
-    }
+    let is_same_job = account::job_of(&job_store.journal)?.as_ref() == Some(&project.job.id);
     let mut restored = HashSet::new();
-    loop {
-        let job = Arc::clone(&job_store.latest);
-        let count = restored.len();
-        for unit in job.units.iter().filter(|unit| is_blank(unit)) {
-            if let Some(StatusRule { status, commits }) = lost_status(project, job_store, unit)?
-                && restored.insert(unit.id.clone())
-            {
-                job_store.keep_pending_changes_of(unit)?;
-                job_store.note(Edit::Status {
-                    unit: unit.id.clone(),
-                    status,
-                    commits,
-                });
-            }
-        }
-        if restored.len() == count {
-            return Ok(());
-        }
+    while is_same_job && restore_units(project, job_store, &mut restored)? {
         restore_branch(project, job_store)?;
         job_store.flush_or_refuse()?;
     }
+    Ok(())
+}
+
+/// Notes the statuses of what must not be done twice: units whose work is on the branch, and
+/// irreversible units that have run. If that gives true, flush and call it again: a planner brings
+/// its units back, and those may have landed too.
+pub fn restore_units(
+    project: &Project,
+    job_store: &mut JobStore,
+    restored: &mut HashSet<String>,
+) -> Result<bool> {
+    let job = Arc::clone(&job_store.latest);
+    let count = restored.len();
+    for unit in job.units.iter().filter(|unit| is_blank(unit)) {
+        if let Some(StatusRule { status, commits }) = lost_status(project, job_store, unit)?
+            && restored.insert(unit.id.clone())
+        {
+            job_store.write_changes_of(unit)?;
+            job_store.set_status(&unit.id, status, commits);
+        }
+    }
+    Ok(restored.len() > count)
 }
 
 fn lost_status(project: &Project, job_store: &JobStore, unit: &Unit) -> Result<Option<StatusRule>> {
@@ -99,10 +101,8 @@ fn lost_status(project: &Project, job_store: &JobStore, unit: &Unit) -> Result<O
         return Ok(None);
     };
     let held = repo.resolve(&project.reference(HELD))?;
-    for tip in last_tip(project, &job_store.journal)?
-        .into_iter()
-        .chain(held)
-    {
+    let on_branch = last_tip(project, &job_store.journal)?;
+    for tip in on_branch.into_iter().chain(held) {
         if repo.is_ancestor(commit, tip)? {
             return Ok(Some(known));
         }

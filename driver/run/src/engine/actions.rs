@@ -68,7 +68,9 @@ impl Engine<'_> {
             }
             Action::AdoptTip(tip) => self.adopt_tip(tip),
             Action::ConfirmClaim { unit, commit } => {
-                self.set_status(unit, Status::Done, vec![commit.0.to_string()]);
+                let unit = &self.plan.unit(unit).id;
+                self.job_store
+                    .set_status(unit, Status::Done, vec![commit.to_string()]);
             }
             Action::RefuteClaim { unit } => self.refute_claim(unit),
             Action::AddRepair => self.add_repair()?,
@@ -77,7 +79,7 @@ impl Engine<'_> {
                 self.job_store
                     .refund_attempts(&self.plan.unit(unit).id, 1)?;
                 if reopens {
-                    self.set_status(unit, Status::Todo, Vec::new());
+                    self.set_status(unit, Status::Todo);
                 }
             }
             Action::Paused { provider, until } => self.note_pause(provider, until)?,

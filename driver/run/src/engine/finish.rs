@@ -87,7 +87,7 @@ impl Engine<'_> {
                 && let Status::Todo | Status::InProgress =
                     self.plan.status_of(&self.plan.unit(id), &self.scheduler)
             {
-                self.set_status(id, Status::Todo, Vec::new());
+                self.set_status(id, Status::Todo);
             }
         }
         Ok(())

@@ -178,38 +178,15 @@ impl Engine<'_> {
             return Ok(());
         }
         if std::mem::take(&mut self.job_store.was_edited) || was_unusable {
-            self.mend_stale_save()?;
+            let mut restored = HashSet::new();
+            while rollback::restore_units(&project, &mut self.job_store, &mut restored)? {
+                self.note_head();
+                self.flush()?;
+            }
             self.take_up_units()?;
             self.review_edits()?;
         }
         Ok(())
-    }
-
-    /// An editor that saves an old copy takes landings out of the file, and so does `git stash`.
-    /// Nobody means to do that.
-    fn mend_stale_save(&mut self) -> Result<()> {
-        let mut mended = HashSet::new();
-        // A planner brings its units back, and those may have landed too.
-        loop {
-            let job = Arc::clone(&self.job_store.latest);
-            let count = mended.len();
-            for unit in job.units.iter().filter(|unit| rollback::is_blank(unit)) {
-                let Some(id) = self.plan.id_of(&unit.id) else {
-                    continue;
-                };
-                let commits = self.plan.commits[id.0].clone();
-                let has_landed = self.scheduler.state(id) == UnitState::Done && !commits.is_empty();
-                if has_landed && mended.insert(id) {
-                    self.set_status(id, Status::Done, commits);
-                    self.job_store.keep_pending_changes_of(unit)?;
-                }
-            }
-            if mended.len() == count {
-                return Ok(());
-            }
-            self.note_head();
-            self.flush()?;
-        }
     }
 
     /// Tells the scheduler of the file's new units, even if there are none.
@@ -298,7 +275,7 @@ impl Engine<'_> {
                 let Some(id) = self.plan.id_of(&unit) else {
                     continue;
                 };
-                self.plan.commits[id.0].clear();
+
                 let is_in_flight = self.scheduler.state(id).is_in_flight();
                 if status == Status::Dropped {
                     self.display.note(&format!("{unit} is dropped"));

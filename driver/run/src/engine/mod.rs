@@ -251,12 +251,8 @@ impl<'a> Engine<'a> {
         session.with_context(|| format!("{} has no open session", self.plan.unit(unit).id))
     }
 
-    fn set_status(&mut self, id: UnitId, status: Status, commits: Vec<String>) {
-        self.plan.commits[id.0].clone_from(&commits);
-        self.job_store.note(Edit::Status {
-            unit: self.plan.unit(id).id.clone(),
-            status,
-            commits,
-        });
+    fn set_status(&mut self, id: UnitId, status: Status) {
+        self.job_store
+            .set_status(&self.plan.unit(id).id, status, Vec::new());
     }
 }

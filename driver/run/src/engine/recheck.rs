@@ -25,7 +25,7 @@ impl Engine<'_> {
             .map(|(check, units)| (check, units.into_iter().map(String::from).collect()))
             .collect();
         self.display.tell(&Notice::Rechecking {
-            commit: &commit.to_string(),
+            commit,
             checks: checks.len(),
         });
         crash::point("before-recheck");
@@ -96,7 +96,7 @@ impl Engine<'_> {
             "{} was marked done, but its check fails: it is open again",
             self.plan.unit(id).id
         ));
-        self.set_status(id, Status::Todo, Vec::new());
+        self.set_status(id, Status::Todo);
     }
 
     pub(super) fn add_repair(&mut self) -> Result<()> {

@@ -54,7 +54,7 @@ impl Engine<'_> {
         match validator.validate(&self.plan.unit(end.unit), session, &pending) {
             Ok(change) => {
                 end.proposed_units = change.added.len();
-                self.job_store.promise(&change)?;
+                self.job_store.save_change(&change)?;
             }
             Err(problems) => {
                 let summary = format!("its change to the plan is refused: {}", problems[0]);
@@ -107,8 +107,8 @@ impl Engine<'_> {
         &self,
         sessions: impl Iterator<Item = &'s Session>,
     ) -> Result<Vec<Change>> {
-        let promised = sessions.map(|session| self.job_store.promised(&session.id));
-        promised.filter_map(Result::transpose).collect()
+        let saved = sessions.map(|session| self.job_store.saved_change(&session.id));
+        saved.filter_map(Result::transpose).collect()
     }
 
     /// Call it before the scheduler hears of the landing, since it then starts whatever waited.
@@ -147,18 +147,18 @@ impl Engine<'_> {
             session.unit
         ));
         // The journal has the fix first, so that a crash cannot leave the verdict without it.
-        self.job_store.promise(&change)?;
+        self.job_store.save_change(&change)?;
         self.close(&mut session)?;
         self.adopt(&change)
     }
 
     /// Writes the change to the job file, and tells the scheduler.
     fn adopt(&mut self, change: &Change) -> Result<()> {
-        self.job_store.promise(change)?;
+        self.job_store.save_change(change)?;
         if change.is_empty() {
             return Ok(());
         }
-        self.job_store.keep_promise(&change.session)?;
+        self.job_store.write_change(&change.session)?;
         self.flush()?;
         let job = Arc::clone(&self.job_store.latest);
         let mut units = self.plan.units_now(&self.scheduler);

@@ -220,7 +220,7 @@ impl Engine<'_> {
             self.announce(&session, false);
             self.open.insert(id, session);
             if !self.scheduler.is_dropped(id) {
-                self.set_status(id, Status::InProgress, Vec::new());
+                self.set_status(id, Status::InProgress);
             }
         }
     }

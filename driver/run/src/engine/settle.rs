@@ -129,7 +129,7 @@ impl Engine<'_> {
     fn show_end(&mut self, session: &Session) {
         self.display.tell(&Notice::SessionEnded {
             unit: &session.unit,
-            outcome: session.outcome.as_str(),
+            outcome: session.outcome,
             duration_ms: session.duration_ms,
             tokens: session.usage.tokens(),
             cache_read_tokens: session.usage.cache_read_tokens,
@@ -184,22 +184,15 @@ impl Engine<'_> {
 
     fn mark_landed(&mut self, id: UnitId, session: &mut Session, commit: Oid) {
         session.outcome = Outcome::Landed;
-        let landing = session.landing.as_ref();
-        let mut commits = landing.map(|it| it.commits.clone()).unwrap_or_default();
         self.display.tell(&Notice::Landed {
             unit: &session.unit,
-            commit: &commit.0,
-            changed: !commits.is_empty(),
+            commit,
+            changed: session.landing.iter().any(|it| !it.commits.is_empty()),
             weak: self.plan.unit(id).role == Role::Implementer
                 && !session.evidence.as_ref().is_some_and(Evidence::is_proof),
         });
-        if commits.is_empty() {
-            commits.push(commit.0.to_string());
-        }
-        self.plan.commits[id.0] = commits;
-        self.intake
-            .spent_refs
-            .extend(self.cx.project.work_refs(&session.unit));
+        let refs = self.cx.project.work_refs(&session.unit);
+        self.intake.spent_refs.extend(refs);
     }
 
     fn mark_failed(&mut self, session: &mut Session, failure: Failure, last: bool) {
