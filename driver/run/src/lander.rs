@@ -90,7 +90,7 @@ impl Lander {
     pub fn trouble(&self) -> Option<(StopCause, Refusal)> {
         let publisher = self.publisher.as_ref()?;
         match publisher.trouble() {
-            Some(why) if why.code == Code::Busy => Some((StopCause::ClaimLost, why)),
+            Some(why) if why.code == Code::Busy => Some((StopCause::LockLost, why)),
             Some(why) => Some((StopCause::RemoteRefuses, why)),
             None if publisher.claim_is_running_out() => {
                 let why = Refusal::new(
@@ -98,7 +98,7 @@ impl Lander {
                     "this run could not renew its claim on the job in time",
                     "check the network, or raise --claim-time",
                 );
-                Some((StopCause::ClaimLost, why))
+                Some((StopCause::LockLost, why))
             }
             None => None,
         }

@@ -142,8 +142,8 @@ pub enum LeaseState {
 pub enum StopCause {
     Signal,
     Error,
-    /// Under CI: another trigger has the job, or could take it any moment.
-    ClaimLost,
+    /// Under CI: another trigger has the job's lock, or could take it any moment.
+    LockLost,
     /// Under CI: the remote takes no more work.
     RemoteRefuses,
     /// The job file has a question that belongs to no unit.
@@ -224,20 +224,8 @@ pub enum Action {
         unit: UnitId,
         onto: Oid,
     },
-    Verify {
-        ticket: Ticket,
-        unit: UnitId,
-        onto: Oid,
-        commit: Oid,
-        /// Someone else's commit. If the check fails, run the gate there: see [`Event::TipRed`].
-        suspect_tip: Option<Oid>,
-    },
-    Gate {
-        ticket: Ticket,
-        unit: UnitId,
-        commit: Oid,
-        suspect_tip: Option<Oid>,
-    },
+    Verify(CheckRequest),
+    Gate(CheckRequest),
     Recheck {
         ticket: Ticket,
         commit: Oid,
@@ -276,6 +264,17 @@ pub enum Action {
     },
     /// The last action. No reason means that every unit is finished and the recheck has passed.
     Finish(Vec<Reason>),
+}
+
+/// A candidate to check: `commit` is its unit's work on top of `onto`. A gate's `onto` is the tip.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CheckRequest {
+    pub ticket: Ticket,
+    pub unit: UnitId,
+    pub onto: Oid,
+    pub commit: Oid,
+    /// Someone else's commit. If the check fails, run the gate there: see [`Event::TipRed`].
+    pub suspect_tip: Option<Oid>,
 }
 
 /// What a session is given.

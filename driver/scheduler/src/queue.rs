@@ -1,6 +1,6 @@
 //! The merge queue: each candidate is proven on top of those ahead of it, and they land in order.
 
-use crate::{Action, Config, Failure, FailureKind, Landing, Oid, Ticket, UnitId};
+use crate::{Action, CheckRequest, Config, Failure, FailureKind, Landing, Oid, Ticket, UnitId};
 
 /// A batch is gated once it is this long, even if more candidates keep coming.
 const LONGEST_BATCH: usize = 16;
@@ -85,6 +85,12 @@ impl Stage {
     }
 }
 
+impl Landing {
+    fn has(&self, unit: UnitId) -> bool {
+        self.units.iter().any(|(other, _)| *other == unit)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Queue {
     pub tip: Oid,
@@ -139,19 +145,10 @@ impl Queue {
 
     /// False if it is too late, because the unit is landing.
     pub fn remove(&mut self, unit: UnitId, out: &mut Outbox) -> bool {
-        if self
-            .landing
-            .iter()
-            .flat_map(|landing| &landing.units)
-            .any(|(landing, _)| *landing == unit)
-        {
+        if self.landing.as_ref().is_some_and(|it| it.has(unit)) {
             return false;
         }
-        if let Some(index) = self
-            .candidates
-            .iter()
-            .position(|candidate| candidate.unit == unit)
-        {
+        if let Some(index) = self.candidates.iter().position(|it| it.unit == unit) {
             if !matches!(self.candidates[index].stage, Stage::Failed(_)) {
                 self.rebuild_from(index, out);
             }
@@ -180,48 +177,26 @@ impl Queue {
             return;
         };
         let stage = &mut self.candidates[index].stage;
-        match (&mut *stage, result) {
-            (Stage::Verified { gate, .. }, result) => {
-                *gate = result.map_or_else(Gate::Red, |()| Gate::Green)
-            }
-            (Stage::Verifying { commit, .. }, Ok(())) => {
-                let gate = if self.has_gate {
-                    Gate::Unknown
-                } else {
-                    Gate::Green
-                };
-                *stage = Stage::Verified {
-                    commit: commit,
-                    gate,
-                };
-            }
-            (Stage::Verifying { commit, .. }, Err(failure))
-                if failure.kind == FailureKind::Gate =>
-            {
-                *stage = Stage::Verified {
-                    commit: commit,
-                    gate: Gate::Red(failure),
-                };
-            }
-            (_, Err(failure)) => self.fail(index, failure, out),
-            (_, Ok(())) => {}
-        }
+        let (Stage::Verifying { commit, .. } | Stage::Verified { commit, .. }) = *stage else {
+            return;
+        };
+        let is_gate = matches!(stage, Stage::Verified { .. });
+        let gate = match result {
+            Ok(()) if is_gate || !self.has_gate => Gate::Green,
+            Ok(()) => Gate::Unknown,
+            Err(failure) if is_gate || failure.kind == FailureKind::Gate => Gate::Red(failure),
+            Err(failure) => return self.fail(index, failure, out),
+        };
+        *stage = Stage::Verified { commit, gate };
     }
 
     pub fn landed(&mut self, out: &mut Outbox) -> Option<Landing> {
         let landing = self.landing.take()?;
         self.tip = landing.to;
         self.gate_binds = !landing.gate_red;
-        self.candidates.retain_mut(|candidate| {
-            let has_landed = landing
-                .units
-                .iter()
-                .any(|(unit, _)| *unit == candidate.unit);
-            if has_landed {
-                candidate.stage.replace(Stage::Unbuilt, out);
-            }
-            !has_landed
-        });
+        for mut landed in self.candidates.extract_if(.., |it| landing.has(it.unit)) {
+            landed.stage.replace(Stage::Unbuilt, out);
+        }
         Some(landing)
     }
 
@@ -232,14 +207,12 @@ impl Queue {
         self.rebuild_from(0, out);
     }
 
-    /// Cancels all checks. The work stays, for a later run to prove.
-    pub fn cancel_checks(&mut self, out: &mut Outbox) {
-        self.rebuild_from(0, out);
-    }
-
     /// Takes out the first candidate if it has failed: nothing but itself can be the cause.
     pub fn take_failure(&mut self, out: &mut Outbox) -> Option<(UnitId, Failure)> {
-        let head = self.candidates.first().filter(|_| self.landing.is_none())?;
+        if self.is_landing() {
+            return None;
+        }
+        let head = self.candidates.first()?;
         let failure = match &head.stage {
             Stage::Failed(failure) => failure.clone(),
             Stage::Verified {
@@ -265,28 +238,26 @@ impl Queue {
             .iter()
             .filter(|c| c.stage.ticket().is_some() && c.stage.commit().is_some());
         let mut free = self.slots.saturating_sub(busy.count());
+        let request = |ticket, unit, onto, commit| CheckRequest {
+            ticket,
+            unit,
+            onto,
+            commit,
+            suspect_tip,
+        };
         for index in self.gates_due().into_iter().take(free) {
             let Candidate { unit, stage, .. } = &mut self.candidates[index];
             if let Stage::Verified { commit, gate } = stage {
-                *gate = Gate::Running(out.ask(|ticket| Action::Gate {
-                    ticket,
-                    unit: *unit,
-                    commit: commit,
-                    suspect_tip: suspect_tip,
-                }));
+                let ticket = out.ask(|it| Action::Gate(request(it, *unit, self.tip, *commit)));
+                *gate = Gate::Running(ticket);
                 free -= 1;
             }
         }
         for Candidate { unit, stage, .. } in &mut self.candidates {
-            if let (Stage::Built { onto, commit }, 1..) = (&*stage, free) {
-                let commit = commit;
-                let ticket = out.ask(|ticket| Action::Verify {
-                    ticket,
-                    unit: *unit,
-                    onto: onto,
-                    commit: commit,
-                    suspect_tip: suspect_tip,
-                });
+            if let Stage::Built { onto, commit } = *stage
+                && free > 0
+            {
+                let ticket = out.ask(|it| Action::Verify(request(it, *unit, onto, commit)));
                 *stage = Stage::Verifying { ticket, commit };
                 free -= 1;
             }
@@ -312,7 +283,8 @@ impl Queue {
         self.rebuild_from(index + 1, out);
     }
 
-    fn rebuild_from(&mut self, index: usize, out: &mut Outbox) {
+    /// Cancels the checks of the candidates from `index` on. Their work stays.
+    pub fn rebuild_from(&mut self, index: usize, out: &mut Outbox) {
         for candidate in self.candidates.iter_mut().skip(index) {
             candidate.stage.replace(Stage::Unbuilt, out);
         }
@@ -320,12 +292,9 @@ impl Queue {
 
     /// One at a time, since each needs the commit ahead of it.
     fn build(&mut self, out: &mut Outbox) {
-        let next = self
-            .candidates
-            .iter()
-            .position(|c| matches!(c.stage, Stage::Unbuilt | Stage::Building(_)));
-        if let Some(index) =
-            next.filter(|&index| matches!(self.candidates[index].stage, Stage::Unbuilt))
+        let mut stages = self.candidates.iter().map(|it| &it.stage);
+        if let Some(index) = stages.position(|it| matches!(it, Stage::Unbuilt | Stage::Building(_)))
+            && let Stage::Unbuilt = self.candidates[index].stage
         {
             let unit = self.candidates[index].unit;
             let onto = self.base_of(index);

@@ -11,7 +11,7 @@ use checkpoints::journal::Wait;
 use scheduler::{Action, Event, ProviderId};
 use work::{Use, ahead};
 
-use super::checks::Request;
+use super::checks::CheckKind;
 use super::{Engine, Message};
 use crate::display::Notice;
 use crate::external;
@@ -28,33 +28,8 @@ impl Engine<'_> {
                 }
             }
             Action::Build { ticket, unit, onto } => self.begin_build(ticket, unit, onto)?,
-            Action::Verify {
-                ticket,
-                unit,
-                onto,
-                commit,
-                suspect_tip,
-            } => self.begin_check(Request {
-                ticket,
-                unit,
-                is_gate: false,
-                onto,
-                commit,
-                suspect_tip,
-            })?,
-            Action::Gate {
-                ticket,
-                unit,
-                commit,
-                suspect_tip,
-            } => self.begin_check(Request {
-                ticket,
-                unit,
-                is_gate: true,
-                onto: self.scheduler.tip().clone(),
-                commit,
-                suspect_tip,
-            })?,
+            Action::Verify(request) => self.begin_check(request, CheckKind::Verify)?,
+            Action::Gate(request) => self.begin_check(request, CheckKind::Gate)?,
             Action::Recheck { ticket, commit } => self.begin_recheck(ticket, commit),
             Action::Cancel { ticket } => {
                 if let Some(cancel) = self.tasks.tickets.remove(&ticket) {

@@ -10,7 +10,7 @@ use checkpoints::journal::{CheckRun, Evidence, FailureKind, Purpose};
 use job::checks::{self, Check};
 use job::lease;
 use repo::git::{self, Oid};
-use scheduler::{Event, Ticket, UnitId};
+use scheduler::{CheckRequest, Event, Ticket, UnitId};
 use work::check::{self, CheckTarget};
 use work::guarded::Baseline;
 use work::prove::{self, Candidate, Proof, Verified};
@@ -19,18 +19,15 @@ use work::{Context, blocking};
 use super::{Engine, Message};
 use crate::ending;
 
-/// A `verify` or a gate that the scheduler has asked for.
-pub struct Request {
-    pub ticket: Ticket,
-    pub unit: UnitId,
-    pub is_gate: bool,
-    pub onto: Oid,
-    pub commit: Oid,
-    pub suspect_tip: Option<Oid>,
+#[derive(Clone, Copy, PartialEq)]
+pub enum CheckKind {
+    Verify,
+    Gate,
 }
 
 pub struct Checked {
-    request: Request,
+    request: CheckRequest,
+    kind: CheckKind,
     proof: Proof<Verified>,
     /// The gate's failure on the suspect tip.
     red_tip: Result<Option<CheckRun>>,
@@ -38,13 +35,9 @@ pub struct Checked {
 
 impl Engine<'_> {
     fn checks_of(&self, id: UnitId) -> Vec<Check> {
+        let settings = &self.cx.project.settings;
         let status = |unit: &_| self.plan.status_of(unit, &self.scheduler);
-        checks::to_pass(
-            &self.plan.unit(id),
-            &self.plan.all(),
-            &self.cx.project.settings,
-            status,
-        )
+        checks::to_pass(&self.plan.unit(id), &self.plan.all(), settings, status)
     }
 
     pub(super) fn begin_build(&mut self, ticket: Ticket, unit: UnitId, onto: Oid) -> Result<()> {
@@ -57,13 +50,12 @@ impl Engine<'_> {
         Ok(())
     }
 
-    pub(super) fn begin_check(&mut self, request: Request) -> Result<()> {
+    pub(super) fn begin_check(&mut self, request: CheckRequest, kind: CheckKind) -> Result<()> {
         let id = request.unit;
         let session = self.session_of(id)?;
-        let doing = if request.is_gate {
-            "at the gate"
-        } else {
-            "being checked"
+        let doing = match kind {
+            CheckKind::Verify => "being checked",
+            CheckKind::Gate => "at the gate",
         };
         self.display
             .show_unit(&session.unit, doing, session.usage.all_tokens());
@@ -76,20 +68,19 @@ impl Engine<'_> {
             gate: checks::gate(self.plan.all(), &self.cx.project.settings),
         };
         let mut own_checks = Vec::new();
-        if !request.is_gate {
+        if kind == CheckKind::Verify {
             own_checks = self.checks_of(id);
             crash::point("before-verify");
         }
-        let suspect_tip = request.suspect_tip.as_ref().map(oid).transpose()?;
+
         let cx = Arc::clone(&self.cx);
         let cancel = self.tasks.issue(request.ticket);
         self.tasks.spawn(async move {
-            let proof = if request.is_gate {
-                run_gate(&cx, &candidate, &cancel).await
-            } else {
-                prove::verify(&cx, &candidate, &own_checks, &cancel).await
+            let proof = match kind {
+                CheckKind::Verify => prove::verify(&cx, &candidate, &own_checks, &cancel).await,
+                CheckKind::Gate => run_gate(&cx, &candidate, &cancel).await,
             };
-            let red_tip = match (suspect_tip, &candidate.gate) {
+            let red_tip = match (request.suspect_tip, &candidate.gate) {
                 (Some(tip), Some(gate)) if is_red(&proof) => {
                     gate_failure_on(&cx, gate, tip, &cancel).await
                 }
@@ -97,6 +88,7 @@ impl Engine<'_> {
             };
             Message::Checked(Box::new(Checked {
                 request,
+                kind,
                 proof,
                 red_tip,
             }))
@@ -105,17 +97,11 @@ impl Engine<'_> {
     }
 
     pub(super) fn check_ended(&mut self, checked: Checked) -> Result<()> {
-        let Request {
-            ticket,
-            unit,
-            is_gate,
-            suspect_tip,
-            ..
-        } = checked.request;
+        let CheckRequest { ticket, unit, .. } = checked.request;
         if self.tasks.tickets.remove(&ticket).is_none() {
             return Ok(());
         }
-        if let Some((run, tip)) = checked.red_tip?.zip(suspect_tip) {
+        if let Some((run, tip)) = checked.red_tip?.zip(checked.request.suspect_tip) {
             let tip = git::short(tip);
             let when = format!("at {tip}, where the branch was moved during the run");
             self.details
@@ -125,7 +111,7 @@ impl Engine<'_> {
             return Ok(());
         }
         let result = checked.proof?.and_then(|verified| {
-            self.note_evidence(unit, verified.evidence, is_gate);
+            self.note_evidence(unit, verified.evidence, checked.kind);
             verified.red_gate.map_or(Ok(()), Err)
         });
         self.tell(Event::Checked { ticket, result });
@@ -133,7 +119,7 @@ impl Engine<'_> {
     }
 
     /// The gate adds to what the unit's own checks have shown.
-    fn note_evidence(&mut self, id: UnitId, evidence: Evidence, is_gate: bool) {
+    fn note_evidence(&mut self, id: UnitId, evidence: Evidence, kind: CheckKind) {
         let Some(session) = self.open.get_mut(&id) else {
             return;
         };
@@ -144,14 +130,11 @@ impl Engine<'_> {
                 text::list(&evidence.flaky)
             ));
         }
-        let earlier = session.evidence.take().map(|earlier| {
-            if is_gate {
-                earlier
-            } else {
-                Evidence::of_flaky(earlier.flaky)
-            }
+        session.evidence = Some(match (session.evidence.take(), kind) {
+            (None, _) => evidence,
+            (Some(earlier), CheckKind::Gate) => earlier.and(evidence),
+            (Some(earlier), CheckKind::Verify) => Evidence::of_flaky(earlier.flaky).and(evidence),
         });
-        session.evidence = earlier.into_iter().chain([evidence]).reduce(Evidence::and);
     }
 
     /// Runs the unit's checks on the tip. In place there is no second tree in which to do that.

@@ -113,7 +113,7 @@ impl Engine<'_> {
         // A remote that refuses is no news to a run that is stopping anyway.
         if let Some((cause, why)) = self.lander.trouble()
             && !self.details.troubles.contains(&why)
-            && (cause == StopCause::ClaimLost || !self.scheduler.is_stopping())
+            && (cause == StopCause::LockLost || !self.scheduler.is_stopping())
         {
             self.stop(cause, why);
         }

@@ -13,7 +13,8 @@ impl Scheduler {
         self.occupant = None;
         let gate_red = landing.gate_red;
         for (unit, commit) in landing.units {
-            self.proposals.landed(unit);
+            let added = self.proposals.remove(&unit).unwrap_or(0);
+            self.planning_allowance = self.planning_allowance.saturating_sub(added);
             self.settle(unit, Verdict::Landed { commit, gate_red }, UnitState::Done);
         }
     }

@@ -48,9 +48,7 @@ impl Scheduler {
         }
         open.sort();
         for (unit, workspace) in open {
-            if let Some(number) = workspace {
-                self.workspaces.restore(unit, number);
-            }
+            self.workspaces.extend(workspace.map(|it| (unit, it)));
             let start = self.open_session(unit, true);
             self.out.actions.push(Action::Attach(start));
         }

@@ -1,10 +1,11 @@
 //! The state machine: its state, and what each event leads to.
 
 mod branch;
+mod commands;
 mod ending;
 mod history;
 mod leases;
-mod orders;
+
 mod outcomes;
 mod recheck;
 mod roles;
@@ -12,7 +13,6 @@ mod spending;
 mod starting;
 mod stopping;
 mod streak;
-mod workspaces;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -64,13 +64,17 @@ pub struct Scheduler {
     width: usize,
     queue: Queue,
     sessions: BTreeMap<UnitId, Session>,
-    workspaces: workspaces::Workspaces,
+    /// A session owns its workspace from its start until its work is collected.
+    workspaces: BTreeMap<UnitId, usize>,
     providers: BTreeMap<ProviderId, Provider>,
     /// Units in flight that a person has dropped. That holds unless they are landing already.
     dropping: BTreeSet<UnitId>,
     /// Units in flight whose work an outside agent committed on the branch itself.
     on_branch: BTreeSet<UnitId>,
-    proposals: roles::Proposals,
+    /// How many more units planners may add.
+    planning_allowance: usize,
+    /// How many units each planner in the merge queue adds once it lands.
+    proposals: BTreeMap<UnitId, usize>,
     streak: streak::Streak,
 
     occupant: Option<UnitId>,
@@ -100,11 +104,12 @@ impl Scheduler {
             },
             config,
             sessions: BTreeMap::new(),
-            workspaces: workspaces::Workspaces::default(),
+            workspaces: BTreeMap::new(),
             providers: BTreeMap::new(),
             dropping: BTreeSet::new(),
             on_branch: BTreeSet::new(),
-            proposals: roles::Proposals::new(start.planning_allowance),
+            planning_allowance: start.planning_allowance,
+            proposals: BTreeMap::new(),
             streak: streak::Streak::default(),
 
             occupant: start.occupant,
@@ -205,7 +210,7 @@ impl Scheduler {
             }
             self.queue.advance(&mut self.out);
         } else {
-            self.queue.cancel_checks(&mut self.out);
+            self.queue.rebuild_from(0, &mut self.out);
             if self.recheck.is_running() {
                 self.forget_recheck();
             }

@@ -22,7 +22,7 @@ impl Scheduler {
             self.plan.charge(Some(unit), end.spend.max(session.spend));
             return self.stop(Reason::Uncollected(unit));
         }
-        self.workspaces.release(unit);
+        self.workspaces.remove(&unit);
         self.account_for(&end, &session);
         if self.config.checkout == Checkout::InPlace {
             self.occupant = end.left_changes.then_some(unit);
@@ -35,7 +35,7 @@ impl Scheduler {
                 self.settle(unit, Verdict::Dropped, UnitState::Dropped);
             }
             Outcome::Work => {
-                self.proposals.reserve(unit, end.proposed_units);
+                self.proposals.insert(unit, end.proposed_units);
                 self.plan.set(unit, UnitState::Proving);
                 self.queue.push(unit, self.plan[unit].may_leave_gate_red);
             }
@@ -145,7 +145,7 @@ impl Scheduler {
         }
         self.dropping.remove(&unit);
         self.on_branch.remove(&unit);
-        self.proposals.withdraw(unit);
+        self.proposals.remove(&unit);
         self.plan.set(unit, state);
         self.out.actions.push(Action::Settle { unit, verdict });
     }

@@ -36,7 +36,7 @@ impl Scheduler {
         }
     }
 
-    /// For when the tip or the plan has changed under it.
+    /// Call it when the tip or the plan changes, which outdates the recheck.
     pub(super) fn forget_recheck(&mut self) {
         if let Recheck::Running(ticket) = self.recheck {
             self.out.actions.push(Action::Cancel { ticket });

@@ -1,46 +1,14 @@
 //! What reviews and planners may do to the plan.
 
-use std::collections::BTreeMap;
-
 use super::{Repair, Scheduler};
 use crate::{Impasse, Unit, UnitId, UnitState, Verdict};
-
-/// Counts the units that planners add against the job's limit.
-#[derive(Clone, Debug)]
-pub(super) struct Proposals {
-    allowance: usize,
-    /// By planners whose work awaits proof.
-    pending: BTreeMap<UnitId, usize>,
-}
-
-impl Proposals {
-    pub fn new(allowance: usize) -> Self {
-        Self {
-            allowance,
-            pending: BTreeMap::new(),
-        }
-    }
-
-    pub fn reserve(&mut self, planner: UnitId, units: usize) {
-        self.pending.insert(planner, units);
-    }
-
-    pub fn landed(&mut self, planner: UnitId) {
-        let added = self.pending.remove(&planner).unwrap_or(0);
-        self.allowance = self.allowance.saturating_sub(added);
-    }
-
-    pub fn withdraw(&mut self, planner: UnitId) {
-        self.pending.remove(&planner);
-    }
-}
 
 impl Scheduler {
     /// How many units a planner may add. Proposals that await proof count as added, so that all
     /// of them can land.
     pub fn planning_allowance(&self) -> usize {
-        let pending = self.proposals.pending.values().sum();
-        self.proposals.allowance.saturating_sub(pending)
+        let pending = self.proposals.values().sum();
+        self.planning_allowance.saturating_sub(pending)
     }
 
     /// A planner may redefine only a unit that has not begun, and that waits for no answer.

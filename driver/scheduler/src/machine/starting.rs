@@ -1,5 +1,7 @@
 //! Which sessions start, and what each is given.
 
+use std::collections::BTreeSet;
+
 use super::{Scheduler, Session};
 use crate::{
     Action, Declined, ProviderId, Reason, SessionStart, Spend, StopCause, UnitId, UnitState,
@@ -18,7 +20,10 @@ impl Scheduler {
     }
 
     pub(super) fn start_session(&mut self, unit: UnitId) {
-        self.workspaces.give_free(unit);
+        // The lowest free number is the workspace that is likeliest to be warm.
+        let owned: BTreeSet<usize> = self.workspaces.values().copied().collect();
+        let free = (0..).find(|number| !owned.contains(number));
+        self.workspaces.extend(free.map(|number| (unit, number)));
         let start = self.open_session(unit, false);
         self.out.actions.push(Action::Start(start));
     }
@@ -37,7 +42,7 @@ impl Scheduler {
             unit,
             attempt: self.plan.used(unit).attempts + 1,
             tip: self.queue.tip,
-            workspace: self.workspaces.of(unit),
+            workspace: self.workspaces.get(&unit).copied(),
             max_micro_usd,
             occupies_checkout: self.occupant == Some(unit),
         }
@@ -47,7 +52,7 @@ impl Scheduler {
         let Some(session) = self.sessions.remove(&unit) else {
             return;
         };
-        self.workspaces.release(unit);
+        self.workspaces.remove(&unit);
         let state = match why {
             _ if self.dropping.remove(&unit) => UnitState::Dropped,
             Declined::Leased => UnitState::Leased,

@@ -23,8 +23,8 @@ impl Mode {
 
     fn after(reason: &Reason) -> Self {
         match reason {
-            // After a lost claim, another trigger may be starting the same units.
-            Reason::Stopped(StopCause::Signal | StopCause::Error | StopCause::ClaimLost)
+            // After a lost lock, another trigger may be starting the same units.
+            Reason::Stopped(StopCause::Signal | StopCause::Error | StopCause::LockLost)
             | Reason::BranchRewritten(_)
             | Reason::ProtectedChanged { .. } => Self::Aborting,
             Reason::TipRed => Self::Collecting,

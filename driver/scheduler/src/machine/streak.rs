@@ -17,12 +17,12 @@ pub(super) struct Streak {
 }
 
 impl Streak {
-    fn is_proven(&self) -> bool {
+    fn is_shared(&self) -> bool {
         self.units.len() >= SAME_ERROR_UNITS
     }
 
     pub fn interrupt(&mut self) {
-        if !self.is_proven() {
+        if !self.is_shared() {
             *self = Self::default();
         }
     }
@@ -37,14 +37,14 @@ impl Streak {
             );
         if !is_error_text || output != self.output {
             self.interrupt();
-            if !is_error_text || self.is_proven() {
+            if !is_error_text || self.is_shared() {
                 return false;
             }
             self.output = output.to_owned();
         }
         self.units.insert(unit);
         self.charged.push(unit);
-        self.is_proven()
+        self.is_shared()
     }
 
     pub fn take_charged(&mut self) -> Vec<UnitId> {
@@ -53,7 +53,7 @@ impl Streak {
 
     pub fn reason(&self) -> Option<Reason> {
         let units = self.units.iter().copied().collect();
-        self.is_proven().then(|| Reason::SameError {
+        self.is_shared().then(|| Reason::SameError {
             units,
             output: self.output.clone(),
         })

@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use shiftwork_scheduler::{
-    Action, Event, Failure, FailureKind, Millis, Oid, Scheduler, SessionEnd, SessionStart, Unit,
+    Action, CheckRequest, Event, Failure, FailureKind, Millis, Oid, Scheduler, SessionEnd,
+    SessionStart, Unit,
 };
 
 use crate::examples::{config, start};
@@ -67,7 +68,7 @@ fn simulate(fleet: Fleet) -> Rate {
                     let result = Ok(crate::repository::numbered(serial));
                     (fleet.git, Event::Built { ticket, result })
                 }
-                Action::Verify { ticket, unit, .. } => {
+                Action::Verify(CheckRequest { ticket, unit, .. }) => {
                     checks += counts;
                     let failure = is_bad[unit.0].then(|| Failure {
                         kind: FailureKind::Check,

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use shiftwork_scheduler::Checkout;
 use shiftwork_scheduler::{
-    Action, Config, Event, Failure, FailureKind, Limits, Oid, Scheduler, Scope, SessionEnd,
-    SessionStart, Start, Unit, UnitId, UnitState,
+    Action, CheckRequest, Config, Event, Failure, FailureKind, Limits, Oid, Scheduler, Scope,
+    SessionEnd, SessionStart, Start, Unit, UnitId, UnitState,
 };
 
 use crate::repository::{number_of, numbered};
@@ -94,16 +94,16 @@ fn run(config: Config, units: Vec<Unit>, culprit: Option<usize>) -> Log {
                     let result = Ok(numbered(number_of(onto) | 1 << unit.0));
                     quick.push_back(Event::Built { ticket, result });
                 }
-                Action::Verify { ticket, unit, .. } => {
+                Action::Verify(CheckRequest { ticket, unit, .. }) => {
                     log.verified.push(unit.0);
                     slow.push_back(checked(ticket, !has_gate && culprit == Some(unit.0)));
                 }
-                Action::Gate {
+                Action::Gate(CheckRequest {
                     ticket,
                     unit,
                     commit,
                     ..
-                } => {
+                }) => {
                     log.gated.push(unit.0);
                     slow.push_back(checked(
                         ticket,

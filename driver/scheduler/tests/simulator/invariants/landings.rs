@@ -1,7 +1,7 @@
 //! What the merge queue may ask for, land and blame.
 
 use shiftwork_scheduler::{
-    Action, Failure, FailureKind, Landing, Oid, Outcome, Ticket, UnitId, Verdict,
+    Action, CheckRequest, Failure, FailureKind, Landing, Oid, Outcome, Ticket, UnitId, Verdict,
 };
 
 use super::{Watcher, require, reviews};
@@ -52,7 +52,8 @@ impl Watcher {
 
     pub(super) fn checked(&mut self, ticket: Ticket, result: &Result<(), Failure>) {
         let mut passed = result.is_ok();
-        if let (Some(Action::Verify { unit, .. }), Err(failure)) = (self.asked.get(&ticket), result)
+        if let (Some(Action::Verify(CheckRequest { unit, .. })), Err(failure)) =
+            (self.asked.get(&ticket), result)
             && failure.kind == FailureKind::Gate
         {
             let place = self.place(*unit);
@@ -63,7 +64,7 @@ impl Watcher {
 
     pub(super) fn answered(&mut self, ticket: Ticket, built: Option<Oid>, passed: bool) {
         match self.asked.remove(&ticket) {
-            Some(Action::Build { unit, .. } | Action::Verify { unit, .. }) => {
+            Some(Action::Build { unit, .. } | Action::Verify(CheckRequest { unit, .. })) => {
                 let place = self.place(unit);
                 match built {
                     Some(commit) => self.queue[place].commit = Some(commit),
@@ -73,7 +74,7 @@ impl Watcher {
                     self.outdate_from(place + 1);
                 }
             }
-            Some(Action::Gate { unit, .. }) => {
+            Some(Action::Gate(CheckRequest { unit, .. })) => {
                 let place = self.place(unit);
                 self.queue[place].gate = Some(passed);
             }
@@ -97,9 +98,9 @@ impl Watcher {
                     "{unit:?} is rebuilt for no reason"
                 );
             }
-            Action::Verify {
+            Action::Verify(CheckRequest {
                 unit, onto, commit, ..
-            } => {
+            }) => {
                 let candidate = &self.queue[self.place(*unit)];
                 let is_current = candidate.commit.as_ref() == Some(commit)
                     && candidate.onto.as_ref() == Some(onto);
@@ -114,7 +115,7 @@ impl Watcher {
                     "{unit:?} is verified twice"
                 );
             }
-            Action::Gate { unit, .. } => self.check_gate(world, *unit),
+            Action::Gate(CheckRequest { unit, .. }) => self.check_gate(world, *unit),
             _ => {
                 let is_finished = world.ids().all(|unit| world.state(unit).is_finished());
                 require!(

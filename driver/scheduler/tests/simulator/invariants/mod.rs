@@ -16,7 +16,8 @@ mod workspaces;
 use std::collections::{BTreeMap, BTreeSet};
 
 use shiftwork_scheduler::{
-    Action, Event, Millis, Oid, Outcome, ProviderId, Reason, Start, Ticket, UnitId, UnitState,
+    Action, CheckRequest, Event, Millis, Oid, Outcome, ProviderId, Reason, Start, Ticket, UnitId,
+    UnitState,
 };
 
 use crate::world::World;
@@ -153,8 +154,8 @@ impl Watcher {
             Action::AddRepair => self.repair.check_added(),
             Action::Stop { unit } => self.check_stop(world, *unit),
             Action::Build { ticket, .. }
-            | Action::Verify { ticket, .. }
-            | Action::Gate { ticket, .. }
+            | Action::Verify(CheckRequest { ticket, .. })
+            | Action::Gate(CheckRequest { ticket, .. })
             | Action::Recheck { ticket, .. } => {
                 self.check_question(world, action);
                 self.asked.insert(*ticket, action.clone());

@@ -17,7 +17,7 @@ impl Watcher {
             || self.stops.iter().any(|reason| {
                 matches!(
                     reason,
-                    Reason::Stopped(StopCause::Signal | StopCause::Error | StopCause::ClaimLost)
+                    Reason::Stopped(StopCause::Signal | StopCause::Error | StopCause::LockLost)
                         | Reason::BranchRewritten(_)
                         | Reason::ProtectedChanged { .. }
                 )

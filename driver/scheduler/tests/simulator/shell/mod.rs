@@ -8,8 +8,8 @@ mod sessions;
 use std::collections::{BTreeMap, VecDeque};
 
 use shiftwork_scheduler::{
-    Action, Event, Landing, Millis, Oid, Reason, Scheduler, Start, Ticket, UnitId, UnitKind,
-    UnitState, Verdict,
+    Action, CheckRequest, Event, Landing, Millis, Oid, Reason, Scheduler, Start, Ticket, UnitId,
+    UnitKind, UnitState, Verdict,
 };
 
 use crate::invariants::{Watcher, require};
@@ -178,22 +178,22 @@ impl Shell<'_> {
             Action::Attach(start) => self.after(0, Due::Poll(self.row(start.unit))),
             Action::Stop { unit } => self.stop(unit)?,
             Action::Build { ticket, unit, onto } => self.build(ticket, unit, &onto),
-            Action::Verify {
+            Action::Verify(CheckRequest {
                 ticket,
                 unit,
                 onto,
                 commit,
                 suspect_tip,
-            } => {
+            }) => {
                 let failure = self.verify(unit, &onto, &commit);
                 self.answer_check(ticket, failure, suspect_tip);
             }
-            Action::Gate {
+            Action::Gate(CheckRequest {
                 ticket,
                 commit,
                 suspect_tip,
                 ..
-            } => {
+            }) => {
                 self.answer_check(ticket, self.gate(&commit), suspect_tip);
             }
             Action::Recheck { ticket, commit } => self.within(3_000, Due::Recheck(ticket, commit)),

@@ -30,7 +30,7 @@ impl Shell<'_> {
             0 | 1 => Some(Event::Stop(random.pick(&[
                 StopCause::Signal,
                 StopCause::Error,
-                StopCause::ClaimLost,
+                StopCause::LockLost,
                 StopCause::RemoteRefuses,
                 StopCause::JobQuestion,
                 StopCause::SessionUnavailable,
