@@ -92,10 +92,10 @@ impl Lander {
         match publisher.trouble() {
             Some(why) if why.code == Code::Busy => Some((StopCause::LockLost, why)),
             Some(why) => Some((StopCause::RemoteRefuses, why)),
-            None if publisher.claim_is_running_out() => {
+            None if publisher.lock_is_running_out() => {
                 let why = Refusal::new(
                     Code::Busy,
-                    "this run could not renew its claim on the job in time",
+                    "this run could not renew its lock on the job in time",
                     "check the network, or raise --claim-time",
                 );
                 Some((StopCause::LockLost, why))

@@ -47,13 +47,13 @@ pub struct Options {
     /// Start although the gate is red. It binds from the first landing that passes it
     #[arg(long)]
     pub allow_red_gate: bool,
-    /// Work in a clone that will be thrown away: claim the job on the remote, commit its files,
+    /// Work in a clone that will be thrown away: lock the job on the remote, commit its files,
     /// and push after each landing
     #[arg(long, conflicts_with = "in_place", help_heading = "CI")]
     pub ci: bool,
-    /// How long the claim outlives a run that is killed [default: 10m]
-    #[arg(long, value_name = "TIME", requires = "ci", help_heading = "CI", value_parser = parse_claim_time)]
-    pub claim_time: Option<Duration>,
+    /// How long the lock outlives a run that is killed [default: 10m]
+    #[arg(long = "claim-time", value_name = "TIME", requires = "ci", help_heading = "CI", value_parser = parse_lock_time)]
+    pub lock_time: Option<Duration>,
     /// Write a Markdown summary of the run to this file
     #[arg(long, value_name = "FILE", requires = "ci", help_heading = "CI")]
     pub summary: Option<PathBuf>,
@@ -86,7 +86,7 @@ fn parse_dollars(text: &str) -> Result<f64, &'static str> {
         .ok_or("give a number of dollars, such as 25 or 2.50")
 }
 
-fn parse_claim_time(text: &str) -> Result<Duration, String> {
+fn parse_lock_time(text: &str) -> Result<Duration, String> {
     Some(clock::parse_span(text)?)
         .filter(|time| (1..=24 * 3600).contains(&time.as_secs()))
         .ok_or_else(|| "give a time between one second and 24 hours".into())

@@ -130,7 +130,7 @@ fn of_two_triggers_at_once_one_works_and_the_other_exits_40() {
     person.units(json!([unit("a", &[])]));
     person.agent(&format!("await go; {HONEST}"));
     let forge = Forge::of(person);
-    // Each push waits for the other's, so both have seen the job unclaimed.
+    // Each push waits for the other's, so both have seen the job unlocked.
     forge.person.write_script(
         "../remote.git/hooks/pre-receive",
         r#"touch "$OUT/$ME"; await one; await two"#,
@@ -169,10 +169,7 @@ fn a_killed_run_is_resumed_at_once_in_its_own_clone() {
         forge.person.sessions().len() == 2 && forge.landed("main") == ["a"]
     });
     first.kill();
-    forge
-        .run("two", &[])
-        .exits(40)
-        .says("its claim runs out at");
+    forge.run("two", &[]).exits(40).says("its lock runs out at");
     forge.person.release("go");
     forge.spawn("one", &[]).wait().exits(0);
     assert_eq!(forge.person.sessions(), ["a", "b"]);
@@ -182,7 +179,7 @@ fn a_killed_run_is_resumed_at_once_in_its_own_clone() {
 
 #[test]
 #[ignore = "slow: run by tests/run --all"]
-fn a_claim_runs_out_and_its_holder_can_push_no_more() {
+fn a_lock_runs_out_and_its_holder_can_push_no_more() {
     let person = Repo::new();
     person.units(json!([unit("a", &[])]));
     person.agent(&format!(r#"mkdir "$OUT/first" && await go; {HONEST}"#));
@@ -191,7 +188,7 @@ fn a_claim_runs_out_and_its_holder_can_push_no_more() {
     forge.person.await_mark("first");
     frozen.signal(Signal::STOP);
     forge.clone("two", "");
-    let second = wait_for("the claim to run out", || {
+    let second = wait_for("the lock to run out", || {
         std::thread::sleep(std::time::Duration::from_secs(1));
         Some(forge.spawn("two", &[]).wait()).filter(|end| end.code != 40)
     });

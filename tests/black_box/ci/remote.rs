@@ -119,7 +119,7 @@ fn no_session_starts_without_a_remote_that_takes_a_push() {
 }
 
 #[test]
-fn a_claim_that_cannot_be_read_is_left_alone() {
+fn a_lock_that_cannot_be_read_is_left_alone() {
     let person = Repo::new();
     person.units(json!([unit("a", &[])])).agent(HONEST);
     let forge = Forge::of(person);

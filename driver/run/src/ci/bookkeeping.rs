@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use base::{secrets, terminal, text};
+use base::{files, secrets, terminal, text};
 use job::Project;
 use repo::git::{Change, Entry, Oid, Repo};
 use repo::workspace::carried::Files;
@@ -32,22 +32,20 @@ pub fn store<'a>(repo: &Repo, paths: impl IntoIterator<Item = &'a PathBuf>) -> R
             && !path.starts_with(".git")
             && !folders.any(|folder| checkpoints::checkout::is_top(&repo.root.join(folder)))
     };
-    let listing: Vec<u8> = paths
+    let paths: Vec<_> = paths
         .into_iter()
         .filter(can_be_committed)
-        .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat())
+        .cloned()
         .collect();
     let scratch = tempfile::tempdir()?;
     let git = || repo.git().with_index(&scratch.path().join("index"));
     git()
         .args(["update-index", "--add", "-z", "--stdin"])
-        .input(listing)
+        .input(files::listing(&paths))
         .bytes()?;
     let stored = repo.objects.changes(None, git().arg("write-tree").id()?)?;
-    Ok(stored
-        .into_iter()
-        .filter_map(|change| Some((change.path, change.new?)))
-        .collect())
+    let files = stored.into_iter().filter_map(|it| Some((it.path, it.new?)));
+    Ok(files.collect())
 }
 
 /// How the remote's branch stands to the proven tip.
@@ -58,11 +56,11 @@ pub enum PushState {
     Ahead,
     /// It lacks the tip, and has only these changes to the job's own files.
     Beside(Vec<Change>),
-    /// It lacks the tip, and has work with which that was not proven.
+    /// It lacks the tip, and has work with which the tip was not checked.
     Apart,
 }
 
-pub fn standing(repo: &Repo, head: Oid, tip: Oid, own: &BTreeSet<PathBuf>) -> Result<PushState> {
+pub fn push_state(repo: &Repo, head: Oid, tip: Oid, own: &BTreeSet<PathBuf>) -> Result<PushState> {
     Ok(match repo.merge_base(head, tip)? {
         Some(base) if base == tip => PushState::Ahead,
         Some(base) if base == head => PushState::Behind,
@@ -106,11 +104,11 @@ impl Bookkeeper {
     pub fn commit(&mut self, project: &Project, head: Oid, snapshot: &Snapshot) -> Result<Oid> {
         let repo = &project.repo;
         let tip = snapshot.tip;
-        let (parents, earlier) = match standing(repo, head, tip, &snapshot.own)? {
+        let (parents, earlier) = match push_state(repo, head, tip, &snapshot.own)? {
             PushState::Behind => (vec![tip], Vec::new()),
             PushState::Ahead => (vec![head], Vec::new()),
             PushState::Beside(changes) => (vec![tip, head], changes),
-            PushState::Apart => anyhow::bail!("{head} has work that {tip} was not proven with"),
+            PushState::Apart => anyhow::bail!("{head} has work that {tip} was not checked with"),
         };
         let mut edits: BTreeMap<PathBuf, Option<Entry>> = earlier
             .into_iter()
@@ -173,10 +171,8 @@ impl Bookkeeper {
             } else {
                 "is not pushed"
             };
-            terminal::err(&format!(
-                "warning: {} holds a secret, and {fate}",
-                path.display()
-            ));
+            let path = path.display();
+            terminal::err(&format!("warning: {path} holds a secret, and {fate}"));
         }
         if !is_needed {
             return Ok(None);
@@ -189,8 +185,8 @@ impl Bookkeeper {
 /// Both edits of a file: ours, their base, and theirs. A ledger takes the lines of both.
 fn merge(repo: &Repo, path: &Path, sides: [Option<Entry>; 3]) -> Result<Option<Oid>> {
     let scratch = tempfile::tempdir()?;
-    let files = ["ours", "base", "theirs"].map(|name| scratch.path().join(name));
-    for (file, side) in files.iter().zip(sides) {
+    let versions = ["ours", "base", "theirs"].map(|name| scratch.path().join(name));
+    for (file, side) in versions.iter().zip(sides) {
         let content = side.map(|entry| repo.objects.blob(entry.id)).transpose()?;
         std::fs::write(file, content.unwrap_or_default())?;
     }
@@ -199,7 +195,7 @@ fn merge(repo: &Repo, path: &Path, sides: [Option<Entry>; 3]) -> Result<Option<O
         .git()
         .args(["merge-file", "--stdout"])
         .args(ends_in("jsonl").then_some("--union"))
-        .args(files)
+        .args(versions)
         .output()?;
     let is_broken =
         ends_in("json") && serde_json::from_slice::<serde::de::IgnoredAny>(&merged.stdout).is_err();

@@ -56,23 +56,19 @@ pub fn remote(project: &Project, branch: &str) -> Result<String> {
     let job = project.file.source_path();
     if project
         .relative(job)
-        .is_none_or(|path| path.starts_with(".git"))
+        .is_none_or(|it| it.starts_with(".git"))
     {
-        bail!(Refusal::bad_input(
-            format!(
-                "--ci commits the job file, but {} is not in the checkout",
-                job.display()
-            ),
-            "move it there"
-        ));
+        let job = job.display();
+        let reason = format!("--ci commits the job file, but {job} is not in the checkout");
+        bail!(Refusal::bad_input(reason, "move it there"));
     }
-    project.repo.remote_for(Some(branch))?.ok_or_else(|| {
-        Refusal::bad_input(
+    let Some(remote) = project.repo.remote_for(Some(branch))? else {
+        bail!(Refusal::bad_input(
             "--ci pushes, but this repository has no remote to push to",
-            "run `git remote add origin URL`, or leave --ci out",
-        )
-        .into()
-    })
+            "run `git remote add origin URL`, or leave --ci out"
+        ))
+    };
+    Ok(remote)
 }
 
 /// Brings the local branch and the checkout to the job's latest state, `head`.
@@ -136,7 +132,7 @@ pub fn enter(
 pub fn note_push(project: &Project, head: Oid, snapshot: &Snapshot) -> Result<()> {
     let repo = &project.repo;
     for (path, entry) in &snapshot.files {
-        // It holds someone's edit, which a run that went on from the checkout would undo.
+        // The commit holds someone's pushed edit. A run that resumed from the checkout would undo it.
         if repo.objects.entry(head, path)? != Some(*entry) {
             return Ok(());
         }
@@ -173,20 +169,13 @@ pub fn move_branch(repo: &Repo, branch: &str, from: Oid, to: Oid) -> Result<()> 
 pub fn restore_refs(project: &Project, refs: &Refs) -> Result<()> {
     let repo = &project.repo;
     // A clone that has run the job before has an older carried folder, not a missing one.
-    if let Some((old, new)) = repo
-        .resolve(&project.reference(CARRIED))?
-        .zip(refs.get(CARRIED))
+    if let Some(old) = repo.resolve(&project.reference(CARRIED))?
+        && let Some(new) = refs.get(CARRIED)
     {
         let job = project.relative(project.file.source_path());
         let top = job.iter().flatten().next().unwrap_or_default();
         let mut changes = repo.objects.changes(old, *new)?;
-        changes.retain(|change| {
-            change.path.starts_with(top)
-                && change
-                    .path
-                    .iter()
-                    .all(|part| part != ".." && part != ".git")
-        });
+        changes.retain(|it| it.path.starts_with(top) && base::files::stays_inside(&it.path));
         carried::bring_back(repo, &changes, "pushed")?;
     }
     let refs = refs.iter().filter(|(name, _)| kept::travels(name));
@@ -212,7 +201,7 @@ pub fn deepen_for(remote: Remote, project: &Project, arrival: &Arrival) -> Resul
         .into_iter()
         .chain(recorded.cloned())
         .collect();
-    // If they are not to be had, the staleness guard says what that means.
+    // If these commits cannot be fetched, the staleness guard reports that later.
     let _ = reaches(remote, arrival.tip, &needed);
     Ok(())
 }
@@ -226,7 +215,10 @@ fn reaches(remote: Remote, tip: Oid, commits: &[String]) -> Result<bool> {
             .resolve(commit)?
             .map_or(Ok(false), |commit| repo.is_ancestor(commit, tip))?
         {
-            let Some(depth) = deeper.next().filter(|_| repo.is_shallow()) else {
+            if !repo.is_shallow() {
+                return Ok(false);
+            }
+            let Some(depth) = deeper.next() else {
                 return Ok(false);
             };
             remote.fetch(&tip.to_string(), depth)?;
@@ -242,20 +234,20 @@ pub fn leave<'a>(
     files: impl IntoIterator<Item = &'a std::path::PathBuf>,
 ) -> Result<()> {
     let name = format!("refs/heads/{branch}");
-    let mut listing = Vec::new();
+    let mut tracked = Vec::new();
     let Some(tip) = repo.resolve(&name)? else {
         return Ok(());
     };
     for path in files {
         if repo.objects.entry(tip, path)?.is_some() {
-            listing.extend([path.as_os_str().as_bytes(), b"\0"].concat());
+            tracked.push(path.clone());
         }
     }
-    if !listing.is_empty() {
+    if !tracked.is_empty() {
         repo.git()
             .args(["--literal-pathspecs", "checkout", "--quiet", &name])
             .args(["--pathspec-from-file=-", "--pathspec-file-nul"])
-            .input(listing)
+            .input(base::files::listing(&tracked))
             .bytes()?;
     }
     let switch = ["switch", "--quiet", "--no-overwrite-ignore", "--", branch];

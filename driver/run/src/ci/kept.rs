@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub const NAME: &str = "kept";
-/// Proven work, with its books, that the remote's branch would not take.
+/// Proven work, with the job's files, that the remote's branch would not take.
 pub const UNPUSHED: &str = "unpushed";
 const VERSION: u64 = 1;
 
@@ -23,7 +23,7 @@ pub type Refs = BTreeMap<String, Oid>;
 
 #[derive(Serialize, Deserialize)]
 struct Listing {
-    refs: BTreeMap<String, String>,
+    refs: Refs,
 }
 
 #[derive(Clone, Default)]
@@ -49,16 +49,11 @@ impl Kept {
             return Ok(Self { at: None, refs });
         };
         remote.obtain(&name, at, Depth::New)?;
-        let Listing { refs } = read_record(remote, &name, at)?;
-        let refs = refs.into_iter().filter_map(|(name, commit)| {
-            let commit = git::oid(commit.as_bytes()).ok()?;
-            ((travels(&name) || name == UNPUSHED) && remote.repo.objects.has_commit(commit))
-                .then_some((name, commit))
+        let Listing { mut refs } = read_record(remote, &name, at)?;
+        refs.retain(|name, commit| {
+            (travels(name) || name == UNPUSHED) && remote.repo.objects.has_commit(*commit)
         });
-        Ok(Self {
-            at: Some(at),
-            refs: refs.collect(),
-        })
+        Ok(Self { at: Some(at), refs })
     }
 
     /// What holds `refs`, or `None` if this does already.
@@ -66,15 +61,10 @@ impl Kept {
         if refs == self.refs {
             return Ok(None);
         }
-        let held: BTreeSet<&Oid> = self.refs.values().filter(|_| self.at.is_some()).collect();
+        let held: BTreeSet<&Oid> = self.at.iter().flat_map(|_| self.refs.values()).collect();
         let new: BTreeSet<&Oid> = refs.values().filter(|id| !held.contains(id)).collect();
         let parents: Vec<Oid> = self.at.iter().chain(new).copied().collect();
-        let listing = Listing {
-            refs: refs
-                .iter()
-                .map(|(name, commit)| (name.clone(), commit.to_string()))
-                .collect(),
-        };
+        let listing = Listing { refs: refs.clone() };
         let at = write_record(repo, "Keep the job's unfinished work", &listing, &parents)?;
         Ok(Some(Self { at: Some(at), refs }))
     }

@@ -1,5 +1,5 @@
-//! All that a run does with the remote. Each push renews the claim in the same atomic step, so a
-//! run that has lost its claim can push nothing.
+//! All that a run does with the remote. Each push renews the lock in the same atomic step, so a
+//! run that has lost its lock can push nothing.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -15,8 +15,8 @@ use repo::git::{self, Depth, Oid, Remote};
 
 use super::bookkeeping::{self, Bookkeeper, PushState, Snapshot};
 use super::checkout::{self, Arrival, FIRST_DEPTH};
-use super::claim::Claim;
 use super::kept::{self, Kept, Refs, UNPUSHED};
+use super::lock::RemoteLock;
 
 const TRIES: u32 = 5;
 const PAUSE: Duration = Duration::from_millis(500);
@@ -25,15 +25,15 @@ pub struct Link {
     project: Arc<Project>,
     remote: String,
     branch: String,
-    claim: Claim,
+    pub lock: RemoteLock,
     kept: Kept,
     /// The remote's branch, as it was last seen.
-    on_remote: Option<Oid>,
-    /// Set on arrival.
+    pub on_remote: Option<Oid>,
+    /// The bookkeeping commits so far. Set on arrival.
     line: Option<Line>,
     /// Why the branch can be pushed no more. The work then goes to [`UNPUSHED`].
     stuck: Option<String>,
-    /// Another run has the claim.
+    /// Another run has the lock.
     lost: Option<Refusal>,
 }
 
@@ -45,35 +45,18 @@ struct Line {
 }
 
 impl Link {
-    pub fn claim(
-        project: Arc<Project>,
-        remote: String,
-        branch: &str,
-        paths: &Paths,
-        lease: Duration,
-    ) -> Result<Self> {
-        let repo = &project.repo;
-        let name = project.reference("claim");
-        let claim = Claim::take(
-            Remote {
-                repo,
-                name: &remote,
-            },
-            name,
-            paths,
-            lease,
-        )?;
-        Ok(Self {
+    pub fn new(project: Arc<Project>, remote: String, branch: String, lock: RemoteLock) -> Self {
+        Self {
             project,
             remote,
-            branch: branch.to_owned(),
-            claim,
+            branch,
+            lock,
             kept: Kept::default(),
             on_remote: None,
             line: None,
             stuck: None,
             lost: None,
-        })
+        }
     }
 
     pub fn remote(&self) -> Remote<'_> {
@@ -81,18 +64,6 @@ impl Link {
             repo: &self.project.repo,
             name: &self.remote,
         }
-    }
-
-    pub fn on_remote(&self) -> Option<Oid> {
-        self.on_remote
-    }
-
-    pub fn lease(&self) -> Duration {
-        self.claim.lease
-    }
-
-    pub fn until_ms(&self) -> u64 {
-        self.claim.until_ms()
     }
 
     fn branch_ref(&self) -> String {
@@ -119,7 +90,10 @@ impl Link {
         if !arrival.is_resumed {
             checkout::restore_refs(&project, &self.kept.refs)?;
         }
-        let start = head.filter(|_| arrival.is_resumed).unwrap_or(arrival.tip);
+        let start = match head {
+            Some(head) if arrival.is_resumed => head,
+            _ => arrival.tip,
+        };
         self.line = Some(Line {
             head: start,
             bookkeeper: Bookkeeper::new(start),
@@ -207,7 +181,7 @@ impl Link {
             words = refused;
             match self.refresh(snapshot.tip, &snapshot.own) {
                 Ok(true) => continue,
-                // It answers, nothing has moved, and it still says no.
+                // The remote answers and has not moved, so it refuses the push itself.
                 Ok(false) if refusals > 0 => drop(self.stuck.get_or_insert(words.clone())),
                 Ok(false) => refusals += 1,
                 Err(_) => {}
@@ -217,7 +191,7 @@ impl Link {
         bail!(self.remote().refusal("push to", &words))
     }
 
-    /// With the claim lost, what was paid for goes under a name that no other run has.
+    /// With the lock lost, what was paid for goes under a name that no other run has.
     fn set_aside(&mut self, line: Line) -> Result<()> {
         if self.line.as_ref().map(|last| last.head) != Some(line.head) {
             let name = self.project.reference(&format!("lost/{}", new_id()));
@@ -232,13 +206,13 @@ impl Link {
 
     fn push(&mut self, mut refs: Vec<(String, Oid)>, goes_on: bool) -> Result<Result<(), String>> {
         let has_work = !refs.is_empty();
-        let renewal = self.claim.renewal(&self.project.repo, goes_on)?;
-        refs.push((self.claim.name.clone(), renewal.commit));
+        let renewal = self.lock.renewal(&self.project.repo, goes_on)?;
+        refs.push((self.lock.name.clone(), renewal.commit));
         let pushed = self.remote().push(&refs, has_work)?;
-        Ok(pushed.map(|()| self.claim.accept(&renewal)))
+        Ok(pushed.map(|()| self.lock.accept(&renewal)))
     }
 
-    /// Renews the claim, or else gives it back.
+    /// Renews the lock, or else gives it back.
     pub fn renew(&mut self, goes_on: bool) -> Result<()> {
         let mut words = String::new();
         for _ in 0..2 {
@@ -259,8 +233,8 @@ impl Link {
             repo: &self.project.repo,
             name: &self.remote,
         };
-        let at = found.get(&self.claim.name).copied();
-        self.lost = self.lost.take().or(self.claim.confirm(remote, at)?);
+        let at = found.get(&self.lock.name).copied();
+        self.lost = self.lost.take().or(self.lock.confirm(remote, at)?);
         Ok(())
     }
 
@@ -281,13 +255,15 @@ impl Link {
         if head == self.on_remote {
             return Ok(kept_has_moved);
         }
-        if let Some(head) = head.filter(|_| self.stuck.is_none()) {
+        if let Some(head) = head
+            && self.stuck.is_none()
+        {
             self.remote().obtain(&self.branch_ref(), head, Depth::New)?;
             let moved = format!("it was moved to {}", git::short(head));
             if !repo.is_ancestor(self.on_remote.unwrap_or(head), head)? {
                 self.stuck = Some(format!("{moved}, which leaves pushed commits behind"));
-            } else if let PushState::Apart = bookkeeping::standing(repo, head, tip, own)? {
-                self.stuck = Some(format!("{moved}, with which the work was not proven"));
+            } else if let PushState::Apart = bookkeeping::push_state(repo, head, tip, own)? {
+                self.stuck = Some(format!("{moved}, with which the work was not checked"));
             } else if let Some(line) = &mut self.line {
                 line.head = head;
             }

@@ -6,9 +6,9 @@
 
 mod bookkeeping;
 mod checkout;
-mod claim;
 mod kept;
 mod link;
+mod lock;
 mod publisher;
 mod summary;
 
@@ -21,7 +21,7 @@ use checkpoints::job::Job;
 use checkpoints::journal::Journal;
 use job::{Paths, Project, Purpose, refs};
 pub use publisher::Publisher;
-use repo::git::Oid;
+use repo::git::{Oid, Remote};
 
 use super::ending::{self, Stop};
 use super::job_store::DISPUTED;
@@ -29,8 +29,9 @@ use super::recover::Recovered;
 use super::start::{self, Begun, Ready};
 use super::{Options, Run, load, pins};
 use link::Link;
+use lock::RemoteLock;
 
-const CLAIM_TIME: Duration = Duration::from_secs(10 * 60);
+const LOCK_TIME: Duration = Duration::from_secs(10 * 60);
 /// Of `--max-time`, a fifth is kept for stopping and pushing, but no more than this.
 const LONGEST_RESERVE: Duration = Duration::from_secs(120);
 
@@ -38,7 +39,8 @@ const LONGEST_RESERVE: Duration = Duration::from_secs(120);
 fn connect(publisher: &Arc<Publisher>, ready: &mut Ready, job: &Job) -> Result<()> {
     let cx = &ready.cx;
     let is_behind = publisher.with(|link| link.is_behind(ready.tip))?;
-    // Taken in any case: it has the head from which a later clone looks for landings.
+    // The snapshot is taken even if it is not pushed now: it records the head from which a later
+    // clone looks for landings.
     let moved = is_behind.then_some(ready.tip);
     let snapshot = publisher.snapshot(&cx.project, &cx.journal, Some(job), moved)?;
     // A remote that refuses landings that are here already should do so before any session.
@@ -55,7 +57,7 @@ fn connect(publisher: &Arc<Publisher>, ready: &mut Ready, job: &Job) -> Result<(
     Ok(())
 }
 
-/// How far a run got that had the claim.
+/// How far a run got that had the lock.
 pub struct Reached {
     project: Arc<Project>,
     /// The branch on the remote.
@@ -102,9 +104,13 @@ pub(super) async fn run(run: &mut Run<'_>, reached: &mut Option<Reached>) -> Res
     let _ = first.repo.job_refs.set(refs::by_id(&first.job.id));
     first.repo.pin_under(refs::pins(paths));
     let remote = checkout::remote(first, &branch)?;
-    let lease = options.claim_time.unwrap_or(CLAIM_TIME);
-    let link = Link::claim(Arc::clone(first), remote, &branch, paths, lease)?;
-    let publisher = Publisher::start(link)?;
+    let lifetime = options.lock_time.unwrap_or(LOCK_TIME);
+    let there = Remote {
+        repo: &first.repo,
+        name: &remote,
+    };
+    let taken = RemoteLock::take(there, first.reference("claim"), paths, lifetime)?;
+    let publisher = Publisher::start(Link::new(Arc::clone(first), remote, branch, taken))?;
     let arrive = || {
         let arrival = publisher.with(Link::arrive)?;
         let project = load(options)?;
@@ -116,7 +122,7 @@ pub(super) async fn run(run: &mut Run<'_>, reached: &mut Option<Reached>) -> Res
     let project = arrive().inspect_err(|_| publisher.leave(false))?;
     run.project = Arc::clone(&project);
     let start = async |run: &Run, recovered: &mut Recovered| {
-        let was_merged = publisher.with(|link| link.on_remote().is_none());
+        let was_merged = publisher.with(|link| link.on_remote.is_none());
         let mut begun = start::for_job(run, recovered, was_merged).await?;
         if let Begun::Ready(ready) = &mut begun {
             connect(&publisher, ready, &recovered.job_store.latest)?;
@@ -134,7 +140,7 @@ pub(super) async fn run(run: &mut Run<'_>, reached: &mut Option<Reached>) -> Res
     if let Ok(Some(journal)) = Journal::open_existing(&paths.journal()) {
         let _ = pins::release(&project.repo, paths, &journal, pins::InUse::No);
     }
-    let head = publisher.with(|link| link.on_remote());
+    let head = publisher.with(|link| link.on_remote);
     *reached = Some(Reached { project, head });
     let mut stop = stop?;
     let failed = pushed.err();
@@ -157,8 +163,10 @@ fn push_last(
     options: &Options,
 ) -> Result<bool> {
     let journal = Journal::open(&paths.journal())?;
-    let now = project.file.read().map(|read| read.shared_job()).ok();
-    let now = now.filter(|_| matches!(journal.fact::<bool>(DISPUTED), Ok(None)));
+    let mut now = project.file.read().map(|read| read.shared_job()).ok();
+    if !matches!(journal.fact::<bool>(DISPUTED), Ok(None)) {
+        now = None;
+    }
     let snapshot = publisher.snapshot(project, &journal, now.as_deref(), None)?;
     // A trigger that finds nothing to do must not add a commit, night after night.
     let is_idle = !options.accept_head
@@ -171,11 +179,12 @@ fn push_last(
     Ok(now.is_some())
 }
 
-/// But for what every run writes.
+/// Ignores the fields that every run writes.
 fn is_the_same(one: &Job, other: &Job) -> bool {
     let [one, other] = [one, other].map(|job| {
         let mut job = job.clone();
-        (job.state.repo, job.handoff.next_action) = (None, None);
+        job.state.repo = None;
+        job.handoff.next_action = None;
         job
     });
     one == other

@@ -22,7 +22,7 @@ use super::bookkeeping::{self, Snapshot};
 use super::kept::Refs;
 use super::link::Link;
 
-/// The claim is renewed so many times in a lease, so that a few renewals may fail.
+/// The lock is renewed so many times in a lifetime, so that a few renewals may fail.
 const RENEWALS: u32 = 5;
 
 pub struct Publisher {
@@ -30,7 +30,7 @@ pub struct Publisher {
     link: Mutex<Link>,
     state: Mutex<State>,
     wake: Sender<()>,
-    lease: Duration,
+    lifetime: Duration,
 }
 
 #[derive(Default)]
@@ -56,8 +56,8 @@ struct State {
 impl Publisher {
     pub(super) fn start(link: Link) -> Result<Arc<Self>> {
         let (wake, woken) = channel();
-        let lease = link.lease();
-        let until_ms = link.until_ms();
+        let lifetime = link.lock.lifetime;
+        let until_ms = link.lock.until_ms();
         let publisher = Arc::new(Self {
             link: Mutex::new(link),
             state: Mutex::new(State {
@@ -65,22 +65,19 @@ impl Publisher {
                 ..State::default()
             }),
             wake,
-            lease,
+            lifetime,
         });
         let weak = Arc::downgrade(&publisher);
-        std::thread::Builder::new().spawn(move || serve(&weak, &woken, lease / RENEWALS))?;
+        std::thread::Builder::new().spawn(move || serve(&weak, &woken, lifetime / RENEWALS))?;
         Ok(publisher)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
     }
 
     pub(super) fn with<T>(&self, action: impl FnOnce(&mut Link) -> T) -> T {
         let mut link = self.link.lock();
         let result = action(&mut link);
-        let mut state = self.state();
-        (state.trouble, state.until_ms) = (link.trouble(), link.until_ms());
+        let mut state = self.state.lock();
+        state.trouble = link.trouble();
+        state.until_ms = link.lock.until_ms();
         state.given.extend(link.trouble().map(|it| it.reason));
         result
     }
@@ -91,20 +88,22 @@ impl Publisher {
         let first_files = bookkeeping::store(&project.repo, &own)?;
         let sessions = account::ledger_sessions(&project.file)?.into_iter();
         let unproven = sessions.filter(|session| session.stage == Stage::Collected);
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.unproven = unproven.map(|open| (open.id, open.unit)).collect();
-        (state.tip, state.own, state.first_files) = (Some(tip), own, first_files);
+        state.tip = Some(tip);
+        state.own = own;
+        state.first_files = first_files;
         Ok(())
     }
 
     /// Whether the run has had anything to push before its end.
     pub(super) fn has_moved(&self) -> bool {
-        self.state().has_moved
+        self.state.lock().has_moved
     }
 
     /// Whether the run began with the job's files committed, and has added nothing to the ledger.
     pub(super) fn has_no_news(&self, project: &Project, last: &Snapshot) -> Result<bool> {
-        let state = self.state();
+        let state = self.state.lock();
         let ledger = project.file.ledger().path();
         for (path, entry) in &state.first_files {
             if project.repo.objects.entry(last.tip, path)? != Some(*entry) {
@@ -126,37 +125,33 @@ impl Publisher {
         tip: Option<Oid>,
     ) -> Result<Snapshot> {
         let repo = &project.repo;
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.has_moved |= tip.is_some();
         state.tip = tip.or(state.tip);
         let Some(tip) = state.tip else {
             bail!("the run has not begun");
         };
+        let ledger = project.file.ledger();
         // A session's one line says `unproven`, and a fresh clone has no journal to know better.
         for (id, unit) in std::mem::take(&mut state.unproven) {
             let mut sessions = journal.sessions_of(&unit)?.into_iter();
             match sessions.find(|session| session.id == id && session.stage >= Stage::Closed) {
-                Some(closed) => project
-                    .file
-                    .ledger()
-                    .append(&account::verdict_line(&closed), Durability::Buffered)?,
+                Some(closed) => {
+                    ledger.append(&account::verdict_line(&closed), Durability::Buffered)?
+                }
                 None => state.unproven.push((id, unit)),
             }
         }
         let units = &job.unwrap_or(&project.job).units;
         state.own.extend(project.own_files(units));
-        let ledger = project.relative(project.file.ledger().path());
-        let files = match job {
-            Some(_) => {
-                state.accepted_files = bookkeeping::store(repo, &state.own)?;
-                state.accepted_files.clone()
-            }
-            None => {
-                let mut files = state.accepted_files.clone();
-                files.extend(bookkeeping::store(repo, &ledger)?);
-                files
-            }
-        };
+        let ledger = project.relative(ledger.path());
+        if job.is_some() {
+            state.accepted_files = bookkeeping::store(repo, &state.own)?;
+        }
+        let mut files = state.accepted_files.clone();
+        if job.is_none() {
+            files.extend(bookkeeping::store(repo, &ledger)?);
+        }
         let open = units.iter().filter(|unit| !unit.status.is_terminal());
         let wanted: HashSet<String> = open
             .flat_map(|unit| project.work_refs(&unit.id))
@@ -179,24 +174,24 @@ impl Publisher {
 
     /// Has it pushed soon. One that is still waiting is overtaken.
     pub fn submit(&self, snapshot: Snapshot) {
-        self.state().pending = Some(snapshot);
+        self.state.lock().pending = Some(snapshot);
         let _ = self.wake.send(());
     }
 
     /// False if there was nothing to push.
     fn push_pending(&self, link: &mut Link) -> Result<bool> {
-        let Some(snapshot) = self.state().pending.take() else {
+        let Some(snapshot) = self.state.lock().pending.take() else {
             return Ok(false);
         };
         link.publish(&snapshot).map(|()| true).inspect_err(|_| {
-            self.state().pending.get_or_insert(snapshot);
+            self.state.lock().pending.get_or_insert(snapshot);
         })
     }
 
     /// Pushes this one, in place of any that is waiting.
     pub(super) fn push_now(&self, snapshot: Snapshot) -> Result<()> {
         self.with(|link| {
-            self.state().pending = Some(snapshot);
+            self.state.lock().pending = Some(snapshot);
             self.push_pending(link).map(drop)
         })
     }
@@ -210,7 +205,7 @@ impl Publisher {
     /// Before a landing on `tip`. If someone has pushed work, the local branch moves to it, so
     /// that the landing finds it there and is proven again.
     pub fn catch_up(&self, tip: Oid) {
-        let own = self.state().own.clone();
+        let own = self.state.lock().own.clone();
         warn_of(self.with(|link| {
             self.push_pending(link)?;
             link.catch_up(tip, &own)
@@ -219,29 +214,26 @@ impl Publisher {
 
     /// Why the remote takes no more work.
     pub fn trouble(&self) -> Option<Refusal> {
-        self.state().trouble.clone()
+        self.state.lock().trouble.clone()
     }
 
     pub(super) fn has_given(&self, reason: &str) -> bool {
-        self.state().given.contains(reason)
+        self.state.lock().given.contains(reason)
     }
 
     /// Whether another trigger could take the job any moment now.
-    pub fn claim_is_running_out(&self) -> bool {
-        clock::now_ms() + clock::millis(self.lease / RENEWALS / 2) > self.state().until_ms
+    pub fn lock_is_running_out(&self) -> bool {
+        clock::now_ms() + clock::millis(self.lifetime / RENEWALS / 2) > self.state.lock().until_ms
     }
 
-    /// Gives the claim back, and puts the checkout on the branch: `with_job_store` if the job's files
-    /// are all in the last bookkeeping commit.
-    pub(super) fn leave(&self, with_job_store: bool) {
+    /// Gives the lock back, and puts the checkout on the branch. `is_all_pushed` says that the last
+    /// bookkeeping commit has all the job's files.
+    pub(super) fn leave(&self, is_all_pushed: bool) {
         self.with(|link| {
-            let own = {
-                let mut state = self.state();
-                state.has_left = true;
-                state.own.clone()
-            };
+            self.state.lock().has_left = true;
+            let own = self.state.lock().own.clone();
             warn_of(link.renew(false));
-            warn_of(link.leave(with_job_store.then_some(&own)));
+            warn_of(link.leave(is_all_pushed.then_some(&own)));
         });
     }
 }
@@ -253,7 +245,7 @@ fn serve(publisher: &Weak<Publisher>, woken: &Receiver<()>, renew_every: Duratio
             return;
         };
         warn_of(publisher.with(|link| {
-            let has_left = publisher.state().has_left;
+            let has_left = publisher.state.lock().has_left;
             if !has_left && !publisher.push_pending(link)? && is_due {
                 link.renew(true)?;
             }
@@ -262,7 +254,7 @@ fn serve(publisher: &Weak<Publisher>, woken: &Receiver<()>, renew_every: Duratio
     }
 }
 
-/// For a fault that a later try may not have.
+/// Only warns, since the next push or renewal may well succeed.
 fn warn_of(result: Result<()>) {
     if let Err(error) = result {
         terminal::err(&format!("warning: {error:#}"));

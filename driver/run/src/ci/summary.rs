@@ -2,12 +2,12 @@
 //!
 //! All text of a job or an agent is set as code, in which no link, mention or HTML has effect.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use base::{clock, terminal, text};
+use base::{clock, files, terminal, text};
 use job::account::{self, Tally};
 use job::overview::{Overview, Row, State};
 use job::remarks;
@@ -62,17 +62,13 @@ pub fn write(stop: &Stop, reached: Option<&Reached>, options: &Options) -> Resul
         if let Some(path) = std::env::var_os(variable).filter(|path| !path.is_empty()) {
             let file = File::options().append(true).create(true).open(&path);
             file.and_then(|mut file| file.write_all(content.as_bytes()))
-                .with_context(|| cannot_write(path.as_ref()))?;
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
     }
-    options
-        .summary
-        .iter()
-        .try_for_each(|path| fs::write(path, &markdown).with_context(|| cannot_write(path)))
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
+    let Some(path) = &options.summary else {
+        return Ok(());
+    };
+    files::write(path, markdown)
 }
 
 fn markdown(stop: &Stop, job: Option<&str>, overview: Option<&Overview>) -> String {
@@ -121,13 +117,9 @@ fn markdown(stop: &Stop, job: Option<&str>, overview: Option<&Overview>) -> Stri
 }
 
 fn figures(tally: &Tally) -> String {
-    format!(
-        "{} | {} | {} | {}",
-        tally.attempts,
-        clock::span(tally.spend[Resource::SessionMillis]),
-        text::tokens(tally.spend[Resource::AllTokens]),
-        tally.cost()
-    )
+    let time = clock::span(tally.spend[Resource::SessionMillis]);
+    let tokens = text::tokens(tally.spend[Resource::AllTokens]);
+    format!("{} | {time} | {tokens} | {}", tally.attempts, tally.cost())
 }
 
 /// A code span that `words` cannot leave. A bar would end a table's cell even there.
