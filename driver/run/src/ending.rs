@@ -1,6 +1,6 @@
 //! Why a run stopped, and the command that goes on from there.
 
-use base::exit::{self, Code, Refusal};
+use base::exit::{Code, Refusal};
 use base::{clock, terminal, text};
 use checkpoints::job::Job;
 use checkpoints::journal::{CheckRun, FailureKind, Session};
@@ -39,11 +39,10 @@ pub struct Reason {
 }
 
 impl From<Refusal> for Reason {
-    fn from(
-        Refusal {
+    fn from(refusal: Refusal) -> Self {
+        let Refusal {
             reason, fix, unit, ..
-        }: Refusal,
-    ) -> Self {
+        } = refusal;
         Self { reason, fix, unit }
     }
 }
@@ -100,10 +99,9 @@ impl Stop {
             lines.push(format!("- {reason}"));
             lines.extend(fix.iter().map(|fix| format!("  fix: {fix}")));
         }
-        lines.extend(
-            (self.reasons.len() > MOST_SHOWN)
-                .then(|| format!("- and {} more", self.reasons.len() - MOST_SHOWN)),
-        );
+        if self.reasons.len() > MOST_SHOWN {
+            lines.push(format!("- and {} more", self.reasons.len() - MOST_SHOWN));
+        }
         lines.extend(self.next.iter().map(|next| format!("Next: {next}")));
         lines.join("\n")
     }
@@ -119,44 +117,30 @@ impl Stop {
             129.. => "STOPPED",
             _ => "ERROR",
         };
-        format!(
-            "shift-work {name}: {}",
-            text::one_line(
-                self.reasons
-                    .first()
-                    .map_or(&self.summary, |first| &first.reason),
-                500
-            )
-        )
+        let words = self.reasons.first().map_or(&self.summary, |it| &it.reason);
+        format!("shift-work {name}: {}", text::one_line(words, 500))
     }
 
     pub fn print(&self, overview: Option<&Overview>, as_json: bool) {
         if as_json {
             let mut event = json!({"event": "finished", "exit_code": self.exit_code, "summary": self.summary, "reasons": self.reasons, "next": self.next});
             if let Some(overview) = overview {
-                (event["units"], event["total"]) = (overview.units_json(), overview.total_json());
+                event["units"] = overview.units_json();
+                event["total"] = overview.total_json();
             }
             return display::event(event);
         }
-        overview
-            .into_iter()
-            .for_each(|overview| terminal::out(&format!("\n{}\n", overview.table())));
+        if let Some(overview) = overview {
+            terminal::out(&format!("\n{}\n", overview.table()));
+        }
         terminal::out(&self.words());
     }
 }
 
 pub fn refusal_of(error: &anyhow::Error) -> Refusal {
-    let plain = || {
-        Refusal::new(
-            exit::code_of(error),
-            format!("{error:#}"),
-            "mend that; the last good state is kept, and the job resumes from it",
-        )
-    };
-    error
-        .downcast_ref::<Refusal>()
-        .cloned()
-        .unwrap_or_else(plain)
+    let fix = "mend that; the last good state is kept, and the job resumes from it";
+    let known = error.downcast_ref::<Refusal>().cloned();
+    known.unwrap_or_else(|| Refusal::new(Code::Error, format!("{error:#}"), fix))
 }
 
 pub fn out_of_time(limit_ms: u64) -> Refusal {
@@ -173,58 +157,40 @@ pub fn signalled(code: Code) -> Refusal {
         Code::Interrupted => "SIGINT",
         _ => "SIGTERM or `driver stop`",
     };
-    Refusal::new(
-        code,
-        format!("{name} ended the run; all work so far is kept"),
-        "",
-    )
+    let reason = format!("{name} ended the run; all work so far is kept");
+    Refusal::new(code, reason, "")
 }
 
 pub fn red_gate(run: &CheckRun, when: &str, options: &Options) -> Refusal {
     let command = &run.command;
     let output = text::indent(&run.output);
     let reason = format!("the gate `{command}` is red {when}: {}\n{output}", run.how);
-    let again = options.again(&["--allow-red-gate"]);
-    Refusal::needs_person(
-        reason.trim_end(),
-        "mend it, or, if the job is to do that, run",
-    )
-    .with_rerun(again)
+    let fix = "mend it, or, if the job is to do that, run";
+    Refusal::needs_person(reason.trim_end(), fix).with_rerun(options.again(&["--allow-red-gate"]))
 }
 
 pub fn disputed(changes: &[String], options: &Options) -> Refusal {
-    let listed: String = changes
-        .iter()
-        .take(20)
-        .map(|change| format!("\n    {change}"))
-        .collect();
-    Refusal::needs_person(
-        format!(
-            "the job changed while a session could have done it, so these have had no effect:{listed}"
-        ),
-        "undo them, or, if they are yours, run").with_rerun(options.again(&["--accept-job"]))
+    let listed = changes[..changes.len().min(20)].join("\n    ");
+    let reason = format!(
+        "the job changed while a session could have done it, so these have had no effect:\n    {listed}"
+    );
+    Refusal::needs_person(reason, "undo them, or, if they are yours, run")
+        .with_rerun(options.again(&["--accept-job"]))
 }
 
 pub fn question(project: &Project, job: &Job, unit: Option<&str>, text: &str) -> Refusal {
-    let which = unit
-        .filter(|_| job.handoff.open_questions.len() > 1)
-        .map(|unit| {
-            let gap = if unit.starts_with('-') { '=' } else { ' ' };
-            format!(" --unit{gap}{}", text::shell_word(unit))
-        });
-    let reason = unit.map_or_else(
-        || format!("the job has an open question: {text}"),
-        |unit| format!("{unit} asks: {text}"),
-    );
-    Refusal::needs_person(
-        reason,
-        format!(
-            "driver answer {}{} 'your answer'",
-            project.shown(),
-            which.unwrap_or_default()
-        ),
-    )
-    .about(unit.unwrap_or(&job.id))
+    let mut command = format!("driver answer {}", project.shown());
+    if let Some(unit) = unit
+        && job.handoff.open_questions.len() > 1
+    {
+        let gap = if unit.starts_with('-') { '=' } else { ' ' };
+        command += &format!(" --unit{gap}{}", text::shell_word(unit));
+    }
+    let reason = match unit {
+        Some(unit) => format!("{unit} asks: {text}"),
+        None => format!("the job has an open question: {text}"),
+    };
+    Refusal::needs_person(reason, command + " 'your answer'").about(unit.unwrap_or(&job.id))
 }
 
 /// The unit as the last word of a command.
@@ -236,45 +202,29 @@ pub fn unit_word(unit: &str) -> String {
 /// For the question of a unit that its agent found unneeded.
 pub fn offer_to_drop(question: Refusal, project: &Project, unit: &str) -> Refusal {
     let drop = format!("driver drop {} {}", project.shown(), unit_word(unit));
-    Refusal {
-        fix: question
-            .fix
-            .map(|answer| format!("`{drop}`, or `{answer}`")),
-        ..question
-    }
+    let fix = question
+        .fix
+        .map(|answer| format!("`{drop}`, or `{answer}`"));
+    Refusal { fix, ..question }
 }
 
 pub fn exhausted(project: &Project, unit: &str, sessions: &[Session]) -> Refusal {
-    let failure = sessions.last().and_then(|session| session.failure.as_ref());
-    let reason = failure.map_or_else(
-        || format!("{unit} is blocked"),
-        |failure| {
-            // The guard's summary says it all, and its output is advice for an agent.
-            let is_advice = failure.kind == FailureKind::WeakenedTests;
-            let lines: Vec<&str> = failure.output.lines().filter(|_| !is_advice).collect();
-            let output = text::indent(&lines[lines.len().saturating_sub(8)..].join("\n"));
-            format!(
-                "{unit} has used its attempts: {}\n{output}",
-                failure.summary
-            )
-            .trim_end()
-            .to_owned()
-        },
-    );
-    let job = project.shown();
-    let word = unit_word(unit);
-    let permit = failure
-        .filter(|failure| failure.kind == FailureKind::WeakenedTests)
-        .map(|_| format!("if those changes are right, `driver retry --allow-test-changes {job} {word}`; else "))
-        .unwrap_or_default();
-    Refusal::new(
-        Code::Exhausted,
-        reason,
-        format!(
-            "{permit}`driver retry {job} {word}` (--hint TEXT can help it), or `driver drop {job} {word}`"
-        ),
-    )
-    .about(unit)
+    let target = format!("{} {}", project.shown(), unit_word(unit));
+    let mut reason = format!("{unit} is blocked");
+    let mut fix =
+        format!("`driver retry {target}` (--hint TEXT can help it), or `driver drop {target}`");
+    if let Some(failure) = sessions.last().and_then(|last| last.failure.as_ref()) {
+        reason = format!("{unit} has used its attempts: {}\n", failure.summary);
+        if failure.kind == FailureKind::WeakenedTests {
+            // The guard's output is advice for an agent, so it is left out.
+            let permit = format!("`driver retry --allow-test-changes {target}`");
+            fix = format!("if those changes are right, {permit}; else {fix}");
+        } else {
+            let lines: Vec<&str> = failure.output.lines().collect();
+            reason += &text::indent(&lines[lines.len().saturating_sub(8)..].join("\n"));
+        }
+    }
+    Refusal::new(Code::Exhausted, reason.trim_end(), fix).about(unit)
 }
 
 /// For commits that an agent made on the branch itself, and that broke a rule. Whatever is proven on
@@ -337,7 +287,7 @@ pub fn budget(budget: Budget, unit: Option<&str>, options: &Options) -> Refusal 
     }
 }
 
-/// Git and SQLite often do not say that it was room they lacked, so this says it in their place.
+/// Git and SQLite often fail on a full disk without naming it, so this names it.
 pub fn blame_full_disk(project: &job::Project, mut stop: Stop) -> Stop {
     if stop.exit_code == Code::Error as u8
         && let Err(refusal) = job::disk_space::require(project)

@@ -31,11 +31,8 @@ pub async fn wait(cx: &Context, external: &External, command: &str, cancel: &Can
     loop {
         let mut poll = Launch::brief(cx, Program::Shell(command), None);
         // The last poll comes at the deadline, and needs a moment too.
-        poll.time_limit = poll.time_limit.min(LONGEST_POLL).min(
-            deadline
-                .saturating_duration_since(Instant::now())
-                .max(FIRST_PAUSE),
-        );
+        let left = deadline.saturating_duration_since(Instant::now());
+        poll.time_limit = poll.time_limit.min(left.clamp(FIRST_PAUSE, LONGEST_POLL));
         let ran = poll.run(cx, &checkout, cancel).await?;
         files::remove(&cx.paths.log(&ran.id))?;
         if ran.passed {

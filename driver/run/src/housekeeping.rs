@@ -13,17 +13,10 @@ const MOST_FILES: usize = 5000;
 
 /// Removes the oldest logs, but none of a task that is still open.
 pub fn prune_logs(paths: &Paths, max_log_bytes: u64) {
-    let open: HashSet<_> = paths
-        .task_folders()
-        .iter()
-        .filter_map(|task| Some(task.file_name()?.to_owned()))
-        .collect();
-    let mut logs: Vec<PathBuf> = fs::read_dir(paths.logs())
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|log| log.path())
-        .collect();
+    let tasks = paths.task_folders();
+    let open: HashSet<_> = tasks.iter().filter_map(|task| task.file_name()).collect();
+    let entries = fs::read_dir(paths.logs()).into_iter().flatten().flatten();
+    let mut logs: Vec<PathBuf> = entries.map(|log| log.path()).collect();
     // Their names start with the time.
     logs.sort_by(|a, b| b.cmp(a));
     let mut bytes: u64 = 0;

@@ -52,9 +52,9 @@ pub async fn quick(project: &Project, options: &Options) -> Result<Findings> {
     let paths = project.paths()?;
     let mut found = Findings::default();
     let journal = Journal::open_existing(&paths.journal()).ok().flatten();
-    found
-        .stops
-        .extend(Holder::of(&paths).map(|holder| holder.refusal(&project.shown())));
+    if let Some(holder) = Holder::of(&paths) {
+        found.stops.push(holder.refusal(&project.shown()));
+    }
     if let Some(journal) = &journal
         && !options.accept_job
         && journal.fact::<bool>(DISPUTED)?.is_some()
@@ -91,23 +91,22 @@ pub async fn quick(project: &Project, options: &Options) -> Result<Findings> {
         }
         found.branch_state = Some(branch_state);
     }
-    found
-        .stops
-        .extend(preflight::missing_parts(project, &job.units.iter().collect::<Vec<_>>()).await?);
+    let units: Vec<&Unit> = job.units.iter().collect();
+    let missing = preflight::missing_parts(project, &units).await?;
+    found.stops.extend(missing);
     if project.settings.has_fleet() {
         found.take(async { crate::fleet::backend()?.reach(project).await }.await)?;
     }
-    let held = job
-        .units
-        .iter()
-        .filter(|unit| !unit.status.is_terminal() && !job.authorizes(unit));
-    found.warnings.extend(held.map(|unit| {
-        format!(
-            "{} is irreversible, and will wait until `job.authorized` names {:?}",
-            unit.id,
-            unit.irreversible.as_deref().unwrap_or_default()
-        )
-    }));
+    for unit in units {
+        if unit.status.is_terminal() || job.authorizes(unit) {
+            continue;
+        }
+        let id = &unit.id;
+        let verb = unit.irreversible.as_deref().unwrap_or_default();
+        found.warnings.push(format!(
+            "{id} is irreversible, and will wait until `job.authorized` names {verb:?}"
+        ));
+    }
     found.sessions = sessions;
     Ok(found)
 }
@@ -121,17 +120,16 @@ pub async fn thorough(
     let mut found = quick(project, options).await?;
     let job = &project.job;
     let settings = &project.settings;
-    let unenforced = project
-        .file
-        .read()
-        .map(|snapshot| snapshot.unenforced_fields())
-        .unwrap_or_default();
-    found.warnings.extend((!unenforced.is_empty()).then(|| {
-        format!(
+    let unenforced = project.file.read().map(|it| it.unenforced_fields());
+    if let Ok(fields) = unenforced
+        && !fields.is_empty()
+    {
+        let warning = format!(
             "these fields are kept, but not enforced: {}",
-            unenforced.join(", ")
-        )
-    }));
+            fields.join(", ")
+        );
+        found.warnings.push(warning);
+    }
     if remarks::finished_at(job).is_some() && !rewritten::has_lost_its_end(&project.repo, job) {
         return Ok(found);
     }
@@ -145,28 +143,15 @@ pub async fn thorough(
     let sessions = std::mem::take(&mut found.sessions);
     found.take(start::gate_binds(&cx, job, &sessions, tip, options, cancel).await)?;
     let subject = CheckTarget::of(&cx, tip, Purpose::Baseline)?;
-    let runs = checks::distinct(open(), settings)
-        .into_iter()
-        .map(|(check, units)| {
-            let cx = &cx;
-            let subject = &subject;
-            async move {
-                Ok((
-                    check::run_on_tip(cx, &check, subject, cancel).await?,
-                    check,
-                    units,
-                ))
-            }
-        });
-    let runs: Vec<Result<_>> = stream::iter(runs)
-        .buffered(settings.verify_jobs.unwrap_or(settings.jobs))
-        .collect()
-        .await;
-    for run in runs {
-        if let Some((run, check, units)) = found.take(run)? {
-            found
-                .warnings
-                .extend(doubt(&cx, &check, &run, &units, tip)?);
+    let checks = checks::distinct(open(), settings);
+    let runs = checks
+        .iter()
+        .map(|(check, _)| check::run_on_tip(&cx, check, &subject, cancel));
+    let at_once = settings.verify_jobs.unwrap_or(settings.jobs);
+    let runs: Vec<_> = stream::iter(runs).buffered(at_once).collect().await;
+    for (run, (check, units)) in runs.into_iter().zip(&checks) {
+        if let Some(run) = found.take(run)? {
+            found.warnings.extend(doubt(&cx, check, &run, units, tip)?);
         }
     }
     let mut seen = BTreeSet::new();
@@ -184,33 +169,22 @@ fn advice<'a>(
     let mut warnings = Vec::new();
     for named in &project.settings.copy {
         let globs = protect::glob_set(std::slice::from_ref(named));
-        if !cx
-            .workspace_config
-            .copies
-            .iter()
-            .any(|path| protect::matches(&globs, path))
-        {
+        let copies = &cx.workspace_config.copies;
+        if !copies.iter().any(|path| protect::matches(&globs, path)) {
             warnings.push(format!(
                 "`copy` names {named}, but the checkout has no such untracked file"
             ));
         }
     }
     for unit in open.filter(|unit| unit.status != Status::Blocked) {
-        let scripts = project
-            .settings
-            .verify_for(unit)
-            .map(guard::scripts::scripts_of)
-            .unwrap_or_default();
-        let brief = project
-            .file
-            .brief(&project.repo.root, unit)
-            .ok()
-            .flatten()
-            .unwrap_or_default();
-        for script in scripts.iter().filter(|script| {
-            brief.contains(&*script.to_string_lossy()) && !protect::touches(unit, script)
-        }) {
-            if project.repo.objects.entry(tip, script)?.is_some() {
+        let verify = project.settings.verify_for(unit);
+        let brief = project.file.brief(&project.repo.root, unit).ok().flatten();
+        let brief = brief.unwrap_or_default();
+        for script in &verify.map(guard::scripts::scripts_of).unwrap_or_default() {
+            if brief.contains(&*script.to_string_lossy())
+                && !protect::touches(unit, script)
+                && project.repo.objects.entry(tip, script)?.is_some()
+            {
                 warnings.push(format!("the brief of {} names {}, which its check runs. The unit can change that file only if its `touches` names it", unit.id, script.display()));
             }
         }
@@ -242,12 +216,10 @@ pub fn doubt(
     let cannot_start = check::could_not_start(run);
     let absent =
         absent_from_workspace(cx, &format!("{command}\n{}", run.output), cannot_start, tip)?;
-    let last_line = run
-        .output
-        .lines()
-        .last()
-        .map(|line| format!(" ({})", text::one_line(line, 200)))
-        .unwrap_or_default();
+    let last_line = run.output.lines().last();
+    let last_line = last_line.map_or(String::new(), |it| {
+        format!(" ({})", text::one_line(it, 200))
+    });
     let verdict = if cannot_start {
         "cannot start"
     } else {
@@ -273,41 +245,29 @@ fn absent_from_workspace(
     tip: Oid,
 ) -> Result<Vec<String>> {
     let repo = &cx.project.repo;
-    let workspace_config = &cx.workspace_config;
+    let config = &cx.workspace_config;
     let words = text
         .split(|c: char| !c.is_alphanumeric() && !"._-/@+".contains(c))
         .map(|word| word.trim_start_matches("./").trim_end_matches(['.', '/']));
-    let guesses = DEPENDENCY_FOLDERS
-        .into_iter()
-        .filter(|_| guess_too || text.to_lowercase().contains("module"));
-    let candidates: BTreeSet<&str> = words
-        .chain(guesses)
-        .filter(|word| !word.is_empty() && !word.starts_with('/') && !word.contains(".."))
-        .collect();
+    let mut candidates: BTreeSet<&str> = words.collect();
+    if guess_too || text.to_lowercase().contains("module") {
+        candidates.extend(DEPENDENCY_FOLDERS);
+    }
+    candidates.retain(|word| !word.is_empty() && !word.starts_with('/') && !word.contains(".."));
     let own = cx.project.own_files([]);
     let mut absent = Vec::new();
-    for word in candidates
-        .into_iter()
-        .filter(|word| repo.root.join(word).exists())
-    {
-        let path = git::path(word.as_bytes());
-        let is_given = workspace_config
-            .copies
-            .iter()
-            .any(|copy| copy.starts_with(&path))
-            || workspace_config
-                .carried
-                .iter()
-                .any(|carried| path.starts_with(&carried.folder));
+    for word in candidates {
+        let path = Path::new(word);
+        let is_given = config.copies.iter().any(|it| it.starts_with(path))
+            || config.carried.iter().any(|it| path.starts_with(&it.folder));
         let is_set_up = cx.project.settings.setup.is_some()
-            && DEPENDENCY_FOLDERS
-                .iter()
-                .any(|folder| path.starts_with(folder));
-        if !is_given
+            && DEPENDENCY_FOLDERS.iter().any(|it| path.starts_with(it));
+        if repo.root.join(path).exists()
+            && !is_given
             && !is_set_up
-            && !own.contains(&path)
-            && !path.starts_with(Path::new(".git"))
-            && repo.objects.entry(tip, &path)?.is_none()
+            && !own.contains(path)
+            && !path.starts_with(".git")
+            && repo.objects.entry(tip, path)?.is_none()
         {
             absent.push(word.to_owned());
         }

@@ -31,8 +31,8 @@ pub enum Edit {
         status: Status,
         commits: Vec<String>,
     },
-    /// What a person has ordered.
-    Ordered {
+    /// What a person's command has set.
+    Commanded {
         unit: String,
         status: Status,
     },
@@ -144,22 +144,14 @@ impl JobStore {
         crash::point("after-ledger");
         files::remove(&self.paths.task(&session.id))?;
         if session.outcome != Outcome::Dropped {
-            let landing = session
-                .landing
-                .as_ref()
-                .filter(|_| session.outcome == Outcome::Landed);
-            let commits = landing.map(|landing| {
-                if landing.commits.is_empty() {
-                    vec![landing.commit.clone()]
-                } else {
-                    landing.commits.clone()
-                }
-            });
-            self.note(Edit::Status {
-                unit: session.unit.clone(),
-                status: account::status_after(session),
-                commits: commits.unwrap_or_default(),
-            });
+            let commits = match &session.landing {
+                Some(landing) if session.outcome == Outcome::Landed => match &landing.commits[..] {
+                    [] => vec![landing.commit.to_string()],
+                    commits => commits.iter().map(ToString::to_string).collect(),
+                },
+                _ => Vec::new(),
+            };
+            self.set_status(&session.unit, account::status_after(session), commits);
         }
         if session.role != checkpoints::job::Role::Implementer
             && matches!(session.outcome, Outcome::Landed | Outcome::SentBack)
@@ -269,7 +261,8 @@ impl JobStore {
             return Ok(Err(self.displaced()));
         };
         crash::point("after-checkpoint");
-        (self.latest, self.was_edited) = (snapshot.shared_job(), self.was_edited || was_edited);
+        self.latest = snapshot.shared_job();
+        self.was_edited |= was_edited;
         for place in 0..self.pending.len() {
             if let Edit::Replan(change) = &self.pending[place] {
                 self.accept_units(self.rules_after(change))?;
@@ -290,26 +283,16 @@ impl JobStore {
             .map_err(|problems| Refusal::needs_person(problems, "").into())
     }
 
-    /// Notes what the order means, and gives the units whose standing it changes, with their status.
-    pub fn apply_command(&mut self, order: &UserCommand) -> Result<Vec<(String, Status)>> {
+    /// Notes what the command means, and gives the units whose status it sets.
+    pub fn apply_command(&mut self, command: &UserCommand) -> Result<Vec<(String, Status)>> {
         let job = Arc::clone(&self.latest);
-        let questions = job
-            .handoff
-            .open_questions
-            .iter()
-            .map(Question::text)
-            .zip(job::overview::questions(&job));
-        let questions: Vec<(&str, Option<&str>, &str)> = questions
-            .map(|(stored, (unit, text))| (stored, unit, text))
-            .collect();
-        let asked_by = |id: &str| {
-            questions
-                .iter()
-                .filter(|(_, unit, _)| *unit == Some(id))
-                .map(|(stored, ..)| (*stored).to_owned())
-                .collect::<Vec<_>>()
+        let stored = job.handoff.open_questions.iter().map(Question::text);
+        let questions: Vec<_> = stored.zip(job::overview::questions(&job)).collect();
+        let asked_by = |id: &str| -> Vec<String> {
+            let its_own = questions.iter().filter(|(_, (unit, _))| *unit == Some(id));
+            its_own.map(|(stored, _)| (*stored).to_owned()).collect()
         };
-        let (settled, changed) = match order {
+        let (settled, changed) = match command {
             UserCommand::Drop { unit } => (asked_by(unit), vec![(unit.clone(), Status::Dropped)]),
             UserCommand::Retry {
                 unit,
@@ -319,14 +302,13 @@ impl JobStore {
                 if *allow_test_changes {
                     permission::grant(&self.journal, unit)?;
                 }
-                self.pending.extend(
-                    hint.iter()
-                        .map(|hint| Edit::Retro(remarks::guidance(Some(unit), None, hint))),
-                );
+                if let Some(hint) = hint {
+                    self.note(Edit::Retro(remarks::guidance(Some(unit), None, hint)));
+                }
                 (asked_by(unit), vec![(unit.clone(), Status::Todo)])
             }
             UserCommand::Answer { question, text } => {
-                let Some(&(_, asker, asked)) =
+                let Some(&(_, (asker, asked))) =
                     questions.iter().find(|(stored, ..)| stored == question)
                 else {
                     return Ok(Vec::new());
@@ -348,14 +330,12 @@ impl JobStore {
                 (vec![question.clone()], freed)
             }
         };
-        self.pending.extend(
-            settled
-                .into_iter()
-                .map(|question| Edit::Answered { question }),
-        );
+        for question in settled {
+            self.note(Edit::Answered { question });
+        }
         for (unit, status) in &changed {
             self.refund_attempts(unit, usize::MAX)?;
-            self.note(Edit::Ordered {
+            self.note(Edit::Commanded {
                 unit: unit.clone(),
                 status: *status,
             });
@@ -365,50 +345,36 @@ impl JobStore {
 
     /// The unit's latest `count` failures no longer use attempts.
     pub fn refund_attempts(&self, unit: &str, count: usize) -> Result<()> {
-        let charged = self
-            .journal
-            .sessions_of(unit)?
-            .into_iter()
-            .rev()
-            .filter(|session| session.costs_attempt)
-            .take(count);
-        let forgiven: Vec<Session> = charged
-            .map(|session| Session {
-                costs_attempt: false,
-                exhausted: false,
-                ..session
-            })
-            .collect();
-        Ok(self.journal.save(&forgiven, Durability::Lazy)?)
+        let mut charged = self.journal.sessions_of(unit)?;
+        charged.retain(|session| session.costs_attempt);
+        let mut refunded = charged.split_off(charged.len().saturating_sub(count));
+        for session in &mut refunded {
+            session.costs_attempt = false;
+            session.exhausted = false;
+        }
+        Ok(self.journal.save(&refunded, Durability::Lazy)?)
     }
 }
 
 fn was_swept_away(error: &Error) -> bool {
-    match error {
-        Error::Write { cause, .. } => cause.kind() == std::io::ErrorKind::NotFound,
-        _ => false,
-    }
+    matches!(error, Error::Write { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound)
 }
 
 /// Gives the statuses that are now the accepted ones.
 fn apply(edits: &[Edit], accepted: &Rules, job: &Job, editor: &mut Editor) -> Result<Rules, Error> {
-    let units: HashMap<&str, &Unit> = job
-        .units
-        .iter()
-        .map(|unit| (unit.id.as_str(), unit))
-        .collect();
+    let units: HashMap<&str, &Unit> = job.units.iter().map(|it| (&*it.id, it)).collect();
     let mut rules = Rules::default();
     let mut last = None;
     // Whatever someone did to the graph, what has landed must be written.
     editor.tolerate_graph_faults();
     for edit in edits {
-        let (id, status, commits, is_order) = match edit {
+        let (id, status, commits, is_command) = match edit {
             Edit::Status {
                 unit,
                 status,
                 commits,
             } => (unit, *status, commits.as_slice(), false),
-            Edit::Ordered { unit, status } => (unit, *status, &[][..], true),
+            Edit::Commanded { unit, status } => (unit, *status, &[][..], true),
             other => {
                 apply_other(other, job, editor)?;
                 continue;
@@ -420,7 +386,7 @@ fn apply(edits: &[Edit], accepted: &Rules, job: &Job, editor: &mut Editor) -> Re
             let is_edited = accepted.statuses.get(id).is_some_and(|it| *it != in_file);
             let is_verdict = matches!(status, Status::Done | Status::Blocked);
             let is_deliberate = matches!(unit.status, Status::Dropped | Status::Blocked);
-            let gives_way = is_edited && !is_order && (is_deliberate || !is_verdict);
+            let gives_way = is_edited && !is_command && (is_deliberate || !is_verdict);
             if !gives_way {
                 editor.set_status(id, status)?;
             }
@@ -439,18 +405,15 @@ fn apply(edits: &[Edit], accepted: &Rules, job: &Job, editor: &mut Editor) -> Re
 
 fn apply_other(edit: &Edit, job: &Job, editor: &mut Editor) -> Result<(), Error> {
     match edit {
-        Edit::Status { .. } | Edit::Ordered { .. } => {}
-        Edit::Closed(session) => tell_of(session, job, editor),
+        Edit::Status { .. } | Edit::Commanded { .. } => {}
+        Edit::Closed(session) => add_to_history(session, job, editor),
         Edit::Repo(repo) => editor.set_repo(repo),
         Edit::ExternalMet { until_cmd } => {
-            let met = job
-                .state
-                .external
-                .iter()
-                .enumerate()
-                .filter(|(_, external)| external.awaited() == Some(until_cmd));
-            met.into_iter()
-                .try_for_each(|(index, _)| editor.set_external_status(index, "done"))?;
+            for (index, external) in job.state.external.iter().enumerate() {
+                if external.awaited() == Some(until_cmd) {
+                    editor.set_external_status(index, "done")?;
+                }
+            }
         }
         Edit::Answered { question } => {
             editor.remove_questions(|open| open.text() == question);
@@ -473,19 +436,9 @@ fn apply_other(edit: &Edit, job: &Job, editor: &mut Editor) -> Result<(), Error>
 }
 
 /// The session's entry in the history, and what it hands on.
-fn tell_of(session: &Session, job: &Job, editor: &mut Editor) {
-    let is_told = job.history.iter().any(|entry| {
-        entry
-            .extra
-            .get("session")
-            .is_some_and(|id| *id == *session.id)
-    });
-    if is_told
-        || !matches!(
-            session.outcome,
-            Outcome::Landed | Outcome::Failed | Outcome::Asked
-        )
-    {
+fn add_to_history(session: &Session, job: &Job, editor: &mut Editor) {
+    let mut told = job.history.iter().filter_map(|it| it.extra.get("session"));
+    if told.any(|id| *id == *session.id) {
         return;
     }
     // bantamkit cannot write a file that holds a Markdown code fence.
@@ -494,18 +447,14 @@ fn tell_of(session: &Session, job: &Job, editor: &mut Editor) {
     let (outcome, notes) = match session.outcome {
         Outcome::Landed => ("done", said.summary.as_ref().or(said.notes.as_ref())),
         Outcome::Asked => ("blocked", said.question.as_ref()),
-        _ => (
-            "failed",
-            session.failure.as_ref().map(|failure| &failure.summary),
-        ),
+        Outcome::Failed => ("failed", session.failure.as_ref().map(|it| &it.summary)),
+        _ => return,
     };
     editor.push_history(&HistoryEntry {
         unit: session.unit.clone(),
         outcome: outcome.into(),
         notes: notes.map(|notes| plain(&text::clip(notes, HISTORY_NOTE_BYTES))),
-        extra: [("session".to_owned(), session.id.as_str().into())]
-            .into_iter()
-            .collect(),
+        extra: FromIterator::from_iter([("session".to_owned(), session.id.as_str().into())]),
     });
     lessons::record(session, editor);
     said.do_not

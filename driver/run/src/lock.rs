@@ -103,10 +103,8 @@ impl Lock {
     pub fn enter(&mut self, phase: Phase) -> Result<()> {
         self.holder.phase = phase;
         // One write of a fixed length, so that a reader never sees it half done.
-        Ok(self.file.write_all_at(
-            format!("{:<200}\n", serde_json::to_string(&self.holder)?).as_bytes(),
-            0,
-        )?)
+        let line = format!("{:<200}\n", serde_json::to_string(&self.holder)?);
+        Ok(self.file.write_all_at(line.as_bytes(), 0)?)
     }
 }
 
@@ -116,8 +114,8 @@ impl Drop for Lock {
     }
 }
 
-/// Waits for the git commands that a killed driver left running, then has ours hold the lock that
-/// showed it. False if one is still alive.
+/// Waits for the git commands that a killed driver left running, which hold `git.lock`. Then has
+/// this run's git commands hold it. False if an old one is still alive.
 pub fn outwait_git(paths: &Paths, repo: &Repo) -> Result<bool> {
     let path = paths.state.join("git.lock");
     let file = open(&path)?;

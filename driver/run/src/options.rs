@@ -9,6 +9,8 @@ use checkpoints::job::Seconds;
 use checkpoints::settings::{Agent, Settings};
 use job::Paths;
 use job::locate::JobArg;
+
+use crate::fleet::url;
 use job::staleness::Tolerance;
 
 const LAST_CALL: &str = "last-call-v1";
@@ -109,36 +111,32 @@ impl Options {
 
     /// Flags win over the settings.
     pub fn apply(&self, settings: &mut Settings) {
-        if let Some(agent) = self
-            .agent
-            .clone()
-            .or(self.agent_cmd.clone().map(Agent::Command))
-        {
-            settings
-                .roles
-                .values_mut()
-                .for_each(|role| role.agent = None);
+        let command = self.agent_cmd.clone().map(Agent::Command);
+        if let Some(agent) = self.agent.clone().or(command) {
+            for role in settings.roles.values_mut() {
+                role.agent = None;
+            }
             settings.agent = Some(agent);
         }
         settings.jobs = self.jobs.map_or(settings.jobs, usize::from);
         if self.in_place {
-            (settings.jobs, settings.verify_jobs) = (1, Some(1));
+            settings.jobs = 1;
+            settings.verify_jobs = Some(1);
         }
         self.fleet.apply(settings);
         if self.local {
-            (settings.temporal, settings.remote) = (None, None);
+            settings.temporal = None;
+            settings.remote = None;
         }
         settings.branch = self.branch.clone().or(settings.branch.take());
         settings.max_sessions = self.max_sessions.or(settings.max_sessions);
         settings.max_tokens = self.max_tokens.or(settings.max_tokens);
         settings.max_usd = self.max_usd.or(settings.max_usd);
-        settings.max_wall_clock_seconds = self
-            .max_time
-            .map(|time| Seconds(time.as_secs_f64()))
-            .or(settings.max_wall_clock_seconds);
+        let max_time = self.max_time.map(|time| Seconds(time.as_secs_f64()));
+        settings.max_wall_clock_seconds = max_time.or(settings.max_wall_clock_seconds);
     }
 
-    /// So that other commands can print the way to go on, budgets and all. It only informs.
+    /// Stores this run's flags, so that other commands can print how to go on. A failure is ignored.
     pub fn remember(&self, paths: &Paths) {
         let without_job = Self {
             job: JobArg::default(),
@@ -157,50 +155,42 @@ impl Options {
     /// The command that goes on with this run, with `extra` at its end.
     pub fn again(&self, extra: &[&str]) -> String {
         let shown = |path: &PathBuf| path.to_string_lossy().into_owned();
+        let max_seconds = self.max_time.map(|time| time.as_secs_f64());
         let valued = [
             ("-j", self.jobs.map(|jobs| jobs.to_string())),
             ("--agent", self.agent.as_ref().map(Agent::to_string)),
             ("--agent-cmd", self.agent_cmd.clone()),
             ("--config", self.config.as_ref().map(shown)),
             ("--branch", self.branch.clone()),
-            (
-                "--max-sessions",
-                self.max_sessions.map(|most| most.to_string()),
-            ),
-            ("--max-tokens", self.max_tokens.map(|most| most.to_string())),
-            ("--max-usd", self.max_usd.map(|most| most.to_string())),
-            (
-                "--max-time",
-                self.max_time.map(|most| most.as_secs_f64().to_string()),
-            ),
+            ("--max-sessions", self.max_sessions.map(|it| it.to_string())),
+            ("--max-tokens", self.max_tokens.map(|it| it.to_string())),
+            ("--max-usd", self.max_usd.map(|it| it.to_string())),
+            ("--max-time", max_seconds.map(|it| it.to_string())),
+            ("--temporal", self.fleet.temporal.clone()),
+            ("--remote", self.fleet.remote.as_deref().map(url::shown)),
+            ("--queue", self.fleet.queue.clone()),
         ];
-        let valued = valued
-            .into_iter()
-            .chain(self.fleet.again())
-            .filter(|(flag, _)| !extra.contains(flag))
-            .filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
         let switches = [
             ("--in-place", self.in_place),
             ("--ci", self.ci),
             ("--local", self.local),
             ("--allow-red-gate", self.allow_red_gate),
         ];
-        let switches = switches
-            .into_iter()
-            .filter_map(|(flag, is_set)| is_set.then_some(flag))
-            .chain(extra.iter().copied());
-        let job = self
-            .job
-            .job
-            .as_ref()
-            .or(self.job.checkpoint.as_ref())
-            .map(shown);
-        let words = job
-            .into_iter()
-            .chain(valued.flatten())
-            .chain(switches.map(String::from));
-        words.fold("driver run".to_owned(), |command, word| {
-            format!("{command} {}", text::shell_word(&word))
+        let job = self.job.job.as_ref().or(self.job.checkpoint.as_ref());
+        let mut words = Vec::from_iter(job.map(shown));
+        for (flag, value) in valued {
+            if let Some(value) = value
+                && !extra.contains(&flag)
+            {
+                words.extend([flag.to_owned(), value]);
+            }
+        }
+        for (flag, is_set) in switches {
+            words.extend(is_set.then(|| flag.to_owned()));
+        }
+        words.extend(extra.iter().map(ToString::to_string));
+        words.iter().fold("driver run".to_owned(), |command, word| {
+            format!("{command} {}", text::shell_word(word))
         })
     }
 }

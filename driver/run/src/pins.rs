@@ -28,12 +28,9 @@ pub fn release(repo: &Repo, paths: &Paths, journal: &Journal, in_use: InUse) -> 
         }
         InUse::No => Stage::Collected,
     };
-    let sessions = journal.sessions()?.into_iter();
-    starts.extend(
-        sessions
-            .filter(|it| it.stage < needed_until)
-            .map(|it| it.started_ms),
-    );
+    let mut sessions = journal.sessions()?;
+    sessions.retain(|it| it.stage < needed_until);
+    starts.extend(sessions.iter().map(|it| it.started_ms));
     let leases = Leases::read(paths)?.lent.into_values();
     starts.extend(leases.map(|lease| lease.site.map_or(now, |site| site.started_ms)));
     let oldest = starts.into_iter().min();

@@ -8,7 +8,7 @@ use base::clock;
 use checkpoints::graph::Graph;
 use checkpoints::job::{Job, Role, Status, Unit};
 use checkpoints::journal::{Session, Stage};
-use checkpoints::settings::Agent;
+use checkpoints::settings::{Agent, Settings};
 use job::checks::Verifies;
 use job::estimate::Experience;
 use job::protect::Protection;
@@ -51,14 +51,11 @@ impl Plan {
             providers: Vec::new(),
             experience: Experience::of(&closed),
             protection: Arc::new(Protection::new(project, &[])),
-            chosen: (!options.only.is_empty())
-                .then(|| with_dependencies(&job.units, &options.only)),
+            chosen: (!options.only.is_empty()).then(HashSet::new),
         };
-        let described = plan.add(
-            project,
-            &Questions::new(job, &closed),
-            job.units.iter().collect(),
-        );
+        plan.choose_more(&job.units, &options.only);
+        let questions = Questions::new(job, &closed);
+        let described = plan.add(project, &questions, job.units.iter().collect());
         let mut units: Vec<_> = described.into_iter().map(|(_, unit)| unit).collect();
         // The cursor's unit comes first, so it is given its place last.
         let places = batches.sequence.iter().copied().zip(1..);
@@ -105,14 +102,13 @@ impl Plan {
         new: Vec<&Unit>,
     ) -> Vec<(UnitId, scheduler::Unit)> {
         for &unit in &new {
-            let id = *self
-                .index
-                .entry(unit.id.clone())
-                .or_insert(UnitId(self.units.len()));
-            if id.0 < self.units.len() {
-                self.units[id.0] = Arc::new(unit.clone());
-            } else {
-                self.units.push(Arc::new(unit.clone()));
+            let shared = Arc::new(unit.clone());
+            match self.id_of(&unit.id) {
+                Some(id) => self.units[id.0] = shared,
+                None => {
+                    self.index.insert(unit.id.clone(), UnitId(self.units.len()));
+                    self.units.push(shared);
+                }
             }
         }
         self.protection = Arc::new(Protection::new(project, &self.all()));
@@ -120,20 +116,16 @@ impl Plan {
         let describe = |unit: &Unit| {
             let agent = project.agent_for(unit);
             let mut state = questions.state_of(unit, &project.job);
-            let is_left_out = self
-                .chosen
-                .as_ref()
-                .is_some_and(|it| !it.contains(&unit.id));
-            if is_left_out && !state.is_finished() {
+            if let Some(chosen) = &self.chosen
+                && !chosen.contains(&unit.id)
+                && !state.is_finished()
+            {
                 state = UnitState::Skipped;
             }
+            let needs = unit.depends_on.iter();
             let id = self.index[&unit.id];
             let described = scheduler::Unit {
-                depends_on: unit
-                    .depends_on
-                    .iter()
-                    .filter_map(|id| self.index.get(id).copied())
-                    .collect(),
+                depends_on: needs.filter_map(|id| self.index.get(id).copied()).collect(),
                 estimate: self.experience.unit_ms(unit),
                 provider: agent.map(|agent| {
                     let known = self.providers.iter().position(|known| *known == agent);
@@ -164,29 +156,18 @@ impl Plan {
                 && unit.brief.is_some() == edited.brief.is_some()
             {
                 let unit = Arc::make_mut(unit);
-                (unit.title, unit.brief) = (edited.title.clone(), edited.brief.clone());
+                unit.title.clone_from(&edited.title);
+                unit.brief.clone_from(&edited.brief);
             }
         }
     }
 
-    /// The named units, and all that they need.
-    pub fn needed_by<'a>(&'a self, named: &'a [String]) -> HashSet<&'a str> {
-        let mut needed = HashSet::new();
-        let mut pending = Vec::from_iter(named);
-        while let Some(name) = pending.pop() {
-            if let Some(id) = self.id_of(name)
-                && needed.insert(name.as_str())
-            {
-                pending.extend(&self.units[id.0].depends_on);
-            }
-        }
-        needed
-    }
-
-    /// With `--only`: the plan has changed, and the named units may need more now.
+    /// With `--only`: takes the named units into the run, with all that they need now.
     pub fn choose_more(&mut self, units: &[Unit], only: &[String]) {
         if let Some(chosen) = &mut self.chosen {
-            chosen.extend(with_dependencies(units, only));
+            chosen.extend(with_dependencies(units, only, |it| {
+                !it.status.is_terminal()
+            }));
         }
     }
 
@@ -236,10 +217,8 @@ impl Plan {
     }
 
     pub fn provider_of(&self, agent: &Agent) -> Option<ProviderId> {
-        self.providers
-            .iter()
-            .position(|known| known == agent)
-            .map(ProviderId)
+        let place = self.providers.iter().position(|known| known == agent);
+        place.map(ProviderId)
     }
 }
 
@@ -255,16 +234,14 @@ fn kind_of(unit: &Unit) -> UnitKind {
 fn config(ready: &Ready) -> Config {
     let project = &ready.cx.project;
     let settings = &project.settings;
-    let time_limit = settings
-        .max_wall_clock_seconds
-        .map(|it| clock::millis(it.duration()));
+
     Config {
         jobs: settings.jobs,
         verify_jobs: settings.verify_jobs.unwrap_or(settings.jobs),
         max_attempts: settings.max_retries,
         max_review_rounds: settings.max_review_rounds,
         limits: job_limits(project),
-        deadline: time_limit.map(|limit| ready.began_ms.saturating_add(limit)),
+        deadline: time_limit_ms(settings).map(|limit| ready.began_ms.saturating_add(limit)),
         has_gate: settings.gate.is_some(),
         checkout: ready.cx.checkout,
         scope: ready.scope,
@@ -272,15 +249,26 @@ fn config(ready: &Ready) -> Config {
     }
 }
 
-fn with_dependencies(units: &[Unit], named: &[String]) -> HashSet<String> {
+/// The `named` units and all that they need, as far as that leads through units that `count`.
+pub fn with_dependencies(
+    units: &[Unit],
+    named: &[String],
+    count: fn(&Unit) -> bool,
+) -> HashSet<String> {
     let units: HashMap<&str, &Unit> = units.iter().map(|unit| (unit.id.as_str(), unit)).collect();
     let mut chosen = HashSet::new();
     let mut pending = Vec::from_iter(named);
     while let Some(id) = pending.pop() {
-        let unit = units
-            .get(id.as_str())
-            .filter(|unit| !unit.status.is_terminal() && chosen.insert(id.clone()));
-        pending.extend(unit.into_iter().flat_map(|unit| &unit.depends_on));
+        if let Some(unit) = units.get(id.as_str())
+            && count(unit)
+            && chosen.insert(id.clone())
+        {
+            pending.extend(&unit.depends_on);
+        }
     }
     chosen
+}
+
+pub fn time_limit_ms(settings: &Settings) -> Option<u64> {
+    Some(clock::millis(settings.max_wall_clock_seconds?.duration()))
 }

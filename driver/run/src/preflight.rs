@@ -1,12 +1,13 @@
 //! What would stop a run, found before anything is paid for.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
+use std::path::Path;
 
 use anyhow::Result;
 use base::exit::{Code, Refusal};
 use base::{files, text};
-use checkpoints::job::{Browser, Sandbox, Status, Unit, Work};
+use checkpoints::job::{Sandbox, Status, Unit, Work};
 use checkpoints::problem::quoted;
 use checkpoints::settings::Agent;
 use executors::agent;
@@ -22,54 +23,30 @@ fn refusal(code: Code, about: &str, fault: Fault) -> Refusal {
     Refusal::new(code, format!("{about}{}", fault.reason), fault.fix)
 }
 
-fn browser_steps(unit: &Unit) -> impl Iterator<Item = (&'static str, &Browser)> {
-    [
-        ("browser", &unit.browser),
-        ("verify_browser", &unit.verify_browser),
-    ]
-    .into_iter()
-    .filter_map(|(key, steps)| Some((key, steps.as_ref()?)))
-}
-
 fn cache_problem(project: &Project, entry: &str) -> Option<Refusal> {
+    let file = project.settings_file.path.as_deref();
+    let file = file.unwrap_or(Path::new("driver.json")).display();
+    let refuse = |problem: &str, fix| {
+        let reason = format!("{file}: cache: {} {problem}", quoted(entry));
+        Some(Refusal::bad_input(reason, fix))
+    };
     let path = work::cache_path(entry);
-    // A `.gitkeep` or the like only holds the folder in place.
-    let is_content = |file: &PathBuf| {
-        !file
-            .file_name()
-            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-    };
-    let (problem, fix) = if !files::stays_inside(&path) {
-        (
-            "is not a path inside the repository".to_owned(),
-            "give it from the repository's root, such as \"build\"",
-        )
+    if !files::stays_inside(&path) {
+        let fix = "give it from the repository's root, such as \"build\"";
+        return refuse("is not a path inside the repository", fix);
     } else if entry.contains(['*', '?']) {
-        ("is a glob".to_owned(), "name each folder")
-    } else {
-        let tracked = project
-            .repo
-            .tracked_under(&path)
-            .ok()?
-            .into_iter()
-            .find(is_content)?;
-        (
-            format!(
-                "holds the tracked file {}, and no new file there would be committed",
-                tracked.display()
-            ),
-            "name only folders of build output",
-        )
-    };
-    let file = project
-        .settings_file
-        .path
-        .as_deref()
-        .unwrap_or(Path::new("driver.json"));
-    Some(Refusal::bad_input(
-        format!("{}: cache: {} {problem}", file.display(), quoted(entry)),
-        fix,
-    ))
+        return refuse("is a glob", "name each folder");
+    }
+    // A `.gitkeep` or the like only holds the folder in place.
+    let is_hidden = |name: &OsStr| name.as_encoded_bytes().starts_with(b".");
+    let tracked = project.repo.tracked_under(&path).ok()?;
+    let content = tracked
+        .iter()
+        .find(|it| !it.file_name().is_some_and(is_hidden))?
+        .display();
+    let problem =
+        format!("holds the tracked file {content}, and no new file there would be committed");
+    refuse(&problem, "name only folders of build output")
 }
 
 /// Faults of the job and the call that only the executors can see.
@@ -81,65 +58,57 @@ pub fn bad_input(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
     found
 }
 
-/// Those of them that a unit can bring into a run.
+/// The faults of [`bad_input`] that a new unit can bring into a run.
 pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<Refusal> {
     let settings = &project.settings;
     let mut found = Vec::new();
     let mut unpriced = BTreeSet::new();
     for unit in units.iter().filter(|unit| unit.status != Status::Dropped) {
-        let place = || {
-            format!(
-                "{}: unit {}: ",
-                project.file.source_path().display(),
-                unit.id
-            )
-        };
-        for (key, steps) in browser_steps(unit) {
-            let problems = browser::validate(&steps.actions, steps.serve.is_some()).into_iter();
-            found.extend(problems.map(|problem| {
-                Refusal::bad_input(
-                    format!(
-                        "{}{key}.actions[{}]: {}",
-                        place(),
-                        problem.index,
-                        problem.message
-                    ),
-                    problem.fix,
-                )
-            }));
-        }
-        let language = unit
-            .code
-            .as_ref()
-            .and_then(|code| code.lang.parse::<Language>().err());
-        let box_fault = settings
-            .sandbox_for(unit)
-            .and_then(|chosen| sandbox::Spec::new(chosen, String::new(), &[]).err());
-        found.extend(
-            language
-                .into_iter()
-                .chain(box_fault)
-                .map(|fault| refusal(Code::BadInput, &place(), fault)),
+        let place = format!(
+            "{}: unit {}: ",
+            project.file.source_path().display(),
+            unit.id
         );
+        for (key, steps) in [
+            ("browser", &unit.browser),
+            ("verify_browser", &unit.verify_browser),
+        ] {
+            let Some(steps) = steps else { continue };
+            for problem in browser::validate(&steps.actions, steps.serve.is_some()) {
+                let reason = format!(
+                    "{place}{key}.actions[{}]: {}",
+                    problem.index, problem.message
+                );
+                found.push(Refusal::bad_input(reason, problem.fix));
+            }
+        }
+        if let Some(code) = &unit.code
+            && let Err(fault) = code.lang.parse::<Language>()
+        {
+            found.push(refusal(Code::BadInput, &place, fault));
+        }
+        if let Some(chosen) = settings.sandbox_for(unit)
+            && let Err(fault) = sandbox::Spec::new(chosen, String::new(), &[])
+        {
+            found.push(refusal(Code::BadInput, &place, fault));
+        }
         if options.in_place && settings.sandbox_for(unit).is_some() {
             found.push(Refusal::bad_input(
-                format!("{}a sandbox cannot work in the checkout itself", place()),
+                format!("{place}a sandbox cannot work in the checkout itself"),
                 "leave --in-place out",
             ));
         }
-        let agent = project
-            .agent_for(unit)
-            .filter(|agent| !agent::adapter(agent).reports_cost && !unit.status.is_terminal());
-        if let Some(agent) =
-            agent.filter(|_| settings.max_usd.or(settings.budget_for(unit).usd).is_some())
+        if let Some(agent) = project.agent_for(unit)
+            && !agent::adapter(&agent).reports_cost
+            && !unit.status.is_terminal()
+            && settings.max_usd.or(settings.budget_for(unit).usd).is_some()
         {
-            let models =
-                (1..=settings.max_retries.min(16)).map(|attempt| project.model_for(unit, attempt));
-            unpriced.extend(
-                models
-                    .filter(|model| model.is_none_or(|model| !settings.prices.contains_key(model)))
-                    .map(|model| (agent.clone(), unit.role, model)),
-            );
+            for attempt in 1..=settings.max_retries.min(16) {
+                let model = project.model_for(unit, attempt);
+                if model.is_none_or(|model| !settings.prices.contains_key(model)) {
+                    unpriced.insert((agent.clone(), unit.role, model));
+                }
+            }
         }
     }
     found.extend(unpriced.into_iter().map(|(agent, role, model)| {
@@ -165,7 +134,7 @@ pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
     found
 }
 
-/// Those that this machine runs.
+/// The sandboxes that this machine runs, one for each image.
 pub fn sandboxes<'a>(project: &'a Project, units: &[&'a Unit]) -> Vec<Sandbox> {
     if project.settings.has_fleet() {
         return Vec::new();
@@ -192,30 +161,22 @@ pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Ref
     let mut found = Vec::new();
     // Each worker looks for the parts that its own sessions need.
     let units = if settings.has_fleet() { &[] } else { units };
-    let to_do = || {
-        units
-            .iter()
-            .filter(|unit| matches!(unit.status, Status::Todo | Status::InProgress))
-    };
-    let on_host = || to_do().filter(|unit| settings.sandbox_for(unit).is_none());
-    let agents: BTreeSet<Agent> = on_host()
-        .filter_map(|unit| project.agent_for(unit))
-        .collect();
-    found.extend(
-        agents
-            .iter()
-            .filter_map(|agent| missing_agent(project, agent)),
-    );
-    let languages: BTreeSet<&str> = on_host()
-        .filter_map(|unit| Some(unit.code.as_ref()?.lang.as_str()))
-        .collect();
-    let mut faults: Vec<Fault> = languages
-        .into_iter()
-        .filter_map(|name| name.parse::<Language>().ok()?.interpreter().err())
-        .collect();
+    let mut to_do = units.to_vec();
+    to_do.retain(|unit| matches!(unit.status, Status::Todo | Status::InProgress));
+    let mut agents = BTreeSet::new();
+    let mut languages = BTreeSet::new();
+    for unit in to_do.iter().filter(|it| settings.sandbox_for(it).is_none()) {
+        agents.extend(project.agent_for(unit));
+        languages.extend(unit.code.as_ref().map(|code| &code.lang));
+    }
+    found.extend(agents.iter().filter_map(|it| missing_agent(project, it)));
+    let lacks = |name: &String| name.parse::<Language>().ok()?.interpreter().err();
+    let mut faults: Vec<Fault> = languages.into_iter().filter_map(lacks).collect();
     let skills = equipment::preflight::open_skills(project, units);
     let needs_browser = skills.iter().any(|skill| skill.is_replay())
-        || to_do().any(|unit| matches!(unit.work(), Work::Browser(_)))
+        || to_do
+            .iter()
+            .any(|unit| matches!(unit.work(), Work::Browser(_)))
         || units
             .iter()
             .any(|unit| unit.status != Status::Dropped && unit.verify_browser.is_some());
@@ -225,21 +186,14 @@ pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Ref
     if !sandboxes(project, units).is_empty() {
         faults.extend(sandbox::Engine::connect().await.err());
     }
-    found.extend(
-        faults
-            .into_iter()
-            .map(|fault| refusal(Code::NeedsPerson, "", fault)),
-    );
-    if let Some(head) = project
-        .repo
-        .resolve("HEAD")?
-        .filter(|_| project.repo.signs())
-        && let Err(error) = project.repo.commit_to_land(
-            project.repo.objects.tree(head)?,
-            head,
-            "A test of signing",
-            None,
-        )
+    for fault in faults {
+        found.push(refusal(Code::NeedsPerson, "", fault));
+    }
+    let repo = &project.repo;
+    if repo.signs()
+        && let Some(head) = repo.resolve("HEAD")?
+        && let tree = repo.objects.tree(head)?
+        && let Err(error) = repo.commit_to_land(tree, head, "A test of signing", None)
     {
         found.push(error.downcast()?);
     }

@@ -43,24 +43,17 @@ impl Validator<'_> {
             room: self.scheduler.planning_allowance(),
         };
         let change = proposal::judge(&ground, planner, session)?;
-        let unknown = (change.added.iter().flat_map(|unit| &unit.depends_on))
-            .chain(
-                change
-                    .redefined
-                    .iter()
-                    .flat_map(|redefined| &redefined.depends_on),
-            )
-            .find(|need| {
-                self.plan.id_of(need).is_none() && change.added.iter().all(|unit| unit.id != **need)
-            });
+        let of_added = change.added.iter().flat_map(|it| &it.depends_on);
+        let of_redefined = change.redefined.iter().flat_map(|it| &it.depends_on);
+        let unknown = of_added.chain(of_redefined).find(|need| {
+            self.plan.id_of(need).is_none() && change.added.iter().all(|unit| unit.id != **need)
+        });
         if let Some(need) = unknown {
             return Err(vec![format!("{need} is not in the plan yet")]);
         }
         let added: Vec<&Unit> = change.added.iter().collect();
-        let mut problems: Vec<String> = (preflight::bad_units(self.project, &added, self.options)
-            .iter())
-        .map(ToString::to_string)
-        .collect();
+        let refusals = preflight::bad_units(self.project, &added, self.options);
+        let mut problems: Vec<String> = refusals.iter().map(ToString::to_string).collect();
         problems.extend(unwritable(self.project, &change));
         if problems.is_empty() {
             Ok(change)
@@ -84,14 +77,11 @@ pub fn unwritable(project: &Project, change: &Change) -> Option<String> {
 
 /// Fails the session for breaking a rule of its role.
 pub fn refuse(session: &mut Session, summary: &str, problems: &[String]) {
+    let lines = problems.iter().map(|it| text::one_line(it, 1000) + "\n");
     session.outcome = Outcome::Failed;
     session.failure = Some(Failure {
         kind: FailureKind::Refused,
         summary: text::one_line(summary, 600),
-        output: problems
-            .iter()
-            .take(MOST_PROBLEMS)
-            .map(|problem| format!("{}\n", text::one_line(problem, 1000)))
-            .collect(),
+        output: lines.take(MOST_PROBLEMS).collect(),
     });
 }

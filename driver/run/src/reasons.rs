@@ -15,7 +15,7 @@ use repo::git::{Oid, short};
 use scheduler::{Reason, Scheduler, UnitId, UnitState};
 use work::Context;
 
-use super::plan::Plan;
+use super::plan::{self, Plan};
 use super::recheck::Finding;
 use super::{Options, ending, records};
 
@@ -64,11 +64,8 @@ impl EndedRun<'_> {
     pub fn success_summary(&self) -> Result<String> {
         let sessions = account::sessions(&self.cx.project.file, Some(&self.cx.journal))?;
         let overview = Overview::new(self.job, &sessions);
-        if self
-            .plan
-            .ids()
-            .all(|id| self.scheduler.state(id).is_finished())
-        {
+        let mut states = self.plan.ids().map(|id| self.scheduler.state(id));
+        if states.all(UnitState::is_finished) {
             let commit = short(self.scheduler.tip());
             let branch = self.branch;
             let proofs = overview.proofs();
@@ -76,11 +73,11 @@ impl EndedRun<'_> {
                 "{proofs}. {branch} is at {commit}, which passes every check."
             ));
         }
-        let needed = self.plan.needed_by(&self.options.only);
+        let needed = plan::with_dependencies(&self.job.units, &self.options.only, |_| true);
         let rows = overview
             .rows
             .iter()
-            .filter(|row| needed.contains(&*row.unit.id));
+            .filter(|it| needed.contains(&it.unit.id));
         let named = text::list(&self.options.only);
         Ok(format!(
             "{named} and what it needs: {}. The rest of the job is still to do.",
@@ -120,26 +117,23 @@ impl EndedRun<'_> {
                 return refusal.into_iter().collect();
             }
             Reason::Asking(id) => {
-                let asked = overview::questions(job)
-                    .into_iter()
-                    .filter(|(unit, _)| *unit == Some(&name(id)));
-                let open: Vec<Refusal> = asked
-                    .map(|(unit, text)| ending::question(project, job, unit, text))
-                    .map(|question| match self.scheduler.state(*id) {
-                        UnitState::Unneeded => ending::offer_to_drop(question, project, &name(id)),
+                let unit = name(id);
+                let mut open = Vec::new();
+                for (asker, text) in overview::questions(job) {
+                    if asker != Some(&unit) {
+                        continue;
+                    }
+                    let question = ending::question(project, job, asker, text);
+                    open.push(match self.scheduler.state(*id) {
+                        UnitState::Unneeded => ending::offer_to_drop(question, project, &unit),
                         _ => question,
-                    })
-                    .collect();
+                    });
+                }
                 if !open.is_empty() {
                     return open;
                 }
-                Refusal::needs_person(
-                    format!(
-                        "{} asked a question, which is no longer in the file",
-                        name(id)
-                    ),
-                    "",
-                )
+                let reason = format!("{unit} asked a question, which is no longer in the file");
+                Refusal::needs_person(reason, "")
             }
             Reason::SameError { units, output } => Refusal::needs_person(
                 format!(
@@ -151,21 +145,14 @@ impl EndedRun<'_> {
             ),
             Reason::ProviderDown(provider) => {
                 let agent = self.plan.agent(*provider);
-                let words = self
-                    .details
-                    .provider_words
-                    .get(agent.name())
-                    .cloned()
-                    .unwrap_or_default();
-                let login = Some(agent::adapter(agent).login)
-                    .filter(|login| !login.is_empty())
-                    .map(|login| format!(" (to sign in, {login})"));
+                let words = self.details.provider_words.get(agent.name());
+                let login = match agent::adapter(agent).login {
+                    "" => String::new(),
+                    login => format!(" (to sign in, {login})"),
+                };
                 Refusal::needs_person(
-                    format!("{agent} cannot be used: {words}"),
-                    format!(
-                        "check its login, balance and model{}; no attempt was used",
-                        login.unwrap_or_default()
-                    ),
+                    format!("{agent} cannot be used: {}", words.map_or("", |it| it)),
+                    format!("check its login, balance and model{login}; no attempt was used"),
                 )
             }
             Reason::PauseTooLong { provider, until } => {
@@ -179,32 +166,26 @@ impl EndedRun<'_> {
                     "run the job again later, or with another agent; no attempt was used",
                 )
             }
-            Reason::Held(id) => match self
-                .plan
-                .unit(*id)
-                .irreversible
-                .as_ref()
-                .filter(|_| !self.scheduler.state(*id).is_finished())
-            {
-                Some(verb) => Refusal::needs_person(
-                    format!(
-                        "{} is irreversible ({verb}), and waits for your permission",
-                        name(id)
+            Reason::Held(id) => {
+                let unit = self.plan.unit(*id);
+                let name = &unit.id;
+                match &unit.irreversible {
+                    Some(verb) if !self.scheduler.state(*id).is_finished() => {
+                        Refusal::needs_person(
+                            format!(
+                                "{name} is irreversible ({verb}), and waits for your permission"
+                            ),
+                            format!("add {verb:?} to `job.authorized`"),
+                        )
+                    }
+                    _ => Refusal::needs_person(
+                        format!("the checkout still holds the changes of {name}"),
+                        "commit or discard them",
                     ),
-                    format!("add {verb:?} to `job.authorized`"),
-                ),
-                None => Refusal::needs_person(
-                    format!("the checkout still holds the changes of {}", name(id)),
-                    "commit or discard them",
-                ),
-            },
+                }
+            }
             Reason::Deadline => {
-                let limit = project
-                    .settings
-                    .max_wall_clock_seconds
-                    .unwrap_or_default()
-                    .duration();
-                ending::out_of_time(clock::millis(limit))
+                ending::out_of_time(plan::time_limit_ms(&project.settings).unwrap_or(0))
             }
             Reason::Budget(budget) => {
                 let unit = budget.unit.as_ref().map(name);

@@ -43,11 +43,8 @@ pub async fn run_all(
             ..subject.clone()
         };
         async move {
-            Ok(Finding {
-                run: check::run_on_tip(cx, &check, &subject, cancel).await?,
-                check,
-                units,
-            })
+            let run = check::run_on_tip(cx, &check, &subject, cancel).await?;
+            Ok(Finding { check, run, units })
         }
     });
     // Each is awaited even after an error, so that none is left running.
@@ -58,21 +55,23 @@ pub async fn run_all(
     all.into_iter().collect()
 }
 
-/// A host unit's check that the recheck moved into a sandbox, whose image cannot run it. No
-/// repair could mend that.
-pub fn lacks_its_tools(cx: &Context, plan: &Plan, finding: &Finding) -> Option<Refusal> {
-    let unit = plan.unit(plan.id_of(finding.units.first()?)?);
-    let was_moved = finding.check.sandbox.as_ref() != cx.project.settings.sandbox_for(&unit);
-    (was_moved && check::could_not_start(&finding.run)).then(|| {
-            Refusal::needs_person(
-                format!(
-                    "the final commit holds sandboxed work, so the check of {} is rechecked in the sandbox, and cannot start there:\n{}",
-                    unit.id,
-                    text::indent(&finding.run.output)
-                ),
-                "add what it needs to the image, or set `\"recheck\": false` on that unit",
-            )
-        })
+/// Refuses a host unit's check that the recheck moved into a sandbox, whose image cannot run it.
+/// No repair could mend that.
+pub fn require_tools(cx: &Context, plan: &Plan, finding: &Finding) -> Result<(), Refusal> {
+    if let Some(id) = finding.units.first().and_then(|unit| plan.id_of(unit))
+        && finding.check.sandbox.as_ref() != cx.project.settings.sandbox_for(&plan.unit(id))
+        && check::could_not_start(&finding.run)
+    {
+        let unit = &finding.units[0];
+        let output = text::indent(&finding.run.output);
+        return Err(Refusal::needs_person(
+            format!(
+                "the final commit holds sandboxed work, so the check of {unit} is rechecked in the sandbox, and cannot start there:\n{output}"
+            ),
+            "add what it needs to the image, or set `\"recheck\": false` on that unit",
+        ));
+    }
+    Ok(())
 }
 
 /// A unit whose check is that `failures` pass again.

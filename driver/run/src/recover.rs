@@ -1,4 +1,4 @@
-//! Opening a job's books after whatever happened to the last run.
+//! Opening a job's store, and finishing what a run that was killed left half done.
 
 use std::collections::HashSet;
 use std::fs;
@@ -14,12 +14,12 @@ use checkpoints::journal::{Durability, Journal, Outcome, Session, Stage};
 use executors::supervisor::Task;
 use job::refs::HELD;
 use job::{Paths, Project, account, permission, refs};
-use repo::git;
+use repo::git::{Oid, Repo};
 use scheduler::{Fate, GitFacts, RecordStage};
 use work::session::RECORD_FILE;
 
 use super::job_store::{DISPUTED, Edit, JobStore};
-use super::land::{self};
+use super::land;
 use super::lock::{self, Lock};
 use super::rules::Rules;
 use super::{intents, readiness, records, rollback};
@@ -40,7 +40,7 @@ pub enum Caller {
     OtherCommand,
 }
 
-/// Brings the ledger and the checkpoint up to the journal and git, and carries out waiting orders.
+/// Brings the ledger and the checkpoint up to the journal and git, and carries out people's waiting commands.
 /// Sessions that may still be running are left open.
 pub fn open(
     project: &Arc<Project>,
@@ -247,60 +247,59 @@ fn replay(
     unrecorded: Vec<Session>,
     git_has_ended: bool,
 ) -> Result<()> {
-    let repo = &project.repo;
-    let state = job_store.latest.state.repo.clone();
-    let on_branch = state
-        .as_ref()
-        .map(|state| repo.resolve(&format!("refs/heads/{}", state.branch)))
-        .transpose()?
-        .flatten();
+    let mut state = job_store.latest.state.repo.clone();
     let fates = fates(project, paths, &job_store.latest, &unrecorded)?;
-    let reaches = |commit: git::Oid, tip: Option<git::Oid>| {
-        tip.map_or(Ok(false), |tip| repo.is_ancestor(commit, tip))
-    };
-    let mut head = state.as_ref().map(|state| state.head_sha.clone());
     for (mut session, fate) in unrecorded.into_iter().zip(fates) {
-        let landing = session.landing.clone();
-        let is_on_branch = landing
-            .as_ref()
-            .map_or(Ok(false), |landing| reaches(landing.commit, on_branch))?;
-        if let (Some(landing), Some(state)) = (&landing, &state)
-            && git_has_ended
-            && session.stage < Stage::Closed
-        {
-            let began = UNIX_EPOCH + Duration::from_millis(landing.at_ms);
-            repo.clear_landing_locks(&state.branch, began);
-            if !is_on_branch && session.checkout == Checkout::Pooled {
-                repo.undo_half_landing(&state.branch, landing.commit, began)?;
-            }
+        if let Some(state) = &mut state {
+            mend_landing(&project.repo, state, &session, fate, git_has_ended)?;
         }
-        match (fate, &landing) {
-            (Fate::Settled, _) => job_store.follow_up(&session)?,
-            (Fate::Landed, Some(landing)) => {
-                if session.checkout == Checkout::InPlace
-                    && on_branch == Some(landing.commit)
-                    && repo.current_branch()?.as_ref() == state.as_ref().map(|it| &it.branch)
-                {
-                    repo.git()
-                        .args(["read-tree", "--reset"])
-                        .ids([landing.commit])
-                        .output()?;
-                }
-                close_as_landed(project, job_store, &mut session)?;
-            }
+        match fate {
+            Fate::Settled => job_store.follow_up(&session)?,
+            Fate::Landed => close_as_landed(project, job_store, &mut session)?,
             // Only a run deals with the others, in `open_sessions`.
             _ => {}
         }
-        let recorded = head.as_deref().and_then(|head| head.parse().ok());
-        if let Some(landing) =
-            landing.filter(|_| is_on_branch && session.outcome == Outcome::Landed)
-            && !reaches(landing.commit, recorded)?
-        {
-            head = Some(landing.commit.to_string());
+    }
+    if let Some(state) = state {
+        job_store.note(Edit::Repo(state));
+    }
+    Ok(())
+}
+
+/// Clears up after the session's landing if a kill cut it short, and moves the head in `state` up
+/// to it if it reached the branch.
+fn mend_landing(
+    repo: &Repo,
+    state: &mut RepoState,
+    session: &Session,
+    fate: Fate,
+    git_has_ended: bool,
+) -> Result<()> {
+    let Some(landing) = &session.landing else {
+        return Ok(());
+    };
+    let commit = landing.commit;
+    let reaches = |tip: Option<Oid>| tip.map_or(Ok(false), |tip| repo.is_ancestor(commit, tip));
+    let tip = repo.resolve(&format!("refs/heads/{}", state.branch))?;
+    let is_on_branch = reaches(tip)?;
+    if git_has_ended && session.stage < Stage::Closed {
+        let began = UNIX_EPOCH + Duration::from_millis(landing.at_ms);
+        repo.clear_landing_locks(&state.branch, began);
+        if !is_on_branch && session.checkout == Checkout::Pooled {
+            repo.undo_half_landing(&state.branch, commit, began)?;
         }
     }
-    if let (Some(state), Some(head_sha)) = (state, head) {
-        job_store.note(Edit::Repo(RepoState { head_sha, ..state }));
+    if fate == Fate::Landed
+        && session.checkout == Checkout::InPlace
+        && tip == Some(commit)
+        && repo.current_branch()?.as_ref() == Some(&state.branch)
+    {
+        let reset = repo.git().args(["read-tree", "--reset"]);
+        reset.ids([commit]).output()?;
+    }
+    let has_landed = fate == Fate::Landed || session.outcome == Outcome::Landed;
+    if has_landed && is_on_branch && !reaches(state.head_sha.parse().ok())? {
+        state.head_sha = commit.to_string();
     }
     Ok(())
 }
@@ -333,12 +332,11 @@ pub async fn open_sessions(
             }
         }
     }
-    let kept: HashSet<_> = open.iter().map(|session| paths.task(&session.id)).collect();
-    for folder in paths
-        .task_folders()
-        .into_iter()
-        .filter(|folder| !kept.contains(folder))
-    {
+    let kept: HashSet<_> = open.iter().map(|it| paths.task(&it.id)).collect();
+    for folder in paths.task_folders() {
+        if kept.contains(&folder) {
+            continue;
+        }
         let mut task = Task::adopt(folder.clone());
         task.stop();
         let _ = task.finish().await;

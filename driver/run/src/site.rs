@@ -22,73 +22,73 @@ use work::session::{self, Finished};
 use work::verdict::ProviderNews;
 use work::{Context, WorkContext, blocking};
 
-fn open<'a>(site: &LeaseWorkspace, cx: &'a WorkContext) -> Workspace<'a> {
+fn open<'a>(leased: &LeaseWorkspace, cx: &'a WorkContext) -> Workspace<'a> {
     let repo = &cx.project.repo;
     let workspace_config = &cx.workspace_config;
-    Workspace::around(repo, workspace_config, &site.workspace).unwrap_or_else(|| {
-        let folder = site.folder.canonicalize();
-        let home = folder.as_ref().unwrap_or(&site.folder).join("w");
+    Workspace::around(repo, workspace_config, &leased.workspace).unwrap_or_else(|| {
+        let folder = leased.folder.canonicalize();
+        let home = folder.as_ref().unwrap_or(&leased.folder).join("w");
         Workspace::at(repo, workspace_config, home)
     })
 }
 
 /// One that can work beside a run, and the commit that new work starts from.
-fn context(site: &LeaseWorkspace, project: &Arc<Project>) -> Result<(WorkContext, Oid)> {
+fn context(leased: &LeaseWorkspace, project: &Arc<Project>) -> Result<(WorkContext, Oid)> {
     let (branch, tip, _) = staleness::branch(project, &project.job, &Tolerance::default())?;
     let held = project.repo.resolve(&project.reference(HELD))?;
     let tip = match held {
         Some(held) if !project.repo.is_ancestor(held, tip)? => held,
         _ => tip,
     };
-    let paths = Paths::within(&site.folder);
+    let paths = Paths::within(&leased.folder);
     let cx = WorkContext::new(Arc::clone(project), paths, &branch, Checkout::Pooled)?;
     Ok((cx, tip))
 }
 
 /// Makes it hold the branch's tip with the `kept` work on top, as for a session of a run.
 pub async fn fill(
-    site: &mut LeaseWorkspace,
+    leased: &mut LeaseWorkspace,
     project: &Arc<Project>,
     unit: &Unit,
     kept: Option<&KeptWork>,
     cancel: &Cancel,
 ) -> Result<Resumed> {
-    let (cx, tip) = context(site, project)?;
+    let (cx, tip) = context(leased, project)?;
     let start = session::Start {
         tip,
         kept: kept.cloned(),
         occupies: false,
     };
-    let workspace = open(site, &cx);
+    let workspace = open(leased, &cx);
     let (head, resumed) = session::fill_workspace(&cx, unit, &start, &workspace, false, cancel)
         .await
         .map_err(work::check::SetupFailed::explain)?;
-    site.workspace = workspace.folder().to_owned();
-    site.sandboxed = project.settings.sandbox_for(unit).is_some();
-    site.tip = tip;
-    site.first_head = head;
-    site.started_ms = clock::now_ms();
+    leased.workspace = workspace.folder().to_owned();
+    leased.sandboxed = project.settings.sandbox_for(unit).is_some();
+    leased.tip = tip;
+    leased.first_head = head;
+    leased.started_ms = clock::now_ms();
     Ok(resumed)
 }
 
 /// What the holder of a lapsed lease has left, unless its workspace is gone. No hook is run.
 pub async fn salvage(
-    site: &LeaseWorkspace,
+    leased: &LeaseWorkspace,
     project: &Arc<Project>,
     unit: &Unit,
 ) -> Result<Option<KeptWork>> {
-    let (cx, _) = context(site, project)?;
+    let (cx, _) = context(leased, project)?;
     let session = Session {
         outcome: Outcome::Interrupted,
-        ..lease::session_on(unit, Some(site))
+        ..lease::session_on(unit, Some(leased))
     };
     let protection = Protection::new(project, &project.job.units.iter().collect::<Vec<_>>());
-    let collected = collect(site, &cx, unit, &session, &protection, &Cancel::default()).await?;
+    let collected = collect(leased, &cx, unit, &session, &protection, &Cancel::default()).await?;
     Ok(collected.work)
 }
 
 async fn collect(
-    site: &LeaseWorkspace,
+    leased: &LeaseWorkspace,
     cx: &WorkContext,
     unit: &Unit,
     session: &Session,
@@ -97,7 +97,7 @@ async fn collect(
 ) -> Result<Collected> {
     let collector = Collector {
         cx,
-        workspace: &open(site, cx),
+        workspace: &open(leased, cx),
         unit,
         session,
         protection,
@@ -110,7 +110,7 @@ pub async fn receive(
     cx: &Context,
     assignment: &Assignment,
     mut session: Session,
-    site: Option<LeaseWorkspace>,
+    leased: Option<LeaseWorkspace>,
     cancel: &Cancel,
 ) -> Result<Finished> {
     let Assignment {
@@ -123,8 +123,8 @@ pub async fn receive(
         [session.model.as_deref(), None],
         &cx.project.settings,
     );
-    let collected = match site {
-        Some(site) => collect(&site, cx, unit, &session, protection, cancel).await?,
+    let collected = match leased {
+        Some(leased) => collect(&leased, cx, unit, &session, protection, cancel).await?,
         None => blocking(|| {
             let home = cx.paths.workspaces.clone();
             let collector = Collector {

@@ -382,7 +382,7 @@ fn reopen_answered(job_store: &mut JobStore, sessions: &[Session]) {
         if last.is_some_and(|last| last.outcome == Outcome::Asked)
             && !asking.iter().any(|(asker, _)| *asker == Some(&unit.id))
         {
-            job_store.note(Edit::Ordered {
+            job_store.note(Edit::Commanded {
                 unit: unit.id.clone(),
                 status: Status::Todo,
             });

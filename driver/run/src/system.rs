@@ -29,14 +29,14 @@ pub struct Signals {
 impl Signals {
     pub fn listen() -> Result<Self> {
         let signals = Self::default();
-        let hangup = (!is_hangup_ignored()).then(|| (SignalKind::hangup(), Code::Hangup));
-        for (kind, code) in [
+        let mut kinds = vec![
             (SignalKind::interrupt(), Code::Interrupted),
             (SignalKind::terminate(), Code::Terminated),
-        ]
-        .into_iter()
-        .chain(hangup)
-        {
+        ];
+        if !is_hangup_ignored() {
+            kinds.push((SignalKind::hangup(), Code::Hangup));
+        }
+        for (kind, code) in kinds {
             let mut stream = signal(kind)?;
             let signals = signals.clone();
             tokio::spawn(async move {
@@ -88,23 +88,21 @@ pub async fn stay_awake_for<T>(work: impl Future<Output = T>) -> T {
     result
 }
 
-/// Keeps the machine awake while the child lives. That reads our pipe, so it ends when we do.
+/// Keeps the machine awake while the child lives. It runs `cat` on a pipe, so it ends with the driver.
 fn keep_awake() -> Option<Child> {
-    let (program, args): (_, &[&str]) = if cfg!(target_os = "macos") {
-        ("caffeinate", &["-i", "cat"])
+    let words: &[&str] = if cfg!(target_os = "macos") {
+        &["caffeinate", "-i"]
     } else {
-        (
+        &[
             "systemd-inhibit",
-            &[
-                "--what=idle:sleep",
-                "--who=driver",
-                "--why=A job is running",
-                "cat",
-            ],
-        )
+            "--what=idle:sleep",
+            "--who=driver",
+            "--why=A job is running",
+        ]
     };
-    Command::new(program)
-        .args(args)
+    Command::new(words[0])
+        .args(&words[1..])
+        .arg("cat")
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::null())
@@ -131,9 +129,8 @@ pub async fn notify(command: &[String], message: &str) {
         if let Some(mut stdin) = child.stdin.take() {
             let _ = stdin.write_all(message.as_bytes()).await;
         }
-        if tokio::time::timeout(NOTIFY_LIMIT, child.wait())
-            .await
-            .is_err()
+        let waited = tokio::time::timeout(NOTIFY_LIMIT, child.wait()).await;
+        if waited.is_err()
             && let Some(notifier) = child.id().and_then(Identity::of)
         {
             work::blocking(|| process::end_tree(notifier, Duration::from_secs(1)));

@@ -43,25 +43,17 @@ impl Totals {
             .get_or_insert_with(|| (Instant::now(), time_left(plan, scheduler, open)));
         let spend = scheduler.spent();
         let mut words = Vec::new();
-        if spend[Resource::AllTokens] > 0 {
-            words.push(format!(
-                "{} tokens",
-                text::tokens(spend[Resource::AllTokens])
-            ));
+        let tokens = spend[Resource::AllTokens];
+        if tokens > 0 {
+            words.push(format!("{} tokens", text::tokens(tokens)));
         }
         if spend[Resource::MicroUsd] > 0 {
-            words.push(
-                Tally {
-                    spend,
-                    ..self.closed
-                }
-                .cost(),
-            );
+            let mut tally = self.closed;
+            tally.spend = spend;
+            words.push(tally.cost());
         }
-        let finished = plan
-            .ids()
-            .filter(|id| scheduler.state(*id).is_finished())
-            .count();
+        let finished = plan.ids().filter(|id| scheduler.state(*id).is_finished());
+        let finished = finished.count();
         let all = plan.ids().count();
         if finished < all {
             words.push(left.clone());

@@ -91,11 +91,8 @@ impl Engine<'_> {
             return;
         };
         let cx = Arc::clone(&self.cx);
-        let sandbox = cx
-            .project
-            .settings
-            .sandbox_for(&self.plan.unit(*id))
-            .cloned();
+        let unit = self.plan.unit(*id);
+        let sandbox = cx.project.settings.sandbox_for(&unit).cloned();
         let pool = cx.pool(Use::Session, sandbox.is_some());
         let Some(idle) = pool.next_idle(self.scheduler.parallelism()) else {
             return;
@@ -103,18 +100,18 @@ impl Engine<'_> {
         let cancel = self.tasks.prewarm.insert(Cancel::default()).clone();
         self.tasks.spawn(async move {
             ahead::do_prewarm(&cx, idle, tip, sandbox.as_ref(), &cancel).await;
-            Message::ChoreDone
+            Message::Prewarmed
         });
     }
 
     pub(super) fn begin_waits(&mut self, job: &Job) {
         for external in &job.state.external {
-            let Some(command) = external
-                .awaited()
-                .filter(|command| !self.tasks.waits.contains_key(*command))
-            else {
+            let Some(command) = external.awaited() else {
                 continue;
             };
+            if self.tasks.waits.contains_key(command) {
+                continue;
+            }
             let cx = Arc::clone(&self.cx);
             let external = external.clone();
             let command = command.to_owned();

@@ -40,12 +40,9 @@ impl Engine<'_> {
             )
         }));
         refusals.extend(reasons.iter().flat_map(|reason| run.explain(reason)));
-        // Only the next run is refused for these, so they change no exit code.
-        let disputed = (!self.intake.disputed.is_empty())
-            .then(|| ending::disputed(&self.intake.disputed, self.options));
         let done = |next| match run.success_summary() {
             Ok(summary) => Stop::done(summary, next),
-            Err(error) => Stop::because(vec![ending::refusal_of(&error)], self.options),
+            Err(error) => Stop::of_error(&error, self.options),
         };
         let mut stop = match (&reasons[..], refusals.is_empty()) {
             ([], true) => done(None),
@@ -56,20 +53,22 @@ impl Engine<'_> {
             ),
             _ => Stop::because(refusals, self.options),
         };
-        stop.reasons.extend(disputed.map(ending::Reason::from));
+        // Only the next run is refused for these, so they change no exit code.
+        if !self.intake.disputed.is_empty() {
+            let disputed = ending::disputed(&self.intake.disputed, self.options);
+            stop.reasons.push(disputed.into());
+        }
         if reasons.contains(&Reason::HandInsOnly) {
             return stop;
         }
-        self.job_store
-            .note(Edit::NextAction(stop.next.as_ref().map_or(
-                "nothing is left to do".into(),
-                |_| {
-                    format!(
-                        "{}; see `driver status`",
-                        stop.summary.trim_end_matches('.')
-                    )
-                },
-            )));
+        let next = match stop.next {
+            Some(_) => format!(
+                "{}; see `driver status`",
+                stop.summary.trim_end_matches('.')
+            ),
+            None => "nothing is left to do".into(),
+        };
+        self.job_store.note(Edit::NextAction(next));
         let _ = self.job_store.flush();
         stop
     }
@@ -78,12 +77,9 @@ impl Engine<'_> {
     fn clear_in_progress(&mut self) -> Result<()> {
         self.flush()?;
         let job = Arc::clone(&self.job_store.latest);
-        for unit in job
-            .units
-            .iter()
-            .filter(|it| it.status == Status::InProgress)
-        {
-            if let Some(id) = self.plan.id_of(&unit.id)
+        for unit in &job.units {
+            if unit.status == Status::InProgress
+                && let Some(id) = self.plan.id_of(&unit.id)
                 && let Status::Todo | Status::InProgress =
                     self.plan.status_of(&self.plan.unit(id), &self.scheduler)
             {
@@ -122,10 +118,10 @@ impl Engine<'_> {
         self.read_edits()?;
         if self.intake.unusable.is_none() {
             recover::obey_orders(&mut self.job_store)?;
-            self.cx.journal.set_fact(
-                RESTING,
-                Some(&true).filter(|_| self.cx.paths.task_folders().len() <= self.open.len()),
-            )?;
+            let is_resting = self.cx.paths.task_folders().len() <= self.open.len();
+            self.cx
+                .journal
+                .set_fact(RESTING, is_resting.then_some(&true))?;
         }
         self.tidy()?;
         let cx = Arc::clone(&self.cx);

@@ -1,11 +1,11 @@
-//! What people do during a run: their orders, their edits, and their commits.
+//! What people do during a run: their commands, their edits, and their commits.
 
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use base::checkout::Checkout;
 use base::text;
 use checkpoints::job::{Status, Unit};
@@ -28,16 +28,15 @@ const TIDY_EVERY: usize = 64;
 type FileStamp = Option<(u64, i64, i64, u64)>;
 
 fn stamp(path: &Path) -> FileStamp {
-    path.metadata()
-        .ok()
-        .map(|meta| (meta.len(), meta.mtime(), meta.mtime_nsec(), meta.ino()))
+    let meta = path.metadata().ok()?;
+    Some((meta.len(), meta.mtime(), meta.mtime_nsec(), meta.ino()))
 }
 
 #[derive(Default)]
 pub struct Intake {
     job_stamp: Option<Stamp>,
     settings_stamps: Vec<FileStamp>,
-    branch_stamps: Vec<FileStamp>,
+    branch_stamps: [FileStamp; 3],
     /// As the file has them now.
     settings: Settings,
     pub disputed: Vec<String>,
@@ -72,7 +71,7 @@ impl Engine<'_> {
         self.totals
             .show(&mut self.display, &self.plan, &self.scheduler, &self.open);
         self.read_edits()?;
-        self.take_orders()?;
+        self.take_commands()?;
         self.watch_remote();
         if !self.scheduler.is_landing() {
             self.cx.project.repo.mend_crossed_switch()?;
@@ -107,25 +106,18 @@ impl Engine<'_> {
     pub(super) fn tidy(&mut self) -> Result<()> {
         self.intake.settled = 0;
         let repo = &self.cx.project.repo;
-        let existing = if self.intake.spent_refs.is_empty() {
-            Vec::new()
-        } else {
-            repo.refs_under(&self.cx.project.reference(""))?
-        };
-        let reopened: HashSet<String> = self
-            .tasks
-            .sessions
-            .keys()
-            .chain(self.open.keys())
-            .flat_map(|id| self.cx.project.work_refs(&self.plan.unit(*id).id))
-            .collect();
-        let spent = std::mem::take(&mut self.intake.spent_refs);
-        repo.set_refs(
-            existing
-                .into_iter()
-                .filter(|(name, _)| spent.contains(name) && !reopened.contains(name))
-                .map(|(name, _)| (name, None)),
-        )?;
+        let mut spent = std::mem::take(&mut self.intake.spent_refs);
+        // A unit that has been reopened needs its refs again.
+        for id in self.tasks.sessions.keys().chain(self.open.keys()) {
+            for name in self.cx.project.work_refs(&self.plan.unit(*id).id) {
+                spent.remove(&name);
+            }
+        }
+        if !spent.is_empty() {
+            let mut existing = repo.refs_under(&self.cx.project.reference(""))?;
+            existing.retain(|(name, _)| spent.contains(name));
+            repo.set_refs(existing.into_iter().map(|(name, _)| (name, None)))?;
+        }
         job_folder::keep_carried(&self.cx)
     }
 
@@ -146,11 +138,8 @@ impl Engine<'_> {
         let project = Arc::clone(&self.cx.project);
         let places =
             [project.file.folder(), &project.repo.root].map(|folder| folder.join("driver.json"));
-        let stamps: Vec<_> = places
-            .iter()
-            .chain(&self.options.config)
-            .map(|path| stamp(path))
-            .collect();
+        let files = places.iter().chain(&self.options.config);
+        let stamps: Vec<_> = files.map(|path| stamp(path)).collect();
         if std::mem::replace(&mut self.intake.settings_stamps, stamps.clone()) != stamps {
             // Settings that cannot be read stop the next run by themselves.
             let found = SettingsFile::discover(
@@ -159,12 +148,10 @@ impl Engine<'_> {
                 Some(&project.repo.root),
                 &executors::agent::SETTINGS_SCHEMA,
             );
-            if let Some(settings) = found
-                .ok()
-                .map(|file| file.settings)
-                .filter(|settings| *settings != self.intake.settings)
+            if let Ok(file) = found
+                && file.settings != self.intake.settings
             {
-                self.intake.settings = settings;
+                self.intake.settings = file.settings;
                 self.job_store.was_edited = true;
             }
         }
@@ -199,35 +186,25 @@ impl Engine<'_> {
     fn accept_new_units(&mut self) -> Result<Vec<(UnitId, scheduler::Unit)>> {
         let project = Arc::clone(&self.cx.project);
         let job = Arc::clone(&self.job_store.latest);
-        let new: Vec<&Unit> = job
-            .units
-            .iter()
-            .filter(|unit| self.plan.id_of(&unit.id).is_none())
-            .collect();
+        let is_new = |unit: &&Unit| self.plan.id_of(&unit.id).is_none();
+        let new: Vec<&Unit> = job.units.iter().filter(is_new).collect();
         if new.is_empty() {
             return Ok(Vec::new());
         }
-        let checked = project
-            .file
-            .load_for_run(&project.settings, &project.repo.root)
-            .map_err(|problems| problems.to_string());
-        let checked = checked.and_then(|_| {
-            preflight::refuse_all(preflight::bad_units(&project, &new, self.options))
-                .map_err(|error| error.to_string())
-        });
+        let root = &project.repo.root;
+        let checked = match project.file.load_for_run(&project.settings, root) {
+            Ok(_) => preflight::refuse_all(preflight::bad_units(&project, &new, self.options)),
+            Err(problems) => Err(anyhow!("{problems}")),
+        };
         if let Err(problems) = checked {
-            self.unusable(problems);
+            self.unusable(problems.to_string());
             return Ok(Vec::new());
         }
         self.job_store
             .accept_units(Rules::of_units(new.iter().copied()))?;
-        project
-            .file
-            .keep_briefs(&project.repo.root, new.iter().copied());
-        self.display.note(&format!(
-            "taking up {}",
-            text::list(new.iter().map(|unit| &unit.id))
-        ));
+        project.file.keep_briefs(root, new.iter().copied());
+        let ids = text::list(new.iter().map(|unit| &unit.id));
+        self.display.note(&format!("taking up {ids}"));
         Ok(self.plan.add(&project, &Questions::new(&job, &[]), new))
     }
 
@@ -237,29 +214,21 @@ impl Engine<'_> {
         self.plan.reword(&job);
         let now = Rules::of(&job, &self.intake.settings);
         self.intake.disputed = self.job_store.accepted.changes(&now);
-        self.cx.journal.set_fact(
-            DISPUTED,
-            (!self.intake.disputed.is_empty()).then_some(&true),
-        )?;
+        let disputed = (!self.intake.disputed.is_empty()).then_some(&true);
+        self.cx.journal.set_fact(DISPUTED, disputed)?;
         for change in self.intake.disputed.clone().into_iter().take(20) {
             self.warn_once(format!(
                 "{change}. That has no effect until a run with --accept-job"
             ));
         }
-        let no_longer_awaited = self.tasks.waits.keys().filter(|command| {
-            !job.state
-                .external
-                .iter()
-                .any(|external| external.awaited() == Some(command))
-        });
-        no_longer_awaited
-            .cloned()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|command| self.wait_ended(command));
-        if let Some((_, text)) = overview::questions(&job)
-            .into_iter()
-            .find(|(unit, _)| unit.is_none())
+        let awaited: Vec<_> = job.state.external.iter().map(|it| it.awaited()).collect();
+        for command in Vec::from_iter(self.tasks.waits.keys().cloned()) {
+            if !awaited.contains(&Some(&command)) {
+                self.wait_ended(command);
+            }
+        }
+        let questions = overview::questions(&job);
+        if let Some((_, text)) = questions.iter().find(|(unit, _)| unit.is_none())
             && !std::mem::replace(&mut self.intake.has_job_question, true)
         {
             let why = ending::question(&self.cx.project, &job, None, text);
@@ -268,10 +237,10 @@ impl Engine<'_> {
         Ok(())
     }
 
-    pub(super) fn take_orders(&mut self) -> Result<()> {
-        for order in self.cx.journal.orders()? {
+    pub(super) fn take_commands(&mut self) -> Result<()> {
+        for command in self.cx.journal.orders()? {
             self.flush()?;
-            for (unit, status) in self.job_store.apply_command(&order)? {
+            for (unit, status) in self.job_store.apply_command(&command)? {
                 let Some(id) = self.plan.id_of(&unit) else {
                     continue;
                 };
@@ -285,7 +254,7 @@ impl Engine<'_> {
                     self.tell(Event::Reopened(id));
                 }
                 if is_in_flight && status == Status::Todo {
-                    self.job_store.note(Edit::Ordered {
+                    self.job_store.note(Edit::Commanded {
                         unit,
                         status: Status::InProgress,
                     });
@@ -319,10 +288,8 @@ impl Engine<'_> {
             return Ok(());
         }
         let name = format!("refs/heads/{}", target.branch);
-        let stamps: Vec<_> = [name.as_str(), "packed-refs", "reftable/tables.list"]
-            .iter()
-            .map(|file| stamp(&repo.common_dir.join(file)))
-            .collect();
+        let files = [name.as_str(), "packed-refs", "reftable/tables.list"];
+        let stamps = files.map(|file| stamp(&repo.common_dir.join(file)));
         if stamps == self.intake.branch_stamps && !even_if_unchanged {
             return Ok(());
         }

@@ -74,13 +74,11 @@ impl Engine<'_> {
         let mut changes = repo.objects.changes(known, tip)?;
         changes.retain(|change| !protection.is_own(&change.path));
         let broken = protection.broken_by(&Default::default(), false, &changes);
+        let paths = broken.iter().map(|(path, _)| path.display().to_string());
         Ok(ForeignMove {
             tip,
             is_fast_forward: repo.is_ancestor(known, tip)?,
-            protected: broken
-                .iter()
-                .map(|(path, _)| path.display().to_string())
-                .collect(),
+            protected: paths.collect(),
         })
     }
 

@@ -40,9 +40,9 @@ use super::system::Signals;
 use super::totals::Totals;
 use super::{Options, records};
 
-/// How often the job file, the settings, the orders and the branch are looked at.
+/// How often the job file, the settings, people's commands and the branch are looked at.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// The same, while the run only waits: for an `until_cmd`, a limit's end or a lent unit.
+/// The same, while the run only waits: for an `until_cmd`, a limit's end or a leased unit.
 const IDLE_LOOK_EVERY: Duration = Duration::from_secs(1);
 /// The checkpoint is at most this far behind the journal.
 const LONGEST_LAG: Duration = Duration::from_secs(1);
@@ -230,7 +230,7 @@ impl<'a> Engine<'a> {
                     self.wait_ended(command);
                 }
             }
-            Message::ChoreDone => self.tasks.prewarm = None,
+            Message::Prewarmed => self.tasks.prewarm = None,
             Message::Nothing => {}
         }
         Ok(())

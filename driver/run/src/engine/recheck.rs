@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use base::{crash, text};
 use checkpoints::job::{RetroEntry, Status};
 use job::checks;
@@ -20,10 +20,9 @@ impl Engine<'_> {
         let checks = checks::at_the_end(&units, &self.cx.project.settings, |unit| {
             self.plan.status_of(unit, &self.scheduler)
         });
-        let checks: Vec<_> = checks
-            .into_iter()
-            .map(|(check, units)| (check, units.into_iter().map(String::from).collect()))
-            .collect();
+        let owned =
+            |(check, units): (_, Vec<&str>)| (check, units.into_iter().map(String::from).collect());
+        let checks: Vec<_> = checks.into_iter().map(owned).collect();
         self.display.tell(&Notice::Rechecking {
             commit,
             checks: checks.len(),
@@ -44,7 +43,7 @@ impl Engine<'_> {
         // The scheduler must hear of what came in meanwhile, which can outdate this recheck.
         self.watch_branch(true)?;
         self.read_edits()?;
-        self.take_orders()?;
+        self.take_commands()?;
         let mut checks = Vec::new();
         for Finding { run, units, .. } in &findings {
             if run.passed && !run.flaky.is_empty() {
@@ -59,11 +58,8 @@ impl Engine<'_> {
             });
         }
         findings.retain(|finding| !finding.run.passed);
-        if let Some(refusal) = findings
-            .iter()
-            .find_map(|it| recheck::lacks_its_tools(&self.cx, &self.plan, it))
-        {
-            bail!(refusal);
+        for finding in &findings {
+            recheck::require_tools(&self.cx, &self.plan, finding)?;
         }
         findings
             .sort_by_key(|finding| finding.units.first().and_then(|unit| self.plan.id_of(unit)));

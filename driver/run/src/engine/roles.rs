@@ -73,13 +73,9 @@ impl Engine<'_> {
     ) -> Result<()> {
         let project = &self.cx.project;
         let unit = self.plan.unit(end.unit);
-        if let Some(model) = models::reported_an_authors(
-            project,
-            &self.cx.journal,
-            &self.job_store.latest,
-            &unit,
-            session,
-        )? {
+        let job = &self.job_store.latest;
+        let journal = &self.cx.journal;
+        if let Some(model) = models::reported_an_authors(project, journal, job, &unit, session)? {
             let summary = format!(
                 "the review was done by {model}, which wrote the work (review_with_other_model)"
             );
@@ -163,20 +159,13 @@ impl Engine<'_> {
         let job = Arc::clone(&self.job_store.latest);
         let mut units = self.plan.units_now(&self.scheduler);
         change.apply_to(&mut units);
-        let is_briefed = |id: &str| {
-            change.added.iter().any(|unit| unit.id == id)
-                || change
-                    .redefined
-                    .iter()
-                    .any(|redefined| redefined.id == id && redefined.brief.is_some())
-        };
+        let added: Vec<&String> = change.added.iter().map(|it| &it.id).collect();
+        let rewritten = change.redefined.iter().filter(|it| it.brief.is_some());
+        let rewritten: Vec<&String> = rewritten.map(|it| &it.id).collect();
+        let is_briefed = |id: &String| added.contains(&id) || rewritten.contains(&id);
         self.plan.choose_more(&units, &self.options.only);
         units.retain(|unit| {
-            is_briefed(&unit.id)
-                || change
-                    .redefined
-                    .iter()
-                    .any(|redefined| redefined.id == unit.id)
+            is_briefed(&unit.id) || change.redefined.iter().any(|it| it.id == unit.id)
         });
         for unit in units.iter_mut().filter(|unit| is_briefed(&unit.id)) {
             // A complete v1 file keeps briefs in files, which are then protected.
@@ -189,20 +178,10 @@ impl Engine<'_> {
             .add(&self.cx.project, &questions, units.iter().collect());
         let width = Graph::of_job(&job).map_or(0, |graph| graph.plan().width);
         self.tell(Event::Planned { units, width });
-        if change.is_planners {
-            let rewritten = change
-                .redefined
-                .iter()
-                .filter(|redefined| redefined.brief.is_some());
-            let lists = [
-                ("adds", text::list(change.added.iter().map(|unit| &unit.id))),
-                (
-                    "re-cuts",
-                    text::list(rewritten.map(|redefined| &redefined.id)),
-                ),
-            ];
-            for (verb, list) in lists.iter().filter(|(_, list)| !list.is_empty()) {
-                self.display.note(&format!("{} {verb} {list}", change.by));
+        for (verb, ids) in [("adds", added), ("re-cuts", rewritten)] {
+            if change.is_planners && !ids.is_empty() {
+                let ids = text::list(ids);
+                self.display.note(&format!("{} {verb} {ids}", change.by));
             }
         }
         Ok(())

@@ -41,15 +41,11 @@ impl Engine<'_> {
     fn try_start(&mut self, start: &SessionStart) -> Result<Option<Declined>> {
         let id = start.unit;
         let assignment = self.assignment(start)?;
-        let running: Vec<_> = self
-            .tasks
-            .sessions
-            .keys()
-            .map(|id| self.plan.unit(*id).id.clone())
-            .collect();
+        let running = self.tasks.sessions.keys();
+        let running: Vec<_> = running.map(|id| self.plan.unit(*id).id.clone()).collect();
         match lease_table::take_for_run(&self.cx, &assignment.unit, &running)? {
-            Turn::HandedIn(session, site) => {
-                self.receive_hand_in(id, assignment, *session, site);
+            Turn::HandedIn(session, workspace) => {
+                self.receive_hand_in(id, assignment, *session, workspace);
                 return Ok(None);
             }
             Turn::Lent { until_ms } => {
@@ -70,14 +66,14 @@ impl Engine<'_> {
             })?;
             return Ok(None);
         }
-        // Their prompts tell of other units as the file has them, and the file may be behind.
+        // These roles' prompts describe other units from the job file, which may be behind.
         if matches!(
             self.scheduler.kind(id),
             UnitKind::Planner | UnitKind::Review
         ) {
             self.flush()?;
         }
-        // Its ref keeps the folder's files from `git gc` until the session is collected.
+        // A ref keeps the job folder's files from `git gc` until the session is collected.
         job_folder::keep_carried(&self.cx)?;
         let intent = self.lander.declare_intent(&self.cx, &assignment.unit)?;
         if let Some(intent) = &intent {
@@ -126,7 +122,7 @@ impl Engine<'_> {
         id: UnitId,
         assignment: Assignment,
         session: Session,
-        site: Option<LeaseWorkspace>,
+        workspace: Option<LeaseWorkspace>,
     ) {
         let cx = Arc::clone(&self.cx);
         let (_, cancel) = self.tasks.watch_session(id);
@@ -135,7 +131,7 @@ impl Engine<'_> {
             self.begin_baseline(id, session.tip.or(assignment.tip));
         }
         self.tasks.spawn(async move {
-            let received = site::receive(&cx, &assignment, session, site, &cancel).await;
+            let received = site::receive(&cx, &assignment, session, workspace, &cancel).await;
             Message::Ended(id, received.map(Box::new))
         });
     }
@@ -198,18 +194,12 @@ impl Engine<'_> {
     }
 
     fn announce(&mut self, session: &Session, resumed: bool) {
-        let Session {
-            unit,
-            attempt,
-            agent,
-            model,
-            ..
-        } = session;
+        let unit = &session.unit;
         self.display.tell(&Notice::SessionStarted {
             unit,
-            attempt: *attempt,
-            agent: agent.as_deref(),
-            model: model.as_deref(),
+            attempt: session.attempt,
+            agent: session.agent.as_deref(),
+            model: session.model.as_deref(),
             resumed,
         });
         self.display.show_unit(unit, "working", 0);
@@ -226,10 +216,8 @@ impl Engine<'_> {
     }
 
     pub(super) fn session_progressed(&mut self, id: UnitId, progress: Progress) {
-        if let Some(session) = self
-            .open
-            .get(&id)
-            .filter(|_| self.tasks.sessions.contains_key(&id))
+        if let Some(session) = self.open.get(&id)
+            && self.tasks.sessions.contains_key(&id)
         {
             let so_far = Session {
                 agent: session.agent.clone(),
@@ -237,15 +225,11 @@ impl Engine<'_> {
                 duration_ms: progress.elapsed_ms,
                 ..Session::default()
             };
-            self.display.show_unit(
-                &session.unit,
-                &progress.activity,
-                progress.usage.all_tokens(),
-            );
-            self.tell(Event::Spent {
-                unit: id,
-                spend: account::spend(&so_far),
-            });
+            let tokens = progress.usage.all_tokens();
+            self.display
+                .show_unit(&session.unit, &progress.activity, tokens);
+            let spend = account::spend(&so_far);
+            self.tell(Event::Spent { unit: id, spend });
         }
     }
 

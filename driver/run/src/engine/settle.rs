@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use base::cancel::Cancelled;
-use base::exit::{Code, Refusal};
+use base::exit::Code;
 use base::text;
 use checkpoints::job::Role;
 use checkpoints::journal::{Evidence, Failure, Outcome, Session};
@@ -44,15 +44,11 @@ impl Engine<'_> {
         if !is_provisional(session.outcome) {
             self.show_end(&session);
         }
-        self.display.show_unit(
-            &session.unit,
-            "waiting for its check",
-            session.usage.all_tokens(),
-        );
-        for warning in verdict::denial(&session)
-            .into_iter()
-            .chain(finished.warnings)
-        {
+        let tokens = session.usage.all_tokens();
+        self.display
+            .show_unit(&session.unit, "waiting for its check", tokens);
+        let denial = verdict::denial(&session);
+        for warning in denial.into_iter().chain(finished.warnings) {
             self.display.warn(&format!("{}: {warning}", session.unit));
         }
         if let Err(error) = self.hear_provider(id, &session, &finished.news) {
@@ -84,17 +80,14 @@ impl Engine<'_> {
     }
 
     fn report_session_error(&mut self, error: &anyhow::Error) {
-        let refusal = ending::refusal_of(error);
+        let mut refusal = ending::refusal_of(error);
         match refusal.code {
             _ if error.is::<Cancelled>() => {}
             Code::Error => self.stop(StopCause::Error, refusal),
-            _ => self.stop(
-                StopCause::SessionUnavailable,
-                Refusal {
-                    code: Code::NeedsPerson,
-                    ..refusal
-                },
-            ),
+            _ => {
+                refusal.code = Code::NeedsPerson;
+                self.stop(StopCause::SessionUnavailable, refusal);
+            }
         }
     }
 

@@ -28,7 +28,7 @@ pub enum Message {
     Rechecked(Ticket, Result<Vec<Finding>>),
     /// With the external's `until_cmd`.
     Waited(String, Result<()>),
-    ChoreDone,
+    Prewarmed,
     Nothing,
 }
 

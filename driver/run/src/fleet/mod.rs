@@ -92,24 +92,12 @@ pub struct Flags {
 impl Flags {
     pub fn apply(&self, settings: &mut Settings) {
         settings.temporal = self.temporal.clone().or(settings.temporal.take());
-        let remote = self.remote.as_deref().map(|url| {
-            if url.starts_with('.') {
-                url::from_here(url)
-            } else {
-                url.to_owned()
-            }
-        });
-        settings.remote = remote.or(settings.remote.take());
+        match &self.remote {
+            Some(url) if url.starts_with('.') => settings.remote = Some(url::from_here(url)),
+            Some(url) => settings.remote = Some(url.clone()),
+            None => {}
+        }
         settings.queue = self.queue.clone().or(settings.queue.take());
-    }
-
-    /// For a command that is printed, so without a password.
-    pub fn again(&self) -> [(&'static str, Option<String>); 3] {
-        [
-            ("--temporal", self.temporal.clone()),
-            ("--remote", self.remote.as_deref().map(url::shown)),
-            ("--queue", self.queue.clone()),
-        ]
     }
 }
 
