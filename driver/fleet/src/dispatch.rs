@@ -23,20 +23,20 @@ use work::session::{self, Finished, SessionSpec, Watcher};
 use work::{Context, WorkContext, blocking};
 
 use super::bundle::Bundle;
-use super::git_remote::{self, GitRemote};
+use super::git_remote;
 use super::protocol::{
     self, CheckRequest, Found, Kind, SessionChoices, SessionRequest, Task, TaskRequest, Ticket,
-    VERSION, path,
+    VERSION, own_reference, path,
 };
 use super::receive::{self, Line};
 use super::sent::Sent;
 use super::stores::{memory_of, run_state_of};
-use super::temporal_client::TemporalClient;
+
 use super::{DEFAULT_QUEUE, late, screen, worker_config};
 
 /// In the job's state folder: this clone's name among the remote's refs.
 const CLONE_FILE: &str = "fleet-clone";
-/// Each time, Temporal has tried it on several workers already.
+/// How often a check is sent. Temporal tries each sending on several workers.
 const MOST_SENDINGS: usize = 3;
 /// For fetching, an image's build, and pushing.
 const SLACK: Duration = Duration::from_secs(3600);
@@ -46,7 +46,8 @@ pub struct Fleet {
     /// `JOB/CLONE`.
     job: String,
     worker_config: Oid,
-    /// By [`Check::describe`], since the recheck may change its sandbox: the units that have that check, with the queue that each names.
+    /// For each check, the units that have it and the queue that each names. The key is
+    /// [`Check::describe`], since the recheck may change a check's sandbox.
     queues: Mutex<HashMap<String, BTreeMap<String, Option<String>>>>,
 }
 
@@ -54,40 +55,30 @@ impl Fleet {
     pub async fn open(cx: &WorkContext, tip: Oid) -> Result<Self> {
         let project = &cx.project;
         let settings = &cx.project.settings;
-        let git_remote = GitRemote::new(Arc::clone(project), super::remote_of(settings)?);
-        let temporal_client = TemporalClient::connect(settings.temporal.as_deref()).await?;
+        let line = Line::connect(
+            project,
+            super::remote_of(settings)?,
+            settings.temporal.as_deref(),
+        )
+        .await?;
         let fleet = Self {
-            line: Line {
-                temporal_client,
-                git_remote,
-            },
+            line,
             job: format!("{}/{}", safe_name(&project.job.id), clone_name(cx)?),
             worker_config: blocking(|| worker_config::pack(cx, tip))?,
             queues: Mutex::default(),
         };
         project.job.units.iter().for_each(|it| fleet.learn(cx, it));
         blocking(|| {
-            let mut refspecs = worker_config::tags(project, tip, &fleet.reference("tags"))?;
-            refspecs.push(format!(
-                "+{}:{}",
-                fleet.worker_config,
-                fleet.reference("base")
-            ));
+            let mut refspecs =
+                worker_config::tags(project, tip, &own_reference(&fleet.job, "tags"))?;
+            let base = own_reference(&fleet.job, "base");
+            refspecs.push(format!("+{}:{base}", fleet.worker_config));
             git_remote::push(&project.repo, &fleet.line.git_remote.url, &[], &refspecs)
         })?;
         let left = Sent::all(&cx.paths);
         let checks = left.iter().filter(|sent| sent.ticket.kind == Kind::Check);
-        futures::future::join_all(checks.map(|it| fleet.line.temporal_client.abandon(&it.ticket)))
-            .await;
+        futures::future::join_all(checks.map(|it| fleet.line.temporal.abandon(&it.ticket))).await;
         Ok(fleet)
-    }
-
-    fn reference(&self, name: &str) -> String {
-        protocol::own_reference(&self.job, name)
-    }
-
-    fn queues(&self) -> MutexGuard<'_, HashMap<String, BTreeMap<String, Option<String>>>> {
-        self.queues.lock()
     }
 
     /// A unit's checks go where its sessions go, also when a repair or the recheck runs them.
@@ -96,7 +87,7 @@ impl Fleet {
         for check in checks::of_unit(unit, settings) {
             if !unit.is_repair {
                 let queue = settings.queue_for(unit).map(String::from);
-                let mut queues = self.queues();
+                let mut queues = self.queues.lock();
                 let owners = queues.entry(check.describe()).or_default();
                 owners.insert(unit.id.clone(), queue);
             }
@@ -104,7 +95,7 @@ impl Fleet {
     }
 
     fn queue_of(&self, check: &Check, unit: Option<&String>) -> Option<String> {
-        let queues = self.queues();
+        let queues = self.queues.lock();
         let owners = queues.get(&check.describe())?;
         let own = unit.and_then(|unit| owners.get(unit));
         own.or(owners.values().next())?.clone()
@@ -133,10 +124,8 @@ impl Fleet {
             bundle.json(path::PROTECTION, &spec.protection.as_deref())?;
             bundle.stored(path::CARRIED, &without_secrets(cx, cx.carried_now()?)?);
             if let Some(memory) = memory_of(cx, unit) {
-                bundle.stored(
-                    path::MEMORY,
-                    &without_secrets(cx, memory.scan(repo, &repo.root)?)?,
-                );
+                let facts = without_secrets(cx, memory.scan(repo, &repo.root)?)?;
+                bundle.stored(path::MEMORY, &facts);
             }
             bundle.folder(path::STATE, &cx.paths.state, &run_state_of(&unit.id))
         })?;
@@ -203,7 +192,7 @@ impl Fleet {
             let answer = tokio::select! {
                 answer = receive::check(cx, &self.line, &sent) => answer,
                 () = cancel.cancelled() => {
-                    self.line.temporal_client.abandon(&sent.ticket).await;
+                    self.line.temporal.abandon(&sent.ticket).await;
                     Err(Cancelled.into())
                 }
             };
@@ -241,17 +230,13 @@ impl Fleet {
             Task::Check(_) => (Kind::Check, settings.verify_timeout_seconds),
         };
         let name = remote_task.name;
-        let worker_config = self.worker_config.to_string();
-        bundle.commits([self.worker_config]);
-        let order = blocking(|| {
-            screen::for_workers(
-                cx,
-                &TaskRequest {
-                    worker_config,
-                    task,
-                },
-            )
-        })?;
+        let worker_config = self.worker_config;
+        bundle.commits([worker_config]);
+        let request = TaskRequest {
+            worker_config,
+            task,
+        };
+        let order = blocking(|| screen::for_workers(cx, &request))?;
         bundle.json(path::ORDER, &order)?;
         let project = Arc::clone(&cx.project);
         let subject = format!("Order {name}");
@@ -270,32 +255,19 @@ impl Fleet {
             patience: settings.worker_timeout_seconds.duration(),
             time_limit: own_limit.duration() + around + SLACK,
         };
-        let Line {
-            temporal_client,
-            git_remote,
-        } = &self.line;
-        let send = || git_remote.send(ticket.reference(), order, self.reference("base"));
+        let git_remote = &self.line.git_remote;
+        let send = || git_remote.send(ticket.reference(), order, own_reference(&self.job, "base"));
         tokio::select! {
             sent = receive::persist(ticket.patience, send) => sent?,
             () = cancel.cancelled() => bail!(Cancelled),
         }
         Ok(Sent {
-            address: temporal_client.address().to_owned(),
+            address: self.line.temporal.address().to_owned(),
             remote: git_remote.url.clone(),
             ticket,
             unit: remote_task.unit.map(String::from),
             folder: cx.paths.task(remote_task.id),
         })
-    }
-
-    /// Deletes the refs that are of no more use, and counts the cost of answers that came late.
-    /// A remote that cannot be reached is left to the next run.
-    async fn sweep(&self, cx: &Context, is_complete: bool) {
-        let prefix = protocol::prefix(&self.job);
-        let swept = late::sweep(cx, &self.line.git_remote, &prefix, is_complete).await;
-        if let Err(error) = swept {
-            terminal::err(&format!("warning: {prefix} was not cleaned up: {error:#}"));
-        }
     }
 }
 
@@ -324,19 +296,18 @@ impl Runner for Fleet {
         cx: &'a Context,
         lost: &'a Session,
     ) -> BoxFuture<'a, Result<Option<Session>>> {
-        Box::pin(async move {
-            late::take(
-                cx,
-                &self.line.git_remote,
-                &protocol::prefix(&self.job),
-                lost,
-            )
-            .await
-        })
+        let prefix = protocol::prefix(&self.job);
+        Box::pin(async move { late::take(cx, &self.line.git_remote, &prefix, lost).await })
     }
 
+    /// A remote that cannot be reached is left to the next run.
     fn sweep<'a>(&'a self, cx: &'a Context, is_complete: bool) -> BoxFuture<'a, ()> {
-        Box::pin(self.sweep(cx, is_complete))
+        Box::pin(async move {
+            let prefix = protocol::prefix(&self.job);
+            if let Err(error) = late::sweep(cx, &self.line.git_remote, &prefix, is_complete).await {
+                terminal::err(&format!("warning: {prefix} was not cleaned up: {error:#}"));
+            }
+        })
     }
 }
 

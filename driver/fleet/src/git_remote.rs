@@ -39,15 +39,12 @@ fn run(git: Git, verb: &str, url: &str) -> Result<String> {
 /// A pattern may end in `*`.
 pub fn list(repo: &Repo, url: &str, pattern: &str) -> Result<BTreeMap<String, Oid>> {
     let ask = repo.git().within(LIST_LIMIT);
-    run(
-        ask.args(["ls-remote", "--refs", "--", url, pattern]),
-        "read",
-        url,
-    )?
-    .lines()
-    .filter_map(|line| line.split_once('\t'))
-    .map(|(id, name)| Ok((name.to_owned(), git::oid(id.as_bytes())?)))
-    .collect()
+    let ask = ask.args(["ls-remote", "--refs", "--", url, pattern]);
+    run(ask, "read", url)?
+        .lines()
+        .filter_map(|line| line.split_once('\t'))
+        .map(|(id, name)| Ok((name.to_owned(), git::oid(id.as_bytes())?)))
+        .collect()
 }
 
 pub fn fetch(repo: &Repo, url: &str, flags: &[String], refspecs: &[String]) -> Result<()> {
@@ -86,7 +83,7 @@ pub fn probe(repo: &Repo, url: &str) -> Result<()> {
 
 type Waiter<T> = (T, oneshot::Sender<Result<(), Refusal>>);
 
-/// Those who come while one git runs share the next, so a slow remote delays tasks but does not
+/// Requests that come while one git command runs share the next, so a slow remote delays tasks but does not
 /// limit their rate.
 struct Batches<T> {
     waiting: Mutex<Vec<Waiter<T>>>,
@@ -106,15 +103,14 @@ impl<T: Send + 'static> Batches<T> {
         item: T,
         work: impl FnOnce(Vec<T>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let waiting = || self.waiting.lock();
         let (sender, mut result) = oneshot::channel();
-        waiting().push((item, sender));
+        self.waiting.lock().push((item, sender));
         let turn = tokio::select! {
             biased;
             result = &mut result => return Ok(result??),
             turn = Arc::clone(&self.turn).lock_owned() => turn,
         };
-        let (items, senders): (Vec<_>, Vec<_>) = waiting().drain(..).unzip();
+        let (items, senders): (Vec<_>, Vec<_>) = self.waiting.lock().drain(..).unzip();
         if !items.is_empty() {
             tokio::task::spawn_blocking(move || {
                 let result = work(items).map_err(|error| run::ending::refusal_of(&error));
@@ -182,12 +178,8 @@ impl GitRemote {
             })
         };
         let wanted = (name.to_owned(), order);
-        if self
-            .fetches
-            .join(wanted.clone(), work.clone())
-            .await
-            .is_err()
-        {
+        let batched = self.fetches.join(wanted.clone(), work.clone()).await;
+        if batched.is_err() {
             // One missing ref fails its whole batch.
             tokio::task::spawn_blocking(move || work(vec![wanted])).await??;
         }
@@ -205,8 +197,7 @@ impl GitRemote {
     }
 
     pub fn discard(&self, name: String) {
-        let mut spent = self.spent.lock();
-        spent.push(name);
+        self.spent.lock().push(name);
     }
 
     pub fn delete(&self, names: impl IntoIterator<Item = String>) -> Result<()> {

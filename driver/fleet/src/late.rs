@@ -70,7 +70,7 @@ pub async fn take(
     Ok(Some(session))
 }
 
-/// See [`super::Fleet::sweep`].
+/// Deletes the refs that are of no more use, and counts the cost of answers that came late.
 pub async fn sweep(
     cx: &Context,
     git_remote: &GitRemote,
@@ -90,10 +90,10 @@ pub async fn sweep(
         .collect();
     let mut spent = Vec::new();
     for (name, commit) in git_remote.list(format!("{prefix}*")).await? {
-        let remote_task = &name[prefix.len()..];
+        let task = &name[prefix.len()..];
         // The base and the tags spare the next run from sending the history again.
-        let mut is_needed = out.contains(remote_task) || remote_task.starts_with(OWN_MARK);
-        if let Some(session) = lost.get(remote_task) {
+        let mut is_needed = out.contains(task) || task.starts_with(OWN_MARK);
+        if let Some(session) = lost.get(task) {
             let answer = fetch(cx, git_remote, (&name, commit), session).await?;
             is_needed |= answer.is_none() || latest[session.unit.as_str()] == session.id;
         }

@@ -1,13 +1,12 @@
 //! Ending tasks that no driver is following.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use anyhow::Result;
 use base::cancel::Cancel;
 use base::files;
 
-use super::protocol::Kind;
+use super::protocol::{Kind, WorkflowState};
 use super::sent::Sent;
 use super::temporal_client::TemporalClient;
 
@@ -18,14 +17,18 @@ pub async fn recall(all: &[Sent]) -> Result<usize> {
     for sent in all {
         if !temporal_clients.contains_key(&sent.address) {
             let temporal_client = TemporalClient::connect(Some(&sent.address)).await?;
-            temporal_clients.insert(sent.address.clone(), Arc::new(temporal_client));
+            temporal_clients.insert(sent.address.clone(), temporal_client);
         }
     }
     let now = Cancel::default();
     now.cancel();
     let end = async |sent: &Sent| {
         let temporal_client = &temporal_clients[&sent.address];
-        let was_out = temporal_client.is_out(&sent.ticket).await?;
+        let state = temporal_client.state(&sent.ticket).await?;
+        let has_ended = matches!(
+            state,
+            WorkflowState::Closed { .. } | WorkflowState::Forgotten
+        );
         let is_session = sent.ticket.kind == Kind::Session;
         if is_session {
             temporal_client.follow(sent, |_| {}, &now).await?;
@@ -33,7 +36,7 @@ pub async fn recall(all: &[Sent]) -> Result<usize> {
             temporal_client.abandon(&sent.ticket).await;
             files::remove(&sent.folder)?;
         }
-        anyhow::Ok(usize::from(was_out && is_session))
+        anyhow::Ok(usize::from(!has_ended && is_session))
     };
     let ended = futures::future::join_all(all.iter().map(end)).await;
     ended.into_iter().sum()

@@ -10,6 +10,7 @@ use base::{clock, crash, files, terminal, text};
 use checkpoints::journal::{Outcome, Session, Stage};
 use checkpoints::usage::Usage;
 use executors::supervisor::Progress;
+use job::Project;
 use repo::git::{self, Oid};
 use repo::workspace::carried;
 use run::ending::refusal_of;
@@ -27,10 +28,23 @@ use super::{bundle, screen};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// The two ways to a fleet.
+/// A driver's connections to a fleet.
 pub struct Line {
-    pub temporal_client: TemporalClient,
+    pub temporal: TemporalClient,
     pub git_remote: GitRemote,
+}
+
+impl Line {
+    pub async fn connect(
+        project: &Arc<Project>,
+        remote: &str,
+        address: Option<&str>,
+    ) -> Result<Self> {
+        Ok(Self {
+            temporal: TemporalClient::connect(address).await?,
+            git_remote: GitRemote::new(Arc::clone(project), remote),
+        })
+    }
 }
 
 /// Tries again for as long as a worker may be silent.
@@ -62,31 +76,23 @@ pub async fn attach(
     cancel: &Cancel,
 ) -> Result<Finished> {
     let is_ours = |line: &&Line| {
-        line.temporal_client.address() == sent.address && line.git_remote.url == sent.remote
+        line.temporal.address() == sent.address && line.git_remote.url == sent.remote
     };
     if let Some(line) = own.filter(is_ours) {
         return self::session(cx, line, &sent, session, true, watcher, cancel).await;
     }
-    let temporal_client = TemporalClient::connect(Some(&sent.address))
-        .await
-        .map_err(|error| {
-            let reason = format!(
-                "a session of {} is out: {}",
-                session.unit,
-                refusal_of(&error).reason
-            );
-            Refusal::needs_person(reason, format!("mend that, {}", or_give_up(&sent)))
-        })?;
-    let line = Line {
-        temporal_client,
-        git_remote: GitRemote::new(Arc::clone(&cx.project), &sent.remote),
-    };
+    let connected = Line::connect(&cx.project, &sent.remote, Some(&sent.address)).await;
+    let line = connected.map_err(|error| {
+        let why = refusal_of(&error).reason;
+        let reason = format!("a session of {} is out: {why}", session.unit);
+        Refusal::needs_person(reason, format!("mend that, {}", or_give_up(&sent)))
+    })?;
     // This run does not use that fleet, so what no worker has taken yet is withdrawn.
-    let standing = line.temporal_client.standing(&sent.ticket).await?;
+    let state = line.temporal.state(&sent.ticket).await?;
     let withdrawn = Cancel::default();
     withdrawn.cancel();
     let is_waiting = matches!(
-        standing,
+        state,
         WorkflowState::Unheard | WorkflowState::Queued | WorkflowState::Forgotten
     ) && sent.seen().beat.is_none();
     let cancel = if is_waiting { &withdrawn } else { cancel };
@@ -96,7 +102,7 @@ pub async fn attach(
 }
 
 fn or_give_up(sent: &Sent) -> String {
-    let folder = text::shell_word(&sent.folder.to_string_lossy()).to_string();
+    let folder = text::shell_word(&sent.folder.to_string_lossy());
     format!("or give the session up: rm -r {folder}")
 }
 
@@ -121,15 +127,12 @@ pub async fn session(
             let activity = beat.map_or("waiting for a worker".into(), |beat| {
                 format!("on {}", beat.worker)
             });
-            let progress = beat.map(|it| it.progress.clone()).unwrap_or_default();
-            let progress = Progress {
-                activity,
-                ..progress
-            };
+            let mut progress = beat.map(|it| it.progress.clone()).unwrap_or_default();
+            progress.activity = activity;
             watcher(&session, Some(progress));
         }
     };
-    let arrival = match line.temporal_client.follow(sent, watch, cancel).await {
+    let arrival = match line.temporal.follow(sent, watch, cancel).await {
         Ok(ending) => arrive(cx, line, sent, ending).await,
         Err(error) => Err(error),
     };
@@ -140,22 +143,18 @@ pub async fn session(
     };
     let (answer, fate) = arrival.inspect_err(|_| announce(&session))?;
     let is_lost = fate == Fate::Lost;
-    let Answer {
-        beat,
-        found,
-        trouble,
-    } = answer;
-    if let Some(trouble) = trouble.as_ref().filter(|_| fate == Fate::Held) {
+    let beat = answer.beat;
+    if let Some(trouble) = &answer.trouble
+        && fate == Fate::Held
+    {
         announce(&session);
         // With its cost so far, in case it is given up.
         interrupt(&mut session, &beat, true);
         session.worker = Some(beat.worker.clone());
         blocking(|| session::record(cx, &session))?;
-        let wait = Some(Wait::HandOver);
-        sent.note(&Seen {
-            wait,
-            ..sent.seen()
-        });
+        let mut seen = sent.seen();
+        seen.wait = Some(Wait::HandOver);
+        sent.note(&seen);
         let worker = &beat.worker;
         let unit = &session.unit;
         let why = &trouble.reason;
@@ -169,9 +168,9 @@ pub async fn session(
             ),
         ));
     }
-    let trouble = trouble.map(|trouble| trouble.error(&beat.worker));
+    let trouble = answer.trouble.map(|it| it.error(&beat.worker));
     let mut news = ProviderNews::default();
-    match found {
+    match answer.found {
         Found::Session {
             session: theirs,
             news: their_news,
@@ -221,10 +220,11 @@ pub async fn session(
     })
 }
 
-/// What it last reported was spent all the same.
+/// Marks the session as interrupted, with the cost that its last heartbeat reported.
 fn interrupt(session: &mut Session, beat: &Beat, is_lost: bool) {
     let Progress { usage, model, .. } = &beat.progress;
-    (session.outcome, session.duration_ms) = (Outcome::Interrupted, beat.progress.elapsed_ms);
+    session.outcome = Outcome::Interrupted;
+    session.duration_ms = beat.progress.elapsed_ms;
     session.model = model.clone().or(session.model.take());
     session.usage = Usage {
         cost_usd: usage.cost_usd.or(session.usage.cost_usd),
@@ -232,7 +232,8 @@ fn interrupt(session: &mut Session, beat: &Beat, is_lost: bool) {
     };
     if !beat.has_begun && !is_lost {
         // No agent ran, so it is no session of the budget.
-        (session.agent, session.usage.cost_usd) = (None, Some(0.0));
+        session.agent = None;
+        session.usage.cost_usd = Some(0.0);
     }
 }
 
@@ -260,7 +261,7 @@ pub fn keep(cx: &WorkContext, session: &mut Session, memory: Option<Oid>) -> Res
 /// [`Found::Nothing`] if it has to be sent again.
 pub async fn check(cx: &WorkContext, line: &Line, sent: &Sent) -> Result<Found> {
     let never = Cancel::default();
-    let ending = line.temporal_client.follow(sent, |_| {}, &never).await?;
+    let ending = line.temporal.follow(sent, |_| {}, &never).await?;
     let (answer, _) = arrive(cx, line, sent, ending).await?;
     match answer.trouble {
         Some(trouble) => Err(trouble.error(&answer.beat.worker)),
@@ -314,13 +315,14 @@ async fn arrive(
             ..
         }) => {
             let fix = Some("mend that worker, or end it".into());
-            (trouble, is_lost) = (Some(Trouble { reason, fix }), beat.has_begun);
+            trouble = Some(Trouble { reason, fix });
+            is_lost = beat.has_begun;
             on_remote_within(ticket.patience * u32::from(is_held)).await?
         }
         WorkflowEnd::Lost(_) => on_remote().await?,
         WorkflowEnd::Closed => {
             // A worker that has it will hear of that, end it, and push what it has.
-            let is_with_worker = match line.temporal_client.standing(ticket).await? {
+            let is_with_worker = match line.temporal.state(ticket).await? {
                 WorkflowState::Closed { was_taken } => was_taken,
                 _ => beat.is_some(),
             };
@@ -346,10 +348,12 @@ async fn arrive(
             found: Found::Nothing,
             trouble,
         };
-        let fate = match is_lost {
-            _ if is_held && answer.trouble.is_some() => Fate::Held,
-            true => Fate::Lost,
-            false => Fate::Known,
+        let fate = if is_held && answer.trouble.is_some() {
+            Fate::Held
+        } else if is_lost {
+            Fate::Lost
+        } else {
+            Fate::Known
         };
         return Ok((answer, fate));
     };
@@ -360,13 +364,11 @@ fn unpack(cx: &WorkContext, sent: &Sent, commit: Oid) -> Result<Answer> {
     let name = sent.ticket.reference();
     let answer: Answer = bundle::json(&cx.project.repo, commit, path::ANSWER)?
         .with_context(|| format!("{name} on the fleet's remote holds no answer"))?;
-    let is_session = matches!(answer.found, Found::Session { .. });
-    lay_out_state(
-        cx,
-        &name,
-        commit,
-        sent.unit.as_deref().filter(|_| is_session),
-    )?;
+    let unit = match answer.found {
+        Found::Session { .. } => sent.unit.as_deref(),
+        _ => None,
+    };
+    lay_out_state(cx, &name, commit, unit)?;
     Ok(answer)
 }
 

@@ -98,23 +98,15 @@ impl TemporalClient {
         let _ = timeout(RETRY_AFTER * 3, self.link.terminate(ticket)).await;
     }
 
-    pub async fn standing(&self, ticket: &Ticket) -> Result<WorkflowState> {
-        timeout(TIME_TO_RECALL, self.insist(|| self.link.standing(ticket)))
+    pub async fn state(&self, ticket: &Ticket) -> Result<WorkflowState> {
+        timeout(TIME_TO_RECALL, self.insist(|| self.link.state(ticket)))
             .await
             .unwrap_or_else(|_| Err(self.link.refusal("it does not answer").into()))
     }
 
-    pub async fn is_out(&self, ticket: &Ticket) -> Result<bool> {
-        let standing = self.standing(ticket).await?;
-        Ok(!matches!(
-            standing,
-            WorkflowState::Closed { .. } | WorkflowState::Forgotten
-        ))
-    }
-
     /// A cancellation needs a worker to carry it out, so what no worker has is ended outright.
     async fn recall(&self, ticket: &Ticket) -> Result<(), TemporalError> {
-        match self.link.standing(ticket).await? {
+        match self.link.state(ticket).await? {
             WorkflowState::Taken { .. } if ticket.kind == Kind::Session => {
                 self.link.cancel(ticket).await
             }
@@ -147,14 +139,15 @@ impl TemporalClient {
             sleep(pause).await;
             pause = ticket.pulse().min(pause * 2);
             let before = seen.clone();
-            let standing = self.link.standing(ticket).await;
-            self.note_reach(standing.is_ok());
-            if !matches!(standing, Ok(WorkflowState::Unheard)) {
+            let state = self.link.state(ticket).await;
+            self.note_reach(state.is_ok());
+            if !matches!(state, Ok(WorkflowState::Unheard)) {
                 last_heard = Instant::now();
             }
-            match standing {
+            match state {
                 Ok(WorkflowState::Taken { beat, .. }) => {
-                    (seen.beat, seen.wait) = (beat.or(seen.beat), None);
+                    seen.beat = beat.or(seen.beat);
+                    seen.wait = None;
                 }
                 Ok(WorkflowState::Unheard | WorkflowState::Queued) => {
                     let is_unheard = last_heard.elapsed() >= UNHEARD_FOR;

@@ -24,8 +24,8 @@ impl Activities {
         ctx: ActivityContext,
         ticket: Ticket,
     ) -> Result<Option<Reply>, ActivityError> {
-        let remote_task = self.worker.take(ticket);
-        self.attend(&ctx, &remote_task).await
+        let task = self.worker.begin(ticket, None);
+        self.attend(&ctx, &task).await
     }
 
     /// `None` if this worker no longer has it.
@@ -36,7 +36,7 @@ impl Activities {
         ticket: Ticket,
     ) -> Result<Option<Reply>, ActivityError> {
         match self.worker.find(&ticket) {
-            Some(remote_task) => self.attend(&ctx, &remote_task).await,
+            Some(task) => self.attend(&ctx, &task).await,
             None => Ok(None),
         }
     }
@@ -47,26 +47,26 @@ impl Activities {
     async fn attend(
         &self,
         ctx: &ActivityContext,
-        remote_task: &RemoteTask,
+        task: &RemoteTask,
     ) -> Result<Option<Reply>, ActivityError> {
         let beating = async {
             loop {
-                let beat = remote_task.beat();
+                let beat = task.beat();
                 let has_begun = beat.has_begun;
                 let _ = ctx.record_heartbeat(beat).await;
                 tokio::select! {
-                    () = tokio::time::sleep(remote_task.ticket.pulse()) => {}
-                    () = remote_task.begun(), if !has_begun => {}
+                    () = tokio::time::sleep(task.ticket.pulse()) => {}
+                    () = task.begun(), if !has_begun => {}
                 }
             }
         };
         let heeding = async {
             ctx.cancelled().await;
-            self.link.stop_if_unwanted(remote_task).await;
+            self.link.stop_if_unwanted(task).await;
             std::future::pending().await
         };
         let reply = tokio::select! {
-            reply = remote_task.reply() => reply,
+            reply = task.reply() => reply,
             () = beating => None,
             () = heeding => None,
         };
@@ -79,17 +79,17 @@ impl Activities {
 
 impl Link {
     /// The SDK also cancels an activity that has only timed out, and a paid session outlives that.
-    pub(super) async fn stop_if_unwanted(&self, remote_task: &RemoteTask) {
-        if remote_task.ticket.kind == Kind::Check {
-            return remote_task.cancel.cancel();
+    pub(super) async fn stop_if_unwanted(&self, task: &RemoteTask) {
+        if task.ticket.kind == Kind::Check {
+            return task.cancel.cancel();
         }
         loop {
-            match self.standing(&remote_task.ticket).await {
+            match self.state(&task.ticket).await {
                 Ok(WorkflowState::Closed { .. } | WorkflowState::Forgotten) => break,
                 Ok(WorkflowState::Taken { is_recalled, .. }) if is_recalled => break,
-                _ => tokio::time::sleep(remote_task.ticket.pulse()).await,
+                _ => tokio::time::sleep(task.ticket.pulse()).await,
             }
         }
-        remote_task.cancel.cancel();
+        task.cancel.cancel();
     }
 }

@@ -171,7 +171,7 @@ impl Link {
         }
     }
 
-    pub async fn standing(&self, ticket: &Ticket) -> Result<WorkflowState, TemporalError> {
+    pub async fn state(&self, ticket: &Ticket) -> Result<WorkflowState, TemporalError> {
         let Some(found) = if_found(self.handle(ticket).describe(Default::default()).await)? else {
             return Ok(WorkflowState::Forgotten);
         };

@@ -25,12 +25,12 @@ const TIME_TO_SIGN_OFF: Duration = Duration::from_secs(5);
 impl Link {
     /// Until the worker is closing and its tasks have ended.
     pub async fn serve(&self, worker: Arc<Worker>) -> Result<()> {
-        for remote_task in worker.remote_tasks() {
+        for task in worker.remote_tasks() {
             let link = self.clone();
             tokio::spawn(async move {
                 tokio::select! {
-                    _ = remote_task.reply() => {}
-                    () = link.stop_if_unwanted(&remote_task) => {}
+                    _ = task.reply() => {}
+                    () = link.stop_if_unwanted(&task) => {}
                 }
             });
         }
@@ -40,22 +40,17 @@ impl Link {
             worker: Arc::clone(&worker),
             link: self.clone(),
         };
+        let own_slots = worker.slots + worker.remote_tasks().len();
         let queues = [
             (Kind::Session.task_queue(&worker.queue), worker.slots),
             (Kind::Check.task_queue(&worker.queue), worker.check_slots),
-            (
-                worker.own_queue.clone(),
-                worker.slots + worker.remote_tasks().len(),
-            ),
+            (worker.own_queue.clone(), own_slots),
         ];
         let mut pollers = Vec::new();
         for (queue, slots) in queues {
             let options = options(&worker, queue, slots, activities.clone())?;
-            pollers.push(temporalio_sdk::Worker::new(
-                &runtime,
-                self.client.clone(),
-                options,
-            )?);
+            let poller = temporalio_sdk::Worker::new(&runtime, self.client.clone(), options)?;
+            pollers.push(poller);
         }
         let stops: Vec<_> = pollers.iter().map(|it| it.shutdown_handle()).collect();
         let polling = futures::future::try_join_all(pollers.iter_mut().map(|it| it.run()));

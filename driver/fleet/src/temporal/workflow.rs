@@ -40,7 +40,7 @@ impl TaskWorkflow {
                 Ok(None) => None,
                 Err(error) => last_beat(&error),
             };
-            let Some(beat) = beat.filter(|_| ticket.kind == Kind::Session) else {
+            let (Some(beat), Kind::Session) = (beat, ticket.kind) else {
                 return Ok(WorkflowEnd::Lost(last));
             };
             let options = options(&ticket, Some(beat.own_queue.clone()));

@@ -97,8 +97,8 @@ impl Home {
     pub fn left_open(&self) -> Result<Vec<(Ticket, WorkerSlot)>> {
         let mut found = Vec::new();
         for (ticket, number) in self.jobs().flat_map(|job| slot_checkout::left_open(&job)) {
-            let worker_slot = self.store_for(&ticket)?.claim(number);
-            found.push((ticket, worker_slot));
+            let slot = self.store_for(&ticket)?.reopen(number);
+            found.push((ticket, slot));
         }
         Ok(found)
     }

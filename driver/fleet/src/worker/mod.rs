@@ -56,6 +56,26 @@ impl RemoteTask {
         self.beat.borrow().clone()
     }
 
+    /// Frees the task's slot. It can still be found, since Temporal may not have asked for it yet.
+    fn reply_held(&self, why: &anyhow::Error) {
+        let mut words = self.complain(why);
+        if let Some(Refusal { fix: Some(fix), .. }) = why.downcast_ref() {
+            words += &format!("\n  there: {fix}");
+        }
+        let reply = Reply {
+            beat: self.beat(),
+            answer: Err(words),
+            is_held: true,
+        };
+        self.reply.send_replace(Some(Some(reply)));
+    }
+
+    /// Prints the error, and gives the words for the driver.
+    fn complain(&self, error: &anyhow::Error) -> String {
+        say(&format!("{}: {error:#}", self.ticket.name));
+        text::clip(&run::ending::refusal_of(error).reason, 2000).into_owned()
+    }
+
     pub async fn begun(&self) {
         let _ = self.beat.subscribe().wait_for(|beat| beat.has_begun).await;
     }
@@ -89,10 +109,10 @@ pub fn start(
         settings,
         home,
     });
-    for (ticket, worker_slot) in blocking(|| worker.home.left_open())? {
-        worker.begin(ticket, Some(worker_slot));
+    for (ticket, slot) in blocking(|| worker.home.left_open())? {
+        worker.begin(ticket, Some(slot));
     }
-    worker.say(&format!(
+    say(&format!(
         "{} takes {} and {} at once from the queue {} at {}, through {}",
         worker.name,
         text::count(worker.slots, "session"),
@@ -104,7 +124,7 @@ pub fn start(
     let leaver = Arc::clone(&worker);
     tokio::spawn(async move {
         leaver.closing.cancelled().await;
-        leaver.say("stopping; the sessions' work goes back to their drivers");
+        say("stopping; the sessions' work goes back to their drivers");
         tokio::time::sleep(options.drain).await;
         leaver.leaving.cancel();
     });
@@ -112,39 +132,35 @@ pub fn start(
 }
 
 impl Worker {
-    fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<RemoteTask>>> {
-        self.remote_tasks.lock()
-    }
-
     /// Those that have no reply yet.
     pub(super) fn remote_tasks(&self) -> Vec<Arc<RemoteTask>> {
-        let all = self.all();
+        let all = self.remote_tasks.lock();
         let open = all.values().filter(|it| it.reply.borrow().is_none());
         open.cloned().collect()
     }
 
     pub(super) fn find(&self, ticket: &Ticket) -> Option<Arc<RemoteTask>> {
-        self.all().get(&ticket.reference()).cloned()
-    }
-
-    pub(super) fn take(self: &Arc<Self>, ticket: Ticket) -> Arc<RemoteTask> {
-        self.begin(ticket, None)
+        self.remote_tasks.lock().get(&ticket.reference()).cloned()
     }
 
     pub(super) async fn idle(&self) {
-        while let Some(remote_task) = self.remote_tasks().pop() {
-            remote_task.reply().await;
+        while let Some(task) = self.remote_tasks().pop() {
+            task.reply().await;
         }
     }
 
     /// `left_at` is the slot of a session that this worker's last process left.
-    fn begin(self: &Arc<Self>, ticket: Ticket, left_at: Option<WorkerSlot>) -> Arc<RemoteTask> {
-        let mut all = self.all();
+    pub(super) fn begin(
+        self: &Arc<Self>,
+        ticket: Ticket,
+        left_at: Option<WorkerSlot>,
+    ) -> Arc<RemoteTask> {
+        let mut all = self.remote_tasks.lock();
         let name = ticket.reference();
         if let Some(known) = all.get(&name) {
             return Arc::clone(known);
         }
-        let remote_task = Arc::new(RemoteTask {
+        let task = Arc::new(RemoteTask {
             ticket,
             cancel: Cancel::default(),
             beat: watch::Sender::new(Beat {
@@ -154,12 +170,12 @@ impl Worker {
             }),
             reply: watch::Sender::new(None),
         });
-        all.insert(name, Arc::clone(&remote_task));
+        all.insert(name, Arc::clone(&task));
         let worker = Arc::clone(self);
-        let own = Arc::clone(&remote_task);
-        let work = tokio::spawn(async move { perform::remote_task(&worker, &own, left_at).await });
+        let own = Arc::clone(&task);
+        let work = tokio::spawn(async move { perform::perform(&worker, &own, left_at).await });
         let worker = Arc::clone(self);
-        let own = Arc::clone(&remote_task);
+        let own = Arc::clone(&task);
         tokio::spawn(async move {
             let leave = async {
                 worker.leaving.cancelled().await;
@@ -173,38 +189,17 @@ impl Worker {
             let reply = answer.transpose().map(|answer| Reply {
                 beat: own.beat(),
                 answer: (answer.map(|commit| commit.to_string()))
-                    .map_err(|error| worker.complain(&own, &error)),
+                    .map_err(|error| own.complain(&error)),
                 is_held: false,
             });
-            worker.all().remove(&own.ticket.reference());
+            worker.remote_tasks.lock().remove(&own.ticket.reference());
             own.reply.send_replace(Some(reply));
         });
-        remote_task
+        task
     }
+}
 
-    /// Frees the task's slot. It can still be found, since Temporal may not have asked for it yet.
-    fn reply_held(&self, remote_task: &RemoteTask, why: &anyhow::Error) {
-        let mut words = self.complain(remote_task, why);
-        words.extend(
-            (why.downcast_ref::<Refusal>())
-                .and_then(|it| Some(format!("\n  there: {}", it.fix.as_ref()?))),
-        );
-        let reply = Reply {
-            beat: remote_task.beat(),
-            answer: Err(words),
-            is_held: true,
-        };
-        remote_task.reply.send_replace(Some(Some(reply)));
-    }
-
-    /// Gives the words for the driver.
-    fn complain(&self, remote_task: &RemoteTask, error: &anyhow::Error) -> String {
-        self.say(&format!("{}: {error:#}", remote_task.ticket.name));
-        text::clip(&run::ending::refusal_of(error).reason, 2000).into_owned()
-    }
-
-    fn say(&self, words: &str) {
-        let time = clock::formatted(clock::now_ms(), "%H:%M:%S");
-        terminal::err(&format!("{time} {words}"));
-    }
+fn say(words: &str) {
+    let time = clock::formatted(clock::now_ms(), "%H:%M:%S");
+    terminal::err(&format!("{time} {words}"));
 }

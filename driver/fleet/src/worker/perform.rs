@@ -18,9 +18,9 @@ use work::collect::leaks::Leaks;
 use work::session::{self, Finished, RECORD_FILE, Rules, SessionSpec, Start};
 use work::{Use, WorkContext, assignment, blocking};
 
-use super::deliver::{self, RETRY_AFTER};
+use super::deliver::{Assigned, RETRY_AFTER};
 use super::slot_checkout::WorkerSlot;
-use super::{RemoteTask, Worker};
+use super::{RemoteTask, Worker, say};
 use crate::bundle::{self, Bundle};
 use crate::git_remote;
 use crate::protocol::{
@@ -39,43 +39,42 @@ impl std::fmt::Display for Unattached {
 }
 
 /// Gives the answer's commit, or `None` for a check that was stopped.
-pub async fn remote_task(
+pub async fn perform(
     worker: &Worker,
-    remote_task: &RemoteTask,
+    task: &RemoteTask,
     left_at: Option<WorkerSlot>,
 ) -> Result<Option<Oid>> {
-    let ticket = &remote_task.ticket;
+    let ticket = &task.ticket;
     let is_resumed = left_at.is_some();
-    let worker_slot = match left_at {
-        Some(worker_slot) => worker_slot,
+    let slot = match left_at {
+        Some(slot) => slot,
         None => blocking(|| worker.home.store_for(ticket))?.take(ticket.kind),
     };
-    remote_task
-        .beat
-        .send_modify(|beat| beat.has_begun = is_resumed);
-    let answered = match answer(worker, remote_task, &worker_slot, is_resumed).await {
+    task.beat.send_modify(|beat| beat.has_begun = is_resumed);
+    let assigned = Assigned {
+        worker,
+        task: task,
+        slot: &slot,
+    };
+    let answered = match answer(assigned, is_resumed).await {
         Err(error) if error.is::<Unattached>() => {
             // No budget and no `driver stop` could reach it.
-            worker_slot.end_session().await;
-            deliver::hold(worker, remote_task, &worker_slot, &error, None).await
+            slot.end_session().await;
+            assigned.hold(&error, None).await
         }
         answered => answered,
     };
-    worker_slot.note_closed()?;
+    slot.note_closed()?;
     match answered {
-        Err(_) if ticket.kind == Kind::Check && remote_task.cancel.check().is_err() => Ok(None),
+        Err(_) if ticket.kind == Kind::Check && task.cancel.check().is_err() => Ok(None),
         answered => answered.map(Some),
     }
 }
 
-async fn answer(
-    worker: &Worker,
-    remote_task: &RemoteTask,
-    worker_slot: &WorkerSlot,
-    is_resumed: bool,
-) -> Result<Oid> {
-    let ticket = &remote_task.ticket;
-    let repo = &worker_slot.store.repo;
+async fn answer(assigned: Assigned<'_>, is_resumed: bool) -> Result<Oid> {
+    let Assigned { worker, task, slot } = assigned;
+    let ticket = &task.ticket;
+    let repo = &slot.store.repo;
     if ticket.version != VERSION {
         let error = anyhow!(
             "its version is {VERSION} and the driver's is {}; they must be the same",
@@ -89,7 +88,7 @@ async fn answer(
     }
     let commit = ticket.order;
     if !is_resumed {
-        let found = fetch(worker, remote_task, worker_slot).await?;
+        let found = fetch(assigned).await?;
         if found != commit {
             return Ok(found);
         }
@@ -97,12 +96,12 @@ async fn answer(
     let order: TaskRequest =
         bundle::json(repo, commit, path::ORDER)?.context("an order is empty")?;
     let verb = if is_resumed { "picked up" } else { "started" };
-    worker.say(&format!("{} {verb}", ticket.name));
+    say(&format!("{} {verb}", ticket.name));
     let began = Instant::now();
     let mut bundle = Bundle::default();
     bundle.commits([commit]);
     let worker_config = order.worker_config;
-    let (found, error) = match blocking(|| worker_slot.context(worker, ticket, worker_config)) {
+    let (found, error) = match blocking(|| slot.context(worker, ticket, worker_config)) {
         Err(error) if is_resumed => return Err(error.context(Unattached)),
         Err(error) => (Found::Nothing, Some(error)),
         Ok(cx) => {
@@ -110,33 +109,33 @@ async fn answer(
                 blocking(|| clear(&cx))?;
             }
             let done = match order.task {
-                Task::Session(task) => {
-                    worker_slot.note_open(ticket, &cx.paths.task(&task.ordered.id))?;
-                    run_session(&cx, remote_task, (commit, *task), is_resumed, &mut bundle).await
+                Task::Session(request) => {
+                    slot.note_open(ticket, &cx.paths.task(&request.ordered.id))?;
+                    run_session(&cx, task, *request, is_resumed, &mut bundle).await
                 }
-                Task::Check(task) => run_check(&cx, remote_task, commit, *task).await,
+                Task::Check(request) => run_check(&cx, task, *request).await,
             };
             blocking(|| bundle.folder(path::STATE, &cx.paths.state, Path::new("logs")))?;
             done.unwrap_or_else(|error| (Found::Nothing, Some(error)))
         }
     };
     if ticket.kind == Kind::Check {
-        remote_task.cancel.check()?;
+        task.cancel.check()?;
     }
     let answer = Answer {
-        beat: remote_task.beat(),
+        beat: task.beat(),
         trouble: error.as_ref().and_then(Trouble::of),
         found,
     };
     let took = clock::span(clock::millis(began.elapsed()));
-    worker.say(&format!(
+    say(&format!(
         "{} {} after {took}",
         ticket.name,
         summary(&answer)
     ));
     bundle.json(path::ANSWER, &answer)?;
     let answer = blocking(|| bundle.write(repo, &format!("Answer {}", ticket.name)))?;
-    let pushed = deliver::push(worker, remote_task, worker_slot, answer).await?;
+    let pushed = assigned.deliver(answer).await?;
     if ticket.kind == Kind::Session {
         crash::point("after-fleet-push");
     }
@@ -156,24 +155,23 @@ fn summary(answer: &Answer) -> String {
     }
 }
 
-async fn fetch(worker: &Worker, remote_task: &RemoteTask, worker_slot: &WorkerSlot) -> Result<Oid> {
-    let ticket = &remote_task.ticket;
+async fn fetch(assigned: Assigned<'_>) -> Result<Oid> {
+    let Assigned { worker, task, slot } = assigned;
+    let ticket = &task.ticket;
     let began = Instant::now();
     loop {
-        let error = match blocking(|| worker_slot.fetch(&worker.remote, ticket)) {
+        let error = match blocking(|| slot.fetch(&worker.remote, ticket)) {
             Err(error) if began.elapsed() < ticket.patience => error,
             fetched => return fetched,
         };
-        let listed = blocking(|| {
-            git_remote::list(&worker_slot.store.repo, &worker.remote, &ticket.reference())
-        });
+
         ensure!(
-            !listed.is_ok_and(|refs| refs.is_empty()),
+            !matches!(assigned.list_ref(), Ok(None)),
             "{} has no order {}; the driver and its workers need the same --remote",
             git_remote::shown(&worker.remote),
             ticket.reference()
         );
-        remote_task.cancel.check().map_err(|_| error)?;
+        task.cancel.check().map_err(|_| error)?;
         sleep(RETRY_AFTER).await;
     }
 }
@@ -200,15 +198,10 @@ fn mirror(cx: &WorkContext, folder: &Carried, wanted: &Files) -> Result<()> {
 
 type Done = Result<(Found, Option<anyhow::Error>)>;
 
-async fn run_check(
-    cx: &WorkContext,
-    remote_task: &RemoteTask,
-    commit: Oid,
-    order: CheckRequest,
-) -> Done {
+async fn run_check(cx: &WorkContext, task: &RemoteTask, order: CheckRequest) -> Done {
     let subject = CheckTarget {
         commit: order.commit,
-        carried: bundle::listing(&cx.project.repo, commit, path::CARRIED)?,
+        carried: bundle::listing(&cx.project.repo, task.ticket.order, path::CARRIED)?,
         purpose: order.purpose,
         unit: order.unit,
         session: order.session,
@@ -218,17 +211,18 @@ async fn run_check(
             ..check::CachePolicy::default()
         },
     };
-    let run = check::execute(cx, &order.check, &subject, &remote_task.cancel).await?;
+    let run = check::execute(cx, &order.check, &subject, &task.cancel).await?;
     Ok((Found::Check(run), None))
 }
 
 async fn run_session(
     cx: &WorkContext,
-    remote_task: &RemoteTask,
-    (commit, order): (Oid, SessionRequest),
+    task: &RemoteTask,
+    order: SessionRequest,
     is_resumed: bool,
     bundle: &mut Bundle,
 ) -> Done {
+    let commit = task.ticket.order;
     let project = &cx.project;
     let repo = &cx.project.repo;
     let protection: Protection =
@@ -253,11 +247,11 @@ async fn run_session(
         protection: Some(Arc::new(protection.with_globs_of(&project.settings))),
     };
     let unit = &*spec.unit;
-    let cancel = &remote_task.cancel;
+    let cancel = &task.cancel;
     let memory = memory_of(cx, unit);
     let facts = bundle::listing(repo, commit, path::MEMORY)?;
     let watcher = |_: &Session, progress: Option<Progress>| {
-        remote_task.beat.send_modify(|beat| {
+        task.beat.send_modify(|beat| {
             beat.has_begun = true;
             if let Some(progress) = progress {
                 let activity = String::new();

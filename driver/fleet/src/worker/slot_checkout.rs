@@ -1,5 +1,5 @@
-//! Desks: a worker's stand-ins for the user's checkout. Each serves one task at a time, and has
-//! its own pools of workspaces. A job's desks are linked worktrees of one repository.
+//! Slots: a worker's stand-ins for the user's checkout. Each serves one task at a time, and has
+//! its own pools of workspaces. A job's slots are linked worktrees of one repository.
 
 use std::collections::HashMap;
 use std::fs;
@@ -36,7 +36,7 @@ const TASK_FILE: &str = "task-v1";
 /// In a checkout's folder: the commit of the worker config that it was filled from.
 const FILLED_FILE: &str = "filled";
 
-/// One job's repository and desks.
+/// One job's repository and slots.
 pub struct Store {
     pub repo: Repo,
     /// By [`Kind`].
@@ -65,17 +65,13 @@ pub fn repository(folder: &Path) -> Result<Repo> {
 
 /// The tickets in a job's folder, each with the number of its checkout.
 pub fn left_open(job: &Path) -> Vec<(Ticket, usize)> {
-    let read = |slot_checkout: fs::DirEntry| {
-        let number = slot_checkout
-            .file_name()
-            .to_str()?
-            .strip_prefix(SESSIONS)?
-            .parse();
-        let ticket = serde_json::from_slice(&fs::read(slot_checkout.path().join(OPEN_FILE)).ok()?);
+    let read = |slot: fs::DirEntry| {
+        let number = slot.file_name().to_str()?.strip_prefix(SESSIONS)?.parse();
+        let ticket = serde_json::from_slice(&fs::read(slot.path().join(OPEN_FILE)).ok()?);
         Some((ticket.ok()?, number.ok()?))
     };
-    let desks = fs::read_dir(job).into_iter().flatten().flatten();
-    desks.filter_map(read).collect()
+    let slots = fs::read_dir(job).into_iter().flatten().flatten();
+    slots.filter_map(read).collect()
 }
 
 impl Store {
@@ -93,7 +89,7 @@ impl Store {
         WorkerSlot { store: self, slot }
     }
 
-    pub fn claim(self: Arc<Self>, number: usize) -> WorkerSlot {
+    pub fn reopen(self: Arc<Self>, number: usize) -> WorkerSlot {
         let slot = self.pools[Kind::Session as usize].claim(number);
         WorkerSlot { store: self, slot }
     }
@@ -102,11 +98,7 @@ impl Store {
 impl WorkerSlot {
     fn name(&self) -> String {
         let folder = self.slot.folder();
-        folder
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into()
+        folder.file_name().unwrap_or_default().display().to_string()
     }
 
     /// `task` is the folder of the session's supervisor.
@@ -136,17 +128,9 @@ impl WorkerSlot {
         let _turn = self.store.turn.lock();
         files::remove(&repo.common_dir.join(format!("{own}.lock")))?;
         let flags = ["--update-shallow".to_owned()];
-        git_remote::fetch(
-            repo,
-            remote,
-            &flags,
-            &[format!("+{}:{own}", ticket.reference())],
-        )?;
-        // Nothing packs this repository's refs, unless a person does.
-        match fs::read(repo.common_dir.join(&own)) {
-            Ok(id) => git::oid(&id),
-            Err(_) => repo.resolve(&own)?.context("the order did not arrive"),
-        }
+        let refspec = [format!("+{}:{own}", ticket.reference())];
+        git_remote::fetch(repo, remote, &flags, &refspec)?;
+        repo.resolve(&own)?.context("the order did not arrive")
     }
 
     /// What a local run would have, for the run that `worker_config` describes.
@@ -171,7 +155,7 @@ impl WorkerSlot {
         let mark = folder.join(FILLED_FILE);
         if fs::read_to_string(&mark).unwrap_or_default() != worker_config.to_string() {
             files::remove(&mark)?;
-            self.dress_store(&worker.remote, ticket, worker_config, &described)?;
+            self.configure_store(&worker.remote, ticket, worker_config, &described)?;
             self.fill(&root, worker_config, &described)?;
             files::write(&mark, worker_config.to_string())?;
         }
@@ -185,15 +169,16 @@ impl WorkerSlot {
     }
 
     /// Gives the repository the user's hooks, ignore rules, identity and tags, once for each run.
-    fn dress_store(
+    fn configure_store(
         &self,
         remote: &str,
         ticket: &Ticket,
         id: Oid,
-        worker_config: &WorkerConfig,
+        config: &WorkerConfig,
     ) -> Result<()> {
         let repo = &self.store.repo;
-        let (_turn, mark) = (self.store.turn.lock(), repo.root.join(FILLED_FILE));
+        let _turn = self.store.turn.lock();
+        let mark = repo.root.join(FILLED_FILE);
         if fs::read_to_string(&mark).unwrap_or_default() == id.to_string() {
             return Ok(());
         }
@@ -205,11 +190,7 @@ impl WorkerSlot {
         bundle::lay_out(repo, &given, &repo.common_dir)?;
         for key in worker_config::GIT_SETTINGS {
             let set = repo.git().args(["config", "--local"]);
-            match worker_config
-                .git_settings
-                .iter()
-                .find(|(name, _)| name == key)
-            {
+            match config.git_settings.iter().find(|(name, _)| name == key) {
                 Some((_, value)) => drop(set.args(["--", key, value]).bytes()?),
                 None => drop(set.args(["--unset", key]).output()?),
             }
@@ -220,9 +201,9 @@ impl WorkerSlot {
     }
 
     /// By hand, since `git worktree add` picks its own name, and the workspaces' place follows that.
-    fn fill(&self, root: &Path, id: Oid, worker_config: &WorkerConfig) -> Result<()> {
+    fn fill(&self, root: &Path, id: Oid, config: &WorkerConfig) -> Result<()> {
         let repo = &self.store.repo;
-        let head = worker_config.head;
+        let head = config.head;
         let admin = repo.common_dir.join("worktrees").join(self.name());
         [root, &admin]
             .into_iter()
@@ -241,11 +222,8 @@ impl WorkerSlot {
             .ids([head])
             .bytes()?;
         git().args(["clean", "-ffdxq"]).bytes()?;
-        bundle::lay_out(
-            repo,
-            &bundle::listing(repo, id, worker_config::CHECKOUT)?,
-            root,
-        )
+        let files = bundle::listing(repo, id, worker_config::CHECKOUT)?;
+        bundle::lay_out(repo, &files, root)
     }
 }
 
@@ -266,17 +244,12 @@ fn copy_in(worker: &Worker, copies: &[PathBuf], root: &Path) -> Result<()> {
     Ok(())
 }
 
-fn open(
-    worker: &Worker,
-    folder: &Path,
-    root: &Path,
-    worker_config: WorkerConfig,
-) -> Result<WorkContext> {
+fn open(worker: &Worker, folder: &Path, root: &Path, config: WorkerConfig) -> Result<WorkContext> {
     let own = &worker.settings;
     let mut settings = Settings {
         chromium: own.chromium.clone(),
         cdp_url: own.cdp_url.clone(),
-        ..worker_config.settings
+        ..config.settings
     };
     settings.agents.extend(own.agents.clone());
     // A session's MCP server reads this file to try the unit's check.
@@ -286,7 +259,7 @@ fn open(
         ..settings.clone()
     };
     files::write(&settings_path, stated(json!(for_tries)).to_string())?;
-    let file = JobFile::new(root.join(&worker_config.job));
+    let file = JobFile::new(root.join(&config.job));
     let project = Project {
         job: file.read().map_err(job::refusal)?.shared_job(),
         settings_file: SettingsFile {
@@ -298,16 +271,11 @@ fn open(
         file,
     };
     let paths = project.paths()?;
-    let mut cx = WorkContext::new(
-        Arc::new(project),
-        paths,
-        &worker_config.branch,
-        Checkout::Pooled,
-    )?;
-    cx.paths.label(&worker_config.job)?;
-    cx.workspace_config.carried = worker_config.carried.map(|folder| Carried {
+    let mut cx = WorkContext::new(Arc::new(project), paths, &config.branch, Checkout::Pooled)?;
+    cx.paths.label(&config.job)?;
+    cx.workspace_config.carried = config.carried.map(|folder| Carried {
         folder,
-        held_back: worker_config.held_back,
+        held_back: config.held_back,
         jobs_own: None,
     });
     base::secrets::learn(&cx.secrets);
