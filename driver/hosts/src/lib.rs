@@ -15,24 +15,9 @@ use anyhow::Context;
 pub use host::Host;
 pub use setup::Setup;
 
-/// The skills' files, by their paths below a host's skills folder.
-const SKILLS: [(&str, &str); 2] = [
-    (
-        "shiftwork/SKILL.md",
-        include_str!("../assets/skills/shiftwork/SKILL.md"),
-    ),
-    (
-        "shiftwork-planning/SKILL.md",
-        include_str!("../assets/skills/shiftwork-planning/SKILL.md"),
-    ),
-];
-
-/// The skills teach the `shiftwork` tools, and would mislead an agent that lacks them.
-fn skills_for(mcp_args: &[String]) -> &'static [(&'static str, &'static str)] {
-    match mcp::toolsets(mcp_args) {
-        Ok(offered) if !offered.iter().any(|name| name == "shiftwork") => &[],
-        _ => &SKILLS,
-    }
+/// The skills' files for a server with these arguments, by their paths in a skills folder.
+fn skills_for(mcp_args: &[String]) -> Vec<(String, &'static str)> {
+    mcp::Flags::parse(mcp_args).map_or(Vec::new(), |flags| flags.skill_files())
 }
 
 /// The repository that holds the current folder, or else that folder.

@@ -128,7 +128,7 @@ impl<'a> Setup<'a> {
             section: Some(layout.section.into()),
             value: form.entry(command, args),
         }];
-        for &(name, text) in super::skills_for(args) {
+        for (name, text) in super::skills_for(args) {
             wanted.push(Wanted {
                 path: resolve(root, &format!("{}/{name}", layout.skills))?,
                 section: None,

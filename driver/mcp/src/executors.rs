@@ -1,7 +1,7 @@
 //! The `executors` toolset. Each call is one `driver exec`, which ends all that it has started.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -10,16 +10,15 @@ use futures::FutureExt;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
 
-use super::project::{ProjectRoot, own_program};
-use super::tool::{Call, Effect, Input, Tool, Toolset};
+use super::project::{ProjectRoot, own_command};
+use super::tool::{Call, Effect, Input, Tool};
 
 /// The words after `driver exec`, and its input.
 type Invocation = (Vec<String>, String);
 type Prepare = fn(&ProjectRoot, &Call) -> Result<Invocation, String>;
 
-pub fn toolset(project: &Arc<ProjectRoot>) -> Toolset {
+pub fn tools(project: &Arc<ProjectRoot>) -> Vec<Tool> {
     let tool = |name, description, input, prepare: Prepare| {
         let project = Arc::clone(project);
         Tool {
@@ -36,7 +35,7 @@ pub fn toolset(project: &Arc<ProjectRoot>) -> Toolset {
     let seconds = |default: u32| json!({"type": "number", "exclusiveMinimum": 0, "maximum": 86400, "default": default});
     let folder =
         |description: &str| json!({"type": ["string", "null"], "description": description});
-    let tools = vec![
+    vec![
         tool(
             "sandbox_exec",
             "Run a shell command in a throwaway Docker container, with no network unless asked. It never falls back to the host.",
@@ -79,11 +78,7 @@ pub fn toolset(project: &Arc<ProjectRoot>) -> Toolset {
                 Ok((vec!["code".into(), lang], call.text("code").into()))
             },
         ),
-    ];
-    Toolset {
-        tools,
-        skills: Vec::new(),
-    }
+    ]
 }
 
 fn sandbox(_: &ProjectRoot, call: &Call) -> Result<Invocation, String> {
@@ -134,33 +129,22 @@ async fn execute(project: Arc<ProjectRoot>, prepare: Prepare, call: Call) -> Res
     let workdir = workdir(&project, &call);
     let prepared = project
         .confine(&workdir)
-        .and_then(|()| prepare(&project, &call))
-        .and_then(|invocation| {
-            if workdir.is_dir() {
-                Ok(invocation)
-            } else {
-                Err(format!("{} is not a folder", workdir.display()))
-            }
-        });
-    match prepared {
-        Ok(invocation) => run(invocation, &workdir, &call).await,
-        Err(why) => {
-            let fix = "Give a path inside the project.";
-            Ok(ExecResult::from(Fault::new(FaultKind::BadCall, format!("{why}."), fix)).to_json())
-        }
-    }
+        .and_then(|()| prepare(&project, &call));
+    let why = match prepared {
+        Ok(invocation) if workdir.is_dir() => return run(invocation, &workdir, &call).await,
+        Ok(_) => format!("{} is not a folder.", workdir.display()),
+        Err(why) => why + ".",
+    };
+    let fault = Fault::new(FaultKind::BadCall, why, "Give a path inside the project.");
+    Ok(ExecResult::from(fault).to_json())
 }
 
 async fn run((words, input): Invocation, workdir: &Path, call: &Call) -> Result<Value> {
     let limit = call.arguments["timeout_s"].as_f64();
-    let mut child = Command::new(own_program()?)
-        .arg("exec")
+    let mut child = own_command("exec")?
         .args(words)
         .args(limit.map(|seconds| format!("--timeout={seconds}")))
         .current_dir(workdir)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
         .spawn()
         .context("the executor cannot start")?;
     call.progress.tell("running");
@@ -190,11 +174,8 @@ struct Executor(tokio::process::Child);
 impl Drop for Executor {
     fn drop(&mut self) {
         // A child that has been reaped has no id, so this never reaches another process.
-        if let Some(pid) = self
-            .0
-            .id()
-            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
-        {
+        let id = self.0.id().and_then(|id| id.try_into().ok());
+        if let Some(pid) = id.and_then(Pid::from_raw) {
             let _ = kill_process(pid, Signal::TERM);
         }
     }

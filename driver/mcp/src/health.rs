@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::project::{ProjectRoot, own_program};
-use super::tool::{Effect, Input, Tool, Toolset, blocking};
+use super::tool::{Effect, Input, Tool, blocking};
 
 pub const SERVER_NAME: &str = "driver";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -25,7 +25,7 @@ struct Health {
     build_id: OnceLock<Option<String>>,
 }
 
-pub fn toolset(project: &Arc<ProjectRoot>, toolsets: Vec<&'static str>) -> Toolset {
+pub fn tools(project: &Arc<ProjectRoot>, toolsets: Vec<&'static str>) -> Vec<Tool> {
     let program = std::env::current_exe().unwrap_or_default();
     let health = Arc::new(Health {
         project: Arc::clone(project),
@@ -48,7 +48,7 @@ pub fn toolset(project: &Arc<ProjectRoot>, toolsets: Vec<&'static str>) -> Tools
     let text = json!({"type": "string"});
     let digest = json!({"type": ["string", "null"]});
     let texts = json!({"type": "array", "items": text});
-    let tools = vec![
+    vec![
         tool(
             "driver_status",
             "Whether this server is healthy, with its version, project root, toolsets and any problems.",
@@ -61,16 +61,12 @@ pub fn toolset(project: &Arc<ProjectRoot>, toolsets: Vec<&'static str>) -> Tools
             json!({"server_name": text, "version": text, "build_id": digest, "program": text, "platform": text}),
             Health::identity,
         ),
-    ];
-    Toolset {
-        tools,
-        skills: Vec::new(),
-    }
+    ]
 }
 
 impl Health {
     fn status(&self) -> Value {
-        let root = self.project.root();
+        let root = &self.project.root;
         let mut problems = Vec::new();
         if let Err(error) = rustix::fs::access(root, Access::WRITE_OK) {
             problems.push(format!(

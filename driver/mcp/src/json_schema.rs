@@ -1,33 +1,10 @@
-//! JSON Schema, for tools' arguments and for `validate_json`.
+//! A JSON Schema's complaint, cut to a size for a reply.
 
 use std::fmt;
 
+use base::text::clip;
+use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind;
-use jsonschema::{ValidationError, Validator};
-use serde_json::Value;
-
-pub struct Schema(Validator);
-
-impl Schema {
-    pub fn built_in(schema: &Value) -> Self {
-        Self(
-            jsonschema::options()
-                .offline()
-                .build(schema)
-                .expect("a tool's own schema is valid"),
-        )
-    }
-
-    pub fn violations(&self, value: &Value) -> Vec<SchemaError> {
-        if self.0.is_valid(value) {
-            return Vec::new();
-        }
-        self.0
-            .iter_errors(value)
-            .map(|error| SchemaError::of(&error))
-            .collect()
-    }
-}
 
 pub struct SchemaError {
     /// Keys and indexes from the root to the value at fault.
@@ -38,33 +15,20 @@ pub struct SchemaError {
 
 impl SchemaError {
     pub fn of(error: &ValidationError<'_>) -> Self {
-        let value = clipped(&error.instance().to_string(), 200);
+        let value = error.instance().to_string();
+        let steps = error.instance_path().segments();
         Self {
-            path: error
-                .instance_path()
-                .segments()
-                .map(|step| step.to_string())
-                .collect(),
+            path: steps.map(|step| step.to_string()).collect(),
             is_mistyped: matches!(error.kind(), ValidationErrorKind::Type { .. }),
-            message: clipped(&error.masked_with(value).to_string(), 1000),
+            message: clip(&error.masked_with(clip(&value, 200)).to_string(), 1000).into(),
         }
     }
 }
 
 impl fmt::Display for SchemaError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = if self.path.is_empty() {
-            "root".into()
-        } else {
-            clipped(&self.path.join("/"), 200)
-        };
+        let path = self.path.join("/");
+        let place = clip(if self.path.is_empty() { "root" } else { &path }, 200);
         write!(f, "at '{place}': {}", self.message)
-    }
-}
-
-pub fn clipped(text: &str, characters: usize) -> String {
-    match text.char_indices().nth(characters) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
     }
 }

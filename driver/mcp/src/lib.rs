@@ -1,6 +1,5 @@
 //! The MCP server. A toolset is a function that lists its tools; only `protocol` knows rmcp.
 
-mod equipment;
 mod executors;
 mod flags;
 mod health;
@@ -11,11 +10,12 @@ mod server;
 mod session;
 mod shiftwork;
 mod tool;
+mod toolbox;
 mod validate_json;
 
-pub use flags::{Flags, toolsets};
+pub use flags::Flags;
 pub use project::ProjectRoot;
-pub use protocol::{loopback_address, serve_http, serve_stdio};
-pub use server::{Server, toolset_names};
+pub use protocol::{serve_http, serve_stdio};
+pub use server::Server;
 pub use session::serve_session;
 pub use validate_json::validate_one;

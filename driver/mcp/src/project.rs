@@ -1,20 +1,22 @@
-//! The folder that tools may not leave.
+//! The folder that tools may not leave, and the server's own program.
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
+use std::process::Stdio;
 
 use anyhow::Result;
 use base::exit::Refusal;
+use checkpoints::checkout;
 use checkpoints::problem::quoted;
 
 pub struct ProjectRoot {
     /// With its symlinks resolved.
-    root: PathBuf,
+    pub root: PathBuf,
     /// Where relative paths start.
     base: PathBuf,
     /// The user's own checkout: the root, unless that is a session's workspace.
-    checkout: PathBuf,
-    /// Whether a clock-out as `done` is proven, which runs the job's commands.
+    pub checkout: PathBuf,
+    /// Whether a clock-out as `done` is checked, which runs the job's commands.
     pub verifies: bool,
 }
 
@@ -22,20 +24,13 @@ impl ProjectRoot {
     /// Without a `root`, the checkout around the current folder, or else that folder itself.
     pub fn find(root: Option<&Path>) -> Result<Self> {
         let folder = root.unwrap_or(Path::new("."));
-        let base = fs::canonicalize(folder)
-            .ok()
-            .filter(|base| base.is_dir())
-            .ok_or_else(|| {
-                Refusal::bad_input(
-                    format!("{} is not a folder", folder.display()),
-                    "give --root the project's folder",
-                )
-            })?;
+        let Some(base) = fs::canonicalize(folder).ok().filter(|base| base.is_dir()) else {
+            let reason = format!("{} is not a folder", folder.display());
+            return Err(Refusal::bad_input(reason, "give --root the project's folder").into());
+        };
         let root = match root {
             Some(_) => base.clone(),
-            None => checkpoints::checkout::around(&base)
-                .unwrap_or(&base)
-                .to_owned(),
+            None => checkout::around(&base).unwrap_or(&base).to_owned(),
         };
         Ok(Self {
             checkout: root.clone(),
@@ -50,14 +45,6 @@ impl ProjectRoot {
             checkout: checkout.to_owned(),
             ..Self::find(Some(workspace))?
         })
-    }
-
-    pub fn checkout(&self) -> &Path {
-        &self.checkout
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.root
     }
 
     /// A client's path, made absolute. It is safe to use only after [`Self::confine`].
@@ -104,4 +91,12 @@ pub fn own_program() -> std::io::Result<PathBuf> {
     } else {
         std::env::current_exe()
     }
+}
+
+/// A command of this program, with pipes for its input and output.
+pub fn own_command(name: &str) -> std::io::Result<tokio::process::Command> {
+    let mut command = tokio::process::Command::new(own_program()?);
+    command.arg(name).stderr(Stdio::null());
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    Ok(command)
 }

@@ -3,49 +3,44 @@
 use std::sync::Arc;
 
 use crate::project::ProjectRoot;
-use crate::tool::{Skill, Tool, Toolset};
-use crate::{equipment, executors, health, shiftwork};
+use crate::tool::{SKILLS, Skill, Tool};
+use crate::{executors, health, shiftwork, toolbox};
 
 /// Runs at start-up, so it must leave all real work to the first call.
-type MakeToolset = fn(&Arc<ProjectRoot>) -> Toolset;
+type Toolset = fn(&Arc<ProjectRoot>) -> Vec<Tool>;
 
-pub const TOOLSETS: &[(&str, MakeToolset)] = &[
-    ("shiftwork", shiftwork::toolset),
-    ("executors", executors::toolset),
-    ("state", equipment::state),
-    ("skills", equipment::skills),
-    ("memory", equipment::memory),
-    ("documents", equipment::documents),
+pub const TOOLSETS: [(&str, Toolset); 6] = [
+    ("shiftwork", shiftwork::tools),
+    ("executors", executors::tools),
+    ("state", toolbox::state),
+    ("skills", toolbox::skills),
+    ("memory", toolbox::memory),
+    ("documents", toolbox::documents),
 ];
 
-pub fn toolset_names() -> impl Iterator<Item = &'static str> {
-    TOOLSETS.iter().map(|(name, _)| *name)
+/// The skills that go with these toolsets.
+pub fn skills_for(toolsets: &[String]) -> &'static [Skill] {
+    let is_wanted = toolsets.iter().any(|name| name == "shiftwork");
+    if is_wanted { &SKILLS } else { &[] }
 }
 
 /// What is served, whatever the transport.
 pub struct Server {
     pub(crate) tools: Vec<Tool>,
-    pub(crate) skills: Vec<Skill>,
+    pub(crate) skills: &'static [Skill],
 }
 
 impl Server {
     /// The named toolsets, and the tools that tell of the server itself.
     pub fn offering(names: &[String], project: ProjectRoot) -> Self {
         let project = Arc::new(project);
-        let chosen = TOOLSETS
-            .iter()
-            .filter(|(name, _)| names.iter().any(|chosen| chosen == name));
-        let health = health::toolset(&project, chosen.clone().map(|(name, _)| *name).collect());
-        Self::new(chosen.map(|(_, make)| make(&project)).chain([health]))
-    }
-
-    pub(crate) fn new(toolsets: impl IntoIterator<Item = Toolset>) -> Self {
-        let mut tools = Vec::new();
-        let mut skills = Vec::new();
-        for toolset in toolsets {
-            tools.extend(toolset.tools);
-            skills.extend(toolset.skills);
+        let mut chosen = TOOLSETS.to_vec();
+        chosen.retain(|(name, _)| names.iter().any(|it| it == name));
+        let health = health::tools(&project, chosen.iter().map(|(name, _)| *name).collect());
+        let tools = chosen.iter().flat_map(|(_, make)| make(&project));
+        Self {
+            tools: tools.chain(health).collect(),
+            skills: skills_for(names),
         }
-        Self { tools, skills }
     }
 }

@@ -7,16 +7,17 @@ use base::cancel::Cancel;
 use checkpoints::problem::{closest, quoted};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use jsonschema::Validator;
 use serde_json::{Map, Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::json_schema::{Schema, SchemaError};
+use super::json_schema::SchemaError;
 
-pub struct Toolset {
-    pub tools: Vec<Tool>,
-    /// Served only with these tools.
-    pub skills: Vec<Skill>,
-}
+/// The skills that teach the `shiftwork` tools. They would mislead an agent that lacks those.
+pub const SKILLS: [Skill; 2] = [
+    Skill(include_str!("../assets/skills/shiftwork/SKILL.md")),
+    Skill(include_str!("../assets/skills/shiftwork-planning/SKILL.md")),
+];
 
 /// The text of a `SKILL.md`, whose front matter has one line for each key.
 #[derive(Clone, Copy)]
@@ -89,7 +90,6 @@ pub struct Call {
 }
 
 /// Lines for a client that has asked to hear how a call is getting on.
-#[derive(Clone)]
 pub struct Progress(pub UnboundedSender<String>);
 
 impl Progress {
@@ -112,7 +112,7 @@ impl Call {
 /// The schema of a tool's arguments: what is served, and what is enforced.
 pub struct Input {
     pub schema: Value,
-    compiled: OnceLock<Schema>,
+    compiled: OnceLock<Validator>,
     passes_violations_on: bool,
 }
 
@@ -141,28 +141,25 @@ impl Input {
     }
 
     fn check(&self, mut arguments: Map<String, Value>) -> Result<(Value, Vec<SchemaError>)> {
-        let known = || {
-            self.schema["properties"]
-                .as_object()
-                .into_iter()
-                .flat_map(Map::keys)
-                .map(String::as_str)
-        };
+        let properties = self.schema["properties"].as_object().into_iter();
+        let known: Vec<&str> = properties.flat_map(Map::keys).map(|it| &**it).collect();
         for (name, value) in &mut arguments {
             let Some(rule) = self.schema["properties"].get(name) else {
-                let hint = match closest(name, known()) {
+                let hint = match closest(name, known.iter().copied()) {
                     Some(meant) => format!("did you mean \"{meant}\"?"),
-                    None => format!("the arguments are {}", json!(known().collect::<Vec<_>>())),
+                    None => format!("the arguments are {}", json!(known)),
                 };
                 bail!("unknown argument {}: {hint}", quoted(name));
             };
             decode(value, &rule["type"]);
         }
         let arguments = Value::Object(arguments);
-        let violations = self
-            .compiled
-            .get_or_init(|| Schema::built_in(&self.schema))
-            .violations(&arguments);
+        let validator = self.compiled.get_or_init(|| {
+            let built = jsonschema::options().offline().build(&self.schema);
+            built.expect("a tool's own schema is valid")
+        });
+        let errors = validator.iter_errors(&arguments);
+        let violations: Vec<_> = errors.map(|error| SchemaError::of(&error)).collect();
         let is_fatal = |violation: &&SchemaError| match violation.path.len() {
             0 => true,
             depth => !self.passes_violations_on || (depth == 1 && violation.is_mistyped),
@@ -182,15 +179,10 @@ impl Input {
 
 /// Some hosts send an object, a list or null as JSON text.
 fn decode(value: &mut Value, types: &Value) {
-    let allows = |name: &str| {
-        types == name
-            || types
-                .as_array()
-                .is_some_and(|all| all.contains(&name.into()))
-    };
-    if types == "string" {
-        return;
-    }
+    let listed = types
+        .as_array()
+        .map_or(std::slice::from_ref(types), |all| all);
+    let allows = |name: &str| listed.iter().any(|it| it == name);
     let Some(text) = value.as_str() else {
         return;
     };

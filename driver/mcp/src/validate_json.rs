@@ -1,10 +1,10 @@
 //! `validate_json`. A client's schema can be made to run for ever or to overflow the stack, so
 //! each call is answered by a child process with a limit on its time.
 
-use std::io::{self, Read};
-use std::process::Stdio;
+use std::io;
 
 use anyhow::{Context, Result, anyhow};
+use base::text;
 use futures::FutureExt;
 use jsonschema::Draft;
 use jsonschema::error::ValidationErrorKind;
@@ -13,11 +13,16 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 
-use crate::json_schema::{SchemaError, clipped};
-use crate::project::own_program;
+use crate::json_schema::SchemaError;
+use crate::project::own_command;
 use crate::tool::{Call, Effect, Input, Tool};
 
 const CPU_SECONDS: u64 = 5;
+const LIMITS: [(Resource, u64); 3] = [
+    (Resource::Cpu, CPU_SECONDS),
+    (Resource::Core, 0),
+    (Resource::Data, 2 << 30),
+];
 
 static CHILDREN: Semaphore = Semaphore::const_new(4);
 
@@ -45,27 +50,20 @@ pub fn tool() -> Tool {
 
 async fn ask_child(call: Call) -> Result<Value> {
     let _place = CHILDREN.acquire().await?;
-    let mut child = tokio::process::Command::new(own_program()?)
-        .args(["mcp", "--validate-one"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
+    let mut child = own_command("mcp")?
+        .arg("--validate-one")
         .kill_on_drop(true)
         .spawn()
         .context("cannot start the validator")?;
     if let Some(mut stdin) = child.stdin.take() {
-        stdin
-            .write_all(call.arguments.to_string().as_bytes())
-            .await?;
+        let arguments = call.arguments.to_string();
+        stdin.write_all(arguments.as_bytes()).await?;
     }
     let answer = child.wait_with_output().await?.stdout;
-    let gave_up = || {
-        format!(
-            "the check did not finish within {CPU_SECONDS} s and its memory; simplify the schema"
-        )
-    };
-    let verdict: ChildReply =
-        serde_json::from_slice(&answer).unwrap_or_else(|_| Ok(Some(gave_up())));
+    let verdict: ChildReply = serde_json::from_slice(&answer).unwrap_or_else(|_| {
+        let why = format!("the check did not finish within {CPU_SECONDS} s and its memory");
+        Ok(Some(why + "; simplify the schema"))
+    });
     let fault = verdict.map_err(|why| anyhow!("the schema is malformed {why}"))?;
     let feedback =
         fault.map(|fault| format!("{fault}\nSend the corrected JSON, and nothing else."));
@@ -74,23 +72,12 @@ async fn ask_child(call: Call) -> Result<Value> {
 
 /// The child's side: arguments on stdin, a verdict on stdout.
 pub fn validate_one() -> Result<()> {
-    for (resource, limit) in [
-        (Resource::Cpu, CPU_SECONDS),
-        (Resource::Core, 0),
-        (Resource::Data, 2 << 30),
-    ] {
+    for (resource, limit) in LIMITS {
+        let [current, maximum] = [Some(limit); 2];
         // This fails only where the limit is lower already, or the system has none.
-        let _ = setrlimit(
-            resource,
-            Rlimit {
-                current: Some(limit),
-                maximum: Some(limit),
-            },
-        );
+        let _ = setrlimit(resource, Rlimit { current, maximum });
     }
-    let mut input = Vec::new();
-    io::stdin().read_to_end(&mut input)?;
-    let mut arguments: Value = serde_json::from_slice(&input)?;
+    let mut arguments: Value = serde_json::from_reader(io::stdin().lock())?;
     let schema = arguments["schema"].take();
     let verdict = judge(arguments["output"].as_str().unwrap_or_default(), schema);
     Ok(serde_json::to_writer(io::stdout(), &verdict)?)
@@ -126,20 +113,13 @@ fn judge(text: &str, mut schema: Value) -> ChildReply {
         .without_content_media_type_support("application/json")
         .without_content_encoding_support("base64");
     match options.build(&schema) {
-        Ok(validator) => {
-            let error = validator.validate(&value).err();
-            Ok(error.map(|error| {
-                format!(
-                    "the JSON does not match the schema {}",
-                    SchemaError::of(&error)
-                )
-            }))
-        }
+        Ok(validator) => Ok(validator.validate(&value).err().map(|error| {
+            let error = SchemaError::of(&error);
+            format!("the JSON does not match the schema {error}")
+        })),
         Err(error) if matches!(error.kind(), ValidationErrorKind::Referencing(_)) => {
-            Ok(Some(format!(
-                "a reference cannot be resolved: {}",
-                clipped(&error.to_string(), 400)
-            )))
+            let why = text::one_line(&error.to_string(), 400);
+            Ok(Some(format!("a reference cannot be resolved: {why}")))
         }
         Err(error) => Err(SchemaError::of(&error).to_string()),
     }

@@ -28,15 +28,11 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     check_mcp_args(&args.mcp_args)?;
     let project = HostProject::current()?;
-    let hosts: Vec<Host> = Host::all()
-        .filter(|host| {
-            if args.host.is_empty() {
-                host.is_detected(&project.root)
-            } else {
-                args.host.contains(host)
-            }
-        })
-        .collect();
+    let is_wanted = |host: &Host| match args.host[..] {
+        [] => host.is_detected(&project.root),
+        _ => args.host.contains(host),
+    };
+    let hosts: Vec<Host> = Host::all().filter(is_wanted).collect();
     if hosts.is_empty() {
         let names: Vec<_> = Host::all().map(|host| host.to_string()).collect();
         let fix = format!("name one with --host: {}", names.join(", "));
@@ -66,20 +62,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// A mistake here would otherwise show only in a host's log.
 fn check_mcp_args(args: &[String]) -> Result<(), Refusal> {
     let refuse = |reason: &str| Err(Refusal::bad_input(reason, "see `driver mcp --help`"));
-    if args
-        .iter()
-        .any(|arg| arg.split('=').next() == Some("--http"))
-    {
-        return refuse("hosts start the server on stdio, so --http cannot be installed");
+    match mcp::Flags::parse(args) {
+        Ok(flags) if flags.http.is_none() => Ok(()),
+        Ok(_) => refuse("hosts start the server on stdio, so --http cannot be installed"),
+        Err(error) => refuse(&format!(
+            "`driver mcp` would not start: {}",
+            super::complaint(&error)
+        )),
     }
-    let Err(error) = mcp::toolsets(args) else {
-        return Ok(());
-    };
-    let message = error.to_string();
-    let problem = message
-        .lines()
-        .next()
-        .unwrap_or_default()
-        .trim_start_matches("error: ");
-    refuse(&format!("`driver mcp` would not start: {problem}"))
 }

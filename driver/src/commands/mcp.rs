@@ -18,7 +18,7 @@ pub fn run(args: mcp::Flags) -> anyhow::Result<ExitCode> {
     if let Some(task) = &args.session {
         return run::block_on(mcp::serve_session(task)).map(|()| Code::Done.into());
     }
-    if let Some(job) = &args.prove {
+    if let Some(job) = &args.check_hand_ins {
         let stop = run::block_on(run::hand_ins::prove(job))?;
         base::terminal::json(&serde_json::json!(stop));
         return Ok(stop.exit_code.into());

@@ -145,3 +145,10 @@ impl Cli {
         }
     }
 }
+
+/// What clap found wrong with a command line, on one line and without the usage.
+fn complaint(error: &clap::Error) -> String {
+    let message = error.to_string();
+    let first = message.split("\n\n").next().unwrap_or_default();
+    base::text::one_line(first.trim_start_matches("error: "), 1000)
+}

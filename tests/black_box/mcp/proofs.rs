@@ -41,7 +41,7 @@ fn a_failure_comes_back_with_its_output_and_the_mended_work_lands() {
             mut reply => break reply["result"]["structuredContent"].take(),
         }
     };
-    assert!(json!(progress).to_string().contains("proving it with"));
+    assert!(json!(progress).to_string().contains("checking it with"));
     assert_refused(&failed, "not proven: the check");
     assert_eq!(
         json!([

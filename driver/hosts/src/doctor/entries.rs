@@ -78,7 +78,7 @@ async fn examine_host(
     });
     let args: Vec<String> = serde_json::from_value(entry["args"].clone()).unwrap_or_default();
     let mut skills = skills_for(args.get(1..).unwrap_or_default())
-        .iter()
+        .into_iter()
         .map(|(name, _)| format!("{}/{name}", layout.skills));
     Some(
         match (answer, skills.find(|path| !root.join(path).is_file())) {

@@ -56,12 +56,9 @@ pub async fn serve_http(server: Server, address: SocketAddr) -> Result<()> {
         )
     })?;
     let address = listener.local_addr()?;
-    let own_host = address
-        .to_string()
-        .rsplit_once(':')
-        .map(|(host, _)| host.to_owned())
-        .unwrap_or_default();
-    let hosts = ["localhost", "127.0.0.1", "[::1]", &own_host];
+    let own = address.to_string();
+    let (own_host, _port) = own.rsplit_once(':').unwrap_or_default();
+    let hosts = ["localhost", "127.0.0.1", "[::1]", own_host];
     // No sessions are kept, so a client that vanishes leaves nothing behind.
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
@@ -116,25 +113,14 @@ async fn authorize(
     request: Request,
     next: Next,
 ) -> Response {
-    let header = request
-        .headers()
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.to_str().ok());
-    match header.and_then(|value| value.split_once(' ')) {
-        Some((scheme, token))
-            if scheme.eq_ignore_ascii_case("bearer")
-                && Sha256::digest(token.trim()) == expected =>
-        {
-            next.run(request).await
-        }
-        _ => {
-            let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
-            (
-                StatusCode::UNAUTHORIZED,
-                challenge,
-                "send the header Authorization: Bearer TOKEN\n",
-            )
-                .into_response()
-        }
+    let given = request.headers().get(header::AUTHORIZATION);
+    if let Some((scheme, token)) = given.and_then(|it| it.to_str().ok()?.split_once(' '))
+        && scheme.eq_ignore_ascii_case("bearer")
+        && Sha256::digest(token.trim()) == expected
+    {
+        return next.run(request).await;
     }
+    let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+    let fix = "send the header Authorization: Bearer TOKEN\n";
+    (StatusCode::UNAUTHORIZED, challenge, fix).into_response()
 }

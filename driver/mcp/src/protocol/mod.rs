@@ -7,6 +7,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use base::cancel::Cancel;
 use checkpoints::problem::quoted;
 use rmcp::model::{
@@ -49,9 +50,8 @@ impl ServerHandler for Service {
     }
 
     async fn list_tools(&self, _: Page, _: Context) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(typed(
-            self.0.tools.iter().map(listing).collect(),
-        )?))
+        let tools = self.0.tools.iter().map(listing).collect();
+        Ok(ListToolsResult::with_all_items(typed(tools)?))
     }
 
     async fn call_tool(
@@ -63,11 +63,9 @@ impl ServerHandler for Service {
             Some(tool) => attend(tool, request.arguments.unwrap_or_default(), &context).await,
             None => {
                 let offered: Vec<_> = self.0.tools.iter().map(|tool| tool.name).collect();
-                Err(anyhow::anyhow!(
-                    "unknown tool {}; this server has {}",
-                    quoted(&request.name),
-                    offered.join(", ")
-                ))
+                let name = quoted(&request.name);
+                let offered = offered.join(", ");
+                Err(anyhow!("unknown tool {name}; this server has {offered}"))
             }
         };
         let result = match outcome {
@@ -79,9 +77,8 @@ impl ServerHandler for Service {
 
     async fn list_resources(&self, _: Page, _: Context) -> Result<ListResourcesResult, ErrorData> {
         let resource = |&skill: &Skill| json!({"uri": uri(skill), "name": skill.name(), "description": skill.description(), "mimeType": MARKDOWN});
-        Ok(ListResourcesResult::with_all_items(typed(
-            self.0.skills.iter().map(resource).collect(),
-        )?))
+        let resources = self.0.skills.iter().map(resource).collect();
+        Ok(ListResourcesResult::with_all_items(typed(resources)?))
     }
 
     async fn read_resource(
@@ -89,14 +86,10 @@ impl ServerHandler for Service {
         request: ReadResourceRequestParams,
         _: Context,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        let missing =
-            || ErrorData::resource_not_found("no such resource", Some(json!({"uri": request.uri})));
-        let skill = self
-            .0
-            .skills
-            .iter()
-            .find(|&&skill| uri(skill) == request.uri)
-            .ok_or_else(missing)?;
+        let Some(skill) = self.0.skills.iter().find(|it| uri(**it) == request.uri) else {
+            let data = Some(json!({"uri": request.uri}));
+            return Err(ErrorData::resource_not_found("no such resource", data));
+        };
         let contents = json!([{"uri": request.uri, "mimeType": MARKDOWN, "text": skill.0}]);
         Ok(ReadResourceResult::new(typed(contents)?).into())
     }
@@ -104,9 +97,8 @@ impl ServerHandler for Service {
     async fn list_prompts(&self, _: Page, _: Context) -> Result<ListPromptsResult, ErrorData> {
         let prompt =
             |skill: &Skill| json!({"name": skill.name(), "description": skill.description()});
-        Ok(ListPromptsResult::with_all_items(typed(
-            self.0.skills.iter().map(prompt).collect(),
-        )?))
+        let prompts = self.0.skills.iter().map(prompt).collect();
+        Ok(ListPromptsResult::with_all_items(typed(prompts)?))
     }
 
     async fn get_prompt(
@@ -114,18 +106,10 @@ impl ServerHandler for Service {
         request: GetPromptRequestParams,
         _: Context,
     ) -> Result<GetPromptResponse, ErrorData> {
-        let missing = || {
-            ErrorData::invalid_params(
-                format!("no prompt is called {}", quoted(&request.name)),
-                None,
-            )
+        let Some(skill) = self.0.skills.iter().find(|it| it.name() == request.name) else {
+            let reason = format!("no prompt is called {}", quoted(&request.name));
+            return Err(ErrorData::invalid_params(reason, None));
         };
-        let skill = self
-            .0
-            .skills
-            .iter()
-            .find(|skill| skill.name() == request.name)
-            .ok_or_else(missing)?;
         let messages = json!([{"role": "user", "content": {"type": "text", "text": skill.body()}}]);
         Ok(GetPromptResult::new(typed(messages)?)
             .with_description(skill.description())
@@ -139,8 +123,10 @@ async fn attend(
     arguments: Map<String, Value>,
     context: &Context,
 ) -> anyhow::Result<Value> {
-    let ((sender, mut lines), cancel) = (unbounded_channel(), Cancel::default());
-    let _if_dropped = FireOnDrop(cancel.clone());
+    let (sender, mut lines) = unbounded_channel();
+    let cancel = Cancel::default();
+    // A call whose client has gone must not keep the server from ending.
+    let _if_dropped = cancel.drop_guard_ref();
     let mut reply = pin!(tool.call(arguments, Progress(sender), cancel.clone()));
     let token = context.meta.get_progress_token();
     let mut count = 0;
@@ -159,15 +145,6 @@ async fn attend(
                 typed(json!({"progressToken": token, "progress": count, "message": line}))?;
             let _ = context.peer.notify_progress(notice).await;
         }
-    }
-}
-
-/// Cancels a call whose client has gone, so that it does not keep the server from ending.
-struct FireOnDrop(Cancel);
-
-impl Drop for FireOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
     }
 }
 

@@ -99,11 +99,8 @@ fn read_messages(
         if line.len() > MAX_REQUEST_BYTES && !line.ends_with(b"\n") {
             let tail = skip_line(input, &line)?;
             let id = leading_id(&line).or_else(|| trailing_id(&tail));
-            output.refuse(
-                id,
-                ErrorCode::INVALID_REQUEST,
-                "the request is larger than the limit of 16 MiB",
-            )?;
+            let reason = "the request is larger than the limit of 16 MiB";
+            output.refuse(id, ErrorCode::INVALID_REQUEST, reason)?;
             continue;
         }
         // A line that is not text goes on to the parser, which answers it with a parse error.
@@ -118,17 +115,13 @@ fn read_messages(
             Ok(message) => messages.blocking_send(message).map_err(io::Error::other)?,
             Err(_) if text.is_empty() => {}
             Err(error) if error.is_data() => {
-                output.refuse(
-                    leading_id(text),
-                    ErrorCode::INVALID_REQUEST,
-                    "this is not a JSON-RPC 2.0 request",
-                )?;
+                let reason = "this is not a JSON-RPC 2.0 request";
+                output.refuse(leading_id(text), ErrorCode::INVALID_REQUEST, reason)?;
             }
-            Err(error) => output.refuse(
-                leading_id(text),
-                ErrorCode::PARSE_ERROR,
-                &format!("not valid JSON: {error}"),
-            )?,
+            Err(error) => {
+                let reason = format!("not valid JSON: {error}");
+                output.refuse(leading_id(text), ErrorCode::PARSE_ERROR, &reason)?;
+            }
         }
     }
 }

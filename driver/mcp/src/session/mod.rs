@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use work::scope::{Scope, Told};
 
-use super::tool::Toolset;
 use crate::project::ProjectRoot;
 use crate::server::{Server, TOOLSETS};
 use crate::{health, shiftwork};
@@ -43,27 +42,22 @@ pub async fn serve_session(task: &Path) -> Result<()> {
         scope,
     });
     base::secrets::learn(&state.secrets);
-    let Scope {
-        toolsets, session, ..
-    } = &state.scope;
-    let chosen = TOOLSETS.iter().filter(|(name, _)| {
-        toolsets.iter().any(|chosen| chosen == name)
-            && !(session.sandboxed && NOT_FOR_SANDBOXES.contains(name))
-    });
-    let names = chosen.clone().map(|(name, _)| *name);
-    let health = health::toolset(&project, ["unit"].into_iter().chain(names).collect());
-    let others = chosen.map(|(name, make)| match *name {
-        "shiftwork" => shiftwork::views_of(&state.scope.job),
-        _ => make(&project),
-    });
-    let own = Toolset {
-        tools: tools::all(&state)
-            .into_iter()
-            .chain(shift::all(&state))
-            .collect(),
-        skills: Vec::new(),
-    };
-    let server = Server::new([own].into_iter().chain(others).chain([health]));
+    let scope = &state.scope;
+    let mut names = vec!["unit"];
+    let mut tools = Vec::from(tools::all(&state));
+    tools.extend(shift::all(&state));
+    for (name, make) in TOOLSETS {
+        let is_barred = scope.session.sandboxed && NOT_FOR_SANDBOXES.contains(&name);
+        if scope.toolsets.iter().any(|it| it == name) && !is_barred {
+            names.push(name);
+            tools.extend(match name {
+                "shiftwork" => shiftwork::views_of(&scope.job),
+                _ => make(&project),
+            });
+        }
+    }
+    tools.extend(health::tools(&project, names));
+    let server = Server { tools, skills: &[] };
     pipes::serve(server, &state.scope.scratch).await
 }
 
@@ -84,14 +78,9 @@ impl SessionState {
         Ok(json!({"result": "ok"}))
     }
 
-    fn has_clocked_out(&self) -> bool {
-        self.told.lock().has_clocked_out
-    }
-
     fn brief(&self) -> Result<String> {
-        Ok(self
-            .secrets
-            .mask(&std::fs::read_to_string(&self.scope.prompt)?))
+        let prompt = std::fs::read_to_string(&self.scope.prompt)?;
+        Ok(self.secrets.mask(&prompt))
     }
 }
 

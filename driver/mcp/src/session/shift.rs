@@ -35,7 +35,7 @@ pub fn all(state: &Arc<SessionState>) -> [Tool; 2] {
             ..clock_in::tool(handler(brief))
         },
         Tool {
-            description: "Hands in your claim on your unit, which the driver then proves. \
+            description: "Hands in your claim on your unit, which the driver then checks. \
                           Call it only if your instructions say so, and end your session after it.",
             effect: Effect::Appends,
             ..clock_out::tool(handler(hand_in))
@@ -45,7 +45,7 @@ pub fn all(state: &Arc<SessionState>) -> [Tool; 2] {
 
 fn brief(state: &SessionState, _: &Call) -> Result<Value> {
     let unit = &state.scope.unit;
-    if state.has_clocked_out() {
+    if state.told.lock().has_clocked_out {
         let reason = "this session's one unit is handed in; end the session";
         return Ok(json!({"result": "success", "reason": reason}));
     }
@@ -77,8 +77,10 @@ fn hand_in(state: &SessionState, call: &Call) -> Result<Value> {
             "done" => new.question,
             _ => joined(said.question.take(), new.question),
         };
-        (told.usage, told.model) = (claim.usage, claim.model);
-        (told.is_unfinished, told.has_clocked_out) = (claim.is_unfinished, true);
+        told.usage = claim.usage;
+        told.model = claim.model;
+        told.is_unfinished = claim.is_unfinished;
+        told.has_clocked_out = true;
     })?;
     if reply["result"] == "ok" {
         reply = clock_out::accepted(call, &state.scope.unit.id);

@@ -42,11 +42,7 @@ pub fn all(state: &Arc<SessionState>) -> [Tool; 5] {
                 "unit_brief",
                 "Your instructions once more: the job, the rules, your unit and its check.",
                 Input::new(&[], json!({})),
-                |state, _| {
-                    Ok(
-                        json!({"result": "brief", "unit": state.scope.unit.id, "text": state.brief()?}),
-                    )
-                },
+                brief,
             )
         },
         Tool {
@@ -84,6 +80,10 @@ pub fn all(state: &Arc<SessionState>) -> [Tool; 5] {
     ]
 }
 
+fn brief(state: &SessionState, _: &Call) -> Result<Value> {
+    Ok(json!({"result": "brief", "unit": state.scope.unit.id, "text": state.brief()?}))
+}
+
 async fn check(state: Arc<SessionState>, call: Call) -> Result<Value> {
     let _turn = state.trying.lock().await;
     call.progress.tell("running the check");
@@ -101,7 +101,8 @@ async fn check(state: Arc<SessionState>, call: Call) -> Result<Value> {
 
 fn note(state: &SessionState, call: &Call) -> Result<Value> {
     let note = call.optional_text("note");
-    let traps = strings(&call.arguments["do_not"]);
+    let traps: Vec<String> =
+        serde_json::from_value(call.arguments["do_not"].clone()).unwrap_or_default();
     if note.is_none() && traps.is_empty() {
         return Ok(refused("give a note, do_not, or both".into()));
     }
@@ -124,9 +125,4 @@ fn propose(state: &SessionState, call: &Call) -> Result<Value> {
             told.said.units.push(unit.clone());
         }
     })
-}
-
-fn strings(list: &Value) -> Vec<String> {
-    let items = list.as_array().into_iter().flatten();
-    items.filter_map(Value::as_str).map(String::from).collect()
 }

@@ -1,4 +1,4 @@
-//! `shiftwork_clock_in`
+//! `shiftwork_clock_in`: gives an agent the brief of a ready unit.
 
 use std::collections::HashSet;
 
@@ -65,7 +65,7 @@ pub(super) fn clock_in(mut held: LockedJob, call: &Call) -> Reply {
     let job = snapshot.job();
     if call.arguments["claim"] == true || call.optional_text("lease").is_some() {
         let (_, stale) = open.look_at_checkout(job).unwrap_or_default();
-        let reply = OpenJob::into_lease_service(held)?.claim(call)?;
+        let reply = OpenJob::into_lease_service(held)?.lend(call)?;
         if reply["result"] != "brief" {
             return Ok(reply);
         }
@@ -118,10 +118,8 @@ pub(super) fn clock_in(mut held: LockedJob, call: &Call) -> Reply {
         })?;
     }
     // A brief is worth more than its record, so a ledger that cannot be written does not stop it.
-    let _ = open
-        .file
-        .ledger()
-        .append(&Line::brief(&unit.id, unit.role), Durability::Buffered);
+    let line = Line::brief(&unit.id, unit.role);
+    let _ = open.file.ledger().append(&line, Durability::Buffered);
     Ok(with(brief(&snapshot, unit), json!({"stale": stale})))
 }
 
@@ -154,28 +152,20 @@ fn ready_units<'a>(
             finished: !state_of(unit).holds_dependants_up(),
             ..Node::from(unit)
         });
-        let batch: HashSet<&str> = Graph::new(nodes.collect())?
-            .plan()
-            .ready
-            .into_iter()
-            .collect();
+        let batch = HashSet::<&str>::from_iter(Graph::new(nodes.collect())?.plan().ready);
         ready.retain(|unit| batch.contains(unit.id.as_str()));
     }
     Ok(ready)
 }
 
 fn not_ready(id: &str, ready: &[&Unit]) -> Refused {
-    let mut named: Vec<&str> = ready
-        .iter()
-        .take(MOST_READY_NAMED)
-        .map(|unit| unit.id.as_str())
-        .collect();
-    if ready.len() > MOST_READY_NAMED {
-        named.push("…");
+    let mut named: Vec<&str> = ready.iter().map(|unit| unit.id.as_str()).collect();
+    if named.len() > MOST_READY_NAMED {
+        named.splice(MOST_READY_NAMED.., ["…"]);
     }
+    let named = named.join(", ");
     Refused(format!(
-        "unit {} is not ready; ready now: {}",
-        quoted(id),
-        named.join(", ")
+        "unit {} is not ready; ready now: {named}",
+        quoted(id)
     ))
 }

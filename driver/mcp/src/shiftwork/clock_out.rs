@@ -1,4 +1,4 @@
-//! `shiftwork_clock_out`. Its refusals come in the order that bantamkit's do.
+//! `shiftwork_clock_out`: an agent hands its unit back. Its refusals come in the order that bantamkit's do.
 
 use checkpoints::job::{Job, Question, Status, Unit};
 use checkpoints::ledger::Line;
@@ -110,13 +110,8 @@ pub fn accepted(call: &Call, cursor: &str) -> Value {
         "unit": call.text("unit_id"),
         "status": call.text("status"),
         "cursor": cursor,
-        "log": log_of(call),
+        "log": format!("{}.log.jsonl", tidy(call.text("checkpoint")).display()),
     })
-}
-
-/// The ledger's path, as the client would name it.
-fn log_of(call: &Call) -> String {
-    format!("{}.log.jsonl", tidy(call.text("checkpoint")).display())
 }
 
 /// The call's unit, and whether it was clocked in.
@@ -136,11 +131,8 @@ fn admit<'a>(file: &JobFile, job: &'a Job, call: &Call) -> Result<(&'a Unit, boo
         )));
     }
     if let Some(fault) = accounting_fault(job, unit, call) {
-        return Err(Refused(format!(
-            "unit {} in role {} reported {fault}",
-            quoted(id),
-            unit.role
-        )));
+        let reason = format!("unit {} in role {} reported {fault}", quoted(id), unit.role);
+        return Err(Refused(reason));
     }
     if let Some(violation) = call.violations.first() {
         return Err(Error::Refused(violation.to_string()).into());
@@ -181,45 +173,27 @@ fn record(file: &JobFile, job: &Job, editor: &mut Editor, call: &Call) -> Result
 
 fn accounting_fault(job: &Job, unit: &Unit, call: &Call) -> Option<String> {
     let accounting = &call.arguments["accounting"];
-    if let Some(allowed) = job.roles.get(&unit.role) {
-        let role = unit.role;
-        let allowed = allowed.join(", ");
-        match &accounting["model"] {
-            Value::Null => {
-                return Some(format!(
-                    "no model, and job.roles.{role} allows only {allowed}"
-                ));
-            }
-            Value::String(model) if job.allows_model(role, model) => {}
-            model => {
-                let model = quoted(
-                    &model
-                        .as_str()
-                        .map_or_else(|| model.to_string(), String::from),
-                );
-                return Some(format!(
-                    "the model {model}, which job.roles.{role} does not allow; use one of {allowed}"
-                ));
-            }
-        }
-    }
-    if let Some(violation) = call
-        .violations
-        .iter()
-        .find(|violation| violation.path[0] == "accounting")
+    let role = unit.role;
+    let model = &accounting["model"];
+    if let Some(allowed) = job.roles.get(&role)
+        && !model.as_str().is_some_and(|it| job.allows_model(role, it))
     {
+        let allowed = allowed.join(", ");
+        let name = quoted(&model.as_str().map_or(model.to_string(), String::from));
+        return Some(if model.is_null() {
+            format!("no model, and job.roles.{role} allows only {allowed}")
+        } else {
+            format!("the model {name}, which job.roles.{role} does not allow; use one of {allowed}")
+        });
+    }
+    if let Some(violation) = call.violations.iter().find(|it| it.path[0] == "accounting") {
         return Some(format!("accounting that the schema refuses {violation}"));
     }
-    let forged: Vec<_> = LEDGERS_OWN_KEYS
-        .into_iter()
-        .filter(|key| accounting.get(key).is_some())
-        .collect();
-    (!forged.is_empty()).then(|| {
-        format!(
-            "accounting that sets the runtime's own keys; leave out {}",
-            forged.join(", ")
-        )
-    })
+    let mut forged = LEDGERS_OWN_KEYS.to_vec();
+    forged.retain(|key| accounting.get(key).is_some());
+    let keys = forged.join(", ");
+    (!forged.is_empty())
+        .then(|| format!("accounting that sets the runtime's own keys; leave out {keys}"))
 }
 
 fn entries(object: &Value) -> Map<String, Value> {

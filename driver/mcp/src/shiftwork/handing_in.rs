@@ -19,7 +19,7 @@ use work::collect::lost;
 
 use super::leasing::{self, LeaseService};
 use super::replies::with;
-use super::{claim, clock_out, prover};
+use super::{claim, clock_out, verdict};
 use crate::tool::Call;
 
 impl LeaseService {
@@ -43,7 +43,7 @@ impl LeaseService {
         if !self.verifies {
             return self.reply(call, json!({"proof": "pending"}));
         }
-        let judged = prover::verdict(self, &session, call)?;
+        let judged = verdict::wait_for(self, &session, call)?;
         self.conclude(unit, &lease, &judged, call)
     }
 
@@ -62,7 +62,7 @@ impl LeaseService {
         // A call that is repeated, as after a time-out, waits for the same verdict.
         let session = (lease.hand_in.take())
             .or_else(|| unsettled(&sessions, unit))
-            .unwrap_or_else(|| told(lease::session_on(unit, lease.site.as_ref()), call));
+            .unwrap_or_else(|| with_claim(lease::session_on(unit, lease.site.as_ref()), call));
         let may_try_again = self.verifies && session.outcome == Outcome::Unproven;
         Ok(Lease {
             expires_ms: if may_try_again { self.expiry() } else { 0 },
@@ -110,7 +110,7 @@ impl LeaseService {
         let repeated = waiting.filter(|waiting| waiting.work == Some(work));
         Ok(Lease {
             id: new_id(),
-            hand_in: Some(repeated.unwrap_or_else(|| told(session, call))),
+            hand_in: Some(repeated.unwrap_or_else(|| with_claim(session, call))),
             ..Lease::default()
         })
     }
@@ -153,8 +153,7 @@ impl LeaseService {
     fn conclude(&self, unit: &Unit, lease: &str, judged: &Session, call: &Call) -> Result<Value> {
         let project = &self.project;
         let status = account::status_after(judged);
-        let Some(failure) = (judged.failure.as_ref()).filter(|_| judged.outcome == Outcome::Failed)
-        else {
+        let (Outcome::Failed, Some(failure)) = (judged.outcome, &judged.failure) else {
             Leases::end(&self.paths, |_, held| held.id == lease)?;
             ensure!(!judged.workspace_lost, "{}; clock in again", lost::WARNING);
             return self.passed(unit, judged, call);
@@ -172,7 +171,7 @@ impl LeaseService {
             Leases::end(&self.paths, |_, held| held.id == lease)?;
             return Ok(reply);
         }
-        // The failure's ledger line has answered the brief, but the shift goes on.
+        // The failure's ledger line has clocked the unit out, and the next clock-out would be refused.
         let brief = Line::brief(&unit.id, unit.role);
         let _ = project.file.ledger().append(&brief, Durability::Buffered);
         let renew = |leases: &mut Leases| {
@@ -186,13 +185,9 @@ impl LeaseService {
         };
         // As for a retry in a run: the same work, on the branch as it is now.
         call.progress.tell("putting the work on the branch's tip");
-        let resumed = run::block_on(run::site::fill(
-            &mut site,
-            project,
-            unit,
-            judged.work.as_ref(),
-            &call.cancel,
-        ))?;
+        let work = judged.work.as_ref();
+        let filling = run::site::fill(&mut site, project, unit, work, &call.cancel);
+        let resumed = run::block_on(filling)?;
         Leases::update(&self.paths, |leases| {
             let held = leases.get_mut(&unit.id, lease);
             held.ok_or_else(|| leasing::lapsed(lease))?.site = Some(site);
@@ -212,7 +207,7 @@ impl LeaseService {
                 Ok::<_, checkpoints::Error>(())
             })?;
         }
-        let Some(landing) = judged.landing.as_ref().filter(|_| status == Status::Done) else {
+        let (Status::Done, Some(landing)) = (status, &judged.landing) else {
             return self.reply(call, json!({"status": status}));
         };
         Leases::update(&self.paths, |leases| Ok(leases.began_at.remove(&unit.id)))?;
@@ -239,10 +234,8 @@ impl LeaseService {
 
     fn reply(&self, call: &Call, more: Value) -> Result<Value> {
         let snapshot = self.project.file.read().map_err(job::refusal)?;
-        Ok(with(
-            clock_out::accepted(call, &snapshot.job().cursor),
-            more,
-        ))
+        let accepted = clock_out::accepted(call, &snapshot.job().cursor);
+        Ok(with(accepted, more))
     }
 }
 
@@ -253,12 +246,12 @@ fn unsettled(sessions: &[Session], unit: &Unit) -> Option<Session> {
         .cloned()
 }
 
-/// Adds what the call says.
-fn told(mut session: Session, call: &Call) -> Session {
+/// Adds what the clock-out claims, and what it says that the shift cost.
+fn with_claim(mut session: Session, call: &Call) -> Session {
     let now = clock::now_ms();
     let accounting = &call.arguments["accounting"];
     let count = |key: &str| accounting[key].as_f64().map(|count| count as u64);
-    let on_lease = Some(now.saturating_sub(session.started_ms)).filter(|_| session.started_ms > 0);
+    let on_lease = (session.started_ms > 0).then(|| now.saturating_sub(session.started_ms));
     session.duration_ms = count("duration_ms").or(on_lease).unwrap_or(0);
     session.started_ms = now.saturating_sub(on_lease.unwrap_or(0));
     session.tool_uses = count("tool_uses").unwrap_or(0);

@@ -1,7 +1,7 @@
 //! The job files that clients have named, kept open so that an unchanged file is not parsed again.
 
 use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use checkpoints::job::Job;
@@ -23,7 +23,7 @@ use crate::tool::{Call, Handler};
 const MOST_OPEN: usize = 16;
 const MOST_PROBLEMS_SHOWN: usize = 10;
 
-enum AllowedJobs {
+pub enum AllowedJobs {
     Within(Arc<ProjectRoot>),
     Only(PathBuf),
 }
@@ -97,18 +97,9 @@ impl OpenJob {
 }
 
 impl Jobs {
-    pub fn new(project: &Arc<ProjectRoot>) -> Self {
-        Self {
-            allowed: AllowedJobs::Within(Arc::clone(project)),
-            open: Mutex::default(),
-        }
-    }
-
-    pub fn only(job: &Path) -> Self {
-        Self {
-            allowed: AllowedJobs::Only(job.to_owned()),
-            open: Mutex::default(),
-        }
+    pub fn new(allowed: AllowedJobs) -> Arc<Self> {
+        let open = Mutex::default();
+        Arc::new(Self { allowed, open })
     }
 
     /// The handler of a tool that works on the job in its `checkpoint` argument.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use base::id::new_id;
 use base::{clock, text};
 use checkpoints::graph::overlap;
@@ -42,17 +42,19 @@ struct Grant {
     former: Option<Lease>,
 }
 
+enum Answer {
+    Granted(Box<Grant>),
+    /// The reply for a job that has nothing to lend.
+    Declined(Value),
+}
+
 impl LeaseService {
     pub fn open(file: &JobFile, verifies: bool) -> Result<Self> {
+        let path = file.source_path();
         let project = if verifies {
-            run::load(&hand_ins::options(file.source_path()))?
+            run::load(&hand_ins::options(path))?
         } else {
-            Arc::new(Project::open(
-                file.source_path(),
-                None,
-                Purpose::Read,
-                |_| {},
-            )?)
+            Arc::new(Project::open(path, None, Purpose::Read, |_| {})?)
         };
         Ok(Self {
             paths: project.paths()?,
@@ -75,7 +77,7 @@ impl LeaseService {
         Ok(self.journal()?.map_or(Ok(Vec::new()), |it| it.sessions())?)
     }
 
-    pub fn claim(&self, call: &Call) -> Result<Value> {
+    pub fn lend(&self, call: &Call) -> Result<Value> {
         if let Some(id) = call.optional_text("lease") {
             return self.renew(id);
         }
@@ -87,37 +89,29 @@ impl LeaseService {
         })?;
         let asked = call.optional_text("unit_id");
         let grant = match Leases::update(&self.paths, |leases| self.grant(leases, asked))? {
-            Ok(grant) => grant,
-            Err(reply) => return Ok(reply),
+            Answer::Granted(grant) => grant,
+            Answer::Declined(reply) => return Ok(reply),
         };
         call.progress.tell("preparing the workspace");
         let mut site = LeaseWorkspace::new(&self.paths);
         let prepared = self.prepare(&grant, &mut site, call);
-        let Grant {
-            unit,
-            lease,
-            former,
-            ..
-        } = &grant;
+        let Grant { unit, lease, .. } = &*grant;
         let settled = Leases::update(&self.paths, |leases| {
-            if leases.get_mut(&unit.id, &lease.id).is_none() {
-                return Err(anyhow!(
-                    "the lease ran out while its workspace was prepared; raise session_timeout_seconds"
-                ));
+            let held = leases.get_mut(&unit.id, &lease.id).context(
+                "the lease ran out while its workspace was prepared; raise session_timeout_seconds",
+            )?;
+            match (&prepared, &grant.former) {
+                (Ok(_), _) => {
+                    held.site = Some(site.clone());
+                    held.expires_ms = self.expiry();
+                }
+                (Err(_), Some(former)) => *held = former.clone(),
+                (Err(_), None) => return Ok(leases.lent.remove(&unit.id).unwrap_or_default()),
             }
-            let ready = prepared.is_ok().then(|| Lease {
-                site: Some(site.clone()),
-                expires_ms: self.expiry(),
-                ..lease.clone()
-            });
-            match ready.clone().or(former.clone()) {
-                Some(lease) => leases.lent.insert(unit.id.clone(), lease),
-                None => leases.lent.remove(&unit.id),
-            };
-            Ok(ready)
+            Ok(held.clone())
         });
         let (more, ready) = prepared
-            .and_then(|more| Ok((more, settled?.unwrap_or_default())))
+            .and_then(|more| Ok((more, settled?)))
             .or_else(|error| site.remove().and(Err(error)))?;
         lease.site.iter().try_for_each(LeaseWorkspace::remove)?;
         let ledger = self.project.file.ledger();
@@ -144,7 +138,8 @@ impl LeaseService {
                     rival.id
                 );
             }
-            (lease.expires_ms, lease.is_accounted_for) = (self.expiry(), false);
+            lease.expires_ms = self.expiry();
+            lease.is_accounted_for = false;
             Ok((snapshot, unit, lease.clone()))
         })?;
         self.brief(&snapshot, &unit, &lease)
@@ -163,14 +158,13 @@ impl LeaseService {
         Ok((snapshot, taken.cloned().collect()))
     }
 
-    /// The inner error is the reply for a job that has nothing to lend.
-    fn grant(&self, leases: &mut Leases, asked: Option<&str>) -> Result<Result<Grant, Value>> {
+    fn grant(&self, leases: &mut Leases, asked: Option<&str>) -> Result<Answer> {
         let (snapshot, taken) = self.survey(leases)?;
         let questions =
             Questions::read(&self.project.file, self.journal()?.as_ref(), snapshot.job())?;
         let unit = match choose(snapshot.job(), &taken, &questions, asked) {
             Ok(unit) => unit.clone(),
-            Err(reply) => return Ok(Err(reply)),
+            Err(reply) => return Ok(Answer::Declined(reply)),
         };
         let former = leases.lent.remove(&unit.id);
         let lease = Lease {
@@ -180,12 +174,12 @@ impl LeaseService {
             ..Lease::default()
         };
         leases.lent.insert(unit.id.clone(), lease.clone());
-        Ok(Ok(Grant {
+        Ok(Answer::Granted(Box::new(Grant {
             snapshot,
             unit,
             lease,
             former,
-        }))
+        })))
     }
 
     /// Fills `site` with the unit's work so far, and gives what the reply is to say of that.
@@ -229,7 +223,7 @@ impl LeaseService {
             "workspace": lease.site.as_ref().map(|site| site.workspace.to_string_lossy()),
             "brief_text": text.map_err(job::refusal)?.as_deref().unwrap_or(&unit.title),
             "verify": settings.verify_for(unit),
-            "setup": settings.setup.as_ref().filter(|_| !self.verifies),
+            "setup": if self.verifies { &None } else { &settings.setup },
             "guidance": Some(guidance).filter(|all| !all.is_empty()),
         });
         Ok(with(replies::brief(snapshot, unit), more))

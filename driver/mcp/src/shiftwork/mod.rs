@@ -6,8 +6,9 @@ pub mod clock_out;
 mod handing_in;
 mod jobs;
 mod leasing;
-mod prover;
+
 pub mod replies;
+mod verdict;
 mod views;
 
 use std::path::Path;
@@ -16,42 +17,22 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::project::ProjectRoot;
-use super::tool::{Skill, Toolset};
-use super::validate_json;
-use jobs::Jobs;
+use super::tool::Tool;
+use jobs::{AllowedJobs, Jobs};
 
-pub fn toolset(project: &Arc<ProjectRoot>) -> Toolset {
-    let jobs = Arc::new(Jobs::new(project));
-    Toolset {
-        tools: vec![
-            clock_in::tool(jobs.handler(clock_in::clock_in)),
-            clock_out::tool(jobs.handler(clock_out::clock_out)),
-            views::status_tool(&jobs),
-            views::plan_tool(&jobs),
-            views::work_plan_tool(),
-            validate_json::tool(),
-        ],
-        skills: vec![
-            Skill(include_str!("../../assets/skills/shiftwork/SKILL.md")),
-            Skill(include_str!(
-                "../../assets/skills/shiftwork-planning/SKILL.md"
-            )),
-        ],
-    }
+pub fn tools(project: &Arc<ProjectRoot>) -> Vec<Tool> {
+    let jobs = Jobs::new(AllowedJobs::Within(Arc::clone(project)));
+    let mut tools = vec![
+        clock_in::tool(jobs.handler(clock_in::clock_in)),
+        clock_out::tool(jobs.handler(clock_out::clock_out)),
+    ];
+    tools.extend(views::tools(&jobs));
+    tools
 }
 
 /// The tools that only look, for a session: whatever checkpoint a call names, they show `job`.
-pub fn views_of(job: &Path) -> Toolset {
-    let jobs = Arc::new(Jobs::only(job));
-    Toolset {
-        tools: vec![
-            views::status_tool(&jobs),
-            views::plan_tool(&jobs),
-            views::work_plan_tool(),
-            validate_json::tool(),
-        ],
-        skills: Vec::new(),
-    }
+pub fn views_of(job: &Path) -> Vec<Tool> {
+    views::tools(&Jobs::new(AllowedJobs::Only(job.to_owned())))
 }
 
 /// The reason for `{"result": "error"}`, which to the protocol is a reply like any other.

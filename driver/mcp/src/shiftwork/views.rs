@@ -8,79 +8,78 @@ use checkpoints::report;
 use job::account;
 use job::overview::Overview;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Number, Value, json};
 
-use super::jobs::Jobs;
-use super::{Refused, checkpoint_argument, reply_schema, texts};
+use super::jobs::{Jobs, LockedJob};
+use super::{Refused, Reply, checkpoint_argument, reply_schema, texts};
 use crate::tool::{Call, Effect, Input, Tool, blocking};
+use crate::validate_json;
 
-pub fn status_tool(jobs: &Arc<Jobs>) -> Tool {
+pub fn tools(jobs: &Arc<Jobs>) -> Vec<Tool> {
+    let view = |name, description, output, work| Tool {
+        name,
+        description,
+        effect: Effect::Reads,
+        input: Input::new(
+            &["checkpoint"],
+            json!({"checkpoint": checkpoint_argument()}),
+        ),
+        output,
+        handler: jobs.handler(work),
+    };
     let count = json!({"type": "integer"});
-    Tool {
-        name: "shiftwork_status",
-        description: "Where a job stands: its cursor, units by status, open questions and latest result.",
-        effect: Effect::Reads,
-        input: Input::new(
-            &["checkpoint"],
-            json!({"checkpoint": checkpoint_argument()}),
+    let status_keys = json!({
+        "cursor": {"type": "string"},
+        "units": {"type": "object", "additionalProperties": count},
+        "open_questions": count,
+        "proven": count,
+        "weak": count,
+        "last_history": {"type": ["object", "null"]},
+        "leases": {"type": "array", "items": {"type": "object"}},
+    });
+    let mut plan_keys = batch_properties();
+    plan_keys["ready"] = texts();
+    plan_keys["cursor"] = json!({"type": "string"});
+    plan_keys["held"] = json!({"type": "array", "items": {"type": "object"}});
+    vec![
+        view(
+            "shiftwork_status",
+            "Where a job stands: its cursor, units by status, open questions and latest result.",
+            reply_schema(&["status"], status_keys),
+            status,
         ),
-        output: reply_schema(
-            &["status"],
-            json!({
-                "cursor": {"type": "string"},
-                "units": {"type": "object", "additionalProperties": count},
-                "open_questions": count,
-                "proven": count,
-                "weak": count,
-                "last_history": {"type": ["object", "null"]},
-                "leases": {"type": "array", "items": {"type": "object"}},
-            }),
+        view(
+            "shiftwork_plan",
+            "A job's unfinished units in batches that can run side by side. Any unit in ready can be clocked in now.",
+            reply_schema(&["plan"], plan_keys),
+            |job, _| Ok(report::plan(job.file.read()?.job())?),
         ),
-        handler: jobs.handler(|mut job, _| {
-            let snapshot = job.file.read()?;
-            let mut reply = report::status(snapshot.job());
-            // Only a run records commits, and only then is there a proof to count.
-            if snapshot
-                .job()
-                .units
-                .iter()
-                .any(|unit| !unit.commits.is_empty())
-            {
-                let sessions = account::ledger_sessions(&job.file).unwrap_or_default();
-                if sessions.iter().any(|session| !session.id.is_empty()) {
-                    let proofs = Overview::new(snapshot.job(), &sessions).proofs();
-                    reply["proven"] = proofs.proven.into();
-                    reply["weak"] = proofs.weak.into();
-                }
-            }
-            let leases = job.leases()?.json();
-            if leases != json!([]) {
-                reply["leases"] = leases;
-            }
-            Ok(reply)
-        }),
-    }
+        work_plan_tool(),
+        validate_json::tool(),
+    ]
 }
 
-pub fn plan_tool(jobs: &Arc<Jobs>) -> Tool {
-    let mut properties = batch_properties();
-    properties["ready"] = texts();
-    properties["cursor"] = json!({"type": "string"});
-    properties["held"] = json!({"type": "array", "items": {"type": "object"}});
-    Tool {
-        name: "shiftwork_plan",
-        description: "A job's unfinished units in batches that can run side by side. Any unit in ready can be clocked in now.",
-        effect: Effect::Reads,
-        input: Input::new(
-            &["checkpoint"],
-            json!({"checkpoint": checkpoint_argument()}),
-        ),
-        output: reply_schema(&["plan"], properties),
-        handler: jobs.handler(|job, _| Ok(report::plan(job.file.read()?.job())?)),
+fn status(mut open: LockedJob, _: &Call) -> Reply {
+    let snapshot = open.file.read()?;
+    let job = snapshot.job();
+    let mut reply = report::status(job);
+    // Only a run records commits, and only then is there a proof to count.
+    if job.units.iter().any(|unit| !unit.commits.is_empty()) {
+        let sessions = account::ledger_sessions(&open.file).unwrap_or_default();
+        if sessions.iter().any(|session| !session.id.is_empty()) {
+            let proofs = Overview::new(job, &sessions).proofs();
+            reply["proven"] = proofs.proven.into();
+            reply["weak"] = proofs.weak.into();
+        }
     }
+    let leases = open.leases()?.json();
+    if leases != json!([]) {
+        reply["leases"] = leases;
+    }
+    Ok(reply)
 }
 
-pub fn work_plan_tool() -> Tool {
+fn work_plan_tool() -> Tool {
     let node = json!({
         "type": "object",
         "properties": {
@@ -113,17 +112,13 @@ fn work_plan(call: &Call) -> Result<Value> {
     struct NodeArgument {
         id: String,
         depends_on: Option<Vec<String>>,
-        priority: Option<serde_json::Number>,
+        priority: Option<Number>,
     }
     if let Some(refusal) = refuse_shape(call)? {
         return Ok(refusal.into());
     }
     let given = Vec::<NodeArgument>::deserialize(&call.arguments["nodes"])?;
-    let whole = |number: &serde_json::Number| {
-        number
-            .as_i64()
-            .or(number.as_f64().map(|number| number as i64))
-    };
+    let whole = |it: &Number| it.as_i64().or(it.as_f64().map(|it| it as i64));
     let nodes = given.iter().map(|node| Node {
         id: &node.id,
         depends_on: node.depends_on.as_deref().unwrap_or_default(),
@@ -131,13 +126,12 @@ fn work_plan(call: &Call) -> Result<Value> {
         touches: None,
         finished: false,
     });
+    let plan = match Graph::new(nodes.collect()) {
+        Ok(graph) => graph.plan(),
+        Err(faults) => return Ok(Refused::from(faults).into()),
+    };
     Ok(
-        match Graph::new(nodes.collect()).map(|graph| graph.plan()) {
-            Ok(plan) => {
-                json!({"result": "plan", "batches": plan.batches, "sequence": plan.sequence, "width": plan.width})
-            }
-            Err(faults) => Refused::from(faults).into(),
-        },
+        json!({"result": "plan", "batches": plan.batches, "sequence": plan.sequence, "width": plan.width}),
     )
 }
 
@@ -148,42 +142,25 @@ fn refuse_shape(call: &Call) -> Result<Option<Refused>> {
         ("depends_on", "a list of strings"),
         ("priority", "an integer"),
     ];
-    let first = call.violations.iter().min_by_key(|violation| {
+    let faults = call.violations.iter().map(|violation| {
+        let step = |at: usize| violation.path.get(at).map_or("", |step| step);
         let is_object = violation.path.len() > 2 || !violation.is_mistyped;
-        let node = violation
-            .path
-            .get(1)
-            .and_then(|index| index.parse::<usize>().ok());
-        (
-            is_object,
-            node,
-            FIELDS
-                .iter()
-                .position(|(name, _)| violation.path.get(2).is_some_and(|field| field == name)),
-        )
+        let field = FIELDS.iter().position(|(name, _)| *name == step(2));
+        ((is_object, step(1).parse::<usize>().ok(), field), violation)
     });
-    let Some(violation) = first else {
-        return Ok(None);
-    };
-    let [_, index, field, ..] = violation.path.as_slice() else {
-        bail!("bad arguments: {violation}");
-    };
-    let shape = FIELDS
-        .iter()
-        .find(|(name, _)| name == field)
-        .map_or("valid", |(_, shape)| shape);
-    Ok(Some(Refused(format!(
-        "nodes[{index}].{field} must be {shape}"
-    ))))
+    match faults.min_by_key(|(rank, _)| *rank) {
+        None => Ok(None),
+        Some(((_, Some(index), Some(field)), _)) => {
+            let (field, shape) = FIELDS[field];
+            let reason = format!("nodes[{index}].{field} must be {shape}");
+            Ok(Some(Refused(reason)))
+        }
+        Some((_, violation)) => bail!("bad arguments: {violation}"),
+    }
 }
 
 impl From<Vec<GraphError>> for Refused {
     fn from(faults: Vec<GraphError>) -> Self {
-        Self(
-            faults
-                .first()
-                .map(GraphError::to_string)
-                .unwrap_or_default(),
-        )
+        Self(faults.iter().take(1).map(GraphError::to_string).collect())
     }
 }

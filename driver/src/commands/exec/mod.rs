@@ -11,11 +11,13 @@ use std::time::Duration;
 
 use base::exit::Code;
 use base::terminal;
+use clap::error::ErrorKind;
 use executors::outcome::{ExecResult, Fault, FaultKind};
 use executors::process::{self, Identity, Sweep};
 
 use super::block_on;
 
+const SEE_HELP: &str = "See `driver exec --help`.";
 const LARGEST_INPUT: u64 = 4 << 20;
 
 #[derive(clap::Args)]
@@ -55,18 +57,12 @@ pub fn refuse(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() || std::env::args_os().nth(1).is_none_or(|name| name != "exec") {
         error.exit();
     }
-    let message = error.to_string();
-    terminal::err(message.trim_end());
-    let reason = match message.strip_prefix("error: ") {
-        Some(rest) => rest.split("\n\n").next().unwrap_or(rest),
-        None => "no executor is named",
+    terminal::err(error.to_string().trim_end());
+    let reason = match error.kind() {
+        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => "no executor is named".into(),
+        _ => super::complaint(error),
     };
-    let reason = reason.split_whitespace().collect::<Vec<_>>().join(" ");
-    let fault = bad_call(
-        format!("The call is wrong: {reason}."),
-        "See `driver exec --help`.",
-    );
-    print(&fault.into())
+    print(&bad_call(format!("The call is wrong: {reason}."), SEE_HELP).into())
 }
 
 fn print(outcome: &ExecResult) -> ExitCode {
@@ -116,7 +112,7 @@ fn read_input(path: Option<&Path>) -> Result<(String, String), Fault> {
             std::fs::File::open(path).and_then(|mut file| read(&mut file)),
         ),
         None if path.is_none() && io::stdin().is_terminal() => {
-            return Err(bad_call("There is no input.", "See `driver exec --help`."));
+            return Err(bad_call("There is no input.", SEE_HELP));
         }
         None => ("stdin".to_owned(), read(&mut io::stdin())),
     };

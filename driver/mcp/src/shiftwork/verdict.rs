@@ -21,28 +21,32 @@ use super::leasing::LeaseService;
 use crate::tool::Call;
 
 const LOOK_EVERY: Duration = Duration::from_millis(40);
-/// How long the reply waits for the run to let go of the job. It may have more to prove.
+/// How long the reply waits for the run to let go of the job. It may have more to check.
 const LINGER: Duration = Duration::from_secs(5);
 
 /// The session, once the ledger and the checkpoint have its verdict.
-pub fn verdict(lease_service: &LeaseService, hand_in: &Session, call: &Call) -> Result<Session> {
-    let mut prover = None::<Prover>;
+pub fn wait_for(service: &LeaseService, hand_in: &Session, call: &Call) -> Result<Session> {
+    let mut checking_run = None::<CheckingRun>;
     let mut journal = None;
     let mut said = String::new();
     loop {
         // Asked before the journal is read, so that a verdict written just before the run ended is not missed.
-        let stop = prover.as_mut().map(Prover::stop).transpose()?.flatten();
+        let stop = checking_run
+            .as_mut()
+            .map(CheckingRun::stop)
+            .transpose()?
+            .flatten();
         if journal.is_none() {
-            journal = lease_service.journal()?;
+            journal = service.journal()?;
         }
         let sessions = journal.as_ref().map(|it| it.sessions_of(&hand_in.unit));
         let mut sessions = sessions.transpose()?.into_iter().flatten();
         let news = match sessions.find(|session| session.id == hand_in.id) {
             Some(session) if session.stage == Stage::Recorded => {
-                prover.into_iter().for_each(Prover::linger);
+                checking_run.into_iter().for_each(CheckingRun::linger);
                 return Ok(session);
             }
-            Some(_) => proving(lease_service, hand_in),
+            Some(_) => progress(service, hand_in),
             None => "waiting for the merge queue".to_owned(),
         };
         if news != said {
@@ -51,62 +55,62 @@ pub fn verdict(lease_service: &LeaseService, hand_in: &Session, call: &Call) -> 
         }
         match stop {
             Some(stop) if stop.exit_code != Code::Busy as u8 => bail!(
-                "the work is handed in, but could not be proven yet. Clock out again once this is mended:\n{}",
+                "the work is handed in, but could not be checked yet. Clock out again once this is mended:\n{}",
                 Stop { next: None, ..stop }.words()
             ),
-            Some(_) => prover = None,
-            None if prover.is_some() => {}
-            None if Holder::of(&lease_service.paths).is_none() => {
-                prover = Some(Prover::start(lease_service)?)
+            Some(_) => checking_run = None,
+            None if checking_run.is_some() => {}
+            None if Holder::of(&service.paths).is_none() => {
+                checking_run = Some(CheckingRun::start(service)?)
             }
-            None => withdraw_if_moot(lease_service, hand_in)?,
+            None => withdraw_if_moot(service, hand_in)?,
         }
         call.cancel.check()?;
         std::thread::sleep(LOOK_EVERY);
     }
 }
 
-fn proving(lease_service: &LeaseService, hand_in: &Session) -> String {
-    let project = &lease_service.project;
+fn progress(service: &LeaseService, hand_in: &Session) -> String {
+    let project = &service.project;
     let own = project.job.unit(&hand_in.unit).into_iter();
     let all = own
         .flat_map(|unit| checks::of_unit(unit, &project.settings))
         .chain(checks::gate(&project.job.units, &project.settings));
     let named = all.map(|check| format!("`{}`", text::one_line(&check.describe(), 200)));
-    format!("proving it with {}", text::list(named))
+    format!("checking it with {}", text::list(named))
 }
 
 /// A run does not take work for a unit that a person has dropped meanwhile.
-fn withdraw_if_moot(lease_service: &LeaseService, hand_in: &Session) -> Result<()> {
-    let snapshot = lease_service.project.file.read().map_err(job::refusal)?;
+fn withdraw_if_moot(service: &LeaseService, hand_in: &Session) -> Result<()> {
+    let snapshot = service.project.file.read().map_err(job::refusal)?;
     let unit = snapshot.job().unit(&hand_in.unit);
     let waits = |lease: &Lease| lease.hand_in.as_ref() == Some(hand_in);
     if unit.is_none_or(|unit| unit.status.is_terminal())
-        && Leases::read(&lease_service.paths)?.lent.values().any(waits)
+        && Leases::read(&service.paths)?.lent.values().any(waits)
     {
-        Leases::end(&lease_service.paths, |_, lease| waits(lease))?;
+        Leases::end(&service.paths, |_, lease| waits(lease))?;
         bail!("the unit was finished or dropped meanwhile, so this work is not needed");
     }
     Ok(())
 }
 
-struct Prover {
+struct CheckingRun {
     child: Option<Child>,
     output: File,
 }
 
-impl Prover {
-    fn start(lease_service: &LeaseService) -> Result<Self> {
+impl CheckingRun {
+    fn start(service: &LeaseService) -> Result<Self> {
         let output = tempfile::tempfile().context("cannot make a temporary file")?;
         let child = Command::new(own_program()?)
-            .args(["mcp", "--prove"])
-            .arg(locate::absolute(lease_service.project.file.source_path()))
+            .args(["mcp", "--check-hand-ins"])
+            .arg(locate::absolute(service.project.file.source_path()))
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()
-            .context("cannot start a run to prove the work")?;
+            .context("cannot start a run to check the work")?;
         Ok(Self {
             child: Some(child),
             output,
@@ -137,7 +141,7 @@ impl Prover {
     }
 }
 
-impl Drop for Prover {
+impl Drop for CheckingRun {
     fn drop(&mut self) {
         if let Some(mut child) = self.child.take() {
             std::thread::spawn(move || child.wait());
