@@ -4,15 +4,16 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use base::exit::Refusal;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// The files as they will be. `None` is a file that does not exist.
+/// The files as they will be, in the order in which they were first named.
 #[derive(Default)]
 pub struct Changes(Vec<Change>);
 
+/// `None` is a file that does not exist.
 struct Change {
     path: PathBuf,
     before: Option<String>,
@@ -20,29 +21,19 @@ struct Change {
 }
 
 impl Changes {
-    pub fn read(&mut self, path: &Path) -> anyhow::Result<Option<String>> {
-        Ok(self.change(path)?.after.clone())
-    }
-
-    pub fn write(&mut self, path: &Path, text: Option<String>) -> anyhow::Result<()> {
-        self.change(path)?.after = text;
-        Ok(())
-    }
-
-    fn change(&mut self, path: &Path) -> anyhow::Result<&mut Change> {
+    /// The file's text as it will be, to read or to change.
+    pub fn text(&mut self, path: &Path) -> Result<&mut Option<String>> {
         let known = self.0.iter().position(|change| change.path == path);
         let index = known.unwrap_or(self.0.len());
         if known.is_none() {
             let before = read(path)?;
-            let path = path.to_owned();
-            let after = before.clone();
             self.0.push(Change {
-                path,
+                path: path.to_owned(),
+                after: before.clone(),
                 before,
-                after,
             });
         }
-        Ok(&mut self.0[index])
+        Ok(&mut self.0[index].after)
     }
 
     fn real(&self) -> impl Iterator<Item = &Change> {
@@ -51,24 +42,21 @@ impl Changes {
 
     /// Each file that changes, with a verb for how.
     pub fn list(&self) -> impl Iterator<Item = (&'static str, &Path)> {
-        self.real()
-            .map(|change| match (&change.before, &change.after) {
-                (None, _) => ("create", &*change.path),
-                (_, None) => ("remove", &*change.path),
-                _ => ("update", &*change.path),
-            })
+        self.real().map(|it| match (&it.before, &it.after) {
+            (None, _) => ("create", &*it.path),
+            (_, None) => ("remove", &*it.path),
+            _ => ("update", &*it.path),
+        })
     }
 
     /// The folders that committing will make.
     pub fn new_folders(&self) -> impl Iterator<Item = &Path> {
-        let folders = self
-            .real()
-            .flat_map(|change| change.path.ancestors().skip(1));
+        let folders = self.real().flat_map(|it| it.path.ancestors().skip(1));
         folders.filter(|folder| !folder.exists())
     }
 
-    /// Writes the files in the order in which they were first named.
-    pub fn commit(&self) -> anyhow::Result<()> {
+    /// Writes the files in order, and puts them back if one fails.
+    pub fn commit(&self) -> Result<()> {
         let new_folders: Vec<PathBuf> = self.new_folders().map(Path::to_owned).collect();
         for (done, change) in self.real().enumerate() {
             let Err(error) = change.make() else { continue };
@@ -86,7 +74,7 @@ impl Changes {
 }
 
 impl Change {
-    fn make(&self) -> anyhow::Result<()> {
+    fn make(&self) -> Result<()> {
         let name = self.path.display();
         ensure!(
             read(&self.path)? == self.before,
@@ -104,7 +92,7 @@ pub fn remove_empty_folders(mut folders: Vec<PathBuf>) {
     }
 }
 
-pub fn read(path: &Path) -> anyhow::Result<Option<String>> {
+pub fn read(path: &Path) -> Result<Option<String>> {
     let refuse = |problem: &str, fix: &str| {
         Err(Refusal::bad_input(format!("{}: {problem}", path.display()), fix).into())
     };
@@ -127,10 +115,9 @@ pub fn read(path: &Path) -> anyhow::Result<Option<String>> {
             "it is larger than 1 MiB",
             "make it smaller, or edit it by hand",
         ),
-        Ok(_) => match String::from_utf8(bytes) {
-            Ok(text) => Ok(Some(text)),
-            Err(_) => refuse("it is not UTF-8", "save it as UTF-8"),
-        },
+        Ok(_) => String::from_utf8(bytes)
+            .map(Some)
+            .or_else(|_| refuse("it is not UTF-8", "save it as UTF-8")),
     }
 }
 
@@ -146,7 +133,7 @@ fn put(path: &Path, text: Option<&str>) -> io::Result<()> {
 
 /// `relative` with its links followed, again relative to `root`. A link must not lead out of the
 /// project: a cloned repository could aim one at any file of the user's.
-pub fn resolve(root: &Path, relative: &str) -> anyhow::Result<String> {
+pub fn resolve(root: &Path, relative: &str) -> Result<String> {
     let path = root.join(relative);
     let present = path
         .ancestors()
@@ -157,10 +144,7 @@ pub fn resolve(root: &Path, relative: &str) -> anyhow::Result<String> {
         real.extend(path.strip_prefix(present).ok()?);
         let inside = real.strip_prefix(root).ok()?;
         let is_plain = inside.iter().all(|part| part != ".." && part != ".git");
-        if !is_plain {
-            return None;
-        }
-        inside.to_str().map(String::from)
+        is_plain.then(|| inside.to_str().map(String::from))?
     };
     resolve().ok_or_else(|| {
         let reason = format!("{} leads out of the project, or nowhere", present.display());

@@ -1,6 +1,6 @@
 //! Our entry in a host's settings file, changed without disturbing the rest.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base::exit::Refusal;
 use executors::agent::MCP_SERVER_NAME as NAME;
 use jsonc_parser::ParseOptions;
@@ -12,17 +12,25 @@ const BOM: char = '\u{feff}';
 
 /// A file's text, and the key that holds its servers.
 pub struct Config<'a> {
-    pub path: &'a str,
-    pub section: &'a str,
-    pub text: &'a str,
+    path: &'a str,
+    section: &'a str,
+    text: &'a str,
 }
 
-impl Config<'_> {
-    pub fn entry(&self) -> anyhow::Result<Option<Value>> {
+impl<'a> Config<'a> {
+    pub fn new(path: &'a str, section: &'a str, text: &'a str) -> Self {
+        Self {
+            path,
+            section,
+            text,
+        }
+    }
+
+    pub fn entry(&self) -> Result<Option<Value>> {
         Ok(self.servers()?.and_then(|mut servers| servers.remove(NAME)))
     }
 
-    pub fn has_section(&self) -> anyhow::Result<bool> {
+    pub fn has_section(&self) -> Result<bool> {
         Ok(self.servers()?.is_some())
     }
 
@@ -33,24 +41,20 @@ impl Config<'_> {
     }
 
     /// The text with `entry` added. There must be none yet.
-    pub fn with(&self, entry: &Value) -> anyhow::Result<String> {
-        let edit = if self.is_toml() {
-            Self::add_toml
-        } else {
-            Self::add_json
-        };
-        self.checked(edit(self, entry), Some(entry))
+    pub fn with(&self, entry: &Value) -> Result<String> {
+        if self.is_toml() {
+            return self.checked(self.add_toml(entry), Some(entry));
+        }
+        self.checked(self.add_json(entry), Some(entry))
     }
 
     /// The text without our entry and, if `and_section`, without the section that this empties.
-    pub fn without(&self, and_section: bool) -> anyhow::Result<String> {
+    pub fn without(&self, and_section: bool) -> Result<String> {
+        if self.is_toml() {
+            return self.checked(self.remove_toml(), None);
+        }
         let and_section = and_section && self.servers()?.is_some_and(|servers| servers.len() == 1);
-        let edit = if self.is_toml() {
-            Self::remove_toml
-        } else {
-            Self::remove_json
-        };
-        self.checked(edit(self, and_section), None)
+        self.checked(self.remove_json(and_section), None)
     }
 
     fn is_toml(&self) -> bool {
@@ -61,7 +65,7 @@ impl Config<'_> {
         self.text.trim_start_matches(BOM)
     }
 
-    fn servers(&self) -> anyhow::Result<Option<serde_json::Map<String, Value>>> {
+    fn servers(&self) -> Result<Option<serde_json::Map<String, Value>>> {
         let read = || {
             let mut document = if self.is_toml() {
                 from_toml(self.toml()?.as_item())
@@ -81,23 +85,15 @@ impl Config<'_> {
     }
 
     /// Reads an edit back, since a key that stands twice can send it to the wrong place.
-    fn checked(
-        &self,
-        body: anyhow::Result<String>,
-        entry: Option<&Value>,
-    ) -> anyhow::Result<String> {
+    fn checked(&self, body: Result<String>, entry: Option<&Value>) -> Result<String> {
         let bom = &self.text[..self.text.len() - self.body().len()];
         let check = || {
             let text = format!("{bom}{}", body?);
-            let found = Config {
-                text: &text,
-                ..*self
-            }
-            .entry()?;
+            let section = self.section;
+            let found = Config::new(self.path, section, &text).entry()?;
             ensure!(
                 found.as_ref() == entry,
-                "`{}` or `{NAME}` stands twice",
-                self.section
+                "`{section}` or `{NAME}` stands twice"
             );
             Ok(text)
         };
@@ -109,7 +105,7 @@ impl Config<'_> {
         Refusal::bad_input(reason, "correct the file, then run the command again").into()
     }
 
-    fn json(&self) -> anyhow::Result<CstRootNode> {
+    fn json(&self) -> Result<CstRootNode> {
         let options = ParseOptions {
             allow_comments: true,
             allow_trailing_commas: true,
@@ -121,14 +117,14 @@ impl Config<'_> {
         Ok(CstRootNode::parse(self.body(), &options)?)
     }
 
-    fn add_json(&self, entry: &Value) -> anyhow::Result<String> {
+    fn add_json(&self, entry: &Value) -> Result<String> {
         let root = self.json()?;
         let servers = root.object_value_or_set().object_value_or_set(self.section);
         servers.append(NAME, to_cst(entry));
         Ok(root.to_string())
     }
 
-    fn remove_json(&self, and_section: bool) -> anyhow::Result<String> {
+    fn remove_json(&self, and_section: bool) -> Result<String> {
         let root = self.json()?;
         let top = root.object_value_or_set();
         let servers = top.object_value_or_set(self.section);
@@ -145,7 +141,7 @@ impl Config<'_> {
         Ok(root.to_string())
     }
 
-    fn toml(&self) -> anyhow::Result<DocumentMut> {
+    fn toml(&self) -> Result<DocumentMut> {
         Ok(self.body().parse()?)
     }
 
@@ -166,7 +162,7 @@ impl Config<'_> {
         self.with_own_line_ends(&table)
     }
 
-    fn add_toml(&self, entry: &Value) -> anyhow::Result<String> {
+    fn add_toml(&self, entry: &Value) -> Result<String> {
         let mut document = self.toml()?;
         // An inline table cannot be added to from further down.
         if let Some(servers) = document
@@ -189,25 +185,17 @@ impl Config<'_> {
         .concat())
     }
 
-    fn remove_toml(&self, _and_section: bool) -> anyhow::Result<String> {
+    fn remove_toml(&self) -> Result<String> {
         // The library would take the comments above the table with it.
         let table = self.toml_table(&self.entry()?.unwrap_or_default());
         if let Some((before, after)) = self.body().rsplit_once(&table) {
-            let blank_line = self.with_own_line_ends("\n\n");
-            let gap = if before.ends_with(&blank_line) {
-                blank_line.len() / 2
-            } else {
-                0
-            };
-            let text = [&before[..before.len() - gap], after].concat();
-            if matches!(
-                Config {
-                    text: &text,
-                    ..*self
-                }
-                .entry(),
-                Ok(None)
-            ) {
+            let line_end = self.with_own_line_ends("\n");
+            // The blank line above the table goes with it.
+            let shorter = before
+                .strip_suffix(&line_end)
+                .filter(|it| it.ends_with(&line_end));
+            let text = [shorter.unwrap_or(before), after].concat();
+            if let Ok(None) = Config::new(self.path, self.section, &text).entry() {
                 return Ok(text);
             }
         }
@@ -253,15 +241,9 @@ fn to_toml(value: &Value) -> toml_edit::Value {
 /// Numbers and the like become `null`: enough to tell that an entry is not the one we wrote.
 fn from_toml(item: &Item) -> Value {
     if let Some(table) = item.as_table_like() {
-        table
-            .iter()
-            .map(|(key, item)| (key, from_toml(item)))
-            .collect()
+        Value::from_iter(table.iter().map(|(key, item)| (key, from_toml(item))))
     } else if let Some(items) = item.as_array() {
-        items
-            .iter()
-            .map(|item| Value::from(item.as_str()))
-            .collect()
+        items.iter().map(toml_edit::Value::as_str).collect()
     } else {
         item.as_str().into()
     }

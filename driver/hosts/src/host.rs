@@ -3,13 +3,12 @@
 use std::fmt;
 use std::path::Path;
 
+use clap::ValueEnum;
 use executors::process::find_program;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Host {
     ClaudeCode,
@@ -21,7 +20,6 @@ pub enum Host {
 }
 
 pub struct Layout {
-    name: &'static str,
     pub config: &'static str,
     /// The key in `config` that holds the servers.
     pub section: &'static str,
@@ -39,13 +37,12 @@ const SHARED_SKILLS: &str = ".agents/skills";
 
 impl Host {
     pub fn all() -> impl Iterator<Item = Self> {
-        <Self as clap::ValueEnum>::value_variants().iter().copied()
+        Self::value_variants().iter().copied()
     }
 
     pub fn layout(self) -> &'static Layout {
         match self {
             Self::ClaudeCode => &Layout {
-                name: "claude-code",
                 config: ".mcp.json",
                 section: "mcpServers",
                 skills: ".claude/skills",
@@ -54,7 +51,6 @@ impl Host {
                 next_step: "start `claude` here and approve the server",
             },
             Self::Codex => &Layout {
-                name: "codex",
                 config: ".codex/config.toml",
                 section: "mcp_servers",
                 skills: SHARED_SKILLS,
@@ -63,7 +59,6 @@ impl Host {
                 next_step: "start `codex` here and trust the project",
             },
             Self::Gemini => &Layout {
-                name: "gemini",
                 config: ".gemini/settings.json",
                 section: "mcpServers",
                 skills: SHARED_SKILLS,
@@ -72,7 +67,6 @@ impl Host {
                 next_step: "start `gemini` here and trust the folder",
             },
             Self::Cursor => &Layout {
-                name: "cursor",
                 config: ".cursor/mcp.json",
                 section: "mcpServers",
                 skills: SHARED_SKILLS,
@@ -81,7 +75,6 @@ impl Host {
                 next_step: "turn the server on in Cursor's MCP settings",
             },
             Self::Vscode => &Layout {
-                name: "vscode",
                 config: ".vscode/mcp.json",
                 section: "servers",
                 skills: SHARED_SKILLS,
@@ -90,7 +83,6 @@ impl Host {
                 next_step: "run \"MCP: List Servers\" and start the server",
             },
             Self::Antigravity => &Layout {
-                name: "antigravity",
                 config: ".agents/mcp_config.json",
                 section: "mcpServers",
                 skills: SHARED_SKILLS,
@@ -111,17 +103,12 @@ impl Host {
         root.join(layout.config).exists()
             || has_trace(root)
             || std::env::home_dir().is_some_and(|home| has_trace(&home))
-            || layout
-                .programs
-                .iter()
-                .any(|name| find_program(name).is_some())
+            || layout.programs.iter().any(|it| find_program(it).is_some())
     }
 
     pub(super) fn entry(self, command: &str, mcp_args: &[String]) -> Value {
-        let mut args: Vec<&str> = ["mcp"]
-            .into_iter()
-            .chain(mcp_args.iter().map(String::as_str))
-            .collect();
+        let mut args = vec!["mcp"];
+        args.extend(mcp_args.iter().map(String::as_str));
         // Cursor does not promise to start a server in the project's folder.
         if self == Self::Cursor && !args.iter().any(|arg| arg.starts_with("--root")) {
             args.extend(["--root", WORKSPACE_VARIABLE]);
@@ -134,19 +121,16 @@ impl Host {
 
     /// The `mcp_args` that an entry was made from.
     pub(super) fn mcp_args_in(entry: &Value) -> Vec<String> {
-        let all = entry["args"].as_array().into_iter().flatten();
-        let args: Vec<&str> = all.skip(1).filter_map(Value::as_str).collect();
-        let given = args.strip_suffix(&["--root", WORKSPACE_VARIABLE]);
-        given
-            .unwrap_or(&args)
-            .iter()
-            .map(|&arg| arg.into())
-            .collect()
+        let all: Vec<String> = serde_json::from_value(entry["args"].clone()).unwrap_or_default();
+        let args = all.get(1..).unwrap_or_default();
+        let added = ["--root", WORKSPACE_VARIABLE].map(String::from);
+        args.strip_suffix(&added).unwrap_or(args).to_vec()
     }
 }
 
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.layout().name)
+        self.to_possible_value()
+            .map_or(Ok(()), |it| f.pad(it.get_name()))
     }
 }

@@ -8,9 +8,9 @@ mod record;
 mod setup;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::Context;
+use repo::git::{self, Git};
 
 pub use host::Host;
 pub use setup::Setup;
@@ -43,16 +43,8 @@ impl HostProject {
 }
 
 fn git_path(question: &str) -> Option<PathBuf> {
-    let output = Command::new("git")
-        .args(["rev-parse", question])
-        .output()
-        .ok()?;
-    if !output.status.success() {
-        return None;
-    }
-    let answer = String::from_utf8(output.stdout).ok()?;
-    let path = answer.strip_suffix('\n')?;
-    Some(path.into())
+    let git = Git::new(Path::new(".")).args(["rev-parse", question]);
+    Some(git::path(git.bytes().ok()?.strip_suffix(b"\n")?))
 }
 
 fn is_this_program(path: &Path) -> bool {

@@ -96,11 +96,10 @@ impl Record {
         })
     }
 
-    /// The arguments for `driver mcp` that the host was last installed with.
-    pub fn mcp_args_of(&self, host: Host) -> Vec<String> {
+    /// The entry that the host was last installed with.
+    pub fn entry_of(&self, host: Host) -> Option<&Value> {
         let mut entries = self.items.iter().filter(|item| item.section.is_some());
-        let entry = entries.find(|item| item.hosts.contains(&host));
-        entry.map_or_else(Vec::new, |item| Host::mcp_args_in(&item.content))
+        Some(&entries.find(|item| item.hosts.contains(&host))?.content)
     }
 
     /// `None` when there is nothing left to remember.

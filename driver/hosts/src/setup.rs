@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use base::terminal;
 use executors::process::find_program;
 use serde_json::Value;
@@ -34,7 +34,7 @@ struct Wanted {
 }
 
 impl<'a> Setup<'a> {
-    pub fn open(project: &'a HostProject, force: bool) -> anyhow::Result<Self> {
+    pub fn open(project: &'a HostProject, force: bool) -> Result<Self> {
         let lock = File::open(&project.root)?;
         // Some network file systems cannot lock a folder. Each write still checks that its file is unchanged.
         let _ = lock.lock();
@@ -49,18 +49,16 @@ impl<'a> Setup<'a> {
     }
 
     /// With no `mcp_args`, each host keeps those that it was installed with.
-    pub fn install(
-        &mut self,
-        hosts: &[Host],
-        mcp_args: &[String],
-        verifies: bool,
-    ) -> anyhow::Result<()> {
+    pub fn install(&mut self, hosts: &[Host], mcp_args: &[String], verifies: bool) -> Result<()> {
         // The record is written first, so that a crash leaves nothing that it does not know of.
-        self.changes.read(&self.project.record)?;
+        self.changes.text(&self.project.record)?;
         let command = command()?;
         for &host in hosts {
             let mut args = match mcp_args {
-                [] => self.record.mcp_args_of(host),
+                [] => self
+                    .record
+                    .entry_of(host)
+                    .map_or(Vec::new(), Host::mcp_args_in),
                 given => given.to_vec(),
             };
             args.retain(|arg| arg != "--verify");
@@ -75,12 +73,12 @@ impl<'a> Setup<'a> {
         Ok(())
     }
 
-    pub fn uninstall(&mut self, hosts: &[Host]) -> anyhow::Result<()> {
+    pub fn uninstall(&mut self, hosts: &[Host]) -> Result<()> {
         self.release(hosts, |_| true)
     }
 
     /// Makes the changes, unless it is a dry run, and prints them. False if there were none.
-    pub fn finish(mut self, dry_run: bool) -> anyhow::Result<bool> {
+    pub fn finish(mut self, dry_run: bool) -> Result<bool> {
         let root = &self.project.root;
         let shown = |path: &Path| Some(path.strip_prefix(root).ok()?.to_str()?.to_owned());
         let lines: Vec<String> = (self.changes.list())
@@ -103,7 +101,7 @@ impl<'a> Setup<'a> {
             };
             let (kept, spare): (_, BTreeSet<_>) = record.folders.iter().cloned().partition(in_use);
             record.folders = kept;
-            self.changes.write(&self.project.record, record.text()?)?;
+            *self.changes.text(&self.project.record)? = record.text()?;
             self.changes.commit()?;
             let spare = spare.iter().filter_map(|folder| resolve(root, folder).ok());
             remove_empty_folders(spare.map(|folder| root.join(folder)).collect());
@@ -112,7 +110,7 @@ impl<'a> Setup<'a> {
         Ok(!lines.is_empty())
     }
 
-    fn wanted(&self, host: Host, command: &str, args: &[String]) -> anyhow::Result<Vec<Wanted>> {
+    fn wanted(&self, host: Host, command: &str, args: &[String]) -> Result<Vec<Wanted>> {
         let root = &self.project.root;
         let layout = host.layout();
         let path = resolve(root, layout.config)?;
@@ -138,7 +136,7 @@ impl<'a> Setup<'a> {
         Ok(wanted)
     }
 
-    fn place(&mut self, host: Host, wanted: Wanted) -> anyhow::Result<()> {
+    fn place(&mut self, host: Host, wanted: Wanted) -> Result<()> {
         let content = match wanted.value.as_str() {
             Some(text) => digest(text).into(),
             None => wanted.value.clone(),
@@ -166,25 +164,17 @@ impl<'a> Setup<'a> {
         }
 
         let path = self.project.root.join(&wanted.path);
-        let before = self.changes.read(&path)?;
+        let before = self.changes.text(&path)?.clone();
         let text = before.as_deref().unwrap_or_default();
         let (after, made_section) = match &wanted.section {
             None => (wanted.value.as_str().unwrap_or_default().to_owned(), false),
             Some(section) => {
-                let config = Config {
-                    path: &wanted.path,
-                    section,
-                    text,
-                };
+                let config = Config::new(&wanted.path, section, text);
                 let cleared = match config.entry()? {
                     Some(_) => &config.without(false)?,
                     None => text,
                 };
-                let after = Config {
-                    text: cleared,
-                    ..config
-                }
-                .with(&wanted.value)?;
+                let after = Config::new(&wanted.path, section, cleared).with(&wanted.value)?;
                 (after, !config.has_section()?)
             }
         };
@@ -197,11 +187,12 @@ impl<'a> Setup<'a> {
             made_section,
             undo: Undo::new(text, &after),
         });
-        self.changes.write(&path, Some(after))
+        *self.changes.text(&path)? = Some(after);
+        Ok(())
     }
 
     /// Takes `hosts` off the chosen items, and removes those that no host is left to use.
-    fn release(&mut self, hosts: &[Host], chosen: impl Fn(&Item) -> bool) -> anyhow::Result<()> {
+    fn release(&mut self, hosts: &[Host], chosen: impl Fn(&Item) -> bool) -> Result<()> {
         for index in (0..self.record.items.len()).rev() {
             let item = self.record.items[index].clone();
             if !chosen(&item) {
@@ -224,10 +215,10 @@ impl<'a> Setup<'a> {
         Ok(())
     }
 
-    fn take_out(&mut self, item: &Item) -> anyhow::Result<()> {
+    fn take_out(&mut self, item: &Item) -> Result<()> {
         let root = &self.project.root;
         let path = root.join(resolve(root, &item.path)?);
-        let Some(text) = self.changes.read(&path)? else {
+        let Some(text) = self.changes.text(&path)?.clone() else {
             return Ok(());
         };
         let rest = match (item.undo.apply(&text), &item.section) {
@@ -235,43 +226,27 @@ impl<'a> Setup<'a> {
             (Some(original), _) => Some(original),
             (None, None) => None,
             (None, Some(section)) => {
-                let config = Config {
-                    path: &item.path,
-                    section,
-                    text: &text,
-                };
+                let config = Config::new(&item.path, section, &text);
                 if config.entry()?.is_none() {
                     return Ok(());
                 }
                 let rest = config.without(item.made_section)?;
-                let is_empty = Config {
-                    text: &rest,
-                    ..config
-                }
-                .is_empty();
-                if item.made_file && is_empty {
-                    None
-                } else {
-                    Some(rest)
-                }
+                let is_spare = item.made_file && Config::new(&item.path, section, &rest).is_empty();
+                (!is_spare).then_some(rest)
             }
         };
-        self.changes.write(&path, rest)
+        *self.changes.text(&path)? = rest;
+        Ok(())
     }
 
     /// What stands in an item's place now, in the form of [`Item::content`].
-    fn found(&mut self, path: &str, section: Option<&str>) -> anyhow::Result<Option<Value>> {
+    fn found(&mut self, path: &str, section: Option<&str>) -> Result<Option<Value>> {
         let root = &self.project.root;
-        let Some(text) = self.changes.read(&root.join(resolve(root, path)?))? else {
+        let Some(text) = self.changes.text(&root.join(resolve(root, path)?))?.clone() else {
             return Ok(None);
         };
         match section {
-            Some(section) => Config {
-                path,
-                section,
-                text: &text,
-            }
-            .entry(),
+            Some(section) => Config::new(path, section, &text).entry(),
             // git may have checked it out with other line ends.
             None => Ok(Some(digest(&text.replace("\r\n", "\n")).into())),
         }
@@ -292,7 +267,7 @@ impl Wanted {
 }
 
 /// The bare name where that finds this program, so that the entry works for a whole team.
-fn command() -> anyhow::Result<String> {
+fn command() -> Result<String> {
     if find_program("driver").is_some_and(|found| is_this_program(&found)) {
         return Ok("driver".into());
     }

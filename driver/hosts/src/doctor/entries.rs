@@ -14,8 +14,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
+use super::Diagnosis;
 use super::machine::{LIMIT, first_line};
-use super::{Diagnosis, Problem};
 use crate::config::Config;
 use crate::host::WORKSPACE_VARIABLE;
 use crate::record::Record;
@@ -26,13 +26,13 @@ const MAX_OUTPUT_BYTES: u64 = 4 << 20;
 pub async fn examine(project: &HostProject, named: &[Host]) -> Vec<Diagnosis> {
     let record = match Record::load(project) {
         Ok(record) => record,
-        Err(error) => return vec![Diagnosis::new("mcp", true, Err(error.into()))],
+        Err(error) => return vec![Diagnosis::new("mcp", true, Err(refusal(error)))],
     };
     let hosts = Host::all().filter(|host| named.is_empty() || named.contains(host));
     let checks = hosts.map(|host| examine_host(project, &record, host, !named.is_empty()));
     let mut checks: Vec<Diagnosis> = join_all(checks).await.into_iter().flatten().collect();
     if checks.is_empty() {
-        let problem = Problem::new("no host has the MCP server", "run `driver install`");
+        let problem = Refusal::needs_person("no host has the MCP server", "run `driver install`");
         checks.push(Diagnosis::new("mcp", false, Err(problem)));
     }
     checks
@@ -46,49 +46,34 @@ async fn examine_host(
 ) -> Option<Diagnosis> {
     let root = &project.root;
     let layout = host.layout();
-    let mut items = record.items.iter();
-    let recorded = items.find(|item| item.section.is_some() && item.hosts.contains(&host));
+    let recorded = record.entry_of(host);
     let name = format!("mcp:{host}");
     let expected = named || recorded.is_some();
     let install = format!("run `driver install --host {host}`");
     let entry = changes::read(&root.join(layout.config)).and_then(|text| {
-        let text = &text.unwrap_or_default();
-        Config {
-            path: layout.config,
-            section: layout.section,
-            text,
-        }
-        .entry()
+        Config::new(layout.config, layout.section, &text.unwrap_or_default()).entry()
     });
     let entry = match entry {
         Ok(Some(entry)) => entry,
         Ok(None) => {
-            let problem = Problem::new(
-                format!("{} has no entry for driver", layout.config),
-                install,
-            );
+            let reason = format!("{} has no entry for driver", layout.config);
+            let problem = Refusal::needs_person(reason, install);
             return expected.then(|| Diagnosis::new(&name, true, Err(problem)));
         }
-        Err(error) => return Some(Diagnosis::new(&name, expected, Err(error.into()))),
+        Err(error) => return Some(Diagnosis::new(&name, expected, Err(refusal(error)))),
     };
-    let is_ours = recorded.is_some_and(|item| item.content == entry);
+    let is_ours = recorded == Some(&entry);
     let answer = talk_to(&entry, root, is_ours).await.map_err(|error| {
         let fix = format!("correct the entry, or run `driver install --host {host} --force`");
-        Problem::new(format!("{}: {error:#}", layout.config), fix)
+        Refusal::needs_person(format!("{}: {error:#}", layout.config), fix)
     });
-    let args: Vec<String> = serde_json::from_value(entry["args"].clone()).unwrap_or_default();
-    let mut skills = skills_for(args.get(1..).unwrap_or_default())
-        .into_iter()
-        .map(|(name, _)| format!("{}/{name}", layout.skills));
-    Some(
-        match (answer, skills.find(|path| !root.join(path).is_file())) {
-            (Ok(answer), Some(path)) => {
-                let problem = Problem::new(format!("{answer}, but {path} is missing"), install);
-                Diagnosis::new(&name, recorded.is_some(), Err(problem))
-            }
-            (answer, _) => Diagnosis::new(&name, true, answer),
-        },
-    )
+    let skills = skills_for(&Host::mcp_args_in(&entry)).into_iter();
+    let mut skills = skills.map(|(name, _)| format!("{}/{name}", layout.skills));
+    if let (Ok(answer), Some(path)) = (&answer, skills.find(|path| !root.join(path).is_file())) {
+        let problem = Refusal::needs_person(format!("{answer}, but {path} is missing"), install);
+        return Some(Diagnosis::new(&name, recorded.is_some(), Err(problem)));
+    }
+    Some(Diagnosis::new(&name, true, answer))
 }
 
 /// Settings come with a cloned repository, so an entry that `driver install` did not write here is
@@ -113,10 +98,8 @@ async fn talk_to(entry: &Value, root: &Path, is_ours: bool) -> anyhow::Result<St
     server.env.retain(|name, _| name.starts_with("DRIVER_"));
 
     let folder = root.to_string_lossy();
-    let args = server
-        .args
-        .iter()
-        .map(|arg| arg.replace(WORKSPACE_VARIABLE, &folder));
+    let args = server.args.iter();
+    let args = args.map(|arg| arg.replace(WORKSPACE_VARIABLE, &folder));
     let mut child = Command::new(program)
         .args(args)
         .envs(&server.env)
@@ -130,10 +113,8 @@ async fn talk_to(entry: &Value, root: &Path, is_ours: bool) -> anyhow::Result<St
     let answer = timeout(LIMIT, handshake(&mut child)).await;
     let output = timeout(Duration::from_secs(5), child.wait_with_output()).await;
     let stderr = output
-        .into_iter()
-        .flatten()
-        .next()
-        .map(|output| first_line(&output.stderr));
+        .ok()
+        .and_then(|it| Some(first_line(&it.ok()?.stderr)));
     match (answer.context("the server did not answer")?, stderr) {
         (Err(error), Some(said)) if !said.is_empty() => bail!("{error:#}: {said}"),
         (answer, _) => answer,
@@ -172,11 +153,8 @@ async fn handshake(child: &mut Child) -> anyhow::Result<String> {
     Ok(format!("server {version} answered with {tools} tools"))
 }
 
-impl From<anyhow::Error> for Problem {
-    fn from(error: anyhow::Error) -> Self {
-        match error.downcast::<Refusal>() {
-            Ok(refusal) => Self(refusal.reason, refusal.fix.unwrap_or_default()),
-            Err(error) => Self::new(format!("{error:#}"), "check that the file can be read"),
-        }
-    }
+fn refusal(error: anyhow::Error) -> Refusal {
+    let unreadable =
+        |error| Refusal::needs_person(format!("{error:#}"), "check that the file can be read");
+    error.downcast().unwrap_or_else(unreadable)
 }

@@ -5,6 +5,8 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
+use base::exit::Refusal;
+use base::text;
 use checkpoints::settings::{Agent, Settings};
 use executors::agent::adapter;
 use executors::outcome::Fault;
@@ -15,7 +17,7 @@ use serde_json::json;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
-use super::{Diagnosis, Problem};
+use super::Diagnosis;
 
 pub(super) const LIMIT: Duration = Duration::from_secs(60);
 
@@ -24,28 +26,23 @@ pub async fn git() -> Diagnosis {
         Ok(version) if git::is_too_old(&version) => Err(format!("{version} is too old")),
         answer => answer,
     };
-    let result = result.map_err(|detail| Problem::new(detail, git::how_to_upgrade()));
+    let result = result.map_err(|detail| Refusal::needs_person(detail, git::how_to_upgrade()));
     Diagnosis::new("git", true, result)
 }
 
 pub async fn agent(agent: Agent, settings: &Settings) -> Diagnosis {
     let adapter = adapter(&agent);
-    let user = settings
-        .agents
-        .get(agent.name())
-        .cloned()
-        .unwrap_or_default();
+    let user = settings.agents.get(agent.name()).cloned();
+    let user = user.unwrap_or_default();
     let program = user.program.unwrap_or_else(|| adapter.program.into());
     let version = match ask(&program, &["--version"], &user.env).await {
         Ok(version) => version,
         Err(detail) => {
             let roles = settings.roles.values().map(|role| &role.agent);
-            let needed = roles
-                .chain([&settings.agent])
-                .flatten()
-                .any(|it| *it == agent);
+            let mut chosen = roles.chain([&settings.agent]).flatten();
+            let needed = chosen.any(|it| *it == agent);
             let fix = format!("run `{}`, or set agents.{agent}.program", adapter.install);
-            return Diagnosis::new(agent, needed, Err(Problem::new(detail, fix)));
+            return Diagnosis::new(agent, needed, Err(Refusal::needs_person(detail, fix)));
         }
     };
     let is_set = |name: &&str| user.env.contains_key(*name) || std::env::var_os(name).is_some();
@@ -55,7 +52,7 @@ pub async fn agent(agent: Agent, settings: &Settings) -> Diagnosis {
         && let Some(args) = adapter.login_check
         && ask(&program, args, &user.env).await.is_err()
     {
-        let problem = Problem::new(format!("{version}, but not logged in"), adapter.login);
+        let problem = Refusal::needs_person(format!("{version}, but not logged in"), adapter.login);
         return Diagnosis::new(agent, false, Err(problem));
     }
     Diagnosis::new(agent, false, Ok(version))
@@ -65,7 +62,7 @@ pub async fn docker(settings: &Settings) -> Diagnosis {
     let roles = settings.roles.values().map(|role| &role.sandbox);
     let mut choices = roles.chain([&settings.sandbox]).flatten();
     let needed = choices.any(|choice| choice.sandbox().is_some());
-    let result = Engine::connect().await.map_err(Problem::from);
+    let result = Engine::connect().await.map_err(refusal);
     let result = result.map(|engine| format!("Docker Engine {}", engine.version()));
     Diagnosis::new("docker", needed, result)
 }
@@ -82,20 +79,15 @@ pub async fn chromium(settings: &Settings) -> Diagnosis {
         Fault::timed_out(2 * LIMIT)
     };
     let result = match browser::run(&spec, |_| {}, limit).await.fault {
-        Some(fault) => Err(fault.into()),
+        Some(fault) => Err(refusal(fault)),
         None => Ok("it started and opened a page".into()),
     };
-    Diagnosis::new(
-        "chromium",
-        spec.chromium.is_some() || spec.cdp_url.is_some(),
-        result,
-    )
+    let needed = spec.chromium.is_some() || spec.cdp_url.is_some();
+    Diagnosis::new("chromium", needed, result)
 }
 
-impl From<Fault> for Problem {
-    fn from(fault: Fault) -> Self {
-        Self(fault.reason, fault.fix)
-    }
+fn refusal(fault: Fault) -> Refusal {
+    Refusal::needs_person(fault.reason, fault.fix)
 }
 
 /// The first line of the answer, or why there is none.
@@ -118,19 +110,11 @@ async fn ask(
     if output.status.success() {
         return Ok(first_line(&output.stdout));
     }
-    Err(format!(
-        "{name} failed ({}): {}",
-        output.status,
-        first_line(&output.stderr)
-    ))
+    let said = first_line(&output.stderr);
+    Err(format!("{name} failed ({}): {said}", output.status))
 }
 
 pub(super) fn first_line(output: &[u8]) -> String {
-    let text = String::from_utf8_lossy(output.trim_ascii());
-    text.lines()
-        .next()
-        .unwrap_or_default()
-        .chars()
-        .take(200)
-        .collect()
+    let output = String::from_utf8_lossy(output.trim_ascii());
+    text::one_line(output.lines().next().unwrap_or_default(), 200)
 }

@@ -5,6 +5,7 @@ mod machine;
 
 use std::path::Path;
 
+use base::exit::Refusal;
 use checkpoints::settings::{FILE_NAME, SettingsFile};
 use futures::future::join_all;
 use serde::Serialize;
@@ -28,25 +29,15 @@ pub enum Severity {
     Fail,
 }
 
-/// What is wrong, and the fix.
-struct Problem(String, String);
-
-impl Problem {
-    fn new(detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self(detail.into(), fix.into())
-    }
-}
-
 impl Diagnosis {
-    fn new(name: impl ToString, needed: bool, result: Result<String, Problem>) -> Self {
+    fn new(name: impl ToString, needed: bool, result: Result<String, Refusal>) -> Self {
         let (status, detail, fix) = match result {
             Ok(detail) => (Severity::Ok, detail, None),
-            Err(Problem(detail, fix)) if needed => (Severity::Fail, detail, Some(fix)),
-            Err(Problem(detail, fix)) => (Severity::Warn, detail, Some(fix)),
+            Err(problem) if needed => (Severity::Fail, problem.reason, problem.fix),
+            Err(problem) => (Severity::Warn, problem.reason, problem.fix),
         };
-        let name = name.to_string();
         Self {
-            name,
+            name: name.to_string(),
             status,
             detail,
             fix,
@@ -65,16 +56,11 @@ pub async fn examine(
     let mut checks = Vec::new();
     let mut settings = Default::default();
     if let Some(path) = path {
-        let result = match SettingsFile::load(path, &executors::agent::SETTINGS_SCHEMA) {
-            Ok(file) => {
-                settings = file.settings;
-                Ok(path.display().to_string())
-            }
-            Err(problems) => Err(Problem::new(
-                problems.to_string(),
-                "correct the settings file",
-            )),
-        };
+        let loaded = SettingsFile::load(path, &executors::agent::SETTINGS_SCHEMA);
+        let result = loaded
+            .map(|file| settings = file.settings)
+            .map(|()| path.display().to_string())
+            .map_err(|it| Refusal::needs_person(it.to_string(), "correct the settings file"));
         checks.push(Diagnosis::new("settings", true, result));
     }
     let agents = executors::agent::built_in().map(|agent| machine::agent(agent, &settings));
