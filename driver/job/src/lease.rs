@@ -1,6 +1,6 @@
 //! Leases: units that are lent to agents which no run has started.
 //!
-//! MCP servers and the run share one table, under a kernel lock. A server never proves or lands
+//! MCP servers and the run share one table, under a kernel lock. A server never checks or lands
 //! anything: it leaves the work in the table as a hand-in, and a run takes that for a session that
 //! has just ended.
 
@@ -22,10 +22,32 @@ use serde_json::{Value, json};
 
 use crate::Paths;
 
-/// The agent's name in the session of work that was done under a lease.
-pub const AGENT: &str = "mcp";
-/// The same, for commits that were made on the branch itself, in the user's checkout.
-pub const AGENT_IN_CHECKOUT: &str = "mcp-checkout";
+/// Where a session's work was done. Stored sessions hold this as their agent's name, which only
+/// this type reads and writes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Run,
+    Lease,
+    /// Its commits were made on the branch itself, in the user's checkout.
+    Checkout,
+}
+
+impl Origin {
+    pub fn of(session: &Session) -> Self {
+        let named = [Self::Lease, Self::Checkout]
+            .into_iter()
+            .find(|it| it.agent() == session.agent);
+        named.unwrap_or(Self::Run)
+    }
+
+    fn agent(self) -> Option<String> {
+        match self {
+            Self::Run => None,
+            Self::Lease => Some("mcp".into()),
+            Self::Checkout => Some("mcp-checkout".into()),
+        }
+    }
+}
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -192,9 +214,11 @@ impl Leases {
                 let mut session = session_on(unit, lease.site.as_ref());
                 session.outcome = Outcome::Interrupted;
                 if lease.is_accounted_for {
-                    (session.agent, session.usage.cost_usd) = (None, Some(0.0));
+                    session.agent = None;
+                    session.usage.cost_usd = Some(0.0);
                 }
-                (lease.id, lease.hand_in) = (new_id(), Some(session.clone()));
+                lease.id = new_id();
+                lease.hand_in = Some(session.clone());
                 Turn::HandedIn(Box::new(session), lease.site.clone())
             }
             _ => {
@@ -222,14 +246,15 @@ impl Leases {
     }
 }
 
-/// A new session for work at `site`, with nothing yet that its agent has said.
+/// A new session for work at `site`, or else in the checkout. Its agent has said nothing yet.
 pub fn session_on(unit: &Unit, site: Option<&LeaseWorkspace>) -> Session {
+    let origin = site.map_or(Origin::Checkout, |_| Origin::Lease);
     let site = site.cloned().unwrap_or_default();
     Session {
         id: new_id(),
         unit: unit.id.clone(),
         role: unit.role,
-        agent: Some(AGENT.into()),
+        agent: origin.agent(),
         sandboxed: site.sandboxed,
         tip: site.tip,
         first_head: site.first_head,
@@ -240,6 +265,5 @@ pub fn session_on(unit: &Unit, site: Option<&LeaseWorkspace>) -> Session {
 
 /// For commits that are on the branch already: the commit whose tests they may not weaken.
 pub fn judged_against(session: &Session) -> Option<Oid> {
-    let is_in_checkout = session.agent.as_deref() == Some(AGENT_IN_CHECKOUT);
-    (is_in_checkout && session.tip != Oid::NONE).then_some(session.tip)
+    (Origin::of(session) == Origin::Checkout && session.tip != Oid::NONE).then_some(session.tip)
 }

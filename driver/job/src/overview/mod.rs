@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use self::proofs::Proofs;
 use super::account::{self, Tally};
-use crate::lease::{self, Leases};
+use crate::lease::{Leases, Origin};
 
 /// In a longer job, the table leaves out the units that there is nothing to say about.
 const MOST_ROWS: usize = 60;
@@ -290,7 +290,7 @@ impl Row<'_> {
         let landing = self
             .sessions
             .last()
-            .filter(|session| lease::judged_against(session).is_none())
+            .filter(|session| Origin::of(session) != Origin::Checkout)
             .and_then(|session| session.landing.as_ref());
         match self.state {
             State::Done if landing.is_some_and(|landing| landing.commit == landing.onto) => {

@@ -10,7 +10,7 @@ use checkpoints::journal::{KeptWork, Outcome, Session, Stage};
 use checkpoints::ledger::{Durability, Line};
 use checkpoints::problem::quoted;
 use job::account;
-use job::lease::{self, Lease, Leases};
+use job::lease::{self, Lease, Leases, Origin};
 use job::refs::HELD;
 use job::staleness::{self, Tolerance};
 use repo::git::{self, Oid};
@@ -76,7 +76,7 @@ impl LeaseService {
         let sessions = self.sessions()?;
         let former = leases.lent.get(&unit.id).cloned().unwrap_or_default();
         let waiting = former.hand_in.clone().or(unsettled(&sessions, unit));
-        let is_others = |session: &Session| lease::judged_against(session).is_none();
+        let is_others = |session: &Session| Origin::of(session) != Origin::Checkout;
         ensure!(
             !former.is_in_force()
                 && !waiting.as_ref().is_some_and(is_others)
@@ -101,7 +101,6 @@ impl LeaseService {
             ..KeptWork::default()
         };
         let session = Session {
-            agent: Some(lease::AGENT_IN_CHECKOUT.into()),
             tip: before,
             first_head: began.map(|it| it.to_string()).unwrap_or_default(),
             work: Some(work.clone()),
@@ -225,7 +224,7 @@ impl LeaseService {
 
     /// For a proof of the checkout's HEAD: the changes that were no part of it.
     fn uncommitted(&self, judged: &Session) -> Result<Option<String>> {
-        if lease::judged_against(judged).is_none() {
+        if Origin::of(judged) != Origin::Checkout {
             return Ok(None);
         }
         let paths = self.project.dirty_paths(&self.project.job)?;
