@@ -8,8 +8,9 @@ use base::text;
 use checkpoints::job::{Role, Status};
 use checkpoints::journal::{CheckRun, Evidence, Strength};
 use globset::GlobSet;
-use job::overview::{Overview, Row, State};
+use job::overview::{Overview, Row};
 use job::protect;
+use scheduler::UnitState;
 
 use super::model::{Concern, ConcernKind, UnitReport};
 
@@ -46,9 +47,9 @@ pub fn of(overview: &Overview, units: &[UnitReport], checks: &[CheckRun]) -> Vec
     let mut all = Vec::new();
     for (row, report) in overview.rows.iter().zip(units) {
         let mut found = match row.state {
-            State::Claimed => vec![(ConcernKind::Claimed, String::new())],
+            UnitState::Claimed => vec![(ConcernKind::Claimed, String::new())],
             _ if row.unit.status == Status::Done => of_landed(row, report, &planners),
-            State::Dropped => Vec::from_iter(open_findings(row)),
+            UnitState::Dropped => Vec::from_iter(open_findings(row)),
             _ => Vec::new(),
         };
         // The guard knows the tests by name, but only for work that landed.

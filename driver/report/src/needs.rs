@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use base::text;
 use checkpoints::journal::FailureKind;
 use job::Project;
-use job::overview::{self, Overview, State};
+use job::overview::{self, Overview};
 use run::ending::{self, Reason, Stop};
+use scheduler::UnitState;
 
 use super::model::{JobState, Need};
 
@@ -52,7 +53,7 @@ pub fn of(
     for row in overview
         .rows
         .iter()
-        .filter(|row| row.state == State::Blocked)
+        .filter(|row| row.state == UnitState::Exhausted)
     {
         let id = &row.unit.id;
         let word = ending::unit_word(id);

@@ -51,7 +51,7 @@ pub fn describe(
             id: unit.id.clone(),
             title: unit.title.clone(),
             status: unit.status,
-            state: row.state.as_str(),
+            state: row.state_name(),
             weakly_proven: row.is_weakly_proven(),
             role: unit.role,
             depends_on: unit.depends_on.clone(),

@@ -11,7 +11,7 @@ use checkpoints::{JobFile, report};
 use executors::supervisor::Task;
 use job::lease::Leases;
 use job::locate::{self, JobArg};
-use job::overview::{self, Overview, State};
+use job::overview::{self, Overview};
 use job::refs::HELD;
 use job::{Paths, account, remarks, rewritten};
 use run::ending::{LAST_STOP, Stop};
@@ -186,7 +186,7 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
         (Some(holder), ..) => format!("A driver is running it: process {}, since {}.", holder.process.pid, clock::moment(holder.since_ms)),
         (None, Some(commit), _) => format!("It is finished: {}. {commit:.7} passed every check.", overview.proofs()),
         _ if was_rewritten => format!("It was finished, but its branch no longer has that commit.\nNext: {again} --accept-head"),
-        _ if overview.count(State::Running) > with_workers => format!("Its driver was killed. `{again}` picks the sessions up, and `driver stop {shown}` ends them."),
+        _ if sessions.iter().filter(|it| it.stage == checkpoints::journal::Stage::Started).count() > with_workers => format!("Its driver was killed. `{again}` picks the sessions up, and `driver stop {shown}` ends them."),
         (None, None, Some(stop)) if stop.exit_code != 0 => {
             format!("The last run stopped at {} with exit {}: {}.\nNext: {}", clock::moment(stop.at_ms), stop.exit_code, stop.summary, stop.next.unwrap_or_default())
         }

@@ -59,7 +59,7 @@ fn a_check_that_is_no_runner_costs_one_run_on_the_tip_beside_the_session() {
         r#"echo run >> "$OUT/runs"; test -f new"#
     )]))
     .agent("await runs; touch new");
-    repo.run(&[]).exits(0).says("No census of tests");
+    repo.run(&[]).exits(0).says("No test results");
     assert_eq!(
         repo.marks("runs").len(),
         3,

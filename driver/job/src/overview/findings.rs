@@ -7,65 +7,49 @@ use checkpoints::journal::{Evidence, Reading};
 
 use super::Row;
 
+type TestsOf = fn(&Evidence) -> &[String];
+
+const TESTS: [(&str, TestsOf); 4] = [
+    ("Tests changed with permission by", |it| {
+        &it.permitted_changes
+    }),
+    ("Tests lost with permission by", |it| &it.permitted_losses),
+    ("Existing tests edited by", |it| &it.edited_tests),
+    ("Failed and then passed, so flaky, in", |it| &it.flaky),
+];
+
 /// A line for each thing that a person should know of, however many units share it.
 pub fn lines(rows: &[Row]) -> Vec<String> {
-    let judged = || {
-        rows.iter()
-            .filter_map(|row| Some((row.unit.id.as_str(), row.evidence()?)))
-    };
-    let line = |heading: &str, items: Vec<String>| {
-        (!items.is_empty())
-            .then(|| format!("{heading}: {}", text::one_line(&text::list(items), 600)))
-    };
-    let each = |heading: &str, items: fn(&Evidence) -> Vec<&String>| {
-        let lines = judged().filter_map(|(unit, evidence)| {
-            line(
-                &format!("{heading} {}", text::cell(unit, 40)),
-                items(evidence).into_iter().cloned().collect(),
-            )
-        });
-        lines.collect::<Vec<_>>()
-    };
-    let weak = rows
+    let judged = rows
         .iter()
-        .filter(|row| row.is_weakly_proven())
-        .map(|row| row.unit.id.clone());
-    let unread = judged()
-        .filter(|(_, evidence)| evidence.census == Reading::Unread)
-        .map(|(unit, _)| unit.to_owned());
-    let mut unchecked: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-    for (unit, evidence) in judged() {
-        evidence
-            .unchecked
-            .iter()
-            .for_each(|why| unchecked.entry(why).or_default().push(unit.to_owned()));
+        .filter_map(|row| Some((&row.unit.id, row.evidence()?)));
+    let mut lines = Vec::new();
+    let mut add = |heading: &str, items: String| {
+        if !items.is_empty() {
+            lines.push(format!("{heading}: {}", text::one_line(&items, 600)));
+        }
+    };
+    let weak = rows.iter().filter(|row| row.is_weakly_proven());
+    let heading = "Only weakly proven, since no check was seen to fail without the work";
+    add(heading, text::list(weak.map(|row| &row.unit.id)));
+    for (heading, tests) in TESTS {
+        for (unit, evidence) in judged.clone() {
+            let heading = format!("{heading} {}", text::cell(unit, 40));
+            add(&heading, text::list(tests(evidence)));
+        }
     }
-
-    let mut lines = Vec::from_iter(line(
-        "Only weakly proven, since no check was seen to fail without the work",
-        weak.collect(),
-    ));
-    lines.extend(each("Tests changed with permission by", |evidence| {
-        evidence.permitted_changes.iter().collect()
-    }));
-    lines.extend(each("Tests lost with permission by", |evidence| {
-        evidence.permitted_losses.iter().collect()
-    }));
-    lines.extend(each("Existing tests edited by", |evidence| {
-        evidence.edited_tests.iter().collect()
-    }));
-    lines.extend(each("Failed and then passed, so flaky, in", |evidence| {
-        evidence.flaky.iter().collect()
-    }));
-    lines.extend(line(
-        "No census of tests, since the check's output could not be read as a test runner's",
-        unread.collect(),
-    ));
-    lines.extend(unchecked.into_iter().filter_map(|(why, units)| {
-        line(
-            &format!("Not fully guarded ({})", text::one_line(why, 300)),
-            units,
-        )
-    }));
+    let unread = (judged.clone()).filter(|(_, evidence)| evidence.census == Reading::Unread);
+    let heading = "No test results, since the check's output could not be read as a test runner's";
+    add(heading, text::list(unread.map(|(unit, _)| unit)));
+    let mut unchecked: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for (unit, evidence) in judged {
+        for why in &evidence.unchecked {
+            unchecked.entry(why).or_default().push(unit);
+        }
+    }
+    for (why, units) in unchecked {
+        let heading = format!("Not fully guarded ({})", text::one_line(why, 300));
+        add(&heading, text::list(units));
+    }
     lines
 }

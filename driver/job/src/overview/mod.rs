@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use base::{clock, text};
 use checkpoints::job::{Job, Role, Status, Unit};
 use checkpoints::journal::{Evidence, Outcome, Session, Stage};
-use scheduler::Resource;
+use scheduler::{Resource, UnitState};
 use serde_json::{Value, json};
 
 use self::proofs::Proofs;
@@ -18,44 +18,9 @@ use crate::lease::{Leases, Origin};
 /// In a longer job, the table leaves out the units that there is nothing to say about.
 const MOST_ROWS: usize = 60;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    Todo,
-    /// A dependency is not finished.
-    Waiting,
-    Running,
-    /// An agent that no run has started is working on it.
-    Leased,
-    /// Its work is done and awaits proof.
-    Proving,
-    Done,
-    /// Done by someone's word only.
-    Claimed,
-    Asking,
-    Blocked,
-    Dropped,
-}
-
-impl State {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Todo => "todo",
-            Self::Waiting => "waiting",
-            Self::Running => "running",
-            Self::Leased => "leased",
-            Self::Proving => "proving",
-            Self::Done => "done",
-            Self::Claimed => "claimed",
-            Self::Asking => "asking",
-            Self::Blocked => "blocked",
-            Self::Dropped => "dropped",
-        }
-    }
-}
-
 pub struct Row<'a> {
     pub unit: &'a Unit,
-    pub state: State,
+    pub state: UnitState,
     pub tally: Tally,
     pub question: Option<&'a str>,
     /// Oldest first.
@@ -71,12 +36,10 @@ pub struct Overview<'a> {
 /// The open questions: each with its unit, or `None` if it belongs to the whole job.
 pub fn questions(job: &Job) -> Vec<(Option<&str>, &str)> {
     let open = &job.handoff.open_questions;
-    let ids: HashSet<&str> = job
-        .units
-        .iter()
-        .filter(|_| !open.is_empty())
-        .map(|unit| unit.id.as_str())
-        .collect();
+    if open.is_empty() {
+        return Vec::new();
+    }
+    let ids: HashSet<&str> = job.units.iter().map(|unit| &*unit.id).collect();
     let split = open
         .iter()
         .map(|question| (question.split_unit(|id| ids.contains(id)), question.text()));
@@ -92,50 +55,31 @@ impl<'a> Overview<'a> {
             .into_iter()
             .filter_map(|(unit, text)| Some((unit?, text)))
             .collect();
-        let unneeded = unneeded(job, sessions);
-        let open: HashSet<&str> = job
-            .units
-            .iter()
-            .filter(|unit| !unit.status.is_terminal() && !unneeded.contains(&*unit.id))
-            .map(|unit| unit.id.as_str())
-            .collect();
+        let questions = Questions::new(job, sessions);
+        let open = job.units.iter();
+        let open = open.filter(|unit| questions.state_of(unit, job).holds_dependants_up());
+        let open: HashSet<&str> = open.map(|unit| &*unit.id).collect();
         let rows = job.units.iter().map(|unit| {
             let sessions = groups.remove(unit.id.as_str()).unwrap_or_default();
-            let question = asked.get(unit.id.as_str()).copied();
-            let waits_for: Vec<&str> = unit
-                .depends_on
-                .iter()
-                .map(String::as_str)
-                .filter(|id| open.contains(id))
-                .collect();
+            let needs = unit.depends_on.iter().map(String::as_str);
             // The checkpoint may be a moment behind the journal.
-            let latest = sessions
-                .last()
-                .filter(|session| session.stage < Stage::Recorded);
-            let state = match (
-                latest.map(|session| (session.stage, session.outcome)),
-                unit.status,
-            ) {
-                (_, Status::Dropped) => State::Dropped,
-                (Some((Stage::Started, _)), _) => State::Running,
-                (Some((Stage::Collected, Outcome::Unproven)), status) if status != Status::Done => {
-                    State::Proving
+            let latest = sessions.last().map(|it| (it.stage, it.outcome));
+            let state = match (latest, questions.state_of(unit, job)) {
+                (_, UnitState::Dropped) => UnitState::Dropped,
+                (Some((Stage::Started, _)), _) => UnitState::Working,
+                (Some((Stage::Collected, Outcome::Unproven)), state) if !state.is_finished() => {
+                    UnitState::Proving
                 }
-                (Some((Stage::Closed, Outcome::Landed)), _) => State::Done,
-                (_, Status::Done) if unit.commits.is_empty() => State::Claimed,
-                (_, Status::Done) => State::Done,
-                _ if question.is_some() => State::Asking,
-                (_, Status::Blocked) => State::Blocked,
-                _ if waits_for.is_empty() => State::Todo,
-                _ => State::Waiting,
+                (Some((Stage::Closed, Outcome::Landed)), _) => UnitState::Done,
+                (_, state) => state,
             };
             Row {
                 unit,
                 state,
                 tally: Tally::of(sessions.iter().copied()),
-                question,
+                question: asked.get(unit.id.as_str()).copied(),
                 sessions,
-                waits_for,
+                waits_for: needs.filter(|id| open.contains(id)).collect(),
             }
         });
         Self {
@@ -145,16 +89,20 @@ impl<'a> Overview<'a> {
     }
 
     pub fn show_leases(&mut self, leases: &Leases) {
-        for row in self.rows.iter_mut().filter(|row| row.state == State::Todo) {
+        for row in self
+            .rows
+            .iter_mut()
+            .filter(|row| row.is_open() && row.waits_for.is_empty())
+        {
             match leases.lent.get(&row.unit.id) {
-                Some(lease) if lease.hand_in.is_some() => row.state = State::Claimed,
-                Some(lease) if lease.is_in_force() => row.state = State::Leased,
+                Some(lease) if lease.hand_in.is_some() => row.state = UnitState::Claimed,
+                Some(lease) if lease.is_in_force() => row.state = UnitState::Leased,
                 _ => {}
             }
         }
     }
 
-    pub fn count(&self, state: State) -> usize {
+    pub fn count(&self, state: UnitState) -> usize {
         self.rows.iter().filter(|row| row.state == state).count()
     }
 
@@ -173,10 +121,8 @@ impl<'a> Overview<'a> {
 
     pub fn table(&self) -> String {
         let is_plain = |row: &Row| {
-            matches!(
-                row.state,
-                State::Todo | State::Waiting | State::Done | State::Dropped
-            ) && row.tally.attempts <= 1
+            let is_landed_or_dropped = matches!(row.state, UnitState::Done | UnitState::Dropped);
+            (row.is_open() || is_landed_or_dropped) && row.tally.attempts <= 1
         };
         let shown: Vec<&Row> = self
             .rows
@@ -186,52 +132,26 @@ impl<'a> Overview<'a> {
             .collect();
         let mut lines =
             vec![["unit", "status", "attempts", "time", "tokens", "cost", ""].map(String::from)];
-        let figures = |name: String, state: String, tally: &Tally, note: String| {
-            let [entries, sessions] =
-                [Resource::Entries, Resource::Sessions].map(|resource| tally.spend[resource] > 0);
-            let or_dash =
-                |applies: bool, figure: String| if applies { figure } else { "-".to_owned() };
-            let time = or_dash(entries, clock::span(tally.spend[Resource::SessionMillis]));
-            let tokens = or_dash(
-                tally.spend[Resource::AllTokens] > 0,
-                text::tokens(tally.spend[Resource::AllTokens]),
-            );
-            [
-                name,
-                state,
-                or_dash(entries, tally.attempts.to_string()),
-                time,
-                tokens,
-                or_dash(sessions, tally.cost()),
-                note,
-            ]
-        };
-        lines.extend(shown.iter().map(|row| {
-            figures(
-                text::cell(&row.unit.id, 40),
-                row.label().into(),
-                &row.tally,
-                text::cell(&row.note(), 70),
-            )
-        }));
+        for row in &shown {
+            let [id, note] = [text::cell(&row.unit.id, 40), text::cell(&row.note(), 70)];
+            lines.push(cells(id, row.label().into(), &row.tally, note));
+        }
+        let dropped = self.count(UnitState::Dropped);
         let done = format!(
             "{}/{}",
-            self.count(State::Done),
-            self.rows.len() - self.count(State::Dropped)
+            self.count(UnitState::Done),
+            self.rows.len() - dropped
         );
         let left_out = self.rows.len() - shown.len();
         let mut notes = Vec::new();
-        if self.proofs().weak > 0 {
+        if self.proofs().weak + dropped > 0 {
             notes.push(self.proofs().to_string());
         }
         if left_out > 0 {
-            notes.push(format!(
-                "{} not listed; --json has all",
-                text::count(left_out, "unit")
-            ));
+            let units = text::count(left_out, "unit");
+            notes.push(format!("{units} not listed; --json has all"));
         }
-        let note = notes.join("; ");
-        lines.push(figures("total".into(), done, &self.total, note));
+        lines.push(cells("total".into(), done, &self.total, notes.join("; ")));
         let table = text::table(&lines, &[2, 3, 4, 5]);
         let findings = findings::lines(&self.rows);
         if findings.is_empty() {
@@ -247,13 +167,43 @@ impl<'a> Overview<'a> {
 }
 
 impl Row<'_> {
+    /// Whether it needs a session, and nobody has begun one.
+    fn is_open(&self) -> bool {
+        matches!(
+            self.state,
+            UnitState::Open | UnitState::Held | UnitState::Skipped
+        )
+    }
+
+    /// Whether it waits for an answer or a retry.
+    pub fn needs_person(&self) -> bool {
+        matches!(
+            self.state,
+            UnitState::Asking | UnitState::Unneeded | UnitState::Exhausted
+        )
+    }
+
+    /// The `state` of the JSON output.
+    pub fn state_name(&self) -> &'static str {
+        match self.state {
+            UnitState::Working => "running",
+            UnitState::Leased => "leased",
+            UnitState::Proving => "proving",
+            UnitState::Done => "done",
+            UnitState::Claimed => "claimed",
+            UnitState::Asking | UnitState::Unneeded => "asking",
+            UnitState::Exhausted => "blocked",
+            UnitState::Dropped => "dropped",
+            _ if self.waits_for.is_empty() => "todo",
+            _ => "waiting",
+        }
+    }
+
     /// Of the landing that made it done.
     pub fn evidence(&self) -> Option<&Evidence> {
-        let landed = self
-            .sessions
-            .last()
-            .filter(|session| self.state == State::Done && session.outcome == Outcome::Landed);
-        landed?.evidence.as_ref()
+        let last = self.sessions.last()?;
+        let has_landed = self.state == UnitState::Done && last.outcome == Outcome::Landed;
+        has_landed.then_some(last.evidence.as_ref()?)
     }
 
     pub fn is_proven(&self) -> bool {
@@ -262,7 +212,7 @@ impl Row<'_> {
 
     /// A plan or a review is not meant to turn a check green, so it is neither proven nor weak.
     pub fn is_weakly_proven(&self) -> bool {
-        self.state == State::Done && self.unit.role == Role::Implementer && !self.is_proven()
+        self.state == UnitState::Done && self.unit.role == Role::Implementer && !self.is_proven()
     }
 
     /// Its state, for a person.
@@ -270,42 +220,30 @@ impl Row<'_> {
         if self.is_weakly_proven() {
             "done, weak"
         } else {
-            self.state.as_str()
+            self.state_name()
         }
     }
 
     fn last_failure(&self) -> Option<&str> {
-        let since_landing = self
-            .sessions
-            .iter()
-            .rev()
-            .take_while(|session| session.outcome != Outcome::Landed);
-        since_landing
-            .filter_map(|session| session.failure.as_ref())
-            .map(|failure| failure.summary.as_str())
-            .next()
+        let earlier = self.sessions.iter().rev();
+        let mut since_landing = earlier.take_while(|it| it.outcome != Outcome::Landed);
+        since_landing.find_map(|session| Some(&*session.failure.as_ref()?.summary))
     }
 
     pub fn note(&self) -> String {
-        let landing = self
-            .sessions
-            .last()
-            .filter(|session| Origin::of(session) != Origin::Checkout)
-            .and_then(|session| session.landing.as_ref());
+        let changed_nothing = self.sessions.last().is_some_and(|last| {
+            Origin::of(last) != Origin::Checkout
+                && last.landing.as_ref().is_some_and(|it| it.commit == it.onto)
+        });
         match self.state {
-            State::Done if landing.is_some_and(|landing| landing.commit == landing.onto) => {
-                "changed no tracked file".into()
+            UnitState::Done if changed_nothing => "changed no tracked file".into(),
+            UnitState::Done => format!("{:.7}", self.unit.commits.last().map_or("", |it| it)),
+            UnitState::Claimed => "not proven yet".into(),
+            UnitState::Asking | UnitState::Unneeded => self.question.unwrap_or_default().into(),
+            UnitState::Dropped => String::new(),
+            _ if self.is_open() && !self.waits_for.is_empty() => {
+                format!("for {}", text::list(&self.waits_for))
             }
-            State::Done => self
-                .unit
-                .commits
-                .last()
-                .map(|commit| commit.chars().take(7).collect())
-                .unwrap_or_default(),
-            State::Claimed => "not proven yet".into(),
-            State::Asking => self.question.unwrap_or_default().into(),
-            State::Waiting => format!("for {}", text::list(&self.waits_for)),
-            State::Dropped => String::new(),
             _ => self.last_failure().unwrap_or_default().into(),
         }
     }
@@ -315,7 +253,7 @@ impl Row<'_> {
             "id": self.unit.id,
             "title": self.unit.title,
             "status": self.unit.status,
-            "state": self.state.as_str(),
+            "state": self.state_name(),
             "commits": self.unit.commits,
             "question": self.question,
             "last_failure": self.last_failure(),
@@ -327,6 +265,24 @@ impl Row<'_> {
         }
         row
     }
+}
+
+/// A line of the table.
+fn cells(name: String, state: String, tally: &Tally, note: String) -> [String; 7] {
+    let spend = &tally.spend;
+    let if_any = |resource: Resource, figure: String| match spend[resource] {
+        0 => "-".to_owned(),
+        _ => figure,
+    };
+    let attempts = if_any(Resource::Entries, tally.attempts.to_string());
+    let time = if_any(
+        Resource::Entries,
+        clock::span(spend[Resource::SessionMillis]),
+    );
+    let tokens = text::tokens(spend[Resource::AllTokens]);
+    let tokens = if_any(Resource::AllTokens, tokens);
+    let cost = if_any(Resource::Sessions, tally.cost());
+    [name, state, attempts, time, tokens, cost, note]
 }
 
 fn tally_json(tally: &Tally) -> Value {
@@ -342,12 +298,47 @@ fn tally_json(tally: &Tally) -> Value {
     })
 }
 
-/// The units that wait only for a person to agree that they are unneeded. They hold up no other.
-pub fn unneeded<'a>(job: &'a Job, sessions: &[Session]) -> HashSet<&'a str> {
-    let said_so = |unit: &&str| {
-        let last = sessions.iter().rfind(|session| session.unit == *unit);
-        last.is_some_and(|last| last.outcome == Outcome::Asked && last.said.is_unneeded)
-    };
-    let asking = questions(job).into_iter().filter_map(|(unit, _)| unit);
-    asking.filter(said_so).collect()
+/// The units of a job that wait for an answer.
+pub struct Questions<'a> {
+    asking: HashSet<&'a str>,
+    unneeded: HashSet<&'a str>,
+}
+
+impl<'a> Questions<'a> {
+    pub fn new(job: &'a Job, sessions: &[Session]) -> Self {
+        let asking: HashSet<&str> = questions(job).iter().filter_map(|it| it.0).collect();
+        let mut unneeded = asking.clone();
+        unneeded.retain(|unit| {
+            let last = sessions.iter().rfind(|session| session.unit == *unit);
+            last.is_some_and(|last| last.outcome == Outcome::Asked && last.said.is_unneeded)
+        });
+        Self { asking, unneeded }
+    }
+
+    /// Whether it waits only for a person to agree that it is unneeded, and so holds up no other.
+    pub fn is_unneeded(&self, unit: &str) -> bool {
+        self.unneeded.contains(unit)
+    }
+
+    /// The state of a unit that nobody is working on. `job` has the permissions.
+    pub fn state_of(&self, unit: &Unit, job: &Job) -> UnitState {
+        match state_by_status(unit) {
+            state if state.is_finished() => state,
+            _ if self.is_unneeded(&unit.id) => UnitState::Unneeded,
+            _ if self.asking.contains(unit.id.as_str()) => UnitState::Asking,
+            UnitState::Open if !job.authorizes(unit) => UnitState::Held,
+            state => state,
+        }
+    }
+}
+
+/// What the unit's `status` alone says.
+pub fn state_by_status(unit: &Unit) -> UnitState {
+    match unit.status {
+        Status::Done if unit.commits.is_empty() => UnitState::Claimed,
+        Status::Done => UnitState::Done,
+        Status::Dropped => UnitState::Dropped,
+        Status::Blocked => UnitState::Exhausted,
+        Status::Todo | Status::InProgress => UnitState::Open,
+    }
 }

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use base::text;
+use scheduler::UnitState;
 
-use super::{Row, State};
+use super::Row;
 
 #[derive(Clone, Copy, Default, serde::Serialize)]
 pub struct Proofs {
@@ -25,11 +26,11 @@ impl Proofs {
         let mut proofs = Self::default();
         for row in rows {
             match row.state {
-                State::Done if row.is_proven() => proofs.proven += 1,
-                State::Done if row.is_weakly_proven() => proofs.weak += 1,
-                State::Done => proofs.plans_and_reviews += 1,
-                State::Claimed => proofs.claimed += 1,
-                State::Dropped => proofs.dropped += 1,
+                UnitState::Done if row.is_proven() => proofs.proven += 1,
+                UnitState::Done if row.is_weakly_proven() => proofs.weak += 1,
+                UnitState::Done => proofs.plans_and_reviews += 1,
+                UnitState::Claimed => proofs.claimed += 1,
+                UnitState::Dropped => proofs.dropped += 1,
                 _ => {}
             }
         }

@@ -7,9 +7,10 @@ use checkpoints::graph::{Graph, Node};
 use checkpoints::job::{Job, Status, Unit};
 use checkpoints::ledger::{Durability, Line};
 use checkpoints::problem::quoted;
+use job::account;
 use job::lease::Leases;
-use job::overview;
-use run::readiness::{self, Questions};
+use job::overview::{self, Questions};
+use run::readiness;
 use scheduler::UnitState;
 use serde_json::{Value, json};
 
@@ -71,7 +72,12 @@ pub(super) fn clock_in(mut held: LockedJob, call: &Call) -> Reply {
         }
         return Ok(with(reply, json!({"stale": stale})));
     }
-    let questions = Questions::read(&open.file, None, job)?;
+    // The ledger may be long, and matters only where a unit has asked something.
+    let sessions = match job.handoff.open_questions[..] {
+        [] => Vec::new(),
+        _ => account::sessions(&open.file, None)?,
+    };
+    let questions = Questions::new(job, &sessions);
     let is_unneeded = |asker: Option<&str>| asker.is_some_and(|it| questions.is_unneeded(it));
     let mut askers = overview::questions(job).into_iter();
     if let Some(place) = askers.position(|(asker, _)| !is_unneeded(asker)) {
@@ -139,7 +145,7 @@ fn ready_units<'a>(
     questions: &Questions,
 ) -> Result<Vec<&'a Unit>, Refused> {
     let job = snapshot.job();
-    let state_of = |unit: &Unit| match readiness::state_by_status(unit) {
+    let state_of = |unit: &Unit| match overview::state_by_status(unit) {
         state if state.is_finished() => state,
         _ if questions.is_unneeded(&unit.id) => UnitState::Unneeded,
         _ => UnitState::Open,

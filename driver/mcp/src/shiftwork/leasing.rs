@@ -160,8 +160,10 @@ impl LeaseService {
 
     fn grant(&self, leases: &mut Leases, asked: Option<&str>) -> Result<Answer> {
         let (snapshot, taken) = self.survey(leases)?;
-        let questions =
-            Questions::read(&self.project.file, self.journal()?.as_ref(), snapshot.job())?;
+        let questions = Questions::new(
+            snapshot.job(),
+            &job::account::sessions(&self.project.file, self.journal()?.as_ref())?,
+        );
         let unit = match choose(snapshot.job(), &taken, &questions, asked) {
             Ok(unit) => unit.clone(),
             Err(reply) => return Ok(Answer::Declined(reply)),

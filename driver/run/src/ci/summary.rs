@@ -9,10 +9,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use base::{clock, files, terminal, text};
 use job::account::{self, Tally};
-use job::overview::{Overview, Row, State};
+use job::overview::{Overview, Row};
 use job::remarks;
 use repo::git::Oid;
 use scheduler::Resource;
+use scheduler::UnitState;
 use work::template::fenced;
 
 use super::Reached;
@@ -45,7 +46,7 @@ pub fn write(stop: &Stop, reached: Option<&Reached>, options: &Options) -> Resul
     if let Some(overview) = &overview {
         outputs.extend([
             ("units", overview.rows.len().to_string()),
-            ("done", overview.count(State::Done).to_string()),
+            ("done", overview.count(UnitState::Done).to_string()),
             ("proven", overview.proofs().proven.to_string()),
             ("weak", overview.proofs().weak.to_string()),
             ("cost_usd", overview.total.known_usd().to_string()),
@@ -82,13 +83,13 @@ fn markdown(stop: &Stop, job: Option<&str>, overview: Option<&Overview>) -> Stri
         format!("## {}: {verdict}\n", job.map_or("The job".into(), code)),
         fenced(&terminal::inert(&text::clip(&words, REASONS_BYTES))) + "\n",
     ];
-    if overview.is_some_and(|it| it.count(State::Asking) + it.count(State::Blocked) > 0) {
+    if overview.is_some_and(|it| it.rows.iter().any(Row::needs_person)) {
         lines.push("Give such a command in a checkout of the job's branch, then commit the job's files and push.\n".into());
     }
     if let Some(overview) = overview {
         let mut rows: Vec<&Row> = overview.rows.iter().collect();
         if rows.len() > MOST_ROWS {
-            rows.sort_by_key(|row| !matches!(row.state, State::Asking | State::Blocked));
+            rows.sort_by_key(|row| !row.needs_person());
         }
         lines.push("| unit | status | attempts | time | tokens | cost | note |".into());
         lines.push("| --- | --- | ---: | ---: | ---: | ---: | --- |".into());
@@ -103,8 +104,8 @@ fn markdown(stop: &Stop, job: Option<&str>, overview: Option<&Overview>) -> Stri
             .then(|| format!("{} not listed", text::count(rows.len() - MOST_ROWS, "unit")));
         lines.push(format!(
             "| **total** | {} of {} done: {} | {} | {} |\n",
-            overview.count(State::Done),
-            rows.len() - overview.count(State::Dropped),
+            overview.count(UnitState::Done),
+            rows.len() - overview.count(UnitState::Dropped),
             overview.proofs(),
             figures(&overview.total),
             left_out.unwrap_or_default()
