@@ -48,13 +48,9 @@ impl<'a> History<'a> {
     pub fn of(project: &'a Project, bounds: &RangeArgs) -> Result<Self> {
         let repo = &project.repo;
         let named = |name: &String| -> Result<Oid> {
-            let unknown = || {
-                Refusal::bad_input(
-                    format!("{name} names no commit"),
-                    "fetch it, or name another",
-                )
-            };
-            Ok(repo.resolve(name)?.ok_or_else(unknown)?)
+            let reason = format!("{name} names no commit");
+            let unknown = Refusal::bad_input(reason, "fetch it, or name another");
+            Ok(repo.resolve(name)?.ok_or(unknown)?)
         };
         let from = bounds.from.as_ref().map(named).transpose()?;
         let to = bounds.to.as_ref().map(named).transpose()?;
@@ -100,10 +96,8 @@ impl<'a> History<'a> {
     }
 
     fn landed_by(&self, commit: Oid) -> Result<Option<String>> {
-        Ok(trailers::unit_of(
-            &self.project.repo.objects.commit(commit)?.message,
-            &self.project.job.id,
-        ))
+        let message = self.project.repo.objects.commit(commit)?.message;
+        Ok(trailers::unit_of(&message, &self.project.job.id))
     }
 
     /// Finds the commits that units made, by their trailers: a unit that changed nothing records
@@ -111,18 +105,9 @@ impl<'a> History<'a> {
     fn account(&mut self) -> Result<()> {
         let job = &self.project.job;
         for unit in job.units.iter().filter(|unit| unit.status == Status::Done) {
-            let commits: Vec<Oid> = unit
-                .commits
-                .iter()
-                .filter_map(|id| self.commit(id))
-                .collect();
-            if commits
-                .last()
-                .map(|&last| self.landed_by(last))
-                .transpose()?
-                .flatten()
-                .as_ref()
-                == Some(&unit.id)
+            let commits = Vec::from_iter(unit.commits.iter().filter_map(|id| self.commit(id)));
+            if let Some(&last) = commits.last()
+                && self.landed_by(last)?.as_ref() == Some(&unit.id)
             {
                 self.accounted.extend(commits);
             }
@@ -136,30 +121,13 @@ impl<'a> History<'a> {
     /// Below the first recorded commit, and below any landings of this job just before it.
     fn start(&self) -> Result<Option<Oid>> {
         let recorded = self.recorded();
-        let Some(&first) = self.line.iter().find(|id| recorded.contains(id)) else {
+        let Some(mut start) = self.line.iter().copied().find(|id| recorded.contains(id)) else {
             return Ok(None);
         };
-        let parent = |id| {
-            anyhow::Ok(
-                self.project
-                    .repo
-                    .objects
-                    .commit(id)?
-                    .parents
-                    .first()
-                    .copied()
-                    .filter(|id| self.holds(*id)),
-            )
-        };
-        let is_ours = |id| {
-            anyhow::Ok(
-                self.landed_by(id)?
-                    .is_some_and(|unit| self.project.job.unit(&unit).is_some()),
-            )
-        };
-        let mut start = first;
-        while (self.accounted.contains(&start) || is_ours(start)?)
-            && let Some(below) = parent(start)?
+        let is_unit = |id: String| self.project.job.unit(&id).is_some();
+        while (self.accounted.contains(&start) || self.landed_by(start)?.is_some_and(is_unit))
+            && let Some(&below) = self.project.repo.objects.commit(start)?.parents.first()
+            && self.holds(below)
         {
             start = below;
         }
@@ -180,64 +148,36 @@ impl<'a> History<'a> {
         self.range.map(|(from, to)| format!("{from}..{to}"))
     }
 
-    /// The commits in the range that no unit made, and later ones whose trailers name this job.
-    pub fn unaccounted(&self) -> Result<Vec<ForeignCommit>> {
-        let mut strays = self
-            .range
-            .map_or(Ok(Vec::new()), |(from, to)| self.strays(from, to))?;
-        strays.extend(
-            self.after_range()?
-                .into_iter()
-                .filter(|stray| stray.claims_unit.is_some()),
-        );
-        Ok(strays)
-    }
-
-    pub fn later(&self) -> Result<Vec<ForeignCommit>> {
-        Ok(self
-            .after_range()?
-            .into_iter()
-            .filter(|stray| stray.claims_unit.is_none())
-            .collect())
-    }
-
-    fn after_range(&self) -> Result<Vec<ForeignCommit>> {
+    /// The commits that no unit made: first those that the job must account for, which lie in its
+    /// range or name it in a trailer, and then the later ones.
+    pub fn foreign(&self) -> Result<[Vec<ForeignCommit>; 2]> {
+        let between = |ends: Option<(Oid, Oid)>| {
+            ends.map_or(Ok(Vec::new()), |(from, to)| self.strays(from, to))
+        };
         let end = self.range.map(|(_, to)| to).or(self.end());
-        end.zip(self.line.last())
-            .map_or(Ok(Vec::new()), |(end, &tip)| self.strays(end, tip))
+        let mut unaccounted = between(self.range)?;
+        let mut later = between(end.zip(self.line.last().copied()))?;
+        unaccounted.extend(later.extract_if(.., |it| it.claims_unit.is_some()));
+        Ok([unaccounted, later])
     }
 
     /// The job's own files, if this change is to its checkpoint. That is told by its content, since
     /// the job may be audited from a copy at another path.
-    fn job_files_at(&self, change: &Change) -> Vec<PathBuf> {
-        let is_this_job = || {
-            if change.path.extension()? != "json" {
-                return None;
-            }
-            let entry = change.new?;
-            let document: Value =
-                serde_json::from_slice(&self.project.repo.objects.blob(entry.id).ok()?).ok()?;
-            Some(
-                document["job"]["id"] == *self.project.job.id
-                    && document["plan"]["units"].is_array(),
-            )
-        };
-        if is_this_job() != Some(true) {
-            return Vec::new();
+    fn job_files_at(&self, change: &Change) -> Option<[PathBuf; 4]> {
+        let Project {
+            repo, job, file, ..
+        } = self.project;
+        let path = &change.path;
+        if path.extension()? != "json" {
+            return None;
         }
-        let source = change.path.with_file_name(
-            self.project
-                .file
-                .source_path()
-                .file_name()
-                .unwrap_or_default(),
-        );
-        let ledgers =
-            [&change.path, &source].map(|job| JobFile::new(job).ledger().path().to_owned());
-        [change.path.clone(), change.path.with_file_name(FILE_NAME)]
-            .into_iter()
-            .chain(ledgers)
-            .collect()
+        let content = repo.objects.blob(change.new?.id).ok()?;
+        let document: Value = serde_json::from_slice(&content).ok()?;
+        let is_this_job = document["job"]["id"] == *job.id && document["plan"]["units"].is_array();
+        let source = path.with_file_name(file.source_path().file_name()?);
+        let ledger = |job: &PathBuf| JobFile::new(job).ledger().path().to_owned();
+        let settings = path.with_file_name(FILE_NAME);
+        is_this_job.then(|| [path.clone(), settings, ledger(path), ledger(&source)])
     }
 
     fn strays(&self, from: Oid, to: Oid) -> Result<Vec<ForeignCommit>> {
@@ -245,24 +185,22 @@ impl<'a> History<'a> {
         let job = &self.project.job;
         let mut own: BTreeSet<PathBuf> = self.project.own_files(&job.units);
         let mut strays = Vec::new();
-        for id in repo
-            .commits_between(from, to)?
-            .into_iter()
-            .filter(|id| !self.accounted.contains(id))
-        {
+        let mut commits = repo.commits_between(from, to)?;
+        commits.retain(|id| !self.accounted.contains(id));
+        for id in commits {
             let commit = repo.objects.commit(id)?;
             let changes = repo.objects.changes(commit.parents.first().copied(), id)?;
-            own.extend(changes.iter().flat_map(|change| self.job_files_at(change)));
+            own.extend(
+                changes
+                    .iter()
+                    .flat_map(|it| self.job_files_at(it))
+                    .flatten(),
+            );
             if changes.is_empty() || changes.iter().any(|change| !own.contains(&change.path)) {
                 strays.push(ForeignCommit {
                     commit: id.to_string(),
                     author: commit.author[0].clone(),
-                    subject: commit
-                        .message
-                        .lines()
-                        .next()
-                        .map(|line| text::one_line(line, 200))
-                        .unwrap_or_default(),
+                    subject: text::one_line(commit.message.lines().next().unwrap_or_default(), 200),
                     claims_unit: trailers::unit_of(&commit.message, &job.id),
                 });
             }
@@ -278,10 +216,7 @@ fn branch_tip(project: &Project) -> Result<(String, Oid)> {
     let mut names = Vec::new();
     if let Some(state) = state {
         names.push(format!("refs/heads/{}", state.branch));
-        let remote = repo
-            .refs_under("refs/remotes/")?
-            .into_iter()
-            .map(|(name, _)| name);
+        let remote = repo.refs_under("refs/remotes/")?.into_iter().map(|it| it.0);
         names.extend(remote.filter(|name| name.splitn(4, '/').nth(3) == Some(&state.branch)));
     }
     names.extend([project.reference(job::refs::HELD), "HEAD".into()]);
@@ -301,10 +236,6 @@ fn branch_tip(project: &Project) -> Result<(String, Oid)> {
         }
         first.get_or_insert((short, tip));
     }
-    Ok(first.ok_or_else(|| {
-        Refusal::bad_input(
-            "this repository has no commit",
-            "audit the job in a clone that has its branch",
-        )
-    })?)
+    let fix = "audit the job in a clone that has its branch";
+    Ok(first.ok_or(Refusal::bad_input("this repository has no commit", fix))?)
 }

@@ -4,6 +4,7 @@ mod history;
 
 use std::sync::Arc;
 
+use AuditStatus::{Confirmed, Mismatch, Skipped, Unchecked};
 use anyhow::Result;
 use base::cancel::Cancel;
 use base::exit::Refusal;
@@ -75,7 +76,7 @@ impl Finding {
     }
 
     fn is_sound(&self) -> bool {
-        matches!(self.verdict, AuditStatus::Confirmed | AuditStatus::Skipped)
+        matches!(self.verdict, Confirmed | Skipped)
     }
 }
 
@@ -97,7 +98,9 @@ pub async fn run(project: Arc<Project>, bounds: &RangeArgs, cancel: &Cancel) -> 
         "main"
     };
     let (cx, _folder) = WorkContext::temporary(Arc::clone(&project), branch)?;
-    let mut carried = fetched_job_folder(&project)?;
+    // The job's untracked folder, if its ref was fetched. The checkout is left alone.
+    let fetched = job_folder::carried_copy(&project)?.into_iter();
+    let mut carried: Files = fetched.filter_map(|it| Some((it.path, it.new?))).collect();
     carried.extend(cx.carried_now()?);
     let auditor = Auditor {
         cx: &cx,
@@ -117,8 +120,8 @@ pub async fn run(project: Arc<Project>, bounds: &RangeArgs, cancel: &Cancel) -> 
         Some(commit) => Some(auditor.final_commit(commit).await?),
         None => None,
     };
-    let unaccounted = history.unaccounted()?;
-    let has_any = (units.iter()).any(|unit| unit.finding.verdict != AuditStatus::Skipped);
+    let [unaccounted, later] = history.foreign()?;
+    let has_any = (units.iter()).any(|unit| unit.finding.verdict != Skipped);
     let mut findings = units.iter().map(|unit| &unit.finding).chain(&final_commit);
     Ok(Audit {
         version: VERSION,
@@ -127,75 +130,48 @@ pub async fn run(project: Arc<Project>, bounds: &RangeArgs, cancel: &Cancel) -> 
         final_commit,
         range: history.range(),
         unaccounted,
-        later: history.later()?,
+        later,
     })
-}
-
-/// The copy of the job's untracked folder, if its ref was fetched. The checkout is left alone.
-fn fetched_job_folder(project: &Project) -> Result<Files> {
-    let files = job_folder::carried_copy(project)?.into_iter();
-    Ok(files
-        .filter_map(|change| Some((change.path, change.new?)))
-        .collect())
 }
 
 impl Auditor<'_> {
     async fn unit(&self, unit: &Unit) -> Result<UnitFinding> {
-        let finding = match self.recorded_commit(unit)? {
-            Ok(commit) => {
-                terminal::err(&format!(
-                    "checking {} at {}",
-                    text::one_line(&unit.id, 80),
-                    git::short(commit)
-                ));
-                self.rerun(&checks::of_unit(unit, &self.cx.project.settings), commit)
-                    .await?
-            }
-            Err(finding) => finding,
-        };
         Ok(UnitFinding {
             id: unit.id.clone(),
-            finding,
+            finding: self.judge(unit).await?,
         })
     }
 
-    /// The commit to check the unit on, if git bears its record out.
-    fn recorded_commit(&self, unit: &Unit) -> Result<Result<Oid, Finding>> {
+    /// The unit's checks run only if git bears its record out.
+    async fn judge(&self, unit: &Unit) -> Result<Finding> {
         let project = &self.cx.project;
         if unit.status != Status::Done {
-            return Ok(Err(Finding::new(
-                AuditStatus::Skipped,
+            return Ok(Finding::new(
+                Skipped,
                 None,
                 format!("it is {}", unit.status),
-            )));
+            ));
         }
-        let mut last = None;
-        for recorded in &unit.commits {
-            match self.locate(recorded) {
-                Ok(commit) => last = Some(commit),
-                Err(finding) => return Ok(Err(finding)),
+        let located = unit.commits.iter().map(|id| self.locate(id));
+        let last = match located.reduce(Result::and) {
+            Some(Ok(last)) => last,
+            Some(Err(finding)) => return Ok(finding),
+            None => {
+                let reason = "it is marked done, but records no commit";
+                return Ok(Finding::new(Unchecked, None, reason));
             }
-        }
-        let Some(last) = last else {
-            return Ok(Err(Finding::new(
-                AuditStatus::Unchecked,
-                None,
-                "it is marked done, but records no commit",
-            )));
         };
         let message = project.repo.objects.commit(last)?.message;
-        let landed =
-            trailers::unit_of(&message, &project.job.id).map(|_| trailers::commit_count(&message));
-        Ok(match landed.filter(|&landed| unit.commits.len() > landed) {
-            Some(landed) => {
-                let reason = format!(
-                    "it records {}, but its last says that {landed} landed",
-                    text::count(unit.commits.len(), "commit")
-                );
-                Err(Finding::new(AuditStatus::Mismatch, Some(last), reason))
-            }
-            None => Ok(last),
-        })
+        let landed = trailers::commit_count(&message);
+        if trailers::unit_of(&message, &project.job.id).is_some() && unit.commits.len() > landed {
+            let recorded = text::count(unit.commits.len(), "commit");
+            let reason = format!("it records {recorded}, but its last says that {landed} landed");
+            return Ok(Finding::new(Mismatch, Some(last), reason));
+        }
+        let name = text::one_line(&unit.id, 80);
+        terminal::err(&format!("checking {name} at {}", git::short(last)));
+        self.rerun(&checks::of_unit(unit, &project.settings), last)
+            .await
     }
 
     fn locate(&self, recorded: &str) -> Result<Oid, Finding> {
@@ -204,11 +180,11 @@ impl Auditor<'_> {
                 "its commit {} is not in this clone; fetch the job's branch in full",
                 text::one_line(recorded, 64)
             );
-            return Err(Finding::new(AuditStatus::Unchecked, None, reason));
+            return Err(Finding::new(Unchecked, None, reason));
         };
         if !self.history.holds(commit) {
             let reason = format!("its commit is not on {}", self.history.tip_name);
-            return Err(Finding::new(AuditStatus::Mismatch, Some(commit), reason));
+            return Err(Finding::new(Mismatch, Some(commit), reason));
         }
         Ok(commit)
     }
@@ -220,7 +196,7 @@ impl Auditor<'_> {
         let all: Vec<Check> = all.into_iter().map(|(check, _)| check).collect();
         match self.locate(recorded) {
             Ok(commit) if all.is_empty() => Ok(Finding::new(
-                AuditStatus::Skipped,
+                Skipped,
                 Some(commit),
                 "no check must hold at the end",
             )),
@@ -236,15 +212,8 @@ impl Auditor<'_> {
     fn cause_on_this_machine(&self, run: &CheckRun) -> Result<Option<String>> {
         let project = &self.cx.project;
         for entry in &project.settings.copy {
-            let ask = [
-                "--glob-pathspecs",
-                "ls-files",
-                "--cached",
-                "--others",
-                "--",
-                entry,
-            ];
-            if project.repo.git().args(ask).bytes()?.is_empty() {
+            let ask = ["--glob-pathspecs", "ls-files", "--cached", "--others", "--"];
+            if project.repo.git().args(ask).arg(entry).bytes()?.is_empty() {
                 return Ok(Some(format!(
                     "this clone lacks {entry}, which `copy` names"
                 )));
@@ -257,7 +226,7 @@ impl Auditor<'_> {
         let found = |verdict, reason: &str| Finding::new(verdict, Some(commit), reason);
         if checks.is_empty() {
             return Ok(found(
-                AuditStatus::Unchecked,
+                Unchecked,
                 "it has no verify; if the settings gave it one, name them with --config",
             ));
         }
@@ -278,22 +247,18 @@ impl Auditor<'_> {
                         let command = text::one_line(&run.command, 200);
                         let fails = format!("`{command}` fails: {}", run.how);
                         match self.cause_on_this_machine(&run)? {
-                            Some(why) => (
-                                AuditStatus::Unchecked,
-                                format!("{fails}; {why}"),
-                                run.output,
-                            ),
-                            None => (AuditStatus::Mismatch, fails, run.output),
+                            Some(why) => (Unchecked, format!("{fails}; {why}"), run.output),
+                            None => (Mismatch, fails, run.output),
                         }
                     }
                     Ok(Err(setup)) => (
-                        AuditStatus::Unchecked,
+                        Unchecked,
                         format!("`setup` fails: {}", setup.how),
                         setup.output,
                     ),
                     // This machine lacks something, such as Docker or a browser.
                     Err(error) => (
-                        AuditStatus::Unchecked,
+                        Unchecked,
                         error.downcast::<Refusal>()?.to_string(),
                         String::new(),
                     ),
@@ -303,6 +268,6 @@ impl Auditor<'_> {
                 ..found(verdict, &reason)
             });
         }
-        Ok(found(AuditStatus::Confirmed, ""))
+        Ok(found(Confirmed, ""))
     }
 }

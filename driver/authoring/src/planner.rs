@@ -1,7 +1,7 @@
 //! Having an agent write the units, and sending its mistakes back to it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -10,11 +10,11 @@ use base::exit::{Code, Refusal};
 use base::{clock, terminal, text};
 use checkpoints::job::{Artifact, Job, Role, Unit};
 use checkpoints::journal::{CheckRun, Outcome, Purpose};
-use checkpoints::settings::SettingsFile;
 use checkpoints::{ForeignFile, JobFile};
 use executors::agent::claim_instructions;
+use job::Project;
 use job::account::Tally;
-use job::{Project, checks};
+use job::checks::{self, Check, Probe};
 use repo::git::{Oid, Repo};
 use run::preflight;
 use serde_json::{Value, json};
@@ -59,38 +59,23 @@ pub fn blank_draft(
     let mut draft = Draft::default();
     if let Some(file) = specification {
         if file.text().len() > LONGEST_SPECIFICATION {
-            let reason = format!(
-                "{} is longer than 512 KiB, the limit for a specification",
-                file.path().display()
-            );
-            bail!(Refusal::bad_input(
-                reason,
-                "split it, or commit it and name it in a goal"
-            ));
+            let name = file.path().display();
+            let reason = format!("{name} is longer than 512 KiB, the limit for a specification");
+            let fix = "split it, or commit it and name it in a goal";
+            bail!(Refusal::bad_input(reason, fix));
         }
-        let title = file
-            .text()
-            .lines()
-            .find(|line| line.contains(char::is_alphanumeric));
-        draft.goal = headline(
-            title
-                .unwrap_or("Meet the specification")
-                .trim_start_matches('#'),
-        );
-        let path = target.within_root(file.path());
-        let is_tracked = |path: &PathBuf| {
-            target
-                .repo()
-                .and_then(|repo| repo.tracked_under(path))
-                .is_ok_and(|found| !found.is_empty())
-        };
-        let artifact = |path: PathBuf| Artifact {
-            path: path.to_string_lossy().into(),
-            role: "specification".into(),
-        };
-        draft
-            .artifacts
-            .extend(path.filter(is_tracked).map(artifact));
+        let mut lines = file.text().lines();
+        let title = lines.find(|line| line.contains(char::is_alphanumeric));
+        let title = title.unwrap_or("Meet the specification");
+        draft.goal = headline(title.trim_start_matches('#'));
+        if let Some(path) = target.within_root(file.path())
+            && !target.repo()?.tracked_under(&path)?.is_empty()
+        {
+            draft.artifacts.push(Artifact {
+                path: path.to_string_lossy().into(),
+                role: "specification".into(),
+            });
+        }
     }
     draft.goal = goal.map_or(draft.goal, String::from);
     draft.id = slug(&draft.goal);
@@ -107,21 +92,13 @@ impl Planner<'_> {
         };
         let branch = repo.current_branch()?.unwrap_or_else(|| "main".into());
         let is_dirty = !repo.dirty_paths()?.is_empty();
-        let project = Project {
-            file: JobFile::new(&self.target.path),
-            job: Arc::new(Job {
-                id: draft.id.clone(),
-                ..Job::default()
-            }),
-            settings: self.target.settings.clone(),
-            settings_file: SettingsFile::default(),
-            repo,
+        let job = Job {
+            id: draft.id.clone(),
+            ..Job::default()
         };
-        let agent = project
-            .settings
-            .agent_for(Role::Planner)
-            .cloned()
-            .unwrap_or_default();
+        let file = JobFile::new(&self.target.path);
+        let project = Project::new(file, job.into(), self.target.settings.clone(), repo);
+        let agent = project.agent_for(&planning_unit()).unwrap_or_default();
         let on_host = project.settings.sandbox_for(&planning_unit()).is_none();
         if on_host && let Some(missing) = preflight::missing_agent(&project, &agent) {
             bail!(missing);
@@ -154,11 +131,21 @@ enum CheckProblem {
 }
 
 /// The shell's complaint, if it could not start or even parse the command.
-fn why_unstartable(run: &CheckRun) -> Option<String> {
-    let last_line = run.output.lines().last().unwrap_or_default();
-    let is_garbled = run.exit_code == Some(2)
-        && (run.output.lines()).any(|line| line.contains("sh: ") && line.contains("yntax error"));
-    (is_garbled || check::could_not_start(run)).then(|| text::one_line(last_line, 200))
+fn why_unstartable(check: &Check, run: &CheckRun) -> Option<String> {
+    // `sh -n` parses the command, and runs none of it.
+    let is_garbled = |command| {
+        let parsed = Command::new("sh").args(["-nc", command]).output();
+        parsed.is_ok_and(|output| !output.status.success())
+    };
+    let cannot_start = check::could_not_start(run)
+        || matches!(&check.probe, Probe::Shell(command) if !run.passed && is_garbled(command));
+    cannot_start.then(|| text::one_line(run.output.lines().last().unwrap_or_default(), 200))
+}
+
+/// What a session gave. A fault that another session would meet too is an error instead.
+enum Answer {
+    Units(Vec<Value>),
+    Failure(String),
 }
 
 impl Planning<'_> {
@@ -168,8 +155,8 @@ impl Planning<'_> {
         let mut usable = None;
         for round in 1..=self.planner.rounds {
             let units = match self.ask(&draft, &problems, round).await {
-                Ok(Ok(units)) => units,
-                Ok(Err(failure)) => {
+                Ok(Answer::Units(units)) => units,
+                Ok(Answer::Failure(failure)) => {
                     terminal::err(&text::indent(&failure));
                     problems.push(failure);
                     continue;
@@ -210,13 +197,11 @@ impl Planning<'_> {
             bail!(self.give_up(&draft)?);
         };
         draft.units = units;
-        for unit in draft
-            .units
-            .iter_mut()
-            .filter(|unit| unit.get("touches").is_some())
-        {
+        for unit in &mut draft.units {
             // Only a person's `touches` gives permission to change tests and scripts.
-            unit["planned_by"] = "driver new".into();
+            if unit.get("touches").is_some() {
+                unit["planned_by"] = "driver new".into();
+            }
         }
         for (id, doubt) in doubts {
             draft.notes.push(match doubt {
@@ -233,13 +218,8 @@ impl Planning<'_> {
         Ok(draft)
     }
 
-    /// One session. The inner error is a failure that another session may get past.
-    async fn ask(
-        &mut self,
-        draft: &Draft,
-        problems: &[String],
-        round: u32,
-    ) -> Result<Result<Vec<Value>, String>> {
+    /// One session.
+    async fn ask(&mut self, draft: &Draft, problems: &[String], round: u32) -> Result<Answer> {
         let cx = &self.cx;
         let cancel = self.planner.cancel;
         let settings = &cx.project.settings;
@@ -287,30 +267,23 @@ impl Planning<'_> {
         trouble.map_or(Ok(()), Err)?;
         self.tally.add(&session);
         match (session.outcome, session.failure) {
-            (Outcome::Unproven, _) => Ok(Ok(session.said.units)),
+            (Outcome::Unproven, _) => Ok(Answer::Units(session.said.units)),
             (Outcome::Asked, _) => {
-                let question = session
-                    .said
-                    .question
-                    .or(session.said.summary)
-                    .unwrap_or_default();
+                let question = session.said.question.or(session.said.summary);
+                let reason = format!("the planner asks: {}", question.unwrap_or_default());
                 let fix = "put the answer into the goal, and run this again";
-                bail!(Refusal::needs_person(
-                    format!("the planner asks: {question}"),
-                    fix
-                ))
+                bail!(Refusal::needs_person(reason, fix))
             }
             (outcome, _) if outcome.is_providers_fault() => {
                 let reason = format!("{agent} cannot be used now: {}", news.message);
-                bail!(Refusal::needs_person(
-                    reason,
-                    "see to that, and run this again"
-                ))
+                let fix = "see to that, and run this again";
+                bail!(Refusal::needs_person(reason, fix))
             }
-            (_, Some(failure)) => Ok(Err(format!("{}\n{}", failure.summary, failure.output)
-                .trim_end()
-                .into())),
-            (_, None) => Ok(Err(
+            (_, Some(failure)) => {
+                let text = format!("{}\n{}", failure.summary, failure.output);
+                Ok(Answer::Failure(text.trim_end().into()))
+            }
+            (_, None) => Ok(Answer::Failure(
                 "the session ran out of turns or context before it gave a plan".into(),
             )),
         }
@@ -322,16 +295,13 @@ impl Planning<'_> {
         problems: &[String],
         claim_instructions: String,
     ) -> Result<String> {
-        let Target {
-            settings,
-            conventions,
-            ..
-        } = self.planner.target;
+        let target = self.planner.target;
+        let settings = &target.settings;
         let values = json!({
             "goal": draft.goal,
             "specification": self.planner.specification,
             "most_units": settings.max_planned_units,
-            "test": self.planner.verify.or(settings.verify.as_deref()).or(conventions.test.as_deref()),
+            "test": self.planner.verify.or(settings.verify.as_deref()).or(target.conventions.test.as_deref()),
             "gate": settings.gate,
             "protect": settings.protect,
             "claim_instructions": claim_instructions,
@@ -359,26 +329,22 @@ impl Planning<'_> {
                 unit.entry("verify").or_insert(verify.into());
             }
             unit.retain(|key, _| {
-                let allowed = ALLOWED_KEYS
-                    .split_whitespace()
-                    .any(|allowed| allowed == key);
-                problems.extend(
-                    (!allowed).then(|| {
-                        format!("unit {id} may not set {key:?}; use only: {ALLOWED_KEYS}")
-                    }),
-                );
+                let allowed = ALLOWED_KEYS.split_whitespace().any(|it| it == key);
+                if !allowed {
+                    problems.push(format!(
+                        "unit {id} may not set {key:?}; use only: {ALLOWED_KEYS}"
+                    ));
+                }
                 allowed
             });
         }
         match target.validate(&target.render(&draft.document())?)? {
             Ok(snapshot) if problems.is_empty() => return Ok(Ok(snapshot.shared_job())),
             Ok(_) => {}
-            Err(found) => problems.extend(
-                found
-                    .list
-                    .iter()
-                    .map(|problem| format!("{}; {}", problem.message, problem.fix)),
-            ),
+            Err(found) => {
+                let found = found.list.iter();
+                problems.extend(found.map(|it| format!("{}; {}", it.message, it.fix)));
+            }
         }
         Ok(Err(problems))
     }
@@ -400,12 +366,14 @@ impl Planning<'_> {
         }
         let doubt = |unit: &Unit| {
             let own = checks::of_unit(unit, settings);
-            let described = text::list(own.iter().map(checks::Check::describe));
-            let mut runs = own.iter().map(|check| &runs[&check.identity()]);
-            let doubt = if unit.role != Role::Reviewer && runs.clone().all(|run| run.passed) {
+            let described = text::list(own.iter().map(Check::describe));
+            let mut runs = own.iter().map(|check| (check, &runs[&check.identity()]));
+            let doubt = if unit.role != Role::Reviewer && runs.clone().all(|(_, run)| run.passed) {
                 CheckProblem::Passes(described)
             } else {
-                CheckProblem::CannotStart(runs.find_map(why_unstartable)?)
+                CheckProblem::CannotStart(
+                    runs.find_map(|(check, run)| why_unstartable(check, run))?,
+                )
             };
             Some((unit.id.clone(), doubt))
         };

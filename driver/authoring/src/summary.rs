@@ -7,13 +7,10 @@ use crate::names::headline;
 
 const MOST_SHOWN: usize = 60;
 
-/// The open units in the plan's order, each with what it waits for and what proves it.
+/// The open units in the plan's order, each with what it waits for and its check.
 pub fn plan(job: &Job) -> Vec<String> {
-    let open: Vec<&Unit> = job
-        .units
-        .iter()
-        .filter(|unit| !unit.status.is_terminal())
-        .collect();
+    let mut open = Vec::from_iter(&job.units);
+    open.retain(|unit| !unit.status.is_terminal());
     let checks = || open.iter().map(|unit| unit.verify.as_deref());
     let shared = checks()
         .next()
@@ -24,31 +21,18 @@ pub fn plan(job: &Job) -> Vec<String> {
         let title = Some(&unit.title).filter(|title| **title != unit.id);
         let title = title.map_or_else(String::new, |title| headline(title));
         lines.push(format!("{}  {title}", unit.id).trim_end().into());
-        let may_change_tests = unit.may_change_tests == Some(true);
-        let details = [
-            ("after", text::list(&unit.depends_on)),
-            ("run", unit.run.clone().unwrap_or_default()),
-            (
-                "verify",
-                if shared.is_some() {
-                    String::new()
-                } else {
-                    unit.verify.clone().unwrap_or_default()
-                },
-            ),
-            ("touches", text::list(unit.touches.iter().flatten())),
-            (
-                "tests",
-                if may_change_tests {
-                    "may be changed"
-                } else {
-                    ""
-                }
-                .into(),
-            ),
-        ];
-        let details = details.into_iter().filter(|(_, text)| !text.is_empty());
-        lines.extend(details.map(|(name, text)| format!("    {name:<8}{text}")));
+        let mut detail = |name: &str, text: &str| {
+            lines.extend((!text.is_empty()).then(|| format!("    {name:<8}{text}")))
+        };
+        detail("after", &text::list(&unit.depends_on));
+        detail("run", unit.run.as_deref().unwrap_or_default());
+        if shared.is_none() {
+            detail("verify", unit.verify.as_deref().unwrap_or_default());
+        }
+        detail("touches", &text::list(unit.touches.iter().flatten()));
+        if unit.may_change_tests == Some(true) {
+            detail("tests", "may be changed");
+        }
     }
     if open.len() > MOST_SHOWN {
         lines.push(format!("and {} more", open.len() - MOST_SHOWN));
@@ -63,14 +47,9 @@ pub fn counts(job: &Job) -> String {
     for unit in &job.units {
         *by_status.entry(unit.status).or_insert(0) += 1;
     }
-    let parts = by_status
-        .iter()
-        .map(|(status, count)| format!("{count} {status}"));
-    format!(
-        "{} ({})",
-        text::count(job.units.len(), "unit"),
-        text::list(parts)
-    )
+    let parts = by_status.iter().map(|(status, n)| format!("{n} {status}"));
+    let all = text::count(job.units.len(), "unit");
+    format!("{all} ({})", text::list(parts))
 }
 
 pub fn weakly_proven(job: &Job) -> Option<String> {

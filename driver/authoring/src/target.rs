@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use base::exit::Refusal;
-use checkpoints::settings::{FILE_NAME, Settings, SettingsFile};
+use checkpoints::settings::{FILE_NAME, Settings};
 use checkpoints::{JobFile, Problems, Snapshot};
 use job::refusal;
 use repo::git::Repo;
@@ -39,21 +39,14 @@ impl Target {
         let here = std::env::current_dir().context("cannot find the current folder")?;
         let folder = std::path::absolute(job.folder())?;
         let folder = folder.ancestors().find(|folder| folder.is_dir());
-        let repo = (Repo::discover(folder.unwrap_or(&here)).or_else(|_| Repo::discover(&here)))
-            .map_err(|error| error.downcast::<Refusal>());
-        let repo = match repo {
+        let repo = match Repo::discover(folder.unwrap_or(&here)).or_else(|_| Repo::discover(&here))
+        {
             Ok(repo) => Ok(repo),
-            Err(refusal) => Err(refusal?),
+            Err(error) => Err(error.downcast::<Refusal>()?),
         };
         let root = repo.as_ref().map_or(here, |repo| repo.root.clone());
         let conventions = Conventions::detect(&root);
-        let found = SettingsFile::discover(
-            config,
-            &path,
-            Some(&root),
-            &executors::agent::SETTINGS_SCHEMA,
-        )
-        .map_err(refusal)?;
+        let found = job::find_settings(config, &path, Some(&root)).map_err(refusal)?;
         let settings_file = found.path;
         let mut settings = found.settings;
         if settings_file.is_none() {
@@ -106,11 +99,8 @@ impl Target {
     /// The job that `text` would be, or all that would stop a run of it.
     pub fn validate(&self, text: &str) -> Result<Result<Snapshot, Problems>> {
         let scratch = tempfile::tempdir()?;
-        let path = scratch.path().join(if self.is_yaml() {
-            "job.yaml"
-        } else {
-            "job.json"
-        });
+        let ending = if self.is_yaml() { "yaml" } else { "json" };
+        let path = scratch.path().join(format!("job.{ending}"));
         fs::write(&path, text)?;
         Ok(JobFile::new(path).load_for_run(&self.settings, &self.root))
     }
@@ -159,13 +149,9 @@ impl Target {
 }
 
 fn exists(file: &Path) -> Refusal {
-    Refusal::bad_input(
-        format!(
-            "{} exists already, and is never overwritten",
-            file.display()
-        ),
-        "choose another name with -o FILE, or remove it",
-    )
+    let file = file.display();
+    let reason = format!("{file} exists already, and is never overwritten");
+    Refusal::bad_input(reason, "choose another name with -o FILE, or remove it")
 }
 
 /// The file appears whole or not at all.

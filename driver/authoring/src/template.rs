@@ -14,18 +14,14 @@ const JSON: &str = include_str!("../assets/templates/job.jsonc");
 const NO_CHECK: &str = "echo 'Replace this verify with a real check' >&2; exit 1";
 
 pub fn render(target: &Target, goal: Option<&str>, verify: Option<&str>) -> Result<String> {
-    let folder = target
-        .root
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy();
+    let folder = target.root.file_name().unwrap_or_default();
     let verify = verify
         .or(target.conventions.test.as_deref())
         .unwrap_or(NO_CHECK);
     // A JSON string is a YAML string too.
     let string = |text: &str| Value::from(text).to_string();
     let values = context! {
-        id => string(&slug(goal.unwrap_or(&folder))),
+        id => string(&slug(goal.unwrap_or(&folder.to_string_lossy()))),
         goal => string(goal.unwrap_or("Say what the whole job is for.")),
         verify => string(verify),
     };

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use base::text;
 use checkpoints::JobFile;
 use checkpoints::job::Status;
-use checkpoints::journal::{AgentReport, Failure, Journal, Landing, Outcome, Session, Stage};
+use checkpoints::journal::{AgentReport, Failure, Journal, Outcome, Session, Stage};
 use checkpoints::ledger::Line;
 use checkpoints::usage::Usage;
 use scheduler::{Resource, Spend};
@@ -36,20 +36,16 @@ pub fn status_after(session: &Session) -> Status {
 
 pub fn to_line(session: &Session) -> Line {
     let Session { usage, said, .. } = session;
-    let model = session
-        .model
-        .as_deref()
-        .unwrap_or(if session.agent.is_some() {
-            UNKNOWN_MODEL
-        } else {
-            NO_MODEL
-        });
+    let unnamed = session.agent.as_ref().map_or(NO_MODEL, |_| UNKNOWN_MODEL);
+    let model = session.model.as_deref().unwrap_or(unnamed);
     let failure = session.failure.as_ref().map(|failure| Failure {
         output: text::clip(&failure.output, OUTPUT_BYTES).into(),
         ..failure.clone()
     });
-    let has_landed = session.outcome == Outcome::Landed;
-    Line::accounting(&session.unit, session.role, status_after(session), true)
+    // A fresh clone that goes on from here needs all that the session asked for.
+    let is_open =
+        said.is_unneeded || matches!(session.outcome, Outcome::Unproven | Outcome::SentBack);
+    let line = Line::accounting(&session.unit, session.role, status_after(session), true)
         .with("driver", LINE_VERSION)
         .with("session", session.id.as_str())
         .with("attempt", session.attempt)
@@ -68,22 +64,14 @@ pub fn to_line(session: &Session) -> Line {
         .with("tool_uses", session.tool_uses)
         .with("note", said.summary.as_deref())
         .with("notes", said.notes.as_deref())
-        // A fresh clone that goes on from here needs all that the session asked for.
-        .with(
-            "said",
-            json!(Some(said).filter(|_| said.is_unneeded
-                || matches!(session.outcome, Outcome::Unproven | Outcome::SentBack))),
-        )
-        .with("failure", json!(failure))
-        .with(
-            "proof",
-            json!(session.evidence.as_ref().filter(|_| has_landed)),
-        )
-        .with("work", json!(session.work.as_ref().filter(|_| !has_landed)))
-        .with(
-            "landing",
-            json!(session.landing.as_ref().filter(|_| has_landed)),
-        )
+        .with("said", json!(is_open.then_some(said)))
+        .with("failure", json!(failure));
+    if session.outcome == Outcome::Landed {
+        line.with("proof", json!(session.evidence))
+            .with("landing", json!(session.landing))
+    } else {
+        line.with("work", json!(session.work))
+    }
 }
 
 /// It holds no figures, so that no reader counts the session twice.
@@ -108,10 +96,9 @@ fn apply_verdicts<'a>(
     }
     for later in file.ledger().lines()? {
         let later = later?;
-        let session = later
-            .text("session")
-            .filter(|_| later.event() == Some(VERDICT));
-        if let Some(line) = session.and_then(|session| unproven.get_mut(session)) {
+        if later.event() == Some(VERDICT)
+            && let Some(line) = later.text("session").and_then(|id| unproven.get_mut(id))
+        {
             let verdict = later.0.into_iter();
             line.0
                 .extend(verdict.filter(|(key, _)| VERDICT_KEYS.contains(&key.as_str())));
@@ -129,11 +116,12 @@ pub fn from_line(line: &Line) -> Session {
     let words = |key| line.text(key).map(String::from);
     let is_ours = line.count("driver").is_some();
     let status = field(line, "status");
-    let outcome = match field(line, "outcome").filter(|_| is_ours) {
-        Some(outcome) => outcome,
-        None if status == Some(Status::Done) => Outcome::Landed,
-        None => Outcome::Interrupted,
+    let outcome = match field(line, "outcome") {
+        Some(outcome) if is_ours => outcome,
+        _ if status == Some(Status::Done) => Outcome::Landed,
+        _ => Outcome::Interrupted,
     };
+    let tokens = line.tokens().unwrap_or(0);
     let output_tokens = count("output_tokens");
     let cache_write_tokens = count("cache_write_tokens");
     let duration_ms = line.duration_ms().unwrap_or(0);
@@ -141,7 +129,10 @@ pub fn from_line(line: &Line) -> Session {
         .time()
         .map_or(0, |time| time.as_millisecond().unsigned_abs());
     Session {
-        id: words("session").filter(|_| is_ours).unwrap_or_default(),
+        id: is_ours
+            .then(|| words("session"))
+            .flatten()
+            .unwrap_or_default(),
         unit: line.unit().unwrap_or_default().to_owned(),
         role: field(line, "role").unwrap_or_default(),
         attempt: field(line, "attempt").unwrap_or(1),
@@ -158,11 +149,7 @@ pub fn from_line(line: &Line) -> Session {
             .unwrap_or(ended_ms.saturating_sub(duration_ms)),
         duration_ms,
         usage: Usage {
-            input_tokens: line
-                .tokens()
-                .unwrap_or(0)
-                .saturating_sub(output_tokens)
-                .saturating_sub(cache_write_tokens),
+            input_tokens: tokens.saturating_sub(output_tokens.saturating_add(cache_write_tokens)),
             output_tokens,
             cache_write_tokens,
             cache_read_tokens: count("cache_read_tokens"),
@@ -178,7 +165,7 @@ pub fn from_line(line: &Line) -> Session {
         failure: field(line, "failure"),
         costs_attempt: outcome == Outcome::Failed,
         exhausted: outcome == Outcome::Failed && status == Some(Status::Blocked),
-        landing: field::<Landing>(line, "landing"),
+        landing: field(line, "landing"),
         evidence: field(line, "proof"),
         outcome,
         ..Session::default()
@@ -212,15 +199,9 @@ pub fn job_of(journal: &Journal) -> Result<Option<String>> {
 /// Every session once, oldest first. The journal knows more of each, and has those that git has
 /// taken out of the ledger. They count unless the file now holds another job.
 pub fn sessions(file: &JobFile, journal: Option<&Journal>) -> Result<Vec<Session>> {
-    let mut all = journal
-        .map(Journal::sessions)
-        .transpose()?
-        .unwrap_or_default();
+    let mut all = journal.map_or(Ok(Vec::new()), Journal::sessions)?;
     let mut in_ledger = ledger_sessions(file)?;
-    let ids: HashSet<&str> = in_ledger
-        .iter()
-        .map(|session| session.id.as_str())
-        .collect();
+    let ids: HashSet<&str> = in_ledger.iter().map(|it| &*it.id).collect();
     let is_listed =
         |session: &Session| session.stage < Stage::Recorded || ids.contains(session.id.as_str());
     if let Some(journal) = journal

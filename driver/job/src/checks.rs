@@ -1,4 +1,4 @@
-//! What proves a unit, and which of those proofs must still hold at the end.
+//! The checks of a unit, and which of them must still hold at the end.
 
 use std::collections::{HashMap, HashSet};
 
@@ -105,13 +105,8 @@ pub struct Verifies(HashSet<String>);
 
 impl Verifies {
     pub fn of<'a>(units: impl IntoIterator<Item = &'a Unit>, settings: &Settings) -> Self {
-        Self(
-            units
-                .into_iter()
-                .filter_map(|unit| settings.verify_for(unit))
-                .map(plain)
-                .collect(),
-        )
+        let all = units.into_iter().filter_map(|it| settings.verify_for(it));
+        Self(all.map(plain).collect())
     }
 
     /// Whether the unit's `verify` runs another unit's and expects it to fail.
@@ -132,7 +127,7 @@ impl Verifies {
     }
 }
 
-/// Each distinct check that the final commit must pass, with the units that it proves.
+/// Each distinct check that the final commit must pass, with the units that have it.
 pub fn at_the_end<'a>(
     units: &[&'a Unit],
     settings: &Settings,
@@ -206,14 +201,8 @@ fn negated(command: &str) -> Option<String> {
         expects_failure.then_some(inner)
     };
     let inner = command.strip_prefix("! ").or_else(after_status)?.trim();
-    Some(
-        inner
-            .strip_prefix('(')
-            .and_then(|rest| rest.strip_suffix(')'))
-            .unwrap_or(inner)
-            .trim()
-            .to_owned(),
-    )
+    let bare = inner.strip_prefix('(').and_then(|it| it.strip_suffix(')'));
+    Some(bare.unwrap_or(inner).trim().to_owned())
 }
 
 #[cfg(test)]

@@ -36,15 +36,15 @@ impl Experience {
         if session.stage < Stage::Closed || session.outcome.is_providers_fault() {
             return;
         }
-        let landing = (session.landing.as_ref()).filter(|_| session.outcome == Outcome::Landed);
+        let has_landed = session.outcome == Outcome::Landed;
         // Up to the landing, so that the check counts; but not a night between two runs.
         let longest = session.duration_ms.saturating_add(3_600_000);
-        let until_landed = landing
+        let until_landed = (session.landing.as_ref())
             .and_then(|landing| landing.at_ms.checked_sub(session.started_ms))
-            .filter(|ms| *ms < longest);
+            .filter(|ms| has_landed && *ms < longest);
         let record = &mut self.0[usize::from(session.agent.is_some())];
         record.sessions += 1;
-        record.landed += u64::from(session.outcome == Outcome::Landed);
+        record.landed += u64::from(has_landed);
         record.ms = (record.ms).saturating_add(until_landed.unwrap_or(session.duration_ms));
         record.priced += u64::from(session.usage.cost_usd.is_some());
         record.usd += session.usage.cost_usd.unwrap_or(0.0);
@@ -126,14 +126,11 @@ impl Remaining {
     pub fn briefly(&self) -> String {
         let cost = self.usd.filter(|usd| *usd > 0.0);
         let cost = cost.map(|usd| format!(" and {}", text::dollars(usd)));
-        match (self.sessions, self.ms) {
-            (0, _) | (_, 0) => String::new(),
-            (_, ms) => format!(
-                "about {}{} to go",
-                clock::span(ms),
-                cost.unwrap_or_default()
-            ),
+        if self.sessions == 0 || self.ms == 0 {
+            return String::new();
         }
+        let time = clock::span(self.ms);
+        format!("about {time}{} to go", cost.unwrap_or_default())
     }
 
     pub fn in_full(&self) -> String {

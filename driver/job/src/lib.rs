@@ -18,16 +18,17 @@ pub mod staleness;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use base::exit::Refusal;
 use base::text;
 use checkpoints::job::{Job, Unit, Work};
 use checkpoints::name::safe_name;
+use checkpoints::problem::{closest, quoted};
 use checkpoints::settings::{self, Agent, Settings, SettingsFile};
 use checkpoints::{JobFile, Problems};
-pub use paths::Paths;
+pub use paths::{Paths, entries};
 use repo::git::{Oid, Repo};
 
 pub struct Project {
@@ -39,6 +40,7 @@ pub struct Project {
     /// As the file has them.
     pub settings_file: SettingsFile,
     pub repo: Repo,
+    copies: OnceLock<Vec<PathBuf>>,
 }
 
 /// How much of a job must be in order.
@@ -59,15 +61,9 @@ impl Project {
         let file = JobFile::new(path);
         let repo = locate::repository(&file)
             .or_else(|error| file.load().map_err(refusal).and(Err(error)))?;
-        let (settings_file, mut problems) = match SettingsFile::discover(
-            config,
-            path,
-            Some(&repo.root),
-            &executors::agent::SETTINGS_SCHEMA,
-        ) {
-            Ok(found) => (found, Problems::default()),
-            Err(problems) => (SettingsFile::default(), problems),
-        };
+        let found = find_settings(config, path, Some(&repo.root));
+        let mut problems = found.as_ref().err().cloned().unwrap_or_default();
+        let settings_file = found.unwrap_or_default();
         let mut settings = settings_file.settings.clone();
         flags(&mut settings);
         // Without its settings, a job would seem to lack the default check.
@@ -87,25 +83,21 @@ impl Project {
         if let Some(prefix) = paths.and_then(|paths| refs::recorded(&paths, &job.id)) {
             let _ = repo.job_refs.set(prefix);
         }
-        let project = Self {
-            file,
-            job,
-            settings,
-            settings_file,
-            repo,
-        };
+        let mut project = Self::new(file, job, settings, repo);
+        project.settings_file = settings_file;
         secrets::learn(&project);
         Ok(project)
     }
 
-    /// With the default settings, and nothing read from disk.
-    pub fn bare(file: JobFile, job: Arc<Job>, repo: Repo) -> Self {
+    /// Reads nothing from disk.
+    pub fn new(file: JobFile, job: Arc<Job>, settings: Settings, repo: Repo) -> Self {
         Self {
             file,
             job,
-            settings: Settings::default(),
+            settings,
             settings_file: SettingsFile::default(),
             repo,
+            copies: OnceLock::new(),
         }
     }
 
@@ -179,33 +171,36 @@ impl Project {
         }
     }
 
+    /// The unit that a person has named.
+    pub fn unit(&self, id: &str) -> Result<&Unit, Refusal> {
+        self.job.unit(id).ok_or_else(|| {
+            let ids = self.job.units.iter().map(|unit| &*unit.id);
+            let fix = match closest(id, ids.clone()) {
+                Some(meant) => format!("did you mean {}?", quoted(meant)),
+                None => format!("use one of {}", text::list(ids)),
+            };
+            Refusal::bad_input(format!("{} has no unit {id}", self.shown()), fix)
+        })
+    }
+
     /// `None` for a unit that needs no model.
     pub fn agent_for(&self, unit: &Unit) -> Option<Agent> {
-        (unit.work() == Work::Agent).then(|| {
-            self.settings
-                .agent_for(unit.role)
-                .cloned()
-                .unwrap_or_default()
-        })
+        let chosen = self.settings.agent_for(unit.role).cloned();
+        (unit.work() == Work::Agent).then(|| chosen.unwrap_or_default())
     }
 
     /// A name to look up on the PATH, or a path that holds in any folder.
     pub fn program_of(&self, agent: &Agent) -> PathBuf {
-        let chosen = self
-            .settings
-            .agents
-            .get(agent.name())
-            .and_then(|chosen| chosen.program.clone());
+        let configured = self.settings.agents.get(agent.name());
+        let chosen = configured.and_then(|it| it.program.clone());
         let program = chosen.unwrap_or_else(|| executors::agent::adapter(agent).program.into());
-        let in_checkout = || {
-            self.file
-                .find(&self.repo.root, program.to_str()?)
-                .map(|path| locate::absolute(&path))
-        };
-        (program.components().count() > 1)
-            .then(in_checkout)
-            .flatten()
-            .unwrap_or(program)
+        if program.components().count() > 1
+            && let Some(name) = program.to_str()
+            && let Some(path) = self.file.find(&self.repo.root, name)
+        {
+            return locate::absolute(&path);
+        }
+        program
     }
 
     /// The rung of the role's ladder for this attempt. `None` leaves the choice to the CLI.
@@ -213,9 +208,7 @@ impl Project {
         let ladder = &self.settings.role(unit.role).model;
         let rung = ladder.iter().take(attempt.max(1) as usize).next_back();
         let model = rung.or_else(|| self.job.roles.get(&unit.role)?.first());
-        model
-            .map(String::as_str)
-            .filter(|_| unit.work() == Work::Agent)
+        (unit.work() == Work::Agent).then_some(model?)
     }
 
     /// The job's ref of this name, such as `landed` or `work/UNIT`.
@@ -228,6 +221,15 @@ impl Project {
     pub fn work_refs(&self, unit: &str) -> [String; 2] {
         ["work", "notes"].map(|kind| self.reference(&format!("{kind}/{}", safe_name(unit))))
     }
+}
+
+/// `config`, else the settings beside the job file or at `root`, else the defaults.
+pub fn find_settings(
+    config: Option<&Path>,
+    job: &Path,
+    root: Option<&Path>,
+) -> Result<SettingsFile, Problems> {
+    SettingsFile::discover(config, job, root, &executors::agent::SETTINGS_SCHEMA)
 }
 
 pub fn refusal(problems: Problems) -> anyhow::Error {

@@ -23,11 +23,16 @@ pub struct JobArg {
 }
 
 impl JobArg {
+    pub fn named(path: PathBuf) -> Self {
+        Self {
+            job: Some(path),
+            checkpoint: None,
+        }
+    }
+
     pub fn path(&self) -> Result<PathBuf> {
-        self.job
-            .clone()
-            .or(self.checkpoint.clone())
-            .map_or_else(only_job, |path| Ok(source_of(path)))
+        let named = self.job.clone().or(self.checkpoint.clone());
+        named.map(source_of).map_or_else(only_job, Ok)
     }
 }
 
@@ -50,52 +55,32 @@ pub fn job_and_word(first: String, second: Option<String>) -> Result<(PathBuf, S
     match second {
         Some(word) => Ok((source_of(first.into()), word)),
         None if looks_like_a_job(Path::new(&first)) => {
-            bail!(Refusal::bad_input(
-                format!("{first} is the job, and the argument after it is missing"),
-                "see --help"
-            ))
+            let reason = format!("{first} is the job, and the argument after it is missing");
+            bail!(Refusal::bad_input(reason, "see --help"))
         }
         None => Ok((only_job()?, first)),
     }
 }
 
+/// A faulty job is a job too: its faults are what the user needs to hear.
 fn looks_like_a_job(path: &Path) -> bool {
-    let is_data = path
-        .extension()
-        .is_some_and(|end| ENDINGS.iter().any(|known| end == *known));
-    is_data
+    let has_keys = |bytes: Vec<u8>| {
+        let text = String::from_utf8_lossy(&bytes).replace('\0', "");
+        ["plan", "units", "goal"].iter().all(|it| text.contains(it))
+    };
+    let ending = path.extension().unwrap_or_default();
+    ENDINGS.iter().any(|known| ending == *known)
         && fs::metadata(path).is_ok_and(|meta| meta.is_file() && meta.len() <= LARGEST_GUESS)
-        && {
-            // A faulty job is a job too: its faults are what the user needs to hear.
-            let has_plan = |bytes: Vec<u8>| {
-                ["plan", "units", "goal"].iter().all(|key| {
-                    String::from_utf8_lossy(&bytes)
-                        .replace('\0', "")
-                        .contains(key)
-                })
-            };
-            fs::read(path).is_ok_and(has_plan)
-        }
+        && fs::read(path).is_ok_and(has_keys)
 }
 
 fn only_job() -> Result<PathBuf> {
-    let entries = [".", ".shiftwork"]
-        .into_iter()
-        .flat_map(fs::read_dir)
-        .flatten()
-        .flatten();
-    let paths = entries.map(|entry| {
-        entry
-            .path()
-            .strip_prefix(".")
-            .map_or_else(|_| entry.path(), Path::to_owned)
-    });
+    let entries = [".", ".shiftwork"].into_iter().flat_map(fs::read_dir);
+    let paths = entries.flatten().flatten().map(|entry| entry.path());
+    let paths = paths.map(|path| path.strip_prefix(".").unwrap_or(&path).to_owned());
     let found: Vec<PathBuf> = paths.filter(|path| looks_like_a_job(path)).collect();
-    let is_sidecar = |path: &PathBuf| {
-        found
-            .iter()
-            .any(|source| JobFile::new(source).sidecar_path() == path)
-    };
+    let files: Vec<JobFile> = found.iter().map(JobFile::new).collect();
+    let is_sidecar = |path: &PathBuf| files.iter().any(|file| file.sidecar_path() == path);
     let mut jobs: Vec<&PathBuf> = found.iter().filter(|path| !is_sidecar(path)).collect();
     if jobs.len() > 1 && jobs.iter().any(|path| JobFile::new(path).read().is_ok()) {
         jobs.retain(|path| JobFile::new(path).read().is_ok());
@@ -107,13 +92,11 @@ fn only_job() -> Result<PathBuf> {
             "there is no job file in this folder",
             "name one, or write one with `driver new`"
         )),
-        _ => bail!(Refusal::bad_input(
-            format!(
-                "there are several jobs here: {}",
-                text::list(jobs.iter().map(|path| path.display()))
-            ),
-            "name the one that you mean",
-        )),
+        _ => {
+            let names = text::list(jobs.iter().map(|path| path.display()));
+            let reason = format!("there are several jobs here: {names}");
+            bail!(Refusal::bad_input(reason, "name the one that you mean"))
+        }
     }
 }
 
@@ -127,4 +110,9 @@ pub fn absolute(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     let resolved = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
     resolved().unwrap_or(path)
+}
+
+/// `path` with all its links resolved. The file itself need not exist.
+pub fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| absolute(path))
 }

@@ -12,6 +12,8 @@ use repo::git::{self, Repo};
 
 use super::locate;
 
+/// In a git folder, with a state folder for each job.
+const STATES: &str = "driver";
 const LABEL: &str = "owner";
 
 #[derive(Clone, Debug)]
@@ -25,17 +27,11 @@ pub struct Paths {
 impl Paths {
     /// A job is known by its file's place, so that it has one lock under all its names.
     pub fn of(file: &JobFile, repo: &Repo) -> Result<Self> {
-        let source = file
-            .source_path()
-            .canonicalize()
-            .unwrap_or_else(|_| locate::absolute(file.source_path()));
+        let source = locate::real(file.source_path());
         let place = source.strip_prefix(&repo.root).unwrap_or(&source);
         let stem = safe_name(&place.file_stem().unwrap_or_default().to_string_lossy());
-        let state = Self::all_states(&repo.git_dir).join(format!(
-            "{stem}-{}",
-            digest::short([place.as_os_str().as_encoded_bytes()])
-        ));
-        Self::beside(state)
+        let digest = digest::short([place.as_os_str().as_encoded_bytes()]);
+        Self::beside(repo.git_dir.join(STATES).join(format!("{stem}-{digest}")))
     }
 
     /// The paths of the job whose state is in this folder.
@@ -53,9 +49,10 @@ impl Paths {
         }
     }
 
-    /// The folder that holds the state of each of a repository's jobs.
-    pub fn all_states(git_dir: &Path) -> PathBuf {
-        git_dir.join("driver")
+    /// Of each job that has run in the worktree with this git folder.
+    pub fn of_all_jobs(git_dir: &Path) -> Result<Vec<Self>> {
+        let states = entries(&git_dir.join(STATES));
+        states.into_iter().map(Self::beside).collect()
     }
 
     pub fn all_workspaces() -> Result<PathBuf> {
@@ -65,9 +62,9 @@ impl Paths {
     /// `DRIVER_HOME`, or its default.
     pub fn home() -> Result<PathBuf> {
         let set = |name| {
-            env::var_os(name)
-                .filter(|value| !value.is_empty())
-                .map(PathBuf::from)
+            Some(PathBuf::from(
+                env::var_os(name).filter(|it| !it.is_empty())?,
+            ))
         };
         let state =
             || set("XDG_STATE_HOME").or_else(|| Some(env::home_dir()?.join(".local/state")));
@@ -91,9 +88,7 @@ impl Paths {
 
     /// For a folder of workspaces, the job's state folder.
     pub fn owner_of(folder: &Path) -> Option<PathBuf> {
-        std::fs::read(folder.join(LABEL))
-            .ok()
-            .map(|bytes| git::path(&bytes))
+        Some(git::path(&std::fs::read(folder.join(LABEL)).ok()?))
     }
 
     /// Whether these workspaces are this job's, or were before its repository was moved. Those that
@@ -120,11 +115,7 @@ impl Paths {
     }
 
     pub fn task_folders(&self) -> Vec<PathBuf> {
-        let entries = std::fs::read_dir(self.tasks())
-            .into_iter()
-            .flatten()
-            .flatten();
-        entries.map(|task| task.path()).collect()
+        entries(&self.tasks())
     }
 
     pub fn task(&self, id: &str) -> PathBuf {
@@ -148,6 +139,12 @@ impl Paths {
     pub fn artifacts(&self, id: &str) -> PathBuf {
         self.log(id).with_extension("files")
     }
+}
+
+/// What a folder holds. Nothing, if it cannot be read.
+pub fn entries(folder: &Path) -> Vec<PathBuf> {
+    let found = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    found.map(|entry| entry.path()).collect()
 }
 
 fn write_label(folder: &Path, owner: &Path) -> Result<()> {

@@ -10,7 +10,7 @@ use checkpoints::settings::Settings;
 
 const GRANTED: &str = "may_change_tests";
 
-/// By unit, the session whose work is to be proven again.
+/// By unit, the session whose work is to be checked again.
 type Grants = BTreeMap<String, Option<String>>;
 
 fn grants(journal: &Journal) -> Result<Grants> {
@@ -30,13 +30,10 @@ pub fn may_change_tests(
 }
 
 pub fn grant(journal: &Journal, unit: &str) -> Result<()> {
-    let has_kept_work = |session: &Session| {
-        session.stage >= Stage::Closed
-            && matches!(session.outcome, Outcome::Failed | Outcome::Asked)
-            && session
-                .work
-                .as_ref()
-                .is_some_and(|work| work.head != work.base)
+    let has_kept_work = |it: &Session| {
+        it.stage >= Stage::Closed
+            && matches!(it.outcome, Outcome::Failed | Outcome::Asked)
+            && it.work.as_ref().is_some_and(|work| work.head != work.base)
     };
     let latest = journal.sessions_of(unit)?.pop().filter(has_kept_work);
     let mut grants = grants(journal)?;
@@ -48,13 +45,10 @@ pub fn revoke_all(journal: &Journal) -> Result<()> {
     Ok(journal.set_fact::<Grants>(GRANTED, None)?)
 }
 
-/// The unit's latest session, if its work is to be proven again before another is paid for.
+/// The unit's latest session, if its work is to be checked again before another is paid for.
 pub fn to_prove_again(journal: &Journal, unit: &str) -> Result<Option<Session>> {
     let Some(id) = grants(journal)?.remove(unit).flatten() else {
         return Ok(None);
     };
-    Ok(journal
-        .sessions_of(unit)?
-        .pop()
-        .filter(|session| session.id == id))
+    Ok(journal.sessions_of(unit)?.pop().filter(|it| it.id == id))
 }

@@ -24,22 +24,13 @@ pub struct Protection {
 impl Protection {
     pub fn new(project: &Project, units: &[&Unit]) -> Self {
         let settings = &project.settings;
-        let commands: BTreeSet<&str> = units
-            .iter()
-            .filter_map(|unit| settings.verify_for(unit))
-            .chain(settings.gate.as_deref())
-            .collect();
+        let verifies = units.iter().filter_map(|unit| settings.verify_for(unit));
+        let commands: BTreeSet<&str> = verifies.chain(settings.gate.as_deref()).collect();
+        let own = project.own_files(units.iter().copied());
+        let scripts = commands.into_iter().flat_map(scripts_of);
         Self {
-            own: project
-                .own_files(units.iter().copied())
-                .iter()
-                .map(|path| folded(path))
-                .collect(),
-            scripts: commands
-                .into_iter()
-                .flat_map(scripts_of)
-                .map(|path| folded(&path))
-                .collect(),
+            own: own.iter().map(folded).collect(),
+            scripts: scripts.map(folded).collect(),
             dockerfiles: dockerfiles(project, units),
             globs: glob_set(&settings.protect),
             hooks: project.relative(&project.repo.hooks_dir()),
@@ -74,12 +65,7 @@ impl Protection {
                 Some("a script that a check runs, which the unit's `touches` does not name")
             } else if self.dockerfiles.contains(&folded(path)) && !is_named(path) {
                 Some("a sandbox's Dockerfile, which the unit's `touches` does not name")
-            } else if sandboxed
-                && self
-                    .hooks
-                    .as_ref()
-                    .is_some_and(|hooks| path.starts_with(hooks))
-            {
+            } else if sandboxed && self.hooks.iter().any(|it| path.starts_with(it)) {
                 Some("a git hook, which would run outside the sandbox")
             } else {
                 None
@@ -102,7 +88,7 @@ fn dockerfiles(project: &Project, units: &[&Unit]) -> HashSet<String> {
         if let Image::Build(build) = &sandbox.image {
             let places = [&project.repo.root, project.file.folder()];
             let places = places.map(|base| project.relative(&base.join(&build.dockerfile)));
-            paths.extend(places.iter().flatten().map(|path| folded(path)));
+            paths.extend(places.iter().flatten().map(folded));
         }
     }
     paths
@@ -110,26 +96,17 @@ fn dockerfiles(project: &Project, units: &[&Unit]) -> HashSet<String> {
 
 /// Whether the unit's `touches` names the file.
 pub fn touches(unit: &Unit, path: &Path) -> bool {
-    unit.touches.as_ref().is_some_and(|touched| {
-        touched
-            .iter()
-            .any(|named| Path::new(named.trim_start_matches("./")) == path)
-            || matches(&glob_set(touched), path)
-    })
+    let touched = unit.touches.as_deref().unwrap_or_default();
+    let is_path = |named: &String| Path::new(named.trim_start_matches("./")) == path;
+    touched.iter().any(is_path) || matches(&glob_set(touched), path)
 }
 
 /// A glob with a wildcard and no slash, such as `*.lock`, holds in every folder.
 pub fn glob_set(globs: &[String]) -> GlobSet {
     let globs = globs.iter().filter_map(|glob| {
-        let anywhere = if !glob.contains('/') && glob.contains(['*', '?']) {
-            "**/"
-        } else {
-            ""
-        };
-        let glob = format!(
-            "{anywhere}{}",
-            glob.trim_start_matches("./").trim_matches('/')
-        );
+        let is_anywhere = !glob.contains('/') && glob.contains(['*', '?']);
+        let start = if is_anywhere { "**/" } else { "" };
+        let glob = [start, glob.trim_start_matches("./").trim_matches('/')].concat();
         GlobBuilder::new(&glob)
             .literal_separator(true)
             .case_insensitive(true)
@@ -145,8 +122,8 @@ pub fn matches(globs: &GlobSet, path: &Path) -> bool {
         .any(|part| !part.as_os_str().is_empty() && globs.is_match(part))
 }
 
-fn folded(path: &Path) -> String {
-    path.to_string_lossy().to_lowercase()
+fn folded(path: impl AsRef<Path>) -> String {
+    path.as_ref().to_string_lossy().to_lowercase()
 }
 
 #[cfg(test)]

@@ -2,7 +2,6 @@
 //! repository has that name already: one job must never land or replace another's work.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use base::{digest, files};
@@ -11,7 +10,7 @@ use checkpoints::name::safe_name;
 use repo::git::Repo;
 use serde::{Deserialize, Serialize};
 
-use super::{Paths, Project, account};
+use super::{Paths, Project, account, entries};
 
 /// The job's ref on which work lands while the user's checkout is in the way.
 pub const HELD: &str = "landed";
@@ -94,20 +93,13 @@ fn is_anothers(repo: &Repo, job: &str, prefix: &str, sessions: &[Session]) -> Re
     if sessions.iter().any(|session| !session.id.is_empty()) {
         return Ok(false);
     }
-    for state in states(repo) {
-        if recorded(&Paths::beside(state)?, job).as_deref() == Some(prefix) {
+    let mut git_dirs = entries(&repo.common_dir.join("worktrees"));
+    git_dirs.push(repo.common_dir.clone());
+    let has_prefix = |paths: &Paths| recorded(paths, job).as_deref() == Some(prefix);
+    for git_dir in git_dirs {
+        if Paths::of_all_jobs(&git_dir)?.iter().any(has_prefix) {
             return Ok(true);
         }
     }
     Ok(false)
-}
-
-/// The state folders of all jobs, in all of the repository's worktrees.
-fn states(repo: &Repo) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = |folder: PathBuf| {
-        let found = fs::read_dir(folder).into_iter().flatten().flatten();
-        found.map(|entry| entry.path())
-    };
-    let git_dirs = entries(repo.common_dir.join("worktrees")).chain([repo.common_dir.clone()]);
-    git_dirs.flat_map(move |git_dir| entries(Paths::all_states(&git_dir)))
 }

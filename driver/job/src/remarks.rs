@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use base::digest;
 use checkpoints::job::{Job, RetroEntry};
-use serde_json::{Map, Value};
+use serde_json::Map;
 
 const KIND: &str = "driver";
 const GUIDANCE: &str = "guidance";
@@ -13,16 +13,11 @@ const RECHECK: &str = "recheck";
 /// Stands for every unit in `patch_applied_to`.
 const WHOLE_JOB: &str = "job";
 
-fn entry(kind: &str, trigger: String, applied_to: &str, extra: &[(&str, &str)]) -> RetroEntry {
-    let extra: Map<String, Value> = [(KIND, kind)]
-        .iter()
-        .chain(extra)
-        .map(|(key, value)| ((*key).to_owned(), (*value).into()))
-        .collect();
+fn entry(kind: &str, trigger: String, applied_to: &str) -> RetroEntry {
     RetroEntry {
         trigger,
         patch_applied_to: applied_to.to_owned(),
-        extra,
+        extra: Map::from_iter([(KIND.into(), kind.into())]),
     }
 }
 
@@ -32,15 +27,13 @@ fn text<'a>(entry: &'a RetroEntry, key: &str) -> Option<&'a str> {
 
 /// A person's answer to `question`, or their hint if there was none.
 pub fn guidance(unit: Option<&str>, question: Option<&str>, words: &str) -> RetroEntry {
-    let trigger = question.map_or_else(
-        || "hint".to_owned(),
-        |question| format!("question: {question}"),
-    );
-    let extra: Vec<_> = [("text", words)]
-        .into_iter()
-        .chain(unit.map(|unit| ("unit", unit)))
-        .collect();
-    entry(GUIDANCE, trigger, unit.unwrap_or(WHOLE_JOB), &extra)
+    let trigger = question.map_or("hint".into(), |it| format!("question: {it}"));
+    let mut entry = entry(GUIDANCE, trigger, unit.unwrap_or(WHOLE_JOB));
+    entry.extra.insert("text".into(), words.into());
+    entry
+        .extra
+        .extend(unit.map(|it| ("unit".into(), it.into())));
+    entry
 }
 
 /// Each question, if there was one, and what the person said. Oldest first.
@@ -48,41 +41,27 @@ pub fn guidance_for<'a>(job: &'a Job, unit: &str) -> Vec<(Option<&'a str>, &'a s
     let applies = |entry: &&RetroEntry| {
         text(entry, KIND) == Some(GUIDANCE) && text(entry, "unit").is_none_or(|named| named == unit)
     };
-    job.retro
-        .iter()
-        .filter(applies)
-        .filter_map(|entry| {
-            Some((
-                entry.trigger.strip_prefix("question: "),
-                text(entry, "text")?,
-            ))
-        })
+    let all = job.retro.iter().filter(applies);
+    all.filter_map(|it| Some((it.trigger.strip_prefix("question: "), text(it, "text")?)))
         .collect()
 }
 
 /// Changes when a unit is added or reopened, or gets another check.
 fn plan_digest(job: &Job) -> String {
     let checks = job.units.iter().map(|unit| {
-        serde_json::json!([
-            unit.id,
-            unit.status.is_terminal(),
-            unit.verify,
-            unit.verify_browser
-        ])
+        let is_finished = unit.status.is_terminal();
+        serde_json::json!([unit.id, is_finished, unit.verify, unit.verify_browser]).to_string()
     });
-    let mut checks: Vec<String> = checks.map(|check| check.to_string()).collect();
+    let mut checks: Vec<String> = checks.collect();
     checks.sort();
     digest::short(checks)
 }
 
 /// `job` is as the driver knows it, with every unit finished.
 pub fn recheck_passed(job: &Job, commit: &str) -> RetroEntry {
-    entry(
-        RECHECK,
-        "the final recheck passed".into(),
-        commit,
-        &[("plan", &plan_digest(job))],
-    )
+    let mut entry = entry(RECHECK, "the final recheck passed".into(), commit);
+    entry.extra.insert("plan".into(), plan_digest(job).into());
+    entry
 }
 
 pub fn is_recheck(entry: &RetroEntry) -> bool {

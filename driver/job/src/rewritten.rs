@@ -29,21 +29,12 @@ pub fn has_lost_its_end(repo: &Repo, job: &Job) -> bool {
         let Some(end) = repo.resolve(end)? else {
             return Ok(!repo.is_shallow());
         };
-        let own = job
-            .state
-            .repo
-            .as_ref()
-            .map(|it| format!("refs/heads/{}", it.branch));
-        if let Some(tip) = own.map(|name| repo.resolve(&name)).transpose()?.flatten() {
+        if let Some(state) = &job.state.repo
+            && let Some(tip) = repo.resolve(&format!("refs/heads/{}", state.branch))?
+        {
             return Ok(!repo.is_ancestor(end, tip)?);
         }
-        let holders = [
-            "for-each-ref",
-            "--count=1",
-            "refs/heads",
-            "refs/remotes",
-            "--contains",
-        ];
+        let holders = "for-each-ref --count=1 refs/heads refs/remotes --contains".split(' ');
         let has_holder = !repo.git().args(holders).ids([end]).bytes()?.is_empty();
         let head = repo.resolve("HEAD")?;
         anyhow::Ok(!has_holder && !head.map_or(Ok(false), |head| repo.is_ancestor(end, head))?)
@@ -63,28 +54,21 @@ pub fn fates<'a>(
     if displaced.is_empty() {
         return Ok(Vec::new());
     }
-    let recorded = job
-        .state
-        .repo
-        .as_ref()
-        .map(|state| repo.resolve(&state.head_sha));
-    let recorded = recorded.transpose()?.flatten();
-    let fork = recorded
-        .map(|head| repo.merge_base(head, tip))
-        .transpose()?
-        .flatten();
+    let mut fork = None;
+    let mut is_all_kept = false;
+    if let Some(state) = &job.state.repo
+        && let Some(head) = repo.resolve(&state.head_sha)?
+        && let Some(base) = repo.merge_base(head, tip)?
+    {
+        fork = Some(base);
+        is_all_kept = holds(repo, tip, Work { base, head })?;
+    }
     let mut landings = by_trailer(repo, &job.id, fork, tip)?;
-    let is_all_kept = match fork.zip(recorded) {
-        Some((base, head)) => holds(repo, tip, Work { base, head })?,
-        None => false,
-    };
     let at_tip = || CommitFate::Moved(vec![tip.to_string()]);
     let mut fates = Vec::new();
     for unit in displaced {
-        let fate = match (
-            landings.remove(&unit.id),
-            change_of(repo, job, unit, sessions),
-        ) {
+        let change = change_of(repo, job, unit, sessions);
+        let fate = match (landings.remove(&unit.id), change) {
             (Some(commits), _) => CommitFate::Moved(commits),
             _ if is_all_kept => at_tip(),
             // The final recheck tells whether its check still holds.
@@ -139,18 +123,9 @@ pub fn by_trailer(
     after: Option<Oid>,
     tip: Oid,
 ) -> Result<HashMap<String, Vec<String>>> {
-    let search = [
-        "rev-list",
-        "--reverse",
-        "--topo-order",
-        "-i",
-        "--grep=Driver-Unit",
-    ];
-    let git = repo
-        .git()
-        .args(search)
-        .ids([tip])
-        .args(after.map(|id| format!("^{id}")));
+    let search = "rev-list --reverse --topo-order -i --grep=Driver-Unit".split(' ');
+    let git = repo.git().args(search).ids([tip]);
+    let git = git.args(after.map(|id| format!("^{id}")));
     let mut found = HashMap::new();
     for line in git.arg("--").text()?.lines() {
         let last = git::oid(line.as_bytes())?;

@@ -1,5 +1,6 @@
 //! Where a job's secrets are: in its tables of variables, and in the files that `copy` names.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -13,18 +14,19 @@ use super::Project;
 
 /// Has this process mask the secrets of the job's settings and copied files in all that it prints.
 pub fn learn(project: &Project) {
-    let sandboxes: Vec<_> = project.job.units.iter().map(|unit| &unit.sandbox).collect();
-    let mut variables = Vec::new();
-    for env in env_tables(&mut json!([project.settings, sandboxes])) {
-        let texts = env
-            .iter()
-            .filter_map(|(name, it)| Some((name, it.as_str()?)));
-        variables.extend(texts.map(|(name, text)| (OsString::from(name), OsString::from(text))));
-    }
     // A run reports a `copy` that cannot be used.
     let copies = copies(project).unwrap_or_default();
     let files: Vec<_> = copies.iter().map(|it| project.repo.root.join(it)).collect();
-    secrets::learn(&Secrets::gather(variables, &files));
+    secrets::learn(&Secrets::gather(variables(project), &files));
+}
+
+/// The variables that `env`, `agents.NAME.env` and every sandbox's `env` set, each once.
+pub fn variables(project: &Project) -> BTreeSet<(OsString, OsString)> {
+    let sandboxes: Vec<_> = project.job.units.iter().map(|unit| &unit.sandbox).collect();
+    let mut document = json!([project.settings, sandboxes]);
+    let all = env_tables(&mut document).into_iter().flatten();
+    all.filter_map(|(name, value)| Some((name.into(), value.as_str()?.into())))
+        .collect()
 }
 
 /// Each table of variables in a document of settings, at any depth.
@@ -46,23 +48,22 @@ pub fn env_tables(document: &mut Value) -> Vec<&mut Map<String, Value>> {
     }
 }
 
-/// The untracked files that `copy` names, as files, folders or globs.
+/// The untracked files that `copy` names, as files, folders or globs. Git is asked once.
 pub fn copies(project: &Project) -> Result<Vec<PathBuf>> {
     let named = &project.settings.copy;
     if named.is_empty() {
         return Ok(Vec::new());
     }
-    let found = project
-        .repo
-        .git()
-        .args(["--glob-pathspecs", "ls-files", "-z", "--others", "--"])
-        .args(named)
-        .output()?;
+    if let Some(known) = project.copies.get() {
+        return Ok(known.clone());
+    }
+    let ask = ["--glob-pathspecs", "ls-files", "-z", "--others", "--"];
+    let found = project.repo.git().args(ask).args(named).output()?;
     if !found.success {
         let reason = format!("the setting `copy` cannot be used: {}", found.stderr);
-        return Err(
-            Refusal::bad_input(reason, "give paths inside the repository, from its root").into(),
-        );
+        let fix = "give paths inside the repository, from its root";
+        return Err(Refusal::bad_input(reason, fix).into());
     }
-    Ok(git::records(&found.stdout).map(git::path).collect())
+    let paths = git::records(&found.stdout).map(git::path);
+    Ok(project.copies.get_or_init(|| paths.collect()).clone())
 }

@@ -16,25 +16,11 @@ use super::model::{Concern, ConcernKind, UnitReport};
 
 const CI: &str = "\
     .github/workflows .github/actions .gitlab-ci.yml .circleci .buildkite .ci .travis.yml \
-    azure-pipelines.yml bitbucket-pipelines.yml .pre-commit-config.yaml .gitmodules";
-/// Files that choose dependencies or steer a build, in any folder.
-const DEPENDENCIES: &str = "\
-    Jenkinsfile Dockerfile* *.lock *.lockb *.lockfile Cargo.toml package.json package-lock.json \
-    npm-shrinkwrap.json pnpm-lock.yaml .npmrc pyproject.toml setup.py setup.cfg Pipfile \
-    requirements*.txt go.mod go.sum Gemfile *.gemspec pom.xml build.gradle* composer.json \
-    *.csproj Package.swift Package.resolved mix.exs pubspec.yaml";
+    azure-pipelines.yml bitbucket-pipelines.yml .pre-commit-config.yaml .gitmodules \
+    **/Jenkinsfile **/Dockerfile*";
 
-static CI_OR_DEPENDENCIES: LazyLock<GlobSet> = LazyLock::new(|| {
-    let anywhere = DEPENDENCIES
-        .split_whitespace()
-        .map(|name| format!("**/{name}"));
-    protect::glob_set(
-        &CI.split_whitespace()
-            .map(String::from)
-            .chain(anywhere)
-            .collect::<Vec<_>>(),
-    )
-});
+static CI_FILES: LazyLock<GlobSet> =
+    LazyLock::new(|| protect::glob_set(&Vec::from_iter(CI.split_whitespace().map(String::from))));
 
 /// By kind, and then in the plan's order.
 pub fn of(overview: &Overview, units: &[UnitReport], checks: &[CheckRun]) -> Vec<Concern> {
@@ -75,31 +61,22 @@ fn of_landed(
     planners: &HashSet<&str>,
 ) -> Vec<(ConcernKind, String)> {
     let unit = row.unit;
-    let files = || {
-        report
-            .diff
-            .iter()
-            .flat_map(|diff| &diff.files)
-            .map(|file| &file.path)
+    let diff = report.diff.iter();
+    let files = diff.flat_map(|diff| &diff.files).map(|file| &file.path);
+    let mut found = Vec::new();
+    let mut changed = |kind, counts: &dyn Fn(&Path) -> bool| {
+        let list = text::list(files.clone().filter(|path| counts(Path::new(path))));
+        found.extend((!list.is_empty()).then(|| (kind, format!("changed {list}"))));
     };
-    let is_outside =
-        |path: &&String| unit.touches.is_some() && !protect::touches(unit, Path::new(path));
-    let steers_the_build = |path: &&String| protect::matches(&CI_OR_DEPENDENCIES, Path::new(path));
-    let lists = [
-        (
-            ConcernKind::OutsideTouches,
-            text::list(files().filter(is_outside)),
-        ),
-        (
-            ConcernKind::CiOrDependencies,
-            text::list(files().filter(steers_the_build)),
-        ),
-    ];
-    let mut found: Vec<_> = lists
-        .into_iter()
-        .filter(|(_, list)| !list.is_empty())
-        .map(|(kind, list)| (kind, format!("changed {list}")))
-        .collect();
+    changed(ConcernKind::OutsideTouches, &|path| {
+        unit.touches.is_some() && !protect::touches(unit, path)
+    });
+    changed(ConcernKind::CiOrDependencies, &|path| {
+        protect::matches(&CI_FILES, path) || guard::language::is_dependency_file(path)
+    });
+    changed(ConcernKind::ChangedByReviewer, &|_| {
+        unit.role == Role::Reviewer
+    });
     if row.is_weakly_proven() {
         let why = match row.evidence().map(|evidence| evidence.strength) {
             Some(Strength::Weak) => "has a check that passes without its change too",
@@ -114,28 +91,15 @@ fn of_landed(
     let unchecked = unchecked.filter(|why| !why.is_empty());
     found.extend(unchecked.map(|why| (ConcernKind::NotFullyGuarded, why)));
     // Units from `driver new` are left out, since the user read those before the run.
-    if let Some(planner) = unit
-        .planned_by
-        .as_deref()
-        .filter(|id| planners.contains(id))
+    if let Some(planner) = &unit.planned_by
+        && planners.contains(&**planner)
     {
         let check = text::one_line(report.verify.as_deref().unwrap_or_default(), 200);
-        found.push((
-            ConcernKind::PlannedByAgent,
-            format!("from {planner}, checked by `{check}`"),
-        ));
+        let detail = format!("from {planner}, checked by `{check}`");
+        found.push((ConcernKind::PlannedByAgent, detail));
     }
     // Planners and reviewers are not meant to change anything.
-    if unit.role == Role::Reviewer && files().next().is_some() {
-        let changed = format!("changed {}", text::list(files()));
-        found.push((ConcernKind::ChangedByReviewer, changed));
-    }
-    if unit.role == Role::Implementer
-        && report
-            .diff
-            .as_ref()
-            .is_some_and(|diff| diff.files.is_empty())
-    {
+    if unit.role == Role::Implementer && report.diff.iter().any(|it| it.files.is_empty()) {
         found.push((ConcernKind::ChangedNothing, String::new()));
     }
     found
@@ -145,14 +109,11 @@ fn open_findings(row: &Row) -> Option<(ConcernKind, String)> {
     if row.unit.role != Role::Reviewer {
         return None;
     }
-    let mut findings = row
-        .sessions
-        .iter()
-        .map(|session| session.said.findings.len());
-    let count = findings.rfind(|count| *count > 0)?;
+    let mut findings = row.sessions.iter().map(|it| it.said.findings.len());
+    let count = text::count(findings.rfind(|count| *count > 0)?, "finding");
     Some((
         ConcernKind::NotApproved,
-        format!("was dropped after {}", text::count(count, "finding")),
+        format!("was dropped after {count}"),
     ))
 }
 
@@ -172,20 +133,14 @@ fn test_changes(evidence: &Evidence) -> Option<String> {
 
 /// Each unit's commands that both passed and failed on the same inputs.
 fn flaky_checks(checks: &[CheckRun]) -> HashMap<&str, BTreeSet<String>> {
-    let results: HashSet<(&str, bool)> = checks
-        .iter()
-        .map(|run| (&*run.inputs, run.passed))
-        .collect();
+    let results: HashSet<_> = checks.iter().map(|it| (&it.inputs, it.passed)).collect();
     let mut flaky: HashMap<&str, BTreeSet<String>> = HashMap::new();
-    for run in checks
-        .iter()
-        .filter(|run| results.contains(&(&*run.inputs, !run.passed)))
-    {
-        if let Some(unit) = &run.unit {
-            flaky
-                .entry(unit)
-                .or_default()
-                .insert(text::one_line(&run.command, 120));
+    for run in checks {
+        if let Some(unit) = &run.unit
+            && results.contains(&(&run.inputs, !run.passed))
+        {
+            let command = text::one_line(&run.command, 120);
+            flaky.entry(unit).or_default().insert(command);
         }
     }
     flaky

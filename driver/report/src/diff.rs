@@ -94,15 +94,11 @@ impl FileDiff {
                 file.lines_left_out += 1;
             }
         };
-        if let Some((old, new)) = change
-            .old
-            .zip(change.new)
-            .filter(|(old, new)| old.mode != new.mode)
+        if let (Some(old), Some(new)) = (change.old, change.new)
+            && old.mode != new.mode
         {
-            push(
-                "@@",
-                format!(" mode {:o} to {:o} @@", old.mode, new.mode).as_bytes(),
-            );
+            let header = format!("@@ mode {:o} to {:o} @@", old.mode, new.mode);
+            push("", header.as_bytes());
         }
         for index in 0..patch.num_hunks() {
             let (hunk, length) = patch.hunk(index)?;

@@ -30,32 +30,28 @@ pub fn draw(job: &Job, critical_path: &[&str], format: Format) -> String {
         .windows(2)
         .map(|pair| (pair[1], pair[0]))
         .collect();
-    let nodes = job
-        .units
-        .iter()
-        .enumerate()
-        .map(|(place, unit)| format.node(place, unit));
-    let edges = job.units.iter().enumerate().flat_map(|(to, unit)| {
-        let places = &places;
-        let before = steps.get(&*unit.id).copied();
-        (unit.depends_on.iter())
-            .filter_map(move |id| Some(format.edge(*places.get(&**id)?, to, before == Some(id))))
-    });
-    let body = nodes.chain(edges);
+    let units = job.units.iter().enumerate();
+    let mut lines: Vec<String> = units.clone().map(|(at, it)| format.node(at, it)).collect();
+    for (to, unit) in units {
+        for (id, from) in unit
+            .depends_on
+            .iter()
+            .filter_map(|id| places.get_key_value(&**id))
+        {
+            lines.push(format.edge(*from, to, steps.get(&*unit.id) == Some(id)));
+        }
+    }
     match format {
         Format::Mermaid => {
-            let classes = COLOURS.map(|(status, fill, line)| {
+            lines.extend(COLOURS.map(|(status, fill, line)| {
                 format!("classDef {status} fill:{fill},stroke:{line},color:{INK}")
-            });
-            format!(
-                "flowchart LR\n{}",
-                text::indent(&body.chain(classes).collect::<Vec<_>>().join("\n"))
-            )
+            }));
+            format!("flowchart LR\n{}", text::indent(&lines.join("\n")))
         }
         Format::Dot => {
             let style =
                 "rankdir=LR;\nnode [shape=box, style=\"rounded,filled\", fontname=\"sans-serif\"];";
-            let lines: Vec<String> = [style.to_owned()].into_iter().chain(body).collect();
+            lines.insert(0, style.into());
             format!("digraph plan {{\n{}\n}}", text::indent(&lines.join("\n")))
         }
     }
@@ -67,21 +63,13 @@ impl Format {
             (unit.role != Role::Implementer).then_some(unit.role.as_str()),
             (unit.status != Status::Todo).then_some(unit.status.as_str()),
         ];
-        let facts = facts
+        let facts = Vec::from_iter(facts.into_iter().flatten()).join(", ");
+        let facts = facts.replace('_', " ");
+        let title = (unit.title != unit.id).then_some(&unit.title);
+        let lines: Vec<String> = [Some(&unit.id), title, Some(&facts)]
             .into_iter()
             .flatten()
-            .collect::<Vec<_>>()
-            .join(", ")
-            .replace('_', " ");
-        let title = if unit.title == unit.id {
-            ""
-        } else {
-            &unit.title
-        };
-        let lines = [&unit.id, title, &facts]
-            .into_iter()
-            .filter(|line| !line.is_empty());
-        let lines: Vec<String> = lines
+            .filter(|line| !line.is_empty())
             .map(|line| self.escaped(&text::cell(line, LABEL_BYTES)))
             .collect();
         match self {

@@ -111,10 +111,9 @@ fn spans(
             _ => SpanKind::Check,
         },
         // The recheck is the job's, whichever unit first had that check.
-        unit: if check.purpose == Purpose::Recheck {
-            None
-        } else {
-            check.unit.clone()
+        unit: match check.purpose {
+            Purpose::Recheck => None,
+            _ => check.unit.clone(),
         },
         label: text::one_line(&check.command, 80),
         from_ms: check.started_ms,

@@ -6,7 +6,7 @@ use base::text;
 use checkpoints::journal::FailureKind;
 use job::Project;
 use job::overview::{self, Overview};
-use run::ending::{self, Reason, Stop};
+use run::ending::{self, Stop};
 use scheduler::UnitState;
 
 use super::model::{JobState, Need};
@@ -22,11 +22,8 @@ pub fn of(
 ) -> Vec<Need> {
     let job = project.shown();
     let mut dependants: HashMap<&str, Vec<&str>> = HashMap::new();
-    for row in overview
-        .rows
-        .iter()
-        .filter(|row| !row.unit.status.is_terminal())
-    {
+    let rows = || overview.rows.iter();
+    for row in rows().filter(|row| !row.unit.status.is_terminal()) {
         for need in &row.waits_for {
             dependants.entry(need).or_default().push(&row.unit.id);
         }
@@ -50,17 +47,10 @@ pub fn of(
                 .unwrap_or_default(),
         });
     }
-    for row in overview
-        .rows
-        .iter()
-        .filter(|row| row.state == UnitState::Exhausted)
-    {
+    for row in rows().filter(|row| row.state == UnitState::Exhausted) {
         let id = &row.unit.id;
         let word = ending::unit_word(id);
-        let failure = row
-            .sessions
-            .last()
-            .and_then(|session| session.failure.as_ref());
+        let failure = row.sessions.last().and_then(|it| it.failure.as_ref());
         needs.push(Need {
             unit: Some(id.clone()),
             reason: failure.map_or("is blocked.".into(), |failure| format!("has used its attempts: {}", failure.summary)),
@@ -75,8 +65,8 @@ pub fn of(
     if standing == JobState::Running {
         return needs;
     }
-    let Stop { reasons, next, .. } = stop.unwrap_or_default();
-    let again = next.unwrap_or_else(|| format!("driver run {job}"));
+    let stop = stop.unwrap_or_default();
+    let again = stop.next.unwrap_or_else(|| format!("driver run {job}"));
     let go_on = |reason: String, fix| Need {
         reason,
         fix,
@@ -84,10 +74,8 @@ pub fn of(
         ..Need::default()
     };
     // The last run's reasons about single units may be out of date. The job gave the current ones above.
-    let others: Vec<Reason> = reasons
-        .into_iter()
-        .filter(|reason| reason.unit.is_none())
-        .collect();
+    let mut others = stop.reasons;
+    others.retain(|reason| reason.unit.is_none());
     let last_step = match standing {
         _ if !others.is_empty() => None,
         JobState::NotStarted => Some("Start the job."),
@@ -96,11 +84,9 @@ pub fn of(
         JobState::Stopped => Some("Then go on with the job."),
         JobState::Running | JobState::Finished | JobState::Proven => None,
     };
-    needs.extend(
-        others
-            .into_iter()
-            .map(|other| go_on(format!("The last run said: {}", other.reason), other.fix)),
-    );
+    for it in others {
+        needs.push(go_on(format!("The last run said: {}", it.reason), it.fix));
+    }
     needs.extend(last_step.map(|step| go_on(step.into(), None)));
     needs
 }

@@ -124,11 +124,15 @@ fn templates() -> Result<Environment<'static>> {
         _ => AutoEscape::Html,
     });
     // Every value passes here, so no template can forget to keep text as text.
-    all.set_formatter(|out, state, value| match unescaped_text(value) {
-        Some(text) if state.name() == "report.md" => Ok(out.write_str(&markdown::escaped(text))?),
-        None if state.name() == "report.md" => Ok(write!(out, "{value}")?),
-        Some(text) => escape_formatter(out, state, &Value::from(&*terminal::inert(text))),
-        None => escape_formatter(out, state, value),
+    all.set_formatter(|out, state, value| match (state.name(), value.as_str()) {
+        ("report.md", Some(text)) if !value.is_safe() => {
+            Ok(out.write_str(&markdown::escaped(text))?)
+        }
+        ("report.md", _) => Ok(write!(out, "{value}")?),
+        (_, Some(text)) if !value.is_safe() => {
+            escape_formatter(out, state, &Value::from(&*terminal::inert(text)))
+        }
+        _ => escape_formatter(out, state, value),
     });
     all.add_filter("amount", text::tokens);
     all.add_filter("duration", clock::span);
@@ -142,12 +146,8 @@ fn templates() -> Result<Environment<'static>> {
     // Plain text and code by turns. A text whose backticks do not pair up is all plain.
     all.add_filter("pieces", |words: &str| {
         let pieces: Vec<String> = words.split('`').map(String::from).collect();
-        let is_paired = pieces.len() % 2 == 1
-            && pieces
-                .iter()
-                .skip(1)
-                .step_by(2)
-                .all(|code| !code.is_empty());
+        let mut code = pieces.iter().skip(1).step_by(2);
+        let is_paired = pieces.len() % 2 == 1 && code.all(|it| !it.is_empty());
         if is_paired {
             pieces
         } else {
@@ -173,15 +173,6 @@ fn templates() -> Result<Environment<'static>> {
         all.add_template(name, source)?;
     }
     Ok(all)
-}
-
-/// `None` for a value that is not text, or that a filter has escaped already.
-fn unescaped_text(value: &Value) -> Option<&str> {
-    if value.is_safe() {
-        None
-    } else {
-        value.as_str()
-    }
 }
 
 /// A `data:` address, if the file is a picture and there is room for it.

@@ -15,25 +15,19 @@ const SHORTEST_PAUSE_MS: u64 = 60_000;
 impl Timeline {
     pub fn of(job: &Job, mut spans: Vec<Span>) -> Self {
         spans.sort_by_key(|span| span.from_ms);
-        let mut ends = extents(&spans);
+        let mut ends = last_ends(&spans);
         let needs: HashMap<&str, &[String]> =
             (job.units.iter().map(|unit| (&*unit.id, &*unit.depends_on))).collect();
         let mut critical_path = Vec::new();
-        let mut candidates: Vec<&str> = job.units.iter().map(|unit| &*unit.id).collect();
-        loop {
-            let timed = candidates
-                .iter()
-                .filter_map(|&id| Some((ends.get(id)?.1, id)));
-            let Some((_, last)) = timed.max() else { break };
-            ends.remove(last);
-            critical_path.push(last.to_owned());
-            candidates = needs
-                .get(last)
-                .into_iter()
-                .copied()
-                .flatten()
-                .map(String::as_str)
-                .collect();
+        let mut candidates: Vec<&String> = job.units.iter().map(|unit| &unit.id).collect();
+        while let Some((_, last)) = candidates
+            .iter()
+            .filter_map(|&id| Some((*ends.get(&**id)?, id)))
+            .max()
+        {
+            ends.remove(&**last);
+            critical_path.push(last.clone());
+            candidates = needs.get(&**last).copied().into_iter().flatten().collect();
         }
         critical_path.reverse();
         Self {
@@ -43,18 +37,16 @@ impl Timeline {
     }
 }
 
-/// From each unit's first start to its last end.
-fn extents(spans: &[Span]) -> HashMap<&str, (u64, u64)> {
-    let mut extents = HashMap::new();
+/// When each unit's last span ended.
+fn last_ends(spans: &[Span]) -> HashMap<&str, u64> {
+    let mut ends = HashMap::new();
     for span in spans {
         if let Some(unit) = &span.unit {
-            let extent = extents
-                .entry(&**unit)
-                .or_insert((span.from_ms, span.until_ms));
-            extent.1 = extent.1.max(span.until_ms);
+            let end = ends.entry(&**unit).or_default();
+            *end = span.until_ms.max(*end);
         }
     }
-    extents
+    ends
 }
 
 #[derive(Serialize)]
@@ -126,8 +118,7 @@ impl<'a> Chart<'a> {
     pub fn of(timeline: &'a Timeline) -> Option<Self> {
         timeline.spans.first()?;
         let scale = Scale::of(&timeline.spans);
-        let extents = extents(&timeline.spans);
-        let named = extents.len() <= MOST_NAMED_ROWS;
+        let named = last_ends(&timeline.spans).len() <= MOST_NAMED_ROWS;
         let row = |label, critical| Row {
             label,
             critical,
@@ -144,12 +135,10 @@ impl<'a> Chart<'a> {
             let width = ((scale.percent(span.until_ms) - left) * 1e2).round() / 1e2;
             let bar = || Bar { span, left, width };
             let Some(unit) = span.unit.as_deref() else {
-                let row = if span.kind == SpanKind::Wait {
-                    &mut waits
-                } else {
-                    &mut whole
-                };
-                row.bars.push(bar());
+                match span.kind {
+                    SpanKind::Wait => waits.bars.push(bar()),
+                    _ => whole.bars.push(bar()),
+                }
                 continue;
             };
             if span.kind == SpanKind::Comparison && !named {
@@ -164,11 +153,7 @@ impl<'a> Chart<'a> {
                 free.unwrap_or(rows.len())
             };
             if place == rows.len() {
-                rows.push(if named {
-                    row(unit, critical)
-                } else {
-                    row("", false)
-                });
+                rows.push(row(if named { unit } else { "" }, named && critical));
                 busy_until.push(0);
             }
             busy_until[place] = span.until_ms;
@@ -184,12 +169,7 @@ impl<'a> Chart<'a> {
             ticks: (0..=TICKS)
                 .map(|tick| scale.time_after(active_ms / TICKS * tick))
                 .collect(),
-            pauses: scale
-                .0
-                .iter()
-                .skip(1)
-                .map(|&(from, _)| scale.percent(from))
-                .collect(),
+            pauses: scale.0[1..].iter().map(|it| scale.percent(it.0)).collect(),
             active_ms,
         })
     }

@@ -1,7 +1,6 @@
 //! Each unit's change and attempts.
 
 use std::collections::HashMap;
-use std::fs;
 
 use anyhow::Result;
 use checkpoints::job::Status;
@@ -24,16 +23,11 @@ pub fn describe(
     runs: &[CheckRun],
 ) -> Result<Vec<UnitReport>> {
     let mut runs_of: HashMap<&str, Vec<&CheckRun>> = HashMap::new();
-    for run in runs
-        .iter()
-        .filter(|run| matches!(run.purpose, Purpose::Verify | Purpose::Gate))
-    {
-        runs_of
-            .entry(run.session.as_deref().unwrap_or_default())
-            .or_default()
-            .push(run);
+    for run in runs {
+        if let (Purpose::Verify | Purpose::Gate, Some(session)) = (run.purpose, &run.session) {
+            runs_of.entry(session).or_default().push(run);
+        }
     }
-    runs_of.remove("");
     let most_lines = (DIFF_LINES / overview.rows.len().max(1)).min(2000);
     let most_bytes = (OUTPUT_BYTES / runs.len().max(1)).clamp(500, 16_000);
     let describe = |row: &Row| {
@@ -78,20 +72,13 @@ fn ends_of_change(project: &Project, row: &Row) -> Option<(Oid, Oid)> {
     let landed = latest_first.find(|session| session.outcome == Outcome::Landed);
     match landed.and_then(|session| session.landing.as_ref()) {
         Some(landing) if known(landing.commit) == Some(last) => Some((known(landing.onto)?, last)),
-        // Without a ledger, only the trailer tells a unit's own commit from one it was proven on.
+        // Without a ledger, only the trailer tells a unit's own commit from one it was checked on.
         _ if trailers::unit_of(&objects.commit(last).ok()?.message, &project.job.id)?
             == row.unit.id =>
         {
-            let first = objects
-                .commit(known(row.unit.commits.first()?.parse().ok()?)?)
-                .ok()?;
-            Some((
-                *first
-                    .parents
-                    .first()
-                    .filter(|id| objects.has_commit(**id))?,
-                last,
-            ))
+            let first = objects.commit(known(row.unit.commits.first()?.parse().ok()?)?).ok()?;
+            let parent = *first.parents.first()?;
+            objects.has_commit(parent).then_some((parent, last))
         }
         _ => None,
     }
@@ -154,19 +141,13 @@ fn attempt(paths: &Paths, session: &Session, runs: &[&CheckRun], most_bytes: usi
 }
 
 fn screenshots(paths: &Paths, task: &str) -> Vec<Screenshot> {
-    let entries = fs::read_dir(paths.artifacts(task))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let files = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
-    let mut names: Vec<String> = files
-        .map(|entry| entry.path().to_string_lossy().into())
-        .collect();
-    names.retain(|name| {
-        [".png", ".jpg", ".jpeg"]
-            .iter()
-            .any(|end| name.ends_with(end))
+    let mut files = job::entries(&paths.artifacts(task));
+    files.retain(|path| {
+        let ending = path.extension().and_then(|it| it.to_str());
+        matches!(ending, Some("png" | "jpg" | "jpeg"))
+            && path.symlink_metadata().is_ok_and(|it| it.is_file())
     });
-    names.sort();
-    names.into_iter().map(|path| Screenshot { path }).collect()
+    files.sort();
+    let names = files.iter().map(|path| path.to_string_lossy().into());
+    names.map(|path| Screenshot { path }).collect()
 }

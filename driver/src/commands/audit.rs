@@ -33,14 +33,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let project = Project::open(
-        &args.job.path()?,
-        args.config.as_deref(),
-        Purpose::Read,
-        |settings| {
-            settings.verify_jobs = args.jobs.map(usize::from).or(settings.verify_jobs);
-        },
-    )?;
+    let config = args.config.as_deref();
+    let project = Project::open(&args.job.path()?, config, Purpose::Read, |settings| {
+        settings.verify_jobs = args.jobs.map(usize::from).or(settings.verify_jobs);
+    })?;
     let audit = system::until_signal(async |cancel| {
         audit::run(Arc::new(project), &args.bounds, cancel).await
     })?;
@@ -50,25 +46,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
         terminal::out(&words(&audit))
     }
     Ok(if audit.passed {
-        Code::Done
+        Code::Done.into()
     } else {
-        Code::NeedsPerson
-    }
-    .into())
+        Code::NeedsPerson.into()
+    })
 }
 
 fn words(audit: &Audit) -> String {
-    let mut lines: Vec<String> = audit
-        .units
-        .iter()
-        .map(|unit| finding(&unit.id, &unit.finding))
-        .collect();
-    lines.extend(
-        audit
-            .final_commit
-            .iter()
-            .map(|last| finding("the final commit", last)),
-    );
+    let units = audit.units.iter().map(|it| finding(&it.id, &it.finding));
+    let last = audit
+        .final_commit
+        .as_ref()
+        .map(|it| finding("the final commit", it));
+    let mut lines: Vec<String> = units.chain(last).collect();
     if !audit.unaccounted.is_empty() {
         lines.push("\nNo unit accounts for:".into());
         lines.extend(audit.unaccounted.iter().map(stray));
@@ -80,13 +70,8 @@ fn words(audit: &Audit) -> String {
         ));
         lines.extend(audit.later.iter().take(MOST_LATER).map(stray));
     }
-    let count = |verdict| {
-        audit
-            .units
-            .iter()
-            .filter(|unit| unit.finding.verdict == verdict)
-            .count()
-    };
+    let verdicts = audit.units.iter().map(|unit| unit.finding.verdict);
+    let count = |verdict| verdicts.clone().filter(|it| *it == verdict).count();
     lines.push(format!(
         "\nThe audit {}: {} confirmed, {} mismatched, {} could not be checked, {} not done; {} unaccounted for.",
         if audit.passed { "passed" } else { "failed" },
@@ -99,12 +84,9 @@ fn words(audit: &Audit) -> String {
     if count(AuditStatus::Skipped) == audit.units.len() {
         lines.push("This job file has no unit that is done. After `--ci`, check the job's branch out first.".into());
     }
-    lines.extend(
-        audit
-            .range
-            .iter()
-            .map(|range| format!("The job's range is {range}")),
-    );
+    if let Some(range) = &audit.range {
+        lines.push(format!("The job's range is {range}"));
+    }
     lines.join("\n")
 }
 
@@ -116,28 +98,18 @@ fn finding(name: &str, finding: &Finding) -> String {
         AuditStatus::Skipped => "skipped",
     };
     let commit = finding.commit.as_deref().unwrap_or_default();
-    let reason = finding
-        .reason
-        .as_ref()
-        .map(|reason| format!(": {reason}"))
-        .unwrap_or_default();
+    let reason = String::from_iter(finding.reason.iter().map(|it| format!(": {it}")));
     let output: Vec<&str> = finding.output.lines().collect();
     let output = text::indent(&output[output.len().saturating_sub(OUTPUT_LINES)..].join("\n"));
-    let line = format!(
-        "{verdict:<9}  {commit:<7.7}  {}{reason}\n{output}",
-        text::one_line(name, 200)
-    );
+    let name = text::one_line(name, 200);
+    let line = format!("{verdict:<9}  {commit:<7.7}  {name}{reason}\n{output}");
     line.trim_end().to_owned()
 }
 
 fn stray(stray: &ForeignCommit) -> String {
-    let claim = (stray.claims_unit.as_ref())
-        .map(|unit| format!("; it names the unit {unit}, which does not record it"));
-    format!(
-        "  {:.7}  {} (by {}{})",
-        stray.commit,
-        stray.subject,
-        stray.author,
-        claim.unwrap_or_default()
-    )
+    let mut by = stray.author.clone();
+    if let Some(unit) = &stray.claims_unit {
+        by += &format!("; it names the unit {unit}, which does not record it");
+    }
+    format!("  {:.7}  {} (by {by})", stray.commit, stray.subject)
 }

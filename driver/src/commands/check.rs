@@ -1,4 +1,4 @@
-//! `driver check`.
+//! `driver check`: finds what would stop a run, and starts none.
 
 use std::process::ExitCode;
 
@@ -24,11 +24,8 @@ pub fn run(Args { mut options }: Args) -> Result<ExitCode> {
         Err(error) if options.json => (vec![ending::refusal_of(&error)], Vec::new()),
         Err(error) => return Err(error),
     };
-    let code = stops
-        .iter()
-        .map(|stop| stop.code)
-        .min_by_key(|code| *code as u8)
-        .unwrap_or(Code::Done);
+    let codes = stops.iter().map(|stop| stop.code);
+    let code = codes.min_by_key(|it| *it as u8).unwrap_or(Code::Done);
     if options.json {
         let problems: Vec<_> = stops
             .iter()
@@ -39,23 +36,20 @@ pub fn run(Args { mut options }: Args) -> Result<ExitCode> {
         );
         return Ok(code.into());
     }
-    warnings
-        .iter()
-        .for_each(|warning| terminal::out(&format!("warning: {warning}")));
-    stops
-        .iter()
-        .for_each(|stop| terminal::err(&format!("error: {stop}")));
-    terminal::out(
-        &match (stops.len(), text::count(warnings.len(), "warning")) {
-            (0, warnings) => format!(
-                "Nothing would stop a run; {warnings}. Next: {}",
-                options.again(&[])
-            ),
-            (stops, warnings) => format!(
-                "{} would stop a run; {warnings}.",
-                text::count(stops, "problem")
-            ),
-        },
-    );
+    for warning in &warnings {
+        terminal::out(&format!("warning: {warning}"));
+    }
+    for stop in &stops {
+        terminal::err(&format!("error: {stop}"));
+    }
+    let warnings = text::count(warnings.len(), "warning");
+    let next = options.again(&[]);
+    terminal::out(&match stops.len() {
+        0 => format!("Nothing would stop a run; {warnings}. Next: {next}"),
+        n => format!(
+            "{} would stop a run; {warnings}.",
+            text::count(n, "problem")
+        ),
+    });
     Ok(code.into())
 }

@@ -1,7 +1,6 @@
-//! `driver clean`.
+//! `driver clean`: removes the workspaces and logs that finished jobs left.
 
 use std::collections::HashMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -12,7 +11,7 @@ use checkpoints::job::Job;
 use checkpoints::journal::{Journal, Outcome, Session, Stage};
 use checkpoints::name::safe_name;
 use job::lease::Leases;
-use job::{Paths, locate, refs, remarks};
+use job::{Paths, entries, locate, refs, remarks};
 use repo::git::{self, Repo};
 use repo::workspace::Pool;
 use run::housekeeping::size_of;
@@ -37,8 +36,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         lines.extend(clean(&repo, &Paths::of(&file, &repo)?, args.dry_run)?);
     } else {
         let repo = Repo::discover(Path::new("."))?;
-        for state in entries(&Paths::all_states(&repo.git_dir)) {
-            lines.extend(clean(&repo, &Paths::beside(state)?, args.dry_run)?);
+        for paths in Paths::of_all_jobs(&repo.git_dir)? {
+            lines.extend(clean(&repo, &paths, args.dry_run)?);
         }
         for folder in entries(&Paths::all_workspaces()?) {
             if let Some(state) = Paths::owner_of(&folder).filter(|state| !state.exists()) {
@@ -49,22 +48,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
             }
         }
     }
-    let heading = if args.dry_run {
-        "This would be removed:"
-    } else {
-        "Removed:"
-    };
-    terminal::out(&if lines.is_empty() {
-        "There is nothing to remove.".into()
-    } else {
-        format!("{heading}\n{}", text::indent(&lines.join("\n")))
+    let listed = text::indent(&lines.join("\n"));
+    terminal::out(&match lines[..] {
+        [] => "There is nothing to remove.".into(),
+        _ if args.dry_run => format!("This would be removed:\n{listed}"),
+        _ => format!("Removed:\n{listed}"),
     });
     Ok(ExitCode::SUCCESS)
-}
-
-fn entries(folder: &Path) -> Vec<PathBuf> {
-    let found = fs::read_dir(folder).into_iter().flatten().flatten();
-    found.map(|entry| entry.path()).collect()
 }
 
 /// Never what a job still needs, and never the only copy of work or of the account.
@@ -95,11 +85,7 @@ fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
     };
     let journal = Journal::open_existing(&paths.journal())?;
     let sessions = journal.as_ref().map_or(Ok(Vec::new()), Journal::sessions)?;
-    if sessions
-        .iter()
-        .any(|session| session.stage == Stage::Started)
-        || !paths.task_folders().is_empty()
-    {
+    if sessions.iter().any(|it| it.stage == Stage::Started) || !paths.task_folders().is_empty() {
         return stays("is not finished");
     }
     if let (Some(journal), false) = (&journal, dry_run) {
@@ -178,9 +164,8 @@ fn remove_spent_refs(repo: &Repo, paths: &Paths, job: &Job, sessions: &[Session]
 
 fn remove(folders: &[PathBuf], dry_run: bool) -> Result<String> {
     let bytes = folders.iter().map(|folder| size_of(folder)).sum();
-    folders
-        .iter()
-        .filter(|_| !dry_run)
-        .try_for_each(|folder| files::remove(folder))?;
+    if !dry_run {
+        folders.iter().try_for_each(|it| files::remove(it))?;
+    }
     Ok(indicatif::HumanBytes(bytes).to_string())
 }

@@ -1,11 +1,10 @@
 //! `driver contain`: a sandbox as a plain command, so that it is supervised like any other.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use base::exit::{Code, Refusal};
 use base::runtime::stop_signal;
 use base::terminal;
@@ -43,7 +42,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     terminal::err(&format!("driver sandbox: {fault}"));
     if let Some(file) = &spec.fault_file {
-        report(&fault, file).with_context(|| format!("cannot write {}", file.display()))?;
+        base::files::write(file, serde_json::to_vec(&fault)?)?;
     }
     Ok(status(code))
 }
@@ -77,8 +76,4 @@ fn pass_on(stream: Stream, bytes: &[u8]) {
 fn status(code: Option<i32>) -> ExitCode {
     let code = code.and_then(|code| u8::try_from(code).ok());
     code.unwrap_or(SANDBOX_FAILED).into()
-}
-
-fn report(fault: &Fault, file: &Path) -> io::Result<()> {
-    std::fs::write(file, serde_json::to_vec(fault)?)
 }

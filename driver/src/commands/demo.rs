@@ -34,15 +34,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ));
     }
     let folder = match args.dir {
-        Some(folder)
-            if folder
-                .read_dir()
-                .is_ok_and(|mut entries| entries.next().is_some()) =>
-        {
-            bail!(Refusal::bad_input(
-                format!("{} is not empty", folder.display()),
-                "name a new folder"
-            ))
+        Some(folder) if !job::entries(&folder).is_empty() => {
+            let reason = format!("{} is not empty", folder.display());
+            bail!(Refusal::bad_input(reason, "name a new folder"))
         }
         Some(folder) => std::path::absolute(folder)?,
         None => tempfile::TempDir::with_prefix("driver-demo-")?.keep(),
@@ -60,10 +54,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     });
     std::env::set_current_dir(&project)?;
     let options = Options {
-        job: JobArg {
-            job: Some("job.json".into()),
-            checkpoint: None,
-        },
+        job: JobArg::named("job.json".into()),
         ..Options::default()
     };
     let code = run::block_on(run::run(&options))?;
@@ -76,21 +67,12 @@ fn lay_out(folder: &Path, agent: Option<Agent>) -> Result<PathBuf> {
     files::make_folder(folder)?;
     DEMO.extract(folder)
         .with_context(|| format!("cannot write in {}", folder.display()))?;
-    let script = || {
-        Agent::Command(format!(
-            "sh {}",
-            text::shell_word(&folder.join("agent.sh").to_string_lossy())
-        ))
-    };
+    let script = text::shell_word(&folder.join("agent.sh").to_string_lossy());
+    let settings = json!({"agent": agent.unwrap_or(Agent::Command(format!("sh {script}")))});
     let project = folder.join("project");
-    files::write(
-        &project.join("driver.json"),
-        format!("{:#}\n", json!({"agent": agent.unwrap_or_else(script)})),
-    )?;
-    files::write(
-        &project.join(".gitignore"),
-        "__pycache__/\n/driver.json\n/job.json*\n",
-    )?;
+    files::write(&project.join("driver.json"), format!("{settings:#}\n"))?;
+    let ignored = "__pycache__/\n/driver.json\n/job.json*\n";
+    files::write(&project.join(".gitignore"), ignored)?;
     let git = || Git::new(&project);
     git()
         .args(["init", "--quiet", "--initial-branch=main"])

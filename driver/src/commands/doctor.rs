@@ -1,4 +1,4 @@
-//! `driver doctor`
+//! `driver doctor`: prints what is wrong with this machine and the installed entries.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,4 +1,4 @@
-//! `driver document`
+//! `driver document`: reads the text of documents.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -43,10 +43,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Action::Text { document } => {
             let (_, document) = documents.load(&document).map_err(refusal)?;
             terminal::out(document.text().trim_end_matches('\n'));
-            document
-                .left_out()
-                .iter()
-                .for_each(|line| terminal::err(line));
+            document.left_out().iter().for_each(|it| terminal::err(it));
         }
         Action::Parse => {}
     }

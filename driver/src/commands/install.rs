@@ -1,4 +1,4 @@
-//! `driver install`
+//! `driver install`: adds the MCP server to the settings of agents' hosts.
 
 use std::process::ExitCode;
 

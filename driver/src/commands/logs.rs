@@ -10,13 +10,14 @@ use anyhow::{Result, bail};
 use base::exit::Refusal;
 use base::{clock, terminal, text};
 use checkpoints::journal::{CheckRun, Journal, Outcome, Purpose, Session, Stage};
-use checkpoints::problem::{closest, quoted};
 use checkpoints::settings::Agent;
 use executors::agent::render_line;
 use executors::supervisor::Task;
 use job::{Paths, Project, account, locate};
 use run::lock::Holder;
 
+/// Its output is shown as it was printed.
+const PLAIN: Agent = Agent::Command(String::new());
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
@@ -53,16 +54,7 @@ struct Transcript<'a> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (path, id) = locate::job_and_word(args.job.clone(), args.unit.clone())?;
     let project = Project::open(&path, None, job::Purpose::Read, |_| {})?;
-    if project.job.unit(&id).is_none() {
-        let ids = project.job.units.iter().map(|unit| &*unit.id);
-        let fix = closest(&id, ids).map_or("`driver status` lists its units".into(), |meant| {
-            format!("did you mean {}?", quoted(meant))
-        });
-        bail!(Refusal::bad_input(
-            format!("the job has no unit {}", quoted(&id)),
-            fix
-        ));
-    }
+    project.unit(&id)?;
     let mut transcript = Transcript {
         args: &args,
         paths: project.paths()?,
@@ -124,29 +116,23 @@ impl Transcript<'_> {
                 0
             }
         };
-        let agent = session.agent.as_deref().filter(|_| !self.args.raw);
-        let agent = agent
-            .and_then(|name| executors::agent::named(name).ok())
-            .unwrap_or(Agent::Command(String::new()));
+        let agent = match session.agent.as_deref().map(executors::agent::named) {
+            Some(Ok(agent)) if !self.args.raw => agent,
+            _ => PLAIN,
+        };
         let offset = self.copy_log(&session.id, offset, &agent, session.stage > Stage::Started);
         self.place = Some((session.id.clone(), offset.unwrap_or(0)));
         if session.stage == Stage::Started {
             return Ok(());
         }
-        if self
-            .told
-            .insert(format!("words of {} {number}", session.id))
-        {
+        let report = format!("report of {} {number}", session.id);
+        if self.told.insert(report) {
             if offset.is_none() {
                 terminal::out("[its output is not kept on this machine]");
             }
             said(session).iter().for_each(|line| terminal::out(line));
         }
-        for check in journal
-            .map(Journal::checks)
-            .transpose()?
-            .unwrap_or_default()
-        {
+        for check in journal.map_or(Ok(Vec::new()), Journal::checks)? {
             if check.session.as_ref() == Some(&session.id)
                 && matches!(check.purpose, Purpose::Verify | Purpose::Gate)
                 && self.told.insert(check.id.clone())
@@ -170,15 +156,11 @@ impl Transcript<'_> {
             session.attempt,
             clock::moment(session.started_ms)
         ));
-        let prompt = self
-            .args
-            .prompt
-            .then(|| std::fs::read_to_string(self.paths.prompt(&session.id)));
-        if let Some(Ok(prompt)) = prompt {
-            terminal::out(&format!(
-                "-- its prompt\n{}\n-- its output",
-                text::indent(&prompt)
-            ));
+        if self.args.prompt
+            && let Ok(prompt) = std::fs::read_to_string(self.paths.prompt(&session.id))
+        {
+            let prompt = text::indent(&prompt);
+            terminal::out(&format!("-- its prompt\n{prompt}\n-- its output"));
         }
     }
 
@@ -200,27 +182,18 @@ impl Transcript<'_> {
     }
 
     fn tell_check(&self, check: &CheckRun) {
-        let name = if check.purpose == Purpose::Gate {
-            "gate"
-        } else {
-            "check"
-        };
+        let is_gate = check.purpose == Purpose::Gate;
+        let name = if is_gate { "gate" } else { "check" };
         terminal::out(&format!("-- the driver's {name}: {}", check.command));
-        let is_kept = self
-            .copy_log(&check.id, 0, &Agent::Command(String::new()), true)
-            .is_some();
-        if !is_kept && !check.output.is_empty() {
+        if self.copy_log(&check.id, 0, &PLAIN, true).is_none() && !check.output.is_empty() {
             terminal::out(&check.output);
         }
-        let result = if check.passed {
-            "passed".into()
+        let time = clock::span(check.duration_ms);
+        terminal::out(&if check.passed {
+            format!("-- passed, after {time}")
         } else {
-            format!("failed: {}", check.how)
-        };
-        terminal::out(&format!(
-            "-- {result}, after {}",
-            clock::span(check.duration_ms)
-        ));
+            format!("-- failed: {}, after {time}", check.how)
+        });
     }
 }
 
@@ -255,28 +228,16 @@ fn said(session: &Session) -> Vec<String> {
 fn verdict(session: &Session) -> String {
     let what = match (session.outcome, &session.failure, &session.landing) {
         (Outcome::Failed, Some(failure), _) => format!("failed: {}", failure.summary),
-        (Outcome::Landed, _, Some(landing)) => {
-            let how = if landing.commits.is_empty() {
-                "passed on"
-            } else {
-                "landed as"
-            };
-            format!(
-                "{how} {}",
-                landing.commit.chars().take(7).collect::<String>()
-            )
+        (Outcome::Landed, _, Some(it)) if it.commits.is_empty() => {
+            format!("passed on {:.7}", it.commit)
         }
+        (Outcome::Landed, _, Some(it)) => format!("landed as {:.7}", it.commit),
         (outcome, ..) => outcome.as_str().replace('_', " "),
     };
     let mut figures = vec![clock::span(session.duration_ms)];
     let tokens = session.usage.all_tokens();
     figures.extend((tokens > 0).then(|| format!("{} tokens", text::tokens(tokens))));
-    figures.extend(
-        session
-            .usage
-            .cost_usd
-            .filter(|usd| *usd > 0.0)
-            .map(text::dollars),
-    );
+    let cost = session.usage.cost_usd.filter(|usd| *usd > 0.0);
+    figures.extend(cost.map(text::dollars));
     format!("== {what} ({})", figures.join(", "))
 }

@@ -10,10 +10,7 @@ use super::Cli;
 
 const CLOSING: &str = include_str!("../../../assets/templates/man-closing.roff");
 
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
+pub fn run() -> anyhow::Result<ExitCode> {
     let mut driver = Cli::command().disable_help_subcommand(true);
     driver.build();
     let mut page = Vec::new();

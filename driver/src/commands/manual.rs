@@ -19,7 +19,13 @@ const UPDATE: &str = "DRIVER_UPDATE_MANUAL";
 fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap();
     let all = docs.map(|entry| entry.unwrap().path());
-    all.chain(["README.md", "ARCHITECTURE.md"].map(|name| Path::new(ROOT).join(name)))
+    let top = [
+        "README.md",
+        "ARCHITECTURE.md",
+        "CONTRIBUTING.md",
+        "CHANGELOG.md",
+    ];
+    all.chain(top.map(|name| Path::new(ROOT).join(name)))
         .filter(|path| path.extension().is_some_and(|end| end == "md"))
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
         .collect()

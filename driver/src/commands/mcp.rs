@@ -1,4 +1,4 @@
-//! `driver mcp`
+//! `driver mcp`: the MCP server, and the hidden helpers that it starts.
 
 use std::net::SocketAddr;
 use std::process::ExitCode;

@@ -1,4 +1,4 @@
-//! `driver memory`
+//! `driver memory`: saves and recalls facts about the project.
 
 use std::process::ExitCode;
 
@@ -32,11 +32,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let reply = reply.map_err(refusal)?;
     terminal::out(&reply);
-    let was_refused = reply.starts_with(Memory::DUPLICATE);
-    Ok(if was_refused {
-        Code::BadInput
-    } else {
-        Code::Done
+    if reply.starts_with(Memory::DUPLICATE) {
+        return Ok(Code::BadInput.into());
     }
-    .into())
+    Ok(Code::Done.into())
 }

@@ -100,7 +100,7 @@ enum Command {
     /// Print a script that completes commands and flags in a shell
     Completions(completions::Args),
     /// Print the manual page, for `man -l -`
-    Man(man::Args),
+    Man,
     #[command(hide = true)]
     Browse(browse::Args),
     #[command(hide = true)]
@@ -138,7 +138,7 @@ impl Cli {
             Command::State(args) => state::run(args),
             Command::Document(args) => document::run(args),
             Command::Completions(args) => completions::run(args),
-            Command::Man(args) => man::run(args),
+            Command::Man => man::run(),
             Command::Browse(args) => browse::run(args),
             Command::Replay(args) => replay::run(args),
             Command::Contain(args) => contain::run(args),

@@ -5,11 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use authoring::draft::Draft;
-use authoring::each::Each;
 use authoring::names::slug;
 use authoring::planner::{self, Planner};
 use authoring::target::Target;
-use authoring::{document, import, summary, template};
+use authoring::{document, each, import, summary, template};
 use base::exit::Refusal;
 use base::{terminal, text};
 use checkpoints::ForeignFile;
@@ -83,10 +82,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let path = args.output.clone().unwrap_or_else(|| usual.into());
     let mut target = Target::new(path, args.config.as_deref())?;
     let mut next = Options {
-        job: JobArg {
-            job: Some(target.path.clone()),
-            checkpoint: None,
-        },
+        job: JobArg::named(target.path.clone()),
         config: args.config.clone(),
         agent: args.agent.clone(),
         agent_cmd: args.agent_cmd.clone(),
@@ -124,21 +120,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn draft(args: &Args, target: &Target) -> Result<Draft> {
     if let (Some(glob), Some(brief), Some(verify)) = (&args.each, &args.brief, &args.verify) {
-        return Each {
-            glob,
-            brief,
-            verify,
-        }
-        .draft(target);
+        return each::draft(glob, brief, verify, target);
     }
     let (file, needs_planner) = match &args.from {
         Some(path) => match document::read(path)? {
             Some(text) => (Some(text), true),
-            None => (Some(import::open(path)?), args.plan),
+            None => (Some(ForeignFile::read(path).map_err(refusal)?), args.plan),
         },
         None => (None, true),
     };
-    if let Some(file) = file.as_ref().filter(|_| !needs_planner)
+    if !needs_planner
+        && let Some(file) = &file
         && let Some(list) = import::read(file, args.tag.as_deref()).map_err(refusal)?
     {
         return import::draft(list, file.path(), args.verify.as_deref(), target);
@@ -163,22 +155,15 @@ fn show(args: &Args, target: &Target, draft: &Draft, job: &Job, next: &Options) 
     if !args.template {
         paragraphs.push(summary::plan(job));
     }
-    let notes = draft
-        .notes
-        .iter()
-        .cloned()
-        .chain(summary::weakly_proven(job));
-    paragraphs.push(notes.map(|note| format!("note: {note}")).collect());
+    let mut notes = draft.notes.clone();
+    notes.extend(summary::weakly_proven(job));
+    paragraphs.push(notes.iter().map(|it| format!("note: {it}")).collect());
     paragraphs.push(target.propose_settings()?);
     paragraphs.push(Vec::from_iter(draft.cost.clone()));
     let first = if args.template { "Edit it" } else { "Read it" };
-    paragraphs.push(vec![
-        format!(
-            "Wrote {name}: {}. Nothing has run. {first}, then:",
-            summary::counts(job)
-        ),
-        format!("  {}", next.again(&[])),
-    ]);
+    let counts = summary::counts(job);
+    let wrote = format!("Wrote {name}: {counts}. Nothing has run. {first}, then:");
+    paragraphs.push(vec![wrote, format!("  {}", next.again(&[]))]);
     paragraphs.retain(|lines| !lines.is_empty());
     let paragraphs: Vec<String> = paragraphs.iter().map(|lines| lines.join("\n")).collect();
     terminal::out(&paragraphs.join("\n\n"));

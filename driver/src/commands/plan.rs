@@ -1,4 +1,4 @@
-//! `driver plan`.
+//! `driver plan`: a job's batches, critical path and estimate.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -10,7 +10,6 @@ use base::{terminal, text};
 use checkpoints::graph::{BatchPlan, Graph};
 use checkpoints::job::Job;
 use checkpoints::journal::Journal;
-use checkpoints::settings::SettingsFile;
 use checkpoints::{JobFile, report};
 use job::estimate::{Experience, Remaining};
 use job::locate::{self, JobArg};
@@ -45,14 +44,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let file = JobFile::new(args.job.path()?);
     let snapshot = file.load().map_err(job::refusal)?;
     let job = snapshot.job();
+    let graph = graph_of(job)?;
     if let Some(format) = args.format {
-        terminal::out(&drawing::draw(job, &graph_of(job)?.critical_path(), format));
-        return Ok(ExitCode::SUCCESS);
-    }
-    if args.json {
+        terminal::out(&drawing::draw(job, &graph.critical_path(), format));
+    } else if args.json {
         terminal::json(&report::plan(job).map_err(|_| anyhow!("the job's graph has a fault"))?)
     } else {
-        let graph = graph_of(job)?;
         let plan = graph.plan();
         terminal::out(&describe(job, &plan, &graph.critical_path()));
         if !plan.sequence.is_empty() {
@@ -70,27 +67,18 @@ fn estimate(file: &JobFile, job: &Job, graph: &Graph, width: usize, args: &Args)
     let paths = repo.as_ref().and_then(|repo| Paths::of(file, repo).ok());
     let own = account::sessions(file, paths.and_then(journal).as_ref());
     let mut experience = Experience::of(&own.unwrap_or_default());
-    let others = (repo.iter().filter(|_| !experience.knows_agents()))
-        .filter_map(|repo| Paths::all_states(&repo.git_dir).read_dir().ok())
-        .flatten()
-        .filter_map(|folder| {
-            journal(Paths::beside(folder.ok()?.path()).ok()?)?
-                .sessions()
-                .ok()
-        });
-    if let Some(other) = others
-        .filter(|sessions| sessions.iter().any(|session| session.agent.is_some()))
-        .max_by_key(|sessions| sessions.iter().map(|session| session.started_ms).max())
+    if let Some(repo) = &repo
+        && !experience.knows_agents()
     {
-        experience.borrow_agents(&Experience::of(&other));
+        let others = Paths::of_all_jobs(&repo.git_dir).into_iter().flatten();
+        let latest = others
+            .filter_map(|paths| journal(paths)?.sessions().ok())
+            .filter(|sessions| sessions.iter().any(|session| session.agent.is_some()))
+            .max_by_key(|sessions| sessions.iter().map(|session| session.started_ms).max());
+        experience.borrow_agents(&Experience::of(latest.iter().flatten()));
     }
     let root = repo.as_ref().map(|repo| repo.root.as_path());
-    let settings = match SettingsFile::discover(
-        args.config.as_deref(),
-        file.source_path(),
-        root,
-        &executors::agent::SETTINGS_SCHEMA,
-    ) {
+    let settings = match job::find_settings(args.config.as_deref(), file.source_path(), root) {
         Err(problems) if args.config.is_some() => return Err(job::refusal(problems)),
         found => found.unwrap_or_default(),
     };
@@ -111,33 +99,19 @@ fn describe(job: &Job, plan: &BatchPlan, critical_path: &[&str]) -> String {
         plan.width
     )];
     let joined = |ids: &[&str], gap: &str| {
-        let shown = ids
-            .iter()
-            .take(MOST_BATCHES)
-            .map(|id| text::cell(id, 60))
-            .collect::<Vec<_>>()
-            .join(gap);
-        if ids.len() > MOST_BATCHES {
-            format!("{shown} and {} more", ids.len() - MOST_BATCHES)
-        } else {
-            shown
+        let shown = ids.iter().take(MOST_BATCHES).map(|id| text::cell(id, 60));
+        let shown = Vec::from_iter(shown).join(gap);
+        match ids.len().saturating_sub(MOST_BATCHES) {
+            0 => shown,
+            more => format!("{shown} and {more} more"),
         }
     };
-    lines.extend(
-        plan.batches
-            .iter()
-            .zip(1..=MOST_BATCHES)
-            .map(|(ids, number)| format!("batch {number}: {}", joined(ids, ", "))),
-    );
-    lines.extend((plan.batches.len() > MOST_BATCHES).then(|| {
-        format!(
-            "and {} more batches; --json has all",
-            plan.batches.len() - MOST_BATCHES
-        )
-    }));
-    lines.push(format!(
-        "\ncritical path: {}",
-        joined(critical_path, " -> ")
-    ));
-    lines.join("\n")
+    for (ids, number) in plan.batches.iter().zip(1..=MOST_BATCHES) {
+        lines.push(format!("batch {number}: {}", joined(ids, ", ")));
+    }
+    if let more @ 1.. = plan.batches.len().saturating_sub(MOST_BATCHES) {
+        lines.push(format!("and {more} more batches; --json has all"));
+    }
+    let path = joined(critical_path, " -> ");
+    format!("{}\n\ncritical path: {path}", lines.join("\n"))
 }

@@ -37,16 +37,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         files::write(&order.question_file, question)?;
         return Ok(Code::NeedsPerson.into());
     }
-    if let Some(fault) = serde_json::from_value::<Fault>(replayed.reply.clone())
-        .ok()
-        .filter(|it| it.kind == FaultKind::Unavailable)
+    if let Ok(fault) = serde_json::from_value::<Fault>(replayed.reply.clone())
+        && fault.kind == FaultKind::Unavailable
     {
         files::write(&order.fault_file, serde_json::to_vec(&fault)?)?;
     }
-    Ok(if replayed.reply["ok"] == true {
-        Code::Done
-    } else {
-        Code::Error
-    }
-    .into())
+    let passed = replayed.reply["ok"] == true;
+    Ok(if passed { Code::Done } else { Code::Error }.into())
 }

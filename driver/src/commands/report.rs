@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use base::exit::Refusal;
-use base::terminal;
+use base::{files, terminal};
 use job::locate::{self, JobArg};
 use job::{Project, Purpose};
 use report::render;
@@ -42,9 +42,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let format = args.format.or_else(by_ending).unwrap_or(Format::Html);
     let usual = (format == Format::Html).then(|| job.with_extension("report.html"));
     let output = args.output.or(usual).filter(|path| path != Path::new("-"));
-    output
-        .iter()
-        .try_for_each(|path| refuse_own_file(&project, path))?;
+    if let Some(path) = &output {
+        refuse_own_file(&project, path)?;
+    }
 
     let report = report::gather(&project)?;
     let text = match format {
@@ -54,47 +54,28 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let text = format!("{}\n", base::secrets::known().mask_strong(text.trim()));
     let Some(path) = output else {
-        // A closed pipe is not an error.
-        let written = io::stdout().write_all(text.as_bytes());
-        written.or_else(|error| {
-            if error.kind() == io::ErrorKind::BrokenPipe {
-                Ok(())
-            } else {
-                Err(error)
-            }
-        })?;
-        return Ok(ExitCode::SUCCESS);
+        return match io::stdout().write_all(text.as_bytes()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(ExitCode::SUCCESS),
+        };
     };
-    let write = || {
-        path.parent()
-            .map_or(Ok(()), std::fs::create_dir_all)
-            .and_then(|()| std::fs::write(&path, text))
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))?;
+    path.parent().map(files::make_folder).transpose()?;
+    files::write(&path, text)?;
     terminal::out(&path.to_string_lossy());
     Ok(ExitCode::SUCCESS)
 }
 
 fn refuse_own_file(project: &Project, path: &Path) -> Result<()> {
-    let real = |path: &Path| {
-        path.canonicalize()
-            .unwrap_or_else(|_| locate::absolute(path))
-    };
     let file = &project.file;
-    let in_repository = project
-        .own_files(&project.job.units)
-        .into_iter()
-        .map(|own| project.repo.root.join(own));
+    let own = project.own_files(&project.job.units);
+    let in_repository = own.iter().map(|own| project.repo.root.join(own));
     let anywhere = [
         file.source_path(),
         file.sidecar_path(),
         file.ledger().path(),
-    ]
-    .map(PathBuf::from);
-    if in_repository
-        .chain(anywhere)
-        .any(|own| real(&own) == real(path))
-    {
+    ];
+    let mut all = in_repository.chain(anywhere.map(PathBuf::from));
+    if all.any(|own| locate::real(&own) == locate::real(path)) {
         let reason = format!("{} is one of the job's own files", path.display());
         bail!(Refusal::bad_input(reason, "give -o another name"));
     }

@@ -1,5 +1,6 @@
-//! `driver run`.
+//! `driver run`: a run in the foreground, in the background, or dry.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
@@ -51,13 +52,11 @@ fn detach(options: &Options) -> Result<ExitCode> {
         return Err(holder.refusal(&project.shown()).into());
     }
     files::make_folder(&paths.state)?;
-    let path = paths.state.join("run.log");
+    let path = paths.run_log();
     let log = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
-    let mut command = Command::new(own_program()?);
-    command
+    let mut child = Command::new(own_program()?)
         .args(["run", "--detached"])
-        .args(std::env::args_os().skip(2));
-    let mut child = command
+        .args(std::env::args_os().skip(2))
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log)
@@ -72,10 +71,8 @@ fn detach(options: &Options) -> Result<ExitCode> {
                 terminal::err
             };
             print(String::from_utf8_lossy(&fs::read(&path)?).trim_end());
-            return Ok(status
-                .code()
-                .and_then(|code| u8::try_from(code).ok())
-                .map_or(ExitCode::FAILURE, ExitCode::from));
+            let code = status.code().and_then(|code| u8::try_from(code).ok());
+            return Ok(code.map_or(ExitCode::FAILURE, ExitCode::from));
         }
         std::thread::sleep(Duration::from_millis(10));
     }
@@ -99,56 +96,38 @@ async fn dry_run(options: &Options) -> Result<ExitCode> {
     let found = inspect::quick(&project, options).await?;
     preflight::refuse_all(found.stops)?;
     let graph = super::plan::graph_of(&project.job)?;
-    let index: std::collections::HashMap<&str, _> = project
-        .job
-        .units
-        .iter()
-        .map(|unit| (unit.id.as_str(), unit))
-        .collect();
+    let index: HashMap<&str, _> = project.job.units.iter().map(|it| (&*it.id, it)).collect();
     let mut rows = vec![["batch", "unit", "done by", "checked by"].map(String::from)];
-    for (batch, ids) in graph.plan().batches.iter().enumerate() {
+    for (ids, batch) in graph.plan().batches.iter().zip(1..) {
         for unit in ids.iter().filter_map(|id| index.get(id)) {
-            let checks: Vec<String> = checks::of_unit(unit, &project.settings)
-                .iter()
-                .map(checks::Check::describe)
-                .collect();
-            rows.push([
-                (batch + 1).to_string(),
-                unit.id.clone(),
-                doer(&project, unit),
-                checks.join(", "),
-            ]);
+            let checks = checks::of_unit(unit, &project.settings);
+            let checks = Vec::from_iter(checks.iter().map(checks::Check::describe)).join(", ");
+            let doer = doer(&project, unit);
+            rows.push([format!("{batch}"), unit.id.clone(), doer, checks]);
         }
     }
     if options.json {
         let units = rows[1..]
             .iter()
             .map(|[_, unit, doer, check]| json!({"id": unit, "done_by": doer, "proven_by": check}));
-        let branch = found
-            .branch_state
-            .as_ref()
-            .map(|branch_state| &branch_state.branch);
+        let branch = found.branch_state.map(|state| state.branch);
         run::display::event(
             json!({"event": "dry_run", "branch": branch, "units": units.collect::<Vec<_>>(), "warnings": found.warnings}),
         );
         return Ok(ExitCode::SUCCESS);
     }
-    found
-        .warnings
-        .iter()
-        .for_each(|warning| terminal::err(&format!("warning: {warning}")));
+    for warning in &found.warnings {
+        terminal::err(&format!("warning: {warning}"));
+    }
     let Some(branch_state) = found.branch_state else {
         terminal::out("The job is finished, so a run would start nothing.");
         return Ok(ExitCode::SUCCESS);
     };
     let count = text::count(rows.len() - 1, "unit");
-    terminal::out(&text::table(
-        &rows
-            .into_iter()
-            .map(|row| row.map(|cell| text::cell(&cell, 70)))
-            .collect::<Vec<_>>(),
-        &[0],
-    ));
+    for cell in rows.iter_mut().flatten() {
+        *cell = text::cell(cell, 70);
+    }
+    terminal::out(&text::table(&rows, &[0]));
     terminal::out(&format!(
         "\nA run would do {count}, {} at a time, on {}. Nothing was started or changed.",
         project.settings.jobs, branch_state.branch
@@ -163,24 +142,14 @@ fn doer(project: &Project, unit: &checkpoints::job::Unit) -> String {
             let models: Vec<&str> = (1..=ladder)
                 .filter_map(|attempt| project.model_for(unit, attempt))
                 .collect();
-            format!(
-                "{} {}",
-                project.agent_for(unit).unwrap_or_default(),
-                models.join(", then ")
-            )
+            let agent = project.agent_for(unit).unwrap_or_default();
+            format!("{agent} {}", models.join(", then "))
         }
         Work::Run(command) => format!("`{command}`"),
         Work::Code(code) => format!("{} code", code.lang),
         Work::Browser(_) => "a browser".into(),
         Work::Skill(skill) => format!("the skill {}", skill.name),
     };
-    format!(
-        "{}{}",
-        what.trim_end(),
-        if project.settings.sandbox_for(unit).is_some() {
-            ", in a sandbox"
-        } else {
-            ""
-        }
-    )
+    let sandbox = project.settings.sandbox_for(unit);
+    what.trim_end().to_owned() + sandbox.map_or("", |_| ", in a sandbox")
 }

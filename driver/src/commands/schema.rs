@@ -1,4 +1,4 @@
-//! `driver schema`.
+//! `driver schema`: the JSON Schema of the job file or the settings.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `driver status`.
+//! `driver status`: where a job stands, now or as it changes.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use base::{clock, terminal, text};
-use checkpoints::journal::Journal;
+use checkpoints::journal::{Journal, Stage};
 use checkpoints::{JobFile, report};
 use executors::supervisor::Task;
 use job::lease::Leases;
@@ -62,27 +62,23 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
     let job = snapshot.job();
     let journal = paths
         .as_ref()
-        .and_then(|paths| Journal::open_existing(&paths.journal()).ok().flatten());
+        .and_then(|it| Journal::open_existing(&it.journal()).ok()?);
     let mut sessions =
         account::sessions(&file, journal.as_ref()).or_else(|_| account::sessions(&file, None))?;
     let mut doing = Vec::new();
-    for session in sessions
-        .iter_mut()
-        .filter(|session| session.stage == checkpoints::journal::Stage::Started)
-    {
-        let Some(task) = paths
-            .as_ref()
-            .map(|paths| Task::adopt(paths.task(&session.id)))
-        else {
-            continue;
-        };
-        let sent = paths.as_ref().map(|paths| paths.task(&session.id));
-        let sent = sent.and_then(|folder| Sent::read(&folder));
+    for session in sessions.iter_mut().filter(|it| it.stage == Stage::Started) {
+        let Some(paths) = &paths else { break };
+        let folder = paths.task(&session.id);
+        let sent = Sent::read(&folder);
+        let task = Task::adopt(folder);
         let progress = sent.map_or_else(|| task.progress(), |sent| sent.progress());
-        (session.usage, session.duration_ms) = (progress.usage, progress.elapsed_ms);
+        session.usage = progress.usage;
+        session.duration_ms = progress.elapsed_ms;
         if task.is_running() {
             session.duration_ms = clock::now_ms().saturating_sub(session.started_ms);
-            doing.push((session.unit.clone(), progress.activity));
+            let unit = text::cell(&session.unit, 40);
+            let activity = text::cell(&progress.activity, 100);
+            doing.extend((!activity.is_empty()).then(|| format!("{unit}: {activity}")));
         }
     }
     let remote_tasks = paths.as_ref().map(Sent::all).unwrap_or_default();
@@ -90,35 +86,27 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
     if let Some(paths) = &paths {
         overview.show_leases(&Leases::read(paths)?);
     }
-    let last_stop = journal
-        .as_ref()
-        .and_then(|journal| journal.fact::<Stop>(LAST_STOP).ok().flatten());
-    let waits = journal
-        .as_ref()
-        .filter(|_| holder.is_some())
-        .and_then(|journal| journal.waits().ok())
-        .unwrap_or_default();
-    let paused: Vec<_> = waits
-        .iter()
-        .filter(|wait| wait.is_provider && wait.until_ms > clock::now_ms())
-        .collect();
+    let last_stop = (journal.as_ref()).and_then(|it| it.fact::<Stop>(LAST_STOP).ok()?);
+    let mut paused = Vec::new();
+    if let (Some(journal), Some(_)) = (&journal, holder) {
+        paused = journal.waits().unwrap_or_default();
+        paused.retain(|wait| wait.is_provider && wait.until_ms > clock::now_ms());
+    }
     let prefix = (paths.as_ref()).and_then(|paths| job::refs::recorded(paths, &job.id));
     let held_ref = prefix.unwrap_or_else(|| job::refs::by_id(&job.id)) + HELD;
     let branch = job.state.repo.as_ref().map(|state| state.branch.as_str());
     let is_held = repo.as_ref().is_some_and(|repo| {
-        let [held, tip] = [
-            held_ref.clone(),
-            format!("refs/heads/{}", branch.unwrap_or_default()),
-        ]
-        .map(|name| repo.resolve(&name).ok().flatten());
-        held.is_some_and(|held| {
-            !tip.is_some_and(|tip| repo.is_ancestor(held, tip).unwrap_or(false))
-        })
+        let resolve = |name: &str| repo.resolve(name).ok()?;
+        let tip = resolve(&format!("refs/heads/{}", branch.unwrap_or_default()));
+        let has = |held| tip.is_some_and(|tip| repo.is_ancestor(held, tip).unwrap_or(false));
+        resolve(&held_ref).is_some_and(|held| !has(held))
     });
-    let was_rewritten = repo
-        .as_ref()
-        .is_some_and(|repo| rewritten::has_lost_its_end(repo, job));
-    let finished = remarks::finished_at(job).filter(|_| !was_rewritten);
+    let was_rewritten = repo.iter().any(|it| rewritten::has_lost_its_end(it, job));
+    let finished = if was_rewritten {
+        None
+    } else {
+        remarks::finished_at(job)
+    };
     let questions = overview::questions(job);
 
     if as_json {
@@ -143,39 +131,23 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
         return Ok((reply.to_string(), holder.is_some()));
     }
     let shown = text::shell_word(&path.to_string_lossy());
-    let mut lines = vec![format!(
-        "{}{}\n\n{}\n",
-        text::cell(&job.id, 100),
-        branch
-            .map(|branch| format!(" on {branch}"))
-            .unwrap_or_default(),
-        overview.table()
-    )];
-    lines.extend(
-        doing
-            .iter()
-            .filter(|(_, activity)| !activity.is_empty())
-            .map(|(unit, activity)| {
-                format!("{}: {}", text::cell(unit, 40), text::cell(activity, 100))
-            }),
-    );
+    let name = text::cell(&job.id, 100);
+    let on_branch = branch.map_or(String::new(), |branch| format!(" on {branch}"));
+    let mut lines = vec![format!("{name}{on_branch}\n\n{}\n", overview.table())];
+    lines.extend(doing);
     lines.extend(sent::lines(&remote_tasks));
-    lines.extend(paused.iter().map(|wait| {
-        format!(
-            "{} is paused until {}.",
-            wait.what,
-            clock::moment(wait.until_ms)
-        )
-    }));
+    for wait in &paused {
+        let until = clock::moment(wait.until_ms);
+        lines.push(format!("{} is paused until {until}.", wait.what));
+    }
     for (unit, question) in &questions {
-        let which = unit
-            .filter(|_| questions.len() > 1)
-            .map(|unit| format!(" --unit {}", text::shell_word(unit)));
-        lines.push(format!(
-            "{} asks: {question}\n  driver answer {shown}{} 'your answer'",
-            unit.unwrap_or("The job"),
-            which.unwrap_or_default()
-        ));
+        let which = match unit {
+            Some(unit) if questions.len() > 1 => format!(" --unit {}", text::shell_word(unit)),
+            _ => String::new(),
+        };
+        let asker = unit.unwrap_or("The job");
+        lines.push(format!("{asker} asks: {question}"));
+        lines.push(format!("  driver answer {shown}{which} 'your answer'"));
     }
     lines.extend(is_held.then(|| {
         format!("Checked work is not on the branch yet. Bring it in with: git merge {held_ref}")
@@ -186,7 +158,7 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
         (Some(holder), ..) => format!("A driver is running it: process {}, since {}.", holder.process.pid, clock::moment(holder.since_ms)),
         (None, Some(commit), _) => format!("It is finished: {}. {commit:.7} passed every check.", overview.proofs()),
         _ if was_rewritten => format!("It was finished, but its branch no longer has that commit.\nNext: {again} --accept-head"),
-        _ if sessions.iter().filter(|it| it.stage == checkpoints::journal::Stage::Started).count() > with_workers => format!("Its driver was killed. `{again}` picks the sessions up, and `driver stop {shown}` ends them."),
+        _ if sessions.iter().filter(|it| it.stage == Stage::Started).count() > with_workers => format!("Its driver was killed. `{again}` picks the sessions up, and `driver stop {shown}` ends them."),
         (None, None, Some(stop)) if stop.exit_code != 0 => {
             format!("The last run stopped at {} with exit {}: {}.\nNext: {}", clock::moment(stop.at_ms), stop.exit_code, stop.summary, stop.next.unwrap_or_default())
         }

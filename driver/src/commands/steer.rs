@@ -1,4 +1,4 @@
-//! `driver answer`, `retry` and `drop`: orders, which whoever holds the job's lock carries out.
+//! `driver answer`, `retry` and `drop`: commands that whoever holds the job's lock carries out.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -16,7 +16,7 @@ use run::lock::{Lock, Phase};
 use run::recover;
 
 const LONGEST_TEXT: usize = 16 << 10;
-/// A run that is still at its gate takes orders only afterwards.
+/// A run that is still at its gate takes commands only afterwards.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ pub struct RetryArgs {
     /// Advice that goes into the unit's next prompt
     #[arg(long, value_name = "TEXT")]
     hint: Option<String>,
-    /// Let it change existing tests, and prove its kept work again before any new session
+    /// Let it change existing tests, and check its kept work again before any new session
     #[arg(long)]
     allow_test_changes: bool,
 }
@@ -59,101 +59,70 @@ pub fn answer(args: AnswerArgs) -> Result<ExitCode> {
     let (path, text) = locate::job_and_word(args.job, args.text)?;
     let project = open(&path)?;
     let job = &project.job;
-    let open = job
-        .handoff
-        .open_questions
-        .iter()
-        .zip(overview::questions(job));
-    let open: Vec<_> = open
-        .map(|(stored, (unit, _))| (stored.text(), unit))
-        .collect();
+    let stored = job.handoff.open_questions.iter().map(|it| it.text());
+    let units = overview::questions(job).into_iter().map(|(unit, _)| unit);
+    let open: Vec<_> = stored.zip(units).collect();
     // A question of the whole job stops everything, so it comes first.
     let chosen = open.iter().find(|(_, unit)| *unit == args.unit.as_deref());
     let is_only = |(_, first): &&(&str, Option<&str>)| {
         args.unit.is_none() && open.iter().all(|(_, unit)| unit == first)
     };
     let Some((question, _)) = chosen.or(open.first().filter(is_only)) else {
-        let listed: String = open
-            .iter()
-            .map(|(question, _)| format!("\n    {}", text::one_line(question, 200)))
-            .collect();
-        bail!(match (&args.unit, open.is_empty()) {
-            (_, true) => Refusal::bad_input(
-                "the job has no open question",
-                "to advise a unit, use `driver retry` with --hint"
+        let listed = open.iter().map(|(it, _)| text::one_line(it, 200));
+        let listed = text::indent(&Vec::from_iter(listed).join("\n"));
+        let (reason, fix) = match &args.unit {
+            _ if open.is_empty() => (
+                "the job has no open question".into(),
+                "to advise a unit, use `driver retry` with --hint",
             ),
-            (Some(unit), _) => Refusal::bad_input(
-                format!("{unit} has no open question. These are open:{listed}"),
-                "name one of those units"
+            Some(unit) => (
+                format!("{unit} has no open question. These are open:\n{listed}"),
+                "name one of those units",
             ),
-            (None, _) => Refusal::bad_input(
-                format!("several questions are open:{listed}"),
-                "say whose you answer with --unit UNIT"
+            None => (
+                format!("several questions are open:\n{listed}"),
+                "say whose you answer with --unit UNIT",
             ),
-        });
+        };
+        bail!(Refusal::bad_input(reason, fix));
     };
-    give(
-        &project,
-        &UserCommand::Answer {
-            question: (*question).to_owned(),
-            text: words(text)?,
-        },
-        &format!("Answered: {}", text::one_line(question, 200)),
-    )
+    let command = UserCommand::Answer {
+        question: (*question).to_owned(),
+        text: words(text)?,
+    };
+    let done = format!("Answered: {}", text::one_line(question, 200));
+    give(&project, &command, &done)
 }
 
 pub fn retry(args: RetryArgs) -> Result<ExitCode> {
     let (path, id) = locate::job_and_word(args.job, args.unit)?;
     let project = open(&path)?;
-    let unit = find(&project, &id)?;
-    if unit.status == Status::Done && !unit.commits.is_empty() {
-        bail!(Refusal::bad_input(
-            format!("{id} is done, and has landed"),
-            "add a unit for what is still wanted"
-        ));
-    }
-    give(
-        &project,
-        &UserCommand::Retry {
-            unit: id.clone(),
-            hint: args.hint.map(words).transpose()?,
-            allow_test_changes: args.allow_test_changes,
-        },
-        &if args.allow_test_changes {
-            format!("{id} may change existing tests, and has a fresh set of attempts.")
-        } else {
-            format!("{id} has a fresh set of attempts.")
-        },
-    )
+    require_unlanded(&project, &id, "add a unit for what is still wanted")?;
+    let done = if args.allow_test_changes {
+        format!("{id} may change existing tests, and has a fresh set of attempts.")
+    } else {
+        format!("{id} has a fresh set of attempts.")
+    };
+    let command = UserCommand::Retry {
+        unit: id,
+        hint: args.hint.map(words).transpose()?,
+        allow_test_changes: args.allow_test_changes,
+    };
+    give(&project, &command, &done)
 }
 
 pub fn drop(args: DropArgs) -> Result<ExitCode> {
     let (path, id) = locate::job_and_word(args.job, args.unit)?;
     let project = open(&path)?;
-    let unit = find(&project, &id)?;
-    if unit.status == Status::Done && !unit.commits.is_empty() {
-        bail!(Refusal::bad_input(
-            format!("{id} is done, and has landed"),
-            "to undo it, revert its commits; `\"recheck\": false` retires its check"
-        ));
+    let fix = "to undo it, revert its commits; `\"recheck\": false` retires its check";
+    require_unlanded(&project, &id, fix)?;
+    let waits = |unit: &&Unit| !unit.status.is_terminal() && unit.depends_on.contains(&id);
+    let freed = text::list(project.job.units.iter().filter(waits).map(|it| &it.id));
+    let mut done = format!("{id} is dropped.");
+    if !freed.is_empty() {
+        done += &format!(" These go on without it: {freed}.");
     }
-    let freed: Vec<_> = project
-        .job
-        .units
-        .iter()
-        .filter(|other| !other.status.is_terminal() && other.depends_on.contains(&id))
-        .map(|other| &other.id)
-        .collect();
-    let freed = if freed.is_empty() {
-        String::new()
-    } else {
-        format!(" These go on without it: {}.", text::list(freed))
-    };
-    give(
-        &project,
-        &UserCommand::Drop { unit: id.clone() },
-        &format!("{id} is dropped.{freed}"),
-    )
+    give(&project, &UserCommand::Drop { unit: id }, &done)
 }
 
 fn open(path: &Path) -> Result<Arc<Project>> {
@@ -168,16 +137,13 @@ fn open(path: &Path) -> Result<Arc<Project>> {
     Ok(Arc::new(project))
 }
 
-fn find<'a>(project: &'a Project, id: &str) -> Result<&'a Unit> {
-    let known = || {
-        format!(
-            "use one of {}",
-            text::list(project.job.units.iter().map(|unit| &unit.id))
-        )
-    };
-    project.job.unit(id).ok_or_else(|| {
-        Refusal::bad_input(format!("{} has no unit {id}", project.shown()), known()).into()
-    })
+fn require_unlanded(project: &Project, id: &str, fix: &str) -> Result<()> {
+    let unit = project.unit(id)?;
+    if unit.status == Status::Done && !unit.commits.is_empty() {
+        let reason = format!("{id} is done, and has landed");
+        bail!(Refusal::bad_input(reason, fix));
+    }
+    Ok(())
 }
 
 fn words(text: String) -> Result<String> {

@@ -1,11 +1,13 @@
-//! `driver stop`.
+//! `driver stop`: ends a run, or the sessions that a killed one left.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use base::{terminal, text};
 use checkpoints::JobFile;
+use checkpoints::journal::Session;
 use executors::supervisor::Task;
 use job::Paths;
 use job::locate::{self, JobArg};
@@ -76,17 +78,11 @@ async fn end_tasks(paths: &Paths) -> Result<usize> {
     let running = tasks.iter().filter(|task| task.is_running()).count();
     tasks.iter_mut().for_each(Task::stop);
     futures::future::join_all(tasks.iter_mut().map(Task::finish)).await;
-    let record = |folder: &std::path::PathBuf| {
-        serde_json::from_slice::<checkpoints::journal::Session>(
-            &std::fs::read(folder.join(RECORD_FILE)).ok()?,
-        )
-        .ok()
+    let is_sandboxed = |folder: &PathBuf| {
+        let record = std::fs::read(folder.join(RECORD_FILE)).unwrap_or_default();
+        serde_json::from_slice(&record).is_ok_and(|session: Session| session.sandboxed)
     };
-    if folders
-        .iter()
-        .filter_map(record)
-        .any(|session| session.sandboxed)
-    {
+    if folders.iter().any(is_sandboxed) {
         let engine = Engine::connect().await.map_err(work::needs_person)?;
         engine
             .remove_containers(&paths.key(), |_| false)

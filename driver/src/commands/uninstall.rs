@@ -1,4 +1,4 @@
-//! `driver uninstall`
+//! `driver uninstall`: takes back what `driver install` added.
 
 use std::process::ExitCode;
 

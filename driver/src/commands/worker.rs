@@ -1,4 +1,4 @@
-//! `driver worker`.
+//! `driver worker`: does the sessions and checks that drivers send to a fleet.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -38,16 +38,11 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let usual = Some(Path::new(FILE_NAME)).filter(|file| file.exists());
-    let file = args
-        .config
-        .as_deref()
-        .or(usual)
-        .map(|path| SettingsFile::load(path, &executors::agent::SETTINGS_SCHEMA));
-    let mut settings = file
-        .transpose()
-        .map_err(job::refusal)?
-        .unwrap_or_default()
-        .settings;
+    let mut settings = Default::default();
+    if let Some(path) = args.config.as_deref().or(usual) {
+        let file = SettingsFile::load(path, &executors::agent::SETTINGS_SCHEMA);
+        settings = file.map_err(job::refusal)?.settings;
+    }
     args.fleet.apply(&mut settings);
     if let Some(folder) = args.copy_from.as_ref().filter(|folder| !folder.is_dir()) {
         let reason = format!("--copy-from names {}, which is no folder", folder.display());

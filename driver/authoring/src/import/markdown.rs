@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use base::text;
 use checkpoints::job::Status;
 
 use super::outline::{Heading, Outline, TickBox, is_ticked};
@@ -38,17 +37,9 @@ pub fn read(outline: &Outline) -> Option<TaskList> {
         list.note(note.into());
     }
     list.suggested_check = validation_commands(outline);
-    for (lines, place) in [
-        (&outline.examples, "in a code fence or a comment"),
-        (&outline.strays, "that are not list items"),
-    ] {
-        if !lines.is_empty() {
-            let lines = text::list(lines);
-            list.note(format!(
-                "boxes {place} were kept as text, not as tasks: line {lines}"
-            ));
-        }
-    }
+    let kept = |place| format!("boxes {place} were kept as text, not as tasks");
+    list.note_lines(&kept("in a code fence or a comment"), &outline.examples);
+    list.note_lines(&kept("that are not list items"), &outline.strays);
     Some(list)
 }
 
@@ -131,12 +122,8 @@ fn add_sections(list: &mut TaskList, outline: &Outline, all: &[&Heading]) -> Vec
         .filter(|at| !all.iter().any(|heading| heading.section.contains(at)))
         .map(|at| outline.line_of(at))
         .collect();
-    if !outside.is_empty() {
-        list.note(format!(
-            "boxes outside any task's section were kept as background, not as units: line {}",
-            text::list(&outside)
-        ));
-    }
+    let what = "boxes outside any task's section were kept as background, not as units";
+    list.note_lines(what, &outside);
     all.iter().map(|heading| heading.section.clone()).collect()
 }
 
@@ -176,21 +163,11 @@ fn add_boxes(list: &mut TaskList, outline: &Outline) -> Vec<Range<usize>> {
         list.tasks
             .push(Task::new(slug(title), title, brief, status));
     }
-    for (lines, what) in [
-        (
-            optional,
-            "boxes under an optional heading were imported as dropped",
-        ),
-        (
-            unsure,
-            "boxes with a mark other than x were imported as open",
-        ),
-        (empty, "boxes with no text were left out"),
-    ] {
-        if !lines.is_empty() {
-            list.note(format!("{what}: line {}", text::list(&lines)));
-        }
-    }
+    let what = "boxes under an optional heading were imported as dropped";
+    list.note_lines(what, &optional);
+    let what = "boxes with a mark other than x were imported as open";
+    list.note_lines(what, &unsure);
+    list.note_lines("boxes with no text were left out", &empty);
     taken
 }
 

@@ -17,7 +17,6 @@ use base::exit::Refusal;
 use base::text;
 use checkpoints::job::Artifact;
 use checkpoints::{ForeignFile, Problems};
-use job::refusal;
 use serde_json::{Value, json};
 
 use super::draft::Draft;
@@ -33,11 +32,7 @@ const KINDS: &str = "give a Ralph prd.json, a Task Master tasks.json, a beads is
 /// `None` for text that lists no tasks, which only a planner can make a job of.
 pub fn read(file: &ForeignFile, tag: Option<&str>) -> Result<Option<TaskList>, Problems> {
     let text = file.text();
-    let extension = file
-        .path()
-        .extension()
-        .unwrap_or_default()
-        .to_string_lossy();
+    let extension = file.path().extension().unwrap_or_default();
     let start = text.trim_start();
     let is_array = start
         .strip_prefix('[')
@@ -54,15 +49,12 @@ pub fn read(file: &ForeignFile, tag: Option<&str>) -> Result<Option<TaskList>, P
         return Err(file.problem(0..0, "", "the JSON is inside a Markdown fence", fix));
     }
     // Broken JSON, or a broken list, must not be passed to a planner at a cost.
-    if is_json || extension.to_lowercase().contains("json") {
+    if is_json || extension.to_string_lossy().to_lowercase().contains("json") {
         return read_json(file, tag).map(Some);
     }
     if let Some(&line) = outline.as_ref().and_then(|outline| outline.strays.first()) {
-        let before: usize = text
-            .split_inclusive('\n')
-            .take(line - 1)
-            .map(str::len)
-            .sum();
+        let above = text.split_inclusive('\n').take(line - 1);
+        let before: usize = above.map(str::len).sum();
         let fix = "start each task's line with \"- [ ] \", or add --plan to have a planner read it";
         return Err(file.problem(before..before, "", "this box is not a list item", fix));
     }
@@ -92,12 +84,8 @@ fn read_json(file: &ForeignFile, tag: Option<&str>) -> Result<TaskList, Problems
             let at = misfit.at.trim_start_matches('/');
             let (row, at) = at.split_once('/').unwrap_or((at, ""));
             let line = row.parse().ok().and_then(|row: usize| lines.get(row));
-            file.problem(
-                line.cloned().unwrap_or(whole),
-                at,
-                &misfit.what,
-                &misfit.fix,
-            )
+            let span = line.cloned().unwrap_or(whole);
+            file.problem(span, at, &misfit.what, &misfit.fix)
         });
     }
     read_document(file.json(whole.clone())?, file.path(), tag)
@@ -127,6 +115,7 @@ fn read_document(document: Value, path: &Path, tag: Option<&str>) -> Result<Task
                 && (key != "tasks" || any_has(&document[key], &["passes", "completed"]))
         });
     let record = |document| Record::new(String::new(), document);
+    let refuse = |what, fix| Err(BadValue::new("", what, fix));
     if let Some(key) = stories {
         return ralph::read(record(document)?, key);
     }
@@ -142,34 +131,19 @@ fn read_document(document: Value, path: &Path, tag: Option<&str>) -> Result<Task
         }
         Value::Array(rows) if rows.iter().any(is_issue) => beads::read(rows_of(rows)?),
         row if is_issue(&row) => beads::read(vec![record(row)?]),
-        job if job["plan"]["units"].is_array() => Err(BadValue::new(
-            "",
-            "this is a job already",
-            "start it with `driver run`",
-        )),
-        _ => Err(BadValue::new(
-            "",
-            "this is not a known kind of task file",
-            KINDS,
-        )),
+        job if job["plan"]["units"].is_array() => {
+            refuse("this is a job already", "start it with `driver run`")
+        }
+        _ => refuse("this is not a known kind of task file", KINDS),
     }
 }
 
 /// Task Master keeps it in `.taskmaster/state.json`, one folder above the tasks.
 fn active_tag(tasks: &Path) -> Option<String> {
-    let state = tasks
-        .canonicalize()
-        .ok()?
-        .ancestors()
-        .nth(2)?
-        .join("state.json");
-    let state = ForeignFile::read(&state).ok()?;
+    let tasks = tasks.canonicalize().ok()?;
+    let state = ForeignFile::read(&tasks.ancestors().nth(2)?.join("state.json")).ok()?;
     let state = state.json(0..state.text().len()).ok()?;
     state["currentTag"].as_str().map(String::from)
-}
-
-pub fn open(path: &Path) -> Result<ForeignFile> {
-    ForeignFile::read(path).map_err(refusal)
 }
 
 /// None of these files has a place for a check, so every unit gets the same one.
@@ -196,20 +170,16 @@ pub fn draft(
     for unit in &mut units {
         unit.verify = Some(verify.into());
     }
-    let mut notes = vec![format!("{name} was read as a {}", list.kind)];
-    notes.append(&mut list.notes);
-    if let Some(check) = list.suggested_check.filter(|check| check != verify) {
-        notes.push(format!(
-            "{name} suggests a check; to use it, pass --verify {}",
-            text::shell_word(&check)
+    list.notes
+        .insert(0, format!("{name} was read as a {}", list.kind));
+    let suggested = list.suggested_check.take().filter(|check| check != verify);
+    if let Some(check) = suggested.as_deref().map(text::shell_word) {
+        list.note(format!(
+            "{name} suggests a check; to use it, pass --verify {check}"
         ));
     }
-    if !list.bookkeeping.is_empty() {
-        notes.push(format!(
-            "bookkeeping keys were left out: {}",
-            text::list(&list.bookkeeping)
-        ));
-    }
+    let bookkeeping = std::mem::take(&mut list.bookkeeping);
+    list.note_each("bookkeeping keys were left out", bookkeeping);
     let artifact = |beside: &&str| {
         let path = target.within_root(&source.with_file_name(beside))?;
         Some(Artifact {
@@ -233,7 +203,7 @@ pub fn draft(
         artifacts: list.read_beside.iter().filter_map(artifact).collect(),
         units: units.iter().map(|unit| json!(unit)).collect(),
         branch: list.branch,
-        notes,
+        notes: list.notes,
         cost: None,
     })
 }

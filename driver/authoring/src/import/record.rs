@@ -40,11 +40,8 @@ pub struct Record {
 impl Record {
     pub fn new(at: String, value: Value) -> Result<Self, BadValue> {
         let Value::Object(mut fields) = value else {
-            return Err(BadValue::new(
-                &at,
-                "an object was expected",
-                "write it as { ... }",
-            ));
+            let what = "an object was expected";
+            return Err(BadValue::new(&at, what, "write it as { ... }"));
         };
         fields.retain(|_, value| !value.is_null());
         Ok(Self { at, fields })
@@ -56,11 +53,8 @@ impl Record {
 
     fn misfit(&self, key: &str, expected: &str) -> BadValue {
         let at = format!("{}/{key}", self.at);
-        BadValue::new(
-            &at,
-            format!("`{key}` cannot be read"),
-            format!("write {expected}"),
-        )
+        let what = format!("`{key}` cannot be read");
+        BadValue::new(&at, what, format!("write {expected}"))
     }
 
     /// Any value, as text. Blank counts as absent.
@@ -138,10 +132,8 @@ impl Record {
             let what = "this task has no title or description";
             return Err(BadValue::new(&self.at, what, "give it a `title`"));
         };
-        Ok((
-            title,
-            [opening, self.rest(bookkeeping)].concat().join("\n\n"),
-        ))
+        let paragraphs = [opening, self.rest(bookkeeping)].concat();
+        Ok((title, paragraphs.join("\n\n")))
     }
 
     /// The keys not yet read, as paragraphs. The names of those left out go to `bookkeeping`.

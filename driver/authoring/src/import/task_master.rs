@@ -30,11 +30,8 @@ pub fn read_tagged(
     };
     let Some(chosen) = chosen else {
         let what = format!("its tags are {}", text::list(&tags));
-        return Err(BadValue::new(
-            "",
-            what,
-            "choose one of them with --tag NAME",
-        ));
+        let fix = "choose one of them with --tag NAME";
+        return Err(BadValue::new("", what, fix));
     };
     let tag = tags.remove(chosen);
     let tasks = file.shift_remove(&tag).unwrap_or_default();
@@ -42,11 +39,8 @@ pub fn read_tagged(
     let mut list = read(Record::new(at, tasks)?)?;
     let others = format!("only the tag {tag} was imported; --tag chooses another");
     list.note_each(&others, &tags);
-    list.bookkeeping.extend(
-        file.into_iter()
-            .map(|(key, _)| key)
-            .filter(|key| !tags.contains(key)),
-    );
+    let others = file.keys().filter(|key| !tags.contains(key));
+    list.bookkeeping.extend(others.cloned());
     list.name = list.name.or((tag != "master").then_some(tag));
     Ok(list)
 }
@@ -68,14 +62,11 @@ pub fn read(mut file: Record) -> Result<TaskList, BadValue> {
         }
         task.implied.retain(|need| *need != task.id);
     }
-    list.background = file.rest(&mut list.bookkeeping);
     // Its counts go stale, and its description is a stock phrase.
-    let before = list.background.len();
-    list.background
-        .retain(|text| !text.starts_with("Metadata:"));
-    if list.background.len() < before {
+    if file.text("metadata").is_some() {
         list.bookkeeping.insert("metadata".into());
     }
+    list.background = file.rest(&mut list.bookkeeping);
     Ok(list)
 }
 

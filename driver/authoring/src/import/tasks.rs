@@ -8,6 +8,7 @@ use checkpoints::job::Status;
 use crate::draft::NewUnit;
 use crate::names::{headline, unique};
 
+#[derive(Default)]
 pub struct TaskList {
     pub kind: &'static str,
     pub order: Sequencing,
@@ -25,9 +26,10 @@ pub struct TaskList {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Sequencing {
     /// Each task waits for those before it.
+    #[default]
     Chain,
     Graph,
 }
@@ -64,15 +66,7 @@ impl TaskList {
         Self {
             kind,
             order,
-            name: None,
-            goal: None,
-            branch: None,
-            background: Vec::new(),
-            read_beside: &[],
-            suggested_check: None,
-            tasks: Vec::new(),
-            bookkeeping: BTreeSet::new(),
-            notes: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -81,9 +75,17 @@ impl TaskList {
     }
 
     /// Notes `what`, followed by the items, unless there are none.
-    pub fn note_each(&mut self, what: &str, items: &[String]) {
+    pub fn note_each(&mut self, what: &str, items: impl IntoIterator<Item = impl ToString>) {
+        let items = text::list(items);
         if !items.is_empty() {
-            self.note(format!("{what}: {}", text::list(items)));
+            self.note(format!("{what}: {items}"));
+        }
+    }
+
+    /// The same for lines of the file.
+    pub fn note_lines(&mut self, what: &str, lines: &[usize]) {
+        if !lines.is_empty() {
+            self.note(format!("{what}: line {}", text::list(lines)));
         }
     }
 
@@ -114,18 +116,14 @@ impl TaskList {
         };
         self.note_what_waits(&edges);
         let mut taken = HashSet::new();
-        let mut renamed = Vec::new();
-        let mut ids = Vec::new();
-        for task in &self.tasks {
-            let id = unique(&task.id, &mut taken);
-            if id != task.id {
-                renamed.push(id.clone());
-            }
-            ids.push(id);
-        }
-        self.note_each("tasks that share an id were numbered", &renamed);
-        let tasks = std::mem::take(&mut self.tasks).into_iter();
-        (tasks.zip(edges).zip(&ids))
+        let ids = Vec::from_iter(self.tasks.iter().map(|it| unique(&it.id, &mut taken)));
+        let tasks = std::mem::take(&mut self.tasks);
+        let renamed = ids.iter().zip(&tasks).filter(|(id, task)| **id != task.id);
+        self.note_each(
+            "tasks that share an id were numbered",
+            renamed.map(|it| it.0),
+        );
+        (tasks.into_iter().zip(edges).zip(&ids))
             .map(|((task, needs), id)| NewUnit {
                 id: id.clone(),
                 title: task.title,
@@ -183,14 +181,10 @@ impl TaskList {
                 }
             }
         }
-        self.note_each(
-            "dependencies on tasks that are not there were left out",
-            &unknown,
-        );
-        self.note_each(
-            "dependencies that would close a loop were left out",
-            &looping,
-        );
+        let what = "dependencies on tasks that are not there were left out";
+        self.note_each(what, unknown);
+        let what = "dependencies that would close a loop were left out";
+        self.note_each(what, looping);
         edges
     }
 

@@ -260,15 +260,11 @@ fn open(worker: &Worker, folder: &Path, root: &Path, config: WorkerConfig) -> Re
     };
     files::write(&settings_path, stated(json!(for_tries)).to_string())?;
     let file = JobFile::new(root.join(&config.job));
-    let project = Project {
-        job: file.read().map_err(job::refusal)?.shared_job(),
-        settings_file: SettingsFile {
-            path: Some(settings_path),
-            settings: settings.clone(),
-        },
-        repo: Repo::discover(root)?,
+    let job = file.read().map_err(job::refusal)?.shared_job();
+    let mut project = Project::new(file, job, settings.clone(), Repo::discover(root)?);
+    project.settings_file = SettingsFile {
+        path: Some(settings_path),
         settings,
-        file,
     };
     let paths = project.paths()?;
     let mut cx = WorkContext::new(Arc::new(project), paths, &config.branch, Checkout::Pooled)?;

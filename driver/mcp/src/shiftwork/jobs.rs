@@ -54,7 +54,8 @@ impl OpenJob {
         if self.project.is_none() {
             let root = checkpoints::checkout::around(self.file.folder())?;
             let repo = Repo::discover(root).ok()?;
-            self.project = Some(Project::bare(self.file.clone(), Arc::default(), repo));
+            let file = self.file.clone();
+            self.project = Some(Project::new(file, Arc::default(), Default::default(), repo));
         }
         self.project.as_ref()
     }

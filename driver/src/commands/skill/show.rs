@@ -1,7 +1,5 @@
 //! The skill tools' replies, for a person.
 
-use std::time::Duration;
-
 use base::terminal::{err, out};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -12,6 +10,10 @@ fn text(value: &Value) -> String {
         Value::String(text) => text.split_whitespace().collect::<Vec<_>>().join(" "),
         other => other.to_string(),
     }
+}
+
+fn warn(opening: &str, detail: impl std::fmt::Display) {
+    err(&format!("warning: {opening}{detail}"));
 }
 
 fn items(value: &Value) -> &[Value] {
@@ -27,30 +29,16 @@ fn table<const N: usize>(rows: &Value, if_empty: &str, cells: impl Fn(&Value) ->
     if rows.is_empty() {
         err(if_empty);
     }
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-            .min(60)
-    };
-    let widths: Vec<usize> = (0..N).map(width).collect();
-    for row in &rows {
-        let padded = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("{cell:width$}  "));
-        out(padded.collect::<String>().trim_end());
+    for line in base::text::table(&rows, &[]).lines() {
+        out(line);
     }
 }
 
 pub fn search(reply: &Value) {
-    if let Some(age) = reply["cache_age_s"].as_u64() {
-        let age = SignedDuration::try_from(Duration::from_secs(age)).unwrap_or_default();
-        err(&format!(
-            "warning: these results are {age:#} old, since {}",
-            text(&reply["cache_note"])
-        ));
+    if let Some(age) = reply["cache_age_s"].as_i64() {
+        let age = SignedDuration::from_secs(age);
+        let opening = format!("these results are {age:#} old, since ");
+        warn(&opening, text(&reply["cache_note"]));
     }
     table(&reply["skills"], "No skill matches.", |it| {
         ["slug", "version", "summary"].map(|key| text(&it[key]))
@@ -58,46 +46,31 @@ pub fn search(reply: &Value) {
 }
 
 pub fn install(reply: &Value) {
-    out(&format!(
-        "installed {}\nsha256 {}",
-        text(&reply["skill_md_path"]).trim_end_matches("/SKILL.md"),
-        text(&reply["sha256"])
-    ));
-    if !items(&reply["missing_bins"]).is_empty() {
-        err(&format!(
-            "warning: it needs programs that are not on the PATH: {}",
-            joined(&reply["missing_bins"])
-        ));
+    let path = text(&reply["skill_md_path"]);
+    out(&format!("installed {}", path.trim_end_matches("/SKILL.md")));
+    out(&format!("sha256 {}", text(&reply["sha256"])));
+    let missing = joined(&reply["missing_bins"]);
+    if !missing.is_empty() {
+        warn("it needs programs that are not on the PATH: ", missing);
     }
     if reply["trust"]["ok"] == false {
-        err(&format!(
-            "warning: the market does not vouch for it: {}",
-            reply["trust"]
-        ));
+        warn("the market does not vouch for it: ", &reply["trust"]);
     }
     if let Some(warning) = reply["warning"].as_str() {
-        err(&format!("warning: {warning}"));
+        warn("", warning);
     }
 }
 
 pub fn list(reply: &Value) {
     table(&reply["skills"], "No skills are installed.", |it| {
-        let note = if it["problem"].is_null() {
-            "description"
-        } else {
-            "problem"
-        };
+        let note = it["problem"].as_str().map_or("description", |_| "problem");
         ["name", "version", note].map(|key| text(&it[key]))
     });
 }
 
 pub fn run(reply: &Value) {
-    let stream = |key: &str| {
-        reply[key]
-            .as_str()
-            .map(|it| it.trim_end_matches('\n'))
-            .filter(|it| !it.is_empty())
-    };
+    let stream =
+        |key: &str| Some(reply[key].as_str()?.trim_end_matches('\n')).filter(|it| !it.is_empty());
     stream("stdout").into_iter().for_each(out);
     items(&reply["results"])
         .iter()
@@ -192,9 +165,6 @@ pub fn export(reply: &Value) {
 }
 
 pub fn reconcile(reply: &Value) {
-    out(&format!(
-        "{} is recorded as {}",
-        text(&reply["attempt_id"]),
-        text(&reply["status"])
-    ));
+    let [attempt, status] = ["attempt_id", "status"].map(|key| text(&reply[key]));
+    out(&format!("{attempt} is recorded as {status}"));
 }
