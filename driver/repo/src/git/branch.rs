@@ -55,18 +55,10 @@ impl Repo {
     pub fn create_branch(&self, branch: &str, at: Oid) -> Result<()> {
         // Nobody else is making this branch, so its lock is what a killed run left.
         let _ = fs::remove_file(self.common_dir.join(format!("refs/heads/{branch}.lock")));
-        let create = [
-            "update-ref",
-            "-m",
-            "driver: start",
-            &format!("refs/heads/{branch}"),
-        ];
-        self.committer()
-            .with_hooks()
-            .args(create)
-            .ids([at, Oid::NONE])
-            .bytes()
-            .map(drop)
+        let name = format!("refs/heads/{branch}");
+        let git = self.committer().with_hooks();
+        let create = git.args(["update-ref", "-m", "driver: start", &name]);
+        create.ids([at, Oid::NONE]).run()
     }
 
     /// Only this branch moves, by compare-and-swap. A checkout that has it follows, unless the
@@ -96,7 +88,7 @@ impl Repo {
             match tried {
                 Try::Moved => {
                     self.remember(moving);
-                    // The branch has moved whatever comes of this, and the next look tries again.
+                    // An error here must not fail a move that has happened. The next call retries.
                     let _ = self.mend_crossed_switch();
                     return Ok(Moved::Yes);
                 }
@@ -119,13 +111,8 @@ impl Repo {
         Ok(Try::Refused(swapped.stderr))
     }
 
-    /// Moves the checked-out branch and its index, and leaves the files alone: in place, they
-    /// are the work itself.
-    pub fn reseat(&self, from: Oid, to: Oid) -> Result<()> {
-        self.reseat_branch(&self.current_branch()?.unwrap_or_default(), from, to)
-    }
-
-    /// As [`Self::reseat`], but it refuses if the user has switched away from `branch`.
+    /// Moves the checked-out `branch` and its index, and leaves the files alone: in place, they are
+    /// the work itself. It refuses if the user has switched to another branch.
     pub fn reseat_branch(&self, branch: &str, from: Oid, to: Oid) -> Result<()> {
         if self.current_branch()?.as_deref() != Some(branch) {
             bail!(Refusal::needs_person(
@@ -138,10 +125,6 @@ impl Repo {
             .args(["update-ref", "-m", "driver: in place", &name])
             .ids([to, from])
             .bytes()?;
-        self.git()
-            .args(["read-tree", "--reset"])
-            .ids([to])
-            .bytes()
-            .map(drop)
+        self.git().words("read-tree --reset").ids([to]).run()
     }
 }

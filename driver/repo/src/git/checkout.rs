@@ -13,7 +13,7 @@ use executors::process::find_program;
 use tempfile::TempDir;
 
 use super::command::Output;
-use super::{Change, Oid, Repo, path, records};
+use super::{Change, Oid, Repo, path};
 
 const SCRIPT: &str = include_str!("fast-forward.sh");
 /// The script's exit codes, with which it has changed nothing.
@@ -60,12 +60,12 @@ impl Worktree {
 }
 
 impl Repo {
-    fn checkout_at(&self, folder: &Path) -> Result<Worktree> {
+    fn worktree_at(&self, folder: &Path) -> Result<Worktree> {
         let git_dir = if folder == self.root {
             self.git_dir.clone()
         } else {
             let git = self.git().in_folder(folder);
-            let found = git.args(["rev-parse", "--absolute-git-dir"]).bytes()?;
+            let found = git.words("rev-parse --absolute-git-dir").bytes()?;
             path(found.trim_ascii_end())
         };
         Ok(Worktree {
@@ -82,13 +82,13 @@ impl Repo {
         from: Oid,
         to: Oid,
     ) -> Result<Try> {
-        let checkout = self.checkout_at(folder)?;
+        let checkout = self.worktree_at(folder)?;
         let changes = self.objects.changes(from, to)?;
         if let Some(why) = self.obstacle(&checkout, &changes)? {
             return Ok(Try::Refused(why));
         }
         let name = format!("refs/heads/{branch}");
-        let spares = self.link_spares(&checkout, &changes);
+        let backups = self.link_backups(&checkout, &changes);
         let began = SystemTime::now();
         let ran = self.run_script(&checkout, &format!("{from}\n{name}"), [from, to], &name);
         if let Ok(output) = &ran {
@@ -98,7 +98,11 @@ impl Repo {
                 {
                     bail!("git cannot move {branch}: {}", output.stderr)
                 }
-                Some(INDEX_IS_LOCKED) => return Ok(Try::Busy(index_is_locked(&checkout))),
+                Some(INDEX_IS_LOCKED) => {
+                    let lock = checkout.git_dir.join("index.lock");
+                    let why = "cannot be made: another git may be running";
+                    return Ok(Try::Busy(format!("{} {why}", lock.display())));
+                }
                 Some(HEAD_HAS_CHANGED) => return Ok(Try::Busy("HEAD keeps changing".into())),
                 Some(REFUSED) => return Ok(Try::Refused(output.stderr.clone())),
                 _ => {}
@@ -108,7 +112,7 @@ impl Repo {
             self.run_post_merge(&checkout, from);
             return Ok(Try::Moved);
         }
-        self.take_back(branch, to, began, spares.as_ref().map(TempDir::path))?;
+        self.undo_fast_forward(branch, to, began, backups.as_ref().map(TempDir::path))?;
         let output = ran?;
         if output.is_machines_fault() || disk::is_full(folder) {
             bail!("git cannot move {branch}: {}", output.stderr);
@@ -138,7 +142,8 @@ impl Repo {
             .output()
     }
 
-    /// What `git read-tree` would pass over: a merge that is half done, or an ignored file.
+    /// Why the checkout cannot take these changes, in the cases that `git read-tree` does not
+    /// refuse: a merge is half done, or an ignored file would be overwritten.
     fn obstacle(&self, checkout: &Worktree, changes: &[Change]) -> Result<Option<String>> {
         let signs = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
         if let Some(sign) = signs.iter().find(|it| checkout.git_dir.join(it).exists()) {
@@ -160,34 +165,27 @@ impl Repo {
             return Ok(None);
         }
         let git = self.git().in_folder(&checkout.folder);
-        let ask = ["--literal-pathspecs", "ls-files", "-z", "--others", "--"];
-        let listing = git.args(ask).args(occupied).bytes()?;
-        if listing.is_empty() {
-            return Ok(None);
-        }
-        let files = text::list(records(&listing).map(String::from_utf8_lossy));
-        Ok(Some(format!(
-            "files that git does not track would be overwritten: {files}"
-        )))
+        let git = git.words("--literal-pathspecs ls-files -z --others --");
+        let untracked = git.args(occupied).paths()?;
+        let files = text::list(untracked.iter().map(|path| path.display()));
+        let why = format!("files that git does not track would be overwritten: {files}");
+        Ok((!untracked.is_empty()).then_some(why))
     }
 
     /// Hard links to the files that a move replaces. Git removes a file before it asks a filter for
     /// the new one, and a filter that hangs or fails cannot give the old one back either.
-    fn link_spares(&self, checkout: &Worktree, changes: &[Change]) -> Option<TempDir> {
-        if !self
-            .config
-            .iter()
-            .any(|(key, _)| key.starts_with("filter."))
-        {
+    fn link_backups(&self, checkout: &Worktree, changes: &[Change]) -> Option<TempDir> {
+        let has_filter = |(key, _): &(String, _)| key.starts_with("filter.");
+        if !self.config.iter().any(has_filter) {
             return None;
         }
-        let spares = TempDir::with_prefix_in("driver-spares-", &checkout.git_dir).ok()?;
+        let backups = TempDir::with_prefix_in("driver-backups-", &checkout.git_dir).ok()?;
         for change in changes.iter().filter(|change| change.old.is_some()) {
-            let spare = spares.path().join(&change.path);
-            let _ = fs::create_dir_all(spare.parent()?);
-            let _ = fs::hard_link(checkout.folder.join(&change.path), spare);
+            let backup = backups.path().join(&change.path);
+            let _ = fs::create_dir_all(backup.parent()?);
+            let _ = fs::hard_link(checkout.folder.join(&change.path), backup);
         }
-        Some(spares)
+        Some(backups)
     }
 
     /// As after `git merge`, the hook finds the old commit in `ORIG_HEAD`, and cannot fail the move.
@@ -195,16 +193,14 @@ impl Repo {
         let hooks = self.hooks_dir();
         let in_checkout = hooks.strip_prefix(&self.root).unwrap_or(&hooks);
         let places = [checkout.folder.join(in_checkout), hooks.clone()];
-        if !places
-            .iter()
-            .any(|it| find_program(it.join("post-merge")).is_some())
-        {
+        let has_hook = |folder: &PathBuf| find_program(folder.join("post-merge")).is_some();
+        if !places.iter().any(has_hook) {
             return;
         }
         let git = || self.committer().in_folder(&checkout.folder);
-        let noted = git().args(["update-ref", "ORIG_HEAD"]).ids([from]).bytes();
+        let noted = git().words("update-ref ORIG_HEAD").ids([from]).bytes();
         let hook = git().with_hooks().within(POST_MERGE_LIMIT);
-        let hook = hook.args(["hook", "run", "--ignore-missing", "post-merge", "--", "0"]);
+        let hook = hook.words("hook run --ignore-missing post-merge -- 0");
         if let Err(error) = noted.and_then(|_| hook.bytes()) {
             terminal::err(&format!("warning: {error}"));
         }
@@ -212,7 +208,7 @@ impl Repo {
 
     /// Call it before a try, and give the result to [`Self::remember`] if that moves the branch.
     pub(super) fn begin_move(&self, folder: &Path, from: Oid, to: Oid) -> Result<RecentMove> {
-        let checkout = self.checkout_at(folder)?;
+        let checkout = self.worktree_at(folder)?;
         Ok(RecentMove {
             head_stamp: checkout.head_stamp(),
             checkout,
@@ -250,21 +246,19 @@ impl Repo {
         Ok(())
     }
 
-    /// False if it must be tried again.
+    /// Gives the index the side of `moved` that HEAD is on. False if another git was in the way.
     fn mend(&self, moved: &RecentMove, is_forward: bool) -> Result<bool> {
         let checkout = &moved.checkout;
         let git = || self.git().in_folder(&checkout.folder);
-        let ask = ["rev-parse", "HEAD", "--symbolic-full-name", "HEAD"];
-        let Ok(head) = git().args(ask).text() else {
+        let ask = "rev-parse HEAD --symbolic-full-name HEAD";
+        let Ok(head) = git().words(ask).text() else {
             return Ok(true);
         };
         let commit = super::oid(head.lines().next().unwrap_or_default().as_bytes())?;
-        let ask = ["diff-index", "--cached", "--name-only", "-z"];
-        let staged = git().args(ask).ids([commit]).arg("--").bytes()?;
+        let staged = self.staged_against(&checkout.folder, commit)?;
         if staged.is_empty() {
             return Ok(true);
         }
-        let staged: HashSet<PathBuf> = records(&staged).map(path).collect();
         let [stale, right] = if is_forward {
             [moved.from, moved.to]
         } else {
@@ -281,12 +275,4 @@ impl Repo {
         let code = self.run_script(checkout, &head, [stale, right], "")?.code;
         Ok(!matches!(code, Some(INDEX_IS_LOCKED | HEAD_HAS_CHANGED)))
     }
-}
-
-fn index_is_locked(checkout: &Worktree) -> String {
-    let lock = checkout.git_dir.join("index.lock");
-    format!(
-        "{} cannot be made: another git may be running",
-        lock.display()
-    )
 }

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -13,10 +13,10 @@ use base::exit::Refusal;
 use base::text;
 use executors::process::Identity;
 
-use super::Oid;
 use super::watch::{self, Waited};
+use super::{Entry, Oid};
 
-/// A hook, a filter or a signing program that waits for a person must not hold the night up.
+/// A hook, a filter or a signing program that waits for a person must not block the run.
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// Set when the driver is itself started by git; they would aim any git at the user's repository.
@@ -37,7 +37,7 @@ const SETTINGS: [&str; 8] = [
     "maintenance.auto=false",
     "core.fsmonitor=false",
     "submodule.recurse=false",
-    // By default git syncs neither loose objects nor refs, and the journal will vouch for both.
+    // By default git syncs neither loose objects nor refs, but the journal names both.
     "core.fsync=committed,reference",
     "core.fsyncMethod=batch",
     // The user's `git gc`, or another job, may hold these locks for longer than git waits by default.
@@ -49,12 +49,13 @@ pub struct Git<'a> {
     command: Command,
     args: Vec<OsString>,
     input: Option<Vec<u8>>,
-    lease: Option<&'a File>,
+    pub(super) lock: Option<&'a File>,
     runs_hooks: bool,
-    hidden_from_hooks: &'a [String],
+    pub(super) hidden_from_hooks: &'a [String],
     time_limit: Option<Duration>,
 }
 
+#[derive(Default)]
 pub struct Output {
     pub success: bool,
     pub code: Option<i32>,
@@ -63,7 +64,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// It failed for want of room or of the right to write.
+    /// It failed because the disk is full or cannot be written. Git's exit code does not say so.
     pub fn is_machines_fault(&self) -> bool {
         let signs = [
             "No space left",
@@ -96,21 +97,11 @@ impl<'a> Git<'a> {
             command,
             args: Vec::new(),
             input: None,
-            lease: None,
+            lock: None,
             runs_hooks: false,
             hidden_from_hooks: &[],
             time_limit: None,
         }
-    }
-
-    pub(super) fn holding(mut self, lease: Option<&'a File>) -> Self {
-        self.lease = lease;
-        self
-    }
-
-    pub(super) fn hiding_from_hooks(mut self, names: &'a [String]) -> Self {
-        self.hidden_from_hooks = names;
-        self
     }
 
     /// Hooks are off unless asked for: a relative `core.hooksPath` would find an agent's files.
@@ -122,8 +113,8 @@ impl<'a> Git<'a> {
         self
     }
 
-    /// Past this limit the command has failed, for the caller to judge. Past the default one, a
-    /// person is needed.
+    /// Past this limit the command counts as failed, for the caller to judge. Without it, a command
+    /// that outlasts [`TIME_LIMIT`] stops the run.
     pub fn within(mut self, time_limit: Duration) -> Self {
         self.time_limit = Some(time_limit);
         self
@@ -148,17 +139,11 @@ impl<'a> Git<'a> {
 
     /// Uses an index of our own, which is plain and whole whatever the user's is.
     pub fn with_index(self, index: &Path) -> Self {
-        let plain = [
-            "core.sparseCheckout",
-            "core.splitIndex",
-            "index.sparse",
-            "core.ignoreStat",
-        ];
-        plain
-            .iter()
-            .fold(self.env("GIT_INDEX_FILE", index), |git, key| {
-                git.set(key, "false")
-            })
+        self.env("GIT_INDEX_FILE", index)
+            .set("core.sparseCheckout", "false")
+            .set("core.splitIndex", "false")
+            .set("index.sparse", "false")
+            .set("core.ignoreStat", "false")
     }
 
     pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
@@ -169,6 +154,11 @@ impl<'a> Git<'a> {
         self.args
             .extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
         self
+    }
+
+    /// Adds the words of a fixed command line, such as `"ls-files -z"`.
+    pub fn words(self, line: &'static str) -> Self {
+        self.args(line.split(' '))
     }
 
     pub fn ids(self, ids: impl IntoIterator<Item = Oid>) -> Self {
@@ -185,18 +175,18 @@ impl<'a> Git<'a> {
         // Files, not pipes: a daemon that a hook or gpg starts would keep a pipe open for ever.
         let stdout = scratch()?;
         let stderr = scratch()?;
-        let stdin = match (&self.input, self.lease) {
+        let stdin = match (&self.input, self.lock) {
             (Some(input), _) => {
                 let mut file = scratch()?;
                 file.write_all(input)?;
                 file.rewind()?;
                 file.into()
             }
-            (None, Some(lease)) => lease.try_clone()?.into(),
+            (None, Some(lock)) => lock.try_clone()?.into(),
             (None, None) => Stdio::null(),
         };
         if !self.runs_hooks {
-            self.command.args(["-c", "core.hooksPath=/dev/null"]);
+            self.command.words("-c core.hooksPath=/dev/null");
         }
         self.command
             .args(&self.args)
@@ -213,10 +203,10 @@ impl<'a> Git<'a> {
             started => started.context("cannot start git")?,
         };
         if self.runs_hooks
-            && let (Some(mut lease), Some(git)) = (self.lease, Identity::of(child.id()))
+            && let (Some(mut lock), Some(git)) = (self.lock, Identity::of(child.id()))
         {
-            // If we are killed, nothing else keeps its time limit, so the next run must find it.
-            let _ = lease.write_all(format!("{}\n", serde_json::json!(git)).as_bytes());
+            // If the driver is killed, nothing ends a hook that hangs. The next run finds it here.
+            let _ = lock.write_all(format!("{}\n", serde_json::json!(git)).as_bytes());
         }
         let began = std::time::Instant::now();
         let time_limit = self.time_limit.unwrap_or(TIME_LIMIT);
@@ -226,12 +216,10 @@ impl<'a> Git<'a> {
                 let fix = "mend the hook, filter or signer, so that it waits for nobody";
                 bail!(Refusal::needs_person(words, fix))
             }
-            Waited::TimedOut(words) => {
+            Waited::TimedOut(stderr) => {
                 return Ok(Output {
-                    success: false,
-                    code: None,
-                    stdout: Vec::new(),
-                    stderr: words,
+                    stderr,
+                    ..Output::default()
                 });
             }
         };
@@ -273,6 +261,36 @@ impl<'a> Git<'a> {
         Ok(output.stdout)
     }
 
+    pub fn run(self) -> Result<()> {
+        self.bytes().map(drop)
+    }
+
+    /// For a command that answers a question by its exit code.
+    pub fn succeeds(self) -> Result<bool> {
+        Ok(self.output()?.success)
+    }
+
+    /// For a command that lists paths with `-z`.
+    pub fn paths(self) -> Result<Vec<PathBuf>> {
+        Ok(super::records(&self.bytes()?).map(super::path).collect())
+    }
+
+    /// Sets these entries in the index. [`Entry::NONE`] removes one.
+    pub(crate) fn update_index<P: AsRef<Path>>(
+        self,
+        entries: impl IntoIterator<Item = (P, Entry)>,
+    ) -> Result<()> {
+        let mut script = Vec::new();
+        for (path, Entry { mode, id }) in entries {
+            script.extend(format!("{mode:o} {id}\t").bytes());
+            script.extend(path.as_ref().as_os_str().as_encoded_bytes());
+            script.push(0);
+        }
+        self.words("update-index -z --index-info")
+            .input(script)
+            .run()
+    }
+
     pub fn text(self) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.bytes()?)
             .trim_end()
@@ -284,7 +302,8 @@ impl<'a> Git<'a> {
     }
 }
 
-/// In memory where the system offers that, so that git can still be heard on a full disk.
+/// A file for git's input or output. On Linux it is in memory, so that git's errors can be read
+/// even when the disk is full.
 fn scratch() -> Result<File> {
     #[cfg(target_os = "linux")]
     if let Ok(file) = rustix::fs::memfd_create("git", rustix::fs::MemfdFlags::CLOEXEC) {

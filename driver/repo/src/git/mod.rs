@@ -5,8 +5,8 @@
 
 mod branch;
 mod checkout;
+mod cleanup;
 mod command;
-mod debris;
 mod objects;
 mod pins;
 mod remote;
@@ -14,13 +14,14 @@ mod rewrite;
 pub mod trailers;
 mod watch;
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use base::exit::Refusal;
 pub use base::oid::Oid;
 pub use branch::Moved;
@@ -54,9 +55,10 @@ pub struct Repo {
     pub objects: Objects,
     /// The prefix of the refs of the job that this was opened for, once the job has one.
     pub job_refs: OnceLock<String>,
-    config: Vec<(String, String)>,
+    /// The user's settings as git resolves them for this checkout, in order.
+    pub(crate) config: Vec<(String, String)>,
     has_identity: OnceLock<bool>,
-    lease: OnceLock<File>,
+    lock: OnceLock<File>,
     pins: OnceLock<String>,
     withheld: OnceLock<Vec<String>>,
     recent_moves: Mutex<Vec<checkout::RecentMove>>,
@@ -65,40 +67,29 @@ pub struct Repo {
 impl Repo {
     /// The repository whose checkout holds `folder`.
     pub fn discover(folder: &Path) -> Result<Self> {
-        let ask = [
-            "rev-parse",
-            "--path-format=absolute",
-            "--show-toplevel",
-            "--git-dir",
-            "--git-common-dir",
-        ];
         let found = Git::new(folder)
-            .args(ask)
-            .arg("--show-object-format")
+            .words("rev-parse --path-format=absolute --show-toplevel --git-dir")
+            .words("--git-common-dir --show-object-format")
             .output()?;
         let lines: Vec<&[u8]> = found.stdout.split(|byte| *byte == b'\n').collect();
         let ([root, git_dir, common_dir, format, _], true) = (lines.as_slice(), found.success)
         else {
-            let reason = format!(
-                "{} is not in a git checkout ({})",
-                folder.display(),
-                found.stderr
-            );
-            return Err(Refusal::bad_input(
-                reason,
-                "move the job file into one, or run `git init` and commit",
-            )
-            .into());
+            let folder = folder.display();
+            let reason = format!("{folder} is not in a git checkout ({})", found.stderr);
+            let fix = "move the job file into one, or run `git init` and commit";
+            bail!(Refusal::bad_input(reason, fix));
         };
+        let root = path(root);
         if *format != b"sha1" {
-            let reason = format!(
-                "{} uses SHA-256 object ids, which the driver cannot read",
-                path(root).display()
-            );
-            return Err(Refusal::bad_input(reason, "run the job in a SHA-1 repository").into());
+            let root = root.display();
+            let reason = format!("{root} uses SHA-256 object ids, which the driver cannot read");
+            bail!(Refusal::bad_input(
+                reason,
+                "run the job in a SHA-1 repository"
+            ));
         }
         let listing = Git::new(folder)
-            .args(["config", "--list", "-z", "--show-scope"])
+            .words("config --list -z --show-scope")
             .bytes()?;
         let fields: Vec<_> = records(&listing).map(String::from_utf8_lossy).collect();
         let config = fields
@@ -109,13 +100,13 @@ impl Repo {
                 (key.to_owned(), value.to_owned())
             });
         Ok(Self {
-            root: path(root),
+            root,
             git_dir: path(git_dir),
             objects: Objects::open(&path(common_dir).join("objects"))?,
             common_dir: path(common_dir),
             config: config.collect(),
             has_identity: OnceLock::new(),
-            lease: OnceLock::new(),
+            lock: OnceLock::new(),
             job_refs: OnceLock::new(),
             pins: OnceLock::new(),
             withheld: OnceLock::new(),
@@ -125,10 +116,10 @@ impl Repo {
 
     /// A git command in the user's checkout.
     pub fn git(&self) -> Git<'_> {
-        let withheld = self.withheld.get().map_or(&[][..], Vec::as_slice);
-        Git::new(&self.root)
-            .holding(self.lease.get())
-            .hiding_from_hooks(withheld)
+        let mut git = Git::new(&self.root);
+        git.lock = self.lock.get();
+        git.hidden_from_hooks = self.withheld.get().map_or(&[], Vec::as_slice);
+        git
     }
 
     /// Keeps these variables from the hooks that git runs, since a hook may run an agent's code.
@@ -139,21 +130,16 @@ impl Repo {
     /// Has every later git command hold this locked file open, so that the next driver can tell
     /// when the last of them has ended.
     pub fn lease_to_git(&self, locked: File) {
-        let _ = self.lease.set(locked);
+        let _ = self.lock.set(locked);
     }
 
     pub fn require_recent_git(&self) -> Result<()> {
         let text = self.git().arg("--version").text()?;
         if is_too_old(&text) {
             let reason = format!("{text} is too old");
-            return Err(Refusal::needs_person(reason, how_to_upgrade()).into());
+            bail!(Refusal::needs_person(reason, how_to_upgrade()));
         }
         Ok(())
-    }
-
-    /// The user's settings as git resolves them for this checkout, in order.
-    pub fn config(&self) -> &[(String, String)] {
-        &self.config
     }
 
     pub fn setting(&self, key: &str) -> Option<&str> {
@@ -169,7 +155,7 @@ impl Repo {
     }
 
     /// Settings that stand in for an identity, if the user has none.
-    pub fn fallback_identity(&self) -> Vec<(&'static str, &'static str)> {
+    pub(crate) fn fallback_identity(&self) -> Vec<(&'static str, &'static str)> {
         let ask = || {
             ["GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT"]
                 .iter()
@@ -187,34 +173,22 @@ impl Repo {
 
     /// The commit that a ref or an abbreviated id names.
     pub fn resolve(&self, name: &str) -> Result<Option<Oid>> {
-        let ask = [
-            "rev-parse",
-            "--quiet",
-            "--verify",
-            "--end-of-options",
-            &format!("{name}^{{commit}}"),
-        ];
-        let found = self.git().args(ask).output()?;
+        let git = self
+            .git()
+            .words("rev-parse --quiet --verify --end-of-options");
+        let found = git.arg(format!("{name}^{{commit}}")).output()?;
         found.success.then(|| oid(&found.stdout)).transpose()
     }
 
     pub fn current_branch(&self) -> Result<Option<String>> {
-        let found = self
-            .git()
-            .args(["symbolic-ref", "--quiet", "HEAD"])
-            .output()?;
-        Ok(String::from_utf8_lossy(&found.stdout)
-            .trim_end()
-            .strip_prefix("refs/heads/")
-            .map(String::from))
+        let found = self.git().words("symbolic-ref --quiet HEAD").output()?;
+        let name = String::from_utf8_lossy(found.stdout.trim_ascii_end());
+        Ok(name.strip_prefix("refs/heads/").map(String::from))
     }
 
     pub fn is_branch_name(&self, name: &str) -> Result<bool> {
-        let is_valid = self
-            .git()
-            .args(["check-ref-format", &format!("refs/heads/{name}")])
-            .output()?
-            .success;
+        let git = self.git().arg("check-ref-format");
+        let is_valid = git.arg(format!("refs/heads/{name}")).succeeds()?;
         Ok(is_valid && !name.starts_with('-') && name != "HEAD")
     }
 
@@ -236,43 +210,23 @@ impl Repo {
         if from == to {
             return Ok(Vec::new());
         }
-        let listing = self
-            .git()
-            .args([
-                "rev-list",
-                "--reverse",
-                "--topo-order",
-                &format!("{from}..{to}"),
-                "--",
-            ])
-            .text()?;
+        let git = self.git().words("rev-list --reverse --topo-order");
+        let listing = git.arg(format!("{from}..{to}")).arg("--").text()?;
         listing.lines().map(|line| oid(line.as_bytes())).collect()
     }
 
     /// Tracked files with uncommitted changes.
     pub fn dirty_paths(&self) -> Result<Vec<PathBuf>> {
-        let ask = [
-            "status",
-            "--porcelain",
-            "-z",
-            "--untracked-files=no",
-            "--no-renames",
-            "--ignore-submodules=dirty",
-        ];
-        let listing = self.git().args(ask).bytes()?;
-        Ok(records(&listing)
-            .filter_map(|record| record.get(3..))
-            .map(path)
-            .collect())
+        let git = self.git().words("status --porcelain -z --no-renames");
+        let git = git.words("--untracked-files=no --ignore-submodules=dirty");
+        let listing = git.bytes()?;
+        let names = records(&listing).filter_map(|record| record.get(3..));
+        Ok(names.map(path).collect())
     }
 
     pub fn tracked_under(&self, folder: &Path) -> Result<Vec<PathBuf>> {
-        let listing = self
-            .git()
-            .args(["--literal-pathspecs", "ls-files", "-z", "--"])
-            .arg(folder)
-            .bytes()?;
-        Ok(records(&listing).map(path).collect())
+        let git = self.git().words("--literal-pathspecs ls-files -z --");
+        git.arg(folder).paths()
     }
 
     /// Points refs of the driver's own at commits, or deletes them.
@@ -286,24 +240,29 @@ impl Repo {
                 |target| format!("update {name} {target}\n"),
             );
         }
-        if !script.is_empty() {
-            self.committer()
-                .args(["update-ref", "--stdin"])
-                .input(script)
-                .bytes()?;
+        if script.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let update = self.committer().words("update-ref --stdin");
+        update.input(script).run()
     }
 
     pub fn refs_under(&self, prefix: &str) -> Result<Vec<(String, Oid)>> {
-        let listing = self
-            .git()
-            .args(["for-each-ref", "--format=%(objectname) %(refname)", prefix])
-            .text()?;
-        let pairs = listing.lines().filter_map(|line| line.split_once(' '));
-        pairs
-            .map(|(id, name)| Ok((name.to_owned(), oid(id.as_bytes())?)))
-            .collect()
+        let ask = ["for-each-ref", "--format=%(objectname) %(refname)", prefix];
+        parse_refs(&self.git().args(ask).text()?)
+    }
+
+    /// The paths at which the index of the checkout in `folder` differs from `commit`.
+    fn staged_against(&self, folder: &Path, commit: Oid) -> Result<HashSet<PathBuf>> {
+        let git = self.git().in_folder(folder);
+        let git = git.words("diff-index --cached --name-only -z");
+        Ok(git.ids([commit]).arg("--").paths()?.into_iter().collect())
+    }
+
+    /// Where Git LFS keeps the files that its pointers stand for.
+    pub fn lfs_storage(&self) -> PathBuf {
+        let folder = self.setting("lfs.storage").unwrap_or("lfs");
+        self.common_dir.join(folder)
     }
 
     /// Where the user's hooks are.
@@ -313,7 +272,7 @@ impl Repo {
     }
 
     /// A path from a git setting.
-    pub fn expand(&self, setting: &str) -> PathBuf {
+    pub(crate) fn expand(&self, setting: &str) -> PathBuf {
         match (setting.strip_prefix("~/"), std::env::home_dir()) {
             (Some(rest), Some(home)) => home.join(rest),
             _ => self.root.join(setting),
@@ -326,6 +285,16 @@ impl Repo {
             .into_iter()
             .fold(self.git(), |git, (key, value)| git.set(key, value))
     }
+}
+
+/// Reads lines of an id and a ref's name.
+fn parse_refs<T: FromIterator<(String, Oid)>>(listing: &str) -> Result<T> {
+    let pairs = listing
+        .lines()
+        .filter_map(|line| line.split_once([' ', '\t']));
+    pairs
+        .map(|(id, name)| Ok((name.to_owned(), id.parse()?)))
+        .collect()
 }
 
 pub fn path(bytes: &[u8]) -> PathBuf {

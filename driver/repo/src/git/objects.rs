@@ -10,6 +10,7 @@ use git2::{ObjectType, Odb, Repository};
 use parking_lot::{Mutex, MutexGuard};
 
 const TREE: i32 = 0o040000;
+const LINK: i32 = 0o120000;
 const SUBMODULE: i32 = 0o160000;
 
 pub struct Objects(Mutex<Repository>);
@@ -22,11 +23,20 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Stands for a deleted file.
+    pub const NONE: Self = Self {
+        mode: 0,
+        id: Oid::NONE,
+    };
     pub const FILE: i32 = 0o100644;
     pub const PROGRAM: i32 = 0o100755;
 
     pub fn is_submodule(self) -> bool {
         self.mode == SUBMODULE
+    }
+
+    pub fn is_link(self) -> bool {
+        self.mode == LINK
     }
 
     pub fn is_folder(self) -> bool {
@@ -50,12 +60,10 @@ pub struct CommitInfo {
 
 impl Objects {
     pub(super) fn open(folder: &Path) -> Result<Self> {
+        let name = folder.to_str();
+        let name = name.with_context(|| format!("{} is not a UTF-8 path", folder.display()))?;
         let store = Odb::new()?;
-        store.add_disk_alternate(
-            folder
-                .to_str()
-                .with_context(|| format!("{} is not a UTF-8 path", folder.display()))?,
-        )?;
+        store.add_disk_alternate(name)?;
         Ok(Self(Mutex::new(Repository::from_odb(store)?)))
     }
 
@@ -79,14 +87,9 @@ impl Objects {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let author = commit.author();
         let when = author.when();
-        let offset = author.when().offset_minutes().abs();
-        let date = format!(
-            "@{} {}{:02}{:02}",
-            when.seconds(),
-            when.sign(),
-            offset / 60,
-            offset % 60
-        );
+        let offset = when.offset_minutes().abs();
+        let zone = format!("{}{:02}{:02}", when.sign(), offset / 60, offset % 60);
+        let date = format!("@{} {zone}", when.seconds());
         Ok(CommitInfo {
             parents: commit.parent_ids().map(from_git2).collect(),
             message: text(commit.message_bytes()),
@@ -116,10 +119,12 @@ impl Objects {
         let tree = store
             .find_object(to_git2(commit_or_tree), None)?
             .peel_to_tree()?;
-        Ok(tree.get_path(path).ok().map(|entry| Entry {
-            mode: entry.filemode(),
-            id: from_git2(entry.id()),
-        }))
+        Ok(tree.get_path(path).ok().as_ref().map(entry_of))
+    }
+
+    /// What a commit changes against its first parent.
+    pub fn changes_in(&self, commit: Oid) -> Result<Vec<Change>> {
+        self.changes(self.commit(commit)?.parents.first().copied(), commit)
     }
 
     /// The files that differ between two commits or trees, by path. `None` is the empty tree.
@@ -135,17 +140,10 @@ impl Objects {
             }
             let mut names: BTreeMap<Vec<u8>, [Option<Entry>; 2]> = BTreeMap::new();
             for (side, tree) in trees.into_iter().enumerate() {
-                for entry in tree
-                    .map(|tree| store.find_tree(to_git2(tree)))
-                    .transpose()?
-                    .iter()
-                    .flatten()
-                {
-                    let found = Entry {
-                        mode: entry.filemode(),
-                        id: from_git2(entry.id()),
-                    };
-                    names.entry(entry.name_bytes().to_vec()).or_default()[side] = Some(found);
+                let Some(tree) = tree else { continue };
+                for entry in &store.find_tree(to_git2(tree))? {
+                    let sides = names.entry(entry.name_bytes().to_vec()).or_default();
+                    sides[side] = Some(entry_of(&entry));
                 }
             }
             for (name, sides) in names.into_iter().filter(|(_, [old, new])| old != new) {
@@ -158,10 +156,8 @@ impl Objects {
                         new,
                     });
                 }
-                folders.push((
-                    path,
-                    sides.map(|side| side.filter(|entry| entry.is_folder()).map(|entry| entry.id)),
-                ));
+                let subtrees = sides.map(|side| side.filter(|it| it.is_folder()).map(|it| it.id));
+                folders.push((path, subtrees));
             }
         }
         changes.sort_by(|a, b| a.path.cmp(&b.path));
@@ -182,4 +178,11 @@ fn to_git2(id: Oid) -> git2::Oid {
 
 fn from_git2(id: git2::Oid) -> Oid {
     Oid(id.as_bytes().try_into().unwrap_or_default())
+}
+
+fn entry_of(entry: &git2::TreeEntry) -> Entry {
+    Entry {
+        mode: entry.filemode(),
+        id: from_git2(entry.id()),
+    }
 }

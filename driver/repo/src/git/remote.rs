@@ -7,7 +7,7 @@ use anyhow::Result;
 use base::exit::Refusal;
 use base::text;
 
-use super::{Git, Oid, Repo, oid};
+use super::{Git, Oid, Repo, parse_refs};
 
 const LIST_LIMIT: Duration = Duration::from_secs(60);
 const PUSH_LIMIT: Duration = Duration::from_secs(300);
@@ -38,7 +38,7 @@ impl Repo {
             self.setting("remote.pushdefault"),
             of_branch("remote"),
             Some("origin"),
-            known.first().copied().filter(|_| known.len() == 1),
+            (known.len() == 1).then(|| known[0]),
         ];
         let mut choices = choices.into_iter().flatten();
         Ok(choices.find(|name| known.contains(name)).map(String::from))
@@ -47,22 +47,6 @@ impl Repo {
     pub fn is_shallow(&self) -> bool {
         self.common_dir.join("shallow").exists()
     }
-
-    /// A commit with any number of parents. One for the branch is signed if the user signs.
-    pub fn join(&self, tree: Oid, parents: &[Oid], message: &str, to_land: bool) -> Result<Oid> {
-        let parents = parents
-            .iter()
-            .flat_map(|parent| ["-p".to_owned(), parent.to_string()]);
-        let joined = self
-            .committer()
-            .arg("commit-tree")
-            .args((to_land && self.signs()).then_some("-S"))
-            .ids([tree])
-            .args(parents)
-            .input(message.replace('\0', ""))
-            .id()?;
-        self.pinned(joined)
-    }
 }
 
 impl Remote<'_> {
@@ -70,15 +54,13 @@ impl Remote<'_> {
     pub fn refs(self, patterns: &[&str]) -> Result<BTreeMap<String, Oid>> {
         let ask = self.repo.git().within(LIST_LIMIT);
         let listing = self.run(ask.args(["ls-remote", "--", self.name]).args(patterns))?;
-        let pairs = listing.lines().filter_map(|line| line.split_once('\t'));
-        pairs
-            .map(|(id, name)| Ok((name.to_owned(), oid(id.as_bytes())?)))
-            .collect()
+        parse_refs(&listing)
     }
 
     /// Brings the objects of a ref or a commit.
     pub fn fetch(self, source: &str, depth: Depth) -> Result<()> {
         let depth = match depth {
+            _ if !self.repo.is_shallow() => None,
             Depth::Commits(count) => Some(format!("--depth={count}")),
             Depth::All => Some("--unshallow".to_owned()),
             Depth::New => None,
@@ -86,9 +68,9 @@ impl Remote<'_> {
         let fetch = self
             .repo
             .committer()
-            .args(["fetch", "--quiet", "--no-tags", "--no-write-fetch-head"])
-            .args(["--no-recurse-submodules", "--no-prune"])
-            .args(depth.filter(|_| self.repo.is_shallow()))
+            .words("fetch --quiet --no-tags --no-write-fetch-head")
+            .words("--no-recurse-submodules --no-prune")
+            .args(depth)
             .args(["--", self.name, source]);
         self.run(fetch).map(drop)
     }
@@ -110,7 +92,7 @@ impl Remote<'_> {
         let pushed = if with_hooks { git.with_hooks() } else { git }
             .set(&format!("remote.{}.mirror", self.name), "false")
             .set("advice.pushUpdateRejected", "false")
-            .args(["push", "--quiet", "--atomic", "--no-follow-tags"])
+            .words("push --quiet --atomic --no-follow-tags")
             .args(["--recurse-submodules=no", "--", self.name])
             .args(refs.iter().map(|(name, id)| format!("{id}:{name}")))
             .output()?;

@@ -1,6 +1,5 @@
 //! Making trees and commits with no working tree, and putting work on top of another commit.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -23,13 +22,37 @@ pub struct Merged {
 
 impl Repo {
     pub fn store_blob(&self, content: impl Into<Vec<u8>>) -> Result<Oid> {
-        let store = self.git().args(["hash-object", "-w", "--stdin"]);
+        let store = self.git().words("hash-object -w --stdin");
         store.input(content).id()
     }
 
     /// An unsigned commit, for the driver's own refs and for work that has yet to land.
-    pub fn commit(&self, tree: Oid, parent: Option<Oid>, message: &str) -> Result<Oid> {
-        self.pinned(commit_tree(self.committer(), tree, parent, message).id()?)
+    pub fn commit(
+        &self,
+        tree: Oid,
+        parents: impl IntoIterator<Item = Oid>,
+        message: &str,
+    ) -> Result<Oid> {
+        self.pinned(self.commit_tree(tree, parents, message).id()?)
+    }
+
+    /// A commit with any number of parents. One for the branch is signed if the user signs.
+    pub fn join(&self, tree: Oid, parents: &[Oid], message: &str, to_land: bool) -> Result<Oid> {
+        let git = self.commit_tree(tree, parents.iter().copied(), message);
+        self.pinned(git.args((to_land && self.signs()).then_some("-S")).id()?)
+    }
+
+    fn commit_tree(
+        &self,
+        tree: Oid,
+        parents: impl IntoIterator<Item = Oid>,
+        message: &str,
+    ) -> Git<'_> {
+        let mut git = self.committer().arg("commit-tree").ids([tree]);
+        for parent in parents {
+            git = git.arg("-p").ids([parent]);
+        }
+        git.input(message.replace('\0', ""))
     }
 
     /// A commit for the branch: signed if the user signs, and by `author` if given.
@@ -40,23 +63,21 @@ impl Repo {
         message: &str,
         author: Option<&[String; 3]>,
     ) -> Result<Oid> {
-        let author = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE"]
-            .iter()
-            .zip(author.into_iter().flatten());
-        let git = author
-            .filter(|(_, value)| !value.is_empty())
-            .fold(self.committer(), |git, (name, value)| git.env(name, value));
-        let git = commit_tree(git, tree, Some(parent), message);
+        let mut git = self.commit_tree(tree, [parent], message);
+        let names = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE"];
+        for (name, value) in names.iter().zip(author.into_iter().flatten()) {
+            if !value.is_empty() {
+                git = git.env(name, value);
+            }
+        }
         if !self.signs() {
             return self.pinned(git.id()?);
         }
         let signed = git.arg("-S").output()?;
         if !signed.success {
             let reason = format!("git cannot sign a commit: {}", signed.stderr);
-            bail!(Refusal::needs_person(
-                reason,
-                "unlock the signing key, or run `git config commit.gpgsign false`"
-            ));
+            let fix = "unlock the signing key, or run `git config commit.gpgsign false`";
+            bail!(Refusal::needs_person(reason, fix));
         }
         self.pinned(oid(&signed.stdout)?)
     }
@@ -67,20 +88,11 @@ impl Repo {
         tree: Option<Oid>,
         edits: impl IntoIterator<Item = (&'a Path, Option<Entry>)>,
     ) -> Result<Oid> {
-        let mut script = Vec::new();
-        for (path, entry) in edits {
-            let Entry { mode, id } = entry.unwrap_or(Entry {
-                mode: 0,
-                id: Oid::NONE,
-            });
-            script.extend(
-                format!("{mode:o} {id}\t")
-                    .bytes()
-                    .chain(path.as_os_str().as_bytes().iter().copied())
-                    .chain([0]),
-            );
-        }
-        if let (Some(tree), true) = (tree, script.is_empty()) {
+        let edits = edits.into_iter();
+        let edits = Vec::from_iter(edits.map(|(path, entry)| (path, entry.unwrap_or(Entry::NONE))));
+        if let Some(tree) = tree
+            && edits.is_empty()
+        {
             return self.objects.tree(tree);
         }
         let scratch = tempfile::tempdir()?;
@@ -88,47 +100,32 @@ impl Repo {
         if let Some(tree) = tree {
             git().arg("read-tree").ids([tree]).bytes()?;
         }
-        git()
-            .args(["update-index", "-z", "--index-info"])
-            .input(script)
-            .bytes()?;
+        git().update_index(edits)?;
         self.pinned(git().arg("write-tree").id()?)
     }
 
     /// `tree` with `paths` as they are in `source`.
     pub fn restore(&self, tree: Oid, paths: &[PathBuf], source: Oid) -> Result<Oid> {
-        let differences = self.objects.changes(source, tree)?;
-        let to_undo = differences
-            .iter()
-            .filter(|change| paths.iter().any(|path| change.path.starts_with(path)));
-        self.edit_tree(
-            Some(tree),
-            to_undo.map(|change| (change.path.as_path(), change.old)),
-        )
+        let mut to_undo = self.objects.changes(source, tree)?;
+        to_undo.retain(|change| paths.iter().any(|path| change.path.starts_with(path)));
+        self.edit_tree(Some(tree), to_undo.iter().map(|it| (&*it.path, it.old)))
     }
 
     /// The tree that results from doing `work` on top of `onto`.
     pub fn merge(&self, work: Work, onto: Oid) -> Result<Merged> {
-        let [base, ours, theirs] = [work.base, onto, work.head].map(|id| self.objects.tree(id));
-        let base = base?;
-        let ours = ours?;
-        let theirs = theirs?;
+        let base = self.objects.tree(work.base)?;
+        let ours = self.objects.tree(onto)?;
+        let theirs = self.objects.tree(work.head)?;
         if base == ours || base == theirs {
             return Ok(Merged {
                 tree: if base == ours { theirs } else { ours },
                 conflicts: Vec::new(),
             });
         }
-        // A stand-in whose parent is the base fixes the merge base, whatever became of the branch.
+        // Git finds the merge base by history, so `ours` is committed right on top of the base.
         let stand_in = self.commit(ours, Some(work.base), "tip")?;
-        let ask = [
-            "merge-tree",
-            "--write-tree",
-            "--name-only",
-            "--no-messages",
-            "-z",
-        ];
-        let merged = self.git().args(ask).ids([stand_in, work.head]).output()?;
+        let ask = "merge-tree --write-tree --name-only --no-messages -z";
+        let merged = self.git().words(ask).ids([stand_in, work.head]).output()?;
         let mut fields = records(&merged.stdout);
         let (Some(tree), Some(0 | 1)) = (fields.next(), merged.code) else {
             bail!("git merge-tree failed: {}", merged.stderr);
@@ -136,12 +133,8 @@ impl Repo {
         let mut conflicts: Vec<PathBuf> = fields.map(path).collect();
         if conflicts.is_empty() && !merged.success {
             // A conflict between renamed folders names no file.
-            conflicts = self
-                .objects
-                .changes(ours, oid(tree)?)?
-                .into_iter()
-                .map(|change| change.path)
-                .collect();
+            let changes = self.objects.changes(ours, oid(tree)?)?;
+            conflicts.extend(changes.into_iter().map(|change| change.path));
         }
         Ok(Merged {
             tree: self.pinned(oid(tree)?)?,
@@ -170,13 +163,7 @@ impl Repo {
         let mut parent = onto;
         for id in self.line_of(work)?.unwrap_or_default() {
             let commit = self.objects.commit(id)?;
-            let merged = self.merge(
-                Work {
-                    base: work.base,
-                    head: id,
-                },
-                onto,
-            )?;
+            let merged = self.merge(Work { head: id, ..work }, onto)?;
             if !merged.conflicts.is_empty() || merged.tree == self.objects.tree(parent)? {
                 continue;
             }
@@ -210,53 +197,18 @@ impl Repo {
             return Ok(Ok(onto));
         }
         let last = self.objects.commit(work.head)?;
-        let earlier = Work {
-            base: work.base,
-            head: last.parents.first().copied().unwrap_or(work.base),
-        };
-        let parent = self.replay(earlier, onto, true)?;
-        let before = self
-            .line_of(Work {
-                base: onto,
-                head: parent,
-            })?
-            .unwrap_or_default();
-        let message = trailers::with(&last.message, job, unit, before.len() + 1);
-        Ok(Ok(self.commit_to_land(
-            merged.tree,
-            parent,
-            &message,
-            Some(&last.author),
-        )?))
+        let head = last.parents.first().copied().unwrap_or(work.base);
+        let head = self.replay(Work { head, ..work }, onto, true)?;
+        let earlier = self.line_of(Work { base: onto, head })?.unwrap_or_default();
+        let message = trailers::with(&last.message, job, unit, earlier.len() + 1);
+        let commit = self.commit_to_land(merged.tree, head, &message, Some(&last.author))?;
+        Ok(Ok(commit))
     }
 
     /// A patch from `from` to `to`, for people and agents to read.
     pub fn patch(&self, from: Oid, to: Oid, paths: &[PathBuf]) -> Result<String> {
-        let ask = [
-            "--literal-pathspecs",
-            "diff-tree",
-            "-r",
-            "-p",
-            "-M",
-            "--no-color",
-            "--no-ext-diff",
-            "--no-textconv",
-        ];
-        self.git()
-            .args(ask)
-            .ids([from, to])
-            .arg("--")
-            .args(paths)
-            .text()
+        let git = self.git().words("--literal-pathspecs diff-tree -r -p -M");
+        let git = git.words("--no-color --no-ext-diff --no-textconv");
+        git.ids([from, to]).arg("--").args(paths).text()
     }
-}
-
-fn commit_tree<'a>(git: Git<'a>, tree: Oid, parent: Option<Oid>, message: &str) -> Git<'a> {
-    let parent = parent
-        .iter()
-        .flat_map(|parent| ["-p".to_owned(), parent.to_string()]);
-    git.arg("commit-tree")
-        .ids([tree])
-        .args(parent)
-        .input(message.replace('\0', ""))
 }

@@ -24,17 +24,12 @@ fn encode(id: &str) -> String {
 
 /// `message` without any such trailer, since only the driver may write one.
 pub fn without(message: &str) -> String {
-    let is_ours = |line: &str| {
-        [JOB, UNIT, COMMITS]
-            .iter()
-            .any(|key| value_of(line, key).is_some())
-    };
-    message
-        .split_inclusive('\n')
-        .filter(|line| !is_ours(line))
-        .collect()
+    let keys = [JOB, UNIT, COMMITS];
+    let is_kept = |line: &&str| keys.iter().all(|key| value_of(line, key).is_none());
+    message.split_inclusive('\n').filter(is_kept).collect()
 }
 
+/// `message` with the trailers of a unit that lands as `commits` commits.
 pub fn with(message: &str, job: &str, unit: &str, commits: usize) -> String {
     let message = without(message);
     let message = Some(message.trim_end())
@@ -86,12 +81,9 @@ pub fn unit_of(message: &str, job: &str) -> Option<String> {
 }
 
 pub fn commit_count(message: &str) -> usize {
-    message
-        .lines()
-        .rev()
-        .find_map(|line| value_of(line, COMMITS)?.parse().ok())
-        .unwrap_or(1)
-        .max(1)
+    let mut lines = message.lines().rev();
+    let count = lines.find_map(|line| value_of(line, COMMITS)?.parse().ok());
+    count.unwrap_or(1).max(1)
 }
 
 #[cfg(test)]

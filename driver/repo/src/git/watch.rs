@@ -1,6 +1,6 @@
 //! Waiting for git, and for the hooks, filters and signers that it starts.
 //!
-//! A long wait is named. It ends at a time limit, or soon after the run is told to stop.
+//! A long wait is reported on stderr. It ends at a time limit, or soon after the run is told to stop.
 
 use std::path::Path;
 use std::process::{Child, ExitStatus};
@@ -14,7 +14,7 @@ use base::{clock, terminal, text};
 use executors::process::{self, Identity};
 use parking_lot::Mutex;
 
-/// How long git may wait for a child before that is named, or is ended by a stop. A run that is
+/// How long git may wait for a child before that is reported, or a stop ends it. A run that is
 /// stopping still needs git to keep its work, so a stop cannot end every git at once.
 const CHILD_PATIENCE: Duration = Duration::from_secs(4);
 /// The same for a git with no child, which is most likely at work on a large tree.
@@ -54,11 +54,6 @@ pub(super) enum Waited {
     TimedOut(String),
 }
 
-enum Cut {
-    TimeLimit(String),
-    Stop(Refusal),
-}
-
 /// `name` is the command as a person would say it, such as `git push`.
 pub(super) fn wait(mut git: Child, name: &str, time_limit: Duration) -> Result<Waited> {
     let pid = git.id();
@@ -68,15 +63,18 @@ pub(super) fn wait(mut git: Child, name: &str, time_limit: Duration) -> Result<W
             .spawn_scoped(scope, move || watch(pid, name, time_limit, &has_ended))?;
         let status = git.wait();
         drop(ended);
-        match watcher.join().ok().flatten() {
-            None => Ok(Waited::Ended(status?)),
-            Some(Cut::TimeLimit(words)) => Ok(Waited::TimedOut(words)),
-            Some(Cut::Stop(why)) => Err(cancelled(why)),
-        }
+        let cut = watcher.join().ok().flatten();
+        cut.unwrap_or_else(|| Ok(Waited::Ended(status?)))
     })
 }
 
-fn watch(pid: u32, name: &str, time_limit: Duration, has_ended: &Receiver<()>) -> Option<Cut> {
+/// Gives `None` if git ends by itself.
+fn watch(
+    pid: u32,
+    name: &str,
+    time_limit: Duration,
+    has_ended: &Receiver<()>,
+) -> Option<Result<Waited>> {
     let began = Instant::now();
     let mut is_named = false;
     let mut nap = CHILD_PATIENCE.min(time_limit);
@@ -95,12 +93,11 @@ fn watch(pid: u32, name: &str, time_limit: Duration, has_ended: &Receiver<()>) -
         let what = describe(name, &children);
         let cut = if let Some(mut why) = stop {
             why.reason += &format!("\n{what} had not finished, and was ended");
-            Cut::Stop(why)
+            Err(cancelled(why))
         } else if is_overdue {
             let limit = clock::span(clock::millis(time_limit));
-            Cut::TimeLimit(format!(
-                "{what} had not finished after {limit}, and was ended"
-            ))
+            let words = format!("{what} had not finished after {limit}, and was ended");
+            Ok(Waited::TimedOut(words))
         } else {
             terminal::err(&format!("{:>8} for {what}", "waiting"));
             is_named = true;

@@ -41,6 +41,8 @@ const COPIED_TO_SANDBOX: [&str; 5] = [
     "core.ignorecase",
 ];
 
+const PACK: &str = "pack-objects --quiet --revs --stdout --window=0";
+
 pub struct Plan<'a> {
     pub branch: &'a str,
     pub head: Oid,
@@ -57,27 +59,17 @@ pub fn make(tree: &Tree, plan: &Plan) -> Result<()> {
     let repo = tree.repo;
     let dot_git = tree.folder.join(".git");
     files::remove(&dot_git)?;
-    let branch = dot_git.join("refs/heads").join(plan.branch);
-    for folder in [
-        &dot_git.join("objects/info"),
-        &dot_git.join("info"),
-        branch.parent().unwrap_or(&dot_git),
-    ] {
-        files::make_folder(folder)?;
-    }
-    files::write(
-        &dot_git.join("HEAD"),
-        format!("ref: refs/heads/{}\n", plan.branch),
-    )?;
-    files::write(&branch, format!("{}\n", plan.head))?;
-    files::write(
-        &dot_git.join("config"),
-        config(repo, plan.sealed_at.is_some()),
-    )?;
+    files::make_folder(&dot_git.join("objects/info"))?;
+    let write = |name: &str, content: &[u8]| {
+        files::write(&files::make_room(&dot_git, Path::new(name))?, content)
+    };
+    let branch = format!("refs/heads/{}", plan.branch);
+    write("HEAD", format!("ref: {branch}\n").as_bytes())?;
+    write(&branch, format!("{}\n", plan.head).as_bytes())?;
+    write("config", config(repo, plan.sealed_at.is_some()).as_bytes())?;
     let mut excluded = fs::read(repo.common_dir.join("info/exclude")).unwrap_or_default();
     excluded.extend(ignore_rules(plan.left_out));
-    files::write(&dot_git.join("info/exclude"), excluded)?;
-
+    write("info/exclude", &excluded)?;
     tree.copy_index(&dot_git.join("index"))?;
 
     match plan.sealed_at {
@@ -86,6 +78,7 @@ pub fn make(tree: &Tree, plan: &Plan) -> Result<()> {
     }
 }
 
+/// Lets the clone read all of the user's objects, and gives it their tags and hooks.
 fn borrow(repo: &Repo, dot_git: &Path, tags: &str) -> Result<()> {
     files::write(
         &dot_git.join("objects/info/alternates"),
@@ -94,57 +87,26 @@ fn borrow(repo: &Repo, dot_git: &Path, tags: &str) -> Result<()> {
     if !tags.is_empty() {
         files::write(&dot_git.join("packed-refs"), format!("{tags}\n"))?;
     }
-    for name in ["shallow", "info/attributes"]
-        .into_iter()
-        .filter(|name| repo.common_dir.join(name).is_file())
-    {
-        files::copy(&repo.common_dir.join(name), &dot_git.join(name))?;
-    }
-    // Copied, since tools such as `git lfs` write to the hooks folder.
-    let hooks = fs::read_dir(repo.common_dir.join("hooks"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    for hook in hooks.filter(|hook| {
-        hook.path().extension().is_none_or(|end| end != "sample") && hook.path().is_file()
-    }) {
-        files::copy(
-            &hook.path(),
-            &files::make_room(dot_git, &Path::new("hooks").join(hook.file_name()))?,
-        )?;
+    // Hooks are copied, since tools such as `git lfs` write to their folder.
+    let hooks = fs::read_dir(repo.common_dir.join("hooks")).into_iter();
+    let hooks = (hooks.flatten().flatten()).map(|hook| Path::new("hooks").join(hook.file_name()));
+    for name in hooks.chain(["shallow".into(), "info/attributes".into()]) {
+        let source = repo.common_dir.join(&name);
+        if source.is_file() && name.extension().is_none_or(|end| end != "sample") {
+            files::copy(&source, &files::make_room(dot_git, &name)?)?;
+        }
     }
     Ok(())
 }
 
+/// Copies only the commits from `base` to `head`, and the staged files, into the clone.
 fn seal(tree: &Tree, dot_git: &Path, base: Oid, head: Oid) -> Result<()> {
-    let staged = tree
-        .repo
-        .git()
-        .with_index(&tree.index)
-        .arg("write-tree")
-        .id()?;
-    let pack = [
-        "pack-objects",
-        "--quiet",
-        "--revs",
-        "--stdout",
-        "--window=0",
-        "--compression=1",
-    ];
-    let pack = tree
-        .repo
-        .git()
-        .args(pack)
-        .input(format!("--shallow {base}\n{head}\n{staged}\n"))
-        .bytes()?;
+    let wanted = format!("--shallow {base}\n{head}\n{}\n", tree.staged()?);
+    let git = tree.repo.git().words(PACK).arg("--compression=1");
+    let pack = git.input(wanted).bytes()?;
     files::write(&dot_git.join("shallow"), format!("{base}\n"))?;
-    tree.repo
-        .git()
-        .env("GIT_DIR", dot_git)
-        .args(["index-pack", "--stdin"])
-        .input(pack)
-        .bytes()
-        .map(drop)
+    let git = tree.repo.git().env("GIT_DIR", dot_git);
+    git.words("index-pack --stdin").input(pack).run()
 }
 
 fn config(repo: &Repo, sealed: bool) -> String {
@@ -155,72 +117,45 @@ fn config(repo: &Repo, sealed: bool) -> String {
             !NOT_COPIED.iter().any(|start| key.starts_with(start))
         }
     };
-    let users = repo
-        .config()
-        .iter()
-        .filter(|(key, _)| is_copied(key))
-        .map(|(key, value)| (key.as_str(), value.clone()));
-    let text_of = |path: PathBuf| path.to_string_lossy().into_owned();
+    let users = repo.config.iter().filter(|(key, _)| is_copied(key));
+    let mut settings = Vec::from_iter(users.map(|(key, value)| (&**key, &**value)));
     // The driver signs what lands, so a session needs no key.
-    let mut ours = vec![
-        ("commit.gpgsign", "false".to_owned()),
-        ("gc.auto", "0".to_owned()),
-        ("maintenance.auto", "false".to_owned()),
-    ];
-    ours.extend(
-        repo.fallback_identity()
-            .into_iter()
-            .map(|(key, value)| (key, value.to_owned())),
-    );
+    settings.push(("commit.gpgsign", "false"));
+    settings.extend([("gc.auto", "0"), ("maintenance.auto", "false")]);
+    settings.extend(repo.fallback_identity());
+    let lfs = repo.lfs_storage().to_string_lossy().into_owned();
+    let hooks = repo.hooks_dir().to_string_lossy().into_owned();
     if !sealed {
-        ours.push((
-            "lfs.storage",
-            text_of(
-                repo.common_dir
-                    .join(repo.setting("lfs.storage").unwrap_or("lfs")),
-            ),
-        ));
-        ours.extend(
-            repo.setting("core.hookspath")
-                .map(|_| ("core.hookspath", text_of(repo.hooks_dir()))),
-        );
+        settings.push(("lfs.storage", &lfs));
+        if repo.setting("core.hookspath").is_some() {
+            settings.push(("core.hookspath", &hooks));
+        }
     }
-    let quote = |text: &str| {
-        format!(
-            "\"{}\"",
-            text.replace('\\', "\\\\")
-                .replace('"', "\\\"")
-                .replace('\n', "\\n")
-        )
-    };
     let mut text = String::from("[core]\n\trepositoryformatversion = 0\n\tbare = false\n");
-    for (key, value) in users.chain(ours) {
+    for (key, value) in settings {
         let Some((group, name)) = key.rsplit_once('.') else {
             continue;
         };
-        let group = group
-            .split_once('.')
-            .map_or(group.to_owned(), |(section, sub)| {
-                format!("{section} {}", quote(sub))
-            });
-        let _ = writeln!(text, "[{group}]\n\t{name} = {}", quote(&value));
+        let group = match group.split_once('.') {
+            Some((section, subsection)) => format!("{section} {}", quote(subsection)),
+            None => group.to_owned(),
+        };
+        let _ = writeln!(text, "[{group}]\n\t{name} = {}", quote(value));
     }
     text
+}
+
+/// In the C style that git reads.
+fn quote(text: &str) -> String {
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
+    format!("\"{}\"", escaped.replace('\n', "\\n"))
 }
 
 /// A small plain file of the clone. A link or a pipe in its place counts as missing.
 fn read(dot_git: &Path, name: &str) -> Option<String> {
     let path = dot_git.join(name);
-    let mut text = String::new();
-    fs::symlink_metadata(&path)
-        .ok()
-        .filter(fs::Metadata::is_file)?;
-    fs::File::open(path)
-        .ok()?
-        .take(16 << 20)
-        .read_to_string(&mut text)
-        .ok()?;
-    Some(text)
+    path.symlink_metadata().ok().filter(fs::Metadata::is_file)?;
+    std::io::read_to_string(fs::File::open(path).ok()?.take(16 << 20)).ok()
 }
 
 /// Where the agent left HEAD, read without running git there.
@@ -229,7 +164,7 @@ pub fn head(folder: &Path) -> Option<Oid> {
 }
 
 pub fn head_in(git_dir: &Path) -> Option<Oid> {
-    resolve(git_dir, read(git_dir, "HEAD")?)
+    resolve(git_dir, &read(git_dir, "HEAD")?)
 }
 
 /// The git folder of a repository that the agent made at `folder`, if that lies below `top`.
@@ -262,15 +197,14 @@ pub fn remote_tips(git_dir: &Path) -> Vec<Oid> {
 }
 
 /// Lets a git command read the objects in this folder too.
-pub fn also_reading<'a>(git: Git<'a>, objects: &Path) -> Git<'a> {
-    let path = objects.to_string_lossy();
-    let quoted = format!("\"{}\"", path.replace('\\', "\\\\").replace('"', "\\\""));
+pub(super) fn also_reading<'a>(git: Git<'a>, objects: &Path) -> Git<'a> {
+    let quoted = quote(&objects.to_string_lossy());
     git.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted)
 }
 
 /// The agent's latest stash.
 pub fn stash(folder: &Path) -> Option<Oid> {
-    resolve(&own_git(folder)?, "ref: refs/stash".into())
+    resolve(&own_git(folder)?, "ref: refs/stash")
 }
 
 fn own_git(folder: &Path) -> Option<PathBuf> {
@@ -278,26 +212,19 @@ fn own_git(folder: &Path) -> Option<PathBuf> {
 }
 
 /// `value` is an id, or names a ref as HEAD does.
-fn resolve(dot_git: &Path, mut value: String) -> Option<Oid> {
-    if let Some(name) = value
-        .strip_prefix("ref: ")
-        .map(str::trim)
-        .filter(|name| name.starts_with("refs/") && !name.contains(".."))
-    {
-        let packed = || {
-            let refs = read(dot_git, "packed-refs")?;
-            refs.lines().find_map(|line| {
-                Some(
-                    line.split_once(' ')
-                        .filter(|(_, found)| *found == name)?
-                        .0
-                        .to_owned(),
-                )
-            })
-        };
-        value = read(dot_git, name).or_else(packed)?;
+fn resolve(dot_git: &Path, value: &str) -> Option<Oid> {
+    let Some(name) = value.strip_prefix("ref: ").map(str::trim) else {
+        return git::oid(value.as_bytes()).ok();
+    };
+    if !name.starts_with("refs/") || name.contains("..") {
+        return None;
     }
-    git::oid(value.as_bytes()).ok()
+    let packed = || {
+        let refs = read(dot_git, "packed-refs")?;
+        let mut pairs = refs.lines().filter_map(|line| line.split_once(' '));
+        Some(pairs.find(|(_, found)| *found == name)?.0.to_owned())
+    };
+    git::oid(read(dot_git, name).or_else(packed)?.as_bytes()).ok()
 }
 
 /// What the agent began and did not finish.
@@ -321,24 +248,19 @@ pub fn import(repo: &Repo, folder: &Path, head: Oid, known: Oid) -> Result<bool>
     if head == known || !files::is_real_folder_in(folder, Path::new(".git/objects/info")) {
         return Ok(repo.objects.has_commit(head));
     }
-    // It could name any other repository on this machine. Ours stays, for a session that goes on.
+    // An agent could point the alternates file at any repository on this machine. The one that
+    // `borrow` wrote stays, since the session may still be running.
     let borrowed = read(&objects, "info/alternates").map(PathBuf::from);
     if borrowed != Some(repo.common_dir.join("objects")) {
         files::remove(&objects.join("info/alternates"))?;
     }
     let pack = also_reading(repo.git(), &objects)
-        .args([
-            "pack-objects",
-            "--quiet",
-            "--revs",
-            "--stdout",
-            "--window=0",
-        ])
+        .words(PACK)
         .input(format!("{head}\n^{known}\n"))
         .output()?;
     if pack.success {
         repo.git()
-            .args(["unpack-objects", "-q"])
+            .words("unpack-objects -q")
             .input(pack.stdout)
             .bytes()?;
     }

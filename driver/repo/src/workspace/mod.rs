@@ -17,6 +17,7 @@ use anyhow::Result;
 use base::files;
 use parking_lot::Mutex;
 pub use pool::{Idle, Pool, Prewarm, Slot};
+use serde::de::DeserializeOwned;
 pub use tree::Tree;
 
 use crate::git::{Oid, Repo};
@@ -41,7 +42,8 @@ fn is_build_cache(path: &Path) -> bool {
 
 const LAID_OUT_FILE: &str = "laid-out-v1.json";
 const BORROWED_FILE: &str = "borrowed-v1.json";
-/// The id of the one tree that all which a workspace keeps was made from. Absent if there were more.
+/// Holds the id of the tree that the workspace's caches were built from. Absent if they were built
+/// from several.
 const MADE_FROM_FILE: &str = "made-from-v1";
 
 /// What all workspaces of a job have in common.
@@ -71,43 +73,40 @@ pub struct Contents<'a> {
 
 pub struct Workspace<'a> {
     pub tree: Tree<'a>,
-    workspace_config: &'a WorkspaceConfig,
+    config: &'a WorkspaceConfig,
     home: PathBuf,
-    /// The files that it was scrubbed down to ahead of time, until it is filled.
+    /// The commit that prewarming has reset it to, so that the next fill need only write the
+    /// difference.
     scrubbed: Mutex<Option<Oid>>,
 }
 
 impl<'a> Workspace<'a> {
-    pub fn at(repo: &'a Repo, workspace_config: &'a WorkspaceConfig, home: PathBuf) -> Self {
-        // Some tools take a project's name from its folder.
-        let folder = home
-            .join("tree")
-            .join(repo.root.file_name().unwrap_or(OsStr::new("repo")));
+    fn new(repo: &'a Repo, config: &'a WorkspaceConfig, home: PathBuf, folder: PathBuf) -> Self {
+        let index = home.join("index");
         Self {
             tree: Tree {
                 repo,
                 folder,
-                index: home.join("index"),
+                index,
             },
-            workspace_config,
+            config,
             home,
             scrubbed: Mutex::default(),
         }
     }
 
+    /// A private clone in `home`.
+    pub fn at(repo: &'a Repo, config: &'a WorkspaceConfig, home: PathBuf) -> Self {
+        // Some tools take a project's name from its folder.
+        let name = repo.root.file_name().unwrap_or(OsStr::new("repo"));
+        let folder = home.join("tree").join(name);
+        Self::new(repo, config, home, folder)
+    }
+
     /// The one whose files are in `folder`, which may have an earlier name of the repository.
-    pub fn around(
-        repo: &'a Repo,
-        workspace_config: &'a WorkspaceConfig,
-        folder: &Path,
-    ) -> Option<Self> {
-        let mut workspace = Self::at(
-            repo,
-            workspace_config,
-            folder.ancestors().nth(2)?.to_owned(),
-        );
-        workspace.tree.folder = folder.to_owned();
-        Some(workspace)
+    pub fn around(repo: &'a Repo, config: &'a WorkspaceConfig, folder: &Path) -> Option<Self> {
+        let home = folder.ancestors().nth(2)?.to_owned();
+        Some(Self::new(repo, config, home, folder.to_owned()))
     }
 
     /// The folder that holds it, and the job's other workspaces.
@@ -116,17 +115,8 @@ impl<'a> Workspace<'a> {
     }
 
     /// The user's own checkout, with only the driver's files in `home`.
-    pub fn in_place(repo: &'a Repo, workspace_config: &'a WorkspaceConfig, home: PathBuf) -> Self {
-        Self {
-            tree: Tree {
-                repo,
-                folder: repo.root.clone(),
-                index: home.join("index"),
-            },
-            workspace_config,
-            home,
-            scrubbed: Mutex::default(),
-        }
+    pub fn in_place(repo: &'a Repo, config: &'a WorkspaceConfig, home: PathBuf) -> Self {
+        Self::new(repo, config, home, repo.root.clone())
     }
 
     pub fn scrubbed_to(self, files: Option<Oid>) -> Self {
@@ -170,7 +160,7 @@ impl<'a> Workspace<'a> {
 
     pub fn clear_scratch(&self) -> Result<()> {
         files::remove(&self.scratch())?;
-        files::remove(&self.tree.index.with_extension("lock"))?;
+        self.tree.unlock_index()?;
         files::make_folder(&self.tmp())
     }
 
@@ -179,14 +169,15 @@ impl<'a> Workspace<'a> {
     pub fn reset(&self, contents: &Contents) -> Result<bool> {
         anyhow::ensure!(!self.is_in_place(), "the user's checkout is never reset");
         self.fill(contents).or_else(|_| {
-            // Whatever the last user did to it, a new one is sound.
+            // The last session may have left it in any state, so start from an empty folder.
             files::remove(&self.home)?;
             self.fill(contents)
         })
     }
 
-    /// True if it keeps things that were made from other files, such as a program whose source is
-    /// gone. A check can pass by those alone, so a `cold` reset removes them.
+    /// As [`Self::reset`], but true only if the caches were built from another tree. They may then
+    /// hold a program whose source is gone, by which a check could pass. A `cold` reset removes
+    /// such caches.
     pub fn reset_for_check(&self, contents: &Contents, cold: bool) -> Result<bool> {
         let record = self.private_file(MADE_FROM_FILE);
         let tree = self.tree.repo.objects.tree(contents.files)?.to_string();
@@ -200,31 +191,25 @@ impl<'a> Workspace<'a> {
         files::write(&record, tree).map(|()| false)
     }
 
-    /// Leaves `files`, build caches and what `setup` made, and nothing else. True if there are any
-    /// of the latter two.
+    /// Removes everything but `files`, build caches and what `setup` made. True if any of the
+    /// latter two are there.
     pub fn scrub(&self, files: Oid) -> Result<bool> {
         let tree = &self.tree;
         self.clear_scratch()?;
-        anyhow::ensure!(
-            !tree.folder.is_symlink(),
-            "{} is a link",
-            tree.folder.display()
-        );
+        let shown = tree.folder.display();
+        anyhow::ensure!(!tree.folder.is_symlink(), "{shown} is a link");
         files::remove(&tree.folder.join(".git"))?;
         tree.check_out(files)?;
         let untracked = tree.untracked()?;
         let mut kept = tree.ignored_among(untracked.iter().filter(|path| is_build_cache(path)))?;
-        kept.extend(
-            self.last_setup()
-                .outputs
-                .into_iter()
-                .chain(self.workspace_config.caches.iter().cloned()),
-        );
+        let setup = self.last_setup();
+        kept.extend_from_slice(&setup.outputs);
+        kept.extend_from_slice(&self.config.caches);
         for path in &untracked {
             tree.prune(path, &kept)?;
         }
         // Only what `setup` has installed may outlast a use.
-        if !self.last_setup().has_succeeded() {
+        if !setup.has_succeeded() {
             files::remove(&self.environment())?;
         }
         Ok((kept.iter().map(|path| tree.folder.join(path)))
@@ -236,66 +221,55 @@ impl<'a> Workspace<'a> {
         let tree = &self.tree;
         let repo = self.tree.repo;
         let scrubbed = self.scrubbed.lock().take();
-        let has_stepped =
-            scrubbed.is_some_and(|files| tree.step(files, contents.files).unwrap_or(false));
-        // A step does not look at what is kept, so anything may be.
-        let has_kept = has_stepped || self.scrub(contents.files)?;
+        let update = |files| tree.update_changed(files, contents.files).unwrap_or(false);
+        // The quick update does not look for build caches, so assume that there are some.
+        let has_kept = scrubbed.is_some_and(update) || self.scrub(contents.files)?;
         submodules::check_out(tree, contents.files, contents.sealed_at.is_some())?;
-        for path in self
-            .workspace_config
-            .copies
-            .iter()
-            .filter(|path| repo.root.join(path).is_file())
-        {
-            files::copy(
-                &repo.root.join(path),
-                &files::make_room(&tree.folder, path)?,
-            )?;
+        for path in &self.config.copies {
+            let source = repo.root.join(path);
+            if source.is_file() {
+                files::copy(&source, &files::make_room(&tree.folder, path)?)?;
+            }
         }
         self.remake_empty_folders()?;
-        // Units leave notes there, even if it has nothing to carry yet.
-        if let Some(carried) = &self.workspace_config.carried
+        // Units write their notes to the job's folder, so it must exist even if it is empty.
+        if let Some(carried) = &self.config.carried
             && !files::is_real_folder_in(&tree.folder, &carried.folder)
         {
             files::make_folder(&files::make_room(&tree.folder, &carried.folder)?)?;
         }
-        contents
-            .carried
-            .iter()
-            .try_for_each(|(path, entry)| carried::place(repo, &tree.folder, path, *entry))?;
+        for (path, entry) in contents.carried {
+            carried::place(repo, &tree.folder, path, *entry)?;
+        }
         self.renew_clone(contents.head, contents.sealed_at)?;
         Ok(has_kept)
     }
 
     /// Gives it a new `.git`, at `head`, with the driver's index as its own.
     pub fn renew_clone(&self, head: Oid, sealed_at: Option<Oid>) -> Result<()> {
-        let WorkspaceConfig { branch, tags, .. } = self.workspace_config;
-        clone::make(
-            &self.tree,
-            &clone::Plan {
-                branch,
-                head,
-                sealed_at,
-                left_out: &self.never_committed(),
-                tags,
-            },
-        )
+        let plan = clone::Plan {
+            branch: &self.config.branch,
+            head,
+            sealed_at,
+            left_out: &self.never_committed(),
+            tags: &self.config.tags,
+        };
+        clone::make(&self.tree, &plan)
     }
 
     /// Paths that the driver or `setup` put here, and that are no part of a unit's work.
     pub fn never_committed(&self) -> Vec<PathBuf> {
-        let WorkspaceConfig {
-            copies,
-            caches,
-            carried,
-            ..
-        } = self.workspace_config;
-        let ours = copies
-            .iter()
-            .chain(caches)
-            .chain(carried.iter().map(|carried| &carried.folder));
-        let made = self.last_setup().outputs;
-        ours.cloned().chain(made).chain(self.borrowed()).collect()
+        let mut paths = [&self.config.copies[..], &self.config.caches].concat();
+        paths.extend(self.config.carried.iter().map(|it| it.folder.clone()));
+        paths.extend(self.last_setup().outputs);
+        paths.extend(self.borrowed());
+        paths
+    }
+
+    /// A JSON file of the driver's own. One that is missing or damaged counts as empty.
+    fn read_record<T: DeserializeOwned + Default>(&self, name: &str) -> T {
+        let record = fs::read(self.private_file(name)).unwrap_or_default();
+        serde_json::from_slice(&record).unwrap_or_default()
     }
 
     /// Notes paths that stand for what the user has installed in their checkout.
@@ -306,8 +280,7 @@ impl<'a> Workspace<'a> {
     }
 
     fn borrowed(&self) -> BTreeSet<PathBuf> {
-        let record = fs::read(self.private_file(BORROWED_FILE)).unwrap_or_default();
-        serde_json::from_slice(&record).unwrap_or_default()
+        self.read_record(BORROWED_FILE)
     }
 
     /// Notes the paths that were put here for this session alone, and hides them from its git.
@@ -324,16 +297,12 @@ impl<'a> Workspace<'a> {
         if self.is_in_place() || !is_plain {
             return Ok(());
         }
-        let rules = [
-            fs::read(&exclude).unwrap_or_default(),
-            tree::ignore_rules(paths),
-        ]
-        .concat();
+        let mut rules = fs::read(&exclude).unwrap_or_default();
+        rules.extend(tree::ignore_rules(paths));
         files::write(&exclude, rules)
     }
 
     pub fn laid_out(&self) -> Vec<PathBuf> {
-        let record = fs::read(self.private_file(LAID_OUT_FILE)).unwrap_or_default();
-        serde_json::from_slice(&record).unwrap_or_default()
+        self.read_record(LAID_OUT_FILE)
     }
 }

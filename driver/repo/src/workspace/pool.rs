@@ -5,12 +5,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::git::Oid;
 
-/// In a workspace's folder while nothing in it is needed.
+/// Marks a workspace that holds no uncollected work, so that `driver clean` may remove it.
 const SPARE_FILE: &str = "spare-v1";
 
 /// Numbered folders. Sessions and checks have a pool each, so that neither sees the other's files.
@@ -54,7 +54,8 @@ pub struct Slot {
     pool: Pool,
 }
 
-/// A free workspace with a prewarming to do. Whoever takes it meanwhile waits until this is dropped.
+/// A free workspace that is being prewarmed. Whoever takes it meanwhile waits until this is
+/// dropped.
 pub struct Idle {
     pub folder: PathBuf,
     pub prewarm: Prewarm,
@@ -84,17 +85,13 @@ impl Pool {
         folder.join(SPARE_FILE).exists()
     }
 
-    fn slots(&self) -> MutexGuard<'_, Slots> {
-        self.slots.lock()
-    }
-
     fn folder_of(&self, number: usize) -> PathBuf {
         self.folder.join(format!("{}{number}", self.prefix))
     }
 
     /// The lowest free slot, which is the likeliest to be warm. Not for a run's sessions.
     pub fn take(&self) -> Slot {
-        let mut slots = self.slots();
+        let mut slots = self.slots.lock();
         let number = (slots.taken.iter().zip(0..))
             .take_while(|(taken, number)| *taken == number)
             .count();
@@ -103,7 +100,7 @@ impl Pool {
 
     /// The slot that a session owns. In a run, the scheduler says which that is.
     pub fn claim(&self, number: usize) -> Slot {
-        self.hand_out(&mut self.slots(), number)
+        self.hand_out(&mut self.slots.lock(), number)
     }
 
     fn hand_out(&self, slots: &mut Slots, number: usize) -> Slot {
@@ -117,9 +114,10 @@ impl Pool {
         }
     }
 
-    /// The first with a prewarming, of the `wanted` lowest. A new one is made only beside one in use.
+    /// The first of the `wanted` lowest workspaces that needs prewarming. A new one is made only
+    /// while another is in use.
     pub fn next_idle(&self, wanted: usize) -> Option<Idle> {
-        let mut slots = self.slots();
+        let mut slots = self.slots.lock();
         let is_in_use = !slots.taken.is_empty();
         let number = (0..wanted).find(|number| match slots.state(*number).prewarm {
             Prewarm::Make => is_in_use,
@@ -142,22 +140,22 @@ impl Slot {
         self.pool.folder_of(self.number)
     }
 
-    /// Waits for a prewarming that is under way, and gives the files that it left.
+    /// Waits until prewarming has ended, and gives the commit that it reset the workspace to.
     pub async fn scrubbed(&self) -> Option<Oid> {
-        let scrubbed = Arc::clone(&self.pool.slots().state(self.number).scrubbed);
+        let scrubbed = Arc::clone(&self.pool.slots.lock().state(self.number).scrubbed);
         scrubbed.lock().await.take()
     }
 
     /// Frees it, and says that nothing in it is needed any more.
     pub fn release(mut self, collected_as: Oid) {
         self.holds_work = false;
-        self.pool.slots().state(self.number).prewarm = Prewarm::Scrub(collected_as);
+        self.pool.slots.lock().state(self.number).prewarm = Prewarm::Scrub(collected_as);
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let mut slots = self.pool.slots();
+        let mut slots = self.pool.slots.lock();
         slots.taken.remove(&self.number);
         if !self.holds_work {
             let _ = fs::write(self.folder().join(SPARE_FILE), "");

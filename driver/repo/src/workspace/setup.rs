@@ -69,8 +69,7 @@ impl WorkspaceConfig {
 
 impl Workspace<'_> {
     pub(super) fn last_setup(&self) -> Setup {
-        let record = fs::read(self.private_file(RECORD_FILE)).unwrap_or_default();
-        serde_json::from_slice(&record).unwrap_or_default()
+        self.read_record(RECORD_FILE)
     }
 
     pub fn needs_setup(&self, identity: &str, files: Oid) -> bool {
@@ -79,14 +78,11 @@ impl Workspace<'_> {
         last.identity != identity
             || last.outputs.iter().any(is_gone)
             || git::oid(last.files.as_bytes())
-                .and_then(|then| {
-                    self.workspace_config
-                        .setup_differs(self.tree.repo, then, files)
-                })
+                .and_then(|then| self.config.setup_differs(self.tree.repo, then, files))
                 .unwrap_or(true)
     }
 
-    /// Until [`Self::set_up`], the workspace counts as not set up.
+    /// Marks the workspace as not set up, until [`Self::set_up`].
     pub fn begin_setup(&self) -> Result<()> {
         let outputs = self.last_setup().outputs;
         self.record_setup(&Setup {
@@ -95,7 +91,8 @@ impl Workspace<'_> {
         })
     }
 
-    /// Notes what `setup` made, to keep it, and undoes what it did to tracked files.
+    /// After a `setup` that succeeded: records what it made, so that resets keep that, and undoes
+    /// what it did to tracked files.
     pub fn set_up(&self, identity: &str, contents: &Contents) -> Result<()> {
         let mut setup = Setup {
             identity: identity.to_owned(),
@@ -119,7 +116,8 @@ impl Workspace<'_> {
         self.fill(contents).map(drop)
     }
 
-    /// A generated file that came from the checkout is not kept, since its source may change.
+    /// Whether it is an unchanged copy of a generated file of the checkout. That is not kept as an
+    /// output of `setup`, since its source may change.
     fn is_copy_of_users(&self, path: &Path) -> bool {
         let read = |top: &Path| fs::read(top.join(path)).ok();
         self.borrowed().contains(path)
@@ -127,12 +125,10 @@ impl Workspace<'_> {
     }
 
     fn made_by_setup(&self, mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
-        let WorkspaceConfig {
-            copies, carried, ..
-        } = self.workspace_config;
+        let config = self.config;
         paths.retain(|path| {
-            !copies.contains(path)
-                && carried.iter().all(|carried| carried.folder != *path)
+            !config.copies.contains(path)
+                && config.carried.iter().all(|carried| carried.folder != *path)
                 && !path.ends_with("__pycache__")
                 && path.to_str().is_some()
         });

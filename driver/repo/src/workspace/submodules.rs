@@ -7,22 +7,23 @@ use anyhow::Result;
 use base::files;
 
 use super::clone;
-use super::tree::Tree;
+use super::tree::{DIFF_QUIETLY, Tree};
 use crate::git::{self, Oid, Repo};
 
 /// The submodules of a commit or tree, with the commit that each is at.
-pub fn of(repo: &Repo, target: Oid) -> Result<Vec<(PathBuf, Oid)>> {
-    if repo
-        .objects
-        .entry(target, Path::new(".gitmodules"))?
-        .is_none()
-    {
-        return Ok(Vec::new());
+fn of(repo: &Repo, target: Oid) -> Result<Vec<(PathBuf, Oid)>> {
+    match repo.objects.entry(target, Path::new(".gitmodules"))? {
+        Some(_) => gitlinks(repo, target),
+        None => Ok(Vec::new()),
     }
-    let files = repo.objects.changes(None, target)?.into_iter();
-    Ok(files
-        .filter_map(|file| Some((file.path, file.new.filter(|entry| entry.is_submodule())?.id)))
-        .collect())
+}
+
+/// Each entry that names a commit, whether or not `.gitmodules` declares it.
+fn gitlinks(repo: &Repo, target: Oid) -> Result<Vec<(PathBuf, Oid)>> {
+    let gitlink =
+        |file: git::Change| Some((file.path, file.new.filter(|it| it.is_submodule())?.id));
+    let files = repo.objects.changes(None, target)?;
+    Ok(files.into_iter().filter_map(gitlink).collect())
 }
 
 /// The user's own clone of a submodule, if they have checked it out and it has this commit.
@@ -46,7 +47,8 @@ fn tree_at<'a>(parent: &Tree, path: &Path, repo: &'a Repo) -> Tree<'a> {
     }
 }
 
-/// One that the user has not checked out, or whose commit they lack, stays empty as in a clone.
+/// Fills in the submodules of `target`. One that the user has not checked out, or whose commit they
+/// lack, stays empty as in a fresh clone.
 pub fn check_out(parent: &Tree, target: Oid, sealed: bool) -> Result<()> {
     for (path, head) in of(parent.repo, target)? {
         let Some(repo) = users_clone(parent, &path, head)? else {
@@ -54,24 +56,21 @@ pub fn check_out(parent: &Tree, target: Oid, sealed: bool) -> Result<()> {
             continue;
         };
         let tree = tree_at(parent, &path, &repo);
-        files::remove(&tree.index.with_extension("lock"))?;
+        tree.unlock_index()?;
         files::remove(&tree.folder.join(".git"))?;
         tree.check_out(head)?;
         tree.untracked()?
             .iter()
             .try_for_each(|path| tree.prune(path, &[]))?;
         check_out(&tree, head, sealed)?;
-        let sealed_at = sealed.then_some(head);
-        clone::make(
-            &tree,
-            &clone::Plan {
-                branch: "driver",
-                head,
-                sealed_at,
-                left_out: &[],
-                tags: "",
-            },
-        )?;
+        let plan = clone::Plan {
+            branch: "driver",
+            head,
+            sealed_at: sealed.then_some(head),
+            left_out: &[],
+            tags: "",
+        };
+        clone::make(&tree, &plan)?;
     }
     Ok(())
 }
@@ -106,8 +105,8 @@ pub fn import(parent: &Tree, given: Oid, folder_of_refs: &str) -> Result<Vec<Pat
         if head == known || !clone::import(repo, folder, head, known)? {
             return Ok(false);
         }
-        let remotes = ["for-each-ref", "--count=1", "refs/remotes", "--contains"];
-        let is_unpushed = repo.git().args(remotes).ids([head]).bytes()?.is_empty();
+        let remotes = "for-each-ref --count=1 refs/remotes --contains";
+        let is_unpushed = repo.git().words(remotes).ids([head]).bytes()?.is_empty();
         if is_unpushed {
             let name = format!("{folder_of_refs}/{}", git::short(head));
             repo.set_refs([(name, Some(head))])?;
@@ -127,7 +126,7 @@ pub fn declared(tree: &Tree) -> Result<Vec<PathBuf>> {
     if !file.symlink_metadata().is_ok_and(|meta| meta.is_file()) {
         return Ok(Vec::new());
     }
-    let config = tree.repo.git().args(["config", "-z", "--file"]).arg(file);
+    let config = tree.repo.git().words("config -z --file").arg(file);
     let listing = config
         .args(["--get-regexp", r"^submodule\..*\.path$"])
         .output()?;
@@ -171,32 +170,25 @@ fn is_published(tree: Tree, git_dir: &Path, known: Option<Oid>) -> Result<bool> 
     tips.extend(known);
     if !tips.contains(&head) {
         let others: String = tips.iter().map(|tip| format!("^{tip}\n")).collect();
-        let ask = ["rev-list", "--max-count=1", "--ignore-missing", "--stdin"];
+        let ask = "rev-list --max-count=1 --ignore-missing --stdin";
         let own = git()
-            .args(ask)
+            .words(ask)
             .input(format!("{head}\n{others}"))
             .output()?;
         if !own.success || !own.stdout.is_empty() {
             return Ok(false);
         }
     }
-    let diff = [
-        "diff",
-        "--quiet",
-        "--no-ext-diff",
-        "--ignore-submodules=all",
-    ];
-    Ok(git().arg("read-tree").ids([head]).output()?.success && git().args(diff).output()?.success)
+    Ok(git().arg("read-tree").ids([head]).succeeds()? && git().words(DIFF_QUIETLY).succeeds()?)
 }
 
-/// `git add` looks into each submodule with that one's own settings, which a sandboxed agent
-/// could have written. Without its `.git`, a submodule counts as unchanged.
-pub fn disarm(tree: &Tree, target: Oid) -> Result<()> {
-    let files = tree.repo.objects.changes(None, target)?;
-    let nested = files
-        .iter()
-        .filter(|file| file.new.is_some_and(|entry| entry.is_submodule()));
-    let real = nested.filter(|file| files::is_real_folder_in(&tree.folder, &file.path));
-    real.into_iter()
-        .try_for_each(|file| files::remove(&tree.folder.join(&file.path).join(".git")))
+/// Removes each submodule's `.git`, which makes it count as unchanged. `git add` would otherwise
+/// look into it with its own settings, and run commands that a sandboxed agent has put there.
+pub fn remove_git_folders(tree: &Tree, target: Oid) -> Result<()> {
+    for (path, _) in gitlinks(tree.repo, target)? {
+        if files::is_real_folder_in(&tree.folder, &path) {
+            files::remove(&tree.folder.join(path).join(".git"))?;
+        }
+    }
+    Ok(())
 }

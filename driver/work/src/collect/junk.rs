@@ -77,8 +77,8 @@ impl Junk<'_> {
             listing += &format!("{}\n", new.id);
         }
         if !new_files.is_empty() {
-            let ask = ["cat-file", "--batch-check=%(objectsize)"];
-            let sizes = self.repo.git().args(ask).input(listing).text()?;
+            let ask = "cat-file --batch-check=%(objectsize)";
+            let sizes = self.repo.git().words(ask).input(listing).text()?;
             for (file, size) in new_files.iter_mut().zip(sizes.lines()) {
                 file.1 = size.parse().unwrap_or(0);
             }

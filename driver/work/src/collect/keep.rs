@@ -117,7 +117,7 @@ impl Collector<'_> {
         }
         if self.workspace.is_in_place() && taken.committed.head != base {
             // Its commits are not proven, and land with the rest if that changes.
-            repo.reseat(taken.committed.head, base)?;
+            repo.reseat_branch(&self.cx.workspace_config.branch, taken.committed.head, base)?;
         }
         let work = KeptWork {
             base: base.to_string(),

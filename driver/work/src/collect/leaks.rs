@@ -47,9 +47,9 @@ impl<'a> Leaks<'a> {
     fn is_new(&mut self, secret: &[u8]) -> Result<bool> {
         if !self.is_tracked.contains_key(secret) {
             // Through stdin, since anyone on the machine can read a command's arguments.
-            let grep = ["grep", "--quiet", "--text", "--fixed-strings", "-f", "-"];
-            let git = self.repo.git().args(grep).ids([self.base]).arg("--");
-            let is_found = git.input(secret).output()?.success;
+            let grep = "grep --quiet --text --fixed-strings -f -";
+            let git = self.repo.git().words(grep).ids([self.base]).arg("--");
+            let is_found = git.input(secret).succeeds()?;
             self.is_tracked.insert(secret.to_vec(), is_found);
         }
         Ok(!self.is_tracked[secret])
@@ -151,7 +151,7 @@ impl<'a> Leaks<'a> {
         for &commit in commits {
             let parent = self.repo.objects.commit(commit)?.parents.first().copied();
             let changes = self.repo.objects.changes(parent, commit)?;
-            let show = self.repo.git().args(["cat-file", "commit"]).ids([commit]);
+            let show = self.repo.git().words("cat-file commit").ids([commit]);
             if self.is_in(&show.bytes()?)? || !self.among(&changes)?.is_empty() {
                 return Ok(Some(commit));
             }

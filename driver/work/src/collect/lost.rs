@@ -24,7 +24,7 @@ impl Collector<'_> {
             return Ok(true);
         }
         files::make_folder(&self.workspace.private_file(""))?;
-        files::remove(&tree.index.with_extension("lock"))?;
+        tree.unlock_index()?;
         let first = self.session.first_head;
         let mut counts = tree.count_missing()?;
         if counts.is_none() {

@@ -166,9 +166,9 @@ impl Collector<'_> {
         }
         declared.retain(|path| !unpublished.contains(path));
         if self.session.sandboxed {
-            submodules::disarm(tree, committed.head)?;
-            let staged = self.repo().git().with_index(&tree.index).arg("write-tree");
-            submodules::disarm(tree, staged.id()?)?;
+            submodules::remove_git_folders(tree, committed.head)?;
+
+            submodules::remove_git_folders(tree, tree.staged()?)?;
         }
         let mut strays = self
             .repo()
@@ -277,7 +277,7 @@ impl Collector<'_> {
     /// fills the user's repository.
     fn snapshot(&self, taken: &mut Taken) -> Result<()> {
         let tree = &self.workspace.tree;
-        files::remove(&tree.index.with_extension("lock"))?;
+        tree.unlock_index()?;
         let mut unwanted = [self.workspace.never_committed(), self.private_paths()].concat();
         tree.leave_out(&unwanted)?;
         let mut new_files = Vec::new();

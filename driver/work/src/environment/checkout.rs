@@ -44,7 +44,7 @@ impl UsersFiles {
             roots.extend(repo.common_dir.parent());
         }
         roots.extend(others.iter().map(PathBuf::as_path));
-        let listing = repo.git().args(["ls-files", "-z", "--stage"]).bytes()?;
+        let listing = repo.git().words("ls-files -z --stage").bytes()?;
         let with_mode = |mode: &[u8]| -> Vec<PathBuf> {
             let records = git::records(&listing).filter(|record| record.starts_with(mode));
             let paths = records.filter_map(|it| it.splitn(2, |byte| *byte == b'\t').nth(1));

@@ -1,4 +1,4 @@
-//! Bringing what units wrote in the carried folder into the user's checkout.
+//! Bringing what units wrote in the job's folder into the user's checkout.
 
 use std::fs;
 use std::io::Write;
@@ -12,15 +12,11 @@ use crate::git::{Change, Entry, Oid, Repo};
 
 /// In the checkout's git folder. Entries are only ever appended, since several jobs may run.
 const WRITTEN_FILE: &str = "driver-notes-v1";
-const DELETED: Entry = Entry {
-    mode: 0,
-    id: Oid::NONE,
-};
 
 /// The files that units have written into the checkout, as they wrote them.
 pub fn written(repo: &Repo) -> Files {
     let mut files = decode(&fs::read(repo.git_dir.join(WRITTEN_FILE)).unwrap_or_default());
-    files.retain(|_, entry| *entry != DELETED);
+    files.retain(|_, entry| *entry != Entry::NONE);
     files
 }
 
@@ -62,19 +58,17 @@ fn apply(
         let Some(new) = *new else {
             if is_replaceable {
                 files::remove(&whole)?;
-                note_written(repo, path, DELETED)?;
+                note_written(repo, path, Entry::NONE)?;
             }
             continue;
         };
         if found == Some(new.id) && !is_replaceable {
             continue;
         }
+        let blob = |id| repo.objects.blob(id);
         if let Some(id) = untouched
             && !is_replaceable
-            && repo
-                .objects
-                .blob(new.id)?
-                .starts_with(&repo.objects.blob(id)?)
+            && blob(new.id)?.starts_with(&blob(id)?)
         {
             write(repo, &whole, new)?;
             continue;
@@ -84,7 +78,7 @@ fn apply(
             target = place_beside(repo, path, obstacle, label, new.id);
             clashes.push(target.clone());
         }
-        // First, so that a kill cannot leave a note that passes for the user's.
+        // Recorded before it is written, or a kill would leave a note that passes for the user's.
         note_written(repo, &target, new)?;
         let whole = repo.root.join(target);
         files::make_folder(whole.parent().unwrap_or(&repo.root))?;

@@ -1,5 +1,5 @@
-//! The job's own folder, where git does not track it: carried file by file into each workspace,
-//! with the work to its check, and back to the checkout on landing.
+//! The job's untracked files, such as briefs and notes. They are copied into each workspace, go
+//! with the work to its check, and come back to the checkout when it lands.
 
 mod back;
 
@@ -37,13 +37,10 @@ impl Carried {
     /// A workspace holds only what it was given and what its session wrote. The user's checkout
     /// may hold anything, so only the job's own files and its units' notes are taken from there.
     fn list(&self, repo: &Repo, top: &Path) -> Vec<(PathBuf, fs::Metadata)> {
+        let list = |folder: &Path| files::list(top, folder).take(2 * MOST_FILES).collect();
         let jobs_own = match &self.jobs_own {
             Some(jobs_own) if top == repo.root => jobs_own(),
-            _ => {
-                return files::list(top, &self.folder)
-                    .take(2 * MOST_FILES)
-                    .collect();
-            }
+            _ => return list(&self.folder),
         };
         let mut found = BTreeMap::new();
         for path in jobs_own.into_iter().chain(written(repo).into_keys()) {
@@ -53,7 +50,7 @@ impl Carried {
             }
             match top.join(&path).symlink_metadata() {
                 Ok(meta) if meta.is_file() => found.extend([(path, meta)]),
-                _ => found.extend(files::list(top, &path).take(2 * MOST_FILES)),
+                _ => found.extend(list(&path)),
             }
         }
         found.into_iter().collect()
@@ -66,21 +63,15 @@ impl Carried {
         let mut unstored = Vec::new();
         for (path, meta) in self.list(repo, top) {
             let name = path.as_os_str().as_bytes();
-            if self.held_back.contains(&path)
-                || name.contains(&b'\n')
-                || NEVER_CARRIED
-                    .iter()
-                    .any(|end| name.ends_with(end.as_bytes()))
-            {
+            let is_bookkeeping = NEVER_CARRIED.iter().any(|it| name.ends_with(it.as_bytes()));
+            if is_bookkeeping || self.held_back.contains(&path) || name.contains(&b'\n') {
                 continue;
             }
             bytes += meta.len();
             if found.len() >= MOST_FILES || bytes > MOST_BYTES {
+                let folder = self.folder.display();
                 bail!(Refusal::bad_input(
-                    format!(
-                        "the job's folder {} holds over {MOST_FILES} files or 256 MiB",
-                        self.folder.display()
-                    ),
+                    format!("the job's folder {folder} holds over {MOST_FILES} files or 256 MiB"),
                     "keep large data elsewhere, since the files that the job names there, and its notes, go into every workspace",
                 ));
             }
@@ -105,7 +96,7 @@ impl Carried {
                 .collect();
             let ids = repo
                 .git()
-                .args(["hash-object", "-w", "--no-filters", "--stdin-paths"])
+                .words("hash-object -w --no-filters --stdin-paths")
                 .input(list)
                 .text()?;
             for (path, id) in unstored.into_iter().zip(ids.lines()) {
@@ -117,9 +108,9 @@ impl Carried {
     }
 }
 
+/// Writes one file below `top`, whatever is in its way.
 pub fn place(repo: &Repo, top: &Path, path: &Path, entry: Entry) -> Result<()> {
-    let target = files::make_room(top, path)?;
-    write(repo, &target, entry)
+    write(repo, &files::make_room(top, path)?, entry)
 }
 
 fn write(repo: &Repo, target: &Path, entry: Entry) -> Result<()> {
@@ -160,47 +151,29 @@ pub fn pack(repo: &Repo, changes: &[Change]) -> Result<Option<Oid>> {
     if changes.is_empty() {
         return Ok(None);
     }
-    let side = |pick: fn(&Change) -> Option<Entry>| {
-        repo.edit_tree(
-            None,
-            changes
-                .iter()
-                .map(|change| (change.path.as_path(), pick(change))),
-        )
-    };
-    let before = repo.commit(
-        side(|change| change.old)?,
-        None,
-        "The job's folder before a session",
-    )?;
-    repo.commit(
-        side(|change| change.new)?,
-        Some(before),
-        "The job's folder after a session",
-    )
-    .map(Some)
+    let old = repo.edit_tree(None, changes.iter().map(|it| (&*it.path, it.old)))?;
+    let new = repo.edit_tree(None, changes.iter().map(|it| (&*it.path, it.new)))?;
+    let before = repo.commit(old, None, "The job's folder before a session")?;
+    let after = repo.commit(new, [before], "The job's folder after a session")?;
+    Ok(Some(after))
 }
 
 pub fn unpack(repo: &Repo, packed: Option<Oid>) -> Result<Vec<Change>> {
     let Some(packed) = packed else {
         return Ok(Vec::new());
     };
-    repo.objects.changes(
-        repo.objects.commit(packed)?.parents.first().copied(),
-        packed,
-    )
+    repo.objects.changes_in(packed)
 }
 
+/// As a `-z` listing of modes, ids and paths.
 pub fn encode(files: &Files) -> Vec<u8> {
-    let record = |(path, entry): (&PathBuf, &Entry)| {
-        [
-            format!("{:06o} {} ", entry.mode, entry.id).as_bytes(),
-            path.as_os_str().as_bytes(),
-            b"\0",
-        ]
-        .concat()
-    };
-    files.iter().flat_map(record).collect()
+    let mut listing = Vec::new();
+    for (path, Entry { mode, id }) in files {
+        listing.extend(format!("{mode:06o} {id} ").bytes());
+        listing.extend(path.as_os_str().as_bytes());
+        listing.push(0);
+    }
+    listing
 }
 
 pub fn decode(listing: &[u8]) -> Files {

@@ -1,7 +1,7 @@
 //! Storing a folder's files as a tree, whatever else lies among them.
 
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -16,7 +16,7 @@ const MOST_REFUSED: usize = 100;
 
 impl Tree<'_> {
     /// Git, with the rules of the last [`Self::leave_out`].
-    fn adder(&self) -> Git<'_> {
+    fn git_with_excludes(&self) -> Git<'_> {
         let rules = self.index.with_extension("exclude");
         self.git().set("core.excludesFile", rules)
     }
@@ -26,10 +26,8 @@ impl Tree<'_> {
         let mut text = fs::read(self.users_ignore_file()).unwrap_or_default();
         text.extend(ignore_rules(paths));
         // In place, a checkpoint's lock and drafts come and go beside it as this runs.
-        for file in paths
-            .iter()
-            .filter(|file| file.extension() == Some("json".as_ref()))
-        {
+        let is_json = |file: &&PathBuf| file.extension() == Some("json".as_ref());
+        for file in paths.iter().filter(is_json) {
             let rule = ignore_rules(std::slice::from_ref(file));
             for ending in [".lock\n", ".[0-9]*.????????.tmp\n"] {
                 text.extend([rule.trim_ascii_end(), ending.as_bytes()].concat());
@@ -45,18 +43,18 @@ impl Tree<'_> {
     pub fn files_to_add(&self, submodules: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let mut opened = Vec::new();
         loop {
-            let ask = ["ls-files", "-z", "--others", "--exclude-standard"];
-            let listing = self.adder().args(ask).bytes()?;
-            let strays: Vec<PathBuf> = git::records(&listing)
+            let ask = "ls-files -z --others --exclude-standard";
+            let listing = self.git_with_excludes().words(ask).bytes()?;
+            let nested: Vec<PathBuf> = git::records(&listing)
                 .filter_map(|record| record.strip_suffix(b"/").map(git::path))
                 .filter(|path| !submodules.contains(path) && !opened.contains(path))
                 .collect();
-            if strays.is_empty() {
+            if nested.is_empty() {
                 let files = git::records(&listing).filter(|record| !record.ends_with(b"/"));
                 return Ok(files.map(git::path).collect());
             }
-            self.treat_as_folders(&strays)?;
-            opened.extend(strays);
+            self.treat_as_folders(&nested)?;
+            opened.extend(nested);
         }
     }
 
@@ -66,19 +64,18 @@ impl Tree<'_> {
         if repositories.is_empty() {
             return Ok(());
         }
-        let mut script = Vec::new();
-        for folder in repositories {
-            script.extend(format!("{:o} {EMPTY_BLOB}\t", Entry::FILE).bytes());
-            script.extend(folder.as_os_str().as_bytes());
-            script.extend(b"/.driver-placeholder\0");
-        }
-        let update = self.git().args(["update-index", "-z", "--index-info"]);
-        update.input(script).bytes().map(drop)
+        let entry = Entry {
+            mode: Entry::FILE,
+            id: EMPTY_BLOB.parse()?,
+        };
+        let placeholder = |folder: &PathBuf| (folder.join(".driver-placeholder"), entry);
+        self.git()
+            .update_index(repositories.iter().map(placeholder))
     }
 
     /// Whether git stores the file through LFS, which leaves only a pointer in the tree.
     pub fn is_in_lfs(&self, path: &Path) -> Result<bool> {
-        let ask = self.git().args(["check-attr", "-z", "filter", "--"]);
+        let ask = self.git().words("check-attr -z filter --");
         Ok(ask.arg(path).bytes()?.ends_with(b"\0lfs\0"))
     }
 
@@ -87,15 +84,14 @@ impl Tree<'_> {
     pub fn snapshot(&self) -> Result<(Oid, Vec<(PathBuf, String)>)> {
         let mut refused = Vec::new();
         if self.add(&["--ignore-errors"], &[])?.is_some() {
-            let ask = ["ls-files", "-z", "--others", "--modified"];
-            let listing = self.adder().args(ask).arg("--exclude-standard").bytes()?;
-            let paths: Vec<PathBuf> = git::records(&listing).map(git::path).collect();
-            self.add_in_halves(&paths, &mut refused)?;
+            let ask = "ls-files -z --others --modified --exclude-standard";
+            self.add_in_halves(&self.git_with_excludes().words(ask).paths()?, &mut refused)?;
         }
         Ok((self.git().arg("write-tree").id()?, refused))
     }
 
-    /// Some faults, such as a filter's, end git at once, and then it adds nothing.
+    /// Finds the paths that git refuses by bisection: on some errors, such as a failing filter, git
+    /// stops at once and adds nothing.
     fn add_in_halves(&self, paths: &[PathBuf], refused: &mut Vec<(PathBuf, String)>) -> Result<()> {
         if paths.is_empty() {
             return Ok(());
@@ -113,15 +109,10 @@ impl Tree<'_> {
         self.add_in_halves(second, refused)
     }
 
-    /// Gives git's words, if the files are at fault.
+    /// Runs `git add`. Gives its error message if it refuses a file.
     fn add(&self, flags: &[&str], paths: &[PathBuf]) -> Result<Option<String>> {
-        let add = [
-            "--literal-pathspecs",
-            "add",
-            "-A",
-            "--no-warn-embedded-repo",
-        ];
-        let mut git = self.adder().args(add).args(flags);
+        let add = "--literal-pathspecs add -A --no-warn-embedded-repo";
+        let mut git = self.git_with_excludes().words(add).args(flags);
         if !paths.is_empty() {
             git = git.input(files::listing(paths));
         }
@@ -135,8 +126,8 @@ impl Tree<'_> {
 
     /// How many of the index's files are missing, and how many it has. `None` if it is unreadable.
     pub fn count_missing(&self) -> Result<Option<(usize, usize)>> {
-        let ask = ["ls-files", "-z", "-t", "--cached", "--deleted"];
-        let listed = self.git().args(ask).output()?;
+        let ask = "ls-files -z -t --cached --deleted";
+        let listed = self.git().words(ask).output()?;
         let count = |tag| {
             let records = git::records(&listed.stdout);
             records.filter(|record| record.starts_with(tag)).count()
@@ -145,10 +136,8 @@ impl Tree<'_> {
     }
 
     fn users_ignore_file(&self) -> PathBuf {
-        match (
-            self.repo.setting("core.excludesfile"),
-            std::env::var_os("XDG_CONFIG_HOME"),
-        ) {
+        let named = self.repo.setting("core.excludesfile");
+        match (named, std::env::var_os("XDG_CONFIG_HOME")) {
             (Some(file), _) => self.repo.expand(file),
             (None, Some(config)) => Path::new(&config).join("git/ignore"),
             (None, None) => self.repo.expand("~/.config/git/ignore"),

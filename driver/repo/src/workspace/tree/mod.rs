@@ -14,6 +14,9 @@ use base::files;
 
 use crate::git::{self, Git, Oid, Repo};
 
+/// Exits with 1 if the files differ from the index, submodules aside.
+pub(super) const DIFF_QUIETLY: &str = "diff --quiet --no-ext-diff --ignore-submodules=all";
+
 pub struct Tree<'a> {
     pub repo: &'a Repo,
     pub folder: PathBuf,
@@ -21,49 +24,50 @@ pub struct Tree<'a> {
 }
 
 impl Tree<'_> {
+    /// Removes the index's lock. Only the driver uses this index, so a killed git has left it.
+    pub fn unlock_index(&self) -> Result<()> {
+        files::remove(&self.index.with_extension("lock"))
+    }
+
+    /// Stores the index as a tree.
+    pub fn staged(&self) -> Result<Oid> {
+        let git = self.repo.git().with_index(&self.index);
+        git.arg("write-tree").id()
+    }
+
     pub(super) fn git(&self) -> Git<'_> {
-        let git = self
-            .repo
-            .git()
-            .in_folder(&self.folder)
-            .with_index(&self.index);
-        git.env("GIT_DIR", &self.repo.git_dir)
+        let git = self.repo.git().in_folder(&self.folder);
+        git.with_index(&self.index)
+            .env("GIT_DIR", &self.repo.git_dir)
             .env("GIT_WORK_TREE", &self.folder)
     }
 
     /// Makes the tracked files those of `target`, a commit or a tree.
     pub fn check_out(&self, target: Oid) -> Result<()> {
         files::make_folder(&self.folder)?;
-        self.git()
-            .args(["read-tree", "--reset", "-u"])
-            .ids([target])
-            .bytes()
-            .map(drop)
+        self.git().words("read-tree --reset -u").ids([target]).run()
     }
 
-    /// Goes from `known`, which the folder holds exactly, to `target`, and looks at no other file.
-    /// False if that will not do, as when the rules for other files change.
-    pub fn step(&self, known: Oid, target: Oid) -> Result<bool> {
+    /// Goes from `known`, which the folder holds exactly, to `target`, by writing only the files
+    /// that differ. False if a full checkout is needed, as when `.gitignore` or a submodule
+    /// changes.
+    pub fn update_changed(&self, known: Oid, target: Oid) -> Result<bool> {
         let changes = self.repo.objects.changes(known, target)?;
-        let reaches_further = |change: &git::Change| {
+        let affects_other_files = |change: &git::Change| {
             let name = change.path.file_name().unwrap_or_default();
             let mut sides = change.old.iter().chain(&change.new);
             name.as_bytes().starts_with(b".git") || sides.any(|entry| entry.is_submodule())
         };
-        if changes.iter().any(reaches_further) || !files::is_real_folder(&self.folder) {
+        if changes.iter().any(affects_other_files) || !files::is_real_folder(&self.folder) {
             return Ok(false);
         }
-        let step = self.git().args(["read-tree", "-m", "-u"]);
-        Ok(changes.is_empty() || step.ids([known, target]).output()?.success)
+        let update = self.git().words("read-tree -m -u");
+        Ok(changes.is_empty() || update.ids([known, target]).succeeds()?)
     }
 
     /// Makes the index that of `target`, and leaves the files alone.
     pub fn track(&self, target: Oid) -> Result<()> {
-        self.git()
-            .args(["read-tree", "--reset"])
-            .ids([target])
-            .bytes()
-            .map(drop)
+        self.git().words("read-tree --reset").ids([target]).run()
     }
 
     /// Git trusts an entry only if it is older than the index, so the copy keeps its age.
@@ -75,57 +79,42 @@ impl Tree<'_> {
 
     /// Whether the files that `target` tracks have been changed, submodules aside.
     pub fn differs_from(&self, target: Oid) -> Result<bool> {
-        files::remove(&self.index.with_extension("lock"))?;
+        self.unlock_index()?;
         self.track(target)?;
-        let ask = [
-            "diff",
-            "--quiet",
-            "--no-ext-diff",
-            "--ignore-submodules=all",
-        ];
-        Ok(self.git().args(ask).output()?.code == Some(1))
+        Ok(self.git().words(DIFF_QUIETLY).output()?.code == Some(1))
     }
 
     /// Each untracked file that git does not ignore, but for other repositories.
     pub fn new_files(&self) -> Result<Vec<PathBuf>> {
-        let ask = ["ls-files", "-z", "--others", "--exclude-standard"];
-        let listing = self.git().args(ask).bytes()?;
+        let ask = "ls-files -z --others --exclude-standard";
+        let listing = self.git().words(ask).bytes()?;
         let files = git::records(&listing).filter(|record| !record.ends_with(b"/"));
         Ok(files.map(git::path).collect())
     }
 
     /// Untracked files and folders, ignored or not. A folder stands for all that it holds.
     pub fn untracked(&self) -> Result<Vec<PathBuf>> {
-        let listing = self
+        let paths = self
             .git()
-            .args(["ls-files", "-z", "--others", "--directory"])
-            .bytes()?;
-        Ok(git::records(&listing)
-            .map(|record| git::path(record.strip_suffix(b"/").unwrap_or(record)))
-            .collect())
+            .words("ls-files -z --others --directory")
+            .paths()?;
+        // Without the slash that git puts after a folder.
+        Ok(paths.iter().map(|path| path.iter().collect()).collect())
     }
 
     pub fn ignored_among<'p>(
         &self,
         paths: impl IntoIterator<Item = &'p PathBuf>,
     ) -> Result<Vec<PathBuf>> {
-        let paths = paths
-            .into_iter()
-            .flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"].concat());
-        let paths: Vec<u8> = paths.collect();
+        // With `./`, git takes no name for a pathspec with magic.
+        let paths = Vec::from_iter(paths.into_iter().map(|path| Path::new(".").join(path)));
         if paths.is_empty() {
             return Ok(Vec::new());
         }
-        let listing = self
-            .git()
-            .args(["check-ignore", "-z", "--stdin"])
-            .input(paths)
-            .output()?
-            .stdout;
-        Ok(git::records(&listing)
-            .filter_map(|record| record.get(2..))
-            .map(git::path)
-            .collect())
+        let ask = self.git().words("check-ignore -z --stdin");
+        let listing = ask.input(files::listing(&paths)).output()?.stdout;
+        let ignored = git::records(&listing).filter_map(|record| record.get(2..));
+        Ok(ignored.map(git::path).collect())
     }
 
     /// Removes an untracked path, but for what `kept` names in it.

@@ -21,8 +21,8 @@ pub fn find(repo: &Repo, checkout: &UsersFiles, sources: Vec<&PathBuf>) -> Resul
         return Ok(Vec::new());
     }
     let listing = (repo.git())
-        .args(["--literal-pathspecs", "ls-files", "-z", "--others"])
-        .args(["--ignored", "--exclude-standard", "--directory", "--"])
+        .words("--literal-pathspecs ls-files -z --others")
+        .words("--ignored --exclude-standard --directory --")
         .args(sources.iter().map(|source| Path::new(".").join(source)))
         .bytes()?;
     let is_in_package = |path: &Path| {

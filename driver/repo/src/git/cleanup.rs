@@ -1,16 +1,15 @@
-//! Clearing up after a git of the driver's that was killed, or ran out of room. Call these only
-//! once no git of the earlier run is alive.
+//! Removing the locks and half-written files of a git of the driver's that was killed, or met a
+//! full disk. Call these only once no git of the earlier run is alive.
 
-use std::collections::HashSet;
 use std::fs;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use base::files;
 
-use super::{Change, Oid, Repo, path, records};
+use super::{Change, Oid, Repo};
 
 /// File times come from a coarser clock, and can lag a little.
 const CLOCK_LAG: Duration = Duration::from_secs(1);
@@ -43,11 +42,6 @@ fn remove_locks(locks: impl IntoIterator<Item = PathBuf>, began: SystemTime) {
     }
 }
 
-fn listing<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<u8> {
-    let record = |change: &Change| [change.path.as_os_str().as_bytes(), b"\0"].concat();
-    changes.into_iter().flat_map(record).collect()
-}
-
 impl Repo {
     /// Removes the locks of a landing that began at `began`.
     pub fn clear_landing_locks(&self, branch: &str, began: SystemTime) {
@@ -61,7 +55,8 @@ impl Repo {
     /// Removes the locks on refs under `prefix`, which only the job's one driver writes.
     pub fn clear_ref_locks(&self, prefix: &str) {
         for (file, meta) in files::list(&self.common_dir, Path::new(prefix)) {
-            if let (true, Ok(taken)) = (file.extension() == Some("lock".as_ref()), meta.modified())
+            if file.extension() == Some("lock".as_ref())
+                && let Ok(taken) = meta.modified()
             {
                 let shared = PACKED_REFS_LOCKS.map(|name| self.common_dir.join(name));
                 let own = self.common_dir.join(file);
@@ -74,16 +69,16 @@ impl Repo {
     /// that it is not taken for the user's edit. A file goes only if it was written since `began`
     /// and holds nothing but the start of what `to` has there.
     pub fn undo_half_landing(&self, branch: &str, to: Oid, began: SystemTime) -> Result<()> {
-        self.take_back(branch, to, began, None)
+        self.undo_fast_forward(branch, to, began, None)
     }
 
-    /// As [`Self::undo_half_landing`]. `spares` is a folder that has the files as they were.
-    pub(super) fn take_back(
+    /// As [`Self::undo_half_landing`]. `backups` is a folder that has the files as they were.
+    pub(super) fn undo_fast_forward(
         &self,
         branch: &str,
         to: Oid,
         began: SystemTime,
-        spares: Option<&Path>,
+        backups: Option<&Path>,
     ) -> Result<()> {
         let Ok((from, Some(checkout))) = self.locate(branch) else {
             return Ok(());
@@ -92,56 +87,53 @@ impl Repo {
             return Ok(());
         }
         let git = || self.git().in_folder(&checkout);
-        let staged_against = |commit| -> Result<HashSet<PathBuf>> {
-            let ask = ["diff-index", "--cached", "--name-only", "-z"];
-            let names = git().args(ask).ids([commit]).arg("--").bytes()?;
-            Ok(records(&names).map(path).collect())
-        };
-        let unlike_old = staged_against(from)?;
-        let unlike_new = staged_against(to)?;
+        let unlike_old = self.staged_against(&checkout, from)?;
+        let unlike_new = self.staged_against(&checkout, to)?;
         let mut changes = self.objects.changes(from, to)?;
         // What is staged as neither version is the user's.
         changes.retain(|it| !(unlike_old.contains(&it.path) && unlike_new.contains(&it.path)));
-        let mut torn = Vec::new();
+        let mut half_written = Vec::new();
         let mut staged = Vec::new();
         for change in &changes {
-            let is_torn = self.is_torn(&checkout, change, began);
+            let is_half_written = self.is_half_written(&checkout, change, began);
             let is_missing = fs::symlink_metadata(checkout.join(&change.path)).is_err();
-            torn.extend(is_torn.then_some(change));
-            let is_staged = unlike_old.contains(&change.path) && (is_torn || is_missing);
-            staged.extend(is_staged.then_some(change));
+            if is_half_written {
+                half_written.push(checkout.join(&change.path));
+            }
+            if unlike_old.contains(&change.path) && (is_half_written || is_missing) {
+                staged.push(change.path.clone());
+            }
         }
         if !staged.is_empty() {
             git()
-                .args(["--literal-pathspecs", "reset", "--quiet"])
-                .args(["--pathspec-from-file=-", "--pathspec-file-nul"])
+                .words("--literal-pathspecs reset --quiet")
+                .words("--pathspec-from-file=- --pathspec-file-nul")
                 .ids([from])
-                .input(listing(staged))
+                .input(files::listing(&staged))
                 .bytes()?;
         }
-        torn.iter()
-            .try_for_each(|change| files::remove(&checkout.join(&change.path)))?;
-        for change in changes.iter().filter(|change| change.old.is_some()) {
+        half_written
+            .iter()
+            .try_for_each(|file| files::remove(file))?;
+        let mut missing = Vec::new();
+        for change in changes.into_iter().filter(|change| change.old.is_some()) {
             let file = checkout.join(&change.path);
-            if let (Some(spares), Err(_)) = (spares, file.symlink_metadata()) {
+            if let (Some(backups), Err(_)) = (backups, file.symlink_metadata()) {
                 let _ = fs::create_dir_all(file.parent().unwrap_or(&checkout));
-                let _ = fs::rename(spares.join(&change.path), file);
+                let _ = fs::rename(backups.join(&change.path), &file);
+            }
+            if file.symlink_metadata().is_err() {
+                missing.push(change.path);
             }
         }
-        // This fails for the files that a sparse checkout leaves out.
-        let is_missing = |change: &&Change| {
-            change.old.is_some() && checkout.join(&change.path).symlink_metadata().is_err()
-        };
-        git()
-            .args(["checkout-index", "--quiet", "--index", "-z", "--stdin"])
-            .input(listing(changes.iter().filter(is_missing)))
-            .output()
-            .map(drop)
+        // Its exit code is ignored, since it fails for the files that a sparse checkout leaves out.
+        let restore = git().words("checkout-index --quiet --index -z --stdin");
+        restore.input(files::listing(&missing)).output().map(drop)
     }
 
-    fn is_torn(&self, checkout: &Path, change: &Change, began: SystemTime) -> bool {
+    fn is_half_written(&self, checkout: &Path, change: &Change, began: SystemTime) -> bool {
         let file = checkout.join(&change.path);
-        let Some(new) = change.new.filter(|_| written_after(&file, began).is_some()) else {
+        let (Some(new), Some(_)) = (change.new, written_after(&file, began)) else {
             return false;
         };
         let target = fs::read_link(&file).map(|target| target.into_os_string().into_vec());
@@ -150,7 +142,7 @@ impl Repo {
         };
         let filtered = || {
             let git = self.git().in_folder(checkout);
-            git.args(["cat-file", "--filters", "--path"])
+            git.words("cat-file --filters --path")
                 .arg(&change.path)
                 .ids([new.id])
                 .bytes()
