@@ -19,7 +19,7 @@ use repo::git::{Oid, Repo};
 use run::preflight;
 use serde_json::{Value, json};
 use work::check::{self, CheckTarget, SetupFailed};
-use work::session::{Finished, SessionSpec, Start};
+use work::session::{Executor, Finished, SessionSpec, Start, Wanted};
 use work::{WorkContext, assignment, template};
 
 use super::draft::Draft;
@@ -241,17 +241,14 @@ impl Planning<'_> {
         let session = assignment::blank(cx, &unit, round, self.head, model);
         let spec = SessionSpec {
             prompt: self.prompt(draft, problems, claim_instructions(&agent, unit.role))?,
+            executor: Executor::Agent(agent),
             unit: Arc::new(unit),
             first_id: session.id.clone(),
             session,
             workspace: None,
-            start: Start {
-                tip: self.head,
-                kept: None,
-                occupies: false,
-            },
+            start: Start::new(cx, self.head, None, false)?,
             max_usd,
-            protection: None,
+            wanted: Wanted::Report,
         };
         let finished = cx.runner().session(cx, &spec, &|_, _| {}, cancel).await;
         let Finished {

@@ -121,7 +121,7 @@ impl Fleet {
                 .flatten();
             bundle.commits([spec.start.tip]);
             bundle.commits(commits.filter(|id| repo.objects.has_commit(*id)));
-            bundle.json(path::PROTECTION, &spec.protection.as_deref())?;
+            bundle.json(path::PROTECTION, &spec.wanted.protection())?;
             bundle.stored(path::CARRIED, &without_secrets(cx, cx.carried_now()?)?);
             if let Some(memory) = memory_of(cx, unit) {
                 let facts = without_secrets(cx, memory.scan(repo, &repo.root)?)?;

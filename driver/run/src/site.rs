@@ -54,21 +54,17 @@ pub async fn fill(
     cancel: &Cancel,
 ) -> Result<Resumed> {
     let (cx, tip) = context(leased, project)?;
-    let start = session::Start {
-        tip,
-        kept: kept.cloned(),
-        occupies: false,
-    };
+    let start = blocking(|| session::Start::new(&cx, tip, kept.cloned(), false))?;
     let workspace = open(leased, &cx);
-    let (head, resumed) = session::fill_workspace(&cx, unit, &start, &workspace, false, cancel)
+    session::fill_workspace(&cx, unit, &start, &workspace, cancel)
         .await
         .map_err(work::check::SetupFailed::explain)?;
     leased.workspace = workspace.folder().to_owned();
     leased.sandboxed = project.settings.sandbox_for(unit).is_some();
     leased.tip = tip;
-    leased.first_head = head;
+    leased.first_head = start.head;
     leased.started_ms = clock::now_ms();
-    Ok(resumed)
+    Ok(start.resumed)
 }
 
 /// What the holder of a lapsed lease has left, unless its workspace is gone. No hook is run.

@@ -1,14 +1,13 @@
 //! Getting a workspace ready while sessions run, so that the next one need not wait for it.
 
-use anyhow::Result;
 use base::cancel::Cancel;
 use checkpoints::job::Sandbox;
 use repo::git::Oid;
 use repo::workspace::{Contents, Idle, Prewarm, Workspace};
 
-use super::{WorkContext, blocking, check};
+use super::{WorkContext, blocking, setup};
 
-/// What fails here is met again, and told, when a session needs the workspace.
+/// Errors are dropped: the session that takes the workspace meets them again, and reports them.
 pub async fn do_prewarm(
     cx: &WorkContext,
     mut idle: Idle,
@@ -17,31 +16,25 @@ pub async fn do_prewarm(
     cancel: &Cancel,
 ) {
     let workspace = Workspace::at(&cx.project.repo, &cx.workspace_config, idle.folder.clone());
-    let files = match idle.prewarm {
-        Prewarm::Scrub(collected) => Ok(collected),
-        _ => set_up(cx, &workspace, tip, sandbox, cancel).await,
+    let prewarm = idle.prewarm;
+    let scrubbed = async {
+        let mut commit = tip;
+        if let Prewarm::Scrub(collected) = prewarm {
+            commit = collected;
+        } else if cx.project.settings.setup.is_some() {
+            let contents = Contents {
+                head: tip,
+                files: tip,
+                carried: &blocking(|| cx.carried_now())?,
+                sealed_at: sandbox.map(|_| tip),
+            };
+            cancel.check()?;
+            blocking(|| workspace.reset(&contents))?;
+            setup::run(cx, &workspace, &contents, sandbox, cancel).await?;
+        }
+        cancel.check()?;
+        blocking(|| workspace.scrub(commit))?;
+        anyhow::Ok(commit)
     };
-    *idle.scrubbed = files
-        .ok()
-        .filter(|files| cancel.check().is_ok() && blocking(|| workspace.scrub(*files)).is_ok());
-}
-
-async fn set_up(
-    cx: &WorkContext,
-    workspace: &Workspace<'_>,
-    tip: Oid,
-    sandbox: Option<&Sandbox>,
-    cancel: &Cancel,
-) -> Result<Oid> {
-    if cx.project.settings.setup.is_some() {
-        let contents = Contents {
-            head: tip,
-            files: tip,
-            carried: &blocking(|| cx.carried_now())?,
-            sealed_at: sandbox.map(|_| tip),
-        };
-        let prepared = check::prepare(cx, workspace, &contents, sandbox, cancel).await?;
-        prepared.map_err(|failed| failed.refusal())?;
-    }
-    Ok(tip)
+    *idle.scrubbed = scrubbed.await.ok();
 }

@@ -1,4 +1,4 @@
-//! A run's attempt at a unit: what the job's history adds to it, and which runner gets it.
+//! Making a session's spec from the job's history, and handing it to a runner.
 
 use std::sync::Arc;
 
@@ -16,11 +16,11 @@ use crate::Assignment;
 use crate::check::SetupFailed;
 use crate::collect::lost;
 use crate::equipment::export;
-use crate::equipment::skill_unit::SkillUnit;
+
 use crate::prompt;
 use crate::roles::models;
 use crate::runner::{Local, Runner};
-use crate::session::{self, Finished, Rules, SessionSpec, Start, Watcher};
+use crate::session::{self, Adopted, Executor, Finished, SessionSpec, Start, Wanted, Watcher};
 use crate::{Context, WorkContext, blocking};
 
 pub async fn run(
@@ -30,59 +30,49 @@ pub async fn run(
     cancel: &Cancel,
 ) -> Result<Finished> {
     let unit = &assignment.unit;
-    let agent = cx.project.agent_for(unit);
-    let skill = blocking(|| SkillUnit::of(&cx.project, unit))?;
-    let is_replay = skill.as_ref().is_some_and(SkillUnit::is_replay);
+    let executor = blocking(|| Executor::of(&cx.project, unit))?;
+    let is_replay = matches!(&executor, Executor::Skill(skill) if skill.is_replay());
     // Only this machine knows what a replay has done already.
     let runner: &dyn Runner = if is_replay { &Local } else { cx.runner() };
 
     let mut earlier = cx.journal.sessions_of(&unit.id)?;
     let landed = earlier.iter().rposition(|it| it.outcome == Outcome::Landed);
     earlier.drain(..landed.map_or(0, |last| last + 1));
-    // A command does the same each time, so it starts clean. A replay that passed is not repeated.
+    // An agent goes on from its earlier work, and so does a replay, which skips the steps that it
+    // has done. A command does the same each time, so it starts clean.
     let mut kept = None;
-    if agent.is_some() || is_replay {
+    if is_replay || matches!(executor, Executor::Agent(_)) {
         kept = earlier.iter().rev().find_map(|it| it.work.clone());
     }
     if let Some(last) = earlier.last()
         && let Some(late) = runner.late_answer(cx, last).await?
     {
         if matches!(late.outcome, Outcome::Unproven | Outcome::Asked) {
-            return blocking(|| stand_in(cx, late, assignment.attempt, watcher));
+            return blocking(|| use_late_answer(cx, late, assignment.attempt, watcher));
         }
         kept = late.work.or(kept);
     }
 
-    let model = models::choose(
-        &cx.project,
-        &cx.journal,
-        &assignment.latest,
-        unit,
-        assignment.attempt,
-    )?;
+    let model = models::choose(cx, assignment)?;
     let session = blank(cx, unit, assignment.attempt, assignment.tip, model);
     if let Some(steps) = &unit.browser {
         export::note_steps(&cx.journal, &session.id, steps)?;
     }
-    let start = Start {
-        tip: assignment.tip,
-        kept,
-        occupies: assignment.occupies,
-    };
+    let start = blocking(|| Start::new(cx, assignment.tip, kept, assignment.occupies))?;
     let mut prompt = String::new();
-    if let Some(agent) = &agent {
-        let (.., resumed) = blocking(|| session::resume(cx, &start))?;
-        prompt = prompt::write(cx, assignment, agent, &earlier, &resumed)?;
+    if let Executor::Agent(agent) = &executor {
+        prompt = prompt::write(cx, assignment, agent, &earlier, &start.resumed)?;
     }
     let spec = SessionSpec {
         unit: Arc::clone(unit),
+        executor,
         first_id: earlier.first().unwrap_or(&session).id.clone(),
         session,
         workspace: assignment.workspace,
         start,
         prompt,
         max_usd: assignment.max_usd,
-        protection: Some(Arc::clone(&assignment.protection)),
+        wanted: Wanted::Work(Arc::clone(&assignment.protection)),
     };
     let finished = runner.session(cx, &spec, &watcher, cancel).await;
     stop_if_lost_too_often(cx, finished.map_err(SetupFailed::explain)?)
@@ -97,14 +87,13 @@ pub async fn attach(
     watcher: impl Watcher,
     cancel: &Cancel,
 ) -> Result<Finished> {
-    let rules = Rules {
+    let adopted = Adopted {
         unit: &assignment.unit,
-        protection: Some(&assignment.protection),
+        protection: &assignment.protection,
+        session,
+        slot,
     };
-    stop_if_lost_too_often(
-        cx,
-        session::attach(cx, rules, session, slot, watcher, cancel).await?,
-    )
+    stop_if_lost_too_often(cx, session::attach(cx, adopted, watcher, cancel).await?)
 }
 
 pub fn stop_if_lost_too_often(cx: &Context, mut finished: Finished) -> Result<Finished> {
@@ -161,15 +150,21 @@ pub fn reuse_work(earlier: &Session, attempt: u32) -> Session {
     }
 }
 
-/// An attempt that has ended as the `late` session did, and has cost nothing more.
-fn stand_in(cx: &Context, late: Session, attempt: u32, watcher: impl Watcher) -> Result<Finished> {
-    let heir = reuse_work(&late, attempt);
+/// A worker that was given up for lost has sent its session after all. This attempt ends as that
+/// did, at no further cost.
+fn use_late_answer(
+    cx: &Context,
+    late: Session,
+    attempt: u32,
+    watcher: impl Watcher,
+) -> Result<Finished> {
+    let reused = reuse_work(&late, attempt);
     let session = Session {
         outcome: late.outcome,
         model: late.model,
         worker: late.worker,
         denied_tools: late.denied_tools,
-        ..heir
+        ..reused
     };
     session::record(cx, &session)?;
     terminal::err(&format!(
@@ -177,10 +172,5 @@ fn stand_in(cx: &Context, late: Session, attempt: u32, watcher: impl Watcher) ->
         session.unit
     ));
     watcher(&session, None);
-    Ok(Finished {
-        session,
-        news: Default::default(),
-        trouble: None,
-        warnings: Vec::new(),
-    })
+    Ok(Finished::of(session))
 }

@@ -3,12 +3,12 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use base::cancel::Cancel;
 use base::checkout::Checkout;
-use base::exit::Refusal;
+
 use base::{clock, digest, text};
-use checkpoints::job::Sandbox;
+
 use checkpoints::journal::{CheckRun, Purpose};
 use executors::agent::Exit;
 use executors::supervisor::Cut;
@@ -20,7 +20,11 @@ use repo::workspace::{Contents, Workspace};
 
 use super::census::{self, Reports};
 use super::launch::{Launch, Program};
-use super::{Use, WorkContext, blocking};
+pub use super::setup::SetupFailed;
+use super::{Use, WorkContext, blocking, setup};
+
+/// A check's run, whether it passed or not, unless `setup` failed before it.
+pub type Checked = Result<CheckRun, SetupFailed>;
 
 /// All that a runner needs for one check.
 #[derive(Clone, Copy)]
@@ -45,9 +49,9 @@ pub struct CheckTarget {
 /// How a check is to be run, and which stored result may stand in for it.
 #[derive(Clone, Copy, Default)]
 pub struct CachePolicy {
-    /// With no build cache, and nothing of `setup`'s, that was made from other files.
+    /// Build caches and outputs of `setup` that were made from another tree are removed first.
     pub is_cold: bool,
-    /// Nobody waits for it yet, so it may be cancelled for a check that lacks a slot.
+    /// Nobody waits for its result yet, so it may be cancelled to free its slot for another check.
     pub gives_way: bool,
 }
 
@@ -65,8 +69,8 @@ impl CheckTarget {
         })
     }
 
-    /// A check may depend on more than files, such as a database, so a result from before a
-    /// session's work never stands in for one after it.
+    /// Whether a stored run may stand in for a new one. A check may depend on more than files, such
+    /// as a database, so a result from before a session's work never stands in for one after it.
     fn accepts(&self, run: &CheckRun) -> bool {
         let is_recent = match self.purpose {
             Purpose::Verify | Purpose::Gate => run.session == self.session,
@@ -81,140 +85,25 @@ impl CheckTarget {
     }
 }
 
-/// `setup` failed. Whose fault that is depends on what the workspace held.
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
-pub struct SetupFailed {
-    pub how: String,
-    pub output: String,
-}
-
-impl std::error::Error for SetupFailed {}
-
-impl SetupFailed {
-    /// Gives a failed `setup` its exit code and its fix. Any other error stays as it is.
-    pub fn explain(error: anyhow::Error) -> anyhow::Error {
-        match error.downcast::<Self>() {
-            Ok(failed) => failed.refusal().into(),
-            Err(other) => other,
-        }
-    }
-
-    pub fn refusal(&self) -> Refusal {
-        Refusal::needs_person(
-            self.to_string(),
-            "mend the `setup` command, or what it needs; no attempt was used",
-        )
-    }
-}
-
-impl std::fmt::Display for SetupFailed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(
-            format!(
-                "`setup` failed with {}\n{}",
-                self.how,
-                text::indent(&self.output)
-            )
-            .trim_end(),
-        )
-    }
-}
-
-/// Fills a workspace, and runs `setup` there if that is due.
-pub async fn prepare(
-    cx: &WorkContext,
-    workspace: &Workspace<'_>,
-    contents: &Contents<'_>,
-    sandbox: Option<&Sandbox>,
-    cancel: &Cancel,
-) -> Result<Result<(), SetupFailed>> {
-    let reset = || workspace.reset(contents).map(drop);
-    prepare_by(reset, cx, workspace, contents, sandbox, cancel).await
-}
-
-/// Gives what `reset` does. The user's checkout is neither reset nor set up.
-async fn prepare_by<T: Default>(
-    reset: impl FnOnce() -> Result<T>,
-    cx: &WorkContext,
-    workspace: &Workspace<'_>,
-    contents: &Contents<'_>,
-    sandbox: Option<&Sandbox>,
-    cancel: &Cancel,
-) -> Result<Result<T, SetupFailed>> {
-    if workspace.is_in_place() {
-        workspace.clear_scratch()?;
-        return Ok(Ok(T::default()));
-    }
-    cancel.check()?;
-    let found = blocking(reset)?;
-    if sandbox.is_none() {
-        blocking(|| cx.environment.install(workspace, contents.files))?;
-    }
-    let set_up = set_up(cx, workspace, contents, sandbox, cancel).await?;
-    if sandbox.is_none() {
-        blocking(|| cx.environment.complete(workspace, contents.files))?;
-    }
-    Ok(set_up.map(|()| found))
-}
-
-async fn set_up(
-    cx: &WorkContext,
-    workspace: &Workspace<'_>,
-    contents: &Contents<'_>,
-    sandbox: Option<&Sandbox>,
-    cancel: &Cancel,
-) -> Result<Result<(), SetupFailed>> {
-    let mut command = cx.project.settings.setup.clone();
-    if command.is_none() && sandbox.is_none() {
-        command = cx.environment.install_command(workspace)?;
-    }
-    let Some(command) = &command else {
-        return Ok(Ok(()));
-    };
-    let environment = cx.environment.digest(sandbox.is_some())?;
-    let identity = digest::of([serde_json::json!([command, sandbox, environment]).to_string()]);
-    if !blocking(|| workspace.needs_setup(&identity, contents.files)) {
-        return Ok(Ok(()));
-    }
-    workspace.begin_setup()?;
-    let ran = Launch::brief(cx, Program::Shell(command), sandbox)
-        .run(cx, workspace, cancel)
-        .await?;
-    if !ran.passed {
-        return Ok(Err(SetupFailed {
-            how: ran.how,
-            output: ran.output,
-        }));
-    }
-    blocking(|| workspace.set_up(&identity, contents)).map(Ok)
-}
-
 /// A digest of all that the check's result depends on.
 pub fn inputs(cx: &WorkContext, check: &Check, subject: &CheckTarget) -> Result<String> {
     let repo = &cx.project.repo;
-    let carried = subject
-        .carried
-        .iter()
-        .map(|(path, entry)| format!("{path:?} {entry:?}"));
-    let stamp = |meta: std::fs::Metadata| (meta.len(), meta.mtime(), meta.mtime_nsec());
+    let job_files = subject.carried.iter();
+    let job_files = job_files.map(|(path, entry)| format!("{path:?} {entry:?}"));
     let copied = cx.workspace_config.copies.iter().map(|path| {
-        format!(
-            "{path:?} {:?}",
-            repo.root.join(path).metadata().ok().map(stamp)
-        )
+        let meta = repo.root.join(path).metadata().ok();
+        let stamp = meta.map(|meta| (meta.len(), meta.mtime(), meta.mtime_nsec()));
+        format!("{path:?} {stamp:?}")
     });
+    let setup = &cx.project.settings.setup;
     let rest = [
         repo.objects.tree(subject.commit)?.to_string(),
         check.identity(),
         cx.environment.digest(check.sandbox.is_some())?,
         command::to_run(&check.describe(), |_| false),
-        format!(
-            "{:?} {}",
-            cx.project.settings.setup,
-            subject.is_in_place(cx)
-        ),
+        format!("{setup:?} {}", subject.is_in_place(cx)),
     ];
-    Ok(digest::of(rest.into_iter().chain(carried).chain(copied)))
+    Ok(digest::of(rest.into_iter().chain(job_files).chain(copied)))
 }
 
 /// A failure is tried `verify_retries` more times, and is flaky if it then passes.
@@ -223,58 +112,43 @@ pub async fn run(
     check: &Check,
     subject: &CheckTarget,
     cancel: &Cancel,
-) -> Result<Result<CheckRun, SetupFailed>> {
-    let mut failed: Option<CheckRun> = None;
+) -> Result<Checked> {
+    let mut checked = reuse_or_run(cx, check, subject, Try::First, cancel).await?;
     for _ in 0..cx.project.settings.verify_retries {
-        match reuse_or_run(cx, check, subject, failed.as_ref(), |_| false, cancel).await? {
-            Ok(run) if !run.passed => failed = Some(run),
-            result => return Ok(result),
+        if let Ok(failed) = &checked
+            && !failed.passed
+        {
+            checked = reuse_or_run(cx, check, subject, Try::After(failed), cancel).await?;
         }
     }
-    reuse_or_run(cx, check, subject, failed.as_ref(), |_| false, cancel).await
+    Ok(checked)
 }
 
-pub async fn run_once(
+#[derive(Clone, Copy)]
+pub(crate) enum Try<'a> {
+    First,
+    /// A retry after this failure.
+    After(&'a CheckRun),
+    /// On the commit before a unit's work, where failures are expected. So a stored failure is
+    /// reused too, unless it is from an earlier run, whose machine may have been at fault.
+    Baseline,
+}
+
+/// Runs it once, unless a stored run on the same inputs will do. None will in place, where the
+/// check also sees files that the commit lacks.
+pub(crate) async fn reuse_or_run(
     cx: &WorkContext,
     check: &Check,
     subject: &CheckTarget,
+    this_try: Try<'_>,
     cancel: &Cancel,
-) -> Result<Result<CheckRun, SetupFailed>> {
-    reuse_or_run(cx, check, subject, None, |_| false, cancel).await
-}
-
-/// For the tip, where a failure judges nobody. One from an earlier run may have been the machine's.
-pub async fn run_or_recall(
-    cx: &WorkContext,
-    check: &Check,
-    subject: &CheckTarget,
-    cancel: &Cancel,
-) -> Result<Result<CheckRun, SetupFailed>> {
-    reuse_or_run(
-        cx,
-        check,
-        subject,
-        None,
-        |failure| failure.started_ms >= cx.limiter.since_ms,
-        cancel,
-    )
-    .await
-}
-
-/// Gives a stored result on the same inputs, where the subject accepts one. Nothing stored counts
-/// in place, where the files are more than the commit.
-async fn reuse_or_run(
-    cx: &WorkContext,
-    check: &Check,
-    subject: &CheckTarget,
-    failed: Option<&CheckRun>,
-    failure_counts: impl Fn(&CheckRun) -> bool,
-    cancel: &Cancel,
-) -> Result<Result<CheckRun, SetupFailed>> {
+) -> Result<Checked> {
     let inputs = inputs(cx, check, subject)?;
-    let _turn = cx.limiter.on(&inputs, cancel).await?;
+    let _lock = cx.limiter.lock_inputs(&inputs, cancel).await?;
     let counts = |run: &CheckRun| {
-        (run.passed || failure_counts(run))
+        let is_known_failure =
+            matches!(this_try, Try::Baseline) && run.started_ms >= cx.limiter.since_ms;
+        (run.passed || is_known_failure)
             && subject.accepts(run)
             && !subject.is_in_place(cx)
             && census::is_kept(cx, run)
@@ -292,12 +166,13 @@ async fn reuse_or_run(
             failed => return Ok(failed),
         },
     };
-    if let Some(failed) = failed.filter(|_| run.passed) {
-        let census = census::with(cx, failed).unwrap_or_default().results;
-        run.flaky = census.failures().map(|(id, _)| id.clone()).collect();
+    if let Try::After(failed) = this_try
+        && run.passed
+    {
+        let results = census::with(cx, failed).unwrap_or_default().results;
+        run.flaky = results.failures().map(|(id, _)| id.clone()).collect();
         if run.flaky.is_empty() {
-            run.flaky
-                .push(format!("`{}`", text::one_line(&run.command, 200)));
+            run.flaky = vec![format!("`{}`", text::one_line(&run.command, 200))];
         }
     }
     if !run.timed_out {
@@ -310,13 +185,13 @@ async fn reuse_or_run(
     Ok(Ok(run))
 }
 
-/// Runs it once, whatever is known of it.
+/// Runs it once, and neither reads nor stores results.
 pub async fn execute(
     cx: &WorkContext,
     check: &Check,
     subject: &CheckTarget,
     cancel: &Cancel,
-) -> Result<Result<CheckRun, SetupFailed>> {
+) -> Result<Checked> {
     let _turn = cx.limiter.slot(subject.terms.gives_way, cancel).await?;
     cx.runner()
         .check(cx, CheckSpec { check, subject }, cancel)
@@ -327,7 +202,7 @@ pub(crate) async fn run_here(
     cx: &WorkContext,
     CheckSpec { check, subject }: CheckSpec<'_>,
     cancel: &Cancel,
-) -> Result<Result<CheckRun, SetupFailed>> {
+) -> Result<Checked> {
     let commit = subject.commit;
     let sandbox = check.sandbox.as_ref();
     let slot = cx.pool(Use::Check, sandbox.is_some()).take();
@@ -343,13 +218,18 @@ pub(crate) async fn run_here(
         sealed_at: sandbox.map(|_| commit),
     };
     let inputs = inputs(cx, check, subject)?;
-    let reset = || workspace.reset_for_check(&contents, subject.terms.is_cold);
-    let was_warm = match prepare_by(reset, cx, &workspace, &contents, sandbox, cancel).await? {
-        Ok(was_warm) => was_warm,
-        Err(failed) => return Ok(Err(failed)),
-    };
-    if sandbox.is_none() && !workspace.is_in_place() {
-        cx.environment.redirect_links(&workspace)?;
+    let mut was_warm = false;
+    if workspace.is_in_place() {
+        workspace.clear_scratch()?;
+    } else {
+        cancel.check()?;
+        was_warm = blocking(|| workspace.reset_for_check(&contents, subject.terms.is_cold))?;
+        if let Err(error) = setup::run(cx, &workspace, &contents, sandbox, cancel).await {
+            return error.downcast::<SetupFailed>().map(Err);
+        }
+        if sandbox.is_none() {
+            cx.environment.redirect_links(&workspace)?;
+        }
     }
     let line = match &check.probe {
         Probe::Shell(line) => line,
@@ -392,11 +272,11 @@ pub(crate) async fn run_here(
         flaky: Vec::new(),
     };
     if run.passed {
-        let census = census::with(cx, &run).unwrap_or_default().results;
+        let results = census::with(cx, &run).unwrap_or_default().results;
         let exists = |path: &Path| {
             has(path) || (subject.is_in_place(cx) && workspace.folder().join(path).exists())
         };
-        if let Some(why) = expected_failure::violation(line, &census, &run.output, exists) {
+        if let Some(why) = expected_failure::violation(line, &results, &run.output, exists) {
             run.passed = false;
             run.how = why.into();
         }
@@ -411,10 +291,8 @@ pub async fn run_on_tip(
     subject: &CheckTarget,
     cancel: &Cancel,
 ) -> Result<CheckRun> {
-    match run(cx, check, subject, cancel).await? {
-        Ok(run) => Ok(run),
-        Err(failed) => bail!(failed.refusal()),
-    }
+    let checked = run(cx, check, subject, cancel).await?;
+    checked.map_err(|failed| failed.refusal().into())
 }
 
 /// Whether the shell could not find or start a program.

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 pub use super::candidate::Baseline;
 use super::candidate::{Candidate, Proof};
-use super::check::{self, CachePolicy, CheckTarget};
+use super::check::{self, CachePolicy, CheckTarget, Try};
 use super::{WorkContext, blocking, census, limiter};
 
 impl Baseline {
@@ -66,7 +66,7 @@ async fn run_on_tip(
     subject: &CheckTarget,
     cancel: &Cancel,
 ) -> Result<Option<Arc<TestRun>>> {
-    let run = check::run_or_recall(cx, check, subject, cancel).await?;
+    let run = check::reuse_or_run(cx, check, subject, Try::Baseline, cancel).await?;
     Ok(run
         .ok()
         .and_then(|run| census::with(cx, &run))
@@ -133,12 +133,8 @@ impl CheckRunner for CandidateCheck<'_> {
             commit,
             ..self.subject(Purpose::Guard)?
         };
-        let run = Handle::current().block_on(check::run_once(
-            self.cx,
-            self.check,
-            &subject,
-            self.cancel,
-        ))?;
+        let run = check::reuse_or_run(self.cx, self.check, &subject, Try::First, self.cancel);
+        let run = Handle::current().block_on(run)?;
         Ok(run
             .ok()
             .and_then(|run| census::with(self.cx, &run))

@@ -11,7 +11,7 @@ pub mod equipment;
 pub mod guarded;
 pub mod history;
 pub mod image_progress;
-mod in_place;
+
 pub mod job_folder;
 pub mod launch;
 mod limiter;
@@ -23,6 +23,7 @@ pub mod roles;
 pub mod runner;
 pub mod scope;
 pub mod session;
+mod setup;
 mod spec;
 pub mod template;
 pub mod verdict;
@@ -214,6 +215,12 @@ impl WorkContext {
             .as_ref()
             .filter(|_| self.checkout == Checkout::Pooled);
         carried.map_or(Ok(Files::new()), |carried| carried.scan(repo, &repo.root))
+    }
+
+    /// Whether `setup` may do something else on one of two commits or trees than on the other.
+    fn setup_differs(&self, a: Oid, b: Oid) -> Result<bool> {
+        let repo = &self.project.repo;
+        self.workspace_config.setup_differs(repo, a, b)
     }
 
     /// The id of the sandbox's image, which is pulled or built on first use.

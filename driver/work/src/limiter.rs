@@ -1,4 +1,4 @@
-//! Whose turn it is to run a check.
+//! Limiting how many checks run at once, and keeping equal checks from running side by side.
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -16,8 +16,8 @@ use tokio::time::{Instant, sleep};
 const LEAST_PATIENCE: Duration = Duration::from_secs(20);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-/// How long a run on the tip may hold work up, beside a check that took `usual_ms`. The tip may
-/// hang, as when that is the bug.
+/// How long to wait for a check on the tip, if it takes `usual_ms` on the work. It may never end
+/// there, as when a hang is the bug that the unit mends.
 pub fn patience(usual_ms: u64) -> Duration {
     LEAST_PATIENCE.max(Duration::from_millis(usual_ms) * 3)
 }
@@ -25,10 +25,10 @@ pub fn patience(usual_ms: u64) -> Duration {
 pub struct CheckLimiter {
     /// Runs on the same inputs take turns, so that the second can use the first's result.
     by_inputs: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
-    /// The scheduler does not count runs on the tip. A user who sets `verify_jobs` may have checks
-    /// that cannot run side by side, so that bounds them all.
+    /// One for each of `verify_jobs`. The scheduler does not count baseline runs, but a user who
+    /// sets that may have checks that cannot run side by side.
     slots: Semaphore,
-    /// The holders of slots that give way, each with its start.
+    /// The running checks that give way, each with the time at which it began.
     yielding: Mutex<Vec<Weak<(Instant, Cancel)>>>,
     longest_ms: AtomicU64,
     pub since_ms: u64,
@@ -51,7 +51,8 @@ impl CheckLimiter {
         }
     }
 
-    pub async fn on(&self, inputs: &str, cancel: &Cancel) -> Result<OwnedMutexGuard<()>> {
+    /// Waits for any other run on the same inputs.
+    pub async fn lock_inputs(&self, inputs: &str, cancel: &Cancel) -> Result<OwnedMutexGuard<()>> {
         let turn = {
             let mut all = self.by_inputs.lock();
             all.retain(|_, turn| turn.strong_count() > 0);
@@ -65,14 +66,15 @@ impl CheckLimiter {
         }
     }
 
-    /// A run that `gives_way` is cancelled if it overstays while another kind waits.
+    /// Waits for a free slot. A check that `gives_way` is cancelled if it takes too long while one
+    /// that does not is waiting.
     pub async fn slot(&self, gives_way: bool, cancel: &Cancel) -> Result<Turn<'_>> {
         let mut free = pin!(self.slots.acquire());
         let slot = loop {
             tokio::select! {
                 slot = &mut free => break slot?,
                 () = cancel.cancelled() => bail!(Cancelled),
-                () = sleep(LOOK_EVERY), if !gives_way => self.cancel_overstayers(),
+                () = sleep(LOOK_EVERY), if !gives_way => self.cancel_slow_baselines(),
             }
         };
         let holder = Arc::new((Instant::now(), cancel.clone()));
@@ -92,7 +94,7 @@ impl CheckLimiter {
         self.longest_ms.fetch_max(ms, Ordering::Relaxed);
     }
 
-    fn cancel_overstayers(&self) {
+    fn cancel_slow_baselines(&self) {
         let patience = patience(self.longest_ms.load(Ordering::Relaxed));
         for holder in self.yielding.lock().iter().filter_map(Weak::upgrade) {
             let (began, cancel) = &*holder;

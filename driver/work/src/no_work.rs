@@ -9,7 +9,7 @@ use job::{account, lease};
 use repo::git::{self, Oid};
 
 use super::candidate::{Candidate, commits_of};
-use super::check::{self, CheckTarget};
+use super::check::{self, CheckTarget, Try};
 use super::{WorkContext, blocking};
 
 pub fn failure() -> Failure {
@@ -52,7 +52,7 @@ pub async fn is_all_there_is(
         let inputs = check::inputs(cx, check, &subject)?;
         let passed = match stored.iter().find(|run| run.inputs == inputs) {
             Some(first) => first.passed,
-            None => check::run_once(cx, check, &subject, cancel)
+            None => check::reuse_or_run(cx, check, &subject, Try::First, cancel)
                 .await?
                 .is_ok_and(|run| run.passed),
         };

@@ -177,13 +177,7 @@ async fn judge(
                 output: run.output,
             })
         }
-        Err(failed)
-            if cx.workspace_config.setup_differs(
-                &cx.project.repo,
-                candidate.onto,
-                candidate.commit,
-            )? =>
-        {
+        Err(failed) if cx.setup_differs(candidate.onto, candidate.commit)? => {
             let summary = format!(
                 "`setup` fails on its change to the dependencies or to a script of `setup`: {}",
                 failed.how

@@ -4,10 +4,10 @@ use std::any::Any;
 
 use anyhow::Result;
 use base::cancel::Cancel;
-use checkpoints::journal::{CheckRun, Session};
+use checkpoints::journal::Session;
 use futures::future::BoxFuture;
 
-use super::check::{self, CheckSpec, SetupFailed};
+use super::check::{self, CheckSpec, Checked};
 use super::session::{self, Finished, SessionSpec, Watcher};
 use super::{Context, WorkContext};
 
@@ -25,7 +25,7 @@ pub trait Runner: Any + Send + Sync {
         cx: &'a WorkContext,
         spec: CheckSpec<'a>,
         cancel: &'a Cancel,
-    ) -> BoxFuture<'a, Result<Result<CheckRun, SetupFailed>>>;
+    ) -> BoxFuture<'a, Result<Checked>>;
 
     /// What a session that was given up for lost has sent since.
     fn late_answer<'a>(
@@ -60,7 +60,7 @@ impl Runner for Local {
         cx: &'a WorkContext,
         spec: CheckSpec<'a>,
         cancel: &'a Cancel,
-    ) -> BoxFuture<'a, Result<Result<CheckRun, SetupFailed>>> {
+    ) -> BoxFuture<'a, Result<Checked>> {
         Box::pin(check::run_here(cx, spec, cancel))
     }
 }

@@ -2,37 +2,39 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use base::cancel::{Cancel, Cancelled};
 use base::checkout::Checkout;
 use base::exit::Refusal;
 use base::{clock, crash, files};
 use checkpoints::job::{Unit, Work};
-use checkpoints::journal::{Durability, KeptWork, Outcome, Session};
+use checkpoints::journal::{Durability, Outcome, Session};
 use checkpoints::settings::{Agent, Settings};
 use checkpoints::usage::Usage;
 use executors::agent::{self, Exit, Request};
-use executors::supervisor::{Progress, Task};
+use executors::supervisor::{Ended, Progress, Task};
 use job::protect::Protection;
-use repo::git::{self, Oid};
-use repo::workspace::{Contents, Slot, Workspace, carried};
+use repo::workspace::carried::{self, Files};
+use repo::workspace::{Contents, Slot, Workspace};
 
-use super::collect::{CARRIED_FILE, Collector};
+use super::candidate::notes_of;
+use super::collect::{Collector, JOB_FILES_RECORD, in_place};
 use super::launch::{self, Launch, Program};
-use super::prompt::Resumed;
-pub use super::spec::{SessionSpec, Start};
+use super::setup::{self, SetupFailed};
+pub use super::spec::{Executor, SessionSpec, Start, Wanted};
 use super::verdict::{self, ProviderNews};
-use super::{Use, WorkContext, blocking, check, in_place, prove, scope};
-use crate::equipment;
-use crate::equipment::skill_unit::{self, SkillUnit};
+use super::{Use, WorkContext, blocking, scope};
+use crate::equipment::{self, skill_unit};
 
 /// In the task's folder: a copy of the journal's record, from which a lost journal is rebuilt.
 pub const RECORD_FILE: &str = "session-v1.json";
 
+type Variables = BTreeMap<String, String>;
+
 pub struct Finished {
     pub session: Session,
     pub news: ProviderNews,
-    /// A fault of the machine that ended it. It costs no attempt, and needs a person.
+    /// An error of the machine that ended it. It costs no attempt, and needs a person.
     pub trouble: Option<anyhow::Error>,
     pub warnings: Vec<String>,
 }
@@ -41,18 +43,37 @@ pub struct Finished {
 pub trait Watcher: Fn(&Session, Option<Progress>) + Send + Sync {}
 impl<T: Fn(&Session, Option<Progress>) + Send + Sync> Watcher for T {}
 
+impl Finished {
+    /// With nothing to report beside the session's record.
+    pub fn of(session: Session) -> Self {
+        Self {
+            session,
+            news: ProviderNews::default(),
+            trouble: None,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+/// A session that has its workspace.
+struct Attempt<'a> {
+    cx: &'a WorkContext,
+    unit: &'a Unit,
+    /// `None` if its work is not collected.
+    protection: Option<&'a Protection>,
+    workspace: Workspace<'a>,
+    session: Session,
+}
+
 pub async fn run_here(
     cx: &WorkContext,
     spec: &SessionSpec,
     watcher: impl Watcher,
     cancel: &Cancel,
 ) -> Result<Finished> {
-    let unit = &spec.unit;
-    let project = &cx.project;
-    let settings = &project.settings;
-    let skill = blocking(|| SkillUnit::of(project, unit))?;
-    let own_sandbox = skill.as_ref().and_then(|skill| skill.own_sandbox.as_ref());
-    let agent = project.agent_for(unit);
+    let unit = &*spec.unit;
+    let settings = &cx.project.settings;
+    let own_sandbox = spec.executor.own_sandbox();
     let sandbox = settings.sandbox_for(unit).or(own_sandbox);
     let pool = cx.pool(Use::Session, sandbox.is_some());
     let mut slot = match spec.workspace {
@@ -63,236 +84,139 @@ pub async fn run_here(
         scrubbed = slot.scrubbed() => scrubbed,
         () = cancel.cancelled() => bail!(Cancelled),
     });
-    let (head, _) = fill_workspace(
-        cx,
-        unit,
-        &spec.start,
-        &workspace,
-        own_sandbox.is_some(),
-        cancel,
-    )
-    .await?;
     if workspace.is_in_place() {
-        blocking(|| in_place::note_users_files(cx, &workspace, spec))?;
+        blocking(|| in_place::begin_session(cx, &workspace, spec))?;
+    } else if own_sandbox.is_some() {
+        // `setup` is not made for a skill's image, and on the host it could run what a sandbox left.
+        blocking(|| reset(cx, &spec.start, &workspace, true))?;
+    } else {
+        fill_workspace(cx, unit, &spec.start, &workspace, cancel).await?;
     }
-    let mut session = Session {
+    let session = Session {
         workspace: Some(slot.number),
         sandboxed: sandbox.is_some(),
-        first_head: head.to_string(),
+        first_head: spec.start.head,
         ..spec.session.clone()
     };
-    let mut env = variables(cx, &session);
-    let protection = spec.protection.as_deref();
-    let equipment = match protection {
-        Some(_) => {
-            blocking(|| equipment::session::equip(cx, &workspace, unit, &session, &mut env))?
-        }
-        None => String::new(),
+    let protection = spec.wanted.protection();
+    let mut attempt = Attempt {
+        cx,
+        unit,
+        protection,
+        workspace,
+        session,
     };
-    let program = match (unit.work(), &agent) {
-        (_, Some(agent)) => {
-            let prompt = spec.prompt.clone() + &equipment;
-            agent_program(
-                cx,
-                &workspace,
-                (unit, &session),
-                agent,
-                &prompt,
-                spec.max_usd,
-                &mut env,
-            )?
-        }
-        (Work::Run(command), _) => Program::Shell(command),
-        (Work::Code(code), _) => Program::Code(code),
-        (Work::Browser(steps), _) => Program::Browser(steps),
-        (Work::Skill(_) | Work::Agent, None) => {
-            let skill = skill.as_ref().context("a unit has no work to do")?;
-            skill.program(project, &workspace, &spec.first_id)?
-        }
-    };
+    let mut env = variables(cx, &attempt.session);
+    let program = blocking(|| attempt.program(spec, &mut env))?;
     if let Some(sandbox) = sandbox {
         cx.image(sandbox).await?;
     }
     cancel.check()?;
-    session.started_ms = clock::now_ms();
+    attempt.session.started_ms = clock::now_ms();
+    let session = &attempt.session;
     crash::point("before-start");
-    blocking(|| record(cx, &session))?;
+    blocking(|| record(cx, session))?;
     crash::point("after-start-record");
-    let time_limit = settings.session_timeout_seconds.duration();
     let launch = Launch {
         id: session.id.clone(),
         program,
         sandbox,
         env,
-        time_limit,
+        time_limit: settings.session_timeout_seconds.duration(),
         outlives_driver: protection.is_some(),
     };
-    let task = launch
-        .start(cx, &workspace)
-        .await
-        .or_else(|error| forget(cx, &session).and(Err(error)))?;
+    let started = launch.start(cx, &attempt.workspace).await;
+    let task = started.or_else(|error| forget(cx, session).and(Err(error)))?;
     slot.holds_work = protection.is_some();
     crash::point("after-spawn");
-    watcher(&session, None);
-    let finished = wait_and_collect(
-        cx,
-        Rules { unit, protection },
-        session,
-        task,
-        &workspace,
-        watcher,
-        cancel,
-    )
-    .await?;
+    let finished = attempt.wait_and_collect(task, watcher, cancel).await?;
     if let Some(work) = &finished.session.work {
-        slot.release(prove::commits_of(work).head);
+        slot.release(work.head);
     }
     Ok(finished)
 }
 
-/// What a session's work is collected by.
-#[derive(Clone, Copy)]
-pub struct Rules<'a> {
+/// A session of an earlier run, with the slot that it still has.
+pub struct Adopted<'a> {
     pub unit: &'a Unit,
-    /// See [`SessionSpec::protection`].
-    pub protection: Option<&'a Protection>,
+    pub protection: &'a Protection,
+    pub session: Session,
+    pub slot: Slot,
 }
 
-/// Picks up a session of an earlier run, in the slot that it still has.
+/// Waits for it, and collects its work.
 pub async fn attach(
     cx: &WorkContext,
-    rules: Rules<'_>,
-    session: Session,
-    mut slot: Slot,
+    mut adopted: Adopted<'_>,
     watcher: impl Watcher,
     cancel: &Cancel,
 ) -> Result<Finished> {
-    slot.holds_work = true;
-    let task = Task::adopt(cx.paths.task(&session.id));
-    watcher(&session, None);
-    // The slot lies elsewhere now if the repository was moved, or `DRIVER_HOME` has changed.
-    let is_ours = |it: &Workspace| {
-        it.pool_folder()
-            .is_some_and(|it| cx.paths.may_collect_from(it))
+    adopted.slot.holds_work = true;
+    let task = Task::adopt(cx.paths.task(&adopted.session.id));
+    let mut workspace = cx.workspace(&adopted.slot);
+    // The session is in another folder if the repository was moved, or `DRIVER_HOME` has changed.
+    if adopted.session.checkout == Checkout::Pooled
+        && let Some(folder) = task.working_folder()
+        && let Some(actual) = Workspace::around(&cx.project.repo, &cx.workspace_config, &folder)
+        && (actual.pool_folder()).is_some_and(|pool| cx.paths.may_collect_from(pool))
+    {
+        workspace = actual;
+    }
+    let attempt = Attempt {
+        cx,
+        unit: adopted.unit,
+        protection: Some(adopted.protection),
+        workspace,
+        session: adopted.session,
     };
-    let workspace = (task
-        .working_folder()
-        .filter(|_| session.checkout == Checkout::Pooled))
-    .and_then(|folder| Workspace::around(&cx.project.repo, &cx.workspace_config, &folder))
-    .filter(is_ours)
-    .unwrap_or_else(|| cx.workspace(&slot));
-    let finished = wait_and_collect(cx, rules, session, task, &workspace, watcher, cancel).await?;
-    slot.holds_work = false;
+    let finished = attempt.wait_and_collect(task, watcher, cancel).await?;
+    adopted.slot.holds_work = false;
     Ok(finished)
 }
 
-/// Fills the workspace with the tip and the unit's work so far, and gives its HEAD.
+/// Fills a private workspace for a session, and runs `setup` there.
 pub async fn fill_workspace(
     cx: &WorkContext,
     unit: &Unit,
     start: &Start,
     workspace: &Workspace<'_>,
-    in_skills_image: bool,
     cancel: &Cancel,
-) -> Result<(Oid, Resumed)> {
-    let tip = start.tip;
+) -> Result<()> {
     let sandbox = cx.project.settings.sandbox_for(unit);
-    let (head, tree, resumed) = blocking(|| resume(cx, start))?;
-    if workspace.is_in_place() {
-        workspace.clear_scratch()?;
-        blocking(|| workspace.tree.track(tip))?;
-        return Ok((head, resumed));
-    }
-    let now = blocking(|| cx.carried_now())?;
-    let notes = blocking(|| prove::notes_of(&cx.project.repo, start.kept.as_ref()))?;
-    let given = carried::overlay(now.clone(), &notes, |change| change.new);
-    let contents = Contents {
-        head,
-        files: tree,
-        carried: &given,
-        sealed_at: (sandbox.is_some() || in_skills_image).then_some(tip),
-    };
-    if in_skills_image {
-        // `setup` is not made for that image, and on the host it could run what a sandbox left.
-        blocking(|| workspace.reset(&contents))?;
-    } else if let Err(failed) = check::prepare(cx, workspace, &contents, sandbox, cancel).await? {
+    cancel.check()?;
+    let job_files = blocking(|| reset(cx, start, workspace, sandbox.is_some()))?;
+    let contents = contents(start, &job_files, sandbox.is_some());
+    match setup::run(cx, workspace, &contents, sandbox, cancel).await {
         // If the earlier attempt broke the dependencies, this one is here to mend them.
-        if !cx
-            .workspace_config
-            .setup_differs(&cx.project.repo, tip, tree)?
-        {
-            bail!(failed);
+        Err(error) if error.is::<SetupFailed>() && cx.setup_differs(start.tip, start.files)? => {
+            Ok(())
         }
+        result => result,
     }
-    files::write(
-        &workspace.private_file(CARRIED_FILE),
-        carried::encode(&carried::overlay(now, &notes, |change| change.old)),
-    )?;
-    Ok((head, resumed))
 }
 
-/// The HEAD and the tree that a session starts with, and what to tell its agent of them.
-pub fn resume(cx: &WorkContext, start: &Start) -> Result<(Oid, Oid, Resumed)> {
-    let kept = start.kept.as_ref();
-    if cx.checkout == Checkout::InPlace {
-        let resumed = Resumed {
-            has_work: start.occupies,
-            left_out: kept.map(|kept| kept.left_out.clone()).unwrap_or_default(),
-            ..Resumed::default()
-        };
-        return Ok((start.tip, start.tip, resumed));
-    }
-    let (head, tree, mut resumed) = merge_kept(cx, kept, start.tip)?;
-    resumed.has_work |= !prove::notes_of(&cx.project.repo, kept)?.is_empty();
-    Ok((head, tree, resumed))
+/// Gives the job's untracked files that the workspace now holds, the unit's earlier notes included.
+fn reset(cx: &WorkContext, start: &Start, workspace: &Workspace, is_sealed: bool) -> Result<Files> {
+    let now = cx.carried_now()?;
+    let notes = notes_of(&cx.project.repo, start.kept.as_ref())?;
+    let given = carried::overlay(now.clone(), &notes, |change| change.new);
+    workspace.reset(&contents(start, &given, is_sealed))?;
+    let before_unit = carried::encode(&carried::overlay(now, &notes, |change| change.old));
+    files::write(&workspace.private_file(JOB_FILES_RECORD), before_unit)?;
+    Ok(given)
 }
 
-/// Earlier work on top of the tip. A file that conflicts is left as the tip has it, so that no
-/// conflict marker can ever land.
-fn merge_kept(cx: &WorkContext, kept: Option<&KeptWork>, tip: Oid) -> Result<(Oid, Oid, Resumed)> {
-    let repo = &cx.project.repo;
-    let work = kept
-        .map(prove::commits_of)
-        .transpose()?
-        .filter(|work| repo.objects.has_commit(work.head));
-    let (Some(work), Some(kept)) = (work, kept) else {
-        return Ok((tip, tip, Resumed::default()));
-    };
-    let merged = repo.merge(work, tip)?;
-    let tree = repo.restore(merged.tree, &merged.conflicts, tip)?;
-    let has_work = tree != repo.objects.tree(tip)?;
-    if !merged.conflicts.is_empty() {
-        let lost_patch = cx
-            .secrets
-            .mask(&repo.patch(work.base, work.head, &merged.conflicts)?);
-        return Ok((
-            tip,
-            tree,
-            Resumed {
-                has_work,
-                conflicts: merged.conflicts,
-                lost_patch,
-                left_out: kept.left_out.clone(),
-            },
-        ));
+fn contents<'a>(start: &Start, job_files: &'a Files, is_sealed: bool) -> Contents<'a> {
+    Contents {
+        head: start.head,
+        files: start.files,
+        carried: job_files,
+        sealed_at: is_sealed.then_some(start.tip),
     }
-    let committed = git::Work {
-        head: kept.committed,
-        ..work
-    };
-    Ok((
-        repo.replay(committed, tip, false)?,
-        tree,
-        Resumed {
-            has_work,
-            left_out: kept.left_out.clone(),
-            ..Resumed::default()
-        },
-    ))
 }
 
 /// What every session is told of itself.
-fn variables(cx: &WorkContext, session: &Session) -> BTreeMap<String, String> {
+fn variables(cx: &WorkContext, session: &Session) -> Variables {
     let variables = [
         ("DRIVER_JOB", cx.project.job.id.clone()),
         ("DRIVER_UNIT", session.unit.clone()),
@@ -304,199 +228,191 @@ fn variables(cx: &WorkContext, session: &Session) -> BTreeMap<String, String> {
     BTreeMap::from(variables.map(|(name, value)| (name.to_owned(), value.replace('\0', ""))))
 }
 
-/// Writes the agent's files, adds their variables to `env`, and gives its command.
-fn agent_program(
-    cx: &WorkContext,
-    workspace: &Workspace,
-    (unit, session): (&Unit, &Session),
-    agent: &Agent,
-    prompt: &str,
-    max_usd: Option<f64>,
-    env: &mut BTreeMap<String, String>,
-) -> Result<Program<'static>> {
-    let settings = &cx.project.settings;
-    let role = settings.role(session.role);
-    let scratch = workspace.scratch();
-    let prompt_file = cx.paths.prompt(&session.id);
-    let result_file = scratch.join("result.json");
-    let mcp_file = scratch.join("mcp.json");
-    files::write(&prompt_file, prompt)?;
-    let (server, companion) = scope::offer(cx, workspace, unit, session)?.unzip();
-    let config = server.as_ref().map(|server| server.config().to_string());
-    files::write(
-        &mcp_file,
-        config.as_deref().unwrap_or(r#"{"mcpServers": {}}"#),
-    )?;
-    env.insert("DRIVER_RESULT".into(), result_file.to_string_lossy().into());
-    env.insert(
-        "DRIVER_MCP_CONFIG".into(),
-        mcp_file.to_string_lossy().into(),
-    );
-    let request = Request {
-        role: session.role,
-        model: session.model.as_deref(),
-        allowed_tools: role.allowed_tools.as_deref(),
-        max_turns: role.max_turns,
-        max_usd,
-        skip_permissions: settings.dangerously_skip_permissions,
-        sandboxed: session.sandboxed,
-        workspace: workspace.folder(),
-        scratch: &scratch,
-        mcp: server.as_ref(),
-        user: settings.agents.get(agent.name()),
-    };
-    let mut call = agent::invocation(agent, &request)?;
-    if !session.sandboxed {
-        call.program = cx.project.program_of(agent);
+impl Attempt<'_> {
+    /// Writes the files that the session's program needs, and adds their variables to `env`.
+    fn program<'s>(&self, spec: &'s SessionSpec, env: &mut Variables) -> Result<Program<'s>> {
+        let Self { cx, workspace, .. } = self;
+        let mut prompt = spec.prompt.clone();
+        if self.protection.is_some() {
+            prompt += &equipment::session::equip(cx, workspace, self.unit, &self.session, env)?;
+        }
+        Ok(match &spec.executor {
+            Executor::Agent(agent) => self.agent_program(agent, &prompt, spec.max_usd, env)?,
+            Executor::Skill(skill) => skill.program(&cx.project, workspace, &spec.first_id)?,
+            Executor::Shell(command) => Program::Shell(command),
+            Executor::Code(code) => Program::Code(code),
+            Executor::Browser(steps) => Program::Browser(steps),
+        })
     }
-    Ok(Program::Agent {
-        call,
-        prompt: prompt_file,
-        result_file,
-        companion: companion.map(Box::new),
-    })
-}
 
-async fn wait_and_collect(
-    cx: &WorkContext,
-    Rules { unit, protection }: Rules<'_>,
-    mut session: Session,
-    mut task: Task,
-    workspace: &Workspace<'_>,
-    watcher: impl Watcher,
-    cancel: &Cancel,
-) -> Result<Finished> {
-    let settings = &cx.project.settings;
-    let asked_model = session.model.clone();
-    let with_cost = |usage: Usage, model: Option<&str>| {
-        priced(usage, [model, asked_model.as_deref()], settings)
-    };
-    let report = |progress: Progress| {
-        watcher(
-            &session,
-            Some(Progress {
-                usage: with_cost(progress.usage, progress.model.as_deref()),
-                ..progress
-            }),
-        )
-    };
-    let ended = launch::follow(&mut task, cancel, report).await;
-    crash::point("after-session");
-    if !task.has_begun() {
-        forget(cx, &session)?;
-        return Err(ended
-            .err()
-            .filter(|words| !words.is_empty())
-            .map_or(Cancelled.into(), anyhow::Error::msg));
+    fn agent_program(
+        &self,
+        agent: &Agent,
+        prompt: &str,
+        max_usd: Option<f64>,
+        env: &mut Variables,
+    ) -> Result<Program<'static>> {
+        let Self { cx, session, .. } = self;
+        let settings = &cx.project.settings;
+        let role = settings.role(session.role);
+        let scratch = self.workspace.scratch();
+        let prompt_file = cx.paths.prompt(&session.id);
+        let result_file = scratch.join("result.json");
+        let mcp_file = scratch.join("mcp.json");
+        files::write(&prompt_file, prompt)?;
+        let (server, companion) = scope::offer(cx, &self.workspace, self.unit, session)?.unzip();
+        let config = server.as_ref().map(|server| server.config().to_string());
+        let config = config.as_deref().unwrap_or(r#"{"mcpServers": {}}"#);
+        files::write(&mcp_file, config)?;
+        env.insert("DRIVER_RESULT".into(), result_file.display().to_string());
+        env.insert("DRIVER_MCP_CONFIG".into(), mcp_file.display().to_string());
+        let request = Request {
+            role: session.role,
+            model: session.model.as_deref(),
+            allowed_tools: role.allowed_tools.as_deref(),
+            max_turns: role.max_turns,
+            max_usd,
+            skip_permissions: settings.dangerously_skip_permissions,
+            sandboxed: session.sandboxed,
+            workspace: self.workspace.folder(),
+            scratch: &scratch,
+            mcp: server.as_ref(),
+            user: settings.agents.get(agent.name()),
+        };
+        let mut call = agent::invocation(agent, &request)?;
+        if !session.sandboxed {
+            call.program = cx.project.program_of(agent);
+        }
+        Ok(Program::Agent {
+            call,
+            prompt: prompt_file,
+            result_file,
+            companion: companion.map(Box::new),
+        })
     }
-    if session.sandboxed
-        && !ended
-            .as_ref()
-            .is_ok_and(|ended| matches!(ended.exit, Ok(Exit::Code(_))))
-    {
-        cx.remove_containers(|task| task != session.id).await?;
+
+    async fn wait_and_collect(
+        self,
+        mut task: Task,
+        watcher: impl Watcher,
+        cancel: &Cancel,
+    ) -> Result<Finished> {
+        let cx = self.cx;
+        let session = &self.session;
+        let asked_model = session.model.clone();
+        let with_cost = |usage: Usage, model: Option<&str>| {
+            priced(usage, [model, asked_model.as_deref()], &cx.project.settings)
+        };
+        let report = |mut progress: Progress| {
+            progress.usage = with_cost(progress.usage, progress.model.as_deref());
+            watcher(session, Some(progress));
+        };
+        watcher(session, None);
+        let ended = launch::follow(&mut task, cancel, report).await;
+        crash::point("after-session");
+        if !task.has_begun() {
+            forget(cx, session)?;
+            let last_words = ended.err().filter(|words| !words.is_empty());
+            return Err(last_words.map_or(Cancelled.into(), anyhow::Error::msg));
+        }
+        let has_exited = matches!(&ended, Ok(ended) if matches!(ended.exit, Ok(Exit::Code(_))));
+        if session.sandboxed && !has_exited {
+            cx.remove_containers(|task| task != session.id).await?;
+        }
+        let mut finished = self.read_ending(ended.ok(), task.progress())?;
+        let session = &mut finished.session;
+        session.usage = with_cost(session.usage, session.model.as_deref());
+        if session.outcome.is_providers_fault() && session.usage.all_tokens() == 0 {
+            session.usage.cost_usd.get_or_insert(0.0);
+        }
+        tracing::debug!(id = %session.id, unit = %session.unit, outcome = ?session.outcome, "a session has ended");
+        let Some(protection) = self.protection else {
+            return Ok(finished);
+        };
+        blocking(|| skill_unit::conclude(&cx.project, &self.workspace, self.unit, session));
+        equipment::session::clear_away(&self.workspace)?;
+        let collector = Collector {
+            cx,
+            workspace: &self.workspace,
+            unit: self.unit,
+            session,
+            protection,
+        };
+        let collected = collector.collect(cancel).await?;
+        crash::point("after-collect");
+        finished.warnings = collected.enter(session);
+        blocking(|| record(cx, session))?;
+        crash::point("after-collect-record");
+        Ok(finished)
     }
-    let progress = task.progress();
-    let mut news = ProviderNews::default();
-    let mut trouble = None;
-    match ended {
-        Ok(mut ended) => {
+
+    /// Fills in the session's outcome. `ended` is `None` if its supervisor died.
+    fn read_ending(&self, ended: Option<Ended>, progress: Progress) -> Result<Finished> {
+        let Self { cx, workspace, .. } = self;
+        let mut finished = Finished::of(self.session.clone());
+        let session = &mut finished.session;
+        if let Some(mut ended) = ended {
             if let Err(error) = &ended.exit {
-                forget(cx, &session)?;
+                forget(cx, session)?;
+                let reason = format!("the session of {} cannot start: {error}", session.unit);
                 let fix =
                     "check that the program is installed, and that the command is not too long";
-                bail!(Refusal::needs_person(
-                    format!("the session of {} cannot start: {error}", unit.id),
-                    fix
-                ));
+                bail!(Refusal::needs_person(reason, fix));
             }
             ended.excerpt = launch::tidy(&ended.excerpt, workspace);
-            let fault =
-                launch::fault_of(workspace, &ended, matches!(unit.work(), Work::Browser(_)))
-                    .unwrap_or_else(|error| {
-                        trouble = Some(error);
-                        None
-                    });
-            news = verdict::read(&mut session, ended, fault, &progress.activity, settings);
-        }
-        // The supervisor died. What it last reported was spent all the same.
-        Err(_) => {
+            let is_browser = matches!(self.unit.work(), Work::Browser(_));
+            let fault = launch::fault_of(workspace, &ended, is_browser).unwrap_or_else(|error| {
+                finished.trouble = Some(error);
+                None
+            });
+            let settings = &cx.project.settings;
+            finished.news = verdict::read(session, ended, fault, &progress.activity, settings);
+        } else {
+            // What the supervisor last reported was spent all the same.
             session.usage = Usage {
                 cost_usd: progress.usage.cost_usd.or(session.usage.cost_usd),
                 ..progress.usage
             };
-            session.model = progress.model.or(session.model);
-            (session.outcome, session.duration_ms) = (Outcome::Interrupted, progress.elapsed_ms);
+            session.model = progress.model.or(session.model.take());
+            session.outcome = Outcome::Interrupted;
+            session.duration_ms = progress.elapsed_ms;
         }
+        scope::Told::read(&cx.paths.task(&session.id)).merge_into(session);
+        if finished.trouble.is_some() {
+            session.outcome = Outcome::Interrupted;
+            session.failure = None;
+        }
+        if let Some(failure) = &mut session.failure {
+            failure.output = launch::tidy(&failure.output, workspace);
+        }
+        Ok(finished)
     }
-    scope::Told::read(&cx.paths.task(&session.id)).merge_into(&mut session);
-    if trouble.is_some() {
-        (session.outcome, session.failure) = (Outcome::Interrupted, None);
-    }
-    session.usage = with_cost(session.usage, session.model.as_deref());
-    if session.outcome.is_providers_fault() && session.usage.all_tokens() == 0 {
-        session.usage.cost_usd.get_or_insert(0.0);
-    }
-    if let Some(failure) = &mut session.failure {
-        failure.output = launch::tidy(&failure.output, workspace);
-    }
-
-    tracing::debug!(id = %session.id, unit = %session.unit, outcome = ?session.outcome, "a session has ended");
-    let Some(protection) = protection else {
-        return Ok(Finished {
-            session,
-            news,
-            trouble,
-            warnings: Vec::new(),
-        });
-    };
-    blocking(|| skill_unit::conclude(&cx.project, workspace, unit, &mut session));
-    equipment::session::clear_away(workspace)?;
-    let collector = Collector {
-        cx,
-        workspace,
-        unit,
-        session: &session,
-        protection,
-    };
-    let collected = collector.collect(cancel).await?;
-    crash::point("after-collect");
-    let warnings = collected.enter(&mut session);
-    blocking(|| record(cx, &session))?;
-    crash::point("after-collect-record");
-    Ok(Finished {
-        session,
-        news,
-        trouble,
-        warnings,
-    })
 }
 
 /// The CLI's own figure, else the user's price for the model.
 pub fn priced(usage: Usage, models: [Option<&str>; 2], settings: &Settings) -> Usage {
-    let price = models
-        .into_iter()
-        .flatten()
-        .find_map(|model| settings.prices.get(model))
-        .filter(|_| usage.all_tokens() > 0);
+    if usage.cost_usd.is_some() || usage.all_tokens() == 0 {
+        return usage;
+    }
+    let mut models = models.into_iter().flatten();
+    let price = models.find_map(|model| settings.prices.get(model));
     Usage {
-        cost_usd: usage.cost_usd.or(price.map(|price| price.cost_usd(&usage))),
+        cost_usd: price.map(|price| price.cost_usd(&usage)),
         ..usage
     }
 }
 
+/// Stores the session in the journal, and in its task's folder.
 pub fn record(cx: &WorkContext, session: &Session) -> Result<()> {
     if let Some(journal) = cx.history.journal() {
         journal.save([session], Durability::Synced)?;
     }
-    files::make_folder(&cx.paths.task(&session.id))?;
-    files::replace(
-        &cx.paths.task(&session.id).join(RECORD_FILE),
-        serde_json::to_vec(session)?,
-    )
+    let folder = cx.paths.task(&session.id);
+    files::make_folder(&folder)?;
+    files::replace(&folder.join(RECORD_FILE), serde_json::to_vec(session)?)
 }
 
-/// For a session that never began.
+/// Removes the records of a session that never began.
 pub fn forget(cx: &WorkContext, session: &Session) -> Result<()> {
     files::remove(&cx.paths.task(&session.id))?;
     if let Some(journal) = cx.history.journal() {

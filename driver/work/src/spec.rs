@@ -1,15 +1,25 @@
-//! The description of one session.
+//! The description of one session: who does it, and what its workspace starts with.
 
 use std::sync::Arc;
 
-use checkpoints::job::Unit;
+use anyhow::Result;
+use base::checkout::Checkout;
+use checkpoints::job::{Browser, Code, Sandbox, Unit, Work};
 use checkpoints::journal::{KeptWork, Session};
+use checkpoints::settings::Agent;
+use job::Project;
 use job::protect::Protection;
-use repo::git::Oid;
+use repo::git::{self, Oid};
+
+use crate::WorkContext;
+use crate::candidate::{commits_of, notes_of};
+use crate::equipment::skill_unit::SkillUnit;
+use crate::prompt::Resumed;
 
 /// All that a runner needs for one session. Nothing in it refers to the job's history.
 pub struct SessionSpec {
     pub unit: Arc<Unit>,
+    pub executor: Executor,
     /// Its record before it has a workspace.
     pub session: Session,
     /// The one that the scheduler has given it. Without one, it takes any that is free.
@@ -19,10 +29,56 @@ pub struct SessionSpec {
     pub prompt: String,
     /// Its share of the budget, for a CLI that tells its cost only at the end.
     pub max_usd: Option<f64>,
-    /// The id of the unit's first session since it last landed, under which a replay notes its steps.
+    /// The id of the unit's first session since it last landed. A replay records its steps under it.
     pub first_id: String,
-    /// `None` if only its report is wanted: its files are thrown away, and it ends with the driver.
-    pub protection: Option<Arc<Protection>>,
+    pub wanted: Wanted,
+}
+
+/// What a session is run for.
+pub enum Wanted {
+    /// Its work, which is collected under these rules. The session outlives the driver.
+    Work(Arc<Protection>),
+    /// Only the agent's report, as in `driver new`. Its files are thrown away, and it ends with
+    /// the driver.
+    Report,
+}
+
+impl Wanted {
+    pub fn protection(&self) -> Option<&Protection> {
+        match self {
+            Self::Work(protection) => Some(protection),
+            Self::Report => None,
+        }
+    }
+}
+
+/// What does a unit's work.
+pub enum Executor {
+    Agent(Agent),
+    Skill(Box<SkillUnit>),
+    Shell(String),
+    Code(Code),
+    Browser(Browser),
+}
+
+impl Executor {
+    pub fn of(project: &Project, unit: &Unit) -> Result<Self> {
+        Ok(match unit.work() {
+            Work::Agent => Self::Agent(project.agent_for(unit).unwrap_or_default()),
+            Work::Skill(call) => Self::Skill(Box::new(SkillUnit::open(project, unit, call)?)),
+            Work::Run(command) => Self::Shell(command.to_owned()),
+            Work::Code(code) => Self::Code(code.clone()),
+            Work::Browser(steps) => Self::Browser(steps.clone()),
+        })
+    }
+
+    /// See [`SkillUnit::own_sandbox`].
+    pub(crate) fn own_sandbox(&self) -> Option<&Sandbox> {
+        match self {
+            Self::Skill(skill) => skill.own_sandbox.as_ref(),
+            _ => None,
+        }
+    }
 }
 
 /// What a workspace holds when a session begins.
@@ -30,6 +86,54 @@ pub struct Start {
     pub tip: Oid,
     /// The unit's work so far.
     pub kept: Option<KeptWork>,
-    /// In place: the checkout holds that work.
-    pub occupies: bool,
+    /// The agent's earlier commits on top of `tip`.
+    pub head: Oid,
+    /// The files: `head`, with the uncommitted part of the earlier work.
+    pub(crate) files: Oid,
+    /// What to tell the agent of the earlier work.
+    pub resumed: Resumed,
+}
+
+impl Start {
+    /// Puts the `kept` work on top of `tip`. In place, `occupies` says whether the checkout holds
+    /// that work already.
+    pub fn new(cx: &WorkContext, tip: Oid, kept: Option<KeptWork>, occupies: bool) -> Result<Self> {
+        let mut start = Self {
+            tip,
+            kept: None,
+            head: tip,
+            files: tip,
+            resumed: Resumed::default(),
+        };
+        if cx.checkout == Checkout::InPlace {
+            start.resumed.has_work = occupies;
+            start.resumed.left_out = kept.iter().flat_map(|it| it.left_out.clone()).collect();
+        } else if let Some(kept) = &kept {
+            start.merge(cx, kept)?;
+            start.resumed.has_work |= !notes_of(&cx.project.repo, Some(kept))?.is_empty();
+        }
+        Ok(Self { kept, ..start })
+    }
+
+    /// A file that conflicts is left as the tip has it, so that no conflict marker can ever land.
+    fn merge(&mut self, cx: &WorkContext, kept: &KeptWork) -> Result<()> {
+        let repo = &cx.project.repo;
+        let work = commits_of(kept);
+        if !repo.objects.has_commit(work.head) {
+            return Ok(());
+        }
+        let merged = repo.merge(work, self.tip)?;
+        self.files = repo.restore(merged.tree, &merged.conflicts, self.tip)?;
+        self.resumed.has_work = self.files != repo.objects.tree(self.tip)?;
+        self.resumed.left_out.clone_from(&kept.left_out);
+        if merged.conflicts.is_empty() {
+            let head = kept.committed;
+            self.head = repo.replay(git::Work { head, ..work }, self.tip, false)?;
+        } else {
+            let patch = repo.patch(work.base, work.head, &merged.conflicts)?;
+            self.resumed.lost_patch = cx.secrets.mask(&patch);
+            self.resumed.conflicts = merged.conflicts;
+        }
+        Ok(())
+    }
 }

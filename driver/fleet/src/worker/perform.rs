@@ -15,7 +15,7 @@ use run::preflight;
 use tokio::time::{Instant, sleep};
 use work::check::{self, CheckTarget};
 use work::collect::leaks::Leaks;
-use work::session::{self, Finished, RECORD_FILE, Rules, SessionSpec, Start};
+use work::session::{self, Adopted, Executor, Finished, RECORD_FILE, SessionSpec, Start, Wanted};
 use work::{Use, WorkContext, assignment, blocking};
 
 use super::deliver::{Assigned, RETRY_AFTER};
@@ -228,25 +228,9 @@ async fn run_session(
     let protection: Protection =
         bundle::json(repo, commit, path::PROTECTION)?.context("an order has no rules")?;
     let id = order.ordered.id.clone();
-    let tip = order.tip;
-    let spec = SessionSpec {
-        session: Session {
-            id: id.clone(),
-            ..assignment::blank(cx, &order.unit, order.attempt, tip, order.ordered.model)
-        },
-        unit: Arc::new(order.unit),
-        workspace: None,
-        start: Start {
-            tip,
-            kept: order.kept,
-            occupies: false,
-        },
-        prompt: order.ordered.prompt,
-        max_usd: order.max_usd,
-        first_id: id.clone(),
-        protection: Some(Arc::new(protection.with_globs_of(&project.settings))),
-    };
-    let unit = &*spec.unit;
+
+    let protection = protection.with_globs_of(&project.settings);
+    let unit = &order.unit;
     let cancel = &task.cancel;
     let memory = memory_of(cx, unit);
     let facts = bundle::listing(repo, commit, path::MEMORY)?;
@@ -271,11 +255,13 @@ async fn run_session(
         {
             Some(number) => {
                 let slot = cx.pool(Use::Session, session.sandboxed).claim(number);
-                let rules = Rules {
+                let adopted = Adopted {
                     unit,
-                    protection: spec.protection.as_deref(),
+                    protection: &protection,
+                    session,
+                    slot,
                 };
-                session::attach(cx, rules, session, slot, watcher, cancel).await?
+                session::attach(cx, adopted, watcher, cancel).await?
             }
             None => Finished {
                 session,
@@ -294,6 +280,20 @@ async fn run_session(
             bundle::lay_out(repo, &state, &cx.paths.state)
         })?;
         preflight::refuse_all(preflight::missing_parts(project, &[unit]).await?)?;
+        let spec = SessionSpec {
+            session: Session {
+                id: id.clone(),
+                ..assignment::blank(cx, unit, order.attempt, order.tip, order.ordered.model)
+            },
+            unit: Arc::new(unit.clone()),
+            executor: blocking(|| Executor::of(project, unit))?,
+            workspace: None,
+            start: blocking(|| Start::new(cx, order.tip, order.kept, false))?,
+            prompt: order.ordered.prompt,
+            max_usd: order.max_usd,
+            first_id: id.clone(),
+            wanted: Wanted::Work(Arc::new(protection)),
+        };
         session::run_here(cx, &spec, watcher, cancel)
             .await
             .map_err(check::SetupFailed::explain)?

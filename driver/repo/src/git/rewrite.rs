@@ -8,7 +8,7 @@ use base::exit::Refusal;
 use super::{Entry, Git, Oid, Repo, oid, path, records, trailers};
 
 /// A straight line of commits, from just after `base` to `head`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Work {
     pub base: Oid,
     pub head: Oid,

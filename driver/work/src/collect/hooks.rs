@@ -1,8 +1,6 @@
 //! Running the user's commit hooks on what a session left uncommitted.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
 
 use anyhow::Result;
 use base::cancel::Cancel;
@@ -22,14 +20,10 @@ git hook run --ignore-missing commit-msg -- "$DRIVER_MESSAGE""#;
 impl Collector<'_> {
     /// Hooks run code from the workspace, so never on the host for a sandboxed unit.
     pub(super) fn wants_hooks(&self, taken: &Taken) -> Result<bool> {
-        let has_hook = || {
-            COMMIT_HOOKS
-                .iter()
-                .any(|name| find_program(self.repo().hooks_dir().join(name)).is_some())
-        };
+        let is_set = |name: &&str| find_program(self.repo().hooks_dir().join(name)).is_some();
         let is_to_land = self.session.outcome == Outcome::Unproven && !self.session.sandboxed;
         let committed = self.repo().objects.tree(taken.committed.head)?;
-        Ok(is_to_land && taken.tree != committed && has_hook())
+        Ok(is_to_land && taken.tree != committed && COMMIT_HOOKS.iter().any(is_set))
     }
 
     /// The hooks that `git commit` would run. A formatter that fails because it has just mended
@@ -45,8 +39,9 @@ impl Collector<'_> {
         loop {
             self.workspace.clear_scratch()?;
             files::write(&message_file, &*message)?;
-            let mut env = blocking(|| self.stage_for_hooks(taken))?;
-            env.insert("DRIVER_MESSAGE".into(), text_of(&message_file));
+            let head = taken.committed.head;
+            let mut env = blocking(|| self.source().stage_for_hooks(self.workspace, head))?;
+            env.insert("DRIVER_MESSAGE".into(), message_file.display().to_string());
             let launch = Launch {
                 env,
                 ..Launch::brief(self.cx, Program::Shell(RUN_HOOKS), None)
@@ -65,32 +60,4 @@ impl Collector<'_> {
             is_last = true;
         }
     }
-
-    /// Shows the hooks the work as staged, in a copy of the driver's index: a hook that runs tests
-    /// may write anything to the index that it is given. Gives the variables for that.
-    fn stage_for_hooks(&self, taken: &Taken) -> Result<BTreeMap<String, String>> {
-        let workspace = self.workspace;
-        if workspace.is_in_place() {
-            let copy = workspace.scratch().join("index");
-            workspace.tree.copy_index(&copy)?;
-            return Ok(BTreeMap::from([("GIT_INDEX_FILE".into(), text_of(&copy))]));
-        }
-        // The repositories of submodules that the session has added lie in its clone.
-        let modules = Path::new(".git/modules");
-        let has_modules = files::is_real_folder_in(workspace.folder(), modules);
-        let modules = workspace.folder().join(modules);
-        let aside = workspace.scratch().join("modules");
-        if has_modules {
-            fs::rename(&modules, &aside)?;
-        }
-        workspace.renew_clone(taken.committed.head, None)?;
-        if has_modules {
-            fs::rename(&aside, &modules)?;
-        }
-        Ok(BTreeMap::new())
-    }
-}
-
-fn text_of(path: &Path) -> String {
-    path.to_string_lossy().into_owned()
 }

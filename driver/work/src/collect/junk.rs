@@ -19,10 +19,10 @@ const TOOLS_FOLDERS: &str = "node_modules bower_components .pnpm-store .npm .nex
     .ruff_cache .hypothesis .tox .nox .eggs htmlcov .gradle .terraform .dart_tool .zig-cache \
     zig-out dist-newstyle .stack-work CMakeFiles";
 /// A tool leaves one of these in its folder, whatever that is called.
-const MARKS: &str = "pyvenv.cfg CACHEDIR.TAG CMakeCache.txt .rustc_info.json conda-meta \
+const MARKER_FILES: &str = "pyvenv.cfg CACHEDIR.TAG CMakeCache.txt .rustc_info.json conda-meta \
     meson-private project.assets.json";
-/// Folders that may as well hold source, each with the paths that tell a tool's from a person's.
-const SIGNS: [(&str, &str); 10] = [
+/// Folders that may as well hold source, each with the paths that show that a tool made it.
+const AMBIGUOUS_FOLDERS: [(&str, &str); 10] = [
     (
         "target",
         "../Cargo.toml ../pom.xml ../build.sbt debug release",
@@ -88,7 +88,7 @@ impl Junk<'_> {
 
     /// What is to stay out of these new files, which come with their sizes.
     pub fn among(&self, new_files: &[(PathBuf, u64)]) -> Result<Vec<(PathBuf, &'static str)>> {
-        // By folder: its files, and how many of those are compiled. A folder sorts before its own.
+        // By folder: its files, and how many of those are compiled. A parent sorts first.
         let mut folders: BTreeMap<&Path, (usize, usize)> = BTreeMap::new();
         for (path, _) in new_files {
             let is_compiled = path.extension().is_some_and(|end| is_among(COMPILED, end));
@@ -103,7 +103,7 @@ impl Junk<'_> {
         let mut decided: Option<&Path> = None;
         for (&folder, &(all, compiled)) in &folders {
             if decided.is_some_and(|decided| folder.starts_with(decided))
-                || !self.is_a_tools(folder, &files, 2 * compiled >= all)
+                || !self.is_made_by_tool(folder, &files, 2 * compiled >= all)
             {
                 continue;
             }
@@ -124,7 +124,12 @@ impl Junk<'_> {
         Ok(found)
     }
 
-    fn is_a_tools(&self, folder: &Path, files: &HashSet<&Path>, is_mostly_compiled: bool) -> bool {
+    fn is_made_by_tool(
+        &self,
+        folder: &Path,
+        files: &HashSet<&Path>,
+        is_mostly_compiled: bool,
+    ) -> bool {
         let Some(name) = folder.file_name() else {
             return false;
         };
@@ -135,14 +140,15 @@ impl Junk<'_> {
         is_among(TOOLS_FOLDERS, name)
             || folder.extension().is_some_and(|end| end == "egg-info")
             || (is_mostly_compiled && is_among(OUTPUT_FOLDERS, name))
-            || SIGNS
+            || AMBIGUOUS_FOLDERS
                 .iter()
                 .any(|(it, signs)| name == *it && has_any(signs))
             || (name == "build" && has_any("lib") && has_any("../setup.py ../pyproject.toml"))
-            || has_any(MARKS)
+            || has_any(MARKER_FILES)
     }
 
-    /// `web/**` does not name `web/node_modules`, though it matches it.
+    /// Whether a person's `touches` names the folder. `web/**` does not name `web/node_modules`,
+    /// though it matches it.
     fn names_folder(&self, folder: &Path) -> bool {
         persons_touches(self.unit).any(|glob| {
             let mut starts = Path::new(glob).ancestors();
@@ -154,6 +160,7 @@ impl Junk<'_> {
     }
 }
 
+/// The unit's `touches`, unless a planner wrote it: only a person can allow an exception.
 fn persons_touches(unit: &Unit) -> impl Iterator<Item = &String> {
     let globs = match &unit.touches {
         Some(globs) if unit.planned_by.is_none() => &globs[..],

@@ -20,7 +20,7 @@ pub struct Leaks<'a> {
     secrets: &'a Secrets,
     base: Oid,
     is_tracked: HashMap<Vec<u8>, bool>,
-    /// By a file's old and new content.
+    /// Whether a change adds a secret, by the ids of the file's old and new content.
     verdicts: HashMap<(Option<Oid>, Oid), bool>,
 }
 
@@ -80,7 +80,7 @@ impl<'a> Leaks<'a> {
         Ok(false)
     }
 
-    /// In its name or its content.
+    /// Whether the file has a secret in its name or its content.
     pub fn is_in_file(&mut self, path: &Path, entry: Entry) -> Result<bool> {
         self.is_in_change(&Change {
             path: path.to_owned(),
@@ -116,7 +116,7 @@ impl<'a> Leaks<'a> {
         self.is_added(path.as_os_str().as_bytes(), tracked.as_os_str().as_bytes())
     }
 
-    /// A push sends the file behind an LFS pointer too, so that is what counts.
+    /// For an LFS pointer, the file behind it, since a push sends that too.
     fn content(&self, entry: Entry) -> Result<Vec<u8>> {
         if entry.is_submodule() || !self.repo.objects.has(entry.id) {
             return Ok(Vec::new());
@@ -129,8 +129,7 @@ impl<'a> Leaks<'a> {
     fn lfs_file(&self, blob: &[u8]) -> Option<PathBuf> {
         let pointer = str::from_utf8(blob.strip_prefix(LFS_POINTER)?).ok()?;
         let id = pointer.split_once("oid sha256:")?.1.get(..64)?;
-        let storage = self.repo.setting("lfs.storage").unwrap_or("lfs");
-        let objects = self.repo.common_dir.join(storage).join("objects");
+        let objects = self.repo.lfs_storage().join("objects");
         let is_id = id.bytes().all(|byte| byte.is_ascii_hexdigit());
         is_id.then(|| objects.join(&id[..2]).join(&id[2..4]).join(id))
     }
@@ -149,8 +148,7 @@ impl<'a> Leaks<'a> {
     /// The first of `commits` with a secret in its message, its author, or a file that it changes.
     pub fn first_commit(&mut self, commits: &[Oid]) -> Result<Option<Oid>> {
         for &commit in commits {
-            let parent = self.repo.objects.commit(commit)?.parents.first().copied();
-            let changes = self.repo.objects.changes(parent, commit)?;
+            let changes = self.repo.objects.changes_in(commit)?;
             let show = self.repo.git().words("cat-file commit").ids([commit]);
             if self.is_in(&show.bytes()?)? || !self.among(&changes)?.is_empty() {
                 return Ok(Some(commit));

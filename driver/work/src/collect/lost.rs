@@ -1,13 +1,10 @@
-//! A workspace that was deleted under its session. Its missing files are nobody's change.
-
-use std::time::{Duration, UNIX_EPOCH};
+//! Noticing a workspace that was deleted during its session, so that its missing files are not
+//! taken for the agent's deletions.
 
 use anyhow::Result;
 use base::exit::Refusal;
 use base::files;
 use checkpoints::journal::{AgentReport, Outcome, Session};
-use repo::git;
-use repo::workspace::clone;
 
 use super::Collector;
 
@@ -17,7 +14,7 @@ pub const WARNING: &str =
 const MOST_IN_A_ROW: usize = 3;
 
 impl Collector<'_> {
-    /// Also makes the driver's index again, if only that is gone.
+    /// Whether the workspace was deleted. Rebuilds the driver's index, if only that is gone.
     pub(super) fn is_lost(&self) -> Result<bool> {
         let tree = &self.workspace.tree;
         if !files::is_real_folder(&tree.folder) {
@@ -33,19 +30,7 @@ impl Collector<'_> {
             counts = tree.count_missing()?;
         }
         let (missing, all) = counts.unwrap_or_default();
-        if missing == 0 || self.workspace.is_in_place() {
-            return Ok(false);
-        }
-        // A session that deletes files leaves its clone. One that deletes its clone leaves files.
-        if let Some(head) = clone::head(&tree.folder)
-            && clone::import(tree.repo, &tree.folder, head, first)?
-            && tree.repo.merge_base(head, first)?.is_some()
-        {
-            return Ok(false);
-        }
-        let started = UNIX_EPOCH + Duration::from_millis(self.session.started_ms);
-        let made = tree.folder.metadata().and_then(|meta| meta.created());
-        Ok(2 * missing >= all || made.is_ok_and(|made| made > started))
+        Ok(missing > 0 && self.source().was_deleted(self, missing, all)?)
     }
 
     /// Whether it has gone since [`Self::is_lost`] looked.
@@ -54,14 +39,14 @@ impl Collector<'_> {
     }
 }
 
-/// It keeps no work, so that the next session goes on from what was kept before.
+/// Marks a session whose workspace was deleted. The next one goes on from the work before it.
 pub fn note(session: &mut Session) {
     session.workspace_lost = true;
     session.work = None;
     if matches!(session.outcome, Outcome::Unproven | Outcome::Failed) {
         session.outcome = Outcome::Interrupted;
         session.failure = None;
-        // Its words describe work that the next session will not find.
+        // Its report describes work that the next session will not find.
         session.said = AgentReport::default();
     }
 }
@@ -73,14 +58,10 @@ pub fn too_often(cx: &crate::Context, session: &Session) -> Result<Option<anyhow
     }
     let sessions = cx.journal.sessions_of(&session.unit)?;
     let latest = sessions.iter().rev().take_while(|it| it.workspace_lost);
-    Ok((latest.count() >= MOST_IN_A_ROW).then(|| {
-        Refusal::needs_person(
-            format!(
-                "the workspace of {} was deleted in each of its last {MOST_IN_A_ROW} sessions",
-                session.unit
-            ),
-            "find what deletes it, or set DRIVER_HOME to a folder that nothing cleans",
-        )
-        .into()
-    }))
+    let reason = format!(
+        "the workspace of {} was deleted in each of its last {MOST_IN_A_ROW} sessions",
+        session.unit
+    );
+    let fix = "find what deletes it, or set DRIVER_HOME to a folder that nothing cleans";
+    Ok((latest.count() >= MOST_IN_A_ROW).then(|| Refusal::needs_person(reason, fix).into()))
 }

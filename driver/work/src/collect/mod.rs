@@ -1,30 +1,33 @@
 //! Taking what a session left in its workspace into the repository, as far as the rules allow.
 
-mod checkout;
+mod hand_in;
 mod hooks;
+pub(crate) mod in_place;
 mod junk;
 mod keep;
 pub mod leaks;
 mod links;
 pub mod lost;
+mod pooled;
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use base::cancel::Cancel;
-use base::exit::Refusal;
+
 use base::{files, text};
 use checkpoints::job::Unit;
 use checkpoints::journal::{Failure, FailureKind, KeptWork, Outcome, Session, Stage};
 use job::protect::Protection;
 use junk::Junk;
-use repo::git::{self, Entry, Oid, Repo, Work};
-use repo::workspace::{Workspace, clone, stash, submodules};
+use repo::git::{Change, Entry, Oid, Repo, Work};
+use repo::workspace::{Workspace, submodules};
 
-use super::{WorkContext, blocking, in_place};
+use super::{WorkContext, blocking};
 
-/// The carried folder as the session was given it.
-pub const CARRIED_FILE: &str = "carried";
+/// A private file of the workspace: the job's untracked files before the unit's work.
+pub(crate) const JOB_FILES_RECORD: &str = "carried";
 
 pub struct Collector<'a> {
     pub cx: &'a WorkContext,
@@ -60,7 +63,7 @@ impl Collected {
     }
 }
 
-/// What the user is to know of the work that a session has not kept.
+/// The warning for the user, if a session's work was lost or some of it left out.
 pub fn warning(session: &Session) -> Option<String> {
     if session.workspace_lost {
         return Some(lost::WARNING.into());
@@ -71,15 +74,50 @@ pub fn warning(session: &Session) -> Option<String> {
 }
 
 /// What a workspace holds, before the rules are applied.
+#[derive(Default)]
 struct Taken {
+    /// The agent's own commits.
     committed: Work,
+    /// The files, committed or not.
     tree: Oid,
+    /// The name of a merge, a rebase or the like that the agent left half done.
+    unfinished: Option<&'static str>,
     /// The folders that are to be stored as submodules.
     submodules: Vec<PathBuf>,
     /// Submodules whose state only this workspace has.
     unpublished: Vec<PathBuf>,
+    edited_submodules: Vec<PathBuf>,
+    /// The changes to the job's untracked files.
+    notes: Vec<Change>,
+    /// What is never committed, even if the agent adds it by force.
+    private: Vec<PathBuf>,
     /// What is not in `tree`, and why.
     left_out: Vec<(PathBuf, String)>,
+    /// The next session starts from the kept work, and so will not find what was refused.
+    is_reset_afterwards: bool,
+    warnings: Vec<String>,
+}
+
+/// The steps that differ between a private clone and the user's checkout, in their order.
+trait Source: Sync {
+    /// Whether something else than the session removed these `missing` files of `all` tracked ones.
+    fn was_deleted(&self, collector: &Collector, missing: usize, all: usize) -> Result<bool>;
+    /// Reads what the agent did with git, and none of the files yet.
+    fn find_commits(&self, collector: &Collector) -> Result<Taken>;
+    /// Shows the hooks the work as staged on `head`, and gives the variables that they need for it.
+    fn stage_for_hooks(&self, workspace: &Workspace, head: Oid)
+    -> Result<BTreeMap<String, String>>;
+    /// Adds the work that is not among the tracked files.
+    fn take_the_rest(&self, collector: &Collector, taken: &mut Taken) -> Result<()>;
+    /// Whether a check would find a file at `path` that the session made and that does not land.
+    fn check_sees_unlanded(
+        &self,
+        collector: &Collector,
+        taken: &Taken,
+        path: &Path,
+    ) -> Result<bool>;
+    /// Runs once the work is safe under the unit's refs.
+    fn finish(&self, collector: &Collector, committed: Work) -> Result<()>;
 }
 
 pub fn refused(summary: String, output: impl Into<String>) -> Failure {
@@ -88,6 +126,16 @@ pub fn refused(summary: String, output: impl Into<String>) -> Failure {
         summary,
         output: output.into(),
     }
+}
+
+/// A refusal for these paths, if there are any. `summary` is given them as a list.
+fn refuse<'p>(
+    paths: impl IntoIterator<Item = &'p PathBuf>,
+    summary: impl FnOnce(&str) -> String,
+    advice: &str,
+) -> Option<Failure> {
+    let listed = text::list(paths.into_iter().map(|path| path.display()));
+    (!listed.is_empty()).then(|| refused(summary(&listed), advice))
 }
 
 /// One refusal for all that is wrong, so that one retry can mend it.
@@ -101,6 +149,14 @@ fn all_of(refusals: impl IntoIterator<Item = Option<Failure>>) -> Option<Failure
 impl Collector<'_> {
     fn repo(&self) -> &Repo {
         &self.cx.project.repo
+    }
+
+    fn source(&self) -> &'static dyn Source {
+        if self.workspace.is_in_place() {
+            &in_place::InPlace
+        } else {
+            &pooled::Pooled
+        }
     }
 
     fn junk(&self, base: Oid) -> Junk<'_> {
@@ -125,152 +181,67 @@ impl Collector<'_> {
     }
 
     async fn collect_what_is_there(&self, cancel: &Cancel) -> Result<Collected> {
-        let operation = clone::unfinished_operation(&self.dot_git());
-        let mut refusal = operation.map(|name| refused(format!("it left a {name} half done"), ""));
-        let warnings = blocking(|| self.import_submodules())?;
         let mut taken = blocking(|| self.take())?;
         let mut message = self.message();
+        let half_done = |name| refused(format!("it left a {name} half done"), "");
+        let mut refusal = taken.unfinished.map(half_done);
         if refusal.is_none() && self.wants_hooks(&taken)? {
             refusal = self.run_hooks(&mut taken, &mut message, cancel).await?;
         }
-        if self.session.outcome != Outcome::Unproven && !self.workspace.is_in_place() {
-            let base = taken.committed.base;
-            taken.tree = blocking(|| stash::apply(&self.workspace.tree, base, taken.tree))?;
-        }
-        let (work, broken) = blocking(|| self.keep(&taken, &message, true))?;
-        Ok(Collected {
-            work: Some(work),
-            refusal: broken.or(refusal),
-            warnings,
+        blocking(|| {
+            self.source().take_the_rest(self, &mut taken)?;
+            let (work, broken_rule) = self.apply_rules(&taken, &message)?;
+            let targets = [(work.head != work.base).then_some(work.head), work.notes];
+            let refs = self.cx.project.work_refs(&self.unit.id).into_iter();
+            let refs = refs.zip(targets).filter(|(_, target)| target.is_some());
+            self.repo().set_refs(refs)?;
+            self.source().finish(self, taken.committed)?;
+            Ok(Collected {
+                work: Some(work),
+                refusal: broken_rule.or(refusal),
+                warnings: taken.warnings,
+            })
         })
-    }
-
-    /// What collecting now would give, but with no hook run and none of the unit's refs moved.
-    pub fn preview(&self) -> Result<Result<KeptWork, Failure>> {
-        if self.is_lost()? {
-            return Ok(Err(refused("the workspace was deleted".into(), "")));
-        }
-        self.import_submodules()?;
-        let (work, broken) = self.keep(&self.take()?, &self.message(), false)?;
-        Ok(broken.map_or(Ok(work), Err))
     }
 
     fn take(&self) -> Result<Taken> {
         let tree = &self.workspace.tree;
-        let committed = self.commits()?;
-        let mut declared = submodules::declared(tree)?;
-        // In place, a submodule's repository stays in the user's checkout.
-        let mut unpublished = Vec::new();
-        if !self.workspace.is_in_place() {
-            unpublished = submodules::unpublished(tree, &declared, committed.base)?;
-        }
-        declared.retain(|path| !unpublished.contains(path));
+        let config = &self.cx.workspace_config;
+        let mut taken = self.source().find_commits(self)?;
+        let Work { base, head } = taken.committed;
+        taken.private.extend_from_slice(&config.copies);
+        taken.private.extend(self.workspace.laid_out());
+        (taken.private).extend(config.carried.iter().map(|it| it.folder.clone()));
         if self.session.sandboxed {
-            submodules::remove_git_folders(tree, committed.head)?;
-
+            submodules::remove_git_folders(tree, head)?;
             submodules::remove_git_folders(tree, tree.staged()?)?;
         }
-        let mut strays = self
-            .repo()
-            .objects
-            .changes(committed.base, committed.head)?;
-        strays.retain(|change| {
+        // A repository that the agent committed without declaring it lands as plain files.
+        let mut nested = self.repo().objects.changes(base, head)?;
+        nested.retain(|change| {
             change.new.is_some_and(Entry::is_submodule)
                 && !change.old.is_some_and(Entry::is_submodule)
-                && !declared.contains(&change.path)
+                && !taken.submodules.contains(&change.path)
         });
-        tree.treat_as_folders(&Vec::from_iter(strays.into_iter().map(|it| it.path)))?;
-        let mut taken = Taken {
-            committed,
-            tree: committed.head,
-            submodules: declared,
-            unpublished,
-            left_out: Vec::new(),
-        };
+        tree.treat_as_folders(&Vec::from_iter(nested.into_iter().map(|it| it.path)))?;
         self.snapshot(&mut taken)?;
         Ok(taken)
     }
 
-    fn dot_git(&self) -> PathBuf {
-        if self.workspace.is_in_place() {
-            self.repo().git_dir.clone()
-        } else {
-            self.workspace.folder().join(".git")
-        }
-    }
-
-    /// Gives a warning for each submodule that now has a commit which only this machine has.
-    fn import_submodules(&self) -> Result<Vec<String>> {
-        if self.workspace.is_in_place() {
-            return Ok(Vec::new());
-        }
-        let given = self.session.first_head;
-        let refs = self.cx.project.reference("commits");
-        let unpushed = submodules::import(&self.workspace.tree, given, &refs)?;
-        let warn = |path: PathBuf| {
-            format!(
-                "it committed in the submodule {}, where that is kept under {refs}/; push it before you share the branch",
-                path.display()
-            )
-        };
-        Ok(unpushed.into_iter().map(warn).collect())
-    }
-
-    /// The agent's own commits. If it went back in history, its work starts from there, so that
-    /// landing it undoes nothing.
-    fn commits(&self) -> Result<Work> {
-        let repo = self.repo();
-        let folder = self.workspace.folder();
-        let tip = self.session.tip;
-        let first = self.session.first_head;
-        let head = if self.workspace.is_in_place() {
-            repo.resolve("HEAD")?
-        } else {
-            clone::head(folder)
-        };
-        let mut work = Work {
-            base: tip,
-            head: first,
-        };
-        if let Some(head) = head.filter(|head| *head != first)
-            && (self.workspace.is_in_place() || clone::import(repo, folder, head, tip)?)
-            && let Some(base) = repo.merge_base(tip, head)?
+    /// The agent's own commits, if it left HEAD at `head`. If it went back in history, its work
+    /// starts from there, so that landing it undoes nothing.
+    fn commits_up_to(&self, head: Option<Oid>) -> Result<Work> {
+        let session = self.session;
+        if let Some(head) = head.filter(|head| *head != session.first_head)
+            && let Some(base) = self.repo().merge_base(session.tip, head)?
         {
-            work = Work { base, head };
             self.workspace.tree.track(head)?;
+            return Ok(Work { base, head });
         }
-        let branch = &self.cx.workspace_config.branch;
-        if self.workspace.is_in_place()
-            && (work.base != tip || repo.current_branch()?.as_ref() != Some(branch))
-        {
-            let reason = format!(
-                "the session of {} took the checkout away from {branch} at {}",
-                self.unit.id,
-                git::short(tip)
-            );
-            bail!(Refusal::needs_person(
-                reason,
-                "check that branch out at that commit again"
-            ));
-        }
-        Ok(work)
-    }
-
-    /// What is never committed, even if the agent adds it by force.
-    fn private_paths(&self) -> Vec<PathBuf> {
-        let workspace_config = &self.cx.workspace_config;
-        let mut paths = [workspace_config.copies.clone(), self.workspace.laid_out()].concat();
-        paths.extend(
-            workspace_config
-                .carried
-                .iter()
-                .map(|carried| carried.folder.clone()),
-        );
-        if self.workspace.is_in_place() {
-            paths.extend(self.cx.project.own_files([self.unit]));
-            paths.extend(in_place::users_files(self.cx, self.workspace));
-        }
-        paths
+        Ok(Work {
+            base: session.tip,
+            head: session.first_head,
+        })
     }
 
     /// Stores the files as they are now. Junk is left out first, since storing it takes long and
@@ -278,7 +249,7 @@ impl Collector<'_> {
     fn snapshot(&self, taken: &mut Taken) -> Result<()> {
         let tree = &self.workspace.tree;
         tree.unlock_index()?;
-        let mut unwanted = [self.workspace.never_committed(), self.private_paths()].concat();
+        let mut unwanted = [self.workspace.never_committed(), taken.private.clone()].concat();
         tree.leave_out(&unwanted)?;
         let mut new_files = Vec::new();
         for path in tree.files_to_add(&taken.submodules)? {
@@ -304,31 +275,22 @@ impl Collector<'_> {
         Ok(())
     }
 
+    /// The message of the commit for what the session left uncommitted.
     fn message(&self) -> String {
         let id = text::one_line(&self.unit.id, 100);
-        let title = text::one_line(&self.unit.title, 200);
-        let summary = self
-            .session
-            .said
-            .summary
-            .as_deref()
-            .map(|summary| text::one_line(summary, 500));
-        // A unit with no title of its own is better described by what was done.
-        let title = summary
-            .clone()
-            .filter(|_| self.unit.title == self.unit.id)
-            .map_or(title, |summary| text::clip(&summary, 72).into());
-        let subject = match &self.cx.project.settings.commit_message {
-            Some(template) => template
-                .split("{unit}")
-                .map(|part| part.replace("{title}", &title))
-                .collect::<Vec<_>>()
-                .join(&id),
-            None => title.clone(),
+        let summary = self.session.said.summary.as_deref();
+        let summary = summary.map(|summary| text::one_line(summary, 500));
+        let title = match &summary {
+            // A unit with no title of its own is better described by what was done.
+            Some(summary) if self.unit.title == self.unit.id => text::clip(summary, 72).into(),
+            _ => text::one_line(&self.unit.title, 200),
         };
-        let body = summary
-            .filter(|summary| *summary != title)
-            .map(|summary| format!("\n\n{summary}"));
-        format!("{subject}{}\n", body.unwrap_or_default())
+        let template = self.cx.project.settings.commit_message.as_deref();
+        let parts = template.unwrap_or("{title}").split("{unit}");
+        let subject = Vec::from_iter(parts.map(|part| part.replace("{title}", &title))).join(&id);
+        match summary {
+            Some(summary) if summary != title => format!("{subject}\n\n{summary}\n"),
+            _ => format!("{subject}\n"),
+        }
     }
 }

@@ -27,35 +27,38 @@ pub struct SkillUnit {
 impl SkillUnit {
     /// `None` for any other kind of unit.
     pub fn of(project: &Project, unit: &Unit) -> Result<Option<Self>> {
-        let Some(call) = unit.skill.clone() else {
-            return Ok(None);
-        };
+        let open = |call| Self::open(project, unit, call);
+        unit.skill.as_ref().map(open).transpose()
+    }
+
+    pub fn open(project: &Project, unit: &Unit, call: &checkpoints::job::Skill) -> Result<Self> {
         let places = for_job(project)?;
         let found = Skills::new(&places).task(&call.name, call.entry.as_deref(), &call.args);
         let (skill, task) = found.map_err(needs_person)?;
-        let image = task
-            .image()
-            .filter(|_| project.settings.sandbox_choice(unit).is_none());
-        let own_sandbox =
-            image.map(|usual| Sandbox::new(places.skill_image.as_deref().unwrap_or(usual)));
-        Ok(Some(Self {
-            call,
+        let mut own_sandbox = None;
+        if project.settings.sandbox_choice(unit).is_none() {
+            let named = places.skill_image.as_deref();
+            own_sandbox = task.image().map(|it| Sandbox::new(named.unwrap_or(it)));
+        }
+        Ok(Self {
+            call: call.clone(),
             skill,
             task,
             own_sandbox,
-        }))
+        })
     }
 
     pub fn is_replay(&self) -> bool {
         matches!(self.task, Task::Replay { .. })
     }
 
-    /// `purpose` is the same for all attempts at this unit, and for no other.
+    /// A replay skips the steps that are recorded under `replay_key`, so that key must be the same
+    /// for all attempts at this unit, and for no other.
     pub fn program(
         &self,
         project: &Project,
         workspace: &Workspace,
-        purpose: &str,
+        replay_key: &str,
     ) -> Result<Program<'_>> {
         let question_file = workspace.private_file(QUESTION_FILE);
         files::remove(&question_file)?;
@@ -70,7 +73,7 @@ impl SkillUnit {
                     name: self.call.name.clone(),
                     inputs: self.call.args.clone(),
                     browser: Default::default(),
-                    once: Some(purpose.to_owned()),
+                    once: Some(replay_key.to_owned()),
                 };
                 let order = ReplayOrder {
                     checkout: project.repo.root.clone(),
@@ -94,32 +97,21 @@ pub fn conclude(project: &Project, workspace: &Workspace, unit: &Unit, session: 
     }
     if let Ok(question) = std::fs::read_to_string(workspace.private_file(QUESTION_FILE)) {
         session.said.question = Some(format!("{question} Then retry this unit."));
-        (session.outcome, session.failure) = (Outcome::Asked, None);
+        session.outcome = Outcome::Asked;
+        session.failure = None;
     }
-    // The history only informs, so nothing that goes wrong with it may cost the unit's work.
-    if let (
-        Ok(Some(SkillUnit {
-            call,
-            skill,
-            task: Task::Script(script),
-            ..
-        })),
-        Ok(places),
-        Outcome::Unproven | Outcome::Failed,
-    ) = (
-        SkillUnit::of(project, unit),
-        for_job(project),
-        session.outcome,
-    ) {
+    // The history is only for information, so an error in it must not cost the unit's work.
+    if matches!(session.outcome, Outcome::Unproven | Outcome::Failed)
+        && let Ok(Some(it)) = SkillUnit::of(project, unit)
+        && let Task::Script(script) = &it.task
+        && let Ok(places) = for_job(project)
+    {
         let _ = Skills::new(&places).record(&RunRecord {
-            folder: &skill.folder,
+            folder: &it.skill.folder,
             entry: &script.entry,
-            args: &call.args,
+            args: &it.call.args,
             duration: Duration::from_millis(session.duration_ms),
-            error: session
-                .failure
-                .as_ref()
-                .map(|failure| failure.summary.as_str()),
+            error: session.failure.as_ref().map(|failure| &*failure.summary),
         });
     }
 }

@@ -8,6 +8,8 @@ use checkpoints::journal::{Journal, Session};
 use checkpoints::settings::Agent;
 use job::Project;
 
+use crate::{Assignment, Context};
+
 const FIX: &str = "name a model for each role, and give roles.reviewer one that no other has";
 
 /// Who does a session. No model stands for the agent's own default.
@@ -99,19 +101,15 @@ fn wants_another(project: &Project, unit: &Unit) -> bool {
 }
 
 /// The model for a unit's next session.
-pub fn choose(
-    project: &Project,
-    journal: &Journal,
-    job: &Job,
-    unit: &Unit,
-    attempt: u32,
-) -> Result<Option<String>> {
-    let usual = project.model_for(unit, attempt).map(String::from);
+pub fn choose(cx: &Context, assignment: &Assignment) -> Result<Option<String>> {
+    let project = &*cx.project;
+    let Assignment { unit, attempt, .. } = assignment;
+    let usual = project.model_for(unit, *attempt).map(String::from);
     if !wants_another(project, unit) {
         return Ok(usual);
     }
-    let authors = authors(project, journal, job, unit)?;
-    match first_other(candidates(project, attempt), &authors) {
+    let authors = authors(project, &cx.journal, &assignment.latest, unit)?;
+    match first_other(candidates(project, *attempt), &authors) {
         Some(other) => Ok(other.model),
         None if project.settings.review_with_other_model => {
             bail!(Refusal::needs_person(no_other(unit, &authors), FIX))

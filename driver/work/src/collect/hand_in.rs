@@ -7,8 +7,7 @@ use base::text;
 use repo::git;
 
 use super::leaks::{self, Leaks};
-use super::{Collected, Collector, all_of, refused};
-use crate::prove;
+use super::{Collected, Collector, all_of, refuse, refused};
 
 impl Collector<'_> {
     /// The commits are on the branch already, so nothing can be left out of them, only refused.
@@ -16,39 +15,35 @@ impl Collector<'_> {
         let repo = self.repo();
         let work = (self.session.work.clone()).context("a hand-in names no work")?;
         let before = self.session.tip;
-        let head = prove::commits_of(&work).head;
+        let head = work.head;
         let mut changes = repo.objects.changes(before, head)?;
         changes.retain(|change| !self.protection.is_own(&change.path));
+        let advice = format!("Commit them again as {} has them.", git::short(before));
         let refuse = |what: &str, paths: Vec<PathBuf>| {
-            let named = text::list(paths.iter().map(|path| path.display()));
-            let output = format!("Commit them again as {} has them.", git::short(before));
-            (!paths.is_empty()).then(|| refused(format!("{what} {named}"), output))
+            refuse(&paths, |paths| format!("{what} {paths}"), &advice)
         };
         let protected = self.protection.broken_by(self.unit, false, &changes);
         let protected = protected.into_iter().map(|(path, _)| path.to_owned());
         let junk = self.junk(before).in_changes(&changes)?.into_iter();
-        let links = self.stray_links(&changes, head)?.into_iter();
+        // These commits are checked in a workspace, which has no untracked files.
+        let links = self.bad_links(&changes, head, |_| Ok(false))?.into_iter();
 
         let mut leaks = Leaks::new(repo, &self.cx.secrets, before);
         let mut leak = None;
         if let Some(commit) = leaks.first_commit(&repo.commits_between(before, head)?)? {
-            let parent = repo.objects.commit(commit)?.parents.first().copied();
-            let paths = leaks.among(&repo.objects.changes(parent, commit)?)?;
+            let paths = leaks.among(&repo.objects.changes_in(commit)?)?;
             let mut place = text::list(paths.iter().map(|path| path.display()));
             if place.is_empty() {
                 place = "its message or its author".into();
             }
-            leak = Some(refused(
-                format!(
-                    "the commit {} holds a secret in {place}",
-                    git::short(commit)
-                ),
-                format!(
-                    "Do not push. Run `git reset --soft {}`, take the secret out, and commit again. {}",
-                    git::short(before),
-                    leaks::ADVICE
-                ),
-            ));
+            let commit = git::short(commit);
+            let summary = format!("the commit {commit} holds a secret in {place}");
+            let advice = format!(
+                "Do not push. Run `git reset --soft {}`, take the secret out, and commit again. {}",
+                git::short(before),
+                leaks::ADVICE
+            );
+            leak = Some(refused(summary, advice));
         }
         let refusal = all_of([
             refuse("it changed the protected", protected.collect()),
