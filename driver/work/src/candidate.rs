@@ -1,4 +1,4 @@
-//! Work that waits for its proof.
+//! A session's work on top of a commit, waiting for its checks.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub struct Candidate {
     pub gate: Option<Check>,
 }
 
-/// An error is the machine's; the inner one is the work's, and costs an attempt.
+/// The outer error is the machine's. The inner one is the work's, and costs an attempt.
 pub type Proof<T = ()> = Result<Result<T, Failure>>;
 
 pub fn commits_of(kept: &KeptWork) -> Work {
@@ -36,7 +36,7 @@ pub fn commits_of(kept: &KeptWork) -> Work {
     }
 }
 
-/// What the session changed in the job's carried folder.
+/// What the session changed in the job's untracked files.
 pub fn notes_of(repo: &git::Repo, kept: Option<&KeptWork>) -> Result<Vec<git::Change>> {
     let packed = kept.and_then(|kept| kept.notes);
     carried::unpack(repo, packed.filter(|id| repo.objects.has_commit(*id)))

@@ -18,9 +18,9 @@ use repo::git::Oid;
 use repo::workspace::carried::Files;
 use repo::workspace::{Contents, Workspace};
 
-use super::census::{self, Reports};
 use super::launch::{Launch, Program};
 pub use super::setup::SetupFailed;
+use super::test_results::{self, Reports};
 use super::{Use, WorkContext, blocking, setup};
 
 /// A check's run, whether it passed or not, unless `setup` failed before it.
@@ -151,7 +151,7 @@ pub(crate) async fn reuse_or_run(
         (run.passed || is_known_failure)
             && subject.accepts(run)
             && !subject.is_in_place(cx)
-            && census::is_kept(cx, run)
+            && test_results::is_kept(cx, run)
     };
     let earlier = cx.history.check_on(&inputs)?.filter(counts);
     let is_new = earlier.is_none();
@@ -169,7 +169,7 @@ pub(crate) async fn reuse_or_run(
     if let Try::After(failed) = this_try
         && run.passed
     {
-        let results = census::with(cx, failed).unwrap_or_default().results;
+        let results = test_results::load(cx, failed).unwrap_or_default().results;
         run.flaky = results.failures().map(|(id, _)| id.clone()).collect();
         if run.flaky.is_empty() {
             run.flaky = vec![format!("`{}`", text::one_line(&run.command, 200))];
@@ -250,7 +250,7 @@ pub(crate) async fn run_here(
         .run(cx, &workspace, cancel)
         .await?;
     let mut run = CheckRun {
-        has_census: blocking(|| census::take(cx, &ran.id, line, &reports))?,
+        has_census: blocking(|| test_results::store(cx, &ran.id, line, &reports))?,
         id: ran.id,
         purpose: subject.purpose,
         unit: subject.unit.clone(),
@@ -272,7 +272,7 @@ pub(crate) async fn run_here(
         flaky: Vec::new(),
     };
     if run.passed {
-        let results = census::with(cx, &run).unwrap_or_default().results;
+        let results = test_results::load(cx, &run).unwrap_or_default().results;
         let exists = |path: &Path| {
             has(path) || (subject.is_in_place(cx) && workspace.folder().join(path).exists())
         };

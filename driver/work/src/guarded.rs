@@ -1,4 +1,4 @@
-//! The runs that the guard against weakened tests asks for.
+//! Running a check on the other trees that the test guard compares the work with.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -17,11 +17,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 pub use super::candidate::Baseline;
 use super::candidate::{Candidate, Proof};
-use super::check::{self, CachePolicy, CheckTarget, Try};
-use super::{WorkContext, blocking, census, limiter};
+use super::check::{self, CachePolicy, CheckTarget, Checked, Try};
+use super::collect::persons_touches;
+use super::{WorkContext, blocking, limiter, test_results};
 
 impl Baseline {
-    /// The future does the work. What fails in it is left out, and met again when the work is proven.
+    /// The future runs the checks. It drops errors, which come again when the guard asks for the
+    /// run.
     pub fn begin(
         cx: Arc<crate::Context>,
         unit: String,
@@ -36,20 +38,12 @@ impl Baseline {
         let runs = Arc::clone(&baseline.runs).try_lock_owned();
         let cancel = baseline.cancel.clone();
         let work = async move {
-            let (Ok(mut runs), Ok(subject)) = (
-                runs,
-                blocking(|| CheckTarget::of(&cx, commit, Purpose::Baseline)),
-            ) else {
+            let subject = blocking(|| CheckTarget::of(&cx, commit, Purpose::Baseline));
+            let (Ok(mut runs), Ok(mut subject)) = (runs, subject) else {
                 return;
             };
-            let subject = CheckTarget {
-                unit: Some(unit),
-                terms: CachePolicy {
-                    gives_way: true,
-                    ..CachePolicy::default()
-                },
-                ..subject
-            };
+            subject.unit = Some(unit);
+            subject.terms.gives_way = true;
             for check in checks {
                 if let Ok(Some(run)) = run_on_tip(&cx, &check, &subject, &cancel).await {
                     runs.insert(check.identity(), run);
@@ -67,10 +61,11 @@ async fn run_on_tip(
     cancel: &Cancel,
 ) -> Result<Option<Arc<TestRun>>> {
     let run = check::reuse_or_run(cx, check, subject, Try::Baseline, cancel).await?;
-    Ok(run
-        .ok()
-        .and_then(|run| census::with(cx, &run))
-        .map(Arc::new))
+    Ok(results_of(cx, run))
+}
+
+fn results_of(cx: &WorkContext, checked: Checked) -> Option<Arc<TestRun>> {
+    test_results::load(cx, &checked.ok()?).map(Arc::new)
 }
 
 /// One check of one candidate. Its methods block.
@@ -79,25 +74,22 @@ pub struct CandidateCheck<'a> {
     pub candidate: &'a Candidate,
     pub check: &'a Check,
     /// On the candidate's own commit.
-    pub run: &'a CheckRun,
+    pub run: CheckRun,
     pub cancel: &'a Cancel,
 }
 
 impl CheckRunner for CandidateCheck<'_> {
     fn on_tip(&self, exactly: bool) -> Result<Option<Arc<TestRun>>> {
-        let Candidate {
-            baseline,
-            onto,
-            commit,
-            ..
-        } = self.candidate;
-        // Work that changes nothing may have been done by a unit that landed meanwhile.
-        let is_near_enough = baseline.commit == Some(*onto)
-            || (baseline.commit.is_some() && !exactly && commit != onto);
-        // Only work that touches no tests does without the run.
+        let Candidate { baseline, onto, .. } = self.candidate;
+        // A baseline from an older tip will do, unless the work changes nothing on this one: a
+        // unit that landed meanwhile may have done it.
+        let baseline_will_do = baseline.commit == Some(*onto)
+            || (baseline.commit.is_some() && !exactly && self.candidate.commit != *onto);
+        // Unless the run is needed `exactly`, as for work that touches tests, it is not waited
+        // for longer than this.
         let patience = limiter::patience(self.run.duration_ms);
         Handle::current().block_on(async {
-            if is_near_enough {
+            if baseline_will_do {
                 let deadline = baseline.began.unwrap_or_else(Instant::now) + patience;
                 let found = tokio::select! {
                     biased;
@@ -114,8 +106,8 @@ impl CheckRunner for CandidateCheck<'_> {
                 carried: self.cx.carried_now()?,
                 ..self.subject(Purpose::Baseline)?
             };
-            let gave_way = baseline.cancel.check().is_err();
-            if gave_way && !exactly {
+            let was_cancelled = baseline.cancel.is_cancelled();
+            if was_cancelled && !exactly {
                 self.on_tip_within(patience, &subject).await
             } else {
                 run_on_tip(self.cx, self.check, &subject, self.cancel).await
@@ -124,21 +116,15 @@ impl CheckRunner for CandidateCheck<'_> {
     }
 
     fn on_tree(&self, tree: Oid) -> Result<Option<Arc<TestRun>>> {
-        let commit = self.cx.project.repo.commit(
-            tree,
-            Some(self.candidate.onto),
-            "Work and tests, mixed for the guard",
-        )?;
+        let repo = &self.cx.project.repo;
+        let message = "Work and tests, mixed for the guard";
+        let commit = repo.commit(tree, [self.candidate.onto], message)?;
         let subject = CheckTarget {
             commit,
             ..self.subject(Purpose::Guard)?
         };
         let run = check::reuse_or_run(self.cx, self.check, &subject, Try::First, self.cancel);
-        let run = Handle::current().block_on(run)?;
-        Ok(run
-            .ok()
-            .and_then(|run| census::with(self.cx, &run))
-            .map(Arc::new))
+        Ok(results_of(self.cx, Handle::current().block_on(run)?))
     }
 }
 
@@ -147,11 +133,7 @@ pub fn changes_of<'a>(cx: &'a WorkContext, candidate: &Candidate) -> Result<Test
     let unit = &candidate.unit;
     let rules = TestRules {
         tests: settings.tests.as_deref(),
-        touches: (unit
-            .touches
-            .as_deref()
-            .filter(|_| unit.planned_by.is_none()))
-        .unwrap_or_default(),
+        touches: persons_touches(unit),
         may_change_tests: job::permission::may_change_tests(unit, settings, cx.history.journal())?,
     };
     TestChanges::between(&cx.project.repo, candidate.onto, candidate.commit, rules)
@@ -162,7 +144,7 @@ impl CandidateCheck<'_> {
         Ok(CheckTarget {
             is_apart: true,
             terms: CachePolicy::default(),
-            ..self.candidate.subject(self.cx, purpose)?
+            ..self.candidate.target(self.cx, purpose)?
         })
     }
 
@@ -186,7 +168,7 @@ impl CandidateCheck<'_> {
 
     /// For a check that has passed.
     pub fn judge(&self, changes: &TestChanges) -> Proof<Evidence> {
-        let run = census::with(self.cx, self.run).unwrap_or_default();
+        let run = test_results::load(self.cx, &self.run).unwrap_or_default();
         let command = match &self.check.probe {
             Probe::Shell(command) => command,
             Probe::Browser(_) => "",
@@ -198,7 +180,7 @@ impl CandidateCheck<'_> {
             run: &run,
             retries: self.cx.project.settings.verify_retries,
         };
-        let judged = match self.obstacle(changes)? {
+        let judged = match self.why_not_comparable(changes)? {
             Some(why) => Ok(guard_run.unchecked(why)),
             None if self.run.purpose == Purpose::Gate => guard_run.judge_for_gate()?,
             None => guard_run.judge()?,
@@ -213,8 +195,9 @@ impl CandidateCheck<'_> {
             }))
     }
 
-    /// Other trees need a workspace, which lacks the untracked files that a job in place lives on.
-    fn obstacle(&self, changes: &TestChanges) -> Result<Option<&'static str>> {
+    /// Why the check cannot be run on other trees. That takes a workspace, which lacks the
+    /// untracked files that a job in place may need.
+    fn why_not_comparable(&self, changes: &TestChanges) -> Result<Option<&'static str>> {
         if self.cx.checkout == Checkout::Pooled {
             return Ok(None);
         }
@@ -230,14 +213,13 @@ impl CandidateCheck<'_> {
 
     /// For a check that has failed: its failing tests that were red before the work too.
     pub fn red_before(&self) -> Result<Vec<String>> {
-        let run = census::with(self.cx, self.run)
-            .filter(|run| run.results.is_red() && self.cx.checkout == Checkout::Pooled);
-        let Some(run) = run else {
-            return Ok(Vec::new());
-        };
-        Ok(self
-            .on_tip(false)?
-            .map(|tip| guard::red_before(&run, &tip))
-            .unwrap_or_default())
+        if self.cx.checkout == Checkout::Pooled
+            && let Some(run) = test_results::load(self.cx, &self.run)
+            && run.results.is_red()
+            && let Some(tip) = self.on_tip(false)?
+        {
+            return Ok(guard::red_before(&run, &tip));
+        }
+        Ok(Vec::new())
     }
 }

@@ -1,4 +1,4 @@
-//! Which folder is carried for a job, and the copy of it that travels with a push.
+//! Which of the job's untracked files go into workspaces, and the copy of them that is pushed.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -18,14 +18,14 @@ use super::{WorkContext, prove};
 
 /// A larger file is not searched for the names of others.
 const LARGEST_TEXT: u64 = 256 << 10;
-/// The job's ref with a copy of its carried folder.
+/// The name of the job's ref that holds that copy.
 pub const CARRIED: &str = "carried";
 
 pub fn carried(project: &Arc<Project>) -> Result<Option<Carried>> {
-    let Some(folder) = carried_folder(project)? else {
+    let Some(folder) = untracked_folder(project)? else {
         return Ok(None);
     };
-    recall_notes(project)?;
+    restore_list_of_notes(project)?;
     let held_back = project.bookkeeping_files();
     let project = Arc::clone(project);
     let top = folder.clone();
@@ -36,8 +36,9 @@ pub fn carried(project: &Arc<Project>) -> Result<Option<Carried>> {
     }))
 }
 
-/// Lists the notes of landed sessions as written, if the checkout's list lacks them.
-fn recall_notes(project: &Project) -> Result<()> {
+/// Adds the notes of landed sessions to the checkout's list of what units wrote, if it lacks them.
+/// They would otherwise pass for the user's files.
+fn restore_list_of_notes(project: &Project) -> Result<()> {
     let repo = &project.repo;
     // A run rebuilds a journal that cannot be opened.
     let Ok(Some(journal)) = Journal::open_existing(&project.paths()?.journal()) else {
@@ -68,12 +69,9 @@ fn jobs_own(project: &Project, folder: &Path) -> BTreeSet<PathBuf> {
     own.retain(|path| !bookkeeping.contains(path));
     let read = |path: &PathBuf| {
         let whole = root.join(path);
-        let is_text = |meta: std::fs::Metadata| meta.is_file() && meta.len() <= LARGEST_TEXT;
-        let text = whole
-            .metadata()
-            .is_ok_and(is_text)
-            .then(|| std::fs::read_to_string(whole));
-        text?.ok()
+        let is_small = |meta: &std::fs::Metadata| meta.is_file() && meta.len() <= LARGEST_TEXT;
+        whole.metadata().ok().filter(is_small)?;
+        std::fs::read_to_string(whole).ok()
     };
     let mut texts: Vec<String> = own.iter().filter_map(read).collect();
     let stated = json!([
@@ -91,7 +89,7 @@ fn jobs_own(project: &Project, folder: &Path) -> BTreeSet<PathBuf> {
     while let Some(text) = texts.pop() {
         for word in path_words(&text).filter(|word| seen.insert((*word).to_owned())) {
             for path in [PathBuf::from(word), beside_job.join(word)] {
-                // To name the job's folder is not to name all that lies in it.
+                // A mention of the job's own folder does not make every file in it the job's.
                 let is_inside = path.starts_with(folder) && !beside_job.starts_with(&path);
                 if is_inside && files::stays_inside(&path) && root.join(&path).exists() {
                     texts.extend(read(&path));
@@ -134,37 +132,31 @@ pub fn without_secrets(cx: &WorkContext, files: Files) -> Result<Files> {
 
 /// The job's folder, if it lies below the root and git tracks nothing there but the job's own
 /// files. A hidden folder above it, such as `.shiftwork` of `.shiftwork/jobs`, is taken whole.
-fn carried_folder(project: &Project) -> Result<Option<PathBuf>> {
+fn untracked_folder(project: &Project) -> Result<Option<PathBuf>> {
     let Some(job) = project.relative(project.file.source_path()) else {
         return Ok(None);
     };
     let own = project.own_files(&project.job.units);
-    let mut carried = None;
-    for folder in job
-        .ancestors()
-        .skip(1)
-        .filter(|folder| !folder.as_os_str().is_empty() && !folder.starts_with(".git"))
-    {
-        if !project
-            .repo
-            .tracked_under(folder)?
-            .iter()
-            .all(|path| own.contains(path))
-        {
+    let mut found = None;
+    for folder in job.ancestors().skip(1) {
+        let Some(name) = folder.file_name() else {
+            break;
+        };
+        if folder.starts_with(".git") {
             break;
         }
-        if carried.is_none()
-            || folder
-                .file_name()
-                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-        {
-            carried = Some(folder.to_owned());
+        let tracked = project.repo.tracked_under(folder)?;
+        if !tracked.iter().all(|path| own.contains(path)) {
+            break;
+        }
+        if found.is_none() || name.as_encoded_bytes().starts_with(b".") {
+            found = Some(folder.to_owned());
         }
     }
-    Ok(carried)
+    Ok(found)
 }
 
-/// Keeps a copy of the carried folder under a ref, so that it can travel with a push.
+/// Keeps a copy of the job's untracked files under a ref, so that a push can take them along.
 pub fn keep_carried(cx: &WorkContext) -> Result<()> {
     let repo = &cx.project.repo;
     let name = cx.project.reference(CARRIED);
@@ -173,15 +165,10 @@ pub fn keep_carried(cx: &WorkContext) -> Result<()> {
         return Ok(());
     }
     let files = without_secrets(cx, files)?;
-    let tree = repo.edit_tree(
-        None,
-        files
-            .iter()
-            .map(|(path, entry)| (path.as_path(), Some(*entry))),
-    )?;
+    let tree = repo.edit_tree(None, files.iter().map(|(path, it)| (&**path, Some(*it))))?;
     let last = repo.resolve(&name)?;
     if last.map(|last| repo.objects.tree(last)).transpose()? != Some(tree) {
-        // With no parent, so that a file which is no longer carried is no longer pushed.
+        // With no parent, so that a file which has left the job's folder is no longer pushed.
         repo.set_refs([(name, Some(repo.commit(tree, None, "The job's folder")?))])?;
     }
     Ok(())
@@ -190,37 +177,21 @@ pub fn keep_carried(cx: &WorkContext) -> Result<()> {
 /// On a machine that is new to the job: the files of that copy that the checkout lacks.
 pub fn restore_carried(project: &Project) -> Result<()> {
     let mut missing = carried_copy(project)?;
-    missing.retain(|change| {
-        project
-            .repo
-            .root
-            .join(&change.path)
-            .symlink_metadata()
-            .is_err()
-    });
+    let root = &project.repo.root;
+    missing.retain(|change| root.join(&change.path).symlink_metadata().is_err());
     carried::bring_back(&project.repo, &missing, "restored").map(drop)
 }
 
 /// The files of that copy, each as an addition.
 pub fn carried_copy(project: &Project) -> Result<Vec<git::Change>> {
     let repo = &project.repo;
-    let Some(copy) = repo.resolve(&project.reference(CARRIED))? else {
+    let copy = repo.resolve(&project.reference(CARRIED))?;
+    let job = project.relative(project.file.source_path());
+    let folder = job.as_ref().and_then(|job| job.parent()?.iter().next());
+    let (Some(copy), Some(folder)) = (copy, folder) else {
         return Ok(Vec::new());
     };
-    let Some(folder) = project
-        .relative(project.file.source_path())
-        .and_then(|job| Some(job.parent()?.iter().next()?.to_owned()))
-    else {
-        return Ok(Vec::new());
-    };
-    let is_plain = |change: &git::Change| {
-        change.path.starts_with(&folder)
-            && change
-                .path
-                .iter()
-                .all(|part| part != ".." && part != ".git")
-    };
-    let mut files = repo.objects.changes(None, copy)?;
-    files.retain(is_plain);
-    Ok(files)
+    let mut changes = repo.objects.changes(None, copy)?;
+    changes.retain(|it| it.path.starts_with(folder) && files::stays_inside(&it.path));
+    Ok(changes)
 }

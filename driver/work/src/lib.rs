@@ -1,9 +1,8 @@
-//! Doing things in workspaces: sessions, checks and `setup`. Nothing here decides what comes next.
+//! Running one session or one check in a workspace. Nothing here decides what comes next.
 
 pub mod ahead;
 pub mod assignment;
 mod candidate;
-mod census;
 pub mod check;
 pub mod collect;
 pub mod environment;
@@ -11,6 +10,7 @@ pub mod equipment;
 pub mod guarded;
 pub mod history;
 pub mod image_progress;
+mod test_results;
 
 pub mod job_folder;
 pub mod launch;
@@ -40,7 +40,7 @@ use base::exit::Refusal;
 use base::files;
 use base::id::new_id;
 use base::secrets::Secrets;
-use checkpoints::job::{Dockerfile, Image, Job, Sandbox, Unit};
+use checkpoints::job::{Image, Job, Sandbox, Unit};
 use checkpoints::journal::Journal;
 use executors::outcome::Fault;
 use job::protect::Protection;
@@ -48,7 +48,7 @@ use job::{Paths, Project};
 use repo::git::Oid;
 use repo::workspace::carried::Files;
 use repo::workspace::{Pool, Slot, Workspace, WorkspaceConfig};
-use sandbox::Engine;
+use sandbox::{Engine, ImageEvent};
 /// Runs git or file work on a task's own thread, without holding other tasks up.
 pub use tokio::task::block_in_place as blocking;
 
@@ -62,7 +62,8 @@ pub struct Assignment {
     pub tip: Oid,
     /// The one that the scheduler has given it. Without one, it takes any that is free.
     pub workspace: Option<usize>,
-    /// For the handoff and people's answers. The rules come from the project.
+    /// The job file as it is now, for the handoff and people's answers. The rules come from the
+    /// project.
     pub latest: Arc<Job>,
     pub protection: Arc<Protection>,
     /// Its share of the budget, for a CLI that tells its cost only at the end.
@@ -123,36 +124,25 @@ impl WorkContext {
         branch: &str,
         checkout: Checkout,
     ) -> Result<Self> {
-        [&paths.workspaces, &paths.logs(), &paths.tasks()]
-            .into_iter()
-            .try_for_each(|folder| files::make_folder(folder))?;
+        for folder in [&paths.workspaces, &paths.logs(), &paths.tasks()] {
+            files::make_folder(folder)?;
+        }
         // A sandbox mounts a workspace by its real path.
         let paths = Paths {
             workspaces: paths.workspaces.canonicalize()?,
             ..paths
         };
-        let repo = &project.repo;
+        let Project { repo, settings, .. } = &*project;
+        let tags = repo.refs_under("refs/tags")?.into_iter();
         let workspace_config = WorkspaceConfig {
             branch: branch.to_owned(),
             copies: job::secrets::copies(&project)?,
-            caches: project
-                .settings
-                .cache
-                .iter()
-                .map(|path| cache_path(path))
-                .collect(),
+            caches: settings.cache.iter().map(|it| cache_path(it)).collect(),
             setup_scripts: guard::scripts::scripts_of(
-                project.settings.setup.as_deref().unwrap_or_default(),
+                settings.setup.as_deref().unwrap_or_default(),
             ),
             carried: job_folder::carried(&project)?,
-            tags: repo
-                .git()
-                .args([
-                    "for-each-ref",
-                    "--format=%(objectname) %(refname)",
-                    "refs/tags",
-                ])
-                .text()?,
+            tags: tags.map(|(name, id)| format!("{id} {name}\n")).collect(),
         };
         let pool = |prefix| Pool::new(paths.workspaces.clone(), prefix);
         let secret_files: Vec<_> = workspace_config
@@ -177,13 +167,12 @@ impl WorkContext {
         })
     }
 
-    /// One that keeps nothing and can work beside a run. Its files go when the folder is dropped.
+    /// A context that stores nothing and can work beside a run. Its files go when the folder is
+    /// dropped.
     pub fn temporary(project: Arc<Project>, branch: &str) -> Result<(Self, TemporaryFolder)> {
         let folder = TemporaryFolder(Paths::all_workspaces()?.join(new_id()));
-        Ok((
-            Self::new(project, Paths::within(&folder.0), branch, Checkout::Pooled)?,
-            folder,
-        ))
+        let cx = Self::new(project, Paths::within(&folder.0), branch, Checkout::Pooled)?;
+        Ok((cx, folder))
     }
 
     pub fn runner(&self) -> &dyn runner::Runner {
@@ -195,26 +184,23 @@ impl WorkContext {
     }
 
     pub fn workspace(&self, slot: &Slot) -> Workspace<'_> {
-        if self.checkout == Checkout::InPlace {
-            Workspace::in_place(
-                &self.project.repo,
-                &self.workspace_config,
-                slot.folder().with_extension("in-place"),
-            )
-        } else {
-            Workspace::at(&self.project.repo, &self.workspace_config, slot.folder())
+        let repo = &self.project.repo;
+        let config = &self.workspace_config;
+        match self.checkout {
+            Checkout::Pooled => Workspace::at(repo, config, slot.folder()),
+            Checkout::InPlace => {
+                Workspace::in_place(repo, config, slot.folder().with_extension("in-place"))
+            }
         }
     }
 
-    /// The job's carried folder as the user's checkout has it now.
+    /// The job's untracked files as the user's checkout has them now. In place, none need copying.
     pub fn carried_now(&self) -> Result<Files> {
         let repo = &self.project.repo;
-        let carried = self
-            .workspace_config
-            .carried
-            .as_ref()
-            .filter(|_| self.checkout == Checkout::Pooled);
-        carried.map_or(Ok(Files::new()), |carried| carried.scan(repo, &repo.root))
+        match &self.workspace_config.carried {
+            Some(folder) if self.checkout == Checkout::Pooled => folder.scan(repo, &repo.root),
+            _ => Ok(Files::new()),
+        }
     }
 
     /// Whether `setup` may do something else on one of two commits or trees than on the other.
@@ -223,40 +209,40 @@ impl WorkContext {
         self.workspace_config.setup_differs(repo, a, b)
     }
 
+    /// The unit's brief, where a prompt can do without it.
+    fn brief_of(&self, unit: &Unit) -> Option<String> {
+        let project = &self.project;
+        project.file.brief(&project.repo.root, unit).ok()?
+    }
+
     /// The id of the sandbox's image, which is pulled or built on first use.
     pub async fn image(&self, sandbox: &Sandbox) -> Result<String> {
         let mut images = self.images.lock().await;
         let key = serde_json::json!(sandbox.image).to_string();
-        if !images.contains_key(&key) {
-            let engine = Engine::connect().await.map_err(needs_person)?;
-            let root = &self.project.repo.root;
-            let is_beside_job = matches!(&sandbox.image, Image::Build(build) if !root.join(&build.dockerfile).exists());
-            let base = if is_beside_job {
-                self.project.file.folder()
-            } else {
-                root
-            };
-            let (Image::Name(name)
-            | Image::Build(Dockerfile {
-                dockerfile: name, ..
-            })) = &sandbox.image;
-            let mut bar = ImageProgress::new(name);
-            let id = engine
-                .ensure_image(&sandbox.image, base, &mut |progress| bar.show(progress))
-                .await;
-            images.insert(key.clone(), id.map_err(needs_person)?);
+        if let Some(id) = images.get(&key) {
+            return Ok(id.clone());
         }
-        Ok(images[&key].clone())
+        let engine = Engine::connect().await.map_err(needs_person)?;
+        let root = &*self.project.repo.root;
+        // A Dockerfile is looked for at the root, and then beside the job file.
+        let (name, base) = match &sandbox.image {
+            Image::Name(name) => (name, root),
+            Image::Build(it) if root.join(&it.dockerfile).exists() => (&it.dockerfile, root),
+            Image::Build(it) => (&it.dockerfile, self.project.file.folder()),
+        };
+        let mut bar = ImageProgress::new(name);
+        let mut show = |progress: ImageEvent| bar.show(progress);
+        let id = engine.ensure_image(&sandbox.image, base, &mut show).await;
+        let id = id.map_err(needs_person)?;
+        images.insert(key, id.clone());
+        Ok(id)
     }
 
     /// Removes the containers that a killed `driver contain` left.
     pub async fn remove_containers(&self, is_live: impl Fn(&str) -> bool) -> Result<()> {
         let engine = Engine::connect().await.map_err(needs_person)?;
-        engine
-            .remove_containers(&self.paths.key(), is_live)
-            .await
-            .map(drop)
-            .map_err(needs_person)
+        let removed = engine.remove_containers(&self.paths.key(), is_live).await;
+        removed.map(drop).map_err(needs_person)
     }
 }
 
@@ -270,14 +256,14 @@ impl Drop for TemporaryFolder {
 
 /// A fault of the machine, which no attempt can mend.
 pub fn needs_person(fault: Fault) -> anyhow::Error {
-    let detail = fault
-        .error
-        .map(|error| format!("\n{}", base::text::indent(&error)))
-        .unwrap_or_default();
-    Refusal::needs_person(format!("{}{detail}", fault.reason), fault.fix).into()
+    let mut reason = fault.reason;
+    if let Some(error) = fault.error {
+        reason += &format!("\n{}", base::text::indent(&error));
+    }
+    Refusal::needs_person(reason, fault.fix).into()
 }
 
-/// This binary, even if it was replaced on disk during the night.
+/// This binary, even if it was replaced on disk during the run.
 pub fn own_program() -> Result<PathBuf> {
     let path = std::env::current_exe().context("cannot find the driver's own program")?;
     Ok(if path.exists() {

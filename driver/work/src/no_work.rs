@@ -8,7 +8,7 @@ use job::checks::Check;
 use job::{account, lease};
 use repo::git::{self, Oid};
 
-use super::candidate::{Candidate, commits_of};
+use super::candidate::Candidate;
 use super::check::{self, CheckTarget, Try};
 use super::{WorkContext, blocking};
 
@@ -22,8 +22,9 @@ pub fn failure() -> Failure {
     }
 }
 
-/// For a candidate whose checks have passed.
-pub async fn is_all_there_is(
+/// Whether a candidate whose checks have passed changes nothing, and they passed before the job
+/// too.
+pub async fn applies(
     cx: &WorkContext,
     candidate: &Candidate,
     checks: &[Check],
@@ -35,10 +36,11 @@ pub async fn is_all_there_is(
         && unit.work() == Work::Agent
         && unit.irreversible.is_none()
         && !unit.is_repair;
-    // With no clock-in, any commit on the branch may be its work.
+    // Without a clock-in its start is unknown, so any commit on the branch may be its work.
     let session = &candidate.session;
-    let began_unseen = lease::judged_against(session).is_some() && session.first_head == Oid::NONE;
-    if !owes_a_change || began_unseen || blocking(|| has_changes(cx, candidate))? {
+    let start_is_unknown =
+        lease::judged_against(session).is_some() && session.first_head == Oid::NONE;
+    if !owes_a_change || start_is_unknown || blocking(|| has_changes(cx, candidate))? {
         return Ok(false);
     }
     let start = blocking(|| job_start(cx))?.unwrap_or(candidate.onto);
@@ -64,21 +66,15 @@ pub async fn is_all_there_is(
 }
 
 fn has_changes(cx: &WorkContext, candidate: &Candidate) -> Result<bool> {
-    let project = &cx.project;
+    let objects = &cx.project.repo.objects;
     let Some(kept) = &candidate.session.work else {
         return Ok(false);
     };
     // Work that another unit has landed too leaves the candidate empty, and commits that were made
     // on the branch itself leave the kept work empty.
-    let work = commits_of(kept);
-    let mut changes = project.repo.objects.changes(work.base, work.head)?;
-    changes.extend(
-        project
-            .repo
-            .objects
-            .changes(candidate.onto, candidate.commit)?,
-    );
-    let own = project.own_files([&*candidate.unit]);
+    let mut changes = objects.changes(kept.base, kept.head)?;
+    changes.extend(objects.changes(candidate.onto, candidate.commit)?);
+    let own = cx.project.own_files([&*candidate.unit]);
     Ok(kept.notes.is_some() || changes.iter().any(|change| !own.contains(&change.path)))
 }
 
@@ -90,8 +86,6 @@ fn job_start(cx: &WorkContext) -> Result<Option<Oid>> {
         let landed_on = session.landing.as_ref().map(|landing| &landing.onto);
         [Some(&session.tip), worked_on, landed_on]
     });
-    Ok(starts
-        .flatten()
-        .copied()
-        .find(|id| cx.project.repo.objects.has_commit(*id)))
+    let is_here = |id: &Oid| cx.project.repo.objects.has_commit(*id);
+    Ok(starts.flatten().copied().find(is_here))
 }

@@ -1,7 +1,6 @@
 //! A session's prompt. What all units share comes first, so that providers can cache it, and
 //! every part has a bound, so that its size does not grow with the job.
 
-use std::borrow::Cow;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -41,12 +40,7 @@ pub fn write(
     earlier: &[Session],
     resumed: &Resumed,
 ) -> Result<String> {
-    let Assignment {
-        unit,
-        latest,
-        attempt,
-        ..
-    } = assignment;
+    let Assignment { unit, latest, .. } = assignment;
     let project = &cx.project;
     let job = &cx.project.job;
     let brief = project
@@ -62,18 +56,18 @@ pub fn write(
                 fenced(&json!(steps).to_string())
             ),
         });
-    let guidance = remarks::guidance_for(latest, &unit.id).into_iter().map(|(question, said)| {
-        json!({"question": question.map(|question| clip(question, NOTES_BYTES)), "text": clip(said, LONG_BYTES)})
+    let guidance = remarks::guidance_for(latest, &unit.id).into_iter();
+    let guidance = guidance.map(|(question, said)| {
+        let question = question.map(|question| clip(question, NOTES_BYTES));
+        json!({"question": question, "text": clip(said, LONG_BYTES)})
     });
-    let failure = earlier.iter().rev().find_map(|session| session.failure.as_ref()).map(|failure| {
-        json!({"summary": failure.summary, "output": Some(&failure.output).filter(|text| !text.is_empty()).map(|text| fenced(text))})
+    let failure = earlier.iter().rev().find_map(|it| it.failure.as_ref());
+    let failure = failure.map(|failure| {
+        let output = (!failure.output.is_empty()).then(|| fenced(&failure.output));
+        json!({"summary": failure.summary, "output": output})
     });
-    let is_first = job.cursor == unit.id
-        && earlier.is_empty()
-        && !job
-            .history
-            .iter()
-            .any(|entry| entry.extra.contains_key("session"));
+    let has_begun = (job.history.iter()).any(|entry| entry.extra.contains_key("session"));
+    let is_first = job.cursor == unit.id && earlier.is_empty() && !has_begun;
     let values = json!({
         "goal": job.goal,
         "done_definition": job.done_definition,
@@ -92,14 +86,14 @@ pub fn write(
         "unit_protect": unit.protect,
         "may_change_tests": job::permission::may_change_tests(unit, &project.settings, Some(&cx.journal))?,
         "checks": checks.collect::<Vec<_>>(),
-        "files": ends(job.state.artifacts.iter().collect()),
-        "do_not": ends(latest.handoff.do_not.iter().map(|mistake| clip(mistake, ITEM_BYTES)).collect()),
+        "files": first_and_last(job.state.artifacts.iter().collect()),
+        "do_not": first_and_last(latest.handoff.do_not.iter().map(|mistake| clip(mistake, ITEM_BYTES)).collect()),
         "upstream": upstream(cx, assignment)?,
-        "guidance": ends(guidance.collect()),
-        "attempt": attempt,
+        "guidance": first_and_last(guidance.collect()),
+        "attempt": assignment.attempt,
         "failure": failure,
         "earlier_notes": earlier.iter().rev().find_map(notes_of),
-        "left_out": ends(resumed.left_out.iter().collect()),
+        "left_out": first_and_last(resumed.left_out.iter().collect()),
         "resumed": resumed.has_work,
         "conflicts": resumed.conflicts.iter().take(MOST_ITEMS).map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
         "lost_patch": fenced(&clip(&resumed.lost_patch, LONG_BYTES)),
@@ -109,42 +103,32 @@ pub fn write(
     Ok(cx.secrets.mask_strong(&(general + &briefing)).into_owned())
 }
 
-fn notes_of(session: &Session) -> Option<Cow<'_, str>> {
-    let said = [&session.said.summary, &session.said.notes]
-        .into_iter()
-        .flatten()
-        .map(String::as_str)
-        .collect::<Vec<_>>();
-    (!said.is_empty()).then(|| clip(&said.join("\n"), NOTES_BYTES).into_owned().into())
+fn notes_of(session: &Session) -> Option<String> {
+    let said = &session.said;
+    let parts: Vec<_> = said.summary.iter().chain(&said.notes).cloned().collect();
+    (!parts.is_empty()).then(|| clip(&parts.join("\n"), NOTES_BYTES).into())
 }
 
+/// The notes of the units that this one depends on.
 fn upstream(cx: &Context, assignment: &Assignment) -> Result<Vec<Value>> {
     let mut found = Vec::new();
-    for id in ends(assignment.unit.depends_on.iter().collect()) {
+    for id in first_and_last(assignment.unit.depends_on.iter().collect()) {
         let sessions = cx.journal.sessions_of(id)?;
-        let ours = sessions
-            .iter()
-            .rfind(|session| session.outcome == Outcome::Landed)
-            .and_then(notes_of);
+        let landed = sessions.iter().rfind(|it| it.outcome == Outcome::Landed);
         let in_history = || {
-            assignment
-                .latest
-                .history
-                .iter()
-                .rev()
-                .filter(|entry| entry.unit == *id)
-                .find_map(|entry| entry.notes.as_deref())
+            let mut history = assignment.latest.history.iter();
+            let entry = history.rfind(|it| it.unit == *id && it.notes.is_some())?;
+            Some(clip(entry.notes.as_ref()?, NOTES_BYTES).into())
         };
-        found.extend(
-            ours.or_else(|| Some(clip(in_history()?, NOTES_BYTES)))
-                .map(|notes| json!({"id": text::one_line(id, 100), "notes": notes})),
-        );
+        if let Some(notes) = landed.and_then(notes_of).or_else(in_history) {
+            found.push(json!({"id": text::one_line(id, 100), "notes": notes}));
+        }
     }
     Ok(found)
 }
 
-/// Of a long list, the first and the latest: the person's, and the nearest.
-fn ends<T>(mut items: Vec<T>) -> Vec<T> {
+/// Cuts the middle out of a long list. Its first items are a person's, and its last the latest.
+fn first_and_last<T>(mut items: Vec<T>) -> Vec<T> {
     if items.len() > MOST_ITEMS {
         items.drain(MOST_ITEMS / 2..items.len() - MOST_ITEMS / 2);
     }

@@ -1,47 +1,43 @@
-//! Putting a session's work on top of a commit, and proving it there.
+//! Putting a session's work on top of a commit, and running its checks and the test guard there.
 
 use anyhow::{Context as _, Result, bail};
 use base::cancel::Cancel;
 use base::text;
-use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose, Session};
+use checkpoints::journal::{Evidence, Failure, FailureKind, Purpose, Session};
+use job::Project;
 use job::checks::Check;
 use repo::git::Oid;
 use repo::workspace::carried;
 
 pub use super::candidate::{Candidate, Proof, commits_of, notes_of};
-use super::check::{self, CachePolicy, CheckTarget};
+use super::check::{self, CheckTarget};
 use super::guarded::{self, CandidateCheck};
 use super::{WorkContext, blocking, no_work};
 
+/// The commit that would land. It fails if the work conflicts with `onto`.
 pub fn build(cx: &WorkContext, session: &Session, onto: Oid) -> Proof<Oid> {
-    let work = commits_of(
-        session
-            .work
-            .as_ref()
-            .context("a session with no work cannot be proven")?,
-    )?;
-    let built = cx
-        .project
-        .repo
-        .candidate(work, onto, &cx.project.job.id, &session.unit)?;
-    Ok(built.map_err(|conflicts| Failure {
-        kind: FailureKind::Conflict,
-        summary: format!(
-            "its work conflicts with the branch in {}",
-            text::list(conflicts.iter().map(|path| path.display()))
-        ),
-        output: String::new(),
+    let kept = session.work.as_ref().context("the session kept no work")?;
+    let Project { repo, job, .. } = &*cx.project;
+    let built = repo.candidate(commits_of(kept), onto, &job.id, &session.unit)?;
+    Ok(built.map_err(|conflicts| {
+        let paths = text::list(conflicts.iter().map(|path| path.display()));
+        Failure {
+            kind: FailureKind::Conflict,
+            summary: format!("its work conflicts with the branch in {paths}"),
+            output: String::new(),
+        }
     }))
 }
 
 /// A candidate whose own checks have passed.
 pub struct Verified {
     pub evidence: Evidence,
-    /// The guard needed the gate on this very commit, and found it red. A green gate further on
-    /// must not vouch for it, since the gate's tests have then not been guarded.
+    /// The gate's failure on this commit, where the test guard needed it. A gate that passes on a
+    /// later commit does not make up for it, since the gate's tests were then not guarded.
     pub red_gate: Option<Failure>,
 }
 
+/// Runs the unit's checks on the candidate, and has the test guard judge each.
 pub async fn verify(
     cx: &WorkContext,
     candidate: &Candidate,
@@ -50,44 +46,32 @@ pub async fn verify(
 ) -> Proof<Verified> {
     let mut passed = Vec::new();
     for check in checks {
-        match judge(cx, candidate, check, Purpose::Verify, cancel).await? {
-            Ok(run) => passed.push((check, run)),
+        match run_check(cx, candidate, check, Purpose::Verify, cancel).await? {
+            Ok(run) => passed.push(run),
             Err(failure) => return Ok(Err(failure)),
         }
     }
     let changes = blocking(|| guarded::changes_of(cx, candidate))?;
     // The gate may run tests that the unit's own check does not.
-    let gate = candidate.gate.clone().filter(|gate| !checks.contains(gate));
     let mut red_gate = None;
-    if let Some(gate) = &gate
+    if let Some(gate) = &candidate.gate
+        && !checks.contains(gate)
         && !blocking(|| changes.only_adds_tests())?
     {
-        match judge(cx, candidate, gate, Purpose::Gate, cancel).await? {
-            Ok(run) => passed.push((gate, run)),
+        match run_check(cx, candidate, gate, Purpose::Gate, cancel).await? {
+            Ok(run) => passed.push(run),
             Err(failure) => red_gate = Some(failure),
         }
     }
-    let judged = passed.iter().map(|(check, run)| {
-        blocking(|| {
-            CandidateCheck {
-                cx,
-                candidate,
-                check,
-                run,
-                cancel,
-            }
-            .judge(&changes)
-        })
-    });
     let mut all: Option<Evidence> = None;
-    for evidence in judged {
-        match evidence? {
+    for run in &passed {
+        match blocking(|| run.judge(&changes))? {
             Ok(evidence) => all = all.into_iter().chain([evidence]).reduce(Evidence::and),
             Err(failure) => return Ok(Err(failure)),
         }
     }
     let mut evidence = all.unwrap_or_default();
-    if !evidence.is_proof() && no_work::is_all_there_is(cx, candidate, checks, cancel).await? {
+    if !evidence.is_proof() && no_work::applies(cx, candidate, checks, cancel).await? {
         return Ok(Err(no_work::failure()));
     }
     if red_gate.is_some() {
@@ -103,91 +87,67 @@ pub async fn gate(
     gate: &Check,
     cancel: &Cancel,
 ) -> Proof<Evidence> {
-    Ok(judge(cx, candidate, gate, Purpose::Gate, cancel)
-        .await?
-        .map(|run| Evidence::of_flaky(run.flaky)))
+    let checked = run_check(cx, candidate, gate, Purpose::Gate, cancel).await?;
+    Ok(checked.map(|checked| Evidence::of_flaky(checked.run.flaky)))
 }
 
 impl Candidate {
-    pub fn subject(&self, cx: &WorkContext, purpose: Purpose) -> Result<CheckTarget> {
-        let carried = carried::overlay(
-            cx.carried_now()?,
-            &notes_of(&cx.project.repo, self.session.work.as_ref())?,
-            |change| change.new,
-        );
-        let terms = CachePolicy {
-            // It must mend what the recheck found, and that ran cold.
-            is_cold: self.unit.is_repair,
-            gives_way: false,
-        };
-        Ok(CheckTarget {
-            terms,
-            commit: self.commit,
-            carried,
-            purpose,
-            unit: Some(self.unit.id.clone()),
-            session: Some(self.session.id.clone()),
-            is_apart: false,
-        })
+    pub(crate) fn target(&self, cx: &WorkContext, purpose: Purpose) -> Result<CheckTarget> {
+        let mut target = CheckTarget::of(cx, self.commit, purpose)?;
+        let notes = notes_of(&cx.project.repo, self.session.work.as_ref())?;
+        target.carried = carried::overlay(target.carried, &notes, |change| change.new);
+        // A repair must mend what the recheck found, and the recheck ran without caches.
+        target.terms.is_cold = self.unit.is_repair;
+        target.unit = Some(self.unit.id.clone());
+        target.session = Some(self.session.id.clone());
+        Ok(target)
     }
 }
 
-async fn judge(
-    cx: &WorkContext,
-    candidate: &Candidate,
-    check: &Check,
+/// Gives the run if it passes.
+async fn run_check<'a>(
+    cx: &'a WorkContext,
+    candidate: &'a Candidate,
+    check: &'a Check,
     purpose: Purpose,
-    cancel: &Cancel,
-) -> Proof<CheckRun> {
-    let subject = blocking(|| candidate.subject(cx, purpose))?;
-    let (kind, name) = if purpose == Purpose::Gate {
-        (FailureKind::Gate, "the gate")
-    } else {
-        (FailureKind::Check, "the check")
+    cancel: &'a Cancel,
+) -> Proof<CandidateCheck<'a>> {
+    let target = blocking(|| candidate.target(cx, purpose))?;
+    let (kind, name) = match purpose {
+        Purpose::Gate => (FailureKind::Gate, "the gate"),
+        _ => (FailureKind::Check, "the check"),
     };
-    Ok(match check::run(cx, check, &subject, cancel).await? {
-        Ok(run) if run.passed => Ok(run),
-        Ok(run) => {
-            let mut summary = format!(
-                "{name} `{}` failed: {}",
-                text::one_line(&run.command, 200),
-                run.how
-            );
-            if purpose == Purpose::Verify {
-                let red = blocking(|| {
-                    CandidateCheck {
-                        cx,
-                        candidate,
-                        check,
-                        run: &run,
-                        cancel,
-                    }
-                    .red_before()
-                })?;
-                if !red.is_empty() {
-                    summary += &format!(
-                        "; red before this unit too: {}",
-                        text::one_line(&guard::some_of(&red), 600)
-                    );
-                }
-            }
-            Err(Failure {
-                kind,
-                summary,
-                output: run.output,
-            })
-        }
+    let fail = |summary, output| Failure {
+        kind,
+        summary,
+        output,
+    };
+    let run = match check::run(cx, check, &target, cancel).await? {
+        Ok(run) => run,
         Err(failed) if cx.setup_differs(candidate.onto, candidate.commit)? => {
-            let summary = format!(
-                "`setup` fails on its change to the dependencies or to a script of `setup`: {}",
-                failed.how
-            );
-            Err(Failure {
-                kind,
-                summary,
-                output: failed.output,
-            })
+            let what = "`setup` fails on its change to the dependencies or to a script of `setup`";
+            return Ok(Err(fail(format!("{what}: {}", failed.how), failed.output)));
         }
         Err(failed) => bail!(failed.refusal()),
-    })
+    };
+    let checked = CandidateCheck {
+        cx,
+        candidate,
+        check,
+        run,
+        cancel,
+    };
+    if checked.run.passed {
+        return Ok(Ok(checked));
+    }
+    let command = text::one_line(&checked.run.command, 200);
+    let mut summary = format!("{name} `{command}` failed: {}", checked.run.how);
+    if purpose == Purpose::Verify {
+        let red = blocking(|| checked.red_before())?;
+        if !red.is_empty() {
+            summary += "; red before this unit too: ";
+            summary += &text::one_line(&guard::some_of(&red), 600);
+        }
+    }
+    Ok(Err(fail(summary, checked.run.output)))
 }

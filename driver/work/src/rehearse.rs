@@ -1,4 +1,5 @@
-//! A running session's try at its own check. It proves nothing, and leaves nothing in the job store.
+//! Running a session's checks on its work so far, when its agent asks. Nothing is stored, and the
+//! result is no evidence.
 
 use std::sync::Arc;
 
@@ -65,47 +66,40 @@ pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
     };
     let to_pass = checks::to_pass(&scope.unit, &units, settings, |unit| unit.status);
     let verified = prove::verify(&cx, &candidate, &to_pass, cancel).await?;
-    let binds = !Verifies::of(units, settings).may_leave_gate_red(&scope.unit);
-    let red_gate = match verified {
-        Ok(verified) => verified.red_gate,
-        Err(failure) => return Ok(Err(failure)),
-    };
-    Ok(
-        match (candidate.gate.as_ref().filter(|_| binds), red_gate) {
-            (None, _) => Ok(()),
-            (_, Some(failure)) => Err(failure),
-            (Some(gate), None) => prove::gate(&cx, &candidate, gate, cancel).await?.map(drop),
-        },
-    )
+    let may_be_red = Verifies::of(units, settings).may_leave_gate_red(&scope.unit);
+    Ok(match (verified.map(|it| it.red_gate), &candidate.gate) {
+        (Err(failure), _) => Err(failure),
+        (_, None) => Ok(()),
+        _ if may_be_red => Ok(()),
+        (Ok(Some(red_gate)), _) => Err(red_gate),
+        (Ok(None), Some(gate)) => prove::gate(&cx, &candidate, gate, cancel).await?.map(drop),
+    })
 }
 
-/// One with workspaces of its own, which stay warm for the next try. Also gives the name under
-/// which the run's containers go.
+/// A context with workspaces of its own, which stay warm for the next try. Also gives the owner's
+/// label of the run's containers.
 fn context(scope: &Scope) -> Result<(WorkContext, String)> {
     let project = Project::open(&scope.job, scope.config.as_deref(), Purpose::Read, |_| {})?;
     let of_run = project.paths()?;
     let name = digest::short([scope.home.as_os_str().as_encoded_bytes()]);
     let paths = Paths::within(&of_run.workspaces.join(name));
     files::remove(&paths.logs())?;
-    let mut cx = WorkContext::new(
-        Arc::new(project),
-        paths,
-        &scope.branch,
-        scope.session.checkout,
-    )?;
+    let checkout = scope.session.checkout;
+    let mut cx = WorkContext::new(Arc::new(project), paths, &scope.branch, checkout)?;
     cx.environment.add_checkout(scope.workspace.clone());
     Ok((cx, of_run.key()))
 }
 
 fn preview(cx: &WorkContext, scope: &Scope, units: &[&Unit]) -> Proof<Session> {
     let mut workspace = Workspace::at(&cx.project.repo, &cx.workspace_config, scope.home.clone());
-    // Git replaces an index whole, so a link is a copy that keeps its time.
+    // The session's own index must not change. Git replaces an index whole, so a link is a copy.
     let index = workspace.private_file("index-of-try");
     files::remove(&index)?;
-    files::remove(&index.with_extension("lock"))?;
+
     std::fs::hard_link(&workspace.tree.index, &index)
         .or_else(|_| files::copy(&workspace.tree.index, &index))?;
     workspace.tree.index = index;
+    workspace.tree.unlock_index()?;
     let collector = Collector {
         cx,
         workspace: &workspace,

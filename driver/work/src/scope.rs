@@ -1,6 +1,6 @@
 //! What passes between a run and the MCP server of one of its sessions.
 //!
-//! The session's supervisor starts that server when the agent first rings for it, outside any
+//! The session's supervisor starts that server when the agent first connects, outside any
 //! sandbox. The agent reaches it through named pipes in its scratch folder.
 
 use std::fs;
@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{WorkContext, own_program};
 
-/// As many as the script tries.
+/// As many as `mcp-pipes.sh` tries.
 pub const PIPE_PAIRS: usize = 8;
 const SCRIPT: &str = include_str!("../assets/mcp-pipes.sh");
 /// Both are in the task's folder, which no sandbox sees.
@@ -52,8 +52,9 @@ impl Scope {
     }
 }
 
-/// Gives the entry for the agent's settings, and what its supervisor is to start. There is none
-/// for a sandbox in a virtual machine, since named pipes do not reach into one.
+/// Sets up the session's MCP server. Gives the entry for the agent's settings, and what its
+/// supervisor is to start. There is none for a sandbox in a virtual machine, since named pipes do
+/// not reach into one.
 pub fn offer(
     cx: &WorkContext,
     workspace: &Workspace,
@@ -91,11 +92,8 @@ pub fn offer(
     let script = scratch.join("mcp.sh");
     let bell = scratch.join("mcp-bell");
     files::write(&script, SCRIPT)?;
-    make_pipes(
-        (0..PIPE_PAIRS)
-            .flat_map(|pair| pipes(&scratch, pair))
-            .chain([bell.clone()]),
-    )?;
+    let pairs = (0..PIPE_PAIRS).flat_map(|pair| pipes(&scratch, pair));
+    make_pipes(pairs.chain([bell.clone()]))?;
     let text = |path: &Path| path.to_string_lossy().into_owned();
     let entry = McpServer {
         command: "sh".into(),
@@ -165,7 +163,8 @@ impl Told {
         let told = self.said;
         let said = &mut session.said;
         if told.question.is_some() && !session.outcome.is_providers_fault() {
-            (session.outcome, session.failure) = (Outcome::Asked, None);
+            session.outcome = Outcome::Asked;
+            session.failure = None;
         } else if self.is_unfinished && session.outcome == Outcome::Unproven {
             session.outcome = Outcome::Interrupted;
         }

@@ -330,7 +330,7 @@ impl Attempt<'_> {
             return Ok(finished);
         };
         blocking(|| skill_unit::conclude(&cx.project, &self.workspace, self.unit, session));
-        equipment::session::clear_away(&self.workspace)?;
+        equipment::session::remove_skills(&self.workspace)?;
         let collector = Collector {
             cx,
             workspace: &self.workspace,

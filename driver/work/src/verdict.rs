@@ -1,4 +1,6 @@
-//! From how a session's process ended to what that means for its unit.
+//! Turning the way in which a session's process ended into the session's outcome.
+
+use std::time::Duration;
 
 use base::{clock, text};
 use checkpoints::journal::{AgentReport, Failure, FailureKind, Outcome, Session};
@@ -15,7 +17,7 @@ pub struct ProviderNews {
     pub overage_until: Option<u64>,
 }
 
-/// Fills in the session's outcome, failure, usage and words. `activity` is the last thing it did.
+/// Fills in the session's outcome, failure, usage and report. `activity` is the last thing it did.
 pub fn read(
     session: &mut Session,
     ended: Ended,
@@ -23,58 +25,23 @@ pub fn read(
     activity: &str,
     settings: &Settings,
 ) -> ProviderNews {
-    let in_ms = |seconds: Option<i64>| {
-        seconds
-            .and_then(|seconds| u64::try_from(seconds).ok())
-            .map(|seconds| seconds.saturating_mul(1000))
-    };
-    let how = ended
-        .exit
-        .as_ref()
-        .map_or_else(String::clone, ToString::to_string);
-    let plain = || {
-        if ended.succeeded() {
-            Ending::Finished
-        } else {
-            Ending::Failed {
-                message: ended.excerpt.clone(),
-            }
-        }
-    };
+    let in_ms = |seconds: Option<i64>| Some(u64::try_from(seconds?).ok()?.saturating_mul(1000));
+    let mut ending = Ending::Finished;
+    if !ended.succeeded() {
+        ending = Ending::Failed {
+            message: ended.excerpt,
+        };
+    }
     let mut news = ProviderNews::default();
-    let mut ending = plain();
     let mut is_blocked = false;
     session.duration_ms = ended.duration_ms;
     if let Some(report) = ended.report {
-        let Claim {
-            status,
-            summary,
-            notes,
-            do_not,
-            question,
-            units,
-            findings,
-        } = report.claim;
-        (ending, is_blocked) = (report.ending, status != ClaimStatus::Done);
-        let is_unneeded = status == ClaimStatus::Unneeded;
-        let question = if is_unneeded {
-            Some(unneeded_question(
-                summary.as_deref().or(question.as_deref()),
-            ))
-        } else {
-            question
-        };
-        session.said = AgentReport {
-            summary,
-            notes,
-            do_not,
-            question,
-            units,
-            findings,
-            is_unneeded,
-        };
-        (session.usage, session.tool_uses, session.denied_tools) =
-            (report.usage, report.tool_uses, report.denied_tools);
+        ending = report.ending;
+        is_blocked = report.claim.status != ClaimStatus::Done;
+        session.said = report_of(report.claim);
+        session.usage = report.usage;
+        session.tool_uses = report.tool_uses;
+        session.denied_tools = report.denied_tools;
         session.model = report.model.or(session.model.take());
         news.overage_until = in_ms(report.overage_until);
     }
@@ -91,71 +58,68 @@ pub fn read(
         });
         Outcome::Failed
     };
-    let mut providers = |outcome, message| {
-        news.message = message;
-        outcome
-    };
-    let mut resets_at = None;
     session.outcome = match (ending, ended.cut, fault) {
-        (
-            Ending::RateLimited {
-                resets_at: at,
-                message,
-            },
-            ..,
-        ) => {
-            resets_at = in_ms(at);
-            providers(Outcome::RateLimited, message)
+        (Ending::RateLimited { resets_at, message }, ..) => {
+            news.resets_at = in_ms(resets_at);
+            news.message = message;
+            Outcome::RateLimited
         }
-        (Ending::Unavailable { message }, ..) => providers(Outcome::Unavailable, message),
-        (Ending::Refused { message }, ..) => providers(Outcome::Refused, message),
+        (Ending::Unavailable { message }, ..) => {
+            news.message = message;
+            Outcome::Unavailable
+        }
+        (Ending::Refused { message }, ..) => {
+            news.message = message;
+            Outcome::Refused
+        }
         _ if is_blocked => Outcome::Asked,
         (_, Some(Cut::Asked | Cut::FullDisk), _) => Outcome::Interrupted,
         (ending, Some(cut), _) => {
-            let (what, limit, key) = match cut {
-                Cut::Silence => (
-                    "was silent for",
-                    settings.silence_timeout_seconds,
-                    "silence_timeout_seconds",
-                ),
-                _ => (
-                    "timed out after",
-                    settings.session_timeout_seconds,
-                    "session_timeout_seconds",
-                ),
+            let span = |limit: Duration| clock::span(clock::millis(limit));
+            let summary = if cut == Cut::Silence {
+                let limit = span(settings.silence_timeout_seconds.duration());
+                format!("{who} was silent for {limit} (silence_timeout_seconds)")
+            } else {
+                let limit = span(settings.session_timeout_seconds.duration());
+                format!("{who} timed out after {limit} (session_timeout_seconds)")
             };
             let output = match ending {
                 Ending::Failed { message } if message.contains(activity) => message,
                 _ => activity.to_owned(),
             };
-            fail(
-                FailureKind::Timeout,
-                format!(
-                    "{who} {what} {} ({key})",
-                    clock::span(clock::millis(limit.duration()))
-                ),
-                output,
-            )
+            fail(FailureKind::Timeout, summary, output)
         }
         (_, None, Some(fault)) => fail(FailureKind::Session, fault.to_string(), String::new()),
         (Ending::OutOfRoom { .. }, ..) => Outcome::OutOfRoom,
-        (Ending::Failed { message }, ..) => fail(
-            FailureKind::Session,
-            format!("{who} failed: {how}"),
-            message,
-        ),
+        (Ending::Failed { message }, ..) => {
+            let how = ended.exit.map_or_else(|error| error, |it| it.to_string());
+            let summary = format!("{who} failed: {how}");
+            fail(FailureKind::Session, summary, message)
+        }
         (Ending::Finished, ..) => Outcome::Unproven,
     };
-    ProviderNews { resets_at, ..news }
+    news
 }
 
-fn unneeded_question(evidence: Option<&str>) -> String {
-    let evidence = evidence
-        .map(|words| format!(" ({words})"))
-        .unwrap_or_default();
-    format!(
-        "The agent found this unit unneeded{evidence}. Drop it if you agree, or say what is missing."
-    )
+fn report_of(claim: Claim) -> AgentReport {
+    let is_unneeded = claim.status == ClaimStatus::Unneeded;
+    let mut question = claim.question;
+    if is_unneeded {
+        let reason = claim.summary.as_ref().or(question.as_ref());
+        let reason = reason.map(|it| format!(" ({it})")).unwrap_or_default();
+        question = Some(format!(
+            "The agent found this unit unneeded{reason}. Drop it if you agree, or say what is missing."
+        ));
+    }
+    AgentReport {
+        summary: claim.summary,
+        notes: claim.notes,
+        do_not: claim.do_not,
+        question,
+        units: claim.units,
+        findings: claim.findings,
+        is_unneeded,
+    }
 }
 
 /// Names the tools that the CLI refused, and the setting that allows them.

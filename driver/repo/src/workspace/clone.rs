@@ -85,7 +85,7 @@ fn borrow(repo: &Repo, dot_git: &Path, tags: &str) -> Result<()> {
         repo.common_dir.join("objects").as_os_str().as_bytes(),
     )?;
     if !tags.is_empty() {
-        files::write(&dot_git.join("packed-refs"), format!("{tags}\n"))?;
+        files::write(&dot_git.join("packed-refs"), tags)?;
     }
     // Hooks are copied, since tools such as `git lfs` write to their folder.
     let hooks = fs::read_dir(repo.common_dir.join("hooks")).into_iter();

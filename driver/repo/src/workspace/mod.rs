@@ -40,7 +40,7 @@ fn is_build_cache(path: &Path) -> bool {
         .is_some_and(|name| BUILD_CACHES.iter().any(|cache| name == *cache))
 }
 
-const LAID_OUT_FILE: &str = "laid-out-v1.json";
+const SKILL_FOLDERS_FILE: &str = "laid-out-v1.json";
 const BORROWED_FILE: &str = "borrowed-v1.json";
 /// Holds the id of the tree that the workspace's caches were built from. Absent if they were built
 /// from several.
@@ -272,7 +272,8 @@ impl<'a> Workspace<'a> {
         serde_json::from_slice(&record).unwrap_or_default()
     }
 
-    /// Notes paths that stand for what the user has installed in their checkout.
+    /// Records paths that are copies of, or links to, what the user has installed in their
+    /// checkout.
     pub fn note_borrowed(&self, paths: impl IntoIterator<Item = PathBuf>) -> Result<()> {
         let mut all = self.borrowed();
         all.extend(paths.into_iter().filter(|path| path.to_str().is_some()));
@@ -283,9 +284,10 @@ impl<'a> Workspace<'a> {
         self.read_record(BORROWED_FILE)
     }
 
-    /// Notes the paths that were put here for this session alone, and hides them from its git.
-    pub fn note_laid_out(&self, paths: &[PathBuf]) -> Result<()> {
-        let record = self.private_file(LAID_OUT_FILE);
+    /// Records the skills that were copied here for this session alone, and hides them from its
+    /// git.
+    pub fn record_skill_folders(&self, paths: &[PathBuf]) -> Result<()> {
+        let record = self.private_file(SKILL_FOLDERS_FILE);
         if paths.is_empty() {
             return files::remove(&record);
         }
@@ -302,7 +304,7 @@ impl<'a> Workspace<'a> {
         files::write(&exclude, rules)
     }
 
-    pub fn laid_out(&self) -> Vec<PathBuf> {
-        self.read_record(LAID_OUT_FILE)
+    pub fn skill_folders(&self) -> Vec<PathBuf> {
+        self.read_record(SKILL_FOLDERS_FILE)
     }
 }

@@ -150,7 +150,7 @@ impl Junk<'_> {
     /// Whether a person's `touches` names the folder. `web/**` does not name `web/node_modules`,
     /// though it matches it.
     fn names_folder(&self, folder: &Path) -> bool {
-        persons_touches(self.unit).any(|glob| {
+        persons_touches(self.unit).iter().any(|glob| {
             let mut starts = Path::new(glob).ancestors();
             starts.any(|start| {
                 let glob = start.to_string_lossy().into_owned();
@@ -161,17 +161,16 @@ impl Junk<'_> {
 }
 
 /// The unit's `touches`, unless a planner wrote it: only a person can allow an exception.
-fn persons_touches(unit: &Unit) -> impl Iterator<Item = &String> {
-    let globs = match &unit.touches {
-        Some(globs) if unit.planned_by.is_none() => &globs[..],
+pub(crate) fn persons_touches(unit: &Unit) -> &[String] {
+    match &unit.touches {
+        Some(globs) if unit.planned_by.is_none() => globs,
         _ => &[],
-    };
-    globs.iter()
+    }
 }
 
 /// Whether a person's `touches` names the file by more than a wildcard, or names its own folder.
-pub fn is_named(unit: &Unit, file: &Path) -> bool {
-    persons_touches(unit).any(|glob| {
+fn is_named(unit: &Unit, file: &Path) -> bool {
+    persons_touches(unit).iter().any(|glob| {
         let named = glob.trim_end_matches(['*', '/']);
         let matcher = glob_set(&[named.to_owned()]);
         !named.is_empty() && file.ancestors().take(2).any(|it| matcher.is_match(it))
@@ -180,5 +179,7 @@ pub fn is_named(unit: &Unit, file: &Path) -> bool {
 
 /// Whether a person's `touches` has this very path.
 pub fn is_named_exactly(unit: &Unit, file: &Path) -> bool {
-    persons_touches(unit).any(|named| Path::new(named.trim_start_matches("./")) == file)
+    persons_touches(unit)
+        .iter()
+        .any(|named| Path::new(named.trim_start_matches("./")) == file)
 }

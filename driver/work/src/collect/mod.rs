@@ -21,6 +21,7 @@ use checkpoints::job::Unit;
 use checkpoints::journal::{Failure, FailureKind, KeptWork, Outcome, Session, Stage};
 use job::protect::Protection;
 use junk::Junk;
+pub(crate) use junk::persons_touches;
 use repo::git::{Change, Entry, Oid, Repo, Work};
 use repo::workspace::{Workspace, submodules};
 
@@ -210,7 +211,7 @@ impl Collector<'_> {
         let mut taken = self.source().find_commits(self)?;
         let Work { base, head } = taken.committed;
         taken.private.extend_from_slice(&config.copies);
-        taken.private.extend(self.workspace.laid_out());
+        taken.private.extend(self.workspace.skill_folders());
         (taken.private).extend(config.carried.iter().map(|it| it.folder.clone()));
         if self.session.sandboxed {
             submodules::remove_git_folders(tree, head)?;

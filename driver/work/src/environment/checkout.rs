@@ -92,8 +92,8 @@ impl UsersFiles {
     }
 }
 
-/// `path`, with links resolved just as far as it takes to get to a place that `has_arrived`.
-/// Links beyond that stay, since `.venv/bin/python` is itself a link to somewhere else.
+/// `path`, with links resolved only until `has_arrived` accepts it. Links beyond that stay, since
+/// `.venv/bin/python` is itself a link to somewhere else.
 pub fn enter(path: &Path, has_arrived: impl Fn(&Path) -> bool) -> Option<PathBuf> {
     if !path.is_absolute() {
         return None;

@@ -95,13 +95,12 @@ impl Modules {
     }
 }
 
-/// It is recorded, since work that lands changes the checkout's manifests but not its packages.
+/// What the checkout asked for when `packages` were first seen. That is stored, since work that
+/// lands changes the checkout's manifests but not its packages.
 fn installed_for(checkout: &UsersFiles, packages: &str) -> Result<String> {
     let folder = Paths::home()?.join("node-modules-v1");
-    let record = folder.join(digest::short([checkout
-        .root
-        .as_os_str()
-        .as_encoded_bytes()]));
+    let root = checkout.root.as_os_str().as_encoded_bytes();
+    let record = folder.join(digest::short([root]));
     let recorded = fs::read_to_string(&record).unwrap_or_default();
     if let Some(wanted) = recorded.strip_prefix(packages) {
         return Ok(wanted.to_owned());

@@ -23,12 +23,12 @@ const SEARCH_PATHS: [&str; 7] = [
     "DYLD_LIBRARY_PATH",
 ];
 
-/// The value for a workspace. `ahead` gives the folders that go before an entry of a search path.
+/// The value for a workspace. `prepended` gives the folders that go before an entry of a search path.
 pub fn redirected(
     name: &str,
     value: &OsStr,
     redirect: &Redirect,
-    ahead: impl Fn(&Path) -> Vec<PathBuf>,
+    prepended: impl Fn(&Path) -> Vec<PathBuf>,
 ) -> OsString {
     if !SEARCH_PATHS.contains(&name) {
         return (value.to_str()).map_or(value.to_owned(), |text| redirect.text(text).into());
@@ -37,19 +37,19 @@ pub fn redirected(
     let mut entries = Vec::new();
     for entry in split_paths(value) {
         let moved = redirect.path(&entry);
-        let ahead = ahead(&entry);
+        let prepended = prepended(&entry);
         match checkout.locate(&entry) {
-            // The workspace may come to have such a folder, and until then the user's tools run.
+            // `setup` may make such a folder in the workspace. Until then the user's tools run.
             Some(inside) if checkout.is_users_own(&inside) => {
                 let is_replaced = moved.is_some() && name != "PATH";
                 entries.push(redirect.workspace.join(inside.relative));
-                entries.extend(ahead);
+                entries.extend(prepended);
                 if !is_replaced {
                     entries.push(entry);
                 }
             }
-            Some(_) => entries.extend([moved.unwrap_or(entry)].into_iter().chain(ahead)),
-            None => entries.extend(ahead.into_iter().chain([moved.unwrap_or(entry)])),
+            Some(_) => entries.extend([moved.unwrap_or(entry)].into_iter().chain(prepended)),
+            None => entries.extend(prepended.into_iter().chain([moved.unwrap_or(entry)])),
         }
     }
     join_paths(entries).unwrap_or_else(|_| value.to_owned())

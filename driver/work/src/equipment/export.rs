@@ -1,4 +1,4 @@
-//! Knowing that a browser unit's steps are those that passed.
+//! The steps of a browser unit that has passed, for exporting them as a skill.
 
 use std::path::Path;
 
@@ -26,7 +26,7 @@ pub fn note_steps(journal: &Journal, session: &str, steps: &Browser) -> Result<(
 
 pub fn passed(job: &Path, id: &str) -> Result<Passed> {
     let project = Project::open(job, None, Purpose::Read, |_| ())?;
-    let found = project.job.units.iter().find(|unit| unit.id == id);
+    let found = project.job.unit(id);
     let Some((unit, steps)) = found.and_then(|unit| Some((unit, unit.browser.as_ref()?))) else {
         bail!(Refusal::bad_input(
             format!("{} has no browser unit {id:?}", project.shown()),
@@ -35,11 +35,9 @@ pub fn passed(job: &Path, id: &str) -> Result<Passed> {
     };
     let journal =
         Journal::open_existing(&project.paths()?.journal())?.map_or_else(Journal::in_memory, Ok)?;
-    let landed = journal
-        .sessions_of(id)?
-        .into_iter()
-        .rfind(|session| session.outcome == Outcome::Landed);
-    let Some(session) = landed.filter(|_| unit.status == Status::Done) else {
+    let mut sessions = journal.sessions_of(id)?.into_iter();
+    let landed = sessions.rfind(|session| session.outcome == Outcome::Landed);
+    let (Some(session), Status::Done) = (landed, unit.status) else {
         bail!(Refusal::bad_input(
             format!("{id} has not passed on this machine"),
             format!("driver run {}", project.shown())
@@ -47,10 +45,8 @@ pub fn passed(job: &Path, id: &str) -> Result<Passed> {
     };
     if journal.fact(&fact_name(&session.id))? != Some(fingerprint(steps)) {
         let fix = "undo the edit, or let the new steps pass as a unit of their own";
-        bail!(Refusal::bad_input(
-            format!("the steps of {id} are not those that passed here"),
-            fix
-        ));
+        let reason = format!("the steps of {id} are not those that passed here");
+        bail!(Refusal::bad_input(reason, fix));
     }
     Ok(Passed {
         job: project.job.id.clone(),

@@ -1,4 +1,5 @@
-//! The toolbox, as commands, MCP servers and jobs come by it.
+//! Opening the toolbox (memory, run state, skills and documents) for a command, an MCP server or a
+//! job.
 
 pub mod export;
 pub mod preflight;

@@ -17,11 +17,10 @@ pub fn problems(project: &Project, units: &[&Unit], checkout: Checkout) -> Vec<R
     let open = || units.iter().filter(|unit| !unit.status.is_terminal());
     let mut found = Vec::new();
     for role in open().map(|unit| unit.role).collect::<BTreeSet<_>>() {
-        let problem = check_role(project, role).err();
-        found.extend(
-            problem
-                .map(|error| Refusal::bad_input(format!("the setting roles.{role}: {error}"), "")),
-        );
+        if let Err(error) = check_role(project, role) {
+            let reason = format!("the setting roles.{role}: {error}");
+            found.push(Refusal::bad_input(reason, ""));
+        }
     }
     for unit in open() {
         let (problem, fix) = match SkillUnit::of(project, unit) {
@@ -32,10 +31,8 @@ pub fn problems(project: &Project, units: &[&Unit], checkout: Checkout) -> Vec<R
             ),
             Ok(_) => continue,
         };
-        found.push(Refusal::bad_input(
-            format!("{}: unit {}: {problem}", project.shown(), unit.id),
-            fix,
-        ));
+        let reason = format!("{}: unit {}: {problem}", project.shown(), unit.id);
+        found.push(Refusal::bad_input(reason, fix));
     }
     found
 }

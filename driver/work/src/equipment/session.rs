@@ -25,7 +25,7 @@ const FACTS_BYTES: usize = 4 << 10;
 const RUNS_BYTES: usize = 8 << 10;
 const DESCRIPTION_BYTES: usize = 300;
 
-/// Adds the variables that lead the session's tools to the job's places, and lays its skills out.
+/// Adds the variables that lead the session's tools to the job's places, and copies its skills in.
 /// Gives the end of its prompt.
 pub fn equip(
     cx: &WorkContext,
@@ -36,7 +36,7 @@ pub fn equip(
 ) -> Result<String> {
     let project = &cx.project;
     let role = project.settings.role(unit.role);
-    workspace.note_laid_out(&[])?;
+    workspace.record_skill_folders(&[])?;
     if role.tools.is_empty() && role.skills.is_empty() {
         return Ok(String::new());
     }
@@ -50,12 +50,7 @@ pub fn equip(
     if has("memory") {
         let memory = Memory::of_project(&places).map_err(needs_person)?;
         set(places::MEMORY_VARIABLE, memory.folder().as_os_str());
-        let brief = project
-            .file
-            .brief(&project.repo.root, unit)
-            .ok()
-            .flatten()
-            .unwrap_or_default();
+        let brief = cx.brief_of(unit).unwrap_or_default();
         let found = memory
             .facts_for(&format!("{} {brief}", unit.title), FACTS_BYTES)
             .map_err(needs_person)?;
@@ -70,19 +65,14 @@ pub fn equip(
         set(places::STATE_VARIABLE, folder.as_os_str());
         set(places::OWNER_VARIABLE, session.id.as_ref());
         places.unit_state = Some(folder);
-        let standing = State::new(&places)
+        let summary = State::new(&places)
             .take_over(&session.id, RUNS_BYTES)
             .map_err(needs_person)?;
-        runs = Some(cx.secrets.mask(&standing).to_string());
+        runs = Some(cx.secrets.mask(&summary).to_string());
     }
     if has("documents") {
-        let paths = project
-            .job
-            .state
-            .artifacts
-            .iter()
-            .map(|file| &file.path)
-            .filter(|path| !path.contains(':'));
+        let paths = project.job.state.artifacts.iter().map(|file| &file.path);
+        let paths = paths.filter(|path| !path.contains(':'));
         set(places::DOCUMENTS_VARIABLE, &env::join_paths(paths)?);
     }
     if has("skills") {
@@ -91,15 +81,16 @@ pub fn equip(
     let Some(agent) = project.agent_for(unit) else {
         return Ok(String::new());
     };
-    let skills = lay_out(&places, workspace, &agent, &role.skills)?;
+    let skills = copy_skills(&places, workspace, &agent, &role.skills)?;
     template::fill(
         include_str!("../../assets/prompts/toolbox.md"),
         &json!({"skills": skills, "facts": facts, "runs": runs}),
     )
 }
 
-/// Gives each skill's path and description. One that the repository has at that place stays as it is.
-fn lay_out(
+/// Copies skills to where the agent looks for them, and gives the path and description of each. One
+/// that the repository has at that place stays as it is.
+fn copy_skills(
     places: &Places,
     workspace: &Workspace,
     agent: &Agent,
@@ -109,14 +100,14 @@ fn lay_out(
     let usual = Path::new(executors::agent::adapter(agent).skills_folder);
     let parent = real_place(top, usual).unwrap_or_else(|| workspace.scratch().join("skills"));
     let mut listed = Vec::new();
-    let mut laid_out = Vec::new();
+    let mut skill_folders = Vec::new();
     for name in names {
         let skill = Skills::new(places).open(name).map_err(needs_person)?;
         let folder = parent.join(skill.name());
         if top.join(&folder).symlink_metadata().is_err() {
             if folder.is_relative() {
-                laid_out.push(folder.clone());
-                workspace.note_laid_out(&laid_out)?;
+                skill_folders.push(folder.clone());
+                workspace.record_skill_folders(&skill_folders)?;
             }
             skill.copy_to(&top.join(&folder)).map_err(needs_person)?;
         }
@@ -131,38 +122,24 @@ fn lay_out(
 /// Where `relative` really is below `top`, since repositories often link one agent's folder to
 /// another's. `None` if that is elsewhere, or no folder.
 fn real_place(top: &Path, relative: &Path) -> Option<PathBuf> {
-    let existing = relative
-        .ancestors()
-        .find(|part| top.join(part).symlink_metadata().is_ok())?;
-    let real = top
-        .join(existing)
-        .canonicalize()
-        .ok()
-        .filter(|it| it.is_dir())?;
+    let exists = |part: &&Path| top.join(part).symlink_metadata().is_ok();
+    let existing = relative.ancestors().find(exists)?;
+    let real = top.join(existing).canonicalize().ok()?;
     let inside = real.strip_prefix(top.canonicalize().ok()?).ok()?;
-    Some(
-        inside
-            .join(relative.strip_prefix(existing).ok()?)
-            .components()
-            .collect(),
-    )
+    let rest = relative.strip_prefix(existing).ok()?;
+    real.is_dir().then(|| inside.iter().chain(rest).collect())
 }
 
-/// Takes the laid-out skills away again, with the folders that held nothing else.
-pub fn clear_away(workspace: &Workspace) -> Result<()> {
+/// Removes the copied skills, with the folders that held nothing else.
+pub fn remove_skills(workspace: &Workspace) -> Result<()> {
     let top = workspace.folder();
-    for folder in workspace
-        .laid_out()
-        .iter()
-        .filter(|it| files::is_real_folder_in(top, it))
-    {
-        files::remove(&top.join(folder))?;
-        for parent in folder
-            .ancestors()
-            .skip(1)
-            .filter(|it| !it.as_os_str().is_empty())
-        {
-            let _ = std::fs::remove_dir(top.join(parent));
+    for folder in workspace.skill_folders() {
+        if files::is_real_folder_in(top, &folder) {
+            files::remove(&top.join(&folder))?;
+            let parents = folder.ancestors().skip(1);
+            for parent in parents.filter(|it| it.file_name().is_some()) {
+                let _ = std::fs::remove_dir(top.join(parent));
+            }
         }
     }
     Ok(())

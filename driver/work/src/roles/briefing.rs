@@ -38,19 +38,11 @@ fn plan(cx: &Context, Assignment { unit, latest, .. }: &Assignment) -> Value {
         let mut line =
             json!({"id": unit.id, "status": unit.status, "title": clip(&unit.title, LISTED_BYTES)});
         if unit.status == Status::Todo {
-            let brief = cx
-                .project
-                .file
-                .brief(&cx.project.repo.root, unit)
-                .ok()
-                .flatten();
+            let brief = cx.brief_of(unit);
             line["role"] = json!(unit.role);
             line["brief"] = json!(brief.map(|brief| text::one_line(&brief, LISTED_BYTES)));
-            line["verify"] = json!(
-                settings
-                    .verify_for(unit)
-                    .map(|verify| clip(verify, 4 * LISTED_BYTES))
-            );
+            let verify = settings.verify_for(unit);
+            line["verify"] = json!(verify.map(|it| clip(it, 4 * LISTED_BYTES)));
             line["depends_on"] = json!(unit.depends_on.iter().take(20).collect::<Vec<_>>());
         }
         line.to_string()
@@ -63,31 +55,26 @@ fn plan(cx: &Context, Assignment { unit, latest, .. }: &Assignment) -> Value {
     })
 }
 
-fn review(
-    cx: &Context,
-    Assignment { unit, latest, .. }: &Assignment,
-    earlier: &[Session],
-) -> Result<Value> {
-    let project = &cx.project;
+fn review(cx: &Context, assignment: &Assignment, earlier: &[Session]) -> Result<Value> {
+    let Assignment { unit, latest, .. } = assignment;
     // The latest come last, and a second review is mostly about them.
     let left_out = unit.depends_on.len().saturating_sub(MOST_REVIEWED);
     let mut found = Vec::new();
-    for other in unit.depends_on[left_out..]
-        .iter()
-        .filter_map(|id| latest.unit(id))
-    {
+    for id in &unit.depends_on[left_out..] {
+        let Some(other) = latest.unit(id) else {
+            continue;
+        };
         let ends = ends_of_change(cx, other)?;
-        let patch = ends
-            .map(|(from, to)| project.repo.patch(from, to, &[]))
-            .transpose()?;
-        found.push((other, ends, cx.secrets.mask(&patch.unwrap_or_default())));
+        let mut patch = String::new();
+        if let Some((from, to)) = ends {
+            patch = cx.secrets.mask(&cx.project.repo.patch(from, to, &[])?);
+        }
+        found.push((other, ends, patch));
     }
-    let share = fair_share(
-        found.iter().map(|(.., patch)| patch.len()).collect(),
-        DIFF_BYTES,
-    );
+    let sizes = found.iter().map(|(.., patch)| patch.len());
+    let share = fair_share(sizes.collect(), DIFF_BYTES);
     let described = found.iter().map(|(other, ends, patch)| {
-        let brief = project.file.brief(&project.repo.root, other).ok().flatten();
+        let brief = cx.brief_of(other);
         json!({
             "id": other.id,
             "brief": clip(brief.as_deref().unwrap_or(&other.title).trim(), REVIEWED_BRIEF_BYTES / found.len()),
@@ -123,37 +110,25 @@ fn fair_share(mut sizes: Vec<usize>, mut total: usize) -> usize {
 fn ends_of_change(cx: &Context, unit: &Unit) -> Result<Option<(Oid, Oid)>> {
     let repo = &cx.project.repo;
     let sessions = cx.journal.sessions_of(&unit.id)?;
-    let landed = sessions
-        .into_iter()
-        .rfind(|session| session.outcome == Outcome::Landed);
-    let (from, to) = match (
-        landed.and_then(|session| session.landing),
-        &unit.commits[..],
-    ) {
-        (Some(landing), _) => (landing.onto, landing.commit),
-        (None, [first, .., last] | [first @ last]) => (format!("{first}^"), last.clone()),
-        (None, []) => return Ok(None),
+    let landed = sessions.iter().rfind(|it| it.outcome == Outcome::Landed);
+    // The job file names commits by ids that may be abbreviated, or be no ids at all.
+    let resolve = |id: &str, suffix: &str| {
+        let is_id = id.chars().all(|c| c.is_ascii_hexdigit());
+        is_id.then(|| repo.resolve(&format!("{id}{suffix}")).ok()?)?
     };
-    let known = |name: &str| {
-        let is_id = name
-            .trim_end_matches('^')
-            .chars()
-            .all(|c| c.is_ascii_hexdigit());
-        let id = is_id.then(|| repo.resolve(name).ok().flatten()).flatten();
-        id.filter(|id| repo.objects.has_commit(*id))
+    let ends = match (landed.and_then(|it| it.landing.as_ref()), &unit.commits[..]) {
+        (Some(landing), _) => Some((landing.onto, landing.commit)),
+        (None, [first, .., last] | [first @ last]) => resolve(first, "^").zip(resolve(last, "")),
+        (None, []) => None,
     };
-    // A unit that changed nothing names the commit on which it was proven, which may be another's.
-    let is_anothers = |to: Oid| {
-        let author = repo
-            .objects
-            .commit(to)
-            .ok()
-            .and_then(|commit| trailers::unit_of(&commit.message, &cx.project.job.id));
-        author.is_some_and(|author| author != unit.id)
-    };
-    Ok(known(&from)
-        .zip(known(&to))
-        .filter(|(_, to)| !is_anothers(*to)))
+    Ok(ends.filter(|&(from, to)| {
+        let Ok(last) = repo.objects.commit(to) else {
+            return false;
+        };
+        // A unit that changed nothing names the commit that it was checked on, which may be another's.
+        let author = trailers::unit_of(&last.message, &cx.project.job.id);
+        repo.objects.has_commit(from) && author.is_none_or(|author| author == unit.id)
+    }))
 }
 
 #[cfg(test)]

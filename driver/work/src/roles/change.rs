@@ -1,4 +1,4 @@
-//! A change to the plan that a session has earned, and how it is written to the job file.
+//! A planner's or a reviewer's change to the plan, and how it is written to the job file.
 
 use std::collections::HashMap;
 
@@ -36,7 +36,8 @@ impl Redefined {
         let mut unit = unit.clone();
         unit.title = self.title.clone().unwrap_or(unit.title);
         if self.brief.is_some() {
-            (unit.brief, unit.brief_path) = (self.brief.clone(), None);
+            unit.brief.clone_from(&self.brief);
+            unit.brief_path = None;
         }
         for id in &self.depends_on {
             if !unit.depends_on.contains(id) {
@@ -53,10 +54,10 @@ impl Change {
     }
 
     pub fn apply_to(&self, units: &mut Vec<Unit>) {
-        let recuts: HashMap<&str, &Redefined> =
+        let by_id: HashMap<&str, &Redefined> =
             self.redefined.iter().map(|it| (&*it.id, it)).collect();
         for unit in units.iter_mut() {
-            if let Some(redefined) = recuts.get(&*unit.id) {
+            if let Some(redefined) = by_id.get(&*unit.id) {
                 *unit = redefined.of(unit);
             }
         }
@@ -72,11 +73,8 @@ impl Change {
         if self.is_in(job) {
             return Ok(());
         }
-        for unit in self
-            .added
-            .iter()
-            .filter(|unit| job.unit(&unit.id).is_none())
-        {
+        let is_new = |unit: &&Unit| job.unit(&unit.id).is_none();
+        for unit in self.added.iter().filter(is_new) {
             editor.add_unit(unit)?;
         }
         for redefined in &self.redefined {
@@ -101,18 +99,12 @@ impl Change {
 
     fn record(&self) -> RetroEntry {
         let added: Vec<_> = self.added.iter().map(|unit| &unit.id).collect();
-        let redefined: Vec<_> = self
-            .redefined
-            .iter()
-            .map(|redefined| &redefined.id)
-            .collect();
+        let redefined: Vec<_> = self.redefined.iter().map(|it| &it.id).collect();
+        let added_key = if self.is_planners { "added" } else { "fixes" };
         let extra = [
             ("driver", json!(KIND)),
             ("session", json!(self.session)),
-            (
-                if self.is_planners { "added" } else { "fixes" },
-                json!(added),
-            ),
+            (added_key, json!(added)),
             ("recut", json!(redefined)),
         ];
         RetroEntry {

@@ -12,51 +12,48 @@ use crate::{Assignment, Context};
 
 const FIX: &str = "name a model for each role, and give roles.reviewer one that no other has";
 
-/// Who does a session. No model stands for the agent's own default.
+/// An agent's model. One with no name is the agent's default.
 #[derive(Clone)]
-struct Mind {
-    agent: Option<Agent>,
-    model: Option<String>,
+struct Model {
+    agent: Agent,
+    name: Option<String>,
 }
 
-impl Mind {
+impl Model {
     fn of(project: &Project, role: Role, model: Option<&str>) -> Self {
+        let agent = project.settings.agent_for(role);
         Self {
-            agent: Some(
-                project
-                    .settings
-                    .agent_for(role)
-                    .cloned()
-                    .unwrap_or_default(),
-            ),
-            model: model.map(String::from),
+            agent: agent.cloned().unwrap_or_default(),
+            name: model.map(String::from),
         }
     }
 
     /// An agent's default could be any of its models.
     fn may_be(&self, other: &Self) -> bool {
-        match (&self.model, &other.model) {
+        match (&self.name, &other.name) {
             (Some(ours), Some(theirs)) => ours.eq_ignore_ascii_case(theirs),
             _ => self.agent == other.agent,
         }
     }
 }
 
-fn ladder(project: &Project, role: Role) -> Vec<Mind> {
+/// The role's models, in the order of the attempts that use them.
+fn ladder(project: &Project, role: Role) -> Vec<Model> {
     let models = project.settings.models_for(&project.job, role);
     let named = models.iter().map(|model| Some(model.as_str()));
     let all = named.chain(models.is_empty().then_some(None));
-    all.map(|model| Mind::of(project, role, model)).collect()
+    all.map(|model| Model::of(project, role, model)).collect()
 }
 
-/// From the attempt's rung up, then down, then whatever else `job.roles` allows.
-fn candidates(project: &Project, attempt: u32) -> Vec<Mind> {
+/// The reviewer's models in order of preference: this attempt's, the later attempts', the earlier
+/// ones', and then whatever else `job.roles` allows.
+fn candidates(project: &Project, attempt: u32) -> Vec<Model> {
     let mut rungs = ladder(project, Role::Reviewer);
     let rung = (attempt.max(1) as usize - 1).min(rungs.len() - 1);
     rungs[..rung].reverse();
     rungs.rotate_left(rung);
     let allowed = project.job.roles.get(&Role::Reviewer).into_iter().flatten();
-    rungs.extend(allowed.map(|model| Mind::of(project, Role::Reviewer, Some(model))));
+    rungs.extend(allowed.map(|model| Model::of(project, Role::Reviewer, Some(model))));
     rungs
 }
 
@@ -75,26 +72,22 @@ fn reviewed<'a>(job: &'a Job, reviewer: &'a Unit) -> impl Iterator<Item = &'a Un
 }
 
 /// Each model as it was asked for, and as its agent then reported it.
-fn authors(project: &Project, journal: &Journal, job: &Job, reviewer: &Unit) -> Result<Vec<Mind>> {
+fn authors(project: &Project, journal: &Journal, job: &Job, reviewer: &Unit) -> Result<Vec<Model>> {
     let mut found = Vec::new();
     for unit in reviewed(job, reviewer).filter(|unit| unit.role != Role::Reviewer) {
         let wrote =
             |session: &Session| session.agent.is_some() && !session.outcome.is_providers_fault();
         for session in journal.sessions_of(&unit.id)?.into_iter().filter(wrote) {
             let asked = project.model_for(unit, session.attempt);
-            let models = session
-                .model
-                .as_deref()
-                .map(Some)
-                .into_iter()
-                .chain([asked]);
-            found.extend(models.map(|model| Mind::of(project, unit.role, model)));
+            let reported = session.model.as_deref().map(Some);
+            let models = reported.into_iter().chain([asked]);
+            found.extend(models.map(|model| Model::of(project, unit.role, model)));
         }
     }
     Ok(found)
 }
 
-fn wants_another(project: &Project, unit: &Unit) -> bool {
+fn needs_other_model(project: &Project, unit: &Unit) -> bool {
     unit.role == Role::Reviewer
         && unit.work() == Work::Agent
         && (project.settings.review_with_other_model || !unit.reviews.is_empty())
@@ -105,27 +98,27 @@ pub fn choose(cx: &Context, assignment: &Assignment) -> Result<Option<String>> {
     let project = &*cx.project;
     let Assignment { unit, attempt, .. } = assignment;
     let usual = project.model_for(unit, *attempt).map(String::from);
-    if !wants_another(project, unit) {
+    if !needs_other_model(project, unit) {
         return Ok(usual);
     }
     let authors = authors(project, &cx.journal, &assignment.latest, unit)?;
     match first_other(candidates(project, *attempt), &authors) {
-        Some(other) => Ok(other.model),
+        Some(other) => Ok(other.name),
         None if project.settings.review_with_other_model => {
-            bail!(Refusal::needs_person(no_other(unit, &authors), FIX))
+            bail!(Refusal::needs_person(no_other_model(unit, &authors), FIX))
         }
         None => Ok(usual),
     }
 }
 
-fn first_other(candidates: Vec<Mind>, authors: &[Mind]) -> Option<Mind> {
-    let is_other = |mind: &Mind| !authors.iter().any(|author| author.may_be(mind));
+fn first_other(candidates: Vec<Model>, authors: &[Model]) -> Option<Model> {
+    let is_other = |model: &Model| !authors.iter().any(|author| author.may_be(model));
     candidates.into_iter().find(is_other)
 }
 
-fn no_other(unit: &Unit, authors: &[Mind]) -> String {
+fn no_other_model(unit: &Unit, authors: &[Model]) -> String {
     let mut names: Vec<&str> = (authors.iter())
-        .map(|mind| mind.model.as_deref().unwrap_or("the agent's default"))
+        .map(|model| model.name.as_deref().unwrap_or("the agent's default"))
         .collect();
     names.sort_unstable();
     names.dedup();
@@ -140,7 +133,7 @@ fn no_other(unit: &Unit, authors: &[Mind]) -> String {
 pub fn problems(project: &Project, units: &[&Unit]) -> Option<Refusal> {
     let is_bound = |unit: &&&Unit| {
         project.settings.review_with_other_model
-            && wants_another(project, unit)
+            && needs_other_model(project, unit)
             && !unit.status.is_terminal()
     };
     units.iter().filter(is_bound).find_map(|unit| {
@@ -151,11 +144,12 @@ pub fn problems(project: &Project, units: &[&Unit]) -> Option<Refusal> {
             authors.extend(ladder(project, Role::Planner));
         }
         (first_other(candidates(project, 1), &authors).is_none())
-            .then(|| Refusal::bad_input(no_other(unit, &authors), FIX))
+            .then(|| Refusal::bad_input(no_other_model(unit, &authors), FIX))
     })
 }
 
-/// After a review: the author's model that it reported, as when two names mean one model.
+/// After a review: the model that the reviewer reported, if an author used it too. That happens
+/// when two names mean one model.
 pub fn reported_an_authors(
     project: &Project,
     journal: &Journal,
@@ -163,16 +157,11 @@ pub fn reported_an_authors(
     unit: &Unit,
     session: &Session,
 ) -> Result<Option<String>> {
-    if !project.settings.review_with_other_model || session.model.is_none() {
+    if !project.settings.review_with_other_model {
         return Ok(None);
     }
-    let reported = Mind {
-        agent: None,
-        model: session.model.clone(),
-    };
     let authors = authors(project, journal, job, unit)?;
-    Ok(session
-        .model
-        .clone()
-        .filter(|_| authors.iter().any(|author| author.may_be(&reported))))
+    let names = || authors.iter().flat_map(|author| &author.name);
+    let is_an_authors = |model: &String| names().any(|name| name.eq_ignore_ascii_case(model));
+    Ok(session.model.clone().filter(is_an_authors))
 }

@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 use super::change::{Change, Redefined};
 
-/// The others, such as `status`, `gate` and `sandbox`, loosen a rule, and are a person's to set.
+/// The keys that a planner may set. The others, such as `status`, `gate` and `sandbox`, loosen a
+/// rule, and are a person's to set.
 const KEYS: &str = "id title brief verify verify_browser run role depends_on reviews touches \
                     protect may_change_tests";
 const LONGEST_ID: usize = 200;
@@ -80,12 +81,16 @@ fn read(written: &Value, exists: bool) -> Result<Unit, String> {
     if let Some(key) = keys.keys().find(|key| !is_allowed(key)) {
         return Err(format!("may not set {}; use only: {KEYS}", quoted(key)));
     }
-    // A unit that exists may keep its brief, though one in a file must say what to do.
+    // A unit that exists may leave its brief out, but the parser demands one.
     let keeps_brief = exists && !keys.contains_key("brief") && !keys.contains_key("run");
-    keys.extend(keeps_brief.then(|| ("brief".into(), "-".into())));
+    if keeps_brief {
+        keys.insert("brief".into(), "-".into());
+    }
     let mut unit =
         Unit::from_value(&keys.into()).map_err(|faults| format!("is not valid: {faults}"))?;
-    unit.brief.take_if(|_| keeps_brief);
+    if keeps_brief {
+        unit.brief = None;
+    }
     Ok(unit)
 }
 
@@ -102,14 +107,10 @@ fn new_unit(settings: &Settings, planner: &Unit, mut unit: Unit) -> Result<Unit,
             "may not set \"may_change_tests\", since the planner's own unit lacks it".into(),
         );
     }
-    let globs = unit.touches.iter().flatten().chain(&unit.protect);
-    if let Some(error) = globs
-        .filter_map(|glob| globset::Glob::new(glob).err())
-        .next()
-    {
-        return Err(format!("has a bad glob: {error}"));
+    for glob in unit.touches.iter().flatten().chain(&unit.protect) {
+        globset::Glob::new(glob).map_err(|error| format!("has a bad glob: {error}"))?;
     }
-    // What binds the planner binds its units, or it could hand on what it may not do itself.
+    // New units inherit the planner's limits, or it could have them do what it may not do itself.
     unit.may_change_tests = unit.may_change_tests.filter(|may| *may);
     if planner.may_change_tests == Some(false) {
         unit.may_change_tests = Some(false);
@@ -129,10 +130,8 @@ fn new_unit(settings: &Settings, planner: &Unit, mut unit: Unit) -> Result<Unit,
 
 fn redefined(settings: &Settings, old: &Unit, new: Unit) -> Result<Redefined, String> {
     if old.status != Status::Todo {
-        return Err(format!(
-            "is {}, and only a todo unit can be re-cut",
-            old.status
-        ));
+        let status = old.status;
+        return Err(format!("is {status}, and only a todo unit can be re-cut"));
     } else if old.role != Role::Implementer
         || old.work() != Work::Agent
         || old.irreversible.is_some()
@@ -193,31 +192,23 @@ fn faults_of_plan(ground: &Ground, change: &Change, after: &[Unit]) -> Vec<Strin
             let reviewed = after.iter().find(|it| it.id == *other);
             unit.depends_on.contains(other) && reviewed.is_some_and(|it| it.role != unit.role)
         };
-        faults.extend(
-            unit.reviews
-                .iter()
-                .filter(|other| !can_review(other))
-                .map(|other| {
-                    format!(
-                        "unit {id} reviews {}, so it must depend on it and have another role",
-                        quoted(other)
-                    )
-                }),
-        );
+        for other in unit.reviews.iter().filter(|other| !can_review(other)) {
+            let other = quoted(other);
+            faults.push(format!(
+                "unit {id} reviews {other}, so it must depend on it and have another role"
+            ));
+        }
     }
     faults
 }
 
-/// What waited for the planner now waits for its units too, unless they need it.
+/// Makes the units that waited for the planner wait for its new units too, unless that would be a
+/// cycle.
 fn hold_dependants_back(change: &mut Change, after: &[Unit]) {
-    let mut needs: HashMap<&str, Vec<&str>> = (after.iter())
-        .map(|unit| {
-            (
-                &*unit.id,
-                unit.depends_on.iter().map(String::as_str).collect(),
-            )
-        })
-        .collect();
+    let mut needs: HashMap<&str, Vec<&str>> = HashMap::new();
+    for unit in after {
+        needs.insert(&unit.id, unit.depends_on.iter().map(|id| &**id).collect());
+    }
     let (old, added) = after.split_at(after.len() - change.added.len());
     let waits = |unit: &&Unit| unit.status == Status::Todo && unit.depends_on.contains(&change.by);
     for dependant in old.iter().filter(waits) {

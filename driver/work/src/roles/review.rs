@@ -55,7 +55,7 @@ pub fn send_back(
         items.dedup();
         items
     };
-    let permissions = || reviewed.iter().map(|unit| unit.may_change_tests);
+    let permissions = reviewed.iter().map(|unit| unit.may_change_tests);
     let mut fix = Unit {
         title: format!("Mend what {} found", reviewer.id),
         brief: Some(template::fill(PROMPT, &brief)?),
@@ -63,31 +63,21 @@ pub fn send_back(
         touches: touches
             .map(|all| distinct(all.concat()))
             .filter(|all| !all.is_empty()),
-        protect: distinct(
-            reviewed
-                .iter()
-                .flat_map(|unit| unit.protect.clone())
-                .collect(),
-        ),
-        may_change_tests: permissions().max().flatten(),
+        protect: distinct(reviewed.iter().flat_map(|it| it.protect.clone()).collect()),
+        may_change_tests: permissions.max().flatten(),
         planned_by: reviewed.iter().find_map(|unit| unit.planned_by.clone()),
         id: id.clone(),
         ..Unit::default()
     };
     let verifies = Verifies::of(units, settings);
-    let mut provers: Vec<&Unit> = reviewed.clone();
-    provers.retain(|unit| {
+    let mut checked: Vec<&Unit> = reviewed.clone();
+    checked.retain(|unit| {
         verifies.must_hold_at_the_end(unit) && !checks::of_unit(unit, settings).is_empty()
     });
-    give_checks(
-        &mut fix,
-        if provers.is_empty() {
-            vec![reviewer]
-        } else {
-            provers
-        },
-        settings,
-    );
+    if checked.is_empty() {
+        checked.push(reviewer);
+    }
+    give_checks(&mut fix, checked, settings);
     Ok(Change {
         by: reviewer.id.clone(),
         session: session.id.clone(),
@@ -101,20 +91,21 @@ pub fn send_back(
     })
 }
 
-/// A unit has one sandbox, so only the checks that share one can be joined. A sandbox wins.
-fn give_checks(fix: &mut Unit, mut provers: Vec<&Unit>, settings: &Settings) {
-    let sandboxed = provers
+/// Gives `fix` the checks of these units. It has one sandbox, so only checks that share one can be
+/// joined, and sandboxed ones are preferred.
+fn give_checks(fix: &mut Unit, mut checked: Vec<&Unit>, settings: &Settings) {
+    let sandboxed = checked
         .iter()
         .find(|unit| settings.sandbox_for(unit).is_some());
-    let Some(&first) = sandboxed.or(provers.first()) else {
+    let Some(&first) = sandboxed.or(checked.first()) else {
         return;
     };
-    provers.retain(|unit| settings.sandbox_for(unit) == settings.sandbox_for(first));
+    checked.retain(|unit| settings.sandbox_for(unit) == settings.sandbox_for(first));
     if settings.sandbox_for(fix) != settings.sandbox_for(first) {
         fix.sandbox = settings.sandbox_choice(first).cloned();
     }
     let mut commands = Vec::new();
-    for (check, _) in checks::distinct(provers.into_iter(), settings) {
+    for (check, _) in checks::distinct(checked.into_iter(), settings) {
         match check.probe {
             Probe::Shell(command) => commands.push(command),
             Probe::Browser(steps) => fix.verify_browser = Some(steps),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use base::files;
-use repo::git::{self, Oid, Repo};
+use repo::git::{Oid, Repo};
 use repo::workspace::Workspace;
 
 use super::Python;
@@ -15,22 +15,21 @@ const COMPILED_FROM: [&str; 12] = [
     "c", "cc", "cpp", "cxx", "h", "hpp", "pyx", "pxd", "rs", "f", "f90", "cu",
 ];
 
-/// Those below `sources`, from the checkout's root, but for any that is older than its source.
+/// The generated files below `sources`, by their paths from the checkout's root. One that is older
+/// than its source is left out.
 pub fn find(repo: &Repo, checkout: &UsersFiles, sources: Vec<&PathBuf>) -> Result<Vec<PathBuf>> {
     if sources.is_empty() {
         return Ok(Vec::new());
     }
-    let listing = (repo.git())
-        .words("--literal-pathspecs ls-files -z --others")
-        .words("--ignored --exclude-standard --directory --")
-        .args(sources.iter().map(|source| Path::new(".").join(source)))
-        .bytes()?;
+    let git = repo.git().words("--literal-pathspecs ls-files -z --others");
+    let git = git.words("--ignored --exclude-standard --directory --");
+    let ignored = git.args(sources.iter().map(|source| Path::new(".").join(source)));
     let is_in_package = |path: &Path| {
         let mut folders = path.ancestors().skip(1);
         folders.any(|folder| checkout.tracked.contains(&folder.join("__init__.py")))
     };
     let mut found = Vec::new();
-    for path in git::records(&listing).map(git::path) {
+    for path in ignored.paths()? {
         let is_module = has_ending(&path, &["py", "so", "egg-info"]);
         let is_cache = |path: &Path| {
             let mut names = path.iter().map(|name| name.to_string_lossy());
@@ -47,10 +46,8 @@ pub fn find(repo: &Repo, checkout: &UsersFiles, sources: Vec<&PathBuf>) -> Resul
     }
     let changed_at = |path: &Path| checkout.root.join(path).metadata()?.modified();
     found.retain(|path| {
-        !checkout
-            .tracked
-            .iter()
-            .any(|it| may_be_made_from(path, it) && changed_at(it).ok() > changed_at(path).ok())
+        let mut tracked = checkout.tracked.iter();
+        !tracked.any(|it| may_be_made_from(path, it) && changed_at(it).ok() > changed_at(path).ok())
     });
     Ok(found)
 }
@@ -73,7 +70,7 @@ pub fn copy_generated(
     }
     let changes = repo.objects.changes(checkout.head, tree)?;
     wanted.retain(|path| !changes.iter().any(|it| may_be_made_from(path, &it.path)));
-    // Or a package that the work deleted would still be there to import.
+    // A package that the work deleted must not come back through its generated files.
     wanted.retain(|path| {
         let is_gone = |it: &Path| {
             let init = it.join("__init__.py");

@@ -1,4 +1,4 @@
-//! Writing a layer. `python -m venv` would take far longer than the few small files that it needs.
+//! Writing a workspace's virtualenv. `python -m venv` would take far longer than these few files.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -171,11 +171,8 @@ pub fn scripts_of(interpreter: &Interpreter) -> Vec<PathBuf> {
     let real = interpreter.executable.canonicalize().ok();
     let starts_it = |script: &PathBuf| {
         let mut start = Vec::new();
-        File::open(script)
-            .ok()?
-            .take(1024)
-            .read_to_end(&mut start)
-            .ok()?;
+        let mut file = File::open(script).ok()?.take(1024);
+        file.read_to_end(&mut start).ok()?;
         let (program, _) = split_header(&String::from_utf8_lossy(&start))?;
         // uv's relocatable scripts start the `python` beside them.
         let is_beside = program.starts_with("$(dirname");

@@ -4,7 +4,7 @@
 
 mod generated;
 mod layer;
-mod site;
+mod site_packages;
 
 use std::env::split_paths;
 use std::fs;
@@ -21,7 +21,7 @@ use repo::workspace::Workspace;
 use serde::Deserialize;
 
 pub use self::generated::copy_generated;
-use self::site::SitePackages;
+use self::site_packages::SitePackages;
 use super::Variables;
 use super::checkout::UsersFiles;
 use super::redirect::Redirect;
@@ -70,7 +70,7 @@ pub struct Python {
 /// The interpreters that the project's commands may start, the one that `python3` starts first.
 pub fn find(repo: &Repo, checkout: &UsersFiles, variables: &Variables) -> Result<Vec<Python>> {
     let active = variables.get("VIRTUAL_ENV").map(PathBuf::from);
-    if active.is_none() && !checkout.tracked.iter().any(|path| is_pythons(path)) {
+    if active.is_none() && !checkout.tracked.iter().any(|path| is_python_file(path)) {
         return Ok(Vec::new());
     }
     let on_path = |name| {
@@ -91,17 +91,15 @@ pub fn find(repo: &Repo, checkout: &UsersFiles, variables: &Variables) -> Result
         let Some(interpreter) = probe(&program, &checkout.root, variables)? else {
             continue;
         };
-        if found
-            .iter()
-            .all(|it| it.interpreter.prefix != interpreter.prefix)
-        {
+        let is_same = |python: &Python| python.interpreter.prefix == interpreter.prefix;
+        if !found.iter().any(is_same) {
             found.push(Python::read(interpreter, found_in, repo, checkout)?);
         }
     }
     Ok(found)
 }
 
-fn is_pythons(path: &Path) -> bool {
+fn is_python_file(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.ends_with(".py")
         || name == "pyproject.toml"
@@ -140,19 +138,16 @@ impl Python {
         repo: &Repo,
         checkout: &UsersFiles,
     ) -> Result<Self> {
-        let sites = interpreter
-            .sites
-            .iter()
-            .map(|it| SitePackages::read(it, checkout));
-        let sites: Vec<SitePackages> = sites.collect();
-        let sources = sites.iter().flat_map(|site| &site.sources);
-        let in_checkout = (checkout.locate(&interpreter.prefix))
-            .filter(|_| interpreter.is_virtualenv())
-            .map(|inside| inside.relative);
+        let read = |folder: &PathBuf| SitePackages::read(folder, checkout);
+        let sites: Vec<SitePackages> = interpreter.sites.iter().map(read).collect();
+        let sources = sites.iter().flat_map(|packages| &packages.sources);
+        let in_checkout = checkout.locate(&interpreter.prefix).map(|it| it.relative);
+        let in_checkout =
+            in_checkout.filter(|it| interpreter.is_virtualenv() && !checkout.tracks(it));
         Ok(Self {
             generated: generated::find(repo, checkout, sources.collect())?,
             scripts: layer::scripts_of(&interpreter),
-            in_checkout: in_checkout.filter(|relative| !checkout.tracks(relative)),
+            in_checkout,
             interpreter,
             found_in,
             sites,
@@ -238,20 +233,14 @@ fn startup_folder(workspace: &Workspace) -> PathBuf {
 pub fn write_startup(checkout: &UsersFiles, workspace: &Workspace) -> Result<()> {
     let folder = startup_folder(workspace);
     let literal = |path: &Path| serde_json::json!(format!("{}/", path.display()));
-    let folders = format!(
-        "{}, {}",
-        literal(&checkout.root),
-        literal(workspace.folder())
-    );
-    let text = format!(
-        "# coding: utf-8\n{}",
-        REDIRECT.replacen(r#""", """#, &folders, 1)
-    );
+    let from = literal(&checkout.root);
+    let folders = format!("{from}, {}", literal(workspace.folder()));
+    let text = "# coding: utf-8\n".to_owned() + &REDIRECT.replacen(r#""", """#, &folders, 1);
     files::make_folder(&folder)?;
     files::write(&folder.join("sitecustomize.py"), text)
 }
 
-/// Reaches the interpreters that [`find`] cannot know of.
+/// Has every Python import the redirecting module, also those that [`find`] cannot know of.
 pub fn add_startup(workspace: &Workspace, variables: &mut Variables) {
     let path = variables.entry("PYTHONPATH".into()).or_default();
     if !path.is_empty() {
