@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use crate::files::folder_of;
+
 /// Survives a kill, but not a power cut. An old file's mode and owner are kept.
 pub fn write(target: &Path, content: &[u8]) -> io::Result<()> {
     Draft::new(target, content, Mode::Like(target))?.replace()
@@ -92,9 +94,12 @@ pub fn temporary_beside(target: &Path, mode: u32) -> io::Result<NamedTempFile> {
         .tempfile_in(folder_of(target))
 }
 
-fn folder_of(path: &Path) -> &Path {
-    match path.parent() {
-        Some(folder) if !folder.as_os_str().is_empty() => folder,
-        _ => Path::new("."),
+/// The process that made `path`, if that is a [`temporary_beside`] `target`.
+pub fn writer_of(path: &Path, target: &Path) -> Option<i32> {
+    let name = path.file_name()?.to_string_lossy();
+    let rest = name.strip_prefix(&*target.file_name()?.to_string_lossy())?;
+    match rest.split('.').collect::<Vec<_>>()[..] {
+        ["", pid, random, "tmp"] if random.len() == 8 => pid.parse().ok(),
+        _ => None,
     }
 }

@@ -2,6 +2,10 @@
 
 use sha2::{Digest, Sha256};
 
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}
+
 /// Hex SHA-256 of the parts, each with its length, so that no two lists share one.
 pub fn of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut hash = Sha256::new();

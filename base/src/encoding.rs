@@ -1,12 +1,13 @@
 //! Bytes to text: UTF-8, or UTF-16 behind a byte order mark. Nothing is guessed.
 
 use std::borrow::Cow;
-use std::{fmt, io};
+use std::io;
 
 use encoding_rs::UTF_8;
 
 /// Bytes that are not text. The caller names the file.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("line {} is not UTF-8 text; save the file as UTF-8", self.line())]
 pub struct NotText {
     /// The text before the first bad byte, which gives its place.
     pub before: String,
@@ -18,15 +19,6 @@ impl NotText {
         self.before.matches('\n').count() + 1
     }
 }
-
-impl fmt::Display for NotText {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.line();
-        write!(f, "line {line} is not UTF-8 text; save the file as UTF-8")
-    }
-}
-
-impl std::error::Error for NotText {}
 
 impl From<NotText> for io::Error {
     fn from(error: NotText) -> Self {

@@ -27,7 +27,7 @@ impl From<Code> for ExitCode {
 }
 
 /// An expected reason to stop. Any other error exits 1.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct Refusal {
     pub code: Code,
     pub reason: String,
@@ -87,8 +87,6 @@ impl fmt::Display for Refusal {
             .try_for_each(|fix| write!(f, "\n  fix: {fix}"))
     }
 }
-
-impl std::error::Error for Refusal {}
 
 pub fn code_of(error: &anyhow::Error) -> Code {
     error

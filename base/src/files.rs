@@ -1,12 +1,48 @@
-//! File operations that are safe in a folder that an agent has had.
+//! File operations that are safe where an agent may have left links, pipes or read-only folders.
 
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::fs::{Mode, OFlags};
+
+/// Without `NONBLOCK`, opening a named pipe waits for a writer.
+pub const FOR_READING: OFlags = (OFlags::RDONLY.union(OFlags::NONBLOCK)).union(OFlags::CLOEXEC);
+
+/// Opens a regular file for reading. Anything else is [`ErrorKind::InvalidInput`].
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    require_regular(rustix::fs::open(path, FOR_READING, Mode::empty())?.into())
+}
+
+pub fn require_regular(file: File) -> io::Result<File> {
+    let refusal = match file.metadata()?.file_type() {
+        kind if kind.is_file() => return Ok(file),
+        kind if kind.is_dir() => "is a folder",
+        _ => "is not a regular file",
+    };
+    Err(io::Error::new(ErrorKind::InvalidInput, refusal))
+}
+
+/// All of `input`, or [`ErrorKind::FileTooLarge`].
+pub fn read_at_most(input: impl Read, limit_bytes: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if input.take(limit_bytes + 1).read_to_end(&mut bytes)? as u64 > limit_bytes {
+        let refusal = format!("is larger than the limit of {limit_bytes} bytes");
+        return Err(io::Error::new(ErrorKind::FileTooLarge, refusal));
+    }
+    Ok(bytes)
+}
+
+/// The parent of `path`, which is `.` for a bare name.
+pub fn folder_of(path: &Path) -> &Path {
+    match path.parent() {
+        Some(folder) if !folder.as_os_str().is_empty() => folder,
+        _ => Path::new("."),
+    }
+}
 
 /// Removes whatever is at `path`, read-only folders included. Links are not followed.
 pub fn remove(path: &Path) -> Result<()> {
@@ -15,7 +51,7 @@ pub fn remove(path: &Path) -> Result<()> {
             Ok(())
         }
         Ok(meta) if meta.is_dir() => fs::remove_dir_all(path).or_else(|_| {
-            unlock(path)?;
+            make_writable(path)?;
             fs::remove_dir_all(path)
         }),
         _ => fs::remove_file(path),
@@ -23,7 +59,7 @@ pub fn remove(path: &Path) -> Result<()> {
     removed.with_context(|| format!("cannot remove {}", path.display()))
 }
 
-fn unlock(top: &Path) -> io::Result<()> {
+fn make_writable(top: &Path) -> io::Result<()> {
     let mut folders = vec![top.to_owned()];
     while let Some(folder) = folders.pop() {
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
@@ -37,7 +73,7 @@ fn unlock(top: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether, going by its words alone, it names something below a checkout and outside any `.git`.
+/// Whether `path` is relative and has no `..` or `.git` in it. The disk is not consulted.
 pub fn stays_inside(path: &Path) -> bool {
     let is_plain =
         |part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
@@ -110,16 +146,9 @@ pub fn list(top: &Path, folder: &Path) -> impl Iterator<Item = (PathBuf, fs::Met
             match fs::symlink_metadata(top.join(&path)) {
                 Ok(meta) if meta.is_file() => return Some((path, meta)),
                 Ok(meta) if meta.is_dir() => {
-                    let names = fs::read_dir(top.join(&path))
-                        .into_iter()
-                        .flatten()
-                        .flatten()
-                        .map(|entry| entry.file_name());
-                    pending.extend(
-                        names
-                            .filter(|name| name != ".git")
-                            .map(|name| path.join(name)),
-                    );
+                    let entries = fs::read_dir(top.join(&path)).into_iter().flatten();
+                    let children = entries.flatten().map(|entry| path.join(entry.file_name()));
+                    pending.extend(children.filter(|child| !child.ends_with(".git")));
                 }
                 _ => {}
             }

@@ -11,6 +11,7 @@ pub mod exit;
 pub mod failure;
 pub mod files;
 pub mod id;
+pub mod json;
 pub mod log;
 pub mod oid;
 pub mod runtime;

@@ -15,19 +15,24 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     if !text.contains(acts) {
         return Cow::Borrowed(text);
     }
-    let mut safe = String::with_capacity(text.len());
-    for c in text.replace("\r\n", "\n").chars() {
-        if acts(c) {
-            safe.extend(c.escape_default());
+    Cow::Owned(escape(&text.replace("\r\n", "\n"), acts))
+}
+
+/// Writes the chosen characters as escapes, such as `\r` or `\u{1b}`.
+pub fn escape(text: &str, is_chosen: impl Fn(char) -> bool) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_chosen(c) {
+            escaped.extend(c.escape_default());
         } else {
-            safe.push(c);
+            escaped.push(c);
         }
     }
-    Cow::Owned(safe)
+    escaped
 }
 
 /// GitHub Actions reads its log for commands: `::` at a line's start, and `##[` anywhere.
-fn for_the_log(text: &str) -> String {
+fn safe_to_print(text: &str) -> String {
     let text = inert(&secrets::known().mask_strong(text)).into_owned();
     if !is_read_by_github() {
         return text;
@@ -45,13 +50,13 @@ fn is_read_by_github() -> bool {
 
 /// A line of a result, on stdout.
 pub fn out(text: &str) {
-    let _ = writeln!(io::stdout().lock(), "{}", for_the_log(text));
+    let _ = writeln!(io::stdout().lock(), "{}", safe_to_print(text));
 }
 
 /// A line of progress or an error, on stderr.
 pub fn err(text: &str) {
     tracing::info!("{text}");
-    let _ = io::stderr().write_all(format!("{}\n", for_the_log(text)).as_bytes());
+    let _ = io::stderr().write_all(format!("{}\n", safe_to_print(text)).as_bytes());
 }
 
 /// One JSON value on one line of stdout.

@@ -1,4 +1,4 @@
-//! Small pieces of wording.
+//! Cutting, quoting and formatting text for messages and tables.
 
 use std::borrow::Cow;
 
@@ -14,11 +14,13 @@ pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
 
 /// `text` on one line of at most `bytes`.
 pub fn one_line(text: &str, bytes: usize) -> String {
-    clip(
-        &text.split_whitespace().collect::<Vec<_>>().join(" "),
-        bytes,
-    )
-    .into_owned()
+    let words: Vec<&str> = text.split_whitespace().collect();
+    clip(&words.join(" "), bytes).into_owned()
+}
+
+/// Turns CRLF and a lone CR into LF.
+pub fn unix_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// `1 unit`, `2 units`.
@@ -29,13 +31,8 @@ pub fn count(number: usize, noun: &str) -> String {
 /// The first few, and how many more there are.
 pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 8;
-    let mut items = items.into_iter();
-    let shown = items
-        .by_ref()
-        .take(SHOWN)
-        .map(|item| item.to_string())
-        .collect::<Vec<_>>()
-        .join(", ");
+    let mut items = items.into_iter().map(|item| item.to_string());
+    let shown = Vec::from_iter(items.by_ref().take(SHOWN)).join(", ");
     match items.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),
@@ -81,13 +78,10 @@ pub fn dollars(usd: f64) -> String {
 
 /// Aligned columns. Those whose index is in `right` are numbers.
 pub fn table<const N: usize>(rows: &[[String; N]], right: &[usize]) -> String {
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| console::measure_text_width(&row[column]))
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: [usize; N] = std::array::from_fn(width);
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let cells = rows.iter().map(|row| row[column].as_str());
+        cells.map(console::measure_text_width).max().unwrap_or(0)
+    });
     let lines = rows.iter().map(|row| {
         let cells = row.iter().enumerate().map(|(column, cell)| {
             let side = if right.contains(&column) {

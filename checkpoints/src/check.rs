@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use base::json::items;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::globs::{GLOB_FIX, bad_globs};
-use crate::graph::{self, Graph};
+use crate::graph::{Graph, GraphError};
 use crate::job::{Job, RetroEntry, Unit, Work};
 use crate::problem::{Kind, RawProblem, closest, in_one_line, quoted};
 use crate::read::typed;
@@ -19,26 +20,19 @@ const MOST_SUGGESTIONS: usize = 20;
 /// Reads as much as it can, so that a file with schema faults is still checked for the rest.
 /// The cursor is left empty if the document has none.
 pub(crate) fn job_of(document: &Value, faults: &mut Vec<RawProblem>) -> Job {
-    let units = document["plan"]["units"]
-        .as_array()
-        .map_or(&[][..], Vec::as_slice);
+    let units = items(&document["plan"]["units"]);
     let mut units: Vec<Unit> = units.iter().map(|unit| salvage(unit, faults)).collect();
     for unit in units.iter_mut().filter(|unit| unit.title.is_empty()) {
         unit.title.clone_from(&unit.id);
     }
     let retro: Vec<RetroEntry> = salvage(&document["retro"], faults);
-    let repairs: Vec<&str> = retro
-        .iter()
-        .filter_map(RetroEntry::repairing_unit)
-        .collect();
+    let repairs = Vec::from_iter(retro.iter().filter_map(RetroEntry::repairing_unit));
     for unit in &mut units {
         unit.is_repair = repairs.contains(&unit.id.as_str());
     }
+    let cursor = document["plan"]["cursor"].as_str().unwrap_or_default();
     Job {
-        cursor: document["plan"]["cursor"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned(),
+        cursor: cursor.to_owned(),
         units,
         state: salvage(&document["state"], faults),
         history: salvage(&document["history"], faults),
@@ -81,60 +75,48 @@ fn salvage<T: DeserializeOwned + Default>(value: &Value, faults: &mut Vec<RawPro
 }
 
 pub(crate) fn graph_faults(job: &Job) -> Vec<RawProblem> {
-    let faults = Graph::of_job(job).err().unwrap_or_default();
-    let explain = |(number, fault): (usize, graph::GraphError)| match &fault {
-        // The schema has already reported a unit without an id.
-        graph::GraphError::Duplicate { id, .. } if id.is_empty() => None,
-        graph::GraphError::Duplicate { node, id } => {
+    let errors = Graph::of_job(job).err().unwrap_or_default();
+    let explain = |(number, error): (usize, &GraphError)| match error {
+        // The schema has already reported an empty id.
+        GraphError::Duplicate { id, .. } | GraphError::Unknown { dependency: id, .. }
+            if id.is_empty() =>
+        {
+            None
+        }
+        GraphError::Duplicate { node, id } => {
             let message = format!("duplicate unit id {}", quoted(id));
             let fix = "give each unit an id of its own";
-            Some(RawProblem::in_unit(
-                Kind::DuplicateId,
-                *node,
-                &["id"],
-                message,
-                fix,
-            ))
+            Some(RawProblem::at(Kind::DuplicateId, &["id"], message, fix).in_unit(*node))
         }
-        graph::GraphError::Unknown { dependency, .. } if dependency.is_empty() => None,
-        graph::GraphError::Unknown {
-            node,
-            id,
-            dependency,
-        } => {
-            let others = job
-                .units
-                .iter()
-                .map(|unit| &*unit.id)
-                .filter(|other| other != id);
-            let fix = match (number < MOST_SUGGESTIONS).then(|| closest(dependency, others)) {
-                Some(Some(meant)) => format!("did you mean {}?", quoted(meant)),
-                _ => "add that unit, or remove the dependency".into(),
-            };
-            let message = format!(
-                "unit {} depends on unknown unit {}",
-                quoted(id),
-                quoted(dependency)
-            );
-            let mut nearby = job.units[*node].depends_on.iter().take(1000);
-            let place = nearby
-                .position(|other| other == dependency)
-                .map(|place| place.to_string());
-            let path = ["depends_on", &place.unwrap_or_default()];
-            Some(RawProblem::in_unit(Kind::Graph, *node, &path, message, fix))
-        }
-        graph::GraphError::Cycle { node, .. } => {
+        GraphError::Unknown {
+            node, dependency, ..
+        } => Some(unknown_dependency(job, *node, dependency, number)),
+        GraphError::Cycle { node, .. } => {
             let fix = "remove one of these dependencies";
-            Some(RawProblem::in_unit(
-                Kind::Graph,
-                *node,
-                &["depends_on"],
-                fault.to_string(),
-                fix,
-            ))
+            Some(
+                RawProblem::at(Kind::Graph, &["depends_on"], error.to_string(), fix).in_unit(*node),
+            )
         }
     };
-    faults.into_iter().enumerate().filter_map(explain).collect()
+    errors.iter().enumerate().filter_map(explain).collect()
+}
+
+/// `earlier` counts the graph errors before this one.
+fn unknown_dependency(job: &Job, index: usize, dependency: &str, earlier: usize) -> RawProblem {
+    let unit = &job.units[index];
+    let ids = job.units.iter().map(|other| &*other.id);
+    let mut fix = "add that unit, or remove the dependency".to_owned();
+    if earlier < MOST_SUGGESTIONS
+        && let Some(meant) = closest(dependency, ids.filter(|id| *id != unit.id))
+    {
+        fix = format!("did you mean {}?", quoted(meant));
+    }
+    let id = quoted(&unit.id);
+    let message = format!("unit {id} depends on unknown unit {}", quoted(dependency));
+    let mut nearby = unit.depends_on.iter().take(1000);
+    let place = nearby.position(|other| other == dependency);
+    let place = place.map(|place| place.to_string()).unwrap_or_default();
+    RawProblem::at(Kind::Graph, &["depends_on", &place], message, fix).in_unit(index)
 }
 
 /// What would stop a run of a job that is well formed.
@@ -149,7 +131,7 @@ pub(crate) fn run_faults(
     for (index, unit) in job.units.iter().enumerate() {
         let mut report = |path: &[&str], complaint: String, fix: &str| {
             let message = format!("unit {} {complaint}", quoted(&unit.id));
-            faults.push(RawProblem::in_unit(Kind::Run, index, path, message, fix));
+            faults.push(RawProblem::at(Kind::Run, path, message, fix).in_unit(index));
         };
         for (place, id) in unit.reviews.iter().enumerate() {
             let (why, fix) = match by_id.get(&**id) {
@@ -182,11 +164,8 @@ pub(crate) fn run_faults(
             && !find(path).is_some_and(|path| path.is_file())
         {
             let fix = "write that file, from the repository's root or the job's folder, or correct the path";
-            report(
-                &["brief_path"],
-                format!("has a missing brief: {}", quoted(path)),
-                fix,
-            );
+            let complaint = format!("has a missing brief: {}", quoted(path));
+            report(&["brief_path"], complaint, fix);
         }
         for (key, globs) in [
             ("touches", unit.touches.as_deref().unwrap_or_default()),
@@ -216,38 +195,26 @@ fn model_faults(job: &Job, settings: &Settings) -> Vec<RawProblem> {
     faults
 }
 
-const KEPT_IN_JOB: [&str; 6] = [
-    "kind",
-    "question",
-    "hypotheses",
-    "single_hypothesis_rationale",
-    "conclusion",
-    "experiment",
-];
-const KEPT_IN_UNIT: [&str; 7] = [
-    "attempts",
-    "tests",
-    "procedure",
-    "replay_of",
-    "concludes",
-    "candidate",
-    "prove",
-];
+/// Keys of bantamkit's newer format, which are kept and ignored.
+const KEPT_IN_JOB: &str =
+    "kind question hypotheses single_hypothesis_rationale conclusion experiment";
+const KEPT_IN_UNIT: &str = "attempts tests procedure replay_of concludes candidate prove";
 
 pub(crate) fn unenforced_fields(document: &Value) -> Vec<String> {
-    let any_has = |list: &Value, key: &str| {
-        list.as_array()
-            .is_some_and(|items| items.iter().any(|item| item.get(key).is_some()))
-    };
-    let in_job = KEPT_IN_JOB
-        .iter()
-        .filter(|key| document["job"].get(key).is_some());
-    let in_units = KEPT_IN_UNIT
-        .iter()
-        .filter(|key| any_has(&document["plan"]["units"], key));
-    let has_probe = any_has(&document["handoff"]["open_questions"], "probe");
-    (in_job.map(|key| format!("job.{key}")))
-        .chain(in_units.map(|key| format!("plan.units[].{key}")))
-        .chain(has_probe.then(|| "handoff.open_questions[].probe".into()))
-        .collect()
+    let questions = items(&document["handoff"]["open_questions"]);
+    let mut fields = Vec::new();
+    for (prefix, objects, keys) in [
+        ("job", std::slice::from_ref(&document["job"]), KEPT_IN_JOB),
+        (
+            "plan.units[]",
+            items(&document["plan"]["units"]),
+            KEPT_IN_UNIT,
+        ),
+        ("handoff.open_questions[]", questions, "probe"),
+    ] {
+        let is_used = |key: &&str| objects.iter().any(|object| object.get(key).is_some());
+        let used = keys.split(' ').filter(is_used);
+        fields.extend(used.map(|key| format!("{prefix}.{key}")));
+    }
+    fields
 }

@@ -9,7 +9,7 @@ pub fn around(folder: &Path) -> Option<&Path> {
     folder.ancestors().find(|folder| is_top(folder))
 }
 
-/// A `.git` alone is no proof: Codex's sandbox puts an empty one in each folder that it may write,
+/// A `.git` alone is not enough: Codex's sandbox puts an empty one in each folder that it may write,
 /// `/tmp` included, and leaves it there if it is killed.
 pub fn is_top(folder: &Path) -> bool {
     let dot_git = folder.join(".git");

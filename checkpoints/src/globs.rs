@@ -7,9 +7,7 @@ pub(crate) const GLOB_FIX: &str = "close each [ and {, or put a backslash before
 pub(crate) fn bad_globs(globs: &[String]) -> impl Iterator<Item = (usize, String)> {
     globs.iter().enumerate().filter_map(|(place, glob)| {
         let error = globset::Glob::new(glob).err()?;
-        Some((
-            place,
-            format!("a bad glob {}: {}", quoted(glob), error.kind()),
-        ))
+        let why = format!("a bad glob {}: {}", quoted(glob), error.kind());
+        Some((place, why))
     })
 }

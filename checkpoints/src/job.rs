@@ -11,7 +11,7 @@ pub use crate::work::{
     Browser, Code, Dockerfile, Env, Image, Memory, Network, Sandbox, SandboxChoice, Skill,
 };
 
-/// The file's `job` and `plan` objects side by side, with its bookkeeping.
+/// The file's `job` and `plan` objects in one struct, with its state, history and handoff.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Job {

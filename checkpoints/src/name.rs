@@ -1,7 +1,5 @@
 //! Names for files and git refs, made from ids that may hold anything.
 
-use sha2::{Digest, Sha256};
-
 const LONGEST: usize = 48;
 
 /// A name of at most 66 characters out of `A-Za-z0-9._-`, which no other id gets, even where
@@ -11,28 +9,21 @@ const LONGEST: usize = 48;
 /// (`CF1--3`), and any other id keeps what is readable and gains a hash.
 pub fn safe_name(id: &str) -> String {
     if is_plain(id) {
-        let capitals = id
-            .bytes()
-            .enumerate()
-            .filter(|(_, byte)| byte.is_ascii_uppercase());
+        let capitals = id.match_indices(|c: char| c.is_ascii_uppercase());
         return match capitals.fold(0u64, |mask, (place, _)| mask | 1 << place) {
             0 => id.to_owned(),
             mask => format!("{id}--{mask:x}"),
         };
     }
     let words = id.split(|c: char| !c.is_ascii_alphanumeric());
-    let words: Vec<_> = words
-        .filter(|word| !word.is_empty())
-        .take(LONGEST)
-        .collect();
-    let mut stem = words.join("-");
+    let mut stem = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
     stem.truncate(LONGEST);
     let stem = if stem.is_empty() {
         "id"
     } else {
         stem.trim_end_matches('-')
     };
-    format!("{stem}--{:.16x}", Sha256::digest(id))
+    format!("{stem}--{:.16}", base::digest::sha256(id))
 }
 
 fn is_plain(id: &str) -> bool {

@@ -1,6 +1,6 @@
 //! What is wrong with a file, where, and how to mend it.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -52,7 +52,7 @@ impl fmt::Display for Problem {
 }
 
 /// Everything that is wrong with the input, in the order of its lines.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, thiserror::Error)]
 pub struct Problems {
     pub list: Vec<Problem>,
     /// How many more there are than [`Problems::MOST_LISTED`].
@@ -93,19 +93,14 @@ impl Problems {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut separator = "";
-        for problem in &self.list {
-            write!(f, "{separator}{problem}")?;
-            separator = "\n";
-        }
+        let lines: Vec<String> = self.list.iter().map(Problem::to_string).collect();
+        f.write_str(&lines.join("\n"))?;
         if self.omitted > 0 {
             write!(f, "\nand {} more problems", self.omitted)?;
         }
         Ok(())
     }
 }
-
-impl std::error::Error for Problems {}
 
 /// Why a change to a job file was not made. The file is as it was.
 #[derive(Debug, thiserror::Error)]
@@ -157,20 +152,11 @@ impl RawProblem {
         }
     }
 
-    pub fn in_unit(
-        kind: Kind,
-        unit: usize,
-        path: &[&str],
-        message: String,
-        fix: impl Into<String>,
-    ) -> Self {
-        let index = unit.to_string();
-        Self::at(
-            kind,
-            &[&["plan", "units", &index], path].concat(),
-            message,
-            fix,
-        )
+    /// Takes the path as one inside the unit at `index`.
+    pub fn in_unit(mut self, index: usize) -> Self {
+        let unit = ["plan".into(), "units".into(), index.to_string()];
+        self.path.splice(..0, unit);
+        self
     }
 
     pub fn syntax(offset: usize, message: impl Into<String>, fix: impl Into<String>) -> Self {
@@ -191,24 +177,15 @@ pub(crate) fn in_one_line(faults: &[RawProblem]) -> String {
 }
 
 /// Escapes every character that could move a terminal's cursor or reorder its text.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            '\u{200b}'
-            | '\u{200e}'
-            | '\u{200f}'
-            | '\u{2028}'..='\u{202e}'
-            | '\u{2066}'..='\u{2069}'
-            | '\u{61c}'
-            | '\u{feff}' => {
-                let _ = write!(safe, "{}", c.escape_unicode());
-            }
-            c if c.is_control() => safe.extend(c.escape_default()),
-            c => safe.push(c),
-        }
-    }
-    safe
+fn printable(text: &str) -> String {
+    base::terminal::escape(text, |c| {
+        c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            || matches!(
+                c,
+                '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}'
+            )
+    })
 }
 
 /// A user's text for a message: printable, in quotes, and cut if it is long.
@@ -217,10 +194,7 @@ pub fn quoted(text: &str) -> String {
 }
 
 pub(crate) fn shortened(text: &str) -> String {
-    match text.char_indices().nth(120) {
-        Some((end, _)) => printable(&text[..end]) + "…",
-        None => printable(text),
-    }
+    printable(&base::text::clip(text, 120))
 }
 
 pub(crate) fn shown(path: &Path) -> String {

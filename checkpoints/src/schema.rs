@@ -1,9 +1,9 @@
 //! The JSON Schemas that are printed and enforced, and their faults in a user's words.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
+use base::json::{items, pointer_steps, strings};
 use jsonschema::error::ValidationErrorKind as Broken;
 use jsonschema::{ValidationError, Validator};
 use serde_json::{Map, Value};
@@ -12,7 +12,8 @@ use crate::problem::{Kind, RawProblem, closest, fold, quoted, shortened};
 
 pub(crate) const MAX_UNITS: usize = 100_000;
 
-pub static JOB: Schema = Schema::new(include_str!("../schemas/job.schema.json"));
+pub static JOB: LazyLock<Schema> =
+    LazyLock::new(|| Schema::new(include_str!("../schemas/job.schema.json").into()));
 
 /// Keys that other formats use for ours, and that spelling alone would not suggest.
 const SYNONYMS: [(&str, &str); 16] = [
@@ -36,7 +37,7 @@ const SYNONYMS: [(&str, &str); 16] = [
 
 /// A schema that is compiled when it is first used.
 pub struct Schema {
-    text: Cow<'static, str>,
+    text: String,
     compiled: OnceLock<(Value, Validator)>,
 }
 
@@ -49,11 +50,9 @@ enum Repair {
 }
 
 impl Schema {
-    const fn new(text: &'static str) -> Self {
-        Self {
-            text: Cow::Borrowed(text),
-            compiled: OnceLock::new(),
-        }
+    fn new(text: String) -> Self {
+        let compiled = OnceLock::new();
+        Self { text, compiled }
     }
 
     /// The schema of the settings, with `agents` wherever its file has the placeholder `AGENT`.
@@ -66,10 +65,7 @@ impl Schema {
         let text = include_str!("../schemas/settings.schema.json")
             .replace(PROPERTY, &for_each(PROPERTY, ",\n        "))
             .replace(r#""AGENT""#, &for_each(r#""AGENT""#, ", "));
-        Self {
-            text: text.into(),
-            compiled: OnceLock::new(),
-        }
+        Self::new(text)
     }
 
     pub fn text(&self) -> &str {
@@ -105,8 +101,8 @@ impl Schema {
         document: &mut Value,
         unquoted: impl Fn(&[String]) -> Option<&'t str>,
     ) -> Result<Vec<RawProblem>, RawProblem> {
-        let units = document.pointer("/plan/units").and_then(Value::as_array);
-        if let Some(count) = units.map(Vec::len).filter(|count| *count > MAX_UNITS) {
+        let count = items(&document["plan"]["units"]).len();
+        if count > MAX_UNITS {
             let message = format!("the plan has {count} units, and the limit is {MAX_UNITS}");
             let fault = RawProblem::at(Kind::Schema, &["plan", "units"], message, "split the job");
             return Err(fault);
@@ -151,13 +147,13 @@ impl Schema {
             }
             Broken::Enum { options } => {
                 let word = fold(found.as_str()?);
-                texts(options)
+                strings(options)
                     .find(|option| fold(option) == word)
                     .map(|word| Repair::Set(word.into()))
             }
             Broken::Type { .. } => {
-                let text = unquoted(&steps(error.instance_path().as_str()))?;
-                let wants = |name| texts(&self.rule(error)["type"]).any(|wanted| wanted == name);
+                let text = unquoted(&pointer_steps(error.instance_path().as_str()))?;
+                let wants = |name| strings(&self.rule(error)["type"]).any(|wanted| wanted == name);
                 match text.to_ascii_lowercase().as_str() {
                     _ if found.is_null() => Some(Repair::Remove),
                     _ if wants("string") => Some(Repair::Set(text.into())),
@@ -172,11 +168,8 @@ impl Schema {
 
     /// The part of the schema that holds the broken keyword.
     fn rule(&self, error: &ValidationError<'_>) -> &Value {
-        let (parent, _) = error
-            .schema_path()
-            .as_str()
-            .rsplit_once('/')
-            .unwrap_or_default();
+        let keyword = error.schema_path().as_str();
+        let (parent, _) = keyword.rsplit_once('/').unwrap_or_default();
         self.compiled().0.pointer(parent).unwrap_or(&Value::Null)
     }
 
@@ -204,35 +197,24 @@ impl Schema {
     }
 
     fn explain(&self, error: &ValidationError<'_>, document: &Value) -> Vec<RawProblem> {
-        let path = steps(error.instance_path().as_str());
+        let path = pointer_steps(error.instance_path().as_str());
         let subject = subject(&path, document);
-        let fault = |path, message, fix| RawProblem {
-            kind: Kind::Schema,
-            path,
-            offset: None,
-            message,
-            fix,
-        };
+        let path: Vec<&str> = path.iter().map(String::as_str).collect();
         if let Broken::AdditionalProperties { unexpected } = error.kind() {
             let unknown = |key: &String| {
+                let known = || listed(self.known_keys(error));
                 let fix = match self.meant(key, error) {
                     Some(meant) => format!("did you mean \"{meant}\"?"),
-                    None => format!(
-                        "remove it; the keys here are {}",
-                        listed(self.known_keys(error))
-                    ),
+                    None => format!("remove it; the keys here are {}", known()),
                 };
-                let path = [path.as_slice(), std::slice::from_ref(key)].concat();
-                fault(
-                    path,
-                    format!("unknown key {} in {subject}", quoted(key)),
-                    fix,
-                )
+                let message = format!("unknown key {} in {subject}", quoted(key));
+                RawProblem::at(Kind::Schema, &[&path[..], &[key]].concat(), message, fix)
             };
             return unexpected.iter().map(unknown).collect();
         }
         let (complaint, fix) = complaint(error, self.rule(error));
-        vec![fault(path, format!("{subject} {complaint}"), fix)]
+        let message = format!("{subject} {complaint}");
+        vec![RawProblem::at(Kind::Schema, &path, message, fix)]
     }
 }
 
@@ -240,16 +222,11 @@ impl Schema {
 fn complaint(error: &ValidationError<'_>, rule: &Value) -> (String, String) {
     let found = error.instance().as_ref();
     let value = described(found);
-    if let Some((what, fix)) = rule["errorMessage"]
-        .as_str()
-        .and_then(|text| text.split_once("; "))
-    {
-        let shown = if found.is_object() {
-            String::new()
-        } else {
-            format!("({value}) ")
-        };
-        return (format!("{shown}{what}"), fix.to_owned());
+    let own_wording = rule["errorMessage"].as_str().unwrap_or_default();
+    match own_wording.split_once("; ") {
+        Some((what, fix)) if found.is_object() => return (what.into(), fix.into()),
+        Some((what, fix)) => return (format!("({value}) {what}"), fix.into()),
+        None => {}
     }
     let fix = match error.kind() {
         Broken::Required { property } => {
@@ -259,24 +236,21 @@ fn complaint(error: &ValidationError<'_>, rule: &Value) -> (String, String) {
             return ("is empty".into(), "fill it in, or remove it".into());
         }
         Broken::MaxItems { limit } => {
-            let count = found.as_array().map_or(0, Vec::len);
-            return (
-                format!("has {count} entries"),
-                format!("keep at most {limit}"),
-            );
+            let complaint = format!("has {} entries", items(found).len());
+            return (complaint, format!("keep at most {limit}"));
         }
         Broken::Enum { options } => {
-            let all = listed(texts(options));
+            let all = listed(strings(options));
             match found
                 .as_str()
-                .and_then(|word| closest(word, texts(options)))
+                .and_then(|word| closest(word, strings(options)))
             {
                 Some(meant) => format!("did you mean \"{meant}\"? The choices are {all}"),
                 None => format!("use one of {all}"),
             }
         }
         Broken::Type { .. } => {
-            let wanted = texts(&rule["type"]).map(|name| match name {
+            let wanted = strings(&rule["type"]).map(|name| match name {
                 "string" => "text in quotes",
                 "array" => "a list in [ ]",
                 "object" => "an object in { }",
@@ -284,15 +258,9 @@ fn complaint(error: &ValidationError<'_>, rule: &Value) -> (String, String) {
                 "integer" => "a whole number",
                 _ => "a number",
             });
-            let or_remove = if found.is_null() {
-                ", or remove it"
-            } else {
-                ""
-            };
-            format!(
-                "write {}{or_remove}",
-                wanted.collect::<Vec<_>>().join(" or ")
-            )
+            let mut fix = format!("write {}", wanted.collect::<Vec<_>>().join(" or "));
+            fix.extend(found.is_null().then_some(", or remove it"));
+            fix
         }
         Broken::Minimum { limit } => format!("use at least {limit}"),
         Broken::ExclusiveMinimum { limit } => format!("use more than {limit}"),
@@ -314,7 +282,7 @@ fn apply(document: &mut Value, pointer: &str, repair: Repair) -> Option<()> {
         Repair::Remove => {
             let (parent, _) = pointer.rsplit_once('/')?;
             let object = document.pointer_mut(parent)?.as_object_mut()?;
-            object.shift_remove(&steps(pointer).pop()?)?;
+            object.shift_remove(&pointer_steps(pointer).pop()?)?;
         }
         Repair::Rename(keys) => {
             let object = document.pointer_mut(pointer)?.as_object_mut()?;
@@ -364,19 +332,6 @@ fn described(value: &Value) -> String {
         Value::Object(_) => "an object".into(),
         scalar => shortened(&scalar.to_string()),
     }
-}
-
-fn steps(pointer: &str) -> Vec<String> {
-    let unescape = |step: &str| step.replace("~1", "/").replace("~0", "~");
-    pointer.split('/').skip(1).map(unescape).collect()
-}
-
-/// The strings of a keyword that takes one or a list.
-fn texts(value: &Value) -> impl Iterator<Item = &str> {
-    let items = value
-        .as_array()
-        .map_or(std::slice::from_ref(value), Vec::as_slice);
-    items.iter().filter_map(Value::as_str)
 }
 
 fn listed<'a>(words: impl Iterator<Item = &'a str>) -> String {

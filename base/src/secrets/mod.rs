@@ -108,7 +108,7 @@ impl Secrets {
         String::from_utf8_lossy(&self.mask_bytes(text.as_bytes())).into_owned()
     }
 
-    /// For text that holds ids and commands too, which a password like `postgres` must not garble.
+    /// Masks only strong secrets, so that a password like `postgres` does not garble ids and commands.
     pub fn mask_strong<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut places = self.find_strong(text.as_bytes());
         places.extend(shapes::find_in_urls(text.as_bytes()));
@@ -123,15 +123,7 @@ impl Secrets {
         let Ok(mut value) = serde_json::to_value(&record) else {
             return record;
         };
-        let mut pending = vec![&mut value];
-        while let Some(value) = pending.pop() {
-            match value {
-                Value::String(text) => *text = self.mask(text),
-                Value::Array(items) => pending.extend(items),
-                Value::Object(fields) => pending.extend(fields.values_mut()),
-                _ => {}
-            }
-        }
+        crate::json::rewrite_strings(&mut value, |text| self.mask(text));
         serde_json::from_value(value).unwrap_or(record)
     }
 }

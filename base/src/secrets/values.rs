@@ -20,14 +20,14 @@ const POINTER_ENDINGS: [&str; 4] = ["_FILE", "_PATH", "_SOCK", "_DIR"];
 /// A name that ends so, as `AUTH_PROVIDER` does, mostly holds a setting.
 const SETTING_ENDINGS: &str = "url uri host domain endpoint name user username email model type \
     method mode provider backend prefix header id issuer audience algorithm region scope";
-/// A key of this kind, as `CACHE_KEY`, opens nothing.
+/// Before `KEY`, as in `CACHE_KEY`, these name a lookup key and not a credential.
 const LOOKUP_KEYS: &str = "cache sort partition primary foreign routing storage project";
 const AUTH_SCHEMES: &str = "bearer basic token apikey api-key";
 const PUBLIC_WORDS: &str = "public publishable";
 /// One of these among plain words marks a value as made up for development.
 const DEVELOPMENT_WORDS: &str =
     "dev development local localhost test testing dummy insecure change changeme";
-/// A value of nothing but these is everybody's.
+/// A value made only of these words is a well-known default, and no secret.
 const COMMON_WORDS: &str = "password passw pass pw secret key token admin root user postgres mysql \
     redis mongo db my app api jwt super";
 
@@ -121,7 +121,7 @@ impl Found {
         }
     }
 
-    /// What is a secret under any name.
+    /// Adds what is secret whatever its variable is called: logins, URL parameters, keys, tokens.
     fn add_unnamed(&mut self, text: &str) {
         for (user, password) in shapes::logins(text.as_bytes()) {
             if looks_generated(&text[user.clone()]) {

@@ -117,34 +117,25 @@ impl<'a> Graph<'a> {
         let mut held = Vec::new();
         for (placed_in, nodes) in placement.batches.iter().enumerate() {
             for &node in nodes {
-                let most = if held.len() < MOST_HELD {
-                    usize::MAX
-                } else {
-                    1
-                };
-                let waits = (placement.ready_in[node]..placed_in)
-                    .take(most)
-                    .filter_map(|batch| {
-                        let paths = self.nodes[node].touches?.iter();
-                        paths
-                            .zip(&patterns.of_node[node])
-                            .find_map(|(path, &pattern)| {
-                                let &owner = placement.owners.get(&(batch, pattern))?;
-                                let id = self.nodes[node].id;
-                                let by = self.nodes[owner].id;
-                                let came_first = self.rank(owner) < self.rank(node);
-                                came_first.then_some((
-                                    self.rank(node),
-                                    Held {
-                                        id,
-                                        batch,
-                                        by,
-                                        path,
-                                    },
-                                ))
-                            })
-                    });
-                held.extend(waits);
+                let id = self.nodes[node].id;
+                let paths = self.nodes[node].touches.unwrap_or_default();
+                for batch in placement.ready_in[node]..placed_in {
+                    let mut patterns = paths.iter().zip(&patterns.of_node[node]);
+                    held.extend(patterns.find_map(|(path, &pattern)| {
+                        let &owner = placement.owners.get(&(batch, pattern))?;
+                        let by = self.nodes[owner].id;
+                        let wait = Held {
+                            id,
+                            batch,
+                            by,
+                            path,
+                        };
+                        (self.rank(owner) < self.rank(node)).then_some((self.rank(node), wait))
+                    }));
+                    if held.len() >= MOST_HELD {
+                        break;
+                    }
+                }
             }
         }
         held.sort_by_key(|(rank, held)| (held.batch, *rank));

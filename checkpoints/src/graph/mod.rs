@@ -4,8 +4,7 @@ mod batches;
 mod touches;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
-use std::fmt;
+use std::collections::{HashMap, HashSet};
 
 use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -40,43 +39,33 @@ impl<'a> From<&'a Unit> for Node<'a> {
 }
 
 /// Why there is no order. `node` is an index into the input.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GraphError {
-    Duplicate {
-        node: usize,
-        id: String,
-    },
+    #[error("duplicate node id {}", quoted(id))]
+    Duplicate { node: usize, id: String },
+    #[error(
+        "{} depends on {}, which no node declares",
+        quoted(id),
+        quoted(dependency)
+    )]
     Unknown {
         node: usize,
         id: String,
         dependency: String,
     },
     /// Each id depends on the next, and the last is the first again.
-    Cycle {
-        node: usize,
-        path: Vec<String>,
-    },
+    #[error("the plan has a cycle: {}", with_arrows(path))]
+    Cycle { node: usize, path: Vec<String> },
 }
 
-impl fmt::Display for GraphError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Duplicate { id, .. } => write!(f, "duplicate node id {}", quoted(id)),
-            Self::Unknown { id, dependency, .. } => {
-                let id = quoted(id);
-                let dependency = quoted(dependency);
-                write!(f, "{id} depends on {dependency}, which no node declares")
-            }
-            Self::Cycle { path, .. } => {
-                let mut ids: Vec<_> = path.iter().map(|id| shortened(id)).collect();
-                if ids.len() > 60 {
-                    let skipped = format!("({} more)", ids.len() - 50);
-                    ids.splice(40..ids.len() - 10, [skipped]);
-                }
-                write!(f, "the plan has a cycle: {}", ids.join(" -> "))
-            }
-        }
+/// `a -> b -> a`, without the middle of a long path.
+fn with_arrows(path: &[String]) -> String {
+    let mut ids: Vec<_> = path.iter().map(|id| shortened(id)).collect();
+    if ids.len() > 60 {
+        let skipped = format!("({} more)", ids.len() - 50);
+        ids.splice(40..ids.len() - 10, [skipped]);
     }
+    ids.join(" -> ")
 }
 
 /// A graph that is known to have an order.
@@ -92,15 +81,15 @@ impl<'a> Graph<'a> {
         Self::new(job.units.iter().map(Node::from).collect())
     }
 
-    /// Fails with every fault: repeated ids, then unknown dependencies, then cycles.
+    /// Fails with every error: repeated ids, then unknown dependencies, then cycles.
     pub fn new(nodes: Vec<Node<'a>>) -> Result<Self, Vec<GraphError>> {
-        let mut faults = Vec::new();
+        let mut errors = Vec::new();
         let mut edges = Petgraph::with_capacity(nodes.len(), nodes.len());
         let mut index = HashMap::with_capacity(nodes.len());
         for (node, Node { id, .. }) in nodes.iter().enumerate() {
             edges.add_node(());
             if *index.entry(*id).or_insert(node) != node {
-                faults.push(GraphError::Duplicate {
+                errors.push(GraphError::Duplicate {
                     node,
                     id: id.to_string(),
                 });
@@ -119,7 +108,7 @@ impl<'a> Graph<'a> {
                 .depends_on
                 .iter()
                 .filter(|id| !index.contains_key(id.as_str()));
-            faults.extend(unknown.map(|dependency| GraphError::Unknown {
+            errors.extend(unknown.map(|dependency| GraphError::Unknown {
                 node,
                 id: dependant.id.to_owned(),
                 dependency: dependency.clone(),
@@ -132,23 +121,20 @@ impl<'a> Graph<'a> {
         };
         match toposort(&graph.edges, None) {
             Ok(order) => graph.order = order,
-            Err(_) => faults.extend(graph.cycles()),
+            Err(_) => errors.extend(graph.cycles()),
         }
-        if faults.is_empty() {
+        if errors.is_empty() {
             Ok(graph)
         } else {
-            Err(faults)
+            Err(errors)
         }
     }
 
     /// The unit that the cursor should name: the first of the first batch.
     pub fn first_ready(&self) -> Option<&'a str> {
-        let ready = self
-            .unfinished()
-            .filter(|&node| self.dependencies(node).next().is_none());
-        ready
-            .min_by_key(|&node| self.rank(node))
-            .map(|node| self.nodes[node].id)
+        let is_ready = |&node: &usize| self.dependencies(node).next().is_none();
+        let ready = self.unfinished().filter(is_ready);
+        Some(self.nodes[ready.min_by_key(|&node| self.rank(node))?].id)
     }
 
     /// The weight of the heaviest chain of unfinished units, each weighed by its index.
@@ -196,45 +182,41 @@ impl<'a> Graph<'a> {
             .map(NodeIndex::index)
     }
 
-    /// One cycle for each strongly connected component. The first is the one that bantamkit names: start at the first node
-    /// that cannot be placed, and follow the first such dependency until an id repeats.
+    /// One cycle for each strongly connected component. The first is the one that bantamkit's tools
+    /// name: start at the first node that cannot be placed, and follow the first such dependency.
     fn cycles(&self) -> Vec<GraphError> {
-        let mut knot_of = vec![None; self.nodes.len()];
+        let mut group_of = vec![None; self.nodes.len()];
         let mut stuck = vec![false; self.nodes.len()];
         // Dependencies come before their dependants in this order.
-        for (knot, members) in kosaraju_scc(&self.edges).iter().rev().enumerate() {
+        for (group, members) in kosaraju_scc(&self.edges).iter().rev().enumerate() {
             for node in members.iter().map(|node| node.index()) {
                 let is_cyclic =
                     members.len() > 1 || self.dependencies(node).any(|from| from == node);
-                knot_of[node] = is_cyclic.then_some(knot);
+                group_of[node] = is_cyclic.then_some(group);
                 stuck[node] = is_cyclic || self.dependencies(node).any(|from| stuck[from]);
             }
         }
-        let mut reported = vec![false; self.nodes.len()];
-        let mut loops = Vec::new();
+        let mut reported = HashSet::new();
+        let mut cycles = Vec::new();
         if let Some(start) = stuck.iter().position(|stuck| *stuck) {
-            let first = self.walk_to_loop(start, |node| stuck[node]);
-            knot_of[first[0]]
-                .into_iter()
-                .for_each(|knot| reported[knot] = true);
-            loops.push(first);
+            let first = self.walk_to_cycle(start, |node| stuck[node]);
+            reported.insert(group_of[first[0]]);
+            cycles.push(first);
         }
-        for (start, knot) in knot_of.iter().enumerate() {
-            if knot.is_some_and(|knot| !std::mem::replace(&mut reported[knot], true)) {
-                loops.push(self.walk_to_loop(start, |node| knot_of[node] == *knot));
+        for (start, group) in group_of.iter().enumerate() {
+            if group.is_some() && reported.insert(*group) {
+                cycles.push(self.walk_to_cycle(start, |node| group_of[node] == *group));
             }
         }
-        let fault = |nodes: Vec<usize>| GraphError::Cycle {
-            node: nodes[0],
-            path: nodes
-                .iter()
-                .map(|&node| self.nodes[node].id.to_owned())
-                .collect(),
+        let id = |&node: &usize| self.nodes[node].id.to_owned();
+        let error = |cycle: &Vec<usize>| GraphError::Cycle {
+            node: cycle[0],
+            path: cycle.iter().map(id).collect(),
         };
-        loops.into_iter().map(fault).collect()
+        cycles.iter().map(error).collect()
     }
 
-    fn walk_to_loop(&self, start: usize, may_enter: impl Fn(usize) -> bool) -> Vec<usize> {
+    fn walk_to_cycle(&self, start: usize, may_enter: impl Fn(usize) -> bool) -> Vec<usize> {
         let mut path = Vec::new();
         let mut seen_at = HashMap::new();
         let next = |&node: &usize| self.dependencies(node).find(|&from| may_enter(from));

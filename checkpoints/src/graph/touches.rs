@@ -61,23 +61,21 @@ impl<'a> Pattern<'a> {
 
     fn reaches(&self, path: &str) -> bool {
         let compile = || {
-            GlobBuilder::new(self.text)
-                .literal_separator(true)
-                .build()
-                .ok()
-        };
-        let matcher = || {
-            self.matcher
-                .get_or_init(|| Some(compile()?.compile_matcher()))
+            let glob = GlobBuilder::new(self.text).literal_separator(true).build();
+            Some(glob.ok()?.compile_matcher())
         };
         let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
         // A name without an extension may be a folder, with files below it that `**` matches.
         let may_be_folder = std::path::Path::new(path).extension().is_none();
         contains(path, self.text)
             || (may_be_folder && self.text.contains("**"))
-            || matcher().as_ref().is_none_or(|glob| {
-                glob.is_match(path) || folders.any(|folder| glob.is_match(folder))
-            })
+            || self
+                .matcher
+                .get_or_init(compile)
+                .as_ref()
+                .is_none_or(|glob| {
+                    glob.is_match(path) || folders.any(|folder| glob.is_match(folder))
+                })
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::job::{Role, Status};
@@ -110,8 +109,19 @@ impl Line {
         (self.0.get(key)?.as_u64()).or_else(|| Some(self.number(key)?.round() as u64))
     }
 
+    /// Python writes `NaN` and `Infinity`, which JSON lacks. They are read as null, so that one such
+    /// number does not lose a session's whole line.
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
-        read_object(bytes).map(Self)
+        let text = base::encoding::decode(bytes).ok()?;
+        let with_nulls = |_| {
+            let words = [": NaN", ": Infinity", ": -Infinity"];
+            let as_null = |text: String, word| text.replace(word, ": null");
+            serde_json::from_str(&words.into_iter().fold(text.to_string(), as_null))
+        };
+        serde_json::from_str(&text)
+            .or_else(with_nulls)
+            .ok()
+            .map(Self)
     }
 
     pub(super) fn write_to(&self, bytes: &mut Vec<u8>) -> io::Result<()> {
@@ -124,21 +134,4 @@ impl Line {
             .replace('\u{2029}', "\\u2029");
         writeln!(bytes, "{text}")
     }
-}
-
-/// Python writes `NaN` and `Infinity`, which JSON lacks. They are read as null, so that one such
-/// number does not cost the whole line.
-pub(super) fn read_object<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
-    let text = base::encoding::decode(line).ok()?;
-    let text = text.trim();
-    if !text.starts_with('{') {
-        return None;
-    }
-    serde_json::from_str(text).ok().or_else(|| {
-        let as_null = |text: String, word| text.replace(word, ": null");
-        let finite = [": NaN", ": Infinity", ": -Infinity"]
-            .into_iter()
-            .fold(text.to_owned(), as_null);
-        serde_json::from_str(&finite).ok()
-    })
 }

@@ -8,7 +8,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use parking_lot::Mutex;
+use base::files::{folder_of, open_regular, require_regular};
 
 pub use line::Line;
 
@@ -23,15 +23,11 @@ pub enum Durability {
 #[derive(Debug)]
 pub struct Ledger {
     path: PathBuf,
-    index: Mutex<briefed::Index>,
 }
 
 impl Ledger {
     pub fn new(path: PathBuf) -> Self {
-        Self {
-            path,
-            index: Mutex::default(),
-        }
+        Self { path }
     }
 
     pub fn path(&self) -> &Path {
@@ -40,20 +36,17 @@ impl Ledger {
 
     /// One write, so that lines of several processes never mix. After a torn line it starts anew.
     pub fn append(&self, line: &Line, durability: Durability) -> io::Result<()> {
-        let mut file = OpenOptions::new()
-            .read(true)
-            .append(true)
-            .create(true)
-            .open(&self.path)?;
-        let length = regular_length(&file)?;
+        let mut options = OpenOptions::new();
+        options.read(true).append(true).create(true);
+        let mut file = require_regular(options.open(&self.path)?)?;
+        let is_new = file.metadata()?.len() == 0;
         let mut bytes = Vec::from_iter(ends_mid_line(&file)?.then_some(b'\n'));
         line.write_to(&mut bytes)?;
         file.write_all(&bytes)?;
         if durability == Durability::Synced {
             file.sync_data()?;
-            if length == 0 {
-                let _ =
-                    File::open(self.path.with_file_name(".")).and_then(|folder| folder.sync_all());
+            if is_new {
+                let _ = File::open(folder_of(&self.path)).and_then(|folder| folder.sync_all());
             }
         }
         Ok(())
@@ -94,41 +87,23 @@ impl Ledger {
     }
 
     /// Whether the unit's last brief line has no accounting line after it.
-    ///
-    /// Reads from the end, only as far as it must, and no part of the file twice.
     pub fn is_briefed(&self, unit: &str) -> io::Result<bool> {
-        let mut index = self.index.lock();
         self.open()?
-            .map_or(Ok(false), |file| index.is_briefed(&file, unit))
+            .map_or(Ok(false), |file| briefed::is_briefed(&file, unit))
     }
 
     fn open(&self) -> io::Result<Option<File>> {
-        use rustix::fs::{Mode, OFlags};
-        // Without NONBLOCK, opening a named pipe waits for a writer.
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        match rustix::fs::open(&self.path, flags, Mode::empty()) {
-            Err(rustix::io::Errno::NOENT) => Ok(None),
-            opened => {
-                let file = File::from(opened?);
-                regular_length(&file).map(|_| Some(file))
-            }
+        match open_regular(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            opened => opened.map(Some),
         }
     }
 }
 
 fn ends_mid_line(file: &File) -> io::Result<bool> {
     let mut last = *b"\n";
-    if let Some(place) = regular_length(file)?.checked_sub(1) {
+    if let Some(place) = file.metadata()?.len().checked_sub(1) {
         file.read_exact_at(&mut last, place)?;
     }
     Ok(last != *b"\n")
-}
-
-fn regular_length(file: &File) -> io::Result<u64> {
-    let metadata = file.metadata()?;
-    if metadata.is_file() {
-        Ok(metadata.len())
-    } else {
-        Err(io::Error::other("not a regular file"))
-    }
 }

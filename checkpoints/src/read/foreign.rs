@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{Source, Syntax, json, text};
+use super::{Source, json, text};
 use crate::problem::{Kind, Problems, RawProblem};
 
 pub struct ForeignFile {
@@ -26,7 +26,7 @@ impl ForeignFile {
     pub fn new(path: &Path, text: &str) -> Self {
         Self {
             path: path.to_owned(),
-            text: text.replace("\r\n", "\n").replace('\r', "\n"),
+            text: base::text::unix_line_ends(text),
         }
     }
 
@@ -59,10 +59,8 @@ impl ForeignFile {
 
     /// A problem at a JSON pointer into a part of the text, or at its start if it is not JSON.
     pub fn problem(&self, part: Range<usize>, pointer: &str, message: &str, fix: &str) -> Problems {
-        let steps = pointer.split('/').filter(|step| !step.is_empty());
-        let path: Vec<String> = steps
-            .map(|step| step.replace("~1", "/").replace("~0", "~"))
-            .collect();
+        let mut path = base::json::pointer_steps(&format!("/{pointer}"));
+        path.retain(|step| !step.is_empty());
         let within =
             json::parse(&self.text[part.clone()]).map_or(0, |(_, tree)| tree.offset_of(&path));
         self.locate(vec![RawProblem {
@@ -73,11 +71,6 @@ impl ForeignFile {
     }
 
     fn locate(&self, faults: Vec<RawProblem>) -> Problems {
-        let source = Source {
-            path: self.path.clone(),
-            bytes: self.text.clone().into(),
-            syntax: Syntax::Json,
-        };
-        source.locate(faults)
+        Source::json(&self.path, self.text.clone().into()).locate(faults)
     }
 }

@@ -175,21 +175,16 @@ fn explain(error: &ParseError, text: &str, outline: &Outline) -> RawProblem {
     let end = text.trim_end().len();
     let unterminated = matches!(error.kind(), UnterminatedArray | UnterminatedObject);
     let in_last_token = start >= outline.scanned || error.range().end >= end;
-    let no_bracket_follows = !text.get(start..).unwrap_or_default().contains(['}', ']']);
+    let rest = text.get(start..).unwrap_or_default();
+    let no_bracket_follows = !rest.contains(['}', ']']);
     if outline.depth > 0 && (unterminated || (in_last_token && no_bracket_follows)) {
         let fix = "restore the rest of it, or close what is still open";
         return RawProblem::syntax(end, "the file is cut off: it ends inside a value", fix);
     }
-    let rest = text.get(start..).unwrap_or_default();
-    if ["<<<<<<<", "=======", ">>>>>>>"]
-        .iter()
-        .any(|marker| rest.starts_with(marker))
-    {
-        return RawProblem::syntax(
-            start,
-            "this is a merge conflict's marker",
-            "resolve the conflict",
-        );
+
+    if matches!(rest.get(..7), Some("<<<<<<<" | "=======" | ">>>>>>>")) {
+        let message = "this is a merge conflict's marker";
+        return RawProblem::syntax(start, message, "resolve the conflict");
     }
     let fix = match error.kind() {
         ExpectedComma => "add a comma, and write a quote inside a string as \\\"",
@@ -214,25 +209,18 @@ fn node(value: ast::Value<'_>) -> Result<Node, RawProblem> {
                 |_| RawProblem::syntax(offset, "this number is not valid", "write it in quotes");
             Content::Scalar(Value::Number(literal.value.parse().map_err(fault)?))
         }
-        ast::Value::Array(array) => Content::Array(
-            array
-                .elements
-                .into_iter()
-                .map(node)
-                .collect::<Result<_, _>>()?,
-        ),
+        ast::Value::Array(array) => {
+            let items = array.elements.into_iter().map(node);
+            Content::Array(items.collect::<Result<_, _>>()?)
+        }
         ast::Value::Object(object) => {
-            let entries = object.properties.into_iter().map(|property| {
+            let mut entries = Vec::new();
+            for property in object.properties {
                 let offset = property.start();
-                Ok((
-                    property.name.into_string(),
-                    Node {
-                        offset,
-                        ..node(property.value)?
-                    },
-                ))
-            });
-            Content::Object(entries.collect::<Result<_, _>>()?)
+                let content = node(property.value)?.content;
+                entries.push((property.name.into_string(), Node { offset, content }));
+            }
+            Content::Object(entries)
         }
     };
     Ok(Node { offset, content })

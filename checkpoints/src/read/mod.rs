@@ -45,37 +45,41 @@ pub(crate) struct Parsed {
 }
 
 pub(crate) fn parse(path: &Path, bytes: Vec<u8>, schema: &Schema) -> Result<Parsed, Problems> {
-    let mut source = Source {
-        path: path.to_owned(),
-        bytes,
-        syntax: Syntax::Json,
-    };
-    let (syntax, document, faults) = match source.document(schema) {
-        Ok(read) => read,
-        Err(fault) => return Err(source.locate(vec![fault])),
-    };
-    source.syntax = syntax;
-    Ok(Parsed {
-        source,
-        document,
-        faults,
-    })
+    let mut source = Source::json(path, bytes);
+    match source.document(schema) {
+        Ok((document, faults)) => Ok(Parsed {
+            source,
+            document,
+            faults,
+        }),
+        Err(fault) => Err(source.locate(vec![fault])),
+    }
 }
 
 impl Source {
-    fn document(&self, schema: &Schema) -> Result<(Syntax, Value, Vec<RawProblem>), RawProblem> {
-        let text = text::decode(&self.bytes)?;
+    pub fn json(path: &Path, bytes: Vec<u8>) -> Self {
+        Self {
+            path: path.to_owned(),
+            bytes,
+            syntax: Syntax::Json,
+        }
+    }
+
+    /// Parses the file, and notes its syntax.
+    fn document(&mut self, schema: &Schema) -> Result<(Value, Vec<RawProblem>), RawProblem> {
+        let text = base::encoding::decode(&self.bytes)?;
         if !self.has_extension(&["yaml", "yml"])
             && let Some(mut document) = json::parse_plain(&text)
         {
             let faults = schema.mend(&mut document, |_| None)?;
-            return Ok((Syntax::Json, document, faults));
+            return Ok((document, faults));
         }
         let (syntax, tree) = self.tree(&text)?;
+        self.syntax = syntax;
         let mut faults = Vec::new();
         let mut document = tree.to_value(&mut faults);
         faults.extend(schema.mend(&mut document, |path| tree.unquoted_text(path))?);
-        Ok((syntax, document, faults))
+        Ok((document, faults))
     }
 
     fn tree(&self, text: &str) -> Result<(Syntax, Node), RawProblem> {
@@ -83,11 +87,9 @@ impl Source {
             return Err(empty());
         }
         if text.trim_start().starts_with("```") {
-            return Err(RawProblem::syntax(
-                0,
-                "the file starts with a Markdown fence",
-                "remove the lines of backticks around the content",
-            ));
+            let message = "the file starts with a Markdown fence";
+            let fix = "remove the lines of backticks around the content";
+            return Err(RawProblem::syntax(0, message, fix));
         }
         let as_yaml = || yaml::parse(text).map(|tree| (Syntax::Yaml, tree));
         if self.has_extension(&["yaml", "yml"]) {
@@ -109,7 +111,7 @@ impl Source {
             .any(|name| extension.eq_ignore_ascii_case(name))
     }
 
-    /// Gives each fault its line. Only this parses with positions, so a good file never pays.
+    /// Gives each problem its line. Plain JSON is parsed with positions only here, since that is slow.
     pub fn locate(&self, mut faults: Vec<RawProblem>) -> Problems {
         if faults.is_empty() {
             return Problems::default();
@@ -120,10 +122,8 @@ impl Source {
         if faults.iter().any(|fault| fault.offset.is_none())
             && let Ok((_, tree)) = self.tree(&text)
         {
-            for fault in &mut faults {
-                fault
-                    .offset
-                    .get_or_insert_with(|| tree.offset_of(&fault.path));
+            for fault in faults.iter_mut().filter(|fault| fault.offset.is_none()) {
+                fault.offset = Some(tree.offset_of(&fault.path));
             }
         }
         faults.sort_by_key(|fault| fault.offset);
@@ -134,10 +134,8 @@ impl Source {
             while let Some((at, c)) = characters.next_if(|(at, _)| *at < offset) {
                 position.column += 1;
                 if c == '\n' || (c == '\r' && !text[at..].starts_with("\r\n")) {
-                    position = Position {
-                        line: position.line + 1,
-                        column: 1,
-                    };
+                    position.line += 1;
+                    position.column = 1;
                 }
             }
             Problem {
@@ -160,34 +158,19 @@ impl Source {
 pub(crate) fn typed<T: DeserializeOwned>(value: &Value, path: &[&str]) -> Result<T, RawProblem> {
     let with_integers = |_| {
         let mut value = value.clone();
-        make_integers(&mut value);
+        base::json::for_each_scalar(&mut value, &make_integer);
         T::deserialize(value)
     };
     (T::deserialize(value).or_else(with_integers))
         .map_err(|error| RawProblem::at(Kind::Schema, path, error.to_string(), "correct the value"))
 }
 
-fn make_integers(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(make_integers),
-        Value::Object(entries) => entries.values_mut().for_each(make_integers),
-        Value::Number(number) if number.is_f64() => {
-            let whole = |n: &f64| n.fract() == 0.0 && (0.0..1e16).contains(n);
-            if let Some(whole) = number.as_f64().filter(whole) {
-                *value = Value::from(whole as u64);
-            }
-        }
-        _ => {}
-    }
-}
-
-/// Whether arrays and objects nest deeper than `limit`.
-pub(crate) fn exceeds_depth(value: &Value, limit: usize) -> bool {
-    let too_deep = |child| exceeds_depth(child, limit - 1);
-    match value {
-        Value::Array(items) => limit == 0 || items.iter().any(too_deep),
-        Value::Object(entries) => limit == 0 || entries.values().any(too_deep),
-        _ => false,
+fn make_integer(value: &mut Value) {
+    let is_whole = |n: &f64| n.fract() == 0.0 && (0.0..1e16).contains(n);
+    if value.is_f64()
+        && let Some(whole) = value.as_f64().filter(is_whole)
+    {
+        *value = Value::from(whole as u64);
     }
 }
 

@@ -36,11 +36,8 @@ impl Node {
                 for (key, node) in entries {
                     if object.contains_key(key) {
                         let message = format!("duplicate key {}", quoted(key));
-                        faults.push(RawProblem::syntax(
-                            node.offset,
-                            message,
-                            "keep only one of the two",
-                        ));
+                        let fix = "keep only one of the two";
+                        faults.push(RawProblem::syntax(node.offset, message, fix));
                     } else {
                         object.insert(key.clone(), node.to_value(faults));
                     }
@@ -59,11 +56,8 @@ impl Node {
     }
 
     pub fn unquoted_text(&self, path: &[String]) -> Option<&str> {
-        match &path
-            .iter()
-            .try_fold(self, |node, step| node.child(step))?
-            .content
-        {
+        let node = path.iter().try_fold(self, |node, step| node.child(step))?;
+        match &node.content {
             Content::Unquoted(text) => Some(text),
             _ => None,
         }
@@ -72,10 +66,7 @@ impl Node {
     fn child(&self, step: &str) -> Option<&Node> {
         match &self.content {
             Content::Array(items) => items.get(step.parse::<usize>().ok()?),
-            Content::Object(entries) => entries
-                .iter()
-                .find(|(key, _)| key == step)
-                .map(|(_, node)| node),
+            Content::Object(entries) => Some(&entries.iter().find(|(key, _)| key == step)?.1),
             _ => None,
         }
     }

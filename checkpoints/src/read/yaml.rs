@@ -24,21 +24,15 @@ pub(super) fn parse(text: &str) -> Result<Node, RawProblem> {
         let (event, span) = event.map_err(|error| {
             let fix =
                 "use plain spaces to indent and after a colon, and quote text that holds \": \" or starts with punctuation";
-            RawProblem::syntax(
-                offset_of(error.marker()),
-                format!("not valid YAML: {}", error.info()),
-                fix,
-            )
-        })?;
+            let message = format!("not valid YAML: {}", error.info());
+RawProblem::syntax(offset_of(error.marker()), message, fix)
+})?;
         let offset = offset_of(&span.start);
         // `verify: ! make test` is a tag to YAML, which would silently turn the check round.
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
             let offset = span.tag_start().map_or(offset, |start| offset_of(&start));
-            return Err(RawProblem::syntax(
-                offset,
-                "YAML reads a leading \"!\" as a tag",
-                QUOTE_IT,
-            ));
+            let message = "YAML reads a leading \"!\" as a tag";
+            return Err(RawProblem::syntax(offset, message, QUOTE_IT));
         }
         builder.take(event, offset)?;
     }
@@ -76,7 +70,7 @@ impl Builder {
                     ScalarStyle::Plain { .. } if !is_text => Content::Unquoted(value.into_owned()),
                     _ => Content::Scalar(value.into()),
                 };
-                self.spend(1, 0, offset)?;
+                self.count(1, 0, offset)?;
                 self.add(Node { offset, content }, anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
@@ -84,7 +78,7 @@ impl Builder {
                     RawProblem::syntax(offset, "this alias is inside its own anchor", "remove it")
                 };
                 let node = self.anchors.get(&anchor_id).ok_or_else(fault)?.clone();
-                self.pay_for_copy(&node, self.open.len(), offset)?;
+                self.count_copy(&node, self.open.len(), offset)?;
                 self.add(Node { offset, ..node }, 0)
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
@@ -96,38 +90,26 @@ impl Builder {
                     anchor: anchor_id,
                     children: Vec::new(),
                 });
-                self.spend(1, 0, offset)
+                self.count(1, 0, offset)
             }
-            Event::SequenceEnd { .. } => self.close(|items| Ok(Content::Array(items))),
-            Event::MappingEnd { .. } => self.close(mapping),
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let Some(open) = self.open.pop() else {
+                    return Ok(());
+                };
+                let content = match event {
+                    Event::MappingEnd { .. } => mapping(open.children)?,
+                    _ => Content::Array(open.children),
+                };
+                let offset = open.offset;
+                self.add(Node { offset, content }, open.anchor)
+            }
             _ => Ok(()),
         }
     }
 
-    fn close(
-        &mut self,
-        content: fn(Vec<Node>) -> Result<Content, RawProblem>,
-    ) -> Result<(), RawProblem> {
-        let Some(Open {
-            offset,
-            anchor,
-            children,
-        }) = self.open.pop()
-        else {
-            return Ok(());
-        };
-        self.add(
-            Node {
-                offset,
-                content: content(children)?,
-            },
-            anchor,
-        )
-    }
-
     fn add(&mut self, node: Node, anchor: usize) -> Result<(), RawProblem> {
         if anchor != 0 {
-            self.pay_for_copy(&node, 0, node.offset)?;
+            self.count_copy(&node, 0, node.offset)?;
             self.anchors.insert(anchor, node.clone());
         }
         let is_nothing =
@@ -138,37 +120,33 @@ impl Builder {
             None if self.root.is_none() => self.root = Some(node),
             None => {
                 let message = "the file holds a second YAML document";
-                return Err(RawProblem::syntax(
-                    node.offset,
-                    message,
-                    "give each a file of its own",
-                ));
+                let fix = "give each a file of its own";
+                return Err(RawProblem::syntax(node.offset, message, fix));
             }
         }
         Ok(())
     }
 
     /// Counts a copy against the limits, since a few lines of aliases can expand to gigabytes.
-    fn pay_for_copy(&mut self, node: &Node, depth: usize, offset: usize) -> Result<(), RawProblem> {
+    fn count_copy(&mut self, node: &Node, depth: usize, offset: usize) -> Result<(), RawProblem> {
         match &node.content {
-            Content::Scalar(value) => self.spend(1, value.as_str().map_or(0, str::len), offset),
-            Content::Unquoted(text) => self.spend(1, text.len(), offset),
+            Content::Scalar(value) => self.count(1, value.as_str().map_or(0, str::len), offset),
+            Content::Unquoted(text) => self.count(1, text.len(), offset),
             _ if depth == MAX_DEPTH => Err(super::too_deep(offset)),
             Content::Array(items) => {
-                self.spend(1, 0, offset)?;
+                self.count(1, 0, offset)?;
                 items
                     .iter()
-                    .try_for_each(|item| self.pay_for_copy(item, depth + 1, offset))
+                    .try_for_each(|item| self.count_copy(item, depth + 1, offset))
             }
             Content::Object(entries) => {
-                self.spend(1, entries.iter().map(|(key, _)| key.len()).sum(), offset)?;
-                (entries.iter())
-                    .try_for_each(|(_, node)| self.pay_for_copy(node, depth + 1, offset))
+                self.count(1, entries.iter().map(|(key, _)| key.len()).sum(), offset)?;
+                (entries.iter()).try_for_each(|(_, node)| self.count_copy(node, depth + 1, offset))
             }
         }
     }
 
-    fn spend(&mut self, values: usize, bytes: usize, offset: usize) -> Result<(), RawProblem> {
+    fn count(&mut self, values: usize, bytes: usize, offset: usize) -> Result<(), RawProblem> {
         self.values += values;
         self.bytes += bytes;
         if self.values > MAX_VALUES || self.bytes > MAX_BYTES {
@@ -182,15 +160,9 @@ fn mapping(children: Vec<Node>) -> Result<Content, RawProblem> {
     let mut entries = Vec::new();
     let mut merged = Vec::new();
     let mut children = children.into_iter();
-    while let (
-        Some(Node {
-            offset,
-            content: key,
-        }),
-        Some(value),
-    ) = (children.next(), children.next())
-    {
-        match key {
+    while let Some((key, value)) = children.next().zip(children.next()) {
+        let offset = key.offset;
+        match key.content {
             Content::Unquoted(key) if key == "<<" => match value.content {
                 Content::Array(sources) => merged.extend(sources),
                 _ => merged.push(value),
@@ -201,23 +173,21 @@ fn mapping(children: Vec<Node>) -> Result<Content, RawProblem> {
             _ => return Err(RawProblem::syntax(offset, "a key must be text", QUOTE_IT)),
         }
     }
-    if !merged.is_empty() {
-        let mut keys: HashSet<_> = entries.iter().map(|(key, _)| key.clone()).collect();
-        for source in merged {
-            let Content::Object(inherited) = source.content else {
-                let fix = "give it the alias of a mapping";
-                return Err(RawProblem::syntax(
-                    source.offset,
-                    "\"<<\" merges mappings only",
-                    fix,
-                ));
-            };
-            entries.extend(
-                inherited
-                    .into_iter()
-                    .filter(|(key, _)| keys.insert(key.clone())),
-            );
-        }
+    if merged.is_empty() {
+        return Ok(Content::Object(entries));
+    }
+    let mut keys: HashSet<_> = entries.iter().map(|(key, _)| key.clone()).collect();
+    for Node { offset, content } in merged {
+        let Content::Object(mut inherited) = content else {
+            let fix = "give it the alias of a mapping";
+            return Err(RawProblem::syntax(
+                offset,
+                "\"<<\" merges mappings only",
+                fix,
+            ));
+        };
+        inherited.retain(|(key, _)| keys.insert(key.clone()));
+        entries.extend(inherited);
     }
     Ok(Content::Object(entries))
 }

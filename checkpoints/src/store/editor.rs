@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base::json::items;
 use serde_json::{Value, json};
 
-use super::no_such_unit;
 use super::v1::{self, Briefs, V1Form};
+use super::{no_such_unit, unit_id};
 use crate::job::{HistoryEntry, Question, RepoState, RetroEntry, Status, Unit};
 use crate::ledger::Line;
 use crate::problem::{Error, quoted};
@@ -16,6 +17,7 @@ const HISTORY_LENGTH: usize = 5;
 /// After this many look-ups by scanning, the editor builds an index of the units.
 const MOST_SCANS: usize = 4;
 
+#[derive(Default)]
 pub struct Editor {
     pub(super) document: Arc<Value>,
     pub(super) cursor_fallback: Option<String>,
@@ -24,7 +26,7 @@ pub struct Editor {
     pub(super) briefs: Briefs,
     /// The places of the units that were changed or added.
     pub(super) touched: BTreeSet<usize>,
-    changed: bool,
+    pub(super) is_changed: bool,
     scans: usize,
     folder: PathBuf,
     places: Option<HashMap<String, usize>>,
@@ -35,21 +37,9 @@ impl Editor {
     pub(super) fn new(document: Arc<Value>, folder: &Path) -> Self {
         Self {
             document,
-            cursor_fallback: None,
-            tolerates_graph_faults: false,
-            lines: Vec::new(),
-            briefs: Briefs::new(),
-            touched: BTreeSet::new(),
-            changed: false,
-            scans: 0,
             folder: folder.to_owned(),
-            places: None,
-            form: None,
+            ..Self::default()
         }
-    }
-
-    pub(super) fn is_changed(&self) -> bool {
-        self.changed
     }
 
     pub fn set_status(&mut self, id: &str, status: Status) -> Result<(), Error> {
@@ -63,7 +53,7 @@ impl Editor {
     pub fn add_dependency(&mut self, id: &str, dependency: &str) -> Result<(), Error> {
         self.place(dependency)?;
         let place = self.place(id)?;
-        if !contains(&self.units()[place]["depends_on"], &dependency.into()) {
+        if !items(&self.units()[place]["depends_on"]).contains(&dependency.into()) {
             list(&mut self.edit_unit(place)["depends_on"]).push(dependency.into());
         }
         Ok(())
@@ -75,10 +65,8 @@ impl Editor {
     /// and refuses a unit without `verify`, or with any other key that v1 lacks.
     pub fn add_unit(&mut self, unit: &Unit) -> Result<(), Error> {
         if self.place(&unit.id).is_ok() {
-            return Err(Error::Refused(format!(
-                "the plan has a unit {} already",
-                quoted(&unit.id)
-            )));
+            let message = format!("the plan has a unit {} already", quoted(&unit.id));
+            return Err(Error::Refused(message));
         }
         let stored = self.stored_form(unit)?;
         let place = self.units().len();
@@ -93,27 +81,17 @@ impl Editor {
     /// Replaces the `todo` unit of the same id, on the terms of [`Self::add_unit`].
     pub fn replace_unit(&mut self, unit: &Unit) -> Result<(), Error> {
         let place = self.place(&unit.id)?;
-        if let Some(status) = self.units()[place]["status"]
-            .as_str()
-            .filter(|status| *status != "todo")
-        {
+        let status = self.units()[place]["status"].as_str().unwrap_or("todo");
+        if status != "todo" {
             let id = quoted(&unit.id);
-            return Err(Error::Refused(format!(
-                "unit {id} is {status}, and only a todo unit can be replaced"
-            )));
+            let message = format!("unit {id} is {status}, and only a todo unit can be replaced");
+            return Err(Error::Refused(message));
         }
         let stored = self.stored_form(unit)?;
         if self.units()[place] != stored {
             *self.edit_unit(place) = stored;
         }
         Ok(())
-    }
-
-    pub fn set_cursor(&mut self, id: &str) {
-        self.cursor_fallback = None;
-        if self.document["plan"]["cursor"] != id {
-            self.edit()["plan"]["cursor"] = id.into();
-        }
     }
 
     /// Applies the cursor rule once all other changes are made. `last` is for a finished plan.
@@ -136,11 +114,8 @@ impl Editor {
     /// `index` is the entry's place in `state.external`.
     pub fn set_external_status(&mut self, index: usize, status: &str) -> Result<(), Error> {
         let missing = || Error::Refused(format!("state.external has no entry {index}"));
-        if self.document["state"]["external"]
-            .get(index)
-            .ok_or_else(missing)?["status"]
-            != status
-        {
+        let entry = self.document["state"]["external"].get(index);
+        if entry.ok_or_else(missing)?["status"] != status {
             self.edit()["state"]["external"][index]["status"] = status.into();
         }
         Ok(())
@@ -215,18 +190,18 @@ impl Editor {
 
     /// Moving the cursor counts as a change, even if nothing else was edited.
     pub(super) fn settle_cursor(&mut self, job: &crate::job::Job) {
-        if !self.changed
+        if !self.is_changed
             && let Some(last) = self.cursor_fallback.take()
         {
             let next = crate::graph::next_cursor(job).unwrap_or(&last);
             if next != job.cursor {
-                self.set_cursor(next);
+                self.edit()["plan"]["cursor"] = next.into();
             }
         }
     }
 
     fn edit(&mut self) -> &mut Value {
-        self.changed = true;
+        self.is_changed = true;
         Arc::make_mut(&mut self.document)
     }
 
@@ -236,17 +211,12 @@ impl Editor {
     }
 
     fn units(&self) -> &[Value] {
-        self.document["plan"]["units"]
-            .as_array()
-            .map_or(&[], Vec::as_slice)
-    }
-
-    fn form(&mut self) -> V1Form {
-        *self.form.get_or_insert_with(|| V1Form::of(&self.document))
+        items(&self.document["plan"]["units"])
     }
 
     fn stored_form(&mut self, unit: &Unit) -> Result<Value, Error> {
-        v1::stored_unit(unit, self.form(), &self.folder, &mut self.briefs)
+        let form = *self.form.get_or_insert_with(|| V1Form::of(&self.document));
+        v1::stored_unit(unit, form, &self.folder, &mut self.briefs)
     }
 
     fn place(&mut self, id: &str) -> Result<usize, Error> {
@@ -255,10 +225,7 @@ impl Editor {
             let place = self.units().iter().position(|unit| unit["id"] == id);
             return place.ok_or_else(|| no_such_unit(id));
         } else if self.places.is_none() {
-            let ids = self
-                .units()
-                .iter()
-                .map(|unit| unit["id"].as_str().unwrap_or_default().to_owned());
+            let ids = self.units().iter().map(|unit| unit_id(unit).to_owned());
             self.places = Some(ids.zip(0..).collect());
         }
         let place = self.places.as_ref().and_then(|places| places.get(id));
@@ -280,7 +247,7 @@ impl Editor {
     }
 
     fn add_to_handoff(&mut self, key: &str, item: Value) {
-        if !contains(&self.document["handoff"][key], &item) {
+        if !items(&self.document["handoff"][key]).contains(&item) {
             list(&mut self.edit()["handoff"][key]).push(item);
         }
     }
@@ -290,11 +257,7 @@ impl Editor {
         pointer: &str,
         mut matches: impl FnMut(&T) -> bool,
     ) -> usize {
-        let items = self
-            .document
-            .pointer(pointer)
-            .and_then(Value::as_array)
-            .map_or(&[][..], Vec::as_slice);
+        let items = self.document.pointer(pointer).map_or(&[][..], items);
         let is_kept = |item: &&Value| !T::deserialize(*item).is_ok_and(|item| matches(&item));
         let kept: Vec<_> = items.iter().filter(is_kept).cloned().collect();
         let removed = items.len() - kept.len();
@@ -305,10 +268,6 @@ impl Editor {
         }
         removed
     }
-}
-
-fn contains(list: &Value, item: &Value) -> bool {
-    list.as_array().is_some_and(|items| items.contains(item))
 }
 
 /// The array at a place that the short form may have left out.

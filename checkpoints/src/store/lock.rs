@@ -10,19 +10,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
+use base::atomic::{temporary_beside, writer_of};
+use base::files::folder_of;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use super::atomic::writer_of;
-use super::{folder_of, with_suffix};
 use crate::problem::{Error, shown};
 
 /// The age at which bantamkit, too, takes a lock from an owner that seems to live.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30);
 /// bantamkit writes its pid just after it has created the file.
-const UNSIGNED_AFTER: Duration = Duration::from_secs(5);
+const EMPTY_IS_STALE_AFTER: Duration = Duration::from_secs(5);
 /// How long to wait for one owner. A lock that keeps changing hands is waited for without limit.
-const PATIENCE: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Lock {
     path: PathBuf,
@@ -32,7 +32,7 @@ pub(super) struct Lock {
 impl Lock {
     /// `checkpoint` has its symlinks resolved.
     pub fn acquire(checkpoint: &Path) -> Result<Self, Error> {
-        let path = with_suffix(checkpoint, ".lock");
+        let path = checkpoint.with_added_extension("lock");
         let mut owner = None;
         let mut since = Instant::now();
         let mut pause = Duration::from_micros(200);
@@ -42,7 +42,7 @@ impl Lock {
                     Ok(file) => {
                         // A writer that was killed while making its lock leaves a temporary file, but no stale lock.
                         static TIDIED: Once = Once::new();
-                        TIDIED.call_once(|| remove_litter(checkpoint));
+                        TIDIED.call_once(|| remove_stale_drafts(checkpoint));
                         return Ok(Self { path, file });
                     }
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
@@ -50,13 +50,14 @@ impl Lock {
                 }
             };
             if held.is_file() && remove_if_dead(&path).unwrap_or(false) {
-                remove_litter(checkpoint);
+                remove_stale_drafts(checkpoint);
                 continue;
             }
             let identity = Some((held.ino(), held.mtime(), held.mtime_nsec()));
             if identity != owner {
-                (owner, since) = (identity, Instant::now());
-            } else if since.elapsed() > PATIENCE {
+                owner = identity;
+                since = Instant::now();
+            } else if since.elapsed() > LONGEST_WAIT {
                 return Err(Error::Locked(format!(
                     "{} has been held for a minute; resume or end the process that it names, or delete it",
                     shown(&path)
@@ -92,13 +93,13 @@ impl Drop for Lock {
 
 /// The file appears with its pid in it, so no crash can leave a lock that names nobody.
 fn create(checkpoint: &Path, path: &Path) -> io::Result<File> {
-    let sign = |mut file: &File| {
+    let write_pid = |mut file: &File| {
         let _ = file.set_permissions(Permissions::from_mode(0o644));
         let _ = file.try_lock();
         file.write_all(format!("{}\n", std::process::id()).as_bytes())
     };
-    let temporary = base::atomic::temporary_beside(checkpoint, 0o600)?;
-    sign(temporary.as_file())?;
+    let temporary = temporary_beside(checkpoint, 0o600)?;
+    write_pid(temporary.as_file())?;
     match temporary
         .persist_noclobber(path)
         .map_err(|failure| failure.error)
@@ -106,7 +107,7 @@ fn create(checkpoint: &Path, path: &Path) -> io::Result<File> {
         // Some file systems can neither link nor rename without replacing.
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
             let file = File::create_new(path)?;
-            sign(&file)
+            write_pid(&file)
                 .map(|()| file)
                 .inspect_err(|_| drop(fs::remove_file(path)))
         }
@@ -127,7 +128,7 @@ fn remove_if_dead(path: &Path) -> io::Result<bool> {
         // Our own pid without the kernel lock was written by a dead process that had the same pid.
         Ok(pid) if has_kernel_lock && pid.unsigned_abs() == std::process::id() => true,
         Ok(pid) => !is_alive(pid) || age > ABANDONED_AFTER,
-        Err(_) => age > UNSIGNED_AFTER,
+        Err(_) => age > EMPTY_IS_STALE_AFTER,
     };
     let removed = is_dead && is_at(&file, path) && fs::remove_file(path).is_ok();
     // A child that is forked meanwhile shares the descriptor, so closing it is not enough.
@@ -150,20 +151,14 @@ fn is_alive(pid: i32) -> bool {
     exists && !fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(is_zombie)
 }
 
-/// Removes what writers were in the middle of when they were killed.
-fn remove_litter(checkpoint: &Path) {
+/// Removes the temporary files of writers that were killed.
+fn remove_stale_drafts(checkpoint: &Path) {
     let sidecar = checkpoint.with_extension("checkpoint.json");
-    for entry in fs::read_dir(folder_of(checkpoint))
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
-        let name = entry.file_name();
-        let writer = [checkpoint, &sidecar]
-            .iter()
-            .find_map(|own| writer_of(own.file_name()?, &name));
+    let entries = fs::read_dir(folder_of(checkpoint)).into_iter().flatten();
+    for path in entries.flatten().map(|entry| entry.path()) {
+        let writer = writer_of(&path, checkpoint).or_else(|| writer_of(&path, &sidecar));
         if writer.is_some_and(|pid| !is_alive(pid)) {
-            let _ = fs::remove_file(entry.path());
+            let _ = fs::remove_file(path);
         }
     }
 }

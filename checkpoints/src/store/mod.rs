@@ -1,6 +1,5 @@
 //! A job on disk: reading it, and changing it without ever losing an update.
 
-mod atomic;
 mod editor;
 mod lock;
 mod revision;
@@ -14,12 +13,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base::atomic::{Draft, Mode};
+use base::files::folder_of;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::check;
 use crate::job::{Job, Unit};
 use crate::ledger::{Durability, Ledger, Line};
-use crate::problem::{Error, Problems, quoted, shown};
+use crate::problem::{Error, Kind, Problems, RawProblem, quoted, shown};
 use crate::read;
 use crate::settings::Settings;
 pub use editor::Editor;
@@ -30,9 +31,10 @@ pub use snapshot::Snapshot;
 const MOST_REDOS: usize = 20;
 
 /// A handle on a job file. Clones share what was last read.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct JobFile(Arc<Shared>);
 
+#[derive(Debug)]
 struct Shared {
     source: PathBuf,
     sidecar: PathBuf,
@@ -44,13 +46,7 @@ struct Shared {
 
 /// Differs once the job's files have been written to or replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp([Option<[i64; 4]>; 2]);
-
-impl std::fmt::Debug for JobFile {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("JobFile").field(&self.0.source).finish()
-    }
-}
+pub struct Stamp([Option<(i64, i64, u64, u64)>; 2]);
 
 impl JobFile {
     /// Touches no file. Problems name the path as it is given here.
@@ -58,7 +54,7 @@ impl JobFile {
         let source: PathBuf = path.into();
         Self(Arc::new(Shared {
             sidecar: source.with_extension("checkpoint.json"),
-            ledger: Ledger::new(with_suffix(&source, ".log.jsonl")),
+            ledger: Ledger::new(source.with_added_extension("log.jsonl")),
             latest: Mutex::new(None),
             kept_briefs: Mutex::default(),
             source,
@@ -85,33 +81,28 @@ impl JobFile {
     pub fn stamp(&self) -> Stamp {
         Stamp([self.source_path(), self.sidecar_path()].map(|path| {
             let file = fs::metadata(path).ok()?;
-            Some([
-                file.mtime(),
-                file.mtime_nsec(),
-                file.size() as i64,
-                file.ino() as i64,
-            ])
+            Some((file.mtime(), file.mtime_nsec(), file.size(), file.ino()))
         }))
     }
 
     /// The job, if its syntax, its schema and its ids are sound. Its graph may not be.
     pub fn read(&self) -> Result<Snapshot, Problems> {
-        self.read_checking(|_, _| Vec::new(), false)
+        self.read_checking(|_| Vec::new())
     }
 
     /// The job, if its graph is sound as well. The dependencies of a finished unit are not checked.
     pub fn load(&self) -> Result<Snapshot, Problems> {
-        self.read_checking(|_, _| Vec::new(), true)
+        self.read_checking(|snapshot| snapshot.graph_faults.to_vec())
     }
 
     /// As [`Self::load`], and with all else that would stop a run: a missing brief, a unit with no
     /// check, a model that is not allowed, a bad glob, or a faulty `reviews`.
     pub fn load_for_run(&self, settings: &Settings, root: &Path) -> Result<Snapshot, Problems> {
         let find = |path: &str| self.find(root, path);
-        self.read_checking(
-            |job, document| check::run_faults(job, document, settings, find),
-            true,
-        )
+        self.read_checking(|snapshot| {
+            let more = check::run_faults(snapshot.job(), snapshot.document(), settings, find);
+            [&snapshot.graph_faults[..], &more].concat()
+        })
     }
 
     /// Looks a path up from the repository's root, then from the job's folder.
@@ -162,58 +153,54 @@ impl JobFile {
         })?;
         let lock = Lock::acquire(&source)?;
         for _ in 0..MOST_REDOS {
-            let before = self.read().map_err(Error::from)?;
+            let mut before = self.read().map_err(Error::from)?;
             // Unless a caller still holds a snapshot, the editor now owns the only copy.
             *self.latest() = None;
-            let (mut basis, document) = before.into_parts();
-            let mut editor = Editor::new(document, self.folder());
-            let outcome = change(&basis.job, &mut editor);
-            editor.settle_cursor(&basis.job);
-            if !editor.is_changed() {
-                let after = basis.with_document(editor.document);
-                *self.latest() = Some(after.clone());
+            let mut editor = Editor::new(std::mem::take(&mut before.document), self.folder());
+            let outcome = change(before.job(), &mut editor);
+            editor.settle_cursor(before.job());
+            if !editor.is_changed {
+                before.document = editor.document;
+                *self.latest() = Some(before.clone());
                 let value = outcome?;
                 self.append(&editor.lines)?;
-                return Ok((value, after));
+                return Ok((value, before));
             }
             let value = outcome?;
-            if let Some(after) = self.commit(&mut basis, editor, &lock)? {
+            if let Some(after) = self.commit(before, editor, &lock)? {
                 *self.latest() = Some(after.clone());
                 return Ok((value, after));
             }
         }
         let file = shown(self.source_path());
-        Err(Error::Locked(format!(
-            "another program keeps rewriting {file}; stop it and try again"
-        ))
-        .into())
+        let message = format!("another program keeps rewriting {file}; stop it and try again");
+        Err(Error::Locked(message).into())
     }
 
     /// `None` if the file is no longer the one that the change was based on.
     fn commit(
         &self,
-        basis: &mut snapshot::SnapshotParts,
+        mut before: Snapshot,
         mut editor: Editor,
         lock: &Lock,
     ) -> Result<Option<Snapshot>, Error> {
         let lines = std::mem::take(&mut editor.lines);
         let briefs = std::mem::take(&mut editor.briefs);
-        let after = basis.after(editor)?;
+        let after = before.after(editor)?;
         let path = after.checkpoint_path();
-        let bytes = after.checkpoint_bytes();
+        let bytes = after.bytes_at(path).unwrap_or_default();
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let staged = v1::write_briefs(&briefs, self.source_path())
-            .and_then(|briefs| Ok((briefs, atomic::draft(&target, bytes, self.source_path())?)));
-        if staged.is_ok() && read::read_optional(path)?.as_deref() != basis.bytes_at(path) {
+            .and_then(|briefs| Ok((briefs, draft(&target, bytes, self.source_path())?)));
+        if staged.is_ok() && read::read_optional(path)?.as_deref() != before.bytes_at(path) {
             return Ok(None);
         }
         lock.confirm()?;
         self.append(&lines)?;
         let replaced = staged.and_then(|(briefs, staged)| {
-            staged
-                .replace()
-                .map_err(Error::writing(&target))
-                .map(|()| briefs.keep())
+            staged.replace().map_err(Error::writing(&target))?;
+            briefs.keep();
+            Ok(())
         });
         if replaced.is_err() {
             let cancelled: Vec<_> = lines.iter().filter_map(Line::uncommitted).collect();
@@ -234,22 +221,23 @@ impl JobFile {
             .map_err(failed)
     }
 
+    /// Reads the job, and reports what `more_faults` finds along with its own problems.
     fn read_checking(
         &self,
-        more_faults: impl FnOnce(&Job, &serde_json::Value) -> Vec<crate::problem::RawProblem>,
-        needs_order: bool,
+        more_faults: impl FnOnce(&Snapshot) -> Vec<RawProblem>,
     ) -> Result<Snapshot, Problems> {
         let known = self.latest().clone();
         let (snapshot, mut faults) =
             Snapshot::read(self.source_path(), self.sidecar_path(), known)?;
-        let is_readable = faults.is_empty() && !snapshot.has_duplicate_ids();
-        if is_readable {
+        let mut more = more_faults(&snapshot);
+        let is_duplicate = |fault: &RawProblem| fault.kind == Kind::DuplicateId;
+        if faults.is_empty() && !snapshot.graph_faults.iter().any(is_duplicate) {
             *self.latest() = Some(snapshot.clone());
+        } else if more.is_empty() {
+            // A job that cannot be read reports its graph's problems too, whoever asks.
+            more = snapshot.graph_faults.to_vec();
         }
-        if needs_order || !is_readable {
-            faults.extend_from_slice(snapshot.graph_faults());
-        }
-        faults.extend(more_faults(snapshot.job(), snapshot.document()));
+        faults.extend(more);
         snapshot.locate(faults).into_result().map(|()| snapshot)
     }
 
@@ -258,18 +246,17 @@ impl JobFile {
     }
 }
 
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent()
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .unwrap_or(Path::new("."))
+/// A synced draft with the mode and owner of `target` or, if that is new, of `like`.
+fn draft(target: &Path, bytes: &[u8], like: &Path) -> Result<Draft, Error> {
+    let model = if target.exists() { target } else { like };
+    let draft = Draft::new(target, bytes, Mode::Like(model)).and_then(Draft::synced);
+    draft.map_err(Error::writing(target))
 }
 
 fn no_such_unit(id: &str) -> Error {
     Error::Refused(format!("unit {} is not in the plan", quoted(id)))
+}
+
+fn unit_id(unit: &serde_json::Value) -> &str {
+    unit["id"].as_str().unwrap_or_default()
 }

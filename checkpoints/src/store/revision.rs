@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::job::Job;
 use crate::problem::{Error, RawProblem, in_one_line};
-use crate::read::{self, MAX_DEPTH};
+use crate::read::MAX_DEPTH;
 use crate::schema::MAX_UNITS;
 use crate::{check, schema};
 
@@ -22,7 +22,7 @@ pub(super) fn job_after(
     let count = all.as_array().map_or(0, Vec::len);
     document["plan"]["units"] = touched.iter().map(|&place| all[place].clone()).collect();
     let (mut job, faults) = examine(document);
-    let is_too_deep = read::exceeds_depth(document, MAX_DEPTH);
+    let is_too_deep = base::json::exceeds_depth(document, MAX_DEPTH);
     document["plan"]["units"] = all;
     if !faults.is_empty() || count > MAX_UNITS {
         // Only the whole document gives each fault its true place.

@@ -1,6 +1,5 @@
 //! A job as it was at one instant.
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -19,28 +18,23 @@ use crate::{check, graph, schema};
 /// Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    basis: SnapshotParts,
-    document: Arc<Value>,
-}
-
-/// All of a snapshot but the document, which a transaction takes over.
-#[derive(Clone, Debug)]
-pub(super) struct SnapshotParts {
-    pub job: Arc<Job>,
-    graph_faults: Arc<[RawProblem]>,
+    job: Arc<Job>,
+    /// A transaction takes this out, so that it can edit it without a copy.
+    pub(super) document: Arc<Value>,
+    pub(super) graph_faults: Arc<[RawProblem]>,
     source: Arc<Source>,
     sidecar: Option<Arc<Sidecar>>,
-    /// The bytes of a file that has the sidecar's name, but is not this job's.
-    foreign: Option<Arc<[u8]>>,
+    /// The content of the file that has the sidecar's name, even if that is not this job's.
+    stored: Arc<Option<Vec<u8>>>,
 }
 
 impl Snapshot {
     pub fn job(&self) -> &Job {
-        &self.basis.job
+        &self.job
     }
 
     pub fn shared_job(&self) -> Arc<Job> {
-        Arc::clone(&self.basis.job)
+        Arc::clone(&self.job)
     }
 
     /// The job as it is stored, without defaults, and with the fields that are only kept.
@@ -50,15 +44,14 @@ impl Snapshot {
 
     /// The file that writes go to: the source if it is plain JSON, else the sidecar.
     pub fn checkpoint_path(&self) -> &Path {
-        self.basis
-            .sidecar
+        self.sidecar
             .as_ref()
-            .map_or(&self.basis.source.path, |sidecar| &sidecar.path)
+            .map_or(&self.source.path, |sidecar| &sidecar.path)
     }
 
     /// Whether the graph of its unfinished units is sound.
     pub fn has_order(&self) -> bool {
-        self.graph_faults().is_empty()
+        self.graph_faults.is_empty()
     }
 
     /// The fields in the file that are kept for other tools and have no effect here.
@@ -75,8 +68,8 @@ impl Snapshot {
         let bytes = read::read_bytes(path)?;
         let stored = read::read_optional(sidecar_path)?;
         if let Some(known) = known
-            && known.basis.source.bytes == bytes
-            && known.basis.bytes_at(sidecar_path) == stored.as_deref()
+            && known.source.bytes == bytes
+            && known.bytes_at(sidecar_path) == stored.as_deref()
         {
             return Ok((known, Vec::new()));
         }
@@ -86,84 +79,56 @@ impl Snapshot {
             mut faults,
         } = read::parse(path, bytes, &schema::JOB)?;
         let mut sidecar = None;
-        let mut foreign = None;
-        if source.syntax != Syntax::Json
-            || stored
-                .as_deref()
-                .is_some_and(|stored| sidecar::is_of(stored, path))
-        {
-            let kept = Sidecar::new(sidecar_path, stored, &document);
+        let is_own = |stored: &[u8]| sidecar::is_of(stored, path);
+        if source.syntax != Syntax::Json || stored.as_deref().is_some_and(is_own) {
+            let kept = Sidecar::new(sidecar_path, &document);
+            if let Some(stored) = &stored {
+                match kept.merge(stored, &document, &source) {
+                    Ok(merged) => document = merged,
+                    Err(problems) if faults.is_empty() => return Err(problems),
+                    // The source's own problems come first.
+                    Err(_) => {}
+                }
+            }
             if faults.is_empty() {
-                document = kept.merge_into(document, &source)?;
                 faults = schema::JOB.check(&document);
-            } else if let Ok(merged) = kept.merge_into(document.clone(), &source) {
-                document = merged;
             }
             sidecar = Some(Arc::new(kept));
-        } else {
-            foreign = stored.map(Arc::from);
         }
         let mut job = check::job_of(&document, &mut faults);
         fill_cursor(&mut job);
-        let graph_faults = check::graph_faults(&job).into();
-        let basis = SnapshotParts {
+        let snapshot = Self {
+            graph_faults: check::graph_faults(&job).into(),
             job: job.into(),
-            graph_faults,
+            document: document.into(),
             source: source.into(),
             sidecar,
-            foreign,
+            stored: stored.into(),
         };
-        Ok((basis.with_document(document.into()), faults))
-    }
-
-    pub(super) fn into_parts(self) -> (SnapshotParts, Arc<Value>) {
-        (self.basis, self.document)
-    }
-
-    pub(super) fn checkpoint_bytes(&self) -> &[u8] {
-        self.basis
-            .bytes_at(self.checkpoint_path())
-            .unwrap_or_default()
-    }
-
-    pub(super) fn graph_faults(&self) -> &[RawProblem] {
-        &self.basis.graph_faults
-    }
-
-    pub(super) fn has_duplicate_ids(&self) -> bool {
-        self.graph_faults()
-            .iter()
-            .any(|fault| fault.kind == Kind::DuplicateId)
+        Ok((snapshot, faults))
     }
 
     pub(super) fn locate(&self, faults: Vec<RawProblem>) -> Problems {
-        match &self.basis.sidecar {
-            Some(sidecar) => sidecar.locate(faults, &self.basis.source, self.job()),
-            None => self.basis.source.locate(faults),
-        }
-    }
-}
-
-impl SnapshotParts {
-    pub fn with_document(self, document: Arc<Value>) -> Snapshot {
-        Snapshot {
-            basis: self,
-            document,
+        match (&self.sidecar, &*self.stored) {
+            (Some(sidecar), Some(stored)) => {
+                sidecar.locate(faults, stored, &self.source, &self.job)
+            }
+            _ => self.source.locate(faults),
         }
     }
 
     /// What the source or the sidecar held when it was read.
-    pub fn bytes_at(&self, path: &Path) -> Option<&[u8]> {
-        match &self.sidecar {
-            _ if path == self.source.path => Some(&self.source.bytes),
-            Some(sidecar) => sidecar.bytes.as_deref(),
-            None => self.foreign.as_deref(),
+    pub(super) fn bytes_at(&self, path: &Path) -> Option<&[u8]> {
+        if path == self.source.path {
+            Some(&self.source.bytes)
+        } else {
+            self.stored.as_deref()
         }
     }
 
     /// The snapshot that the edits lead to, if it is one that could be read again.
     /// It takes the job out of `self`, so that the units need no copy.
-    pub fn after(&mut self, editor: Editor) -> Result<Snapshot, Error> {
+    pub(super) fn after(&mut self, editor: Editor) -> Result<Self, Error> {
         let mut document = Arc::unwrap_or_clone(editor.document);
         let former = std::mem::take(&mut self.job);
         let mut job = revision::job_after(&mut document, &editor.touched, former)?;
@@ -172,13 +137,12 @@ impl SnapshotParts {
             Err(_) => (graph::next_cursor(&job), check::graph_faults(&job)),
         };
         let had_order = self.graph_faults.is_empty() && !editor.tolerates_graph_faults;
-        let faults: Vec<RawProblem> = graph_faults
+        let is_duplicate = |fault: &RawProblem| fault.kind == Kind::DuplicateId;
+        if graph_faults
             .iter()
-            .filter(|fault| had_order || fault.kind == Kind::DuplicateId)
-            .cloned()
-            .collect();
-        if !faults.is_empty() {
-            return Err(Error::Refused(in_one_line(&faults)));
+            .any(|fault| had_order || is_duplicate(fault))
+        {
+            return Err(Error::Refused(in_one_line(&graph_faults)));
         }
         if let Some(fallback) = editor.cursor_fallback {
             job.cursor = next.map_or(fallback, String::from);
@@ -190,23 +154,15 @@ impl SnapshotParts {
             graph_faults: graph_faults.into(),
             ..self.clone()
         };
+        let Source { path, bytes, .. } = &*self.source;
         match &self.sidecar {
             Some(sidecar) => {
-                let bytes = render(&sidecar.marked(&document, &self.source.path), b"")?;
-                after.sidecar = Some(sidecar.holding(bytes).into());
+                after.stored = Arc::new(Some(render(&sidecar.marked(&document, path), b"")?))
             }
-            None => {
-                let path = self.source.path.clone();
-                let bytes = render(&document, &self.source.bytes)?;
-                after.source = Source {
-                    path,
-                    bytes,
-                    syntax: Syntax::Json,
-                }
-                .into();
-            }
+            None => after.source = Source::json(path, render(&document, bytes)?).into(),
         }
-        Ok(after.with_document(document.into()))
+        after.document = document.into();
+        Ok(after)
     }
 }
 
@@ -233,9 +189,11 @@ fn render(document: &Value, former: &[u8]) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::with_capacity(former.len() + 1024);
     let mut serializer =
         Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(indent));
-    let text = (document.serialize(&mut serializer).map_err(io::Error::from))
-        .and_then(|()| String::from_utf8(bytes).map_err(io::Error::other));
-    let mut text = text.map_err(|error| Error::Refused(error.to_string()))? + "\n";
+    let refused = |error: &dyn ToString| Error::Refused(error.to_string());
+    document
+        .serialize(&mut serializer)
+        .map_err(|error| refused(&error))?;
+    let mut text = String::from_utf8(bytes).map_err(|error| refused(&error))? + "\n";
     // bantamkit takes backticks for a Markdown fence, even inside a string.
     if text.contains('`') {
         text = text.replace('`', "\\u0060");
@@ -244,8 +202,8 @@ fn render(document: &Value, former: &[u8]) -> Result<Vec<u8>, Error> {
         text = text.replace('\n', "\r\n");
     }
     if text.len() > MAX_BYTES {
-        return Err(Error::Refused(
-            "the file would be larger than the limit of 64 MiB".into(),
+        return Err(refused(
+            &"the file would be larger than the limit of 64 MiB",
         ));
     }
     Ok(text.into_bytes())

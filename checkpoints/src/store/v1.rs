@@ -4,23 +4,39 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use base::files::folder_of;
+use base::json::items;
 use serde_json::{Map, Value, json};
 
-use super::atomic::draft;
-use super::folder_of;
+use super::draft;
 use crate::job::Unit;
 use crate::name::safe_name;
 use crate::problem::{Error, quoted};
 
-const UNIT_KEYS: [&str; 7] = [
-    "id",
-    "title",
-    "brief_path",
-    "status",
-    "role",
-    "depends_on",
-    "verify",
-];
+/// The keys that v1 requires of an object, and those that it also allows.
+type Keys = (&'static str, &'static str);
+
+const TOP: Keys = ("version job plan state history retro handoff", "");
+const JOB: Keys = ("id goal done_definition constraints", "roles");
+const PLAN: Keys = ("cursor units", "");
+const STATE: Keys = ("repo artifacts external", "");
+const HANDOFF: Keys = ("next_action open_questions do_not", "notes");
+const UNIT: Keys = (
+    "id title brief_path status role depends_on verify",
+    "commits",
+);
+
+fn missing_key(object: &Value, (required, _): Keys) -> Option<&'static str> {
+    required.split(' ').find(|key| object.get(key).is_none())
+}
+
+fn extra_key(object: &Value, (required, optional): Keys) -> Option<&String> {
+    let known = required.split(' ').chain(optional.split(' '));
+    object
+        .as_object()?
+        .keys()
+        .find(|key| !known.clone().any(|known| known == *key))
+}
 
 /// The text of each brief file that a transaction has to write.
 pub(super) type Briefs = BTreeMap<PathBuf, String>;
@@ -36,51 +52,30 @@ pub(super) enum V1Form {
 
 impl V1Form {
     pub fn of(document: &Value) -> Self {
-        let objects: [(_, &[_], &[_]); 5] = [
-            (
-                document,
-                &[
-                    "version", "job", "plan", "state", "history", "retro", "handoff",
-                ],
-                &[],
-            ),
-            (
-                &document["job"],
-                &["id", "goal", "done_definition", "constraints"],
-                &["roles"],
-            ),
-            (&document["plan"], &["cursor", "units"], &[]),
-            (&document["state"], &["repo", "artifacts", "external"], &[]),
-            (
-                &document["handoff"],
-                &["next_action", "open_questions", "do_not"],
-                &["notes"],
-            ),
+        let sections = [
+            (document, TOP),
+            (&document["job"], JOB),
+            (&document["plan"], PLAN),
+            (&document["state"], STATE),
+            (&document["handoff"], HANDOFF),
         ];
-        let items = |pointer| {
-            document
-                .pointer(pointer)
-                .and_then(Value::as_array)
-                .into_iter()
-                .flatten()
-        };
-        let units = items("/plan/units").map(|unit| (unit, &UNIT_KEYS[..], &["commits"][..]));
-        let mut form = if items("/handoff/open_questions").all(Value::is_string) {
-            Self::Strict
-        } else {
+        let units = items(&document["plan"]["units"]).iter();
+        let objects = Vec::from_iter(sections.into_iter().chain(units.map(|unit| (unit, UNIT))));
+        let questions = items(&document["handoff"]["open_questions"]);
+        if objects
+            .iter()
+            .any(|&(it, keys)| missing_key(it, keys).is_some())
+        {
+            Self::Short
+        } else if objects
+            .iter()
+            .any(|&(it, keys)| extra_key(it, keys).is_some())
+            || !questions.iter().all(Value::is_string)
+        {
             Self::Extended
-        };
-        for (object, required, optional) in objects.into_iter().chain(units) {
-            let present =
-                |keys: &[&str]| keys.iter().filter(|key| object.get(key).is_some()).count();
-            if present(required) < required.len() {
-                return Self::Short;
-            }
-            if object.as_object().map_or(0, Map::len) > required.len() + present(optional) {
-                form = Self::Extended;
-            }
+        } else {
+            Self::Strict
         }
-        form
     }
 }
 
@@ -97,7 +92,9 @@ pub(super) fn stored_unit(
         unit.title.clone_from(&unit.id);
     }
     if form == V1Form::Strict {
-        (unit.touches, unit.reviews, unit.planned_by) = (None, Vec::new(), None);
+        unit.touches = None;
+        unit.reviews.clear();
+        unit.planned_by = None;
     }
     if form != V1Form::Short
         && let Some(text) = unit.brief.take()
@@ -109,25 +106,19 @@ pub(super) fn stored_unit(
         title: unit.id.clone(),
         ..Unit::default()
     });
+    let is_required = |key: &str| form != V1Form::Short && UNIT.0.split(' ').any(|it| it == key);
     if let Some(keys) = stored.as_object_mut() {
-        keys.retain(|key, value| {
-            *value != blank[key] || (form != V1Form::Short && UNIT_KEYS.contains(&&**key))
-        });
+        keys.retain(|key, value| *value != blank[key] || is_required(key));
         drop_nulls(keys);
-        let extra = keys
-            .keys()
-            .find(|key| *key != "commits" && !UNIT_KEYS.contains(&key.as_str()));
-        let missing = UNIT_KEYS.iter().find(|key| !keys.contains_key(**key));
-        let fault = (extra.map(|key| format!("cannot have \"{key}\"")))
-            .or(missing.map(|key| format!("needs \"{}\"", key.trim_end_matches("_path"))));
-        if let (V1Form::Strict, Some(fault)) = (form, fault) {
-            let id = quoted(&unit.id);
-            return Err(Error::Refused(format!(
-                "unit {id} {fault}, since the job file is a plain v1 checkpoint"
-            )));
-        }
     }
-    Ok(stored)
+    let complaint = match (form, extra_key(&stored, UNIT), missing_key(&stored, UNIT)) {
+        (V1Form::Strict, Some(key), _) => format!("cannot have \"{key}\""),
+        (V1Form::Strict, _, Some(key)) => format!("needs \"{}\"", key.trim_end_matches("_path")),
+        _ => return Ok(stored),
+    };
+    let id = quoted(&unit.id);
+    let message = format!("unit {id} {complaint}, since the job file is a plain v1 checkpoint");
+    Err(Error::Refused(message))
 }
 
 /// An unset option is left out. A skill's `args` and a browser's actions are the user's own data.
@@ -151,11 +142,8 @@ fn plan_brief(id: &str, text: String, folder: &Path, briefs: &mut Briefs) -> Res
         }
         path.set_file_name(format!("{stem}.{copy}.md"));
     }
-    let relative = path
-        .strip_prefix(root)
-        .unwrap_or(&path)
-        .to_string_lossy()
-        .into_owned();
+    let relative = path.strip_prefix(root).unwrap_or(&path);
+    let relative = relative.to_string_lossy().into_owned();
     briefs.insert(path, text);
     Ok(relative)
 }

@@ -23,7 +23,7 @@ fn change(step: usize, editor: &mut Editor) -> Result<(), Error> {
     match step {
         0 => editor.set_status("a", Status::InProgress)?,
         1 => editor.set_commits("a", &["abc".into()])?,
-        2 => editor.set_cursor("b"),
+        2 => editor.set_status("a", Status::Done)?,
         3 => editor.set_repo(&RepoState {
             branch: "work".into(),
             head_sha: "def".into(),
