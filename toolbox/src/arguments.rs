@@ -1,6 +1,6 @@
 //! Helpers for argument types, each of which serves both a tool and a command.
 
-use std::io::{self, Read};
+use std::io;
 
 use serde::de::DeserializeOwned;
 
@@ -21,19 +21,11 @@ pub fn text_argument(argument: &str) -> io::Result<String> {
     if argument != "-" {
         return Ok(argument.to_owned());
     }
-    let mut bytes = Vec::new();
-    io::stdin()
-        .take(STDIN_LIMIT_BYTES + 1)
-        .read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > STDIN_LIMIT_BYTES {
-        return Err(io::Error::other(format!(
-            "stdin has more than {STDIN_LIMIT_BYTES} bytes"
-        )));
-    }
-    let text = base::encoding::decode(&bytes);
-    Ok(text
-        .map_err(|error| io::Error::other(format!("stdin: {error}")))?
-        .into_owned())
+    let read = || {
+        let bytes = base::files::read_at_most(io::stdin(), STDIN_LIMIT_BYTES)?;
+        Ok(base::encoding::decode(&bytes)?.into_owned())
+    };
+    read().map_err(|error: io::Error| io::Error::other(format!("stdin: {error}")))
 }
 
 pub fn json_argument<T: DeserializeOwned>(argument: &str) -> io::Result<T> {

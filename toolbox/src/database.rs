@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use crate::error::{At, Result, fault, require};
+use crate::error::{At, Result, ensure, err};
 use crate::files;
 
 const VERSION: i64 = 1;
 
 /// Opens the database, and creates it from `schema` if it is new.
 pub fn open(path: &Path, schema: &str) -> Result<Connection> {
-    let folder = path.parent().unwrap_or(Path::new("."));
+    let folder = base::files::folder_of(path);
     std::fs::create_dir_all(folder).at(folder)?;
     // SQLite does not wait for a rival that is switching the same new file to WAL.
     let _lock = files::lock_folder(folder)?;
@@ -33,8 +33,8 @@ pub fn open(path: &Path, schema: &str) -> Result<Connection> {
     };
     let shown = path.display();
     let (db, version) =
-        set_up().map_err(|error: rusqlite::Error| fault!(StorageError, "{shown}: {error}"))?;
-    require!(
+        set_up().map_err(|error: rusqlite::Error| err!(StorageError, "{shown}: {error}"))?;
+    ensure!(
         version <= VERSION,
         StorageError,
         "{shown} has format {version}, which is newer than this driver; upgrade the driver"

@@ -31,11 +31,6 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let message = message.into();
-        Self { kind, message }
-    }
-
     /// Whether the call was at fault, and not the machine.
     pub fn is_refusal(&self) -> bool {
         use ErrorKind::{IoError, StorageError, Unavailable};
@@ -45,27 +40,29 @@ impl Error {
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
-        fault!(StorageError, "the toolbox's database failed: {error}")
+        err!(StorageError, "the toolbox's database failed: {error}")
     }
 }
 
-/// An [`Error`] of the named kind, with a formatted message.
-macro_rules! fault {
+/// An [`Error`] with a formatted message: a `ValidationError`, unless another kind comes first.
+macro_rules! err {
     ($kind:ident, $($message:tt)+) => {
-        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+        $crate::Error { kind: $crate::ErrorKind::$kind, message: format!($($message)+) }
     };
+    ($($message:tt)+) => { $crate::error::err!(ValidationError, $($message)+) };
 }
 
-/// Returns a [`fault!`] unless the condition holds.
-macro_rules! require {
-    ($holds:expr, $($fault:tt)+) => {
-        if !$holds {
-            return Err($crate::error::fault!($($fault)+));
-        }
-    };
+/// Returns an [`err!`].
+macro_rules! bail {
+    ($($error:tt)+) => { return Err($crate::error::err!($($error)+)) };
 }
 
-pub(crate) use {fault, require};
+/// Returns an [`err!`] unless the condition holds.
+macro_rules! ensure {
+    ($holds:expr, $($error:tt)+) => { if !$holds { $crate::error::bail!($($error)+) } };
+}
+
+pub(crate) use {bail, ensure, err};
 
 /// Names the file that an I/O error is about.
 pub(crate) trait At<T> {
@@ -74,9 +71,13 @@ pub(crate) trait At<T> {
 
 impl<T> At<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T> {
-        self.map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => fault!(NotFound, "{} does not exist", path.display()),
-            _ => fault!(IoError, "{}: {error}", path.display()),
+        let path = path.display();
+        self.map_err(|error| match (error.kind(), error.raw_os_error()) {
+            (io::ErrorKind::NotFound, _) => err!(NotFound, "{path} does not exist"),
+            // The refusals of `base::files`, which no system call gave.
+            (io::ErrorKind::InvalidInput, None) => err!("{path} {error}"),
+            (io::ErrorKind::FileTooLarge, None) => err!(BudgetExceeded, "{path} {error}"),
+            _ => err!(IoError, "{path}: {error}"),
         })
     }
 }

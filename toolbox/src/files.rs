@@ -1,29 +1,21 @@
-//! Bounded reads, atomic writes, and paths that stay where they belong.
+//! Reading and writing with the toolbox's errors, and keeping paths inside a folder.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use base::files::{FOR_READING, folder_of, open_regular, read_at_most, require_regular};
 use rustix::fs::{Mode, OFlags};
-use sha2::{Digest, Sha256};
 
-use crate::error::{At, Result, fault, require};
-
-pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    format!("{:x}", Sha256::digest(bytes))
-}
+use crate::error::{At, Result, bail, ensure, err};
 
 pub fn is_sha256(text: &str) -> bool {
     text.len() == 64 && text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-const FOR_READING: OFlags = (OFlags::RDONLY.union(OFlags::NONBLOCK)).union(OFlags::CLOEXEC);
-
 /// The bytes of a regular file. A pipe or a device is refused, not waited for.
 pub fn read(path: &Path, limit_bytes: u64) -> Result<Vec<u8>> {
-    let opened = rustix::fs::open(path, FOR_READING, Mode::empty());
-    read_opened(opened, path, limit_bytes)
+    read_at_most(open_regular(path).at(path)?, limit_bytes).at(path)
 }
 
 /// As [`read`], for a folder that a sandbox can write: no symlink is followed from `root` on, not
@@ -31,41 +23,15 @@ pub fn read(path: &Path, limit_bytes: u64) -> Result<Vec<u8>> {
 pub fn read_below(root: &Path, path: impl AsRef<Path>, limit_bytes: u64) -> Result<Vec<u8>> {
     let path = below(root, path)?;
     let inner = path.strip_prefix(root).unwrap_or(&path);
-    read_opened(open_unlinked(root, inner), &path, limit_bytes)
+    read_at_most(open_without_links(root, inner).at(&path)?, limit_bytes).at(&path)
 }
 
-fn open_unlinked(root: &Path, inner: &Path) -> rustix::io::Result<OwnedFd> {
-    let top = rustix::fs::open(root, FOR_READING, Mode::empty())?;
-    inner.iter().try_fold(top, |folder, name| {
-        rustix::fs::openat(folder, name, FOR_READING | OFlags::NOFOLLOW, Mode::empty())
-    })
-}
-
-fn read_opened(
-    opened: rustix::io::Result<OwnedFd>,
-    path: &Path,
-    limit_bytes: u64,
-) -> Result<Vec<u8>> {
-    let file = File::from(opened.map_err(io::Error::from).at(path)?);
-    let facts = file.metadata().at(path)?;
-    let shown = path.display();
-    require!(
-        facts.is_file(),
-        ValidationError,
-        "{shown} is not a regular file"
-    );
-    let mut bytes = Vec::new();
-    if facts.len() <= limit_bytes {
-        file.take(limit_bytes + 1)
-            .read_to_end(&mut bytes)
-            .at(path)?;
+fn open_without_links(root: &Path, inner: &Path) -> io::Result<File> {
+    let mut opened = rustix::fs::open(root, FOR_READING, Mode::empty())?;
+    for name in inner {
+        opened = rustix::fs::openat(opened, name, FOR_READING | OFlags::NOFOLLOW, Mode::empty())?;
     }
-    require!(
-        facts.len().max(bytes.len() as u64) <= limit_bytes,
-        BudgetExceeded,
-        "{shown} is larger than the limit of {limit_bytes} bytes"
-    );
-    Ok(bytes)
+    require_regular(opened.into())
 }
 
 /// A text file with `\n` line ends: UTF-8, or UTF-16 behind a byte order mark.
@@ -78,15 +44,14 @@ pub fn read_text_below(root: &Path, path: &Path, limit_bytes: u64) -> Result<Str
 }
 
 fn decode(bytes: &[u8], path: &Path) -> Result<String> {
-    let text = base::encoding::decode(bytes)
-        .map_err(|error| fault!(ValidationError, "{}: {error}", path.display()))?;
-    Ok(crate::text::with_plain_line_ends(&text))
+    let text =
+        base::encoding::decode(bytes).map_err(|error| err!("{}: {error}", path.display()))?;
+    Ok(base::text::unix_line_ends(&text))
 }
 
 /// Replaces the file in one step, making its folder if need be.
 pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    fs::create_dir_all(folder).at(path)?;
+    fs::create_dir_all(folder_of(path)).at(path)?;
     base::atomic::write_synced(path, content.as_ref()).at(path)
 }
 
@@ -125,25 +90,16 @@ pub fn name_of(path: &Path) -> &str {
 /// `path` below `root`, with no symlink on the way from there. It need not exist.
 pub fn below(root: &Path, path: impl AsRef<Path>) -> Result<PathBuf> {
     let path = path.as_ref();
-    let outside = || {
-        fault!(
-            ValidationError,
-            "{} is outside {}",
-            path.display(),
-            root.display()
-        )
-    };
     let mut reached = root.to_owned();
     for part in path.strip_prefix(root).unwrap_or(path).components() {
         match part {
             Component::CurDir => continue,
             Component::Normal(name) => reached.push(name),
             Component::ParentDir if reached != root => drop(reached.pop()),
-            _ => return Err(outside()),
+            _ => bail!("{} is outside {}", path.display(), root.display()),
         }
-        require!(
+        ensure!(
             reached == root || !reached.is_symlink(),
-            ValidationError,
             "{} is a symbolic link, and those are not followed here",
             reached.display()
         );
@@ -171,9 +127,8 @@ impl PathScope {
         let path = path.as_ref();
         let real = self.folder().join(path).canonicalize().at(path)?;
         if let Self::Within(root) = self {
-            require!(
+            ensure!(
                 real.starts_with(root.canonicalize().at(root)?),
-                ValidationError,
                 "{} is outside the project; name a path inside {}",
                 path.display(),
                 root.display()
@@ -219,7 +174,7 @@ mod tests {
         std::os::unix::fs::symlink("file", root.join("real/last")).unwrap();
         assert_eq!(read_below(root, "real/file", 10).unwrap(), b"text");
         for inner in ["folder/file", "real/last"] {
-            assert!(open_unlinked(root, inner.as_ref()).is_err(), "{inner}");
+            assert!(open_without_links(root, inner.as_ref()).is_err(), "{inner}");
         }
     }
 

@@ -16,7 +16,7 @@ pub mod places;
 pub mod skills;
 pub mod state;
 #[cfg(test)]
-mod test_zip;
+mod tests;
 mod text;
 
 pub use child::run_within;

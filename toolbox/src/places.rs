@@ -16,6 +16,7 @@ const DEFAULT_MARKET: &str = "https://clawhub.ai";
 #[derive(Clone, Debug)]
 pub struct Places {
     pub project: PathBuf,
+    /// Which paths a caller may name.
     pub reach: PathScope,
     /// An agent makes the calls, and not a person.
     pub is_for_agent: bool,
@@ -60,12 +61,9 @@ impl Places {
 
     #[must_use]
     pub fn with_environment(self) -> Self {
-        let path = |name| {
-            env::var_os(name)
-                .filter(|it| !it.is_empty())
-                .map(PathBuf::from)
-        };
-        let text = |name| env::var(name).ok().filter(|it| !it.is_empty());
+        let set = |name| env::var_os(name).filter(|it| !it.is_empty());
+        let path = |name| set(name).map(PathBuf::from);
+        let text = |name| set(name)?.into_string().ok();
         Self {
             user_home: path("HOME"),
             memory: path(MEMORY_VARIABLE),
@@ -73,25 +71,12 @@ impl Places {
             project_skills: path(SKILLS_VARIABLE).unwrap_or(self.project_skills),
             user_skills: path("OPENCLAW_WORKSPACE")
                 .map_or(self.user_skills, |it| it.join("skills")),
-            documents: path(DOCUMENTS_VARIABLE)
-                .iter()
-                .flat_map(env::split_paths)
-                .collect(),
+            documents: Vec::from_iter(set(DOCUMENTS_VARIABLE).iter().flat_map(env::split_paths)),
             market: (text("DRIVER_SKILL_MARKET").or_else(|| text("CLAWHUB_REGISTRY")))
                 .unwrap_or(self.market),
             skill_image: text("DRIVER_SKILL_IMAGE"),
             market_token: text("CLAWHUB_TOKEN"),
             ..self
-        }
-    }
-
-    #[cfg(test)]
-    pub(crate) fn for_test(project: &Path) -> Self {
-        let reach = PathScope::Within(project.to_owned());
-        let places = Self::new(project, reach, "/absent".into(), project.join("home"));
-        Self {
-            market: "no market".to_owned(),
-            ..places
         }
     }
 }

@@ -1,14 +1,9 @@
-//! Small pieces of text handling that several toolsets share.
+//! YAML headers of Markdown files, and the rules for names.
 
-use std::borrow::Cow;
-
+use base::text::clip;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Result, require};
-
-pub fn with_plain_line_ends(text: &str) -> String {
-    text.replace("\r\n", "\n").replace('\r', "\n")
-}
+use crate::error::{Result, ensure};
 
 /// Splits a Markdown file into its YAML header, if it has one, and the rest.
 pub fn front_matter(text: &str) -> Option<(&str, &str)> {
@@ -42,30 +37,20 @@ pub fn yaml_header<T: DeserializeOwned + Default>(header: &str) -> Result<T, Str
     yaml(&format!("\n{header}"))
 }
 
-/// `text` in at most `limit_bytes`, ending in `…` where it was cut.
-pub fn shorten(text: &str, limit_bytes: usize) -> Cow<'_, str> {
-    if text.len() <= limit_bytes {
-        return Cow::Borrowed(text);
-    }
-    let end = text.floor_char_boundary(limit_bytes.saturating_sub('…'.len_utf8()));
-    Cow::Owned(format!("{}…", &text[..end]))
-}
-
 pub fn check_slug(name: &str) -> Result<()> {
     let is_word = |word: &str| {
         !word.is_empty() && word.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9'))
     };
-    require!(
+    ensure!(
         name.len() <= 64 && name.split('-').all(is_word),
-        ValidationError,
         "{:?} is not a valid name; use up to 64 lower-case letters and digits, with single hyphens between words",
-        shorten(name, 80)
+        clip(name, 80)
     );
     Ok(())
 }
 
-/// Whether a field of this name probably holds a credential.
-pub fn looks_secret(name: &str) -> bool {
+/// Whether a form's field or an argument of this name probably holds a credential.
+pub fn is_secret_field(name: &str) -> bool {
     let name = name.to_lowercase();
     let is_word = |word: &str| matches!(word, "key" | "pass" | "pw" | "pwd" | "pin" | "otp");
     ["passw", "passphrase", "secret", "token", "cookie", "apikey"]

@@ -1,16 +1,13 @@
 //! DOCX: a row for each paragraph, and for each row of a table.
 
-use super::model::{Builder, Document, Omission};
+use super::model::{Builder, Document, counted};
 use super::package::{Node, Package};
 
 pub fn read(package: &mut Package, main: &str) -> Result<Document, String> {
-    let mut builder = Builder::with_one_part();
+    let mut builder = Builder::default();
     let deletions = read_part(package, main, &mut builder)?;
-    builder.omit_from_part(Omission::counted(
-        "unmapped-text",
-        deletions,
-        "tracked deletions",
-    ));
+    let deletions = counted("unmapped-text", deletions, "tracked deletions");
+    builder.part().omissions.extend(deletions);
     for name in ["footnotes", "endnotes", "comments"] {
         let member = format!("word/{name}.xml");
         if package.has(&member) {
@@ -18,13 +15,10 @@ pub fn read(package: &mut Package, main: &str) -> Result<Document, String> {
             read_part(package, &member, &mut builder)?;
         }
     }
-    builder.omit(package.media("word"));
+    builder.omissions.extend(package.media("word"));
     let margins = package.count(&["word/header", "word/footer"]);
-    builder.omit(Omission::counted(
-        "unmapped-text",
-        margins,
-        "page headers and footers",
-    ));
+    let margins = counted("unmapped-text", margins, "page headers and footers");
+    builder.omissions.extend(margins);
     let mut document = builder.finish("docx");
     document
         .parts

@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use base::digest::sha256;
+
 use super::page::Page;
 use super::parse::FILE_LIMIT_BYTES;
-use crate::{PathScope, files};
+use crate::PathScope;
+
+/// The files that were read, in the order of their first reads.
+#[derive(Default)]
+pub struct FileGraph(Vec<SeenFile>);
 
 #[derive(Default)]
-pub struct Graph {
-    /// In the order of their first reads.
-    files: Vec<Seen>,
-}
-
-#[derive(Default)]
-struct Seen {
+pub struct SeenFile {
     path: PathBuf,
     name: String,
     tool: &'static str,
@@ -26,74 +26,54 @@ struct Seen {
     pages: HashMap<String, String>,
 }
 
-/// One successful read of a file.
-pub struct ReadRecord<'a> {
-    pub path: &'a Path,
-    pub name: &'a str,
-    pub hash: &'a str,
-    pub tool: &'static str,
-    /// The caller has lost the earlier copy.
-    pub again: bool,
-}
-
-impl Graph {
-    /// Notes the read, and gives what to reply.
-    pub fn record(&mut self, reading: &ReadRecord, page: Page) -> String {
-        let ReadRecord {
-            path,
-            name,
-            hash,
-            tool,
-            again,
-        } = *reading;
-        let at = self
-            .files
-            .iter()
-            .position(|it| it.path == path)
-            .unwrap_or_else(|| {
-                self.files.push(Seen {
-                    path: path.into(),
-                    name: name.into(),
-                    hash: hash.into(),
-                    tool,
-                    ..Seen::default()
-                });
-                self.files.len() - 1
-            });
-        let seen = &mut self.files[at];
-        seen.reads += 1;
-        seen.changed |= seen.hash != hash;
-        seen.hash = hash.to_owned();
-        let page_hash = files::sha256(&page.text);
-        let number = seen.reads;
-        match seen.pages.insert(page.key, page_hash.clone()) {
-            Some(before) if before != page_hash => format!(
-                "[file-graph] {name} has changed (read {number})\n{}",
-                page.text
-            ),
-            Some(_) if !again => format!(
-                "[file-graph] {name}: this page is as you last read it (read {number}, {} bytes saved); again=true repeats it",
-                page.text.len()
-            ),
-            _ => page.text,
+impl FileGraph {
+    pub fn entry(&mut self, path: &Path, name: &str, tool: &'static str) -> &mut SeenFile {
+        match self.0.iter().position(|it| it.path == path) {
+            Some(at) => &mut self.0[at],
+            None => self.0.push_mut(SeenFile {
+                path: path.into(),
+                name: name.into(),
+                tool,
+                ..SeenFile::default()
+            }),
         }
     }
 
-    /// A line for each file, which is looked at again now.
+    /// A line for each file, which is hashed again now.
     pub fn report(&mut self, reach: &PathScope) -> String {
-        let mut lines = Vec::new();
-        for seen in &mut self.files {
-            let hash = reach.read(&seen.path, FILE_LIMIT_BYTES).map(files::sha256);
-            seen.changed |= hash.as_ref() != Ok(&seen.hash);
-            let state = if seen.changed { "changed" } else { "unchanged" };
-            lines.push(format!(
-                "{} — {} read(s) via {}, {state}",
-                seen.name, seen.reads, seen.tool
-            ));
-        }
-        if lines.is_empty() {
+        if self.0.is_empty() {
             return "no files have been read with the document tools yet".to_owned();
         }
-        lines.join("\n")
+        let lines = self.0.iter_mut().map(|it| {
+            let hash = reach.read(&it.path, FILE_LIMIT_BYTES).map(sha256);
+            it.changed |= hash.as_ref() != Ok(&it.hash);
+            let state = if it.changed { "changed" } else { "unchanged" };
+            format!(
+                "{} — {} read(s) via {}, {state}",
+                it.name, it.reads, it.tool
+            )
+        });
+        lines.collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl SeenFile {
+    /// Notes a read, and gives what to reply. With `again`, the caller has lost its earlier copy.
+    pub fn record(&mut self, hash: String, page: Page, again: bool) -> String {
+        self.changed |= self.reads > 0 && self.hash != hash;
+        self.hash = hash;
+        self.reads += 1;
+        let Self { name, reads, .. } = self;
+        let Page { key, text } = page;
+        match self.pages.insert(key, sha256(&text)) {
+            Some(before) if before != sha256(&text) => {
+                format!("[file-graph] {name} has changed (read {reads})\n{text}")
+            }
+            Some(_) if !again => format!(
+                "[file-graph] {name}: this page is as you last read it (read {reads}, {} bytes saved); again=true repeats it",
+                text.len()
+            ),
+            _ => text,
+        }
     }
 }

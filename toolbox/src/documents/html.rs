@@ -3,7 +3,7 @@
 use base::encoding::{decode, decode_lossy};
 use html5gum::{Token, Tokenizer, naive_next_state};
 
-use super::model::{Builder, Document, Omission};
+use super::model::{Builder, Document, counted};
 
 const BLOCKS: &str = "address article aside blockquote body br caption dd details div dl dt fieldset \
     figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre \
@@ -39,8 +39,10 @@ pub fn is_html(bytes: &[u8]) -> bool {
     }
 }
 
+/// Gathers the text between tags into rows.
 #[derive(Default)]
-struct Flow {
+struct RowWriter {
+    builder: Builder,
     row: String,
     unseen_depth: usize,
     in_pre: bool,
@@ -50,8 +52,8 @@ struct Flow {
 
 pub fn read(bytes: &[u8]) -> Result<Document, String> {
     let text = decode(bytes).map_err(|error| error.to_string())?;
-    let mut builder = Builder::with_one_part();
-    let mut flow = Flow::default();
+
+    let mut writer = RowWriter::default();
     let mut media = 0;
     let mut tokens = Tokenizer::new(&*text);
     while let Some(Ok(token)) = tokens.next() {
@@ -59,40 +61,32 @@ pub fn read(bytes: &[u8]) -> Result<Document, String> {
             Token::StartTag(tag) => {
                 let name = String::from_utf8_lossy(&tag.name);
                 media += usize::from(MEDIA.contains(&&*name));
-                flow.tag(&name, true, &mut builder);
+                writer.tag(&name, true);
                 match naive_next_state(&tag.name) {
                     // As in XHTML. Else all that follows would be taken for its content.
-                    Some(_) if tag.self_closing => flow.tag(&name, false, &mut builder),
+                    Some(_) if tag.self_closing => writer.tag(&name, false),
                     Some(state) => tokens.set_state(state),
                     None => {}
                 }
             }
-            Token::EndTag(tag) => {
-                flow.tag(&String::from_utf8_lossy(&tag.name), false, &mut builder)
-            }
-            Token::String(text) if flow.unseen_depth == 0 => {
-                flow.text(&String::from_utf8_lossy(&text), &mut builder)
+            Token::EndTag(tag) => writer.tag(&String::from_utf8_lossy(&tag.name), false),
+            Token::String(text) if writer.unseen_depth == 0 => {
+                writer.text(&String::from_utf8_lossy(&text))
             }
             _ => {}
         }
     }
-    flow.end_row(&mut builder);
-    builder.omit(Omission::counted(
-        "media",
-        media,
-        "images, frames or other embedded objects",
-    ));
-    Ok(builder.finish("html"))
+    writer.end_row();
+    let media = counted("media", media, "images, frames or other embedded objects");
+    writer.builder.omissions.extend(media);
+    Ok(writer.builder.finish("html"))
 }
 
-impl Flow {
-    fn tag(&mut self, name: &str, opens: bool, builder: &mut Builder) {
+impl RowWriter {
+    fn tag(&mut self, name: &str, opens: bool) {
         match name {
-            _ if UNSEEN.contains(&name) => {
-                self.unseen_depth =
-                    self.unseen_depth
-                        .saturating_add_signed(if opens { 1 } else { -1 });
-            }
+            _ if UNSEEN.contains(&name) && opens => self.unseen_depth += 1,
+            _ if UNSEEN.contains(&name) => self.unseen_depth = self.unseen_depth.saturating_sub(1),
             "td" | "th" => {
                 self.in_cell = opens;
                 if opens {
@@ -102,14 +96,15 @@ impl Flow {
                 }
             }
             "tr" | "table" => {
-                self.end_row(builder);
-                (self.in_cell, self.cells) = (false, 0);
+                self.end_row();
+                self.in_cell = false;
+                self.cells = 0;
             }
             _ if !BLOCKS.split(' ').any(|block| block == name) => {}
             // A table's row stays one row, whatever its cells hold.
             _ if self.in_cell => self.space(),
             _ => {
-                self.end_row(builder);
+                self.end_row();
                 if name == "pre" {
                     self.in_pre = opens;
                 }
@@ -117,10 +112,10 @@ impl Flow {
         }
     }
 
-    fn text(&mut self, text: &str, builder: &mut Builder) {
+    fn text(&mut self, text: &str) {
         for c in text.chars() {
             match c {
-                '\n' if self.in_pre => self.end_row(builder),
+                '\n' if self.in_pre => self.end_row(),
                 _ if c.is_whitespace() && !self.in_pre => self.space(),
                 _ => self.row.push(c),
             }
@@ -133,9 +128,9 @@ impl Flow {
         }
     }
 
-    fn end_row(&mut self, builder: &mut Builder) {
+    fn end_row(&mut self) {
         if !self.row.trim().is_empty() {
-            builder.push(self.row.trim_end());
+            self.builder.push(self.row.trim_end());
         }
         self.row.clear();
     }

@@ -8,7 +8,7 @@ mod package;
 mod page;
 mod parse;
 mod pdf;
-mod plain;
+
 #[cfg(test)]
 mod tests;
 mod xlsx;
@@ -16,16 +16,17 @@ mod xlsx;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base::digest;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::graph::{Graph, ReadRecord};
+use self::graph::FileGraph;
 pub use self::model::Document;
-use self::page::{Page, Window};
+use self::page::Window;
 pub use self::parse::{FILE_LIMIT_BYTES, is_plain, serve_parser};
-use crate::error::{Result, fault};
-use crate::{Places, files};
+use crate::Places;
+use crate::error::{Result, bail, err};
 
 const MAX_LISTED_DOCUMENTS: usize = 20;
 const MAX_SEARCHED_FILES: usize = 20_000;
@@ -67,7 +68,7 @@ pub struct Documents<'a> {
 /// What is remembered from one call to the next.
 #[derive(Default)]
 pub struct Session {
-    graph: Mutex<Graph>,
+    graph: Mutex<FileGraph>,
     /// The last document, by its file's hash, so that paging parses it once.
     last: Mutex<Option<(String, Arc<Document>)>>,
 }
@@ -86,34 +87,23 @@ impl<'a> Documents<'a> {
     /// The whole document, and its file's hash.
     pub fn load(&self, path: &Path) -> Result<(String, Arc<Document>)> {
         let bytes = self.places.reach.read(path, FILE_LIMIT_BYTES)?;
-        let hash = files::sha256(&bytes);
-        if let Some(last) = self
-            .session
-            .last
-            .lock()
-            .clone()
-            .filter(|(last, _)| *last == hash)
-        {
+        let hash = digest::sha256(&bytes);
+        let last = self.session.last.lock().clone();
+        if let Some(last) = last.filter(|(last, _)| *last == hash) {
             return Ok(last);
         }
         let document = parse::parse(&self.places.driver, &bytes)
-            .map_err(|why| fault!(ValidationError, "{} cannot be read: {why}", path.display()))?;
-        Ok(self
-            .session
-            .last
-            .lock()
-            .insert((hash, Arc::new(document)))
-            .clone())
+            .map_err(|why| err!("{} cannot be read: {why}", path.display()))?;
+        let mut last = self.session.last.lock();
+        Ok(last.insert((hash, Arc::new(document))).clone())
     }
 
     pub fn list(&self, list: List) -> Result<String> {
-        let describe = |path: &Path| {
-            Ok::<_, crate::Error>(self.load(path)?.1.manifest(&path.to_string_lossy()).text)
-        };
+        let describe = |path: &Path| Ok(self.load(path)?.1.manifest(&path.to_string_lossy()).text);
         let paths = match list.path {
             Some(path) if !self.places.reach.resolve(&path)?.is_dir() => return describe(&path),
             Some(folder) => self.find(&folder),
-            None => self.at_hand(),
+            None => self.default_documents(),
         };
         if paths.is_empty() {
             return Ok(
@@ -134,7 +124,7 @@ impl<'a> Documents<'a> {
     }
 
     /// The task's own documents, or else the project's.
-    fn at_hand(&self) -> Vec<PathBuf> {
+    fn default_documents(&self) -> Vec<PathBuf> {
         match self.places.documents.as_slice() {
             [] => self.find(Path::new("")),
             attached => attached.to_vec(),
@@ -144,74 +134,53 @@ impl<'a> Documents<'a> {
     /// Goes by names, since opening every file of a project would be slow.
     fn find(&self, folder: &Path) -> Vec<PathBuf> {
         let base = self.places.reach.folder();
-        let walk = ignore::WalkBuilder::new(base.join(folder))
-            .sort_by_file_name(Ord::cmp)
-            .build();
-        let paths = walk
-            .flatten()
-            .take(MAX_SEARCHED_FILES)
-            .map(ignore::DirEntry::into_path);
+        let mut walk = ignore::WalkBuilder::new(base.join(folder));
+        let entries = walk.sort_by_file_name(Ord::cmp).build().flatten();
         let is_document = |path: &PathBuf| {
-            let suffix = path.extension().unwrap_or_default();
-            ["pdf", "docx", "xlsx"]
-                .iter()
-                .any(|it| suffix.eq_ignore_ascii_case(it))
+            let suffix = path.extension().unwrap_or_default().to_ascii_lowercase();
+            matches!(suffix.to_str(), Some("pdf" | "docx" | "xlsx"))
         };
-        paths
+        entries
+            .take(MAX_SEARCHED_FILES)
+            .map(ignore::DirEntry::into_path)
             .filter(|path| is_document(path) && self.places.reach.resolve(path).is_ok())
             .map(|path| path.strip_prefix(base).unwrap_or(&path).to_owned())
             .collect()
     }
 
     pub fn read(&self, read: Read) -> Result<String> {
-        let path =
-            (read.document.or_else(|| self.at_hand().into_iter().next())).ok_or_else(|| {
-                fault!(
-                    NotFound,
-                    "there is no document at hand; name one by its path"
-                )
-            })?;
-        self.send(&path, "document_read", read.again, |document, name| {
-            document.page(name, &read.window)
-        })
+        let Some(path) = read
+            .document
+            .or_else(|| self.default_documents().into_iter().next())
+        else {
+            bail!(NotFound, "no document was found; name one by its path");
+        };
+        self.send(&path, "document_read", Some(&read.window), read.again)
     }
 
     /// The manifest if no part is named, else a page.
     pub fn read_path(&self, read: ReadPath) -> Result<String> {
-        self.send(
-            &read.path,
-            "bantamkit_read",
-            read.again,
-            |document, name| match read.window.part {
-                Some(_) => document.page(name, &read.window),
-                None => Ok(document.manifest(name)),
-            },
-        )
+        let window = read.window.part.is_some().then_some(&read.window);
+        self.send(&read.path, "bantamkit_read", window, read.again)
     }
 
+    /// The page in `window`, or else the manifest, unless the session has been sent it before.
     fn send(
         &self,
         path: &Path,
         tool: &'static str,
+        window: Option<&Window>,
         again: bool,
-        render: impl FnOnce(&Document, &str) -> Result<Page>,
     ) -> Result<String> {
         let (hash, document) = self.load(path)?;
-        let path = &self.places.reach.resolve(path)?;
-        let name = &path
-            .strip_prefix(self.places.reach.resolve(".")?)
-            .unwrap_or(path)
-            .to_string_lossy();
-        let page = render(&document, name)?;
-        Ok(self.session.graph.lock().record(
-            &ReadRecord {
-                path,
-                name,
-                hash: &hash,
-                tool,
-                again,
-            },
-            page,
-        ))
+        let path = self.places.reach.resolve(path)?;
+        let top = self.places.reach.resolve(".")?;
+        let name = path.strip_prefix(top).unwrap_or(&path).to_string_lossy();
+        let page = match window {
+            Some(window) => document.page(&name, window)?,
+            None => document.manifest(&name),
+        };
+        let mut graph = self.session.graph.lock();
+        Ok(graph.entry(&path, &name, tool).record(hash, page, again))
     }
 }

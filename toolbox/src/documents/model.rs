@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// How much text is kept of one document.
-pub const TEXT_LIMIT_BYTES: usize = 16 << 20;
+const TEXT_LIMIT_BYTES: usize = 16 << 20;
 const MAX_ROWS: usize = 1 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -11,61 +11,39 @@ pub struct Document {
     /// `text`, `html`, `docx`, `xlsx` or `pdf`.
     pub kind: String,
     pub parts: Vec<Part>,
-    /// What belongs to no one part.
-    pub omissions: Vec<Omission>,
+    /// A line for each thing that is left out and belongs to no one part.
+    pub omissions: Vec<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Part {
     pub name: String,
     pub rows: Vec<String>,
-    pub omissions: Vec<Omission>,
+    /// A line for each thing that the part holds and its rows do not.
+    pub omissions: Vec<String>,
 }
 
-/// Something that the file holds and the rows do not.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Omission {
-    pub subject: String,
-    pub detail: String,
+pub fn omission(subject: &str, detail: &str) -> String {
+    format!("left out ({subject}): {detail}")
 }
 
-impl Omission {
-    pub fn new(subject: &str, detail: impl Into<String>) -> Self {
-        Self {
-            subject: subject.to_owned(),
-            detail: detail.into(),
-        }
-    }
-
-    /// `None` for a count of zero.
-    pub fn counted(subject: &str, count: usize, what: &str) -> Option<Self> {
-        (count > 0).then(|| Self::new(subject, format!("{count} {what}")))
-    }
-}
-
-impl std::fmt::Display for Omission {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "left out ({}): {}", self.subject, self.detail)
-    }
+/// The omission of `count` things, if there are any.
+pub fn counted(subject: &str, count: usize, what: &str) -> Option<String> {
+    (count > 0).then(|| omission(subject, &format!("{count} {what}")))
 }
 
 /// Collects a document's rows, up to the limits.
 #[derive(Default)]
 pub struct Builder {
     parts: Vec<Part>,
-    omissions: Vec<Omission>,
+    pub omissions: Vec<String>,
     bytes: usize,
     rows: usize,
-    full: bool,
+    /// Rows are being dropped, so a reader can stop.
+    pub is_full: bool,
 }
 
 impl Builder {
-    pub fn with_one_part() -> Self {
-        let mut builder = Self::default();
-        builder.start_part("document");
-        builder
-    }
-
     pub fn start_part(&mut self, name: &str) {
         self.parts.push(Part {
             name: name.to_owned(),
@@ -73,58 +51,43 @@ impl Builder {
         });
     }
 
-    /// True once rows are being dropped, so that a reader can stop.
-    pub fn is_full(&self) -> bool {
-        self.full
-    }
-
-    pub fn rows_in_part(&self) -> usize {
-        self.parts.last().map_or(0, |part| part.rows.len())
+    /// The latest part. Until one is started, that is the whole `document`.
+    pub fn part(&mut self) -> &mut Part {
+        if self.parts.is_empty() {
+            self.start_part("document");
+        }
+        let last = self.parts.len() - 1;
+        &mut self.parts[last]
     }
 
     pub fn push(&mut self, row: &str) {
-        self.full |= self.rows == MAX_ROWS;
-        if self.full {
+        self.is_full |= self.rows == MAX_ROWS;
+        if self.is_full {
             return;
         }
-        let Some(part) = self.parts.last_mut() else {
-            return;
-        };
         let kept = &row[..row.floor_char_boundary(TEXT_LIMIT_BYTES - self.bytes)];
-        self.full = kept.len() < row.len();
+        self.is_full = kept.len() < row.len();
         self.bytes += kept.len();
         self.rows += 1;
-        part.rows.push(kept.replace(['\n', '\r'], " "));
+        self.part().rows.push(kept.replace(['\n', '\r'], " "));
     }
 
-    /// Adds the row without its outer white space, unless nothing is left.
+    /// Adds the row without its outer white space, unless nothing is left. Leading tabs are cells.
     pub fn push_trimmed(&mut self, row: &str) {
+        let row = row.trim_start_matches(|c: char| c.is_whitespace() && c != '\t');
         if !row.trim().is_empty() {
-            self.push(
-                row.trim_matches(|c: char| c.is_whitespace() && c != '\t')
-                    .trim_end(),
-            );
+            self.push(row.trim_end());
         }
-    }
-
-    pub fn omit_from_part(&mut self, omissions: impl IntoIterator<Item = Omission>) {
-        if let Some(part) = self.parts.last_mut() {
-            part.omissions.extend(omissions);
-        }
-    }
-
-    pub fn omit(&mut self, omissions: impl IntoIterator<Item = Omission>) {
-        self.omissions.extend(omissions);
     }
 
     pub fn finish(mut self, kind: &str) -> Document {
-        if self.full {
-            let detail = format!(
-                "all after the first {} rows and {} bytes of text",
-                self.rows, self.bytes
-            );
-            self.omissions.push(Omission::new("size-cap", detail));
+        if self.is_full {
+            let Self { rows, bytes, .. } = self;
+            let detail = format!("all after the first {rows} rows and {bytes} bytes of text");
+            self.omissions.push(omission("size-cap", &detail));
         }
+        // A document with no rows still has a part to describe.
+        self.part();
         Document {
             kind: kind.to_owned(),
             parts: self.parts,

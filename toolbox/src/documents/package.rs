@@ -7,7 +7,7 @@ use quick_xml::escape::resolve_xml_entity;
 use quick_xml::events::Event;
 use zip::ZipArchive;
 
-use super::model::Omission;
+use super::model::counted;
 
 const UNPACKED_LIMIT_BYTES: u64 = 256 << 20;
 
@@ -43,19 +43,15 @@ impl<'a> Package<'a> {
     }
 
     pub fn count(&self, prefixes: &[&str]) -> usize {
-        let files = self
-            .names
-            .iter()
-            .filter(|name| !name.ends_with('/') && !name.ends_with(".rels"));
-        files
-            .filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
-            .count()
+        let is_file = |name: &&String| !name.ends_with('/') && !name.ends_with(".rels");
+        let is_wanted = |name: &&String| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        self.names.iter().filter(is_file).filter(is_wanted).count()
     }
 
-    pub fn media(&self, top: &str) -> Option<Omission> {
+    pub fn media(&self, top: &str) -> Option<String> {
         let folders = ["media/", "embeddings/", "charts/chart"].map(|it| format!("{top}/{it}"));
         let count = self.count(&folders.each_ref().map(String::as_str));
-        Omission::counted("media", count, "images, charts or embedded files")
+        counted("media", count, "images, charts or embedded files")
     }
 
     /// Refuses a ZIP bomb before a library, which has no limit of its own, reads the package.
@@ -77,10 +73,8 @@ impl<'a> Package<'a> {
                 .map_err(|error| damaged(name, error))?;
         }
         if size > allowed {
-            return Err(format!(
-                "it unpacks to more than {} MiB",
-                UNPACKED_LIMIT_BYTES >> 20
-            ));
+            let limit = UNPACKED_LIMIT_BYTES >> 20;
+            return Err(format!("it unpacks to more than {limit} MiB"));
         }
         self.unpacked_bytes += size;
         Ok(())

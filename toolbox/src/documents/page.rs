@@ -1,12 +1,12 @@
 //! A document as text: its manifest, one page of it, or the whole.
 
+use base::text::clip;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::model::{Document, Part};
 use crate::arguments::constant;
-use crate::error::{Result, fault, require};
-use crate::text::shorten;
+use crate::error::{Result, bail, ensure};
 
 const MAX_PAGE_ROWS: usize = 200;
 const PAGE_LIMIT_BYTES: usize = 3072;
@@ -57,22 +57,16 @@ impl Document {
         let mut lines = Vec::new();
         for (index, part) in self.parts.iter().enumerate().take(MAX_LISTED_PARTS) {
             let count = part.rows.len();
-            lines.push(format!(
-                "{name} ({}) part {index} {:?}: {count} rows",
-                self.kind, part.name
-            ));
-            let samples = (0..count.min(2)).chain((count > 2).then(|| count - 1));
-            lines.extend(
-                samples
-                    .map(|row| format!("  row {row}: {}", shorten(&part.rows[row], SAMPLE_BYTES))),
-            );
+            let title = format!("{name} ({}) part {index} {:?}", self.kind, part.name);
+            lines.push(format!("{title}: {count} rows"));
+            for row in (0..count).filter(|&row| row < 2 || row == count - 1) {
+                let sample = clip(&part.rows[row], SAMPLE_BYTES);
+                lines.push(format!("  row {row}: {sample}"));
+            }
             lines.extend(part.omissions.iter().map(|it| format!("  {it}")));
         }
         if let Some(rest @ [_, ..]) = self.parts.get(MAX_LISTED_PARTS..) {
-            let incomplete = rest
-                .iter()
-                .filter(|part| !part.omissions.is_empty())
-                .count();
+            let incomplete = rest.iter().filter(|it| !it.omissions.is_empty()).count();
             lines.push(format!(
                 "{name}: parts {MAX_LISTED_PARTS} to {} are not listed; {incomplete} of them leave something out, and say what when read",
                 self.parts.len() - 1
@@ -92,39 +86,33 @@ impl Document {
             Some(PartChoice::Name(name)) => (self.parts.iter().position(|part| part.name == *name))
                 .or_else(|| name.parse().ok()),
         };
-        index
-            .and_then(|at| Some((at, self.parts.get(at)?)))
-            .ok_or_else(|| {
-                let names: Vec<String> = self
-                    .parts
-                    .iter()
-                    .map(|part| format!("{:?}", part.name))
-                    .collect();
-                fault!(
-                    NotFound,
-                    "there is no such part; choose one of {}",
-                    shorten(&names.join(", "), 1000)
-                )
-            })
+        if let Some(index) = index.filter(|index| *index < self.parts.len()) {
+            return Ok((index, &self.parts[index]));
+        }
+        let names = Vec::from_iter(self.parts.iter().map(|part| format!("{:?}", part.name)));
+        let names = names.join(", ");
+        bail!(
+            NotFound,
+            "there is no such part; choose one of {}",
+            clip(&names, 1000)
+        )
     }
 
     pub(super) fn page(&self, name: &str, window: &Window) -> Result<Page> {
         let (index, part) = self.part(window.part.as_ref())?;
+        let title = format!("{:?}", part.name);
         let offset = window.offset;
         let count = part.rows.len();
         let omissions = part.omissions.iter().chain(&self.omissions);
         let notes: String = omissions.map(|it| format!("\n{it}")).collect();
-        require!(
+        ensure!(
             count > 0,
             NotFound,
-            "the part {:?} of {name} has no rows{notes}",
-            part.name
+            "the part {title} of {name} has no rows{notes}"
         );
-        require!(
+        ensure!(
             offset < count,
-            ValidationError,
-            "offset {offset} is past the end of {:?}, whose last row is {}",
-            part.name,
+            "offset {offset} is past the end of {title}, whose last row is {}",
             count - 1
         );
 
@@ -133,10 +121,8 @@ impl Document {
         let mut next = offset;
         let skip = part.rows[offset].floor_char_boundary(window.skip);
         let mut cut = None;
-        for row in part.rows[offset..]
-            .iter()
-            .take(window.limit.clamp(1, MAX_PAGE_ROWS))
-        {
+        let limit = window.limit.clamp(1, MAX_PAGE_ROWS);
+        for row in part.rows[offset..].iter().take(limit) {
             let row = if next == offset { &row[skip..] } else { row };
             if row.len() > room && next > offset {
                 break;
@@ -146,29 +132,25 @@ impl Document {
             room -= shown.len();
             next += 1;
             if shown.len() < row.len() {
-                cut = Some((row.len() - shown.len(), skip + shown.len()));
+                let left = row.len() - shown.len();
+                let skip = skip + shown.len();
+                cut = Some(format!(
+                    "{left} more bytes of this row follow: skip={skip} offset={offset}"
+                ));
                 break;
             }
         }
         let ending = match (cut, self.parts.get(index + 1)) {
-            (Some((left, skip)), _) => {
-                format!("{left} more bytes of this row follow: skip={skip} offset={offset}")
-            }
+            (Some(cut), _) => cut,
             _ if next < count => format!("more rows follow: offset={next}"),
-            (None, Some(following)) => format!(
-                "end of {:?}; the next part is {:?}",
-                part.name, following.name
-            ),
-            (None, None) => format!("end of {:?}, the last part", part.name),
+            (None, Some(after)) => format!("end of {title}; the next part is {:?}", after.name),
+            (None, None) => format!("end of {title}, the last part"),
         };
         let notes = if offset == 0 && skip == 0 { &notes } else { "" };
+        let last = next - 1;
         Ok(Page {
-            key: format!("{:?} {offset} {next} {skip}", part.name),
-            text: format!(
-                "{name} {:?} rows {offset}-{} of {count}{body}{notes}\n{ending}",
-                part.name,
-                next - 1
-            ),
+            key: format!("{title} {offset} {next} {skip}"),
+            text: format!("{name} {title} rows {offset}-{last} of {count}{body}{notes}\n{ending}"),
         })
     }
 
@@ -192,21 +174,20 @@ impl Document {
     }
 
     pub fn has_text(&self) -> bool {
-        self.parts
-            .iter()
-            .flat_map(|part| &part.rows)
-            .any(|row| !row.trim().is_empty())
+        let mut rows = self.parts.iter().flat_map(|part| &part.rows);
+        rows.any(|row| !row.trim().is_empty())
     }
 
     /// A line for each thing that [`Self::text`] lacks.
     pub fn left_out(&self) -> Vec<String> {
-        let of_parts = (self.parts.iter()).flat_map(|part| {
-            part.omissions
-                .iter()
-                .map(|it| format!("{}: {it}", part.name))
-        });
-        of_parts
-            .chain(self.omissions.iter().map(ToString::to_string))
-            .collect()
+        let mut lines = Vec::new();
+        for part in &self.parts {
+            lines.extend(
+                part.omissions
+                    .iter()
+                    .map(|it| format!("{}: {it}", part.name)),
+            );
+        }
+        [lines, self.omissions.clone()].concat()
     }
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use super::model::Document;
+use super::model::{Builder, Document};
 use super::package::Package;
-use super::{docx, html, pdf, plain, xlsx};
+use super::{docx, html, pdf, xlsx};
 use crate::child;
 
 pub const FILE_LIMIT_BYTES: u64 = 64 << 20;
@@ -64,11 +64,22 @@ pub fn is_plain(bytes: &[u8]) -> bool {
 
 pub fn parse_here(bytes: &[u8]) -> Result<Document, String> {
     match format_of(bytes)? {
-        Format::Text => plain::read(bytes),
+        Format::Text => read_text(bytes),
         Format::Html => html::read(bytes),
         Format::Package => read_office(bytes),
         Format::Pdf => pdf::read(bytes),
     }
+}
+
+/// A row for each line.
+fn read_text(bytes: &[u8]) -> Result<Document, String> {
+    let text = base::encoding::decode(bytes).map_err(|error| error.to_string())?;
+    let mut builder = Builder::default();
+    let lines = text.lines().map(|line| line.trim_end_matches('\r'));
+    for row in lines.flat_map(|line| line.split('\r')) {
+        builder.push(row);
+    }
+    Ok(builder.finish("text"))
 }
 
 fn read_office(bytes: &[u8]) -> Result<Document, String> {
@@ -91,14 +102,10 @@ pub fn serve_parser() -> io::Result<()> {
         (Resource::Core, 0),
     ];
     for (resource, limit) in limits {
+        let current = Some(limit);
+        let maximum = current;
         // A lower limit may be in force already.
-        let _ = setrlimit(
-            resource,
-            Rlimit {
-                current: Some(limit),
-                maximum: Some(limit),
-            },
-        );
+        let _ = setrlimit(resource, Rlimit { current, maximum });
     }
     let mut bytes = Vec::new();
     io::stdin().take(FILE_LIMIT_BYTES).read_to_end(&mut bytes)?;
@@ -107,9 +114,8 @@ pub fn serve_parser() -> io::Result<()> {
 
 pub fn parse(driver: &Path, bytes: &[u8]) -> Result<Document, String> {
     match format_of(bytes)? {
-        Format::Text => plain::read(bytes),
-        _ => parse_in_child(Command::new(driver).args(PARSER_COMMAND), bytes, TIME_LIMIT)
-            .unwrap_or_else(|error| Err(format!("its reader could not be run ({error})"))),
+        Format::Text => read_text(bytes),
+        _ => parse_in_child(Command::new(driver).args(PARSER_COMMAND), bytes, TIME_LIMIT),
     }
 }
 
@@ -117,23 +123,22 @@ pub fn parse_in_child(
     command: &mut Command,
     bytes: &[u8],
     time_limit: Duration,
-) -> io::Result<Result<Document, String>> {
-    let mut input = tempfile::tempfile()?;
-    let mut output = tempfile::tempfile()?;
-    input.write_all(bytes)?;
-    input.rewind()?;
-    command
-        .stdin(input)
-        .stdout(output.try_clone()?)
-        .stderr(Stdio::null());
-    if child::run_within(command, time_limit)?.is_none() {
-        return Ok(Err(format!(
+) -> Result<Document, String> {
+    let mut run = || {
+        let mut input = tempfile::tempfile()?;
+        let mut output = tempfile::tempfile()?;
+        input.write_all(bytes)?;
+        input.rewind()?;
+        command.stdin(input).stdout(output.try_clone()?);
+        let status = child::run_within(command.stderr(Stdio::null()), time_limit)?;
+        output.rewind()?;
+        io::Result::Ok(status.map(|_| io::BufReader::new(output)))
+    };
+    let output = run()
+        .map_err(|error| format!("its reader could not be run ({error})"))?
+        .ok_or(format!(
             "it was not read within {time_limit:?}, so it is damaged or too complex"
-        )));
-    }
-    output.rewind()?;
-    let reply = serde_json::from_reader(io::BufReader::new(output));
-    Ok(reply.unwrap_or_else(|_| {
-        Err("it is damaged, or needs more memory than its reader may use".to_owned())
-    }))
+        ))?;
+    let crashed = "it is damaged, or needs more memory than its reader may use";
+    serde_json::from_reader(output).map_err(|_| crashed)?
 }

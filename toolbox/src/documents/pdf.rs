@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pdf_extract::{Document as Pdf, PlainTextOutput, output_doc_page};
 
-use super::model::{Builder, Document, Omission};
+use super::model::{Builder, Document, counted, omission};
 
 pub fn read(bytes: &[u8]) -> Result<Document, String> {
     let mut pdf = Pdf::load_mem(bytes).map_err(|error| format!("it is a damaged PDF ({error})"))?;
@@ -17,7 +17,7 @@ pub fn read(bytes: &[u8]) -> Result<Document, String> {
     }
     let mut builder = Builder::default();
     for (number, id) in pages {
-        if builder.is_full() {
+        if builder.is_full {
             break;
         }
         builder.start_part(&format!("page {number}"));
@@ -29,19 +29,18 @@ pub fn read(bytes: &[u8]) -> Result<Document, String> {
         for line in text.lines() {
             builder.push_trimmed(&line.replace(is_unmapped, ""));
         }
-        let unread = match (is_whole, builder.rows_in_part()) {
+        let unread = match (is_whole, builder.part().rows.len()) {
             (false, _) => Some("the page is damaged or uses a feature that is not supported"),
             (true, 0) => Some("no text was found; the page may be a scan or a drawing"),
             _ => None,
         };
         let images = pdf.get_page_images(id).map_or(0, |images| images.len());
-        builder.omit_from_part(unread.map(|why| Omission::new("unread-page", why)));
-        builder.omit_from_part(Omission::counted(
-            "unmapped-text",
-            text.matches(is_unmapped).count(),
-            "glyphs with no known character",
-        ));
-        builder.omit_from_part(Omission::counted("media", images, "images"));
+        let unmapped = text.matches(is_unmapped).count();
+        let unmapped = counted("unmapped-text", unmapped, "glyphs with no known character");
+        let omissions = &mut builder.part().omissions;
+        omissions.extend(unread.map(|why| omission("unread-page", why)));
+        omissions.extend(unmapped);
+        omissions.extend(counted("media", images, "images"));
     }
     Ok(builder.finish("pdf"))
 }

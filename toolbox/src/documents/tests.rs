@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::parse::{parse_here, parse_in_child};
 use super::*;
-use crate::test_zip::zip;
+use crate::tests::zip;
 
 fn rows(bytes: impl AsRef<[u8]>) -> Vec<String> {
     parse_here(bytes.as_ref()).unwrap().parts.remove(0).rows
@@ -47,8 +47,7 @@ fn text_is_read_in_the_encodings_that_people_save() {
     for bytes in [&utf16[..], "\u{feff}Zoë\rend\r".as_bytes()] {
         assert_eq!(rows(bytes), ["Zoë", "end"]);
     }
-    let log = parse_here(b"the first line of a log\n\0\xff\0").unwrap();
-    assert!(log.text() == "the first line of a log\n" && log.left_out()[0].contains("unread-tail"));
+    assert_eq!(rows("a\x01b"), ["a\x01b"]);
 }
 
 #[test]
@@ -104,7 +103,7 @@ fn xlsx_keeps_gaps_and_stored_values() {
     let subjects: Vec<&str> = document.parts[0]
         .omissions
         .iter()
-        .map(|it| &*it.subject)
+        .map(|it| it.split(['(', ')']).nth(1).unwrap())
         .collect();
     assert_eq!(subjects, ["number-format", "blank-rows", "unplaced-cell"]);
     assert!(document.left_out()[0].contains("column B are"));
@@ -122,7 +121,8 @@ fn what_cannot_be_read_is_named() {
     for (bytes, why) in [
         (&b""[..], "empty"),
         (b"\x89PNG\r\n", "PNG"),
-        (b"\0\x01\x02", "binary"),
+        (b"\0\x01\x02", "line 1 is not UTF-8"),
+        (b"the first line of a log\n\0\xff\0", "line 2 is not UTF-8"),
         (b"one\nZo\xeb", "line 2 is not UTF-8"),
         (
             b"<html><meta charset=koi8-r>\xc4\xc1",
@@ -164,7 +164,7 @@ fn a_reader_that_hangs_or_dies_gives_an_error() {
             b"",
             Duration::from_millis(limit),
         );
-        assert!(result.unwrap().unwrap_err().contains(why));
+        assert!(result.unwrap_err().contains(why));
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::Cursor;
 
 use calamine::{Data, Reader, Xlsx, XlsxCellFormulaMetadataRecord as Cell, XlsxError};
 
-use super::model::{Builder, Document, Omission};
+use super::model::{Builder, Document, counted, omission};
 use super::package::Package;
 
 pub const WORKBOOK: &str = "xl/workbook.xml";
@@ -19,14 +19,12 @@ pub fn read(package: &mut Package, bytes: &[u8]) -> Result<Document, String> {
         builder.start_part(&name);
         let sheet = read_sheet(&mut workbook, &name, &mut builder)
             .map_err(|error| format!("its sheet {name:?} is damaged ({error})"))?;
-        builder.omit_from_part(sheet.omissions(workbook.has_1904_epoch()));
+        builder.part().omissions = sheet.omissions(workbook.has_1904_epoch());
     }
-    builder.omit(package.media("xl"));
-    builder.omit(Omission::counted(
-        "unmapped-text",
-        package.count(&["xl/comments"]),
-        "sheets' comments",
-    ));
+    builder.omissions.extend(package.media("xl"));
+    let comments = package.count(&["xl/comments"]);
+    let comments = counted("unmapped-text", comments, "sheets' comments");
+    builder.omissions.extend(comments);
     Ok(builder.finish("xlsx"))
 }
 
@@ -96,7 +94,7 @@ impl Sheet {
         if self.cells.is_empty() {
             return;
         }
-        while builder.rows_in_part() < self.row && !builder.is_full() {
+        while builder.part().rows.len() < self.row && !builder.is_full {
             builder.push("");
             self.blank_rows += 1;
         }
@@ -110,42 +108,39 @@ impl Sheet {
         builder.push(&row);
     }
 
-    fn omissions(&self, is_1904: bool) -> impl Iterator<Item = Omission> + use<> {
-        let columns: Vec<String> = self
-            .date_columns
-            .iter()
-            .map(|it| column_name(*it))
-            .collect();
-        let day_zero = if is_1904 { "1904-01-01" } else { "1899-12-30" };
-        let dates = format!(
-            "dates and times in column {} are shown as stored, in days since {day_zero}",
-            columns.join(", ")
+    fn omissions(&self, is_1904: bool) -> Vec<String> {
+        let mut lines = Vec::new();
+        if !self.date_columns.is_empty() {
+            let columns = Vec::from_iter(self.date_columns.iter().copied().map(column_name));
+            let day_zero = if is_1904 { "1904-01-01" } else { "1899-12-30" };
+            let dates = format!(
+                "dates and times in column {} are shown as stored, in days since {day_zero}",
+                columns.join(", ")
+            );
+            lines.push(omission("number-format", &dates));
+        }
+        let mut add = |subject, what, count| lines.extend(counted(subject, count, what));
+        add(
+            "blank-rows",
+            "rows have no value and are shown empty",
+            self.blank_rows,
         );
-        [
-            (!columns.is_empty()).then(|| Omission::new("number-format", dates)),
-            Omission::counted(
-                "blank-rows",
-                self.blank_rows,
-                "rows have no value and are shown empty",
-            ),
-            Omission::counted(
-                "unplaced-cell",
-                self.unplaced,
-                "cells with a damaged place or text",
-            ),
-            Omission::counted(
-                "duplicate-cell",
-                self.duplicates,
-                "cells that a later one replaced",
-            ),
-            Omission::counted(
-                "unmapped-text",
-                self.uncomputed,
-                "formulas with no stored result",
-            ),
-        ]
-        .into_iter()
-        .flatten()
+        add(
+            "unplaced-cell",
+            "cells with a damaged place or text",
+            self.unplaced,
+        );
+        add(
+            "duplicate-cell",
+            "cells that a later one replaced",
+            self.duplicates,
+        );
+        add(
+            "unmapped-text",
+            "formulas with no stored result",
+            self.uncomputed,
+        );
+        lines
     }
 }
 

@@ -1,13 +1,13 @@
 //! One fact, as a Markdown file with a YAML header.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
+
 use std::path::{Path, PathBuf};
 
 use jiff::ZonedDateTime;
 use serde::Deserialize;
 
-use crate::error::{At, Result, fault};
+use crate::error::{At, Result, err};
 use crate::{files, text};
 
 const FILE_LIMIT_BYTES: u64 = 4 << 20;
@@ -52,13 +52,18 @@ pub fn today() -> String {
     ZonedDateTime::now().date().to_string()
 }
 
+pub fn has_name_characters(text: &str) -> bool {
+    text.chars()
+        .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+}
+
 pub fn breaks_a_line(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}' | '\u{2029}')
 }
 
 impl Fact {
     pub fn read(file: &Path) -> Result<Self> {
-        let broken = |why: &str| fault!(ValidationError, "{}: {why}", file.display());
+        let broken = |why: &str| err!("{}: {why}", file.display());
         let content = files::read_text(file, FILE_LIMIT_BYTES)?;
         let (header, body) = text::front_matter(&content)
             .ok_or_else(|| broken("it does not start with a header between two `---` lines"))?;
@@ -68,16 +73,13 @@ impl Fact {
         };
         let metadata = header.metadata.unwrap_or_default();
         let description = needed(header.description, "description")?;
-        let lines: Vec<&str> = description
-            .split(breaks_a_line)
-            .filter(|it| !it.is_empty())
-            .collect();
+        let lines = description.split(breaks_a_line).filter(|it| !it.is_empty());
         let nested_outcome = metadata
             .r#loop
             .filter(|it| it == "error" || it == "success");
         Ok(Self {
             name: needed(header.name, "name")?,
-            description: lines.join(" "),
+            description: lines.collect::<Vec<_>>().join(" "),
             kind: needed(header.r#type.or(metadata.r#type), "type")?,
             created: header.created.map_or_else(|| day_modified(file), Ok)?,
             last_recalled: header.last_recalled,
@@ -92,19 +94,12 @@ impl Fact {
     /// Writes the fact as one that has not been recalled yet.
     pub fn write(&self) -> Result<()> {
         let mut header = format!(
-            "name: {}\ndescription: {}\ntype: {}\ncreated: {}\nlast_recalled: null\nlinks:",
-            scalar(&self.name),
-            scalar(&self.description),
-            scalar(&self.kind),
-            scalar(&self.created),
-        );
-        if self.links.is_empty() {
-            header.push_str(" []");
-        }
-        header.extend(
-            self.links
-                .iter()
-                .map(|link| format!("\n- {}", scalar(link))),
+            "name: {}\ndescription: {}\ntype: {}\ncreated: {}\nlast_recalled: null\nlinks: [{}]",
+            quoted(&self.name),
+            quoted(&self.description),
+            quoted(&self.kind),
+            quoted(&self.created),
+            Vec::from_iter(self.links.iter().map(|link| quoted(link))).join(", "),
         );
         header.extend(self.outcome.iter().map(|it| format!("\noutcome: {it}")));
         header.extend(self.done.then_some("\nstatus: done"));
@@ -119,15 +114,12 @@ impl Fact {
         };
         let stamp = format!("last_recalled: '{}'", today());
         let mut lines: Vec<&str> = header.lines().collect();
-        match lines
-            .iter()
-            .position(|line| line.starts_with("last_recalled:"))
-        {
-            Some(at) => lines[at] = &stamp,
+        match lines.iter_mut().find(|it| it.starts_with("last_recalled:")) {
+            Some(line) => *line = &stamp,
             None => lines.push(&stamp),
         }
         // With no `created` the file's time stands for it, and this write would move that.
-        let created = format!("created: {}", scalar(&self.created));
+        let created = format!("created: {}", quoted(&self.created));
         if !lines.iter().any(|line| line.starts_with("created:")) {
             lines.push(&created);
         }
@@ -164,37 +156,17 @@ impl Fact {
 }
 
 fn day_modified(file: &Path) -> Result<String> {
-    let time = file
-        .metadata()
-        .and_then(|facts| facts.modified())
-        .at(file)?;
+    let time = file.metadata().and_then(|it| it.modified()).at(file)?;
     Ok(ZonedDateTime::try_from(time).map_or_else(|_| today(), |time| time.date().to_string()))
 }
 
-/// A YAML scalar that readers of both YAML 1.1 and 1.2 take as this very string.
-fn scalar(text: &str) -> String {
-    const NOT_STRINGS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
-    let plain = text.starts_with(char::is_alphabetic)
-        && text.ends_with(char::is_alphanumeric)
-        && text
-            .chars()
-            .all(|c| c.is_alphanumeric() || " -_./,".contains(c))
-        && !NOT_STRINGS.contains(&text.to_lowercase().as_str());
-    let needs_escape =
-        |c: char| breaks_a_line(c) || matches!(c, '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    if plain {
-        return text.to_owned();
-    }
-    if !text.contains(needs_escape) {
-        return format!("'{}'", text.replace('\'', "''"));
-    }
-    let mut quoted = String::from('"');
-    for c in text.chars() {
-        if needs_escape(c) || c == '"' || c == '\\' {
-            let _ = write!(quoted, "\\u{:04x}", u32::from(c));
-        } else {
-            quoted.push(c);
+/// A YAML string in double quotes, so that no reader takes it for a date, a number or a boolean.
+fn quoted(text: &str) -> String {
+    let escape = |c: char| {
+        if breaks_a_line(c) || matches!(c, '"' | '\\' | '\u{feff}' | '\u{fffe}' | '\u{ffff}') {
+            return format!("\\u{:04x}", u32::from(c));
         }
-    }
-    quoted + "\""
+        c.to_string()
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }

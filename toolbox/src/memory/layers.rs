@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use base::files::folder_of;
 use serde::Deserialize;
 
 use super::fact::Fact;
-use crate::error::{Result, fault, require};
-use crate::{files, text};
+use crate::error::{Result, ensure, err};
+use crate::{Places, files, text};
 
 pub const STORE: &str = ".bantamkit/memory";
 
@@ -21,8 +22,8 @@ pub struct Layer {
 #[derive(Default)]
 pub struct Contents {
     pub facts: Vec<Fact>,
-    /// Each file that is not a fact, and why.
-    pub broken: Vec<(PathBuf, String)>,
+    /// A line break and a note for each file that is not a fact.
+    pub skipped: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -37,32 +38,29 @@ impl Layer {
         Self { label, root }
     }
 
-    /// The pinned store, else the nearest at or above `start`, else a new one in `project`.
-    pub fn project(start: &Path, project: &Path, pinned: Option<&Path>) -> Result<Self> {
-        if let Some(pinned) = pinned {
-            require!(
+    /// The store that the environment names, else the nearest at or above the current folder, else
+    /// a new one in the project.
+    pub fn project(places: &Places) -> Result<Self> {
+        if let Some(pinned) = &places.memory {
+            ensure!(
                 pinned.is_absolute() && pinned.is_dir(),
-                ValidationError,
                 "{} is {}; set it to the absolute path of a folder that exists",
                 crate::places::MEMORY_VARIABLE,
                 pinned.display()
             );
             return Ok(Self::new("project", pinned.to_owned()));
         }
-        let mut candidates = start.ancestors().map(|folder| folder.join(STORE));
+        let mut candidates = places.reach.folder().ancestors().map(|it| it.join(STORE));
         let nearest = candidates.find(|store| store.is_dir());
-        Ok(Self::new(
-            "project",
-            nearest.unwrap_or_else(|| project.join(STORE)),
-        ))
+        let root = nearest.unwrap_or_else(|| places.project.join(STORE));
+        Ok(Self::new("project", root))
     }
 
     /// The layers that are read after this one.
-    pub fn followers(&self, home: Option<&Path>) -> Result<Vec<Self>> {
+    pub fn later_layers(&self, home: Option<&Path>) -> Result<Vec<Self>> {
         let mut layers = self.extras()?;
-        let profile = home.map(|home| home.join(STORE));
-        if let Some(profile) =
-            profile.filter(|it| it.canonicalize().ok() != self.root.canonicalize().ok())
+        if let Some(profile) = home.map(|home| home.join(STORE))
+            && profile.canonicalize().ok() != self.root.canonicalize().ok()
         {
             layers.push(Self::new("profile", profile));
         }
@@ -74,28 +72,23 @@ impl Layer {
         if !file.exists() {
             return Ok(Vec::new());
         }
-        let invalid = |why: String| fault!(ValidationError, "{}: {why}", file.display());
-        let config: Config = text::yaml(&files::read_text(&file, 1 << 20)?).map_err(invalid)?;
+        let shown = file.display();
+        let config: Config =
+            text::yaml(&files::read_text(&file, 1 << 20)?).map_err(|why| err!("{shown}: {why}"))?;
         let layer = |entry: &PathBuf| {
-            let root = file
-                .parent()
-                .unwrap_or(&file)
+            let root = folder_of(&file)
                 .join(entry)
                 .canonicalize()
-                .ok();
-            let root = root.filter(|root| root.is_dir()).ok_or_else(|| {
-                invalid(format!(
-                    "the extra store {} is not a folder; correct or remove it",
-                    entry.display()
-                ))
-            })?;
-            let owner = if root.ends_with(STORE) {
-                root.ancestors().nth(2)
-            } else {
-                None
-            };
-            let label = format!("extra:{}", files::name_of(owner.unwrap_or(&root)));
-            Ok(Self::new(label, root))
+                .unwrap_or_default();
+            ensure!(
+                root.is_dir(),
+                "{shown}: the extra store {} is not a folder; correct or remove it",
+                entry.display()
+            );
+            // A project's store is named after the project.
+            let levels_up = if root.ends_with(STORE) { 2 } else { 0 };
+            let name = root.ancestors().nth(levels_up).map_or("", files::name_of);
+            Ok(Self::new(format!("extra:{name}"), root))
         };
         config.extra_stores.iter().map(layer).collect()
     }
@@ -110,7 +103,7 @@ impl Layer {
                 Ok(fact) => contents.facts.push(fact),
                 // Another process archived this file after the folder was listed.
                 Err(_) if file.symlink_metadata().is_err() => {}
-                Err(error) => contents.broken.push((file, error.message)),
+                Err(error) => contents.skipped += &format!("\nskipped: {error}"),
             }
         }
         Ok(contents)

@@ -8,7 +8,7 @@ mod recall;
 mod tests;
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,8 +16,8 @@ use serde::Deserialize;
 use self::fact::Fact;
 use self::layers::Layer;
 pub use self::recall::Recall;
-use crate::error::{At, Result, require};
-use crate::{Places, files, text};
+use crate::error::{At, Result, ensure};
+use crate::{Places, files};
 
 const INDEX_BUDGET_BYTES: usize = 24_000;
 const BODY_LIMIT_BYTES: usize = 256 << 10;
@@ -48,10 +48,8 @@ pub enum FactStatus {
 
 /// An enum value's name, as files store it.
 fn word(choice: impl clap::ValueEnum) -> String {
-    (choice
-        .to_possible_value()
-        .map(|it| it.get_name().to_owned()))
-    .unwrap_or_default()
+    let value = choice.to_possible_value();
+    value.map(|it| it.get_name().to_owned()).unwrap_or_default()
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema, clap::Args)]
@@ -97,13 +95,9 @@ impl Memory {
     pub const DUPLICATE: &str = "similar memory";
 
     pub fn open(places: &Places) -> Result<Self> {
-        let project = Layer::project(
-            places.reach.folder(),
-            &places.project,
-            places.memory.as_deref(),
-        )?;
+        let project = Layer::project(places)?;
         Ok(Self {
-            others: project.followers(places.user_home.as_deref())?,
+            others: project.later_layers(places.user_home.as_deref())?,
             project,
             index_budget_bytes: INDEX_BUDGET_BYTES,
         })
@@ -113,11 +107,8 @@ impl Memory {
     /// the project lies in their home folder.
     pub fn of_project(places: &Places) -> Result<Self> {
         let mut memory = Self::open(places)?;
-        let is_profile = places
-            .user_home
-            .as_ref()
-            .is_some_and(|home| memory.folder() == home.join(layers::STORE));
-        if is_profile && places.memory.is_none() {
+        let profile = places.user_home.as_ref().map(|it| it.join(layers::STORE));
+        if profile.as_deref() == Some(memory.folder()) && places.memory.is_none() {
             memory.project.root = places.project.join(layers::STORE);
         }
         memory.create()?;
@@ -148,8 +139,8 @@ impl Memory {
         let mut fact = save.into_fact(&self.project.root)?;
         let _lock = self.lock()?;
         let mut stored = self.project.read()?;
-        let notes = skipped(&stored.broken);
-        let rival = stored.facts.iter().find(|other| {
+        let notes = stored.skipped;
+        let duplicate = stored.facts.iter().find(|other| {
             if other.name == fact.name {
                 // Only an exact name replaces a fact. One that matches after normalising may be a duplicate.
                 given_name != fact.name
@@ -157,7 +148,7 @@ impl Memory {
                 other.resembles(&fact)
             }
         });
-        if let Some(Fact { name, .. }) = rival {
+        if let Some(Fact { name, .. }) = duplicate {
             return Ok(format!(
                 "{} '{name}' is stored, so nothing was saved. To change it, save under exactly that name.{notes}",
                 Self::DUPLICATE
@@ -165,9 +156,10 @@ impl Memory {
         }
         if let Some(at) = stored.facts.iter().position(|old| old.name == fact.name) {
             let old = stored.facts.remove(at);
-            (fact.created, fact.file) = (old.created, old.file);
+            fact.created = old.created;
+            fact.file = old.file;
         } else {
-            require!(
+            ensure!(
                 fact.file.symlink_metadata().is_err(),
                 Conflict,
                 "{} holds something else, so nothing was saved; mend or move that file",
@@ -178,7 +170,7 @@ impl Memory {
         stored.facts.insert(at, fact);
         let index = index(&stored.facts);
         let budget = self.index_budget_bytes;
-        require!(
+        ensure!(
             index.len() <= budget,
             BudgetExceeded,
             "the memory index would take {} of its {budget} bytes, so nothing was saved; make room with memory_compact (`driver memory compact`)",
@@ -192,10 +184,9 @@ impl Memory {
     pub fn compact(&self, compact: Compact) -> Result<String> {
         let _lock = self.lock()?;
         let stored = self.project.read()?;
-        let notes = skipped(&stored.broken);
-        require!(
+        let notes = stored.skipped;
+        ensure!(
             notes.is_empty(),
-            ValidationError,
             "nothing was archived; mend these first:{notes}"
         );
         let mut facts = stored.facts;
@@ -245,28 +236,23 @@ impl Save {
         let tidy = |name: &str| name.trim().to_lowercase().replace(['_', ' '], "-");
         let name = tidy(&self.name);
         let description = self.description.trim();
-        require!(
+        ensure!(
             (1..=128).contains(&name.len())
                 && !name.starts_with('-')
-                && name
-                    .bytes()
-                    .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-')),
-            ValidationError,
+                && fact::has_name_characters(&name),
             "{:?} is not a valid name; use up to 128 of a-z, 0-9 and hyphens",
-            text::shorten(&name, 80)
+            base::text::clip(&name, 80)
         );
-        require!(
+        ensure!(
             !description.is_empty() && !description.contains(fact::breaks_a_line),
-            ValidationError,
             "the description must be one line of text; put the rest in the body"
         );
-        require!(
+        ensure!(
             self.outcome.is_none() || matches!(self.kind, FactKind::Feedback | FactKind::Project),
-            ValidationError,
             "only feedback and project facts have an outcome"
         );
         let links: Vec<String> = self.links.iter().flatten().map(|link| tidy(link)).collect();
-        require!(
+        ensure!(
             self.body.len() + links.iter().map(|link| link.len() + 1).sum::<usize>()
                 <= BODY_LIMIT_BYTES,
             BudgetExceeded,
@@ -289,13 +275,6 @@ impl Save {
 
 fn index(facts: &[Fact]) -> String {
     facts.iter().map(Fact::index_line).collect()
-}
-
-fn skipped(broken: &[(PathBuf, String)]) -> String {
-    broken
-        .iter()
-        .map(|(_, why)| format!("\nskipped: {why}"))
-        .collect()
 }
 
 /// An older fact of the same name stays, as `NAME.md.1` and so on.

@@ -33,13 +33,9 @@ pub fn matches(facts: &[&Fact], query: &str) -> Result<Vec<usize>> {
     let mut insert =
         db.prepare("INSERT INTO facts(rowid, name, description, body) VALUES (?, ?, ?, ?)")?;
     for (row, fact) in (0_i64..).zip(facts) {
-        let indexed = |text: &str| terms(text, Side::Fact).join(" ");
-        insert.execute((
-            row,
-            indexed(&fact.name),
-            indexed(&fact.description),
-            indexed(&fact.body),
-        ))?;
+        let texts = [&fact.name, &fact.description, &fact.body];
+        let [name, description, body] = texts.map(|text| terms(text, Side::Fact).join(" "));
+        insert.execute((row, name, description, body))?;
     }
     let mut search = db.prepare(
         "SELECT rowid FROM facts WHERE facts MATCH ? ORDER BY bm25(facts, 4, 3, 1), rowid",
@@ -56,11 +52,9 @@ fn expression(query: &str) -> Option<String> {
         terms.retain(|term| !is_filler(term));
     }
     let mut seen = BTreeSet::new();
-    let distinct = terms
-        .iter()
-        .filter(|term| seen.insert(*term))
-        .take(MAX_QUERY_TERMS);
-    let quoted: Vec<String> = distinct.map(|term| format!("\"{term}\"")).collect();
+    terms.retain(|term| seen.insert(term.clone()));
+    terms.truncate(MAX_QUERY_TERMS);
+    let quoted = Vec::from_iter(terms.iter().map(|term| format!("\"{term}\"")));
     (!quoted.is_empty()).then(|| quoted.join(" OR "))
 }
 

@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 
+use base::text::clip;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::fact::{self, Fact};
-use super::{FactOutcome, Memory, rank, skipped, word};
+use super::layers::Contents;
+use super::{FactOutcome, Memory, rank, word};
 use crate::error::Result;
-use crate::text::shorten;
 
 const USUAL_HITS: usize = 3;
 const MOST_HITS: usize = 5;
@@ -27,23 +28,18 @@ pub struct Recall {
     pub outcome: Option<FactOutcome>,
 }
 
-struct Known<'a> {
+struct LayeredFact<'a> {
     /// 0 is the project.
     depth: usize,
     layer: &'a str,
     fact: Fact,
 }
 
-impl Known<'_> {
+impl LayeredFact<'_> {
     fn text(&self) -> String {
-        let Fact {
-            name,
-            kind,
-            description,
-            body,
-            ..
-        } = &self.fact;
-        format!("[{}] [{name}] ({kind}) {description}\n{body}", self.layer)
+        let fact = &self.fact;
+        let title = format!("[{}] [{}] ({})", self.layer, fact.name, fact.kind);
+        format!("{title} {}\n{}", fact.description, fact.body)
     }
 }
 
@@ -51,10 +47,7 @@ impl Memory {
     pub fn recall(&self, recall: Recall) -> Result<String> {
         let (mut known, notes) = self.read_layers()?;
         let query = recall.query.trim();
-        let is_name = query.contains('-')
-            && query
-                .bytes()
-                .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        let is_name = query.contains('-') && fact::has_name_characters(query);
         if let Some(named) = known.iter().find(|it| is_name && it.fact.name == query) {
             self.mark_recalled(&[named]);
             return Ok(named.text() + &notes);
@@ -70,18 +63,14 @@ impl Memory {
 
         let mut blocks: Vec<String> = hits.iter().map(|hit| hit.text()).collect();
         if is_empty {
-            blocks.push(format!(
-                "no memories are saved yet in {}.",
-                self.project.root.display()
-            ));
+            let store = self.project.root.display();
+            blocks.push(format!("no memories are saved yet in {store}."));
         } else if hits.is_empty() {
             blocks.push("no memories matched; other words may.".to_owned());
         }
         if is_name {
-            blocks.insert(
-                0,
-                format!("no fact is named '{query}', so its words were searched for."),
-            );
+            let note = format!("no fact is named '{query}', so its words were searched for.");
+            blocks.insert(0, note);
         }
         Ok(blocks.join("\n\n") + &notes)
     }
@@ -98,7 +87,7 @@ impl Memory {
                 .min(budget_bytes / 2);
             let whole = hit.text();
             if room >= whole.len().min(USEFUL_BYTES) {
-                text.push_str(&shorten(&whole, room));
+                text.push_str(&clip(&whole, room.saturating_sub('…'.len_utf8())));
                 text.push_str("\n\n");
             }
         }
@@ -106,44 +95,45 @@ impl Memory {
     }
 
     /// Every fact that an earlier layer does not hide, and a line for each thing that is unreadable.
-    fn read_layers(&self) -> Result<(Vec<Known<'_>>, String)> {
+    fn read_layers(&self) -> Result<(Vec<LayeredFact<'_>>, String)> {
         let mut known = Vec::new();
         let mut notes = String::new();
         let mut names = HashSet::new();
         for (depth, layer) in [&self.project].into_iter().chain(&self.others).enumerate() {
-            match layer.read() {
-                Ok(contents) => {
-                    notes.push_str(&skipped(&contents.broken));
-                    let visible = contents
-                        .facts
-                        .into_iter()
-                        .filter(|it| names.insert(it.name.clone()));
-                    let layer = &layer.label;
-                    known.extend(visible.map(|fact| Known { depth, layer, fact }));
+            let contents = layer.read();
+            let layer = &layer.label;
+            match contents {
+                Ok(Contents { mut facts, skipped }) => {
+                    notes += &skipped;
+                    facts.retain(|it| names.insert(it.name.clone()));
+                    known.extend(
+                        facts
+                            .into_iter()
+                            .map(|fact| LayeredFact { depth, layer, fact }),
+                    );
                 }
                 Err(error) if depth == 0 => return Err(error),
-                Err(error) => notes.push_str(&format!(
-                    "\nthe layer {} could not be read: {error}",
-                    layer.label
-                )),
+                Err(error) => notes += &format!("\nthe layer {layer} could not be read: {error}"),
             }
         }
         Ok((known, notes))
     }
 
     /// A store that cannot be written can still be read, so failures are passed over.
-    fn mark_recalled(&self, hits: &[&Known]) {
+    fn mark_recalled(&self, hits: &[&LayeredFact]) {
         let today = Some(fact::today());
-        for hit in hits
-            .iter()
-            .filter(|it| it.depth == 0 && it.fact.last_recalled != today)
-        {
+        let is_due = |it: &&&LayeredFact| it.depth == 0 && it.fact.last_recalled != today;
+        for hit in hits.iter().filter(is_due) {
             let _ = self.lock().and_then(|_lock| hit.fact.mark_recalled());
         }
     }
 }
 
-fn best<'a>(known: &'a [Known<'a>], query: &str, count: usize) -> Result<Vec<&'a Known<'a>>> {
+fn best<'a>(
+    known: &'a [LayeredFact<'a>],
+    query: &str,
+    count: usize,
+) -> Result<Vec<&'a LayeredFact<'a>>> {
     let facts: Vec<&Fact> = known.iter().map(|it| &it.fact).collect();
     let order = rank::matches(&facts, query)?;
     Ok(order.into_iter().take(count).map(|at| &known[at]).collect())

@@ -1,17 +1,17 @@
 //! A skill's files in memory, where they are checked and hashed before any is written.
 
 use std::collections::BTreeMap;
-use std::fs::{self, OpenOptions};
+use std::fs;
 use std::io::{Cursor, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+use base::text::{clip, list};
 use sha2::{Digest, Sha256};
 use zip::ZipArchive;
 
-use crate::error::{At, Result, fault, require};
+use crate::error::{At, Result, bail, ensure, err};
 use crate::files;
-use crate::text::shorten;
 
 pub const LIMIT_BYTES: u64 = 64 << 20;
 const MAX_FILES: usize = 5000;
@@ -56,62 +56,42 @@ impl Bundle {
                 continue;
             }
             let facts = path.symlink_metadata().at(&path)?;
-            require!(
+            ensure!(
                 !facts.is_symlink(),
-                ValidationError,
                 "{shown} is a symbolic link; a skill holds only files and folders"
             );
-            require!(
+            ensure!(
                 !name.is_empty(),
-                ValidationError,
                 "the name of {shown} is not UTF-8; rename it"
             );
             if facts.is_dir() {
                 self.add_folder(&path, &format!("{prefix}{name}/"))?;
             } else {
                 let executable = facts.permissions().mode() & 0o100 != 0;
-                self.add(
-                    format!("{prefix}{name}"),
-                    files::read(&path, LIMIT_BYTES)?,
-                    executable,
-                )?;
+                let content = files::read(&path, LIMIT_BYTES)?;
+                self.add(format!("{prefix}{name}"), content, executable)?;
             }
         }
         Ok(())
     }
 
     pub fn from_zip(bytes: &[u8]) -> Result<Self> {
-        let damaged = |error: &dyn std::fmt::Display| {
-            fault!(
-                ValidationError,
-                "the archive is damaged or not a ZIP file: {error}"
-            )
-        };
-        let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(|error| damaged(&error))?;
+        let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
         let mut bundle = Self::default();
         for index in 0..archive.len() {
-            let member = archive.by_index(index).map_err(|error| damaged(&error))?;
+            let member = archive.by_index(index).map_err(damaged)?;
             // Windows tools write backslashes.
-            let name = member
-                .name()
-                .map_err(|error| damaged(&error))?
-                .replace('\\', "/");
-            let parts: Vec<&str> = name
-                .split('/')
-                .filter(|part| !matches!(*part, "" | "."))
-                .collect();
-            require!(
-                !(name.starts_with('/')
-                    || name.get(1..2) == Some(":")
-                    || parts.contains(&"..")
-                    || member.is_symlink()),
-                ValidationError,
+            let name = member.name().map_err(damaged)?.replace('\\', "/");
+            let parts = Vec::from_iter(name.split('/').filter(|part| !matches!(*part, "" | ".")));
+            let is_absolute = name.starts_with('/') || name.get(1..2) == Some(":");
+            ensure!(
+                !is_absolute && !parts.contains(&"..") && !member.is_symlink(),
                 "the archive's member {:?} is a link or leads outside its folder; do not use this source",
-                shorten(&name, 200)
+                clip(&name, 200)
             );
-            let is_litter =
+            let is_ignored =
                 |part: &&str| NOT_CONTENT.iter().any(|it| it.eq_ignore_ascii_case(part));
-            if name.ends_with('/') || parts.is_empty() || parts.iter().any(is_litter) {
+            if name.ends_with('/') || parts.is_empty() || parts.iter().any(is_ignored) {
                 continue;
             }
             let executable = member.unix_mode().is_some_and(|mode| mode & 0o100 != 0);
@@ -120,7 +100,7 @@ impl Bundle {
             member
                 .take(LIMIT_BYTES - bundle.bytes + 1)
                 .read_to_end(&mut content)
-                .map_err(|error| damaged(&error))?;
+                .map_err(damaged)?;
             bundle.add(parts.join("/"), content, executable)?;
         }
         Ok(bundle)
@@ -128,7 +108,7 @@ impl Bundle {
 
     pub fn add(&mut self, path: String, content: Vec<u8>, executable: bool) -> Result<()> {
         self.bytes += content.len() as u64;
-        require!(
+        ensure!(
             self.bytes <= LIMIT_BYTES
                 && self.files.len() < MAX_FILES
                 && path.split('/').count() <= MAX_DEPTH,
@@ -151,23 +131,17 @@ impl Bundle {
         if self.get(MANIFEST).is_some() {
             return Ok(self);
         }
+        let is_skill = |folder: &&str| !folder.contains('/');
         let folders = self
             .paths()
-            .filter_map(|path| path.split_once('/').filter(|(_, rest)| *rest == MANIFEST));
-        let folders: Vec<String> = folders.map(|(folder, _)| format!("{folder}/")).collect();
-        require!(
-            !folders.is_empty(),
-            ValidationError,
-            "there is no {MANIFEST} at the top or one folder down"
-        );
-        require!(
-            folders.len() == 1,
-            ValidationError,
-            "there are several skills; name one of {}",
-            shorten(&folders.join(", "), 400)
-        );
+            .filter_map(|path| path.strip_suffix(MANIFEST)?.strip_suffix('/'));
+        let folder = match Vec::from_iter(folders.filter(is_skill))[..] {
+            [] => bail!("there is no {MANIFEST} at the top or one folder down"),
+            [folder] => format!("{folder}/"),
+            ref several => bail!("there are several skills; name one of {}", list(several)),
+        };
         let inside =
-            |(path, file): (String, File)| Some((path.strip_prefix(&folders[0])?.to_owned(), file));
+            |(path, file): (String, File)| Some((path.strip_prefix(&folder)?.to_owned(), file));
         self.files = self.files.into_iter().filter_map(inside).collect();
         Ok(self)
     }
@@ -197,15 +171,16 @@ impl Bundle {
             let write = || {
                 fs::create_dir_all(path.parent().unwrap_or(folder))?;
                 let mode = if file.executable { 0o777 } else { 0o666 };
-                OpenOptions::new()
-                    .write(true)
-                    .create_new(true)
-                    .mode(mode)
-                    .open(&path)?
-                    .write_all(&file.content)
+                let mut options = fs::File::options();
+                options.write(true).create_new(true).mode(mode);
+                options.open(&path)?.write_all(&file.content)
             };
             write().at(&path)?;
         }
         Ok(())
     }
+}
+
+fn damaged(error: impl std::fmt::Display) -> crate::Error {
+    err!("the archive is damaged or not a ZIP file: {error}")
 }

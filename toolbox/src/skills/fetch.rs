@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use base::text::clip;
+
 use super::Skills;
 use super::bundle::{Bundle, LIMIT_BYTES};
 use super::origin::{Origin, Source};
-use crate::error::{At, Result, fault, require};
-use crate::text::shorten;
+use crate::error::{At, Result, ensure, err};
 use crate::{PathScope, child, files};
 
 const GIT_TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -17,9 +18,8 @@ const GIT_TIME_LIMIT: Duration = Duration::from_secs(120);
 impl Skills {
     /// A path that exists wins. Then `URL[@REF][#FOLDER]`, `git:OWNER/REPO[@REF]`, `SLUG[@VERSION]`.
     pub(super) fn source_of(&self, given: &str) -> Result<Source> {
-        require!(
+        ensure!(
             !given.trim().is_empty(),
-            ValidationError,
             "name a folder, a git URL or a skill of the market"
         );
         let path = match (given.strip_prefix("~/"), &self.places.user_home) {
@@ -27,9 +27,8 @@ impl Skills {
             _ => PathBuf::from(given),
         };
         if given.starts_with(['.', '/', '~']) || self.places.reach.folder().join(&path).exists() {
-            return Ok(Source::Local {
-                path: self.places.reach.resolve(path)?,
-            });
+            let path = self.places.reach.resolve(path)?;
+            return Ok(Source::Local { path });
         }
         if given.contains(':') {
             return Ok(git_source(given));
@@ -43,7 +42,7 @@ impl Skills {
     }
 
     pub(super) fn fetch(&self, source: &Source) -> Result<(Bundle, Origin)> {
-        let mut origin = Origin::new(source.clone(), None, None);
+        let mut origin = Origin::new(source.clone());
         let bundle = match source {
             Source::Local { path } => match self.places.reach.resolve(path)? {
                 folder if folder.is_dir() => Bundle::from_folder(&folder)?,
@@ -57,11 +56,6 @@ impl Skills {
                 let (archive, commit) =
                     self.archive_from_git(url, reference.as_deref(), folder.as_deref())?;
                 origin.version = Some(commit);
-                origin.source = Source::Git {
-                    url: without_login(url),
-                    reference: reference.clone(),
-                    folder: folder.clone(),
-                };
                 Bundle::from_zip(&archive)?
             }
             Source::Market {
@@ -71,12 +65,15 @@ impl Skills {
             } => {
                 let market = self.market(registry)?;
                 let listing = market.listing(slug)?;
-                (origin.version, origin.standing) =
-                    (version.clone().or(listing.version), listing.standing);
+                origin.version = version.clone().or(listing.version);
+                origin.reputation = listing.reputation;
                 origin.trust = market.trust(slug, origin.version.as_deref())?;
                 Bundle::from_zip(&market.download(slug, origin.version.as_deref())?)?
             }
         };
+        if let Source::Git { url, .. } = &mut origin.source {
+            *url = without_login(url);
+        }
         let bundle = bundle.into_skill()?;
         origin.sha256 = Some(bundle.sha256());
         Ok((bundle, origin))
@@ -92,44 +89,31 @@ impl Skills {
         if let (Some(path), PathScope::Within(_)) =
             (url.strip_prefix("file://"), &self.places.reach)
         {
-            require!(
+            ensure!(
                 path.starts_with('/') && !path.contains('%'),
-                ValidationError,
                 "write the file URL with a plain, absolute path"
             );
             self.places.reach.resolve(path)?;
         }
-        require!(
+        ensure!(
             url.contains(':') && !url.starts_with(['/', '.']),
-            ValidationError,
             "{url:?} is not a git URL"
         );
         let scratch = tempfile::tempdir().at(Path::new("TMPDIR"))?;
-        let git = |arguments: &[&str]| git(scratch.path(), arguments);
-        git(&["init", "--quiet", "--bare", "--template="])?;
-        git(&[
-            "fetch",
-            "--quiet",
-            "--depth=1",
-            "--no-tags",
-            "--",
-            url,
-            reference.unwrap_or("HEAD"),
-        ])?;
-        let commit = String::from_utf8_lossy(&git(&["rev-parse", "FETCH_HEAD^{commit}"])?)
-            .trim()
-            .to_owned();
+        let git = |fixed: &str, given: &[&str]| {
+            git(
+                scratch.path(),
+                fixed.split(' ').chain(given.iter().copied()),
+            )
+        };
+        git("init --quiet --bare --template=", &[])?;
+        let reference = reference.unwrap_or("HEAD");
+        git("fetch --quiet --depth=1 --no-tags --", &[url, reference])?;
+        let commit = git("rev-parse FETCH_HEAD^{commit}", &[])?;
+        let commit = String::from_utf8_lossy(&commit).trim().to_owned();
         let tree = format!("{commit}:{}", folder.unwrap_or_default());
-        Ok((
-            git(&[
-                "-c",
-                "core.autocrlf=false",
-                "archive",
-                "--format=zip",
-                &tree,
-            ])?,
-            commit,
-        ))
+        let archive = git("-c core.autocrlf=false archive --format=zip", &[&tree])?;
+        Ok((archive, commit))
     }
 }
 
@@ -153,10 +137,8 @@ fn split_off(text: &str, mark: char) -> (&str, Option<String>) {
 
 pub fn git_source(given: &str) -> Source {
     let (address, folder) = split_off(given, '#');
-    let address = match address
-        .strip_prefix("git:")
-        .filter(|rest| !rest.starts_with("//"))
-    {
+    let address = match address.strip_prefix("git:") {
+        Some(rest) if rest.starts_with("//") => address.to_owned(),
         Some(url) if url.contains(':') => url.to_owned(),
         Some(path) if path.starts_with('/') => format!("file://{path}"),
         Some(repository) => format!("https://github.com/{repository}"),
@@ -178,7 +160,7 @@ pub fn git_source(given: &str) -> Source {
 }
 
 /// Runs git in the bare repository at `folder`, and gives what it printed.
-fn git(folder: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
+fn git<'a>(folder: &Path, arguments: impl Iterator<Item = &'a str>) -> Result<Vec<u8>> {
     let output = folder.join("stdout");
     let errors = folder.join("stderr");
     let mut command = Command::new("git");
@@ -194,18 +176,18 @@ fn git(folder: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
         .stdout(File::create(&output).at(&output)?)
         .stderr(File::create(&errors).at(&errors)?);
     let status = (child::run_within(&mut command, GIT_TIME_LIMIT))
-        .map_err(|error| fault!(Unavailable, "git cannot be run ({error}); install it"))?
+        .map_err(|error| err!(Unavailable, "git cannot be run ({error}); install it"))?
         .ok_or_else(|| {
-            fault!(
+            err!(
                 Unavailable,
                 "git did not finish within {GIT_TIME_LIMIT:?}; check the connection"
             )
         })?;
-    require!(
+    ensure!(
         status.success(),
         Unavailable,
         "git failed: {}\nCheck the URL, the ref and your access to the repository.",
-        shorten(fs::read_to_string(&errors).unwrap_or_default().trim(), 1000)
+        clip(fs::read_to_string(&errors).unwrap_or_default().trim(), 1000)
     );
     files::read(&output, LIMIT_BYTES)
 }
@@ -217,12 +199,7 @@ pub fn name_for(source: &Source) -> String {
         Source::Git { url, folder, .. } => folder.as_ref().unwrap_or(url),
         Source::Market { slug, .. } => slug,
     };
-    let name = path
-        .trim_end_matches('/')
-        .rsplit(['/', ':'])
-        .next()
-        .unwrap_or_default();
-    name.trim_end_matches(".git")
-        .trim_end_matches(".zip")
-        .replace(' ', "-")
+    let mut parts = path.trim_end_matches('/').rsplit(['/', ':']);
+    let name = parts.next().unwrap_or_default().trim_end_matches(".git");
+    name.trim_end_matches(".zip").replace(' ', "-")
 }

@@ -22,112 +22,82 @@ struct Dimension {
 
 impl Dimension {
     fn new<const N: usize>(name: &'static str, max: i32, points: [(i32, &str); N]) -> Self {
-        let reasons = points
-            .iter()
-            .map(|(points, why)| format!("{why} ({points:+})"))
-            .collect();
+        let reason = |(points, why): (i32, &str)| format!("{why} ({points:+})");
         Self {
             name,
             score: points.iter().map(|(points, _)| points).sum(),
             max,
-            reasons,
+            reasons: points.map(reason).into(),
         }
     }
 }
 
+/// The points if `holds`, else none, each with its reason.
 fn either(holds: bool, points: i32, yes: &'static str, no: &'static str) -> (i32, &'static str) {
     if holds { (points, yes) } else { (0, no) }
 }
 
-fn trust(standing: &Reputation, has_source: bool) -> Dimension {
-    let vetting = if standing.verified {
+fn trust(reputation: &Reputation, has_source: bool) -> Dimension {
+    let vetting = if reputation.verified {
         (12, "verified publisher")
+    } else if reputation.moderation_clean {
+        (7, "passed the market's moderation")
     } else {
-        either(
-            standing.moderation_clean,
-            7,
-            "passed the market's moderation",
-            "not vetted by a market",
-        )
+        (0, "not vetted by a market")
     };
-    let adoption = match (standing.downloads, standing.stars) {
+    let adoption = match (reputation.downloads, reputation.stars) {
         (Some(1000..), _) | (_, Some(50..)) => (9, "widely used"),
         (Some(100..), _) | (_, Some(10..)) => (5, "somewhat used"),
         (None, None) => (4, "use unknown"),
         _ => (0, "little used"),
     };
-    Dimension::new(
-        "trust",
-        25,
-        [
-            vetting,
-            adoption,
-            either(has_source, 4, "known source", "no recorded source"),
-        ],
-    )
+    let source = either(has_source, 4, "known source", "no recorded source");
+    Dimension::new("trust", 25, [vetting, adoption, source])
 }
 
 fn dimensions(skill: &Skill) -> [Dimension; 5] {
     let manifest = &skill.manifest;
     let origin = skill.origin.as_ref();
-    let standing = origin.map(|it| it.standing.clone()).unwrap_or_default();
+    let reputation = origin.map(|it| it.reputation.clone()).unwrap_or_default();
     let has_version = manifest.version.is_some() || origin.is_some_and(|it| it.version.is_some());
-    let description = match manifest
-        .description
-        .as_deref()
-        .unwrap_or_default()
-        .trim()
-        .chars()
-        .count()
-    {
+    let description = match skill.description().trim().chars().count() {
         0 => (0, "no description"),
         1..40 => (3, "short description"),
         _ => (6, "full description"),
     };
-    let licence = match manifest
-        .license
-        .as_ref()
-        .or(standing.license.as_ref())
-        .map(|it| it.to_lowercase())
-    {
-        Some(name)
-            if name
-                .split(|c: char| !c.is_alphabetic())
-                .any(|it| ["mit", "apache", "bsd", "isc"].contains(&it)) =>
-        {
-            (4, "permissive licence")
-        }
-        other => either(other.is_some(), 2, "another licence", "no licence"),
+    let is_permissive = |name: &str| {
+        let mut words = name.split(|c: char| !c.is_alphabetic());
+        words.any(|it| ["mit", "apache", "bsd", "isc"].contains(&it))
     };
-    let age = match standing.updated_at.map(|time| (now() - time) / DAY_SECONDS) {
+    let licence = match manifest.license.as_ref().or(reputation.license.as_ref()) {
+        Some(name) if is_permissive(&name.to_lowercase()) => (4, "permissive licence"),
+        Some(_) => (2, "another licence"),
+        None => (0, "no licence"),
+    };
+    let age = match reputation
+        .updated_at
+        .map(|time| (now() - time) / DAY_SECONDS)
+    {
         None => (5, "last update unknown"),
         Some(..=90.0) => (12, "updated within 90 days"),
         Some(..=365.0) => (7, "updated within a year"),
         Some(_) => (2, "not updated for over a year"),
     };
-    let programs = either(
-        manifest.missing_programs().is_empty(),
-        8,
-        "no required program is missing",
-        "a required program is missing",
-    );
-    let is_risky = ["exec", "network"]
-        .iter()
-        .all(|it| manifest.capabilities().contains(it));
-    let risk = either(
-        is_risky,
-        -3,
-        "both runs programs and uses the network",
-        "no risky mix of capabilities",
-    );
+    let programs = match manifest.missing_programs()[..] {
+        [] => (8, "no required program is missing"),
+        _ => (0, "a required program is missing"),
+    };
+    let capabilities = manifest.capabilities();
+    let risk = if capabilities.contains(&"exec") && capabilities.contains(&"network") {
+        (-3, "both runs programs and uses the network")
+    } else {
+        (0, "no risky mix of capabilities")
+    };
     let version = |points| either(has_version, points, "has a version", "no version");
+    let completeness = [(10, "has SKILL.md"), description, version(4)];
     [
-        trust(&standing, origin.is_some()),
-        Dimension::new(
-            "completeness",
-            20,
-            [(10, "has SKILL.md"), description, version(4)],
-        ),
+        trust(&reputation, origin.is_some()),
+        Dimension::new("completeness", 20, completeness),
         Dimension::new("host fit", 30, [(18, "base"), programs, licence]),
         Dimension::new("maintenance", 15, [age, version(3)]),
         Dimension::new("safety", 10, [(10, "base"), risk]),
@@ -139,19 +109,12 @@ impl Skills {
         let skill = Skill::read(&self.folder(name)?)?;
         let dimensions = dimensions(&skill);
         let mut score: i32 = dimensions.iter().map(|it| it.score).sum();
-        let missing = skill.manifest.missing_programs();
-        let mut blockers: Vec<String> = missing
-            .iter()
-            .map(|it| format!("the program {it} is missing"))
-            .collect();
+        let missing = skill.manifest.missing_programs().into_iter();
+        let mut blockers = Vec::from_iter(missing.map(|it| format!("the program {it} is missing")));
         blockers.extend(skill.manifest.problem.clone());
-        blockers.extend(
-            skill
-                .check_pin()
-                .and_then(|()| self.procedure(&skill))
-                .err()
-                .map(|it| it.message),
-        );
+        if let Err(error) = skill.check_pin().and_then(|()| self.procedure(&skill)) {
+            blockers.push(error.message);
+        }
 
         let history = self.runs(Runs {
             slug: Some(name.to_owned()),

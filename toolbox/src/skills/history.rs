@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use base::text::clip;
 use executors::outcome::{ExecResult, FaultKind};
 use rusqlite::{Row, params};
 use schemars::JsonSchema;
@@ -14,7 +15,7 @@ use crate::arguments::{Object, constant};
 use crate::database::now;
 use crate::error::Result;
 use crate::files;
-use crate::text::{looks_secret, shorten};
+use crate::text::is_secret_field;
 
 const KEPT_RUNS_PER_SKILL: u32 = 1000;
 
@@ -46,19 +47,19 @@ pub struct RunRecord<'a> {
 impl Skills {
     pub fn record(&self, run: &RunRecord) -> Result<()> {
         let kept = |(key, value): (&String, &Value)| {
-            let text = if looks_secret(key) {
+            let text = if is_secret_field(key) {
                 "[hidden]".to_owned()
             } else {
                 super::plain_text(value)
             };
-            (key.clone(), json!(shorten(&text, 120)))
+            (key.clone(), json!(clip(&text, 120)))
         };
         let args: Object = run.args.iter().take(32).map(kept).collect();
         let db = self.database()?;
         let folder = run.folder.to_string_lossy();
         db.execute(
             "INSERT INTO runs (time, folder, entry, args, duration_ms, error) VALUES (?, ?, ?, ?, ?, ?)",
-            params![now(), folder, run.entry, json!(args).to_string(), run.duration.as_millis() as i64, run.error.map(|it| shorten(it, 500))],
+            params![now(), folder, run.entry, json!(args).to_string(), run.duration.as_millis() as i64, run.error.map(|it| clip(it, 500))],
         )?;
         db.execute(
             "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE folder = ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
@@ -80,15 +81,14 @@ impl Skills {
              ORDER BY id DESC LIMIT ?",
         )?;
         let limit = query.limit.min(KEPT_RUNS_PER_SKILL as usize) as u32;
-        let rows =
-            select.query_map(params![folders.to_string(), query.only_failed, limit], line)?;
+        let rows = select.query_map(
+            params![folders.to_string(), query.only_failed, limit],
+            run_of,
+        )?;
         let runs: Vec<Value> = rows.collect::<rusqlite::Result<_>>()?;
         let total = runs.len();
         let passed = runs.iter().filter(|run| run["ok"] == true).count();
-        let spent_ms: u64 = runs
-            .iter()
-            .filter_map(|run| run["duration_ms"].as_u64())
-            .sum();
+        let spent_ms: u64 = runs.iter().flat_map(|it| it["duration_ms"].as_u64()).sum();
         let summary = json!({
             "total": total,
             "ok": passed,
@@ -103,7 +103,7 @@ impl Skills {
     }
 }
 
-fn line(row: &Row) -> rusqlite::Result<Value> {
+fn run_of(row: &Row) -> rusqlite::Result<Value> {
     let text = |column| row.get::<_, String>(column);
     let error: Option<String> = row.get("error")?;
     Ok(json!({

@@ -13,7 +13,7 @@ use super::manifest::Manifest;
 use super::origin::{Origin, Source};
 use super::{Skills, check_name, fetch};
 use crate::arguments::yes;
-use crate::error::{At, ErrorKind, Result, fault, require};
+use crate::error::{At, ErrorKind, Result, bail, ensure};
 use crate::files;
 
 const STAGING_PREFIX: &str = ".staging-";
@@ -71,21 +71,19 @@ impl Skills {
         let folder = root.join(&name);
         let sha256 = bundle.sha256();
         match &install.sha256 {
-            Some(wanted) => require!(
-                wanted
-                    .trim_start_matches("sha256:")
-                    .eq_ignore_ascii_case(&sha256),
+            Some(wanted) => ensure!(
+                wanted.trim_start_matches("sha256:").to_lowercase() == sha256,
                 SourceChanged,
                 "the content has the hash {sha256}, not {wanted}, so nothing was installed"
             ),
             None => refuse_rewritten_release(&folder, &origin)?,
         }
         origin.held = install.sha256.is_some();
-        let was_installed = [super::bundle::ORIGIN_FILE, ".clawhub"]
-            .iter()
-            .any(|it| folder.join(it).exists());
-        require!(
-            !folder.exists() || was_installed || Bundle::from_folder(&folder)?.sha256() == sha256,
+
+        ensure!(
+            !folder.exists()
+                || has_origin(&folder)
+                || Bundle::from_folder(&folder)?.sha256() == sha256,
             Conflict,
             "{} was written there, not installed, and would be lost; move it away first",
             folder.display()
@@ -102,9 +100,9 @@ impl Skills {
             "sha256": sha256,
             "version": origin.version,
         });
-        if let Source::Market { registry, slug, .. } = &origin.source {
+        if let Some(record) = origin.market_record() {
             reply["market"] = json!(origin.source.label());
-            reply["origin"] = json!({"slug": slug, "version": origin.version, "market": reply["market"], "registry": registry});
+            reply["origin"] = record;
             if install.verify {
                 reply["trust"] = origin.trust.clone();
             }
@@ -122,49 +120,45 @@ impl Skills {
     }
 
     pub fn update(&self, update: Update) -> Result<Value> {
-        let folders = match (update.all, &update.slug) {
-            (true, _) => self
-                .folders()?
-                .into_iter()
-                .filter(|it| !matches!(Origin::read(it), Ok(None)))
-                .collect(),
-            (false, Some(name)) => vec![self.folder(name)?],
-            (false, None) => return Err(fault!(ValidationError, "name a skill, or ask for all")),
+        let folders = match &update.slug {
+            _ if update.all => {
+                Vec::from_iter(self.folders()?.into_iter().filter(|it| has_origin(it)))
+            }
+            Some(name) => vec![self.folder(name)?],
+            None => bail!("name a skill, or ask for all"),
         };
-        let result = |folder: &Path| {
-            let mut result = self
-                .update_one(folder)
-                .unwrap_or_else(|error| json!({"ok": false, "error": error.message}));
-            result["slug"] = json!(files::name_of(folder));
-            result
-        };
-        let results: Vec<Value> = folders.iter().map(|folder| result(folder)).collect();
-        Ok(
-            json!({"ok": results.iter().all(|it| it["ok"] == true), "checked": results.len(), "results": results}),
-        )
+        let mut results = Vec::new();
+        for folder in folders {
+            let failed = |error: crate::Error| json!({"ok": false, "error": error.message});
+            let mut result = self.update_one(&folder).unwrap_or_else(failed);
+            result["slug"] = json!(files::name_of(&folder));
+            results.push(result);
+        }
+        let ok = results.iter().all(|it| it["ok"] == true);
+        Ok(json!({"ok": ok, "checked": results.len(), "results": results}))
     }
 
     fn update_one(&self, folder: &Path) -> Result<Value> {
         let installed = super::Skill::read(folder)?;
-        let old = (installed.origin.as_ref()).ok_or_else(|| {
-            fault!(
+        let Some(old) = &installed.origin else {
+            bail!(
                 NotFound,
                 "it was not installed from a source, so there is none to update from"
-            )
-        })?;
+            );
+        };
         let unchanged =
             json!({"ok": true, "updated": false, "version": old.version, "held": old.held});
-        let is_latest = || match &old.source {
-            Source::Market {
-                registry,
-                slug,
-                version,
-            } if old.version.is_some() => Ok(self.market(registry)?.listing(slug)?.version
-                == old.version
-                || version.is_some()),
-            _ => Ok::<_, crate::Error>(false),
-        };
-        if old.held || is_latest()? {
+        if old.held {
+            return Ok(unchanged);
+        }
+        if let Source::Market {
+            registry,
+            slug,
+            version,
+        } = &old.source
+            && old.version.is_some()
+            && (self.market(registry)?.listing(slug)?.version == old.version || version.is_some())
+        {
             return Ok(unchanged);
         }
         installed.check_pin()?;
@@ -180,13 +174,18 @@ impl Skills {
     }
 }
 
+/// A damaged record of its origin counts too.
+fn has_origin(folder: &Path) -> bool {
+    !matches!(Origin::read(folder), Ok(None))
+}
+
 /// Reinstalling from the same source is allowed, since that is how a user discards their edits.
 fn refuse_losing_edits(folder: &Path, new: &Origin) -> Result<()> {
     let Ok(skill) = super::Skill::read(folder) else {
         return Ok(());
     };
     let is_another = (skill.origin.iter()).any(|old| old.source.address() != new.source.address());
-    require!(
+    ensure!(
         !is_another || skill.check_pin().is_ok(),
         Conflict,
         "{} is from another source, and has edits that would be lost; move it away first",
@@ -203,7 +202,7 @@ fn refuse_rewritten_release(folder: &Path, new: &Origin) -> Result<()> {
     let is_same_release = old.source.address() == new.source.address()
         && old.version.is_some()
         && old.version == new.version;
-    require!(
+    ensure!(
         !is_same_release || old.sha256.is_none() || old.sha256 == new.sha256,
         SourceChanged,
         "the market now has other content under the installed version, so nothing was changed; if you trust it, name its sha256, {}",

@@ -1,5 +1,6 @@
 //! What a skill's `SKILL.md` says about it.
 
+use base::json::strings;
 use executors::process::find_program;
 use serde::Deserialize;
 use serde_json::Value;
@@ -23,27 +24,20 @@ pub struct Manifest {
     pub problem: Option<String>,
 }
 
-fn words(value: &Value) -> impl Iterator<Item = &str> {
-    let items = value
-        .as_array()
-        .map_or(std::slice::from_ref(value), Vec::as_slice);
-    items.iter().filter_map(Value::as_str)
-}
-
 impl Manifest {
     /// Agent CLIs accept headers that are not quite YAML, so that is no reason to refuse a skill.
     pub fn of(bundle: &Bundle) -> Self {
-        let content = bundle
-            .get(MANIFEST)
-            .map(|file| text::with_plain_line_ends(&base::encoding::decode_lossy(&file.content)));
-        let header = content
-            .as_deref()
-            .and_then(text::front_matter)
-            .map_or("", |(header, _)| header);
-        text::yaml_header(header).unwrap_or_else(|why| Self {
-            problem: Some(format!(
-                "the header of {MANIFEST} is not valid YAML ({why})"
-            )),
+        let read = || {
+            let bytes = bundle.get(MANIFEST).map_or(&[][..], |file| &file.content);
+            let content =
+                base::encoding::decode(bytes).map_err(|error| format!("{MANIFEST}: {error}"))?;
+            let content = base::text::unix_line_ends(&content);
+            let (header, _) = text::front_matter(&content).unwrap_or_default();
+            text::yaml_header(header)
+                .map_err(|why| format!("the header of {MANIFEST} is not valid YAML ({why})"))
+        };
+        read().unwrap_or_else(|problem| Self {
+            problem: Some(problem),
             ..Self::default()
         })
     }
@@ -51,41 +45,29 @@ impl Manifest {
     /// Markets keep requirements under their own name in `metadata`.
     fn required(&self, what: &str) -> Vec<&str> {
         let nested = ["openclaw", "clawdbot"].map(|market| &self.metadata[market]["requires"]);
-        [&self.requires]
-            .into_iter()
-            .chain(nested)
-            .flat_map(|it| words(&it[what]))
-            .collect()
+        let all = [&self.requires].into_iter().chain(nested);
+        all.flat_map(|it| strings(&it[what])).collect()
     }
 
     pub fn missing_programs(&self) -> Vec<&str> {
-        self.required("bins")
-            .into_iter()
-            .filter(|name| find_program(name).is_none())
-            .collect()
+        let mut programs = self.required("bins");
+        programs.retain(|name| find_program(name).is_none());
+        programs
     }
 
     /// What it declares that it does, or else what its requirements suggest.
     pub fn capabilities(&self) -> Vec<&str> {
-        let declared: Vec<&str> = words(&self.capabilities).collect();
+        let declared: Vec<&str> = strings(&self.capabilities).collect();
         if !declared.is_empty() {
             return declared;
         }
-        let needs =
-            |programs: &[&str]| self.required("bins").iter().any(|it| programs.contains(it));
-        let network = !self.required("env").is_empty() || needs(&["git", "curl", "wget"]);
-        let exec = needs(&[
-            "docker",
-            "bash",
-            "sh",
-            "powershell",
-            "node",
-            "python",
-            "python3",
-        ]);
-        let all = [("network", network), ("exec", exec), ("filesystem", true)];
-        all.into_iter()
-            .filter_map(|(name, has)| has.then_some(name))
-            .collect()
+        let programs = self.required("bins");
+        let needs = |any_of: &str| any_of.split(' ').any(|it| programs.contains(&it));
+        let network = !self.required("env").is_empty() || needs("git curl wget");
+        let exec = needs("docker bash sh powershell node python python3");
+        let mut inferred = Vec::from_iter(network.then_some("network"));
+        inferred.extend(exec.then_some("exec"));
+        inferred.push("filesystem");
+        inferred
     }
 }

@@ -1,8 +1,9 @@
 //! A skill market's HTTP API.
 
-use std::io::Read;
 use std::time::Duration;
 
+use base::files::read_at_most;
+use base::json::strings;
 use executors::outcome::Backoff;
 use reqwest::blocking::Client;
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 use url::{Host, Url};
 
 use super::bundle;
-use crate::error::{Error, ErrorKind, Result, fault, require};
+use crate::error::{Error, ErrorKind, Result, bail, ensure, err};
 
 pub const NAME: &str = "clawhub";
 const JSON_LIMIT_BYTES: u64 = 8 << 20;
@@ -40,20 +41,15 @@ pub struct Reputation {
 
 pub struct Listing {
     pub version: Option<String>,
-    pub standing: Reputation,
+    pub reputation: Reputation,
 }
 
 impl Market {
     pub fn new(base: &str, token: Option<String>, backoff: Backoff) -> Result<Self> {
-        let base = (Url::parse(base)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https")))
-        .ok_or_else(|| {
-            fault!(
-                ValidationError,
-                "the market {base:?} is not an HTTP address; correct DRIVER_SKILL_MARKET"
-            )
-        })?;
+        let base = match Url::parse(base) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => url,
+            _ => bail!("the market {base:?} is not an HTTP address; correct DRIVER_SKILL_MARKET"),
+        };
         let is_local = match base.host() {
             Some(Host::Ipv4(address)) => address.is_loopback(),
             Some(Host::Ipv6(address)) => address.is_loopback(),
@@ -73,8 +69,7 @@ impl Market {
             builder = builder.tls_certs_only([]);
         }
         let client = builder.build().map_err(|error| {
-            fault!(
-                ValidationError,
+            err!(
                 "HTTPS cannot be set up ({:#}); install ca-certificates, or correct SSL_CERT_FILE",
                 anyhow::Error::from(error)
             )
@@ -105,7 +100,7 @@ impl Market {
         loop {
             match self.get_once(url, limit_bytes, time_limit, &mut wait) {
                 Err(error) if error.kind == ErrorKind::Unavailable => {
-                    require!(
+                    ensure!(
                         made < self.backoff.attempts,
                         Unavailable,
                         "{error}, in {made} attempts; check the connection and try again"
@@ -114,7 +109,8 @@ impl Market {
                 result => return result,
             }
             std::thread::sleep(wait.min(LONGEST_WAIT));
-            (made, wait) = (made + 1, wait.saturating_mul(2));
+            made += 1;
+            wait = wait.saturating_mul(2);
         }
     }
 
@@ -129,102 +125,76 @@ impl Market {
         let market = self.base.origin().ascii_serialization();
         let unreachable = |error: anyhow::Error| {
             let cause = error.root_cause();
-            fault!(Unavailable, "the market {market} is unreachable ({cause})")
+            err!(Unavailable, "the market {market} is unreachable ({cause})")
         };
         let mut request = self.client.get(url.clone()).timeout(time_limit);
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
         let response = request.send().map_err(|error| unreachable(error.into()))?;
-        let asked = response
-            .headers()
-            .get("retry-after")
-            .and_then(|it| it.to_str().ok()?.parse().ok());
+        let asked = response.headers().get("retry-after");
+        let asked = asked.and_then(|it| it.to_str().ok()?.parse().ok());
         *wait = Duration::from_secs(asked.unwrap_or(0)).max(*wait);
         let status = response.status().as_u16();
-        let (kind, advice) = match status {
-            200..300 => {
-                let mut body = Vec::new();
-                let read = response.take(limit_bytes + 1).read_to_end(&mut body);
-                read.map_err(|error| unreachable(error.into()))?;
-                require!(
-                    body.len() as u64 <= limit_bytes,
-                    BudgetExceeded,
-                    "the market {market} sent more than {limit_bytes} bytes"
-                );
-                return Ok(body);
-            }
-            408 | 429 | 500.. => (ErrorKind::Unavailable, ""),
-            401 | 403 => (
-                ErrorKind::ValidationError,
-                "; set CLAWHUB_TOKEN to a token that it accepts",
-            ),
-            404 => (ErrorKind::NotFound, "; check the skill's name and version"),
-            409 => (
-                ErrorKind::ValidationError,
-                "; several publishers have that name, so give OWNER/NAME",
-            ),
+        let answer = format!(
+            "the market {market} answered {} with HTTP {status}",
+            url.path()
+        );
+        match status {
+            200..300 => read_at_most(response, limit_bytes).map_err(|error| match error.kind() {
+                std::io::ErrorKind::FileTooLarge => {
+                    err!(BudgetExceeded, "the answer of the market {market} {error}")
+                }
+                _ => unreachable(error.into()),
+            }),
+            408 | 429 | 500.. => bail!(Unavailable, "{answer}"),
+            401 | 403 => bail!("{answer}; set CLAWHUB_TOKEN to a token that it accepts"),
+            404 => bail!(NotFound, "{answer}; check the skill's name and version"),
+            409 => bail!("{answer}; several publishers have that name, so give OWNER/NAME"),
             // Not `NotFound`, after which an install may go on to GitHub.
-            _ => (ErrorKind::ValidationError, "; it withholds that skill"),
-        };
-        Err(Error::new(
-            kind,
-            format!(
-                "the market {market} answered {} with HTTP {status}{advice}",
-                url.path()
-            ),
-        ))
+            _ => bail!("{answer}; it withholds that skill"),
+        }
     }
 
     fn get_json(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Value> {
         let url = self.url(&[&["api", "v1"], path].concat(), query);
-        let reply =
-            serde_json::from_slice(&self.get(&url, JSON_LIMIT_BYTES, JSON_TIME_LIMIT)?).ok();
-        reply.filter(Value::is_object).ok_or_else(|| {
-            fault!(
-                Unavailable,
-                "the market's answer to {} is not a JSON object",
-                url.path()
-            )
-        })
+        let body = self.get(&url, JSON_LIMIT_BYTES, JSON_TIME_LIMIT)?;
+        let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
+        ensure!(
+            reply.is_object(),
+            Unavailable,
+            "the market's answer to {} is not a JSON object",
+            url.path()
+        );
+        Ok(reply)
     }
 
     /// With no words to search for, the market's own list.
     pub fn search(&self, query: &str, limit: usize) -> Result<Vec<Value>> {
         let limit = limit.to_string();
+        let filters = [
+            ("q", query),
+            ("limit", &limit),
+            ("nonSuspiciousOnly", "true"),
+        ];
         let (reply, key) = match query.trim() {
             "" => (self.get_json(&["skills"], &[("limit", &limit)])?, "items"),
-            _ => (
-                self.get_json(
-                    &["search"],
-                    &[
-                        ("q", query),
-                        ("limit", &limit),
-                        ("nonSuspiciousOnly", "true"),
-                    ],
-                )?,
-                "results",
-            ),
+            _ => (self.get_json(&["search"], &filters)?, "results"),
         };
         let rows = reply[key]
             .as_array()
-            .ok_or_else(|| fault!(Unavailable, "the market's answer has no list of `{key}`"))?;
+            .ok_or_else(|| err!(Unavailable, "the market's answer has no list of `{key}`"))?;
         Ok(rows.iter().filter_map(|row| self.hit(row)).collect())
     }
 
     fn hit(&self, row: &Value) -> Option<Value> {
         let first = |pointers: &[&str]| {
-            pointers
-                .iter()
-                .find_map(|it| row.pointer(it).filter(|it| !it.is_null()))
+            let mut values = pointers.iter().filter_map(|it| row.pointer(it));
+            values.find(|it| !it.is_null())
         };
         let slug = row["slug"].as_str()?;
         let owner = first(&["/ownerHandle", "/owner/handle"]);
-        let page: Vec<&str> = owner
-            .and_then(Value::as_str)
-            .into_iter()
-            .chain([slug])
-            .collect();
+        let page = Vec::from_iter(owner.and_then(Value::as_str).into_iter().chain([slug]));
         Some(json!({
             "slug": slug,
             "displayName": row["displayName"],
@@ -281,7 +251,7 @@ impl Market {
         let moderation = &reply["moderation"];
         refuse_malware(slug, &reply)?;
         let text = |value: &Value| value.as_str().map(String::from);
-        let standing = Reputation {
+        let reputation = Reputation {
             verified: skill["verified"] == true,
             moderation_clean: moderation["verdict"] == "clean",
             downloads: skill["stats"]["downloads"].as_u64(),
@@ -293,22 +263,17 @@ impl Market {
         };
         Ok(Listing {
             version: text(&latest["version"]),
-            standing,
+            reputation,
         })
     }
 
     pub fn download(&self, slug: &str, version: Option<&str>) -> Result<Vec<u8>> {
         let (name, owner) = split_owner(slug);
-        let query: Vec<_> = [("slug", name)]
-            .into_iter()
-            .chain(owner)
-            .chain(version.map(|it| ("version", it)))
-            .collect();
-        self.get(
-            &self.url(&["api", "v1", "download"], &query),
-            bundle::LIMIT_BYTES,
-            DOWNLOAD_TIME_LIMIT,
-        )
+        let mut query = vec![("slug", name)];
+        query.extend(owner);
+        query.extend(version.map(|it| ("version", it)));
+        let url = self.url(&["api", "v1", "download"], &query);
+        self.get(&url, bundle::LIMIT_BYTES, DOWNLOAD_TIME_LIMIT)
     }
 }
 
@@ -322,15 +287,13 @@ fn split_owner(slug: &str) -> (&str, Option<(&str, &str)>) {
 
 /// A listing, a verification and a scan each flag malware in a different field.
 fn refuse_malware(slug: &str, answer: &Value) -> Result<()> {
-    let mut reasons = answer["reasons"].as_array().into_iter().flatten();
     let is_malware = answer["moderation"]["isMalwareBlocked"] == true
         || answer["moderation"]["verdict"] == "malicious"
         || answer["security"]["status"] == "malicious"
         || answer["security"]["verdict"] == "malicious"
-        || reasons.any(|reason| reason == "moderation.malware_blocked");
-    require!(
+        || strings(&answer["reasons"]).any(|reason| reason == "moderation.malware_blocked");
+    ensure!(
         !is_malware,
-        ValidationError,
         "the market calls {slug} malware, so it is not installed; do not use it"
     );
     Ok(())

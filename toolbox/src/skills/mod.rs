@@ -13,13 +13,13 @@ mod run;
 mod script;
 mod search;
 mod task;
-#[cfg(test)]
-mod test_market;
+
 #[cfg(test)]
 mod tests;
 
 use std::path::{Path, PathBuf};
 
+use base::text::clip;
 use executors::outcome::Backoff;
 use rusqlite::Connection;
 use serde_json::{Value, json};
@@ -34,8 +34,7 @@ pub use self::procedure::{Export, Passed, Reconcile, Replay, Replayed};
 pub use self::run::Run;
 pub use self::search::Search;
 pub use self::task::Task;
-use crate::error::{Result, fault, require};
-use crate::text::shorten;
+use crate::error::{Result, ensure, err};
 use crate::{Places, database, files};
 
 /// Clients of these tools expect to be told which implementation answered.
@@ -78,15 +77,13 @@ pub fn reply(result: Result<Value>) -> Value {
 }
 
 fn check_name(name: &str) -> Result<()> {
-    require!(
+    let is_allowed = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+    ensure!(
         name.len() <= 128
             && name.starts_with(char::is_alphanumeric)
-            && name
-                .chars()
-                .all(|c| c.is_alphanumeric() || "-_.".contains(c)),
-        ValidationError,
+            && name.chars().all(is_allowed),
         "{:?} cannot be a skill's name; use letters, digits, hyphens, underscores and dots",
-        shorten(name, 80)
+        clip(name, 80)
     );
     Ok(())
 }
@@ -100,15 +97,11 @@ fn plain_text(value: &Value) -> String {
 
 impl Skill {
     fn read(folder: &Path) -> Result<Self> {
-        let named = |error: crate::Error| {
-            crate::Error::new(
-                error.kind,
-                format!("the skill {}: {error}", files::name_of(folder)),
-            )
-        };
-        let bundle = Bundle::from_folder(folder)
-            .and_then(Bundle::into_skill)
-            .map_err(named)?;
+        let bundle = Bundle::from_folder(folder).and_then(Bundle::into_skill);
+        let bundle = bundle.map_err(|error| crate::Error {
+            message: format!("the skill {}: {error}", files::name_of(folder)),
+            ..error
+        })?;
         Ok(Self {
             folder: folder.to_owned(),
             manifest: Manifest::of(&bundle),
@@ -130,7 +123,7 @@ impl Skill {
     }
 
     fn check_pin(&self) -> Result<()> {
-        require!(
+        ensure!(
             self.pin().is_none_or(|pin| pin == self.bundle.sha256()),
             SourceChanged,
             "{} has changed since it was installed; install it again, or delete its {} to keep it as your own",
@@ -155,10 +148,8 @@ impl Skills {
     }
 
     fn database(&self) -> Result<Connection> {
-        database::open(
-            &self.places.driver_home.join("toolbox/skills.sqlite3"),
-            SCHEMA,
-        )
+        let path = self.places.driver_home.join("toolbox/skills.sqlite3");
+        database::open(&path, SCHEMA)
     }
 
     /// The token is for the configured market alone.
@@ -185,7 +176,7 @@ impl Skills {
     fn folder(&self, slug: &str) -> Result<PathBuf> {
         let name = slug.rsplit('/').next().unwrap_or(slug);
         (self.folders()?.into_iter().find(|folder| files::name_of(folder) == name)).ok_or_else(|| {
-            fault!(NotFound, "no skill named {:?} is installed; see `driver skill list` and `driver skill install`", shorten(name, 80))
+            err!(NotFound, "no skill named {:?} is installed; see `driver skill list` and `driver skill install`", clip(name, 80))
         })
     }
 
@@ -206,11 +197,10 @@ impl Skills {
 fn entry(folder: &Path) -> Value {
     let name = files::name_of(folder);
     let skill = Skill::read(folder);
-    let problem = skill
-        .as_ref()
-        .map_err(Clone::clone)
-        .and_then(Skill::check_pin)
-        .err();
+    let problem = match &skill {
+        Ok(skill) => skill.check_pin().err(),
+        Err(error) => Some(error.clone()),
+    };
     let skill = skill.ok();
     let origin = skill.as_ref().and_then(|it| it.origin.as_ref());
     let (slug, market) = match origin.map(|it| &it.source) {
@@ -225,7 +215,7 @@ fn entry(folder: &Path) -> Value {
         "source": origin.map(|it| it.source.address()),
         "has_skill_md": skill.is_some() || folder.join(MANIFEST).is_file(),
         "path": folder.to_string_lossy(),
-        "description": skill.as_ref().map(|it| shorten(it.description(), 300)),
+        "description": skill.as_ref().map(|it| clip(it.description(), 300)),
         "sha256": skill.as_ref().and_then(Skill::pin),
         "problem": problem.map(|it| it.message),
     })

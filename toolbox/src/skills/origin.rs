@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::bundle::ORIGIN_FILE;
 use super::market::Reputation;
-use crate::error::{Result, fault, require};
+use crate::error::{Result, ensure, err};
 use crate::files;
 
 /// What other installers of the same market read and write.
@@ -44,8 +44,8 @@ pub struct Origin {
     /// The user named the hash, so an update leaves the skill alone.
     #[serde(default)]
     pub held: bool,
-    #[serde(default)]
-    pub standing: Reputation,
+    #[serde(default, rename = "standing")]
+    pub reputation: Reputation,
     /// The market's verdict, for the reply to an install.
     #[serde(skip)]
     pub trust: Value,
@@ -70,71 +70,66 @@ impl Source {
     pub fn address(&self) -> String {
         match self {
             Self::Local { path } => path.display().to_string(),
-            Self::Git { url: address, .. }
-            | Self::Market {
-                registry: address, ..
-            } => address.clone(),
+            Self::Git { url, .. } => url.clone(),
+            Self::Market { registry, .. } => registry.clone(),
         }
     }
 }
 
 impl Origin {
-    pub fn new(source: Source, version: Option<String>, sha256: Option<String>) -> Self {
+    pub fn new(source: Source) -> Self {
         Self {
             format_version: FORMAT_VERSION,
             source,
-            version,
-            sha256,
+            version: None,
+            sha256: None,
             held: false,
-            standing: Reputation::default(),
+            reputation: Reputation::default(),
             trust: Value::Null,
         }
     }
 
     /// `None` for a skill that was written or exported in place.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
-        let Some(file) = [ORIGIN_FILE, MARKET_FILE]
-            .map(|name| folder.join(name))
-            .into_iter()
-            .find(|it| it.exists())
-        else {
+        let files = [ORIGIN_FILE, MARKET_FILE].map(|name| folder.join(name));
+        let Some(file) = files.into_iter().find(|it| it.exists()) else {
             return Ok(None);
         };
         let text = files::read_text(&file, LIMIT_BYTES)?;
         let shown = file.display();
-        let damaged = |error| fault!(ValidationError, "{shown}: {error}; install the skill again");
+        let damaged = |error| err!("{shown}: {error}; install the skill again");
         if file.ends_with(MARKET_FILE) {
-            let MarketOrigin {
-                slug,
-                version,
-                registry,
-            } = serde_json::from_str(&text).map_err(damaged)?;
-            return Ok(Some(Self::new(
-                Source::Market {
-                    registry,
-                    slug,
-                    version: None,
-                },
-                version,
-                None,
-            )));
+            let stored: MarketOrigin = serde_json::from_str(&text).map_err(damaged)?;
+            let mut origin = Self::new(Source::Market {
+                registry: stored.registry,
+                slug: stored.slug,
+                version: None,
+            });
+            origin.version = stored.version;
+            return Ok(Some(origin));
         }
         let origin: Self = serde_json::from_str(&text).map_err(damaged)?;
-        require!(
+        ensure!(
             origin.format_version == FORMAT_VERSION,
-            ValidationError,
             "{shown} has a newer format; upgrade the driver"
         );
         Ok(Some(origin))
     }
 
+    /// For a skill from a market, the content of that market's own file.
+    pub fn market_record(&self) -> Option<Value> {
+        let Source::Market { registry, slug, .. } = &self.source else {
+            return None;
+        };
+        let market = self.source.label();
+        Some(json!({"slug": slug, "version": self.version, "market": market, "registry": registry}))
+    }
+
     pub fn write(&self, folder: &Path) -> Result<()> {
-        if let Source::Market { registry, slug, .. } = &self.source {
-            let origin = json!({"slug": slug, "version": self.version, "market": self.source.label(), "registry": registry});
-            files::replace(&folder.join(MARKET_FILE), origin.to_string())?;
+        if let Some(record) = self.market_record() {
+            files::replace(&folder.join(MARKET_FILE), record.to_string())?;
         }
-        let text = serde_json::to_string_pretty(self)
-            .map_err(|error| fault!(ValidationError, "{error}"))?;
+        let text = serde_json::to_string_pretty(self).map_err(|error| err!("{error}"))?;
         files::replace(&folder.join(ORIGIN_FILE), text + "\n")
     }
 }

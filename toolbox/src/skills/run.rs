@@ -15,9 +15,9 @@ use serde_json::Value;
 use super::history::{RunRecord, is_worth_recording};
 use super::procedure::Replay;
 use super::script::Script;
-use super::{Skill, Skills, Task};
+use super::{Skills, Task};
 use crate::arguments::{Object, constant, json_argument, yes};
-use crate::error::{At, Result, require};
+use crate::error::{At, Result, ensure};
 
 #[derive(Debug, Deserialize, JsonSchema, clap::Args)]
 pub struct Run {
@@ -54,14 +54,42 @@ impl Run {
     fn time_limit(&self) -> Duration {
         Duration::from_secs(self.timeout_s.clamp(1, 86_400) as u64)
     }
+
+    fn on_host(&self, script: &Script, skill: &Path, workdir: PathBuf) -> Snippet {
+        Snippet {
+            language: Language::Sh,
+            source: script.shell(skill),
+            timeout: self.time_limit(),
+            workdir: Some(workdir),
+        }
+    }
+
+    fn in_sandbox(
+        &self,
+        script: &Script,
+        skill: &Path,
+        workdir: PathBuf,
+        sandbox: Sandbox,
+    ) -> OneShot {
+        let inside = Path::new("/skill");
+        let mut mounts = read_only_mounts(&workdir, Path::new(sandbox::WORKDIR));
+        mounts.push(Mount::writable(skill).at(inside));
+        OneShot {
+            sandbox,
+            argv: vec!["sh".to_owned(), "-c".to_owned(), script.shell(inside)],
+            workdir: Some(workdir),
+            mounts,
+            stdin: Vec::new(),
+            time_limit: self.time_limit(),
+        }
+    }
 }
 
 impl Skills {
     /// Gives a process's result, or a browser's. It ends early when `stop` completes.
     pub async fn run(&self, run: Run, stop: impl Future<Output = ()>) -> Result<Value> {
-        require!(
+        ensure!(
             run.sandbox || !self.places.is_for_agent,
-            ValidationError,
             "an agent cannot run a skill outside its sandbox; a person can, with `driver skill run --no-sandbox`"
         );
         let (skill, task) = self.task(&run.slug, run.entry.as_deref(), &run.args)?;
@@ -71,14 +99,10 @@ impl Skills {
             network: Some(Network::Enabled(run.network)),
             ..Sandbox::new(image.unwrap_or(usual))
         });
-        let workdir = run
-            .workdir
-            .as_ref()
-            .map(|it| self.places.reach.resolve(it))
-            .transpose()?;
-        require!(
+        let workdir = run.workdir.as_ref().map(|it| self.places.reach.resolve(it));
+        let workdir = workdir.transpose()?;
+        ensure!(
             !(workdir.iter().flatten()).any(|name| name.eq_ignore_ascii_case(".git")),
-            ValidationError,
             "a skill cannot work in git's own folder; name another `workdir`"
         );
         let scratch = tempfile::TempDir::with_prefix("driver-skill-").at(Path::new("TMPDIR"))?;
@@ -86,26 +110,27 @@ impl Skills {
             Task::Replay { serve } => serve,
             Task::Script(script) => {
                 let start = Instant::now();
-                let outcome = run_script(
-                    &skill,
-                    &script,
-                    sandbox,
-                    run.time_limit(),
-                    workdir,
-                    scratch.path(),
-                    stop,
-                )
-                .await?;
+                // A script runs from a copy, so that it cannot change the installed skill.
+                let copy = scratch.path();
+                skill.copy_to(copy)?;
+                let workdir = workdir.unwrap_or_else(|| copy.to_owned());
+                let outcome = match sandbox {
+                    Some(sandbox) => {
+                        let command = run.in_sandbox(&script, copy, workdir, sandbox);
+                        command.run(|_| (), stop).await
+                    }
+                    None => {
+                        let command = run.on_host(&script, copy, workdir);
+                        command.run(stop).await.with("sandboxed", false)
+                    }
+                };
                 if is_worth_recording(&outcome) {
-                    let error = outcome.fault().map(|fault| fault.reason.as_str());
-                    let folder = &skill.folder;
-                    let entry = &script.entry;
                     self.record(&RunRecord {
-                        folder,
-                        entry,
+                        folder: &skill.folder,
+                        entry: &script.entry,
                         args: &run.args,
                         duration: start.elapsed(),
-                        error,
+                        error: outcome.fault().map(|fault| fault.reason.as_str()),
                     })?;
                 }
                 return Ok(outcome.to_json());
@@ -144,12 +169,9 @@ impl Skills {
         scratch: &Path,
     ) -> Result<(), Fault> {
         let refused = |error: std::io::Error| {
-            Fault::new(
-                FaultKind::Unavailable,
-                "The sandbox cannot be prepared.",
-                "Check that TMPDIR is writable.",
-            )
-            .caused_by(error)
+            let reason = "The sandbox cannot be prepared.";
+            let fix = "Check that TMPDIR is writable.";
+            Fault::new(FaultKind::Unavailable, reason, fix).caused_by(error)
         };
         let image = Engine::connect()
             .await?
@@ -161,61 +183,24 @@ impl Skills {
         spec.workdir.clone_from(&browser.workdir);
         spec.mounts.push(Mount::writable(&browser.workdir));
         spec.mounts
-            .extend(guards(&browser.workdir, &browser.workdir));
+            .extend(read_only_mounts(&browser.workdir, &browser.workdir));
         spec.env.insert("PORT".to_owned(), port.to_string());
-        (spec.owner, spec.publish) = ("skill".to_owned(), Some(port));
+        spec.owner = "skill".to_owned();
+        spec.publish = Some(port);
         let file = scratch.join("sandbox.json");
         std::fs::write(&file, serde_json::json!(spec).to_string()).map_err(refused)?;
         let command = [&self.places.driver, Path::new("contain"), &file];
-        browser.serve = Some(
-            command
-                .map(|word| word.to_string_lossy().into_owned())
-                .into(),
-        );
+        let command = command.map(|word| word.to_string_lossy().into_owned());
+        browser.serve = Some(command.into());
         browser.port = Some(port);
         Ok(())
     }
 }
 
 /// Keeps a skill from writing git's hooks and settings, or other skills, which the host would run.
-fn guards(workdir: &Path, inside: &Path) -> Vec<Mount> {
+fn read_only_mounts(workdir: &Path, inside: &Path) -> Vec<Mount> {
     ([".git", ".driver"].into_iter())
         .filter(|name| workdir.join(name).exists() && !workdir.join(name).is_symlink())
         .map(|name| Mount::read_only(workdir.join(name)).at(inside.join(name)))
         .collect()
-}
-
-/// It runs from a copy of the files that were hashed, so it cannot change the installed skill.
-async fn run_script(
-    skill: &Skill,
-    script: &Script,
-    sandbox: Option<Sandbox>,
-    time_limit: Duration,
-    workdir: Option<PathBuf>,
-    copy: &Path,
-    stop: impl Future<Output = ()>,
-) -> Result<ExecResult> {
-    skill.copy_to(copy)?;
-    let workdir = workdir.unwrap_or_else(|| copy.to_owned());
-    let Some(sandbox) = sandbox else {
-        let snippet = Snippet {
-            language: Language::Sh,
-            source: script.shell(copy),
-            timeout: time_limit,
-            workdir: Some(workdir),
-        };
-        return Ok(snippet.run(stop).await.with("sandboxed", false));
-    };
-    let inside = Path::new("/skill");
-    let mut mounts = guards(&workdir, Path::new(sandbox::WORKDIR));
-    mounts.push(Mount::writable(copy).at(inside));
-    let one_shot = OneShot {
-        sandbox,
-        argv: vec!["sh".to_owned(), "-c".to_owned(), script.shell(inside)],
-        workdir: Some(workdir),
-        mounts,
-        stdin: Vec::new(),
-        time_limit,
-    };
-    Ok(one_shot.run(|_| (), stop).await)
 }

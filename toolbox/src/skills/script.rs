@@ -2,54 +2,25 @@
 
 use std::path::Path;
 
+use base::text::clip;
 use serde_json::json;
 
 use super::{Skill, plain_text};
 use crate::arguments::Object;
-use crate::error::{Result, fault, require};
-use crate::text::shorten;
+use crate::error::{Result, bail, ensure};
 
 pub const DEFAULT_IMAGE: &str = "python:3.12-slim";
 
-struct Interpreter {
-    suffixes: &'static [&'static str],
-    /// Best first.
-    programs: &'static str,
-    image: &'static str,
-}
-
-const INTERPRETERS: [Interpreter; 5] = [
-    Interpreter {
-        suffixes: &[".py"],
-        programs: "python3 python",
-        image: DEFAULT_IMAGE,
-    },
-    Interpreter {
-        suffixes: &[".sh"],
-        programs: "bash sh",
-        image: DEFAULT_IMAGE,
-    },
-    Interpreter {
-        suffixes: &[".js", ".mjs", ".cjs"],
-        programs: "node nodejs",
-        image: "node:22-slim",
-    },
-    Interpreter {
-        suffixes: &[".rb"],
-        programs: "ruby",
-        image: "ruby:3-slim",
-    },
-    Interpreter {
-        suffixes: &[".ps1"],
-        programs: "pwsh",
-        image: "mcr.microsoft.com/powershell",
-    },
-];
-
-fn interpreter(path: &str) -> Option<&'static Interpreter> {
-    INTERPRETERS
-        .iter()
-        .find(|it| it.suffixes.iter().any(|suffix| path.ends_with(suffix)))
+/// The programs that can run a script, best first, and an image that has one of them.
+fn interpreter(path: &str) -> Option<(&'static str, &'static str)> {
+    Some(match path.rsplit_once('.')?.1 {
+        "py" => ("python3 python", DEFAULT_IMAGE),
+        "sh" => ("bash sh", DEFAULT_IMAGE),
+        "js" | "mjs" | "cjs" => ("node nodejs", "node:22-slim"),
+        "rb" => ("ruby", "ruby:3-slim"),
+        "ps1" => ("pwsh", "mcr.microsoft.com/powershell"),
+        _ => return None,
+    })
 }
 
 pub struct Script {
@@ -65,31 +36,26 @@ impl Skill {
         };
         let scripts: Vec<&str> = self.bundle.paths().filter(can_run).collect();
         let name = self.name();
-        require!(
+        ensure!(
             !scripts.is_empty(),
-            ValidationError,
             "the skill {name} has no script; it is for an agent to read, so give it to a role"
         );
         let is_chosen = |path: &&&str| match entry.or(self.manifest.entry.as_deref()) {
             Some(entry) => **path == entry.trim_start_matches("./"),
-            None => {
-                scripts.len() == 1
-                    || Path::new(path)
-                        .file_stem()
-                        .is_some_and(|stem| stem == "main" || stem == "run")
-            }
+            None if scripts.len() == 1 => true,
+            None => Path::new(path)
+                .file_stem()
+                .is_some_and(|it| it == "main" || it == "run"),
         };
         let [entry] = scripts.iter().filter(is_chosen).collect::<Vec<_>>()[..] else {
-            return Err(fault!(
-                ValidationError,
+            bail!(
                 "set `entry` to one of the scripts of {name}: {}",
-                shorten(&scripts.join(", "), 400)
-            ));
+                clip(&scripts.join(", "), 400)
+            );
         };
         for (key, value) in args {
-            require!(
+            ensure!(
                 !key.contains('\0') && !plain_text(value).contains('\0'),
-                ValidationError,
                 "the argument {key:?} holds a NUL character"
             );
         }
@@ -103,18 +69,17 @@ impl Skill {
 impl Script {
     /// An image that has the script's interpreter.
     pub fn image(&self) -> &'static str {
-        interpreter(&self.entry).map_or(DEFAULT_IMAGE, |it| it.image)
+        interpreter(&self.entry).map_or(DEFAULT_IMAGE, |(_, image)| image)
     }
 
     /// Shell text that runs the script, given where the skill's files are.
     pub fn shell(&self, skill_folder: &Path) -> String {
-        let flags = self
-            .args
-            .iter()
-            .flat_map(|(key, value)| [format!("--{key}"), plain_text(value)]);
-        let words: Vec<String> = flags.map(|word| quoted(&word)).collect();
+        let mut words = Vec::new();
+        for (key, value) in &self.args {
+            words.extend([quoted(&format!("--{key}")), quoted(&plain_text(value))]);
+        }
         let start = match interpreter(&self.entry) {
-            Some(Interpreter { programs, .. }) => format!(
+            Some((programs, _)) => format!(
                 r#"for p in {programs}; do command -v "$p" >/dev/null && exec "$p" "$@"; done; echo "none of these is on the PATH: {programs}" >&2; exit 127"#
             ),
             None => r#"exec "$@""#.to_owned(),

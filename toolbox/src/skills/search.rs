@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Skills, market};
 use crate::arguments::constant;
 use crate::database::now;
-use crate::error::{ErrorKind, Result, require};
+use crate::error::{ErrorKind, Result, ensure};
 
 const MAX_RESULTS: usize = 200;
 const KEPT_SEARCHES: i64 = 500;
@@ -44,42 +44,30 @@ pub struct Search {
 
 impl Skills {
     pub fn search(&self, search: Search) -> Result<Value> {
-        let Search {
-            query,
-            limit,
-            page,
-            category,
-            sort,
-        } = search;
-        require!(
+        let Search { limit, page, .. } = search;
+        ensure!(
             (1..=MAX_RESULTS).contains(&limit.saturating_mul(page)),
-            ValidationError,
             "limit and page start at 1, and reach the first {MAX_RESULTS} results"
         );
-        // The market neither filters nor sorts, so that is done here, on all that it will give.
-        let is_narrowed = category.is_some() || !matches!(sort, None | Some(Sort::Relevance));
-        let wanted = if is_narrowed {
-            MAX_RESULTS
-        } else {
-            limit * page
-        };
-        let mut reply = json!({"ok": true, "market": market::NAME, "query": query});
-        let mut skills = self.ask_or_recall(&query, wanted, &mut reply)?;
-
-        skills.retain(|skill| category.as_ref().is_none_or(|it| skill["category"] == **it));
-        let key = match sort {
+        let key = match search.sort {
             None | Some(Sort::Relevance) => None,
             Some(Sort::Downloads) => Some("downloads"),
             Some(Sort::Stars) => Some("stars"),
             Some(Sort::Latest) => Some("updatedAt"),
         };
+        // The market neither filters nor sorts, so that is done here, on all that it will give.
+        let wanted = match (&search.category, key) {
+            (None, None) => limit * page,
+            _ => MAX_RESULTS,
+        };
+        let mut reply = json!({"ok": true, "market": market::NAME, "query": search.query});
+        let mut skills = self.fresh_or_cached(&search.query, wanted, &mut reply)?;
+        if let Some(category) = search.category {
+            skills.retain(|skill| skill["category"] == category);
+        }
         skills.sort_by_key(|skill| std::cmp::Reverse(key.and_then(|key| skill[key].as_u64())));
         reply["total"] = json!(skills.len());
-        let shown: Vec<Value> = skills
-            .into_iter()
-            .skip(limit * (page - 1))
-            .take(limit)
-            .collect();
+        let shown = skills.chunks(limit).nth(page - 1).unwrap_or_default();
         reply["count"] = json!(shown.len());
         reply["page"] = json!(page);
         reply["pageSize"] = json!(limit);
@@ -88,7 +76,7 @@ impl Skills {
     }
 
     /// Notes in `reply` when the answer is an old one.
-    fn ask_or_recall(&self, query: &str, wanted: usize, reply: &mut Value) -> Result<Vec<Value>> {
+    fn fresh_or_cached(&self, query: &str, wanted: usize, reply: &mut Value) -> Result<Vec<Value>> {
         let market = &self.places.market;
         let db = self.database()?;
         let key = query.trim().to_lowercase();
@@ -96,10 +84,8 @@ impl Skills {
             Ok(skills) => {
                 let row = params![market, key, json!(skills).to_string(), now()];
                 db.execute("REPLACE INTO searches VALUES (?, ?, ?, ?)", row)?;
-                db.execute(
-                    "DELETE FROM searches WHERE rowid <= last_insert_rowid() - ?",
-                    [KEPT_SEARCHES],
-                )?;
+                let prune = "DELETE FROM searches WHERE rowid <= last_insert_rowid() - ?";
+                db.execute(prune, [KEPT_SEARCHES])?;
                 return Ok(skills);
             }
             Err(error) if error.kind == ErrorKind::Unavailable => error,

@@ -27,15 +27,12 @@ impl Skills {
     /// Refuses a skill that is missing or changed, and arguments that do not fit it.
     pub fn task(&self, name: &str, entry: Option<&str>, args: &Object) -> Result<(Skill, Task)> {
         let skill = self.open(name)?;
-        let task = match self.procedure(&skill)? {
-            Some(procedure) => {
-                procedure.actions(args)?;
-                Task::Replay {
-                    serve: procedure.serve().map(String::from),
-                }
-            }
-            None => Task::Script(skill.script(entry, args)?),
+        let Some(procedure) = self.procedure(&skill)? else {
+            let script = skill.script(entry, args)?;
+            return Ok((skill, Task::Script(script)));
         };
-        Ok((skill, task))
+        procedure.actions(args)?;
+        let serve = procedure.serve().map(String::from);
+        Ok((skill, Task::Replay { serve }))
     }
 }

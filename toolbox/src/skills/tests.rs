@@ -3,10 +3,10 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::test_market::TestMarket;
 use super::*;
 use crate::ErrorKind;
-use crate::test_zip::zip;
+use crate::tests::market::TestMarket;
+use crate::tests::zip;
 
 const HEADER: &str = "---\ndescription: Greets\n---\n";
 

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use base::digest;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::State;
 use crate::arguments::{constant, text_argument};
-use crate::error::{Result, require};
+use crate::error::{Result, ensure};
 use crate::files;
 
 const LIMIT_BYTES: usize = 2_000_000;
@@ -36,42 +37,36 @@ pub struct ReadArtifact {
 
 impl State {
     fn artifact_file(&self, id: &str) -> Result<PathBuf> {
-        require!(
+        ensure!(
             files::is_sha256(id),
-            ValidationError,
             "an artifact's id is the 64 hex digits that artifact_put gave"
         );
         self.local_file(&format!("artifacts/{id}.txt"))
     }
 
     pub fn put_artifact(&self, put: PutArtifact) -> Result<Value> {
-        require!(
+        ensure!(
             put.content.len() <= LIMIT_BYTES,
             BudgetExceeded,
             "an artifact may take {LIMIT_BYTES} bytes; split it"
         );
-        let id = files::sha256(&put.content);
+        let id = digest::sha256(&put.content);
         files::replace(&self.artifact_file(&id)?, &put.content)?;
         Ok(json!({"id": id}))
     }
 
     pub fn read_artifact(&self, read: ReadArtifact) -> Result<Value> {
-        let ReadArtifact {
-            artifact_id: id,
-            offset,
-            length,
-        } = read;
+        let id = read.artifact_id;
+        let ReadArtifact { offset, length, .. } = read;
         let file = self.artifact_file(&id)?;
-        require!(
+        ensure!(
             (1..=MAX_PAGE_CHARACTERS).contains(&length),
-            ValidationError,
             "length is from 1 to {MAX_PAGE_CHARACTERS}"
         );
-        require!(file.exists(), NotFound, "there is no artifact {id}");
+        ensure!(file.exists(), NotFound, "there is no artifact {id}");
         let bytes = files::read(&file, LIMIT_BYTES as u64)?;
-        require!(
-            files::sha256(&bytes) == id,
-            ValidationError,
+        ensure!(
+            digest::sha256(&bytes) == id,
             "{} was changed; put the artifact again",
             file.display()
         );

@@ -1,5 +1,6 @@
 //! Passing a unit's runs from one attempt to the next.
 
+use base::text::clip;
 use serde_json::Value;
 
 use super::State;
@@ -7,7 +8,6 @@ use super::definition::unit_definition;
 use super::runs::{hand_over, mark_unknown};
 use super::store::{Operation, OperationStatus, Run, RunStatus};
 use crate::error::Result;
-use crate::text::shorten;
 
 /// The id of the run that every unit has.
 const UNIT_RUN: &str = "unit";
@@ -21,15 +21,10 @@ impl State {
         let (runs, operations) = self.transact(|db| {
             for mut run in Run::latest(db)?.into_iter().rev() {
                 if run.status == RunStatus::Running
-                    && let Some(id) = &run.pending_operation
+                    && let Some(id) = run.pending_operation.clone()
                 {
-                    let operation = Operation::load(db, id)?;
-                    mark_unknown(
-                        db,
-                        &mut run,
-                        operation,
-                        "its session ended without recording a result",
-                    )?;
+                    let reason = "its session ended without recording a result";
+                    mark_unknown(db, &mut run, &id, reason)?;
                 }
                 // A unit that is tried again is not finished, whatever its session thought.
                 let reopened = run.run_id == UNIT_RUN && run.status == RunStatus::Completed;
@@ -53,7 +48,7 @@ impl State {
             format!(
                 "- UNKNOWN whether this happened: {}. Do not repeat it. Find out, then call run_record_result \
                  with operation_id {:?} and reconcile; if you cannot find out, ask.",
-                brief(&it.action),
+                excerpt(&it.action),
                 it.operation_id
             )
         }));
@@ -62,22 +57,22 @@ impl State {
                 "- Run {:?}: owner {owner:?}, revision {}, state {}",
                 run.run_id,
                 run.revision,
-                brief(&run.state)
+                excerpt(&run.state)
             )
         }));
         lines.extend(with(OperationStatus::Succeeded).map(|it| {
             format!(
                 "- Already done, not to be repeated: {} gave {}",
-                brief(&it.action),
-                brief(&it.result["observation"])
+                excerpt(&it.action),
+                excerpt(&it.result["observation"])
             )
         }));
         Ok(within(&lines, budget_bytes))
     }
 }
 
-fn brief(value: &Value) -> String {
-    shorten(&value.to_string(), VALUE_LIMIT_BYTES).into_owned()
+fn excerpt(value: &Value) -> String {
+    clip(&value.to_string(), VALUE_LIMIT_BYTES).into_owned()
 }
 
 fn within(lines: &[String], budget_bytes: usize) -> String {
@@ -86,10 +81,9 @@ fn within(lines: &[String], budget_bytes: usize) -> String {
     for (shown, line) in lines.iter().enumerate() {
         if text.len() + line.len() + NOTE_BYTES > budget_bytes {
             let left = lines.len() - shown;
-            return text
-                + &format!(
-                    "- {left} older entries are left out; run_context has each run's state."
-                );
+            return format!(
+                "{text}- {left} older entries are left out; run_context has each run's state."
+            );
         }
         text.push_str(line);
         text.push('\n');

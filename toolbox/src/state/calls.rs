@@ -46,7 +46,7 @@ pub struct WriteAccess {
 pub struct Update {
     #[command(flatten)]
     #[serde(flatten)]
-    pub claim: WriteAccess,
+    pub access: WriteAccess,
     /// Changes to the state, such as [{"op": "set", "path": "/sent", "value": true}]
     #[arg(long, value_name = "JSON", default_value = "[]", value_parser = json_argument::<Patch>)]
     pub patch: Patch,
@@ -70,7 +70,7 @@ pub struct Action {
 pub struct Reserve {
     #[command(flatten)]
     #[serde(flatten)]
-    pub claim: WriteAccess,
+    pub access: WriteAccess,
     /// The effect, such as {"name": "send-mail", "arguments": {"to": "ops"}}
     #[arg(long, value_name = "JSON", value_parser = json_argument::<Action>)]
     pub action: Action,
@@ -112,7 +112,7 @@ pub struct Unknown {
 pub struct Handoff {
     #[command(flatten)]
     #[serde(flatten)]
-    pub claim: WriteAccess,
+    pub access: WriteAccess,
     /// The new owner
     #[arg(long)]
     pub target: String,

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use base::digest;
+use base::json::items;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -10,7 +12,7 @@ use serde_json::{Value, json};
 use super::sources::{self, Fingerprint, GENERATED_MARK, Inventory};
 use super::{State, json, proposal};
 use crate::arguments::{json_argument, yes};
-use crate::error::{Result, fault, require};
+use crate::error::{Result, ensure, err};
 use crate::files;
 use crate::text::check_slug;
 
@@ -86,11 +88,10 @@ impl Default for Limits {
 impl Definition {
     pub fn from_proposal(proposal: &Value) -> Result<Self> {
         let definition = Self::deserialize(proposal)
-            .map_err(|error| fault!(ValidationError, "the proposal cannot be used: {error}"))?;
+            .map_err(|error| err!("the proposal cannot be used: {error}"))?;
         check_slug(&definition.name)?;
-        require!(
+        ensure!(
             !definition.instructions.trim().is_empty(),
-            ValidationError,
             "the instructions are blank"
         );
         json::canonical("instructions", &definition.instructions, 48_000)?;
@@ -131,18 +132,17 @@ impl State {
 
     pub fn apply(&self, apply: Apply) -> Result<Value> {
         let inventory = sources::scan(&self.project, &apply.source)?;
-        require!(
-            apply.proposal.is_none() || apply.source_hash.is_some(),
-            ValidationError,
-            "a proposal needs the source_hash that generation_prepare gave"
-        );
-        require!(
-            apply
-                .source_hash
-                .is_none_or(|hash| hash == inventory.source_hash),
-            SourceChanged,
-            "the sources are not those that were prepared; prepare them again"
-        );
+        match apply.source_hash {
+            Some(hash) => ensure!(
+                hash == inventory.source_hash,
+                SourceChanged,
+                "the sources are not those that were prepared; prepare them again"
+            ),
+            None => ensure!(
+                apply.proposal.is_none(),
+                "a proposal needs the source_hash that generation_prepare gave"
+            ),
+        }
         let (mode, proposal) = match apply.proposal {
             Some(proposal) => ("semantic", Value::Object(proposal)),
             None => ("tracking", proposal::tracking(&inventory)?),
@@ -151,7 +151,7 @@ impl State {
         check_steps(&proposal["steps"], &inventory)?;
         let definition = Definition::from_proposal(&proposal)?;
         let mut reply = json!({"mode": mode, "validation": "statically_checked", "behaviorally_checked": false});
-        let bundle = json!({
+        let stored = json!({
             "format_version": FORMAT_VERSION,
             "skill": definition,
             "steps": proposal["steps"],
@@ -160,18 +160,16 @@ impl State {
             "source_hash": inventory.source_hash,
             "generation": reply,
         });
-        let text = json::canonical("definition", &bundle, json::LIMIT_BYTES)?;
+        let text = json::canonical("definition", &stored, json::LIMIT_BYTES)?;
         let name = &definition.name;
-        let hash = files::sha256(&text);
+        let hash = digest::sha256(&text);
         let file = self.definition_file(name, &hash)?;
         if apply.install_skills {
             reply["installation"] = self.install_pointer_skill(name)?;
         }
         files::replace(&file, text + "\n")?;
-        files::replace(
-            &self.definition_file(name, "latest")?,
-            format!("{}\n", json!({"hash": hash})),
-        )?;
+        let pointer = self.definition_file(name, "latest")?;
+        files::replace(&pointer, format!("{}\n", json!({"hash": hash})))?;
         reply["name"] = json!(name);
         reply["bundle_hash"] = json!(hash);
         reply["path"] = json!(sources::relative(&self.project, &file));
@@ -185,37 +183,28 @@ impl State {
 
     /// The newest definition of that name, provided that its sources have not changed.
     pub(super) fn current_definition(&self, name: &str) -> Result<Definition> {
-        // A unit also sees the definitions that the project has committed.
-        let committed = files::below(
-            &self.project,
-            format!(".skillstate/definitions/{name}/latest.json"),
+        let mut pointer = self.definition_file(name, "latest")?;
+        let mut root = self.unit_folder.as_ref().unwrap_or(&self.project);
+        if !pointer.exists() {
+            // A unit also sees the definitions that the project has committed.
+            root = &self.project;
+            pointer = root.join(format!(".skillstate/definitions/{name}/latest.json"));
+        }
+        ensure!(
+            pointer.exists(),
+            NotFound,
+            "there is no definition named {name}; make one with generation_apply"
         );
-        let mut candidates = [self.definition_file(name, "latest")?]
-            .into_iter()
-            .chain(committed);
-        let pointer = (candidates.find(|file| file.exists())).ok_or_else(|| {
-            fault!(
-                NotFound,
-                "there is no definition named {name}; make one with generation_apply"
-            )
-        })?;
-        let own = self
-            .unit_folder
-            .as_ref()
-            .filter(|it| pointer.starts_with(it));
-        let bundle = read_bundle(own.unwrap_or(&self.project), &pointer)?;
-        if let Some(changed) = bundle
-            .manifest
-            .iter()
-            .find(|it| !it.still_holds(&self.project))
-        {
-            return Err(fault!(
+        let stored = read_definition(root, &pointer)?;
+        for source in &stored.manifest {
+            ensure!(
+                source.still_holds(&self.project),
                 SourceChanged,
                 "{} has changed since {name} was generated; generate it again",
-                changed.path
-            ));
+                source.path
+            );
         }
-        Ok(bundle.skill)
+        Ok(stored.skill)
     }
 
     fn install_pointer_skill(&self, name: &str) -> Result<Value> {
@@ -242,7 +231,7 @@ impl State {
                 changed.push(path);
                 continue;
             }
-            require!(
+            ensure!(
                 files::read_text(&file, 1 << 20)?.contains(GENERATED_MARK),
                 Conflict,
                 "{path} is a skill of your own; choose another name, or set install_skills to false"
@@ -260,18 +249,13 @@ impl State {
 
 fn check_steps(steps: &Value, inventory: &Inventory) -> Result<()> {
     let mut ids = HashSet::new();
-    for step in steps.as_array().into_iter().flatten() {
+    for step in items(steps) {
         let id = step["id"].as_str().unwrap_or_default();
         check_slug(id)?;
-        require!(
-            ids.insert(id),
-            ValidationError,
-            "two steps have the id {id}"
-        );
-        for path in step["sources"].as_array().into_iter().flatten() {
-            require!(
+        ensure!(ids.insert(id), "two steps have the id {id}");
+        for path in items(&step["sources"]) {
+            ensure!(
                 inventory.manifest.iter().any(|file| *path == file.path),
-                ValidationError,
                 "the step {id} names {path}, which is not in the inventory"
             );
         }
@@ -279,41 +263,36 @@ fn check_steps(steps: &Value, inventory: &Inventory) -> Result<()> {
     Ok(())
 }
 
-fn read_bundle(root: &Path, pointer: &Path) -> Result<DefinitionFile> {
+/// The definition whose hash the file at `pointer` holds.
+fn read_definition(root: &Path, pointer: &Path) -> Result<DefinitionFile> {
     let damaged = |file: &Path| {
-        fault!(
-            ValidationError,
+        err!(
             "{} is damaged; generate the definition again",
             file.display()
         )
     };
     let read = |file: &Path| -> Result<Value> {
-        serde_json::from_str(&files::read_text_below(
-            root,
-            file,
-            json::LIMIT_BYTES as u64 + 8,
-        )?)
-        .map_err(|_| damaged(file))
+        let text = files::read_text_below(root, file, json::LIMIT_BYTES as u64 + 8)?;
+        serde_json::from_str(&text).map_err(|_| damaged(file))
     };
     let latest = read(pointer)?;
-    let hash = (latest["hash"]
-        .as_str()
-        .filter(|hash| files::is_sha256(hash)))
-    .ok_or_else(|| damaged(pointer))?;
+    let hash = latest["hash"].as_str().unwrap_or_default();
+    if !files::is_sha256(hash) {
+        return Err(damaged(pointer));
+    }
     let file = pointer.with_file_name(format!("{hash}.json"));
     let content = read(&file)?;
-    if files::sha256(json::canonical("definition", &content, json::LIMIT_BYTES)?) != hash {
+    if digest::sha256(json::canonical("definition", &content, json::LIMIT_BYTES)?) != hash {
         return Err(damaged(&file));
     }
-    let bundle = DefinitionFile::deserialize(content).map_err(|_| damaged(&file))?;
-    require!(
-        bundle.format_version == FORMAT_VERSION,
-        ValidationError,
+    let stored = DefinitionFile::deserialize(content).map_err(|_| damaged(&file))?;
+    ensure!(
+        stored.format_version == FORMAT_VERSION,
         "{} has format {}; upgrade the driver",
         file.display(),
-        bundle.format_version
+        stored.format_version
     );
-    Ok(bundle)
+    Ok(stored)
 }
 
 pub fn unit_definition() -> Result<Definition> {

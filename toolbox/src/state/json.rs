@@ -1,86 +1,60 @@
 //! Canonical JSON, schemas and patches.
 
-use std::fmt::Write;
+use std::io::{self, Write};
 
+use base::json::{exceeds_depth, pointer_steps};
+use base::text::clip;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Number, Value};
+use serde_json::ser::{Formatter, Serializer};
+use serde_json::{Value, json};
 
-use crate::error::{Result, fault, require};
-use crate::text::shorten;
+use crate::error::{Result, ensure, err};
 
 pub const LIMIT_BYTES: usize = 2_000_000;
 const MAX_DEPTH: usize = 48;
 const MAX_PATCH_STEPS: usize = 128;
 pub const ONLY_PATTERN: &str = "^[a-z0-9-]+$";
 
-/// Compact JSON with sorted keys, byte for byte as Python writes it, since hashes are taken of it.
+/// Compact JSON with sorted keys. A definition is stored under the hash of this form.
 pub fn canonical(what: &str, value: &impl Serialize, limit_bytes: usize) -> Result<String> {
-    let mut text = String::new();
-    write_value(&serde_json::json!(value), 0, &mut text)?;
-    require!(
-        text.len() <= limit_bytes,
-        BudgetExceeded,
-        "the {what} takes {} bytes, over its budget of {limit_bytes}; keep long text in an artifact",
-        text.len()
-    );
-    Ok(text)
-}
-
-fn write_value(value: &Value, depth: usize, text: &mut String) -> Result<()> {
-    require!(
-        depth <= MAX_DEPTH,
-        ValidationError,
+    let mut value = json!(value);
+    ensure!(
+        !exceeds_depth(&value, MAX_DEPTH),
         "JSON may nest {MAX_DEPTH} levels at most"
     );
-    match value {
-        Value::Array(items) => {
-            text.push('[');
-            for (at, item) in items.iter().enumerate() {
-                text.extend((at > 0).then_some(','));
-                write_value(item, depth + 1, text)?;
-            }
-            text.push(']');
-        }
-        Value::Object(map) => {
-            let mut entries: Vec<_> = map.iter().collect();
-            entries.sort_by_key(|(key, _)| *key);
-            text.push('{');
-            for (at, (key, item)) in entries.into_iter().enumerate() {
-                text.extend((at > 0).then_some(','));
-                let _ = write!(text, "{}:", Value::from(key.as_str()));
-                write_value(item, depth + 1, text)?;
-            }
-            text.push('}');
-        }
-        Value::Number(number) => text.push_str(&python_number(number)),
-        other => text.push_str(&other.to_string()),
-    }
-    Ok(())
+    value.sort_all_objects();
+    let mut bytes = Vec::new();
+    let written = value.serialize(&mut Serializer::with_formatter(&mut bytes, PaddedExponents));
+    written.map_err(|error| err!("the {what} is not JSON: {error}"))?;
+    ensure!(
+        bytes.len() <= limit_bytes,
+        BudgetExceeded,
+        "the {what} takes {} bytes, over its budget of {limit_bytes}; keep long text in an artifact",
+        bytes.len()
+    );
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// Rust and Python switch to an exponent at the same sizes, but Python signs and pads it.
-fn python_number(number: &Number) -> String {
-    let float = match number.as_f64() {
-        Some(float) if number.is_f64() => float,
-        _ => return number.to_string(),
-    };
-    let text = format!("{float:?}");
-    match text
-        .split_once('e')
-        .map(|(digits, power)| (digits, power.parse::<i32>()))
-    {
-        Some((digits, Ok(power))) => format!("{digits}e{power:+03}"),
-        _ => text,
+/// Writes `1e-07`, as skillstate-kit does: each program checks the hash of the other's definitions.
+struct PaddedExponents;
+
+impl Formatter for PaddedExponents {
+    fn write_f64<W: Write + ?Sized>(&mut self, output: &mut W, number: f64) -> io::Result<()> {
+        let text = format!("{number:?}");
+        let (digits, power) = text.split_once('e').unwrap_or_default();
+        match power.parse::<i32>() {
+            Ok(power) => write!(output, "{digits}e{power:+03}"),
+            Err(_) => output.write_all(text.as_bytes()),
+        }
     }
 }
 
 /// Checks `value` against a schema that an agent wrote.
 pub fn validate(what: &str, schema: &Value, value: &Value) -> Result<()> {
     const DRAFT: &str = "https://json-schema.org/draft/2020-12/schema";
-    require!(
+    ensure!(
         schema["type"] == "object" && schema.get("$schema").is_none_or(|draft| draft == DRAFT),
-        ValidationError,
         "a state schema must be of draft 2020-12, with \"type\": \"object\" at its root"
     );
     canonical("schema", schema, 128_000)?;
@@ -89,16 +63,12 @@ pub fn validate(what: &str, schema: &Value, value: &Value) -> Result<()> {
         .offline()
         .should_validate_formats(true)
         .build(schema)
-        .map_err(|error| fault!(ValidationError, "the state schema is not valid: {error}"))?;
+        .map_err(|error| err!("the state schema is not valid: {error}"))?;
     validator.validate(value).map_err(|error| {
         let place = error.instance_path().to_string();
-        let why = error.to_string();
+        let why = clip(&error.to_string(), 400).into_owned();
         let place = if place.is_empty() { "its root" } else { &place };
-        fault!(
-            ValidationError,
-            "the {what} does not fit its schema at {place}: {}",
-            shorten(&why, 400)
-        )
+        err!("the {what} does not fit its schema at {place}: {why}")
     })
 }
 
@@ -112,9 +82,8 @@ fn refuse_costly_keywords(schema: &Value) -> Result<()> {
                 "pattern" => value != ONLY_PATTERN,
                 _ => false,
             };
-            require!(
+            ensure!(
                 !refused,
-                ValidationError,
                 "a state schema may not use `{key}`; write it out in place, with `enum` or the one pattern {ONLY_PATTERN}"
             );
             refuse_costly_keywords(value)
@@ -132,22 +101,18 @@ pub enum Change {
 }
 
 pub fn patched(mut state: Value, patch: &[Change]) -> Result<Value> {
-    require!(
+    ensure!(
         patch.len() <= MAX_PATCH_STEPS,
-        ValidationError,
         "a patch has {MAX_PATCH_STEPS} changes at most"
     );
     for change in patch {
         let (Change::Set { path, .. } | Change::Delete { path }) = change;
-        let refused = |why: &str| {
-            fault!(
-                ValidationError,
-                "cannot change {:?}: {why}",
-                shorten(path, 200)
-            )
-        };
-        let mut keys =
-            keys(path).ok_or_else(|| refused("a path is a JSON Pointer such as /facts/port"))?;
+        let refused = |why: &str| err!("cannot change {:?}: {why}", clip(path, 200));
+        let mut escapes = path.split('~').skip(1);
+        if !path.starts_with('/') || !escapes.all(|rest| rest.starts_with(['0', '1'])) {
+            return Err(refused("a path is a JSON Pointer such as /facts/port"));
+        }
+        let mut keys = pointer_steps(path);
         let last = keys.pop().unwrap_or_default();
         let parent = (keys.iter())
             .try_fold(&mut state, |node, key| node.as_object_mut()?.get_mut(key))
@@ -157,27 +122,9 @@ pub fn patched(mut state: Value, patch: &[Change]) -> Result<Value> {
             })?;
         match change {
             Change::Set { value, .. } => drop(parent.insert(last, value.clone())),
-            Change::Delete { .. } => drop(
-                parent
-                    .shift_remove(&last)
-                    .ok_or_else(|| refused("it is not set"))?,
-            ),
+            Change::Delete { .. } if parent.shift_remove(&last).is_some() => {}
+            Change::Delete { .. } => return Err(refused("it is not set")),
         }
     }
     Ok(state)
-}
-
-fn keys(pointer: &str) -> Option<Vec<String>> {
-    let unescaped = |key: &str| {
-        let well_formed = key
-            .split('~')
-            .skip(1)
-            .all(|rest| rest.starts_with(['0', '1']));
-        well_formed.then(|| key.replace("~1", "/").replace("~0", "~"))
-    };
-    pointer
-        .strip_prefix('/')?
-        .split('/')
-        .map(unescaped)
-        .collect()
 }

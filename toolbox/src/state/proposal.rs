@@ -2,32 +2,29 @@
 
 use std::path::Path;
 
+use base::text::{clip, unix_line_ends};
 use serde_json::{Value, json};
 
 use super::json::ONLY_PATTERN;
 use super::sources::Inventory;
-use crate::error::{Result, require};
+use crate::error::{Result, ensure};
 use crate::{files, text};
 
 const MAX_TRACKED_STEPS: usize = 32;
 
 /// An object with exactly these properties.
-fn record(properties: Value) -> Value {
-    let required: Vec<&String> = properties
-        .as_object()
-        .into_iter()
-        .flat_map(|it| it.keys())
-        .collect();
+fn closed_object(properties: Value) -> Value {
+    let required = properties.as_object().map(|it| Vec::from_iter(it.keys()));
     json!({"type": "object", "additionalProperties": false, "required": required, "properties": properties})
 }
 
 pub fn schema() -> Value {
-    let step = record(json!({
+    let step = closed_object(json!({
         "id": {"type": "string", "pattern": ONLY_PATTERN, "maxLength": 64},
         "description": {"type": "string", "minLength": 1, "maxLength": 2000},
         "sources": {"type": "array", "minItems": 1, "maxItems": 32, "items": {"type": "string", "maxLength": 500}},
     }));
-    record(json!({
+    closed_object(json!({
         "name": {"type": "string", "maxLength": 64},
         "instructions": {"type": "string", "minLength": 1, "maxLength": 32000},
         "state_schema": {"type": "object"},
@@ -41,42 +38,35 @@ pub fn tracking(inventory: &Inventory) -> Result<Value> {
     let skills: Vec<_> = (inventory.files.iter())
         .filter(|file| files::name_of(Path::new(&file.fingerprint.path)) == "SKILL.md")
         .collect();
-    require!(
+    ensure!(
         skills.len() <= 1,
-        ValidationError,
         "{} holds several skills; name one",
         inventory.source
     );
     let file = skills.first().copied().unwrap_or(&inventory.files[0]);
     let path = &file.fingerprint.path;
-    let content = text::with_plain_line_ends(&file.text);
+    let content = unix_line_ends(&file.text);
     let (header, body) = text::front_matter(&content).unwrap_or(("", &content));
 
     let header: Value = text::yaml(header).unwrap_or_default();
     let folder = Path::new(path).parent().map_or("", files::name_of);
     let title = header["name"].as_str().unwrap_or(folder).to_lowercase();
-    let words = title
-        .split(|c: char| !c.is_ascii_alphanumeric())
-        .filter(|it| !it.is_empty());
-    let mut name = words.collect::<Vec<_>>().join("-");
+    let words = title.split(|c: char| !c.is_ascii_alphanumeric());
+    let mut name = Vec::from_iter(words.filter(|it| !it.is_empty())).join("-");
     name.truncate(48);
-    let name = Some(name.trim_end_matches('-'))
-        .filter(|it| !it.is_empty())
-        .unwrap_or("project");
+    let name = match name.trim_end_matches('-') {
+        "" => "project",
+        name => name,
+    };
 
-    let mut descriptions: Vec<&str> = body
-        .lines()
-        .filter_map(numbered_item)
-        .take(MAX_TRACKED_STEPS)
-        .collect();
+    let numbered = body.lines().filter_map(numbered_item);
+    let mut descriptions = Vec::from_iter(numbered.take(MAX_TRACKED_STEPS));
     if descriptions.is_empty() {
         descriptions.push("Follow the procedure");
     }
-    let ids: Vec<String> = (1..=descriptions.len())
-        .map(|n| format!("step-{n}"))
-        .collect();
+    let ids = Vec::from_iter((1..=descriptions.len()).map(|n| format!("step-{n}")));
     let steps: Vec<Value> = (ids.iter().zip(descriptions))
-        .map(|(id, what)| json!({"id": id, "description": text::shorten(what, 2000), "sources": [path]}))
+        .map(|(id, what)| json!({"id": id, "description": clip(what, 1999), "sources": [path]}))
         .collect();
     let places = [&ids[..], &["done".to_owned()]].concat();
     let strings = |count: u32, length: u32| json!({"type": "array", "maxItems": count, "items": {"type": "string", "maxLength": length}});
@@ -84,9 +74,9 @@ pub fn tracking(inventory: &Inventory) -> Result<Value> {
         "name": format!("{name}-state"),
         "instructions": format!(
             "Follow {path}, and keep the state up to date after each step.\n\n{}",
-            text::shorten(body.trim(), 30_000)
+            clip(body.trim(), 30_000)
         ),
-        "state_schema": record(json!({
+        "state_schema": closed_object(json!({
             "goal": {"type": "string", "maxLength": 2000},
             "active_step": {"enum": places},
             "completed_steps": {"type": "array", "uniqueItems": true, "items": {"enum": ids}},

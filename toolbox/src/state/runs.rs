@@ -1,5 +1,6 @@
 //! The rules of a run: one owner, one revision at a time, and one effect in flight.
 
+use base::text::clip;
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
@@ -7,8 +8,7 @@ use super::State;
 use super::calls::{Context, Handoff, Open, RecordResult, Reserve, Unknown, Update, WriteAccess};
 use super::json::{self, Change};
 use super::store::{Operation, OperationStatus, Run, RunStatus, check_id};
-use crate::error::{ErrorKind, Result, fault, require};
-use crate::text::shorten;
+use crate::error::{ErrorKind, Result, bail, ensure};
 
 const ACTION_LIMIT_BYTES: usize = 32_000;
 const ORIGIN: &str = "agent_reported";
@@ -20,20 +20,11 @@ fn new_id() -> String {
 impl State {
     pub fn open(&self, open: Open) -> Result<Value> {
         let definition = self.current_definition(&open.name)?;
-        let id = open
-            .run_id
-            .filter(|id| !id.is_empty())
-            .unwrap_or_else(new_id);
-        let observation = Value::Object(open.observation);
-        self.transact(|db| {
-            Ok(json!(Run::create(
-                db,
-                &id,
-                &definition,
-                &open.owner,
-                &observation
-            )?))
-        })
+        let id = open.run_id.filter(|id| !id.is_empty());
+        let id = id.unwrap_or_else(new_id);
+        let seen = Value::Object(open.observation);
+        let run = self.transact(|db| Run::create(db, &id, &definition, &open.owner, &seen))?;
+        Ok(json!(run))
     }
 
     pub fn context(&self, context: Context) -> Result<Value> {
@@ -73,12 +64,10 @@ impl State {
         if run.skill == super::definition::unit_definition()? {
             return Ok(None);
         }
+        let replaced =
+            "the definition was generated anew; this run keeps the one that it was opened with";
         match self.current_definition(&run.skill.name) {
-            Ok(current) if current == run.skill => Ok(None),
-            Ok(_) => Ok(Some(
-                "the definition was generated anew; this run keeps the one that it was opened with"
-                    .into(),
-            )),
+            Ok(current) => Ok((current != run.skill).then(|| replaced.to_owned())),
             Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::SourceChanged) => {
                 Ok(Some(error.message))
             }
@@ -88,7 +77,7 @@ impl State {
 
     pub fn update(&self, update: Update) -> Result<Value> {
         self.transact(|db| {
-            let mut run = claimed(db, &update.claim)?;
+            let mut run = writable(db, &update.access)?;
             run.state = next_state(&run, &update.patch)?;
             run.observation = json!(update.observation);
             let (status, event) = if update.done {
@@ -104,13 +93,9 @@ impl State {
 
     pub fn reserve(&self, reserve: Reserve) -> Result<Value> {
         json::canonical("action", &reserve.action, ACTION_LIMIT_BYTES)?;
-        require!(
-            !reserve.action.name.is_empty(),
-            ValidationError,
-            "an action needs a name"
-        );
+        ensure!(!reserve.action.name.is_empty(), "an action needs a name");
         self.transact(|db| {
-            let mut run = claimed(db, &reserve.claim)?;
+            let mut run = writable(db, &reserve.access)?;
             let id = new_id();
             let operation = Operation {
                 operation_id: id.clone(),
@@ -121,12 +106,10 @@ impl State {
                 candidate: next_state(&run, &reserve.patch)?,
             };
             operation.save(db)?;
-            (run.status, run.pending_operation) = (RunStatus::Running, Some(id.clone()));
-            run.advance(
-                db,
-                "reserved",
-                &json!({"operation_id": id, "action": operation.action}),
-            )?;
+            run.status = RunStatus::Running;
+            run.pending_operation = Some(id.clone());
+            let details = json!({"operation_id": id, "action": operation.action});
+            run.advance(db, "reserved", &details)?;
             Ok(json!({"operation_id": id, "run": run}))
         })
     }
@@ -138,10 +121,10 @@ impl State {
             run.skill.checked_observation(&record.observation)?;
             let mut result = json!({"success": record.success, "observation": record.observation, "origin": ORIGIN});
             if !operation.result.is_null() {
-                require!(operation.result == result, Conflict, "another result is on record for this operation");
+                ensure!(operation.result == result, Conflict, "another result is on record for this operation");
                 return Ok(json!(run));
             }
-            require!(
+            ensure!(
                 operation.status == OperationStatus::Pending || record.reconcile,
                 Conflict,
                 "this operation's outcome is unknown; find out what happened, then record it with reconcile"
@@ -154,7 +137,8 @@ impl State {
             }
             operation.save(db)?;
             run.observation = Value::Object(record.observation);
-            (run.status, run.pending_operation) = (RunStatus::Ready, None);
+            run.status = RunStatus::Ready;
+run.pending_operation = None;
             result["operation_id"] = json!(operation.operation_id);
             run.advance(db, "result", &result)?;
             Ok(json!(run))
@@ -165,26 +149,23 @@ impl State {
         self.transact(|db| {
             let operation = Operation::load(db, &unknown.operation_id)?;
             let mut run = owned(db, &operation.run_id, &unknown.owner)?;
-            require!(
+            ensure!(
                 operation.result.is_null(),
                 Conflict,
                 "this operation has a result already"
             );
-            mark_unknown(db, &mut run, operation, &unknown.reason)?;
+            mark_unknown(db, &mut run, &unknown.operation_id, &unknown.reason)?;
             Ok(json!(run))
         })
     }
 
     pub fn handoff(&self, handoff: Handoff) -> Result<Value> {
         self.transact(|db| {
-            if let Some(drift) = self.drift(&Run::load(db, &handoff.claim.run_id)?)? {
-                return Err(fault!(
-                    SourceChanged,
-                    "the run cannot be handed over: {drift}"
-                ));
+            if let Some(drift) = self.drift(&Run::load(db, &handoff.access.run_id)?)? {
+                bail!(SourceChanged, "the run cannot be handed over: {drift}");
             }
             check_id("an owner", &handoff.target)?;
-            let mut run = claimed(db, &handoff.claim)?;
+            let mut run = writable(db, &handoff.access)?;
             hand_over(db, &mut run, &handoff.target)?;
             Ok(json!(run))
         })
@@ -196,20 +177,15 @@ impl State {
     }
 }
 
-pub fn mark_unknown(
-    db: &Connection,
-    run: &mut Run,
-    mut operation: Operation,
-    reason: &str,
-) -> Result<()> {
-    operation.status = OperationStatus::Unknown;
-    operation.save(db)?;
+/// Records that nobody knows what became of the run's operation `id`.
+pub fn mark_unknown(db: &Connection, run: &mut Run, id: &str, reason: &str) -> Result<()> {
+    db.execute(
+        "UPDATE operations SET status = 'unknown' WHERE id = ?",
+        [id],
+    )?;
     run.status = RunStatus::Unknown;
-    run.advance(
-        db,
-        "unknown",
-        &json!({"operation_id": operation.operation_id, "reason": shorten(reason, 1000)}),
-    )
+    let details = json!({"operation_id": id, "reason": clip(reason, 1000)});
+    run.advance(db, "unknown", &details)
 }
 
 pub fn hand_over(db: &Connection, run: &mut Run, target: &str) -> Result<()> {
@@ -219,7 +195,7 @@ pub fn hand_over(db: &Connection, run: &mut Run, target: &str) -> Result<()> {
 
 fn owned(db: &Connection, run_id: &str, owner: &str) -> Result<Run> {
     let run = Run::load(db, run_id)?;
-    require!(
+    ensure!(
         run.owner == owner,
         Conflict,
         "the run's owner is {:?}, who can pass it on with run_handoff",
@@ -228,23 +204,23 @@ fn owned(db: &Connection, run_id: &str, owner: &str) -> Result<Run> {
     Ok(run)
 }
 
-/// The run, if the claim allows a write to it now.
-fn claimed(db: &Connection, claim: &WriteAccess) -> Result<Run> {
-    let run = owned(db, &claim.run_id, &claim.owner)?;
-    require!(
-        run.revision == claim.revision,
+/// The run, if the caller may write to it now.
+fn writable(db: &Connection, access: &WriteAccess) -> Result<Run> {
+    let run = owned(db, &access.run_id, &access.owner)?;
+    ensure!(
+        run.revision == access.revision,
         Conflict,
         "revision {} is stale, for the run is at {}; read run_context and decide again",
-        claim.revision,
+        access.revision,
         run.revision
     );
     if let Some(id) = &run.pending_operation {
-        return Err(fault!(
+        bail!(
             Conflict,
             "the operation {id} is pending; record what became of it with run_record_result first"
-        ));
+        );
     }
-    require!(
+    ensure!(
         run.status != RunStatus::Completed,
         Conflict,
         "the run is finished"

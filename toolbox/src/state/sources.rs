@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use base::digest;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::json;
-use crate::error::{Result, fault, require};
+use crate::error::{Result, ensure, err};
 use crate::files;
 
 const MAX_FILES: usize = 128;
@@ -49,13 +50,13 @@ pub struct Fingerprint {
 impl Fingerprint {
     pub fn still_holds(&self, project: &Path) -> bool {
         let bytes = files::read_below(project, &self.path, FILE_LIMIT_BYTES);
-        bytes.is_ok_and(|bytes| files::sha256(bytes) == self.sha256)
+        bytes.is_ok_and(|bytes| digest::sha256(bytes) == self.sha256)
     }
 }
 
 pub fn scan(project: &Path, source: &str) -> Result<Inventory> {
     let start = files::below(project, source)?;
-    require!(
+    ensure!(
         start.exists(),
         NotFound,
         "the source {source} does not exist"
@@ -72,27 +73,23 @@ pub fn scan(project: &Path, source: &str) -> Result<Inventory> {
     for path in &walk.found {
         let bytes = files::read_below(project, path, FILE_LIMIT_BYTES)?;
         total_bytes += bytes.len();
-        require!(
+        ensure!(
             total_bytes <= TOTAL_LIMIT_BYTES,
             BudgetExceeded,
             "the sources take more than {TOTAL_LIMIT_BYTES} bytes; {NARROW_IT}"
         );
         sources.extend(SourceFile::new(relative(project, path), &bytes)?);
     }
-    require!(
+    ensure!(
         !sources.is_empty(),
-        ValidationError,
         "{source} has no source that can be used: a file that is not ignored and ends in one of {}",
         SUFFIXES.join(" ")
     );
-    let manifest: Vec<_> = sources
-        .iter()
-        .map(|file| file.fingerprint.clone())
-        .collect();
+    let manifest = Vec::from_iter(sources.iter().map(|file| file.fingerprint.clone()));
     Ok(Inventory {
         source: relative(project, &start),
         files: sources,
-        source_hash: files::sha256(json::canonical("manifest", &manifest, json::LIMIT_BYTES)?),
+        source_hash: digest::sha256(json::canonical("manifest", &manifest, json::LIMIT_BYTES)?),
         manifest,
     })
 }
@@ -117,7 +114,7 @@ fn ignore_rules(project: &Path) -> Result<Gitignore> {
     }
     rules
         .build()
-        .map_err(|error| fault!(ValidationError, "the ignore files cannot be used: {error}"))
+        .map_err(|error| err!("the ignore files cannot be used: {error}"))
 }
 
 struct Walk<'a> {
@@ -131,15 +128,9 @@ impl Walk<'_> {
     fn visit(&mut self, path: &Path) -> Result<()> {
         let inner = path.strip_prefix(self.project).unwrap_or(path);
         let is_folder = path.is_dir();
-        if inner
-            .iter()
-            .any(|part| SKIPPED_FOLDERS.split(' ').any(|name| part == name))
-            || (path != self.project
-                && self
-                    .ignored
-                    .matched_path_or_any_parents(inner, is_folder)
-                    .is_ignore())
-        {
+        let is_skipped = |part| SKIPPED_FOLDERS.split(' ').any(|name| part == name);
+        let rule = || self.ignored.matched_path_or_any_parents(inner, is_folder);
+        if inner.iter().any(is_skipped) || (path != self.project && rule().is_ignore()) {
             return Ok(());
         }
         if is_folder {
@@ -155,7 +146,7 @@ impl Walk<'_> {
         {
             self.found.push(path.to_owned());
         }
-        require!(
+        ensure!(
             self.found.len() <= MAX_FILES,
             BudgetExceeded,
             "there are more than {MAX_FILES} source files; {NARROW_IT}"
@@ -179,7 +170,7 @@ impl SourceFile {
             )
         });
         let mut text = base::encoding::decode(bytes)
-            .map_err(|error| fault!(ValidationError, "{path}: {error}"))?
+            .map_err(|error| err!("{path}: {error}"))?
             .into_owned();
         if matches!(files::name_of(Path::new(&path)), "AGENTS.md" | "CLAUDE.md") {
             text = MANAGED_BLOCK.replace_all(&text, "").into_owned();
@@ -187,24 +178,16 @@ impl SourceFile {
                 return Ok(None);
             }
         }
-        if text
-            .chars()
-            .take(2000)
-            .collect::<String>()
-            .contains(GENERATED_MARK)
-        {
+        if String::from_iter(text.chars().take(2000)).contains(GENERATED_MARK) {
             return Ok(None);
         }
+        let symbols = path.ends_with(".py").then(|| python_symbols(&text));
         Ok(Some(Self {
-            symbols: if path.ends_with(".py") {
-                python_symbols(&text)
-            } else {
-                Vec::new()
-            },
+            symbols: symbols.unwrap_or_default(),
             text: SECRET.replace_all(&text, "$key\"[REDACTED]\"").into_owned(),
             fingerprint: Fingerprint {
                 path,
-                sha256: files::sha256(bytes),
+                sha256: digest::sha256(bytes),
             },
         }))
     }
@@ -216,18 +199,14 @@ fn python_symbols(text: &str) -> Vec<Value> {
         LazyLock::new(|| pattern(r"^(\s*)(class|def|async\s+def)\s+(\w+)\s*[(:\[]"));
     let mut symbols = Vec::new();
     for (line, content) in (1..).zip(text.lines()) {
-        if let Some((_, [indent, keyword, name])) =
-            DEFINITION.captures(content).map(|it| it.extract())
-        {
-            let kind = match keyword {
+        if let Some(found) = DEFINITION.captures(content) {
+            let kind = match &found[2] {
                 "class" => "ClassDef",
                 "def" => "FunctionDef",
                 _ => "AsyncFunctionDef",
             };
-            symbols.push((
-                indent.len(),
-                json!({"name": name, "line": line, "kind": kind}),
-            ));
+            let symbol = json!({"name": found[3], "line": line, "kind": kind});
+            symbols.push((found[1].len(), symbol));
         }
     }
     symbols.sort_by_key(|(indent, _)| *indent);

@@ -1,5 +1,6 @@
 //! The rows of runs and operations, in skillstate-kit's tables.
 
+use base::digest::sha256;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -8,8 +9,7 @@ use serde_json::{Value, json};
 use super::definition::Definition;
 use super::json::{self, LIMIT_BYTES};
 use crate::database::now;
-use crate::error::{Result, fault, require};
-use crate::files;
+use crate::error::{Result, ensure, err};
 
 pub const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS runs (
@@ -85,23 +85,18 @@ pub struct Operation {
     pub candidate: Value,
 }
 
-fn column<T: DeserializeOwned>(
-    row: &Row,
-    name: &str,
-    parse: fn(String) -> serde_json::Result<T>,
-) -> rusqlite::Result<T> {
-    let text = row
-        .get::<_, Option<String>>(name)?
-        .unwrap_or_else(|| "null".to_owned());
-    parse(text).map_err(|error| rusqlite::types::FromSqlError::Other(error.into()).into())
-}
-
+/// A column of JSON. SQL's NULL is JSON's.
 fn document<T: DeserializeOwned>(row: &Row, name: &str) -> rusqlite::Result<T> {
-    column(row, name, |text| serde_json::from_str(&text))
+    let text: Option<String> = row.get(name)?;
+    serde_json::from_str(text.as_deref().unwrap_or("null")).map_err(damaged)
 }
 
 fn status<T: DeserializeOwned>(row: &Row) -> rusqlite::Result<T> {
-    column(row, "status", |word| T::deserialize(Value::String(word)))
+    T::deserialize(Value::String(row.get("status")?)).map_err(damaged)
+}
+
+fn damaged(error: serde_json::Error) -> rusqlite::Error {
+    rusqlite::types::FromSqlError::Other(error.into()).into()
 }
 
 fn stored(value: &impl Serialize) -> Result<String> {
@@ -109,9 +104,8 @@ fn stored(value: &impl Serialize) -> Result<String> {
 }
 
 pub fn check_id(what: &str, id: &str) -> Result<()> {
-    require!(
+    ensure!(
         (1..=128).contains(&id.chars().count()),
-        ValidationError,
         "{what} takes 1 to 128 characters"
     );
     Ok(())
@@ -132,22 +126,20 @@ impl Run {
     }
 
     pub fn find(db: &Connection, id: &str) -> Result<Option<Self>> {
-        Ok(db
-            .query_row("SELECT * FROM runs WHERE id = ?", [id], Self::from_row)
-            .optional()?)
+        let row = db.query_row("SELECT * FROM runs WHERE id = ?", [id], Self::from_row);
+        Ok(row.optional()?)
     }
 
     pub fn load(db: &Connection, id: &str) -> Result<Self> {
         Self::find(db, id)?
-            .ok_or_else(|| fault!(NotFound, "there is no run {id:?}; run_status lists them"))
+            .ok_or_else(|| err!(NotFound, "there is no run {id:?}; run_status lists them"))
     }
 
     /// The most recently changed first.
     pub fn latest(db: &Connection) -> Result<Vec<Self>> {
         let mut query = db.prepare("SELECT * FROM runs ORDER BY updated DESC LIMIT 100")?;
-        Ok(query
-            .query_map([], Self::from_row)?
-            .collect::<rusqlite::Result<_>>()?)
+        let rows = query.query_map([], Self::from_row)?;
+        Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
 
     pub fn create(
@@ -160,19 +152,20 @@ impl Run {
         check_id("a run's id", id)?;
         check_id("an owner", owner)?;
         let observation = skill.checked_observation(observation)?;
-        require!(
+        ensure!(
             Self::find(db, id)?.is_none(),
             Conflict,
             "the run {id:?} exists already; go on with it through run_context"
         );
         let frozen = stored(skill)?;
+        let state = stored(&skill.initial_state)?;
         db.execute(
             "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, 0, 'ready', ?6, NULL, ?7, ?7)",
             params![
                 id,
                 frozen,
-                files::sha256(&frozen),
-                stored(&skill.initial_state)?,
+                sha256(&frozen),
+                state,
                 observation,
                 owner,
                 now()
@@ -225,26 +218,22 @@ impl Operation {
     }
 
     pub fn load(db: &Connection, id: &str) -> Result<Self> {
-        (db.query_row(
-            "SELECT * FROM operations WHERE id = ?",
-            [id],
-            Self::from_row,
-        )
-        .optional()?)
-        .ok_or_else(|| {
-            fault!(
-                NotFound,
-                "there is no operation {id:?}; run_context shows the pending one"
-            )
-        })
+        let query = "SELECT * FROM operations WHERE id = ?";
+        db.query_row(query, [id], Self::from_row)
+            .optional()?
+            .ok_or_else(|| {
+                err!(
+                    NotFound,
+                    "there is no operation {id:?}; run_context shows the pending one"
+                )
+            })
     }
 
     /// Those of every run, the newest first.
     pub fn all(db: &Connection) -> Result<Vec<Self>> {
         let mut query = db.prepare("SELECT * FROM operations ORDER BY rowid DESC")?;
-        Ok(query
-            .query_map([], Self::from_row)?
-            .collect::<rusqlite::Result<_>>()?)
+        let rows = query.query_map([], Self::from_row)?;
+        Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
 
     pub fn save(&self, db: &Connection) -> Result<()> {

@@ -115,7 +115,7 @@ fn a_skill_is_tracked_with_no_proposal_and_a_unit_leaves_its_workspace_alone() {
 }
 
 #[test]
-fn numbers_are_written_as_python_writes_them() {
+fn the_hashed_form_is_that_of_skillstate_kit() {
     let value = json!({"é": [1e16, 1e15, 1.5e-7, 0.0001, -0.0, 3], "a": "\u{7f}\n"});
     assert_eq!(
         json::canonical("value", &value, 100).unwrap(),

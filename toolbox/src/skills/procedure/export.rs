@@ -4,20 +4,23 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use base::digest;
+use base::text::{clip, one_line};
 use serde_json::{Value, json};
 use url::Url;
 
 use super::generalise::{Example, generalise};
+use super::inputs::Input;
 use super::{
     BINDING_FILE, BINDING_FORMAT, CAPABILITY_FILE, CAPABILITY_FORMAT, Capability, Effect, Site,
     Step, canonical, check_actions,
 };
 use crate::arguments::json_argument;
-use crate::error::{At, Result, require};
+use crate::error::{At, Result, ensure};
 use crate::files;
 use crate::skills::bundle::{Bundle, MANIFEST};
 use crate::skills::{Skills, install};
-use crate::text::{check_slug, shorten};
+use crate::text::check_slug;
 
 #[derive(Debug, Default, clap::Args)]
 #[group(skip)]
@@ -61,10 +64,8 @@ pub struct Passed {
 }
 
 fn verb(action: &Value) -> &str {
-    action
-        .as_object()
-        .and_then(|it| it.keys().next())
-        .map_or("", String::as_str)
+    let first_key = action.as_object().and_then(|it| it.keys().next());
+    first_key.map_or("", String::as_str)
 }
 
 fn is_check(action: &Value) -> bool {
@@ -74,16 +75,14 @@ fn is_check(action: &Value) -> bool {
 impl Export {
     /// Nothing shows what a click does, so it counts as consequential until the user says otherwise.
     fn effect(&self, number: usize, action: &Value) -> Effect {
-        let enters = action["type"][1]
-            .as_str()
-            .is_some_and(|text| text.contains('\n'));
+        let typed = action["type"][1].as_str().unwrap_or_default();
         match verb(action) {
             _ if self.consequential.contains(&number) => Effect::Consequential,
             _ if self.harmless.contains(&number) => Effect::Reversible,
             "click" | "double_click" | "press" | "upload" | "download" | "eval" => {
                 Effect::Consequential
             }
-            "type" if enters => Effect::Consequential,
+            "type" if typed.contains('\n') => Effect::Consequential,
             "fill" | "type" | "select" | "check" | "uncheck" => Effect::Reversible,
             _ => Effect::ReadOnly,
         }
@@ -91,50 +90,42 @@ impl Export {
 
     fn capability(&self, name: &str, unit: &Passed) -> Result<Capability> {
         let actions = [&unit.actions[..], &self.checks].concat();
-        require!(
+        ensure!(
             self.checks.iter().all(is_check),
-            ValidationError,
             "--check takes an assertion, such as {{\"expect\": [\"h1\", \"Thanks\"]}}"
         );
         check_actions(&actions, unit.serve.is_some())?;
         for step in self.harmless.iter().chain(&self.consequential) {
-            require!(
+            ensure!(
                 (1..=actions.len()).contains(step),
-                ValidationError,
                 "there is no step {step}; they run from 1 to {}",
                 actions.len()
             );
         }
-        let effects: Vec<Effect> = (1..)
-            .zip(&actions)
-            .map(|(number, it)| self.effect(number, it))
-            .collect();
+        let effects = Vec::from_iter((1..).zip(&actions).map(|(step, it)| self.effect(step, it)));
         let last_effect = effects.iter().rposition(|it| *it == Effect::Consequential);
-        require!(
-            actions[last_effect.map_or(0, |at| at + 1)..]
-                .iter()
-                .any(is_check),
-            ValidationError,
+        let afterwards = &actions[last_effect.map_or(0, |at| at + 1)..];
+        ensure!(
+            afterwards.iter().any(is_check),
             "no assertion follows the last consequential step, so a replay could not tell that it worked; add one with --check"
         );
 
-        let visited = actions
-            .iter()
-            .filter_map(|it| it["goto"].as_str().or(it["goto"][0].as_str()));
-        let mut origins = BTreeSet::new();
         // Paths, and addresses with `$PORT`, belong to the served app and are no URLs.
-        for url in visited
-            .filter_map(|it| Url::parse(it).ok())
+        let visit = |it: &Value| Url::parse(it["goto"].as_str().or(it["goto"][0].as_str())?).ok();
+        let mut origins = BTreeSet::new();
+        for url in actions
+            .iter()
+            .filter_map(visit)
             .chain(self.allow_origin.clone())
         {
-            require!(
+            ensure!(
                 matches!(url.scheme(), "http" | "https"),
-                ValidationError,
                 "{url} has no HTTP origin to hold a replay to"
             );
             origins.insert(url.origin().ascii_serialization());
         }
         let (templates, inputs) = generalise(&actions, self.inputs.clone())?;
+        let steps = templates.into_iter().zip(effects);
         Ok(Capability {
             schema_version: CAPABILITY_FORMAT.to_owned(),
             capability_id: name.to_owned(),
@@ -143,9 +134,7 @@ impl Export {
                 allowed_origins: origins.into_iter().collect(),
             },
             inputs,
-            steps: templates
-                .into_iter()
-                .zip(effects)
+            steps: steps
                 .map(|(action, effect)| Step { action, effect })
                 .collect(),
             provenance: json!({"job": unit.job, "unit": unit.unit, "commit": unit.commit}),
@@ -157,36 +146,32 @@ impl Skills {
     pub fn export(&self, export: &Export, unit: &Passed) -> Result<Value> {
         let name = export.name.as_ref().unwrap_or(&unit.unit);
         check_slug(name)?;
-        let description = export
-            .description
-            .as_ref()
-            .unwrap_or(&unit.title)
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ");
-        require!(
-            !description.is_empty(),
-            ValidationError,
-            "the description is blank"
-        );
+        let description = export.description.as_ref().unwrap_or(&unit.title);
+        let description = one_line(description, usize::MAX);
+        ensure!(!description.is_empty(), "the description is blank");
         let capability = export.capability(name, unit)?;
         let folder = match &export.output {
             Some(output) => self.places.reach.folder().join(output).join(name),
             None => self.places.project_skills.join(name),
         };
-        // What leads to the project itself is not this export's choice.
-        let base = Some(&*self.places.project)
-            .filter(|it| folder.starts_with(it) && !folder.iter().any(|part| part == ".."));
-        let folder = files::below(base.unwrap_or(Path::new("/")), &folder)?;
+        // Links above the project are the user's own, so only those below it are refused.
+        let is_in_project =
+            folder.starts_with(&self.places.project) && !folder.iter().any(|part| part == "..");
+        let top = if is_in_project {
+            &self.places.project
+        } else {
+            Path::new("/")
+        };
+        let folder = files::below(top, &folder)?;
 
         let process_id = format!("process-{}", uuid::Uuid::new_v4().simple());
-        let sha256 = files::sha256(canonical(json!(capability)));
+        let sha256 = digest::sha256(canonical(json!(capability)));
         let mut bundle = Bundle::default();
         for (path, content) in skill_files(&capability, &description, &process_id, &sha256) {
             bundle.add(path.to_owned(), content.into_bytes(), false)?;
         }
         install::staged(&bundle, &folder, |new| {
-            require!(
+            ensure!(
                 !folder.exists(),
                 Conflict,
                 "{} exists, and an export never overwrites; choose another --name",
@@ -217,35 +202,26 @@ fn skill_files(
     sha256: &str,
 ) -> [(&'static str, String); 5] {
     let name = &capability.capability_id;
-    let served = capability
-        .site
-        .serve
-        .iter()
-        .map(|command| format!("the app that `{command}` serves"));
-    let site = served
-        .chain(capability.site.allowed_origins.clone())
-        .collect::<Vec<_>>()
-        .join(", ");
-    let checks = capability
-        .steps
-        .iter()
-        .map(|step| &step.action)
-        .filter(|it| is_check(it));
-    let checks: String = checks.map(|action| format!("- `{action}`\n")).collect();
-    let inputs = capability.inputs.iter().map(|input| {
-        let default = input.default.as_ref().map_or("required".to_owned(), |it| {
-            format!("{} by default", json!(it))
-        });
-        format!(
-            "- `{}`: {}, {default}; {}\n",
-            input.name,
-            input.expectation(),
-            input.purpose
-        )
-    });
-    let inputs = Some(inputs.collect::<String>())
-        .filter(|it| !it.is_empty())
-        .unwrap_or_else(|| "None.\n".to_owned());
+    let Site {
+        serve,
+        allowed_origins,
+    } = &capability.site;
+    let served = serve.iter().map(|it| format!("the app that `{it}` serves"));
+    let site = Vec::from_iter(served.chain(allowed_origins.clone())).join(", ");
+    let checks = capability.steps.iter().filter(|it| is_check(&it.action));
+    let checks: String = checks.map(|it| format!("- `{}`\n", it.action)).collect();
+    let mut inputs = String::new();
+    for input @ Input { name, purpose, .. } in &capability.inputs {
+        let default = match &input.default {
+            Some(value) => format!("{} by default", json!(value)),
+            None => "required".to_owned(),
+        };
+        let kind = input.expectation();
+        inputs += &format!("- `{name}`: {kind}, {default}; {purpose}\n");
+    }
+    if inputs.is_empty() {
+        inputs += "None.\n";
+    }
     let instructions = format!(
         "Run `driver skill run {name} --args JSON`, or call `skill_run` with the slug `{name}`. Do not carry the steps \
          out yourself or use another procedure in their place. If a run says that its outcome is unknown, do not try \
@@ -272,14 +248,10 @@ fn skill_files(
     let mut card = json!({
         "default_prompt": format!("Use ${name} with these inputs."),
         "display_name": name,
-        "short_description": shorten(description, 64),
+        "short_description": clip(description, 63),
     });
-    let interface: String = card
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(key, value)| format!("  {key}: {value}\n"))
-        .collect();
+    let fields = card.as_object().into_iter().flatten();
+    let interface = String::from_iter(fields.map(|(key, value)| format!("  {key}: {value}\n")));
     card["instructions"] = json!(instructions);
     [
         (MANIFEST, manifest),

@@ -5,10 +5,11 @@ use std::str::FromStr;
 use serde_json::{Value, json};
 
 use super::inputs::{Input, Sensitivity, TEXT, Type, URL, percent_encoded};
-use crate::error::{Result, require};
+use crate::error::{Result, ensure};
 use crate::skills::plain_text;
-use crate::text::looks_secret;
+use crate::text::is_secret_field;
 
+const TYPES: &str = "a type is text, number, boolean, date, secret, or choices such as small|large";
 const TYPING: [&str; 3] = ["fill", "type", "select"];
 
 /// An input, with the value that the unit used for it.
@@ -47,11 +48,8 @@ impl FromStr for Example {
         let (head, value) = (given.split_once('=').filter(|(_, value)| !value.is_empty()))
             .ok_or("write NAME=VALUE or NAME:TYPE=VALUE, with the value that the unit used")?;
         let (name, kind) = head.split_once(':').unwrap_or((head, "text"));
-        if name.is_empty()
-            || !name
-                .chars()
-                .all(|c| c.is_alphanumeric() || c == '_' || c == '-')
-        {
+        let is_allowed = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
+        if name.is_empty() || !name.chars().all(is_allowed) {
             return Err("a name takes letters, digits, hyphens and underscores".to_owned());
         }
         let mut example = Self::new(name.to_owned(), value, None);
@@ -63,15 +61,10 @@ impl FromStr for Example {
             "date" => input.r#type = Type::Date,
             "secret" => input.sensitivity = Sensitivity::PrivateRuntimeOnly,
             _ if kind.contains('|') => {
-                (input.r#type, input.enum_values) =
-                    (Type::Enum, kind.split('|').map(String::from).collect())
+                input.r#type = Type::Enum;
+                input.enum_values = kind.split('|').map(String::from).collect();
             }
-            _ => {
-                return Err(
-                    "a type is text, number, boolean, date, secret, or choices such as small|large"
-                        .to_owned(),
-                );
-            }
+            _ => return Err(TYPES.to_owned()),
         }
         if input.accepts(value) {
             Ok(example)
@@ -81,7 +74,7 @@ impl FromStr for Example {
     }
 }
 
-/// The steps with places in them, and the inputs that fill those: the named ones, which a run must
+/// The steps with placeholders in them, and the inputs that fill those: the named ones, which a run must
 /// give, and one for every other value that is typed, which defaults to that value.
 pub fn generalise(
     actions: &[Value],
@@ -90,11 +83,8 @@ pub fn generalise(
     for (index, action) in actions.iter().enumerate() {
         examples.extend(inferred(index, action, &examples));
     }
-    let templates: Vec<Value> = actions
-        .iter()
-        .enumerate()
-        .map(|(index, it)| template(index, it, &examples))
-        .collect();
+    let steps = actions.iter().enumerate();
+    let templates = Vec::from_iter(steps.map(|(index, it)| template(index, it, &examples)));
     let mut inputs: Vec<Input> = Vec::new();
     for Example {
         mut input, value, ..
@@ -102,25 +92,19 @@ pub fn generalise(
     {
         let name = &input.name;
         let piece = json!({"input": input.name}).to_string();
-        require!(
+        ensure!(
             inputs.iter().all(|it| it.name != *name),
-            ValidationError,
             "two inputs are named {name}"
         );
-        let users = (1..)
-            .zip(&templates)
-            .filter(|(_, step)| step.to_string().contains(&piece));
-        let numbers: Vec<String> = users
-            .map(|(number, _): (u32, _)| number.to_string())
-            .collect();
-        require!(
+        let steps = (1_u32..).zip(&templates);
+        let users = steps.filter(|(_, step)| step.to_string().contains(&piece));
+        let numbers = Vec::from_iter(users.map(|(number, _)| number.to_string()));
+        ensure!(
             !numbers.is_empty(),
-            ValidationError,
             "no step types, visits or expects the value of the input {name}"
         );
-        require!(
+        ensure!(
             !input.is_secret() || !templates.iter().any(|step| holds_word(step, &value)),
-            ValidationError,
             "the secret {name} is also in a selector or a script, and would be exported with it"
         );
         input.purpose = format!("used in step {}", numbers.join(", "));
@@ -131,25 +115,19 @@ pub fn generalise(
 
 fn inferred(index: usize, action: &Value, known: &[Example]) -> Option<Example> {
     let pair = TYPING.iter().find_map(|verb| action.get(verb))?;
-    let value = Some(&pair[1])
-        .filter(|it| it.is_string() || it.is_number())
-        .map(plain_text)?;
+    let value = plain_text(&pair[1]);
     // A password is often typed twice.
-    if value.is_empty()
-        || known
-            .iter()
-            .any(|it| it.value == value && (it.step.is_none() || it.input.is_secret()))
-    {
+    let is_known = |it: &Example| it.value == value && (it.step.is_none() || it.input.is_secret());
+    let is_text = pair[1].is_string() || pair[1].is_number();
+    if !is_text || value.is_empty() || known.iter().any(is_known) {
         return None;
     }
     let stem = field_name(&pair[0]);
-    let mut names = [stem.clone()]
-        .into_iter()
-        .chain((2..).map(|n| format!("{stem}_{n}")));
+    let mut names = std::iter::once(stem.clone()).chain((2..).map(|n| format!("{stem}_{n}")));
     let name = names.find(|name| known.iter().all(|it| it.input.name != *name))?;
     let mut example = Example::new(name, &value, Some(index));
     let input = &mut example.input;
-    if looks_secret(&pair[0].to_string()) {
+    if is_secret_field(&pair[0].to_string()) {
         input.sensitivity = Sensitivity::PrivateRuntimeOnly;
         return Some(example);
     }
@@ -159,28 +137,21 @@ fn inferred(index: usize, action: &Value, known: &[Example]) -> Option<Example> 
     if !input.accepts(&value) {
         input.r#type = Type::Text;
     }
-    (input.required, input.default) = (false, Some(value));
+    input.required = false;
+    input.default = Some(value);
     Some(example)
 }
 
 /// `#first-name`, `input[name="first-name"]` and `{"label": "First name"}` are all `first_name`.
 fn field_name(locator: &Value) -> String {
-    let named = ["name", "label", "placeholder", "test_id", "text", "css"]
-        .iter()
-        .find_map(|key| locator[key].as_str());
-    let text = named
-        .or(locator.as_str())
-        .unwrap_or_default()
-        .to_lowercase();
+    let keys = ["name", "label", "placeholder", "test_id", "text", "css"];
+    let named = keys.iter().find_map(|key| locator[key].as_str());
+    let text = named.or(locator.as_str()).unwrap_or_default();
     let last = text.rsplit(['#', '=', '.', '>']).next().unwrap_or_default();
-    let words: Vec<&str> = last
-        .split(|c: char| !c.is_alphanumeric())
-        .filter(|it| !it.is_empty())
-        .collect();
-    if words.is_empty() {
-        "value".to_owned()
-    } else {
-        words.join("_")
+    let words = last.split(|c: char| !c.is_alphanumeric());
+    match Vec::from_iter(words.filter(|it| !it.is_empty())) {
+        words if words.is_empty() => "value".to_owned(),
+        words => words.join("_").to_lowercase(),
     }
 }
 
@@ -191,32 +162,26 @@ fn template(index: usize, action: &Value, examples: &[Example]) -> Value {
     };
     let named: Vec<&Example> = examples.iter().filter(|it| it.step.is_none()).collect();
     // A page can only echo what has been typed into it, and most likely the latest of it.
-    let so_far: Vec<&Example> = examples
-        .iter()
-        .rev()
-        .filter(|it| it.step.is_none_or(|step| step <= index))
-        .collect();
-    let (first, second) = match argument {
-        Value::Array(pair) => pair
-            .split_first_mut()
-            .map_or((None, None), |(first, rest)| {
-                (Some(first), rest.first_mut())
-            }),
-        single => (Some(single), None),
+    let is_typed = |it: &&Example| it.step.is_none_or(|step| step <= index);
+    let so_far = Vec::from_iter(examples.iter().rev().filter(is_typed));
+    let mut arguments = match argument {
+        Value::Array(pair) => pair.iter_mut(),
+        single => std::slice::from_mut(single).iter_mut(),
     };
-    match (verb.as_str(), first) {
+    match (verb.as_str(), arguments.next()) {
         ("goto", Some(address)) => replace_words(address, URL, &named),
         ("expect_url", Some(address @ Value::String(_))) => replace_words(address, URL, &so_far),
         ("expect_dialog", Some(expected)) => replace_expected(expected, &so_far),
         (_, Some(Value::Object(locator))) => {
-            let labels = locator
-                .iter_mut()
-                .filter(|(key, _)| matches!(key.as_str(), "text" | "name"));
-            labels.for_each(|(_, label)| replace_whole(label, &named));
+            for (key, label) in locator {
+                if key == "text" || key == "name" {
+                    replace_whole(label, &named);
+                }
+            }
         }
         _ => {}
     }
-    match (verb.as_str(), second) {
+    match (verb.as_str(), arguments.next()) {
         ("expect", Some(expected)) => replace_expected(expected, &so_far),
         ("dialog", Some(answer)) => replace_whole(answer, &so_far),
         (verb, Some(typed)) if TYPING.contains(&verb) => replace_whole(typed, &so_far),
@@ -262,17 +227,15 @@ fn holds_word(step: &Value, word: &str) -> bool {
 
 fn replace_words(slot: &mut Value, kind: &str, examples: &[&Example]) {
     let text = plain_text(slot);
-    let mut spellings: Vec<(String, &str)> = examples
-        .iter()
-        .map(|it| (it.value.clone(), &*it.input.name))
-        .collect();
+    let spelled = |spell: fn(&str) -> String| {
+        examples
+            .iter()
+            .map(move |it| (spell(&it.value), &*it.input.name))
+    };
+    let mut spellings = Vec::from_iter(spelled(str::to_owned));
     let mut at = 0;
     if kind == URL {
-        spellings.extend(
-            examples
-                .iter()
-                .map(|it| (percent_encoded(&it.value), &*it.input.name)),
-        );
+        spellings.extend(spelled(percent_encoded));
         // The origin is never an input.
         at = text.find("://").map_or(0, |end| {
             text[end + 3..]
@@ -284,10 +247,7 @@ fn replace_words(slot: &mut Value, kind: &str, examples: &[&Example]) {
     let mut pieces = Vec::new();
     let mut literal_start = 0;
     while let Some(next) = text[at..].chars().next() {
-        match spellings
-            .iter()
-            .find(|(spelling, _)| is_word_at(&text, at, spelling))
-        {
+        match spellings.iter().find(|(it, _)| is_word_at(&text, at, it)) {
             Some((spelling, name)) => {
                 pieces.extend([json!(text[literal_start..at]), json!({"input": name})]);
                 at += spelling.len();

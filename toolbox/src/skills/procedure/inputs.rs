@@ -1,6 +1,6 @@
-//! A procedure's typed inputs, and the places in its steps that they fill.
+//! A procedure's typed inputs, and the placeholders in its steps that they fill.
 //!
-//! A place is `{"$text": PIECES}` or `{"$url": PIECES}`, where a piece is a string or
+//! A placeholder is `{"$text": PIECES}` or `{"$url": PIECES}`, where a piece is a string or
 //! `{"input": NAME}`. Values are put in as data, so none can add a step, a selector or a script.
 
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::arguments::Object;
-use crate::error::{Result, fault, require};
+use crate::error::{Result, bail, ensure};
 use crate::skills::plain_text;
 
 pub const TEXT: &str = "$text";
@@ -79,10 +79,7 @@ pub type Values<'a> = BTreeMap<&'a str, String>;
 pub fn values<'a>(inputs: &'a [Input], given: &Object) -> Result<Values<'a>> {
     let names: Vec<&str> = inputs.iter().map(|it| it.name.as_str()).collect();
     if let Some(unknown) = given.keys().find(|key| !names.contains(&key.as_str())) {
-        return Err(fault!(
-            ValidationError,
-            "the procedure has no input {unknown:?}; it has {names:?}"
-        ));
+        bail!("the procedure has no input {unknown:?}; it has {names:?}");
     }
     let mut values = Values::new();
     for input in inputs {
@@ -90,58 +87,44 @@ pub fn values<'a>(inputs: &'a [Input], given: &Object) -> Result<Values<'a>> {
         let value = given.get(&input.name).filter(|it| !it.is_null());
         let text = value.map(plain_text).or_else(|| input.default.clone());
         let is_scalar = value.is_none_or(|it| !it.is_array() && !it.is_object());
-        let text = (text.filter(|text| is_scalar && input.accepts(text))).ok_or_else(|| {
-            fault!(
-                ValidationError,
-                "the input {name} must be given as {}",
-                input.expectation()
-            )
-        })?;
-        values.insert(name, text);
+        match text {
+            Some(text) if is_scalar && input.accepts(&text) => values.insert(name, text),
+            _ => bail!("the input {name} must be given as {}", input.expectation()),
+        };
     }
     Ok(values)
 }
 
-/// `template` with each place filled.
+/// `template` with each placeholder filled.
 pub fn filled(template: &Value, values: &Values) -> Result<Value> {
-    let place = [TEXT, URL]
-        .into_iter()
-        .find_map(|kind| Some((kind, template.get(kind)?.as_array()?)));
-    Ok(match (place, template) {
-        (Some((kind, pieces)), _) => Value::String(
-            pieces
-                .iter()
-                .map(|it| piece(it, kind, values))
-                .collect::<Result<_>>()?,
-        ),
-        (_, Value::Array(items)) => items
-            .iter()
-            .map(|it| filled(it, values))
-            .collect::<Result<_>>()?,
-        (_, Value::Object(map)) => map
+    for kind in [TEXT, URL] {
+        if let Some(pieces) = template[kind].as_array() {
+            let texts = pieces.iter().map(|it| piece(it, kind, values));
+            return texts.collect::<Result<_>>().map(Value::String);
+        }
+    }
+    match template {
+        Value::Array(items) => items.iter().map(|it| filled(it, values)).collect(),
+        Value::Object(map) => map
             .iter()
             .map(|(key, it)| Ok((key, filled(it, values)?)))
-            .collect::<Result<_>>()?,
-        (_, other) => other.clone(),
-    })
+            .collect(),
+        other => Ok(other.clone()),
+    }
 }
 
 fn piece(piece: &Value, kind: &str, values: &Values) -> Result<String> {
     if let Some(text) = piece.as_str() {
         return Ok(text.to_owned());
     }
-    let value = (piece["input"].as_str().and_then(|name| values.get(name))).ok_or_else(|| {
-        fault!(
-            ValidationError,
-            "a step uses {piece}, which is not one of the inputs"
-        )
-    })?;
+    let Some(value) = piece["input"].as_str().and_then(|name| values.get(name)) else {
+        bail!("a step uses {piece}, which is not one of the inputs");
+    };
     if kind == TEXT {
         return Ok(value.clone());
     }
-    require!(
+    ensure!(
         !matches!(&**value, "" | "." | ".."),
-        ValidationError,
         "{value:?} cannot be part of an address"
     );
     Ok(percent_encoded(value))

@@ -9,6 +9,7 @@ mod tests;
 
 use std::path::{Component, Path};
 
+use base::digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -17,8 +18,7 @@ use self::inputs::Input;
 pub use self::replay::{Reconcile, Replay, Replayed};
 use super::{Skill, Skills};
 use crate::arguments::Object;
-use crate::error::{Result, fault, require};
-use crate::files;
+use crate::error::{Result, bail, ensure, err};
 
 const CAPABILITY_FILE: &str = "capability.json";
 const BINDING_FILE: &str = "process.json";
@@ -88,26 +88,22 @@ impl Skills {
         {
             return Ok(None);
         }
-        let sha256 = files::sha256(canonical(capability.clone()));
-        let process_id = binding["process_id"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned();
-        require!(
-            binding["capability_sha256"] == sha256 && self.register(&process_id, &sha256)?,
+        let sha256 = digest::sha256(canonical(capability.clone()));
+        let process_id = binding["process_id"].as_str().unwrap_or_default();
+        ensure!(
+            binding["capability_sha256"] == sha256 && self.register(process_id, &sha256)?,
             SourceChanged,
             "the procedure of {name} is not the one that was exported; restore {CAPABILITY_FILE} and {BINDING_FILE}, or export it anew from a unit that has passed"
         );
-        require!(
+        ensure!(
             capability["schema_version"] == CAPABILITY_FORMAT,
-            ValidationError,
             "the procedure of {name} has the format {}, and this driver runs only {CAPABILITY_FORMAT}",
             capability["schema_version"]
         );
         let capability = Capability::deserialize(capability)
-            .map_err(|error| fault!(ValidationError, "{CAPABILITY_FILE} of {name}: {error}"))?;
+            .map_err(|error| err!("{CAPABILITY_FILE} of {name}: {error}"))?;
         Ok(Some(Procedure {
-            process_id,
+            process_id: process_id.to_owned(),
             capability,
         }))
     }
@@ -115,15 +111,10 @@ impl Skills {
     /// Remembers a process's hash outside the skill. False if it is known with another.
     fn register(&self, process_id: &str, sha256: &str) -> Result<bool> {
         let db = self.database()?;
-        db.execute(
-            "INSERT OR IGNORE INTO processes VALUES (?, ?)",
-            [process_id, sha256],
-        )?;
-        Ok(db.query_row(
-            "SELECT sha256 = ? FROM processes WHERE id = ?",
-            [sha256, process_id],
-            |row| row.get(0),
-        )?)
+        let row = [process_id, sha256];
+        db.execute("INSERT OR IGNORE INTO processes VALUES (?, ?)", row)?;
+        let is_same = "SELECT sha256 = ?2 FROM processes WHERE id = ?1";
+        Ok(db.query_row(is_same, row, |row| row.get(0))?)
     }
 }
 
@@ -135,11 +126,8 @@ impl Procedure {
     /// The steps to perform for these inputs.
     pub fn actions(&self, given: &Object) -> Result<Vec<Value>> {
         let values = inputs::values(&self.capability.inputs, given)?;
-        let actions = self
-            .capability
-            .steps
-            .iter()
-            .map(|step| inputs::filled(&step.action, &values));
+        let steps = self.capability.steps.iter();
+        let actions = steps.map(|step| inputs::filled(&step.action, &values));
         let actions: Vec<Value> = actions.collect::<Result<_>>()?;
         check_actions(&actions, self.serve().is_some())?;
         Ok(actions)
@@ -148,14 +136,12 @@ impl Procedure {
 
 fn check_actions(actions: &[Value], served: bool) -> Result<()> {
     if let Some(problem) = browser::validate(actions, served).first() {
-        return Err(fault!(ValidationError, "{problem}"));
+        bail!("{problem}");
     }
     for path in actions.iter().flat_map(files_named) {
-        require!(
-            Path::new(path)
-                .components()
-                .all(|it| matches!(it, Component::Normal(_) | Component::CurDir)),
-            ValidationError,
+        let mut parts = Path::new(path).components();
+        ensure!(
+            parts.all(|it| matches!(it, Component::Normal(_) | Component::CurDir)),
             "a procedure's files must be inside its working folder, and {} is not",
             json!(path)
         );
@@ -165,11 +151,10 @@ fn check_actions(actions: &[Value], served: bool) -> Result<()> {
 
 /// The files that a step reads or writes.
 fn files_named(action: &Value) -> impl Iterator<Item = &str> {
-    let uploads = action["upload"][1].as_array().into_iter().flatten();
-    let single = [
+    let places = [
         &action["upload"][1],
         &action["download"][1],
         &action["screenshot"],
     ];
-    uploads.chain(single).filter_map(Value::as_str)
+    places.into_iter().flat_map(base::json::strings)
 }

@@ -6,6 +6,7 @@
 
 use std::time::Instant;
 
+use base::digest;
 use executors::outcome::{ExecResult, Fault, FaultKind};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
@@ -15,12 +16,14 @@ use super::inputs::percent_encoded;
 use super::{CAPABILITY_FILE, Effect, Procedure, files_named};
 use crate::arguments::Object;
 use crate::database::now;
-use crate::error::{Result, fault, require};
+use crate::error::{Result, ensure, err};
 use crate::files;
 use crate::skills::history::{RunRecord, is_worth_recording};
 use crate::skills::{Skills, plain_text};
 
 const HIDDEN: &str = "[hidden]";
+/// The keys of a browser's result that can quote a secret input.
+const FROM_THE_PAGE: &str = "reason error url results console_errors failed_requests app_output";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replay {
@@ -80,28 +83,20 @@ impl Skills {
     ) -> Result<Replayed> {
         let skill = self.open(&replay.name)?;
         let procedure = (self.procedure(&skill)?)
-            .ok_or_else(|| fault!(ValidationError, "{} is no browser procedure", replay.name))?;
+            .ok_or_else(|| err!("{} is no browser procedure", replay.name))?;
         let mut spec = replay.browser;
         spec.actions = procedure.actions(&replay.inputs)?;
         spec.allowed_origins = Some(procedure.capability.site.allowed_origins.clone());
-        spec.actions
-            .iter()
-            .flat_map(files_named)
-            .try_for_each(|path| files::below(&spec.workdir, path).map(drop))?;
-        let mut attempt = Attempt::start(
-            self.database()?,
-            &procedure,
-            &spec.actions,
-            replay.once.as_deref(),
-        )?;
-        if spec.artifacts.as_os_str().is_empty() {
-            spec.artifacts = self
-                .places
-                .driver_home
-                .join("toolbox/attempts")
-                .join(&attempt.id);
+        for path in spec.actions.iter().flat_map(files_named) {
+            files::below(&spec.workdir, path)?;
         }
-        if let Some(answer) = attempt.settled_already(replay.once.as_deref())? {
+        let once = replay.once.as_deref();
+        let mut attempt = Attempt::start(self.database()?, &procedure, &spec.actions, once)?;
+        if spec.artifacts.as_os_str().is_empty() {
+            let attempts = self.places.driver_home.join("toolbox/attempts");
+            spec.artifacts = attempts.join(&attempt.id);
+        }
+        if let Some(answer) = attempt.settled_already(once)? {
             attempt.finish("skipped")?;
             return Ok(answer);
         }
@@ -116,32 +111,26 @@ impl Skills {
         let start = Instant::now();
         let mut guard = |index: usize| {
             if procedure.capability.steps[index].effect == Effect::Consequential {
-                let refused = |error| {
-                    Fault::new(
-                        FaultKind::BadCall,
-                        "The step was not taken.",
-                        "Run it again.",
-                    )
-                    .caused_by(error)
-                };
-                attempt.reserve(index + 1).map_err(refused)?;
+                let fault = Fault::new(
+                    FaultKind::BadCall,
+                    "The step was not taken.",
+                    "Run it again.",
+                );
+                attempt
+                    .reserve(index + 1)
+                    .map_err(|error| fault.caused_by(error))?;
                 reached = Some(index + 1);
             }
             Ok(())
         };
         let report =
             browser::run_guarded(&spec, |line| log(&hide(line)), Some(&mut guard), stop).await;
-        let in_doubt = if report.fault.is_some() {
-            reached
-        } else {
-            None
+        let (status, question) = match (&report.fault, reached) {
+            (None, _) => ("done", None),
+            (Some(_), None) => ("failed", None),
+            (Some(_), Some(step)) => ("unknown", Some(question(&attempt.id, step))),
         };
-        attempt.finish(match (&report.fault, reached) {
-            (None, _) => "done",
-            (Some(_), None) => "failed",
-            (Some(_), Some(_)) => "unknown",
-        })?;
-        let question = in_doubt.map(|step| question(&attempt.id, step));
+        attempt.finish(status)?;
         let summary = hide(&report.summary());
         let outcome = ExecResult::from(report)
             .with("attempt_id", attempt.id)
@@ -163,19 +152,10 @@ impl Skills {
             // Replace the browser's own fix, which may say to run it again.
             reply["fix"] = json!(question);
         }
-        for key in [
-            "reason",
-            "error",
-            "url",
-            "results",
-            "console_errors",
-            "failed_requests",
-            "app_output",
-        ] {
-            reply
-                .get_mut(key)
-                .into_iter()
-                .for_each(|value| rewrite_strings(value, &hide));
+        for key in FROM_THE_PAGE.split(' ') {
+            if let Some(value) = reply.get_mut(key) {
+                base::json::rewrite_strings(value, hide);
+            }
         }
         Ok(Replayed {
             reply,
@@ -191,21 +171,12 @@ impl Skills {
             "UPDATE attempts SET status = ? WHERE id = ? AND status = 'unknown'",
             [status, id],
         )?;
-        require!(
+        ensure!(
             changed == 1,
             NotFound,
             "there is no attempt {id:?} whose outcome is unknown"
         );
         Ok(json!({"ok": true, "attempt_id": id, "status": status}))
-    }
-}
-
-fn rewrite_strings(value: &mut Value, rewrite: &impl Fn(&str) -> String) {
-    match value {
-        Value::String(text) => *text = rewrite(text),
-        Value::Array(items) => items.iter_mut().for_each(|it| rewrite_strings(it, rewrite)),
-        Value::Object(map) => map.values_mut().for_each(|it| rewrite_strings(it, rewrite)),
-        _ => {}
     }
 }
 
@@ -219,26 +190,16 @@ fn question(attempt: &str, step: usize) -> String {
 impl Procedure {
     /// The secret inputs' values, in each spelling that a log may show.
     fn secrets(&self, given: &Object) -> Vec<String> {
-        let secret_inputs = self
-            .capability
-            .inputs
-            .iter()
-            .filter(|input| input.is_secret());
-        let values = secret_inputs
-            .filter_map(|input| given.get(&input.name))
-            .map(plain_text);
-        let spellings = |value: String| {
-            let quoted = json!(value).to_string();
-            [
-                quoted[1..quoted.len() - 1].to_owned(),
-                percent_encoded(&value),
-                value,
-            ]
-        };
-        values
-            .filter(|value| !value.is_empty())
-            .flat_map(spellings)
-            .collect()
+        let mut spellings = Vec::new();
+        for input in self.capability.inputs.iter().filter(|it| it.is_secret()) {
+            let value = given.get(&input.name).map(plain_text).unwrap_or_default();
+            if !value.is_empty() {
+                let quoted = json!(value).to_string();
+                let in_json = quoted[1..quoted.len() - 1].to_owned();
+                spellings.extend([in_json, percent_encoded(&value), value]);
+            }
+        }
+        spellings
     }
 }
 
@@ -250,7 +211,7 @@ impl Attempt {
         once: Option<&str>,
     ) -> Result<Self> {
         let id = format!("attempt-{}", uuid::Uuid::new_v4().simple());
-        let effect = files::sha256(json!([procedure.capability.site, actions]).to_string());
+        let effect = digest::sha256(json!([procedure.capability.site, actions]).to_string());
         db.execute(
             "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, NULL, 'started')",
             params![id, now(), procedure.process_id, effect, once],
@@ -270,11 +231,8 @@ impl Attempt {
         Ok(earlier.map(|(id, step, done)| {
             if done {
                 let summary = format!("The steps were done in {id}, and are not repeated.");
-                return Replayed::without_running(
-                    ExecResult::success().with("attempt_id", id),
-                    None,
-                    summary,
-                );
+                let outcome = ExecResult::success().with("attempt_id", id);
+                return Replayed::without_running(outcome, None, summary);
             }
             let reason = "The outcome of an earlier run with these inputs is unknown.";
             let question = question(&id, step as usize);
@@ -293,7 +251,7 @@ impl Attempt {
              AND NOT EXISTS (SELECT 1 FROM attempts WHERE effect = ?3 AND status = 'unknown' AND id != ?2)",
             params![step as i64, self.id, self.effect],
         )?;
-        require!(
+        ensure!(
             changed == 1,
             Conflict,
             "another run with the same inputs is under way"
@@ -302,10 +260,8 @@ impl Attempt {
     }
 
     fn finish(&self, status: &str) -> Result<()> {
-        self.db.execute(
-            "UPDATE attempts SET status = ? WHERE id = ?",
-            [status, &self.id],
-        )?;
+        let update = "UPDATE attempts SET status = ? WHERE id = ?";
+        self.db.execute(update, [status, &self.id])?;
         Ok(())
     }
 }

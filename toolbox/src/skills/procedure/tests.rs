@@ -1,5 +1,7 @@
 use std::fs;
 
+use base::digest;
+
 use super::*;
 use crate::{ErrorKind, Places};
 
@@ -109,7 +111,7 @@ fn a_changed_procedure_is_refused_even_with_a_matching_binding() {
     fs::write(file(CAPABILITY_FILE), capability.to_string()).unwrap();
     assert_eq!(run(), Err(ErrorKind::SourceChanged));
     let binding = fs::read_to_string(file(BINDING_FILE)).unwrap();
-    let new_hash = files::sha256(canonical(capability));
+    let new_hash = digest::sha256(canonical(capability));
     fs::write(
         file(BINDING_FILE),
         binding.replace(old_hash.as_str().unwrap(), &new_hash),

@@ -1,9 +1,25 @@
-//! ZIP files for tests.
+//! What the tests of several toolsets share.
+
+pub mod market;
 
 use std::io::{Cursor, Write};
+use std::path::Path;
 
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
+
+use crate::{PathScope, Places};
+
+impl Places {
+    pub(crate) fn for_test(project: &Path) -> Self {
+        let reach = PathScope::Within(project.to_owned());
+        let places = Self::new(project, reach, "/absent".into(), project.join("home"));
+        Self {
+            market: "no market".to_owned(),
+            ..places
+        }
+    }
+}
 
 /// A member whose content starts with `->` is a symbolic link.
 pub fn zip(members: &[(&str, &str)]) -> Vec<u8> {
