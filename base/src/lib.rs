@@ -14,6 +14,7 @@ pub mod id;
 pub mod json;
 pub mod log;
 pub mod oid;
+mod pattern;
 pub mod runtime;
 pub mod secrets;
 pub mod terminal;

@@ -208,7 +208,8 @@ impl Schema {
                     None => format!("remove it; the keys here are {}", known()),
                 };
                 let message = format!("unknown key {} in {subject}", quoted(key));
-                RawProblem::at(Kind::Schema, &[&path[..], &[key]].concat(), message, fix)
+                let path = [&path[..], &[key.as_str()]].concat();
+                RawProblem::at(Kind::Schema, &path, message, fix)
             };
             return unexpected.iter().map(unknown).collect();
         }

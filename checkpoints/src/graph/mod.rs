@@ -41,12 +41,11 @@ impl<'a> From<&'a Unit> for Node<'a> {
 /// Why there is no order. `node` is an index into the input.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GraphError {
-    #[error("duplicate node id {}", quoted(id))]
+    #[error("duplicate node id {}", quoted(.id))]
     Duplicate { node: usize, id: String },
     #[error(
         "{} depends on {}, which no node declares",
-        quoted(id),
-        quoted(dependency)
+        quoted(.id), quoted(.dependency)
     )]
     Unknown {
         node: usize,
@@ -54,7 +53,7 @@ pub enum GraphError {
         dependency: String,
     },
     /// Each id depends on the next, and the last is the first again.
-    #[error("the plan has a cycle: {}", with_arrows(path))]
+    #[error("the plan has a cycle: {}", with_arrows(.path))]
     Cycle { node: usize, path: Vec<String> },
 }
 

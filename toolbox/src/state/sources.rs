@@ -1,11 +1,10 @@
 //! The inventory of the files that a definition is made from.
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use base::digest;
+use base::{digest, pattern};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use regex::Regex;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -155,25 +154,18 @@ impl Walk<'_> {
     }
 }
 
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("a fixed pattern")
-}
-
 impl SourceFile {
     /// `None` for a file that holds only what generation wrote.
     fn new(path: String, bytes: &[u8]) -> Result<Option<Self>> {
-        static MANAGED_BLOCK: LazyLock<Regex> =
-            LazyLock::new(|| pattern("(?s)<!-- skillstate:begin -->.*?<!-- skillstate:end -->"));
-        static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-            pattern(
-                r#"(?i)(?<key>\b(?:password|secret|api[-_]?key|access[-_]?token)\s*[=:]\s*)['"][^\n'"]+['"]"#,
-            )
-        });
+        let managed_block = pattern!("(?s)<!-- skillstate:begin -->.*?<!-- skillstate:end -->");
+        let secret = pattern!(
+            r#"(?i)(?<key>\b(?:password|secret|api[-_]?key|access[-_]?token)\s*[=:]\s*)['"][^\n'"]+['"]"#
+        );
         let mut text = base::encoding::decode(bytes)
             .map_err(|error| err!("{path}: {error}"))?
             .into_owned();
         if matches!(files::name_of(Path::new(&path)), "AGENTS.md" | "CLAUDE.md") {
-            text = MANAGED_BLOCK.replace_all(&text, "").into_owned();
+            text = managed_block.replace_all(&text, "").into_owned();
             if text.trim().is_empty() {
                 return Ok(None);
             }
@@ -184,7 +176,7 @@ impl SourceFile {
         let symbols = path.ends_with(".py").then(|| python_symbols(&text));
         Ok(Some(Self {
             symbols: symbols.unwrap_or_default(),
-            text: SECRET.replace_all(&text, "$key\"[REDACTED]\"").into_owned(),
+            text: secret.replace_all(&text, "$key\"[REDACTED]\"").into_owned(),
             fingerprint: Fingerprint {
                 path,
                 sha256: digest::sha256(bytes),
@@ -195,11 +187,10 @@ impl SourceFile {
 
 /// Classes and functions, outermost first. Lines are matched, not parsed: it is only a hint.
 fn python_symbols(text: &str) -> Vec<Value> {
-    static DEFINITION: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"^(\s*)(class|def|async\s+def)\s+(\w+)\s*[(:\[]"));
+    let definition = pattern!(r"^(\s*)(class|def|async\s+def)\s+(\w+)\s*[(:\[]");
     let mut symbols = Vec::new();
     for (line, content) in (1..).zip(text.lines()) {
-        if let Some(found) = DEFINITION.captures(content) {
+        if let Some(found) = definition.captures(content) {
             let kind = match &found[2] {
                 "class" => "ClassDef",
                 "def" => "FunctionDef",

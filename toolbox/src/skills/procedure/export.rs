@@ -158,7 +158,7 @@ impl Skills {
         let is_in_project =
             folder.starts_with(&self.places.project) && !folder.iter().any(|part| part == "..");
         let top = if is_in_project {
-            &self.places.project
+            self.places.project.as_path()
         } else {
             Path::new("/")
         };

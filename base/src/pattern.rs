@@ -1,0 +1,11 @@
+//! Regular expressions that are compiled once.
+
+/// A `&'static Regex` for a pattern in the source code. The calling crate needs `regex`.
+#[macro_export]
+macro_rules! pattern {
+    ($text:expr) => {{
+        static COMPILED: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($text).expect("the pattern is valid"));
+        &*COMPILED
+    }};
+}
