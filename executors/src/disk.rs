@@ -1,5 +1,6 @@
-//! Telling a full disk from a failure of the work that met it.
+//! Why a file operation failed: the path that it was about, and whether the disk is full.
 
+use std::io;
 use std::path::Path;
 
 /// Less free space than this counts as full: a program that fills a disk often removes its partial file.
@@ -20,4 +21,9 @@ pub fn is_full(path: &Path) -> bool {
         (disk.f_blocks > 0 && blocks.saturating_mul(disk.f_frsize) < LEAST_ROOM)
             || (disk.f_files > 0 && files == 0)
     })
+}
+
+/// Puts `path` into an error's message.
+pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }

@@ -5,9 +5,9 @@
 pub mod agent;
 pub mod code;
 pub mod disk;
+pub mod json;
 pub mod outcome;
+mod pattern;
 pub mod process;
 pub mod supervisor;
 pub mod tail;
-
-pub use base::secrets;

@@ -55,6 +55,14 @@ impl Fault {
         }
     }
 
+    pub fn bad_call(reason: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(FaultKind::BadCall, reason, fix)
+    }
+
+    pub fn unavailable(reason: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(FaultKind::Unavailable, reason, fix)
+    }
+
     pub fn timed_out(limit: Duration) -> Self {
         Self::new(
             FaultKind::TimedOut,
@@ -92,8 +100,7 @@ pub fn require_folder(path: &Path) -> Result<(), Fault> {
         return Ok(());
     }
     let reason = format!("{} is not a folder.", path.display());
-    let fix = "Name a folder that exists.";
-    Err(Fault::new(FaultKind::BadCall, reason, fix))
+    Err(Fault::bad_call(reason, "Name a folder that exists."))
 }
 
 /// What `driver exec` prints. A failure cannot be built without its reason and fix.

@@ -26,15 +26,12 @@ impl GuardRun<'_> {
         let Some(broken) = self.changes.with_broken_tests(names)? else {
             return Ok(Vec::new());
         };
-        let passes = self
-            .check_runner
-            .on_tree(broken)?
-            .is_some_and(|run| run.passed);
-        if !passes {
+        let run = self.check_runner.on_tree(broken)?;
+        if !run.is_some_and(|run| run.passed) {
             return Ok(Vec::new());
         }
-        let fate = "was red, and the check no longer heeds it";
-        let lost = red.iter().map(|(id, test)| Loss::of(id, test.stem(), fate));
+        let what = "was red, and the check no longer heeds it";
+        let lost = red.iter().map(|(id, test)| Loss::of(id, test.stem(), what));
         Ok(lost.collect())
     }
 }

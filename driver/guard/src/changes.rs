@@ -102,13 +102,10 @@ impl<'a> TestChanges<'a> {
         let globs: Option<Vec<_>> = rules
             .tests
             .map(|globs| globs.iter().filter_map(|glob| covers(glob)).collect());
-        let is_test = |path: &str| {
-            globs.as_ref().map_or_else(
-                || paths::is_test(path),
-                |globs| globs.iter().any(|glob| glob.is_match(path)),
-            )
+        let is_test = |path: &str| match &globs {
+            Some(globs) => globs.iter().any(|glob| glob.is_match(path)),
+            None => paths::is_test(path),
         };
-
         let mut changes = Self {
             repo,
             tip,
@@ -121,22 +118,23 @@ impl<'a> TestChanges<'a> {
         };
         for change in repo.objects.changes(tip, work)? {
             let path = change.path.to_string_lossy().into_owned();
-            let kind = match is_test(&path) {
-                true if language::manifest(&path).is_some()
-                    && !pattern!(r"^[^/]+/[^/]+$").is_match(&path) =>
-                {
-                    FileRole::Support
-                }
-                _ if paths::is_runner_setting(&path) => FileRole::Setting,
-                true if globs.is_none()
-                    && changes.is_only_named_like_a_test(&path, change.old)? =>
-                {
-                    continue;
-                }
-                true if paths::is_test_module(&path) => FileRole::Module,
-                true => FileRole::Support,
-                false if language::inline_tests(&path).is_some() => FileRole::Inline,
-                false => continue,
+            let is_test = is_test(&path);
+            // A manifest deep among tests is a fixture. One such as `tests/package.json` runs them.
+            let is_fixture = language::manifest(&path).is_some() && path.matches('/').count() != 1;
+            let kind = if is_test && is_fixture {
+                FileRole::Support
+            } else if paths::is_runner_setting(&path) {
+                FileRole::Setting
+            } else if !is_test && language::inline_tests(&path).is_some() {
+                FileRole::Inline
+            } else if !is_test
+                || (globs.is_none() && changes.is_only_named_like_a_test(&path, change.old)?)
+            {
+                continue;
+            } else if paths::is_test_module(&path) {
+                FileRole::Module
+            } else {
+                FileRole::Support
             };
             changes.add(TouchedFile {
                 is_permitted: rules.permit(&path),
@@ -187,11 +185,10 @@ impl<'a> TestChanges<'a> {
     }
 
     pub(crate) fn text(&self, entry: Option<Entry>) -> Result<String> {
-        let bytes = entry
-            .filter(|entry| !entry.is_submodule())
-            .map(|entry| self.repo.objects.blob(entry.id))
-            .transpose()?;
-        Ok(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
+        let Some(entry) = entry.filter(|entry| !entry.is_submodule()) else {
+            return Ok(String::new());
+        };
+        Ok(String::from_utf8_lossy(&self.repo.objects.blob(entry.id)?).into_owned())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -202,18 +199,15 @@ impl<'a> TestChanges<'a> {
         self.paths(TouchedFile::is_forbidden)
     }
 
-    /// Whether the text shows that old tests were only added to. Text can mislead, so this may spare
-    /// a second examination, but never the first.
+    /// Whether the text shows that old tests were only added to. Text can mislead, so this only
+    /// spares the guard's rerun on a newer tip, never its first run.
     pub fn only_adds_tests(&self) -> Result<bool> {
         let switches_off = pattern!(
             r"(?i)skip|ignore|xfail|expectedfail|should_panic|only|todo|cfg|:build|exit|mock|patch|^\s*(/\*|'''|\x22{3})"
         );
         let is_harmless = pattern!(r#"^\s*($|#|//|(import|from|use)\s|"[\w./-]+"$|[)}\];,\s]+$)"#);
-        if self
-            .touched
-            .iter()
-            .any(|it| it.may_patch && !it.is_permitted)
-        {
+        let patches_unasked = |it: &TouchedFile| it.may_patch && !it.is_permitted;
+        if self.touched.iter().any(patches_unasked) {
             return Ok(false);
         }
         for touched in self.touched.iter().filter(|touched| touched.is_forbidden()) {
@@ -265,11 +259,8 @@ impl<'a> TestChanges<'a> {
     }
 
     pub(crate) fn paths(&self, pick: impl Fn(&TouchedFile) -> bool) -> Vec<String> {
-        self.touched
-            .iter()
-            .filter(|touched| pick(touched))
-            .map(|touched| touched.path.clone())
-            .collect()
+        let picked = self.touched.iter().filter(|touched| pick(touched));
+        picked.map(|touched| touched.path.clone()).collect()
     }
 
     /// Whether a permission covers the loss of the test with this name, in this file if that is known.
@@ -334,11 +325,9 @@ impl<'a> TestChanges<'a> {
             let entry = match sides(&touched.change) {
                 (_, given) if !touched.is_partly_tests() => given,
                 (Some(own), given @ Some(_)) => {
-                    let Some(text) = merge_test_config(
-                        &touched.path,
-                        &self.text(Some(own))?,
-                        &self.text(given)?,
-                    ) else {
+                    let base = self.text(Some(own))?;
+                    let donor = self.text(given)?;
+                    let Some(text) = merge_test_config(&touched.path, &base, &donor) else {
                         continue;
                     };
                     let id = self.repo.store_blob(text)?;

@@ -19,10 +19,8 @@ pub fn violation(
     has_file: impl Fn(&Path) -> bool,
 ) -> Option<&'static str> {
     let script = Script::of(command);
-    let scripts = script
-        .expected_to_fail
-        .iter()
-        .flat_map(|part| scripts::scripts_of(part));
+    let expected = &script.expected_to_fail;
+    let scripts = expected.iter().flat_map(|part| scripts::scripts_of(part));
     let lacks_script = scripts.map(|path| has_file(&path)).max() == Some(false);
     if lacks_script && !command.contains("cd ") {
         return Some("the script that it expects to fail does not exist");
@@ -45,10 +43,7 @@ pub fn violation(
             .any(|file| has_file(Path::new(file)))
     } else {
         let did_not_start = any_language!("(?i){}|sh: .*not found", missing_tasks);
-        let always_reports = script
-            .expected_to_fail
-            .iter()
-            .any(|it| runners::starts_a_runner(it));
+        let always_reports = expected.iter().any(|it| runners::starts_a_runner(it));
         results.is_empty() && !always_reports && !did_not_start.is_match(output)
     };
     (!fails).then_some("it expects a test to fail, but no test that exists has failed")

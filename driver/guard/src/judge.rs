@@ -18,13 +18,11 @@ impl GuardRun<'_> {
         if needs_exact {
             tip = self.check_runner.on_tip(true)?;
         }
-        Ok(match self.examine(tip.as_deref())? {
-            Ok(evidence) => Ok(Evidence {
-                strength: self.strength(tip.as_deref())?,
-                ..evidence
-            }),
-            violation => violation,
-        })
+        let mut judged = self.examine(tip.as_deref())?;
+        if let Ok(evidence) = &mut judged {
+            evidence.strength = self.strength(tip.as_deref())?;
+        }
+        Ok(judged)
     }
 
     /// The gate is not the unit's own check, so it adds no strength.
@@ -62,19 +60,17 @@ impl GuardRun<'_> {
 
     fn examine(&self, tip: Option<&TestRun>) -> Result<Result<Evidence, Violation>> {
         let mut evidence = self.first_evidence();
-        let mut lost = tip
-            .map(|tip| self.losses(tip))
-            .transpose()?
-            .unwrap_or_default();
-        if lost.is_empty()
-            && let Some(tip) = tip
-        {
-            lost = self.ignored_red_tests(tip)?;
+        let mut lost = Vec::new();
+        if let Some(tip) = tip {
+            lost = self.losses(tip)?;
+            if lost.is_empty() {
+                lost = self.ignored_red_tests(tip)?;
+            }
         }
         let permitted = lost.extract_if(.., |loss| {
             self.changes.may_lose(&loss.stem, loss.file.as_deref())
         });
-        evidence.permitted_losses = permitted.map(|loss| loss.to_string()).collect();
+        evidence.permitted_losses = permitted.map(|loss| loss.text).collect();
         match self.try_old_form(tip)? {
             OldForm::NotNeeded => {}
             OldForm::Passed(old, kept) => {
@@ -91,22 +87,25 @@ impl GuardRun<'_> {
                 lost.extend(more);
             }
             OldForm::Unknown(why) => evidence.unchecked.push(why),
-            OldForm::Failed(violation) => return Ok(Err(violation.with_losses(&lost))),
+            OldForm::Failed(mut violation) => {
+                violation
+                    .findings
+                    .extend(lost.into_iter().map(|it| it.text));
+                return Ok(Err(violation));
+            }
         }
         if !lost.is_empty() {
-            return Ok(Err(Violation::of_losses(
-                &lost,
-                self.changes.forbidden_files(),
-            )));
+            let findings = lost.into_iter().map(|loss| loss.text).collect();
+            let files = self.changes.forbidden_files();
+            return Ok(Err(Violation::of_losses(findings, files)));
         }
         if tip.is_some_and(|tip| self.passes_in_spite_of_failures(tip)) {
             let why = "its check has turned green, though some of its tests still fail";
             evidence.unchecked.push(why.to_owned());
         }
         if tip.is_none() {
-            evidence
-                .unchecked
-                .push("its check gave no result on the tip".to_owned());
+            let why = "its check gave no result on the tip";
+            evidence.unchecked.push(why.to_owned());
         }
         Ok(Ok(evidence))
     }
@@ -114,11 +113,7 @@ impl GuardRun<'_> {
 
 /// For a check that failed: the tests among its failures that were red before the work too.
 pub fn red_before(run: &TestRun, tip: &TestRun) -> Vec<String> {
-    let was_red = |id: &&String| tip.results.failures().any(|(before, _)| before == *id);
-    run.results
-        .failures()
-        .map(|(id, _)| id)
-        .filter(was_red)
-        .cloned()
-        .collect()
+    let was_red = |id: &String| tip.results.failures().any(|(before, _)| before == id);
+    let red = run.results.failures().map(|(id, _)| id.clone());
+    red.filter(was_red).collect()
 }

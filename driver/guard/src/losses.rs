@@ -1,45 +1,30 @@
 //! Comparing the results of two runs: tests that ran before, and are now gone, skipped or failing.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use crate::guard_run::{GuardRun, TestRun};
 use crate::language::Language;
 use crate::results::{DOCTEST, Test, TestOutcome, TestResults};
 use crate::runners;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Loss {
     /// The test's name in its source, or nothing if only a count is known.
     pub stem: String,
     /// The test's file, if its id tells.
     pub file: Option<String>,
-    text: String,
+    pub text: String,
 }
 
 impl Loss {
-    pub(crate) fn of(id: &str, stem: &str, fate: &str) -> Self {
+    pub(crate) fn of(id: &str, stem: &str, what: &str) -> Self {
         let is_file = |start: &&str| Language::of(start).is_some_and(|it| it.ids_start_with_file);
         let file = id.split_once("::").map(|(start, _)| start).filter(is_file);
         Self {
             stem: stem.to_owned(),
             file: file.map(String::from),
-            text: format!("{id} {fate}"),
+            text: format!("{id} {what}"),
         }
-    }
-
-    fn of_count(then: usize, now: usize) -> Self {
-        Self {
-            stem: String::new(),
-            file: None,
-            text: format!("{now} tests ran where {then} did"),
-        }
-    }
-}
-
-impl fmt::Display for Loss {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }
 
@@ -52,35 +37,22 @@ fn pair<'a>(
     after: &'a TestResults,
 ) -> (Vec<(Named<'a>, Option<TestOutcome>)>, Vec<&'a Test>) {
     let mut by_name: BTreeMap<&str, Vec<&Test>> = BTreeMap::new();
-    for (_, test) in after
-        .tests
-        .iter()
-        .filter(|(id, _)| !before.tests.contains_key(*id))
-    {
-        by_name.entry(&test.name).or_default().push(test);
+    for (id, test) in &after.tests {
+        if !before.tests.contains_key(id) {
+            by_name.entry(&test.name).or_default().push(test);
+        }
     }
-    by_name
-        .values_mut()
-        .for_each(|tests| tests.sort_by_key(|test| std::cmp::Reverse(test.outcome)));
-    let pairs = before
-        .tests
-        .iter()
-        .filter(|(_, test)| test.ran())
-        .map(|(id, test)| {
-            let found = after
-                .tests
-                .get(id)
-                .or_else(|| by_name.get_mut(test.name.as_str())?.pop());
-            ((id, test), found.map(|found| found.outcome))
-        });
-    (
-        pairs.collect(),
-        by_name
-            .into_values()
-            .flatten()
-            .filter(|test| test.ran())
-            .collect(),
-    )
+    for tests in by_name.values_mut() {
+        tests.sort_by_key(|test| std::cmp::Reverse(test.outcome));
+    }
+    let mut pairs = Vec::new();
+    for (id, test) in before.tests.iter().filter(|(_, test)| test.ran()) {
+        let by_name = || by_name.get_mut(test.name.as_str())?.pop();
+        let found = after.tests.get(id).or_else(by_name);
+        pairs.push(((id, test), found.map(|found| found.outcome)));
+    }
+    let unpaired = by_name.into_values().flatten();
+    (pairs, unpaired.filter(|test| test.ran()).collect())
 }
 
 impl GuardRun<'_> {
@@ -105,7 +77,7 @@ impl GuardRun<'_> {
                 || self.changes.hides_more_failures()?);
         let mut losses = Vec::new();
         for ((id, test), outcome) in pairs {
-            let fate = match outcome {
+            let what = match outcome {
                 Some(TestOutcome::Skipped) => "is now skipped",
                 Some(TestOutcome::Failed) if test.outcome == TestOutcome::Passed => {
                     "passed, and now fails"
@@ -114,13 +86,13 @@ impl GuardRun<'_> {
                     "still fails, and the check now ignores it"
                 }
                 None if (is_whole || self.was_removed(test.stem()))
-                    && !self.lives_on(test, &mut unpaired) =>
+                    && !self.is_still_run(test, &mut unpaired) =>
                 {
                     "is gone or skipped"
                 }
                 _ => continue,
             };
-            losses.push(Loss::of(id, test.stem(), fate));
+            losses.push(Loss::of(id, test.stem(), what));
         }
         let names_suffice = before.names_all() && is_whole;
         let ran_now = after.ran.or(fell_silent.then_some(0));
@@ -144,24 +116,25 @@ impl GuardRun<'_> {
     fn missing_from_counts(&self, then: usize, now: usize) -> Vec<Loss> {
         let old = &self.changes.old;
         let new = &self.changes.new;
-        let is_added = |name: &&str| {
-            !old.has(name)
-                && !old
-                    .names()
-                    .any(|was| !new.has(was) && old.is_renamed_in(was, new, name))
+        let had_another_name = |name: &str| {
+            old.names()
+                .any(|was| !new.has(was) && old.is_renamed_in(was, new, name))
         };
+        let is_added = |name: &&str| !old.has(name) && !had_another_name(name);
         if now >= then.saturating_add(new.names().filter(is_added).count()) {
             return Vec::new();
         }
         let named = old.names().filter_map(|name| {
-            let fate = match self.was_removed(name) {
-                true => "is gone",
-                false if new.is_skipped(name) && !old.is_skipped(name) => "is now skipped",
-                false => return None,
-            };
-            Some(Loss::of(name, name, fate))
+            if self.was_removed(name) {
+                return Some(Loss::of(name, name, "is gone"));
+            }
+            let is_newly_skipped = new.is_skipped(name) && !old.is_skipped(name);
+            is_newly_skipped.then(|| Loss::of(name, name, "is now skipped"))
         });
-        let fewer = (now < then).then(|| Loss::of_count(then, now));
+        let fewer = (now < then).then(|| Loss {
+            text: format!("{now} tests ran where {then} did"),
+            ..Loss::default()
+        });
         named.chain(fewer).collect()
     }
 
@@ -175,28 +148,26 @@ impl GuardRun<'_> {
 
     /// Whether a test whose name is gone still runs under another, which is then taken out of `unpaired`.
     ///
-    /// A test that is renamed and edited lives on if its name only grows or shrinks at the end, and it
+    /// A test that is renamed and edited counts if its name only grows or shrinks at the end, and it
     /// keeps all its numbers and strings. Otherwise any new test could stand in for a deleted one.
-    fn lives_on(&self, test: &Test, unpaired: &mut Vec<&Test>) -> bool {
+    fn is_still_run(&self, test: &Test, unpaired: &mut Vec<&Test>) -> bool {
         let changes = self.changes;
         let is_doctest = test.stem() == DOCTEST;
         let is_generated = |test: &Test| {
             test.family.is_none() && !changes.old.has(&test.name) && !changes.new.has(&test.name)
         };
-        let is_successor = |other: &&Test| match test.stem() == other.stem() {
-            // The old form does not restore doc examples, so a red one could be replaced by an easy one.
-            true => !is_doctest || test.outcome == TestOutcome::Passed,
-            false if changes.old.has(test.stem()) => {
-                changes
-                    .old
-                    .is_renamed_in(test.stem(), &changes.new, other.stem())
-            }
-            // Names that hold a time, a path or a random value.
-            false => {
+        let is_successor = |other: &&Test| {
+            if test.stem() == other.stem() {
+                // The old form does not restore doc examples, so a red one could be replaced by an easy one.
+                !is_doctest || test.outcome == TestOutcome::Passed
+            } else if changes.old.has(test.stem()) {
+                (changes.old).is_renamed_in(test.stem(), &changes.new, other.stem())
+            } else {
+                // A generated name may hold a time, a path or a random value.
                 is_generated(test)
                     && is_generated(other)
                     && test.name.contains(' ')
-                    && shape(&test.name) == shape(&other.name)
+                    && stable_words(&test.name).eq(stable_words(&other.name))
             }
         };
         if let Some(index) = unpaired.iter().position(is_successor) {
@@ -204,26 +175,17 @@ impl GuardRun<'_> {
             return true;
         }
         // With no test file changed, a case that is gone came from a list in the product's code.
-        let has_siblings = || {
-            self.run
-                .results
-                .tests
-                .values()
-                .any(|other| other.ran() && other.family == test.family)
-        };
+        let mut others = self.run.results.tests.values();
         test.family.is_some()
             && !is_doctest
             && test.outcome == TestOutcome::Passed
             && changes.forbidden_files().is_empty()
-            && has_siblings()
+            && others.any(|other| other.ran() && other.family == test.family)
     }
 }
 
 /// A generated name without the words that differ between runs: numbers and paths.
-fn shape(name: &str) -> Vec<&str> {
-    name.split(' ')
-        .filter(|word| {
-            !word.contains(|character: char| character.is_ascii_digit() || character == '/')
-        })
-        .collect()
+fn stable_words(name: &str) -> impl Iterator<Item = &str> {
+    let varies = |character: char| character.is_ascii_digit() || character == '/';
+    name.split(' ').filter(move |word| !word.contains(varies))
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::changes::{FileRole, TouchedFile};
 use crate::guard_run::{GuardRun, TestRun};
 use crate::language::{LANGUAGES, Language, any_language};
-use crate::results::{Test, TestOutcome};
+use crate::results::Test;
 use crate::violation::{Violation, some_of};
 use crate::{paths, runners};
 
@@ -25,7 +25,7 @@ pub enum OldForm {
 }
 
 /// What one run shows of the tests from the tip.
-enum OldFormResult {
+enum Finding {
     Pass(Arc<TestRun>),
     /// Their ids, and whether one of them was red on the tip.
     Failing(Vec<String>, bool),
@@ -57,60 +57,32 @@ impl GuardRun<'_> {
         if forbidden.is_empty() && !could_patch {
             return Ok(OldForm::NotNeeded);
         }
-        let refuse = |files, what: &str, findings, output: &str| {
-            Ok(OldForm::Failed(Violation::of_old_form(
-                what, findings, files, output,
-            )))
-        };
-        let refuse_failing = |files, ids: Vec<String>, output: &str| {
-            let findings = ids
-                .iter()
-                .map(|id| format!("{id} fails in its old form"))
-                .collect();
-            refuse(
-                files,
-                &format!(
-                    "{} {}",
-                    some_of(&ids),
-                    if ids.len() == 1 { "fails" } else { "fail" }
-                ),
-                findings,
-                output,
-            )
-        };
+        let refuse = |violation| Ok(OldForm::Failed(violation));
         if !new_modules.is_empty() {
-            match self.try_form(tip, |touched| {
-                touched.is_forbidden() || is_new_module(touched)
-            })? {
-                (OldFormResult::Pass(run), _) => return Ok(OldForm::Passed(run, Vec::new())),
-                (OldFormResult::Failing(ids, was_red), output) if was_red || seems_to_patch => {
-                    return refuse_failing(
-                        if forbidden.is_empty() {
-                            new_modules
-                        } else {
-                            forbidden
-                        },
-                        ids,
-                        &output,
-                    );
+            match self.try_form(tip, |it| it.is_forbidden() || is_new_module(it))? {
+                (Finding::Pass(run), _) => return Ok(OldForm::Passed(run, Vec::new())),
+                (Finding::Failing(ids, was_red), output) if was_red || seems_to_patch => {
+                    let files = if forbidden.is_empty() {
+                        new_modules
+                    } else {
+                        forbidden
+                    };
+                    return refuse(Violation::of_failing(files, &ids, &output));
                 }
-                (OldFormResult::Unloadable(_), _) if forbidden.is_empty() => {
-                    return Ok(OldForm::Unknown(format!(
-                        "the old tests build or load only with {}",
-                        some_of(&new_modules)
-                    )));
+                (Finding::Unloadable(_), _) if forbidden.is_empty() => {
+                    let files = some_of(&new_modules);
+                    let why = format!("the old tests build or load only with {files}");
+                    return Ok(OldForm::Unknown(why));
                 }
                 _ => {}
             }
         }
         let (mut finding, mut output) = self.try_form(tip, TouchedFile::is_forbidden)?;
+        let was_unloadable =
+            |file: &String| tip.is_some_and(|tip| tip.results.unloadable.contains(file));
         let may_lack_a_dependency = match &finding {
-            OldFormResult::Unloadable(files) => !tip.is_some_and(|tip| {
-                files
-                    .iter()
-                    .any(|file| tip.results.unloadable.contains(file))
-            }),
-            finding => matches!(finding, OldFormResult::Nothing),
+            Finding::Unloadable(files) => !files.iter().any(was_unloadable),
+            finding => matches!(finding, Finding::Nothing),
         };
         let settings = changes.paths(|it| it.is_forbidden() && it.kind == FileRole::Setting);
         let mut kept: &[String] = &[];
@@ -121,7 +93,7 @@ impl GuardRun<'_> {
                 kept = staying;
                 (finding, output) =
                     self.try_form(tip, |it| it.is_forbidden() && !kept.contains(&it.path))?;
-                if matches!(finding, OldFormResult::Pass(_) | OldFormResult::Failing(..)) {
+                if matches!(finding, Finding::Pass(_) | Finding::Failing(..)) {
                     break;
                 }
             }
@@ -131,41 +103,37 @@ impl GuardRun<'_> {
             it.is_forbidden() && it.kind == FileRole::Support && !paths::is_code(&it.path)
         };
         let data = changes.paths(is_data);
-        if matches!(
-            finding,
-            OldFormResult::Unloadable(_) | OldFormResult::Nothing
-        ) && !data.is_empty()
+        if matches!(finding, Finding::Unloadable(_) | Finding::Nothing)
+            && !data.is_empty()
             && data != forbidden
-            && let (OldFormResult::Failing(ids, _), output) = self.try_form(tip, is_data)?
+            && let (Finding::Failing(ids, _), output) = self.try_form(tip, is_data)?
         {
-            return refuse_failing(data, ids, &output);
+            return refuse(Violation::of_failing(data, &ids, &output));
         }
         let files = some_of(&forbidden);
-        match finding {
-            OldFormResult::Pass(run) => Ok(OldForm::Passed(run, kept.to_vec())),
-            OldFormResult::Failing(ids, _) => refuse_failing(forbidden, ids, &output),
-            OldFormResult::Unloadable(_) if may_lack_a_dependency && self.keeps_every_test(tip) => {
-                Ok(OldForm::Unknown(format!(
-                    "the old form of {files} does not build or load; each test in it is kept word for word"
-                )))
+        let what = match finding {
+            Finding::Pass(run) => return Ok(OldForm::Passed(run, kept.to_vec())),
+            Finding::Failing(ids, _) => {
+                return refuse(Violation::of_failing(forbidden, &ids, &output));
             }
-            OldFormResult::Unloadable(targets) => refuse(
-                forbidden,
-                &format!("{} does not build or load", some_of(&targets)),
-                Vec::new(),
-                &output,
-            ),
-            OldFormResult::Fails => refuse(forbidden, "the check fails", Vec::new(), &output),
-            OldFormResult::Nothing if self.edits_a_red_test(tip) => refuse(
-                forbidden,
-                "a test that was red, and that it edits, cannot be run",
-                Vec::new(),
-                &output,
-            ),
-            OldFormResult::Nothing => Ok(OldForm::Unknown(format!(
-                "its check runs no test with {files} put back"
-            ))),
-        }
+            Finding::Unloadable(_) if may_lack_a_dependency && self.keeps_every_test(tip) => {
+                return Ok(OldForm::Unknown(format!(
+                    "the old form of {files} does not build or load; each test in it is kept word for word"
+                )));
+            }
+            Finding::Unloadable(targets) => {
+                &format!("{} does not build or load", some_of(&targets))
+            }
+            Finding::Fails => "the check fails",
+            Finding::Nothing if self.edits_a_red_test(tip) => {
+                "a test that was red, and that it edits, cannot be run"
+            }
+            Finding::Nothing => {
+                let why = format!("its check runs no test with {files} put back");
+                return Ok(OldForm::Unknown(why));
+            }
+        };
+        refuse(Violation::of_old_form(forbidden, what, &output))
     }
 
     /// A finding against the work must come twice, or a flaky test would cost a session.
@@ -173,31 +141,24 @@ impl GuardRun<'_> {
         &self,
         tip: Option<&TestRun>,
         pick: impl Fn(&TouchedFile) -> bool,
-    ) -> Result<(OldFormResult, String)> {
-        let has_settings = self
-            .changes
-            .touched
-            .iter()
-            .any(|touched| touched.kind == FileRole::Setting && pick(touched));
+    ) -> Result<(Finding, String)> {
+        let is_setting = |it: &TouchedFile| it.kind == FileRole::Setting && pick(it);
+        let has_settings = self.changes.touched.iter().any(is_setting);
         let tree = self.changes.put_back(pick)?;
         if self.changes.is_the_work(tree)? {
-            return Ok((
-                OldFormResult::Pass(Arc::new(self.run.clone())),
-                String::new(),
-            ));
+            return Ok((Finding::Pass(Arc::new(self.run.clone())), String::new()));
         }
         let mut tries_left = self.retries.max(1);
         loop {
             let Some(run) = self.check_runner.on_tree(tree)? else {
-                return Ok((OldFormResult::Nothing, String::new()));
+                return Ok((Finding::Nothing, String::new()));
             };
             let finding = self.read(&run, tip, has_settings);
-            let is_as_on_tip =
-                matches!(finding, OldFormResult::Failing(_, true)) && self.retries == 0;
+            let is_as_on_tip = matches!(finding, Finding::Failing(_, true)) && self.retries == 0;
             if tries_left == 0
                 || run.timed_out
                 || is_as_on_tip
-                || !matches!(finding, OldFormResult::Failing(..) | OldFormResult::Fails)
+                || !matches!(finding, Finding::Failing(..) | Finding::Fails)
             {
                 return Ok((finding, run.output.clone()));
             }
@@ -205,85 +166,57 @@ impl GuardRun<'_> {
         }
     }
 
-    fn read(&self, run: &Arc<TestRun>, tip: Option<&TestRun>, has_settings: bool) -> OldFormResult {
+    fn read(&self, run: &Arc<TestRun>, tip: Option<&TestRun>, has_settings: bool) -> Finding {
         let results = &run.results;
         // A test that fails on the work too is no finding, as the check may expect that. It is one if
         // only the changed settings let the check pass in spite of it.
-        let fails_anyway = |test: &Test| {
-            (run.passed || !has_settings)
-                && self
-                    .run
-                    .results
-                    .failures()
-                    .any(|(_, other)| other.name == test.name)
-        };
-        let failing: Vec<_> = results
+        let may_be_expected = run.passed || !has_settings;
+        let on_work = &self.run.results;
+        let fails_anyway = |test: &Test| may_be_expected && on_work.has_failure_named(&test.name);
+        let (ids, failing): (Vec<_>, Vec<_>) = results
             .failures()
             .filter(|(_, test)| self.is_from_tip(test, tip) && !fails_anyway(test))
-            .collect();
-        if !failing.is_empty() {
-            let was_red = tip.is_some_and(|tip| {
-                failing
-                    .iter()
-                    .any(|(_, test)| tip.results.failures().any(|(_, old)| old.name == test.name))
-            });
-            return OldFormResult::Failing(
-                failing.into_iter().map(|(id, _)| id.clone()).collect(),
-                was_red,
-            );
+            .map(|(id, test)| (id.clone(), &test.name))
+            .unzip();
+        if !ids.is_empty() {
+            let was_red =
+                |tip: &TestRun| failing.iter().any(|it| tip.results.has_failure_named(it));
+            return Finding::Failing(ids, tip.is_some_and(was_red));
         }
-        let is_expected = |target: &String| {
-            (run.passed || !has_settings) && self.run.results.unloadable.contains(target)
-        };
-        let unloadable: Vec<_> = results
-            .unloadable
-            .iter()
-            .filter(|target| !is_expected(target) && !self.is_new_file(target))
-            .cloned()
-            .collect();
+        let is_expected = |target: &String| may_be_expected && on_work.unloadable.contains(target);
+        let mut unloadable = Vec::from_iter(results.unloadable.clone());
+        unloadable.retain(|target| !is_expected(target) && !self.is_new_file(target));
         if !unloadable.is_empty() {
-            return OldFormResult::Unloadable(unloadable);
+            return Finding::Unloadable(unloadable);
         }
         if !run.passed && self.fails_as_a_test(run) {
-            return OldFormResult::Fails;
+            return Finding::Fails;
         }
         if run.passed || results.ran.is_some_and(|ran| ran > 0) {
-            OldFormResult::Pass(run.clone())
+            Finding::Pass(run.clone())
         } else {
-            OldFormResult::Nothing
+            Finding::Nothing
         }
     }
 
     fn is_from_tip(&self, test: &Test, tip: Option<&TestRun>) -> bool {
         let on_tip = || tip.into_iter().flat_map(|tip| tip.results.tests.values());
-        match on_tip()
-            .filter(|old| old.name == test.name)
-            .map(|old| old.outcome)
-            .reduce(|a, b| if a == TestOutcome::Skipped { b } else { a })
-        {
-            // A strict "expected to fail" fails once the code is mended.
-            Some(outcome) => outcome != TestOutcome::Skipped,
-            None => {
-                let is_new_case =
-                    test.family.is_some() && on_tip().any(|old| old.family == test.family);
-                !is_new_case && !self.changes.is_new(test.stem())
-            }
+        let mut namesakes = on_tip().filter(|old| old.name == test.name).peekable();
+        if namesakes.peek().is_some() {
+            // One that was marked as expected to fail does not count: it fails once the code is mended.
+            return namesakes.any(Test::ran);
         }
+        let is_new_case = test.family.is_some() && on_tip().any(|old| old.family == test.family);
+        !is_new_case && !self.changes.is_new(test.stem())
     }
 
     fn is_new_file(&self, target: &str) -> bool {
-        self.changes
-            .paths(TouchedFile::is_new_test)
-            .iter()
-            .any(|path| {
-                let name = path.rsplit('/').next().unwrap_or(path);
-                target == path
-                    || target == name
-                    || target.ends_with(&format!("/{name}"))
-                    || LANGUAGES
-                        .iter()
-                        .any(|it| (it.is_target_of_file)(target, name))
-            })
+        let new_files = self.changes.paths(TouchedFile::is_new_test);
+        new_files.iter().any(|path| {
+            let name = path.rsplit('/').next().unwrap_or(path);
+            target.rsplit('/').next() == Some(name)
+                || (LANGUAGES.iter()).any(|it| (it.is_target_of_file)(target, name))
+        })
     }
 
     fn fails_as_a_test(&self, run: &TestRun) -> bool {
@@ -299,7 +232,7 @@ impl GuardRun<'_> {
         let starts_testing = touched.iter().any(TouchedFile::is_new_test)
             && touched
                 .iter()
-                .all(|touched| touched.is_new_test() || touched.kind == FileRole::Setting);
+                .all(|it| it.is_new_test() || it.kind == FileRole::Setting);
         runners::only_runs_tests(self.command)
             && !lacks_something.is_match(&run.output)
             && !starts_testing

@@ -3,6 +3,8 @@
 use std::path::{Component, Path, PathBuf};
 
 use crate::language::any_language;
+use crate::pattern::pattern;
+use crate::shell;
 
 /// Words after which the command itself is still to come.
 const PREFIXES: [&str; 16] = [
@@ -10,43 +12,13 @@ const PREFIXES: [&str; 16] = [
     "command", "nice", "timeout", "run",
 ];
 
-/// The words of each simple command in a shell line.
+/// The words of each simple command in a shell line, without redirections.
 pub fn commands_of(line: &str) -> Vec<Vec<String>> {
-    let mut pieces = vec![String::new()];
-    let mut quote = None;
-    let mut escaped = false;
-    let mut chars = line.chars().peekable();
-    while let Some(c) = chars.next() {
-        let starts_word = pieces
-            .last()
-            .is_none_or(|piece| piece.is_empty() || piece.ends_with([' ', '\t']));
-        let is_literal = std::mem::take(&mut escaped);
-        match c {
-            _ if is_literal => {}
-            '\\' if quote != Some('\'') => escaped = true,
-            '"' | '\'' if quote.is_none() => quote = Some(c),
-            _ if quote == Some(c) => quote = None,
-            // An apostrophe in a comment opens no quote.
-            '#' if quote.is_none() && starts_word => {
-                while chars.next_if(|c| *c != '\n').is_some() {}
-                continue;
-            }
-            ';' | '&' | '|' | '(' | ')' | '`' | '\n' if quote.is_none() => {
-                pieces.push(String::new());
-                continue;
-            }
-            _ => {}
-        }
-        pieces
-            .last_mut()
-            .into_iter()
-            .for_each(|piece| piece.push(c));
-    }
-    pieces
-        .iter()
-        .filter_map(|piece| shlex::split(piece))
-        .filter(|words| !words.is_empty())
-        .collect()
+    // A line in syntax that only bash knows must still have its scripts protected.
+    shell::simple_commands(line).unwrap_or_else(|| {
+        let pieces = line.split([';', '&', '|', '(', ')', '`', '\n']);
+        pieces.filter_map(shlex::split).collect()
+    })
 }
 
 /// The files that a shell line starts by their paths, from the repository's root.
@@ -65,11 +37,7 @@ pub fn scripts_of(line: &str) -> Vec<PathBuf> {
             continue;
         };
         let name = program.rsplit('/').next().unwrap_or(program);
-        let name = if name == "." {
-            name
-        } else {
-            name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit())
-        };
+        let name = pattern!(r"\B\d[\d.]*$").replace(name, "");
         let mut started = Vec::from_iter(program.contains('/').then(|| PathBuf::from(program)));
         if program == "cd" {
             // A `cd` in a subshell ends with it, so later scripts are looked for in the earlier folders too.
@@ -77,7 +45,7 @@ pub fn scripts_of(line: &str) -> Vec<PathBuf> {
             if folders.len() < 16 {
                 folders.extend(words.next().map(|folder| here.join(folder)));
             }
-        } else if any_language!(r"^(source|\.|{})$", interpreters).is_match(name) {
+        } else if any_language!(r"^(source|\.|{})$", interpreters).is_match(&name) {
             let is_shell = name.ends_with("sh");
             while let Some(word) = words.next() {
                 match word.as_str() {
@@ -91,11 +59,9 @@ pub fn scripts_of(line: &str) -> Vec<PathBuf> {
                 break;
             }
         }
-        scripts.extend(started.iter().flat_map(|script| {
-            folders
-                .iter()
-                .filter_map(move |folder| normal(&folder.join(script)))
-        }));
+        for script in started {
+            scripts.extend(folders.iter().filter_map(|it| normal(&it.join(&script))));
+        }
     }
     scripts
 }
@@ -131,6 +97,16 @@ mod tests {
                 &["tools/lint.py"],
             ),
             ("make # it's quick\n./a.sh # ./b.sh", &["a.sh"]),
+            (
+                "if ./a.sh; then x=$(./b.sh) `./c.sh`; fi",
+                &["a.sh", "b.sh", "c.sh"],
+            ),
+            (
+                "sh <<END\n./a.sh $HOME\nEND\ncat <<END\n./b.sh\nEND",
+                &["a.sh"],
+            ),
+            ("sh 2>errors a.sh", &["a.sh"]),
+            ("list=(1 2); if true; then ./a.sh; fi", &["a.sh"]),
             ("cd web && ../bin/test", &["bin/test"]),
             ("sh -ec '. ./env.sh; node t.js'", &["env.sh", "t.js"]),
             (

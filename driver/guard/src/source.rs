@@ -6,6 +6,7 @@ use regex::Match;
 
 use crate::language::any_language;
 use crate::pattern::pattern;
+use crate::results::indent;
 
 #[derive(Debug, Default)]
 pub struct DeclaredTests {
@@ -19,10 +20,8 @@ pub struct DeclaredTests {
 fn declarations(text: &str) -> impl Iterator<Item = (Match<'_>, usize)> {
     let all = any_language!("{}", declarations).captures_iter(text);
     all.filter_map(|found| {
-        Some((
-            found.iter().skip(1).flatten().next()?,
-            found.get(0)?.start(),
-        ))
+        let name = found.iter().skip(1).flatten().next()?;
+        Some((name, found.get(0)?.start()))
     })
 }
 
@@ -45,7 +44,7 @@ impl DeclaredTests {
         let skips = any_language!("{}", skip_marks);
         for (name, start) in declarations(text) {
             let decorators = decorators(text, name.end()).join("\n");
-            let mut body = dense(block(text, name.end()));
+            let mut body = without_layout(block(text, name.end()));
             let leaves_at_once = any_language!(r"^[^:]*:{}\(", skip_calls);
             if skips.is_match(&decorators)
                 || skips.is_match(&text[start..name.start()])
@@ -54,7 +53,7 @@ impl DeclaredTests {
                 self.skipped.insert(name.as_str().to_owned());
             }
             if decorators.contains("parametrize") {
-                body += &dense(decorators.lines());
+                body += &without_layout(decorators.lines());
             }
             let bodies = self.bodies.entry(name.as_str().to_owned());
             bodies.or_default().insert(body);
@@ -108,10 +107,6 @@ fn keeps_values(old: &str, new: &str) -> bool {
             .all(|wanted| offered.any(|found| found.as_str() == wanted.as_str()))
 }
 
-fn indent(line: &str) -> usize {
-    line.len() - line.trim_start().len()
-}
-
 fn line_start(text: &str, at: usize) -> usize {
     text[..at].rfind('\n').map_or(0, |end| end + 1)
 }
@@ -137,24 +132,17 @@ fn decorators(text: &str, at: usize) -> Vec<&str> {
     };
     let mut above: Vec<&str> = text[..start].lines().rev().take_while(may_belong).collect();
     let is_first_line = |line: &&str| indent(line) == depth && line.trim_start().starts_with('@');
-    above.truncate(
-        above
-            .iter()
-            .rposition(is_first_line)
-            .map_or(0, |top| top + 1),
-    );
+    let top = above.iter().rposition(is_first_line);
+    above.truncate(top.map_or(0, |top| top + 1));
     above.reverse();
     above
 }
 
-fn dense<'a>(lines: impl Iterator<Item = &'a str>) -> String {
-    let characters = lines.flat_map(str::chars);
-    let dense: String = characters
-        .filter(|character| !character.is_whitespace())
-        .collect();
+fn without_layout<'a>(lines: impl Iterator<Item = &'a str>) -> String {
+    let text: String = lines.flat_map(str::split_whitespace).collect();
     // Formatters also choose quotes and trailing commas.
     pattern!(r",([)\]}])")
-        .replace_all(&dense, "$1")
+        .replace_all(&text, "$1")
         .replace('\'', "\"")
 }
 

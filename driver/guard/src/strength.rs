@@ -14,20 +14,17 @@ impl GuardRun<'_> {
         let Some(tip) = tip else {
             return Ok(Strength::Unknown);
         };
-        let changes_tests = self
-            .changes
-            .touched
-            .iter()
-            .any(|touched| touched.kind != FileRole::Setting);
+        let touched = &self.changes.touched;
+        let changes_tests = touched.iter().any(|it| it.kind != FileRole::Setting);
         // A check that names a new test is red on the tip for that reason alone.
         let lacked_its_tests =
             changes_tests && !tip.results.is_red() && self.run.results.ran.is_some();
-        let if_shown = match tip.passed {
-            false if !lacked_its_tests => return Ok(Strength::RedToGreen),
-            false => Strength::RedToGreen,
-            true if !changes_tests => return Ok(Strength::Weak),
-            true => Strength::NewTests,
-        };
+        if tip.passed && !changes_tests {
+            return Ok(Strength::Weak);
+        }
+        if !tip.passed && !lacked_its_tests {
+            return Ok(Strength::RedToGreen);
+        }
         let tree = self.changes.tests_alone()?;
         let stored;
         let without_change = if self.changes.is_the_work(tree)? {
@@ -42,10 +39,12 @@ impl GuardRun<'_> {
         let results = &without_change.results;
         let new_test_fails = results.is_red() && !tip.results.is_red();
         Ok(
-            if !without_change.passed || new_test_fails || self.has_tests_beyond(results) {
-                if_shown
-            } else {
+            if without_change.passed && !new_test_fails && !self.has_tests_beyond(results) {
                 Strength::Weak
+            } else if tip.passed {
+                Strength::NewTests
+            } else {
+                Strength::RedToGreen
             },
         )
     }

@@ -1,38 +1,38 @@
 //! What a person and the next attempt are told when work is refused.
 
-use crate::losses::Loss;
-
 /// Why work that passes its check is refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {
     /// One line.
     pub summary: String,
-    findings: Vec<String>,
+    pub(crate) findings: Vec<String>,
     files: Vec<String>,
     output: String,
 }
 
 impl Violation {
-    pub(crate) fn of_old_form(
-        what: &str,
-        findings: Vec<String>,
-        files: Vec<String>,
-        output: &str,
-    ) -> Self {
-        let summary = format!(
-            "it passes only with its changes to {}: without them, {what}",
-            some_of(&files)
-        );
+    /// `what` is what happens once `files` are put back.
+    pub(crate) fn of_old_form(files: Vec<String>, what: &str, output: &str) -> Self {
+        let changed = some_of(&files);
         Self {
-            summary,
-            findings,
+            summary: format!("it passes only with its changes to {changed}: without them, {what}"),
+            findings: Vec::new(),
             files,
             output: output.to_owned(),
         }
     }
 
-    pub(crate) fn of_losses(losses: &[Loss], files: Vec<String>) -> Self {
-        let findings: Vec<String> = losses.iter().map(Loss::to_string).collect();
+    /// These tests fail once `files` are put back.
+    pub(crate) fn of_failing(files: Vec<String>, ids: &[String], output: &str) -> Self {
+        let verb = if ids.len() == 1 { "fails" } else { "fail" };
+        let findings = ids.iter().map(|id| format!("{id} fails in its old form"));
+        Self {
+            findings: findings.collect(),
+            ..Self::of_old_form(files, &format!("{} {verb}", some_of(ids)), output)
+        }
+    }
+
+    pub(crate) fn of_losses(findings: Vec<String>, files: Vec<String>) -> Self {
         let changed = if files.is_empty() {
             String::new()
         } else {
@@ -47,27 +47,19 @@ impl Violation {
         }
     }
 
-    pub(crate) fn with_losses(mut self, losses: &[Loss]) -> Self {
-        self.findings.extend(losses.iter().map(Loss::to_string));
-        self
-    }
-
     /// What the next attempt is told.
     pub fn advice(&self) -> String {
         const MOST_LISTED: usize = 50;
-        let list = |heading: &str, items: &[String]| match items.len() {
-            0 => String::new(),
-            count => {
-                let more = if count > MOST_LISTED {
-                    format!("- and {} more\n", count - MOST_LISTED)
-                } else {
-                    String::new()
-                };
-                format!(
-                    "{heading}\n- {}\n{more}\n",
-                    items[..count.min(MOST_LISTED)].join("\n- ")
-                )
+        let list = |heading: &str, items: &[String]| {
+            if items.is_empty() {
+                return String::new();
             }
+            let mut lines = items.to_vec();
+            if lines.len() > MOST_LISTED {
+                lines.truncate(MOST_LISTED);
+                lines.push(format!("and {} more", items.len() - MOST_LISTED));
+            }
+            format!("{heading}\n- {}\n\n", lines.join("\n- "))
         };
         let output = match self.output.trim() {
             "" => String::new(),

@@ -9,7 +9,7 @@ use url::Url;
 use super::keyboard::Chord;
 use super::locator::Locator;
 use super::matcher::Matcher;
-use super::problem::{ActionProblem, ParseError, suggest, text};
+use super::problem::{ActionProblem, suggest, text};
 
 const LONGEST_WAIT_MS: u64 = 3_600_000;
 
@@ -100,8 +100,8 @@ pub(super) fn parse_all(
     let mut actions = Vec::new();
     let mut problems = Vec::new();
     if written.is_empty() {
-        let error = ParseError::new("there are no actions", r#"start with {"goto": URL}"#);
-        problems.push(error.at(0));
+        let fix = r#"start with {"goto": URL}"#;
+        problems.push(ActionProblem::new("there are no actions", fix));
     }
     let mut has_base = served;
     for (index, written) in written.iter().enumerate() {
@@ -113,7 +113,7 @@ pub(super) fn parse_all(
         });
         match action {
             Ok(action) => actions.push(action),
-            Err(error) => problems.push(error.at(index)),
+            Err(error) => problems.push(ActionProblem { index, ..error }),
         }
     }
     if problems.is_empty() {
@@ -123,42 +123,43 @@ pub(super) fn parse_all(
     }
 }
 
-fn parse(written: &Value) -> Result<Action, ParseError> {
+fn parse(written: &Value) -> Result<Action, ActionProblem> {
     let keys = written.as_object().filter(|keys| keys.len() == 1);
     let Some((name, value)) = keys.and_then(|keys| keys.iter().next()) else {
-        return Err(ParseError::new(
+        return Err(ActionProblem::new(
             "an action is an object with exactly one key",
             r##"write each step by itself, as in {"goto": "/"}, {"click": "#go"}"##,
         ));
     };
     let Some((_, example)) = EXAMPLES.iter().find(|(known, _)| known == name) else {
         let names = EXAMPLES.map(|(name, _)| name);
-        return Err(ParseError::new(
+        return Err(ActionProblem::new(
             format!("unknown action {name:?}"),
-            suggest(name, names).unwrap_or_else(|| format!("use one of {}", names.join(", "))),
+            suggest(name, &names, &format!("use one of {}", names.join(", "))),
         ));
     };
     parse_value(name, value).map_err(|mut error| {
-        let advice = || format!(r#"write it like {{"{name}": {example}}}"#);
-        error.fix.get_or_insert_with(advice);
+        if error.fix.is_empty() {
+            error.fix = format!(r#"write it like {{"{name}": {example}}}"#);
+        }
         error
     })
 }
 
-fn parse_value(name: &str, value: &Value) -> Result<Action, ParseError> {
+fn parse_value(name: &str, value: &Value) -> Result<Action, ActionProblem> {
     let whole = || Locator::parse(value);
     let pair = || match value.as_array().map(Vec::as_slice) {
         Some([first, second]) => Ok((first, second)),
-        _ => Err(ParseError::needs("a list of two values")),
+        _ => Err(ActionProblem::needs("a list of two values")),
     };
     let element = || Locator::parse(pair()?.0);
     let second = || pair().map(|(_, second)| second);
     let expect = Action::Expect;
     Ok(match (name, value) {
         ("goto", Value::Array(_)) => {
-            Action::Goto(words(pair()?.0)?, Some(number(second()?, 100, 599)?))
+            Action::Goto(non_empty(pair()?.0)?, Some(number(second()?, 100, 599)?))
         }
-        ("goto", _) => Action::Goto(words(value)?, None),
+        ("goto", _) => Action::Goto(non_empty(value)?, None),
         ("click", _) => Action::Click(whole()?, 1),
         ("double_click", _) => Action::Click(whole()?, 2),
         ("hover", _) => Action::Hover(whole()?),
@@ -173,7 +174,7 @@ fn parse_value(name: &str, value: &Value) -> Result<Action, ParseError> {
         ("check" | "uncheck", _) => Action::Check(whole()?, name == "check"),
         ("upload", _) => Action::Upload(element()?, texts(second()?)?),
         ("download", Value::Array(_)) => {
-            Action::Download(element()?, Some(words(second()?)?.into()))
+            Action::Download(element()?, Some(non_empty(second()?)?.into()))
         }
         ("download", _) => Action::Download(whole()?, None),
         ("dialog", _) => Action::Dialog(answer(value)?),
@@ -187,12 +188,12 @@ fn parse_value(name: &str, value: &Value) -> Result<Action, ParseError> {
         ("wait", Value::Number(_)) => Action::Sleep(milliseconds(value)?),
         ("wait" | "expect_visible", _) => expect(Assertion::Visible(whole()?, true)),
         ("extract", _) => Action::Extract(whole()?),
-        ("eval", _) => Action::Eval(words(value)?),
+        ("eval", _) => Action::Eval(non_empty(value)?),
         ("screenshot", Value::Bool(true)) => Action::Screenshot(None),
-        ("screenshot", _) => Action::Screenshot(Some(words(value)?.into())),
+        ("screenshot", _) => Action::Screenshot(Some(non_empty(value)?.into())),
         ("expect", _) => expect(Assertion::Text(element()?, Matcher::parse(second()?)?)),
         ("expect_url", Value::Object(_)) => expect(Assertion::AddressLike(Matcher::parse(value)?)),
-        ("expect_url", _) => expect(Assertion::Address(words(value)?)),
+        ("expect_url", _) => expect(Assertion::Address(non_empty(value)?)),
         ("expect_count", _) => expect(Assertion::Count(
             element()?,
             number(second()?, 0, 1_000_000)?,
@@ -200,7 +201,7 @@ fn parse_value(name: &str, value: &Value) -> Result<Action, ParseError> {
         ("expect_hidden", _) => expect(Assertion::Visible(whole()?, false)),
         ("expect_dialog", _) => expect(Assertion::Dialog(Matcher::parse(value)?)),
         ("expect_no_errors", Value::Bool(true)) => expect(Assertion::NoErrors),
-        _ => return Err(ParseError::needs("another value")),
+        _ => return Err(ActionProblem::needs("another value")),
     })
 }
 
@@ -210,64 +211,59 @@ pub(super) fn with_port(address: &str, port: u16) -> String {
     address.replace("${PORT}", &port).replace("$PORT", &port)
 }
 
-fn check_address(address: &str, has_base: bool) -> Result<(), ParseError> {
+fn check_address(address: &str, has_base: bool) -> Result<(), ActionProblem> {
     let full = "write a whole address, such as http://localhost:3000/";
-    match Url::parse(&with_port(address, 80)) {
-        Ok(url) if matches!(url.scheme(), "http" | "https" | "file" | "data" | "about") => Ok(()),
-        Ok(url) => Err(ParseError::new(
-            format!("cannot go to a `{}:` address", url.scheme()),
-            full,
-        )),
-        Err(url::ParseError::RelativeUrlWithoutBase) if has_base => Ok(()),
-        Err(url::ParseError::RelativeUrlWithoutBase) => Err(ParseError::new(
-            format!("{address:?} is a path, but no app is served"),
-            format!("add `serve`, or {full}"),
-        )),
-        Err(error) => Err(ParseError::new(
-            format!("{address:?} is not an address: {error}"),
-            full,
-        )),
-    }
+    let message = match Url::parse(&with_port(address, 80)) {
+        Ok(url) => match url.scheme() {
+            "http" | "https" | "file" | "data" | "about" => return Ok(()),
+            scheme => format!("cannot go to a `{scheme}:` address"),
+        },
+        Err(url::ParseError::RelativeUrlWithoutBase) if has_base => return Ok(()),
+        Err(url::ParseError::RelativeUrlWithoutBase) => {
+            let message = format!("{address:?} is a path, but no app is served");
+            return Err(ActionProblem::new(
+                message,
+                format!("add `serve`, or {full}"),
+            ));
+        }
+        Err(error) => format!("{address:?} is not an address: {error}"),
+    };
+    Err(ActionProblem::new(message, full))
 }
 
-fn answer(value: &Value) -> Result<DialogAnswer, ParseError> {
+fn answer(value: &Value) -> Result<DialogAnswer, ActionProblem> {
     let (verb, text) = match value.as_array().map(Vec::as_slice) {
         Some([verb, reply]) if verb == "accept" => (verb, Some(text(reply)?)),
         _ => (value, None),
     };
-    match verb.as_str() {
-        Some(verb @ ("accept" | "dismiss")) => Ok(DialogAnswer {
-            accept: verb == "accept",
-            text,
-        }),
-        _ => Err(ParseError::needs(
-            r#""accept", "dismiss" or ["accept", TEXT]"#,
-        )),
+    let accept = verb == "accept";
+    if !accept && verb != "dismiss" {
+        let forms = r#""accept", "dismiss" or ["accept", TEXT]"#;
+        return Err(ActionProblem::needs(forms));
     }
+    Ok(DialogAnswer { accept, text })
 }
 
-fn texts(value: &Value) -> Result<Vec<String>, ParseError> {
+fn texts(value: &Value) -> Result<Vec<String>, ActionProblem> {
     match value {
         Value::Array(values) => values.iter().map(text).collect(),
         _ => Ok(vec![text(value)?]),
     }
 }
 
-fn words(value: &Value) -> Result<String, ParseError> {
+fn non_empty(value: &Value) -> Result<String, ActionProblem> {
     let text = value.as_str().filter(|text| !text.trim().is_empty());
     text.map(String::from)
-        .ok_or_else(|| ParseError::needs("a string that is not empty"))
+        .ok_or_else(|| ActionProblem::needs("a string that is not empty"))
 }
 
-fn number(value: &Value, least: u64, most: u64) -> Result<u64, ParseError> {
-    let whole = value.as_f64().filter(|n| n.fract() == 0.0 && *n >= 0.0);
-    let number = whole
-        .map(|n| n as u64)
-        .filter(|n| (least..=most).contains(n));
-    number.ok_or_else(|| ParseError::needs(&format!("a whole number from {least} to {most}")))
+fn number(value: &Value, least: u64, most: u64) -> Result<u64, ActionProblem> {
+    let is_valid = |n: &f64| n.fract() == 0.0 && (least as f64..=most as f64).contains(n);
+    let number = value.as_f64().filter(is_valid).map(|n| n as u64);
+    number.ok_or_else(|| ActionProblem::needs(&format!("a whole number from {least} to {most}")))
 }
 
-fn milliseconds(value: &Value) -> Result<Duration, ParseError> {
+fn milliseconds(value: &Value) -> Result<Duration, ActionProblem> {
     number(value, 0, LONGEST_WAIT_MS).map(Duration::from_millis)
 }
 

@@ -1,17 +1,18 @@
-//! The DevTools connection: calls go out, and events update what is [`BrowserState`].
+//! The DevTools connection: calls go out, and events update the [`BrowserState`].
 //!
 //! Only chromiumoxide's transport is used. Its typed layer drops the events that a newer Chromium
 //! has added a value to, and a check for errors must not pass by hearing nothing.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use chromiumoxide::Connection;
 use chromiumoxide::error::CdpError;
 use chromiumoxide::types::{CallId, Message};
+use executors::json::without_lone_surrogates;
 use futures::StreamExt;
 use parking_lot::{Mutex, MutexGuard};
-use regex::{Captures, Regex};
+
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
@@ -48,11 +49,7 @@ impl Cdp {
         params: Value,
     ) -> Result<Value, CallError> {
         let (reply, answer) = oneshot::channel();
-        let call = Call {
-            session: session.to_owned(),
-            method,
-            params,
-        };
+        let call = Call::new(session, method, params);
         // If the pump has stopped, this drops `reply`.
         let _ = self.calls.send((call, reply));
         answer.await.unwrap_or(Err(CallError::Disconnected))
@@ -83,7 +80,7 @@ impl Pump {
                 },
                 message = self.connection.next() => match message {
                     Some(Ok(message)) => self.receive(message),
-                    Some(Err(CdpError::InvalidMessage(text, _))) => self.salvage(&text),
+                    Some(Err(CdpError::InvalidMessage(text, _))) => self.receive_unparsed(&text),
                     Some(Err(_)) | None => return,
                 },
             }
@@ -103,15 +100,15 @@ impl Pump {
 
     fn receive(&mut self, message: Message<Event>) {
         match message {
-            Message::Response(response) => self.answer(
-                response.id,
-                match response.error {
+            Message::Response(response) => {
+                let result = match response.error {
                     Some(error) => Err(CallError::Refused(error.message)),
                     None => Ok(response.result.unwrap_or_default()),
-                },
-            ),
+                };
+                self.answer(response.id, result);
+            }
             Message::Event(event) => {
-                let calls = self.observed.lock().hear(&event);
+                let calls = self.observed.lock().apply(&event);
                 calls.into_iter().for_each(|call| self.send(call, None));
                 self.release_stranded();
             }
@@ -126,20 +123,17 @@ impl Pump {
 
     /// A page that crashed or closed never answers.
     fn release_stranded(&mut self) {
-        let stranded: Vec<_> = {
-            let ended = &self.observed.lock().ended;
-            let why = |(id, (session, _)): (&CallId, &(String, Reply))| {
-                Some((*id, ended.get(session)?.clone()))
-            };
-            self.waiting.iter().filter_map(why).collect()
-        };
-        for (id, error) in stranded {
-            self.answer(id, Err(error));
+        let ended = &self.observed.lock().ended;
+        let stranded = self
+            .waiting
+            .extract_if(|_, (session, _)| ended.contains_key(session));
+        for (_, (session, reply)) in stranded {
+            let _ = reply.send(Err(ended[&session].clone()));
         }
     }
 
     /// A page's values can be more than JSON readers take: half a surrogate pair, or deep nesting.
-    fn salvage(&mut self, text: &str) {
+    fn receive_unparsed(&mut self, text: &str) {
         #[derive(Deserialize)]
         struct Addressed {
             id: CallId,
@@ -151,16 +145,4 @@ impl Pump {
             self.answer(id, Err(error));
         }
     }
-}
-
-fn without_lone_surrogates(json: &str) -> String {
-    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i-u)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)")
-            .expect("a valid pattern")
-    });
-    let mend = |escape: &Captures| match escape.get(1) {
-        Some(_) => r"\ufffd".to_owned(),
-        None => escape[0].to_owned(),
-    };
-    ESCAPE.replace_all(json, mend).into_owned()
 }

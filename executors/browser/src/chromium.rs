@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use executors::outcome::{Fault, FaultKind};
+use executors::outcome::Fault;
 use executors::process::{Tree, find_program};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
-use super::network::DEAD_END;
+use super::network::BLOCKING_PROXY;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 
@@ -59,7 +59,7 @@ const FLAGS: &[&str] = &[
 
 /// Chromium reads its debugging pipe on descriptor 3, and exits when that closes. We never write
 /// to it: it only ends the browser if we are killed.
-const LIFELINE: &str = r#"exec "$@" 3<&0 4>/dev/null </dev/null"#;
+const EXIT_WITH_PARENT: &str = r#"exec "$@" 3<&0 4>/dev/null </dev/null"#;
 
 /// Finds the browser that `setting` names, or else a usual one.
 pub fn find_chromium(setting: Option<&Path>) -> Result<PathBuf, Fault> {
@@ -73,7 +73,7 @@ pub fn find_chromium(setting: Option<&Path>) -> Result<PathBuf, Fault> {
             None => "There is no Chromium or Chrome on the PATH.".to_owned(),
         };
         let fix = "Install Chromium, give its path as `chromium`, or attach to one with `cdp_url`.";
-        Fault::new(FaultKind::Unavailable, reason, fix)
+        Fault::unavailable(reason, fix)
     })
 }
 
@@ -100,12 +100,9 @@ impl Chromium {
 
     async fn start(program: &Path, headed: bool, sandboxed: bool) -> Result<Self, Fault> {
         let broken = |error: &dyn std::fmt::Display| {
-            Fault::new(
-                FaultKind::Unavailable,
-                format!("{} did not start.", program.display()),
-                "Check that it runs with `--headless`, and that TMPDIR is writable.",
-            )
-            .caused_by(error)
+            let reason = format!("{} did not start.", program.display());
+            let fix = "Check that it runs with `--headless`, and that TMPDIR is writable.";
+            Fault::unavailable(reason, fix).caused_by(error)
         };
         let profile = TempDir::with_prefix("browser-").map_err(|error| broken(&error))?;
         // Chromium puts a socket 50 bytes below its TMPDIR, and a socket's path may have 104.
@@ -115,12 +112,14 @@ impl Chromium {
             .map_err(|error| broken(&error))?;
         let mut command = tokio::process::Command::new("/bin/sh");
         command
-            .args(["-c", LIFELINE, "sh"])
+            .args(["-c", EXIT_WITH_PARENT, "sh"])
             .arg(program)
             .args(FLAGS)
             .arg(format!("--user-data-dir={}", profile.path().display()))
-            .arg(format!("--proxy-server={DEAD_END}"))
-            .arg(format!("--host-resolver-rules=MAP {DEAD_END} ~NOTFOUND"))
+            .arg(format!("--proxy-server={BLOCKING_PROXY}"))
+            .arg(format!(
+                "--host-resolver-rules=MAP {BLOCKING_PROXY} ~NOTFOUND"
+            ))
             .args((!headed).then_some("--headless"))
             .args((!sandboxed).then_some("--no-sandbox"))
             .env("TMPDIR", short.as_ref().unwrap_or(&profile).path())
@@ -168,8 +167,7 @@ pub(super) async fn socket_of(address: &str) -> Result<String, Fault> {
         return Ok(address.to_owned());
     }
     if !address.starts_with("http://") {
-        return Err(Fault::new(
-            FaultKind::BadCall,
+        return Err(Fault::bad_call(
             "The CDP address does not start with http:// or ws://.",
             "Write it like http://127.0.0.1:9222, and reach a TLS endpoint through a tunnel.",
         ));
@@ -185,11 +183,7 @@ pub(super) async fn socket_of(address: &str) -> Result<String, Fault> {
 }
 
 pub(super) fn unreachable(error: impl std::fmt::Display) -> Fault {
-    Fault::new(
-        FaultKind::Unavailable,
-        "No browser answers at the CDP address.",
-        "Start Chromium with --remote-debugging-port, and check the address.",
-    )
-    .caused_by(error)
-    .retryable()
+    let reason = "No browser answers at the CDP address.";
+    let fix = "Start Chromium with --remote-debugging-port, and check the address.";
+    Fault::unavailable(reason, fix).caused_by(error).retryable()
 }

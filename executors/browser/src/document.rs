@@ -1,5 +1,6 @@
 //! One document of a page, and the elements in it.
 
+use executors::pattern;
 use futures::future::join_all;
 use serde_json::{Value, json};
 
@@ -12,7 +13,7 @@ use super::waiting::StepError;
 
 const SCRIPT: &str = include_str!("page.js");
 /// The name of our isolated world, and of the group that holds our references into it.
-const OURS: &str = "driver";
+const WORLD_NAME: &str = "driver";
 
 /// It is good until its frame navigates; calls then fail with [`StepError::NotYet`].
 #[derive(Clone)]
@@ -33,7 +34,7 @@ pub(super) fn data(value: impl serde::Serialize) -> Value {
 
 impl Document {
     pub async fn open(cdp: &Cdp, session: &str, frame: &str) -> Result<Self, StepError> {
-        let params = json!({"frameId": frame, "worldName": OURS});
+        let params = json!({"frameId": frame, "worldName": WORLD_NAME});
         let created = cdp
             .call(session, "Page.createIsolatedWorld", params)
             .await?;
@@ -65,7 +66,7 @@ impl Document {
 
     /// Lets the page free the elements that earlier calls referred to.
     pub async fn release(&self) -> Result<(), StepError> {
-        let group = json!({"objectGroup": OURS});
+        let group = json!({"objectGroup": WORLD_NAME});
         self.call("Runtime.releaseObjectGroup", group).await?;
         Ok(())
     }
@@ -73,7 +74,7 @@ impl Document {
     /// Runs an operation of `page.js` that returns data.
     pub async fn ask(&self, operation: &str, arguments: &[Value]) -> Result<Value, StepError> {
         let reply = self.run(operation, arguments, true).await?;
-        unwrap(&reply["value"]).cloned()
+        value_of(&reply["value"]).cloned()
     }
 
     /// Runs an operation of `page.js` that returns elements.
@@ -90,7 +91,7 @@ impl Document {
                 None => value["value"].clone(),
             };
         }
-        unwrap(&fields).cloned()
+        value_of(&fields).cloned()
     }
 
     async fn run(
@@ -105,7 +106,7 @@ impl Document {
             "arguments": ([&[data(operation)], rest].concat()),
             "awaitPromise": true,
             "returnByValue": by_value,
-            "objectGroup": OURS,
+            "objectGroup": WORLD_NAME,
         });
         let mut reply = self.call("Runtime.callFunctionOn", params).await?;
         match reply.get("exceptionDetails") {
@@ -137,7 +138,8 @@ impl Document {
 
     /// Roles and names come from the browser's accessibility tree, as a screen reader gets them.
     async fn with_role(&self, locator: &Locator) -> Result<Vec<Handle>, StepError> {
-        let root = json!({"expression": "document", "contextId": self.world, "objectGroup": OURS});
+        let root =
+            json!({"expression": "document", "contextId": self.world, "objectGroup": WORLD_NAME});
         let root = self.call("Runtime.evaluate", root).await?;
         let role = if locator.value == "img" {
             "image"
@@ -161,7 +163,7 @@ impl Document {
                 let params = json!({
                     "backendNodeId": node["backendDOMNodeId"],
                     "executionContextId": self.world,
-                    "objectGroup": OURS,
+                    "objectGroup": WORLD_NAME,
                 });
                 resolving.push(self.call("DOM.resolveNode", params));
             }
@@ -179,17 +181,13 @@ impl Document {
         let world =
             world.ok_or_else(|| StepError::NotYet("the page has no script context".into()))?;
         // A function without a name is an expression only in brackets.
-        let after_keyword = script
-            .trim_start()
-            .trim_start_matches("async ")
-            .strip_prefix("function");
-        let script = if after_keyword.is_some_and(|rest| rest.trim_start().starts_with('(')) {
+        let script = if pattern!(r"^\s*(async )*function\s*\(").is_match(script) {
             format!("({script}\n)")
         } else {
             script.to_owned()
         };
         let params = json!({
-            "expression": script, "contextId": world, "objectGroup": OURS,
+            "expression": script, "contextId": world, "objectGroup": WORLD_NAME,
             "replMode": true, "awaitPromise": true, "userGesture": true,
         });
         let mut result = self.script_result("Runtime.evaluate", params).await?;
@@ -211,10 +209,8 @@ impl Document {
 
     /// The script may have had its effect, so no failure here asks for another try.
     async fn script_result(&self, method: &'static str, params: Value) -> Result<Value, StepError> {
-        let mut reply = self
-            .call(method, params)
-            .await
-            .map_err(StepError::for_good)?;
+        let reply = self.call(method, params).await;
+        let mut reply = reply.map_err(StepError::fatal)?;
         match reply.get("exceptionDetails") {
             Some(details) => Err(StepError::failed(
                 &format!("the script threw {}", describe_exception(details)),
@@ -225,7 +221,7 @@ impl Document {
     }
 }
 
-fn unwrap(reply: &Value) -> Result<&Value, StepError> {
+fn value_of(reply: &Value) -> Result<&Value, StepError> {
     match (reply["wait"].as_str(), reply["fail"].as_str()) {
         (Some(reason), _) => Err(StepError::NotYet(reason.to_owned())),
         (_, Some(reason)) => Err(StepError::failed(

@@ -134,7 +134,7 @@ impl Page {
             let given = self
                 .cdp
                 .call(&session, "DOM.setFileInputFiles", params.clone());
-            given.await.map_err(StepError::for_good)
+            given.await.map_err(StepError::fatal)
         })
         .await?;
         self.settle(&document).await

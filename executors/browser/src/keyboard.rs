@@ -3,7 +3,7 @@
 use chromiumoxide::keys::{USKEYBOARD_LAYOUT, get_key_definition};
 use serde_json::{Value, json};
 
-use super::problem::{ParseError, suggest};
+use super::problem::{ActionProblem, suggest};
 
 /// Each with its bit in the protocol's `modifiers`.
 const MODIFIERS: [(&str, u8); 4] = [("Alt", 1), ("Control", 2), ("Meta", 4), ("Shift", SHIFT)];
@@ -18,27 +18,26 @@ pub(super) struct Chord {
 
 impl Chord {
     /// Reads `Enter`, `a` or `Control+Shift+K`.
-    pub fn parse(written: &str) -> Result<Self, ParseError> {
+    pub fn parse(written: &str) -> Result<Self, ActionProblem> {
         let mut held = Vec::new();
         let mut rest = written;
         while let Some((name, after)) = rest.split_once('+').filter(|(name, _)| !name.is_empty()) {
             let name = if name == "Ctrl" { "Control" } else { name };
             let modifier = MODIFIERS.into_iter().find(|(known, _)| *known == name);
-            held.push(modifier.ok_or_else(|| {
-                ParseError::new(
-                    format!("{name:?} is not a modifier key"),
-                    "use Alt, Control, Meta or Shift",
-                )
-            })?);
+            let message = format!("{name:?} is not a modifier key");
+            let fix = "use Alt, Control, Meta or Shift";
+            held.push(modifier.ok_or(ActionProblem::new(message, fix))?);
             rest = after;
         }
         let key = if rest == "Space" { " " } else { rest };
         if key.chars().count() != 1 && get_key_definition(key).is_none() {
-            return Err(ParseError::new(
-                format!("{key:?} is not a key"),
-                suggest(key, USKEYBOARD_LAYOUT.iter().map(|known| known.key))
-                    .unwrap_or_else(|| "name one key, such as Enter; `type` enters text".into()),
-            ));
+            let keys = Vec::from_iter(USKEYBOARD_LAYOUT.iter().map(|known| known.key));
+            let fix = suggest(
+                key,
+                &keys,
+                "name one key, such as Enter; `type` enters text",
+            );
+            return Err(ActionProblem::new(format!("{key:?} is not a key"), fix));
         }
         let key = key.to_owned();
         Ok(Self { held, key })

@@ -21,6 +21,8 @@ mod waiting;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use base::text::clip;
+
 use executors::outcome::{Backoff, Fault, FaultKind, require_folder};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -37,7 +39,8 @@ use self::cdp::Cdp;
 use self::chromium::Chromium;
 use self::network::Origins;
 use self::page::Page;
-use self::report::{clip, printable};
+
+use self::report::printable;
 use self::serve::App;
 use self::steps::Steps;
 
@@ -120,16 +123,9 @@ impl<'a, L: FnMut(&str)> BrowserRun<'a, L> {
     async fn all_steps(&mut self) -> Result<(), Fault> {
         let spec = self.spec;
         let actions = action::parse_all(&spec.actions, spec.serve.is_some()).map_err(|all| {
-            let ActionProblem {
-                index,
-                message,
-                fix,
-            } = &all[0];
-            let fault = Fault::new(
-                FaultKind::BadCall,
-                format!("actions[{index}]: {message}"),
-                fix,
-            );
+            let first = &all[0];
+            let reason = format!("actions[{}]: {}", first.index, first.message);
+            let fault = Fault::bad_call(reason, &first.fix);
             self.report.problems = all;
             fault
         })?;
@@ -149,15 +145,14 @@ impl<'a, L: FnMut(&str)> BrowserRun<'a, L> {
             }
             let result = steps.perform(number, written, action).await;
             let verdict = if result.is_ok() { "ok" } else { "FAILED" };
-            let step = clip(&written.to_string(), 200);
+            let step = clip(&written.to_string(), 200).into_owned();
             let took = began.elapsed().as_millis();
             let mut say = |line: String| (self.log)(&printable(&line));
             say(format!("{number:>3}. {step} {verdict} ({took} ms)"));
             let remarks = std::mem::take(&mut steps.page.cdp.observed().remarks);
-            remarks
-                .lines()
-                .iter()
-                .for_each(|remark| say(format!("     {remark}")));
+            for remark in remarks.lines() {
+                say(format!("     {remark}"));
+            }
             let result = result?;
             for key in ["text", "value", "path", "screenshot"] {
                 if let Some(value) = result.get(key) {
@@ -196,20 +191,13 @@ impl<'a, L: FnMut(&str)> BrowserRun<'a, L> {
         }
         let unusable = |error: &dyn std::fmt::Display| {
             let fix = "Use a recent Chromium, and check that TMPDIR is writable.";
-            Fault::new(
-                FaultKind::Unavailable,
-                "The browser did not open a tab.",
-                fix,
-            )
-            .caused_by(error)
+            Fault::unavailable("The browser did not open a tab.", fix).caused_by(error)
         };
         let downloads = tempfile::TempDir::with_prefix("downloads-").map_err(|e| unusable(&e))?;
         let proxy = origins.proxy_settings(self.chromium.is_some());
-        let opening = timeout(
-            Duration::from_secs(120),
-            Page::open(cdp, proxy, downloads.path()),
-        );
-        let page = opening.await.map_err(|error| unusable(&error))?;
+        let opening = Page::open(cdp, proxy, downloads.path());
+        let page = timeout(Duration::from_secs(120), opening).await;
+        let page = page.map_err(|error| unusable(&error))?;
         Ok(Steps {
             page: page.map_err(|fault| unusable(&fault.reason))?,
             spec,
@@ -223,7 +211,7 @@ impl<'a, L: FnMut(&str)> BrowserRun<'a, L> {
         let mut report = self.report;
         if let Some(steps) = &self.steps {
             // After a signal, only a few seconds are left to clean up in.
-            let patience = Duration::from_secs(match fault.as_ref().map(|fault| fault.kind) {
+            let limit = Duration::from_secs(match fault.as_ref().map(|fault| fault.kind) {
                 Some(FaultKind::Interrupted) => 1,
                 _ => 15,
             });
@@ -233,7 +221,7 @@ impl<'a, L: FnMut(&str)> BrowserRun<'a, L> {
                     report.screenshot = steps.screenshot(None, "failure.png").await.ok();
                 }
             };
-            let _ = timeout(patience, evidence).await;
+            let _ = timeout(limit, evidence).await;
             let observed = steps.page.cdp.observed();
             report.console_errors = observed.console_errors.lines();
             report.failed_requests = observed.failed_requests.lines();

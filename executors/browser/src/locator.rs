@@ -1,12 +1,10 @@
 //! How a step names an element.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use executors::pattern;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::problem::{ParseError, suggest};
+use super::problem::{ActionProblem, suggest};
 
 const KINDS: [&str; 7] = [
     "css",
@@ -46,35 +44,35 @@ pub(super) struct Locator {
 }
 
 impl Locator {
-    pub fn parse(written: &Value) -> Result<Self, ParseError> {
+    pub fn parse(written: &Value) -> Result<Self, ActionProblem> {
         let locator = match written {
             Value::String(selector) => Self::from_selector(selector.trim())?,
             Value::Object(keys) => Self::from_object(keys)?,
             _ => {
-                return Err(ParseError::new(
+                return Err(ActionProblem::new(
                     "an element is named by a selector or an object",
                     r##"write "#id", or {"role": "button", "name": "Save"}"##,
                 ));
             }
         };
         if locator.value.trim().is_empty() {
-            return Err(ParseError::new(
-                "the locator is empty",
-                "name the element to look for",
-            ));
+            let fix = "name the element to look for";
+            return Err(ActionProblem::new("the locator is empty", fix));
         }
-        if locator.by == "role" && !ROLES.split(' ').any(|role| role == locator.value) {
-            return Err(ParseError::new(
-                format!("{:?} is not an ARIA role", locator.value),
-                suggest(&locator.value, ROLES.split(' '))
-                    .unwrap_or_else(|| "use a role such as button, link or textbox".into()),
+        let role = locator.value.as_str();
+        let roles: Vec<_> = ROLES.split(' ').collect();
+        if locator.by == "role" && !roles.contains(&role) {
+            let fix = suggest(role, &roles, "use a role such as button, link or textbox");
+            return Err(ActionProblem::new(
+                format!("{role:?} is not an ARIA role"),
+                fix,
             ));
         }
         Ok(locator)
     }
 
     /// Reads CSS, and the `engine=body` selectors that Playwright made common.
-    fn from_selector(selector: &str) -> Result<Self, ParseError> {
+    fn from_selector(selector: &str) -> Result<Self, ActionProblem> {
         let prefixed = selector.split_once('=').and_then(|(engine, body)| {
             Some((KINDS.into_iter().find(|kind| *kind == engine)?, body))
         });
@@ -97,15 +95,11 @@ impl Locator {
         })
     }
 
-    fn from_role_selector(body: &str) -> Result<Self, ParseError> {
-        static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"^(\w+)(?:\[name=(?:"([^"]*)"|'([^']*)')\])?$"#).expect("a valid pattern")
-        });
-        let parts = SHAPE.captures(body).ok_or_else(|| {
-            ParseError::new(
-                format!("cannot read the role selector {body:?}"),
-                r#"write {"role": "button", "name": "Save"}"#,
-            )
+    fn from_role_selector(body: &str) -> Result<Self, ActionProblem> {
+        let shape = pattern!(r#"^(\w+)(?:\[name=(?:"([^"]*)"|'([^']*)')\])?$"#);
+        let parts = shape.captures(body).ok_or_else(|| {
+            let fix = r#"write {"role": "button", "name": "Save"}"#;
+            ActionProblem::new(format!("cannot read the role selector {body:?}"), fix)
         })?;
         let name = parts.get(2).or(parts.get(3));
         Ok(Self {
@@ -117,20 +111,20 @@ impl Locator {
         })
     }
 
-    fn from_object(keys: &Map<String, Value>) -> Result<Self, ParseError> {
+    fn from_object(keys: &Map<String, Value>) -> Result<Self, ActionProblem> {
         let mut locator = Self {
             strict: true,
             ..Self::default()
         };
         let one_kind = || {
-            ParseError::new(
+            ActionProblem::new(
                 format!("a locator needs exactly one of {}", KINDS.join(", ")),
                 "keep one of them, and narrow it with `within` or `nth`",
             )
         };
         for (key, value) in keys {
             let wrong = |kind: &str| {
-                ParseError::new(format!("`{key}` must be {kind}"), "correct its value")
+                ActionProblem::new(format!("`{key}` must be {kind}"), "correct its value")
             };
             let text = || value.as_str().map(String::from).ok_or(wrong("a string"));
             match key.as_str() {
@@ -138,23 +132,23 @@ impl Locator {
                 "exact" => locator.exact = value.as_bool().ok_or(wrong("true or false"))?,
                 "nth" => locator.nth = Some(value.as_i64().ok_or(wrong("a whole number"))?),
                 "within" => locator.within = Some(Box::new(Self::parse(value)?)),
-                _ => match KINDS.into_iter().find(|kind| kind == key) {
-                    Some(_) if !locator.by.is_empty() => return Err(one_kind()),
-                    Some(kind) => (locator.by, locator.value) = (kind, text()?),
-                    None => {
+                _ => {
+                    let Some(kind) = KINDS.into_iter().find(|kind| kind == key) else {
                         let known = [&KINDS[..], &OPTIONS].concat();
-                        return Err(ParseError::new(
-                            format!("{key:?} is not a key of a locator"),
-                            suggest(key, known.iter().copied())
-                                .unwrap_or_else(|| format!("use {}", known.join(", "))),
-                        ));
+                        let fix = suggest(key, &known, &format!("use {}", known.join(", ")));
+                        let message = format!("{key:?} is not a key of a locator");
+                        return Err(ActionProblem::new(message, fix));
+                    };
+                    if !std::mem::replace(&mut locator.by, kind).is_empty() {
+                        return Err(one_kind());
                     }
-                },
+                    locator.value = text()?;
+                }
             }
         }
         match locator.by {
             "" => Err(one_kind()),
-            by if by != "role" && locator.name.is_some() => Err(ParseError::new(
+            by if by != "role" && locator.name.is_some() => Err(ActionProblem::new(
                 "`name` only goes with `role`",
                 "use `role` with it, or leave it out",
             )),

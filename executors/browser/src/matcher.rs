@@ -5,7 +5,7 @@ use std::fmt;
 use regex::Regex;
 use serde_json::Value;
 
-use super::problem::{ParseError, text};
+use super::problem::{ActionProblem, text};
 
 #[derive(Clone, Debug)]
 pub(super) enum Matcher {
@@ -17,26 +17,22 @@ pub(super) enum Matcher {
 }
 
 impl Matcher {
-    pub fn parse(written: &Value) -> Result<Self, ParseError> {
+    pub fn parse(written: &Value) -> Result<Self, ActionProblem> {
         let Value::Object(keys) = written else {
             return Ok(Self::Words(squeeze(&text(written)?)));
         };
-        let only = if keys.len() == 1 {
-            keys.iter().next()
-        } else {
-            None
-        };
-        match only.map(|(key, value)| (key.as_str(), value)) {
-            Some(("equals", value)) => Ok(Self::Equals(squeeze(&text(value)?))),
-            Some(("contains", value)) => Ok(Self::Contains(squeeze(&text(value)?))),
-            Some(("matches", value)) => match Regex::new(&text(value)?) {
+        let entries = Vec::from_iter(keys.iter().map(|(key, value)| (key.as_str(), value)));
+        match entries[..] {
+            [("equals", value)] => Ok(Self::Equals(squeeze(&text(value)?))),
+            [("contains", value)] => Ok(Self::Contains(squeeze(&text(value)?))),
+            [("matches", value)] => match Regex::new(&text(value)?) {
                 Ok(pattern) => Ok(Self::Matches(pattern)),
-                Err(error) => Err(ParseError::new(
+                Err(error) => Err(ActionProblem::new(
                     format!("the pattern is wrong: {}", squeeze(&error.to_string())),
                     "correct it; look-around and back-references are not supported",
                 )),
             },
-            _ => Err(ParseError::new(
+            _ => Err(ActionProblem::new(
                 "the expected text has an unknown form",
                 "write a string, or an object with one of equals, contains and matches",
             )),

@@ -4,14 +4,15 @@
 //! pages, workers, new tabs and WebSockets alike.
 
 use checkpoints::job::{Network, Sandbox};
-use executors::outcome::{Fault, FaultKind};
+use executors::outcome::Fault;
+use executors::pattern;
 use serde_json::{Value, json};
 use url::Url;
 
 use super::action::with_port;
 
 /// A proxy that cannot be reached, since `.invalid` never resolves.
-pub(super) const DEAD_END: &str = "blocked.invalid";
+pub(super) const BLOCKING_PROXY: &str = "blocked.invalid";
 
 /// The origins that pages may reach; `None` allows all.
 #[derive(Clone, Debug)]
@@ -20,21 +21,9 @@ pub(super) struct Origins(Option<Vec<Url>>);
 impl Origins {
     pub fn parse(written: Option<&[String]>) -> Result<Self, Fault> {
         let origin = |written: &String| {
-            // Anything else could be read as a pattern or a second rule in the bypass list.
-            let plain = |c: char| c.is_ascii_alphanumeric() || "-._:[]".contains(c);
-            let url = Url::parse(written).ok().filter(|url| {
-                matches!(url.scheme(), "http" | "https")
-                    && url.as_str() == format!("{}/", url.origin().ascii_serialization())
-                    && url
-                        .host_str()
-                        .is_some_and(|host| host.chars().all(plain) && !host.starts_with('.'))
-            });
-            url.ok_or_else(|| {
-                Fault::new(
-                    FaultKind::BadCall,
-                    format!("{written:?} is not an origin."),
-                    "Write a scheme, a host and perhaps a port, such as https://example.com.",
-                )
+            plain_origin(written).ok_or_else(|| {
+                let fix = "Write a scheme, a host and perhaps a port, such as https://example.com.";
+                Fault::bad_call(format!("{written:?} is not an origin."), fix)
             })
         };
         let origins = written.map(|list| list.iter().map(origin).collect());
@@ -55,8 +44,8 @@ impl Origins {
 
     /// The proxy settings of the run's browser context.
     ///
-    /// A browser that we launch has the dead end as its own proxy, which silences its background
-    /// services. Its context must then be given the way out.
+    /// A browser that we launch has that unreachable proxy as its own, which silences its background
+    /// services. The run's context then needs the user's proxy, or none, set explicitly.
     pub fn proxy_settings(&self, launched: bool) -> Value {
         match &self.0 {
             Some(origins) => {
@@ -69,12 +58,18 @@ impl Origins {
                         bypass += &format!(";{scheme}://{host}:{port}");
                     }
                 }
-                json!({"proxyServer": DEAD_END, "proxyBypassList": bypass})
+                json!({"proxyServer": BLOCKING_PROXY, "proxyBypassList": bypass})
             }
             None if launched => users_proxy(|name| std::env::var(name).ok()),
             None => json!({}),
         }
     }
+}
+
+/// Anything else could be read as a pattern or a second rule in the bypass list.
+fn plain_origin(written: &str) -> Option<Url> {
+    let plain = pattern!(r"^https?://[\w\[-][\w.:\[\]-]*/$");
+    (Url::parse(written).ok()).filter(|url| plain.is_match(url.as_str()))
 }
 
 /// The origins for the pages of a sandboxed app, which must not have the host's network in place of
@@ -94,8 +89,7 @@ pub fn sandbox_origins(sandbox: &Sandbox, actions: &[Value], port: u16) -> Optio
     });
     let origins = allowed.chain(visited).filter_map(|address| {
         let origin = Url::parse(&address).ok()?.origin().ascii_serialization();
-        Origins::parse(Some(std::slice::from_ref(&origin))).ok()?;
-        Some(origin)
+        plain_origin(&origin).map(|_| origin)
     });
     Some(origins.collect())
 }

@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
+use base::text::clip;
 use serde_json::{Value, json};
 
 use super::action::DialogAnswer;
 use super::protocol::{BROWSER, Call, CallError, Event};
-use super::report::{Notes, clip};
+use super::report::Notes;
 
 #[derive(Default)]
 pub(super) struct BrowserState {
@@ -48,7 +49,7 @@ pub(super) struct Download {
 
 impl BrowserState {
     /// Takes an event in, and returns the calls that it needs in reply.
-    pub fn hear(&mut self, event: &Event) -> Vec<Call> {
+    pub fn apply(&mut self, event: &Event) -> Vec<Call> {
         let params = &event.params;
         let text = |pointer: &str| {
             let text = params.pointer(pointer).and_then(Value::as_str);
@@ -62,12 +63,12 @@ impl BrowserState {
             {
                 self.tabs.push(text("/targetInfo/targetId"));
                 let params = json!({"targetId": text("/targetInfo/targetId"), "flatten": true});
-                return vec![call(BROWSER, "Target.attachToTarget", params)];
+                return vec![Call::new(BROWSER, "Target.attachToTarget", params)];
             }
             "Target.attachedToTarget" => {
                 self.sessions
                     .insert(text("/targetInfo/targetId"), text("/sessionId"));
-                return listen(&text("/sessionId"));
+                return subscribe(&text("/sessionId"));
             }
             "Target.detachedFromTarget" => {
                 let gone = text("/sessionId");
@@ -124,15 +125,15 @@ impl BrowserState {
             // Failed requests have a list of their own.
             "Log.entryAdded"
                 if text("/entry/level") == "error"
-                    && !matches!(&*text("/entry/source"), "worker")
+                    && text("/entry/source") != "worker"
                     && !text("/entry/text").starts_with("Failed to load resource") =>
             {
                 self.console_errors.push(&text("/entry/text"));
             }
             // The browser asks for an icon by itself, and many apps have none.
             "Network.requestWillBeSent" if !text("/request/url").ends_with("/favicon.ico") => {
-                let url = clip(&text("/request/url"), 200);
-                let request = format!("{} {url}", text("/request/method"));
+                let url = text("/request/url");
+                let request = format!("{} {}", text("/request/method"), clip(&url, 200));
                 self.requests.insert(text("/requestId"), request);
             }
             "Network.responseReceived" => {
@@ -184,21 +185,13 @@ impl BrowserState {
         self.dialogs.push_back(message.to_owned());
         let text = answer.text.as_deref().unwrap_or(field("defaultPrompt"));
         let params = json!({"accept": answer.accept, "promptText": text});
-        call(&event.session, "Page.handleJavaScriptDialog", params)
-    }
-}
-
-fn call(session: &str, method: &'static str, params: Value) -> Call {
-    Call {
-        session: session.to_owned(),
-        method,
-        params,
+        Call::new(&event.session, "Page.handleJavaScriptDialog", params)
     }
 }
 
 /// Subscribes to a new tab, frame or worker, and then lets it run. A worker refuses the calls that
 /// are meant for pages, which does no harm.
-fn listen(session: &str) -> Vec<Call> {
+fn subscribe(session: &str) -> Vec<Call> {
     let attach = json!({"autoAttach": true, "waitForDebuggerOnStart": true, "flatten": true});
     let enabled = json!({"enabled": true});
     [
@@ -212,7 +205,7 @@ fn listen(session: &str) -> Vec<Call> {
         ("Target.setAutoAttach", attach),
         ("Runtime.runIfWaitingForDebugger", json!({})),
     ]
-    .map(|(method, params)| call(session, method, params))
+    .map(|(method, params)| Call::new(session, method, params))
     .into()
 }
 

@@ -14,7 +14,7 @@ use super::document::{Document, Handle, data};
 use super::locator::Locator;
 use super::observed::explain;
 use super::protocol::{BROWSER, CallError};
-use super::waiting::{PATIENCE, StepError, failure, hung, until};
+use super::waiting::{HANG_LIMIT, StepError, failure, hung, until};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(15);
 /// Development servers compile a page when it is first asked for.
@@ -117,11 +117,9 @@ impl Page {
     /// Sends one call to the tab, and does not repeat it.
     pub async fn send(&self, method: &'static str, params: Value) -> Result<Value, Fault> {
         let (session, _) = until(self.limit, |_| async { self.tab() }).await?;
-        let answer = timeout(
-            self.limit + PATIENCE,
-            self.cdp.call(&session, method, params),
-        );
-        match answer.await.map_err(|_| hung())? {
+        let answer = self.cdp.call(&session, method, params);
+        let answer = timeout(self.limit + HANG_LIMIT, answer).await;
+        match answer.map_err(|_| hung())? {
             // A click may close its own tab.
             Err(CallError::Refused(_)) if self.tab().is_err() => Ok(Value::Null),
             answer => Ok(answer?),
@@ -137,25 +135,18 @@ impl Page {
         self.frames.clear();
         let (session, frame) = until(self.limit, |_| async { self.tab() }).await?;
         self.cdp.observed().statuses.remove(&frame);
-        let going = self
-            .cdp
-            .call(&session, "Page.navigate", json!({"url": url.as_str()}));
-        let fix = "Check the address, and that its server is running.";
-        let went = timeout(self.load_limit(), going).await.map_err(|_| {
-            failure(
-                &format!("there was no answer from {url} in {:?}", self.load_limit()),
-                fix,
-            )
-        })??;
+        let params = json!({"url": url.as_str()});
+        let going = self.cdp.call(&session, "Page.navigate", params);
+        let failed =
+            |why: String| failure(&why, "Check the address, and that its server is running.");
+        let limit = self.load_limit();
+        let went = timeout(limit, going).await;
+        let went =
+            went.map_err(|_| failed(format!("there was no answer from {url} in {limit:?}")))??;
         match went["errorText"].as_str() {
             // An error status with an empty body: the status says more.
             None | Some("" | "net::ERR_HTTP_RESPONSE_CODE_FAILURE") => {}
-            Some(error) => {
-                return Err(failure(
-                    &format!("cannot open {url}: {}", explain(error)),
-                    fix,
-                ));
-            }
+            Some(error) => return Err(failed(format!("cannot open {url}: {}", explain(error)))),
         }
         self.loaded().await?;
         Ok(self.cdp.observed().statuses.get(&frame).copied())
@@ -168,7 +159,7 @@ impl Page {
 
     /// Waits for a page load that the last input began, so that the next step sees the new page.
     pub async fn settle(&self, document: &Document) -> Result<(), Fault> {
-        // A form is submitted in a task of its own.
+        // A form is submitted in a later task of the page's event loop, so let that loop turn once.
         match timeout(self.load_limit(), document.ask("turn", &[])).await {
             Ok(Err(StepError::Failed(fault))) => return Err(fault),
             Ok(_) => {}
@@ -178,12 +169,11 @@ impl Page {
             self.tab().is_ok_and(|(session, main)| {
                 let observed = self.cdp.observed();
                 !observed.ended.contains_key(&session)
-                    && [&main, &document.frame]
-                        .iter()
-                        .any(|f| observed.loading.contains(*f))
+                    && (observed.loading.contains(&main)
+                        || observed.loading.contains(&document.frame))
             })
         };
-        // A load that never ends is for the next step to judge.
+        // If the load never ends, the next step fails with its own message.
         let _ = timeout(self.limit, async {
             while is_loading() {
                 tokio::time::sleep(Duration::from_millis(10)).await;

@@ -1,12 +1,12 @@
 //! What is wrong with an action as it was written, and helpers that its parsers share.
 
-use std::fmt;
-
+use checkpoints::problem::closest;
 use serde::Serialize;
 use serde_json::Value;
 
 /// What is wrong with one action of a list.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("actions[{index}]: {message}; {fix}")]
 pub struct ActionProblem {
     /// The action's place in the list, from 0.
     pub index: usize,
@@ -14,62 +14,33 @@ pub struct ActionProblem {
     pub fix: String,
 }
 
-impl fmt::Display for ActionProblem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "actions[{}]: {}; {}", self.index, self.message, self.fix)
-    }
-}
-
-/// A [`ActionProblem`] whose place is not known yet.
-#[derive(Debug)]
-pub(super) struct ParseError {
-    message: String,
-    /// `None` where an example of the action is the best advice.
-    pub fix: Option<String>,
-}
-
-impl ParseError {
-    pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
+impl ActionProblem {
+    /// Whoever parses the list sets `index`.
+    pub(super) fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
+            index: 0,
             message: message.into(),
-            fix: Some(fix.into()),
+            fix: fix.into(),
         }
     }
 
-    pub fn needs(what: &str) -> Self {
-        Self {
-            message: format!("this action needs {what}"),
-            fix: None,
-        }
-    }
-
-    pub fn at(self, index: usize) -> ActionProblem {
-        ActionProblem {
-            index,
-            message: self.message,
-            fix: self.fix.unwrap_or_default(),
-        }
+    /// A problem whose fix is an example of the action, which is added later.
+    pub(super) fn needs(what: &str) -> Self {
+        Self::new(format!("this action needs {what}"), "")
     }
 }
 
 /// A whole number is taken as its digits. A fraction is not: `1.50` would lose its zero.
-pub(super) fn text(value: &Value) -> Result<String, ParseError> {
+pub(super) fn text(value: &Value) -> Result<String, ActionProblem> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Number(number) if !number.is_f64() => Ok(number.to_string()),
-        _ => Err(ParseError::needs("its text in quotes")),
+        _ => Err(ActionProblem::needs("its text in quotes")),
     }
 }
 
-/// Names the known word that `unknown` is probably a slip for.
-pub(super) fn suggest<'a>(
-    unknown: &str,
-    known: impl IntoIterator<Item = &'a str>,
-) -> Option<String> {
-    let unknown: String = unknown.to_lowercase().chars().take(40).collect();
-    let (likeness, nearest) = known
-        .into_iter()
-        .map(|word| (strsim::jaro_winkler(&unknown, &word.to_lowercase()), word))
-        .max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (likeness > 0.85).then(|| format!("did you mean `{nearest}`?"))
+/// A fix that names the known word which `unknown` is probably a slip for, or else `otherwise`.
+pub(super) fn suggest(unknown: &str, known: &[&str], otherwise: &str) -> String {
+    let nearest = closest(unknown, known.iter().copied());
+    nearest.map_or(otherwise.to_owned(), |it| format!("did you mean `{it}`?"))
 }

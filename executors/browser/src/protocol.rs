@@ -24,6 +24,16 @@ pub(super) struct Call {
     pub params: Value,
 }
 
+impl Call {
+    pub fn new(session: &str, method: &'static str, params: Value) -> Self {
+        Self {
+            session: session.to_owned(),
+            method,
+            params,
+        }
+    }
+}
+
 #[derive(Debug, Deserialize)]
 pub(super) struct Event {
     pub method: String,

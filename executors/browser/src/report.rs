@@ -1,12 +1,13 @@
 //! What a run amounts to, as JSON and as text.
 
-use std::fmt::Write;
+use std::fmt::Display;
 use std::path::PathBuf;
+
+use base::text::{clip, one_line};
 
 use executors::outcome::{ExecResult, Fault};
 use serde_json::Value;
 
-use super::matcher::squeeze;
 use super::problem::ActionProblem;
 
 #[derive(Debug, Default)]
@@ -28,48 +29,41 @@ pub struct BrowserReport {
 impl BrowserReport {
     /// The end of the log. After a failure it holds all that the next attempt needs to know.
     pub fn summary(&self) -> String {
-        let mut text = String::new();
-        let mut line = |line: String| {
-            let _ = writeln!(text, "{}", printable(&line));
-        };
-        let mut list = |title: &str, items: Vec<String>| {
-            if !items.is_empty() {
-                line(format!("{title}:"));
-                items.iter().for_each(|item| line(format!("  {item}")));
-            }
-        };
-        let lines = |text: &str| text.lines().map(String::from).collect();
+        let mut lines = Vec::new();
         if self.fault.is_some() {
-            list("The app's last output", lines(&self.app_output));
+            lines.extend(section("The app's last output", self.app_output.lines()));
         }
-        list(
-            "Problems",
-            self.problems.iter().map(ActionProblem::to_string).collect(),
-        );
-        list("Console errors", self.console_errors.clone());
-        list("Failed requests", self.failed_requests.clone());
-        let Some(fault) = &self.fault else {
-            line("Every step passed.".to_owned());
-            return text;
-        };
-        let error = fault.error.as_ref().filter(|error| **error != fault.reason);
-        list("Error", error.map(|error| lines(error)).unwrap_or_default());
-        line(match &self.step {
-            Some((number, step)) => {
-                format!("FAILED at step {number}: {}", clip(&step.to_string(), 300))
-            }
-            None => "FAILED before the first step".to_owned(),
-        });
-        line(format!("Reason: {}", fault.reason));
-        line(format!("Fix: {}", fault.fix));
-        if let Some(url) = &self.url {
-            line(format!("Page: {}", clip(url, 300)));
+        lines.extend(section("Problems", &self.problems));
+        lines.extend(section("Console errors", &self.console_errors));
+        lines.extend(section("Failed requests", &self.failed_requests));
+        if let Some(fault) = &self.fault {
+            let error = fault.error.iter().filter(|error| **error != fault.reason);
+            lines.extend(section("Error", error.flat_map(|error| error.lines())));
+            lines.push(match &self.step {
+                Some((number, step)) => {
+                    format!("FAILED at step {number}: {}", clip(&step.to_string(), 300))
+                }
+                None => "FAILED before the first step".to_owned(),
+            });
+            lines.push(format!("Reason: {}", fault.reason));
+            lines.push(format!("Fix: {}", fault.fix));
+            lines.extend(self.url.iter().map(|it| format!("Page: {}", clip(it, 300))));
+            let screenshot = self.screenshot.iter();
+            lines.extend(screenshot.map(|path| format!("Screenshot: {}", path.display())));
+        } else {
+            lines.push("Every step passed.".to_owned());
         }
-        if let Some(path) = &self.screenshot {
-            line(format!("Screenshot: {}", path.display()));
-        }
-        text
+        lines.iter().map(|line| printable(line) + "\n").collect()
     }
+}
+
+/// Nothing if there are no items.
+fn section(title: &str, items: impl IntoIterator<Item = impl Display>) -> Vec<String> {
+    let mut lines = Vec::from_iter(items.into_iter().map(|item| format!("  {item}")));
+    if !lines.is_empty() {
+        lines.insert(0, format!("{title}:"));
+    }
+    lines
 }
 
 impl From<BrowserReport> for ExecResult {
@@ -108,11 +102,14 @@ impl Notes {
     const KEPT: usize = 10;
 
     pub fn push(&mut self, note: &str) {
-        let note = clip(&squeeze(note), 300);
-        match self.kept.contains(&note) {
-            true => {}
-            false if self.kept.len() < Self::KEPT => self.kept.push(note),
-            false => self.left_out += 1,
+        let note = one_line(note, 300);
+        if self.kept.contains(&note) {
+            return;
+        }
+        if self.kept.len() < Self::KEPT {
+            self.kept.push(note);
+        } else {
+            self.left_out += 1;
         }
     }
 
@@ -122,23 +119,7 @@ impl Notes {
     }
 }
 
-pub(super) fn clip(text: &str, most: usize) -> String {
-    let text = base::secrets::known().mask_strong(text);
-    match text.char_indices().nth(most) {
-        Some((at, _)) => format!("{}…", &text[..at]),
-        None => text.into_owned(),
-    }
-}
-
 /// One line, in which a page's text cannot steer the terminal.
 pub(super) fn printable(text: &str) -> String {
-    let mut line = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() {
-            line.extend(character.escape_default())
-        } else {
-            line.push(character)
-        }
-    }
-    line
+    base::terminal::inert(text).replace('\n', "\\n")
 }

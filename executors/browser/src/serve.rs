@@ -21,16 +21,12 @@ pub(super) struct App {
 impl App {
     pub fn start(argv: &[String], port: Option<u16>, workdir: &Path) -> Result<Self, Fault> {
         let cannot = |error: std::io::Error| {
-            Fault::new(
-                FaultKind::Unavailable,
-                "The `serve` command could not be started.",
-                "Check that its program exists, and that its port is free.",
-            )
-            .caused_by(error)
+            let fix = "Check that its program exists, and that its port is free.";
+            Fault::unavailable("The `serve` command could not be started.", fix).caused_by(error)
         };
         let Some((program, arguments)) = argv.split_first() else {
             let fix = "Give a command that serves the app on $PORT.";
-            return Err(Fault::new(FaultKind::BadCall, "`serve` is empty.", fix));
+            return Err(Fault::bad_call("`serve` is empty.", fix));
         };
         let port = match port {
             // Refuse a port that is in use: another server would answer in place of the app.
@@ -53,40 +49,32 @@ impl App {
     /// Waits until it answers, and returns its address.
     pub async fn ready(&mut self) -> Result<Url, Fault> {
         let port = self.port;
-        let failed = |reason: String| {
-            let fix = "Read the app's output; `serve` must keep running, and listen on $PORT.";
-            Fault::new(FaultKind::Failed, reason, fix)
-        };
         let mut deadline = Instant::now() + START_LIMIT;
-        loop {
+        let reason = loop {
             // An app that listens on "localhost" may have only the IPv6 address. Where both work,
             // the choice must not depend on which was tried first after it came up.
             if let Some(by_name) = answers("localhost", port, deadline).await {
-                return Ok(answers("127.0.0.1", port, deadline)
-                    .await
-                    .unwrap_or(by_name));
+                let by_number = answers("127.0.0.1", port, deadline).await;
+                return Ok(by_number.unwrap_or(by_name));
             }
             let now = Instant::now();
-            let exit = self.tree.exit_status();
-            match exit {
+            match self.tree.exit_status() {
                 // It may have left the server running in the background.
                 Some(status) if status.success() && now < deadline => {
                     deadline = deadline.min(now + Duration::from_secs(15));
                 }
                 Some(status) => {
-                    return Err(failed(format!(
-                        "The app ended ({status}) before it answered on port {port}."
-                    )));
+                    break format!("The app ended ({status}) before it answered on port {port}.");
                 }
                 None if now >= deadline => {
-                    return Err(failed(format!(
-                        "The app did not answer on port {port} within {START_LIMIT:?}."
-                    )));
+                    break format!("The app did not answer on port {port} within {START_LIMIT:?}.");
                 }
                 None => {}
             }
             sleep(Duration::from_millis(50)).await;
-        }
+        };
+        let fix = "Read the app's output; `serve` must keep running, and listen on $PORT.";
+        Err(Fault::new(FaultKind::Failed, reason, fix))
     }
 
     /// Ends it, and returns the last of its output.
@@ -99,10 +87,8 @@ impl App {
 }
 
 async fn answers(host: &str, port: u16, deadline: Instant) -> Option<Url> {
-    let patience = deadline.saturating_duration_since(Instant::now());
-    let reply = get(&format!("http://{host}:{port}/"), patience)
-        .await
-        .ok()?;
+    let limit = deadline.saturating_duration_since(Instant::now());
+    let reply = get(&format!("http://{host}:{port}/"), limit).await.ok()?;
     // A proxy gives these while the app behind it is starting.
     let is_starting = (502..=504).contains(&reply.status().as_u16());
     (!is_starting).then(|| reply.url().clone())

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use base::text::clip;
 use executors::outcome::{Fault, FaultKind};
 use serde_json::{Value, json};
 use url::Url;
@@ -11,7 +12,7 @@ use super::Spec;
 use super::action::{Action, Assertion, with_port};
 use super::network::Origins;
 use super::page::Page;
-use super::report::clip;
+
 use super::waiting::{StepError, failure, until};
 
 pub(super) struct Steps<'a> {
@@ -32,11 +33,7 @@ impl Steps<'_> {
         action: &Action,
     ) -> Result<Value, Fault> {
         let mut result = written.clone();
-        for value in result
-            .as_object_mut()
-            .into_iter()
-            .flat_map(|r| r.values_mut())
-        {
+        for (_, value) in result.as_object_mut().into_iter().flatten() {
             // The result names only the element, since the typed text may be a password.
             if let Some(first) = value.get(0) {
                 *value = first.clone();
@@ -77,10 +74,8 @@ impl Steps<'_> {
             Action::Sleep(time) => tokio::time::sleep(*time).await,
             Action::Extract(locator) => {
                 let read = |_| async {
-                    match page.survey(locator, "texts").await? {
-                        texts if texts == json!([]) => Err(not_yet("no element matches")),
-                        texts => Ok(texts),
-                    }
+                    let texts = page.survey(locator, "texts").await?;
+                    require(texts != json!([]), "no element matches").map(|()| texts)
                 };
                 result["text"] = until(page.limit, read).await?;
             }
@@ -111,13 +106,9 @@ impl Steps<'_> {
             if let Err(StepError::Failed(fault)) = self.page.top().await {
                 return Err(fault.into());
             }
-            if self.page.cdp.observed().answers.is_empty() {
-Ok(())
-} else {
-Err(not_yet(
-                    "a `dialog` answer is still unused: it goes before the step that opens the dialog",
-                ))
-}
+            let unused =
+                "a `dialog` answer is still unused: it goes before the step that opens the dialog";
+            require(self.page.cdp.observed().answers.is_empty(), unused)
         })
         .await
     }
@@ -157,58 +148,48 @@ Err(not_yet(
 
     async fn holds(&self, assertion: &Assertion) -> Result<(), StepError> {
         let page = &self.page;
-        let objection = match assertion {
+        match assertion {
             Assertion::Text(locator, matcher) => {
                 let texts = page.survey(locator, "shownTexts").await?;
                 let texts = texts.as_array().into_iter().flatten();
                 let texts: Vec<&str> = texts.filter_map(Value::as_str).collect();
-                (!texts.iter().any(|text| matcher.accepts(text))).then(|| {
-                    format!(
-                        "expected {matcher}, but found {}",
-                        sample(&texts, "no visible element")
-                    )
-                })
+                let found = sample(&texts, "no visible element");
+                let reason = format!("expected {matcher}, but found {found}");
+                require(texts.iter().any(|text| matcher.accepts(text)), reason)
             }
             Assertion::Address(address) => {
                 let expected = self.resolve(address)?;
                 let found = page.address().await?;
-                (!is_at(&expected, &found))
-                    .then(|| format!("expected the address {expected}, but found {found}"))
+                let reason = format!("expected the address {expected}, but found {found}");
+                require(is_at(&expected, &found), reason)
             }
             Assertion::AddressLike(matcher) => {
                 let found = page.address().await?;
-                (!matcher.accepts(&found))
-                    .then(|| format!("expected {matcher} as the address, but found {found}"))
+                let reason = format!("expected {matcher} as the address, but found {found}");
+                require(matcher.accepts(&found), reason)
             }
             Assertion::Count(locator, expected) => {
                 let found = page.survey(locator, "count").await?;
-                (found != *expected)
-                    .then(|| format!("expected a count of {expected}, but found {found}"))
+                let reason = format!("expected a count of {expected}, but found {found}");
+                require(found == *expected, reason)
             }
             Assertion::Visible(locator, expected) => {
                 match page.survey(locator, "visible").await?[0].as_str() {
-                    Some(element) => (!expected).then(|| format!("{element} is still visible")),
-                    None => expected.then(|| "no visible element matches".to_owned()),
+                    Some(element) => require(*expected, format!("{element} is still visible")),
+                    None => require(!expected, "no visible element matches"),
                 }
             }
             Assertion::Dialog(matcher) => {
                 page.top().await?;
                 let dialogs = &mut page.cdp.observed().dialogs;
+                let seen: Vec<&str> = dialogs.iter().map(String::as_str).collect();
+                let found = sample(&seen, "none");
+                let reason = format!("expected a dialog with {matcher}, but found {found}");
                 let matched = dialogs.iter().position(|message| matcher.accepts(message));
-                matched
-                    .and_then(|at| dialogs.remove(at))
-                    .is_none()
-                    .then(|| {
-                        let seen: Vec<&str> = dialogs.iter().map(String::as_str).collect();
-                        format!(
-                            "expected a dialog with {matcher}, but found {}",
-                            sample(&seen, "none")
-                        )
-                    })
+                require(matched.and_then(|at| dialogs.remove(at)).is_some(), reason)
             }
-            Assertion::NoErrors => return self.no_errors().await,
-        };
-        objection.map_or(Ok(()), |objection| Err(StepError::NotYet(objection)))
+            Assertion::NoErrors => self.no_errors().await,
+        }
     }
 
     async fn no_errors(&self) -> Result<(), StepError> {
@@ -253,8 +234,9 @@ Err(not_yet(
     }
 }
 
-fn not_yet(reason: &str) -> StepError {
-    StepError::NotYet(reason.to_owned())
+/// Asks for another attempt unless the condition holds.
+fn require(holds: bool, reason: impl Into<String>) -> Result<(), StepError> {
+    holds.then_some(()).ok_or(StepError::NotYet(reason.into()))
 }
 
 /// A path that is written as inside the working folder must be inside it. The files there are the
@@ -270,23 +252,20 @@ fn locate(spec: &Spec, written: &Path) -> Result<PathBuf, Fault> {
         .find(|part| part.symlink_metadata().is_ok());
     match (existing.map(Path::canonicalize), folder.canonicalize()) {
         (Some(Ok(real)), Ok(folder)) if real.starts_with(&folder) => Ok(path),
-        _ => Err(failure(
-            &format!(
-                "the path {} leads out of the working folder",
-                written.display()
-            ),
-            "Remove the link on that path, or write an absolute path.",
-        )),
+        _ => {
+            let written = written.display();
+            let reason = format!("the path {written} leads out of the working folder");
+            let fix = "Remove the link on that path, or write an absolute path.";
+            Err(failure(&reason, fix))
+        }
     }
 }
 
 fn existing_file(spec: &Spec, file: &str) -> Result<PathBuf, Fault> {
     let path = locate(spec, Path::new(file))?.canonicalize().ok();
     path.filter(|path| path.is_file()).ok_or_else(|| {
-        failure(
-            &format!("there is no file {file:?} to upload"),
-            "Give its path from the working folder.",
-        )
+        let reason = format!("there is no file {file:?} to upload");
+        failure(&reason, "Give its path from the working folder.")
     })
 }
 
@@ -304,11 +283,8 @@ fn is_at(expected: &Url, found: &str) -> bool {
 }
 
 fn sample(texts: &[&str], nothing: &str) -> String {
-    let first: Vec<String> = texts
-        .iter()
-        .take(3)
-        .map(|text| format!("{:?}", clip(text, 200)))
-        .collect();
+    let quoted = |text: &&str| format!("{:?}", clip(text, 200));
+    let first: Vec<String> = texts.iter().take(3).map(quoted).collect();
     match texts.len() {
         0 => nothing.to_owned(),
         1..=3 => first.join(", "),

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
+use base::text::one_line;
 use executors::outcome::{Fault, FaultKind};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::matcher::squeeze;
 use super::protocol::CallError;
-use super::report::clip;
 
 /// How long the page may take over one call, beyond a step's limit, before it counts as hung.
-pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+pub(super) const HANG_LIMIT: Duration = Duration::from_secs(20);
 
 /// Why an attempt at a step ended early. Reasons are clauses, without a capital or a full stop.
 #[derive(Debug)]
@@ -26,7 +25,7 @@ impl StepError {
     }
 
     /// For a call that must not be repeated.
-    pub fn for_good(error: CallError) -> Self {
+    pub fn fatal(error: CallError) -> Self {
         Self::Failed(error.into())
     }
 }
@@ -35,7 +34,7 @@ impl From<CallError> for StepError {
     fn from(error: CallError) -> Self {
         match error {
             CallError::Refused(reason) => Self::NotYet(reason),
-            _ => Self::for_good(error),
+            _ => Self::fatal(error),
         }
     }
 }
@@ -63,7 +62,7 @@ impl From<CallError> for Fault {
 
 /// A failed step, with `reason` made into a sentence.
 pub(super) fn failure(reason: &str, fix: &str) -> Fault {
-    let mut reason = clip(&squeeze(reason), 800);
+    let mut reason = one_line(reason, 800);
     if let Some(first) = reason.get_mut(..1) {
         first.make_ascii_uppercase();
     }
@@ -87,7 +86,7 @@ where
     let mut number = 0;
     loop {
         let is_last = Instant::now() >= deadline;
-        let tried = timeout_at(deadline.max(Instant::now()) + PATIENCE, attempt(number)).await;
+        let tried = timeout_at(deadline.max(Instant::now()) + HANG_LIMIT, attempt(number)).await;
         match tried.map_err(|_| hung())? {
             Ok(value) => return Ok(value),
             Err(StepError::Failed(fault)) => return Err(fault),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
-use executors::outcome::{Fault, FaultKind};
+use executors::outcome::Fault;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
@@ -100,20 +100,12 @@ impl HostRule {
     }
 
     fn ports(&self) -> &[u16] {
-        match &self.port {
-            Some(port) => std::slice::from_ref(port),
-            None => &WEB_PORTS,
-        }
+        (self.port.as_ref()).map_or(&WEB_PORTS, std::slice::from_ref)
     }
 
     fn parse(text: &str) -> Option<Self> {
         if text.contains("://") {
-            let Target { host, port } = Target::of_url(&text.parse().ok()?)?;
-            return Some(Self {
-                host,
-                subdomains: false,
-                port: Some(port),
-            });
+            return Self::parse(&Target::of_url(&text.parse().ok()?)?.to_string());
         }
         let (host, port) = split_port(text)?;
         let suffix = host.strip_prefix("*.");
@@ -132,8 +124,7 @@ impl FromStr for HostRule {
 
     fn from_str(text: &str) -> Result<Self, Fault> {
         Self::parse(text).ok_or_else(|| {
-            Fault::new(
-                FaultKind::BadCall,
+            Fault::bad_call(
                 format!("{text:?} is not a host that `network.allow` can hold."),
                 "Write it as `example.com`, `example.com:8443` or `*.example.com`.",
             )

@@ -1,7 +1,7 @@
 //! Tar archives, which is how the engine takes files.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
 use futures::Stream;
@@ -18,6 +18,15 @@ pub(super) fn header(kind: tar::EntryType, mode: u32, size: u64) -> tar::Header 
     header.set_gid(0);
     header.set_mtime(0);
     header
+}
+
+pub(super) fn add_file(
+    tar: &mut tar::Builder<impl Write>,
+    name: &str,
+    content: &[u8],
+) -> io::Result<()> {
+    let mut header = header(tar::EntryType::Regular, 0o644, content.len() as u64);
+    tar.append_data(&mut header, name, content)
 }
 
 /// The name of an absolute path in an archive of the root.

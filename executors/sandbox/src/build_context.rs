@@ -5,10 +5,11 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use executors::disk::at;
 use globset::{GlobBuilder, GlobMatcher};
 use tar::EntryType;
 
-use super::archive::header;
+use super::archive::{add_file, header};
 
 /// The Dockerfile's name in the archive, since it need not lie in the context.
 pub(super) const DOCKERFILE: &str = ".driver.Dockerfile";
@@ -46,16 +47,8 @@ impl BuildContext {
         let mut tar = tar::Builder::new(output);
         // The engine drops the Dockerfile from the context when this file names it.
         let ignore = format!("{DOCKERFILE}\n.dockerignore\n");
-        for (name, text) in [
-            (DOCKERFILE, &*self.dockerfile),
-            (".dockerignore", ignore.as_bytes()),
-        ] {
-            tar.append_data(
-                &mut header(EntryType::Regular, 0o644, text.len() as u64),
-                name,
-                text,
-            )?;
-        }
+        add_file(&mut tar, DOCKERFILE, &self.dockerfile)?;
+        add_file(&mut tar, ".dockerignore", ignore.as_bytes())?;
         for name in &self.entries {
             let path = self.folder.join(name);
             append(&mut tar, name, &path).map_err(at(&path))?;
@@ -109,11 +102,8 @@ fn append(tar: &mut tar::Builder<impl Write>, name: &Path, path: &Path) -> io::R
         let target = fs::read_link(path)?;
         tar.append_link(&mut header(EntryType::Symlink, 0o777, 0), name, target)
     } else if metadata.is_dir() {
-        tar.append_data(
-            &mut header(EntryType::Directory, mode, 0),
-            name,
-            io::empty(),
-        )
+        let mut header = header(EntryType::Directory, mode, 0);
+        tar.append_data(&mut header, name, io::empty())
     } else if metadata.is_file() {
         let content = File::open(path)?.take(size);
         tar.append_data(&mut header(EntryType::Regular, mode, size), name, content)
@@ -128,10 +118,6 @@ fn read_file(path: &Path) -> io::Result<Vec<u8>> {
         return Err(at(path)(io::Error::other("not a file")));
     }
     fs::read(path).map_err(at(path))
-}
-
-fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 /// The patterns of a `.dockerignore`. The last one that matches a path, or a folder above it, wins.
@@ -187,10 +173,8 @@ impl Ignore {
             let mut paths = path.ancestors().filter(|it| !it.as_os_str().is_empty());
             paths.any(|path| pattern.glob.is_match(path))
         };
-        self.0
-            .iter()
-            .rfind(covers)
-            .is_some_and(|it| !it.is_exception)
+        let last = self.0.iter().rfind(covers);
+        last.is_some_and(|it| !it.is_exception)
     }
 
     fn has_exception_below(&self, folder: &Path) -> bool {

@@ -9,7 +9,8 @@ use bollard::models::{
     MountVolumeOptions,
 };
 use bollard::query_parameters::AttachContainerOptions;
-use executors::outcome::{Fault, FaultKind};
+use executors::outcome::Fault;
+use futures::future::join_all;
 
 use super::docker_error::{engine_fault, status};
 use super::engine::{Engine, OWNER_LABEL, TASK_LABEL};
@@ -17,18 +18,11 @@ use super::spec::{HOME, Limits, Spec};
 
 /// The containers of one sandbox, so that all of them are removed however it ends.
 pub(super) struct Containers<'a> {
-    engine: &'a Engine,
-    ids: Vec<String>,
+    pub engine: &'a Engine,
+    pub ids: Vec<String>,
 }
 
-impl<'a> Containers<'a> {
-    pub fn new(engine: &'a Engine) -> Self {
-        Self {
-            engine,
-            ids: Vec::new(),
-        }
-    }
-
+impl Containers<'_> {
     pub async fn create(&mut self, body: ContainerCreateBody) -> Result<String, Fault> {
         let image = body.image.clone().unwrap_or_default();
         match self.engine.docker.create_container(None, body).await {
@@ -36,21 +30,18 @@ impl<'a> Containers<'a> {
                 self.ids.push(created.id.clone());
                 Ok(created.id)
             }
-            Err(error) if status(&error) == Some(404) => Err(Fault::new(
-                FaultKind::Unavailable,
+            Err(error) if status(&error) == Some(404) => Err(Fault::unavailable(
                 format!("The image {image} is not on the engine."),
                 "Run the job again, which pulls or builds it.",
             )),
-            Err(error) => {
-                let rejected = status(&error) == Some(400);
+            Err(error) if status(&error) == Some(400) => {
                 let mut fault = engine_fault("create the container")(error);
-                if rejected {
-                    fault.fix = "Correct the sandbox's settings, and check that the engine can \
-                                 see this machine's files."
-                        .to_owned();
-                }
+                fault.fix = "Correct the sandbox's settings, and check that the engine can \
+                             see this machine's files."
+                    .to_owned();
                 Err(fault)
             }
+            Err(error) => Err(engine_fault("create the container")(error)),
         }
     }
 
@@ -74,10 +65,7 @@ impl<'a> Containers<'a> {
 
     pub async fn remove(self) -> Result<(), Fault> {
         let removals = self.ids.iter().map(|id| self.engine.remove_container(id));
-        futures::future::join_all(removals)
-            .await
-            .into_iter()
-            .collect()
+        join_all(removals).await.into_iter().collect()
     }
 }
 
@@ -168,7 +156,7 @@ fn mounts(engine: &Engine, spec: &Spec) -> Result<Vec<Mount>, Fault> {
     for mount in &spec.mounts {
         let source = mount.source.canonicalize().map_err(|error| {
             let reason = format!("{} cannot be mounted: {error}.", mount.source.display());
-            Fault::new(FaultKind::BadCall, reason, "Name a path that exists.")
+            Fault::bad_call(reason, "Name a path that exists.")
         })?;
         mounts.push(Mount {
             typ: Some(MountType::BIND),
@@ -199,6 +187,6 @@ fn mounts(engine: &Engine, spec: &Spec) -> Result<Vec<Mount>, Fault> {
 fn text(path: &Path) -> Result<String, Fault> {
     path.to_str().map(String::from).ok_or_else(|| {
         let reason = format!("Docker cannot take the path {path:?}, which is not UTF-8.");
-        Fault::new(FaultKind::BadCall, reason, "Rename it.")
+        Fault::bad_call(reason, "Rename it.")
     })
 }

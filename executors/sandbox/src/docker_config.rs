@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bollard::auth::DockerCredentials;
-use executors::outcome::{Fault, FaultKind};
+use executors::outcome::Fault;
 use serde::Deserialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -60,12 +60,9 @@ impl DockerConfig {
         let digest = Sha256::digest(context);
         let file = (self.folder).join(format!("contexts/meta/{digest:x}/meta.json"));
         let text = std::fs::read(&file).map_err(|error| {
-            Fault::new(
-                FaultKind::Unavailable,
-                format!("The Docker context {context:?} does not exist."),
-                "Choose one that `docker context ls` shows, or set DOCKER_HOST.",
-            )
-            .caused_by(error)
+            let reason = format!("The Docker context {context:?} does not exist.");
+            let fix = "Choose one that `docker context ls` shows, or set DOCKER_HOST.";
+            Fault::unavailable(reason, fix).caused_by(error)
         })?;
         let meta: Value = serde_json::from_slice(&text).map_err(|error| damaged(&file, error))?;
         let host = meta["Endpoints"]["docker"]["Host"].as_str();
@@ -115,7 +112,10 @@ fn ask_helper(helper: &str, registry: &str) -> io::Result<DockerCredentials> {
     let mut login = DockerCredentials::default();
     match reply["Username"].as_str() {
         Some("<token>") => login.identitytoken = secret,
-        name => (login.username, login.password) = (name.map(String::from), secret),
+        name => {
+            login.username = name.map(String::from);
+            login.password = secret;
+        }
     }
     Ok(login)
 }
@@ -133,14 +133,9 @@ pub(super) fn variable(name: &str) -> Option<String> {
 }
 
 fn damaged(file: &Path, error: impl std::fmt::Display) -> Fault {
-    Fault::new(
-        FaultKind::Unavailable,
-        format!(
-            "Docker's settings in {} cannot be read: {error}.",
-            file.display()
-        ),
-        "Mend or remove that file.",
-    )
+    let file = file.display();
+    let reason = format!("Docker's settings in {file} cannot be read: {error}.");
+    Fault::unavailable(reason, "Mend or remove that file.")
 }
 
 #[cfg(test)]

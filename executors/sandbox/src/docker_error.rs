@@ -1,21 +1,15 @@
 //! Reading the engine's errors.
 
 use bollard::errors::Error;
-use executors::outcome::{Fault, FaultKind};
+use executors::outcome::Fault;
 
 /// The fault for an engine that could not do `action`.
 pub(super) fn engine_fault(action: &str) -> impl Fn(Error) -> Fault {
     move |error| {
         let cause = describe(&error);
-        Fault::new(
-            FaultKind::Unavailable,
-            format!(
-                "Docker could not {action}: {}.",
-                cause.trim_end_matches('.')
-            ),
-            "Check that the engine works and has disk space, with `docker info`.",
-        )
-        .caused_by(cause)
+        let clause = cause.trim_end_matches('.');
+        let fix = "Check that the engine works and has disk space, with `docker info`.";
+        Fault::unavailable(format!("Docker could not {action}: {clause}."), fix).caused_by(cause)
     }
 }
 

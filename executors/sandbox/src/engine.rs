@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bollard::Docker;
 use bollard::errors::Error;
-use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};
-use executors::outcome::{Fault, FaultKind};
+use bollard::query_parameters::{ListContainersOptionsBuilder, RemoveContainerOptions};
+use executors::outcome::Fault;
 
 use super::docker_config::{DockerConfig, variable};
 use super::docker_error::{describe, engine_fault, status};
@@ -74,24 +74,30 @@ impl Engine {
         owner: &str,
         is_live: impl Fn(&str) -> bool,
     ) -> Result<usize, Fault> {
-        let label = format!("{OWNER_LABEL}={}", self.owner_label(owner));
-        let options = ListContainersOptions {
-            all: true,
-            filters: Some(HashMap::from([("label".to_owned(), vec![label])])),
-            ..Default::default()
-        };
-        let listed = self.docker.list_containers(Some(options)).await;
-        let mut removed = 0;
-        for container in listed.map_err(engine_fault("list containers"))? {
-            let task = container.labels.as_ref().and_then(|it| it.get(TASK_LABEL));
-            if let (Some(id), Some(task)) = (&container.id, task)
-                && !is_live(task)
-            {
-                self.remove_container(id).await?;
-                removed += 1;
-            }
+        let mut dead = self.containers_of(owner, None).await?;
+        dead.retain(|(_, task)| !is_live(task));
+        for (id, _) in &dead {
+            self.remove_container(id).await?;
         }
-        Ok(removed)
+        Ok(dead.len())
+    }
+
+    /// The id and the task of each container of `owner` in `state`, or in any.
+    async fn containers_of(
+        &self,
+        owner: &str,
+        state: Option<&str>,
+    ) -> Result<Vec<(String, String)>, Fault> {
+        let label = format!("{OWNER_LABEL}={}", self.owner_label(owner));
+        let mut filters = HashMap::from([("label", vec![&*label])]);
+        filters.extend(state.map(|state| ("status", vec![state])));
+        let options = ListContainersOptionsBuilder::new()
+            .all(true)
+            .filters(&filters);
+        let listed = self.docker.list_containers(Some(options.build())).await;
+        let listed = listed.map_err(engine_fault("list containers"))?.into_iter();
+        let id_and_task = listed.filter_map(|it| Some((it.id?, it.labels?.remove(TASK_LABEL)?)));
+        Ok(id_and_task.collect())
     }
 
     /// An owner that is a path goes by its name on the engine's host. Drivers in two containers
@@ -103,24 +109,13 @@ impl Engine {
 
     /// Freezes the containers of one task, or lets them go on.
     pub async fn set_paused(&self, owner: &str, task: &str, paused: bool) -> Result<(), Fault> {
-        let labels = vec![
-            format!("{OWNER_LABEL}={}", self.owner_label(owner)),
-            format!("{TASK_LABEL}={task}"),
-        ];
         let state = if paused { "running" } else { "paused" };
-        let options = ListContainersOptions {
-            filters: Some(HashMap::from([
-                ("label".to_owned(), labels),
-                ("status".to_owned(), vec![state.to_owned()]),
-            ])),
-            ..Default::default()
-        };
-        let listed = self.docker.list_containers(Some(options)).await;
-        let listed = listed.map_err(engine_fault("list containers"))?;
-        for id in listed.iter().filter_map(|container| container.id.as_ref()) {
-            match paused {
-                true => self.docker.pause_container(id).await,
-                false => self.docker.unpause_container(id).await,
+        let listed = self.containers_of(owner, Some(state)).await?;
+        for (id, _) in listed.iter().filter(|(_, its_task)| its_task == task) {
+            if paused {
+                self.docker.pause_container(id).await
+            } else {
+                self.docker.unpause_container(id).await
             }
             .map_err(engine_fault("pause or resume a container"))?;
         }
@@ -146,8 +141,7 @@ fn client(host: &str) -> Result<Docker, Fault> {
     let wants_tls = host.starts_with("tcp://") && variable("DOCKER_TLS_VERIFY").is_some();
     let schemes = ["unix://", "tcp://", "http://"];
     if wants_tls || !schemes.iter().any(|scheme| host.starts_with(scheme)) {
-        return Err(Fault::new(
-            FaultKind::Unavailable,
+        return Err(Fault::unavailable(
             format!("The Docker engine at {host} is not on a Unix socket or plain TCP."),
             "A sandbox mounts this machine's files: use an engine here, or run the driver there.",
         ));
@@ -157,18 +151,14 @@ fn client(host: &str) -> Result<Docker, Fault> {
 
 fn no_engine(host: &str, error: &Error) -> Fault {
     let cause = describe(error);
-    let fault =
-        |reason: String, fix| Fault::new(FaultKind::Unavailable, reason, fix).caused_by(&cause);
     if cause.contains("Permission denied") {
-        return fault(
-            format!("This user may not use the Docker engine at {host}."),
-            "Add the user to the group that owns the socket, or use rootless Docker.",
-        );
+        let reason = format!("This user may not use the Docker engine at {host}.");
+        let fix = "Add the user to the group that owns the socket, or use rootless Docker.";
+        return Fault::unavailable(reason, fix).caused_by(cause);
     }
-    let fault = fault(
-        format!("No Docker engine answers at {host}."),
-        "Start Docker, or point DOCKER_HOST or a Docker context at an engine that runs.",
-    );
+    let reason = format!("No Docker engine answers at {host}.");
+    let fix = "Start Docker, or point DOCKER_HOST or a Docker context at an engine that runs.";
+    let fault = Fault::unavailable(reason, fix).caused_by(cause);
     match error {
         Error::SocketNotFoundError(_) | Error::RequestTimeoutError => fault,
         // It may be starting.

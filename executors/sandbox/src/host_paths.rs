@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use bollard::Docker;
-use executors::outcome::{Fault, FaultKind};
+use executors::outcome::Fault;
 
 use super::docker_error::{engine_fault, status};
 
@@ -46,8 +46,7 @@ impl HostPaths {
             Some((rest, source)) if source.is_absolute() => {
                 Ok(source.components().chain(rest.components()).collect())
             }
-            _ => Err(Fault::new(
-                FaultKind::Unavailable,
+            _ => Err(Fault::unavailable(
                 format!(
                     "{} exists only in the driver's own container, so no sandbox can mount it.",
                     path.display()

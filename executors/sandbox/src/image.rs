@@ -7,7 +7,7 @@ use std::path::Path;
 use bollard::models::CreateImageInfo;
 use bollard::query_parameters::{BuildImageOptions, CreateImageOptions};
 use checkpoints::job::{Dockerfile, Image};
-use executors::outcome::{Fault, FaultKind};
+use executors::outcome::Fault;
 use futures::TryStreamExt;
 use sha2::{Digest, Sha256};
 
@@ -52,11 +52,7 @@ impl Engine {
             |part: &str| part.starts_with(char::is_alphanumeric) && part.chars().all(is_plain);
         let misnamed = || {
             let reason = format!("{name:?} is not the name of an image.");
-            Fault::new(
-                FaultKind::BadCall,
-                reason,
-                "Write it in lower case, as `python:3.12-slim`.",
-            )
+            Fault::bad_call(reason, "Write it in lower case, as `python:3.12-slim`.")
         };
         if !name.split('/').all(is_part) {
             return Err(misnamed());
@@ -78,10 +74,7 @@ impl Engine {
             return Ok(id);
         }
         // With no tag, the engine would pull every tag there is.
-        let has_tag = name
-            .rsplit('/')
-            .next()
-            .is_some_and(|last| last.contains(':'));
+        let has_tag = name.rfind(':') > name.rfind('/');
         let options = CreateImageOptions {
             from_image: Some(name.to_owned()),
             tag: (!has_tag).then(|| "latest".to_owned()),
@@ -109,7 +102,7 @@ impl Engine {
         let unreadable = |error: io::Error| {
             let reason = format!("The sandbox's image cannot be built: {error}.");
             let fix = "Correct that file, or the image's `dockerfile` and `context`.";
-            Fault::new(FaultKind::BadCall, reason, fix)
+            Fault::bad_call(reason, fix)
         };
         let dockerfile = root.join(&recipe.dockerfile);
         let folder = match &recipe.context {
@@ -124,14 +117,9 @@ impl Engine {
             return Ok(id);
         }
 
-        let pack = || {
-            archive::chunks(
-                context
-                    .pack(BufWriter::new(tempfile::tempfile()?))?
-                    .into_inner()?,
-            )
-        };
-        let body = bollard::body_try_stream(pack().map_err(unreadable)?);
+        let packed = tempfile::tempfile().and_then(|file| context.pack(BufWriter::new(file)));
+        let chunks = packed.and_then(|file| archive::chunks(file.into_inner()?));
+        let body = bollard::body_try_stream(chunks.map_err(unreadable)?);
         let options = BuildImageOptions {
             dockerfile: DOCKERFILE.to_owned(),
             t: Some(name.clone()),
@@ -164,8 +152,7 @@ impl Engine {
                 log.drain(..log.len().saturating_sub(BUILD_LOG_LINES));
             }
         };
-        let fault = Fault::new(
-            FaultKind::Unavailable,
+        let fault = Fault::unavailable(
             format!("{} did not build: {cause}.", recipe.dockerfile),
             "Correct it. If it needs BuildKit, run `docker build` and give the image's name.",
         );
@@ -184,7 +171,8 @@ impl Layers {
         let bytes = |count: Option<i64>| count.unwrap_or(0).unsigned_abs();
         match (event.status.as_deref(), event.progress_detail) {
             (Some("Downloading"), Some(it)) => {
-                (*done, *total) = (bytes(it.current), bytes(it.total))
+                *done = bytes(it.current);
+                *total = bytes(it.total);
             }
             (Some("Download complete" | "Pull complete"), _) => *done = *total,
             _ => {}
@@ -201,31 +189,20 @@ impl Layers {
 
 fn pull_fault(name: &str, cause: &str) -> Fault {
     let lower = cause.replace(name, "").to_lowercase();
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
+    let says = |phrases: &str| phrases.split('|').any(|phrase| lower.contains(phrase));
     let fault = |problem: &str, fix: &str| {
         let reason = format!("The image {name} is not on the engine, and {problem}.");
-        Fault::new(FaultKind::Unavailable, reason, fix).caused_by(cause)
+        Fault::unavailable(reason, fix).caused_by(cause)
     };
-    if says(&["no space left"]) {
-        fault(
-            "the disk is too full for it",
-            "Free some space, as with `docker system prune`.",
-        )
-    } else if says(&["denied", "unauthorized", "auth credentials", "forbidden"]) {
-        fault(
-            "its registry does not have it or wants a login",
-            "Check the image's name, or run `docker login`.",
-        )
-    } else if says(&[
-        "not found",
-        "manifest unknown",
-        "no matching manifest",
-        "invalid reference",
-    ]) {
-        fault(
-            "its registry does not have it",
-            "Check the image's name and tag, or build it.",
-        )
+    if says("no space left") {
+        let fix = "Free some space, as with `docker system prune`.";
+        fault("the disk is too full for it", fix)
+    } else if says("denied|unauthorized|auth credentials|forbidden") {
+        let fix = "Check the image's name, or run `docker login`.";
+        fault("its registry does not have it or wants a login", fix)
+    } else if says("not found|manifest unknown|no matching manifest|invalid reference") {
+        let fix = "Check the image's name and tag, or build it.";
+        fault("its registry does not have it", fix)
     } else {
         let fix = "Check the engine's connection to the registry, or load or build the image.";
         fault("could not be pulled", fix).retryable()

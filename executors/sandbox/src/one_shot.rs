@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
-use checkpoints::job::{Image, Sandbox};
+use checkpoints::job::{Image, Network, Sandbox};
 use executors::code::Snippet;
-use executors::outcome::{Backoff, ExecResult, Fault, FaultKind};
+use executors::outcome::{Backoff, ExecResult, Fault, require_folder};
 use executors::tail::Tail;
 use parking_lot::Mutex;
 
@@ -70,19 +70,13 @@ impl OneShot {
             Image::Name(name) => name,
             Image::Build(recipe) => &recipe.dockerfile,
         };
-        let network = serde_json::json!(self.sandbox.network);
+        let network = self.sandbox.network.as_ref();
+        let network = network.unwrap_or(&Network::Enabled(false));
         outcome
             .with_attempts(attempts)
             .with("sandboxed", true)
             .with("image", image.as_str())
-            .with(
-                "network",
-                if network.is_null() {
-                    false.into()
-                } else {
-                    network
-                },
-            )
+            .with("network", serde_json::json!(network))
     }
 
     async fn prepare(
@@ -93,14 +87,7 @@ impl OneShot {
         spec.argv.clone_from(&self.argv);
         spec.mounts.clone_from(&self.mounts);
         if let Some(folder) = &self.workdir {
-            if !folder.is_dir() {
-                let reason = format!("{} is not a folder.", folder.display());
-                return Err(Fault::new(
-                    FaultKind::BadCall,
-                    reason,
-                    "Name a folder that exists.",
-                ));
-            }
+            require_folder(folder)?;
             spec.mounts.push(Mount::writable(folder).at(WORKDIR));
             spec.workdir = WORKDIR.into();
         }
@@ -114,7 +101,8 @@ impl OneShot {
         let is_live = |task: &str| task.parse().is_ok_and(|expiry: u64| expiry > now.as_secs());
         let _ = engine.remove_containers(OWNER, is_live).await;
         let expiry = (now + ABANDONED_AFTER).saturating_add(self.time_limit);
-        (spec.owner, spec.task) = (OWNER.to_owned(), expiry.as_secs().to_string());
+        spec.owner = OWNER.to_owned();
+        spec.task = expiry.as_secs().to_string();
         Ok((engine, spec))
     }
 

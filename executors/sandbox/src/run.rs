@@ -1,11 +1,12 @@
 //! The life of one sandbox, from its creation to its removal.
 
+use std::collections::HashMap;
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::errors::Error;
-use bollard::query_parameters::{EventsOptions, KillContainerOptions};
+use bollard::query_parameters::{EventsOptionsBuilder, KillContainerOptions};
 use executors::outcome::{Fault, FaultKind};
 use futures::future::FusedFuture;
 use futures::{FutureExt, StreamExt};
@@ -24,7 +25,7 @@ const GRACE: Duration = Duration::from_secs(3);
 /// The status after SIGKILL, whoever sent it.
 const KILLED: i32 = 128 + 9;
 /// How long after such an exit the engine may still learn that memory ran out.
-const LATEST_NOTICE: Duration = Duration::from_secs(2);
+const OOM_EVENT_WAIT: Duration = Duration::from_secs(2);
 /// How much of stderr's start is searched for the init's complaint.
 const STDERR_START_BYTES: usize = 1024;
 
@@ -64,7 +65,10 @@ impl Engine {
         let mut run = RunningSandbox {
             engine: self,
             spec,
-            containers: Containers::new(self),
+            containers: Containers {
+                engine: self,
+                ids: Vec::new(),
+            },
             log: ContainerOutput {
                 output: io.output,
                 stderr_start: Vec::new(),
@@ -73,7 +77,9 @@ impl Engine {
         };
         let stop = pin!(io.stop.fuse());
         let ended = run.work(io.stdin, io.time_limit, stop, note_sender).await;
-        run.log.flush_notes();
+        while let Ok(note) = run.log.notes.try_recv() {
+            run.log.note(&note);
+        }
         if let Err(fault) = run.containers.remove().await {
             run.log.note(&fault.reason);
         }
@@ -100,11 +106,11 @@ impl RunningSandbox<'_> {
         let spec = self.spec;
         spec.check()?;
         // A request to create a container is never abandoned, or its id would be lost.
-        let link = Relay::open(engine, spec, &mut self.containers, notes).await?;
-        let body = workload(engine, spec, link.as_ref().map(|it| &*it.container))?;
+        let relay = Relay::open(spec, &mut self.containers, notes).await?;
+        let body = workload(engine, spec, relay.as_ref().map(|it| &*it.container))?;
         user::make_mount_points(spec)?;
         let id = self.containers.create(body).await?;
-        user::furnish(engine, &id, spec).await?;
+        user::add_account(engine, &id, spec).await?;
         let AttachContainerResults { output, mut input } = self.containers.attach(&id).await?;
         if stop.as_mut().now_or_never().is_some() {
             return Err(Fault::interrupted());
@@ -118,7 +124,7 @@ impl RunningSandbox<'_> {
             std::future::pending().await
         };
         let limit = time_limit.unwrap_or(Duration::MAX);
-        let cut_short = {
+        {
             let mut follow = pin!(self.log.follow(output));
             let cut_short = tokio::select! {
                 () = &mut follow => None,
@@ -126,21 +132,18 @@ impl RunningSandbox<'_> {
                 () = stop => Some(Fault::interrupted()),
                 () = tokio::time::sleep(limit) => Some(Fault::timed_out(limit)),
             };
-            if cut_short.is_some() {
+            if let Some(fault) = cut_short {
                 let signal = "SIGTERM".to_owned();
                 let ask =
                     (engine.docker).kill_container(&id, Some(KillContainerOptions { signal }));
                 let _ = tokio::time::timeout(GRACE, futures::future::join(ask, follow)).await;
+                return Err(fault);
             }
-            cut_short
-        };
-        match cut_short {
-            Some(fault) => Err(fault),
-            None => self.verdict(&id).await,
         }
+        self.wait_for_exit(&id).await
     }
 
-    async fn verdict(&self, id: &str) -> Result<ContainerExit, Fault> {
+    async fn wait_for_exit(&self, id: &str) -> Result<ContainerExit, Fault> {
         let code = match self.engine.docker.wait_container(id, None).next().await {
             Some(Ok(exit)) => exit.status_code,
             Some(Err(Error::DockerContainerWaitError { code, .. })) => code,
@@ -149,8 +152,21 @@ impl RunningSandbox<'_> {
         };
         let exit_code = i32::try_from(code).unwrap_or(i32::MAX);
         let fault = match exit_code {
-            126 | 127 if self.log.init_could_not_start() => self.missing_program(),
-            1.. if self.ran_out_of_memory(id, exit_code).await => self.out_of_memory(),
+            126 | 127 if self.log.init_could_not_start() => {
+                let program = &self.spec.argv[0];
+                Fault::unavailable(
+                    format!("The sandbox's image has no program `{program}` that it can run."),
+                    "Install it in the image, where any user may run it, or choose another `image`.",
+                )
+            }
+            1.. if self.ran_out_of_memory(id, exit_code).await => {
+                let mebibytes = self.spec.limits.memory_bytes >> 20;
+                Fault::new(
+                    FaultKind::OutOfMemory,
+                    format!("The sandbox ran out of memory at its limit of {mebibytes} MiB."),
+                    "Raise the sandbox's `memory`, or make the work use less.",
+                )
+            }
             _ => return Ok(ContainerExit::Exited(exit_code)),
         };
         Ok(ContainerExit::Faulted(Some(exit_code), fault))
@@ -159,40 +175,18 @@ impl RunningSandbox<'_> {
     async fn ran_out_of_memory(&self, id: &str, exit_code: i32) -> bool {
         let container = self.engine.docker.inspect_container(id, None).await;
         container.is_ok_and(|it| it.state.and_then(|state| state.oom_killed) == Some(true))
-            || (exit_code == KILLED && self.has_late_notice_of_memory(id).await)
+            || (exit_code == KILLED && self.has_oom_event(id).await)
     }
 
     /// If the kernel's notice reaches the engine after the exit, Docker 20.10 never sets the
     /// container's flag. It does log the event.
-    async fn has_late_notice_of_memory(&self, id: &str) -> bool {
-        let filters = [("container", id), ("event", "oom")];
-        let options = EventsOptions {
-            // All that the engine remembers, whatever its clock says.
-            since: Some("1".into()),
-            until: None,
-            filters: Some(filters.map(|(by, it)| (by.into(), vec![it.into()])).into()),
-        };
-        let mut events = pin!(self.engine.docker.events(Some(options)));
-        let notice = tokio::time::timeout(LATEST_NOTICE, events.next()).await;
+    async fn has_oom_event(&self, id: &str) -> bool {
+        let filters = HashMap::from([("container", vec![id]), ("event", vec!["oom"])]);
+        // All that the engine remembers, whatever its clock says.
+        let options = EventsOptionsBuilder::new().since("1").filters(&filters);
+        let mut events = pin!(self.engine.docker.events(Some(options.build())));
+        let notice = tokio::time::timeout(OOM_EVENT_WAIT, events.next()).await;
         matches!(notice, Ok(Some(Ok(_))))
-    }
-
-    fn out_of_memory(&self) -> Fault {
-        let mebibytes = self.spec.limits.memory_bytes >> 20;
-        Fault::new(
-            FaultKind::OutOfMemory,
-            format!("The sandbox ran out of memory at its limit of {mebibytes} MiB."),
-            "Raise the sandbox's `memory`, or make the work use less.",
-        )
-    }
-
-    fn missing_program(&self) -> Fault {
-        let program = self.spec.argv.first().map_or("", String::as_str);
-        Fault::new(
-            FaultKind::Unavailable,
-            format!("The sandbox's image has no program `{program}` that it can run."),
-            "Install it in the image, where any user may run it, or choose another `image`.",
-        )
     }
 }
 
@@ -226,16 +220,8 @@ impl ContainerOutput<'_> {
     }
 
     fn note(&mut self, text: &str) {
-        (self.output)(
-            Stream::Stderr,
-            format!("driver sandbox: {text}\n").as_bytes(),
-        );
-    }
-
-    fn flush_notes(&mut self) {
-        while let Ok(note) = self.notes.try_recv() {
-            self.note(&note);
-        }
+        let line = format!("driver sandbox: {text}\n");
+        (self.output)(Stream::Stderr, line.as_bytes());
     }
 
     /// Docker's init is tini, and Podman's is catatonit.

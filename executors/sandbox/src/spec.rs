@@ -1,11 +1,11 @@
 //! The description of one run of a sandbox.
 
 use std::collections::BTreeMap;
-use std::io;
+
 use std::path::{Component, Path, PathBuf};
 
 use checkpoints::job::{self, Sandbox};
-use executors::outcome::{Fault, FaultKind};
+use executors::outcome::Fault;
 use serde::{Deserialize, Serialize};
 
 use super::policy::Network;
@@ -18,6 +18,11 @@ pub const HOME: &str = "/home/sandbox";
 pub const PASS_PREFIX: &str = "DRIVER_SANDBOX_ENV_";
 
 const VERSION: u32 = 1;
+const DEFAULT_LIMITS: Limits = Limits {
+    memory_bytes: 4 << 30,
+    cpus: 4.0,
+    pids: 2048,
+};
 /// The least that the engine accepts.
 const MIN_MEMORY_BYTES: u64 = 6 << 20;
 const MIN_CPUS: f64 = 0.01;
@@ -97,16 +102,6 @@ pub struct Limits {
     pub pids: u32,
 }
 
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            memory_bytes: 4 << 30,
-            cpus: 4.0,
-            pids: 2048,
-        }
-    }
-}
-
 impl Spec {
     /// The settings of `sandbox`, with nothing yet to run or mount.
     ///
@@ -124,7 +119,7 @@ impl Spec {
             job::Env::Set(values) => (values, Vec::new()),
             job::Env::Pass(names) => (BTreeMap::new(), names),
         };
-        let default = Limits::default();
+
         let spec = Self {
             version: VERSION,
             image,
@@ -138,9 +133,11 @@ impl Spec {
                 allow: allow.collect::<Result<_, _>>()?,
             },
             limits: Limits {
-                memory_bytes: sandbox.memory.map_or(default.memory_bytes, |it| it.0),
-                cpus: sandbox.cpus.unwrap_or(default.cpus),
-                pids: sandbox.pids.unwrap_or(default.pids),
+                memory_bytes: sandbox
+                    .memory
+                    .map_or(DEFAULT_LIMITS.memory_bytes, |it| it.0),
+                cpus: sandbox.cpus.unwrap_or(DEFAULT_LIMITS.cpus),
+                pids: sandbox.pids.unwrap_or(DEFAULT_LIMITS.pids),
             },
             caches: sandbox.caches.clone(),
             owner: String::new(),
@@ -153,80 +150,62 @@ impl Spec {
     }
 
     pub fn read(path: &Path) -> Result<Self, Fault> {
-        let parse = || -> io::Result<Self> {
-            let file = io::BufReader::new(std::fs::File::open(path)?);
-            Ok(serde_json::from_reader(file)?)
-        };
-        parse().map_err(|error| {
-            let reason = format!(
-                "{} is not a sandbox's description: {error}.",
-                path.display()
-            );
-            Fault::new(FaultKind::BadCall, reason, "Let `driver run` write it.")
+        let read = std::fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
+        read.map_err(|error| {
+            let path = path.display();
+            let reason = format!("{path} is not a sandbox's description: {error}.");
+            Fault::bad_call(reason, "Let `driver run` write it.")
         })
-    }
-
-    pub fn write(&self, path: &Path) -> io::Result<()> {
-        std::fs::write(path, serde_json::to_vec(self)?)
     }
 
     /// Refuses what the engine would refuse less clearly, or would take to mean "no limit".
     pub(super) fn check(&self) -> Result<(), Fault> {
-        let require = |holds: bool, reason: &str, fix: &str| {
-            if holds {
-                Ok(())
-            } else {
-                Err(Fault::new(FaultKind::BadCall, reason, fix))
+        if self.version != VERSION {
+            let reason = "Another version of the driver described this sandbox.";
+            return Err(Fault::bad_call(
+                reason,
+                "Run the job again with one version.",
+            ));
+        }
+        if self.argv.is_empty() {
+            let reason = "The sandbox has nothing to run.";
+            return Err(Fault::bad_call(reason, "Give a command."));
+        }
+        for (is_enough, key, least) in [
+            (self.limits.memory_bytes >= MIN_MEMORY_BYTES, "memory", "6m"),
+            (self.limits.cpus >= MIN_CPUS, "cpus", "0.01"),
+            (self.limits.pids >= 2, "pids", "2"),
+        ] {
+            if !is_enough {
+                let reason = format!("A sandbox's `{key}` is at least {least}.");
+                return Err(Fault::bad_call(
+                    reason,
+                    "Give a higher limit, or leave it out.",
+                ));
             }
-        };
-        let limits = &self.limits;
-        let higher = "Give a higher limit, or leave it out.";
-        require(
-            self.version == VERSION,
-            "Another version of the driver described this sandbox.",
-            "Run the job again with one version.",
-        )?;
-        require(
-            !self.argv.is_empty(),
-            "The sandbox has nothing to run.",
-            "Give a command.",
-        )?;
-        let enough_memory = limits.memory_bytes >= MIN_MEMORY_BYTES;
-        require(
-            enough_memory,
-            "A sandbox's `memory` is at least 6m.",
-            higher,
-        )?;
-        require(
-            limits.cpus >= MIN_CPUS,
-            "A sandbox's `cpus` is at least 0.01.",
-            higher,
-        )?;
-        require(
-            limits.pids >= 2,
-            "A sandbox's `pids` is at least 2.",
-            higher,
-        )?;
-        for name in self.env.keys().chain(&self.pass_env) {
-            require(
-                !name.is_empty() && !name.contains(['=', '\0']),
-                &format!("{name:?} is not the name of a variable."),
-                "Give the sandbox's `env` a list of names, or an object of names and values.",
-            )?;
+        }
+        let mut names = self.env.keys().chain(&self.pass_env);
+        if let Some(name) = names.find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            let reason = format!("{name:?} is not the name of a variable.");
+            let fix = "Give the sandbox's `env` a list of names, or an object of names and values.";
+            return Err(Fault::bad_call(reason, fix));
         }
         for (name, path) in self.cache_paths() {
             let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
-            require(
-                !name.is_empty() && name.chars().all(is_plain),
-                &format!("{name:?} cannot name a cache."),
-                "Use letters, digits, `_`, `.` and `-`.",
-            )?;
+            if name.is_empty() || !name.chars().all(is_plain) {
+                let fix = "Use letters, digits, `_`, `.` and `-`.";
+                return Err(Fault::bad_call(
+                    format!("{name:?} cannot name a cache."),
+                    fix,
+                ));
+            }
             let climbs = path.components().any(|it| it == Component::ParentDir);
-            require(
-                !climbs && !self.workdir.starts_with(&path),
-                &format!("The cache {name:?} cannot be at {:?}.", self.caches[name]),
-                "Give it a folder of its own, with no `..`, such as `~/.cache` or `target`.",
-            )?;
+            if climbs || self.workdir.starts_with(&path) {
+                let reason = format!("The cache {name:?} cannot be at {:?}.", self.caches[name]);
+                let fix =
+                    "Give it a folder of its own, with no `..`, such as `~/.cache` or `target`.";
+                return Err(Fault::bad_call(reason, fix));
+            }
         }
         Ok(())
     }

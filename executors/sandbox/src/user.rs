@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
+use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptionsBuilder};
 use executors::outcome::{Fault, FaultKind};
 use futures::TryStreamExt;
 use tar::EntryType;
 
-use super::archive::{header, relative};
-use super::docker_error::engine_fault;
+use super::archive::{add_file, header, relative};
+use super::docker_error::{engine_fault, status};
 use super::engine::Engine;
 use super::spec::{HOME, Spec};
 
@@ -40,35 +40,30 @@ pub(super) fn make_mount_points(spec: &Spec) -> Result<(), Fault> {
 
 /// Gives the user a name, a home, `/tmp` and the caches. The engine unpacks the archive as root,
 /// so no process in the container ever needs a privilege.
-pub(super) async fn furnish(engine: &Engine, container: &str, spec: &Spec) -> Result<(), Fault> {
+pub(super) async fn add_account(
+    engine: &Engine,
+    container: &str,
+    spec: &Spec,
+) -> Result<(), Fault> {
     let passwd = match engine.uid {
         0 => None,
         _ => read_passwd(engine, container).await,
     };
-    let options = UploadToContainerOptions {
-        path: "/".to_owned(),
-        ..Default::default()
-    };
-    let upload = async {
-        let body = bollard::body_full(pack(engine, spec, passwd)?.into());
-        (engine
-            .docker
-            .upload_to_container(container, Some(options), body))
-        .await
-    };
-    (upload.await).map_err(engine_fault("make a home folder in the container"))
+    let options = UploadToContainerOptionsBuilder::new().path("/").build();
+    let failed = engine_fault("make a home folder in the container");
+    let archive = pack(engine, spec, passwd).map_err(|error| failed(error.into()))?;
+    let body = bollard::body_full(archive.into());
+    let upload = (engine.docker).upload_to_container(container, Some(options), body);
+    upload.await.map_err(failed)
 }
 
 /// `None` where the image has something other than a plain file there.
 async fn read_passwd(engine: &Engine, container: &str) -> Option<String> {
-    let options = DownloadFromContainerOptions {
-        path: "/etc/passwd".to_owned(),
-    };
-    let download = engine
-        .docker
-        .download_from_container(container, Some(options));
+    let path = "/etc/passwd".to_owned();
+    let options = DownloadFromContainerOptions { path };
+    let download = (engine.docker).download_from_container(container, Some(options));
     let bytes = match download.map_ok(Vec::from).try_concat().await {
-        Err(error) if super::docker_error::status(&error) == Some(404) => {
+        Err(error) if status(&error) == Some(404) => {
             return Some(String::new());
         }
         result => result.ok()?,
@@ -86,24 +81,15 @@ fn pack(engine: &Engine, spec: &Spec, passwd: Option<String>) -> io::Result<Vec<
 
     // Folders on the way to a cache or a mount would otherwise belong to root, in the home too.
     let mut owned: BTreeSet<PathBuf> = spec.cache_paths().map(|(_, path)| path).collect();
-    let mounted = spec.mounts.iter().map(|mount| mount.inside().to_owned());
-    for path in owned
-        .clone()
-        .into_iter()
-        .chain(mounted)
-        .chain([HOME.into()])
-    {
-        let in_home = path
-            .ancestors()
-            .filter(|it| it.starts_with(HOME) && is_ours(it));
-        owned.extend(in_home.map(PathBuf::from));
-    }
+    let mut paths = owned.clone();
+    paths.extend(spec.mounts.iter().map(|mount| mount.inside().to_owned()));
+    paths.insert(HOME.into());
+    let folders = paths.iter().flat_map(|path| path.ancestors());
+    let in_home = folders.filter(|it| it.starts_with(HOME) && is_ours(it));
+    owned.extend(in_home.map(PathBuf::from));
     if is_ours(Path::new("/tmp")) {
-        tar.append_data(
-            &mut header(EntryType::Directory, 0o1777, 0),
-            "tmp",
-            io::empty(),
-        )?;
+        let mut header = header(EntryType::Directory, 0o1777, 0);
+        tar.append_data(&mut header, "tmp", io::empty())?;
     }
     for path in owned {
         let mut header = header(EntryType::Directory, 0o755, 0);
@@ -115,12 +101,9 @@ fn pack(engine: &Engine, spec: &Spec, passwd: Option<String>) -> io::Result<Vec<
         && is_ours(Path::new("/etc/passwd"))
     {
         // The first line for a uid wins, so the home folder is ours even if the image has that uid.
-        let text = format!(
-            "sandbox:x:{}:{}:sandbox:{HOME}:/bin/sh\n{known}",
-            engine.uid, engine.gid
-        );
-        let mut header = header(EntryType::Regular, 0o644, text.len() as u64);
-        tar.append_data(&mut header, "etc/passwd", text.as_bytes())?;
+        let Engine { uid, gid, .. } = engine;
+        let text = format!("sandbox:x:{uid}:{gid}:sandbox:{HOME}:/bin/sh\n{known}");
+        add_file(&mut tar, "etc/passwd", text.as_bytes())?;
     }
     tar.into_inner()
 }

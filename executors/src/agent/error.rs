@@ -2,12 +2,13 @@
 
 use std::sync::LazyLock;
 
+use crate::pattern;
 use jiff::ZonedDateTime;
 use jiff::civil::{Date, Time};
-use regex::Regex;
+use regex::RegexSet;
 
 use super::report::Ending;
-use super::text::{clip, pattern, plain};
+use super::text::{clip, plain};
 
 const MAX_MESSAGE_BYTES: usize = 2000;
 
@@ -37,32 +38,33 @@ pub(super) struct AgentError {
 }
 
 /// The first kind whose words match wins.
-static WORDS: LazyLock<[(AgentErrorKind, Regex); 4]> = LazyLock::new(|| {
-    [
-        (
-            AgentErrorKind::OutOfRoom,
-            "ran out of room|prompt is too long|context.(window|length)|input token count.*exceeds",
-        ),
-        (
-            AgentErrorKind::Refused,
-            "credit balance|insufficient.(quota|balance|credits|funds)|out of credits\
+const WORDS: [(AgentErrorKind, &str); 4] = [
+    (
+        AgentErrorKind::OutOfRoom,
+        "ran out of room|prompt is too long|context.(window|length)|input token count.*exceeds",
+    ),
+    (
+        AgentErrorKind::Refused,
+        "credit balance|insufficient.(quota|balance|credits|funds)|out of credits\
              |^quota exceeded. check your plan|missing environment variable|not logged in\
              |api key (not valid|expired)|(invalid|incorrect) (api key|credentials)\
              |(log|sign) in again|token could not be refreshed\
              |model.{0,60}(not found|does not exist|is not supported)",
-        ),
-        (
-            AgentErrorKind::RateLimited,
-            "rate.limit|usage limit|too many requests|quota|resource.exhausted",
-        ),
-        (
-            AgentErrorKind::Unavailable,
-            "overloaded|high demand|at capacity|unavailable|timed out|timeout|fetch failed\
+    ),
+    (
+        AgentErrorKind::RateLimited,
+        "rate.limit|usage limit|too many requests|quota|resource.exhausted",
+    ),
+    (
+        AgentErrorKind::Unavailable,
+        "overloaded|high demand|at capacity|unavailable|timed out|timeout|fetch failed\
              |connection (failed|refused|reset|error)|stream disconnected|error sending request\
              |unable to connect|econnre|enotfound|internal server error",
-        ),
-    ]
-    .map(|(kind, words)| (kind, pattern(&format!("(?i){words}"))))
+    ),
+];
+
+static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
+    RegexSet::new(WORDS.map(|(_, words)| format!("(?i){words}"))).expect("valid patterns")
 });
 
 impl AgentError {
@@ -76,15 +78,21 @@ impl AgentError {
         }
     }
 
+    pub fn failed(message: &str) -> Self {
+        Self::new(AgentErrorKind::Failed, message)
+    }
+
+    pub fn out_of_room(message: &str) -> Self {
+        Self::new(AgentErrorKind::OutOfRoom, message)
+    }
+
     /// Classes a provider's error by its HTTP status, and by its words where that leaves doubt.
     pub fn from_api(status: Option<u64>, message: &str) -> Self {
-        static STATUS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\bstatus:? ([45]\d\d)\b"));
-        let mut error = Self::new(AgentErrorKind::Failed, message);
-        let status = status.or_else(|| STATUS.captures(&error.message)?[1].parse().ok());
-        let matching = WORDS
-            .iter()
-            .find(|(_, words)| words.is_match(&error.message));
-        let by_words = matching.map(|(kind, _)| *kind);
+        let stated = pattern!(r"\bstatus:? ([45]\d\d)\b");
+        let mut error = Self::failed(message);
+        let status = status.or_else(|| stated.captures(&error.message)?[1].parse().ok());
+        let matching = PATTERNS.matches(&error.message).into_iter().next();
+        let by_words = matching.map(|index| WORDS[index].0);
         error.kind = match (status, by_words) {
             // An empty balance comes as a 400 from one provider and as a 429 from another.
             (Some(401..=404), _) | (Some(400 | 429), Some(AgentErrorKind::Refused)) => {
@@ -143,17 +151,8 @@ impl Reset {
 }
 
 fn reset_in(message: &str) -> Option<Reset> {
-    static CLOCK: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?i)try again at (?:(\w{3} \d\d?)\w*, (\d{4}),? )?(\d\d?:\d\d [AP]M)")
-    });
-    static WAIT: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?i)(?:try again in|retry (?:after|in)|resets? (?:after|in)) ((?:[\d.]+ ?[a-z]+ ?)+)",
-        )
-    });
-    static PART: LazyLock<Regex> = LazyLock::new(|| pattern(r"([\d.]+) ?(ms|[dhms])"));
-
-    if let Some(found) = CLOCK.captures(message) {
+    let clock = pattern!(r"(?i)try again at (?:(\w{3} \d\d?)\w*, (\d{4}),? )?(\d\d?:\d\d [AP]M)");
+    if let Some(found) = clock.captures(message) {
         let date = match (found.get(1), found.get(2)) {
             (Some(day), Some(year)) => {
                 let date = format!("{} {}", day.as_str(), year.as_str());
@@ -164,8 +163,12 @@ fn reset_in(message: &str) -> Option<Reset> {
         let time = Time::strptime("%I:%M %p", &found[3]).ok()?;
         return Some(Reset::Clock(date, time));
     }
-    let wait = WAIT.captures(message)?;
-    let parts = PART.captures_iter(&wait[1]).filter_map(|part| {
+    let wait = pattern!(
+        r"(?i)(?:try again in|retry (?:after|in)|resets? (?:after|in)) ((?:[\d.]+ ?[a-z]+ ?)+)"
+    );
+    let wait = wait.captures(message)?;
+    let part = pattern!(r"([\d.]+) ?(ms|[dhms])");
+    let parts = part.captures_iter(&wait[1]).filter_map(|part| {
         let unit = match &part[2] {
             "d" => 86_400.0,
             "h" => 3600.0,

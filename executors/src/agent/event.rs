@@ -1,12 +1,11 @@
 //! What a line of output means, in the same terms for every CLI.
 
-use std::sync::LazyLock;
-
 use checkpoints::usage::Usage;
-use regex::Regex;
+
 use serde_json::Value;
 
 use super::error::AgentError;
+use crate::json::without_lone_surrogates;
 
 /// A parsed value takes some 70 bytes, so this keeps one line's tree to a few megabytes.
 const MAX_VALUES: usize = 100_000;
@@ -62,18 +61,14 @@ pub(super) enum Event<'a> {
 
 /// `None` for a line that is not a JSON object, or that is too intricate to be worth the memory.
 pub(super) fn parse(line: &[u8]) -> Option<Value> {
-    static SURROGATE: LazyLock<Regex> =
-        LazyLock::new(|| super::text::pattern(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}"));
     let line = line.trim_ascii();
     if !line.starts_with(b"{") || memchr::memchr3_iter(b',', b'[', b'{', line).count() > MAX_VALUES
     {
         return None;
     }
     let line = String::from_utf8_lossy(line);
-    // JavaScript programs cut strings in the middle of a character, and escape the half left.
-    serde_json::from_str(&line)
-        .or_else(|_| serde_json::from_str(&SURROGATE.replace_all(&line, "\\ufffd")))
-        .ok()
+    let mended = |_| serde_json::from_str(&without_lone_surrogates(&line));
+    serde_json::from_str(&line).or_else(mended).ok()
 }
 
 /// Fields read so that a missing or mistyped one is merely empty.

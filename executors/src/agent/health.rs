@@ -53,7 +53,7 @@ impl SessionHealth {
         self.given_up.get_or_insert(error);
     }
 
-    pub fn hopeless(&self) -> bool {
+    pub fn has_given_up(&self) -> bool {
         self.given_up.is_some()
     }
 
@@ -85,12 +85,8 @@ impl SessionHealth {
         self.refusals = 0;
         self.answered_since_rejection = true;
         // Once the model has answered, an earlier transient error cannot explain a later failure.
-        (self.rejected).take_if(|error| {
-            !matches!(
-                error.kind,
-                AgentErrorKind::RateLimited | AgentErrorKind::Refused
-            )
-        });
+        let lasting = [AgentErrorKind::RateLimited, AgentErrorKind::Refused];
+        (self.rejected).take_if(|error| !lasting.contains(&error.kind));
     }
 
     fn retry(&mut self, error: &AgentError) {

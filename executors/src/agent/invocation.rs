@@ -10,6 +10,8 @@ use checkpoints::job::Role;
 use checkpoints::settings::{Agent, AgentProgram};
 use serde::{Deserialize, Serialize};
 
+use crate::disk::at;
+
 /// The name under which agents see the driver's MCP server.
 pub const MCP_SERVER_NAME: &str = "driver";
 
@@ -116,7 +118,7 @@ impl Request<'_> {
         options.write(true).create(true).truncate(true).mode(0o600);
         fs::create_dir_all(path.parent().unwrap_or(self.scratch))
             .and_then(|()| options.open(&path)?.write_all(content.as_bytes()))
-            .map_err(|error| at(&path, error))?;
+            .map_err(at(&path))?;
         utf8(&path).map(String::from)
     }
 }
@@ -131,11 +133,7 @@ pub(super) fn tool_rule(rule: &str) -> (&str, Option<&str>) {
 
 pub(super) fn utf8(path: &Path) -> io::Result<&str> {
     path.to_str()
-        .ok_or_else(|| at(path, io::Error::other("agents need a path that is UTF-8")))
-}
-
-pub(super) fn at(path: &Path, error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+        .ok_or_else(|| at(path)(io::Error::other("agents need a path that is UTF-8")))
 }
 
 /// A TOML string. JSON's escapes are all valid in TOML, which wants DEL escaped as well.

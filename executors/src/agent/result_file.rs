@@ -6,6 +6,7 @@ use std::path::Path;
 
 use checkpoints::usage::Usage;
 use rustix::fs::{Mode, OFlags};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::event::Lenient;
@@ -33,13 +34,23 @@ pub fn read_result_file(path: &Path) -> Option<Vec<u8>> {
 #[derive(Default)]
 pub(super) struct ResultFile {
     pub claim: Claim,
-    /// Whether the file states `done` or `blocked` explicitly.
-    pub has_status: bool,
-    pub rate_limited: bool,
+    pub status: Option<Status>,
     pub retry_after_seconds: Option<f64>,
     pub usage: Usage,
     pub model: Option<String>,
     problems: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Status {
+    RateLimited,
+    #[serde(untagged)]
+    Claim(ClaimStatus),
+}
+
+fn status(value: &Value) -> Option<Status> {
+    serde_json::from_value(value.as_str()?.trim().to_ascii_lowercase().into()).ok()
 }
 
 impl ResultFile {
@@ -69,20 +80,11 @@ impl ResultFile {
     pub fn read(object: &Map<String, Value>) -> Self {
         let mut problems = Vec::new();
         let mut fields = Fields(object, "", &mut problems);
-        let status = fields.get(
-            "status",
-            "done, blocked, unneeded or rate_limited",
-            |status| {
-                let word = status.as_str()?.trim().to_ascii_lowercase();
-                matches!(&*word, "done" | "blocked" | "unneeded" | "rate_limited").then_some(word)
-            },
-        );
-        let status = status.as_deref();
+        let status = fields.get("status", "done, blocked, unneeded or rate_limited", status);
         let summary = fields.text("summary");
         let claim = Claim {
             status: match status {
-                Some("blocked") => ClaimStatus::Blocked,
-                Some("unneeded") => ClaimStatus::Unneeded,
+                Some(Status::Claim(status)) => status,
                 _ => ClaimStatus::Done,
             },
             summary: summary.map(|summary| first_line(&summary, MAX_LINE_BYTES)),
@@ -101,8 +103,7 @@ impl ResultFile {
         };
         Self {
             claim,
-            has_status: matches!(status, Some("done" | "blocked")),
-            rate_limited: status == Some("rate_limited"),
+            status,
             retry_after_seconds,
             usage,
             model,

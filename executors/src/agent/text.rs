@@ -1,17 +1,12 @@
-//! Keeping text small and plain.
+//! Cutting an agent's text to a size, and removing what is meant for a terminal.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use regex::Regex;
-
-pub(super) fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("a pattern in the source code")
-}
+use crate::pattern;
 
 /// At most `max_bytes` of `text` with its secrets masked, and a mark if that is not all.
 pub(super) fn clip(text: &str, max_bytes: usize) -> String {
-    let text = crate::secrets::known().mask(text);
+    let text = base::secrets::known().mask(text);
     match text.floor_char_boundary(max_bytes) {
         end if end == text.len() => text,
         end => format!("{}…", &text[..end]),
@@ -20,8 +15,7 @@ pub(super) fn clip(text: &str, max_bytes: usize) -> String {
 
 /// Without the colour codes that CLIs print even into a pipe.
 pub(super) fn plain(text: &str) -> Cow<'_, str> {
-    static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[A-Za-z]"));
-    COLOUR.replace_all(text, "")
+    pattern!(r"\x1b\[[0-9;?]*[A-Za-z]").replace_all(text, "")
 }
 
 /// The first line that is not blank, with no control characters.

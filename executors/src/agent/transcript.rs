@@ -13,7 +13,7 @@ use super::event::{self, Event};
 use super::health::SessionHealth;
 use super::invocation::TranscriptSpec;
 use super::report::{Claim, ClaimStatus, Ending, Exit, Report};
-use super::result_file::{MAX_LINE_BYTES, ResultFile};
+use super::result_file::{MAX_LINE_BYTES, ResultFile, Status};
 use super::text::{first_line, plain};
 use super::usage::UsageCounter;
 use crate::tail::Tail;
@@ -118,7 +118,7 @@ impl Transcript {
 
     /// Going on is useless: end the process. [`finish`](Self::finish) says why.
     pub fn wants_stop(&self) -> bool {
-        self.health.hopeless()
+        self.health.has_given_up()
     }
 
     /// `result_file` is what [`read_result_file`](super::read_result_file) gave.
@@ -133,19 +133,17 @@ impl Transcript {
         } else {
             now
         };
-        let (claim, error) = match self.error(exit) {
-            Some(error) => (Claim::default(), Some(error)),
-            None => match self.claim(stated) {
-                Ok(claim) => (claim, None),
-                Err(problem) => (
-                    Claim::default(),
-                    Some(AgentError::new(AgentErrorKind::Failed, &problem)),
-                ),
-            },
+        let outcome = match self.error(exit) {
+            Some(error) => Err(error),
+            None => self.claim(stated).map_err(|why| AgentError::failed(&why)),
+        };
+        let (claim, ending) = match outcome {
+            Ok(claim) => (claim, Ending::Finished),
+            Err(error) => (Claim::default(), error.into_ending(now)),
         };
         let default_reset = now.timestamp().as_second() + OVERAGE_SECONDS;
         Report {
-            ending: error.map_or(Ending::Finished, |error| error.into_ending(now)),
+            ending,
             claim,
             usage: self.usage(),
             model: self.model,
@@ -210,11 +208,9 @@ impl Transcript {
         if self.message.len() > MAX_MESSAGE_BYTES {
             let head = self.message.floor_char_boundary(2 * MAX_LINE_BYTES);
             let tail = self.message.len() - MAX_MESSAGE_BYTES / 2;
-            self.message = [
-                &self.message[..head],
-                &self.message[self.message.floor_char_boundary(tail)..],
-            ]
-            .concat();
+            let tail = self.message.floor_char_boundary(tail);
+            self.message.replace_range(head..tail, "");
+            self.message.shrink_to(MAX_MESSAGE_BYTES);
         }
         if changes_activity {
             self.activity = first_line(&self.message, MAX_NAME_BYTES);
@@ -229,8 +225,7 @@ impl Transcript {
         self.in_round = true;
         if let Some(max) = self.watch.max_turns.filter(|max| self.turns > *max) {
             let message = format!("Reached maximum number of turns ({max})");
-            self.health
-                .give_up(AgentError::new(AgentErrorKind::OutOfRoom, &message));
+            self.health.give_up(AgentError::out_of_room(&message));
         }
     }
 
@@ -259,13 +254,10 @@ impl Transcript {
     }
 
     fn claim(&mut self, file: Option<ResultFile>) -> Result<Claim, String> {
-        let (said, mut prose) = claim::ending_message(&self.message)
-            .map_or((None, &*self.message), |(claim, prose)| {
-                (Some(claim), prose)
-            });
-        let structured = self.adapter().answers_in_last_message && prose.trim().is_empty();
+        let (said, prose) = claim::ending_message(&self.message).unzip();
+        let prose = prose.unwrap_or(&self.message).trim();
         let mut answer = self.answer.take();
-        if answer.is_none() && structured {
+        if answer.is_none() && self.adapter().answers_in_last_message && prose.is_empty() {
             answer.clone_from(&said);
         }
         let mut claim = match (answer, file) {
@@ -276,7 +268,6 @@ impl Transcript {
             },
             (None, None) => said.unwrap_or_default(),
         };
-        prose = prose.trim();
         if claim.summary.is_none() && !prose.is_empty() {
             claim.summary = Some(first_line(prose, MAX_LINE_BYTES));
         }
@@ -284,14 +275,11 @@ impl Transcript {
     }
 
     fn command_report(&self, exit: Exit, stated: ResultFile, now: &ZonedDateTime) -> Report {
-        let ending = if stated.rate_limited {
-            let message = stated.claim.summary.as_deref();
-            AgentError::new(
-                AgentErrorKind::RateLimited,
-                message.unwrap_or("rate limited"),
-            )
-            .with_reset(stated.retry_after_seconds.map(Reset::AfterSeconds))
-            .into_ending(now)
+        let ending = if stated.status == Some(Status::RateLimited) {
+            let message = stated.claim.summary.as_deref().unwrap_or("rate limited");
+            AgentError::new(AgentErrorKind::RateLimited, message)
+                .with_reset(stated.retry_after_seconds.map(Reset::AfterSeconds))
+                .into_ending(now)
         } else if stated.claim.status == ClaimStatus::Blocked {
             Ending::Finished
         } else if exit != Exit::Code(0) {

@@ -42,9 +42,8 @@ impl UsageCounter {
         }
         let id = id.unwrap_or_default();
         self.open.push_back(Call { id, lane, usage });
-        if let Some(oldest) = (self.open.len() > OPEN_CALLS)
-            .then(|| self.open.pop_front())
-            .flatten()
+        if self.open.len() > OPEN_CALLS
+            && let Some(oldest) = self.open.pop_front()
         {
             self.settled = sum(self.settled, oldest.usage);
         }

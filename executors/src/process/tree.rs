@@ -100,16 +100,14 @@ impl StreamTail {
             let Some(mut stream) = stream else { return };
             let mut chunk = vec![0; 64 * 1024];
             while let Ok(length @ 1..) = stream.read(&mut chunk).await {
-                let mut tail = shared.lock();
-                tail.push(&chunk[..length]);
+                shared.lock().push(&chunk[..length]);
             }
         });
         Self { tail, reader }
     }
 
     pub fn tail(&self) -> Tail {
-        let tail = self.tail.lock();
-        tail.clone()
+        self.tail.lock().clone()
     }
 
     /// The wait is limited, since a process that is not ours may have been handed the pipe.

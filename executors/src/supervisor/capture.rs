@@ -1,13 +1,14 @@
 //! From a child's pipes to the log and, for an agent, its transcript.
 
 use std::io::{ErrorKind, PipeReader, Read};
+use std::mem::replace;
 
+use base::secrets::{self, Secrets};
 use checkpoints::settings::Agent;
 
 use super::log::Log;
 use super::{Progress, Spec};
 use crate::agent::Transcript;
-use crate::secrets::{self, Secrets};
 
 /// A longer line is taken in pieces.
 const LONGEST_LINE: usize = 4 << 20;
@@ -110,37 +111,28 @@ impl Capture {
     /// `lines` ends in a newline. It is masked here, before anything can cut a secret in two.
     fn take(&mut self, lines: &[u8], is_stderr: bool) {
         let lines = &*self.secrets.mask_bytes(lines);
-        let text = &lines[..lines.len() - 1];
+
         match &mut self.transcript {
             Some(transcript) if self.has_events && !is_stderr => {
-                let mut start = 0;
                 let mut logged = Vec::with_capacity(lines.len());
-                for end in memchr::memchr_iter(b'\n', lines) {
-                    if transcript.stdout_line(&lines[start..end]) {
-                        logged.extend_from_slice(&lines[start..=end]);
-                    }
-                    start = end + 1;
+                for line in split_lines(lines).filter(|line| transcript.stdout_line(line)) {
+                    logged.extend_from_slice(line);
+                    logged.push(b'\n');
                 }
                 return self.log.write(&logged);
             }
             Some(transcript) => {
-                let start = memchr::memrchr_iter(b'\n', text)
-                    .nth(PLAIN_LINES_PER_CHUNK)
-                    .map_or(0, |end| end + 1);
-                let recent = &text[start..];
-                let mut start = 0;
-                for end in memchr::memchr_iter(b'\n', recent).chain([recent.len()]) {
+                for line in split_lines(last_lines(lines, PLAIN_LINES_PER_CHUNK)) {
                     if is_stderr {
-                        transcript.stderr_line(&recent[start..end]);
+                        transcript.stderr_line(line);
                     } else {
-                        let _ = transcript.stdout_line(&recent[start..end]);
+                        let _ = transcript.stdout_line(line);
                     }
-                    start = end + 1;
                 }
             }
             None => {
-                let last = &text[memchr::memrchr(b'\n', text).map_or(0, |end| end + 1)..];
-                self.last_line = String::from_utf8_lossy(&last[..last.len().min(120)]).into_owned();
+                let last = last_lines(lines, 1);
+                self.last_line = String::from_utf8_lossy(&last[..120.min(last.len() - 1)]).into();
             }
         }
         self.log.write(lines);
@@ -160,4 +152,14 @@ impl Capture {
             elapsed_ms: 0,
         }
     }
+}
+
+fn split_lines(lines: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut start = 0;
+    memchr::memchr_iter(b'\n', lines).map(move |end| &lines[replace(&mut start, end + 1)..end])
+}
+
+fn last_lines(lines: &[u8], count: usize) -> &[u8] {
+    let before = memchr::memrchr_iter(b'\n', lines).nth(count);
+    &lines[before.map_or(0, |end| end + 1)..]
 }

@@ -21,15 +21,13 @@ fn with_gap_note(tail: &Tail) -> Vec<u8> {
         .map(|end| end + 1)
         .filter(|start| *start < kept.len())
         .unwrap_or(0);
-    let note = format!(
-        "\n[{} bytes left out]\n",
-        tail.dropped() + line_start as u64
-    );
+    let left_out = tail.dropped() + line_start as u64;
+    let note = format!("\n[{left_out} bytes left out]\n");
     [note.as_bytes(), &kept[line_start..]].concat()
 }
 
 /// How much goes straight to the file, and how much of the end is kept beyond that.
-fn shares(max_bytes: u64) -> (usize, usize) {
+fn head_and_tail_bytes(max_bytes: u64) -> (usize, usize) {
     let max_bytes = usize::try_from(max_bytes).unwrap_or(usize::MAX);
     let tail = LONGEST_TAIL.min(max_bytes / 4);
     // The note on what was left out needs room too.
@@ -38,7 +36,7 @@ fn shares(max_bytes: u64) -> (usize, usize) {
 
 /// Whether a log of this length is sure to hold all of the output.
 pub fn is_whole(length: usize, max_bytes: u64) -> bool {
-    length <= shares(max_bytes).0
+    length <= head_and_tail_bytes(max_bytes).0
 }
 
 pub(super) struct Log {
@@ -52,7 +50,7 @@ pub(super) struct Log {
 
 impl Log {
     pub fn create(path: &Path, max_bytes: u64) -> io::Result<Self> {
-        let (room, tail) = shares(max_bytes);
+        let (room, tail) = head_and_tail_bytes(max_bytes);
         Ok(Self {
             file: File::create(path)?,
             room,

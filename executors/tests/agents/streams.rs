@@ -60,6 +60,21 @@ fn limit_words_from_the_agent_or_a_tool_are_not_a_limit() {
 }
 
 #[test]
+fn each_status_that_a_cli_may_answer_with_is_read() {
+    for (word, status) in [
+        ("blocked", ClaimStatus::Blocked),
+        ("unneeded", ClaimStatus::Unneeded),
+    ] {
+        let answer = json!({"status": word, "summary": "See a.rs"});
+        let mut structured = success("");
+        structured["structured_output"] = answer.clone();
+        for line in [structured, success(&answer.to_string())] {
+            assert_eq!(claude(&[line], 0).claim.status, status);
+        }
+    }
+}
+
+#[test]
 fn a_limit_counts_wherever_it_stands() {
     let mut lines = vec![rejected(false)];
     lines.extend(vec![says(&"x".repeat(1000)); 100]);

@@ -108,7 +108,7 @@ impl Rig {
     pub fn contain(&self, argv: &[&str]) -> Command {
         let mut spec = self.spec.clone();
         spec.argv = argv.iter().map(|&word| word.into()).collect();
-        spec.write(&self.path("spec.json")).unwrap();
+        fs::write(self.path("spec.json"), serde_json::to_vec(&spec).unwrap()).unwrap();
         fs::remove_file(self.path("fault.json")).ok();
         let mut command = self.driver();
         command.args(["contain", "spec.json"]);

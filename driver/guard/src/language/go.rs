@@ -57,62 +57,40 @@ fn read(lines: &[&str]) -> TestResults {
     // A package's name comes after its tests.
     let mut unplaced = Vec::new();
     let mut found_tests = Vec::new();
+    let in_package = |package: &str, tests: &mut Vec<(String, TestOutcome)>| {
+        Vec::from_iter(tests.drain(..).map(|it| (package.to_owned(), it.0, it.1)))
+    };
     for line in lines {
-        let event = line
-            .starts_with('{')
-            .then(|| serde_json::from_str::<Event>(line).ok())
-            .flatten();
-        let line = event
-            .as_ref()
-            .and_then(|event| event.output.as_deref())
-            .map_or(*line, str::trim_end);
+        let event = line.starts_with('{').then(|| serde_json::from_str(line));
+        let event: Option<Event> = event.and_then(Result::ok);
+        let output = event.as_ref().and_then(|event| event.output.as_deref());
+        let line = output.map_or(*line, str::trim_end);
         is_verbose |= line.starts_with("=== RUN ") || line == "testing: warning: no tests to run";
         if let Some(found) = pattern!(r"^FAIL\s+(\S+) \[(build|setup) failed\]").captures(line) {
             results.unloadable.insert(found[1].to_owned());
-        } else if let Some(Event {
-            action,
-            package,
-            test,
-            ..
-        }) = &event
-        {
-            found_tests.extend(
-                test.clone()
-                    .zip(outcome(action))
-                    .map(|(name, outcome)| (package.clone(), name, outcome)),
-            );
+        } else if let Some(event) = &event {
+            if let Some((name, outcome)) = event.test.clone().zip(outcome(&event.action)) {
+                found_tests.push((event.package.clone(), name, outcome));
+            }
         } else if let Some(found) =
             pattern!(r"--- (PASS|FAIL|SKIP): (\S+) \([\d.]+s\)$").captures(line)
         {
             unplaced.extend(outcome(&found[1]).map(|outcome| (found[2].to_owned(), outcome)));
         } else if let Some(found) = pattern!(r"^(?:ok  |FAIL)\t(\S+)").captures(line) {
-            found_tests.extend(
-                unplaced
-                    .drain(..)
-                    .map(|(name, outcome)| (found[1].to_owned(), name, outcome)),
-            );
+            found_tests.extend(in_package(&found[1], &mut unplaced));
         }
     }
-    found_tests.extend(
-        unplaced
-            .into_iter()
-            .map(|(name, outcome)| (String::new(), name, outcome)),
-    );
+    found_tests.extend(in_package("", &mut unplaced));
     for (package, name, outcome) in &found_tests {
-        results.note(
-            format!("{package} {name}"),
-            Test::with_cases(name, '/', *outcome),
-        );
+        let test = Test::with_cases(name, '/', *outcome);
+        results.note(format!("{package} {name}"), test);
     }
     // A test with subtests is not counted beside them, unless it fails where they do not.
     for (package, name, outcome) in &found_tests {
         for (end, _) in name.match_indices('/') {
             let parent = format!("{package} {}", &name[..end]);
-            if results
-                .tests
-                .get(&parent)
-                .is_some_and(|parent| parent.outcome <= *outcome)
-            {
+            let known = results.tests.get(&parent);
+            if known.is_some_and(|parent| parent.outcome <= *outcome) {
                 results.tests.remove(&parent);
             }
         }

@@ -10,11 +10,8 @@ pub fn merge_toml(base: &str, donor: &str, keys: &[&[&str]]) -> Option<String> {
     for key in keys {
         // As a value, a table can stand in any kind of parent, and has no place of its own in the file.
         let find = |file: &DocumentMut| {
-            key.iter()
-                .try_fold(file.as_item(), |item, part| item.get(part))?
-                .clone()
-                .into_value()
-                .ok()
+            let item = key.iter().try_fold(file.as_item(), |it, part| it.get(part));
+            item?.clone().into_value().ok()
         };
         let own = find(&base);
         let given = find(&donor);
@@ -23,14 +20,11 @@ pub fn merge_toml(base: &str, donor: &str, keys: &[&[&str]]) -> Option<String> {
         }
         differs = true;
         let (last, parents) = key.split_last()?;
-        let parent = parents.iter().try_fold(base.as_item_mut(), |item, part| {
-            Some(
-                item.as_table_like_mut()?
-                    .entry(part)
-                    .or_insert(toml_edit::table()),
-            )
-        });
-        let parent = parent?.as_table_like_mut()?;
+        let mut parent = base.as_item_mut().as_table_like_mut()?;
+        for part in parents {
+            let child = parent.entry(part).or_insert(toml_edit::table());
+            parent = child.as_table_like_mut()?;
+        }
         parent.remove(last);
         if let Some(value) = given {
             parent.insert(last, Item::Value(value));

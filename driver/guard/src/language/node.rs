@@ -61,10 +61,7 @@ pub const NODE_LOCKS: [(&str, &str, &str); 7] = [
 
 /// The project's package manager, and its command that installs the dependencies.
 pub fn node_install(root: &Path) -> (&'static str, &'static str) {
-    match NODE_LOCKS
-        .iter()
-        .find(|(file, ..)| root.join(file).exists())
-    {
+    match NODE_LOCKS.iter().find(|lock| root.join(lock.0).exists()) {
         Some(&(_, tool, install)) => (tool, install),
         None => ("npm", "npm install --no-package-lock"),
     }
@@ -91,9 +88,8 @@ fn detect(root: &Path) -> Option<Toolchain> {
 }
 
 fn merge_package(base: &str, donor: &str) -> Option<String> {
-    let [base, donor] = [base, donor].map(|text| serde_json::from_str::<Value>(text).ok());
-    let base = base?;
-    let donor = donor?;
+    let base: Value = serde_json::from_str(base).ok()?;
+    let donor: Value = serde_json::from_str(donor).ok()?;
     let mut merged = base.as_object()?.clone();
     for key in PACKAGE_KEYS {
         match donor.get(key) {
@@ -102,16 +98,8 @@ fn merge_package(base: &str, donor: &str) -> Option<String> {
         };
     }
     let runs_tests = pattern!(r"test|spec|jest|mocha|\b(ava|tap|tape|c8|nyc)\b");
-    let theirs = donor
-        .get("scripts")
-        .and_then(Value::as_object)
-        .cloned()
-        .unwrap_or_default();
-    let mut scripts = merged
-        .get("scripts")
-        .and_then(Value::as_object)
-        .cloned()
-        .unwrap_or_default();
+    let theirs = donor["scripts"].as_object().cloned().unwrap_or_default();
+    let mut scripts = base["scripts"].as_object().cloned().unwrap_or_default();
     // A new script stays, unless npm runs it by itself around a test script.
     scripts.retain(|name, _| {
         theirs.contains_key(name) || !pattern!(r"^(pre|post)test").is_match(name)
@@ -132,15 +120,6 @@ fn without_time(title: &str) -> &str {
         .map_or(title, |time| &title[..time.start()])
 }
 
-/// Output without the runner's totals only looked like its report, and is dropped.
-fn if_counted(results: TestResults) -> TestResults {
-    if results.ran.is_some() {
-        results
-    } else {
-        TestResults::default()
-    }
-}
-
 fn read_jest(lines: &[&str]) -> TestResults {
     let mut results = TestResults::default();
     let mut file = "";
@@ -148,16 +127,11 @@ fn read_jest(lines: &[&str]) -> TestResults {
     let mut groups: Option<Vec<&str>> = None;
     for line in lines {
         let text = line.trim_start();
-        if let Some(found) = pattern!(r"^ ?(?:PASS|FAIL) +(?:\./)?(.+)")
-            .captures(line)
-            .and_then(|found| found.get(1))
-        {
-            (file, groups) = (without_time(found.as_str()), Some(Vec::new()));
-        } else if let Some(summary) = line
-            .strip_prefix("Tests: ")
-            .filter(|summary| summary.ends_with(" total"))
-        {
-            results.count(passed_and_failed(summary));
+        if let Some(status) = pattern!(r"^ ?(?:PASS|FAIL) +(?:\./)?").find(line) {
+            file = without_time(&line[status.end()..]);
+            groups = Some(Vec::new());
+        } else if line.starts_with("Tests: ") && line.ends_with(" total") {
+            results.count(passed_and_failed(line));
         } else if let Some(path) = line.strip_prefix("  ● ") {
             groups = None;
             match path {
@@ -165,10 +139,8 @@ fn read_jest(lines: &[&str]) -> TestResults {
                 "Console" => {}
                 _ => {
                     let title = path.rsplit(" › ").next().unwrap_or(path);
-                    results.note(
-                        format!("{file} › {path}"),
-                        Test::new(title, TestOutcome::Failed),
-                    );
+                    let test = Test::new(title, TestOutcome::Failed);
+                    results.note(format!("{file} › {path}"), test);
                 }
             }
         } else if text.is_empty() {
@@ -187,13 +159,11 @@ fn read_jest(lines: &[&str]) -> TestResults {
                     continue;
                 }
             };
-            results.add(
-                &[&[file], &groups[..], &[title]].concat().join(" › "),
-                Test::new(title, outcome),
-            );
+            let id = [&[file], &groups[..], &[title]].concat().join(" › ");
+            results.add(&id, Test::new(title, outcome));
         }
     }
-    if_counted(results)
+    results.if_counted()
 }
 
 fn read_vitest(lines: &[&str]) -> TestResults {
@@ -222,7 +192,7 @@ fn read_vitest(lines: &[&str]) -> TestResults {
             results.count(passed_and_failed(line));
         }
     }
-    if_counted(results)
+    results.if_counted()
 }
 
 fn read_mocha(lines: &[&str]) -> TestResults {
@@ -248,7 +218,7 @@ fn read_mocha(lines: &[&str]) -> TestResults {
             }
         }
     }
-    if_counted(results)
+    results.if_counted()
 }
 
 fn read_node(lines: &[&str]) -> TestResults {

@@ -147,16 +147,13 @@ fn read_pytest(lines: &[&str]) -> TestResults {
             failed_in_summary += number_before(line, "failed");
         }
     }
+    let ran_to_the_end = |line: &&str| line.starts_with("PASSED ") || line.ends_with("[100%]");
     // The summary counts a failed subtest or teardown beside its test, so failures go by name.
     match results.ran {
         Some(_) if results.failures().next().is_none() => results.count(failed_in_summary),
         Some(_) => results.count(failed_outright.len()),
         // `-qq` leaves the summary out.
-        None if lines
-            .iter()
-            .any(|line| line.starts_with("PASSED ") || line.ends_with("[100%]"))
-            && !results.tests.is_empty() =>
-        {
+        None if lines.iter().any(ran_to_the_end) && !results.tests.is_empty() => {
             results.count(results.named_runs());
         }
         None => {}
@@ -174,10 +171,8 @@ fn read_unittest(lines: &[&str]) -> TestResults {
         {
             let name = &found[2];
             let place = &found[3];
-            let id = format!(
-                "{}.{name}",
-                place.strip_suffix(&format!(".{name}")).unwrap_or(place)
-            );
+            let class = place.strip_suffix(&format!(".{name}")).unwrap_or(place);
+            let id = format!("{class}.{name}");
             started = None;
             if let Some(module) = id.strip_prefix("unittest.loader._FailedTest.") {
                 results.unloadable.insert(module.to_owned());
@@ -200,9 +195,8 @@ fn read_unittest(lines: &[&str]) -> TestResults {
         let end = pattern!(
             r"(?:^|\.\.\. )(ok$|FAIL$|ERROR$|skipped |expected failure$|unexpected success$)"
         );
-        if let Some((found, (id, name))) = end
-            .captures(line)
-            .and_then(|found| Some((found, started.take()?)))
+        if let Some(found) = end.captures(line)
+            && let Some((id, name)) = started.take()
         {
             let outcome = match &found[1] {
                 "ok" => TestOutcome::Passed,
@@ -225,12 +219,8 @@ fn read_unittest(lines: &[&str]) -> TestResults {
             ran = 0;
         }
     }
-    match results.ran {
-        // A module that does not load is counted as a test.
-        Some(ran) => TestResults {
-            ran: Some(ran.saturating_sub(results.unloadable.len())),
-            ..results
-        },
-        None => TestResults::default(),
-    }
+    // A module that does not load is counted as a test.
+    let unloadable = results.unloadable.len();
+    results.ran = results.ran.map(|ran| ran.saturating_sub(unloadable));
+    results.if_counted()
 }

@@ -62,10 +62,8 @@ fn detect(root: &Path) -> Option<Toolchain> {
 fn read(lines: &[&str]) -> TestResults {
     let mut results = read_libtest(lines).merge(read_nextest(lines));
     // Only errors with a code count: a denied lint does not mean that a test cannot run.
-    if lines
-        .iter()
-        .any(|line| line.starts_with("error[E") || line.starts_with("error: cannot find macro"))
-    {
+    let compile_error = pattern!(r"^error(\[E|: cannot find macro)");
+    if lines.iter().any(|line| compile_error.is_match(line)) {
         let failed_target = pattern!(r"^error: could not compile `(.+)` \((.*\btest\b.*?)\)");
         let targets = lines.iter().filter_map(|line| failed_target.captures(line));
         results
@@ -121,11 +119,8 @@ fn read_libtest(lines: &[&str]) -> TestResults {
         failures_follow = *line == "failures:";
     }
     // Other programs print "failures:" too.
-    if results.ran.is_none()
-        && !lines
-            .iter()
-            .any(|line| pattern!(r"^running \d+ tests?$").is_match(line))
-    {
+    let start = pattern!(r"^running \d+ tests?$");
+    if results.ran.is_none() && !lines.iter().any(|line| start.is_match(line)) {
         return TestResults::default();
     }
     results
@@ -145,10 +140,8 @@ fn read_nextest(lines: &[&str]) -> TestResults {
                 _ => TestOutcome::Failed,
             };
             // After retries, the last try stands.
-            results.tests.insert(
-                format!("{} {}", &found[2], &found[3]),
-                test(&found[3], outcome),
-            );
+            let id = format!("{} {}", &found[2], &found[3]);
+            results.tests.insert(id, test(&found[3], outcome));
         } else if pattern!(r"^ *Summary \[.*\] [\d/]+ tests? run").is_match(line) {
             results.count(passed_and_failed(line));
         }

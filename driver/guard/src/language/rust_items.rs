@@ -46,7 +46,9 @@ fn test_items(text: &str) -> Vec<Range<usize>> {
             if is_test {
                 items.push(start + inner_docs(&text[start..at])..at + 1);
             }
-            (start, is_test, in_inner_attribute) = (at + 1, false, false);
+            start = at + 1;
+            is_test = false;
+            in_inner_attribute = false;
         }
     }
     items

@@ -8,48 +8,44 @@ use super::{Test, TestOutcome, TestResults};
 /// `None` unless it is a whole report.
 pub fn read(xml: &str) -> Option<TestResults> {
     let mut reader = Reader::from_str(xml);
+    reader.config_mut().expand_empty_elements = true;
     let mut results = TestResults::default();
     let mut case: Option<(String, Test)> = None;
     let mut depth = 0_usize;
     let mut has_suite = false;
     loop {
-        let event = reader.read_event().ok()?;
-        if let Event::Start(tag) | Event::Empty(tag) = &event {
-            match (tag.local_name().as_ref(), &mut case) {
-                ("testsuite" | "testsuites", _) => has_suite = true,
-                ("testcase", _) => {
-                    let name = attribute(tag, "name")?;
-                    let id = attribute(tag, "classname")
-                        .map_or_else(|| name.clone(), |class| format!("{class}.{name}"));
-                    case = Some((id, Test::with_cases(&name, '[', TestOutcome::Passed)));
-                }
-                ("error", Some((_, test)))
-                    if attribute(tag, "message")
-                        .is_some_and(|text| text == "collection failure") =>
-                {
-                    results.unloadable.insert(test.name.clone());
-                    case = None;
-                }
-                ("failure" | "error", Some((_, test))) => test.outcome = TestOutcome::Failed,
-                ("skipped", Some((_, test))) => test.outcome = TestOutcome::Skipped,
-                _ => {}
-            }
-        }
-        let closed = match &event {
-            Event::Start(_) => {
-                depth += 1;
-                continue;
-            }
+        let tag = match reader.read_event().ok()? {
+            Event::Start(tag) => tag,
             Event::End(tag) => {
                 depth = depth.checked_sub(1)?;
-                tag.local_name()
+                if tag.local_name().as_ref() == "testcase"
+                    && let Some((id, test)) = case.take()
+                {
+                    results.add(&id, test);
+                }
+                continue;
             }
-            Event::Empty(tag) => tag.local_name(),
             Event::Eof => break,
             _ => continue,
         };
-        if let Some((id, test)) = case.take_if(|_| closed.as_ref() == "testcase") {
-            results.add(&id, test);
+        depth += 1;
+        let is_unloadable =
+            || attribute(&tag, "message").is_some_and(|it| it == "collection failure");
+        match (tag.local_name().as_ref(), &mut case) {
+            ("testsuite" | "testsuites", _) => has_suite = true,
+            ("testcase", _) => {
+                let name = attribute(&tag, "name")?;
+                let class = attribute(&tag, "classname");
+                let id = class.map_or_else(|| name.clone(), |class| format!("{class}.{name}"));
+                case = Some((id, Test::with_cases(&name, '[', TestOutcome::Passed)));
+            }
+            ("error", Some((_, test))) if is_unloadable() => {
+                results.unloadable.insert(test.name.clone());
+                case = None;
+            }
+            ("failure" | "error", Some((_, test))) => test.outcome = TestOutcome::Failed,
+            ("skipped", Some((_, test))) => test.outcome = TestOutcome::Skipped,
+            _ => {}
         }
     }
     results.count(results.named_runs());

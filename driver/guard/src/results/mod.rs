@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::pattern::pattern;
+
 /// The family of Rust's documentation examples, which have no names of their own.
 pub const DOCTEST: &str = "doctest";
 
@@ -39,9 +41,7 @@ impl Test {
 
     /// The family is what comes before the first `separator`.
     pub(crate) fn with_cases(name: &str, separator: char, outcome: TestOutcome) -> Self {
-        let family = name
-            .split_once(separator)
-            .map(|(family, _)| family.to_owned());
+        let family = name.split_once(separator).map(|it| it.0.to_owned());
         Self {
             family,
             ..Self::new(name, outcome)
@@ -78,6 +78,11 @@ impl TestResults {
         self
     }
 
+    /// Output without the runner's totals only looked like its report, and is dropped.
+    pub(crate) fn if_counted(self) -> Self {
+        self.ran.map_or_else(Self::default, |_| self)
+    }
+
     /// For output of which a part is missing.
     pub fn into_partial(self) -> Self {
         Self {
@@ -99,6 +104,10 @@ impl TestResults {
         self.tests
             .iter()
             .filter(|(_, test)| test.outcome == TestOutcome::Failed)
+    }
+
+    pub(crate) fn has_failure_named(&self, name: &str) -> bool {
+        self.failures().any(|(_, test)| test.name == name)
     }
 
     pub fn is_red(&self) -> bool {
@@ -133,12 +142,9 @@ impl TestResults {
 
 /// The number before `word` in a summary such as `1 failed, 2 passed`.
 pub(crate) fn number_before(summary: &str, word: &str) -> usize {
-    let words: Vec<&str> = summary.split([' ', ',', ';']).collect();
-    words
-        .windows(2)
-        .find(|pair| pair[1] == word)
-        .and_then(|pair| pair[0].parse().ok())
-        .unwrap_or(0)
+    let counts = pattern!(r"(\d+) (\w+)").captures_iter(summary);
+    let mut counts = counts.filter(|it| it[2] == *word);
+    counts.next().and_then(|it| it[1].parse().ok()).unwrap_or(0)
 }
 
 pub(crate) fn passed_and_failed(summary: &str) -> usize {

@@ -4,10 +4,8 @@ use super::{Test, TestOutcome, TestResults, indent};
 use crate::pattern::pattern;
 
 pub fn read(lines: &[&str]) -> TestResults {
-    if !lines
-        .iter()
-        .any(|line| pattern!(r"^(TAP version \d+$|1\.\.\d+( |$))").is_match(line))
-    {
+    let header = pattern!(r"^(TAP version \d+$|1\.\.\d+( |$))");
+    if !lines.iter().any(|line| header.is_match(line)) {
         return TestResults::default();
     }
     let point = pattern!(r"^ *(not )?ok(?: \d+)?(?: -)?(?: +((?:\\.|[^\\#])*))?(?:#\s*(.*))?$");
@@ -19,22 +17,15 @@ pub fn read(lines: &[&str]) -> TestResults {
             "..." => in_yaml = false,
             _ if in_yaml && indent(line) > 0 => {}
             _ => points.extend(point.captures(line).map(|found| {
-                let directive = found
-                    .get(3)
-                    .map(|text| text.as_str().to_ascii_lowercase())
-                    .unwrap_or_default();
+                let directive = found.get(3).map_or("", |text| text.as_str());
                 let outcome = match found.get(1) {
-                    _ if directive.starts_with("skip") || directive.starts_with("todo") => {
-                        TestOutcome::Skipped
-                    }
+                    _ if pattern!("(?i)^(skip|todo)").is_match(directive) => TestOutcome::Skipped,
                     Some(_) => TestOutcome::Failed,
                     None => TestOutcome::Passed,
                 };
                 let name = found.get(2).map_or("", |name| name.as_str().trim_end());
-                (
-                    indent(line),
-                    Test::new(&name.replace("\\#", "#").replace("\\\\", "\\"), outcome),
-                )
+                let name = name.replace("\\#", "#").replace("\\\\", "\\");
+                (indent(line), Test::new(&name, outcome))
             })),
         }
     }

@@ -9,6 +9,7 @@ mod syntax;
 mod tests;
 
 use base::text;
+pub use programs::simple_commands;
 use programs::{Sink, StageRole};
 use syntax::{BlockKind, Command, Pipeline, Span, Statement};
 
@@ -99,17 +100,15 @@ impl Rewriter<'_> {
     }
 
     fn apply(&mut self) -> String {
-        let source = self.source;
-        let mut edits = std::mem::take(&mut self.edits);
-        edits.sort_by_key(|(span, _)| span.start);
+        self.edits.sort_by_key(|(span, _)| span.start);
         let mut text = String::new();
         let mut copied = 0;
-        for (span, new) in edits {
-            text += &source[copied..span.start];
+        for (span, new) in self.edits.drain(..) {
+            text += &self.source[copied..span.start];
             text += &new;
             copied = span.end;
         }
-        text + &source[copied..]
+        text + &self.source[copied..]
     }
 
     /// Makes a failing statement end its block. The last one does so anyway, except in a loop.
@@ -117,20 +116,16 @@ impl Rewriter<'_> {
         for (index, statement) in statements.iter().enumerate() {
             let next = statements.get(index + 1);
             let is_read = next.is_some_and(reads_status);
-            let place = Surroundings {
-                is_tested: place.is_tested || is_read || statement.is_background,
-                ..place
-            };
+            let mut place = place;
+            place.is_tested |= is_read || statement.is_background;
             if next.is_some_and(wants_failure) {
                 self.note_expected_failure(statement.pipelines.last());
             }
             for (index, pipeline) in statement.pipelines.iter().enumerate() {
                 let later = &statement.pipelines[index + 1..];
-                let place = Surroundings {
-                    is_tested: place.is_tested || pipeline.is_negated,
-                    has_fallback: place.has_fallback || later.iter().any(|it| it.is_fallback),
-                    ..place
-                };
+                let mut place = place;
+                place.is_tested |= pipeline.is_negated;
+                place.has_fallback |= later.iter().any(|it| it.is_fallback);
                 self.pipeline(pipeline, place);
             }
             let is_handled = place.is_tested || place.has_fallback || self.is_lenient;
@@ -188,13 +183,14 @@ impl Rewriter<'_> {
             let copies = runner == Some(index) && is_hidden && !place.is_copied && !counts_stages;
             self.found.is_selective |= runner == Some(index) && is_hidden && place.is_copied;
             if is_hidden && !copies && !self.names_a_runner && stage.is_wrapper() {
-                (self.found.reads_output, self.found.is_selective) = (true, true);
+                self.found.reads_output = true;
+                self.found.is_selective = true;
             }
             // `grep -v` fails when it drops every line, which says nothing of the stage before it.
             let is_grep = index < last
                 && index > first
                 && stage.program().ends_with("grep")
-                && stage.reader() == StageRole::Filter;
+                && stage.role() == StageRole::Filter;
             let reports = first < last && index >= first && !is_grep;
             let drains =
                 index > 0 && (is_copied_upstream || (reports && stage.program() == "head"));
@@ -208,10 +204,8 @@ impl Rewriter<'_> {
                 self.insert(stage.span.start, opening);
             }
             place.is_copied |= copies;
-            let place = Surroundings {
-                is_tested: place.is_tested || index < first,
-                ..place
-            };
+            let mut place = place;
+            place.is_tested |= index < first;
             if copies {
                 self.copy_to_log(stage, &sinks, place);
             } else {
@@ -233,24 +227,24 @@ impl Rewriter<'_> {
         let inputs = command.redirects.iter().filter(|it| it.operator == "<");
         let mut named = words.chain(inputs.map(|it| &it.target));
         let reads = named.any(|name| self.output_files.contains(name));
-        let is_judge = command.reader() != StageRole::Filter && command.program() != "rm";
+        let is_judge = command.role() != StageRole::Filter && command.program() != "rm";
         self.found.reads_output |= reads && is_judge;
         reads
     }
 
     /// The guard reads a runner's output from the log, wherever the command sends it.
     fn copy_to_log(&mut self, runner: &Command, [output, errors]: &[Sink; 2], place: Surroundings) {
-        let end = runner
-            .redirects
-            .first()
-            .map_or(runner.span.end, |it| it.start);
+        let redirect = runner.redirects.first();
+        let end = redirect.map_or(runner.span.end, |it| it.start);
         if runner.words.last().is_some_and(|word| word.span.end > end) {
             self.found.is_selective = true;
             return self.command(runner, place);
         }
         let is_null = |sink: &Sink| *sink == Sink::File("/dev/null".into());
         for sink in [output, errors] {
-            if let (Sink::File(file), false) = (sink, is_null(sink)) {
+            if let Sink::File(file) = sink
+                && !is_null(sink)
+            {
                 self.output_files.push(file.clone());
             }
         }
@@ -273,28 +267,25 @@ impl Rewriter<'_> {
     }
 
     fn command(&mut self, command: &Command, place: Surroundings) {
+        let in_subshell = Surroundings {
+            has_fallback: false,
+            is_in_function: false,
+            ..place
+        };
         self.note_words(command);
         if let Some(word) = command.inner_script()
             && let Some(statements) = syntax::parse(&word.text)
         {
-            let mut place = place;
-            if command.program() != "eval" {
-                place.has_fallback = false;
-                place.is_in_function = false;
-            }
+            let is_eval = command.program() == "eval";
+            let place = if is_eval { place } else { in_subshell };
             let inner = self.nested(&word.text, &statements, place);
             self.edits
                 .push((word.span.clone(), text::shell_word(&inner)));
-        } else if let Some(script) = command.here_script(self.source)
+        } else if let Some((script, true)) = command.here_script(self.source)
             && let Some(statements) = syntax::parse(&script)
             && let Some(last) = command.words.last()
         {
-            let place = Surroundings {
-                has_fallback: false,
-                is_in_function: false,
-                ..place
-            };
-            let inner = self.nested(&script, &statements, place);
+            let inner = self.nested(&script, &statements, in_subshell);
             self.insert(last.span.end, &format!(" -c {}", text::shell_word(&inner)));
         } else if !place.is_tested {
             self.substitutions(command);
@@ -306,11 +297,7 @@ impl Rewriter<'_> {
                     is_tested: true,
                     ..place
                 },
-                BlockKind::Subshell => Surroundings {
-                    has_fallback: false,
-                    is_in_function: false,
-                    ..place
-                },
+                BlockKind::Subshell => in_subshell,
                 BlockKind::Function => Surroundings {
                     is_in_function: true,
                     ..Surroundings::default()
@@ -375,17 +362,12 @@ impl Rewriter<'_> {
                 }
             }
         }
-        let needs_note = drops_status && !edits.is_empty();
-        if needs_note {
+        if drops_status && !edits.is_empty() {
             self.insert(command.span.start, "{ ");
+            let closing = format!(" && ! rm {FAILURE_NOTE} 2>/dev/null; }}");
+            self.insert(command.span.end, &closing);
         }
         self.edits.extend(edits);
-        if needs_note {
-            self.insert(
-                command.span.end,
-                &format!(" && ! rm {FAILURE_NOTE} 2>/dev/null; }}"),
-            );
-        }
     }
 
     fn note_words(&mut self, command: &Command) {
@@ -397,13 +379,14 @@ impl Rewriter<'_> {
         let is_substitution = |text: &str| {
             pattern!(r"`|\$\(").is_match(&pattern!(r"\$\((nproc|pwd)\)").replace_all(text, ""))
         };
-        let expansions = || command.words.iter().flat_map(|word| &word.expansions);
+
         let hides_a_runner = |text: &String| {
             let words: Vec<&str> = text.trim_matches(['$', '(', ')', '`']).split(' ').collect();
             is_substitution(text) && (!self.names_a_runner || runners::is_test_run(&words))
         };
-        if expansions().any(hides_a_runner) {
-            (self.found.reads_output, self.found.is_selective) = (true, true);
+        if command.expansions().any(hides_a_runner) {
+            self.found.reads_output = true;
+            self.found.is_selective = true;
         }
         if command.blocks.is_empty() && command.runs_tests() {
             let mut arguments = command.call().iter().flat_map(|word| &word.expansions);
@@ -416,7 +399,7 @@ impl Rewriter<'_> {
 
 /// The first stage of a pipeline whose failure is the pipeline's.
 fn first_that_counts(stages: &[Command]) -> usize {
-    let passes_output_on = |index: &usize| match stages[*index].reader() {
+    let passes_output_on = |index: &usize| match stages[*index].role() {
         StageRole::Filter => true,
         // In `pytest | grep FAILED | tail`, the shell never looks at the status of `grep`.
         StageRole::Judge => {
@@ -445,8 +428,8 @@ fn reads_status(statement: &Statement) -> bool {
     let command = first_command(statement);
     let only_prints = matches!(command.program(), "echo" | "printf")
         && command.sinks(statement.pipelines[0].stages.len() > 1)[0] == Sink::Log;
-    let mut expansions = command.words.iter().flat_map(|word| &word.expansions);
-    !only_prints && expansions.any(|it| pattern!(r"\$\{?(\?|PIPESTATUS)").is_match(it))
+    let status = pattern!(r"\$\{?(\?|PIPESTATUS)");
+    !only_prints && command.expansions().any(|it| status.is_match(it))
 }
 
 /// `test $? -ne 0`, in its usual spellings.
@@ -466,19 +449,20 @@ fn wants_failure(statement: &Statement) -> bool {
 fn is_conditional(statement: &Statement) -> bool {
     match &statement.pipelines[..] {
         [only] => ends_in(only, is_conditional),
-        [.., last] => !last.is_fallback && steers(last),
+        [.., last] => !last.is_fallback && only_jumps_or_assigns(last),
         [] => false,
     }
 }
 
-/// Whether it only jumps, or sets a variable.
-fn steers(pipeline: &Pipeline) -> bool {
+fn only_jumps_or_assigns(pipeline: &Pipeline) -> bool {
     let command = &pipeline.stages[0];
     if !command.blocks.is_empty() {
-        return ends_in(pipeline, |last| last.pipelines.iter().all(steers));
+        return ends_in(pipeline, |last| {
+            last.pipelines.iter().all(only_jumps_or_assigns)
+        });
     }
-    let mut expansions = command.words.iter().flat_map(|word| &word.expansions);
-    let only_assigns = command.call().is_empty() && !expansions.any(|it| it.contains(['(', '`']));
+    let runs_a_program = command.expansions().any(|it| it.contains(['(', '`']));
+    let only_assigns = command.call().is_empty() && !runs_a_program;
     only_assigns || matches!(command.program(), "break" | "continue" | "exit" | "return")
 }
 
@@ -487,10 +471,7 @@ fn ends_in(pipeline: &Pipeline, is_such: fn(&Statement) -> bool) -> bool {
     let [command] = &pipeline.stages[..] else {
         return false;
     };
-    let mut branches = command
-        .blocks
-        .iter()
-        .filter(|it| it.kind != BlockKind::Condition);
+    let mut branches = (command.blocks.iter()).filter(|it| it.kind != BlockKind::Condition);
     !command.blocks.is_empty()
         && branches
             .all(|it| it.kind != BlockKind::Subshell && it.statements.last().is_some_and(is_such))

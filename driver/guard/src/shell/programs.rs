@@ -1,6 +1,6 @@
 //! What the programs of a check do with tests and with output.
 
-use super::syntax::{Command, Statement, Word};
+use super::syntax::{Command, Statement, Word, parse};
 use crate::pattern::pattern;
 use crate::runners;
 
@@ -29,11 +29,15 @@ impl Command {
             return &[];
         }
         let is_prefix = pattern!(r"^(\w+=|-|\d|(env|exec|time|timeout|nice|stdbuf|xvfb-run)$)");
-        let start = self
+        let prefixes = self
             .words
             .iter()
-            .position(|it| !is_prefix.is_match(&it.text));
-        &self.words[start.unwrap_or(self.words.len())..]
+            .take_while(|it| is_prefix.is_match(&it.text));
+        &self.words[prefixes.count()..]
+    }
+
+    pub fn expansions(&self) -> impl Iterator<Item = &String> {
+        self.words.iter().flat_map(|word| &word.expansions)
     }
 
     pub fn program(&self) -> &str {
@@ -56,8 +60,8 @@ impl Command {
         words.next().filter(|word| word.expansions.is_empty())
     }
 
-    /// The here-document that a shell gets as its script, unless the outer shell expands it first.
-    pub fn here_script(&self, source: &str) -> Option<String> {
+    /// The here-document that a shell gets as its script, and whether the outer shell leaves it as it is.
+    pub fn here_script(&self, source: &str) -> Option<(String, bool)> {
         let mut options = self.call().iter().skip(1);
         if !is_shell(self.program()) || !options.all(|it| pattern!(r"^-[eux]+$").is_match(&it.text))
         {
@@ -73,13 +77,14 @@ impl Command {
             .take_while(|line| line.trim_start_matches('\t') != redirect.target);
         let script = lines.collect::<Vec<_>>().join("\n");
         let is_quoted = pattern!(r#"^<<-?\s*['"\\]"#).is_match(opening);
-        (is_quoted || !script.contains(['$', '`', '\\'])).then_some(script)
+        let is_literal = is_quoted || !script.contains(['$', '`', '\\']);
+        Some((script, is_literal))
     }
 
     /// Whether it, or any command inside it, runs tests.
     pub fn runs_tests(&self) -> bool {
         if let Some(script) = self.inner_script() {
-            return super::syntax::parse(&script.text).is_some_and(|it| run_tests(&it));
+            return parse(&script.text).is_some_and(|it| run_tests(&it));
         }
         let words: Vec<&str> = self.call().iter().map(|word| &*word.text).collect();
         runners::is_test_run(&words) || self.blocks.iter().any(|it| run_tests(&it.statements))
@@ -98,18 +103,13 @@ impl Command {
             && !self.call().iter().any(|it| is_quiet.is_match(&it.text))
     }
 
-    pub fn reader(&self) -> StageRole {
+    pub fn role(&self) -> StageRole {
         let has = |option: &regex::Regex| self.call().iter().any(|it| option.is_match(&it.text));
         match self.program() {
-            "grep" | "egrep" | "fgrep" | "rg" => {
-                let drops_lines = has(pattern!(r"^(-\w*v\w*|--invert-match)$"));
-                if drops_lines && self.selects_lines() {
-                    StageRole::Filter
-                } else {
-                    StageRole::Judge
-                }
+            _ if self.selects_lines() && has(pattern!(r"^(-\w*v\w*|--invert-match)$")) => {
+                StageRole::Filter
             }
-            "diff" | "cmp" => StageRole::Judge,
+            "grep" | "egrep" | "fgrep" | "rg" | "diff" | "cmp" => StageRole::Judge,
             "jq" if has(pattern!(r"^(-\w*e\w*|--exit-status)$")) => StageRole::Judge,
             _ if has(pattern!(r"\b(exit|assert|die)\b")) => StageRole::Judge,
             "tail" | "head" | "tee" | "cat" | "less" | "more" | "sed" | "awk" | "cut" | "tr"
@@ -146,6 +146,39 @@ fn is_shell(program: &str) -> bool {
 }
 
 pub fn run_tests(statements: &[Statement]) -> bool {
+    commands(statements).any(Command::runs_tests)
+}
+
+fn commands(statements: &[Statement]) -> impl Iterator<Item = &Command> {
     let pipelines = statements.iter().flat_map(|it| &it.pipelines);
-    pipelines.flat_map(|it| &it.stages).any(Command::runs_tests)
+    pipelines.flat_map(|it| &it.stages)
+}
+
+/// The words of each simple command, also of those in blocks, substitutions and here-documents.
+/// `None` if `source` cannot be parsed.
+pub fn simple_commands(source: &str) -> Option<Vec<Vec<String>>> {
+    Some(words_in(&parse(source)?, source))
+}
+
+fn words_in(statements: &[Statement], source: &str) -> Vec<Vec<String>> {
+    let substitution = pattern!(r"(?s)^(?:[$<>]\(|`)([^(].*).$");
+    let mut found = Vec::new();
+    for command in commands(statements) {
+        if command.blocks.is_empty() {
+            found.push(command.words.iter().map(|it| it.text.clone()).collect());
+        }
+        let substituted = command
+            .expansions()
+            .filter_map(|it| substitution.captures(it));
+        let inner = substituted.map(|it| it[1].to_owned());
+        let inner = inner.chain(command.here_script(source).map(|(script, _)| script));
+        found.extend(inner.filter_map(|it| simple_commands(&it)).flatten());
+        found.extend(
+            command
+                .blocks
+                .iter()
+                .flat_map(|it| words_in(&it.statements, source)),
+        );
+    }
+    found
 }

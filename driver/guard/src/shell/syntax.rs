@@ -70,14 +70,13 @@ pub struct Redirect {
 pub fn parse(source: &str) -> Option<Vec<Statement>> {
     let mut parser = Parser {
         source,
-        at: 0,
-        depth: 0,
-        here_documents: Vec::new(),
+        ..Parser::default()
     };
     let statements = parser.statements()?;
     parser.rest().is_empty().then_some(statements)
 }
 
+#[derive(Default)]
 struct Parser<'a> {
     source: &'a str,
     at: usize,
@@ -204,8 +203,8 @@ impl<'a> Parser<'a> {
         self.compound(&mut command)?;
         loop {
             command.span = start..self.at;
-            if let Some(redirect) = self.redirect() {
-                command.redirects.push(redirect?);
+            if let Some(operator) = self.redirect_operator() {
+                command.redirects.push(self.redirect(operator)?);
             } else if !command.blocks.is_empty() {
                 break;
             } else if command.words.len() == 1 && self.take("(") {
@@ -276,29 +275,28 @@ impl<'a> Parser<'a> {
         self.take(closing).then_some(Block { kind, statements })
     }
 
-    /// The inner `None` is a syntax error.
-    fn redirect(&mut self) -> Option<Option<Redirect>> {
+    /// The operator of the redirection that comes next, if one does. `<(` starts a word.
+    fn redirect_operator(&mut self) -> Option<&'static str> {
         self.skip_blanks();
-        let start = self.at;
-        let digits = self.rest().bytes().take_while(u8::is_ascii_digit).count();
-        let (descriptor, after) = self.rest().split_at(digits);
+        let after = self.rest().trim_start_matches(|c: char| c.is_ascii_digit());
         let operator = REDIRECTS.into_iter().find(|it| after.starts_with(it))?;
-        if after[1..].starts_with('(') {
-            return None;
-        }
-        self.at += digits + operator.len();
-        let Some(target) = self.word() else {
-            return Some(None);
-        };
+        (!after[1..].starts_with('(')).then_some(operator)
+    }
+
+    fn redirect(&mut self, operator: &'static str) -> Option<Redirect> {
+        let start = self.at;
+        let (descriptor, _) = self.rest().split_once(operator)?;
+        self.at += descriptor.len() + operator.len();
+        let target = self.word()?;
         if matches!(operator, "<<" | "<<-") {
             self.here_documents.push(target.text.clone());
         }
-        Some(Some(Redirect {
+        Some(Redirect {
             start,
             descriptor: descriptor.parse().ok(),
             operator,
             target: target.text,
-        }))
+        })
     }
 
     fn is_at_word(&mut self) -> bool {

@@ -17,7 +17,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use bollard::container::{AttachContainerResults, LogOutput};
-use executors::outcome::{Fault, FaultKind};
+use executors::outcome::Fault;
 use futures::{Stream, StreamExt};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::net::TcpListener;
@@ -29,7 +29,7 @@ pub use self::relay::serve as serve_relay;
 use self::tunnel::{Mode, Tunnel};
 use self::upstream::Upstream;
 use super::container::{Containers, confined};
-use super::engine::Engine;
+
 use super::policy::PROXY_ADDRESS;
 use super::spec::{Limits, Spec};
 use crate::allow::Target;
@@ -50,11 +50,11 @@ pub(super) struct Relay {
 impl Relay {
     /// Starts a relay, if the sandbox needs one. Refused hosts are named on `notes`.
     pub async fn open(
-        engine: &Engine,
         spec: &Spec,
         containers: &mut Containers<'_>,
         notes: mpsc::UnboundedSender<String>,
     ) -> Result<Option<Self>, Fault> {
+        let engine = containers.engine;
         let listeners = spec.network.listeners();
         if listeners.is_empty() && spec.publish.is_none() {
             return Ok(None);
@@ -78,33 +78,30 @@ impl Relay {
         let mut greeting = [0; relay::READY.len()];
         if frames.read_exact(&mut greeting).await.is_err() || greeting != relay::READY {
             let reason = "The network relay did not start in its container.";
-            return Err(Fault::new(FaultKind::Unavailable, reason, relay_image::FIX));
+            return Err(Fault::unavailable(reason, relay_image::FIX));
         }
 
         let upstream = Upstream::new(|name| std::env::var(name).ok());
-        let proxy = Arc::new(Proxy::new(
-            spec.network.allow.clone(),
-            upstream,
-            notes.clone(),
-        ));
-        let mut connections = JoinSet::new();
-        let (tunnel, drive) = Tunnel::new(Mode::Server, frames, input, move |listener, stream| {
-            while connections.try_join_next().is_some() {}
-            let proxy = Arc::clone(&proxy);
-            connections.spawn(async move {
-                match Target::parse(&listener) {
-                    Some(to) if listener != PROXY_ADDRESS => proxy.forward(&to, stream).await,
-                    _ => proxy.serve(stream).await,
-                }
-            });
-        });
+        let proxy = Proxy::new(spec.network.allow.clone(), upstream, notes.clone());
+        let proxy = Arc::new(proxy);
+        let serve = |listener: String, stream| async move {
+            match Target::parse(&listener) {
+                Some(to) if listener != PROXY_ADDRESS => proxy.forward(&to, stream).await,
+                _ => proxy.serve(stream).await,
+            }
+        };
+        let (tunnel, drive) = Tunnel::new(Mode::Server, frames, input, serve);
         tasks.spawn(async move {
             let cause = drive.await.err().map(|error| format!(" ({error})"));
             let cause = cause.unwrap_or_default();
             let _ = notes.send(format!("the network relay has ended{cause}"));
         });
         if let Some((listener, port)) = published {
-            tasks.spawn(relay::carry(listener, tunnel, port.to_string()));
+            tasks.spawn(relay::forward_connections(
+                listener,
+                tunnel,
+                port.to_string(),
+            ));
         }
         Ok(Some(Self {
             container,
@@ -132,6 +129,6 @@ async fn listen(port: u16) -> Result<TcpListener, Fault> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
     listener.map_err(|error| {
         let reason = format!("Port {port} cannot be opened on the host's loopback.");
-        Fault::new(FaultKind::Unavailable, reason, "Choose a free port.").caused_by(error)
+        Fault::unavailable(reason, "Choose a free port.").caused_by(error)
     })
 }

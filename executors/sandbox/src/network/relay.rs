@@ -22,9 +22,7 @@ const MAX_CONNECTIONS_PER_PORT: usize = 256;
 pub async fn serve(listen: &[String]) -> io::Result<()> {
     let input = tokio::io::stdin();
     let output = tokio::io::stdout();
-    let (tunnel, drive) = Tunnel::new(Mode::Client, input, output, |port, stream| {
-        tokio::spawn(join_published_port(port, stream));
-    });
+    let (tunnel, drive) = Tunnel::new(Mode::Client, input, output, join_published_port);
     let mut listeners = Vec::new();
     for name in listen {
         let address = Target::parse(name).and_then(|target| target.loopback());
@@ -33,13 +31,17 @@ pub async fn serve(listen: &[String]) -> io::Result<()> {
     }
     io::stdout().write_all(READY)?;
     for (listener, name) in listeners {
-        tokio::spawn(carry(listener, tunnel.clone(), name));
+        tokio::spawn(forward_connections(listener, tunnel.clone(), name));
     }
     drive.await
 }
 
 /// Sends each connection to `listener` through the tunnel, for `destination`.
-pub(super) async fn carry(listener: TcpListener, tunnel: Tunnel, destination: String) {
+pub(super) async fn forward_connections(
+    listener: TcpListener,
+    tunnel: Tunnel,
+    destination: String,
+) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS_PER_PORT));
     while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
         let Ok((mut client, _)) = listener.accept().await else {

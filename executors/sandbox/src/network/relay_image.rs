@@ -8,11 +8,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions};
-use executors::outcome::{Fault, FaultKind};
+use bollard::query_parameters::{CreateImageOptions, ListImagesOptionsBuilder, RemoveImageOptions};
+use executors::outcome::Fault;
 use futures::TryStreamExt;
 
 use crate::archive;
+use crate::docker_config::variable;
 use crate::docker_error::engine_fault;
 use crate::engine::Engine;
 
@@ -27,23 +28,17 @@ const PROGRAM: &str = "/proc/self/exe";
 const KEPT_SECONDS: i64 = 24 * 60 * 60;
 
 pub(super) async fn ensure(engine: &Engine) -> Result<String, Fault> {
-    if let Ok(name) = std::env::var(IMAGE_VARIABLE)
-        && !name.is_empty()
-    {
+    if let Some(name) = variable(IMAGE_VARIABLE) {
         return engine.ensure_pulled(&name, &mut |_| {}).await;
     }
     let unusable = |error: io::Error| {
         let reason = "This build of the driver cannot be run in a container as the network relay.";
-        Fault::new(FaultKind::Unavailable, reason, FIX).caused_by(error)
+        Fault::unavailable(reason, FIX).caused_by(error)
     };
     let program = File::open(PROGRAM).map_err(unusable)?;
     let metadata = program.metadata().map_err(unusable)?;
-    let tag = format!(
-        "{}-{:x}-{:x}",
-        env!("CARGO_PKG_VERSION"),
-        metadata.len(),
-        metadata.mtime()
-    );
+    let version = env!("CARGO_PKG_VERSION");
+    let tag = format!("{version}-{:x}-{:x}", metadata.len(), metadata.mtime());
     let name = format!("{REPOSITORY}:{tag}");
     if let Some(id) = engine.image_id(&name).await? {
         return Ok(id);
@@ -104,13 +99,8 @@ fn libraries() -> io::Result<Vec<(PathBuf, PathBuf)>> {
 
 /// Tidying only: a failure costs disk space, and the engine keeps an image that is in use.
 async fn remove_old_images(engine: &Engine) {
-    let options = ListImagesOptions {
-        filters: Some(HashMap::from([(
-            "reference".into(),
-            vec![REPOSITORY.into()],
-        )])),
-        ..Default::default()
-    };
+    let filters = HashMap::from([("reference", vec![REPOSITORY])]);
+    let options = ListImagesOptionsBuilder::new().filters(&filters).build();
     let images = engine.docker.list_images(Some(options)).await;
     let limit = jiff::Timestamp::now().as_second() - KEPT_SECONDS;
     for image in images.into_iter().flatten().filter(|it| it.created < limit) {

@@ -10,6 +10,7 @@ use std::task::{Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 pub(super) use yamux::Mode;
 
@@ -27,12 +28,12 @@ pub(super) struct Tunnel {
 
 impl Tunnel {
     /// Returns the tunnel and the future that drives it, which ends when a pipe closes.
-    /// `accept` gets each connection that the other side opens. The two sides differ in `mode`.
-    pub fn new(
+    /// `serve` gets each connection that the other side opens. The two sides differ in `mode`.
+    pub fn new<Served: Future<Output = io::Result<()>> + Send + 'static>(
         mode: Mode,
         input: impl AsyncRead + Unpin,
         mut output: impl AsyncWrite + Unpin,
-        mut accept: impl FnMut(String, DuplexStream),
+        serve: impl FnOnce(String, DuplexStream) -> Served + Clone + Send + 'static,
     ) -> (Self, impl Future<Output = io::Result<()>>) {
         // yamux stops reading while it cannot answer a ping, which would deadlock two full pipes.
         // The streams' fixed windows bound this queue.
@@ -44,7 +45,8 @@ impl Tunnel {
         let mut yamux =
             yamux::Connection::new(tokio::io::join(input, queue).compat(), config, mode);
         let (to_open, mut requests) = mpsc::unbounded_channel();
-        let (to_accept, mut opened) = mpsc::unbounded_channel();
+        // Dropping them with the tunnel closes every connection that the other side opened.
+        let mut accepted = JoinSet::new();
         let mut waiting = None;
         let multiplex = poll_fn(move |cx| {
             loop {
@@ -63,19 +65,14 @@ impl Tunnel {
                 let Some(stream) = ready!(yamux.poll_next_inbound(cx)?) else {
                     return Poll::Ready(Ok::<(), yamux::ConnectionError>(()));
                 };
-                tokio::spawn(accept_stream(stream.compat(), to_accept.clone()));
+                while accepted.try_join_next().is_some() {}
+                accepted.spawn(accept_stream(stream.compat(), serve.clone()));
             }
         });
         let drive = async move {
-            let hand_over = async {
-                while let Some((destination, local)) = opened.recv().await {
-                    accept(destination, local);
-                }
-            };
             tokio::select! {
                 result = multiplex => result.map_err(io::Error::other),
                 result = tokio::io::copy(&mut queued, &mut output) => result.map(drop),
-                () = hand_over => Ok(()),
             }
         };
         (Self { to_open }, drive)
@@ -98,17 +95,17 @@ async fn open_stream(
     pump(stream, local).await
 }
 
-async fn accept_stream(
+async fn accept_stream<Served: Future<Output = io::Result<()>>>(
     mut stream: Compat<yamux::Stream>,
-    to_accept: mpsc::UnboundedSender<Connection>,
+    serve: impl FnOnce(String, DuplexStream) -> Served,
 ) -> io::Result<()> {
     let destination =
         String::from_utf8(read_chunk(&mut stream).await?).map_err(io::Error::other)?;
     // yamux acknowledges a stream with its first write, and opens no more while 256 wait for that.
     write_chunk(&mut stream, &[]).await?;
     let (ours, theirs) = tokio::io::duplex(CHUNK_BYTES);
-    let _ = to_accept.send((destination, theirs));
-    pump(stream, ours).await
+    let (served, pumped) = tokio::join!(serve(destination, theirs), pump(stream, ours));
+    served.and(pumped)
 }
 
 /// Copies both ways until each direction has ended or failed. Dropping the stream then resets it.
@@ -152,20 +149,18 @@ mod tests {
     /// A tunnel whose far side echoes, never reads, or hangs up, as the destination says.
     fn tunnel() -> Tunnel {
         let (near, far) = tokio::io::duplex(4096);
-        let serve = |destination: String, stream: DuplexStream| {
-            tokio::spawn(async move {
-                let (mut reader, mut writer) = tokio::io::split(stream);
-                match destination.as_str() {
-                    "echo" => drop(tokio::io::copy(&mut reader, &mut writer).await),
-                    "deaf" => std::future::pending().await,
-                    _ => {}
-                }
-            });
+        let serve = |destination: String, stream: DuplexStream| async move {
+            let (mut reader, mut writer) = tokio::io::split(stream);
+            match destination.as_str() {
+                "echo" => tokio::io::copy(&mut reader, &mut writer).await.map(drop),
+                "deaf" => std::future::pending().await,
+                _ => Ok(()),
+            }
         };
         let (input, output) = tokio::io::split(far);
         tokio::spawn(Tunnel::new(Mode::Server, input, output, serve).1);
         let (input, output) = tokio::io::split(near);
-        let (tunnel, drive) = Tunnel::new(Mode::Client, input, output, |_, _| {});
+        let (tunnel, drive) = Tunnel::new(Mode::Client, input, output, serve);
         tokio::spawn(drive);
         tunnel
     }

@@ -157,7 +157,7 @@ fn call<'a>(line: &'a Value, message: &'a Value) -> Event<'a> {
     Event::Call {
         id: (message["type"] != "message_delta").then(|| message["id"].text()),
         lane: line["parent_tool_use_id"].text(),
-        usage: api_usage(&message["usage"]),
+        usage: token_counts(&message["usage"]),
     }
 }
 
@@ -206,12 +206,12 @@ fn result(line: &Value) -> Vec<Event<'_>> {
     // `usage` leaves out compaction and subagents, so it serves only where the other is missing.
     let models = line["modelUsage"].as_object().into_iter().flatten();
     let models: Vec<_> = models
-        .map(|(name, used)| (name, model_usage(used)))
+        .map(|(name, used)| (name, token_counts(used)))
         .collect();
     let total = models.iter().map(|(_, usage)| *usage).reduce(usage::sum);
     events.push(Event::Total(Usage {
         cost_usd: line["total_cost_usd"].dollars(),
-        ..total.unwrap_or_else(|| api_usage(&line["usage"]))
+        ..total.unwrap_or_else(|| token_counts(&line["usage"]))
     }));
     if let [(only, _)] = models[..] {
         events.push(Event::Model(only));
@@ -228,28 +228,22 @@ fn result(line: &Value) -> Vec<Event<'_>> {
         events.push(Event::Finished { answer });
         return events;
     }
-    let messages = [&line["result"], &line["errors"][0], &line["subtype"]];
-    let message = messages
-        .map(Value::text)
-        .into_iter()
-        .find(|text| !text.is_empty());
-    let message = message.unwrap_or_default();
+    let messages = [line["result"].text(), line["errors"][0].text()];
+    let message = messages.into_iter().find(|text| !text.is_empty());
+    let message = message.unwrap_or(subtype);
     let status = line["api_error_status"].as_u64();
-    events.push(Event::Failed(
-        match (subtype, line["terminal_reason"].text()) {
-            ("error_max_turns" | "error_max_budget_usd", _) | (_, "prompt_too_long") => {
-                AgentError::new(AgentErrorKind::OutOfRoom, message)
-            }
-            (_, "aborted_tools" | "aborted_streaming") => {
-                AgentError::new(AgentErrorKind::Failed, "interrupted")
-            }
-            (_, reason) if reason == "api_error" || status.is_some() => {
-                AgentError::from_api(status, message)
-            }
-            // Here the text may be the agent's own.
-            _ => AgentError::new(AgentErrorKind::Failed, message),
-        },
-    ));
+    let error = match (subtype, line["terminal_reason"].text()) {
+        ("error_max_turns" | "error_max_budget_usd", _) | (_, "prompt_too_long") => {
+            AgentError::out_of_room(message)
+        }
+        (_, "aborted_tools" | "aborted_streaming") => AgentError::failed("interrupted"),
+        (_, reason) if reason == "api_error" || status.is_some() => {
+            AgentError::from_api(status, message)
+        }
+        // Here the text may be the agent's own.
+        _ => AgentError::failed(message),
+    };
+    events.push(Event::Failed(error));
     events
 }
 
@@ -263,22 +257,14 @@ fn api_error(code: &str, status: Option<u64>, message: &str) -> AgentError {
     AgentError::new(kind, message)
 }
 
-fn api_usage(usage: &Value) -> Usage {
+/// The API and the CLI's sums for each model name the same four counts in two ways.
+fn token_counts(usage: &Value) -> Usage {
+    let count = |api: &str, cli: &str| usage.get(api).unwrap_or(&usage[cli]).count();
     Usage {
-        input_tokens: usage["input_tokens"].count(),
-        output_tokens: usage["output_tokens"].count(),
-        cache_write_tokens: usage["cache_creation_input_tokens"].count(),
-        cache_read_tokens: usage["cache_read_input_tokens"].count(),
-        cost_usd: None,
-    }
-}
-
-fn model_usage(usage: &Value) -> Usage {
-    Usage {
-        input_tokens: usage["inputTokens"].count(),
-        output_tokens: usage["outputTokens"].count(),
-        cache_write_tokens: usage["cacheCreationInputTokens"].count(),
-        cache_read_tokens: usage["cacheReadInputTokens"].count(),
+        input_tokens: count("input_tokens", "inputTokens"),
+        output_tokens: count("output_tokens", "outputTokens"),
+        cache_write_tokens: count("cache_creation_input_tokens", "cacheCreationInputTokens"),
+        cache_read_tokens: count("cache_read_input_tokens", "cacheReadInputTokens"),
         cost_usd: None,
     }
 }

@@ -12,8 +12,10 @@ use crate::agent::claim;
 use crate::agent::error::{AgentError, AgentErrorKind};
 use crate::agent::event::{self, Event, Lenient};
 use crate::agent::invocation::{
-    Invocation, MCP_SERVER_NAME, McpServer, Request, at, toml_string, tool_rule, utf8,
+    Invocation, MCP_SERVER_NAME, McpServer, Request, toml_string, tool_rule, utf8,
 };
+
+use crate::disk::at;
 
 pub(super) const ADAPTER: Adapter = Adapter {
     name: "codex",
@@ -71,7 +73,7 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     if request.sandboxed {
         // The container's home would be out of our sight, and its running totals with it.
         let home = request.scratch.join("codex-home");
-        fs::create_dir_all(&home).map_err(|error| at(&home, error))?;
+        fs::create_dir_all(&home).map_err(at(&home))?;
         call.default_var("CODEX_HOME", utf8(&home)?);
     }
     let default_home = || Some(Path::new(&call.var("HOME")?).join(".codex"));
@@ -203,10 +205,8 @@ impl Rollout {
         let mut model = None;
         let mut total = None;
         if self.reader.is_none() {
-            let file = self
-                .find(&self.sessions, 3)
-                .and_then(|path| File::open(path).ok());
-            self.reader = file.map(BufReader::new);
+            let file = self.find(&self.sessions, 3).map(File::open);
+            self.reader = file.and_then(Result::ok).map(BufReader::new);
         }
         while let Some(reader) = &mut self.reader {
             let room = (Self::MAX_LINE_BYTES - self.line.len()) as u64;
@@ -222,10 +222,8 @@ impl Rollout {
             if record["type"] == "turn_context" {
                 model = payload["model"].as_str().map(String::from);
             } else if payload["type"] == "token_count" {
-                total = payload["info"]
-                    .get("total_token_usage")
-                    .map(usage)
-                    .or(total);
+                let counted = payload["info"].get("total_token_usage");
+                total = counted.map(usage).or(total);
             }
         }
         (model, total)

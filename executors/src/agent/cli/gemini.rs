@@ -12,9 +12,10 @@ use crate::agent::adapter::Adapter;
 use crate::agent::error::{AgentError, AgentErrorKind};
 use crate::agent::event::{Event, Lenient, tool_call};
 use crate::agent::invocation::{
-    Invocation, MCP_SERVER_NAME, Request, at, set, settings_object, toml_string, tool_rule, utf8,
+    Invocation, MCP_SERVER_NAME, Request, set, settings_object, toml_string, tool_rule, utf8,
 };
 use crate::agent::report::Exit;
+use crate::disk::at;
 
 pub(super) const ADAPTER: Adapter = Adapter {
     name: "gemini",
@@ -80,11 +81,8 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
         let mut entry = json!(server);
         entry["trust"] = true.into();
         set(&mut settings, &["mcpServers", SERVER], entry);
-        let excluded = [
-            settings["mcp"]["excluded"].items(),
-            &[MCP_SERVER_NAME.into()],
-        ]
-        .concat();
+        let mut excluded = settings["mcp"]["excluded"].items().to_vec();
+        excluded.push(MCP_SERVER_NAME.into());
         set(&mut settings, &["mcp", "excluded"], excluded.into());
     }
     let name = format!("{HOME}/.gemini/settings.json");
@@ -97,25 +95,20 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
 /// Links the user's login, instructions and skills into `home`, and gives their settings.
 fn mirror(users_home: &Path, home: &Path) -> io::Result<Value> {
     let folder = home.join(".gemini");
-    fs::create_dir_all(&folder).map_err(|error| at(&folder, error))?;
-    let entries = fs::read_dir(users_home.join(".gemini"))
-        .into_iter()
-        .flatten();
-    let mut shared: Vec<PathBuf> = (entries.flatten().map(|entry| entry.file_name()))
+    fs::create_dir_all(&folder).map_err(at(&folder))?;
+    let mut shared = vec![PathBuf::from(".agents"), PathBuf::from(".env")];
+    let entries = fs::read_dir(users_home.join(".gemini")).into_iter();
+    for name in entries.flatten().flatten().map(|entry| entry.file_name()) {
         // Conversations stay apart, so that the user's `--resume` never picks one of ours.
-        .filter(|name| {
-            !["settings.json", "tmp", "history"]
-                .iter()
-                .any(|own| name == own)
-        })
-        .map(|name| Path::new(".gemini").join(name))
-        .collect();
-    shared.extend([".agents", ".env"].map(PathBuf::from));
+        if !matches!(name.to_str(), Some("settings.json" | "tmp" | "history")) {
+            shared.push(Path::new(".gemini").join(name));
+        }
+    }
     for name in shared {
         let original = users_home.join(&name);
         let link = home.join(&name);
         if original.exists() && !link.exists() {
-            symlink(original, &link).map_err(|error| at(&link, error))?;
+            symlink(original, &link).map_err(at(&link))?;
         }
     }
     let path = users_home.join(".gemini/settings.json");
@@ -123,7 +116,7 @@ fn mirror(users_home: &Path, home: &Path) -> io::Result<Value> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(json!({})),
         read => read
             .and_then(|bytes| settings_object(&base::encoding::decode(&bytes)?))
-            .map_err(|error| at(&path, error)),
+            .map_err(at(&path)),
     }
 }
 
@@ -196,18 +189,15 @@ fn result(line: &Value) -> Vec<Event<'_>> {
     events.extend(busiest.map(|(name, _)| Event::Model(name)));
 
     let message = line["error"]["message"].text();
-    events.push(
-        match (line["status"].text(), line["error"]["type"].text()) {
-            ("success", _) => Event::Finished { answer: None },
-            (_, "FatalTurnLimitedError") => {
-                Event::Failed(AgentError::new(AgentErrorKind::OutOfRoom, message))
-            }
-            _ if message.starts_with("[API Error") => {
-                Event::Failed(AgentError::from_api(None, message))
-            }
-            _ => Event::Failed(AgentError::new(AgentErrorKind::Failed, message)),
-        },
-    );
+    events.push(if line["status"] == "success" {
+        Event::Finished { answer: None }
+    } else if line["error"]["type"] == "FatalTurnLimitedError" {
+        Event::Failed(AgentError::out_of_room(message))
+    } else if message.starts_with("[API Error") {
+        Event::Failed(AgentError::from_api(None, message))
+    } else {
+        Event::Failed(AgentError::failed(message))
+    });
     events
 }
 

@@ -49,8 +49,7 @@ pub fn choices() -> String {
 }
 
 fn find(name: &str) -> Result<&'static Adapter, String> {
-    let mut adapters = ADAPTERS.iter();
-    let found = adapters.find(|adapter| adapter.name.eq_ignore_ascii_case(name));
+    let found = (ADAPTERS.iter()).find(|it| it.name.eq_ignore_ascii_case(name));
     found.ok_or_else(|| format!("use {}", choices()))
 }
 

@@ -135,10 +135,7 @@ fn step_finish(part: &Value) -> Vec<Event<'_>> {
     };
     let then = match part["reason"].text() {
         "stop" => Event::Finished { answer: None },
-        "length" => Event::Failed(AgentError::new(
-            AgentErrorKind::OutOfRoom,
-            "the reply was cut off",
-        )),
+        "length" => Event::Failed(AgentError::out_of_room("the reply was cut off")),
         _ => Event::ToolResult(""),
     };
     vec![call, then]
@@ -150,7 +147,7 @@ fn error(error: &Value) -> Event<'_> {
     let message = data["message"].as_str().unwrap_or(name);
     Event::Failed(match name {
         "ContextOverflowError" => {
-            return Event::Retrying(AgentError::new(AgentErrorKind::OutOfRoom, message));
+            return Event::Retrying(AgentError::out_of_room(message));
         }
         "ProviderAuthError" | "ProviderModelNotFoundError" => {
             AgentError::new(AgentErrorKind::Refused, message)
@@ -159,9 +156,10 @@ fn error(error: &Value) -> Event<'_> {
             let wait = data["responseHeaders"]["retry-after"].text().parse().ok();
             let error = AgentError::from_api(data["statusCode"].as_u64(), message)
                 .with_reset(wait.map(Reset::AfterSeconds));
-            match data["isRetryable"].as_bool() {
-                Some(true) => error.transient(),
-                _ => error,
+            if data["isRetryable"] == true {
+                error.transient()
+            } else {
+                error
             }
         }
     })
