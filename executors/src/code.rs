@@ -7,9 +7,7 @@ use std::process::Stdio;
 use std::str::FromStr;
 use std::time::Duration;
 
-use tempfile::NamedTempFile;
-
-use crate::outcome::{Backoff, ExecResult, Fault, require_folder};
+use crate::outcome::{Backoff, ExecResult, Fault, FaultKind, require_folder};
 use crate::process::{Tree, find_program};
 
 /// How long a snippet's processes get between SIGTERM and SIGKILL.
@@ -38,7 +36,8 @@ impl FromStr for Language {
             "sh" => Self::Sh,
             "ruby" | "rb" => Self::Ruby,
             _ => {
-                return Err(Fault::bad_call(
+                return Err(Fault::new(
+                    FaultKind::BadCall,
                     format!("The language {name:?} is not known."),
                     "Use python, node, shell, bash, sh or ruby.",
                 ));
@@ -62,10 +61,17 @@ impl Language {
 
     /// Finds the interpreter on the host's `PATH`.
     pub fn interpreter(self) -> Result<PathBuf, Fault> {
-        let name = self.programs().join(" or ");
-        let fix = format!("Install {name}, or use a sandbox whose image has it.");
-        let found = self.programs().iter().find_map(find_program);
-        found.ok_or_else(|| Fault::unavailable(format!("There is no {name} on the PATH."), fix))
+        self.programs()
+            .iter()
+            .find_map(find_program)
+            .ok_or_else(|| {
+                let name = self.programs().join(" or ");
+                Fault::new(
+                    FaultKind::Unavailable,
+                    format!("There is no {name} on the PATH."),
+                    format!("Install {name}, or use a sandbox whose image has it."),
+                )
+            })
     }
 
     /// A shell script that runs the snippet whose path is `$1`.
@@ -96,6 +102,20 @@ impl Language {
             Self::Python | Self::Node | Self::Ruby => source.to_owned(),
         }
     }
+
+    /// Writes `source` into `scratch`, and returns the command that runs it. The command needs only
+    /// `sh`, so it also works in a sandbox that mounts `scratch` at the same path.
+    pub fn command(self, source: &str, scratch: &Path) -> io::Result<Vec<String>> {
+        let file = std::path::absolute(scratch)?.join("snippet");
+        std::fs::write(&file, self.normalise(source))?;
+        let file = file.into_os_string().into_string().map_err(|path| {
+            io::Error::other(format!("the path {} is not UTF-8", path.display()))
+        })?;
+        let launcher = self.launcher();
+        Ok(["sh", "-c", &launcher, "sh", &file]
+            .map(String::from)
+            .into())
+    }
 }
 
 /// One snippet to run.
@@ -112,12 +132,14 @@ impl Snippet {
     /// Runs it on the host until it exits, its time is up or `stop` completes. Everything that it
     /// started is then ended.
     pub async fn run(&self, stop: impl Future<Output = ()>) -> ExecResult {
-        let script = match self.write_script() {
-            Ok(script) => script,
+        let prepared = self.language.interpreter().and_then(|_| self.prepare());
+        let (_scratch, argv) = match prepared {
+            Ok(prepared) => prepared,
             Err(fault) => return fault.into(),
         };
-        let start = || std::future::ready(self.start(script.path()));
-        let (started, attempts) = Backoff::default().retry(start).await;
+        let (started, attempts) = Backoff::default()
+            .retry(|| std::future::ready(self.start(&argv)))
+            .await;
         let mut tree = match started {
             Ok(tree) => tree,
             Err(fault) => return ExecResult::from(fault).with_attempts(attempts),
@@ -127,7 +149,7 @@ impl Snippet {
                 Ok(status) => ExecResult::exited(
                     status.code().unwrap_or(128 + status.signal().unwrap_or_default()),
                 ),
-                Err(error) => cannot_run(error).into(),
+                Err(error) => cannot_run(&error).into(),
             },
             () = tokio::time::sleep(self.timeout) => Fault::timed_out(self.timeout).into(),
             () = stop => Fault::interrupted().into(),
@@ -143,30 +165,32 @@ impl Snippet {
         self.workdir.as_deref().unwrap_or(Path::new("."))
     }
 
-    fn write_script(&self) -> Result<NamedTempFile, Fault> {
-        self.language.interpreter()?;
+    fn prepare(&self) -> Result<(tempfile::TempDir, Vec<String>), Fault> {
         require_folder(self.folder())?;
-        let script = NamedTempFile::with_prefix("snippet-").map_err(cannot_run)?;
-        std::fs::write(&script, self.language.normalise(&self.source)).map_err(cannot_run)?;
-        Ok(script)
+        let scratch = tempfile::tempdir().map_err(|error| cannot_run(&error))?;
+        let argv = self.language.command(&self.source, scratch.path());
+        Ok((scratch, argv.map_err(|error| cannot_run(&error))?))
     }
 
-    fn start(&self, script: &Path) -> Result<Tree, Fault> {
-        let mut command = tokio::process::Command::new("sh");
+    fn start(&self, argv: &[String]) -> Result<Tree, Fault> {
+        let mut command = tokio::process::Command::new(&argv[0]);
         command
-            .args(["-c", &self.language.launcher(), "sh"])
-            .arg(script)
+            .args(&argv[1..])
             .current_dir(self.folder())
             .stdin(Stdio::null());
         Tree::spawn(&mut command).map_err(|error| match error.kind() {
-            io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => cannot_run(error).retryable(),
-            _ => cannot_run(error),
+            io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => {
+                cannot_run(&error).retryable()
+            }
+            _ => cannot_run(&error),
         })
     }
 }
 
-fn cannot_run(error: io::Error) -> Fault {
-    Fault::unavailable("The snippet could not be run.",
+fn cannot_run(error: &io::Error) -> Fault {
+    Fault::new(
+        FaultKind::Unavailable,
+        "The snippet could not be run.",
         "Check that TMPDIR is writable, that `sh` is on the PATH, and that memory and disk are not full.",
     )
     .caused_by(error)

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::pattern;
+use base::pattern;
 use regex::Captures;
 
 /// JavaScript cuts strings in the middle of a character, and serde refuses the half that is left.

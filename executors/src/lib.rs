@@ -7,7 +7,6 @@ pub mod code;
 pub mod disk;
 pub mod json;
 pub mod outcome;
-mod pattern;
 pub mod process;
 pub mod supervisor;
 pub mod tail;

@@ -241,7 +241,7 @@ impl Planning<'_> {
         let session = assignment::blank(cx, &unit, round, self.head, model);
         let spec = SessionSpec {
             prompt: self.prompt(draft, problems, claim_instructions(&agent, unit.role))?,
-            executor: Executor::Agent(agent),
+            executor: Executor::Agent(agent.clone()),
             unit: Arc::new(unit),
             first_id: session.id.clone(),
             session,

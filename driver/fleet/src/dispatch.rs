@@ -14,8 +14,8 @@ use checkpoints::journal::{CheckRun, Session};
 use checkpoints::name::safe_name;
 use futures::future::BoxFuture;
 use job::checks::{self, Check};
-use parking_lot::{Mutex, MutexGuard};
-use repo::git::{self, Oid};
+use parking_lot::Mutex;
+use repo::git::Oid;
 use work::check::{CheckSpec, CheckTarget, SetupFailed};
 use work::job_folder::without_secrets;
 use work::runner::Runner;
@@ -251,7 +251,7 @@ impl Fleet {
             name,
             kind,
             queue: queue.unwrap_or(DEFAULT_QUEUE.into()),
-            order: order.to_string(),
+            order,
             patience: settings.worker_timeout_seconds.duration(),
             time_limit: own_limit.duration() + around + SLACK,
         };

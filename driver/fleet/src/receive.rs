@@ -21,7 +21,7 @@ use work::{WorkContext, blocking, collect};
 
 use super::git_remote::GitRemote;
 use super::protocol::{Answer, Beat, Found, Reply, Trouble, WorkflowEnd, WorkflowState, path};
-use super::sent::{Seen, Sent, Wait};
+use super::sent::{Sent, Wait};
 use super::stores::run_state_of;
 use super::temporal_client::TemporalClient;
 use super::{bundle, screen};

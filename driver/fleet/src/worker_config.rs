@@ -85,7 +85,7 @@ pub fn pack(cx: &WorkContext, tip: Oid) -> Result<Oid> {
     };
     let carried = cx.workspace_config.carried.as_ref();
     let worker_config = WorkerConfig {
-        head: tip.to_string(),
+        head: tip,
         branch: cx.workspace_config.branch.clone(),
         name: repo.root.file_name().unwrap_or("repo".as_ref()).into(),
         job: place(source),

@@ -16,7 +16,7 @@ use base::{clock, files};
 use checkpoints::job::Unit;
 use checkpoints::journal::{Outcome, Session};
 use executors::process::Identity;
-use repo::git::{self, Oid};
+use repo::git::Oid;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -312,7 +312,7 @@ fn sort_commits(
         let is_genuine = |unit: &str| {
             let of_unit = || sessions.get(unit).into_iter().flatten();
             let mut landings = of_unit().filter_map(|session| session.landing.as_ref());
-            landings.any(|landing| landing.commit == id.to_string())
+            landings.any(|landing| landing.commit == id)
                 || !(was_unwatched || of_unit().any(|session| session.workspace.is_some()))
         };
         let unit =

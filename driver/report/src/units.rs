@@ -7,7 +7,7 @@ use checkpoints::job::Status;
 use checkpoints::journal::{CheckRun, Outcome, Purpose, Session, Stage};
 use job::overview::{Overview, Row};
 use job::{Paths, Project, checks};
-use repo::git::{self, Oid, trailers};
+use repo::git::{Oid, trailers};
 
 use super::diff::Diff;
 use super::model::{Attempt, CheckReport, Measured, Said, Screenshot, UnitReport};
@@ -76,7 +76,9 @@ fn ends_of_change(project: &Project, row: &Row) -> Option<(Oid, Oid)> {
         _ if trailers::unit_of(&objects.commit(last).ok()?.message, &project.job.id)?
             == row.unit.id =>
         {
-            let first = objects.commit(known(row.unit.commits.first()?.parse().ok()?)?).ok()?;
+            let first = objects
+                .commit(known(row.unit.commits.first()?.parse().ok()?)?)
+                .ok()?;
             let parent = *first.parents.first()?;
             objects.has_commit(parent).then_some((parent, last))
         }

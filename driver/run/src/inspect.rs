@@ -14,7 +14,7 @@ use futures::{StreamExt, stream};
 use job::checks::{self, Check, Probe};
 use job::staleness::{self, BranchState};
 use job::{Project, account, overview, protect, remarks, rewritten};
-use repo::git::{self, Oid};
+use repo::git::Oid;
 use work::WorkContext;
 use work::check::{self, CheckTarget};
 

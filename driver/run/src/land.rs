@@ -50,13 +50,10 @@ pub fn land(
                 base: to,
                 head: commit,
             })?
-            .unwrap_or_default()
-            .iter()
-            .map(Oid::to_string)
-            .collect();
+            .unwrap_or_default();
         let landing = Landing {
-            onto: to.to_string(),
-            commit: commit.to_string(),
+            onto: to,
+            commit,
             commits,
             gate_red,
             at_ms: clock::now_ms(),

@@ -9,13 +9,11 @@ use checkpoints::graph::Graph;
 use checkpoints::job::{Job, Role, Status, Unit};
 use checkpoints::journal::{Session, Stage};
 use checkpoints::settings::{Agent, Settings};
+use job::Project;
 use job::checks::Verifies;
 use job::estimate::Experience;
 use job::protect::Protection;
-use job::{Project, account};
-use scheduler::{
-    Config, Limits, ProviderId, Resource, Scheduler, Start, UnitId, UnitKind, UnitState,
-};
+use scheduler::{Config, ProviderId, Scheduler, Start, UnitId, UnitKind, UnitState};
 use work::roles::change;
 
 use super::readiness::{Questions, job_limits, unit_limits};

@@ -10,14 +10,13 @@ use executors::agent;
 use job::account;
 use job::overview::proofs::Proofs;
 use job::overview::{self, Overview};
-use repo::git;
 use repo::git::{Oid, short};
 use scheduler::{Reason, Scheduler, UnitId, UnitState};
 use work::Context;
 
 use super::plan::{self, Plan};
 use super::recheck::Finding;
-use super::{Options, ending, records};
+use super::{Options, ending};
 
 /// What a run has seen that the scheduler's reasons leave out.
 #[derive(Default)]
@@ -102,10 +101,10 @@ impl EndedRun<'_> {
             ),
             Reason::BranchRewritten(tip) => {
                 let known = short(self.scheduler.tip());
-                self.refused_move(tip, &format!("which leaves {known} behind"))
+                self.refused_move(*tip, &format!("which leaves {known} behind"))
             }
             Reason::ProtectedChanged { tip, paths } => self.refused_move(
-                tip,
+                *tip,
                 &format!("which changes the protected {}", text::list(paths)),
             ),
             Reason::RefusedOnBranch(id) => {

@@ -16,7 +16,7 @@ use job::{Project, account, checks, remarks};
 use repo::git::{self, Oid};
 use scheduler::Scope;
 use work::check::{self, CheckTarget};
-use work::{Context, WorkContext, job_folder, prove};
+use work::{Context, WorkContext, job_folder};
 
 use super::display::Display;
 use super::ending::{self, Stop};

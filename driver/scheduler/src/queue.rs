@@ -73,7 +73,7 @@ impl Stage {
         match self {
             Self::Built { commit, .. }
             | Self::Verifying { commit, .. }
-            | Self::Verified { commit, .. } => Some(commit),
+            | Self::Verified { commit, .. } => Some(*commit),
             _ => None,
         }
     }
@@ -128,7 +128,7 @@ impl Queue {
     /// The tip, if a failed check could be its fault rather than a candidate's.
     fn suspect_tip(&self) -> Option<Oid> {
         let is_foreign = self.foreign_tip.as_ref() == Some(&self.tip);
-        (is_foreign && self.has_gate && self.gate_binds).then(|| self.tip)
+        (is_foreign && self.has_gate && self.gate_binds).then_some(self.tip)
     }
 
     pub fn is_landing(&self) -> bool {
@@ -275,7 +275,7 @@ impl Queue {
             .iter()
             .rev()
             .find_map(|candidate| candidate.stage.commit());
-        ahead.unwrap_or(&self.tip).clone()
+        ahead.unwrap_or(self.tip)
     }
 
     fn fail(&mut self, index: usize, failure: Failure, out: &mut Outbox) {
@@ -314,7 +314,7 @@ impl Queue {
     fn verified(&self) -> Vec<(usize, Oid, &Gate)> {
         self.live()
             .map_while(|(index, candidate)| match &candidate.stage {
-                Stage::Verified { commit, gate } => Some((index, commit, gate)),
+                Stage::Verified { commit, gate } => Some((index, *commit, gate)),
                 _ => None,
             })
             .collect()
@@ -334,15 +334,15 @@ impl Queue {
         };
         let units = batch
             .iter()
-            .map(|(index, commit, _)| (self.candidates[*index].unit, (*commit).clone()))
+            .map(|(index, commit, _)| (self.candidates[*index].unit, *commit))
             .collect();
         let landing = Landing {
             from: self.tip,
-            to: (*to).clone(),
+            to: *to,
             units,
             gate_red,
         };
-        out.actions.push(Action::Land(landing));
+        out.actions.push(Action::Land(landing.clone()));
         self.landing = Some(landing);
     }
 

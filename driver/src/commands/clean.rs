@@ -12,7 +12,7 @@ use checkpoints::journal::{Journal, Outcome, Session, Stage};
 use checkpoints::name::safe_name;
 use job::lease::Leases;
 use job::{Paths, entries, locate, refs, remarks};
-use repo::git::{self, Repo};
+use repo::git::Repo;
 use repo::workspace::Pool;
 use run::housekeeping::size_of;
 use run::lock::{Lock, Phase};

@@ -118,7 +118,7 @@ pub fn blank(
         agent: agent.as_ref().map(|agent| agent.name().to_owned()),
         model,
         checkout: cx.checkout,
-        tip: tip.to_string(),
+        tip,
         usage: Usage {
             cost_usd: agent.is_none().then_some(0.0),
             ..Usage::default()
@@ -137,8 +137,8 @@ pub fn reuse_work(earlier: &Session, attempt: u32) -> Session {
         stage: Stage::Collected,
         checkout: earlier.checkout,
         sandboxed: earlier.sandboxed,
-        tip: earlier.tip.clone(),
-        first_head: earlier.first_head.clone(),
+        tip: earlier.tip,
+        first_head: earlier.first_head,
         started_ms: clock::now_ms(),
         usage: Usage {
             cost_usd: Some(0.0),

@@ -256,7 +256,7 @@ pub(crate) async fn run_here(
         unit: subject.unit.clone(),
         session: subject.session.clone(),
         command: cx.secrets.mask(&check.describe()),
-        commit: commit.to_string(),
+        commit,
         inputs,
         started_ms,
         duration_ms: ran.ended.duration_ms,

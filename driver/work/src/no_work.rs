@@ -6,7 +6,7 @@ use checkpoints::job::{Role, Work};
 use checkpoints::journal::{Failure, FailureKind, Purpose};
 use job::checks::Check;
 use job::{account, lease};
-use repo::git::{self, Oid};
+use repo::git::Oid;
 
 use super::candidate::Candidate;
 use super::check::{self, CheckTarget, Try};

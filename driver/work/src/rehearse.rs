@@ -12,7 +12,6 @@ use checkpoints::journal::Session;
 use job::checks::{self, Verifies};
 use job::protect::Protection;
 use job::{Paths, Project, Purpose};
-use repo::git;
 use repo::workspace::Workspace;
 use sandbox::Engine;
 

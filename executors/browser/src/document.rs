@@ -1,6 +1,6 @@
 //! One document of a page, and the elements in it.
 
-use executors::pattern;
+use base::pattern;
 use futures::future::join_all;
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! How a step names an element.
 
-use executors::pattern;
+use base::pattern;
 use serde::Serialize;
 use serde_json::{Map, Value};
 

@@ -3,9 +3,9 @@
 //! Both limits here are proxy settings, since Chromium applies those to every kind of request:
 //! pages, workers, new tabs and WebSockets alike.
 
+use base::pattern;
 use checkpoints::job::{Network, Sandbox};
 use executors::outcome::Fault;
-use executors::pattern;
 use serde_json::{Value, json};
 use url::Url;
 

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::pattern;
+use base::pattern;
 use jiff::ZonedDateTime;
 use jiff::civil::{Date, Time};
 use regex::RegexSet;

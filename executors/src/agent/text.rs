@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::pattern;
+use base::pattern;
 
 /// At most `max_bytes` of `text` with its secrets masked, and a mark if that is not all.
 pub(super) fn clip(text: &str, max_bytes: usize) -> String {

@@ -14,7 +14,7 @@ use base::cancel::Cancel;
 use base::exit::Refusal;
 use base::{clock, terminal, text};
 use checkpoints::settings::Settings;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use run::fleet::WorkerOptions;
 use run::system::Signals;
 use tokio::sync::watch;

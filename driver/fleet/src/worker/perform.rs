@@ -9,7 +9,7 @@ use base::{clock, crash, files};
 use checkpoints::journal::{Outcome, Session, Stage};
 use executors::supervisor::Progress;
 use job::protect::Protection;
-use repo::git::{self, Oid};
+use repo::git::Oid;
 use repo::workspace::carried::{self, Carried, Files};
 use run::preflight;
 use tokio::time::{Instant, sleep};
@@ -53,7 +53,7 @@ pub async fn perform(
     task.beat.send_modify(|beat| beat.has_begun = is_resumed);
     let assigned = Assigned {
         worker,
-        task: task,
+        task,
         slot: &slot,
     };
     let answered = match answer(assigned, is_resumed).await {
@@ -320,7 +320,7 @@ async fn run_session(
         let mut changes = carried::difference(&facts, &now.unwrap_or_default());
         // Every save writes the index anew, so those of two workers would always clash.
         changes.retain(|change| !change.path.ends_with("memory/index.md"));
-        let secret = Leaks::new(repo, &cx.secrets, tip).among(&changes)?;
+        let secret = Leaks::new(repo, &cx.secrets, order.tip).among(&changes)?;
         changes.retain(|change| !secret.contains(&change.path));
         carried::pack(repo, &changes)
     })?;

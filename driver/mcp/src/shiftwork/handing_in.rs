@@ -13,7 +13,7 @@ use job::account;
 use job::lease::{self, Lease, Leases, Origin};
 use job::refs::HELD;
 use job::staleness::{self, Tolerance};
-use repo::git::{self, Oid};
+use repo::git::Oid;
 use serde_json::{Value, json};
 use work::collect::lost;
 
@@ -91,18 +91,17 @@ impl LeaseService {
             );
         }
         let began = self.began_at(leases, unit, &sessions, tip)?;
-        let before = began.unwrap_or(tip).to_string();
-        leases.began_at.insert(unit.id.clone(), before.clone());
-        let [base, committed, head] = [(); 3].map(|()| tip.to_string());
+        let before = began.unwrap_or(tip);
+        leases.began_at.insert(unit.id.clone(), before.to_string());
         let work = KeptWork {
-            base,
-            committed,
-            head,
+            base: tip,
+            committed: tip,
+            head: tip,
             ..KeptWork::default()
         };
         let session = Session {
             tip: before,
-            first_head: began.map(|it| it.to_string()).unwrap_or_default(),
+            first_head: began.unwrap_or_default(),
             work: Some(work.clone()),
             ..lease::session_on(unit, None)
         };

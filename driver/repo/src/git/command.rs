@@ -186,7 +186,7 @@ impl<'a> Git<'a> {
             (None, None) => Stdio::null(),
         };
         if !self.runs_hooks {
-            self.command.words("-c core.hooksPath=/dev/null");
+            self.command.args(["-c", "core.hooksPath=/dev/null"]);
         }
         self.command
             .args(&self.args)

@@ -1,7 +1,6 @@
 //! The bookkeeping commit: the job's own files, on top of the proven tip and what the remote has.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;

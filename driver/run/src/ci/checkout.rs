@@ -1,7 +1,6 @@
 //! Making a fresh, shallow or detached clone fit to work in, and leaving it on the branch.
 
 use std::env;
-use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail};
 use base::exit::Refusal;

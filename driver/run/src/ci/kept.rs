@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use base::exit::Refusal;
 use job::Project;
-use repo::git::{self, Depth, Oid, Remote, Repo};
+use repo::git::{Depth, Oid, Remote, Repo};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use base::exit::Refusal;
 use base::id::new_id;
 use base::text;
-use job::{Paths, Project};
+use job::Project;
 use repo::git::{self, Depth, Oid, Remote};
 
 use super::bookkeeping::{self, Bookkeeper, PushState, Snapshot};

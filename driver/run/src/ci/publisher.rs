@@ -13,7 +13,7 @@ use checkpoints::job::Job;
 use checkpoints::journal::{Journal, Stage};
 use checkpoints::ledger::Durability;
 use job::{Project, account};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use repo::git::Oid;
 use repo::workspace::carried::Files;
 use work::job_folder::CARRIED;

@@ -110,7 +110,7 @@ impl Engine<'_> {
             };
             self.job_store.note(Edit::Retro(remarks::recheck_passed(
                 &job,
-                &self.scheduler.tip().0,
+                &self.scheduler.tip().to_string(),
             )));
         }
         self.note_head();

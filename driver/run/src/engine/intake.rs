@@ -12,7 +12,7 @@ use checkpoints::job::{Status, Unit};
 use checkpoints::settings::{Settings, SettingsFile};
 use checkpoints::store::Stamp;
 use job::{Project, overview};
-use scheduler::{Event, StopCause, UnitId, UnitState};
+use scheduler::{Event, StopCause, UnitId};
 use tokio::time::Instant;
 use work::{blocking, job_folder};
 

@@ -9,7 +9,6 @@ use scheduler::{Event, ForeignMove, Landing, StopCause};
 use super::{Engine, Message};
 use crate::job_store::Edit;
 use crate::land::Landed;
-use crate::records::{commit, oid};
 
 impl Engine<'_> {
     pub(super) fn begin_landing(&mut self, landing: &Landing) -> Result<()> {

@@ -29,16 +29,16 @@ use work::Context;
 
 use self::intake::Intake;
 use self::tasks::{Message, Tasks};
+use super::Options;
 use super::display::{Display, Notice};
 use super::ending::{self, Stop};
-use super::job_store::{Edit, JobStore};
+use super::job_store::JobStore;
 use super::lander::Lander;
 use super::plan::Plan;
 use super::reasons::Details;
 use super::start::Ready;
 use super::system::Signals;
 use super::totals::Totals;
-use super::{Options, records};
 
 /// How often the job file, the settings, people's commands and the branch are looked at.
 const LOOK_EVERY: Duration = Duration::from_millis(250);

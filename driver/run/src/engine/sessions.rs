@@ -9,7 +9,6 @@ use checkpoints::journal::{Durability, Outcome, Session, Stage};
 use executors::supervisor::{Progress, Task};
 use job::lease::{LeaseWorkspace, Turn};
 use job::{account, permission};
-use repo::git;
 use scheduler::{Declined, Event, SessionStart, UnitId, UnitKind};
 use work::Assignment;
 use work::session::{self, Finished};

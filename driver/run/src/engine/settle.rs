@@ -1,5 +1,6 @@
 //! Sessions as they end and get their verdicts.
 
+use base::oid::Oid;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -156,7 +157,7 @@ impl Engine<'_> {
             self.show_end(&session);
         }
         match verdict {
-            Verdict::Landed { commit, .. } => self.mark_landed(id, &mut session, &commit),
+            Verdict::Landed { commit, .. } => self.mark_landed(id, &mut session, commit),
             Verdict::Failed { failure, last } => self.mark_failed(&mut session, failure, last),
             Verdict::CutOff => self.mark_failed(&mut session, intents::cut_off_failure(), true),
             Verdict::Asked | Verdict::Escalated(_) => self.ask(&mut session),

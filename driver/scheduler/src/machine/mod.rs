@@ -154,7 +154,7 @@ impl Scheduler {
     }
 
     pub fn tip(&self) -> Oid {
-        &self.queue.tip
+        self.queue.tip
     }
 
     pub fn is_landing(&self) -> bool {

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use shiftwork_scheduler::{
-    Action, CheckRequest, Event, Failure, FailureKind, Millis, Oid, Scheduler, SessionEnd,
-    SessionStart, Unit,
+    Action, CheckRequest, Event, Failure, FailureKind, Millis, Scheduler, SessionEnd, SessionStart,
+    Unit,
 };
 
 use crate::examples::{config, start};
@@ -46,7 +46,7 @@ fn simulate(fleet: Fleet) -> Rate {
     let mut core = Scheduler::new(config, start(units.collect()), 0);
     let (mut random, mut is_bad) = (Random(1), vec![false; count]);
     let mut due = BTreeMap::from([((0, 0), Event::Tick)]);
-    let (mut serial, mut landed, mut checks) = (0u64, 0, 0);
+    let (mut serial, mut landed, mut checks) = (0, 0, 0);
     let mut cancelled = HashSet::new();
     while let Some(((now, _), event)) = due.pop_first().filter(|((now, _), _)| *now < end) {
         if matches!(&event, Event::Checked { ticket, .. } if cancelled.remove(ticket)) {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use shiftwork_scheduler::Checkout;
 use shiftwork_scheduler::{
-    Action, CheckRequest, Config, Event, Failure, FailureKind, Limits, Oid, Scheduler, Scope,
+    Action, CheckRequest, Config, Event, Failure, FailureKind, Limits, Scheduler, Scope,
     SessionEnd, SessionStart, Start, Unit, UnitId, UnitState,
 };
 

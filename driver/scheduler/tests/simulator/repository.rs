@@ -67,11 +67,11 @@ impl Repository {
     }
 
     pub fn is_on_branch(&self, commit: Oid) -> bool {
-        self.history(&self.branch).any(|other| other == commit)
+        self.history(self.branch).any(|other| other == commit)
     }
 
     pub fn commit_as_someone_else(&mut self, foreign: Foreign) {
-        let mut node = self.child_of(&self.branch);
+        let mut node = self.child_of(self.branch);
         node.session = None;
         node.foreign = Some(foreign);
         node.gate_red |= foreign == Foreign::BreaksGate;
@@ -80,7 +80,7 @@ impl Repository {
 
     pub fn move_since(&self, known: Oid) -> ForeignMove {
         let has = |foreign| {
-            let mut new = self.history(&self.branch).take_while(|it| *it != known);
+            let mut new = self.history(self.branch).take_while(|it| *it != known);
             new.any(|commit| self.node(commit).foreign == Some(foreign))
         };
         let protected = has(Foreign::ChangesProtected).then(|| "job.json".to_owned());

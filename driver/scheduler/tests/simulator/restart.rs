@@ -44,10 +44,10 @@ impl World {
 
     fn git_facts(&self) -> GitFacts {
         let kept = (0..self.rows.len()).filter(|id| !self.rows[*id].lost_its_work);
-        let on_branch = self.repository.history(&self.repository.branch);
+        let on_branch = self.repository.history(self.repository.branch);
         GitFacts {
             present: kept.map(work_of).collect(),
-            landed: on_branch.cloned().collect(),
+            landed: on_branch.collect(),
         }
     }
 
@@ -114,7 +114,7 @@ impl World {
             units: self.units.clone(),
             width: self.units.len(),
             history: self.records(),
-            gate_binds: !(self.config.has_gate && self.repository.node(&tip).gate_red),
+            gate_binds: !(self.config.has_gate && self.repository.node(tip).gate_red),
             tip,
             waiting: self.random.percent(10),
             paused: self.paused.clone(),
@@ -145,13 +145,13 @@ impl World {
             }
             Fate::Landed => {
                 let commit = row.intent.expect("a landing has its intent");
-                let has_landed = self.repository.is_on_branch(&commit);
+                let has_landed = self.repository.is_on_branch(commit);
                 require!(
                     done_is_proven,
                     has_landed,
                     "{commit:?} is not on the branch"
                 );
-                let gate_red = self.repository.node(&commit).gate_red;
+                let gate_red = self.repository.node(commit).gate_red;
                 self.close(id, Verdict::Landed { commit, gate_red });
                 self.adopt_proposal(id);
             }

@@ -120,10 +120,10 @@ impl Collector<'_> {
         }
         let notes = carried::pack(repo, &notes)?;
         let work = KeptWork {
-            base: base.to_string(),
-            committed: committed.to_string(),
-            head: head.to_string(),
-            notes: notes.map(|id| id.to_string()),
+            base,
+            committed,
+            head,
+            notes,
             left_out: self.describe_left_out(taken, &left_out),
         };
         Ok((work, refusal.map(|it| self.cx.secrets.mask_all(it))))

@@ -54,7 +54,7 @@ pub fn passed(job: &Path, id: &str) -> Result<Passed> {
         title: unit.title.clone(),
         commit: session
             .landing
-            .map(|landing| landing.commit)
+            .map(|landing| landing.commit.to_string())
             .unwrap_or_default(),
         serve: steps.serve.clone(),
         actions: steps.actions.clone(),

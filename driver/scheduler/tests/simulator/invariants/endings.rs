@@ -132,7 +132,7 @@ impl Watcher {
         let repository = &world.repository;
         let mut seen = BTreeSet::new();
         for session in repository
-            .history(&repository.branch)
+            .history(repository.branch)
             .filter_map(|commit| repository.node(commit).session)
         {
             require!(

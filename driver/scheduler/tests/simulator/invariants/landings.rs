@@ -91,7 +91,7 @@ impl Watcher {
         match action {
             Action::Build { unit, onto, .. } => {
                 let place = self.place(*unit);
-                let before = self.queue[place].onto.replace(onto);
+                let before = self.queue[place].onto.replace(*onto);
                 require!(
                     only_those_behind_are_proven_again,
                     before.is_none(),
@@ -191,7 +191,7 @@ impl Watcher {
         let mut last = None;
         for (unit, commit) in &landing.units {
             let place = self.place(*unit);
-            self.queue[place].landing = Some(landing);
+            self.queue[place].landing = Some(landing.clone());
             let candidate = &self.queue[place];
             let is_proven =
                 candidate.verified == Some(true) && candidate.commit.as_ref() == Some(commit);
@@ -311,7 +311,7 @@ impl Watcher {
         match verdict {
             Verdict::Landed { commit, gate_red } => {
                 let has_landed = candidate.commit.as_ref() == Some(commit)
-                    && world.repository.is_on_branch(commit);
+                    && world.repository.is_on_branch(*commit);
                 let landing = candidate.landing.filter(|_| has_landed);
                 self.tip = landing
                     .unwrap_or_else(|| panic!("done_is_proven: {unit:?} is not on the branch"))
@@ -331,7 +331,7 @@ impl Watcher {
                 let on_landed_work = candidate
                     .onto
                     .as_ref()
-                    .is_some_and(|onto| world.repository.is_on_branch(onto));
+                    .is_some_and(|onto| world.repository.is_on_branch(*onto));
                 require!(
                     nothing_paid_for_is_lost,
                     failed && on_landed_work,

@@ -102,7 +102,7 @@ impl Watcher {
             Event::SessionEnded(end) => self.session_ended(world, end),
             Event::Pause { provider, until } => self.pause(*provider, *until),
             Event::Built { ticket, result } => {
-                self.answered(*ticket, result.as_ref().ok(), result.is_ok())
+                self.answered(*ticket, result.as_ref().ok().copied(), result.is_ok())
             }
             Event::Checked { ticket, result } => self.checked(*ticket, result),
             Event::TipRed { ticket } => self.tip_is_red(*ticket),

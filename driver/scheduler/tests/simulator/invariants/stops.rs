@@ -79,7 +79,7 @@ impl Watcher {
             self.stops.push(Reason::RefusedOnBranch(unit));
         }
         let is_tip_at_fault = self.foreign_tip.as_ref() == Some(&self.tip)
-            && world.repository.node(&self.tip).gate_red
+            && world.repository.node(self.tip).gate_red
             && world.config.has_gate
             && self.gate_binds
             && world.config.checkout == Checkout::Pooled;

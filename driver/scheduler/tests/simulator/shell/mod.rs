@@ -177,7 +177,7 @@ impl Shell<'_> {
             Action::Start(start) => self.start(&start)?,
             Action::Attach(start) => self.after(0, Due::Poll(self.row(start.unit))),
             Action::Stop { unit } => self.stop(unit)?,
-            Action::Build { ticket, unit, onto } => self.build(ticket, unit, &onto),
+            Action::Build { ticket, unit, onto } => self.build(ticket, unit, onto),
             Action::Verify(CheckRequest {
                 ticket,
                 unit,
@@ -185,7 +185,7 @@ impl Shell<'_> {
                 commit,
                 suspect_tip,
             }) => {
-                let failure = self.verify(unit, &onto, &commit);
+                let failure = self.verify(unit, onto, commit);
                 self.answer_check(ticket, failure, suspect_tip);
             }
             Action::Gate(CheckRequest {
@@ -194,14 +194,14 @@ impl Shell<'_> {
                 suspect_tip,
                 ..
             }) => {
-                self.answer_check(ticket, self.gate(&commit), suspect_tip);
+                self.answer_check(ticket, self.gate(commit), suspect_tip);
             }
             Action::Recheck { ticket, commit } => self.within(3_000, Due::Recheck(ticket, commit)),
             Action::Land(landing) => {
                 self.effect()?;
                 for (unit, commit) in &landing.units {
                     let id = self.row(*unit);
-                    self.world.rows[id].intent = Some(commit);
+                    self.world.rows[id].intent = Some(*commit);
                 }
                 self.within(500, Due::Swap(landing));
             }
@@ -255,7 +255,7 @@ impl Shell<'_> {
         match due {
             Due::Event(event) => return Ok(Some(event)),
             Due::Poll(id) => return Ok(self.poll(id)),
-            Due::Recheck(ticket, commit) => return Ok(Some(self.recheck(ticket, &commit))),
+            Due::Recheck(ticket, commit) => return Ok(Some(self.recheck(ticket, commit))),
             Due::NotLanded => return Ok(Some(Event::NotLanded(Some(moved)))),
             Due::LookAtBranch => return Ok(Some(Event::TipMoved(moved))),
             Due::LookAtLeases => return Ok(Some(self.leases())),

@@ -40,7 +40,7 @@ impl Shell<'_> {
         failure: Option<FailureKind>,
         suspect_tip: Option<Oid>,
     ) {
-        let is_tip_red = suspect_tip.is_some_and(|tip| self.gate(&tip).is_some());
+        let is_tip_red = suspect_tip.is_some_and(|tip| self.gate(tip).is_some());
         let event = match failure {
             Some(_) if is_tip_red => Event::TipRed { ticket },
             Some(kind) => Event::Checked {
