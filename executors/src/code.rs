@@ -8,13 +8,13 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::outcome::{Backoff, ExecResult, Fault, FaultKind, require_folder};
-use crate::process::{Tree, find_program};
+use crate::process::{ProcessTree, find_program};
 
 /// How long a snippet's processes get between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Language {
+pub enum SnippetLanguage {
     Python,
     Node,
     /// Bash where there is one, else `sh`.
@@ -24,7 +24,7 @@ pub enum Language {
     Ruby,
 }
 
-impl FromStr for Language {
+impl FromStr for SnippetLanguage {
     type Err = Fault;
 
     fn from_str(name: &str) -> Result<Self, Fault> {
@@ -46,7 +46,7 @@ impl FromStr for Language {
     }
 }
 
-impl Language {
+impl SnippetLanguage {
     /// The interpreter's names, best first.
     fn programs(self) -> &'static [&'static str] {
         match self {
@@ -121,7 +121,7 @@ impl Language {
 /// One snippet to run.
 #[derive(Clone, Debug)]
 pub struct Snippet {
-    pub language: Language,
+    pub language: SnippetLanguage,
     pub source: String,
     pub timeout: Duration,
     /// The default is the current folder on the host, and an empty one in a sandbox.
@@ -172,13 +172,13 @@ impl Snippet {
         Ok((scratch, argv.map_err(|error| cannot_run(&error))?))
     }
 
-    fn start(&self, argv: &[String]) -> Result<Tree, Fault> {
+    fn start(&self, argv: &[String]) -> Result<ProcessTree, Fault> {
         let mut command = tokio::process::Command::new(&argv[0]);
         command
             .args(&argv[1..])
             .current_dir(self.folder())
             .stdin(Stdio::null());
-        Tree::spawn(&mut command).map_err(|error| match error.kind() {
+        ProcessTree::spawn(&mut command).map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => {
                 cannot_run(&error).retryable()
             }

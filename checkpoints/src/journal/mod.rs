@@ -6,6 +6,7 @@
 mod evidence;
 mod records;
 
+pub use crate::ledger::Durability;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -70,14 +71,6 @@ impl Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
-
-/// Whether a write must survive a power cut. Each survives a crash of the driver, and a synced
-/// write makes all before it safe as well.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Durability {
-    Synced,
-    Lazy,
-}
 
 pub struct Journal {
     path: PathBuf,

@@ -15,8 +15,8 @@ pub use line::Line;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
     /// Survives the death of the process.
-    Buffered,
-    /// Survives a power cut as well.
+    Lazy,
+    /// Survives a power cut as well, and so does every write before it.
     Synced,
 }
 

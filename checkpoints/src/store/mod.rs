@@ -217,7 +217,7 @@ impl JobFile {
         };
         lines
             .iter()
-            .try_for_each(|line| self.ledger().append(line, Durability::Buffered))
+            .try_for_each(|line| self.ledger().append(line, Durability::Lazy))
             .map_err(failed)
     }
 

@@ -35,7 +35,7 @@ fn upstreams_ledger_is_written_back_with_the_same_values() {
     };
     let (scratch, copy) = ledger("");
     for line in Ledger::new(sample.clone()).lines().unwrap() {
-        copy.append(&line.unwrap(), Durability::Buffered).unwrap();
+        copy.append(&line.unwrap(), Durability::Lazy).unwrap();
     }
     let values = |text: String| -> Vec<serde_json::Value> {
         let lines = text.lines().map(|line| serde_json::from_str(line).unwrap());

@@ -33,7 +33,7 @@ pub struct ForeignCommit {
     pub claims_unit: Option<String>,
 }
 
-pub struct History<'a> {
+pub struct BranchHistory<'a> {
     project: &'a Project,
     pub tip_name: String,
     /// The branch's commits, oldest first.
@@ -44,7 +44,7 @@ pub struct History<'a> {
     range: Option<(Oid, Oid)>,
 }
 
-impl<'a> History<'a> {
+impl<'a> BranchHistory<'a> {
     pub fn of(project: &'a Project, bounds: &RangeArgs) -> Result<Self> {
         let repo = &project.repo;
         let named = |name: &String| -> Result<Oid> {

@@ -12,7 +12,7 @@ use base::{terminal, text};
 use checkpoints::job::{Status, Unit};
 use checkpoints::journal::{CheckRun, Purpose};
 use futures::{StreamExt, stream};
-use history::History;
+use history::BranchHistory;
 pub use history::{ForeignCommit, RangeArgs};
 use job::checks::{self, Check};
 use job::{Project, remarks};
@@ -82,7 +82,7 @@ impl Finding {
 
 struct Auditor<'a> {
     cx: &'a WorkContext,
-    history: &'a History<'a>,
+    history: &'a BranchHistory<'a>,
     carried: Files,
     cancel: &'a Cancel,
 }
@@ -90,7 +90,7 @@ struct Auditor<'a> {
 pub async fn run(project: Arc<Project>, bounds: &RangeArgs, cancel: &Cancel) -> Result<Audit> {
     let job = &*project.job;
     let settings = &project.settings;
-    let history = History::of(&project, bounds)?;
+    let history = BranchHistory::of(&project, bounds)?;
     let branch = job.state.repo.as_ref().map_or("main", |repo| &repo.branch);
     let branch = if project.repo.is_branch_name(branch)? {
         branch

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use base::exit::Refusal;
 use base::terminal;
 use checkpoints::ForeignFile;
-use toolbox::documents::{Documents, FILE_LIMIT_BYTES, Session, is_plain};
+use toolbox::documents::{DocumentCache, Documents, FILE_LIMIT_BYTES, is_plain};
 use work::equipment::{self, refusal};
 
 /// The document's text. `None` for plain text, and for an unreadable file, which the importer reports.
@@ -17,7 +17,7 @@ pub fn read(path: &Path) -> Result<Option<ForeignFile>> {
         return Ok(None);
     }
     let places = equipment::here()?;
-    let session = Session::default();
+    let session = DocumentCache::default();
     let documents = Documents::new(&places, &session);
     let (_, document) = documents.load(path).map_err(refusal)?;
     ensure!(

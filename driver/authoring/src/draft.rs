@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 #[derive(Default)]
-pub struct Draft {
+pub struct JobDraft {
     pub id: String,
     pub goal: String,
     pub constraints: Vec<String>,
@@ -35,7 +35,7 @@ pub struct NewUnit {
     pub touches: Vec<String>,
 }
 
-impl Draft {
+impl JobDraft {
     pub fn document(&self) -> Value {
         let mut job = json!({"id": self.id, "goal": self.goal});
         if !self.constraints.is_empty() {

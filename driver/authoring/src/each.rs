@@ -11,13 +11,13 @@ use globset::GlobBuilder;
 use repo::git;
 use serde_json::json;
 
-use super::draft::{Draft, NewUnit};
+use super::draft::{JobDraft, NewUnit};
 use super::placeholders::{Parts, is_plain};
 use super::target::Target;
 use crate::names::{headline, slug, unique};
 
-pub fn draft(glob: &str, brief: &str, verify: &str, target: &Target) -> Result<Draft> {
-    let mut draft = Draft::default();
+pub fn draft(glob: &str, brief: &str, verify: &str, target: &Target) -> Result<JobDraft> {
+    let mut draft = JobDraft::default();
     let files = files(glob, target, &mut draft.notes)?;
     let own_check = Parts::of("").appear_in(verify);
     if !own_check {

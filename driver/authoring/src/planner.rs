@@ -19,10 +19,10 @@ use repo::git::{Oid, Repo};
 use run::preflight;
 use serde_json::{Value, json};
 use work::check::{self, CheckTarget, SetupFailed};
-use work::session::{Executor, Finished, SessionSpec, Start, Wanted};
+use work::session::{Executor, Finished, SessionSpec, SessionStart, Wanted};
 use work::{WorkContext, assignment, template};
 
-use super::draft::Draft;
+use super::draft::JobDraft;
 use super::names::{headline, slug};
 use super::target::Target;
 
@@ -55,8 +55,8 @@ pub fn blank_draft(
     goal: Option<&str>,
     specification: Option<&ForeignFile>,
     target: &Target,
-) -> Result<Draft> {
-    let mut draft = Draft::default();
+) -> Result<JobDraft> {
+    let mut draft = JobDraft::default();
     if let Some(file) = specification {
         if file.text().len() > LONGEST_SPECIFICATION {
             let name = file.path().display();
@@ -84,7 +84,7 @@ pub fn blank_draft(
 
 impl Planner<'_> {
     /// Gives `draft` its units. What it cost is said whether or not that succeeds.
-    pub async fn plan(&self, draft: Draft) -> Result<Draft> {
+    pub async fn plan(&self, draft: JobDraft) -> Result<JobDraft> {
         let repo = Repo::discover(&self.target.repo()?.root)?;
         let Some(head) = repo.resolve("HEAD")? else {
             let reason = "the repository has no commit for a planner to read";
@@ -149,7 +149,7 @@ enum Answer {
 }
 
 impl Planning<'_> {
-    async fn plan(&mut self, mut draft: Draft) -> Result<Draft> {
+    async fn plan(&mut self, mut draft: JobDraft) -> Result<JobDraft> {
         let mut problems = Vec::new();
         // The latest plan that could run, though some of its checks are in doubt.
         let mut usable = None;
@@ -219,7 +219,7 @@ impl Planning<'_> {
     }
 
     /// One session.
-    async fn ask(&mut self, draft: &Draft, problems: &[String], round: u32) -> Result<Answer> {
+    async fn ask(&mut self, draft: &JobDraft, problems: &[String], round: u32) -> Result<Answer> {
         let cx = &self.cx;
         let cancel = self.planner.cancel;
         let settings = &cx.project.settings;
@@ -246,7 +246,7 @@ impl Planning<'_> {
             first_id: session.id.clone(),
             session,
             workspace: None,
-            start: Start::new(cx, self.head, None, false)?,
+            start: SessionStart::new(cx, self.head, None, false)?,
             max_usd,
             wanted: Wanted::Report,
         };
@@ -288,7 +288,7 @@ impl Planning<'_> {
 
     fn prompt(
         &self,
-        draft: &Draft,
+        draft: &JobDraft,
         problems: &[String],
         claim_instructions: String,
     ) -> Result<String> {
@@ -308,7 +308,7 @@ impl Planning<'_> {
         template::fill(PROMPT, &values)
     }
 
-    fn validate(&self, draft: &mut Draft) -> Result<Result<Arc<Job>, Vec<String>>> {
+    fn validate(&self, draft: &mut JobDraft) -> Result<Result<Arc<Job>, Vec<String>>> {
         let target = self.planner.target;
         let most = target.settings.max_planned_units;
         let mut problems = Vec::new();
@@ -378,7 +378,7 @@ impl Planning<'_> {
     }
 
     /// A plan that was paid for is kept, for a person to mend.
-    fn give_up(&self, draft: &Draft) -> Result<Refusal> {
+    fn give_up(&self, draft: &JobDraft) -> Result<Refusal> {
         let sessions = text::count(self.planner.rounds as usize, "session");
         let mut fix = "make the goal more exact, or raise --rounds".to_owned();
         if !draft.units.is_empty() {

@@ -20,15 +20,15 @@ use work::check::{CheckSpec, CheckTarget, SetupFailed};
 use work::job_folder::without_secrets;
 use work::runner::Runner;
 use work::session::{self, Finished, SessionSpec, Watcher};
-use work::{Context, WorkContext, blocking};
+use work::{RunContext, WorkContext, blocking};
 
 use super::bundle::Bundle;
 use super::git_remote;
 use super::protocol::{
-    self, CheckRequest, Found, Kind, SessionChoices, SessionRequest, Task, TaskRequest, Ticket,
-    VERSION, own_reference, path,
+    self, FleetTicket, Found, RemoteCheck, SentKind, SessionChoices, SessionRequest, TaskKind,
+    TaskRequest, VERSION, own_reference, path,
 };
-use super::receive::{self, Line};
+use super::receive::{self, FleetConnections};
 use super::sent::Sent;
 use super::stores::{memory_of, run_state_of};
 
@@ -42,7 +42,7 @@ const MOST_SENDINGS: usize = 3;
 const SLACK: Duration = Duration::from_secs(3600);
 
 pub struct Fleet {
-    pub(super) line: Line,
+    pub(super) line: FleetConnections,
     /// `JOB/CLONE`.
     job: String,
     worker_config: Oid,
@@ -55,7 +55,7 @@ impl Fleet {
     pub async fn open(cx: &WorkContext, tip: Oid) -> Result<Self> {
         let project = &cx.project;
         let settings = &cx.project.settings;
-        let line = Line::connect(
+        let line = FleetConnections::connect(
             project,
             super::remote_of(settings)?,
             settings.temporal.as_deref(),
@@ -76,7 +76,9 @@ impl Fleet {
             git_remote::push(&project.repo, &fleet.line.git_remote.url, &[], &refspecs)
         })?;
         let left = Sent::all(&cx.paths);
-        let checks = left.iter().filter(|sent| sent.ticket.kind == Kind::Check);
+        let checks = left
+            .iter()
+            .filter(|sent| sent.ticket.kind == SentKind::Check);
         futures::future::join_all(checks.map(|it| fleet.line.temporal.abandon(&it.ticket))).await;
         Ok(fleet)
     }
@@ -129,7 +131,7 @@ impl Fleet {
             }
             bundle.folder(path::STATE, &cx.paths.state, &run_state_of(&unit.id))
         })?;
-        let task = Task::Session(Box::new(SessionRequest {
+        let task = TaskKind::Session(Box::new(SessionRequest {
             unit: unit.clone(),
             attempt: session.attempt,
             tip: spec.start.tip,
@@ -170,7 +172,7 @@ impl Fleet {
             bundle.commits([subject.commit]);
             let carried = blocking(|| without_secrets(cx, subject.carried.clone()))?;
             bundle.stored(path::CARRIED, &carried);
-            let task = Task::Check(Box::new(CheckRequest {
+            let task = TaskKind::Check(Box::new(RemoteCheck {
                 check: check.clone(),
                 commit: subject.commit,
                 purpose: subject.purpose,
@@ -220,14 +222,14 @@ impl Fleet {
         &self,
         cx: &WorkContext,
         remote_task: TaskName<'_>,
-        task: Task,
+        task: TaskKind,
         mut bundle: Bundle,
         cancel: &Cancel,
     ) -> Result<Sent> {
         let settings = &cx.project.settings;
         let (kind, own_limit) = match task {
-            Task::Session(_) => (Kind::Session, settings.session_timeout_seconds),
-            Task::Check(_) => (Kind::Check, settings.verify_timeout_seconds),
+            TaskKind::Session(_) => (SentKind::Session, settings.session_timeout_seconds),
+            TaskKind::Check(_) => (SentKind::Check, settings.verify_timeout_seconds),
         };
         let name = remote_task.name;
         let worker_config = self.worker_config;
@@ -245,7 +247,7 @@ impl Fleet {
         let queue = remote_task.queue.or(settings.queue.clone());
         // `setup`, and two runs of the git hooks.
         let around = settings.verify_timeout_seconds.duration() * 3;
-        let ticket = Ticket {
+        let ticket = FleetTicket {
             version: VERSION.into(),
             job: self.job.clone(),
             name,
@@ -293,7 +295,7 @@ impl Runner for Fleet {
 
     fn late_answer<'a>(
         &'a self,
-        cx: &'a Context,
+        cx: &'a RunContext,
         lost: &'a Session,
     ) -> BoxFuture<'a, Result<Option<Session>>> {
         let prefix = protocol::prefix(&self.job);
@@ -301,7 +303,7 @@ impl Runner for Fleet {
     }
 
     /// A remote that cannot be reached is left to the next run.
-    fn sweep<'a>(&'a self, cx: &'a Context, is_complete: bool) -> BoxFuture<'a, ()> {
+    fn sweep<'a>(&'a self, cx: &'a RunContext, is_complete: bool) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             let prefix = protocol::prefix(&self.job);
             if let Err(error) = late::sweep(cx, &self.line.git_remote, &prefix, is_complete).await {

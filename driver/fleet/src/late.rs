@@ -8,7 +8,7 @@ use checkpoints::ledger;
 use checkpoints::usage::Usage;
 use job::account;
 use repo::git::Oid;
-use work::{Context, blocking};
+use work::{RunContext, blocking};
 
 use super::git_remote::GitRemote;
 use super::protocol::{Answer, Beat, Found, OWN_MARK, path, session_name};
@@ -20,7 +20,7 @@ fn is_lost(session: &Session) -> bool {
 
 /// What the ref of a lost session holds, with its cost counted. `None` while that is the order.
 async fn fetch(
-    cx: &Context,
+    cx: &RunContext,
     git_remote: &GitRemote,
     (name, commit): (&str, Oid),
     lost: &Session,
@@ -37,7 +37,7 @@ async fn fetch(
 
 /// The work of a unit's `latest` session, if that was lost and has answered since.
 pub async fn take(
-    cx: &Context,
+    cx: &RunContext,
     git_remote: &GitRemote,
     prefix: &str,
     latest: &Session,
@@ -72,7 +72,7 @@ pub async fn take(
 
 /// Deletes the refs that are of no more use, and counts the cost of answers that came late.
 pub async fn sweep(
-    cx: &Context,
+    cx: &RunContext,
     git_remote: &GitRemote,
     prefix: &str,
     is_complete: bool,
@@ -104,7 +104,7 @@ pub async fn sweep(
 
 /// Adds a line to the ledger with what a lost session cost after its last heartbeat. The line has
 /// no session's id, so that it never counts as the unit's latest.
-fn account_for_late(cx: &Context, lost: &Session, last: &Beat) -> Result<()> {
+fn account_for_late(cx: &RunContext, lost: &Session, last: &Beat) -> Result<()> {
     let known = lost.usage;
     let whole = last.progress.usage;
     let beyond = |count: fn(&Usage) -> u64| count(&whole).saturating_sub(count(&known));
@@ -128,6 +128,6 @@ fn account_for_late(cx: &Context, lost: &Session, last: &Beat) -> Result<()> {
         ..lost.clone()
     };
     let line = account::to_line(&surplus).with("late", lost.id.as_str());
-    (cx.project.file.ledger()).append(&line, ledger::Durability::Buffered)?;
+    (cx.project.file.ledger()).append(&line, ledger::Durability::Lazy)?;
     Ok(cx.journal.set_fact(&fact, Some(&true))?)
 }

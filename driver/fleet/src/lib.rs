@@ -31,7 +31,7 @@ use run::fleet::sent::{self, Sent};
 use run::fleet::{Backend, DEFAULT_QUEUE, WorkerOptions, remote_of};
 use work::runner::Runner;
 use work::session::{Finished, Watcher};
-use work::{Context, blocking};
+use work::{RunContext, blocking};
 
 /// The fleet whose tasks go through Temporal.
 pub struct Temporal;
@@ -40,7 +40,7 @@ impl Backend for Temporal {
     fn reach<'a>(&self, project: &'a Project) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let remote = remote_of(&project.settings)?;
-            temporal::Link::connect(project.settings.temporal.as_deref()).await?;
+            temporal::TemporalLink::connect(project.settings.temporal.as_deref()).await?;
             blocking(|| git_remote::probe(&project.repo, remote))
         })
     }
@@ -55,7 +55,7 @@ impl Backend for Temporal {
 
     fn attach<'a>(
         &self,
-        cx: &'a Context,
+        cx: &'a RunContext,
         sent: Sent,
         session: Session,
         watcher: &'a dyn Watcher,
@@ -78,7 +78,8 @@ impl Backend for Temporal {
         run::block_on(async {
             let signals = run::system::Signals::listen()?;
             let remote = git_remote::from_here(remote_of(&options.settings)?);
-            let link = temporal::Link::connect(options.settings.temporal.as_deref()).await?;
+            let link =
+                temporal::TemporalLink::connect(options.settings.temporal.as_deref()).await?;
             link.serve(worker::start(options, remote, link.address(), signals)?)
                 .await
         })

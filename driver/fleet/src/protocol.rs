@@ -8,7 +8,7 @@ use checkpoints::journal::{CheckRun, KeptWork, Purpose, Session};
 use checkpoints::name::safe_name;
 use job::checks::Check;
 use repo::git::Oid;
-pub use run::fleet::ticket::{Beat, Kind, NAMESPACE, Ticket, prefix};
+pub use run::fleet::ticket::{Beat, FleetTicket, NAMESPACE, SentKind, prefix};
 use serde::{Deserialize, Serialize};
 use work::check::SetupFailed;
 use work::verdict::ProviderNews;
@@ -84,14 +84,14 @@ pub struct TaskRequest {
     /// The commit of the run's [`super::worker_config::WorkerConfig`].
     #[serde(rename = "outfit")]
     pub worker_config: Oid,
-    pub task: Task,
+    pub task: TaskKind,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Task {
+pub enum TaskKind {
     Session(Box<SessionRequest>),
-    Check(Box<CheckRequest>),
+    Check(Box<RemoteCheck>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,7 +113,7 @@ pub struct SessionChoices {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct CheckRequest {
+pub struct RemoteCheck {
     pub check: Check,
     pub commit: Oid,
     pub purpose: Purpose,

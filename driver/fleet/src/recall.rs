@@ -6,7 +6,7 @@ use anyhow::Result;
 use base::cancel::Cancel;
 use base::files;
 
-use super::protocol::{Kind, WorkflowState};
+use super::protocol::{SentKind, WorkflowState};
 use super::sent::Sent;
 use super::temporal_client::TemporalClient;
 
@@ -29,7 +29,7 @@ pub async fn recall(all: &[Sent]) -> Result<usize> {
             state,
             WorkflowState::Closed { .. } | WorkflowState::Forgotten
         );
-        let is_session = sent.ticket.kind == Kind::Session;
+        let is_session = sent.ticket.kind == SentKind::Session;
         if is_session {
             temporal_client.follow(sent, |_| {}, &now).await?;
         } else {

@@ -21,7 +21,7 @@ use work::{WorkContext, blocking, collect};
 
 use super::git_remote::GitRemote;
 use super::protocol::{Answer, Beat, Found, Reply, Trouble, WorkflowEnd, WorkflowState, path};
-use super::sent::{Sent, Wait};
+use super::sent::{FleetWait, Sent};
 use super::stores::run_state_of;
 use super::temporal_client::TemporalClient;
 use super::{bundle, screen};
@@ -29,12 +29,12 @@ use super::{bundle, screen};
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// A driver's connections to a fleet.
-pub struct Line {
+pub struct FleetConnections {
     pub temporal: TemporalClient,
     pub git_remote: GitRemote,
 }
 
-impl Line {
+impl FleetConnections {
     pub async fn connect(
         project: &Arc<Project>,
         remote: &str,
@@ -69,19 +69,19 @@ pub fn by_our_clock(theirs_ms: u64, sent_ms: u64) -> u64 {
 /// Picks up a session that an earlier run sent out, even if this run has no fleet of its `own`.
 pub async fn attach(
     cx: &WorkContext,
-    own: Option<&Line>,
+    own: Option<&FleetConnections>,
     sent: Sent,
     session: Session,
     watcher: impl Watcher,
     cancel: &Cancel,
 ) -> Result<Finished> {
-    let is_ours = |line: &&Line| {
+    let is_ours = |line: &&FleetConnections| {
         line.temporal.address() == sent.address && line.git_remote.url == sent.remote
     };
     if let Some(line) = own.filter(is_ours) {
         return self::session(cx, line, &sent, session, true, watcher, cancel).await;
     }
-    let connected = Line::connect(&cx.project, &sent.remote, Some(&sent.address)).await;
+    let connected = FleetConnections::connect(&cx.project, &sent.remote, Some(&sent.address)).await;
     let line = connected.map_err(|error| {
         let why = refusal_of(&error).reason;
         let reason = format!("a session of {} is out: {why}", session.unit);
@@ -110,7 +110,7 @@ fn or_give_up(sent: &Sent) -> String {
 /// announced and left open for the next run.
 pub async fn session(
     cx: &WorkContext,
-    line: &Line,
+    line: &FleetConnections,
     sent: &Sent,
     mut session: Session,
     mut is_announced: bool,
@@ -153,7 +153,7 @@ pub async fn session(
         session.worker = Some(beat.worker.clone());
         blocking(|| session::record(cx, &session))?;
         let mut seen = sent.seen();
-        seen.wait = Some(Wait::HandOver);
+        seen.wait = Some(FleetWait::HandOver);
         sent.note(&seen);
         let worker = &beat.worker;
         let unit = &session.unit;
@@ -259,7 +259,7 @@ pub fn keep(cx: &WorkContext, session: &mut Session, memory: Option<Oid>) -> Res
 }
 
 /// [`Found::Nothing`] if it has to be sent again.
-pub async fn check(cx: &WorkContext, line: &Line, sent: &Sent) -> Result<Found> {
+pub async fn check(cx: &WorkContext, line: &FleetConnections, sent: &Sent) -> Result<Found> {
     let never = Cancel::default();
     let ending = line.temporal.follow(sent, |_| {}, &never).await?;
     let (answer, _) = arrive(cx, line, sent, ending).await?;
@@ -283,7 +283,7 @@ enum Fate {
 /// The remote has the last word: an answer that is there counts, whatever Temporal has heard.
 async fn arrive(
     cx: &WorkContext,
-    line: &Line,
+    line: &FleetConnections,
     sent: &Sent,
     ending: WorkflowEnd,
 ) -> Result<(Answer, Fate)> {

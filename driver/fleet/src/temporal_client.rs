@@ -12,9 +12,9 @@ use base::terminal;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::protocol::{Beat, Kind, Reply, Ticket, WorkflowEnd, WorkflowState};
-use super::sent::{self, Seen, Sent, Wait};
-use super::temporal::{Link, TemporalError};
+use super::protocol::{Beat, FleetTicket, Reply, SentKind, WorkflowEnd, WorkflowState};
+use super::sent::{self, FleetWait, Seen, Sent};
+use super::temporal::{TemporalError, TemporalLink};
 
 const FIRST_LOOK: Duration = Duration::from_millis(500);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ const TIME_TO_STOP: Duration = Duration::from_secs(30);
 const TIME_TO_RECALL: Duration = Duration::from_secs(15);
 
 pub struct TemporalClient {
-    link: Link,
+    link: TemporalLink,
     queues: Mutex<HashMap<String, Listeners>>,
     is_cut_off: AtomicBool,
 }
@@ -40,7 +40,7 @@ struct Listeners {
 impl TemporalClient {
     pub async fn connect(address: Option<&str>) -> Result<Self> {
         Ok(Self {
-            link: Link::connect(address).await?,
+            link: TemporalLink::connect(address).await?,
             queues: Mutex::default(),
             is_cut_off: AtomicBool::new(false),
         })
@@ -94,20 +94,20 @@ impl TemporalClient {
     }
 
     /// For a check that nobody waits for. If the server cannot be told, it runs to its end.
-    pub async fn abandon(&self, ticket: &Ticket) {
+    pub async fn abandon(&self, ticket: &FleetTicket) {
         let _ = timeout(RETRY_AFTER * 3, self.link.terminate(ticket)).await;
     }
 
-    pub async fn state(&self, ticket: &Ticket) -> Result<WorkflowState> {
+    pub async fn state(&self, ticket: &FleetTicket) -> Result<WorkflowState> {
         timeout(TIME_TO_RECALL, self.insist(|| self.link.state(ticket)))
             .await
             .unwrap_or_else(|_| Err(self.link.refusal("it does not answer").into()))
     }
 
     /// A cancellation needs a worker to carry it out, so what no worker has is ended outright.
-    async fn recall(&self, ticket: &Ticket) -> Result<(), TemporalError> {
+    async fn recall(&self, ticket: &FleetTicket) -> Result<(), TemporalError> {
         match self.link.state(ticket).await? {
-            WorkflowState::Taken { .. } if ticket.kind == Kind::Session => {
+            WorkflowState::Taken { .. } if ticket.kind == SentKind::Session => {
                 self.link.cancel(ticket).await
             }
             WorkflowState::Closed { .. } | WorkflowState::Forgotten => Ok(()),
@@ -154,7 +154,7 @@ impl TemporalClient {
                     seen.wait = Some(self.why_it_waits(ticket, is_unheard).await);
                 }
                 Ok(WorkflowState::Closed { .. } | WorkflowState::Forgotten) => {}
-                Err(_) => seen.wait = Some(Wait::Server),
+                Err(_) => seen.wait = Some(FleetWait::Server),
             }
             if seen != before {
                 sent.note(&seen);
@@ -163,7 +163,7 @@ impl TemporalClient {
     }
 
     /// The server lists a dead worker for minutes, which `is_unheard` makes up for.
-    async fn why_it_waits(&self, ticket: &Ticket, is_unheard: bool) -> Wait {
+    async fn why_it_waits(&self, ticket: &FleetTicket, is_unheard: bool) -> FleetWait {
         let mut queues = self.queues.lock().await;
         let known = queues.entry(ticket.queue.clone()).or_default();
         let is_listed = match known.asked {
@@ -175,12 +175,12 @@ impl TemporalClient {
             }
         };
         if is_listed && !is_unheard {
-            return Wait::FreeWorker;
+            return FleetWait::FreeWorker;
         }
         if !std::mem::replace(&mut known.has_warned, true) {
             terminal::err(&format!("warning: no {}", sent::no_worker(&ticket.queue)));
         }
-        Wait::NoWorker
+        FleetWait::NoWorker
     }
 
     fn note_reach(&self, is_reached: bool) {

@@ -11,13 +11,13 @@ use toml_edit::{DocumentMut, Item};
 const BOM: char = '\u{feff}';
 
 /// A file's text, and the key that holds its servers.
-pub struct Config<'a> {
+pub struct ConfigFile<'a> {
     path: &'a str,
     section: &'a str,
     text: &'a str,
 }
 
-impl<'a> Config<'a> {
+impl<'a> ConfigFile<'a> {
     pub fn new(path: &'a str, section: &'a str, text: &'a str) -> Self {
         Self {
             path,
@@ -90,7 +90,7 @@ impl<'a> Config<'a> {
         let check = || {
             let text = format!("{bom}{}", body?);
             let section = self.section;
-            let found = Config::new(self.path, section, &text).entry()?;
+            let found = ConfigFile::new(self.path, section, &text).entry()?;
             ensure!(
                 found.as_ref() == entry,
                 "`{section}` or `{NAME}` stands twice"
@@ -195,7 +195,7 @@ impl<'a> Config<'a> {
                 .strip_suffix(&line_end)
                 .filter(|it| it.ends_with(&line_end));
             let text = [shorter.unwrap_or(before), after].concat();
-            if let Ok(None) = Config::new(self.path, self.section, &text).entry() {
+            if let Ok(None) = ConfigFile::new(self.path, self.section, &text).entry() {
                 return Ok(text);
             }
         }

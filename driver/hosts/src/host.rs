@@ -19,7 +19,7 @@ pub enum Host {
     Antigravity,
 }
 
-pub struct Layout {
+pub struct ConfigLayout {
     pub config: &'static str,
     /// The key in `config` that holds the servers.
     pub section: &'static str,
@@ -40,9 +40,9 @@ impl Host {
         Self::value_variants().iter().copied()
     }
 
-    pub fn layout(self) -> &'static Layout {
+    pub fn layout(self) -> &'static ConfigLayout {
         match self {
-            Self::ClaudeCode => &Layout {
+            Self::ClaudeCode => &ConfigLayout {
                 config: ".mcp.json",
                 section: "mcpServers",
                 skills: ".claude/skills",
@@ -50,7 +50,7 @@ impl Host {
                 programs: &["claude"],
                 next_step: "start `claude` here and approve the server",
             },
-            Self::Codex => &Layout {
+            Self::Codex => &ConfigLayout {
                 config: ".codex/config.toml",
                 section: "mcp_servers",
                 skills: SHARED_SKILLS,
@@ -58,7 +58,7 @@ impl Host {
                 programs: &["codex"],
                 next_step: "start `codex` here and trust the project",
             },
-            Self::Gemini => &Layout {
+            Self::Gemini => &ConfigLayout {
                 config: ".gemini/settings.json",
                 section: "mcpServers",
                 skills: SHARED_SKILLS,
@@ -66,7 +66,7 @@ impl Host {
                 programs: &["gemini"],
                 next_step: "start `gemini` here and trust the folder",
             },
-            Self::Cursor => &Layout {
+            Self::Cursor => &ConfigLayout {
                 config: ".cursor/mcp.json",
                 section: "mcpServers",
                 skills: SHARED_SKILLS,
@@ -74,7 +74,7 @@ impl Host {
                 programs: &["cursor", "cursor-agent"],
                 next_step: "turn the server on in Cursor's MCP settings",
             },
-            Self::Vscode => &Layout {
+            Self::Vscode => &ConfigLayout {
                 config: ".vscode/mcp.json",
                 section: "servers",
                 skills: SHARED_SKILLS,
@@ -82,7 +82,7 @@ impl Host {
                 programs: &["code", "code-insiders"],
                 next_step: "run \"MCP: List Servers\" and start the server",
             },
-            Self::Antigravity => &Layout {
+            Self::Antigravity => &ConfigLayout {
                 config: ".agents/mcp_config.json",
                 section: "mcpServers",
                 skills: SHARED_SKILLS,

@@ -12,7 +12,7 @@ use super::{Host, HostProject, changes};
 const VERSION: u64 = 1;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Record {
+pub struct InstallRecord {
     version: u64,
     /// In the order of writing.
     pub items: Vec<Item>,
@@ -76,7 +76,7 @@ pub fn digest(text: &str) -> String {
     format!("{:x}", Sha256::digest(text))
 }
 
-impl Record {
+impl InstallRecord {
     pub fn load(project: &HostProject) -> anyhow::Result<Self> {
         let Some(text) = changes::read(&project.record)? else {
             return Ok(Self::default());

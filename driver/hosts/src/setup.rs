@@ -10,13 +10,13 @@ use executors::process::find_program;
 use serde_json::Value;
 
 use super::changes::{Changes, remove_empty_folders, resolve};
-use super::config::Config;
-use super::record::{Item, Record, Undo, digest};
+use super::config::ConfigFile;
+use super::record::{InstallRecord, Item, Undo, digest};
 use super::{Host, HostProject, is_this_program};
 
 pub struct Setup<'a> {
     project: &'a HostProject,
-    record: Record,
+    record: InstallRecord,
     changes: Changes,
     /// Replace or remove what the user changed, too.
     force: bool,
@@ -40,7 +40,7 @@ impl<'a> Setup<'a> {
         let _ = lock.lock();
         Ok(Self {
             project,
-            record: Record::load(project)?,
+            record: InstallRecord::load(project)?,
             changes: Changes::default(),
             force,
             conflicts: BTreeSet::new(),
@@ -169,12 +169,12 @@ impl<'a> Setup<'a> {
         let (after, made_section) = match &wanted.section {
             None => (wanted.value.as_str().unwrap_or_default().to_owned(), false),
             Some(section) => {
-                let config = Config::new(&wanted.path, section, text);
+                let config = ConfigFile::new(&wanted.path, section, text);
                 let cleared = match config.entry()? {
                     Some(_) => &config.without(false)?,
                     None => text,
                 };
-                let after = Config::new(&wanted.path, section, cleared).with(&wanted.value)?;
+                let after = ConfigFile::new(&wanted.path, section, cleared).with(&wanted.value)?;
                 (after, !config.has_section()?)
             }
         };
@@ -226,12 +226,13 @@ impl<'a> Setup<'a> {
             (Some(original), _) => Some(original),
             (None, None) => None,
             (None, Some(section)) => {
-                let config = Config::new(&item.path, section, &text);
+                let config = ConfigFile::new(&item.path, section, &text);
                 if config.entry()?.is_none() {
                     return Ok(());
                 }
                 let rest = config.without(item.made_section)?;
-                let is_spare = item.made_file && Config::new(&item.path, section, &rest).is_empty();
+                let is_spare =
+                    item.made_file && ConfigFile::new(&item.path, section, &rest).is_empty();
                 (!is_spare).then_some(rest)
             }
         };
@@ -246,7 +247,7 @@ impl<'a> Setup<'a> {
             return Ok(None);
         };
         match section {
-            Some(section) => Config::new(path, section, &text).entry(),
+            Some(section) => ConfigFile::new(path, section, &text).entry(),
             // git may have checked it out with other line ends.
             None => Ok(Some(digest(&text.replace("\r\n", "\n")).into())),
         }

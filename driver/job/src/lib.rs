@@ -45,7 +45,7 @@ pub struct Project {
 
 /// How much of a job must be in order.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum LoadFor {
     Read,
     /// Briefs, checks and models too.
     Run,
@@ -55,7 +55,7 @@ impl Project {
     pub fn open(
         path: &Path,
         config: Option<&Path>,
-        purpose: Purpose,
+        purpose: LoadFor,
         flags: impl FnOnce(&mut Settings),
     ) -> Result<Self> {
         let file = JobFile::new(path);
@@ -67,7 +67,7 @@ impl Project {
         let mut settings = settings_file.settings.clone();
         flags(&mut settings);
         // Without its settings, a job would seem to lack the default check.
-        let loaded = if purpose == Purpose::Run && problems.is_empty() {
+        let loaded = if purpose == LoadFor::Run && problems.is_empty() {
             file.load_for_run(&settings, &repo.root)
         } else {
             file.load()

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use checkpoints::job::{Job, Role, Status, Unit};
 use checkpoints::journal::{Outcome, Session};
-use repo::git::{self, Oid, Repo, Work, trailers};
+use repo::git::{self, CommitRange, Oid, Repo, trailers};
 
 use super::remarks;
 use crate::lease;
@@ -61,7 +61,7 @@ pub fn fates<'a>(
         && let Some(base) = repo.merge_base(head, tip)?
     {
         fork = Some(base);
-        is_all_kept = holds(repo, tip, Work { base, head })?;
+        is_all_kept = holds(repo, tip, CommitRange { base, head })?;
     }
     let mut landings = by_trailer(repo, &job.id, fork, tip)?;
     let at_tip = || CommitFate::Moved(vec![tip.to_string()]);
@@ -153,7 +153,7 @@ pub fn by_trailer(
 enum Change {
     /// It was checked on a commit that it did not make.
     None,
-    Known(Work),
+    Known(CommitRange),
     Unknown,
 }
 
@@ -167,7 +167,7 @@ fn change_of(repo: &Repo, job: &Job, unit: &Unit, sessions: &[Session]) -> Chang
         let base = lease::judged_against(session).unwrap_or(landing.onto);
         return match known(base).zip(known(landing.commit)) {
             _ if base == landing.commit => Change::None,
-            Some((base, head)) => Change::Known(Work { base, head }),
+            Some((base, head)) => Change::Known(CommitRange { base, head }),
             None => Change::Unknown,
         };
     }
@@ -181,7 +181,7 @@ fn change_of(repo: &Repo, job: &Job, unit: &Unit, sessions: &[Session]) -> Chang
             .objects
             .commit(known(unit.commits.first()?.parse().ok()?)?)
             .ok()?;
-        Some(Change::Known(Work {
+        Some(Change::Known(CommitRange {
             base: *first.parents.first()?,
             head,
         }))
@@ -190,7 +190,7 @@ fn change_of(repo: &Repo, job: &Job, unit: &Unit, sessions: &[Session]) -> Chang
 }
 
 /// Whether doing `work` on top of `tip` would change nothing.
-fn holds(repo: &Repo, tip: Oid, work: Work) -> Result<bool> {
+fn holds(repo: &Repo, tip: Oid, work: CommitRange) -> Result<bool> {
     let merged = repo.merge(work, tip)?;
     Ok(merged.conflicts.is_empty() && merged.tree == repo.objects.tree(tip)?)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::project::ProjectRoot;
-use crate::tool::{SKILLS, Skill, Tool};
+use crate::tool::{SKILLS, SkillText, Tool};
 use crate::{executors, health, shiftwork, toolbox};
 
 /// Runs at start-up, so it must leave all real work to the first call.
@@ -19,7 +19,7 @@ pub const TOOLSETS: [(&str, Toolset); 6] = [
 ];
 
 /// The skills that go with these toolsets.
-pub fn skills_for(toolsets: &[String]) -> &'static [Skill] {
+pub fn skills_for(toolsets: &[String]) -> &'static [SkillText] {
     let is_wanted = toolsets.iter().any(|name| name == "shiftwork");
     if is_wanted { &SKILLS } else { &[] }
 }
@@ -27,7 +27,7 @@ pub fn skills_for(toolsets: &[String]) -> &'static [Skill] {
 /// What is served, whatever the transport.
 pub struct Server {
     pub(crate) tools: Vec<Tool>,
-    pub(crate) skills: &'static [Skill],
+    pub(crate) skills: &'static [SkillText],
 }
 
 impl Server {

@@ -14,16 +14,16 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::json_schema::SchemaError;
 
 /// The skills that teach the `shiftwork` tools. They would mislead an agent that lacks those.
-pub const SKILLS: [Skill; 2] = [
-    Skill(include_str!("../assets/skills/shiftwork/SKILL.md")),
-    Skill(include_str!("../assets/skills/shiftwork-planning/SKILL.md")),
+pub const SKILLS: [SkillText; 2] = [
+    SkillText(include_str!("../assets/skills/shiftwork/SKILL.md")),
+    SkillText(include_str!("../assets/skills/shiftwork-planning/SKILL.md")),
 ];
 
 /// The text of a `SKILL.md`, whose front matter has one line for each key.
 #[derive(Clone, Copy)]
-pub struct Skill(pub &'static str);
+pub struct SkillText(pub &'static str);
 
-impl Skill {
+impl SkillText {
     pub fn name(self) -> &'static str {
         self.field("name: ")
     }
@@ -84,15 +84,15 @@ pub struct Call {
     pub arguments: Value,
     /// Empty, but for a tool whose input is [`Input::judged_by_the_tool`].
     pub violations: Vec<SchemaError>,
-    pub progress: Progress,
+    pub progress: ProgressLines,
     /// Fires when the client takes the call back, or goes away.
     pub cancel: Cancel,
 }
 
 /// Lines for a client that has asked to hear how a call is getting on.
-pub struct Progress(pub UnboundedSender<String>);
+pub struct ProgressLines(pub UnboundedSender<String>);
 
-impl Progress {
+impl ProgressLines {
     pub fn tell(&self, line: impl Into<String>) {
         let _ = self.0.send(line.into());
     }
@@ -198,7 +198,7 @@ impl Tool {
     pub async fn call(
         &self,
         arguments: Map<String, Value>,
-        progress: Progress,
+        progress: ProgressLines,
         cancel: Cancel,
     ) -> Result<Value> {
         let (arguments, violations) = self.input.check(arguments)?;

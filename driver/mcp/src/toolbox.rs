@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use toolbox::documents::Documents;
 use toolbox::memory::Memory;
-use toolbox::skills::{Run, Skills};
-use toolbox::state::State;
+use toolbox::skills::{SkillRun, Skills};
+use toolbox::state::RunStates;
 use toolbox::{Error, ErrorKind, Places};
 use work::equipment;
 
@@ -27,68 +27,68 @@ pub fn state(project: &Arc<ProjectRoot>) -> Vec<Tool> {
             "generation_prepare",
             Reads,
             "Read a procedure's files, such as a SKILL.md, to propose a state schema for it.",
-            |places, call| State::new(places).prepare(call),
+            |places, call| RunStates::new(places).prepare(call),
         ),
         make.tool(
             "generation_apply",
             Overwrites,
             "Check a proposal and store it as a definition, bound to the hash of its sources.",
-            |places, call| State::new(places).apply(call),
+            |places, call| RunStates::new(places).apply(call),
         ),
         make.tool(
             "run_open",
             Appends,
             "Start a run of a definition. Its state outlives this session.",
-            |places, call| State::new(places).open(call),
+            |places, call| RunStates::new(places).open(call),
         ),
         make.tool(
             "run_context",
             Reads,
             "A run's instructions, state, owner, revision, pending effect and source drift.",
-            |places, call| State::new(places).context(call),
+            |places, call| RunStates::new(places).context(call),
         ),
         make.tool(
             "run_update",
             Overwrites,
             "Change a run's state. Each write raises the revision by one.",
-            |places, call| State::new(places).update(call),
+            |places, call| RunStates::new(places).update(call),
         ),
         make.tool(
             "run_reserve",
             Appends,
             "Call before doing anything that must not happen twice, such as sending mail. Then do it, and call run_record_result.",
-            |places, call| State::new(places).reserve(call),
+            |places, call| RunStates::new(places).reserve(call),
         ),
         make.tool(
             "run_record_result",
             Appends,
             "Record whether a reserved effect happened.",
-            |places, call| State::new(places).record_result(call),
+            |places, call| RunStates::new(places).record_result(call),
         ),
         make.tool(
             "run_unknown",
             Appends,
             "Record that you cannot tell whether a reserved effect happened. The run then waits for it to be reconciled.",
-            |places, call| State::new(places).unknown(call),
+            |places, call| RunStates::new(places).unknown(call),
         ),
         make.tool(
             "run_handoff",
             Overwrites,
             "Give an idle run to another owner.",
-            |places, call| State::new(places).handoff(call),
+            |places, call| RunStates::new(places).handoff(call),
         ),
-        make.tool("run_status", Reads, "List the latest runs.", |places, NoArguments {}| State::new(places).status()),
+        make.tool("run_status", Reads, "List the latest runs.", |places, NoArguments {}| RunStates::new(places).status()),
         make.tool(
             "artifact_put",
             Appends,
             "Keep a long text outside the state, and get its id.",
-            |places, call| State::new(places).put_artifact(call),
+            |places, call| RunStates::new(places).put_artifact(call),
         ),
         make.tool(
             "artifact_read",
             Reads,
             "Read a page of an artifact.",
-            |places, call| State::new(places).read_artifact(call),
+            |places, call| RunStates::new(places).read_artifact(call),
         ),
     ]
 }
@@ -129,7 +129,7 @@ pub fn skills(project: &Arc<ProjectRoot>) -> Vec<Tool> {
     ]
 }
 
-fn run_skill(places: &Places, run: Run) -> toolbox::Result<serde_json::Value> {
+fn run_skill(places: &Places, run: SkillRun) -> toolbox::Result<serde_json::Value> {
     equipment::run_skill(&Skills::new(places), run).map_err(|error| Error {
         kind: ErrorKind::IoError,
         message: format!("{error:#}"),
@@ -162,7 +162,7 @@ pub fn memory(project: &Arc<ProjectRoot>) -> Vec<Tool> {
 
 pub fn documents(project: &Arc<ProjectRoot>) -> Vec<Tool> {
     let make = ToolBuilder(project, ReplyStyle::Text);
-    let session = Arc::new(toolbox::documents::Session::default());
+    let session = Arc::new(toolbox::documents::DocumentCache::default());
     let [listing, reading, reading_path] = [(); 3].map(|()| Arc::clone(&session));
     vec![
         make.tool(

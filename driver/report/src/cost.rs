@@ -8,7 +8,7 @@ use scheduler::Resource;
 use serde::Serialize;
 
 #[derive(Clone, Serialize)]
-pub struct Spend {
+pub struct Spending {
     sessions: u64,
     /// Without cache reads, as in the ledger.
     tokens: u64,
@@ -27,20 +27,20 @@ pub struct Spend {
 pub struct Share {
     name: String,
     #[serde(flatten)]
-    spend: Spend,
+    spend: Spending,
 }
 
 #[derive(Serialize)]
 pub struct Costs {
-    total: Spend,
-    failed_attempts: Spend,
+    total: Spending,
+    failed_attempts: Spending,
     /// Dearest first, as are the others.
     by_unit: Vec<Share>,
     by_role: Vec<Share>,
     by_model: Vec<Share>,
 }
 
-impl From<Tally> for Spend {
+impl From<Tally> for Spending {
     fn from(tally: Tally) -> Self {
         let spend = &tally.spend;
         Self {

@@ -17,7 +17,7 @@ use base::{clock, text};
 use checkpoints::journal::{CheckRun, Journal, Outcome, Purpose, Session, Stage, Wait};
 use job::overview::Overview;
 use job::{Project, account, remarks, rewritten};
-use model::{JobFacts, JobState, Report, Span, SpanKind, Timeline};
+use model::{JobFacts, JobState, Report, SpanKind, TimeSpan, Timeline};
 use run::ending::{LAST_STOP, Stop};
 use run::lock::Holder;
 
@@ -88,7 +88,7 @@ fn spans(
     checks: &[CheckRun],
     waits: &[Wait],
     standing: JobState,
-) -> Vec<Span> {
+) -> Vec<TimeSpan> {
     let now = clock::now_ms();
     let sessions = sessions
         .iter()
@@ -96,7 +96,7 @@ fn spans(
         .map(|session| {
             let is_live = session.stage == Stage::Started && standing == JobState::Running;
             let ended = session.started_ms.saturating_add(session.duration_ms);
-            Span {
+            TimeSpan {
                 kind: SpanKind::Session,
                 unit: Some(session.unit.clone()),
                 label: format!("attempt {}, {}", session.attempt, units::outcome(session)),
@@ -105,7 +105,7 @@ fn spans(
                 failed: session.outcome == Outcome::Failed,
             }
         });
-    let checks = checks.iter().map(|check| Span {
+    let checks = checks.iter().map(|check| TimeSpan {
         kind: match check.purpose {
             Purpose::Baseline | Purpose::Guard => SpanKind::Comparison,
             _ => SpanKind::Check,
@@ -124,7 +124,7 @@ fn spans(
                 Purpose::Verify | Purpose::Gate | Purpose::Recheck
             ),
     });
-    let waits = waits.iter().map(|wait| Span {
+    let waits = waits.iter().map(|wait| TimeSpan {
         kind: SpanKind::Wait,
         unit: None,
         label: format!("waiting for {}", wait.what),

@@ -6,7 +6,7 @@ use job::overview::proofs::Proofs;
 use repo::git::Oid;
 use serde::Serialize;
 
-use super::cost::{Costs, Spend};
+use super::cost::{Costs, Spending};
 use super::diff::Diff;
 
 pub const VERSION: u32 = 1;
@@ -90,13 +90,13 @@ pub enum ConcernKind {
 
 #[derive(Default, Serialize)]
 pub struct Timeline {
-    pub spans: Vec<Span>,
+    pub spans: Vec<TimeSpan>,
     /// The chain of dependencies that ended last, first unit first.
     pub critical_path: Vec<String>,
 }
 
 #[derive(Clone, Serialize)]
-pub struct Span {
+pub struct TimeSpan {
     pub kind: SpanKind,
     pub unit: Option<String>,
     pub label: String,
@@ -128,7 +128,7 @@ pub struct UnitReport {
     pub depends_on: Vec<String>,
     pub verify: Option<String>,
     pub commits: Vec<String>,
-    pub cost: Spend,
+    pub cost: Spending,
     /// What landed or, for an open unit, the work of its last attempt.
     pub diff: Option<Diff>,
     pub attempts: Vec<Attempt>,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use checkpoints::job::Job;
 use serde::Serialize;
 
-use super::model::{Span, SpanKind, Timeline};
+use super::model::{SpanKind, TimeSpan, Timeline};
 
 /// With more units than this, rows are shared.
 const MOST_NAMED_ROWS: usize = 30;
@@ -13,7 +13,7 @@ const TICKS: u64 = 4;
 const SHORTEST_PAUSE_MS: u64 = 60_000;
 
 impl Timeline {
-    pub fn of(job: &Job, mut spans: Vec<Span>) -> Self {
+    pub fn of(job: &Job, mut spans: Vec<TimeSpan>) -> Self {
         spans.sort_by_key(|span| span.from_ms);
         let mut ends = last_ends(&spans);
         let needs: HashMap<&str, &[String]> =
@@ -38,7 +38,7 @@ impl Timeline {
 }
 
 /// When each unit's last span ended.
-fn last_ends(spans: &[Span]) -> HashMap<&str, u64> {
+fn last_ends(spans: &[TimeSpan]) -> HashMap<&str, u64> {
     let mut ends = HashMap::new();
     for span in spans {
         if let Some(unit) = &span.unit {
@@ -69,7 +69,7 @@ struct Row<'a> {
 
 #[derive(Serialize)]
 struct Bar<'a> {
-    span: &'a Span,
+    span: &'a TimeSpan,
     left: f64,
     width: f64,
 }
@@ -78,7 +78,7 @@ struct Bar<'a> {
 struct Scale(Vec<(u64, u64)>);
 
 impl Scale {
-    fn of(spans: &[Span]) -> Self {
+    fn of(spans: &[TimeSpan]) -> Self {
         let mut stretches: Vec<(u64, u64)> = Vec::new();
         for span in spans {
             match stretches.last_mut() {
@@ -188,7 +188,7 @@ mod tests {
             depends_on: needs.iter().map(|&id| id.into()).collect(),
             ..Unit::default()
         };
-        let span = |id: &str, from_ms, until_ms| Span {
+        let span = |id: &str, from_ms, until_ms| TimeSpan {
             kind: SpanKind::Session,
             unit: Some(id.into()),
             label: String::new(),

@@ -16,8 +16,8 @@ use job::lease::Leases;
 use job::protect::Protection;
 use job::{account, permission};
 use repo::git::{self, Oid};
-use scheduler::{Claim, ClaimFate};
-use work::Context;
+use scheduler::{ClaimFate, ClaimedUnit};
+use work::RunContext;
 use work::prove::{self, Candidate};
 
 use super::job_store::JobStore;
@@ -42,7 +42,7 @@ pub async fn judge(
     let clocked_in = Leases::read(&cx.paths)?.began_at;
     let verifies = Verifies::of(&job.units, &cx.project.settings);
     for unit in job.units.iter().filter(is_claimed) {
-        let mut claim = Claim {
+        let mut claim = ClaimedUnit {
             was_clocked_out: shifts
                 .iter()
                 .any(|it| it.unit == unit.id && it.id.is_empty()),
@@ -122,7 +122,7 @@ fn session_for(unit: &Unit, commits: Range<Oid>) -> Session {
 
 /// Holds the session's commits to the rules and the unit's checks. It gets the evidence.
 async fn check(
-    cx: &Context,
+    cx: &RunContext,
     job: &Job,
     unit: &Unit,
     session: &mut Session,
@@ -157,7 +157,7 @@ async fn check(
 }
 
 /// Nothing tells which of the commits are this unit's, so it gets what any finished unit may do.
-fn with_all_permissions(cx: &Context, unit: &Unit, units: &[&Unit]) -> Result<Unit> {
+fn with_all_permissions(cx: &RunContext, unit: &Unit, units: &[&Unit]) -> Result<Unit> {
     let mut may_change_tests = false;
     let mut touches = Vec::new();
     for other in units.iter().filter(|other| other.status == Status::Done) {

@@ -7,7 +7,7 @@ use checkpoints::journal::{CheckRun, FailureKind, Session};
 use job::overview::Overview;
 use job::{Project, lease};
 use repo::git;
-use scheduler::{Budget, Resource};
+use scheduler::{Resource, SpentBudget};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -23,14 +23,14 @@ pub struct Stop {
     pub exit_code: u8,
     /// One line.
     pub summary: String,
-    pub reasons: Vec<Reason>,
+    pub reasons: Vec<Explanation>,
     pub next: Option<String>,
     pub at_ms: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Reason {
+pub struct Explanation {
     pub reason: String,
     pub fix: Option<String>,
     /// The unit, or the job, that waits for an answer or a retry.
@@ -38,7 +38,7 @@ pub struct Reason {
     pub unit: Option<String>,
 }
 
-impl From<Refusal> for Reason {
+impl From<Refusal> for Explanation {
     fn from(refusal: Refusal) -> Self {
         let Refusal {
             reason, fix, unit, ..
@@ -76,7 +76,7 @@ impl Stop {
             .iter()
             .find_map(|refusal| refusal.rerun.clone())
             .unwrap_or_else(|| options.again(&[]));
-        let reasons = refusals.into_iter().map(Reason::from).collect();
+        let reasons = refusals.into_iter().map(Explanation::from).collect();
         Self {
             exit_code: code as u8,
             summary: summary.into(),
@@ -95,7 +95,7 @@ impl Stop {
             0 => format!("Done: {}", self.summary),
             code => format!("Stopped (exit {code}): {}.", self.summary),
         }];
-        for Reason { reason, fix, .. } in self.reasons.iter().take(MOST_SHOWN) {
+        for Explanation { reason, fix, .. } in self.reasons.iter().take(MOST_SHOWN) {
             lines.push(format!("- {reason}"));
             lines.extend(fix.iter().map(|fix| format!("  fix: {fix}")));
         }
@@ -247,8 +247,8 @@ pub fn refused_commits(session: &Session, options: &Options) -> Option<Refusal> 
 }
 
 /// `unit` names the unit of a budget that is not the job's.
-pub fn budget(budget: Budget, unit: Option<&str>, options: &Options) -> Refusal {
-    let Budget {
+pub fn budget(budget: SpentBudget, unit: Option<&str>, options: &Options) -> Refusal {
+    let SpentBudget {
         resource,
         limit,
         spent,
@@ -292,7 +292,7 @@ pub fn blame_full_disk(project: &job::Project, mut stop: Stop) -> Stop {
     if stop.exit_code == Code::Error as u8
         && let Err(refusal) = job::disk_space::require(project)
     {
-        stop.reasons = vec![Reason::from(refusal)];
+        stop.reasons = vec![Explanation::from(refusal)];
     }
     stop
 }

@@ -10,14 +10,19 @@ use checkpoints::job::External;
 use repo::workspace::Workspace;
 use tokio::time::Instant;
 use work::launch::{Launch, Program};
-use work::{Context, Use};
+use work::{RunContext, Use};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_POLL: Duration = Duration::from_secs(60);
 
 /// Polls `command` in the user's checkout until it exits 0.
-pub async fn wait(cx: &Context, external: &External, command: &str, cancel: &Cancel) -> Result<()> {
+pub async fn wait(
+    cx: &RunContext,
+    external: &External,
+    command: &str,
+    cancel: &Cancel,
+) -> Result<()> {
     let slot = cx.pool(Use::Check, false).take();
     let checkout = Workspace::in_place(
         &cx.project.repo,

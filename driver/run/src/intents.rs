@@ -11,7 +11,7 @@ use checkpoints::journal::{Failure, Outcome, Session, Stage};
 use checkpoints::ledger::{Durability, Line};
 use job::Project;
 use work::session::Finished;
-use work::{Context, blocking};
+use work::{RunContext, blocking};
 
 use super::ci::Publisher;
 use super::job_store::JobStore;
@@ -29,7 +29,7 @@ pub struct Intent {
 }
 
 impl Intent {
-    pub fn declare(cx: &Context, unit: &Unit, publisher: Arc<Publisher>) -> Result<Self> {
+    pub fn declare(cx: &RunContext, unit: &Unit, publisher: Arc<Publisher>) -> Result<Self> {
         let intent = Self {
             id: new_id(),
             unit: unit.id.clone(),
@@ -40,11 +40,11 @@ impl Intent {
     }
 
     /// For a unit that did not start after all.
-    pub fn withdraw(&self, cx: &Context) -> Result<()> {
+    pub fn withdraw(&self, cx: &RunContext) -> Result<()> {
         self.log(cx, WITHDRAWN)
     }
 
-    fn log(&self, cx: &Context, event: &str) -> Result<()> {
+    fn log(&self, cx: &RunContext, event: &str) -> Result<()> {
         let line = Line::event_of(&self.unit, self.role, event).with("session", self.id.as_str());
         let ledger = cx.project.file.ledger();
         let appended = ledger.append(&line, Durability::Synced);
@@ -54,7 +54,7 @@ impl Intent {
     /// Runs `session` only once the remote has the intent.
     pub async fn push_before(
         self,
-        cx: &Context,
+        cx: &RunContext,
         session: impl Future<Output = Result<Finished>>,
     ) -> Result<Finished> {
         let earlier = cx.journal.sessions_of(&self.unit)?.len();

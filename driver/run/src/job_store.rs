@@ -14,7 +14,7 @@ use checkpoints::job::{HistoryEntry, Job, Question, RepoState, RetroEntry, Statu
 use checkpoints::journal::{Durability, Journal, Outcome, Session, Stage, UserCommand};
 use checkpoints::{Editor, Error, ledger};
 use job::{Paths, Project, account, permission, remarks};
-use work::roles::change::Change;
+use work::roles::change::JobChange;
 use work::roles::lessons;
 
 use super::rules::{Rules, StatusRule};
@@ -48,7 +48,7 @@ pub enum Edit {
     /// The final recheck no longer holds.
     Unfinished,
     Add(Box<Unit>),
-    Replan(Box<Change>),
+    Replan(Box<JobChange>),
     NextAction(String),
 }
 
@@ -108,7 +108,7 @@ impl JobStore {
     }
 
     pub fn note(&mut self, edit: Edit) {
-        let is_noted = |new: &Change| {
+        let is_noted = |new: &JobChange| {
             (self.pending.iter())
                 .any(|old| matches!(old, Edit::Replan(old) if old.session == new.session))
         };
@@ -173,7 +173,7 @@ impl JobStore {
     fn append(&mut self, session: &Session) -> Result<()> {
         if !self.in_ledger.contains(&session.id) {
             let ledger = self.project.file.ledger();
-            let appended = ledger.append(&account::to_line(session), ledger::Durability::Buffered);
+            let appended = ledger.append(&account::to_line(session), ledger::Durability::Lazy);
             appended.with_context(|| format!("cannot append to {}", ledger.path().display()))?;
             self.in_ledger.insert(session.id.clone());
             self.ledger_stamp = self.stamp_ledger();

@@ -10,13 +10,13 @@ use checkpoints::journal::{Durability, Landing, Session};
 use checkpoints::name::safe_name;
 use job::Project;
 use job::refs::HELD;
-use repo::git::{Moved, Oid, Repo, Work};
+use repo::git::{CommitRange, Moved, Oid, Repo};
 use repo::workspace::carried;
 use work::session::RECORD_FILE;
-use work::{Context, prove};
+use work::{RunContext, prove};
 
 #[derive(Clone, Debug)]
-pub struct Target {
+pub struct LandingBranch {
     pub branch: String,
     /// Where the branch itself is, as far as the checkpoint goes.
     pub head: Oid,
@@ -27,7 +27,7 @@ pub struct Target {
 pub enum Landed {
     Yes {
         sessions: Vec<Session>,
-        target: Target,
+        target: LandingBranch,
         clashes: Vec<PathBuf>,
     },
     Elsewhere(Oid),
@@ -35,8 +35,8 @@ pub enum Landed {
 
 /// Each session comes with the commit on which it was proven, in order.
 pub fn land(
-    cx: &Context,
-    mut target: Target,
+    cx: &RunContext,
+    mut target: LandingBranch,
     from: Oid,
     proven: Vec<(Session, Oid)>,
     gate_red: bool,
@@ -46,7 +46,7 @@ pub fn land(
     let mut sessions = Vec::new();
     for (session, commit) in proven {
         let commits = repo
-            .line_of(Work {
+            .line_of(CommitRange {
                 base: to,
                 head: commit,
             })?
@@ -118,7 +118,7 @@ pub fn bring_notes_back(repo: &Repo, session: &Session) -> Result<Vec<PathBuf>> 
     )
 }
 
-impl Target {
+impl LandingBranch {
     /// Brings held work to the branch if that is possible now. Gives the commit to build on.
     pub fn reconcile(&mut self, project: &Project) -> Result<Oid> {
         let repo = &project.repo;

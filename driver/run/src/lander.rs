@@ -8,15 +8,15 @@ use checkpoints::job::{Job, RepoState, Unit};
 use checkpoints::journal::Session;
 use repo::git::Oid;
 use scheduler::StopCause;
-use work::{Context, blocking, job_folder};
+use work::{RunContext, blocking, job_folder};
 
 use super::ci::Publisher;
 use super::intents::Intent;
-use super::land::{self, Landed, Target};
+use super::land::{self, Landed, LandingBranch};
 
 #[derive(Clone)]
 pub struct Lander {
-    pub target: Target,
+    pub target: LandingBranch,
     /// The checkout had uncommitted changes as the run began.
     dirty: bool,
     /// Set under `--ci`.
@@ -25,7 +25,7 @@ pub struct Lander {
 }
 
 impl Lander {
-    pub fn new(target: Target, dirty: bool) -> Self {
+    pub fn new(target: LandingBranch, dirty: bool) -> Self {
         Self {
             target,
             dirty,
@@ -46,7 +46,7 @@ impl Lander {
     /// See [`land::land`]. Work that someone has pushed meanwhile is fetched first.
     pub fn land(
         self,
-        cx: &Context,
+        cx: &RunContext,
         from: Oid,
         proven: Vec<(Session, Oid)>,
         gate_red: bool,
@@ -67,7 +67,7 @@ impl Lander {
     }
 
     /// Has the job pushed soon. `job` is `None` while its file holds edits that nobody has accepted.
-    pub fn push(&self, cx: &Context, job: Option<&Job>) -> Result<()> {
+    pub fn push(&self, cx: &RunContext, job: Option<&Job>) -> Result<()> {
         if let Some(publisher) = &self.publisher {
             job_folder::keep_carried(cx)?;
             let head = Some(self.target.head);
@@ -77,7 +77,7 @@ impl Lander {
     }
 
     /// Notes that an irreversible unit is about to start, if there is a remote to tell.
-    pub fn declare_intent(&mut self, cx: &Context, unit: &Unit) -> Result<Option<Intent>> {
+    pub fn declare_intent(&mut self, cx: &RunContext, unit: &Unit) -> Result<Option<Intent>> {
         let (Some(publisher), Some(_)) = (&self.publisher, &unit.irreversible) else {
             return Ok(None);
         };

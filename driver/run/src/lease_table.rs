@@ -7,12 +7,12 @@ use checkpoints::job::Unit;
 use checkpoints::journal::Session;
 use job::lease::{Leases, Turn};
 use scheduler::LeaseState;
-use work::Context;
+use work::RunContext;
 
 use crate::site;
 
 /// Takes the unit for this run, beside its `running` ones, unless it is leased.
-pub fn take_for_run(cx: &Context, unit: &Unit, running: &[String]) -> Result<Turn> {
+pub fn take_for_run(cx: &RunContext, unit: &Unit, running: &[String]) -> Result<Turn> {
     let turn = Leases::update(&cx.paths, |leases| {
         if cx.checkout == Checkout::InPlace && leases.lent.contains_key(&unit.id) {
             bail!(Refusal::needs_person(
@@ -32,7 +32,10 @@ pub fn take_for_run(cx: &Context, unit: &Unit, running: &[String]) -> Result<Tur
 
 /// The leases that hold a unit, by unit. Those of running units are left out: the run may be in
 /// the middle of receiving their hand-ins.
-pub fn read(cx: &Context, is_running: impl Fn(&str) -> bool) -> Result<Vec<(String, LeaseState)>> {
+pub fn read(
+    cx: &RunContext,
+    is_running: impl Fn(&str) -> bool,
+) -> Result<Vec<(String, LeaseState)>> {
     let mut holding = Vec::new();
     for (unit, lease) in Leases::read(&cx.paths)?.lent {
         match &lease.hand_in {
@@ -48,7 +51,7 @@ pub fn read(cx: &Context, is_running: impl Fn(&str) -> bool) -> Result<Vec<(Stri
 }
 
 /// A run may have been killed after its journal had the hand-in, and before the table lost it.
-fn clear_if_received(cx: &Context, hand_in: &Session) -> Result<bool> {
+fn clear_if_received(cx: &RunContext, hand_in: &Session) -> Result<bool> {
     let known = cx.journal.sessions_of(&hand_in.unit)?;
     let is_received = known.iter().any(|session| session.id == hand_in.id);
     if is_received {

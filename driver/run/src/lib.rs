@@ -44,7 +44,7 @@ use checkpoints::job::Unit;
 use checkpoints::journal::Journal;
 use ending::Stop;
 use job::overview::Overview;
-use job::{Paths, Project, Purpose, account, remarks};
+use job::{LoadFor, Paths, Project, account, remarks};
 use lock::{Lock, Phase};
 pub use options::Options;
 use recover::{Caller, Recovered};
@@ -71,7 +71,7 @@ pub fn load(options: &Options) -> Result<Arc<Project>> {
     let project = Project::open(
         &options.job.path()?,
         options.config.as_deref(),
-        Purpose::Run,
+        LoadFor::Run,
         |settings| options.apply(settings),
     )?;
     let units: Vec<&Unit> = project.job.units.iter().collect();

@@ -75,7 +75,7 @@ pub struct Options {
     #[arg(long, value_name = "TIME", help_heading = "Budgets", value_parser = clock::parse_span)]
     pub max_time: Option<Duration>,
     #[command(flatten)]
-    pub fleet: crate::fleet::Flags,
+    pub fleet: crate::fleet::FleetFlags,
     /// Work on this machine, although the settings name a fleet
     #[arg(long, conflicts_with_all = ["temporal", "remote"], help_heading = "Fleet")]
     pub local: bool,

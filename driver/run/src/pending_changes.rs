@@ -4,7 +4,7 @@
 use anyhow::Result;
 use checkpoints::job::Unit;
 use checkpoints::journal::Outcome;
-use work::roles::change::Change;
+use work::roles::change::JobChange;
 
 use super::job_store::{Edit, JobStore};
 use super::rules::Rules;
@@ -14,12 +14,12 @@ fn fact(session: &str) -> String {
 }
 
 impl JobStore {
-    pub fn save_change(&self, change: &Change) -> Result<()> {
+    pub fn save_change(&self, change: &JobChange) -> Result<()> {
         let stored = Some(change).filter(|change| !change.is_empty());
         Ok(self.journal.set_fact(&fact(&change.session), stored)?)
     }
 
-    pub fn saved_change(&self, session: &str) -> Result<Option<Change>> {
+    pub fn saved_change(&self, session: &str) -> Result<Option<JobChange>> {
         Ok(self.journal.fact(&fact(session))?)
     }
 
@@ -42,7 +42,7 @@ impl JobStore {
 
     /// The rules that a change makes, once it is written. They follow from the accepted ones, so
     /// that no other edit to a redefined unit is accepted along with it.
-    pub(super) fn rules_after(&self, change: &Change) -> Rules {
+    pub(super) fn rules_after(&self, change: &JobChange) -> Rules {
         let added = change.added.iter().map(|unit| &unit.id);
         let new = added.filter(|id| !self.accepted.units.contains_key(*id));
         let mut rules = Rules::of_units(new.filter_map(|id| self.latest.unit(id)));

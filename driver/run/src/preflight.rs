@@ -11,7 +11,7 @@ use checkpoints::job::{Sandbox, Status, Unit, Work};
 use checkpoints::problem::quoted;
 use checkpoints::settings::Agent;
 use executors::agent;
-use executors::code::Language;
+use executors::code::SnippetLanguage;
 use executors::outcome::Fault;
 use executors::process::find_program;
 use job::{Project, checks};
@@ -83,12 +83,12 @@ pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
             }
         }
         if let Some(code) = &unit.code
-            && let Err(fault) = code.lang.parse::<Language>()
+            && let Err(fault) = code.lang.parse::<SnippetLanguage>()
         {
             found.push(refusal(Code::BadInput, &place, fault));
         }
         if let Some(chosen) = settings.sandbox_for(unit)
-            && let Err(fault) = sandbox::Spec::new(chosen, String::new(), &[])
+            && let Err(fault) = sandbox::SandboxSpec::new(chosen, String::new(), &[])
         {
             found.push(refusal(Code::BadInput, &place, fault));
         }
@@ -170,7 +170,7 @@ pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Ref
         languages.extend(unit.code.as_ref().map(|code| &code.lang));
     }
     found.extend(agents.iter().filter_map(|it| missing_agent(project, it)));
-    let lacks = |name: &String| name.parse::<Language>().ok()?.interpreter().err();
+    let lacks = |name: &String| name.parse::<SnippetLanguage>().ok()?.interpreter().err();
     let mut faults: Vec<Fault> = languages.into_iter().filter_map(lacks).collect();
     let skills = equipment::preflight::open_skills(project, units);
     let needs_browser = skills.iter().any(|skill| skill.is_replay())

@@ -6,7 +6,7 @@ use checkpoints::job::{Status, Unit};
 use checkpoints::journal::{Failure, FailureKind, Outcome, Session};
 use job::Project;
 use scheduler::Scheduler;
-use work::roles::change::Change;
+use work::roles::change::JobChange;
 use work::roles::proposal::{self, Ground};
 
 use super::plan::Plan;
@@ -27,8 +27,8 @@ impl Validator<'_> {
         &self,
         planner: &Unit,
         session: &Session,
-        pending: &[Change],
-    ) -> Result<Change, Vec<String>> {
+        pending: &[JobChange],
+    ) -> Result<JobChange, Vec<String>> {
         let mut units = self.plan.units_now(self.scheduler);
         for earlier in pending {
             let known = units.len();
@@ -64,7 +64,7 @@ impl Validator<'_> {
 }
 
 /// Why the job file could not take the change, as a plain v1 file cannot take most keys.
-pub fn unwritable(project: &Project, change: &Change) -> Option<String> {
+pub fn unwritable(project: &Project, change: &JobChange) -> Option<String> {
     let tried = project.file.update(|job, editor| {
         change.write(job, editor)?;
         Err::<(), _>(Error::Locked("this was only a trial".into()))

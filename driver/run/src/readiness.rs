@@ -10,7 +10,7 @@ use checkpoints::job::{Job, Unit};
 use checkpoints::journal::Session;
 pub use job::overview::{Questions, state_by_status};
 use job::{Project, account};
-use scheduler::{Budget, Limits, ProviderId, Resource, UnitId, UnitState};
+use scheduler::{Limits, ProviderId, Resource, SpentBudget, UnitId, UnitState};
 
 use crate::{Options, ending, records};
 
@@ -41,7 +41,7 @@ pub fn free_units(job: &Job, state_of: impl Fn(&Unit) -> UnitState) -> Vec<&Unit
 }
 
 /// What an agent outside a run may lease now, and what keeps the other ready units back.
-pub struct Offer<'a> {
+pub struct LeaseOffer<'a> {
     /// In the job's order.
     pub free: Vec<&'a Unit>,
     /// The externals that the whole job waits for.
@@ -55,7 +55,7 @@ pub fn offer<'a>(
     job: &'a Job,
     sessions: &[Session],
     taken: &HashSet<String>,
-) -> Offer<'a> {
+) -> LeaseOffer<'a> {
     let questions = Questions::new(job, sessions);
     let mut units = outline(job, |unit| match questions.state_of(unit, job) {
         state if !state.is_finished() && taken.contains(&unit.id) => UnitState::Leased,
@@ -81,12 +81,12 @@ pub fn offer<'a>(
         !awaited.is_empty(),
         overlap,
     );
-    let explain = |budget: Budget| {
+    let explain = |budget: SpentBudget| {
         let unit = budget.unit.map(|id| job.units[id.0].id.as_str());
         let reason = ending::budget(budget, unit, &Options::default()).reason;
         Refusal::new(Code::Budget, reason, "raise it in the job or its settings")
     };
-    Offer {
+    LeaseOffer {
         free: offer.free.iter().map(|id| &job.units[id.0]).collect(),
         awaited,
         spent_budgets: offer.spent_budgets.into_iter().map(explain).collect(),

@@ -12,10 +12,10 @@ use job::overview::proofs::Proofs;
 use job::overview::{self, Overview};
 use repo::git::{Oid, short};
 use scheduler::{Reason, Scheduler, UnitId, UnitState};
-use work::Context;
+use work::RunContext;
 
 use super::plan::{self, Plan};
-use super::recheck::Finding;
+use super::recheck::RecheckFinding;
 use super::{Options, ending};
 
 /// What a run has seen that the scheduler's reasons leave out.
@@ -26,7 +26,7 @@ pub struct Details {
     /// The last thing that each provider said, by its agent's name.
     pub provider_words: HashMap<String, String>,
     /// Of the latest recheck.
-    pub recheck_failures: Vec<Finding>,
+    pub recheck_failures: Vec<RecheckFinding>,
 }
 
 impl Details {
@@ -39,7 +39,7 @@ impl Details {
 }
 
 pub struct EndedRun<'a> {
-    pub cx: &'a Context,
+    pub cx: &'a RunContext,
     pub options: &'a Options,
     pub job: &'a Job,
     pub branch: &'a str,

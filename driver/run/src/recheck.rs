@@ -11,7 +11,7 @@ use job::checks::{self, Check, Probe};
 use repo::git::Oid;
 use serde_json::json;
 use work::check::{self, CachePolicy, CheckTarget};
-use work::{Context, blocking, template};
+use work::{RunContext, blocking, template};
 
 use super::plan::Plan;
 
@@ -19,18 +19,18 @@ use super::plan::Plan;
 pub const MOST_NAMED: usize = 10;
 const REPAIR: &str = "driver-repair";
 
-pub struct Finding {
+pub struct RecheckFinding {
     pub check: Check,
     pub run: CheckRun,
     pub units: Vec<String>,
 }
 
 pub async fn run_all(
-    cx: &Context,
+    cx: &RunContext,
     checks: Vec<(Check, Vec<String>)>,
     commit: Oid,
     cancel: &Cancel,
-) -> Result<Vec<Finding>> {
+) -> Result<Vec<RecheckFinding>> {
     let settings = &cx.project.settings;
     let subject = blocking(|| CheckTarget::of(cx, commit, Purpose::Recheck))?;
     let runs = checks.into_iter().map(|(check, units)| {
@@ -44,11 +44,11 @@ pub async fn run_all(
         };
         async move {
             let run = check::run_on_tip(cx, &check, &subject, cancel).await?;
-            Ok(Finding { check, run, units })
+            Ok(RecheckFinding { check, run, units })
         }
     });
     // Each is awaited even after an error, so that none is left running.
-    let all: Vec<Result<Finding>> = stream::iter(runs.collect::<Vec<_>>())
+    let all: Vec<Result<RecheckFinding>> = stream::iter(runs.collect::<Vec<_>>())
         .buffer_unordered(settings.verify_jobs.unwrap_or(settings.jobs))
         .collect()
         .await;
@@ -57,7 +57,11 @@ pub async fn run_all(
 
 /// Refuses a host unit's check that the recheck moved into a sandbox, whose image cannot run it.
 /// No repair could mend that.
-pub fn require_tools(cx: &Context, plan: &Plan, finding: &Finding) -> Result<(), Refusal> {
+pub fn require_tools(
+    cx: &RunContext,
+    plan: &Plan,
+    finding: &RecheckFinding,
+) -> Result<(), Refusal> {
     if let Some(id) = finding.units.first().and_then(|unit| plan.id_of(unit))
         && finding.check.sandbox.as_ref() != cx.project.settings.sandbox_for(&plan.unit(id))
         && check::could_not_start(&finding.run)
@@ -75,7 +79,7 @@ pub fn require_tools(cx: &Context, plan: &Plan, finding: &Finding) -> Result<(),
 }
 
 /// A unit whose check is that `failures` pass again.
-pub fn repair_unit(plan: &Plan, job: &Job, failures: &[Finding]) -> Result<Unit> {
+pub fn repair_unit(plan: &Plan, job: &Job, failures: &[RecheckFinding]) -> Result<Unit> {
     let named = &failures[..failures.len().min(MOST_NAMED)];
     let numbered = (2..).map(|count| format!("{REPAIR}-{count}"));
     let id = std::iter::once(REPAIR.to_owned())
@@ -91,7 +95,7 @@ pub fn repair_unit(plan: &Plan, job: &Job, failures: &[Finding]) -> Result<Unit>
         }
     }
     let verify = checks::all_of(&commands);
-    let described = named.iter().map(|Finding { run, units, .. }| json!({"units": text::list(units), "command": text::indent(&run.command), "output": text::indent(&run.output)}));
+    let described = named.iter().map(|RecheckFinding { run, units, .. }| json!({"units": text::list(units), "command": text::indent(&run.command), "output": text::indent(&run.output)}));
     let brief = template::fill(
         include_str!("../assets/prompts/repair.md"),
         &json!({"failures": described.collect::<Vec<_>>(), "more": failures.len() - named.len()}),

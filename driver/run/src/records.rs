@@ -2,10 +2,10 @@
 
 use checkpoints::journal::{Outcome, Session, Stage};
 use job::account;
-use scheduler::{Closing, Record, RecordStage, UnitId};
+use scheduler::{Closing, RecordStage, SessionRecord, UnitId};
 
-pub fn of(session: &Session, unit: Option<UnitId>) -> Record {
-    Record {
+pub fn of(session: &Session, unit: Option<UnitId>) -> SessionRecord {
+    SessionRecord {
         unit,
         stage: match session.stage {
             Stage::Started => RecordStage::Started,

@@ -20,7 +20,7 @@ use work::collect::{Collected, Collector};
 use work::prompt::Resumed;
 use work::session::{self, Finished};
 use work::verdict::ProviderNews;
-use work::{Context, WorkContext, blocking};
+use work::{RunContext, WorkContext, blocking};
 
 fn open<'a>(leased: &LeaseWorkspace, cx: &'a WorkContext) -> Workspace<'a> {
     let repo = &cx.project.repo;
@@ -54,7 +54,7 @@ pub async fn fill(
     cancel: &Cancel,
 ) -> Result<Resumed> {
     let (cx, tip) = context(leased, project)?;
-    let start = blocking(|| session::Start::new(&cx, tip, kept.cloned(), false))?;
+    let start = blocking(|| session::SessionStart::new(&cx, tip, kept.cloned(), false))?;
     let workspace = open(leased, &cx);
     session::fill_workspace(&cx, unit, &start, &workspace, cancel)
         .await
@@ -103,7 +103,7 @@ async fn collect(
 
 /// For a run: turns a hand-in into a session that has ended, and takes it off the table.
 pub async fn receive(
-    cx: &Context,
+    cx: &RunContext,
     assignment: &Assignment,
     mut session: Session,
     leased: Option<LeaseWorkspace>,

@@ -16,12 +16,12 @@ use job::{Project, account, checks, remarks};
 use repo::git::{self, Oid};
 use scheduler::Scope;
 use work::check::{self, CheckTarget};
-use work::{Context, WorkContext, job_folder};
+use work::{RunContext, WorkContext, job_folder};
 
 use super::display::Display;
 use super::ending::{self, Stop};
 use super::job_store::{Edit, JobStore};
-use super::land::Target;
+use super::land::LandingBranch;
 use super::lander::Lander;
 use super::recover::{self, Recovered};
 use super::rules::Rules;
@@ -35,7 +35,7 @@ pub enum Begun {
 }
 
 pub struct Ready {
-    pub cx: Arc<Context>,
+    pub cx: Arc<RunContext>,
     pub display: Display,
     pub scope: Scope,
     pub lander: Lander,
@@ -162,7 +162,7 @@ async fn prepare(
         job_folder::restore_carried(project)?;
     }
     let mut tip = branch_state.tip;
-    let mut target = Target {
+    let mut target = LandingBranch {
         branch: branch_state.branch.clone(),
         head: tip,
         held: None,
@@ -184,7 +184,7 @@ async fn prepare(
     if project.settings.has_fleet() {
         cx.fleet = Some(crate::fleet::backend()?.open(&cx, tip).await?);
     }
-    let cx = Context::new(cx, Arc::clone(&job_store.journal));
+    let cx = RunContext::new(cx, Arc::clone(&job_store.journal));
     let open = recover::open_sessions(project, paths, job_store).await?;
     let is_elsewhere = |it: &Session| it.checkout != checkout && it.workspace.is_some();
     if open.iter().any(is_elsewhere) {

@@ -20,7 +20,7 @@ pub enum Resource {
 
 /// A limit that has been reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Budget {
+pub struct SpentBudget {
     /// `None` for the job's.
     pub unit: Option<UnitId>,
     pub resource: Resource,
@@ -112,13 +112,13 @@ impl Limits {
         spent: Spend,
         has_model: bool,
         unit: Option<UnitId>,
-    ) -> impl Iterator<Item = Budget> {
+    ) -> impl Iterator<Item = SpentBudget> {
         Resource::ALL.into_iter().filter_map(move |resource| {
             let binds =
                 has_model || matches!(resource, Resource::Entries | Resource::SessionMillis);
             let limit = self.get(resource)?;
             let spent = spent[resource];
-            (binds && spent >= limit).then_some(Budget {
+            (binds && spent >= limit).then_some(SpentBudget {
                 unit,
                 resource,
                 limit,

@@ -6,7 +6,7 @@
 use crate::{Failure, FailureKind, Oid};
 
 /// A unit that is marked done, and that no check has confirmed.
-pub struct Claim {
+pub struct ClaimedUnit {
     /// The ledger has an agent's clock-out of it.
     pub was_clocked_out: bool,
     /// Where the branch was as the work began, if that is known.
@@ -24,7 +24,7 @@ pub enum ClaimFate {
     Refuse(Failure),
 }
 
-impl Claim {
+impl ClaimedUnit {
     /// The commit against which `tip` is checked for this claim, if it is checked at the start.
     pub fn checked_against(&self, tip: Oid) -> Option<Oid> {
         let began_at = self.began_at?;

@@ -15,11 +15,11 @@ mod queue;
 mod recovery;
 mod unit;
 
-pub use budget::{Budget, Limits, Resource, Spend};
-pub use claims::{Claim, ClaimFate, breaks_a_rule, judge_claim};
+pub use budget::{Limits, Resource, Spend, SpentBudget};
+pub use claims::{ClaimFate, ClaimedUnit, breaks_a_rule, judge_claim};
 pub use machine::Scheduler;
 pub use offer::{Offer, offer};
 pub use plan::Overlap;
 pub use protocol::*;
-pub use recovery::{Closing, Fate, GitFacts, Record, RecordStage, recover};
+pub use recovery::{Closing, Fate, GitFacts, RecordStage, SessionRecord, recover};
 pub use unit::{Unit, UnitId, UnitKind, UnitState};

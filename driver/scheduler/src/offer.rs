@@ -1,20 +1,20 @@
 //! Which units an agent outside a run may lease. The rules are those by which a run starts a unit.
 
 use crate::plan::Plan;
-use crate::{Budget, Limits, Overlap, Record, Unit, UnitId};
+use crate::{Limits, Overlap, SessionRecord, SpentBudget, Unit, UnitId};
 
 #[derive(Debug, Default)]
 pub struct Offer {
     /// In the order of the units given.
     pub free: Vec<UnitId>,
     /// The budgets that keep ready units back.
-    pub spent_budgets: Vec<Budget>,
+    pub spent_budgets: Vec<SpentBudget>,
 }
 
 /// `limits` are the job's. `waiting` is as [`Start::waiting`](crate::Start::waiting).
 pub fn offer(
     units: Vec<Unit>,
-    history: &[Record],
+    history: &[SessionRecord],
     limits: Limits,
     waiting: bool,
     overlap: Overlap,

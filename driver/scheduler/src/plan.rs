@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
-use crate::{Budget, Limits, Millis, ProviderId, Spend, Unit, UnitId, UnitState};
+use crate::{Limits, Millis, ProviderId, Spend, SpentBudget, Unit, UnitId, UnitState};
 
 /// Whether two entries of `touches` can name the same file.
 pub type Overlap = fn(&str, &str) -> bool;
@@ -124,7 +124,7 @@ impl Plan {
         limits: Limits,
         by_job: Spend,
         by_unit: Spend,
-    ) -> Vec<Budget> {
+    ) -> Vec<SpentBudget> {
         let has_model = self[id].provider.is_some();
         let of_unit = self[id].limits.reached(by_unit, has_model, Some(id));
         limits

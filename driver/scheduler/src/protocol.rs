@@ -4,7 +4,7 @@ pub use base::checkout::Checkout;
 pub use base::failure::{Failure, FailureKind};
 pub use base::oid::Oid;
 
-use crate::{Budget, Limits, Overlap, Record, Spend, Unit, UnitId};
+use crate::{Limits, Overlap, SessionRecord, Spend, SpentBudget, Unit, UnitId};
 
 /// Milliseconds since the epoch, or a span of them.
 pub type Millis = u64;
@@ -48,7 +48,7 @@ pub struct Start {
     /// The most units that can ever run at once.
     pub width: usize,
     /// The job's sessions, oldest first. [`recover`](crate::recover) has left the open ones.
-    pub history: Vec<Record>,
+    pub history: Vec<SessionRecord>,
     pub tip: Oid,
     /// False while the gate is red with permission.
     pub gate_binds: bool,
@@ -233,7 +233,7 @@ pub enum Action {
     Cancel {
         ticket: Ticket,
     },
-    Land(Landing),
+    Land(BranchMove),
     /// Record someone else's commit as the branch's tip.
     AdoptTip(Oid),
     /// The check of a claimed unit passes on the final commit.
@@ -294,7 +294,7 @@ pub struct SessionStart {
 /// One move of the branch. Only the merge queue can make one, and only of proven commits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Landing {
+pub struct BranchMove {
     pub from: Oid,
     pub to: Oid,
     /// Each unit with the commit on which it was proven, in order.
@@ -368,7 +368,7 @@ pub enum Reason {
     Asking(UnitId),
     Held(UnitId),
     Deadline,
-    Budget(Budget),
+    Budget(SpentBudget),
     Exhausted(UnitId),
     RecheckFailed,
     /// Some units were not part of this run.

@@ -1,6 +1,6 @@
 //! The merge queue: each candidate is proven on top of those ahead of it, and they land in order.
 
-use crate::{Action, CheckRequest, Config, Failure, FailureKind, Landing, Oid, Ticket, UnitId};
+use crate::{Action, BranchMove, CheckRequest, Config, Failure, FailureKind, Oid, Ticket, UnitId};
 
 /// A batch is gated once it is this long, even if more candidates keep coming.
 const LONGEST_BATCH: usize = 16;
@@ -85,7 +85,7 @@ impl Stage {
     }
 }
 
-impl Landing {
+impl BranchMove {
     fn has(&self, unit: UnitId) -> bool {
         self.units.iter().any(|(other, _)| *other == unit)
     }
@@ -96,7 +96,7 @@ pub(crate) struct Queue {
     pub tip: Oid,
     candidates: Vec<Candidate>,
     /// Its units stay among the candidates until it is answered.
-    landing: Option<Landing>,
+    landing: Option<BranchMove>,
     pub gate_binds: bool,
     /// The latest tip that someone else made, on which no gate has run.
     pub foreign_tip: Option<Oid>,
@@ -190,7 +190,7 @@ impl Queue {
         *stage = Stage::Verified { commit, gate };
     }
 
-    pub fn landed(&mut self, out: &mut Outbox) -> Option<Landing> {
+    pub fn landed(&mut self, out: &mut Outbox) -> Option<BranchMove> {
         let landing = self.landing.take()?;
         self.tip = landing.to;
         self.gate_binds = !landing.gate_red;
@@ -336,7 +336,7 @@ impl Queue {
             .iter()
             .map(|(index, commit, _)| (self.candidates[*index].unit, *commit))
             .collect();
-        let landing = Landing {
+        let landing = BranchMove {
             from: self.tip,
             to: *to,
             units,

@@ -9,7 +9,7 @@ use crate::{Oid, Spend, Unit, UnitId, UnitState};
 
 /// One session, as the journal and its task's folder show it.
 #[derive(Clone, Debug)]
-pub struct Record {
+pub struct SessionRecord {
     /// `None` if the job no longer has its unit.
     pub unit: Option<UnitId>,
     pub stage: RecordStage,
@@ -78,7 +78,7 @@ pub enum Fate {
 }
 
 /// One fate for each of `records`, which are oldest first.
-pub fn recover(units: &[Unit], records: &[Record], git: &GitFacts) -> Vec<Fate> {
+pub fn recover(units: &[Unit], records: &[SessionRecord], git: &GitFacts) -> Vec<Fate> {
     let latest: BTreeMap<_, _> = records.iter().map(|it| it.unit).zip(0..).collect();
     let mut fates = Vec::with_capacity(records.len());
     for (place, record) in records.iter().enumerate() {
@@ -96,7 +96,7 @@ fn wants_work(unit: &Unit) -> bool {
     !unit.state.is_finished() && unit.state != UnitState::Exhausted
 }
 
-fn fate_of(record: &Record, waiting_unit: Option<&Unit>, git: &GitFacts) -> Fate {
+fn fate_of(record: &SessionRecord, waiting_unit: Option<&Unit>, git: &GitFacts) -> Fate {
     let has_landed = (record.landing.as_ref()).is_some_and(|it| git.landed.contains(it));
     let has_work = (record.work.as_ref()).is_some_and(|it| git.present.contains(it));
     match (record.stage, waiting_unit) {
@@ -111,7 +111,7 @@ fn fate_of(record: &Record, waiting_unit: Option<&Unit>, git: &GitFacts) -> Fate
     }
 }
 
-impl Record {
+impl SessionRecord {
     /// The workspace that holds its work. A collected session has left its workspace, and another
     /// session may be in it now.
     pub(crate) fn owned_workspace(&self) -> Option<usize> {

@@ -9,7 +9,7 @@ use audit::{Audit, AuditStatus, Finding, ForeignCommit, RangeArgs};
 use base::exit::Code;
 use base::{terminal, text};
 use job::locate::JobArg;
-use job::{Project, Purpose};
+use job::{LoadFor, Project};
 use run::system;
 
 const OUTPUT_LINES: usize = 12;
@@ -34,7 +34,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let config = args.config.as_deref();
-    let project = Project::open(&args.job.path()?, config, Purpose::Read, |settings| {
+    let project = Project::open(&args.job.path()?, config, LoadFor::Read, |settings| {
         settings.verify_jobs = args.jobs.map(usize::from).or(settings.verify_jobs);
     })?;
     let audit = system::until_signal(async |cancel| {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use base::exit::{Code, Refusal};
 use base::terminal;
-use browser::Spec;
+use browser::BrowserSpec;
 use executors::outcome::{Fault, FaultKind};
 use futures::FutureExt;
 
@@ -25,7 +25,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let path = args.spec.display();
     let text = std::fs::read(&args.spec).with_context(|| format!("cannot read {path}"))?;
-    let mut spec: Spec = serde_json::from_slice(&text).map_err(|error| {
+    let mut spec: BrowserSpec = serde_json::from_slice(&text).map_err(|error| {
         let fix = "use `driver exec browser` for steps that you write yourself";
         Refusal::bad_input(format!("{path}: {error}"), fix)
     })?;

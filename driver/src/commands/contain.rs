@@ -9,7 +9,7 @@ use base::exit::{Code, Refusal};
 use base::runtime::stop_signal;
 use base::terminal;
 use executors::outcome::{Backoff, Fault, FaultKind};
-use sandbox::{ContainerExit, Engine, Io, Spec, Stream};
+use sandbox::{ContainerExit, Engine, Io, SandboxSpec, Stream};
 
 use super::block_on;
 
@@ -31,7 +31,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         block_on(async { Ok(sandbox::serve_relay(&args.relay.unwrap_or_default()).await?) })?;
         return Ok(ExitCode::SUCCESS);
     };
-    let spec = Spec::read(&path).map_err(|fault| Refusal::bad_input(fault.reason, fault.fix))?;
+    let spec =
+        SandboxSpec::read(&path).map_err(|fault| Refusal::bad_input(fault.reason, fault.fix))?;
     let (code, fault) = match block_on(contain(&spec))? {
         ContainerExit::Exited(code) => return Ok(status(Some(code))),
         ContainerExit::Faulted(code, fault) => (code, fault),
@@ -47,7 +48,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(status(code))
 }
 
-async fn contain(spec: &Spec) -> anyhow::Result<ContainerExit> {
+async fn contain(spec: &SandboxSpec) -> anyhow::Result<ContainerExit> {
     let mut stop = pin!(stop_signal()?);
     let engine = tokio::select! {
         (engine, _) = Backoff::default().retry(Engine::connect) => engine,

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use base::exit::Code;
 use base::terminal;
-use toolbox::documents::{self, Documents, List, Read, Session};
+use toolbox::documents::{self, DocumentCache, Documents, List, Read};
 use work::equipment::{self, refusal};
 
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(Code::Done.into());
     }
     let places = equipment::here()?;
-    let session = Session::default();
+    let session = DocumentCache::default();
     let documents = Documents::new(&places, &session);
     match args.action {
         Action::List(list) => terminal::out(&documents.list(list).map_err(refusal)?),

@@ -53,7 +53,7 @@ struct Transcript<'a> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (path, id) = locate::job_and_word(args.job.clone(), args.unit.clone())?;
-    let project = Project::open(&path, None, job::Purpose::Read, |_| {})?;
+    let project = Project::open(&path, None, job::LoadFor::Read, |_| {})?;
     project.unit(&id)?;
     let mut transcript = Transcript {
         args: &args,

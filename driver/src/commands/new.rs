@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use authoring::draft::Draft;
+use authoring::draft::JobDraft;
 use authoring::names::slug;
 use authoring::planner::{self, Planner};
 use authoring::target::Target;
@@ -91,7 +91,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     next.apply(&mut target.settings);
     let (draft, text) = if args.template {
         let text = template::render(&target, args.goal.as_deref(), args.verify.as_deref())?;
-        (Draft::default(), text)
+        (JobDraft::default(), text)
     } else {
         let mut draft = draft(&args, &target)?;
         if let Some(goal) = &args.goal {
@@ -118,7 +118,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn draft(args: &Args, target: &Target) -> Result<Draft> {
+fn draft(args: &Args, target: &Target) -> Result<JobDraft> {
     if let (Some(glob), Some(brief), Some(verify)) = (&args.each, &args.brief, &args.verify) {
         return each::draft(glob, brief, verify, target);
     }
@@ -149,7 +149,7 @@ fn draft(args: &Args, target: &Target) -> Result<Draft> {
     })
 }
 
-fn show(args: &Args, target: &Target, draft: &Draft, job: &Job, next: &Options) -> Result<()> {
+fn show(args: &Args, target: &Target, draft: &JobDraft, job: &Job, next: &Options) -> Result<()> {
     let name = text::shell_word(&target.path.to_string_lossy());
     let mut paragraphs = Vec::new();
     if !args.template {

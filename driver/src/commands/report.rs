@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use base::exit::Refusal;
 use base::{files, terminal};
 use job::locate::{self, JobArg};
-use job::{Project, Purpose};
+use job::{LoadFor, Project};
 use report::render;
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ enum Format {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let job = args.job.path()?;
-    let project = Project::open(&job, args.config.as_deref(), Purpose::Read, |_| {})?;
+    let project = Project::open(&job, args.config.as_deref(), LoadFor::Read, |_| {})?;
     let by_ending =
         || clap::ValueEnum::from_str(args.output.as_ref()?.extension()?.to_str()?, true).ok();
     let format = args.format.or_else(by_ending).unwrap_or(Format::Html);

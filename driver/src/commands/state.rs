@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use base::exit::Code;
 use base::terminal;
-use toolbox::state::{self, State};
+use toolbox::state::{self, RunStates};
 use work::equipment::{self, refusal};
 
 #[derive(clap::Args)]
@@ -22,17 +22,17 @@ enum Action {
     /// Open a run of a definition
     Open(state::Open),
     /// Show a run's state, revision and drift
-    Context(state::Context),
+    Context(state::ContextCall),
     /// Change a run's state
-    Update(state::Update),
+    Update(state::UpdateCall),
     /// Announce an effect, before causing it
-    Reserve(state::Reserve),
+    Reserve(state::ReserveCall),
     /// Record what became of a reserved effect
     RecordResult(state::RecordResult),
     /// Record that a reserved effect's outcome is in doubt
     Unknown(state::Unknown),
     /// Give a run to another owner
-    Handoff(state::Handoff),
+    Handoff(state::HandoffCall),
     /// List the latest runs
     Status,
     /// Keep a long text under its hash
@@ -42,7 +42,7 @@ enum Action {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let state = State::new(&equipment::here()?);
+    let state = RunStates::new(&equipment::here()?);
     let reply = match args.action {
         Action::Prepare(call) => state.prepare(call),
         Action::Apply(call) => state.apply(call),

@@ -11,7 +11,7 @@ use base::{crash, terminal, text};
 use checkpoints::job::{Status, Unit};
 use checkpoints::journal::{Journal, UserCommand};
 use executors::supervisor::TASK_VARIABLE;
-use job::{Project, Purpose, locate, overview};
+use job::{LoadFor, Project, locate, overview};
 use run::lock::{Lock, Phase};
 use run::recover;
 
@@ -126,7 +126,7 @@ pub fn drop(args: DropArgs) -> Result<ExitCode> {
 }
 
 fn open(path: &Path) -> Result<Arc<Project>> {
-    let project = Project::open(path, None, Purpose::Read, |_| {})?;
+    let project = Project::open(path, None, LoadFor::Read, |_| {})?;
     let paths = project.paths()?;
     if std::env::var(TASK_VARIABLE).is_ok_and(|task| paths.task(&task).exists()) {
         bail!(Refusal::bad_input(

@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = clock::parse_span)]
     drain: Option<Duration>,
     #[command(flatten)]
-    fleet: fleet::Flags,
+    fleet: fleet::FleetFlags,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

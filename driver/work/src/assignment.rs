@@ -20,11 +20,13 @@ use crate::equipment::export;
 use crate::prompt;
 use crate::roles::models;
 use crate::runner::{Local, Runner};
-use crate::session::{self, Adopted, Executor, Finished, SessionSpec, Start, Wanted, Watcher};
-use crate::{Context, WorkContext, blocking};
+use crate::session::{
+    self, Adopted, Executor, Finished, SessionSpec, SessionStart, Wanted, Watcher,
+};
+use crate::{RunContext, WorkContext, blocking};
 
 pub async fn run(
-    cx: &Context,
+    cx: &RunContext,
     assignment: &Assignment,
     watcher: impl Watcher,
     cancel: &Cancel,
@@ -58,7 +60,7 @@ pub async fn run(
     if let Some(steps) = &unit.browser {
         export::note_steps(&cx.journal, &session.id, steps)?;
     }
-    let start = blocking(|| Start::new(cx, assignment.tip, kept, assignment.occupies))?;
+    let start = blocking(|| SessionStart::new(cx, assignment.tip, kept, assignment.occupies))?;
     let mut prompt = String::new();
     if let Executor::Agent(agent) = &executor {
         prompt = prompt::write(cx, assignment, agent, &earlier, &start.resumed)?;
@@ -80,7 +82,7 @@ pub async fn run(
 
 /// Picks up a session of an earlier run, in the slot that it still has.
 pub async fn attach(
-    cx: &Context,
+    cx: &RunContext,
     assignment: &Assignment,
     session: Session,
     slot: Slot,
@@ -96,7 +98,7 @@ pub async fn attach(
     stop_if_lost_too_often(cx, session::attach(cx, adopted, watcher, cancel).await?)
 }
 
-pub fn stop_if_lost_too_often(cx: &Context, mut finished: Finished) -> Result<Finished> {
+pub fn stop_if_lost_too_often(cx: &RunContext, mut finished: Finished) -> Result<Finished> {
     finished.trouble = finished.trouble.or(lost::too_often(cx, &finished.session)?);
     Ok(finished)
 }
@@ -153,7 +155,7 @@ pub fn reuse_work(earlier: &Session, attempt: u32) -> Session {
 /// A worker that was given up for lost has sent its session after all. This attempt ends as that
 /// did, at no further cost.
 fn use_late_answer(
-    cx: &Context,
+    cx: &RunContext,
     late: Session,
     attempt: u32,
     watcher: impl Watcher,

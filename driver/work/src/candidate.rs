@@ -9,7 +9,7 @@ use checkpoints::job::Unit;
 use checkpoints::journal::{Failure, KeptWork, Session};
 use guard::TestRun;
 use job::checks::Check;
-use repo::git::{self, Oid, Work};
+use repo::git::{self, CommitRange, Oid};
 use repo::workspace::carried;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -29,8 +29,8 @@ pub struct Candidate {
 /// The outer error is the machine's. The inner one is the work's, and costs an attempt.
 pub type Proof<T = ()> = Result<Result<T, Failure>>;
 
-pub fn commits_of(kept: &KeptWork) -> Work {
-    Work {
+pub fn commits_of(kept: &KeptWork) -> CommitRange {
+    CommitRange {
         base: kept.base,
         head: kept.head,
     }

@@ -25,7 +25,7 @@ impl Baseline {
     /// The future runs the checks. It drops errors, which come again when the guard asks for the
     /// run.
     pub fn begin(
-        cx: Arc<crate::Context>,
+        cx: Arc<crate::RunContext>,
         unit: String,
         checks: Vec<Check>,
         commit: Oid,

@@ -12,11 +12,11 @@ use base::exit::Refusal;
 use base::{clock, files, text};
 use checkpoints::job::{Browser, Code, Env, Sandbox};
 use executors::agent::{self, Exit, Invocation};
-use executors::code::Language;
+use executors::code::SnippetLanguage;
 use executors::outcome::{Fault, FaultKind};
 use executors::process;
 use executors::supervisor::{
-    AgentSpec, Companion, Cut, Ended, HIDDEN_PREFIX, Progress, Spec, Task,
+    AgentSpec, Companion, Cut, Ended, HIDDEN_PREFIX, Progress, Task, TaskSpec,
 };
 use job::disk_space;
 use repo::git;
@@ -83,7 +83,7 @@ impl<'a> Launch<'a> {
         self.env
             .insert("TMPDIR".into(), workspace.tmp().to_string_lossy().into());
         files::remove(&workspace.private_file(FAULT_FILE))?;
-        let mut spec = Spec {
+        let mut spec = TaskSpec {
             folder: workspace.folder().to_owned(),
             log: cx.paths.log(&self.id),
             max_log_bytes: settings.max_log_bytes,
@@ -95,7 +95,7 @@ impl<'a> Launch<'a> {
                 .map(|path| cx.project.repo.root.join(path))
                 .collect(),
             outlives_driver: self.outlives_driver,
-            ..Spec::default()
+            ..TaskSpec::default()
         };
         if let Program::Agent {
             call,
@@ -233,7 +233,7 @@ impl<'a> Launch<'a> {
             Program::Script(text) => shell(text),
             Program::Code(code) => code
                 .lang
-                .parse::<Language>()
+                .parse::<SnippetLanguage>()
                 .map_err(needs_person)?
                 .command(&code.source, &workspace.scratch())?,
             Program::Agent { call, .. } => {
@@ -271,7 +271,7 @@ impl<'a> Launch<'a> {
         workspace: &Workspace<'_>,
         serve: Option<&str>,
         port: u16,
-    ) -> Result<browser::Spec> {
+    ) -> Result<browser::BrowserSpec> {
         let serve = match serve {
             Some(command) => Some(
                 self.contained(cx, workspace, shell(command), Some(port))
@@ -279,14 +279,14 @@ impl<'a> Launch<'a> {
             ),
             None => None,
         };
-        Ok(browser::Spec {
+        Ok(browser::BrowserSpec {
             serve,
             port: Some(port),
             workdir: workspace.folder().to_owned(),
             artifacts: cx.paths.artifacts(&self.id),
             chromium: cx.project.settings.chromium.clone(),
             cdp_url: cx.project.settings.cdp_url.clone(),
-            ..browser::Spec::default()
+            ..browser::BrowserSpec::default()
         })
     }
 
@@ -327,8 +327,8 @@ impl<'a> Launch<'a> {
                     .map(|name| (*name).to_owned()),
             );
         }
-        let mut spec =
-            sandbox::Spec::new(sandbox, cx.image(sandbox).await?, &hosts).map_err(needs_person)?;
+        let mut spec = sandbox::SandboxSpec::new(sandbox, cx.image(sandbox).await?, &hosts)
+            .map_err(needs_person)?;
         spec.argv = argv;
         spec.workdir = workspace.folder().to_owned();
         spec.mounts = vec![

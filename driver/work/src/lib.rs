@@ -73,19 +73,19 @@ pub struct Assignment {
 }
 
 /// The context of a run, which has the job's journal.
-pub struct Context {
+pub struct RunContext {
     work: WorkContext,
     pub journal: Arc<Journal>,
 }
 
-impl Context {
+impl RunContext {
     pub fn new(mut work: WorkContext, journal: Arc<Journal>) -> Self {
         work.history = History::Journal(Arc::clone(&journal));
         Self { work, journal }
     }
 }
 
-impl Deref for Context {
+impl Deref for RunContext {
     type Target = WorkContext;
 
     fn deref(&self) -> &WorkContext {

@@ -34,7 +34,7 @@ pub struct CheckLimiter {
     pub since_ms: u64,
 }
 
-pub struct Turn<'a> {
+pub struct CheckPermit<'a> {
     _slot: SemaphorePermit<'a>,
     _holder: Arc<(Instant, Cancel)>,
 }
@@ -68,7 +68,7 @@ impl CheckLimiter {
 
     /// Waits for a free slot. A check that `gives_way` is cancelled if it takes too long while one
     /// that does not is waiting.
-    pub async fn slot(&self, gives_way: bool, cancel: &Cancel) -> Result<Turn<'_>> {
+    pub async fn slot(&self, gives_way: bool, cancel: &Cancel) -> Result<CheckPermit<'_>> {
         let mut free = pin!(self.slots.acquire());
         let slot = loop {
             tokio::select! {
@@ -83,7 +83,7 @@ impl CheckLimiter {
             yielding.retain(|holder| holder.strong_count() > 0);
             yielding.push(Arc::downgrade(&holder));
         }
-        Ok(Turn {
+        Ok(CheckPermit {
             _slot: slot,
             _holder: holder,
         })

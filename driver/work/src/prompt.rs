@@ -14,7 +14,7 @@ use job::remarks;
 use serde_json::{Value, json};
 
 use super::Assignment;
-use super::Context;
+use super::RunContext;
 use super::template::{fenced, fill};
 
 const MOST_ITEMS: usize = 20;
@@ -34,7 +34,7 @@ pub struct Resumed {
 
 /// `earlier` are the unit's sessions since it last landed.
 pub fn write(
-    cx: &Context,
+    cx: &RunContext,
     assignment: &Assignment,
     agent: &Agent,
     earlier: &[Session],
@@ -110,7 +110,7 @@ fn notes_of(session: &Session) -> Option<String> {
 }
 
 /// The notes of the units that this one depends on.
-fn upstream(cx: &Context, assignment: &Assignment) -> Result<Vec<Value>> {
+fn upstream(cx: &RunContext, assignment: &Assignment) -> Result<Vec<Value>> {
     let mut found = Vec::new();
     for id in first_and_last(assignment.unit.depends_on.iter().collect()) {
         let sessions = cx.journal.sessions_of(id)?;

@@ -11,17 +11,17 @@ use checkpoints::job::Unit;
 use checkpoints::journal::Session;
 use job::checks::{self, Verifies};
 use job::protect::Protection;
-use job::{Paths, Project, Purpose};
+use job::{LoadFor, Paths, Project};
 use repo::workspace::Workspace;
 use sandbox::Engine;
 
 use super::collect::Collector;
 use super::prove::{self, Candidate, Proof};
-use super::scope::Scope;
+use super::scope::SessionScope;
 use super::{WorkContext, blocking, needs_person};
 
 /// Collects a copy of the work so far, and runs on it what the driver would.
-pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
+pub async fn rehearse(scope: &SessionScope, cancel: &Cancel) -> Proof {
     let (cx, owner) = blocking(|| context(scope))?;
     let project = &cx.project;
     let settings = &cx.project.settings;
@@ -77,8 +77,8 @@ pub async fn rehearse(scope: &Scope, cancel: &Cancel) -> Proof {
 
 /// A context with workspaces of its own, which stay warm for the next try. Also gives the owner's
 /// label of the run's containers.
-fn context(scope: &Scope) -> Result<(WorkContext, String)> {
-    let project = Project::open(&scope.job, scope.config.as_deref(), Purpose::Read, |_| {})?;
+fn context(scope: &SessionScope) -> Result<(WorkContext, String)> {
+    let project = Project::open(&scope.job, scope.config.as_deref(), LoadFor::Read, |_| {})?;
     let of_run = project.paths()?;
     let name = digest::short([scope.home.as_os_str().as_encoded_bytes()]);
     let paths = Paths::within(&of_run.workspaces.join(name));
@@ -89,7 +89,7 @@ fn context(scope: &Scope) -> Result<(WorkContext, String)> {
     Ok((cx, of_run.key()))
 }
 
-fn preview(cx: &WorkContext, scope: &Scope, units: &[&Unit]) -> Proof<Session> {
+fn preview(cx: &WorkContext, scope: &SessionScope, units: &[&Unit]) -> Proof<Session> {
     let mut workspace = Workspace::at(&cx.project.repo, &cx.workspace_config, scope.home.clone());
     // The session's own index must not change. Git replaces an index whole, so a link is a copy.
     let index = workspace.private_file("index-of-try");

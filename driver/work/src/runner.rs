@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 
 use super::check::{self, CheckSpec, Checked};
 use super::session::{self, Finished, SessionSpec, Watcher};
-use super::{Context, WorkContext};
+use super::{RunContext, WorkContext};
 
 pub trait Runner: Any + Send + Sync {
     fn session<'a>(
@@ -30,14 +30,14 @@ pub trait Runner: Any + Send + Sync {
     /// What a session that was given up for lost has sent since.
     fn late_answer<'a>(
         &'a self,
-        _cx: &'a Context,
+        _cx: &'a RunContext,
         _lost: &'a Session,
     ) -> BoxFuture<'a, Result<Option<Session>>> {
         Box::pin(async { Ok(None) })
     }
 
     /// Cleans up after a run.
-    fn sweep<'a>(&'a self, _cx: &'a Context, _is_complete: bool) -> BoxFuture<'a, ()> {
+    fn sweep<'a>(&'a self, _cx: &'a RunContext, _is_complete: bool) -> BoxFuture<'a, ()> {
         Box::pin(async {})
     }
 }

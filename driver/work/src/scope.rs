@@ -29,7 +29,7 @@ const TOLD_FILE: &str = "told-v1.json";
 
 /// All that the server is to know of its session.
 #[derive(Serialize, Deserialize)]
-pub struct Scope {
+pub struct SessionScope {
     pub job: PathBuf,
     pub config: Option<PathBuf>,
     pub checkout: PathBuf,
@@ -46,7 +46,7 @@ pub struct Scope {
     pub toolsets: Vec<String>,
 }
 
-impl Scope {
+impl SessionScope {
     pub fn read(task: &Path) -> Result<Self> {
         read(&task.join(SCOPE_FILE))
     }
@@ -68,7 +68,7 @@ pub fn offer(
     let task = cx.paths.task(&session.id);
     let scratch = workspace.scratch();
     let root = &project.repo.root;
-    let scope = Scope {
+    let scope = SessionScope {
         job: absolute(project.file.source_path()),
         config: project.settings_file.path.as_deref().map(absolute),
         checkout: root.clone(),

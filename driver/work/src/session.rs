@@ -21,7 +21,7 @@ use super::candidate::notes_of;
 use super::collect::{Collector, JOB_FILES_RECORD, in_place};
 use super::launch::{self, Launch, Program};
 use super::setup::{self, SetupFailed};
-pub use super::spec::{Executor, SessionSpec, Start, Wanted};
+pub use super::spec::{Executor, SessionSpec, SessionStart, Wanted};
 use super::verdict::{self, ProviderNews};
 use super::{Use, WorkContext, blocking, scope};
 use crate::equipment::{self, skill_unit};
@@ -178,7 +178,7 @@ pub async fn attach(
 pub async fn fill_workspace(
     cx: &WorkContext,
     unit: &Unit,
-    start: &Start,
+    start: &SessionStart,
     workspace: &Workspace<'_>,
     cancel: &Cancel,
 ) -> Result<()> {
@@ -196,7 +196,12 @@ pub async fn fill_workspace(
 }
 
 /// Gives the job's untracked files that the workspace now holds, the unit's earlier notes included.
-fn reset(cx: &WorkContext, start: &Start, workspace: &Workspace, is_sealed: bool) -> Result<Files> {
+fn reset(
+    cx: &WorkContext,
+    start: &SessionStart,
+    workspace: &Workspace,
+    is_sealed: bool,
+) -> Result<Files> {
     let now = cx.carried_now()?;
     let notes = notes_of(&cx.project.repo, start.kept.as_ref())?;
     let given = carried::overlay(now.clone(), &notes, |change| change.new);
@@ -206,7 +211,7 @@ fn reset(cx: &WorkContext, start: &Start, workspace: &Workspace, is_sealed: bool
     Ok(given)
 }
 
-fn contents<'a>(start: &Start, job_files: &'a Files, is_sealed: bool) -> Contents<'a> {
+fn contents<'a>(start: &SessionStart, job_files: &'a Files, is_sealed: bool) -> Contents<'a> {
     Contents {
         head: start.head,
         files: start.files,

@@ -24,7 +24,7 @@ pub struct SessionSpec {
     pub session: Session,
     /// The one that the scheduler has given it. Without one, it takes any that is free.
     pub workspace: Option<usize>,
-    pub start: Start,
+    pub start: SessionStart,
     /// For an agent.
     pub prompt: String,
     /// Its share of the budget, for a CLI that tells its cost only at the end.
@@ -82,7 +82,7 @@ impl Executor {
 }
 
 /// What a workspace holds when a session begins.
-pub struct Start {
+pub struct SessionStart {
     pub tip: Oid,
     /// The unit's work so far.
     pub kept: Option<KeptWork>,
@@ -94,7 +94,7 @@ pub struct Start {
     pub resumed: Resumed,
 }
 
-impl Start {
+impl SessionStart {
     /// Puts the `kept` work on top of `tip`. In place, `occupies` says whether the checkout holds
     /// that work already.
     pub fn new(cx: &WorkContext, tip: Oid, kept: Option<KeptWork>, occupies: bool) -> Result<Self> {
@@ -128,7 +128,7 @@ impl Start {
         self.resumed.left_out.clone_from(&kept.left_out);
         if merged.conflicts.is_empty() {
             let head = kept.committed;
-            self.head = repo.replay(git::Work { head, ..work }, self.tip, false)?;
+            self.head = repo.replay(git::CommitRange { head, ..work }, self.tip, false)?;
         } else {
             let patch = repo.patch(work.base, work.head, &merged.conflicts)?;
             self.resumed.lost_patch = cx.secrets.mask(&patch);

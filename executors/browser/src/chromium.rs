@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use executors::outcome::Fault;
-use executors::process::{Tree, find_program};
+use executors::process::{ProcessTree, find_program};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
@@ -79,7 +79,7 @@ pub fn find_chromium(setting: Option<&Path>) -> Result<PathBuf, Fault> {
 
 pub(super) struct Chromium {
     // Declared first, so that it is gone before its folders are removed.
-    tree: Tree,
+    tree: ProcessTree,
     _folders: [Option<TempDir>; 2],
     /// Its DevTools WebSocket.
     pub address: String,
@@ -125,7 +125,7 @@ impl Chromium {
             .env("TMPDIR", short.as_ref().unwrap_or(&profile).path())
             .env("XDG_CONFIG_HOME", profile.path())
             .stdin(Stdio::piped());
-        let mut tree = Tree::spawn(&mut command).map_err(|error| broken(&error))?;
+        let mut tree = ProcessTree::spawn(&mut command).map_err(|error| broken(&error))?;
         let deadline = Instant::now() + START_LIMIT;
         loop {
             let (output, _) = tree.stderr.tail().last_chars(20_000);

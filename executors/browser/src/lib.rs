@@ -50,7 +50,7 @@ pub const EXIT_UNAVAILABLE: u8 = 69;
 /// One run of the browser.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Spec {
+pub struct BrowserSpec {
     pub actions: Vec<Value>,
     /// The program and arguments that serve the app on `$PORT`.
     pub serve: Option<Vec<String>>,
@@ -72,7 +72,7 @@ pub struct Spec {
 /// Runs the steps until one fails, or until `stop` gives a reason to end early. `log` gets a line
 /// for each step. Everything that was started has ended when this returns.
 pub async fn run(
-    spec: &Spec,
+    spec: &BrowserSpec,
     log: impl FnMut(&str) + Send,
     stop: impl Future<Output = Fault>,
 ) -> BrowserReport {
@@ -85,7 +85,7 @@ pub type BeforeStep<'a> = &'a mut (dyn FnMut(usize) -> Result<(), Fault> + Send)
 
 /// [`run`], for a caller that must know which steps may have had an effect.
 pub async fn run_guarded<'a>(
-    spec: &'a Spec,
+    spec: &'a BrowserSpec,
     log: impl FnMut(&str) + Send,
     guard: Option<BeforeStep<'a>>,
     stop: impl Future<Output = Fault>,
@@ -110,7 +110,7 @@ pub async fn run_guarded<'a>(
 
 /// Holds what has been started, so that it can be ended however the steps end.
 struct BrowserRun<'a, L> {
-    spec: &'a Spec,
+    spec: &'a BrowserSpec,
     log: L,
     guard: Option<BeforeStep<'a>>,
     report: BrowserReport,
@@ -239,7 +239,7 @@ impl<'a, L: FnMut(&str)> BrowserRun<'a, L> {
     }
 }
 
-async fn connect(spec: &Spec) -> Result<(Option<Chromium>, Cdp), Fault> {
+async fn connect(spec: &BrowserSpec) -> Result<(Option<Chromium>, Cdp), Fault> {
     let (chromium, address) = match &spec.cdp_url {
         Some(address) => (None, chromium::socket_of(address).await?),
         None => {
@@ -260,10 +260,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_run_can_be_spawned_and_refuses_an_unknown_action_before_it_starts_anything() {
-        let spec = Spec {
+        let spec = BrowserSpec {
             actions: vec![serde_json::json!({"teleport": "#a"})],
             chromium: Some("/absent".into()),
-            ..Spec::default()
+            ..BrowserSpec::default()
         };
         let running = tokio::spawn(async move { run(&spec, |_| (), std::future::pending()).await });
         let fault = running.await.unwrap().fault.unwrap();

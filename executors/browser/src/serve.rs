@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use executors::outcome::{Fault, FaultKind};
-use executors::process::{Tree, free_port};
+use executors::process::{ProcessTree, free_port};
 use tokio::time::{Instant, sleep};
 use url::Url;
 
@@ -14,7 +14,7 @@ const START_LIMIT: Duration = Duration::from_secs(180);
 const GRACE: Duration = Duration::from_secs(3);
 
 pub(super) struct App {
-    tree: Tree,
+    tree: ProcessTree,
     port: u16,
 }
 
@@ -42,7 +42,7 @@ impl App {
             // Development servers open a window unless told not to, and some exit when stdin ends.
             .env("BROWSER", "none")
             .stdin(Stdio::piped());
-        let tree = Tree::spawn(&mut command).map_err(cannot)?;
+        let tree = ProcessTree::spawn(&mut command).map_err(cannot)?;
         Ok(Self { tree, port })
     }
 

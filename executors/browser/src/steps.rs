@@ -8,7 +8,7 @@ use executors::outcome::{Fault, FaultKind};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::Spec;
+use super::BrowserSpec;
 use super::action::{Action, Assertion, with_port};
 use super::network::Origins;
 use super::page::Page;
@@ -16,7 +16,7 @@ use super::page::Page;
 use super::waiting::{StepError, failure, until};
 
 pub(super) struct Steps<'a> {
-    pub spec: &'a Spec,
+    pub spec: &'a BrowserSpec,
     pub page: Page,
     pub origins: Origins,
     /// The served app, or else the last whole address that was visited.
@@ -241,7 +241,7 @@ fn require(holds: bool, reason: impl Into<String>) -> Result<(), StepError> {
 
 /// A path that is written as inside the working folder must be inside it. The files there are the
 /// work under test, and a link among them must not steer us to the user's own.
-fn locate(spec: &Spec, written: &Path) -> Result<PathBuf, Fault> {
+fn locate(spec: &BrowserSpec, written: &Path) -> Result<PathBuf, Fault> {
     let folder = Path::new(".").join(&spec.workdir);
     let path = folder.join(written);
     if written.is_absolute() || written.starts_with("..") {
@@ -261,7 +261,7 @@ fn locate(spec: &Spec, written: &Path) -> Result<PathBuf, Fault> {
     }
 }
 
-fn existing_file(spec: &Spec, file: &str) -> Result<PathBuf, Fault> {
+fn existing_file(spec: &BrowserSpec, file: &str) -> Result<PathBuf, Fault> {
     let path = locate(spec, Path::new(file))?.canonicalize().ok();
     path.filter(|path| path.is_file()).ok_or_else(|| {
         let reason = format!("there is no file {file:?} to upload");

@@ -14,7 +14,7 @@ use futures::future::join_all;
 
 use super::docker_error::{engine_fault, status};
 use super::engine::{Engine, OWNER_LABEL, TASK_LABEL};
-use super::spec::{HOME, Limits, Spec};
+use super::spec::{ContainerLimits, HOME, SandboxSpec};
 
 /// The containers of one sandbox, so that all of them are removed however it ends.
 pub(super) struct Containers<'a> {
@@ -72,8 +72,8 @@ impl Containers<'_> {
 /// What every container of ours has: labels, limits, the user's ids and no privileges.
 pub(super) fn confined(
     engine: &Engine,
-    spec: &Spec,
-    limits: &Limits,
+    spec: &SandboxSpec,
+    limits: &ContainerLimits,
     network_mode: &str,
 ) -> ContainerCreateBody {
     let mut security = vec!["no-new-privileges".to_owned()];
@@ -121,7 +121,7 @@ pub(super) fn confined(
 /// The container in which the work runs, on the network of `relay` if there is one.
 pub(super) fn workload(
     engine: &Engine,
-    spec: &Spec,
+    spec: &SandboxSpec,
     relay: Option<&str>,
 ) -> Result<ContainerCreateBody, Fault> {
     let network_mode = match relay {
@@ -138,7 +138,7 @@ pub(super) fn workload(
     Ok(body)
 }
 
-fn environment(spec: &Spec) -> Vec<String> {
+fn environment(spec: &SandboxSpec) -> Vec<String> {
     let mut variables = BTreeMap::from([("HOME".to_owned(), HOME.to_owned())]);
     for name in &spec.pass_env {
         let value = std::env::var(format!("{}{name}", super::PASS_PREFIX));
@@ -151,7 +151,7 @@ fn environment(spec: &Spec) -> Vec<String> {
     variables.into_iter().map(assignment).collect()
 }
 
-fn mounts(engine: &Engine, spec: &Spec) -> Result<Vec<Mount>, Fault> {
+fn mounts(engine: &Engine, spec: &SandboxSpec) -> Result<Vec<Mount>, Fault> {
     let mut mounts = Vec::new();
     for mount in &spec.mounts {
         let source = mount.source.canonicalize().map_err(|error| {

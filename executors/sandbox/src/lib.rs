@@ -1,6 +1,6 @@
 //! Running a command in a Docker container that sees only what it is given.
 //!
-//! [`Engine::ensure_image`] gets the image, a [`Spec`] describes one run, and
+//! [`Engine::ensure_image`] gets the image, a [`SandboxSpec`] describes one run, and
 //! [`Engine::contain`] carries it out. `driver contain` is that last step as a plain command.
 
 mod allow;
@@ -24,6 +24,6 @@ pub use engine::Engine;
 pub use image::ImageEvent;
 pub use network::serve_relay;
 pub use one_shot::{OneShot, WORKDIR};
-pub use policy::Network;
+pub use policy::NetworkPolicy;
 pub use run::{ContainerExit, Io, Stream};
-pub use spec::{HOME, Limits, Mount, PASS_PREFIX, Spec};
+pub use spec::{ContainerLimits, HOME, Mount, PASS_PREFIX, SandboxSpec};

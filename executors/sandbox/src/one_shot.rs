@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::engine::Engine;
 use super::image::ImageEvent;
 use super::run::{ContainerExit, Io, Stream};
-use super::spec::{Mount, Spec};
+use super::spec::{Mount, SandboxSpec};
 
 const OWNER: &str = "exec";
 /// Where the caller's folder appears.
@@ -82,8 +82,8 @@ impl OneShot {
     async fn prepare(
         &self,
         progress: &Mutex<impl FnMut(ImageEvent<'_>) + Send>,
-    ) -> Result<(Engine, Spec), Fault> {
-        let mut spec = Spec::new(&self.sandbox, String::new(), &[])?;
+    ) -> Result<(Engine, SandboxSpec), Fault> {
+        let mut spec = SandboxSpec::new(&self.sandbox, String::new(), &[])?;
         spec.argv.clone_from(&self.argv);
         spec.mounts.clone_from(&self.mounts);
         if let Some(folder) = &self.workdir {
@@ -109,7 +109,7 @@ impl OneShot {
     async fn contain(
         &self,
         engine: &Engine,
-        spec: &Spec,
+        spec: &SandboxSpec,
         stop: impl Future<Output = ()>,
     ) -> ExecResult {
         let mut stdout = Tail::default();

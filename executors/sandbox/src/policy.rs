@@ -11,14 +11,14 @@ pub(super) const PROXY_ADDRESS: &str = "127.0.0.1:61128";
 
 /// The default reaches nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Network {
+pub struct NetworkPolicy {
     /// The engine's default network, with no filter.
     pub open: bool,
     /// An entry on loopback means the host's loopback, in an open network too.
     pub allow: Vec<HostRule>,
 }
 
-impl Network {
+impl NetworkPolicy {
     /// The variables that send a sandbox's programs to the proxy.
     pub(super) fn variables(&self) -> Vec<(String, String)> {
         if !self.is_filtered() {

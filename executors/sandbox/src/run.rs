@@ -17,7 +17,7 @@ use super::container::{Containers, workload};
 use super::docker_error::engine_fault;
 use super::engine::Engine;
 use super::network::Relay;
-use super::spec::Spec;
+use super::spec::SandboxSpec;
 use super::user;
 
 /// Between SIGTERM and removal. It leaves time to clean up before a supervisor's own SIGKILL.
@@ -58,7 +58,7 @@ impl Engine {
     /// dropping the future leaves them for [`Engine::remove_containers`].
     pub async fn contain(
         &self,
-        spec: &Spec,
+        spec: &SandboxSpec,
         io: Io<'_, impl AsyncRead + Unpin, impl Future<Output = ()>>,
     ) -> ContainerExit {
         let (note_sender, notes) = mpsc::unbounded_channel();
@@ -89,7 +89,7 @@ impl Engine {
 
 struct RunningSandbox<'a> {
     engine: &'a Engine,
-    spec: &'a Spec,
+    spec: &'a SandboxSpec,
     containers: Containers<'a>,
     log: ContainerOutput<'a>,
 }

@@ -8,7 +8,7 @@ use checkpoints::job::{self, Sandbox};
 use executors::outcome::Fault;
 use serde::{Deserialize, Serialize};
 
-use super::policy::Network;
+use super::policy::NetworkPolicy;
 
 /// The home folder in every sandbox. It is writable, and goes with the container.
 pub const HOME: &str = "/home/sandbox";
@@ -18,7 +18,7 @@ pub const HOME: &str = "/home/sandbox";
 pub const PASS_PREFIX: &str = "DRIVER_SANDBOX_ENV_";
 
 const VERSION: u32 = 1;
-const DEFAULT_LIMITS: Limits = Limits {
+const DEFAULT_LIMITS: ContainerLimits = ContainerLimits {
     memory_bytes: 4 << 30,
     cpus: 4.0,
     pids: 2048,
@@ -29,7 +29,7 @@ const MIN_CPUS: f64 = 0.01;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Spec {
+pub struct SandboxSpec {
     version: u32,
     /// What [`Engine::ensure_image`](super::Engine::ensure_image) returned.
     pub image: String,
@@ -42,8 +42,8 @@ pub struct Spec {
     /// Variables whose values come from the process that runs the sandbox, so that no secret is
     /// written to a file. `env` wins over them.
     pub pass_env: Vec<String>,
-    pub network: Network,
-    pub limits: Limits,
+    pub network: NetworkPolicy,
+    pub limits: ContainerLimits,
     /// The path of each named volume: absolute, below `~`, or relative to `workdir`.
     pub caches: BTreeMap<String, String>,
     /// Labels, for [`Engine::remove_containers`](super::Engine::remove_containers).
@@ -94,7 +94,7 @@ impl Mount {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
+pub struct ContainerLimits {
     /// With no swap on top.
     pub memory_bytes: u64,
     pub cpus: f64,
@@ -102,7 +102,7 @@ pub struct Limits {
     pub pids: u32,
 }
 
-impl Spec {
+impl SandboxSpec {
     /// The settings of `sandbox`, with nothing yet to run or mount.
     ///
     /// `default_hosts` are hosts or URLs that the work cannot do without, such as an agent's model
@@ -128,11 +128,11 @@ impl Spec {
             mounts: Vec::new(),
             env,
             pass_env,
-            network: Network {
+            network: NetworkPolicy {
                 open,
                 allow: allow.collect::<Result<_, _>>()?,
             },
-            limits: Limits {
+            limits: ContainerLimits {
                 memory_bytes: sandbox
                     .memory
                     .map_or(DEFAULT_LIMITS.memory_bytes, |it| it.0),
@@ -235,9 +235,9 @@ mod tests {
 
     use super::*;
 
-    fn spec(key: &str, value: Value) -> Result<Spec, Fault> {
+    fn spec(key: &str, value: Value) -> Result<SandboxSpec, Fault> {
         let sandbox = serde_json::from_value(json!({"image": "a", key: value})).unwrap();
-        Spec::new(&sandbox, "a".into(), &["https://model.example/v1".into()])
+        SandboxSpec::new(&sandbox, "a".into(), &["https://model.example/v1".into()])
     }
 
     #[test]

@@ -12,11 +12,11 @@ use tar::EntryType;
 use super::archive::{add_file, header, relative};
 use super::docker_error::{engine_fault, status};
 use super::engine::Engine;
-use super::spec::{HOME, Spec};
+use super::spec::{HOME, SandboxSpec};
 
 /// Makes the folders on which caches are mounted inside a mount of the host. The engine would make
 /// them as root, and the user could not remove them.
-pub(super) fn make_mount_points(spec: &Spec) -> Result<(), Fault> {
+pub(super) fn make_mount_points(spec: &SandboxSpec) -> Result<(), Fault> {
     for (name, path) in spec.cache_paths() {
         let Some((mount, rest)) = spec.mount_at(&path) else {
             continue;
@@ -43,7 +43,7 @@ pub(super) fn make_mount_points(spec: &Spec) -> Result<(), Fault> {
 pub(super) async fn add_account(
     engine: &Engine,
     container: &str,
-    spec: &Spec,
+    spec: &SandboxSpec,
 ) -> Result<(), Fault> {
     let passwd = match engine.uid {
         0 => None,
@@ -75,7 +75,7 @@ async fn read_passwd(engine: &Engine, container: &str) -> Option<String> {
     entry.header().entry_type().is_file().then_some(text)
 }
 
-fn pack(engine: &Engine, spec: &Spec, passwd: Option<String>) -> io::Result<Vec<u8>> {
+fn pack(engine: &Engine, spec: &SandboxSpec, passwd: Option<String>) -> io::Result<Vec<u8>> {
     let mut tar = tar::Builder::new(Vec::new());
     let is_ours = |path: &Path| spec.mount_at(path).is_none();
 

@@ -12,7 +12,7 @@ use super::error::{AgentError, AgentErrorKind, Reset};
 use super::event::{self, Event};
 use super::health::SessionHealth;
 use super::invocation::TranscriptSpec;
-use super::report::{Claim, ClaimStatus, Ending, Exit, Report};
+use super::report::{AgentReport, Claim, ClaimStatus, Ending, Exit};
 use super::result_file::{MAX_LINE_BYTES, ResultFile, Status};
 use super::text::{first_line, plain};
 use super::usage::UsageCounter;
@@ -122,7 +122,12 @@ impl Transcript {
     }
 
     /// `result_file` is what [`read_result_file`](super::read_result_file) gave.
-    pub fn finish(mut self, exit: Exit, result_file: Option<&[u8]>, now: &ZonedDateTime) -> Report {
+    pub fn finish(
+        mut self,
+        exit: Exit,
+        result_file: Option<&[u8]>,
+        now: &ZonedDateTime,
+    ) -> AgentReport {
         let stated = result_file.and_then(ResultFile::parse);
         if self.is_command() {
             return self.command_report(exit, stated.unwrap_or_default(), now);
@@ -142,7 +147,7 @@ impl Transcript {
             Err(error) => (Claim::default(), error.into_ending(now)),
         };
         let default_reset = now.timestamp().as_second() + OVERAGE_SECONDS;
-        Report {
+        AgentReport {
             ending,
             claim,
             usage: self.usage(),
@@ -274,7 +279,7 @@ impl Transcript {
         Ok(claim)
     }
 
-    fn command_report(&self, exit: Exit, stated: ResultFile, now: &ZonedDateTime) -> Report {
+    fn command_report(&self, exit: Exit, stated: ResultFile, now: &ZonedDateTime) -> AgentReport {
         let ending = if stated.status == Some(Status::RateLimited) {
             let message = stated.claim.summary.as_deref().unwrap_or("rate limited");
             AgentError::new(AgentErrorKind::RateLimited, message)
@@ -290,12 +295,12 @@ impl Transcript {
         } else {
             (stated.problem()).map_or(Ending::Finished, |message| Ending::Failed { message })
         };
-        Report {
+        AgentReport {
             ending,
             claim: stated.claim,
             usage: stated.usage,
             model: stated.model,
-            ..Report::default()
+            ..AgentReport::default()
         }
     }
 

@@ -15,7 +15,7 @@ use super::{Identity, Sweep, descendants, heirs};
 use crate::tail::Tail;
 
 /// Dropping it kills the whole tree.
-pub struct Tree {
+pub struct ProcessTree {
     pub child: Child,
     pub stdout: StreamTail,
     pub stderr: StreamTail,
@@ -23,7 +23,7 @@ pub struct Tree {
     members: Option<Members>,
 }
 
-impl Tree {
+impl ProcessTree {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         static SPAWNED: AtomicU64 = AtomicU64::new(0);
         // Each tree has a variable of its own, so a tree within a tree belongs to both.
@@ -59,7 +59,7 @@ impl Tree {
     }
 }
 
-impl Drop for Tree {
+impl Drop for ProcessTree {
     fn drop(&mut self) {
         if let Some(members) = self.members.take() {
             members.end(Duration::ZERO);

@@ -7,7 +7,7 @@ use base::secrets::{self, Secrets};
 use checkpoints::settings::Agent;
 
 use super::log::Log;
-use super::{Progress, Spec};
+use super::{Progress, TaskSpec};
 use crate::agent::Transcript;
 
 /// A longer line is taken in pieces.
@@ -52,7 +52,7 @@ pub(super) struct Capture {
 }
 
 impl Capture {
-    pub fn new(spec: &Spec) -> std::io::Result<Self> {
+    pub fn new(spec: &TaskSpec) -> std::io::Result<Self> {
         let secrets = Secrets::gather(std::env::vars_os(), &spec.secret_files);
         secrets::learn(&secrets);
         let watch = spec.agent.as_ref().map(|agent| &agent.watch);

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use serve::serve;
 pub use task::Task;
 
-use crate::agent::{Exit, Report, TranscriptSpec};
+use crate::agent::{AgentReport, Exit, TranscriptSpec};
 use crate::process::Identity;
 
 /// Every process of a task inherits this variable, by which it is found if the supervisor dies.
@@ -39,7 +39,7 @@ const ENDED: &str = "ended.json";
 /// What to run. The environment is the supervisor's own, so that no secret is written to a file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Spec {
+pub struct TaskSpec {
     pub argv: Vec<String>,
     pub folder: PathBuf,
     pub stdin: Option<PathBuf>,
@@ -91,7 +91,7 @@ pub struct Ended {
     /// The start and the end of its output.
     pub excerpt: String,
     /// For an agent.
-    pub report: Option<Report>,
+    pub report: Option<AgentReport>,
 }
 
 impl Ended {

@@ -18,7 +18,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use super::capture::{Capture, ReadResult, Stream};
 use super::{
     Companion, Cut, ENDED, Ended, HIDDEN_PREFIX, PROCESSES, PROGRESS, Processes, Progress, SPEC,
-    Spec, TASK_VARIABLE, encode, load, name_of, store,
+    TASK_VARIABLE, TaskSpec, encode, load, name_of, store,
 };
 use crate::agent::{self, Exit, Transcript};
 use crate::disk;
@@ -50,7 +50,7 @@ pub fn serve(folder: &Path) -> io::Result<()> {
     let _ = rustix::io::ioctl_fionbio(rustix::stdio::stdout(), true);
     process::adopt_orphans();
 
-    let spec: Spec = load(folder, SPEC)
+    let spec: TaskSpec = load(folder, SPEC)
         .ok_or_else(|| io::Error::other("the task has no readable description"))?;
     let supervisor = Identity::current()
         .ok_or_else(|| io::Error::other("the table of processes cannot be read"))?;
@@ -100,7 +100,7 @@ pub fn serve(folder: &Path) -> io::Result<()> {
     ended_file.replace()
 }
 
-fn spawn(spec: &Spec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
+fn spawn(spec: &TaskSpec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
     let (program, args) = spec
         .argv
         .split_first()
@@ -155,7 +155,7 @@ fn start_companion(companion: &Companion, folder: &Path) -> io::Result<()> {
 
 struct Supervisor<'a> {
     folder: &'a Path,
-    spec: &'a Spec,
+    spec: &'a TaskSpec,
     capture: Capture,
     streams: Vec<Stream>,
     wake_reader: UnixStream,

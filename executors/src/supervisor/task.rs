@@ -14,8 +14,8 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 
 use super::{
-    ENDED, Ended, LOCK, PROCESSES, PROGRESS, Processes, Progress, SPEC, Spec, TASK_VARIABLE, load,
-    name_of, store,
+    ENDED, Ended, LOCK, PROCESSES, PROGRESS, Processes, Progress, SPEC, TASK_VARIABLE, TaskSpec,
+    load, name_of, store,
 };
 use crate::agent::{self, Exit, Transcript};
 use crate::process::{self, Sweep};
@@ -41,7 +41,7 @@ impl Task {
     pub fn start(
         driver: &Path,
         folder: PathBuf,
-        spec: &Spec,
+        spec: &TaskSpec,
         env: &BTreeMap<String, OsString>,
     ) -> io::Result<Self> {
         fs::create_dir_all(&folder)?;
@@ -92,7 +92,7 @@ impl Task {
 
     /// The folder in which its command was started.
     pub fn working_folder(&self) -> Option<PathBuf> {
-        load(&self.folder, SPEC).map(|spec: Spec| spec.folder)
+        load(&self.folder, SPEC).map(|spec: TaskSpec| spec.folder)
     }
 
     fn processes(&self) -> Option<Processes> {
@@ -133,7 +133,7 @@ impl Task {
 
     /// Reads the agent's result file after its supervisor died, so that the usage in it is still counted.
     fn salvage_usage(&self) {
-        let Some(agent) = load::<Spec>(&self.folder, SPEC).and_then(|spec| spec.agent) else {
+        let Some(agent) = load::<TaskSpec>(&self.folder, SPEC).and_then(|spec| spec.agent) else {
             return;
         };
         let stated = agent::read_result_file(&agent.result_file);

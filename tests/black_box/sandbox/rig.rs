@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use rustix::process::{Pid, Signal, getuid, kill_process};
-use sandbox::{Mount, Spec};
+use sandbox::{Mount, SandboxSpec};
 use serde_json::Value;
 use tempfile::TempDir;
 use test_support::images::{self, docker};
@@ -22,7 +22,7 @@ pub const STRANGER: u32 = 4321;
 
 pub struct Rig {
     folder: TempDir,
-    pub spec: Spec,
+    pub spec: SandboxSpec,
     /// The uid and gid of `driver`, where they are not the test's own.
     user: Option<(u32, u32)>,
 }
@@ -41,7 +41,8 @@ impl Rig {
     pub fn new(settings: Value) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let image = settings["image"].as_str().unwrap().to_owned();
-        let mut spec = Spec::new(&serde_json::from_value(settings).unwrap(), image, &[]).unwrap();
+        let mut spec =
+            SandboxSpec::new(&serde_json::from_value(settings).unwrap(), image, &[]).unwrap();
         spec.workdir = folder.path().join("work");
         fs::create_dir(&spec.workdir).unwrap();
         spec.mounts = vec![Mount::writable(&spec.workdir)];

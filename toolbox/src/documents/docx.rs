@@ -1,7 +1,7 @@
 //! DOCX: a row for each paragraph, and for each row of a table.
 
 use super::model::{Builder, Document, counted};
-use super::package::{Node, Package};
+use super::package::{Package, XmlNode};
 
 pub fn read(package: &mut Package, main: &str) -> Result<Document, String> {
     let mut builder = Builder::default();
@@ -36,24 +36,24 @@ fn read_part(package: &mut Package, member: &str, builder: &mut Builder) -> Resu
     let mut cell_depth = 0_usize;
     let mut deletions = 0;
     package.walk(member, |node| match node {
-        Node::Open(name) if is_skipped(name) => skipped_depth += 1,
-        Node::Close(name) if is_skipped(name) => skipped_depth -= 1,
+        XmlNode::Open(name) if is_skipped(name) => skipped_depth += 1,
+        XmlNode::Close(name) if is_skipped(name) => skipped_depth -= 1,
         _ if skipped_depth > 0 => {}
-        Node::Open("t") => in_text = true,
-        Node::Close("t") => in_text = false,
-        Node::Text(text) if in_text => row.push_str(text),
-        Node::Open("delText") => deletions += 1,
-        Node::Open("noBreakHyphen") => row.push('-'),
-        Node::Open("tab") if cell_depth == 0 => row.push('\t'),
-        Node::Open("tab" | "br" | "cr") => row.push(' '),
-        Node::Open("tc") => cell_depth += 1,
-        Node::Close("tc") => {
+        XmlNode::Open("t") => in_text = true,
+        XmlNode::Close("t") => in_text = false,
+        XmlNode::Text(text) if in_text => row.push_str(text),
+        XmlNode::Open("delText") => deletions += 1,
+        XmlNode::Open("noBreakHyphen") => row.push('-'),
+        XmlNode::Open("tab") if cell_depth == 0 => row.push('\t'),
+        XmlNode::Open("tab" | "br" | "cr") => row.push(' '),
+        XmlNode::Open("tc") => cell_depth += 1,
+        XmlNode::Close("tc") => {
             cell_depth -= 1;
             row.truncate(row.trim_end_matches(' ').len());
             row.push(if cell_depth == 0 { '\t' } else { ' ' });
         }
-        Node::Close("p") if cell_depth > 0 => row.push(' '),
-        Node::Close("p" | "tr") if cell_depth == 0 => {
+        XmlNode::Close("p") if cell_depth > 0 => row.push(' '),
+        XmlNode::Close("p" | "tr") if cell_depth == 0 => {
             builder.push_trimmed(&std::mem::take(&mut row))
         }
         _ => {}

@@ -62,25 +62,25 @@ pub struct ReadPath {
 
 pub struct Documents<'a> {
     places: &'a Places,
-    session: &'a Session,
+    session: &'a DocumentCache,
 }
 
 /// What is remembered from one call to the next.
 #[derive(Default)]
-pub struct Session {
+pub struct DocumentCache {
     graph: Mutex<FileGraph>,
     /// The last document, by its file's hash, so that paging parses it once.
     last: Mutex<Option<(String, Arc<Document>)>>,
 }
 
-impl Session {
+impl DocumentCache {
     pub fn file_graph(&self, places: &Places) -> String {
         self.graph.lock().report(&places.reach)
     }
 }
 
 impl<'a> Documents<'a> {
-    pub fn new(places: &'a Places, session: &'a Session) -> Self {
+    pub fn new(places: &'a Places, session: &'a DocumentCache) -> Self {
         Self { places, session }
     }
 

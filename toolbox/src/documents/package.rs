@@ -17,7 +17,7 @@ pub struct Package<'a> {
     unpacked_bytes: u64,
 }
 
-pub enum Node<'a> {
+pub enum XmlNode<'a> {
     Open(&'a str),
     Close(&'a str),
     Text(&'a str),
@@ -81,7 +81,7 @@ impl<'a> Package<'a> {
     }
 
     /// Shows each node of an XML member to `visit`, with names stripped of their prefixes.
-    pub fn walk(&mut self, name: &str, mut visit: impl FnMut(Node)) -> Result<(), String> {
+    pub fn walk(&mut self, name: &str, mut visit: impl FnMut(XmlNode)) -> Result<(), String> {
         let mut bytes = Vec::new();
         self.unpack(name, &mut bytes)?;
         let xml = base::encoding::decode(&bytes).map_err(|error| damaged(name, error))?;
@@ -92,17 +92,17 @@ impl<'a> Package<'a> {
             match reader.read_event().map_err(|error| damaged(name, error))? {
                 Event::Start(element) => {
                     depth += 1;
-                    visit(Node::Open(element.local_name().into_inner()));
+                    visit(XmlNode::Open(element.local_name().into_inner()));
                 }
                 Event::End(element) => {
                     depth = depth.saturating_sub(1);
-                    visit(Node::Close(element.local_name().into_inner()));
+                    visit(XmlNode::Close(element.local_name().into_inner()));
                 }
-                Event::Text(text) => visit(Node::Text(&text.xml10_content())),
-                Event::CData(text) => visit(Node::Text(&text)),
+                Event::Text(text) => visit(XmlNode::Text(&text.xml10_content())),
+                Event::CData(text) => visit(XmlNode::Text(&text)),
                 Event::GeneralRef(entity) => match entity.resolve_char_ref() {
-                    Ok(Some(c)) => visit(Node::Text(c.encode_utf8(&mut [0; 4]))),
-                    _ => visit(Node::Text(
+                    Ok(Some(c)) => visit(XmlNode::Text(c.encode_utf8(&mut [0; 4]))),
+                    _ => visit(XmlNode::Text(
                         resolve_xml_entity(&entity).unwrap_or("\u{fffd}"),
                     )),
                 },

@@ -168,11 +168,11 @@ fn a_reader_that_hangs_or_dies_gives_an_error() {
     }
 }
 
-fn project(content: &str) -> (tempfile::TempDir, Places, Session) {
+fn project(content: &str) -> (tempfile::TempDir, Places, DocumentCache) {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("a.txt"), content).unwrap();
     let places = Places::for_test(folder.path());
-    (folder, places, Session::default())
+    (folder, places, DocumentCache::default())
 }
 
 fn read(documents: &Documents, mut arguments: Value) -> String {

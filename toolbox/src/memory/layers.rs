@@ -20,7 +20,7 @@ pub struct Layer {
 
 /// The readable facts of a layer, in the order of their files' names.
 #[derive(Default)]
-pub struct Contents {
+pub struct LayerFacts {
     pub facts: Vec<Fact>,
     /// A line break and a note for each file that is not a fact.
     pub skipped: String,
@@ -93,8 +93,8 @@ impl Layer {
         config.extra_stores.iter().map(layer).collect()
     }
 
-    pub fn read(&self) -> Result<Contents> {
-        let mut contents = Contents::default();
+    pub fn read(&self) -> Result<LayerFacts> {
+        let mut contents = LayerFacts::default();
         for file in files::sorted_entries(&self.root.join("facts"))? {
             if !files::name_of(&file).ends_with(".md") {
                 continue;

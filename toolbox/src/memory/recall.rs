@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::fact::{self, Fact};
-use super::layers::Contents;
+use super::layers::LayerFacts;
 use super::{FactOutcome, Memory, rank, word};
 use crate::error::Result;
 
@@ -103,7 +103,7 @@ impl Memory {
             let contents = layer.read();
             let layer = &layer.label;
             match contents {
-                Ok(Contents { mut facts, skipped }) => {
+                Ok(LayerFacts { mut facts, skipped }) => {
                     notes += &skipped;
                     facts.retain(|it| names.insert(it.name.clone()));
                     known.extend(

@@ -30,7 +30,7 @@ const NOT_CONTENT: [&str; 6] = [
 ];
 
 #[derive(Debug, Default)]
-pub struct Bundle {
+pub struct SkillBundle {
     files: BTreeMap<String, File>,
     bytes: u64,
 }
@@ -41,7 +41,7 @@ pub struct File {
     pub executable: bool,
 }
 
-impl Bundle {
+impl SkillBundle {
     pub fn from_folder(folder: &Path) -> Result<Self> {
         let mut bundle = Self::default();
         bundle.add_folder(folder, "")?;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use base::text::clip;
 
 use super::Skills;
-use super::bundle::{Bundle, LIMIT_BYTES};
-use super::origin::{Origin, Source};
+use super::bundle::{LIMIT_BYTES, SkillBundle};
+use super::origin::{SkillOrigin, Source};
 use crate::error::{At, Result, ensure, err};
 use crate::{PathScope, child, files};
 
@@ -41,12 +41,12 @@ impl Skills {
         })
     }
 
-    pub(super) fn fetch(&self, source: &Source) -> Result<(Bundle, Origin)> {
-        let mut origin = Origin::new(source.clone());
+    pub(super) fn fetch(&self, source: &Source) -> Result<(SkillBundle, SkillOrigin)> {
+        let mut origin = SkillOrigin::new(source.clone());
         let bundle = match source {
             Source::Local { path } => match self.places.reach.resolve(path)? {
-                folder if folder.is_dir() => Bundle::from_folder(&folder)?,
-                archive => Bundle::from_zip(&files::read(&archive, LIMIT_BYTES)?)?,
+                folder if folder.is_dir() => SkillBundle::from_folder(&folder)?,
+                archive => SkillBundle::from_zip(&files::read(&archive, LIMIT_BYTES)?)?,
             },
             Source::Git {
                 url,
@@ -56,7 +56,7 @@ impl Skills {
                 let (archive, commit) =
                     self.archive_from_git(url, reference.as_deref(), folder.as_deref())?;
                 origin.version = Some(commit);
-                Bundle::from_zip(&archive)?
+                SkillBundle::from_zip(&archive)?
             }
             Source::Market {
                 registry,
@@ -68,7 +68,7 @@ impl Skills {
                 origin.version = version.clone().or(listing.version);
                 origin.reputation = listing.reputation;
                 origin.trust = market.trust(slug, origin.version.as_deref())?;
-                Bundle::from_zip(&market.download(slug, origin.version.as_deref())?)?
+                SkillBundle::from_zip(&market.download(slug, origin.version.as_deref())?)?
             }
         };
         if let Source::Git { url, .. } = &mut origin.source {

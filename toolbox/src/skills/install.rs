@@ -8,9 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::bundle::{Bundle, MANIFEST};
-use super::manifest::Manifest;
-use super::origin::{Origin, Source};
+use super::bundle::{MANIFEST, SkillBundle};
+use super::manifest::SkillManifest;
+use super::origin::{SkillOrigin, Source};
 use super::{Skills, check_name, fetch};
 use crate::arguments::yes;
 use crate::error::{At, ErrorKind, Result, bail, ensure};
@@ -83,7 +83,7 @@ impl Skills {
         ensure!(
             !folder.exists()
                 || has_origin(&folder)
-                || Bundle::from_folder(&folder)?.sha256() == sha256,
+                || SkillBundle::from_folder(&folder)?.sha256() == sha256,
             Conflict,
             "{} was written there, not installed, and would be lost; move it away first",
             folder.display()
@@ -108,7 +108,7 @@ impl Skills {
             }
         }
         if install.verify {
-            let manifest = Manifest::of(&bundle);
+            let manifest = SkillManifest::of(&bundle);
             reply["verified"] =
                 json!(manifest.missing_programs().is_empty() && manifest.problem.is_none());
             reply["missing_bins"] = json!(manifest.missing_programs());
@@ -167,7 +167,7 @@ impl Skills {
             return Ok(unchanged);
         }
         swap_in(&bundle, &new, folder)?;
-        let label = |origin: &Origin| origin.version.clone().or_else(|| origin.sha256.clone());
+        let label = |origin: &SkillOrigin| origin.version.clone().or_else(|| origin.sha256.clone());
         Ok(
             json!({"ok": true, "updated": true, "from": label(old), "to": label(&new), "error": null}),
         )
@@ -176,11 +176,11 @@ impl Skills {
 
 /// A damaged record of its origin counts too.
 fn has_origin(folder: &Path) -> bool {
-    !matches!(Origin::read(folder), Ok(None))
+    !matches!(SkillOrigin::read(folder), Ok(None))
 }
 
 /// Reinstalling from the same source is allowed, since that is how a user discards their edits.
-fn refuse_losing_edits(folder: &Path, new: &Origin) -> Result<()> {
+fn refuse_losing_edits(folder: &Path, new: &SkillOrigin) -> Result<()> {
     let Ok(skill) = super::Skill::read(folder) else {
         return Ok(());
     };
@@ -195,8 +195,8 @@ fn refuse_losing_edits(folder: &Path, new: &Origin) -> Result<()> {
 }
 
 /// Refuses a market version whose content differs from what that version held before.
-fn refuse_rewritten_release(folder: &Path, new: &Origin) -> Result<()> {
-    let (Ok(Some(old)), Source::Market { .. }) = (Origin::read(folder), &new.source) else {
+fn refuse_rewritten_release(folder: &Path, new: &SkillOrigin) -> Result<()> {
+    let (Ok(Some(old)), Source::Market { .. }) = (SkillOrigin::read(folder), &new.source) else {
         return Ok(());
     };
     let is_same_release = old.source.address() == new.source.address()
@@ -213,7 +213,7 @@ fn refuse_rewritten_release(folder: &Path, new: &Origin) -> Result<()> {
 
 /// Writes the bundle beside `folder`, and has `place` move it there.
 pub fn staged(
-    bundle: &Bundle,
+    bundle: &SkillBundle,
     folder: &Path,
     place: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<()> {
@@ -232,7 +232,7 @@ pub fn staged(
     place(&new)
 }
 
-fn swap_in(bundle: &Bundle, origin: &Origin, folder: &Path) -> Result<()> {
+fn swap_in(bundle: &SkillBundle, origin: &SkillOrigin, folder: &Path) -> Result<()> {
     staged(bundle, folder, |new| {
         origin.write(new)?;
         if folder.symlink_metadata().is_err() {

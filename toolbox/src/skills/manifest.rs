@@ -5,12 +5,12 @@ use executors::process::find_program;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::bundle::{Bundle, MANIFEST};
+use super::bundle::{MANIFEST, SkillBundle};
 use crate::text;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Manifest {
+pub struct SkillManifest {
     pub description: Option<String>,
     pub version: Option<String>,
     pub license: Option<String>,
@@ -24,9 +24,9 @@ pub struct Manifest {
     pub problem: Option<String>,
 }
 
-impl Manifest {
+impl SkillManifest {
     /// Agent CLIs accept headers that are not quite YAML, so that is no reason to refuse a skill.
-    pub fn of(bundle: &Bundle) -> Self {
+    pub fn of(bundle: &SkillBundle) -> Self {
         let read = || {
             let bytes = bundle.get(MANIFEST).map_or(&[][..], |file| &file.content);
             let content =

@@ -24,16 +24,16 @@ use executors::outcome::Backoff;
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
-use self::bundle::{Bundle, MANIFEST};
+use self::bundle::{MANIFEST, SkillBundle};
 pub use self::history::{RunRecord, Runs};
 pub use self::install::{Install, Update};
-use self::manifest::Manifest;
+use self::manifest::SkillManifest;
 use self::market::Market;
-use self::origin::{Origin, Source};
+use self::origin::{SkillOrigin, Source};
 pub use self::procedure::{Export, Passed, Reconcile, Replay, Replayed};
-pub use self::run::Run;
+pub use self::run::SkillRun;
 pub use self::search::Search;
-pub use self::task::Task;
+pub use self::task::SkillTask;
 use crate::error::{Result, ensure, err};
 use crate::{Places, database, files};
 
@@ -63,9 +63,9 @@ pub struct Skills {
 /// A skill as it was read from its folder.
 pub struct Skill {
     pub folder: PathBuf,
-    bundle: Bundle,
-    manifest: Manifest,
-    origin: Option<Origin>,
+    bundle: SkillBundle,
+    manifest: SkillManifest,
+    origin: Option<SkillOrigin>,
 }
 
 /// A result in the shape that the skill tools reply with, a refusal included.
@@ -97,15 +97,15 @@ fn plain_text(value: &Value) -> String {
 
 impl Skill {
     fn read(folder: &Path) -> Result<Self> {
-        let bundle = Bundle::from_folder(folder).and_then(Bundle::into_skill);
+        let bundle = SkillBundle::from_folder(folder).and_then(SkillBundle::into_skill);
         let bundle = bundle.map_err(|error| crate::Error {
             message: format!("the skill {}: {error}", files::name_of(folder)),
             ..error
         })?;
         Ok(Self {
             folder: folder.to_owned(),
-            manifest: Manifest::of(&bundle),
-            origin: Origin::read(folder)?,
+            manifest: SkillManifest::of(&bundle),
+            origin: SkillOrigin::read(folder)?,
             bundle,
         })
     }

@@ -34,7 +34,7 @@ pub enum Source {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Origin {
+pub struct SkillOrigin {
     format_version: u32,
     pub source: Source,
     /// The market's version, or the commit.
@@ -76,7 +76,7 @@ impl Source {
     }
 }
 
-impl Origin {
+impl SkillOrigin {
     pub fn new(source: Source) -> Self {
         Self {
             format_version: FORMAT_VERSION,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use checkpoints::job::{Network, Sandbox};
-use executors::code::{Language, Snippet};
+use executors::code::{Snippet, SnippetLanguage};
 use executors::outcome::{ExecResult, Fault, FaultKind};
 use executors::process;
 use sandbox::{Engine, Mount, OneShot};
@@ -14,13 +14,13 @@ use serde_json::Value;
 
 use super::history::{RunRecord, is_worth_recording};
 use super::procedure::Replay;
-use super::script::Script;
-use super::{Skills, Task};
+use super::script::SkillScript;
+use super::{SkillTask, Skills};
 use crate::arguments::{Object, constant, json_argument, yes};
 use crate::error::{At, Result, ensure};
 
 #[derive(Debug, Deserialize, JsonSchema, clap::Args)]
-pub struct Run {
+pub struct SkillRun {
     /// An installed skill
     #[arg(value_name = "NAME")]
     pub slug: String,
@@ -50,14 +50,14 @@ pub struct Run {
     pub timeout_s: usize,
 }
 
-impl Run {
+impl SkillRun {
     fn time_limit(&self) -> Duration {
         Duration::from_secs(self.timeout_s.clamp(1, 86_400) as u64)
     }
 
-    fn on_host(&self, script: &Script, skill: &Path, workdir: PathBuf) -> Snippet {
+    fn on_host(&self, script: &SkillScript, skill: &Path, workdir: PathBuf) -> Snippet {
         Snippet {
-            language: Language::Sh,
+            language: SnippetLanguage::Sh,
             source: script.shell(skill),
             timeout: self.time_limit(),
             workdir: Some(workdir),
@@ -66,7 +66,7 @@ impl Run {
 
     fn in_sandbox(
         &self,
-        script: &Script,
+        script: &SkillScript,
         skill: &Path,
         workdir: PathBuf,
         sandbox: Sandbox,
@@ -87,7 +87,7 @@ impl Run {
 
 impl Skills {
     /// Gives a process's result, or a browser's. It ends early when `stop` completes.
-    pub async fn run(&self, run: Run, stop: impl Future<Output = ()>) -> Result<Value> {
+    pub async fn run(&self, run: SkillRun, stop: impl Future<Output = ()>) -> Result<Value> {
         ensure!(
             run.sandbox || !self.places.is_for_agent,
             "an agent cannot run a skill outside its sandbox; a person can, with `driver skill run --no-sandbox`"
@@ -107,8 +107,8 @@ impl Skills {
         );
         let scratch = tempfile::TempDir::with_prefix("driver-skill-").at(Path::new("TMPDIR"))?;
         let serve = match task {
-            Task::Replay { serve } => serve,
-            Task::Script(script) => {
+            SkillTask::Replay { serve } => serve,
+            SkillTask::Script(script) => {
                 let start = Instant::now();
                 // A script runs from a copy, so that it cannot change the installed skill.
                 let copy = scratch.path();
@@ -136,7 +136,7 @@ impl Skills {
                 return Ok(outcome.to_json());
             }
         };
-        let mut spec = browser::Spec {
+        let mut spec = browser::BrowserSpec {
             workdir: workdir.unwrap_or_else(|| self.places.project.clone()),
             ..Default::default()
         };
@@ -165,7 +165,7 @@ impl Skills {
     async fn serve_in(
         &self,
         sandbox: &Sandbox,
-        browser: &mut browser::Spec,
+        browser: &mut browser::BrowserSpec,
         scratch: &Path,
     ) -> Result<(), Fault> {
         let refused = |error: std::io::Error| {
@@ -178,7 +178,7 @@ impl Skills {
             .ensure_image(&sandbox.image, Path::new("."), &mut |_| ())
             .await?;
         let port = process::free_port().map_err(refused)?;
-        let mut spec = sandbox::Spec::new(sandbox, image, &[])?;
+        let mut spec = sandbox::SandboxSpec::new(sandbox, image, &[])?;
         spec.argv = browser.serve.take().unwrap_or_default();
         spec.workdir.clone_from(&browser.workdir);
         spec.mounts.push(Mount::writable(&browser.workdir));

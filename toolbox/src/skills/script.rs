@@ -23,14 +23,14 @@ fn interpreter(path: &str) -> Option<(&'static str, &'static str)> {
     })
 }
 
-pub struct Script {
+pub struct SkillScript {
     pub entry: String,
     args: Object,
 }
 
 impl Skill {
     /// The named script; else the header's `entry`, or the only script, or the only `main` or `run`.
-    pub(super) fn script(&self, entry: Option<&str>, args: &Object) -> Result<Script> {
+    pub(super) fn script(&self, entry: Option<&str>, args: &Object) -> Result<SkillScript> {
         let can_run = |path: &&str| {
             interpreter(path).is_some() || self.bundle.get(path).is_some_and(|it| it.executable)
         };
@@ -59,14 +59,14 @@ impl Skill {
                 "the argument {key:?} holds a NUL character"
             );
         }
-        Ok(Script {
+        Ok(SkillScript {
             entry: (*entry).to_owned(),
             args: args.clone(),
         })
     }
 }
 
-impl Script {
+impl SkillScript {
     /// An image that has the script's interpreter.
     pub fn image(&self) -> &'static str {
         interpreter(&self.entry).map_or(DEFAULT_IMAGE, |(_, image)| image)

@@ -157,7 +157,7 @@ fn an_archive_that_unpacks_past_the_limit_is_refused() {
         ("large", &"0".repeat(bundle::LIMIT_BYTES as usize)),
     ]);
     assert_eq!(
-        Bundle::from_zip(&archive).unwrap_err().kind,
+        SkillBundle::from_zip(&archive).unwrap_err().kind,
         ErrorKind::BudgetExceeded
     );
 }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::State;
+use super::RunStates;
 use crate::arguments::{constant, text_argument};
 use crate::error::{Result, ensure};
 use crate::files;
@@ -35,7 +35,7 @@ pub struct ReadArtifact {
     pub length: usize,
 }
 
-impl State {
+impl RunStates {
     fn artifact_file(&self, id: &str) -> Result<PathBuf> {
         ensure!(
             files::is_sha256(id),

@@ -3,7 +3,7 @@
 use base::text::clip;
 use serde_json::Value;
 
-use super::State;
+use super::RunStates;
 use super::definition::unit_definition;
 use super::runs::{hand_over, mark_unknown};
 use super::store::{Operation, OperationStatus, Run, RunStatus};
@@ -13,7 +13,7 @@ use crate::error::Result;
 const UNIT_RUN: &str = "unit";
 const VALUE_LIMIT_BYTES: usize = 600;
 
-impl State {
+impl RunStates {
     /// Gives every run to a new session, and says where they stand in at most `budget_bytes`.
     ///
     /// The session before it has ended, so an effect that it left reserved becomes unknown.

@@ -4,11 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Object;
-use super::json::Change;
+use super::json::PatchOperation;
 use crate::arguments::json_argument;
 
 /// Under its own name, clap takes a `Vec` for a repeated flag.
-type Patch = Vec<Change>;
+type Patch = Vec<PatchOperation>;
 
 #[derive(Debug, Deserialize, JsonSchema, clap::Args)]
 pub struct Open {
@@ -26,7 +26,7 @@ pub struct Open {
 }
 
 #[derive(Debug, Deserialize, JsonSchema, clap::Args)]
-pub struct Context {
+pub struct ContextCall {
     pub run_id: String,
 }
 
@@ -43,7 +43,7 @@ pub struct WriteAccess {
 }
 
 #[derive(Debug, Deserialize, JsonSchema, clap::Args)]
-pub struct Update {
+pub struct UpdateCall {
     #[command(flatten)]
     #[serde(flatten)]
     pub access: WriteAccess,
@@ -67,7 +67,7 @@ pub struct Action {
 }
 
 #[derive(Debug, Deserialize, JsonSchema, clap::Args)]
-pub struct Reserve {
+pub struct ReserveCall {
     #[command(flatten)]
     #[serde(flatten)]
     pub access: WriteAccess,
@@ -109,7 +109,7 @@ pub struct Unknown {
 }
 
 #[derive(Debug, Deserialize, JsonSchema, clap::Args)]
-pub struct Handoff {
+pub struct HandoffCall {
     #[command(flatten)]
     #[serde(flatten)]
     pub access: WriteAccess,

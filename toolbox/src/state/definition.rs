@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::sources::{self, Fingerprint, GENERATED_MARK, Inventory};
-use super::{State, json, proposal};
+use super::{RunStates, json, proposal};
 use crate::arguments::{json_argument, yes};
 use crate::error::{Result, ensure, err};
 use crate::files;
@@ -59,7 +59,7 @@ pub struct Definition {
     #[serde(default = "first_version")]
     version: String,
     #[serde(default)]
-    pub limits: Limits,
+    pub limits: StateLimits,
 }
 
 fn first_version() -> String {
@@ -67,14 +67,14 @@ fn first_version() -> String {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
+pub struct StateLimits {
     pub state_bytes: usize,
     pub observation_bytes: usize,
     pub context_bytes: usize,
     output_bytes: usize,
 }
 
-impl Default for Limits {
+impl Default for StateLimits {
     fn default() -> Self {
         Self {
             state_bytes: 64_000,
@@ -117,7 +117,7 @@ struct DefinitionFile {
     manifest: Vec<Fingerprint>,
 }
 
-impl State {
+impl RunStates {
     pub fn prepare(&self, prepare: Prepare) -> Result<Value> {
         Ok(json!({
             "protocol_version": 1,

@@ -95,18 +95,18 @@ fn refuse_costly_keywords(schema: &Value) -> Result<()> {
 /// One change to a run's state, at a JSON Pointer.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "op", rename_all = "lowercase", deny_unknown_fields)]
-pub enum Change {
+pub enum PatchOperation {
     Set { path: String, value: Value },
     Delete { path: String },
 }
 
-pub fn patched(mut state: Value, patch: &[Change]) -> Result<Value> {
+pub fn patched(mut state: Value, patch: &[PatchOperation]) -> Result<Value> {
     ensure!(
         patch.len() <= MAX_PATCH_STEPS,
         "a patch has {MAX_PATCH_STEPS} changes at most"
     );
     for change in patch {
-        let (Change::Set { path, .. } | Change::Delete { path }) = change;
+        let (PatchOperation::Set { path, .. } | PatchOperation::Delete { path }) = change;
         let refused = |why: &str| err!("cannot change {:?}: {why}", clip(path, 200));
         let mut escapes = path.split('~').skip(1);
         if !path.starts_with('/') || !escapes.all(|rest| rest.starts_with(['0', '1'])) {
@@ -121,9 +121,9 @@ pub fn patched(mut state: Value, patch: &[Change]) -> Result<Value> {
                 refused("its parent is not an object; set that first, and replace arrays whole")
             })?;
         match change {
-            Change::Set { value, .. } => drop(parent.insert(last, value.clone())),
-            Change::Delete { .. } if parent.shift_remove(&last).is_some() => {}
-            Change::Delete { .. } => return Err(refused("it is not set")),
+            PatchOperation::Set { value, .. } => drop(parent.insert(last, value.clone())),
+            PatchOperation::Delete { .. } if parent.shift_remove(&last).is_some() => {}
+            PatchOperation::Delete { .. } => return Err(refused("it is not set")),
         }
     }
     Ok(state)

@@ -17,21 +17,23 @@ use std::path::PathBuf;
 use rusqlite::Connection;
 
 pub use self::artifacts::{PutArtifact, ReadArtifact};
-pub use self::calls::{Context, Handoff, Open, RecordResult, Reserve, Unknown, Update};
+pub use self::calls::{
+    ContextCall, HandoffCall, Open, RecordResult, ReserveCall, Unknown, UpdateCall,
+};
 pub use self::definition::{Apply, Prepare};
 use crate::arguments::Object;
 use crate::error::Result;
 use crate::{PathScope, Places, database, files};
 
 #[derive(Debug)]
-pub struct State {
+pub struct RunStates {
     /// Where sources are read.
     project: PathBuf,
     /// In a job, where all is kept in place of the project's `.skillstate`.
     unit_folder: Option<PathBuf>,
 }
 
-impl State {
+impl RunStates {
     pub fn new(places: &Places) -> Self {
         // A session's sources are those in its workspace. A sandbox must not see the user's files.
         let project = match &places.reach {

@@ -4,9 +4,11 @@ use base::text::clip;
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
-use super::State;
-use super::calls::{Context, Handoff, Open, RecordResult, Reserve, Unknown, Update, WriteAccess};
-use super::json::{self, Change};
+use super::RunStates;
+use super::calls::{
+    ContextCall, HandoffCall, Open, RecordResult, ReserveCall, Unknown, UpdateCall, WriteAccess,
+};
+use super::json::{self, PatchOperation};
 use super::store::{Operation, OperationStatus, Run, RunStatus, check_id};
 use crate::error::{ErrorKind, Result, bail, ensure};
 
@@ -17,7 +19,7 @@ fn new_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
-impl State {
+impl RunStates {
     pub fn open(&self, open: Open) -> Result<Value> {
         let definition = self.current_definition(&open.name)?;
         let id = open.run_id.filter(|id| !id.is_empty());
@@ -27,7 +29,7 @@ impl State {
         Ok(json!(run))
     }
 
-    pub fn context(&self, context: Context) -> Result<Value> {
+    pub fn context(&self, context: ContextCall) -> Result<Value> {
         self.transact(|db| {
             let run = Run::load(db, &context.run_id)?;
             let mut reply = json!({
@@ -75,7 +77,7 @@ impl State {
         }
     }
 
-    pub fn update(&self, update: Update) -> Result<Value> {
+    pub fn update(&self, update: UpdateCall) -> Result<Value> {
         self.transact(|db| {
             let mut run = writable(db, &update.access)?;
             run.state = next_state(&run, &update.patch)?;
@@ -91,7 +93,7 @@ impl State {
         })
     }
 
-    pub fn reserve(&self, reserve: Reserve) -> Result<Value> {
+    pub fn reserve(&self, reserve: ReserveCall) -> Result<Value> {
         json::canonical("action", &reserve.action, ACTION_LIMIT_BYTES)?;
         ensure!(!reserve.action.name.is_empty(), "an action needs a name");
         self.transact(|db| {
@@ -159,7 +161,7 @@ run.pending_operation = None;
         })
     }
 
-    pub fn handoff(&self, handoff: Handoff) -> Result<Value> {
+    pub fn handoff(&self, handoff: HandoffCall) -> Result<Value> {
         self.transact(|db| {
             if let Some(drift) = self.drift(&Run::load(db, &handoff.access.run_id)?)? {
                 bail!(SourceChanged, "the run cannot be handed over: {drift}");
@@ -228,7 +230,7 @@ fn writable(db: &Connection, access: &WriteAccess) -> Result<Run> {
     Ok(run)
 }
 
-fn next_state(run: &Run, patch: &[Change]) -> Result<Value> {
+fn next_state(run: &Run, patch: &[PatchOperation]) -> Result<Value> {
     let state = json::patched(run.state.clone(), patch)?;
     run.skill.checked_state(&state)?;
     Ok(state)

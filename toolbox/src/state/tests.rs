@@ -8,14 +8,14 @@ fn call<T: DeserializeOwned>(arguments: Value) -> T {
     serde_json::from_value(arguments).unwrap()
 }
 
-fn unit() -> (tempfile::TempDir, State) {
+fn unit() -> (tempfile::TempDir, RunStates) {
     let folder = tempfile::tempdir().unwrap();
     let mut places = Places::for_test(folder.path());
     places.unit_state = Some(folder.path().join("unit-state"));
-    (folder, State::new(&places))
+    (folder, RunStates::new(&places))
 }
 
-fn reserve(state: &State, owner: &str, name: &str) -> Result<Value> {
+fn reserve(state: &RunStates, owner: &str, name: &str) -> Result<Value> {
     let revision = &state.context(call(json!({"run_id": "unit"})))?["revision"];
     let reserved = state.reserve(call(json!({
         "run_id": "unit", "owner": owner, "revision": revision,
@@ -25,7 +25,7 @@ fn reserve(state: &State, owner: &str, name: &str) -> Result<Value> {
     Ok(reserved["operation_id"].clone())
 }
 
-fn record(state: &State, owner: &str, id: &Value, reconcile: bool) -> Result<Value> {
+fn record(state: &RunStates, owner: &str, id: &Value, reconcile: bool) -> Result<Value> {
     state.record_result(call(json!({
         "operation_id": id, "owner": owner, "success": true, "observation": {}, "reconcile": reconcile,
     })))

@@ -6,11 +6,11 @@ use checkpoints::job::Status;
 use jiff::Timestamp;
 
 use super::record::{BadValue, Record};
-use super::tasks::{Sequencing, Task, TaskList};
+use super::tasks::{ImportedTask, Sequencing, TaskList};
 use crate::names::slug;
 
 struct Issue {
-    task: Task,
+    task: ImportedTask,
     /// An epic: it groups work, and is not work itself.
     container: bool,
     /// Said to be blocked, which an open blocker may explain.
@@ -107,7 +107,7 @@ fn issue(
         status => status,
     };
     let mut issue = Issue {
-        task: Task::new(id, &title, brief, status),
+        task: ImportedTask::new(id, &title, brief, status),
         container: matches!(&*kind, "epic" | "molecule"),
         said_blocked,
         priority,
@@ -197,11 +197,11 @@ impl<'a> Family<'a> {
         found
     }
 
-    fn task(&self, issue: &'a Issue) -> Task {
+    fn task(&self, issue: &'a Issue) -> ImportedTask {
         let ids = |ids: &'a [String]| ids.iter().map(String::as_str).collect::<Vec<_>>();
         let ancestors = self.closure(ids(&issue.parents), |parent| ids(&parent.parents));
         let own = &issue.task;
-        let mut task = Task::new(own.id.clone(), &own.title, own.brief.clone(), own.status);
+        let mut task = ImportedTask::new(own.id.clone(), &own.title, own.brief.clone(), own.status);
         let is_epic = |id: &&str| self.by_id.get(id).is_some_and(|other| other.container);
         let (mut indirect, direct): (Vec<&str>, Vec<&str>) =
             ids(&issue.blockers).into_iter().partition(is_epic);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use checkpoints::job::Status;
 
 use super::outline::{Heading, Outline, TickBox, is_ticked};
-use super::tasks::{Sequencing, Task, TaskList};
+use super::tasks::{ImportedTask, Sequencing, TaskList};
 use crate::names::slug;
 
 const OPTIONAL: [&str; 4] = ["optional", "future", "future-enhancements", "nice-to-have"];
@@ -108,7 +108,7 @@ fn add_sections(list: &mut TaskList, outline: &Outline, all: &[&Heading]) -> Vec
             brief.push_str("\n\nThe ticked steps are finished already. Do the others.");
         }
         let id = slug(&heading.title);
-        let mut status = Task::status_if(done);
+        let mut status = ImportedTask::status_if(done);
         if !done && is_optional(&outline.path_to(heading.head.start)) {
             status = Status::Dropped;
             list.note(format!(
@@ -116,7 +116,7 @@ fn add_sections(list: &mut TaskList, outline: &Outline, all: &[&Heading]) -> Vec
             ));
         }
         list.tasks
-            .push(Task::new(id, &heading.title, brief, status));
+            .push(ImportedTask::new(id, &heading.title, brief, status));
     }
     let outside: Vec<usize> = (outline.boxes.iter().map(|item| item.span.start))
         .filter(|at| !all.iter().any(|heading| heading.section.contains(at)))
@@ -144,7 +144,7 @@ fn add_boxes(list: &mut TaskList, outline: &Outline) -> Vec<Range<usize>> {
             continue;
         }
         let path = outline.path_to(item.span.start);
-        let mut status = Task::status_if(is_ticked(item.mark));
+        let mut status = ImportedTask::status_if(is_ticked(item.mark));
         if status == Status::Todo && is_optional(&path) {
             status = Status::Dropped;
             optional.push(line);
@@ -161,7 +161,7 @@ fn add_boxes(list: &mut TaskList, outline: &Outline) -> Vec<Range<usize>> {
         };
         let title = text.lines().next().unwrap_or(text);
         list.tasks
-            .push(Task::new(slug(title), title, brief, status));
+            .push(ImportedTask::new(slug(title), title, brief, status));
     }
     let what = "boxes under an optional heading were imported as dropped";
     list.note_lines(what, &optional);

@@ -19,7 +19,7 @@ use checkpoints::job::Artifact;
 use checkpoints::{ForeignFile, Problems};
 use serde_json::{Value, json};
 
-use super::draft::Draft;
+use super::draft::JobDraft;
 use super::target::Target;
 use crate::names::slug;
 use outline::Outline;
@@ -152,7 +152,7 @@ pub fn draft(
     source: &Path,
     verify: Option<&str>,
     target: &Target,
-) -> Result<Draft> {
+) -> Result<JobDraft> {
     let name = source.file_name().unwrap_or_default().to_string_lossy();
     if list.tasks.is_empty() {
         let reason = format!("{}: this {} holds no tasks", source.display(), list.kind);
@@ -196,7 +196,7 @@ pub fn draft(
     let background = |text| format!("Background, from {name}:\n{text}");
     let goal: Vec<&str> = title.iter().chain(&list.goal).map(String::as_str).collect();
     let goal = Some(goal.join(": ")).filter(|goal| !goal.is_empty());
-    Ok(Draft {
+    Ok(JobDraft {
         id: slug(feature.or(title.as_deref()).unwrap_or(&stem)),
         goal: goal.unwrap_or_else(|| format!("Finish the tasks of {name}")),
         constraints: list.background.into_iter().map(background).collect(),

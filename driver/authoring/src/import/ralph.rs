@@ -3,7 +3,7 @@
 use checkpoints::job::Status;
 
 use super::record::{BadValue, Record};
-use super::tasks::{Sequencing, Task, TaskList};
+use super::tasks::{ImportedTask, Sequencing, TaskList};
 use crate::names::slug;
 
 /// `stories` is the key that holds them.
@@ -25,7 +25,7 @@ pub fn read(mut file: Record, stories: &str) -> Result<TaskList, BadValue> {
     Ok(list)
 }
 
-fn task(mut story: Record, list: &mut TaskList) -> Result<Task, BadValue> {
+fn task(mut story: Record, list: &mut TaskList) -> Result<ImportedTask, BadValue> {
     let mut needs = Vec::new();
     for key in ["dependsOn", "depends_on", "dependencies"] {
         // Without any such key, priority is the only order that the file has.
@@ -48,8 +48,8 @@ fn task(mut story: Record, list: &mut TaskList) -> Result<Task, BadValue> {
         },
         None => list.status(&id, word),
     };
-    Ok(Task {
+    Ok(ImportedTask {
         needs,
-        ..Task::new(id, &title, brief, status)
+        ..ImportedTask::new(id, &title, brief, status)
     })
 }

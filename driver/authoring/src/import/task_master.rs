@@ -7,7 +7,7 @@ use checkpoints::job::Status;
 use serde_json::{Map, Value};
 
 use super::record::{BadValue, Record};
-use super::tasks::{Sequencing, Task, TaskList};
+use super::tasks::{ImportedTask, Sequencing, TaskList};
 use crate::names::slug;
 
 /// The keys of a tagged file that hold a list of tasks.
@@ -70,7 +70,7 @@ pub fn read(mut file: Record) -> Result<TaskList, BadValue> {
     Ok(list)
 }
 
-fn task(mut record: Record, list: &mut TaskList) -> Result<Task, BadValue> {
+fn task(mut record: Record, list: &mut TaskList) -> Result<ImportedTask, BadValue> {
     let id = record.text("id");
     let word = record.text("status");
     let needs = record.ids("dependencies")?;
@@ -104,9 +104,9 @@ fn task(mut record: Record, list: &mut TaskList) -> Result<Task, BadValue> {
             "task {id} is marked done, so it is done, but it has open subtasks"
         ));
     }
-    Ok(Task {
+    Ok(ImportedTask {
         needs,
         implied,
-        ..Task::new(id, &title, brief, status)
+        ..ImportedTask::new(id, &title, brief, status)
     })
 }

@@ -20,7 +20,7 @@ pub struct TaskList {
     /// Files beside the source that every session should read.
     pub read_beside: &'static [&'static str],
     pub suggested_check: Option<String>,
-    pub tasks: Vec<Task>,
+    pub tasks: Vec<ImportedTask>,
     /// Keys of the source that say nothing about the work, such as dates.
     pub bookkeeping: BTreeSet<String>,
     pub notes: Vec<String>,
@@ -34,7 +34,7 @@ pub enum Sequencing {
     Graph,
 }
 
-pub struct Task {
+pub struct ImportedTask {
     pub id: String,
     pub title: String,
     pub brief: String,
@@ -44,7 +44,7 @@ pub struct Task {
     pub implied: Vec<String>,
 }
 
-impl Task {
+impl ImportedTask {
     pub fn new(id: String, title: &str, brief: String, status: Status) -> Self {
         Self {
             id,

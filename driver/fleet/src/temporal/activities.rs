@@ -6,14 +6,14 @@ use anyhow::anyhow;
 use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
-use super::Link;
-use crate::protocol::{Kind, Reply, Ticket, WorkflowState};
+use super::TemporalLink;
+use crate::protocol::{FleetTicket, Reply, SentKind, WorkflowState};
 use crate::worker::{RemoteTask, Worker};
 
 #[derive(Clone)]
 pub struct Activities {
     pub worker: Arc<Worker>,
-    pub link: Link,
+    pub link: TemporalLink,
 }
 
 #[activities]
@@ -22,7 +22,7 @@ impl Activities {
     pub async fn perform(
         self: Arc<Self>,
         ctx: ActivityContext,
-        ticket: Ticket,
+        ticket: FleetTicket,
     ) -> Result<Option<Reply>, ActivityError> {
         let task = self.worker.begin(ticket, None);
         self.attend(&ctx, &task).await
@@ -33,7 +33,7 @@ impl Activities {
     pub async fn rejoin(
         self: Arc<Self>,
         ctx: ActivityContext,
-        ticket: Ticket,
+        ticket: FleetTicket,
     ) -> Result<Option<Reply>, ActivityError> {
         match self.worker.find(&ticket) {
             Some(task) => self.attend(&ctx, &task).await,
@@ -77,10 +77,10 @@ impl Activities {
     }
 }
 
-impl Link {
+impl TemporalLink {
     /// The SDK also cancels an activity that has only timed out, and a paid session outlives that.
     pub(super) async fn stop_if_unwanted(&self, task: &RemoteTask) {
-        if task.ticket.kind == Kind::Check {
+        if task.ticket.kind == SentKind::Check {
             return task.cancel.cancel();
         }
         loop {

@@ -28,14 +28,14 @@ use temporalio_common::protos::temporal::api::workflowservice::v1::{
 };
 
 use self::workflow::TaskWorkflow;
-use super::protocol::{Ticket, WorkflowEnd, WorkflowState};
+use super::protocol::{FleetTicket, WorkflowEnd, WorkflowState};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(20);
 /// A live worker asks for work at least once a minute.
 const LONGEST_POLL: Duration = Duration::from_secs(90);
 
 #[derive(Clone)]
-pub struct Link {
+pub struct TemporalLink {
     client: Client,
     address: String,
 }
@@ -83,7 +83,7 @@ fn root_cause(error: impl std::error::Error + Send + Sync + 'static) -> String {
     anyhow::Error::new(error).root_cause().to_string()
 }
 
-impl Link {
+impl TemporalLink {
     /// All but the address comes from the `TEMPORAL_*` variables and `temporal.toml`.
     pub async fn connect(address: Option<&str>) -> Result<Self> {
         let unusable = |error: &dyn std::fmt::Display| {
@@ -139,12 +139,12 @@ impl Link {
         refusal(&self.address, words)
     }
 
-    fn handle(&self, ticket: &Ticket) -> WorkflowHandle<Client, TaskWorkflow> {
+    fn handle(&self, ticket: &FleetTicket) -> WorkflowHandle<Client, TaskWorkflow> {
         self.client.get_workflow_handle(ticket.workflow_id())
     }
 
     /// Safe to repeat. With the SDK's defaults, a finished session would be paid for again.
-    pub async fn start(&self, ticket: &Ticket) -> Result<(), TemporalError> {
+    pub async fn start(&self, ticket: &FleetTicket) -> Result<(), TemporalError> {
         let queue = ticket.kind.task_queue(&ticket.queue);
         let options = WorkflowStartOptions::new(queue, ticket.workflow_id())
             .id_conflict_policy(WorkflowIdConflictPolicy::UseExisting)
@@ -160,7 +160,7 @@ impl Link {
         }
     }
 
-    pub async fn ending(&self, ticket: &Ticket) -> Result<WorkflowEnd, TemporalError> {
+    pub async fn ending(&self, ticket: &FleetTicket) -> Result<WorkflowEnd, TemporalError> {
         use WorkflowGetResultError as Error;
         match self.handle(ticket).get_result(Default::default()).await {
             Ok(ending) => Ok(ending),
@@ -171,7 +171,7 @@ impl Link {
         }
     }
 
-    pub async fn state(&self, ticket: &Ticket) -> Result<WorkflowState, TemporalError> {
+    pub async fn state(&self, ticket: &FleetTicket) -> Result<WorkflowState, TemporalError> {
         let Some(found) = if_found(self.handle(ticket).describe(Default::default()).await)? else {
             return Ok(WorkflowState::Forgotten);
         };
@@ -196,16 +196,16 @@ impl Link {
         })
     }
 
-    pub async fn cancel(&self, ticket: &Ticket) -> Result<(), TemporalError> {
+    pub async fn cancel(&self, ticket: &FleetTicket) -> Result<(), TemporalError> {
         if_found(self.handle(ticket).cancel(Default::default()).await).map(drop)
     }
 
-    pub async fn terminate(&self, ticket: &Ticket) -> Result<(), TemporalError> {
+    pub async fn terminate(&self, ticket: &FleetTicket) -> Result<(), TemporalError> {
         if_found(self.handle(ticket).terminate(Default::default()).await).map(drop)
     }
 
     /// By its polls for workflows, since a worker with no free slot polls for no activity.
-    pub async fn has_listener(&self, ticket: &Ticket) -> Result<bool, TemporalError> {
+    pub async fn has_listener(&self, ticket: &FleetTicket) -> Result<bool, TemporalError> {
         let request = DescribeTaskQueueRequest {
             namespace: self.client.options().namespace.clone(),
             task_queue: Some(TaskQueue {

@@ -9,10 +9,10 @@ use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::runtime::{PollerBehavior, RuntimeOptions};
 use temporalio_sdk::{Runtime, WorkerOptions};
 
-use super::Link;
+use super::TemporalLink;
 use super::activities::Activities;
 use super::workflow::TaskWorkflow;
-use crate::protocol::{Kind, VERSION};
+use crate::protocol::{SentKind, VERSION};
 use crate::worker::Worker;
 
 /// Below any ticket's pulse, so that the pulse alone sets the rate.
@@ -22,7 +22,7 @@ const POLLERS: usize = 2;
 /// For the last replies to reach the server. One that does not is found on the remote.
 const TIME_TO_SIGN_OFF: Duration = Duration::from_secs(5);
 
-impl Link {
+impl TemporalLink {
     /// Until the worker is closing and its tasks have ended.
     pub async fn serve(&self, worker: Arc<Worker>) -> Result<()> {
         for task in worker.remote_tasks() {
@@ -42,8 +42,11 @@ impl Link {
         };
         let own_slots = worker.slots + worker.remote_tasks().len();
         let queues = [
-            (Kind::Session.task_queue(&worker.queue), worker.slots),
-            (Kind::Check.task_queue(&worker.queue), worker.check_slots),
+            (SentKind::Session.task_queue(&worker.queue), worker.slots),
+            (
+                SentKind::Check.task_queue(&worker.queue),
+                worker.check_slots,
+            ),
             (worker.own_queue.clone(), own_slots),
         ];
         let mut pollers = Vec::new();

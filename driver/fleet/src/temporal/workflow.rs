@@ -10,7 +10,7 @@ use temporalio_sdk::{
 };
 
 use super::activities::Activities;
-use crate::protocol::{Beat, Kind, Ticket, WorkflowEnd};
+use crate::protocol::{Beat, FleetTicket, SentKind, WorkflowEnd};
 
 /// A check costs nothing but time, so any worker may try it again.
 const CHECK_ATTEMPTS: u32 = 5;
@@ -28,7 +28,7 @@ impl TaskWorkflow {
     #[run(name = "driver-errand-v1")]
     pub async fn run(
         ctx: &mut WorkflowContext<Self>,
-        ticket: Ticket,
+        ticket: FleetTicket,
     ) -> WorkflowResult<WorkflowEnd> {
         let mut result = ctx
             .execute_activity(Activities::perform, ticket.clone(), options(&ticket, None))
@@ -40,7 +40,7 @@ impl TaskWorkflow {
                 Ok(None) => None,
                 Err(error) => last_beat(&error),
             };
-            let (Some(beat), Kind::Session) = (beat, ticket.kind) else {
+            let (Some(beat), SentKind::Session) = (beat, ticket.kind) else {
                 return Ok(WorkflowEnd::Lost(last));
             };
             let options = options(&ticket, Some(beat.own_queue.clone()));
@@ -56,10 +56,10 @@ fn last_beat(error: &ActivityExecutionError) -> Option<Beat> {
     error.as_timeout()?.last_heartbeat_details().ok()?
 }
 
-fn options(ticket: &Ticket, own_queue: Option<String>) -> ActivityOptions {
+fn options(ticket: &FleetTicket, own_queue: Option<String>) -> ActivityOptions {
     let attempts = match ticket.kind {
-        Kind::Session => 1,
-        Kind::Check => CHECK_ATTEMPTS,
+        SentKind::Session => 1,
+        SentKind::Check => CHECK_ATTEMPTS,
     };
     let time_to_return = ticket.patience.max(LEAST_TIME_TO_RETURN);
     ActivityOptions::with_start_to_close_timeout(ticket.time_limit)

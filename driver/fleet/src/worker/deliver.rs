@@ -11,7 +11,7 @@ use work::blocking;
 use super::slot_checkout::WorkerSlot;
 use super::{RemoteTask, Worker, say};
 use crate::git_remote;
-use crate::protocol::Kind;
+use crate::protocol::SentKind;
 
 pub const RETRY_AFTER: Duration = Duration::from_secs(2);
 
@@ -83,7 +83,7 @@ impl Assigned<'_> {
             }
             sleep(RETRY_AFTER).await;
         };
-        if ticket.kind == Kind::Session && self.task.beat().has_begun {
+        if ticket.kind == SentKind::Session && self.task.beat().has_begun {
             self.hold(&error, Some(answer)).await
         } else {
             Err(error)

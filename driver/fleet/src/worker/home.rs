@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::slot_checkout::{self, Store, WorkerSlot};
 use crate::git_remote;
-use crate::protocol::Ticket;
+use crate::protocol::FleetTicket;
 
 /// A job's repository and workspaces go after so long without work.
 const KEPT_FOR: Duration = Duration::from_secs(3 * 24 * 3600);
@@ -71,7 +71,7 @@ impl Home {
         }
     }
 
-    pub fn store_for(&self, ticket: &Ticket) -> Result<Arc<Store>> {
+    pub fn store_for(&self, ticket: &FleetTicket) -> Result<Arc<Store>> {
         let folder = self.folder.join("jobs").join(safe_name(&ticket.job));
         let mut stores = self.stores.lock();
         files::make_folder(&folder)?;
@@ -94,7 +94,7 @@ impl Home {
     }
 
     /// The sessions that were not answered when the last process ended.
-    pub fn left_open(&self) -> Result<Vec<(Ticket, WorkerSlot)>> {
+    pub fn left_open(&self) -> Result<Vec<(FleetTicket, WorkerSlot)>> {
         let mut found = Vec::new();
         for (ticket, number) in self.jobs().flat_map(|job| slot_checkout::left_open(&job)) {
             let slot = self.store_for(&ticket)?.reopen(number);

@@ -22,7 +22,7 @@ use work::blocking;
 
 use self::home::Home;
 use self::slot_checkout::WorkerSlot;
-use super::protocol::{Beat, Reply, Ticket};
+use super::protocol::{Beat, FleetTicket, Reply};
 use super::{DEFAULT_QUEUE, git_remote};
 
 pub struct Worker {
@@ -44,7 +44,7 @@ pub struct Worker {
 }
 
 pub(super) struct RemoteTask {
-    pub ticket: Ticket,
+    pub ticket: FleetTicket,
     pub cancel: Cancel,
     beat: watch::Sender<Beat>,
     /// Set at its end. The inner `None` is a check that was stopped.
@@ -139,7 +139,7 @@ impl Worker {
         open.cloned().collect()
     }
 
-    pub(super) fn find(&self, ticket: &Ticket) -> Option<Arc<RemoteTask>> {
+    pub(super) fn find(&self, ticket: &FleetTicket) -> Option<Arc<RemoteTask>> {
         self.remote_tasks.lock().get(&ticket.reference()).cloned()
     }
 
@@ -152,7 +152,7 @@ impl Worker {
     /// `left_at` is the slot of a session that this worker's last process left.
     pub(super) fn begin(
         self: &Arc<Self>,
-        ticket: Ticket,
+        ticket: FleetTicket,
         left_at: Option<WorkerSlot>,
     ) -> Arc<RemoteTask> {
         let mut all = self.remote_tasks.lock();

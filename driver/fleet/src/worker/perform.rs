@@ -15,7 +15,9 @@ use run::preflight;
 use tokio::time::{Instant, sleep};
 use work::check::{self, CheckTarget};
 use work::collect::leaks::Leaks;
-use work::session::{self, Adopted, Executor, Finished, RECORD_FILE, SessionSpec, Start, Wanted};
+use work::session::{
+    self, Adopted, Executor, Finished, RECORD_FILE, SessionSpec, SessionStart, Wanted,
+};
 use work::{Use, WorkContext, assignment, blocking};
 
 use super::deliver::{Assigned, RETRY_AFTER};
@@ -24,7 +26,8 @@ use super::{RemoteTask, Worker, say};
 use crate::bundle::{self, Bundle};
 use crate::git_remote;
 use crate::protocol::{
-    Answer, CheckRequest, Found, Kind, SessionRequest, Task, TaskRequest, Trouble, VERSION, path,
+    Answer, Found, RemoteCheck, SentKind, SessionRequest, TaskKind, TaskRequest, Trouble, VERSION,
+    path,
 };
 use crate::stores::{memory_of, run_state_of};
 
@@ -66,7 +69,7 @@ pub async fn perform(
     };
     slot.note_closed()?;
     match answered {
-        Err(_) if ticket.kind == Kind::Check && task.cancel.check().is_err() => Ok(None),
+        Err(_) if ticket.kind == SentKind::Check && task.cancel.check().is_err() => Ok(None),
         answered => answered.map(Some),
     }
 }
@@ -109,17 +112,17 @@ async fn answer(assigned: Assigned<'_>, is_resumed: bool) -> Result<Oid> {
                 blocking(|| clear(&cx))?;
             }
             let done = match order.task {
-                Task::Session(request) => {
+                TaskKind::Session(request) => {
                     slot.note_open(ticket, &cx.paths.task(&request.ordered.id))?;
                     run_session(&cx, task, *request, is_resumed, &mut bundle).await
                 }
-                Task::Check(request) => run_check(&cx, task, *request).await,
+                TaskKind::Check(request) => run_check(&cx, task, *request).await,
             };
             blocking(|| bundle.folder(path::STATE, &cx.paths.state, Path::new("logs")))?;
             done.unwrap_or_else(|error| (Found::Nothing, Some(error)))
         }
     };
-    if ticket.kind == Kind::Check {
+    if ticket.kind == SentKind::Check {
         task.cancel.check()?;
     }
     let answer = Answer {
@@ -136,7 +139,7 @@ async fn answer(assigned: Assigned<'_>, is_resumed: bool) -> Result<Oid> {
     bundle.json(path::ANSWER, &answer)?;
     let answer = blocking(|| bundle.write(repo, &format!("Answer {}", ticket.name)))?;
     let pushed = assigned.deliver(answer).await?;
-    if ticket.kind == Kind::Session {
+    if ticket.kind == SentKind::Session {
         crash::point("after-fleet-push");
     }
     Ok(pushed)
@@ -198,7 +201,7 @@ fn mirror(cx: &WorkContext, folder: &Carried, wanted: &Files) -> Result<()> {
 
 type Done = Result<(Found, Option<anyhow::Error>)>;
 
-async fn run_check(cx: &WorkContext, task: &RemoteTask, order: CheckRequest) -> Done {
+async fn run_check(cx: &WorkContext, task: &RemoteTask, order: RemoteCheck) -> Done {
     let subject = CheckTarget {
         commit: order.commit,
         carried: bundle::listing(&cx.project.repo, task.ticket.order, path::CARRIED)?,
@@ -288,7 +291,7 @@ async fn run_session(
             unit: Arc::new(unit.clone()),
             executor: blocking(|| Executor::of(project, unit))?,
             workspace: None,
-            start: blocking(|| Start::new(cx, order.tip, order.kept, false))?,
+            start: blocking(|| SessionStart::new(cx, order.tip, order.kept, false))?,
             prompt: order.ordered.prompt,
             max_usd: order.max_usd,
             first_id: id.clone(),

@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use work::WorkContext;
 
 use super::Worker;
-use crate::protocol::{Kind, Ticket, own_reference};
+use crate::protocol::{FleetTicket, SentKind, own_reference};
 use crate::worker_config::{self, WorkerConfig};
 use crate::{bundle, git_remote};
 
@@ -64,7 +64,7 @@ pub fn repository(folder: &Path) -> Result<Repo> {
 }
 
 /// The tickets in a job's folder, each with the number of its checkout.
-pub fn left_open(job: &Path) -> Vec<(Ticket, usize)> {
+pub fn left_open(job: &Path) -> Vec<(FleetTicket, usize)> {
     let read = |slot: fs::DirEntry| {
         let number = slot.file_name().to_str()?.strip_prefix(SESSIONS)?.parse();
         let ticket = serde_json::from_slice(&fs::read(slot.path().join(OPEN_FILE)).ok()?);
@@ -84,13 +84,13 @@ impl Store {
         })
     }
 
-    pub fn take(self: Arc<Self>, kind: Kind) -> WorkerSlot {
+    pub fn take(self: Arc<Self>, kind: SentKind) -> WorkerSlot {
         let slot = self.pools[kind as usize].take();
         WorkerSlot { store: self, slot }
     }
 
     pub fn reopen(self: Arc<Self>, number: usize) -> WorkerSlot {
-        let slot = self.pools[Kind::Session as usize].claim(number);
+        let slot = self.pools[SentKind::Session as usize].claim(number);
         WorkerSlot { store: self, slot }
     }
 }
@@ -102,7 +102,7 @@ impl WorkerSlot {
     }
 
     /// `task` is the folder of the session's supervisor.
-    pub fn note_open(&self, ticket: &Ticket, task: &Path) -> Result<()> {
+    pub fn note_open(&self, ticket: &FleetTicket, task: &Path) -> Result<()> {
         let folder = self.slot.folder();
         files::replace(&folder.join(TASK_FILE), task.as_os_str().as_bytes())?;
         files::replace(&folder.join(OPEN_FILE), serde_json::to_vec(ticket)?)
@@ -122,7 +122,7 @@ impl WorkerSlot {
     }
 
     /// Gives what the task's ref holds. A ref of the checkout keeps it, so that the next fetch is small.
-    pub fn fetch(&self, remote: &str, ticket: &Ticket) -> Result<Oid> {
+    pub fn fetch(&self, remote: &str, ticket: &FleetTicket) -> Result<Oid> {
         let repo = &self.store.repo;
         let own = format!("refs/desks/{}", self.name());
         let _turn = self.store.turn.lock();
@@ -137,7 +137,7 @@ impl WorkerSlot {
     pub fn context(
         &self,
         worker: &Worker,
-        ticket: &Ticket,
+        ticket: &FleetTicket,
         worker_config: Oid,
     ) -> Result<Arc<WorkContext>> {
         let folder = self.slot.folder();
@@ -172,7 +172,7 @@ impl WorkerSlot {
     fn configure_store(
         &self,
         remote: &str,
-        ticket: &Ticket,
+        ticket: &FleetTicket,
         id: Oid,
         config: &WorkerConfig,
     ) -> Result<()> {

@@ -33,7 +33,7 @@ pub struct Command {
     pub words: Vec<Word>,
     /// Empty for a simple command.
     pub blocks: Vec<Block>,
-    pub redirects: Vec<Redirect>,
+    pub redirects: Vec<Redirection>,
 }
 
 pub struct Block {
@@ -59,7 +59,7 @@ pub struct Word {
     pub expansions: Vec<String>,
 }
 
-pub struct Redirect {
+pub struct Redirection {
     pub start: usize,
     pub descriptor: Option<u32>,
     pub operator: &'static str,
@@ -283,7 +283,7 @@ impl<'a> Parser<'a> {
         (!after[1..].starts_with('(')).then_some(operator)
     }
 
-    fn redirect(&mut self, operator: &'static str) -> Option<Redirect> {
+    fn redirect(&mut self, operator: &'static str) -> Option<Redirection> {
         let start = self.at;
         let (descriptor, _) = self.rest().split_once(operator)?;
         self.at += descriptor.len() + operator.len();
@@ -291,7 +291,7 @@ impl<'a> Parser<'a> {
         if matches!(operator, "<<" | "<<-") {
             self.here_documents.push(target.text.clone());
         }
-        Some(Redirect {
+        Some(Redirection {
             start,
             descriptor: descriptor.parse().ok(),
             operator,

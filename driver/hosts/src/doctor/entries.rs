@@ -16,15 +16,15 @@ use tokio::time::timeout;
 
 use super::Diagnosis;
 use super::machine::{LIMIT, first_line};
-use crate::config::Config;
+use crate::config::ConfigFile;
 use crate::host::WORKSPACE_VARIABLE;
-use crate::record::Record;
+use crate::record::InstallRecord;
 use crate::{Host, HostProject, changes, is_this_program, skills_for};
 
 const MAX_OUTPUT_BYTES: u64 = 4 << 20;
 
 pub async fn examine(project: &HostProject, named: &[Host]) -> Vec<Diagnosis> {
-    let record = match Record::load(project) {
+    let record = match InstallRecord::load(project) {
         Ok(record) => record,
         Err(error) => return vec![Diagnosis::new("mcp", true, Err(refusal(error)))],
     };
@@ -40,7 +40,7 @@ pub async fn examine(project: &HostProject, named: &[Host]) -> Vec<Diagnosis> {
 
 async fn examine_host(
     project: &HostProject,
-    record: &Record,
+    record: &InstallRecord,
     host: Host,
     named: bool,
 ) -> Option<Diagnosis> {
@@ -51,7 +51,7 @@ async fn examine_host(
     let expected = named || recorded.is_some();
     let install = format!("run `driver install --host {host}`");
     let entry = changes::read(&root.join(layout.config)).and_then(|text| {
-        Config::new(layout.config, layout.section, &text.unwrap_or_default()).entry()
+        ConfigFile::new(layout.config, layout.section, &text.unwrap_or_default()).entry()
     });
     let entry = match entry {
         Ok(Some(entry)) => entry,

@@ -68,11 +68,11 @@ pub async fn docker(settings: &Settings) -> Diagnosis {
 }
 
 pub async fn chromium(settings: &Settings) -> Diagnosis {
-    let spec = browser::Spec {
+    let spec = browser::BrowserSpec {
         actions: vec![json!({"eval": "true"})],
         chromium: settings.chromium.clone(),
         cdp_url: settings.cdp_url.clone(),
-        ..browser::Spec::default()
+        ..browser::BrowserSpec::default()
     };
     let limit = async {
         sleep(2 * LIMIT).await;

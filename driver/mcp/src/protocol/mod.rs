@@ -23,7 +23,7 @@ use serde_json::{Map, Value, json};
 use tokio::sync::mpsc::unbounded_channel;
 
 use super::health::{SERVER_NAME, VERSION};
-use super::tool::{Effect, Progress, Skill, Tool};
+use super::tool::{Effect, ProgressLines, SkillText, Tool};
 use crate::server::Server;
 pub use http::{loopback_address, serve_http};
 pub use stdio::{serve_lines, serve_stdio};
@@ -76,7 +76,7 @@ impl ServerHandler for Service {
     }
 
     async fn list_resources(&self, _: Page, _: Context) -> Result<ListResourcesResult, ErrorData> {
-        let resource = |&skill: &Skill| json!({"uri": uri(skill), "name": skill.name(), "description": skill.description(), "mimeType": MARKDOWN});
+        let resource = |&skill: &SkillText| json!({"uri": uri(skill), "name": skill.name(), "description": skill.description(), "mimeType": MARKDOWN});
         let resources = self.0.skills.iter().map(resource).collect();
         Ok(ListResourcesResult::with_all_items(typed(resources)?))
     }
@@ -96,7 +96,7 @@ impl ServerHandler for Service {
 
     async fn list_prompts(&self, _: Page, _: Context) -> Result<ListPromptsResult, ErrorData> {
         let prompt =
-            |skill: &Skill| json!({"name": skill.name(), "description": skill.description()});
+            |skill: &SkillText| json!({"name": skill.name(), "description": skill.description()});
         let prompts = self.0.skills.iter().map(prompt).collect();
         Ok(ListPromptsResult::with_all_items(typed(prompts)?))
     }
@@ -127,7 +127,7 @@ async fn attend(
     let cancel = Cancel::default();
     // A call whose client has gone must not keep the server from ending.
     let _if_dropped = cancel.drop_guard_ref();
-    let mut reply = pin!(tool.call(arguments, Progress(sender), cancel.clone()));
+    let mut reply = pin!(tool.call(arguments, ProgressLines(sender), cancel.clone()));
     let token = context.meta.get_progress_token();
     let mut count = 0;
     let mut latest = None;
@@ -179,7 +179,7 @@ fn listing(tool: &Tool) -> Value {
     })
 }
 
-fn uri(skill: Skill) -> String {
+fn uri(skill: SkillText) -> String {
     format!("driver://skills/{}", skill.name())
 }
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 use base::secrets::Secrets;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use work::scope::{Scope, Told};
+use work::scope::{SessionScope, Told};
 
 use crate::project::ProjectRoot;
 use crate::server::{Server, TOOLSETS};
@@ -22,7 +22,7 @@ const NOT_FOR_SANDBOXES: [&str; 2] = ["executors", "skills"];
 const MOST_TOLD_BYTES: usize = 1 << 20;
 
 struct SessionState {
-    scope: Scope,
+    scope: SessionScope,
     task: PathBuf,
     secrets: Secrets,
     told: Mutex<Told>,
@@ -32,7 +32,7 @@ struct SessionState {
 
 /// Serves the session whose task has this folder, until its supervisor ends the process.
 pub async fn serve_session(task: &Path) -> Result<()> {
-    let scope = Scope::read(task)?;
+    let scope = SessionScope::read(task)?;
     let project = Arc::new(ProjectRoot::of_session(&scope.workspace, &scope.checkout)?);
     let state = Arc::new(SessionState {
         secrets: Secrets::gather(std::env::vars_os(), &scope.secret_files),

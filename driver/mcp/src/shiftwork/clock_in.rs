@@ -125,7 +125,7 @@ pub(super) fn clock_in(mut held: LockedJob, call: &Call) -> Reply {
     }
     // A brief is worth more than its record, so a ledger that cannot be written does not stop it.
     let line = Line::brief(&unit.id, unit.role);
-    let _ = open.file.ledger().append(&line, Durability::Buffered);
+    let _ = open.file.ledger().append(&line, Durability::Lazy);
     Ok(with(brief(&snapshot, unit), json!({"stale": stale})))
 }
 

@@ -171,7 +171,7 @@ impl LeaseService {
         }
         // The failure's ledger line has clocked the unit out, and the next clock-out would be refused.
         let brief = Line::brief(&unit.id, unit.role);
-        let _ = project.file.ledger().append(&brief, Durability::Buffered);
+        let _ = project.file.ledger().append(&brief, Durability::Lazy);
         let renew = |leases: &mut Leases| {
             Ok(leases.get_mut(&unit.id, lease).and_then(|held| {
                 held.expires_ms = self.expiry();

@@ -13,7 +13,7 @@ use checkpoints::ledger::{Durability, Line};
 use checkpoints::problem::quoted;
 use checkpoints::{JobFile, Snapshot};
 use job::lease::{Lease, LeaseWorkspace, Leases};
-use job::{Paths, Project, Purpose, locate, overview, refs, remarks};
+use job::{LoadFor, Paths, Project, locate, overview, refs, remarks};
 use run::hand_ins;
 use run::readiness::{self, Questions};
 use scheduler::UnitState;
@@ -54,7 +54,7 @@ impl LeaseService {
         let project = if verifies {
             run::load(&hand_ins::options(path))?
         } else {
-            Arc::new(Project::open(path, None, Purpose::Read, |_| {})?)
+            Arc::new(Project::open(path, None, LoadFor::Read, |_| {})?)
         };
         Ok(Self {
             paths: project.paths()?,
@@ -115,7 +115,7 @@ impl LeaseService {
             .or_else(|error| site.remove().and(Err(error)))?;
         lease.site.iter().try_for_each(LeaseWorkspace::remove)?;
         let ledger = self.project.file.ledger();
-        let _ = ledger.append(&Line::brief(&unit.id, unit.role), Durability::Buffered);
+        let _ = ledger.append(&Line::brief(&unit.id, unit.role), Durability::Lazy);
         Ok(with(self.brief(&grant.snapshot, unit, &ready)?, more))
     }
 
@@ -192,7 +192,7 @@ impl LeaseService {
         let earlier = sessions.iter().rev().filter(|it| it.unit == unit.id);
         let mut earlier = earlier.take_while(|session| session.outcome != Outcome::Landed);
         // Without --verify no command of the job's is run, so `setup` is left to the agent.
-        let project = Arc::new(Project::open(source, None, Purpose::Read, |settings| {
+        let project = Arc::new(Project::open(source, None, LoadFor::Read, |settings| {
             settings.setup.take_if(|_| !self.verifies);
         })?);
         project.repo.pin_under(refs::pins(&self.paths));

@@ -29,7 +29,7 @@ pub use command::{Git, REPOSITORY_VARIABLES};
 pub use objects::{Change, Entry, Objects, hash_file};
 use parking_lot::Mutex;
 pub use remote::{Depth, Remote};
-pub use rewrite::Work;
+pub use rewrite::CommitRange;
 pub use watch::{give_up_if_stopping, stop_waiting_at};
 
 /// `merge-tree --write-tree` came with this version.

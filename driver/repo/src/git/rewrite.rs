@@ -9,7 +9,7 @@ use super::{Entry, Git, Oid, Repo, oid, path, records, trailers};
 
 /// A straight line of commits, from just after `base` to `head`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Work {
+pub struct CommitRange {
     pub base: Oid,
     pub head: Oid,
 }
@@ -112,7 +112,7 @@ impl Repo {
     }
 
     /// The tree that results from doing `work` on top of `onto`.
-    pub fn merge(&self, work: Work, onto: Oid) -> Result<Merged> {
+    pub fn merge(&self, work: CommitRange, onto: Oid) -> Result<Merged> {
         let base = self.objects.tree(work.base)?;
         let ours = self.objects.tree(onto)?;
         let theirs = self.objects.tree(work.head)?;
@@ -143,7 +143,7 @@ impl Repo {
     }
 
     /// The work's commits, oldest first, or `None` if they are no straight line.
-    pub fn line_of(&self, work: Work) -> Result<Option<Vec<Oid>>> {
+    pub fn line_of(&self, work: CommitRange) -> Result<Option<Vec<Oid>>> {
         let mut line = Vec::new();
         let mut at = work.head;
         while at != work.base {
@@ -159,11 +159,11 @@ impl Repo {
 
     /// Copies the work's commits on top of `onto`, and gives the last. One that conflicts there,
     /// or changes nothing, is left to the commits after it.
-    pub fn replay(&self, work: Work, onto: Oid, to_land: bool) -> Result<Oid> {
+    pub fn replay(&self, work: CommitRange, onto: Oid, to_land: bool) -> Result<Oid> {
         let mut parent = onto;
         for id in self.line_of(work)?.unwrap_or_default() {
             let commit = self.objects.commit(id)?;
-            let merged = self.merge(Work { head: id, ..work }, onto)?;
+            let merged = self.merge(CommitRange { head: id, ..work }, onto)?;
             if !merged.conflicts.is_empty() || merged.tree == self.objects.tree(parent)? {
                 continue;
             }
@@ -184,7 +184,7 @@ impl Repo {
     /// `onto` itself if the work changes nothing there. The inner error lists the conflicts.
     pub fn candidate(
         &self,
-        work: Work,
+        work: CommitRange,
         onto: Oid,
         job: &str,
         unit: &str,
@@ -198,8 +198,10 @@ impl Repo {
         }
         let last = self.objects.commit(work.head)?;
         let head = last.parents.first().copied().unwrap_or(work.base);
-        let head = self.replay(Work { head, ..work }, onto, true)?;
-        let earlier = self.line_of(Work { base: onto, head })?.unwrap_or_default();
+        let head = self.replay(CommitRange { head, ..work }, onto, true)?;
+        let earlier = self
+            .line_of(CommitRange { base: onto, head })?
+            .unwrap_or_default();
         let message = trailers::with(&last.message, job, unit, earlier.len() + 1);
         let commit = self.commit_to_land(merged.tree, head, &message, Some(&last.author))?;
         Ok(Ok(commit))

@@ -43,7 +43,7 @@ const COPIED_TO_SANDBOX: [&str; 5] = [
 
 const PACK: &str = "pack-objects --quiet --revs --stdout --window=0";
 
-pub struct Plan<'a> {
+pub struct ClonePlan<'a> {
     pub branch: &'a str,
     pub head: Oid,
     /// For a sandbox: the clone holds the commits from here to `head` and nothing else of the
@@ -55,7 +55,7 @@ pub struct Plan<'a> {
     pub tags: &'a str,
 }
 
-pub fn make(tree: &Tree, plan: &Plan) -> Result<()> {
+pub fn make(tree: &Tree, plan: &ClonePlan) -> Result<()> {
     let repo = tree.repo;
     let dot_git = tree.folder.join(".git");
     files::remove(&dot_git)?;

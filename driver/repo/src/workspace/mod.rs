@@ -247,7 +247,7 @@ impl<'a> Workspace<'a> {
 
     /// Gives it a new `.git`, at `head`, with the driver's index as its own.
     pub fn renew_clone(&self, head: Oid, sealed_at: Option<Oid>) -> Result<()> {
-        let plan = clone::Plan {
+        let plan = clone::ClonePlan {
             branch: &self.config.branch,
             head,
             sealed_at,

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::clone;
 use super::tree::Tree;
-use crate::git::{Oid, Work};
+use crate::git::{CommitRange, Oid};
 
 /// `files` with the latest stash applied. Where the two conflict, `files` wins.
 pub fn apply(tree: &Tree, known: Oid, files: Oid) -> Result<Oid> {
@@ -20,7 +20,7 @@ pub fn apply(tree: &Tree, known: Oid, files: Oid) -> Result<Oid> {
     let [base, _staged, ref untracked @ ..] = repo.objects.commit(head)?.parents[..] else {
         return Ok(files);
     };
-    let merged = repo.merge(Work { base, head }, files)?;
+    let merged = repo.merge(CommitRange { base, head }, files)?;
     let files = repo.restore(merged.tree, &merged.conflicts, files)?;
     let Some(&untracked) = untracked.first() else {
         return Ok(files);

@@ -63,7 +63,7 @@ pub fn check_out(parent: &Tree, target: Oid, sealed: bool) -> Result<()> {
             .iter()
             .try_for_each(|path| tree.prune(path, &[]))?;
         check_out(&tree, head, sealed)?;
-        let plan = clone::Plan {
+        let plan = clone::ClonePlan {
             branch: "driver",
             head,
             sealed_at: sealed.then_some(head),

@@ -13,7 +13,7 @@ use work::collect::leaks::Leaks;
 use super::kept::Refs;
 
 /// The job at one moment, stored in the repository.
-pub struct Snapshot {
+pub struct JobCommit {
     /// The proven commit of which the files speak.
     pub tip: Oid,
     pub files: Files,
@@ -100,7 +100,7 @@ impl Bookkeeper {
     }
 
     /// A commit that holds both `head` and the snapshot, or one of those if it does already.
-    pub fn commit(&mut self, project: &Project, head: Oid, snapshot: &Snapshot) -> Result<Oid> {
+    pub fn commit(&mut self, project: &Project, head: Oid, snapshot: &JobCommit) -> Result<Oid> {
         let repo = &project.repo;
         let tip = snapshot.tip;
         let (parents, earlier) = match push_state(repo, head, tip, &snapshot.own)? {

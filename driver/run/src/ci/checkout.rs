@@ -10,7 +10,7 @@ use repo::git::{self, Depth, Oid, Remote, Repo};
 use repo::workspace::carried;
 use work::job_folder::CARRIED;
 
-use super::bookkeeping::Snapshot;
+use super::bookkeeping::JobCommit;
 use super::kept::{self, Refs};
 
 pub const FIRST_DEPTH: Depth = Depth::Commits(50);
@@ -128,7 +128,7 @@ pub fn enter(
 }
 
 /// Call it before the push, which may go through although the run is killed.
-pub fn note_push(project: &Project, head: Oid, snapshot: &Snapshot) -> Result<()> {
+pub fn note_push(project: &Project, head: Oid, snapshot: &JobCommit) -> Result<()> {
     let repo = &project.repo;
     for (path, entry) in &snapshot.files {
         // The commit holds someone's pushed edit. A run that resumed from the checkout would undo it.

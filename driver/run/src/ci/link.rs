@@ -13,7 +13,7 @@ use base::text;
 use job::Project;
 use repo::git::{self, Depth, Oid, Remote};
 
-use super::bookkeeping::{self, Bookkeeper, PushState, Snapshot};
+use super::bookkeeping::{self, Bookkeeper, JobCommit, PushState};
 use super::checkout::{self, Arrival, FIRST_DEPTH};
 use super::kept::{self, Kept, Refs, UNPUSHED};
 use super::lock::RemoteLock;
@@ -21,7 +21,7 @@ use super::lock::RemoteLock;
 const TRIES: u32 = 5;
 const PAUSE: Duration = Duration::from_millis(500);
 
-pub struct Link {
+pub struct CiRemote {
     project: Arc<Project>,
     remote: String,
     branch: String,
@@ -44,7 +44,7 @@ struct Line {
     bookkeeper: Bookkeeper,
 }
 
-impl Link {
+impl CiRemote {
     pub fn new(project: Arc<Project>, remote: String, branch: String, lock: RemoteLock) -> Self {
         Self {
             project,
@@ -147,7 +147,7 @@ impl Link {
         )
     }
 
-    pub fn publish(&mut self, snapshot: &Snapshot) -> Result<()> {
+    pub fn publish(&mut self, snapshot: &JobCommit) -> Result<()> {
         let project = Arc::clone(&self.project);
         let mut words = String::new();
         let mut refusals = 0;

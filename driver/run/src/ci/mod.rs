@@ -19,7 +19,7 @@ use anyhow::{Result, bail};
 use base::{clock, terminal};
 use checkpoints::job::Job;
 use checkpoints::journal::Journal;
-use job::{Paths, Project, Purpose, refs};
+use job::{LoadFor, Paths, Project, refs};
 pub use publisher::Publisher;
 use repo::git::{Oid, Remote};
 
@@ -28,7 +28,7 @@ use super::job_store::DISPUTED;
 use super::recover::Recovered;
 use super::start::{self, Begun, Ready};
 use super::{Options, Run, load, pins};
-use link::Link;
+use link::CiRemote;
 use lock::RemoteLock;
 
 const LOCK_TIME: Duration = Duration::from_secs(10 * 60);
@@ -85,7 +85,7 @@ pub fn on_its_branch(options: &Options) -> Result<Options> {
     let project = Project::open(
         &options.job.path()?,
         options.config.as_deref(),
-        Purpose::Read,
+        LoadFor::Read,
         |settings| options.apply(settings),
     )?;
     Ok(Options {
@@ -110,9 +110,9 @@ pub(super) async fn run(run: &mut Run<'_>, reached: &mut Option<Reached>) -> Res
         name: &remote,
     };
     let taken = RemoteLock::take(there, first.reference("claim"), paths, lifetime)?;
-    let publisher = Publisher::start(Link::new(Arc::clone(first), remote, branch, taken))?;
+    let publisher = Publisher::start(CiRemote::new(Arc::clone(first), remote, branch, taken))?;
     let arrive = || {
-        let arrival = publisher.with(Link::arrive)?;
+        let arrival = publisher.with(CiRemote::arrive)?;
         let project = load(options)?;
         let _ = project.repo.job_refs.set(first.reference(""));
         publisher.with(|link| checkout::deepen_for(link.remote(), &project, &arrival))?;
@@ -147,7 +147,7 @@ pub(super) async fn run(run: &mut Run<'_>, reached: &mut Option<Reached>) -> Res
     let failed = failed.as_ref().map(ending::refusal_of);
     if let Some(refusal) = failed.or(publisher.trouble()) {
         // The last push has made the remote's earlier troubles out of date.
-        let is_other = |known: &ending::Reason| !publisher.has_given(&known.reason);
+        let is_other = |known: &ending::Explanation| !publisher.has_given(&known.reason);
         let earlier = stop.reasons.into_iter().filter(is_other);
         stop = Stop::because(vec![refusal], options);
         stop.reasons.extend(earlier);

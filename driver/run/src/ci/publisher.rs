@@ -18,16 +18,16 @@ use repo::git::Oid;
 use repo::workspace::carried::Files;
 use work::job_folder::CARRIED;
 
-use super::bookkeeping::{self, Snapshot};
+use super::bookkeeping::{self, JobCommit};
 use super::kept::Refs;
-use super::link::Link;
+use super::link::CiRemote;
 
 /// The lock is renewed so many times in a lifetime, so that a few renewals may fail.
 const RENEWALS: u32 = 5;
 
 pub struct Publisher {
     /// Held while git talks to the remote. Take it before `state`.
-    link: Mutex<Link>,
+    link: Mutex<CiRemote>,
     state: Mutex<State>,
     wake: Sender<()>,
     lifetime: Duration,
@@ -36,7 +36,7 @@ pub struct Publisher {
 #[derive(Default)]
 struct State {
     /// The latest snapshot, until it is pushed.
-    pending: Option<Snapshot>,
+    pending: Option<JobCommit>,
     tip: Option<Oid>,
     has_moved: bool,
     own: BTreeSet<PathBuf>,
@@ -54,7 +54,7 @@ struct State {
 }
 
 impl Publisher {
-    pub(super) fn start(link: Link) -> Result<Arc<Self>> {
+    pub(super) fn start(link: CiRemote) -> Result<Arc<Self>> {
         let (wake, woken) = channel();
         let lifetime = link.lock.lifetime;
         let until_ms = link.lock.until_ms();
@@ -72,7 +72,7 @@ impl Publisher {
         Ok(publisher)
     }
 
-    pub(super) fn with<T>(&self, action: impl FnOnce(&mut Link) -> T) -> T {
+    pub(super) fn with<T>(&self, action: impl FnOnce(&mut CiRemote) -> T) -> T {
         let mut link = self.link.lock();
         let result = action(&mut link);
         let mut state = self.state.lock();
@@ -102,7 +102,7 @@ impl Publisher {
     }
 
     /// Whether the run began with the job's files committed, and has added nothing to the ledger.
-    pub(super) fn has_no_news(&self, project: &Project, last: &Snapshot) -> Result<bool> {
+    pub(super) fn has_no_news(&self, project: &Project, last: &JobCommit) -> Result<bool> {
         let state = self.state.lock();
         let ledger = project.file.ledger().path();
         for (path, entry) in &state.first_files {
@@ -123,7 +123,7 @@ impl Publisher {
         journal: &Journal,
         job: Option<&Job>,
         tip: Option<Oid>,
-    ) -> Result<Snapshot> {
+    ) -> Result<JobCommit> {
         let repo = &project.repo;
         let mut state = self.state.lock();
         state.has_moved |= tip.is_some();
@@ -136,9 +136,7 @@ impl Publisher {
         for (id, unit) in std::mem::take(&mut state.unproven) {
             let mut sessions = journal.sessions_of(&unit)?.into_iter();
             match sessions.find(|session| session.id == id && session.stage >= Stage::Closed) {
-                Some(closed) => {
-                    ledger.append(&account::verdict_line(&closed), Durability::Buffered)?
-                }
+                Some(closed) => ledger.append(&account::verdict_line(&closed), Durability::Lazy)?,
                 None => state.unproven.push((id, unit)),
             }
         }
@@ -164,7 +162,7 @@ impl Publisher {
             .filter(|(name, _)| wanted.contains(name))
             .map(|(name, commit)| (name[prefix.len()..].to_owned(), commit))
             .collect();
-        Ok(Snapshot {
+        Ok(JobCommit {
             tip,
             files,
             refs,
@@ -173,13 +171,13 @@ impl Publisher {
     }
 
     /// Has it pushed soon. One that is still waiting is overtaken.
-    pub fn submit(&self, snapshot: Snapshot) {
+    pub fn submit(&self, snapshot: JobCommit) {
         self.state.lock().pending = Some(snapshot);
         let _ = self.wake.send(());
     }
 
     /// False if there was nothing to push.
-    fn push_pending(&self, link: &mut Link) -> Result<bool> {
+    fn push_pending(&self, link: &mut CiRemote) -> Result<bool> {
         let Some(snapshot) = self.state.lock().pending.take() else {
             return Ok(false);
         };
@@ -189,7 +187,7 @@ impl Publisher {
     }
 
     /// Pushes this one, in place of any that is waiting.
-    pub(super) fn push_now(&self, snapshot: Snapshot) -> Result<()> {
+    pub(super) fn push_now(&self, snapshot: JobCommit) -> Result<()> {
         self.with(|link| {
             self.state.lock().pending = Some(snapshot);
             self.push_pending(link).map(drop)

@@ -14,7 +14,7 @@ use scheduler::{CheckRequest, Event, Ticket, UnitId};
 use work::check::{self, CheckTarget};
 use work::guarded::Baseline;
 use work::prove::{self, Candidate, Proof, Verified};
-use work::{Context, blocking};
+use work::{RunContext, blocking};
 
 use super::{Engine, Message};
 use crate::ending;
@@ -25,7 +25,7 @@ pub enum CheckKind {
     Gate,
 }
 
-pub struct Checked {
+pub struct FinishedCheck {
     request: CheckRequest,
     kind: CheckKind,
     proof: Proof<Verified>,
@@ -86,7 +86,7 @@ impl Engine<'_> {
                 }
                 _ => Ok(None),
             };
-            Message::Checked(Box::new(Checked {
+            Message::Checked(Box::new(FinishedCheck {
                 request,
                 kind,
                 proof,
@@ -96,7 +96,7 @@ impl Engine<'_> {
         Ok(())
     }
 
-    pub(super) fn check_ended(&mut self, checked: Checked) -> Result<()> {
+    pub(super) fn check_ended(&mut self, checked: FinishedCheck) -> Result<()> {
         let CheckRequest { ticket, unit, .. } = checked.request;
         if self.tasks.tickets.remove(&ticket).is_none() {
             return Ok(());
@@ -152,7 +152,7 @@ impl Engine<'_> {
     }
 }
 
-async fn run_gate(cx: &Context, candidate: &Candidate, cancel: &Cancel) -> Proof<Verified> {
+async fn run_gate(cx: &RunContext, candidate: &Candidate, cancel: &Cancel) -> Proof<Verified> {
     let gate = candidate.gate.as_ref().context("there is no gate to run")?;
     let proof = prove::gate(cx, candidate, gate, cancel).await?;
     Ok(proof.map(|evidence| Verified {
@@ -170,7 +170,7 @@ fn is_red(proof: &Proof<Verified>) -> bool {
 }
 
 async fn gate_failure_on(
-    cx: &Context,
+    cx: &RunContext,
     gate: &Check,
     tip: Oid,
     cancel: &Cancel,

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use repo::git::{self, Oid};
-use scheduler::{Event, ForeignMove, Landing, StopCause};
+use scheduler::{BranchMove, Event, ForeignMove, StopCause};
 
 use super::{Engine, Message};
 use crate::job_store::Edit;
 use crate::land::Landed;
 
 impl Engine<'_> {
-    pub(super) fn begin_landing(&mut self, landing: &Landing) -> Result<()> {
+    pub(super) fn begin_landing(&mut self, landing: &BranchMove) -> Result<()> {
         self.push_if_due()?;
         let mut proven = Vec::new();
         for (unit, commit) in &landing.units {

@@ -25,7 +25,7 @@ use checkpoints::job::Status;
 use checkpoints::journal::Session;
 use scheduler::{Action, Event, Reason, Scheduler, StopCause, UnitId, UnitState};
 use tokio::time::{Interval, MissedTickBehavior};
-use work::Context;
+use work::RunContext;
 
 use self::intake::Intake;
 use self::tasks::{Message, Tasks};
@@ -48,7 +48,7 @@ const IDLE_LOOK_EVERY: Duration = Duration::from_secs(1);
 const LONGEST_LAG: Duration = Duration::from_secs(1);
 
 struct Engine<'a> {
-    cx: Arc<Context>,
+    cx: Arc<RunContext>,
     options: &'a Options,
     scheduler: Scheduler,
     /// What the scheduler has asked for, and is yet to be done.

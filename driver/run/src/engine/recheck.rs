@@ -12,7 +12,7 @@ use scheduler::{Event, FinalCheck, Ticket, UnitId, UnitKind, UnitState};
 use super::{Engine, Message};
 use crate::display::Notice;
 use crate::job_store::Edit;
-use crate::recheck::{self, Finding};
+use crate::recheck::{self, RecheckFinding};
 
 impl Engine<'_> {
     pub(super) fn begin_recheck(&mut self, ticket: Ticket, commit: Oid) {
@@ -38,14 +38,14 @@ impl Engine<'_> {
     pub(super) fn recheck_ended(
         &mut self,
         ticket: Ticket,
-        mut findings: Vec<Finding>,
+        mut findings: Vec<RecheckFinding>,
     ) -> Result<()> {
         // The scheduler must hear of what came in meanwhile, which can outdate this recheck.
         self.watch_branch(true)?;
         self.read_edits()?;
         self.take_commands()?;
         let mut checks = Vec::new();
-        for Finding { run, units, .. } in &findings {
+        for RecheckFinding { run, units, .. } in &findings {
             if run.passed && !run.flaky.is_empty() {
                 self.display.warn(&format!(
                     "the recheck is flaky, and failed before it passed: {}",
@@ -73,7 +73,7 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn was_repair_dropped(&self, failures: &[Finding]) -> Result<bool> {
+    fn was_repair_dropped(&self, failures: &[RecheckFinding]) -> Result<bool> {
         if failures.is_empty() {
             return Ok(false);
         }
@@ -97,7 +97,7 @@ impl Engine<'_> {
 
     pub(super) fn add_repair(&mut self) -> Result<()> {
         let failures = &self.details.recheck_failures;
-        for Finding { run, .. } in failures.iter().take(recheck::MOST_NAMED) {
+        for RecheckFinding { run, .. } in failures.iter().take(recheck::MOST_NAMED) {
             let command = text::one_line(&run.command, 200);
             self.display
                 .warn(&format!("`{command}` fails on the final commit"));

@@ -7,7 +7,7 @@ use base::text;
 use checkpoints::graph::Graph;
 use checkpoints::journal::{Outcome, Session};
 use scheduler::{Event, Impasse, SessionEnd, UnitId, UnitKind};
-use work::roles::change::Change;
+use work::roles::change::JobChange;
 use work::roles::{models, review};
 
 use super::Engine;
@@ -89,7 +89,7 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn fix_for(&self, review: UnitId, session: &Session) -> Result<Change> {
+    fn fix_for(&self, review: UnitId, session: &Session) -> Result<JobChange> {
         review::send_back(
             &self.cx.project.settings,
             &self.job_store.latest,
@@ -102,7 +102,7 @@ impl Engine<'_> {
     fn pending_changes<'s>(
         &self,
         sessions: impl Iterator<Item = &'s Session>,
-    ) -> Result<Vec<Change>> {
+    ) -> Result<Vec<JobChange>> {
         let saved = sessions.map(|session| self.job_store.saved_change(&session.id));
         saved.filter_map(Result::transpose).collect()
     }
@@ -149,7 +149,7 @@ impl Engine<'_> {
     }
 
     /// Writes the change to the job file, and tells the scheduler.
-    fn adopt(&mut self, change: &Change) -> Result<()> {
+    fn adopt(&mut self, change: &JobChange) -> Result<()> {
         self.job_store.save_change(change)?;
         if change.is_empty() {
             return Ok(());

@@ -14,18 +14,18 @@ use work::guarded::Baseline;
 use work::prove::Proof;
 use work::session::{Finished, Watcher};
 
-use super::checks::Checked;
+use super::checks::FinishedCheck;
 use crate::land::Landed;
-use crate::recheck::Finding;
+use crate::recheck::RecheckFinding;
 
 pub enum Message {
     Began(UnitId, Box<Session>),
     Progress(UnitId, Progress),
     Ended(UnitId, Result<Box<Finished>>),
     Built(Ticket, Proof<Oid>),
-    Checked(Box<Checked>),
+    Checked(Box<FinishedCheck>),
     Landed(Result<Landed>),
-    Rechecked(Ticket, Result<Vec<Finding>>),
+    Rechecked(Ticket, Result<Vec<RecheckFinding>>),
     /// With the external's `until_cmd`.
     Waited(String, Result<()>),
     Prewarmed,

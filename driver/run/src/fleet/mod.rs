@@ -18,7 +18,7 @@ use checkpoints::settings::Settings;
 use futures::future::BoxFuture;
 use job::Project;
 use repo::git::Oid;
-use work::Context;
+use work::RunContext;
 use work::runner::Runner;
 use work::session::{Finished, Watcher};
 
@@ -40,7 +40,7 @@ pub trait Backend: Sync {
     /// Picks up a session that an earlier run sent out.
     fn attach<'a>(
         &self,
-        cx: &'a Context,
+        cx: &'a RunContext,
         sent: Sent,
         session: Session,
         watcher: &'a dyn Watcher,
@@ -77,7 +77,7 @@ pub const DEFAULT_QUEUE: &str = "driver";
 
 /// The flags that `driver run` and `driver worker` share.
 #[derive(clap::Args, Clone, Debug, Default)]
-pub struct Flags {
+pub struct FleetFlags {
     /// The Temporal server, as HOST:PORT [default: TEMPORAL_ADDRESS]
     #[arg(long, help_heading = "Fleet", value_name = "ADDRESS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub temporal: Option<String>,
@@ -89,7 +89,7 @@ pub struct Flags {
     pub queue: Option<String>,
 }
 
-impl Flags {
+impl FleetFlags {
     pub fn apply(&self, settings: &mut Settings) {
         settings.temporal = self.temporal.clone().or(settings.temporal.take());
         match &self.remote {

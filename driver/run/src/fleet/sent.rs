@@ -12,7 +12,7 @@ use job::Paths;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::ticket::{Beat, Kind, Ticket};
+use super::ticket::{Beat, FleetTicket, SentKind};
 
 const SENT_FILE: &str = "sent-v1.json";
 const SEEN_FILE: &str = "seen-v1.json";
@@ -23,7 +23,7 @@ const MOST_LINES: usize = 40;
 pub struct Sent {
     pub address: String,
     pub remote: String,
-    pub ticket: Ticket,
+    pub ticket: FleetTicket,
     /// `None` for a check of the whole job.
     pub unit: Option<String>,
     #[serde(skip)]
@@ -35,12 +35,12 @@ pub struct Sent {
 #[serde(default)]
 pub struct Seen {
     pub beat: Option<Beat>,
-    pub wait: Option<Wait>,
+    pub wait: Option<FleetWait>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Wait {
+pub enum FleetWait {
     FreeWorker,
     NoWorker,
     Server,
@@ -67,7 +67,7 @@ impl Sent {
         let file = self.folder.join(SENT_FILE);
         files::make_folder(&self.folder)?;
         files::replace(&file, serde_json::to_vec(self)?)?;
-        if self.ticket.kind == Kind::Session {
+        if self.ticket.kind == SentKind::Session {
             // Without it, the next run would take the session for one that never began.
             for path in [file.as_path(), &self.folder] {
                 File::open(path)?.sync_all()?;
@@ -98,7 +98,7 @@ impl Sent {
     }
 
     pub fn is_held(&self) -> bool {
-        self.seen().wait == Some(Wait::HandOver)
+        self.seen().wait == Some(FleetWait::HandOver)
     }
 
     fn place(&self) -> String {
@@ -106,13 +106,13 @@ impl Sent {
         let Seen { beat, wait } = self.seen();
         match (wait, beat) {
             (None, Some(beat)) => format!("on {}", text::cell(&beat.worker, 60)),
-            (Some(Wait::HandOver), Some(beat)) => {
+            (Some(FleetWait::HandOver), Some(beat)) => {
                 format!(
                     "held by {}, which could not hand it over",
                     text::cell(&beat.worker, 60)
                 )
             }
-            (Some(Wait::Server), _) => "unknown, while Temporal does not answer".into(),
+            (Some(FleetWait::Server), _) => "unknown, while Temporal does not answer".into(),
             _ => format!("waiting for a worker of the queue {queue}"),
         }
     }
@@ -147,7 +147,7 @@ pub fn lines(all: &[Sent]) -> Vec<String> {
     }
     let deaf = all
         .iter()
-        .filter(|it| it.seen().wait == Some(Wait::NoWorker));
+        .filter(|it| it.seen().wait == Some(FleetWait::NoWorker));
     let queues: BTreeSet<&str> = deaf.map(|sent| sent.ticket.queue.as_str()).collect();
     lines.extend(
         queues

@@ -8,19 +8,19 @@ use serde::{Deserialize, Serialize};
 
 pub const NAMESPACE: &str = "refs/driver-fleet";
 
-/// What all refs of a [`Ticket::job`] start with.
+/// What all refs of a [`FleetTicket::job`] start with.
 pub fn prefix(job: &str) -> String {
     format!("{NAMESPACE}/{job}/")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum SentKind {
     Session,
     Check,
 }
 
-impl Kind {
+impl SentKind {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Session => "session",
@@ -38,13 +38,13 @@ impl Kind {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ticket {
+pub struct FleetTicket {
     pub version: String,
     /// `JOB/CLONE`, so that drivers of one job in two clones leave each other alone.
     pub job: String,
     /// The session's or the check's name among the job's refs.
     pub name: String,
-    pub kind: Kind,
+    pub kind: SentKind,
     pub queue: String,
     /// The order's commit.
     pub order: Oid,
@@ -54,7 +54,7 @@ pub struct Ticket {
     pub time_limit: Duration,
 }
 
-impl Ticket {
+impl FleetTicket {
     pub fn reference(&self) -> String {
         prefix(&self.job) + &self.name
     }

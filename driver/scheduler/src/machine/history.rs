@@ -2,10 +2,10 @@
 
 use super::Scheduler;
 use crate::plan::Used;
-use crate::{Action, Closing, Record, RecordStage, Resource, Unit};
+use crate::{Action, Closing, RecordStage, Resource, SessionRecord, Unit};
 
 /// A unit that has failed is likely to take as long again.
-pub(super) fn refine_estimates(units: &mut [Unit], history: &[Record]) {
+pub(super) fn refine_estimates(units: &mut [Unit], history: &[SessionRecord]) {
     for record in history {
         if let Some(unit) = record.unit
             && let RecordStage::Closed(Closing::Charged | Closing::Exhausted) = record.stage
@@ -34,7 +34,7 @@ impl Used {
 
 impl Scheduler {
     /// Counts the closed sessions, and attaches to the open ones.
-    pub(super) fn resume(&mut self, history: &[Record]) {
+    pub(super) fn resume(&mut self, history: &[SessionRecord]) {
         let mut open = Vec::new();
         for record in history {
             let RecordStage::Closed(closing) = record.stage else {

@@ -1,7 +1,7 @@
 //! What has been spent, which budgets that has reached, and what a new session may spend.
 
 use super::Scheduler;
-use crate::{Budget, Millis, ProviderId, Resource, Spend, UnitId};
+use crate::{Millis, ProviderId, Resource, Spend, SpentBudget, UnitId};
 
 /// One cent. A CLI refuses a limit of nothing.
 const SMALLEST_SHARE_MICRO_USD: u64 = 10_000;
@@ -61,7 +61,7 @@ impl Scheduler {
     }
 
     /// The budgets that keep this unit from spending more.
-    pub(super) fn budgets_reached(&self, id: UnitId, by_job: Spend) -> Vec<Budget> {
+    pub(super) fn budgets_reached(&self, id: UnitId, by_job: Spend) -> Vec<SpentBudget> {
         self.plan
             .budgets_reached(id, self.config.limits, by_job, self.spent_by(id))
     }

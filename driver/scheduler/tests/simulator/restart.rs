@@ -1,8 +1,8 @@
 //! Between two runs: the real `recover`, given the simulated journal and git.
 
 use shiftwork_scheduler::{
-    Claim, ClaimFate, Closing, FailureKind, Fate, GitFacts, Oid, Record, RecordStage, Scope, Start,
-    UnitId, UnitState, Verdict, judge_claim, recover,
+    ClaimFate, ClaimedUnit, Closing, FailureKind, Fate, GitFacts, Oid, RecordStage, Scope,
+    SessionRecord, Start, UnitId, UnitState, Verdict, judge_claim, recover,
 };
 
 use crate::invariants::require;
@@ -25,8 +25,8 @@ fn work_of(id: usize) -> Oid {
 }
 
 impl World {
-    pub fn records(&self) -> Vec<Record> {
-        let record = |(id, row): (usize, &Row)| Record {
+    pub fn records(&self) -> Vec<SessionRecord> {
+        let record = |(id, row): (usize, &Row)| SessionRecord {
             unit: Some(UnitId(row.unit)),
             stage: match &row.verdict {
                 Some(verdict) => RecordStage::Closed(closing(row, verdict)),
@@ -61,7 +61,7 @@ impl World {
                 continue;
             }
             let clocked_out = self.clocked_out.get(&unit).copied();
-            let claim = Claim {
+            let claim = ClaimedUnit {
                 was_clocked_out: clocked_out.is_some(),
                 began_at: Some(crate::repository::numbered(0)),
                 was_clocked_in: true,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use base::terminal;
-use browser::Spec;
+use browser::BrowserSpec;
 use executors::outcome::{ExecResult, Fault};
 use serde::{Deserialize, de};
 use serde_json::{Map, Value};
@@ -64,7 +64,7 @@ pub async fn run(args: Args) -> Result<ExecResult, Fault> {
         }
     };
     let serve = args.serve.or(steps.serve);
-    let spec = Spec {
+    let spec = BrowserSpec {
         actions: steps.actions.into_iter().map(|it| it.0.into()).collect(),
         serve: serve.map(|command| vec!["sh".into(), "-c".into(), command]),
         port: None,

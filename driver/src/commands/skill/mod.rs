@@ -29,7 +29,7 @@ enum Action {
     /// List the project's and the user's skills
     List,
     /// Run a skill's script, or replay its browser procedure
-    Run(skills::Run),
+    Run(skills::SkillRun),
     /// Show the latest runs
     Runs(skills::Runs),
     /// Install newer versions from where skills came from

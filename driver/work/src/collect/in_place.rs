@@ -86,7 +86,11 @@ impl Source for InPlace {
     }
 
     /// Takes the agent's commits off the user's branch, since they are not proven yet.
-    fn finish(&self, collector: &Collector, git::Work { base, head }: git::Work) -> Result<()> {
+    fn finish(
+        &self,
+        collector: &Collector,
+        git::CommitRange { base, head }: git::CommitRange,
+    ) -> Result<()> {
         if head == base {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use checkpoints::journal::{Failure, KeptWork, LeftOut};
 use job::protect;
-use repo::git::{self, Change, Work};
+use repo::git::{self, Change, CommitRange};
 use repo::workspace::carried;
 
 use super::leaks::{self, Leaks};
@@ -153,7 +153,7 @@ impl Collector<'_> {
         excluded: &[PathBuf],
         leaks: &mut Leaks,
     ) -> Result<bool> {
-        let Work { base, .. } = taken.committed;
+        let CommitRange { base, .. } = taken.committed;
         let line = self.repo().line_of(taken.committed)?;
         let Some(line) = line.filter(|line| line.len() <= MOST_COMMITS) else {
             return Ok(false);

@@ -52,7 +52,7 @@ pub fn note(session: &mut Session) {
 }
 
 /// A reason to stop, if the unit's latest sessions have all lost their workspaces.
-pub fn too_often(cx: &crate::Context, session: &Session) -> Result<Option<anyhow::Error>> {
+pub fn too_often(cx: &crate::RunContext, session: &Session) -> Result<Option<anyhow::Error>> {
     if !session.workspace_lost {
         return Ok(None);
     }

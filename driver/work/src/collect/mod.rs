@@ -22,7 +22,7 @@ use checkpoints::journal::{Failure, FailureKind, KeptWork, Outcome, Session, Sta
 use job::protect::Protection;
 use junk::Junk;
 pub(crate) use junk::persons_touches;
-use repo::git::{Change, Entry, Oid, Repo, Work};
+use repo::git::{Change, CommitRange, Entry, Oid, Repo};
 use repo::workspace::{Workspace, submodules};
 
 use super::{WorkContext, blocking};
@@ -78,7 +78,7 @@ pub fn warning(session: &Session) -> Option<String> {
 #[derive(Default)]
 struct Taken {
     /// The agent's own commits.
-    committed: Work,
+    committed: CommitRange,
     /// The files, committed or not.
     tree: Oid,
     /// The name of a merge, a rebase or the like that the agent left half done.
@@ -118,7 +118,7 @@ trait Source: Sync {
         path: &Path,
     ) -> Result<bool>;
     /// Runs once the work is safe under the unit's refs.
-    fn finish(&self, collector: &Collector, committed: Work) -> Result<()>;
+    fn finish(&self, collector: &Collector, committed: CommitRange) -> Result<()>;
 }
 
 pub fn refused(summary: String, output: impl Into<String>) -> Failure {
@@ -209,7 +209,7 @@ impl Collector<'_> {
         let tree = &self.workspace.tree;
         let config = &self.cx.workspace_config;
         let mut taken = self.source().find_commits(self)?;
-        let Work { base, head } = taken.committed;
+        let CommitRange { base, head } = taken.committed;
         taken.private.extend_from_slice(&config.copies);
         taken.private.extend(self.workspace.skill_folders());
         (taken.private).extend(config.carried.iter().map(|it| it.folder.clone()));
@@ -231,15 +231,15 @@ impl Collector<'_> {
 
     /// The agent's own commits, if it left HEAD at `head`. If it went back in history, its work
     /// starts from there, so that landing it undoes nothing.
-    fn commits_up_to(&self, head: Option<Oid>) -> Result<Work> {
+    fn commits_up_to(&self, head: Option<Oid>) -> Result<CommitRange> {
         let session = self.session;
         if let Some(head) = head.filter(|head| *head != session.first_head)
             && let Some(base) = self.repo().merge_base(session.tip, head)?
         {
             self.workspace.tree.track(head)?;
-            return Ok(Work { base, head });
+            return Ok(CommitRange { base, head });
         }
-        Ok(Work {
+        Ok(CommitRange {
             base: session.tip,
             head: session.first_head,
         })

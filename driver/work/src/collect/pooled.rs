@@ -8,7 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::Result;
 use base::files;
 use checkpoints::journal::{Failure, KeptWork, Outcome};
-use repo::git::{Oid, Work};
+use repo::git::{CommitRange, Oid};
 use repo::workspace::{Workspace, carried, clone, stash, submodules};
 
 use super::{Collector, JOB_FILES_RECORD, Source, Taken, refused};
@@ -96,7 +96,7 @@ impl Source for Pooled {
         Ok(false)
     }
 
-    fn finish(&self, _: &Collector, _: Work) -> Result<()> {
+    fn finish(&self, _: &Collector, _: CommitRange) -> Result<()> {
         Ok(())
     }
 }

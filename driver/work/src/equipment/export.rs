@@ -7,7 +7,7 @@ use base::digest;
 use base::exit::Refusal;
 use checkpoints::job::{Browser, Status};
 use checkpoints::journal::{Journal, Outcome};
-use job::{Project, Purpose};
+use job::{LoadFor, Project};
 use serde_json::json;
 use toolbox::skills::Passed;
 
@@ -25,7 +25,7 @@ pub fn note_steps(journal: &Journal, session: &str, steps: &Browser) -> Result<(
 }
 
 pub fn passed(job: &Path, id: &str) -> Result<Passed> {
-    let project = Project::open(job, None, Purpose::Read, |_| ())?;
+    let project = Project::open(job, None, LoadFor::Read, |_| ())?;
     let found = project.job.unit(id);
     let Some((unit, steps)) = found.and_then(|unit| Some((unit, unit.browser.as_ref()?))) else {
         bail!(Refusal::bad_input(

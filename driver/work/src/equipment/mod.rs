@@ -14,7 +14,7 @@ use base::exit::Refusal;
 use base::runtime::{block_on, stop_signal};
 use job::{Paths, Project};
 use serde_json::Value;
-use toolbox::skills::{Run, Skills};
+use toolbox::skills::{SkillRun, Skills};
 use toolbox::{PathScope, Places};
 
 use crate::own_program;
@@ -48,7 +48,7 @@ fn places(project: &Path, reach: PathScope) -> Result<Places> {
 }
 
 /// Blocks until the skill has ended, or a signal has ended it.
-pub fn run_skill(skills: &Skills, run: Run) -> Result<toolbox::Result<Value>> {
+pub fn run_skill(skills: &Skills, run: SkillRun) -> Result<toolbox::Result<Value>> {
     block_on(async { Ok(skills.run(run, stop_signal()?).await) })
 }
 

@@ -15,7 +15,7 @@ use repo::workspace::Workspace;
 use serde_json::{Value, json};
 use toolbox::memory::Memory;
 use toolbox::skills::Skills;
-use toolbox::state::State;
+use toolbox::state::RunStates;
 use toolbox::{Places, places};
 
 use super::{for_job, needs_person};
@@ -65,7 +65,7 @@ pub fn equip(
         set(places::STATE_VARIABLE, folder.as_os_str());
         set(places::OWNER_VARIABLE, session.id.as_ref());
         places.unit_state = Some(folder);
-        let summary = State::new(&places)
+        let summary = RunStates::new(&places)
             .take_over(&session.id, RUNS_BYTES)
             .map_err(needs_person)?;
         runs = Some(cx.secrets.mask(&summary).to_string());

@@ -9,7 +9,7 @@ use checkpoints::job::{Sandbox, Unit};
 use checkpoints::journal::{Outcome, Session};
 use job::Project;
 use repo::workspace::Workspace;
-use toolbox::skills::{Replay, RunRecord, Skill, Skills, Task};
+use toolbox::skills::{Replay, RunRecord, Skill, SkillTask, Skills};
 
 use super::{for_job, needs_person};
 use crate::launch::{Program, ReplayOrder};
@@ -19,7 +19,7 @@ const QUESTION_FILE: &str = "question";
 pub struct SkillUnit {
     call: checkpoints::job::Skill,
     skill: Skill,
-    task: Task,
+    task: SkillTask,
     /// The sandbox of a skill for which the job neither names one nor says `false`.
     pub own_sandbox: Option<Sandbox>,
 }
@@ -49,7 +49,7 @@ impl SkillUnit {
     }
 
     pub fn is_replay(&self) -> bool {
-        matches!(self.task, Task::Replay { .. })
+        matches!(self.task, SkillTask::Replay { .. })
     }
 
     /// A replay skips the steps that are recorded under `replay_key`, so that key must be the same
@@ -63,12 +63,12 @@ impl SkillUnit {
         let question_file = workspace.private_file(QUESTION_FILE);
         files::remove(&question_file)?;
         match &self.task {
-            Task::Script(script) => {
+            SkillTask::Script(script) => {
                 let copy = workspace.scratch().join("skill");
                 self.skill.copy_to(&copy).map_err(needs_person)?;
                 Ok(Program::Script(script.shell(&copy)))
             }
-            Task::Replay { serve } => {
+            SkillTask::Replay { serve } => {
                 let replay = Replay {
                     name: self.call.name.clone(),
                     inputs: self.call.args.clone(),
@@ -103,7 +103,7 @@ pub fn conclude(project: &Project, workspace: &Workspace, unit: &Unit, session: 
     // The history is only for information, so an error in it must not cost the unit's work.
     if matches!(session.outcome, Outcome::Unproven | Outcome::Failed)
         && let Ok(Some(it)) = SkillUnit::of(project, unit)
-        && let Task::Script(script) = &it.task
+        && let SkillTask::Script(script) = &it.task
         && let Ok(places) = for_job(project)
     {
         let _ = Skills::new(&places).record(&RunRecord {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{change, lessons};
 use crate::Assignment;
-use crate::{Context, template};
+use crate::{RunContext, template};
 
 const PROMPT: &str = include_str!("../../assets/prompts/role.md");
 /// Shared out among the reviewed units.
@@ -20,7 +20,7 @@ const MOST_LISTED: usize = 60;
 const LISTED_BYTES: usize = 300;
 
 /// `earlier` are the unit's sessions since it last landed.
-pub fn write(cx: &Context, assignment: &Assignment, earlier: &[Session]) -> Result<String> {
+pub fn write(cx: &RunContext, assignment: &Assignment, earlier: &[Session]) -> Result<String> {
     let role = assignment.unit.role;
     let values = json!({
         "lessons": lessons::for_prompt(&assignment.latest, earlier),
@@ -30,7 +30,7 @@ pub fn write(cx: &Context, assignment: &Assignment, earlier: &[Session]) -> Resu
     Ok(format!("\n{}", template::fill(PROMPT, &values)?))
 }
 
-fn plan(cx: &Context, Assignment { unit, latest, .. }: &Assignment) -> Value {
+fn plan(cx: &RunContext, Assignment { unit, latest, .. }: &Assignment) -> Value {
     let settings = &cx.project.settings;
     let mut others: Vec<&Unit> = latest.units.iter().filter(|it| it.id != unit.id).collect();
     others.sort_by_key(|unit| unit.status);
@@ -55,7 +55,7 @@ fn plan(cx: &Context, Assignment { unit, latest, .. }: &Assignment) -> Value {
     })
 }
 
-fn review(cx: &Context, assignment: &Assignment, earlier: &[Session]) -> Result<Value> {
+fn review(cx: &RunContext, assignment: &Assignment, earlier: &[Session]) -> Result<Value> {
     let Assignment { unit, latest, .. } = assignment;
     // The latest come last, and a second review is mostly about them.
     let left_out = unit.depends_on.len().saturating_sub(MOST_REVIEWED);
@@ -107,7 +107,7 @@ fn fair_share(mut sizes: Vec<usize>, mut total: usize) -> usize {
 }
 
 /// The commits before and after a unit's landed work, if this clone has them.
-fn ends_of_change(cx: &Context, unit: &Unit) -> Result<Option<(Oid, Oid)>> {
+fn ends_of_change(cx: &RunContext, unit: &Unit) -> Result<Option<(Oid, Oid)>> {
     let repo = &cx.project.repo;
     let sessions = cx.journal.sessions_of(&unit.id)?;
     let landed = sessions.iter().rfind(|it| it.outcome == Outcome::Landed);

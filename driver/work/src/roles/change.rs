@@ -10,7 +10,7 @@ use serde_json::json;
 const KIND: &str = "plan";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Change {
+pub struct JobChange {
     /// The planner or the reviewer.
     pub by: String,
     pub session: String,
@@ -48,7 +48,7 @@ impl Redefined {
     }
 }
 
-impl Change {
+impl JobChange {
     pub fn is_empty(&self) -> bool {
         self.added.is_empty() && self.redefined.is_empty()
     }

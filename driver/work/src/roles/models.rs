@@ -8,7 +8,7 @@ use checkpoints::journal::{Journal, Session};
 use checkpoints::settings::Agent;
 use job::Project;
 
-use crate::{Assignment, Context};
+use crate::{Assignment, RunContext};
 
 const FIX: &str = "name a model for each role, and give roles.reviewer one that no other has";
 
@@ -94,7 +94,7 @@ fn needs_other_model(project: &Project, unit: &Unit) -> bool {
 }
 
 /// The model for a unit's next session.
-pub fn choose(cx: &Context, assignment: &Assignment) -> Result<Option<String>> {
+pub fn choose(cx: &RunContext, assignment: &Assignment) -> Result<Option<String>> {
     let project = &*cx.project;
     let Assignment { unit, attempt, .. } = assignment;
     let usual = project.model_for(unit, *attempt).map(String::from);

@@ -11,7 +11,7 @@ use checkpoints::settings::Settings;
 use job::checks::{self, Verifies};
 use serde_json::{Value, json};
 
-use super::change::{Change, Redefined};
+use super::change::{JobChange, Redefined};
 
 /// The keys that a planner may set. The others, such as `status`, `gate` and `sandbox`, loosen a
 /// rule, and are a person's to set.
@@ -29,12 +29,12 @@ pub struct Ground<'a> {
 }
 
 /// The change that the session asks for, or all that is wrong with it.
-pub fn judge(ground: &Ground, planner: &Unit, session: &Session) -> Result<Change, Vec<String>> {
-    let mut change = Change {
+pub fn judge(ground: &Ground, planner: &Unit, session: &Session) -> Result<JobChange, Vec<String>> {
+    let mut change = JobChange {
         by: planner.id.clone(),
         session: session.id.clone(),
         is_planners: true,
-        ..Change::default()
+        ..JobChange::default()
     };
     let known: HashMap<&str, &Unit> = ground.units.iter().map(|unit| (&*unit.id, unit)).collect();
     let mut problems = Vec::new();
@@ -167,7 +167,7 @@ fn redefined(settings: &Settings, old: &Unit, new: Unit) -> Result<Redefined, St
     })
 }
 
-fn faults_of_plan(ground: &Ground, change: &Change, after: &[Unit]) -> Vec<String> {
+fn faults_of_plan(ground: &Ground, change: &JobChange, after: &[Unit]) -> Vec<String> {
     let graph = Graph::new(after.iter().map(Node::from).collect());
     let mut faults: Vec<String> = (graph.err().iter().flatten().map(ToString::to_string)).collect();
     let [old, new] = [ground.units, after].map(|units| Verifies::of(units, ground.settings));
@@ -204,7 +204,7 @@ fn faults_of_plan(ground: &Ground, change: &Change, after: &[Unit]) -> Vec<Strin
 
 /// Makes the units that waited for the planner wait for its new units too, unless that would be a
 /// cycle.
-fn hold_dependants_back(change: &mut Change, after: &[Unit]) {
+fn hold_dependants_back(change: &mut JobChange, after: &[Unit]) {
     let mut needs: HashMap<&str, Vec<&str>> = HashMap::new();
     for unit in after {
         needs.insert(&unit.id, unit.depends_on.iter().map(|id| &**id).collect());
@@ -245,7 +245,7 @@ mod tests {
 
     use super::*;
 
-    fn judged(planner: Value, proposed: Value) -> Result<Change, Vec<String>> {
+    fn judged(planner: Value, proposed: Value) -> Result<JobChange, Vec<String>> {
         let units = [
             planner,
             json!({"id": "old", "status": "done", "verify": "! grep TODO a"}),

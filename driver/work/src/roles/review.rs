@@ -8,7 +8,7 @@ use checkpoints::settings::Settings;
 use job::checks::{self, Probe, Verifies};
 use serde_json::json;
 
-use super::change::{self, Change, Redefined};
+use super::change::{self, JobChange, Redefined};
 use crate::template;
 
 const PROMPT: &str = include_str!("../../assets/prompts/fix.md");
@@ -32,7 +32,7 @@ pub fn send_back(
     units: &[Unit],
     reviewer: &Unit,
     session: &Session,
-) -> Result<Change> {
+) -> Result<JobChange> {
     let mut ids = (1..).map(|round| format!("{}-fix-{round}", reviewer.id));
     let id = ids
         .find(|id| units.iter().all(|unit| unit.id != *id))
@@ -78,7 +78,7 @@ pub fn send_back(
         checked.push(reviewer);
     }
     give_checks(&mut fix, checked, settings);
-    Ok(Change {
+    Ok(JobChange {
         by: reviewer.id.clone(),
         session: session.id.clone(),
         is_planners: false,

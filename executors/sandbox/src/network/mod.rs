@@ -31,10 +31,10 @@ use self::upstream::Upstream;
 use super::container::{Containers, confined};
 
 use super::policy::PROXY_ADDRESS;
-use super::spec::{Limits, Spec};
+use super::spec::{ContainerLimits, SandboxSpec};
 use crate::allow::Target;
 
-const RELAY_LIMITS: Limits = Limits {
+const RELAY_LIMITS: ContainerLimits = ContainerLimits {
     memory_bytes: 512 << 20,
     cpus: 1.0,
     pids: 128,
@@ -50,7 +50,7 @@ pub(super) struct Relay {
 impl Relay {
     /// Starts a relay, if the sandbox needs one. Refused hosts are named on `notes`.
     pub async fn open(
-        spec: &Spec,
+        spec: &SandboxSpec,
         containers: &mut Containers<'_>,
         notes: mpsc::UnboundedSender<String>,
     ) -> Result<Option<Self>, Fault> {

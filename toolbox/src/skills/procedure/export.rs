@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::generalise::{Example, generalise};
-use super::inputs::Input;
+use super::inputs::ProcedureInput;
 use super::{
     BINDING_FILE, BINDING_FORMAT, CAPABILITY_FILE, CAPABILITY_FORMAT, Capability, Effect, Site,
     Step, canonical, check_actions,
@@ -18,7 +18,7 @@ use super::{
 use crate::arguments::json_argument;
 use crate::error::{At, Result, ensure};
 use crate::files;
-use crate::skills::bundle::{Bundle, MANIFEST};
+use crate::skills::bundle::{MANIFEST, SkillBundle};
 use crate::skills::{Skills, install};
 use crate::text::check_slug;
 
@@ -166,7 +166,7 @@ impl Skills {
 
         let process_id = format!("process-{}", uuid::Uuid::new_v4().simple());
         let sha256 = digest::sha256(canonical(json!(capability)));
-        let mut bundle = Bundle::default();
+        let mut bundle = SkillBundle::default();
         for (path, content) in skill_files(&capability, &description, &process_id, &sha256) {
             bundle.add(path.to_owned(), content.into_bytes(), false)?;
         }
@@ -211,7 +211,7 @@ fn skill_files(
     let checks = capability.steps.iter().filter(|it| is_check(&it.action));
     let checks: String = checks.map(|it| format!("- `{}`\n", it.action)).collect();
     let mut inputs = String::new();
-    for input @ Input { name, purpose, .. } in &capability.inputs {
+    for input @ ProcedureInput { name, purpose, .. } in &capability.inputs {
         let default = match &input.default {
             Some(value) => format!("{} by default", json!(value)),
             None => "required".to_owned(),

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde_json::{Value, json};
 
-use super::inputs::{Input, Sensitivity, TEXT, Type, URL, percent_encoded};
+use super::inputs::{ProcedureInput, Sensitivity, TEXT, Type, URL, percent_encoded};
 use crate::error::{Result, ensure};
 use crate::skills::plain_text;
 use crate::text::is_secret_field;
@@ -15,7 +15,7 @@ const TYPING: [&str; 3] = ["fill", "type", "select"];
 /// An input, with the value that the unit used for it.
 #[derive(Clone, Debug)]
 pub struct Example {
-    input: Input,
+    input: ProcedureInput,
     value: String,
     /// For an input that was inferred, the index of the step that types it.
     step: Option<usize>,
@@ -23,7 +23,7 @@ pub struct Example {
 
 impl Example {
     fn new(name: String, value: &str, step: Option<usize>) -> Self {
-        let input = Input {
+        let input = ProcedureInput {
             name,
             r#type: Type::Text,
             required: true,
@@ -79,13 +79,13 @@ impl FromStr for Example {
 pub fn generalise(
     actions: &[Value],
     mut examples: Vec<Example>,
-) -> Result<(Vec<Value>, Vec<Input>)> {
+) -> Result<(Vec<Value>, Vec<ProcedureInput>)> {
     for (index, action) in actions.iter().enumerate() {
         examples.extend(inferred(index, action, &examples));
     }
     let steps = actions.iter().enumerate();
     let templates = Vec::from_iter(steps.map(|(index, it)| template(index, it, &examples)));
-    let mut inputs: Vec<Input> = Vec::new();
+    let mut inputs: Vec<ProcedureInput> = Vec::new();
     for Example {
         mut input, value, ..
     } in examples

@@ -35,7 +35,7 @@ pub enum Sensitivity {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Input {
+pub struct ProcedureInput {
     pub name: String,
     pub r#type: Type,
     pub required: bool,
@@ -45,7 +45,7 @@ pub struct Input {
     pub enum_values: Vec<String>,
 }
 
-impl Input {
+impl ProcedureInput {
     pub fn is_secret(&self) -> bool {
         self.sensitivity == Sensitivity::PrivateRuntimeOnly
     }
@@ -76,7 +76,7 @@ impl Input {
 /// Each input's text, by name.
 pub type Values<'a> = BTreeMap<&'a str, String>;
 
-pub fn values<'a>(inputs: &'a [Input], given: &Object) -> Result<Values<'a>> {
+pub fn values<'a>(inputs: &'a [ProcedureInput], given: &Object) -> Result<Values<'a>> {
     let names: Vec<&str> = inputs.iter().map(|it| it.name.as_str()).collect();
     if let Some(unknown) = given.keys().find(|key| !names.contains(&key.as_str())) {
         bail!("the procedure has no input {unknown:?}; it has {names:?}");

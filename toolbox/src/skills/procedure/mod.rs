@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::export::{Export, Passed};
-use self::inputs::Input;
+use self::inputs::ProcedureInput;
 pub use self::replay::{Reconcile, Replay, Replayed};
 use super::{Skill, Skills};
 use crate::arguments::Object;
@@ -32,7 +32,7 @@ struct Capability {
     schema_version: String,
     capability_id: String,
     site: Site,
-    inputs: Vec<Input>,
+    inputs: Vec<ProcedureInput>,
     steps: Vec<Step>,
     provenance: Value,
 }

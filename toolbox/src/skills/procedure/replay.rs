@@ -30,7 +30,7 @@ pub struct Replay {
     pub name: String,
     pub inputs: Object,
     /// Where and how to run. The steps and origins are the procedure's.
-    pub browser: browser::Spec,
+    pub browser: browser::BrowserSpec,
     /// Names one purpose, such as a unit. Once that is achieved, the steps are not run for it again.
     pub once: Option<String>,
 }

@@ -50,7 +50,8 @@ fn values_become_typed_inputs_that_stay_data() {
     assert_eq!(reply["allowed_origins"], json!(["http://127.0.0.1:9"]));
     assert_eq!(reply["consequential_steps"], json!([5]));
     let bundle =
-        crate::skills::Bundle::from_folder(&folder.path().join(".driver/skills/order")).unwrap();
+        crate::skills::SkillBundle::from_folder(&folder.path().join(".driver/skills/order"))
+            .unwrap();
     let names: Vec<&str> = bundle.paths().collect();
     assert_eq!(
         names,

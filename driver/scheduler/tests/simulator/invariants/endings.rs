@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use shiftwork_scheduler::{Budget, Reason, Scheduler, Scope, Spend, UnitState, Verdict};
+use shiftwork_scheduler::{Reason, Scheduler, Scope, Spend, SpentBudget, UnitState, Verdict};
 
 use super::{Watcher, require};
 use crate::world::World;
@@ -95,7 +95,7 @@ impl Watcher {
                 .config
                 .deadline
                 .is_some_and(|deadline| world.now >= deadline),
-            Reason::Budget(Budget { resource, unit, .. }) => {
+            Reason::Budget(SpentBudget { resource, unit, .. }) => {
                 let limits = unit.map_or(world.config.limits, |unit| world.units[unit.0].limits);
                 limits
                     .get(*resource)

@@ -1,7 +1,7 @@
 //! What the merge queue may ask for, land and blame.
 
 use shiftwork_scheduler::{
-    Action, CheckRequest, Failure, FailureKind, Landing, Oid, Outcome, Ticket, UnitId, Verdict,
+    Action, BranchMove, CheckRequest, Failure, FailureKind, Oid, Outcome, Ticket, UnitId, Verdict,
 };
 
 use super::{Watcher, require, reviews};
@@ -19,7 +19,7 @@ pub struct Candidate {
     verified: Option<bool>,
     gate: Option<bool>,
     /// The landing that it is part of.
-    landing: Option<Landing>,
+    landing: Option<BranchMove>,
 }
 
 impl Candidate {
@@ -176,7 +176,7 @@ impl Watcher {
         );
     }
 
-    pub(super) fn check_landing(&mut self, world: &World, landing: &Landing) {
+    pub(super) fn check_landing(&mut self, world: &World, landing: &BranchMove) {
         require!(
             branch_only_moves_forward,
             !self.is_landing,

@@ -8,7 +8,7 @@ mod sessions;
 use std::collections::{BTreeMap, VecDeque};
 
 use shiftwork_scheduler::{
-    Action, CheckRequest, Event, Landing, Millis, Oid, Reason, Scheduler, Start, Ticket, UnitId,
+    Action, BranchMove, CheckRequest, Event, Millis, Oid, Reason, Scheduler, Start, Ticket, UnitId,
     UnitKind, UnitState, Verdict,
 };
 
@@ -24,8 +24,8 @@ enum Due {
     /// A look at a session's files, by its id.
     Poll(usize),
     Recheck(Ticket, Oid),
-    Swap(Landing),
-    Landed(Landing),
+    Swap(BranchMove),
+    Landed(BranchMove),
     NotLanded,
     LookAtLeases,
     LookAtBranch,

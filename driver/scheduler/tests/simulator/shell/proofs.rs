@@ -1,7 +1,7 @@
 //! The simulated builds, checks and landings.
 
 use shiftwork_scheduler::{
-    Event, FailureKind, FinalCheck, Landing, Oid, Ticket, UnitId, UnitState,
+    BranchMove, Event, FailureKind, FinalCheck, Oid, Ticket, UnitId, UnitState,
 };
 
 use super::{Crash, Due, Shell};
@@ -77,7 +77,7 @@ impl Shell<'_> {
     }
 
     /// Each planner adds its units, and has one other unit wait for them if it may.
-    pub(super) fn adopt_proposals(&mut self, landing: &Landing) -> Result<(), Crash> {
+    pub(super) fn adopt_proposals(&mut self, landing: &BranchMove) -> Result<(), Crash> {
         let mut changed = Vec::new();
         let other = self.world.any_unit();
         for (planner, _) in &landing.units {
