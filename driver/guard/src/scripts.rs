@@ -98,7 +98,7 @@ mod tests {
             ),
             ("make # it's quick\n./a.sh # ./b.sh", &["a.sh"]),
             (
-                "if ./a.sh; then x=$(./b.sh) `./c.sh`; fi",
+                "if ./a.sh; then x=$(./b.sh) y=`./c.sh`; fi",
                 &["a.sh", "b.sh", "c.sh"],
             ),
             (

@@ -10,8 +10,6 @@ pub mod equipment;
 pub mod guarded;
 pub mod history;
 pub mod image_progress;
-mod test_results;
-
 pub mod job_folder;
 pub mod launch;
 mod limiter;
@@ -26,6 +24,7 @@ pub mod session;
 mod setup;
 mod spec;
 pub mod template;
+mod test_results;
 pub mod verdict;
 
 use std::collections::HashMap;
@@ -138,6 +137,7 @@ impl WorkContext {
             branch: branch.to_owned(),
             copies: job::secrets::copies(&project)?,
             caches: settings.cache.iter().map(|it| cache_path(it)).collect(),
+            is_manifest: guard::language::is_dependency_file,
             setup_scripts: guard::scripts::scripts_of(
                 settings.setup.as_deref().unwrap_or_default(),
             ),

@@ -91,7 +91,7 @@ fn a_push_that_wins_the_race_is_never_overwritten() {
         r#"unset GIT_DIR GIT_CONFIG_PARAMETERS; git -C "$ROOT" push -q || true"#,
     );
     forge.person.release("go");
-    run.wait().exits(10).says("was not proven");
+    run.wait().exits(10).says("was not checked");
     assert_eq!(forge.git("log -1 --format=%s main"), "Theirs");
 
     let told = forge.run("two", &[]).exits(10).all();

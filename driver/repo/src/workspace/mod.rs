@@ -53,6 +53,8 @@ pub struct WorkspaceConfig {
     pub copies: Vec<PathBuf>,
     /// Paths that the user wants kept from one use to the next.
     pub caches: Vec<PathBuf>,
+    /// Whether a file says which dependencies the project has.
+    pub is_manifest: fn(&Path) -> bool,
     /// The scripts that `setup` starts.
     pub setup_scripts: Vec<PathBuf>,
     /// The job's untracked folder.

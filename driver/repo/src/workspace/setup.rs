@@ -10,26 +10,6 @@ use serde::{Deserialize, Serialize};
 use super::{Contents, Workspace, WorkspaceConfig, is_build_cache};
 use crate::git::{self, Oid, Repo};
 
-/// A change to one of these makes `setup` run again.
-const LOCK_FILES: [&str; 16] = [
-    "package.json",
-    "package-lock.json",
-    "npm-shrinkwrap.json",
-    "pnpm-lock.yaml",
-    "bun.lockb",
-    "pyproject.toml",
-    "setup.py",
-    "setup.cfg",
-    "go.mod",
-    "go.sum",
-    "Cargo.toml",
-    "Gemfile",
-    "pom.xml",
-    "build.gradle",
-    "build.gradle.kts",
-    "Package.resolved",
-];
-
 const RECORD_FILE: &str = "setup-v1.json";
 /// A folder with more entries than this is taken whole, as one of dependencies.
 const MOST_LISTED: usize = 200;
@@ -56,13 +36,7 @@ impl WorkspaceConfig {
     /// Whether `setup` may do something else on one of two commits or trees than on the other.
     pub fn setup_differs(&self, repo: &Repo, a: Oid, b: Oid) -> Result<bool> {
         Ok(repo.objects.changes(a, b)?.iter().any(|change| {
-            let name = change.path.file_name().unwrap_or_default();
-            let name = name.to_string_lossy();
-            LOCK_FILES.contains(&&*name)
-                || name.ends_with(".lock")
-                || name.ends_with(".lockfile")
-                || (name.starts_with("requirements") && name.ends_with(".txt"))
-                || self.setup_scripts.contains(&change.path)
+            (self.is_manifest)(&change.path) || self.setup_scripts.contains(&change.path)
         }))
     }
 }
