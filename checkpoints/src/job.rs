@@ -84,6 +84,9 @@ pub struct Unit {
     pub sandbox: Option<SandboxChoice>,
     /// On a fleet, the task queue for its sessions and checks.
     pub queue: Option<String>,
+    pub workdir: Option<String>,
+    /// `None` for the settings' list.
+    pub exclusive: Option<Vec<String>>,
     pub touches: Option<Vec<String>>,
     pub may_change_tests: Option<bool>,
     /// Its check is a general one, which says nothing of this unit's own work.

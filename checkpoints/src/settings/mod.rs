@@ -4,7 +4,7 @@ mod file;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -34,8 +34,17 @@ pub struct Settings {
     pub cache: Vec<String>,
     /// For sessions, checks, hooks and `setup`. `None` removes a variable.
     pub env: BTreeMap<String, Option<String>>,
-    /// Variables that all of those get just as they are, though they hold an agent's key.
+    pub confine: Confine,
+    /// Untracked folders of the checkout that workspaces see, beside those of dependencies.
+    pub share: Vec<String>,
+    /// Paths and variables that sessions do not get, beside the usual credentials.
+    pub hide: Vec<String>,
+    /// Paths and variables that everything gets just as they are, though they hold a credential.
     pub expose: Vec<String>,
+    /// The folder in which sessions and checks start, from the repository's root.
+    pub workdir: Option<String>,
+    /// The names of things that only one session or check may use at a time.
+    pub exclusive: Vec<String>,
 
     /// Never blank, and nor is `gate`.
     #[serde(deserialize_with = "command")]
@@ -98,7 +107,12 @@ impl Default for Settings {
             copy: Vec::new(),
             cache: Vec::new(),
             env: BTreeMap::new(),
+            confine: Confine::Auto,
+            share: Vec::new(),
+            hide: Vec::new(),
             expose: Vec::new(),
+            workdir: None,
+            exclusive: Vec::new(),
             verify: None,
             gate: None,
             protect: Vec::new(),
@@ -192,9 +206,27 @@ impl Settings {
             .or(self.queue.as_deref())
     }
 
+    /// The unit's own `workdir`, else the default. Empty for the repository's root.
+    pub fn workdir_for(&self, unit: Option<&Unit>) -> PathBuf {
+        let own = unit.and_then(|unit| unit.workdir.as_ref());
+        let folder = Path::new(own.or(self.workdir.as_ref()).map_or("", String::as_str));
+        folder.iter().filter(|part| *part != ".").collect()
+    }
+
     pub fn budget_for(&self, unit: &Unit) -> Budget {
         unit.budget.unwrap_or_default().or(self.unit_budget)
     }
+}
+
+/// Whether sessions and checks get a view of their own on the host's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Confine {
+    /// As far as this machine can.
+    Auto,
+    /// `true` refuses a machine that cannot.
+    #[serde(untagged)]
+    Chosen(bool),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 //! it becomes a plain command under a supervisor.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -56,6 +56,8 @@ pub struct Launch<'a> {
     pub program: Program<'a>,
     pub sandbox: Option<&'a Sandbox>,
     pub env: BTreeMap<String, String>,
+    /// Where it starts, from the workspace's root.
+    pub workdir: PathBuf,
     pub time_limit: Duration,
     /// True for a session.
     pub outlives_driver: bool,
@@ -70,6 +72,7 @@ impl<'a> Launch<'a> {
             program,
             sandbox,
             env: BTreeMap::new(),
+            workdir: PathBuf::new(),
             time_limit,
             outlives_driver: false,
         }
@@ -83,8 +86,14 @@ impl<'a> Launch<'a> {
         self.env
             .insert("TMPDIR".into(), workspace.tmp().to_string_lossy().into());
         files::remove(&workspace.private_file(FAULT_FILE))?;
+        // The unit may be the one that makes its folder.
+        let start = self.start_in(workspace.folder());
+        if start.symlink_metadata().is_err() {
+            files::make_folder(&start)?;
+        }
         let mut spec = TaskSpec {
             folder: workspace.folder().to_owned(),
+            workdir: self.workdir.clone(),
             log: cx.paths.log(&self.id),
             max_log_bytes: settings.max_log_bytes,
             time_limit: self.time_limit,
@@ -120,6 +129,10 @@ impl<'a> Launch<'a> {
         tracing::debug!(id = %self.id, workspace = ?spec.folder, program = ?spec.argv.first(), "starting a task");
         Task::start(&own_program()?, folder.clone(), &spec, &env)
             .with_context(|| format!("cannot start a task in {}", folder.display()))
+    }
+
+    fn start_in(&self, root: &Path) -> PathBuf {
+        root.iter().chain(&self.workdir).collect()
     }
 
     /// Only sessions get the agents' keys.
@@ -282,7 +295,7 @@ impl<'a> Launch<'a> {
         Ok(browser::BrowserSpec {
             serve,
             port: Some(port),
-            workdir: workspace.folder().to_owned(),
+            workdir: self.start_in(workspace.folder()),
             artifacts: cx.paths.artifacts(&self.id),
             chromium: cx.project.settings.chromium.clone(),
             cdp_url: cx.project.settings.cdp_url.clone(),
@@ -330,7 +343,7 @@ impl<'a> Launch<'a> {
         let mut spec = sandbox::SandboxSpec::new(sandbox, cx.image(sandbox).await?, &hosts)
             .map_err(needs_person)?;
         spec.argv = argv;
-        spec.workdir = workspace.folder().to_owned();
+        spec.workdir = self.start_in(workspace.folder());
         spec.mounts = vec![
             Mount::writable(workspace.folder()),
             Mount::writable(workspace.scratch()),

@@ -122,6 +122,7 @@ pub async fn run_here(
         program,
         sandbox,
         env,
+        workdir: settings.workdir_for(Some(unit)),
         time_limit: settings.session_timeout_seconds.duration(),
         outlives_driver: protection.is_some(),
     };

@@ -42,6 +42,8 @@ const ENDED: &str = "ended.json";
 pub struct TaskSpec {
     pub argv: Vec<String>,
     pub folder: PathBuf,
+    /// Where the command starts, from `folder`.
+    pub workdir: PathBuf,
     pub stdin: Option<PathBuf>,
     pub log: PathBuf,
     pub max_log_bytes: u64,

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -123,10 +123,11 @@ fn spawn(spec: &TaskSpec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
             command.env_remove(name);
         }
     }
+    let start: PathBuf = spec.folder.iter().chain(&spec.workdir).collect();
     let child = command
         .args(args)
-        .current_dir(&spec.folder)
-        .env("PWD", &spec.folder)
+        .current_dir(&start)
+        .env("PWD", &start)
         .env(TASK_VARIABLE, name_of(folder))
         .stdin(stdin.map_or_else(Stdio::null, Stdio::from))
         .stdout(out_end)
