@@ -10,7 +10,8 @@ job:
 plan:
   # Each unit is done by a fresh session, which knows only what is written here.
   units:
-    - id: first
+    - id: first{% if workdir %}
+      workdir: {{ workdir }}{% endif %}
       brief: |
         Say what to change, where, and how to tell that it is right.
       # The unit lands only when this exits 0. A good check fails until the work is done.

@@ -1,16 +1,19 @@
 //! Recognising a project by its files, to propose `setup`, `gate` and `protect`.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use guard::language::{LANGUAGES, Toolchain, read_file};
 use serde_json::{Map, Value, json};
 
 /// They decide what the checks do, in any language, and are protected when they exist.
 const CI_FILES: &str = ".github/workflows .gitlab-ci.yml .circleci";
+const MAKE: &str = "Make";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Conventions {
+    /// The project's folder, from the repository's root.
+    pub workdir: PathBuf,
     pub kinds: Vec<&'static str>,
     pub setup: Option<String>,
     /// Runs the project's tests.
@@ -19,21 +22,36 @@ pub struct Conventions {
 }
 
 impl Conventions {
-    pub fn detect(root: &Path) -> Self {
-        let found = LANGUAGES.iter().filter_map(|it| (it.detect)(root));
+    /// The nearest project at or above the folder `start`. One with tests is preferred, since a
+    /// folder of documentation may have a manifest or a Makefile too.
+    pub fn around(root: &Path, start: &Path) -> Self {
+        let found = start.ancestors().map(|folder| Self::detect(root, folder));
+        let counts = |it: &Self| {
+            it.test.is_some()
+                || it.kinds.iter().any(|kind| *kind != MAKE)
+                || it.workdir == Path::new("")
+        };
+        let best = found.filter(counts).min_by_key(|it| it.test.is_none());
+        best.unwrap_or_default()
+    }
+
+    pub fn detect(root: &Path, workdir: &Path) -> Self {
+        let folder = root.join(workdir);
+        let found = LANGUAGES.iter().filter_map(|it| (it.detect)(&folder));
         let found: Vec<Toolchain> = found.collect();
         let mut conventions = Self {
+            workdir: workdir.to_owned(),
             kinds: found.iter().map(|toolchain| toolchain.kind).collect(),
             setup: all_of(found.iter().filter_map(|found| found.setup.as_deref())),
             test: all_of(found.iter().filter_map(|found| found.test.as_deref())),
-            protect: rule_files(root),
+            protect: Vec::from_iter(workdir.ancestors().flat_map(|it| rule_files(root, it))),
         };
         // A Makefile's own target knows the flags that the project needs.
-        if let Some((makefile, target)) = make(root) {
-            conventions.kinds.push("Make");
+        if let Some((makefile, target)) = make(&folder) {
+            conventions.kinds.push(MAKE);
             if let Some(target) = target {
                 conventions.test = Some(format!("make {target}"));
-                conventions.protect.push(makefile.into());
+                conventions.protect.push(glob_of(&workdir.join(makefile)));
             }
         }
         conventions
@@ -43,6 +61,10 @@ impl Conventions {
     pub fn settings(&self) -> Map<String, Value> {
         let protect = Some(&self.protect).filter(|globs| !globs.is_empty());
         let proposed = [
+            (
+                "workdir",
+                json!(self.workdir.to_str().filter(|it| !it.is_empty())),
+            ),
             ("setup", json!(self.setup)),
             ("gate", json!(self.test)),
             ("protect", json!(protect)),
@@ -58,10 +80,16 @@ fn all_of<'a>(commands: impl Iterator<Item = &'a str>) -> Option<String> {
     Some(commands.collect::<Vec<_>>().join(" && ")).filter(|all| !all.is_empty())
 }
 
-fn rule_files(root: &Path) -> Vec<String> {
+/// Matches this path and no other.
+pub(crate) fn glob_of(path: &Path) -> String {
+    globset::escape(&path.to_string_lossy()).replace('\\', r"\\")
+}
+
+fn rule_files(root: &Path, folder: &Path) -> Vec<String> {
     let glob = |name: &str| {
-        let folder = fs::metadata(root.join(name)).ok()?.is_dir();
-        Some(format!("{name}{}", if folder { "/**" } else { "" }))
+        let path = folder.join(name);
+        let is_folder = fs::metadata(root.join(&path)).ok()?.is_dir();
+        Some(glob_of(&path) + if is_folder { "/**" } else { "" })
     };
     let of_languages = LANGUAGES.iter().map(|language| language.protected_files);
     let lists = [CI_FILES].into_iter().chain(of_languages);
@@ -90,13 +118,40 @@ mod tests {
     use super::*;
 
     fn proposal(files: &[(&str, &str)]) -> Value {
+        proposal_in("", files)
+    }
+
+    fn proposal_in(start: &str, files: &[(&str, &str)]) -> Value {
         let root = tempfile::tempdir().unwrap();
         for (name, text) in files {
             let path = root.path().join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        Conventions::detect(root.path()).settings().into()
+        Conventions::around(root.path(), Path::new(start))
+            .settings()
+            .into()
+    }
+
+    #[test]
+    fn a_sub_folder_gets_the_nearest_project_with_its_monorepos_tools() {
+        let package = r#"{"scripts": {"test": "jest"}, "dependencies": {}}"#;
+        let files = [
+            (".git/HEAD", ""),
+            (".gitlab-ci.yml", ""),
+            ("package.json", package),
+            ("pnpm-workspace.yaml", ""),
+            ("pnpm-lock.yaml", ""),
+            ("node_modules/x", ""),
+            ("web/package.json", package),
+            ("web/jest.config.js", ""),
+            ("docs/Makefile", "html:\n"),
+        ];
+        assert_eq!(
+            proposal_in("web/src", &files),
+            json!({"workdir": "web", "gate": "pnpm test", "protect": ["web/jest.config.js", ".gitlab-ci.yml"]})
+        );
+        assert_eq!(proposal_in("docs", &files), proposal(&files));
     }
 
     #[test]

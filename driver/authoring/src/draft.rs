@@ -36,7 +36,7 @@ pub struct NewUnit {
 }
 
 impl JobDraft {
-    pub fn document(&self) -> Value {
+    pub(crate) fn document(&self) -> Value {
         let mut job = json!({"id": self.id, "goal": self.goal});
         if !self.constraints.is_empty() {
             job["constraints"] = json!(self.constraints);

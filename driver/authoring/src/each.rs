@@ -1,7 +1,7 @@
 //! One unit for each file that a glob matches.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use base::exit::Refusal;
@@ -11,6 +11,7 @@ use globset::GlobBuilder;
 use repo::git;
 use serde_json::json;
 
+use super::conventions::glob_of;
 use super::draft::{JobDraft, NewUnit};
 use super::placeholders::{Parts, is_plain};
 use super::target::Target;
@@ -26,7 +27,9 @@ pub fn draft(glob: &str, brief: &str, verify: &str, target: &Target) -> Result<J
     }
     let mut taken = HashSet::new();
     for file in &files {
-        let parts = Parts::of(file);
+        let from_workdir = job::workdir::relative(Path::new(file), &target.conventions.workdir);
+        let from_workdir = from_workdir.to_string_lossy();
+        let parts = Parts::of(&from_workdir);
         let command = parts.fill_command(verify).map_err(|_| {
             Refusal::bad_input(
                 format!("the name {} could be run as code by --verify", quoted(file)),
@@ -35,7 +38,7 @@ pub fn draft(glob: &str, brief: &str, verify: &str, target: &Target) -> Result<J
         })?;
         let mut text = parts.fill_text(brief);
         if !brief.contains("{file}") {
-            text.push_str(&format!("\n\nThe file: {file}"));
+            text.push_str(&format!("\n\nThe file: {from_workdir}"));
         }
         let plain = is_plain(file) && !file.starts_with('-');
         draft.units.push(json!(NewUnit {
@@ -44,7 +47,7 @@ pub fn draft(glob: &str, brief: &str, verify: &str, target: &Target) -> Result<J
             brief: text,
             verify: Some(command),
             weakly_proven: !own_check,
-            touches: touches(verify, file, &parts),
+            touches: touches(verify, file),
             ..NewUnit::default()
         }));
     }
@@ -54,7 +57,8 @@ pub fn draft(glob: &str, brief: &str, verify: &str, target: &Target) -> Result<J
 }
 
 /// The file, and what `--verify` expects beside it under another ending, as after a port.
-fn touches(verify: &str, file: &str, parts: &Parts) -> Vec<String> {
+fn touches(verify: &str, file: &str) -> Vec<String> {
+    let parts = Parts::of(file);
     let words = verify.split(|c: char| c.is_whitespace() || "\"';&|()".contains(c));
     let is_sibling = |word: &&str| {
         let ending = word.strip_prefix("{dir}/{stem}.");
@@ -67,8 +71,7 @@ fn touches(verify: &str, file: &str, parts: &Parts) -> Vec<String> {
             paths.push(sibling);
         }
     }
-    let escape = |path: &String| globset::escape(path).replace('\\', r"\\");
-    paths.iter().map(escape).collect()
+    paths.iter().map(|path| glob_of(Path::new(path))).collect()
 }
 
 /// From the repository's root. The glob starts at the current folder, as a shell's would.

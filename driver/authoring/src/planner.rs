@@ -98,8 +98,10 @@ impl Planner<'_> {
         };
         let file = JobFile::new(&self.target.path);
         let project = Project::new(file, job.into(), self.target.settings.clone(), repo);
-        let agent = project.agent_for(&planning_unit()).unwrap_or_default();
-        let on_host = project.settings.sandbox_for(&planning_unit()).is_none();
+        let unit = planning_unit(self.target);
+        preflight::refuse_all(job::workdir::problems(&project, &[&unit]))?;
+        let agent = project.agent_for(&unit).unwrap_or_default();
+        let on_host = project.settings.sandbox_for(&unit).is_none();
         if on_host && let Some(missing) = preflight::missing_agent(&project, &agent) {
             bail!(missing);
         }
@@ -231,7 +233,7 @@ impl Planning<'_> {
                 "raise it"
             ));
         }
-        let unit = planning_unit();
+        let unit = planning_unit(self.planner.target);
         let agent = cx.project.agent_for(&unit).unwrap_or_default();
         terminal::err(&format!(
             "Planning with {agent}: session {round} of at most {}",
@@ -299,6 +301,7 @@ impl Planning<'_> {
             "specification": self.planner.specification,
             "most_units": settings.max_planned_units,
             "test": self.planner.verify.or(settings.verify.as_deref()).or(target.conventions.test.as_deref()),
+            "workdir": target.conventions.workdir.to_string_lossy(),
             "gate": settings.gate,
             "protect": settings.protect,
             "claim_instructions": claim_instructions,
@@ -335,7 +338,7 @@ impl Planning<'_> {
                 allowed
             });
         }
-        match target.validate(&target.render(&draft.document())?)? {
+        match target.validate(&target.render(&target.document(draft))?)? {
             Ok(snapshot) if problems.is_empty() => return Ok(Ok(snapshot.shared_job())),
             Ok(_) => {}
             Err(found) => {
@@ -382,7 +385,8 @@ impl Planning<'_> {
         let sessions = text::count(self.planner.rounds as usize, "session");
         let mut fix = "make the goal more exact, or raise --rounds".to_owned();
         if !draft.units.is_empty() {
-            let kept = self.planner.target.keep_rejected(&draft.document())?;
+            let target = self.planner.target;
+            let kept = target.keep_rejected(&target.document(draft))?;
             fix += &format!("; or mend the last plan, which is in {}", kept.display());
         }
         Ok(Refusal::new(
@@ -407,10 +411,11 @@ impl Planning<'_> {
     }
 }
 
-fn planning_unit() -> Unit {
+fn planning_unit(target: &Target) -> Unit {
     Unit {
         id: "plan".into(),
         role: Role::Planner,
+        workdir: target.units_workdir.clone(),
         ..Unit::default()
     }
 }

@@ -25,6 +25,7 @@ pub fn plan(job: &Job) -> Vec<String> {
             lines.extend((!text.is_empty()).then(|| format!("    {name:<8}{text}")))
         };
         detail("after", &text::list(&unit.depends_on));
+        detail("in", unit.workdir.as_deref().unwrap_or_default());
         detail("run", unit.run.as_deref().unwrap_or_default());
         if shared.is_none() {
             detail("verify", unit.verify.as_deref().unwrap_or_default());

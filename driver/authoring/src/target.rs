@@ -15,6 +15,7 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::conventions::Conventions;
+use super::draft::JobDraft;
 
 pub struct Target {
     pub path: PathBuf,
@@ -23,6 +24,8 @@ pub struct Target {
     pub conventions: Conventions,
     /// The user's, or else those that the project suggests.
     pub settings: Settings,
+    /// The `workdir` of each unit, where the user's settings are those of another folder.
+    pub units_workdir: Option<String>,
     settings_file: Option<PathBuf>,
     repo: Result<Repo, Refusal>,
 }
@@ -44,19 +47,28 @@ impl Target {
             Ok(repo) => Ok(repo),
             Err(error) => Err(error.downcast::<Refusal>()?),
         };
-        let root = repo.as_ref().map_or(here, |repo| repo.root.clone());
-        let conventions = Conventions::detect(&root);
+        let root = repo.as_ref().map_or(&here, |repo| &repo.root).clone();
         let found = job::find_settings(config, &path, Some(&root)).map_err(refusal)?;
+        job::workdir::require_inside(&found)?;
         let settings_file = found.path;
         let mut settings = found.settings;
+        let mut conventions = Conventions::around(&root, &within(&root, &here).unwrap_or_default());
+        let mut units_workdir = None;
         if settings_file.is_none() {
             settings = serde_json::from_value(conventions.settings().into())?;
+        } else if conventions.workdir == Path::new("") {
+            conventions = Conventions::detect(&root, &settings.workdir_for(None));
+        } else if conventions.workdir != settings.workdir_for(None) {
+            units_workdir = Some(conventions.workdir.to_string_lossy().into());
+            // The default check was written for that other folder.
+            settings.verify = None;
         }
         Ok(Self {
             path,
             root,
             conventions,
             settings,
+            units_workdir,
             settings_file,
             repo,
         })
@@ -68,9 +80,7 @@ impl Target {
 
     /// `path` as a job names it: from the root, if it is below that.
     pub fn within_root(&self, path: &Path) -> Option<PathBuf> {
-        let path = path.canonicalize().ok()?;
-        let root = self.root.canonicalize().ok()?;
-        path.strip_prefix(root).ok().map(PathBuf::from)
+        within(&self.root, path)
     }
 
     pub fn current_folder(&self) -> PathBuf {
@@ -80,6 +90,20 @@ impl Target {
     pub fn is_yaml(&self) -> bool {
         let extension = self.path.extension().unwrap_or_default();
         extension.eq_ignore_ascii_case("yaml") || extension.eq_ignore_ascii_case("yml")
+    }
+
+    pub fn document(&self, draft: &JobDraft) -> Value {
+        let mut document = draft.document();
+        if let Some(folder) = &self.units_workdir {
+            let units = document["plan"]["units"]
+                .as_array_mut()
+                .into_iter()
+                .flatten();
+            for unit in units.filter_map(Value::as_object_mut) {
+                unit.insert("workdir".into(), folder.as_str().into());
+            }
+        }
+        document
     }
 
     /// `document` in the syntax that the file's name asks for.
@@ -124,6 +148,8 @@ impl Target {
         let kinds = self.conventions.kinds.join(", ");
         let heading = if let Some(file) = &self.settings_file {
             proposal.retain(|key, _| match key.as_str() {
+                _ if self.units_workdir.is_some() => false,
+                "workdir" => false,
                 "setup" => self.settings.setup.is_none(),
                 "gate" => self.settings.gate.is_none(),
                 _ => self.settings.protect.is_empty(),
@@ -146,6 +172,13 @@ impl Target {
         let heading = (!proposal.is_empty()).then_some(heading);
         Ok(heading.into_iter().chain(keys).collect())
     }
+}
+
+fn within(root: &Path, path: &Path) -> Option<PathBuf> {
+    let path = path.canonicalize().ok()?;
+    path.strip_prefix(root.canonicalize().ok()?)
+        .ok()
+        .map(PathBuf::from)
 }
 
 fn exists(file: &Path) -> Refusal {

@@ -14,7 +14,8 @@ const JSON: &str = include_str!("../assets/templates/job.jsonc");
 const NO_CHECK: &str = "echo 'Replace this verify with a real check' >&2; exit 1";
 
 pub fn render(target: &Target, goal: Option<&str>, verify: Option<&str>) -> Result<String> {
-    let folder = target.root.file_name().unwrap_or_default();
+    let project = target.root.join(&target.conventions.workdir);
+    let folder = project.file_name().unwrap_or_default();
     let verify = verify
         .or(target.conventions.test.as_deref())
         .unwrap_or(NO_CHECK);
@@ -24,6 +25,7 @@ pub fn render(target: &Target, goal: Option<&str>, verify: Option<&str>) -> Resu
         id => string(&slug(goal.unwrap_or(&folder.to_string_lossy()))),
         goal => string(goal.unwrap_or("Say what the whole job is for.")),
         verify => string(verify),
+        workdir => target.units_workdir.as_deref().map(string),
     };
     let mut templates = Environment::new();
     templates.set_auto_escape_callback(|_| AutoEscape::None);

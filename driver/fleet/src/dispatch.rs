@@ -1,6 +1,7 @@
 //! Sending a run's sessions and checks out.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,9 +48,11 @@ pub struct Fleet {
     job: String,
     worker_config: Oid,
     /// For each check, the units that have it and the queue that each names. The key is
-    /// [`Check::describe`], since the recheck may change a check's sandbox.
-    queues: Mutex<HashMap<String, BTreeMap<String, Option<String>>>>,
+    /// the check's folder and [`Check::describe`], since the recheck may change its sandbox.
+    queues: Mutex<HashMap<(PathBuf, String), QueueByUnit>>,
 }
+
+type QueueByUnit = BTreeMap<String, Option<String>>;
 
 impl Fleet {
     pub async fn open(cx: &WorkContext, tip: Oid) -> Result<Self> {
@@ -90,7 +93,9 @@ impl Fleet {
             if !unit.is_repair {
                 let queue = settings.queue_for(unit).map(String::from);
                 let mut queues = self.queues.lock();
-                let owners = queues.entry(check.describe()).or_default();
+                let owners = queues
+                    .entry((check.workdir.clone(), check.describe()))
+                    .or_default();
                 owners.insert(unit.id.clone(), queue);
             }
         }
@@ -98,7 +103,7 @@ impl Fleet {
 
     fn queue_of(&self, check: &Check, unit: Option<&String>) -> Option<String> {
         let queues = self.queues.lock();
-        let owners = queues.get(&check.describe())?;
+        let owners = queues.get(&(check.workdir.clone(), check.describe()))?;
         let own = unit.and_then(|unit| owners.get(unit));
         own.or(owners.values().next())?.clone()
     }

@@ -1,5 +1,7 @@
 //! What a unit's work does to tests and runner settings, and the trees that undo or isolate that.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use globset::{GlobBuilder, GlobMatcher};
 use regex::Regex;
@@ -16,6 +18,8 @@ pub struct TestRules<'a> {
     pub tests: Option<&'a [String]>,
     pub touches: &'a [String],
     pub may_change_tests: bool,
+    /// The folders in which the checks start. Each is a project's root, as the repository's is.
+    pub workdirs: &'a [PathBuf],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,11 +72,19 @@ pub struct TestChanges<'a> {
 }
 
 impl TestRules<'_> {
+    /// Whether the path has this form, as it is named from the repository's root or from a `workdir`.
+    fn is_named(&self, path: &str, has_form: impl Fn(&str) -> bool) -> bool {
+        let from = |folder: &PathBuf| path.strip_prefix(folder.to_str()?)?.strip_prefix('/');
+        has_form(path) || self.workdirs.iter().filter_map(from).any(has_form)
+    }
+
     /// Whether the unit may change this test file. `touches` must name it or a folder of tests:
     /// `src/**` only says where the work lies.
     fn permit(&self, path: &str) -> bool {
-        let is_about_tests =
-            |entry: &str| paths::is_test(entry) || paths::is_test(&format!("{entry}/"));
+        let is_about_tests = |entry: &str| {
+            self.is_named(entry, paths::is_test)
+                || self.is_named(&format!("{entry}/"), paths::is_test)
+        };
         let mut entries = self.touches.iter().map(|entry| tidy(entry));
         self.may_change_tests
             || entries.any(|entry| {
@@ -104,7 +116,7 @@ impl<'a> TestChanges<'a> {
             .map(|globs| globs.iter().filter_map(|glob| covers(glob)).collect());
         let is_test = |path: &str| match &globs {
             Some(globs) => globs.iter().any(|glob| glob.is_match(path)),
-            None => paths::is_test(path),
+            None => rules.is_named(path, paths::is_test),
         };
         let mut changes = Self {
             repo,
@@ -120,15 +132,17 @@ impl<'a> TestChanges<'a> {
             let path = change.path.to_string_lossy().into_owned();
             let is_test = is_test(&path);
             // A manifest deep among tests is a fixture. One such as `tests/package.json` runs them.
-            let is_fixture = language::manifest(&path).is_some() && path.matches('/').count() != 1;
+            let is_fixture = language::manifest(&path).is_some()
+                && !rules.is_named(&path, |it| it.matches('/').count() == 1);
             let kind = if is_test && is_fixture {
                 FileRole::Support
-            } else if paths::is_runner_setting(&path) {
+            } else if rules.is_named(&path, paths::is_runner_setting) {
                 FileRole::Setting
             } else if !is_test && language::inline_tests(&path).is_some() {
                 FileRole::Inline
             } else if !is_test
-                || (globs.is_none() && changes.is_only_named_like_a_test(&path, change.old)?)
+                || (globs.is_none()
+                    && changes.is_only_named_like_a_test(&path, change.old, rules)?)
             {
                 continue;
             } else if paths::is_test_module(&path) {
@@ -148,12 +162,19 @@ impl<'a> TestChanges<'a> {
     }
 
     /// Such as `shop/ab_test.py`, which is outside the folders of tests and holds none.
-    fn is_only_named_like_a_test(&self, path: &str, old: Option<Entry>) -> Result<bool> {
+    fn is_only_named_like_a_test(
+        &self,
+        path: &str,
+        old: Option<Entry>,
+        rules: TestRules,
+    ) -> Result<bool> {
         let folder = path.rfind('/').map_or("", |end| &path[..=end]);
         let Some(holds_tests) = Language::of(path).and_then(|it| it.holds_tests) else {
             return Ok(false);
         };
-        Ok(old.is_some() && !paths::is_test(folder) && !holds_tests(&self.text(old)?))
+        Ok(old.is_some()
+            && !rules.is_named(folder, paths::is_test)
+            && !holds_tests(&self.text(old)?))
     }
 
     fn add(&mut self, mut touched: TouchedFile) -> Result<()> {

@@ -11,16 +11,20 @@ use crate::results::TestResults;
 use crate::shell::Script;
 use crate::{runners, scripts};
 
-/// For a check that has exited 0: why it has not passed. `has_file` asks the checked commit.
+/// For a check that has exited 0: why it has not passed. `has_file` asks the checked commit, from its
+/// root.
 pub fn violation(
     command: &str,
+    workdir: &Path,
     results: &TestResults,
     output: &str,
     has_file: impl Fn(&Path) -> bool,
 ) -> Option<&'static str> {
     let script = Script::of(command);
     let expected = &script.expected_to_fail;
-    let scripts = expected.iter().flat_map(|part| scripts::scripts_of(part));
+    let scripts = expected
+        .iter()
+        .flat_map(|part| scripts::scripts_of(part, workdir));
     let lacks_script = scripts.map(|path| has_file(&path)).max() == Some(false);
     if lacks_script && !command.contains("cd ") {
         return Some("the script that it expects to fail does not exist");
@@ -40,7 +44,7 @@ pub fn violation(
         let files = pattern!(r"[\w./-]+\.\w+").find_iter(output);
         files
             .map(|file| file.as_str().trim_start_matches("./"))
-            .any(|file| has_file(Path::new(file)))
+            .any(|file| workdir.ancestors().any(|it| has_file(&it.join(file))))
     } else {
         let did_not_start = any_language!("(?i){}|sh: .*not found", missing_tasks);
         let always_reports = expected.iter().any(|it| runners::starts_a_runner(it));

@@ -21,10 +21,11 @@ pub fn commands_of(line: &str) -> Vec<Vec<String>> {
     })
 }
 
-/// The files that a shell line starts by their paths, from the repository's root.
-pub fn scripts_of(line: &str) -> Vec<PathBuf> {
+/// The files that a shell line, run in `workdir`, starts by their paths. They are given from the
+/// repository's root.
+pub fn scripts_of(line: &str, workdir: &Path) -> Vec<PathBuf> {
     let mut scripts = Vec::new();
-    let mut folders = vec![PathBuf::new()];
+    let mut folders = vec![workdir.to_owned()];
     for words in commands_of(line) {
         let is_prefix = |word: &&String| {
             PREFIXES.contains(&word.as_str())
@@ -50,7 +51,8 @@ pub fn scripts_of(line: &str) -> Vec<PathBuf> {
             while let Some(word) = words.next() {
                 match word.as_str() {
                     flags if is_shell && flags.starts_with('-') && flags.ends_with('c') => {
-                        started.extend(words.next().into_iter().flat_map(|inner| scripts_of(inner)))
+                        let inner = words.next().map_or("", String::as_str);
+                        scripts.extend(folders.iter().flat_map(|folder| scripts_of(inner, folder)));
                     }
                     "-c" | "-m" | "-e" | "-p" | "--test" | "test" if !is_shell => {}
                     flag if flag.starts_with('-') || flag == "run" => continue,
@@ -85,6 +87,12 @@ mod tests {
     use super::*;
 
     #[test]
+    fn scripts_are_found_from_the_workdir() {
+        let found = scripts_of("./a.sh && sh -c '../b.sh'; ../../../c.sh", Path::new("x/y"));
+        assert_eq!(found, ["x/y/a.sh", "x/b.sh"].map(PathBuf::from));
+    }
+
+    #[test]
     fn scripts_are_found_where_a_line_starts_them() {
         for (line, expected) in [
             ("./check.sh --all", &["check.sh"][..]),
@@ -115,7 +123,7 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                scripts_of(line),
+                scripts_of(line, Path::new("")),
                 expected.iter().map(PathBuf::from).collect::<Vec<_>>(),
                 "{line}"
             );

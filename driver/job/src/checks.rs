@@ -1,11 +1,14 @@
 //! The checks of a unit, and which of them must still hold at the end.
 
 use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 
 use base::text;
 use checkpoints::job::{Browser, Sandbox, SandboxChoice, Status, Unit};
 use checkpoints::settings::Settings;
 use serde::{Deserialize, Serialize};
+
+use crate::workdir;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Check {
@@ -14,6 +17,13 @@ pub struct Check {
     /// A path or glob of the JUnit XML that it writes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub report: Option<String>,
+    /// Where it starts, from the repository's root.
+    #[serde(default, skip_serializing_if = "is_root")]
+    pub workdir: PathBuf,
+}
+
+fn is_root(folder: &Path) -> bool {
+    folder.as_os_str().is_empty()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +61,7 @@ pub fn of_unit(unit: &Unit, settings: &Settings) -> Vec<Check> {
             probe,
             sandbox: settings.sandbox_for(unit).cloned(),
             report: unit.tests_report.clone().or(settings.tests_report.clone()),
+            workdir: settings.workdir_for(Some(unit)),
         })
         .collect()
 }
@@ -68,6 +79,7 @@ pub fn gate<'a>(units: impl IntoIterator<Item = &'a Unit>, settings: &Settings) 
         probe: Probe::Shell(settings.gate.clone()?),
         sandbox: shared_sandbox(&Vec::from_iter(units), settings).cloned(),
         report: settings.tests_report.clone(),
+        workdir: settings.workdir_for(None),
     })
 }
 
@@ -90,8 +102,34 @@ pub fn to_pass(
     all
 }
 
+/// Gives a unit that the driver adds one check that passes if all of these do. It has room for one
+/// set of browser steps, so it takes the last.
+pub fn give_to(unit: &mut Unit, checks: &[&Check], settings: &Settings) {
+    let has_steps = |check: &&&Check| matches!(check.probe, Probe::Browser(_));
+    // A command can change its folder, and browser steps cannot.
+    let Some(leading) = checks.iter().rfind(has_steps).or(checks.first()) else {
+        return;
+    };
+    let start = &leading.workdir;
+    if *start != settings.workdir_for(None) {
+        unit.workdir = Some(if is_root(start) {
+            ".".into()
+        } else {
+            start.to_string_lossy().into()
+        });
+    }
+    let mut commands = Vec::new();
+    for check in checks {
+        match &check.probe {
+            Probe::Shell(line) => commands.push(workdir::command_from(start, &check.workdir, line)),
+            Probe::Browser(steps) => unit.verify_browser = Some(steps.clone()),
+        }
+    }
+    unit.verify = all_of(&commands);
+}
+
 /// One command that passes if all of these do.
-pub fn all_of(commands: &[impl AsRef<str>]) -> Option<String> {
+fn all_of(commands: &[impl AsRef<str>]) -> Option<String> {
     let apart = |command: &str| format!("sh -c {}", text::shell_word(command));
     match commands {
         [only] => Some(only.as_ref().to_owned()),
@@ -101,20 +139,33 @@ pub fn all_of(commands: &[impl AsRef<str>]) -> Option<String> {
 }
 
 /// The `verify` commands of a job, to tell which of them are another's opposite.
-pub struct Verifies(HashSet<String>);
+pub struct Verifies<'a> {
+    /// Each with the folder in which it starts.
+    commands: HashSet<(PathBuf, String)>,
+    settings: &'a Settings,
+}
 
-impl Verifies {
-    pub fn of<'a>(units: impl IntoIterator<Item = &'a Unit>, settings: &Settings) -> Self {
-        let all = units.into_iter().filter_map(|it| settings.verify_for(it));
-        Self(all.map(plain).collect())
+impl<'a> Verifies<'a> {
+    pub fn of<'u>(units: impl IntoIterator<Item = &'u Unit>, settings: &'a Settings) -> Self {
+        let command = |unit| {
+            Some((
+                settings.workdir_for(Some(unit)),
+                plain(settings.verify_for(unit)?),
+            ))
+        };
+        Self {
+            commands: units.into_iter().filter_map(command).collect(),
+            settings,
+        }
     }
 
     /// Whether the unit's `verify` runs another unit's and expects it to fail.
     fn expects_failure(&self, unit: &Unit) -> bool {
+        let folder = self.settings.workdir_for(Some(unit));
         unit.verify
             .as_deref()
             .and_then(|verify| negated(&plain(verify)))
-            .is_some_and(|inner| self.0.contains(&inner))
+            .is_some_and(|inner| self.commands.contains(&(folder, inner)))
     }
 
     pub fn must_hold_at_the_end(&self, unit: &Unit) -> bool {
@@ -223,9 +274,15 @@ mod tests {
                 verify: Some(verify.into()),
                 ..Unit::default()
             });
-            let verifies = Verifies::of(&units, &Settings::default());
+            let settings = Settings::default();
+            let verifies = Verifies::of(&units, &settings);
             assert_eq!(verifies.must_hold_at_the_end(&units[0]), holds, "{verify}");
             assert_eq!(verifies.may_leave_gate_red(&units[0]), !holds, "{verify}");
+            let elsewhere = Unit {
+                workdir: Some("other".into()),
+                ..units[0].clone()
+            };
+            assert!(verifies.must_hold_at_the_end(&elsewhere), "{verify}");
         }
     }
 }

@@ -15,6 +15,7 @@ pub mod remarks;
 pub mod rewritten;
 pub mod secrets;
 pub mod staleness;
+pub mod workdir;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -79,6 +80,7 @@ impl Project {
                 Arc::default()
             });
         problems.into_result().map_err(refusal)?;
+        workdir::require_inside(&settings_file)?;
         let paths = Paths::of(&file, &repo).ok();
         if let Some(prefix) = paths.and_then(|paths| refs::recorded(&paths, &job.id)) {
             let _ = repo.job_refs.set(prefix);

@@ -24,10 +24,15 @@ pub struct Protection {
 impl Protection {
     pub fn new(project: &Project, units: &[&Unit]) -> Self {
         let settings = &project.settings;
-        let verifies = units.iter().filter_map(|unit| settings.verify_for(unit));
-        let commands: BTreeSet<&str> = verifies.chain(settings.gate.as_deref()).collect();
+        let verifies = units.iter().filter_map(|&unit| {
+            Some((settings.verify_for(unit)?, settings.workdir_for(Some(unit))))
+        });
+        let gate = (settings.gate.as_deref()).map(|gate| (gate, settings.workdir_for(None)));
+        let commands: BTreeSet<_> = verifies.chain(gate).collect();
         let own = project.own_files(units.iter().copied());
-        let scripts = commands.into_iter().flat_map(scripts_of);
+        let scripts = commands
+            .iter()
+            .flat_map(|(line, folder)| scripts_of(line, folder));
         Self {
             own: own.iter().map(folded).collect(),
             scripts: scripts.map(folded).collect(),

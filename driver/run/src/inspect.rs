@@ -180,8 +180,9 @@ fn advice<'a>(
         let verify = project.settings.verify_for(unit);
         let brief = project.file.brief(&project.repo.root, unit).ok().flatten();
         let brief = brief.unwrap_or_default();
-        for script in &verify.map(guard::scripts::scripts_of).unwrap_or_default() {
-            if brief.contains(&*script.to_string_lossy())
+        let workdir = project.settings.workdir_for(Some(unit));
+        for script in &guard::scripts::scripts_of(verify.unwrap_or_default(), &workdir) {
+            if brief.contains(&*job::workdir::relative(script, &workdir).to_string_lossy())
                 && !protect::touches(unit, script)
                 && project.repo.objects.entry(tip, script)?.is_some()
             {

@@ -6,8 +6,9 @@ use base::exit::Refusal;
 use base::text;
 use checkpoints::job::{Job, Unit};
 use checkpoints::journal::{CheckRun, Purpose};
+use checkpoints::settings::Settings;
 use futures::{StreamExt, stream};
-use job::checks::{self, Check, Probe};
+use job::checks::{self, Check};
 use repo::git::Oid;
 use serde_json::json;
 use work::check::{self, CachePolicy, CheckTarget};
@@ -79,22 +80,18 @@ pub fn require_tools(
 }
 
 /// A unit whose check is that `failures` pass again.
-pub fn repair_unit(plan: &Plan, job: &Job, failures: &[RecheckFinding]) -> Result<Unit> {
+pub fn repair_unit(
+    plan: &Plan,
+    job: &Job,
+    settings: &Settings,
+    failures: &[RecheckFinding],
+) -> Result<Unit> {
     let named = &failures[..failures.len().min(MOST_NAMED)];
     let numbered = (2..).map(|count| format!("{REPAIR}-{count}"));
     let id = std::iter::once(REPAIR.to_owned())
         .chain(numbered)
         .find(|id| job.unit(id).is_none() && plan.id_of(id).is_none())
         .unwrap_or_default();
-    let mut commands = Vec::new();
-    let mut steps = None;
-    for finding in named {
-        match &finding.check.probe {
-            Probe::Shell(command) => commands.push(command.as_str()),
-            Probe::Browser(browser) => steps = Some(browser.clone()),
-        }
-    }
-    let verify = checks::all_of(&commands);
     let described = named.iter().map(|RecheckFinding { run, units, .. }| json!({"units": text::list(units), "command": text::indent(&run.command), "output": text::indent(&run.output)}));
     let brief = template::fill(
         include_str!("../assets/prompts/repair.md"),
@@ -110,13 +107,14 @@ pub fn repair_unit(plan: &Plan, job: &Job, failures: &[RecheckFinding]) -> Resul
         .clone()
         .find(|it| it.sandbox().is_some())
         .or(choices.next());
-    Ok(Unit {
+    let mut repair = Unit {
         id,
         title: "Make every check pass again".into(),
         brief: Some(brief),
-        verify,
-        verify_browser: steps,
         sandbox,
         ..Unit::default()
-    })
+    };
+    let failing = Vec::from_iter(named.iter().map(|finding| &finding.check));
+    checks::give_to(&mut repair, &failing, settings);
+    Ok(repair)
 }

@@ -101,7 +101,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 .constraints
                 .extend((former != *goal).then_some(former));
         }
-        let text = target.render(&draft.document())?;
+        let text = target.render(&target.document(&draft))?;
         (draft, text)
     };
     let snapshot = target.validate(&text)?.map_err(|problems| {

@@ -95,7 +95,8 @@ pub fn inputs(cx: &WorkContext, check: &Check, subject: &CheckTarget) -> Result<
         let stamp = meta.map(|meta| (meta.len(), meta.mtime(), meta.mtime_nsec()));
         format!("{path:?} {stamp:?}")
     });
-    let setup = &cx.project.settings.setup;
+    let settings = &cx.project.settings;
+    let setup = (&settings.setup, settings.workdir_for(None));
     let rest = [
         repo.objects.tree(subject.commit)?.to_string(),
         check.identity(),
@@ -239,16 +240,24 @@ pub(crate) async fn run_here(
         let entry = cx.project.repo.objects.entry(commit, path);
         entry.is_ok_and(|entry| entry.is_some()) || subject.carried.contains_key(path)
     };
-    let script = command::to_run(line, has);
+    let workdir = &check.workdir;
+    // Tools look for their project's files in the folders above, too.
+    let script = command::to_run(line, |name| {
+        workdir.ancestors().any(|it| has(&it.join(name)))
+    });
     let program = match &check.probe {
         Probe::Shell(_) => Program::Shell(&script),
         Probe::Browser(steps) => Program::Browser(steps),
     };
-    let reports = blocking(|| Reports::before(line, check.report.as_deref(), workspace.folder()));
+    let mut launch = Launch::brief(cx, program, sandbox);
+    if job::workdir::is_in(workspace.folder(), workdir) {
+        launch.workdir.clone_from(workdir);
+    } else {
+        launch.program = Program::Script(fail_for_want_of(workdir));
+    }
+    let reports = blocking(|| Reports::before(line, check, workspace.folder()));
     let started_ms = clock::now_ms();
-    let ran = Launch::brief(cx, program, sandbox)
-        .run(cx, &workspace, cancel)
-        .await?;
+    let ran = launch.run(cx, &workspace, cancel).await?;
     let mut run = CheckRun {
         has_census: blocking(|| test_results::store(cx, &ran.id, line, &reports))?,
         id: ran.id,
@@ -276,12 +285,23 @@ pub(crate) async fn run_here(
         let exists = |path: &Path| {
             has(path) || (subject.is_in_place(cx) && workspace.folder().join(path).exists())
         };
-        if let Some(why) = expected_failure::violation(line, &results, &run.output, exists) {
+        if let Some(why) = expected_failure::violation(line, workdir, &results, &run.output, exists)
+        {
             run.passed = false;
             run.how = why.into();
         }
     }
     Ok(Ok(run))
+}
+
+/// Shell text that stands in for a check whose folder is missing. In an empty folder, or behind a
+/// link, the check could pass by the tests of another project.
+fn fail_for_want_of(workdir: &Path) -> String {
+    let why = format!(
+        "the check starts in {}, which is not a folder",
+        workdir.display()
+    );
+    format!("printf '%s\\n' {}; exit 1", text::shell_word(&why))
 }
 
 /// For a commit that no attempt is to blame for, where a failed `setup` needs a person.

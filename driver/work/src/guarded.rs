@@ -134,6 +134,7 @@ pub fn changes_of<'a>(cx: &'a WorkContext, candidate: &Candidate) -> Result<Test
     let rules = TestRules {
         tests: settings.tests.as_deref(),
         touches: persons_touches(unit),
+        workdirs: &[Some(&**unit), None].map(|of| settings.workdir_for(of)),
         may_change_tests: job::permission::may_change_tests(unit, settings, cx.history.journal())?,
     };
     TestChanges::between(&cx.project.repo, candidate.onto, candidate.commit, rules)

@@ -140,6 +140,7 @@ impl WorkContext {
             is_manifest: guard::language::is_dependency_file,
             setup_scripts: guard::scripts::scripts_of(
                 settings.setup.as_deref().unwrap_or_default(),
+                &settings.workdir_for(None),
             ),
             carried: job_folder::carried(&project)?,
             tags: tags.map(|(name, id)| format!("{id} {name}\n")).collect(),

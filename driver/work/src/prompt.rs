@@ -75,6 +75,8 @@ pub fn write(
         "job_notes": clip(remarks::persons_notes(job), LONG_BYTES),
         "protect": project.settings.protect,
         "gate": project.settings.gate,
+        "gate_workdir": project.settings.workdir_for(None),
+        "workdir": project.settings.workdir_for(Some(unit)),
         "carried": cx.workspace_config.carried.as_ref().map(|carried| carried.folder.to_string_lossy()),
         "claim_instructions": claim_instructions(agent, unit.role),
         "id": unit.id,

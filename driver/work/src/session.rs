@@ -117,12 +117,15 @@ pub async fn run_here(
     crash::point("before-start");
     blocking(|| record(cx, session))?;
     crash::point("after-start-record");
+    // If earlier work has put a file or a link in the folder's place, this session must mend that.
+    let workdir = Some(settings.workdir_for(Some(unit)))
+        .filter(|folder| job::workdir::can_be_made(attempt.workspace.folder(), folder));
     let launch = Launch {
         id: session.id.clone(),
         program,
         sandbox,
         env,
-        workdir: settings.workdir_for(Some(unit)),
+        workdir: workdir.unwrap_or_default(),
         time_limit: settings.session_timeout_seconds.duration(),
         outlives_driver: protection.is_some(),
     };

@@ -50,6 +50,10 @@ pub async fn run(
     cancel: &Cancel,
 ) -> Result<()> {
     let mut command = cx.project.settings.setup.clone();
+    // The install that stands in for `setup` is that of the repository's root.
+    let workdir = command
+        .as_ref()
+        .map(|_| cx.project.settings.workdir_for(None));
     if sandbox.is_none() {
         blocking(|| cx.environment.install(workspace, contents.files))?;
         if command.is_none() {
@@ -59,10 +63,12 @@ pub async fn run(
     let mut failure = None;
     if let Some(command) = &command {
         let environment = cx.environment.digest(sandbox.is_some())?;
-        let identity = digest::of([serde_json::json!([command, sandbox, environment]).to_string()]);
+        let identity =
+            digest::of([serde_json::json!([command, sandbox, environment, workdir]).to_string()]);
         if blocking(|| workspace.needs_setup(&identity, contents.files)) {
             workspace.begin_setup()?;
-            let launch = Launch::brief(cx, Program::Shell(command), sandbox);
+            let mut launch = Launch::brief(cx, Program::Shell(command), sandbox);
+            launch.workdir = workdir.unwrap_or_default();
             let ran = launch.run(cx, workspace, cancel).await?;
             if ran.passed {
                 blocking(|| workspace.set_up(&identity, contents))?;

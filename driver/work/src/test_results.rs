@@ -12,6 +12,7 @@ use checkpoints::journal::CheckRun;
 use executors::supervisor::is_log_whole;
 use guard::results::junit;
 use guard::{TestResults, TestRun, command};
+use job::checks::Check;
 use job::protect::glob_set;
 
 use super::WorkContext;
@@ -21,40 +22,49 @@ const LARGEST_REPORT: u64 = 64 << 20;
 /// The JUnit reports that a check may write, and those that were there before it ran.
 pub struct Reports<'a> {
     top: &'a Path,
+    workdir: &'a Path,
     globs: Vec<String>,
     earlier: BTreeMap<PathBuf, Option<SystemTime>>,
 }
 
 impl<'a> Reports<'a> {
-    pub fn before(command: &str, named: Option<&str>, top: &'a Path) -> Self {
-        let globs = named.map_or_else(|| command::reports(command), |glob| vec![glob.to_owned()]);
+    pub fn before(command: &str, check: &'a Check, top: &'a Path) -> Self {
+        let named = check.report.clone();
         let mut reports = Self {
             top,
-            globs,
+            workdir: &check.workdir,
+            globs: named.map_or_else(|| command::reports(command), |glob| vec![glob]),
             earlier: BTreeMap::new(),
         };
         reports.earlier = reports.find();
         reports
     }
 
+    /// Each glob is tried from the check's folder and from those above it, since a tool may write to
+    /// the root of its monorepo. Only files that the check writes are read, so none is mistaken.
     fn find(&self) -> BTreeMap<PathBuf, Option<SystemTime>> {
         let mut found = Vec::new();
-        for glob in &self.globs {
+        let bases = self.workdir.ancestors();
+        for (base, glob) in bases.flat_map(|base| self.globs.iter().map(move |it| (base, it))) {
+            let glob = glob.trim_start_matches("./").trim_start_matches("../");
             let wildcard = glob.find(['*', '?', '[', '{']);
-            let fixed = glob[..wildcard.unwrap_or(glob.len())].trim_start_matches("./");
+            let fixed = &glob[..wildcard.unwrap_or(glob.len())];
             let folder = Path::new(fixed.rsplit_once('/').map_or("", |(folder, _)| folder));
             // A sandbox must not have the host read a file outside its workspace.
             if fixed.starts_with('/')
                 || fixed.split('/').any(|part| part == "..")
-                || !files::is_real_folder_in(self.top, folder)
+                || !job::workdir::is_in(self.top, base)
+                || !files::is_real_folder_in(&self.top.join(base), folder)
             {
                 continue;
             }
+            let start = self.top.join(base);
             if wildcard.is_some() {
-                let matcher = glob_set(std::slice::from_ref(glob));
-                found.extend(files::list(self.top, folder).filter(|(it, _)| matcher.is_match(it)));
-            } else if let Ok(meta) = self.top.join(fixed).symlink_metadata() {
-                found.push((fixed.into(), meta));
+                let matcher = glob_set(&[glob.to_owned()]);
+                let listed = files::list(&start, folder).filter(|(it, _)| matcher.is_match(it));
+                found.extend(listed.map(|(path, meta)| (base.join(path), meta)));
+            } else if let Ok(meta) = start.join(fixed).symlink_metadata() {
+                found.push((base.join(fixed), meta));
             }
         }
         found.retain(|(_, meta)| meta.is_file() && meta.len() <= LARGEST_REPORT);

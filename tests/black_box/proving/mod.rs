@@ -5,6 +5,7 @@ mod claims;
 mod history;
 mod no_work;
 mod weak;
+mod workdir;
 
 use serde_json::json;
 

@@ -245,6 +245,14 @@ pub(crate) fn merge_test_config(path: &str, base: &str, donor: &str) -> Option<S
     (own.trim() != tests.trim()).then(|| format!("{}\n{tests}\n", code.trim_end()))
 }
 
+/// The root of the workspace that the project in `folder` belongs to, as in a monorepo, which has the
+/// lock file and the installed packages. Else `folder` itself.
+fn workspace_root(folder: &Path, is_workspace: impl Fn(&Path) -> bool) -> &Path {
+    let top = folder.ancestors().find(|it| it.join(".git").exists());
+    let mut in_repository = (folder.ancestors()).filter(|it| it.starts_with(top.unwrap_or(folder)));
+    in_repository.find(|it| is_workspace(it)).unwrap_or(folder)
+}
+
 /// The text of a file in a project's root.
 pub fn read_file(root: &Path, name: &str) -> Option<String> {
     let path = Some(root.join(name)).filter(|path| path.is_file())?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Language, Manifest, Toolchain, read_file};
+use super::{Language, Manifest, Toolchain, read_file, workspace_root};
 use crate::pattern::pattern;
 use crate::results::{
     Test, TestOutcome, TestResults, indent, number_before, passed_and_failed, tap,
@@ -72,10 +72,19 @@ fn detect(root: &Path) -> Option<Toolchain> {
         serde_json::from_str(&read_file(root, "package.json")?).unwrap_or_default();
     let depends = ["dependencies", "devDependencies", "workspaces"];
     let depends = depends.iter().any(|key| manifest.get(key).is_some());
-    let is_locked = NODE_LOCKS.iter().any(|(file, ..)| root.join(file).exists());
+    let has_lock = |folder: &Path| {
+        NODE_LOCKS
+            .iter()
+            .any(|(file, ..)| folder.join(file).exists())
+    };
+    let home = workspace_root(root, |folder| {
+        (folder == root && has_lock(root))
+            || folder.join("pnpm-workspace.yaml").exists()
+            || read_file(folder, "package.json").is_some_and(|it| it.contains("\"workspaces\""))
+    });
     // Workspaces get a copy of what is installed already.
-    let needs_install = (depends || is_locked) && !root.join("node_modules").is_dir();
-    let (tool, install) = node_install(root);
+    let needs_install = (depends || has_lock(home)) && !home.join("node_modules").is_dir();
+    let (tool, install) = node_install(home);
     // `npm init` writes a test script that only fails.
     let script = (manifest["scripts"]["test"].as_str())
         .filter(|script| !script.trim().is_empty() && !script.contains("no test specified"));

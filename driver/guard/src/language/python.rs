@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::manifest::merge_toml;
-use super::{Language, Manifest, Toolchain, read_file};
+use super::{Language, Manifest, Toolchain, read_file, workspace_root};
 use crate::pattern::pattern;
 use crate::results::{Test, TestOutcome, TestResults, number_before};
 
@@ -82,7 +82,10 @@ fn detect(root: &Path) -> Option<Toolchain> {
         || ["pytest.ini", "conftest.py", "tests/conftest.py"]
             .into_iter()
             .any(has);
-    let (setup, python) = if has("uv.lock") {
+    let home = workspace_root(root, |folder| {
+        read_file(folder, "pyproject.toml").is_some_and(|it| it.contains("[tool.uv.workspace"))
+    });
+    let (setup, python) = if has("uv.lock") || home.join("uv.lock").exists() {
         (Some("uv sync --frozen"), "uv run python")
     } else if has("poetry.lock") {
         (Some("poetry install"), "poetry run python")

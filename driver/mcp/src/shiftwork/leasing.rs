@@ -219,13 +219,18 @@ impl LeaseService {
         let guidance: Vec<_> = guidance
             .map(|(question, text)| json!({"question": question, "text": text}))
             .collect();
+        let workdir = settings.workdir_for(Some(unit));
+        let setup = settings.setup.as_deref().filter(|_| !self.verifies);
+        let setup =
+            setup.map(|it| job::workdir::command_from(&workdir, &settings.workdir_for(None), it));
         let more = json!({
             "lease": lease.id,
             "expires_ms": lease.expires_ms,
             "workspace": lease.site.as_ref().map(|site| site.workspace.to_string_lossy()),
             "brief_text": text.map_err(job::refusal)?.as_deref().unwrap_or(&unit.title),
             "verify": settings.verify_for(unit),
-            "setup": if self.verifies { &None } else { &settings.setup },
+            "setup": setup,
+            "workdir": workdir.to_str().filter(|folder| !folder.is_empty()),
             "guidance": Some(guidance).filter(|all| !all.is_empty()),
         });
         Ok(with(replies::brief(snapshot, unit), more))

@@ -77,12 +77,18 @@ impl Engine<'_> {
         if failures.is_empty() {
             return Ok(false);
         }
-        let new = recheck::repair_unit(&self.plan, &self.job_store.latest, failures)?;
+        let new = recheck::repair_unit(
+            &self.plan,
+            &self.job_store.latest,
+            &self.cx.project.settings,
+            failures,
+        )?;
         Ok(self.plan.ids().any(|id| {
             let old = self.plan.unit(id);
             self.scheduler.kind(id) == UnitKind::Repair
                 && self.scheduler.state(id) == UnitState::Dropped
                 && old.verify == new.verify
+                && old.workdir == new.workdir
                 && old.verify_browser == new.verify_browser
         }))
     }
@@ -102,7 +108,12 @@ impl Engine<'_> {
             self.display
                 .warn(&format!("`{command}` fails on the final commit"));
         }
-        let unit = recheck::repair_unit(&self.plan, &self.job_store.latest, failures)?;
+        let unit = recheck::repair_unit(
+            &self.plan,
+            &self.job_store.latest,
+            &self.cx.project.settings,
+            failures,
+        )?;
         self.job_store
             .note(Edit::Retro(RetroEntry::repair(&unit.id)));
         self.job_store.note(Edit::Add(Box::new(unit)));

@@ -116,6 +116,8 @@ fn new_unit(settings: &Settings, planner: &Unit, mut unit: Unit) -> Result<Unit,
         unit.may_change_tests = Some(false);
     }
     unit.protect.extend_from_slice(&planner.protect);
+    unit.workdir.clone_from(&planner.workdir);
+    unit.exclusive.clone_from(&planner.exclusive);
     if settings.sandbox_for(planner).is_some()
         && (planner.sandbox.is_some() || settings.sandbox_for(&unit).is_none())
     {
@@ -318,6 +320,10 @@ mod tests {
                 "may not set \"sandbox\"",
             ),
             (
+                json!([{"id": "later", "workdir": "empty"}]),
+                "may not set \"workdir\"",
+            ),
+            (
                 json!([new("a", "may_change_tests", true.into())]),
                 "may not set \"may_change_tests\"",
             ),
@@ -357,12 +363,15 @@ mod tests {
     fn new_units_inherit_the_planners_bounds_and_hold_its_dependants_back() {
         let mut bound = planner();
         (bound["protect"], bound["sandbox"]) = (json!(["ci"]), json!({"image": "i"}));
+        (bound["workdir"], bound["exclusive"]) = (json!("api"), json!(["db"]));
         let proposed = json!([
             {"id": "before", "brief": "B", "verify": "v", "touches": null, "may_change_tests": false},
             {"id": "after", "brief": "B", "verify": "w", "depends_on": ["review"]},
         ]);
         let change = judged(bound, proposed).unwrap();
         assert!((change.added.iter()).all(|unit| unit.sandbox.is_some() && unit.protect == ["ci"]));
+        assert_eq!(change.added[0].workdir.as_deref(), Some("api"));
+        assert_eq!(change.added[0].exclusive, Some(vec!["db".into()]));
         let [redefined] = &change.redefined[..] else {
             panic!("{change:?}")
         };

@@ -104,13 +104,11 @@ fn give_checks(fix: &mut Unit, mut checked: Vec<&Unit>, settings: &Settings) {
     if settings.sandbox_for(fix) != settings.sandbox_for(first) {
         fix.sandbox = settings.sandbox_choice(first).cloned();
     }
-    let mut commands = Vec::new();
-    for (check, _) in checks::distinct(checked.into_iter(), settings) {
-        match check.probe {
-            Probe::Shell(command) => commands.push(command),
-            Probe::Browser(steps) => fix.verify_browser = Some(steps),
-        }
-    }
-    commands.truncate(MOST_CHECKS);
-    fix.verify = checks::all_of(&commands);
+    let distinct = checks::distinct(checked.into_iter(), settings);
+    let all = distinct.iter().map(|(check, _)| check);
+    let (mut joined, steps): (Vec<_>, Vec<_>) =
+        all.partition(|it| matches!(it.probe, Probe::Shell(_)));
+    joined.truncate(MOST_CHECKS);
+    joined.extend(steps);
+    checks::give_to(fix, &joined, settings);
 }
