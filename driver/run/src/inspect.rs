@@ -1,36 +1,56 @@
 //! Looking a job over at no cost, and with no change to it.
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use base::cancel::Cancel;
 use base::exit::Refusal;
 use base::text;
 use checkpoints::job::{Status, Unit};
 use checkpoints::journal::{CheckRun, Journal, Purpose, Session};
+use diagnosis::{Case, Certainty, Obstacle, Survey};
 use futures::{StreamExt, stream};
-use job::checks::{self, Check, Probe};
+use job::checks;
 use job::staleness::{self, BranchState};
 use job::{Project, account, overview, protect, remarks, rewritten};
 use repo::git::Oid;
+use serde::Serialize;
 use work::WorkContext;
 use work::check::{self, CheckTarget};
 
 use super::job_store::DISPUTED;
 use super::lock::Holder;
+use super::obstacles::{self, Obstacles};
 use super::rules::Rules;
 use super::{Options, ending, preflight, start};
 
-/// Ignored folders that checks commonly need, and never name.
-const DEPENDENCY_FOLDERS: [&str; 4] = ["node_modules", ".venv", "venv", "vendor"];
+/// A check as it ended on the tip.
+#[derive(Serialize)]
+pub struct TriedCheck {
+    pub units: Vec<String>,
+    pub command: String,
+    pub result: CheckResult,
+    /// Of its output. Without any, how it ended.
+    pub last_line: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckResult {
+    Passes,
+    /// It fails, and nothing shows that more than the work is missing.
+    NeedsWork,
+    MayNotWork,
+    CannotWork,
+}
 
 #[derive(Default)]
 pub struct Findings {
     /// What would stop a run.
     pub stops: Vec<Refusal>,
     pub warnings: Vec<String>,
+    pub checks: Vec<TriedCheck>,
     /// `None` for a job that is finished, or stale.
     pub branch_state: Option<BranchState>,
     sessions: Vec<Session>,
@@ -46,7 +66,7 @@ impl Findings {
     }
 }
 
-/// The checks that `driver run` makes itself, but for the gate.
+/// What `driver run` finds without a workspace.
 pub async fn quick(project: &Project, options: &Options) -> Result<Findings> {
     let job = &project.job;
     let paths = project.paths()?;
@@ -119,7 +139,6 @@ pub async fn thorough(
 ) -> Result<Findings> {
     let mut found = quick(project, options).await?;
     let job = &project.job;
-    let settings = &project.settings;
     let unenforced = project.file.read().map(|it| it.unenforced_fields());
     if let Ok(fields) = unenforced
         && !fields.is_empty()
@@ -137,26 +156,120 @@ pub async fn thorough(
     let mut tolerance = options.tolerance();
     tolerance.any = true;
     let (branch, tip, _) = staleness::branch(project, job, &tolerance)?;
-    let (cx, _folder) = WorkContext::temporary(Arc::clone(project), &branch)?;
-    let open = || job.units.iter().filter(|unit| !unit.status.is_terminal());
-    found.warnings.extend(advice(&cx, open(), tip)?);
-    let sessions = std::mem::take(&mut found.sessions);
-    found.take(start::gate_binds(&cx, job, &sessions, tip, options, cancel).await)?;
-    let subject = CheckTarget::of(&cx, tip, Purpose::Baseline)?;
-    let checks = checks::distinct(open(), settings);
-    let runs = checks
-        .iter()
-        .map(|(check, _)| check::run_on_tip(&cx, check, &subject, cancel));
-    let at_once = settings.verify_jobs.unwrap_or(settings.jobs);
-    let runs: Vec<_> = stream::iter(runs).buffered(at_once).collect().await;
-    for (run, (check, units)) in runs.into_iter().zip(&checks) {
-        if let Some(run) = found.take(run)? {
-            found.warnings.extend(doubt(&cx, check, &run, units, tip)?);
-        }
-    }
+    let (mut cx, _folder) = WorkContext::temporary(Arc::clone(project), &branch)?;
+    let open = job.units.iter().filter(|unit| !unit.status.is_terminal());
+    found.warnings.extend(advice(&cx, open, tip)?);
+    let survey = Survey::new(&cx, tip);
+    let gate = try_gate(&mut cx, &survey, &found.sessions, tip, options, cancel).await;
+    found.take(gate)?;
+    let checks = try_checks(&mut cx, &survey, tip, options, &mut found, cancel).await;
+    found.take(checks)?;
     let mut seen = BTreeSet::new();
     found.stops.retain(|stop| seen.insert(stop.reason.clone()));
     Ok(found)
+}
+
+async fn try_gate(
+    cx: &mut WorkContext,
+    survey: &Survey,
+    sessions: &[Session],
+    tip: Oid,
+    options: &Options,
+    cancel: &Cancel,
+) -> Result<()> {
+    let project = Arc::clone(&cx.project);
+    let Err(error) = start::gate_binds(cx, &project.job, sessions, tip, options, cancel).await
+    else {
+        return Ok(());
+    };
+    let gate = checks::gate(&project.job.units, &project.settings);
+    if let Some((gate, run)) = gate.zip(cx.history.checks()?.pop())
+        && !options.in_place
+        && let case = Case::new(survey, &gate, Vec::new())
+        && let Some(cause) = diagnose(cx, &case, &run, None, cancel).await?
+    {
+        bail!(obstacles::explained_red_gate(&run, Some(cause), options));
+    }
+    Err(error)
+}
+
+/// Runs the check of each open unit, and says of each why it fails.
+async fn try_checks(
+    cx: &mut WorkContext,
+    survey: &Survey,
+    tip: Oid,
+    options: &Options,
+    found: &mut Findings,
+    cancel: &Cancel,
+) -> Result<()> {
+    let project = Arc::clone(&cx.project);
+    let Project { job, settings, .. } = &*project;
+    let is_foreseeable = obstacles::is_foreseeable(cx, job, options);
+    let to_do = obstacles::to_do(job, options);
+    let mut all = Obstacles::default();
+    if !settings.has_fleet() {
+        for obstacle in diagnosis::in_sandboxes(cx, &to_do, tip, cancel).await? {
+            all.add(obstacle, None);
+        }
+    }
+    let to_do: HashSet<&str> = to_do.iter().map(|unit| &*unit.id).collect();
+    let open = job.units.iter().filter(|unit| !unit.status.is_terminal());
+    let checks = checks::distinct(open, settings);
+    let cases = obstacles::cases(survey, &checks, job);
+    let unmet = diagnosis::unmet_needs(cx, &cases, cancel).await?;
+    let target = CheckTarget::of(cx, tip, Purpose::Baseline)?;
+    let runs = (cases.iter()).map(|case| check::run_on_tip(cx, case.check, &target, cancel));
+    let at_once = settings.verify_jobs.unwrap_or(settings.jobs);
+    let runs: Vec<_> = stream::iter(runs).buffered(at_once).collect().await;
+    for ((case, unmet), run) in cases.iter().zip(unmet).zip(runs) {
+        let Some(run) = found.take(run)? else {
+            continue;
+        };
+        let units = Vec::from_iter(case.units.iter().map(|unit| unit.id.clone()));
+        let mut result = CheckResult::NeedsWork;
+        if run.passed {
+            result = CheckResult::Passes;
+            let check = obstacles::check_of(&units, &run.command);
+            let warning = format!("{check} passes already, so it proves nothing about the work");
+            found.warnings.push(warning);
+        } else if let Some(mut obstacle) = diagnose(cx, case, &run, unmet, cancel).await? {
+            if !is_foreseeable || !units.iter().any(|id| to_do.contains(id.as_str())) {
+                obstacle.certainty = obstacle.certainty.min(Certainty::Likely);
+            }
+            result = match obstacle.certainty {
+                Certainty::Certain => CheckResult::CannotWork,
+                _ => CheckResult::MayNotWork,
+            };
+            all.add(obstacle, Some(case));
+        }
+        let last_line = run.output.lines().rfind(|line| !line.trim().is_empty());
+        found.checks.push(TriedCheck {
+            last_line: text::one_line(last_line.unwrap_or(&run.how), 200),
+            command: run.command,
+            units,
+            result,
+        });
+    }
+    let (stops, warnings) = all.into_words();
+    found.stops.extend(stops);
+    found.warnings.extend(warnings);
+    Ok(())
+}
+
+/// Runs the check again only if what is known leaves a doubt.
+async fn diagnose(
+    cx: &mut WorkContext,
+    case: &Case<'_>,
+    failed: &CheckRun,
+    unmet: Option<Obstacle>,
+    cancel: &Cancel,
+) -> Result<Option<Obstacle>> {
+    let known = Obstacle::gravest(unmet.into_iter().chain(case.complaint(failed)));
+    if (known.iter()).any(|it| it.certainty == Certainty::Certain) {
+        return Ok(known);
+    }
+    let tried = diagnosis::try_with_files(cx, case, failed, cancel).await?;
+    Ok(Obstacle::gravest(tried.into_iter().chain(known)))
 }
 
 /// What can be said without running anything.
@@ -191,87 +304,4 @@ fn advice<'a>(
         }
     }
     Ok(warnings)
-}
-
-/// What looks wrong about a check's result before any work.
-pub fn doubt(
-    cx: &WorkContext,
-    check: &Check,
-    run: &CheckRun,
-    units: &[&str],
-    tip: Oid,
-) -> Result<Option<String>> {
-    let about = format!(
-        "the check of {}, `{}`,",
-        text::list(units),
-        text::one_line(&run.command, 100)
-    );
-    if run.passed {
-        return Ok(Some(format!(
-            "{about} passes already, so it proves nothing about the work"
-        )));
-    }
-    let Probe::Shell(command) = &check.probe else {
-        return Ok(None);
-    };
-    let cannot_start = check::could_not_start(run);
-    let absent =
-        absent_from_workspace(cx, &format!("{command}\n{}", run.output), cannot_start, tip)?;
-    let last_line = run.output.lines().last();
-    let last_line = last_line.map_or(String::new(), |it| {
-        format!(" ({})", text::one_line(it, 200))
-    });
-    let verdict = if cannot_start {
-        "cannot start"
-    } else {
-        "fails"
-    };
-    Ok(match (absent.is_empty(), cannot_start) {
-        (false, _) => Some(format!(
-            "{about} {verdict} in a fresh workspace{last_line}. Your checkout has {}, which is ignored or untracked, so workspaces lack it\n  fix: name it in the setting `copy`, or have `setup` make it",
-            text::list(&absent)
-        )),
-        (true, true) => Some(format!(
-            "{about} cannot start in a fresh workspace{last_line}\n  fix: install the program, or have `setup` do so, unless a unit is to make it"
-        )),
-        (true, false) => None,
-    })
-}
-
-/// The paths named in `text` that the checkout has, and that a workspace does not get.
-fn absent_from_workspace(
-    cx: &WorkContext,
-    text: &str,
-    guess_too: bool,
-    tip: Oid,
-) -> Result<Vec<String>> {
-    let repo = &cx.project.repo;
-    let config = &cx.workspace_config;
-    let words = text
-        .split(|c: char| !c.is_alphanumeric() && !"._-/@+".contains(c))
-        .map(|word| word.trim_start_matches("./").trim_end_matches(['.', '/']));
-    let mut candidates: BTreeSet<&str> = words.collect();
-    if guess_too || text.to_lowercase().contains("module") {
-        candidates.extend(DEPENDENCY_FOLDERS);
-    }
-    candidates.retain(|word| !word.is_empty() && !word.starts_with('/') && !word.contains(".."));
-    let own = cx.project.own_files([]);
-    let mut absent = Vec::new();
-    for word in candidates {
-        let path = Path::new(word);
-        let is_given = config.copies.iter().any(|it| it.starts_with(path))
-            || config.carried.iter().any(|it| path.starts_with(&it.folder));
-        let is_set_up = cx.project.settings.setup.is_some()
-            && DEPENDENCY_FOLDERS.iter().any(|it| path.starts_with(it));
-        if repo.root.join(path).exists()
-            && !is_given
-            && !is_set_up
-            && !own.contains(path)
-            && !path.starts_with(".git")
-            && repo.objects.entry(tip, path)?.is_none()
-        {
-            absent.push(word.to_owned());
-        }
-    }
-    Ok(absent)
 }

@@ -16,6 +16,7 @@ pub mod land;
 mod lander;
 mod lease_table;
 pub mod lock;
+mod obstacles;
 mod options;
 mod pending_changes;
 pub mod pins;

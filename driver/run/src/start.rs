@@ -26,7 +26,7 @@ use super::lander::Lander;
 use super::recover::{self, Recovered};
 use super::rules::Rules;
 
-use super::{Options, Run, claims, preflight};
+use super::{Options, Run, claims, obstacles, preflight};
 
 pub enum Begun {
     Ready(Box<Ready>),
@@ -75,6 +75,8 @@ pub async fn for_job(run: &Run<'_>, recovered: &mut Recovered, was_merged: bool)
         let job = &job_store.latest;
         ready.gate_binds =
             gate_binds(&ready.cx, job, &ready.sessions, ready.tip, options, cancel).await?;
+        obstacles::before_sessions(&ready.cx, job, ready.tip, options, &ready.display, cancel)
+            .await?;
     }
     ready.occupant = occupant;
     record_branch(run, job_store, ready, &branch_state)
@@ -416,7 +418,7 @@ pub async fn gate_binds(
     let run = check::run_on_tip(cx, &gate, &target, cancel).await?;
     let is_repairing = to_do.iter().any(|unit| unit.is_repair);
     if !(run.passed || options.allow_red_gate || was_left_red(sessions) || is_repairing) {
-        bail!(ending::red_gate(&run, "before any work", options));
+        bail!(obstacles::red_gate(cx, &gate, &run, options));
     }
     Ok(run.passed)
 }

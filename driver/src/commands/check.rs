@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use base::exit::Code;
 use base::{terminal, text};
+use run::inspect::CheckResult;
 use run::{Options, ending, inspect, system};
 use serde_json::json;
 
@@ -19,9 +20,9 @@ pub fn run(Args { mut options }: Args) -> Result<ExitCode> {
     let found = system::until_signal(async |cancel| {
         inspect::thorough(&run::load(&options)?, &options, cancel).await
     });
-    let (stops, warnings) = match found {
-        Ok(found) => (found.stops, found.warnings),
-        Err(error) if options.json => (vec![ending::refusal_of(&error)], Vec::new()),
+    let (stops, warnings, checks) = match found {
+        Ok(found) => (found.stops, found.warnings, found.checks),
+        Err(error) if options.json => (vec![ending::refusal_of(&error)], Vec::new(), Vec::new()),
         Err(error) => return Err(error),
     };
     let codes = stops.iter().map(|stop| stop.code);
@@ -32,9 +33,19 @@ pub fn run(Args { mut options }: Args) -> Result<ExitCode> {
             .map(|stop| json!({"reason": stop.reason, "fix": stop.fix}))
             .collect();
         terminal::json(
-            &json!({"ok": stops.is_empty(), "exit_code": code as u8, "problems": problems, "warnings": warnings}),
+            &json!({"ok": stops.is_empty(), "exit_code": code as u8, "problems": problems, "warnings": warnings, "checks": checks}),
         );
         return Ok(code.into());
+    }
+    for check in checks
+        .iter()
+        .filter(|it| it.result == CheckResult::NeedsWork)
+    {
+        let units = text::list(&check.units);
+        let last_line = &check.last_line;
+        terminal::out(&format!(
+            "ok: the check of {units} fails for want of the work ({last_line})"
+        ));
     }
     for warning in &warnings {
         terminal::out(&format!("warning: {warning}"));

@@ -29,44 +29,16 @@ fn a_missing_cli_and_a_stale_checkpoint_are_both_found() {
 }
 
 #[test]
-fn checks_that_look_wrong_are_warnings() {
+fn a_check_that_passes_already_is_a_warning_and_nothing_is_left_behind() {
     let repo = Repo::new();
-    repo.write(".gitignore", ".venv/\n.env\n")
-        .commit("Ignore")
-        .write_script(".venv/bin/lint", "exit 1")
-        .write(".env", "");
-    let checks = [
-        ("green", "test -f README.md"),
-        ("venv", ".venv/bin/lint"),
-        ("env", "cat .env && false"),
-        ("absent", "no-such-tool"),
-        ("red", "test -f new"),
-    ];
-    repo.units(json!(checks.map(
-        |(id, verify)| json!({"id": id, "brief": "Go.", "verify": verify})
-    )))
-    .agent(HONEST);
+    let green = json!({"id": "green", "brief": "Go.", "verify": "test -f README.md"});
+    repo.units(json!([green, unit("red", &[])])).agent(HONEST);
     let before = repo.read("job.json");
-    let found = repo.driver(&["check", "--json"]).exits(0).json();
-    let warnings: Vec<&str> = found["warnings"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|warning| warning.as_str().unwrap())
-        .collect();
-    let [green, venv, env, absent] = warnings[..] else {
-        panic!("{warnings:#?}")
-    };
-    assert!(green.contains("passes already"), "{green}");
-    assert!(
-        venv.contains("cannot start")
-            && venv.contains("has .venv")
-            && venv.contains("`copy`")
-            && venv.contains("`setup`"),
-        "{venv}"
-    );
-    assert!(env.contains("has .env,"), "{env}");
-    assert!(absent.contains("cannot start"), "{absent}");
+    repo.driver(&["check"])
+        .exits(0)
+        .says("warning: the check of green, `test -f README.md`, passes already")
+        .says("ok: the check of red fails for want of the work")
+        .says("1 warning.");
     assert!(
         repo.sessions().is_empty() && !repo.has(".git/driver") && repo.read("job.json") == before
     );

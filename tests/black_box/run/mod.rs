@@ -5,6 +5,7 @@ mod cheats;
 mod checking;
 mod claude;
 mod demo;
+mod diagnosis;
 mod files;
 mod git_setups;
 mod in_place;

@@ -1,5 +1,6 @@
 //! Sandboxes, on the real Docker engine.
 
+mod checking;
 mod confinement;
 mod exec;
 mod jobs;

@@ -1,0 +1,24 @@
+//! Telling a check that fails for want of the work from one that cannot work in a workspace.
+//!
+//! There are three kinds of evidence: what its command needs ([`unmet_needs`]), what it printed
+//! ([`Case::complaint`]), and how it ends once it has the checkout's files ([`try_with_files`]).
+//! Whatever a unit may be there to make is never held against the job.
+
+mod after_work;
+mod agents;
+mod case;
+mod causes;
+mod complaints;
+mod intent;
+mod needs;
+mod probe;
+mod progress;
+mod survey;
+mod trial;
+
+pub use after_work::after_work;
+pub use agents::in_sandboxes;
+pub use case::{Case, Certainty, Obstacle};
+pub use probe::unmet_needs;
+pub use survey::Survey;
+pub use trial::try_with_files;
