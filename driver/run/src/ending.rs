@@ -214,7 +214,14 @@ pub fn exhausted(project: &Project, unit: &str, sessions: &[Session]) -> Refusal
     let mut fix =
         format!("`driver retry {target}` (--hint TEXT can help it), or `driver drop {target}`");
     if let Some(failure) = sessions.last().and_then(|last| last.failure.as_ref()) {
-        reason = format!("{unit} has used its attempts: {}\n", failure.summary);
+        let has_used_all =
+            (sessions.last()).is_some_and(|it| it.attempt >= project.settings.max_retries);
+        let state = if has_used_all {
+            "has used its attempts"
+        } else {
+            "is blocked"
+        };
+        reason = format!("{unit} {state}: {}\n", failure.summary);
         if failure.kind == FailureKind::WeakenedTests {
             // The guard's output is advice for an agent, so it is left out.
             let permit = format!("`driver retry --allow-test-changes {target}`");

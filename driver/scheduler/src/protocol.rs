@@ -96,6 +96,9 @@ pub enum Event {
     TipRed {
         ticket: Ticket,
     },
+    /// Comes before the [`Event::Checked`] with this failure, if the check cannot work in a
+    /// workspace whatever the work is.
+    CannotWork(Failure),
     Landed,
     /// The landing did not happen: someone had moved the branch, or there was an error.
     NotLanded(Option<ForeignMove>),

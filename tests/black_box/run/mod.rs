@@ -8,6 +8,7 @@ mod demo;
 mod diagnosis;
 mod files;
 mod git_setups;
+mod hopeless;
 mod in_place;
 mod life;
 mod merging;

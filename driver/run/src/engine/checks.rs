@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use base::cancel::Cancel;
 use base::checkout::Checkout;
 use base::{crash, text};
-use checkpoints::journal::{CheckRun, Evidence, FailureKind, Purpose};
+use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose};
 use job::checks::{self, Check};
 use job::lease;
 use repo::git::{self, Oid};
@@ -29,6 +29,8 @@ pub struct FinishedCheck {
     request: CheckRequest,
     kind: CheckKind,
     proof: Proof<Verified>,
+    /// Its failure, with the cause, if the check cannot work in a workspace.
+    hopeless: Result<Option<Failure>>,
     /// The gate's failure on the suspect tip.
     red_tip: Result<Option<CheckRun>>,
 }
@@ -80,6 +82,12 @@ impl Engine<'_> {
                 CheckKind::Verify => prove::verify(&cx, &candidate, &own_checks, &cancel).await,
                 CheckKind::Gate => run_gate(&cx, &candidate, &cancel).await,
             };
+            let hopeless = match &proof {
+                Ok(Err(failure)) => blocking(|| {
+                    diagnosis::after_work(&cx, &candidate, &own_checks, failure, &cancel)
+                }),
+                _ => Ok(None),
+            };
             let red_tip = match (request.suspect_tip, &candidate.gate) {
                 (Some(tip), Some(gate)) if is_red(&proof) => {
                     gate_failure_on(&cx, gate, tip, &cancel).await
@@ -90,6 +98,7 @@ impl Engine<'_> {
                 request,
                 kind,
                 proof,
+                hopeless,
                 red_tip,
             }))
         });
@@ -110,10 +119,14 @@ impl Engine<'_> {
             self.tell(Event::TipRed { ticket });
             return Ok(());
         }
-        let result = checked.proof?.and_then(|verified| {
+        let mut result = checked.proof?.and_then(|verified| {
             self.note_evidence(unit, verified.evidence, checked.kind);
             verified.red_gate.map_or(Ok(()), Err)
         });
+        if let Some(failure) = checked.hopeless? {
+            self.tell(Event::CannotWork(failure.clone()));
+            result = Err(failure);
+        }
         self.tell(Event::Checked { ticket, result });
         Ok(())
     }

@@ -76,6 +76,8 @@ pub struct Scheduler {
     /// How many units each planner in the merge queue adds once it lands.
     proposals: BTreeMap<UnitId, usize>,
     streak: streak::Streak,
+    /// Failures that no further attempt could mend.
+    hopeless: Vec<crate::Failure>,
 
     occupant: Option<UnitId>,
     recheck: Recheck,
@@ -111,6 +113,7 @@ impl Scheduler {
             planning_allowance: start.planning_allowance,
             proposals: BTreeMap::new(),
             streak: streak::Streak::default(),
+            hopeless: Vec::new(),
 
             occupant: start.occupant,
             recheck: Recheck::Due,
@@ -183,6 +186,7 @@ impl Scheduler {
             Event::Built { ticket, result } => self.queue.built(ticket, result, &mut self.out),
             Event::Checked { ticket, result } => self.queue.checked(ticket, result, &mut self.out),
             Event::TipRed { ticket } => self.tip_is_red(ticket),
+            Event::CannotWork(failure) => self.hopeless.push(failure),
             Event::Landed => self.landed(),
             Event::NotLanded(moved) => self.not_landed(moved),
             Event::TipMoved(moved) => self.tip_moved(moved),

@@ -102,7 +102,8 @@ impl Scheduler {
         // A refund would run a single-shot unit again, and it may have taken effect.
         let is_single_shot = self.plan[unit].is_single_shot();
         let is_shared = !is_single_shot && self.streak.absorbs(unit, &failure);
-        let has_more = self.plan.used(unit).attempts + 1 < self.config.max_attempts;
+        let has_more = self.plan.used(unit).attempts + 1 < self.config.max_attempts
+            && !self.hopeless.contains(&failure);
         let last = is_single_shot || !(has_more || is_shared);
         let state = if last {
             UnitState::Exhausted

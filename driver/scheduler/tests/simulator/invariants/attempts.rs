@@ -16,6 +16,8 @@ pub struct Attempts {
     failed: BTreeSet<UnitId>,
     /// One entry for each of those failures that has not been refunded.
     charged: Vec<UnitId>,
+    /// The failures of checks that cannot work. No attempt follows one.
+    pub hopeless: Vec<Failure>,
 }
 
 impl Attempts {

@@ -290,8 +290,9 @@ impl Watcher {
         }
         if let Verdict::Failed { last, failure } = verdict {
             self.check_failure(world, unit, failure);
-            let has_more =
-                !is_single_shot && world.attempts_used(unit) + 1 < world.config.max_attempts;
+            let has_more = !is_single_shot
+                && world.attempts_used(unit) + 1 < world.config.max_attempts
+                && !self.attempts.hopeless.contains(failure);
             // A failure that many units share is refunded in the same step.
             let may_be_refunded = self.attempts.is_error_shared() && !last && !is_single_shot;
             require!(

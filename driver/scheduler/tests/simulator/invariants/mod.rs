@@ -105,6 +105,7 @@ impl Watcher {
                 self.answered(*ticket, result.as_ref().ok().copied(), result.is_ok())
             }
             Event::Checked { ticket, result } => self.checked(*ticket, result),
+            Event::CannotWork(failure) => self.attempts.hopeless.push(failure.clone()),
             Event::TipRed { ticket } => self.tip_is_red(*ticket),
             Event::Rechecked {
                 ticket,

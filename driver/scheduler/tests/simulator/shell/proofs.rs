@@ -43,10 +43,15 @@ impl Shell<'_> {
         let is_tip_red = suspect_tip.is_some_and(|tip| self.gate(tip).is_some());
         let event = match failure {
             Some(_) if is_tip_red => Event::TipRed { ticket },
-            Some(kind) => Event::Checked {
-                ticket,
-                result: Err(self.world.failure(kind)),
-            },
+            Some(kind) => {
+                let mut failure = self.world.failure(kind);
+                if kind == FailureKind::Check && self.world.random.percent(10) {
+                    failure.summary = "it cannot work".into();
+                    self.answers.push_back(Event::CannotWork(failure.clone()));
+                }
+                let result = Err(failure);
+                Event::Checked { ticket, result }
+            }
             None => Event::Checked {
                 ticket,
                 result: Ok(()),
