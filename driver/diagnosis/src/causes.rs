@@ -1,6 +1,7 @@
 //! What it means that a program, a module or a file is missing: whether a unit may be there to make
 //! it, and else which setting provides it.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use base::{pattern, text};
@@ -9,7 +10,7 @@ use guard::scripts::commands_of;
 use crate::case::Certainty::{Certain, Likely, Possible};
 use crate::case::{Case, Certainty, Obstacle};
 use crate::needs::{self, Caller, Need};
-use crate::survey::Lack;
+use crate::survey::{Lack, name_of};
 
 impl Case<'_> {
     /// `None` if the check fails for want of the work.
@@ -56,17 +57,16 @@ impl Case<'_> {
             _ if may_arrive => Likely,
             _ => Certain,
         };
-        let mut fix = self.how_to_install();
-        let root = self.survey.project.repo.root.join(&self.start);
-        let mut own = [".venv/bin", "venv/bin", "node_modules/.bin"].into_iter();
-        if self.check.sandbox.is_some() {
-            let cause = format!("the sandbox's image has no program `{name}`");
-            return Some(Obstacle::new(certainty, cause, fix));
-        } else if let Some(folder) = own.find(|it| root.join(it).join(name).exists()) {
-            fix = format!("call it as `{folder}/{name}`, or add that folder to PATH with `env`");
-        }
-        let cause = format!("the program `{name}` is not installed, or not on the PATH");
-        Some(Obstacle::new(certainty, cause, fix))
+        let cause = match self.check.sandbox {
+            Some(_) => format!("the sandbox's image has no program `{name}`"),
+            None => format!("the program `{name}` is not installed, or not on the PATH"),
+        };
+        let has_it = |folder: &Path| {
+            ["bin", ".bin"]
+                .iter()
+                .any(|it| folder.join(it).join(name).exists())
+        };
+        Some(Obstacle::new(certainty, cause, self.how_to_get(has_it)))
     }
 
     /// Any module that is not known to be somebody else's is taken for the work.
@@ -91,7 +91,15 @@ impl Case<'_> {
             return None;
         };
         let cause = format!("the module `{name}` is not installed");
-        Some(Obstacle::new(certainty, cause, self.how_to_install()))
+        let has_it = |folder: &Path| {
+            let versions = fs::read_dir(folder.join("lib"))
+                .into_iter()
+                .flatten()
+                .flatten();
+            let mut places = versions.map(|it| it.path().join("site-packages").join(name));
+            places.any(|it| it.exists() || it.with_extension("py").exists())
+        };
+        Some(Obstacle::new(certainty, cause, self.how_to_get(has_it)))
     }
 
     /// `setup` runs again on a unit's change to a manifest, and installs what that adds.
@@ -108,7 +116,25 @@ impl Case<'_> {
             || std::env::split_paths(&path.unwrap_or_default()).any(is_inside)
     }
 
-    fn how_to_install(&self) -> String {
+    /// `has_it` asks a virtualenv or a `node_modules` of the checkout.
+    fn how_to_get(&self, has_it: impl Fn(&Path) -> bool) -> String {
+        let start = self.survey.project.repo.root.join(&self.start);
+        let folders = fs::read_dir(start).into_iter().flatten().flatten();
+        let mut folders = folders.map(|it| it.path()).filter(|it| has_it(it));
+        let is_venv = |folder: &Path| folder.join("pyvenv.cfg").exists();
+        if self.check.sandbox.is_none()
+            && let Some(folder) = folders.find(|it| is_venv(it) || it.ends_with("node_modules"))
+        {
+            let name = name_of(&folder);
+            return if is_venv(&folder) {
+                format!(
+                    "your virtualenv {name} has it: run `. {name}/bin/activate` before the driver"
+                )
+            } else {
+                "your node_modules has it: call it through `npx`, or a script of package.json"
+                    .into()
+            };
+        }
         let place = match self.check.sandbox {
             Some(_) => "add it to the sandbox's `image`",
             None => "install it",

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use base::pattern;
 use guard::language;
-use job::Project;
+use job::{Project, protect};
 use repo::git::{Entry, Oid};
 use work::WorkContext;
 
@@ -96,9 +96,9 @@ impl Survey {
 
     /// Whether the environment or the setting `share` may give this to a workspace.
     pub(crate) fn may_be_shared(&self, path: &Path) -> bool {
-        let mut shared = self.project.settings.share.iter();
+        let shared = protect::glob_set(&self.project.settings.share);
         let mut folders = language::dependency_folders().into_iter();
-        shared.any(|it| path.starts_with(work::cache_path(it)))
+        protect::matches(&shared, path)
             || folders.any(|folder| path.iter().any(|part| part == folder))
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use base::cancel::Cancel;
 use base::exit::Refusal;
-use base::text;
+use base::{files, text};
 use checkpoints::job::{Status, Unit};
 use checkpoints::journal::{CheckRun, Journal, Purpose, Session};
 use diagnosis::{Case, Certainty, Obstacle, Survey};
@@ -165,7 +165,10 @@ pub async fn thorough(
     let checks = try_checks(&mut cx, &survey, tip, options, &mut found, cancel).await;
     found.take(checks)?;
     let mut seen = BTreeSet::new();
-    found.stops.retain(|stop| seen.insert(stop.reason.clone()));
+    // A failed `setup` stops each check, and its output may differ each time.
+    found
+        .stops
+        .retain(|stop| seen.insert(stop.reason.lines().next().map(String::from)));
     Ok(found)
 }
 
@@ -231,7 +234,9 @@ async fn try_checks(
             result = CheckResult::Passes;
             let check = obstacles::check_of(&units, &run.command);
             let warning = format!("{check} passes already, so it proves nothing about the work");
-            found.warnings.push(warning);
+            if !case.units.iter().all(|unit| unit.weakly_proven) {
+                found.warnings.push(warning);
+            }
         } else if let Some(mut obstacle) = diagnose(cx, case, &run, unmet, cancel).await? {
             if !is_foreseeable || !units.iter().any(|id| to_do.contains(id.as_str())) {
                 obstacle.certainty = obstacle.certainty.min(Certainty::Likely);
@@ -286,6 +291,24 @@ fn advice<'a>(
         if !copies.iter().any(|path| protect::matches(&globs, path)) {
             warnings.push(format!(
                 "`copy` names {named}, but the checkout has no such untracked file"
+            ));
+        }
+    }
+    for marker in cx
+        .workspace_config
+        .copies
+        .iter()
+        .filter(|it| it.ends_with("pyvenv.cfg"))
+    {
+        let folder = files::folder_of(marker).display();
+        warnings.push(format!(
+            "`copy` takes the virtualenv {folder}, whose copy would still lead to your checkout. Leave it out: workspaces get your packages anyway"
+        ));
+    }
+    for named in &project.settings.share {
+        if !named.contains(['*', '?', '[', '{']) && !project.repo.root.join(named).exists() {
+            warnings.push(format!(
+                "`share` names {named}, but the checkout has no such folder"
             ));
         }
     }

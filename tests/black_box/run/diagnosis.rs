@@ -305,3 +305,41 @@ fn a_red_gate_names_its_cause() {
         .exits(10)
         .says("add \".env\" to the setting `copy`");
 }
+
+#[test]
+fn a_virtualenv_that_is_not_active_is_named_and_a_build_folder_is_not() {
+    let repo = Repo::new();
+    repo.write(".gitignore", "py/\ntarget/\n").commit("Ignore");
+    repo.write("py/pyvenv.cfg", "")
+        .write("py/lib/python3/site-packages/pytest/__init__.py", "")
+        .write("target/debug/app", "");
+    finds(
+        &repo,
+        &[
+            ("python3 -S -m pytest", "cannot_work", ". py/bin/activate"),
+            (
+                "echo 'error: no test target named `limits`: not found'; false",
+                "needs_work",
+                "",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn settings_that_do_nothing_are_warned_of_and_a_failed_setup_counts_once() {
+    let repo = Repo::new();
+    repo.write("py/pyvenv.cfg", "");
+    let weak = json!({"id": "weak", "brief": "Go.", "verify": "true", "weakly_proven": true});
+    repo.units(json!([weak, unit("a", &[])])).agent(HONEST);
+    repo.settings(json!({"copy": ["py"], "share": ["data"]}))
+        .driver(&["check"])
+        .exits(0)
+        .says("`copy` takes the virtualenv py")
+        .says("`share` names data")
+        .never_says("proves nothing");
+    repo.settings(json!({"setup": "echo $$; false", "gate": "true"}))
+        .driver(&["check"])
+        .exits(10)
+        .says("1 problem ");
+}
