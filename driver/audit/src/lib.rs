@@ -19,6 +19,7 @@ use job::{Project, remarks};
 use repo::git::{self, Oid, trailers};
 use repo::workspace::carried::Files;
 use serde::Serialize;
+use work::base_commit;
 use work::check::{self, CheckTarget};
 use work::{WorkContext, job_folder};
 
@@ -97,7 +98,15 @@ pub async fn run(project: Arc<Project>, bounds: &RangeArgs, cancel: &Cancel) -> 
     } else {
         "main"
     };
-    let (cx, _folder) = WorkContext::temporary(Arc::clone(&project), branch)?;
+    let (mut cx, _folder) = WorkContext::temporary(Arc::clone(&project), branch)?;
+    let commits = project
+        .job
+        .units
+        .iter()
+        .flat_map(|unit| unit.commits.first());
+    let starts = commits.filter_map(|id| parent_of(&project.repo, history.commit(id)?));
+    let older = |a, b| project.repo.merge_base(a, b).ok().flatten().unwrap_or(a);
+    cx.workspace_config.refs.job_start = starts.reduce(older);
     // The job's untracked folder, if its ref was fetched. The checkout is left alone.
     let fetched = job_folder::carried_copy(&project)?.into_iter();
     let mut carried: Files = fetched.filter_map(|it| Some((it.path, it.new?))).collect();
@@ -170,7 +179,12 @@ impl Auditor<'_> {
         }
         let name = text::one_line(&unit.id, 80);
         terminal::err(&format!("checking {name} at {}", git::short(last)));
-        self.rerun(&checks::of_unit(unit, &project.settings), last)
+        let first = unit.commits.first().and_then(|id| self.history.commit(id));
+        let base = match first.and_then(|first| parent_of(&project.repo, first)) {
+            Some(parent) if !unit.is_repair => parent,
+            _ => base_commit::of_job(self.cx, last)?,
+        };
+        self.rerun(&checks::of_unit(unit, &project.settings), base, last)
             .await
     }
 
@@ -202,7 +216,8 @@ impl Auditor<'_> {
             )),
             Ok(commit) => {
                 terminal::err(&format!("checking the final commit {}", git::short(commit)));
-                self.rerun(&all, commit).await
+                self.rerun(&all, base_commit::of_job(self.cx, commit)?, commit)
+                    .await
             }
             Err(finding) => Ok(finding),
         }
@@ -222,7 +237,7 @@ impl Auditor<'_> {
         Ok(check::could_not_start(run).then(|| "a program is missing here".into()))
     }
 
-    async fn rerun(&self, checks: &[Check], commit: Oid) -> Result<Finding> {
+    async fn rerun(&self, checks: &[Check], base: Oid, commit: Oid) -> Result<Finding> {
         let found = |verdict, reason: &str| Finding::new(verdict, Some(commit), reason);
         if checks.is_empty() {
             return Ok(found(
@@ -232,6 +247,7 @@ impl Auditor<'_> {
         }
         let subject = CheckTarget {
             commit,
+            base,
             carried: self.carried.clone(),
             purpose: Purpose::Recheck,
             unit: None,
@@ -270,4 +286,10 @@ impl Auditor<'_> {
         }
         Ok(found(Confirmed, ""))
     }
+}
+
+/// `None` if this clone lacks it.
+fn parent_of(repo: &git::Repo, commit: Oid) -> Option<Oid> {
+    let parent = *repo.objects.commit(commit).ok()?.parents.first()?;
+    repo.objects.has_commit(parent).then_some(parent)
 }

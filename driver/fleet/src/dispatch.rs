@@ -180,6 +180,7 @@ impl Fleet {
             let task = TaskKind::Check(Box::new(RemoteCheck {
                 check: check.clone(),
                 commit: subject.commit,
+                base: subject.base,
                 purpose: subject.purpose,
                 is_cold: subject.terms.is_cold,
                 unit: subject.unit.clone(),

@@ -116,6 +116,7 @@ pub struct SessionChoices {
 pub struct RemoteCheck {
     pub check: Check,
     pub commit: Oid,
+    pub base: Oid,
     pub purpose: Purpose,
     pub is_cold: bool,
     pub unit: Option<String>,

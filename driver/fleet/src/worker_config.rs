@@ -7,6 +7,7 @@ use checkpoints::job::{Image, SandboxChoice};
 use checkpoints::settings::Settings;
 use job::Project;
 use repo::git::Oid;
+use repo::workspace::UsersRefs;
 use serde::{Deserialize, Serialize};
 use work::WorkContext;
 
@@ -32,6 +33,10 @@ pub struct WorkerConfig {
     /// The tip at the run's start, which stands for the user's checkout.
     pub head: Oid,
     pub branch: String,
+    #[serde(default)]
+    pub refs: UsersRefs,
+    #[serde(default)]
+    pub allows_red_hook: bool,
     /// The name of the repository's folder.
     pub name: PathBuf,
     pub job: PathBuf,
@@ -61,8 +66,8 @@ pub fn pack(cx: &WorkContext, tip: Oid) -> Result<Oid> {
     }
     bundle.folder(CHECKOUT, &repo.root, Path::new(SKILLS))?;
     let own_hooks = (project.relative(&repo.hooks_dir())).filter(|it| !it.starts_with(".git"));
-    if let Some(hooks) = &own_hooks {
-        bundle.folder(CHECKOUT, &repo.root, hooks)?;
+    if let Some(hooks) = repo.hook_sources() {
+        bundle.folder(CHECKOUT, &repo.root, &hooks)?;
     }
     for name in ["info/exclude", "info/attributes"] {
         bundle.file(&Path::new(GIT).join(name), &repo.common_dir.join(name))?;
@@ -84,9 +89,12 @@ pub fn pack(cx: &WorkContext, tip: Oid) -> Result<Oid> {
         Some((key.to_owned(), value?.to_owned()))
     };
     let carried = cx.workspace_config.carried.as_ref();
+    let branch = &cx.workspace_config.branch;
     let worker_config = WorkerConfig {
         head: tip,
-        branch: cx.workspace_config.branch.clone(),
+        branch: branch.clone(),
+        refs: cx.workspace_config.refs.within(repo, branch, tip)?,
+        allows_red_hook: cx.allows_red_hook,
         name: repo.root.file_name().unwrap_or("repo".as_ref()).into(),
         job: place(source),
         settings: for_workers(&project.settings),

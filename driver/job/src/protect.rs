@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use checkpoints::job::{Image, SandboxChoice, Unit};
+use checkpoints::settings::Settings;
 use globset::{GlobBuilder, GlobSet};
 use guard::scripts::scripts_of;
-use repo::git::Change;
+use repo::git::{COMMIT_HOOKS, Change};
 
 use super::Project;
 
@@ -38,12 +39,12 @@ impl Protection {
             scripts: scripts.map(folded).collect(),
             dockerfiles: dockerfiles(project, units),
             globs: glob_set(&settings.protect),
-            hooks: project.relative(&project.repo.hooks_dir()),
+            hooks: project.repo.hook_sources(),
         }
     }
 
     /// For one that was read from JSON, which leaves the globs out.
-    pub fn with_globs_of(self, settings: &checkpoints::settings::Settings) -> Self {
+    pub fn with_globs_of(self, settings: &Settings) -> Self {
         let globs = glob_set(&settings.protect);
         Self { globs, ..self }
     }
@@ -62,16 +63,21 @@ impl Protection {
         let units_globs = glob_set(&unit.protect);
         let is_named = |path: &Path| unit.planned_by.is_none() && touches(unit, path);
         let reason = |Change { path, old, .. }: &Change| {
+            let is_hook = self.hooks.iter().any(|it| path.starts_with(it));
+            let is_commit_hook = is_hook && COMMIT_HOOKS.iter().any(|it| path.ends_with(it));
+            let is_listed = matches(&self.globs, path) || matches(&units_globs, path);
             if self.is_own(path) {
                 Some("one of the job's own files")
-            } else if matches(&self.globs, path) || matches(&units_globs, path) {
+            } else if is_listed && !named_files(unit).any(|it| Path::new(it) == path) {
                 Some("matched by `protect`")
             } else if old.is_some() && self.scripts.contains(&folded(path)) && !is_named(path) {
                 Some("a script that a check runs, which the unit's `touches` does not name")
             } else if self.dockerfiles.contains(&folded(path)) && !is_named(path) {
                 Some("a sandbox's Dockerfile, which the unit's `touches` does not name")
-            } else if sandboxed && self.hooks.iter().any(|it| path.starts_with(it)) {
+            } else if sandboxed && is_hook {
                 Some("a git hook, which would run outside the sandbox")
+            } else if old.is_some() && is_commit_hook && !is_named(path) {
+                Some("a commit hook, which the unit's `touches` does not name")
             } else {
                 None
             }
@@ -97,6 +103,21 @@ fn dockerfiles(project: &Project, units: &[&Unit]) -> HashSet<String> {
         }
     }
     paths
+}
+
+/// The entries of a person's `touches`. One lifts `protect` only for the file of exactly that path.
+fn named_files(unit: &Unit) -> impl Iterator<Item = &str> {
+    let entries = unit.touches.iter().flatten();
+    let entries = entries.filter(|_| unit.planned_by.is_none());
+    entries.map(|entry| entry.trim_start_matches("./"))
+}
+
+/// The files that the unit may change although `protect` matches them.
+pub fn lifted<'a>(unit: &'a Unit, project: &Project) -> Vec<&'a str> {
+    let globs = glob_set(&[&project.settings.protect[..], &unit.protect].concat());
+    let is_file = |it: &&str| !it.contains(['*', '?', '{']) && !project.repo.root.join(it).is_dir();
+    let files = named_files(unit).filter(is_file);
+    files.filter(|it| matches(&globs, Path::new(it))).collect()
 }
 
 /// Whether the unit's `touches` names the file.

@@ -157,11 +157,13 @@ pub async fn thorough(
     tolerance.any = true;
     let (branch, tip, _) = staleness::branch(project, job, &tolerance)?;
     let (mut cx, _folder) = WorkContext::temporary(Arc::clone(project), &branch)?;
+    start::apply_history(&mut cx, job, &found.sessions, tip, options);
     let open = job.units.iter().filter(|unit| !unit.status.is_terminal());
     found.warnings.extend(advice(&cx, open, tip)?);
     let survey = Survey::new(&cx, tip);
     let gate = try_gate(&mut cx, &survey, &found.sessions, tip, options, cancel).await;
     found.take(gate)?;
+    found.take(work::commit::try_rules(&cx, &Vec::from_iter(&job.units), tip, cancel).await)?;
     let checks = try_checks(&mut cx, &survey, tip, options, &mut found, cancel).await;
     found.take(checks)?;
     let mut seen = BTreeSet::new();

@@ -12,7 +12,7 @@ use job::checks::{self, Check};
 use repo::git::Oid;
 use serde_json::json;
 use work::check::{self, CachePolicy, CheckTarget};
-use work::{RunContext, blocking, template};
+use work::{RunContext, base_commit, blocking, template};
 
 use super::plan::Plan;
 
@@ -33,7 +33,8 @@ pub async fn run_all(
     cancel: &Cancel,
 ) -> Result<Vec<RecheckFinding>> {
     let settings = &cx.project.settings;
-    let subject = blocking(|| CheckTarget::of(cx, commit, Purpose::Recheck))?;
+    let mut subject = blocking(|| CheckTarget::of(cx, commit, Purpose::Recheck))?;
+    subject.base = blocking(|| base_commit::of_job(cx, commit))?;
     let runs = checks.into_iter().map(|(check, units)| {
         let subject = CheckTarget {
             unit: units.first().cloned(),

@@ -16,7 +16,7 @@ use job::{Project, account, checks, remarks};
 use repo::git::{self, Oid};
 use scheduler::Scope;
 use work::check::{self, CheckTarget};
-use work::{RunContext, WorkContext, job_folder};
+use work::{RunContext, WorkContext, base_commit, commit, job_folder};
 
 use super::display::Display;
 use super::ending::{self, Stop};
@@ -66,7 +66,7 @@ pub async fn for_job(run: &Run<'_>, recovered: &mut Recovered, was_merged: bool)
     let occupant = occupant(project, &job, &sessions, &branch_state, options)?;
     let units: Vec<&Unit> = job.units.iter().collect();
     preflight::refuse_all(preflight::missing_parts(project, &units).await?)?;
-    let mut ready = prepare(run, recovered, &sessions, &branch_state).await?;
+    let mut ready = prepare(run, recovered, &sessions, &branch_state, Scope::Job).await?;
     let job_store = &mut recovered.job_store;
     let recorded_head = job.state.repo.as_ref().map(|state| &state.head_sha);
     claims::judge(&mut ready, job_store, recorded_head, cancel).await?;
@@ -75,6 +75,7 @@ pub async fn for_job(run: &Run<'_>, recovered: &mut Recovered, was_merged: bool)
         let job = &job_store.latest;
         ready.gate_binds =
             gate_binds(&ready.cx, job, &ready.sessions, ready.tip, options, cancel).await?;
+        commit::try_rules(&ready.cx, &Vec::from_iter(&job.units), ready.tip, cancel).await?;
         obstacles::before_sessions(&ready.cx, job, ready.tip, options, &ready.display, cancel)
             .await?;
     }
@@ -98,8 +99,7 @@ pub async fn for_hand_ins(run: &Run<'_>, recovered: &mut Recovered) -> Result<Be
         &sessions,
         tolerance,
     )?;
-    let mut ready = prepare(run, recovered, &sessions, &branch_state).await?;
-    ready.scope = Scope::HandIns;
+    let ready = prepare(run, recovered, &sessions, &branch_state, Scope::HandIns).await?;
     record_branch(run, &mut recovered.job_store, ready, &branch_state)
 }
 
@@ -142,6 +142,7 @@ async fn prepare(
     recovered: &mut Recovered,
     sessions: &[Session],
     branch_state: &BranchState,
+    scope: Scope,
 ) -> Result<Ready> {
     let Run {
         project,
@@ -179,6 +180,9 @@ async fn prepare(
     }
     let checkout = options.checkout();
     let mut cx = WorkContext::new(Arc::clone(project), paths.clone(), &target.branch, checkout)?;
+    apply_history(&mut cx, &job_store.latest, sessions, tip, options);
+    // Whoever hands work in has no flag to give, and needs the hook's verdict on that work.
+    cx.allows_red_hook |= scope == Scope::HandIns;
     let source = project.file.source_path();
     let label = project.relative(source);
     paths.label(&label.unwrap_or_else(|| job::locate::absolute(source)))?;
@@ -211,7 +215,7 @@ async fn prepare(
     Ok(Ready {
         cx: Arc::new(cx),
         display,
-        scope: Scope::Job,
+        scope,
         lander: Lander::new(target, !branch_state.dirty.is_empty()),
         tip,
         gate_binds: !was_left_red(&sessions) && !options.allow_red_gate,
@@ -400,7 +404,28 @@ fn was_left_red(sessions: &[Session]) -> bool {
     latest.is_some_and(|it| it.gate_red)
 }
 
-/// Runs the gate on the tip. It may be red only with the user's word, or by the job's own doing.
+/// The gate and the pre-commit hook may fail on the tip only with the user's word, or by the job's
+/// own doing.
+fn may_be_red(job: &Job, sessions: &[Session], options: &Options) -> bool {
+    let is_open = |unit: &Unit| matches!(unit.status, Status::Todo | Status::InProgress);
+    let is_repairing = job.units.iter().any(|unit| unit.is_repair && is_open(unit));
+    options.allow_red_gate || was_left_red(sessions) || is_repairing
+}
+
+/// Tells a new context where the job began, and whether its hook may fail on the tip.
+pub fn apply_history(
+    cx: &mut WorkContext,
+    job: &Job,
+    sessions: &[Session],
+    tip: Oid,
+    options: &Options,
+) {
+    let start = base_commit::job_start(&cx.project.repo, sessions);
+    cx.workspace_config.refs.job_start = start.or(Some(tip));
+    cx.allows_red_hook = may_be_red(job, sessions, options);
+}
+
+/// Runs the gate on the tip.
 pub async fn gate_binds(
     cx: &WorkContext,
     job: &Job,
@@ -416,8 +441,7 @@ pub async fn gate_binds(
     };
     let target = CheckTarget::of(cx, tip, Purpose::Baseline)?;
     let run = check::run_on_tip(cx, &gate, &target, cancel).await?;
-    let is_repairing = to_do.iter().any(|unit| unit.is_repair);
-    if !(run.passed || options.allow_red_gate || was_left_red(sessions) || is_repairing) {
+    if !run.passed && !may_be_red(job, sessions, options) {
         bail!(obstacles::red_gate(cx, &gate, &run, options));
     }
     Ok(run.passed)

@@ -27,6 +27,7 @@ pub async fn do_prewarm(
                 files: tip,
                 carried: &blocking(|| cx.carried_now())?,
                 sealed_at: sandbox.map(|_| tip),
+                trunk_at: None,
             };
             cancel.check()?;
             blocking(|| workspace.reset(&contents))?;

@@ -21,7 +21,7 @@ use repo::workspace::{Contents, Workspace};
 use super::launch::{Launch, Program};
 pub use super::setup::SetupFailed;
 use super::test_results::{self, Reports};
-use super::{Use, WorkContext, blocking, setup};
+use super::{Use, WorkContext, base_commit, blocking, setup};
 
 /// A check's run, whether it passed or not, unless `setup` failed before it.
 pub type Checked = Result<CheckRun, SetupFailed>;
@@ -37,6 +37,8 @@ pub struct CheckSpec<'a> {
 #[derive(Clone)]
 pub struct CheckTarget {
     pub commit: Oid,
+    /// What the work in `commit` starts from: `commit` itself if it holds none.
+    pub base: Oid,
     pub carried: Files,
     pub purpose: Purpose,
     pub unit: Option<String>,
@@ -60,6 +62,7 @@ impl CheckTarget {
     pub fn of(cx: &WorkContext, commit: Oid, purpose: Purpose) -> Result<Self> {
         Ok(Self {
             commit,
+            base: commit,
             carried: cx.carried_now()?,
             purpose,
             unit: None,
@@ -100,6 +103,7 @@ pub fn inputs(cx: &WorkContext, check: &Check, subject: &CheckTarget) -> Result<
     let rest = [
         repo.objects.tree(subject.commit)?.to_string(),
         check.identity(),
+        base_commit::as_input(cx, check, subject.base, subject.commit, &subject.carried),
         cx.environment.digest(check.sandbox.is_some())?,
         command::to_run(&check.describe(), |_| false),
         format!("{setup:?} {}", subject.is_in_place(cx)),
@@ -212,11 +216,13 @@ pub(crate) async fn run_here(
     } else {
         cx.workspace(&slot)
     };
+    let job_start = blocking(|| base_commit::of_job(cx, subject.base))?;
     let contents = Contents {
         head: commit,
         files: commit,
         carried: &subject.carried,
-        sealed_at: sandbox.map(|_| commit),
+        sealed_at: sandbox.map(|_| job_start),
+        trunk_at: Some(job_start),
     };
     let inputs = inputs(cx, check, subject)?;
     let mut was_warm = false;
@@ -257,6 +263,7 @@ pub(crate) async fn run_here(
     }
     let reports = blocking(|| Reports::before(line, check, workspace.folder()));
     let started_ms = clock::now_ms();
+    launch.env.extend(base_commit::variable(subject.base));
     let ran = launch.run(cx, &workspace, cancel).await?;
     let mut run = CheckRun {
         has_census: blocking(|| test_results::store(cx, &ran.id, line, &reports))?,

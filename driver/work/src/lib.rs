@@ -2,9 +2,11 @@
 
 pub mod ahead;
 pub mod assignment;
+pub mod base_commit;
 mod candidate;
 pub mod check;
 pub mod collect;
+pub mod commit;
 pub mod environment;
 pub mod equipment;
 pub mod guarded;
@@ -46,7 +48,7 @@ use job::protect::Protection;
 use job::{Paths, Project};
 use repo::git::Oid;
 use repo::workspace::carried::Files;
-use repo::workspace::{Pool, Slot, Workspace, WorkspaceConfig};
+use repo::workspace::{Pool, Slot, UsersRefs, Workspace, WorkspaceConfig};
 use sandbox::{Engine, ImageEvent};
 /// Runs git or file work on a task's own thread, without holding other tasks up.
 pub use tokio::task::block_in_place as blocking;
@@ -101,6 +103,8 @@ pub struct WorkContext {
     pub environment: Environment,
     pub secrets: Secrets,
     pub checkout: Checkout,
+    /// The pre-commit hook may fail on the tip, since the work is to mend that.
+    pub allows_red_hook: bool,
     /// Where sessions and checks go, if not to this machine.
     pub fleet: Option<Arc<dyn runner::Runner>>,
     /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
@@ -132,7 +136,6 @@ impl WorkContext {
             ..paths
         };
         let Project { repo, settings, .. } = &*project;
-        let tags = repo.refs_under("refs/tags")?.into_iter();
         let workspace_config = WorkspaceConfig {
             branch: branch.to_owned(),
             copies: job::secrets::copies(&project)?,
@@ -143,7 +146,7 @@ impl WorkContext {
                 &settings.workdir_for(None),
             ),
             carried: job_folder::carried(&project)?,
-            tags: tags.map(|(name, id)| format!("{id} {name}\n")).collect(),
+            refs: UsersRefs::read(repo, branch)?,
         };
         let pool = |prefix| Pool::new(paths.workspaces.clone(), prefix);
         let secret_files: Vec<_> = workspace_config
@@ -158,6 +161,7 @@ impl WorkContext {
             environment,
             pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool)],
             images: Default::default(),
+            allows_red_hook: false,
             fleet: None,
             limiter: limiter::CheckLimiter::new(project.settings.verify_jobs),
             project,

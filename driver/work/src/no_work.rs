@@ -10,7 +10,7 @@ use repo::git::Oid;
 
 use super::candidate::Candidate;
 use super::check::{self, CheckTarget, Try};
-use super::{WorkContext, blocking};
+use super::{WorkContext, base_commit, blocking};
 
 pub fn failure() -> Failure {
     Failure {
@@ -43,7 +43,8 @@ pub async fn applies(
     if !owes_a_change || start_is_unknown || blocking(|| has_changes(cx, candidate))? {
         return Ok(false);
     }
-    let start = blocking(|| job_start(cx))?.unwrap_or(candidate.onto);
+    let sessions = blocking(|| account::sessions(&cx.project.file, cx.history.journal()))?;
+    let start = base_commit::job_start(&cx.project.repo, &sessions).unwrap_or(candidate.onto);
     let subject = CheckTarget {
         is_apart: true,
         ..blocking(|| CheckTarget::of(cx, start, Purpose::Baseline))?
@@ -76,16 +77,4 @@ fn has_changes(cx: &WorkContext, candidate: &Candidate) -> Result<bool> {
     changes.extend(objects.changes(candidate.onto, candidate.commit)?);
     let own = cx.project.own_files([&*candidate.unit]);
     Ok(kept.notes.is_some() || changes.iter().any(|change| !own.contains(&change.path)))
-}
-
-/// The commit that the job's first session started from, if this clone has it.
-fn job_start(cx: &WorkContext) -> Result<Option<Oid>> {
-    let sessions = account::sessions(&cx.project.file, cx.history.journal())?;
-    let starts = sessions.iter().flat_map(|session| {
-        let worked_on = session.work.as_ref().map(|work| &work.base);
-        let landed_on = session.landing.as_ref().map(|landing| &landing.onto);
-        [Some(&session.tip), worked_on, landed_on]
-    });
-    let is_here = |id: &Oid| cx.project.repo.objects.has_commit(*id);
-    Ok(starts.flatten().copied().find(is_here))
 }

@@ -11,6 +11,7 @@ use checkpoints::settings::Agent;
 use executors::agent::claim_instructions;
 use job::checks::{self, Probe};
 use job::remarks;
+use repo::git::COMMIT_HOOKS;
 use serde_json::{Value, json};
 
 use super::Assignment;
@@ -74,6 +75,8 @@ pub fn write(
         "constraints": job.constraints.iter().chain(&job.agreements).collect::<Vec<_>>(),
         "job_notes": clip(remarks::persons_notes(job), LONG_BYTES),
         "protect": project.settings.protect,
+        "has_hooks": project.settings.sandbox_for(unit).is_none() && COMMIT_HOOKS.iter().any(|it| project.repo.has_hook(it)),
+        "is_conventional": super::blocking(|| project.repo.uses_conventional_commits()),
         "gate": project.settings.gate,
         "gate_workdir": project.settings.workdir_for(None),
         "workdir": project.settings.workdir_for(Some(unit)),
@@ -85,6 +88,7 @@ pub fn write(
         "brief": brief.as_deref().unwrap_or(&unit.title).trim(),
         "next_action": job.handoff.next_action.as_ref().filter(|action| is_first && !action.starts_with(remarks::NEXT_ACTION)),
         "touches": unit.touches,
+        "lifted": job::protect::lifted(unit, project),
         "unit_protect": unit.protect,
         "may_change_tests": job::permission::may_change_tests(unit, &project.settings, Some(&cx.journal))?,
         "checks": checks.collect::<Vec<_>>(),

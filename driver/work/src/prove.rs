@@ -2,6 +2,7 @@
 
 use anyhow::{Context as _, Result, bail};
 use base::cancel::Cancel;
+use base::checkout::Checkout;
 use base::text;
 use checkpoints::journal::{Evidence, Failure, FailureKind, Purpose, Session};
 use job::Project;
@@ -11,8 +12,9 @@ use repo::workspace::carried;
 
 pub use super::candidate::{Candidate, Proof, commits_of, notes_of};
 use super::check::{self, CheckTarget};
+use super::collect::ignored::is_ignored;
 use super::guarded::{self, CandidateCheck};
-use super::{WorkContext, blocking, no_work};
+use super::{WorkContext, base_commit, blocking, no_work};
 
 /// The commit that would land. It fails if the work conflicts with `onto`.
 pub fn build(cx: &WorkContext, session: &Session, onto: Oid) -> Proof<Oid> {
@@ -96,8 +98,12 @@ impl Candidate {
         let mut target = CheckTarget::of(cx, self.commit, purpose)?;
         let notes = notes_of(&cx.project.repo, self.session.work.as_ref())?;
         target.carried = carried::overlay(target.carried, &notes, |change| change.new);
-        // A repair must mend what the recheck found, and the recheck ran without caches.
-        target.terms.is_cold = self.unit.is_repair;
+        target.base = self.onto;
+        // A repair must mend what the recheck found, which ran on the whole job and without caches.
+        if self.unit.is_repair {
+            target.base = base_commit::of_job(cx, self.onto)?;
+            target.terms.is_cold = true;
+        }
         target.unit = Some(self.unit.id.clone());
         target.session = Some(self.session.id.clone());
         Ok(target)
@@ -148,6 +154,12 @@ async fn run_check<'a>(
             summary += "; red before this unit too: ";
             summary += &text::one_line(&guard::some_of(&red), 600);
         }
+    }
+    let left_out = candidate.session.work.iter().flat_map(|it| &it.left_out);
+    let missed = left_out.filter(|it| is_ignored(it) && checked.run.output.contains(&it.path));
+    let missed = text::list(missed.map(|it| &it.path));
+    if !missed.is_empty() && cx.checkout == Checkout::Pooled {
+        summary += &format!("; git ignores {missed}, so the check did not get it");
     }
     Ok(Err(fail(summary, checked.run.output)))
 }

@@ -221,6 +221,7 @@ fn contents<'a>(start: &SessionStart, job_files: &'a Files, is_sealed: bool) -> 
         files: start.files,
         carried: job_files,
         sealed_at: is_sealed.then_some(start.tip),
+        trunk_at: None,
     }
 }
 
@@ -232,6 +233,7 @@ fn variables(cx: &WorkContext, session: &Session) -> Variables {
         ("DRIVER_ROLE", session.role.to_string()),
         ("DRIVER_MODEL", session.model.clone().unwrap_or_default()),
         ("DRIVER_ATTEMPT", session.attempt.to_string()),
+        (crate::base_commit::VARIABLE, session.tip.to_string()),
     ];
 
     BTreeMap::from(variables.map(|(name, value)| (name.to_owned(), value.replace('\0', ""))))

@@ -1,5 +1,6 @@
 //! What is taken from a session's workspace, and what is kept out.
 
+mod exceptions;
 mod job_folder;
 mod junk;
 mod links;

@@ -73,7 +73,7 @@ fn a_hook_sees_the_work_staged_and_cannot_change_what_is_tracked() {
         let hook = r#"test "$(git diff --cached --name-only)" = a.txt || exit 1
             cd "$(mktemp -d)" && git init -q && touch fixture && git add -A"#;
         repo.write_script(".git/hooks/pre-commit", hook);
-        repo.run(flags).exits(0);
+        repo.run(&[flags, &["--allow-red-gate"]].concat()).exits(0);
         assert_eq!(files(&repo), ".gitignore README.md a.txt kept.log");
     }
 }

@@ -261,3 +261,21 @@ fn a_worker_runs_its_own_copy_of_hooks_that_are_named_by_their_full_path() {
         "{ran:?}"
     );
 }
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_worker_has_the_base_branches_and_tries_the_hooks_before_a_session() {
+    let Some(fleet) = Fleet::new() else { return };
+    let repo = &fleet.repo;
+    repo.sh("git update-ref refs/remotes/origin/main HEAD");
+    repo.write_script(".git/hooks/pre-commit", r#"test -e "$OUT/mended""#);
+    let verify = "for base in main origin/main $DRIVER_BASE; do git diff --name-only $base...HEAD | grep -x a.txt || exit 1; done";
+    repo.units(json!([{"id": "a", "brief": "Go.", "verify": verify}]))
+        .agent(HONEST);
+    let _worker = fleet.worker("w", &[]);
+    repo.run(&[]).exits(10).says("the pre-commit hook refuses");
+    assert!(repo.sessions().is_empty());
+    repo.release("mended");
+    repo.run(&[]).exits(0);
+    assert_eq!(repo.sessions(), ["a"]);
+}

@@ -30,6 +30,7 @@ fn a_failure_comes_back_with_its_output_and_the_mended_work_lands() {
     let (mut server, start) = (server(&repo, &["--verify"]), repo.head());
     let brief = claim(&mut server);
     assert!(file_in(&brief, "prepared").exists());
+    assert_eq!(brief["base"], start);
     fs::write(file_in(&brief, "junk"), "").unwrap();
 
     let call = json!({"name": "shiftwork_clock_out", "arguments": leased(&brief, "done"), "_meta": {"progressToken": "p"}});

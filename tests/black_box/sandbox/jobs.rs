@@ -388,3 +388,23 @@ fn the_gate_and_the_recheck_keep_a_sandboxed_units_code_off_the_host() {
     repo.run(&[]).exits(0).says("recheck 3 checks");
     assert!(!repo.out("ran").exists());
 }
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_check_sees_the_work_against_the_base_branches_and_no_older_history() {
+    let Some(image) = images::git() else { return };
+    let repo = sandboxed(json!({"image": image}));
+    repo.sh("git commit -q --allow-empty -m Second; git branch private
+             git update-ref refs/remotes/origin/main HEAD~");
+    let verify = r#"for base in main origin/main $DRIVER_BASE; do git diff --name-only $base...HEAD | grep -x $FILE || exit 1; done
+        test "$(git log --format=%s | tail -1)" = Second -a -z "$(git branch --list private)""#;
+    let units = [("a", vec![]), ("b", vec!["a"])].map(|(id, after)| {
+        let verify = verify.replace("$FILE", &format!("{id}.txt"));
+        json!({"id": id, "brief": "Go.", "depends_on": after, "verify": verify})
+    });
+    agent(
+        &repo,
+        &format!("git diff --quiet $DRIVER_BASE origin/main && {HONEST}"),
+    );
+    repo.units(json!(units)).run(&[]).exits(0);
+}

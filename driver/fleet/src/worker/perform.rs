@@ -204,6 +204,7 @@ type Done = Result<(Found, Option<anyhow::Error>)>;
 async fn run_check(cx: &WorkContext, task: &RemoteTask, order: RemoteCheck) -> Done {
     let subject = CheckTarget {
         commit: order.commit,
+        base: order.base,
         carried: bundle::listing(&cx.project.repo, task.ticket.order, path::CARRIED)?,
         purpose: order.purpose,
         unit: order.unit,
@@ -283,6 +284,7 @@ async fn run_session(
             bundle::lay_out(repo, &state, &cx.paths.state)
         })?;
         preflight::refuse_all(preflight::missing_parts(project, &[unit]).await?)?;
+        work::commit::try_rules(cx, &[unit], order.tip, cancel).await?;
         let spec = SessionSpec {
             session: Session {
                 id: id.clone(),

@@ -269,6 +269,8 @@ fn open(worker: &Worker, folder: &Path, root: &Path, config: WorkerConfig) -> Re
     let paths = project.paths()?;
     let mut cx = WorkContext::new(Arc::new(project), paths, &config.branch, Checkout::Pooled)?;
     cx.paths.label(&config.job)?;
+    cx.workspace_config.refs.add(config.refs);
+    cx.allows_red_hook = config.allows_red_hook;
     cx.workspace_config.carried = config.carried.map(|folder| Carried {
         folder,
         held_back: config.held_back,

@@ -186,12 +186,13 @@ impl LeaseService {
         let work = judged.work.as_ref();
         let filling = run::site::fill(&mut site, project, unit, work, &call.cancel);
         let resumed = run::block_on(filling)?;
+        let base = site.tip;
         Leases::update(&self.paths, |leases| {
             let held = leases.get_mut(&unit.id, lease);
             held.ok_or_else(|| leasing::lapsed(lease))?.site = Some(site);
             Ok(())
         })?;
-        let lease = json!({"lease": lease, "expires_ms": self.expiry()});
+        let lease = json!({"lease": lease, "expires_ms": self.expiry(), "base": base});
         Ok(with(with(reply, lease), leasing::of_resumed(&resumed)))
     }
 

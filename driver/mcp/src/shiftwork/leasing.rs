@@ -227,6 +227,7 @@ impl LeaseService {
             "lease": lease.id,
             "expires_ms": lease.expires_ms,
             "workspace": lease.site.as_ref().map(|site| site.workspace.to_string_lossy()),
+            "base": lease.site.as_ref().map(|site| site.tip),
             "brief_text": text.map_err(job::refusal)?.as_deref().unwrap_or(&unit.title),
             "verify": settings.verify_for(unit),
             "setup": setup,

@@ -7,6 +7,8 @@ mod branch;
 mod checkout;
 mod cleanup;
 mod command;
+pub mod conventional;
+mod hooks;
 mod objects;
 mod pins;
 mod remote;
@@ -14,7 +16,7 @@ mod rewrite;
 pub mod trailers;
 mod watch;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
@@ -26,6 +28,7 @@ use base::exit::Refusal;
 pub use base::oid::Oid;
 pub use branch::Moved;
 pub use command::{Git, REPOSITORY_VARIABLES};
+pub use hooks::COMMIT_HOOKS;
 pub use objects::{Change, Entry, Objects, hash_file};
 use parking_lot::Mutex;
 pub use remote::{Depth, Remote};
@@ -58,6 +61,9 @@ pub struct Repo {
     /// The user's settings as git resolves them for this checkout, in order.
     pub(crate) config: Vec<(String, String)>,
     has_identity: OnceLock<bool>,
+    is_conventional: OnceLock<bool>,
+    untracked_hooks: OnceLock<Vec<PathBuf>>,
+    searched: Mutex<HashMap<&'static str, bool>>,
     lock: OnceLock<File>,
     pins: OnceLock<String>,
     withheld: OnceLock<Vec<String>>,
@@ -106,6 +112,9 @@ impl Repo {
             common_dir: path(common_dir),
             config: config.collect(),
             has_identity: OnceLock::new(),
+            is_conventional: OnceLock::new(),
+            untracked_hooks: OnceLock::new(),
+            searched: Mutex::default(),
             lock: OnceLock::new(),
             job_refs: OnceLock::new(),
             pins: OnceLock::new(),
@@ -169,6 +178,21 @@ impl Repo {
             .into_iter()
             .filter(|(key, _)| is_missing(key))
             .collect()
+    }
+
+    /// Such as `Ada <ada@example.com>`.
+    pub fn committer_name(&self) -> Result<String> {
+        let with_date = self.committer().words("var GIT_COMMITTER_IDENT").text()?;
+        Ok(with_date.split_inclusive('>').take(1).collect())
+    }
+
+    /// Whether a tracked file of the checkout may hold this text. It is searched only once.
+    pub fn has_text(&self, text: &'static str) -> bool {
+        let search = || {
+            let found = self.git().words("grep -qIF -e").arg(text).output();
+            !found.is_ok_and(|it| it.code == Some(1))
+        };
+        *self.searched.lock().entry(text).or_insert_with(search)
     }
 
     /// The commit that a ref or an abbreviated id names.
@@ -263,12 +287,6 @@ impl Repo {
     pub fn lfs_storage(&self) -> PathBuf {
         let folder = self.setting("lfs.storage").unwrap_or("lfs");
         self.common_dir.join(folder)
-    }
-
-    /// Where the user's hooks are.
-    pub fn hooks_dir(&self) -> PathBuf {
-        self.setting("core.hookspath")
-            .map_or_else(|| self.common_dir.join("hooks"), |dir| self.expand(dir))
     }
 
     /// A path from a git setting.

@@ -20,6 +20,16 @@ pub struct Merged {
     pub conflicts: Vec<PathBuf>,
 }
 
+fn by_author<'a>(mut git: Git<'a>, author: Option<&[String; 3]>) -> Git<'a> {
+    let names = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE"];
+    for (name, value) in names.iter().zip(author.into_iter().flatten()) {
+        if !value.is_empty() {
+            git = git.env(name, value);
+        }
+    }
+    git
+}
+
 impl Repo {
     pub fn store_blob(&self, content: impl Into<Vec<u8>>) -> Result<Oid> {
         let store = self.git().words("hash-object -w --stdin");
@@ -63,13 +73,7 @@ impl Repo {
         message: &str,
         author: Option<&[String; 3]>,
     ) -> Result<Oid> {
-        let mut git = self.commit_tree(tree, [parent], message);
-        let names = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE"];
-        for (name, value) in names.iter().zip(author.into_iter().flatten()) {
-            if !value.is_empty() {
-                git = git.env(name, value);
-            }
-        }
+        let git = by_author(self.commit_tree(tree, [parent], message), author);
         if !self.signs() {
             return self.pinned(git.id()?);
         }
@@ -155,6 +159,21 @@ impl Repo {
         }
         line.reverse();
         Ok(Some(line))
+    }
+
+    /// Gives a line of commits on `base`, oldest first, these messages. The result is the last.
+    pub fn reword(&self, base: Oid, line: impl IntoIterator<Item = (Oid, String)>) -> Result<Oid> {
+        let mut parent = base;
+        for (id, message) in line {
+            let commit = self.objects.commit(id)?;
+            parent = if commit.parents == [parent] && commit.message == message {
+                id
+            } else {
+                let git = self.commit_tree(self.objects.tree(id)?, [parent], &message);
+                self.pinned(by_author(git, Some(&commit.author)).id()?)?
+            };
+        }
+        Ok(parent)
     }
 
     /// Copies the work's commits on top of `onto`, and gives the last. One that conflicts there,

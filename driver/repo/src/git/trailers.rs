@@ -29,20 +29,50 @@ pub fn without(message: &str) -> String {
     message.split_inclusive('\n').filter(is_kept).collect()
 }
 
+/// The text of a message, and its last paragraph if git takes that for trailers.
+pub fn split(message: &str) -> (&str, &str) {
+    let message = message.trim_end();
+    let is_trailer = |line: &str| {
+        line.split_once(": ")
+            .is_some_and(|(key, _)| !key.contains(' '))
+    };
+    // Beside a sign-off, git allows other lines too.
+    let are_trailers = |last: &str| {
+        last.lines().all(is_trailer) || last.lines().any(|it| it.starts_with("Signed-off-by: "))
+    };
+    let parts = message.rsplit_once("\n\n");
+    parts
+        .filter(|(_, last)| are_trailers(last))
+        .unwrap_or((message, ""))
+}
+
+/// What goes between a message and a new trailer.
+fn gap_after(message: &str) -> &'static str {
+    if split(message).1.is_empty() {
+        "\n\n"
+    } else {
+        "\n"
+    }
+}
+
+/// `message` with those lines of `trailers` that it lacks.
+pub fn add(message: &str, trailers: &str) -> String {
+    let mut message = message.to_owned();
+    for line in trailers.lines() {
+        if !split(&message).1.lines().any(|it| it == line) {
+            message = format!("{}{}{line}\n", message.trim_end(), gap_after(&message));
+        }
+    }
+    message
+}
+
 /// `message` with the trailers of a unit that lands as `commits` commits.
 pub fn with(message: &str, job: &str, unit: &str, commits: usize) -> String {
     let message = without(message);
     let message = Some(message.trim_end())
         .filter(|text| !text.is_empty())
         .unwrap_or("Finish a unit");
-    let is_trailer = |line: &str| {
-        line.split_once(": ")
-            .is_some_and(|(key, _)| !key.contains(' '))
-    };
-    let ends_in_trailers = message
-        .rsplit_once("\n\n")
-        .is_some_and(|(_, last)| last.lines().all(is_trailer));
-    let gap = if ends_in_trailers { "\n" } else { "\n\n" };
+    let gap = gap_after(message);
     let count = if commits > 1 {
         format!("{COMMITS}: {commits}\n")
     } else {

@@ -1,4 +1,4 @@
-//! The `.git` that agents and checks see: a private clone with no remote, made anew for each use
+//! The `.git` that agents and checks see: a private clone that cannot push, made anew for each use
 //! and never trusted afterwards.
 
 use std::fmt::Write;
@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use base::files;
 
+use super::UsersRefs;
 use super::tree::{Tree, ignore_rules};
 use crate::git::{self, Git, Oid, Repo};
 
@@ -41,6 +42,11 @@ const COPIED_TO_SANDBOX: [&str; 5] = [
     "core.ignorecase",
 ];
 
+/// What a check is on if the job's branch is a trunk.
+const CHECK_BRANCH: &str = "driver-check";
+/// Git fails to push to this, and shows it.
+const NO_PUSH: &str = "/dev/null/a workspace cannot push";
+
 const PACK: &str = "pack-objects --quiet --revs --stdout --window=0";
 
 pub struct ClonePlan<'a> {
@@ -51,8 +57,9 @@ pub struct ClonePlan<'a> {
     pub sealed_at: Option<Oid>,
     /// Untracked paths that no `git add` should pick up.
     pub left_out: &'a [PathBuf],
-    /// The lines of a `packed-refs` file.
-    pub tags: &'a str,
+    pub refs: &'a UsersRefs,
+    /// Where `branch` stays if it is a trunk, so that `git diff main...HEAD` shows the work.
+    pub trunk_at: Option<Oid>,
 }
 
 pub fn make(tree: &Tree, plan: &ClonePlan) -> Result<()> {
@@ -63,7 +70,15 @@ pub fn make(tree: &Tree, plan: &ClonePlan) -> Result<()> {
     let write = |name: &str, content: &[u8]| {
         files::write(&files::make_room(&dot_git, Path::new(name))?, content)
     };
-    let branch = format!("refs/heads/{}", plan.branch);
+    let sealed = (plan.sealed_at).map(|oldest| plan.refs.sealed(plan.branch, oldest));
+    for (name, content) in sealed.as_ref().unwrap_or(plan.refs).files() {
+        write(&name, content.as_bytes())?;
+    }
+    let mut branch = format!("refs/heads/{}", plan.branch);
+    if let Some(start) = plan.trunk_at.filter(|_| plan.refs.is_trunk(plan.branch)) {
+        write(&branch, format!("{start}\n").as_bytes())?;
+        branch = format!("refs/heads/{CHECK_BRANCH}");
+    }
     write("HEAD", format!("ref: {branch}\n").as_bytes())?;
     write(&branch, format!("{}\n", plan.head).as_bytes())?;
     write("config", config(repo, plan.sealed_at.is_some()).as_bytes())?;
@@ -74,26 +89,44 @@ pub fn make(tree: &Tree, plan: &ClonePlan) -> Result<()> {
 
     match plan.sealed_at {
         Some(base) => seal(tree, &dot_git, base, plan.head),
-        None => borrow(repo, &dot_git, plan.tags),
+        None => borrow(repo, &dot_git, plan.head),
     }
 }
 
-/// Lets the clone read all of the user's objects, and gives it their tags and hooks.
-fn borrow(repo: &Repo, dot_git: &Path, tags: &str) -> Result<()> {
+/// Lets the clone read all of the user's objects, and gives it their hooks and git-crypt's keys.
+fn borrow(repo: &Repo, dot_git: &Path, head: Oid) -> Result<()> {
     files::write(
         &dot_git.join("objects/info/alternates"),
         repo.common_dir.join("objects").as_os_str().as_bytes(),
     )?;
-    if !tags.is_empty() {
-        files::write(&dot_git.join("packed-refs"), tags)?;
+    let copy = |source: &Path, top: &Path, name: &Path| {
+        if source.is_file() && name.extension().is_none_or(|end| end != "sample") {
+            files::copy(source, &files::make_room(top, name)?)?;
+        }
+        anyhow::Ok(())
+    };
+    for name in ["shallow", "info/attributes"].map(Path::new) {
+        copy(&repo.common_dir.join(name), dot_git, name)?;
+    }
+    // Some versions of git-crypt keep the keys for each worktree, and others for all.
+    for git_dir in [&repo.common_dir, &repo.git_dir] {
+        for (name, _) in files::list(git_dir, Path::new("git-crypt/keys")) {
+            copy(&git_dir.join(&name), dot_git, &name)?;
+        }
     }
     // Hooks are copied, since tools such as `git lfs` write to their folder.
-    let hooks = fs::read_dir(repo.common_dir.join("hooks")).into_iter();
-    let hooks = (hooks.flatten().flatten()).map(|hook| Path::new("hooks").join(hook.file_name()));
-    for name in hooks.chain(["shallow".into(), "info/attributes".into()]) {
-        let source = repo.common_dir.join(&name);
-        if source.is_file() && name.extension().is_none_or(|end| end != "sample") {
-            files::copy(&source, &files::make_room(dot_git, &name)?)?;
+    let hooks = Some(repo.hooks_dir()).filter(|it| it.starts_with(&repo.common_dir));
+    let hooks = hooks.unwrap_or_else(|| repo.common_dir.join("hooks"));
+    for entry in fs::read_dir(&hooks).into_iter().flatten().flatten() {
+        let top = PathBuf::from(entry.file_name());
+        let inside = files::list(&hooks, &top).map(|(name, _)| name);
+        for name in inside.chain([top.clone()]) {
+            copy(&hooks.join(&name), dot_git, &Path::new("hooks").join(&name))?;
+        }
+    }
+    for name in repo.untracked_hooks() {
+        if repo.objects.entry(head, name)?.is_none() {
+            copy(&repo.root.join(name), files::folder_of(dot_git), name)?;
         }
     }
     Ok(())
@@ -101,10 +134,19 @@ fn borrow(repo: &Repo, dot_git: &Path, tags: &str) -> Result<()> {
 
 /// Copies only the commits from `base` to `head`, and the staged files, into the clone.
 fn seal(tree: &Tree, dot_git: &Path, base: Oid, head: Oid) -> Result<()> {
-    let wanted = format!("--shallow {base}\n{head}\n{}\n", tree.staged()?);
+    // A merge among them must not bring in the history of its other side.
+    let mut oldest = vec![base.to_string()];
+    if base != head {
+        let ask = tree.repo.git().words("rev-list --boundary");
+        let listing = ask.arg(format!("{base}..{head}")).arg("--").text()?;
+        let ends = listing.lines().filter_map(|line| line.strip_prefix('-'));
+        oldest.extend(ends.filter(|id| *id != base.to_string()).map(String::from));
+    }
+    let mut wanted = String::from_iter(oldest.iter().map(|id| format!("--shallow {id}\n")));
+    wanted += &format!("{head}\n{}\n", tree.staged()?);
     let git = tree.repo.git().words(PACK).arg("--compression=1");
     let pack = git.input(wanted).bytes()?;
-    files::write(&dot_git.join("shallow"), format!("{base}\n"))?;
+    files::write(&dot_git.join("shallow"), oldest.join("\n") + "\n")?;
     let git = tree.repo.git().env("GIT_DIR", dot_git);
     git.words("index-pack --stdin").input(pack).run()
 }
@@ -124,9 +166,11 @@ fn config(repo: &Repo, sealed: bool) -> String {
     settings.extend([("gc.auto", "0"), ("maintenance.auto", "false")]);
     settings.extend(repo.fallback_identity());
     let lfs = repo.lfs_storage().to_string_lossy().into_owned();
-    let hooks = repo.hooks_dir().to_string_lossy().into_owned();
+    let hooks = hooks_path(repo).to_string_lossy().into_owned();
+    let promisors = promisors(repo);
     if !sealed {
         settings.push(("lfs.storage", &lfs));
+        settings.extend(promisors.iter().map(|(key, value)| (&**key, &**value)));
         if repo.setting("core.hookspath").is_some() {
             settings.push(("core.hookspath", &hooks));
         }
@@ -143,6 +187,47 @@ fn config(repo: &Repo, sealed: bool) -> String {
         let _ = writeln!(text, "[{group}]\n\t{name} = {}", quote(value));
     }
     text
+}
+
+/// The user's hooks as the workspace has them, since their checkout may be out of its sight.
+fn hooks_path(repo: &Repo) -> PathBuf {
+    if repo.hooks_dir().starts_with(&repo.common_dir) {
+        return ".git/hooks".into();
+    }
+    repo.hooks_in_checkout().unwrap_or_else(|| repo.hooks_dir())
+}
+
+/// For a partial clone: settings that let git fetch the objects that the user lacks, and not push.
+fn promisors(repo: &Repo) -> Vec<(String, String)> {
+    let names = repo.config.iter().filter_map(|(key, value)| match &**key {
+        "extensions.partialclone" => Some(&**value),
+        _ if value == "true" => key.strip_prefix("remote.")?.strip_suffix(".promisor"),
+        _ => None,
+    });
+    let mut settings = Vec::new();
+    for name in names {
+        let Some(url) = repo.setting(&format!("remote.{name}.url")) else {
+            continue;
+        };
+        let url = match url.split_once("://") {
+            // What comes before the host may be a token.
+            Some((scheme @ ("http" | "https"), rest)) => {
+                let host_end = rest.find('/').unwrap_or(rest.len());
+                let host_start = rest[..host_end].rfind('@').map_or(0, |at| at + 1);
+                format!("{scheme}://{}", &rest[host_start..])
+            }
+            _ if url.contains(':') => url.to_owned(),
+            _ => repo.root.join(url).to_string_lossy().into_owned(),
+        };
+        let key = |key| format!("remote.objects-of-{name}.{key}");
+        settings.extend([
+            (key("promisor"), "true".into()),
+            (key("pushurl"), NO_PUSH.into()),
+            (format!("url.{NO_PUSH}.pushinsteadof"), url.clone()),
+            (key("url"), url),
+        ]);
+    }
+    settings
 }
 
 /// In the C style that git reads.

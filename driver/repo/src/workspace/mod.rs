@@ -3,6 +3,7 @@
 pub mod carried;
 pub mod clone;
 mod pool;
+mod refs;
 mod setup;
 pub mod stash;
 pub mod submodules;
@@ -17,6 +18,7 @@ use anyhow::Result;
 use base::files;
 use parking_lot::Mutex;
 pub use pool::{Idle, Pool, Prewarm, Slot};
+pub use refs::UsersRefs;
 use serde::de::DeserializeOwned;
 pub use tree::Tree;
 
@@ -59,8 +61,7 @@ pub struct WorkspaceConfig {
     pub setup_scripts: Vec<PathBuf>,
     /// The job's untracked folder.
     pub carried: Option<carried::Carried>,
-    /// The user's tags, for tools that take a version from them.
-    pub tags: String,
+    pub refs: UsersRefs,
 }
 
 /// What a workspace is to hold.
@@ -71,6 +72,8 @@ pub struct Contents<'a> {
     pub carried: &'a carried::Files,
     /// For a sandbox: the oldest commit that it may see.
     pub sealed_at: Option<Oid>,
+    /// For a check: where the job's branch stands if it is a trunk, such as `main`.
+    pub trunk_at: Option<Oid>,
 }
 
 pub struct Workspace<'a> {
@@ -243,18 +246,24 @@ impl<'a> Workspace<'a> {
         for (path, entry) in contents.carried {
             carried::place(repo, &tree.folder, path, *entry)?;
         }
-        self.renew_clone(contents.head, contents.sealed_at)?;
+        self.renew_clone(contents.head, contents.sealed_at, contents.trunk_at)?;
         Ok(has_kept)
     }
 
     /// Gives it a new `.git`, at `head`, with the driver's index as its own.
-    pub fn renew_clone(&self, head: Oid, sealed_at: Option<Oid>) -> Result<()> {
+    pub fn renew_clone(
+        &self,
+        head: Oid,
+        sealed_at: Option<Oid>,
+        trunk_at: Option<Oid>,
+    ) -> Result<()> {
         let plan = clone::ClonePlan {
             branch: &self.config.branch,
             head,
             sealed_at,
             left_out: &self.never_committed(),
-            tags: &self.config.tags,
+            refs: &self.config.refs,
+            trunk_at,
         };
         clone::make(&self.tree, &plan)
     }
@@ -265,6 +274,7 @@ impl<'a> Workspace<'a> {
         paths.extend(self.config.carried.iter().map(|it| it.folder.clone()));
         paths.extend(self.last_setup().outputs);
         paths.extend(self.borrowed());
+        paths.extend_from_slice(self.tree.repo.untracked_hooks());
         paths
     }
 

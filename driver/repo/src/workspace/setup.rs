@@ -102,6 +102,7 @@ impl Workspace<'_> {
         let config = self.config;
         paths.retain(|path| {
             !config.copies.contains(path)
+                && !self.tree.repo.untracked_hooks().contains(path)
                 && config.carried.iter().all(|carried| carried.folder != *path)
                 && !path.ends_with("__pycache__")
                 && path.to_str().is_some()

@@ -68,7 +68,8 @@ pub fn check_out(parent: &Tree, target: Oid, sealed: bool) -> Result<()> {
             head,
             sealed_at: sealed.then_some(head),
             left_out: &[],
-            tags: "",
+            refs: &Default::default(),
+            trunk_at: None,
         };
         clone::make(&tree, &plan)?;
     }

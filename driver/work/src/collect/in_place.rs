@@ -1,14 +1,14 @@
 //! A session in the user's own checkout, under `--in-place`. Its files are never reset, and the
 //! user's untracked files lie among them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use base::exit::Refusal;
 use base::files;
 use checkpoints::journal::KeptWork;
-use repo::git::{self, Change, Oid};
+use repo::git::{self, Change};
 use repo::workspace::{Workspace, clone, submodules};
 
 use super::{Collector, Source, Taken};
@@ -53,13 +53,6 @@ impl Source for InPlace {
         })
     }
 
-    /// In a copy of the driver's index, since a hook that runs tests may write anything to it.
-    fn stage_for_hooks(&self, workspace: &Workspace, _: Oid) -> Result<BTreeMap<String, String>> {
-        let copy = workspace.scratch().join("index");
-        workspace.tree.copy_index(&copy)?;
-        Ok([("GIT_INDEX_FILE".into(), copy.display().to_string())].into())
-    }
-
     /// The stash, the job's folder and the submodules are the user's, and stay where they are.
     fn take_the_rest(&self, _: &Collector, _: &mut Taken) -> Result<()> {
         Ok(())
@@ -85,13 +78,13 @@ impl Source for InPlace {
         Ok(!is_users && path.file_name().is_some())
     }
 
-    /// Takes the agent's commits off the user's branch, since they are not proven yet.
-    fn finish(
+    /// They are not proven yet.
+    fn take_commits_off(
         &self,
         collector: &Collector,
         git::CommitRange { base, head }: git::CommitRange,
     ) -> Result<()> {
-        if head == base {
+        if head == base || collector.repo().resolve("HEAD")? == Some(base) {
             return Ok(());
         }
         let branch = &collector.cx.workspace_config.branch;

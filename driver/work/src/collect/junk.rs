@@ -55,6 +55,10 @@ fn is_among(list: &str, word: &std::ffi::OsStr) -> bool {
     list.split(' ').any(|it| word == it)
 }
 
+pub fn is_compiled(file: &Path) -> bool {
+    file.extension().is_some_and(|end| is_among(COMPILED, end))
+}
+
 pub struct Junk<'a> {
     pub repo: &'a Repo,
     pub unit: &'a Unit,
@@ -91,7 +95,7 @@ impl Junk<'_> {
         // By folder: its files, and how many of those are compiled. A parent sorts first.
         let mut folders: BTreeMap<&Path, (usize, usize)> = BTreeMap::new();
         for (path, _) in new_files {
-            let is_compiled = path.extension().is_some_and(|end| is_among(COMPILED, end));
+            let is_compiled = is_compiled(path);
             for folder in path.ancestors().skip(1) {
                 let (all, compiled) = folders.entry(folder).or_default();
                 *all += 1;

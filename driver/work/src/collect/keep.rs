@@ -33,11 +33,7 @@ fn paths_of(reasons: &[(PathBuf, &str)]) -> Vec<PathBuf> {
 
 impl Collector<'_> {
     /// Commits the work without what breaks a rule. Also gives the refusal for those parts.
-    pub(super) fn apply_rules(
-        &self,
-        taken: &Taken,
-        message: &str,
-    ) -> Result<(KeptWork, Option<Failure>)> {
+    pub(super) fn apply_rules(&self, taken: &Taken) -> Result<(KeptWork, Option<Failure>)> {
         let repo = self.repo();
         let base = taken.committed.base;
         let mut leaks = Leaks::new(repo, &self.cx.secrets, base);
@@ -109,14 +105,15 @@ impl Collector<'_> {
         excluded.extend(dropped);
 
         let tree = repo.restore(taken.tree, &excluded, base)?;
-        let mut committed = taken.committed.head;
-        if !self.can_keep_commits(taken, &excluded, &mut leaks)? {
-            committed = base;
+        let masked = |message: &str| self.cx.secrets.mask_strong(message).into_owned();
+        let mut committed = base;
+        if self.can_keep_commits(taken, &excluded, &mut leaks)? {
+            let line = taken.messages.iter().map(|(id, it)| (*id, masked(it)));
+            committed = repo.reword(base, line)?;
         }
         let mut head = committed;
         if tree != repo.objects.tree(committed)? {
-            let message = self.cx.secrets.mask_strong(message);
-            head = repo.commit(tree, Some(committed), &message)?;
+            head = repo.commit(tree, Some(committed), &masked(&taken.last_message))?;
         }
         let notes = carried::pack(repo, &notes)?;
         let work = KeptWork {
@@ -131,7 +128,8 @@ impl Collector<'_> {
 
     fn describe_left_out(&self, taken: &Taken, more: &[(PathBuf, &str)]) -> Vec<LeftOut> {
         let secrets = &self.cx.secrets;
-        let earlier = taken.left_out.iter().map(|(path, why)| (path, &**why));
+        let earlier = taken.left_out.iter().chain(&taken.ignored);
+        let earlier = earlier.map(|(path, why)| (path, &**why));
         let mut all = Vec::new();
         for (path, why) in more.iter().map(|(path, why)| (path, *why)).chain(earlier) {
             let entry = LeftOut {
@@ -147,7 +145,7 @@ impl Collector<'_> {
 
     /// Whether the agent's own commits can stay as they are: a short line with no merge, in which
     /// no commit holds anything that may not land. Otherwise they are squashed.
-    fn can_keep_commits(
+    pub(super) fn can_keep_commits(
         &self,
         taken: &Taken,
         excluded: &[PathBuf],

@@ -2,6 +2,7 @@
 
 mod hand_in;
 mod hooks;
+pub(crate) mod ignored;
 pub(crate) mod in_place;
 mod junk;
 mod keep;
@@ -10,7 +11,6 @@ mod links;
 pub mod lost;
 mod pooled;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -25,6 +25,7 @@ pub(crate) use junk::persons_touches;
 use repo::git::{Change, CommitRange, Entry, Oid, Repo};
 use repo::workspace::{Workspace, submodules};
 
+use super::commit::message::Wording;
 use super::{WorkContext, blocking};
 
 /// A private file of the workspace: the job's untracked files before the unit's work.
@@ -70,6 +71,8 @@ pub fn warning(session: &Session) -> Option<String> {
         return Some(lost::WARNING.into());
     }
     let left_out = session.work.as_ref()?.left_out.iter();
+    // Most ignored files are litter, and matter only if a check fails.
+    let left_out = left_out.filter(|it| !ignored::is_ignored(it));
     let named = text::list(left_out.map(|it| format!("{} ({})", it.path, it.why)));
     (!named.is_empty()).then(|| format!("left out of its work: {named}"))
 }
@@ -79,6 +82,10 @@ pub fn warning(session: &Session) -> Option<String> {
 struct Taken {
     /// The agent's own commits.
     committed: CommitRange,
+    /// Those commits, oldest first, each with the message that it is to land with.
+    messages: Vec<(Oid, String)>,
+    /// For the commit of what the agent left uncommitted.
+    last_message: String,
     /// The files, committed or not.
     tree: Oid,
     /// The name of a merge, a rebase or the like that the agent left half done.
@@ -94,6 +101,7 @@ struct Taken {
     private: Vec<PathBuf>,
     /// What is not in `tree`, and why.
     left_out: Vec<(PathBuf, String)>,
+    ignored: Vec<(PathBuf, String)>,
     /// The next session starts from the kept work, and so will not find what was refused.
     is_reset_afterwards: bool,
     warnings: Vec<String>,
@@ -105,9 +113,6 @@ trait Source: Sync {
     fn was_deleted(&self, collector: &Collector, missing: usize, all: usize) -> Result<bool>;
     /// Reads what the agent did with git, and none of the files yet.
     fn find_commits(&self, collector: &Collector) -> Result<Taken>;
-    /// Shows the hooks the work as staged on `head`, and gives the variables that they need for it.
-    fn stage_for_hooks(&self, workspace: &Workspace, head: Oid)
-    -> Result<BTreeMap<String, String>>;
     /// Adds the work that is not among the tracked files.
     fn take_the_rest(&self, collector: &Collector, taken: &mut Taken) -> Result<()>;
     /// Whether a check would find a file at `path` that the session made and that does not land.
@@ -117,8 +122,8 @@ trait Source: Sync {
         taken: &Taken,
         path: &Path,
     ) -> Result<bool>;
-    /// Runs once the work is safe under the unit's refs.
-    fn finish(&self, collector: &Collector, committed: CommitRange) -> Result<()>;
+    /// Takes the agent's commits off the user's branch, once they are recorded elsewhere.
+    fn take_commits_off(&self, collector: &Collector, committed: CommitRange) -> Result<()>;
 }
 
 pub fn refused(summary: String, output: impl Into<String>) -> Failure {
@@ -183,20 +188,19 @@ impl Collector<'_> {
 
     async fn collect_what_is_there(&self, cancel: &Cancel) -> Result<Collected> {
         let mut taken = blocking(|| self.take())?;
-        let mut message = self.message();
         let half_done = |name| refused(format!("it left a {name} half done"), "");
         let mut refusal = taken.unfinished.map(half_done);
         if refusal.is_none() && self.wants_hooks(&taken)? {
-            refusal = self.run_hooks(&mut taken, &mut message, cancel).await?;
+            refusal = self.run_hooks(&mut taken, cancel).await?;
         }
         blocking(|| {
             self.source().take_the_rest(self, &mut taken)?;
-            let (work, broken_rule) = self.apply_rules(&taken, &message)?;
+            let (work, broken_rule) = self.apply_rules(&taken)?;
             let targets = [(work.head != work.base).then_some(work.head), work.notes];
             let refs = self.cx.project.work_refs(&self.unit.id).into_iter();
             let refs = refs.zip(targets).filter(|(_, target)| target.is_some());
             self.repo().set_refs(refs)?;
-            self.source().finish(self, taken.committed)?;
+            self.source().take_commits_off(self, taken.committed)?;
             Ok(Collected {
                 work: Some(work),
                 refusal: broken_rule.or(refusal),
@@ -226,6 +230,8 @@ impl Collector<'_> {
         });
         tree.treat_as_folders(&Vec::from_iter(nested.into_iter().map(|it| it.path)))?;
         self.snapshot(&mut taken)?;
+        taken.ignored = self.ignored_files(&taken)?;
+        self.draft_messages(&mut taken)?;
         Ok(taken)
     }
 
@@ -233,6 +239,7 @@ impl Collector<'_> {
     /// starts from there, so that landing it undoes nothing.
     fn commits_up_to(&self, head: Option<Oid>) -> Result<CommitRange> {
         let session = self.session;
+        let head = self.head_before_hooks().or(head);
         if let Some(head) = head.filter(|head| *head != session.first_head)
             && let Some(base) = self.repo().merge_base(session.tip, head)?
         {
@@ -276,22 +283,16 @@ impl Collector<'_> {
         Ok(())
     }
 
-    /// The message of the commit for what the session left uncommitted.
-    fn message(&self) -> String {
-        let id = text::one_line(&self.unit.id, 100);
-        let summary = self.session.said.summary.as_deref();
-        let summary = summary.map(|summary| text::one_line(summary, 500));
-        let title = match &summary {
-            // A unit with no title of its own is better described by what was done.
-            Some(summary) if self.unit.title == self.unit.id => text::clip(summary, 72).into(),
-            _ => text::one_line(&self.unit.title, 200),
-        };
-        let template = self.cx.project.settings.commit_message.as_deref();
-        let parts = template.unwrap_or("{title}").split("{unit}");
-        let subject = Vec::from_iter(parts.map(|part| part.replace("{title}", &title))).join(&id);
-        match summary {
-            Some(summary) if summary != title => format!("{subject}\n\n{summary}\n"),
-            _ => format!("{subject}\n"),
+    /// The best message for each commit. A hook may yet ask for another.
+    fn draft_messages(&self, taken: &mut Taken) -> Result<()> {
+        let wording = Wording::of(&self.cx.project, self.unit);
+        for commit in self.repo().line_of(taken.committed)?.unwrap_or_default() {
+            let written = self.repo().objects.commit(commit)?.message;
+            let best = wording.for_agents_commit(&written).swap_remove(0);
+            taken.messages.push((commit, best));
         }
+        let summary = self.session.said.summary.as_deref();
+        taken.last_message = wording.for_the_rest(summary).swap_remove(0);
+        Ok(())
     }
 }

@@ -1,6 +1,5 @@
 //! A session in a private clone. Whatever is to outlast the workspace must be copied out of it.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
@@ -8,8 +7,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::Result;
 use base::files;
 use checkpoints::journal::{Failure, KeptWork, Outcome};
-use repo::git::{CommitRange, Oid};
-use repo::workspace::{Workspace, carried, clone, stash, submodules};
+use repo::git::CommitRange;
+use repo::workspace::{carried, clone, stash, submodules};
 
 use super::{Collector, JOB_FILES_RECORD, Source, Taken, refused};
 
@@ -61,27 +60,6 @@ impl Source for Pooled {
         })
     }
 
-    /// In a new clone, since the agent may have changed the hooks and settings of the old one.
-    fn stage_for_hooks(
-        &self,
-        workspace: &Workspace,
-        head: Oid,
-    ) -> Result<BTreeMap<String, String>> {
-        // The repositories of submodules that the session has added lie in its clone.
-        let modules = Path::new(".git/modules");
-        let has_modules = files::is_real_folder_in(workspace.folder(), modules);
-        let modules = workspace.folder().join(modules);
-        let aside = workspace.scratch().join("modules");
-        if has_modules {
-            fs::rename(&modules, &aside)?;
-        }
-        workspace.renew_clone(head, None)?;
-        if has_modules {
-            fs::rename(&aside, &modules)?;
-        }
-        Ok(BTreeMap::new())
-    }
-
     fn take_the_rest(&self, collector: &Collector, taken: &mut Taken) -> Result<()> {
         if collector.session.outcome != Outcome::Unproven {
             let tree = &collector.workspace.tree;
@@ -96,7 +74,7 @@ impl Source for Pooled {
         Ok(false)
     }
 
-    fn finish(&self, _: &Collector, _: CommitRange) -> Result<()> {
+    fn take_commits_off(&self, _: &Collector, _: CommitRange) -> Result<()> {
         Ok(())
     }
 }
@@ -109,7 +87,7 @@ impl Collector<'_> {
         }
         let mut taken = self.take()?;
         self.read_notes_and_submodules(&mut taken)?;
-        let (work, refusal) = self.apply_rules(&taken, &self.message())?;
+        let (work, refusal) = self.apply_rules(&taken)?;
         Ok(refusal.map_or(Ok(work), Err))
     }
 

@@ -102,19 +102,42 @@ impl Tree<'_> {
         Ok(paths.iter().map(|path| path.iter().collect()).collect())
     }
 
+    /// Untracked files and folders that git ignores.
+    pub fn ignored(&self) -> Result<Vec<PathBuf>> {
+        let ask = "ls-files -z --others --ignored --exclude-standard --directory";
+        let paths = self.git().words(ask).paths()?;
+        Ok(paths.iter().map(|path| path.iter().collect()).collect())
+    }
+
     pub fn ignored_among<'p>(
         &self,
         paths: impl IntoIterator<Item = &'p PathBuf>,
     ) -> Result<Vec<PathBuf>> {
+        let ignored = self.ignoring_rules(paths)?.into_iter();
+        Ok(ignored.map(|(path, _)| path).collect())
+    }
+
+    /// Those of `paths` that git ignores, each with the pattern that matches it.
+    pub fn ignoring_rules<'p>(
+        &self,
+        paths: impl IntoIterator<Item = &'p PathBuf>,
+    ) -> Result<Vec<(PathBuf, String)>> {
         // With `./`, git takes no name for a pathspec with magic.
         let paths = Vec::from_iter(paths.into_iter().map(|path| Path::new(".").join(path)));
         if paths.is_empty() {
             return Ok(Vec::new());
         }
-        let ask = self.git().words("check-ignore -z --stdin");
+        let ask = self.git().words("check-ignore -z --stdin --verbose");
         let listing = ask.input(files::listing(&paths)).output()?.stdout;
-        let ignored = git::records(&listing).filter_map(|record| record.get(2..));
-        Ok(ignored.map(git::path).collect())
+        let fields = Vec::from_iter(git::records(&listing));
+        let ignored = fields.chunks(4).filter_map(|found| match found {
+            [_file, _line, rule, path] if !rule.starts_with(b"!") => Some((
+                git::path(path.get(2..)?),
+                String::from_utf8_lossy(rule).into(),
+            )),
+            _ => None,
+        });
+        Ok(ignored.collect())
     }
 
     /// Removes an untracked path, but for what `kept` names in it.
