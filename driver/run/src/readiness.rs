@@ -4,7 +4,6 @@
 use std::collections::{HashMap, HashSet};
 
 use base::clock;
-use base::exit::{Code, Refusal};
 use checkpoints::graph::overlap;
 use checkpoints::job::{Job, Unit};
 use checkpoints::journal::Session;
@@ -46,7 +45,8 @@ pub struct LeaseOffer<'a> {
     pub free: Vec<&'a Unit>,
     /// The externals that the whole job waits for.
     pub awaited: Vec<&'a str>,
-    pub spent_budgets: Vec<Refusal>,
+    /// A sentence for each.
+    pub spent_budgets: Vec<String>,
 }
 
 /// `taken` are the units that an agent or a run has.
@@ -83,8 +83,7 @@ pub fn offer<'a>(
     );
     let explain = |budget: SpentBudget| {
         let unit = budget.unit.map(|id| job.units[id.0].id.as_str());
-        let reason = ending::budget(budget, unit, &Options::default()).reason;
-        Refusal::new(Code::Budget, reason, "raise it in the job or its settings")
+        ending::budget(budget, unit, &Options::default()).reason
     };
     LeaseOffer {
         free: offer.free.iter().map(|id| &job.units[id.0]).collect(),

@@ -280,3 +280,27 @@ fn an_unneeded_unit_holds_up_no_dependant_with_or_without_a_lease() {
     assert_refused(&server.clock_in(Some("a")), "ready now: b, c");
     assert_eq!(claim(&mut server)["unit"]["id"], "b");
 }
+
+#[test]
+fn no_unit_is_lent_while_the_job_waits_or_past_its_budget() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[]), unit("b", &[])]));
+    let external =
+        json!({"kind": "ci", "ref": "the build", "status": "running", "until_cmd": "false"});
+    repo.edit_job(|job| {
+        job["job"]["budget"] = json!({"units": 1});
+        job["state"]["external"] = json!([external]);
+    });
+    let mut server = server(&repo, &["--verify"]);
+    let reply = claim(&mut server);
+    assert_eq!(reply["result"], "wait", "{reply}");
+    assert!(reply["reason"].to_string().contains("the build"), "{reply}");
+
+    repo.edit_job(|job| job["state"]["external"][0]["status"] = "done".into());
+    let brief = claim(&mut server);
+    fs::write(file_in(&brief, "a.txt"), "a").unwrap();
+    assert_eq!(clock_out(&mut server, &brief, "done")["result"], "ok");
+    let reply = claim(&mut server);
+    assert_eq!(reply["result"], "escalate", "{reply}");
+    assert!(reply["reason"].to_string().contains("budget"), "{reply}");
+}

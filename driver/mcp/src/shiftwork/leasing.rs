@@ -15,8 +15,7 @@ use checkpoints::{JobFile, Snapshot};
 use job::lease::{Lease, LeaseWorkspace, Leases};
 use job::{LoadFor, Paths, Project, locate, overview, refs, remarks};
 use run::hand_ins;
-use run::readiness::{self, Questions};
-use scheduler::UnitState;
+use run::readiness::{self, LeaseOffer};
 use serde_json::{Value, json};
 use work::prompt::Resumed;
 
@@ -160,11 +159,9 @@ impl LeaseService {
 
     fn grant(&self, leases: &mut Leases, asked: Option<&str>) -> Result<Answer> {
         let (snapshot, taken) = self.survey(leases)?;
-        let questions = Questions::new(
-            snapshot.job(),
-            &job::account::sessions(&self.project.file, self.journal()?.as_ref())?,
-        );
-        let unit = match choose(snapshot.job(), &taken, &questions, asked) {
+        let sessions = job::account::sessions(&self.project.file, self.journal()?.as_ref())?;
+        let offer = readiness::offer(&self.project, snapshot.job(), &sessions, &taken);
+        let unit = match choose(snapshot.job(), &taken, offer, asked) {
             Ok(unit) => unit.clone(),
             Err(reply) => return Ok(Answer::Declined(reply)),
         };
@@ -242,7 +239,7 @@ impl LeaseService {
 fn choose<'a>(
     job: &'a Job,
     taken: &HashSet<String>,
-    questions: &Questions,
+    offer: LeaseOffer<'a>,
     asked: Option<&str>,
 ) -> Result<&'a Unit, Value> {
     let escalate = |reason: String| json!({"result": "escalate", "reason": reason, "open_questions": job.handoff.open_questions});
@@ -253,18 +250,21 @@ fn choose<'a>(
         return Err(escalate(format!("open question: {text}")));
     }
     let busy: Vec<&Unit> = busy(job, taken).collect();
-    let state_of = |unit: &Unit| match questions.state_of(unit, job) {
-        state if !state.is_finished() && taken.contains(&unit.id) => UnitState::Leased,
-        state => state,
-    };
-    let (free, commands): (Vec<&Unit>, Vec<&Unit>) = readiness::free_units(job, state_of)
+    let (free, commands): (Vec<&Unit>, Vec<&Unit>) = offer
+        .free
         .into_iter()
         .partition(|unit| unit.work() == Work::Agent);
     let named = free.iter().find(|it| it.id == asked.unwrap_or(&job.cursor));
     let ids = |units: &[&Unit]| text::list(units.iter().map(|unit| &unit.id));
+    let is_out_of_budget = free.is_empty() && !offer.spent_budgets.is_empty();
     match (named.or(free.first().filter(|_| asked.is_none())), asked) {
         (Some(unit), _) => Ok(unit),
         _ if job.units.iter().all(|unit| unit.status.is_terminal()) => Err(replies::success()),
+        _ if !offer.awaited.is_empty() => Err(json!({
+            "result": "wait",
+            "reason": format!("the job waits for {}, which `driver run` watches", text::list(&offer.awaited)),
+        })),
+        _ if is_out_of_budget => Err(escalate(text::list(&offer.spent_budgets))),
         (None, Some(id)) => Err(Refused(format!(
             "unit {} is not ready, is taken, or is no work for an agent; ready now: {}",
             quoted(id),
