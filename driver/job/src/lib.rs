@@ -156,7 +156,15 @@ impl Project {
     pub fn dirty_paths(&self, job: &Job) -> Result<Vec<PathBuf>> {
         let mut dirty = self.repo.dirty_paths()?;
         if !dirty.is_empty() {
-            let own = self.own_files(&job.units);
+            // Finding a brief costs system calls, and every clock-in asks.
+            let names: BTreeSet<_> = dirty.iter().filter_map(|it| it.file_name()).collect();
+            let may_be_dirty = |unit: &&Unit| {
+                let brief = unit.brief_path.as_deref().map(Path::new);
+                brief
+                    .and_then(Path::file_name)
+                    .is_some_and(|name| names.contains(name))
+            };
+            let own = self.own_files(job.units.iter().filter(may_be_dirty));
             dirty.retain(|path| !own.contains(path));
         }
         Ok(dirty)

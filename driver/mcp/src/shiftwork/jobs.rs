@@ -66,7 +66,8 @@ impl OpenJob {
         let project = self.project()?;
         let (actual, dirty) = staleness::checkout_state(project, job).ok()?;
         let head = actual.head_sha.clone();
-        Some((head, staleness::compare(project, job, actual, &dirty).ok()?))
+        let stale = staleness::compare(project, job, actual, &dirty);
+        Some((head, stale.unwrap_or_default()))
     }
 
     /// Empty outside a repository.
