@@ -35,7 +35,8 @@ impl FromStr for Oid {
 
 impl fmt::Display for Oid {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(out, "{byte:02x}"))
+        // `pad` honours a precision, so that `{id:.7}` abbreviates it.
+        out.pad(&self.0.map(|byte| format!("{byte:02x}")).concat())
     }
 }
 
@@ -60,5 +61,17 @@ impl<'de> Deserialize<'de> for Oid {
             "" => Ok(Self::NONE),
             text => text.parse().map_err(serde::de::Error::custom),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_precision_abbreviates_an_id() {
+        let id = Oid([0xab; 20]);
+        assert_eq!(format!("{id:.7}"), "abababa");
+        assert_eq!(id.to_string(), "ab".repeat(20));
     }
 }
