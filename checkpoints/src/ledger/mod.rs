@@ -52,12 +52,6 @@ impl Ledger {
         Ok(())
     }
 
-    /// Whether its last write was cut short.
-    pub fn is_torn(&self) -> bool {
-        let file = self.open().ok().flatten();
-        file.is_some_and(|file| ends_mid_line(&file).unwrap_or(false))
-    }
-
     /// Every line that is a JSON object, oldest first. A ledger that is missing has none.
     pub fn lines(&self) -> io::Result<impl Iterator<Item = io::Result<Line>> + use<>> {
         let lines = self

@@ -73,13 +73,6 @@ pub fn report(stop: &Stop, reached: Option<&Reached>, options: &Options) {
     }
 }
 
-/// Whether the job's next run is one under `--ci`: such a run was the last to commit the ledger.
-pub fn is_ci_job(project: &Project) -> bool {
-    let log = project.repo.git().args(["log", "-1", "--format=%s", "--"]);
-    let subject = log.arg(project.file.ledger().path()).text();
-    subject.is_ok_and(|subject| subject.trim_end() == bookkeeping::subject(project))
-}
-
 /// The options with the branch named, which a detached clone cannot tell by itself later on.
 pub fn on_its_branch(options: &Options) -> Result<Options> {
     let project = Project::open(
