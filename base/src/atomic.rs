@@ -7,8 +7,6 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::files::folder_of;
-
 /// Survives a kill, but not a power cut. An old file's mode and owner are kept.
 pub fn write(target: &Path, content: &[u8]) -> io::Result<()> {
     Draft::new(target, content, Mode::Like(target))?.replace()
@@ -92,6 +90,14 @@ pub fn temporary_beside(target: &Path, mode: u32) -> io::Result<NamedTempFile> {
         .suffix(".tmp")
         .permissions(Permissions::from_mode(mode))
         .tempfile_in(folder_of(target))
+}
+
+/// The parent of `path`, which is `.` for a bare name.
+pub fn folder_of(path: &Path) -> &Path {
+    match path.parent() {
+        Some(folder) if !folder.as_os_str().is_empty() => folder,
+        _ => Path::new("."),
+    }
 }
 
 /// The process that made `path`, if that is a [`temporary_beside`] `target`.

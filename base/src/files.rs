@@ -9,6 +9,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags};
 
+pub use crate::atomic::folder_of;
+
 /// Without `NONBLOCK`, opening a named pipe waits for a writer.
 pub const FOR_READING: OFlags = (OFlags::RDONLY.union(OFlags::NONBLOCK)).union(OFlags::CLOEXEC);
 
@@ -34,14 +36,6 @@ pub fn read_at_most(input: impl Read, limit_bytes: u64) -> io::Result<Vec<u8>> {
         return Err(io::Error::new(ErrorKind::FileTooLarge, refusal));
     }
     Ok(bytes)
-}
-
-/// The parent of `path`, which is `.` for a bare name.
-pub fn folder_of(path: &Path) -> &Path {
-    match path.parent() {
-        Some(folder) if !folder.as_os_str().is_empty() => folder,
-        _ => Path::new("."),
-    }
 }
 
 /// Removes whatever is at `path`, read-only folders included. Links are not followed.

@@ -24,5 +24,6 @@ mod report;
 mod run;
 mod sandbox;
 mod snapshots;
+mod structure;
 mod toolbox;
 mod writing;

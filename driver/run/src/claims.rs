@@ -20,23 +20,25 @@ use scheduler::{ClaimFate, ClaimedUnit};
 use work::RunContext;
 use work::prove::{self, Candidate};
 
+use super::display::Display;
 use super::job_store::JobStore;
-use super::start::Ready;
 
 /// `recorded_head` is where the checkpoint had the branch. It stands in for the beginning of a unit
-/// that was clocked in with another server.
+/// that was clocked in with another server. Gives a session for each claim that is confirmed.
 pub async fn judge(
-    ready: &mut Ready,
+    cx: &RunContext,
+    tip: Oid,
+    display: &Display,
     job_store: &mut JobStore,
     recorded_head: Option<&String>,
     cancel: &Cancel,
-) -> Result<()> {
+) -> Result<Vec<Session>> {
     let job = Arc::clone(&job_store.latest);
-    let cx = &*ready.cx;
+    let mut confirmed = Vec::new();
     let repo = &cx.project.repo;
     let is_claimed = |unit: &&Unit| unit.status == Status::Done && unit.commits.is_empty();
     if !job.units.iter().any(|unit| is_claimed(&unit)) {
-        return Ok(());
+        return Ok(confirmed);
     }
     let shifts = account::ledger_sessions(&cx.project.file)?;
     let clocked_in = Leases::read(&cx.paths)?.began_at;
@@ -54,12 +56,12 @@ pub async fn judge(
             && name.bytes().all(|byte| byte.is_ascii_hexdigit())
             && let Some(began) = repo.resolve(name)?
         {
-            claim.began_at = repo.merge_base(began, ready.tip)?;
+            claim.began_at = repo.merge_base(began, tip)?;
         }
-        let Some(began) = claim.checked_against(ready.tip) else {
+        let Some(began) = claim.checked_against(tip) else {
             continue;
         };
-        let mut session = session_for(unit, began..ready.tip);
+        let mut session = session_for(unit, began..tip);
         let failure = check(cx, &job, unit, &mut session, cancel).await?;
         let id = &unit.id;
         match scheduler::judge_claim(failure) {
@@ -67,16 +69,16 @@ pub async fn judge(
                 session.outcome = Outcome::Landed;
                 session.landing = Some(Landing {
                     onto: began,
-                    commit: ready.tip,
+                    commit: tip,
                     at_ms: clock::now_ms(),
                     ..Landing::default()
                 });
                 job_store.close(&mut session)?;
-                ready.sessions.push(session);
+                confirmed.push(session);
             }
             ClaimFate::Reopen(Failure { summary, .. }) => {
                 let warning = format!("{id} was marked done, but is open again: {summary}");
-                ready.display.warn(&warning);
+                display.warn(&warning);
                 job_store.set_status(id, Status::Todo, Vec::new());
             }
             ClaimFate::Refuse(Failure { summary, .. }) => bail!(Refusal::needs_person(
@@ -94,7 +96,7 @@ pub async fn judge(
         job_store.flush_or_refuse()?;
         Leases::update(&cx.paths, |leases| Ok(leases.began_at.remove(id)))?;
     }
-    Ok(())
+    Ok(confirmed)
 }
 
 /// A session that cost nothing, and whose work is on the branch already.

@@ -13,8 +13,8 @@ use job::Project;
 use work::session::Finished;
 use work::{RunContext, blocking};
 
-use super::ci::Publisher;
 use super::job_store::JobStore;
+use super::publish::Publisher;
 
 /// The ledger's events. The unit's next accounting line answers an intent.
 const INTENT: &str = "intent";

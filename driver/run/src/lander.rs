@@ -10,9 +10,9 @@ use repo::git::Oid;
 use scheduler::StopCause;
 use work::{RunContext, blocking, job_folder};
 
-use super::ci::Publisher;
 use super::intents::Intent;
 use super::land::{self, Landed, LandingBranch};
+use super::publish::Publisher;
 
 #[derive(Clone)]
 pub struct Lander {

@@ -23,6 +23,7 @@ pub mod pins;
 mod plan;
 pub mod preflight;
 mod proposals;
+mod publish;
 pub mod readiness;
 mod reasons;
 mod recheck;

@@ -69,7 +69,16 @@ pub async fn for_job(run: &Run<'_>, recovered: &mut Recovered, was_merged: bool)
     let mut ready = prepare(run, recovered, &sessions, &branch_state, Scope::Job).await?;
     let job_store = &mut recovered.job_store;
     let recorded_head = job.state.repo.as_ref().map(|state| &state.head_sha);
-    claims::judge(&mut ready, job_store, recorded_head, cancel).await?;
+    let judging = claims::judge(
+        &ready.cx,
+        ready.tip,
+        &ready.display,
+        job_store,
+        recorded_head,
+        cancel,
+    );
+    let confirmed = judging.await?;
+    ready.sessions.extend(confirmed);
     // In place, the checkout is not the tip while a unit's work lies in it.
     if occupant.is_none() {
         let job = &job_store.latest;

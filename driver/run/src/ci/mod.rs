@@ -1,15 +1,5 @@
 //! `driver run --ci`: a run in a clone that will be thrown away, with the remote as the job's home.
-//!
-//! The local branch takes only proven commits, as in any run. Bookkeeping commits are built beside
-//! it and pushed, each joining the proven tip to what the remote had, so the merge queue never
-//! sees them and loses no proof to them.
 
-mod bookkeeping;
-mod checkout;
-mod kept;
-mod link;
-mod lock;
-mod publisher;
 mod summary;
 
 use std::sync::Arc;
@@ -20,16 +10,14 @@ use base::{clock, terminal};
 use checkpoints::job::Job;
 use checkpoints::journal::Journal;
 use job::{LoadFor, Paths, Project, refs};
-pub use publisher::Publisher;
 use repo::git::{Oid, Remote};
 
 use super::ending::{self, Stop};
 use super::job_store::DISPUTED;
+use super::publish::{CiRemote, Publisher, RemoteLock, checkout};
 use super::recover::Recovered;
 use super::start::{self, Begun, Ready};
 use super::{Options, Run, load, pins};
-use link::CiRemote;
-use lock::RemoteLock;
 
 const LOCK_TIME: Duration = Duration::from_secs(10 * 60);
 /// Of `--max-time`, a fifth is kept for stopping and pushing, but no more than this.

@@ -54,7 +54,7 @@ struct State {
 }
 
 impl Publisher {
-    pub(super) fn start(link: CiRemote) -> Result<Arc<Self>> {
+    pub fn start(link: CiRemote) -> Result<Arc<Self>> {
         let (wake, woken) = channel();
         let lifetime = link.lock.lifetime;
         let until_ms = link.lock.until_ms();
@@ -72,7 +72,7 @@ impl Publisher {
         Ok(publisher)
     }
 
-    pub(super) fn with<T>(&self, action: impl FnOnce(&mut CiRemote) -> T) -> T {
+    pub fn with<T>(&self, action: impl FnOnce(&mut CiRemote) -> T) -> T {
         let mut link = self.link.lock();
         let result = action(&mut link);
         let mut state = self.state.lock();
@@ -83,7 +83,7 @@ impl Publisher {
     }
 
     /// Notes what the run starts from.
-    pub(super) fn begin(&self, project: &Project, tip: Oid) -> Result<()> {
+    pub fn begin(&self, project: &Project, tip: Oid) -> Result<()> {
         let own = project.own_files(&project.job.units);
         let first_files = bookkeeping::store(&project.repo, &own)?;
         let sessions = account::ledger_sessions(&project.file)?.into_iter();
@@ -97,12 +97,12 @@ impl Publisher {
     }
 
     /// Whether the run has had anything to push before its end.
-    pub(super) fn has_moved(&self) -> bool {
+    pub fn has_moved(&self) -> bool {
         self.state.lock().has_moved
     }
 
     /// Whether the run began with the job's files committed, and has added nothing to the ledger.
-    pub(super) fn has_no_news(&self, project: &Project, last: &JobCommit) -> Result<bool> {
+    pub fn has_no_news(&self, project: &Project, last: &JobCommit) -> Result<bool> {
         let state = self.state.lock();
         let ledger = project.file.ledger().path();
         for (path, entry) in &state.first_files {
@@ -187,7 +187,7 @@ impl Publisher {
     }
 
     /// Pushes this one, in place of any that is waiting.
-    pub(super) fn push_now(&self, snapshot: JobCommit) -> Result<()> {
+    pub fn push_now(&self, snapshot: JobCommit) -> Result<()> {
         self.with(|link| {
             self.state.lock().pending = Some(snapshot);
             self.push_pending(link).map(drop)
@@ -215,7 +215,7 @@ impl Publisher {
         self.state.lock().trouble.clone()
     }
 
-    pub(super) fn has_given(&self, reason: &str) -> bool {
+    pub fn has_given(&self, reason: &str) -> bool {
         self.state.lock().given.contains(reason)
     }
 
@@ -226,7 +226,7 @@ impl Publisher {
 
     /// Gives the lock back, and puts the checkout on the branch. `is_all_pushed` says that the last
     /// bookkeeping commit has all the job's files.
-    pub(super) fn leave(&self, is_all_pushed: bool) {
+    pub fn leave(&self, is_all_pushed: bool) {
         self.with(|link| {
             self.state.lock().has_left = true;
             let own = self.state.lock().own.clone();
