@@ -198,8 +198,11 @@ fn entry(folder: &Path) -> Value {
     let name = files::name_of(folder);
     let skill = Skill::read(folder);
     let problem = match &skill {
-        Ok(skill) => skill.check_pin().err(),
-        Err(error) => Some(error.clone()),
+        Ok(skill) => match skill.check_pin() {
+            Ok(()) => skill.manifest.problem.clone(),
+            Err(error) => Some(error.message),
+        },
+        Err(error) => Some(error.message.clone()),
     };
     let skill = skill.ok();
     let origin = skill.as_ref().and_then(|it| it.origin.as_ref());
@@ -217,6 +220,6 @@ fn entry(folder: &Path) -> Value {
         "path": folder.to_string_lossy(),
         "description": skill.as_ref().map(|it| clip(it.description(), 300)),
         "sha256": skill.as_ref().and_then(Skill::pin),
-        "problem": problem.map(|it| it.message),
+        "problem": problem,
     })
 }

@@ -394,3 +394,12 @@ fn a_version_that_the_market_calls_malicious_is_neither_installed_nor_updated_to
         assert_eq!(rig.installed_script(), "honest");
     }
 }
+
+#[test]
+fn the_list_says_why_a_header_cannot_be_read() {
+    let rig = Rig::new();
+    let manifest = rig.skills.places.project_skills.join("greet/SKILL.md");
+    files::replace(&manifest, "---\nname: greet\ndescription: a\0\n---\n").unwrap();
+    let problem = rig.skills.list().unwrap()["skills"][0]["problem"].to_string();
+    assert!(problem.contains("SKILL.md: line 3"), "{problem}");
+}
