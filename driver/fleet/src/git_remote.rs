@@ -170,7 +170,8 @@ impl GitRemote {
         let work = move |wanted: Vec<(String, Oid)>| {
             wanted.chunks(MOST_REFS).try_for_each(|wanted| {
                 let (names, orders): (Vec<_>, Vec<_>) = wanted.iter().cloned().unzip();
-                // No ref here names the orders, and git would fetch them back.
+                // No local ref names the orders, so git must be told that it has them, or it would
+                // fetch them back.
                 let known = (orders.into_iter())
                     .filter(|order| project.repo.objects.has_commit(*order))
                     .map(|order| format!("--negotiation-tip={order}"));

@@ -1,4 +1,4 @@
-//! What a driver and its workers tell each other. [`Ticket`], [`Beat`] and [`WorkflowEnd`] go through
+//! What a driver and its workers tell each other. [`FleetTicket`], [`Beat`] and [`WorkflowEnd`] go through
 //! Temporal, which keeps them; the rest goes through the git remote.
 
 use base::cancel::Cancelled;
@@ -16,7 +16,8 @@ use work::verdict::ProviderNews;
 /// The format's and the program's, since an order holds the program's own types.
 pub const VERSION: &str = concat!("1/", env!("CARGO_PKG_VERSION"));
 
-/// Starts the names of a run's own refs. A task's starts with a unit's name, which cannot.
+/// Starts the names of a run's own refs. A task's ref starts with a unit's name, which never starts
+/// with this.
 pub const OWN_MARK: char = '_';
 
 pub fn own_reference(job: &str, name: &str) -> String {

@@ -106,8 +106,8 @@ fn or_give_up(sent: &Sent) -> String {
     format!("or give the session up: rm -r {folder}")
 }
 
-/// Sees a session through that is in the journal. After an error it is either forgotten, or
-/// announced and left open for the next run.
+/// Waits for a session that the journal has, and takes in its answer. After an error, one that
+/// never began is forgotten; any other stays open for the next run.
 pub async fn session(
     cx: &WorkContext,
     line: &FleetConnections,
@@ -187,7 +187,8 @@ pub async fn session(
             };
             blocking(|| keep(cx, &mut session, memory))?;
         }
-        // The scheduler counts on an adopted session, so that one is closed like any other.
+        // The scheduler expects an end for a session of an earlier run, so that one is closed like
+        // any other.
         _ if !beat.has_begun && !is_lost && (!was_adopted || trouble.is_some()) => {
             session::forget(cx, &session)?;
             line.git_remote.discard(sent.ticket.reference());
@@ -276,7 +277,7 @@ enum Fate {
     Known,
     /// A worker may have run it, and has not answered.
     Lost,
-    /// Its worker has it still, and the trouble says why.
+    /// Its worker could not push the answer, and keeps it. The answer's `trouble` says why.
     Held,
 }
 

@@ -61,7 +61,8 @@ impl TemporalClient {
         let ticket = &sent.ticket;
         let is_handed_in = Cancel::default();
         let ending = async {
-            // One that a server has forgotten must not run a second time under its old name.
+            // A workflow is started only once: after the server has forgotten it, a second start
+            // would pay for it again.
             if sent.seen().beat.is_none() && cancel.check().is_ok() {
                 self.insist(|| self.link.start(ticket)).await?;
             }
@@ -162,7 +163,8 @@ impl TemporalClient {
         }
     }
 
-    /// The server lists a dead worker for minutes, which `is_unheard` makes up for.
+    /// The server lists a dead worker for minutes, so a workflow that nobody takes up
+    /// (`is_unheard`) counts as having no worker.
     async fn why_it_waits(&self, ticket: &FleetTicket, is_unheard: bool) -> FleetWait {
         let mut queues = self.queues.lock().await;
         let known = queues.entry(ticket.queue.clone()).or_default();

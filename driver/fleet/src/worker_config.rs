@@ -142,7 +142,7 @@ fn named_files(project: &Project) -> Vec<PathBuf> {
     files
 }
 
-/// Without what is the driver's alone.
+/// The settings without the keys that only the driver uses.
 fn for_workers(settings: &Settings) -> Settings {
     Settings {
         temporal: None,

@@ -144,7 +144,7 @@ impl<'a> Setup<'a> {
         let found = self.found(&wanted.path, wanted.section.as_deref())?;
         let known = self.record.items.iter().position(|item| wanted.is(item));
         if found.as_ref() == Some(&content) {
-            // With no record of it, it was here before us, and stays after us.
+            // An equal item that the record lacks is the user's, so `uninstall` must leave it.
             if let Some(index) = known {
                 self.record.items[index].hosts.insert(host);
                 self.record.items[index].content = content;

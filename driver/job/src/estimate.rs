@@ -37,7 +37,8 @@ impl Experience {
             return;
         }
         let has_landed = session.outcome == Outcome::Landed;
-        // Up to the landing, so that the check counts; but not a night between two runs.
+        // A session's time runs to its landing, so that its check counts, unless it landed only in
+        // a much later run.
         let longest = session.duration_ms.saturating_add(3_600_000);
         let until_landed = (session.landing.as_ref())
             .and_then(|landing| landing.at_ms.checked_sub(session.started_ms))

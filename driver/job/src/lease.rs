@@ -87,7 +87,8 @@ pub struct LeaseWorkspace {
 }
 
 impl LeaseWorkspace {
-    /// Never one that was used before, since the holder of a lapsed lease may write on.
+    /// In a new folder each time, since the holder of a lapsed lease may still write to the old
+    /// one.
     pub fn new(paths: &Paths) -> Self {
         Self {
             folder: paths.workspaces.join(format!("lease-{}", new_id())),

@@ -91,8 +91,8 @@ impl Paths {
         Some(git::path(&std::fs::read(folder.join(LABEL)).ok()?))
     }
 
-    /// Whether these workspaces are this job's, or were before its repository was moved. Those that
-    /// a copy of the repository has taken its records from are not.
+    /// Whether these workspaces are this job's, or were before its repository was moved. A copy of
+    /// the repository may not collect from the original's.
     pub fn may_collect_from(&self, workspaces: &Path) -> bool {
         Self::owner_of(workspaces).is_some_and(|state| state == self.state || !state.exists())
     }

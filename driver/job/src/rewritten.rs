@@ -81,7 +81,7 @@ pub fn fates<'a>(
     let gone = fates.iter().filter(|(_, fate)| *fate == CommitFate::Gone);
     let gone: HashSet<&String> = gone.map(|(unit, _)| &unit.id).collect();
     for (unit, fate) in &mut fates {
-        // Work that is done again has not been reviewed.
+        // A unit's review is reopened with it, since the new work has not been reviewed.
         if unit.role == Role::Reviewer && unit.depends_on.iter().any(|id| gone.contains(id)) {
             *fate = CommitFate::Gone;
         }

@@ -158,8 +158,8 @@ pub struct Stale {
     actual: RepoState,
 }
 
-/// The branch, HEAD and dirt of the user's checkout. `head_sha` is empty before the first commit.
-/// A clean checkout costs one git command, since every clock-in asks.
+/// The branch, HEAD and uncommitted changes of the user's checkout. `head_sha` is empty before the
+/// first commit. A clean checkout costs one git command, since every clock-in asks.
 pub fn checkout_state(project: &Project, job: &Job) -> Result<(RepoState, Vec<PathBuf>)> {
     let ask = "status --porcelain=v2 --branch --no-ahead-behind --untracked-files=no";
     let status = project.repo.git().args(ask.split(' ')).text()?;
@@ -308,7 +308,8 @@ fn sort_commits(
     let mut foreign: Vec<(Oid, String)> = Vec::new();
     for (place, &id) in commits.iter().enumerate() {
         let commit = objects.commit(id)?;
-        // Where an agent of this machine could have made the commit, the job store must name it.
+        // An agent on this machine could have forged the trailer, so then a session's record must
+        // name the commit too.
         let is_genuine = |unit: &str| {
             let of_unit = || sessions.get(unit).into_iter().flatten();
             let mut landings = of_unit().filter_map(|session| session.landing.as_ref());

@@ -92,7 +92,8 @@ fn judge(text: &str, mut schema: Value) -> ChildReply {
         known @ (Draft::Draft4 | Draft::Draft6 | Draft::Draft7 | Draft::Draft201909) => known,
         _ => Draft::Draft202012,
     };
-    // Read as a later draft, it would pass text that its own keywords refuse.
+    // A schema of this old draft is refused: read as a later one, it would accept JSON that it
+    // forbids.
     let dialect = schema["$schema"].as_str().unwrap_or_default();
     if dialect.contains("json-schema.org/draft-03/schema") {
         return Ok(Some(

@@ -25,7 +25,8 @@ const HISTORY_NOTE_BYTES: usize = 500;
 
 #[derive(Clone, Debug)]
 pub enum Edit {
-    /// What the run has found. It gives way to a person's edit, unless that is a false `done`.
+    /// A status that the run has set. A person's edit of it wins, unless that edit is a false
+    /// `done`.
     Status {
         unit: String,
         status: Status,

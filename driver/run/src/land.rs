@@ -64,7 +64,8 @@ pub fn land(
         });
         to = commit;
     }
-    // With nothing to move, the intent itself would count as the landing, so look first.
+    // If the ref need not move, recovery takes the intent for the landing. So the branch is checked
+    // before that is written.
     if to == from
         && target.held.is_none()
         && let Moved::Elsewhere(tip) = repo.advance(&target.branch, from, to)?
@@ -74,7 +75,8 @@ pub fn land(
     crash::point("before-intent");
     cx.journal.save(&sessions, Durability::Synced)?;
     for session in &sessions {
-        // Without the intent in this copy, a rebuilt journal would take the landing for forged.
+        // The task folder's record gets the intent too. A journal that is rebuilt from it would
+        // otherwise take the landing for forged.
         let copy = cx.paths.task(&session.id).join(RECORD_FILE);
         if copy.exists() {
             files::replace(&copy, serde_json::to_vec(session)?)?;

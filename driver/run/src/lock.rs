@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 const LOOK_EVERY: Duration = Duration::from_millis(15);
 /// For a holder that will soon let go, such as `driver answer`.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// A killed run's git is named after this long. One that runs hooks is ended after as long again.
+/// The user is told of a killed run's git after this long. One that runs hooks is ended after twice
+/// as long.
 const GIT_PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

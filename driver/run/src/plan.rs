@@ -55,7 +55,7 @@ impl Plan {
         let questions = Questions::new(job, &closed);
         let described = plan.add(project, &questions, job.units.iter().collect());
         let mut units: Vec<_> = described.into_iter().map(|(_, unit)| unit).collect();
-        // The cursor's unit comes first, so it is given its place last.
+        // The cursor's unit gets place 0, which overrides its place in the sequence.
         let places = batches.sequence.iter().copied().zip(1..);
         for (name, place) in places.chain([(job.cursor.as_str(), 0)]) {
             if let Some(id) = plan.id_of(name) {

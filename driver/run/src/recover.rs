@@ -33,7 +33,8 @@ pub struct Recovered {
     pub is_new_here: bool,
 }
 
-/// A command that is no run does not know the run's `--config`, so it leaves the settings' rule be.
+/// Who opens the job. Any command but a run keeps the accepted settings, since it does not know the
+/// run's `--config`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
     Run,

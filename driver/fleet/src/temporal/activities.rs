@@ -70,7 +70,7 @@ impl Activities {
             () = beating => None,
             () = heeding => None,
         };
-        // As an error, so that another worker gets the check.
+        // A stopped check is reported as an error, so that another worker gets it.
         reply
             .map(Some)
             .ok_or_else(|| anyhow!("it was stopped").into())

@@ -204,7 +204,8 @@ impl TemporalLink {
         if_found(self.handle(ticket).terminate(Default::default()).await).map(drop)
     }
 
-    /// By its polls for workflows, since a worker with no free slot polls for no activity.
+    /// Whether a worker polls the ticket's queue for workflows. Polls for activities do not tell,
+    /// since a busy worker makes none.
     pub async fn has_listener(&self, ticket: &FleetTicket) -> Result<bool, TemporalError> {
         let request = DescribeTaskQueueRequest {
             namespace: self.client.options().namespace.clone(),

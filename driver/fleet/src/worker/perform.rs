@@ -61,7 +61,8 @@ pub async fn perform(
     };
     let answered = match answer(assigned, is_resumed).await {
         Err(error) if error.is::<Unattached>() => {
-            // No budget and no `driver stop` could reach it.
+            // A session that cannot be picked up is ended, or it would spend with no budget or
+            // `driver stop` to end it.
             slot.end_session().await;
             assigned.hold(&error, None).await
         }

@@ -39,7 +39,7 @@ const FILLED_FILE: &str = "filled";
 /// One job's repository and slots.
 pub struct Store {
     pub repo: Repo,
-    /// By [`Kind`].
+    /// By [`SentKind`].
     pools: [Pool; 2],
     /// By checkout, with the worker config that each was made for.
     contexts: Mutex<HashMap<PathBuf, (Oid, Arc<WorkContext>)>>,

@@ -127,7 +127,8 @@ async fn handshake(child: &mut Child) -> anyhow::Result<String> {
     let mut lines = BufReader::new(stdout.take(MAX_OUTPUT_BYTES)).lines();
     let mut send = async |mut message: Value| {
         message["jsonrpc"] = "2.0".into();
-        // A server that has gone shows below, by giving no answer.
+        // A failed write is ignored: a server that has gone is reported below, when no answer
+        // comes.
         let _ = stdin.write_all(format!("{message}\n").as_bytes()).await;
         while !message["id"].is_null() {
             let line = lines.next_line().await?.context("the server ended")?;

@@ -33,7 +33,8 @@ pub async fn serve_lines(
     let (sender, receiver) = mpsc::channel(64);
     let output = Output(Arc::new(Mutex::new(output)));
     let transport = Lines(receiver, output.clone());
-    // Not a task of the runtime's, since a read of stdin cannot be cancelled.
+    // A thread of its own: a read of stdin cannot be cancelled, and would keep the runtime from
+    // ending.
     std::thread::spawn(move || read_messages(&mut BufReader::new(input), &sender, &output));
     match Service(server).serve(transport).await {
         Ok(running) => running.waiting().await.map(drop).map_err(Into::into),

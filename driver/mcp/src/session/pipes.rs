@@ -34,7 +34,8 @@ async fn serve_pair(server: &Arc<Server>, scratch: &Path, pair: usize) -> Result
         let (requests, replies) = opened.await??;
         // A client's fault is no reason to turn the next one away.
         let _ = serve_lines(Arc::clone(server), requests, replies).await;
-        // New pipes, so that what is left of this client reads nothing meant for the next.
+        // The pipes are made anew, so that a leftover process of this client cannot read the next
+        // one's replies.
         paths.iter().try_for_each(fs::remove_file)?;
         make_pipes(paths.clone())?;
         let _ = fs::remove_file(paths[0].with_extension("taken"));

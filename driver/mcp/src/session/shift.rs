@@ -72,7 +72,7 @@ fn hand_in(state: &SessionState, call: &Call) -> Result<Value> {
         said.summary = new.summary;
         said.notes = joined(said.notes.take(), new.notes);
         add_new(&mut said.do_not, new.do_not);
-        // To clock out as done takes an earlier question back.
+        // A clock-out as done withdraws the question that the session asked earlier.
         said.question = match call.text("status") {
             "done" => new.question,
             _ => joined(said.question.take(), new.question),

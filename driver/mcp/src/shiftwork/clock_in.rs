@@ -123,7 +123,7 @@ pub(super) fn clock_in(mut held: LockedJob, call: &Call) -> Reply {
             Ok(())
         })?;
     }
-    // A brief is worth more than its record, so a ledger that cannot be written does not stop it.
+    // The agent gets its brief even if the ledger cannot be written.
     let line = Line::brief(&unit.id, unit.role);
     let _ = open.file.ledger().append(&line, Durability::Lazy);
     Ok(with(brief(&snapshot, unit), json!({"stale": stale})))

@@ -80,7 +80,8 @@ pub(super) fn clock_out(mut held: LockedJob, call: &Call) -> Reply {
     }
     admit(&held.file, held.file.read()?.job(), call)?;
     let lease_service = OpenJob::into_lease_service(held)?;
-    // While a run has the job, only it may write a status: it would take ours for tampering.
+    // While a run has the job, only that run may write a status. It would take this server's write
+    // for an agent's edit.
     let needs_a_run =
         is_done || lease_service.verifies || Holder::of(&lease_service.paths).is_some();
     let lease = match lease {

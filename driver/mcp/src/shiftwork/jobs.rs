@@ -161,7 +161,8 @@ fn confine(allowed: &AllowedJobs, file: &JobFile) -> Result<(), Refused> {
 /// Each reason starts with the words that bantamkit's clients match on.
 impl From<Problems> for Refused {
     fn from(mut problems: Problems) -> Self {
-        // Only the first stage that failed is reported, so a reason holds one such phrase.
+        // Only the first kind of problem is reported, so that a reason holds just one of those
+        // phrases.
         let stage = problems.list.iter().map(|problem| problem.kind).min();
         problems.list.retain(|problem| Some(problem.kind) == stage);
         let first = problems.list.first();

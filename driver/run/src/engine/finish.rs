@@ -20,7 +20,7 @@ impl Engine<'_> {
         self.display.finish();
         let closed = self.close_job_store(reasons.is_empty()).await;
         let mut refusals = std::mem::take(&mut self.details.troubles);
-        // A signal that came as the job finished stopped nothing.
+        // A signal that arrives once the job is finished is not a reason to stop.
         refusals.retain(|refusal| !reasons.is_empty() || (refusal.code as u8) < 128);
         let run = EndedRun {
             cx: &self.cx,
@@ -102,7 +102,8 @@ impl Engine<'_> {
         if self.lander.target.held.is_some() {
             self.lander.target.reconcile(&self.cx.project)?;
         }
-        // Held work has yet to meet the user's changes, and must be rechecked with them.
+        // Work that waits under the held ref is not merged with the user's changes yet, so its
+        // recheck is not final.
         if is_complete && self.lander.target.held.is_none() {
             let job = Job {
                 units: self.plan.units_now(&self.scheduler),

@@ -97,7 +97,7 @@ impl Engine<'_> {
         if let Err(problems) = self.job_store.flush()? {
             self.unusable(problems);
         }
-        // A large job's rewrites must not eat the run's time.
+        // Rewriting a large job file is slow, so the pause between writes grows with their time.
         let pause = (began.elapsed() * 20).min(LONGEST_LAG - super::LOOK_EVERY);
         self.intake.next_flush = Some(began + pause);
         Ok(())

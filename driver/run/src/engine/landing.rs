@@ -107,7 +107,7 @@ impl Engine<'_> {
     }
 
     pub(super) fn watch_remote(&mut self) {
-        // A remote that refuses is no news to a run that is stopping anyway.
+        // A run that is stopping already reports only a lost lock, and not a remote that refuses.
         if let Some((cause, why)) = self.lander.trouble()
             && !self.details.troubles.contains(&why)
             && (cause == StopCause::LockLost || !self.scheduler.is_stopping())

@@ -166,8 +166,8 @@ impl Engine<'_> {
             Verdict::Dropped => session.outcome = Outcome::Dropped,
         }
         self.close(&mut session)?;
-        // A person may answer at once, and needs the question in the file for that. The next
-        // session needs a failure's lesson there, and the traps that this one has met.
+        // The job file is written at once: `driver answer` reads the question from it, and the next
+        // session reads the failure's lesson and `do_not`.
         if matches!(session.outcome, Outcome::Asked | Outcome::Failed)
             || !session.said.do_not.is_empty()
         {

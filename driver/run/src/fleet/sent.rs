@@ -68,7 +68,8 @@ impl Sent {
         files::make_folder(&self.folder)?;
         files::replace(&file, serde_json::to_vec(self)?)?;
         if self.ticket.kind == SentKind::Session {
-            // Without it, the next run would take the session for one that never began.
+            // Synced, or after a power cut the next run would take the session for one that never
+            // began.
             for path in [file.as_path(), &self.folder] {
                 File::open(path)?.sync_all()?;
             }
@@ -76,7 +77,7 @@ impl Sent {
         Ok(())
     }
 
-    /// It is out no more.
+    /// Removes the note of a task that has come back.
     pub fn forget(&self) -> Result<()> {
         files::remove(&self.folder.join(SENT_FILE))
     }

@@ -1,6 +1,6 @@
 //! The URL of a fleet's remote.
 
-/// A URL without its password, which may stand in the user's place.
+/// A URL without its login, since a token may be given as the user name.
 pub fn shown(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else {
         return url.to_owned();

@@ -14,7 +14,7 @@ use super::kept::Refs;
 
 /// The job at one moment, stored in the repository.
 pub struct JobCommit {
-    /// The proven commit of which the files speak.
+    /// The branch's tip that these files record.
     pub tip: Oid,
     pub files: Files,
     pub refs: Refs,

@@ -132,7 +132,8 @@ impl Publisher {
             bail!("the run has not begun");
         };
         let ledger = project.file.ledger();
-        // A session's one line says `unproven`, and a fresh clone has no journal to know better.
+        // The ledger has these sessions as `unproven`. A fresh clone has no journal, so each gets a
+        // second line with its verdict.
         for (id, unit) in std::mem::take(&mut state.unproven) {
             let mut sessions = journal.sessions_of(&unit)?.into_iter();
             match sessions.find(|session| session.id == id && session.stage >= Stage::Closed) {
