@@ -14,7 +14,7 @@ use repo::git::Oid;
 use work::WorkContext;
 
 use super::display::Display;
-use super::{Options, ending, plan, preflight};
+use super::{Options, ending, preflight, readiness};
 
 /// Obstacles, each once, with the checks that meet it.
 #[derive(Default)]
@@ -71,7 +71,7 @@ pub fn check_of(units: &[String], command: &str) -> String {
 
 /// The units that a run with these options would give a session.
 pub fn to_do<'a>(job: &'a Job, options: &Options) -> Vec<&'a Unit> {
-    let chosen = plan::with_dependencies(&job.units, &options.only, |_| true);
+    let chosen = readiness::with_dependencies(&job.units, &options.only, |_| true);
     let mut units = Vec::from_iter(&job.units);
     units.retain(|unit| matches!(unit.status, Status::Todo | Status::InProgress));
     units.retain(|unit| options.only.is_empty() || chosen.contains(&unit.id));

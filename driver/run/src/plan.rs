@@ -16,7 +16,7 @@ use job::protect::Protection;
 use scheduler::{Config, ProviderId, Scheduler, Start, UnitId, UnitKind, UnitState};
 use work::roles::change;
 
-use super::readiness::{Questions, job_limits, unit_limits};
+use super::readiness::{Questions, job_limits, unit_limits, with_dependencies};
 use super::start::Ready;
 use super::{Options, records};
 
@@ -245,26 +245,6 @@ fn config(ready: &Ready) -> Config {
         scope: ready.scope,
         overlap: checkpoints::graph::overlap,
     }
-}
-
-/// The `named` units and all that they need, as far as that leads through units that `count`.
-pub fn with_dependencies(
-    units: &[Unit],
-    named: &[String],
-    count: fn(&Unit) -> bool,
-) -> HashSet<String> {
-    let units: HashMap<&str, &Unit> = units.iter().map(|unit| (unit.id.as_str(), unit)).collect();
-    let mut chosen = HashSet::new();
-    let mut pending = Vec::from_iter(named);
-    while let Some(id) = pending.pop() {
-        if let Some(unit) = units.get(id.as_str())
-            && count(unit)
-            && chosen.insert(id.clone())
-        {
-            pending.extend(&unit.depends_on);
-        }
-    }
-    chosen
 }
 
 pub fn time_limit_ms(settings: &Settings) -> Option<u64> {

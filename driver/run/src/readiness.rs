@@ -13,6 +13,26 @@ use scheduler::{Limits, ProviderId, Resource, SpentBudget, UnitId, UnitState};
 
 use crate::{Options, ending, records};
 
+/// The `named` units and all that they need, as far as that leads through units that `count`.
+pub fn with_dependencies(
+    units: &[Unit],
+    named: &[String],
+    count: fn(&Unit) -> bool,
+) -> HashSet<String> {
+    let units: HashMap<&str, &Unit> = units.iter().map(|unit| (unit.id.as_str(), unit)).collect();
+    let mut chosen = HashSet::new();
+    let mut pending = Vec::from_iter(named);
+    while let Some(id) = pending.pop() {
+        if let Some(unit) = units.get(id.as_str())
+            && count(unit)
+            && chosen.insert(id.clone())
+        {
+            pending.extend(&unit.depends_on);
+        }
+    }
+    chosen
+}
+
 pub fn unit_ids(job: &Job) -> HashMap<&str, UnitId> {
     let names = job.units.iter().map(|unit| unit.id.as_str());
     names.zip((0..).map(UnitId)).collect()

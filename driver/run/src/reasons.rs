@@ -16,7 +16,7 @@ use work::RunContext;
 
 use super::plan::{self, Plan};
 use super::recheck::RecheckFinding;
-use super::{Options, ending};
+use super::{Options, ending, readiness};
 
 /// What a run has seen that the scheduler's reasons leave out.
 #[derive(Default)]
@@ -72,7 +72,7 @@ impl EndedRun<'_> {
                 "{proofs}. {branch} is at {commit}, which passes every check."
             ));
         }
-        let needed = plan::with_dependencies(&self.job.units, &self.options.only, |_| true);
+        let needed = readiness::with_dependencies(&self.job.units, &self.options.only, |_| true);
         let rows = overview
             .rows
             .iter()
