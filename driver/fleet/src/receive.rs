@@ -142,10 +142,10 @@ pub async fn session(
         }
     };
     let (answer, fate) = arrival.inspect_err(|_| announce(&session))?;
-    let is_lost = fate == Fate::Lost;
+    let is_lost = fate == Delivery::Lost;
     let beat = answer.beat;
     if let Some(trouble) = &answer.trouble
-        && fate == Fate::Held
+        && fate == Delivery::Held
     {
         announce(&session);
         // With its cost so far, in case it is given up.
@@ -272,7 +272,7 @@ pub async fn check(cx: &WorkContext, line: &FleetConnections, sent: &Sent) -> Re
 
 /// What has become of an order.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
+enum Delivery {
     /// It has been answered, or no worker has begun it.
     Known,
     /// A worker may have run it, and has not answered.
@@ -287,7 +287,7 @@ async fn arrive(
     line: &FleetConnections,
     sent: &Sent,
     ending: WorkflowEnd,
-) -> Result<(Answer, Fate)> {
+) -> Result<(Answer, Delivery)> {
     let ticket = &sent.ticket;
     let beat = sent.seen().beat;
     let name = ticket.reference();
@@ -350,15 +350,15 @@ async fn arrive(
             trouble,
         };
         let fate = if is_held && answer.trouble.is_some() {
-            Fate::Held
+            Delivery::Held
         } else if is_lost {
-            Fate::Lost
+            Delivery::Lost
         } else {
-            Fate::Known
+            Delivery::Known
         };
         return Ok((answer, fate));
     };
-    Ok((blocking(|| unpack(cx, sent, commit))?, Fate::Known))
+    Ok((blocking(|| unpack(cx, sent, commit))?, Delivery::Known))
 }
 
 fn unpack(cx: &WorkContext, sent: &Sent, commit: Oid) -> Result<Answer> {

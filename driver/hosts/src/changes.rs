@@ -11,10 +11,10 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The files as they will be, in the order in which they were first named.
 #[derive(Default)]
-pub struct Changes(Vec<Change>);
+pub struct Changes(Vec<FileChange>);
 
 /// `None` is a file that does not exist.
-struct Change {
+struct FileChange {
     path: PathBuf,
     before: Option<String>,
     after: Option<String>,
@@ -27,7 +27,7 @@ impl Changes {
         let index = known.unwrap_or(self.0.len());
         if known.is_none() {
             let before = read(path)?;
-            self.0.push(Change {
+            self.0.push(FileChange {
                 path: path.to_owned(),
                 after: before.clone(),
                 before,
@@ -36,7 +36,7 @@ impl Changes {
         Ok(&mut self.0[index].after)
     }
 
-    fn real(&self) -> impl Iterator<Item = &Change> {
+    fn real(&self) -> impl Iterator<Item = &FileChange> {
         self.0.iter().filter(|change| change.before != change.after)
     }
 
@@ -73,7 +73,7 @@ impl Changes {
     }
 }
 
-impl Change {
+impl FileChange {
     fn make(&self) -> Result<()> {
         let name = self.path.display();
         ensure!(

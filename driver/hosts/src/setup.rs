@@ -26,7 +26,7 @@ pub struct Setup<'a> {
 }
 
 /// A file, or our entry in one.
-struct Wanted {
+struct WantedItem {
     path: String,
     section: Option<String>,
     /// The entry, or the file's text.
@@ -110,7 +110,7 @@ impl<'a> Setup<'a> {
         Ok(!lines.is_empty())
     }
 
-    fn wanted(&self, host: Host, command: &str, args: &[String]) -> Result<Vec<Wanted>> {
+    fn wanted(&self, host: Host, command: &str, args: &[String]) -> Result<Vec<WantedItem>> {
         let root = &self.project.root;
         let layout = host.layout();
         let path = resolve(root, layout.config)?;
@@ -121,13 +121,13 @@ impl<'a> Setup<'a> {
         };
         let mut sharers = Host::all().filter(shares_it);
         let form = sharers.find(|other| *other != Host::Cursor).unwrap_or(host);
-        let mut wanted = vec![Wanted {
+        let mut wanted = vec![WantedItem {
             path,
             section: Some(layout.section.into()),
             value: form.entry(command, args),
         }];
         for (name, text) in super::skills_for(args) {
-            wanted.push(Wanted {
+            wanted.push(WantedItem {
                 path: resolve(root, &format!("{}/{name}", layout.skills))?,
                 section: None,
                 value: text.into(),
@@ -136,7 +136,7 @@ impl<'a> Setup<'a> {
         Ok(wanted)
     }
 
-    fn place(&mut self, host: Host, wanted: Wanted) -> Result<()> {
+    fn place(&mut self, host: Host, wanted: WantedItem) -> Result<()> {
         let content = match wanted.value.as_str() {
             Some(text) => digest(text).into(),
             None => wanted.value.clone(),
@@ -261,7 +261,7 @@ impl<'a> Setup<'a> {
     }
 }
 
-impl Wanted {
+impl WantedItem {
     fn is(&self, item: &Item) -> bool {
         self.path == item.path && self.section == item.section
     }

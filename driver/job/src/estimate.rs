@@ -10,10 +10,10 @@ const FIRST_GUESS_MS: [u64; 2] = [5_000, 120_000];
 
 /// Of commands, and of agents.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Experience([Record; 2]);
+pub struct Experience([PastSessions; 2]);
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Record {
+struct PastSessions {
     sessions: u64,
     landed: u64,
     ms: u64,
@@ -21,7 +21,7 @@ struct Record {
     usd: f64,
 }
 
-impl Record {
+impl PastSessions {
     /// Failed attempts are part of what a unit takes.
     fn sessions_per_unit(&self) -> f64 {
         match self.landed {

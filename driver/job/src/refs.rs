@@ -18,7 +18,7 @@ pub const HELD: &str = "landed";
 const RECORD_FILE: &str = "refs-v1.json";
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct RefsRecord {
     job: String,
     prefix: String,
 }
@@ -31,7 +31,7 @@ pub fn by_id(job: &str) -> String {
 /// The prefix that this job file was given under this id, if it has been given one.
 pub fn recorded(paths: &Paths, job: &str) -> Option<String> {
     let record = fs::read(paths.state.join(RECORD_FILE)).ok()?;
-    let record: Record = serde_json::from_slice(&record).ok()?;
+    let record: RefsRecord = serde_json::from_slice(&record).ok()?;
     (record.job == job).then_some(record.prefix)
 }
 
@@ -70,7 +70,7 @@ fn choose(project: &Project, paths: &Paths) -> Result<String> {
         let own = digest::short([paths.state.as_os_str().as_encoded_bytes()]);
         prefix = format!("refs/driver/{}-{own}/", safe_name(job));
     }
-    let record = Record {
+    let record = RefsRecord {
         job: job.clone(),
         prefix: prefix.clone(),
     };

@@ -72,8 +72,8 @@ pub fn fates<'a>(
             (Some(commits), _) => CommitFate::Moved(commits),
             _ if is_all_kept => at_tip(),
             // The final recheck tells whether its check still holds.
-            (None, Change::None) => at_tip(),
-            (None, Change::Known(work)) if holds(repo, tip, work)? => at_tip(),
+            (None, UnitChange::None) => at_tip(),
+            (None, UnitChange::Known(work)) if holds(repo, tip, work)? => at_tip(),
             _ => CommitFate::Gone,
         };
         fates.push((unit, fate));
@@ -150,14 +150,14 @@ pub fn by_trailer(
     Ok(found)
 }
 
-enum Change {
+enum UnitChange {
     /// It was checked on a commit that it did not make.
     None,
     Known(CommitRange),
     Unknown,
 }
 
-fn change_of(repo: &Repo, job: &Job, unit: &Unit, sessions: &[Session]) -> Change {
+fn change_of(repo: &Repo, job: &Job, unit: &Unit, sessions: &[Session]) -> UnitChange {
     let known = |id: Oid| repo.objects.has_commit(id).then_some(id);
     let landed = sessions
         .iter()
@@ -166,27 +166,27 @@ fn change_of(repo: &Repo, job: &Job, unit: &Unit, sessions: &[Session]) -> Chang
         // Commits that were made on the branch itself came after the session's tip.
         let base = lease::judged_against(session).unwrap_or(landing.onto);
         return match known(base).zip(known(landing.commit)) {
-            _ if base == landing.commit => Change::None,
-            Some((base, head)) => Change::Known(CommitRange { base, head }),
-            None => Change::Unknown,
+            _ if base == landing.commit => UnitChange::None,
+            Some((base, head)) => UnitChange::Known(CommitRange { base, head }),
+            None => UnitChange::Unknown,
         };
     }
     let of_commits = || {
         let head = known(unit.commits.last()?.parse().ok()?)?;
         let message = repo.objects.commit(head).ok()?.message;
         if !trailers::units_of(&message, &job.id).contains(&unit.id) {
-            return Some(Change::None);
+            return Some(UnitChange::None);
         }
         let first = repo
             .objects
             .commit(known(unit.commits.first()?.parse().ok()?)?)
             .ok()?;
-        Some(Change::Known(CommitRange {
+        Some(UnitChange::Known(CommitRange {
             base: *first.parents.first()?,
             head,
         }))
     };
-    of_commits().unwrap_or(Change::Unknown)
+    of_commits().unwrap_or(UnitChange::Unknown)
 }
 
 /// Whether doing `work` on top of `tip` would change nothing.

@@ -41,7 +41,7 @@ impl Tolerance {
 const ACCEPT: &str = "if the job still fits the repository as it is, run";
 
 /// Open units that have landed after all, each with its commits.
-type Recovered = Vec<(String, Vec<String>)>;
+type LandedUnits = Vec<(String, Vec<String>)>;
 
 /// Where work will land, and what was found on the way.
 pub struct BranchState {
@@ -51,7 +51,7 @@ pub struct BranchState {
     pub exists: bool,
     /// Tracked files with uncommitted changes, but for the job's own.
     pub dirty: Vec<PathBuf>,
-    pub recovered: Recovered,
+    pub recovered: LandedUnits,
     /// Done units whose recorded commits are no longer on the branch.
     pub displaced: Vec<(Unit, CommitFate)>,
 }
@@ -210,7 +210,7 @@ struct Drift {
     /// `None` if it has gained only the job's own commits.
     difference: Option<String>,
     /// `None` if the recorded commit is not on the branch.
-    recovered: Option<Recovered>,
+    recovered: Option<LandedUnits>,
 }
 
 impl Drift {
@@ -258,7 +258,7 @@ fn landed_by_record(
     job: &Job,
     sessions: &[Session],
     tip: Oid,
-) -> Result<Recovered> {
+) -> Result<LandedUnits> {
     let by_unit = account::by_unit(sessions);
     let has_landed = |unit: &&Unit| {
         let last = by_unit.get(&*unit.id).and_then(|all| all.last());
@@ -293,7 +293,7 @@ fn sort_commits(
     job: &Job,
     sessions: &[Session],
     commits: &[Oid],
-) -> Result<(Recovered, Vec<(Oid, String)>)> {
+) -> Result<(LandedUnits, Vec<(Oid, String)>)> {
     if commits.is_empty() {
         return Ok(Default::default());
     }

@@ -15,8 +15,8 @@ use super::project::{ProjectRoot, own_command};
 use super::tool::{Call, Effect, Input, Tool};
 
 /// The words after `driver exec`, and its input.
-type Invocation = (Vec<String>, String);
-type Prepare = fn(&ProjectRoot, &Call) -> Result<Invocation, String>;
+type ExecCall = (Vec<String>, String);
+type Prepare = fn(&ProjectRoot, &Call) -> Result<ExecCall, String>;
 
 pub fn tools(project: &Arc<ProjectRoot>) -> Vec<Tool> {
     let tool = |name, description, input, prepare: Prepare| {
@@ -81,7 +81,7 @@ pub fn tools(project: &Arc<ProjectRoot>) -> Vec<Tool> {
     ]
 }
 
-fn sandbox(_: &ProjectRoot, call: &Call) -> Result<Invocation, String> {
+fn sandbox(_: &ProjectRoot, call: &Call) -> Result<ExecCall, String> {
     let mut words = vec!["sandbox".to_owned()];
     words.extend(
         call.optional_text("image")
@@ -92,7 +92,7 @@ fn sandbox(_: &ProjectRoot, call: &Call) -> Result<Invocation, String> {
     Ok((words, call.text("command").into()))
 }
 
-fn browser(project: &ProjectRoot, call: &Call) -> Result<Invocation, String> {
+fn browser(project: &ProjectRoot, call: &Call) -> Result<ExecCall, String> {
     let actions = &call.arguments["actions"];
     let workdir = workdir(project, call);
     for action in actions.as_array().into_iter().flatten() {
@@ -139,7 +139,7 @@ async fn execute(project: Arc<ProjectRoot>, prepare: Prepare, call: Call) -> Res
     Ok(ExecResult::from(fault).to_json())
 }
 
-async fn run((words, input): Invocation, workdir: &Path, call: &Call) -> Result<Value> {
+async fn run((words, input): ExecCall, workdir: &Path, call: &Call) -> Result<Value> {
     let limit = call.arguments["timeout_s"].as_f64();
     let mut child = own_command("exec")?
         .args(words)

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 /// The keys of a JSON object that say something.
-type Fields = BTreeMap<String, Value>;
+type RuleFields = BTreeMap<String, Value>;
 
 /// The journal stores each as JSON, under the name `job`, `settings`, `unit:ID` or `status:ID`.
 #[derive(Default, PartialEq)]
 pub struct Rules {
-    job: Option<Fields>,
-    pub settings: Option<Fields>,
-    pub units: BTreeMap<String, Fields>,
+    job: Option<RuleFields>,
+    pub settings: Option<RuleFields>,
+    pub units: BTreeMap<String, RuleFields>,
     pub statuses: BTreeMap<String, StatusRule>,
 }
 
@@ -88,7 +88,7 @@ impl Rules {
     pub fn read(journal: &Journal) -> Result<Self> {
         let mut rules = Self::default();
         for (name, text) in journal.rules()? {
-            let fields: Fields = serde_json::from_str(&text)?;
+            let fields: RuleFields = serde_json::from_str(&text)?;
             match name.split_once(':') {
                 Some(("unit", id)) => drop(rules.units.insert(id.into(), fields)),
                 Some((_, id)) => drop(
@@ -162,13 +162,13 @@ impl Rules {
     }
 }
 
-fn fields(value: impl Serialize) -> Fields {
-    let mut fields: Fields = serde_json::from_value(json!(value)).unwrap_or_default();
+fn fields(value: impl Serialize) -> RuleFields {
+    let mut fields: RuleFields = serde_json::from_value(json!(value)).unwrap_or_default();
     fields.retain(|_, value| !value.is_null() && *value != json!([]) && *value != "");
     fields
 }
 
-fn differences(place: &str, before: &Fields, after: &Fields) -> Vec<String> {
+fn differences(place: &str, before: &RuleFields, after: &RuleFields) -> Vec<String> {
     let added = after.keys().filter(|key| !before.contains_key(*key));
     let keys = before.keys().chain(added);
     let changed = keys.filter(|key| before.get(*key) != after.get(*key));

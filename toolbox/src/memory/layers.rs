@@ -28,7 +28,7 @@ pub struct LayerFacts {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Config {
+struct LayersFile {
     extra_stores: Vec<PathBuf>,
 }
 
@@ -73,7 +73,7 @@ impl Layer {
             return Ok(Vec::new());
         }
         let shown = file.display();
-        let config: Config =
+        let config: LayersFile =
             text::yaml(&files::read_text(&file, 1 << 20)?).map_err(|why| err!("{shown}: {why}"))?;
         let layer = |entry: &PathBuf| {
             let root = folder_of(&file)

@@ -30,7 +30,7 @@ pub struct CiRemote {
     /// The remote's branch, as it was last seen.
     pub on_remote: Option<Oid>,
     /// The bookkeeping commits so far. Set on arrival.
-    line: Option<Line>,
+    line: Option<PushedHistory>,
     /// Why the branch can be pushed no more. The work then goes to [`UNPUSHED`].
     stuck: Option<String>,
     /// Another run has the lock.
@@ -38,7 +38,7 @@ pub struct CiRemote {
 }
 
 #[derive(Clone)]
-struct Line {
+struct PushedHistory {
     /// What the next bookkeeping commit must hold.
     head: Oid,
     bookkeeper: Bookkeeper,
@@ -94,7 +94,7 @@ impl CiRemote {
             Some(head) if arrival.is_resumed => head,
             _ => arrival.tip,
         };
-        self.line = Some(Line {
+        self.line = Some(PushedHistory {
             head: start,
             bookkeeper: Bookkeeper::new(start),
         });
@@ -192,7 +192,7 @@ impl CiRemote {
     }
 
     /// With the lock lost, what was paid for goes under a name that no other run has.
-    fn set_aside(&mut self, line: Line) -> Result<()> {
+    fn set_aside(&mut self, line: PushedHistory) -> Result<()> {
         if self.line.as_ref().map(|last| last.head) != Some(line.head) {
             let name = self.project.reference(&format!("lost/{}", new_id()));
             let pushed = self.remote().push(&[(name.clone(), line.head)], true)?;

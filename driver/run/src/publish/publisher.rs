@@ -28,13 +28,13 @@ const RENEWALS: u32 = 5;
 pub struct Publisher {
     /// Held while git talks to the remote. Take it before `state`.
     link: Mutex<CiRemote>,
-    state: Mutex<State>,
+    state: Mutex<PublisherState>,
     wake: Sender<()>,
     lifetime: Duration,
 }
 
 #[derive(Default)]
-struct State {
+struct PublisherState {
     /// The latest snapshot, until it is pushed.
     pending: Option<JobCommit>,
     tip: Option<Oid>,
@@ -60,9 +60,9 @@ impl Publisher {
         let until_ms = link.lock.until_ms();
         let publisher = Arc::new(Self {
             link: Mutex::new(link),
-            state: Mutex::new(State {
+            state: Mutex::new(PublisherState {
                 until_ms,
-                ..State::default()
+                ..PublisherState::default()
             }),
             wake,
             lifetime,
