@@ -1,7 +1,5 @@
 //! What `driver check` finds in a sandbox before any session.
 
-use std::fs;
-
 use serde_json::{Value, json};
 use test_support::model::{ModelServer, Reply};
 use test_support::{images, project_root};
@@ -68,9 +66,11 @@ fn the_example_dockerfile_gives_a_working_claude_code() {
     let Some(base) = images::engine().and_then(|_| images::debian()) else {
         return;
     };
-    let example = project_root().join("examples/sandbox/claude.Dockerfile");
-    let text = fs::read_to_string(example).unwrap();
-    let repo = sandboxed(json!({"dockerfile": "docker/claude.Dockerfile", "args": {"BASE": base}}));
-    repo.write("docker/claude.Dockerfile", &text);
-    needs_only_a_token(repo);
+    // Built here, since it may take longer than a test waits for the driver.
+    let folder = project_root().join("examples/sandbox");
+    let file = folder.join("claude.Dockerfile");
+    let [file, folder] = [&file, &folder].map(|path| path.to_str().unwrap());
+    let base = format!("BASE={base}");
+    let image = images::docker(&["build", "-q", "--build-arg", &base, "-f", file, folder]);
+    needs_only_a_token(sandboxed(json!(image)));
 }
