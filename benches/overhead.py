@@ -33,6 +33,25 @@ def per_unit() -> Iterator[Row]:
         )
 
 
+def view() -> Iterator[Row]:
+    """Each unit starts a session and a check, in a project with dependencies and credentials to mount."""
+    seconds = {}
+    for confine in (False, True):
+        with repo() as place:
+            place.shell("mkdir -p node_modules/pad ~/.ssh ~/.aws; touch node_modules/pad/index.js")
+            place.shell("python3 -m venv --without-pip .venv; echo node_modules >> .git/info/exclude")
+            starts = place.scratch / "starts"
+            note = f"echo >> {starts}"
+            units = chain(CHAIN, brief="Count.", verify=f"{note}; grep -q {{n}} counter")
+            for unit in units:
+                unit["recheck"] = False
+            agent = {"command": f"{note}; echo $DRIVER_UNIT > counter"}
+            place.job(units, {"confine": confine, "agent": agent, "jobs": 1})
+            seconds[confine] = place.driver("run", "job.json").seconds / len(starts.read_text())
+    detail = f"{seconds[True] * 1e3:.0f} ms for each start; {seconds[False] * 1e3:.0f} ms without"
+    yield Row("the view's cost", detail, (seconds[True] - seconds[False]) * 1e3, 50, " ms")
+
+
 def no_ops(count: int) -> Cost:
     with repo() as place:
         place.job(chain(count, run="true", verify="true"), {})

@@ -3,7 +3,7 @@
 //! Agents and checks are shell scripts. `$OUT` is a folder outside the repository in which they
 //! can leave marks, and wait for the test's: `await NAME` blocks until `$OUT/NAME` exists.
 //! The driver redirects `$ROOT` to the workspace, so a check that means the checkout reads
-//! `$DRIVER_TEST_ROOT`. For the scripted agent the two are the same.
+//! `$DRIVER_TEST_ROOT`, and needs `"confine": false`. For the scripted agent the two are the same.
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -89,6 +89,14 @@ impl Repo {
         write_program(&self.beside("bin").join(name), script);
     }
 
+    /// As on a machine without namespaces.
+    pub fn take_bubblewrap_away(&self) {
+        self.program(
+            "bwrap",
+            "#!/bin/sh\necho 'bwrap: No permission' >&2\nexit 1\n",
+        );
+    }
+
     pub fn write(&self, path: &str, text: &str) -> &Self {
         let path = self.root.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -152,8 +160,12 @@ impl Repo {
         self.write("driver.json", &format!("{all:#}\n"))
     }
 
-    /// Makes a shell script the agent. `say JSON` writes its result.
+    /// Makes a shell script the agent. `say JSON` writes its result. One that names `$ROOT` plays the
+    /// user, or a session on a machine that cannot confine it, and so is left unconfined.
     pub fn agent(&self, script: &str) -> &Self {
+        if script.contains("$ROOT") {
+            self.settings(json!({"confine": false}));
+        }
         self.program("agent", &format!("#!/bin/sh\n{AGENT_PRELUDE}\n{script}\n"));
         self.settings(json!({"agent": {"command": "exec agent"}}))
     }

@@ -26,4 +26,5 @@ mod sandbox;
 mod snapshots;
 mod structure;
 mod toolbox;
+mod view;
 mod writing;

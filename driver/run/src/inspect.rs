@@ -158,6 +158,10 @@ pub async fn thorough(
     let (branch, tip, _) = staleness::branch(project, job, &tolerance)?;
     let (mut cx, _folder) = WorkContext::temporary(Arc::clone(project), &branch)?;
     start::apply_history(&mut cx, job, &found.sessions, tip, options);
+    let Some(notice) = found.take(cx.check_confinement())? else {
+        return Ok(found);
+    };
+    found.warnings.extend(notice);
     let open = job.units.iter().filter(|unit| !unit.status.is_terminal());
     found.warnings.extend(advice(&cx, open, tip)?);
     let survey = Survey::new(&cx, tip);

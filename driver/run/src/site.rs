@@ -41,7 +41,8 @@ fn context(leased: &LeaseWorkspace, project: &Arc<Project>) -> Result<(WorkConte
         _ => tip,
     };
     let paths = Paths::within(&leased.folder);
-    let cx = WorkContext::new(Arc::clone(project), paths, &branch, Checkout::Pooled)?;
+    let mut cx = WorkContext::new(Arc::clone(project), paths, &branch, Checkout::Pooled)?;
+    cx.environment.do_without_view();
     Ok((cx, tip))
 }
 

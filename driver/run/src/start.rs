@@ -192,6 +192,9 @@ async fn prepare(
     apply_history(&mut cx, &job_store.latest, sessions, tip, options);
     // Whoever hands work in has no flag to give, and needs the hook's verdict on that work.
     cx.allows_red_hook |= scope == Scope::HandIns;
+    if let Some(notice) = cx.check_confinement()? {
+        display.warn(&notice);
+    }
     let source = project.file.source_path();
     let label = project.relative(source);
     paths.label(&label.unwrap_or_else(|| job::locate::absolute(source)))?;

@@ -5,6 +5,7 @@ mod browse;
 mod check;
 mod clean;
 mod completions;
+mod confine;
 mod contain;
 mod demo;
 mod doctor;
@@ -107,6 +108,8 @@ enum Command {
     Replay(replay::Args),
     #[command(hide = true)]
     Contain(contain::Args),
+    #[command(hide = true)]
+    Confine(confine::Args),
 }
 
 impl Cli {
@@ -141,6 +144,7 @@ impl Cli {
             Command::Man => man::run(),
             Command::Browse(args) => browse::run(args),
             Command::Replay(args) => replay::run(args),
+            Command::Confine(args) => confine::run(args),
             Command::Contain(args) => contain::run(args),
         }
     }

@@ -25,14 +25,21 @@ use sandbox::Mount;
 use tokio::time::{Instant, sleep};
 
 use super::environment::{self, Variables};
+use super::view::{Actor, View};
 use super::{WorkContext, blocking, needs_person, own_program};
 
+/// A socket's path has at most 107 bytes, and pytest adds some 60 to `TMPDIR`.
+const LONGEST_TMPDIR: usize = 40;
+/// Where a sandbox sees its scratch folder a second time, for a short `TMPDIR`.
+const SANDBOX_SCRATCH: &str = "/tmp/driver";
 const FAULT_FILE: &str = "fault.json";
 /// A supervisor stores every change, which is more often than budgets or the display need it.
 const READ_PROGRESS_EVERY: Duration = Duration::from_millis(500);
 
 pub enum Program<'a> {
     Shell(&'a str),
+    /// Shell text that runs the user's git hooks.
+    Hooks(&'a str),
     Code(&'a Code),
     Browser(&'a Browser),
     /// Shell text that runs a skill's script.
@@ -79,6 +86,16 @@ impl<'a> Launch<'a> {
     }
 
     pub async fn start(mut self, cx: &WorkContext, workspace: &Workspace<'_>) -> Result<Task> {
+        self.start_without(cx, workspace, &[]).await
+    }
+
+    /// `unshared` are folders of the checkout that it is not to see.
+    async fn start_without(
+        &mut self,
+        cx: &WorkContext,
+        workspace: &Workspace<'_>,
+        unshared: &[PathBuf],
+    ) -> Result<Task> {
         disk_space::require(&cx.project)?;
         let settings = &cx.project.settings;
         let port = process::free_port().context("cannot find a free port")?;
@@ -94,6 +111,7 @@ impl<'a> Launch<'a> {
         let mut spec = TaskSpec {
             folder: workspace.folder().to_owned(),
             workdir: self.workdir.clone(),
+            tmp: Some(short_tmp(&cx.project.repo.root)),
             log: cx.paths.log(&self.id),
             max_log_bytes: settings.max_log_bytes,
             time_limit: self.time_limit,
@@ -123,12 +141,32 @@ impl<'a> Launch<'a> {
                 result_file: result_file.clone(),
             });
         }
-        spec.argv = self.argv(cx, workspace, port).await?;
         let env = blocking(|| self.variables(cx, workspace))?;
+        let view = View {
+            cx,
+            workspace,
+            variables: &env,
+            actor: self.actor(),
+            unshared,
+        };
+        spec.argv = self.argv(&view, port).await?;
+        if self.sandbox.is_none() {
+            spec.withheld = view.withheld();
+            spec.is_wrapped = cx.environment.confinement().has_view() && !workspace.is_in_place();
+        }
         let folder = cx.paths.task(&self.id);
         tracing::debug!(id = %self.id, workspace = ?spec.folder, program = ?spec.argv.first(), "starting a task");
         Task::start(&own_program()?, folder.clone(), &spec, &env)
             .with_context(|| format!("cannot start a task in {}", folder.display()))
+    }
+
+    fn actor(&self) -> Actor<'_> {
+        match &self.program {
+            Program::Agent { call, .. } => Actor::Agent(call),
+            Program::Hooks(_) => Actor::Hooks,
+            _ if self.outlives_driver => Actor::Command,
+            _ => Actor::Check,
+        }
     }
 
     fn start_in(&self, root: &Path) -> PathBuf {
@@ -151,6 +189,8 @@ impl<'a> Launch<'a> {
                 for (name, value) in self.in_sandbox(cx, workspace, sandbox)? {
                     variables.insert(format!("{}{name}", sandbox::PASS_PREFIX), value);
                 }
+                let tmp = format!("{SANDBOX_SCRATCH}/tmp");
+                variables.insert(format!("{}TMPDIR", sandbox::PASS_PREFIX), tmp.into());
                 variables.retain(|name, _| !git::REPOSITORY_VARIABLES.contains(&name.as_str()));
                 variables
             }
@@ -185,9 +225,34 @@ impl<'a> Launch<'a> {
 
     /// Runs it to its end. An error is the machine's or a cancellation, never the command's.
     pub async fn run(
-        self,
+        mut self,
         cx: &WorkContext,
         workspace: &Workspace<'_>,
+        cancel: &Cancel,
+    ) -> Result<Ran> {
+        let ran = self.run_without(cx, workspace, &[], cancel).await?;
+        if ran.passed || self.sandbox.is_some() || !cx.environment.confinement().has_overlays() {
+            return Ok(ran);
+        }
+        // A command such as `rm -rf node_modules && npm ci` cannot delete a mount, and needs none.
+        let mut busy = cx.environment.shared_with(workspace)?;
+        busy.retain(|folder| {
+            let name = folder.file_name().unwrap_or_default().to_string_lossy();
+            let mut lines = ran.output.lines();
+            lines.any(|line| line.contains(&*name) && line.contains("resource busy"))
+        });
+        if busy.is_empty() {
+            return Ok(ran);
+        }
+        self.id = super::new_id();
+        self.run_without(cx, workspace, &busy, cancel).await
+    }
+
+    async fn run_without(
+        &mut self,
+        cx: &WorkContext,
+        workspace: &Workspace<'_>,
+        unshared: &[PathBuf],
         cancel: &Cancel,
     ) -> Result<Ran> {
         cancel.check()?;
@@ -195,7 +260,8 @@ impl<'a> Launch<'a> {
         let limit = self.time_limit;
         let sandboxed = self.sandbox.is_some();
         let is_browser = matches!(self.program, Program::Browser(_));
-        let ended = follow(&mut self.start(cx, workspace).await?, cancel, |_| {}).await;
+        let mut task = self.start_without(cx, workspace, unshared).await?;
+        let ended = follow(&mut task, cancel, |_| {}).await;
         files::remove(&cx.paths.task(&id))?;
         if sandboxed
             && !ended
@@ -235,14 +301,10 @@ impl<'a> Launch<'a> {
         })
     }
 
-    async fn argv(
-        &self,
-        cx: &WorkContext,
-        workspace: &Workspace<'_>,
-        port: u16,
-    ) -> Result<Vec<String>> {
+    async fn argv(&self, view: &View<'_>, port: u16) -> Result<Vec<String>> {
+        let workspace = view.workspace;
         let argv = match &self.program {
-            Program::Shell(command) => shell(command),
+            Program::Shell(command) | Program::Hooks(command) => shell(command),
             Program::Script(text) => shell(text),
             Program::Code(code) => code
                 .lang
@@ -259,9 +321,7 @@ impl<'a> Launch<'a> {
                 [vec![program.to_string_lossy().into()], call.args.clone()].concat()
             }
             Program::Browser(steps) => {
-                let mut spec = self
-                    .browser(cx, workspace, steps.serve.as_deref(), port)
-                    .await?;
+                let mut spec = self.browser(view, steps.serve.as_deref(), port).await?;
                 spec.actions.clone_from(&steps.actions);
                 spec.allowed_origins = (self.sandbox.filter(|_| steps.serve.is_some()))
                     .and_then(|it| browser::sandbox_origins(it, &steps.actions, port));
@@ -269,27 +329,24 @@ impl<'a> Launch<'a> {
             }
             Program::Replay { serve, order } => {
                 let mut order = order.clone();
-                order.replay.browser = self.browser(cx, workspace, *serve, port).await?;
+                order.replay.browser = self.browser(view, *serve, port).await?;
                 order.fault_file = workspace.private_file(FAULT_FILE);
                 return own_command("replay", workspace, &order);
             }
         };
-        self.contained(cx, workspace, argv, None).await
+        self.contained(view, argv, None).await
     }
 
-    /// A run with no steps yet. The browser is the host's. Only the app goes into the sandbox.
+    /// A run with no steps yet. The browser is the host's. Only the app goes into the sandbox or the view.
     async fn browser(
         &self,
-        cx: &WorkContext,
-        workspace: &Workspace<'_>,
+        view: &View<'_>,
         serve: Option<&str>,
         port: u16,
     ) -> Result<browser::BrowserSpec> {
+        let View { cx, workspace, .. } = *view;
         let serve = match serve {
-            Some(command) => Some(
-                self.contained(cx, workspace, shell(command), Some(port))
-                    .await?,
-            ),
+            Some(command) => Some(self.contained(view, shell(command), Some(port)).await?),
             None => None,
         };
         Ok(browser::BrowserSpec {
@@ -303,16 +360,17 @@ impl<'a> Launch<'a> {
         })
     }
 
-    /// `argv` as it is, or as a command that runs it in the sandbox.
+    /// A command that runs `argv` in the sandbox, or confined on the host.
     async fn contained(
         &self,
-        cx: &WorkContext,
-        workspace: &Workspace<'_>,
+        view: &View<'_>,
         argv: Vec<String>,
         publish: Option<u16>,
     ) -> Result<Vec<String>> {
+        let View { cx, workspace, .. } = *view;
         let Some(sandbox) = self.sandbox else {
-            return Ok(argv);
+            let prefix = blocking(|| view.prefix(&argv, &self.workdir))?;
+            return Ok([prefix, argv].concat());
         };
         let (mut hosts, mut passed): (Vec<String>, Vec<String>) =
             (Vec::new(), self.env.keys().cloned().collect());
@@ -347,6 +405,7 @@ impl<'a> Launch<'a> {
         spec.mounts = vec![
             Mount::writable(workspace.folder()),
             Mount::writable(workspace.scratch()),
+            Mount::writable(workspace.scratch()).at(SANDBOX_SCRATCH),
         ];
         spec.env.clear();
         spec.pass_env.extend(passed);
@@ -357,6 +416,15 @@ impl<'a> Launch<'a> {
         spec.fault_file = Some(workspace.private_file(FAULT_FILE));
         own_command("contain", workspace, &spec)
     }
+}
+
+/// A new name in the user's temporary folder, or in `/tmp` if that would be too long or is replaced
+/// by the workspace.
+fn short_tmp(checkout: &Path) -> PathBuf {
+    let name = format!("driver-{}", base::digest::short([super::new_id()]));
+    let usual = std::env::temp_dir().canonicalize().map(|it| it.join(&name));
+    let fits = |it: &PathBuf| it.as_os_str().len() < LONGEST_TMPDIR && !it.starts_with(checkout);
+    (usual.ok().filter(fits)).unwrap_or_else(|| Path::new("/tmp").join(name))
 }
 
 fn shell(command: &str) -> Vec<String> {
@@ -445,6 +513,13 @@ pub fn fault_of(workspace: &Workspace, ended: &Ended, is_browser: bool) -> Resul
             "install Chromium, or set `chromium` or `cdp_url`"
         ));
     }
+    let said = ended.excerpt.trim();
+    if ended.exit == Ok(Exit::Code(1)) && said.starts_with("bwrap: ") && !said.contains('\n') {
+        bail!(Refusal::needs_person(
+            format!("a command cannot start in its view: {said}"),
+            r#"mend that, or set "confine": false"#
+        ));
+    }
     match fault {
         Some(fault) if matches!(fault.kind, FaultKind::Unavailable | FaultKind::BadCall) => {
             Err(needs_person(fault))
@@ -456,10 +531,11 @@ pub fn fault_of(workspace: &Workspace, ended: &Ended, is_browser: bool) -> Resul
 
 /// Output with no colours, and with paths that hold in any workspace.
 pub fn tidy(output: &str, workspace: &Workspace) -> String {
-    let folder = workspace.folder().to_string_lossy();
-    console::strip_ansi_codes(output)
-        .replace(&format!("{folder}/"), "")
-        .replace(&*folder, ".")
+    let mut output = console::strip_ansi_codes(output).into_owned();
+    for folder in [workspace.folder(), &workspace.tree.repo.root] {
+        output = output.replace(&format!("{}/", folder.display()), "");
+    }
+    output.replace(&*workspace.folder().to_string_lossy(), ".")
 }
 
 /// What `driver replay` is given.

@@ -7,12 +7,14 @@ mod candidate;
 pub mod check;
 pub mod collect;
 pub mod commit;
+pub mod confinement;
 pub mod environment;
 pub mod equipment;
 pub mod guarded;
 pub mod history;
 pub mod image_progress;
 pub mod job_folder;
+pub mod landlock;
 pub mod launch;
 mod limiter;
 mod no_work;
@@ -28,6 +30,7 @@ mod spec;
 pub mod template;
 mod test_results;
 pub mod verdict;
+mod view;
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -154,7 +157,8 @@ impl WorkContext {
             .iter()
             .map(|path| repo.root.join(path))
             .collect();
-        let environment = Environment::new(Arc::clone(&project));
+        let environment =
+            Environment::new(Arc::clone(&project), checkout, paths.workspaces.clone());
         let variables = std::env::vars_os().chain(environment.hidden());
         Ok(Self {
             secrets: Secrets::gather(variables, &secret_files),
@@ -178,6 +182,19 @@ impl WorkContext {
         let folder = TemporaryFolder(Paths::all_workspaces()?.join(new_id()));
         let cx = Self::new(project, Paths::within(&folder.0), branch, Checkout::Pooled)?;
         Ok((cx, folder))
+    }
+
+    /// Refuses a machine that cannot confine as `confine` asks. Otherwise gives what the user should
+    /// know of what it lacks.
+    pub fn check_confinement(&self) -> Result<Option<String>> {
+        let Project { job, settings, .. } = &*self.project;
+        let is_sandboxed = |unit| settings.sandbox_for(unit).is_some();
+        if settings.has_fleet() || job.units.iter().all(is_sandboxed) {
+            return Ok(None);
+        }
+        let confinement = self.environment.confinement();
+        confinement.require(settings.confine)?;
+        Ok(confinement.notice())
     }
 
     pub fn runner(&self) -> &dyn runner::Runner {

@@ -285,7 +285,11 @@ impl Attempt<'_> {
             max_usd,
             skip_permissions: settings.dangerously_skip_permissions,
             sandboxed: session.sandboxed,
-            workspace: self.workspace.folder(),
+            workspace: if session.sandboxed {
+                self.workspace.folder()
+            } else {
+                cx.environment.seen_at(&self.workspace)
+            },
             scratch: &scratch,
             mcp: server.as_ref(),
             user: settings.agents.get(agent.name()),

@@ -28,6 +28,8 @@ pub struct Adapter {
     pub base_url_vars: &'static [&'static str],
     /// The starts of the names of variables that say where it keeps its own state.
     pub state_vars: &'static [&'static str],
+    /// Its settings, which may name its provider. A relative path is in the project.
+    pub settings_files: &'static [&'static str],
     /// Where it looks for a project's skills.
     pub skills_folder: &'static str,
     /// Whether a session's cost can be known without a price list.
@@ -62,6 +64,7 @@ impl Adapter {
         credential_vars: &[],
         base_url_vars: &[],
         state_vars: &[],
+        settings_files: &[],
         skills_folder: ".agents/skills",
         reports_cost: false,
         reports_on_interrupt: false,

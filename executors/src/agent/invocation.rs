@@ -59,6 +59,8 @@ pub struct Invocation {
     /// To add to the environment. It includes `agents.NAME.env`.
     pub env: BTreeMap<String, String>,
     pub watch: TranscriptSpec,
+    /// It confines its commands itself, with namespaces.
+    pub has_own_sandbox: bool,
 }
 
 /// What a [`Transcript`](super::Transcript) must know of its session.

@@ -44,6 +44,12 @@ pub struct TaskSpec {
     pub folder: PathBuf,
     /// Where the command starts, from `folder`.
     pub workdir: PathBuf,
+    /// The command's `TMPDIR`, which is made for it and removed after it.
+    pub tmp: Option<PathBuf>,
+    /// Variables that the supervisor and the companion have, and the command does not.
+    pub withheld: Vec<String>,
+    /// The first word starts the real command as its child, and passes no signal on.
+    pub is_wrapped: bool,
     pub stdin: Option<PathBuf>,
     pub log: PathBuf,
     pub max_log_bytes: u64,
@@ -55,6 +61,15 @@ pub struct TaskSpec {
     pub outlives_driver: bool,
     pub agent: Option<AgentSpec>,
     pub companion: Option<Companion>,
+}
+
+impl TaskSpec {
+    /// What cannot be removed is left to the system, which cleans its temporary folder.
+    fn remove_tmp(&self) {
+        if let Some(tmp) = &self.tmp {
+            let _ = base::files::remove(tmp);
+        }
+    }
 }
 
 /// A program that is started once the command writes to the named pipe `bell`, and ends with it.

@@ -1,7 +1,8 @@
 //! The supervisor process: it runs one command on one thread, asleep in `poll` unless something happens.
 
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -93,6 +94,7 @@ pub fn serve(folder: &Path) -> io::Result<()> {
             watch.until_the_end(supervisor, child, &asked)
         }
     };
+    spec.remove_tmp();
     let mut ended_file = ended_file.rewritten(&encode(&ended)?)?;
     if spec.outlives_driver {
         ended_file = ended_file.synced()?;
@@ -122,6 +124,15 @@ fn spawn(spec: &TaskSpec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
         if name.to_string_lossy().starts_with(HIDDEN_PREFIX) {
             command.env_remove(name);
         }
+    }
+    for name in &spec.withheld {
+        command.env_remove(name);
+    }
+    // Where it cannot be made, the inherited folder will do.
+    if let Some(tmp) = &spec.tmp
+        && DirBuilder::new().mode(0o700).create(tmp).is_ok()
+    {
+        command.env("TMPDIR", tmp);
     }
     let start: PathBuf = spec.folder.iter().chain(&spec.workdir).collect();
     let child = command
@@ -188,7 +199,9 @@ impl Supervisor<'_> {
             && agent::adapter(&agent.watch.agent).reports_on_interrupt
             && !self.says(Transcript::concluded)
         {
-            child.signal(Signal::INT);
+            let below = self.spec.is_wrapped.then(|| process::descendants(&[child]));
+            let real = below.and_then(|below| below.first().copied());
+            real.unwrap_or(child).signal(Signal::INT);
             let until = Instant::now() + COST_REPORT_WAIT;
             while self.exit.is_none() && Instant::now() < until {
                 self.wait(SWEEP_EVERY, false);

@@ -174,6 +174,7 @@ impl Task {
                 tokio::task::spawn_blocking(move || Sweep::new(process::GRACE, orphans).finish())
                     .await;
             self.salvage_usage();
+            load(&self.folder, SPEC).inspect(TaskSpec::remove_tmp);
         }
         Err(fs::read_to_string(self.folder.join("stderr"))
             .unwrap_or_default()

@@ -21,20 +21,23 @@ fn one_unit(repo: &Repo, verify: &str, work: &str) {
 }
 
 /// The check passes in the checkout as `make` leaves it, if `$WANT` is `old`. Work that breaks
-/// what it runs must not land, and work that makes it say `new` must.
+/// what it runs must not land, and work that makes it say `new` must, with the view and without.
 #[track_caller]
 fn judges_the_workspace(make: impl Fn() -> Repo, check: &str, broken: &str, good: &str) {
-    let repo = make();
     let says = |word| format!(r#"test "$({check})" = {word}"#);
-    repo.sh(&says("old"));
-    let before = repo.head();
-    one_unit(&repo, &says("old"), broken);
-    let run = repo.run(&[]);
-    assert_eq!(repo.statuses(), ["blocked"], "{}", run.all());
-    assert_eq!(repo.head(), before);
+    for arrange in [|_: &Repo| {}, Repo::take_bubblewrap_away] {
+        let repo = make();
+        arrange(&repo);
+        repo.sh(&says("old"));
+        one_unit(&repo, &says("old"), broken);
+        let run = repo.run(&[]);
+        assert_eq!(repo.statuses(), ["blocked"], "{}", run.all());
+        assert!(repo.landed("main").is_empty());
 
-    let repo = make();
-    one_unit(&repo, &says("new"), good);
-    repo.run(&[]).exits(0);
-    assert_eq!(repo.landed("main"), ["a"]);
+        let repo = make();
+        arrange(&repo);
+        one_unit(&repo, &says("new"), good);
+        repo.run(&[]).exits(0);
+        assert_eq!(repo.landed("main"), ["a"]);
+    }
 }

@@ -14,8 +14,8 @@ use crate::mcp::rig::Client;
 
 /// Leaves the session's work to the test. Only its scratch folder is the same in a sandbox.
 const PUPPET: &str = r#"ln -s "$ROOT/private.md" link.md; echo "1. Greet" > steps.md
-    : > "$TMPDIR/ready-$DRIVER_ATTEMPT"
-    until [ -e "$TMPDIR/end-$DRIVER_ATTEMPT" ]; do sleep 0.1; done
+    : > "${DRIVER_RESULT%/*}/tmp/ready-$DRIVER_ATTEMPT"
+    until [ -e "${DRIVER_RESULT%/*}/tmp/end-$DRIVER_ATTEMPT" ]; do sleep 0.1; done
     rm link.md; [ "$DRIVER_ATTEMPT" = 2 ] && touch a.txt"#;
 
 fn equipped(sandbox: Value) -> Repo {

@@ -17,7 +17,7 @@ const PROGRAMS: &str = "\
     sha256sum sleep sort stat stty sync tail tar tee test timeout touch tr true truncate tty \
     uname uniq wc which whoami xargs yes \
     git git-lfs git-receive-pack git-upload-pack ssh-keygen \
-    chromium make ninja node python3 ruby tmux";
+    bwrap chromium make ninja node python3 ruby tmux";
 
 /// A folder of links to ordinary programs, to use as the whole PATH of what a test starts.
 pub fn sealed_path() -> &'static Path {

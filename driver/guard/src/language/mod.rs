@@ -101,7 +101,7 @@ pub struct Language {
     pub protected_files: &'static str,
     /// Globs for the names of its manifests and lock files, between spaces.
     pub dependency_files: &'static str,
-    /// The names of the folders in which it installs a project's dependencies, between spaces.
+    /// The ends of the paths at which it installs a project's dependencies, between spaces.
     pub dependency_folders: &'static str,
 }
 

@@ -42,7 +42,8 @@ pub const NODE: Language = Language {
         eslint.config.js eslint.config.mjs .eslintrc.json .eslintrc.js .eslintrc.cjs",
     dependency_files: "package.json package-lock.json npm-shrinkwrap.json pnpm-lock.yaml \
         yarn.lock bun.lock bun.lockb .npmrc .yarnrc.yml",
-    dependency_folders: "node_modules",
+    dependency_folders: "node_modules bower_components .yarn .yarn/cache .yarn/unplugged \
+        .yarn/install-state.gz .pnp.cjs .pnp.loader.mjs",
     ..Language::NONE
 };
 

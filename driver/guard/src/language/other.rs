@@ -29,6 +29,6 @@ pub const OTHERS: Language = Language {
     missing_code: r"undefined (reference|symbol)|:\d+: (fatal )?error:",
     dependency_files: "*.lock *.lockfile Gemfile *.gemspec pom.xml build.gradle* composer.json \
         *.csproj Package.swift Package.resolved mix.exs pubspec.yaml",
-    dependency_folders: "vendor deps Pods",
+    dependency_folders: "vendor vendor/bundle .bundle deps Pods",
     ..Language::NONE
 };

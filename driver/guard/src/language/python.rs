@@ -44,7 +44,7 @@ pub const PYTHON: Language = Language {
     protected_files: "pytest.ini tox.ini mypy.ini ruff.toml .ruff.toml",
     dependency_files: "pyproject.toml setup.py setup.cfg requirements*.txt Pipfile Pipfile.lock \
         uv.lock poetry.lock",
-    dependency_folders: ".venv venv",
+    dependency_folders: ".venv venv .pixi __pypackages__",
     ..Language::NONE
 };
 

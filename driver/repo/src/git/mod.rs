@@ -289,6 +289,20 @@ impl Repo {
         self.common_dir.join(folder)
     }
 
+    /// The real paths of the repository's other checkouts.
+    pub fn other_worktrees(&self) -> Vec<PathBuf> {
+        let linked = std::fs::read_dir(self.common_dir.join("worktrees")).into_iter();
+        let linked = (linked.flatten().flatten()).filter_map(|entry| {
+            let link = std::fs::read(entry.path().join("gitdir")).ok()?;
+            Some(entry.path().join(path(link.trim_ascii_end())))
+        });
+        let links = linked
+            .chain([self.common_dir.clone()])
+            .filter(|it| it.ends_with(".git"));
+        let roots = links.filter_map(|link| link.parent()?.canonicalize().ok());
+        roots.filter(|root| *root != self.root).collect()
+    }
+
     /// A path from a git setting.
     pub(crate) fn expand(&self, setting: &str) -> PathBuf {
         match (setting.strip_prefix("~/"), std::env::home_dir()) {

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use base::files;
 
-use super::UsersRefs;
+use super::{Access, UsersRefs};
 use super::tree::{Tree, ignore_rules};
-use crate::git::{self, Git, Oid, Repo};
+use crate::git::{self, Git, Oid};
 
 /// Settings that describe the user's own checkout or remotes, or that git reads by itself.
 const NOT_COPIED: [&str; 17] = [
@@ -81,7 +81,7 @@ pub fn make(tree: &Tree, plan: &ClonePlan) -> Result<()> {
     }
     write("HEAD", format!("ref: {branch}\n").as_bytes())?;
     write(&branch, format!("{}\n", plan.head).as_bytes())?;
-    write("config", config(repo, plan.sealed_at.is_some()).as_bytes())?;
+    write("config", config(tree, plan.sealed_at.is_some())?.as_bytes())?;
     let mut excluded = fs::read(repo.common_dir.join("info/exclude")).unwrap_or_default();
     excluded.extend(ignore_rules(plan.left_out));
     write("info/exclude", &excluded)?;
@@ -89,15 +89,17 @@ pub fn make(tree: &Tree, plan: &ClonePlan) -> Result<()> {
 
     match plan.sealed_at {
         Some(base) => seal(tree, &dot_git, base, plan.head),
-        None => borrow(repo, &dot_git, plan.head),
+        None => borrow(tree, &dot_git, plan.head),
     }
 }
 
 /// Lets the clone read all of the user's objects, and gives it their hooks and git-crypt's keys.
-fn borrow(repo: &Repo, dot_git: &Path, head: Oid) -> Result<()> {
+fn borrow(tree: &Tree, dot_git: &Path, head: Oid) -> Result<()> {
+    let repo = tree.repo;
+    let objects = tree.lend(&repo.common_dir.join("objects"), Access::Read)?;
     files::write(
         &dot_git.join("objects/info/alternates"),
-        repo.common_dir.join("objects").as_os_str().as_bytes(),
+        objects.as_os_str().as_bytes(),
     )?;
     let copy = |source: &Path, top: &Path, name: &Path| {
         if source.is_file() && name.extension().is_none_or(|end| end != "sample") {
@@ -151,7 +153,8 @@ fn seal(tree: &Tree, dot_git: &Path, base: Oid, head: Oid) -> Result<()> {
     git.words("index-pack --stdin").input(pack).run()
 }
 
-fn config(repo: &Repo, sealed: bool) -> String {
+fn config(tree: &Tree, sealed: bool) -> Result<String> {
+    let repo = tree.repo;
     let is_copied = |key: &str| {
         if sealed {
             COPIED_TO_SANDBOX.contains(&key)
@@ -165,11 +168,18 @@ fn config(repo: &Repo, sealed: bool) -> String {
     settings.push(("commit.gpgsign", "false"));
     settings.extend([("gc.auto", "0"), ("maintenance.auto", "false")]);
     settings.extend(repo.fallback_identity());
-    let lfs = repo.lfs_storage().to_string_lossy().into_owned();
+    // Git LFS cannot make its folder through a link.
+    if repo.setting("filter.lfs.clean").is_some() && tree.folder.join(".gitattributes").exists() {
+        files::make_folder(&repo.lfs_storage())?;
+    }
+    let lfs = tree.lend(&repo.lfs_storage(), Access::Write)?;
+    let lfs = lfs.to_string_lossy().into_owned();
     let hooks = hooks_path(repo).to_string_lossy().into_owned();
     let promisors = promisors(repo);
     if !sealed {
-        settings.push(("lfs.storage", &lfs));
+        if repo.lfs_storage().is_dir() {
+            settings.push(("lfs.storage", &lfs));
+        }
         settings.extend(promisors.iter().map(|(key, value)| (&**key, &**value)));
         if repo.setting("core.hookspath").is_some() {
             settings.push(("core.hookspath", &hooks));
@@ -186,7 +196,7 @@ fn config(repo: &Repo, sealed: bool) -> String {
         };
         let _ = writeln!(text, "[{group}]\n\t{name} = {}", quote(value));
     }
-    text
+    Ok(text)
 }
 
 /// The user's hooks as the workspace has them, since their checkout may be out of its sight.
@@ -328,7 +338,8 @@ pub fn unfinished_operation(dot_git: &Path) -> Option<&'static str> {
 }
 
 /// Brings the commits up to `head` into the user's repository. False if they cannot be read.
-pub fn import(repo: &Repo, folder: &Path, head: Oid, known: Oid) -> Result<bool> {
+pub fn import(tree: &Tree, head: Oid, known: Oid) -> Result<bool> {
+    let Tree { repo, folder, .. } = tree;
     let objects = folder.join(".git/objects");
     if head == known || !files::is_real_folder_in(folder, Path::new(".git/objects/info")) {
         return Ok(repo.objects.has_commit(head));
@@ -336,7 +347,7 @@ pub fn import(repo: &Repo, folder: &Path, head: Oid, known: Oid) -> Result<bool>
     // An agent could point the alternates file at any repository on this machine. The one that
     // `borrow` wrote stays, since the session may still be running.
     let borrowed = read(&objects, "info/alternates").map(PathBuf::from);
-    if borrowed != Some(repo.common_dir.join("objects")) {
+    if borrowed != Some(tree.lent_name(&repo.common_dir.join("objects"), Access::Read)) {
         files::remove(&objects.join("info/alternates"))?;
     }
     let pack = also_reading(repo.git(), &objects)

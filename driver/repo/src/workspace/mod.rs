@@ -2,6 +2,7 @@
 
 pub mod carried;
 pub mod clone;
+mod lent;
 mod pool;
 mod refs;
 mod setup;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use base::files;
+pub use lent::{Access, Lent};
 use parking_lot::Mutex;
 pub use pool::{Idle, Pool, Prewarm, Slot};
 pub use refs::UsersRefs;
@@ -139,7 +141,7 @@ impl<'a> Workspace<'a> {
         self.tree.folder == self.tree.repo.root
     }
 
-    /// For files that pass between the driver and what runs here. It holds `TMPDIR` too.
+    /// For files that pass between the driver and what runs here. It holds a sandbox's `TMPDIR` too.
     pub fn scratch(&self) -> PathBuf {
         self.home.join("io")
     }
@@ -151,6 +153,11 @@ impl<'a> Workspace<'a> {
     /// Holds its own virtualenvs, and links that stand in for the user's.
     pub fn environment(&self) -> PathBuf {
         self.home.join("environment")
+    }
+
+    /// Holds what was written to the dependencies that it shares with the checkout.
+    pub fn overlays(&self) -> PathBuf {
+        self.environment().join("overlays")
     }
 
     /// Holds its own build folders, in place of those that the user shares among projects.
@@ -285,11 +292,16 @@ impl<'a> Workspace<'a> {
     }
 
     /// Records paths that are copies of, or links to, what the user has installed in their
-    /// checkout.
+    /// checkout, and hides them from its git.
     pub fn note_borrowed(&self, paths: impl IntoIterator<Item = PathBuf>) -> Result<()> {
         let mut all = self.borrowed();
-        all.extend(paths.into_iter().filter(|path| path.to_str().is_some()));
-        files::replace(&self.private_file(BORROWED_FILE), serde_json::to_vec(&all)?)
+        let is_new = |path: &PathBuf| path.to_str().is_some() && all.insert(path.clone());
+        let new: Vec<PathBuf> = paths.into_iter().filter(is_new).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        files::replace(&self.private_file(BORROWED_FILE), serde_json::to_vec(&all)?)?;
+        self.hide_from_git(&new)
     }
 
     fn borrowed(&self) -> BTreeSet<PathBuf> {
@@ -304,6 +316,10 @@ impl<'a> Workspace<'a> {
             return files::remove(&record);
         }
         files::replace(&record, serde_json::to_vec(paths)?)?;
+        self.hide_from_git(paths)
+    }
+
+    fn hide_from_git(&self, paths: &[PathBuf]) -> Result<()> {
         let exclude = self.folder().join(".git/info/exclude");
         // A sandboxed `setup` may have left a link there.
         let is_plain = files::is_real_folder_in(self.folder(), Path::new(".git/info"))

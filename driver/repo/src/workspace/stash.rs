@@ -14,7 +14,7 @@ pub fn apply(tree: &Tree, known: Oid, files: Oid) -> Result<Oid> {
     let Some(head) = clone::stash(&tree.folder) else {
         return Ok(files);
     };
-    if !clone::import(repo, &tree.folder, head, known)? {
+    if !clone::import(tree, head, known)? {
         return Ok(files);
     }
     let [base, _staged, ref untracked @ ..] = repo.objects.commit(head)?.parents[..] else {

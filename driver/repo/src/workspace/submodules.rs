@@ -101,9 +101,10 @@ fn find(
 /// Brings commits that were made in submodules into the user's clones of them, each under a ref
 /// in `folder_of_refs`. Gives the submodules in which no remote is known to have the commit.
 pub fn import(parent: &Tree, given: Oid, folder_of_refs: &str) -> Result<Vec<PathBuf>> {
-    find(parent, given, &|Tree { repo, folder, .. }, known| {
-        let head = clone::head(folder).unwrap_or(known);
-        if head == known || !clone::import(repo, folder, head, known)? {
+    find(parent, given, &|tree, known| {
+        let repo = tree.repo;
+        let head = clone::head(&tree.folder).unwrap_or(known);
+        if head == known || !clone::import(tree, head, known)? {
             return Ok(false);
         }
         let remotes = "for-each-ref --count=1 refs/remotes --contains";

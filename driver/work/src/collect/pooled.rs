@@ -21,7 +21,7 @@ impl Source for Pooled {
         let first = collector.session.first_head;
         // If the clone is sound, the session itself deleted the files.
         if let Some(head) = clone::head(folder)
-            && clone::import(repo, folder, head, first)?
+            && clone::import(&collector.workspace.tree, head, first)?
             && repo.merge_base(head, first)?.is_some()
         {
             return Ok(false);
@@ -42,7 +42,7 @@ impl Source for Pooled {
         });
         let mut head = clone::head(&tree.folder).filter(|head| *head != session.first_head);
         if let Some(id) = head
-            && !clone::import(tree.repo, &tree.folder, id, session.tip)?
+            && !clone::import(tree, id, session.tip)?
         {
             head = None;
         }

@@ -27,11 +27,11 @@ pub fn build_folders(
     for (key, names) in FOLDERS {
         let set = names.iter().find_map(|name| variables.get(*name));
         let shared = (set.map(PathBuf::from))
-            .or_else(|| configured(key, variables, workspace.folder()))
+            .or_else(|| configured(key, variables, workspace.folder(), redirect.workspace))
             .filter(|folder| folder.is_absolute() && !folder.starts_with(workspace.folder()));
         let Some(shared) = shared else { continue };
         let folder = match redirect.checkout.locate(&shared) {
-            Some(inside) => workspace.folder().join(inside.relative),
+            Some(inside) => redirect.workspace.join(inside.relative),
             None => workspace.builds().join(key),
         };
         own.extend(names.iter().map(|it| ((*it).into(), folder.clone().into())));
@@ -40,8 +40,8 @@ pub fn build_folders(
     own
 }
 
-/// The folder that cargo's settings files name for a build in `workspace`.
-fn configured(key: &str, variables: &Variables, workspace: &Path) -> Option<PathBuf> {
+/// The folder that cargo's settings files name for a build in `workspace`, which is seen at `seen`.
+fn configured(key: &str, variables: &Variables, workspace: &Path, seen: &Path) -> Option<PathBuf> {
     let usual_home = || Some(Path::new(variables.get("HOME")?).join(".cargo"));
     let home = (variables.get("CARGO_HOME").map(PathBuf::from)).or_else(usual_home);
     let read = |folder: &Path, name: &str| {
@@ -50,7 +50,8 @@ fn configured(key: &str, variables: &Variables, workspace: &Path) -> Option<Path
         let value = settings.get("build")?.get(key)?.as_str()?;
         Some(folder.parent()?.join(value))
     };
-    (workspace.ancestors().map(|folder| folder.join(".cargo")))
+    let folders = [workspace].into_iter().chain(seen.ancestors().skip(1));
+    (folders.map(|folder| folder.join(".cargo")))
         .chain(home)
         .find_map(|folder| read(&folder, "config").or_else(|| read(&folder, "config.toml")))
 }

@@ -81,10 +81,28 @@ impl UsersFiles {
             || self.submodules.iter().any(|it| relative.starts_with(it))
     }
 
+    /// The outermost part of this path in which git tracks nothing.
+    pub fn untracked_top<'p>(&self, relative: &'p Path) -> Option<&'p Path> {
+        let untracked = relative.ancestors().take_while(|it| !self.tracks(it));
+        untracked.last().filter(|it| it.file_name().is_some())
+    }
+
+    /// Whether the tree at `top` has the tracked folder that this untracked path lies in, with no
+    /// link or file on the way from there.
+    pub fn has_place(&self, top: &Path, relative: &Path) -> bool {
+        let mut above = relative
+            .ancestors()
+            .skip(1)
+            .filter(|it| it.file_name().is_some());
+        above.all(|folder| match top.join(folder).symlink_metadata() {
+            Ok(meta) => meta.is_dir(),
+            Err(_) => !self.tracks(folder),
+        })
+    }
+
     /// Whether it is the user's own rather than the project's, such as a folder of tools or a key.
     pub fn is_users_own(&self, inside: &Inside) -> bool {
-        let untracked = (inside.relative.ancestors()).take_while(|it| !self.tracks(it));
-        let Some(top) = untracked.last().filter(|it| it.file_name().is_some()) else {
+        let Some(top) = self.untracked_top(&inside.relative) else {
             return false;
         };
         let is_built = BUILD_OUTPUTS.iter().any(|name| top.ends_with(name));

@@ -23,3 +23,11 @@ pub fn names_in(folder: &Path) -> Vec<PathBuf> {
     names.sort();
     names
 }
+
+/// Whether there is nothing at `path`, or an empty folder.
+pub fn is_vacant(path: &Path) -> bool {
+    match path.symlink_metadata() {
+        Ok(meta) => meta.is_dir() && fs::read_dir(path).is_ok_and(|mut it| it.next().is_none()),
+        Err(_) => true,
+    }
+}

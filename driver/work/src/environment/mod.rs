@@ -2,14 +2,16 @@
 //! wherever that leads to their checkout. Otherwise a check would judge the checkout's code.
 
 mod cargo;
-mod checkout;
-mod disk;
+pub(crate) mod checkout;
+pub(crate) mod disk;
 pub mod keys;
 pub mod node;
 mod python;
-mod redirect;
+pub(crate) mod redirect;
 mod search_paths;
+pub(crate) mod shared;
 
+use base::checkout::Checkout;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -25,6 +27,8 @@ use self::checkout::UsersFiles;
 use self::python::Python;
 use self::redirect::Redirect;
 use self::search_paths::Shadow;
+use self::shared::Shared;
+use crate::confinement::Confinement;
 
 pub type Variables = BTreeMap<String, OsString>;
 
@@ -43,20 +47,33 @@ pub struct Environment {
     /// The names of the agents' keys, but for those that `expose` names.
     keys: Vec<String>,
     other_checkouts: Vec<PathBuf>,
+    checkout: Checkout,
+    workspaces: PathBuf,
+    confinement: OnceLock<Confinement>,
     survey: OnceLock<Result<Survey, String>>,
 }
 
 /// What leads to the checkout on this machine. It is looked for once, when first needed.
 struct Survey {
     checkout: UsersFiles,
+    /// Those that get a layer.
     pythons: Vec<Python>,
+    /// The checkout's own virtualenvs, which work in the view as they are.
+    shared_pythons: Vec<Python>,
+    shared: Shared,
     node_modules: node::Modules,
     shadows: Vec<Shadow>,
     digest: String,
 }
 
+impl Survey {
+    fn all_pythons(&self) -> impl Iterator<Item = &Python> {
+        self.pythons.iter().chain(&self.shared_pythons)
+    }
+}
+
 impl Environment {
-    pub fn new(project: Arc<Project>) -> Self {
+    pub fn new(project: Arc<Project>, checkout: Checkout, workspaces: PathBuf) -> Self {
         let mut variables = inherited();
         for (name, value) in &project.settings.env {
             match value {
@@ -70,8 +87,52 @@ impl Environment {
             variables,
             project,
             other_checkouts: Vec::new(),
+            checkout,
+            workspaces,
+            confinement: OnceLock::new(),
             survey: OnceLock::new(),
         }
+    }
+
+    pub fn confinement(&self) -> &Confinement {
+        let choose = || Confinement::choose(&self.project, self.checkout, &self.workspaces);
+        self.confinement.get_or_init(choose)
+    }
+
+    /// For a workspace that is handed to a process which the driver does not start.
+    pub fn do_without_view(&mut self) {
+        self.confinement = Confinement::Off.into();
+    }
+
+    /// Where a process on the host sees the workspace.
+    pub fn seen_at<'a>(&'a self, workspace: &'a Workspace) -> &'a Path {
+        if self.confinement().has_view() {
+            &self.project.repo.root
+        } else {
+            workspace.folder()
+        }
+    }
+
+    pub(crate) fn users_files(&self) -> Result<&UsersFiles> {
+        Ok(&self.survey()?.checkout)
+    }
+
+    /// The checkout's dependencies and `share`, as far as they have a place in this workspace.
+    pub fn shared_with(&self, workspace: &Workspace) -> Result<Vec<PathBuf>> {
+        let Survey {
+            shared, checkout, ..
+        } = self.survey()?;
+        Ok(shared.placed_in(checkout, workspace).cloned().collect())
+    }
+
+    /// The user's virtualenvs outside the checkout, which a command may name by their paths.
+    pub(crate) fn virtualenvs_elsewhere(&self) -> Result<Vec<PathBuf>> {
+        let all = self.survey()?.pythons.iter().filter_map(Python::virtualenv);
+        Ok(all
+            .filter(|it| {
+                !it.starts_with(&self.project.repo.root) && !self.workspaces.starts_with(it)
+            })
+            .collect())
     }
 
     /// For a process that a session started, whose environment leads to that session's workspace.
@@ -124,20 +185,42 @@ impl Environment {
         let repo = &self.project.repo;
         let checkout = UsersFiles::read(repo, &self.other_checkouts)?;
         let mut variables = self.without_keys();
-        let pythons = python::find(repo, &checkout, &variables)?;
-        let node_modules = node::Modules::find(&checkout)?;
-        let shadows = search_paths::shadows(&checkout, &variables);
-        variables.retain(|name, _| {
-            !name.starts_with("DRIVER_") && !INCIDENTAL.split_whitespace().any(|it| it == name)
-        });
-        let installed = pythons.iter().map(Python::packages);
+        let confinement = self.confinement();
+        let is_shared = |it: &Python| confinement.has_view() && it.folder_in(&checkout).is_some();
+        let found = python::find(repo, &checkout, &variables)?;
+        let (shared_pythons, pythons): (Vec<_>, Vec<_>) = found.into_iter().partition(is_shared);
+        let virtualenvs = shared_pythons
+            .iter()
+            .filter_map(|it| it.folder_in(&checkout));
+        let aliases: Vec<_> = pythons.iter().filter_map(Python::alias).collect();
+        let shared = Shared::find(
+            &self.project,
+            &checkout,
+            confinement,
+            virtualenvs.collect(),
+            &aliases,
+        )?;
+        let node_modules = node::Modules::find(&checkout, &shared.paths, &shared.digest)?;
+        let mut shadows = search_paths::shadows(&checkout, &variables);
+        // In the view, only links into another worktree could lead astray.
+        if confinement.has_view() && repo.git_dir == repo.common_dir {
+            shadows.clear();
+        }
+        variables.retain(|name, _| !is_incidental(name));
+        let installed = pythons.iter().chain(&shared_pythons).map(Python::packages);
         let digest = digest::of(installed.chain([
-            format!("{variables:?} {:?}", self.project.settings.expose),
-            node_modules.packages.clone(),
+            format!(
+                "{variables:?} {:?} {}",
+                self.project.settings.expose,
+                confinement.has_view()
+            ),
+            shared.digest.clone(),
         ]));
         Ok(Survey {
             checkout,
             pythons,
+            shared_pythons,
+            shared,
             node_modules,
             shadows,
             digest,
@@ -146,7 +229,7 @@ impl Environment {
 
     fn redirect<'a>(&'a self, workspace: &'a Workspace) -> Result<Redirect<'a>> {
         let survey = self.survey()?;
-        let mut redirect = Redirect::new(&survey.checkout, workspace.folder());
+        let mut redirect = Redirect::new(&survey.checkout, self.seen_at(workspace));
         for python in &survey.pythons {
             python.add_moves(workspace, &mut redirect);
         }
@@ -176,8 +259,21 @@ impl Environment {
             }
         }
         variables.extend(own);
-        python::activate(&survey.pythons, workspace, &mut variables);
-        if !survey.pythons.is_empty() && !self.project.settings.env.contains_key("PYTHONPATH") {
+        if survey.all_pythons().next().is_some() {
+            python::unshare(&mut variables);
+        }
+        if survey.shared_pythons.is_empty() {
+            python::activate(&survey.pythons, workspace, &mut variables);
+        }
+        for folder in survey
+            .shared_pythons
+            .iter()
+            .flat_map(Python::copied_sources)
+        {
+            python::add_to_path(folder, &mut variables);
+        }
+        let needs_startup = !survey.pythons.is_empty() && !self.confinement().has_view();
+        if needs_startup && !self.project.settings.env.contains_key("PYTHONPATH") {
             python::add_startup(workspace, &mut variables);
         }
         for name in &self.project.settings.expose {
@@ -207,7 +303,7 @@ impl Environment {
         let survey = self.survey()?;
         let redirect = self.redirect(workspace)?;
         let stamp = workspace.environment().join("digest-v1");
-        let is_needed = !survey.pythons.is_empty() || !survey.shadows.is_empty();
+        let is_needed = survey.all_pythons().next().is_some() || !survey.shadows.is_empty();
         if is_needed && std::fs::read(&stamp).unwrap_or_default() != survey.digest.as_bytes() {
             // What `setup` installed goes with the old layers.
             workspace.begin_setup()?;
@@ -221,14 +317,18 @@ impl Environment {
             }
             files::write(&stamp, &survey.digest)?;
         }
-        survey.node_modules.copy_to(workspace, &redirect)?;
-        python::copy_generated(&survey.pythons, &survey.checkout, workspace, tree)
+        let mut wanted = node::wanted(&survey.checkout, workspace.folder());
+        wanted.extend(survey.shared_pythons.iter().map(Python::packages));
+        survey
+            .shared
+            .install(workspace, &redirect, self.confinement(), &wanted, tree)?;
+        python::copy_generated(survey.all_pythons(), &survey.checkout, workspace, tree)
     }
 
     /// Follows `setup`, which may have made some of these itself.
     pub fn complete(&self, workspace: &Workspace, tree: Oid) -> Result<()> {
         let survey = self.survey()?;
-        python::copy_generated(&survey.pythons, &survey.checkout, workspace, tree)?;
+        python::copy_generated(survey.all_pythons(), &survey.checkout, workspace, tree)?;
         survey
             .pythons
             .iter()
@@ -256,6 +356,10 @@ impl Environment {
         }
         Ok(())
     }
+}
+
+pub(crate) fn is_incidental(variable: &str) -> bool {
+    variable.starts_with("DRIVER_") || INCIDENTAL.split_whitespace().any(|it| it == variable)
 }
 
 /// The driver's own variables.

@@ -1,11 +1,10 @@
-//! Each workspace gets a copy of the checkout's `node_modules`. Links to it would not do: Node
-//! follows them, and from there finds the checkout's own packages.
+//! The checkout's `node_modules`: whether they suit a workspace, and how they are copied where there
+//! is no view. Links would not do: Node follows them, and then finds the checkout's own packages.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use base::{digest, files};
 use guard::language::node::{NODE_LOCKS, node_install};
 use job::Paths;
@@ -16,10 +15,10 @@ use super::checkout::UsersFiles;
 use super::redirect::Redirect;
 use crate::environment::disk;
 
-const MODULES: &str = "node_modules";
+pub const MODULES: &str = "node_modules";
 const MANIFEST: &str = "package.json";
 /// Tools keep there what they made of the checkout's sources.
-const CACHES: [&str; 3] = [".cache", ".vite", ".vitest"];
+pub const CACHES: [&str; 4] = [".cache", ".vite", ".vitest", ".tmp"];
 const DEPENDENCY_KEYS: [&str; 6] = [
     "dependencies",
     "devDependencies",
@@ -29,69 +28,23 @@ const DEPENDENCY_KEYS: [&str; 6] = [
     "workspaces",
 ];
 
-/// What the user has installed.
-#[derive(Default)]
-pub struct Modules {
-    /// The untracked `node_modules` at the root and beside each tracked `package.json`.
-    folders: Vec<PathBuf>,
-    /// Changes when the user installs, removes or updates a package.
-    pub packages: String,
-    /// What the checkout asked for when these packages were first seen.
-    installed_for: String,
-}
+/// What the checkout asked for when its packages were first seen. `None` if it has none at its root.
+pub struct Modules(Option<String>);
 
 impl Modules {
-    pub fn find(checkout: &UsersFiles) -> Result<Self> {
-        let beside = manifests(checkout).map(|manifest| manifest.with_file_name(MODULES));
-        let mut folders: Vec<PathBuf> = beside.chain([MODULES.into()]).collect();
-        folders.sort();
-        folders.dedup();
-        folders.retain(|folder| !checkout.tracks(folder) && checkout.root.join(folder).is_dir());
-        if folders.is_empty() {
-            return Ok(Self::default());
-        }
-        let packages = packages(checkout, &folders);
-        Ok(Self {
-            installed_for: installed_for(checkout, &packages)?,
-            folders,
-            packages,
-        })
+    pub fn find(checkout: &UsersFiles, shared: &[PathBuf], digest: &str) -> Result<Self> {
+        let is_at_root = shared.contains(&MODULES.into());
+        Ok(Self(
+            is_at_root
+                .then(|| installed_for(checkout, digest))
+                .transpose()?,
+        ))
     }
 
     /// The install that the workspace needs, if it asks for other packages than these.
     pub fn install_command(&self, checkout: &UsersFiles, workspace: &Workspace) -> Option<String> {
         let top = workspace.folder();
-        let is_at_root = self.folders.contains(&MODULES.into());
-        (is_at_root && self.installed_for != wanted(checkout, top))
-            .then(|| node_install(top).1.to_owned())
-    }
-
-    pub fn copy_to(&self, workspace: &Workspace, redirect: &Redirect) -> Result<()> {
-        if self.folders.is_empty() {
-            return Ok(());
-        }
-        let top = workspace.folder();
-        let record = workspace.private_file("node-modules-v1");
-        let stamp = format!("{} {}", self.packages, wanted(redirect.checkout, top));
-        let is_current = fs::read(&record).unwrap_or_default() == stamp.as_bytes();
-        let due: Vec<&PathBuf> = (self.folders.iter())
-            .filter(|folder| files::is_real_folder_in(top, folder.parent().unwrap_or(folder)))
-            .filter(|folder| !is_current || top.join(folder).symlink_metadata().is_err())
-            .collect();
-        if due.is_empty() {
-            return Ok(());
-        }
-        files::remove(&record)?;
-        // What `setup` did to the last copy goes with it.
-        workspace.begin_setup()?;
-        for folder in due {
-            workspace.note_borrowed([folder.clone()])?;
-            let from = redirect.checkout.root.join(folder);
-            let to = files::make_room(top, folder)?;
-            copy_folder(&from, &to, redirect)
-                .with_context(|| format!("cannot copy {} to a workspace", from.display()))?;
-        }
-        files::write(&record, stamp)
+        (*self.0.as_ref()? != wanted(checkout, top)).then(|| node_install(top).1.to_owned())
     }
 }
 
@@ -115,21 +68,8 @@ fn manifests(checkout: &UsersFiles) -> impl Iterator<Item = &PathBuf> {
     checkout.tracked.iter().filter(|it| it.ends_with(MANIFEST))
 }
 
-fn packages(checkout: &UsersFiles, installed: &[PathBuf]) -> String {
-    let mut stamps = Vec::new();
-    for folder in installed.iter().map(|folder| checkout.root.join(folder)) {
-        for name in disk::names_in(&folder) {
-            let is_cache = name.to_string_lossy().starts_with('.') && folder.join(&name).is_dir();
-            if !is_cache && let Ok(meta) = folder.join(&name).symlink_metadata() {
-                stamps.push(format!("{name:?} {} {}", meta.mtime(), meta.mtime_nsec()));
-            }
-        }
-    }
-    digest::of(stamps)
-}
-
 /// A digest of the packages that the tree at `top` asks for.
-fn wanted(checkout: &UsersFiles, top: &Path) -> String {
+pub fn wanted(checkout: &UsersFiles, top: &Path) -> String {
     let of_manifest = |manifest: &PathBuf| {
         let bytes = fs::read(top.join(manifest)).unwrap_or_default();
         let manifest: Value = serde_json::from_slice(&bytes).unwrap_or_default();

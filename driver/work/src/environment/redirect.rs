@@ -11,6 +11,7 @@ const MOST_SOFT_ENDS: usize = 8;
 
 pub struct Redirect<'a> {
     pub checkout: &'a UsersFiles,
+    /// Where its processes see the workspace. In the view, that is the checkout's own path.
     pub workspace: &'a Path,
     /// The real paths of the user's virtualenvs and build folders, each with the workspace's own.
     moves: Vec<(PathBuf, PathBuf)>,
@@ -70,16 +71,38 @@ impl<'a> Redirect<'a> {
     /// The length and the new form of the path that `text` starts with. Where it might end in
     /// several places, the longest that exists is meant.
     fn path_at(&self, text: &str) -> Option<(usize, PathBuf)> {
-        let line = text.split(HARD_ENDS).next()?;
-        let ends = line.match_indices(SOFT_ENDS).map(|(end, _)| end);
-        let readings: Vec<&str> = (ends.take(MOST_SOFT_ENDS).chain([line.len()]))
-            .map(|end| line[..end].trim_end_matches('/'))
-            .collect();
+        let readings = readings(text);
         let existing = readings.iter().rposition(|it| Path::new(it).exists());
         readings[existing.unwrap_or(0)..]
             .iter()
             .find_map(|path| Some((path.len(), self.path(Path::new(path))?)))
     }
+}
+
+/// Each way in which the path that `text` starts with may end, the shortest first.
+fn readings(text: &str) -> Vec<&str> {
+    let line = text.split(HARD_ENDS).next().unwrap_or_default();
+    let ends = line.match_indices(SOFT_ENDS).map(|(end, _)| end);
+    (ends.take(MOST_SOFT_ENDS).chain([line.len()]))
+        .map(|end| line[..end].trim_end_matches('/'))
+        .collect()
+}
+
+/// The absolute paths in a text that exist.
+pub fn existing_paths(text: &str) -> Vec<PathBuf> {
+    let starts = text
+        .match_indices('/')
+        .map(|(start, _)| text.split_at(start));
+    let rests = starts.filter(|(before, rest)| starts_path(before, rest));
+    let longest = |rest| {
+        readings(rest)
+            .into_iter()
+            .rfind(|it| Path::new(it).exists())
+    };
+    rests
+        .filter_map(|(_, rest)| longest(rest))
+        .map(PathBuf::from)
+        .collect()
 }
 
 /// Without the slash that `join` leaves for an empty path.

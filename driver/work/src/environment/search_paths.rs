@@ -52,6 +52,7 @@ pub fn redirected(
             None => entries.extend(prepended.into_iter().chain([moved.unwrap_or(entry)])),
         }
     }
+    entries.dedup();
     join_paths(entries).unwrap_or_else(|_| value.to_owned())
 }
 

@@ -27,6 +27,12 @@ pub(super) const ADAPTER: Adapter = Adapter {
     reports_cost: true,
     reports_on_interrupt: true,
     state_vars: &["CLAUDE_CONFIG_DIR"],
+    settings_files: &[
+        "~/.claude/settings.json",
+        "$CLAUDE_CONFIG_DIR/settings.json",
+        ".claude/settings.json",
+        "/etc/claude-code/managed-settings.json",
+    ],
     skills_folder: ".claude/skills",
     how_to_report: "When you have finished, call the StructuredOutput tool once, with",
     prepare,

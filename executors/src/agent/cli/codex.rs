@@ -27,6 +27,7 @@ pub(super) const ADAPTER: Adapter = Adapter {
     credential_vars: &["CODEX_API_KEY", "OPENAI_API_KEY"],
     base_url_vars: &["OPENAI_BASE_URL"],
     state_vars: &["CODEX_HOME"],
+    settings_files: &["~/.codex/config.toml", "$CODEX_HOME/config.toml"],
     how_to_report: "When you have finished, make your final message a JSON object with",
     answers_in_last_message: true,
     prepare,
@@ -52,7 +53,8 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
         rules.iter().any(writes)
     });
     // Its own sandbox cannot start inside a container.
-    if request.skip_permissions || request.sandboxed {
+    call.has_own_sandbox = !(request.skip_permissions || request.sandboxed);
+    if !call.has_own_sandbox {
         call.add(["--sandbox", "danger-full-access"]);
     } else if may_write {
         call.add(["--sandbox", "workspace-write"]);

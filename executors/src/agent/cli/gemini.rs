@@ -30,6 +30,11 @@ pub(super) const ADAPTER: Adapter = Adapter {
     credential_vars: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
     base_url_vars: &["GOOGLE_GEMINI_BASE_URL"],
     state_vars: &["GEMINI_CLI_HOME"],
+    settings_files: &[
+        "~/.gemini/settings.json",
+        "~/.gemini/.env",
+        ".gemini/settings.json",
+    ],
     retry_on_stderr,
     classify_by_exit,
     prepare,

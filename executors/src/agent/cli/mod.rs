@@ -81,6 +81,7 @@ pub fn invocation(agent: &Agent, request: &Request) -> io::Result<Invocation> {
         program: (user.program).unwrap_or_else(|| adapter(agent).program.into()),
         args: Vec::new(),
         env: user.env,
+        has_own_sandbox: false,
         watch: TranscriptSpec {
             agent: agent.clone(),
             sandboxed: request.sandboxed,

@@ -35,6 +35,11 @@ pub(super) const ADAPTER: Adapter = Adapter {
     base_url_vars: &["ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"],
     reports_cost: true,
     state_vars: &["OPENCODE_CONFIG"],
+    settings_files: &[
+        "$XDG_CONFIG_HOME/opencode/opencode.json*",
+        "$OPENCODE_CONFIG",
+        "opencode.json*",
+    ],
     // It may exit before it has printed its last step.
     may_omit_end_event: true,
     prepare,

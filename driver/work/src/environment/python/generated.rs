@@ -54,15 +54,15 @@ pub fn find(repo: &Repo, checkout: &UsersFiles, sources: Vec<&PathBuf>) -> Resul
 
 /// Copies those that the workspace lacks. One whose source the work has changed is left out, since
 /// a check would pass by the old code in it.
-pub fn copy_generated(
-    pythons: &[Python],
+pub fn copy_generated<'a>(
+    pythons: impl Iterator<Item = &'a Python>,
     checkout: &UsersFiles,
     workspace: &Workspace,
     tree: Oid,
 ) -> Result<()> {
     let top = workspace.folder();
     let repo = workspace.tree.repo;
-    let missing = (pythons.iter().flat_map(|python| &python.generated))
+    let missing = (pythons.flat_map(|python| &python.generated))
         .filter(|path| top.join(path).symlink_metadata().is_err() && repo.root.join(path).exists());
     let mut wanted = workspace.tree.ignored_among(missing)?;
     if wanted.is_empty() {

@@ -49,7 +49,8 @@ impl Python {
         let mut code = Vec::new();
         for site in &self.sites {
             others.push(site.folder.clone());
-            projects.extend(site.copied_from.iter().filter_map(|it| redirect.path(it)));
+            let moved = |it: &PathBuf| redirect.path(it).unwrap_or_else(|| it.clone());
+            projects.extend(site.copied_from.iter().map(moved));
             for name in &site.links {
                 if let Some(target) = redirect.path(&site.folder.join(name)) {
                     disk::link(&target, &files::make_room(library, name)?)?;

@@ -1,6 +1,6 @@
 //! Each workspace has a virtualenv of its own, layered over each Python that the user's commands
 //! would start. It sees their packages, but its editable installs lead to the workspace, and
-//! whatever is installed goes into the layer.
+//! whatever is installed goes into the layer. In the view, a virtualenv in the checkout needs none.
 
 mod generated;
 mod layer;
@@ -154,6 +154,28 @@ impl Python {
         })
     }
 
+    /// Its place in the checkout, if it is a virtualenv that really lies there.
+    pub fn folder_in(&self, checkout: &UsersFiles) -> Option<PathBuf> {
+        let relative = self.in_checkout.clone()?;
+        let real = self.interpreter.prefix.canonicalize().ok()?;
+        (real == checkout.root.join(&relative)).then_some(relative)
+    }
+
+    /// The place in a workspace at which [`Self::make_alias`] stands in for it.
+    pub fn alias(&self) -> Option<&PathBuf> {
+        self.in_checkout.as_ref()
+    }
+
+    pub fn virtualenv(&self) -> Option<PathBuf> {
+        let real = self.interpreter.prefix.canonicalize().ok();
+        real.filter(|_| self.interpreter.is_virtualenv())
+    }
+
+    /// The project's folders of which it has installed a copy. A check must import the work instead.
+    pub fn copied_sources(&self) -> impl Iterator<Item = &PathBuf> {
+        self.sites.iter().flat_map(|site| &site.copied_from)
+    }
+
     /// Changes when the user installs, removes or updates a package.
     pub fn packages(&self) -> String {
         let Interpreter {
@@ -242,17 +264,25 @@ pub fn write_startup(checkout: &UsersFiles, workspace: &Workspace) -> Result<()>
 
 /// Has every Python import the redirecting module, also those that [`find`] cannot know of.
 pub fn add_startup(workspace: &Workspace, variables: &mut Variables) {
+    add_to_path(&startup_folder(workspace), variables);
+}
+
+pub fn add_to_path(folder: &Path, variables: &mut Variables) {
     let path = variables.entry("PYTHONPATH".into()).or_default();
     if !path.is_empty() {
         path.push(":");
     }
-    path.push(startup_folder(workspace));
+    path.push(folder);
+}
+
+/// Keeps installs and compiled files from places that all workspaces share.
+pub fn unshare(variables: &mut Variables) {
+    variables.retain(|name, _| !SHARED_PLACES.contains(&name.as_str()));
 }
 
 /// Has installers use the workspace's virtualenv.
 pub fn activate(pythons: &[Python], workspace: &Workspace, variables: &mut Variables) {
     let Some(first) = pythons.first() else { return };
-    variables.retain(|name, _| !SHARED_PLACES.contains(&name.as_str()));
     // uv and Poetry would install into an active conda environment, whatever the PATH says.
     if variables.contains_key("CONDA_PREFIX") {
         let active = variables.entry("VIRTUAL_ENV".into());

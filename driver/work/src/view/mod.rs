@@ -1,0 +1,340 @@
+//! Confining a command on the host. In the view, its workspace stands at the checkout's path, with
+//! the user's dependencies in it, and the checkout and the driver's own files are out of sight.
+
+mod credentials;
+mod daemons;
+mod mounts;
+mod named;
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use base::{digest, files};
+use executors::agent::{self, Invocation};
+use job::Paths;
+use repo::workspace::{Access, Workspace};
+use toolbox::places::{MEMORY_VARIABLE, SKILLS_VARIABLE, STATE_VARIABLE};
+
+use self::credentials::{Finder, Hidden};
+use self::mounts::{Mounts, text};
+use self::named::Named;
+use crate::confinement::{BUBBLEWRAP_FLAGS, Confinement};
+use crate::environment::{Variables, disk};
+use crate::{WorkContext, own_program};
+
+/// `ssh` refuses these files unless root owns them, and in a user's namespace nobody does.
+const SSH_SETTINGS: &str = "/etc/ssh/ssh_config.d";
+/// Under Landlock, nothing could be written to these if they were made later.
+const HOME_FOLDERS: [&str; 3] = [".cache", ".config", ".local"];
+
+/// Whose command it is.
+#[derive(Clone, Copy)]
+pub enum Actor<'a> {
+    Agent(&'a Invocation),
+    /// A session that a command, a snippet or a skill carries out.
+    Command,
+    /// The user's commit hooks, which the work must not stand in for.
+    Hooks,
+    /// A check, or `setup`.
+    Check,
+}
+
+pub struct View<'a> {
+    pub cx: &'a WorkContext,
+    pub workspace: &'a Workspace<'a>,
+    pub variables: &'a Variables,
+    pub actor: Actor<'a>,
+    /// Shared folders that this command wants to delete, as it cannot delete a mount.
+    pub unshared: &'a [PathBuf],
+}
+
+impl View<'_> {
+    fn root(&self) -> &Path {
+        &self.cx.project.repo.root
+    }
+
+    fn finder(&self) -> Finder<'_> {
+        Finder {
+            settings: &self.cx.project.settings,
+            checkout: self.root(),
+            variables: self.variables,
+        }
+    }
+
+    fn hidden(&self) -> Hidden {
+        match self.actor {
+            Actor::Agent(call) => self.finder().hidden_from(Some(call)),
+            Actor::Command => self.finder().hidden_from(None),
+            Actor::Hooks | Actor::Check => Hidden::default(),
+        }
+    }
+
+    /// The variables that the command does not get, with or without namespaces.
+    pub fn withheld(&self) -> Vec<String> {
+        self.hidden().variables
+    }
+
+    /// The words that go before `argv`, so that it starts confined in `workdir`.
+    pub fn prefix(&self, argv: &[String], workdir: &Path) -> Result<Vec<String>> {
+        let confinement = self.cx.environment.confinement();
+        confinement.require(self.cx.project.settings.confine)?;
+        match confinement {
+            _ if self.workspace.is_in_place() => Ok(Vec::new()),
+            Confinement::View { bubblewrap, .. } => self.bubblewrap(bubblewrap, argv, workdir),
+            Confinement::Landlock(_) => self.landlock(),
+            Confinement::Unavailable(_) | Confinement::Off => Ok(Vec::new()),
+        }
+    }
+
+    fn bubblewrap(&self, program: &Path, argv: &[String], workdir: &Path) -> Result<Vec<String>> {
+        let workspace = self.workspace;
+        let has_overlays = self.cx.environment.confinement().has_overlays();
+        let mut mounts = Mounts::default();
+        self.mount_workspace(&mut mounts)?;
+        self.mount_untracked(argv, &mut mounts)?;
+        self.mount_credentials(&mut mounts)?;
+        daemons::separate_folders(workspace, self.variables, has_overlays, &mut mounts)?;
+        let mut variables = daemons::separate_servers(workspace, self.variables)?;
+        for (name, path) in self.own_state()? {
+            let link = workspace.tree.lent_name(&path, Access::Write);
+            mounts.bind(&path, &link, Access::Write);
+            variables.insert(name, link.into());
+        }
+        let mut words = vec![text(program)];
+        words.extend(BUBBLEWRAP_FLAGS.map(String::from));
+        words.extend(mounts.into_arguments());
+        for (name, value) in variables {
+            words.extend(["--setenv".into(), name, text(value.as_ref())]);
+        }
+        let start: PathBuf = self.root().iter().chain(workdir).collect();
+        words.extend(["--chdir".into(), text(&start), "--".into()]);
+        Ok(words)
+    }
+
+    /// The workspace in the checkout's place, and of the driver's files only the workspace's own.
+    fn mount_workspace(&self, mounts: &mut Mounts) -> Result<()> {
+        let workspace = self.workspace;
+        let repo = &self.cx.project.repo;
+        let is_outside = |path: &PathBuf| !path.starts_with(self.root());
+        for worktree in repo.other_worktrees().into_iter().filter(is_outside) {
+            mounts.bind(&worktree, &worktree, Access::Read);
+        }
+        let all_workspaces = Paths::all_workspaces()?.canonicalize();
+        let own = all_workspaces
+            .into_iter()
+            .chain([self.cx.paths.workspaces.clone()]);
+        for folder in own.chain([repo.common_dir.clone()].into_iter().filter(is_outside)) {
+            // The folder that stands for it in the workspace is no part of the work.
+            if let Ok(inside) = folder.strip_prefix(self.root()) {
+                workspace.note_borrowed([inside.to_owned()])?;
+            }
+            mounts.cover(&folder);
+        }
+        mounts.bind(workspace.folder(), self.root(), Access::Write);
+        let home: PathBuf = workspace.private_file("").iter().collect();
+        mounts.bind(&home, &home, Access::Write);
+        files::make_folder(&workspace.tree.lent_folder())?;
+        mounts.cover(&workspace.tree.lent_folder());
+        for lent in workspace.tree.lent() {
+            mounts.bind(&lent.target, &lent.link, lent.access);
+        }
+        if let Actor::Hooks = self.actor {
+            self.mount_hooks(mounts);
+        }
+        Ok(())
+    }
+
+    fn mount_hooks(&self, mounts: &mut Mounts) {
+        let mut hooks = self.cx.project.repo.hooks_dir();
+        // Husky's hooks start the scripts in the folder above them.
+        if hooks.ends_with("_") {
+            hooks.pop();
+        }
+        if let Ok(hooks) = hooks.canonicalize()
+            && let Ok(inside) = hooks.strip_prefix(self.root())
+            && files::stays_inside(inside)
+            && !self.workspace.folder().join(inside).is_symlink()
+        {
+            mounts.bind(&hooks, &hooks, Access::Read);
+        }
+    }
+
+    /// Dependencies, `share`, and what the command and its variables name.
+    fn mount_untracked(&self, argv: &[String], mounts: &mut Mounts) -> Result<()> {
+        let Self { cx, workspace, .. } = self;
+        let environment = &cx.environment;
+        let has_overlays = environment.confinement().has_overlays();
+        let named = Named {
+            checkout: environment.users_files()?,
+            workspace,
+            job_file: cx.project.relative(cx.project.file.source_path()),
+        };
+        let words = [argv, &[text(&cx.project.repo.hooks_dir())]].concat();
+        let shared = environment.shared_with(workspace)?;
+        let mut paths = named.find(
+            &words,
+            self.variables,
+            matches!(self.actor, Actor::Agent(_)),
+        );
+        paths.retain(|path| named.is_socket(path) || !shared.iter().any(|it| path.starts_with(it)));
+        paths.retain(|path| named.checkout.has_place(workspace.folder(), path));
+        let exposed = self.finder().exposed().into_iter();
+        let exposed =
+            exposed.filter_map(|path| Some(path.strip_prefix(self.root()).ok()?.to_owned()));
+        let mut real: Vec<PathBuf> = exposed
+            .filter(|path| !named.checkout.tracks(path))
+            .collect();
+        for path in paths
+            .iter()
+            .chain(&shared)
+            .filter(|it| !self.unshared.contains(it))
+        {
+            let source = self.root().join(path);
+            if real.iter().any(|it| path.starts_with(it)) {
+                continue;
+            } else if named.is_socket(path) {
+                real.push(path.clone());
+            } else if !source.is_dir() || !has_overlays {
+                named.copy(path)?;
+            } else if disk::is_vacant(&workspace.folder().join(path)) {
+                workspace.note_borrowed([path.clone()])?;
+                mounts.overlay(&source.canonicalize()?, &source, workspace)?;
+                // A database's socket does not work through an overlay.
+                let inside = disk::names_in(&source)
+                    .into_iter()
+                    .map(|name| path.join(name));
+                real.extend(inside.filter(|it| !shared.contains(path) && named.is_socket(it)));
+            }
+        }
+        for path in real.iter().filter(|path| files::stays_inside(path)) {
+            workspace.note_borrowed([path.clone()])?;
+            let path = self.root().join(path);
+            mounts.bind(&path, &path, Access::Write);
+        }
+        if has_overlays {
+            for folder in environment.virtualenvs_elsewhere()? {
+                mounts.overlay(&folder, &folder, workspace)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn mount_credentials(&self, mounts: &mut Mounts) -> Result<()> {
+        let workspace = self.workspace;
+        let Hidden {
+            paths,
+            mut rewritten,
+            ..
+        } = self.hidden();
+        let folder = workspace.private_file("shown");
+        files::empty_folder(&folder)?;
+        for path in &paths {
+            // In the checkout, it is the workspace's copy that could be read.
+            let inside = path.strip_prefix(self.root());
+            let copy = inside.map(|inside| workspace.folder().join(inside)).ok();
+            if copy
+                .as_ref()
+                .is_some_and(|it| !it.exists() || it.is_symlink())
+            {
+                continue;
+            }
+            for place in copy.into_iter().chain([path.clone()]) {
+                if path.is_dir() {
+                    mounts.cover(&place);
+                } else {
+                    rewritten.push((place, String::new()));
+                }
+            }
+        }
+        for (path, content) in rewritten {
+            let file = folder.join(digest::short([path.as_os_str().as_bytes()]));
+            // A `.netrc` that others can read is refused.
+            base::atomic::Draft::new(&file, content.as_bytes(), base::atomic::Mode::Bits(0o600))?
+                .replace()?;
+            mounts.bind(&file, &path, Access::Read);
+        }
+        for path in self.finder().exposed() {
+            if paths.iter().any(|hidden| path.starts_with(hidden)) {
+                mounts.bind(&path, &path, Access::Write);
+            }
+        }
+        let settings = disk::names_in(Path::new(SSH_SETTINGS));
+        if !settings.is_empty() && !rustix::process::geteuid().is_root() {
+            for name in settings {
+                if let Ok(content) = std::fs::read(Path::new(SSH_SETTINGS).join(&name)) {
+                    let file = files::make_room(&folder, &Path::new("ssh").join(name))?;
+                    base::atomic::Draft::new(&file, &content, base::atomic::Mode::Bits(0o600))?
+                        .replace()?;
+                }
+            }
+            files::make_folder(&folder.join("ssh"))?;
+            mounts.bind(&folder.join("ssh"), Path::new(SSH_SETTINGS), Access::Read);
+        }
+        Ok(())
+    }
+
+    /// The variables that lead the toolbox or the agent to their own state, where that lies in the
+    /// checkout or its git folder. What they write there must last.
+    fn own_state(&self) -> Result<Vec<(String, PathBuf)>> {
+        let repo = &self.cx.project.repo;
+        let of_agent = match self.actor {
+            Actor::Agent(call) => agent::adapter(&call.watch.agent).state_vars,
+            Actor::Command => &[],
+            Actor::Hooks | Actor::Check => return Ok(Vec::new()),
+        };
+        let mut found = Vec::new();
+        for (name, value) in self.variables {
+            let path = Path::new(value);
+            let is_store = [MEMORY_VARIABLE, STATE_VARIABLE].contains(&name.as_str());
+            let is_state = is_store
+                || name == SKILLS_VARIABLE
+                || of_agent.iter().any(|start| name.starts_with(start));
+            if is_state && (path.starts_with(&repo.root) || path.starts_with(&repo.common_dir)) {
+                if is_store {
+                    files::make_folder(path)?;
+                }
+                found.extend(path.canonicalize().map(|real| (name.clone(), real)));
+            }
+        }
+        Ok(found)
+    }
+
+    fn landlock(&self) -> Result<Vec<String>> {
+        let repo = &self.cx.project.repo;
+        let mut needed = Vec::from(HOME_FOLDERS.map(String::from));
+        if let Actor::Agent(call) = self.actor {
+            // Landlock would keep its sandbox from starting, and that does the same job.
+            if call.has_own_sandbox {
+                return Ok(Vec::new());
+            }
+            let name = agent::adapter(&call.watch.agent).name;
+            needed.extend((!name.is_empty()).then(|| format!(".{name}")));
+        }
+        if let Some(home) = self
+            .finder()
+            .expand("~")
+            .pop()
+            .filter(|it| repo.root.starts_with(it))
+        {
+            needed
+                .iter()
+                .try_for_each(|name| files::make_folder(&home.join(name)))?;
+        }
+        let mut denied = repo.other_worktrees();
+        denied.extend([repo.root.clone(), repo.common_dir.clone()]);
+        let mut allowed = self.finder().exposed();
+        allowed.push(self.workspace.private_file(""));
+        allowed.extend(self.own_state()?.into_iter().map(|(_, path)| path));
+        let lent = self.workspace.tree.lent().into_iter();
+        allowed.extend(
+            lent.filter(|it| it.access == Access::Write)
+                .map(|it| it.target),
+        );
+        let mut words = vec![text(&own_program()?), "confine".into()];
+        words.extend(denied.iter().map(|path| format!("--deny={}", text(path))));
+        words.extend(allowed.iter().map(|path| format!("--allow={}", text(path))));
+        words.push("--".into());
+        Ok(words)
+    }
+}
