@@ -49,11 +49,8 @@ pub async fn run(
     sandbox: Option<&Sandbox>,
     cancel: &Cancel,
 ) -> Result<()> {
-    let mut command = cx.project.settings.setup.clone();
-    // The install that stands in for `setup` is that of the repository's root.
-    let workdir = command
-        .as_ref()
-        .map(|_| cx.project.settings.workdir_for(None));
+    let settings = &cx.project.settings;
+    let mut command = (settings.setup.clone()).map(|line| (line, settings.workdir_for(None)));
     if sandbox.is_none() {
         blocking(|| cx.environment.install(workspace, contents.files))?;
         if command.is_none() {
@@ -61,14 +58,14 @@ pub async fn run(
         }
     }
     let mut failure = None;
-    if let Some(command) = &command {
+    if let Some((command, workdir)) = &command {
         let environment = cx.environment.digest(sandbox.is_some())?;
         let identity =
             digest::of([serde_json::json!([command, sandbox, environment, workdir]).to_string()]);
         if blocking(|| workspace.needs_setup(&identity, contents.files)) {
             workspace.begin_setup()?;
             let mut launch = Launch::brief(cx, Program::Shell(command), sandbox);
-            launch.workdir = workdir.unwrap_or_default();
+            launch.workdir = workdir.clone();
             let ran = launch.run(cx, workspace, cancel).await?;
             if ran.passed {
                 blocking(|| workspace.set_up(&identity, contents))?;

@@ -61,7 +61,7 @@ struct Survey {
     /// The checkout's own virtualenvs, which work in the view as they are.
     shared_pythons: Vec<Python>,
     shared: Shared,
-    node_modules: node::Modules,
+    node_modules: Option<node::Modules>,
     shadows: Vec<Shadow>,
     digest: String,
 }
@@ -200,7 +200,7 @@ impl Environment {
             virtualenvs.collect(),
             &aliases,
         )?;
-        let node_modules = node::Modules::find(&checkout, &shared.paths, &shared.digest)?;
+        let node_modules = node::Modules::find(&checkout, self.project.settings.workdir_for(None), &shared.paths, &shared.digest)?;
         let mut shadows = search_paths::shadows(&checkout, &variables);
         // In the view, only links into another worktree could lead astray.
         if confinement.has_view() && repo.git_dir == repo.common_dir {
@@ -336,12 +336,10 @@ impl Environment {
     }
 
     /// Stands in for `setup` where the work asks for other packages than the user has installed.
-    pub fn install_command(&self, workspace: &Workspace) -> Result<Option<String>> {
+    pub fn install_command(&self, workspace: &Workspace) -> Result<Option<(String, PathBuf)>> {
         let survey = self.survey()?;
-
-        Ok(survey
-            .node_modules
-            .install_command(&survey.checkout, workspace))
+        let modules = survey.node_modules.as_ref();
+        Ok(modules.and_then(|it| it.install_command(&survey.checkout, workspace.folder())))
     }
 
     /// Points committed links that name the checkout at the workspace. Only for a check's

@@ -8,7 +8,6 @@ use anyhow::Result;
 use base::{digest, files};
 use guard::language::node::{NODE_LOCKS, node_install};
 use job::Paths;
-use repo::workspace::Workspace;
 use serde_json::Value;
 
 use super::checkout::UsersFiles;
@@ -28,23 +27,34 @@ const DEPENDENCY_KEYS: [&str; 6] = [
     "workspaces",
 ];
 
-/// What the checkout asked for when its packages were first seen. `None` if it has none at its root.
-pub struct Modules(Option<String>);
+/// What the user has installed at the repository's root, or else in the `workdir`.
+pub struct Modules {
+    project_folder: PathBuf,
+    /// What the checkout asked for when these packages were first seen.
+    installed_for: String,
+}
 
 impl Modules {
-    pub fn find(checkout: &UsersFiles, shared: &[PathBuf], digest: &str) -> Result<Self> {
-        let is_at_root = shared.contains(&MODULES.into());
-        Ok(Self(
-            is_at_root
-                .then(|| installed_for(checkout, digest))
-                .transpose()?,
-        ))
+    pub fn find(
+        checkout: &UsersFiles,
+        workdir: PathBuf,
+        shared: &[PathBuf],
+        digest: &str,
+    ) -> Result<Option<Self>> {
+        let mut folders = [PathBuf::new(), workdir].into_iter();
+        let Some(project_folder) = folders.find(|it| shared.contains(&it.join(MODULES))) else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            project_folder,
+            installed_for: installed_for(checkout, digest)?,
+        }))
     }
 
-    /// The install that the workspace needs, if it asks for other packages than these.
-    pub fn install_command(&self, checkout: &UsersFiles, workspace: &Workspace) -> Option<String> {
-        let top = workspace.folder();
-        (*self.0.as_ref()? != wanted(checkout, top)).then(|| node_install(top).1.to_owned())
+    /// The install that the workspace needs, and its folder, if it asks for other packages than these.
+    pub fn install_command(&self, checkout: &UsersFiles, top: &Path) -> Option<(String, PathBuf)> {
+        let (_, command) = node_install(&top.join(&self.project_folder));
+        (self.installed_for != wanted(checkout, top)).then(|| (command.into(), self.project_folder.clone()))
     }
 }
 
@@ -75,9 +85,9 @@ pub fn wanted(checkout: &UsersFiles, top: &Path) -> String {
         let manifest: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         format!("{:?}", DEPENDENCY_KEYS.map(|key| &manifest[key])).into_bytes()
     };
-    let locks = (NODE_LOCKS.iter())
-        .filter(|(name, ..)| checkout.tracks(Path::new(name)))
-        .map(|(name, ..)| fs::read(top.join(name)).unwrap_or_default());
+    let locks = (checkout.tracked.iter())
+        .filter(|path| NODE_LOCKS.iter().any(|(name, ..)| path.ends_with(name)))
+        .map(|path| fs::read(top.join(path)).unwrap_or_default());
     digest::of(manifests(checkout).map(of_manifest).chain(locks))
 }
 

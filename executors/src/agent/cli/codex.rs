@@ -58,6 +58,8 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
         call.add(["--sandbox", "danger-full-access"]);
     } else if may_write {
         call.add(["--sandbox", "workspace-write"]);
+        // It may start in a sub-folder, and need the lock file at the root.
+        call.add(["--add-dir", utf8(request.workspace)?]);
         // `.git` stays read-only unless it is named.
         call.add(["--add-dir", utf8(&request.workspace.join(".git"))?]);
         call.add(["--add-dir", utf8(request.scratch)?]);
