@@ -289,8 +289,15 @@ pub(crate) async fn run_here(
     };
     if run.passed {
         let results = test_results::load(cx, &run).unwrap_or_default().results;
+        let is_pooled_on_host = sandbox.is_none() && !subject.is_in_place(cx);
+        let shared = if is_pooled_on_host {
+            cx.environment.shared_paths()?
+        } else {
+            &[]
+        };
         let exists = |path: &Path| {
-            has(path) || (subject.is_in_place(cx) && workspace.folder().join(path).exists())
+            let is_users = subject.is_in_place(cx) || shared.iter().any(|it| path.starts_with(it));
+            has(path) || (is_users && cx.project.repo.root.join(path).exists())
         };
         if let Some(why) = expected_failure::violation(line, workdir, &results, &run.output, exists)
         {

@@ -14,7 +14,7 @@ use job::Project;
 
 use crate::landlock;
 
-/// With the right to trace, root could reach the checkout and the driver's variables through `/proc`.
+/// With the right to trace, root could read the driver's variables in `/proc`.
 pub const BUBBLEWRAP_FLAGS: [&str; 5] = ["--dev-bind", "/", "/", "--cap-drop", "CAP_SYS_PTRACE"];
 const SWITCH_OFF: &str = r#"set "confine": false"#;
 

@@ -291,7 +291,7 @@ impl<'a> Launch<'a> {
             (None, None, Ok(exit)) => exit.to_string(),
             (None, None, Err(error)) => error.clone(),
         };
-        let output = tidy(&ended.excerpt, workspace);
+        let output = tidy(cx, &ended.excerpt, workspace);
         Ok(Ran {
             id,
             passed: ended.succeeded() && fault.is_none(),
@@ -530,12 +530,12 @@ pub fn fault_of(workspace: &Workspace, ended: &Ended, is_browser: bool) -> Resul
 }
 
 /// Output with no colours, and with paths that hold in any workspace.
-pub fn tidy(output: &str, workspace: &Workspace) -> String {
+pub fn tidy(cx: &WorkContext, output: &str, workspace: &Workspace) -> String {
     let mut output = console::strip_ansi_codes(output).into_owned();
-    for folder in [workspace.folder(), &workspace.tree.repo.root] {
-        output = output.replace(&format!("{}/", folder.display()), "");
+    for folder in [workspace.folder(), cx.environment.seen_at(workspace)] {
+        output = environment::redirect::relative_to(folder, &output);
     }
-    output.replace(&*workspace.folder().to_string_lossy(), ".")
+    output
 }
 
 /// What `driver replay` is given.

@@ -374,7 +374,7 @@ impl Attempt<'_> {
                     "check that the program is installed, and that the command is not too long";
                 bail!(Refusal::needs_person(reason, fix));
             }
-            ended.excerpt = launch::tidy(&ended.excerpt, workspace);
+            ended.excerpt = launch::tidy(cx, &ended.excerpt, workspace);
             let is_browser = matches!(self.unit.work(), Work::Browser(_));
             let fault = launch::fault_of(workspace, &ended, is_browser).unwrap_or_else(|error| {
                 finished.trouble = Some(error);
@@ -398,7 +398,7 @@ impl Attempt<'_> {
             session.failure = None;
         }
         if let Some(failure) = &mut session.failure {
-            failure.output = launch::tidy(&failure.output, workspace);
+            failure.output = launch::tidy(cx, &failure.output, workspace);
         }
         Ok(finished)
     }

@@ -9,8 +9,9 @@ fn stands_in_for_the_checkout(user: User) {
         test -f node_modules/pad/index.js && test ! -e node_modules/added && grep -q old node_modules/pad/index.js"#;
     let work = r#"echo new > "$ROOT/README.md"
         test ! -e "$ROOT/private.txt"; test ! -e .git/driver; test ! -e job.json
-        test "$(ls "$DRIVER_HOME"/work/*)" = w0 || test "$(ls "$DRIVER_HOME"/work/* | wc -l)" = 1
-        if cat "/proc/$PPID/root$ROOT/private.txt"; then exit 1; fi
+        test "$(ls "$DRIVER_HOME"/work/*)" = w0
+        supervisor=$(ps -o ppid= -p $PPID | xargs); test -d "/proc/$supervisor"
+        if cat "/proc/$supervisor/environ"; then exit 1; fi
         if touch "$(cat .git/objects/info/alternates)/mine"; then exit 1; fi
         echo changed > node_modules/pad/index.js; mkdir node_modules/added
         test ! -e node_modules/.cache
@@ -108,7 +109,7 @@ fn a_container_mounts_the_workspace_and_not_the_checkout() {
         return;
     };
     let verify = format!(
-        r#"docker run --rm --network none -v "$PWD:/src" {image} sh -c 'touch /src/made; test -f /src/a.txt'"#
+        r#"docker run --rm --network none --entrypoint sh -v "$PWD:/src" {image} -c 'touch /src/made; test -f /src/a.txt'"#
     );
     let Some(mut repo) = job(&verify, "touch a.txt") else {
         return;

@@ -117,7 +117,12 @@ impl Environment {
         Ok(&self.survey()?.checkout)
     }
 
-    /// The checkout's dependencies and `share`, as far as they have a place in this workspace.
+    /// The checkout's dependencies and `share`, from its root.
+    pub fn shared_paths(&self) -> Result<&[PathBuf]> {
+        Ok(&self.survey()?.shared.paths)
+    }
+
+    /// Those of [`Self::shared_paths`], as far as they have a place in this workspace.
     pub fn shared_with(&self, workspace: &Workspace) -> Result<Vec<PathBuf>> {
         let Survey {
             shared, checkout, ..
@@ -200,7 +205,12 @@ impl Environment {
             virtualenvs.collect(),
             &aliases,
         )?;
-        let node_modules = node::Modules::find(&checkout, self.project.settings.workdir_for(None), &shared.paths, &shared.digest)?;
+        let node_modules = node::Modules::find(
+            &checkout,
+            self.project.settings.workdir_for(None),
+            &shared.paths,
+            &shared.digest,
+        )?;
         let mut shadows = search_paths::shadows(&checkout, &variables);
         // In the view, only links into another worktree could lead astray.
         if confinement.has_view() && repo.git_dir == repo.common_dir {

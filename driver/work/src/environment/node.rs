@@ -54,7 +54,8 @@ impl Modules {
     /// The install that the workspace needs, and its folder, if it asks for other packages than these.
     pub fn install_command(&self, checkout: &UsersFiles, top: &Path) -> Option<(String, PathBuf)> {
         let (_, command) = node_install(&top.join(&self.project_folder));
-        (self.installed_for != wanted(checkout, top)).then(|| (command.into(), self.project_folder.clone()))
+        (self.installed_for != wanted(checkout, top))
+            .then(|| (command.into(), self.project_folder.clone()))
     }
 }
 

@@ -105,6 +105,29 @@ pub fn existing_paths(text: &str) -> Vec<PathBuf> {
         .collect()
 }
 
+/// `text`, with each path into `folder` made relative. A folder such as `/app` may be a part of
+/// other paths too.
+pub fn relative_to(folder: &Path, text: &str) -> String {
+    let folder = folder.to_string_lossy();
+    let mut result = String::new();
+    let mut copied = 0;
+    for (start, _) in text.match_indices(&*folder) {
+        let end = start + folder.len();
+        let goes_on = text[end..].starts_with(|c: char| c.is_alphanumeric() || "_-".contains(c));
+        if start < copied || goes_on || !starts_path(&text[copied..start], &text[start..]) {
+            continue;
+        }
+        result.push_str(&text[copied..start]);
+        copied = end;
+        if text[end..].starts_with('/') {
+            copied += 1;
+        } else {
+            result.push('.');
+        }
+    }
+    result + &text[copied..]
+}
+
 /// Without the slash that `join` leaves for an empty path.
 fn joined(folder: &Path, relative: &Path) -> PathBuf {
     folder.components().chain(relative.components()).collect()
@@ -118,4 +141,16 @@ fn starts_path(before: &str, rest: &str) -> bool {
     let word = before.rsplit(' ').next().unwrap_or_default();
     let follows_flag = word.len() == 2 && word.starts_with('-');
     !rest.starts_with("//") && !is_host && (!is_in_word || follows_flag)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_paths_are_made_relative() {
+        let text = "/app/a.py:1 in /app, not src/app/b.py, /usr/app or /apple (/app/c)";
+        let expected = "a.py:1 in ., not src/app/b.py, /usr/app or /apple (c)";
+        assert_eq!(relative_to(Path::new("/app"), text), expected);
+    }
 }
