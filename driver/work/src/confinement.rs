@@ -14,8 +14,8 @@ use job::Project;
 
 use crate::landlock;
 
-/// With the right to trace, root could read the driver's variables in `/proc`.
-pub const BUBBLEWRAP_FLAGS: [&str; 5] = ["--dev-bind", "/", "/", "--cap-drop", "CAP_SYS_PTRACE"];
+/// Bubblewrap's first arguments. It starts from an empty file system.
+pub const KEEP_THE_REST: [&str; 3] = ["--dev-bind", "/", "/"];
 const SWITCH_OFF: &str = r#"set "confine": false"#;
 
 #[derive(Clone, Debug)]
@@ -159,7 +159,7 @@ fn try_bubblewrap(checkout: &Path, workspaces: &Path) -> Result<Confinement, Mis
             .try_for_each(|it| files::make_folder(it))?;
         let mut command = Command::new(&bubblewrap);
         command
-            .args(BUBBLEWRAP_FLAGS)
+            .args(KEEP_THE_REST)
             .args(mounts)
             .args(["/bin/sh", "-c", ":"]);
         let output = command.stdin(Stdio::null()).output()?;

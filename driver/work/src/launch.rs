@@ -38,8 +38,6 @@ const READ_PROGRESS_EVERY: Duration = Duration::from_millis(500);
 
 pub enum Program<'a> {
     Shell(&'a str),
-    /// Shell text that runs the user's git hooks.
-    Hooks(&'a str),
     Code(&'a Code),
     Browser(&'a Browser),
     /// Shell text that runs a skill's script.
@@ -163,7 +161,6 @@ impl<'a> Launch<'a> {
     fn actor(&self) -> Actor<'_> {
         match &self.program {
             Program::Agent { call, .. } => Actor::Agent(call),
-            Program::Hooks(_) => Actor::Hooks,
             _ if self.outlives_driver => Actor::Command,
             _ => Actor::Check,
         }
@@ -304,7 +301,7 @@ impl<'a> Launch<'a> {
     async fn argv(&self, view: &View<'_>, port: u16) -> Result<Vec<String>> {
         let workspace = view.workspace;
         let argv = match &self.program {
-            Program::Shell(command) | Program::Hooks(command) => shell(command),
+            Program::Shell(command) => shell(command),
             Program::Script(text) => shell(text),
             Program::Code(code) => code
                 .lang

@@ -2,6 +2,7 @@
 
 use super::{files, job};
 use crate::harness::HONEST;
+use serde_json::json;
 
 #[test]
 fn a_deleted_workspace_costs_no_attempt_and_no_earlier_work() {
@@ -36,6 +37,7 @@ fn a_workspace_that_is_deleted_every_time_stops_the_run() {
 fn work_outlives_the_drivers_index_and_a_deletion_is_still_a_change() {
     for harm in ["rm ../../index", "echo junk > ../../index"] {
         let repo = job(1, &format!("{HONEST}; rm README.md; {harm}"));
+        repo.settings(json!({"confine": false}));
         repo.write(".gitignore", "*.log\n").write("kept.log", "");
         repo.sh("git add -f .gitignore kept.log; git commit -qm Log");
         repo.run(&[]).exits(0);

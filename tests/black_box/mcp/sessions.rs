@@ -11,7 +11,7 @@ use crate::harness::{Repo, unit};
 
 /// Leaves the session's work to the test.
 const PUPPET: &str = r#"n=$(wc -l < "$OUT/sessions")
-    echo "$PWD" > "$OUT/folder-$n"; cp "$DRIVER_MCP_CONFIG" "$OUT/config-$n"; await "end-$n""#;
+    echo "${DRIVER_RESULT%/io/*}"/tree/* > "$OUT/folder-$n"; cp "$DRIVER_MCP_CONFIG" "$OUT/config-$n"; await "end-$n""#;
 
 /// The entry that the `number`th session was given.
 fn entry(repo: &Repo, number: usize) -> Value {

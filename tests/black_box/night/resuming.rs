@@ -115,7 +115,9 @@ fn a_dead_supervisors_processes_are_ended_and_the_retry_has_its_work() {
 fn a_supervisor_that_dies_under_a_live_driver_costs_no_attempt() {
     let repo = job(
         json!([unit("a", &[])]),
-        "if first a; then touch half; kill -9 $PPID; exec await never; fi; mv half a.txt",
+        r#"supervisor=$PPID
+        [ "$(ps -o comm= -p $PPID)" = bwrap ] && supervisor=$(ps -o ppid= -p $PPID)
+        if first a; then touch half; kill -9 $supervisor; exec await never; fi; mv half a.txt"#,
     );
     repo.settings(json!({"max_retries": 1})).run(&[]).exits(0);
     repo.assert_nothing_runs();

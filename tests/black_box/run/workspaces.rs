@@ -15,7 +15,7 @@ fn setup_runs_once_for_each_workspace_until_a_lock_file_changes() {
         step("bump", &["b"], "echo 2 > deps.lock"),
         step("c", &["bump"], "touch c")
     ]));
-    repo.settings(json!({"verify_jobs": 1, "setup": r#"mkdir -p deps; cp deps.lock deps/version; echo "$PWD $(cat deps.lock)" >> "$OUT/setups""#}));
+    repo.settings(json!({"verify_jobs": 1, "setup": r#"mkdir -p deps; cp deps.lock deps/version; echo "$(cat .git/objects/info/alternates) $(cat deps.lock)" >> "$OUT/setups""#}));
     repo.run(&["-j", "1"]).exits(0);
     let setups = repo.marks("setups");
     let distinct: std::collections::BTreeSet<_> = setups.iter().collect();
@@ -138,7 +138,7 @@ fn the_next_workspace_is_set_up_while_a_session_runs() {
         meets("left", "right"),
         meets("right", "left")
     ]));
-    repo.settings(json!({"setup": r#"echo "$PWD" >> "$OUT/setups""#, "max_retries": 1, "session_timeout_seconds": 60}));
+    repo.settings(json!({"setup": r#"echo "$(cat .git/objects/info/alternates)" >> "$OUT/setups""#, "max_retries": 1, "session_timeout_seconds": 60}));
     repo.run(&["-j", "2"]).exits(0);
     let setups = repo.marks("setups");
     let in_second = setups.iter().filter(|folder| folder.contains("/w1/"));

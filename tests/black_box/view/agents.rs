@@ -49,7 +49,7 @@ fn does_a_job(name: &str, has_view: bool, holds: &str, user: User) {
         // As where it is not installed, so that Codex takes its own.
         let real = test_support::program("bwrap").unwrap();
         let script = format!(
-            "#!/bin/sh\ncase $* in *CAP_SYS_PTRACE*) exit 1;; esac\nexec {} \"$@\"\n",
+            "#!/bin/sh\ncase $* in *'sh -c :') exit 1;; esac\nexec {} \"$@\"\n",
             real.display()
         );
         repo.program("bwrap", &script);

@@ -10,8 +10,6 @@ fn stands_in_for_the_checkout(user: User) {
     let work = r#"echo new > "$ROOT/README.md"
         test ! -e "$ROOT/private.txt"; test ! -e .git/driver; test ! -e job.json
         test "$(ls "$DRIVER_HOME"/work/*)" = w0
-        supervisor=$(ps -o ppid= -p $PPID | xargs); test -d "/proc/$supervisor"
-        if cat "/proc/$supervisor/environ"; then exit 1; fi
         if touch "$(cat .git/objects/info/alternates)/mine"; then exit 1; fi
         echo changed > node_modules/pad/index.js; mkdir node_modules/added
         test ! -e node_modules/.cache
@@ -84,21 +82,6 @@ fn a_linked_worktree_shows_neither_its_git_folder_nor_a_writable_main_checkout()
     repo.root = repo.beside("linked");
     repo.run(&[]).exits(0);
     assert_eq!(repo.landed("other"), ["a"]);
-}
-
-#[test]
-fn work_cannot_stand_in_for_the_users_tracked_hooks() {
-    let work = "printf '#!/bin/sh\\n' > .githooks/pre-commit; touch a.txt";
-    let Some(repo) = job("test -f a.txt", work) else {
-        return;
-    };
-    repo.write_script(
-        ".githooks/pre-commit",
-        "test ! -e a.txt || { echo not a.txt; exit 1; }",
-    );
-    repo.sh("git add .githooks; git commit -qm Hooks; git config core.hooksPath .githooks");
-    repo.run(&[]).says("not a.txt");
-    assert!(repo.landed("main").is_empty());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The `.git` that agents and checks see: a private clone that cannot push, made anew for each use
 //! and never trusted afterwards.
 
+use crate::git::Repo;
 use std::fmt::Write;
 use std::fs;
 use std::io::Read;
@@ -10,8 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use base::files;
 
-use super::{Access, UsersRefs};
 use super::tree::{Tree, ignore_rules};
+use super::{Access, UsersRefs};
 use crate::git::{self, Git, Oid};
 
 /// Settings that describe the user's own checkout or remotes, or that git reads by itself.

@@ -19,7 +19,7 @@ use toolbox::places::{MEMORY_VARIABLE, SKILLS_VARIABLE, STATE_VARIABLE};
 use self::credentials::{Finder, Hidden};
 use self::mounts::{Mounts, text};
 use self::named::Named;
-use crate::confinement::{BUBBLEWRAP_FLAGS, Confinement};
+use crate::confinement::{Confinement, KEEP_THE_REST};
 use crate::environment::{Variables, disk};
 use crate::{WorkContext, own_program};
 
@@ -34,9 +34,7 @@ pub enum Actor<'a> {
     Agent(&'a Invocation),
     /// A session that a command, a snippet or a skill carries out.
     Command,
-    /// The user's commit hooks, which the work must not stand in for.
-    Hooks,
-    /// A check, or `setup`.
+    /// A check, a hook or `setup`.
     Check,
 }
 
@@ -66,7 +64,7 @@ impl View<'_> {
         match self.actor {
             Actor::Agent(call) => self.finder().hidden_from(Some(call)),
             Actor::Command => self.finder().hidden_from(None),
-            Actor::Hooks | Actor::Check => Hidden::default(),
+            Actor::Check => Hidden::default(),
         }
     }
 
@@ -102,7 +100,7 @@ impl View<'_> {
             variables.insert(name, link.into());
         }
         let mut words = vec![text(program)];
-        words.extend(BUBBLEWRAP_FLAGS.map(String::from));
+        words.extend(KEEP_THE_REST.map(String::from));
         words.extend(mounts.into_arguments());
         for (name, value) in variables {
             words.extend(["--setenv".into(), name, text(value.as_ref())]);
@@ -139,25 +137,7 @@ impl View<'_> {
         for lent in workspace.tree.lent() {
             mounts.bind(&lent.target, &lent.link, lent.access);
         }
-        if let Actor::Hooks = self.actor {
-            self.mount_hooks(mounts);
-        }
         Ok(())
-    }
-
-    fn mount_hooks(&self, mounts: &mut Mounts) {
-        let mut hooks = self.cx.project.repo.hooks_dir();
-        // Husky's hooks start the scripts in the folder above them.
-        if hooks.ends_with("_") {
-            hooks.pop();
-        }
-        if let Ok(hooks) = hooks.canonicalize()
-            && let Ok(inside) = hooks.strip_prefix(self.root())
-            && files::stays_inside(inside)
-            && !self.workspace.folder().join(inside).is_symlink()
-        {
-            mounts.bind(&hooks, &hooks, Access::Read);
-        }
     }
 
     /// Dependencies, `share`, and what the command and its variables name.
@@ -170,13 +150,8 @@ impl View<'_> {
             workspace,
             job_file: cx.project.relative(cx.project.file.source_path()),
         };
-        let words = [argv, &[text(&cx.project.repo.hooks_dir())]].concat();
         let shared = environment.shared_with(workspace)?;
-        let mut paths = named.find(
-            &words,
-            self.variables,
-            matches!(self.actor, Actor::Agent(_)),
-        );
+        let mut paths = named.find(argv, self.variables, matches!(self.actor, Actor::Agent(_)));
         paths.retain(|path| named.is_socket(path) || !shared.iter().any(|it| path.starts_with(it)));
         paths.retain(|path| named.checkout.has_place(workspace.folder(), path));
         let exposed = self.finder().exposed().into_iter();
@@ -281,7 +256,7 @@ impl View<'_> {
         let of_agent = match self.actor {
             Actor::Agent(call) => agent::adapter(&call.watch.agent).state_vars,
             Actor::Command => &[],
-            Actor::Hooks | Actor::Check => return Ok(Vec::new()),
+            Actor::Check => return Ok(Vec::new()),
         };
         let mut found = Vec::new();
         for (name, value) in self.variables {
