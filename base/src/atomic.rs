@@ -20,9 +20,9 @@ pub fn write_synced(target: &Path, content: &[u8]) -> io::Result<()> {
 
 #[derive(Clone, Copy)]
 pub enum Mode<'a> {
-    /// The mode and owner of this file, or the usual ones if it is absent.
+    /// The mode and owner of the file at this path, or the defaults if it is absent.
     Like(&'a Path),
-    /// These bits, less the umask.
+    /// These permission bits, less the umask.
     Bits(u32),
 }
 
@@ -56,7 +56,8 @@ impl Draft {
         })
     }
 
-    /// Writes over the content, so a draft that was made early reserves space on a disk that fills up.
+    /// Overwrites the draft in place, so that a draft made early reserves space on a disk that
+    /// fills up.
     pub fn rewritten(self, content: &[u8]) -> io::Result<Self> {
         self.file.as_file().write_all_at(content, 0)?;
         self.file.as_file().set_len(content.len() as u64)?;

@@ -6,7 +6,7 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
-/// Hex SHA-256 of the parts, each with its length, so that no two lists share one.
+/// Hex SHA-256 of the parts, each with its length, so that `["ab", "c"]` and `["a", "bc"]` differ.
 pub fn of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut hash = Sha256::new();
     for part in parts {

@@ -44,7 +44,7 @@ impl Refusal {
         let fix = Some(fix.into()).filter(|fix: &String| !fix.is_empty());
         Self {
             code,
-            // It may quote a hook or a remote, and a run stores it.
+            // The reason may quote a hook or a remote, and a run stores it, so secrets are masked.
             reason: crate::secrets::known()
                 .mask_strong(&reason.into())
                 .into_owned(),

@@ -23,6 +23,6 @@ pub enum FailureKind {
     Conflict,
     Check,
     Gate,
-    /// It passes its check, but not by the tests that were there.
+    /// The work passes its check only because it changed the existing tests.
     WeakenedTests,
 }

@@ -1,4 +1,4 @@
-//! The run's log file: what `tracing` is told by this program's crates, with secrets masked.
+//! The run's log file: the `tracing` events of this program's crates, with secrets masked.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

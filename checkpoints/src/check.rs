@@ -58,7 +58,8 @@ impl Unit {
     }
 }
 
-/// Reads a value without its ill-typed keys. It reports them only if the schema reported nothing.
+/// Reads a value without its ill-typed keys, which are reported only if the schema reported
+/// nothing.
 fn salvage<T: DeserializeOwned + Default>(value: &Value, faults: &mut Vec<RawProblem>) -> T {
     if value.is_null() {
         return T::default();

@@ -89,15 +89,16 @@ pub struct Unit {
     pub exclusive: Option<Vec<String>>,
     pub touches: Option<Vec<String>>,
     pub may_change_tests: Option<bool>,
-    /// Its check is a general one, which says nothing of this unit's own work.
+    /// The unit's check is a general one, which says nothing of the unit's own work.
     pub weakly_proven: bool,
     pub protect: Vec<String>,
     pub recheck: Option<bool>,
     pub gate: Option<bool>,
     pub reviews: Vec<String>,
-    /// The planner that wrote it. Its `touches` then gives no permission.
+    /// The planner that wrote the unit. A planner's `touches` gives no permission to change tests.
     pub planned_by: Option<String>,
-    /// The driver added it after a failed recheck. No key in the file: see [`RetroEntry::repair`].
+    /// The driver added the unit after a failed recheck. Stored as a [`RetroEntry::repair`], not as
+    /// a key.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_repair: bool,
     pub irreversible: Option<String>,

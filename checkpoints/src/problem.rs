@@ -152,7 +152,7 @@ impl RawProblem {
         }
     }
 
-    /// Takes the path as one inside the unit at `index`.
+    /// Prefixes the problem's path with that of the unit at `index`.
     pub fn in_unit(mut self, index: usize) -> Self {
         let unit = ["plan".into(), "units".into(), index.to_string()];
         self.path.splice(..0, unit);

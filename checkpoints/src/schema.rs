@@ -127,7 +127,7 @@ impl Schema {
                 break;
             }
         }
-        // Another version has other keys, so the rest would be noise.
+        // A file of another version has other keys, so only the version is reported.
         match faults.iter().position(|fault| fault.path == ["version"]) {
             Some(version) if document["version"].is_number() => Err(faults.swap_remove(version)),
             _ => Ok(faults),

@@ -168,7 +168,7 @@ mod only_false {
     }
 }
 
-/// A blank command succeeds in a shell, so it must never count as a check.
+/// Reads a blank command as none: it would succeed in a shell, so it must never count as a check.
 pub(crate) fn command<'de, D: serde::Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<String>, D::Error> {

@@ -8,7 +8,8 @@ pub struct Tail {
 }
 
 impl Default for Tail {
-    /// More than the 20,000 characters of a result take, so none is shown cut in two.
+    /// Keeps more bytes than a result's 20,000 characters can take, so that no character is shown
+    /// cut in two.
     fn default() -> Self {
         Self::new(80 << 10)
     }

@@ -48,7 +48,8 @@ struct Secret {
 pub struct Secrets(Vec<Secret>);
 
 impl Secrets {
-    /// Values under secret-looking names, and under any name private keys and credentials in URLs.
+    /// Collects values under secret-looking names, and private keys and URL credentials under any
+    /// name.
     pub fn gather(
         environment: impl IntoIterator<Item = (OsString, OsString)>,
         files: &[PathBuf],
@@ -128,7 +129,7 @@ impl Secrets {
     }
 }
 
-/// Places that overlap get one mask.
+/// Masks these ranges. Ranges that overlap get one mask.
 pub fn mask_places(bytes: &[u8], mut places: Vec<Range<usize>>) -> Cow<'_, [u8]> {
     if places.is_empty() {
         return Cow::Borrowed(bytes);

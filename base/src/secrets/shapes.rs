@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use memchr::memmem;
 use regex::bytes::{Regex, RegexBuilder};
 
-/// Each is a start, and the least number of a token's characters after it.
+/// Each token's prefix, and the least number of characters that follow it.
 const TOKENS: [(&str, usize); 26] = [
     ("ghp_", 36),
     ("gho_", 36),
@@ -35,7 +35,7 @@ const TOKENS: [(&str, usize); 26] = [
     ("dckr_pat_", 27),
     ("shpat_", 32),
 ];
-/// Signs of a token that documentation made up. The last is from GitHub's own.
+/// Signs that a token is an example from documentation. The last is from GitHub's docs.
 const EXAMPLES: [&str; 9] = [
     "example",
     "placeholder",
@@ -112,7 +112,7 @@ fn token_length(prefix: &str, rest: &[u8]) -> usize {
         "AKIA" | "ASIA" if word.len() == 16 && is_capitals && !word.ends_with(b"AAAA") => 16,
         "AIza" if rest.len() == 35 => 35,
         "AKIA" | "ASIA" | "AIza" => 0,
-        // Identifiers start so too, as `npm_config_registry` does.
+        // Ordinary identifiers have these prefixes too, as `npm_config_registry` does.
         "sk-" | "npm_" | "hf_" => word.len(),
         _ => rest.len(),
     }

@@ -17,7 +17,7 @@ const SECRET_ENDINGS: &str = "key token secret secrets password passwd passphras
 const SECRET_WORDS: &str = "pass pat private webhook";
 /// Such a name tells where a secret is, not what it is.
 const POINTER_ENDINGS: [&str; 4] = ["_FILE", "_PATH", "_SOCK", "_DIR"];
-/// A name that ends so, as `AUTH_PROVIDER` does, mostly holds a setting.
+/// A variable whose name ends in one of these, such as `AUTH_PROVIDER`, mostly holds a setting.
 const SETTING_ENDINGS: &str = "url uri host domain endpoint name user username email model type \
     method mode provider backend prefix header id issuer audience algorithm region scope";
 /// Before `KEY`, as in `CACHE_KEY`, these name a lookup key and not a credential.

@@ -8,7 +8,8 @@ use serde::Serialize;
 use super::Graph;
 use super::touches::Patterns;
 
-/// Past this many entries, `held` lists only each node's first wait: it grows quadratically.
+/// Past this many entries, `held` lists only each node's first wait, since the full list grows
+/// quadratically.
 const MOST_HELD: usize = 100_000;
 
 /// The fields of `shiftwork_plan`'s reply that come from the graph.

@@ -2,21 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What a check that passed shows about the work. The least comes first.
+/// What a passing check shows about the work, weakest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Strength {
-    /// It passes without the change too.
+    /// The check passes without the change too.
     Weak,
-    /// It was not run without the change.
+    /// The check was not run without the change.
     #[default]
     Unknown,
-    /// It was green already, but new tests fail without the change.
+    /// The check was green already, but new tests fail without the change.
     NewTests,
     RedToGreen,
 }
 
-/// How much a check's output told of its tests. The least comes first.
+/// How much a check's output told of its tests, least informative first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reading {
@@ -37,10 +37,11 @@ pub struct Evidence {
     /// Test files and runner settings that the work changed with permission.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub permitted_changes: Vec<String>,
-    /// Tests that it removed, skipped or broke with permission.
+    /// Tests that the work removed, skipped or broke with permission.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub permitted_losses: Vec<String>,
-    /// Tests that it edited or removed without permission, and without needing that to pass.
+    /// Tests that the work edited or removed without permission, though it passes without those
+    /// edits.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub edited_tests: Vec<String>,
     /// Why a part of the guard did not run.

@@ -1,7 +1,7 @@
 //! The SQLite journal: sessions, intents, checks and timings.
 //!
-//! A lost journal is rebuilt from the checkpoint, the ledger and git. It lies in the git folder,
-//! so it can in turn restore what `git stash` or `git clean` takes out of the ledger.
+//! A lost journal is rebuilt from the checkpoint, the ledger and git. The journal lies in the git
+//! folder, so it can in turn restore what `git stash` or `git clean` takes out of the ledger.
 
 mod evidence;
 mod records;
@@ -158,7 +158,7 @@ impl Journal {
         })
     }
 
-    /// For closed sessions whose verdicts the ledger and the checkpoint now have.
+    /// Marks closed sessions whose verdicts are now in the ledger and the checkpoint.
     pub fn mark_recorded(&self, sessions: &[String]) -> Result<()> {
         self.write(Durability::Lazy, |connection| {
             let mut mark = connection.prepare_cached(
@@ -332,7 +332,8 @@ impl Journal {
                 "NORMAL"
             };
             connection.pragma_update(None, "synchronous", level)?;
-            // A read that turns into a write would not wait for another process's lock.
+            // Take the write lock up front: a read that turns into a write does not wait for
+            // another process's lock.
             let transaction =
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             change(&transaction)?;

@@ -48,7 +48,8 @@ pub struct Session {
     /// Set at collection, and final once the session is closed.
     pub outcome: Outcome,
     pub failure: Option<Failure>,
-    /// False again once it is refunded, or the unit is retried.
+    /// Whether the session counts as an attempt. False again after a refund, or a retry of the
+    /// unit.
     pub costs_attempt: bool,
     /// It used the unit's last attempt.
     pub exhausted: bool,
@@ -62,10 +63,10 @@ pub struct Session {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
-    /// It may be running, and its work is in its workspace only.
+    /// The session may be running, and its work is in its workspace only.
     #[default]
     Started,
-    /// It has ended, and its work is in the repository.
+    /// The session has ended, and its work is in the repository.
     Collected,
     /// Its outcome is decided.
     Closed,
@@ -125,7 +126,7 @@ pub struct AgentReport {
     pub question: Option<String>,
     pub units: Vec<Value>,
     pub findings: Vec<String>,
-    /// It found the work there already. Its question holds up no other unit.
+    /// The agent found the work done already. Its question holds up no other unit.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_unneeded: bool,
 }
@@ -137,7 +138,7 @@ pub struct KeptWork {
     pub base: Oid,
     /// The last of the agent's own commits, or `base`.
     pub committed: Oid,
-    /// `committed`, or the driver's commit of what was left.
+    /// `committed`, or the driver's commit of what the agent left uncommitted.
     pub head: Oid,
     /// A commit whose difference from its parent is the change to the job's carried folder.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -159,9 +160,9 @@ pub struct LeftOut {
 pub struct Landing {
     /// The commit that the work was put on.
     pub onto: Oid,
-    /// The commit on which it was proven: `onto` if it changed nothing.
+    /// The commit on which the work was proven: `onto` if the work changed nothing.
     pub commit: Oid,
-    /// What it adds to the branch, oldest first.
+    /// The commits that the landing adds to the branch, oldest first.
     pub commits: Vec<Oid>,
     pub gate_red: bool,
     pub at_ms: u64,
@@ -189,9 +190,9 @@ pub struct CheckRun {
     /// The start and the end of what it printed. The whole is in its log, until that is pruned.
     pub output: String,
     pub timed_out: bool,
-    /// Its workspace held build caches, or what `setup` made, from other files than its own.
+    /// The workspace held build caches or `setup` output that were made from another tree.
     pub was_warm: bool,
-    /// The tests that it ran are in a file beside its log.
+    /// The check's test results are in a file beside its log.
     pub has_census: bool,
     /// Tests, or the whole check, that failed just before on the same inputs.
     pub flaky: Vec<String>,
@@ -221,7 +222,8 @@ pub struct Wait {
     pub until_ms: u64,
 }
 
-/// A person's command. Whoever holds the job's lock carries it out, so it never looks like an edit.
+/// A person's command. The holder of the job's lock carries it out, so that the change is not taken
+/// for an edit of the job file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum UserCommand {

@@ -28,8 +28,8 @@ pub(super) fn is_briefed(file: &File, unit: &str) -> io::Result<bool> {
     }
 }
 
-/// A `brief` line briefs the unit, and any other ends that. An `uncommitted` line goes back to
-/// before the last such ending. `None` if these lines do not tell.
+/// A `brief` line marks the unit as briefed, and any other line clears the mark. An `uncommitted`
+/// line undoes the last clearing. `None` if these lines do not tell.
 fn decide(newest_first: impl Iterator<Item = Line>, unit: &str) -> Option<bool> {
     let mut is_undoing = false;
     for line in newest_first.filter(|line| line.unit() == Some(unit)) {

@@ -9,7 +9,7 @@ use crate::job::{Role, Status};
 pub(super) const BRIEF: &str = "brief";
 pub(super) const UNCOMMITTED: &str = "uncommitted";
 
-/// Any keys are allowed, and the readers below forgive what old ledgers hold.
+/// Any keys are allowed, and the getters tolerate what old ledgers hold.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Line(pub Map<String, Value>);
 

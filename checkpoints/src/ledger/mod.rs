@@ -34,7 +34,8 @@ impl Ledger {
         &self.path
     }
 
-    /// One write, so that lines of several processes never mix. After a torn line it starts anew.
+    /// Appends in one write, so that lines of several processes never mix. A torn last line is
+    /// ended first.
     pub fn append(&self, line: &Line, durability: Durability) -> io::Result<()> {
         let mut options = OpenOptions::new();
         options.read(true).append(true).create(true);

@@ -28,7 +28,8 @@ pub(super) fn parse(text: &str) -> Result<Node, RawProblem> {
 RawProblem::syntax(offset_of(error.marker()), message, fix)
 })?;
         let offset = offset_of(&span.start);
-        // `verify: ! make test` is a tag to YAML, which would silently turn the check round.
+        // YAML reads the `!` in `verify: ! make test` as a tag, which would silently invert the
+        // check.
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
             let offset = span.tag_start().map_or(offset, |start| offset_of(&start));
             let message = "YAML reads a leading \"!\" as a tag";

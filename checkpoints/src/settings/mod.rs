@@ -46,7 +46,7 @@ pub struct Settings {
     /// The names of things that only one session or check may use at a time.
     pub exclusive: Vec<String>,
 
-    /// Never blank, and nor is `gate`.
+    /// Never blank, and neither is `gate`.
     #[serde(deserialize_with = "command")]
     pub verify: Option<String>,
     #[serde(deserialize_with = "command")]
@@ -222,9 +222,9 @@ impl Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Confine {
-    /// As far as this machine can.
+    /// Confine as far as this machine can.
     Auto,
-    /// `true` refuses a machine that cannot.
+    /// `true` refuses to run on a machine that cannot confine.
     #[serde(untagged)]
     Chosen(bool),
 }

@@ -24,7 +24,7 @@ pub struct Editor {
     pub(super) tolerates_graph_faults: bool,
     pub(super) lines: Vec<Line>,
     pub(super) briefs: Briefs,
-    /// The places of the units that were changed or added.
+    /// The indexes of the units that were changed or added.
     pub(super) touched: BTreeSet<usize>,
     pub(super) is_changed: bool,
     scans: usize,
@@ -78,7 +78,7 @@ impl Editor {
         Ok(())
     }
 
-    /// Replaces the `todo` unit of the same id, on the terms of [`Self::add_unit`].
+    /// Replaces the `todo` unit of the same id, under the rules of [`Self::add_unit`].
     pub fn replace_unit(&mut self, unit: &Unit) -> Result<(), Error> {
         let place = self.place(&unit.id)?;
         let status = self.units()[place]["status"].as_str().unwrap_or("todo");

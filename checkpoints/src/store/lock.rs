@@ -19,7 +19,7 @@ use crate::problem::{Error, shown};
 
 /// The age at which bantamkit, too, takes a lock from an owner that seems to live.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30);
-/// bantamkit writes its pid just after it has created the file.
+/// An empty lock gets this long, since bantamkit writes its pid just after creating the file.
 const EMPTY_IS_STALE_AFTER: Duration = Duration::from_secs(5);
 /// How long to wait for one owner. A lock that keeps changing hands is waited for without limit.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -125,7 +125,8 @@ fn remove_if_dead(path: &Path) -> io::Result<bool> {
     let _ = (&file).take(32).read_to_string(&mut text);
     let age = file.metadata()?.modified()?.elapsed().unwrap_or_default();
     let is_dead = match text.trim().parse::<i32>() {
-        // Our own pid without the kernel lock was written by a dead process that had the same pid.
+        // A lock file with our own pid but no kernel lock was left by a dead process that had the
+        // same pid.
         Ok(pid) if has_kernel_lock && pid.unsigned_abs() == std::process::id() => true,
         Ok(pid) => !is_alive(pid) || age > ABANDONED_AFTER,
         Err(_) => age > EMPTY_IS_STALE_AFTER,

@@ -40,7 +40,7 @@ struct Shared {
     sidecar: PathBuf,
     ledger: Ledger,
     latest: Mutex<Option<Snapshot>>,
-    /// By `brief_path`: the text that stands in once the file is gone.
+    /// Each brief's text by `brief_path`, for use once its file is gone.
     kept_briefs: Mutex<HashMap<String, String>>,
 }
 
@@ -234,7 +234,8 @@ impl JobFile {
         if faults.is_empty() && !snapshot.graph_faults.iter().any(is_duplicate) {
             *self.latest() = Some(snapshot.clone());
         } else if more.is_empty() {
-            // A job that cannot be read reports its graph's problems too, whoever asks.
+            // An invalid job reports its graph's problems too, even to a caller that did not ask
+            // for them.
             more = snapshot.graph_faults.to_vec();
         }
         faults.extend(more);

@@ -12,7 +12,7 @@ use crate::read::MAX_DEPTH;
 use crate::schema::MAX_UNITS;
 use crate::{check, schema};
 
-/// The job that `document` holds. But for the `touched` places, its units are those of `former`.
+/// The job that `document` holds. Units outside the `touched` indexes are reused from `former`.
 pub(super) fn job_after(
     document: &mut Value,
     touched: &BTreeSet<usize>,
@@ -25,7 +25,7 @@ pub(super) fn job_after(
     let is_too_deep = base::json::exceeds_depth(document, MAX_DEPTH);
     document["plan"]["units"] = all;
     if !faults.is_empty() || count > MAX_UNITS {
-        // Only the whole document gives each fault its true place.
+        // Check the whole document again, so that each fault gets its true path.
         return Err(Error::Refused(in_one_line(&examine(document).1)));
     } else if is_too_deep {
         return Err(Error::Refused(format!(

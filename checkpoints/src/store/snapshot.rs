@@ -19,7 +19,7 @@ use crate::{check, graph, schema};
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     job: Arc<Job>,
-    /// A transaction takes this out, so that it can edit it without a copy.
+    /// A transaction takes the document out, to edit it without a copy.
     pub(super) document: Arc<Value>,
     pub(super) graph_faults: Arc<[RawProblem]>,
     source: Arc<Source>,

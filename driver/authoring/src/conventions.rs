@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use guard::language::{LANGUAGES, Toolchain, read_file};
 use serde_json::{Map, Value, json};
 
-/// They decide what the checks do, in any language, and are protected when they exist.
+/// CI files decide what the checks do, in any language, so they are protected when they exist.
 const CI_FILES: &str = ".github/workflows .gitlab-ci.yml .circleci";
 const MAKE: &str = "Make";
 

@@ -27,7 +27,7 @@ pub fn read(path: &Path) -> Result<Option<ForeignFile>> {
             "if it is a scan, run OCR on it first"
         )
     );
-    // Before the planner is paid to work without them.
+    // Warn of the omitted parts before the planner is paid to work without them.
     for line in document.left_out() {
         terminal::err(&format!("warning: {}: {line}", path.display()));
     }

@@ -13,7 +13,7 @@ pub struct JobDraft {
     pub units: Vec<Value>,
     /// The branch that the source wants the work on.
     pub branch: Option<String>,
-    /// What the user should know about how it was made.
+    /// What the user should know about how the draft was made.
     pub notes: Vec<String>,
     /// What the planning cost, as a sentence.
     pub cost: Option<String>,

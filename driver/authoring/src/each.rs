@@ -74,7 +74,8 @@ fn touches(verify: &str, file: &str) -> Vec<String> {
     paths.iter().map(|path| glob_of(Path::new(path))).collect()
 }
 
-/// From the repository's root. The glob starts at the current folder, as a shell's would.
+/// The matching files, relative to the repository's root. The glob starts at the current folder, as
+/// a shell's would.
 fn files(given: &str, target: &Target, notes: &mut Vec<String>) -> Result<Vec<String>> {
     let repo = target.repo()?;
     let mut folder = target.current_folder();

@@ -5,7 +5,8 @@ use std::path::Path;
 /// The parts of a path that `{file}`, `{dir}`, `{name}` and `{stem}` stand for.
 pub struct Parts([(&'static str, String); 4]);
 
-/// The name would be read a second time, as code, so no quoting can protect it.
+/// The placeholder stands in a nested script, where a file's name would be parsed again as code,
+/// whatever its quoting.
 #[derive(Debug, PartialEq, Eq)]
 pub struct InsideScript;
 

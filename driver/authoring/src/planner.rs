@@ -36,7 +36,7 @@ const ALLOWED_KEYS: &str = "id title brief verify verify_browser run role depend
 pub struct Planner<'a> {
     pub target: &'a Target,
     pub specification: Option<&'a str>,
-    /// For units that it gives no check.
+    /// The check for units to which the planner gives none.
     pub verify: Option<&'a str>,
     pub rounds: u32,
     pub cancel: &'a Cancel,
@@ -83,7 +83,7 @@ pub fn blank_draft(
 }
 
 impl Planner<'_> {
-    /// Gives `draft` its units. What it cost is said whether or not that succeeds.
+    /// Gives `draft` its units. The cost is reported whether or not planning succeeds.
     pub async fn plan(&self, draft: JobDraft) -> Result<JobDraft> {
         let repo = Repo::discover(&self.target.repo()?.root)?;
         let Some(head) = repo.resolve("HEAD")? else {
@@ -144,7 +144,7 @@ fn why_unstartable(check: &Check, run: &CheckRun) -> Option<String> {
     cannot_start.then(|| text::one_line(run.output.lines().last().unwrap_or_default(), 200))
 }
 
-/// What a session gave. A fault that another session would meet too is an error instead.
+/// What a planner's session gave. A fault that another session would meet too is an error instead.
 enum Answer {
     Units(Vec<Value>),
     Failure(String),
@@ -220,7 +220,7 @@ impl Planning<'_> {
         Ok(draft)
     }
 
-    /// One session.
+    /// Runs one session of the planner.
     async fn ask(&mut self, draft: &JobDraft, problems: &[String], round: u32) -> Result<Answer> {
         let cx = &self.cx;
         let cancel = self.planner.cancel;
@@ -380,7 +380,7 @@ impl Planning<'_> {
         Ok(job.units.iter().filter_map(doubt).collect())
     }
 
-    /// A plan that was paid for is kept, for a person to mend.
+    /// Saves the rejected plan, which was paid for, so that a person can mend it.
     fn give_up(&self, draft: &JobDraft) -> Result<Refusal> {
         let sessions = text::count(self.planner.rounds as usize, "session");
         let mut fix = "make the goal more exact, or raise --rounds".to_owned();

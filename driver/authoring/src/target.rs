@@ -22,7 +22,7 @@ pub struct Target {
     /// The top of the checkout, or the current folder outside one.
     pub root: PathBuf,
     pub conventions: Conventions,
-    /// The user's, or else those that the project suggests.
+    /// The user's settings, or else those that the project suggests.
     pub settings: Settings,
     /// The `workdir` of each unit, where the user's settings are those of another folder.
     pub units_workdir: Option<String>,
@@ -33,7 +33,7 @@ pub struct Target {
 impl Target {
     pub fn new(path: PathBuf, config: Option<&Path>) -> Result<Self> {
         let job = JobFile::new(&path);
-        // A new job would take an old ledger or checkpoint for its own.
+        // Refuse leftovers too: a new job would adopt an old ledger or checkpoint.
         for file in [&path, job.ledger().path(), job.sidecar_path()] {
             if file.symlink_metadata().is_ok() {
                 bail!(exists(file));
@@ -133,7 +133,7 @@ impl Target {
         create(&self.path, text)
     }
 
-    /// Under a name that is free, and that no command takes for a job.
+    /// Saves a rejected plan under a free name that no command takes for a job.
     pub fn keep_rejected(&self, document: &Value) -> Result<PathBuf> {
         let mut path = self.path.with_added_extension("rejected");
         while path.symlink_metadata().is_ok() {

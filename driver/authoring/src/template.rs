@@ -10,7 +10,8 @@ use crate::names::slug;
 const YAML: &str = include_str!("../assets/templates/job.yaml");
 const JSON: &str = include_str!("../assets/templates/job.jsonc");
 
-/// With no check to offer, the starter's must fail: a placeholder may never prove a unit.
+/// The starter's check when the project has none. It fails, since a placeholder must never prove a
+/// unit.
 const NO_CHECK: &str = "echo 'Replace this verify with a real check' >&2; exit 1";
 
 pub fn render(target: &Target, goal: Option<&str>, verify: Option<&str>) -> Result<String> {

@@ -15,8 +15,8 @@ use crate::case::{Case, Certainty};
 use crate::progress::new_ending;
 use crate::survey::Survey;
 
-/// The failure with its cause and its fix, if no further attempt could mend it. That takes an
-/// obstacle, and a check that ends as it did before this session's work. It blocks.
+/// The failure with its cause and its fix, if no further attempt could mend it. That needs an
+/// obstacle, and a check that ends as it did before this session's work. Blocks the thread.
 pub fn after_work(
     cx: &WorkContext,
     candidate: &Candidate,

@@ -116,7 +116,7 @@ fn lacks_token(settings: &Settings, agent: &Agent, sandbox: &Sandbox) -> bool {
     !names.is_empty() && !names.iter().any(|it| is_set(settings, agent, sandbox, it))
 }
 
-/// The CLI's own test of its login knows nothing of these.
+/// Whether another provider may be set up, which the CLI's own login check would not notice.
 fn may_use_another_provider(settings: &Settings, agent: &Agent, sandbox: &Sandbox) -> bool {
     let own = settings.agents.get(agent.name());
     let mut urls = agent::adapter(agent).base_url_vars.iter();

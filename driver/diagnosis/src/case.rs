@@ -1,4 +1,4 @@
-//! One check under examination, and what may be found against it.
+//! A check that is being diagnosed, and the obstacles that it may have.
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -9,14 +9,14 @@ use job::checks::{Check, Probe};
 use crate::intent::Intent;
 use crate::survey::Survey;
 
-/// The least comes first.
+/// How sure it is that an obstacle is real, least sure first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Certainty {
-    /// Worth a warning, but it may well be the unit's work.
+    /// Worth a warning, but removing the obstacle may well be the unit's work.
     Possible,
-    /// A unit might remove it. One that has failed to twice gets no third session.
+    /// A unit might remove the obstacle. After two sessions that fail to, the unit gets no third.
     Likely,
-    /// No unit will remove it, so it stops a run.
+    /// No unit will remove the obstacle, so it stops a run.
     Certain,
 }
 
@@ -50,7 +50,7 @@ impl Obstacle {
 
 pub struct Case<'a> {
     pub check: &'a Check,
-    /// Those whose check it is. The gate has none.
+    /// The units that have this check. Empty for the gate.
     pub units: Vec<&'a Unit>,
     pub(crate) survey: &'a Survey,
     /// Empty for a browser's check.

@@ -1,5 +1,5 @@
-//! What it means that a program, a module or a file is missing: whether a unit may be there to make
-//! it, and else which setting provides it.
+//! Explaining a missing program, module or file: whether a unit may be meant to create it, and
+//! otherwise which setting provides it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,8 @@ use crate::needs::{self, Caller, Need};
 use crate::survey::{Lack, name_of};
 
 impl Case<'_> {
-    /// `None` if the check fails for want of the work.
+    /// The obstacle that an unmet need is. `None` if the check fails only because the work is not
+    /// done yet.
     pub(crate) fn without(&self, need: &Need) -> Option<Obstacle> {
         match need {
             Need::Program(name, caller) => self.without_program(name, caller),
@@ -21,7 +22,8 @@ impl Case<'_> {
             Need::File { path, is_code } => match self.survey.lack(path) {
                 Some(lack) => {
                     let mut obstacle = self.without_file(path, &lack);
-                    // If a file is all that the check asks for, it may be a draft of the work.
+                    // If the check only asks for an untracked file, that file may be the user's
+                    // draft of the work.
                     if lack == Lack::Untracked && !is_code && commands_of(self.line).len() == 1 {
                         obstacle.certainty = Possible;
                     }
@@ -69,7 +71,7 @@ impl Case<'_> {
         Some(Obstacle::new(certainty, cause, self.how_to_get(has_it)))
     }
 
-    /// Any module that is not known to be somebody else's is taken for the work.
+    /// A module that is not known as a third party's is assumed to be what the unit will write.
     pub(crate) fn without_module(&self, name: &str) -> Option<Obstacle> {
         let is_own = |path: &PathBuf| path.with_extension("").iter().any(|part| part == name);
         let certainty = if self.survey.declares(name) {
@@ -116,7 +118,8 @@ impl Case<'_> {
             || std::env::split_paths(&path.unwrap_or_default()).any(is_inside)
     }
 
-    /// `has_it` asks a virtualenv or a `node_modules` of the checkout.
+    /// The fix for a missing package. `has_it` says whether a virtualenv or a `node_modules` of the
+    /// checkout has it.
     fn how_to_get(&self, has_it: impl Fn(&Path) -> bool) -> String {
         let start = self.survey.project.repo.root.join(&self.start);
         let folders = fs::read_dir(start).into_iter().flatten().flatten();
@@ -166,7 +169,7 @@ impl Case<'_> {
                 } else {
                     format!("add \"{name}\" to the setting `copy`, or have `setup` make it")
                 };
-                // A unit may teach `setup` to make it, or stop ignoring it.
+                // A unit may teach `setup` to make the file, or stop ignoring it.
                 let may_arrive = self.intent().names(".gitignore")
                     || (self.survey.may_be_shared(path) && self.intent().may_install());
                 Obstacle::new(

@@ -236,7 +236,8 @@ impl Case<'_> {
         ))
     }
 
-    /// No trial can show this, since an unconfined check could write to the user's checkout.
+    /// A write that confinement refused. No trial can confirm this, since an unconfined check could
+    /// write to the user's checkout.
     fn confined(&self, line: &str, is_last: bool) -> Option<Obstacle> {
         let project = &self.survey.project;
         if self.check.sandbox.is_some() || project.settings.confine == Confine::Chosen(false) {

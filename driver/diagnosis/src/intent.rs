@@ -7,10 +7,10 @@ use checkpoints::job::{Unit, Work};
 use job::{Project, protect};
 
 pub struct Intent {
-    /// Their words and the job's goal, folded.
+    /// The units' text and the job's goal, as [`folded`] gives them.
     text: String,
     touches: Vec<String>,
-    /// A unit that they wait for runs a command, which may do more than its words say.
+    /// One of the units' dependencies runs a command, which may do more than its text says.
     waits_for_a_command: bool,
 }
 
@@ -51,7 +51,8 @@ impl Intent {
         has_word(&self.text, &folded(name))
     }
 
-    /// By its name, its name without the ending, or a glob in `touches`.
+    /// Whether the units mention the file: by its name, its name without the extension, or a glob
+    /// in `touches`.
     pub fn names_file(&self, path: &Path) -> bool {
         let stem = path.file_stem().filter(|stem| stem.len() > 2);
         let mut names = path.file_name().into_iter().chain(stem);
@@ -59,7 +60,7 @@ impl Intent {
             || protect::matches(&protect::glob_set(&self.touches), path)
     }
 
-    /// Whether a word starts with one of `starts`, which stand between spaces.
+    /// Whether a word of the units' text starts with one of the space-separated `starts`.
     pub fn speaks_of(&self, starts: &str) -> bool {
         let mut words = self.text.split(|c: char| !c.is_alphanumeric());
         words.any(|word| starts.split(' ').any(|start| word.starts_with(start)))

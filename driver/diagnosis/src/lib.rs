@@ -1,8 +1,9 @@
-//! Telling a check that fails for want of the work from one that cannot work in a workspace.
+//! Telling a check that fails because the work is not done from one that cannot work in a
+//! workspace.
 //!
-//! There are three kinds of evidence: what its command needs ([`unmet_needs`]), what it printed
+//! There are three kinds of evidence: what the command needs ([`unmet_needs`]), what it printed
 //! ([`Case::complaint`]), and how it ends once it has the checkout's files ([`try_with_files`]).
-//! Whatever a unit may be there to make is never held against the job.
+//! Something that a unit may be meant to create never counts as an obstacle.
 
 mod after_work;
 mod agents;

@@ -105,7 +105,7 @@ fn collect(text: &str, start: &Path, caller: &Caller, read: Reader, needs: &mut 
                 Some(target) => folder = target,
                 None => return,
             },
-            // What follows depends on the script or the folder.
+            // Stop here: the later commands depend on the sourced script or the new folder.
             ["cd" | "." | "source", ..] => return,
             _ => {
                 let only_reads = pattern!(r"^(test|\[|cat|grep|ls|diff|cmp|echo|set|export)$");
@@ -194,7 +194,7 @@ fn is_runner(name: &str) -> bool {
     pattern!(&any_of(|it| it.runners, "")).is_match(name)
 }
 
-/// A program that is somebody else's, so that no unit is there to write it.
+/// Whether this is a well-known third-party program, which no unit is meant to write.
 pub fn is_known_program(name: &str) -> bool {
     is_known_module(name)
         || pattern!(&any_of(

@@ -17,7 +17,7 @@ use work::{WorkContext, blocking};
 use crate::case::{Case, Obstacle};
 use crate::needs::{self, Caller, Need};
 
-/// So many tests fit in one command, and their answers in the excerpt of its output.
+/// This many probes fit in one command, and their answers in the excerpt of its output.
 const AT_ONCE: usize = 100;
 
 /// The gravest obstacle of each case. A workspace is made only if this machine lacks something that
@@ -83,7 +83,7 @@ fn suspects(cx: &WorkContext, cases: &[Case]) -> Vec<Suspect> {
     all.into_iter().filter_map(judge).collect()
 }
 
-/// It runs in `start`.
+/// A shell command that fails if `need` is unmet. It runs in `start`.
 fn test_of(need: &Need, start: &Path) -> String {
     let exists = |path: &Path| {
         let root: PathBuf = start.iter().map(|_| "..").collect();

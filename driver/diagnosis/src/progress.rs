@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use base::pattern;
 
-/// Runners sum up in so many lines.
+/// Test runners print their summary within this many last lines.
 const LAST_LINES: usize = 5;
 
 /// The last lines of `later` that `earlier` has nowhere, times and addresses aside.

@@ -28,7 +28,7 @@ pub enum Lack {
     Untracked,
     /// With the submodule, which the user has not checked out.
     Submodule(PathBuf),
-    /// It lies beside the repository.
+    /// The path lies outside the repository.
     Outside,
 }
 

@@ -30,7 +30,7 @@ struct Extra {
 }
 
 /// Finds the files with which a check that has `failed` gets further. The checkout's files may hold
-/// secrets, so only its own commit is tried with them, and never in a sandbox.
+/// secrets, so they are used only with the checkout's own commit, and never in a sandbox.
 pub async fn try_with_files(
     cx: &mut WorkContext,
     case: &Case<'_>,
@@ -55,7 +55,7 @@ pub async fn try_with_files(
     };
     match run(&[]).await? {
         Some(alone) if alone.passed => return Ok(Some(unsteady())),
-        // Its output differs each time, which shows nothing.
+        // The output differs even with no extra files, so the trial shows nothing.
         Some(alone) if !best.passed && is_further(failed, &alone, &[]) => return Ok(None),
         _ => {}
     }
@@ -75,7 +75,7 @@ pub async fn try_with_files(
     Ok(Some(judge(case, needed, failed, &best)))
 }
 
-/// `None` if `setup` fails with them.
+/// Runs the check with the extra files. `None` if `setup` fails with them.
 async fn run_with(
     cx: &mut WorkContext,
     case: &Case<'_>,
@@ -101,7 +101,7 @@ fn is_further(failed: &CheckRun, tried: &CheckRun, extras: &[Extra]) -> bool {
             .any(is_news)
 }
 
-/// Imports leave a file's ending out.
+/// Whether `text` names the file, with or without its extension, which imports leave out.
 fn is_named_in(text: &str, path: &Path) -> bool {
     has_word(
         text,
@@ -140,7 +140,8 @@ fn judge(case: &Case, needed: &[Extra], failed: &CheckRun, tried: &CheckRun) -> 
         lines.any(|line| says_missing(line) && is_named_in(line, path))
     };
     let is_shown = match lack {
-        // What a check passes with may be a draft of the work, or was built from one.
+        // An untracked file that makes the check pass may be a draft of the work, or built from a
+        // draft.
         Lack::Untracked if tried.passed => false,
         _ if is_build_output(path) && is_named_in(case.line, path) => false,
         _ => tried.passed || (complains(failed) && !complains(tried)),
@@ -161,7 +162,7 @@ fn unsteady() -> Obstacle {
     )
 }
 
-/// Those that the failure names come first.
+/// The checkout's extra files. Those that the failure names come first.
 fn extras(survey: &Survey, failed: &CheckRun) -> Result<Vec<Extra>> {
     let project = &survey.project;
     let others = "ls-files -z --others --directory --no-empty-directory";

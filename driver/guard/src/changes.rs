@@ -52,7 +52,8 @@ impl TouchedFile {
             || (self.kind == FileRole::Setting && language::manifest(&self.path).is_some())
     }
 
-    /// Whether the unit changed it without permission, so that the guard restores it from the tip.
+    /// Whether the unit changed the file without permission, so that the guard restores it from the
+    /// tip.
     pub fn is_forbidden(&self) -> bool {
         !self.is_permitted && !self.is_new_test()
     }
@@ -220,8 +221,8 @@ impl<'a> TestChanges<'a> {
         self.paths(TouchedFile::is_forbidden)
     }
 
-    /// Whether the text shows that old tests were only added to. Text can mislead, so this only
-    /// spares the guard's rerun on a newer tip, never its first run.
+    /// Whether the text shows that the work only added to the old tests. Text can mislead, so this
+    /// only spares the guard's rerun on a newer tip, never its first run.
     pub fn only_adds_tests(&self) -> Result<bool> {
         let switches_off = pattern!(
             r"(?i)skip|ignore|xfail|expectedfail|should_panic|only|todo|cfg|:build|exit|mock|patch|^\s*(/\*|'''|\x22{3})"

@@ -20,9 +20,11 @@ pub struct TestRun {
 
 /// Runs one check. `None` means that it could not be run there.
 pub trait CheckRunner {
-    /// Runs it on the branch's tip. Unless `exactly`, a run on the session's starting commit will do.
+    /// Runs the check on the branch's tip. Unless `exactly`, a run on the session's starting commit
+    /// will do.
     fn on_tip(&self, exactly: bool) -> Result<Option<Arc<TestRun>>>;
-    /// Runs it on a tree. A cached pass may be given, but never a cached failure, which may be a flake.
+    /// Runs the check on a tree. A cached pass may be given, but never a cached failure, which may
+    /// be a flake.
     fn on_tree(&self, tree: Oid) -> Result<Option<Arc<TestRun>>>;
 }
 

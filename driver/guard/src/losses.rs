@@ -107,7 +107,7 @@ impl GuardRun<'_> {
         Ok(losses)
     }
 
-    /// Whether a check that wants every test green has turned green with some still red.
+    /// Whether a check that should need every test to pass has turned green while some still fail.
     pub(crate) fn passes_in_spite_of_failures(&self, earlier: &TestRun) -> bool {
         !earlier.passed && self.run.results.is_red() && runners::demands_green(self.command)
     }
@@ -138,7 +138,7 @@ impl GuardRun<'_> {
         named.chain(fewer).collect()
     }
 
-    /// Whether no changed file declares it any more, under any name.
+    /// Whether no changed file declares the test any more, under any name.
     fn was_removed(&self, name: &str) -> bool {
         let changes = self.changes;
         let is_renamed =
@@ -158,7 +158,8 @@ impl GuardRun<'_> {
         };
         let is_successor = |other: &&Test| {
             if test.stem() == other.stem() {
-                // The old form does not restore doc examples, so a red one could be replaced by an easy one.
+                // The guard does not restore doc examples from the tip, so a red example could be
+                // replaced by an easy one.
                 !is_doctest || test.outcome == TestOutcome::Passed
             } else if changes.old.has(test.stem()) {
                 (changes.old).is_renamed_in(test.stem(), &changes.new, other.stem())

@@ -27,10 +27,10 @@ pub enum OldForm {
 /// What one run shows of the tests from the tip.
 enum Finding {
     Pass(Arc<TestRun>),
-    /// Their ids, and whether one of them was red on the tip.
+    /// The failing tests' ids, and whether one of them was red on the tip.
     Failing(Vec<String>, bool),
     Unloadable(Vec<String>),
-    /// The check failed in the way of a test, but its output names none.
+    /// The check failed as it would for a failing test, but its output names no test.
     Fails,
     Nothing,
 }
@@ -43,8 +43,9 @@ fn is_new_module(touched: &TouchedFile) -> bool {
 }
 
 impl GuardRun<'_> {
-    /// Puts back all that it can. Where that run fails for want of something new, the next puts
-    /// back less: first the new test files stay, then one file of settings, and then all.
+    /// Restores every test file and setting from the tip. If that run fails because something new
+    /// is missing, the next restores less: first the new test files stay, then one settings file,
+    /// then all settings.
     pub(crate) fn try_old_form(&self, tip: Option<&TestRun>) -> Result<OldForm> {
         let changes = self.changes;
         let forbidden = changes.forbidden_files();
@@ -136,7 +137,8 @@ impl GuardRun<'_> {
         refuse(Violation::of_old_form(forbidden, what, &output))
     }
 
-    /// A finding against the work must come twice, or a flaky test would cost a session.
+    /// A finding against the work must repeat before it counts, or a flaky test would cost a
+    /// session.
     fn try_form(
         &self,
         tip: Option<&TestRun>,
@@ -168,8 +170,8 @@ impl GuardRun<'_> {
 
     fn read(&self, run: &Arc<TestRun>, tip: Option<&TestRun>, has_settings: bool) -> Finding {
         let results = &run.results;
-        // A test that fails on the work too is no finding, as the check may expect that. It is one if
-        // only the changed settings let the check pass in spite of it.
+        // A test that fails on the work too is no finding, as the check may expect that failure. It
+        // does count if only the changed settings let the check pass.
         let may_be_expected = run.passed || !has_settings;
         let on_work = &self.run.results;
         let fails_anyway = |test: &Test| may_be_expected && on_work.has_failure_named(&test.name);
@@ -203,7 +205,8 @@ impl GuardRun<'_> {
         let on_tip = || tip.into_iter().flat_map(|tip| tip.results.tests.values());
         let mut namesakes = on_tip().filter(|old| old.name == test.name).peekable();
         if namesakes.peek().is_some() {
-            // One that was marked as expected to fail does not count: it fails once the code is mended.
+            // A test that was marked as expected to fail does not count: it fails once the code is
+            // mended.
             return namesakes.any(Test::ran);
         }
         let is_new_case = test.family.is_some() && on_tip().any(|old| old.family == test.family);

@@ -3,7 +3,7 @@
 use crate::language::{Language, any_language};
 use crate::pattern::pattern;
 
-/// A file that decides how tests are run. Of a manifest, only a part does.
+/// Whether the file decides how tests are run. In a manifest, only some keys do.
 pub fn is_runner_setting(path: &str) -> bool {
     any_language!(
         r"(^|/)({}|run[-_]?tests?)$|^(scripts?|bin)/tests?$",

@@ -16,7 +16,8 @@ impl GuardRun<'_> {
         };
         let touched = &self.changes.touched;
         let changes_tests = touched.iter().any(|it| it.kind != FileRole::Setting);
-        // A check that names a new test is red on the tip for that reason alone.
+        // A check that names a new test fails on the tip just because the test is missing, which
+        // proves nothing.
         let lacked_its_tests =
             changes_tests && !tip.results.is_red() && self.run.results.ran.is_some();
         if tip.passed && !changes_tests {

@@ -1,4 +1,4 @@
-//! "Look here first": the work that a passing check says least about.
+//! The report's "Look here first" section: the work that a passing check says least about.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;

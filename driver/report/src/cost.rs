@@ -34,7 +34,7 @@ pub struct Share {
 pub struct Costs {
     total: Spending,
     failed_attempts: Spending,
-    /// Dearest first, as are the others.
+    /// Most expensive first, as are the other lists.
     by_unit: Vec<Share>,
     by_role: Vec<Share>,
     by_model: Vec<Share>,

@@ -110,7 +110,7 @@ fn spans(
             Purpose::Baseline | Purpose::Guard => SpanKind::Comparison,
             _ => SpanKind::Check,
         },
-        // The recheck is the job's, whichever unit first had that check.
+        // The recheck belongs to the whole job, not to the unit that first had that check.
         unit: match check.purpose {
             Purpose::Recheck => None,
             _ => check.unit.clone(),

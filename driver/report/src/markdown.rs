@@ -20,7 +20,7 @@ pub fn escaped(words: &str) -> String {
             escaped.push('\\');
         }
         escaped.push(c);
-        // A host notifies whoever is mentioned, escaped or not.
+        // A site such as GitHub notifies whoever is mentioned, even if the `@` is escaped.
         if c == '@' {
             escaped.push_str("&#8203;");
         }

@@ -72,7 +72,8 @@ fn ends_of_change(project: &Project, row: &Row) -> Option<(Oid, Oid)> {
     let landed = latest_first.find(|session| session.outcome == Outcome::Landed);
     match landed.and_then(|session| session.landing.as_ref()) {
         Some(landing) if known(landing.commit) == Some(last) => Some((known(landing.onto)?, last)),
-        // Without a ledger, only the trailer tells a unit's own commit from one it was checked on.
+        // Without a landing record, only the trailer tells a unit's own commit from one that it was
+        // merely checked on.
         _ if trailers::unit_of(&objects.commit(last).ok()?.message, &project.job.id)?
             == row.unit.id =>
         {

@@ -38,7 +38,8 @@ impl Resource {
         Self::SessionMillis,
     ];
 
-    /// Whether a session goes on using it, so that reaching the limit must end the session.
+    /// Whether a running session keeps using this resource, so that reaching the limit must end the
+    /// session.
     pub(crate) fn is_metered(self) -> bool {
         !matches!(self, Self::Sessions | Self::Entries)
     }
@@ -106,7 +107,8 @@ impl Limits {
             .any(|resource| resource.is_metered() && self.get(resource).is_some())
     }
 
-    /// The limits that `spent` has reached. A unit with no model is bound by none on what a model costs.
+    /// The limits that `spent` has reached. Limits on a model's cost do not apply to a unit with no
+    /// model.
     pub(crate) fn reached(
         self,
         spent: Spend,

@@ -1,5 +1,6 @@
-//! Claims that are judged before a run starts. An agent that clocks out with no lease has its
-//! commits on the branch already, and no other work may be built on them unchecked.
+//! Claims (units marked done with no check) that are judged before a run starts. An agent that
+//! clocks out with no lease has its commits on the branch already, and no other work may be built
+//! on them unchecked.
 //!
 //! Every other claim waits for the final recheck.
 
@@ -43,8 +44,8 @@ pub fn judge_claim(failure: Option<Failure>) -> ClaimFate {
     }
 }
 
-/// Whether such commits must not be built on: later work would be judged by the weakened tests or
-/// the changed check.
+/// Whether the failure means that the commits must not be built on: later work would be judged by
+/// the weakened tests or the changed check.
 pub fn breaks_a_rule(failure: &Failure) -> bool {
     matches!(
         failure.kind,

@@ -22,9 +22,9 @@ struct Links {
 /// What a unit's sessions have used up. It outlasts a new definition of the unit.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Used {
-    /// Of its present set of attempts.
+    /// Attempts used since the unit last got a fresh set.
     pub attempts: u32,
-    /// By sessions that have ended.
+    /// What the unit's ended sessions have spent.
     pub spend: Spend,
     /// How often a review has sent work back since it last ended or asked a person.
     pub review_rounds: u32,
@@ -36,10 +36,10 @@ pub(crate) struct Used {
 pub(crate) struct Plan {
     units: Vec<Unit>,
     used: Vec<Used>,
-    /// By the job's sessions that have ended.
+    /// What the job's ended sessions have spent.
     pub spent: Spend,
     links: Vec<Links>,
-    /// By provider, so that a paused one's units need not be looked at.
+    /// Ready units by provider, so that those of a paused provider are skipped at once.
     ready: BTreeMap<Option<ProviderId>, BTreeSet<Rank>>,
     /// In flight or leased.
     taken: BTreeSet<UnitId>,

@@ -47,10 +47,11 @@ pub struct Start {
     pub units: Vec<Unit>,
     /// The most units that can ever run at once.
     pub width: usize,
-    /// The job's sessions, oldest first. [`recover`](crate::recover) has left the open ones.
+    /// The job's sessions, oldest first. The open ones are those that [`recover`](crate::recover)
+    /// resumes.
     pub history: Vec<SessionRecord>,
     pub tip: Oid,
-    /// False while the gate is red with permission.
+    /// Whether the gate must pass. False while it is allowed to be red.
     pub gate_binds: bool,
     /// No session starts before [`Event::WaitOver`].
     pub waiting: bool,
@@ -86,13 +87,15 @@ pub enum Event {
         ticket: Ticket,
         result: Result<Oid, Failure>,
     },
-    /// Answers [`Action::Verify`] and [`Action::Gate`]. To the former, a [`FailureKind::Gate`] says
-    /// that the `verify` has passed, and that the gate was run too and is red.
+    /// Answers [`Action::Verify`] and [`Action::Gate`]. In answer to `Verify`, a
+    /// [`FailureKind::Gate`] says that the `verify` has passed, and that the gate was run too and
+    /// is red.
     Checked {
         ticket: Ticket,
         result: Result<(), Failure>,
     },
-    /// Answers them instead if the check failed, and the gate fails on their `suspect_tip` too.
+    /// Replaces [`Event::Checked`] if the check failed, and the gate fails on the request's
+    /// `suspect_tip` too.
     TipRed {
         ticket: Ticket,
     },
@@ -136,7 +139,7 @@ pub enum Declined {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LeaseState {
     InForce,
-    /// Its holder has left work to prove.
+    /// The lease's holder has left work to prove.
     HandedIn,
 }
 
@@ -145,13 +148,13 @@ pub enum LeaseState {
 pub enum StopCause {
     Signal,
     Error,
-    /// Under CI: another trigger has the job's lock, or could take it any moment.
+    /// Under CI: another run has the job's lock, or could take it any moment.
     LockLost,
     /// Under CI: the remote takes no more work.
     RemoteRefuses,
     /// The job file has a question that belongs to no unit.
     JobQuestion,
-    /// A session could not be had, for a reason that a person can mend.
+    /// A session could not be started, for a reason that a person can mend.
     SessionUnavailable,
 }
 
@@ -197,12 +200,13 @@ pub enum Outcome {
     Unneeded,
     /// A review demands changes.
     Rejected {
-        /// Why the job file cannot take a unit that makes them.
+        /// Why the job file cannot take a unit that makes those changes.
         fix_refused: Option<String>,
     },
-    /// It was cut short through no fault of its own, and can go on from its work.
+    /// The session was cut short through no fault of its own, and the next can go on from its work.
     Unfinished,
-    /// Its work is still in its workspace, and nowhere else. It stays open for the next run.
+    /// The work is still in the workspace, and nowhere else. The session stays open for the next
+    /// run.
     Uncollected,
     Limited {
         until: Option<Millis>,
@@ -363,7 +367,7 @@ pub enum Reason {
         output: String,
     },
     ProviderDown(ProviderId),
-    /// It is paused for longer than a run waits.
+    /// A provider is paused for longer than a run waits.
     PauseTooLong {
         provider: ProviderId,
         until: Millis,

@@ -44,7 +44,8 @@ enum Stage {
         commit: Oid,
         gate: Gate,
     },
-    /// The verdict waits until all ahead have landed: one of them may be the cause, and fail too.
+    /// The verdict waits until all candidates ahead have landed: one of them may be the cause, and
+    /// fail too.
     Failed(Failure),
 }
 
@@ -95,7 +96,7 @@ impl BranchMove {
 pub(crate) struct Queue {
     pub tip: Oid,
     candidates: Vec<Candidate>,
-    /// Its units stay among the candidates until it is answered.
+    /// The move in progress. Its units stay among the candidates until it is answered.
     landing: Option<BranchMove>,
     pub gate_binds: bool,
     /// The latest tip that someone else made, on which no gate has run.
@@ -290,7 +291,7 @@ impl Queue {
         }
     }
 
-    /// One at a time, since each needs the commit ahead of it.
+    /// Builds candidates one at a time, since each needs the commit of the candidate ahead.
     fn build(&mut self, out: &mut Outbox) {
         let mut stages = self.candidates.iter().map(|it| &it.stage);
         if let Some(index) = stages.position(|it| matches!(it, Stage::Unbuilt | Stage::Building(_)))
@@ -326,7 +327,7 @@ impl Queue {
         }
         let verified = self.verified();
         let (green, first_red) = green_and_red(&verified);
-        // A red head that `take_failure` left in the queue has permission.
+        // If `take_failure` left a first candidate with a red gate, the gate is allowed to be red.
         let gate_red = first_red == Some(0);
         let batch = &verified[..if gate_red { 1 } else { green }];
         let Some((_, to, _)) = batch.last() else {
@@ -346,8 +347,8 @@ impl Queue {
         self.landing = Some(landing);
     }
 
-    /// Each candidate's own gate while there are slots for all; else one for a batch, bisected
-    /// when it is red.
+    /// The candidates to gate now: each one while there are slots for all, else one per batch,
+    /// bisecting a red batch.
     fn gates_due(&self) -> Vec<usize> {
         let verified = self.verified();
         let (green, first_red) = green_and_red(&verified);

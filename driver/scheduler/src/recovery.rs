@@ -14,7 +14,7 @@ pub struct SessionRecord {
     pub unit: Option<UnitId>,
     pub stage: RecordStage,
     pub spend: Spend,
-    /// Where it ran. The record goes on naming that after the session has left.
+    /// The workspace that the session ran in. It stays set after the session has left.
     pub workspace: Option<usize>,
     /// The head of its collected work.
     pub work: Option<Oid>,
@@ -26,7 +26,7 @@ pub struct SessionRecord {
 pub enum RecordStage {
     /// It was recorded, but its process never began.
     Unlaunched,
-    /// A fleet's worker had it, and a person has given that up.
+    /// The session was on a fleet's worker, which a person has given up for lost.
     GivenUp,
     /// It may be running, and its work is in its workspace only.
     Started,
@@ -69,7 +69,7 @@ pub enum Fate {
     Resume,
     /// It did nothing and cost nothing. Delete its record.
     Forget,
-    /// Close it as it is, so that its cost counts.
+    /// Close the session as it is, so that its cost counts.
     WriteOff,
     /// Nothing can come of it. End its process, and close it.
     Abandon,

@@ -63,7 +63,8 @@ pub enum UnitState {
     Dropped,
     /// It has asked a question.
     Asking,
-    /// Its agent found the work there already. It waits for a person, and nothing waits for it.
+    /// Its agent found the work done already. The unit waits for a person, but holds up no other
+    /// unit.
     Unneeded,
     /// It needs a permission that the job does not give.
     Held,

@@ -57,7 +57,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Never what a job still needs, and never the only copy of work or of the account.
+/// Cleans up after one job. It never removes what the job still needs, or the only copy of its work
+/// or its record.
 fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
     let Some(place) = paths.job_file() else {
         return Ok(None);
@@ -72,7 +73,7 @@ fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
         return stays("is running");
     };
     if !source.exists() {
-        // It may be on another branch, or in a stash.
+        // The job file may be on another branch, or in a stash.
         terminal::err(&format!(
             "{name} is not in this checkout, so its journal, logs and refs stay."
         ));
@@ -92,8 +93,8 @@ fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
         remove_spent_refs(repo, paths, &job, &sessions)?;
         pins::release(repo, paths, journal, pins::InUse::No)?;
     }
-    // A lease's files are nowhere else until a run has taken them. The journal is small, and the
-    // report reads it.
+    // Leased workspaces stay, since their files are nowhere else until a run has collected them.
+    // The journal stays too: it is small, and the report reads it.
     let mut folders = entries(&paths.workspaces);
     let leased: Vec<PathBuf> = folders.extract_if(.., |it| Leases::is_site(it)).collect();
     if leased.is_empty() {
@@ -112,7 +113,8 @@ fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
     Ok(Some(format!("{name}: workspaces and logs, {size}")))
 }
 
-/// With no job to ask, only the workspaces that are marked as holding no work go. Gives their size.
+/// For a job whose file is missing: removes only the workspaces that are marked as holding no work.
+/// Gives their size.
 fn remove_spare(workspaces: &Path, owner: &str, dry_run: bool) -> Result<Option<String>> {
     let folders = entries(workspaces).into_iter().filter(|it| it.is_dir());
     let (mut spare, kept): (Vec<_>, Vec<_>) = folders.partition(|it| Pool::is_spare(it));

@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode};
 
 use base::terminal;
 
-/// As a shell says of a program that it cannot start.
+/// The exit code that a shell gives for a program that it cannot start.
 const NOT_STARTED: u8 = 127;
 
 #[derive(clap::Args)]

@@ -13,7 +13,7 @@ use sandbox::{ContainerExit, Engine, Io, SandboxSpec, Stream};
 
 use super::block_on;
 
-/// As for `docker run`: the fault is not the command's.
+/// The exit code that `docker run` gives when the sandbox fails, and not the command.
 const SANDBOX_FAILED: u8 = 125;
 
 #[derive(clap::Args)]

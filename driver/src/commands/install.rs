@@ -59,7 +59,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A mistake here would otherwise show only in a host's log.
+/// Checks the arguments for `driver mcp` now, since a mistake would otherwise show only in a host's
+/// log.
 fn check_mcp_args(args: &[String]) -> Result<(), Refusal> {
     let refuse = |reason: &str| Err(Refusal::bad_input(reason, "see `driver mcp --help`"));
     match mcp::Flags::parse(args) {

@@ -16,7 +16,7 @@ use executors::supervisor::Task;
 use job::{Paths, Project, account, locate};
 use run::lock::Holder;
 
-/// Its output is shown as it was printed.
+/// The agent to use for output that is shown as it was printed.
 const PLAIN: Agent = Agent::Command(String::new());
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
@@ -41,13 +41,13 @@ pub struct Args {
     raw: bool,
 }
 
-/// Tells a unit's story, and remembers how far it has come.
+/// Prints a unit's sessions and checks, and remembers how far it has come.
 struct Transcript<'a> {
     args: &'a Args,
     paths: Paths,
-    /// Sessions that are told to their end, and checks that are told.
+    /// The sessions and checks that have been printed in full.
     told: HashSet<String>,
-    /// The session that is being told, and how many bytes of its log are.
+    /// The session that is being printed, and how many bytes of its log are done.
     place: Option<(String, u64)>,
 }
 
@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let mut journal = None;
     loop {
-        // First, so that whatever ends meanwhile is read once more.
+        // Look for the driver before reading, so that whatever ends meanwhile is read once more.
         let has_driver = Holder::of(&transcript.paths).is_some();
         let is_settled = project.file.read().is_ok_and(|snapshot| {
             let status = snapshot.job().unit(&id).map(|unit| unit.status);

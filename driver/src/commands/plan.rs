@@ -60,7 +60,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A job that no agent has worked on yet goes by another job of the same repository.
+/// Estimates the job's time. If no agent has worked on it yet, another job of the same repository
+/// supplies the timings.
 fn estimate(file: &JobFile, job: &Job, graph: &Graph, width: usize, args: &Args) -> Result<String> {
     let repo = locate::repository(file).ok();
     let journal = |paths: Paths| Journal::open_existing(&paths.journal()).ok().flatten();

@@ -56,7 +56,8 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
     let file = JobFile::new(path);
     let repo = locate::repository(&file).ok();
     let paths = repo.as_ref().and_then(|repo| Paths::of(&file, repo).ok());
-    // First, so that a run that ends meanwhile is shown once more, with its end.
+    // Look for the driver before reading, so that a run that ends meanwhile is shown once more,
+    // with its end.
     let holder = paths.as_ref().and_then(Holder::of);
     let snapshot = file.load().map_err(job::refusal)?;
     let job = snapshot.job();

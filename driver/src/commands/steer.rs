@@ -16,7 +16,7 @@ use run::lock::{Lock, Phase};
 use run::recover;
 
 const LONGEST_TEXT: usize = 16 << 10;
-/// A run that is still at its gate takes commands only afterwards.
+/// How long to wait for a run to take a command. It takes none while its first gate is running.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]

@@ -26,7 +26,7 @@ pub struct Args {
     job: JobArg,
 }
 
-/// It reads no job file, so that it works however broken that is.
+/// Reads no job file, so that stopping works however broken that file is.
 pub fn run(args: Args) -> Result<ExitCode> {
     let path = args.job.path()?;
     let file = JobFile::new(&path);

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-/// Told apart without the parser, whose setting up every session and check would wait for.
+/// The task's folder, if this is `driver supervise`. It skips clap, whose set-up would delay every
+/// session and check.
 pub fn asked_for() -> Option<PathBuf> {
     let mut args = std::env::args_os().skip(1);
     args.next().filter(|command| command == "supervise")?;

@@ -152,8 +152,8 @@ pub fn reuse_work(earlier: &Session, attempt: u32) -> Session {
     }
 }
 
-/// A worker that was given up for lost has sent its session after all. This attempt ends as that
-/// did, at no further cost.
+/// Uses a session that a worker sent after it was given up for lost. This attempt gets that
+/// session's outcome, at no further cost.
 fn use_late_answer(
     cx: &RunContext,
     late: Session,

@@ -45,7 +45,7 @@ pub fn notes_of(repo: &git::Repo, kept: Option<&KeptWork>) -> Result<Vec<git::Ch
 /// A unit's checks on the commit that its session started from, run beside the session.
 #[derive(Clone, Default)]
 pub struct Baseline {
-    /// By [`Check::identity`]. It is locked until all have ended.
+    /// The runs by [`Check::identity`]. The map is locked until all have ended.
     pub(crate) runs: Arc<Mutex<HashMap<String, Arc<TestRun>>>>,
     pub(crate) commit: Option<Oid>,
     pub(crate) began: Option<Instant>,

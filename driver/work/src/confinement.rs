@@ -20,7 +20,8 @@ const SWITCH_OFF: &str = r#"set "confine": false"#;
 
 #[derive(Clone, Debug)]
 pub enum Confinement {
-    /// The workspace stands at the checkout's path.
+    /// Bubblewrap gives each process a private view of the files, with the workspace at the
+    /// checkout's path.
     View {
         bubblewrap: PathBuf,
         /// Overlays need bubblewrap 0.11, and a file system that takes them.
@@ -29,7 +30,7 @@ pub enum Confinement {
     /// There is no view, but the checkout cannot be written to.
     Landlock(Missing),
     Unavailable(Missing),
-    /// The user has chosen to work without.
+    /// The user has turned confinement off.
     Off,
 }
 
@@ -48,7 +49,8 @@ fn missing(reason: impl Into<String>, fix: impl Into<String>) -> Missing {
 }
 
 impl Confinement {
-    /// The best that works here. It is tried in `workspaces`, whose file system has a say.
+    /// The best confinement that works here. It is tried in `workspaces`, since it depends on their
+    /// file system.
     pub fn choose(project: &Project, checkout: Checkout, workspaces: &Path) -> Self {
         let chosen = project.settings.confine;
         if chosen == Confine::Chosen(false) {

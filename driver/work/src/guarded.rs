@@ -85,8 +85,8 @@ impl CheckRunner for CandidateCheck<'_> {
         // unit that landed meanwhile may have done it.
         let baseline_will_do = baseline.commit == Some(*onto)
             || (baseline.commit.is_some() && !exactly && self.candidate.commit != *onto);
-        // Unless the run is needed `exactly`, as for work that touches tests, it is not waited
-        // for longer than this.
+        // Unless the baseline is needed `exactly`, as for work that touches tests, wait for it no
+        // longer than this.
         let patience = limiter::patience(self.run.duration_ms);
         Handle::current().block_on(async {
             if baseline_will_do {

@@ -35,8 +35,9 @@ mod rules {
             .map(drop)
     }
 
-    /// Landlock only allows, and a rule for a folder holds below it. So each entry of the folders
-    /// above the denied ones gets a rule, and no new file can be made directly in those.
+    /// Landlock rules can only allow, and a rule covers all below its folder. So each entry of the
+    /// folders above the denied ones gets a rule, and no new file can be made directly in those
+    /// folders.
     fn around(denied: &[PathBuf]) -> Vec<PathBuf> {
         let above: BTreeSet<&Path> = denied
             .iter()

@@ -69,7 +69,7 @@ pub struct Launch<'a> {
 }
 
 impl<'a> Launch<'a> {
-    /// Something that ends with the driver, within the limit for a check.
+    /// A launch that ends with the driver, and has the time limit of a check.
     pub fn brief(cx: &WorkContext, program: Program<'a>, sandbox: Option<&'a Sandbox>) -> Self {
         let time_limit = cx.project.settings.verify_timeout_seconds.duration();
         Self {
@@ -231,7 +231,8 @@ impl<'a> Launch<'a> {
         if ran.passed || self.sandbox.is_some() || !cx.environment.confinement().has_overlays() {
             return Ok(ran);
         }
-        // A command such as `rm -rf node_modules && npm ci` cannot delete a mount, and needs none.
+        // A command such as `rm -rf node_modules && npm ci` cannot delete a mounted folder, and
+        // does not need the mount.
         let mut busy = cx.environment.shared_with(workspace)?;
         busy.retain(|folder| {
             let name = folder.file_name().unwrap_or_default().to_string_lossy();
@@ -463,7 +464,8 @@ pub async fn follow(
     let mut seen = Progress::default();
     let mut is_unread = false;
     let mut next_read = pin!(sleep(Duration::ZERO));
-    // The first report starts a session's clock. An adopted one has spent more than this says.
+    // The first report starts a session's clock. An adopted session gets none, since it would
+    // understate what was spent.
     if !task.is_adopted() {
         watch(Progress {
             activity: "working".into(),

@@ -64,7 +64,7 @@ pub struct Assignment {
     pub unit: Arc<Unit>,
     pub attempt: u32,
     pub tip: Oid,
-    /// The one that the scheduler has given it. Without one, it takes any that is free.
+    /// The workspace that the scheduler chose. With `None`, any free one is taken.
     pub workspace: Option<usize>,
     /// The job file as it is now, for the handoff and people's answers. The rules come from the
     /// project.
@@ -231,7 +231,7 @@ impl WorkContext {
         self.workspace_config.setup_differs(repo, a, b)
     }
 
-    /// The unit's brief, where a prompt can do without it.
+    /// The unit's brief, or `None` if it cannot be read. For prompts that can do without it.
     fn brief_of(&self, unit: &Unit) -> Option<String> {
         let project = &self.project;
         project.file.brief(&project.repo.root, unit).ok()?

@@ -36,7 +36,8 @@ pub async fn applies(
         && unit.work() == Work::Agent
         && unit.irreversible.is_none()
         && !unit.is_repair;
-    // Without a clock-in its start is unknown, so any commit on the branch may be its work.
+    // Without a clock-in the session's start is unknown, so any commit on the branch may be its
+    // work.
     let session = &candidate.session;
     let start_is_unknown =
         lease::judged_against(session).is_some() && session.first_head == Oid::NONE;

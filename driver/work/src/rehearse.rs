@@ -91,7 +91,8 @@ fn context(scope: &SessionScope) -> Result<(WorkContext, String)> {
 
 fn preview(cx: &WorkContext, scope: &SessionScope, units: &[&Unit]) -> Proof<Session> {
     let mut workspace = Workspace::at(&cx.project.repo, &cx.workspace_config, scope.home.clone());
-    // The session's own index must not change. Git replaces an index whole, so a link is a copy.
+    // The session's own index must not change. Git replaces an index whole, so a hard link is as
+    // good as a copy.
     let index = workspace.private_file("index-of-try");
     files::remove(&index)?;
 

@@ -53,8 +53,8 @@ impl SessionScope {
 }
 
 /// Sets up the session's MCP server. Gives the entry for the agent's settings, and what its
-/// supervisor is to start. There is none for a sandbox in a virtual machine, since named pipes do
-/// not reach into one.
+/// supervisor is to start. A sandbox in a virtual machine gets no server, since named pipes do not
+/// reach into it.
 pub fn offer(
     cx: &WorkContext,
     workspace: &Workspace,

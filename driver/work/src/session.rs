@@ -87,7 +87,8 @@ pub async fn run_here(
     if workspace.is_in_place() {
         blocking(|| in_place::begin_session(cx, &workspace, spec))?;
     } else if own_sandbox.is_some() {
-        // `setup` is not made for a skill's image, and on the host it could run what a sandbox left.
+        // Skip `setup`: it is not made for a skill's image, and on the host it could run what a
+        // sandbox left.
         blocking(|| reset(cx, &spec.start, &workspace, true))?;
     } else {
         fill_workspace(cx, unit, &spec.start, &workspace, cancel).await?;
@@ -383,7 +384,7 @@ impl Attempt<'_> {
             let settings = &cx.project.settings;
             finished.news = verdict::read(session, ended, fault, &progress.activity, settings);
         } else {
-            // What the supervisor last reported was spent all the same.
+            // The usage that the supervisor last reported still counts, even though it died.
             session.usage = Usage {
                 cost_usd: progress.usage.cost_usd.or(session.usage.cost_usd),
                 ..progress.usage

@@ -77,7 +77,7 @@ pub async fn run(
             }
         }
     }
-    // Even after a failure, since a session may go on to mend it.
+    // Complete the environment even after `setup` failed, since a session may go on to mend that.
     if sandbox.is_none() {
         blocking(|| cx.environment.complete(workspace, contents.files))?;
     }

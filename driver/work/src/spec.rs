@@ -22,7 +22,7 @@ pub struct SessionSpec {
     pub executor: Executor,
     /// Its record before it has a workspace.
     pub session: Session,
-    /// The one that the scheduler has given it. Without one, it takes any that is free.
+    /// The workspace that the scheduler chose. With `None`, any free one is taken.
     pub workspace: Option<usize>,
     pub start: SessionStart,
     /// For an agent.

@@ -121,7 +121,7 @@ impl Pump {
         }
     }
 
-    /// A page that crashed or closed never answers.
+    /// Fails the calls to a page that crashed or closed, since it never answers.
     fn release_stranded(&mut self) {
         let ended = &self.observed.lock().ended;
         let stranded = self

@@ -78,7 +78,7 @@ pub fn find_chromium(setting: Option<&Path>) -> Result<PathBuf, Fault> {
 }
 
 pub(super) struct Chromium {
-    // Declared first, so that it is gone before its folders are removed.
+    // Declared first, so that the browser is ended before its folders are removed.
     tree: ProcessTree,
     _folders: [Option<TempDir>; 2],
     /// Its DevTools WebSocket.

@@ -15,7 +15,7 @@ const SCRIPT: &str = include_str!("page.js");
 /// The name of our isolated world, and of the group that holds our references into it.
 const WORLD_NAME: &str = "driver";
 
-/// It is good until its frame navigates; calls then fail with [`StepError::NotYet`].
+/// A document in a frame. Once the frame navigates, calls fail with [`StepError::NotYet`].
 #[derive(Clone)]
 pub(super) struct Document {
     cdp: Cdp,

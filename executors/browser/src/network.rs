@@ -66,7 +66,8 @@ impl Origins {
     }
 }
 
-/// Anything else could be read as a pattern or a second rule in the bypass list.
+/// Accepts only a plain origin. Anything else could be read as a pattern or a second rule in the
+/// bypass list.
 fn plain_origin(written: &str) -> Option<Url> {
     let plain = pattern!(r"^https?://[\w\[-][\w.:\[\]-]*/$");
     (Url::parse(written).ok()).filter(|url| plain.is_match(url.as_str()))

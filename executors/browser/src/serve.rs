@@ -59,7 +59,7 @@ impl App {
             }
             let now = Instant::now();
             match self.tree.exit_status() {
-                // It may have left the server running in the background.
+                // The command may have left the server running in the background.
                 Some(status) if status.success() && now < deadline => {
                     deadline = deadline.min(now + Duration::from_secs(15));
                 }

@@ -100,7 +100,7 @@ impl Steps<'_> {
         Ok(result)
     }
 
-    /// Fails if the page has died, or if an answer still has no dialog.
+    /// Fails if the page has died, or if a step's answer to a dialog was never used.
     pub async fn finish(&self) -> Result<(), Fault> {
         until(self.page.limit, |_| async {
             if let Err(StepError::Failed(fault)) = self.page.top().await {

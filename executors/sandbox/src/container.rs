@@ -173,7 +173,8 @@ fn mounts(engine: &Engine, spec: &SandboxSpec) -> Result<Vec<Mount>, Fault> {
             source: Some(format!("driver-cache-{}-{name}", engine.uid)),
             target: Some(text(&path)?),
             volume_options: Some(MountVolumeOptions {
-                // What the image has there belongs to root.
+                // Copy nothing from the image into the cache, since the image's files there belong
+                // to root.
                 no_copy: Some(true),
                 labels: Some(HashMap::from([("driver.cache".into(), name.to_owned())])),
                 ..Default::default()

@@ -161,7 +161,7 @@ fn no_engine(host: &str, error: &Error) -> Fault {
     let fault = Fault::unavailable(reason, fix).caused_by(cause);
     match error {
         Error::SocketNotFoundError(_) | Error::RequestTimeoutError => fault,
-        // It may be starting.
+        // The engine may still be starting.
         _ => fault.retryable(),
     }
 }

@@ -96,7 +96,8 @@ impl OneShot {
         spec.image =
             (engine.ensure_image(&self.sandbox.image, Path::new("."), &mut report)).await?;
 
-        // No later run of a job tidies up after a killed caller, so the task's name is its expiry.
+        // No job's run tidies up after a killed caller, so the task's name holds the time at which
+        // its container may be removed.
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let is_live = |task: &str| task.parse().is_ok_and(|expiry: u64| expiry > now.as_secs());
         let _ = engine.remove_containers(OWNER, is_live).await;

@@ -5,9 +5,10 @@ use super::event::Event;
 
 /// A first refusal may only mean that a token has to be renewed.
 const REFUSALS: u32 = 2;
-/// Compaction has had two tries by then, with no work between them.
+/// By the third context overflow, compaction has had two tries with no work between them.
 const OVERFLOWS: u32 = 3;
-/// The driver waits better than a CLI does: it frees the slot and holds the other sessions back.
+/// The longest retry delay that is left to a CLI. The driver waits better: it frees the slot and
+/// holds the other sessions back.
 const MAX_WAIT_SECONDS: f64 = 90.0;
 
 #[derive(Default)]
@@ -110,7 +111,7 @@ impl SessionHealth {
         self.retrying = Some(error.clone());
     }
 
-    /// The line that has a limit's reset comes before the one that has its message.
+    /// Adds the limit's reset time, which came on an earlier line than its message.
     fn with_known_reset(&self, error: &AgentError) -> AgentError {
         let known = (self.rejected.iter().chain(&self.retrying))
             .filter(|earlier| earlier.kind == error.kind)

@@ -12,7 +12,7 @@ use crate::agent::Transcript;
 
 /// A longer line is taken in pieces.
 const LONGEST_LINE: usize = 4 << 20;
-/// The end of such a piece waits for the next, in case it is the start of a secret.
+/// This much of a piece's end is held back for the next piece, in case it is the start of a secret.
 const HELD_BACK: usize = 4 << 10;
 const CHUNK: usize = 64 << 10;
 /// Only the end of plain output matters to a transcript, however much of it comes at once.

@@ -26,7 +26,7 @@ use crate::process::Identity;
 /// Every process of a task inherits this variable, by which it is found if the supervisor dies.
 pub const TASK_VARIABLE: &str = "DRIVER_TASK";
 
-/// The supervisor masks the secrets in variables that start so, and keeps them from its command.
+/// The supervisor masks the secrets in variables with this prefix, and keeps them from its command.
 pub const HIDDEN_PREFIX: &str = "DRIVER_HIDDEN_";
 
 const VERSION: u32 = 1;

@@ -61,7 +61,8 @@ pub fn serve(folder: &Path) -> io::Result<()> {
     let ended_file = Draft::new(&folder.join(ENDED), &reserved, Mode::Bits(0o666))?;
     let child = None;
     store(folder, PROCESSES, &Processes { supervisor, child })?;
-    // Opened before the command can replace it, and for writing too, so that it never ends.
+    // Open the pipe before the command can replace it, and for writing too, so that reads never see
+    // its end.
     let open = |it: &Companion| File::options().read(true).write(true).open(&it.bell);
     let bell = spec.companion.as_ref().map(open).transpose()?;
     let started = Instant::now();

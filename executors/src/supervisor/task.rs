@@ -46,7 +46,7 @@ impl Task {
     ) -> io::Result<Self> {
         fs::create_dir_all(&folder)?;
         store(&folder, SPEC, spec)?;
-        // Taken here and inherited, so that there is no instant in which it runs without the lock.
+        // The lock is taken here and inherited, so that the supervisor never runs without it.
         let lock = File::create(folder.join(LOCK))?;
         lock.lock()?;
         let mut command = Command::new(driver);

@@ -118,7 +118,8 @@ impl Fact {
             Some(line) => *line = &stamp,
             None => lines.push(&stamp),
         }
-        // With no `created` the file's time stands for it, and this write would move that.
+        // With no `created` key, the file's time stands for it, and this write would change that
+        // time.
         let created = format!("created: {}", quoted(&self.created));
         if !lines.iter().any(|line| line.starts_with("created:")) {
             lines.push(&created);

@@ -220,7 +220,7 @@ pub fn staged(
     let root = folder.parent().unwrap_or(folder);
     fs::create_dir_all(root).at(root)?;
     let _lock = files::lock_folder(root)?;
-    // Under the lock, these can only be what a killed install left.
+    // Under the lock, any staging folder was left by a killed install.
     for path in files::sorted_entries(root)? {
         if files::name_of(&path).starts_with(STAGING_PREFIX) {
             let _ = fs::remove_dir_all(path);

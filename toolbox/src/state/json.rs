@@ -72,7 +72,7 @@ pub fn validate(what: &str, schema: &Value, value: &Value) -> Result<()> {
     })
 }
 
-/// References and free patterns could make a check take without end.
+/// Refuses references and arbitrary patterns, with which validation might never end.
 fn refuse_costly_keywords(schema: &Value) -> Result<()> {
     match schema {
         Value::Array(items) => items.iter().try_for_each(refuse_costly_keywords),

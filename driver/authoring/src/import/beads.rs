@@ -13,7 +13,7 @@ struct Issue {
     task: ImportedTask,
     /// An epic: it groups work, and is not work itself.
     container: bool,
-    /// Said to be blocked, which an open blocker may explain.
+    /// The tracker marks the issue as blocked, which an open blocker may explain.
     said_blocked: bool,
     priority: f64,
     created: Option<Timestamp>,
@@ -102,7 +102,7 @@ fn issue(
     let id = id.unwrap_or_else(|| slug(&title));
     let said_blocked = word == "blocked";
     let status = match list.status(&id, Some(word)) {
-        // A gate stands for something outside, which no agent can bring about.
+        // A beads gate waits for an outside event, which no agent can bring about.
         Status::Todo if kind == "gate" => Status::Blocked,
         status => status,
     };

@@ -171,7 +171,7 @@ fn add_boxes(list: &mut TaskList, outline: &Outline) -> Vec<Range<usize>> {
     taken
 }
 
-/// Whatever no task holds becomes background for all of them, section by section.
+/// Text outside every task becomes background for all tasks, section by section.
 fn keep_the_rest(list: &mut TaskList, outline: &Outline, mut taken: Vec<Range<usize>>) {
     taken.sort_by_key(|span| span.start);
     let end = outline.text.len();

@@ -146,7 +146,8 @@ fn active_tag(tasks: &Path) -> Option<String> {
     state["currentTag"].as_str().map(String::from)
 }
 
-/// None of these files has a place for a check, so every unit gets the same one.
+/// Turns the tasks into a job. Task files have no field for a check, so every unit gets the same
+/// check.
 pub fn draft(
     mut list: TaskList,
     source: &Path,

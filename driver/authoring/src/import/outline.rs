@@ -11,7 +11,7 @@ pub struct Outline<'a> {
     pub boxes: Vec<TickBox>,
     /// Lines that look like a box, but that Markdown reads as something else.
     pub strays: Vec<usize>,
-    /// The same, in code fences and comments, where they are meant as examples.
+    /// Lines that look like a box in code fences and comments, where they are meant as examples.
     pub examples: Vec<usize>,
     line_starts: Vec<usize>,
 }
@@ -85,7 +85,7 @@ impl<'a> Outline<'a> {
         let mut lines = vec![Line::Other; self.line_starts.len()];
         let mut in_heading = false;
         let mut open_items = 0;
-        // The library takes any two rules for front matter, wherever they stand.
+        // The Markdown parser takes any two `---` lines for front matter, wherever they stand.
         let body = front_matter_end(self.text);
         for (event, span) in
             Parser::new_ext(&self.text[body..], Options::empty()).into_offset_iter()

@@ -6,7 +6,7 @@ use super::record::{BadValue, Record};
 use super::tasks::{ImportedTask, Sequencing, TaskList};
 use crate::names::slug;
 
-/// `stories` is the key that holds them.
+/// `stories` is the key that holds the list of stories.
 pub fn read(mut file: Record, stories: &str) -> Result<TaskList, BadValue> {
     let mut list = TaskList::new("Ralph PRD", Sequencing::Chain);
     let mut ranked = Vec::new();
@@ -41,7 +41,7 @@ fn task(mut story: Record, list: &mut TaskList) -> Result<ImportedTask, BadValue
     let id = id.unwrap_or_else(|| slug(&title));
     let status = match passes {
         Some(true) => Status::Done,
-        // `passes` alone says whether it is done, but cannot say that it was called off.
+        // `passes` alone says whether a story is done, but cannot say that it was cancelled.
         Some(false) => match list.status(&id, word) {
             Status::Done => Status::Todo,
             status => status,

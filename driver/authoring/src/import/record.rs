@@ -31,7 +31,7 @@ impl BadValue {
     }
 }
 
-/// Null counts as absent throughout.
+/// A JSON object whose keys are taken out as they are read. Null counts as absent.
 pub struct Record {
     pub at: String,
     fields: Map<String, Value>,
@@ -180,7 +180,7 @@ fn prose(value: &Value) -> String {
     let lines: Vec<String> = match value {
         Value::Null => return String::new(),
         Value::String(text) => return text.clone(),
-        // As a float, so that the ids 3 and 3.0 are one.
+        // Formatted as a float, so that 3 and 3.0 give the same id.
         Value::Number(n) if n.is_f64() => return n.as_f64().unwrap_or_default().to_string(),
         Value::Number(_) | Value::Bool(_) => return value.to_string(),
         Value::Array(items) => (items.iter().filter(|item| !item.is_null()))

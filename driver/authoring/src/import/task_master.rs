@@ -53,7 +53,8 @@ pub fn read(mut file: Record) -> Result<TaskList, BadValue> {
     }
     let ids: HashSet<String> = list.tasks.iter().map(|task| task.id.clone()).collect();
     for task in &mut list.tasks {
-        // Waiting for a whole task is more than waiting for one of its subtasks.
+        // A dependency on a subtask widens to its whole task. That could close a loop, so it counts
+        // as implied.
         let on_subtask = |need: &mut String| !ids.contains(need) && need.contains('.');
         let subtasks: Vec<String> = task.needs.extract_if(.., on_subtask).collect();
         task.implied.extend(subtasks);
@@ -62,7 +63,7 @@ pub fn read(mut file: Record) -> Result<TaskList, BadValue> {
         }
         task.implied.retain(|need| *need != task.id);
     }
-    // Its counts go stale, and its description is a stock phrase.
+    // `metadata` is not kept: its counts go stale, and its description is a stock phrase.
     if file.text("metadata").is_some() {
         list.bookkeeping.insert("metadata".into());
     }

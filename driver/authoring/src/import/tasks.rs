@@ -82,7 +82,7 @@ impl TaskList {
         }
     }
 
-    /// The same for lines of the file.
+    /// As [`Self::note_each`], for line numbers of the file.
     pub fn note_lines(&mut self, what: &str, lines: &[usize]) {
         if !lines.is_empty() {
             self.note(format!("{what}: line {}", text::list(lines)));

@@ -27,7 +27,8 @@ pub const GO: Language = Language {
 
 fn name_every_test(command: &str, has_file: &dyn Fn(&Path) -> bool) -> &'static str {
     if command.contains("go test") || has_file("go.mod".as_ref()) || has_file("go.work".as_ref()) {
-        // The variable hides what `go env -w` has stored, so that is asked for. `go build` ignores this flag.
+        // Setting GOFLAGS hides what `go env -w` has stored, so that value is included. `go build`
+        // ignores `-test.v`.
         r#"export GOFLAGS="-test.v ${GOFLAGS:-$(go env GOFLAGS 2>/dev/null)}"; "#
     } else {
         ""
@@ -85,7 +86,7 @@ fn read(lines: &[&str]) -> TestResults {
         let test = Test::with_cases(name, '/', *outcome);
         results.note(format!("{package} {name}"), test);
     }
-    // A test with subtests is not counted beside them, unless it fails where they do not.
+    // A test with subtests is counted only if it fails while they do not.
     for (package, name, outcome) in &found_tests {
         for (end, _) in name.match_indices('/') {
             let parent = format!("{package} {}", &name[..end]);

@@ -8,7 +8,8 @@ pub fn merge_toml(base: &str, donor: &str, keys: &[&[&str]]) -> Option<String> {
     let donor = donor.parse::<DocumentMut>().ok()?;
     let mut differs = false;
     for key in keys {
-        // As a value, a table can stand in any kind of parent, and has no place of its own in the file.
+        // Read as a value, a table fits into any kind of parent, and carries no position from its
+        // file.
         let find = |file: &DocumentMut| {
             let item = key.iter().try_fold(file.as_item(), |it, part| it.get(part));
             item?.clone().into_value().ok()

@@ -97,11 +97,11 @@ pub struct Language {
 
     /// The commands of the project in this folder, if it is in this language.
     pub detect: fn(root: &Path) -> Option<Toolchain>,
-    /// Files that decide what the checks do, between spaces. `driver new` proposes to protect them.
+    /// Space-separated files that decide what the checks do. `driver new` proposes to protect them.
     pub protected_files: &'static str,
-    /// Globs for the names of its manifests and lock files, between spaces.
+    /// Space-separated globs for the names of its manifests and lock files.
     pub dependency_files: &'static str,
-    /// The ends of the paths at which it installs a project's dependencies, between spaces.
+    /// Space-separated endings of the paths at which it installs a project's dependencies.
     pub dependency_folders: &'static str,
 }
 
@@ -119,7 +119,7 @@ pub struct Manifest {
 pub struct InlineTests {
     /// Gives a file's code, and its tests.
     pub split: fn(&str) -> (String, String),
-    /// Added to a file, this keeps its tests from building, and nothing else.
+    /// Text that, added to a file, breaks the build of its tests and nothing else.
     pub breaker: &'static str,
 }
 
@@ -130,7 +130,7 @@ pub struct Toolchain {
 }
 
 impl Language {
-    /// What a language takes for the fields that it has no use for.
+    /// The defaults for the fields that a language does not use.
     const NONE: Self = Self {
         extensions: &[],
         test_modules: "",

@@ -108,7 +108,8 @@ fn detect(root: &Path) -> Option<Toolchain> {
     })
 }
 
-/// `unittest` skips plain test functions and can pass having run nothing, so it needs evidence.
+/// Whether the project shows signs of `unittest`. It is never the default, since it skips plain
+/// test functions and can pass having run nothing.
 fn uses_unittest(root: &Path) -> bool {
     let folders = [root.into(), root.join("tests")].map(fs::read_dir);
     let mut files = folders.into_iter().flatten().flatten().flatten();

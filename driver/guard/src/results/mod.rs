@@ -78,7 +78,7 @@ impl TestResults {
         self
     }
 
-    /// Output without the runner's totals only looked like its report, and is dropped.
+    /// Drops results that lack the runner's totals: such output only looked like a report.
     pub(crate) fn if_counted(self) -> Self {
         self.ran.map_or_else(Self::default, |_| self)
     }

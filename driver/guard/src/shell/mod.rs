@@ -34,14 +34,14 @@ const STRICTEST_OPTIONS: &str = "set -e; (set -o pipefail) 2>/dev/null && set -o
 #[derive(Default)]
 pub struct Script {
     pub text: String,
-    /// It looks at its runner's output, so that more output could change its verdict.
+    /// The command reads its runner's output, so more output could change its verdict.
     pub reads_output: bool,
-    /// It picks its tests anew each time, or some of their output misses the log. A test's absence
-    /// then shows nothing.
+    /// The command picks its tests anew each time, or some of their output misses the log. A test's
+    /// absence then shows nothing.
     pub is_selective: bool,
-    /// The commands that must fail for it to pass.
+    /// The commands that must fail for the check to pass.
     pub expected_to_fail: Vec<String>,
-    /// One of those runs tests.
+    /// One of `expected_to_fail` runs tests.
     pub expects_failing_test: bool,
 }
 
@@ -71,7 +71,7 @@ impl Script {
 /// What surrounds a command.
 #[derive(Clone, Copy, Default)]
 struct Surroundings {
-    /// Something tests its status, so its failure must not end the script.
+    /// Something tests the command's status, so its failure must not end the script.
     is_tested: bool,
     /// Only `||` tests it.
     has_fallback: bool,
@@ -221,7 +221,7 @@ impl Rewriter<'_> {
         }
     }
 
-    /// Whether it reads a file of a runner's output, which the log has already.
+    /// Whether the command reads a file of a runner's output, which the log has already.
     fn reads_file(&mut self, command: &Command) -> bool {
         let words = command.call().iter().map(|word| &word.text);
         let inputs = command.redirects.iter().filter(|it| it.operator == "<");
@@ -423,7 +423,7 @@ fn first_command(statement: &Statement) -> &Command {
     }
 }
 
-/// Whether it does more with `$?` than print it.
+/// Whether the statement does more with `$?` than print it.
 fn reads_status(statement: &Statement) -> bool {
     let command = first_command(statement);
     let only_prints = matches!(command.program(), "echo" | "printf")
@@ -466,7 +466,8 @@ fn only_jumps_or_assigns(pipeline: &Pipeline) -> bool {
     only_assigns || matches!(command.program(), "break" | "continue" | "exit" | "return")
 }
 
-/// Whether it is a compound command whose every branch ends in such a statement.
+/// Whether the pipeline is a compound command whose every branch ends in a statement that `is_such`
+/// accepts.
 fn ends_in(pipeline: &Pipeline, is_such: fn(&Statement) -> bool) -> bool {
     let [command] = &pipeline.stages[..] else {
         return false;

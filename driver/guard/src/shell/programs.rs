@@ -7,9 +7,9 @@ use crate::runners;
 /// What a later stage of a pipeline does with the output of the stage before it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StageRole {
-    /// It passes output on, and succeeds whatever that says.
+    /// The stage passes output on, and succeeds whatever that says.
     Filter,
-    /// Its own status is the verdict on that output.
+    /// The stage's own status is the verdict on that output.
     Judge,
     Unknown,
 }

@@ -17,9 +17,9 @@ const LOCK_WAIT: Duration = Duration::from_millis(20);
 #[derive(Debug, PartialEq, Eq)]
 pub enum Moved {
     Yes,
-    /// Someone else has moved it, to here.
+    /// Someone else has moved the branch, to this commit.
     Elsewhere(Oid),
-    /// The user's checkout cannot take it, in git's words.
+    /// The user's checkout cannot take the move. Holds git's message.
     InTheWay(String),
 }
 
@@ -53,7 +53,7 @@ impl Repo {
     }
 
     pub fn create_branch(&self, branch: &str, at: Oid) -> Result<()> {
-        // Nobody else is making this branch, so its lock is what a killed run left.
+        // Nobody else is making this branch, so a lock on it was left by a killed run.
         let _ = fs::remove_file(self.common_dir.join(format!("refs/heads/{branch}.lock")));
         let name = format!("refs/heads/{branch}");
         let git = self.committer().with_hooks();

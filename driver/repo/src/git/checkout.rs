@@ -16,12 +16,12 @@ use super::command::Output;
 use super::{Change, Oid, Repo, path};
 
 const SCRIPT: &str = include_str!("fast-forward.sh");
-/// The script's exit codes, with which it has changed nothing.
+/// Exit codes of the script that mean that it has changed nothing.
 const INDEX_IS_LOCKED: i32 = 10;
 const HEAD_HAS_CHANGED: i32 = 11;
 const REFUSED: i32 = 12;
 
-/// The work has landed by then, so the run need not wait for this hook as long as for others.
+/// The work has landed before `post-merge` runs, so this hook gets less time than others.
 const POST_MERGE_LIMIT: Duration = Duration::from_secs(5 * 60);
 /// A `git switch` that was under way during a move has ended within this time.
 const SWITCH_TIME: Duration = Duration::from_secs(3);
@@ -39,7 +39,7 @@ pub(super) enum Try {
     Refused(String),
 }
 
-/// A move of a branch that a `git switch` may have crossed.
+/// A move of a branch that may have raced with a `git switch`.
 pub(super) struct RecentMove {
     checkout: Worktree,
     from: Oid,
@@ -128,7 +128,8 @@ impl Repo {
         commits: [Oid; 2],
         reference: &str,
     ) -> Result<Output> {
-        // As an alias, it has the settings, the time limit and the lock of any other git of ours.
+        // Run as a git alias, the script gets the settings, the time limit and the lock of our
+        // other git commands.
         self.committer()
             .with_hooks()
             .in_folder(&checkout.folder)
@@ -265,7 +266,8 @@ impl Repo {
             [moved.to, moved.from]
         };
         let changes = self.objects.changes(stale, right)?;
-        // A crossed switch leaves every path of the move behind. Anything less is the user's doing.
+        // A switch that raced with the move leaves all of its paths staged. If only some are, the
+        // user staged them.
         if !changes.iter().all(|change| staged.contains(&change.path))
             || self.is_ancestor(moved.to, commit)? != is_forward
             || self.obstacle(checkout, &changes)?.is_some()

@@ -13,7 +13,7 @@ use super::{Change, Oid, Repo};
 
 /// File times come from a coarser clock, and can lag a little.
 const CLOCK_LAG: Duration = Duration::from_secs(1);
-/// A lock that was taken later than this after our git began is someone else's.
+/// A lock that was taken more than this long after our git began is someone else's.
 const LOCKS_TAKEN_WITHIN: Duration = Duration::from_secs(60);
 /// A lock that is younger than this may belong to a git that lives.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ fn remove_locks(locks: impl IntoIterator<Item = PathBuf>, began: SystemTime) {
         if taken.is_none_or(|after| after >= LOCKS_TAKEN_WITHIN) {
             continue;
         }
-        // The user's git, or another job's, may have it for a moment.
+        // The user's git, or another job's, may hold the lock for a moment.
         let age = (began.elapsed().unwrap_or_default() + CLOCK_LAG)
             .saturating_sub(taken.unwrap_or_default());
         std::thread::sleep(LONGEST_HOLD.saturating_sub(age));
@@ -90,7 +90,8 @@ impl Repo {
         let unlike_old = self.staged_against(&checkout, from)?;
         let unlike_new = self.staged_against(&checkout, to)?;
         let mut changes = self.objects.changes(from, to)?;
-        // What is staged as neither version is the user's.
+        // A file that is staged as neither the old nor the new version is the user's edit, and
+        // stays.
         changes.retain(|it| !(unlike_old.contains(&it.path) && unlike_new.contains(&it.path)));
         let mut half_written = Vec::new();
         let mut staged = Vec::new();

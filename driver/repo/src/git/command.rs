@@ -64,7 +64,8 @@ pub struct Output {
 }
 
 impl Output {
-    /// It failed because the disk is full or cannot be written. Git's exit code does not say so.
+    /// Whether git failed because the disk is full or cannot be written. Its exit code does not say
+    /// so.
     pub fn is_machines_fault(&self) -> bool {
         let signs = [
             "No space left",
@@ -205,7 +206,8 @@ impl<'a> Git<'a> {
         if self.runs_hooks
             && let (Some(mut lock), Some(git)) = (self.lock, Identity::of(child.id()))
         {
-            // If the driver is killed, nothing ends a hook that hangs. The next run finds it here.
+            // If the driver is killed, nothing ends a hook that hangs. The next run finds the
+            // process in the lock file.
             let _ = lock.write_all(format!("{}\n", serde_json::json!(git)).as_bytes());
         }
         let began = std::time::Instant::now();
@@ -228,7 +230,7 @@ impl<'a> Git<'a> {
         if stderr.is_empty() && !status.success() {
             stderr = status.to_string();
         }
-        // Not its arguments, which may be many, or hold a URL with a password.
+        // The arguments are not logged: they may be many, or hold a URL with a password.
         tracing::debug!(code = status.code(), took = ?began.elapsed(), stderr = %text::one_line(&stderr, 500), "{}", self.name());
         Ok(Output {
             success: status.success(),

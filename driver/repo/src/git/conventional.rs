@@ -77,7 +77,8 @@ impl Repo {
         files.any(is_settings) || MENTIONS.into_iter().any(mentions)
     }
 
-    /// Whether two thirds of the latest commits are conventional. The driver's own have no say.
+    /// Whether two thirds of the latest commits are conventional. The driver's own commits are not
+    /// counted.
     fn has_conventional_history(&self) -> bool {
         let log = self
             .git()

@@ -257,7 +257,8 @@ impl Repo {
     pub fn set_refs(&self, refs: impl IntoIterator<Item = (String, Option<Oid>)>) -> Result<()> {
         let mut script = String::new();
         for (name, target) in refs {
-            // Only one driver works on a job, so a lock on its ref is what a killed one left.
+            // Only one driver works on a job, so a lock on the job's ref was left by a killed
+            // driver.
             let _ = std::fs::remove_file(self.common_dir.join(format!("{name}.lock")));
             script += &target.map_or_else(
                 || format!("delete {name}\n"),

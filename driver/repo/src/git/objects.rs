@@ -108,7 +108,7 @@ impl Objects {
         Ok(self.store().find_blob(to_git2(id))?.content().to_vec())
     }
 
-    /// `None` for one that is too large to be worth reading as text, or is missing.
+    /// A blob's content. `None` if it is missing, or too large to be worth reading as text.
     pub fn small_blob(&self, id: Oid) -> Option<Vec<u8>> {
         let (size, _) = self.store().odb().ok()?.read_header(to_git2(id)).ok()?;
         (size <= 4 << 20).then(|| self.blob(id).ok()).flatten()

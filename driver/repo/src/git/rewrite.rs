@@ -46,7 +46,7 @@ impl Repo {
         self.pinned(self.commit_tree(tree, parents, message).id()?)
     }
 
-    /// A commit with any number of parents. One for the branch is signed if the user signs.
+    /// A commit with any number of parents. With `to_land`, it is signed if the user signs commits.
     pub fn join(&self, tree: Oid, parents: &[Oid], message: &str, to_land: bool) -> Result<Oid> {
         let git = self.commit_tree(tree, parents.iter().copied(), message);
         self.pinned(git.args((to_land && self.signs()).then_some("-S")).id()?)
@@ -176,8 +176,8 @@ impl Repo {
         Ok(parent)
     }
 
-    /// Copies the work's commits on top of `onto`, and gives the last. One that conflicts there,
-    /// or changes nothing, is left to the commits after it.
+    /// Copies the work's commits on top of `onto`, and gives the last. A commit that conflicts
+    /// there, or changes nothing, is folded into the commits after it.
     pub fn replay(&self, work: CommitRange, onto: Oid, to_land: bool) -> Result<Oid> {
         let mut parent = onto;
         for id in self.line_of(work)?.unwrap_or_default() {

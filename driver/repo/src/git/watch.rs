@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 /// How long git may wait for a child before that is reported, or a stop ends it. A run that is
 /// stopping still needs git to keep its work, so a stop cannot end every git at once.
 const CHILD_PATIENCE: Duration = Duration::from_secs(4);
-/// The same for a git with no child, which is most likely at work on a large tree.
+/// As [`CHILD_PATIENCE`], for a git with no child, which is most likely at work on a large tree.
 const OWN_PATIENCE: Duration = Duration::from_secs(30);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// Between SIGTERM, on which git removes its locks, and SIGKILL.
@@ -50,7 +50,7 @@ fn cancelled(why: Refusal) -> anyhow::Error {
 
 pub(super) enum Waited {
     Ended(ExitStatus),
-    /// It was ended at its time limit. The words say what it was waiting for.
+    /// Git was ended at its time limit. The text says what it was waiting for.
     TimedOut(String),
 }
 

@@ -43,9 +43,9 @@ const COPIED_TO_SANDBOX: [&str; 5] = [
     "core.ignorecase",
 ];
 
-/// What a check is on if the job's branch is a trunk.
+/// The branch that a check is on if the job's branch is a trunk.
 const CHECK_BRANCH: &str = "driver-check";
-/// Git fails to push to this, and shows it.
+/// A push URL that always fails, and that explains why when git prints it.
 const NO_PUSH: &str = "/dev/null/a workspace cannot push";
 
 const PACK: &str = "pack-objects --quiet --revs --stdout --window=0";

@@ -1,5 +1,5 @@
-//! Second names for the parts of the user's git folder that a clone uses. Inside the view the clone
-//! stands in that folder's place, so the view mounts each part at its second name.
+//! Links to the parts of the user's git folder that a clone uses. Inside the view (a process's
+//! private mounts) the clone hides that folder, so each part is mounted at its link's path.
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;

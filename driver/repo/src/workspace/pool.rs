@@ -30,26 +30,26 @@ struct Slots {
 #[derive(Default)]
 struct State {
     prewarm: Prewarm,
-    /// The files that it was scrubbed down to. Locked while that goes on.
+    /// The commit that the workspace was reset to by prewarming. Locked while prewarming runs.
     scrubbed: Arc<tokio::sync::Mutex<Option<Oid>>>,
 }
 
 /// What may be done to a free workspace ahead of its next use.
 #[derive(Clone, Copy, Default)]
 pub enum Prewarm {
-    /// This run has not used it yet.
+    /// Create the workspace: this run has not used it yet.
     #[default]
     Make,
-    /// Its work is safe in the repository, as this commit.
+    /// Reset the workspace: its work is safe in the repository, as this commit.
     Scrub(Oid),
-    /// It is ready, or may hold work that nobody has collected.
+    /// Leave the workspace alone: it is ready, or may hold work that nobody has collected.
     Nothing,
 }
 
 /// The use of one workspace, until this is dropped.
 pub struct Slot {
     pub number: usize,
-    /// It has work that nobody has collected, so `driver clean` must leave it.
+    /// The workspace has work that nobody has collected, so `driver clean` must leave it.
     pub holds_work: bool,
     pool: Pool,
 }
@@ -146,7 +146,7 @@ impl Slot {
         scrubbed.lock().await.take()
     }
 
-    /// Frees it, and says that nothing in it is needed any more.
+    /// Frees the slot, and marks its workspace as holding nothing that is still needed.
     pub fn release(mut self, collected_as: Oid) {
         self.holds_work = false;
         self.pool.slots.lock().state(self.number).prewarm = Prewarm::Scrub(collected_as);

@@ -94,7 +94,7 @@ impl UsersRefs {
         Ok(repo.merge_base(start, commit)?.unwrap_or(commit))
     }
 
-    /// The files that hold them, by their paths in a git folder.
+    /// The files that store these refs, by their paths in a git folder.
     pub(super) fn files(&self) -> Vec<(String, String)> {
         let packed = self.ids.iter().map(|(name, id)| format!("{id} {name}\n"));
         let mut files = vec![("packed-refs".to_owned(), packed.collect())];

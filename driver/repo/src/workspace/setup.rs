@@ -11,7 +11,7 @@ use super::{Contents, Workspace, WorkspaceConfig, is_build_cache};
 use crate::git::{self, Oid, Repo};
 
 const RECORD_FILE: &str = "setup-v1.json";
-/// A folder with more entries than this is taken whole, as one of dependencies.
+/// A folder with more entries than this is treated as one output, like a folder of dependencies.
 const MOST_LISTED: usize = 200;
 
 /// The last `setup` that succeeded in a workspace.
@@ -21,7 +21,7 @@ pub(super) struct Setup {
     /// The command, and where it ran.
     identity: String,
     files: String,
-    /// These are kept from one use to the next, and never committed.
+    /// What `setup` made. These paths are kept from one use to the next, and never committed.
     pub outputs: Vec<PathBuf>,
     empty_folders: Vec<PathBuf>,
 }

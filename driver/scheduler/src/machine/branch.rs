@@ -30,7 +30,8 @@ impl Scheduler {
         }
     }
 
-    /// Accepts the move, unless it could be an agent's way round the rules.
+    /// Accepts someone else's move of the branch, unless it could be an agent's way round the
+    /// rules.
     pub(super) fn tip_moved(&mut self, moved: ForeignMove) {
         let tip = moved.tip;
         if self.queue.is_landing() || tip == self.queue.tip {
@@ -43,8 +44,8 @@ impl Scheduler {
             let paths = moved.protected;
             return self.stop(Reason::ProtectedChanged { tip, paths });
         }
-        // In place, the tip cannot be checked apart from the unit's work. And a hand-in may itself
-        // be part of the tip.
+        // Only a pooled run of the job gates the new tip. In place, the tip cannot be checked apart
+        // from the unit's work, and handed-in work may itself be part of the tip.
         if self.config.checkout == Checkout::Pooled && self.config.scope == Scope::Job {
             self.queue.foreign_tip = Some(tip);
         }

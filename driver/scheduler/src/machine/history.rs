@@ -22,7 +22,7 @@ impl Used {
             Closing::Free => {}
             Closing::Charged => self.attempts += 1,
             Closing::SentBack => self.review_rounds += 1,
-            // Only a person opens such a unit again, and that starts a new set of attempts.
+            // Only a person reopens an exhausted unit, and that starts a new set of attempts.
             Closing::Exhausted => self.attempts = 0,
             Closing::Landed | Closing::Dropped | Closing::Asked => {
                 self.attempts = 0;

@@ -34,13 +34,13 @@ struct Session {
     /// The part of the dollar limit that is set aside for it.
     share_micro_usd: u64,
     told_to_stop: bool,
-    /// An earlier run left it open, and what it has spent is not known yet.
+    /// An earlier run left the session open, and what it has spent is not known yet.
     unheard: bool,
 }
 
 impl Session {
     fn report(&mut self, spend: Spend, now: Millis) {
-        // One that was attached to began before this run did.
+        // A session that this run attached to began before the run did.
         let began = now.saturating_sub(spend[Resource::SessionMillis]);
         self.started = Some(self.started.map_or(began, |known| known.min(began)));
         self.spend = self.spend.max(spend);
@@ -67,7 +67,8 @@ pub struct Scheduler {
     /// A session owns its workspace from its start until its work is collected.
     workspaces: BTreeMap<UnitId, usize>,
     providers: BTreeMap<ProviderId, Provider>,
-    /// Units in flight that a person has dropped. That holds unless they are landing already.
+    /// Units in flight that a person has dropped. The drop takes effect unless they are landing
+    /// already.
     dropping: BTreeSet<UnitId>,
     /// Units in flight whose work an outside agent committed on the branch itself.
     on_branch: BTreeSet<UnitId>,
@@ -137,7 +138,7 @@ impl Scheduler {
             self.hear(event);
             self.act();
         } else if let Event::Planned { units, .. } = event {
-            // The caller may still ask for their states.
+            // The run has ended, but the caller may still ask for the new units' states.
             self.plan.update(units);
         }
         std::mem::take(&mut self.out.actions)

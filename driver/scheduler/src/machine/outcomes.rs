@@ -8,7 +8,7 @@ use crate::{
 };
 use base::checkout::Checkout;
 
-/// So many unfinished sessions in a row cost an attempt, or such a unit would never end.
+/// This many unfinished sessions in a row cost an attempt, or the unit could run for ever.
 const MOST_UNFINISHED: u32 = 5;
 
 impl Scheduler {
@@ -18,7 +18,8 @@ impl Scheduler {
             return;
         };
         if end.outcome == Outcome::Uncollected {
-            // It keeps its workspace and stays `Working`, so that nothing overwrites its work.
+            // The unit keeps its workspace and stays `Working`, so that nothing overwrites its
+            // work.
             self.plan.charge(Some(unit), end.spend.max(session.spend));
             return self.stop(Reason::Uncollected(unit));
         }
@@ -53,8 +54,8 @@ impl Scheduler {
     /// Counts the session's cost, and what its end says of its provider.
     fn account_for(&mut self, end: &SessionEnd, session: &Session) {
         let mut spend = end.spend;
-        // Its own clock may fall just short of the limit at which ours stopped it, and it must not
-        // be started again for the difference.
+        // The session's own clock may fall just short of the limit at which we stopped it. Charge
+        // our figure, or the unit would start again for the difference.
         if session.told_to_stop {
             let stopped_at = session.spend[Resource::SessionMillis];
             spend[Resource::SessionMillis] = spend[Resource::SessionMillis].max(stopped_at);
@@ -134,7 +135,8 @@ impl Scheduler {
         let used = self.plan.used_mut(unit);
         used.count(match verdict {
             Verdict::Landed { .. } => Closing::Landed,
-            // Even the last attempt is only counted, since it may yet be refunded.
+            // Even the last attempt counts as `Charged` and not `Exhausted`, since it may yet be
+            // refunded.
             Verdict::Failed { .. } | Verdict::CutOff => Closing::Charged,
             Verdict::Asked | Verdict::Escalated(_) => Closing::Asked,
             Verdict::SentBack => Closing::SentBack,

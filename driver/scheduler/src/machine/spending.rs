@@ -3,7 +3,7 @@
 use super::Scheduler;
 use crate::{Millis, ProviderId, Resource, Spend, SpentBudget, UnitId};
 
-/// One cent. A CLI refuses a limit of nothing.
+/// One cent, since agent CLIs refuse a limit of zero.
 const SMALLEST_SHARE_MICRO_USD: u64 = 10_000;
 
 impl Scheduler {

@@ -79,7 +79,8 @@ impl Scheduler {
             && self.knows_what_is_left()
     }
 
-    /// A session that ran on while no driver did may have used the budget up.
+    /// False while the spend of a session from an earlier run is unknown, since it may have used
+    /// the budget up.
     fn knows_what_is_left(&self) -> bool {
         !self.config.limits.has_metered() || self.sessions.values().all(|session| !session.unheard)
     }

@@ -23,7 +23,7 @@ impl Mode {
 
     fn after(reason: &Reason) -> Self {
         match reason {
-            // After a lost lock, another trigger may be starting the same units.
+            // After a lost lock, another CI run may be starting the same units.
             Reason::Stopped(StopCause::Signal | StopCause::Error | StopCause::LockLost)
             | Reason::BranchRewritten(_)
             | Reason::ProtectedChanged { .. } => Self::Aborting,

@@ -1,10 +1,10 @@
-//! Failures that several units share, and that are therefore none of their faults.
+//! Failures that several units share, and for which no unit is therefore to blame.
 
 use std::collections::BTreeSet;
 
 use crate::{Failure, FailureKind, Reason, UnitId};
 
-/// So many different units in a row with one error show that the cause is not theirs.
+/// This many different units in a row with the same error show that the cause lies elsewhere.
 const SAME_ERROR_UNITS: usize = 3;
 
 /// The latest failures that share their text.

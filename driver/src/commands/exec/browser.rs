@@ -84,7 +84,7 @@ pub async fn run(args: Args) -> Result<ExecResult, Fault> {
     };
     let report = browser::run(&spec, terminal::err, stop).await;
     if temporary {
-        // This fails, as it should, if anything was saved.
+        // Removing the folder fails, as it should, if anything was saved in it.
         let _ = std::fs::remove_dir(&spec.artifacts);
     }
     Ok(report.into())

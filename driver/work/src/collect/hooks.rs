@@ -52,7 +52,8 @@ impl Collector<'_> {
                 None => return Ok(None),
             },
         };
-        // A fleet's worker could not hold the work back, and makes this trial before each session.
+        // Try the hooks without the work, to see who is to blame. A fleet's worker does that before
+        // each session instead, since it could not hold the work back.
         if !self.workspace.is_in_place() && self.cx.history.journal().is_some() {
             commit::try_rules(self.cx, &[self.unit], self.session.tip, cancel).await?;
         }

@@ -20,7 +20,7 @@ pub fn is_ignored(file: &LeftOut) -> bool {
 }
 
 impl Collector<'_> {
-    /// Those that may be source, each with the reason and the fix.
+    /// The ignored files that may be source, each with the reason and the fix.
     pub(super) fn ignored_files(&self, taken: &Taken) -> Result<Vec<(PathBuf, String)>> {
         let tree = &self.workspace.tree;
         let given = [self.workspace.never_committed(), taken.private.clone()].concat();

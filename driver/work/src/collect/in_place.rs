@@ -78,7 +78,7 @@ impl Source for InPlace {
         Ok(!is_users && path.file_name().is_some())
     }
 
-    /// They are not proven yet.
+    /// Takes the agent's commits off the branch, since they are not proven yet.
     fn take_commits_off(
         &self,
         collector: &Collector,

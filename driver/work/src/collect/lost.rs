@@ -10,7 +10,8 @@ use super::Collector;
 
 pub const WARNING: &str =
     "its workspace was deleted, and this session's work with it; no attempt was used";
-/// Such sessions cost no attempt, so only this keeps them from using up the budget.
+/// A session that loses its workspace costs no attempt, so only this limit keeps such sessions from
+/// using up the budget.
 const MOST_IN_A_ROW: usize = 3;
 
 impl Collector<'_> {
@@ -33,7 +34,7 @@ impl Collector<'_> {
         Ok(missing > 0 && self.source().was_deleted(self, missing, all)?)
     }
 
-    /// Whether it has gone since [`Self::is_lost`] looked.
+    /// Whether the workspace has gone since [`Self::is_lost`] looked.
     pub(super) fn has_vanished(&self) -> bool {
         !files::is_real_folder(self.workspace.folder()) || !self.workspace.tree.index.is_file()
     }

@@ -41,7 +41,8 @@ pub struct Collector<'a> {
 
 #[derive(Default)]
 pub struct Collected {
-    /// Without whatever broke a rule, so that a retry can go on from it. `None` if it is lost.
+    /// The work without whatever broke a rule, so that a retry can go on from it. `None` if it is
+    /// lost.
     pub work: Option<KeptWork>,
     pub refusal: Option<Failure>,
     /// For the user.
@@ -49,7 +50,7 @@ pub struct Collected {
 }
 
 impl Collected {
-    /// Puts it in the session's record, and gives all that the user is to be warned of.
+    /// Puts the result in the session's record, and gives the warnings for the user.
     pub fn enter(mut self, session: &mut Session) -> Vec<String> {
         session.stage = Stage::Collected;
         session.work = self.work;

@@ -122,8 +122,9 @@ impl Trial<'_> {
         blocking(|| Hooks::stage(cx, workspace, base, self.cancel))
     }
 
-    /// Hooks start a tool only for staged files of its kind, so some are staged first. Those may
-    /// break a rule that is younger than they are, so a hook that refuses them gets an empty commit.
+    /// Hooks start a tool only for staged files of its kind, so sample files are staged first. Old
+    /// files may break a newer rule, so a hook that refuses the samples is tried on an empty
+    /// commit.
     async fn pre_commit(&self) -> Result<()> {
         let may_be_red = self.cx.allows_red_hook;
         let is_apart = !self.workspace.is_in_place();
@@ -167,7 +168,8 @@ impl Trial<'_> {
     async fn messages(&self, units: &[&Unit]) -> Result<()> {
         let project = &self.cx.project;
         let hooks = self.stage(self.tip).await?;
-        // Every unit falls back on these, so they spare a trial of each.
+        // Every unit can fall back on the generic messages, so if the hooks accept one, no unit
+        // needs a trial.
         let generic = Wording::of(project, units[0]).generic();
         if hooks.choose(&generic, Writer::Driver).await?.is_ok() {
             return Ok(());

@@ -22,7 +22,8 @@ pub struct UsersFiles {
     pub root: PathBuf,
     /// `root`, and other folders that hold the same project.
     roots: Vec<PathBuf>,
-    /// Its commit when it was read. Work that lands moves it on, but builds nothing there.
+    /// The checkout's commit when it was read. Landings move the checkout on, but rebuild nothing
+    /// in it.
     pub head: Option<Oid>,
     pub tracked: BTreeSet<PathBuf>,
     /// The tracked symbolic links.

@@ -16,7 +16,7 @@ pub fn link(target: &Path, place: &Path) -> Result<()> {
     symlink(target, place).with_context(|| format!("cannot make the link {}", place.display()))
 }
 
-/// In order. None if it is no readable folder.
+/// The names in a folder, sorted. Empty if it cannot be read.
 pub fn names_in(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<PathBuf> = entries.map(|entry| entry.file_name().into()).collect();

@@ -56,7 +56,7 @@ pub struct Environment {
 /// What leads to the checkout on this machine. It is looked for once, when first needed.
 struct Survey {
     checkout: UsersFiles,
-    /// Those that get a layer.
+    /// The Pythons over which each workspace gets a virtualenv of its own.
     pythons: Vec<Python>,
     /// The checkout's own virtualenvs, which work in the view as they are.
     shared_pythons: Vec<Python>,
@@ -122,7 +122,7 @@ impl Environment {
         Ok(&self.survey()?.shared.paths)
     }
 
-    /// Those of [`Self::shared_paths`], as far as they have a place in this workspace.
+    /// Those of [`Self::shared_paths`] that have a place in this workspace.
     pub fn shared_with(&self, workspace: &Workspace) -> Result<Vec<PathBuf>> {
         let Survey {
             shared, checkout, ..
@@ -161,7 +161,7 @@ impl Environment {
         hidden
     }
 
-    /// Changes whenever a check might end otherwise for its environment alone.
+    /// A digest that changes whenever the environment alone might change a check's result.
     pub fn digest(&self, is_sandboxed: bool) -> Result<String> {
         if !is_sandboxed {
             return Ok(self.survey()?.digest.clone());
@@ -212,7 +212,8 @@ impl Environment {
             &shared.digest,
         )?;
         let mut shadows = search_paths::shadows(&checkout, &variables);
-        // In the view, only links into another worktree could lead astray.
+        // The view hides the checkout, so only links into another worktree could reach the user's
+        // code.
         if confinement.has_view() && repo.git_dir == repo.common_dir {
             shadows.clear();
         }

@@ -132,7 +132,8 @@ impl Shadow {
             let target = redirect.path(&real).unwrap_or(real);
             let place = files::make_room(&folder, name)?;
             if self.variable == "PATH" {
-                // A shell would pass over a link to a program that the work deleted, to the user's.
+                // Use a launcher: a shell would skip a link to a program that the work deleted, and
+                // run the user's copy.
                 write_launcher(&place, &target)?;
             } else {
                 disk::link(&target, &place)?;

@@ -16,7 +16,7 @@ use super::redirect::Redirect;
 use super::{disk, node};
 use crate::confinement::Confinement;
 
-/// Each holds the stamp of what the workspace was given.
+/// Records what the workspace was last given, to tell when that is out of date.
 const RECORD_FILE: &str = "shared-v1";
 
 pub struct Shared {
@@ -77,7 +77,8 @@ impl Shared {
         })
     }
 
-    /// Those that have a place in this workspace. Work may have deleted the package that one is for.
+    /// The shared paths that have a place in this workspace. The work may have deleted the package
+    /// that a path belongs to.
     pub fn placed_in<'a>(
         &'a self,
         checkout: &'a UsersFiles,
@@ -108,7 +109,7 @@ impl Shared {
         let is_current = fs::read(&record).unwrap_or_default() == stamp.as_bytes();
         if !is_current {
             files::remove(&record)?;
-            // What `setup` did to the last ones goes with them.
+            // What `setup` did to the old copies is lost with them, so it must run again.
             workspace.begin_setup()?;
             files::remove(&workspace.overlays())?;
         }

@@ -21,13 +21,13 @@ pub struct JobChange {
     pub redefined: Vec<Redefined>,
 }
 
-/// All that can change in a unit that exists. Its checks are not among it.
+/// All that a planner or a reviewer may change in an existing unit. Its checks cannot change.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Redefined {
     pub id: String,
     pub title: Option<String>,
     pub brief: Option<String>,
-    /// Beside those that it has.
+    /// Added to the unit's present dependencies.
     pub depends_on: Vec<String>,
 }
 

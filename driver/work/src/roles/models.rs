@@ -1,4 +1,4 @@
-//! Having work reviewed by another model than wrote it.
+//! Choosing a reviewer's model that differs from the models that wrote the work.
 
 use anyhow::{Result, bail};
 use base::exit::Refusal;
@@ -57,7 +57,7 @@ fn candidates(project: &Project, attempt: u32) -> Vec<Model> {
     rungs
 }
 
-/// The units that it names, or else all that it depends on. Whatever was added to its
+/// The units that the reviewer names, or else all that it depends on. Whatever was added to its
 /// dependencies during the job, by a planner or as a fix, counts too.
 fn reviewed<'a>(job: &'a Job, reviewer: &'a Unit) -> impl Iterator<Item = &'a Unit> {
     let fixes = format!("{}-fix-", reviewer.id);
@@ -129,7 +129,8 @@ fn no_other_model(unit: &Unit, authors: &[Model]) -> String {
     )
 }
 
-/// Before a run: a review that could be left with no model of its own. Fixes are implementers' work.
+/// Before a run: refuses a review for which every model may be an author's. Fixes count as
+/// implementers' work.
 pub fn problems(project: &Project, units: &[&Unit]) -> Option<Refusal> {
     let is_bound = |unit: &&&Unit| {
         project.settings.review_with_other_model

@@ -43,7 +43,7 @@ const RELAY_LIMITS: ContainerLimits = ContainerLimits {
 /// A running relay, and the host's end of it.
 pub(super) struct Relay {
     pub container: String,
-    /// Dropping them cuts the sandbox off.
+    /// Dropping these tasks cuts the sandbox off from the network.
     _tasks: JoinSet<()>,
 }
 

@@ -22,7 +22,7 @@ const IMAGE_VARIABLE: &str = "DRIVER_RELAY_IMAGE";
 pub(super) const FIX: &str = "Set DRIVER_RELAY_IMAGE to the driver's own container image, or use \
                               `\"network\": true`.";
 const REPOSITORY: &str = "driver-relay";
-/// Still this program after an upgrade has replaced its file.
+/// This path still names this program after an upgrade has replaced its file.
 const PROGRAM: &str = "/proc/self/exe";
 /// Images of other builds are left alone for this long, since those builds may be at work.
 const KEPT_SECONDS: i64 = 24 * 60 * 60;
@@ -80,7 +80,7 @@ fn libraries() -> io::Result<Vec<(PathBuf, PathBuf)>> {
     if cfg!(target_feature = "crt-static") {
         return Ok(Vec::new());
     }
-    // The loader lists them in place of running the program, which is all that `ldd` does.
+    // The loader lists the libraries in place of running the program, which is all that `ldd` does.
     let listing = Command::new(PROGRAM)
         .arg("--version")
         .env("LD_TRACE_LOADED_OBJECTS", "1")

@@ -40,19 +40,21 @@ pub(super) const ADAPTER: Adapter = Adapter {
     ..Adapter::DEFAULT
 };
 
-/// The others schedule work, leave the workspace or wait for a person, and all cost tokens.
+/// The tools that a session gets. The others schedule work, leave the workspace or wait for a
+/// person, and all cost tokens.
 const TOOLS: &str = "Bash,Read,Edit,Write,Grep,Glob,NotebookEdit,Task,Skill,WebFetch,WebSearch";
 
 const VARIABLES: [(&str, &str); 6] = [
-    // About 20 s. The default of 3 minutes hides a limit from the other sessions.
+    // Five retries take about 20 s. The default of 3 minutes hides a rate limit from the other
+    // sessions.
     ("CLAUDE_CODE_MAX_RETRIES", "5"),
     // A background command keeps the process alive after its result.
     ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
-    // So a long build has to fit in the foreground.
+    // With background tasks off, a long build has to fit in a foreground command.
     ("BASH_DEFAULT_TIMEOUT_MS", "600000"),
     // Its memory is kept by folder, and unrelated units take turns in a workspace.
     ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
-    // On a busy machine its first turn would have none of the driver's tools.
+    // Without this wait, the first turn on a busy machine would have none of the driver's tools.
     ("CLAUDE_CODE_MCP_STARTUP_WAIT_MS", "30000"),
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
 ];
@@ -96,7 +98,8 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     call.add(["--tools", &offered.join(",")]);
     call.add(["--allowedTools", &allowed.join(",")]);
 
-    // Outside a sandbox it will not skip permissions as root. Every tool is allowed then instead.
+    // Outside a sandbox, the CLI refuses to skip permissions as root. Every tool is then allowed
+    // instead.
     if request.skip_permissions && (request.sandboxed || !rustix::process::geteuid().is_root()) {
         call.add(["--dangerously-skip-permissions"]);
     } else {
@@ -209,7 +212,7 @@ fn limit(info: &Value) -> Event<'_> {
 
 fn result(line: &Value) -> Vec<Event<'_>> {
     let mut events = Vec::new();
-    // `usage` leaves out compaction and subagents, so it serves only where the other is missing.
+    // `usage` leaves out compaction and subagents, so it serves only where `modelUsage` is missing.
     let models = line["modelUsage"].as_object().into_iter().flatten();
     let models: Vec<_> = models
         .map(|(name, used)| (name, token_counts(used)))

@@ -40,7 +40,7 @@ const SETTINGS: [&str; 5] = [
     // Builds fetch packages, and tests listen on loopback.
     "sandbox_workspace_write.network_access=true",
     "features.unbounded_connection_retries=false",
-    // Offline, sending them holds the exit up by 5 s.
+    // Offline, sending analytics holds the exit up by 5 s.
     "analytics.enabled=false",
     r#"project_doc_fallback_filenames=["CLAUDE.md"]"#,
 ];
@@ -75,7 +75,7 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     call.add(["--output-schema", &schema]);
 
     if request.sandboxed {
-        // The container's home would be out of our sight, and its running totals with it.
+        // The driver cannot read the container's home, where Codex would keep its running totals.
         let home = request.scratch.join("codex-home");
         fs::create_dir_all(&home).map_err(at(&home))?;
         call.default_var("CODEX_HOME", utf8(&home)?);

@@ -43,7 +43,8 @@ pub(super) const ADAPTER: Adapter = Adapter {
 };
 
 const HOME: &str = "gemini-home";
-/// A project's own entry would win over one of the same name, and it serves the whole job.
+/// The MCP server's name. It differs from that of a project's own entry, which would win and serves
+/// the whole job.
 const SERVER: &str = "driver-unit";
 
 fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
@@ -214,7 +215,7 @@ fn retry_on_stderr(line: &[u8]) -> Option<AgentError> {
     Some(AgentError::from_api(None, &format!("Attempt {rest}")).transient())
 }
 
-/// After an API error it exits with the HTTP status, of which a byte is left.
+/// After an API error, Gemini exits with the HTTP status modulo 256.
 fn classify_by_exit(error: AgentError, exit: Exit) -> AgentError {
     const NO_LOGIN: i32 = 41;
     match exit {

@@ -51,7 +51,7 @@ pub(super) const ADAPTER: Adapter = Adapter {
 const SETTINGS: &str = "OPENCODE_CONFIG_CONTENT";
 
 fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
-    // Without a title it pays a model to think of one.
+    // Without a title, opencode pays a model to think of one.
     call.add(["run", "--format", "json", "--title", "driver"]);
     call.add_option("--model", request.model);
     call.default_var("OPENCODE_DISABLE_AUTOUPDATE", "1");

@@ -73,7 +73,8 @@ fn is_check(action: &Value) -> bool {
 }
 
 impl Export {
-    /// Nothing shows what a click does, so it counts as consequential until the user says otherwise.
+    /// The driver cannot see what a click does, so it counts as consequential until the user says
+    /// otherwise.
     fn effect(&self, number: usize, action: &Value) -> Effect {
         let typed = action["type"][1].as_str().unwrap_or_default();
         match verb(action) {

@@ -219,7 +219,7 @@ impl Attempt {
         Ok(Self { db, id, effect })
     }
 
-    /// The answer, if an earlier attempt forbids this one or makes it needless.
+    /// The reply to give, if an earlier attempt forbids this one or makes it needless.
     fn settled_already(&self, once: Option<&str>) -> Result<Option<Replayed>> {
         let earlier: Option<(String, u32, bool)> = (self.db.query_row(
             "SELECT id, step, status = 'done' FROM attempts WHERE effect = ? AND step IS NOT NULL

@@ -78,7 +78,8 @@ fn apply(
             target = place_beside(repo, path, obstacle, label, new.id);
             clashes.push(target.clone());
         }
-        // Recorded before it is written, or a kill would leave a note that passes for the user's.
+        // Record the note before writing it, or a kill would leave a note that passes for the
+        // user's file.
         note_written(repo, &target, new)?;
         let whole = repo.root.join(target);
         files::make_folder(whole.parent().unwrap_or(&repo.root))?;

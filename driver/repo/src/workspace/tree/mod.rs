@@ -1,7 +1,8 @@
 //! A folder of files under an index that only the driver uses.
 //!
 //! These commands run against the user's repository, never against the `.git` in the folder. So
-//! nothing that an agent does to that one (settings, hooks, stashes, `skip-worktree`) has a say.
+//! nothing that an agent does to that `.git` (settings, hooks, stashes, `skip-worktree`) affects
+//! them.
 
 mod adding;
 
@@ -24,7 +25,8 @@ pub struct Tree<'a> {
 }
 
 impl Tree<'_> {
-    /// Removes the index's lock. Only the driver uses this index, so a killed git has left it.
+    /// Removes the index's lock. Only the driver uses this index, so any lock was left by a killed
+    /// git.
     pub fn unlock_index(&self) -> Result<()> {
         files::remove(&self.index.with_extension("lock"))
     }
@@ -122,7 +124,7 @@ impl Tree<'_> {
         &self,
         paths: impl IntoIterator<Item = &'p PathBuf>,
     ) -> Result<Vec<(PathBuf, String)>> {
-        // With `./`, git takes no name for a pathspec with magic.
+        // The `./` keeps git from reading a name that starts with `:` as pathspec magic.
         let paths = Vec::from_iter(paths.into_iter().map(|path| Path::new(".").join(path)));
         if paths.is_empty() {
             return Ok(Vec::new());

@@ -35,14 +35,15 @@ impl Python {
             interpreter.version
         );
         files::write(&layer.join(CONFIG), config)?;
-        // The user's packages stay where they are, though they lie in a virtualenv that moves.
+        // The user's packages are still read from the user's virtualenv, so only checkout paths are
+        // redirected here.
         let to_workspace = Redirect::new(redirect.checkout, redirect.workspace);
         self.write_packages(&library, &to_workspace)?;
         self.write_programs(&layer, redirect)
     }
 
-    /// The user's `.pth` files are not read in a folder that is only on the path, so the layer's
-    /// own does what they do.
+    /// Python ignores the `.pth` files of a folder that is only on `sys.path`, so the layer's own
+    /// `.pth` file repeats what the user's do.
     fn write_packages(&self, library: &Path, redirect: &Redirect) -> Result<()> {
         let mut projects = Vec::new();
         let mut others = Vec::new();
@@ -136,7 +137,8 @@ impl Python {
         if !interpreter.is_virtualenv() {
             return Ok(());
         }
-        // Not links, since an installer might write through one to the user's program.
+        // The programs are not linked, since an installer might write through a link to the user's
+        // program.
         let users_bin = interpreter.prefix.join("bin");
         for name in disk::names_in(&users_bin) {
             let program = executors::process::find_program(users_bin.join(&name));
