@@ -9,9 +9,11 @@ use anyhow::{Context, Result, bail};
 use base::exit::Refusal;
 use checkpoints::settings::{FILE_NAME, Settings};
 use checkpoints::{JobFile, Problems, Snapshot};
+use executors::process::find_program;
+use guard::scripts::commands_of;
 use job::refusal;
 use repo::git::Repo;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tempfile::NamedTempFile;
 
 use super::conventions::Conventions;
@@ -55,7 +57,7 @@ impl Target {
         let mut conventions = Conventions::around(&root, &within(&root, &here).unwrap_or_default());
         let mut units_workdir = None;
         if settings_file.is_none() {
-            settings = serde_json::from_value(conventions.settings().into())?;
+            settings = serde_json::from_value(runnable(&conventions).0.into())?;
         } else if conventions.workdir == Path::new("") {
             conventions = Conventions::detect(&root, &settings.workdir_for(None));
         } else if conventions.workdir != settings.workdir_for(None) {
@@ -146,6 +148,7 @@ impl Target {
     pub fn propose_settings(&self) -> Result<Vec<String>> {
         let mut proposal = self.conventions.settings();
         let kinds = self.conventions.kinds.join(", ");
+        let mut notes = Vec::new();
         let heading = if let Some(file) = &self.settings_file {
             proposal.retain(|key, _| match key.as_str() {
                 _ if self.units_workdir.is_some() => false,
@@ -157,8 +160,9 @@ impl Target {
             format!("Found {kinds}. You may want to add to {}:", file.display())
         } else {
             let file = self.path.with_file_name(FILE_NAME);
+            (proposal, notes) = runnable(&self.conventions);
             if proposal.is_empty() || file == self.path {
-                return Ok(Vec::new());
+                return Ok(notes);
             }
             create(&file, &(serde_json::to_string_pretty(&proposal)? + "\n"))?;
             format!(
@@ -170,8 +174,29 @@ impl Target {
             .iter()
             .map(|(key, value)| format!("  \"{key}\": {value}"));
         let heading = (!proposal.is_empty()).then_some(heading);
-        Ok(heading.into_iter().chain(keys).collect())
+        Ok(heading.into_iter().chain(keys).chain(notes).collect())
     }
+}
+
+/// The proposed settings without the commands whose programs this machine lacks, since no run could
+/// start with those. Also gives a note on each.
+fn runnable(conventions: &Conventions) -> (Map<String, Value>, Vec<String>) {
+    let mut proposal = conventions.settings();
+    let mut notes = Vec::new();
+    for key in ["setup", "gate"] {
+        let Some(command) = proposal.get(key).cloned() else {
+            continue;
+        };
+        let commands = commands_of(command.as_str().unwrap_or_default());
+        let mut programs = commands.iter().filter_map(|words| words.first());
+        if let Some(program) = programs.find(|it| find_program(it).is_none()) {
+            proposal.shift_remove(key);
+            notes.push(format!(
+                "note: {program} was not found. Once it is installed, add to {FILE_NAME}: \"{key}\": {command}"
+            ));
+        }
+    }
+    (proposal, notes)
 }
 
 fn within(root: &Path, path: &Path) -> Option<PathBuf> {

@@ -47,6 +47,18 @@ fn a_job_made_in_a_sub_folder_is_done_there() {
 }
 
 #[test]
+fn a_command_whose_program_is_missing_is_named_and_not_written() {
+    let repo = monorepo();
+    repo.write("my pkgs/api/Makefile", "")
+        .write("my pkgs/api/package.json", r#"{"scripts": {"test": "x"}}"#)
+        .write("my pkgs/api/bun.lock", "");
+    in_api(&repo, &["new", "--template"])
+        .exits(0)
+        .says(r#"bun was not found. Once it is installed, add to driver.json: "gate""#);
+    assert!(!repo.read("my pkgs/api/driver.json").contains("bun"));
+}
+
+#[test]
 fn under_the_settings_of_another_folder_each_new_unit_gets_the_workdir() {
     let repo = monorepo();
     repo.settings(json!({"verify": "test -d web"}));
