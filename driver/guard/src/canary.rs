@@ -26,7 +26,7 @@ impl GuardRun<'_> {
         let Some(broken) = self.changes.with_broken_tests(names)? else {
             return Ok(Vec::new());
         };
-        let run = self.check_runner.on_tree(broken)?;
+        let run = self.check_runner.confirmed_on_tree(broken)?;
         if !run.is_some_and(|run| run.passed) {
             return Ok(Vec::new());
         }

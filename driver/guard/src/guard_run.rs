@@ -26,6 +26,9 @@ pub trait CheckRunner {
     /// Runs the check on a tree. A cached pass may be given, but never a cached failure, which may
     /// be a flake.
     fn on_tree(&self, tree: Oid) -> Result<Option<Arc<TestRun>>>;
+    /// The same, where a failure would speak for the work. Like one on the tip, it is then made sure
+    /// not to be a [collision](crate::collision).
+    fn confirmed_on_tree(&self, tree: Oid) -> Result<Option<Arc<TestRun>>>;
 }
 
 /// The guard's examination of one check that has passed on a unit's work.

@@ -6,6 +6,7 @@
 
 mod canary;
 mod changes;
+pub mod collision;
 pub mod command;
 pub mod expected_failure;
 mod guard_run;

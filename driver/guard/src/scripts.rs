@@ -69,7 +69,7 @@ pub fn scripts_of(line: &str, workdir: &Path) -> Vec<PathBuf> {
 }
 
 /// `None` for a path that leaves the repository.
-fn normal(path: &Path) -> Option<PathBuf> {
+pub(crate) fn normal(path: &Path) -> Option<PathBuf> {
     let mut parts = PathBuf::new();
     for part in path.components() {
         match part {

@@ -31,7 +31,7 @@ impl GuardRun<'_> {
         let without_change = if self.changes.is_the_work(tree)? {
             self.run
         } else {
-            stored = self.check_runner.on_tree(tree)?;
+            stored = self.check_runner.confirmed_on_tree(tree)?;
             let Some(run) = stored.as_deref() else {
                 return Ok(Strength::Unknown);
             };

@@ -1,6 +1,6 @@
 //! The checks of a unit, and which of them must still hold at the end.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use base::text;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::workdir;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Check {
     pub probe: Probe,
     pub sandbox: Option<Sandbox>,
@@ -20,6 +20,15 @@ pub struct Check {
     /// Where it starts, from the repository's root.
     #[serde(default, skip_serializing_if = "is_root")]
     pub workdir: PathBuf,
+    /// They decide when it runs and not what it finds, so they are no part of its identity.
+    #[serde(skip)]
+    pub exclusive: Vec<String>,
+}
+
+impl PartialEq for Check {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
 }
 
 fn is_root(folder: &Path) -> bool {
@@ -62,8 +71,30 @@ pub fn of_unit(unit: &Unit, settings: &Settings) -> Vec<Check> {
             sandbox: settings.sandbox_for(unit).cloned(),
             report: unit.tests_report.clone().or(settings.tests_report.clone()),
             workdir: settings.workdir_for(Some(unit)),
+            exclusive: exclusive_of(unit, settings).to_vec(),
         })
         .collect()
+}
+
+/// The names of what the unit's sessions and checks must have to themselves.
+pub fn exclusive_of<'a>(unit: &'a Unit, settings: &'a Settings) -> &'a [String] {
+    unit.exclusive.as_deref().unwrap_or(&settings.exclusive)
+}
+
+/// The names for what may run the tests of any of these units, as the gate does.
+pub fn shared_exclusive(units: &[&Unit], settings: &Settings) -> Vec<String> {
+    let kept = units.iter().filter(|unit| unit.status != Status::Dropped);
+    let own = kept.flat_map(|unit| unit.exclusive.iter().flatten());
+    let all: BTreeSet<_> = own.chain(&settings.exclusive).collect();
+    all.into_iter().cloned().collect()
+}
+
+/// Gives a unit that the driver adds the names of the units whose work it mends.
+pub fn give_exclusive_to(unit: &mut Unit, mended: &[&Unit], settings: &Settings) {
+    // A plain v1 file takes no such key, and has no unit with one.
+    if mended.iter().any(|it| it.exclusive.is_some()) {
+        unit.exclusive = Some(shared_exclusive(mended, settings));
+    }
 }
 
 /// Where checks of the whole job run: in the settings' sandbox, else in that of the first unit that
@@ -75,9 +106,12 @@ pub fn shared_sandbox<'a>(units: &[&'a Unit], settings: &'a Settings) -> Option<
 }
 
 pub fn gate<'a>(units: impl IntoIterator<Item = &'a Unit>, settings: &Settings) -> Option<Check> {
+    let probe = Probe::Shell(settings.gate.clone()?);
+    let units = Vec::from_iter(units);
     Some(Check {
-        probe: Probe::Shell(settings.gate.clone()?),
-        sandbox: shared_sandbox(&Vec::from_iter(units), settings).cloned(),
+        probe,
+        sandbox: shared_sandbox(&units, settings).cloned(),
+        exclusive: shared_exclusive(&units, settings),
         report: settings.tests_report.clone(),
         workdir: settings.workdir_for(None),
     })
@@ -219,12 +253,17 @@ fn with_units<'a>(
 }
 
 fn grouped<'a>(all: impl Iterator<Item = (Check, Option<&'a str>)>) -> Vec<(Check, Vec<&'a str>)> {
-    let mut found = Vec::new();
+    let mut found: Vec<(Check, Vec<&str>)> = Vec::new();
     let mut places = HashMap::new();
     for (check, unit) in all {
         let place = *places.entry(check.identity()).or_insert(found.len());
         if place == found.len() {
             found.push((check, Vec::new()));
+        } else {
+            let names = &mut found[place].0.exclusive;
+            names.extend(check.exclusive);
+            names.sort();
+            names.dedup();
         }
         found[place].1.extend(unit);
     }

@@ -10,7 +10,7 @@ use checkpoints::job::{Job, Role, Status, Unit};
 use checkpoints::journal::{Session, Stage};
 use checkpoints::settings::{Agent, Settings};
 use job::Project;
-use job::checks::Verifies;
+use job::checks::{Verifies, exclusive_of};
 use job::estimate::Experience;
 use job::protect::Protection;
 use scheduler::{Config, ProviderId, Scheduler, Start, UnitId, UnitKind, UnitState};
@@ -131,6 +131,7 @@ impl Plan {
                     ProviderId(known.unwrap_or(self.providers.len() - 1))
                 }),
                 touches: unit.touches.clone().unwrap_or_default(),
+                exclusive: exclusive_of(unit, &project.settings).to_vec(),
                 order: self.units.len() + id.0,
                 may_leave_gate_red: verifies.may_leave_gate_red(unit),
                 is_irreversible: unit.irreversible.is_some(),
@@ -235,7 +236,10 @@ fn config(ready: &Ready) -> Config {
 
     Config {
         jobs: settings.jobs,
-        verify_jobs: settings.verify_jobs.unwrap_or(settings.jobs),
+        verify_jobs: match settings.jobs {
+            1 => 1,
+            jobs => settings.verify_jobs.unwrap_or(jobs),
+        },
         max_attempts: settings.max_retries,
         max_review_rounds: settings.max_review_rounds,
         limits: job_limits(project),

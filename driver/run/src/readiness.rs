@@ -83,6 +83,7 @@ pub fn offer<'a>(
     });
     for (outlined, unit) in units.iter_mut().zip(&job.units) {
         outlined.provider = project.agent_for(unit).map(|_| ProviderId(0));
+        outlined.exclusive = job::checks::exclusive_of(unit, &project.settings).to_vec();
         outlined.limits = unit_limits(project, unit);
     }
     let ids = unit_ids(job);

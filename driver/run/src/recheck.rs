@@ -117,5 +117,6 @@ pub fn repair_unit(
     };
     let failing = Vec::from_iter(named.iter().map(|finding| &finding.check));
     checks::give_to(&mut repair, &failing, settings);
+    checks::give_exclusive_to(&mut repair, &plan.all(), settings);
     Ok(repair)
 }

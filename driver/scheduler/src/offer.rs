@@ -26,7 +26,7 @@ pub fn offer(
     let mut offer = Offer::default();
     for &(.., id) in plan.ready().flat_map(|(_, ranks)| ranks) {
         let reached = plan.budgets_reached(id, limits, plan.spent, plan.used(id).spend);
-        if reached.is_empty() && !waiting && !plan.are_files_in_use(id) {
+        if reached.is_empty() && !waiting && !plan.has_rival(id) {
             offer.free.push(id);
         }
         offer.spent_budgets.extend(reached);

@@ -93,12 +93,16 @@ impl Plan {
         taken.filter(|unit| self[*unit].state == UnitState::Leased)
     }
 
-    /// Whether a unit that is in flight or leased touches the same files.
-    pub fn are_files_in_use(&self, id: UnitId) -> bool {
-        self[id].touches.iter().any(|ours| {
-            let mut in_use = self.taken.iter().flat_map(|other| &self[*other].touches);
+    /// Whether a unit that is in flight or leased touches the same files, or has one of the same
+    /// `exclusive` names.
+    pub fn has_rival(&self, id: UnitId) -> bool {
+        let taken = || self.taken.iter().map(|other| &self[*other]);
+        let are_files_in_use = self[id].touches.iter().any(|ours| {
+            let mut in_use = taken().flat_map(|other| &other.touches);
             in_use.any(|theirs| (self.overlap)(ours, theirs))
-        })
+        });
+        let is_in_use = |name| taken().any(|other| other.exclusive.contains(name));
+        are_files_in_use || self[id].exclusive.iter().any(is_in_use)
     }
 
     pub fn used(&self, id: UnitId) -> Used {

@@ -15,6 +15,8 @@ pub struct Unit {
     /// `None` for a unit that needs no model.
     pub provider: Option<ProviderId>,
     pub touches: Vec<String>,
+    /// The names of what it must have to itself, from its start until its verdict.
+    pub exclusive: Vec<String>,
     pub estimate: Millis,
     /// Breaks ties, and is the whole order when `jobs` is 1.
     pub order: usize,

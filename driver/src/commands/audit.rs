@@ -35,6 +35,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let config = args.config.as_deref();
     let project = Project::open(&args.job.path()?, config, LoadFor::Read, |settings| {
+        settings.jobs = args.jobs.map_or(settings.jobs, usize::from);
         settings.verify_jobs = args.jobs.map(usize::from).or(settings.verify_jobs);
     })?;
     let audit = system::until_signal(async |cancel| {

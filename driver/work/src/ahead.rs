@@ -1,10 +1,11 @@
 //! Getting a workspace ready while sessions run, so that the next one need not wait for it.
 
-use base::cancel::Cancel;
+use base::cancel::{Cancel, Cancelled};
 use checkpoints::job::Sandbox;
 use repo::git::Oid;
 use repo::workspace::{Contents, Idle, Prewarm, Workspace};
 
+use super::limiter::Needs;
 use super::{WorkContext, blocking, setup};
 
 /// Errors are dropped: the session that takes the workspace meets them again, and reports them.
@@ -13,6 +14,7 @@ pub async fn do_prewarm(
     mut idle: Idle,
     tip: Oid,
     sandbox: Option<&Sandbox>,
+    exclusive: &[String],
     cancel: &Cancel,
 ) {
     let workspace = Workspace::at(&cx.project.repo, &cx.workspace_config, idle.folder.clone());
@@ -22,6 +24,8 @@ pub async fn do_prewarm(
         if let Prewarm::Scrub(collected) = prewarm {
             commit = collected;
         } else if cx.project.settings.setup.is_some() {
+            // It must not wait: a session that has the turn may be waiting for this workspace.
+            let _turn = cx.limiter.try_take(Needs::of(exclusive)).ok_or(Cancelled)?;
             let contents = Contents {
                 head: tip,
                 files: tip,

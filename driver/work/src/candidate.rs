@@ -6,8 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use base::cancel::Cancel;
 use checkpoints::job::Unit;
-use checkpoints::journal::{Failure, KeptWork, Session};
-use guard::TestRun;
+use checkpoints::journal::{CheckRun, Failure, KeptWork, Session};
 use job::checks::Check;
 use repo::git::{self, CommitRange, Oid};
 use repo::workspace::carried;
@@ -46,7 +45,7 @@ pub fn notes_of(repo: &git::Repo, kept: Option<&KeptWork>) -> Result<Vec<git::Ch
 #[derive(Clone, Default)]
 pub struct Baseline {
     /// The runs by [`Check::identity`]. The map is locked until all have ended.
-    pub(crate) runs: Arc<Mutex<HashMap<String, Arc<TestRun>>>>,
+    pub(crate) runs: Arc<Mutex<HashMap<String, CheckRun>>>,
     pub(crate) commit: Option<Oid>,
     pub(crate) began: Option<Instant>,
     pub cancel: Cancel,

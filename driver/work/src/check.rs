@@ -2,6 +2,8 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::Result;
 use base::cancel::Cancel;
@@ -12,13 +14,14 @@ use base::{clock, digest, text};
 use checkpoints::journal::{CheckRun, Purpose};
 use executors::agent::Exit;
 use executors::supervisor::Cut;
-use guard::{command, expected_failure};
+use guard::{collision, command, expected_failure};
 use job::checks::{Check, Probe};
 use repo::git::Oid;
 use repo::workspace::carried::Files;
 use repo::workspace::{Contents, Workspace};
 
 use super::launch::{Launch, Program};
+use super::limiter::Needs;
 pub use super::setup::SetupFailed;
 use super::test_results::{self, Reports};
 use super::{Use, WorkContext, base_commit, blocking, setup};
@@ -55,6 +58,10 @@ pub struct CachePolicy {
     pub is_cold: bool,
     /// Nobody waits for its result yet, so it may be cancelled to free its slot for another check.
     pub gives_way: bool,
+    /// It waits until nothing else runs.
+    pub is_alone: bool,
+    /// It is cancelled this long after it got its turn.
+    pub time_limit: Option<Duration>,
 }
 
 impl CheckTarget {
@@ -197,10 +204,44 @@ pub async fn execute(
     subject: &CheckTarget,
     cancel: &Cancel,
 ) -> Result<Checked> {
-    let _turn = cx.limiter.slot(subject.terms.gives_way, cancel).await?;
-    cx.runner()
-        .check(cx, CheckSpec { check, subject }, cancel)
-        .await
+    let terms = subject.terms;
+    let needs = Needs {
+        is_check: true,
+        is_alone: terms.is_alone,
+        gives_way: terms.gives_way.then(|| cancel.clone()),
+        ..Needs::of(&check.exclusive)
+    };
+    let turn = cx.limiter.take(needs, cancel).await?;
+    let spec = CheckSpec { check, subject };
+    let checked = match terms.time_limit {
+        Some(limit) => execute_within(cx, spec, limit, cancel).await?,
+        None => cx.runner().check(cx, spec, cancel).await?,
+    };
+    if let Ok(run) = &checked
+        && !run.passed
+        && !turn.had_company()
+        && !collision::is_suggested_by(&run.output)
+    {
+        cx.limiter.true_failures.lock().insert(run.id.clone());
+    }
+    Ok(checked)
+}
+
+async fn execute_within(
+    cx: &WorkContext,
+    spec: CheckSpec<'_>,
+    limit: Duration,
+    cancel: &Cancel,
+) -> Result<Checked> {
+    let own_cancel = Cancel::default();
+    let mut run = pin!(cx.runner().check(cx, spec, &own_cancel));
+    tokio::select! {
+        checked = &mut run => return checked,
+        () = tokio::time::sleep(limit) => {}
+        () = cancel.cancelled() => {}
+    }
+    own_cancel.cancel();
+    run.await
 }
 
 pub(crate) async fn run_here(

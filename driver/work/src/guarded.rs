@@ -1,11 +1,9 @@
 //! Running a check on the other trees that the test guard compares the work with.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
-use base::cancel::Cancel;
+use base::cancel::{Cancel, Cancelled};
 use base::checkout::Checkout;
 use base::text;
 use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose};
@@ -13,11 +11,11 @@ use guard::{CheckRunner, GuardRun, TestChanges, TestRules, TestRun};
 use job::checks::{Check, Probe};
 use repo::git::Oid;
 use tokio::runtime::Handle;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 pub use super::candidate::Baseline;
 use super::candidate::{Candidate, Proof};
-use super::check::{self, CachePolicy, CheckTarget, Checked, Try};
+use super::check::{self, CachePolicy, CheckTarget, Try};
 use super::collect::persons_touches;
 use super::{WorkContext, blocking, limiter, test_results};
 
@@ -45,27 +43,14 @@ impl Baseline {
             subject.unit = Some(unit);
             subject.terms.gives_way = true;
             for check in checks {
-                if let Ok(Some(run)) = run_on_tip(&cx, &check, &subject, &cancel).await {
+                let run = check::reuse_or_run(&cx, &check, &subject, Try::Baseline, &cancel);
+                if let Ok(Ok(run)) = run.await {
                     runs.insert(check.identity(), run);
                 }
             }
         };
         (baseline, work)
     }
-}
-
-async fn run_on_tip(
-    cx: &WorkContext,
-    check: &Check,
-    subject: &CheckTarget,
-    cancel: &Cancel,
-) -> Result<Option<Arc<TestRun>>> {
-    let run = check::reuse_or_run(cx, check, subject, Try::Baseline, cancel).await?;
-    Ok(results_of(cx, run))
-}
-
-fn results_of(cx: &WorkContext, checked: Checked) -> Option<Arc<TestRun>> {
-    test_results::load(cx, &checked.ok()?).map(Arc::new)
 }
 
 /// One check of one candidate. Its methods block.
@@ -80,51 +65,32 @@ pub struct CandidateCheck<'a> {
 
 impl CheckRunner for CandidateCheck<'_> {
     fn on_tip(&self, exactly: bool) -> Result<Option<Arc<TestRun>>> {
-        let Candidate { baseline, onto, .. } = self.candidate;
-        // A baseline from an older tip will do, unless the work changes nothing on this one: a
-        // unit that landed meanwhile may have done it.
-        let baseline_will_do = baseline.commit == Some(*onto)
-            || (baseline.commit.is_some() && !exactly && self.candidate.commit != *onto);
-        // Unless the baseline is needed `exactly`, as for work that touches tests, wait for it no
-        // longer than this.
-        let patience = limiter::patience(self.run.duration_ms);
-        Handle::current().block_on(async {
-            if baseline_will_do {
-                let deadline = baseline.began.unwrap_or_else(Instant::now) + patience;
-                let found = tokio::select! {
-                    biased;
-                    runs = baseline.runs.lock() => runs.get(&self.check.identity()).cloned(),
-                    () = sleep_until(deadline), if !exactly => return Ok(None),
-                    () = self.cancel.cancelled() => None,
-                };
-                if found.is_some() {
-                    return Ok(found);
-                }
-            }
-            let subject = CheckTarget {
-                commit: *onto,
-                carried: self.cx.carried_now()?,
-                ..self.subject(Purpose::Baseline)?
-            };
-            let was_cancelled = baseline.cancel.is_cancelled();
-            if was_cancelled && !exactly {
-                self.on_tip_within(patience, &subject).await
-            } else {
-                run_on_tip(self.cx, self.check, &subject, self.cancel).await
+        let subject = CheckTarget {
+            commit: self.candidate.onto,
+            carried: self.cx.carried_now()?,
+            ..self.subject(Purpose::Baseline)?
+        };
+        self.results_of(async {
+            match self.run_on_tip(subject.clone(), exactly).await? {
+                // For work that has failed, the tip is no evidence.
+                Some(run) if self.run.passed => self.confirm(run, subject).await,
+                run => Ok(run),
             }
         })
     }
 
     fn on_tree(&self, tree: Oid) -> Result<Option<Arc<TestRun>>> {
-        let repo = &self.cx.project.repo;
-        let message = "Work and tests, mixed for the guard";
-        let commit = repo.commit(tree, [self.candidate.onto], message)?;
-        let subject = CheckTarget {
-            commit,
-            ..self.subject(Purpose::Guard)?
-        };
-        let run = check::reuse_or_run(self.cx, self.check, &subject, Try::First, self.cancel);
-        Ok(results_of(self.cx, Handle::current().block_on(run)?))
+        self.results_of(self.run_on(&self.subject_of(tree)?, Try::First))
+    }
+
+    fn confirmed_on_tree(&self, tree: Oid) -> Result<Option<Arc<TestRun>>> {
+        let subject = self.subject_of(tree)?;
+        self.results_of(async {
+            match self.run_on(&subject, Try::First).await? {
+                Some(run) => self.confirm(run, subject).await,
+                None => Ok(None),
+            }
+        })
     }
 }
 
@@ -149,22 +115,67 @@ impl CandidateCheck<'_> {
         })
     }
 
-    async fn on_tip_within(
+    fn subject_of(&self, tree: Oid) -> Result<CheckTarget> {
+        let repo = &self.cx.project.repo;
+        let message = "Work and tests, mixed for the guard";
+        Ok(CheckTarget {
+            commit: repo.commit(tree, [self.candidate.onto], message)?,
+            ..self.subject(Purpose::Guard)?
+        })
+    }
+
+    fn results_of(
         &self,
-        limit: Duration,
-        subject: &CheckTarget,
+        run: impl Future<Output = Result<Option<CheckRun>>>,
     ) -> Result<Option<Arc<TestRun>>> {
-        let cancel = Cancel::default();
-        let mut run = pin!(run_on_tip(self.cx, self.check, subject, &cancel));
-        tokio::select! {
-            run = &mut run => return run,
-            () = sleep(limit) => {}
-            () = self.cancel.cancelled() => {}
+        let run = Handle::current().block_on(run)?;
+        Ok(run.and_then(|run| test_results::load(self.cx, &run).map(Arc::new)))
+    }
+
+    /// `None` if `setup` fails there, or if the subject's time limit ends it.
+    pub(crate) async fn run_on(
+        &self,
+        subject: &CheckTarget,
+        this_try: Try<'_>,
+    ) -> Result<Option<CheckRun>> {
+        match check::reuse_or_run(self.cx, self.check, subject, this_try, self.cancel).await {
+            Err(error) if error.is::<Cancelled>() && subject.terms.time_limit.is_some() => {
+                self.cancel.check()?;
+                Ok(None)
+            }
+            checked => Ok(checked?.ok()),
         }
-        cancel.cancel();
-        let late = run.await.unwrap_or_default();
-        self.cancel.check()?;
-        Ok(late)
+    }
+
+    async fn run_on_tip(
+        &self,
+        mut subject: CheckTarget,
+        exactly: bool,
+    ) -> Result<Option<CheckRun>> {
+        let Candidate { baseline, onto, .. } = self.candidate;
+        // A baseline from an older tip will do, unless the work changes nothing on this one: a
+        // unit that landed meanwhile may have done it.
+        let baseline_will_do = baseline.commit == Some(*onto)
+            || (baseline.commit.is_some() && !exactly && self.candidate.commit != *onto);
+        // Unless the baseline is needed `exactly`, as for work that touches tests, wait for it no
+        // longer than this.
+        let patience = limiter::patience(self.run.duration_ms);
+        if baseline_will_do {
+            let deadline = baseline.began.unwrap_or_else(Instant::now) + patience;
+            let found = tokio::select! {
+                biased;
+                runs = baseline.runs.lock() => runs.get(&self.check.identity()).cloned(),
+                () = sleep_until(deadline), if !exactly => return Ok(None),
+                () = self.cancel.cancelled() => None,
+            };
+            if let Some(run) = found.filter(|run| test_results::is_kept(self.cx, run)) {
+                return Ok(Some(run));
+            }
+        }
+        if baseline.cancel.is_cancelled() && !exactly {
+            subject.terms.time_limit = Some(patience);
+        }
+        self.run_on(&subject, Try::Baseline).await
     }
 
     /// For a check that has passed.

@@ -8,6 +8,7 @@ pub mod check;
 pub mod collect;
 pub mod commit;
 pub mod confinement;
+mod confirm;
 pub mod environment;
 pub mod equipment;
 pub mod guarded;
@@ -29,6 +30,7 @@ mod setup;
 mod spec;
 pub mod template;
 mod test_results;
+pub mod turns;
 pub mod verdict;
 mod view;
 
@@ -113,7 +115,7 @@ pub struct WorkContext {
     /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
     pools: [[Pool; 2]; 2],
     images: tokio::sync::Mutex<HashMap<String, String>>,
-    limiter: limiter::CheckLimiter,
+    limiter: limiter::Limiter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,7 +169,7 @@ impl WorkContext {
             images: Default::default(),
             allows_red_hook: false,
             fleet: None,
-            limiter: limiter::CheckLimiter::new(project.settings.verify_jobs),
+            limiter: limiter::Limiter::new(&project.settings),
             project,
             history: History::default(),
             paths,

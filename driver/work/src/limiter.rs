@@ -1,6 +1,11 @@
-//! Limiting how many checks run at once, and keeping equal checks from running side by side.
+//! Which of the user's commands may run at once: `-j 1`, `verify_jobs` and `exclusive`.
+//!
+//! The scheduler keeps units with a name in common apart. It knows nothing of the single runs behind
+//! a verdict, such as the baseline, so every session and every run takes a [`Turn`] here. Turns
+//! that conflict are given in the order of asking, so none starves. A turn gets all that it needs
+//! at once, and its holder never asks for another, so there is no deadlock.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -9,8 +14,9 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use base::cancel::{Cancel, Cancelled};
 use base::clock;
+use checkpoints::settings::Settings;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedMutexGuard, Semaphore, SemaphorePermit};
+use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio::time::{Instant, sleep};
 
 const LEAST_PATIENCE: Duration = Duration::from_secs(20);
@@ -22,71 +28,218 @@ pub fn patience(usual_ms: u64) -> Duration {
     LEAST_PATIENCE.max(Duration::from_millis(usual_ms) * 3)
 }
 
-pub struct CheckLimiter {
-    /// Runs on the same inputs take turns, so that the second can use the first's result.
+/// What a session or a check must have to itself.
+#[derive(Clone, Default)]
+pub struct Needs {
+    /// From `exclusive`.
+    pub names: Vec<String>,
+    /// It counts towards `verify_jobs`.
+    pub is_check: bool,
+    /// Nothing at all may run beside it.
+    pub is_alone: bool,
+    /// Ends it, if it takes too long while something that does not give way waits for it.
+    pub gives_way: Option<Cancel>,
+}
+
+impl Needs {
+    pub fn of(names: &[String]) -> Self {
+        Self {
+            names: names.to_vec(),
+            ..Self::default()
+        }
+    }
+}
+
+struct Entry {
+    needs: Needs,
+    /// `None` while it waits.
+    began: Option<Instant>,
+    had_company: bool,
+    wake: Arc<Notify>,
+}
+
+/// The turns that are held or waited for, in the order of asking.
+struct Queue {
+    entries: BTreeMap<u64, Entry>,
+    issued: u64,
+    is_serial: bool,
+    verify_jobs: usize,
+}
+
+/// What some turns need between them.
+#[derive(Default)]
+struct Taken {
+    names: HashSet<String>,
+    is_any: bool,
+    is_all: bool,
+}
+
+impl Taken {
+    fn add(&mut self, needs: &Needs) {
+        self.names.extend(needs.names.iter().cloned());
+        self.is_any = true;
+        self.is_all |= needs.is_alone;
+    }
+
+    fn keeps_out(&self, needs: &Needs, is_serial: bool) -> bool {
+        self.is_all
+            || (self.is_any && (needs.is_alone || is_serial))
+            || needs.names.iter().any(|name| self.names.contains(name))
+    }
+}
+
+impl Queue {
+    fn running(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values().filter(|it| it.began.is_some())
+    }
+
+    fn free_slots(&self) -> usize {
+        let checks = self.running().filter(|it| it.needs.is_check);
+        self.verify_jobs.saturating_sub(checks.count())
+    }
+
+    /// Starts each turn that conflicts with none that runs, and with none that was asked for earlier.
+    fn admit(&mut self) {
+        let mut taken = Taken::default();
+        self.running().for_each(|it| taken.add(&it.needs));
+        let mut free_slots = self.free_slots();
+        for entry in self.entries.values_mut().filter(|it| it.began.is_none()) {
+            let slots = usize::from(entry.needs.is_check);
+            if slots <= free_slots && !taken.keeps_out(&entry.needs, self.is_serial) {
+                free_slots -= slots;
+                entry.began = Some(Instant::now());
+                entry.wake.notify_one();
+            }
+            taken.add(&entry.needs);
+        }
+        if self.running().count() > 1 {
+            for entry in self.entries.values_mut() {
+                entry.had_company |= entry.began.is_some();
+            }
+        }
+    }
+
+    fn conflict(&self, one: &Needs, other: &Needs) -> bool {
+        let mut taken = Taken::default();
+        taken.add(one);
+        taken.keeps_out(other, self.is_serial)
+    }
+}
+
+/// A place in the queue, and then the right to run, until it is dropped.
+pub struct Turn {
+    queue: Arc<Mutex<Queue>>,
+    number: u64,
+}
+
+impl Turn {
+    /// Whether anything else has run during it.
+    pub fn had_company(&self) -> bool {
+        self.queue.lock().entries[&self.number].had_company
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let mut queue = self.queue.lock();
+        queue.entries.remove(&self.number);
+        queue.admit();
+    }
+}
+
+pub struct Limiter {
+    queue: Arc<Mutex<Queue>>,
+    /// Runs on the same inputs follow each other, so that the second can use the first's result.
     by_inputs: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
-    /// One for each of `verify_jobs`. The scheduler does not count baseline runs, but a user who
-    /// sets that may have checks that cannot run side by side.
-    slots: Semaphore,
-    /// The running checks that give way, each with the time at which it began.
-    yielding: Mutex<Vec<Weak<(Instant, Cancel)>>>,
+    /// The ids of failed runs that no collision can explain.
+    pub(crate) true_failures: Mutex<HashSet<String>>,
     longest_ms: AtomicU64,
     pub since_ms: u64,
 }
 
-pub struct CheckPermit<'a> {
-    _slot: SemaphorePermit<'a>,
-    _holder: Arc<(Instant, Cancel)>,
-}
-
-impl CheckLimiter {
-    pub fn new(verify_jobs: Option<usize>) -> Self {
-        let slots = verify_jobs.unwrap_or(usize::MAX);
+impl Limiter {
+    pub fn new(settings: &Settings) -> Self {
+        let queue = Queue {
+            entries: BTreeMap::new(),
+            issued: 0,
+            is_serial: settings.jobs == 1,
+            verify_jobs: settings.verify_jobs.unwrap_or(usize::MAX).max(1),
+        };
         Self {
+            queue: Arc::new(Mutex::new(queue)),
             by_inputs: Mutex::default(),
-            slots: Semaphore::new(slots.clamp(1, Semaphore::MAX_PERMITS)),
-            yielding: Mutex::default(),
+            true_failures: Mutex::default(),
             longest_ms: AtomicU64::new(0),
             since_ms: clock::now_ms(),
         }
     }
 
-    /// Waits for any other run on the same inputs.
+    /// Waits for any other run on the same inputs. Call it before [`Self::take`].
     pub async fn lock_inputs(&self, inputs: &str, cancel: &Cancel) -> Result<OwnedMutexGuard<()>> {
-        let turn = {
+        let lock = {
             let mut all = self.by_inputs.lock();
-            all.retain(|_, turn| turn.strong_count() > 0);
-            let turn = all.get(inputs).and_then(Weak::upgrade).unwrap_or_default();
-            all.insert(inputs.to_owned(), Arc::downgrade(&turn));
-            turn
+            all.retain(|_, lock| lock.strong_count() > 0);
+            let lock = all.get(inputs).and_then(Weak::upgrade).unwrap_or_default();
+            all.insert(inputs.to_owned(), Arc::downgrade(&lock));
+            lock
         };
         tokio::select! {
-            turn = turn.lock_owned() => Ok(turn),
+            guard = lock.lock_owned() => Ok(guard),
             () = cancel.cancelled() => bail!(Cancelled),
         }
     }
 
-    /// Waits for a free slot. A check that `gives_way` is cancelled if it takes too long while one
-    /// that does not is waiting.
-    pub async fn slot(&self, gives_way: bool, cancel: &Cancel) -> Result<CheckPermit<'_>> {
-        let mut free = pin!(self.slots.acquire());
-        let slot = loop {
-            tokio::select! {
-                slot = &mut free => break slot?,
-                () = cancel.cancelled() => bail!(Cancelled),
-                () = sleep(LOOK_EVERY), if !gives_way => self.cancel_slow_baselines(),
-            }
+    fn enter(&self, needs: Needs, began: Option<Instant>) -> (Turn, Arc<Notify>) {
+        let wake = Arc::new(Notify::new());
+        let entry = Entry {
+            needs,
+            began,
+            had_company: false,
+            wake: Arc::clone(&wake),
         };
-        let holder = Arc::new((Instant::now(), cancel.clone()));
-        if gives_way {
-            let mut yielding = self.yielding.lock();
-            yielding.retain(|holder| holder.strong_count() > 0);
-            yielding.push(Arc::downgrade(&holder));
+        let mut queue = self.queue.lock();
+        queue.issued += 1;
+        let number = queue.issued;
+        queue.entries.insert(number, entry);
+        queue.admit();
+        let queue = Arc::clone(&self.queue);
+        (Turn { queue, number }, wake)
+    }
+
+    /// Waits for a turn.
+    pub async fn take(&self, needs: Needs, cancel: &Cancel) -> Result<Turn> {
+        let (turn, wake) = self.enter(needs.clone(), None);
+        self.wait(wake.notified(), &needs, cancel).await?;
+        Ok(turn)
+    }
+
+    /// A turn, if it can be had at once.
+    pub fn try_take(&self, needs: Needs) -> Option<Turn> {
+        let (turn, _) = self.enter(needs, None);
+        let has_begun = self.queue.lock().entries[&turn.number].began.is_some();
+        has_begun.then_some(turn)
+    }
+
+    /// The turn of a session that runs already, since an earlier run started it.
+    pub fn adopt(&self, needs: Needs) -> Turn {
+        self.enter(needs, Some(Instant::now())).0
+    }
+
+    pub fn conflict(&self, one: &Needs, other: &Needs) -> bool {
+        self.queue.lock().conflict(one, other)
+    }
+
+    /// Waits for `event`. Meanwhile it ends the slow runs that give way, if they keep `needs` out.
+    pub async fn wait(&self, event: impl Future, needs: &Needs, cancel: &Cancel) -> Result<()> {
+        let mut event = pin!(event);
+        loop {
+            tokio::select! {
+                biased;
+                _ = &mut event => return Ok(()),
+                () = cancel.cancelled() => bail!(Cancelled),
+                () = sleep(LOOK_EVERY), if needs.gives_way.is_none() => self.end_slow_runs(needs),
+            }
         }
-        Ok(CheckPermit {
-            _slot: slot,
-            _holder: holder,
-        })
     }
 
     /// Notes how long a check took that ended by itself.
@@ -94,13 +247,71 @@ impl CheckLimiter {
         self.longest_ms.fetch_max(ms, Ordering::Relaxed);
     }
 
-    fn cancel_slow_baselines(&self) {
+    fn end_slow_runs(&self, waiting: &Needs) {
         let patience = patience(self.longest_ms.load(Ordering::Relaxed));
-        for holder in self.yielding.lock().iter().filter_map(Weak::upgrade) {
-            let (began, cancel) = &*holder;
-            if began.elapsed() >= patience {
+        let queue = self.queue.lock();
+        let lacks_a_slot = waiting.is_check && queue.free_slots() == 0;
+        for entry in queue.running() {
+            if let Some(cancel) = &entry.needs.gives_way
+                && entry.began.is_some_and(|it| it.elapsed() >= patience)
+                && (lacks_a_slot || queue.conflict(&entry.needs, waiting))
+            {
                 cancel.cancel();
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Asks for turns in this order, and gives those that run after each of `ends` has ended. A
+    /// letter is a name, `?` marks a check, and `!` one that must be alone.
+    fn running(settings: &Settings, asked: &[&str], ends: &[usize]) -> Vec<usize> {
+        let limiter = Limiter::new(settings);
+        let ask = |text: &&str| {
+            let needs = Needs {
+                names: text
+                    .matches(char::is_alphabetic)
+                    .map(String::from)
+                    .collect(),
+                is_check: text.contains('?'),
+                is_alone: text.contains('!'),
+                gives_way: None,
+            };
+            Some(limiter.enter(needs, None).0)
+        };
+        let mut turns: Vec<_> = asked.iter().map(ask).collect();
+        ends.iter().for_each(|place| turns[*place] = None);
+        let runs = |turn: &Turn| limiter.queue.lock().entries[&turn.number].began.is_some();
+        let places = 0..turns.len();
+        Vec::from_iter(places.filter(|place| turns[*place].as_ref().is_some_and(runs)))
+    }
+
+    #[test]
+    fn turns_that_conflict_are_given_in_order_and_others_pass_them() {
+        let mut settings = Settings {
+            verify_jobs: Some(1),
+            ..Settings::default()
+        };
+        for (asked, ends, expected) in [
+            (&["a", "b", "a", ""][..], &[][..], &[0, 1, 3][..]),
+            (&["a", "ab", "b", "c"], &[], &[0, 3]),
+            (&["a", "ab", "b", "c"], &[0], &[1, 3]),
+            (&["a", "ab", "b", "c"], &[1], &[0, 2, 3]),
+            (&["a", "a?", "?", "?"], &[], &[0, 2]),
+            (&["a", "a?", "?", "?"], &[0, 2], &[1]),
+            (&["", "!", ""], &[], &[0]),
+            (&["", "!", ""], &[0], &[1]),
+        ] {
+            assert_eq!(
+                running(&settings, asked, ends),
+                expected,
+                "{asked:?} {ends:?}"
+            );
+        }
+        settings.jobs = 1;
+        assert_eq!(running(&settings, &["", "?", "a"], &[0]), [1]);
     }
 }

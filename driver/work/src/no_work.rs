@@ -4,6 +4,7 @@ use anyhow::Result;
 use base::cancel::Cancel;
 use checkpoints::job::{Role, Work};
 use checkpoints::journal::{Failure, FailureKind, Purpose};
+use guard::collision;
 use job::checks::Check;
 use job::{account, lease};
 use repo::git::Oid;
@@ -54,7 +55,8 @@ pub async fn applies(
     for check in checks {
         // The earliest run, since a later one may have seen effects of the work outside the files.
         let inputs = check::inputs(cx, check, &subject)?;
-        let passed = match stored.iter().find(|run| run.inputs == inputs) {
+        let mut runs = stored.iter().filter(|run| run.inputs == inputs);
+        let passed = match runs.find(|run| run.passed || !collision::is_suggested_by(&run.output)) {
             Some(first) => first.passed,
             None => check::reuse_or_run(cx, check, &subject, Try::First, cancel)
                 .await?

@@ -55,13 +55,17 @@ pub async fn rehearse(scope: &SessionScope, cancel: &Cancel) -> Proof {
             Err(failure) => return Ok(Err(failure)),
         };
     }
+    // These runs fall within the session's turn, which does not cover the names of other units.
+    let own_names = checks::exclusive_of(&scope.unit, settings);
+    let gate = checks::gate(units.iter().copied(), settings)
+        .filter(|gate| gate.exclusive.iter().all(|name| own_names.contains(name)));
     let candidate = Candidate {
         unit: Arc::new(scope.unit.clone()),
         session,
         onto: tip,
         commit,
         baseline: Default::default(),
-        gate: checks::gate(units.iter().copied(), settings),
+        gate,
     };
     let to_pass = checks::to_pass(&scope.unit, &units, settings, |unit| unit.status);
     let verified = prove::verify(&cx, &candidate, &to_pass, cancel).await?;

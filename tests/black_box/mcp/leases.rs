@@ -185,11 +185,15 @@ fn without_verify_nothing_is_run_and_the_next_run_proves_or_reopens() {
 #[test]
 fn a_run_and_a_lease_keep_off_each_others_units() {
     let repo = Repo::new();
-    repo.units(json!([unit("a", &[]), unit("b", &[]), unit("c", &["a"])]))
-        .agent(&format!(r#"touch "$OUT/began"; await go; {HONEST}"#));
+    repo.units(json!([
+        unit("a", &[]),
+        unit("b", &[]),
+        unit("c", &["a", "b"])
+    ]))
+    .agent(&format!(r#"touch "$OUT/began"; await go; {HONEST}"#));
     let mut server = server(&repo, &["--verify"]);
     let brief = claim(&mut server);
-    let run = repo.spawn(&["-j", "1"]);
+    let run = repo.spawn(&["-j", "2"]);
     repo.await_mark("began");
     assert_eq!(claim(&mut server)["result"], "wait");
 

@@ -4,6 +4,7 @@ mod clients;
 mod collecting;
 mod contention;
 pub mod differential;
+mod exclusive;
 mod executors;
 mod http;
 pub mod leases;

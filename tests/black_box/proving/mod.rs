@@ -4,6 +4,7 @@ mod checks;
 mod claims;
 mod history;
 mod no_work;
+mod turns;
 mod weak;
 mod workdir;
 

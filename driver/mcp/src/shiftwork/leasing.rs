@@ -11,7 +11,9 @@ use checkpoints::job::{Job, Unit, Work};
 use checkpoints::journal::{Journal, Outcome, Session, Stage};
 use checkpoints::ledger::{Durability, Line};
 use checkpoints::problem::quoted;
+use checkpoints::settings::Settings;
 use checkpoints::{JobFile, Snapshot};
+use job::checks::exclusive_of;
 use job::lease::{Lease, LeaseWorkspace, Leases};
 use job::{LoadFor, Paths, Project, locate, overview, refs, remarks};
 use run::hand_ins;
@@ -127,12 +129,16 @@ impl LeaseService {
                 .ok_or_else(|| lapsed(id))?;
             let job = snapshot.job();
             let unit = job.unit(unit).ok_or_else(|| lapsed(id))?.clone();
-            let is_rival = |other: &&Unit| other.id != unit.id && share_files(&unit, other);
+            let is_rival = |other: &&Unit| {
+                other.id != unit.id
+                    && (share_files(&unit, other)
+                        || share_a_name(&unit, other, &self.project.settings))
+            };
             if !lease.is_in_force()
                 && let Some(rival) = busy(job, &taken).find(is_rival)
             {
                 bail!(
-                    "lease {} ran out, and {}, which touches the same files, has begun since; renew it once that has landed",
+                    "lease {} ran out, and {}, which touches the same files or needs the same `exclusive` name, has begun since; renew it once that has landed",
                     quoted(id),
                     rival.id
                 );
@@ -297,6 +303,13 @@ fn busy<'a>(job: &'a Job, taken: &HashSet<String>) -> impl Iterator<Item = &'a U
 fn share_files(unit: &Unit, other: &Unit) -> bool {
     let mut ours = unit.touches.iter().flatten();
     ours.any(|ours| other.touches.iter().flatten().any(|it| overlap(ours, it)))
+}
+
+fn share_a_name(unit: &Unit, other: &Unit, settings: &Settings) -> bool {
+    let theirs = exclusive_of(other, settings);
+    exclusive_of(unit, settings)
+        .iter()
+        .any(|name| theirs.contains(name))
 }
 
 pub fn lapsed(id: &str) -> anyhow::Error {

@@ -8,6 +8,7 @@ use base::checkout::Checkout;
 use base::clock;
 use checkpoints::job::{Job, Status};
 use checkpoints::journal::Wait;
+use job::checks;
 use scheduler::{Action, Event, ProviderId};
 use work::{Use, ahead};
 
@@ -97,9 +98,10 @@ impl Engine<'_> {
         let Some(idle) = pool.next_idle(self.scheduler.parallelism()) else {
             return;
         };
+        let exclusive = checks::shared_exclusive(&[&unit], &cx.project.settings);
         let cancel = self.tasks.prewarm.insert(Cancel::default()).clone();
         self.tasks.spawn(async move {
-            ahead::do_prewarm(&cx, idle, tip, sandbox.as_ref(), &cancel).await;
+            ahead::do_prewarm(&cx, idle, tip, sandbox.as_ref(), &exclusive, &cancel).await;
             Message::Prewarmed
         });
     }

@@ -21,8 +21,10 @@ impl Engine<'_> {
         let lander = self.lander.clone();
         let from = landing.from;
         let gate_red = landing.gate_red;
-        self.tasks
-            .spawn(async move { Message::Landed(lander.land(&cx, from, proven, gate_red)) });
+        self.tasks.spawn(async move {
+            let _turn = work::turns::for_landing(&cx).await;
+            Message::Landed(lander.land(&cx, from, proven, gate_red))
+        });
         Ok(())
     }
 

@@ -7,13 +7,14 @@ use base::clock;
 use checkpoints::job::Status;
 use checkpoints::journal::{Durability, Outcome, Session, Stage};
 use executors::supervisor::{Progress, Task};
-use job::lease::{LeaseWorkspace, Turn};
+use job::checks::exclusive_of;
+use job::lease::{LeaseWorkspace, Leases, Turn};
 use job::{account, permission};
 use scheduler::{Declined, Event, SessionStart, UnitId, UnitKind};
 use work::Assignment;
 use work::session::{self, Finished};
 use work::verdict::ProviderNews;
-use work::{Use, job_folder};
+use work::{Use, job_folder, turns};
 
 use super::{Engine, Message};
 use crate::display::Notice;
@@ -56,6 +57,7 @@ impl Engine<'_> {
                 return Ok(Some(Declined::Leased));
             }
             Turn::Free if !self.scheduler.starts_sessions() => return Ok(Some(Declined::Stopped)),
+            Turn::Free if self.is_name_leased(id)? => return Ok(Some(Declined::Leased)),
             Turn::Free => {}
         }
         if self.reopen_kept_work(id, start.attempt)? {
@@ -87,6 +89,20 @@ impl Engine<'_> {
         Ok(None)
     }
 
+    /// Whether a unit with one of this one's `exclusive` names was leased since the scheduler last
+    /// heard of the leases. None is from now on, since the table has this unit.
+    fn is_name_leased(&self, id: UnitId) -> Result<bool> {
+        let names_of = |id| exclusive_of(&self.plan.unit(id), &self.cx.project.settings).to_vec();
+        let names = names_of(id);
+        if names.is_empty() {
+            return Ok(false);
+        }
+        let leases = Leases::read(&self.cx.paths)?.lent.into_iter();
+        let in_force = leases.filter(|(_, lease)| lease.is_in_force());
+        let others = in_force.filter_map(|(unit, _)| self.plan.id_of(&unit));
+        Ok(others.flat_map(names_of).any(|name| names.contains(&name)))
+    }
+
     fn assignment(&self, start: &SessionStart) -> Result<Assignment> {
         Ok(Assignment {
             unit: self.plan.unit(start.unit),
@@ -106,8 +122,12 @@ impl Engine<'_> {
         self.display
             .show_unit(&assignment.unit.id, "getting its workspace", 0);
         self.begin_baseline(id, assignment.tip);
+        let baseline = self.tasks.baselines.get(&id).cloned().unwrap_or_default();
         self.tasks.spawn(async move {
-            let session = work::assignment::run(&cx, &assignment, watcher, &cancel);
+            let session = async {
+                let _turn = turns::for_session(&cx, &assignment.unit, &baseline, &cancel).await?;
+                work::assignment::run(&cx, &assignment, watcher, &cancel).await
+            };
             let ended = match intent {
                 Some(intent) => intent.push_before(&cx, session).await,
                 None => session.await,
@@ -130,8 +150,11 @@ impl Engine<'_> {
             self.begin_baseline(id, session.tip.or(assignment.tip));
         }
         self.tasks.spawn(async move {
-            let received = site::receive(&cx, &assignment, session, workspace, &cancel).await;
-            Message::Ended(id, received.map(Box::new))
+            let received = async {
+                let _turn = turns::for_hand_in(&cx, &assignment.unit, &cancel).await?;
+                site::receive(&cx, &assignment, session, workspace, &cancel).await
+            };
+            Message::Ended(id, received.await.map(Box::new))
         });
     }
 
@@ -145,12 +168,14 @@ impl Engine<'_> {
         };
         let (watcher, cancel) = self.tasks.watch_session(id);
         self.announce(&session, true);
+        let turn = (session.stage == Stage::Started).then(|| turns::adopt(&cx, &assignment.unit));
         // A session that is known only from the ledger has no tip.
         self.begin_baseline(id, session.tip.or(assignment.tip));
         if session.stage == Stage::Started
             && let Some(sent) = Sent::read(&cx.paths.task(&session.id))
         {
             self.tasks.spawn(async move {
+                let _turn = turn;
                 let ended = async {
                     fleet::backend()?
                         .attach(&cx, sent, session, &watcher, &cancel)
@@ -162,6 +187,7 @@ impl Engine<'_> {
             let slot = cx.pool(Use::Session, session.sandboxed).claim(number);
             self.report_progress_so_far(id, &session);
             self.tasks.spawn(async move {
+                let _turn = turn;
                 let ended =
                     work::assignment::attach(&cx, &assignment, session, slot, watcher, &cancel)
                         .await;

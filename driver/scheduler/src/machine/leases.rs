@@ -1,7 +1,8 @@
 //! Units that an agent outside the run has leased. They take no slot, and the run waits for them.
 //!
 //! A unit counts as leased from when its start is declined for that reason, so the run does not
-//! wait for a lease on a unit that it could not have started anyway.
+//! wait for a lease on a unit that it could not have started anyway. One with `exclusive`
+//! names counts at once, since its holder may be using them.
 
 use super::Scheduler;
 use crate::{LeaseState, UnitId, UnitState};
@@ -13,13 +14,15 @@ impl Scheduler {
         for unit in returned {
             self.plan.set(unit, UnitState::Open);
         }
-        // Work that is handed in is paid for, so it waits for no slot and no budget.
         for &(unit, lease) in leases {
-            if lease == LeaseState::HandedIn
-                && self.state(unit) == UnitState::Open
-                && self.mode.proves_work()
-            {
-                self.start_session(unit);
+            match lease {
+                _ if self.state(unit) != UnitState::Open => {}
+                // Work that is handed in is paid for, so it waits for no slot and no budget.
+                LeaseState::HandedIn if self.mode.proves_work() => self.start_session(unit),
+                LeaseState::InForce if !self.plan[unit].exclusive.is_empty() => {
+                    self.plan.set(unit, UnitState::Leased);
+                }
+                _ => {}
             }
         }
     }

@@ -105,6 +105,6 @@ impl Scheduler {
     pub(super) fn may_start(&self, unit: UnitId) -> bool {
         self.occupant.is_none_or(|occupant| occupant == unit)
             && self.unit_affords(unit)
-            && !self.plan.are_files_in_use(unit)
+            && !self.plan.has_rival(unit)
     }
 }

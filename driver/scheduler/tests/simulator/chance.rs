@@ -14,6 +14,7 @@ use crate::repository::{Change, Repository};
 use crate::world::{Lease, Process, World};
 
 const SHARED_ERROR: &str = "command not found";
+const NAMES: [&str; 2] = ["database", "port"];
 const TOUCHES: [&str; 5] = ["src/a.rs", "src/b.rs", "src", "docs", "docs/x.md"];
 
 pub fn overlap(left: &str, right: &str) -> bool {
@@ -125,6 +126,9 @@ impl World {
                 .percent(20)
                 .then(|| random.pick(&TOUCHES).to_owned())
                 .into_iter()
+                .collect(),
+            exclusive: (NAMES.iter().filter(|_| random.percent(12)))
+                .map(|name| name.to_string())
                 .collect(),
             estimate: random.within(0..=9_000),
             order: random.below(8),

@@ -85,6 +85,18 @@ fn the_simulator_finds_a_workspace_with_two_owners() {
 }
 
 #[test]
+#[should_panic(expected = "an_exclusive_name_has_one_user")]
+fn the_simulator_finds_a_name_with_two_users() {
+    for seed in 0..400 {
+        simulate(seed, false, |start| {
+            // Commands are never leased, so the rules for leases still hold.
+            let commands = start.units.iter_mut().filter(|it| it.provider.is_none());
+            commands.for_each(|unit| unit.exclusive.clear());
+        });
+    }
+}
+
+#[test]
 #[ignore = "slow: run by tests/run --all"]
 fn ten_thousand_seeds() {
     simulate_all(400..10_400);

@@ -77,6 +77,7 @@ pub fn send_back(
     if checked.is_empty() {
         checked.push(reviewer);
     }
+    checks::give_exclusive_to(&mut fix, &[&reviewed[..], &checked].concat(), settings);
     give_checks(&mut fix, checked, settings);
     Ok(JobChange {
         by: reviewer.id.clone(),

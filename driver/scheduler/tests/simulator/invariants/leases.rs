@@ -21,6 +21,10 @@ impl Watcher {
             if lease == LeaseState::HandedIn && is_wanted {
                 self.handed_in.insert(unit);
             }
+            let has_names = !world.units[unit.0].exclusive.is_empty();
+            if lease == LeaseState::InForce && world.state(unit) == UnitState::Open && has_names {
+                self.leased.insert(unit);
+            }
         }
     }
 

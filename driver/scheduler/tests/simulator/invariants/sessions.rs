@@ -103,16 +103,28 @@ impl Watcher {
         self.running.values().any(|running| running.unheard)
     }
 
-    /// What keeps a ready unit from starting, besides budgets and pauses.
-    fn obstacle(&self, world: &World, id: UnitId) -> Option<&'static str> {
-        let unit = &world.units[id.0];
-        let in_flight = self
-            .running
+    /// The units that have a session, work in the queue, or a lease.
+    fn in_flight(&self) -> impl Iterator<Item = UnitId> {
+        self.running
             .keys()
             .copied()
             .chain(self.queue.iter().map(|candidate| candidate.unit))
-            .chain(self.leased.iter().copied());
-        let mut touched = in_flight.flat_map(|other| &world.units[other.0].touches);
+            .chain(self.leased.iter().copied())
+    }
+
+    fn user_of_its_names(&self, world: &World, id: UnitId) -> Option<UnitId> {
+        let names = &world.units[id.0].exclusive;
+        let shares =
+            |other: &UnitId| (world.units[other.0].exclusive.iter()).any(|it| names.contains(it));
+        self.in_flight().find(shares)
+    }
+
+    /// What keeps a ready unit from starting, besides budgets and pauses.
+    fn obstacle(&self, world: &World, id: UnitId) -> Option<&'static str> {
+        let unit = &world.units[id.0];
+        let mut touched = self
+            .in_flight()
+            .flat_map(|other| &world.units[other.0].touches);
         let obstacles = [
             (!self.starts_sessions(world), "the run is ending"),
             (self.leased.contains(&id), "it is leased"),
@@ -133,6 +145,10 @@ impl Watcher {
             (
                 touched.any(|theirs| unit.touches.iter().any(|ours| overlap(ours, theirs))),
                 "its files are in use",
+            ),
+            (
+                self.user_of_its_names(world, id).is_some(),
+                "one of its names is in use",
             ),
         ];
         obstacles
@@ -201,6 +217,12 @@ impl Watcher {
             rules_hold_still,
             world.is_ready(unit),
             "{unit:?} started, and is not ready"
+        );
+        let user = self.user_of_its_names(world, unit);
+        require!(
+            an_exclusive_name_has_one_user,
+            user.is_none(),
+            "{unit:?} started beside {user:?}"
         );
         let obstacle = self.obstacle(world, unit);
         require!(
