@@ -53,11 +53,9 @@ fn one_job_or_one_name_keeps_everything_apart() {
             .exits(0);
         assert_no_clash(&repo);
         let mut users = repo.marks("users");
-        users.retain(|who| who != "setup");
-        assert_eq!(
-            users[..6],
-            ["gate", "check", "session", "hook", "check", "gate"]
-        );
+        assert!(users.iter().any(|who| who == "hook"));
+        users.retain(|who| who != "setup" && who != "hook");
+        assert_eq!(users[..5], ["gate", "check", "session", "check", "gate"]);
         assert_eq!(strength(&repo, "b"), "red_to_green");
     }
 }

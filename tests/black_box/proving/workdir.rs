@@ -59,6 +59,21 @@ fn a_command_whose_program_is_missing_is_named_and_not_written() {
 }
 
 #[test]
+fn only_a_tracked_lock_file_decides_the_commands() {
+    let repo = monorepo();
+    repo.program("uv", "#!/bin/sh\n");
+    repo.write("my pkgs/api/pyproject.toml", "").commit("Add");
+    repo.write("my pkgs/api/uv.lock", "");
+    in_api(&repo, &["new", "--template"])
+        .exits(0)
+        .never_says("uv sync");
+    repo.commit("Lock");
+    in_api(&repo, &["new", "--template", "-o", "next.yaml"])
+        .exits(0)
+        .says("uv sync");
+}
+
+#[test]
 fn under_the_settings_of_another_folder_each_new_unit_gets_the_workdir() {
     let repo = monorepo();
     repo.settings(json!({"verify": "test -d web"}));

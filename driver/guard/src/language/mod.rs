@@ -16,6 +16,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet};
+use repo::git::Repo;
 
 use crate::results::TestResults;
 
@@ -251,6 +252,13 @@ fn workspace_root(folder: &Path, is_workspace: impl Fn(&Path) -> bool) -> &Path 
     let top = folder.ancestors().find(|it| it.join(".git").exists());
     let mut in_repository = (folder.ancestors()).filter(|it| it.starts_with(top.unwrap_or(folder)));
     in_repository.find(|it| is_workspace(it)).unwrap_or(folder)
+}
+
+/// Whether workspaces will have this lock file, which they do only if git tracks it.
+fn is_locked_by(folder: &Path, name: &str) -> bool {
+    let path = folder.join(name);
+    let is_untracked = |repo: Repo| repo.tracked_under(&path).is_ok_and(|it| it.is_empty());
+    path.exists() && !Repo::discover(folder).is_ok_and(is_untracked)
 }
 
 /// The text of a file in a project's root.

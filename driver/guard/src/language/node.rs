@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Language, Manifest, Toolchain, read_file, workspace_root};
+use super::{Language, Manifest, Toolchain, is_locked_by, read_file, workspace_root};
 use crate::pattern::pattern;
 use crate::results::{
     Test, TestOutcome, TestResults, indent, number_before, passed_and_failed, tap,
@@ -60,11 +60,13 @@ pub const NODE_LOCKS: [(&str, &str, &str); 7] = [
     ("npm-shrinkwrap.json", "npm", "npm ci"),
 ];
 
+const UNLOCKED_INSTALL: &str = "npm install --no-package-lock";
+
 /// The project's package manager, and its command that installs the dependencies.
 pub fn node_install(root: &Path) -> (&'static str, &'static str) {
     match NODE_LOCKS.iter().find(|lock| root.join(lock.0).exists()) {
         Some(&(_, tool, install)) => (tool, install),
-        None => ("npm", "npm install --no-package-lock"),
+        None => ("npm", UNLOCKED_INSTALL),
     }
 }
 
@@ -76,7 +78,7 @@ fn detect(root: &Path) -> Option<Toolchain> {
     let has_lock = |folder: &Path| {
         NODE_LOCKS
             .iter()
-            .any(|(file, ..)| folder.join(file).exists())
+            .any(|(file, ..)| is_locked_by(folder, file))
     };
     let home = workspace_root(root, |folder| {
         (folder == root && has_lock(root))
@@ -86,13 +88,20 @@ fn detect(root: &Path) -> Option<Toolchain> {
     // Workspaces get a copy of what is installed already.
     let needs_install = (depends || has_lock(home)) && !home.join("node_modules").is_dir();
     let (tool, install) = node_install(home);
+    let install = if has_lock(home) {
+        install.to_owned()
+    } else if tool == "npm" {
+        UNLOCKED_INSTALL.to_owned()
+    } else {
+        format!("{tool} install")
+    };
     // `npm init` writes a test script that only fails.
     let script = (manifest["scripts"]["test"].as_str())
         .filter(|script| !script.trim().is_empty() && !script.contains("no test specified"));
     let run = if tool == "bun" { "bun run" } else { tool };
     Some(Toolchain {
         kind: tool,
-        setup: needs_install.then(|| install.into()),
+        setup: needs_install.then_some(install),
         test: script.map(|_| format!("{run} test")),
     })
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::manifest::merge_toml;
-use super::{Language, Manifest, Toolchain, read_file, workspace_root};
+use super::{Language, Manifest, Toolchain, is_locked_by, read_file, workspace_root};
 use crate::pattern::pattern;
 use crate::results::{Test, TestOutcome, TestResults, number_before};
 
@@ -85,9 +85,9 @@ fn detect(root: &Path) -> Option<Toolchain> {
     let home = workspace_root(root, |folder| {
         read_file(folder, "pyproject.toml").is_some_and(|it| it.contains("[tool.uv.workspace"))
     });
-    let (setup, python) = if has("uv.lock") || home.join("uv.lock").exists() {
+    let (setup, python) = if is_locked_by(root, "uv.lock") || is_locked_by(home, "uv.lock") {
         (Some("uv sync --frozen"), "uv run python")
-    } else if has("poetry.lock") {
+    } else if is_locked_by(root, "poetry.lock") {
         (Some("poetry install"), "poetry run python")
     } else {
         (None, "python3")
