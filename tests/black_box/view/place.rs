@@ -52,21 +52,17 @@ fn it_stands_in_for_the_checkout_of_an_ordinary_user() {
 fn commands_still_reach_the_untracked_files_that_they_name() {
     let Some(repo) = job("true", "") else { return };
     let root = repo.root.display();
-    repo.write_script(
-        "tools/agent",
-        r#". "${0%/*}/lib.sh"; echo log >> "${0%/*}/log""#,
-    );
+    repo.write_script("tools/agent", r#". "${0%/*}/lib.sh"; touch tools/new"#);
     repo.write("tools/lib.sh", "cat \"$DATA\" > a.txt\n")
         .write("data.txt", "data\n");
     repo.write("check.sh", "grep -q data a.txt\n");
-    repo.units(json!([{"id": "a", "brief": "Do it.", "verify": format!("sh '{root}/check.sh' && test ! -e tools")}]));
+    repo.units(json!([{"id": "a", "brief": "Do it.", "verify": format!("sh '{root}/check.sh' && test ! -e tools/lib.sh")}]));
     repo.settings(json!({
         "agent": {"command": format!("'{root}/tools/agent' && git add -A && git commit -qm Work")},
         "env": {"DATA": format!("{root}/data.txt")},
     }));
     repo.run(&[]).exits(0);
-    assert_eq!(repo.git(&["ls-files"]), "README.md\na.txt");
-    assert!(!repo.has("tools/log"));
+    assert_eq!(repo.git(&["ls-files"]), "README.md\na.txt\ntools/new");
 }
 
 #[test]

@@ -220,6 +220,15 @@ impl<'a> Workspace<'a> {
         for path in &untracked {
             tree.prune(path, &kept)?;
         }
+        // The path of a copy that is gone is free for a unit's work again.
+        let mut borrowed = self.borrowed();
+        if !borrowed.is_empty() {
+            borrowed.retain(|path| kept.iter().any(|it| path.starts_with(it)));
+            files::replace(
+                &self.private_file(BORROWED_FILE),
+                serde_json::to_vec(&borrowed)?,
+            )?;
+        }
         // Only what `setup` has installed may outlast a use.
         if !setup.has_succeeded() {
             files::remove(&self.environment())?;

@@ -56,7 +56,7 @@ const SERVICES: [Service; 6] = [
     Service {
         paths: "$XDG_CONFIG_HOME/gcloud $CLOUDSDK_CONFIG $GOOGLE_APPLICATION_CREDENTIALS ~/.boto",
         variables: "GOOGLE_APPLICATION_CREDENTIALS GOOGLE_CREDENTIALS CLOUDSDK_AUTH_ACCESS_TOKEN",
-        signs: "vertex use_gca",
+        signs: "vertex vertexai gca",
     },
     Service {
         paths: "~/.azure $AZURE_CONFIG_DIR $AZURE_FEDERATED_TOKEN_FILE",
@@ -133,8 +133,16 @@ impl Finder<'_> {
     fn add_services(&self, call: &Invocation, hidden: &mut Hidden) {
         let adapter = agent::adapter(&call.watch.agent);
         let command = format!("{} {}", call.program.display(), call.args.join(" "));
-        let login =
-            format!("{command} {}", self.login_settings(adapter.settings_files)).to_lowercase();
+        // A folder's name says nothing of the provider.
+        let arguments = call
+            .args
+            .iter()
+            .filter(|word| adapter.name.is_empty() || !word.starts_with('/'));
+        let login = arguments.fold(self.login_settings(adapter.settings_files), |all, it| {
+            all + " " + it
+        });
+        let login = login.to_lowercase();
+        let login: Vec<&str> = login.split(|c: char| !c.is_alphanumeric()).collect();
         let registries = REGISTRY_SETTINGS.split_whitespace();
         let registries = registries.flat_map(|name| [name.to_owned(), format!("~/{name}")]);
         let named = command + &registries.map(|path| self.read(&path)).collect::<String>();
@@ -148,7 +156,7 @@ impl Finder<'_> {
             if service
                 .signs
                 .split_whitespace()
-                .any(|word| login.contains(word))
+                .any(|word| login.contains(&word))
             {
                 continue;
             }

@@ -292,9 +292,10 @@ impl View<'_> {
             .pop()
             .filter(|it| repo.root.starts_with(it))
         {
-            needed
-                .iter()
-                .try_for_each(|name| files::make_folder(&home.join(name)))?;
+            for name in needed {
+                // A home folder that is read-only is no worse for it.
+                let _ = files::make_folder(&home.join(name));
+            }
         }
         let mut denied = repo.other_worktrees();
         denied.extend([repo.root.clone(), repo.common_dir.clone()]);

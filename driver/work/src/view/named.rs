@@ -10,6 +10,9 @@ use repo::workspace::Workspace;
 use crate::environment::checkout::UsersFiles;
 use crate::environment::{Variables, disk, is_incidental, redirect};
 
+/// A folder with more entries than this is shared whole, as one of dependencies.
+const MOST_LISTED: usize = 500;
+
 pub struct Named<'a> {
     pub checkout: &'a UsersFiles,
     pub workspace: &'a Workspace<'a>,
@@ -62,6 +65,28 @@ impl Named<'_> {
         found.sort();
         found.dedup_by(|later, earlier| later.starts_with(earlier) && !self.is_socket(later));
         found
+            .iter()
+            .flat_map(|path| self.entries_of(path))
+            .collect()
+    }
+
+    /// Each file on its own, so that what a unit adds beside them can land.
+    fn entries_of(&self, top: &Path) -> Vec<PathBuf> {
+        let mut entries = Vec::new();
+        let mut pending = vec![top.to_owned()];
+        while let Some(path) = pending.pop() {
+            let source = self.checkout.root.join(&path);
+            let names = disk::names_in(&source);
+            if names.is_empty() || source.is_symlink() {
+                entries.push(path);
+            } else {
+                pending.extend(names.iter().map(|name| path.join(name)));
+            }
+            if entries.len() + pending.len() > MOST_LISTED || source.join(".git").exists() {
+                return vec![top.to_owned()];
+            }
+        }
+        entries
     }
 
     fn to_share(&self, path: &Path, takes_builds: bool) -> Option<PathBuf> {
@@ -78,8 +103,7 @@ impl Named<'_> {
                 .as_ref()
                 .is_some_and(|it| it.starts_with(folder))
         };
-        let is_taken = !disk::names_in(&self.workspace.folder().join(top)).is_empty();
-        if holds_job(top) || is_taken || self.is_socket(&inside.relative) {
+        if holds_job(top) || self.is_socket(&inside.relative) {
             return (!holds_job(&inside.relative) || path.is_file()).then_some(inside.relative);
         }
         Some(top.to_owned())
@@ -99,7 +123,9 @@ impl Named<'_> {
         self.workspace.note_borrowed([path.to_owned()])?;
         let from = self.checkout.root.join(path);
         let to = files::make_room(top, path)?;
-        if from.is_dir() {
+        if let Ok(target) = from.read_link() {
+            disk::link(&target, &to)
+        } else if from.is_dir() {
             crate::environment::shared::copy_verbatim(&from, &to)
         } else {
             files::copy(&from, &to)
