@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 
-use executors::process::{Identity, heirs};
+use executors::process::{Identity, processes_with_variable};
 use serde_json::{Value, json};
 use test_support::{images, program, project_root, wait_until};
 
@@ -31,7 +31,7 @@ pub fn assert_no_container_is_left(repo: &Repo) {
 pub fn assert_no_process_is_left(repo: &Repo) {
     let root = repo.root.to_str().unwrap();
     wait_until("its processes to end", || {
-        heirs(Identity::current().unwrap(), "DRIVER_TEST_ROOT", root).is_empty()
+        processes_with_variable(Identity::current().unwrap(), "DRIVER_TEST_ROOT", root).is_empty()
     });
 }
 

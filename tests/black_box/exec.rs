@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use executors::process::{Identity, heirs};
+use executors::process::{Identity, processes_with_variable};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use test_support::{images, program, sealed_path, wait_until};
@@ -48,7 +48,10 @@ impl Bench {
     #[track_caller]
     pub fn assert_nothing_is_left(&self) {
         let home = self.0.path().to_str().unwrap();
-        assert_eq!(heirs(Identity::current().unwrap(), "HOME", home), []);
+        assert_eq!(
+            processes_with_variable(Identity::current().unwrap(), "HOME", home),
+            []
+        );
         let names = |folder| {
             fs::read_dir(folder)
                 .unwrap()

@@ -31,7 +31,8 @@ pub enum Reading {
 #[serde(default)]
 pub struct Evidence {
     pub strength: Strength,
-    pub census: Reading,
+    #[serde(rename = "census")]
+    pub reading: Reading,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tests_ran: Option<usize>,
     /// Test files and runner settings that the work changed with permission.
@@ -68,7 +69,7 @@ impl Evidence {
         };
         Self {
             strength: self.strength.max(other.strength),
-            census: self.census.max(other.census),
+            reading: self.reading.max(other.reading),
             tests_ran: self.tests_ran.max(other.tests_ran),
             permitted_changes: join(self.permitted_changes, other.permitted_changes),
             permitted_losses: join(self.permitted_losses, other.permitted_losses),

@@ -136,7 +136,7 @@ impl Journal {
         self.sessions()?;
         self.checks()?;
         self.waits()?;
-        self.orders()?;
+        self.commands()?;
         self.rules()?;
         self.records::<IgnoredAny>("SELECT record FROM facts", [])
             .map(drop)
@@ -234,15 +234,15 @@ impl Journal {
         self.records("SELECT record FROM waits ORDER BY rowid", [])
     }
 
-    pub fn add_order(&self, order: &UserCommand) -> Result<()> {
-        self.insert("INSERT INTO orders VALUES (?)", order, Durability::Synced)
+    pub fn add_command(&self, command: &UserCommand) -> Result<()> {
+        self.insert("INSERT INTO orders VALUES (?)", command, Durability::Synced)
     }
 
-    pub fn orders(&self) -> Result<Vec<UserCommand>> {
+    pub fn commands(&self) -> Result<Vec<UserCommand>> {
         self.records("SELECT record FROM orders ORDER BY rowid", [])
     }
 
-    pub fn forget_first_orders(&self, count: usize) -> Result<()> {
+    pub fn forget_first_commands(&self, count: usize) -> Result<()> {
         let oldest =
             "DELETE FROM orders WHERE rowid IN (SELECT rowid FROM orders ORDER BY rowid LIMIT ?)";
         self.with(|connection| {

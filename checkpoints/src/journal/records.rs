@@ -140,7 +140,7 @@ pub struct KeptWork {
     pub committed: Oid,
     /// `committed`, or the driver's commit of what the agent left uncommitted.
     pub head: Oid,
-    /// A commit whose difference from its parent is the change to the job's carried folder.
+    /// A commit whose difference from its parent is the change to the job's untracked files.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notes: Option<Oid>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -193,7 +193,8 @@ pub struct CheckRun {
     /// The workspace held build caches or `setup` output that were made from another tree.
     pub was_warm: bool,
     /// The check's test results are in a file beside its log.
-    pub has_census: bool,
+    #[serde(rename = "has_census")]
+    pub has_test_results: bool,
     /// Tests, or the whole check, that failed just before on the same inputs.
     pub flaky: Vec<String>,
 }

@@ -22,7 +22,6 @@ const VERSION: u64 = 1;
 #[derive(Debug)]
 pub(super) struct Sidecar {
     pub path: PathBuf,
-
     /// The source's document, as compact JSON.
     written: String,
     /// The merged plan starts with this many units from the source.

@@ -17,7 +17,7 @@ pub use history::{ForeignCommit, RangeArgs};
 use job::checks::{self, Check};
 use job::{Project, remarks};
 use repo::git::{self, Oid, trailers};
-use repo::workspace::carried::Files;
+use repo::workspace::job_files::Files;
 use serde::Serialize;
 use work::base_commit;
 use work::check::{self, CheckTarget};
@@ -84,7 +84,7 @@ impl Finding {
 struct Auditor<'a> {
     cx: &'a WorkContext,
     history: &'a BranchHistory<'a>,
-    carried: Files,
+    job_files: Files,
     cancel: &'a Cancel,
 }
 
@@ -108,13 +108,13 @@ pub async fn run(project: Arc<Project>, bounds: &RangeArgs, cancel: &Cancel) -> 
     let older = |a, b| project.repo.merge_base(a, b).ok().flatten().unwrap_or(a);
     cx.workspace_config.refs.job_start = starts.reduce(older);
     // The job's untracked folder, if its ref was fetched. The checkout is left alone.
-    let fetched = job_folder::carried_copy(&project)?.into_iter();
-    let mut carried: Files = fetched.filter_map(|it| Some((it.path, it.new?))).collect();
-    carried.extend(cx.carried_now()?);
+    let fetched = job_folder::stored_job_files(&project)?.into_iter();
+    let mut job_files: Files = fetched.filter_map(|it| Some((it.path, it.new?))).collect();
+    job_files.extend(cx.job_files_now()?);
     let auditor = Auditor {
         cx: &cx,
         history: &history,
-        carried,
+        job_files,
         cancel,
     };
 
@@ -245,19 +245,19 @@ impl Auditor<'_> {
                 "it has no verify; if the settings gave it one, name them with --config",
             ));
         }
-        let subject = CheckTarget {
+        let target = CheckTarget {
             commit,
             base,
-            carried: self.carried.clone(),
+            job_files: self.job_files.clone(),
             purpose: Purpose::Recheck,
             unit: None,
             session: None,
             is_apart: false,
-            terms: check::CachePolicy::default(),
+            cache_policy: check::CachePolicy::default(),
         };
         for check in checks {
             let (verdict, reason, output) =
-                match check::run(self.cx, check, &subject, self.cancel).await {
+                match check::run(self.cx, check, &target, self.cancel).await {
                     Ok(Ok(run)) if run.passed => continue,
                     Ok(Ok(run)) => {
                         let command = text::one_line(&run.command, 200);

@@ -19,7 +19,7 @@ use repo::git::{Oid, Repo};
 use run::preflight;
 use serde_json::{Value, json};
 use work::check::{self, CheckTarget, SetupFailed};
-use work::session::{Executor, Finished, SessionSpec, SessionStart, Wanted};
+use work::session::{Executor, Finished, SessionSpec, Wanted, WorkspaceStart};
 use work::{WorkContext, assignment, template};
 
 use super::draft::JobDraft;
@@ -145,7 +145,7 @@ fn why_unstartable(check: &Check, run: &CheckRun) -> Option<String> {
 }
 
 /// What a planner's session gave. A fault that another session would meet too is an error instead.
-enum Answer {
+enum PlannerAnswer {
     Units(Vec<Value>),
     Failure(String),
 }
@@ -157,8 +157,8 @@ impl Planning<'_> {
         let mut usable = None;
         for round in 1..=self.planner.rounds {
             let units = match self.ask(&draft, &problems, round).await {
-                Ok(Answer::Units(units)) => units,
-                Ok(Answer::Failure(failure)) => {
+                Ok(PlannerAnswer::Units(units)) => units,
+                Ok(PlannerAnswer::Failure(failure)) => {
                     terminal::err(&text::indent(&failure));
                     problems.push(failure);
                     continue;
@@ -221,7 +221,12 @@ impl Planning<'_> {
     }
 
     /// Runs one session of the planner.
-    async fn ask(&mut self, draft: &JobDraft, problems: &[String], round: u32) -> Result<Answer> {
+    async fn ask(
+        &mut self,
+        draft: &JobDraft,
+        problems: &[String],
+        round: u32,
+    ) -> Result<PlannerAnswer> {
         let cx = &self.cx;
         let cancel = self.planner.cancel;
         let settings = &cx.project.settings;
@@ -248,7 +253,7 @@ impl Planning<'_> {
             first_id: session.id.clone(),
             session,
             workspace: None,
-            start: SessionStart::new(cx, self.head, None, false)?,
+            start: WorkspaceStart::new(cx, self.head, None, false)?,
             max_usd,
             wanted: Wanted::Report,
         };
@@ -266,7 +271,7 @@ impl Planning<'_> {
         trouble.map_or(Ok(()), Err)?;
         self.tally.add(&session);
         match (session.outcome, session.failure) {
-            (Outcome::Unproven, _) => Ok(Answer::Units(session.said.units)),
+            (Outcome::Unproven, _) => Ok(PlannerAnswer::Units(session.said.units)),
             (Outcome::Asked, _) => {
                 let question = session.said.question.or(session.said.summary);
                 let reason = format!("the planner asks: {}", question.unwrap_or_default());
@@ -280,9 +285,9 @@ impl Planning<'_> {
             }
             (_, Some(failure)) => {
                 let text = format!("{}\n{}", failure.summary, failure.output);
-                Ok(Answer::Failure(text.trim_end().into()))
+                Ok(PlannerAnswer::Failure(text.trim_end().into()))
             }
-            (_, None) => Ok(Answer::Failure(
+            (_, None) => Ok(PlannerAnswer::Failure(
                 "the session ran out of turns or context before it gave a plan".into(),
             )),
         }
@@ -353,7 +358,7 @@ impl Planning<'_> {
     async fn doubts(&self, job: &Job) -> Result<Vec<(String, CheckProblem)>> {
         let cx = &self.cx;
         let settings = &self.cx.project.settings;
-        let subject = CheckTarget::of(cx, self.head, Purpose::Baseline)?;
+        let check_target = CheckTarget::of(cx, self.head, Purpose::Baseline)?;
         let all = checks::distinct(job.units.iter(), settings);
         terminal::err(&format!(
             "Trying {} on the untouched commit",
@@ -361,7 +366,7 @@ impl Planning<'_> {
         ));
         let mut runs = BTreeMap::new();
         for (check, _) in all {
-            let run = check::run(cx, &check, &subject, self.planner.cancel).await?;
+            let run = check::run(cx, &check, &check_target, self.planner.cancel).await?;
             runs.insert(check.identity(), run.map_err(setup_refusal)?);
         }
         let doubt = |unit: &Unit| {

@@ -36,7 +36,7 @@ impl Survey {
     pub fn new(cx: &WorkContext, commit: Oid) -> Self {
         let config = &cx.workspace_config;
         let mut given = config.copies.clone();
-        given.extend(config.carried.iter().map(|it| it.folder.clone()));
+        given.extend(config.job_files.iter().map(|it| it.folder.clone()));
         given.extend(cx.project.own_files([]));
         Self {
             project: Arc::clone(&cx.project),

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result, ensure};
 use base::files;
 use repo::git::{self, Entry, Oid, Repo};
-use repo::workspace::carried::{self, Files};
+use repo::workspace::job_files::{self, Files};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -136,7 +136,7 @@ pub fn listing(repo: &Repo, bundle: Oid, folder: &str) -> Result<Files> {
 }
 
 pub fn lay_out(repo: &Repo, files: &Files, top: &Path) -> Result<()> {
-    (files.iter()).try_for_each(|(path, entry)| carried::place(repo, top, path, *entry))
+    (files.iter()).try_for_each(|(path, entry)| job_files::place(repo, top, path, *entry))
 }
 
 /// For a path that came from another machine.

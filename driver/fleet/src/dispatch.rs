@@ -32,7 +32,6 @@ use super::protocol::{
 use super::receive::{self, FleetConnections};
 use super::sent::Sent;
 use super::stores::{memory_of, run_state_of};
-
 use super::{DEFAULT_QUEUE, late, screen, worker_config};
 
 /// In the job's state folder: this clone's name among the remote's refs.
@@ -129,7 +128,7 @@ impl Fleet {
             bundle.commits([spec.start.tip]);
             bundle.commits(commits.filter(|id| repo.objects.has_commit(*id)));
             bundle.json(path::PROTECTION, &spec.wanted.protection())?;
-            bundle.stored(path::CARRIED, &without_secrets(cx, cx.carried_now()?)?);
+            bundle.stored(path::JOB_FILES, &without_secrets(cx, cx.job_files_now()?)?);
             if let Some(memory) = memory_of(cx, unit) {
                 let facts = without_secrets(cx, memory.scan(repo, &repo.root)?)?;
                 bundle.stored(path::MEMORY, &facts);
@@ -168,31 +167,31 @@ impl Fleet {
         &self,
         cx: &WorkContext,
         check: &Check,
-        subject: &CheckTarget,
+        target: &CheckTarget,
         cancel: &Cancel,
     ) -> Result<Result<CheckRun, SetupFailed>> {
-        let inputs = work::check::inputs(cx, check, subject)?;
+        let inputs = work::check::inputs(cx, check, target)?;
         for _ in 0..MOST_SENDINGS {
             let mut bundle = Bundle::default();
-            bundle.commits([subject.commit]);
-            let carried = blocking(|| without_secrets(cx, subject.carried.clone()))?;
-            bundle.stored(path::CARRIED, &carried);
+            bundle.commits([target.commit]);
+            let job_files = blocking(|| without_secrets(cx, target.job_files.clone()))?;
+            bundle.stored(path::JOB_FILES, &job_files);
             let task = TaskKind::Check(Box::new(RemoteCheck {
                 check: check.clone(),
-                commit: subject.commit,
-                base: subject.base,
-                purpose: subject.purpose,
-                is_cold: subject.terms.is_cold,
-                unit: subject.unit.clone(),
-                session: subject.session.clone(),
+                commit: target.commit,
+                base: target.base,
+                purpose: target.purpose,
+                is_cold: target.cache_policy.is_cold,
+                unit: target.unit.clone(),
+                session: target.session.clone(),
             }));
             let id = new_id();
-            let unit = subject.unit.as_deref();
+            let unit = target.unit.as_deref();
             let remote_task = TaskName {
                 id: &id,
                 name: protocol::check_name(unit, &id),
                 unit,
-                queue: self.queue_of(check, subject.unit.as_ref()),
+                queue: self.queue_of(check, target.unit.as_ref()),
             };
             let sent_ms = clock::now_ms();
             let sent = self.post(cx, remote_task, task, bundle, cancel).await?;
@@ -247,8 +246,8 @@ impl Fleet {
         let order = blocking(|| screen::for_workers(cx, &request))?;
         bundle.json(path::ORDER, &order)?;
         let project = Arc::clone(&cx.project);
-        let subject = format!("Order {name}");
-        let write = move || bundle.write(&project.repo, &subject);
+        let message = format!("Order {name}");
+        let write = move || bundle.write(&project.repo, &message);
         let order = tokio::task::spawn_blocking(write).await??;
         let queue = remote_task.queue.or(settings.queue.clone());
         // `setup`, and two runs of the git hooks.
@@ -296,7 +295,7 @@ impl Runner for Fleet {
         spec: CheckSpec<'a>,
         cancel: &'a Cancel,
     ) -> BoxFuture<'a, Result<Result<CheckRun, SetupFailed>>> {
-        Box::pin(self.check(cx, spec.check, spec.subject, cancel))
+        Box::pin(self.check(cx, spec.check, spec.target, cancel))
     }
 
     fn late_answer<'a>(

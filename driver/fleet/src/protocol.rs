@@ -39,7 +39,7 @@ pub mod path {
     pub const PROTECTION: &str = "protection.json";
     pub const ANSWER: &str = "answer.json";
     /// By path from the repository's root.
-    pub const CARRIED: &str = "carried";
+    pub const JOB_FILES: &str = "carried";
     pub const MEMORY: &str = "memory";
     /// By path from the job's state folder.
     pub const STATE: &str = "state";
@@ -138,7 +138,7 @@ pub enum Found {
     Session {
         session: Box<Session>,
         news: ProviderNews,
-        /// Its change to the project's memory, packed as one to the carried folder is.
+        /// Its change to the project's memory, packed as one to the job's untracked files is.
         memory: Option<Oid>,
     },
     Check(Result<CheckRun, SetupFailed>),

@@ -12,7 +12,7 @@ use checkpoints::usage::Usage;
 use executors::supervisor::Progress;
 use job::Project;
 use repo::git::{self, Oid};
-use repo::workspace::carried;
+use repo::workspace::job_files;
 use run::ending::refusal_of;
 use tokio::time::{Instant, sleep};
 use work::session::{self, Finished, Watcher};
@@ -251,12 +251,12 @@ pub fn keep(cx: &WorkContext, session: &mut Session, memory: Option<Oid>) -> Res
             .zip([head, work.notes]);
         repo.set_refs(refs.filter(|(_, target)| target.is_some()))?;
     }
-    let changes = carried::unpack(repo, memory)?;
+    let changes = job_files::unpack(repo, memory)?;
     for change in &changes {
         bundle::require_inside(&change.path)?;
     }
     let label = checkpoints::name::safe_name(&session.unit);
-    carried::bring_back_shared(repo, &changes, &label).map(drop)
+    job_files::bring_back_shared(repo, &changes, &label).map(drop)
 }
 
 /// [`Found::Nothing`] if it has to be sent again.

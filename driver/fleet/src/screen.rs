@@ -5,7 +5,7 @@ use base::exit::Refusal;
 use base::secrets::Secrets;
 use base::text;
 use checkpoints::journal::{LeftOut, Outcome, Session};
-use repo::workspace::carried;
+use repo::workspace::job_files;
 use serde::Serialize;
 use serde_json::Value;
 use work::collect::leaks::{self, Leaks};
@@ -51,7 +51,7 @@ pub fn from_worker(cx: &WorkContext, session: &mut Session) -> Result<()> {
     let mut secret = leaks.among(&notes)?;
     if !secret.is_empty() {
         notes.retain(|change| !secret.contains(&change.path));
-        kept.notes = carried::pack(repo, &notes)?;
+        kept.notes = job_files::pack(repo, &notes)?;
     }
     let commits = repo.commits_between(work.base, work.head)?;
     if leaks.first_commit(&commits)?.is_some() {

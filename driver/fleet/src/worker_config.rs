@@ -42,7 +42,8 @@ pub struct WorkerConfig {
     pub job: PathBuf,
     pub settings: Settings,
     pub git_settings: Vec<(String, String)>,
-    pub carried: Option<PathBuf>,
+    #[serde(rename = "carried")]
+    pub job_files: Option<PathBuf>,
     pub held_back: Vec<PathBuf>,
     /// Only their names: they are often secrets.
     pub copies: Vec<PathBuf>,
@@ -88,7 +89,7 @@ pub fn pack(cx: &WorkContext, tip: Oid) -> Result<Oid> {
         };
         Some((key.to_owned(), value?.to_owned()))
     };
-    let carried = cx.workspace_config.carried.as_ref();
+    let job_files = cx.workspace_config.job_files.as_ref();
     let branch = &cx.workspace_config.branch;
     let worker_config = WorkerConfig {
         head: tip,
@@ -99,7 +100,7 @@ pub fn pack(cx: &WorkContext, tip: Oid) -> Result<Oid> {
         job: place(source),
         settings: for_workers(&project.settings),
         git_settings: GIT_SETTINGS.into_iter().filter_map(setting).collect(),
-        carried: carried.map(|carried| carried.folder.clone()),
+        job_files: job_files.map(|job_files| job_files.folder.clone()),
         held_back: project.bookkeeping_files(),
         copies: cx.workspace_config.copies.clone(),
     };

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use base::pattern;
 use globset::{GlobBuilder, GlobMatcher};
 use regex::Regex;
 use repo::git::{Change, Entry, Oid, Repo};
 
 use crate::language::{self, Language, merge_test_config};
 use crate::paths;
-use crate::pattern::pattern;
 use crate::source::{self, DeclaredTests};
 
 /// What the job says about which files are tests, and which of them the unit may change.

@@ -3,8 +3,9 @@
 
 use std::path::{Path, PathBuf};
 
+use base::pattern;
+
 use crate::guard_run::TestRun;
-use crate::pattern::pattern;
 use crate::scripts::{commands_of, normal};
 
 /// Whether the output says that something was in use.

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use base::pattern;
+
 use crate::language::{self, LANGUAGES, any_language};
-use crate::pattern::pattern;
 use crate::results::TestResults;
 use crate::shell::Script;
 

@@ -5,8 +5,9 @@
 
 use std::path::Path;
 
+use base::pattern;
+
 use crate::language::any_language;
-use crate::pattern::pattern;
 use crate::results::TestResults;
 use crate::shell::Script;
 use crate::{runners, scripts};

@@ -50,7 +50,7 @@ impl GuardRun<'_> {
             None => Reading::Unread,
         };
         Evidence {
-            census: reading,
+            reading,
             tests_ran: results.ran,
             permitted_changes: self.changes.permitted_files(),
             edited_tests: self.changes.edited_tests(),

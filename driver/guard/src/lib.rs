@@ -15,7 +15,6 @@ pub mod language;
 mod losses;
 mod old_form;
 mod paths;
-mod pattern;
 pub mod results;
 mod runners;
 pub mod scripts;

@@ -25,7 +25,7 @@ pub enum OldForm {
 }
 
 /// What one run shows of the tests from the tip.
-enum Finding {
+enum OldFormResult {
     Pass(Arc<TestRun>),
     /// The failing tests' ids, and whether one of them was red on the tip.
     Failing(Vec<String>, bool),
@@ -61,8 +61,8 @@ impl GuardRun<'_> {
         let refuse = |violation| Ok(OldForm::Failed(violation));
         if !new_modules.is_empty() {
             match self.try_form(tip, |it| it.is_forbidden() || is_new_module(it))? {
-                (Finding::Pass(run), _) => return Ok(OldForm::Passed(run, Vec::new())),
-                (Finding::Failing(ids, was_red), output) if was_red || seems_to_patch => {
+                (OldFormResult::Pass(run), _) => return Ok(OldForm::Passed(run, Vec::new())),
+                (OldFormResult::Failing(ids, was_red), output) if was_red || seems_to_patch => {
                     let files = if forbidden.is_empty() {
                         new_modules
                     } else {
@@ -70,7 +70,7 @@ impl GuardRun<'_> {
                     };
                     return refuse(Violation::of_failing(files, &ids, &output));
                 }
-                (Finding::Unloadable(_), _) if forbidden.is_empty() => {
+                (OldFormResult::Unloadable(_), _) if forbidden.is_empty() => {
                     let files = some_of(&new_modules);
                     let why = format!("the old tests build or load only with {files}");
                     return Ok(OldForm::Unknown(why));
@@ -82,8 +82,8 @@ impl GuardRun<'_> {
         let was_unloadable =
             |file: &String| tip.is_some_and(|tip| tip.results.unloadable.contains(file));
         let may_lack_a_dependency = match &finding {
-            Finding::Unloadable(files) => !files.iter().any(was_unloadable),
-            finding => matches!(finding, Finding::Nothing),
+            OldFormResult::Unloadable(files) => !files.iter().any(was_unloadable),
+            finding => matches!(finding, OldFormResult::Nothing),
         };
         let settings = changes.paths(|it| it.is_forbidden() && it.kind == FileRole::Setting);
         let mut kept: &[String] = &[];
@@ -94,7 +94,7 @@ impl GuardRun<'_> {
                 kept = staying;
                 (finding, output) =
                     self.try_form(tip, |it| it.is_forbidden() && !kept.contains(&it.path))?;
-                if matches!(finding, Finding::Pass(_) | Finding::Failing(..)) {
+                if matches!(finding, OldFormResult::Pass(_) | OldFormResult::Failing(..)) {
                     break;
                 }
             }
@@ -104,32 +104,34 @@ impl GuardRun<'_> {
             it.is_forbidden() && it.kind == FileRole::Support && !paths::is_code(&it.path)
         };
         let data = changes.paths(is_data);
-        if matches!(finding, Finding::Unloadable(_) | Finding::Nothing)
-            && !data.is_empty()
+        if matches!(
+            finding,
+            OldFormResult::Unloadable(_) | OldFormResult::Nothing
+        ) && !data.is_empty()
             && data != forbidden
-            && let (Finding::Failing(ids, _), output) = self.try_form(tip, is_data)?
+            && let (OldFormResult::Failing(ids, _), output) = self.try_form(tip, is_data)?
         {
             return refuse(Violation::of_failing(data, &ids, &output));
         }
         let files = some_of(&forbidden);
         let what = match finding {
-            Finding::Pass(run) => return Ok(OldForm::Passed(run, kept.to_vec())),
-            Finding::Failing(ids, _) => {
+            OldFormResult::Pass(run) => return Ok(OldForm::Passed(run, kept.to_vec())),
+            OldFormResult::Failing(ids, _) => {
                 return refuse(Violation::of_failing(forbidden, &ids, &output));
             }
-            Finding::Unloadable(_) if may_lack_a_dependency && self.keeps_every_test(tip) => {
+            OldFormResult::Unloadable(_) if may_lack_a_dependency && self.keeps_every_test(tip) => {
                 return Ok(OldForm::Unknown(format!(
                     "the old form of {files} does not build or load; each test in it is kept word for word"
                 )));
             }
-            Finding::Unloadable(targets) => {
+            OldFormResult::Unloadable(targets) => {
                 &format!("{} does not build or load", some_of(&targets))
             }
-            Finding::Fails => "the check fails",
-            Finding::Nothing if self.edits_a_red_test(tip) => {
+            OldFormResult::Fails => "the check fails",
+            OldFormResult::Nothing if self.edits_a_red_test(tip) => {
                 "a test that was red, and that it edits, cannot be run"
             }
-            Finding::Nothing => {
+            OldFormResult::Nothing => {
                 let why = format!("its check runs no test with {files} put back");
                 return Ok(OldForm::Unknown(why));
             }
@@ -143,24 +145,28 @@ impl GuardRun<'_> {
         &self,
         tip: Option<&TestRun>,
         pick: impl Fn(&TouchedFile) -> bool,
-    ) -> Result<(Finding, String)> {
+    ) -> Result<(OldFormResult, String)> {
         let is_setting = |it: &TouchedFile| it.kind == FileRole::Setting && pick(it);
         let has_settings = self.changes.touched.iter().any(is_setting);
         let tree = self.changes.put_back(pick)?;
         if self.changes.is_the_work(tree)? {
-            return Ok((Finding::Pass(Arc::new(self.run.clone())), String::new()));
+            return Ok((
+                OldFormResult::Pass(Arc::new(self.run.clone())),
+                String::new(),
+            ));
         }
         let mut tries_left = self.retries.max(1);
         loop {
             let Some(run) = self.check_runner.on_tree(tree)? else {
-                return Ok((Finding::Nothing, String::new()));
+                return Ok((OldFormResult::Nothing, String::new()));
             };
             let finding = self.read(&run, tip, has_settings);
-            let is_as_on_tip = matches!(finding, Finding::Failing(_, true)) && self.retries == 0;
+            let is_as_on_tip =
+                matches!(finding, OldFormResult::Failing(_, true)) && self.retries == 0;
             if tries_left == 0
                 || run.timed_out
                 || is_as_on_tip
-                || !matches!(finding, Finding::Failing(..) | Finding::Fails)
+                || !matches!(finding, OldFormResult::Failing(..) | OldFormResult::Fails)
             {
                 return Ok((finding, run.output.clone()));
             }
@@ -168,7 +174,7 @@ impl GuardRun<'_> {
         }
     }
 
-    fn read(&self, run: &Arc<TestRun>, tip: Option<&TestRun>, has_settings: bool) -> Finding {
+    fn read(&self, run: &Arc<TestRun>, tip: Option<&TestRun>, has_settings: bool) -> OldFormResult {
         let results = &run.results;
         // A test that fails on the work too is no finding, as the check may expect that failure. It
         // does count if only the changed settings let the check pass.
@@ -183,21 +189,21 @@ impl GuardRun<'_> {
         if !ids.is_empty() {
             let was_red =
                 |tip: &TestRun| failing.iter().any(|it| tip.results.has_failure_named(it));
-            return Finding::Failing(ids, tip.is_some_and(was_red));
+            return OldFormResult::Failing(ids, tip.is_some_and(was_red));
         }
         let is_expected = |target: &String| may_be_expected && on_work.unloadable.contains(target);
         let mut unloadable = Vec::from_iter(results.unloadable.clone());
         unloadable.retain(|target| !is_expected(target) && !self.is_new_file(target));
         if !unloadable.is_empty() {
-            return Finding::Unloadable(unloadable);
+            return OldFormResult::Unloadable(unloadable);
         }
         if !run.passed && self.fails_as_a_test(run) {
-            return Finding::Fails;
+            return OldFormResult::Fails;
         }
         if run.passed || results.ran.is_some_and(|ran| ran > 0) {
-            Finding::Pass(run.clone())
+            OldFormResult::Pass(run.clone())
         } else {
-            Finding::Nothing
+            OldFormResult::Nothing
         }
     }
 

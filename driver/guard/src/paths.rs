@@ -1,7 +1,8 @@
 //! What a file's path says that it is for.
 
+use base::pattern;
+
 use crate::language::{Language, any_language};
-use crate::pattern::pattern;
 
 /// Whether the file decides how tests are run. In a manifest, only some keys do.
 pub fn is_runner_setting(path: &str) -> bool {

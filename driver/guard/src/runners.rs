@@ -1,8 +1,9 @@
 //! Telling the commands that run tests from those that do not.
 
+use base::pattern;
+
 use crate::language::any_language;
 use crate::paths;
-use crate::pattern::pattern;
 
 /// Whether no wrapper stands between the command and a runner that always reports.
 pub fn starts_a_runner(command: &str) -> bool {

@@ -2,8 +2,9 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use base::pattern;
+
 use crate::language::any_language;
-use crate::pattern::pattern;
 use crate::shell;
 
 /// Words after which the command itself is still to come.

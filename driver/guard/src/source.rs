@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base::pattern;
 use regex::Match;
 
 use crate::language::any_language;
-use crate::pattern::pattern;
 use crate::results::indent;
 
 #[derive(Debug, Default)]

@@ -67,7 +67,8 @@ pub struct Lease {
     pub id: String,
     pub expires_ms: u64,
     /// `None` until its workspace is ready, and for work in the checkout.
-    pub site: Option<LeaseWorkspace>,
+    #[serde(rename = "site")]
+    pub workspace: Option<LeaseWorkspace>,
     pub hand_in: Option<Session>,
     /// Its holder has clocked out unfinished, and the ledger has that shift already.
     pub is_accounted_for: bool,
@@ -79,7 +80,8 @@ pub struct Lease {
 pub struct LeaseWorkspace {
     /// Holds the workspace, and the driver's own files for it.
     pub folder: PathBuf,
-    pub workspace: PathBuf,
+    #[serde(rename = "workspace")]
+    pub path: PathBuf,
     pub sandboxed: bool,
     pub tip: Oid,
     pub first_head: Oid,
@@ -125,7 +127,7 @@ impl Leases {
     }
 
     /// Whether this entry of a job's folder of workspaces is a lease's, in the table or not.
-    pub fn is_site(folder: &Path) -> bool {
+    pub fn is_workspace(folder: &Path) -> bool {
         let name = folder.file_name().unwrap_or_default();
         name.as_encoded_bytes().starts_with(b"lease-")
     }
@@ -185,7 +187,7 @@ impl Leases {
             let over = leases
                 .lent
                 .extract_if(.., |unit, lease| is_over(unit, lease));
-            Ok(over.filter_map(|(_, lease)| lease.site).collect())
+            Ok(over.filter_map(|(_, lease)| lease.workspace).collect())
         })?;
         ended.iter().try_for_each(LeaseWorkspace::remove)
     }
@@ -203,16 +205,16 @@ impl Leases {
         let turn = match self.lent.get_mut(&unit.id) {
             Some(Lease {
                 hand_in: Some(session),
-                site,
+                workspace,
                 ..
-            }) => Turn::HandedIn(Box::new(session.clone()), site.clone()),
+            }) => Turn::HandedIn(Box::new(session.clone()), workspace.clone()),
             Some(lease) if lease.is_in_force() => {
                 return Turn::Lent {
                     until_ms: lease.expires_ms,
                 };
             }
-            Some(lease) if lease.site.is_some() => {
-                let mut session = session_on(unit, lease.site.as_ref());
+            Some(lease) if lease.workspace.is_some() => {
+                let mut session = session_on(unit, lease.workspace.as_ref());
                 session.outcome = Outcome::Interrupted;
                 if lease.is_accounted_for {
                     session.agent = None;
@@ -220,7 +222,7 @@ impl Leases {
                 }
                 lease.id = new_id();
                 lease.hand_in = Some(session.clone());
-                Turn::HandedIn(Box::new(session), lease.site.clone())
+                Turn::HandedIn(Box::new(session), lease.workspace.clone())
             }
             _ => {
                 self.lent.remove(&unit.id);
@@ -240,26 +242,26 @@ impl Leases {
                 "unit": unit,
                 "handed_in": lease.hand_in.is_some(),
                 "expires_ms": lease.is_in_force().then_some(lease.expires_ms),
-                "workspace": lease.site.as_ref().map(|site| site.workspace.to_string_lossy()),
+                "workspace": lease.workspace.as_ref().map(|workspace| workspace.path.to_string_lossy()),
             })
         })
         .collect()
     }
 }
 
-/// A new session for work at `site`, or else in the checkout. Its agent has said nothing yet.
-pub fn session_on(unit: &Unit, site: Option<&LeaseWorkspace>) -> Session {
-    let origin = site.map_or(Origin::Checkout, |_| Origin::Lease);
-    let site = site.cloned().unwrap_or_default();
+/// A new session for work at `workspace`, or else in the checkout. Its agent has said nothing yet.
+pub fn session_on(unit: &Unit, workspace: Option<&LeaseWorkspace>) -> Session {
+    let origin = workspace.map_or(Origin::Checkout, |_| Origin::Lease);
+    let workspace = workspace.cloned().unwrap_or_default();
     Session {
         id: new_id(),
         unit: unit.id.clone(),
         role: unit.role,
         agent: origin.agent(),
-        sandboxed: site.sandboxed,
-        tip: site.tip,
-        first_head: site.first_head,
-        started_ms: site.started_ms,
+        sandboxed: workspace.sandboxed,
+        tip: workspace.tip,
+        first_head: workspace.first_head,
+        started_ms: workspace.started_ms,
         ..Session::default()
     }
 }

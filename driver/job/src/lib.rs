@@ -227,7 +227,7 @@ impl Project {
         prefix.unwrap_or_else(|| refs::by_id(&self.job.id)) + name
     }
 
-    /// The refs that keep a unit's work, and its change to the carried folder.
+    /// The refs that keep a unit's work, and its change to the job's untracked files.
     pub fn work_refs(&self, unit: &str) -> [String; 2] {
         ["work", "notes"].map(|kind| self.reference(&format!("{kind}/{}", safe_name(unit))))
     }

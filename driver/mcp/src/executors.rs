@@ -1,7 +1,6 @@
 //! The `executors` toolset. Each call is one `driver exec`, which ends all that it has started.
 
 use std::path::{Path, PathBuf};
-
 use std::sync::Arc;
 
 use anyhow::{Context, Result};

@@ -7,7 +7,6 @@ use anyhow::Result;
 use job::locate::JobArg;
 
 use super::ending::Stop;
-
 use super::system::Signals;
 use super::{Options, Run, load, start};
 

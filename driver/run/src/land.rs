@@ -11,7 +11,7 @@ use checkpoints::name::safe_name;
 use job::Project;
 use job::refs::HELD;
 use repo::git::{CommitRange, Moved, Oid, Repo};
-use repo::workspace::carried;
+use repo::workspace::job_files;
 use work::session::RECORD_FILE;
 use work::{RunContext, prove};
 
@@ -113,7 +113,7 @@ pub fn land(
 
 /// Gives the files that were written beside a version of the user's.
 pub fn bring_notes_back(repo: &Repo, session: &Session) -> Result<Vec<PathBuf>> {
-    carried::bring_back(
+    job_files::bring_back(
         repo,
         &prove::notes_of(repo, session.work.as_ref())?,
         &safe_name(&session.unit),

@@ -69,7 +69,7 @@ impl Lander {
     /// Has the job pushed soon. `job` is `None` while its file holds edits that nobody has accepted.
     pub fn push(&self, cx: &RunContext, job: Option<&Job>) -> Result<()> {
         if let Some(publisher) = &self.publisher {
-            job_folder::keep_carried(cx)?;
+            job_folder::keep_job_files(cx)?;
             let head = Some(self.target.head);
             publisher.submit(publisher.snapshot(&cx.project, &cx.journal, job, head)?);
         }

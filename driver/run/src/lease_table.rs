@@ -9,7 +9,7 @@ use job::lease::{Leases, Turn};
 use scheduler::LeaseState;
 use work::RunContext;
 
-use crate::site;
+use crate::lease_workspace;
 
 /// Takes the unit for this run, beside its `running` ones, unless it is leased.
 pub fn take_for_run(cx: &RunContext, unit: &Unit, running: &[String]) -> Result<Turn> {
@@ -55,7 +55,7 @@ fn clear_if_received(cx: &RunContext, hand_in: &Session) -> Result<bool> {
     let known = cx.journal.sessions_of(&hand_in.unit)?;
     let is_received = known.iter().any(|session| session.id == hand_in.id);
     if is_received {
-        site::clear_hand_in(&cx.paths, hand_in)?;
+        lease_workspace::clear_hand_in(&cx.paths, hand_in)?;
     }
     Ok(is_received)
 }

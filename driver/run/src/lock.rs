@@ -138,7 +138,7 @@ pub fn outwait_git(paths: &Paths, repo: &Repo) -> Result<bool> {
     files::remove(&path)?;
     let file = open(&path)?;
     file.lock()?;
-    repo.lease_to_git(file);
+    repo.share_lock_with_git(file);
     Ok(has_ended)
 }
 

@@ -32,7 +32,11 @@ pub fn release(repo: &Repo, paths: &Paths, journal: &Journal, in_use: InUse) -> 
     sessions.retain(|it| it.stage < needed_until);
     starts.extend(sessions.iter().map(|it| it.started_ms));
     let leases = Leases::read(paths)?.lent.into_values();
-    starts.extend(leases.map(|lease| lease.site.map_or(now, |site| site.started_ms)));
+    starts.extend(leases.map(|lease| {
+        lease
+            .workspace
+            .map_or(now, |workspace| workspace.started_ms)
+    }));
     let oldest = starts.into_iter().min();
     let before_ms = oldest.map_or(u64::MAX, |start| start.saturating_sub(PREPARATION_MS));
     repo.unpin(&refs::pins(paths), before_ms)

@@ -25,7 +25,6 @@ pub const OVERAGE: &str = "overage";
 
 pub struct Plan {
     units: Vec<Arc<Unit>>,
-
     index: HashMap<String, UnitId>,
     providers: Vec<Agent>,
     pub experience: Experience,

@@ -33,19 +33,19 @@ pub async fn run_all(
     cancel: &Cancel,
 ) -> Result<Vec<RecheckFinding>> {
     let settings = &cx.project.settings;
-    let mut subject = blocking(|| CheckTarget::of(cx, commit, Purpose::Recheck))?;
-    subject.base = blocking(|| base_commit::of_job(cx, commit))?;
+    let mut target = blocking(|| CheckTarget::of(cx, commit, Purpose::Recheck))?;
+    target.base = blocking(|| base_commit::of_job(cx, commit))?;
     let runs = checks.into_iter().map(|(check, units)| {
-        let subject = CheckTarget {
+        let target = CheckTarget {
             unit: units.first().cloned(),
-            terms: CachePolicy {
+            cache_policy: CachePolicy {
                 is_cold: true,
                 ..CachePolicy::default()
             },
-            ..subject.clone()
+            ..target.clone()
         };
         async move {
-            let run = check::run_on_tip(cx, &check, &subject, cancel).await?;
+            let run = check::run_on_tip(cx, &check, &target, cancel).await?;
             Ok(RecheckFinding { check, run, units })
         }
     });

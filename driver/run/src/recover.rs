@@ -87,7 +87,7 @@ pub fn open(
         intents::close_unanswered(project, &mut job_store)?;
     }
     job_store.flush_or_refuse()?;
-    obey_orders(&mut job_store)?;
+    apply_commands(&mut job_store)?;
     let disputed = job_store.accepted.changes(&rules_now(&job_store));
     if !disputed.is_empty() {
         journal.set_fact(DISPUTED, Some(&true))?;
@@ -99,12 +99,12 @@ pub fn open(
     })
 }
 
-pub fn obey_orders(job_store: &mut JobStore) -> Result<()> {
-    for order in job_store.journal.orders()? {
-        job_store.apply_command(&order)?;
+pub fn apply_commands(job_store: &mut JobStore) -> Result<()> {
+    for command in job_store.journal.commands()? {
+        job_store.apply_command(&command)?;
         job_store.flush_or_refuse()?;
         crash::point("after-obeying-order");
-        job_store.journal.forget_first_orders(1)?;
+        job_store.journal.forget_first_commands(1)?;
     }
     Ok(())
 }

@@ -25,7 +25,6 @@ use super::land::LandingBranch;
 use super::lander::Lander;
 use super::recover::{self, Recovered};
 use super::rules::Rules;
-
 use super::{Options, Run, claims, obstacles, preflight};
 
 pub enum Begun {
@@ -41,7 +40,6 @@ pub struct Ready {
     pub lander: Lander,
     pub tip: Oid,
     pub gate_binds: bool,
-
     pub began_ms: u64,
     /// All that the job has had, oldest first.
     pub sessions: Vec<Session>,
@@ -171,7 +169,7 @@ async fn prepare(
     follow_rewrite(job_store, branch_state, &display);
     reopen_answered(job_store, sessions);
     if recovered.is_new_here {
-        job_folder::restore_carried(project)?;
+        job_folder::restore_job_files(project)?;
     }
     let mut tip = branch_state.tip;
     let mut target = LandingBranch {

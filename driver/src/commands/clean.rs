@@ -96,7 +96,9 @@ fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
     // Leased workspaces stay, since their files are nowhere else until a run has collected them.
     // The journal stays too: it is small, and the report reads it.
     let mut folders = entries(&paths.workspaces);
-    let leased: Vec<PathBuf> = folders.extract_if(.., |it| Leases::is_site(it)).collect();
+    let leased: Vec<PathBuf> = folders
+        .extract_if(.., |it| Leases::is_workspace(it))
+        .collect();
     if leased.is_empty() {
         folders = vec![paths.workspaces.clone()];
     } else {

@@ -156,7 +156,7 @@ fn words(text: String) -> Result<String> {
     Ok(text)
 }
 
-fn give(project: &Arc<Project>, order: &UserCommand, done: &str) -> Result<ExitCode> {
+fn give(project: &Arc<Project>, command: &UserCommand, done: &str) -> Result<ExitCode> {
     let paths = project.paths()?;
     let began = Instant::now();
     let mut left_in: Option<Journal> = None;
@@ -165,9 +165,9 @@ fn give(project: &Arc<Project>, order: &UserCommand, done: &str) -> Result<ExitC
             let mut job_store =
                 recover::open(project, &paths, &lock, recover::Caller::OtherCommand)?.job_store;
             if left_in.is_none() {
-                job_store.journal.add_order(order)?;
+                job_store.journal.add_command(command)?;
                 crash::point("after-order");
-                recover::obey_orders(&mut job_store)?;
+                recover::apply_commands(&mut job_store)?;
             }
             let next = run::Options::as_last_time(Some(&paths), &project.shown());
             break format!("Next: {next}");
@@ -175,8 +175,8 @@ fn give(project: &Arc<Project>, order: &UserCommand, done: &str) -> Result<ExitC
         match &left_in {
             None => left_in
                 .insert(Journal::open(&paths.journal())?)
-                .add_order(order)?,
-            Some(journal) if !journal.orders()?.contains(order) => {
+                .add_command(command)?,
+            Some(journal) if !journal.commands()?.contains(command) => {
                 break "The run has taken it up.".to_owned();
             }
             Some(_) if began.elapsed() > PATIENCE => {

@@ -16,12 +16,11 @@ use crate::Assignment;
 use crate::check::SetupFailed;
 use crate::collect::lost;
 use crate::equipment::export;
-
 use crate::prompt;
 use crate::roles::models;
 use crate::runner::{Local, Runner};
 use crate::session::{
-    self, Adopted, Executor, Finished, SessionSpec, SessionStart, Wanted, Watcher,
+    self, Adopted, Executor, Finished, SessionSpec, Wanted, Watcher, WorkspaceStart,
 };
 use crate::{RunContext, WorkContext, blocking};
 
@@ -60,7 +59,7 @@ pub async fn run(
     if let Some(steps) = &unit.browser {
         export::note_steps(&cx.journal, &session.id, steps)?;
     }
-    let start = blocking(|| SessionStart::new(cx, assignment.tip, kept, assignment.occupies))?;
+    let start = blocking(|| WorkspaceStart::new(cx, assignment.tip, kept, assignment.occupies))?;
     let mut prompt = String::new();
     if let Executor::Agent(agent) = &executor {
         prompt = prompt::write(cx, assignment, agent, &earlier, &start.resumed)?;

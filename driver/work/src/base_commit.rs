@@ -7,7 +7,7 @@ use checkpoints::journal::Session;
 use guard::scripts::scripts_of;
 use job::checks::Check;
 use repo::git::{Entry, Oid, Repo};
-use repo::workspace::carried::Files;
+use repo::workspace::job_files::Files;
 
 use crate::WorkContext;
 

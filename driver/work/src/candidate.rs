@@ -9,7 +9,7 @@ use checkpoints::job::Unit;
 use checkpoints::journal::{CheckRun, Failure, KeptWork, Session};
 use job::checks::Check;
 use repo::git::{self, CommitRange, Oid};
-use repo::workspace::carried;
+use repo::workspace::job_files;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -38,7 +38,7 @@ pub fn commits_of(kept: &KeptWork) -> CommitRange {
 /// What the session changed in the job's untracked files.
 pub fn notes_of(repo: &git::Repo, kept: Option<&KeptWork>) -> Result<Vec<git::Change>> {
     let packed = kept.and_then(|kept| kept.notes);
-    carried::unpack(repo, packed.filter(|id| repo.objects.has_commit(*id)))
+    job_files::unpack(repo, packed.filter(|id| repo.objects.has_commit(*id)))
 }
 
 /// A unit's checks on the commit that its session started from, run beside the session.

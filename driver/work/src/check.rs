@@ -8,16 +8,14 @@ use std::time::Duration;
 use anyhow::Result;
 use base::cancel::Cancel;
 use base::checkout::Checkout;
-
 use base::{clock, digest, text};
-
 use checkpoints::journal::{CheckRun, Purpose};
 use executors::agent::Exit;
 use executors::supervisor::Cut;
 use guard::{collision, command, expected_failure};
 use job::checks::{Check, Probe};
 use repo::git::Oid;
-use repo::workspace::carried::Files;
+use repo::workspace::job_files::Files;
 use repo::workspace::{Contents, Workspace};
 
 use super::launch::{Launch, Program};
@@ -33,7 +31,7 @@ pub type Checked = Result<CheckRun, SetupFailed>;
 #[derive(Clone, Copy)]
 pub struct CheckSpec<'a> {
     pub check: &'a Check,
-    pub subject: &'a CheckTarget,
+    pub target: &'a CheckTarget,
 }
 
 /// What a check is run on, and for whom.
@@ -42,13 +40,13 @@ pub struct CheckTarget {
     pub commit: Oid,
     /// What the work in `commit` starts from: `commit` itself if it holds none.
     pub base: Oid,
-    pub carried: Files,
+    pub job_files: Files,
     pub purpose: Purpose,
     pub unit: Option<String>,
     pub session: Option<String>,
     /// In a workspace, even if the job runs in place.
     pub is_apart: bool,
-    pub terms: CachePolicy,
+    pub cache_policy: CachePolicy,
 }
 
 /// How a check is to be run, and which stored result may stand in for it.
@@ -70,12 +68,12 @@ impl CheckTarget {
         Ok(Self {
             commit,
             base: commit,
-            carried: cx.carried_now()?,
+            job_files: cx.job_files_now()?,
             purpose,
             unit: None,
             session: None,
             is_apart: false,
-            terms: CachePolicy::default(),
+            cache_policy: CachePolicy::default(),
         })
     }
 
@@ -87,7 +85,7 @@ impl CheckTarget {
             Purpose::Recheck => false,
             Purpose::Baseline | Purpose::Guard => true,
         };
-        is_recent && !(self.terms.is_cold && run.was_warm)
+        is_recent && !(self.cache_policy.is_cold && run.was_warm)
     }
 
     fn is_in_place(&self, cx: &WorkContext) -> bool {
@@ -96,9 +94,9 @@ impl CheckTarget {
 }
 
 /// A digest of all that the check's result depends on.
-pub fn inputs(cx: &WorkContext, check: &Check, subject: &CheckTarget) -> Result<String> {
+pub fn inputs(cx: &WorkContext, check: &Check, target: &CheckTarget) -> Result<String> {
     let repo = &cx.project.repo;
-    let job_files = subject.carried.iter();
+    let job_files = target.job_files.iter();
     let job_files = job_files.map(|(path, entry)| format!("{path:?} {entry:?}"));
     let copied = cx.workspace_config.copies.iter().map(|path| {
         let meta = repo.root.join(path).metadata().ok();
@@ -108,12 +106,12 @@ pub fn inputs(cx: &WorkContext, check: &Check, subject: &CheckTarget) -> Result<
     let settings = &cx.project.settings;
     let setup = (&settings.setup, settings.workdir_for(None));
     let rest = [
-        repo.objects.tree(subject.commit)?.to_string(),
+        repo.objects.tree(target.commit)?.to_string(),
         check.identity(),
-        base_commit::as_input(cx, check, subject.base, subject.commit, &subject.carried),
+        base_commit::as_input(cx, check, target.base, target.commit, &target.job_files),
         cx.environment.digest(check.sandbox.is_some())?,
         command::to_run(&check.describe(), |_| false),
-        format!("{setup:?} {}", subject.is_in_place(cx)),
+        format!("{setup:?} {}", target.is_in_place(cx)),
     ];
     Ok(digest::of(rest.into_iter().chain(job_files).chain(copied)))
 }
@@ -122,15 +120,15 @@ pub fn inputs(cx: &WorkContext, check: &Check, subject: &CheckTarget) -> Result<
 pub async fn run(
     cx: &WorkContext,
     check: &Check,
-    subject: &CheckTarget,
+    target: &CheckTarget,
     cancel: &Cancel,
 ) -> Result<Checked> {
-    let mut checked = reuse_or_run(cx, check, subject, Try::First, cancel).await?;
+    let mut checked = reuse_or_run(cx, check, target, Try::First, cancel).await?;
     for _ in 0..cx.project.settings.verify_retries {
         if let Ok(failed) = &checked
             && !failed.passed
         {
-            checked = reuse_or_run(cx, check, subject, Try::After(failed), cancel).await?;
+            checked = reuse_or_run(cx, check, target, Try::After(failed), cancel).await?;
         }
     }
     Ok(checked)
@@ -151,29 +149,29 @@ pub(crate) enum Try<'a> {
 pub(crate) async fn reuse_or_run(
     cx: &WorkContext,
     check: &Check,
-    subject: &CheckTarget,
+    target: &CheckTarget,
     this_try: Try<'_>,
     cancel: &Cancel,
 ) -> Result<Checked> {
-    let inputs = inputs(cx, check, subject)?;
+    let inputs = inputs(cx, check, target)?;
     let _lock = cx.limiter.lock_inputs(&inputs, cancel).await?;
     let counts = |run: &CheckRun| {
         let is_known_failure =
             matches!(this_try, Try::Baseline) && run.started_ms >= cx.limiter.since_ms;
         (run.passed || is_known_failure)
-            && subject.accepts(run)
-            && !subject.is_in_place(cx)
+            && target.accepts(run)
+            && !target.is_in_place(cx)
             && test_results::is_kept(cx, run)
     };
     let earlier = cx.history.check_on(&inputs)?.filter(counts);
     let is_new = earlier.is_none();
     let mut run = match earlier {
         Some(earlier) => CheckRun {
-            purpose: subject.purpose,
+            purpose: target.purpose,
             flaky: Vec::new(),
             ..earlier
         },
-        None => match execute(cx, check, subject, cancel).await? {
+        None => match execute(cx, check, target, cancel).await? {
             Ok(run) => run,
             failed => return Ok(failed),
         },
@@ -201,19 +199,19 @@ pub(crate) async fn reuse_or_run(
 pub async fn execute(
     cx: &WorkContext,
     check: &Check,
-    subject: &CheckTarget,
+    target: &CheckTarget,
     cancel: &Cancel,
 ) -> Result<Checked> {
-    let terms = subject.terms;
+    let cache_policy = target.cache_policy;
     let needs = Needs {
         is_check: true,
-        is_alone: terms.is_alone,
-        gives_way: terms.gives_way.then(|| cancel.clone()),
+        is_alone: cache_policy.is_alone,
+        gives_way: cache_policy.gives_way.then(|| cancel.clone()),
         ..Needs::of(&check.exclusive)
     };
     let turn = cx.limiter.take(needs, cancel).await?;
-    let spec = CheckSpec { check, subject };
-    let checked = match terms.time_limit {
+    let spec = CheckSpec { check, target };
+    let checked = match cache_policy.time_limit {
         Some(limit) => execute_within(cx, spec, limit, cancel).await?,
         None => cx.runner().check(cx, spec, cancel).await?,
     };
@@ -246,32 +244,32 @@ async fn execute_within(
 
 pub(crate) async fn run_here(
     cx: &WorkContext,
-    CheckSpec { check, subject }: CheckSpec<'_>,
+    CheckSpec { check, target }: CheckSpec<'_>,
     cancel: &Cancel,
 ) -> Result<Checked> {
-    let commit = subject.commit;
+    let commit = target.commit;
     let sandbox = check.sandbox.as_ref();
     let slot = cx.pool(Use::Check, sandbox.is_some()).take();
-    let workspace = if subject.is_apart {
+    let workspace = if target.is_apart {
         Workspace::at(&cx.project.repo, &cx.workspace_config, slot.folder())
     } else {
         cx.workspace(&slot)
     };
-    let job_start = blocking(|| base_commit::of_job(cx, subject.base))?;
+    let job_start = blocking(|| base_commit::of_job(cx, target.base))?;
     let contents = Contents {
         head: commit,
         files: commit,
-        carried: &subject.carried,
+        job_files: &target.job_files,
         sealed_at: sandbox.map(|_| job_start),
         trunk_at: Some(job_start),
     };
-    let inputs = inputs(cx, check, subject)?;
+    let inputs = inputs(cx, check, target)?;
     let mut was_warm = false;
     if workspace.is_in_place() {
         workspace.clear_scratch()?;
     } else {
         cancel.check()?;
-        was_warm = blocking(|| workspace.reset_for_check(&contents, subject.terms.is_cold))?;
+        was_warm = blocking(|| workspace.reset_for_check(&contents, target.cache_policy.is_cold))?;
         if let Err(error) = setup::run(cx, &workspace, &contents, sandbox, cancel).await {
             return error.downcast::<SetupFailed>().map(Err);
         }
@@ -285,7 +283,7 @@ pub(crate) async fn run_here(
     };
     let has = |path: &Path| {
         let entry = cx.project.repo.objects.entry(commit, path);
-        entry.is_ok_and(|entry| entry.is_some()) || subject.carried.contains_key(path)
+        entry.is_ok_and(|entry| entry.is_some()) || target.job_files.contains_key(path)
     };
     let workdir = &check.workdir;
     // Tools look for their project's files in the folders above, too.
@@ -304,14 +302,14 @@ pub(crate) async fn run_here(
     }
     let reports = blocking(|| Reports::before(line, check, workspace.folder()));
     let started_ms = clock::now_ms();
-    launch.env.extend(base_commit::variable(subject.base));
+    launch.env.extend(base_commit::variable(target.base));
     let ran = launch.run(cx, &workspace, cancel).await?;
     let mut run = CheckRun {
-        has_census: blocking(|| test_results::store(cx, &ran.id, line, &reports))?,
+        has_test_results: blocking(|| test_results::store(cx, &ran.id, line, &reports))?,
         id: ran.id,
-        purpose: subject.purpose,
-        unit: subject.unit.clone(),
-        session: subject.session.clone(),
+        purpose: target.purpose,
+        unit: target.unit.clone(),
+        session: target.session.clone(),
         command: cx.secrets.mask(&check.describe()),
         commit,
         inputs,
@@ -330,14 +328,14 @@ pub(crate) async fn run_here(
     };
     if run.passed {
         let results = test_results::load(cx, &run).unwrap_or_default().results;
-        let is_pooled_on_host = sandbox.is_none() && !subject.is_in_place(cx);
+        let is_pooled_on_host = sandbox.is_none() && !target.is_in_place(cx);
         let shared = if is_pooled_on_host {
             cx.environment.shared_paths()?
         } else {
             &[]
         };
         let exists = |path: &Path| {
-            let is_users = subject.is_in_place(cx) || shared.iter().any(|it| path.starts_with(it));
+            let is_users = target.is_in_place(cx) || shared.iter().any(|it| path.starts_with(it));
             has(path) || (is_users && cx.project.repo.root.join(path).exists())
         };
         if let Some(why) = expected_failure::violation(line, workdir, &results, &run.output, exists)
@@ -363,10 +361,10 @@ fn fail_for_want_of(workdir: &Path) -> String {
 pub async fn run_on_tip(
     cx: &WorkContext,
     check: &Check,
-    subject: &CheckTarget,
+    target: &CheckTarget,
     cancel: &Cancel,
 ) -> Result<CheckRun> {
-    let checked = run(cx, check, subject, cancel).await?;
+    let checked = run(cx, check, target, cancel).await?;
     checked.map_err(|failed| failed.refusal().into())
 }
 

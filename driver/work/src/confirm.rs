@@ -15,11 +15,11 @@ use crate::guarded::CandidateCheck;
 use crate::{limiter, test_results};
 
 impl CandidateCheck<'_> {
-    /// The run to believe in place of `first`, which ran on `subject`. `None` if there is none.
+    /// The run to believe in place of `first`, which ran on `target`. `None` if there is none.
     pub(crate) async fn confirm(
         &self,
         first: CheckRun,
-        subject: CheckTarget,
+        target: CheckTarget,
     ) -> Result<Option<CheckRun>> {
         let cx = self.cx;
         let is_sure =
@@ -30,19 +30,19 @@ impl CandidateCheck<'_> {
             return Ok(Some(later));
         }
         let again = async |is_alone| {
-            let terms = CachePolicy {
+            let cache_policy = CachePolicy {
                 is_alone,
                 time_limit: first
                     .timed_out
                     .then(|| limiter::patience(self.run.duration_ms)),
                 ..CachePolicy::default()
             };
-            let subject = CheckTarget {
+            let target = CheckTarget {
                 commit: first.commit,
-                terms,
-                ..subject.clone()
+                cache_policy,
+                ..target.clone()
             };
-            self.run_on(&subject, Try::First).await
+            self.run_on(&target, Try::First).await
         };
         let results = |run| test_results::load(cx, run).unwrap_or_default();
         let second = again(false).await?;

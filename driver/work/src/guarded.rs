@@ -36,14 +36,14 @@ impl Baseline {
         let runs = Arc::clone(&baseline.runs).try_lock_owned();
         let cancel = baseline.cancel.clone();
         let work = async move {
-            let subject = blocking(|| CheckTarget::of(&cx, commit, Purpose::Baseline));
-            let (Ok(mut runs), Ok(mut subject)) = (runs, subject) else {
+            let target = blocking(|| CheckTarget::of(&cx, commit, Purpose::Baseline));
+            let (Ok(mut runs), Ok(mut target)) = (runs, target) else {
                 return;
             };
-            subject.unit = Some(unit);
-            subject.terms.gives_way = true;
+            target.unit = Some(unit);
+            target.cache_policy.gives_way = true;
             for check in checks {
-                let run = check::reuse_or_run(&cx, &check, &subject, Try::Baseline, &cancel);
+                let run = check::reuse_or_run(&cx, &check, &target, Try::Baseline, &cancel);
                 if let Ok(Ok(run)) = run.await {
                     runs.insert(check.identity(), run);
                 }
@@ -65,15 +65,15 @@ pub struct CandidateCheck<'a> {
 
 impl CheckRunner for CandidateCheck<'_> {
     fn on_tip(&self, exactly: bool) -> Result<Option<Arc<TestRun>>> {
-        let subject = CheckTarget {
+        let target = CheckTarget {
             commit: self.candidate.onto,
-            carried: self.cx.carried_now()?,
-            ..self.subject(Purpose::Baseline)?
+            job_files: self.cx.job_files_now()?,
+            ..self.target(Purpose::Baseline)?
         };
         self.results_of(async {
-            match self.run_on_tip(subject.clone(), exactly).await? {
+            match self.run_on_tip(target.clone(), exactly).await? {
                 // For work that has failed, the tip is no evidence.
-                Some(run) if self.run.passed => self.confirm(run, subject).await,
+                Some(run) if self.run.passed => self.confirm(run, target).await,
                 run => Ok(run),
             }
         })
@@ -84,10 +84,10 @@ impl CheckRunner for CandidateCheck<'_> {
     }
 
     fn confirmed_on_tree(&self, tree: Oid) -> Result<Option<Arc<TestRun>>> {
-        let subject = self.subject_of(tree)?;
+        let target = self.subject_of(tree)?;
         self.results_of(async {
-            match self.run_on(&subject, Try::First).await? {
-                Some(run) => self.confirm(run, subject).await,
+            match self.run_on(&target, Try::First).await? {
+                Some(run) => self.confirm(run, target).await,
                 None => Ok(None),
             }
         })
@@ -107,10 +107,10 @@ pub fn changes_of<'a>(cx: &'a WorkContext, candidate: &Candidate) -> Result<Test
 }
 
 impl CandidateCheck<'_> {
-    fn subject(&self, purpose: Purpose) -> Result<CheckTarget> {
+    fn target(&self, purpose: Purpose) -> Result<CheckTarget> {
         Ok(CheckTarget {
             is_apart: true,
-            terms: CachePolicy::default(),
+            cache_policy: CachePolicy::default(),
             ..self.candidate.target(self.cx, purpose)?
         })
     }
@@ -120,7 +120,7 @@ impl CandidateCheck<'_> {
         let message = "Work and tests, mixed for the guard";
         Ok(CheckTarget {
             commit: repo.commit(tree, [self.candidate.onto], message)?,
-            ..self.subject(Purpose::Guard)?
+            ..self.target(Purpose::Guard)?
         })
     }
 
@@ -135,11 +135,11 @@ impl CandidateCheck<'_> {
     /// `None` if `setup` fails there, or if the subject's time limit ends it.
     pub(crate) async fn run_on(
         &self,
-        subject: &CheckTarget,
+        target: &CheckTarget,
         this_try: Try<'_>,
     ) -> Result<Option<CheckRun>> {
-        match check::reuse_or_run(self.cx, self.check, subject, this_try, self.cancel).await {
-            Err(error) if error.is::<Cancelled>() && subject.terms.time_limit.is_some() => {
+        match check::reuse_or_run(self.cx, self.check, target, this_try, self.cancel).await {
+            Err(error) if error.is::<Cancelled>() && target.cache_policy.time_limit.is_some() => {
                 self.cancel.check()?;
                 Ok(None)
             }
@@ -147,11 +147,7 @@ impl CandidateCheck<'_> {
         }
     }
 
-    async fn run_on_tip(
-        &self,
-        mut subject: CheckTarget,
-        exactly: bool,
-    ) -> Result<Option<CheckRun>> {
+    async fn run_on_tip(&self, mut target: CheckTarget, exactly: bool) -> Result<Option<CheckRun>> {
         let Candidate { baseline, onto, .. } = self.candidate;
         // A baseline from an older tip will do, unless the work changes nothing on this one: a
         // unit that landed meanwhile may have done it.
@@ -173,9 +169,9 @@ impl CandidateCheck<'_> {
             }
         }
         if baseline.cancel.is_cancelled() && !exactly {
-            subject.terms.time_limit = Some(patience);
+            target.cache_policy.time_limit = Some(patience);
         }
-        self.run_on(&subject, Try::Baseline).await
+        self.run_on(&target, Try::Baseline).await
     }
 
     /// For a check that has passed.

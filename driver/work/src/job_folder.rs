@@ -10,7 +10,7 @@ use checkpoints::journal::{Journal, Outcome};
 use checkpoints::settings;
 use job::{Project, remarks};
 use repo::git;
-use repo::workspace::carried::{self, Carried, Files};
+use repo::workspace::job_files::{self, Files, UntrackedFolder};
 use serde_json::json;
 
 use super::collect::leaks::Leaks;
@@ -19,9 +19,9 @@ use super::{WorkContext, prove};
 /// A larger file is not searched for the names of others.
 const LARGEST_TEXT: u64 = 256 << 10;
 /// The name of the job's ref that holds that copy.
-pub const CARRIED: &str = "carried";
+pub const JOB_FILES: &str = "carried";
 
-pub fn carried(project: &Arc<Project>) -> Result<Option<Carried>> {
+pub fn job_files(project: &Arc<Project>) -> Result<Option<UntrackedFolder>> {
     let Some(folder) = untracked_folder(project)? else {
         return Ok(None);
     };
@@ -29,7 +29,7 @@ pub fn carried(project: &Arc<Project>) -> Result<Option<Carried>> {
     let held_back = project.bookkeeping_files();
     let project = Arc::clone(project);
     let top = folder.clone();
-    Ok(Some(Carried {
+    Ok(Some(UntrackedFolder {
         folder,
         held_back,
         jobs_own: Some(Box::new(move || jobs_own(&project, &top))),
@@ -44,17 +44,17 @@ fn restore_list_of_notes(project: &Project) -> Result<()> {
     let Ok(Some(journal)) = Journal::open_existing(&project.paths()?.journal()) else {
         return Ok(());
     };
-    let listed = carried::written(repo);
+    let listed = job_files::written(repo);
     let mut notes = Files::new();
     for session in journal.sessions()? {
         if session.outcome == Outcome::Landed {
             let mut changes = prove::notes_of(repo, session.work.as_ref())?;
             changes.retain(|change| change.old.is_none() || notes.contains_key(&change.path));
-            notes = carried::overlay(notes, &changes, |change| change.new);
+            notes = job_files::overlay(notes, &changes, |change| change.new);
         }
     }
-    notes.retain(|path, entry| !listed.contains_key(path) && carried::holds(repo, path, *entry));
-    (notes.iter()).try_for_each(|(path, entry)| carried::note_written(repo, path, *entry))
+    notes.retain(|path, entry| !listed.contains_key(path) && job_files::holds(repo, path, *entry));
+    (notes.iter()).try_for_each(|(path, entry)| job_files::note_written(repo, path, *entry))
 }
 
 /// What is the job's in `folder`: its briefs and settings, and each file or folder that the job,
@@ -157,10 +157,10 @@ fn untracked_folder(project: &Project) -> Result<Option<PathBuf>> {
 }
 
 /// Keeps a copy of the job's untracked files under a ref, so that a push can take them along.
-pub fn keep_carried(cx: &WorkContext) -> Result<()> {
+pub fn keep_job_files(cx: &WorkContext) -> Result<()> {
     let repo = &cx.project.repo;
-    let name = cx.project.reference(CARRIED);
-    let files = cx.carried_now()?;
+    let name = cx.project.reference(JOB_FILES);
+    let files = cx.job_files_now()?;
     if files.is_empty() {
         return Ok(());
     }
@@ -175,17 +175,17 @@ pub fn keep_carried(cx: &WorkContext) -> Result<()> {
 }
 
 /// On a machine that is new to the job: the files of that copy that the checkout lacks.
-pub fn restore_carried(project: &Project) -> Result<()> {
-    let mut missing = carried_copy(project)?;
+pub fn restore_job_files(project: &Project) -> Result<()> {
+    let mut missing = stored_job_files(project)?;
     let root = &project.repo.root;
     missing.retain(|change| root.join(&change.path).symlink_metadata().is_err());
-    carried::bring_back(&project.repo, &missing, "restored").map(drop)
+    job_files::bring_back(&project.repo, &missing, "restored").map(drop)
 }
 
 /// The files of that copy, each as an addition.
-pub fn carried_copy(project: &Project) -> Result<Vec<git::Change>> {
+pub fn stored_job_files(project: &Project) -> Result<Vec<git::Change>> {
     let repo = &project.repo;
-    let copy = repo.resolve(&project.reference(CARRIED))?;
+    let copy = repo.resolve(&project.reference(JOB_FILES))?;
     let job = project.relative(project.file.source_path());
     let folder = job.as_ref().and_then(|job| job.parent()?.iter().next());
     let (Some(copy), Some(folder)) = (copy, folder) else {

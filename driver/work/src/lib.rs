@@ -1,6 +1,5 @@
 //! Running one session or one check in a workspace. Nothing here decides what comes next.
 
-pub mod ahead;
 pub mod assignment;
 pub mod base_commit;
 mod candidate;
@@ -19,9 +18,9 @@ pub mod landlock;
 pub mod launch;
 mod limiter;
 mod no_work;
+pub mod prewarm;
 pub mod prompt;
 pub mod prove;
-pub mod rehearse;
 pub mod roles;
 pub mod runner;
 pub mod scope;
@@ -30,6 +29,7 @@ mod setup;
 mod spec;
 pub mod template;
 mod test_results;
+pub mod try_checks;
 pub mod turns;
 pub mod verdict;
 mod view;
@@ -52,7 +52,7 @@ use executors::outcome::Fault;
 use job::protect::Protection;
 use job::{Paths, Project};
 use repo::git::Oid;
-use repo::workspace::carried::Files;
+use repo::workspace::job_files::Files;
 use repo::workspace::{Pool, Slot, UsersRefs, Workspace, WorkspaceConfig};
 use sandbox::{Engine, ImageEvent};
 /// Runs git or file work on a task's own thread, without holding other tasks up.
@@ -150,7 +150,7 @@ impl WorkContext {
                 settings.setup.as_deref().unwrap_or_default(),
                 &settings.workdir_for(None),
             ),
-            carried: job_folder::carried(&project)?,
+            job_files: job_folder::job_files(&project)?,
             refs: UsersRefs::read(repo, branch)?,
         };
         let pool = |prefix| Pool::new(paths.workspaces.clone(), prefix);
@@ -219,9 +219,9 @@ impl WorkContext {
     }
 
     /// The job's untracked files as the user's checkout has them now. In place, none need copying.
-    pub fn carried_now(&self) -> Result<Files> {
+    pub fn job_files_now(&self) -> Result<Files> {
         let repo = &self.project.repo;
-        match &self.workspace_config.carried {
+        match &self.workspace_config.job_files {
             Some(folder) if self.checkout == Checkout::Pooled => folder.scan(repo, &repo.root),
             _ => Ok(Files::new()),
         }

@@ -47,18 +47,18 @@ pub async fn applies(
     }
     let sessions = blocking(|| account::sessions(&cx.project.file, cx.history.journal()))?;
     let start = base_commit::job_start(&cx.project.repo, &sessions).unwrap_or(candidate.onto);
-    let subject = CheckTarget {
+    let target = CheckTarget {
         is_apart: true,
         ..blocking(|| CheckTarget::of(cx, start, Purpose::Baseline))?
     };
     let stored = cx.history.checks()?;
     for check in checks {
         // The earliest run, since a later one may have seen effects of the work outside the files.
-        let inputs = check::inputs(cx, check, &subject)?;
+        let inputs = check::inputs(cx, check, &target)?;
         let mut runs = stored.iter().filter(|run| run.inputs == inputs);
         let passed = match runs.find(|run| run.passed || !collision::is_suggested_by(&run.output)) {
             Some(first) => first.passed,
-            None => check::reuse_or_run(cx, check, &subject, Try::First, cancel)
+            None => check::reuse_or_run(cx, check, &target, Try::First, cancel)
                 .await?
                 .is_ok_and(|run| run.passed),
         };

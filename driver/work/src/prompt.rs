@@ -80,7 +80,7 @@ pub fn write(
         "gate": project.settings.gate,
         "gate_workdir": project.settings.workdir_for(None),
         "workdir": project.settings.workdir_for(Some(unit)),
-        "carried": cx.workspace_config.carried.as_ref().map(|carried| carried.folder.to_string_lossy()),
+        "carried": cx.workspace_config.job_files.as_ref().map(|job_files| job_files.folder.to_string_lossy()),
         "claim_instructions": claim_instructions(agent, unit.role),
         "id": unit.id,
         "title": unit.title,

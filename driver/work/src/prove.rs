@@ -8,7 +8,7 @@ use checkpoints::journal::{Evidence, Failure, FailureKind, Purpose, Session};
 use job::Project;
 use job::checks::Check;
 use repo::git::Oid;
-use repo::workspace::carried;
+use repo::workspace::job_files;
 
 pub use super::candidate::{Candidate, Proof, commits_of, notes_of};
 use super::check::{self, CheckTarget};
@@ -97,12 +97,12 @@ impl Candidate {
     pub(crate) fn target(&self, cx: &WorkContext, purpose: Purpose) -> Result<CheckTarget> {
         let mut target = CheckTarget::of(cx, self.commit, purpose)?;
         let notes = notes_of(&cx.project.repo, self.session.work.as_ref())?;
-        target.carried = carried::overlay(target.carried, &notes, |change| change.new);
+        target.job_files = job_files::overlay(target.job_files, &notes, |change| change.new);
         target.base = self.onto;
         // A repair must mend what the recheck found, which ran on the whole job and without caches.
         if self.unit.is_repair {
             target.base = base_commit::of_job(cx, self.onto)?;
-            target.terms.is_cold = true;
+            target.cache_policy.is_cold = true;
         }
         target.unit = Some(self.unit.id.clone());
         target.session = Some(self.session.id.clone());

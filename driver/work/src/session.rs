@@ -14,14 +14,14 @@ use checkpoints::usage::Usage;
 use executors::agent::{self, Exit, Request};
 use executors::supervisor::{Ended, Progress, Task};
 use job::protect::Protection;
-use repo::workspace::carried::{self, Files};
+use repo::workspace::job_files::{self, Files};
 use repo::workspace::{Contents, Slot, Workspace};
 
 use super::candidate::notes_of;
 use super::collect::{Collector, JOB_FILES_RECORD, in_place};
 use super::launch::{self, Launch, Program};
 use super::setup::{self, SetupFailed};
-pub use super::spec::{Executor, SessionSpec, SessionStart, Wanted};
+pub use super::spec::{Executor, SessionSpec, Wanted, WorkspaceStart};
 use super::verdict::{self, ProviderNews};
 use super::{Use, WorkContext, blocking, scope};
 use crate::equipment::{self, skill_unit};
@@ -56,7 +56,7 @@ impl Finished {
 }
 
 /// A session that has its workspace.
-struct Attempt<'a> {
+struct PlacedSession<'a> {
     cx: &'a WorkContext,
     unit: &'a Unit,
     /// `None` if its work is not collected.
@@ -100,7 +100,7 @@ pub async fn run_here(
         ..spec.session.clone()
     };
     let protection = spec.wanted.protection();
-    let mut attempt = Attempt {
+    let mut attempt = PlacedSession {
         cx,
         unit,
         protection,
@@ -167,7 +167,7 @@ pub async fn attach(
     {
         workspace = actual;
     }
-    let attempt = Attempt {
+    let attempt = PlacedSession {
         cx,
         unit: adopted.unit,
         protection: Some(adopted.protection),
@@ -183,7 +183,7 @@ pub async fn attach(
 pub async fn fill_workspace(
     cx: &WorkContext,
     unit: &Unit,
-    start: &SessionStart,
+    start: &WorkspaceStart,
     workspace: &Workspace<'_>,
     cancel: &Cancel,
 ) -> Result<()> {
@@ -203,24 +203,24 @@ pub async fn fill_workspace(
 /// Gives the job's untracked files that the workspace now holds, the unit's earlier notes included.
 fn reset(
     cx: &WorkContext,
-    start: &SessionStart,
+    start: &WorkspaceStart,
     workspace: &Workspace,
     is_sealed: bool,
 ) -> Result<Files> {
-    let now = cx.carried_now()?;
+    let now = cx.job_files_now()?;
     let notes = notes_of(&cx.project.repo, start.kept.as_ref())?;
-    let given = carried::overlay(now.clone(), &notes, |change| change.new);
+    let given = job_files::overlay(now.clone(), &notes, |change| change.new);
     workspace.reset(&contents(start, &given, is_sealed))?;
-    let before_unit = carried::encode(&carried::overlay(now, &notes, |change| change.old));
+    let before_unit = job_files::encode(&job_files::overlay(now, &notes, |change| change.old));
     files::write(&workspace.private_file(JOB_FILES_RECORD), before_unit)?;
     Ok(given)
 }
 
-fn contents<'a>(start: &SessionStart, job_files: &'a Files, is_sealed: bool) -> Contents<'a> {
+fn contents<'a>(start: &WorkspaceStart, job_files: &'a Files, is_sealed: bool) -> Contents<'a> {
     Contents {
         head: start.head,
         files: start.files,
-        carried: job_files,
+        job_files,
         sealed_at: is_sealed.then_some(start.tip),
         trunk_at: None,
     }
@@ -240,7 +240,7 @@ fn variables(cx: &WorkContext, session: &Session) -> Variables {
     BTreeMap::from(variables.map(|(name, value)| (name.to_owned(), value.replace('\0', ""))))
 }
 
-impl Attempt<'_> {
+impl PlacedSession<'_> {
     /// Writes the files that the session's program needs, and adds their variables to `env`.
     fn program<'s>(&self, spec: &'s SessionSpec, env: &mut Variables) -> Result<Program<'s>> {
         let Self { cx, workspace, .. } = self;

@@ -24,7 +24,7 @@ pub struct SessionSpec {
     pub session: Session,
     /// The workspace that the scheduler chose. With `None`, any free one is taken.
     pub workspace: Option<usize>,
-    pub start: SessionStart,
+    pub start: WorkspaceStart,
     /// For an agent.
     pub prompt: String,
     /// Its share of the budget, for a CLI that tells its cost only at the end.
@@ -82,7 +82,7 @@ impl Executor {
 }
 
 /// What a workspace holds when a session begins.
-pub struct SessionStart {
+pub struct WorkspaceStart {
     pub tip: Oid,
     /// The unit's work so far.
     pub kept: Option<KeptWork>,
@@ -94,7 +94,7 @@ pub struct SessionStart {
     pub resumed: Resumed,
 }
 
-impl SessionStart {
+impl WorkspaceStart {
     /// Puts the `kept` work on top of `tip`. In place, `occupies` says whether the checkout holds
     /// that work already.
     pub fn new(cx: &WorkContext, tip: Oid, kept: Option<KeptWork>, occupies: bool) -> Result<Self> {

@@ -105,7 +105,7 @@ pub fn store(cx: &WorkContext, id: &str, command: &str, reports: &Reports) -> Re
 
 /// `None` if its results have been pruned with the logs.
 pub fn load(cx: &WorkContext, run: &CheckRun) -> Option<TestRun> {
-    let results = if run.has_census {
+    let results = if run.has_test_results {
         serde_json::from_slice(&fs::read(file_of(cx, &run.id)).ok()?).ok()?
     } else {
         TestResults::default()
@@ -119,5 +119,5 @@ pub fn load(cx: &WorkContext, run: &CheckRun) -> Option<TestRun> {
 }
 
 pub fn is_kept(cx: &WorkContext, run: &CheckRun) -> bool {
-    !run.has_census || file_of(cx, &run.id).exists()
+    !run.has_test_results || file_of(cx, &run.id).exists()
 }

@@ -12,7 +12,6 @@ use chromiumoxide::types::{CallId, Message};
 use executors::json::without_lone_surrogates;
 use futures::StreamExt;
 use parking_lot::{Mutex, MutexGuard};
-
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};

@@ -22,7 +22,6 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use base::text::clip;
-
 use executors::outcome::{Backoff, Fault, FaultKind, require_folder};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -39,7 +38,6 @@ use self::cdp::Cdp;
 use self::chromium::Chromium;
 use self::network::Origins;
 use self::page::Page;
-
 use self::report::printable;
 use self::serve::App;
 use self::steps::Steps;

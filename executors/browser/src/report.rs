@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use base::text::{clip, one_line};
-
 use executors::outcome::{ExecResult, Fault};
 use serde_json::Value;
 

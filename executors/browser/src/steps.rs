@@ -12,7 +12,6 @@ use super::BrowserSpec;
 use super::action::{Action, Assertion, with_port};
 use super::network::Origins;
 use super::page::Page;
-
 use super::waiting::{StepError, failure, until};
 
 pub(super) struct Steps<'a> {

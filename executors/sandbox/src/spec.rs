@@ -1,7 +1,6 @@
 //! The description of one run of a sandbox.
 
 use std::collections::BTreeMap;
-
 use std::path::{Component, Path, PathBuf};
 
 use checkpoints::job::{self, Sandbox};

@@ -4,7 +4,7 @@ use checkpoints::job::Role;
 use serde_json::{Value, json};
 
 use super::report::Claim;
-use super::result_file::{ResultFile, Status};
+use super::result_file::{ResultFile, StatedStatus};
 
 /// `how` starts the sentence, and the role's keys follow.
 pub(super) fn instructions(how: &str, role: Role) -> String {
@@ -102,7 +102,7 @@ fn object<'a>(
 pub(super) fn in_value(value: &Value) -> Option<Claim> {
     let stated = ResultFile::read(value.as_object()?);
     let is_claim = match value.get("status").filter(|status| !status.is_null()) {
-        Some(_) => matches!(stated.status, Some(Status::Claim(_))),
+        Some(_) => matches!(stated.status, Some(StatedStatus::Claim(_))),
         None => stated.claim != Claim::default(),
     };
     is_claim.then_some(stated.claim)

@@ -1,7 +1,6 @@
 //! What a line of output means, in the same terms for every CLI.
 
 use checkpoints::usage::Usage;
-
 use serde_json::Value;
 
 use super::error::AgentError;

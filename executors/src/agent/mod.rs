@@ -1,7 +1,7 @@
 //! Agent CLIs: how to start one, and how to read what it prints.
 //!
 //! [`invocation`] gives the command line, and a [`Transcript`] turns the output into a
-//! [`AgentReport`]. Each CLI's module in `cli/` translates its own lines into common events; nothing here starts
+//! [`SessionReport`]. Each CLI's module in `cli/` translates its own lines into common events; nothing here starts
 //! a process.
 
 mod adapter;
@@ -24,6 +24,6 @@ pub use cli::{
 };
 pub use invocation::{Invocation, MCP_SERVER_NAME, McpServer, Request, TranscriptSpec};
 pub use render::render_line;
-pub use report::{AgentReport, Claim, ClaimStatus, Ending, Exit};
+pub use report::{Claim, ClaimStatus, Ending, Exit, SessionReport};
 pub use result_file::{MAX_RESULT_BYTES, read_result_file};
 pub use transcript::Transcript;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct AgentReport {
+pub struct SessionReport {
     pub ending: Ending,
     pub claim: Claim,
     pub usage: Usage,
@@ -25,7 +25,7 @@ pub struct AgentReport {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Ending {
-    /// The agent ended its turn; [`AgentReport::claim`] has what it says of the unit.
+    /// The agent ended its turn; [`SessionReport::claim`] has what it says of the unit.
     #[default]
     Finished,
     /// A rate or usage limit. `resets_at` is in epoch seconds.

@@ -34,7 +34,7 @@ pub fn read_result_file(path: &Path) -> Option<Vec<u8>> {
 #[derive(Default)]
 pub(super) struct ResultFile {
     pub claim: Claim,
-    pub status: Option<Status>,
+    pub status: Option<StatedStatus>,
     pub retry_after_seconds: Option<f64>,
     pub usage: Usage,
     pub model: Option<String>,
@@ -43,13 +43,13 @@ pub(super) struct ResultFile {
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Status {
+pub(super) enum StatedStatus {
     RateLimited,
     #[serde(untagged)]
     Claim(ClaimStatus),
 }
 
-fn status(value: &Value) -> Option<Status> {
+fn status(value: &Value) -> Option<StatedStatus> {
     serde_json::from_value(value.as_str()?.trim().to_ascii_lowercase().into()).ok()
 }
 
@@ -84,7 +84,7 @@ impl ResultFile {
         let summary = fields.text("summary");
         let claim = Claim {
             status: match status {
-                Some(Status::Claim(status)) => status,
+                Some(StatedStatus::Claim(status)) => status,
                 _ => ClaimStatus::Done,
             },
             summary: summary.map(|summary| first_line(&summary, MAX_LINE_BYTES)),

@@ -12,8 +12,8 @@ use super::error::{AgentError, AgentErrorKind, Reset};
 use super::event::{self, Event};
 use super::health::SessionHealth;
 use super::invocation::TranscriptSpec;
-use super::report::{AgentReport, Claim, ClaimStatus, Ending, Exit};
-use super::result_file::{MAX_LINE_BYTES, ResultFile, Status};
+use super::report::{Claim, ClaimStatus, Ending, Exit, SessionReport};
+use super::result_file::{MAX_LINE_BYTES, ResultFile, StatedStatus};
 use super::text::{first_line, plain};
 use super::usage::UsageCounter;
 use crate::tail::Tail;
@@ -127,7 +127,7 @@ impl Transcript {
         exit: Exit,
         result_file: Option<&[u8]>,
         now: &ZonedDateTime,
-    ) -> AgentReport {
+    ) -> SessionReport {
         let stated = result_file.and_then(ResultFile::parse);
         if self.is_command() {
             return self.command_report(exit, stated.unwrap_or_default(), now);
@@ -147,7 +147,7 @@ impl Transcript {
             Err(error) => (Claim::default(), error.into_ending(now)),
         };
         let default_reset = now.timestamp().as_second() + OVERAGE_SECONDS;
-        AgentReport {
+        SessionReport {
             ending,
             claim,
             usage: self.usage(),
@@ -279,8 +279,8 @@ impl Transcript {
         Ok(claim)
     }
 
-    fn command_report(&self, exit: Exit, stated: ResultFile, now: &ZonedDateTime) -> AgentReport {
-        let ending = if stated.status == Some(Status::RateLimited) {
+    fn command_report(&self, exit: Exit, stated: ResultFile, now: &ZonedDateTime) -> SessionReport {
+        let ending = if stated.status == Some(StatedStatus::RateLimited) {
             let message = stated.claim.summary.as_deref().unwrap_or("rate limited");
             AgentError::new(AgentErrorKind::RateLimited, message)
                 .with_reset(stated.retry_after_seconds.map(Reset::AfterSeconds))
@@ -295,12 +295,12 @@ impl Transcript {
         } else {
             (stated.problem()).map_or(Ending::Finished, |message| Ending::Failed { message })
         };
-        AgentReport {
+        SessionReport {
             ending,
             claim: stated.claim,
             usage: stated.usage,
             model: stated.model,
-            ..AgentReport::default()
+            ..SessionReport::default()
         }
     }
 

@@ -75,7 +75,7 @@ pub fn descendants(roots: &[Identity]) -> Vec<Identity> {
 
 /// Processes no older than `ancestor` that inherited `name=value`. This finds descendants whose
 /// line of parents was broken.
-pub fn heirs(ancestor: Identity, name: &str, value: &str) -> Vec<Identity> {
+pub fn processes_with_variable(ancestor: Identity, name: &str, value: &str) -> Vec<Identity> {
     let entry = format!("{name}={value}");
     table::rows()
         .into_iter()

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
-use super::{Identity, Sweep, descendants, heirs};
+use super::{Identity, Sweep, descendants, processes_with_variable};
 use crate::tail::Tail;
 
 /// Dropping it kills the whole tree.
@@ -76,7 +76,8 @@ struct Members {
 impl Members {
     fn end(&self, grace: Duration) {
         let find = || {
-            let marked = Identity::current().map(|us| heirs(us, &self.marker, &self.born));
+            let marked =
+                Identity::current().map(|us| processes_with_variable(us, &self.marker, &self.born));
             let mut all = marked.unwrap_or_default();
             all.extend(self.root.filter(|root| root.is_alive()));
             all.extend(descendants(&all));

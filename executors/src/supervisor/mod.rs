@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use serve::serve;
 pub use task::Task;
 
-use crate::agent::{AgentReport, Exit, TranscriptSpec};
+use crate::agent::{Exit, SessionReport, TranscriptSpec};
 use crate::process::Identity;
 
 /// Every process of a task inherits this variable, by which it is found if the supervisor dies.
@@ -108,7 +108,7 @@ pub struct Ended {
     /// The start and the end of its output.
     pub excerpt: String,
     /// For an agent.
-    pub report: Option<AgentReport>,
+    pub report: Option<SessionReport>,
 }
 
 impl Ended {

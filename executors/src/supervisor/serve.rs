@@ -348,7 +348,7 @@ impl Supervisor<'_> {
             let strays = if adopts {
                 Vec::new()
             } else {
-                process::heirs(supervisor, TASK_VARIABLE, &name)
+                process::processes_with_variable(supervisor, TASK_VARIABLE, &name)
             };
             [process::descendants(&[supervisor]), strays].concat()
         });

@@ -165,7 +165,7 @@ impl Task {
         if let Some(Processes { supervisor, child }) = self.processes() {
             let name = name_of(&self.folder);
             let orphans = move || {
-                let mut found = process::heirs(supervisor, TASK_VARIABLE, &name);
+                let mut found = process::processes_with_variable(supervisor, TASK_VARIABLE, &name);
                 found.extend(child.filter(|child| child.is_alive()));
                 found.extend(process::descendants(&found));
                 found

@@ -11,7 +11,7 @@ use checkpoints::settings::{Agent, AgentProgram};
 use rustix::process::Signal;
 use serde_json::json;
 use shiftwork_executors::agent::{
-    AgentReport, Ending, McpServer, Request, Transcript, adapter, claim_instructions, invocation,
+    Ending, McpServer, Request, SessionReport, Transcript, adapter, claim_instructions, invocation,
 };
 use shiftwork_executors::process::Identity;
 use tempfile::TempDir;
@@ -82,11 +82,11 @@ impl Session {
         }
     }
 
-    fn run(&self, request: &Request) -> AgentReport {
+    fn run(&self, request: &Request) -> SessionReport {
         self.run_until(request, Transcript::wants_stop)
     }
 
-    fn run_until(&self, request: &Request, enough: impl Fn(&Transcript) -> bool) -> AgentReport {
+    fn run_until(&self, request: &Request, enough: impl Fn(&Transcript) -> bool) -> SessionReport {
         let call = invocation(&self.agent, request).unwrap();
         let stderr = self.root.path().join("stderr");
         let mut child = Command::new(&call.program)
@@ -137,7 +137,7 @@ impl Session {
     }
 
     #[track_caller]
-    fn assert_all_tokens_counted(&self, report: &AgentReport) {
+    fn assert_all_tokens_counted(&self, report: &SessionReport) {
         let counted = Tokens {
             input: report.usage.input_tokens,
             output: report.usage.output_tokens,

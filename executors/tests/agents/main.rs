@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use checkpoints::job::Role;
 use checkpoints::settings::Agent;
 use jiff::ZonedDateTime;
-use shiftwork_executors::agent::{AgentReport, Request, Transcript, TranscriptSpec};
+use shiftwork_executors::agent::{Request, SessionReport, Transcript, TranscriptSpec};
 
 /// Shortly after the recordings were made.
 fn now() -> ZonedDateTime {
@@ -35,7 +35,7 @@ fn transcript(agent: Agent, max_turns: Option<u32>) -> Transcript {
     })
 }
 
-fn kind(report: &AgentReport) -> String {
+fn kind(report: &SessionReport) -> String {
     let ending = serde_json::to_value(&report.ending).unwrap();
     ending["kind"].as_str().unwrap().to_owned()
 }

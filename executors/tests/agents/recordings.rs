@@ -3,7 +3,7 @@
 use std::fs;
 
 use checkpoints::settings::Agent;
-use shiftwork_executors::agent::{AgentReport, Ending, Exit, Transcript, render_line};
+use shiftwork_executors::agent::{Ending, Exit, SessionReport, Transcript, render_line};
 
 use crate::{fixture, in_seconds, kind, now, transcript};
 
@@ -26,7 +26,7 @@ fn replay(case: &str) -> Transcript {
     transcript
 }
 
-fn report(case: &str, code: i32) -> AgentReport {
+fn report(case: &str, code: i32) -> SessionReport {
     replay(case).finish(Exit::Code(code), None, &now())
 }
 

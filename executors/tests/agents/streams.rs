@@ -3,7 +3,7 @@
 use checkpoints::settings::Agent;
 use serde_json::{Value, json};
 use shiftwork_executors::agent::{
-    AgentReport, Claim, ClaimStatus, Ending, Exit, Transcript, read_result_file,
+    Claim, ClaimStatus, Ending, Exit, SessionReport, Transcript, read_result_file,
 };
 
 use crate::{in_seconds, kind, now, transcript};
@@ -16,7 +16,7 @@ fn fed(agent: Agent, lines: &[Value]) -> Transcript {
     transcript
 }
 
-fn claude(lines: &[Value], code: i32) -> AgentReport {
+fn claude(lines: &[Value], code: i32) -> SessionReport {
     fed(crate::cli("claude"), lines).finish(Exit::Code(code), None, &now())
 }
 
@@ -33,7 +33,7 @@ fn rejected(overage: bool) -> Value {
         {"status": "rejected", "resetsAt": 99, "isUsingOverage": overage}})
 }
 
-fn command(code: i32, file: &[u8], stdout: &str, stderr: &str) -> AgentReport {
+fn command(code: i32, file: &[u8], stdout: &str, stderr: &str) -> SessionReport {
     let mut transcript = transcript(Agent::Command("true".into()), None);
     for line in stdout.lines() {
         assert!(transcript.stdout_line(line.as_bytes()));
@@ -201,7 +201,7 @@ fn no_line_is_fatal() {
 
 #[test]
 fn a_command_claims_by_its_exit_code() {
-    assert_eq!(command(0, b" \n", "hello", ""), AgentReport::default());
+    assert_eq!(command(0, b" \n", "hello", ""), SessionReport::default());
     for (stdout, stderr, message) in [("out", "err\n", "err"), ("out", " ", "out"), ("", "", "")] {
         let message = message.into();
         assert_eq!(

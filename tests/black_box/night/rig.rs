@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use executors::process::{Identity, heirs};
+use executors::process::{Identity, processes_with_variable};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use test_support::wait_until;
@@ -58,7 +58,7 @@ impl Repo {
     /// All that the test has started here, however far down: each has this test's `$OUT`.
     pub fn processes(&self) -> Vec<Identity> {
         let out = self.beside("out");
-        heirs(Identity::current().unwrap(), "OUT", out.to_str().unwrap())
+        processes_with_variable(Identity::current().unwrap(), "OUT", out.to_str().unwrap())
     }
 
     #[track_caller]

@@ -1,4 +1,4 @@
-//! What a workspace holds: `setup`, `copy`, caches and the job's carried folder.
+//! What a workspace holds: `setup`, `copy`, caches and the job's untracked files.
 
 use serde_json::json;
 

@@ -1,7 +1,6 @@
 //! One fact, as a Markdown file with a YAML header.
 
 use std::collections::BTreeSet;
-
 use std::path::{Path, PathBuf};
 
 use jiff::ZonedDateTime;

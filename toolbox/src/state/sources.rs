@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use base::{digest, pattern};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -10,13 +10,13 @@ use checkpoints::journal::{Outcome, Session, Stage};
 use executors::supervisor::Progress;
 use job::protect::Protection;
 use repo::git::Oid;
-use repo::workspace::carried::{self, Carried, Files};
+use repo::workspace::job_files::{self, Files, UntrackedFolder};
 use run::preflight;
 use tokio::time::{Instant, sleep};
 use work::check::{self, CheckTarget};
 use work::collect::leaks::Leaks;
 use work::session::{
-    self, Adopted, Executor, Finished, RECORD_FILE, SessionSpec, SessionStart, Wanted,
+    self, Adopted, Executor, Finished, RECORD_FILE, SessionSpec, Wanted, WorkspaceStart,
 };
 use work::{Use, WorkContext, assignment, blocking};
 
@@ -188,11 +188,11 @@ fn clear(cx: &WorkContext) -> Result<()> {
 }
 
 /// Makes a folder of the checkout hold `wanted`, beside the worker's own copies.
-fn mirror(cx: &WorkContext, folder: &Carried, wanted: &Files) -> Result<()> {
+fn mirror(cx: &WorkContext, folder: &UntrackedFolder, wanted: &Files) -> Result<()> {
     let repo = &cx.project.repo;
-    for change in carried::difference(&folder.scan(repo, &repo.root)?, wanted) {
+    for change in job_files::difference(&folder.scan(repo, &repo.root)?, wanted) {
         match change.new {
-            Some(entry) => carried::place(repo, &repo.root, &change.path, entry)?,
+            Some(entry) => job_files::place(repo, &repo.root, &change.path, entry)?,
             None if cx.workspace_config.copies.contains(&change.path) => {}
             None => files::remove(&repo.root.join(&change.path))?,
         }
@@ -203,20 +203,20 @@ fn mirror(cx: &WorkContext, folder: &Carried, wanted: &Files) -> Result<()> {
 type Done = Result<(Found, Option<anyhow::Error>)>;
 
 async fn run_check(cx: &WorkContext, task: &RemoteTask, order: RemoteCheck) -> Done {
-    let subject = CheckTarget {
+    let target = CheckTarget {
         commit: order.commit,
         base: order.base,
-        carried: bundle::listing(&cx.project.repo, task.ticket.order, path::CARRIED)?,
+        job_files: bundle::listing(&cx.project.repo, task.ticket.order, path::JOB_FILES)?,
         purpose: order.purpose,
         unit: order.unit,
         session: order.session,
         is_apart: false,
-        terms: check::CachePolicy {
+        cache_policy: check::CachePolicy {
             is_cold: order.is_cold,
             ..check::CachePolicy::default()
         },
     };
-    let run = check::execute(cx, &order.check, &subject, &task.cancel).await?;
+    let run = check::execute(cx, &order.check, &target, &task.cancel).await?;
     Ok((Found::Check(run), None))
 }
 
@@ -277,8 +277,8 @@ async fn run_session(
         }
     } else {
         blocking(|| {
-            if let Some(folder) = &cx.workspace_config.carried {
-                mirror(cx, folder, &bundle::listing(repo, commit, path::CARRIED)?)?;
+            if let Some(folder) = &cx.workspace_config.job_files {
+                mirror(cx, folder, &bundle::listing(repo, commit, path::JOB_FILES)?)?;
             }
             memory.iter().try_for_each(|it| mirror(cx, it, &facts))?;
             let state = bundle::listing(repo, commit, path::STATE)?;
@@ -294,7 +294,7 @@ async fn run_session(
             unit: Arc::new(unit.clone()),
             executor: blocking(|| Executor::of(project, unit))?,
             workspace: None,
-            start: blocking(|| SessionStart::new(cx, order.tip, order.kept, false))?,
+            start: blocking(|| WorkspaceStart::new(cx, order.tip, order.kept, false))?,
             prompt: order.ordered.prompt,
             max_usd: order.max_usd,
             first_id: id.clone(),
@@ -323,12 +323,12 @@ async fn run_session(
         }
         bundle.folder(path::STATE, &cx.paths.state, &run_state_of(&unit.id))?;
         let now = memory.map(|it| it.scan(repo, &repo.root)).transpose()?;
-        let mut changes = carried::difference(&facts, &now.unwrap_or_default());
+        let mut changes = job_files::difference(&facts, &now.unwrap_or_default());
         // Every save writes the index anew, so those of two workers would always clash.
         changes.retain(|change| !change.path.ends_with("memory/index.md"));
         let secret = Leaks::new(repo, &cx.secrets, order.tip).among(&changes)?;
         changes.retain(|change| !secret.contains(&change.path));
-        carried::pack(repo, &changes)
+        job_files::pack(repo, &changes)
     })?;
     bundle.commits(memory);
     let found = Found::Session {

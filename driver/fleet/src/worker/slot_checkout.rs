@@ -17,7 +17,7 @@ use executors::supervisor::Task;
 use job::Project;
 use parking_lot::Mutex;
 use repo::git::{self, Git, Oid, Repo};
-use repo::workspace::carried::Carried;
+use repo::workspace::job_files::UntrackedFolder;
 use repo::workspace::{Pool, Slot};
 use serde_json::{Value, json};
 use work::WorkContext;
@@ -149,7 +149,7 @@ impl WorkerSlot {
             bundle::json(&self.store.repo, worker_config, worker_config::FILE)?
                 .context("a task has no configuration for its worker")?;
         let named = [&described.name, &described.job].into_iter();
-        (named.chain(&described.copies).chain(&described.carried))
+        (named.chain(&described.copies).chain(&described.job_files))
             .try_for_each(|path| bundle::require_inside(path))?;
         let root = folder.join("root").join(&described.name);
         let mark = folder.join(FILLED_FILE);
@@ -271,7 +271,7 @@ fn open(worker: &Worker, folder: &Path, root: &Path, config: WorkerConfig) -> Re
     cx.paths.label(&config.job)?;
     cx.workspace_config.refs.add(config.refs);
     cx.allows_red_hook = config.allows_red_hook;
-    cx.workspace_config.carried = config.carried.map(|folder| Carried {
+    cx.workspace_config.job_files = config.job_files.map(|folder| UntrackedFolder {
         folder,
         held_back: config.held_back,
         jobs_own: None,

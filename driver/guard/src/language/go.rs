@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use base::pattern;
+
 use super::{Language, Toolchain};
-use crate::pattern::pattern;
 use crate::results::{Test, TestOutcome, TestResults};
 
 pub const GO: Language = Language {

@@ -179,7 +179,7 @@ impl Language {
 /// A regular expression in which each `{}` stands for what any language has in the named field.
 macro_rules! any_language {
     ($text:literal, $($field:ident),+) => {
-        $crate::pattern::pattern!(&format!($text, $($crate::language::any(|it| it.$field)),+))
+        base::pattern!(&format!($text, $($crate::language::any(|it| it.$field)),+))
     };
 }
 pub(crate) use any_language;

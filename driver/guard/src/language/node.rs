@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use base::pattern;
 use serde_json::Value;
 
 use super::{Language, Manifest, Toolchain, is_locked_by, read_file, workspace_root};
-use crate::pattern::pattern;
 use crate::results::{
     Test, TestOutcome, TestResults, indent, number_before, passed_and_failed, tap,
 };

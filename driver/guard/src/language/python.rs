@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::Path;
 
+use base::pattern;
+
 use super::manifest::merge_toml;
 use super::{Language, Manifest, Toolchain, is_locked_by, read_file, workspace_root};
-use crate::pattern::pattern;
 use crate::results::{Test, TestOutcome, TestResults, number_before};
 
 pub const PYTHON: Language = Language {

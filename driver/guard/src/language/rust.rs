@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use base::pattern;
+
 use super::manifest::merge_toml;
 use super::{InlineTests, Language, Manifest, Toolchain, read_file, rust_items};
-use crate::pattern::pattern;
 use crate::results::{DOCTEST, Test, TestOutcome, TestResults, passed_and_failed};
 
 pub const RUST: Language = Language {

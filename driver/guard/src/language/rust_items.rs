@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::pattern::pattern;
+use base::pattern;
 
 /// The file's code, and its outermost items that exist only for tests.
 pub fn split_off_tests(text: &str) -> (String, String) {

@@ -5,9 +5,8 @@ pub(crate) mod tap;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base::pattern;
 use serde::{Deserialize, Serialize};
-
-use crate::pattern::pattern;
 
 /// The family of Rust's documentation examples, which have no names of their own.
 pub const DOCTEST: &str = "doctest";

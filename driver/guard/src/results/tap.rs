@@ -1,7 +1,8 @@
 //! The Test Anything Protocol, as `node --test`, tape, bats and Perl write it.
 
+use base::pattern;
+
 use super::{Test, TestOutcome, TestResults, indent};
-use crate::pattern::pattern;
 
 pub fn read(lines: &[&str]) -> TestResults {
     let header = pattern!(r"^(TAP version \d+$|1\.\.\d+( |$))");

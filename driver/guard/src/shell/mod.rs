@@ -8,12 +8,12 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+use base::pattern;
 use base::text;
 pub use programs::simple_commands;
 use programs::{Sink, StageRole};
 use syntax::{BlockKind, Command, Pipeline, Span, Statement};
 
-use crate::pattern::pattern;
 use crate::runners;
 
 /// Descriptor 7 is the check's log.

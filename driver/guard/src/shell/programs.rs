@@ -1,7 +1,8 @@
 //! What the programs of a check do with tests and with output.
 
+use base::pattern;
+
 use super::syntax::{Command, Statement, Word, parse};
-use crate::pattern::pattern;
 use crate::runners;
 
 /// What a later stage of a pipeline does with the output of the stage before it.

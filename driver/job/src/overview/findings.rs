@@ -38,7 +38,7 @@ pub fn lines(rows: &[Row]) -> Vec<String> {
             add(&heading, text::list(tests(evidence)));
         }
     }
-    let unread = (judged.clone()).filter(|(_, evidence)| evidence.census == Reading::Unread);
+    let unread = (judged.clone()).filter(|(_, evidence)| evidence.reading == Reading::Unread);
     let heading = "No test results, since the check's output could not be read as a test runner's";
     add(heading, text::list(unread.map(|(unit, _)| unit)));
     let mut unchecked: BTreeMap<&str, Vec<&str>> = BTreeMap::new();

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::FutureExt;
 use serde_json::{Value, json};
-use work::rehearse::rehearse;
 use work::scope::{add_new, joined};
+use work::try_checks::try_checks;
 
 use super::{SessionState, refused};
 use crate::shiftwork::reply_schema;
@@ -87,7 +87,7 @@ fn brief(state: &SessionState, _: &Call) -> Result<Value> {
 async fn check(state: Arc<SessionState>, call: Call) -> Result<Value> {
     let _turn = state.trying.lock().await;
     call.progress.tell("running the check");
-    Ok(match rehearse(&state.scope, &call.cancel).await {
+    Ok(match try_checks(&state.scope, &call.cancel).await {
         Ok(Ok(())) => json!({"result": "passed"}),
         Ok(Err(failure)) => {
             let failure = state.secrets.mask_all(failure);

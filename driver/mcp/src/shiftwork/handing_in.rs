@@ -57,12 +57,12 @@ impl LeaseService {
         let sessions = self.sessions()?;
         let lease = leases
             .get_mut(&unit.id, id)
-            .filter(|lease| lease.site.is_some())
+            .filter(|lease| lease.workspace.is_some())
             .ok_or_else(|| leasing::lapsed(id))?;
         // A call that is repeated, as after a time-out, waits for the same verdict.
         let session = (lease.hand_in.take())
             .or_else(|| unsettled(&sessions, unit))
-            .unwrap_or_else(|| with_claim(lease::session_on(unit, lease.site.as_ref()), call));
+            .unwrap_or_else(|| with_claim(lease::session_on(unit, lease.workspace.as_ref()), call));
         let may_try_again = self.verifies && session.outcome == Outcome::Unproven;
         Ok(Lease {
             expires_ms: if may_try_again { self.expiry() } else { 0 },
@@ -175,21 +175,21 @@ impl LeaseService {
         let renew = |leases: &mut Leases| {
             Ok(leases.get_mut(&unit.id, lease).and_then(|held| {
                 held.expires_ms = self.expiry();
-                held.site.clone()
+                held.workspace.clone()
             }))
         };
-        let Some(mut site) = Leases::update(&self.paths, renew)? else {
+        let Some(mut workspace) = Leases::update(&self.paths, renew)? else {
             return Ok(reply);
         };
         // As for a retry in a run: the same work, on the branch as it is now.
         call.progress.tell("putting the work on the branch's tip");
         let work = judged.work.as_ref();
-        let filling = run::site::fill(&mut site, project, unit, work, &call.cancel);
+        let filling = run::lease_workspace::fill(&mut workspace, project, unit, work, &call.cancel);
         let resumed = run::block_on(filling)?;
-        let base = site.tip;
+        let base = workspace.tip;
         Leases::update(&self.paths, |leases| {
             let held = leases.get_mut(&unit.id, lease);
-            held.ok_or_else(|| leasing::lapsed(lease))?.site = Some(site);
+            held.ok_or_else(|| leasing::lapsed(lease))?.workspace = Some(workspace);
             Ok(())
         })?;
         let lease = json!({"lease": lease, "expires_ms": self.expiry(), "base": base});

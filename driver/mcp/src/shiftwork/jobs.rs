@@ -81,7 +81,7 @@ impl OpenJob {
         let leases = self.leases()?;
         let lease = leases.lent.get(unit);
         // A hand-in of the checkout's HEAD has no holder, and may be made again.
-        match lease.filter(|it| it.is_in_force() || (it.holds() && it.site.is_some())) {
+        match lease.filter(|it| it.is_in_force() || (it.holds() && it.workspace.is_some())) {
             Some(_) => Err(Refused(format!(
                 "unit {} is leased; its holder passes `lease`, and others clock in with `claim` for a free unit",
                 quoted(unit)

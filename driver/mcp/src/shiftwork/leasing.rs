@@ -43,7 +43,7 @@ struct Grant {
     former: Option<Lease>,
 }
 
-enum Answer {
+enum LeaseAnswer {
     Granted(Box<Grant>),
     /// The reply for a job that has nothing to lend.
     Declined(Value),
@@ -90,12 +90,12 @@ impl LeaseService {
         })?;
         let asked = call.optional_text("unit_id");
         let grant = match Leases::update(&self.paths, |leases| self.grant(leases, asked))? {
-            Answer::Granted(grant) => grant,
-            Answer::Declined(reply) => return Ok(reply),
+            LeaseAnswer::Granted(grant) => grant,
+            LeaseAnswer::Declined(reply) => return Ok(reply),
         };
         call.progress.tell("preparing the workspace");
-        let mut site = LeaseWorkspace::new(&self.paths);
-        let prepared = self.prepare(&grant, &mut site, call);
+        let mut workspace = LeaseWorkspace::new(&self.paths);
+        let prepared = self.prepare(&grant, &mut workspace, call);
         let Grant { unit, lease, .. } = &*grant;
         let settled = Leases::update(&self.paths, |leases| {
             let held = leases.get_mut(&unit.id, &lease.id).context(
@@ -103,7 +103,7 @@ impl LeaseService {
             )?;
             match (&prepared, &grant.former) {
                 (Ok(_), _) => {
-                    held.site = Some(site.clone());
+                    held.workspace = Some(workspace.clone());
                     held.expires_ms = self.expiry();
                 }
                 (Err(_), Some(former)) => *held = former.clone(),
@@ -113,8 +113,11 @@ impl LeaseService {
         });
         let (more, ready) = prepared
             .and_then(|more| Ok((more, settled?)))
-            .or_else(|error| site.remove().and(Err(error)))?;
-        lease.site.iter().try_for_each(LeaseWorkspace::remove)?;
+            .or_else(|error| workspace.remove().and(Err(error)))?;
+        lease
+            .workspace
+            .iter()
+            .try_for_each(LeaseWorkspace::remove)?;
         let ledger = self.project.file.ledger();
         let _ = ledger.append(&Line::brief(&unit.id, unit.role), Durability::Lazy);
         Ok(with(self.brief(&grant.snapshot, unit, &ready)?, more))
@@ -163,23 +166,23 @@ impl LeaseService {
         Ok((snapshot, taken.cloned().collect()))
     }
 
-    fn grant(&self, leases: &mut Leases, asked: Option<&str>) -> Result<Answer> {
+    fn grant(&self, leases: &mut Leases, asked: Option<&str>) -> Result<LeaseAnswer> {
         let (snapshot, taken) = self.survey(leases)?;
         let sessions = job::account::sessions(&self.project.file, self.journal()?.as_ref())?;
         let offer = readiness::offer(&self.project, snapshot.job(), &sessions, &taken);
         let unit = match choose(snapshot.job(), &taken, offer, asked) {
             Ok(unit) => unit.clone(),
-            Err(reply) => return Ok(Answer::Declined(reply)),
+            Err(reply) => return Ok(LeaseAnswer::Declined(reply)),
         };
         let former = leases.lent.remove(&unit.id);
         let lease = Lease {
             id: new_id(),
             expires_ms: self.expiry(),
-            site: former.as_ref().and_then(|former| former.site.clone()),
+            workspace: former.as_ref().and_then(|former| former.workspace.clone()),
             ..Lease::default()
         };
         leases.lent.insert(unit.id.clone(), lease.clone());
-        Ok(Answer::Granted(Box::new(Grant {
+        Ok(LeaseAnswer::Granted(Box::new(Grant {
             snapshot,
             unit,
             lease,
@@ -187,8 +190,8 @@ impl LeaseService {
         })))
     }
 
-    /// Fills `site` with the unit's work so far, and gives what the reply is to say of that.
-    fn prepare(&self, grant: &Grant, site: &mut LeaseWorkspace, call: &Call) -> Result<Value> {
+    /// Fills `workspace` with the unit's work so far, and gives what the reply is to say of that.
+    fn prepare(&self, grant: &Grant, workspace: &mut LeaseWorkspace, call: &Call) -> Result<Value> {
         let unit = &grant.unit;
         let source = self.project.file.source_path();
         let sessions = self.sessions()?;
@@ -200,12 +203,12 @@ impl LeaseService {
         })?);
         project.repo.pin_under(refs::pins(&self.paths));
         let resumed = run::block_on(async {
-            let salvaged = match &grant.lease.site {
-                Some(lapsed) => run::site::salvage(lapsed, &project, unit).await?,
+            let salvaged = match &grant.lease.workspace {
+                Some(lapsed) => run::lease_workspace::salvage(lapsed, &project, unit).await?,
                 None => None,
             };
             let kept = salvaged.or_else(|| earlier.clone().find_map(|it| it.work.clone()));
-            run::site::fill(site, &project, unit, kept.as_ref(), &call.cancel).await
+            run::lease_workspace::fill(workspace, &project, unit, kept.as_ref(), &call.cancel).await
         })?;
         let place = project.relative(source);
         self.paths
@@ -229,8 +232,8 @@ impl LeaseService {
         let more = json!({
             "lease": lease.id,
             "expires_ms": lease.expires_ms,
-            "workspace": lease.site.as_ref().map(|site| site.workspace.to_string_lossy()),
-            "base": lease.site.as_ref().map(|site| site.tip),
+            "workspace": lease.workspace.as_ref().map(|workspace| workspace.path.to_string_lossy()),
+            "base": lease.workspace.as_ref().map(|workspace| workspace.tip),
             "brief_text": text.map_err(job::refusal)?.as_deref().unwrap_or(&unit.title),
             "verify": settings.verify_for(unit),
             "setup": setup,

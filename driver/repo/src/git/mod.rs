@@ -138,7 +138,7 @@ impl Repo {
 
     /// Has every later git command hold this locked file open, so that the next driver can tell
     /// when the last of them has ended.
-    pub fn lease_to_git(&self, locked: File) {
+    pub fn share_lock_with_git(&self, locked: File) {
         let _ = self.lock.set(locked);
     }
 

@@ -1,7 +1,7 @@
 //! Workspaces: private clones outside the repository, in which sessions and checks run.
 
-pub mod carried;
 pub mod clone;
+pub mod job_files;
 mod lent;
 mod pool;
 mod refs;
@@ -62,7 +62,7 @@ pub struct WorkspaceConfig {
     /// The scripts that `setup` starts.
     pub setup_scripts: Vec<PathBuf>,
     /// The job's untracked folder.
-    pub carried: Option<carried::Carried>,
+    pub job_files: Option<job_files::UntrackedFolder>,
     pub refs: UsersRefs,
 }
 
@@ -71,7 +71,7 @@ pub struct Contents<'a> {
     pub head: Oid,
     /// The files: `head`, or a tree with uncommitted work on top of it.
     pub files: Oid,
-    pub carried: &'a carried::Files,
+    pub job_files: &'a job_files::Files,
     /// For a sandbox: the oldest commit that it may see.
     pub sealed_at: Option<Oid>,
     /// For a check: where the job's branch stands if it is a trunk, such as `main`.
@@ -254,13 +254,13 @@ impl<'a> Workspace<'a> {
         }
         self.remake_empty_folders()?;
         // Units write their notes to the job's folder, so it must exist even if it is empty.
-        if let Some(carried) = &self.config.carried
-            && !files::is_real_folder_in(&tree.folder, &carried.folder)
+        if let Some(job_files) = &self.config.job_files
+            && !files::is_real_folder_in(&tree.folder, &job_files.folder)
         {
-            files::make_folder(&files::make_room(&tree.folder, &carried.folder)?)?;
+            files::make_folder(&files::make_room(&tree.folder, &job_files.folder)?)?;
         }
-        for (path, entry) in contents.carried {
-            carried::place(repo, &tree.folder, path, *entry)?;
+        for (path, entry) in contents.job_files {
+            job_files::place(repo, &tree.folder, path, *entry)?;
         }
         self.renew_clone(contents.head, contents.sealed_at, contents.trunk_at)?;
         Ok(has_kept)
@@ -287,7 +287,7 @@ impl<'a> Workspace<'a> {
     /// Paths that the driver or `setup` put here, and that are no part of a unit's work.
     pub fn never_committed(&self) -> Vec<PathBuf> {
         let mut paths = [&self.config.copies[..], &self.config.caches].concat();
-        paths.extend(self.config.carried.iter().map(|it| it.folder.clone()));
+        paths.extend(self.config.job_files.iter().map(|it| it.folder.clone()));
         paths.extend(self.last_setup().outputs);
         paths.extend(self.borrowed());
         paths.extend_from_slice(self.tree.repo.untracked_hooks());

@@ -103,7 +103,10 @@ impl Workspace<'_> {
         paths.retain(|path| {
             !config.copies.contains(path)
                 && !self.tree.repo.untracked_hooks().contains(path)
-                && config.carried.iter().all(|carried| carried.folder != *path)
+                && config
+                    .job_files
+                    .iter()
+                    .all(|job_files| job_files.folder != *path)
                 && !path.ends_with("__pycache__")
                 && path.to_str().is_some()
         });

@@ -10,7 +10,7 @@ use checkpoints::job::{Job, Status};
 use checkpoints::journal::Wait;
 use job::checks;
 use scheduler::{Action, Event, ProviderId};
-use work::{Use, ahead};
+use work::{Use, prewarm};
 
 use super::checks::CheckKind;
 use super::{Engine, Message};
@@ -101,7 +101,7 @@ impl Engine<'_> {
         let exclusive = checks::shared_exclusive(&[&unit], &cx.project.settings);
         let cancel = self.tasks.prewarm.insert(Cancel::default()).clone();
         self.tasks.spawn(async move {
-            ahead::do_prewarm(&cx, idle, tip, sandbox.as_ref(), &exclusive, &cancel).await;
+            prewarm::run(&cx, idle, tip, sandbox.as_ref(), &exclusive, &cancel).await;
             Message::Prewarmed
         });
     }

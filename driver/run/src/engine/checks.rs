@@ -188,7 +188,7 @@ async fn gate_failure_on(
     tip: Oid,
     cancel: &Cancel,
 ) -> Result<Option<CheckRun>> {
-    let subject = blocking(|| CheckTarget::of(cx, tip, Purpose::Baseline))?;
-    let run = check::run_on_tip(cx, gate, &subject, cancel).await?;
+    let target = blocking(|| CheckTarget::of(cx, tip, Purpose::Baseline))?;
+    let run = check::run_on_tip(cx, gate, &target, cancel).await?;
     Ok(Some(run).filter(|run| !run.passed))
 }

@@ -118,7 +118,7 @@ impl Engine<'_> {
         self.flush()?;
         self.read_edits()?;
         if self.intake.unusable.is_none() {
-            recover::obey_orders(&mut self.job_store)?;
+            recover::apply_commands(&mut self.job_store)?;
             let is_resting = self.cx.paths.task_folders().len() <= self.open.len();
             self.cx
                 .journal

@@ -118,7 +118,7 @@ impl Engine<'_> {
             existing.retain(|(name, _)| spent.contains(name));
             repo.set_refs(existing.into_iter().map(|(name, _)| (name, None)))?;
         }
-        job_folder::keep_carried(&self.cx)
+        job_folder::keep_job_files(&self.cx)
     }
 
     fn warn_once(&mut self, message: String) {
@@ -238,7 +238,7 @@ impl Engine<'_> {
     }
 
     pub(super) fn take_commands(&mut self) -> Result<()> {
-        for command in self.cx.journal.orders()? {
+        for command in self.cx.journal.commands()? {
             self.flush()?;
             for (unit, status) in self.job_store.apply_command(&command)? {
                 let Some(id) = self.plan.id_of(&unit) else {
@@ -261,7 +261,7 @@ impl Engine<'_> {
                 }
             }
             self.flush()?;
-            self.cx.journal.forget_first_orders(1)?;
+            self.cx.journal.forget_first_commands(1)?;
         }
         Ok(())
     }

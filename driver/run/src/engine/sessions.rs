@@ -21,7 +21,7 @@ use crate::display::Notice;
 use crate::fleet::{self, sent::Sent};
 use crate::intents::Intent;
 use crate::lease_table;
-use crate::site;
+use crate::lease_workspace;
 
 impl Engine<'_> {
     /// The scheduler gets its answer even after an error, and hears of the error first.
@@ -75,7 +75,7 @@ impl Engine<'_> {
             self.flush()?;
         }
         // A ref keeps the job folder's files from `git gc` until the session is collected.
-        job_folder::keep_carried(&self.cx)?;
+        job_folder::keep_job_files(&self.cx)?;
         let intent = self.lander.declare_intent(&self.cx, &assignment.unit)?;
         if let Some(intent) = &intent {
             // A push reads the job file, which may give the run cause to stop.
@@ -152,7 +152,7 @@ impl Engine<'_> {
         self.tasks.spawn(async move {
             let received = async {
                 let _turn = turns::for_hand_in(&cx, &assignment.unit, &cancel).await?;
-                site::receive(&cx, &assignment, session, workspace, &cancel).await
+                lease_workspace::receive(&cx, &assignment, session, workspace, &cancel).await
             };
             Message::Ended(id, received.await.map(Box::new))
         });

@@ -7,7 +7,7 @@ use anyhow::Result;
 use base::{files, secrets, terminal, text};
 use job::Project;
 use repo::git::{Change, Entry, Oid, Repo};
-use repo::workspace::carried::Files;
+use repo::workspace::job_files::Files;
 use work::collect::leaks::Leaks;
 
 use super::kept::Refs;

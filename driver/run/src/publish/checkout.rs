@@ -7,8 +7,8 @@ use base::exit::Refusal;
 use base::text;
 use job::{Project, account, remarks};
 use repo::git::{self, Depth, Oid, Remote, Repo};
-use repo::workspace::carried;
-use work::job_folder::CARRIED;
+use repo::workspace::job_files;
+use work::job_folder::JOB_FILES;
 
 use super::bookkeeping::JobCommit;
 use super::kept::{self, Refs};
@@ -167,15 +167,15 @@ pub fn move_branch(repo: &Repo, branch: &str, from: Oid, to: Oid) -> Result<()> 
 /// Takes the work that other clones have kept.
 pub fn restore_refs(project: &Project, refs: &Refs) -> Result<()> {
     let repo = &project.repo;
-    // A clone that has run the job before has an older carried folder, not a missing one.
-    if let Some(old) = repo.resolve(&project.reference(CARRIED))?
-        && let Some(new) = refs.get(CARRIED)
+    // A clone that has run the job before has older untracked job files, not missing ones.
+    if let Some(old) = repo.resolve(&project.reference(JOB_FILES))?
+        && let Some(new) = refs.get(JOB_FILES)
     {
         let job = project.relative(project.file.source_path());
         let top = job.iter().flatten().next().unwrap_or_default();
         let mut changes = repo.objects.changes(old, *new)?;
         changes.retain(|it| it.path.starts_with(top) && base::files::stays_inside(&it.path));
-        carried::bring_back(repo, &changes, "pushed")?;
+        job_files::bring_back(repo, &changes, "pushed")?;
     }
     let refs = refs.iter().filter(|(name, _)| kept::travels(name));
     repo.set_refs(refs.map(|(name, commit)| (project.reference(name), Some(*commit))))

@@ -80,7 +80,7 @@ pub fn travels(name: &str) -> bool {
     };
     match name.split_once('/') {
         Some(("work" | "notes", unit)) => is_plain(unit),
-        _ => name == work::job_folder::CARRIED,
+        _ => name == work::job_folder::JOB_FILES,
     }
 }
 

@@ -15,8 +15,8 @@ use checkpoints::ledger::Durability;
 use job::{Project, account};
 use parking_lot::Mutex;
 use repo::git::Oid;
-use repo::workspace::carried::Files;
-use work::job_folder::CARRIED;
+use repo::workspace::job_files::Files;
+use work::job_folder::JOB_FILES;
 
 use super::bookkeeping::{self, JobCommit};
 use super::kept::Refs;
@@ -154,7 +154,7 @@ impl Publisher {
         let open = units.iter().filter(|unit| !unit.status.is_terminal());
         let wanted: HashSet<String> = open
             .flat_map(|unit| project.work_refs(&unit.id))
-            .chain([project.reference(CARRIED)])
+            .chain([project.reference(JOB_FILES)])
             .collect();
         let prefix = project.reference("");
         let refs: Refs = repo

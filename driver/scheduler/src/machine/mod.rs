@@ -79,7 +79,6 @@ pub struct Scheduler {
     streak: streak::Streak,
     /// Failures that no further attempt could mend.
     hopeless: Vec<crate::Failure>,
-
     occupant: Option<UnitId>,
     recheck: Recheck,
     repair: Repair,

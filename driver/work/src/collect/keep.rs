@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-
 use checkpoints::journal::{Failure, KeptWork, LeftOut};
 use job::protect;
 use repo::git::{self, Change, CommitRange};
-use repo::workspace::carried;
+use repo::workspace::job_files;
 
 use super::leaks::{self, Leaks};
 use super::{Collector, Taken, all_of, refuse};
@@ -115,7 +114,7 @@ impl Collector<'_> {
         if tree != repo.objects.tree(committed)? {
             head = repo.commit(tree, Some(committed), &masked(&taken.last_message))?;
         }
-        let notes = carried::pack(repo, &notes)?;
+        let notes = job_files::pack(repo, &notes)?;
         let work = KeptWork {
             base,
             committed,

@@ -3,7 +3,6 @@
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
-
 use repo::git::{self, Change, Oid};
 
 use super::{Collector, junk};

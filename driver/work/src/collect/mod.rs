@@ -15,7 +15,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use base::cancel::Cancel;
-
 use base::{files, text};
 use checkpoints::job::Unit;
 use checkpoints::journal::{Failure, FailureKind, KeptWork, Outcome, Session, Stage};
@@ -217,7 +216,7 @@ impl Collector<'_> {
         let CommitRange { base, head } = taken.committed;
         taken.private.extend_from_slice(&config.copies);
         taken.private.extend(self.workspace.skill_folders());
-        (taken.private).extend(config.carried.iter().map(|it| it.folder.clone()));
+        (taken.private).extend(config.job_files.iter().map(|it| it.folder.clone()));
         if self.session.sandboxed {
             submodules::remove_git_folders(tree, head)?;
             submodules::remove_git_folders(tree, tree.staged()?)?;

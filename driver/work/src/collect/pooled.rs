@@ -8,7 +8,7 @@ use anyhow::Result;
 use base::files;
 use checkpoints::journal::{Failure, KeptWork, Outcome};
 use repo::git::CommitRange;
-use repo::workspace::{carried, clone, stash, submodules};
+use repo::workspace::{clone, job_files, stash, submodules};
 
 use super::{Collector, JOB_FILES_RECORD, Source, Taken, refused};
 
@@ -95,12 +95,12 @@ impl Collector<'_> {
         let Self { cx, workspace, .. } = self;
         taken.edited_submodules = submodules::edited(&workspace.tree, taken.tree)?;
         // `git clean -x` takes the job's whole folder with it, and nobody means to delete the briefs.
-        if let Some(job_folder) = &cx.workspace_config.carried
+        if let Some(job_folder) = &cx.workspace_config.job_files
             && files::is_real_folder_in(workspace.folder(), &job_folder.folder)
         {
             let before = fs::read(workspace.private_file(JOB_FILES_RECORD)).unwrap_or_default();
             let after = job_folder.scan(self.repo(), workspace.folder())?;
-            taken.notes = carried::difference(&carried::decode(&before), &after);
+            taken.notes = job_files::difference(&job_files::decode(&before), &after);
             taken.notes.retain(|note| {
                 let deletes_own_file = note.new.is_none() && self.protection.is_own(&note.path);
                 !deletes_own_file && !cx.workspace_config.copies.contains(&note.path)

@@ -111,7 +111,7 @@ impl Trial<'_> {
             let contents = Contents {
                 head: self.tip,
                 files: self.tip,
-                carried: &blocking(|| cx.carried_now())?,
+                job_files: &blocking(|| cx.job_files_now())?,
                 sealed_at: None,
                 trunk_at: None,
             };

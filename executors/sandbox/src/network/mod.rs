@@ -29,7 +29,6 @@ pub use self::relay::serve as serve_relay;
 use self::tunnel::{Mode, Tunnel};
 use self::upstream::Upstream;
 use super::container::{Containers, confined};
-
 use super::policy::PROXY_ADDRESS;
 use super::spec::{ContainerLimits, SandboxSpec};
 use crate::allow::Target;

@@ -14,7 +14,6 @@ use crate::agent::event::{self, Event, Lenient};
 use crate::agent::invocation::{
     Invocation, MCP_SERVER_NAME, McpServer, Request, toml_string, tool_rule, utf8,
 };
-
 use crate::disk::at;
 
 pub(super) const ADAPTER: Adapter = Adapter {

@@ -1,7 +1,6 @@
 //! Storing a folder's files as a tree, whatever else lies among them.
 
 use std::fs;
-
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};

@@ -25,7 +25,7 @@ use work::{RunContext, WorkContext, blocking};
 fn open<'a>(leased: &LeaseWorkspace, cx: &'a WorkContext) -> Workspace<'a> {
     let repo = &cx.project.repo;
     let workspace_config = &cx.workspace_config;
-    Workspace::around(repo, workspace_config, &leased.workspace).unwrap_or_else(|| {
+    Workspace::around(repo, workspace_config, &leased.path).unwrap_or_else(|| {
         let folder = leased.folder.canonicalize();
         let home = folder.as_ref().unwrap_or(&leased.folder).join("w");
         Workspace::at(repo, workspace_config, home)
@@ -55,12 +55,12 @@ pub async fn fill(
     cancel: &Cancel,
 ) -> Result<Resumed> {
     let (cx, tip) = context(leased, project)?;
-    let start = blocking(|| session::SessionStart::new(&cx, tip, kept.cloned(), false))?;
+    let start = blocking(|| session::WorkspaceStart::new(&cx, tip, kept.cloned(), false))?;
     let workspace = open(leased, &cx);
     session::fill_workspace(&cx, unit, &start, &workspace, cancel)
         .await
         .map_err(work::check::SetupFailed::explain)?;
-    leased.workspace = workspace.folder().to_owned();
+    leased.path = workspace.folder().to_owned();
     leased.sandboxed = project.settings.sandbox_for(unit).is_some();
     leased.tip = tip;
     leased.first_head = start.head;

@@ -21,7 +21,7 @@ use super::scope::SessionScope;
 use super::{WorkContext, blocking, needs_person};
 
 /// Collects a copy of the work so far, and runs on it what the driver would.
-pub async fn rehearse(scope: &SessionScope, cancel: &Cancel) -> Proof {
+pub async fn try_checks(scope: &SessionScope, cancel: &Cancel) -> Proof {
     let (cx, owner) = blocking(|| context(scope))?;
     let project = &cx.project;
     let settings = &cx.project.settings;

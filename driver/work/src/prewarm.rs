@@ -9,7 +9,7 @@ use super::limiter::Needs;
 use super::{WorkContext, blocking, setup};
 
 /// Errors are dropped: the session that takes the workspace meets them again, and reports them.
-pub async fn do_prewarm(
+pub async fn run(
     cx: &WorkContext,
     mut idle: Idle,
     tip: Oid,
@@ -29,7 +29,7 @@ pub async fn do_prewarm(
             let contents = Contents {
                 head: tip,
                 files: tip,
-                carried: &blocking(|| cx.carried_now())?,
+                job_files: &blocking(|| cx.job_files_now())?,
                 sealed_at: sandbox.map(|_| tip),
                 trunk_at: None,
             };

@@ -20,12 +20,12 @@ use crate::git::{Change, Entry, Oid, Repo};
 const MOST_FILES: usize = 20_000;
 const MOST_BYTES: u64 = 256 << 20;
 /// Ledgers, locks and drafts, this job's or another's.
-const NEVER_CARRIED: [&str; 3] = [".log.jsonl", ".json.lock", ".tmp"];
+const NEVER_COPIED: [&str; 3] = [".log.jsonl", ".json.lock", ".tmp"];
 
 /// By path from the repository's root.
 pub type Files = BTreeMap<PathBuf, Entry>;
 
-pub struct Carried {
+pub struct UntrackedFolder {
     pub folder: PathBuf,
     /// The job file and its checkpoint.
     pub held_back: Vec<PathBuf>,
@@ -33,7 +33,7 @@ pub struct Carried {
     pub jobs_own: Option<Box<dyn Fn() -> BTreeSet<PathBuf> + Send + Sync>>,
 }
 
-impl Carried {
+impl UntrackedFolder {
     /// A workspace holds only what it was given and what its session wrote. The user's checkout
     /// may hold anything, so only the job's own files and its units' notes are taken from there.
     fn list(&self, repo: &Repo, top: &Path) -> Vec<(PathBuf, fs::Metadata)> {
@@ -63,7 +63,7 @@ impl Carried {
         let mut unstored = Vec::new();
         for (path, meta) in self.list(repo, top) {
             let name = path.as_os_str().as_bytes();
-            let is_bookkeeping = NEVER_CARRIED.iter().any(|it| name.ends_with(it.as_bytes()));
+            let is_bookkeeping = NEVER_COPIED.iter().any(|it| name.ends_with(it.as_bytes()));
             if is_bookkeeping || self.held_back.contains(&path) || name.contains(&b'\n') {
                 continue;
             }
