@@ -33,10 +33,24 @@ pub fn is_explained(failed: &TestRun, command: &str, workdir: &Path, files: &[Pa
                 .any(is_one_of_the_files))
 }
 
-/// Whether a second failure bears the first out. Collisions seldom hit the same tests twice.
-pub fn repeats(first: &TestRun, second: &TestRun) -> bool {
+/// Whether the command starts nothing that could use a database, a port or a lock.
+fn only_reads_files(command: &str) -> bool {
+    let reader = pattern!(
+        r"^(test|\[|[ef]?grep|cmp|diff|cat|ls|find|wc|head|tail|sort|sed|awk|jq|git|cd|echo|sleep|true|false)$"
+    );
+    let is_reader = |words: &Vec<String>| {
+        let program = words.iter().find(|word| *word != "!");
+        program.is_none_or(|name| reader.is_match(name))
+    };
+    commands_of(command).iter().all(is_reader)
+}
+
+/// Whether a second failure bears the first out. Collisions seldom hit the same tests twice, but
+/// two failures that print nothing, as with `flock -n`, cannot be compared.
+pub fn repeats(first: &TestRun, second: &TestRun, command: &str) -> bool {
     let failing = |run: &TestRun| Vec::from_iter(run.results.failures().map(|(id, _)| id.clone()));
     !is_suggested_by(&second.output)
+        && (!second.output.trim().is_empty() || only_reads_files(command))
         && first.timed_out == second.timed_out
         && failing(first) == failing(second)
 }

@@ -52,7 +52,11 @@ impl CandidateCheck<'_> {
             Some(run) if is_sure(run) => second.clone(),
             Some(run)
                 if run.exit_code == first.exit_code
-                    && collision::repeats(&results(&first), &results(run)) =>
+                    && collision::repeats(
+                        &results(&first),
+                        &results(run),
+                        &self.check.describe(),
+                    ) =>
             {
                 second.clone()
             }

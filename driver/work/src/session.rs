@@ -77,7 +77,7 @@ pub async fn run_here(
     let sandbox = settings.sandbox_for(unit).or(own_sandbox);
     let pool = cx.pool(Use::Session, sandbox.is_some());
     let mut slot = match spec.workspace {
-        Some(number) => pool.claim(number),
+        Some(number) => pool.take_numbered(number),
         None => pool.take(),
     };
     let workspace = cx.workspace(&slot).scrubbed_to(tokio::select! {

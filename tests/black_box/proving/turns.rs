@@ -132,9 +132,19 @@ fn a_collision_on_the_tip_does_not_excuse_doing_nothing() {
 
 #[test]
 fn a_failure_that_says_that_something_is_in_use_is_run_alone() {
+    collides_twice("");
+}
+
+#[test]
+fn a_failure_that_says_nothing_is_run_alone() {
+    collides_twice("exec >/dev/null 2>&1; ");
+}
+
+fn collides_twice(start: &str) {
     let repo = project();
     // Only the runs without the work meet `b`, which holds on until there have been two.
     let verify = r#"await held; ls *.txt || db check || { [ $(wc -l < "$OUT/clashes") = 1 ] || touch "$OUT/twice"; false; }"#;
+    let verify = &format!("{start}{verify}");
     repo.units(json!([unit("a", verify), unit("b", "test -f b.txt")]));
     repo.agent(&format!(
         r#"case $DRIVER_UNIT in
@@ -150,7 +160,7 @@ fn a_failure_that_says_that_something_is_in_use_is_run_alone() {
 #[test]
 fn a_true_failure_costs_one_more_run_and_waits_for_no_session() {
     let repo = project();
-    let verify = r#"await began; echo run >> "$OUT/runs"; grep -q new README.md"#;
+    let verify = r#"await began; echo run >> "$OUT/runs"; grep -c new README.md"#;
     repo.units(json!([unit("a", verify), unit("b", "test -f b.txt")]));
     repo.agent(&format!(
         r#"case $DRIVER_UNIT in

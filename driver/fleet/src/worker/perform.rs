@@ -109,6 +109,10 @@ async fn answer(assigned: Assigned<'_>, is_resumed: bool) -> Result<Oid> {
         Err(error) if is_resumed => return Err(error.context(Unattached)),
         Err(error) => (Found::Nothing, Some(error)),
         Ok(cx) => {
+            static SAID: std::sync::Once = std::sync::Once::new();
+            if let Some(notice) = blocking(|| cx.environment.confinement().notice()) {
+                SAID.call_once(|| say(&notice));
+            }
             if !is_resumed {
                 blocking(|| clear(&cx))?;
             }
@@ -259,7 +263,9 @@ async fn run_session(
             .filter(|_| session.stage == Stage::Started)
         {
             Some(number) => {
-                let slot = cx.pool(Use::Session, session.sandboxed).claim(number);
+                let slot = cx
+                    .pool(Use::Session, session.sandboxed)
+                    .take_numbered(number);
                 let adopted = Adopted {
                     unit,
                     protection: &protection,

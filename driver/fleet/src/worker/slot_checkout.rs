@@ -90,7 +90,7 @@ impl Store {
     }
 
     pub fn reopen(self: Arc<Self>, number: usize) -> WorkerSlot {
-        let slot = self.pools[SentKind::Session as usize].claim(number);
+        let slot = self.pools[SentKind::Session as usize].take_numbered(number);
         WorkerSlot { store: self, slot }
     }
 }

@@ -99,7 +99,7 @@ impl Pool {
     }
 
     /// The slot that a session owns. In a run, the scheduler says which that is.
-    pub fn claim(&self, number: usize) -> Slot {
+    pub fn take_numbered(&self, number: usize) -> Slot {
         self.hand_out(&mut self.slots.lock(), number)
     }
 
@@ -189,7 +189,7 @@ mod tests {
     fn a_workspace_with_uncollected_work_is_not_spare() {
         let (_folder, pool) = pool();
         let spare = [false, true].map(|holds_work| {
-            let mut slot = pool.claim(0);
+            let mut slot = pool.take_numbered(0);
             let folder = slot.folder();
             fs::create_dir_all(&folder).unwrap();
             slot.holds_work = holds_work;

@@ -184,7 +184,9 @@ impl Engine<'_> {
                 Message::Ended(id, ended.await.map(Box::new))
             });
         } else if let Some(number) = start.workspace {
-            let slot = cx.pool(Use::Session, session.sandboxed).claim(number);
+            let slot = cx
+                .pool(Use::Session, session.sandboxed)
+                .take_numbered(number);
             self.report_progress_so_far(id, &session);
             self.tasks.spawn(async move {
                 let _turn = turn;
