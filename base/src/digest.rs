@@ -6,6 +6,13 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
+/// Hex SHA-256 of a file's content.
+pub fn of_file(path: &std::path::Path) -> std::io::Result<String> {
+    let mut hash = Sha256::new();
+    std::io::copy(&mut crate::files::open_regular(path)?, &mut hash)?;
+    Ok(format!("{:x}", hash.finalize()))
+}
+
 /// Hex SHA-256 of the parts, each with its length, so that `["ab", "c"]` and `["a", "bc"]` differ.
 pub fn of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut hash = Sha256::new();

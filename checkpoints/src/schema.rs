@@ -241,7 +241,11 @@ fn complaint(error: &ValidationError<'_>, rule: &Value) -> (String, String) {
             return (complaint, format!("keep at most {limit}"));
         }
         Broken::Enum { options } => {
-            let all = listed(strings(options));
+            let words = base::json::items(options).iter();
+            let words: Vec<_> = words
+                .map(|it| it.as_str().map_or(it.to_string(), String::from))
+                .collect();
+            let all = listed(words.iter().map(String::as_str));
             match found
                 .as_str()
                 .and_then(|word| closest(word, strings(options)))

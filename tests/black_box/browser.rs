@@ -71,6 +71,7 @@ fn a_broken_page_is_refused_and_the_retry_is_told_why() {
     repo.agent(
         r#"echo '<h1></h1><script src="greet.js"></script><script>greet()</script>' > index.html
         [ $DRIVER_ATTEMPT = 1 ] && exit
+        cp "$(sed -n 's/.*Screenshot: //p' "$OUT/prompt-page-2" | head -n 1)" "$OUT/seen.png"
         echo 'function greet() { document.querySelector("h1").append("Hello") }' > greet.js"#,
     );
     repo.run(&[]).exits(0);
@@ -85,8 +86,7 @@ fn a_broken_page_is_refused_and_the_retry_is_told_why() {
     ] {
         assert!(prompt.contains(expected), "{expected} is not in:\n{prompt}");
     }
-    let (_, rest) = prompt.split_once("Screenshot: ").unwrap();
-    let screenshot = fs::read(rest.lines().next().unwrap()).unwrap();
+    let screenshot = fs::read(repo.out("seen.png")).unwrap();
     assert!(screenshot.starts_with(b"\x89PNG"));
 }
 

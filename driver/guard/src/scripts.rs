@@ -25,6 +25,14 @@ pub fn commands_of(line: &str) -> Vec<Vec<String>> {
 /// The files that a shell line, run in `workdir`, starts by their paths. They are given from the
 /// repository's root.
 pub fn scripts_of(line: &str, workdir: &Path) -> Vec<PathBuf> {
+    started_by(line, workdir)
+        .iter()
+        .filter_map(|path| normal(path))
+        .collect()
+}
+
+/// As [`scripts_of`], but as they are written: a path may be absolute, or leave the repository.
+pub fn started_by(line: &str, workdir: &Path) -> Vec<PathBuf> {
     let mut scripts = Vec::new();
     let mut folders = vec![workdir.to_owned()];
     for words in commands_of(line) {
@@ -45,7 +53,11 @@ pub fn scripts_of(line: &str, workdir: &Path) -> Vec<PathBuf> {
             // A `cd` in a subshell ends with it, so later scripts are looked for in the earlier folders too.
             let here = folders.last().cloned().unwrap_or_default();
             if folders.len() < 16 {
-                folders.extend(words.next().map(|folder| here.join(folder)));
+                folders.extend(
+                    words
+                        .next()
+                        .map(|folder| here.join(with_home(folder.as_ref()))),
+                );
             }
         } else if any_language!(r"^(source|\.|{})$", interpreters).is_match(&name) {
             let is_shell = name.ends_with("sh");
@@ -53,7 +65,7 @@ pub fn scripts_of(line: &str, workdir: &Path) -> Vec<PathBuf> {
                 match word.as_str() {
                     flags if is_shell && flags.starts_with('-') && flags.ends_with('c') => {
                         let inner = words.next().map_or("", String::as_str);
-                        scripts.extend(folders.iter().flat_map(|folder| scripts_of(inner, folder)));
+                        scripts.extend(folders.iter().flat_map(|folder| started_by(inner, folder)));
                     }
                     "-c" | "-m" | "-e" | "-p" | "--test" | "test" if !is_shell => {}
                     flag if flag.starts_with('-') || flag == "run" => continue,
@@ -63,10 +75,18 @@ pub fn scripts_of(line: &str, workdir: &Path) -> Vec<PathBuf> {
             }
         }
         for script in started {
-            scripts.extend(folders.iter().filter_map(|it| normal(&it.join(&script))));
+            scripts.extend(folders.iter().map(|it| it.join(with_home(&script))));
         }
     }
     scripts
+}
+
+fn with_home(path: &Path) -> PathBuf {
+    let rest = ["~", "$HOME", "${HOME}"]
+        .iter()
+        .find_map(|it| path.strip_prefix(it).ok());
+    let below_home = rest.and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    below_home.unwrap_or_else(|| path.to_owned())
 }
 
 /// `None` for a path that leaves the repository.

@@ -31,9 +31,16 @@ impl Protection {
         let gate = (settings.gate.as_deref()).map(|gate| (gate, settings.workdir_for(None)));
         let commands: BTreeSet<_> = verifies.chain(gate).collect();
         let own = project.own_files(units.iter().copied());
-        let scripts = commands
-            .iter()
-            .flat_map(|(line, folder)| scripts_of(line, folder));
+        let root = &project.repo.root;
+        // In the view, the checkout's own path leads to the workspace's script too.
+        let by_real_path =
+            |script: PathBuf| project.relative(&root.join(script).canonicalize().ok()?);
+        let scripts = commands.iter().flat_map(|(line, folder)| {
+            let real = guard::scripts::started_by(line, folder)
+                .into_iter()
+                .filter_map(by_real_path);
+            scripts_of(line, folder).into_iter().chain(real)
+        });
         Self {
             own: own.iter().map(folded).collect(),
             scripts: scripts.map(folded).collect(),

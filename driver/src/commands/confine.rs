@@ -18,12 +18,15 @@ pub struct Args {
     /// A path below one of those that it can write to
     #[arg(long)]
     allow: Vec<PathBuf>,
+    /// A folder below which it can make and remove empty folders all the same
+    #[arg(long)]
+    allow_folders: Vec<PathBuf>,
     program: OsString,
     args: Vec<OsString>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    work::landlock::restrict(&args.deny, &args.allow)?;
+    work::landlock::restrict(&args.deny, &args.allow, &args.allow_folders)?;
     let error = Command::new(&args.program).args(&args.args).exec();
     terminal::err(&format!("{}: {error}", args.program.display()));
     Ok(NOT_STARTED.into())

@@ -24,13 +24,16 @@ mod rules {
             .create()
     }
 
-    pub fn apply(denied: &[PathBuf], allowed: &[PathBuf]) -> Result<(), RulesetError> {
+    pub fn apply(
+        denied: &[PathBuf],
+        allowed: &[PathBuf],
+        for_folders: &[PathBuf],
+    ) -> Result<(), RulesetError> {
         let writable = around(denied).into_iter().chain(allowed.iter().cloned());
-        // Claude Code locks its login with an empty folder in the home folder.
         let empty_folders = AccessFs::MakeDir | AccessFs::RemoveDir;
         create()?
             .add_rules(path_beneath_rules(writable, AccessFs::from_write(ABI::V3)))?
-            .add_rules(path_beneath_rules(["/"], empty_folders))?
+            .add_rules(path_beneath_rules(for_folders, empty_folders))?
             .restrict_self()
             .map(drop)
     }
@@ -61,9 +64,12 @@ pub fn is_supported() -> bool {
 }
 
 /// From now on, this thread and what it starts cannot write below `denied`, but for `allowed`.
-pub fn restrict(denied: &[PathBuf], allowed: &[PathBuf]) -> Result<()> {
+/// Below `for_folders` it can still make, rename and remove folders.
+pub fn restrict(denied: &[PathBuf], allowed: &[PathBuf], for_folders: &[PathBuf]) -> Result<()> {
     #[cfg(target_os = "linux")]
-    return Ok(rules::apply(denied, allowed)?);
+    return Ok(rules::apply(denied, allowed, for_folders)?);
     #[cfg(not(target_os = "linux"))]
-    anyhow::bail!("only Linux has Landlock, so {denied:?} and {allowed:?} cannot be told apart")
+    anyhow::bail!(
+        "only Linux has Landlock, so {denied:?}, {allowed:?} and {for_folders:?} cannot be told apart"
+    )
 }

@@ -16,7 +16,7 @@ use executors::code::SnippetLanguage;
 use executors::outcome::{Fault, FaultKind};
 use executors::process;
 use executors::supervisor::{
-    AgentSpec, Companion, Cut, Ended, HIDDEN_PREFIX, Progress, Task, TaskSpec,
+    AgentSpec, Companion, Cut, Ended, HIDDEN_PREFIX, Progress, REPLACING_PREFIX, Task, TaskSpec,
 };
 use job::disk_space;
 use repo::git;
@@ -139,18 +139,33 @@ impl<'a> Launch<'a> {
                 result_file: result_file.clone(),
             });
         }
-        let env = blocking(|| self.variables(cx, workspace))?;
-        let view = View {
+        let mut env = blocking(|| self.variables(cx, workspace))?;
+        let is_on_host = self.sandbox.is_none();
+        spec.is_wrapped =
+            is_on_host && !workspace.is_in_place() && cx.environment.confinement().has_view();
+        let view_with = |variables, moved| View {
             cx,
             workspace,
-            variables: &env,
+            variables,
             actor: self.actor(),
             unshared,
+            moved,
         };
+        let users = env.clone();
+        let mut seen = env.clone();
+        let mut moved = Vec::new();
+        if spec.is_wrapped {
+            let found = blocking(|| view_with(&users, Vec::new()).move_variables())?;
+            for (name, value) in found.variables {
+                env.insert(format!("{REPLACING_PREFIX}{name}"), value.clone());
+                seen.insert(name, value);
+            }
+            moved = found.paths;
+        }
+        let view = view_with(&seen, moved);
         spec.argv = self.argv(&view, port).await?;
-        if self.sandbox.is_none() {
+        if is_on_host {
             spec.withheld = view.withheld();
-            spec.is_wrapped = cx.environment.confinement().has_view() && !workspace.is_in_place();
         }
         let folder = cx.paths.task(&self.id);
         tracing::debug!(id = %self.id, workspace = ?spec.folder, program = ?spec.argv.first(), "starting a task");

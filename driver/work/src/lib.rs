@@ -189,10 +189,31 @@ impl WorkContext {
     /// Refuses a machine that cannot confine as `confine` asks. Otherwise gives what the user should
     /// know of what it lacks.
     pub fn check_confinement(&self) -> Result<Option<String>> {
-        let Project { job, settings, .. } = &*self.project;
+        let Project {
+            job,
+            settings,
+            repo,
+            ..
+        } = &*self.project;
         let is_sandboxed = |unit| settings.sandbox_for(unit).is_some();
         if settings.has_fleet() || job.units.iter().all(is_sandboxed) {
             return Ok(None);
+        }
+        for entry in &settings.hide {
+            let path = repo.root.join(entry);
+            let inside = path
+                .strip_prefix(&repo.root)
+                .map(|it| it.iter().filter(|part| *part != ".").collect::<PathBuf>());
+            if let Ok(inside) = inside
+                && self.environment.users_files()?.tracks(&inside)
+            {
+                anyhow::bail!(Refusal::bad_input(
+                    format!(
+                        "`hide` names {entry}, which git tracks, so a session could read it in the history"
+                    ),
+                    "take it out of `hide`; `protect` keeps it from being changed"
+                ));
+            }
         }
         let confinement = self.environment.confinement();
         confinement.require(settings.confine)?;

@@ -1,6 +1,7 @@
 //! One session, from its workspace to its collected work.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use base::cancel::{Cancel, Cancelled};
@@ -226,6 +227,24 @@ fn contents<'a>(start: &WorkspaceStart, job_files: &'a Files, is_sealed: bool) -
     }
 }
 
+/// Copies the screenshots that a prompt names to the scratch folder, since a session cannot reach
+/// the logs.
+fn with_own_artifacts(prompt: &str, logs: &Path, scratch: &Path) -> Result<String> {
+    let mut result = prompt.to_owned();
+    for path in crate::environment::redirect::existing_paths(prompt) {
+        if let Ok(relative) = path.strip_prefix(logs)
+            && files::stays_inside(relative)
+            && relative.parent().is_some_and(|it| it.file_name().is_some())
+            && path.is_file()
+        {
+            let copy = files::make_room(scratch, relative)?;
+            files::copy(&path, &copy)?;
+            result = result.replace(&*path.to_string_lossy(), &copy.to_string_lossy());
+        }
+    }
+    Ok(result)
+}
+
 /// What every session is told of itself.
 fn variables(cx: &WorkContext, session: &Session) -> Variables {
     let variables = [
@@ -271,7 +290,10 @@ impl PlacedSession<'_> {
         let prompt_file = cx.paths.prompt(&session.id);
         let result_file = scratch.join("result.json");
         let mcp_file = scratch.join("mcp.json");
-        files::write(&prompt_file, prompt)?;
+        files::write(
+            &prompt_file,
+            with_own_artifacts(prompt, &cx.paths.logs(), &scratch)?,
+        )?;
         let (server, companion) = scope::offer(cx, &self.workspace, self.unit, session)?.unzip();
         let config = server.as_ref().map(|server| server.config().to_string());
         let config = config.as_deref().unwrap_or(r#"{"mcpServers": {}}"#);

@@ -30,6 +30,8 @@ pub struct Adapter {
     pub state_vars: &'static [&'static str],
     /// Its settings, which may name its provider. A relative path is in the project.
     pub settings_files: &'static [&'static str],
+    /// To renew its login, it makes and removes an empty folder in the home folder.
+    pub locks_login_in_home: bool,
     /// Where it looks for a project's skills.
     pub skills_folder: &'static str,
     /// Whether a session's cost can be known without a price list.
@@ -65,6 +67,7 @@ impl Adapter {
         base_url_vars: &[],
         state_vars: &[],
         settings_files: &[],
+        locks_login_in_home: false,
         skills_folder: ".agents/skills",
         reports_cost: false,
         reports_on_interrupt: false,

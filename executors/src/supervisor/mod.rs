@@ -28,6 +28,8 @@ pub const TASK_VARIABLE: &str = "DRIVER_TASK";
 
 /// The supervisor masks the secrets in variables with this prefix, and keeps them from its command.
 pub const HIDDEN_PREFIX: &str = "DRIVER_HIDDEN_";
+/// The command gets a variable of this prefix without it, in place of the companion's value.
+pub const REPLACING_PREFIX: &str = "DRIVER_REPLACING_";
 
 const VERSION: u32 = 1;
 const SPEC: &str = "spec.json";

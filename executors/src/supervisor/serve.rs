@@ -1,5 +1,7 @@
 //! The supervisor process: it runs one command on one thread, asleep in `poll` unless something happens.
 
+use super::REPLACING_PREFIX;
+use std::ffi::OsString;
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt;
@@ -103,6 +105,15 @@ pub fn serve(folder: &Path) -> io::Result<()> {
     ended_file.replace()
 }
 
+/// Each variable of [`REPLACING_PREFIX`]: its name with and without that, and its value.
+fn replacements() -> impl Iterator<Item = (String, String, OsString)> {
+    std::env::vars_os().filter_map(|(prefixed, value)| {
+        let prefixed = prefixed.into_string().ok()?;
+        let name = prefixed.strip_prefix(REPLACING_PREFIX)?.to_owned();
+        Some((prefixed, name, value))
+    })
+}
+
 fn spawn(spec: &TaskSpec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
     let (program, args) = spec
         .argv
@@ -125,6 +136,9 @@ fn spawn(spec: &TaskSpec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
         if name.to_string_lossy().starts_with(HIDDEN_PREFIX) {
             command.env_remove(name);
         }
+    }
+    for (prefixed, name, value) in replacements() {
+        command.env_remove(prefixed).env(name, value);
     }
     for name in &spec.withheld {
         command.env_remove(name);
@@ -156,7 +170,11 @@ fn start_companion(companion: &Companion, folder: &Path) -> io::Result<()> {
         return Ok(());
     };
     std::fs::create_dir_all(&companion.tmp)?;
-    Command::new(program)
+    let mut command = Command::new(program);
+    for (prefixed, ..) in replacements() {
+        command.env_remove(prefixed);
+    }
+    command
         .args(args)
         .env("TMPDIR", &companion.tmp)
         .env(TASK_VARIABLE, name_of(folder))

@@ -164,7 +164,7 @@ fn crash_points(folder: &Path) -> BTreeSet<String> {
         .unwrap()
         .map(|entry| entry.unwrap().path())
     {
-        if path.ends_with("fleet") || path.ends_with("run/src/site.rs") {
+        if path.ends_with("fleet") || path.ends_with("run/src/lease_workspace.rs") {
             continue;
         } else if path.is_dir() {
             points.extend(crash_points(&path));

@@ -83,8 +83,9 @@ fn lfs_files_are_whole_in_workspaces_and_pointers_in_history() {
     let repo = Repo::new();
     repo.sh("git lfs install --local; git lfs track '*.bin'; echo old > old.bin");
     repo.commit("Large files").units(json!([{"id": "a", "brief": "Go.", "verify": "test \"$(cat old.bin own.bin left.bin | xargs)\" = 'old own left'"}]));
-    repo.agent("grep -x old old.bin && echo own > own.bin && git add . && git commit -qm Own && echo left > left.bin").run(&[]).exits(0);
+    repo.agent("grep -x old old.bin && rm old.bin && git checkout old.bin && echo first > own.bin && git add . && git commit -qm First && echo own > own.bin && git add . && git commit -qm Own && echo left > left.bin").run(&[]).exits(0);
     assert_eq!(repo.sh("cat own.bin left.bin"), "own\nleft");
+    assert_eq!(repo.sh("git show main~2:own.bin | git lfs smudge"), "first");
     for file in ["own.bin", "left.bin"] {
         assert!(
             repo.git(&["show", &format!("main:{file}")])

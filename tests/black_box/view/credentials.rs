@@ -149,3 +149,50 @@ fn commits_are_signed_with_a_key_that_the_session_cannot_read() {
             .contains("BEGIN SSH SIGNATURE")
     );
 }
+
+#[test]
+fn tokens_in_gits_settings_and_in_variables_of_any_spelling_are_hidden() {
+    let work = "{ git config --list; cat ~/.gitconfig .git/config; env; } > \"$OUT/session\"; touch a.txt; git add -A; git commit -qm Work";
+    let Some(mut repo) = job("test -f a.txt", work) else {
+        return;
+    };
+    repo.sh("git config --global url.https://x:made-up:url@forge.example/.insteadOf https://forge.example/
+        git config --global github.token made-up:global; git config gitlab.token made-up:local
+        git config --global alias.kept made-up:alias");
+    let names = [
+        "GITHUB_PERSONAL_ACCESS_TOKEN",
+        "HOMEBREW_GITHUB_API_TOKEN",
+        "GITLAB_PRIVATE_TOKEN",
+    ];
+    repo.env
+        .extend(names.map(|name| (name.into(), format!("made-up:{name}"))));
+    repo.run(&[]).exits(0);
+    assert!(
+        seen(&repo, "session").split(' ').all(|it| it == "alias"),
+        "{}",
+        seen(&repo, "session")
+    );
+}
+
+#[test]
+fn hide_holds_in_a_shared_folder_and_refuses_what_git_tracks() {
+    let Some(repo) = job(
+        "test -f a.txt",
+        "test -f data/public; test ! -e data/private/key; touch a.txt",
+    ) else {
+        return;
+    };
+    repo.write("data/public", "").write("data/private/key", "");
+    for tracked in [".", "README.md"] {
+        repo.settings(json!({"hide": [tracked]}))
+            .run(&[])
+            .exits(2)
+            .says("which git tracks");
+    }
+    repo.settings(json!({"confine": "yes"}))
+        .run(&[])
+        .exits(2)
+        .says("auto, true");
+    repo.settings(json!({"confine": "auto", "share": ["data"], "hide": ["data/private"]}));
+    repo.run(&[]).exits(0);
+}

@@ -108,3 +108,28 @@ fn a_virtualenv_in_a_package_works_as_it_is_and_keeps_nothing_of_a_session() {
     repo.run(&[]).exits(0);
     assert_eq!(repo.sh("find api -name 'added*'"), "");
 }
+
+#[test]
+fn a_units_command_can_delete_a_package_that_has_some() {
+    let Some(repo) = job("true", "") else { return };
+    repo.write("old/package.json", "{}")
+        .sh("git add old; git commit -qm Old");
+    repo.write("old/node_modules/pad", "");
+    repo.units(json!([{"id": "a", "run": "rm -rf old", "verify": "test ! -e old"}]));
+    repo.run(&[]).exits(0);
+    assert!(repo.has("old/node_modules/pad"));
+}
+
+#[test]
+fn those_of_a_submodule_are_shared_too() {
+    let there = "test -f lib/node_modules/pad";
+    let Some(repo) = job(
+        &format!("{there} && test -f a.txt"),
+        &format!("{there}; touch a.txt"),
+    ) else {
+        return;
+    };
+    repo.sh("git init -q ../lib; (cd ../lib; echo node_modules > .gitignore; git add .; git commit -qm Start)
+        git -c protocol.file.allow=always submodule add -q ../lib lib; git commit -qm Library");
+    repo.write("lib/node_modules/pad", "").run(&[]).exits(0);
+}

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{User, job, run_as};
 
 fn landlock_keeps_the_checkout_whole(user: User) {
-    let work = r#"for write in 'echo new > README.md' 'echo new > new.txt' 'rm README.md' 'echo x >> .git/config'; do
+    let work = r#"for write in 'echo new > README.md' 'echo new > new.txt' 'rm README.md' 'mv .git moved' 'echo x >> .git/config'; do
             if (cd "$ROOT"; eval "$write"); then exit 1; fi
         done
         test -z "${GH_TOKEN:-}"; test "${#TMPDIR}" -le 40

@@ -119,3 +119,78 @@ fn a_view_that_cannot_be_made_costs_no_attempt() {
     std::fs::remove_file(repo.beside("bin/bwrap")).unwrap();
     repo.run(&[]).exits(0);
 }
+
+#[test]
+fn work_cannot_stand_in_for_a_script_that_a_check_names_by_its_full_path() {
+    for is_tracked in [true, false] {
+        let Some(repo) = job("true", "mkdir -p accept; echo true > accept/check.sh") else {
+            return;
+        };
+        repo.write("accept/check.sh", "test -f a.txt\n");
+        if is_tracked {
+            repo.sh("git add accept; git commit -qm Check");
+        }
+        let verify = format!("sh '{}/accept/check.sh'", repo.root.display());
+        repo.units(json!([{"id": "a", "brief": "Do it.", "verify": verify}]));
+        repo.run(&["--branch", "night"]).exits(30);
+    }
+}
+
+#[test]
+fn a_folder_on_the_path_keeps_its_tools_and_is_no_build_of_the_work() {
+    let Some(mut repo) = job(
+        "tool && test ! -e bin/tool && test -f gen/api",
+        r#"grep -q old "$API"; mkdir gen; touch gen/api"#,
+    ) else {
+        return;
+    };
+    repo.write_script("bin/tool", "true")
+        .write("gen/api", "old\n");
+    let path = repo.sh(r#"echo "$ROOT/bin:$PATH""#);
+    repo.env.extend([
+        ("PATH".into(), path),
+        ("API".into(), format!("{}/gen/api", repo.root.display())),
+    ]);
+    repo.run(&["--branch", "night"]).exits(0);
+    assert_eq!(
+        repo.git(&["diff", "--name-only", "main", "night"]),
+        "gen/api"
+    );
+}
+
+#[test]
+fn scripts_and_hooks_reach_their_untracked_helpers() {
+    let Some(repo) = job("sh check.sh", "") else {
+        return;
+    };
+    let root = repo.root.display();
+    repo.write(
+        "check.sh",
+        &format!(". '{root}/local.env'; test -f $WANTED\n"),
+    )
+    .sh("git add check.sh; git commit -qm Check");
+    repo.write("local.env", "WANTED=a.txt\n")
+        .write("lib.sh", "touch a.txt\n")
+        .write_script("local/lint", "true");
+    repo.write("agent.sh", ". \"$(dirname \"$0\")/lib.sh\"\n");
+    repo.write_script(
+        ".git/hooks/pre-commit",
+        &format!("exec '{root}/local/lint'"),
+    );
+    repo.settings(json!({"agent": {"command": format!("sh '{root}/agent.sh'")}}));
+    repo.run(&[]).exits(0);
+    assert_eq!(repo.git(&["show", "--format=", "--name-only"]), "a.txt");
+}
+
+#[test]
+fn a_session_cannot_prune_the_users_lfs_files() {
+    let Some((repo, _)) = job("test -f a.txt", "git lfs prune || true; touch a.txt")
+        .zip(test_support::program("git-lfs"))
+    else {
+        return;
+    };
+    repo.sh("git lfs install --local; git lfs track '*.bin'; echo old > a.bin; git add a.bin .gitattributes
+        git commit -qm Large; echo mine > a.bin; git stash -q");
+    repo.run(&[]).exits(0);
+    assert_eq!(repo.sh("git stash pop -q; cat a.bin"), "mine");
+}

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use base::files;
 
+use super::UsersRefs;
 use super::tree::{Tree, ignore_rules};
-use super::{Access, UsersRefs};
 use crate::git::{self, Git, Oid};
 
 /// Settings that describe the user's own checkout or remotes, or that git reads by itself.
@@ -82,7 +82,7 @@ pub fn make(tree: &Tree, plan: &ClonePlan) -> Result<()> {
     }
     write("HEAD", format!("ref: {branch}\n").as_bytes())?;
     write(&branch, format!("{}\n", plan.head).as_bytes())?;
-    write("config", config(tree, plan.sealed_at.is_some())?.as_bytes())?;
+    write("config", config(repo, plan.sealed_at.is_some()).as_bytes())?;
     let mut excluded = fs::read(repo.common_dir.join("info/exclude")).unwrap_or_default();
     excluded.extend(ignore_rules(plan.left_out));
     write("info/exclude", &excluded)?;
@@ -97,10 +97,10 @@ pub fn make(tree: &Tree, plan: &ClonePlan) -> Result<()> {
 /// Lets the clone read all of the user's objects, and gives it their hooks and git-crypt's keys.
 fn borrow(tree: &Tree, dot_git: &Path, head: Oid) -> Result<()> {
     let repo = tree.repo;
-    let objects = tree.lend(&repo.common_dir.join("objects"), Access::Read)?;
+    tree.lend_stores()?;
     files::write(
         &dot_git.join("objects/info/alternates"),
-        objects.as_os_str().as_bytes(),
+        tree.lent_objects().as_os_str().as_bytes(),
     )?;
     let copy = |source: &Path, top: &Path, name: &Path| {
         if source.is_file() && name.extension().is_none_or(|end| end != "sample") {
@@ -154,8 +154,7 @@ fn seal(tree: &Tree, dot_git: &Path, base: Oid, head: Oid) -> Result<()> {
     git.words("index-pack --stdin").input(pack).run()
 }
 
-fn config(tree: &Tree, sealed: bool) -> Result<String> {
-    let repo = tree.repo;
+fn config(repo: &Repo, sealed: bool) -> String {
     let is_copied = |key: &str| {
         if sealed {
             COPIED_TO_SANDBOX.contains(&key)
@@ -163,24 +162,20 @@ fn config(tree: &Tree, sealed: bool) -> Result<String> {
             !NOT_COPIED.iter().any(|start| key.starts_with(start))
         }
     };
-    let users = repo.config.iter().filter(|(key, _)| is_copied(key));
+    let users = repo
+        .config
+        .iter()
+        .filter(|(key, _)| is_copied(key) && !holds_login(key));
     let mut settings = Vec::from_iter(users.map(|(key, value)| (&**key, &**value)));
     // The driver signs what lands, so a session needs no key.
     settings.push(("commit.gpgsign", "false"));
     settings.extend([("gc.auto", "0"), ("maintenance.auto", "false")]);
     settings.extend(repo.fallback_identity());
-    // Git LFS cannot make its folder through a link.
-    if repo.setting("filter.lfs.clean").is_some() && tree.folder.join(".gitattributes").exists() {
-        files::make_folder(&repo.lfs_storage())?;
-    }
-    let lfs = tree.lend(&repo.lfs_storage(), Access::Write)?;
-    let lfs = lfs.to_string_lossy().into_owned();
     let hooks = hooks_path(repo).to_string_lossy().into_owned();
     let promisors = promisors(repo);
     if !sealed {
-        if repo.lfs_storage().is_dir() {
-            settings.push(("lfs.storage", &lfs));
-        }
+        // With the user's own store, `git lfs prune` would delete what only their stash holds.
+        settings.push(("lfs.storage", "lfs"));
         settings.extend(promisors.iter().map(|(key, value)| (&**key, &**value)));
         if repo.setting("core.hookspath").is_some() {
             settings.push(("core.hookspath", &hooks));
@@ -197,7 +192,19 @@ fn config(tree: &Tree, sealed: bool) -> Result<String> {
         };
         let _ = writeln!(text, "[{group}]\n\t{name} = {}", quote(value));
     }
-    Ok(text)
+    text
+}
+
+/// As `github.token` does, or `url.https://me:TOKEN@host/.insteadof`.
+pub fn holds_login(key: &str) -> bool {
+    let address = key
+        .split_once("://")
+        .and_then(|(_, rest)| rest.split('/').next());
+    let is_login = address.is_some_and(|it| it.contains('@') && !it.starts_with("git@"));
+    is_login
+        || ["token", "password", "pass", "extraheader"]
+            .iter()
+            .any(|end| key.ends_with(end))
 }
 
 /// The user's hooks as the workspace has them, since their checkout may be out of its sight.
@@ -348,7 +355,7 @@ pub fn import(tree: &Tree, head: Oid, known: Oid) -> Result<bool> {
     // An agent could point the alternates file at any repository on this machine. The one that
     // `borrow` wrote stays, since the session may still be running.
     let borrowed = read(&objects, "info/alternates").map(PathBuf::from);
-    if borrowed != Some(tree.lent_name(&repo.common_dir.join("objects"), Access::Read)) {
+    if borrowed != Some(tree.lent_objects()) {
         files::remove(&objects.join("info/alternates"))?;
     }
     let pack = also_reading(repo.git(), &objects)
@@ -356,6 +363,7 @@ pub fn import(tree: &Tree, head: Oid, known: Oid) -> Result<bool> {
         .input(format!("{head}\n^{known}\n"))
         .output()?;
     if pack.success {
+        tree.import_lfs()?;
         repo.git()
             .words("unpack-objects -q")
             .input(pack.stdout)

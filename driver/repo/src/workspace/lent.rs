@@ -1,5 +1,5 @@
-//! Links to the parts of the user's git folder that a clone uses. Inside the view (a process's
-//! private mounts) the clone hides that folder, so each part is mounted at its link's path.
+//! Second names for the stores of objects that a clone reads. Inside the view the clone stands in
+//! the place of the user's git folder, so the view mounts each store at its second name.
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -11,68 +11,63 @@ use base::{digest, files};
 
 use super::Tree;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
-}
-
-impl Access {
-    fn prefix(self) -> &'static str {
-        match self {
-            Self::Read => "ro-",
-            Self::Write => "rw-",
-        }
-    }
-}
-
-/// A link, and where it leads.
-pub struct Lent {
-    pub link: PathBuf,
-    pub target: PathBuf,
-    pub access: Access,
-}
-
 impl Tree<'_> {
     pub fn lent_folder(&self) -> PathBuf {
         self.index.with_file_name("lent")
     }
 
-    /// The name under which `target` is lent, whether or not it has been.
-    pub fn lent_name(&self, target: &Path, access: Access) -> PathBuf {
-        let name = digest::short([target.as_os_str().as_bytes()]);
-        self.lent_folder().join(access.prefix().to_owned() + &name)
+    /// The path by which the clone reads the user's objects.
+    pub(super) fn lent_objects(&self) -> PathBuf {
+        let name = digest::short([self.repo.common_dir.as_os_str().as_bytes()]);
+        self.lent_folder().join(name).join("objects")
     }
 
-    /// Gives a path that leads to `target` both inside and outside the view.
-    pub fn lend(&self, target: &Path, access: Access) -> Result<PathBuf> {
-        let link = self.lent_name(target, access);
-        if fs::read_link(&link).ok().as_deref() != Some(target) {
-            files::make_folder(&self.lent_folder())?;
-            files::remove(&link)?;
-            symlink(target, &link)
-                .with_context(|| format!("cannot make the link {}", link.display()))?;
+    /// Git LFS looks for files that it lacks in an `lfs` beside the borrowed objects.
+    pub(super) fn lend_stores(&self) -> Result<()> {
+        let objects = self.lent_objects();
+        files::make_folder(files::folder_of(&objects))?;
+        link(&self.repo.lfs_storage(), &objects.with_file_name("lfs"))?;
+        link(&self.repo.common_dir.join("objects"), &objects)
+    }
+
+    /// Each link of this tree and its submodules, with the store that it leads to.
+    pub fn lent(&self) -> Vec<(PathBuf, PathBuf)> {
+        let repositories = fs::read_dir(self.lent_folder())
+            .into_iter()
+            .flatten()
+            .flatten();
+        let links = repositories.flat_map(|it| ["objects", "lfs"].map(|name| it.path().join(name)));
+        links
+            .filter_map(|link| Some((link.clone(), link.canonicalize().ok()?)))
+            .collect()
+    }
+
+    /// Adds the LFS files of the clone's own commits to the user's store.
+    pub(super) fn import_lfs(&self) -> Result<()> {
+        let own = Path::new(".git/lfs/objects");
+        for (path, _) in files::list(&self.folder, own) {
+            let place = self
+                .repo
+                .lfs_storage()
+                .join("objects")
+                .join(path.strip_prefix(own)?);
+            let source = self.folder.join(&path);
+            // A file's name is its hash, and the clone is not trusted.
+            if !place.exists() && path.ends_with(digest::of_file(&source)?) {
+                files::make_folder(files::folder_of(&place))?;
+                let draft = tempfile::NamedTempFile::new_in(self.repo.lfs_storage())?;
+                files::copy(&source, draft.path())?;
+                draft.persist(&place)?;
+            }
         }
-        Ok(link)
+        Ok(())
     }
+}
 
-    /// All that this tree and its submodules were lent, and that exists.
-    pub fn lent(&self) -> Vec<Lent> {
-        let read = |entry: fs::DirEntry| {
-            let link = entry.path();
-            let is_writable =
-                (entry.file_name().as_bytes()).starts_with(Access::Write.prefix().as_bytes());
-            Some(Lent {
-                target: link.canonicalize().ok()?,
-                access: if is_writable {
-                    Access::Write
-                } else {
-                    Access::Read
-                },
-                link,
-            })
-        };
-        let entries = fs::read_dir(self.lent_folder()).into_iter().flatten();
-        entries.flatten().filter_map(read).collect()
+fn link(target: &Path, link: &Path) -> Result<()> {
+    if fs::read_link(link).is_ok_and(|old| old == target) {
+        return Ok(());
     }
+    files::remove(link)?;
+    symlink(target, link).with_context(|| format!("cannot make the link {}", link.display()))
 }

@@ -17,7 +17,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use base::files;
-pub use lent::{Access, Lent};
 use parking_lot::Mutex;
 pub use pool::{Idle, Pool, Prewarm, Slot};
 pub use refs::UsersRefs;
@@ -313,7 +312,7 @@ impl<'a> Workspace<'a> {
         self.hide_from_git(&new)
     }
 
-    fn borrowed(&self) -> BTreeSet<PathBuf> {
+    pub fn borrowed(&self) -> BTreeSet<PathBuf> {
         self.read_record(BORROWED_FILE)
     }
 

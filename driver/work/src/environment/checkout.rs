@@ -28,7 +28,7 @@ pub struct UsersFiles {
     pub tracked: BTreeSet<PathBuf>,
     /// The tracked symbolic links.
     pub links: Vec<PathBuf>,
-    submodules: Vec<PathBuf>,
+    pub submodules: Vec<PathBuf>,
 }
 
 /// A place in a checkout.

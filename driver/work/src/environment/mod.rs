@@ -26,6 +26,7 @@ use repo::workspace::Workspace;
 use self::checkout::UsersFiles;
 use self::python::Python;
 use self::redirect::Redirect;
+pub(crate) use self::search_paths::SEARCH_PATHS;
 use self::search_paths::Shadow;
 use self::shared::Shared;
 use crate::confinement::Confinement;

@@ -13,7 +13,7 @@ use super::checkout::UsersFiles;
 use super::redirect::Redirect;
 use crate::environment::disk;
 
-const SEARCH_PATHS: [&str; 7] = [
+pub const SEARCH_PATHS: [&str; 7] = [
     "PATH",
     "PYTHONPATH",
     "NODE_PATH",

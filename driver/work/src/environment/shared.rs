@@ -35,12 +35,21 @@ impl Shared {
         virtualenvs: Vec<PathBuf>,
         replaced: &[&PathBuf],
     ) -> Result<Self> {
+        let mut repositories = vec![PathBuf::new()];
+        let submodules = checkout.submodules.iter().cloned();
+        repositories.extend(submodules.filter(|it| checkout.root.join(it).join(".git").exists()));
         let list = |flags| -> Result<Vec<PathBuf>> {
-            let git = project.repo.git().words("ls-files -z --others --directory");
-            // Without the slash that git puts after a folder.
-            Ok((git.words(flags).paths()?.iter())
-                .map(|path| path.iter().collect())
-                .collect())
+            let mut found = Vec::new();
+            for folder in &repositories {
+                let git = repo::git::Git::new(&checkout.root.join(folder));
+                let paths = git
+                    .words("ls-files -z --others --directory")
+                    .words(flags)
+                    .paths()?;
+                // Without the slash that git puts after a folder.
+                found.extend(paths.iter().map(|path| folder.iter().chain(path).collect()));
+            }
+            Ok(found)
         };
         let untracked = list("--full-name")?;
         let names = guard::language::dependency_folders();

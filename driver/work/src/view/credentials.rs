@@ -1,5 +1,6 @@
 //! The paths and variables that a session is not given.
 
+use repo::workspace::clone::holds_login;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -13,6 +14,7 @@ use crate::environment::Variables;
 struct Service {
     /// `~` and a variable may start one, and `*` may end a part.
     paths: &'static str,
+    /// `*` is a wildcard.
     variables: &'static str,
     /// The agent's own log-in needs this service if its command or settings have one of these words.
     signs: &'static str,
@@ -29,7 +31,7 @@ const SERVICES: [Service; 6] = [
     },
     Service {
         paths: "$XDG_CONFIG_HOME/gh $GH_CONFIG_DIR $XDG_CONFIG_HOME/hub",
-        variables: "GH_TOKEN GITHUB_TOKEN GH_ENTERPRISE_TOKEN GITHUB_ENTERPRISE_TOKEN GITHUB_PAT",
+        variables: "GH_*TOKEN *_GH_TOKEN GH_PAT *GITHUB_*TOKEN *GITHUB_PAT",
         signs: "copilot",
     },
     Service {
@@ -38,9 +40,9 @@ const SERVICES: [Service; 6] = [
             ~/.kube $KUBECONFIG ~/.oci ~/.fly/config.yml $XDG_CONFIG_HOME/doctl \
             $XDG_CONFIG_HOME/hcloud $XDG_CONFIG_HOME/.wrangler ~/.vault-token ~/.pypirc \
             ~/.terraform.d/credentials.tfrc.json ~/.pulumi/credentials.json",
-        variables: "GITLAB_TOKEN GITLAB_ACCESS_TOKEN GL_TOKEN CI_JOB_TOKEN CI_REPOSITORY_URL \
-            CI_REGISTRY_PASSWORD CI_DEPLOY_PASSWORD CI_DEPENDENCY_PROXY_PASSWORD GITEA_TOKEN \
-            FORGEJO_TOKEN BITBUCKET_TOKEN SYSTEM_ACCESSTOKEN ACTIONS_RUNTIME_TOKEN \
+        variables: "*GITLAB_*TOKEN *GITLAB_PAT GL_TOKEN AZURE_DEVOPS_*PAT CI_JOB_TOKEN CI_REPOSITORY_URL \
+            CI_REGISTRY_PASSWORD CI_DEPLOY_PASSWORD CI_DEPENDENCY_PROXY_PASSWORD GITEA_*TOKEN \
+            FORGEJO_*TOKEN BITBUCKET_*TOKEN BITBUCKET_*PASSWORD SYSTEM_ACCESSTOKEN ACTIONS_RUNTIME_TOKEN \
             ACTIONS_ID_TOKEN_REQUEST_TOKEN GIT_ASKPASS VSCODE_GIT_IPC_HANDLE KUBECONFIG VAULT_TOKEN \
             DIGITALOCEAN_ACCESS_TOKEN HCLOUD_TOKEN CLOUDFLARE_API_TOKEN FLY_API_TOKEN \
             HEROKU_API_KEY VERCEL_TOKEN NETLIFY_AUTH_TOKEN PULUMI_ACCESS_TOKEN TEMPORAL_API_KEY",
@@ -160,7 +162,13 @@ impl Finder<'_> {
             {
                 continue;
             }
-            let variables = service.variables.split_whitespace();
+            let is_listed = |name: &&str| {
+                service
+                    .variables
+                    .split_whitespace()
+                    .any(|it| matches(it, name))
+            };
+            let variables = self.variables.keys().map(String::as_str).filter(is_listed);
             hidden
                 .variables
                 .extend(variables.filter(|name| !is_needed(name)).map(String::from));
@@ -177,11 +185,15 @@ impl Finder<'_> {
             !path.starts_with("/dev") && !home.iter().any(|home| home.starts_with(path))
         });
         let mut rewrite = |name: &str, change: fn(&str) -> String| {
-            let found = self.expand(name).into_iter();
+            let content = self.read(name);
+            let changed = change(&content);
+            let found = self.expand(name).into_iter().filter(|_| changed != content);
             hidden
                 .rewritten
-                .extend(found.map(|path| (path, change(&self.read(name)))));
+                .extend(found.map(|path| (path, changed.clone())));
         };
+        rewrite("~/.gitconfig", without_git_logins);
+        rewrite("$XDG_CONFIG_HOME/git/config", without_git_logins);
         rewrite("~/.netrc", without_forges);
         rewrite("~/.docker/config.json", without_registry_logins);
     }
@@ -242,8 +254,28 @@ impl Finder<'_> {
     }
 }
 
+/// Whether `name` is `glob`, in which `*` stands for any text.
 fn matches(glob: &str, name: &str) -> bool {
-    globset::Glob::new(glob).is_ok_and(|glob| glob.compile_matcher().is_match(name))
+    let Some((start, rest)) = glob.split_once('*') else {
+        return glob == name;
+    };
+    name.strip_prefix(start).is_some_and(|name| {
+        let mut ends = (0..=name.len()).filter_map(|at| name.get(at..));
+        ends.any(|end| matches(rest, end))
+    })
+}
+
+/// Git's settings, without the sections and keys that hold a log-in.
+fn without_git_logins(config: &str) -> String {
+    let mut is_in_login = false;
+    let is_kept = |line: &&str| {
+        let key = line.split('=').next().unwrap_or(line).trim().to_lowercase();
+        if key.starts_with('[') {
+            is_in_login = holds_login(&key);
+        }
+        !is_in_login && !holds_login(&key)
+    };
+    config.split_inclusive('\n').filter(is_kept).collect()
 }
 
 /// A `.netrc` that keeps the log-ins of package registries.

@@ -8,9 +8,9 @@ use anyhow::Result;
 use base::files;
 use base::text::shell_word;
 use executors::process::{self, find_program};
-use repo::workspace::{Access, Workspace};
+use repo::workspace::Workspace;
 
-use super::mounts::{Mounts, text};
+use super::mounts::{Access, Mounts, text};
 use crate::environment::{Variables, disk};
 
 /// The engines of these resolve a path outside the view.

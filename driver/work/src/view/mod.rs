@@ -5,6 +5,7 @@ mod credentials;
 mod daemons;
 mod mounts;
 mod named;
+mod variables;
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,11 +14,11 @@ use anyhow::Result;
 use base::{digest, files};
 use executors::agent::{self, Invocation};
 use job::Paths;
-use repo::workspace::{Access, Workspace};
+use repo::workspace::Workspace;
 use toolbox::places::{MEMORY_VARIABLE, SKILLS_VARIABLE, STATE_VARIABLE};
 
 use self::credentials::{Finder, Hidden};
-use self::mounts::{Mounts, text};
+use self::mounts::{Access, Mounts, text};
 use self::named::Named;
 use crate::confinement::{Confinement, KEEP_THE_REST};
 use crate::environment::{Variables, disk};
@@ -45,6 +46,8 @@ pub struct View<'a> {
     pub actor: Actor<'a>,
     /// Shared folders that this command wants to delete, as it cannot delete a mount.
     pub unshared: &'a [PathBuf],
+    /// What [`View::move_variables`] has given.
+    pub moved: Vec<PathBuf>,
 }
 
 impl View<'_> {
@@ -73,6 +76,53 @@ impl View<'_> {
         self.hidden().variables
     }
 
+    fn named(&self) -> Result<Named<'_>> {
+        let project = &self.cx.project;
+        let home = self.variables.get("HOME").map(|it| text(it.as_ref()));
+        Ok(Named {
+            checkout: self.cx.environment.users_files()?,
+            workspace: self.workspace,
+            job_file: project.relative(project.file.source_path()),
+            home: home.unwrap_or_default(),
+        })
+    }
+
+    /// Holds the untracked files that variables name.
+    fn place_for_variables(&self) -> PathBuf {
+        self.workspace.environment().join("untracked")
+    }
+
+    /// For a view: the untracked files that variables name, and those variables' new values.
+    pub fn move_variables(&self) -> Result<variables::Moved> {
+        let mut staying = self.cx.environment.shared_with(self.workspace)?;
+        staying.extend(self.cx.workspace_config.copies.iter().cloned());
+        staying.extend(self.exposed_in_checkout());
+        let mut variables = self.variables.clone();
+        for (name, _) in self.own_state()? {
+            variables.remove(&name);
+        }
+        let hidden = self.hidden();
+        let stays = |path: &Path| {
+            staying.iter().any(|it| path.starts_with(it))
+                || hidden
+                    .paths
+                    .iter()
+                    .any(|it| self.root().join(path).starts_with(it))
+        };
+        variables::lead_to(
+            &self.place_for_variables(),
+            &self.named()?,
+            &variables,
+            stays,
+        )
+    }
+
+    fn exposed_in_checkout(&self) -> Vec<PathBuf> {
+        let inside = |path: PathBuf| Some(path.strip_prefix(self.root()).ok()?.to_owned());
+        let exposed = self.finder().exposed().into_iter().filter_map(inside);
+        exposed.filter(|path| files::stays_inside(path)).collect()
+    }
+
     /// The words that go before `argv`, so that it starts confined in `workdir`.
     pub fn prefix(&self, argv: &[String], workdir: &Path) -> Result<Vec<String>> {
         let confinement = self.cx.environment.confinement();
@@ -90,12 +140,13 @@ impl View<'_> {
         let has_overlays = self.cx.environment.confinement().has_overlays();
         let mut mounts = Mounts::default();
         self.mount_workspace(&mut mounts)?;
-        self.mount_untracked(argv, &mut mounts)?;
+        self.mount_untracked(argv, workdir, &mut mounts)?;
+        self.mount_for_variables(&mut mounts)?;
         self.mount_credentials(&mut mounts)?;
         daemons::separate_folders(workspace, self.variables, has_overlays, &mut mounts)?;
         let mut variables = daemons::separate_servers(workspace, self.variables)?;
         for (name, path) in self.own_state()? {
-            let link = workspace.tree.lent_name(&path, Access::Write);
+            let link = workspace.tree.lent_folder().join(&name);
             mounts.bind(&path, &link, Access::Write);
             variables.insert(name, link.into());
         }
@@ -134,55 +185,52 @@ impl View<'_> {
         mounts.bind(&home, &home, Access::Write);
         files::make_folder(&workspace.tree.lent_folder())?;
         mounts.cover(&workspace.tree.lent_folder());
-        for lent in workspace.tree.lent() {
-            mounts.bind(&lent.target, &lent.link, lent.access);
+        for (link, store) in workspace.tree.lent() {
+            mounts.bind(&store, &link, Access::Read);
         }
         Ok(())
     }
 
-    /// Dependencies, `share`, and what the command and its variables name.
-    fn mount_untracked(&self, argv: &[String], mounts: &mut Mounts) -> Result<()> {
+    /// Dependencies, `share`, `expose`, and what the command names.
+    fn mount_untracked(&self, argv: &[String], workdir: &Path, mounts: &mut Mounts) -> Result<()> {
         let Self { cx, workspace, .. } = self;
         let environment = &cx.environment;
         let has_overlays = environment.confinement().has_overlays();
-        let named = Named {
-            checkout: environment.users_files()?,
-            workspace,
-            job_file: cx.project.relative(cx.project.file.source_path()),
-        };
-        let shared = environment.shared_with(workspace)?;
-        let mut paths = named.find(argv, self.variables, matches!(self.actor, Actor::Agent(_)));
+        let named = self.named()?;
+        let mut shared = environment.shared_with(workspace)?;
+        let mut paths = named.find(argv, workdir, matches!(self.actor, Actor::Agent(_)));
         paths.retain(|path| named.is_socket(path) || !shared.iter().any(|it| path.starts_with(it)));
         paths.retain(|path| named.checkout.has_place(workspace.folder(), path));
-        let exposed = self.finder().exposed().into_iter();
-        let exposed =
-            exposed.filter_map(|path| Some(path.strip_prefix(self.root()).ok()?.to_owned()));
-        let mut real: Vec<PathBuf> = exposed
-            .filter(|path| !named.checkout.tracks(path))
-            .collect();
-        for path in paths
-            .iter()
-            .chain(&shared)
-            .filter(|it| !self.unshared.contains(it))
-        {
+        shared.retain(|it| !self.unshared.contains(it) && !self.deletes(argv, workdir, it));
+        let mut real = self.exposed_in_checkout();
+        real.retain(|path| !named.checkout.tracks(path));
+        let borrowed = workspace.borrowed();
+        for path in paths.iter().chain(&shared) {
             let source = self.root().join(path);
+            let place = workspace.folder().join(path);
             if real.iter().any(|it| path.starts_with(it)) {
                 continue;
             } else if named.is_socket(path) {
                 real.push(path.clone());
-            } else if !source.is_dir() || !has_overlays {
-                named.copy(path)?;
-            } else if disk::is_vacant(&workspace.folder().join(path)) {
+            } else if source.is_dir() && has_overlays && disk::is_vacant(&place) {
                 workspace.note_borrowed([path.clone()])?;
                 mounts.overlay(&source.canonicalize()?, &source, workspace)?;
-                // A database's socket does not work through an overlay.
-                let inside = disk::names_in(&source)
-                    .into_iter()
-                    .map(|name| path.join(name));
-                real.extend(inside.filter(|it| !shared.contains(path) && named.is_socket(it)));
+                if !shared.contains(path) {
+                    real.extend(named.sockets_in(path));
+                }
+            } else if place.symlink_metadata().is_err() {
+                workspace.note_borrowed([path.clone()])?;
+                named.copy(path, workspace.folder())?;
+            } else if let Actor::Check = self.actor
+                && source.is_file()
+                && !borrowed.contains(path)
+                && !cx.workspace_config.copies.contains(path)
+            {
+                // The check means the user's file, and not one of that name which the work has added.
+                mounts.bind(&source, &source, Access::Read);
             }
         }
-        for path in real.iter().filter(|path| files::stays_inside(path)) {
+        for path in real {
             workspace.note_borrowed([path.clone()])?;
             let path = self.root().join(path);
             mounts.bind(&path, &path, Access::Write);
@@ -191,6 +239,43 @@ impl View<'_> {
             for folder in environment.virtualenvs_elsewhere()? {
                 mounts.overlay(&folder, &folder, workspace)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Whether a unit's own command removes this shared folder, or one above it.
+    fn deletes(&self, argv: &[String], workdir: &Path, folder: &Path) -> bool {
+        let commands = argv
+            .iter()
+            .flat_map(|word| guard::scripts::commands_of(word));
+        let mut removed = commands
+            .filter(|words| words.first().is_some_and(|it| it == "rm"))
+            .flatten();
+        let is_meant = |word: String| folder.starts_with(workdir.join(crate::cache_path(&word)));
+        matches!(self.actor, Actor::Command) && removed.any(is_meant)
+    }
+
+    fn mount_for_variables(&self, mounts: &mut Mounts) -> Result<()> {
+        let named = self.named()?;
+        let top = self.place_for_variables();
+        let has_overlays = self.cx.environment.confinement().has_overlays();
+        let mut sockets = Vec::new();
+        for path in &self.moved {
+            let source = self.root().join(path).canonicalize()?;
+            files::make_folder(files::folder_of(&top.join(path)))?;
+            if named.is_socket(path) {
+                sockets.push(path.clone());
+            } else if source.is_file() {
+                files::copy(&source, &files::make_room(&top, path)?)?;
+            } else if has_overlays {
+                mounts.overlay(&source, &top.join(path), self.workspace)?;
+                sockets.extend(named.sockets_in(path));
+            } else {
+                mounts.bind(&source, &top.join(path), Access::Read);
+            }
+        }
+        for path in sockets {
+            mounts.bind(&self.root().join(&path), &top.join(path), Access::Write);
         }
         Ok(())
     }
@@ -208,13 +293,20 @@ impl View<'_> {
             // In the checkout, it is the workspace's copy that could be read.
             let inside = path.strip_prefix(self.root());
             let copy = inside.map(|inside| workspace.folder().join(inside)).ok();
-            if copy
-                .as_ref()
-                .is_some_and(|it| !it.exists() || it.is_symlink())
+            let is_outside = copy.is_none();
+            let copy = copy.filter(|it| it.exists() && !it.is_symlink());
+            let is_seen = is_outside || copy.is_some() || mounts.supplies(self.root(), path);
+            let moved = path
+                .strip_prefix(self.root())
+                .map(|it| self.place_for_variables().join(it));
+            let moved = moved
+                .ok()
+                .filter(|it| mounts.supplies(&self.place_for_variables(), it));
+            for place in copy
+                .into_iter()
+                .chain(moved)
+                .chain(is_seen.then(|| path.clone()))
             {
-                continue;
-            }
-            for place in copy.into_iter().chain([path.clone()]) {
                 if path.is_dir() {
                     mounts.cover(&place);
                 } else {
@@ -277,21 +369,26 @@ impl View<'_> {
 
     fn landlock(&self) -> Result<Vec<String>> {
         let repo = &self.cx.project.repo;
+        let mut locks_login = false;
         let mut needed = Vec::from(HOME_FOLDERS.map(String::from));
         if let Actor::Agent(call) = self.actor {
             // Landlock would keep its sandbox from starting, and that does the same job.
             if call.has_own_sandbox {
                 return Ok(Vec::new());
             }
-            let name = agent::adapter(&call.watch.agent).name;
+            let adapter = agent::adapter(&call.watch.agent);
+            let has_key =
+                (adapter.credential_vars.iter()).any(|it| self.variables.contains_key(*it));
+            locks_login = adapter.locks_login_in_home && !has_key;
+            let name = adapter.name;
             needed.extend((!name.is_empty()).then(|| format!(".{name}")));
         }
-        if let Some(home) = self
+        let home = self
             .finder()
             .expand("~")
             .pop()
-            .filter(|it| repo.root.starts_with(it))
-        {
+            .filter(|it| repo.root.starts_with(it));
+        if let Some(home) = &home {
             for name in needed {
                 // A home folder that is read-only is no worse for it.
                 let _ = files::make_folder(&home.join(name));
@@ -302,14 +399,13 @@ impl View<'_> {
         let mut allowed = self.finder().exposed();
         allowed.push(self.workspace.private_file(""));
         allowed.extend(self.own_state()?.into_iter().map(|(_, path)| path));
-        let lent = self.workspace.tree.lent().into_iter();
-        allowed.extend(
-            lent.filter(|it| it.access == Access::Write)
-                .map(|it| it.target),
-        );
         let mut words = vec![text(&own_program()?), "confine".into()];
         words.extend(denied.iter().map(|path| format!("--deny={}", text(path))));
         words.extend(allowed.iter().map(|path| format!("--allow={}", text(path))));
+        words.extend(
+            home.filter(|_| locks_login)
+                .map(|it| format!("--allow-folders={}", text(&it))),
+        );
         words.push("--".into());
         Ok(words)
     }

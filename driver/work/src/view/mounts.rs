@@ -5,9 +5,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use base::{digest, files};
-use repo::workspace::{Access, Workspace};
+use repo::workspace::Workspace;
 
 use crate::environment::node;
+
+#[derive(Clone, Copy)]
+pub enum Access {
+    Read,
+    Write,
+}
 
 #[derive(Default)]
 pub struct Mounts {
@@ -32,6 +38,12 @@ impl Mounts {
             Access::Write => "--bind",
         };
         self.add(place, &[flag, &text(source)]);
+    }
+
+    /// Whether a mount below `top` supplies this path.
+    pub fn supplies(&self, top: &Path, path: &Path) -> bool {
+        let mut places = self.mounts.iter().map(|(place, _)| place);
+        places.any(|place| place != top && place.starts_with(top) && path.starts_with(place))
     }
 
     /// Puts an empty folder there.

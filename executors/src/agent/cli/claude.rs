@@ -24,6 +24,7 @@ pub(super) const ADAPTER: Adapter = Adapter {
         "CLAUDE_CODE_OAUTH_TOKEN",
     ],
     base_url_vars: &["ANTHROPIC_BASE_URL"],
+    locks_login_in_home: true,
     reports_cost: true,
     reports_on_interrupt: true,
     state_vars: &["CLAUDE_CONFIG_DIR"],
