@@ -169,6 +169,7 @@ fn a_unit_asks_about_an_unknown_outcome_and_never_orders_twice() {
     repo.job = "again.json".into();
     let order = |name: &str, verify: &str| json!({"id": name, "skill": {"name": "order", "args": inputs(name)}, "verify": verify});
     let fails_once = r#"test -s "$DRIVER_TEST_ROOT/again.json.log.jsonl""#;
+    repo.settings(json!({"confine": false}));
     repo.units(json!([order("Ana", fails_once)]))
         .run(&[])
         .exits(0);
