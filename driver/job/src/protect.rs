@@ -33,8 +33,10 @@ impl Protection {
         let own = project.own_files(units.iter().copied());
         let root = &project.repo.root;
         // In the view, the checkout's own path leads to the workspace's script too.
-        let by_real_path =
-            |script: PathBuf| project.relative(&root.join(script).canonicalize().ok()?);
+        let by_real_path = |script: PathBuf| {
+            let folder = root.join(script.parent()?).canonicalize().ok()?;
+            project.relative(&folder.join(script.file_name()?))
+        };
         let scripts = commands.iter().flat_map(|(line, folder)| {
             let real = guard::scripts::started_by(line, folder)
                 .into_iter()

@@ -114,7 +114,10 @@ pub fn relative_to(folder: &Path, text: &str) -> String {
     for (start, _) in text.match_indices(&*folder) {
         let end = start + folder.len();
         let goes_on = text[end..].starts_with(|c: char| c.is_alphanumeric() || "_-".contains(c));
-        if start < copied || goes_on || !starts_path(&text[copied..start], &text[start..]) {
+        // A screenshot among the driver's logs is no file of the workspace.
+        let is_log = text[end..].starts_with("/.git/driver/");
+        if start < copied || goes_on || is_log || !starts_path(&text[copied..start], &text[start..])
+        {
             continue;
         }
         result.push_str(&text[copied..start]);
