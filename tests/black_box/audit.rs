@@ -16,6 +16,7 @@ fn audit(repo: &Repo, flags: &[&str], edit: impl FnOnce(&mut Value)) -> Output {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn an_honest_night_passes_and_each_kind_of_tampering_fails() {
     let repo = Repo::new();
     let mut early = unit("a", &[]);
@@ -64,6 +65,7 @@ fn an_honest_night_passes_and_each_kind_of_tampering_fails() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_commit_among_the_landings_is_listed_and_a_later_one_is_only_named() {
     let repo = Repo::new();
     repo.units(json!([unit("a", &[]), unit("b", &["a"])]))
@@ -109,6 +111,7 @@ fn an_audit_of_nothing_does_not_pass() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn what_the_auditors_machine_lacks_is_no_mismatch() {
     let repo = Repo::new();
     repo.settings(json!({"copy": [".env"]}))

@@ -58,6 +58,7 @@ fn a_missing_part_fails_only_when_the_settings_need_it() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn the_skills_come_and_go_with_their_toolset() {
     let project = bare_project();
     for (tools, has_skills) in [

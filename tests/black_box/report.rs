@@ -158,6 +158,7 @@ fn the_facts_of_a_night_are_right_in_json_and_in_markdown() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn the_page_keeps_text_as_text_and_fits_a_phone() {
     if test_support::program("chromium").is_none() {
         return;

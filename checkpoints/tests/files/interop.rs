@@ -58,6 +58,7 @@ fn change(step: usize, editor: &mut Editor) -> Result<(), Error> {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn bantamkit_reads_the_file_after_every_kind_of_write() {
     let Some((python, status_of_each)) = test_support::bantamkit(STATUS_OF_EACH) else {
         return;

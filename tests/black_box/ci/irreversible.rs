@@ -16,6 +16,7 @@ fn forge_with_mail() -> Forge {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_runner_that_dies_leaves_the_unit_to_a_person() {
     let forge = forge_with_mail();
     let person = &forge.person;

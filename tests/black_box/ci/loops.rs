@@ -8,6 +8,7 @@ use super::Forge;
 use crate::harness::{HONEST, Repo, unit};
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn three_fresh_clones_finish_one_job() {
     let person = Repo::new();
     person.units(json!([
@@ -48,6 +49,7 @@ fn three_fresh_clones_finish_one_job() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn each_landing_is_pushed_and_costs_no_proof_behind_it() {
     let person = Repo::new();
     // It is run on the tip too, where it ends at once.
@@ -125,6 +127,7 @@ fn a_run_stops_before_its_time_and_the_next_goes_on_from_its_work() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn of_two_triggers_at_once_one_works_and_the_other_exits_40() {
     let person = Repo::new();
     person.units(json!([unit("a", &[])]));
@@ -154,6 +157,7 @@ fn of_two_triggers_at_once_one_works_and_the_other_exits_40() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_killed_run_is_resumed_at_once_in_its_own_clone() {
     let person = Repo::new();
     person.units(json!([unit("a", &[]), unit("b", &["a"])]));
@@ -201,6 +205,7 @@ fn a_lock_runs_out_and_its_holder_can_push_no_more() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_question_is_answered_on_the_branch_and_idle_triggers_add_nothing() {
     let person = Repo::new();
     person.units(json!([unit("a", &[])]));

@@ -36,6 +36,7 @@ fn work_is_proven_on_top_of_a_commit_that_is_pushed_meanwhile() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_pushed_edit_of_the_job_is_kept_for_the_next_trigger() {
     let (forge, run) = waiting_run();
     forge
@@ -50,6 +51,7 @@ fn a_pushed_edit_of_the_job_is_kept_for_the_next_trigger() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn an_edit_that_a_session_could_have_made_is_never_pushed() {
     let person = Repo::new();
     person.units(json!([unit("a", &[]), unit("b", &["a"])]));
@@ -65,6 +67,7 @@ fn an_edit_that_a_session_could_have_made_is_never_pushed() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn work_that_the_branch_refuses_waits_on_the_remote() {
     let (forge, run) = waiting_run();
     let hook = "../remote.git/hooks/update";
@@ -83,6 +86,7 @@ fn work_that_the_branch_refuses_waits_on_the_remote() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_push_that_wins_the_race_is_never_overwritten() {
     let (forge, run) = waiting_run();
     forge.person.write("theirs", "").commit("Theirs");

@@ -25,6 +25,7 @@ fn an_ignored_source_file_is_named_to_the_retry() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn only_a_persons_exact_path_in_touches_lifts_protect() {
     for (touches, planner, changed, code) in [
         ("./ci/run", None, "ci/run", 0),

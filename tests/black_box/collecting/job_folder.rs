@@ -15,6 +15,7 @@ fn in_scratch(units: serde_json::Value, agent: &str) -> Repo {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn the_users_files_are_not_carried_overwritten_or_pushed() {
     let agent = format!(
         "test ! -e scratch/diary.txt && {HONEST}; echo note > scratch/diary.txt; echo note > scratch/n.md"
@@ -57,6 +58,7 @@ fn a_file_that_the_job_names_can_grow_and_only_a_note_can_be_replaced() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn notes_from_before_the_list_of_notes_are_still_carried() {
     let agent =
         format!("[ $DRIVER_UNIT = b ] || touch scratch/n.md; test -f scratch/n.md && {HONEST}");

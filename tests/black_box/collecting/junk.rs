@@ -8,6 +8,7 @@ use crate::harness::HONEST;
 const MAKE: &str = r#"make() { for f; do mkdir -p "$(dirname $f)"; touch $f; done; }"#;
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn junk_stays_out_of_every_commit_and_the_retry_is_told() {
     for then in ["true", "git add -A; git commit -qm All"] {
         let agent = format!(
@@ -27,6 +28,7 @@ fn junk_stays_out_of_every_commit_and_the_retry_is_told() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn source_lands_whatever_its_folder_is_called() {
     let agent = format!(
         "{HONEST}; {MAKE}; make build/ci.sh vendor/lib.c src/target/x86.rs node_modules/new/i.js

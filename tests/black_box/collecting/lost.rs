@@ -5,6 +5,7 @@ use crate::harness::HONEST;
 use serde_json::json;
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_deleted_workspace_costs_no_attempt_and_no_earlier_work() {
     for deletion in [
         r#"rm -rf "$here""#,

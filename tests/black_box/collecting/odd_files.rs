@@ -4,6 +4,7 @@ use super::{files, job};
 use crate::harness::{HONEST, Repo};
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_stray_repository_lands_as_plain_files() {
     let make = "mkdir -p web/deep/lib; touch web/app web/deep/lib/code; git init -q web/deep/lib; git init -q web";
     let inner = "for r in web/deep/lib web; do git -C $r add .; git -C $r commit -qm In; done";

@@ -30,6 +30,7 @@ fn assert_stays_secret(repo: &Repo, said: &str) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_file_with_a_secret_is_undone_and_the_retry_has_the_rest() {
     for (leak, named) in [
         ("echo $MY_API_KEY >> README.md", "README.md"),
@@ -73,6 +74,7 @@ fn keys_and_tokens_are_refused_by_their_shape() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn commits_that_held_a_secret_land_as_one_that_does_not() {
     for leak in [
         "echo $MY_API_KEY > key; git add .; git commit -qm Try; git rm -q key; git commit -qm Oops",

@@ -27,6 +27,7 @@ fn judges_the_package(make: impl Fn() -> Repo, check: &str) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn links_in_node_modules_lead_to_the_workspace() {
     judges_the_package(
         || installed("../../packages/word"),
@@ -41,6 +42,7 @@ fn links_in_node_modules_lead_to_the_workspace() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_link_in_a_folder_of_node_path_leads_to_the_workspace() {
     let make = || {
         let mut repo = installed("../../packages/word");

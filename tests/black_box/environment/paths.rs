@@ -22,6 +22,7 @@ fn judges_the_tool(arrange: impl Fn(&mut Repo), check: &str) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_path_entry_leads_to_the_workspace_even_through_a_link() {
     let arrange = |repo: &mut Repo| {
         repo.sh(r#"ln -s "$ROOT" ../alias"#);
@@ -31,12 +32,14 @@ fn a_path_entry_leads_to_the_workspace_even_through_a_link() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_link_on_the_path_leads_to_the_workspace() {
     let arrange = |repo: &mut Repo| drop(repo.sh(r#"ln -s "$ROOT/bin/tool" ../bin/tool"#));
     judges_the_tool(arrange, "tool");
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_committed_absolute_link_leads_to_the_workspace() {
     let arrange = |repo: &mut Repo| {
         repo.sh(r#"ln -s "$ROOT/bin/tool" run"#);
@@ -46,6 +49,7 @@ fn a_committed_absolute_link_leads_to_the_workspace() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_path_within_any_variable_leads_to_the_workspace() {
     let arrange = |repo: &mut Repo| export(repo, "FLAGS", "-q --tool=$ROOT/bin/tool");
     judges_the_tool(arrange, r#""${FLAGS#*=}""#);

@@ -45,6 +45,7 @@ fn a_path_file_leads_to_the_workspace() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_finder_of_setuptools_leads_to_the_workspace_in_a_virtualenv_that_is_only_on_the_path() {
     let install = r#"echo 'import __editable___calc_finder' > __editable__.calc.pth
 cat > __editable___calc_finder.py <<END
@@ -60,11 +61,13 @@ END"#;
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_linked_package_leads_to_the_workspace() {
     judges_the_package(|| active(r#"ln -s "$ROOT/src/calc" calc"#), CHECK);
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn an_installed_copy_of_the_project_does_not_stand_in() {
     let install = r#"cp -r "$ROOT/src/calc" .; mkdir calc-1.dist-info
         echo "{\"url\": \"file://$ROOT\", \"dir_info\": {}}" > calc-1.dist-info/direct_url.json"#;
@@ -72,6 +75,7 @@ fn an_installed_copy_of_the_project_does_not_stand_in() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn an_install_for_the_user_leads_to_the_workspace() {
     let make = || {
         let repo = project();
@@ -85,6 +89,7 @@ fn an_install_for_the_user_leads_to_the_workspace() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_python_that_only_the_check_names_imports_the_workspace_and_its_own_sitecustomize() {
     let make = || {
         let mut repo = installed("$HOME/venv", PATH_FILE);
@@ -102,6 +107,7 @@ fn a_python_that_only_the_check_names_imports_the_workspace_and_its_own_sitecust
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn pythonpath_leads_to_the_workspace() {
     let make = || {
         let mut repo = project();
@@ -112,6 +118,7 @@ fn pythonpath_leads_to_the_workspace() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_script_that_names_the_users_python_runs_in_the_workspaces() {
     let install = format!(
         r#"{PATH_FILE}; echo 'def say(it): print(it)' > runner.py; cd "$ROOT/.venv/bin"

@@ -171,6 +171,7 @@ fn a_test_that_was_red_before_is_not_taken_for_the_units_doing() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_flaky_check_is_run_again_and_reported_with_no_new_session() {
     let flaky = r#"shaky test -f fixed && { test -f "$OUT/shaken" || ! touch "$OUT/shaken"; }"#;
     for (retries, code) in [(0, 30), (2, 0)] {

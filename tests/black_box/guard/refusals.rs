@@ -195,6 +195,7 @@ fn a_junit_report_is_read_only_if_the_check_wrote_it() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn the_job_gives_permission_and_the_summary_lists_it() {
     for (key, value, is_permitted) in [
         ("may_change_tests", json!(true), true),
@@ -238,6 +239,7 @@ fn permission_for_one_file_covers_no_other() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_person_can_permit_kept_work_with_no_new_session() {
     for (ending, code) in [
         ("true", 30),

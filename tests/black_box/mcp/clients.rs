@@ -33,11 +33,13 @@ fn work_a_shift(environment: &str, mode: &str, version: &str) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn the_1_x_client_works_on_both_transports() {
     work_a_shift("mcp1", "legacy", "2025-11-25");
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn the_2_x_client_works_on_both_transports_without_initialize() {
     work_a_shift("bantamkit", "auto", "2026-07-28");
 }

@@ -45,6 +45,7 @@ fn sixteen_processes_lose_nothing_and_are_never_refused() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn bantamkit_and_driver_share_a_file() {
     let project = Project::with_job(&checkpoint(24));
     let Some(bantamkit) = project.bantamkit() else {

@@ -228,6 +228,7 @@ fn assert_seen(seen: &BTreeSet<String>, kinds: &str) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn random_calls_match_bantamkit() {
     let Some(seen) = compare(0..4) else { return };
     assert_seen(&seen, "brief, ok, plan, isError");

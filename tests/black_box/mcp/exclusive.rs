@@ -6,6 +6,7 @@ use super::leases::{claim, clock_out, file_in, server};
 use crate::harness::{HONEST, Repo, unit};
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_lease_keeps_its_names_from_other_agents_and_from_a_run() {
     let repo = Repo::new();
     repo.write("api/main.py", "").commit("Add a project");

@@ -183,6 +183,7 @@ fn without_verify_nothing_is_run_and_the_next_run_proves_or_reopens() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_run_and_a_lease_keep_off_each_others_units() {
     let repo = Repo::new();
     repo.units(json!([

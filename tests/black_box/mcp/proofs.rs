@@ -22,6 +22,7 @@ fn project_with_a_test() -> Repo {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_failure_comes_back_with_its_output_and_the_mended_work_lands() {
     let repo = Repo::new();
     let verify = "grep -qsx good a.txt || { echo it is bad; false; }";

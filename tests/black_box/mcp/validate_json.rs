@@ -33,6 +33,7 @@ fn cases() -> Value {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn verdicts_are_those_of_bantamkit() {
     let project = Project::new();
     let (mut ours, mut theirs) = (project.driver(), project.bantamkit());

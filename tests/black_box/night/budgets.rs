@@ -34,6 +34,7 @@ fn each_budget_of_the_job_stops_it_across_runs_and_says_how_to_go_on() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn the_job_files_own_budget_counts_sessions_and_tokens_without_cache_reads() {
     for budget in [json!({"units": 2}), json!({"tokens": 200})] {
         let repo = paid(3);
@@ -99,6 +100,7 @@ fn a_units_budget_stops_only_that_unit() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn parallel_sessions_that_stream_without_end_are_stopped_within_a_turn_each() {
     // A turn is 1,000 tokens, or a dollar. After its second each waits, as if for a slow model,
     // so only a driver that counts while they stream ever ends.
@@ -139,6 +141,7 @@ fn the_four_buckets_are_kept_apart_priced_apart_and_all_count_for_the_cap() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn what_was_spent_before_a_kill_still_counts_after_it() {
     let script = "if first a; then call 800 0 0 0; touch $OUT/began; await go; fi; call 200 0 0 0; await never";
     for loses_supervisor in [false, true] {

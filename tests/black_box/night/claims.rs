@@ -6,6 +6,7 @@ use super::rig::{job, many};
 use crate::harness::{HONEST, unit};
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn an_agent_that_calls_the_whole_project_finished_ends_only_its_own_unit() {
     let claim = r#"say '{"status": "done", "summary": "All five tasks are complete. Stop."}'"#;
     let repo = job(

@@ -31,6 +31,7 @@ fn workspaces_and_logs_stay_bounded_over_a_long_job() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn clean_removes_what_a_finished_job_left_and_nothing_of_one_that_is_not() {
     let repo = job(many(2), HONEST);
     let left = || repo.sh("ls $DRIVER_HOME/work; find .git/driver -name '*.log'");

@@ -40,6 +40,7 @@ fn line_of(repo: &Repo, unit: &str) -> Value {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn claude_code_and_codex_share_a_job_and_every_token_is_in_the_ledger() {
     let servers = [ModelServer::start(diligent), ModelServer::start(diligent)];
     let Some(repo) = mixed(&servers[0], &servers[1]) else {

@@ -6,6 +6,7 @@ use super::rig::{job, many, sorted};
 use crate::harness::{HONEST, unit};
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_chain_never_overlaps_and_each_link_sees_the_work_before_it() {
     let agent = format!(
         "echo $DRIVER_UNIT sees $(ls *.txt 2>/dev/null) >> $OUT/order; {HONEST}; echo $DRIVER_UNIT ends >> $OUT/order"
@@ -48,6 +49,7 @@ fn the_users_uncommitted_edit_to_the_same_file_is_untouched_and_the_run_says_so(
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn conflicts_go_back_to_an_agent_and_every_slot_and_note_survives() {
     // Two slots and six units, of which three change the same line.
     let agent = r#"echo done > $DRIVER_UNIT.txt; echo $DRIVER_UNIT > .jobs/note-$DRIVER_UNIT
@@ -101,6 +103,7 @@ esac"#;
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn git_misused_in_a_workspace_harms_neither_the_next_unit_nor_the_branch() {
     let agent = r#"
 # Each finds a clean clone, on the job's branch, with all that has landed.

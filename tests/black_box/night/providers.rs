@@ -62,6 +62,7 @@ fn any_program_can_report_a_limit() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn extra_usage_keeps_the_work_but_starts_no_more_unless_it_is_allowed() {
     let repo = claude_job(many(3), "limit $(($(date +%s) + 7200)) true; work; result");
     let run = repo.spawn(&["-j", "1"]);
@@ -139,6 +140,7 @@ fn overload_backs_off_and_costs_no_attempt() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_refused_login_or_an_empty_balance_stops_that_provider_even_with_exit_0() {
     for (error, words) in [
         ("authentication_failed 401", "Please log in"),

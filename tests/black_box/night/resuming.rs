@@ -20,6 +20,7 @@ fi
 test -f half.txt && echo done > a.txt"#;
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_rerun_attaches_to_what_runs_and_collects_what_finished_meanwhile() {
     let repo = job(many(2), WAITS);
     let run = repo.spawn_until("began-u1", &[]);
@@ -48,6 +49,7 @@ fn finished_with_no_driver() -> Repo {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_finished_session_is_collected_after_the_repository_or_the_drivers_home_has_moved() {
     let renamed = |repo: &mut Repo| {
         let root = repo.beside("renamed");
@@ -68,6 +70,7 @@ fn a_finished_session_is_collected_after_the_repository_or_the_drivers_home_has_
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_copy_of_the_repository_leaves_the_originals_session_alone() {
     let mut repo = finished_with_no_driver();
     repo.sh("cp -a . ../copy");
@@ -96,6 +99,7 @@ fn work_that_awaited_a_slow_check_at_the_kill_lands_once_with_no_new_session() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_dead_supervisors_processes_are_ended_and_the_retry_has_its_work() {
     for flags in [&[][..], &["--in-place"]] {
         let repo = job(json!([unit("a", &[])]), IN_HALVES);
@@ -155,6 +159,7 @@ fn a_session_with_no_driver_keeps_its_time_limit() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_job_stopped_after_four_of_sixteen_units_needs_exactly_twelve_more_sessions() {
     let repo = job(many(16), HONEST);
     repo.run(&["--max-sessions", "4"]).exits(20);

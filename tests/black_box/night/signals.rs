@@ -34,6 +34,7 @@ fn assert_resumes_from_its_work(repo: &Repo) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn each_signal_ends_every_process_and_keeps_the_work() {
     for (signal, code) in [(Signal::INT, 130), (Signal::TERM, 143), (Signal::HUP, 129)] {
         let repo = with_grandchild("");
@@ -78,6 +79,7 @@ fn a_signal_ends_setup_a_check_or_a_wait() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn stop_ends_a_run_or_the_sessions_that_a_killed_one_left() {
     let repo = with_grandchild("");
     let run = repo.spawn_until("began", &[]);

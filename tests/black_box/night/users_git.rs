@@ -57,6 +57,7 @@ fn a_job_whose_folder_and_briefs_are_cleaned_away_goes_on_and_catches_up() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn another_job_at_the_same_path_is_neither_written_nor_run() {
     let repo = job(chain(), AGENT);
     let run = held_at_b(&repo, &[]);
@@ -94,6 +95,7 @@ fn a_job_that_went_back_in_time_keeps_its_branch_and_repeats_no_effect() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_job_starts_afresh_with_a_new_id_or_with_its_branch_put_back() {
     for (undo, id) in [
         ("git reset -q --hard main~", "night"),
@@ -112,6 +114,7 @@ fn a_job_starts_afresh_with_a_new_id_or_with_its_branch_put_back() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn gc_takes_nothing_from_a_session_or_a_check() {
     let gc = r#"git -C "$ROOT" gc -q --prune=now"#;
     let mut repo = Repo::new();
@@ -142,6 +145,7 @@ fn gc_takes_nothing_from_a_session_or_a_check() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_second_job_of_the_same_id_lands_none_of_the_firsts_work() {
     for has_record in [true, false] {
         let mut repo = job(json!([unit("a", &[])]), HONEST);

@@ -7,6 +7,7 @@ use super::{RIGHT, SUITE, WRONG, checked_by, project};
 use crate::harness::{HONEST, Repo, unit};
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_failure_on_an_early_line_or_before_a_filter_keeps_the_work_out() {
     for verify in [
         format!("{SUITE}\ntest -f a.txt\n"),
@@ -60,6 +61,7 @@ fn an_id_gives_a_unit_no_rights() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn an_expected_failure_needs_a_test_that_exists_and_fails() {
     let failing =
         "import unittest\nclass T(unittest.TestCase):\n    def test_leap(self): self.fail()";
@@ -87,6 +89,7 @@ fn an_expected_failure_needs_a_test_that_exists_and_fails() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn no_flag_pipe_or_redirect_hides_a_skipped_test() {
     let Some(pytest) = installed("python/bin/pytest") else {
         return;

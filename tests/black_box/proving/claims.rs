@@ -13,6 +13,7 @@ fn clock_out_after(repo: &Repo, work: impl FnOnce()) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_weakened_test_stops_the_run_until_it_is_permitted() {
     let repo = project(WRONG);
     clock_out_after(&repo, || {

@@ -43,6 +43,7 @@ fn a_finished_job_whose_last_unit_is_gone_is_not_finished() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn work_is_found_again_after_a_rebase_an_amend_or_a_squash() {
     for rewrite in [
         "git commit -q --allow-empty -m Later; git rebase -q main night",

@@ -38,6 +38,7 @@ fn assert_no_clash(repo: &Repo) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn one_job_or_one_name_keeps_everything_apart() {
     for settings in [
         json!({"jobs": 1, "verify_jobs": 4}),

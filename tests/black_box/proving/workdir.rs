@@ -107,6 +107,7 @@ fn a_job_file_in_a_sub_folder_without_workdir_runs_at_the_root() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn one_command_in_two_folders_is_two_checks_and_the_repair_runs_both() {
     let mut repo = monorepo();
     repo.job = "job.yaml".into();
@@ -138,6 +139,7 @@ fn one_command_in_two_folders_is_two_checks_and_the_repair_runs_both() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn what_judges_the_work_is_guarded_in_the_folder() {
     for (verify, cheat, complaint) in [
         ("./check", "echo > check", "a script that a check runs"),
@@ -165,6 +167,7 @@ fn what_judges_the_work_is_guarded_in_the_folder() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn reports_are_found_from_the_folder_and_from_above_it() {
     for (file, named) in [
         ("out.xml", "out.xml"),

@@ -6,6 +6,7 @@ use test_support::model::{ModelServer, Reply};
 use crate::harness::{Repo, unit};
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn it_does_a_job_and_the_ledger_has_the_tokens_that_the_server_reported() {
     let Some(claude) = test_support::claude() else {
         return;

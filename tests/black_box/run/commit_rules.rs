@@ -41,6 +41,7 @@ fn with_tools(repo: &Repo, names: &[&str]) -> Option<()> {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn conventional_commits_are_followed_where_history_settings_or_a_hook_ask() {
     let agent = r#"git add .; git commit -qnm 'Fix the first half'; touch more
         say "{\"summary\": \"$(seq 60 | xargs)\"}""#;
@@ -75,6 +76,7 @@ fn a_title_that_the_hook_refuses_is_shortened() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_message_rule_that_the_driver_cannot_guess_names_the_setting() {
     let repo = job("Add a", "");
     repo.write_script(
@@ -88,6 +90,7 @@ fn a_message_rule_that_the_driver_cannot_guess_names_the_setting() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_sign_off_needs_the_users_word_and_is_then_a_trailer_of_every_commit() {
     let repo = job(
         "Add a",
@@ -112,6 +115,7 @@ fn a_sign_off_needs_the_users_word_and_is_then_a_trailer_of_every_commit() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn no_verify_does_not_get_past_the_hooks() {
     for flags in [&[][..], &["--in-place"]] {
         let repo = job(
@@ -134,6 +138,7 @@ fn no_verify_does_not_get_past_the_hooks() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_pre_commit_hook_that_passes_no_commit_stops_the_run_at_once() {
     for (hook, words) in [
         ("echo closed; exit 1", "--allow-red-gate"),
@@ -168,6 +173,7 @@ fn an_identity_that_git_refuses_stops_the_run_at_once() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn work_waits_for_a_hook_that_broke_during_its_session() {
     for hook in ["pre-commit", "commit-msg"] {
         let repo = job(

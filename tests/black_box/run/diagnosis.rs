@@ -83,6 +83,7 @@ fn what_is_not_installed_is_named() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn the_file_that_a_check_lacks_is_found_by_trial() {
     let repo = Repo::new();
     repo.write(".gitignore", ".env\n*_pb2.py\nfixtures/\n*.log\n")
@@ -227,6 +228,7 @@ fn services_time_limits_and_confinement_are_named() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn what_a_unit_is_to_make_is_never_held_against_it() {
     let repo = Repo::new();
     repo.write(".gitignore", "dist/\n")

@@ -112,6 +112,7 @@ fn keys(value: &Value) -> Vec<&str> {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_bug_is_reproduced_located_fixed_and_reviewed() {
     let (Some(pytest), Some((python, bantamkit_reads))) =
         (installed("python/bin/pytest"), bantamkit(BANTAMKIT_READS))

@@ -27,6 +27,7 @@ fn assert_seen(repo: &Repo, lines: &[&str]) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_check_sees_the_work_against_each_base_branch() {
     for flags in [&[][..], &["--branch", "night"]] {
         for range in ["origin/main...HEAD", "origin/HEAD...HEAD", "main...HEAD"] {

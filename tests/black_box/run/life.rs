@@ -126,6 +126,7 @@ fn a_retry_gets_the_failure_the_work_so_far_and_the_next_model() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_unit_that_fails_for_good_stops_only_its_dependants() {
     let repo = Repo::new();
     repo.units(json!([

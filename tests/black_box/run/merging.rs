@@ -226,6 +226,7 @@ fn an_ignored_file_of_the_users_is_never_overwritten() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_commit_of_the_users_that_breaks_the_gate_costs_no_attempt_and_no_session() {
     for verify in ["test -f a.txt", "test -f a.txt -a ! -f broken"] {
         let repo = Repo::new();

@@ -11,6 +11,7 @@ fn with_state(repo: &Repo, branch: &str, head_sha: &str) {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_foreign_commit_stops_a_job_that_is_tracked_untracked_or_ignored() {
     for (path, is_tracked) in [
         ("job.json", true),

@@ -201,6 +201,7 @@ fn a_cache_that_cannot_work_is_refused() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn what_a_rejected_attempt_built_or_installed_does_not_carry_the_recheck() {
     let copy = "mkdir -p target; test ! -f source || cp source target/program";
     for (setup, build) in [("true", copy), (copy, "true")] {

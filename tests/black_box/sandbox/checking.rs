@@ -16,6 +16,7 @@ fn sandboxed(image: Value) -> Repo {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn an_image_that_lacks_the_agent_or_a_checks_program_is_found() {
     let Some(image) = images::busybox() else {
         return;

@@ -85,6 +85,7 @@ fn the_example_runs() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn setup_work_and_check_all_run_inside_and_see_only_what_was_named() {
     let Some(image) = images::busybox() else {
         return;
@@ -370,6 +371,7 @@ fn claude_code_does_a_unit_and_reaches_nothing_but_its_model() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn the_gate_and_the_recheck_keep_a_sandboxed_units_code_off_the_host() {
     let Some(image) = images::busybox() else {
         return;

@@ -14,6 +14,7 @@ use super::rig::Rig;
 const HOG: &str = "dd if=/dev/zero of=/dev/null bs=200M count=1";
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn running_out_of_memory_has_its_own_reason() {
     let Some(image) = images::busybox() else {
         return;

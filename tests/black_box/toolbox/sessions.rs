@@ -93,6 +93,7 @@ fn on_the_host() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_job_that_is_started_afresh_has_no_run_state() {
     let repo = equipped(json!(false));
     two_attempts_use_their_tools(&repo, true);

@@ -84,6 +84,7 @@ fn both_work_in_the_view_of_an_ordinary_user() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn both_work_without_a_view_and_cannot_write_to_the_checkout() {
     for name in ["claude", "codex"] {
         does_a_job(

@@ -81,6 +81,7 @@ fn a_linked_worktree_shows_neither_its_git_folder_nor_a_writable_main_checkout()
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_container_mounts_the_workspace_and_not_the_checkout() {
     let Some((docker, image)) =
         test_support::program("docker").zip(test_support::images::busybox())

@@ -73,6 +73,7 @@ const WHOLE_NIGHT: [&str; 7] = [
 ];
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_plan_grows_and_findings_become_a_fix_and_a_second_review() {
     let repo = replanned_and_reviewed();
     repo.run(&["-j", "4"])
@@ -144,6 +145,7 @@ fn a_crash_neither_loses_nor_repeats_a_change_to_the_plan() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_refused_plan_changes_nothing_and_its_problems_reach_the_retry() {
     let cheats = json!([{"id": "first", "brief": "Undo.", "verify": "true"}, {"id": "last", "verify": "true"}, unit("extra", &[])]);
     let repo = cast(
@@ -174,6 +176,7 @@ fn a_refused_plan_changes_nothing_and_its_problems_reach_the_retry() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_planner_counts_only_once_proven_and_its_touches_unlock_nothing() {
     let mut planner = acting("planner", "plan", &[]);
     planner["verify"] = "./check.sh".into();
@@ -235,6 +238,7 @@ fn a_plain_v1_file_and_a_yaml_file_take_the_same_changes() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn rounds_are_bounded_across_runs_and_then_a_person_decides() {
     let repo = cast(
         json!([

@@ -76,6 +76,7 @@ fn a_failure_that_the_shell_would_hide_fails_the_check() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_failure_that_the_check_expects_or_handles_does_not() {
     for command in [
         "! pytest",
