@@ -7,9 +7,9 @@ use base::text;
 use checkpoints::journal::{CheckRun, Failure, FailureKind, Purpose};
 use guard::CheckRunner;
 use job::checks::Check;
+use proof::guarded::CandidateCheck;
+use proof::prove::Candidate;
 use work::WorkContext;
-use work::guarded::CandidateCheck;
-use work::prove::Candidate;
 
 use crate::case::{Case, Certainty};
 use crate::progress::new_ending;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 use work::collect::leaks::{self, Leaks};
 use work::collect::refused;
-use work::{WorkContext, prove};
+use work::{WorkContext, kept};
 
 /// An order or the settings, without the variables that hold secrets. A secret anywhere else, as
 /// in a command, stops the run: with a mask in its place, the command would do something else.
@@ -45,9 +45,9 @@ pub fn from_worker(cx: &WorkContext, session: &mut Session) -> Result<()> {
     let Some(kept) = &mut session.work else {
         return Ok(());
     };
-    let work = prove::commits_of(kept);
+    let work = kept::commits_of(kept);
     let mut leaks = Leaks::new(repo, &cx.secrets, work.base);
-    let mut notes = prove::notes_of(repo, Some(kept))?;
+    let mut notes = kept::notes_of(repo, Some(kept))?;
     let mut secret = leaks.among(&notes)?;
     if !secret.is_empty() {
         notes.retain(|change| !secret.contains(&change.path));

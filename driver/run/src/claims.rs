@@ -15,10 +15,10 @@ use job::checks::{self, Verifies};
 use job::lease::Leases;
 use job::protect::Protection;
 use job::{account, permission};
+use proof::prove::{self, Candidate};
 use repo::git::{self, Oid};
 use scheduler::{ClaimFate, ClaimedUnit};
 use work::RunContext;
-use work::prove::{self, Candidate};
 
 use super::display::Display;
 use super::job_store::JobStore;

@@ -13,7 +13,7 @@ use job::refs::HELD;
 use repo::git::{CommitRange, Moved, Oid, Repo};
 use repo::workspace::job_files;
 use work::session::RECORD_FILE;
-use work::{RunContext, prove};
+use work::{RunContext, kept};
 
 #[derive(Clone, Debug)]
 pub struct LandingBranch {
@@ -115,7 +115,7 @@ pub fn land(
 pub fn bring_notes_back(repo: &Repo, session: &Session) -> Result<Vec<PathBuf>> {
     job_files::bring_back(
         repo,
-        &prove::notes_of(repo, session.work.as_ref())?,
+        &kept::notes_of(repo, session.work.as_ref())?,
         &safe_name(&session.unit),
     )
 }

@@ -210,7 +210,7 @@ async fn prepare(
             format!("resume the job {how} that flag")
         ));
     }
-    work::turns::hold_while_running(&cx, &open);
+    proof::turns::hold_while_running(&cx, &open);
     let sandboxes = preflight::sandboxes(project, &Vec::from_iter(&job_store.latest.units));
     if !sandboxes.is_empty() {
         let is_open = |task: &str| open.iter().any(|session| session.id == task);

@@ -135,7 +135,7 @@ pub async fn run(
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Try<'a> {
+pub enum Try<'a> {
     First,
     /// A retry after this failure.
     After(&'a CheckRun),
@@ -146,7 +146,7 @@ pub(crate) enum Try<'a> {
 
 /// Runs it once, unless a stored run on the same inputs will do. None will in place, where the
 /// check also sees files that the commit lacks.
-pub(crate) async fn reuse_or_run(
+pub async fn reuse_or_run(
     cx: &WorkContext,
     check: &Check,
     target: &CheckTarget,

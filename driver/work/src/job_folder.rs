@@ -14,7 +14,7 @@ use repo::workspace::job_files::{self, Files, UntrackedFolder};
 use serde_json::json;
 
 use super::collect::leaks::Leaks;
-use super::{WorkContext, prove};
+use super::{WorkContext, kept};
 
 /// A larger file is not searched for the names of others.
 const LARGEST_TEXT: u64 = 256 << 10;
@@ -48,7 +48,7 @@ fn restore_list_of_notes(project: &Project) -> Result<()> {
     let mut notes = Files::new();
     for session in journal.sessions()? {
         if session.outcome == Outcome::Landed {
-            let mut changes = prove::notes_of(repo, session.work.as_ref())?;
+            let mut changes = kept::notes_of(repo, session.work.as_ref())?;
             changes.retain(|change| change.old.is_none() || notes.contains_key(&change.path));
             notes = job_files::overlay(notes, &changes, |change| change.new);
         }

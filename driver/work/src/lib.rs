@@ -2,25 +2,21 @@
 
 pub mod assignment;
 pub mod base_commit;
-mod candidate;
 pub mod check;
 pub mod collect;
 pub mod commit;
 pub mod confinement;
-mod confirm;
 pub mod environment;
 pub mod equipment;
-pub mod guarded;
 pub mod history;
 pub mod image_progress;
 pub mod job_folder;
+pub mod kept;
 pub mod landlock;
 pub mod launch;
-mod limiter;
-mod no_work;
+pub mod limiter;
 pub mod prewarm;
 pub mod prompt;
-pub mod prove;
 pub mod roles;
 pub mod runner;
 pub mod scope;
@@ -28,9 +24,7 @@ pub mod session;
 mod setup;
 mod spec;
 pub mod template;
-mod test_results;
-pub mod try_checks;
-pub mod turns;
+pub mod test_results;
 pub mod verdict;
 mod view;
 
@@ -115,7 +109,7 @@ pub struct WorkContext {
     /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
     pools: [[Pool; 2]; 2],
     images: tokio::sync::Mutex<HashMap<String, String>>,
-    limiter: limiter::Limiter,
+    pub limiter: limiter::Limiter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -249,7 +243,7 @@ impl WorkContext {
     }
 
     /// Whether `setup` may do something else on one of two commits or trees than on the other.
-    fn setup_differs(&self, a: Oid, b: Oid) -> Result<bool> {
+    pub fn setup_differs(&self, a: Oid, b: Oid) -> Result<bool> {
         let repo = &self.project.repo;
         self.workspace_config.setup_differs(repo, a, b)
     }

@@ -152,7 +152,7 @@ pub struct Limiter {
     /// Runs on the same inputs follow each other, so that the second can use the first's result.
     by_inputs: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
     /// The ids of failed runs that no collision can explain.
-    pub(crate) true_failures: Mutex<HashSet<String>>,
+    pub true_failures: Mutex<HashSet<String>>,
     longest_ms: AtomicU64,
     pub since_ms: u64,
 }

@@ -18,8 +18,8 @@ use job::protect::Protection;
 use repo::workspace::job_files::{self, Files};
 use repo::workspace::{Contents, Slot, Workspace};
 
-use super::candidate::notes_of;
 use super::collect::{Collector, JOB_FILES_RECORD, in_place};
+use super::kept::notes_of;
 use super::launch::{self, Launch, Program};
 use super::setup::{self, SetupFailed};
 pub use super::spec::{Executor, SessionSpec, Wanted, WorkspaceStart};

@@ -12,8 +12,8 @@ use job::protect::Protection;
 use repo::git::{self, Oid};
 
 use crate::WorkContext;
-use crate::candidate::{commits_of, notes_of};
 use crate::equipment::skill_unit::SkillUnit;
+use crate::kept::{commits_of, notes_of};
 use crate::prompt::Resumed;
 
 /// All that a runner needs for one session. Nothing in it refers to the job's history.

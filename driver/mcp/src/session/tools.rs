@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::FutureExt;
+use proof::try_checks::try_checks;
 use serde_json::{Value, json};
 use work::scope::{add_new, joined};
-use work::try_checks::try_checks;
 
 use super::{SessionState, refused};
 use crate::shiftwork::reply_schema;

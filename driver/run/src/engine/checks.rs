@@ -9,11 +9,11 @@ use base::{crash, text};
 use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose};
 use job::checks::{self, Check};
 use job::lease;
+use proof::guarded::Baseline;
+use proof::prove::{self, Candidate, Proof, Verified};
 use repo::git::{self, Oid};
 use scheduler::{CheckRequest, Event, Ticket, UnitId};
 use work::check::{self, CheckTarget};
-use work::guarded::Baseline;
-use work::prove::{self, Candidate, Proof, Verified};
 use work::{RunContext, blocking};
 
 use super::{Engine, Message};

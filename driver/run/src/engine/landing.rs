@@ -22,7 +22,7 @@ impl Engine<'_> {
         let from = landing.from;
         let gate_red = landing.gate_red;
         self.tasks.spawn(async move {
-            let _turn = work::turns::for_landing(&cx).await;
+            let _turn = proof::turns::for_landing(&cx).await;
             Message::Landed(lander.land(&cx, from, proven, gate_red))
         });
         Ok(())

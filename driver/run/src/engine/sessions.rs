@@ -10,11 +10,12 @@ use executors::supervisor::{Progress, Task};
 use job::checks::exclusive_of;
 use job::lease::{LeaseWorkspace, Leases, Turn};
 use job::{account, permission};
+use proof::turns;
 use scheduler::{Declined, Event, SessionStart, UnitId, UnitKind};
 use work::Assignment;
 use work::session::{self, Finished};
 use work::verdict::ProviderNews;
-use work::{Use, job_folder, turns};
+use work::{Use, job_folder};
 
 use super::{Engine, Message};
 use crate::display::Notice;

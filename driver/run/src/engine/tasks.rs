@@ -6,12 +6,12 @@ use anyhow::Result;
 use base::cancel::Cancel;
 use checkpoints::journal::Session;
 use executors::supervisor::Progress;
+use proof::guarded::Baseline;
+use proof::prove::Proof;
 use repo::git::Oid;
 use scheduler::{Ticket, UnitId};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{JoinError, JoinSet};
-use work::guarded::Baseline;
-use work::prove::Proof;
 use work::session::{Finished, Watcher};
 
 use super::checks::FinishedCheck;

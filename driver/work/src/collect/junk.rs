@@ -165,7 +165,7 @@ impl Junk<'_> {
 }
 
 /// The unit's `touches`, unless a planner wrote it: only a person can allow an exception.
-pub(crate) fn persons_touches(unit: &Unit) -> &[String] {
+pub fn persons_touches(unit: &Unit) -> &[String] {
     match &unit.touches {
         Some(globs) if unit.planned_by.is_none() => globs,
         _ => &[],

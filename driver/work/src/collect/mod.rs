@@ -2,7 +2,7 @@
 
 mod hand_in;
 mod hooks;
-pub(crate) mod ignored;
+pub mod ignored;
 pub(crate) mod in_place;
 mod junk;
 mod keep;
@@ -20,7 +20,7 @@ use checkpoints::job::Unit;
 use checkpoints::journal::{Failure, FailureKind, KeptWork, Outcome, Session, Stage};
 use job::protect::Protection;
 use junk::Junk;
-pub(crate) use junk::persons_touches;
+pub use junk::persons_touches;
 use repo::git::{Change, CommitRange, Entry, Oid, Repo};
 use repo::workspace::{Workspace, submodules};
 

@@ -9,12 +9,14 @@ use job::Project;
 use job::checks::Check;
 use repo::git::Oid;
 use repo::workspace::job_files;
+use work::check::{self, CheckTarget};
+use work::collect::ignored::is_ignored;
+use work::kept::{commits_of, notes_of};
+use work::{WorkContext, base_commit, blocking};
 
-pub use super::candidate::{Candidate, Proof, commits_of, notes_of};
-use super::check::{self, CheckTarget};
-use super::collect::ignored::is_ignored;
+pub use super::candidate::{Candidate, Proof};
 use super::guarded::{self, CandidateCheck};
-use super::{WorkContext, base_commit, blocking, no_work};
+use super::no_work;
 
 /// The commit that would land. It fails if the work conflicts with `onto`.
 pub fn build(cx: &WorkContext, session: &Session, onto: Oid) -> Proof<Oid> {

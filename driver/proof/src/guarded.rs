@@ -12,18 +12,18 @@ use job::checks::{Check, Probe};
 use repo::git::Oid;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep_until};
+use work::check::{self, CachePolicy, CheckTarget, Try};
+use work::collect::persons_touches;
+use work::{WorkContext, blocking, limiter, test_results};
 
 pub use super::candidate::Baseline;
 use super::candidate::{Candidate, Proof};
-use super::check::{self, CachePolicy, CheckTarget, Try};
-use super::collect::persons_touches;
-use super::{WorkContext, blocking, limiter, test_results};
 
 impl Baseline {
     /// The future runs the checks. It drops errors, which come again when the guard asks for the
     /// run.
     pub fn begin(
-        cx: Arc<crate::RunContext>,
+        cx: Arc<work::RunContext>,
         unit: String,
         checks: Vec<Check>,
         commit: Oid,

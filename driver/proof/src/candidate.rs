@@ -6,10 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use base::cancel::Cancel;
 use checkpoints::job::Unit;
-use checkpoints::journal::{CheckRun, Failure, KeptWork, Session};
+use checkpoints::journal::{CheckRun, Failure, Session};
 use job::checks::Check;
-use repo::git::{self, CommitRange, Oid};
-use repo::workspace::job_files;
+use repo::git::Oid;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -27,19 +26,6 @@ pub struct Candidate {
 
 /// The outer error is the machine's. The inner one is the work's, and costs an attempt.
 pub type Proof<T = ()> = Result<Result<T, Failure>>;
-
-pub fn commits_of(kept: &KeptWork) -> CommitRange {
-    CommitRange {
-        base: kept.base,
-        head: kept.head,
-    }
-}
-
-/// What the session changed in the job's untracked files.
-pub fn notes_of(repo: &git::Repo, kept: Option<&KeptWork>) -> Result<Vec<git::Change>> {
-    let packed = kept.and_then(|kept| kept.notes);
-    job_files::unpack(repo, packed.filter(|id| repo.objects.has_commit(*id)))
-}
 
 /// A unit's checks on the commit that its session started from, run beside the session.
 #[derive(Clone, Default)]

@@ -8,11 +8,10 @@ use checkpoints::job::Unit;
 use checkpoints::journal::Session;
 use executors::supervisor::Task;
 use job::checks::exclusive_of;
+use work::WorkContext;
+use work::limiter::{Needs, Turn};
 
-use crate::WorkContext;
 use crate::candidate::Baseline;
-use crate::limiter::Needs;
-pub use crate::limiter::Turn;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 

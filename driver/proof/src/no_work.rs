@@ -8,10 +8,10 @@ use guard::collision;
 use job::checks::Check;
 use job::{account, lease};
 use repo::git::Oid;
+use work::check::{self, CheckTarget, Try};
+use work::{WorkContext, base_commit, blocking};
 
 use super::candidate::Candidate;
-use super::check::{self, CheckTarget, Try};
-use super::{WorkContext, base_commit, blocking};
 
 pub fn failure() -> Failure {
     Failure {

@@ -14,11 +14,11 @@ use job::protect::Protection;
 use job::{LoadFor, Paths, Project};
 use repo::workspace::Workspace;
 use sandbox::Engine;
+use work::collect::Collector;
+use work::scope::SessionScope;
+use work::{WorkContext, blocking, needs_person};
 
-use super::collect::Collector;
 use super::prove::{self, Candidate, Proof};
-use super::scope::SessionScope;
-use super::{WorkContext, blocking, needs_person};
 
 /// Collects a copy of the work so far, and runs on it what the driver would.
 pub async fn try_checks(scope: &SessionScope, cancel: &Cancel) -> Proof {

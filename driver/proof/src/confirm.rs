@@ -9,10 +9,10 @@ use anyhow::Result;
 use checkpoints::journal::CheckRun;
 use guard::collision;
 use job::checks::Probe;
+use work::check::{CachePolicy, CheckTarget, Try};
+use work::{limiter, test_results};
 
-use crate::check::{CachePolicy, CheckTarget, Try};
 use crate::guarded::CandidateCheck;
-use crate::{limiter, test_results};
 
 impl CandidateCheck<'_> {
     /// The run to believe in place of `first`, which ran on `target`. `None` if there is none.

@@ -1,0 +1,10 @@
+//! Proving a session's work: the commit that would land, its checks, and the runs on other trees
+//! that say what those checks are worth.
+
+mod candidate;
+mod confirm;
+pub mod guarded;
+mod no_work;
+pub mod prove;
+pub mod try_checks;
+pub mod turns;
