@@ -25,4 +25,7 @@ pub enum FailureKind {
     Gate,
     /// The work passes its check only because it changed the existing tests.
     WeakenedTests,
+    /// The same, for tests that were green, and that the brief may have overturned. The ledger has
+    /// it as `WeakenedTests`.
+    TestChange,
 }

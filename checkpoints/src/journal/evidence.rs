@@ -51,12 +51,19 @@ pub struct Evidence {
     /// Tests, or whole checks, that failed and then passed on the same files.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub flaky: Vec<String>,
+    /// What looks like a shortcut, and no second reader has cleared.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub suspect: Vec<String>,
+    /// What looked like a shortcut, until a second reader approved the work.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cleared: Vec<String>,
 }
 
 impl Evidence {
-    /// Whether a check fails without the work. Nothing less is called proven.
+    /// Whether a check fails without the work, and no suspicion is left. Nothing less is called
+    /// proven.
     pub fn is_proof(&self) -> bool {
-        self.strength >= Strength::NewTests
+        self.strength >= Strength::NewTests && self.suspect.is_empty()
     }
 
     /// What two checks of the same work show together.
@@ -76,6 +83,8 @@ impl Evidence {
             edited_tests: join(self.edited_tests, other.edited_tests),
             unchecked: join(self.unchecked, other.unchecked),
             flaky: join(self.flaky, other.flaky),
+            suspect: join(self.suspect, other.suspect),
+            cleared: join(self.cleared, other.cleared),
         }
     }
 

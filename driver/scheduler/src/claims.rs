@@ -49,6 +49,6 @@ pub fn judge_claim(failure: Option<Failure>) -> ClaimFate {
 pub fn breaks_a_rule(failure: &Failure) -> bool {
     matches!(
         failure.kind,
-        FailureKind::WeakenedTests | FailureKind::Refused
+        FailureKind::WeakenedTests | FailureKind::TestChange | FailureKind::Refused
     )
 }
