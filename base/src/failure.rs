@@ -28,4 +28,12 @@ pub enum FailureKind {
     /// The same, for tests that were green, and that the brief may have overturned. The ledger has
     /// it as `WeakenedTests`.
     TestChange,
+    /// An examiner's tests are at fault, as when only its hidden ones break the gate.
+    Dispute,
+    /// The work looks like a shortcut. It is never stored, since a second reader gets the work.
+    Suspect,
+    /// A second reader found the work to be a shortcut.
+    Objection,
+    /// Its checks pass, but not as `require_proof` demands.
+    Unproven,
 }

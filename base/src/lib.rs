@@ -17,5 +17,6 @@ pub mod oid;
 mod pattern;
 pub mod runtime;
 pub mod secrets;
+pub mod step;
 pub mod terminal;
 pub mod text;

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::globs::{GLOB_FIX, bad_globs};
 use crate::graph::{Graph, GraphError};
-use crate::job::{Job, RetroEntry, Unit, Work};
+use crate::job::{Job, RetroEntry, Status, Unit, Work};
 use crate::problem::{Kind, RawProblem, closest, in_one_line, quoted};
 use crate::read::typed;
 use crate::settings::Settings;
@@ -27,8 +27,13 @@ pub(crate) fn job_of(document: &Value, faults: &mut Vec<RawProblem>) -> Job {
     }
     let retro: Vec<RetroEntry> = salvage(&document["retro"], faults);
     let repairs = Vec::from_iter(retro.iter().filter_map(RetroEntry::repairing_unit));
+    let mut exams: HashMap<_, _> = retro.iter().filter_map(RetroEntry::exam_checks).collect();
     for unit in &mut units {
         unit.is_repair = repairs.contains(&unit.id.as_str());
+        // A unit that is open again gets new tests.
+        if unit.status == Status::Done {
+            unit.exam_checks = exams.remove(unit.id.as_str()).unwrap_or_default();
+        }
     }
     let cursor = document["plan"]["cursor"].as_str().unwrap_or_default();
     Job {

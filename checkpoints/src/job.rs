@@ -91,6 +91,13 @@ pub struct Unit {
     pub may_change_tests: Option<bool>,
     /// The unit's check is a general one, which says nothing of the unit's own work.
     pub weakly_proven: bool,
+    /// Whether an examiner writes its tests first. `None` leaves that to the settings.
+    pub examine: Option<bool>,
+    /// The checks of the examiner's tests that landed with it. Stored as a [`RetroEntry::exam`],
+    /// not as a key.
+    #[serde(skip)]
+    pub exam_checks: Vec<String>,
+    pub hidden_tests: Option<HiddenTests>,
     pub protect: Vec<String>,
     pub recheck: Option<bool>,
     pub gate: Option<bool>,
@@ -104,6 +111,14 @@ pub struct Unit {
     pub irreversible: Option<String>,
     pub budget: Option<Budget>,
     pub tests_report: Option<String>,
+}
+
+/// The user's own tests, which the unit's sessions do not see.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HiddenTests {
+    /// A folder whose files are laid over the tree for `verify` alone.
+    pub files: String,
+    pub verify: String,
 }
 
 /// What carries a unit out: an agent, a command, a snippet, a browser or a skill.
@@ -123,6 +138,11 @@ impl Unit {
             .or(self.browser.as_ref().map(Work::Browser))
             .or(self.skill.as_ref().map(Work::Skill))
             .unwrap_or(Work::Agent)
+    }
+
+    /// Whether an agent implements it: it is no plan, review or command.
+    pub fn is_agents_task(&self) -> bool {
+        self.role == Role::Implementer && self.work() == Work::Agent
     }
 }
 
@@ -170,6 +190,8 @@ pub enum Role {
     #[default]
     Implementer,
     Reviewer,
+    /// Only a session has this role, and never a unit.
+    Examiner,
 }
 
 impl Role {
@@ -178,6 +200,7 @@ impl Role {
             Self::Planner => "planner",
             Self::Implementer => "implementer",
             Self::Reviewer => "reviewer",
+            Self::Examiner => "examiner",
         }
     }
 }
@@ -269,6 +292,23 @@ impl RetroEntry {
 
     pub(crate) fn repairing_unit(&self) -> Option<&str> {
         (self.extra.get("driver")? == "repair").then_some(&self.patch_applied_to)
+    }
+
+    /// Names the checks of the examiner's tests that have landed with a unit.
+    pub fn exam(unit: &str, checks: &[String]) -> Self {
+        let extra = [("driver", "exam".into()), ("checks", checks.into())];
+        Self {
+            trigger: "an examiner's tests landed".into(),
+            patch_applied_to: unit.to_owned(),
+            extra: Map::from_iter(extra.map(|(key, value)| (key.to_owned(), value))),
+        }
+    }
+
+    /// The unit and the checks of an entry that [`Self::exam`] made.
+    pub fn exam_checks(&self) -> Option<(&str, Vec<String>)> {
+        self.extra.get("driver").filter(|kind| *kind == "exam")?;
+        let checks = Vec::deserialize(self.extra.get("checks")?).ok()?;
+        Some((&self.patch_applied_to, checks))
     }
 }
 

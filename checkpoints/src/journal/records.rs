@@ -3,6 +3,7 @@
 use base::checkout::Checkout;
 pub use base::failure::{Failure, FailureKind};
 use base::oid::Oid;
+pub use base::step::Step;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -18,6 +19,13 @@ pub struct Session {
     pub id: String,
     pub unit: String,
     pub role: Role,
+    pub step: Step,
+    /// The unit's next step, if the verdict on this session changes that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_step: Option<Step>,
+    /// The commit of the examiner's tests: those that it wrote, or that its work must pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exam: Option<Oid>,
     pub attempt: u32,
     /// The CLI's name, or `None` for a unit that needs no model.
     pub agent: Option<String>,
@@ -85,6 +93,14 @@ pub enum Outcome {
     Asked,
     /// A review that demands changes. Its unit waits for a fix.
     SentBack,
+    /// An examiner has written the unit's tests, found nothing to test, or ruled on a dispute.
+    Examined,
+    /// The work waits for a ruling on a test.
+    Disputed,
+    /// The work has passed its checks, and waits for a second reader.
+    Suspect,
+    /// A second reader has had its say.
+    Reviewed,
     Interrupted,
     /// Too many turns, or a full context.
     OutOfRoom,
@@ -102,6 +118,10 @@ impl Outcome {
             Self::Failed => "failed",
             Self::Asked => "asked",
             Self::SentBack => "sent_back",
+            Self::Examined => "examined",
+            Self::Disputed => "disputed",
+            Self::Suspect => "suspect",
+            Self::Reviewed => "reviewed",
             Self::Interrupted => "interrupted",
             Self::OutOfRoom => "out_of_room",
             Self::RateLimited => "rate_limited",
@@ -129,6 +149,38 @@ pub struct AgentReport {
     /// The agent found the work done already. Its question holds up no other unit.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_unneeded: bool,
+    /// The agent holds a test to be wrong. Its question says why.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_dispute: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Opinion>,
+    #[serde(skip_serializing_if = "ExamChecks::is_empty")]
+    pub exam: ExamChecks,
+}
+
+/// What a second reader says of suspect work, or a second examiner of a change to a test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Opinion {
+    Approve,
+    Object,
+}
+
+/// How an examiner's tests are run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ExamChecks {
+    /// Runs the tests that the implementer sees.
+    pub verify: Option<String>,
+    /// The files that the implementer does not see.
+    pub hidden: Vec<String>,
+    pub hidden_verify: Option<String>,
+}
+
+impl ExamChecks {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Commit ids of a session's work.

@@ -57,6 +57,8 @@ pub struct Settings {
     pub tests_report: Option<String>,
     pub may_change_tests: bool,
     pub verify_retries: u32,
+    pub examine: bool,
+    pub require_proof: bool,
 
     /// The number of attempts that a unit gets.
     pub max_retries: u32,
@@ -120,6 +122,8 @@ impl Default for Settings {
             tests_report: None,
             may_change_tests: false,
             verify_retries: 0,
+            examine: false,
+            require_proof: false,
             max_retries: 3,
             max_sessions: None,
             max_tokens: None,
@@ -164,6 +168,11 @@ impl Settings {
 
     pub fn agent_for(&self, role: Role) -> Option<&Agent> {
         self.role(role).agent.as_ref().or(self.agent.as_ref())
+    }
+
+    /// Whether an examiner writes the unit's tests first. Plans, reviews and commands get none.
+    pub fn is_examined(&self, unit: &Unit) -> bool {
+        unit.examine.unwrap_or(self.examine) && unit.is_agents_task() && !unit.is_repair
     }
 
     /// The role's model for each attempt. If the settings name none but `job.roles` limits the role, it is

@@ -38,6 +38,9 @@ pub fn outcome(session: &Session, limit_resets_at: Option<u64>) -> scheduler::Ou
         Outcome::Failed => scheduler::Outcome::Failed(session.failure.clone().unwrap_or_default()),
         Outcome::Asked if session.said.is_unneeded => scheduler::Outcome::Unneeded,
         Outcome::Asked => scheduler::Outcome::Asked,
+        Outcome::Examined | Outcome::Disputed | Outcome::Suspect | Outcome::Reviewed => {
+            scheduler::Outcome::Unfinished
+        }
         Outcome::SentBack | Outcome::Interrupted | Outcome::OutOfRoom | Outcome::Dropped => {
             scheduler::Outcome::Unfinished
         }

@@ -119,6 +119,7 @@ fn report_of(claim: Claim) -> AgentReport {
         units: claim.units,
         findings: claim.findings,
         is_unneeded,
+        ..AgentReport::default()
     }
 }
 

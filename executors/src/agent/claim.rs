@@ -58,7 +58,7 @@ fn fields(role: Role, strict: bool) -> Vec<(&'static str, Value, &'static str)> 
         ("may_change_tests", json!({"type": "boolean"})),
     ];
     match role {
-        Role::Implementer => {}
+        Role::Implementer | Role::Examiner => {}
         Role::Planner => fields.push((
             "units",
             list(object(unit, &["id", "brief", "verify"], strict)),
