@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Index, IndexMut};
 
-use crate::UnitId;
+use crate::{Step, UnitId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
@@ -50,11 +50,19 @@ pub struct Spend([u64; Resource::ALL.len()]);
 
 impl Spend {
     /// What a session has spent as soon as it starts.
-    pub(crate) fn opening(has_model: bool) -> Self {
+    pub(crate) fn opening(step: Step, has_model: bool) -> Self {
         let mut spend = Self::default();
-        spend[Resource::Entries] = 1;
+        spend[Resource::Entries] = (step != Step::Reproof).into();
         spend[Resource::Sessions] = has_model.into();
         spend
+    }
+
+    /// What a session of this step takes from its unit's budget, whose sessions are attempts.
+    pub(crate) fn of_unit(mut self, step: Step) -> Self {
+        if !step.is_attempt() {
+            self[Resource::Sessions] = 0;
+        }
+        self
     }
 
     pub(crate) fn max(self, other: Self) -> Self {
@@ -99,6 +107,17 @@ impl Limits {
 
     pub fn get(&self, resource: Resource) -> Option<u64> {
         self.0[resource as usize]
+    }
+
+    /// A unit's limits for one of its steps. Its first examiners must leave half for the work.
+    pub(crate) fn for_step(mut self, step: Step) -> Self {
+        if !step.is_attempt() {
+            self = self.with(Resource::Sessions, None);
+        }
+        if step == Step::Exam {
+            self.0 = self.0.map(|limit| limit.map(|all| all.div_ceil(2)));
+        }
+        self
     }
 
     pub(crate) fn has_metered(&self) -> bool {

@@ -21,7 +21,7 @@ pub fn offer(
 ) -> Offer {
     let mut plan = Plan::new(units, false, overlap);
     for record in history {
-        plan.charge(record.unit, record.spend);
+        plan.charge(record.unit, record.step, record.spend);
     }
     let mut offer = Offer::default();
     for &(.., id) in plan.ready().flat_map(|(_, ranks)| ranks) {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
-use crate::{Limits, Millis, ProviderId, Spend, SpentBudget, Unit, UnitId, UnitState};
+use crate::{Limits, Millis, ProviderId, Spend, SpentBudget, Step, Unit, UnitId, UnitState};
 
 /// Whether two entries of `touches` can name the same file.
 pub type Overlap = fn(&str, &str) -> bool;
@@ -30,6 +30,13 @@ pub(crate) struct Used {
     pub review_rounds: u32,
     /// Sessions in a row that ended unfinished.
     pub unfinished: u32,
+    /// Its step, once that is no longer the first.
+    pub step: Option<Step>,
+    /// Examiners in a row whose tests were no use.
+    pub failed_exams: u32,
+    pub has_been_ruled: bool,
+    /// Its latest work was handed to a second reader.
+    pub was_suspect: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +48,10 @@ pub(crate) struct Plan {
     links: Vec<Links>,
     /// Ready units by provider, so that those of a paused provider are skipped at once.
     ready: BTreeMap<Option<ProviderId>, BTreeSet<Rank>>,
+    /// The ready units whose step is an exam or a second reading, and may be passed over.
+    optional: BTreeSet<UnitId>,
+    /// The ready units whose exam is behind them.
+    examined: BTreeSet<UnitId>,
     /// In flight or leased.
     taken: BTreeSet<UnitId>,
     unfinished: usize,
@@ -63,6 +74,8 @@ impl Plan {
             units,
             spent: Spend::default(),
             taken: BTreeSet::new(),
+            optional: BTreeSet::new(),
+            examined: BTreeSet::new(),
             overlap,
             links: Vec::new(),
             ready: BTreeMap::new(),
@@ -93,31 +106,84 @@ impl Plan {
         taken.filter(|unit| self[*unit].state == UnitState::Leased)
     }
 
+    pub fn ready_for_optional_step(&self) -> Vec<UnitId> {
+        self.optional.iter().copied().collect()
+    }
+
+    pub fn examined_and_ready(&self) -> usize {
+        self.examined.len()
+    }
+
+    pub fn has_unit_in_flight(&self) -> bool {
+        self.taken.iter().any(|it| self[*it].state.is_in_flight())
+    }
+
     /// Whether a unit that is in flight or leased touches the same files, or has one of the same
-    /// `exclusive` names.
+    /// `exclusive` names. An examiner touches only tests of its own.
     pub fn has_rival(&self, id: UnitId) -> bool {
-        let taken = || self.taken.iter().map(|other| &self[*other]);
-        let are_files_in_use = self[id].touches.iter().any(|ours| {
-            let mut in_use = taken().flat_map(|other| &other.touches);
+        let files_of = |id: UnitId| match self.step(id) {
+            Step::Exam if self[id].state != UnitState::Leased => &[][..],
+            _ => &self[id].touches,
+        };
+        let are_files_in_use = files_of(id).iter().any(|ours| {
+            let mut in_use = self.taken.iter().flat_map(|other| files_of(*other));
             in_use.any(|theirs| (self.overlap)(ours, theirs))
         });
-        let is_in_use = |name| taken().any(|other| other.exclusive.contains(name));
+        let is_in_use = |name| {
+            self.taken
+                .iter()
+                .any(|it| self[*it].exclusive.contains(name))
+        };
         are_files_in_use || self[id].exclusive.iter().any(is_in_use)
+    }
+
+    /// The step of its session, or of its next one. A step is passed over if the unit has lost the
+    /// role for it since an earlier run.
+    pub fn step(&self, id: UnitId) -> Step {
+        let unit = &self[id];
+        let is_open = !unit.state.is_in_flight();
+        match self.used(id).step {
+            None if unit.examiner.is_some() => Step::Exam,
+            None => Step::Work,
+            Some(step) if is_open && step.is_examiners() && unit.examiner.is_none() => Step::Work,
+            Some(Step::Reading) if is_open && unit.reader.is_none() => Step::Reproof,
+            Some(step) => step,
+        }
+    }
+
+    pub fn set_step(&mut self, id: UnitId, step: Step) {
+        self.change_used(id, |used| used.step = Some(step));
+    }
+
+    /// Of the unit's step.
+    pub fn provider(&self, id: UnitId) -> Option<ProviderId> {
+        match self.step(id) {
+            Step::Work => self[id].provider,
+            Step::Exam | Step::Ruling => self[id].examiner,
+            Step::Reading => self[id].reader,
+            Step::Reproof => None,
+        }
+    }
+
+    /// The unit's own, for its step.
+    pub fn limits(&self, id: UnitId) -> Limits {
+        self[id].limits.for_step(self.step(id))
     }
 
     pub fn used(&self, id: UnitId) -> Used {
         self.used[id.0]
     }
 
-    pub fn used_mut(&mut self, id: UnitId) -> &mut Used {
-        &mut self.used[id.0]
+    pub fn change_used(&mut self, id: UnitId, change: impl FnOnce(&mut Used)) {
+        change(&mut self.used[id.0]);
+        self.refresh(id);
     }
 
     /// `None` is a unit that has left the job.
-    pub fn charge(&mut self, unit: Option<UnitId>, spend: Spend) {
+    pub fn charge(&mut self, unit: Option<UnitId>, step: Step, spend: Spend) {
         self.spent = self.spent + spend;
         if let Some(id) = unit {
-            self.used[id.0].spend = self.used[id.0].spend + spend;
+            self.used[id.0].spend = self.used[id.0].spend + spend.of_unit(step);
         }
     }
 
@@ -129,8 +195,8 @@ impl Plan {
         by_job: Spend,
         by_unit: Spend,
     ) -> Vec<SpentBudget> {
-        let has_model = self[id].provider.is_some();
-        let of_unit = self[id].limits.reached(by_unit, has_model, Some(id));
+        let has_model = self.provider(id).is_some();
+        let of_unit = self.limits(id).reached(by_unit, has_model, Some(id));
         limits
             .reached(by_job, has_model, None)
             .chain(of_unit)
@@ -184,11 +250,20 @@ impl Plan {
         }
         let path_ahead = if self.by_path { links.path_ahead } else { 0 };
         let rank = (Reverse(path_ahead), unit.order, id);
-        let ready = self.ready.entry(unit.provider).or_default();
+        for ranks in self.ready.values_mut() {
+            ranks.remove(&rank);
+        }
+        self.optional.remove(&id);
+        self.examined.remove(&id);
         if unit.state == UnitState::Open && links.unfinished_dependencies == 0 {
-            ready.insert(rank);
-        } else {
-            ready.remove(&rank);
+            match self.step(id) {
+                Step::Reading => self.optional.insert(id),
+                // Only a limit of the unit's own makes an exam optional.
+                Step::Exam => unit.limits.has_metered() && self.optional.insert(id),
+                _ => unit.examiner.is_some() && self.examined.insert(id),
+            };
+            let provider = self.provider(id);
+            self.ready.entry(provider).or_default().insert(rank);
         }
     }
 

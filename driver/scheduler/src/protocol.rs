@@ -3,6 +3,7 @@
 pub use base::checkout::Checkout;
 pub use base::failure::{Failure, FailureKind};
 pub use base::oid::Oid;
+pub use base::step::Step;
 
 use crate::{Limits, Overlap, SessionRecord, Spend, SpentBudget, Unit, UnitId};
 
@@ -94,6 +95,10 @@ pub enum Event {
         ticket: Ticket,
         result: Result<(), Failure>,
     },
+    ExamChecked {
+        ticket: Ticket,
+        result: Result<(), Failure>,
+    },
     /// Replaces [`Event::Checked`] if the check failed, and the gate fails on the request's
     /// `suspect_tip` too.
     TipRed {
@@ -134,6 +139,8 @@ pub enum Declined {
     Leased,
     /// The run or the session was stopped before the session could begin.
     Stopped,
+    /// What the step was to start from is gone or stale, so this step is due in its place.
+    Outdated(Step),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -178,6 +185,8 @@ pub struct FinalCheck {
 #[derive(Clone, Debug, Default)]
 pub struct SessionEnd {
     pub unit: UnitId,
+    /// It differs from the step that was started if finished work was taken up in its place.
+    pub step: Step,
     pub outcome: Outcome,
     pub spend: Spend,
     pub left_changes: bool,
@@ -198,6 +207,10 @@ pub enum Outcome {
     Asked,
     /// Its agent found the work there already.
     Unneeded,
+    /// Its agent holds a test to be wrong.
+    Disputed,
+    /// A second reader objects to the work, or a second examiner to the change of a test.
+    Objected(Failure),
     /// A review demands changes.
     Rejected {
         /// Why the job file cannot take a unit that makes those changes.
@@ -231,6 +244,11 @@ pub enum Action {
         unit: UnitId,
         onto: Oid,
     },
+    /// Confirm that the examiner's tests run and fail. Answer with [`Event::ExamChecked`].
+    ConfirmExam {
+        ticket: Ticket,
+        unit: UnitId,
+    },
     Verify(CheckRequest),
     Gate(CheckRequest),
     Recheck {
@@ -258,6 +276,8 @@ pub enum Action {
     Settle {
         unit: UnitId,
         verdict: Verdict,
+        /// For [`SessionRecord::next_step`].
+        next_step: Option<Step>,
     },
     /// The unit's latest failure that still counts was not its fault after all.
     Refund {
@@ -288,6 +308,7 @@ pub struct CheckRequest {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SessionStart {
     pub unit: UnitId,
+    pub step: Step,
     pub attempt: u32,
     pub tip: Oid,
     /// No other session has this workspace. `None` for an attached session that is in none.
@@ -326,20 +347,33 @@ pub enum Verdict {
     /// Add a unit that makes the review's changes, and have the review depend on it. Answer with
     /// [`Event::Planned`].
     SentBack,
-    /// The review demands changes that the run cannot make, so a person is asked.
+    /// A review or a dispute calls for changes that the run cannot make, so a person is asked.
     Escalated(Impasse),
+    /// An examiner or a second reader has done its part.
+    HandedOn,
+    /// The examiner's tests are no use; `last` if the unit goes on without any.
+    Discarded {
+        failure: Failure,
+        last: bool,
+    },
+    /// The work waits for a second reader.
+    Suspect,
+    /// The work waits for a second examiner. There is no failure if its agent raised the dispute.
+    Disputed(Option<Failure>),
     /// This costs no attempt, and the next session goes on from the work so far.
     Postponed,
     Dropped,
 }
 
-/// Why a review's findings get no fix.
+/// What the run cannot settle by itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Impasse {
     OutOfRounds(u32),
     /// In place: the review's own changes keep every other unit out of the checkout.
     CheckoutOccupied,
     FixRefused(String),
+    /// Whether a test is wrong. The failure is the work's, or the second examiner's own.
+    Dispute(Option<Failure>),
 }
 
 /// Why a run ends with work left.

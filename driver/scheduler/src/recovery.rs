@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Oid, Spend, Unit, UnitId, UnitState};
+use crate::{Oid, Spend, Step, Unit, UnitId, UnitState};
 
 /// One session, as the journal and its task's folder show it.
 #[derive(Clone, Debug)]
@@ -13,6 +13,9 @@ pub struct SessionRecord {
     /// `None` if the job no longer has its unit.
     pub unit: Option<UnitId>,
     pub stage: RecordStage,
+    pub step: Step,
+    /// The unit's step after it. `None` if that stays as it was.
+    pub next_step: Option<Step>,
     pub spend: Spend,
     /// The workspace that the session ran in. It stays set after the session has left.
     pub workspace: Option<usize>,
@@ -42,6 +45,10 @@ pub enum Closing {
     Dropped,
     Asked,
     SentBack,
+    /// It passed the unit on to another step.
+    HandedOn,
+    /// Its examiner's tests were no use.
+    Discarded,
     /// It failed, and that still costs an attempt.
     Charged,
     /// It used the unit's last attempt.
@@ -106,7 +113,11 @@ fn fate_of(record: &SessionRecord, waiting_unit: Option<&Unit>, git: &GitFacts) 
         (RecordStage::GivenUp, _) => Fate::WriteOff,
         (RecordStage::Started, Some(_)) => Fate::Resume,
         (RecordStage::Collected, Some(_)) if has_work => Fate::Resume,
-        (RecordStage::Collected, Some(unit)) if unit.is_irreversible => Fate::CutOff,
+        (RecordStage::Collected, Some(unit))
+            if unit.is_irreversible && record.step.is_attempt() =>
+        {
+            Fate::CutOff
+        }
         (RecordStage::Started | RecordStage::Collected, _) => Fate::Abandon,
     }
 }

@@ -14,6 +14,10 @@ pub struct Unit {
     pub depends_on: Vec<UnitId>,
     /// `None` for a unit that needs no model.
     pub provider: Option<ProviderId>,
+    /// Of its examiners. `None` if it has none.
+    pub examiner: Option<ProviderId>,
+    /// Of the second reader, if suspect work gets one.
+    pub reader: Option<ProviderId>,
     pub touches: Vec<String>,
     /// The names of what it must have to itself, from its start until its verdict.
     pub exclusive: Vec<String>,

@@ -10,7 +10,8 @@ impl Scheduler {
     }
 
     pub(super) fn reopen(&mut self, unit: UnitId) {
-        self.plan.used_mut(unit).attempts = 0;
+        self.plan.change_used(unit, |used| used.attempts = 0);
+        self.refusals.remove(&unit);
         let state = self.state(unit);
         if state.is_in_flight() || state == UnitState::Skipped {
             return;

@@ -8,7 +8,7 @@ impl Scheduler {
         if !self.sessions.is_empty() || self.queue.is_landing() || self.recheck.is_running() {
             return false;
         }
-        let is_quiet = self.queue.len() == 0 && !self.awaits_plan();
+        let is_quiet = self.queue.len() == 0 && self.confirming.is_empty() && !self.awaits_plan();
         match self.mode {
             Mode::Collecting | Mode::Aborting | Mode::Ended => true,
             Mode::Draining => is_quiet,
@@ -21,10 +21,7 @@ impl Scheduler {
     /// Whether some ready unit lacks only time: a pause's end, or the job's wait.
     fn waiting_helps(&self) -> bool {
         self.plan.ready().any(|(provider, ranks)| {
-            let is_down = provider
-                .and_then(|id| self.providers.get(&id))
-                .is_some_and(|state| state.down);
-            !is_down
+            !self.is_down(provider)
                 && self.job_affords(provider)
                 && ranks.iter().any(|(.., unit)| self.may_start(*unit))
         })

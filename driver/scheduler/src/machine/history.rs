@@ -2,12 +2,13 @@
 
 use super::Scheduler;
 use crate::plan::Used;
-use crate::{Action, Closing, RecordStage, Resource, SessionRecord, Unit};
+use crate::{Action, Closing, RecordStage, Resource, SessionRecord, Step, Unit};
 
 /// A unit that has failed is likely to take as long again.
 pub(super) fn refine_estimates(units: &mut [Unit], history: &[SessionRecord]) {
     for record in history {
         if let Some(unit) = record.unit
+            && record.step == Step::Work
             && let RecordStage::Closed(Closing::Charged | Closing::Exhausted) = record.stage
         {
             units[unit.0].estimate = record.spend[Resource::SessionMillis];
@@ -17,9 +18,14 @@ pub(super) fn refine_estimates(units: &mut [Unit], history: &[SessionRecord]) {
 
 impl Used {
     /// Counts one verdict, of this run or an earlier one.
-    pub(super) fn count(&mut self, closing: Closing) {
+    pub(super) fn count(&mut self, step: Step, closing: Closing, next_step: Option<Step>) {
+        self.step = next_step.or(self.step);
+        self.has_been_ruled |= step == Step::Ruling && closing != Closing::Free;
+        self.was_suspect =
+            next_step == Some(Step::Reading) || (self.was_suspect && step != Step::Work);
         match closing {
-            Closing::Free => {}
+            Closing::Free | Closing::HandedOn => {}
+            Closing::Discarded => self.failed_exams += 1,
             Closing::Charged => self.attempts += 1,
             Closing::SentBack => self.review_rounds += 1,
             // Only a person reopens an exhausted unit, and that starts a new set of attempts.
@@ -28,6 +34,14 @@ impl Used {
                 self.attempts = 0;
                 self.review_rounds = 0;
             }
+        }
+        if self.step != Some(Step::Exam) {
+            self.failed_exams = 0;
+        }
+        // A unit that is opened again begins with a new exam.
+        if matches!(closing, Closing::Landed | Closing::Dropped) {
+            self.step = None;
+            self.has_been_ruled = false;
         }
     }
 }
@@ -38,18 +52,20 @@ impl Scheduler {
         let mut open = Vec::new();
         for record in history {
             let RecordStage::Closed(closing) = record.stage else {
-                open.extend(record.unit.map(|unit| (unit, record.owned_workspace())));
+                open.extend(record.unit.map(|unit| (unit, record)));
                 continue;
             };
-            self.plan.charge(record.unit, record.spend);
+            self.plan.charge(record.unit, record.step, record.spend);
             if let Some(unit) = record.unit {
-                self.plan.used_mut(unit).count(closing);
+                let count = |used: &mut Used| used.count(record.step, closing, record.next_step);
+                self.plan.change_used(unit, count);
             }
         }
-        open.sort();
-        for (unit, workspace) in open {
+        open.sort_by_key(|(unit, _)| *unit);
+        for (unit, record) in open {
+            let workspace = record.owned_workspace();
             self.workspaces.extend(workspace.map(|it| (unit, it)));
-            let start = self.open_session(unit, true);
+            let start = self.open_session(unit, record.step, true);
             self.out.actions.push(Action::Attach(start));
         }
     }

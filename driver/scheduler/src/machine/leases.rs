@@ -5,7 +5,7 @@
 //! names counts at once, since its holder may be using them.
 
 use super::Scheduler;
-use crate::{LeaseState, UnitId, UnitState};
+use crate::{LeaseState, Step, UnitId, UnitState};
 
 impl Scheduler {
     pub(super) fn leases_seen(&mut self, leases: &[(UnitId, LeaseState)]) {
@@ -18,7 +18,9 @@ impl Scheduler {
             match lease {
                 _ if self.state(unit) != UnitState::Open => {}
                 // Work that is handed in is paid for, so it waits for no slot and no budget.
-                LeaseState::HandedIn if self.mode.proves_work() => self.start_session(unit),
+                LeaseState::HandedIn if self.mode.proves_work() => {
+                    self.start_session(unit, Step::Work);
+                }
                 LeaseState::InForce if !self.plan[unit].exclusive.is_empty() => {
                     self.plan.set(unit, UnitState::Leased);
                 }

@@ -11,6 +11,7 @@ mod recheck;
 mod roles;
 mod spending;
 mod starting;
+mod steps;
 mod stopping;
 mod streak;
 
@@ -22,8 +23,8 @@ use crate::plan::Plan;
 use crate::provider::Provider;
 use crate::queue::{Outbox, Queue};
 use crate::{
-    Action, Config, Event, Millis, Oid, ProviderId, Reason, Resource, Scope, Spend, Start, UnitId,
-    UnitKind, UnitState,
+    Action, Config, Event, Millis, Oid, ProviderId, Reason, Resource, Scope, Spend, Start, Ticket,
+    UnitId, UnitKind, UnitState,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -64,6 +65,8 @@ pub struct Scheduler {
     width: usize,
     queue: Queue,
     sessions: BTreeMap<UnitId, Session>,
+    /// The units whose examiner has ended, each with the ticket for confirming its tests.
+    confirming: BTreeMap<UnitId, Option<Ticket>>,
     /// A session owns its workspace from its start until its work is collected.
     workspaces: BTreeMap<UnitId, usize>,
     providers: BTreeMap<ProviderId, Provider>,
@@ -79,6 +82,8 @@ pub struct Scheduler {
     streak: streak::Streak,
     /// Failures that no further attempt could mend.
     hopeless: Vec<crate::Failure>,
+    /// Each unit's latest refusal of this run.
+    refusals: BTreeMap<UnitId, crate::Failure>,
     occupant: Option<UnitId>,
     recheck: Recheck,
     repair: Repair,
@@ -106,6 +111,7 @@ impl Scheduler {
             },
             config,
             sessions: BTreeMap::new(),
+            confirming: BTreeMap::new(),
             workspaces: BTreeMap::new(),
             providers: BTreeMap::new(),
             dropping: BTreeSet::new(),
@@ -114,7 +120,7 @@ impl Scheduler {
             proposals: BTreeMap::new(),
             streak: streak::Streak::default(),
             hopeless: Vec::new(),
-
+            refusals: BTreeMap::new(),
             occupant: start.occupant,
             recheck: Recheck::Due,
             repair: Repair::Unused,
@@ -185,6 +191,7 @@ impl Scheduler {
             Event::Pause { provider, until } => self.pause(provider, until),
             Event::Built { ticket, result } => self.queue.built(ticket, result, &mut self.out),
             Event::Checked { ticket, result } => self.queue.checked(ticket, result, &mut self.out),
+            Event::ExamChecked { ticket, result } => self.exam_checked(ticket, result),
             Event::TipRed { ticket } => self.tip_is_red(ticket),
             Event::CannotWork(failure) => self.hopeless.push(failure),
             Event::Landed => self.landed(),
@@ -219,8 +226,10 @@ impl Scheduler {
                 self.forget_recheck();
             }
         }
+        self.confirm_exams();
         self.stop_sessions();
         if self.starts_sessions() && !self.awaits_plan() {
+            self.skip_steps();
             self.start_sessions();
             self.start_recheck();
         }

@@ -3,8 +3,8 @@
 use super::{Mode, Scheduler, Session};
 use crate::provider::{LIMIT, OUTAGE};
 use crate::{
-    Action, Closing, Failure, FailureKind, Outcome, Reason, Resource, Scope, SessionEnd, UnitId,
-    UnitState, Verdict,
+    Action, Closing, Failure, FailureKind, Outcome, Reason, Resource, Scope, SessionEnd, Step,
+    UnitId, UnitState, Verdict,
 };
 use base::checkout::Checkout;
 
@@ -20,9 +20,11 @@ impl Scheduler {
         if end.outcome == Outcome::Uncollected {
             // The unit keeps its workspace and stays `Working`, so that nothing overwrites its
             // work.
-            self.plan.charge(Some(unit), end.spend.max(session.spend));
+            let spend = end.spend.max(session.spend);
+            self.plan.charge(Some(unit), self.plan.step(unit), spend);
             return self.stop(Reason::Uncollected(unit));
         }
+        self.plan.set_step(unit, end.step);
         self.workspaces.remove(&unit);
         self.account_for(&end, &session);
         if self.config.checkout == Checkout::InPlace {
@@ -35,19 +37,26 @@ impl Scheduler {
             _ if self.dropping.contains(&unit) => {
                 self.settle(unit, Verdict::Dropped, UnitState::Dropped);
             }
-            Outcome::Work => {
+            Outcome::Limited { .. } | Outcome::Unavailable | Outcome::Refused => {
+                self.settle(unit, Verdict::Postponed, UnitState::Open);
+            }
+            // A second reader gets one session, unless the run itself has ended that.
+            Outcome::Unfinished | Outcome::Uncollected
+                if end.step != Step::Reading || session.told_to_stop =>
+            {
+                self.unfinished(unit, &session);
+            }
+            outcome if !end.step.is_attempt() => self.step_ended(unit, outcome),
+            Outcome::Work | Outcome::Unfinished | Outcome::Uncollected => {
                 self.proposals.insert(unit, end.proposed_units);
                 self.plan.set(unit, UnitState::Proving);
                 self.queue.push(unit, self.plan[unit].may_leave_gate_red);
             }
-            Outcome::Failed(failure) => self.failed(unit, failure),
+            Outcome::Failed(failure) | Outcome::Objected(failure) => self.failed(unit, failure),
+            Outcome::Disputed => self.disputed(unit, None),
             Outcome::Asked => self.settle(unit, Verdict::Asked, UnitState::Asking),
             Outcome::Unneeded => self.settle(unit, Verdict::Asked, UnitState::Unneeded),
             Outcome::Rejected { fix_refused } => self.review_rejected(unit, fix_refused),
-            Outcome::Unfinished | Outcome::Uncollected => self.unfinished(unit, &session),
-            Outcome::Limited { .. } | Outcome::Unavailable | Outcome::Refused => {
-                self.settle(unit, Verdict::Postponed, UnitState::Open);
-            }
         }
     }
 
@@ -60,11 +69,11 @@ impl Scheduler {
             let stopped_at = session.spend[Resource::SessionMillis];
             spend[Resource::SessionMillis] = spend[Resource::SessionMillis].max(stopped_at);
         }
-        self.plan.charge(Some(end.unit), spend);
+        self.plan.charge(Some(end.unit), end.step, spend);
         if end.is_unpriced && end.outcome == Outcome::Work && self.has_dollar_limit(end.unit) {
             self.stop(Reason::CostUnknown(end.unit));
         }
-        if let Some(provider) = self.plan[end.unit].provider {
+        if let Some(provider) = self.plan.provider(end.unit) {
             let now = self.now;
             self.change_provider(provider, |state| match end.outcome {
                 Outcome::Limited { until } => state.faulted(now, until, LIMIT),
@@ -79,9 +88,8 @@ impl Scheduler {
         if self.plan[unit].is_single_shot() {
             return self.settle(unit, Verdict::CutOff, UnitState::Exhausted);
         }
-        let in_a_row = &mut self.plan.used_mut(unit).unfinished;
-        *in_a_row += 1;
-        if session.told_to_stop || *in_a_row < MOST_UNFINISHED {
+        self.plan.change_used(unit, |used| used.unfinished += 1);
+        if session.told_to_stop || self.plan.used(unit).unfinished < MOST_UNFINISHED {
             return self.settle(unit, Verdict::Postponed, UnitState::Open);
         }
         let failure = Failure {
@@ -94,7 +102,7 @@ impl Scheduler {
         self.failed(unit, failure);
     }
 
-    pub(super) fn failed(&mut self, unit: UnitId, failure: Failure) {
+    pub(super) fn attempt_failed(&mut self, unit: UnitId, failure: Failure) {
         let broke_a_rule = crate::breaks_a_rule(&failure);
         // The job must not build on such commits. A run for hand-ins builds nothing.
         if broke_a_rule && self.on_branch.contains(&unit) && self.config.scope == Scope::Job {
@@ -103,7 +111,8 @@ impl Scheduler {
         // A refund would run a single-shot unit again, and it may have taken effect.
         let is_single_shot = self.plan[unit].is_single_shot();
         let is_shared = !is_single_shot && self.streak.absorbs(unit, &failure);
-        let has_more = self.plan.used(unit).attempts + 1 < self.config.max_attempts
+        let has_more = !self.is_refused_again(unit, &failure)
+            && self.plan.used(unit).attempts + 1 < self.config.max_attempts
             && !self.hopeless.contains(&failure);
         let last = is_single_shot || !(has_more || is_shared);
         let state = if last {
@@ -111,7 +120,7 @@ impl Scheduler {
         } else {
             UnitState::Open
         };
-        self.settle(unit, Verdict::Failed { failure, last }, state);
+        self.settle_before(unit, Verdict::Failed { failure, last }, state, Step::Work);
         if is_shared {
             self.mode = self.mode.max(Mode::Draining);
             for unit in self.streak.take_charged() {
@@ -120,20 +129,41 @@ impl Scheduler {
         }
     }
 
+    /// An agent that answers a refusal with the same work would do so a third time too.
+    fn is_refused_again(&mut self, unit: UnitId, failure: &Failure) -> bool {
+        let earlier = self.refusals.insert(unit, failure.clone());
+        matches!(
+            failure.kind,
+            FailureKind::WeakenedTests | FailureKind::Unproven
+        ) && earlier.is_some_and(|it| it.summary == failure.summary)
+    }
+
     fn refund(&mut self, unit: UnitId) {
         let reopens = self.state(unit) == UnitState::Exhausted;
-        let attempts = &mut self.plan.used_mut(unit).attempts;
-        *attempts = attempts.saturating_sub(1);
+        (self.plan).change_used(unit, |used| used.attempts = used.attempts.saturating_sub(1));
         if reopens {
             self.plan.set(unit, UnitState::Open);
         }
         self.out.actions.push(Action::Refund { unit, reopens });
     }
 
-    /// The one place where a session gets its verdict.
+    /// For a verdict that leaves the unit at its step.
     pub(super) fn settle(&mut self, unit: UnitId, verdict: Verdict, state: UnitState) {
-        let used = self.plan.used_mut(unit);
-        used.count(match verdict {
+        self.settle_before(unit, verdict, state, self.plan.step(unit));
+    }
+
+    /// The one place where a session gets its verdict. `next` is the unit's step after it.
+    pub(super) fn settle_before(
+        &mut self,
+        unit: UnitId,
+        verdict: Verdict,
+        state: UnitState,
+        next: Step,
+    ) {
+        let step = self.plan.step(unit);
+        // Work that leads to more work says nothing of steps, so `examine` can be set later.
+        let next_step = Some(next).filter(|_| step != Step::Work || next != Step::Work);
+        let closing = match verdict {
             Verdict::Landed { .. } => Closing::Landed,
             // Even the last attempt counts as `Charged` and not `Exhausted`, since it may yet be
             // refunded.
@@ -142,14 +172,26 @@ impl Scheduler {
             Verdict::SentBack => Closing::SentBack,
             Verdict::Postponed => Closing::Free,
             Verdict::Dropped => Closing::Dropped,
+            Verdict::HandedOn | Verdict::Suspect | Verdict::Disputed(_) => Closing::HandedOn,
+            Verdict::Discarded { .. } => Closing::Discarded,
+        };
+        self.plan.change_used(unit, |used| {
+            used.count(step, closing, next_step);
+            if closing != Closing::Free {
+                used.unfinished = 0;
+            }
         });
-        if verdict != Verdict::Postponed {
-            used.unfinished = 0;
+        if let Some(Some(ticket)) = self.confirming.remove(&unit) {
+            self.out.actions.push(Action::Cancel { ticket });
         }
         self.dropping.remove(&unit);
         self.on_branch.remove(&unit);
         self.proposals.remove(&unit);
         self.plan.set(unit, state);
-        self.out.actions.push(Action::Settle { unit, verdict });
+        self.out.actions.push(Action::Settle {
+            unit,
+            verdict,
+            next_step,
+        });
     }
 }

@@ -1,7 +1,7 @@
 //! What reviews and planners may do to the plan.
 
 use super::{Repair, Scheduler};
-use crate::{Impasse, Unit, UnitId, UnitState, Verdict};
+use crate::{Impasse, Step, Unit, UnitId, UnitState, Verdict};
 
 impl Scheduler {
     /// How many units a planner may add. Proposals that await proof count as added, so that all
@@ -13,10 +13,12 @@ impl Scheduler {
 
     /// A planner may redefine only a unit that has not begun, and that waits for no answer.
     pub fn may_redefine(&self, unit: UnitId) -> bool {
-        matches!(
-            self.state(unit),
-            UnitState::Open | UnitState::Leased | UnitState::Held | UnitState::Skipped
-        )
+        let first_step = self.plan[unit].examiner.map_or(Step::Work, |_| Step::Exam);
+        self.plan.step(unit) == first_step
+            && matches!(
+                self.state(unit),
+                UnitState::Open | UnitState::Leased | UnitState::Held | UnitState::Skipped
+            )
     }
 
     /// While a fix or a repair is being added, no session starts and the run does not end.

@@ -19,7 +19,7 @@ impl Scheduler {
     fn spent_by(&self, unit: UnitId) -> Spend {
         let running = self.sessions.get(&unit);
         let running = running.map(|session| session.spend_at(self.now));
-        self.plan.used(unit).spend + running.unwrap_or_default()
+        self.plan.used(unit).spend + running.unwrap_or_default().of_unit(self.plan.step(unit))
     }
 
     /// The most sessions that can run at once.
@@ -34,7 +34,7 @@ impl Scheduler {
         let free_slots = self.parallelism().saturating_sub(self.sessions.len());
         let of_job = self.config.limits.left(Resource::MicroUsd, self.spent());
         let of_job = of_job.map(|left| left.saturating_sub(set_aside) / free_slots.max(1) as u64);
-        let limits = self.plan[unit].limits;
+        let limits = self.plan.limits(unit);
         let of_unit = limits.left(Resource::MicroUsd, self.spent_by(unit));
         let share = of_job.into_iter().chain(of_unit).min()?;
         Some(share.max(SMALLEST_SHARE_MICRO_USD))
@@ -52,11 +52,9 @@ impl Scheduler {
     }
 
     pub(super) fn unit_affords(&self, id: UnitId) -> bool {
-        let unit = &self.plan[id];
         let spent = self.plan.used(id).spend;
-        let mut reached = unit
-            .limits
-            .reached(spent, unit.provider.is_some(), Some(id));
+        let has_model = self.plan.provider(id).is_some();
+        let mut reached = self.plan.limits(id).reached(spent, has_model, Some(id));
         reached.next().is_none()
     }
 
@@ -75,7 +73,7 @@ impl Scheduler {
             .left(Resource::SessionMillis, self.spent());
         let of_job = of_job.and_then(|left| (running > 0).then(|| left.div_ceil(running)));
         let of_units = self.sessions.keys().filter_map(|&unit| {
-            let limits = self.plan[unit].limits;
+            let limits = self.plan.limits(unit);
             limits.left(Resource::SessionMillis, self.spent_by(unit))
         });
         let left = of_units.chain(of_job);

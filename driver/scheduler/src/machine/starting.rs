@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Scheduler, Session};
 use crate::{
-    Action, Declined, ProviderId, Reason, SessionStart, Spend, StopCause, UnitId, UnitState,
+    Action, Declined, ProviderId, Reason, SessionStart, Spend, Step, StopCause, UnitId, UnitState,
 };
 
 /// Sessions wait once this many candidates per slot are queued: their work would only go stale.
@@ -15,32 +15,38 @@ impl Scheduler {
         while self.has_free_slot()
             && let Some(unit) = self.best_ready()
         {
-            self.start_session(unit);
+            self.start_session(unit, self.plan.step(unit));
         }
     }
 
-    pub(super) fn start_session(&mut self, unit: UnitId) {
+    pub(super) fn start_session(&mut self, unit: UnitId, step: Step) {
         // The lowest free number is the workspace that is likeliest to be warm.
         let owned: BTreeSet<usize> = self.workspaces.values().copied().collect();
         let free = (0..).find(|number| !owned.contains(number));
         self.workspaces.extend(free.map(|number| (unit, number)));
-        let start = self.open_session(unit, false);
+        let start = self.open_session(unit, step, false);
         self.out.actions.push(Action::Start(start));
     }
 
-    pub(super) fn open_session(&mut self, unit: UnitId, unheard: bool) -> SessionStart {
+    pub(super) fn open_session(&mut self, unit: UnitId, step: Step, unheard: bool) -> SessionStart {
+        self.plan.set(unit, UnitState::Working);
+        self.plan.set_step(unit, step);
         let max_micro_usd = self.dollar_share(unit);
         let session = Session {
-            spend: Spend::opening(self.plan[unit].provider.is_some()),
+            spend: Spend::opening(step, self.plan.provider(unit).is_some()),
             share_micro_usd: max_micro_usd.unwrap_or(0),
             unheard,
             ..Session::default()
         };
         self.sessions.insert(unit, session);
-        self.plan.set(unit, UnitState::Working);
+        let used = self.plan.used(unit);
         SessionStart {
             unit,
-            attempt: self.plan.used(unit).attempts + 1,
+            step,
+            attempt: match step {
+                Step::Exam => used.failed_exams + 1,
+                _ => used.attempts + 1,
+            },
             tip: self.queue.tip,
             workspace: self.workspaces.get(&unit).copied(),
             max_micro_usd,
@@ -57,6 +63,10 @@ impl Scheduler {
             _ if self.dropping.remove(&unit) => UnitState::Dropped,
             Declined::Leased => UnitState::Leased,
             Declined::Stopped => UnitState::Open,
+            Declined::Outdated(step) => {
+                self.plan.set_step(unit, step);
+                UnitState::Open
+            }
         };
         self.plan.set(unit, state);
         // With no known cause, the unit would be started and declined for ever.
@@ -75,7 +85,7 @@ impl Scheduler {
         };
         !self.waiting
             && self.sessions.len() < jobs
-            && self.queue.len() < most_queued
+            && self.queue.len() + self.confirming.len() < most_queued
             && self.knows_what_is_left()
     }
 
@@ -101,10 +111,17 @@ impl Scheduler {
             .is_none_or(|state| state.is_open(self.now))
     }
 
+    pub(super) fn is_down(&self, provider: Option<ProviderId>) -> bool {
+        provider
+            .and_then(|id| self.providers.get(&id))
+            .is_some_and(|state| state.down)
+    }
+
     /// Whether nothing about the unit itself keeps it from starting, given that it is ready.
     pub(super) fn may_start(&self, unit: UnitId) -> bool {
         self.occupant.is_none_or(|occupant| occupant == unit)
             && self.unit_affords(unit)
+            && !self.is_too_far_ahead(unit)
             && !self.plan.has_rival(unit)
     }
 }

@@ -1,0 +1,134 @@
+//! The steps around a unit's own work: its exam, the ruling on a dispute, and a second reading.
+//!
+//! Each is a session of the unit. None costs an attempt, but for a second reader's objection.
+
+use super::Scheduler;
+use crate::{
+    Action, Failure, FailureKind, Impasse, Outcome, Step, Ticket, UnitId, UnitState, Verdict,
+};
+
+/// After so many examiners have failed, the unit goes on without an exam.
+const MOST_EXAMINERS: u32 = 2;
+
+impl Scheduler {
+    /// What the unit's session is for, or its next one will be.
+    pub fn step_of(&self, unit: UnitId) -> Step {
+        self.plan.step(unit)
+    }
+
+    /// Whether the unit's work gets a second reader if it is suspect. Work is read once.
+    pub fn has_second_reader(&self, unit: UnitId) -> bool {
+        let is_unread = self.plan.step(unit) == Step::Work || !self.plan.used(unit).was_suspect;
+        self.plan[unit].reader.is_some() && is_unread
+    }
+
+    /// For a session that is no attempt, unless its provider or a stop has ended it.
+    pub(super) fn step_ended(&mut self, unit: UnitId, outcome: Outcome) {
+        match (self.plan.step(unit), outcome) {
+            (Step::Reading, Outcome::Objected(failure)) => self.attempt_failed(unit, failure),
+            (Step::Reading, _) => self.hand_on(unit, Verdict::HandedOn, Step::Reproof),
+            (Step::Ruling, Outcome::Objected(_)) => {
+                self.hand_on(unit, Verdict::HandedOn, Step::Work);
+            }
+            (_, Outcome::Failed(failure) | Outcome::Objected(failure)) => {
+                self.failed(unit, failure)
+            }
+            (_, Outcome::Asked) => self.settle(unit, Verdict::Asked, UnitState::Asking),
+            _ => {
+                self.plan.set(unit, UnitState::Proving);
+                self.confirming.insert(unit, None);
+            }
+        }
+    }
+
+    /// Has each finished exam confirmed, for as long as the run proves work.
+    pub(super) fn confirm_exams(&mut self) {
+        let proves_work = self.mode.proves_work();
+        for (&unit, ticket) in &mut self.confirming {
+            if proves_work && ticket.is_none() {
+                *ticket = Some(self.out.ask(|ticket| Action::ConfirmExam { ticket, unit }));
+            } else if !proves_work && let Some(ticket) = ticket.take() {
+                self.out.actions.push(Action::Cancel { ticket });
+            }
+        }
+    }
+
+    pub(super) fn exam_checked(&mut self, ticket: Ticket, result: Result<(), Failure>) {
+        let mut confirming = self.confirming.iter();
+        let Some((&unit, _)) = confirming.find(|(_, it)| **it == Some(ticket)) else {
+            return;
+        };
+        self.confirming.remove(&unit);
+        match (self.plan.step(unit), result) {
+            (_, Err(failure)) => self.failed(unit, failure),
+            (Step::Ruling, Ok(())) => self.hand_on(unit, Verdict::HandedOn, Step::Reproof),
+            (_, Ok(())) => self.hand_on(unit, Verdict::HandedOn, Step::Work),
+        }
+    }
+
+    pub(super) fn failed(&mut self, unit: UnitId, failure: Failure) {
+        // A single-shot unit must not run again on a mere answer, and commits that are on the
+        // branch already cannot wait for one.
+        let may_dispute = !self.plan[unit].is_single_shot() && !self.on_branch.contains(&unit);
+        match (self.plan.step(unit), failure.kind) {
+            (Step::Exam, _) => {
+                let last = self.plan.used(unit).failed_exams + 1 >= MOST_EXAMINERS;
+                let next = if last { Step::Work } else { Step::Exam };
+                self.hand_on(unit, Verdict::Discarded { failure, last }, next);
+            }
+            (Step::Ruling, _) => self.ask_about_dispute(unit, Some(failure)),
+            (_, FailureKind::Suspect) => self.hand_on(unit, Verdict::Suspect, Step::Reading),
+            (_, FailureKind::TestChange | FailureKind::Dispute) if may_dispute => {
+                self.disputed(unit, Some(failure));
+            }
+            _ => self.attempt_failed(unit, failure),
+        }
+    }
+
+    /// A second examiner rules once, and then a person is asked.
+    pub(super) fn disputed(&mut self, unit: UnitId, failure: Option<Failure>) {
+        if self.plan[unit].examiner.is_some() && !self.plan.used(unit).has_been_ruled {
+            self.hand_on(unit, Verdict::Disputed(failure), Step::Ruling);
+        } else {
+            self.ask_about_dispute(unit, failure);
+        }
+    }
+
+    /// Only an examiner may change its tests, so it is an examiner that gets the answer.
+    fn ask_about_dispute(&mut self, unit: UnitId, failure: Option<Failure>) {
+        let next = self.plan[unit]
+            .examiner
+            .map_or(Step::Work, |_| Step::Ruling);
+        let verdict = Verdict::Escalated(Impasse::Dispute(failure));
+        self.settle_before(unit, verdict, UnitState::Asking, next);
+    }
+
+    fn hand_on(&mut self, unit: UnitId, verdict: Verdict, next: Step) {
+        self.settle_before(unit, verdict, UnitState::Open, next);
+    }
+
+    /// Passes over an exam whose share of the unit's budget is spent, and a second reading that
+    /// cannot be had. The work then counts as weakly proven, or as suspect.
+    pub(super) fn skip_steps(&mut self) {
+        for unit in self.plan.ready_for_optional_step() {
+            let provider = self.plan.provider(unit);
+            let is_affordable = self.unit_affords(unit);
+            match self.plan.step(unit) {
+                Step::Exam if !is_affordable => self.plan.set_step(unit, Step::Work),
+                Step::Reading
+                    if !is_affordable || !self.job_affords(provider) || self.is_down(provider) =>
+                {
+                    self.plan.set_step(unit, Step::Reproof);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Examiners keep no more than a round ahead, since their tests go stale as other work lands.
+    pub(super) fn is_too_far_ahead(&self, unit: UnitId) -> bool {
+        self.plan.step(unit) == Step::Exam
+            && self.plan.has_unit_in_flight()
+            && self.plan.examined_and_ready() >= self.config.jobs
+    }
+}
