@@ -73,6 +73,21 @@ pub struct TestChanges<'a> {
 }
 
 impl TestRules<'_> {
+    /// Whether the path is that of a test, a helper, a fixture or a snapshot.
+    pub fn is_test(&self, path: &str) -> bool {
+        match self.tests {
+            Some(globs) => (globs.iter().filter_map(|it| covers(it))).any(|it| it.is_match(path)),
+            None => self.is_named(path, paths::is_test),
+        }
+    }
+
+    /// Whether the path is that of source code which is neither a test nor a setting of the checks.
+    pub fn is_product(&self, path: &str) -> bool {
+        paths::is_code(path)
+            && !self.is_test(path)
+            && !self.is_named(path, paths::is_runner_setting)
+    }
+
     /// Whether the path has this form, as it is named from the repository's root or from a `workdir`.
     fn is_named(&self, path: &str, has_form: impl Fn(&str) -> bool) -> bool {
         let from = |folder: &PathBuf| path.strip_prefix(folder.to_str()?)?.strip_prefix('/');

@@ -12,7 +12,9 @@ pub mod expected_failure;
 mod guard_run;
 mod judge;
 pub mod language;
+pub mod lines;
 mod losses;
+pub mod mutants;
 mod old_form;
 mod paths;
 pub mod results;
@@ -21,6 +23,7 @@ pub mod scripts;
 mod shell;
 mod source;
 mod strength;
+mod syntax;
 mod violation;
 
 pub use changes::{TestChanges, TestRules};

@@ -6,9 +6,11 @@ use base::pattern;
 
 use super::{Language, Toolchain};
 use crate::results::{Test, TestOutcome, TestResults};
+use crate::syntax::{Grammar, Kind};
 
 pub const GO: Language = Language {
     extensions: &["go"],
+    grammar: Some(GRAMMAR),
     test_modules: r"[^/]*_tests?\.go",
     declarations: r"\bfunc\s+((?:Test|Example|Fuzz)\w*)",
     runners: "gotestsum",
@@ -24,6 +26,63 @@ pub const GO: Language = Language {
     dependency_files: "go.mod go.sum",
     dependency_folders: "vendor",
     ..Language::NONE
+};
+
+const GRAMMAR: Grammar = Grammar {
+    load: |_| tree_sitter_go::LANGUAGE.into(),
+    kinds: &[
+        (Kind::Comment, "comment"),
+        (
+            Kind::Text,
+            "interpreted_string_literal raw_string_literal rune_literal",
+        ),
+        (Kind::Number, "int_literal float_literal"),
+        (Kind::Constant, "true false nil"),
+        (
+            Kind::Function,
+            "function_declaration method_declaration func_literal",
+        ),
+        (Kind::Import, "import_declaration package_clause"),
+        (
+            Kind::Type,
+            "type_declaration struct_type array_type slice_type map_type",
+        ),
+        (Kind::Block, "block"),
+        (Kind::Statement, "expression_statement"),
+        (
+            Kind::Declaration,
+            "short_var_declaration var_spec const_spec",
+        ),
+        (
+            Kind::Assignment,
+            "assignment_statement inc_statement dec_statement",
+        ),
+        (Kind::Call, "call_expression"),
+        (Kind::Binary, "binary_expression"),
+        (Kind::If, "if_statement"),
+        (Kind::Case, "expression_case"),
+        (Kind::Loop, "for_statement"),
+        (Kind::Return, "return_statement"),
+        (Kind::Table, "literal_value"),
+        (
+            Kind::Wrapper,
+            "parenthesized_expression statement_list expression_list literal_element for_clause",
+        ),
+    ],
+    test_name: |node| {
+        let name = node.is(Kind::Function).then(|| node.name());
+        name.filter(|name| pattern!("^(Test|Example|Fuzz)").is_match(name))
+    },
+    is_test_mark: |_| false,
+    not: "!",
+    empty_statement: "",
+    wrong_value: |value, returns| match returns {
+        "bool" => Some(format!("!({value})")),
+        "string" => Some(format!("{value} + \"X\"")),
+        _ if pattern!(r"^(u?int|float)\d*$").is_match(returns) => Some(format!("{value} + 1")),
+        _ if pattern!(r"^(\[\]|map\[|error$)").is_match(returns) => Some("nil".into()),
+        _ => None,
+    },
 };
 
 fn name_every_test(command: &str, has_file: &dyn Fn(&Path) -> bool) -> &'static str {

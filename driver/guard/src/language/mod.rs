@@ -6,7 +6,6 @@ pub mod node;
 mod other;
 mod python;
 mod rust;
-mod rust_items;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +18,7 @@ use globset::{Glob, GlobSet};
 use repo::git::Repo;
 
 use crate::results::TestResults;
+use crate::syntax::{Grammar, Source};
 
 /// The commands that `driver new` proposes are joined in this order.
 pub static LANGUAGES: &[Language] = &[
@@ -37,6 +37,7 @@ type HasFile<'a> = &'a dyn Fn(&Path) -> bool;
 pub struct Language {
     /// The endings of its source files.
     pub extensions: &'static [&'static str],
+    pub grammar: Option<Grammar>,
     /// The names of the files in which a runner looks for tests.
     pub test_modules: Pattern,
     /// A part of the path of a helper, a fixture or a snapshot.
@@ -134,6 +135,7 @@ impl Language {
     /// The defaults for the fields that a language does not use.
     const NONE: Self = Self {
         extensions: &[],
+        grammar: None,
         test_modules: "",
         test_support: "",
         runner_settings: "",
@@ -230,13 +232,19 @@ pub(crate) fn manifest(path: &str) -> Option<&'static Manifest> {
     (LANGUAGES.iter().flat_map(|language| &language.manifest)).find(|it| it.name == name)
 }
 
-pub(crate) fn inline_tests(path: &str) -> Option<&'static InlineTests> {
+/// `None` for a file in no language with a grammar.
+pub(crate) fn parse(path: &str, text: &str) -> Option<Source> {
+    Source::parse(Language::of(path)?.grammar.as_ref()?, path, text)
+}
+
+/// `Some` if a file with this path can hold tests beside the product's code.
+pub fn inline_tests(path: &str) -> Option<&'static InlineTests> {
     Language::of(path)?.inline_tests.as_ref()
 }
 
 /// For a manifest, or a source file with tests in it: `base`, with the parts that are about tests as
 /// `donor` has them. `None` if those are the same in both, or if a manifest cannot be parsed.
-pub(crate) fn merge_test_config(path: &str, base: &str, donor: &str) -> Option<String> {
+pub fn merge_test_config(path: &str, base: &str, donor: &str) -> Option<String> {
     if let Some(manifest) = manifest(path) {
         return (manifest.merge)(base, donor);
     }

@@ -9,11 +9,13 @@ use super::{Language, Manifest, Toolchain, is_locked_by, read_file, workspace_ro
 use crate::results::{
     Test, TestOutcome, TestResults, indent, number_before, passed_and_failed, tap,
 };
+use crate::syntax::{Field, Grammar, Kind, Node};
 
 pub const NODE: Language = Language {
     extensions: &[
         "js", "jsx", "cjs", "cjsx", "mjs", "mjsx", "ts", "tsx", "cts", "ctsx", "mts", "mtsx",
     ],
+    grammar: Some(GRAMMAR),
     test_modules: r"(tests?|[^/]*_tests?)\.[cm]?[jt]s|[^/]*\.(test|spec)\.[cm]?[jt]sx?",
     test_support: r"(^|/)(__(tests|snapshots|fixtures)__/|spec/.*\.[cm]?[jt]sx?$)",
     runner_settings: r"(?x) package\.json | \.npmrc | \.mocharc\.\w+ | \.taprc | \.(nyc|c8)rc(\.\w+)?
@@ -46,6 +48,73 @@ pub const NODE: Language = Language {
         .yarn/install-state.gz .pnp.cjs .pnp.loader.mjs",
     ..Language::NONE
 };
+
+const GRAMMAR: Grammar = Grammar {
+    // Only plain TypeScript reads `<T>x` as a cast, and not as an element.
+    load: |path| {
+        if path.ends_with("ts") {
+            tree_sitter_typescript::LANGUAGE_TYPESCRIPT.into()
+        } else {
+            tree_sitter_typescript::LANGUAGE_TSX.into()
+        }
+    },
+    kinds: &[
+        (Kind::Comment, "comment"),
+        (Kind::Text, "string template_string regex"),
+        (Kind::Number, "number"),
+        (Kind::Constant, "true false null undefined"),
+        (
+            Kind::Function,
+            "function_declaration function_expression arrow_function method_definition \
+             generator_function generator_function_declaration",
+        ),
+        (
+            Kind::Class,
+            "class class_declaration abstract_class_declaration",
+        ),
+        (Kind::Mark, "decorator"),
+        (Kind::Import, "import_statement"),
+        (
+            Kind::Type,
+            "type_annotation type_arguments type_parameters type_alias_declaration \
+             interface_declaration ambient_declaration",
+        ),
+        (Kind::Block, "statement_block class_body"),
+        (Kind::Statement, "expression_statement"),
+        (Kind::Declaration, "variable_declarator"),
+        (
+            Kind::Assignment,
+            "assignment_expression augmented_assignment_expression update_expression",
+        ),
+        (Kind::Call, "call_expression new_expression"),
+        (Kind::Binary, "binary_expression"),
+        (Kind::If, "if_statement ternary_expression"),
+        (Kind::Case, "switch_case"),
+        (
+            Kind::Loop,
+            "for_statement for_in_statement while_statement do_statement",
+        ),
+        (Kind::Return, "return_statement"),
+        (Kind::Throw, "throw_statement"),
+        (Kind::Try, "try_statement"),
+        (Kind::Catch, "catch_clause"),
+        (Kind::Table, "array object"),
+        (Kind::Wrapper, "parenthesized_expression"),
+    ],
+    test_name,
+    is_test_mark: |_| false,
+    not: "!",
+    empty_statement: ";",
+    wrong_value: |_, _| Some("undefined".into()),
+};
+
+fn test_name(node: Node<'_>) -> Option<&str> {
+    let callee = node.child(Field::Callee)?.text();
+    let mut arguments = node.child(Field::Arguments)?.parts();
+    let title = arguments.next().filter(|it| it.is(Kind::Text))?;
+    let is_test = pattern!(r"^(x?it|x?test|t\.test)(\.|$)").is_match(callee);
+    (is_test && arguments.next().is_some()).then(|| title.value())
+}
 
 const PACKAGE_KEYS: [&str; 7] = ["jest", "mocha", "ava", "tap", "c8", "nyc", "vitest"];
 

@@ -8,9 +8,11 @@ use base::pattern;
 use super::manifest::merge_toml;
 use super::{Language, Manifest, Toolchain, is_locked_by, read_file, workspace_root};
 use crate::results::{Test, TestOutcome, TestResults, number_before};
+use crate::syntax::{Grammar, Kind};
 
 pub const PYTHON: Language = Language {
     extensions: &["py"],
+    grammar: Some(GRAMMAR),
     test_modules: r"(test_[^/]*|tests?|[^/]*_tests?)\.py",
     test_support: r"\.ambr$",
     runner_settings: r"(?x) conftest\.py | \.?pytest\.(ini|toml) | tox\.ini | noxfile\.py | setup\.cfg
@@ -47,6 +49,53 @@ pub const PYTHON: Language = Language {
         uv.lock poetry.lock",
     dependency_folders: ".venv venv .pixi __pypackages__",
     ..Language::NONE
+};
+
+const GRAMMAR: Grammar = Grammar {
+    load: |_| tree_sitter_python::LANGUAGE.into(),
+    kinds: &[
+        (Kind::Comment, "comment line_continuation"),
+        (Kind::Text, "string"),
+        (Kind::Number, "integer float"),
+        (Kind::Constant, "true false none"),
+        (Kind::Function, "function_definition lambda"),
+        (Kind::Class, "class_definition"),
+        (Kind::Mark, "decorator"),
+        (
+            Kind::Import,
+            "import_statement import_from_statement future_import_statement",
+        ),
+        (Kind::Type, "type"),
+        (Kind::Block, "block"),
+        (Kind::Statement, "expression_statement"),
+        (Kind::Assignment, "assignment augmented_assignment"),
+        (Kind::Call, "call"),
+        (
+            Kind::Binary,
+            "binary_operator boolean_operator comparison_operator",
+        ),
+        (Kind::If, "if_statement elif_clause conditional_expression"),
+        (Kind::Case, "case_clause"),
+        (Kind::Loop, "for_statement while_statement"),
+        (Kind::Return, "return_statement"),
+        (Kind::Throw, "raise_statement"),
+        (Kind::Assert, "assert_statement"),
+        (Kind::Try, "try_statement"),
+        (Kind::Catch, "except_clause"),
+        (Kind::Table, "list tuple set dictionary expression_list"),
+        (
+            Kind::Wrapper,
+            "parenthesized_expression decorated_definition",
+        ),
+    ],
+    test_name: |node| {
+        let name = node.is(Kind::Function).then(|| node.name());
+        name.filter(|name| name.starts_with("test"))
+    },
+    is_test_mark: |_| false,
+    not: "not ",
+    empty_statement: "pass",
+    wrong_value: |_, _| Some("None".into()),
 };
 
 const PYPROJECT_KEYS: [&[&str]; 5] = [

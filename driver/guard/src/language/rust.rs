@@ -5,11 +5,13 @@ use std::path::Path;
 use base::pattern;
 
 use super::manifest::merge_toml;
-use super::{InlineTests, Language, Manifest, Toolchain, read_file, rust_items};
+use super::{InlineTests, Language, Manifest, Toolchain, read_file};
 use crate::results::{DOCTEST, Test, TestOutcome, TestResults, passed_and_failed};
+use crate::syntax::{Grammar, Kind, Node, Source};
 
 pub const RUST: Language = Language {
     extensions: &["rs"],
+    grammar: Some(GRAMMAR),
     test_modules: r"(tests?|[^/]*_tests?|tests/[^/]*)\.rs",
     runner_settings: r"Cargo\.toml|\.cargo/config(\.toml)?|\.config/nextest\.toml",
     manifest: Some(Manifest {
@@ -17,7 +19,7 @@ pub const RUST: Language = Language {
         merge: |base, donor| merge_toml(base, donor, &CARGO_KEYS),
     }),
     inline_tests: Some(InlineTests {
-        split: rust_items::split_off_tests,
+        split: split_off_tests,
         breaker: "\n#[cfg(test)]\ncompile_error!(\"broken on purpose\");\n",
     }),
     needed_to_build: r"(^|/)src/.*\.rs$",
@@ -39,6 +41,85 @@ pub const RUST: Language = Language {
     dependency_files: "Cargo.toml Cargo.lock",
     ..Language::NONE
 };
+
+const GRAMMAR: Grammar = Grammar {
+    load: |_| tree_sitter_rust::LANGUAGE.into(),
+    kinds: &[
+        (Kind::Comment, "line_comment block_comment"),
+        (Kind::Text, "string_literal raw_string_literal char_literal"),
+        (Kind::Number, "integer_literal float_literal"),
+        (Kind::Constant, "boolean_literal"),
+        (Kind::Function, "function_item closure_expression"),
+        (Kind::Class, "mod_item impl_item trait_item"),
+        (Kind::Mark, "attribute_item"),
+        (Kind::Import, "use_declaration extern_crate_declaration"),
+        (
+            Kind::Type,
+            "array_type type_arguments type_item inner_attribute_item",
+        ),
+        (Kind::Block, "block declaration_list"),
+        (Kind::Statement, "expression_statement"),
+        (Kind::Declaration, "let_declaration const_item static_item"),
+        (
+            Kind::Assignment,
+            "assignment_expression compound_assignment_expr",
+        ),
+        (Kind::Call, "call_expression macro_invocation"),
+        (Kind::Binary, "binary_expression"),
+        (Kind::If, "if_expression"),
+        (Kind::Case, "match_arm"),
+        (
+            Kind::Loop,
+            "for_expression while_expression loop_expression",
+        ),
+        (Kind::Return, "return_expression"),
+        (
+            Kind::Table,
+            "array_expression tuple_expression field_initializer_list token_tree",
+        ),
+        (Kind::Wrapper, "parenthesized_expression"),
+    ],
+    test_name: |node| {
+        let is_test = |mark: Node| pattern!(r"^#\[(\w+::)*(rs)?test\b").is_match(mark.text());
+        (node.is(Kind::Function) && node.marks().any(is_test)).then(|| node.name())
+    },
+    is_test_mark: |mark| {
+        pattern!(r"^#\[\s*(cfg\s*\(\s*(all\s*\(\s*)?test\b|(\w+::)*(rs)?test\s*[\](])")
+            .is_match(mark)
+    },
+    not: "!",
+    empty_statement: "",
+    wrong_value: |value, returns| match returns.split('<').next()? {
+        "bool" => Some(format!("!({value})")),
+        "String" => Some("String::from(\"X\")".into()),
+        "&str" | "&'static str" => Some("\"X\"".into()),
+        "Option" => Some("None".into()),
+        "Vec" => Some("Vec::new()".into()),
+        "f32" | "f64" => Some(format!("({value}) + 1.0")),
+        _ if pattern!(r"^[iu](\d+|size)$").is_match(returns) => Some(format!("({value}) ^ 1")),
+        _ => None,
+    },
+};
+
+/// The file's code, and its outermost items that exist only for tests.
+fn split_off_tests(text: &str) -> (String, String) {
+    let source = Source::parse(&GRAMMAR, "", text);
+    let items = source.iter().flat_map(|source| source.root().children());
+    let leads_in = |it: &Node| {
+        it.is(Kind::Mark) || (it.is(Kind::Comment) && !pattern!(r"^/[/*]!").is_match(it.text()))
+    };
+    let mut code = String::new();
+    let mut tests = String::new();
+    let mut at = 0;
+    for item in items.filter(|item| item.is_for_tests()) {
+        let previous = item.before().find(|it| !leads_in(it));
+        let start = previous.map_or(0, |it| it.bytes().end);
+        code += &text[at..start];
+        at = item.bytes().end;
+        tests += &text[start..at];
+    }
+    (code + &text[at..], tests)
+}
 
 const CARGO_KEYS: [&[&str]; 6] = [
     &["test"],
@@ -148,4 +229,42 @@ fn read_nextest(lines: &[&str]) -> TestResults {
         }
     }
     results
+}
+
+#[cfg(test)]
+mod tests {
+    use super::split_off_tests;
+
+    #[test]
+    fn brackets_in_literals_and_comments_end_nothing() {
+        let code = "#![allow(unused)]\nfn f<'a>(x: &'a str) -> [u8; 1] { '}'; '\\''; \"#[cfg(test)] }\\\"\"; [0] }";
+        let tests = "\n/// Doc.\n#[cfg(test)]\nmod tests { /* } /* } */ } */ const A: &str = r#\"\"}\"#; // }\n }";
+        let more = "\n#[cfg(not(test))]\nfn real() {}";
+        assert_eq!(
+            split_off_tests(&format!("{code}{tests}{more}")),
+            (format!("{code}{more}"), tests.to_owned())
+        );
+    }
+
+    #[test]
+    fn every_kind_of_test_item_is_found() {
+        let tests = "\n#[cfg(test)] use a::{b};\n#[cfg(all(test, unix))] mod t;\n#[ignore] #[tokio::test] async fn x() {}";
+        assert_eq!(
+            split_off_tests(&format!("//! The crate.{tests}\n")),
+            ("//! The crate.\n".to_owned(), tests.to_owned())
+        );
+    }
+
+    #[test]
+    fn a_torn_file_loses_nothing() {
+        for text in [
+            "#[cfg(test)] mod t { r#\"",
+            "}}} #[test] fn é() { /* ",
+            "#[test]",
+            "'",
+        ] {
+            let (code, tests) = split_off_tests(text);
+            assert_eq!(code.len() + tests.len(), text.len());
+        }
+    }
 }
