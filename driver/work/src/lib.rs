@@ -8,6 +8,7 @@ pub mod commit;
 pub mod confinement;
 pub mod environment;
 pub mod equipment;
+pub mod hidden;
 pub mod history;
 pub mod image_progress;
 pub mod job_folder;
