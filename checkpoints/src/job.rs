@@ -95,7 +95,7 @@ pub struct Unit {
     pub examine: Option<bool>,
     /// The checks of the examiner's tests that landed with it. Stored as a [`RetroEntry::exam`],
     /// not as a key.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub exam_checks: Vec<String>,
     pub hidden_tests: Option<HiddenTests>,
     pub protect: Vec<String>,

@@ -9,6 +9,7 @@ mod code;
 mod collecting;
 mod doctor;
 mod environment;
+mod examiner;
 mod exec;
 mod exec_browser;
 mod fleet;

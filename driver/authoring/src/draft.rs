@@ -1,6 +1,6 @@
 //! A job that has not been written yet.
 
-use checkpoints::job::{Artifact, Status};
+use checkpoints::job::{Artifact, Status, Unit};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -36,6 +36,17 @@ pub struct NewUnit {
 }
 
 impl JobDraft {
+    /// Sets `examine` on the units that an agent is to do, and that have no check of their own.
+    pub fn examine_unchecked_units(&mut self, examine: bool) {
+        let is_unchecked = |unit: &&mut Value| {
+            let read = Unit::from_value(unit);
+            read.is_ok_and(|it| it.weakly_proven && it.is_agents_task() && !it.status.is_terminal())
+        };
+        for unit in self.units.iter_mut().filter(is_unchecked) {
+            unit["examine"] = examine.into();
+        }
+    }
+
     pub(crate) fn document(&self) -> Value {
         let mut job = json!({"id": self.id, "goal": self.goal});
         if !self.constraints.is_empty() {

@@ -1,7 +1,8 @@
 //! Showing a new job to the user before anything runs.
 
 use base::text;
-use checkpoints::job::{Job, Unit};
+use checkpoints::job::{Job, Unit, Work};
+use checkpoints::settings::Settings;
 
 use crate::names::headline;
 
@@ -53,8 +54,25 @@ pub fn counts(job: &Job) -> String {
     format!("{all} ({})", text::list(parts))
 }
 
-pub fn weakly_proven(job: &Job) -> Option<String> {
-    let weak = |unit: &&Unit| unit.weakly_proven && !unit.status.is_terminal();
+/// What examiners will add to the job's cost.
+pub fn examined(job: &Job, settings: &Settings) -> Option<String> {
+    let open = || job.units.iter().filter(|it| !it.status.is_terminal());
+    let count = open().filter(|it| settings.is_examined(it)).count();
+    let sessions = open().filter(|it| it.work() == Work::Agent).count();
+    (count > 0).then(|| {
+        format!(
+            "an examiner first writes the tests of {} with no check of their own. That costs one more \
+             session each, so at least {} in place of {sessions}; --no-examine leaves it out",
+            text::count(count, "unit"),
+            text::count(sessions + count, "session"),
+        )
+    })
+}
+
+pub fn weakly_proven(job: &Job, settings: &Settings) -> Option<String> {
+    let weak = |unit: &&Unit| {
+        unit.weakly_proven && !unit.status.is_terminal() && !settings.is_examined(unit)
+    };
     let count = Some(job.units.iter().filter(weak).count()).filter(|&count| count > 0)?;
     Some(format!(
         "weakly proven: {} whose check does not show that the work was done. To do better, \

@@ -143,6 +143,8 @@ impl Fleet {
             kept: kept.cloned(),
             ordered: SessionChoices {
                 id: session.id.clone(),
+                step: session.step,
+                exam: session.exam,
                 model: session.model.clone(),
                 prompt: spec.prompt.clone(),
             },

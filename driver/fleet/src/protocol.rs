@@ -4,7 +4,7 @@
 use base::cancel::Cancelled;
 use base::exit::Refusal;
 use checkpoints::job::Unit;
-use checkpoints::journal::{CheckRun, KeptWork, Purpose, Session};
+use checkpoints::journal::{CheckRun, KeptWork, Purpose, Session, Step};
 use checkpoints::name::safe_name;
 use job::checks::Check;
 use repo::git::Oid;
@@ -109,6 +109,10 @@ pub struct SessionRequest {
 #[derive(Serialize, Deserialize)]
 pub struct SessionChoices {
     pub id: String,
+    #[serde(default)]
+    pub step: Step,
+    #[serde(default)]
+    pub exam: Option<Oid>,
     pub model: Option<String>,
     pub prompt: String,
 }

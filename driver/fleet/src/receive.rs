@@ -243,13 +243,7 @@ pub fn keep(cx: &WorkContext, session: &mut Session, memory: Option<Oid>) -> Res
     screen::from_worker(cx, session)?;
     let repo = &cx.project.repo;
     if let Some(work) = &session.work {
-        let head = Some(work.head).filter(|head| *head != work.base);
-        let refs = cx
-            .project
-            .work_refs(&session.unit)
-            .into_iter()
-            .zip([head, work.notes]);
-        repo.set_refs(refs.filter(|(_, target)| target.is_some()))?;
+        cx.project.keep_work(session, work)?;
     }
     let changes = job_files::unpack(repo, memory)?;
     for change in &changes {

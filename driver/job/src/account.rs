@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use base::text;
 use checkpoints::JobFile;
 use checkpoints::job::Status;
-use checkpoints::journal::{AgentReport, Failure, Journal, Outcome, Session, Stage};
+use checkpoints::journal::{AgentReport, Failure, Journal, Outcome, Session, Stage, Step};
 use checkpoints::ledger::Line;
 use checkpoints::usage::Usage;
 use scheduler::{Resource, Spend};
@@ -17,7 +17,7 @@ use serde_json::json;
 const LINE_VERSION: u32 = 1;
 /// The event of a line that says what became of work that its session's line has as `unproven`.
 const VERDICT: &str = "verdict";
-const VERDICT_KEYS: [&str; 4] = ["status", "outcome", "failure", "landing"];
+const VERDICT_KEYS: [&str; 5] = ["status", "outcome", "next_step", "failure", "landing"];
 const NO_MODEL: &str = "none";
 const UNKNOWN_MODEL: &str = "unknown";
 /// The ledger is often committed, so it gets only the start of a failure's output.
@@ -35,21 +35,39 @@ pub fn status_after(session: &Session) -> Status {
 }
 
 pub fn to_line(session: &Session) -> Line {
-    let Session { usage, said, .. } = session;
+    let Session { usage, step, .. } = session;
+    // Sessions can read the ledger, and an examiner's words and output may hold hidden tests.
+    let verdict_alone = AgentReport {
+        verdict: session.said.verdict,
+        ..AgentReport::default()
+    };
+    let (said, output_bytes) = if step.is_examiners() {
+        (&verdict_alone, 0)
+    } else {
+        (&session.said, OUTPUT_BYTES)
+    };
     let unnamed = session.agent.as_ref().map_or(NO_MODEL, |_| UNKNOWN_MODEL);
     let model = session.model.as_deref().unwrap_or(unnamed);
     let failure = session.failure.as_ref().map(|failure| Failure {
-        output: text::clip(&failure.output, OUTPUT_BYTES).into(),
+        output: match output_bytes {
+            0 => String::new(),
+            bytes => text::clip(&failure.output, bytes).into(),
+        },
         ..failure.clone()
     });
     // A fresh clone that goes on from here needs all that the session asked for.
-    let is_open =
-        said.is_unneeded || matches!(session.outcome, Outcome::Unproven | Outcome::SentBack);
+    let is_open = said.is_unneeded
+        || said.is_dispute
+        || said.verdict.is_some()
+        || matches!(session.outcome, Outcome::Unproven | Outcome::SentBack);
     let line = Line::accounting(&session.unit, session.role, status_after(session), true)
         .with("driver", LINE_VERSION)
         .with("session", session.id.as_str())
         .with("attempt", session.attempt)
         .with("outcome", session.outcome.as_str())
+        .with("step", json!(Some(step).filter(|it| **it != Step::Work)))
+        .with("next_step", json!(session.next_step))
+        .with("exam", json!(session.exam))
         .with("agent", session.agent.as_deref())
         .with("worker", session.worker.as_deref())
         .with("model", model)
@@ -70,7 +88,10 @@ pub fn to_line(session: &Session) -> Line {
         line.with("proof", json!(session.evidence))
             .with("landing", json!(session.landing))
     } else {
+        let is_suspect = session.outcome == Outcome::Suspect;
+        let evidence = session.evidence.as_ref().filter(|_| is_suspect);
         line.with("work", json!(session.work))
+            .with("proof", json!(evidence))
     }
 }
 
@@ -121,6 +142,7 @@ pub fn from_line(line: &Line) -> Session {
         _ if status == Some(Status::Done) => Outcome::Landed,
         _ => Outcome::Interrupted,
     };
+    let step: Step = field(line, "step").filter(|_| is_ours).unwrap_or_default();
     let tokens = line.tokens().unwrap_or(0);
     let output_tokens = count("output_tokens");
     let cache_write_tokens = count("cache_write_tokens");
@@ -135,6 +157,9 @@ pub fn from_line(line: &Line) -> Session {
             .unwrap_or_default(),
         unit: line.unit().unwrap_or_default().to_owned(),
         role: field(line, "role").unwrap_or_default(),
+        step,
+        next_step: field(line, "next_step"),
+        exam: field(line, "exam"),
         attempt: field(line, "attempt").unwrap_or(1),
         agent: words("agent").or_else(|| (!is_ours).then(|| "other".into())),
         worker: words("worker"),
@@ -163,7 +188,7 @@ pub fn from_line(line: &Line) -> Session {
         },
         work: field(line, "work"),
         failure: field(line, "failure"),
-        costs_attempt: outcome == Outcome::Failed,
+        costs_attempt: outcome == Outcome::Failed && !step.is_examiners(),
         exhausted: outcome == Outcome::Failed && status == Some(Status::Blocked),
         landing: field(line, "landing"),
         evidence: field(line, "proof"),
@@ -222,7 +247,7 @@ pub fn spend(session: &Session) -> Spend {
     let usage = &session.usage;
     let was_turned_away = session.outcome.is_providers_fault() && usage.all_tokens() == 0;
     let mut spend = Spend::default();
-    spend[Resource::Entries] = 1;
+    spend[Resource::Entries] = u64::from(session.step != Step::Reproof);
     spend[Resource::Sessions] = u64::from(session.agent.is_some() && !was_turned_away);
     spend[Resource::Tokens] = usage.tokens();
     spend[Resource::AllTokens] = usage.all_tokens();
@@ -241,7 +266,7 @@ pub struct Tally {
     pub spend: Spend,
     /// Sessions whose cost nobody reported.
     pub unpriced: u64,
-    /// Sessions that landed or failed.
+    /// Attempts that landed or failed.
     pub attempts: u32,
 }
 
@@ -249,7 +274,7 @@ impl Tally {
     pub fn add(&mut self, session: &Session) {
         self.spend = self.spend + spend(session);
         self.unpriced += u64::from(session.agent.is_some() && session.usage.cost_usd.is_none());
-        let is_closed = session.stage >= Stage::Closed;
+        let is_closed = session.stage >= Stage::Closed && !session.step.is_examiners();
         self.attempts +=
             u32::from(is_closed && matches!(session.outcome, Outcome::Landed | Outcome::Failed));
     }

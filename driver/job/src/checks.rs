@@ -65,15 +65,29 @@ pub fn of_unit(unit: &Unit, settings: &Settings) -> Vec<Check> {
     let probes = shell
         .into_iter()
         .chain(unit.verify_browser.clone().map(Probe::Browser));
-    probes
-        .map(|probe| Check {
-            probe,
-            sandbox: settings.sandbox_for(unit).cloned(),
-            report: unit.tests_report.clone().or(settings.tests_report.clone()),
-            workdir: settings.workdir_for(Some(unit)),
-            exclusive: exclusive_of(unit, settings).to_vec(),
-        })
-        .collect()
+    let of_exam = unit.exam_checks.iter().cloned().map(Probe::Shell);
+    let mut all = Vec::new();
+    for check in of_exam.chain(probes).map(|it| of_probe(it, unit, settings)) {
+        if !all.contains(&check) {
+            all.push(check);
+        }
+    }
+    all
+}
+
+/// A command that runs where the unit's own checks do.
+pub fn of_command(command: &str, unit: &Unit, settings: &Settings) -> Check {
+    of_probe(Probe::Shell(command.to_owned()), unit, settings)
+}
+
+fn of_probe(probe: Probe, unit: &Unit, settings: &Settings) -> Check {
+    Check {
+        probe,
+        sandbox: settings.sandbox_for(unit).cloned(),
+        report: unit.tests_report.clone().or(settings.tests_report.clone()),
+        workdir: settings.workdir_for(Some(unit)),
+        exclusive: exclusive_of(unit, settings).to_vec(),
+    }
 }
 
 /// The names of what the unit's sessions and checks must have to themselves.

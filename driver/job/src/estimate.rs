@@ -3,7 +3,7 @@
 use base::{clock, text};
 use checkpoints::graph::Graph;
 use checkpoints::job::{Unit, Work};
-use checkpoints::journal::{Outcome, Session, Stage};
+use checkpoints::journal::{Outcome, Session, Stage, Step};
 
 /// How long a command and an agent are taken to need, until a session has shown better.
 const FIRST_GUESS_MS: [u64; 2] = [5_000, 120_000];
@@ -43,11 +43,13 @@ impl Experience {
         let until_landed = (session.landing.as_ref())
             .and_then(|landing| landing.at_ms.checked_sub(session.started_ms))
             .filter(|ms| has_landed && *ms < longest);
-        let record = &mut self.0[usize::from(session.agent.is_some())];
-        record.sessions += 1;
+        // A reproof only lands what an agent's session did.
+        let is_session = session.step != Step::Reproof;
+        let record = &mut self.0[usize::from(session.agent.is_some() || !is_session)];
+        record.sessions += u64::from(is_session);
         record.landed += u64::from(has_landed);
         record.ms = (record.ms).saturating_add(until_landed.unwrap_or(session.duration_ms));
-        record.priced += u64::from(session.usage.cost_usd.is_some());
+        record.priced += u64::from(is_session && session.usage.cost_usd.is_some());
         record.usd += session.usage.cost_usd.unwrap_or(0.0);
     }
 

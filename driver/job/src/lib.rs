@@ -15,6 +15,7 @@ pub mod remarks;
 pub mod rewritten;
 pub mod secrets;
 pub mod staleness;
+pub mod steps;
 pub mod workdir;
 
 use std::collections::BTreeSet;
@@ -24,7 +25,8 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use base::exit::Refusal;
 use base::text;
-use checkpoints::job::{Job, Unit, Work};
+use checkpoints::job::{Job, Role, Unit, Work};
+use checkpoints::journal::{KeptWork, Session};
 use checkpoints::name::safe_name;
 use checkpoints::problem::{closest, quoted};
 use checkpoints::settings::{self, Agent, Settings, SettingsFile};
@@ -195,7 +197,13 @@ impl Project {
 
     /// `None` for a unit that needs no model.
     pub fn agent_for(&self, unit: &Unit) -> Option<Agent> {
-        let chosen = self.settings.agent_for(unit.role).cloned();
+        // An examiner or a second reader with no agent of its own has that of the unit.
+        let of_unit = || {
+            let agent = self.settings.agent_for(Role::Implementer)?;
+            let own_role = self.job.unit(&unit.id).map(|it| it.role);
+            (unit.role == Role::Examiner || own_role == Some(Role::Implementer)).then_some(agent)
+        };
+        let chosen = self.settings.agent_for(unit.role).or_else(of_unit).cloned();
         (unit.work() == Work::Agent).then(|| chosen.unwrap_or_default())
     }
 
@@ -227,9 +235,30 @@ impl Project {
         prefix.unwrap_or_else(|| refs::by_id(&self.job.id)) + name
     }
 
-    /// The refs that keep a unit's work, and its change to the job's untracked files.
-    pub fn work_refs(&self, unit: &str) -> [String; 2] {
-        ["work", "notes"].map(|kind| self.reference(&format!("{kind}/{}", safe_name(unit))))
+    fn unit_ref(&self, kind: &str, unit: &str) -> String {
+        self.reference(&format!("{kind}/{}", safe_name(unit)))
+    }
+
+    /// All the refs that keep something of a unit until it lands.
+    pub fn work_refs(&self, unit: &str) -> [String; 4] {
+        refs::UNIT_KINDS.map(|kind| self.unit_ref(kind, unit))
+    }
+
+    pub fn exam_ref(&self, unit: &str) -> String {
+        self.unit_ref("exam", unit)
+    }
+
+    /// Points the unit's refs at a session's `work`.
+    pub fn keep_work(&self, session: &Session, work: &KeptWork) -> Result<()> {
+        let head = (work.head != work.base).then_some(work.head);
+        let targets = if session.step.is_attempt() {
+            vec![("work", head), ("notes", work.notes)]
+        } else {
+            vec![("draft", head)]
+        };
+        let targets = targets.into_iter().filter(|(_, target)| target.is_some());
+        let refs = targets.map(|(kind, target)| (self.unit_ref(kind, &session.unit), target));
+        self.repo.set_refs(refs)
     }
 }
 

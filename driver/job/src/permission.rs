@@ -8,6 +8,8 @@ use checkpoints::job::Unit;
 use checkpoints::journal::{Journal, Outcome, Session, Stage};
 use checkpoints::settings::Settings;
 
+use crate::steps::UnitHistory;
+
 const GRANTED: &str = "may_change_tests";
 
 /// By unit, the session whose work is to be checked again.
@@ -22,9 +24,11 @@ pub fn may_change_tests(
     settings: &Settings,
     journal: Option<&Journal>,
 ) -> Result<bool> {
-    if unit.may_change_tests.unwrap_or(settings.may_change_tests) {
-        return Ok(true);
-    }
+    Ok(unit.may_change_tests.unwrap_or(settings.may_change_tests) || is_granted(unit, journal)?)
+}
+
+/// Whether a person has allowed it by a command. Only that covers an examiner's tests.
+pub fn is_granted(unit: &Unit, journal: Option<&Journal>) -> Result<bool> {
     let grants = journal.map(grants).transpose()?;
     Ok(grants.is_some_and(|grants| grants.contains_key(&unit.id)))
 }
@@ -32,10 +36,13 @@ pub fn may_change_tests(
 pub fn grant(journal: &Journal, unit: &str) -> Result<()> {
     let has_kept_work = |it: &Session| {
         it.stage >= Stage::Closed
-            && matches!(it.outcome, Outcome::Failed | Outcome::Asked)
+            && matches!(
+                it.outcome,
+                Outcome::Failed | Outcome::Asked | Outcome::Disputed
+            )
             && it.work.as_ref().is_some_and(|work| work.head != work.base)
     };
-    let latest = journal.sessions_of(unit)?.pop().filter(has_kept_work);
+    let latest = last_attempt(journal, unit)?.filter(has_kept_work);
     let mut grants = grants(journal)?;
     grants.insert(unit.to_owned(), latest.map(|session| session.id));
     Ok(journal.set_fact(GRANTED, Some(&grants))?)
@@ -45,10 +52,14 @@ pub fn revoke_all(journal: &Journal) -> Result<()> {
     Ok(journal.set_fact::<Grants>(GRANTED, None)?)
 }
 
-/// The unit's latest session, if its work is to be checked again before another is paid for.
+/// The unit's latest attempt, if its work is to be checked again before another is paid for.
 pub fn to_prove_again(journal: &Journal, unit: &str) -> Result<Option<Session>> {
     let Some(id) = grants(journal)?.remove(unit).flatten() else {
         return Ok(None);
     };
-    Ok(journal.sessions_of(unit)?.pop().filter(|it| it.id == id))
+    Ok(last_attempt(journal, unit)?.filter(|it| it.id == id))
+}
+
+fn last_attempt(journal: &Journal, unit: &str) -> Result<Option<Session>> {
+    Ok(UnitHistory::read(journal, unit)?.last_attempt().cloned())
 }

@@ -14,6 +14,9 @@ use super::{Paths, Project, account, entries};
 
 /// The job's ref on which work lands while the user's checkout is in the way.
 pub const HELD: &str = "landed";
+/// The folders of a unit's refs: its work, its change to the job's untracked files, its examiner's
+/// tests, and what its latest examiner or second reader left.
+pub const UNIT_KINDS: [&str; 4] = ["work", "notes", "exam", "draft"];
 /// In the job's state folder.
 const RECORD_FILE: &str = "refs-v1.json";
 

@@ -94,6 +94,20 @@ impl CheckRunner for CandidateCheck<'_> {
     }
 }
 
+/// Lends the rules that say which of the unit's files are tests.
+pub(crate) fn with_test_rules<T>(
+    cx: &WorkContext,
+    unit: &checkpoints::job::Unit,
+    ask: impl FnOnce(TestRules) -> T,
+) -> T {
+    let settings = &cx.project.settings;
+    ask(TestRules {
+        tests: settings.tests.as_deref(),
+        workdirs: &[Some(unit), None].map(|of| settings.workdir_for(of)),
+        ..TestRules::default()
+    })
+}
+
 pub fn changes_of<'a>(cx: &'a WorkContext, candidate: &Candidate) -> Result<TestChanges<'a>> {
     let settings = &cx.project.settings;
     let unit = &candidate.unit;

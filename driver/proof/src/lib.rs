@@ -3,8 +3,10 @@
 
 mod candidate;
 mod confirm;
+pub mod exam;
 pub mod guarded;
 mod no_work;
 pub mod prove;
+pub mod standing;
 pub mod try_checks;
 pub mod turns;

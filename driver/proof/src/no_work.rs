@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use base::cancel::Cancel;
-use checkpoints::job::{Role, Work};
 use checkpoints::journal::{Failure, FailureKind, Purpose};
 use guard::collision;
 use job::checks::Check;
@@ -33,10 +32,7 @@ pub async fn applies(
 ) -> Result<bool> {
     let unit = &candidate.unit;
     // Commands, plans, reviews and irreversible effects need not show in the files.
-    let owes_a_change = unit.role == Role::Implementer
-        && unit.work() == Work::Agent
-        && unit.irreversible.is_none()
-        && !unit.is_repair;
+    let owes_a_change = unit.is_agents_task() && unit.irreversible.is_none() && !unit.is_repair;
     // Without a clock-in the session's start is unknown, so any commit on the branch may be its
     // work.
     let session = &candidate.session;

@@ -4,6 +4,7 @@ use anyhow::{Context as _, Result, bail};
 use base::cancel::Cancel;
 use base::checkout::Checkout;
 use base::text;
+use checkpoints::job::Unit;
 use checkpoints::journal::{Evidence, Failure, FailureKind, Purpose, Session};
 use job::Project;
 use job::checks::Check;
@@ -11,26 +12,34 @@ use repo::git::Oid;
 use repo::workspace::job_files;
 use work::check::{self, CheckTarget};
 use work::collect::ignored::is_ignored;
+use work::exam::Exam;
 use work::kept::{commits_of, notes_of};
 use work::{WorkContext, base_commit, blocking};
 
 pub use super::candidate::{Candidate, Proof};
+use super::exam::hold::{self, HeldTo};
 use super::guarded::{self, CandidateCheck};
 use super::no_work;
 
 /// The commit that would land. It fails if the work conflicts with `onto`.
-pub fn build(cx: &WorkContext, session: &Session, onto: Oid) -> Proof<Oid> {
-    let kept = session.work.as_ref().context("the session kept no work")?;
+pub fn build(cx: &WorkContext, unit: &Unit, session: &Session, onto: Oid) -> Proof<Oid> {
+    let work = commits_of(session.work.as_ref().context("the session kept no work")?);
     let Project { repo, job, .. } = &*cx.project;
-    let built = repo.candidate(commits_of(kept), onto, &job.id, &session.unit)?;
-    Ok(built.map_err(|conflicts| {
-        let paths = text::list(conflicts.iter().map(|path| path.display()));
-        Failure {
+    let merged = match HeldTo::new(cx, unit, session.exam, onto)? {
+        Ok(Some(exam)) => exam.merge(work)?,
+        Ok(None) => repo.merge(work, onto)?,
+        Err(failure) => return Ok(Err(failure)),
+    };
+    if !merged.conflicts.is_empty() {
+        let paths = text::list(merged.conflicts.iter().map(|path| path.display()));
+        return Ok(Err(Failure {
             kind: FailureKind::Conflict,
             summary: format!("its work conflicts with the branch in {paths}"),
             output: String::new(),
-        }
-    }))
+        }));
+    }
+    let commit = repo.candidate(work, (onto, merged.tree), &job.id, &unit.id)?;
+    Ok(Ok(commit))
 }
 
 /// A candidate whose own checks have passed.
@@ -41,8 +50,34 @@ pub struct Verified {
     pub red_gate: Option<Failure>,
 }
 
-/// Runs the unit's checks on the candidate, and has the test guard judge each.
+/// Runs the unit's `checks` on the candidate, and its exam if it has one.
 pub async fn verify(
+    cx: &WorkContext,
+    candidate: &Candidate,
+    checks: &[Check],
+    cancel: &Cancel,
+) -> Proof<Verified> {
+    let exam = match blocking(|| candidate.exam(cx))? {
+        Ok(Some(exam)) => exam,
+        Ok(None) => return verify_guarded(cx, candidate, checks, cancel).await,
+        Err(failure) => return Ok(Err(failure)),
+    };
+    let seen = blocking(|| exam.as_seen(candidate))?;
+    let checks = exam.with_visible_check(checks);
+    let mut verified = match verify_guarded(cx, &seen, &checks, cancel).await? {
+        Ok(verified) => verified,
+        Err(failure) => return blocking(|| exam.explain(candidate, failure)).map(Err),
+    };
+    blocking(|| exam.note_changes(&mut verified.evidence))?;
+    let flaky = exam.verify_hidden(candidate, &checks, cancel).await?;
+    Ok(flaky.map(|flaky| Verified {
+        evidence: verified.evidence.and(Evidence::of_flaky(flaky)),
+        ..verified
+    }))
+}
+
+/// Runs the checks on the candidate, and has the test guard judge each.
+async fn verify_guarded(
     cx: &WorkContext,
     candidate: &Candidate,
     checks: &[Check],
@@ -91,11 +126,43 @@ pub async fn gate(
     gate: &Check,
     cancel: &Cancel,
 ) -> Proof<Evidence> {
-    let checked = run_check(cx, candidate, gate, Purpose::Gate, cancel).await?;
-    Ok(checked.map(|checked| Evidence::of_flaky(checked.run.flaky)))
+    let failure = match run_check(cx, candidate, gate, Purpose::Gate, cancel).await? {
+        Ok(checked) => return Ok(Ok(Evidence::of_flaky(checked.run.flaky))),
+        Err(failure) => failure,
+    };
+    let seen = blocking(|| candidate.without_hidden_tests(cx))?;
+    if seen.commit == candidate.commit {
+        return Ok(Err(failure));
+    }
+    // The output may hold hidden tests, so the retry gets that of a run without them.
+    let without = run_check(cx, &seen, gate, Purpose::Gate, cancel).await?;
+    Ok(Err(without
+        .err()
+        .unwrap_or_else(|| hold::blame_hidden_tests("the gate"))))
 }
 
 impl Candidate {
+    fn exam<'a>(&'a self, cx: &'a WorkContext) -> Proof<Option<HeldTo<'a>>> {
+        HeldTo::new(cx, &self.unit, self.session.exam, self.onto)
+    }
+
+    /// The candidate without any hidden tests, for a run whose output its implementer may read.
+    pub fn without_hidden_tests(&self, cx: &WorkContext) -> Result<Self> {
+        let repo = &cx.project.repo;
+        let Some(exam) = Exam::read(repo, self.session.exam)? else {
+            return Ok(self.clone());
+        };
+        let tree = repo.restore(self.commit, &exam.hidden_paths(), self.onto)?;
+        let mut commit = self.commit;
+        if tree != repo.objects.tree(commit)? {
+            commit = repo.commit(tree, [self.onto], "The work, without the hidden tests")?;
+        }
+        Ok(Self {
+            commit,
+            ..self.clone()
+        })
+    }
+
     pub(crate) fn target(&self, cx: &WorkContext, purpose: Purpose) -> Result<CheckTarget> {
         let mut target = CheckTarget::of(cx, self.commit, purpose)?;
         let notes = notes_of(&cx.project.repo, self.session.work.as_ref())?;

@@ -50,7 +50,9 @@ pub async fn try_checks(scope: &SessionScope, cancel: &Cancel) -> Proof {
             Err(failure) => return Ok(Err(failure)),
         };
         resumed.map_err(needs_person)?;
-        commit = match blocking(|| prove::build(&cx, &session, tip))? {
+        // The tip has the visible tests, and the hidden ones are not to be tried.
+        session.exam = None;
+        commit = match blocking(|| prove::build(&cx, &scope.unit, &session, tip))? {
             Ok(commit) => commit,
             Err(failure) => return Ok(Err(failure)),
         };

@@ -153,9 +153,10 @@ async fn check(
     };
     let checks = checks::of_unit(unit, &project.settings);
     let result = prove::verify(cx, &candidate, &checks, cancel).await?;
-    Ok(result
-        .map(|verified| session.evidence = Some(verified.evidence))
-        .err())
+    Ok(result.map_or_else(Some, |verified| {
+        let evidence = session.evidence.insert(verified.evidence);
+        proof::standing::lack_of_proof(unit, evidence, &project.settings)
+    }))
 }
 
 /// Nothing tells which of the commits are this unit's, so it gets what any finished unit may do.

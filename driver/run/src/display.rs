@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use base::{clock, terminal, text};
-use checkpoints::journal::Outcome;
+use checkpoints::journal::{Outcome, Step};
 use checkpoints::settings::Agent;
 use console::{Color, style};
 use indicatif::{MultiProgress, ProgressBar, ProgressState, ProgressStyle};
@@ -30,6 +30,7 @@ pub enum Notice<'a> {
     },
     SessionStarted {
         unit: &'a str,
+        step: Step,
         attempt: u32,
         agent: Option<&'a str>,
         model: Option<&'a str>,
@@ -50,6 +51,13 @@ pub enum Notice<'a> {
         commit: Oid,
         changed: bool,
         weak: bool,
+        suspect: bool,
+    },
+    /// A session has passed its unit on to another step.
+    HandedOn {
+        unit: &'a str,
+        outcome: Outcome,
+        message: &'a str,
     },
     Failed {
         unit: &'a str,
@@ -100,12 +108,18 @@ impl Notice<'_> {
             }
             Self::SessionStarted {
                 unit,
+                step,
                 attempt,
                 agent,
                 model,
                 resumed,
             } => {
-                let attempt = (attempt > 1).then(|| format!("attempt {attempt}"));
+                let attempt = match step {
+                    Step::Exam => Some("examiner".into()),
+                    Step::Ruling => Some("second examiner".into()),
+                    Step::Reading => Some("second reader".into()),
+                    _ => (attempt > 1).then(|| format!("attempt {attempt}")),
+                };
                 let agent = agent.filter(|name| *name != Agent::Command(String::new()).name());
                 let details: Vec<_> = [attempt.as_deref(), agent, model]
                     .into_iter()
@@ -138,9 +152,14 @@ impl Notice<'_> {
                 commit,
                 changed,
                 weak,
+                suspect,
             } => {
                 let colour = if weak { Yellow } else { Green };
-                let caveat = if weak { " (weak)" } else { "" };
+                let caveat = match (suspect, weak) {
+                    (true, _) => " (suspect)",
+                    (_, true) => " (weak)",
+                    _ => "",
+                };
                 let commit = short(commit);
                 if changed {
                     ("landed", colour, format!("{unit} as {commit}{caveat}"))
@@ -164,6 +183,15 @@ impl Notice<'_> {
                     line += &format!("\n{:9}| {}", "", text::clip(printed, 200));
                 }
                 ("failed", Red, line)
+            }
+            Self::HandedOn {
+                unit,
+                outcome,
+                message,
+            } => {
+                let is_doubt = matches!(outcome, Outcome::Suspect | Outcome::Disputed);
+                let colour = if is_doubt { Yellow } else { Cyan };
+                (outcome.as_str(), colour, format!("{unit}: {message}"))
             }
             Self::Asked { unit, question } => {
                 ("question", Yellow, format!("from {unit}: {question}"))

@@ -14,6 +14,7 @@ use checkpoints::job::{HistoryEntry, Job, Question, RepoState, RetroEntry, Statu
 use checkpoints::journal::{Durability, Journal, Outcome, Session, Stage, UserCommand};
 use checkpoints::{Editor, Error, ledger};
 use job::{Paths, Project, account, permission, remarks};
+use work::exam::Exam;
 use work::roles::change::JobChange;
 use work::roles::lessons;
 
@@ -159,7 +160,21 @@ impl JobStore {
         {
             self.write_change(&session.id)?;
         }
+        if session.outcome == Outcome::Landed {
+            self.note_exam_checks(session)?;
+        }
         self.note(Edit::Closed(Box::new(session.clone())));
+        Ok(())
+    }
+
+    /// The job file names the checks of the tests that landed, for the recheck and for an audit.
+    fn note_exam_checks(&mut self, landed: &Session) -> Result<()> {
+        let exam = Exam::read(&self.project.repo, landed.exam)?;
+        let checks = exam.map(|it| it.commands()).unwrap_or_default();
+        let mut known = self.latest.retro.iter().filter_map(RetroEntry::exam_checks);
+        if !checks.is_empty() || known.any(|(unit, _)| unit == landed.unit) {
+            self.note(Edit::Retro(RetroEntry::exam(&landed.unit, &checks)));
+        }
         Ok(())
     }
 
@@ -448,7 +463,9 @@ fn add_to_history(session: &Session, job: &Job, editor: &mut Editor) {
     let (outcome, notes) = match session.outcome {
         Outcome::Landed => ("done", said.summary.as_ref().or(said.notes.as_ref())),
         Outcome::Asked => ("blocked", said.question.as_ref()),
-        Outcome::Failed => ("failed", session.failure.as_ref().map(|it| &it.summary)),
+        Outcome::Failed if !session.step.is_examiners() => {
+            ("failed", session.failure.as_ref().map(|it| &it.summary))
+        }
         _ => return,
     };
     editor.push_history(&HistoryEntry {

@@ -4,21 +4,23 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
+use base::checkout::Checkout;
 use base::clock;
 use checkpoints::graph::Graph;
 use checkpoints::job::{Job, Role, Status, Unit};
-use checkpoints::journal::{Session, Stage};
+use checkpoints::journal::{Session, Stage, Step};
 use checkpoints::settings::{Agent, Settings};
 use job::Project;
 use job::checks::{Verifies, exclusive_of};
 use job::estimate::Experience;
 use job::protect::Protection;
+use job::steps::unit_for;
 use scheduler::{Config, ProviderId, Scheduler, Start, UnitId, UnitKind, UnitState};
 use work::roles::change;
 
 use super::readiness::{Questions, job_limits, unit_limits, with_dependencies};
 use super::start::Ready;
-use super::{Options, records};
+use super::{Options, preflight, records};
 
 /// The journal's fact that says until when each agent's calls are billed as extra usage.
 pub const OVERAGE: &str = "overage";
@@ -31,6 +33,10 @@ pub struct Plan {
     pub protection: Arc<Protection>,
     /// With `--only`, the units of this run.
     chosen: Option<HashSet<String>>,
+    /// Examiners and second readers need workspaces of their own, which a run in place lacks.
+    has_workspaces: bool,
+    /// Whether each agent that has been looked for is on this machine.
+    installed: HashMap<Agent, bool>,
 }
 
 impl Plan {
@@ -43,7 +49,8 @@ impl Plan {
         closed.retain(|session| session.stage >= Stage::Closed);
         let mut plan = Self {
             units: Vec::new(),
-
+            has_workspaces: ready.cx.checkout == Checkout::Pooled,
+            installed: HashMap::new(),
             index: HashMap::new(),
             providers: Vec::new(),
             experience: Experience::of(&closed),
@@ -111,7 +118,23 @@ impl Plan {
         self.protection = Arc::new(Protection::new(project, &self.all()));
         let verifies = Verifies::of(self.all(), &project.settings);
         let describe = |unit: &Unit| {
-            let agent = project.agent_for(unit);
+            let agent_for = |step| project.agent_for(&unit_for(unit, step, &project.settings));
+            let is_judged = self.has_workspaces && unit.is_agents_task();
+            let is_examined = is_judged && project.settings.is_examined(unit);
+            let examiner = is_examined.then(|| agent_for(Step::Exam)).flatten();
+            // No job is refused for want of a second reader: its suspect work lands flagged.
+            let reader = is_judged.then(|| agent_for(Step::Reading)).flatten();
+            let reader = reader.filter(|agent| {
+                let is_elsewhere =
+                    project.settings.has_fleet() || project.settings.sandbox_for(unit).is_some();
+                let is_here = || preflight::missing_agent(project, agent).is_none();
+                is_elsewhere || *self.installed.entry(agent.clone()).or_insert_with(is_here)
+            });
+            let mut provider = |agent: Agent| {
+                let known = self.providers.iter().position(|known| *known == agent);
+                self.providers.extend(known.is_none().then_some(agent));
+                ProviderId(known.unwrap_or(self.providers.len() - 1))
+            };
             let mut state = questions.state_of(unit, &project.job);
             if let Some(chosen) = &self.chosen
                 && !chosen.contains(&unit.id)
@@ -124,11 +147,9 @@ impl Plan {
             let described = scheduler::Unit {
                 depends_on: needs.filter_map(|id| self.index.get(id).copied()).collect(),
                 estimate: self.experience.unit_ms(unit),
-                provider: agent.map(|agent| {
-                    let known = self.providers.iter().position(|known| *known == agent);
-                    self.providers.extend(known.is_none().then_some(agent));
-                    ProviderId(known.unwrap_or(self.providers.len() - 1))
-                }),
+                provider: project.agent_for(unit).map(&mut provider),
+                examiner: examiner.map(&mut provider),
+                reader: reader.map(&mut provider),
                 touches: unit.touches.clone().unwrap_or_default(),
                 exclusive: exclusive_of(unit, &project.settings).to_vec(),
                 order: self.units.len() + id.0,
@@ -157,6 +178,17 @@ impl Plan {
                 unit.title.clone_from(&edited.title);
                 unit.brief.clone_from(&edited.brief);
             }
+        }
+    }
+
+    pub fn has_examiner(&self, id: UnitId, settings: &Settings) -> bool {
+        self.has_workspaces && settings.is_examined(&self.units[id.0])
+    }
+
+    /// The checks of the examiner's tests that have landed with the unit must hold from now on.
+    pub fn set_exam_checks(&mut self, id: UnitId, checks: Vec<String>) {
+        if self.units[id.0].exam_checks != checks {
+            Arc::make_mut(&mut self.units[id.0]).exam_checks = checks;
         }
     }
 

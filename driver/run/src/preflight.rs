@@ -8,12 +8,14 @@ use anyhow::Result;
 use base::exit::{Code, Refusal};
 use base::{files, text};
 use checkpoints::job::{Sandbox, Status, Unit, Work};
+use checkpoints::journal::Step;
 use checkpoints::problem::quoted;
-use checkpoints::settings::Agent;
+use checkpoints::settings::{Agent, Settings};
 use executors::agent;
 use executors::code::SnippetLanguage;
 use executors::outcome::Fault;
 use executors::process::find_program;
+use job::steps::unit_for;
 use job::{Project, checks};
 use work::equipment;
 
@@ -21,6 +23,10 @@ use super::Options;
 
 fn refusal(code: Code, about: &str, fault: Fault) -> Refusal {
     Refusal::new(code, format!("{about}{}", fault.reason), fault.fix)
+}
+
+fn examiner_of(unit: &Unit, settings: &Settings) -> Option<Unit> {
+    (settings.is_examined(unit)).then(|| unit_for(unit, Step::Exam, settings))
 }
 
 fn cache_problem(project: &Project, entry: &str) -> Option<Refusal> {
@@ -98,15 +104,18 @@ pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
                 "leave --in-place out",
             ));
         }
-        if let Some(agent) = project.agent_for(unit)
-            && !agent::adapter(&agent).reports_cost
-            && !unit.status.is_terminal()
-            && settings.max_usd.or(settings.budget_for(unit).usd).is_some()
-        {
-            for attempt in 1..=settings.max_retries.min(16) {
-                let model = project.model_for(unit, attempt);
-                if model.is_none_or(|model| !settings.prices.contains_key(model)) {
-                    unpriced.insert((agent.clone(), unit.role, model));
+        let has_limit = settings.max_usd.or(settings.budget_for(unit).usd).is_some();
+        for unit in examiner_of(unit, settings).iter().chain([*unit]) {
+            if let Some(agent) = project.agent_for(unit)
+                && !agent::adapter(&agent).reports_cost
+                && !unit.status.is_terminal()
+                && has_limit
+            {
+                for attempt in 1..=settings.max_retries.min(16) {
+                    let model = project.model_for(unit, attempt);
+                    if model.is_none_or(|model| !settings.prices.contains_key(model)) {
+                        unpriced.insert((agent.clone(), unit.role, model));
+                    }
                 }
             }
         }
@@ -168,6 +177,7 @@ pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Ref
     let mut languages = BTreeSet::new();
     for unit in to_do.iter().filter(|it| settings.sandbox_for(it).is_none()) {
         agents.extend(project.agent_for(unit));
+        agents.extend(examiner_of(unit, settings).and_then(|it| project.agent_for(&it)));
         languages.extend(unit.code.as_ref().map(|code| &code.lang));
     }
     found.extend(agents.iter().filter_map(|it| missing_agent(project, it)));

@@ -12,6 +12,8 @@ pub fn of(session: &Session, unit: Option<UnitId>) -> SessionRecord {
             Stage::Collected => RecordStage::Collected,
             Stage::Closed | Stage::Recorded => RecordStage::Closed(closing(session)),
         },
+        step: session.step,
+        next_step: session.next_step,
         spend: account::spend(session),
         workspace: session.workspace,
         work: session.work.as_ref().map(|work| work.head),
@@ -25,6 +27,10 @@ fn closing(session: &Session) -> Closing {
         Outcome::Dropped => Closing::Dropped,
         Outcome::Asked => Closing::Asked,
         Outcome::SentBack => Closing::SentBack,
+        Outcome::Examined | Outcome::Disputed | Outcome::Suspect | Outcome::Reviewed => {
+            Closing::HandedOn
+        }
+        Outcome::Failed if session.step.is_examiners() => Closing::Discarded,
         _ if session.exhausted => Closing::Exhausted,
         _ if session.costs_attempt => Closing::Charged,
         _ => Closing::Free,
@@ -34,13 +40,15 @@ fn closing(session: &Session) -> Closing {
 /// How a session that has just ended went. A rejected review is the caller's to describe.
 pub fn outcome(session: &Session, limit_resets_at: Option<u64>) -> scheduler::Outcome {
     match session.outcome {
-        Outcome::Unproven | Outcome::Landed => scheduler::Outcome::Work,
+        Outcome::Unproven
+        | Outcome::Landed
+        | Outcome::Examined
+        | Outcome::Suspect
+        | Outcome::Reviewed => scheduler::Outcome::Work,
+        Outcome::Disputed => scheduler::Outcome::Disputed,
         Outcome::Failed => scheduler::Outcome::Failed(session.failure.clone().unwrap_or_default()),
         Outcome::Asked if session.said.is_unneeded => scheduler::Outcome::Unneeded,
         Outcome::Asked => scheduler::Outcome::Asked,
-        Outcome::Examined | Outcome::Disputed | Outcome::Suspect | Outcome::Reviewed => {
-            scheduler::Outcome::Unfinished
-        }
         Outcome::SentBack | Outcome::Interrupted | Outcome::OutOfRoom | Outcome::Dropped => {
             scheduler::Outcome::Unfinished
         }

@@ -76,6 +76,7 @@ impl Rules {
             brief: None,
             status: Status::Todo,
             commits: Vec::new(),
+            exam_checks: Vec::new(),
             ..unit.clone()
         };
         self.units.insert(unit.id.clone(), fields(definition));

@@ -162,6 +162,10 @@ async fn prepare(
     if !branch_state.dirty.is_empty() && !options.in_place {
         display.warn(&unseen_changes(branch_state));
     }
+    let is_to_examine = |it: &Unit| !it.status.is_terminal() && project.settings.is_examined(it);
+    if options.in_place && job_store.latest.units.iter().any(is_to_examine) {
+        display.warn("examiners need workspaces of their own, so with --in-place no unit gets one");
+    }
     for (unit, commits) in &branch_state.recovered {
         display.note(&format!("{unit} has landed already, as git shows"));
         job_store.set_status(unit, Status::Done, commits.clone());

@@ -152,7 +152,7 @@ fn remove_spent_refs(repo: &Repo, paths: &Paths, job: &Job, sessions: &[Session]
         .map(|session| (safe_name(&session.unit), session))
         .collect();
     let mut spent = Vec::new();
-    for kind in ["work", "notes"] {
+    for kind in refs::UNIT_KINDS {
         let folder = format!("{prefix}{kind}/");
         for (name, _) in repo.refs_under(&folder)? {
             if let Some(session) = latest.get(&name[folder.len()..])

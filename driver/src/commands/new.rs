@@ -38,6 +38,9 @@ pub struct Args {
     /// The check for tasks that have none [default: the project's test command]
     #[arg(long, value_name = "CMD", value_parser = not_blank)]
     verify: Option<String>,
+    /// Have no examiner write tests for the tasks that have no check of their own
+    #[arg(long)]
+    no_examine: bool,
     /// Write a commented starter, with no model
     #[arg(long)]
     template: bool,
@@ -101,6 +104,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 .constraints
                 .extend((former != *goal).then_some(former));
         }
+        if !args.no_examine || target.settings.examine {
+            draft.examine_unchecked_units(!args.no_examine);
+        }
         let text = target.render(&target.document(&draft))?;
         (draft, text)
     };
@@ -156,7 +162,8 @@ fn show(args: &Args, target: &Target, draft: &JobDraft, job: &Job, next: &Option
         paragraphs.push(summary::plan(job));
     }
     let mut notes = draft.notes.clone();
-    notes.extend(summary::weakly_proven(job));
+    notes.extend(summary::examined(job, &target.settings));
+    notes.extend(summary::weakly_proven(job, &target.settings));
     paragraphs.push(notes.iter().map(|it| format!("note: {it}")).collect());
     paragraphs.push(target.propose_settings()?);
     paragraphs.push(Vec::from_iter(draft.cost.clone()));

@@ -7,8 +7,9 @@ use base::cancel::Cancel;
 use base::id::new_id;
 use base::{clock, terminal};
 use checkpoints::job::Unit;
-use checkpoints::journal::{Outcome, Session, Stage};
+use checkpoints::journal::{KeptWork, Outcome, Session, Stage, Step};
 use checkpoints::usage::Usage;
+use job::steps::UnitHistory;
 use repo::git::Oid;
 use repo::workspace::Slot;
 
@@ -16,6 +17,7 @@ use crate::Assignment;
 use crate::check::SetupFailed;
 use crate::collect::lost;
 use crate::equipment::export;
+use crate::exam::Exam;
 use crate::prompt;
 use crate::roles::models;
 use crate::runner::{Local, Runner};
@@ -36,33 +38,37 @@ pub async fn run(
     // Only this machine knows what a replay has done already.
     let runner: &dyn Runner = if is_replay { &Local } else { cx.runner() };
 
-    let mut earlier = cx.journal.sessions_of(&unit.id)?;
-    let landed = earlier.iter().rposition(|it| it.outcome == Outcome::Landed);
-    earlier.drain(..landed.map_or(0, |last| last + 1));
+    let step = assignment.step;
+    let history = UnitHistory::read(&cx.journal, &unit.id)?;
+    let earlier = history.known_to(step);
     // An agent goes on from its earlier work, and so does a replay, which skips the steps that it
     // has done. A command does the same each time, so it starts clean.
     let mut kept = None;
     if is_replay || matches!(executor, Executor::Agent(_)) {
-        kept = earlier.iter().rev().find_map(|it| it.work.clone());
+        kept = work_so_far(assignment, &earlier);
     }
-    if let Some(last) = earlier.last()
+    if let Some(last) = history.0.last().filter(|last| last.step == step)
         && let Some(late) = runner.late_answer(cx, last).await?
     {
         if matches!(late.outcome, Outcome::Unproven | Outcome::Asked) {
             return blocking(|| use_late_answer(cx, late, assignment.attempt, watcher));
         }
-        kept = late.work.or(kept);
+        kept = late.work.filter(|_| step != Step::Reading).or(kept);
     }
 
     let model = models::choose(cx, assignment)?;
-    let session = blank(cx, unit, assignment.attempt, assignment.tip, model);
+    let session = Session {
+        step,
+        exam: assignment.exam.as_ref().map(|exam| exam.commits.head),
+        ..blank(cx, unit, assignment.attempt, assignment.tip, model)
+    };
     if let Some(steps) = &unit.browser {
         export::note_steps(&cx.journal, &session.id, steps)?;
     }
     let start = blocking(|| WorkspaceStart::new(cx, assignment.tip, kept, assignment.occupies))?;
     let mut prompt = String::new();
     if let Executor::Agent(agent) = &executor {
-        prompt = prompt::write(cx, assignment, agent, &earlier, &start.resumed)?;
+        prompt = prompt::write(cx, assignment, agent, &history, &start.resumed)?;
     }
     let spec = SessionSpec {
         unit: Arc::clone(unit),
@@ -77,6 +83,18 @@ pub async fn run(
     };
     let finished = runner.session(cx, &spec, &watcher, cancel).await;
     stop_if_lost_too_often(cx, finished.map_err(SetupFailed::explain)?)
+}
+
+/// What the session's workspace starts with, on top of the tip.
+fn work_so_far(assignment: &Assignment, earlier: &[Session]) -> Option<KeptWork> {
+    let latest_first = earlier.iter().rev().filter(|it| it.step != Step::Reading);
+    let mut since_exam = latest_first.take_while(|it| it.outcome != Outcome::Examined);
+    let exam = assignment.exam.as_ref();
+    let of_exam = || {
+        exam.filter(|_| assignment.step.is_examiners())
+            .map(Exam::as_work)
+    };
+    since_exam.find_map(|it| it.work.clone()).or_else(of_exam)
 }
 
 /// Picks up a session of an earlier run, in the slot that it still has.
@@ -134,6 +152,8 @@ pub fn reuse_work(earlier: &Session, attempt: u32) -> Session {
         id: new_id(),
         unit: earlier.unit.clone(),
         role: earlier.role,
+        step: earlier.step,
+        exam: earlier.exam,
         attempt,
         stage: Stage::Collected,
         checkout: earlier.checkout,

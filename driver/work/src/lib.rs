@@ -8,6 +8,7 @@ pub mod commit;
 pub mod confinement;
 pub mod environment;
 pub mod equipment;
+pub mod exam;
 pub mod hidden;
 pub mod history;
 pub mod image_progress;
@@ -42,7 +43,7 @@ use base::files;
 use base::id::new_id;
 use base::secrets::Secrets;
 use checkpoints::job::{Image, Job, Sandbox, Unit};
-use checkpoints::journal::Journal;
+use checkpoints::journal::{Journal, Step};
 use executors::outcome::Fault;
 use job::protect::Protection;
 use job::{Paths, Project};
@@ -56,10 +57,14 @@ pub use tokio::task::block_in_place as blocking;
 use self::environment::Environment;
 use self::history::History;
 
-/// One attempt at a unit, as a run hands it out.
+/// One session of a unit, as a run hands it out.
 pub struct Assignment {
+    /// With the role of `step`.
     pub unit: Arc<Unit>,
+    pub step: Step,
     pub attempt: u32,
+    pub exam: Option<exam::Exam>,
+    /// Unless the session is an examiner's, it has the exam's visible tests.
     pub tip: Oid,
     /// The workspace that the scheduler chose. With `None`, any free one is taken.
     pub workspace: Option<usize>,

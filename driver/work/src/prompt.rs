@@ -6,16 +6,18 @@ use std::path::PathBuf;
 use anyhow::Result;
 use base::exit::Refusal;
 use base::text::{self, clip};
-use checkpoints::journal::{LeftOut, Outcome, Session};
+use checkpoints::journal::{LeftOut, Outcome, Session, Step};
 use checkpoints::settings::Agent;
 use executors::agent::claim_instructions;
 use job::checks::{self, Probe};
 use job::remarks;
+use job::steps::UnitHistory;
 use repo::git::COMMIT_HOOKS;
 use serde_json::{Value, json};
 
 use super::Assignment;
 use super::RunContext;
+use super::roles::judges;
 use super::template::{fenced, fill};
 
 const MOST_ITEMS: usize = 20;
@@ -33,14 +35,14 @@ pub struct Resumed {
     pub left_out: Vec<LeftOut>,
 }
 
-/// `earlier` are the unit's sessions since it last landed.
 pub fn write(
     cx: &RunContext,
     assignment: &Assignment,
     agent: &Agent,
-    earlier: &[Session],
+    history: &UnitHistory,
     resumed: &Resumed,
 ) -> Result<String> {
+    let earlier = &history.known_to(assignment.step)[..];
     let Assignment { unit, latest, .. } = assignment;
     let project = &cx.project;
     let job = &cx.project.job;
@@ -62,14 +64,16 @@ pub fn write(
         let question = question.map(|question| clip(question, NOTES_BYTES));
         json!({"question": question, "text": clip(said, LONG_BYTES)})
     });
-    let failure = earlier.iter().rev().find_map(|it| it.failure.as_ref());
+    let since_exam = (earlier.iter().rev()).take_while(|it| it.outcome != Outcome::Examined);
+    let mut failed = since_exam.filter(|it| it.outcome != Outcome::Reviewed);
+    let failure = failed.find_map(|it| it.failure.as_ref());
     let failure = failure.map(|failure| {
         let output = (!failure.output.is_empty()).then(|| fenced(&failure.output));
         json!({"summary": failure.summary, "output": output})
     });
     let has_begun = (job.history.iter()).any(|entry| entry.extra.contains_key("session"));
     let is_first = job.cursor == unit.id && earlier.is_empty() && !has_begun;
-    let values = json!({
+    let mut values = json!({
         "goal": job.goal,
         "done_definition": job.done_definition,
         "constraints": job.constraints.iter().chain(&job.agreements).collect::<Vec<_>>(),
@@ -98,15 +102,21 @@ pub fn write(
         "guidance": first_and_last(guidance.collect()),
         "attempt": assignment.attempt,
         "failure": failure,
-        "earlier_notes": earlier.iter().rev().find_map(notes_of),
+        "earlier_notes": earlier.iter().rev().filter(|it| it.step.is_attempt()).find_map(notes_of),
         "left_out": first_and_last(resumed.left_out.iter().collect()),
         "resumed": resumed.has_work,
         "conflicts": resumed.conflicts.iter().take(MOST_ITEMS).map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
         "lost_patch": fenced(&clip(&resumed.lost_patch, LONG_BYTES)),
     });
-    let general = fill(include_str!("../assets/prompts/session.md"), &values)?;
-    let briefing = super::blocking(|| crate::roles::briefing::write(cx, assignment, earlier))?;
-    Ok(cx.secrets.mask_strong(&(general + &briefing)).into_owned())
+    let prompt = super::blocking(|| {
+        if assignment.step != Step::Work {
+            return judges::prompt(cx, assignment, history, values);
+        }
+        values["exam"] = judges::for_implementer(cx, assignment, history)?;
+        let general = fill(include_str!("../assets/prompts/session.md"), &values)?;
+        Ok(general + &crate::roles::briefing::write(cx, assignment, earlier)?)
+    })?;
+    Ok(cx.secrets.mask_strong(&prompt).into_owned())
 }
 
 fn notes_of(session: &Session) -> Option<String> {

@@ -119,7 +119,9 @@ fn report_of(claim: Claim) -> AgentReport {
         units: claim.units,
         findings: claim.findings,
         is_unneeded,
-        ..AgentReport::default()
+        is_dispute: claim.status == ClaimStatus::Disputed,
+        verdict: claim.verdict,
+        exam: claim.exam,
     }
 }
 

@@ -25,11 +25,25 @@ pub(super) fn schema(role: Role, strict: bool) -> Value {
 fn fields(role: Role, strict: bool) -> Vec<(&'static str, Value, &'static str)> {
     let text = || json!({"type": "string"});
     let list = |items: Value| json!({"type": "array", "items": items});
+    let (statuses, meaning): (&[&str], _) = match role {
+        Role::Implementer => (
+            &["done", "blocked", "unneeded", "disputed"],
+            r#""done"; "blocked" if you cannot go on without a person; "unneeded" if the work was all there already, with the evidence in the summary; or "disputed" if a test is wrong, with its name and the reason in the question"#,
+        ),
+        Role::Examiner => (
+            &["done", "blocked"],
+            r#""done", also if there is nothing to test; or "blocked" if you cannot go on without a person"#,
+        ),
+        Role::Planner | Role::Reviewer => (
+            &["done", "blocked", "unneeded"],
+            r#""done"; "blocked" if you cannot go on without a person; or "unneeded" if the work was all there already, with the evidence in the summary"#,
+        ),
+    };
     let mut fields = vec![
         (
             "status",
-            json!({"type": "string", "enum": ["done", "blocked", "unneeded"]}),
-            r#""done"; "blocked" if you cannot go on without a person; or "unneeded" if the work was all there already, with the evidence in the summary"#,
+            json!({"type": "string", "enum": statuses}),
+            meaning,
         ),
         ("summary", text(), "what you did, in one line"),
         (
@@ -57,8 +71,35 @@ fn fields(role: Role, strict: bool) -> Vec<(&'static str, Value, &'static str)> 
         ("touches", list(text())),
         ("may_change_tests", json!({"type": "boolean"})),
     ];
+    let verdict = (
+        "verdict",
+        text(),
+        r#"only if you are asked for one, "approve" or "object""#,
+    );
     match role {
-        Role::Implementer | Role::Examiner => {}
+        Role::Implementer => {}
+        Role::Examiner => {
+            // No other session is told what an examiner says.
+            fields.retain(|(key, ..)| !["notes", "do_not"].contains(key));
+            fields.extend([
+                (
+                    "verify",
+                    text(),
+                    "the shell command that runs the visible tests",
+                ),
+                (
+                    "hidden",
+                    list(text()),
+                    "a list of the files of hidden tests",
+                ),
+                (
+                    "hidden_verify",
+                    text(),
+                    "the shell command that runs the hidden tests",
+                ),
+                verdict,
+            ]);
+        }
         Role::Planner => fields.push((
             "units",
             list(object(unit, &["id", "brief", "verify"], strict)),
@@ -67,11 +108,14 @@ fn fields(role: Role, strict: bool) -> Vec<(&'static str, Value, &'static str)> 
              \"depends_on\" (ids) and \"touches\" (paths), a short \"title\", and \
              \"may_change_tests\": true",
         )),
-        Role::Reviewer => fields.push((
-            "findings",
-            list(text()),
-            "a list with one sentence or two for each change that you demand; empty to approve",
-        )),
+        Role::Reviewer => fields.extend([
+            (
+                "findings",
+                list(text()),
+                "a list with one sentence or two for each change that you demand; empty to approve",
+            ),
+            verdict,
+        ]),
     }
     fields
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use checkpoints::journal::{ExamChecks, Opinion};
 use checkpoints::usage::Usage;
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +56,8 @@ pub struct Claim {
     /// A planner's new units, as written: the driver validates them.
     pub units: Vec<serde_json::Value>,
     pub findings: Vec<String>,
+    pub verdict: Option<Opinion>,
+    pub exam: ExamChecks,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +68,8 @@ pub enum ClaimStatus {
     Blocked,
     /// The work was there already.
     Unneeded,
+    /// A test is wrong, and the question says why.
+    Disputed,
 }
 
 /// How the process ended.

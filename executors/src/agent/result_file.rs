@@ -4,9 +4,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use checkpoints::journal::ExamChecks;
 use checkpoints::usage::Usage;
 use rustix::fs::{Mode, OFlags};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::event::Lenient;
@@ -49,7 +51,8 @@ pub(super) enum StatedStatus {
     Claim(ClaimStatus),
 }
 
-fn status(value: &Value) -> Option<StatedStatus> {
+/// One of an enum's names, in any case.
+fn keyword<T: DeserializeOwned>(value: &Value) -> Option<T> {
     serde_json::from_value(value.as_str()?.trim().to_ascii_lowercase().into()).ok()
 }
 
@@ -80,7 +83,11 @@ impl ResultFile {
     pub fn read(object: &Map<String, Value>) -> Self {
         let mut problems = Vec::new();
         let mut fields = Fields(object, "", &mut problems);
-        let status = fields.get("status", "done, blocked, unneeded or rate_limited", status);
+        let status = fields.get(
+            "status",
+            "done, blocked, unneeded, disputed or rate_limited",
+            keyword,
+        );
         let summary = fields.text("summary");
         let claim = Claim {
             status: match status {
@@ -95,6 +102,13 @@ impl ResultFile {
                 .map(|units| units.iter().map(without_nulls).collect())
                 .unwrap_or_default(),
             findings: fields.list("findings"),
+            verdict: (fields.text("verdict"))
+                .and_then(|_| fields.get("verdict", "approve or object", keyword)),
+            exam: ExamChecks {
+                verify: fields.text("verify"),
+                hidden: fields.list("hidden"),
+                hidden_verify: fields.text("hidden_verify"),
+            },
         };
         let retry_after_seconds = fields.amount("retry_after_seconds");
         let (usage, model) = match fields.get("usage", "an object", Value::as_object) {

@@ -285,7 +285,10 @@ impl Transcript {
             AgentError::new(AgentErrorKind::RateLimited, message)
                 .with_reset(stated.retry_after_seconds.map(Reset::AfterSeconds))
                 .into_ending(now)
-        } else if stated.claim.status == ClaimStatus::Blocked {
+        } else if matches!(
+            stated.claim.status,
+            ClaimStatus::Blocked | ClaimStatus::Disputed
+        ) {
             Ending::Finished
         } else if exit != Exit::Code(0) {
             let output = Self::output_tail([&self.stderr, &self.stdout]);

@@ -38,7 +38,7 @@ fn add_tool(repo: &Repo, tool: &str) -> Option<()> {
 
 /// A runner that costs next to nothing: it speaks TAP, and each line of `tests/*.cases` is a test's
 /// name and then its command.
-const RUNNER: &str = r#"#!/bin/sh
+pub const RUNNER: &str = r#"#!/bin/sh
 echo run >> "$OUT/runs"; echo 'TAP version 13'
 cat ${@:-tests/*.cases} | {
   status=0

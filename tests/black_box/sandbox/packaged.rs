@@ -184,6 +184,8 @@ fn a_stopped_or_killed_container_is_resumed_by_the_next() {
             {"id": "second", "depends_on": ["first"], "verify": "test -f b",
              "run": "test -f /repo/waiting && exec touch b; touch /repo/waiting; sleep 300"},
         ]));
+        // The units leave their marks in the checkout.
+        checkout.sh(r#"echo '{"confine": false}' > driver.json"#);
         let container = checkout.start(&image, &[]);
         wait_until("the second unit", || checkout.has("waiting"));
         let status = "awk '/^(Name|Uid|CapBnd|NoNewPrivs)/ { print $2 }' /proc/1/status";

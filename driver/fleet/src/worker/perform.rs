@@ -295,6 +295,8 @@ async fn run_session(
         let spec = SessionSpec {
             session: Session {
                 id: id.clone(),
+                step: order.ordered.step,
+                exam: order.ordered.exam,
                 ..assignment::blank(cx, unit, order.attempt, order.tip, order.ordered.model)
             },
             unit: Arc::new(unit.clone()),

@@ -116,6 +116,7 @@ impl<'a> Overview<'a> {
         let proofs = self.proofs();
         total["proven"] = proofs.proven.into();
         total["weak"] = proofs.weak.into();
+        total["suspect"] = proofs.suspect.into();
         total
     }
 
@@ -215,9 +216,16 @@ impl Row<'_> {
         self.state == UnitState::Done && self.unit.role == Role::Implementer && !self.is_proven()
     }
 
+    /// Whether it has landed although it looks like a shortcut.
+    pub fn is_suspect(&self) -> bool {
+        self.is_weakly_proven() && self.evidence().is_some_and(|it| !it.suspect.is_empty())
+    }
+
     /// Its state, for a person.
     pub fn label(&self) -> &'static str {
-        if self.is_weakly_proven() {
+        if self.is_suspect() {
+            "done, suspect"
+        } else if self.is_weakly_proven() {
             "done, weak"
         } else {
             self.state_name()

@@ -13,6 +13,9 @@ pub struct Proofs {
     pub proven: usize,
     /// Their checks pass, but were not seen to fail without their work.
     pub weak: usize,
+    /// Those of the weak ones that look like a shortcut, which no second reader has cleared.
+    #[serde(skip)]
+    pub suspect: usize,
     #[serde(skip)]
     plans_and_reviews: usize,
     #[serde(skip)]
@@ -25,6 +28,7 @@ impl Proofs {
     pub fn of<'a>(rows: impl IntoIterator<Item = &'a Row<'a>>) -> Self {
         let mut proofs = Self::default();
         for row in rows {
+            proofs.suspect += usize::from(row.is_suspect());
             match row.state {
                 UnitState::Done if row.is_proven() => proofs.proven += 1,
                 UnitState::Done if row.is_weakly_proven() => proofs.weak += 1,
@@ -48,7 +52,8 @@ impl fmt::Display for Proofs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let counts = [
             (self.proven, "proven"),
-            (self.weak, "weak"),
+            (self.weak - self.suspect, "weak"),
+            (self.suspect, "suspect"),
             (self.plans_and_reviews, "of planning or review"),
             (self.claimed, "only claimed"),
             (self.dropped, "dropped"),

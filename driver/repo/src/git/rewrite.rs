@@ -199,31 +199,27 @@ impl Repo {
         Ok(parent)
     }
 
-    /// The commit that would land: the work on top of `onto`, ending in the unit's trailers. It is
-    /// `onto` itself if the work changes nothing there. The inner error lists the conflicts.
+    /// The commit that would land: the work's commits on top of `onto`, the last with the files of
+    /// `tree` and the unit's trailers. It is `onto` itself if `tree` changes nothing there.
     pub fn candidate(
         &self,
         work: CommitRange,
-        onto: Oid,
+        (onto, tree): (Oid, Oid),
         job: &str,
         unit: &str,
-    ) -> Result<Result<Oid, Vec<PathBuf>>> {
-        let merged = self.merge(work, onto)?;
-        if !merged.conflicts.is_empty() {
-            return Ok(Err(merged.conflicts));
-        }
-        if merged.tree == self.objects.tree(onto)? {
-            return Ok(Ok(onto));
+    ) -> Result<Oid> {
+        if tree == self.objects.tree(onto)? {
+            return Ok(onto);
         }
         let last = self.objects.commit(work.head)?;
-        let head = last.parents.first().copied().unwrap_or(work.base);
+        let parent = last.parents.first().filter(|_| work.head != work.base);
+        let head = parent.copied().unwrap_or(work.base);
         let head = self.replay(CommitRange { head, ..work }, onto, true)?;
         let earlier = self
             .line_of(CommitRange { base: onto, head })?
             .unwrap_or_default();
         let message = trailers::with(&last.message, job, unit, earlier.len() + 1);
-        let commit = self.commit_to_land(merged.tree, head, &message, Some(&last.author))?;
-        Ok(Ok(commit))
+        self.commit_to_land(tree, head, &message, Some(&last.author))
     }
 
     /// A patch from `from` to `to`, for people and agents to read.

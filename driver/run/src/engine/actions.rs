@@ -29,6 +29,7 @@ impl Engine<'_> {
                 }
             }
             Action::Build { ticket, unit, onto } => self.begin_build(ticket, unit, onto)?,
+            Action::ConfirmExam { ticket, unit } => self.begin_confirming(ticket, unit)?,
             Action::Verify(request) => self.begin_check(request, CheckKind::Verify)?,
             Action::Gate(request) => self.begin_check(request, CheckKind::Gate)?,
             Action::Recheck { ticket, commit } => self.begin_recheck(ticket, commit),
@@ -50,7 +51,11 @@ impl Engine<'_> {
             }
             Action::RefuteClaim { unit } => self.refute_claim(unit),
             Action::AddRepair => self.add_repair()?,
-            Action::Settle { unit, verdict } => self.settle(unit, verdict)?,
+            Action::Settle {
+                unit,
+                verdict,
+                next_step,
+            } => self.settle(unit, verdict, next_step)?,
             Action::Refund { unit, reopens } => {
                 self.job_store
                     .refund_attempts(&self.plan.unit(unit).id, 1)?;

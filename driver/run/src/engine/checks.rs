@@ -6,17 +6,20 @@ use anyhow::{Context as _, Result};
 use base::cancel::Cancel;
 use base::checkout::Checkout;
 use base::{crash, text};
-use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose};
+use checkpoints::job::Unit;
+use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose, Step};
 use job::checks::{self, Check};
-use job::lease;
+use job::lease::{self, Origin};
+use job::steps::{UnitHistory, unit_for};
 use proof::guarded::Baseline;
 use proof::prove::{self, Candidate, Proof, Verified};
+use proof::standing;
 use repo::git::{self, Oid};
 use scheduler::{CheckRequest, Event, Ticket, UnitId};
 use work::check::{self, CheckTarget};
 use work::{RunContext, blocking};
 
-use super::{Engine, Message};
+use super::{Engine, Message, steps};
 use crate::ending;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,18 +39,22 @@ pub struct FinishedCheck {
 }
 
 impl Engine<'_> {
-    fn checks_of(&self, id: UnitId) -> Vec<Check> {
+    fn checks_of(&self, unit: &Unit) -> Vec<Check> {
         let settings = &self.cx.project.settings;
         let status = |unit: &_| self.plan.status_of(unit, &self.scheduler);
-        checks::to_pass(&self.plan.unit(id), &self.plan.all(), settings, status)
+        checks::to_pass(unit, &self.plan.all(), settings, status)
     }
 
     pub(super) fn begin_build(&mut self, ticket: Ticket, unit: UnitId, onto: Oid) -> Result<()> {
         let cx = Arc::clone(&self.cx);
         let session = self.session_of(unit)?;
+        let unit = self.plan.unit(unit);
         self.tasks.issue(ticket);
         self.tasks.spawn(async move {
-            Message::Built(ticket, blocking(|| prove::build(&cx, &session, onto)))
+            Message::Built(
+                ticket,
+                blocking(|| prove::build(&cx, &unit, &session, onto)),
+            )
         });
         Ok(())
     }
@@ -61,8 +68,15 @@ impl Engine<'_> {
         };
         self.display
             .show_unit(&session.unit, doing, session.usage.all_tokens());
+        let mut unit = unit_for(&self.plan.unit(id), Step::Work, &self.cx.project.settings);
+        // A second examiner's approval is for the very work that it was shown.
+        if session.step == Step::Reproof
+            && UnitHistory::read(&self.cx.journal, &unit.id)?.is_approved_in(Step::Ruling)
+        {
+            unit.may_change_tests = Some(true);
+        }
         let candidate = Candidate {
-            unit: self.plan.unit(id),
+            unit: Arc::new(unit),
             onto: lease::judged_against(&session).unwrap_or(request.onto),
             session,
             commit: request.commit,
@@ -71,7 +85,7 @@ impl Engine<'_> {
         };
         let mut own_checks = Vec::new();
         if kind == CheckKind::Verify {
-            own_checks = self.checks_of(id);
+            own_checks = self.checks_of(&candidate.unit);
             crash::point("before-verify");
         }
 
@@ -84,6 +98,7 @@ impl Engine<'_> {
             };
             let hopeless = match &proof {
                 Ok(Err(failure)) => blocking(|| {
+                    let candidate = candidate.without_hidden_tests(&cx)?;
                     diagnosis::after_work(&cx, &candidate, &own_checks, failure, &cancel)
                 }),
                 _ => Ok(None),
@@ -119,16 +134,44 @@ impl Engine<'_> {
             self.tell(Event::TipRed { ticket });
             return Ok(());
         }
-        let mut result = checked.proof?.and_then(|verified| {
-            self.note_evidence(unit, verified.evidence, checked.kind);
-            verified.red_gate.map_or(Ok(()), Err)
-        });
+        let mut result = match checked.proof? {
+            Ok(verified) if checked.kind == CheckKind::Verify => self.weigh(unit, verified)?,
+            Ok(verified) => {
+                self.note_evidence(unit, verified.evidence, checked.kind);
+                Ok(())
+            }
+            // Whoever handed work in waits for a verdict, and cannot be told to wait for a ruling.
+            Err(failure) if self.is_handed_in(unit) => Err(steps::as_stored(failure)),
+            Err(failure) => Err(failure),
+        };
         if let Some(failure) = checked.hopeless? {
             self.tell(Event::CannotWork(failure.clone()));
             result = Err(failure);
         }
         self.tell(Event::Checked { ticket, result });
         Ok(())
+    }
+
+    fn is_handed_in(&self, id: UnitId) -> bool {
+        (self.open.get(&id)).is_some_and(|session| Origin::of(session) != Origin::Run)
+    }
+
+    /// The scheduler's answer for work whose own checks have passed.
+    fn weigh(&mut self, id: UnitId, verified: Verified) -> Proof {
+        let unit = self.plan.unit(id);
+        let mut evidence = verified.evidence;
+        standing::weigh(&self.cx, &unit, &mut evidence)?;
+        let has_reader = self.scheduler.has_second_reader(id) && !self.is_handed_in(id);
+        let failure = if has_reader && !evidence.suspect.is_empty() {
+            Some(Failure {
+                kind: FailureKind::Suspect,
+                ..Failure::default()
+            })
+        } else {
+            standing::lack_of_proof(&unit, &evidence, &self.cx.project.settings)
+        };
+        self.note_evidence(id, evidence, CheckKind::Verify);
+        Ok(failure.or(verified.red_gate).map_or(Ok(()), Err))
     }
 
     /// The gate adds to what the unit's own checks have shown.
@@ -151,12 +194,12 @@ impl Engine<'_> {
     }
 
     /// Runs the unit's checks on the tip. In place there is no second tree in which to do that.
-    pub(super) fn begin_baseline(&mut self, id: UnitId, tip: Oid) {
+    pub(super) fn begin_baseline(&mut self, id: UnitId, unit: &Unit, tip: Oid) {
         if self.cx.checkout == Checkout::InPlace {
             return;
         }
-        let unit = self.plan.unit(id).id.clone();
-        let (baseline, work) = Baseline::begin(Arc::clone(&self.cx), unit, self.checks_of(id), tip);
+        let checks = self.checks_of(unit);
+        let (baseline, work) = Baseline::begin(Arc::clone(&self.cx), unit.id.clone(), checks, tip);
         self.tasks.baselines.insert(id, baseline);
         self.tasks.spawn(async move {
             work.await;

@@ -12,9 +12,10 @@ mod recheck;
 mod roles;
 mod sessions;
 mod settle;
+mod steps;
 mod tasks;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ use base::clock;
 use base::exit::{Code, Refusal};
 use checkpoints::job::Status;
 use checkpoints::journal::Session;
+use repo::git::Oid;
 use scheduler::{Action, Event, Reason, Scheduler, StopCause, UnitId, UnitState};
 use tokio::time::{Interval, MissedTickBehavior};
 use work::RunContext;
@@ -60,6 +62,8 @@ struct Engine<'a> {
     tasks: Tasks,
     /// Each unit's session, from its start until it is settled.
     open: HashMap<UnitId, Session>,
+    /// Exams for which a new one was asked. If none comes, the unit goes on without.
+    stale_exams: HashSet<Oid>,
     display: Display,
     totals: Totals,
     details: Details,
@@ -149,6 +153,7 @@ impl<'a> Engine<'a> {
             job_store,
             lander: ready.lander,
             tasks: Tasks::new(),
+            stale_exams: HashSet::new(),
             display,
             totals: Totals::of(&ready.sessions),
             details: Details::default(),
@@ -215,6 +220,12 @@ impl<'a> Engine<'a> {
                 if self.tasks.tickets.remove(&ticket).is_some() {
                     let result = proof?;
                     self.tell(Event::Built { ticket, result });
+                }
+            }
+            Message::ExamChecked(ticket, proof) => {
+                if self.tasks.tickets.remove(&ticket).is_some() {
+                    let result = proof?;
+                    self.tell(Event::ExamChecked { ticket, result });
                 }
             }
             Message::Checked(checked) => self.check_ended(*checked)?,

@@ -196,6 +196,7 @@ pub(super) fn question_on(impasse: &Impasse, session: &Session) -> String {
             text::count(*rounds as usize, "round")
         ),
         Impasse::CheckoutOccupied => "The review does not approve, and its own changes in the checkout keep a fix out (see `git status`, and discard them before you answer)".into(),
+        Impasse::Dispute(_) => "The review disputes a test".into(),
         Impasse::FixRefused(why) => {
             format!("The review does not approve, and no fix can be added: {why}")
         }

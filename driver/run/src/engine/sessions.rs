@@ -5,11 +5,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use base::clock;
 use checkpoints::job::Status;
-use checkpoints::journal::{Durability, Outcome, Session, Stage};
+use checkpoints::journal::{Outcome, Session, Stage, Step};
 use executors::supervisor::{Progress, Task};
+use job::account;
 use job::checks::exclusive_of;
 use job::lease::{LeaseWorkspace, Leases, Turn};
-use job::{account, permission};
+use job::steps::unit_for;
 use proof::turns;
 use scheduler::{Declined, Event, SessionStart, UnitId, UnitKind};
 use work::Assignment;
@@ -41,7 +42,7 @@ impl Engine<'_> {
 
     fn try_start(&mut self, start: &SessionStart) -> Result<Option<Declined>> {
         let id = start.unit;
-        let assignment = self.assignment(start)?;
+        let assignment = self.assignment(start, Step::Work);
         let running = self.tasks.sessions.keys();
         let running: Vec<_> = running.map(|id| self.plan.unit(*id).id.clone()).collect();
         match lease_table::take_for_run(&self.cx, &assignment.unit, &running)? {
@@ -61,7 +62,7 @@ impl Engine<'_> {
             Turn::Free if self.is_name_leased(id)? => return Ok(Some(Declined::Leased)),
             Turn::Free => {}
         }
-        if self.reopen_kept_work(id, start.attempt)? {
+        if self.reopen_kept_work(id, start.step, start.attempt)? {
             self.attach(&SessionStart {
                 workspace: None,
                 ..start.clone()
@@ -75,9 +76,16 @@ impl Engine<'_> {
         ) {
             self.flush()?;
         }
+        let mut assignment = self.assignment(start, start.step);
+        if let Some(declined) = self.set_exam(id, &mut assignment)? {
+            return Ok(Some(declined));
+        }
         // A ref keeps the job folder's files from `git gc` until the session is collected.
         job_folder::keep_job_files(&self.cx)?;
-        let intent = self.lander.declare_intent(&self.cx, &assignment.unit)?;
+        let mut intent = None;
+        if start.step == Step::Work {
+            intent = self.lander.declare_intent(&self.cx, &assignment.unit)?;
+        }
         if let Some(intent) = &intent {
             // A push reads the job file, which may give the run cause to stop.
             let pushed = self.push_if_due();
@@ -86,7 +94,8 @@ impl Engine<'_> {
                 return pushed.map(|()| Some(Declined::Stopped));
             }
         }
-        self.launch(id, self.assignment(start)?, intent);
+        assignment.latest = Arc::clone(&self.job_store.latest);
+        self.launch(id, assignment, intent);
         Ok(None)
     }
 
@@ -104,9 +113,12 @@ impl Engine<'_> {
         Ok(others.flat_map(names_of).any(|name| names.contains(&name)))
     }
 
-    fn assignment(&self, start: &SessionStart) -> Result<Assignment> {
-        Ok(Assignment {
-            unit: self.plan.unit(start.unit),
+    fn assignment(&self, start: &SessionStart, step: Step) -> Assignment {
+        let unit = self.plan.unit(start.unit);
+        Assignment {
+            unit: Arc::new(unit_for(&unit, step, &self.cx.project.settings)),
+            step,
+            exam: None,
             attempt: start.attempt,
             tip: start.tip,
             workspace: start.workspace,
@@ -114,7 +126,7 @@ impl Engine<'_> {
             protection: Arc::clone(&self.plan.protection),
             max_usd: start.max_micro_usd.map(|micro| micro as f64 / 1e6),
             occupies: start.occupies_checkout,
-        })
+        }
     }
 
     fn launch(&mut self, id: UnitId, assignment: Assignment, intent: Option<Intent>) {
@@ -122,7 +134,9 @@ impl Engine<'_> {
         let (watcher, cancel) = self.tasks.watch_session(id);
         self.display
             .show_unit(&assignment.unit.id, "getting its workspace", 0);
-        self.begin_baseline(id, assignment.tip);
+        if assignment.step == Step::Work {
+            self.begin_baseline(id, &assignment.unit, assignment.tip);
+        }
         let baseline = self.tasks.baselines.get(&id).cloned().unwrap_or_default();
         self.tasks.spawn(async move {
             let session = async {
@@ -148,7 +162,7 @@ impl Engine<'_> {
         let (_, cancel) = self.tasks.watch_session(id);
         self.display.note(&format!("{} is handed in", session.unit));
         if session.outcome == Outcome::Unproven {
-            self.begin_baseline(id, session.tip.or(assignment.tip));
+            self.begin_baseline(id, &assignment.unit, session.tip.or(assignment.tip));
         }
         self.tasks.spawn(async move {
             let received = async {
@@ -165,13 +179,18 @@ impl Engine<'_> {
         let session = self.session_of(id)?;
         let assignment = Assignment {
             attempt: session.attempt,
-            ..self.assignment(start)?
+            ..self.assignment(start, session.step)
         };
         let (watcher, cancel) = self.tasks.watch_session(id);
-        self.announce(&session, true);
+        if session.step != Step::Reproof {
+            self.announce(&session, true);
+        }
         let turn = (session.stage == Stage::Started).then(|| turns::adopt(&cx, &assignment.unit));
-        // A session that is known only from the ledger has no tip.
-        self.begin_baseline(id, session.tip.or(assignment.tip));
+        // With an exam the guard finds its own baseline, since a ruling may have changed the tests.
+        if session.step.is_attempt() && session.exam.is_none() {
+            // A session that is known only from the ledger has no tip.
+            self.begin_baseline(id, &assignment.unit, session.tip.or(assignment.tip));
+        }
         if session.stage == Stage::Started
             && let Some(sent) = Sent::read(&cx.paths.task(&session.id))
         {
@@ -225,6 +244,7 @@ impl Engine<'_> {
         let unit = &session.unit;
         self.display.tell(&Notice::SessionStarted {
             unit,
+            step: session.step,
             attempt: session.attempt,
             agent: session.agent.as_deref(),
             model: session.model.as_deref(),
@@ -259,24 +279,5 @@ impl Engine<'_> {
             let spend = account::spend(&so_far);
             self.tell(Event::Spent { unit: id, spend });
         }
-    }
-
-    /// Opens a session that has ended already and cost nothing, with the kept work that a person
-    /// has now permitted. False if there is none.
-    fn reopen_kept_work(&mut self, id: UnitId, attempt: u32) -> Result<bool> {
-        let kept = permission::to_prove_again(&self.cx.journal, &self.plan.unit(id).id)?;
-        let Some(kept) = kept.filter(|kept| {
-            kept.work
-                .as_ref()
-                .is_some_and(|work| self.cx.project.repo.objects.has_commit(work.head))
-                && kept.checkout == self.cx.checkout
-        }) else {
-            return Ok(false);
-        };
-        let mut session = work::assignment::reuse_work(&kept, attempt);
-        session.said.question = None;
-        self.cx.journal.save([&session], Durability::Synced)?;
-        self.open.insert(id, session);
-        Ok(true)
     }
 }

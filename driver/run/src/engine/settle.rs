@@ -9,13 +9,15 @@ use base::cancel::Cancelled;
 use base::exit::Code;
 use base::text;
 use checkpoints::job::Role;
-use checkpoints::journal::{Evidence, Failure, Outcome, Session};
+use checkpoints::journal::{Evidence, Failure, Outcome, Session, Step};
+use job::steps::unit_for;
 use job::{account, lease};
-use scheduler::{Declined, Event, SessionEnd, StopCause, UnitId, Verdict};
+use scheduler::{Declined, Event, Impasse, SessionEnd, StopCause, UnitId, Verdict};
+use work::exam::Exam;
 use work::session::Finished;
 use work::verdict::{self, ProviderNews};
 
-use super::{Engine, Message, roles};
+use super::{Engine, Message, roles, steps};
 use crate::display::Notice;
 use crate::plan::OVERAGE;
 use crate::{ending, intents, records, system};
@@ -30,6 +32,7 @@ impl Engine<'_> {
         let mut session = finished.session;
         let mut end = SessionEnd {
             unit: id,
+            step: session.step,
             outcome: records::outcome(&session, finished.news.resets_at),
             spend: account::spend(&session),
             left_changes: records::has_changes(&session),
@@ -38,7 +41,9 @@ impl Engine<'_> {
             proposed_units: 0,
         };
         if !self.scheduler.is_dropped(id)
-            && let Err(error) = self.check_role(&mut session, &mut end)
+            && let Err(error) = self
+                .check_step(&mut session, &mut end)
+                .and_then(|()| self.check_role(&mut session, &mut end))
         {
             self.fail(&error);
         }
@@ -93,7 +98,8 @@ impl Engine<'_> {
     }
 
     fn hear_provider(&mut self, id: UnitId, session: &Session, news: &ProviderNews) -> Result<()> {
-        let Some(agent) = self.cx.project.agent_for(&self.plan.unit(id)) else {
+        let unit = unit_for(&self.plan.unit(id), session.step, &self.cx.project.settings);
+        let Some(agent) = self.cx.project.agent_for(&unit) else {
             return Ok(());
         };
         let name = agent.name();
@@ -141,13 +147,20 @@ impl Engine<'_> {
         self.open.remove(&id)
     }
 
-    pub(super) fn settle(&mut self, id: UnitId, verdict: Verdict) -> Result<()> {
+    pub(super) fn settle(
+        &mut self,
+        id: UnitId,
+        verdict: Verdict,
+        next_step: Option<Step>,
+    ) -> Result<()> {
         let Some(mut session) = self.put_away(id) else {
             return Ok(());
         };
+        session.next_step = next_step;
         if is_provisional(session.outcome) {
             match &verdict {
                 Verdict::CutOff => intents::cut_off(&mut session),
+                Verdict::Escalated(Impasse::Dispute(_)) => {}
                 Verdict::Escalated(impasse) => {
                     session.said.question = Some(roles::question_on(impasse, &session));
                     session.outcome = Outcome::Asked;
@@ -157,9 +170,27 @@ impl Engine<'_> {
             self.show_end(&session);
         }
         match verdict {
-            Verdict::Landed { commit, .. } => self.mark_landed(id, &mut session, commit),
+            Verdict::Landed { commit, .. } => self.mark_landed(id, &mut session, commit)?,
             Verdict::Failed { failure, last } => self.mark_failed(&mut session, failure, last),
             Verdict::CutOff => self.mark_failed(&mut session, intents::cut_off_failure(), true),
+            Verdict::HandedOn if session.step == Step::Reading => {
+                self.mark_handed_on(&mut session, Outcome::Reviewed)?;
+            }
+            Verdict::HandedOn => self.mark_handed_on(&mut session, Outcome::Examined)?,
+            Verdict::Suspect => self.mark_handed_on(&mut session, Outcome::Suspect)?,
+            Verdict::Discarded { failure, last } => {
+                self.mark_discarded(&mut session, failure, last)
+            }
+            Verdict::Disputed(failure) => {
+                session.failure = self.cx.secrets.mask_all(failure.map(steps::as_stored));
+                self.mark_handed_on(&mut session, Outcome::Disputed)?;
+            }
+            Verdict::Escalated(Impasse::Dispute(failure)) => {
+                session.failure = self.cx.secrets.mask_all(failure.map(steps::as_stored));
+                session.said.question = Some(self.question_on_dispute(id, &session)?);
+                session.outcome = Outcome::Asked;
+                self.ask(&mut session);
+            }
             Verdict::Asked | Verdict::Escalated(_) => self.ask(&mut session),
             Verdict::SentBack => return self.send_back(id, session),
             Verdict::Postponed => {}
@@ -176,21 +207,26 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn mark_landed(&mut self, id: UnitId, session: &mut Session, commit: Oid) {
+    fn mark_landed(&mut self, id: UnitId, session: &mut Session, commit: Oid) -> Result<()> {
         session.outcome = Outcome::Landed;
+        let exam = Exam::read(&self.cx.project.repo, session.exam)?;
+        let checks = exam.map(|it| it.commands()).unwrap_or_default();
+        self.plan.set_exam_checks(id, checks);
         self.display.tell(&Notice::Landed {
             unit: &session.unit,
             commit,
             changed: session.landing.iter().any(|it| !it.commits.is_empty()),
             weak: self.plan.unit(id).role == Role::Implementer
                 && !session.evidence.as_ref().is_some_and(Evidence::is_proof),
+            suspect: session.evidence.iter().any(|it| !it.suspect.is_empty()),
         });
         let refs = self.cx.project.work_refs(&session.unit);
         self.intake.spent_refs.extend(refs);
+        Ok(())
     }
 
     fn mark_failed(&mut self, session: &mut Session, failure: Failure, last: bool) {
-        let mut failure = self.cx.secrets.mask_all(failure);
+        let mut failure = self.cx.secrets.mask_all(steps::as_stored(failure));
         if let Some(denial) = verdict::denial(session) {
             failure.summary += &format!("; {denial}");
         }

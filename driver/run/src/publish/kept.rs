@@ -79,7 +79,7 @@ pub fn travels(name: &str) -> bool {
                 .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
     };
     match name.split_once('/') {
-        Some(("work" | "notes", unit)) => is_plain(unit),
+        Some((kind, unit)) if job::refs::UNIT_KINDS.contains(&kind) => is_plain(unit),
         _ => name == work::job_folder::JOB_FILES,
     }
 }

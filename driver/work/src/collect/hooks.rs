@@ -3,7 +3,7 @@
 use anyhow::Result;
 use base::cancel::Cancel;
 use base::files;
-use checkpoints::journal::{Failure, Outcome};
+use checkpoints::journal::{Failure, Outcome, Step};
 use repo::git::{COMMIT_HOOKS, Oid};
 
 use super::leaks::Leaks;
@@ -19,7 +19,10 @@ const HEAD_RECORD: &str = "head-before-hooks-v1";
 impl Collector<'_> {
     /// Hooks run code from the workspace, so never on the host for a sandboxed unit.
     pub(super) fn wants_hooks(&self, taken: &Taken) -> Result<bool> {
-        let is_to_land = self.session.outcome == Outcome::Unproven && !self.session.sandboxed;
+        let session = self.session;
+        let is_to_land = session.outcome == Outcome::Unproven
+            && session.step != Step::Reading
+            && !session.sandboxed;
         let has_work = taken.tree != self.repo().objects.tree(taken.committed.base)?;
         Ok(is_to_land && has_work && COMMIT_HOOKS.iter().any(|it| self.repo().has_hook(it)))
     }

@@ -196,14 +196,13 @@ impl Collector<'_> {
         blocking(|| {
             self.source().take_the_rest(self, &mut taken)?;
             let (work, broken_rule) = self.apply_rules(&taken)?;
-            let targets = [(work.head != work.base).then_some(work.head), work.notes];
-            let refs = self.cx.project.work_refs(&self.unit.id).into_iter();
-            let refs = refs.zip(targets).filter(|(_, target)| target.is_some());
-            self.repo().set_refs(refs)?;
+            self.cx.project.keep_work(self.session, &work)?;
             self.source().take_commits_off(self, taken.committed)?;
             Ok(Collected {
                 work: Some(work),
-                refusal: broken_rule.or(refusal),
+                // What an examiner leaves lands only with an attempt, and a hook that runs the tests
+                // must refuse failing ones.
+                refusal: (broken_rule.or(refusal)).filter(|_| self.session.step.is_attempt()),
                 warnings: taken.warnings,
             })
         })

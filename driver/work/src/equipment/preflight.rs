@@ -16,7 +16,13 @@ use super::skill_unit::SkillUnit;
 pub fn problems(project: &Project, units: &[&Unit], checkout: Checkout) -> Vec<Refusal> {
     let open = || units.iter().filter(|unit| !unit.status.is_terminal());
     let mut found = Vec::new();
-    for role in open().map(|unit| unit.role).collect::<BTreeSet<_>>() {
+    let mut roles = BTreeSet::from_iter(open().map(|unit| unit.role));
+    roles.extend(
+        open()
+            .any(|it| project.settings.is_examined(it))
+            .then_some(Role::Examiner),
+    );
+    for role in roles {
         if let Err(error) = check_role(project, role) {
             let reason = format!("the setting roles.{role}: {error}");
             found.push(Refusal::bad_input(reason, ""));

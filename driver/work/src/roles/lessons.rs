@@ -24,7 +24,7 @@ fn of(session: &Session) -> Option<String> {
         _ if session.outcome != Outcome::Failed => return None,
         FailureKind::Conflict => return None,
         // The driver's own refusals carry advice for the retry in place of output.
-        FailureKind::WeakenedTests | FailureKind::Refused => String::new(),
+        FailureKind::WeakenedTests | FailureKind::Refused | FailureKind::Unproven => String::new(),
         _ => error_lines(&failure.output).join(" | "),
     };
     let said = &session.said;

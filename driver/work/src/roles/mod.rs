@@ -3,6 +3,7 @@
 
 pub mod briefing;
 pub mod change;
+pub mod judges;
 pub mod lessons;
 pub mod models;
 pub mod proposal;

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use base::exit::Refusal;
 use base::text;
 use checkpoints::job::{Job, Role, Unit, Work};
-use checkpoints::journal::{Journal, Session};
+use checkpoints::journal::{Journal, Session, Step};
 use checkpoints::settings::Agent;
 use job::Project;
 
@@ -75,8 +75,11 @@ fn reviewed<'a>(job: &'a Job, reviewer: &'a Unit) -> impl Iterator<Item = &'a Un
 fn authors(project: &Project, journal: &Journal, job: &Job, reviewer: &Unit) -> Result<Vec<Model>> {
     let mut found = Vec::new();
     for unit in reviewed(job, reviewer).filter(|unit| unit.role != Role::Reviewer) {
-        let wrote =
-            |session: &Session| session.agent.is_some() && !session.outcome.is_providers_fault();
+        let wrote = |session: &Session| {
+            session.step == Step::Work
+                && session.agent.is_some()
+                && !session.outcome.is_providers_fault()
+        };
         for session in journal.sessions_of(&unit.id)?.into_iter().filter(wrote) {
             let asked = project.model_for(unit, session.attempt);
             let reported = session.model.as_deref().map(Some);
@@ -98,7 +101,11 @@ pub fn choose(cx: &RunContext, assignment: &Assignment) -> Result<Option<String>
     let project = &*cx.project;
     let Assignment { unit, attempt, .. } = assignment;
     let usual = project.model_for(unit, *attempt).map(String::from);
-    if !needs_other_model(project, unit) {
+    if assignment.step == Step::Reading && project.settings.review_with_other_model {
+        let authors = ladder(project, Role::Implementer);
+        let other = first_other(candidates(project, *attempt), &authors);
+        return Ok(other.map_or(usual, |it| it.name));
+    } else if !needs_other_model(project, unit) {
         return Ok(usual);
     }
     let authors = authors(project, &cx.journal, &assignment.latest, unit)?;
