@@ -85,7 +85,8 @@ fn with_no_examiner_it_is_a_question_after_one_attempt() {
 fn hidden_tests_that_break_the_gate_go_back_to_an_examiner() {
     let repo = project();
     repo.settings(json!({"gate": "! grep -r doubles_others tests"}));
-    let mend = r#"sed -i s/doubles_others/doubles_more/ tests/more.cases; say '{"verdict": "approve"}'"#;
+    let mend =
+        r#"sed -i s/doubles_others/doubles_more/ tests/more.cases; say '{"verdict": "approve"}'"#;
     let examiner = format!("if [ $N = 1 ]; then {EXAMINER} else {mend}; fi");
     cast(&repo, &[("examiner", &examiner), ("implementer", HONEST)]);
     repo.run(&[]).exits(0).never_says("3571");

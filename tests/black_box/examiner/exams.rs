@@ -82,7 +82,10 @@ fn a_test_that_the_brief_overturns_is_changed_by_the_examiner() {
         say '{"verify": "cases tests/a.cases"}'"#;
     cast(
         &repo,
-        &[("examiner", examiner), ("implementer", "echo hi > greeting")],
+        &[
+            ("examiner", examiner),
+            ("implementer", "echo hi > greeting"),
+        ],
     );
     repo.run(&[]).exits(0).says("1 unit proven");
     assert_eq!(roles(&repo), "examiner implementer");
@@ -122,9 +125,8 @@ fn tests_that_pass_or_do_not_run_get_one_more_examiner_and_prove_nothing() {
         ),
     ] {
         let repo = project();
-        let examiner = format!(
-            "echo 'idle true' | tee tests/double.cases > tests/more.cases; say '{result}'"
-        );
+        let examiner =
+            format!("echo 'idle true' | tee tests/double.cases > tests/more.cases; say '{result}'");
         cast(&repo, &[("examiner", &examiner), ("implementer", HONEST)]);
         repo.run(&[]).exits(0).says(why).says("1 unit weak");
         assert_eq!(roles(&repo), "examiner examiner implementer");

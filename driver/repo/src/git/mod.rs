@@ -32,7 +32,7 @@ pub use hooks::COMMIT_HOOKS;
 pub use objects::{Change, Entry, Objects, hash_file};
 use parking_lot::Mutex;
 pub use remote::{Depth, Remote};
-pub use rewrite::CommitRange;
+pub use rewrite::{CommitRange, Merged};
 pub use watch::{give_up_if_stopping, stop_waiting_at};
 
 /// `merge-tree --write-tree` came with this version.

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use base::{pattern, text};
+use base::text;
 use checkpoints::journal::{Durability, Failure, FailureKind, Opinion, Outcome, Session, Step};
 use job::permission;
 use job::steps::UnitHistory;
@@ -127,9 +127,11 @@ impl Engine<'_> {
         let mut names = visible
             .iter()
             .filter_map(|it| it.path.file_name()?.to_str());
+        let words = question.to_lowercase();
+        let doubts = ["wrong", "incorrect", "contradict", "disput"];
         Ok(session.said.is_dispute
             || names.any(|name| question.contains(name))
-            || pattern!(r"(?is)\btest.*\b(wrong|incorrect|contradict)|\bdisput").is_match(question))
+            || (words.contains("test") && doubts.iter().any(|it| words.contains(it))))
     }
 
     fn check_examiner(&self, session: &mut Session, end: &mut SessionEnd) -> Result<()> {
