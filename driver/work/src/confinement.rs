@@ -9,6 +9,7 @@ use base::checkout::Checkout;
 use base::exit::Refusal;
 use base::{files, text};
 use checkpoints::settings::Confine;
+use executors::process::bubblewrap::{has_lost_a_mount, with_retries};
 use executors::process::find_program;
 use job::Project;
 
@@ -164,7 +165,11 @@ fn try_bubblewrap(checkout: &Path, workspaces: &Path) -> Result<Confinement, Mis
             .args(KEEP_THE_REST)
             .args(mounts)
             .args(["/bin/sh", "-c", ":"]);
-        let output = command.stdin(Stdio::null()).output()?;
+        command.stdin(Stdio::null());
+        let output = with_retries(
+            || command.output(),
+            |ran| (ran.iter()).any(|it| has_lost_a_mount(&String::from_utf8_lossy(&it.stderr))),
+        )?;
         anyhow::ensure!(
             output.status.success(),
             "{}",

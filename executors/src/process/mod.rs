@@ -1,5 +1,6 @@
 //! Finding and ending the processes that we started, and no others.
 
+pub mod bubblewrap;
 mod path;
 mod table;
 mod tree;

@@ -1,6 +1,5 @@
 //! The supervisor process: it runs one command on one thread, asleep in `poll` unless something happens.
 
-use super::REPLACING_PREFIX;
 use std::ffi::OsString;
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read};
@@ -20,12 +19,12 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use super::capture::{Capture, ReadResult, Stream};
 use super::{
-    Companion, Cut, ENDED, Ended, HIDDEN_PREFIX, PROCESSES, PROGRESS, Processes, Progress, SPEC,
-    TASK_VARIABLE, TaskSpec, encode, load, name_of, store,
+    Companion, Cut, ENDED, Ended, HIDDEN_PREFIX, PROCESSES, PROGRESS, Processes, Progress,
+    REPLACING_PREFIX, SPEC, TASK_VARIABLE, TaskSpec, encode, load, name_of, store,
 };
 use crate::agent::{self, Exit, Transcript};
 use crate::disk;
-use crate::process::{self, Identity, Sweep};
+use crate::process::{self, Identity, Sweep, bubblewrap};
 
 /// How long an agent that has given its result may stay, saying nothing.
 const LINGER: Duration = Duration::from_secs(5);
@@ -57,7 +56,6 @@ pub fn serve(folder: &Path) -> io::Result<()> {
         .ok_or_else(|| io::Error::other("the task has no readable description"))?;
     let supervisor = Identity::current()
         .ok_or_else(|| io::Error::other("the table of processes cannot be read"))?;
-    let capture = Capture::new(&spec)?;
     // Space for a session's result is reserved, so that a disk that fills up cannot lose it.
     let reserved = vec![b' '; if spec.outlives_driver { ENDED_BYTES } else { 0 }];
     let ended_file = Draft::new(&folder.join(ENDED), &reserved, Mode::Bits(0o666))?;
@@ -67,42 +65,60 @@ pub fn serve(folder: &Path) -> io::Result<()> {
     // its end.
     let open = |it: &Companion| File::options().read(true).write(true).open(&it.bell);
     let bell = spec.companion.as_ref().map(open).transpose()?;
-    let started = Instant::now();
-    let ended = match spawn(&spec, folder) {
-        Err(error) => Ended {
-            exit: Err(error.to_string()),
-            cut: None,
-            duration_ms: 0,
-            excerpt: String::new(),
-            report: None,
-        },
-        Ok((pid, streams)) => {
-            let child = Identity::of(pid);
-            // The child is running, so it is supervised to its end even if this write fails.
-            let _ = store(folder, PROCESSES, &Processes { supervisor, child });
-            let watch = Supervisor {
-                folder,
-                spec: &spec,
-                capture,
-                streams,
-                wake_reader,
-                bell,
-                pid,
-                exit: None,
-                started,
-                heard: started,
-                reported: Progress::default(),
-                reported_at: started,
-            };
-            watch.until_the_end(supervisor, child, &asked)
-        }
+    let supervise = || {
+        let capture = Capture::new(&spec)?;
+        let bell = bell.as_ref().map(File::try_clone).transpose()?;
+        let started = Instant::now();
+        let ended = match spawn(&spec, folder) {
+            Err(error) => Ended {
+                exit: Err(error.to_string()),
+                cut: None,
+                duration_ms: 0,
+                excerpt: String::new(),
+                report: None,
+            },
+            Ok((pid, streams)) => {
+                let child = Identity::of(pid);
+                // The child is running, so it is supervised to its end even if this write fails.
+                let _ = store(folder, PROCESSES, &Processes { supervisor, child });
+                let watch = Supervisor {
+                    folder,
+                    spec: &spec,
+                    capture,
+                    streams,
+                    wake_reader: &wake_reader,
+                    bell,
+                    pid,
+                    exit: None,
+                    started,
+                    heard: started,
+                    reported: Progress::default(),
+                    reported_at: started,
+                };
+                watch.until_the_end(supervisor, child, &asked)
+            }
+        };
+        spec.remove_tmp();
+        io::Result::Ok(ended)
     };
-    spec.remove_tmp();
+    let ended = bubblewrap::with_retries(supervise, |ended| {
+        ended.as_ref().is_ok_and(|it| has_not_begun(&spec, it))
+    })?;
     let mut ended_file = ended_file.rewritten(&encode(&ended)?)?;
     if spec.outlives_driver {
         ended_file = ended_file.synced()?;
     }
     ended_file.replace()
+}
+
+/// Whether the command's view could not be made this time. A session is started again only if
+/// nothing else has printed, since it may have effects.
+fn has_not_begun(spec: &TaskSpec, ended: &Ended) -> bool {
+    spec.is_wrapped
+        && ended.cut.is_none()
+        && ended.exit != Ok(Exit::Code(0))
+        && bubblewrap::has_lost_a_mount(&ended.excerpt)
+        && !(spec.outlives_driver && ended.excerpt.trim().contains('\n'))
 }
 
 /// Each variable of [`REPLACING_PREFIX`]: its name with and without that, and its value.
@@ -189,7 +205,7 @@ struct Supervisor<'a> {
     spec: &'a TaskSpec,
     capture: Capture,
     streams: Vec<Stream>,
-    wake_reader: UnixStream,
+    wake_reader: &'a UnixStream,
     /// The named pipe that starts the companion. `None` once it has been written to.
     bell: Option<File>,
     pid: u32,

@@ -122,6 +122,27 @@ fn a_view_that_cannot_be_made_costs_no_attempt() {
 }
 
 #[test]
+fn a_mount_that_vanishes_as_a_view_is_made_stops_nothing() {
+    let Some(repo) = job(
+        "test -f a.txt",
+        r#"test "$PWD" = "$DRIVER_TEST_ROOT"; touch a.txt"#,
+    ) else {
+        return;
+    };
+    let real = test_support::program("bwrap").unwrap();
+    // Each parent's first try fails, as it does when a container ends at that instant.
+    let script = format!(
+        "#!/bin/sh\nif mkdir \"$OUT/tried-$PPID\" 2> /dev/null; then
+         echo \"bwrap: Can't bind mount / on /: Unable to apply mount flags\" >&2; exit 1; fi
+         exec {} \"$@\"\n",
+        real.display()
+    );
+    repo.program("bwrap", &script);
+    repo.run(&[]).exits(0).never_says("bwrap");
+    assert_eq!(repo.ledger().len(), 1);
+}
+
+#[test]
 fn work_cannot_stand_in_for_a_script_that_a_check_names_by_its_full_path() {
     for is_tracked in [true, false] {
         let Some(repo) = job("true", "mkdir -p accept; echo true > accept/check.sh") else {
