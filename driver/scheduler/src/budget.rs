@@ -115,7 +115,7 @@ impl Limits {
             self = self.with(Resource::Sessions, None);
         }
         if step == Step::Exam {
-            self.0 = self.0.map(|limit| limit.map(|all| all.div_ceil(2)));
+            self.0 = self.0.map(|limit| limit.map(|all| all / 2));
         }
         self
     }

@@ -14,6 +14,7 @@ mod provider;
 mod queue;
 mod recovery;
 mod unit;
+mod used;
 
 pub use budget::{Limits, Resource, Spend, SpentBudget};
 pub use claims::{ClaimFate, ClaimedUnit, breaks_a_rule, judge_claim};

@@ -1,7 +1,7 @@
 //! Which units an agent outside a run may lease. The rules are those by which a run starts a unit.
 
 use crate::plan::Plan;
-use crate::{Limits, Overlap, SessionRecord, SpentBudget, Unit, UnitId};
+use crate::{Limits, Overlap, SessionRecord, SpentBudget, Step, Unit, UnitId};
 
 #[derive(Debug, Default)]
 pub struct Offer {
@@ -21,12 +21,14 @@ pub fn offer(
 ) -> Offer {
     let mut plan = Plan::new(units, false, overlap);
     for record in history {
-        plan.charge(record.unit, record.step, record.spend);
+        plan.count(record);
     }
     let mut offer = Offer::default();
-    for &(.., id) in plan.ready().flat_map(|(_, ranks)| ranks) {
-        let reached = plan.budgets_reached(id, limits, plan.spent, plan.used(id).spend);
-        if reached.is_empty() && !waiting && !plan.has_rival(id) {
+    // An outside agent does the work itself, which would throw finished work away.
+    let lanes = plan.ready().filter(|(lane, _)| !lane.has_finished_work());
+    for &(.., id) in lanes.flat_map(|(_, ranks)| ranks) {
+        let reached = plan.budgets_reached(id, Step::Work, limits, plan.spent, plan.used(id).spend);
+        if reached.is_empty() && !waiting && !plan.has_rival(id, Step::Work) {
             offer.free.push(id);
         }
         offer.spent_budgets.extend(reached);

@@ -4,7 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
-use crate::{Limits, Millis, ProviderId, Spend, SpentBudget, Step, Unit, UnitId, UnitState};
+use crate::used::Used;
+use crate::{
+    Limits, Millis, ProviderId, RecordStage, SessionRecord, Spend, SpentBudget, Step, Unit, UnitId,
+    UnitState,
+};
 
 /// Whether two entries of `touches` can name the same file.
 pub type Overlap = fn(&str, &str) -> bool;
@@ -19,24 +23,33 @@ struct Links {
     path_ahead: Millis,
 }
 
-/// What a unit's sessions have used up. It outlasts a new definition of the unit.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Used {
-    /// Attempts used since the unit last got a fresh set.
-    pub attempts: u32,
-    /// What the unit's ended sessions have spent.
-    pub spend: Spend,
-    /// How often a review has sent work back since it last ended or asked a person.
-    pub review_rounds: u32,
-    /// Sessions in a row that ended unfinished.
-    pub unfinished: u32,
-    /// Its step, once that is no longer the first.
-    pub step: Option<Step>,
-    /// Examiners in a row whose tests were no use.
-    pub failed_exams: u32,
-    pub has_been_ruled: bool,
-    /// Its latest work was handed to a second reader.
-    pub was_suspect: bool,
+/// What a session needs. Ready units are kept by lane, so that those of a paused provider or a
+/// spent budget are skipped at once.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lane {
+    pub step: Step,
+    pub provider: Option<ProviderId>,
+}
+
+impl Lane {
+    /// Those of `limits` that keep its sessions from spending more. A reproof costs nothing.
+    pub fn reached(
+        self,
+        limits: Limits,
+        spent: Spend,
+        unit: Option<UnitId>,
+    ) -> impl Iterator<Item = SpentBudget> {
+        let limits = match self.step {
+            Step::Reproof => Limits::default(),
+            _ => limits,
+        };
+        limits.reached(spent, self.provider.is_some(), unit)
+    }
+
+    /// Whether the unit's work is finished, and waits for this step.
+    pub fn has_finished_work(self) -> bool {
+        !matches!(self.step, Step::Exam | Step::Work)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -46,12 +59,10 @@ pub(crate) struct Plan {
     /// What the job's ended sessions have spent.
     pub spent: Spend,
     links: Vec<Links>,
-    /// Ready units by provider, so that those of a paused provider are skipped at once.
-    ready: BTreeMap<Option<ProviderId>, BTreeSet<Rank>>,
-    /// The ready units whose step is an exam or a second reading, and may be passed over.
-    optional: BTreeSet<UnitId>,
-    /// The ready units whose exam is behind them.
-    examined: BTreeSet<UnitId>,
+    /// By provider and step.
+    ready: BTreeMap<Option<ProviderId>, [BTreeSet<Rank>; Step::ALL.len()]>,
+    /// By provider, the ready units whose exam is behind them, and that can afford their work.
+    examined: BTreeMap<Option<ProviderId>, BTreeSet<UnitId>>,
     /// In flight or leased.
     taken: BTreeSet<UnitId>,
     unfinished: usize,
@@ -74,8 +85,7 @@ impl Plan {
             units,
             spent: Spend::default(),
             taken: BTreeSet::new(),
-            optional: BTreeSet::new(),
-            examined: BTreeSet::new(),
+            examined: BTreeMap::new(),
             overlap,
             links: Vec::new(),
             ready: BTreeMap::new(),
@@ -94,11 +104,11 @@ impl Plan {
         self.unfinished == 0
     }
 
-    pub fn ready(&self) -> impl Iterator<Item = (Option<ProviderId>, &BTreeSet<Rank>)> {
-        self.ready
-            .iter()
-            .filter(|(_, ranks)| !ranks.is_empty())
-            .map(|(provider, ranks)| (*provider, ranks))
+    pub fn ready(&self) -> impl Iterator<Item = (Lane, &BTreeSet<Rank>)> {
+        let lanes = self.ready.iter().flat_map(|(&provider, by_step)| {
+            Step::ALL.map(|step| (Lane { step, provider }, &by_step[step as usize]))
+        });
+        lanes.filter(|(_, ranks)| !ranks.is_empty())
     }
 
     pub fn leased(&self) -> impl Iterator<Item = UnitId> {
@@ -106,68 +116,84 @@ impl Plan {
         taken.filter(|unit| self[*unit].state == UnitState::Leased)
     }
 
-    pub fn ready_for_optional_step(&self) -> Vec<UnitId> {
-        self.optional.iter().copied().collect()
+    /// How many examined units wait to be worked on by this provider.
+    pub fn examined_and_ready(&self, provider: Option<ProviderId>) -> usize {
+        self.examined.get(&provider).map_or(0, BTreeSet::len)
     }
 
-    pub fn examined_and_ready(&self) -> usize {
-        self.examined.len()
-    }
-
-    pub fn has_unit_in_flight(&self) -> bool {
-        self.taken.iter().any(|it| self[*it].state.is_in_flight())
-    }
-
-    /// Whether a unit that is in flight or leased touches the same files, or has one of the same
-    /// `exclusive` names. An examiner touches only tests of its own.
-    pub fn has_rival(&self, id: UnitId) -> bool {
-        let files_of = |id: UnitId| match self.step(id) {
-            Step::Exam if self[id].state != UnitState::Leased => &[][..],
-            _ => &self[id].touches,
-        };
-        let are_files_in_use = files_of(id).iter().any(|ours| {
-            let mut in_use = self.taken.iter().flat_map(|other| files_of(*other));
+    /// Whether a unit that is in flight or leased touches the same files as this step would, or has
+    /// one of the same `exclusive` names. An examiner touches only tests of its own.
+    pub fn has_rival(&self, id: UnitId, step: Step) -> bool {
+        let is_examined = |it: UnitId| self[it].state.is_in_flight() && self.step(it) == Step::Exam;
+        let is_touched = |ours: &String| {
+            let working = self.taken.iter().filter(|it| !is_examined(**it));
+            let mut in_use = working.flat_map(|it| &self[*it].touches);
             in_use.any(|theirs| (self.overlap)(ours, theirs))
-        });
+        };
         let is_in_use = |name| {
             self.taken
                 .iter()
                 .any(|it| self[*it].exclusive.contains(name))
         };
-        are_files_in_use || self[id].exclusive.iter().any(is_in_use)
+        (step != Step::Exam && self[id].touches.iter().any(is_touched))
+            || self[id].exclusive.iter().any(is_in_use)
     }
 
     /// The step of its session, or of its next one. A step is passed over if the unit has lost the
     /// role for it since an earlier run.
     pub fn step(&self, id: UnitId) -> Step {
         let unit = &self[id];
-        let is_open = !unit.state.is_in_flight();
-        match self.used(id).step {
-            None if unit.examiner.is_some() => Step::Exam,
-            None => Step::Work,
-            Some(step) if is_open && step.is_examiners() && unit.examiner.is_none() => Step::Work,
-            Some(Step::Reading) if is_open && unit.reader.is_none() => Step::Reproof,
-            Some(step) => step,
+        let used = &self.used[id.0];
+        if unit.state.is_in_flight() {
+            return used.session_step;
+        }
+        match used.progress.step {
+            Step::Ruling if unit.examiner.is_some() => Step::Ruling,
+            Step::Reading if unit.reader.is_some() => Step::Reading,
+            Step::Reading | Step::Reproof => Step::Reproof,
+            _ if self.needs_exam(id) => Step::Exam,
+            _ => Step::Work,
         }
     }
 
-    pub fn set_step(&mut self, id: UnitId, step: Step) {
-        self.change_used(id, |used| used.step = Some(step));
+    /// An exam whose share of the unit's budget is spent is passed over.
+    fn needs_exam(&self, id: UnitId) -> bool {
+        self[id].examiner.is_some()
+            && !self.used[id.0].progress.is_past_exam
+            && self.affords(id, Step::Exam)
     }
 
-    /// Of the unit's step.
-    pub fn provider(&self, id: UnitId) -> Option<ProviderId> {
-        match self.step(id) {
+    pub fn set_session_step(&mut self, id: UnitId, step: Step) {
+        self.used[id.0].session_step = step;
+    }
+
+    pub fn lane(&self, id: UnitId, step: Step) -> Lane {
+        let provider = match step {
             Step::Work => self[id].provider,
             Step::Exam | Step::Ruling => self[id].examiner,
             Step::Reading => self[id].reader,
             Step::Reproof => None,
-        }
+        };
+        Lane { step, provider }
+    }
+
+    /// Of the unit's step.
+    pub fn provider(&self, id: UnitId) -> Option<ProviderId> {
+        self.lane(id, self.step(id)).provider
     }
 
     /// The unit's own, for its step.
     pub fn limits(&self, id: UnitId) -> Limits {
         self[id].limits.for_step(self.step(id))
+    }
+
+    /// Whether the unit's own budget has room for this step.
+    pub fn affords(&self, id: UnitId, step: Step) -> bool {
+        let limits = self[id].limits.for_step(step);
+        let mut reached = self
+            .lane(id, step)
+            .reached(limits, self.used[id.0].spend, Some(id));
+        reached.next().is_none()
     }
 
     pub fn used(&self, id: UnitId) -> Used {
@@ -187,20 +213,30 @@ impl Plan {
         }
     }
 
-    /// The budgets that keep this unit from spending more. `limits` are the job's.
+    /// Counts a session of an earlier run, as far as it has come.
+    pub fn count(&mut self, record: &SessionRecord) {
+        self.charge(record.unit, record.step, record.spend);
+        let Some(id) = record.unit else {
+            return;
+        };
+        self.change_used(id, |used| match record.stage {
+            RecordStage::Closed(closing) => used.count(record.step, closing, record.next_step),
+            _ => used.session_step = record.step,
+        });
+    }
+
+    /// The budgets that keep this unit from spending more on `step`. `limits` are the job's.
     pub fn budgets_reached(
         &self,
         id: UnitId,
+        step: Step,
         limits: Limits,
         by_job: Spend,
         by_unit: Spend,
     ) -> Vec<SpentBudget> {
-        let has_model = self.provider(id).is_some();
-        let of_unit = self.limits(id).reached(by_unit, has_model, Some(id));
-        limits
-            .reached(by_job, has_model, None)
-            .chain(of_unit)
-            .collect()
+        let lane = self.lane(id, step);
+        let of_unit = lane.reached(self[id].limits.for_step(step), by_unit, Some(id));
+        lane.reached(limits, by_job, None).chain(of_unit).collect()
     }
 
     /// A redefined unit keeps its state, unless the change brings it into the run.
@@ -250,20 +286,17 @@ impl Plan {
         }
         let path_ahead = if self.by_path { links.path_ahead } else { 0 };
         let rank = (Reverse(path_ahead), unit.order, id);
-        for ranks in self.ready.values_mut() {
+        for ranks in self.ready.values_mut().flatten() {
             ranks.remove(&rank);
         }
-        self.optional.remove(&id);
-        self.examined.remove(&id);
-        if unit.state == UnitState::Open && links.unfinished_dependencies == 0 {
-            match self.step(id) {
-                Step::Reading => self.optional.insert(id),
-                // Only a limit of the unit's own makes an exam optional.
-                Step::Exam => unit.limits.has_metered() && self.optional.insert(id),
-                _ => unit.examiner.is_some() && self.examined.insert(id),
-            };
-            let provider = self.provider(id);
-            self.ready.entry(provider).or_default().insert(rank);
+        self.examined.entry(unit.provider).or_default().remove(&id);
+        if unit.state != UnitState::Open || links.unfinished_dependencies > 0 {
+            return;
+        }
+        let Lane { step, provider } = self.lane(id, self.step(id));
+        self.ready.entry(provider).or_default()[step as usize].insert(rank);
+        if step == Step::Work && unit.examiner.is_some() && self.affords(id, step) {
+            self.examined.entry(provider).or_default().insert(id);
         }
     }
 
@@ -280,6 +313,7 @@ impl Plan {
         }
         self.measure_paths();
         self.ready.clear();
+        self.examined.clear();
         self.ids().for_each(|id| self.refresh(id));
     }
 

@@ -14,7 +14,7 @@ pub struct SessionRecord {
     pub unit: Option<UnitId>,
     pub stage: RecordStage,
     pub step: Step,
-    /// The unit's step after it. `None` if that stays as it was.
+    /// The unit's step after it. `None` stands for the session's own.
     pub next_step: Option<Step>,
     pub spend: Spend,
     /// The workspace that the session ran in. It stays set after the session has left.

@@ -20,9 +20,9 @@ impl Scheduler {
 
     /// Whether some ready unit lacks only time: a pause's end, or the job's wait.
     fn waiting_helps(&self) -> bool {
-        self.plan.ready().any(|(provider, ranks)| {
-            !self.is_down(provider)
-                && self.job_affords(provider)
+        self.plan.ready().any(|(lane, ranks)| {
+            !self.is_down(lane.provider)
+                && self.job_affords(lane)
                 && ranks.iter().any(|(.., unit)| self.may_start(*unit))
         })
     }
@@ -36,15 +36,19 @@ impl Scheduler {
         reasons.extend(self.streak.reason());
         reasons.extend(self.is_past_deadline().then_some(Reason::Deadline));
         reasons.extend((self.recheck == Recheck::Failed).then_some(Reason::RecheckFailed));
-        for (provider, ranks) in self.plan.ready() {
-            if let Some(provider) = provider
+        for (lane, ranks) in self.plan.ready() {
+            if let Some(provider) = lane.provider
                 && let Some(state) = self.providers.get(&provider)
+                && state.down
             {
-                if state.is_paused_too_long {
-                    let until = state.paused_until;
-                    reasons.push(Reason::PauseTooLong { provider, until });
-                } else if state.down {
-                    reasons.push(Reason::ProviderDown(provider));
+                let until = state.paused_until;
+                let reason = if state.is_paused_too_long {
+                    Reason::PauseTooLong { provider, until }
+                } else {
+                    Reason::ProviderDown(provider)
+                };
+                if !reasons.contains(&reason) {
+                    reasons.push(reason);
                 }
             }
             for &(.., unit) in ranks {

@@ -5,7 +5,6 @@ mod commands;
 mod ending;
 mod history;
 mod leases;
-
 mod outcomes;
 mod recheck;
 mod roles;
@@ -82,8 +81,8 @@ pub struct Scheduler {
     streak: streak::Streak,
     /// Failures that no further attempt could mend.
     hopeless: Vec<crate::Failure>,
-    /// Each unit's latest refusal of this run.
-    refusals: BTreeMap<UnitId, crate::Failure>,
+    /// The summaries of the guard's refusals in this run, since each unit's fresh set of attempts.
+    refusals: BTreeMap<UnitId, BTreeSet<String>>,
     occupant: Option<UnitId>,
     recheck: Recheck,
     repair: Repair,
@@ -229,7 +228,7 @@ impl Scheduler {
         self.confirm_exams();
         self.stop_sessions();
         if self.starts_sessions() && !self.awaits_plan() {
-            self.skip_steps();
+            self.skip_readings();
             self.start_sessions();
             self.start_recheck();
         }

@@ -17,14 +17,14 @@ impl Scheduler {
         let Some(session) = self.sessions.remove(&unit) else {
             return;
         };
+        self.plan.set_session_step(unit, end.step);
         if end.outcome == Outcome::Uncollected {
             // The unit keeps its workspace and stays `Working`, so that nothing overwrites its
             // work.
             let spend = end.spend.max(session.spend);
-            self.plan.charge(Some(unit), self.plan.step(unit), spend);
+            self.plan.charge(Some(unit), end.step, spend);
             return self.stop(Reason::Uncollected(unit));
         }
-        self.plan.set_step(unit, end.step);
         self.workspaces.remove(&unit);
         self.account_for(&end, &session);
         if self.config.checkout == Checkout::InPlace {
@@ -40,9 +40,9 @@ impl Scheduler {
             Outcome::Limited { .. } | Outcome::Unavailable | Outcome::Refused => {
                 self.settle(unit, Verdict::Postponed, UnitState::Open);
             }
-            // A second reader gets one session, unless the run itself has ended that.
+            // A second reader gets one session, unless a stop or a kill has ended that.
             Outcome::Unfinished | Outcome::Uncollected
-                if end.step != Step::Reading || session.told_to_stop =>
+                if end.step != Step::Reading || session.told_to_stop || session.unheard =>
             {
                 self.unfinished(unit, &session);
             }
@@ -85,7 +85,7 @@ impl Scheduler {
     }
 
     fn unfinished(&mut self, unit: UnitId, session: &Session) {
-        if self.plan[unit].is_single_shot() {
+        if self.plan[unit].is_single_shot() && self.plan.step(unit).is_attempt() {
             return self.settle(unit, Verdict::CutOff, UnitState::Exhausted);
         }
         self.plan.change_used(unit, |used| used.unfinished += 1);
@@ -131,11 +131,11 @@ impl Scheduler {
 
     /// An agent that answers a refusal with the same work would do so a third time too.
     fn is_refused_again(&mut self, unit: UnitId, failure: &Failure) -> bool {
-        let earlier = self.refusals.insert(unit, failure.clone());
-        matches!(
+        let is_refusal = matches!(
             failure.kind,
             FailureKind::WeakenedTests | FailureKind::Unproven
-        ) && earlier.is_some_and(|it| it.summary == failure.summary)
+        );
+        is_refusal && !(self.refusals.entry(unit).or_default()).insert(failure.summary.clone())
     }
 
     fn refund(&mut self, unit: UnitId) {
@@ -161,7 +161,7 @@ impl Scheduler {
         next: Step,
     ) {
         let step = self.plan.step(unit);
-        // Work that leads to more work says nothing of steps, so `examine` can be set later.
+        // The records of a job that has only work say nothing of steps.
         let next_step = Some(next).filter(|_| step != Step::Work || next != Step::Work);
         let closing = match verdict {
             Verdict::Landed { .. } => Closing::Landed,
@@ -175,12 +175,7 @@ impl Scheduler {
             Verdict::HandedOn | Verdict::Suspect | Verdict::Disputed(_) => Closing::HandedOn,
             Verdict::Discarded { .. } => Closing::Discarded,
         };
-        self.plan.change_used(unit, |used| {
-            used.count(step, closing, next_step);
-            if closing != Closing::Free {
-                used.unfinished = 0;
-            }
-        });
+        (self.plan).change_used(unit, |used| used.count(step, closing, next_step));
         if let Some(Some(ticket)) = self.confirming.remove(&unit) {
             self.out.actions.push(Action::Cancel { ticket });
         }

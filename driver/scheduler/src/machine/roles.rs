@@ -13,8 +13,8 @@ impl Scheduler {
 
     /// A planner may redefine only a unit that has not begun, and that waits for no answer.
     pub fn may_redefine(&self, unit: UnitId) -> bool {
-        let first_step = self.plan[unit].examiner.map_or(Step::Work, |_| Step::Exam);
-        self.plan.step(unit) == first_step
+        matches!(self.plan.step(unit), Step::Exam | Step::Work)
+            && !self.plan.used(unit).progress.is_past_exam
             && matches!(
                 self.state(unit),
                 UnitState::Open | UnitState::Leased | UnitState::Held | UnitState::Skipped

@@ -1,7 +1,8 @@
 //! What has been spent, which budgets that has reached, and what a new session may spend.
 
 use super::Scheduler;
-use crate::{Millis, ProviderId, Resource, Spend, SpentBudget, UnitId};
+use crate::plan::Lane;
+use crate::{Millis, Resource, Spend, SpentBudget, Step, UnitId};
 
 /// One cent, since agent CLIs refuse a limit of zero.
 const SMALLEST_SHARE_MICRO_USD: u64 = 10_000;
@@ -30,6 +31,9 @@ impl Scheduler {
     /// For a session that is about to start: the dollars that are left, split between it and the
     /// sessions that could still start beside it. `None` if there is no limit in dollars.
     pub(super) fn dollar_share(&self, unit: UnitId) -> Option<u64> {
+        if self.plan.step(unit) == Step::Reproof {
+            return None;
+        }
         let set_aside: u64 = self.sessions.values().map(|it| it.share_micro_usd).sum();
         let free_slots = self.parallelism().saturating_sub(self.sessions.len());
         let of_job = self.config.limits.left(Resource::MicroUsd, self.spent());
@@ -45,23 +49,16 @@ impl Scheduler {
         limits.iter().any(|it| it.get(Resource::MicroUsd).is_some())
     }
 
-    pub(super) fn job_affords(&self, provider: Option<ProviderId>) -> bool {
-        let limits = self.config.limits;
-        let mut reached = limits.reached(self.spent(), provider.is_some(), None);
-        reached.next().is_none()
-    }
-
-    pub(super) fn unit_affords(&self, id: UnitId) -> bool {
-        let spent = self.plan.used(id).spend;
-        let has_model = self.plan.provider(id).is_some();
-        let mut reached = self.plan.limits(id).reached(spent, has_model, Some(id));
+    pub(super) fn job_affords(&self, lane: Lane) -> bool {
+        let mut reached = lane.reached(self.config.limits, self.spent(), None);
         reached.next().is_none()
     }
 
     /// The budgets that keep this unit from spending more.
     pub(super) fn budgets_reached(&self, id: UnitId, by_job: Spend) -> Vec<SpentBudget> {
+        let step = self.plan.step(id);
         self.plan
-            .budgets_reached(id, self.config.limits, by_job, self.spent_by(id))
+            .budgets_reached(id, step, self.config.limits, by_job, self.spent_by(id))
     }
 
     /// When each limit on the sessions' time will be reached, if they all run on.

@@ -30,7 +30,7 @@ impl Scheduler {
 
     pub(super) fn open_session(&mut self, unit: UnitId, step: Step, unheard: bool) -> SessionStart {
         self.plan.set(unit, UnitState::Working);
-        self.plan.set_step(unit, step);
+        self.plan.set_session_step(unit, step);
         let max_micro_usd = self.dollar_share(unit);
         let session = Session {
             spend: Spend::opening(step, self.plan.provider(unit).is_some()),
@@ -44,7 +44,7 @@ impl Scheduler {
             unit,
             step,
             attempt: match step {
-                Step::Exam => used.failed_exams + 1,
+                Step::Exam => used.progress.failed_exams + 1,
                 _ => used.attempts + 1,
             },
             tip: self.queue.tip,
@@ -64,7 +64,7 @@ impl Scheduler {
             Declined::Leased => UnitState::Leased,
             Declined::Stopped => UnitState::Open,
             Declined::Outdated(step) => {
-                self.plan.set_step(unit, step);
+                self.outdated(unit, step);
                 UnitState::Open
             }
         };
@@ -95,17 +95,20 @@ impl Scheduler {
         !self.config.limits.has_metered() || self.sessions.values().all(|session| !session.unheard)
     }
 
+    /// Finished work goes first, since whatever lands before it may conflict with it.
     fn best_ready(&self) -> Option<UnitId> {
         let lanes = self
             .plan
             .ready()
-            .filter(|(provider, _)| self.is_open(*provider) && self.job_affords(*provider));
-        let firsts =
-            lanes.filter_map(|(_, ranks)| ranks.iter().find(|(.., unit)| self.may_start(*unit)));
-        firsts.min().map(|(.., unit)| *unit)
+            .filter(|(lane, _)| self.is_open(lane.provider) && self.job_affords(*lane));
+        let firsts = lanes.filter_map(|(lane, ranks)| {
+            let first = ranks.iter().find(|(.., unit)| self.may_start(*unit))?;
+            Some((!lane.has_finished_work(), first))
+        });
+        firsts.min().map(|(_, (.., unit))| *unit)
     }
 
-    fn is_open(&self, provider: Option<ProviderId>) -> bool {
+    pub(super) fn is_open(&self, provider: Option<ProviderId>) -> bool {
         provider
             .and_then(|id| self.providers.get(&id))
             .is_none_or(|state| state.is_open(self.now))
@@ -119,9 +122,10 @@ impl Scheduler {
 
     /// Whether nothing about the unit itself keeps it from starting, given that it is ready.
     pub(super) fn may_start(&self, unit: UnitId) -> bool {
+        let step = self.plan.step(unit);
         self.occupant.is_none_or(|occupant| occupant == unit)
-            && self.unit_affords(unit)
-            && !self.is_too_far_ahead(unit)
-            && !self.plan.has_rival(unit)
+            && self.plan.affords(unit, step)
+            && !self.plan.has_rival(unit, step)
+            && !(step == Step::Exam && self.is_too_far_ahead(unit))
     }
 }

@@ -4,11 +4,14 @@
 
 use super::Scheduler;
 use crate::{
-    Action, Failure, FailureKind, Impasse, Outcome, Step, Ticket, UnitId, UnitState, Verdict,
+    Action, Failure, FailureKind, Impasse, Outcome, Reason, Step, StopCause, Ticket, UnitId,
+    UnitState, Verdict,
 };
 
 /// After so many examiners have failed, the unit goes on without an exam.
 const MOST_EXAMINERS: u32 = 2;
+/// An outdated step costs no attempt, so a run stops once one unit has had this many.
+const MOST_OUTDATED: u32 = 5;
 
 impl Scheduler {
     /// What the unit's session is for, or its next one will be.
@@ -16,10 +19,12 @@ impl Scheduler {
         self.plan.step(unit)
     }
 
-    /// Whether the unit's work gets a second reader if it is suspect. Work is read once.
+    /// Whether the unit's work gets a second reader if it is suspect. Work is read once, and never
+    /// a single-shot unit's, which could not be done again if it were lost meanwhile.
     pub fn has_second_reader(&self, unit: UnitId) -> bool {
-        let is_unread = self.plan.step(unit) == Step::Work || !self.plan.used(unit).was_suspect;
-        self.plan[unit].reader.is_some() && is_unread
+        let is_past_reading = self.plan.used(unit).progress.is_past_reading;
+        let is_unread = self.plan.step(unit) == Step::Work || !is_past_reading;
+        self.plan[unit].reader.is_some() && is_unread && !self.plan[unit].is_single_shot()
     }
 
     /// For a session that is no attempt, unless its provider or a stop has ended it.
@@ -72,12 +77,14 @@ impl Scheduler {
         let may_dispute = !self.plan[unit].is_single_shot() && !self.on_branch.contains(&unit);
         match (self.plan.step(unit), failure.kind) {
             (Step::Exam, _) => {
-                let last = self.plan.used(unit).failed_exams + 1 >= MOST_EXAMINERS;
+                let last = self.plan.used(unit).progress.failed_exams + 1 >= MOST_EXAMINERS;
                 let next = if last { Step::Work } else { Step::Exam };
                 self.hand_on(unit, Verdict::Discarded { failure, last }, next);
             }
             (Step::Ruling, _) => self.ask_about_dispute(unit, Some(failure)),
-            (_, FailureKind::Suspect) => self.hand_on(unit, Verdict::Suspect, Step::Reading),
+            (_, FailureKind::Suspect) if self.has_second_reader(unit) => {
+                self.hand_on(unit, Verdict::Suspect, Step::Reading);
+            }
             (_, FailureKind::TestChange | FailureKind::Dispute) if may_dispute => {
                 self.disputed(unit, Some(failure));
             }
@@ -87,7 +94,7 @@ impl Scheduler {
 
     /// A second examiner rules once, and then a person is asked.
     pub(super) fn disputed(&mut self, unit: UnitId, failure: Option<Failure>) {
-        if self.plan[unit].examiner.is_some() && !self.plan.used(unit).has_been_ruled {
+        if self.plan[unit].examiner.is_some() && !self.plan.used(unit).progress.has_been_ruled {
             self.hand_on(unit, Verdict::Disputed(failure), Step::Ruling);
         } else {
             self.ask_about_dispute(unit, failure);
@@ -107,28 +114,37 @@ impl Scheduler {
         self.settle_before(unit, verdict, UnitState::Open, next);
     }
 
-    /// Passes over an exam whose share of the unit's budget is spent, and a second reading that
-    /// cannot be had. The work then counts as weakly proven, or as suspect.
-    pub(super) fn skip_steps(&mut self) {
-        for unit in self.plan.ready_for_optional_step() {
-            let provider = self.plan.provider(unit);
-            let is_affordable = self.unit_affords(unit);
-            match self.plan.step(unit) {
-                Step::Exam if !is_affordable => self.plan.set_step(unit, Step::Work),
-                Step::Reading
-                    if !is_affordable || !self.job_affords(provider) || self.is_down(provider) =>
-                {
-                    self.plan.set_step(unit, Step::Reproof);
-                }
-                _ => {}
-            }
+    /// The start of the unit's step was declined, and `due` takes its place.
+    pub(super) fn outdated(&mut self, unit: UnitId, due: Step) {
+        self.plan.change_used(unit, |used| {
+            used.progress.go(used.session_step, due);
+            used.outdated += 1;
+        });
+        if self.plan.used(unit).outdated >= MOST_OUTDATED {
+            self.stop(Reason::Stopped(StopCause::SessionUnavailable));
         }
     }
 
-    /// Examiners keep no more than a round ahead, since their tests go stale as other work lands.
+    /// Passes over each second reading that cannot be had. The work then lands as suspect.
+    pub(super) fn skip_readings(&mut self) {
+        let mut unread = Vec::new();
+        for (lane, ranks) in self.plan.ready().filter(|(it, _)| it.step == Step::Reading) {
+            // Only ended sessions count: a start may yet be declined, and cost nothing.
+            let mut reached = lane.reached(self.config.limits, self.plan.spent, None);
+            let is_closed = reached.next().is_some() || self.is_down(lane.provider);
+            let units = ranks.iter().map(|(.., unit)| *unit);
+            unread.extend(units.filter(|it| is_closed || !self.plan.affords(*it, Step::Reading)));
+        }
+        for unit in unread {
+            (self.plan).change_used(unit, |used| used.progress.go(Step::Reading, Step::Reproof));
+        }
+    }
+
+    /// Whether the unit's exam must wait. Examiners keep no more than a round ahead, since their
+    /// tests go stale as other work lands. An exam whose work could follow at once is not ahead.
     pub(super) fn is_too_far_ahead(&self, unit: UnitId) -> bool {
-        self.plan.step(unit) == Step::Exam
-            && self.plan.has_unit_in_flight()
-            && self.plan.examined_and_ready() >= self.config.jobs
+        let provider = self.plan[unit].provider;
+        self.plan.examined_and_ready(provider) >= self.config.jobs
+            && (!self.is_open(provider) || self.plan.has_rival(unit, Step::Work))
     }
 }
