@@ -4,16 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use shiftwork_scheduler::Checkout;
 use shiftwork_scheduler::{
-    Config, Failure, FailureKind, Limits, Outcome, ProviderId, Resource, Scope, Unit, UnitId,
+    Config, Failure, FailureKind, Limits, Outcome, ProviderId, Resource, Scope, Step, Unit, UnitId,
     UnitKind, UnitState, offer,
 };
 
 use crate::invariants::require;
+use crate::progress::Progress;
 use crate::random::Random;
 use crate::repository::{Change, Repository};
 use crate::world::{Lease, Process, World};
 
 const SHARED_ERROR: &str = "command not found";
+/// Only examiners and second readers use the last one.
+pub const PROVIDERS: usize = 3;
 const NAMES: [&str; 2] = ["database", "port"];
 const TOUCHES: [&str; 5] = ["src/a.rs", "src/b.rs", "src", "docs", "docs/x.md"];
 
@@ -46,7 +49,7 @@ impl World {
                 random.pick(&[1, 2, 3, 4, 8, 24])
             },
             verify_jobs: random.pick(&[1, 1, 2, 3, 8]),
-            max_attempts: random.pick(&[1, 2, 3]),
+            max_attempts: random.pick(&[1, 2, 3, 4]),
             max_review_rounds: random.pick(&[0, 1, 2]),
             scope: Scope::Job,
             limits: Limits::default(),
@@ -58,6 +61,11 @@ impl World {
         let mut world = Self {
             trouble: random.pick(&[3, 15, 40, 70]),
             lacks_a_tool: random.percent(8),
+            scrutiny: if in_place {
+                0
+            } else {
+                random.pick(&[0, 0, 25, 90])
+            },
             random,
             now: 1_000_000,
             config,
@@ -65,6 +73,9 @@ impl World {
             false_claims: BTreeSet::new(),
             clocked_out: BTreeMap::new(),
             fired: BTreeSet::new(),
+            progress: Vec::new(),
+            fresh_exams: BTreeSet::new(),
+            allowed: BTreeSet::new(),
             planned_units: 0,
             leases: BTreeMap::new(),
             rows: Vec::new(),
@@ -123,7 +134,7 @@ impl World {
             depends_on: earlier.filter(|_| random.percent(density)).collect(),
             provider: random.maybe(80, 0..=1).map(|id| ProviderId(id as usize)),
             touches: random
-                .percent(20)
+                .percent(20 + self.scrutiny / 3)
                 .then(|| random.pick(&TOUCHES).to_owned())
                 .into_iter()
                 .collect(),
@@ -134,11 +145,46 @@ impl World {
             order: random.below(8),
             may_leave_gate_red: random.percent(8),
             is_irreversible: random.percent(15),
-            limits: limits(random, self.trouble.min(8), 2),
+            limits: limits(
+                random,
+                self.trouble.min(8 + self.scrutiny / 3),
+                2 + self.scrutiny / 30,
+            ),
             ..Unit::default()
         };
         self.units.push(unit);
-        UnitId(self.units.len() - 1)
+        self.progress.push(Progress::default());
+        let id = UnitId(self.units.len() - 1);
+        self.choose_roles(id);
+        id
+    }
+
+    fn choose_roles(&mut self, id: UnitId) {
+        let mut role = || {
+            let provider = ProviderId(self.random.below(PROVIDERS));
+            self.random.percent(self.scrutiny).then_some(provider)
+        };
+        self.units[id.0].examiner = role();
+        self.units[id.0].reader = role();
+    }
+
+    /// Between two runs, a person answers some questions and edits the job.
+    pub fn step_in(&mut self) {
+        for id in self.ids() {
+            if self.state(id) == UnitState::Asking && self.random.percent(50) {
+                self.retry(id);
+            }
+            if self.open_row(id).is_none() && self.random.percent(10) {
+                self.choose_roles(id);
+            }
+        }
+    }
+
+    pub fn retry(&mut self, unit: UnitId) {
+        self.reopen(unit);
+        if !self.units[unit.0].is_single_shot() && self.random.percent(40) {
+            self.allowed.insert(unit);
+        }
     }
 
     /// An outside agent asks for the unit, as the MCP server would have it do.
@@ -168,6 +214,27 @@ impl World {
             is_ready,
             "{unit:?} is leased, and is not free"
         );
+        let awaited = self.progress[unit.0].awaited(&self.units[unit.0]);
+        require!(
+            nothing_paid_for_is_lost,
+            awaited.is_none(),
+            "{unit:?} is leased, and its work waits for {awaited:?}"
+        );
+        let at_work = self
+            .rows
+            .iter()
+            .filter(|row| row.verdict.is_none() && row.step != Step::Exam);
+        for theirs in at_work.flat_map(|row| &self.units[row.unit].touches) {
+            let is_in_use = self.units[unit.0]
+                .touches
+                .iter()
+                .any(|ours| overlap(ours, theirs));
+            require!(
+                rules_hold_still,
+                !is_in_use,
+                "{unit:?} is leased, and {theirs} is in use"
+            );
+        }
         for resource in Resource::ALL {
             let by_job: u64 = self
                 .rows
@@ -176,7 +243,7 @@ impl World {
                 .sum();
             let by_unit: u64 = self
                 .rows_of(unit)
-                .map(|row| row.spend_at(self.now)[resource])
+                .map(|row| row.spend_of_unit_at(self.now)[resource])
                 .sum();
             let is_within = self
                 .config
@@ -224,6 +291,7 @@ impl World {
             *kind = FailureKind::Check;
         }
         self.occupant = None;
+        self.allowed.clear();
         self.config.limits = Limits::default();
         self.config.deadline = None;
         self.config.scope = Scope::Job;
@@ -247,14 +315,73 @@ impl World {
             1 => format!("its own error at {}", self.now),
             _ => SHARED_ERROR.to_owned(),
         };
+        let summary = match kind {
+            FailureKind::WeakenedTests | FailureKind::Unproven => {
+                self.random.pick(&["one test", "one test", "another"])
+            }
+            _ => "",
+        };
         Failure {
             kind,
-            summary: String::new(),
+            summary: summary.to_owned(),
             output,
         }
     }
 
     pub fn spawn(&mut self, id: usize) {
+        let mut process = self.attempt(id);
+        let unit = UnitId(self.rows[id].unit);
+        match self.rows[id].step {
+            Step::Work => {}
+            Step::Reproof => {
+                process.ends = self.now;
+                process.outcome = Outcome::Work;
+                process.is_unpriced = false;
+                // Once the faults stop, the work turns out to be good.
+                if let Some(work) = self.finished_work(unit).filter(|_| self.trouble > 0) {
+                    process.change = work.change;
+                    process.is_suspect = work.is_suspect;
+                    process.proposed_units = work.proposed_units;
+                }
+            }
+            step => {
+                process.outcome = self.judgement(step);
+                process.proposed_units = 0;
+            }
+        }
+        self.rows[id].process = Some(process);
+    }
+
+    /// How the session of an examiner or a second reader ends.
+    fn judgement(&mut self, step: Step) -> Outcome {
+        if self.random.percent(self.trouble / 2) {
+            return match self.bad_outcome(true) {
+                Outcome::Unneeded => Outcome::Asked,
+                outcome => outcome,
+            };
+        }
+        if step != Step::Exam && self.trouble > 0 && self.random.percent(35) {
+            return Outcome::Objected(self.failure(FailureKind::Objection));
+        }
+        Outcome::Work
+    }
+
+    /// An agent tends to repeat the flaw of its last work.
+    fn flaw(&mut self, unit: UnitId) -> Option<FailureKind> {
+        let last = self.finished_work(unit).and_then(|work| work.flaw);
+        if last.is_some() && self.trouble > 0 && self.random.percent(50) {
+            return last;
+        }
+        let kind = self.random.pick(&[
+            FailureKind::TestChange,
+            FailureKind::Dispute,
+            FailureKind::WeakenedTests,
+            FailureKind::Unproven,
+        ]);
+        self.random.percent(self.trouble / 3).then_some(kind)
+    }
+
+    fn attempt(&mut self, id: usize) -> Process {
         let unit = UnitId(self.rows[id].unit);
         let has_model = self.rows[id].has_model;
         let kind = self.units[unit.0].kind;
@@ -279,13 +406,17 @@ impl World {
         if self.random.percent(self.trouble / 2) {
             outcome = self.bad_outcome(has_model);
         }
+        let may_dispute = has_model && !self.rows[id].is_handed_in;
+        if may_dispute && self.random.percent(self.trouble / 10) {
+            outcome = Outcome::Disputed;
+        }
         if self.lacks_a_tool && self.random.percent(80) {
             outcome = Outcome::Failed(Failure {
                 output: SHARED_ERROR.to_owned(),
                 ..self.failure(FailureKind::Session)
             });
         }
-        self.rows[id].process = Some(Process {
+        Process {
             started: self.now,
             // Round lengths make sessions end together, and so make batches.
             ends: self.now + self.random.maybe(50, 1..=9_000).unwrap_or(4_000),
@@ -296,6 +427,8 @@ impl World {
             },
             outcome,
             change,
+            flaw: self.flaw(unit),
+            is_suspect: self.trouble > 0 && self.random.percent(25),
             is_unpriced: self.random.percent(self.trouble / 10),
             is_on_branch: false,
             proposed_units: if kind == UnitKind::Planner && self.trouble > 0 {
@@ -303,7 +436,7 @@ impl World {
             } else {
                 0
             },
-        });
+        }
     }
 
     fn doubtful_change(&mut self) -> Change {

@@ -5,10 +5,12 @@ mod ceiling;
 mod chance;
 mod examples;
 mod invariants;
+mod progress;
 mod random;
 mod repository;
 mod restart;
 mod shell;
+mod steps;
 mod world;
 
 use std::ops::Range;
@@ -33,6 +35,7 @@ fn simulate(seed: u64, trace: bool, tamper: fn(&mut Start)) {
         if finishes(&mut world) {
             return;
         }
+        world.step_in();
         world.now += world.random.pick(&[0, 700, 60_000]);
     }
     // The first calm run may still hear of faults in the sessions that it finds.
@@ -92,6 +95,16 @@ fn the_simulator_finds_a_name_with_two_users() {
             // Commands are never leased, so the rules for leases still hold.
             let commands = start.units.iter_mut().filter(|it| it.provider.is_none());
             commands.for_each(|unit| unit.exclusive.clear());
+        });
+    }
+}
+
+#[test]
+#[should_panic(expected = "a_kill_changes_no_step")]
+fn the_simulator_finds_a_step_that_a_kill_loses() {
+    for seed in 0..400 {
+        simulate(seed, false, |start| {
+            start.history.iter_mut().for_each(|it| it.next_step = None);
         });
     }
 }

@@ -14,6 +14,8 @@ fn closing(row: &Row, verdict: &Verdict) -> Closing {
         Verdict::Dropped => Closing::Dropped,
         Verdict::Asked | Verdict::Escalated(_) => Closing::Asked,
         Verdict::SentBack => Closing::SentBack,
+        Verdict::HandedOn | Verdict::Suspect | Verdict::Disputed(_) => Closing::HandedOn,
+        Verdict::Discarded { .. } => Closing::Discarded,
         _ if !row.costs_attempt => Closing::Free,
         Verdict::Failed { last: true, .. } | Verdict::CutOff => Closing::Exhausted,
         _ => Closing::Charged,
@@ -34,6 +36,8 @@ impl World {
                 None if row.process.is_some() => RecordStage::Started,
                 None => RecordStage::Unlaunched,
             },
+            step: row.step,
+            next_step: row.next_step,
             spend: row.spend_at(self.now),
             workspace: row.workspace,
             work: row.is_collected.then(|| work_of(id)),
@@ -155,7 +159,14 @@ impl World {
                 self.close(id, Verdict::Landed { commit, gate_red });
                 self.adopt_proposal(id);
             }
-            Fate::CutOff => self.close(id, Verdict::CutOff),
+            Fate::CutOff => {
+                require!(
+                    only_attempts_and_objections_use_attempts,
+                    row.step.is_attempt(),
+                    "session {id} is cut off"
+                );
+                self.close(id, Verdict::CutOff);
+            }
             Fate::Abandon | Fate::WriteOff => {
                 let is_useless = row.lost_its_work || self.units[row.unit].state.is_finished();
                 require!(

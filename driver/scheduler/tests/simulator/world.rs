@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use shiftwork_scheduler::{
-    Config, FailureKind, LeaseState, Millis, Oid, Outcome, ProviderId, Resource, Spend, Unit,
+    Config, FailureKind, LeaseState, Millis, Oid, Outcome, ProviderId, Resource, Spend, Step, Unit,
     UnitId, UnitState, Verdict,
 };
 
+use crate::progress::Progress;
 use crate::random::Random;
 use crate::repository::{Change, Repository};
 
@@ -21,6 +22,9 @@ pub struct Process {
     pub tokens_per_turn: u64,
     pub outcome: Outcome,
     pub change: Change,
+    /// What the guard holds against its work.
+    pub flaw: Option<FailureKind>,
+    pub is_suspect: bool,
     pub is_unpriced: bool,
     pub is_on_branch: bool,
     pub proposed_units: usize,
@@ -30,7 +34,10 @@ pub struct Process {
 #[derive(Clone, Debug, Default)]
 pub struct Row {
     pub unit: usize,
+    pub step: Step,
+    pub next_step: Option<Step>,
     pub has_model: bool,
+    pub is_handed_in: bool,
     pub process: Option<Process>,
     pub workspace: Option<usize>,
     pub is_collected: bool,
@@ -59,7 +66,7 @@ impl Row {
 
     pub fn spend_at(&self, now: Millis) -> Spend {
         let mut spend = Spend::default();
-        spend[Resource::Entries] = 1;
+        spend[Resource::Entries] = (self.step != Step::Reproof).into();
         spend[Resource::Sessions] = self.has_model.into();
         if let Some(process) = &self.process {
             let elapsed = now.min(process.ends).saturating_sub(process.started);
@@ -72,15 +79,28 @@ impl Row {
         spend
     }
 
+    /// A unit's own limit on sessions counts only those that do its work.
+    pub fn spend_of_unit_at(&self, now: Millis) -> Spend {
+        let mut spend = self.spend_at(now);
+        spend[Resource::Sessions] *= u64::from(self.step == Step::Work);
+        spend
+    }
+
     fn state(&self) -> UnitState {
         match self.verdict {
             None => UnitState::Working,
             Some(Verdict::Landed { .. }) => UnitState::Done,
             Some(Verdict::Dropped) => UnitState::Dropped,
             Some(Verdict::Failed { last: true, .. } | Verdict::CutOff) => UnitState::Exhausted,
-            Some(Verdict::Failed { .. } | Verdict::Postponed | Verdict::SentBack) => {
-                UnitState::Open
-            }
+            Some(
+                Verdict::Failed { .. }
+                | Verdict::Postponed
+                | Verdict::SentBack
+                | Verdict::HandedOn
+                | Verdict::Discarded { .. }
+                | Verdict::Suspect
+                | Verdict::Disputed(_),
+            ) => UnitState::Open,
             Some(Verdict::Asked) if self.process().outcome == Outcome::Unneeded => {
                 UnitState::Unneeded
             }
@@ -96,6 +116,8 @@ pub struct World {
     pub trouble: u64,
     /// Most sessions fail with one error, which chance alone seldom brings about.
     pub lacks_a_tool: bool,
+    /// The chance that a unit has an examiner, and that it has a second reader, in percent.
+    pub scrutiny: u64,
     pub config: Config,
     /// The checkpoint, which lags behind the journal.
     pub units: Vec<Unit>,
@@ -105,6 +127,12 @@ pub struct World {
     pub clocked_out: BTreeMap<UnitId, Option<FailureKind>>,
     /// Single-shot units that have run since a person last reopened them.
     pub fired: BTreeSet<UnitId>,
+    /// One for each unit.
+    pub progress: Vec<Progress>,
+    /// Units with a confirmed exam that has not been found stale.
+    pub fresh_exams: BTreeSet<UnitId>,
+    /// Units that a person has retried, allowing their changes to tests.
+    pub allowed: BTreeSet<UnitId>,
     pub planned_units: usize,
     pub leases: BTreeMap<UnitId, Lease>,
     pub rows: Vec<Row>,
@@ -157,7 +185,22 @@ impl World {
             self.occupant = None;
             self.false_claims.remove(&UnitId(self.rows[id].unit));
         }
-        self.rows[id].verdict = Some(verdict);
+        let row = &mut self.rows[id];
+        self.progress[row.unit].settle(&self.units[row.unit], row, &verdict);
+        if row.step == Step::Exam && verdict == Verdict::HandedOn {
+            self.fresh_exams.insert(UnitId(row.unit));
+        }
+        row.verdict = Some(verdict);
+    }
+
+    /// The unit's latest work, if that was finished in a run and has not landed.
+    pub fn finished_work(&self, unit: UnitId) -> Option<&Process> {
+        let is_live =
+            |row: &&Row| !matches!(row.verdict, Some(Verdict::Landed { .. } | Verdict::Dropped));
+        let mut rows = self.rows_of(unit).rev().take_while(is_live);
+        let row = rows.find(|row| row.step == Step::Work && row.verdict.is_some())?;
+        let is_finished = matches!(row.process().outcome, Outcome::Work | Outcome::Disputed);
+        (is_finished && !row.is_handed_in).then(|| row.process())
     }
 
     pub fn write_ledger(&mut self, id: usize) {

@@ -18,6 +18,8 @@ pub struct Attempts {
     charged: Vec<UnitId>,
     /// The failures of checks that cannot work. No attempt follows one.
     pub hopeless: Vec<Failure>,
+    /// What the guard has said of each unit in this run, since its fresh set of attempts.
+    pub refusals: BTreeMap<UnitId, BTreeSet<String>>,
 }
 
 impl Attempts {
@@ -26,10 +28,23 @@ impl Attempts {
         self.failed.len() >= 3
     }
 
-    pub fn settled(&mut self, unit: UnitId, outcome: Option<&Outcome>, verdict: &Verdict) {
+    /// Notes the failure. True if the guard has refused the unit in these words before.
+    pub fn is_refused_again(&mut self, unit: UnitId, failure: &Failure) -> bool {
+        let earlier = self.refusals.entry(unit).or_default();
+        matches!(
+            failure.kind,
+            FailureKind::WeakenedTests | FailureKind::Unproven
+        ) && !earlier.insert(failure.summary.clone())
+    }
+
+    pub fn settled(&mut self, unit: UnitId, outcome: &Outcome, verdict: &Verdict) {
         let in_a_row = self.unfinished_in_a_row.entry(unit).or_default();
-        *in_a_row += u32::from(outcome == Some(&Outcome::Unfinished));
-        if outcome == Some(&Outcome::Unfinished) && matches!(verdict, Verdict::Failed { .. }) {
+        *in_a_row += u32::from(*outcome == Outcome::Unfinished);
+        let is_blamed = matches!(
+            verdict,
+            Verdict::Failed { .. } | Verdict::Discarded { .. } | Verdict::Escalated(_)
+        );
+        if *outcome == Outcome::Unfinished && is_blamed {
             require!(
                 only_its_own_faults_cost_attempts,
                 *in_a_row >= MOST_UNFINISHED,

@@ -19,7 +19,7 @@ impl Watcher {
         );
         require!(
             nothing_paid_for_is_lost,
-            self.queue.is_empty() || !self.proves_work(world),
+            (self.queue.is_empty() && self.exams.is_empty()) || !self.proves_work(world),
             "work is left unproven"
         );
         for unit in world.ids() {

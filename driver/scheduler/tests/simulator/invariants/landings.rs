@@ -1,7 +1,8 @@
 //! What the merge queue may ask for, land and blame.
 
 use shiftwork_scheduler::{
-    Action, BranchMove, CheckRequest, Failure, FailureKind, Oid, Outcome, Ticket, UnitId, Verdict,
+    Action, BranchMove, CheckRequest, Failure, FailureKind, Impasse, Oid, Outcome, Ticket, UnitId,
+    Verdict,
 };
 
 use super::{Watcher, require, reviews};
@@ -116,6 +117,7 @@ impl Watcher {
                 );
             }
             Action::Gate(CheckRequest { unit, .. }) => self.check_gate(world, *unit),
+            Action::ConfirmExam { unit, .. } => self.check_confirmation(*unit),
             _ => {
                 let is_finished = world.ids().all(|unit| world.state(unit).is_finished());
                 require!(
@@ -167,7 +169,7 @@ impl Watcher {
         let checks = self
             .asked
             .values()
-            .filter(|action| !matches!(action, Action::Build { .. }))
+            .filter(|action| !matches!(action, Action::Build { .. } | Action::ConfirmExam { .. }))
             .count();
         require!(
             verify_jobs_bounds_the_checks,
@@ -190,6 +192,7 @@ impl Watcher {
         let mut head = &landing.from;
         let mut last = None;
         for (unit, commit) in &landing.units {
+            self.check_may_land(world, *unit);
             let place = self.place(*unit);
             self.queue[place].landing = Some(landing.clone());
             let candidate = &self.queue[place];
@@ -242,18 +245,21 @@ impl Watcher {
     }
 
     pub(super) fn check_verdict(&mut self, world: &World, unit: UnitId, verdict: &Verdict) {
-        let outcome = self.outcomes.remove(&unit);
-        require!(
-            nothing_paid_for_is_lost,
-            outcome.is_some(),
-            "{unit:?} has no ended session to settle"
-        );
+        let Some(ended) = self.ended.remove(&unit) else {
+            panic!("nothing_paid_for_is_lost: {unit:?} has no ended session to settle");
+        };
+        let outcome = &ended.outcome;
+        let step = self.step(world, unit);
         let was_dropped = self.dropped.remove(&unit);
         let is_single_shot = world.units[unit.0].is_single_shot();
-        let fits = match (verdict, &outcome) {
-            (Verdict::Landed { .. }, Some(Outcome::Work)) => true,
+        let fits = match (verdict, outcome) {
+            (Verdict::Landed { .. }, Outcome::Work) => step.is_attempt(),
             (verdict, _) if was_dropped => *verdict == Verdict::Dropped,
-            (verdict, Some(Outcome::Rejected { fix_refused })) => {
+            _ if !step.is_attempt() => {
+                self.check_judgement(unit, step, &ended, verdict);
+                true
+            }
+            (verdict, Outcome::Rejected { fix_refused }) => {
                 let due = reviews::verdict_on_rejection(world, unit, fix_refused.as_ref());
                 require!(
                     reviews_have_their_rounds,
@@ -262,13 +268,19 @@ impl Watcher {
                 );
                 true
             }
-            (verdict, Some(Outcome::Unfinished)) if is_single_shot => *verdict == Verdict::CutOff,
-            (
-                Verdict::Failed { .. },
-                Some(Outcome::Work | Outcome::Failed(_) | Outcome::Unfinished),
-            ) => true,
-            (Verdict::Asked, Some(Outcome::Asked | Outcome::Unneeded)) => true,
-            (Verdict::Postponed, Some(outcome)) => {
+            (verdict, Outcome::Unfinished) if is_single_shot => *verdict == Verdict::CutOff,
+            (Verdict::Failed { .. }, Outcome::Work | Outcome::Failed(_) | Outcome::Unfinished) => {
+                true
+            }
+            (Verdict::Asked, Outcome::Asked | Outcome::Unneeded) => true,
+            (Verdict::Suspect, Outcome::Work) => true,
+            (Verdict::Disputed(failure) | Verdict::Escalated(Impasse::Dispute(failure)), _) => {
+                match failure {
+                    Some(_) => *outcome == Outcome::Work,
+                    None => *outcome == Outcome::Disputed,
+                }
+            }
+            (Verdict::Postponed, outcome) => {
                 matches!(
                     outcome,
                     Outcome::Unfinished
@@ -284,13 +296,23 @@ impl Watcher {
             fits,
             "{verdict:?} for {unit:?} after {outcome:?}"
         );
+        if step.is_attempt() {
+            self.check_dispute(world, unit, verdict);
+        }
         // A single-shot unit's failure is never taken for a shared one.
         if !is_single_shot || !matches!(verdict, Verdict::Failed { .. }) {
-            self.attempts.settled(unit, outcome.as_ref(), verdict);
+            self.attempts.settled(unit, outcome, verdict);
         }
         if let Verdict::Failed { last, failure } = verdict {
             self.check_failure(world, unit, failure);
+            let is_refused_again = self.attempts.is_refused_again(unit, failure);
+            require!(
+                a_refusal_is_not_paid_for_a_third_time,
+                *last || !is_refused_again,
+                "{unit:?} goes on after {failure:?}"
+            );
             let has_more = !is_single_shot
+                && !is_refused_again
                 && world.attempts_used(unit) + 1 < world.config.max_attempts
                 && !self.attempts.hopeless.contains(failure);
             // A failure that many units share is refunded in the same step.
@@ -301,9 +323,10 @@ impl Watcher {
                 "{unit:?} has attempts left: {has_more}"
             );
         }
-        if outcome == Some(Outcome::Work) {
+        if *outcome == Outcome::Work && step.is_attempt() {
             self.leave_queue(world, unit, verdict);
         }
+        self.advance(world, unit, verdict);
     }
 
     fn leave_queue(&mut self, world: &World, unit: UnitId, verdict: &Verdict) {
@@ -320,14 +343,17 @@ impl Watcher {
                 self.gate_binds = !gate_red;
                 return;
             }
-            Verdict::Failed { failure, .. } => {
-                let failed = match failure.kind {
-                    FailureKind::Gate => {
-                        candidate.gate == Some(false)
-                            && self.gate_binds
-                            && !world.units[unit.0].may_leave_gate_red
+            Verdict::Dropped => {}
+            _ => {
+                let is_gate_at_fault = candidate.gate == Some(false)
+                    && self.gate_binds
+                    && !world.units[unit.0].may_leave_gate_red;
+                let failed = match verdict {
+                    Verdict::Failed { failure, .. } if failure.kind == FailureKind::Gate => {
+                        is_gate_at_fault
                     }
-                    _ => candidate.verified == Some(false),
+                    // The gate can be the cause of a dispute, too.
+                    _ => candidate.verified == Some(false) || is_gate_at_fault,
                 };
                 let on_landed_work = candidate
                     .onto
@@ -339,7 +365,6 @@ impl Watcher {
                     "{unit:?} is blamed for another's fault"
                 );
             }
-            _ => {}
         }
         if candidate.verified != Some(false) {
             self.outdate_from(place);

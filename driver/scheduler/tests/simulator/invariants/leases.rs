@@ -8,6 +8,9 @@ use crate::world::World;
 impl Watcher {
     pub(super) fn declined(&mut self, world: &World, unit: UnitId, why: Declined) {
         self.running.remove(&unit);
+        if let Declined::Outdated(due) = why {
+            self.outdated(unit, due);
+        }
         if why == Declined::Leased && world.state(unit) == UnitState::Open {
             self.leased.insert(unit);
         }

@@ -10,16 +10,18 @@ mod leases;
 mod recheck;
 mod reviews;
 mod sessions;
+mod steps;
 mod stops;
 mod workspaces;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use shiftwork_scheduler::{
-    Action, CheckRequest, Event, Millis, Oid, Outcome, ProviderId, Reason, Start, Ticket, UnitId,
+    Action, CheckRequest, Event, Failure, Millis, Oid, ProviderId, Reason, Start, Ticket, UnitId,
     UnitState,
 };
 
+use crate::progress::Progress;
 use crate::world::World;
 
 macro_rules! require {
@@ -32,7 +34,13 @@ pub(crate) use require;
 pub struct Watcher {
     running: BTreeMap<UnitId, sessions::Running>,
     /// Of the sessions that have ended, and have no verdict yet.
-    outcomes: BTreeMap<UnitId, Outcome>,
+    ended: BTreeMap<UnitId, sessions::Ended>,
+    /// As the world's, but it also knows of this run's declined starts.
+    progress: Vec<Progress>,
+    /// How many of those were outdated, since the unit's last failure or question.
+    outdated: BTreeMap<UnitId, u32>,
+    /// The units whose examiner has handed in tests, with what came of confirming them.
+    exams: BTreeMap<UnitId, Option<Result<(), Failure>>>,
     queue: Vec<landings::Candidate>,
     /// Actions that are neither answered nor cancelled.
     asked: BTreeMap<Ticket, Action>,
@@ -59,12 +67,20 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(world: &World, start: &Start) -> Self {
-        let open = world.ids().filter(|unit| world.open_row(*unit).is_some());
+        let open = world.rows.iter().filter(|row| row.verdict.is_none());
         let mut watcher = Self {
             running: open
-                .map(|unit| (unit, sessions::Running::left_open(world.now)))
+                .map(|row| {
+                    (
+                        UnitId(row.unit),
+                        sessions::Running::left_open(row.step, world.now),
+                    )
+                })
                 .collect(),
-            outcomes: BTreeMap::new(),
+            ended: BTreeMap::new(),
+            progress: world.progress.clone(),
+            outdated: BTreeMap::new(),
+            exams: BTreeMap::new(),
             queue: Vec::new(),
             asked: BTreeMap::new(),
             is_landing: false,
@@ -94,6 +110,7 @@ impl Watcher {
     }
 
     pub fn hear(&mut self, world: &World, event: &Event) {
+        self.progress.resize(world.units.len(), Progress::default());
         self.check_woken_in_time(world);
         match event {
             Event::Tick => {}
@@ -105,6 +122,7 @@ impl Watcher {
                 self.answered(*ticket, result.as_ref().ok().copied(), result.is_ok())
             }
             Event::Checked { ticket, result } => self.checked(*ticket, result),
+            Event::ExamChecked { ticket, result } => self.exam_checked(*ticket, result),
             Event::CannotWork(failure) => self.attempts.hopeless.push(failure.clone()),
             Event::TipRed { ticket } => self.tip_is_red(*ticket),
             Event::Rechecked {
@@ -127,6 +145,7 @@ impl Watcher {
             Event::Planned { .. } => self.rechecked = None,
             Event::Reopened(unit) => {
                 self.rechecked = None;
+                self.attempts.refusals.remove(unit);
                 self.leased.remove(unit);
             }
             Event::Dropped(unit) => {
@@ -140,6 +159,7 @@ impl Watcher {
 
     /// Comes before the action is carried out.
     pub fn see(&mut self, world: &World, action: &Action) {
+        self.progress.resize(world.units.len(), Progress::default());
         match action {
             Action::Start(start) => self.check_start(world, start),
             Action::Attach(start) => self.check_attach(world, start),
@@ -155,6 +175,7 @@ impl Watcher {
             Action::AddRepair => self.repair.check_added(),
             Action::Stop { unit } => self.check_stop(world, *unit),
             Action::Build { ticket, .. }
+            | Action::ConfirmExam { ticket, .. }
             | Action::Verify(CheckRequest { ticket, .. })
             | Action::Gate(CheckRequest { ticket, .. })
             | Action::Recheck { ticket, .. } => {
@@ -163,7 +184,7 @@ impl Watcher {
             }
             Action::Cancel { ticket } => drop(self.asked.remove(ticket)),
             Action::Land(landing) => self.check_landing(world, landing),
-            Action::Settle { unit, verdict } => self.check_verdict(world, *unit, verdict),
+            Action::Settle { unit, verdict, .. } => self.check_verdict(world, *unit, verdict),
             Action::Refund { unit, reopens } => {
                 let is_exhausted = world.state(*unit) == UnitState::Exhausted;
                 require!(
@@ -186,6 +207,7 @@ impl Watcher {
         self.check_nothing_waits(world);
         self.check_sessions_stopped(world);
         self.check_slots(world);
+        self.check_exams_confirmed(world);
     }
 
     fn pause(&mut self, provider: ProviderId, until: Millis) {

@@ -1,16 +1,21 @@
 //! Which sessions may start, which must, and which must stop.
 
-use shiftwork_scheduler::{Millis, Outcome, Resource, SessionEnd, SessionStart, Spend, UnitId};
+use shiftwork_scheduler::{
+    Limits, Millis, Outcome, ProviderId, Resource, SessionEnd, SessionStart, Spend, Step, UnitId,
+};
 
 use super::landings::Candidate;
 use super::workspaces::check_workspace;
 use super::{Watcher, require};
 use crate::chance::overlap;
+use crate::progress::provider_of;
 use crate::world::World;
 
 const CENT: u64 = 10_000;
 
 pub struct Running {
+    /// As it was started. Finished work may have been taken up in its place.
+    pub step: Step,
     /// When its spend was last reported.
     heard: Millis,
     /// An earlier run left it open, and it has not reported since.
@@ -19,9 +24,16 @@ pub struct Running {
     share_micro_usd: u64,
 }
 
+pub struct Ended {
+    pub outcome: Outcome,
+    /// This run has stopped it, or found it ended.
+    pub was_interrupted: bool,
+}
+
 impl Running {
-    pub fn left_open(now: Millis) -> Self {
+    pub fn left_open(step: Step, now: Millis) -> Self {
         Self {
+            step,
             heard: now,
             unheard: true,
             told_to_stop: false,
@@ -32,6 +44,28 @@ impl Running {
 
 fn is_metered(resource: &Resource) -> bool {
     !matches!(resource, Resource::Sessions | Resource::Entries)
+}
+
+/// The limit that binds a session of this step: the unit's own if `by` names it, and else the job's.
+fn limit(
+    world: &World,
+    unit: UnitId,
+    step: Step,
+    by: Option<UnitId>,
+    resource: Resource,
+) -> Option<u64> {
+    let limits: &Limits = by.map_or(&world.config.limits, |it| &world.units[it.0].limits);
+    let limit = limits.get(resource)?;
+    let has_model = provider_of(&world.units[unit.0], step).is_some();
+    match (step, resource) {
+        (Step::Reproof, _) => None,
+        (_, Resource::Entries | Resource::SessionMillis) if !has_model => Some(limit),
+        _ if !has_model => None,
+        _ if by.is_none() || step == Step::Work => Some(limit),
+        (_, Resource::Sessions) => None,
+        (Step::Exam, _) => Some(limit / 2),
+        _ => Some(limit),
+    }
 }
 
 impl Watcher {
@@ -45,11 +79,19 @@ impl Watcher {
         let SessionEnd {
             unit, ref outcome, ..
         } = *end;
-        self.running.remove(&unit);
+        let running = self
+            .running
+            .remove(&unit)
+            .expect("only a running session ends");
         self.note_stops(world, end);
-        self.outcomes.insert(unit, outcome.clone());
-        match (outcome, world.units[unit.0].provider) {
-            (Outcome::Work, _) => self.queue.push(Candidate::new(unit)),
+        let ended = Ended {
+            outcome: outcome.clone(),
+            was_interrupted: running.told_to_stop || running.unheard,
+        };
+        self.ended.insert(unit, ended);
+        match (outcome, provider_of(&world.units[unit.0], end.step)) {
+            (Outcome::Work, _) if end.step.is_attempt() => self.queue.push(Candidate::new(unit)),
+            (Outcome::Work, _) if end.step.is_examiners() => drop(self.exams.insert(unit, None)),
             (Outcome::Refused, Some(provider)) => drop(self.refused.insert(provider)),
             // With no reset to wait for, the core chooses how long, but it must wait.
             (Outcome::Limited { until }, Some(provider)) => {
@@ -71,44 +113,91 @@ impl Watcher {
                 .running
                 .get(&UnitId(row.unit))
                 .filter(|_| row.verdict.is_none());
-            let mut spend = row.spend_at(running.map_or(world.now, |running| running.heard));
-            spend[Resource::SessionMillis] = row.spend_at(world.now)[Resource::SessionMillis];
+            let spend_at = |time| match by {
+                Some(_) => row.spend_of_unit_at(time),
+                None => row.spend_at(time),
+            };
+            let mut spend = spend_at(running.map_or(world.now, |running| running.heard));
+            if running.is_some() {
+                spend[Resource::SessionMillis] = spend_at(world.now)[Resource::SessionMillis];
+            }
             sum + spend
         })
     }
 
-    fn budgets_reached(&self, world: &World, id: UnitId) -> Vec<Resource> {
-        let unit = &world.units[id.0];
-        let binds = |resource: &Resource| {
-            unit.provider.is_some()
-                || matches!(resource, Resource::Entries | Resource::SessionMillis)
-        };
-        let reached = |resource: &Resource| {
-            [(world.config.limits, None), (unit.limits, Some(id))]
-                .iter()
-                .any(|(limits, by)| {
-                    limits
-                        .get(*resource)
-                        .is_some_and(|limit| self.spent(world, *by)[*resource] >= limit)
-                })
-        };
-        Resource::ALL
-            .into_iter()
-            .filter(binds)
-            .filter(reached)
-            .collect()
+    fn has_reached(
+        &self,
+        world: &World,
+        unit: UnitId,
+        step: Step,
+        by: Option<UnitId>,
+        resource: Resource,
+    ) -> bool {
+        limit(world, unit, step, by, resource)
+            .is_some_and(|limit| self.spent(world, by)[resource] >= limit)
     }
 
-    fn is_catching_up(&self) -> bool {
+    fn budgets_reached(&self, world: &World, id: UnitId) -> Vec<Resource> {
+        let step = self.step(world, id);
+        let reached = |resource: &Resource| {
+            self.has_reached(world, id, step, None, *resource)
+                || self.has_reached(world, id, step, Some(id), *resource)
+        };
+        Resource::ALL.into_iter().filter(reached).collect()
+    }
+
+    /// Whether the unit's own budget has room for this step.
+    pub(super) fn affords(&self, world: &World, id: UnitId, step: Step) -> bool {
+        let mut resources = Resource::ALL.into_iter();
+        !resources.any(|resource| self.has_reached(world, id, step, Some(id), resource))
+    }
+
+    /// Whether the sessions that have ended have used up one of the job's limits.
+    pub(super) fn is_job_budget_gone(&self, world: &World) -> bool {
+        let spent = |resource| {
+            let rows = world.rows.iter();
+            let ended =
+                rows.filter(|row| row.verdict.is_some() || !self.is_running(UnitId(row.unit)));
+            ended
+                .map(|row| row.spend_at(world.now)[resource])
+                .sum::<u64>()
+        };
+        let mut resources = Resource::ALL.into_iter();
+        resources.any(|it| {
+            world
+                .config
+                .limits
+                .get(it)
+                .is_some_and(|limit| spent(it) >= limit)
+        })
+    }
+
+    pub(super) fn is_catching_up(&self) -> bool {
         self.running.values().any(|running| running.unheard)
     }
 
-    /// The units that have a session, work in the queue, or a lease.
-    fn in_flight(&self) -> impl Iterator<Item = UnitId> {
+    /// Whether the core counts the cost of a start that was declined, or answered by finished work.
+    pub(super) fn overestimates(&self, world: &World) -> bool {
+        let is_as_started = |unit, step| {
+            world
+                .open_row(unit)
+                .is_some_and(|id| world.rows[id].step == step)
+        };
+        let has_limit = world.config.limits != Limits::default();
+        has_limit
+            && self
+                .running
+                .iter()
+                .any(|(unit, it)| !is_as_started(*unit, it.step))
+    }
+
+    /// The units that have a session, work or an exam to prove, or a lease.
+    pub(super) fn in_flight(&self) -> impl Iterator<Item = UnitId> {
         self.running
             .keys()
             .copied()
             .chain(self.queue.iter().map(|candidate| candidate.unit))
+            .chain(self.exams.keys().copied())
             .chain(self.leased.iter().copied())
     }
 
@@ -119,18 +208,27 @@ impl Watcher {
         self.in_flight().find(shares)
     }
 
+    /// An examiner uses none of its unit's files.
+    pub(super) fn are_files_in_use(&self, world: &World, id: UnitId) -> bool {
+        let touches = |unit: UnitId| world.units[unit.0].touches.iter();
+        let is_examined =
+            |unit| !self.leased.contains(&unit) && self.step(world, unit) == Step::Exam;
+        touches(id).any(|ours| {
+            self.in_flight().any(|other| {
+                touches(other).any(|theirs| overlap(ours, theirs)) && !is_examined(other)
+            })
+        })
+    }
+
     /// What keeps a ready unit from starting, besides budgets and pauses.
     fn obstacle(&self, world: &World, id: UnitId) -> Option<&'static str> {
-        let unit = &world.units[id.0];
-        let mut touched = self
-            .in_flight()
-            .flat_map(|other| &world.units[other.0].touches);
+        let step = self.step(world, id);
         let obstacles = [
             (!self.starts_sessions(world), "the run is ending"),
             (self.leased.contains(&id), "it is leased"),
             (self.running.len() >= world.config.jobs, "no slot is free"),
             (
-                world.config.jobs == 1 && !self.queue.is_empty(),
+                world.config.jobs == 1 && self.queue.len() + self.exams.len() > 0,
                 "the last unit is not settled",
             ),
             (
@@ -138,12 +236,12 @@ impl Watcher {
                 "the checkout is occupied",
             ),
             (
-                unit.provider
+                provider_of(&world.units[id.0], step)
                     .is_some_and(|provider| self.refused.contains(&provider)),
                 "its provider refuses",
             ),
             (
-                touched.any(|theirs| unit.touches.iter().any(|ours| overlap(ours, theirs))),
+                step != Step::Exam && self.are_files_in_use(world, id),
                 "its files are in use",
             ),
             (
@@ -162,18 +260,28 @@ impl Watcher {
         world.is_ready(unit)
             && self.obstacle(world, unit).is_none()
             && self.budgets_reached(world, unit).is_empty()
+            && !(self.step(world, unit) == Step::Exam && self.is_too_far_ahead(world, unit))
+    }
+
+    pub(super) fn can_start_now(&self, world: &World, unit: UnitId) -> bool {
+        self.can_start_in_time(world, unit) && !self.must_wait(world, unit)
+    }
+
+    pub(super) fn is_paused(&self, world: &World, provider: ProviderId) -> bool {
+        self.paused
+            .get(&provider)
+            .is_some_and(|until| world.now < *until)
     }
 
     fn must_wait(&self, world: &World, unit: UnitId) -> bool {
-        let paused = world.units[unit.0]
-            .provider
-            .and_then(|provider| self.paused.get(&provider));
-        self.waiting || paused.is_some_and(|until| world.now < *until)
+        let provider = provider_of(&world.units[unit.0], self.step(world, unit));
+        self.waiting || provider.is_some_and(|it| self.is_paused(world, it))
     }
 
     pub(super) fn check_start(&mut self, world: &World, start: &SessionStart) {
         let SessionStart {
             unit,
+            step,
             attempt,
             ref tip,
             ..
@@ -183,12 +291,24 @@ impl Watcher {
             world.open_row(unit).is_none(),
             "{unit:?} has a session already"
         );
-        if !self.handed_in.remove(&unit) {
+        if self.handed_in.remove(&unit) {
+            require!(
+                hand_ins_never_wait,
+                step == Step::Work,
+                "{unit:?} is taken up as {step:?}"
+            );
+        } else {
+            self.check_step(world, start);
             self.check_may_start(world, unit);
+            self.check_finished_work_first(world, start);
         }
+        let used = match step {
+            Step::Exam => self.progress[unit.0].failed_exams,
+            _ => world.attempts_used(unit),
+        };
         require!(
             rules_hold_still,
-            attempt == world.attempts_used(unit) + 1,
+            attempt == used + 1,
             "{unit:?} is not on attempt {attempt}"
         );
         require!(
@@ -204,6 +324,7 @@ impl Watcher {
         check_workspace(world, start);
         self.check_share(world, start);
         let running = Running {
+            step,
             heard: world.now,
             unheard: false,
             told_to_stop: false,
@@ -246,12 +367,8 @@ impl Watcher {
     /// Beyond a cent, no session is promised dollars that are spent or promised to another.
     fn check_share(&self, world: &World, start: &SessionStart) {
         let promised = self.running.values().map(|it| it.share_micro_usd).sum();
-        let budgets = [
-            (world.config.limits, None, promised),
-            (world.units[start.unit.0].limits, Some(start.unit), 0),
-        ];
-        for (limits, by, promised) in budgets {
-            let Some(limit) = limits.get(Resource::MicroUsd) else {
+        for (by, promised) in [(None, promised), (Some(start.unit), 0)] {
+            let Some(limit) = limit(world, start.unit, start.step, by, Resource::MicroUsd) else {
                 continue;
             };
             // A session that has not reported yet may have spent more than the core can know.
@@ -314,11 +431,15 @@ impl Watcher {
                 .deadline
                 .is_some_and(|deadline| world.now > deadline);
             require!(stops_at_its_budget, !late, "{unit:?} ran past the deadline");
-            for (limits, by) in [
-                (world.config.limits, None),
-                (world.units[unit.0].limits, Some(unit)),
-            ] {
-                let late = limits.get(Resource::SessionMillis).is_some_and(|limit| {
+            for by in [None, Some(unit)] {
+                let limit = limit(
+                    world,
+                    unit,
+                    self.step(world, unit),
+                    by,
+                    Resource::SessionMillis,
+                );
+                let late = limit.is_some_and(|limit| {
                     self.spent(world, by)[Resource::SessionMillis]
                         > limit + self.running.len() as u64
                 });
@@ -333,14 +454,19 @@ impl Watcher {
 
     pub(super) fn check_nothing_waits(&self, world: &World) {
         // Past this, more sessions would only make work that goes stale.
-        let queue_is_full = self.queue.len() >= 4 * world.config.jobs.max(world.config.verify_jobs);
-        if queue_is_full || self.is_catching_up() || self.running.len() >= world.config.jobs {
+        let queue_is_full = self.queue.len() + self.exams.len()
+            >= 4 * world.config.jobs.max(world.config.verify_jobs);
+        if queue_is_full
+            || self.is_catching_up()
+            || self.overestimates(world)
+            || self.running.len() >= world.config.jobs
+        {
             return;
         }
-        for unit in world.ids().filter(|unit| !self.must_wait(world, *unit)) {
+        for unit in world.ids() {
             require!(
                 never_waits_while_work_is_ready,
-                !self.can_start_in_time(world, unit),
+                !self.can_start_now(world, unit),
                 "{unit:?} could start"
             );
         }

@@ -75,7 +75,11 @@ impl Watcher {
             return;
         }
         let session = world.rows_of(unit).next_back().expect("it has a session");
-        if session.process().is_on_branch && failure.kind == FailureKind::Refused {
+        let broke_a_rule = matches!(
+            failure.kind,
+            FailureKind::Refused | FailureKind::WeakenedTests
+        );
+        if session.process().is_on_branch && broke_a_rule {
             self.stops.push(Reason::RefusedOnBranch(unit));
         }
         let is_tip_at_fault = self.foreign_tip.as_ref() == Some(&self.tip)

@@ -8,8 +8,8 @@ mod sessions;
 use std::collections::{BTreeMap, VecDeque};
 
 use shiftwork_scheduler::{
-    Action, BranchMove, CheckRequest, Event, Millis, Oid, Reason, Scheduler, Start, Ticket, UnitId,
-    UnitKind, UnitState, Verdict,
+    Action, BranchMove, CheckRequest, Event, Millis, Oid, Reason, Scheduler, Start, Step, Ticket,
+    UnitId, UnitKind, UnitState, Verdict,
 };
 
 use crate::invariants::{Watcher, require};
@@ -63,6 +63,7 @@ pub fn run(world: &mut World, start: Start, trace: bool) -> Result<Vec<Reason>, 
         trace,
         world,
     };
+    shell.watcher.check_steps_kept(shell.world, &shell.core);
     shell.after(0, Due::LookAtLeases);
     shell.watch_leases();
     if start.waiting {
@@ -190,12 +191,15 @@ impl Shell<'_> {
             }
             Action::Gate(CheckRequest {
                 ticket,
+                unit,
                 commit,
                 suspect_tip,
                 ..
             }) => {
-                self.answer_check(ticket, self.gate(commit), suspect_tip);
+                let failure = self.gate(commit).map(|kind| self.blame(unit, kind));
+                self.answer_check(ticket, failure, suspect_tip);
             }
+            Action::ConfirmExam { ticket, .. } => self.confirm_exam(ticket),
             Action::Recheck { ticket, commit } => self.within(3_000, Due::Recheck(ticket, commit)),
             Action::Land(landing) => {
                 self.effect()?;
@@ -205,7 +209,11 @@ impl Shell<'_> {
                 }
                 self.within(500, Due::Swap(landing));
             }
-            Action::Settle { unit, verdict } => self.settle(unit, verdict)?,
+            Action::Settle {
+                unit,
+                verdict,
+                next_step,
+            } => self.settle(unit, verdict, next_step)?,
             Action::ConfirmClaim { unit, .. } => {
                 self.effect()?;
                 self.world.set_state(unit, UnitState::Done);
@@ -234,7 +242,12 @@ impl Shell<'_> {
         Ok(())
     }
 
-    fn settle(&mut self, unit: UnitId, verdict: Verdict) -> Result<(), Crash> {
+    fn settle(
+        &mut self,
+        unit: UnitId,
+        verdict: Verdict,
+        next_step: Option<Step>,
+    ) -> Result<(), Crash> {
         let id = self.row(unit);
         self.effect()?;
         // The journal has the fix and the verdict together.
@@ -243,6 +256,7 @@ impl Shell<'_> {
             self.world.units[unit.0].depends_on.push(fix);
             self.answers.push_back(self.planned(&[unit, fix]));
         }
+        self.world.rows[id].next_step = next_step;
         self.world.close(id, verdict);
         self.effect()?;
         self.world.write_ledger(id);

@@ -3,6 +3,7 @@
 use shiftwork_scheduler::{Event, ProviderId, StopCause, UnitState};
 
 use super::{Due, Shell};
+use crate::chance::PROVIDERS;
 use crate::repository::Foreign;
 
 impl Shell<'_> {
@@ -36,7 +37,7 @@ impl Shell<'_> {
                 StopCause::SessionUnavailable,
             ]))),
             2 => Some(Event::Pause {
-                provider: ProviderId(random.below(2)),
+                provider: ProviderId(random.below(PROVIDERS)),
                 until: self.world.now + random.within(0..=30_000),
             }),
             3 | 4 => {
@@ -44,7 +45,14 @@ impl Shell<'_> {
                 Some(self.planned(&[added]))
             }
             5 | 6 if self.world.state(unit) != UnitState::Skipped => {
-                self.world.reopen(unit);
+                let is_asking = |it: &_| self.world.state(*it) == UnitState::Asking;
+                let unit = self
+                    .world
+                    .ids()
+                    .skip(unit.0)
+                    .find(is_asking)
+                    .unwrap_or(unit);
+                self.world.retry(unit);
                 Some(Event::Reopened(unit))
             }
             7..=9 => {

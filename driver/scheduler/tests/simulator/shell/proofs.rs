@@ -18,9 +18,18 @@ impl Shell<'_> {
     }
 
     pub(super) fn verify(&mut self, unit: UnitId, onto: Oid, commit: Oid) -> Option<FailureKind> {
-        let change = self.world.rows[self.row(unit)].process().change;
-        if !self.world.repository.passes_verify(change, onto) {
+        let row = &self.world.rows[self.row(unit)];
+        let work = row.process();
+        if !self.world.repository.passes_verify(work.change, onto) {
             return Some(FailureKind::Check);
+        }
+        match work.flaw {
+            Some(FailureKind::TestChange | FailureKind::Dispute) if row.is_handed_in => {}
+            Some(flaw) => return Some(flaw),
+            None => {}
+        }
+        if work.is_suspect && !row.is_handed_in && self.core.has_second_reader(unit) {
+            return Some(FailureKind::Suspect);
         }
         // Work that changes tests has the gate run with its `verify`.
         if self.world.random.percent(25) {
@@ -32,6 +41,24 @@ impl Shell<'_> {
     pub(super) fn gate(&self, commit: Oid) -> Option<FailureKind> {
         let is_red = self.world.config.has_gate && self.world.repository.node(commit).gate_red;
         is_red.then_some(FailureKind::Gate)
+    }
+
+    /// A red gate may be the fault of an examiner's hidden tests.
+    pub(super) fn blame(&mut self, unit: UnitId, kind: FailureKind) -> FailureKind {
+        let is_examined = self.world.units[unit.0].examiner.is_some()
+            && !self.world.rows[self.row(unit)].is_handed_in;
+        if is_examined && self.world.random.percent(self.world.trouble / 2) {
+            return FailureKind::Dispute;
+        }
+        kind
+    }
+
+    pub(super) fn confirm_exam(&mut self, ticket: Ticket) {
+        let mut result = Ok(());
+        if self.world.random.percent(self.world.trouble / 2) {
+            result = Err(self.world.failure(FailureKind::Check));
+        }
+        self.within(3_000, Due::Event(Event::ExamChecked { ticket, result }));
     }
 
     pub(super) fn answer_check(
@@ -100,7 +127,9 @@ impl Shell<'_> {
         }
         if self.core.may_redefine(other) {
             let state = self.world.state(other);
-            let has_begun = state.is_in_flight() || state.is_finished();
+            let has_begun = state.is_in_flight()
+                || state.is_finished()
+                || self.watcher.has_begun(self.world, other);
             require!(
                 rules_hold_still,
                 !has_begun,

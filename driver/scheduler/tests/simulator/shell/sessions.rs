@@ -2,11 +2,13 @@
 
 use shiftwork_scheduler::Checkout;
 use shiftwork_scheduler::{
-    Declined, Event, FailureKind, LeaseState, Outcome, SessionEnd, SessionStart, StopCause, UnitId,
+    Declined, Event, FailureKind, LeaseState, Outcome, SessionEnd, SessionStart, Step, StopCause,
+    UnitId,
 };
 
 use super::{Crash, Due, Shell};
 use crate::invariants::require;
+use crate::progress::provider_of;
 use crate::repository::Change;
 use crate::world::{Row, TURN};
 
@@ -14,23 +16,34 @@ impl Shell<'_> {
     pub(super) fn start(&mut self, start: &SessionStart) -> Result<(), Crash> {
         let unit = start.unit;
         let lease = self.world.lease(unit);
-        if let Some(why) = self.why_not_start(lease) {
+        if let Some(why) = self.why_not_start(start, lease) {
             self.answers.push_back(Event::StartDeclined { unit, why });
             return Ok(());
         }
         self.effect()?;
+        let is_allowed = self.world.allowed.remove(&unit);
+        let step = match lease {
+            Some(_) => Step::Work,
+            None if is_allowed && self.world.finished_work(unit).is_some() => Step::Reproof,
+            None => start.step,
+        };
         let id = self.world.rows.len();
         self.world.rows.push(Row {
             unit: unit.0,
-            has_model: self.world.units[unit.0].provider.is_some(),
+            step,
+            has_model: provider_of(&self.world.units[unit.0], step).is_some(),
+            is_handed_in: lease.is_some(),
+            is_collected: step == Step::Reproof,
             workspace: start.workspace.filter(|_| lease.is_none()),
             ..Row::default()
         });
         if lease.is_some() {
             self.receive_hand_in(id);
+        } else if step == Step::Reproof {
+            self.world.spawn(id);
         } else {
             self.effect()?;
-            if self.world.units[unit.0].is_single_shot() {
+            if step == Step::Work && self.world.units[unit.0].is_single_shot() {
                 let is_first = self.world.fired.insert(unit);
                 require!(a_single_shot_runs_once, is_first, "{unit:?} runs again");
             }
@@ -40,7 +53,11 @@ impl Shell<'_> {
         Ok(())
     }
 
-    fn why_not_start(&mut self, lease: Option<LeaseState>) -> Option<Declined> {
+    fn why_not_start(
+        &mut self,
+        start: &SessionStart,
+        lease: Option<LeaseState>,
+    ) -> Option<Declined> {
         match lease {
             Some(LeaseState::InForce) => return Some(Declined::Leased),
             Some(LeaseState::HandedIn) => return None,
@@ -50,7 +67,20 @@ impl Shell<'_> {
             self.answers.push_front(Event::Stop(StopCause::Error));
         }
         let has_failed = matches!(self.answers.front(), Some(Event::Stop(_)));
-        (has_failed || !self.core.starts_sessions()).then_some(Declined::Stopped)
+        if has_failed || !self.core.starts_sessions() {
+            return Some(Declined::Stopped);
+        }
+        if !self.world.random.percent(self.world.trouble / 4) {
+            return None;
+        }
+        match start.step {
+            Step::Exam => None,
+            Step::Work => {
+                let is_stale = self.world.fresh_exams.remove(&start.unit);
+                is_stale.then_some(Declined::Outdated(Step::Exam))
+            }
+            _ => Some(Declined::Outdated(Step::Work)),
+        }
     }
 
     fn receive_hand_in(&mut self, id: usize) {
@@ -102,6 +132,7 @@ impl Shell<'_> {
         }
         let mut end = SessionEnd {
             unit,
+            step: row.step,
             outcome: process.outcome.clone(),
             spend,
             left_changes: process.change != Change::Nothing,
