@@ -14,7 +14,8 @@ pub struct SessionRecord {
     pub unit: Option<UnitId>,
     pub stage: RecordStage,
     pub step: Step,
-    /// The unit's step after it. `None` stands for the session's own.
+    /// The unit's step after it. With `None`, work follows an attempt, and any other step is
+    /// taken again.
     pub next_step: Option<Step>,
     pub spend: Spend,
     /// The workspace that the session ran in. It stays set after the session has left.

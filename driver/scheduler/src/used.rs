@@ -56,7 +56,8 @@ impl Used {
     pub fn count(&mut self, step: Step, closing: Closing, next_step: Option<Step>) {
         self.progress.failed_exams += u32::from(closing == Closing::Discarded);
         self.progress.has_been_ruled |= step == Step::Ruling && closing != Closing::Free;
-        self.progress.go(step, next_step.unwrap_or(step));
+        let usual = if step.is_attempt() { Step::Work } else { step };
+        self.progress.go(step, next_step.unwrap_or(usual));
         if closing != Closing::Free {
             self.unfinished = 0;
         }

@@ -79,6 +79,7 @@ impl World {
             planned_units: 0,
             leases: BTreeMap::new(),
             rows: Vec::new(),
+            sessions: Vec::new(),
             ledger: Vec::new(),
             repository: Repository::new(red_start),
             paused: Vec::new(),
@@ -153,6 +154,7 @@ impl World {
             ..Unit::default()
         };
         self.units.push(unit);
+        self.sessions.push(Vec::new());
         self.progress.push(Progress::default());
         let id = UnitId(self.units.len() - 1);
         self.choose_roles(id);

@@ -145,6 +145,7 @@ impl World {
                     "session {id} is forgotten"
                 );
                 self.rows.pop();
+                self.sessions[row.unit].pop();
                 return;
             }
             Fate::Landed => {

@@ -136,6 +136,8 @@ pub struct World {
     pub planned_units: usize,
     pub leases: BTreeMap<UnitId, Lease>,
     pub rows: Vec<Row>,
+    /// The ids of each unit's rows.
+    pub sessions: Vec<Vec<usize>>,
     pub ledger: Vec<(usize, Spend)>,
     pub repository: Repository,
     pub paused: Vec<(ProviderId, Millis)>,
@@ -148,14 +150,12 @@ impl World {
     }
 
     pub fn open_row(&self, unit: UnitId) -> Option<usize> {
-        self.rows
-            .iter()
-            .rposition(|row| row.unit == unit.0)
-            .filter(|id| self.rows[*id].verdict.is_none())
+        let id = *self.sessions[unit.0].last()?;
+        self.rows[id].verdict.is_none().then_some(id)
     }
 
     pub fn rows_of(&self, unit: UnitId) -> impl DoubleEndedIterator<Item = &Row> {
-        self.rows.iter().filter(move |row| row.unit == unit.0)
+        self.sessions[unit.0].iter().map(|id| &self.rows[*id])
     }
 
     /// `Working` stands for any unit with an open row.

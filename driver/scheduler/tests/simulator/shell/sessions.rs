@@ -28,6 +28,7 @@ impl Shell<'_> {
             None => start.step,
         };
         let id = self.world.rows.len();
+        self.world.sessions[unit.0].push(id);
         self.world.rows.push(Row {
             unit: unit.0,
             step,
