@@ -105,10 +105,13 @@ impl Plan {
     }
 
     pub fn ready(&self) -> impl Iterator<Item = (Lane, &BTreeSet<Rank>)> {
-        let lanes = self.ready.iter().flat_map(|(&provider, by_step)| {
-            Step::ALL.map(|step| (Lane { step, provider }, &by_step[step as usize]))
-        });
-        lanes.filter(|(_, ranks)| !ranks.is_empty())
+        self.ready.iter().flat_map(|(&provider, by_step)| {
+            let lanes = by_step.iter().enumerate().filter(|(_, it)| !it.is_empty());
+            lanes.map(move |(place, ranks)| {
+                let step = Step::ALL[place];
+                (Lane { step, provider }, ranks)
+            })
+        })
     }
 
     pub fn leased(&self) -> impl Iterator<Item = UnitId> {

@@ -89,7 +89,9 @@ impl World {
             world.random.pick(&[1, 3, 6, 10, 24]),
             world.random.pick(&[0, 10, 40]),
         );
-        for _ in 0..count {
+        // A unit with more steps takes longer to simulate.
+        let most = if world.scrutiny > 0 { 10 } else { count };
+        for _ in 0..count.min(most) {
             let id = world.add_unit(density);
             if world.random.percent(8) {
                 let states = [
@@ -339,6 +341,7 @@ impl World {
                 process.ends = self.now;
                 process.outcome = Outcome::Work;
                 process.is_unpriced = false;
+                process.flaw.take_if(|_| self.random.percent(70));
                 // Once the faults stop, the work turns out to be good.
                 if let Some(work) = self.finished_work(unit).filter(|_| self.trouble > 0) {
                     process.change = work.change;
@@ -380,7 +383,11 @@ impl World {
             FailureKind::WeakenedTests,
             FailureKind::Unproven,
         ]);
-        self.random.percent(self.trouble / 3).then_some(kind)
+        let chance = match self.units[unit.0].examiner {
+            Some(_) => (self.trouble * 10).min(40),
+            None => self.trouble / 3,
+        };
+        self.random.percent(chance).then_some(kind)
     }
 
     fn attempt(&mut self, id: usize) -> Process {
@@ -430,7 +437,7 @@ impl World {
             outcome,
             change,
             flaw: self.flaw(unit),
-            is_suspect: self.trouble > 0 && self.random.percent(25),
+            is_suspect: self.trouble > 0 && self.random.percent(35),
             is_unpriced: self.random.percent(self.trouble / 10),
             is_on_branch: false,
             proposed_units: if kind == UnitKind::Planner && self.trouble > 0 {

@@ -142,6 +142,18 @@ fn work_that_took_the_last_of_the_budget_is_proven_again_and_lands() {
 }
 
 #[test]
+fn work_that_is_taken_up_in_place_of_its_reading_is_still_read() {
+    let mut run = Run::new(1, Limits::default(), vec![read()]);
+    run.end(0, Step::Work);
+    run.take(0, Step::Reading);
+    run.tell(Event::SessionEnded(SessionEnd {
+        step: Step::Reproof,
+        ..SessionEnd::default()
+    }));
+    assert_eq!(run.running, [(0, Step::Reading)]);
+}
+
+#[test]
 fn a_run_stops_if_its_work_is_lost_again_and_again() {
     let mut run = Run::new(1, Limits::default(), vec![read()]);
     for _ in 0..5 {

@@ -9,7 +9,7 @@ use super::workspaces::check_workspace;
 use super::{Watcher, require};
 use crate::chance::overlap;
 use crate::progress::provider_of;
-use crate::world::World;
+use crate::world::{Row, World};
 
 const CENT: u64 = 10_000;
 
@@ -46,6 +46,10 @@ fn is_metered(resource: &Resource) -> bool {
     !matches!(resource, Resource::Sessions | Resource::Entries)
 }
 
+fn limits(world: &World, by: Option<UnitId>) -> &Limits {
+    by.map_or(&world.config.limits, |it| &world.units[it.0].limits)
+}
+
 /// The limit that binds a session of this step: the unit's own if `by` names it, and else the job's.
 fn limit(
     world: &World,
@@ -54,8 +58,7 @@ fn limit(
     by: Option<UnitId>,
     resource: Resource,
 ) -> Option<u64> {
-    let limits: &Limits = by.map_or(&world.config.limits, |it| &world.units[it.0].limits);
-    let limit = limits.get(resource)?;
+    let limit = limits(world, by).get(resource)?;
     let has_model = provider_of(&world.units[unit.0], step).is_some();
     match (step, resource) {
         (Step::Reproof, _) => None,
@@ -104,11 +107,7 @@ impl Watcher {
 
     /// By one unit or by all, as far as anyone has been told. Time needs no telling.
     pub(super) fn spent(&self, world: &World, by: Option<UnitId>) -> Spend {
-        let rows = world
-            .rows
-            .iter()
-            .filter(|row| by.is_none_or(|unit| row.unit == unit.0));
-        rows.fold(Spend::default(), |sum, row| {
+        let add = |sum, row: &Row| {
             let running = self
                 .running
                 .get(&UnitId(row.unit))
@@ -122,34 +121,41 @@ impl Watcher {
                 spend[Resource::SessionMillis] = spend_at(world.now)[Resource::SessionMillis];
             }
             sum + spend
-        })
+        };
+        match by {
+            Some(unit) => world.rows_of(unit).fold(Spend::default(), add),
+            None => world.rows.iter().fold(Spend::default(), add),
+        }
     }
 
-    fn has_reached(
+    /// Of the unit's own limits if `by` names it, and else of the job's.
+    fn reached(
         &self,
         world: &World,
         unit: UnitId,
         step: Step,
         by: Option<UnitId>,
-        resource: Resource,
-    ) -> bool {
-        limit(world, unit, step, by, resource)
-            .is_some_and(|limit| self.spent(world, by)[resource] >= limit)
+    ) -> Vec<Resource> {
+        if *limits(world, by) == Limits::default() {
+            return Vec::new();
+        }
+        let is_reached = |resource: &Resource| {
+            let limit = limit(world, unit, step, by, *resource);
+            limit.is_some_and(|limit| self.spent(world, by)[*resource] >= limit)
+        };
+        Resource::ALL.into_iter().filter(is_reached).collect()
     }
 
     fn budgets_reached(&self, world: &World, id: UnitId) -> Vec<Resource> {
         let step = self.step(world, id);
-        let reached = |resource: &Resource| {
-            self.has_reached(world, id, step, None, *resource)
-                || self.has_reached(world, id, step, Some(id), *resource)
-        };
-        Resource::ALL.into_iter().filter(reached).collect()
+        let mut reached = self.reached(world, id, step, None);
+        reached.append(&mut self.reached(world, id, step, Some(id)));
+        reached
     }
 
     /// Whether the unit's own budget has room for this step.
     pub(super) fn affords(&self, world: &World, id: UnitId, step: Step) -> bool {
-        let mut resources = Resource::ALL.into_iter();
-        !resources.any(|resource| self.has_reached(world, id, step, Some(id), resource))
+        self.reached(world, id, step, Some(id)).is_empty()
     }
 
     /// Whether the sessions that have ended have used up one of the job's limits.
