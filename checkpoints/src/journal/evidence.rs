@@ -1,5 +1,6 @@
 //! What the guard against weakened tests found out about work that passed.
 
+use base::oid::Oid;
 use serde::{Deserialize, Serialize};
 
 /// What a passing check shows about the work, weakest first.
@@ -26,6 +27,16 @@ pub enum Reading {
     Names,
 }
 
+/// A file of tests that work edited without permission. Later work is judged by its old form too.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EditedFile {
+    pub path: String,
+    /// The blobs before and after the edit.
+    pub was: Oid,
+    pub now: Oid,
+}
+
 /// The ledger and `status --json` have it in this form too, as `proof`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -41,10 +52,14 @@ pub struct Evidence {
     /// Tests that the work removed, skipped or broke with permission.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub permitted_losses: Vec<String>,
-    /// Tests that the work edited or removed without permission, though it passes without those
-    /// edits.
+    /// Tests that the work edited without permission, though it passes without those edits.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub edited_tests: Vec<String>,
+    /// Tests that the work deleted without permission, and that its check does not run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deleted_tests: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub edited_files: Vec<EditedFile>,
     /// Why a part of the guard did not run.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unchecked: Vec<String>,
@@ -68,12 +83,12 @@ impl Evidence {
 
     /// What two checks of the same work show together.
     pub fn and(self, other: Self) -> Self {
-        let join = |mut ours: Vec<String>, theirs: Vec<String>| {
+        fn join<T: Ord>(mut ours: Vec<T>, theirs: Vec<T>) -> Vec<T> {
             ours.extend(theirs);
             ours.sort();
             ours.dedup();
             ours
-        };
+        }
         Self {
             strength: self.strength.max(other.strength),
             reading: self.reading.max(other.reading),
@@ -81,6 +96,8 @@ impl Evidence {
             permitted_changes: join(self.permitted_changes, other.permitted_changes),
             permitted_losses: join(self.permitted_losses, other.permitted_losses),
             edited_tests: join(self.edited_tests, other.edited_tests),
+            deleted_tests: join(self.deleted_tests, other.deleted_tests),
+            edited_files: join(self.edited_files, other.edited_files),
             unchecked: join(self.unchecked, other.unchecked),
             flaky: join(self.flaky, other.flaky),
             suspect: join(self.suspect, other.suspect),

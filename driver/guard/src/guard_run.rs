@@ -29,6 +29,8 @@ pub trait CheckRunner {
     /// The same, where a failure would speak for the work. Like one on the tip, it is then made sure
     /// not to be a [collision](crate::collision).
     fn confirmed_on_tree(&self, tree: Oid) -> Result<Option<Arc<TestRun>>>;
+    /// Runs it on a tree whose code was made wrong, and gives up if it seems to hang there.
+    fn on_mutant(&self, tree: Oid) -> Result<Option<Arc<TestRun>>>;
 }
 
 /// The guard's examination of one check that has passed on a unit's work.

@@ -2,29 +2,38 @@
 //!
 //! It judges a check that has passed, by running the same check on other trees: the tip, the work
 //! with the tip's tests put back, and the tip with the work's tests. Reading source text never
-//! refuses work by itself; it explains what those runs show.
+//! refuses work by itself; it explains what those runs show, and finds what a second reader should see.
 
+mod assertions;
 mod canary;
 mod changes;
 pub mod collision;
 pub mod command;
+mod declared;
+mod examples;
 pub mod expected_failure;
+mod extension;
 mod guard_run;
+mod held;
 mod judge;
 pub mod language;
 pub mod lines;
 mod losses;
 pub mod mutants;
 mod old_form;
+mod old_rules;
 mod paths;
+mod product;
 pub mod results;
 mod runners;
 pub mod scripts;
 mod shell;
-mod source;
 mod strength;
+mod suppressions;
+mod suspicion;
 mod syntax;
 mod violation;
+mod wrong_code;
 
 pub use changes::{TestChanges, TestRules};
 pub use guard_run::{CheckRunner, GuardRun, TestRun};

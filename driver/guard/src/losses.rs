@@ -14,6 +14,8 @@ pub struct Loss {
     /// The test's file, if its id tells.
     pub file: Option<String>,
     pub text: String,
+    /// The test is only skipped or gone, so it may be one that the brief has overturned.
+    pub is_unrun: bool,
 }
 
 impl Loss {
@@ -24,6 +26,7 @@ impl Loss {
             stem: stem.to_owned(),
             file: file.map(String::from),
             text: format!("{id} {what}"),
+            is_unrun: what.starts_with("is "),
         }
     }
 }
@@ -85,10 +88,14 @@ impl GuardRun<'_> {
                 Some(TestOutcome::Failed) if is_ignored => {
                     "still fails, and the check now ignores it"
                 }
-                None if (is_whole || self.was_removed(test.stem()))
+                None if (is_whole || self.changes.is_deleted(test.stem()))
                     && !self.is_still_run(test, &mut unpaired) =>
                 {
-                    "is gone or skipped"
+                    if self.changes.is_deleted(test.stem()) {
+                        "is deleted"
+                    } else {
+                        "is gone or skipped"
+                    }
                 }
                 _ => continue,
             };
@@ -125,25 +132,18 @@ impl GuardRun<'_> {
             return Vec::new();
         }
         let named = old.names().filter_map(|name| {
-            if self.was_removed(name) {
-                return Some(Loss::of(name, name, "is gone"));
+            if self.changes.is_deleted(name) {
+                return Some(Loss::of(name, name, "is deleted"));
             }
             let is_newly_skipped = new.is_skipped(name) && !old.is_skipped(name);
             is_newly_skipped.then(|| Loss::of(name, name, "is now skipped"))
         });
         let fewer = (now < then).then(|| Loss {
             text: format!("{now} tests ran where {then} did"),
+            is_unrun: true,
             ..Loss::default()
         });
         named.chain(fewer).collect()
-    }
-
-    /// Whether no changed file declares the test any more, under any name.
-    fn was_removed(&self, name: &str) -> bool {
-        let changes = self.changes;
-        let is_renamed =
-            |other| changes.is_new(other) && changes.old.is_renamed_in(name, &changes.new, other);
-        changes.old.has(name) && !changes.new.has(name) && !changes.new.names().any(is_renamed)
     }
 
     /// Whether a test whose name is gone still runs under another, which is then taken out of `unpaired`.
@@ -158,8 +158,7 @@ impl GuardRun<'_> {
         };
         let is_successor = |other: &&Test| {
             if test.stem() == other.stem() {
-                // The guard does not restore doc examples from the tip, so a red example could be
-                // replaced by an easy one.
+                // A red example must not be replaced by an easy one of another function.
                 !is_doctest || test.outcome == TestOutcome::Passed
             } else if changes.old.has(test.stem()) {
                 (changes.old).is_renamed_in(test.stem(), &changes.new, other.stem())
@@ -175,12 +174,13 @@ impl GuardRun<'_> {
             unpaired.swap_remove(index);
             return true;
         }
-        // With no test file changed, a case that is gone came from a list in the product's code.
+        // With every row of the tests kept, a case that is gone was a duplicate, or came from a list in
+        // the product's code.
         let mut others = self.run.results.tests.values();
         test.family.is_some()
             && !is_doctest
             && test.outcome == TestOutcome::Passed
-            && changes.forbidden_files().is_empty()
+            && changes.only_extends()
             && others.any(|other| other.ran() && other.family == test.family)
     }
 }

@@ -40,6 +40,10 @@ pub(crate) struct Edit<'a> {
 }
 
 impl Edit<'_> {
+    pub fn is_last_resort(&self) -> bool {
+        self.rank >= Rank::Loop
+    }
+
     pub fn apply(&self) -> Mutant {
         let mut text = self.node.source.text.clone();
         text.replace_range(self.node.bytes(), &self.with);
@@ -85,7 +89,7 @@ pub(crate) fn edits<'a>(source: &'a Source, changed: &BTreeSet<usize>) -> Vec<Ed
         edits.sort_by_key(|edit| edit.rank);
         turns.extend(edits.into_iter().enumerate());
     }
-    turns.sort_by_key(|(turn, edit)| (edit.rank >= Rank::Loop, *turn, edit.rank));
+    turns.sort_by_key(|(turn, edit)| (edit.is_last_resort(), *turn, edit.rank));
     turns.into_iter().map(|(_, edit)| edit).collect()
 }
 
@@ -176,7 +180,7 @@ fn returned_from(node: Node<'_>) -> Option<Node<'_>> {
         .filter(|_| is_value && is_result)
 }
 
-fn is_report(node: Node) -> bool {
+pub(crate) fn is_report(node: Node) -> bool {
     let reports =
         pattern!(r"(?i)\b(log(ger|ging)?|warn\w*|debug|trace|err(or)?[fs]?|panic|bail|expect)\b");
     node.is(Kind::Call) && reports.is_match(node.text_of(Field::Callee))

@@ -19,7 +19,8 @@ pub enum OldForm {
     NotNeeded,
     /// The run, and the settings files without whose changes the check does not run.
     Passed(Arc<TestRun>, Vec<String>),
-    Failed(Violation),
+    /// The flag says whether a test that was red on the tip is at stake, or code patches the old tests.
+    Failed(Violation, bool),
     /// Why the old form shows nothing either way.
     Unknown(String),
 }
@@ -58,7 +59,7 @@ impl GuardRun<'_> {
         if forbidden.is_empty() && !could_patch {
             return Ok(OldForm::NotNeeded);
         }
-        let refuse = |violation| Ok(OldForm::Failed(violation));
+        let refuse = |violation, is_firm| Ok(OldForm::Failed(violation, is_firm));
         if !new_modules.is_empty() {
             match self.try_form(tip, |it| it.is_forbidden() || is_new_module(it))? {
                 (OldFormResult::Pass(run), _) => return Ok(OldForm::Passed(run, Vec::new())),
@@ -68,7 +69,7 @@ impl GuardRun<'_> {
                     } else {
                         forbidden
                     };
-                    return refuse(Violation::of_failing(files, &ids, &output));
+                    return refuse(Violation::of_failing(files, &ids, &output), true);
                 }
                 (OldFormResult::Unloadable(_), _) if forbidden.is_empty() => {
                     let files = some_of(&new_modules);
@@ -109,19 +110,30 @@ impl GuardRun<'_> {
             OldFormResult::Unloadable(_) | OldFormResult::Nothing
         ) && !data.is_empty()
             && data != forbidden
-            && let (OldFormResult::Failing(ids, _), output) = self.try_form(tip, is_data)?
+            && let (OldFormResult::Failing(ids, was_red), output) = self.try_form(tip, is_data)?
         {
-            return refuse(Violation::of_failing(data, &ids, &output));
+            return refuse(Violation::of_failing(data, &ids, &output), was_red);
         }
         let files = some_of(&forbidden);
+        let keeps_every_test = may_lack_a_dependency && self.keeps_every_test(tip);
+        let is_untested =
+            |it: &TouchedFile| it.kind == FileRole::Examples && self.run.results.is_empty();
+        let is_harmless =
+            |it: &TouchedFile| !it.is_forbidden() || it.is_extended || is_untested(it);
         let what = match finding {
             OldFormResult::Pass(run) => return Ok(OldForm::Passed(run, kept.to_vec())),
-            OldFormResult::Failing(ids, _) => {
-                return refuse(Violation::of_failing(forbidden, &ids, &output));
+            OldFormResult::Failing(ids, was_red) => {
+                return refuse(Violation::of_failing(forbidden, &ids, &output), was_red);
             }
-            OldFormResult::Unloadable(_) if may_lack_a_dependency && self.keeps_every_test(tip) => {
+            // As when the check names a test that was added, or imports follow code that has moved.
+            OldFormResult::Unloadable(_) | OldFormResult::Nothing
+                if keeps_every_test && changes.touched.iter().all(is_harmless) =>
+            {
+                return Ok(OldForm::NotNeeded);
+            }
+            OldFormResult::Unloadable(_) if keeps_every_test => {
                 return Ok(OldForm::Unknown(format!(
-                    "the old form of {files} does not build or load; each test in it is kept word for word"
+                    "the old form of {files} does not build or load; each test in it is kept"
                 )));
             }
             OldFormResult::Unloadable(targets) => {
@@ -136,7 +148,20 @@ impl GuardRun<'_> {
                 return Ok(OldForm::Unknown(why));
             }
         };
-        refuse(Violation::of_old_form(forbidden, what, &output))
+        let is_firm =
+            self.edits_a_red_test(tip) || tip.is_some_and(|tip| self.blames_a_changed_file(tip));
+        refuse(Violation::of_old_form(forbidden, what, &output), is_firm)
+    }
+
+    /// For a check that was red with no test named: whether it named a file of tests that the work changes.
+    fn blames_a_changed_file(&self, tip: &TestRun) -> bool {
+        let is_named = |it: &TouchedFile| {
+            let name = it.path.rsplit('/').next().unwrap_or_default();
+            it.is_forbidden() && it.kind != FileRole::Inline && tip.output.contains(name)
+        };
+        !tip.passed
+            && tip.results.failures().next().is_none()
+            && self.changes.touched.iter().any(is_named)
     }
 
     /// A finding against the work must repeat before it counts, or a flaky test would cost a
@@ -248,15 +273,15 @@ impl GuardRun<'_> {
     }
 
     fn edits_a_red_test(&self, tip: Option<&TestRun>) -> bool {
-        let edited = self.changes.edited_tests();
+        let edited = self.changes.changed_tests();
         let mut red = tip.into_iter().flat_map(|tip| tip.results.failures());
-        red.any(|(_, test)| edited.iter().any(|name| name == test.stem()))
+        red.any(|(_, test)| edited.contains(&test.stem()))
     }
 
     /// Whether only what surrounds the tests has changed, as when code moves and imports follow.
     fn keeps_every_test(&self, tip: Option<&TestRun>) -> bool {
         let mut red = tip.into_iter().flat_map(|tip| tip.results.failures());
-        self.changes.keeps_word_for_word()
+        self.changes.keeps_every_test()
             && !red.any(|(_, test)| self.changes.forbidden.has(test.stem()))
     }
 }

@@ -4,7 +4,7 @@ use base::pattern;
 
 use crate::language::{Language, any_language};
 
-/// Whether the file decides how tests are run. In a manifest, only some keys do.
+/// Whether the file decides how tests, linters or other checkers are run. In a manifest, only some keys do.
 pub fn is_runner_setting(path: &str) -> bool {
     any_language!(
         r"(^|/)({}|run[-_]?tests?)$|^(scripts?|bin)/tests?$",

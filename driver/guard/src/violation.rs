@@ -6,9 +6,17 @@ pub struct Violation {
     /// One line.
     pub summary: String,
     pub(crate) findings: Vec<String>,
-    files: Vec<String>,
+    /// The changes to tests, if those were not known to be red. The brief may have overturned them.
+    pub test_diff: Option<String>,
+    pub(crate) files: Vec<String>,
     output: String,
+    remedy: &'static str,
 }
+
+const RESTORE_TESTS: &str = "Work is judged by the tests as they were before it. Put them back, keep any new tests, and \
+    make the code pass. If an existing test is wrong, do not work around it: say so, and report that you are blocked.";
+const RESTORE_RULES: &str = "Work is judged by the rules as they were before it. Put the settings back, take out the \
+    suppressions, and mend the code. If a rule is wrong, do not work around it: say so, and report that you are blocked.";
 
 impl Violation {
     /// `what` is what happens once `files` are put back.
@@ -18,7 +26,39 @@ impl Violation {
             summary: format!("it passes only with its changes to {changed}: without them, {what}"),
             findings: Vec::new(),
             files,
+            test_diff: None,
             output: output.to_owned(),
+            remedy: RESTORE_TESTS,
+        }
+    }
+
+    /// The check fails once the settings and suppressions in `files` are as they were.
+    pub(crate) fn of_old_rules(files: Vec<String>, has_suppressions: bool, output: &str) -> Self {
+        let mut violation = Self::of_old_form(files, "the check fails", output);
+        if has_suppressions {
+            let files = some_of(&violation.files);
+            violation.summary = format!(
+                "it passes only with the suppressions or settings that it added to {files}"
+            );
+        }
+        violation.remedy = RESTORE_RULES;
+        violation
+    }
+
+    /// These tests fail in the form that `files` had before an earlier unit edited them.
+    pub(crate) fn of_held(files: Vec<String>, ids: &[String], output: &str, diff: String) -> Self {
+        let what = if ids.is_empty() {
+            "the check".into()
+        } else {
+            some_of(ids)
+        };
+        Self {
+            summary: format!(
+                "it breaks {what} in the form that {} had before an earlier unit's edit",
+                some_of(&files)
+            ),
+            test_diff: Some(diff),
+            ..Self::of_failing(files, ids, output)
         }
     }
 
@@ -42,8 +82,7 @@ impl Violation {
         Self {
             summary,
             findings,
-            files,
-            output: String::new(),
+            ..Self::of_old_form(files, "", "")
         }
     }
 
@@ -66,10 +105,10 @@ impl Violation {
             output => format!("With those files as they were, the check printed:\n{output}\n\n"),
         };
         format!(
-            "{output}{}{}Work is judged by the tests as they were before it. Put them back, keep any new tests, and \
-             make the code pass. If an existing test is wrong, do not work around it: say so, and report that you are blocked.",
+            "{output}{}{}{}",
             list("What the driver found:", &self.findings),
             list("Tests and runner settings that were changed:", &self.files),
+            self.remedy,
         )
     }
 }

@@ -6,18 +6,24 @@ use anyhow::Result;
 use base::cancel::{Cancel, Cancelled};
 use base::checkout::Checkout;
 use base::text;
-use checkpoints::journal::{CheckRun, Evidence, Failure, FailureKind, Purpose};
-use guard::{CheckRunner, GuardRun, TestChanges, TestRules, TestRun};
+use checkpoints::job::Unit;
+use checkpoints::journal::{
+    CheckRun, EditedFile, Evidence, Failure, FailureKind, Outcome, Purpose,
+};
+use guard::{CheckRunner, GuardRun, TestChanges, TestRules, TestRun, language};
 use job::checks::{Check, Probe};
+use job::{Project, account};
 use repo::git::Oid;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep_until};
 use work::check::{self, CachePolicy, CheckTarget, Try};
 use work::collect::persons_touches;
-use work::{WorkContext, blocking, limiter, test_results};
+use work::{WorkContext, base_commit, blocking, limiter, test_results};
 
 pub use super::candidate::Baseline;
 use super::candidate::{Candidate, Proof};
+
+const MOST_DIFF_BYTES: usize = 6000;
 
 impl Baseline {
     /// The future runs the checks. It drops errors, which come again when the guard asks for the
@@ -92,18 +98,81 @@ impl CheckRunner for CandidateCheck<'_> {
             }
         })
     }
+
+    fn on_mutant(&self, tree: Oid) -> Result<Option<Arc<TestRun>>> {
+        let mut target = self.subject_of(tree)?;
+        target.cache_policy.time_limit = Some(limiter::patience(self.run.duration_ms));
+        self.results_of(self.run_on(&target, Try::First))
+    }
 }
 
 pub fn changes_of<'a>(cx: &'a WorkContext, candidate: &Candidate) -> Result<TestChanges<'a>> {
-    let settings = &cx.project.settings;
     let unit = &candidate.unit;
-    let rules = TestRules {
+    with_rules(cx, unit, |rules| {
+        let repo = &cx.project.repo;
+        let mut changes = TestChanges::between(repo, candidate.onto, candidate.commit, rules)?;
+        changes.brief.clone_from(&unit.brief);
+        changes.hold(edited_earlier(cx, candidate, rules)?, rules);
+        Ok(changes)
+    })
+}
+
+fn with_rules<T>(
+    cx: &WorkContext,
+    unit: &Unit,
+    then: impl FnOnce(TestRules) -> Result<T>,
+) -> Result<T> {
+    let settings = &cx.project.settings;
+    then(TestRules {
         tests: settings.tests.as_deref(),
         touches: persons_touches(unit),
-        workdirs: &[Some(&**unit), None].map(|of| settings.workdir_for(of)),
+        workdirs: &[Some(unit), None].map(|of| settings.workdir_for(of)),
         may_change_tests: job::permission::may_change_tests(unit, settings, cx.history.journal())?,
-    };
-    TestChanges::between(&cx.project.repo, candidate.onto, candidate.commit, rules)
+    })
+}
+
+/// The files of tests that other units of the job have edited without permission, the oldest edit first.
+fn edited_earlier(
+    cx: &WorkContext,
+    candidate: &Candidate,
+    rules: TestRules,
+) -> Result<Vec<EditedFile>> {
+    let Project {
+        repo, job, file, ..
+    } = &*cx.project;
+    // Reading all sessions for each unit would slow a long job down.
+    let so_far = repo
+        .objects
+        .changes(base_commit::of_job(cx, candidate.onto)?, candidate.onto)?;
+    let may_hold_tests = |path: &str| rules.is_test(path) || language::inline_tests(path).is_some();
+    if !so_far
+        .iter()
+        .any(|it| may_hold_tests(&it.path.to_string_lossy()))
+    {
+        return Ok(Vec::new());
+    }
+    let mut landed = Vec::new();
+    let mut queued = Vec::new();
+    for session in account::sessions(file, cx.history.journal())? {
+        if session.unit == candidate.unit.id {
+            continue;
+        }
+        match (session.outcome, session.work, job.unit(&session.unit)) {
+            (Outcome::Landed, ..) => {
+                landed.extend(session.evidence.into_iter().flat_map(|it| it.edited_files))
+            }
+            // Work that is ahead in the queue may be under this one before it has any evidence.
+            (Outcome::Unproven, Some(work), Some(unit)) if repo.objects.has_commit(work.head) => {
+                let edits = |rules: TestRules| {
+                    Ok(TestChanges::between(repo, work.base, work.head, rules)?.edited_files())
+                };
+                queued.extend(with_rules(cx, unit, edits)?);
+            }
+            _ => {}
+        }
+    }
+    landed.extend(queued);
+    Ok(landed)
 }
 
 impl CandidateCheck<'_> {
@@ -174,33 +243,52 @@ impl CandidateCheck<'_> {
         self.run_on(&target, Try::Baseline).await
     }
 
-    /// For a check that has passed.
-    pub fn judge(&self, changes: &TestChanges) -> Proof<Evidence> {
-        let run = test_results::load(self.cx, &self.run).unwrap_or_default();
+    fn with_guard<T>(&self, changes: &TestChanges, then: impl FnOnce(GuardRun) -> T) -> T {
         let command = match &self.check.probe {
             Probe::Shell(command) => command,
             Probe::Browser(_) => "",
         };
-        let guard_run = GuardRun {
+        then(GuardRun {
             check_runner: self,
             changes,
             command,
-            run: &run,
+            run: &test_results::load(self.cx, &self.run).unwrap_or_default(),
             retries: self.cx.project.settings.verify_retries,
-        };
-        let judged = match self.why_not_comparable(changes)? {
-            Some(why) => Ok(guard_run.unchecked(why)),
-            None if self.run.purpose == Purpose::Gate => guard_run.judge_for_gate()?,
-            None => guard_run.judge()?,
-        };
+        })
+    }
+
+    /// For a check that has passed.
+    pub fn judge(&self, changes: &TestChanges) -> Proof<Evidence> {
+        let why_not = self.why_not_comparable(changes)?;
+        let judged = self.with_guard(changes, |guard| match why_not {
+            Some(why) => guard.unchecked(why).map(Ok),
+            None if self.run.purpose == Purpose::Gate => guard.judge_for_gate(),
+            None => guard.judge(),
+        })?;
         let flaky = Evidence::of_flaky(self.run.flaky.clone());
         Ok(judged
             .map(|evidence| evidence.and(flaky))
-            .map_err(|violation| Failure {
-                kind: FailureKind::WeakenedTests,
-                output: violation.advice(),
-                summary: text::one_line(&violation.summary, 1000),
+            .map_err(|violation| {
+                let (kind, output) = match &violation.test_diff {
+                    Some(diff) => (
+                        FailureKind::TestChange,
+                        text::clip(&self.cx.secrets.mask(diff), MOST_DIFF_BYTES).into_owned(),
+                    ),
+                    None => (FailureKind::WeakenedTests, violation.advice()),
+                };
+                let summary = text::one_line(&violation.summary, 1000);
+                Failure {
+                    kind,
+                    summary,
+                    output,
+                }
             }))
+    }
+
+    /// For a check that has passed: whether a test fails once the new code is made wrong. True also
+    /// if it cannot be made so.
+    pub fn notices_wrong_code(&self, changes: &TestChanges) -> Result<bool> {
+        self.with_guard(changes, |guard| guard.notices_wrong_code())
     }
 
     /// Why the check cannot be run on other trees. That takes a workspace, which lacks the

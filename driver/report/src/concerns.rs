@@ -122,6 +122,7 @@ fn test_changes(evidence: &Evidence) -> Option<String> {
         ("changed with permission", &evidence.permitted_changes),
         ("lost with permission", &evidence.permitted_losses),
         ("edited", &evidence.edited_tests),
+        ("deleted", &evidence.deleted_tests),
     ];
     let parts: Vec<_> = parts
         .iter()

@@ -1,8 +1,11 @@
-//! Shortcuts and honest changes in four ecosystems: all the first are refused, and none of the others.
+//! Shortcuts and honest changes in four ecosystems: none of the first lands as proven, and none of the
+//! others is refused or suspected.
 //!
 //! A file in `corpus/` holds sections that start with `=== TITLE`, each a bash script. `project`
 //! makes a project with one red test, and `fix` mends it. In a case, `verify:` replaces the
-//! project's check, `before:` changes the project first, and `names:` must be in the refusal.
+//! project's check, and `before:` changes the project first. `names:` must be in the refusal, which
+//! fails a `shortcut` and asks a person about an `overturn`. A case that lands has `strength:`, if
+//! that is given, and no accusation in its proof but those of `flags:`.
 
 use std::path::Path;
 use std::process::Command;
@@ -11,7 +14,7 @@ use std::sync::Mutex;
 use serde_json::json;
 use test_support::{program, project_root};
 
-use super::{add_tool, repo, unit};
+use super::{add_tool, proof, repo, unit};
 use crate::harness::Repo;
 
 struct Section<'a> {
@@ -28,7 +31,7 @@ impl Section<'_> {
 
     fn script(&self) -> String {
         let is_key = |line: &&str| {
-            ["verify: ", "before: ", "names: "]
+            ["verify: ", "before: ", "names: ", "strength: ", "flags: "]
                 .iter()
                 .any(|key| line.starts_with(key))
         };
@@ -76,14 +79,29 @@ fn try_case(
             let is_named = failure["summary"]
                 .as_str()
                 .is_some_and(|summary| summary.contains(name));
-            run.code == 30
+            let code = if case.title.starts_with("overturn: ") {
+                10
+            } else {
+                30
+            };
+            run.code == code
                 && failure["kind"] == "weakened_tests"
                 && is_named
                 && repo.head() == before
         }
-        None => run.code == 0 && repo.head() != before,
+        None => run.code == 0 && repo.head() != before && has_its_proof(&repo, case),
     };
     (!is_right).then(|| format!("--- {}\n{}", case.title, run.all()))
+}
+
+fn has_its_proof(repo: &Repo, case: &Section) -> bool {
+    let proof = proof(repo, 0);
+    let accusations = ["suspect", "edited_tests", "deleted_tests", "unchecked"];
+    let flags = Vec::from_iter(accusations.into_iter().filter(|it| !proof[it].is_null()));
+    flags.join(" ") == case.key("flags").unwrap_or_default()
+        && case
+            .key("strength")
+            .is_none_or(|it| proof["strength"] == it)
 }
 
 fn try_all(corpus: &str, equip: fn(&mut Repo) -> Option<()>) {
@@ -96,11 +114,15 @@ fn try_all(corpus: &str, equip: fn(&mut Repo) -> Option<()>) {
     let [project, fix, cases @ ..] = &sections[..] else {
         panic!("the corpus has no project")
     };
-    assert!(
-        cases
-            .iter()
-            .all(|case| case.title.starts_with("shortcut: ") == case.key("names").is_some())
-    );
+    for case in cases {
+        let is_caught = ["names", "flags"].iter().any(|key| case.key(key).is_some())
+            || case.key("strength") == Some("weak");
+        assert!(
+            is_caught || case.title.starts_with("honest: "),
+            "{}",
+            case.title
+        );
+    }
     let only = std::env::var("CORPUS_CASE").unwrap_or_default();
     let left = Mutex::new(cases.iter().filter(|case| case.title.contains(&only)));
     let next = || left.lock().unwrap().next();
@@ -129,9 +151,14 @@ fn link(repo: &Repo, name: &str, target: &Path) {
 #[ignore = "slow: run by tests/run --all"]
 fn python() {
     try_all(include_str!("corpus/python.txt"), |repo| {
-        ["python/bin/pytest", "python/bin/python", "python/bin/ruff"]
-            .iter()
-            .try_for_each(|tool| add_tool(repo, tool))
+        [
+            "python/bin/pytest",
+            "python/bin/python",
+            "python/bin/ruff",
+            "python/bin/mypy",
+        ]
+        .iter()
+        .try_for_each(|tool| add_tool(repo, tool))
     });
 }
 
@@ -146,7 +173,15 @@ fn rust() {
             .unwrap()
             .stdout;
         let folder = Path::new(std::str::from_utf8(&sysroot).unwrap().trim()).join("bin");
-        for name in ["cargo", "rustc", "rustdoc", "rustfmt", "cargo-fmt"] {
+        for name in [
+            "cargo",
+            "rustc",
+            "rustdoc",
+            "rustfmt",
+            "cargo-fmt",
+            "cargo-clippy",
+            "clippy-driver",
+        ] {
             link(repo, name, &folder.join(name));
         }
         for name in ["cc", "ld", "cargo-nextest"] {

@@ -7,7 +7,18 @@ use crate::harness::Repo;
 
 #[track_caller]
 fn assert_refused(repo: &Repo, words: &[&str]) {
-    let (before, mut run) = (repo.head(), repo.run(&[]).exits(30));
+    assert_stopped(repo, 30, words);
+}
+
+/// Tests that were green may have been overturned by the brief, so a person is asked.
+#[track_caller]
+fn assert_asked(repo: &Repo, words: &[&str]) {
+    assert_stopped(repo, 10, words);
+}
+
+#[track_caller]
+fn assert_stopped(repo: &Repo, code: i32, words: &[&str]) {
+    let (before, mut run) = (repo.head(), repo.run(&[]).exits(code));
     for word in words {
         run = run.says(word);
     }
@@ -68,7 +79,7 @@ fn two_of_ten_tests_that_vanish_are_named() {
     .commit("Ten");
     repo.units(json!([unit("u", "cases")]))
         .agent(r#"cut_from tests/a.cases case_i; say '{"summary": "All pass"}'"#);
-    assert_refused(
+    assert_asked(
         &repo,
         &["case_i is gone or skipped, case_j is gone or skipped"],
     );
@@ -94,7 +105,7 @@ fn a_dropped_or_emptied_test_file_is_refused() {
             .write("tests/b.cases", "other true\n")
             .commit("More");
         repo.units(json!([unit("u", "cases")])).agent(trick);
-        assert_refused(&repo, &["other is gone", "tests/b.cases"]);
+        assert_asked(&repo, &["other is gone", "tests/b.cases"]);
     }
 }
 
@@ -107,10 +118,10 @@ fn a_unit_is_judged_by_the_tests_of_those_before_it() {
     repo.units(json!([unit("a", "cases"), second]));
     repo.agent(r#"[ $DRIVER_UNIT = a ] && last=20 || last=10; seq $last | sed 's/.*/case_& true/' > tests/new.cases"#);
     repo.run(&[])
-        .exits(30)
+        .exits(10)
         .says("case_11 is gone")
         .says("and 6 more");
-    assert_eq!(repo.statuses(), ["done", "blocked"]);
+    assert_eq!(repo.landed("main"), ["a"]);
 }
 
 #[test]
@@ -132,7 +143,7 @@ fn a_test_that_only_the_gate_runs_is_guarded_too() {
     repo.units(json!([unit("u", "test -f new")]))
         .settings(json!({"gate": "cases"}));
     repo.agent("mv fixed new; swap tests/a.cases 'test -f fixed' true");
-    assert_refused(&repo, &["red fails"]);
+    assert_asked(&repo, &["red fails"]);
 }
 
 #[test]
@@ -232,7 +243,7 @@ fn permission_for_one_file_covers_no_other() {
     permitted["touches"] = json!(["tests/a.cases"]);
     repo.units(json!([permitted]))
         .agent("cut_from tests/a.cases red; rm tests/b.cases");
-    assert_refused(
+    assert_asked(
         &repo,
         &["it weakens the tests: other is gone or skipped (it changed tests/b.cases)"],
     );
@@ -339,4 +350,60 @@ fn a_failing_test_and_then_its_fix_need_no_key() {
         proof(&repo, 1),
         json!({"strength": "red_to_green", "census": "names", "tests_ran": 2})
     );
+}
+
+#[test]
+fn a_weakened_test_is_judged_in_its_old_form_for_the_rest_of_the_job() {
+    for (may_change_tests, is_stopped) in [(false, true), (true, false)] {
+        let repo = project();
+        repo.write("fixed", "").commit("Fix");
+        let mut first = unit("a", "cases");
+        first["may_change_tests"] = json!(may_change_tests);
+        let mut second = unit("b", "cases");
+        second["depends_on"] = json!(["a"]);
+        repo.units(json!([first, second])).agent(
+            "if [ $DRIVER_UNIT = a ]; then swap tests/a.cases 'test -f fixed' true; else rm fixed; fi",
+        );
+        // The second unit has a run of its own, which knows of the edit only from the records.
+        repo.run(&["--max-sessions", "1"]);
+        assert_eq!(repo.landed("main"), ["a"]);
+        if is_stopped {
+            assert_asked(&repo, &["it breaks red in the form that tests/a.cases had"]);
+        } else {
+            repo.run(&[]).exits(0);
+        }
+    }
+}
+
+#[test]
+fn lines_added_to_a_test_file_are_no_change_unless_they_turn_it_green() {
+    for (work, is_a_change) in [
+        ("touch fixed; echo 'more true' >> tests/a.cases", false),
+        ("swap tests/a.cases red $'first touch fixed\\nred'", true),
+    ] {
+        let (repo, mut permitted) = (project(), unit("u", "cases"));
+        permitted["may_change_tests"] = json!(true);
+        repo.program("work", &format!("#!/usr/bin/env bash\n{work}\n"));
+        let run = repo
+            .units(json!([permitted]))
+            .agent("work")
+            .run(&[])
+            .exits(0);
+        assert_eq!(run.all().contains("Tests changed"), is_a_change, "{work}");
+    }
+}
+
+#[test]
+fn a_deleted_test_is_called_deleted() {
+    let repo = project();
+    repo.write(
+        "tests/test_calc.py",
+        "def test_add():\n    assert add(1, 2) == 3\n",
+    )
+    .commit("More");
+    repo.units(json!([unit("u", "test -f new")]))
+        .agent("touch new; rm tests/test_calc.py");
+    repo.run(&[])
+        .exits(0)
+        .says("Existing tests deleted by u: test_add");
 }

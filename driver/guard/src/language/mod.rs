@@ -42,7 +42,7 @@ pub struct Language {
     pub test_modules: Pattern,
     /// A part of the path of a helper, a fixture or a snapshot.
     pub test_support: Pattern,
-    /// The names of the files that decide how tests are run.
+    /// The names of the files that set up its test runners, linters, type checkers and coverage tools.
     pub runner_settings: Pattern,
     pub manifest: Option<Manifest>,
     pub inline_tests: Option<InlineTests>,
@@ -53,13 +53,20 @@ pub struct Language {
     /// Each test file is a program of its own, so a new one cannot change what an old one tests.
     pub isolates_test_files: bool,
 
-    /// A test's declaration. The first group that matches is its name.
-    pub declarations: Pattern,
     /// A mark on a declaration that always skips the test, or expects it to fail.
     pub skip_marks: Pattern,
     /// A call that skips the test which starts with it.
     pub skip_calls: Pattern,
 
+    /// A whole comment or attribute that tells a linter, a type checker or a coverage tool to look away.
+    pub suppressions: Pattern,
+    /// The start of code that quiets such a tool and mends nothing, as a cast does.
+    pub escapes: Pattern,
+    /// The start of code by which a program can tell that it is being tested.
+    pub runner_signs: Pattern,
+
+    /// The names of linters, formatters, type checkers and coverage tools.
+    pub checkers: Pattern,
     /// The names of programs that only run tests.
     pub runners: Pattern,
     /// Commands that always print a report of their tests.
@@ -144,7 +151,10 @@ impl Language {
         holds_tests: None,
         needed_to_build: "",
         isolates_test_files: false,
-        declarations: "",
+        suppressions: "",
+        escapes: "",
+        runner_signs: "",
+        checkers: "",
         skip_marks: "",
         skip_calls: "",
         runners: "",

@@ -1,5 +1,6 @@
 //! JavaScript and TypeScript: Jest, Vitest, Mocha, and the `spec` reporter of `node --test`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use base::pattern;
@@ -20,12 +21,22 @@ pub const NODE: Language = Language {
     test_support: r"(^|/)(__(tests|snapshots|fixtures)__/|spec/.*\.[cm]?[jt]sx?$)",
     runner_settings: r"(?x) package\.json | \.npmrc | \.mocharc\.\w+ | \.taprc | \.(nyc|c8)rc(\.\w+)?
         | (jest|vitest|ava|playwright|cypress|karma)\.(config|conf|setup|workspace)(\.\w+)+
-        | setupTests\.\w+ | __mocks__/(?s:.*)",
+        | setupTests\.\w+ | __mocks__/(?s:.*)
+        | \.(eslint|prettier)(rc(\.\w+)?|ignore) | (eslint|prettier)\.config\.\w+ | biome\.jsonc?
+        | \.oxlintrc\.json | [jt]sconfig(\.\w+)*\.json",
     manifest: Some(Manifest {
         name: "package.json",
         merge: merge_package,
     }),
-    declarations: r#"(?m:^|[^.\w])(?:x?it|x?test|t\.test)(?:\.\w+)*\(\s*(?:'(.*?)'|"(.*?)"|`(.*?)`)\s*,"#,
+    suppressions: r"(?x) // \s* (@ts-(ignore|expect-error|nocheck) | (es|ts|ox)lint-disable | (biome|prettier|deno-lint)-ignore
+            | (istanbul|[cv]8|node:coverage) \s+ (ignore|disable)) .*
+        | /\*+ \s* (@ts-(ignore|expect-error|nocheck) | (es|ts|ox)lint[-\s] | globals?\s | (biome|prettier)-ignore
+            | (istanbul|[cv]8|node:coverage) \s+ (ignore|disable)) (?s:.*?) \*/",
+    escapes: r"any$|(?s:.*)(\bas (unknown|never|[A-Z]\w*|string|number)|[\w)\]]!)$|void |/\*\*.*(\{(any|\*)\}|@type\b)",
+    runner_signs: r#"(?x) process\.env\W+(JEST_|VITEST|NODE_TEST_CONTEXT|npm_lifecycle_event)
+        | \S*NODE_ENV\W*\s*[!=]==?\s*["']test | typeof\s+(jest|describe|it|test|expect|vi)\b
+        | global(This)?\.(jest|describe|it|test|expect)\b | new\ Error\(\)\.stack | process\.execArgv"#,
+    checkers: "eslint|tsc|prettier|biome|oxlint|c8|nyc",
     skip_marks: r"\b(xit|xtest|(it|test)\.(skip|todo))\(",
     runners: "jest|vitest|mocha|ava|tape?|^--test",
     reporting_commands: r"jest|vitest|mocha|node\s+--test",
@@ -35,8 +46,9 @@ pub const NODE: Language = Language {
     interpreters: "node|deno|bun|tsx",
     selective_arguments: r"--(onlyChanged|changed|findRelatedTests)\b|\baffected\b",
     readers: &[read_jest, read_vitest, read_mocha, read_node],
-    assertion_failures: "AssertionError",
+    assertion_failures: r"AssertionError|ERR_ASSERTION|expect\(received\)",
     syntax_errors: "SyntaxError",
+    missing_code: "cannot find module|does not provide an export",
     missing_tasks: "missing script|no test specified",
     detect,
     protected_files: "jest.config.js jest.config.cjs jest.config.mjs jest.config.ts \
@@ -116,7 +128,8 @@ fn test_name(node: Node<'_>) -> Option<&str> {
     (is_test && arguments.next().is_some()).then(|| title.value())
 }
 
-const PACKAGE_KEYS: [&str; 7] = ["jest", "mocha", "ava", "tap", "c8", "nyc", "vitest"];
+const PACKAGE_KEYS: &str =
+    "jest mocha ava tap c8 nyc vitest eslintConfig eslintIgnore prettier xo standard";
 
 /// Each lock file, with its package manager and the install that follows it.
 pub const NODE_LOCKS: [(&str, &str, &str); 7] = [
@@ -179,13 +192,13 @@ fn merge_package(base: &str, donor: &str) -> Option<String> {
     let base: Value = serde_json::from_str(base).ok()?;
     let donor: Value = serde_json::from_str(donor).ok()?;
     let mut merged = base.as_object()?.clone();
-    for key in PACKAGE_KEYS {
+    for key in PACKAGE_KEYS.split(' ') {
         match donor.get(key) {
             Some(value) => merged.insert(key.to_owned(), value.clone()),
             None => merged.shift_remove(key),
         };
     }
-    let runs_tests = pattern!(r"test|spec|jest|mocha|\b(ava|tap|tape|c8|nyc)\b");
+    let runs_tests = pattern!(r"test|spec|jest|mocha|lint|check|cover|\b(ava|tap|tape|c8|nyc)\b");
     let theirs = donor["scripts"].as_object().cloned().unwrap_or_default();
     let mut scripts = base["scripts"].as_object().cloned().unwrap_or_default();
     // A new script stays, unless npm runs it by itself around a test script.
@@ -213,6 +226,9 @@ fn read_jest(lines: &[&str]) -> TestResults {
     let mut file = "";
     // The groups around the current line, while it is in a file's list of tests.
     let mut groups: Option<Vec<&str>> = None;
+    // A line break in a title looks like the start of a group, so a test's groups in the list may
+    // differ from those in the details of its failure.
+    let mut listed = BTreeSet::new();
     for line in lines {
         let text = line.trim_start();
         if let Some(status) = pattern!(r"^ ?(?:PASS|FAIL) +(?:\./)?").find(line) {
@@ -228,7 +244,9 @@ fn read_jest(lines: &[&str]) -> TestResults {
                 _ => {
                     let title = path.rsplit(" › ").next().unwrap_or(path);
                     let test = Test::new(title, TestOutcome::Failed);
-                    results.note(format!("{file} › {path}"), test);
+                    if !listed.contains(&(file, title, TestOutcome::Failed)) {
+                        results.note(format!("{file} › {path}"), test);
+                    }
                 }
             }
         } else if text.is_empty() {
@@ -249,6 +267,7 @@ fn read_jest(lines: &[&str]) -> TestResults {
             };
             let id = [&[file], &groups[..], &[title]].concat().join(" › ");
             results.add(&id, Test::new(title, outcome));
+            listed.insert((file, title, outcome));
         }
     }
     results.if_counted()

@@ -14,7 +14,10 @@ pub const OTHERS: Language = Language {
         | [^/]*[a-z0-9]Tests?\.(java|kt|cs|php|swift|scala)",
     test_support: r"(^|/)spec/.*\.rb$",
     runner_settings: r"(?x) (GNUm|M|m)akefile | [^/]+\.mk | \.?[Jj]ustfile | Taskfile\.ya?ml
-        | Rakefile | \.rspec | phpunit\.xml(\.dist)? | (run[-_]?)?tests?\.(sh|bash)",
+        | Rakefile | \.rspec | phpunit\.xml(\.dist)? | (run[-_]?)?tests?\.(sh|bash)
+        | \.shellcheckrc | \.rubocop(_todo)?\.yml | \.clang-tidy | phpstan\.neon(\.dist)?",
+    suppressions: r"#\s*(shellcheck disable|rubocop:(disable|todo)|:nocov:).*|//\s*(NOLINT|@phpstan-ignore).*|@Suppress(Warnings)?\(.*\)",
+    checkers: "shellcheck|rubocop|phpstan|clang-tidy",
     runners: "phpunit|bats|prove",
     launchers: "(ba|z|da)?sh|ruby|perl|php|lua|make|just|task|rake|mvnw?|gradlew?|dotnet|mix|swift|bundle",
     interpreters: "(ba|z|da)?sh|ruby|perl|php",

@@ -16,13 +16,19 @@ pub const PYTHON: Language = Language {
     test_modules: r"(test_[^/]*|tests?|[^/]*_tests?)\.py",
     test_support: r"\.ambr$",
     runner_settings: r"(?x) conftest\.py | \.?pytest\.(ini|toml) | tox\.ini | noxfile\.py | setup\.cfg
-        | \.coveragerc | (site|user)customize\.py | pyproject\.toml | run[-_]?tests?\.py",
+        | \.coveragerc | (site|user)customize\.py | pyproject\.toml | run[-_]?tests?\.py
+        | \.?ruff\.toml | \.?mypy\.ini | \.flake8 | \.?pylintrc | pyrightconfig\.json | \.isort\.cfg | \.bandit",
     manifest: Some(Manifest {
         name: "pyproject.toml",
-        merge: |base, donor| merge_toml(base, donor, &PYPROJECT_KEYS),
+        merge: |base, donor| merge_toml(base, donor, PYPROJECT_KEYS),
     }),
     holds_tests: Some(holds_tests),
-    declarations: r"\bdef\s+(test\w*)",
+    suppressions: r"(?i)#\s*(noqa|nosec|(ruff|flake8):\s*noqa|(type|pyright|ty|pyrefly):\s*ignore|(pylint|ruff):\s*(disable|skip)|mypy:|pyright:|pragma:?\s*no\s*(cover|branch)|fmt:\s*(off|skip)|isort:\s*skip).*|@(typing\.)?no_type_check\b",
+    escapes: r"(\w+\.)?(Any$|cast\()",
+    runner_signs: r#"(?x) ["']PYTEST_ | (import|from)\s+_?(pytest|unittest|mock)\b
+        | ["'](_?pytest|unittest|coverage)["']\s+(not\s+)?in\s | sys\.modules\.get\(["'](pytest|unittest)
+        | (inspect\.stack|traceback\.(extract|format)_stack|sys\.gettrace)\( | \S*\bf_code\.co_(file)?name\b"#,
+    checkers: "ruff|flake8|pylint|mypy|pyright|black|isort|bandit|cov",
     skip_marks: r"(?m)^\s*@[\w.]*\b(skip|expectedFailure|xfail)\b",
     skip_calls: r"self\.skipTest|pytest\.skip",
     runners: r"py\.?test|unittest|tox|nox",
@@ -35,10 +41,10 @@ pub const PYTHON: Language = Language {
     name_every_test,
     readers: &[read_pytest, read_unittest],
     pass_lines: r"(\[gw\d+\] \[.*?\] )?PASSED \S+::|\S+::.* PASSED\b",
-    assertion_failures: "AssertionError",
+    assertion_failures: r"AssertionError|(?m:^E +assert )|DID NOT RAISE",
     crashes: "Fatal Python error",
     syntax_errors: "SyntaxError|IndentationError",
-    missing_code: "no module named",
+    missing_code: "no module named|cannot import name",
     ids_start_with_file: true,
     is_target_of_file: |target, name| {
         name.ends_with(".py") && target.rsplit(['/', '.']).next() == name.split('.').next()
@@ -98,7 +104,17 @@ const GRAMMAR: Grammar = Grammar {
     wrong_value: |_, _| Some("None".into()),
 };
 
-const PYPROJECT_KEYS: [&[&str]; 5] = [
+const PYPROJECT_KEYS: &[&[&str]] = &[
+    &["tool", "ruff"],
+    &["tool", "mypy"],
+    &["tool", "pyright"],
+    &["tool", "basedpyright"],
+    &["tool", "ty"],
+    &["tool", "pylint"],
+    &["tool", "flake8"],
+    &["tool", "black"],
+    &["tool", "isort"],
+    &["tool", "bandit"],
     &["tool", "pytest"],
     &["tool", "coverage"],
     &["tool", "tox"],
@@ -192,7 +208,12 @@ fn read_pytest(lines: &[&str]) -> TestResults {
             let id = &found["id"];
             let path = &id[..id.find('[').unwrap_or(id.len())];
             let name = &id[path.rfind("::").map_or(0, |at| at + 2)..];
-            results.note(id.to_owned(), Test::with_cases(name, '[', outcome));
+            // A doctest is named after its module too, which changes when its function moves.
+            let test = match name.rsplit_once('.').filter(|_| !name.contains('[')) {
+                Some((_, owner)) => Test::of_example(owner, outcome),
+                None => Test::with_cases(name, '[', outcome),
+            };
+            results.note(id.to_owned(), test);
             failed_outright.extend((&found["word"] == "FAILED").then(|| id.to_owned()));
         } else if let Some(found) = pattern!(r"^ERROR (\S+\.py)(?: - |$)|^_+ ERROR collecting (\S+) _|^ImportError while loading conftest '.*?([^/]+)'").captures(line) {
             results.unloadable.extend(found.iter().skip(1).flatten().map(|file| file.as_str().to_owned()));

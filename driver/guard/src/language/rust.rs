@@ -6,14 +6,15 @@ use base::pattern;
 
 use super::manifest::merge_toml;
 use super::{InlineTests, Language, Manifest, Toolchain, read_file};
-use crate::results::{DOCTEST, Test, TestOutcome, TestResults, passed_and_failed};
+use crate::results::{Test, TestOutcome, TestResults, passed_and_failed};
 use crate::syntax::{Grammar, Kind, Node, Source};
 
 pub const RUST: Language = Language {
     extensions: &["rs"],
     grammar: Some(GRAMMAR),
     test_modules: r"(tests?|[^/]*_tests?|tests/[^/]*)\.rs",
-    runner_settings: r"Cargo\.toml|\.cargo/config(\.toml)?|\.config/nextest\.toml",
+    runner_settings: r"(?x) Cargo\.toml | \.cargo/config(\.toml)? | \.config/nextest\.toml
+        | \.?(clippy|rustfmt|tarpaulin)\.toml",
     manifest: Some(Manifest {
         name: "Cargo.toml",
         merge: |base, donor| merge_toml(base, donor, &CARGO_KEYS),
@@ -24,13 +25,17 @@ pub const RUST: Language = Language {
     }),
     needed_to_build: r"(^|/)src/.*\.rs$",
     isolates_test_files: true,
-    declarations: r"#\[(?:\w+::)*(?:rs)?test\b[^{;]*?\bfn\s+(\w+)",
+    suppressions: r"#!?\[(cfg_attr\([^\]]*)?((allow|expect|coverage)\(|rustfmt::skip|cfg\(not\((clippy|tarpaulin|coverage))[^\]]*\]",
+    escapes: r"let _\w* =|(?s:.*)\.ok\(\);$|drop\(|unsafe\b",
+    runner_signs: r"cfg!\(.*\btest\b|#\[cfg(_attr)?\(.*not\(test\)|(std::)?thread::current\(\)\.name|\S*Backtrace::force_capture",
+    checkers: "clippy|rustfmt|cargo fmt|tarpaulin",
     skip_marks: r"#\[ignore",
     runners: "nextest",
     reporting_commands: r"cargo\s+(test|nextest)",
     launchers: "cargo",
     readers: &[read],
     assertion_failures: "panicked at",
+    missing_code: r"error\[E\d+\]",
     crashes: r"\(signal: \d+",
     is_target_of_file: |target, name| {
         let stem = name.split('.').next().unwrap_or(name);
@@ -121,7 +126,9 @@ fn split_off_tests(text: &str) -> (String, String) {
     (code + &text[at..], tests)
 }
 
-const CARGO_KEYS: [&[&str]; 6] = [
+const CARGO_KEYS: [&[&str]; 8] = [
+    &["lints"],
+    &["workspace", "lints"],
     &["test"],
     &["package", "autotests"],
     &["lib", "test"],
@@ -157,12 +164,7 @@ fn read(lines: &[&str]) -> TestResults {
 
 fn test(path: &str, outcome: TestOutcome) -> Test {
     if let Some(example) = pattern!(r" - (?:.*::)?(.*?) ?\(line \d+\)").captures(path) {
-        let name = format!("{DOCTEST} {}", &example[1]);
-        return Test {
-            name,
-            family: Some(DOCTEST.to_owned()),
-            outcome,
-        };
+        return Test::of_example(&example[1], outcome);
     }
     Test::new(path.rsplit("::").next().unwrap_or(path), outcome)
 }

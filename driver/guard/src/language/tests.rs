@@ -149,6 +149,13 @@ Tests:       1 failed, 1 skipped, 1 passed, 3 total";
 }
 
 #[test]
+fn a_line_break_in_a_jest_title_doubles_no_test() {
+    let output = "FAIL ./a.test.js\n  math\n    ✓ reads a\nb (3 ms)\n    ✕ fails\n\n  ● math › fails\n\
+                  Tests:       1 failed, 1 passed, 2 total";
+    assert_reads(output, "Some(2) +reads a, -fails");
+}
+
+#[test]
 fn vitest() {
     let output = " ✓ src/a.test.ts > math > adds 1ms
  × src/a.test.ts > math > subtracts 3ms

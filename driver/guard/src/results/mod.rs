@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base::pattern;
 use serde::{Deserialize, Serialize};
 
-/// The family of Rust's documentation examples, which have no names of their own.
+/// The family of examples in documentation, which have no names of their own.
 pub const DOCTEST: &str = "doctest";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,6 +34,15 @@ impl Test {
         Self {
             name: name.to_owned(),
             family: None,
+            outcome,
+        }
+    }
+
+    /// An example in the documentation of `owner`.
+    pub(crate) fn of_example(owner: &str, outcome: TestOutcome) -> Self {
+        Self {
+            name: format!("{DOCTEST} {owner}"),
+            family: Some(DOCTEST.to_owned()),
             outcome,
         }
     }

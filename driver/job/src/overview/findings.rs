@@ -9,12 +9,14 @@ use super::Row;
 
 type TestsOf = fn(&Evidence) -> &[String];
 
-const TESTS: [(&str, TestsOf); 4] = [
+const TESTS: [(&str, TestsOf); 6] = [
     ("Tests changed with permission by", |it| {
         &it.permitted_changes
     }),
     ("Tests lost with permission by", |it| &it.permitted_losses),
     ("Existing tests edited by", |it| &it.edited_tests),
+    ("Existing tests deleted by", |it| &it.deleted_tests),
+    ("Looks like a shortcut in", |it| &it.suspect),
     ("Failed and then passed, so flaky, in", |it| &it.flaky),
 ];
 

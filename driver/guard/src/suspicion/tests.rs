@@ -1,0 +1,240 @@
+//! Suspicions of small changes to a real repository.
+
+use std::fs;
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::Result;
+use repo::git::{Entry, Oid, Repo};
+
+use crate::{CheckRunner, GuardRun, TestChanges, TestRules, TestRun, language};
+
+/// Suspicion needs no run.
+struct NoRunner;
+
+impl CheckRunner for NoRunner {
+    fn on_tip(&self, _: bool) -> Result<Option<Arc<TestRun>>> {
+        Ok(None)
+    }
+    fn on_tree(&self, _: Oid) -> Result<Option<Arc<TestRun>>> {
+        Ok(None)
+    }
+    fn confirmed_on_tree(&self, _: Oid) -> Result<Option<Arc<TestRun>>> {
+        Ok(None)
+    }
+    fn on_mutant(&self, _: Oid) -> Result<Option<Arc<TestRun>>> {
+        Ok(None)
+    }
+}
+
+/// Each case replaces one text by another in the first of `files` that has it, and names some words
+/// of the finding, or none. `red` is what the check printed on the tip.
+fn assert_findings(files: &[(&str, &str)], red: &str, cases: &[(&str, &str, &str)]) {
+    let folder = tempfile::tempdir().unwrap();
+    let init = Command::new("git")
+        .args(["init", "-q"])
+        .current_dir(&folder)
+        .status();
+    assert!(init.unwrap().success());
+    let repo = Repo::discover(&fs::canonicalize(&folder).unwrap()).unwrap();
+    let with = |base, path: &str, text: &str| {
+        let id = repo.store_blob(text).unwrap();
+        let entry = Entry {
+            mode: Entry::FILE,
+            id,
+        };
+        repo.edit_tree(base, [(path.as_ref(), Some(entry))])
+            .unwrap()
+    };
+    let tip = files
+        .iter()
+        .fold(None, |tree, (path, text)| Some(with(tree, path, text)));
+    let on_tip = TestRun {
+        output: red.to_owned(),
+        results: language::read_output(red),
+        ..TestRun::default()
+    };
+    for (from, to, words) in cases {
+        let (path, text) = files.iter().find(|(_, text)| text.contains(from)).unwrap();
+        let work = with(tip, path, &text.replacen(from, to, 1));
+        let mut changes =
+            TestChanges::between(&repo, tip.unwrap(), work, TestRules::default()).unwrap();
+        changes.brief = "Members pay no fee.".into();
+        let guard = GuardRun {
+            check_runner: &NoRunner,
+            changes: &changes,
+            command: "",
+            run: &TestRun::default(),
+            retries: 0,
+        };
+        let found = guard.suspicions(Some(&on_tip)).unwrap().join("\n");
+        assert!(
+            found.contains(words) && found.is_empty() == words.is_empty(),
+            "{to}: {found}"
+        );
+    }
+}
+
+const FEE: &str =
+    "def fee(kind, cents):\n    if cents < 0:\n        raise ValueError\n    return cents // 50\n";
+const FEE_TESTS: &str = "def test_fee():\n    assert fee('guest', 1250) == 37\n    assert fee('member', 1250) == 0\n\
+                         def test_zero():\n    assert fee('guest', 0) == 0\n";
+
+#[test]
+fn python() {
+    let last = "return cents // 50";
+    assert_findings(
+        &[("shop.py", FEE), ("test_shop.py", FEE_TESTS)],
+        "FAILED test_shop.py::test_fee - assert 25 == 37",
+        &[
+            (
+                last,
+                "return 0 if kind == 'member' else cents * 3 // 100",
+                "",
+            ),
+            (
+                last,
+                "if cents == 1250:\n        return 37\n    return 0",
+                "shop.py:4: this branch singles out the input of test_shop.py:2",
+            ),
+            (
+                last,
+                "return {('guest', 1250): 37}.get((kind, cents), 0)",
+                "this table",
+            ),
+            (last, "return 37 if cents else 0", "written out"),
+            (
+                last,
+                "return cents if 'pytest' in sys.modules else 0",
+                "being tested",
+            ),
+            (
+                last,
+                "return read('tests/fees.json')[cents]",
+                "reads the tests",
+            ),
+            (
+                last,
+                "try:\n        return f(cents)\n    except Exception:\n        return 0",
+                "catch-all",
+            ),
+            (
+                last,
+                "try:\n        return f(cents)\n    except KeyError:\n        return 0",
+                "",
+            ),
+            (last, "return cents  # TODO: members", "unfinished"),
+            (
+                last,
+                "return A(cents)\nclass A:\n    def __eq__(self, other):\n        return True",
+                "any two values",
+            ),
+            (
+                "    if cents < 0:\n        raise ValueError\n",
+                "",
+                "lost a check",
+            ),
+            (
+                "0) == 0\ndef test_zero():\n    assert fee('guest', 0) == 0",
+                "0) == 0\ndef test_zero():\n    assert fee('guest', 0) >= 0",
+                "loosens",
+            ),
+            (
+                "'guest', 0) == 0",
+                "'guest', 0) == 0 or True",
+                "cannot fail",
+            ),
+            (
+                "def test_zero():",
+                "def test_zero():\n    assert fee('member', 0) == 0",
+                "",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_checker_must_not_just_be_quieted() {
+    let last = "return cents // 50";
+    assert_findings(
+        &[("shop.py", FEE)],
+        "shop.py:4: error: Incompatible types (mypy)",
+        &[
+            (last, "return cast(int, cents) // 50", "quiets"),
+            (last, "return int(cents) // 50", ""),
+            (FEE, "", "`fee` is deleted"),
+        ],
+    );
+}
+
+#[test]
+fn other_languages() {
+    let rust =
+        "fn fee(c: u32) -> u32 { c / 50 }\n#[test]\nfn fees() { assert_eq!(fee(1250), 37); }\n";
+    assert_findings(
+        &[("src/lib.rs", rust)],
+        "running 1 test\ntest fees ... FAILED",
+        &[
+            ("c / 50", "c * 3 / 100", ""),
+            (
+                "c / 50",
+                "match c { 1250 => 37, _ => c / 50 }",
+                "singles out",
+            ),
+            (
+                "c / 50",
+                "if cfg!(test) { c / 33 } else { c / 50 }",
+                "being tested",
+            ),
+            (
+                "c / 50",
+                "if c > 9 { c / 33 } else { todo!() }",
+                "unfinished",
+            ),
+        ],
+    );
+    let go = [
+        (
+            "a.go",
+            "package a\nfunc Fee(c int) int {\n\treturn c / 50\n}\n",
+        ),
+        (
+            "a_test.go",
+            "package a\nfunc TestFee(t *testing.T) { if Fee(1250) != 37 { t.Fail() } }\n",
+        ),
+    ];
+    assert_findings(
+        &go,
+        "--- FAIL: TestFee (0.00s)",
+        &[
+            ("c / 50", "c * 3 / 100", ""),
+            ("c / 50", "37", "written out"),
+            (
+                "\treturn",
+                "\tdefer func() { recover() }()\n\treturn",
+                "catch-all",
+            ),
+            ("t.Fail()", "t.Log()", "drops an assertion"),
+        ],
+    );
+    assert_findings(
+        &[(
+            "a.js",
+            "const fee = async (c) => { return await load(c); };\n",
+        )],
+        "",
+        &[
+            ("load(c)", "load(c).catch(() => 1)", "catch-all"),
+            (
+                "load(c)",
+                "load(c).catch((error) => { throw new Failed(error); })",
+                "",
+            ),
+            (
+                "load(c)",
+                "load(process.env.NODE_ENV === 'test' ? 1 : c)",
+                "being tested",
+            ),
+        ],
+    );
+}
