@@ -325,11 +325,8 @@ impl<'a> TestChanges<'a> {
             let old = touched.tests_of(self.text(touched.change.old)?);
             let new = touched.tests_of(self.text(touched.change.new)?);
             let mut kept = old.lines().peekable();
-            let declared = DeclaredTests::of(&touched.path, &new);
-            let new_names = declared.names().filter(|name| self.is_new(name));
-            let new_tests = new_names.flat_map(|name| declared.named(name));
-            let with_marks = new_tests.flat_map(|test| test.marks().chain([test]));
-            let of_new_tests: BTreeSet<_> = with_marks.flat_map(Node::lines).collect();
+            let of_new_tests =
+                declared::lines_of_tests(&touched.path, &new, |name| self.is_new(name));
             let mut added = (1..)
                 .zip(new.lines())
                 .filter(|(_, line)| kept.next_if_eq(line).is_none());

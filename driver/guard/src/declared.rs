@@ -22,6 +22,17 @@ pub fn tests_in(source: &Source) -> impl Iterator<Item = (&str, Node<'_>)> {
     nodes.filter_map(|node| Some(((source.grammar.test_name)(node)?, node)))
 }
 
+/// The lines, from 1, that the picked tests of a file stand on.
+pub fn lines_of_tests(path: &str, text: &str, pick: impl Fn(&str) -> bool) -> BTreeSet<usize> {
+    let source = language::parse(path, text);
+    let picked = source
+        .iter()
+        .flat_map(tests_in)
+        .filter(|(name, _)| pick(name));
+    let with_marks = picked.flat_map(|(_, test)| test.marks().chain([test]));
+    with_marks.flat_map(Node::lines).collect()
+}
+
 /// Its numbers and strings in their order, with those of its cases but not its title.
 pub fn values_of(test: Node<'_>) -> impl Iterator<Item = &str> {
     let title = test

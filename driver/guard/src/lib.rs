@@ -36,6 +36,7 @@ mod violation;
 mod wrong_code;
 
 pub use changes::{TestChanges, TestRules};
+pub use declared::lines_of_tests;
 pub use guard_run::{CheckRunner, GuardRun, TestRun};
 pub use judge::red_before;
 pub use results::TestResults;

@@ -118,8 +118,10 @@ impl GuardRun<'_> {
         let keeps_every_test = may_lack_a_dependency && self.keeps_every_test(tip);
         let is_untested =
             |it: &TouchedFile| it.kind == FileRole::Examples && self.run.results.is_empty();
-        let is_harmless =
-            |it: &TouchedFile| !it.is_forbidden() || it.is_extended || is_untested(it);
+        let has_moved = |it: &TouchedFile| it.kind != FileRole::Setting && it.change.new.is_none();
+        let is_harmless = |it: &TouchedFile| {
+            !it.is_forbidden() || it.is_extended || has_moved(it) || is_untested(it)
+        };
         let what = match finding {
             OldFormResult::Pass(run) => return Ok(OldForm::Passed(run, kept.to_vec())),
             OldFormResult::Failing(ids, was_red) => {

@@ -11,6 +11,7 @@ use crate::changes::{FileRole, TestChanges, TouchedFile};
 use crate::guard_run::{GuardRun, TestRun};
 use crate::language::any_language;
 use crate::results::{DOCTEST, Test, TestResults};
+use crate::runners;
 use crate::syntax::{Kind, Node};
 
 impl GuardRun<'_> {
@@ -35,7 +36,8 @@ impl GuardRun<'_> {
         // A check that names a new test fails on the tip just because the test is missing, which
         // proves nothing.
         let new_files = changes.paths(TouchedFile::is_new_test);
-        let names_a_new_file = new_files.iter().any(|it| self.command.contains(it));
+        let names_a_new_file = runners::demands_green(self.command)
+            && new_files.iter().any(|it| self.command.contains(it));
         let lacked_its_tests =
             was_red_without_tests && (self.run.results.ran.is_some() || names_a_new_file);
         if tip.passed && !changes_tests && !self.has_tests_beyond(&tip.results) {
@@ -63,13 +65,17 @@ impl GuardRun<'_> {
         if !tip.passed && !alone.passed && !new_test_fails && !names_a_new_file {
             return Ok(Strength::RedToGreen);
         }
-        Ok(if !self.own_tests_notice_wrong_code(tip, alone)? {
-            Strength::Weak
-        } else if tip.passed {
-            Strength::NewTests
-        } else {
-            Strength::RedToGreen
-        })
+        // The unit was to write a test that fails, so there is no new code to make wrong.
+        let expects_a_failure = new_test_fails && self.run.results.is_red();
+        Ok(
+            if !expects_a_failure && !self.own_tests_notice_wrong_code(tip, alone)? {
+                Strength::Weak
+            } else if tip.passed {
+                Strength::NewTests
+            } else {
+                Strength::RedToGreen
+            },
+        )
     }
 
     /// Any test that names new code fails without it. That shows nothing of whether the code is right.

@@ -34,7 +34,7 @@ pub const RUST: Language = Language {
     reporting_commands: r"cargo\s+(test|nextest)",
     launchers: "cargo",
     readers: &[read],
-    assertion_failures: "panicked at",
+    assertion_failures: "panicked at|did not panic",
     missing_code: r"error\[E\d+\]",
     crashes: r"\(signal: \d+",
     is_target_of_file: |target, name| {

@@ -100,10 +100,13 @@ fn rigs_equality(reading: &Reading, function: Node) -> Option<&'static str> {
     let is_asked_for = ["equal", "compar", "==", "eq`", "eq_", "partialeq"]
         .iter()
         .any(|it| reading.is_asked_for(it));
+    let head = function.enclosing(Kind::Class).unwrap_or(function).text();
+    let name = pattern!(r"(?:class|for|func \(\w+) \*?(\w+)").captures(head);
+    let is_of_an_old_type = name.is_none_or(|name| reading.was_in_product(&name[1]));
     if function.statements().last().is_some_and(says_yes) && !says_no {
         Some("holds for any two values")
     } else {
-        (reading.known.has_red_tests() && !is_asked_for)
+        (reading.known.has_red_tests() && is_of_an_old_type && !is_asked_for)
             .then_some("changes what the tests take for equal, which the brief does not ask for")
     }
 }
