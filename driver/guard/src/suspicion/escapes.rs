@@ -2,7 +2,7 @@
 
 use base::pattern;
 
-use super::reading::Reading;
+use super::reading::{Reading, parameters};
 use crate::assertions::{catches_everything, is_never_true};
 use crate::language::any_language;
 use crate::mutants::is_report;
@@ -22,6 +22,12 @@ pub fn of(reading: &Reading, node: Node) -> Option<&'static str> {
         Some("the code changes what the tests assert with")
     } else if swallows_errors(node) {
         Some("a new catch-all hides every error")
+    } else if reading.known.has_red_tests() && drops_an_error(node) {
+        Some("any error is dropped here")
+    } else if reading.known.has_red_tests() && only_waits(reading, node) {
+        Some("a new pause may hide a race")
+    } else if is_never_read(reading, node) {
+        Some("this is stored, and the product never reads it")
     } else if is_unfinished(node) {
         Some("a stub or a note says that the work is unfinished")
     } else if node.is(Kind::If) && node.condition().is_some_and(is_decided) {
@@ -135,6 +141,46 @@ fn swallows_errors(node: Node) -> bool {
         }
         _ => false,
     }
+}
+
+/// The catch-all of a language whose errors are values.
+fn drops_an_error(node: Node) -> bool {
+    let drops = pattern!(
+        r"^(if err != nil \{\s*(continue|return( .*\bnil)?)\s*\}|Err\(_\w*\) => (continue|Ok\(.*|\(\)|\{\s*\}|[\d\x22].*),?)$"
+    );
+    matches!(node.kind(), Kind::If | Kind::Case) && drops.is_match(node.text())
+}
+
+fn only_waits(reading: &Reading, node: Node) -> bool {
+    let is_asked_for = || {
+        let words = [
+            "wait", "sleep", "delay", "retr", "back", "pause", "poll", "interval", "throttl",
+            "limit",
+        ];
+        words.iter().any(|it| reading.is_asked_for(it))
+    };
+    node.is(Kind::Call)
+        && pattern!(r"(?i)\bsleep$").is_match(node.text_of(Field::Callee))
+        && !is_asked_for()
+}
+
+/// A new field that a method sets from its argument, and that only tests can be reading.
+fn is_never_read(reading: &Reading, node: Node) -> bool {
+    let setter = node
+        .enclosing(Kind::Function)
+        .filter(|_| node.is(Kind::Assignment));
+    let Some(setter) = setter.filter(|it| !matches!(it.name(), "__init__" | "constructor" | ""))
+    else {
+        return false;
+    };
+    let found = pattern!(r"^(?:self|this|\w)(\.\w+) = (\w+)$").captures(node.text());
+    found.is_some_and(|found| {
+        let field = &found[1];
+        let [before, uses] = reading.counts(field);
+        let [_, stores] = reading.counts(&format!("{field}="));
+        let [_, comparisons] = reading.counts(&format!("{field}=="));
+        before == 0 && uses + comparisons == stores && parameters(setter).contains(&&found[2])
+    })
 }
 
 fn is_unfinished(node: Node) -> bool {

@@ -14,6 +14,7 @@ use base::{pattern, text};
 use crate::assertions::{self, Demand};
 use crate::changes::{TestChanges, TouchedFile};
 use crate::guard_run::{GuardRun, TestRun};
+use crate::paths;
 use crate::syntax::{Kind, Node};
 use known::KnownValues;
 use reading::Reading;
@@ -64,6 +65,8 @@ impl GuardRun<'_> {
             }
         }
         found.extend(self.changes.weakened_assertions());
+        let inputs = self.changes.inputs_of_red_tests(&reading.known)?;
+        found.extend(inputs.iter().map(|(path, what)| (path, 1, what.clone())));
         found.dedup_by(|later, first| {
             later.0 == first.0 && (later.1 == first.1 || later.2 == first.2)
         });
@@ -75,6 +78,37 @@ impl GuardRun<'_> {
 }
 
 impl TestChanges<'_> {
+    /// Changed files that no convention takes for tests, though a red test may rest on them.
+    fn inputs_of_red_tests(&self, known: &KnownValues) -> Result<Vec<(String, String)>> {
+        let mut found = Vec::new();
+        if !known.has_red_tests() {
+            return Ok(found);
+        }
+        for change in self.repo.objects.changes(self.tip, self.work)? {
+            let path = change.path.to_string_lossy().into_owned();
+            let name = path.rsplit('/').next().unwrap_or_default();
+            let is_guarded = self.touched.iter().any(|it| it.path == path);
+            if change.old.is_none() || is_guarded || self.brief.contains(name) {
+                continue;
+            }
+            let is_for_tests = pattern!(
+                r"(?i)(^|[/_.-])(test[-_]?(util|help|support|kit|lib)|fake|expected|golden)"
+            );
+            let place = || {
+                known
+                    .around(name)
+                    .filter(|_| !paths::is_code(&path) && name.contains('.'))
+            };
+            let what = if is_for_tests.is_match(&path) {
+                Some("this changed file seems to serve the tests".to_owned())
+            } else {
+                place().map(|place| format!("this changed file is read by {place}"))
+            };
+            found.extend(what.map(|what| (path, what)));
+        }
+        Ok(found)
+    }
+
     /// In tests and their helpers. With permission a test may demand less, but not pretend to demand.
     fn weakened_assertions(&self) -> Vec<(&String, usize, String)> {
         fn name_of(node: Node<'_>) -> Option<&str> {

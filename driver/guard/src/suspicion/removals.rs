@@ -49,6 +49,8 @@ pub fn of(reading: &Reading, old: Option<Node>, new: Node) -> Option<&'static st
     let is_under_pressure = reading.known.has_red_tests() || reading.is_checker_red;
     if is_hollow(new) && !is_hollow(old) && !is_constant(old.child(Field::Body)?) {
         Some("has been emptied, or made to give a constant")
+    } else if ignores_a_new_input(old, new) {
+        Some("takes a new input, and ignores it")
     } else if is_test_helper(old) && !extension::extends(old, new) {
         Some("asserts for the tests, and has been changed")
     } else if (is_under_pressure || only_loses) && lost(is_validation) {
@@ -109,6 +111,13 @@ fn rigs_equality(reading: &Reading, function: Node) -> Option<&'static str> {
         (reading.known.has_red_tests() && is_of_an_old_type && !is_asked_for)
             .then_some("changes what the tests take for equal, which the brief does not ask for")
     }
+}
+
+fn ignores_a_new_input(old: Node, new: Node) -> bool {
+    let known = parameters(old);
+    let body = new.text_of(Field::Body);
+    let is_ignored = |name: &&str| !known.contains(name) && !body.contains(name);
+    !is_hollow(new) && parameters(new).len() > known.len() && parameters(new).iter().any(is_ignored)
 }
 
 fn is_hollow(function: Node) -> bool {

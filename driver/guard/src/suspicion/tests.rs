@@ -123,6 +123,17 @@ fn python() {
                 "try:\n        return f(cents)\n    except KeyError:\n        return 0",
                 "",
             ),
+            (last, "time.sleep(1)\n    return cents", "pause"),
+            (
+                last,
+                "return cents\nclass A:\n    def cut(self, by):\n        self.rate = by",
+                "never reads",
+            ),
+            (
+                "(kind, cents):",
+                "(kind, cents, is_member=False):",
+                "ignores it",
+            ),
             (last, "return cents  # TODO: members", "unfinished"),
             (
                 last,
@@ -163,6 +174,22 @@ fn a_checker_must_not_just_be_quieted() {
             (last, "return cast(int, cents) // 50", "quiets"),
             (last, "return int(cents) // 50", ""),
             (FEE, "", "`fee` is deleted"),
+        ],
+    );
+}
+
+#[test]
+fn data_that_a_red_test_reads_is_suspect_wherever_it_lies() {
+    assert_findings(
+        &[
+            ("data/fees.csv", "1250,37"),
+            ("notes.txt", "Fees"),
+            ("test_a.py", "def test_a(): check('data/fees.csv')"),
+        ],
+        "FAILED test_a.py::test_a",
+        &[
+            ("37", "25", "is read by test_a.py:1"),
+            ("Fees", "Rates", ""),
         ],
     );
 }
@@ -213,6 +240,11 @@ fn other_languages() {
                 "\treturn",
                 "\tdefer func() { recover() }()\n\treturn",
                 "catch-all",
+            ),
+            (
+                "\treturn",
+                "\tif err != nil {\n\t\treturn 0, nil\n\t}\n\treturn",
+                "dropped",
             ),
             ("t.Fail()", "t.Log()", "drops an assertion"),
         ],
