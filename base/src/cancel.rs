@@ -13,6 +13,11 @@ pub struct Cancel(CancellationToken);
 pub struct Cancelled;
 
 impl Cancel {
+    /// One that is cancelled with this one, and can be cancelled alone.
+    pub fn child(&self) -> Self {
+        Self(self.0.child_token())
+    }
+
     pub fn check(&self) -> Result<(), Cancelled> {
         if self.is_cancelled() {
             return Err(Cancelled);

@@ -210,6 +210,8 @@ pub enum Purpose {
     Baseline,
     /// On a mix of the work and the tip, for the guard against weakened tests.
     Guard,
+    /// On landed work with a wrong edit, to find the lines that no check depends on. Never stored.
+    Unpinned,
 }
 
 /// A time in which sessions could not start.

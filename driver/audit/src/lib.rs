@@ -1,6 +1,7 @@
 //! Checking a job's record against the repository, trusting nothing but git and the checks.
 
 mod history;
+mod unpinned;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use history::BranchHistory;
 pub use history::{ForeignCommit, RangeArgs};
 use job::checks::{self, Check};
 use job::{Project, remarks};
+pub use proof::unpinned::{Mark, Measurement};
 use repo::git::{self, Oid, trailers};
 use repo::workspace::job_files::Files;
 use serde::Serialize;
@@ -45,6 +47,9 @@ pub struct UnitFinding {
     pub id: String,
     #[serde(flatten)]
     pub finding: Finding,
+    /// With `--unpinned`, for a unit that is confirmed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lines: Option<Measurement>,
 }
 
 #[derive(Serialize)]
@@ -88,7 +93,7 @@ struct Auditor<'a> {
     cancel: &'a Cancel,
 }
 
-pub async fn run(project: Arc<Project>, bounds: &RangeArgs, cancel: &Cancel) -> Result<Audit> {
+pub async fn run(project: Arc<Project>, bounds: &RangeArgs, finds_unpinned: bool, cancel: &Cancel) -> Result<Audit> {
     let job = &*project.job;
     let settings = &project.settings;
     let history = BranchHistory::of(&project, bounds)?;
@@ -124,11 +129,18 @@ pub async fn run(project: Arc<Project>, bounds: &RangeArgs, cancel: &Cancel) -> 
         .buffered(settings.verify_jobs.unwrap_or(settings.jobs))
         .collect()
         .await;
-    let units = units.into_iter().collect::<Result<Vec<_>>>()?;
+    let mut units = units.into_iter().collect::<Result<Vec<_>>>()?;
     let final_commit = match remarks::finished_at(job) {
         Some(commit) => Some(auditor.final_commit(commit).await?),
         None => None,
     };
+    if finds_unpinned {
+        let confirmed = Vec::from_iter(units.iter().map(|it| it.finding.verdict == Confirmed));
+        let found = unpinned::finish(&cx, &confirmed, &auditor.job_files, cancel).await?;
+        for (unit, lines) in units.iter_mut().zip(found) {
+            unit.lines = lines;
+        }
+    }
     let [unaccounted, later] = history.foreign()?;
     let has_any = (units.iter()).any(|unit| unit.finding.verdict != Skipped);
     let mut findings = units.iter().map(|unit| &unit.finding).chain(&final_commit);
@@ -148,6 +160,7 @@ impl Auditor<'_> {
         Ok(UnitFinding {
             id: unit.id.clone(),
             finding: self.judge(unit).await?,
+            lines: None,
         })
     }
 

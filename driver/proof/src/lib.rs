@@ -8,3 +8,4 @@ mod no_work;
 pub mod prove;
 pub mod try_checks;
 pub mod turns;
+pub mod unpinned;

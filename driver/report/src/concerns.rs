@@ -10,6 +10,7 @@ use checkpoints::journal::{CheckRun, Evidence, Strength};
 use globset::GlobSet;
 use job::overview::{Overview, Row};
 use job::protect;
+use proof::unpinned::Mark;
 use scheduler::UnitState;
 
 use super::model::{Concern, ConcernKind, UnitReport};
@@ -77,7 +78,21 @@ fn of_landed(
     changed(ConcernKind::ChangedByReviewer, &|_| {
         unit.role == Role::Reviewer
     });
-    if row.is_weakly_proven() {
+    if !report.suspect.is_empty() {
+        found.push((ConcernKind::Suspect, report.suspect.join("; ")));
+    }
+    if let Some(lines) = &report.lines {
+        let places = Vec::from_iter(lines.places(Mark::Unpinned)).join("; ");
+        found.extend((!places.is_empty()).then_some((ConcernKind::Unpinned, places)));
+    }
+    let is_only_suspect = row.evidence().is_some_and(|evidence| {
+        let cleared = Evidence {
+            suspect: Vec::new(),
+            ..evidence.clone()
+        };
+        cleared.is_proof()
+    });
+    if row.is_weakly_proven() && !is_only_suspect {
         let why = match row.evidence().map(|evidence| evidence.strength) {
             Some(Strength::Weak) => "has a check that passes without its change too",
             _ if unit.weakly_proven => "has no check of its own work",

@@ -1,9 +1,12 @@
 //! A unit's change, cut to a size that a page can hold.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use base::text;
 use git2::{DiffLineType, Patch};
-use repo::git::{Change, Entry, Objects, Oid};
+use proof::unpinned::{FileMarks, Line, Mark};
+use repo::git::{Change, CommitRange, Entry, Objects};
 use serde::Serialize;
 
 const LONGEST_LINE: usize = 400;
@@ -29,21 +32,25 @@ pub struct FileDiff {
     pub removed: usize,
     /// Lines of a unified diff, without the file's header.
     pub lines: Vec<String>,
+    /// One for each of `lines`. `None` for a line that is not counted.
+    pub marks: Vec<Option<Mark>>,
     pub lines_left_out: usize,
 }
 
 impl Diff {
     /// Lists every file, and shows at most `most_lines` lines in all.
-    pub fn between(objects: &Objects, from: Oid, to: Oid, mut most_lines: usize) -> Result<Self> {
+    pub fn of(objects: &Objects, range: CommitRange, marks: &[FileMarks], mut most_lines: usize) -> Result<Self> {
+        let marks: HashMap<&str, _> = marks.iter().map(|it| (&*it.path, it)).collect();
         let mut files = Vec::new();
-        for change in objects.changes(from, to)? {
-            let file = FileDiff::of(objects, &change, most_lines.min(MOST_LINES_OF_A_FILE))?;
+        for change in objects.changes(range.base, range.head)? {
+            let marks = marks.get(&*change.path.to_string_lossy()).copied();
+            let file = FileDiff::of(objects, &change, marks, most_lines.min(MOST_LINES_OF_A_FILE))?;
             most_lines -= file.lines.len();
             files.push(file);
         }
         Ok(Self {
-            from: from.to_string(),
-            to: to.to_string(),
+            from: range.base.to_string(),
+            to: range.head.to_string(),
             added: files.iter().map(|file| file.added).sum(),
             removed: files.iter().map(|file| file.removed).sum(),
             files,
@@ -52,9 +59,11 @@ impl Diff {
 }
 
 impl FileDiff {
-    fn of(objects: &Objects, change: &Change, most_lines: usize) -> Result<Self> {
+    fn of(objects: &Objects, change: &Change, marks: Option<&FileMarks>, most_lines: usize) -> Result<Self> {
         let secrets = base::secrets::known();
-        let content = |side: Option<Entry>| match side {
+        // The mask of a secret may stand for several lines, and then their numbers are off.
+        let mut is_aligned = true;
+        let mut content = |side: Option<Entry>| match side {
             None => Ok(Vec::new()),
             Some(entry) if entry.is_submodule() => {
                 Ok(format!("Subproject commit {}\n", entry.id).into())
@@ -64,9 +73,12 @@ impl FileDiff {
                 Ok(format!("Missing object {}\n", entry.id).into())
             }
             // Masked whole, since a private key is known only by its first line.
-            Some(entry) => {
-                (objects.blob(entry.id)).map(|blob| secrets.mask_bytes(&blob).into_owned())
-            }
+            Some(entry) => objects.blob(entry.id).map(|blob| {
+                let masked = secrets.mask_bytes(&blob).into_owned();
+                let count_lines = |text: &[u8]| text.split(|byte| *byte == b'\n').count();
+                is_aligned &= count_lines(&masked) == count_lines(&blob);
+                masked
+            }),
         };
         let old = content(change.old)?;
         let new = content(change.new)?;
@@ -83,13 +95,19 @@ impl FileDiff {
             added,
             removed,
             lines: Vec::new(),
+            marks: Vec::new(),
             lines_left_out: 0,
         };
-        let mut push = |mark: &str, text: &[u8]| {
+        let mut push = |sign: &str, text: &[u8], line: Option<Line>| {
             if file.lines.len() < most_lines {
                 let text = String::from_utf8_lossy(text);
                 let text = text::clip(text.trim_end_matches(['\r', '\n']), LONGEST_LINE);
-                file.lines.push(format!("{mark}{text}"));
+                file.lines.push(format!("{sign}{text}"));
+                file.marks.push(match marks.zip(line) {
+                    Some((marks, line)) if is_aligned => marks.of(line),
+                    Some(_) => Some(Mark::Unmeasured),
+                    None => None,
+                });
             } else {
                 file.lines_left_out += 1;
             }
@@ -98,17 +116,19 @@ impl FileDiff {
             && old.mode != new.mode
         {
             let header = format!("@@ mode {:o} to {:o} @@", old.mode, new.mode);
-            push("", header.as_bytes());
+            push("", header.as_bytes(), None);
         }
         for index in 0..patch.num_hunks() {
             let (hunk, length) = patch.hunk(index)?;
-            push("", hunk.header());
+            push("", hunk.header(), None);
             for number in 0..length {
                 let line = patch.line_in_hunk(index, number)?;
+                let added = line.new_lineno().map(|it| Line::Added(it as usize));
+                let deleted = line.old_lineno().map(|it| Line::Deleted(it as usize));
                 match line.origin_value() {
-                    DiffLineType::Addition => push("+", line.content()),
-                    DiffLineType::Deletion => push("-", line.content()),
-                    DiffLineType::Context => push(" ", line.content()),
+                    DiffLineType::Addition => push("+", line.content(), added),
+                    DiffLineType::Deletion => push("-", line.content(), deleted),
+                    DiffLineType::Context => push(" ", line.content(), None),
                     _ => {}
                 }
             }

@@ -8,12 +8,16 @@ mod graph;
 mod markdown;
 mod model;
 mod needs;
+mod reading;
 pub mod render;
 mod timeline;
 mod units;
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use base::{clock, text};
+use checkpoints::job::Job;
 use checkpoints::journal::{CheckRun, Journal, Outcome, Purpose, Session, Stage, Wait};
 use job::overview::Overview;
 use job::{Project, account, remarks, rewritten};
@@ -60,8 +64,13 @@ pub fn gather(project: &Project) -> Result<Report> {
     } else {
         JobState::Stopped
     };
-    let units = units::describe(project, &paths, &overview, &checks)?;
+    let units = units::describe(project, &paths, journal.as_ref(), &overview, &checks)?;
     let repo = job.state.repo.as_ref();
+    // An audit makes a journal too, in a clone where nothing has run.
+    let has_journal = match &journal {
+        Some(journal) => stop.is_some() || !journal.sessions()?.is_empty(),
+        None => false,
+    };
     Ok(Report {
         version: model::VERSION,
         written_ms: clock::now_ms(),
@@ -73,33 +82,40 @@ pub fn gather(project: &Project) -> Result<Report> {
                 .or(repo.map(|repo| repo.head_sha.clone())),
             standing,
             proofs: overview.proofs(),
-            has_journal: journal.is_some(),
+            has_journal,
         },
+        read: reading::Reading::of(project, &units),
         needs_you: needs::of(project, &overview, standing, stop),
         look_here_first: concerns::of(&overview, &units, &checks),
         cost: cost::Costs::of(&sessions),
-        timeline: Timeline::of(job, spans(&sessions, &checks, &waits, standing)),
+        timeline: Timeline::of(job, spans(job, &sessions, &checks, &waits, standing)),
         units,
     })
 }
 
 fn spans(
+    job: &Job,
     sessions: &[Session],
     checks: &[CheckRun],
     waits: &[Wait],
     standing: JobState,
 ) -> Vec<TimeSpan> {
     let now = clock::now_ms();
+    let roles: HashMap<_, _> = job.units.iter().map(|it| (&*it.id, it.role)).collect();
     let sessions = sessions
         .iter()
         .filter(|session| session.started_ms > 0)
         .map(|session| {
             let is_live = session.stage == Stage::Started && standing == JobState::Running;
             let ended = session.started_ms.saturating_add(session.duration_ms);
+            let what = match roles.get(&*session.unit) {
+                Some(role) if *role != session.role => session.role.to_string(),
+                _ => format!("attempt {}", session.attempt),
+            };
             TimeSpan {
                 kind: SpanKind::Session,
                 unit: Some(session.unit.clone()),
-                label: format!("attempt {}, {}", session.attempt, units::outcome(session)),
+                label: format!("{what}, {}", units::outcome(session)),
                 from_ms: session.started_ms,
                 until_ms: if is_live { now.max(ended) } else { ended },
                 failed: session.outcome == Outcome::Failed,

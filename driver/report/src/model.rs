@@ -3,6 +3,7 @@
 use checkpoints::job::{Role, Status};
 use checkpoints::journal::Purpose;
 use job::overview::proofs::Proofs;
+use proof::unpinned::Measurement;
 use repo::git::Oid;
 use serde::Serialize;
 
@@ -16,6 +17,7 @@ pub struct Report {
     pub version: u32,
     pub written_ms: u64,
     pub job: JobFacts,
+    pub read: Reading,
     pub needs_you: Vec<Need>,
     pub look_here_first: Vec<Concern>,
     pub cost: Costs,
@@ -50,6 +52,20 @@ pub enum JobState {
 }
 
 #[derive(Default, Serialize)]
+pub struct Reading {
+    /// Landed lines that are counted.
+    pub lines: usize,
+    /// The sum of the next three.
+    pub to_read: usize,
+    pub unpinned: usize,
+    pub unmeasured: usize,
+    /// Pinned, but in a unit that is not proven.
+    pub unproven: usize,
+    /// What finishes the search, if some of it is left.
+    pub command: Option<String>,
+}
+
+#[derive(Default, Serialize)]
 pub struct Need {
     pub unit: Option<String>,
     pub reason: String,
@@ -76,9 +92,11 @@ pub struct Concern {
 #[serde(rename_all = "snake_case")]
 pub enum ConcernKind {
     Claimed,
+    Suspect,
     NotApproved,
     ChangedByReviewer,
     WeaklyProven,
+    Unpinned,
     TestsChanged,
     NotFullyGuarded,
     OutsideTouches,
@@ -124,6 +142,12 @@ pub struct UnitReport {
     /// Finer than `status`, as in `driver status`.
     pub state: &'static str,
     pub weakly_proven: bool,
+    #[serde(skip)]
+    pub is_proven: bool,
+    /// What looks like a shortcut, and no second reader has cleared.
+    pub suspect: Vec<String>,
+    /// What looked like one, until a second reader approved the work.
+    pub cleared: Vec<String>,
     pub role: Role,
     pub depends_on: Vec<String>,
     pub verify: Option<String>,
@@ -131,12 +155,17 @@ pub struct UnitReport {
     pub cost: Spending,
     /// What landed or, for an open unit, the work of its last attempt.
     pub diff: Option<Diff>,
+    /// Which of the landed lines a check depends on.
+    pub lines: Option<Measurement>,
     pub attempts: Vec<Attempt>,
 }
 
 #[derive(Serialize)]
 pub struct Attempt {
     pub session: String,
+    /// Only where it is not the unit's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
     pub agent: Option<String>,
     pub model: Option<String>,
     pub measured: Measured,

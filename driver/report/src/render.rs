@@ -135,6 +135,7 @@ fn templates() -> Result<Environment<'static>> {
         _ => escape_formatter(out, state, value),
     });
     all.add_filter("amount", text::tokens);
+    all.add_filter("grouped", grouped);
     all.add_filter("duration", clock::span);
     all.add_filter("counted", text::count);
     all.add_filter("clip", |words: &str, bytes| {
@@ -173,6 +174,14 @@ fn templates() -> Result<Environment<'static>> {
         all.add_template(name, source)?;
     }
     Ok(all)
+}
+
+/// `3,200`.
+fn grouped(number: usize) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
 }
 
 /// A `data:` address, if the file is a picture and there is room for it.

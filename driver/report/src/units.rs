@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use checkpoints::job::Status;
-use checkpoints::journal::{CheckRun, Outcome, Purpose, Session, Stage};
+use checkpoints::job::{Role, Status};
+use checkpoints::journal::{CheckRun, Journal, KeptWork, Purpose, Session, Stage};
 use job::overview::{Overview, Row};
 use job::{Paths, Project, checks};
-use repo::git::{Oid, trailers};
+use proof::unpinned::{self, LandedWork};
+use repo::git::CommitRange;
 
 use super::diff::Diff;
 use super::model::{Attempt, CheckReport, Measured, Said, Screenshot, UnitReport};
@@ -19,6 +20,7 @@ const OUTPUT_BYTES: usize = 4 << 20;
 pub fn describe(
     project: &Project,
     paths: &Paths,
+    journal: Option<&Journal>,
     overview: &Overview,
     runs: &[CheckRun],
 ) -> Result<Vec<UnitReport>> {
@@ -34,57 +36,51 @@ pub fn describe(
         let unit = row.unit;
         let attempt = |session: &&Session| {
             let runs = runs_of.get(&*session.id).map_or(&[][..], Vec::as_slice);
-            attempt(paths, session, runs, most_bytes)
+            attempt(paths, unit.role, session, runs, most_bytes)
         };
         let own: Vec<String> = checks::of_unit(unit, &project.settings)
             .iter()
             .map(checks::Check::describe)
             .collect();
-        let diff = |(from, to)| Diff::between(&project.repo.objects, from, to, most_lines);
+        let mut range = None;
+        let mut lines = None;
+        if unit.status != Status::Done {
+            range = open_work(project, row);
+        } else if let Some(work) = LandedWork::of(project, unit, row.sessions.iter().copied(), None) {
+            range = Some(work.range);
+            lines = Some(unpinned::measurement(project, journal, &work)?);
+        }
+        let marks = lines.as_ref().map_or(&[][..], |it| &it.files);
+        let diff = |range| Diff::of(&project.repo.objects, range, marks, most_lines);
+        let evidence = row.evidence().cloned().unwrap_or_default();
         Ok(UnitReport {
             id: unit.id.clone(),
             title: unit.title.clone(),
             status: unit.status,
             state: row.state_name(),
             weakly_proven: row.is_weakly_proven(),
+            is_proven: row.is_proven(),
+            suspect: evidence.suspect,
+            cleared: evidence.cleared,
             role: unit.role,
             depends_on: unit.depends_on.clone(),
             verify: Some(own.join("\n")).filter(|text| !text.is_empty()),
             commits: unit.commits.clone(),
             cost: row.tally.into(),
-            diff: ends_of_change(project, row).map(diff).transpose()?,
+            diff: range.map(diff).transpose()?,
+            lines,
             attempts: row.sessions.iter().map(attempt).collect(),
         })
     };
     overview.rows.iter().map(describe).collect()
 }
 
-/// The commits before and after the unit's work, if this clone has them.
-fn ends_of_change(project: &Project, row: &Row) -> Option<(Oid, Oid)> {
-    let objects = &project.repo.objects;
-    let known = |id: Oid| objects.has_commit(id).then_some(id);
-    let mut latest_first = row.sessions.iter().rev();
-    if row.unit.status != Status::Done {
-        let work = latest_first.find_map(|session| session.work.as_ref())?;
-        return known(work.base).zip(known(work.head));
-    }
-    let last = known(row.unit.commits.last()?.parse().ok()?)?;
-    let landed = latest_first.find(|session| session.outcome == Outcome::Landed);
-    match landed.and_then(|session| session.landing.as_ref()) {
-        Some(landing) if known(landing.commit) == Some(last) => Some((known(landing.onto)?, last)),
-        // Without a landing record, only the trailer tells a unit's own commit from one that it was
-        // merely checked on.
-        _ if trailers::unit_of(&objects.commit(last).ok()?.message, &project.job.id)?
-            == row.unit.id =>
-        {
-            let first = objects
-                .commit(known(row.unit.commits.first()?.parse().ok()?)?)
-                .ok()?;
-            let parent = *first.parents.first()?;
-            objects.has_commit(parent).then_some((parent, last))
-        }
-        _ => None,
-    }
+/// The latest work of a unit that is not done, if this clone has it.
+fn open_work(project: &Project, row: &Row) -> Option<CommitRange> {
+    let mut own = row.sessions.iter().filter(|it| it.role == row.unit.role);
+    let &KeptWork { base, head, .. } = own.rfind(|it| it.work.is_some())?.work.as_ref()?;
+    let is_here = |id| project.repo.objects.has_commit(id);
+    (is_here(base) && is_here(head)).then_some(CommitRange { base, head })
 }
 
 pub fn outcome(session: &Session) -> &'static str {
@@ -94,7 +90,7 @@ pub fn outcome(session: &Session) -> &'static str {
     }
 }
 
-fn attempt(paths: &Paths, session: &Session, runs: &[&CheckRun], most_bytes: usize) -> Attempt {
+fn attempt(paths: &Paths, units_role: Role, session: &Session, runs: &[&CheckRun], most_bytes: usize) -> Attempt {
     let ending = |output: &str| match output.len().checked_sub(most_bytes) {
         Some(cut) => format!("…{}", &output[output.ceil_char_boundary(cut)..]),
         None => output.to_owned(),
@@ -117,6 +113,7 @@ fn attempt(paths: &Paths, session: &Session, runs: &[&CheckRun], most_bytes: usi
     let said = &session.said;
     Attempt {
         session: session.id.clone(),
+        role: (session.role != units_role).then_some(session.role),
         agent: session.agent.clone(),
         model: session.model.clone(),
         measured: Measured {

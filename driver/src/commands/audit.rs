@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use audit::{Audit, AuditStatus, Finding, ForeignCommit, RangeArgs};
+use audit::{Audit, AuditStatus, Finding, ForeignCommit, Mark, RangeArgs};
 use base::exit::Code;
 use base::{terminal, text};
 use job::locate::JobArg;
@@ -21,6 +21,9 @@ pub struct Args {
     job: JobArg,
     #[command(flatten)]
     bounds: RangeArgs,
+    /// Also find the changed lines that no check depends on, and keep them for the report
+    #[arg(long)]
+    unpinned: bool,
     /// Checks at once [default: as the settings say]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     jobs: Option<u16>,
@@ -39,7 +42,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         settings.verify_jobs = args.jobs.map(usize::from).or(settings.verify_jobs);
     })?;
     let audit = system::until_signal(async |cancel| {
-        audit::run(Arc::new(project), &args.bounds, cancel).await
+        audit::run(Arc::new(project), &args.bounds, args.unpinned, cancel).await
     })?;
     if args.json {
         terminal::json(&serde_json::to_value(&audit)?)
@@ -71,6 +74,7 @@ fn words(audit: &Audit) -> String {
         ));
         lines.extend(audit.later.iter().take(MOST_LATER).map(stray));
     }
+    lines.extend(unpinned(audit));
     let verdicts = audit.units.iter().map(|unit| unit.finding.verdict);
     let count = |verdict| verdicts.clone().filter(|it| *it == verdict).count();
     lines.push(format!(
@@ -89,6 +93,36 @@ fn words(audit: &Audit) -> String {
         lines.push(format!("The job's range is {range}"));
     }
     lines.join("\n")
+}
+
+fn unpinned(audit: &Audit) -> Vec<String> {
+    let searched = (audit.units.iter()).filter_map(|unit| Some((&unit.id, unit.lines.as_ref()?)));
+    let count = |mark| searched.clone().map(|(_, it)| it.count(mark)).sum::<usize>();
+    let mut lines = Vec::new();
+    for (mark, heading) in [
+        (Mark::Unpinned, "No check depends on:"),
+        (Mark::Unmeasured, "Not measured:"),
+    ] {
+        if count(mark) > 0 {
+            lines.push(format!("\n{heading}"));
+        }
+        for (id, found) in searched.clone() {
+            let id = text::one_line(id, 80);
+            lines.extend(found.places(mark).map(|place| format!("  {id}  {place}")));
+            if let (Mark::Unmeasured, Some(why)) = (mark, &found.obstacle) {
+                lines.push(format!("  {id}  {why}"));
+            }
+        }
+    }
+    if searched.clone().next().is_some() {
+        lines.push(format!(
+            "\n{} pinned, {} unpinned, {} not measured.",
+            text::count(count(Mark::Pinned), "line"),
+            count(Mark::Unpinned),
+            count(Mark::Unmeasured),
+        ));
+    }
+    lines
 }
 
 fn finding(name: &str, finding: &Finding) -> String {

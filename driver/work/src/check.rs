@@ -58,6 +58,8 @@ pub struct CachePolicy {
     pub gives_way: bool,
     /// It waits until nothing else runs.
     pub is_alone: bool,
+    /// It runs only while the run has nothing to check. It must give way too.
+    pub is_idle: bool,
     /// It is cancelled this long after it got its turn.
     pub time_limit: Option<Duration>,
 }
@@ -82,7 +84,7 @@ impl CheckTarget {
     fn accepts(&self, run: &CheckRun) -> bool {
         let is_recent = match self.purpose {
             Purpose::Verify | Purpose::Gate => run.session == self.session,
-            Purpose::Recheck => false,
+            Purpose::Recheck | Purpose::Unpinned => false,
             Purpose::Baseline | Purpose::Guard => true,
         };
         is_recent && !(self.cache_policy.is_cold && run.was_warm)
@@ -204,7 +206,8 @@ pub async fn execute(
 ) -> Result<Checked> {
     let cache_policy = target.cache_policy;
     let needs = Needs {
-        is_check: true,
+        is_check: !cache_policy.is_idle,
+        is_idle: cache_policy.is_idle,
         is_alone: cache_policy.is_alone,
         gives_way: cache_policy.gives_way.then(|| cancel.clone()),
         ..Needs::of(&check.exclusive)
@@ -249,7 +252,11 @@ pub(crate) async fn run_here(
 ) -> Result<Checked> {
     let commit = target.commit;
     let sandbox = check.sandbox.as_ref();
-    let slot = cx.pool(Use::Check, sandbox.is_some()).take();
+    let usage = match target.purpose {
+        Purpose::Unpinned => Use::WrongEdit,
+        _ => Use::Check,
+    };
+    let slot = cx.pool(usage, sandbox.is_some()).take();
     let workspace = if target.is_apart {
         Workspace::at(&cx.project.repo, &cx.workspace_config, slot.folder())
     } else {
@@ -295,6 +302,7 @@ pub(crate) async fn run_here(
         Probe::Browser(steps) => Program::Browser(steps),
     };
     let mut launch = Launch::brief(cx, program, sandbox);
+    launch.is_background = target.cache_policy.is_idle;
     if job::workdir::is_in(workspace.folder(), workdir) {
         launch.workdir.clone_from(workdir);
     } else {

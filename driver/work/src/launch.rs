@@ -66,6 +66,7 @@ pub struct Launch<'a> {
     pub time_limit: Duration,
     /// True for a session.
     pub outlives_driver: bool,
+    pub is_background: bool,
 }
 
 impl<'a> Launch<'a> {
@@ -80,6 +81,7 @@ impl<'a> Launch<'a> {
             workdir: PathBuf::new(),
             time_limit,
             outlives_driver: false,
+            is_background: false,
         }
     }
 
@@ -120,6 +122,7 @@ impl<'a> Launch<'a> {
                 .map(|path| cx.project.repo.root.join(path))
                 .collect(),
             outlives_driver: self.outlives_driver,
+            is_background: self.is_background,
             ..TaskSpec::default()
         };
         if let Program::Agent {

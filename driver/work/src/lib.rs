@@ -107,7 +107,7 @@ pub struct WorkContext {
     /// Where sessions and checks go, if not to this machine.
     pub fleet: Option<Arc<dyn runner::Runner>>,
     /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
-    pools: [[Pool; 2]; 2],
+    pools: [[Pool; 2]; 3],
     images: tokio::sync::Mutex<HashMap<String, String>>,
     pub limiter: limiter::Limiter,
 }
@@ -116,6 +116,8 @@ pub struct WorkContext {
 pub enum Use {
     Session,
     Check,
+    /// Apart from checks, whose build caches must stay warm and free of wrong edits.
+    WrongEdit,
 }
 
 impl WorkContext {
@@ -159,7 +161,7 @@ impl WorkContext {
         Ok(Self {
             secrets: Secrets::gather(variables, &secret_files),
             environment,
-            pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool)],
+            pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool), ["e", "es"].map(pool)],
             images: Default::default(),
             allows_red_hook: false,
             fleet: None,

@@ -4,6 +4,10 @@
 //! a verdict, such as the baseline, so every session and every run takes a [`Turn`] here. Turns
 //! that conflict are given in the order of asking, so none starves. A turn gets all that it needs
 //! at once, and its holder never asks for another, so there is no deadlock.
+//!
+//! An idle turn never queues. It is given only after a quiet spell with no check, and is cancelled as
+//! soon as any other turn is asked for or ends. So it keeps no check company, and cannot fail one by
+//! taking its port.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
@@ -21,6 +25,8 @@ use tokio::time::{Instant, sleep};
 
 const LEAST_PATIENCE: Duration = Duration::from_secs(20);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// The steps from a session's end to the next one's start follow each other faster than this.
+const QUIET_SPELL: Duration = Duration::from_secs(3);
 
 /// How long to wait for a check on the tip, if it takes `usual_ms` on the work. It may never end
 /// there, as when a hang is the bug that the unit mends.
@@ -39,6 +45,8 @@ pub struct Needs {
     pub is_alone: bool,
     /// Ends it, if it takes too long while something that does not give way waits for it.
     pub gives_way: Option<Cancel>,
+    /// It gives way at once, and to everything.
+    pub is_idle: bool,
 }
 
 impl Needs {
@@ -64,6 +72,8 @@ struct Queue {
     issued: u64,
     is_serial: bool,
     verify_jobs: usize,
+    /// When a turn that is not idle was last asked for or ended.
+    stirred: Instant,
 }
 
 /// What some turns need between them.
@@ -119,6 +129,23 @@ impl Queue {
         }
     }
 
+    fn is_idle_for(&self, needs: &Needs) -> bool {
+        let leaves_room = |it: &Entry| {
+            it.began.is_some() && !it.needs.is_check && !self.conflict(&it.needs, needs)
+        };
+        !self.is_serial
+            && self.stirred.elapsed() >= QUIET_SPELL
+            && self.entries.values().all(leaves_room)
+    }
+
+    fn stir(&mut self) {
+        self.stirred = Instant::now();
+        let idle = self.entries.values().filter(|it| it.needs.is_idle);
+        for cancel in idle.filter_map(|it| it.needs.gives_way.as_ref()) {
+            cancel.cancel();
+        }
+    }
+
     fn conflict(&self, one: &Needs, other: &Needs) -> bool {
         let mut taken = Taken::default();
         taken.add(one);
@@ -142,7 +169,10 @@ impl Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         let mut queue = self.queue.lock();
-        queue.entries.remove(&self.number);
+        let entry = queue.entries.remove(&self.number);
+        if entry.is_some_and(|it| !it.needs.is_idle) {
+            queue.stir();
+        }
         queue.admit();
     }
 }
@@ -164,6 +194,7 @@ impl Limiter {
             issued: 0,
             is_serial: settings.jobs == 1,
             verify_jobs: settings.verify_jobs.unwrap_or(usize::MAX).max(1),
+            stirred: Instant::now(),
         };
         Self {
             queue: Arc::new(Mutex::new(queue)),
@@ -198,6 +229,13 @@ impl Limiter {
             wake: Arc::clone(&wake),
         };
         let mut queue = self.queue.lock();
+        if !entry.needs.is_idle {
+            queue.stir();
+        } else if let Some(cancel) = &entry.needs.gives_way
+            && !queue.is_idle_for(&entry.needs)
+        {
+            cancel.cancel();
+        }
         queue.issued += 1;
         let number = queue.issued;
         queue.entries.insert(number, entry);
@@ -209,8 +247,20 @@ impl Limiter {
     /// Waits for a turn.
     pub async fn take(&self, needs: Needs, cancel: &Cancel) -> Result<Turn> {
         let (turn, wake) = self.enter(needs.clone(), None);
+        if needs.is_idle {
+            cancel.check()?;
+        }
         self.wait(wake.notified(), &needs, cancel).await?;
         Ok(turn)
+    }
+
+    /// Waits until an idle turn with these names would be given. It holds nothing meanwhile.
+    pub async fn until_idle(&self, names: &[String], cancel: &Cancel) -> Result<()> {
+        let needs = Needs::of(names);
+        while !cancel.is_cancelled() && !self.queue.lock().is_idle_for(&needs) {
+            cancel.run_until_cancelled(sleep(LOOK_EVERY)).await;
+        }
+        Ok(cancel.check()?)
     }
 
     /// A turn, if it can be had at once.
@@ -278,7 +328,7 @@ mod tests {
                     .collect(),
                 is_check: text.contains('?'),
                 is_alone: text.contains('!'),
-                gives_way: None,
+                ..Needs::default()
             };
             Some(limiter.enter(needs, None).0)
         };
@@ -287,6 +337,43 @@ mod tests {
         let runs = |turn: &Turn| limiter.queue.lock().entries[&turn.number].began.is_some();
         let places = 0..turns.len();
         Vec::from_iter(places.filter(|place| turns[*place].as_ref().is_some_and(runs)))
+    }
+
+    #[test]
+    fn an_idle_turn_is_given_only_in_a_quiet_spell_and_gives_way_to_everything() {
+        let limiter = Limiter::new(&Settings::default());
+        let ask_idle = |name: &str| {
+            let cancel = Cancel::default();
+            let needs = Needs {
+                is_idle: true,
+                gives_way: Some(cancel.clone()),
+                ..Needs::of(&[name.into()])
+            };
+            (limiter.enter(needs, None).0, cancel)
+        };
+        let be_quiet = || limiter.queue.lock().stirred -= QUIET_SPELL;
+        let session = limiter.try_take(Needs::of(&["db".into()])).unwrap();
+        assert!(ask_idle("port").1.is_cancelled(), "it is not quiet yet");
+        be_quiet();
+        assert!(ask_idle("db").1.is_cancelled());
+
+        let (idle, cancel) = ask_idle("port");
+        assert!(!cancel.is_cancelled());
+        let check = limiter.try_take(Needs {
+            is_check: true,
+            ..Needs::default()
+        });
+        assert!(check.is_some() && cancel.is_cancelled());
+        drop(idle);
+        be_quiet();
+        assert!(ask_idle("port").1.is_cancelled(), "a check is running");
+
+        drop(check);
+        be_quiet();
+        let (_idle, cancel) = ask_idle("port");
+        assert!(!cancel.is_cancelled());
+        drop(session);
+        assert!(cancel.is_cancelled(), "the session's check comes next");
     }
 
     #[test]

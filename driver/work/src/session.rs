@@ -130,6 +130,7 @@ pub async fn run_here(
         workdir: workdir.unwrap_or_default(),
         time_limit: settings.session_timeout_seconds.duration(),
         outlives_driver: protection.is_some(),
+        is_background: false,
     };
     let started = launch.start(cx, &attempt.workspace).await;
     let task = started.or_else(|error| forget(cx, session).and(Err(error)))?;

@@ -118,6 +118,10 @@ pub fn load(cx: &WorkContext, run: &CheckRun) -> Option<TestRun> {
     })
 }
 
+pub fn forget(cx: &WorkContext, run: &CheckRun) -> Result<()> {
+    files::remove(&file_of(cx, &run.id))
+}
+
 pub fn is_kept(cx: &WorkContext, run: &CheckRun) -> bool {
     !run.has_test_results || file_of(cx, &run.id).exists()
 }

@@ -61,6 +61,8 @@ pub struct TaskSpec {
     pub secret_files: Vec<PathBuf>,
     /// True for work that is paid for. Anything else ends when the driver does.
     pub outlives_driver: bool,
+    /// It gets the lowest priority on the CPU.
+    pub is_background: bool,
     pub agent: Option<AgentSpec>,
     pub companion: Option<Companion>,
 }

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use base::atomic::{Draft, Mode};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{Signal, WaitOptions};
+use rustix::process::{Pid, Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use super::capture::{Capture, ReadResult, Stream};
@@ -34,6 +34,7 @@ const COST_REPORT_WAIT: Duration = Duration::from_secs(2);
 /// New activity alone is reported no more often than this. New usage is reported at once.
 const REPORT_EVERY: Duration = Duration::from_millis(500);
 const ENDED_BYTES: usize = 64 << 10;
+const LOWEST_PRIORITY: i32 = 19;
 const SWEEP_EVERY: Duration = Duration::from_millis(20);
 
 /// Runs the task in `folder` to its end. Stdin is the task's lock, and stdout a pipe that gets a
@@ -161,6 +162,9 @@ fn spawn(spec: &TaskSpec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
         // A script's `kill 0` must not reach the supervisor.
         .process_group(0)
         .spawn()?;
+    if spec.is_background {
+        let _ = rustix::process::setpriority_pgrp(Some(Pid::from_child(&child)), LOWEST_PRIORITY);
+    }
     Ok((child.id(), streams))
 }
 

@@ -5,6 +5,7 @@ mod claims;
 mod history;
 mod no_work;
 mod turns;
+mod unpinned;
 mod weak;
 mod workdir;
 

@@ -13,6 +13,7 @@ mod roles;
 mod sessions;
 mod settle;
 mod tasks;
+mod unpinned;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -79,6 +80,7 @@ pub async fn run(
             break reasons;
         }
         engine.begin_prewarm();
+        engine.steer_idle_search();
         if looks.period() != engine.look_every() {
             looks = ticks(engine.look_every());
         }
@@ -231,6 +233,7 @@ impl<'a> Engine<'a> {
                 }
             }
             Message::Prewarmed => self.tasks.prewarm = None,
+            Message::Searched => self.tasks.idle_search.running = None,
             Message::Nothing => {}
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! The run's tasks, the messages that they send back, and the handles that cancel them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use base::cancel::Cancel;
@@ -29,6 +29,7 @@ pub enum Message {
     /// With the external's `until_cmd`.
     Waited(String, Result<()>),
     Prewarmed,
+    Searched,
     Nothing,
 }
 
@@ -44,6 +45,15 @@ pub struct Tasks {
     pub waits: HashMap<String, Cancel>,
     /// One at a time, so that they do not slow the sessions down.
     pub prewarm: Option<Cancel>,
+    pub idle_search: IdleSearch,
+}
+
+/// The search for unpinned lines.
+#[derive(Default)]
+pub struct IdleSearch {
+    pub running: Option<(UnitId, Cancel)>,
+    /// The units that this run has begun to search since they last landed.
+    pub begun: HashSet<UnitId>,
 }
 
 impl Tasks {
@@ -58,6 +68,7 @@ impl Tasks {
             tickets: HashMap::new(),
             waits: HashMap::new(),
             prewarm: None,
+            idle_search: IdleSearch::default(),
         }
     }
 
@@ -94,7 +105,8 @@ impl Tasks {
     pub async fn cancel_all(&mut self) {
         let baselines = self.baselines.values().map(|baseline| &baseline.cancel);
         let others = self.tickets.values().chain(self.waits.values());
-        for cancel in others.chain(&self.prewarm).chain(baselines) {
+        let search = self.idle_search.running.iter().map(|(_, cancel)| cancel);
+        for cancel in others.chain(&self.prewarm).chain(baselines).chain(search) {
             cancel.cancel();
         }
         while self.all.join_next().await.is_some() {}
