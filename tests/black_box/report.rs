@@ -32,7 +32,8 @@ fn night() -> Repo {
     results
         .iter()
         .for_each(|(name, text)| std::fs::write(repo.out(name), text).unwrap());
-    repo.settings(json!({"max_retries": 2})).agent(&format!(
+    // With one job there is no idle time, in which unpinned lines might be found.
+    repo.settings(json!({"jobs": 1, "max_retries": 2})).agent(&format!(
         r#"cp "$OUT/done" "$DRIVER_RESULT"
         case $DRIVER_UNIT-$DRIVER_ATTEMPT in
         asks-*) cp "$OUT/asks" "$DRIVER_RESULT" ;;

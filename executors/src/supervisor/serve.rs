@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use base::atomic::{Draft, Mode};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use super::capture::{Capture, ReadResult, Stream};
@@ -68,6 +68,9 @@ pub fn serve(folder: &Path) -> io::Result<()> {
     // its end.
     let open = |it: &Companion| File::options().read(true).write(true).open(&it.bell);
     let bell = spec.companion.as_ref().map(open).transpose()?;
+    if spec.is_background {
+        let _ = rustix::process::setpriority_process(None, LOWEST_PRIORITY);
+    }
     let started = Instant::now();
     let ended = match spawn(&spec, folder) {
         Err(error) => Ended {
@@ -162,9 +165,6 @@ fn spawn(spec: &TaskSpec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
         // A script's `kill 0` must not reach the supervisor.
         .process_group(0)
         .spawn()?;
-    if spec.is_background {
-        let _ = rustix::process::setpriority_pgrp(Some(Pid::from_child(&child)), LOWEST_PRIORITY);
-    }
     Ok((child.id(), streams))
 }
 

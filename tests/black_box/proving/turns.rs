@@ -7,6 +7,7 @@ use crate::harness::{HONEST, Repo};
 /// `db WHO [COMMAND]` uses the database for a moment, or while the command runs. It notes a clash.
 const DB: &str = r#"#!/bin/sh
 mkdir "$OUT/db" || { echo "$1" >> "$OUT/clashes"; exit 1; }
+trap 'rmdir "$OUT/db"; exit 1' TERM
 echo "$1" >> "$OUT/users"
 eval "${2:-sleep 0.05}"
 rmdir "$OUT/db"
@@ -161,7 +162,7 @@ fn collides_twice(start: &str) {
 #[test]
 fn a_true_failure_costs_one_more_run_and_waits_for_no_session() {
     let repo = project();
-    let verify = r#"await began; echo run >> "$OUT/runs"; grep -c new README.md"#;
+    let verify = r#"await began; nice >> "$OUT/runs"; grep -c new README.md"#;
     repo.units(json!([unit("a", verify), unit("b", "test -f b.txt")]));
     repo.agent(&format!(
         r#"case $DRIVER_UNIT in
@@ -171,8 +172,10 @@ fn a_true_failure_costs_one_more_run_and_waits_for_no_session() {
     ));
     let run = repo.spawn(&[]);
     test_support::wait_until("a to land", || repo.landed("main") == ["a"]);
+    // The search for unpinned lines may have begun, at a lower priority.
+    let runs = repo.marks("runs");
     assert_eq!(
-        repo.marks("runs").len(),
+        runs.iter().filter(|nice| **nice == runs[0]).count(),
         3,
         "the tip, the work, and the tip again"
     );

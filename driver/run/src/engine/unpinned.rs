@@ -39,8 +39,12 @@ impl Engine<'_> {
             }
             return;
         }
-        let mut waiting = self.plan.ids().filter(is_done);
-        let Some(id) = waiting.find(|id| may_search && search.begun.insert(*id)) else {
+        let is_proving = |id| self.scheduler.state(id) == UnitState::Proving;
+        if !may_search || self.plan.ids().any(is_proving) {
+            return;
+        }
+        let mut done = self.plan.ids().filter(is_done);
+        let Some(id) = done.find(|id| search.begun.insert(*id)) else {
             return;
         };
         let cancel = Cancel::default();
