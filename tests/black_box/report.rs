@@ -33,14 +33,15 @@ fn night() -> Repo {
         .iter()
         .for_each(|(name, text)| std::fs::write(repo.out(name), text).unwrap());
     // With one job there is no idle time, in which unpinned lines might be found.
-    repo.settings(json!({"jobs": 1, "max_retries": 2})).agent(&format!(
-        r#"cp "$OUT/done" "$DRIVER_RESULT"
+    repo.settings(json!({"jobs": 1, "max_retries": 2}))
+        .agent(&format!(
+            r#"cp "$OUT/done" "$DRIVER_RESULT"
         case $DRIVER_UNIT-$DRIVER_ATTEMPT in
         asks-*) cp "$OUT/asks" "$DRIVER_RESULT" ;;
         retried-1) cp "$OUT/hostile" Cargo.toml ;;
         *) {HONEST} ;;
         esac"#
-    ));
+        ));
     repo.run(&[]).exits(10);
     repo
 }

@@ -93,7 +93,12 @@ struct Auditor<'a> {
     cancel: &'a Cancel,
 }
 
-pub async fn run(project: Arc<Project>, bounds: &RangeArgs, finds_unpinned: bool, cancel: &Cancel) -> Result<Audit> {
+pub async fn run(
+    project: Arc<Project>,
+    bounds: &RangeArgs,
+    finds_unpinned: bool,
+    cancel: &Cancel,
+) -> Result<Audit> {
     let job = &*project.job;
     let settings = &project.settings;
     let history = BranchHistory::of(&project, bounds)?;

@@ -39,12 +39,22 @@ pub struct FileDiff {
 
 impl Diff {
     /// Lists every file, and shows at most `most_lines` lines in all.
-    pub fn of(objects: &Objects, range: CommitRange, marks: &[FileMarks], mut most_lines: usize) -> Result<Self> {
+    pub fn of(
+        objects: &Objects,
+        range: CommitRange,
+        marks: &[FileMarks],
+        mut most_lines: usize,
+    ) -> Result<Self> {
         let marks: HashMap<&str, _> = marks.iter().map(|it| (&*it.path, it)).collect();
         let mut files = Vec::new();
         for change in objects.changes(range.base, range.head)? {
             let marks = marks.get(&*change.path.to_string_lossy()).copied();
-            let file = FileDiff::of(objects, &change, marks, most_lines.min(MOST_LINES_OF_A_FILE))?;
+            let file = FileDiff::of(
+                objects,
+                &change,
+                marks,
+                most_lines.min(MOST_LINES_OF_A_FILE),
+            )?;
             most_lines -= file.lines.len();
             files.push(file);
         }
@@ -59,7 +69,12 @@ impl Diff {
 }
 
 impl FileDiff {
-    fn of(objects: &Objects, change: &Change, marks: Option<&FileMarks>, most_lines: usize) -> Result<Self> {
+    fn of(
+        objects: &Objects,
+        change: &Change,
+        marks: Option<&FileMarks>,
+        most_lines: usize,
+    ) -> Result<Self> {
         let secrets = base::secrets::known();
         // The mask of a secret may stand for several lines, and then their numbers are off.
         let mut is_aligned = true;

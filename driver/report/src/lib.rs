@@ -21,7 +21,7 @@ use checkpoints::job::Job;
 use checkpoints::journal::{CheckRun, Journal, Outcome, Purpose, Session, Stage, Wait};
 use job::overview::Overview;
 use job::{Project, account, remarks, rewritten};
-use model::{JobFacts, JobState, Report, SpanKind, TimeSpan, Timeline};
+use model::{JobFacts, JobState, Reading, Report, SpanKind, TimeSpan, Timeline};
 use run::ending::{LAST_STOP, Stop};
 use run::lock::Holder;
 
@@ -84,7 +84,7 @@ pub fn gather(project: &Project) -> Result<Report> {
             proofs: overview.proofs(),
             has_journal,
         },
-        read: reading::Reading::of(project, &units),
+        read: Reading::of(project, &units),
         needs_you: needs::of(project, &overview, standing, stop),
         look_here_first: concerns::of(&overview, &units, &checks),
         cost: cost::Costs::of(&sessions),

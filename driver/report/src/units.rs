@@ -46,7 +46,8 @@ pub fn describe(
         let mut lines = None;
         if unit.status != Status::Done {
             range = open_work(project, row);
-        } else if let Some(work) = LandedWork::of(project, unit, row.sessions.iter().copied(), None) {
+        } else if let Some(work) = LandedWork::of(project, unit, row.sessions.iter().copied(), None)
+        {
             range = Some(work.range);
             lines = Some(unpinned::measurement(project, journal, &work)?);
         }
@@ -90,7 +91,13 @@ pub fn outcome(session: &Session) -> &'static str {
     }
 }
 
-fn attempt(paths: &Paths, units_role: Role, session: &Session, runs: &[&CheckRun], most_bytes: usize) -> Attempt {
+fn attempt(
+    paths: &Paths,
+    units_role: Role,
+    session: &Session,
+    runs: &[&CheckRun],
+    most_bytes: usize,
+) -> Attempt {
     let ending = |output: &str| match output.len().checked_sub(most_bytes) {
         Some(cut) => format!("…{}", &output[output.ceil_char_boundary(cut)..]),
         None => output.to_owned(),

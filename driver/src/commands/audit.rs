@@ -97,7 +97,12 @@ fn words(audit: &Audit) -> String {
 
 fn unpinned(audit: &Audit) -> Vec<String> {
     let searched = (audit.units.iter()).filter_map(|unit| Some((&unit.id, unit.lines.as_ref()?)));
-    let count = |mark| searched.clone().map(|(_, it)| it.count(mark)).sum::<usize>();
+    let count = |mark| {
+        searched
+            .clone()
+            .map(|(_, it)| it.count(mark))
+            .sum::<usize>()
+    };
     let mut lines = Vec::new();
     for (mark, heading) in [
         (Mark::Unpinned, "No check depends on:"),

@@ -161,7 +161,11 @@ impl WorkContext {
         Ok(Self {
             secrets: Secrets::gather(variables, &secret_files),
             environment,
-            pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool), ["e", "es"].map(pool)],
+            pools: [
+                ["w", "ws"].map(pool),
+                ["c", "cs"].map(pool),
+                ["e", "es"].map(pool),
+            ],
             images: Default::default(),
             allows_red_hook: false,
             fleet: None,

@@ -54,10 +54,10 @@ fn beside_a_session(verify: &str) -> Repo {
     first["verify"] = json!(verify);
     repo.units(json!([first, unit("b", &["a"])]));
     repo.agent(&format!(
-        r"case $DRIVER_UNIT in
+        r#"case $DRIVER_UNIT in
         a) printf 'one\ntwo\nthree\n' > a.txt ;;
-        b) await go; {HONEST} ;;
-        esac"
+        b) touch "$OUT/began"; await go; {HONEST} ;;
+        esac"#
     ));
     repo
 }
@@ -102,7 +102,7 @@ fn an_audit_in_a_fresh_clone_tells_the_report_what_to_read() {
 #[ignore = "slow: run by tests/run --all"]
 fn the_gate_pins_lines_too_and_a_finished_search_is_not_repeated() {
     let verify = r#"echo >> "$OUT/runs"; grep -q one a.txt"#;
-    let gate = "! test -f a.txt || grep -q three a.txt";
+    let gate = "test ! -f a.txt || grep -q three a.txt";
     let repo = landed(verify, json!({"gate": gate}));
     let found = audit(&repo);
     assert_eq!(lines(&found, "pinned"), ["a.txt: 1-1", "a.txt: 3-3"]);
@@ -140,7 +140,8 @@ fn a_flake_a_collision_a_build_error_or_a_hang_pins_nothing() {
 #[test]
 #[ignore = "slow: run by tests/run --all"]
 fn a_check_that_goes_red_for_good_pins_nothing() {
-    let verify = r#"test -s a.txt && { grep -q two a.txt || touch "$OUT/down"; } && test ! -e "$OUT/down""#;
+    let verify =
+        r#"test -s a.txt && { grep -q two a.txt || touch "$OUT/down"; } && test ! -e "$OUT/down""#;
     let repo = landed(verify, json!({}));
     let found = audit(&repo);
     assert_eq!(lines(&found, "pinned"), [""; 0]);
@@ -170,20 +171,20 @@ fn a_run_searches_while_a_session_works_and_leaves_no_trace_among_its_checks() {
     assert!(of_a.count() <= 4, "{spans:#?}");
 }
 
-/// Only the search meets a file with `one` and without `two`. It hangs there, until `mended`.
-const HANGS_IN_THE_SEARCH: &str = r#"cat a.txt | xargs echo seen >> "$OUT/seen"
-    grep -q one a.txt && { grep -q two a.txt || { nice > "$OUT/hangs"; await mended; }; }"#;
-
 #[test]
 #[ignore = "slow: run by tests/run --all"]
 fn the_search_gives_way_to_the_only_slot_and_ends_with_the_run() {
-    let repo = beside_a_session(HANGS_IN_THE_SEARCH);
+    // Only the search runs it without `b.txt` once `b` has begun. Its first run has no time limit.
+    let repo = beside_a_session(
+        r#"if test -e "$OUT/began" -a ! -e b.txt; then nice > "$OUT/nice"; touch "$OUT/hangs"; await never; fi
+        grep -q one a.txt"#,
+    );
     repo.settings(json!({"verify_jobs": 1}));
     let run = repo.spawn(&[]);
     repo.await_mark("hangs");
     repo.release("go");
     run.wait().exits(0);
-    assert_eq!(repo.marks("hangs"), ["19"]);
+    assert_eq!(repo.marks("nice"), ["19"]);
     let found = report(&repo);
     assert_eq!(lines(&found, "unmeasured"), ["a.txt: 1-3"]);
     assert_eq!(found["read"]["command"], "driver audit job.json --unpinned");
@@ -194,7 +195,10 @@ fn the_search_gives_way_to_the_only_slot_and_ends_with_the_run() {
 #[test]
 #[ignore = "slow: run by tests/run --all"]
 fn an_audit_goes_on_where_a_killed_run_left_off() {
-    let repo = beside_a_session(HANGS_IN_THE_SEARCH);
+    let repo = beside_a_session(
+        r#"touch a.txt; xargs echo seen < a.txt >> "$OUT/seen"
+        grep -q one a.txt && { grep -q two a.txt || { touch "$OUT/hangs"; await mended; }; }"#,
+    );
     let run = repo.spawn(&[]);
     repo.await_mark("hangs");
     run.kill();

@@ -67,7 +67,9 @@ impl Plan {
         let mut planner = Planner::default();
         let texts = files.iter().enumerate().filter(|(_, file)| file.is_text);
         // Prose and settings often matter to no check at all.
-        let others = texts.clone().filter(|(_, it)| Language::of(&it.path).is_none());
+        let others = texts
+            .clone()
+            .filter(|(_, it)| Language::of(&it.path).is_none());
         let others = Vec::from_iter(others);
         if others.len() > 1 {
             planner.revert_files(0, &others);
@@ -117,7 +119,10 @@ impl Plan {
         let is_open = |line: &Place| {
             known.marks.get(line) != Some(&Mark::Pinned) && !known.removable.contains(line)
         };
-        let mut untried = self.edits.iter().filter(|it| !outcomes.contains_key(&it.id));
+        let mut untried = self
+            .edits
+            .iter()
+            .filter(|it| !outcomes.contains_key(&it.id));
         untried.find(|edit| match &edit.pins {
             Some(line) => is_open(line),
             None => edit.lines.iter().any(is_open),
@@ -135,7 +140,12 @@ impl Plan {
             }
         }
         let of_file = |(place, file): (usize, &ChangedFile)| {
-            let mark = |line| marks.get(&(place, line)).copied().unwrap_or(Mark::Unmeasured);
+            let mark = |line| {
+                marks
+                    .get(&(place, line))
+                    .copied()
+                    .unwrap_or(Mark::Unmeasured)
+            };
             FileMarks::new(&file.path, file.lines().map(|line| (line, mark(line))))
         };
         self.files.iter().enumerate().map(of_file).collect()
@@ -314,7 +324,10 @@ fn block_of(text: &Text, header: usize) -> Option<Range<usize>> {
         line.len() - line.trim_start().len()
     };
     let below = text.code.range(header + 1..);
-    let mut end = below.take_while(|it| indent(**it) > indent(header)).last()? + 1;
+    let mut end = below
+        .take_while(|it| indent(**it) > indent(header))
+        .last()?
+        + 1;
     let closes = pattern!(r"^\s*[)\]}][)\]};,\s]*$");
     while closes.is_match(text.line(end)) && indent(end) >= indent(header) {
         end += 1;
@@ -425,7 +438,10 @@ def scale(a, b):
 
     #[test]
     fn the_last_condition_of_a_long_file_is_made_wrong_too() {
-        let new = format!("def f(a):\n{}", "    if a > 1:\n        g(1, 2)\n".repeat(60));
+        let new = format!(
+            "def f(a):\n{}",
+            "    if a > 1:\n        g(1, 2)\n".repeat(60)
+        );
         let check = |text: &str| caught_unless(text.matches("        g(1, 2)").count() == 60);
         let expected = format!("p{}", "up".repeat(60));
         assert_eq!(search("calc.py", "", &new, check).1, expected);

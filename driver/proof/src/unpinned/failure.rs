@@ -41,7 +41,9 @@ mod tests {
         };
         let green = "Ran 1 test in 0.0s\n\nOK\n";
         let red = |error: &str| {
-            format!("ERROR: test_a (t.T.test_a)\n{error}\nRan 1 test in 0.0s\n\nFAILED (errors=1)\n")
+            format!(
+                "ERROR: test_a (t.T.test_a)\n{error}\nRan 1 test in 0.0s\n\nFAILED (errors=1)\n"
+            )
         };
         let wrong_value = red("ZeroDivisionError: division by zero");
         let missing_name = red("AttributeError: module 'calc' has no attribute 'add'");

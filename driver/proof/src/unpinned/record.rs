@@ -131,7 +131,10 @@ impl Measurement {
 
     /// Such as `calc.py: 3-5, 9`, for each file that has lines with this mark.
     pub fn places(&self, mark: Mark) -> impl Iterator<Item = String> {
-        let files = self.files.iter().filter(move |it| it.with(mark).count() > 0);
+        let files = self
+            .files
+            .iter()
+            .filter(move |it| it.with(mark).count() > 0);
         files.map(move |file| format!("{}: {}", file.path, file.with(mark)))
     }
 }

@@ -114,7 +114,10 @@ fn is_spent(record: &Record) -> bool {
 /// How a check does on the work as it landed.
 enum Usual {
     Unknown,
-    Passes { run: TestRun, limit: Duration },
+    Passes {
+        run: TestRun,
+        limit: Duration,
+    },
     /// Only the gate may: a unit can land while it is red.
     Fails,
 }
