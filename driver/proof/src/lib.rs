@@ -10,3 +10,4 @@ pub mod prove;
 pub mod standing;
 pub mod try_checks;
 pub mod turns;
+pub mod unpinned;

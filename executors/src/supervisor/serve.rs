@@ -33,6 +33,7 @@ const COST_REPORT_WAIT: Duration = Duration::from_secs(2);
 /// New activity alone is reported no more often than this. New usage is reported at once.
 const REPORT_EVERY: Duration = Duration::from_millis(500);
 const ENDED_BYTES: usize = 64 << 10;
+const LOWEST_PRIORITY: i32 = 19;
 const SWEEP_EVERY: Duration = Duration::from_millis(20);
 
 /// Runs the task in `folder` to its end. Stdin is the task's lock, and stdout a pipe that gets a
@@ -65,6 +66,9 @@ pub fn serve(folder: &Path) -> io::Result<()> {
     // its end.
     let open = |it: &Companion| File::options().read(true).write(true).open(&it.bell);
     let bell = spec.companion.as_ref().map(open).transpose()?;
+    if spec.is_background {
+        let _ = rustix::process::setpriority_process(None, LOWEST_PRIORITY);
+    }
     let supervise = || {
         let capture = Capture::new(&spec)?;
         let bell = bell.as_ref().map(File::try_clone).transpose()?;

@@ -14,6 +14,7 @@ mod sessions;
 mod settle;
 mod steps;
 mod tasks;
+mod unpinned;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -83,6 +84,7 @@ pub async fn run(
             break reasons;
         }
         engine.begin_prewarm();
+        engine.steer_idle_search();
         if looks.period() != engine.look_every() {
             looks = ticks(engine.look_every());
         }
@@ -242,6 +244,7 @@ impl<'a> Engine<'a> {
                 }
             }
             Message::Prewarmed => self.tasks.prewarm = None,
+            Message::Searched => self.tasks.idle_search.running = None,
             Message::Nothing => {}
         }
         Ok(())
