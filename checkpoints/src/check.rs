@@ -159,6 +159,7 @@ pub(crate) fn run_faults(
         }
         let written = &document["plan"]["units"][index];
         let is_mistyped = written.get("verify_browser").is_some()
+            || written.get("hidden_tests").is_some()
             || (written.get("verify"))
                 .is_some_and(|verify| verify.as_str().is_none_or(str::is_empty));
         if settings.verify_for(unit).is_none() && written.is_object() && !is_mistyped {

@@ -253,6 +253,7 @@ impl Auditor<'_> {
             unit: None,
             session: None,
             is_apart: false,
+            holds_hidden_tests: false,
             cache_policy: check::CachePolicy::default(),
         };
         for check in checks {

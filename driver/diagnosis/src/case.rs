@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use checkpoints::job::Unit;
-use job::checks::{Check, Probe};
+use job::checks::Check;
 
 use crate::intent::Intent;
 use crate::survey::Survey;
@@ -53,7 +53,7 @@ pub struct Case<'a> {
     /// The units that have this check. Empty for the gate.
     pub units: Vec<&'a Unit>,
     pub(crate) survey: &'a Survey,
-    /// Empty for a browser's check.
+    /// Empty for a browser's check, and for hidden tests, whose command names files that no commit has.
     pub(crate) line: &'a str,
     /// The folder in which it starts, from the repository's root.
     pub(crate) start: PathBuf,
@@ -62,10 +62,7 @@ pub struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub fn new(survey: &'a Survey, check: &'a Check, units: Vec<&'a Unit>) -> Self {
-        let line = match &check.probe {
-            Probe::Shell(line) => line,
-            Probe::Browser(_) => "",
-        };
+        let line = check.hidden.as_ref().map_or(check.line(), |_| "");
         Self {
             start: check.workdir.clone(),
             check,

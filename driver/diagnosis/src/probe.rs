@@ -153,6 +153,7 @@ pub async fn failing(
     for tests in Vec::from_iter(tests).chunks(AT_ONCE) {
         let mut check = like.clone();
         check.probe = Probe::Shell(script(tests));
+        check.hidden = None;
         let checked = check::execute(cx, &check, &target, cancel).await?;
         let run = checked.map_err(|failed| failed.refusal())?;
         found.extend(failed(tests, &run.output));

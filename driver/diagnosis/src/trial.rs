@@ -38,7 +38,8 @@ pub async fn try_with_files(
     cancel: &Cancel,
 ) -> Result<Option<Obstacle>> {
     let is_checked_out = cx.project.repo.resolve("HEAD")? == Some(case.survey.commit);
-    if !is_checked_out || case.check.sandbox.is_some() || failed.timed_out {
+    let check = case.check;
+    if !is_checked_out || check.sandbox.is_some() || check.hidden.is_some() || failed.timed_out {
         return Ok(None);
     }
     let extras = blocking(|| extras(case.survey, failed))?;

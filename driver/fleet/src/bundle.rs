@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use base::files;
+use job::hidden::{HiddenFile, HiddenFiles};
 use repo::git::{self, Entry, Oid, Repo};
 use repo::workspace::job_files::{self, Files};
 use serde::Serialize;
@@ -72,6 +73,17 @@ impl Bundle {
         }
     }
 
+    pub fn hidden_tests(&mut self, under: &str, hidden: &HiddenFiles) {
+        for (path, file) in &hidden.files {
+            let mode = if file.is_program {
+                Entry::PROGRAM
+            } else {
+                Entry::FILE
+            };
+            self.bytes(&Path::new(under).join(path), mode, &file.content);
+        }
+    }
+
     fn bytes(&mut self, path: &Path, mode: i32, content: &[u8]) {
         let path = quoted(path);
         let size = content.len();
@@ -133,6 +145,18 @@ pub fn listing(repo: &Repo, bundle: Oid, folder: &str) -> Result<Files> {
         found.extend(change.new.map(|entry| (change.path, entry)));
     }
     Ok(found)
+}
+
+pub fn hidden_tests(repo: &Repo, bundle: Oid, folder: &str) -> Result<HiddenFiles> {
+    let read = |(path, entry): (_, Entry)| {
+        let file = HiddenFile {
+            content: repo.objects.blob(entry.id)?,
+            is_program: entry.mode == Entry::PROGRAM,
+        };
+        Ok((path, file))
+    };
+    let files = listing(repo, bundle, folder)?.into_iter().map(read);
+    Ok(HiddenFiles::new(files.collect::<Result<_>>()?))
 }
 
 pub fn lay_out(repo: &Repo, files: &Files, top: &Path) -> Result<()> {

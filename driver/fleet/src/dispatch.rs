@@ -171,8 +171,13 @@ impl Fleet {
         cancel: &Cancel,
     ) -> Result<Result<CheckRun, SetupFailed>> {
         let inputs = work::check::inputs(cx, check, target)?;
+        let hidden = work::hidden::files_of(cx, check)?.unwrap_or_default();
+        if check.hidden.is_some() {
+            blocking(|| screen::hidden_tests(cx, &hidden))?;
+        }
         for _ in 0..MOST_SENDINGS {
             let mut bundle = Bundle::default();
+            bundle.hidden_tests(path::HIDDEN_TESTS, &hidden);
             bundle.commits([target.commit]);
             let job_files = blocking(|| without_secrets(cx, target.job_files.clone()))?;
             bundle.stored(path::JOB_FILES, &job_files);
@@ -182,6 +187,7 @@ impl Fleet {
                 base: target.base,
                 purpose: target.purpose,
                 is_cold: target.cache_policy.is_cold,
+                holds_hidden_tests: target.holds_hidden_tests,
                 unit: target.unit.clone(),
                 session: target.session.clone(),
             }));

@@ -40,6 +40,7 @@ pub mod path {
     pub const ANSWER: &str = "answer.json";
     /// By path from the repository's root.
     pub const JOB_FILES: &str = "carried";
+    pub const HIDDEN_TESTS: &str = "hidden";
     pub const MEMORY: &str = "memory";
     /// By path from the job's state folder.
     pub const STATE: &str = "state";
@@ -120,6 +121,8 @@ pub struct RemoteCheck {
     pub base: Oid,
     pub purpose: Purpose,
     pub is_cold: bool,
+    #[serde(default)]
+    pub holds_hidden_tests: bool,
     pub unit: Option<String>,
     pub session: Option<String>,
 }

@@ -5,6 +5,7 @@ use base::exit::Refusal;
 use base::secrets::Secrets;
 use base::text;
 use checkpoints::journal::{LeftOut, Outcome, Session};
+use job::hidden::HiddenFiles;
 use repo::workspace::job_files;
 use serde::Serialize;
 use serde_json::Value;
@@ -36,6 +37,23 @@ pub fn for_workers(cx: &WorkContext, record: &impl Serialize) -> Result<Value> {
         ));
     }
     Ok(document)
+}
+
+/// A hidden test with a secret stops the run too: without that test, the rest could pass.
+pub fn hidden_tests(cx: &WorkContext, hidden: &HiddenFiles) -> Result<()> {
+    let mut leaks = Leaks::since_head(&cx.project.repo, &cx.secrets)?;
+    for (path, file) in &hidden.files {
+        if leaks.is_in(&file.content)? {
+            let path = path.display();
+            bail!(Refusal::needs_person(
+                format!(
+                    "the hidden test {path} holds a secret, which the fleet's remote must not get"
+                ),
+                "use a variable in its place, and set that on each worker",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// A worker keeps out the secrets that it knows. This takes out those that only the driver does.

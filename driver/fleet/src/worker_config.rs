@@ -101,7 +101,7 @@ pub fn pack(cx: &WorkContext, tip: Oid) -> Result<Oid> {
         settings: for_workers(&project.settings),
         git_settings: GIT_SETTINGS.into_iter().filter_map(setting).collect(),
         job_files: job_files.map(|job_files| job_files.folder.clone()),
-        held_back: project.bookkeeping_files(),
+        held_back: work::job_folder::held_back(project),
         copies: cx.workspace_config.copies.clone(),
     };
     bundle.json(FILE, &super::screen::for_workers(cx, &worker_config)?)?;

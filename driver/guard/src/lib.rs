@@ -27,5 +27,5 @@ pub use changes::{TestChanges, TestRules};
 pub use guard_run::{CheckRunner, GuardRun, TestRun};
 pub use judge::red_before;
 pub use results::TestResults;
-pub use source::lines_of_tests;
+pub use source::DeclaredTests;
 pub use violation::{Violation, some_of};

@@ -20,6 +20,10 @@ pub struct Check {
     /// Where it starts, from the repository's root.
     #[serde(default, skip_serializing_if = "is_root")]
     pub workdir: PathBuf,
+    /// The folder of `hidden_tests`, as the job names it. No session may see this check's command
+    /// or output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hidden: Option<String>,
     /// They decide when it runs and not what it finds, so they are no part of its identity.
     #[serde(skip)]
     pub exclusive: Vec<String>,
@@ -47,8 +51,18 @@ impl Check {
         serde_json::json!(self).to_string()
     }
 
+    /// Its shell text. Browser steps have none.
+    pub fn line(&self) -> &str {
+        match &self.probe {
+            Probe::Shell(line) => line,
+            Probe::Browser(_) => "",
+        }
+    }
+
+    /// For people and for sessions.
     pub fn describe(&self) -> String {
         match &self.probe {
+            _ if self.hidden.is_some() => "hidden_tests".to_owned(),
             Probe::Shell(command) => command.clone(),
             Probe::Browser(steps) => format!(
                 "verify_browser ({})",
@@ -65,9 +79,12 @@ pub fn of_unit(unit: &Unit, settings: &Settings) -> Vec<Check> {
     let probes = shell
         .into_iter()
         .chain(unit.verify_browser.clone().map(Probe::Browser));
-    probes
-        .map(|probe| Check {
+    let hidden = (unit.hidden_tests.iter().cloned())
+        .map(|tests| (Probe::Shell(tests.verify), Some(tests.files)));
+    (probes.map(|probe| (probe, None)).chain(hidden))
+        .map(|(probe, hidden)| Check {
             probe,
+            hidden,
             sandbox: settings.sandbox_for(unit).cloned(),
             report: unit.tests_report.clone().or(settings.tests_report.clone()),
             workdir: settings.workdir_for(Some(unit)),
@@ -110,6 +127,7 @@ pub fn gate<'a>(units: impl IntoIterator<Item = &'a Unit>, settings: &Settings) 
     let units = Vec::from_iter(units);
     Some(Check {
         probe,
+        hidden: None,
         sandbox: shared_sandbox(&units, settings).cloned(),
         exclusive: shared_exclusive(&units, settings),
         report: settings.tests_report.clone(),
@@ -137,8 +155,14 @@ pub fn to_pass(
 }
 
 /// Gives a unit that the driver adds one check that passes if all of these do. It has room for one
-/// set of browser steps, so it takes the last.
+/// set of browser steps, so it takes the last. Hidden tests are left to [`to_pass`] and the recheck.
 pub fn give_to(unit: &mut Unit, checks: &[&Check], settings: &Settings) {
+    let (hidden, checks): (Vec<&Check>, Vec<&Check>) =
+        checks.iter().partition(|check| check.hidden.is_some());
+    if !hidden.is_empty() {
+        // A unit with no check at all would not load.
+        unit.verify = checks.is_empty().then(|| "true".to_owned());
+    }
     let has_steps = |check: &&&Check| matches!(check.probe, Probe::Browser(_));
     // A command can change its folder, and browser steps cannot.
     let Some(leading) = checks.iter().rfind(has_steps).or(checks.first()) else {
@@ -153,7 +177,7 @@ pub fn give_to(unit: &mut Unit, checks: &[&Check], settings: &Settings) {
         });
     }
     let mut commands = Vec::new();
-    for check in checks {
+    for check in &checks {
         match &check.probe {
             Probe::Shell(line) => commands.push(workdir::command_from(start, &check.workdir, line)),
             Probe::Browser(steps) => unit.verify_browser = Some(steps.clone()),

@@ -4,6 +4,7 @@ pub mod account;
 pub mod checks;
 pub mod disk_space;
 pub mod estimate;
+pub mod hidden;
 pub mod lease;
 pub mod locate;
 pub mod overview;

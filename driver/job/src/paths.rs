@@ -59,6 +59,11 @@ impl Paths {
         Ok(Self::home()?.join("work"))
     }
 
+    /// Holds the repositories of this machine's fleet workers.
+    pub fn all_workers() -> Result<PathBuf> {
+        Ok(Self::home()?.join("fleet-v1"))
+    }
+
     /// `DRIVER_HOME`, or its default.
     pub fn home() -> Result<PathBuf> {
         let set = |name| {

@@ -20,13 +20,18 @@ pub struct Protection {
     globs: GlobSet,
     /// The user's hooks, if they are in the checkout.
     hooks: Option<PathBuf>,
+    /// The folders of hidden tests in the checkout, which work that lands there would overwrite.
+    #[serde(default)]
+    hidden: Vec<PathBuf>,
 }
 
 impl Protection {
     pub fn new(project: &Project, units: &[&Unit]) -> Self {
         let settings = &project.settings;
-        let verifies = units.iter().filter_map(|&unit| {
-            Some((settings.verify_for(unit)?, settings.workdir_for(Some(unit))))
+        let verifies = units.iter().flat_map(|&unit| {
+            let hidden = unit.hidden_tests.as_ref().map(|tests| &*tests.verify);
+            let lines = settings.verify_for(unit).into_iter().chain(hidden);
+            lines.map(move |line| (line, settings.workdir_for(Some(unit))))
         });
         let gate = (settings.gate.as_deref()).map(|gate| (gate, settings.workdir_for(None)));
         let commands: BTreeSet<_> = verifies.chain(gate).collect();
@@ -49,6 +54,7 @@ impl Protection {
             dockerfiles: dockerfiles(project, units),
             globs: glob_set(&settings.protect),
             hooks: project.repo.hook_sources(),
+            hidden: crate::hidden::in_checkout(project),
         }
     }
 
@@ -75,7 +81,7 @@ impl Protection {
             let is_hook = self.hooks.iter().any(|it| path.starts_with(it));
             let is_commit_hook = is_hook && COMMIT_HOOKS.iter().any(|it| path.ends_with(it));
             let is_listed = matches(&self.globs, path) || matches(&units_globs, path);
-            if self.is_own(path) {
+            if self.is_own(path) || self.hidden.iter().any(|it| path.starts_with(it)) {
                 Some("one of the job's own files")
             } else if is_listed && !named_files(unit).any(|it| Path::new(it) == path) {
                 Some("matched by `protect`")

@@ -50,7 +50,13 @@ pub fn guidance_for<'a>(job: &'a Job, unit: &str) -> Vec<(Option<&'a str>, &'a s
 fn plan_digest(job: &Job) -> String {
     let checks = job.units.iter().map(|unit| {
         let is_finished = unit.status.is_terminal();
-        serde_json::json!([unit.id, is_finished, unit.verify, unit.verify_browser]).to_string()
+        let own = serde_json::json!([unit.id, is_finished, unit.verify, unit.verify_browser]);
+        // Nothing is added for a unit without them, so that stored digests still hold.
+        let hidden = unit
+            .hidden_tests
+            .as_ref()
+            .map(|it| serde_json::json!(it).to_string());
+        own.to_string() + &hidden.unwrap_or_default()
     });
     let mut checks: Vec<String> = checks.collect();
     checks.sort();

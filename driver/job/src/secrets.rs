@@ -10,7 +10,7 @@ use base::secrets::{self, Secrets};
 use repo::git;
 use serde_json::{Map, Value, json};
 
-use super::Project;
+use super::{Project, hidden};
 
 /// Has this process mask the secrets of the job's settings and copied files in all that it prints.
 pub fn learn(project: &Project) {
@@ -64,6 +64,8 @@ pub fn copies(project: &Project) -> Result<Vec<PathBuf>> {
         let fix = "give paths inside the repository, from its root";
         return Err(Refusal::bad_input(reason, fix).into());
     }
+    let hidden = hidden::in_checkout(project);
     let paths = git::records(&found.stdout).map(git::path);
+    let paths = paths.filter(|path| !hidden.iter().any(|it| path.starts_with(it)));
     Ok(project.copies.get_or_init(|| paths.collect()).clone())
 }

@@ -67,7 +67,9 @@ pub async fn try_checks(scope: &SessionScope, cancel: &Cancel) -> Proof {
         baseline: Default::default(),
         gate,
     };
-    let to_pass = checks::to_pass(&scope.unit, &units, settings, |unit| unit.status);
+    let mut to_pass = checks::to_pass(&scope.unit, &units, settings, |unit| unit.status);
+    // Even their bare verdict, asked for often enough, would tell what they hold.
+    to_pass.retain(|check| check.hidden.is_none());
     let verified = prove::verify(&cx, &candidate, &to_pass, cancel).await?;
     let may_be_red = Verifies::of(units, settings).may_leave_gate_red(&scope.unit);
     Ok(match (verified.map(|it| it.red_gate), &candidate.gate) {

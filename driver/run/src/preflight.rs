@@ -129,6 +129,7 @@ pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
         options.checkout(),
     ));
     found.extend(job::workdir::problems(project, units));
+    found.extend(job::hidden::problems(project, units));
     found.extend(work::roles::models::problems(project, units));
     found.dedup();
     found.truncate(100);

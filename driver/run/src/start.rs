@@ -190,6 +190,7 @@ async fn prepare(
     apply_history(&mut cx, &job_store.latest, sessions, tip, options);
     // Whoever hands work in has no flag to give, and needs the hook's verdict on that work.
     cx.allows_red_hook |= scope == Scope::HandIns;
+    work::hidden::read_all(&cx)?;
     if let Some(notice) = cx.check_confinement()? {
         display.warn(&notice);
     }

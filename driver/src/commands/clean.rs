@@ -13,7 +13,7 @@ use checkpoints::name::safe_name;
 use job::lease::Leases;
 use job::{Paths, entries, locate, refs, remarks};
 use repo::git::Repo;
-use repo::workspace::Pool;
+use repo::workspace::{Pool, ReachableObjects};
 use run::housekeeping::size_of;
 use run::lock::{Lock, Phase};
 use run::pins;
@@ -102,7 +102,7 @@ fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
     if leased.is_empty() {
         folders = vec![paths.workspaces.clone()];
     } else {
-        folders.retain(|folder| folder.is_dir());
+        folders.retain(|folder| folder.is_dir() && !ReachableObjects::is_at(folder));
         tell_of_kept(&leased, &name);
     }
     folders.push(paths.logs());
@@ -118,7 +118,8 @@ fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
 /// For a job whose file is missing: removes only the workspaces that are marked as holding no work.
 /// Gives their size.
 fn remove_spare(workspaces: &Path, owner: &str, dry_run: bool) -> Result<Option<String>> {
-    let folders = entries(workspaces).into_iter().filter(|it| it.is_dir());
+    let folders = entries(workspaces).into_iter();
+    let folders = folders.filter(|it| it.is_dir() && !ReachableObjects::is_at(it));
     let (mut spare, kept): (Vec<_>, Vec<_>) = folders.partition(|it| Pool::is_spare(it));
     if !kept.is_empty() {
         tell_of_kept(&kept, owner);

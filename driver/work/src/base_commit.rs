@@ -49,10 +49,11 @@ pub(crate) fn as_input(
         String::from_utf8_lossy(&content).contains(VARIABLE)
     };
     let entry_of = |path| repo.objects.entry(commit, path).ok().flatten();
-    let command = check.describe();
-    let scripts = scripts_of(&command, &check.workdir);
+    let command = check.line();
+    let scripts = scripts_of(command, &check.workdir);
     let is_read = base != commit
         && (command.contains(VARIABLE)
+            || check.hidden.is_some()
             || scripts
                 .iter()
                 .filter_map(|it| entry_of(it))

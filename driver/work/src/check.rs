@@ -22,7 +22,7 @@ use super::launch::{Launch, Program};
 use super::limiter::Needs;
 pub use super::setup::SetupFailed;
 use super::test_results::{self, Reports};
-use super::{Use, WorkContext, base_commit, blocking, setup};
+use super::{Use, WorkContext, base_commit, blocking, hidden, setup};
 
 /// A check's run, whether it passed or not, unless `setup` failed before it.
 pub type Checked = Result<CheckRun, SetupFailed>;
@@ -46,6 +46,9 @@ pub struct CheckTarget {
     pub session: Option<String>,
     /// In a workspace, even if the job runs in place.
     pub is_apart: bool,
+    /// The commit holds tests that implementers must not see, so it gets a workspace in which
+    /// no check of a commit without them runs.
+    pub holds_hidden_tests: bool,
     pub cache_policy: CachePolicy,
 }
 
@@ -73,6 +76,7 @@ impl CheckTarget {
             unit: None,
             session: None,
             is_apart: false,
+            holds_hidden_tests: false,
             cache_policy: CachePolicy::default(),
         })
     }
@@ -88,8 +92,19 @@ impl CheckTarget {
         is_recent && !(self.cache_policy.is_cold && run.was_warm)
     }
 
-    fn is_in_place(&self, cx: &WorkContext) -> bool {
-        cx.checkout == Checkout::InPlace && !self.is_apart
+    fn workspace_use(&self, check: &Check) -> Use {
+        if self.holds_hidden_tests || check.hidden.is_some() {
+            Use::HiddenCheck
+        } else {
+            Use::Check
+        }
+    }
+
+    /// Hidden tests are never put in the checkout.
+    fn is_in_place(&self, cx: &WorkContext, check: &Check) -> bool {
+        cx.checkout == Checkout::InPlace
+            && !self.is_apart
+            && self.workspace_use(check) == Use::Check
     }
 }
 
@@ -110,10 +125,16 @@ pub fn inputs(cx: &WorkContext, check: &Check, target: &CheckTarget) -> Result<S
         check.identity(),
         base_commit::as_input(cx, check, target.base, target.commit, &target.job_files),
         cx.environment.digest(check.sandbox.is_some())?,
-        command::to_run(&check.describe(), |_| false),
-        format!("{setup:?} {}", target.is_in_place(cx)),
+        command::to_run(check.line(), |_| false),
+        format!("{setup:?} {}", target.is_in_place(cx, check)),
     ];
-    Ok(digest::of(rest.into_iter().chain(job_files).chain(copied)))
+    let hidden = hidden::files_of(cx, check)?.map(|it| it.digest.clone());
+    let all = rest
+        .into_iter()
+        .chain(job_files)
+        .chain(copied)
+        .chain(hidden);
+    Ok(digest::of(all))
 }
 
 /// A failure is tried `verify_retries` more times, and is flaky if it then passes.
@@ -160,7 +181,7 @@ pub async fn reuse_or_run(
             matches!(this_try, Try::Baseline) && run.started_ms >= cx.limiter.since_ms;
         (run.passed || is_known_failure)
             && target.accepts(run)
-            && !target.is_in_place(cx)
+            && !target.is_in_place(cx, check)
             && test_results::is_kept(cx, run)
     };
     let earlier = cx.history.check_on(&inputs)?.filter(counts);
@@ -249,11 +270,13 @@ pub(crate) async fn run_here(
 ) -> Result<Checked> {
     let commit = target.commit;
     let sandbox = check.sandbox.as_ref();
-    let slot = cx.pool(Use::Check, sandbox.is_some()).take();
-    let workspace = if target.is_apart {
-        Workspace::at(&cx.project.repo, &cx.workspace_config, slot.folder())
-    } else {
+    let usage = target.workspace_use(check);
+    let slot = cx.pool(usage, sandbox.is_some()).take();
+    let is_in_place = target.is_in_place(cx, check);
+    let workspace = if is_in_place {
         cx.workspace(&slot)
+    } else {
+        Workspace::at(&cx.project.repo, &cx.workspace_config, slot.folder())
     };
     let job_start = blocking(|| base_commit::of_job(cx, target.base))?;
     let contents = Contents {
@@ -277,13 +300,17 @@ pub(crate) async fn run_here(
             cx.environment.redirect_links(&workspace)?;
         }
     }
-    let line = match &check.probe {
-        Probe::Shell(line) => line,
-        Probe::Browser(_) => "",
-    };
+    // After `setup`, whose output is not screened.
+    let hidden_files = hidden::files_of(cx, check)?;
+    if let Some(files) = &hidden_files {
+        blocking(|| files.lay_over(workspace.folder()))?;
+    }
+    let line = check.line();
     let has = |path: &Path| {
         let entry = cx.project.repo.objects.entry(commit, path);
-        entry.is_ok_and(|entry| entry.is_some()) || target.job_files.contains_key(path)
+        entry.is_ok_and(|entry| entry.is_some())
+            || target.job_files.contains_key(path)
+            || (hidden_files.iter().flat_map(|it| it.files.keys())).any(|it| it.starts_with(path))
     };
     let workdir = &check.workdir;
     // Tools look for their project's files in the folders above, too.
@@ -303,9 +330,16 @@ pub(crate) async fn run_here(
     let reports = blocking(|| Reports::before(line, check, workspace.folder()));
     let started_ms = clock::now_ms();
     launch.env.extend(base_commit::variable(target.base));
-    let ran = launch.run(cx, &workspace, cancel).await?;
+    let ran = launch.run(cx, &workspace, cancel).await.and_then(|ran| {
+        let has_test_results = blocking(|| test_results::store(cx, &ran.id, line, &reports))?;
+        Ok((ran, has_test_results))
+    });
+    if usage == Use::HiddenCheck {
+        hidden::remove_from(&workspace, target.base);
+    }
+    let (ran, has_test_results) = ran?;
     let mut run = CheckRun {
-        has_test_results: blocking(|| test_results::store(cx, &ran.id, line, &reports))?,
+        has_test_results,
         id: ran.id,
         purpose: target.purpose,
         unit: target.unit.clone(),
@@ -328,14 +362,14 @@ pub(crate) async fn run_here(
     };
     if run.passed {
         let results = test_results::load(cx, &run).unwrap_or_default().results;
-        let is_pooled_on_host = sandbox.is_none() && !target.is_in_place(cx);
+        let is_pooled_on_host = sandbox.is_none() && !is_in_place;
         let shared = if is_pooled_on_host {
             cx.environment.shared_paths()?
         } else {
             &[]
         };
         let exists = |path: &Path| {
-            let is_users = target.is_in_place(cx) || shared.iter().any(|it| path.starts_with(it));
+            let is_users = is_in_place || shared.iter().any(|it| path.starts_with(it));
             has(path) || (is_users && cx.project.repo.root.join(path).exists())
         };
         if let Some(why) = expected_failure::violation(line, workdir, &results, &run.output, exists)
@@ -343,6 +377,9 @@ pub(crate) async fn run_here(
             run.passed = false;
             run.how = why.into();
         }
+    }
+    if let Some(files) = &hidden_files {
+        blocking(|| hidden::conceal(cx, &mut run, files))?;
     }
     Ok(Ok(run))
 }

@@ -26,7 +26,7 @@ pub fn job_files(project: &Arc<Project>) -> Result<Option<UntrackedFolder>> {
         return Ok(None);
     };
     restore_list_of_notes(project)?;
-    let held_back = project.bookkeeping_files();
+    let held_back = held_back(project);
     let project = Arc::clone(project);
     let top = folder.clone();
     Ok(Some(UntrackedFolder {
@@ -34,6 +34,15 @@ pub fn job_files(project: &Arc<Project>) -> Result<Option<UntrackedFolder>> {
         held_back,
         jobs_own: Some(Box::new(move || jobs_own(&project, &top))),
     }))
+}
+
+/// What neither goes from the job's folder to a workspace, nor comes back from one.
+pub fn held_back(project: &Project) -> Vec<PathBuf> {
+    [
+        project.bookkeeping_files(),
+        job::hidden::in_checkout(project),
+    ]
+    .concat()
 }
 
 /// Adds the notes of landed sessions to the checkout's list of what units wrote, if it lacks them.

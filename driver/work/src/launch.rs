@@ -66,6 +66,8 @@ pub struct Launch<'a> {
     pub time_limit: Duration,
     /// True for a session.
     pub outlives_driver: bool,
+    /// In the view, no other command sees into its `TMPDIR`. Nor does a Docker engine, then.
+    pub hides_tmp: bool,
 }
 
 impl<'a> Launch<'a> {
@@ -80,6 +82,7 @@ impl<'a> Launch<'a> {
             workdir: PathBuf::new(),
             time_limit,
             outlives_driver: false,
+            hides_tmp: false,
         }
     }
 
@@ -106,10 +109,11 @@ impl<'a> Launch<'a> {
         if start.symlink_metadata().is_err() {
             files::make_folder(&start)?;
         }
+        let tmp = short_tmp(&cx.project.repo.root);
         let mut spec = TaskSpec {
             folder: workspace.folder().to_owned(),
             workdir: self.workdir.clone(),
-            tmp: Some(short_tmp(&cx.project.repo.root)),
+            tmp: Some(tmp.clone()),
             log: cx.paths.log(&self.id),
             max_log_bytes: settings.max_log_bytes,
             time_limit: self.time_limit,
@@ -149,6 +153,7 @@ impl<'a> Launch<'a> {
             variables,
             actor: self.actor(),
             unshared,
+            hidden_tmp: self.hides_tmp.then_some(&tmp),
             moved,
         };
         let users = env.clone();

@@ -41,14 +41,14 @@ use base::exit::Refusal;
 use base::files;
 use base::id::new_id;
 use base::secrets::Secrets;
-use checkpoints::job::{Image, Job, Sandbox, Unit};
-use checkpoints::journal::Journal;
+use checkpoints::job::{Image, Job, Role, Sandbox, Unit};
+use checkpoints::journal::{Journal, Session};
 use executors::outcome::Fault;
 use job::protect::Protection;
 use job::{Paths, Project};
 use repo::git::Oid;
 use repo::workspace::job_files::Files;
-use repo::workspace::{Pool, Slot, UsersRefs, Workspace, WorkspaceConfig};
+use repo::workspace::{Pool, ReachableObjects, Slot, UsersRefs, Workspace, WorkspaceConfig};
 use sandbox::{Engine, ImageEvent};
 /// Runs git or file work on a task's own thread, without holding other tasks up.
 pub use tokio::task::block_in_place as blocking;
@@ -108,15 +108,31 @@ pub struct WorkContext {
     /// Where sessions and checks go, if not to this machine.
     pub fleet: Option<Arc<dyn runner::Runner>>,
     /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
-    pools: [[Pool; 2]; 2],
+    pools: [[Pool; 2]; 4],
+    pub hidden_folders: hidden::Folders,
     images: tokio::sync::Mutex<HashMap<String, String>>,
     pub limiter: limiter::Limiter,
 }
 
+/// Each has workspaces of its own, since build caches carry what one use has seen to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
     Session,
     Check,
+    /// A session that sees hidden tests.
+    Examiner,
+    /// A check on a tree that holds hidden tests.
+    HiddenCheck,
+}
+
+impl Use {
+    pub fn of(session: &Session) -> Self {
+        if session.role == Role::Examiner || session.step.is_examiners() {
+            Self::Examiner
+        } else {
+            Self::Session
+        }
+    }
 }
 
 impl WorkContext {
@@ -136,6 +152,14 @@ impl WorkContext {
             ..paths
         };
         let Project { repo, settings, .. } = &*project;
+        let refs = UsersRefs::read(repo, branch)?;
+        // Leases and `unit_check` have `paths` of their own, and share the job's copy.
+        let reachable = || {
+            anyhow::Ok(ReachableObjects::new(
+                &project.paths()?.workspaces,
+                refs.job_start,
+            ))
+        };
         let workspace_config = WorkspaceConfig {
             branch: branch.to_owned(),
             copies: job::secrets::copies(&project)?,
@@ -146,7 +170,8 @@ impl WorkContext {
                 &settings.workdir_for(None),
             ),
             job_files: job_folder::job_files(&project)?,
-            refs: UsersRefs::read(repo, branch)?,
+            reachable: job::hidden::has_any(&project).then(reachable).transpose()?,
+            refs,
         };
         let pool = |prefix| Pool::new(paths.workspaces.clone(), prefix);
         let secret_files: Vec<_> = workspace_config
@@ -160,7 +185,8 @@ impl WorkContext {
         Ok(Self {
             secrets: Secrets::gather(variables, &secret_files),
             environment,
-            pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool)],
+            pools: [["w", "ws"], ["c", "cs"], ["e", "es"], ["h", "hs"]].map(|it| it.map(pool)),
+            hidden_folders: hidden::Folders::new(&project),
             images: Default::default(),
             allows_red_hook: false,
             fleet: None,
@@ -177,7 +203,9 @@ impl WorkContext {
     /// dropped.
     pub fn temporary(project: Arc<Project>, branch: &str) -> Result<(Self, TemporaryFolder)> {
         let folder = TemporaryFolder(Paths::all_workspaces()?.join(new_id()));
-        let cx = Self::new(project, Paths::within(&folder.0), branch, Checkout::Pooled)?;
+        let mut cx = Self::new(project, Paths::within(&folder.0), branch, Checkout::Pooled)?;
+        // No implementer works here, or reads what is printed here.
+        cx.workspace_config.reachable = None;
         Ok((cx, folder))
     }
 

@@ -51,6 +51,7 @@ pub fn write(
     let checks = checks::of_unit(unit, &project.settings)
         .into_iter()
         .map(|check| match check.probe {
+            _ if check.hidden.is_some() => "Hidden tests must pass too. You cannot see or run them, so do all that the brief asks.".into(),
             Probe::Shell(command) => fenced(&command),
             Probe::Browser(steps) => format!(
                 "These steps must pass in a browser:\n{}",

@@ -18,7 +18,7 @@ use repo::workspace::Workspace;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{WorkContext, own_program};
+use super::{WorkContext, hidden, own_program};
 
 /// As many as `mcp-pipes.sh` tries.
 pub const PIPE_PAIRS: usize = 8;
@@ -85,7 +85,7 @@ pub fn offer(
             .iter()
             .map(|path| root.join(path)))
         .collect(),
-        toolsets: project.settings.role(unit.role).tools.clone(),
+        toolsets: hidden::toolsets_of(&project.settings, session),
     };
     files::make_folder(&task)?;
     files::write(&task.join(SCOPE_FILE), serde_json::to_vec(&scope)?)?;

@@ -24,7 +24,7 @@ use super::launch::{self, Launch, Program};
 use super::setup::{self, SetupFailed};
 pub use super::spec::{Executor, SessionSpec, Wanted, WorkspaceStart};
 use super::verdict::{self, ProviderNews};
-use super::{Use, WorkContext, blocking, scope};
+use super::{Use, WorkContext, blocking, hidden, scope};
 use crate::equipment::{self, skill_unit};
 
 /// In the task's folder: a copy of the journal's record, from which a lost journal is rebuilt.
@@ -76,7 +76,8 @@ pub async fn run_here(
     let settings = &cx.project.settings;
     let own_sandbox = spec.executor.own_sandbox();
     let sandbox = settings.sandbox_for(unit).or(own_sandbox);
-    let pool = cx.pool(Use::Session, sandbox.is_some());
+    let usage = Use::of(&spec.session);
+    let pool = cx.pool(usage, sandbox.is_some());
     let mut slot = match spec.workspace {
         Some(number) => pool.take_numbered(number),
         None => pool.take(),
@@ -130,6 +131,7 @@ pub async fn run_here(
         workdir: workdir.unwrap_or_default(),
         time_limit: settings.session_timeout_seconds.duration(),
         outlives_driver: protection.is_some(),
+        hides_tmp: usage == Use::Examiner,
     };
     let started = launch.start(cx, &attempt.workspace).await;
     let task = started.or_else(|error| forget(cx, session).and(Err(error)))?;
@@ -381,6 +383,9 @@ impl PlacedSession<'_> {
         finished.warnings = collected.enter(session);
         blocking(|| record(cx, session))?;
         crash::point("after-collect-record");
+        if Use::of(session) == Use::Examiner {
+            hidden::remove_from(&self.workspace, session.tip);
+        }
         Ok(finished)
     }
 

@@ -103,6 +103,10 @@ pub fn store(cx: &WorkContext, id: &str, command: &str, reports: &Reports) -> Re
     Ok(results != TestResults::default())
 }
 
+pub(crate) fn replace(cx: &WorkContext, run: &CheckRun, results: &TestResults) -> Result<()> {
+    files::write(&file_of(cx, &run.id), serde_json::to_vec(results)?)
+}
+
 /// `None` if its results have been pruned with the logs.
 pub fn load(cx: &WorkContext, run: &CheckRun) -> Option<TestRun> {
     let results = if run.has_test_results {

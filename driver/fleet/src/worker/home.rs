@@ -35,7 +35,7 @@ impl Home {
     pub fn take(remote: &str) -> Result<Self> {
         let mut number = 1;
         let (folder, lock) = loop {
-            let folder = Paths::home()?.join("fleet-v1").join(number.to_string());
+            let folder = Paths::all_workers()?.join(number.to_string());
             files::make_folder(&folder.join("jobs"))?;
             let failed = || format!("cannot lock {}", folder.display());
             let lock = File::create(folder.join("lock")).with_context(failed)?;

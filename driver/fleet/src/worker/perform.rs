@@ -215,11 +215,16 @@ async fn run_check(cx: &WorkContext, task: &RemoteTask, order: RemoteCheck) -> D
         unit: order.unit,
         session: order.session,
         is_apart: false,
+        holds_hidden_tests: order.holds_hidden_tests,
         cache_policy: check::CachePolicy {
             is_cold: order.is_cold,
             ..check::CachePolicy::default()
         },
     };
+    if let Some(named) = &order.check.hidden {
+        let files = bundle::hidden_tests(&cx.project.repo, task.ticket.order, path::HIDDEN_TESTS)?;
+        cx.hidden_folders.supply(named, files);
+    }
     let run = check::execute(cx, &order.check, &target, &task.cancel).await?;
     Ok((Found::Check(run), None))
 }
@@ -264,7 +269,7 @@ async fn run_session(
         {
             Some(number) => {
                 let slot = cx
-                    .pool(Use::Session, session.sandboxed)
+                    .pool(Use::of(&session), session.sandboxed)
                     .take_numbered(number);
                 let adopted = Adopted {
                     unit,

@@ -24,6 +24,9 @@ pub fn brief(snapshot: &Snapshot, unit: &Unit) -> Value {
         "do_not": job.handoff.do_not,
         "files": job.state.artifacts,
     });
+    if let Some(unit) = reply["unit"].as_object_mut() {
+        unit.shift_remove("hidden_tests");
+    }
     if !job.agreements.is_empty() {
         reply["agreements"] = json!(job.agreements);
     }

@@ -138,6 +138,12 @@ impl<'a> Git<'a> {
         self
     }
 
+    /// Lets it read the objects in this folder too.
+    pub(crate) fn reading_too(self, objects: &Path) -> Self {
+        let quoted = super::quote(&objects.to_string_lossy());
+        self.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted)
+    }
+
     /// Uses an index of our own, which is plain and whole whatever the user's is.
     pub fn with_index(self, index: &Path) -> Self {
         self.env("GIT_INDEX_FILE", index)

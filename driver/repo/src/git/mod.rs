@@ -158,6 +158,15 @@ impl Repo {
             .map(|(_, value)| value.as_str())
     }
 
+    /// The remotes from which a partial clone fetches the objects that it lacks.
+    pub(crate) fn promisor_remotes(&self) -> impl Iterator<Item = &str> {
+        self.config.iter().filter_map(|(key, value)| match &**key {
+            "extensions.partialclone" => Some(&**value),
+            _ if value == "true" => key.strip_prefix("remote.")?.strip_suffix(".promisor"),
+            _ => None,
+        })
+    }
+
     pub fn signs(&self) -> bool {
         self.setting("commit.gpgsign")
             .is_some_and(|value| git2::Config::parse_bool(value).unwrap_or(false))
@@ -328,6 +337,12 @@ fn parse_refs<T: FromIterator<(String, Oid)>>(listing: &str) -> Result<T> {
     pairs
         .map(|(id, name)| Ok((name.to_owned(), id.parse()?)))
         .collect()
+}
+
+/// In the C style that git reads.
+pub(crate) fn quote(text: &str) -> String {
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
+    format!("\"{}\"", escaped.replace('\n', "\\n"))
 }
 
 pub fn path(bytes: &[u8]) -> PathBuf {

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use base::files;
 
-use super::UsersRefs;
 use super::tree::{Tree, ignore_rules};
-use crate::git::{self, Git, Oid};
+use super::{ReachableObjects, UsersRefs};
+use crate::git::{self, Oid, quote};
 
 /// Settings that describe the user's own checkout or remotes, or that git reads by itself.
 const NOT_COPIED: [&str; 17] = [
@@ -54,11 +54,13 @@ pub struct ClonePlan<'a> {
     pub branch: &'a str,
     pub head: Oid,
     /// For a sandbox: the clone holds the commits from here to `head` and nothing else of the
-    /// user's. Otherwise it borrows all their objects.
+    /// user's. Otherwise it borrows their objects.
     pub sealed_at: Option<Oid>,
     /// Untracked paths that no `git add` should pick up.
     pub left_out: &'a [PathBuf],
     pub refs: &'a UsersRefs,
+    /// What it borrows, if not all of them.
+    pub reachable: Option<&'a ReachableObjects>,
     /// Where `branch` stays if it is a trunk, so that `git diff main...HEAD` shows the work.
     pub trunk_at: Option<Oid>,
 }
@@ -90,14 +92,22 @@ pub fn make(tree: &Tree, plan: &ClonePlan) -> Result<()> {
 
     match plan.sealed_at {
         Some(base) => seal(tree, &dot_git, base, plan.head),
-        None => borrow(tree, &dot_git, plan.head),
+        None => borrow(tree, &dot_git, plan),
     }
 }
 
-/// Lets the clone read all of the user's objects, and gives it their hooks and git-crypt's keys.
-fn borrow(tree: &Tree, dot_git: &Path, head: Oid) -> Result<()> {
+/// Lets the clone read the user's objects, and gives it their hooks and git-crypt's keys.
+fn borrow(tree: &Tree, dot_git: &Path, plan: &ClonePlan) -> Result<()> {
     let repo = tree.repo;
-    tree.lend_stores()?;
+    let head = plan.head;
+    if let Some(reachable) = plan.reachable {
+        let staged = Some(tree.staged()?).filter(|it| repo.objects.tree(head).ok() != Some(*it));
+        let wanted = [Some(head), staged, plan.trunk_at].into_iter().flatten();
+        reachable.supply(repo, plan.refs, wanted, &dot_git.join("objects"))?;
+        tree.lend_stores(&reachable.objects())?;
+    } else {
+        tree.lend_stores(&repo.common_dir.join("objects"))?;
+    }
     files::write(
         &dot_git.join("objects/info/alternates"),
         tree.lent_objects().as_os_str().as_bytes(),
@@ -217,13 +227,8 @@ fn hooks_path(repo: &Repo) -> PathBuf {
 
 /// For a partial clone: settings that let git fetch the objects that the user lacks, and not push.
 fn promisors(repo: &Repo) -> Vec<(String, String)> {
-    let names = repo.config.iter().filter_map(|(key, value)| match &**key {
-        "extensions.partialclone" => Some(&**value),
-        _ if value == "true" => key.strip_prefix("remote.")?.strip_suffix(".promisor"),
-        _ => None,
-    });
     let mut settings = Vec::new();
-    for name in names {
+    for name in repo.promisor_remotes() {
         let Some(url) = repo.setting(&format!("remote.{name}.url")) else {
             continue;
         };
@@ -246,12 +251,6 @@ fn promisors(repo: &Repo) -> Vec<(String, String)> {
         ]);
     }
     settings
-}
-
-/// In the C style that git reads.
-fn quote(text: &str) -> String {
-    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
-    format!("\"{}\"", escaped.replace('\n', "\\n"))
 }
 
 /// A small plain file of the clone. A link or a pipe in its place counts as missing.
@@ -297,12 +296,6 @@ pub fn remote_tips(git_dir: &Path) -> Vec<Oid> {
         .map(String::from);
     let ids = packed.chain(loose).chain(fetched);
     ids.filter_map(|id| git::oid(id.as_bytes()).ok()).collect()
-}
-
-/// Lets a git command read the objects in this folder too.
-pub(super) fn also_reading<'a>(git: Git<'a>, objects: &Path) -> Git<'a> {
-    let quoted = quote(&objects.to_string_lossy());
-    git.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted)
 }
 
 /// The agent's latest stash.
@@ -358,7 +351,9 @@ pub fn import(tree: &Tree, head: Oid, known: Oid) -> Result<bool> {
     if borrowed != Some(tree.lent_objects()) {
         files::remove(&objects.join("info/alternates"))?;
     }
-    let pack = also_reading(repo.git(), &objects)
+    let pack = repo
+        .git()
+        .reading_too(&objects)
         .words(PACK)
         .input(format!("{head}\n^{known}\n"))
         .output()?;

@@ -23,11 +23,11 @@ impl Tree<'_> {
     }
 
     /// Git LFS looks for files that it lacks in an `lfs` beside the borrowed objects.
-    pub(super) fn lend_stores(&self) -> Result<()> {
+    pub(super) fn lend_stores(&self, borrowed: &Path) -> Result<()> {
         let objects = self.lent_objects();
         files::make_folder(files::folder_of(&objects))?;
         link(&self.repo.lfs_storage(), &objects.with_file_name("lfs"))?;
-        link(&self.repo.common_dir.join("objects"), &objects)
+        link(borrowed, &objects)
     }
 
     /// Each link of this tree and its submodules, with the store that it leads to.

@@ -4,6 +4,7 @@ pub mod clone;
 pub mod job_files;
 mod lent;
 mod pool;
+mod reachable;
 mod refs;
 mod setup;
 pub mod stash;
@@ -19,6 +20,7 @@ use anyhow::Result;
 use base::files;
 use parking_lot::Mutex;
 pub use pool::{Idle, Pool, Prewarm, Slot};
+pub use reachable::ReachableObjects;
 pub use refs::UsersRefs;
 use serde::de::DeserializeOwned;
 pub use tree::Tree;
@@ -63,6 +65,8 @@ pub struct WorkspaceConfig {
     /// The job's untracked folder.
     pub job_files: Option<job_files::UntrackedFolder>,
     pub refs: UsersRefs,
+    /// What workspaces borrow in place of all the user's objects, which hold hidden tests.
+    pub reachable: Option<ReachableObjects>,
 }
 
 /// What a workspace is to hold.
@@ -278,6 +282,7 @@ impl<'a> Workspace<'a> {
             sealed_at,
             left_out: &self.never_committed(),
             refs: &self.config.refs,
+            reachable: self.config.reachable.as_ref(),
             trunk_at,
         };
         clone::make(&self.tree, &plan)

@@ -46,6 +46,11 @@ impl UsersRefs {
         Ok(refs)
     }
 
+    /// The commits and tags that they point at.
+    pub(super) fn targets(&self) -> impl Iterator<Item = Oid> {
+        self.ids.values().copied()
+    }
+
     pub(super) fn is_trunk(&self, branch: &str) -> bool {
         let mut defaults = self.aliases.values().filter_map(|it| branch_of(it));
         TRUNKS.contains(&branch) || defaults.any(|default| default == branch)

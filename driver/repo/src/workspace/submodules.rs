@@ -69,6 +69,7 @@ pub fn check_out(parent: &Tree, target: Oid, sealed: bool) -> Result<()> {
             sealed_at: sealed.then_some(head),
             left_out: &[],
             refs: &Default::default(),
+            reachable: None,
             trunk_at: None,
         };
         clone::make(&tree, &plan)?;
@@ -167,7 +168,7 @@ fn is_published(tree: Tree, git_dir: &Path, known: Option<Oid>) -> Result<bool> 
     let scratch = tempfile::tempdir()?;
     let index = scratch.path().join("index");
     let tree = Tree { index, ..tree };
-    let git = || clone::also_reading(tree.git(), &git_dir.join("objects"));
+    let git = || tree.git().reading_too(&git_dir.join("objects"));
     let mut tips = clone::remote_tips(git_dir);
     tips.extend(known);
     if !tips.contains(&head) {

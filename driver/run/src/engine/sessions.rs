@@ -186,7 +186,7 @@ impl Engine<'_> {
             });
         } else if let Some(number) = start.workspace {
             let slot = cx
-                .pool(Use::Session, session.sandboxed)
+                .pool(Use::of(&session), session.sandboxed)
                 .take_numbered(number);
             self.report_progress_so_far(id, &session);
             self.tasks.spawn(async move {

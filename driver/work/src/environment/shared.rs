@@ -24,6 +24,8 @@ pub struct Shared {
     pub paths: Vec<PathBuf>,
     /// Changes when the user installs, removes or updates a package.
     pub digest: String,
+    /// The folders of hidden tests, which one of `paths` may hold.
+    hidden: Vec<PathBuf>,
 }
 
 impl Shared {
@@ -72,6 +74,8 @@ impl Shared {
         }
         let named = share.iter().map(|entry| crate::cache_path(entry));
         paths.extend(named.filter(|path| files::stays_inside(path) && !checkout.tracks(path)));
+        let hidden = job::hidden::in_checkout(project);
+        paths.retain(|path| !hidden.iter().any(|it| path.starts_with(it)));
         // A virtualenv works only at its own path. Elsewhere it gets a layer.
         paths.retain(|path| {
             checkout.root.join(path).exists()
@@ -83,6 +87,7 @@ impl Shared {
         Ok(Self {
             digest: stamp(checkout, &paths),
             paths,
+            hidden,
         })
     }
 
@@ -144,9 +149,21 @@ impl Shared {
                 }
             };
             copied.with_context(|| format!("cannot copy {} to a workspace", from.display()))?;
+            remove_hidden_tests(top, path, self.hidden.iter().map(PathBuf::as_path))?;
         }
         files::write(&record, stamp)
     }
+}
+
+/// Takes those of the `hidden` folders that lie in it out of a folder that was just `copied` to `top`.
+pub fn remove_hidden_tests<'a>(
+    top: &Path,
+    copied: &Path,
+    hidden: impl Iterator<Item = &'a Path>,
+) -> Result<()> {
+    hidden
+        .filter(|it| it.starts_with(copied) && files::is_real_folder_in(top, it))
+        .try_for_each(|it| files::remove(&top.join(it)))
 }
 
 /// For a copy that will be seen at the original's path, so that its links and scripts stay right.

@@ -19,7 +19,7 @@ use toolbox::state::RunStates;
 use toolbox::{Places, places};
 
 use super::{for_job, needs_person};
-use crate::{WorkContext, template};
+use crate::{WorkContext, hidden, template};
 
 const FACTS_BYTES: usize = 4 << 10;
 const RUNS_BYTES: usize = 8 << 10;
@@ -35,13 +35,14 @@ pub fn equip(
     env: &mut BTreeMap<String, String>,
 ) -> Result<String> {
     let project = &cx.project;
-    let role = project.settings.role(unit.role);
+    let role = project.settings.role(session.role);
+    let toolsets = hidden::toolsets_of(&project.settings, session);
     workspace.record_skill_folders(&[])?;
-    if role.tools.is_empty() && role.skills.is_empty() {
+    if toolsets.is_empty() && role.skills.is_empty() {
         return Ok(String::new());
     }
     let mut places = for_job(project)?;
-    let has = |toolset: &str| role.tools.iter().any(|name| name == toolset);
+    let has = |toolset: &str| toolsets.iter().any(|name| name == toolset);
     let mut set = |name: &str, value: &OsStr| {
         env.insert(name.to_owned(), value.to_string_lossy().into_owned())
     };

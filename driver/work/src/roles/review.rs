@@ -72,7 +72,10 @@ pub fn send_back(
     let verifies = Verifies::of(units, settings);
     let mut checked: Vec<&Unit> = reviewed.clone();
     checked.retain(|unit| {
-        verifies.must_hold_at_the_end(unit) && !checks::of_unit(unit, settings).is_empty()
+        verifies.must_hold_at_the_end(unit)
+            && checks::of_unit(unit, settings)
+                .iter()
+                .any(|it| it.hidden.is_none())
     });
     if checked.is_empty() {
         checked.push(reviewer);

@@ -21,6 +21,7 @@ use self::credentials::{Finder, Hidden};
 use self::mounts::{Access, Mounts, text};
 use self::named::Named;
 use crate::confinement::{Confinement, KEEP_THE_REST};
+use crate::environment::shared::remove_hidden_tests;
 use crate::environment::{Variables, disk};
 use crate::{WorkContext, own_program};
 
@@ -46,6 +47,8 @@ pub struct View<'a> {
     pub actor: Actor<'a>,
     /// Shared folders that this command wants to delete, as it cannot delete a mount.
     pub unshared: &'a [PathBuf],
+    /// Its `TMPDIR`, if what it writes there is to stay in its workspace.
+    pub hidden_tmp: Option<&'a Path>,
     /// What [`View::move_variables`] has given.
     pub moved: Vec<PathBuf>,
 }
@@ -97,6 +100,7 @@ impl View<'_> {
         let mut staying = self.cx.environment.shared_with(self.workspace)?;
         staying.extend(self.cx.workspace_config.copies.iter().cloned());
         staying.extend(self.exposed_in_checkout());
+        staying.extend(self.hidden_in_checkout().map(Path::to_owned));
         let mut variables = self.variables.clone();
         for (name, _) in self.own_state()? {
             variables.remove(&name);
@@ -115,6 +119,12 @@ impl View<'_> {
             &variables,
             stays,
         )
+    }
+
+    /// The folders of hidden tests, from the checkout's root.
+    fn hidden_in_checkout(&self) -> impl Iterator<Item = &Path> {
+        let folders = self.cx.hidden_folders.real_paths.iter();
+        folders.flat_map(|it| it.strip_prefix(self.root()))
     }
 
     fn exposed_in_checkout(&self) -> Vec<PathBuf> {
@@ -143,6 +153,7 @@ impl View<'_> {
         self.mount_untracked(argv, workdir, &mut mounts)?;
         self.mount_for_variables(&mut mounts)?;
         self.mount_credentials(&mut mounts)?;
+        self.cover_hidden_tests(&mut mounts)?;
         daemons::separate_folders(workspace, self.variables, has_overlays, &mut mounts)?;
         let mut variables = daemons::separate_servers(workspace, self.variables)?;
         for (name, path) in self.own_state()? {
@@ -201,9 +212,11 @@ impl View<'_> {
         let mut paths = named.find(argv, workdir, matches!(self.actor, Actor::Agent(_)));
         paths.retain(|path| named.is_socket(path) || !shared.iter().any(|it| path.starts_with(it)));
         paths.retain(|path| named.checkout.has_place(workspace.folder(), path));
+        let is_hidden = |path: &Path| self.hidden_in_checkout().any(|it| path.starts_with(it));
+        paths.retain(|path| !is_hidden(path));
         shared.retain(|it| !self.unshared.contains(it) && !self.deletes(argv, workdir, it));
         let mut real = self.exposed_in_checkout();
-        real.retain(|path| !named.checkout.tracks(path));
+        real.retain(|path| !named.checkout.tracks(path) && !is_hidden(path));
         let borrowed = workspace.borrowed();
         for path in paths.iter().chain(&shared) {
             let source = self.root().join(path);
@@ -221,6 +234,7 @@ impl View<'_> {
             } else if place.symlink_metadata().is_err() {
                 workspace.note_borrowed([path.clone()])?;
                 named.copy(path, workspace.folder())?;
+                remove_hidden_tests(workspace.folder(), path, self.hidden_in_checkout())?;
             } else if let Actor::Check = self.actor
                 && source.is_file()
                 && !borrowed.contains(path)
@@ -276,6 +290,31 @@ impl View<'_> {
         }
         for path in sockets {
             mounts.bind(&self.root().join(&path), &top.join(path), Access::Write);
+        }
+        Ok(())
+    }
+
+    /// Last of all, since a mount of any folder above would show them.
+    fn cover_hidden_tests(&self, mounts: &mut Mounts) -> Result<()> {
+        if let Some(tmp) = self.hidden_tmp {
+            mounts.bind(&self.workspace.tmp(), tmp, Access::Write);
+        }
+        // Another worker of this machine has fetched them to its own repository.
+        if self.cx.workspace_config.reachable.is_some()
+            && let Ok(workers) = Paths::all_workers()?.canonicalize()
+        {
+            mounts.cover(&workers);
+        }
+        for folder in &self.cx.hidden_folders.real_paths {
+            let Ok(inside) = folder.strip_prefix(self.root()) else {
+                mounts.cover(folder);
+                continue;
+            };
+            for top in [self.root(), &self.place_for_variables()] {
+                if mounts.supplies(top, &top.join(inside)) {
+                    mounts.cover(&top.join(inside));
+                }
+            }
         }
         Ok(())
     }
@@ -383,19 +422,18 @@ impl View<'_> {
             let name = adapter.name;
             needed.extend((!name.is_empty()).then(|| format!(".{name}")));
         }
-        let home = self
-            .finder()
-            .expand("~")
-            .pop()
-            .filter(|it| repo.root.starts_with(it));
+        let mut denied = self.cx.hidden_folders.real_paths.clone();
+        denied.push(repo.root.clone());
+        let home = self.finder().expand("~").pop();
+        let home = home.filter(|home| denied.iter().any(|it| it.starts_with(home)));
         if let Some(home) = &home {
             for name in needed {
                 // A home folder that is read-only is no worse for it.
                 let _ = files::make_folder(&home.join(name));
             }
         }
-        let mut denied = repo.other_worktrees();
-        denied.extend([repo.root.clone(), repo.common_dir.clone()]);
+        denied.extend(repo.other_worktrees());
+        denied.push(repo.common_dir.clone());
         let mut allowed = self.finder().exposed();
         allowed.push(self.workspace.private_file(""));
         allowed.extend(self.own_state()?.into_iter().map(|(_, path)| path));

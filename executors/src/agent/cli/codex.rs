@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use checkpoints::job::Role;
 use checkpoints::usage::Usage;
 use serde_json::Value;
 
@@ -78,6 +79,10 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
         let home = request.scratch.join("codex-home");
         fs::create_dir_all(&home).map_err(at(&home))?;
         call.default_var("CODEX_HOME", utf8(&home)?);
+    } else if request.role == Role::Examiner {
+        // Its record in the home folder would show later sessions the hidden tests. Without that
+        // record, its usage is known only at the end.
+        call.add(["--ephemeral"]);
     }
     let default_home = || Some(Path::new(&call.var("HOME")?).join(".codex"));
     call.watch.codex_home = (call.var("CODEX_HOME").map(PathBuf::from)).or_else(default_home);

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use checkpoints::job::Role;
 use checkpoints::usage::Usage;
 use serde_json::{Value, json};
 
@@ -9,7 +10,7 @@ use crate::agent::adapter::Adapter;
 use crate::agent::error::{AgentError, AgentErrorKind, Reset};
 use crate::agent::event::{Event, Lenient, tool_call};
 use crate::agent::invocation::{
-    Invocation, MCP_SERVER_NAME, Request, set, settings_object, tool_rule,
+    Invocation, MCP_SERVER_NAME, Request, set, settings_object, tool_rule, utf8,
 };
 
 pub(super) const ADAPTER: Adapter = Adapter {
@@ -88,6 +89,12 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
         let command: Vec<_> = [&server.command].into_iter().chain(&server.args).collect();
         let entry = json!({"type": "local", "command": command, "environment": server.env});
         set(&mut settings, &["mcp", MCP_SERVER_NAME], entry);
+    }
+    if request.role == Role::Examiner {
+        // Its conversations and its snapshots of the files would show later sessions the hidden tests.
+        let database = utf8(&request.scratch.join("opencode.db"))?.to_owned();
+        call.env.insert("OPENCODE_DB".into(), database);
+        set(&mut settings, &["snapshot"], false.into());
     }
     call.env.insert(SETTINGS.into(), settings.to_string());
     Ok(())

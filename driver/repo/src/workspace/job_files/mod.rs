@@ -27,7 +27,7 @@ pub type Files = BTreeMap<PathBuf, Entry>;
 
 pub struct UntrackedFolder {
     pub folder: PathBuf,
-    /// The job file and its checkpoint.
+    /// The job file, its checkpoint, and the folders of hidden tests.
     pub held_back: Vec<PathBuf>,
     /// Gives the files and folders that are the job's, if the checkout's folder may hold others.
     pub jobs_own: Option<Box<dyn Fn() -> BTreeSet<PathBuf> + Send + Sync>>,
@@ -64,7 +64,8 @@ impl UntrackedFolder {
         for (path, meta) in self.list(repo, top) {
             let name = path.as_os_str().as_bytes();
             let is_bookkeeping = NEVER_COPIED.iter().any(|it| name.ends_with(it.as_bytes()));
-            if is_bookkeeping || self.held_back.contains(&path) || name.contains(&b'\n') {
+            let is_held_back = self.held_back.iter().any(|it| path.starts_with(it));
+            if is_bookkeeping || is_held_back || name.contains(&b'\n') {
                 continue;
             }
             bytes += meta.len();
