@@ -15,6 +15,7 @@ mod fleet;
 mod guard;
 mod guide;
 mod harness;
+mod hidden_tests;
 mod hosts;
 mod log;
 mod mcp;

@@ -210,6 +210,32 @@ fn does_a_unit(agent: Agent, edit: Reply, instructions: &str) {
 }
 
 #[test]
+fn an_examiner_leaves_no_transcript_in_the_home_folder() {
+    for name in ["claude", "codex"] {
+        let replies = vec![
+            Reply::shell("echo quokka > hidden.txt; cat hidden.txt"),
+            done(),
+        ];
+        let Some(session) = Session::new(crate::cli(name), replies) else {
+            continue;
+        };
+        let report = session.run(&Request {
+            role: Role::Examiner,
+            ..session.request()
+        });
+        let last = session.server.requests().pop().unwrap();
+        assert!(last.tool_results()[0].contains("quokka"), "{name}");
+        session.assert_all_tokens_counted(&report);
+        let home = session.root.path().join("home");
+        for (path, _) in base::files::list(&home, Path::new("")) {
+            let content = fs::read(home.join(&path)).unwrap();
+            let text = String::from_utf8_lossy(&content);
+            assert!(!text.contains("quokka"), "{name}: {}", path.display());
+        }
+    }
+}
+
+#[test]
 fn claude_does_a_unit() {
     let edit = Reply::tool(
         "Write",

@@ -7,6 +7,7 @@ use test_support::{images, program};
 
 use super::rig::Fleet;
 use crate::harness::{HONEST, unit};
+use crate::hidden_tests;
 
 const SECRETS: [&str; 3] = [
     "drivers-own-env-1234",
@@ -278,4 +279,17 @@ fn a_worker_has_the_base_branches_and_tries_the_hooks_before_a_session() {
     repo.release("mended");
     repo.run(&[]).exits(0);
     assert_eq!(repo.sessions(), ["a"]);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_worker_runs_hidden_tests_and_keeps_them_from_its_sessions() {
+    let Some(fleet) = Fleet::new() else {
+        return;
+    };
+    hidden_tests::hunted(&fleet.repo, "private", "");
+    let _worker = fleet.worker("w", &[]);
+    fleet.repo.run(&[]).exits(0);
+    hidden_tests::assert_nothing_found(&fleet.repo);
+    fleet.assert_finished(&["a"]);
 }

@@ -8,6 +8,7 @@ use test_support::{images, wait_for};
 
 use super::rig::{Client, finished, request};
 use crate::harness::{Repo, unit};
+use crate::hidden_tests::{MARKER, with_hidden_tests};
 
 /// Leaves the session's work to the test.
 const PUPPET: &str = r#"n=$(wc -l < "$OUT/sessions")
@@ -95,6 +96,28 @@ fn a_session_tries_its_check_and_its_claim_survives_a_crash() {
     );
     assert_eq!(handoff["do_not"], json!(["Rush", "Guess"]));
     assert_eq!((ledger.len(), &ledger[0]["tokens"]), (1, &json!(10)));
+}
+
+#[test]
+fn a_session_can_neither_try_nor_read_hidden_tests() {
+    let repo = Repo::new();
+    repo.write(
+        "private/checks/run.sh",
+        r#"touch "$OUT/ran-on-$(cat a.txt)""#,
+    )
+    .units(json!([with_hidden_tests(unit("a", &[]), "private")]))
+    .agent(PUPPET);
+    let run = repo.spawn(&[]);
+    let mut client = connect(&repo, 1);
+    let brief = client.clock_in(None).to_string();
+    assert!(brief.contains("Hidden tests must pass too"), "{brief}");
+    assert!(!brief.contains(MARKER), "{brief}");
+    write_in_workspace(&repo, 1, "a.txt", "work");
+    assert_eq!(client.call("unit_check", &json!({}))["result"], "passed");
+    assert!(!repo.out("ran-on-work").exists());
+    repo.release("end-1");
+    run.wait().exits(0);
+    assert!(repo.out("ran-on-work").exists());
 }
 
 #[test]
