@@ -16,6 +16,7 @@ mod fleet;
 mod guard;
 mod guide;
 mod harness;
+mod hidden_tests;
 mod hosts;
 mod log;
 mod mcp;

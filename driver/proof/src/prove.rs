@@ -5,7 +5,7 @@ use base::cancel::Cancel;
 use base::checkout::Checkout;
 use base::text;
 use checkpoints::job::Unit;
-use checkpoints::journal::{Evidence, Failure, FailureKind, Purpose, Session};
+use checkpoints::journal::{Evidence, Failure, FailureKind, Purpose, Session, Strength};
 use job::Project;
 use job::checks::Check;
 use repo::git::Oid;
@@ -59,12 +59,12 @@ pub async fn verify(
 ) -> Proof<Verified> {
     let exam = match blocking(|| candidate.exam(cx))? {
         Ok(Some(exam)) => exam,
-        Ok(None) => return verify_guarded(cx, candidate, checks, cancel).await,
+        Ok(None) => return verify_guarded(cx, candidate, checks, Tests::Users, cancel).await,
         Err(failure) => return Ok(Err(failure)),
     };
     let seen = blocking(|| exam.as_seen(candidate))?;
     let checks = exam.with_visible_check(checks);
-    let mut verified = match verify_guarded(cx, &seen, &checks, cancel).await? {
+    let mut verified = match verify_guarded(cx, &seen, &checks, Tests::Examiners, cancel).await? {
         Ok(verified) => verified,
         Err(failure) => return blocking(|| exam.explain(candidate, failure)).map(Err),
     };
@@ -76,11 +76,20 @@ pub async fn verify(
     }))
 }
 
+/// Whose tests wait for the work.
+#[derive(PartialEq)]
+enum Tests {
+    Users,
+    /// Like any that a model wrote, they must fail for wrong code too, and not only for none.
+    Examiners,
+}
+
 /// Runs the checks on the candidate, and has the test guard judge each.
 async fn verify_guarded(
     cx: &WorkContext,
     candidate: &Candidate,
     checks: &[Check],
+    tests: Tests,
     cancel: &Cancel,
 ) -> Proof<Verified> {
     let mut passed = Vec::new();
@@ -112,6 +121,14 @@ async fn verify_guarded(
     let mut evidence = all.unwrap_or_default();
     if !evidence.is_proof() && no_work::applies(cx, candidate, checks, cancel).await? {
         return Ok(Err(no_work::failure()));
+    }
+    if tests == Tests::Examiners && evidence.is_proof() {
+        let mut noticed = passed.iter().map(|run| run.notices_wrong_code(&changes));
+        if blocking(|| noticed.find(|it| !matches!(it, Ok(false))).transpose())?.is_none() {
+            evidence.strength = Strength::Weak;
+            let why = "its examiner's tests pass for wrong code too";
+            evidence.unchecked.push(why.into());
+        }
     }
     if red_gate.is_some() {
         let why = "the gate is red, so the tests that only it runs were not compared";
@@ -157,10 +174,14 @@ impl Candidate {
         if tree != repo.objects.tree(commit)? {
             commit = repo.commit(tree, [self.onto], "The work, without the hidden tests")?;
         }
-        Ok(Self {
-            commit,
-            ..self.clone()
-        })
+        Ok(self.without_exam(self.onto, commit))
+    }
+
+    pub(crate) fn without_exam(&self, onto: Oid, commit: Oid) -> Self {
+        let mut candidate = self.clone();
+        (candidate.onto, candidate.commit) = (onto, commit);
+        candidate.session.exam = None;
+        candidate
     }
 
     pub(crate) fn target(&self, cx: &WorkContext, purpose: Purpose) -> Result<CheckTarget> {
@@ -168,6 +189,7 @@ impl Candidate {
         let notes = notes_of(&cx.project.repo, self.session.work.as_ref())?;
         target.job_files = job_files::overlay(target.job_files, &notes, |change| change.new);
         target.base = self.onto;
+        target.holds_hidden_tests = self.session.exam.is_some();
         // A repair must mend what the recheck found, which ran on the whole job and without caches.
         if self.unit.is_repair {
             target.base = base_commit::of_job(cx, self.onto)?;

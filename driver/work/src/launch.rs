@@ -67,6 +67,8 @@ pub struct Launch<'a> {
     /// True for a session.
     pub outlives_driver: bool,
     pub is_background: bool,
+    /// In the view, no other command sees into its `TMPDIR`. Nor does a Docker engine, then.
+    pub hides_tmp: bool,
 }
 
 impl<'a> Launch<'a> {
@@ -82,6 +84,7 @@ impl<'a> Launch<'a> {
             time_limit,
             outlives_driver: false,
             is_background: false,
+            hides_tmp: false,
         }
     }
 
@@ -108,10 +111,11 @@ impl<'a> Launch<'a> {
         if start.symlink_metadata().is_err() {
             files::make_folder(&start)?;
         }
+        let tmp = short_tmp(&cx.project.repo.root);
         let mut spec = TaskSpec {
             folder: workspace.folder().to_owned(),
             workdir: self.workdir.clone(),
-            tmp: Some(short_tmp(&cx.project.repo.root)),
+            tmp: Some(tmp.clone()),
             log: cx.paths.log(&self.id),
             max_log_bytes: settings.max_log_bytes,
             time_limit: self.time_limit,
@@ -152,6 +156,7 @@ impl<'a> Launch<'a> {
             variables,
             actor: self.actor(),
             unshared,
+            hidden_tmp: self.hides_tmp.then_some(&tmp),
             moved,
         };
         let users = env.clone();

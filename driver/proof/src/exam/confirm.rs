@@ -38,6 +38,7 @@ pub async fn confirm(cx: &WorkContext, unit: &Unit, session: &Session, cancel: &
         let check = checks::of_command(command, unit, &cx.project.settings);
         let target = CheckTarget {
             unit: Some(unit.id.clone()),
+            holds_hidden_tests: commit == exam.commits.head,
             ..blocking(|| CheckTarget::of(cx, commit, Purpose::Baseline))?
         };
         let run = check::reuse_or_run(cx, &check, &target, Try::Baseline, cancel).await?;

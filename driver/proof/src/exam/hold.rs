@@ -128,11 +128,7 @@ impl<'a> HeldTo<'a> {
         if tree != repo.objects.tree(onto)? {
             commit = repo.commit(tree, [onto], "The work, without the hidden tests")?;
         }
-        Ok(Candidate {
-            onto,
-            commit,
-            ..candidate.clone()
-        })
+        Ok(candidate.without_exam(onto, commit))
     }
 
     /// The check of the visible tests, and then `own`.
