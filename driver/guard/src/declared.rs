@@ -11,7 +11,7 @@ use crate::syntax::{Field, Kind, Node, Source};
 #[derive(Default)]
 pub struct DeclaredTests {
     /// Each file by its path.
-    pub files: Vec<(String, Arc<Source>)>,
+    pub(crate) files: Vec<(String, Arc<Source>)>,
     /// The places of the tests of each name: a file, and a node in it.
     places: BTreeMap<String, Vec<(usize, usize)>>,
 }
@@ -47,11 +47,15 @@ pub fn values_of(test: Node<'_>) -> impl Iterator<Item = &str> {
 impl DeclaredTests {
     pub fn of(path: &str, text: &str) -> Self {
         let mut declared = Self::default();
-        declared.add(path, language::parse(path, text).map(Arc::new));
+        declared.add_text(path, text);
         declared
     }
 
-    pub fn add(&mut self, path: &str, source: Option<Arc<Source>>) {
+    pub fn add_text(&mut self, path: &str, text: &str) {
+        self.add(path, language::parse(path, text).map(Arc::new));
+    }
+
+    pub(crate) fn add(&mut self, path: &str, source: Option<Arc<Source>>) {
         let Some(source) = source else { return };
         for (name, test) in tests_in(&source) {
             let places = self.places.entry(name.to_owned()).or_default();
@@ -60,7 +64,7 @@ impl DeclaredTests {
         self.files.push((path.to_owned(), source));
     }
 
-    pub fn named(&self, name: &str) -> impl Iterator<Item = Node<'_>> {
+    pub(crate) fn named(&self, name: &str) -> impl Iterator<Item = Node<'_>> {
         let places = self.places.get(name).into_iter().flatten();
         places.map(|(file, index)| self.files[*file].1.node(*index))
     }

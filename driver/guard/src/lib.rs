@@ -36,9 +36,8 @@ mod violation;
 mod wrong_code;
 
 pub use changes::{TestChanges, TestRules};
-pub use declared::lines_of_tests;
+pub use declared::{DeclaredTests, lines_of_tests};
 pub use guard_run::{CheckRunner, GuardRun, TestRun};
 pub use judge::red_before;
 pub use results::TestResults;
-pub use source::DeclaredTests;
 pub use violation::{Violation, some_of};

@@ -212,11 +212,10 @@ impl HiddenFiles {
     }
 
     /// The contents of those that are text.
-    pub fn texts(&self) -> Vec<String> {
-        let texts = self
-            .files
-            .values()
-            .flat_map(|it| str::from_utf8(&it.content));
-        texts.map(String::from).collect()
+    pub fn texts(&self) -> BTreeMap<PathBuf, String> {
+        let text_of = |(path, file): (&PathBuf, &HiddenFile)| {
+            Some((path.clone(), str::from_utf8(&file.content).ok()?.to_owned()))
+        };
+        self.files.iter().filter_map(text_of).collect()
     }
 }

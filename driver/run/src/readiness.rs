@@ -83,6 +83,8 @@ pub fn offer<'a>(
     });
     for (outlined, unit) in units.iter_mut().zip(&job.units) {
         outlined.provider = project.agent_for(unit).map(|_| ProviderId(0));
+        outlined.examiner = project.settings.is_examined(unit).then_some(ProviderId(0));
+        outlined.reader = unit.is_agents_task().then_some(ProviderId(0));
         outlined.exclusive = job::checks::exclusive_of(unit, &project.settings).to_vec();
         outlined.limits = unit_limits(project, unit);
     }

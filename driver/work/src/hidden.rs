@@ -1,6 +1,6 @@
 //! Keeping hidden tests from sessions, and what a session may learn from a run of them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -23,6 +23,9 @@ const MOST_NAMED: usize = 50;
 const LONGEST_NAME_BYTES: usize = 200;
 /// Later sessions read what these toolsets store.
 const NOT_FOR_EXAMINERS: [&str; 3] = ["memory", "state", "skills"];
+
+/// The contents of hidden files, by their paths.
+pub type Texts = BTreeMap<PathBuf, String>;
 
 /// The folders of the job's `hidden_tests`.
 pub struct Folders {
@@ -113,8 +116,8 @@ pub(crate) fn conceal(cx: &WorkContext, run: &mut CheckRun, files: &HiddenFiles)
 }
 
 /// What a retry is told in place of a failed run's output: the names of the tests that fail, and
-/// none of their values. `hidden_texts` are the contents of the hidden files.
-pub fn screen(cx: &WorkContext, run: &CheckRun, hidden_texts: &[String]) -> String {
+/// none of their values.
+pub fn screen(cx: &WorkContext, run: &CheckRun, hidden_texts: &Texts) -> String {
     let results = test_results::load(cx, run).unwrap_or_default().results;
     let mut told = summary(&results, run.timed_out, hidden_texts);
     // The guard looks for such words before it takes a failure for evidence.
@@ -124,7 +127,7 @@ pub fn screen(cx: &WorkContext, run: &CheckRun, hidden_texts: &[String]) -> Stri
     told
 }
 
-fn summary(results: &TestResults, timed_out: bool, hidden_texts: &[String]) -> String {
+fn summary(results: &TestResults, timed_out: bool, hidden_texts: &Texts) -> String {
     let stems: BTreeSet<&str> = results.failures().map(|(_, test)| test.stem()).collect();
     let names = tellable_names(hidden_texts, results);
     let (named, unnamed): (Vec<&str>, Vec<&str>) =
@@ -152,14 +155,16 @@ fn summary(results: &TestResults, timed_out: bool, hidden_texts: &[String]) -> S
 
 /// The code under test can print a line that reads as a failure, with one of its inputs for a name.
 /// So where the hidden files declare tests in a known form, only those names count.
-fn tellable_names(hidden_texts: &[String], results: &TestResults) -> BTreeSet<String> {
+fn tellable_names(hidden_texts: &Texts, results: &TestResults) -> BTreeSet<String> {
     let mut declared = DeclaredTests::default();
-    hidden_texts.iter().for_each(|text| declared.add(text));
+    for (path, text) in hidden_texts {
+        declared.add_text(&path.to_string_lossy(), text);
+    }
     if declared.names().next().is_some() {
         return declared.names().map(String::from).collect();
     }
     let stands_there = |name: &&str| {
-        name.contains(char::is_alphabetic) && hidden_texts.iter().any(|it| has_words(it, name))
+        name.contains(char::is_alphabetic) && hidden_texts.values().any(|it| has_words(it, name))
     };
     let stems = results.tests.values().map(|test| test.stem());
     stems.filter(stands_there).map(String::from).collect()
@@ -179,7 +184,11 @@ mod tests {
 
     fn told(output: &str, hidden: &str) -> String {
         let results = guard::command::results_of("check", output, true);
-        summary(&results, false, &[hidden.to_owned()])
+        summary(
+            &results,
+            false,
+            &[("test_t.py".into(), hidden.to_owned())].into(),
+        )
     }
 
     #[test]

@@ -289,7 +289,8 @@ fn choose<'a>(
             "reason": format!("what is ready needs no agent, and `driver run` does it: {}", ids(&commands)),
         })),
         _ if busy.is_empty() => Err(escalate(
-            "every unit that is left needs a person first; see `driver status`".into(),
+            "every unit that is left needs a person or a `driver run` first; see `driver status`"
+                .into(),
         )),
         _ => Err(json!({
             "result": "wait",

@@ -211,8 +211,8 @@ impl<'a> HeldTo<'a> {
     fn screen(&self, run: &CheckRun) -> Result<String> {
         let repo = &self.cx.project.repo;
         let (_, changes) = self.exam.changes(repo)?;
-        let texts = changes.iter().map(|it| files::text_of(repo, it.new));
-        let texts = texts.collect::<Result<Vec<_>>>()?;
+        let text_of = |it: Change| Ok((it.path, files::text_of(repo, it.new)?));
+        let texts = changes.into_iter().map(text_of).collect::<Result<_>>()?;
         Ok(hidden::screen(self.cx, run, &texts))
     }
 }
