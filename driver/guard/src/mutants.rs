@@ -59,6 +59,27 @@ pub fn of(path: &str, old: &str, new: &str) -> Vec<Mutant> {
     edits.iter().take(MOST_MUTANTS).map(Edit::apply).collect()
 }
 
+/// A mutant as the bytes that it replaces.
+pub struct Replacement {
+    pub lines: Range<usize>,
+    pub bytes: Range<usize>,
+    pub with: String,
+}
+
+/// As [`of`], but every edit on these lines, however many there are.
+pub fn on_lines(path: &str, text: &str, lines: &BTreeSet<usize>) -> Vec<Replacement> {
+    let source = (text.len() <= MOST_BYTES).then(|| language::parse(path, text));
+    let Some(source) = source.flatten() else {
+        return Vec::new();
+    };
+    let replacement = |edit: Edit| Replacement {
+        lines: edit.node.lines(),
+        bytes: edit.node.bytes(),
+        with: edit.with,
+    };
+    edits(&source, lines).into_iter().map(replacement).collect()
+}
+
 pub(crate) fn edits<'a>(source: &'a Source, changed: &BTreeSet<usize>) -> Vec<Edit<'a>> {
     let is_left_alone = |node: Node| {
         matches!(node.kind(), Kind::Import | Kind::Mark | Kind::Type)

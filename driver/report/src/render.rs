@@ -124,16 +124,18 @@ fn templates() -> Result<Environment<'static>> {
         _ => AutoEscape::Html,
     });
     // Every value passes here, so no template can forget to keep text as text.
-    all.set_formatter(|out, state, value| match (state.name(), value.as_str()) {
-        ("report.md", Some(text)) if !value.is_safe() => {
-            Ok(out.write_str(&markdown::escaped(text))?)
-        }
-        ("report.md", _) => Ok(write!(out, "{value}")?),
-        (_, Some(text)) if !value.is_safe() => {
-            escape_formatter(out, state, &Value::from(&*terminal::inert(text)))
-        }
-        _ => escape_formatter(out, state, value),
-    });
+    all.set_formatter(
+        |out, state, value| match (state.auto_escape(), value.as_str()) {
+            (AutoEscape::Custom(_), Some(text)) if !value.is_safe() => {
+                Ok(out.write_str(&markdown::escaped(text))?)
+            }
+            (AutoEscape::Custom(_), _) => Ok(write!(out, "{value}")?),
+            (_, Some(text)) if !value.is_safe() => {
+                escape_formatter(out, state, &Value::from(&*terminal::inert(text)))
+            }
+            _ => escape_formatter(out, state, value),
+        },
+    );
     all.add_filter("amount", text::tokens);
     all.add_filter("grouped", grouped);
     all.add_filter("duration", clock::span);

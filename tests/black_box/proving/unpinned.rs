@@ -212,18 +212,27 @@ fn an_audit_goes_on_where_a_killed_run_left_off() {
 }
 
 #[test]
-fn a_suspect_unit_is_flagged_as_that_and_not_as_weak() {
+fn a_suspect_unit_is_not_called_weak_and_its_reader_is_named() {
     let repo = landed("grep -q one a.txt", json!({}));
     let mut line = repo.ledger().remove(0);
     line["proof"]["suspect"] = json!(["a.txt has a test's literal"]);
     line["proof"]["cleared"] = json!(["a new catch-all"]);
     repo.sh("rm -r .git/driver");
-    repo.write("job.json.log.jsonl", &format!("{line}\n"));
+    let mut reading = line.clone();
+    reading["session"] = json!("earlier");
+    reading["role"] = json!("reviewer");
+    reading["outcome"] = json!("reviewed");
+    repo.write("job.json.log.jsonl", &format!("{reading}\n{line}\n"));
+    let found = report(&repo);
+    let attempts = &found["units"][0]["attempts"];
+    assert_eq!(attempts[0]["role"], "reviewer");
+    assert_eq!(attempts[1].get("role"), None);
     assert_eq!(
-        report(&repo)["look_here_first"],
+        found["look_here_first"],
         json!([{"kind": "suspect", "unit": "a", "detail": "a.txt has a test's literal"}])
     );
     repo.driver(&["report", "-o", "-"])
         .exits(0)
+        .says("Session 1, reviewer")
         .says("A second reader approved: a new catch-all");
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use anyhow::Result;
+use base::pattern;
 use git2::{DiffOptions, Patch};
 use guard::{TestRules, language, lines};
 use job::Project;
@@ -60,6 +61,29 @@ impl Text {
     pub fn line(&self, number: usize) -> &str {
         &self.whole[self.bytes(number..number + 1)]
     }
+
+    /// The line with those that are indented under it, and the brackets that close them.
+    pub fn block(&self, header: usize) -> Option<Range<usize>> {
+        let indent = |number| {
+            let line = self.line(number);
+            line.len() - line.trim_start().len()
+        };
+        let below = self.code.range(header + 1..);
+        let mut end = below
+            .take_while(|it| indent(**it) > indent(header))
+            .last()?
+            + 1;
+        let closes = pattern!(r"^\s*[)\]}][)\]};,\s]*$");
+        while closes.is_match(self.line(end)) && indent(end) >= indent(header) {
+            end += 1;
+        }
+        Some(header..end)
+    }
+
+    fn words(&self, number: usize) -> BTreeSet<&str> {
+        let words = pattern!(r"\w+").find_iter(self.line(number));
+        words.map(|word| word.as_str()).collect()
+    }
 }
 
 /// A run of changed lines, with no unchanged one between them.
@@ -68,6 +92,8 @@ pub struct Hunk {
     pub new: Range<usize>,
     /// Those that are counted. Lines that were replaced are not: the new ones stand for them.
     pub lines: Vec<Line>,
+    /// Whole blocks of the old text, such as a check of an argument, that nothing new resembles.
+    pub dropped: Vec<Range<usize>>,
 }
 
 pub struct ChangedFile {
@@ -114,6 +140,7 @@ impl ChangedFile {
                 old: 1..1,
                 new: 1..2,
                 lines: vec![Line::Added(1)],
+                dropped: Vec::new(),
             }],
             is_text: false,
         })
@@ -162,14 +189,41 @@ fn hunks(old: &Text, new: &Text) -> Result<Vec<Hunk>> {
         let added = new.code.range(new_lines.clone()).copied();
         let deleted = old.code.range(old_lines.clone()).copied();
         let mut lines = Vec::from_iter(added.map(Line::Added));
+        let dropped = dropped_blocks(old, old_lines.clone(), new, new_lines.clone());
         if deleted.clone().count() > lines.len() {
             lines.extend(deleted.map(Line::Deleted));
+        } else {
+            let in_blocks = dropped.iter().flat_map(|it| old.code.range(it.clone()));
+            lines.extend(in_blocks.copied().map(Line::Deleted));
         }
         hunks.push(Hunk {
             old: old_lines,
             new: new_lines,
             lines,
+            dropped,
         });
     }
     Ok(hunks)
+}
+
+fn dropped_blocks(
+    old: &Text,
+    removed: Range<usize>,
+    new: &Text,
+    added: Range<usize>,
+) -> Vec<Range<usize>> {
+    let added = Vec::from_iter(new.code.range(added).map(|it| new.words(*it)));
+    let mut blocks: Vec<Range<usize>> = Vec::new();
+    for &header in old.code.range(removed.clone()) {
+        let words = old.words(header);
+        let resembles = |other: &BTreeSet<_>| 2 * words.intersection(other).count() > words.len();
+        if blocks.last().is_none_or(|last| last.end <= header)
+            && let Some(block) = old.block(header)
+            && old.code.range(block.clone()).all(|it| removed.contains(it))
+            && !added.iter().any(resembles)
+        {
+            blocks.push(block);
+        }
+    }
+    blocks
 }

@@ -9,11 +9,10 @@ use base::cancel::{Cancel, Cancelled};
 use base::{digest, pattern};
 use guard::language::Language;
 
-use super::change::{ChangedFile, Hunk, Line, Text};
+use super::change::{ChangedFile, Hunk, Line};
 use super::record::{FileMarks, Mark, Outcome};
 
 const MOST_MUTANTS_OF_A_LINE: usize = 3;
-const LINES_OF_A_PIECE: usize = 40;
 /// A shorter block is not worth a run of its own.
 const SHORTEST_BLOCK: usize = 4;
 
@@ -75,7 +74,8 @@ impl Plan {
             planner.revert_files(0, &others);
         }
         for (place, file) in texts {
-            planner.add_file(place, file, &mutants_of(file, cancel)?);
+            cancel.check()?;
+            planner.add_file(place, file, &mutants_of(file));
         }
         planner.edits.sort_by_key(|(round, _)| *round);
         Ok(Self {
@@ -218,11 +218,20 @@ impl Planner {
             let content = revert(file, std::slice::from_ref(hunk));
             self.add(Self::HUNKS, edit_of(Kind::Removal, content, lines, pins));
         }
+        for hunk in &file.hunks {
+            for block in &hunk.dropped {
+                let lines = file.old.code.range(block.clone());
+                let lines = lines.map(|it| (place, Line::Deleted(*it))).collect();
+                let text = file.old.whole[file.old.bytes(block.clone())].to_owned();
+                let content = Content::Splice(new.bytes(hunk.new.start..hunk.new.start), text);
+                self.add(Self::BLOCKS, edit_of(Kind::Removal, content, lines, None));
+            }
+        }
         let mut headers = Vec::new();
         for line in file.lines() {
             let Line::Added(number) = line else { continue };
             let pins = Some((place, line));
-            let block = block_of(new, number);
+            let block = new.block(number);
             if let Some(block) = &block {
                 let lines = within(block.clone());
                 let is_all_new = lines.len() == new.code.range(block.clone()).count();
@@ -283,56 +292,19 @@ fn revert(file: &ChangedFile, hunks: &[Hunk]) -> Content {
 /// By their first lines, each with all of its lines.
 type Mutants = HashMap<usize, Vec<(Range<usize>, Content)>>;
 
-/// The guard gives only so many for one change, so it is shown the change in pieces.
-fn mutants_of(file: &ChangedFile, cancel: &Cancel) -> Result<Mutants, Cancelled> {
-    let new = &file.new;
+fn mutants_of(file: &ChangedFile) -> Mutants {
     let added = file.lines().filter_map(|line| match line {
         Line::Added(number) => Some(number),
         Line::Deleted(_) => None,
     });
     let mut all = Mutants::new();
-    for piece in Vec::from_iter(added).chunks(LINES_OF_A_PIECE) {
-        cancel.check()?;
-        let mut without = new.whole.clone();
-        for &number in piece.iter().rev() {
-            without.replace_range(new.bytes(number..number + 1), "\0\n");
-        }
-        let mutants = guard::mutants::of(&file.path, &without, &new.whole).into_iter();
-        for mutant in mutants.filter(|it| piece.contains(&it.lines.start)) {
-            let of_line = all.entry(mutant.lines.start).or_default();
-            if of_line.len() < MOST_MUTANTS_OF_A_LINE {
-                of_line.push((mutant.lines, splice(&new.whole, &mutant.text)));
-            }
+    for mutant in guard::mutants::on_lines(&file.path, &file.new.whole, &added.collect()) {
+        let of_line = all.entry(mutant.lines.start).or_default();
+        if of_line.len() < MOST_MUTANTS_OF_A_LINE {
+            of_line.push((mutant.lines, Content::Splice(mutant.bytes, mutant.with)));
         }
     }
-    Ok(all)
-}
-
-/// Only the difference is kept, since a long file has many mutants.
-fn splice(from: &str, to: &str) -> Content {
-    let same = from.bytes().zip(to.bytes()).take_while(|(a, b)| a == b);
-    let start = from.floor_char_boundary(same.count());
-    let ends = from[start..].chars().rev().zip(to[start..].chars().rev());
-    let tail: usize = (ends.take_while(|(a, b)| a == b).map(|it| it.0.len_utf8())).sum();
-    Content::Splice(start..from.len() - tail, to[start..to.len() - tail].into())
-}
-
-/// The line with those that are indented under it, and the bracket that closes them.
-fn block_of(text: &Text, header: usize) -> Option<Range<usize>> {
-    let indent = |number| {
-        let line = text.line(number);
-        line.len() - line.trim_start().len()
-    };
-    let below = text.code.range(header + 1..);
-    let mut end = below
-        .take_while(|it| indent(**it) > indent(header))
-        .last()?
-        + 1;
-    let closes = pattern!(r"^\s*[)\]}][)\]};,\s]*$");
-    while closes.is_match(text.line(end)) && indent(end) >= indent(header) {
-        end += 1;
-    }
-    Some(header..end)
+    all
 }
 
 fn is_import(path: &str, line: &str) -> bool {
@@ -448,8 +420,11 @@ def scale(a, b):
     }
 
     #[test]
-    fn a_splice_cuts_no_character() {
-        assert_eq!(splice("aéb", "aèb"), Content::Splice(1..3, "è".into()));
-        assert_eq!(splice("aa", "aaa"), Content::Splice(2..2, "a".into()));
+    fn a_block_that_was_dropped_beside_new_code_is_put_back() {
+        let old = "def f(a):\n    if a < 0:\n        raise E()\n    return 0\n";
+        let new = "def f(a):\n    b = a\n    b += 1\n    return b\n";
+        let check =
+            |text: &str| caught_unless(text.ends_with(" b = a\n    b += 1\n    return b\n"));
+        assert_eq!(search("calc.py", old, new, check).1, "pppuu");
     }
 }
