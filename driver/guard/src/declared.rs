@@ -81,6 +81,13 @@ impl DeclaredTests {
         self.places.contains_key(name)
     }
 
+    pub fn has_any_in(&self, path: &str) -> bool {
+        self.places
+            .values()
+            .flatten()
+            .any(|(file, _)| self.files[*file].0 == path)
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.places.keys().map(String::as_str)
     }

@@ -142,7 +142,9 @@ impl GuardRun<'_> {
         }
         match old_form {
             OldForm::NotNeeded => {}
-            OldForm::Passed(old, kept) => {
+            OldForm::Passed(old, mut kept) => {
+                let asked_for = self.changes.paths(|it| self.asks_for(it));
+                kept.retain(|path| !asked_for.contains(path));
                 if !kept.is_empty() {
                     let kept = some_of(&kept);
                     let why = format!("its check does not run without its changes to {kept}");

@@ -118,7 +118,11 @@ impl GuardRun<'_> {
         let keeps_every_test = may_lack_a_dependency && self.keeps_every_test(tip);
         let is_untested =
             |it: &TouchedFile| it.kind == FileRole::Examples && self.run.results.is_empty();
-        let has_moved = |it: &TouchedFile| it.kind != FileRole::Setting && it.change.new.is_none();
+        let has_moved = |it: &TouchedFile| match it.kind {
+            FileRole::Setting => false,
+            FileRole::Inline => !changes.new.has_any_in(&it.path),
+            _ => it.change.new.is_none(),
+        };
         let is_harmless = |it: &TouchedFile| {
             !it.is_forbidden() || it.is_extended || has_moved(it) || is_untested(it)
         };

@@ -70,7 +70,7 @@ impl GuardRun<'_> {
     }
 
     /// Whether the check looks for the file or into it, so that changing it is the unit's task.
-    fn asks_for(&self, setting: &TouchedFile) -> bool {
+    pub(crate) fn asks_for(&self, setting: &TouchedFile) -> bool {
         let name = setting.path.rsplit('/').next().unwrap_or_default();
         let reads = pattern!(r"^(test|\[|[ef]?grep|cat|diff|cmp|jq)$");
         commands_of(self.command).iter().any(|words| {

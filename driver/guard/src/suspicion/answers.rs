@@ -92,13 +92,18 @@ fn singles_out(reading: &Reading, branch: Node) -> Option<String> {
     }
     let case = [&inputs[..], &outputs].concat();
     let known = &reading.known;
-    let by_red = || match weight(&inputs) {
-        3.. if !are_words => known.together(&inputs, true),
-        _ if is_answer && weight(&case) >= 2 && weight(&inputs) > 0 => known.together(&case, true),
-        2 if !are_words && !inputs.iter().all(|it| is_given(reading, it)) => {
-            known.together(&inputs, true)
+    let are_samples = !are_words
+        && match weight(&inputs) {
+            0 | 1 => false,
+            2 => !inputs.iter().all(|it| is_given(reading, it)),
+            _ => true,
+        };
+    let by_red = || {
+        if are_samples {
+            return known.together(&inputs, true);
         }
-        _ => None,
+        let is_telling = is_answer && weight(&case) >= 2 && weight(&inputs) > 0;
+        is_telling.then(|| known.together(&case, true))?
     };
     let is_whole_case = is_answer && !are_words && weight(&inputs) >= 2 && weight(&case) >= 3;
     by_red().or_else(|| is_whole_case.then(|| known.together(&case, false))?)
