@@ -4,7 +4,7 @@
 use base::cancel::Cancelled;
 use base::exit::Refusal;
 use checkpoints::job::Unit;
-use checkpoints::journal::{CheckRun, KeptWork, Purpose, Session};
+use checkpoints::journal::{CheckRun, KeptWork, Purpose, Session, Step};
 use checkpoints::name::safe_name;
 use job::checks::Check;
 use repo::git::Oid;
@@ -40,6 +40,7 @@ pub mod path {
     pub const ANSWER: &str = "answer.json";
     /// By path from the repository's root.
     pub const JOB_FILES: &str = "carried";
+    pub const HIDDEN_TESTS: &str = "hidden";
     pub const MEMORY: &str = "memory";
     /// By path from the job's state folder.
     pub const STATE: &str = "state";
@@ -109,6 +110,10 @@ pub struct SessionRequest {
 #[derive(Serialize, Deserialize)]
 pub struct SessionChoices {
     pub id: String,
+    #[serde(default)]
+    pub step: Step,
+    #[serde(default)]
+    pub exam: Option<Oid>,
     pub model: Option<String>,
     pub prompt: String,
 }
@@ -120,6 +125,8 @@ pub struct RemoteCheck {
     pub base: Oid,
     pub purpose: Purpose,
     pub is_cold: bool,
+    #[serde(default)]
+    pub holds_hidden_tests: bool,
     pub unit: Option<String>,
     pub session: Option<String>,
 }

@@ -50,7 +50,9 @@ pub async fn try_checks(scope: &SessionScope, cancel: &Cancel) -> Proof {
             Err(failure) => return Ok(Err(failure)),
         };
         resumed.map_err(needs_person)?;
-        commit = match blocking(|| prove::build(&cx, &session, tip))? {
+        // The tip has the visible tests, and the hidden ones are not to be tried.
+        session.exam = None;
+        commit = match blocking(|| prove::build(&cx, &scope.unit, &session, tip))? {
             Ok(commit) => commit,
             Err(failure) => return Ok(Err(failure)),
         };
@@ -67,7 +69,9 @@ pub async fn try_checks(scope: &SessionScope, cancel: &Cancel) -> Proof {
         baseline: Default::default(),
         gate,
     };
-    let to_pass = checks::to_pass(&scope.unit, &units, settings, |unit| unit.status);
+    let mut to_pass = checks::to_pass(&scope.unit, &units, settings, |unit| unit.status);
+    // Even their bare verdict, asked for often enough, would tell what they hold.
+    to_pass.retain(|check| check.hidden.is_none());
     let verified = prove::verify(&cx, &candidate, &to_pass, cancel).await?;
     let may_be_red = Verifies::of(units, settings).may_leave_gate_red(&scope.unit);
     Ok(match (verified.map(|it| it.red_gate), &candidate.gate) {

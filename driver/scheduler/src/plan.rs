@@ -4,7 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
-use crate::{Limits, Millis, ProviderId, Spend, SpentBudget, Unit, UnitId, UnitState};
+use crate::used::Used;
+use crate::{
+    Limits, Millis, ProviderId, RecordStage, SessionRecord, Spend, SpentBudget, Step, Unit, UnitId,
+    UnitState,
+};
 
 /// Whether two entries of `touches` can name the same file.
 pub type Overlap = fn(&str, &str) -> bool;
@@ -19,17 +23,33 @@ struct Links {
     path_ahead: Millis,
 }
 
-/// What a unit's sessions have used up. It outlasts a new definition of the unit.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Used {
-    /// Attempts used since the unit last got a fresh set.
-    pub attempts: u32,
-    /// What the unit's ended sessions have spent.
-    pub spend: Spend,
-    /// How often a review has sent work back since it last ended or asked a person.
-    pub review_rounds: u32,
-    /// Sessions in a row that ended unfinished.
-    pub unfinished: u32,
+/// What a session needs. Ready units are kept by lane, so that those of a paused provider or a
+/// spent budget are skipped at once.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lane {
+    pub step: Step,
+    pub provider: Option<ProviderId>,
+}
+
+impl Lane {
+    /// Those of `limits` that keep its sessions from spending more. A reproof costs nothing.
+    pub fn reached(
+        self,
+        limits: Limits,
+        spent: Spend,
+        unit: Option<UnitId>,
+    ) -> impl Iterator<Item = SpentBudget> {
+        let limits = match self.step {
+            Step::Reproof => Limits::default(),
+            _ => limits,
+        };
+        limits.reached(spent, self.provider.is_some(), unit)
+    }
+
+    /// Whether the unit's work is finished, and waits for this step.
+    pub fn has_finished_work(self) -> bool {
+        !matches!(self.step, Step::Exam | Step::Work)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -39,8 +59,10 @@ pub(crate) struct Plan {
     /// What the job's ended sessions have spent.
     pub spent: Spend,
     links: Vec<Links>,
-    /// Ready units by provider, so that those of a paused provider are skipped at once.
-    ready: BTreeMap<Option<ProviderId>, BTreeSet<Rank>>,
+    /// By provider and step.
+    ready: BTreeMap<Option<ProviderId>, [BTreeSet<Rank>; Step::ALL.len()]>,
+    /// By provider, the ready units whose exam is behind them, and that can afford their work.
+    examined: BTreeMap<Option<ProviderId>, BTreeSet<UnitId>>,
     /// In flight or leased.
     taken: BTreeSet<UnitId>,
     unfinished: usize,
@@ -63,6 +85,7 @@ impl Plan {
             units,
             spent: Spend::default(),
             taken: BTreeSet::new(),
+            examined: BTreeMap::new(),
             overlap,
             links: Vec::new(),
             ready: BTreeMap::new(),
@@ -81,11 +104,14 @@ impl Plan {
         self.unfinished == 0
     }
 
-    pub fn ready(&self) -> impl Iterator<Item = (Option<ProviderId>, &BTreeSet<Rank>)> {
-        self.ready
-            .iter()
-            .filter(|(_, ranks)| !ranks.is_empty())
-            .map(|(provider, ranks)| (*provider, ranks))
+    pub fn ready(&self) -> impl Iterator<Item = (Lane, &BTreeSet<Rank>)> {
+        self.ready.iter().flat_map(|(&provider, by_step)| {
+            let lanes = by_step.iter().enumerate().filter(|(_, it)| !it.is_empty());
+            lanes.map(move |(place, ranks)| {
+                let step = Step::ALL[place];
+                (Lane { step, provider }, ranks)
+            })
+        })
     }
 
     pub fn leased(&self) -> impl Iterator<Item = UnitId> {
@@ -93,48 +119,127 @@ impl Plan {
         taken.filter(|unit| self[*unit].state == UnitState::Leased)
     }
 
-    /// Whether a unit that is in flight or leased touches the same files, or has one of the same
-    /// `exclusive` names.
-    pub fn has_rival(&self, id: UnitId) -> bool {
-        let taken = || self.taken.iter().map(|other| &self[*other]);
-        let are_files_in_use = self[id].touches.iter().any(|ours| {
-            let mut in_use = taken().flat_map(|other| &other.touches);
+    /// How many examined units wait to be worked on by this provider.
+    pub fn examined_and_ready(&self, provider: Option<ProviderId>) -> usize {
+        self.examined.get(&provider).map_or(0, BTreeSet::len)
+    }
+
+    /// Whether a unit that is in flight or leased touches the same files as this step would, or has
+    /// one of the same `exclusive` names. An examiner touches only tests of its own.
+    pub fn has_rival(&self, id: UnitId, step: Step) -> bool {
+        let is_examined = |it: UnitId| self[it].state.is_in_flight() && self.step(it) == Step::Exam;
+        let is_touched = |ours: &String| {
+            let working = self.taken.iter().filter(|it| !is_examined(**it));
+            let mut in_use = working.flat_map(|it| &self[*it].touches);
             in_use.any(|theirs| (self.overlap)(ours, theirs))
-        });
-        let is_in_use = |name| taken().any(|other| other.exclusive.contains(name));
-        are_files_in_use || self[id].exclusive.iter().any(is_in_use)
+        };
+        let is_in_use = |name| {
+            self.taken
+                .iter()
+                .any(|it| self[*it].exclusive.contains(name))
+        };
+        (step != Step::Exam && self[id].touches.iter().any(is_touched))
+            || self[id].exclusive.iter().any(is_in_use)
+    }
+
+    /// The step of its session, or of its next one. A step is passed over if the unit has lost the
+    /// role for it since an earlier run.
+    pub fn step(&self, id: UnitId) -> Step {
+        let unit = &self[id];
+        let used = &self.used[id.0];
+        if unit.state.is_in_flight() {
+            return used.session_step;
+        }
+        match used.progress.step {
+            Step::Ruling if unit.examiner.is_some() => Step::Ruling,
+            Step::Reading if unit.reader.is_some() => Step::Reading,
+            Step::Reading | Step::Reproof => Step::Reproof,
+            _ if self.needs_exam(id) => Step::Exam,
+            _ => Step::Work,
+        }
+    }
+
+    /// An exam whose share of the unit's budget is spent is passed over.
+    fn needs_exam(&self, id: UnitId) -> bool {
+        self[id].examiner.is_some()
+            && !self.used[id.0].progress.is_past_exam
+            && self.affords(id, Step::Exam)
+    }
+
+    pub fn set_session_step(&mut self, id: UnitId, step: Step) {
+        self.used[id.0].session_step = step;
+    }
+
+    pub fn lane(&self, id: UnitId, step: Step) -> Lane {
+        let provider = match step {
+            Step::Work => self[id].provider,
+            Step::Exam | Step::Ruling => self[id].examiner,
+            Step::Reading => self[id].reader,
+            Step::Reproof => None,
+        };
+        Lane { step, provider }
+    }
+
+    /// Of the unit's step.
+    pub fn provider(&self, id: UnitId) -> Option<ProviderId> {
+        self.lane(id, self.step(id)).provider
+    }
+
+    /// The unit's own, for its step.
+    pub fn limits(&self, id: UnitId) -> Limits {
+        self[id].limits.for_step(self.step(id))
+    }
+
+    /// Whether the unit's own budget has room for this step.
+    pub fn affords(&self, id: UnitId, step: Step) -> bool {
+        let limits = self[id].limits.for_step(step);
+        let mut reached = self
+            .lane(id, step)
+            .reached(limits, self.used[id.0].spend, Some(id));
+        reached.next().is_none()
     }
 
     pub fn used(&self, id: UnitId) -> Used {
         self.used[id.0]
     }
 
-    pub fn used_mut(&mut self, id: UnitId) -> &mut Used {
-        &mut self.used[id.0]
+    pub fn change_used(&mut self, id: UnitId, change: impl FnOnce(&mut Used)) {
+        change(&mut self.used[id.0]);
+        self.refresh(id);
     }
 
     /// `None` is a unit that has left the job.
-    pub fn charge(&mut self, unit: Option<UnitId>, spend: Spend) {
+    pub fn charge(&mut self, unit: Option<UnitId>, step: Step, spend: Spend) {
         self.spent = self.spent + spend;
         if let Some(id) = unit {
-            self.used[id.0].spend = self.used[id.0].spend + spend;
+            self.used[id.0].spend = self.used[id.0].spend + spend.of_unit(step);
         }
     }
 
-    /// The budgets that keep this unit from spending more. `limits` are the job's.
+    /// Counts a session of an earlier run, as far as it has come.
+    pub fn count(&mut self, record: &SessionRecord) {
+        self.charge(record.unit, record.step, record.spend);
+        let Some(id) = record.unit else {
+            return;
+        };
+        self.change_used(id, |used| match record.stage {
+            RecordStage::Closed(closing) => used.count(record.step, closing, record.next_step),
+            _ => used.session_step = record.step,
+        });
+    }
+
+    /// The budgets that keep this unit from spending more on `step`. `limits` are the job's.
     pub fn budgets_reached(
         &self,
         id: UnitId,
+        step: Step,
         limits: Limits,
         by_job: Spend,
         by_unit: Spend,
     ) -> Vec<SpentBudget> {
-        let has_model = self[id].provider.is_some();
-        let of_unit = self[id].limits.reached(by_unit, has_model, Some(id));
-        limits
-            .reached(by_job, has_model, None)
-            .chain(of_unit)
-            .collect()
+        let lane = self.lane(id, step);
+        let of_unit = lane.reached(self[id].limits.for_step(step), by_unit, Some(id));
+        lane.reached(limits, by_job, None).chain(of_unit).collect()
     }
 
     /// A redefined unit keeps its state, unless the change brings it into the run.
@@ -184,11 +289,17 @@ impl Plan {
         }
         let path_ahead = if self.by_path { links.path_ahead } else { 0 };
         let rank = (Reverse(path_ahead), unit.order, id);
-        let ready = self.ready.entry(unit.provider).or_default();
-        if unit.state == UnitState::Open && links.unfinished_dependencies == 0 {
-            ready.insert(rank);
-        } else {
-            ready.remove(&rank);
+        for ranks in self.ready.values_mut().flatten() {
+            ranks.remove(&rank);
+        }
+        self.examined.entry(unit.provider).or_default().remove(&id);
+        if unit.state != UnitState::Open || links.unfinished_dependencies > 0 {
+            return;
+        }
+        let Lane { step, provider } = self.lane(id, self.step(id));
+        self.ready.entry(provider).or_default()[step as usize].insert(rank);
+        if step == Step::Work && unit.examiner.is_some() && self.affords(id, step) {
+            self.examined.entry(provider).or_default().insert(id);
         }
     }
 
@@ -205,6 +316,7 @@ impl Plan {
         }
         self.measure_paths();
         self.ready.clear();
+        self.examined.clear();
         self.ids().for_each(|id| self.refresh(id));
     }
 

@@ -13,7 +13,7 @@ use checkpoints::name::safe_name;
 use job::lease::Leases;
 use job::{Paths, entries, locate, refs, remarks};
 use repo::git::Repo;
-use repo::workspace::Pool;
+use repo::workspace::{Pool, ReachableObjects};
 use run::housekeeping::size_of;
 use run::lock::{Lock, Phase};
 use run::pins;
@@ -102,7 +102,7 @@ fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
     if leased.is_empty() {
         folders = vec![paths.workspaces.clone()];
     } else {
-        folders.retain(|folder| folder.is_dir());
+        folders.retain(|folder| folder.is_dir() && !ReachableObjects::is_at(folder));
         tell_of_kept(&leased, &name);
     }
     folders.push(paths.logs());
@@ -118,7 +118,8 @@ fn clean(repo: &Repo, paths: &Paths, dry_run: bool) -> Result<Option<String>> {
 /// For a job whose file is missing: removes only the workspaces that are marked as holding no work.
 /// Gives their size.
 fn remove_spare(workspaces: &Path, owner: &str, dry_run: bool) -> Result<Option<String>> {
-    let folders = entries(workspaces).into_iter().filter(|it| it.is_dir());
+    let folders = entries(workspaces).into_iter();
+    let folders = folders.filter(|it| it.is_dir() && !ReachableObjects::is_at(it));
     let (mut spare, kept): (Vec<_>, Vec<_>) = folders.partition(|it| Pool::is_spare(it));
     if !kept.is_empty() {
         tell_of_kept(&kept, owner);
@@ -152,7 +153,7 @@ fn remove_spent_refs(repo: &Repo, paths: &Paths, job: &Job, sessions: &[Session]
         .map(|session| (safe_name(&session.unit), session))
         .collect();
     let mut spent = Vec::new();
-    for kind in ["work", "notes"] {
+    for kind in refs::UNIT_KINDS {
         let folder = format!("{prefix}{kind}/");
         for (name, _) in repo.refs_under(&folder)? {
             if let Some(session) = latest.get(&name[folder.len()..])

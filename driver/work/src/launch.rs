@@ -66,6 +66,9 @@ pub struct Launch<'a> {
     pub time_limit: Duration,
     /// True for a session.
     pub outlives_driver: bool,
+    pub is_background: bool,
+    /// In the view, no other command sees into its `TMPDIR`. Nor does a Docker engine, then.
+    pub hides_tmp: bool,
 }
 
 impl<'a> Launch<'a> {
@@ -80,6 +83,8 @@ impl<'a> Launch<'a> {
             workdir: PathBuf::new(),
             time_limit,
             outlives_driver: false,
+            is_background: false,
+            hides_tmp: false,
         }
     }
 
@@ -106,10 +111,11 @@ impl<'a> Launch<'a> {
         if start.symlink_metadata().is_err() {
             files::make_folder(&start)?;
         }
+        let tmp = short_tmp(&cx.project.repo.root);
         let mut spec = TaskSpec {
             folder: workspace.folder().to_owned(),
             workdir: self.workdir.clone(),
-            tmp: Some(short_tmp(&cx.project.repo.root)),
+            tmp: Some(tmp.clone()),
             log: cx.paths.log(&self.id),
             max_log_bytes: settings.max_log_bytes,
             time_limit: self.time_limit,
@@ -120,6 +126,7 @@ impl<'a> Launch<'a> {
                 .map(|path| cx.project.repo.root.join(path))
                 .collect(),
             outlives_driver: self.outlives_driver,
+            is_background: self.is_background,
             ..TaskSpec::default()
         };
         if let Program::Agent {
@@ -149,6 +156,7 @@ impl<'a> Launch<'a> {
             variables,
             actor: self.actor(),
             unshared,
+            hidden_tmp: self.hides_tmp.then_some(&tmp),
             moved,
         };
         let users = env.clone();

@@ -8,6 +8,8 @@ pub mod commit;
 pub mod confinement;
 pub mod environment;
 pub mod equipment;
+pub mod exam;
+pub mod hidden;
 pub mod history;
 pub mod image_progress;
 pub mod job_folder;
@@ -41,13 +43,13 @@ use base::files;
 use base::id::new_id;
 use base::secrets::Secrets;
 use checkpoints::job::{Image, Job, Sandbox, Unit};
-use checkpoints::journal::Journal;
+use checkpoints::journal::{Journal, Session, Step};
 use executors::outcome::Fault;
 use job::protect::Protection;
 use job::{Paths, Project};
 use repo::git::Oid;
 use repo::workspace::job_files::Files;
-use repo::workspace::{Pool, Slot, UsersRefs, Workspace, WorkspaceConfig};
+use repo::workspace::{Pool, ReachableObjects, Slot, UsersRefs, Workspace, WorkspaceConfig};
 use sandbox::{Engine, ImageEvent};
 /// Runs git or file work on a task's own thread, without holding other tasks up.
 pub use tokio::task::block_in_place as blocking;
@@ -55,10 +57,14 @@ pub use tokio::task::block_in_place as blocking;
 use self::environment::Environment;
 use self::history::History;
 
-/// One attempt at a unit, as a run hands it out.
+/// One session of a unit, as a run hands it out.
 pub struct Assignment {
+    /// With the role of `step`.
     pub unit: Arc<Unit>,
+    pub step: Step,
     pub attempt: u32,
+    pub exam: Option<exam::Exam>,
+    /// Unless the session is an examiner's, it has the exam's visible tests.
     pub tip: Oid,
     /// The workspace that the scheduler chose. With `None`, any free one is taken.
     pub workspace: Option<usize>,
@@ -107,15 +113,33 @@ pub struct WorkContext {
     /// Where sessions and checks go, if not to this machine.
     pub fleet: Option<Arc<dyn runner::Runner>>,
     /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
-    pools: [[Pool; 2]; 2],
+    pools: [[Pool; 2]; 5],
+    pub hidden_folders: hidden::Folders,
     images: tokio::sync::Mutex<HashMap<String, String>>,
     pub limiter: limiter::Limiter,
 }
 
+/// Each has workspaces of its own, since build caches carry what one use has seen to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
     Session,
     Check,
+    /// Apart from checks, whose build caches must stay warm and free of wrong edits.
+    WrongEdit,
+    /// A session that sees hidden tests.
+    Examiner,
+    /// A check on a tree that holds hidden tests.
+    HiddenCheck,
+}
+
+impl Use {
+    pub fn of(session: &Session) -> Self {
+        if session.step.is_examiners() {
+            Self::Examiner
+        } else {
+            Self::Session
+        }
+    }
 }
 
 impl WorkContext {
@@ -135,6 +159,14 @@ impl WorkContext {
             ..paths
         };
         let Project { repo, settings, .. } = &*project;
+        let refs = UsersRefs::read(repo, branch)?;
+        // Leases and `unit_check` have `paths` of their own, and share the job's copy.
+        let reachable = || {
+            anyhow::Ok(ReachableObjects::new(
+                &project.paths()?.workspaces,
+                refs.job_start,
+            ))
+        };
         let workspace_config = WorkspaceConfig {
             branch: branch.to_owned(),
             copies: job::secrets::copies(&project)?,
@@ -145,7 +177,8 @@ impl WorkContext {
                 &settings.workdir_for(None),
             ),
             job_files: job_folder::job_files(&project)?,
-            refs: UsersRefs::read(repo, branch)?,
+            reachable: job::hidden::has_any(&project).then(reachable).transpose()?,
+            refs,
         };
         let pool = |prefix| Pool::new(paths.workspaces.clone(), prefix);
         let secret_files: Vec<_> = workspace_config
@@ -159,7 +192,15 @@ impl WorkContext {
         Ok(Self {
             secrets: Secrets::gather(variables, &secret_files),
             environment,
-            pools: [["w", "ws"].map(pool), ["c", "cs"].map(pool)],
+            pools: [
+                ["w", "ws"],
+                ["c", "cs"],
+                ["u", "us"],
+                ["e", "es"],
+                ["h", "hs"],
+            ]
+            .map(|it| it.map(pool)),
+            hidden_folders: hidden::Folders::new(&project),
             images: Default::default(),
             allows_red_hook: false,
             fleet: None,
@@ -176,7 +217,9 @@ impl WorkContext {
     /// dropped.
     pub fn temporary(project: Arc<Project>, branch: &str) -> Result<(Self, TemporaryFolder)> {
         let folder = TemporaryFolder(Paths::all_workspaces()?.join(new_id()));
-        let cx = Self::new(project, Paths::within(&folder.0), branch, Checkout::Pooled)?;
+        let mut cx = Self::new(project, Paths::within(&folder.0), branch, Checkout::Pooled)?;
+        // No implementer works here, or reads what is printed here.
+        cx.workspace_config.reachable = None;
         Ok((cx, folder))
     }
 

@@ -32,7 +32,7 @@ pub use hooks::COMMIT_HOOKS;
 pub use objects::{Change, Entry, Objects, hash_file};
 use parking_lot::Mutex;
 pub use remote::{Depth, Remote};
-pub use rewrite::CommitRange;
+pub use rewrite::{CommitRange, Merged};
 pub use watch::{give_up_if_stopping, stop_waiting_at};
 
 /// `merge-tree --write-tree` came with this version.
@@ -156,6 +156,15 @@ impl Repo {
             .iter()
             .rfind(|(name, _)| name == key)
             .map(|(_, value)| value.as_str())
+    }
+
+    /// The remotes from which a partial clone fetches the objects that it lacks.
+    pub(crate) fn promisor_remotes(&self) -> impl Iterator<Item = &str> {
+        self.config.iter().filter_map(|(key, value)| match &**key {
+            "extensions.partialclone" => Some(&**value),
+            _ if value == "true" => key.strip_prefix("remote.")?.strip_suffix(".promisor"),
+            _ => None,
+        })
     }
 
     pub fn signs(&self) -> bool {
@@ -328,6 +337,12 @@ fn parse_refs<T: FromIterator<(String, Oid)>>(listing: &str) -> Result<T> {
     pairs
         .map(|(id, name)| Ok((name.to_owned(), id.parse()?)))
         .collect()
+}
+
+/// In the C style that git reads.
+pub(crate) fn quote(text: &str) -> String {
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
+    format!("\"{}\"", escaped.replace('\n', "\\n"))
 }
 
 pub fn path(bytes: &[u8]) -> PathBuf {

@@ -12,9 +12,11 @@ mod recheck;
 mod roles;
 mod sessions;
 mod settle;
+mod steps;
 mod tasks;
+mod unpinned;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +25,7 @@ use base::clock;
 use base::exit::{Code, Refusal};
 use checkpoints::job::Status;
 use checkpoints::journal::Session;
+use repo::git::Oid;
 use scheduler::{Action, Event, Reason, Scheduler, StopCause, UnitId, UnitState};
 use tokio::time::{Interval, MissedTickBehavior};
 use work::RunContext;
@@ -60,6 +63,8 @@ struct Engine<'a> {
     tasks: Tasks,
     /// Each unit's session, from its start until it is settled.
     open: HashMap<UnitId, Session>,
+    /// Exams for which a new one was asked. If none comes, the unit goes on without.
+    stale_exams: HashSet<Oid>,
     display: Display,
     totals: Totals,
     details: Details,
@@ -79,6 +84,7 @@ pub async fn run(
             break reasons;
         }
         engine.begin_prewarm();
+        engine.steer_idle_search();
         if looks.period() != engine.look_every() {
             looks = ticks(engine.look_every());
         }
@@ -149,6 +155,7 @@ impl<'a> Engine<'a> {
             job_store,
             lander: ready.lander,
             tasks: Tasks::new(),
+            stale_exams: HashSet::new(),
             display,
             totals: Totals::of(&ready.sessions),
             details: Details::default(),
@@ -217,6 +224,12 @@ impl<'a> Engine<'a> {
                     self.tell(Event::Built { ticket, result });
                 }
             }
+            Message::ExamChecked(ticket, proof) => {
+                if self.tasks.tickets.remove(&ticket).is_some() {
+                    let result = proof?;
+                    self.tell(Event::ExamChecked { ticket, result });
+                }
+            }
             Message::Checked(checked) => self.check_ended(*checked)?,
             Message::Landed(landed) => self.landing_ended(landed),
             Message::Rechecked(ticket, findings) => {
@@ -231,6 +244,7 @@ impl<'a> Engine<'a> {
                 }
             }
             Message::Prewarmed => self.tasks.prewarm = None,
+            Message::Searched => self.tasks.idle_search.running = None,
             Message::Nothing => {}
         }
         Ok(())
