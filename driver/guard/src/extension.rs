@@ -57,8 +57,7 @@ fn extends_but_for(old: Node, new: Node, ignores: fn(Node) -> bool) -> bool {
             let mut left = ours.iter().peekable();
             let is_fine = |it: &Node| {
                 left.next_if(|old| extends(**old, *it)).is_some()
-                    || left.peek().is_none()
-                    || !cuts_short(*it)
+                    || left.peek().is_none_or(|next| !cuts_short(*it, **next))
             };
             theirs.iter().all(is_fine) && left.peek().is_none()
         }
@@ -113,17 +112,23 @@ fn declares(statement: Node) -> bool {
     pattern!(r"^(describe|context|suite|it|test)\b[.\w]*\s*[(`]").is_match(statement.text())
 }
 
+/// The name that an item or a statement defines.
+fn name_of(item: Node<'_>) -> &str {
+    let first = || item.tokens().find(|it| it.is(Kind::Name));
+    item.child(Field::Name)
+        .or_else(first)
+        .map_or("", Node::text)
+}
+
 /// Whether a new item beside the tests cannot change what the old ones do.
 fn leaves_alone(item: Node, old: &[Node]) -> bool {
     let reaches_all =
         pattern!(r"(?i)^(set_?up|tear_?down|TestMain$|init$|pytestmark$|pytest_|__test__$)");
-    let first = || {
-        item.tokens()
-            .find(|it| it.is(Kind::Name))
-            .map_or("", Node::text)
+    let name = name_of(item);
+    let is_taken = || {
+        old.iter()
+            .any(|it| name_of(*it) == name && it.kind() == item.kind())
     };
-    let name = item.child(Field::Name).map_or_else(first, Node::text);
-    let is_taken = || old.iter().any(|it| it.text_of(Field::Name) == name);
     let is_assigned = item
         .parts()
         .any(|it| it.is(Kind::Assignment) && it.parts().next().is_some_and(|it| it.is(Kind::Name)));
@@ -139,7 +144,12 @@ fn leaves_alone(item: Node, old: &[Node]) -> bool {
 }
 
 /// Whether a new statement could keep those after it from testing the code.
-fn cuts_short(statement: Node) -> bool {
+fn cuts_short(statement: Node, next: Node) -> bool {
+    let mut head = statement.all().take(2);
+    let binds = head.any(|it| matches!(it.kind(), Kind::Assignment | Kind::Declaration));
+    if binds && next.tokens().any(|it| it.text() == name_of(statement)) {
+        return true;
+    }
     let leaves =
         pattern!(r"(?i)^(return|continue|break|skip\w*|xfail|exit|\w*patch|mock\w*|spyOn)$");
     let mut own = statement.without(|it| it.is(Kind::Function) || it.is_prose());
@@ -194,6 +204,7 @@ mod tests {
             ("[1]", "[1, 2]", false),
             ("==", ">=", false),
             ("    assert", "    if n: return\n    assert", false),
+            ("    assert", "    n = 1\n    assert", false),
             ("def ", "@pytest.mark.skip\ndef ", false),
             ("[1]\n", "[1]\ndef test_a(): pass\n", false),
             ("import a", "import a\na.f = g", false),
@@ -204,6 +215,20 @@ mod tests {
                 "{to}"
             );
         }
+    }
+
+    #[test]
+    fn a_table_may_not_be_replaced_further_down() {
+        assert!(of_file(
+            "a.py",
+            "CASES = [1, 2]",
+            "CASES = [1, 2]\nMORE = [3]"
+        ));
+        assert!(!of_file(
+            "a.py",
+            "CASES = [1, 2]",
+            "CASES = [1, 2]\nCASES = [1]"
+        ));
     }
 
     #[test]

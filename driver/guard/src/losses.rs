@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use base::pattern;
+
 use crate::guard_run::{GuardRun, TestRun};
 use crate::language::Language;
 use crate::results::{DOCTEST, Test, TestOutcome, TestResults};
@@ -174,13 +176,14 @@ impl GuardRun<'_> {
             unpaired.swap_remove(index);
             return true;
         }
-        // With every row of the tests kept, a case that is gone was a duplicate, or came from a list in
-        // the product's code.
+        // With no test file changed, a case that is gone came from a list in the product's code. With
+        // every row kept it was a duplicate, which runners tell apart by a number.
+        let is_numbered = pattern!(r"\[.*\d[\]-]|#\d+$").is_match(&test.name);
         let mut others = self.run.results.tests.values();
         test.family.is_some()
             && !is_doctest
             && test.outcome == TestOutcome::Passed
-            && changes.only_extends()
+            && (changes.forbidden_files().is_empty() || (is_numbered && changes.only_extends()))
             && others.any(|other| other.ran() && other.family == test.family)
     }
 }
