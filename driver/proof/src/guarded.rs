@@ -109,7 +109,7 @@ impl CheckRunner for CandidateCheck<'_> {
 /// Lends the rules that say which of the unit's files are tests.
 pub(crate) fn with_test_rules<T>(
     cx: &WorkContext,
-    unit: &checkpoints::job::Unit,
+    unit: &Unit,
     ask: impl FnOnce(TestRules) -> T,
 ) -> T {
     let settings = &cx.project.settings;
@@ -131,17 +131,20 @@ pub fn changes_of<'a>(cx: &'a WorkContext, candidate: &Candidate) -> Result<Test
     })
 }
 
+/// The same rules, with what the unit may change.
 fn with_rules<T>(
     cx: &WorkContext,
     unit: &Unit,
     then: impl FnOnce(TestRules) -> Result<T>,
 ) -> Result<T> {
     let settings = &cx.project.settings;
-    then(TestRules {
-        tests: settings.tests.as_deref(),
-        touches: persons_touches(unit),
-        workdirs: &[Some(unit), None].map(|of| settings.workdir_for(of)),
-        may_change_tests: job::permission::may_change_tests(unit, settings, cx.history.journal())?,
+    let may_change_tests = job::permission::may_change_tests(unit, settings, cx.history.journal())?;
+    with_test_rules(cx, unit, |rules| {
+        then(TestRules {
+            touches: persons_touches(unit),
+            may_change_tests,
+            ..rules
+        })
     })
 }
 

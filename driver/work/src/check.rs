@@ -95,12 +95,12 @@ impl CheckTarget {
     }
 
     fn workspace_use(&self, check: &Check) -> Use {
-        if self.holds_hidden_tests || check.hidden.is_some() {
-            Use::HiddenCheck
-        } else if self.purpose == Purpose::Unpinned {
-            Use::WrongEdit
-        } else {
-            Use::Check
+        let is_hidden = self.holds_hidden_tests || check.hidden.is_some();
+        match (self.purpose, is_hidden) {
+            (Purpose::Unpinned, true) => Use::HiddenWrongEdit,
+            (Purpose::Unpinned, false) => Use::WrongEdit,
+            (_, true) => Use::HiddenCheck,
+            (_, false) => Use::Check,
         }
     }
 
@@ -340,7 +340,7 @@ pub(crate) async fn run_here(
         let has_test_results = blocking(|| test_results::store(cx, &ran.id, line, &reports))?;
         Ok((ran, has_test_results))
     });
-    if usage == Use::HiddenCheck {
+    if matches!(usage, Use::HiddenCheck | Use::HiddenWrongEdit) {
         hidden::remove_from(&workspace, target.base);
     }
     let (ran, has_test_results) = ran?;

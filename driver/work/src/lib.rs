@@ -113,7 +113,7 @@ pub struct WorkContext {
     /// Where sessions and checks go, if not to this machine.
     pub fleet: Option<Arc<dyn runner::Runner>>,
     /// By [`Use`], then by whether it is sandboxed: what a sandbox left must never run on the host.
-    pools: [[Pool; 2]; 5],
+    pools: [[Pool; 2]; 6],
     pub hidden_folders: hidden::Folders,
     images: tokio::sync::Mutex<HashMap<String, String>>,
     pub limiter: limiter::Limiter,
@@ -130,6 +130,7 @@ pub enum Use {
     Examiner,
     /// A check on a tree that holds hidden tests.
     HiddenCheck,
+    HiddenWrongEdit,
 }
 
 impl Use {
@@ -198,6 +199,7 @@ impl WorkContext {
                 ["u", "us"],
                 ["e", "es"],
                 ["h", "hs"],
+                ["v", "vs"],
             ]
             .map(|it| it.map(pool)),
             hidden_folders: hidden::Folders::new(&project),
