@@ -143,7 +143,9 @@ fn doer(project: &Project, unit: &checkpoints::job::Unit) -> String {
                 .filter_map(|attempt| project.model_for(unit, attempt))
                 .collect();
             let agent = project.agent_for(unit).unwrap_or_default();
-            format!("{agent} {}", models.join(", then "))
+            let examined = project.settings.is_examined(unit);
+            let before = if examined { "an examiner, then " } else { "" };
+            format!("{before}{agent} {}", models.join(", then "))
         }
         Work::Run(command) => format!("`{command}`"),
         Work::Code(code) => format!("{} code", code.lang),

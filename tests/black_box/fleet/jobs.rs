@@ -7,7 +7,7 @@ use test_support::{images, program};
 
 use super::rig::Fleet;
 use crate::harness::{HONEST, unit};
-use crate::hidden_tests;
+use crate::{examiner, hidden_tests};
 
 const SECRETS: [&str; 3] = [
     "drivers-own-env-1234",
@@ -292,4 +292,35 @@ fn a_worker_runs_hidden_tests_and_keeps_them_from_its_sessions() {
     fleet.repo.run(&[]).exits(0);
     hidden_tests::assert_nothing_found(&fleet.repo);
     fleet.assert_finished(&["a"]);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn examiners_and_second_readers_work_on_workers() {
+    let Some(fleet) = Fleet::new() else {
+        return;
+    };
+    let repo = &fleet.repo;
+    examiner::add_project(repo);
+    let implementer = format!(
+        r#"git cat-file --batch-all-objects --batch | grep -ac '3571)' >> "$OUT/found"
+        if [ $N = 1 ]; then {}; else {}; echo 'def f(): raise NotImplementedError' > f.py; fi"#,
+        examiner::FITTED,
+        examiner::HONEST
+    );
+    let roles = [
+        ("examiner", examiner::EXAMINER),
+        ("implementer", &implementer),
+        ("reviewer", r#"say '{"verdict": "approve"}'"#),
+    ];
+    examiner::cast(repo, &roles);
+    let _worker = fleet.worker("w", &[]);
+    repo.run(&[]).exits(0).says("1 unit proven");
+    assert_eq!(
+        examiner::outcomes(repo),
+        "examined failed suspect reviewed landed"
+    );
+    assert_eq!(repo.marks("found"), ["0", "0"]);
+    assert_eq!(repo.ledger()[0]["worker"], "w");
+    assert!(repo.has("tests/more.cases"));
 }
