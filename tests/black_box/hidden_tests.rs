@@ -7,11 +7,10 @@ use crate::harness::{HONEST, Repo, unit};
 /// Stands in the hidden tests, in their command, and in an object that only the driver's refs reach.
 pub const MARKER: &str = "quokka";
 
-/// Prints TAP, with the value that it wanted.
-const TESTS: &str = r#"echo 1..1
-if grep -qx good a.txt; then echo 'ok 1 - says good'; exit; fi
-echo 'not ok 1 - says good'; echo '# wanted quokka'; echo 'not ok 2 - quokka-7'
-mkdir -p target; echo quokka > target/cached; exit 1
+/// Prints TAP, with a value in a comment and in a test's name, and leaves it in a build cache.
+const TESTS: &str = r#"grep -qx good a.txt && not= || not='not '
+echo 1..2; echo "${not}ok 1 - says good"; echo "${not}ok 2 - takes $1"; echo '# wanted quokka'
+mkdir -p target; echo quokka > target/cached; test -z "$not"
 "#;
 
 /// Notes where the marker is found, in the workspace's objects and in the folders that it is given.
