@@ -136,6 +136,7 @@ fn they_prove_a_unit_and_the_audit_runs_them() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_session_cannot_change_them() {
     let cheats = [
         "mkdir checks; echo true > checks/run.sh",
@@ -166,6 +167,7 @@ fn in_place_they_stay_out_of_the_checkout() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_repair_must_pass_them_and_does_not_see_them() {
     let repo = Repo::new();
     repo.units(json!([only_hidden(&repo, "private"), unit("b", &["a"])]));
