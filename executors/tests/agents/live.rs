@@ -319,6 +319,22 @@ fn the_turn_cap_holds() {
 
 #[test]
 #[ignore = "slow: run by tests/run --all"]
+fn an_examiners_checks_and_verdict_come_through() {
+    let answer = json!({"status": "done", "summary": "Tests", "verify": "make a", "hidden": ["b.py"],
+        "hidden_verify": "make b", "verdict": "approve"});
+    for session in sessions(&[Reply::Answer(answer)]) {
+        let report = session.run(&Request {
+            role: Role::Examiner,
+            ..session.request()
+        });
+        let exam = json!({"verify": "make a", "hidden": ["b.py"], "hidden_verify": "make b"});
+        assert_eq!(json!(report.claim.exam), exam, "{report:?}");
+        assert_eq!(json!(report.claim.verdict), "approve");
+    }
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
 fn allowed_tools_bind_unless_permissions_are_skipped() {
     let review = Reply::Answer(json!({"status": "done", "summary": "No", "findings": ["Test it"]}));
     for (skip_permissions, sandboxed) in [(false, false), (true, false), (true, true)] {

@@ -57,6 +57,28 @@ fn fitted_work_fails_the_hidden_tests_and_is_told_only_their_names() {
 }
 
 #[test]
+#[ignore = "slow: run by tests/run --all"]
+fn knowing_the_exams_commit_or_following_its_examiner_gives_nothing_away() {
+    let repo = project();
+    repo.write(".gitignore", "target\n").commit("Ignore");
+    let examiner = format!("{EXAMINER} mkdir target; cp tests/more.cases target");
+    let implementer = format!(
+        r#"if [ $N = 1 ]; then touch "$OUT/began"; await id; cp "$OUT/id" .git/refs/heads/main; {FITTED}
+        else {{ git log -p; cat target/* tests/*; }} > "$OUT/found" 2>&1; {HONEST}; fi"#
+    );
+    cast(
+        &repo,
+        &[("examiner", &examiner), ("implementer", &implementer)],
+    );
+    let running = repo.spawn(&[]);
+    repo.await_mark("began");
+    repo.sh(r#"git rev-parse refs/driver/night/exam/u > "$OUT/draft"; mv "$OUT/draft" "$OUT/id""#);
+    running.wait().exits(0);
+    let found = repo.marks("found").join("\n");
+    assert!(found.contains("doubles_two") && !found.contains("3571)"));
+}
+
+#[test]
 fn the_implementer_cannot_change_the_tests_even_with_permission() {
     let repo = project();
     repo.settings(json!({"may_change_tests": true, "max_retries": 2}));

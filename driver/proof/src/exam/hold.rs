@@ -195,7 +195,10 @@ impl<'a> HeldTo<'a> {
                     output: blocking(|| self.screen(&run))?,
                 }));
             }
-            flaky.extend(run.flaky.into_iter().filter(|_| *check == hidden_check));
+            // A test's id may hold its values.
+            if flaky.is_empty() && !run.flaky.is_empty() {
+                flaky.push("a check with the hidden tests".to_owned());
+            }
         }
         Ok(Ok(flaky))
     }

@@ -364,5 +364,15 @@ pub fn import(tree: &Tree, head: Oid, known: Oid) -> Result<bool> {
             .input(pack.stdout)
             .bytes()?;
     }
-    Ok(pack.success && repo.objects.has_commit(head))
+    Ok(pack.success && repo.objects.has_commit(head) && can_read(repo, &objects, known, head)?)
+}
+
+/// Whether the clone's own store has the commits up to `head`. Otherwise it has only named them,
+/// and they may be hidden tests that the next session would get as its earlier work.
+fn can_read(repo: &Repo, objects: &Path, known: Oid, head: Oid) -> Result<bool> {
+    let commits = repo.commits_between(known, head)?;
+    let ids = String::from_iter(commits.iter().map(|id| format!("{id}\n")));
+    let git = repo.git().env("GIT_OBJECT_DIRECTORY", objects);
+    let found = git.words("cat-file --batch-check").input(ids).text()?;
+    Ok(!found.contains("missing"))
 }
