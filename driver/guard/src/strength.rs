@@ -100,7 +100,8 @@ impl GuardRun<'_> {
         let was_whole = files
             .iter()
             .all(|file| file.functions().iter().all(|(old, _)| old.is_some()));
-        if was_whole && fails_on_old_code && shows_an_assertion(alone) {
+        let lacked_a_name = || any_language!("{}", missing_names).is_match(&alone.output);
+        if was_whole && fails_on_old_code && (shows_an_assertion(alone) || !lacked_a_name()) {
             return Ok(true);
         }
         let is_own = |test: &Test| {

@@ -99,6 +99,8 @@ pub struct Language {
     pub missing_tasks: Pattern,
     /// Output that shows that the tests lack some code. Letter case is ignored.
     pub missing_code: Pattern,
+    /// Output that shows that a running test used a name or an argument that is not there.
+    pub missing_names: Pattern,
     /// Its runner's ids have the form `FILE::TEST`.
     pub ids_start_with_file: bool,
     /// Whether a target that did not build or load is the file with this name.
@@ -173,6 +175,7 @@ impl Language {
         syntax_errors: "",
         missing_tasks: "",
         missing_code: "",
+        missing_names: "",
         ids_start_with_file: false,
         is_target_of_file: |_, _| false,
         detect: |_| None,

@@ -49,6 +49,7 @@ pub const NODE: Language = Language {
     assertion_failures: r"AssertionError|ERR_ASSERTION|expect\(received\)",
     syntax_errors: "SyntaxError",
     missing_code: "cannot find module|does not provide an export",
+    missing_names: "is not (defined|a function|a constructor)|of undefined|ENOENT",
     missing_tasks: "missing script|no test specified",
     detect,
     protected_files: "jest.config.js jest.config.cjs jest.config.mjs jest.config.ts \

@@ -45,6 +45,7 @@ pub const PYTHON: Language = Language {
     crashes: "Fatal Python error",
     syntax_errors: "SyntaxError|IndentationError",
     missing_code: "no module named|cannot import name",
+    missing_names: "AttributeError|NameError|ImportError|NotFoundError|KeyError|(keyword|positional) argument",
     ids_start_with_file: true,
     is_target_of_file: |target, name| {
         name.ends_with(".py") && target.rsplit(['/', '.']).next() == name.split('.').next()
