@@ -156,15 +156,16 @@ impl Night {
     }
 }
 
-/// Every name that the product's source gives to `crash::point`. Those of fleets and leases are
-/// not met by a plain run, and have tests of their own.
+/// Every name that the product's source gives to `crash::point`. Those of fleets, leases and
+/// examiners are not met by a plain run, and have tests of their own.
 fn crash_points(folder: &Path) -> BTreeSet<String> {
     let mut points = BTreeSet::new();
     for path in fs::read_dir(folder)
         .unwrap()
         .map(|entry| entry.unwrap().path())
     {
-        if path.ends_with("fleet") || path.ends_with("run/src/lease_workspace.rs") {
+        let elsewhere = ["fleet", "run/src/lease_workspace.rs", "engine/steps.rs"];
+        if elsewhere.iter().any(|place| path.ends_with(place)) {
             continue;
         } else if path.is_dir() {
             points.extend(crash_points(&path));
@@ -275,6 +276,17 @@ fn git_killed_with_the_checkout_half_written_is_not_taken_for_the_users_edit() {
             "filter.slow.smudge",
             r#"[ "$(pwd -P)" != "$ROOT" ] || hang-once; cat"#,
         ]);
+    });
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn git_killed_as_it_takes_back_a_refused_move_leaves_nothing_staged() {
+    kill_git_as_it_lands(Site::CheckedOut, |repo| {
+        let refuse = r#"[ $1 != prepared ] || ! mkdir "$OUT/refused" 2>/dev/null"#;
+        repo.write_script(".git/hooks/reference-transaction", refuse);
+        let hang = r#"[ ! -d "$OUT/refused" ] || hang-once"#;
+        repo.write_script(".git/hooks/post-index-change", hang);
     });
 }
 

@@ -96,13 +96,15 @@ impl Repo {
         let mut half_written = Vec::new();
         let mut staged = Vec::new();
         for change in &changes {
-            let is_half_written = self.is_half_written(&checkout, change, began);
-            let is_missing = fs::symlink_metadata(checkout.join(&change.path)).is_err();
-            if is_half_written {
-                half_written.push(checkout.join(&change.path));
-            }
-            if unlike_old.contains(&change.path) && (is_half_written || is_missing) {
+            let file = checkout.join(&change.path);
+            // The file may hold either version, since the script takes back a move that fails.
+            let is_touched =
+                written_after(&file, began).is_some() || file.symlink_metadata().is_err();
+            if unlike_old.contains(&change.path) && is_touched {
                 staged.push(change.path.clone());
+            }
+            if self.is_half_written(&checkout, change, began) {
+                half_written.push(file);
             }
         }
         if !staged.is_empty() {
