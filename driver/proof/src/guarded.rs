@@ -125,7 +125,7 @@ pub fn changes_of<'a>(cx: &'a WorkContext, candidate: &Candidate) -> Result<Test
     with_rules(cx, unit, |rules| {
         let repo = &cx.project.repo;
         let mut changes = TestChanges::between(repo, candidate.onto, candidate.commit, rules)?;
-        changes.brief = unit.brief.clone().unwrap_or_default();
+        changes.brief = cx.brief_of(unit).unwrap_or_default();
         changes.hold(edited_earlier(cx, candidate, rules)?, rules);
         Ok(changes)
     })

@@ -194,6 +194,8 @@ impl Notice<'_> {
                 (outcome.as_str(), colour, format!("{unit}: {message}"))
             }
             Self::Asked { unit, question } => {
+                // The run's last words have all of it.
+                let question = question.lines().next().unwrap_or_default();
                 ("question", Yellow, format!("from {unit}: {question}"))
             }
             Self::Paused {

@@ -293,8 +293,8 @@ impl WorkContext {
         self.workspace_config.setup_differs(repo, a, b)
     }
 
-    /// The unit's brief, or `None` if it cannot be read. For prompts that can do without it.
-    fn brief_of(&self, unit: &Unit) -> Option<String> {
+    /// The unit's brief, or `None` if it cannot be read. For what can do without it.
+    pub fn brief_of(&self, unit: &Unit) -> Option<String> {
         let project = &self.project;
         project.file.brief(&project.repo.root, unit).ok()?
     }

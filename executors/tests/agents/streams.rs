@@ -238,7 +238,7 @@ fn a_commands_stated_status_holds_whatever_its_exit_code() {
 fn a_bad_result_file_fails_clearly_and_keeps_its_usage() {
     let file = br#"{"status": "ok", "usage": {"tokens": 12, "cost_usd": -1, "model": "m"}}"#;
     let report = command(0, file, "", "");
-    let message = "the file in DRIVER_RESULT is wrong: `status` must be done, blocked, unneeded or \
+    let message = "the file in DRIVER_RESULT is wrong: `status` must be done, blocked, unneeded, disputed or \
                    rate_limited, not \"ok\"; `usage.cost_usd` must be a number that is not \
                    negative, not -1";
     assert_eq!(

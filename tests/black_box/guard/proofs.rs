@@ -250,7 +250,7 @@ fn the_report_points_at_weak_proofs_changed_tests_and_flaky_checks() {
             concern(
                 "weakly_proven",
                 "weak",
-                "has a check that passes without its change too"
+                "has a check that passes without its change, or with wrong code"
             ),
             concern("tests_changed", "permitted", with_permission),
             concern("tests_changed", "edits", "edited: test_add"),

@@ -124,6 +124,6 @@ fn a_planners_touches_gives_no_permission() {
         .exits(0);
     repo.agent("echo 'add = sub = lambda a, b: 0' > calc.py; sed -i 's/, 3)/, 0)/' test_calc.py");
     repo.run(&[])
-        .exits(30)
+        .exits(10)
         .says("passes only with its changes to test_calc.py");
 }

@@ -163,7 +163,8 @@ fn collides_twice(start: &str) {
 fn a_true_failure_costs_one_more_run_and_waits_for_no_session() {
     let repo = project();
     let verify = r#"await began; nice >> "$OUT/runs"; grep -c new README.md"#;
-    repo.units(json!([unit("a", verify), unit("b", "test -f b.txt")]));
+    let a = json!({"id": "a", "brief": "Renew the README.", "verify": verify});
+    repo.units(json!([a, unit("b", "test -f b.txt")]));
     repo.agent(&format!(
         r#"case $DRIVER_UNIT in
         a) await runs; echo new > README.md ;;

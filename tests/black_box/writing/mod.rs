@@ -18,7 +18,7 @@ fn an_imported_chain_runs_in_order_and_its_source_is_left_alone() {
         .commit("Plan");
     let new = repo.driver(&["new", "--from", "tasks.txt"]).exits(0);
     new.says("Ralph PRD")
-        .says("weakly proven: 2 units")
+        .says("writes the tests of 2 units")
         .says("driver run job.json");
     assert_eq!(repo.read("tasks.txt"), prd.to_string());
     assert_eq!(

@@ -88,7 +88,12 @@ impl TestChanges<'_> {
             let path = change.path.to_string_lossy().into_owned();
             let name = path.rsplit('/').next().unwrap_or_default();
             let is_guarded = self.touched.iter().any(|it| it.path == path);
-            if change.old.is_none() || is_guarded || self.brief.contains(name) {
+            // People write "the README" for README.md.
+            let is_asked_for = self.brief.contains(name)
+                || (name.split_once('.')).is_some_and(|(stem, _)| {
+                    stem.starts_with(char::is_uppercase) && self.brief.contains(stem)
+                });
+            if change.old.is_none() || is_guarded || is_asked_for {
                 continue;
             }
             let is_for_tests = pattern!(

@@ -251,7 +251,7 @@ impl Engine<'_> {
         );
         let change = attempt.failure.iter().map(|it| it.output.trim_end());
         let change = change.filter(|diff| !diff.is_empty());
-        let change = change.map(|diff| format!("\n{}", text::clip(diff, QUOTE_BYTES)));
+        let change = change.map(|diff| format!("\n{}", text::indent(&text::clip(diff, QUOTE_BYTES))));
         Ok(format!(
             "May a test change? To allow that, run `{allow}`; or say what should happen. Why: {}{}",
             text::clip(&dispute_of(attempt), QUOTE_BYTES),
