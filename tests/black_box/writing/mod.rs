@@ -35,7 +35,8 @@ fn an_imported_chain_runs_in_order_and_its_source_is_left_alone() {
         "[ $DRIVER_UNIT = a ] || test -f a.txt && {HONEST}"
     ));
     repo.run(&["-j", "3"]).exits(0);
-    assert_eq!(repo.sessions(), ["a", "c"]);
+    // Each unit's examiner, which finds nothing to test, and then its implementer.
+    assert_eq!(repo.sessions(), ["a", "a", "c", "c"]);
     assert!(!repo.has("hit"));
 }
 
