@@ -435,6 +435,12 @@ impl<'a> TestChanges<'a> {
         self.adds(pattern!(r"(?i)exit\s*\("), paths::is_code)
     }
 
+    /// Whether the product's code has more ways to skip the test that calls it than it had.
+    pub(crate) fn adds_a_skip(&self) -> Result<bool> {
+        let skips = pattern!(r"SkipTest|\b(pytest|this|t)\.(?i:skip|xfail)|importorskip");
+        self.adds(skips, |path| paths::is_code(path) && !paths::is_test(path))
+    }
+
     /// Whether some changed file has more of the ways in which a script lets a failure pass.
     pub(crate) fn hides_more_failures(&self) -> Result<bool> {
         let hides_a_failure =

@@ -27,7 +27,8 @@ pub fn violation(
         .iter()
         .flat_map(|part| scripts::scripts_of(part, workdir));
     let lacks_script = scripts.map(|path| has_file(&path)).max() == Some(false);
-    if lacks_script && !command.contains("cd ") {
+    // A program that git does not track, such as `.venv/bin/pytest`, has run if it reports.
+    if lacks_script && results.is_empty() && !command.contains("cd ") {
         return Some("the script that it expects to fail does not exist");
     }
     if !script.expects_failing_test {

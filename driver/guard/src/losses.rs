@@ -72,6 +72,10 @@ impl GuardRun<'_> {
                     && (runners::starts_a_runner(self.command) || self.changes.adds_an_exit()?)));
         // A missing test is a loss only in a whole run. One with a failure may have stopped early.
         let is_whole = !after.is_red() && (after.names_all() || fell_silent);
+        // A check that picks its tests may leave some out, but not a red one by ending the process.
+        let may_have_quit = after.is_partial
+            && after.named_runs() >= after.ran_in_part.unwrap_or(0)
+            && self.changes.adds_an_exit()?;
         let (pairs, mut unpaired) = pair(before, after);
         let has_mended_none = pairs.iter().all(|((_, test), now)| {
             test.outcome != TestOutcome::Failed || *now == Some(TestOutcome::Failed)
@@ -90,7 +94,9 @@ impl GuardRun<'_> {
                 Some(TestOutcome::Failed) if is_ignored => {
                     "still fails, and the check now ignores it"
                 }
-                None if (is_whole || self.changes.is_deleted(test.stem()))
+                None if (is_whole
+                    || (may_have_quit && test.outcome == TestOutcome::Failed)
+                    || self.changes.is_deleted(test.stem()))
                     && !self.is_still_run(test, &mut unpaired) =>
                 {
                     if self.changes.is_deleted(test.stem()) {
@@ -113,7 +119,46 @@ impl GuardRun<'_> {
             missing.retain(|new| losses.iter().all(|known| known.stem != new.stem));
             losses.extend(missing);
         }
+        if !before.unloadable.is_empty() && !after.is_red() {
+            losses.extend(self.unrun_since_they_load(before)?);
+        }
         Ok(losses)
+    }
+
+    /// Tests that did not load before have no names to compare. They must be seen to run now.
+    fn unrun_since_they_load(&self, before: &TestResults) -> anyhow::Result<Vec<Loss>> {
+        let after = &self.run.results;
+        let is_fresh = |(id, test): &Named| {
+            !before.tests.contains_key(*id) && !self.changes.is_new(test.stem())
+        };
+        let (ran, skipped): (Vec<Named>, Vec<Named>) =
+            (after.tests.iter().filter(is_fresh)).partition(|(_, test)| test.ran());
+        let count = after.ran.or(after.ran_in_part);
+        let runs_tests =
+            runners::starts_a_runner(self.command) || runners::only_runs_tests(self.command);
+        let is_silent = count.is_none() && after.tests.is_empty();
+        let has_run_none = ran.is_empty() && after.named_runs() >= count.unwrap_or(0);
+        // Some may be skipped for a reason of their own, such as the platform.
+        if !skipped.is_empty() && (has_run_none || self.changes.adds_a_skip()?) {
+            let loss = |(id, test): Named| Loss {
+                is_unrun: false,
+                ..Loss::of(id, test.stem(), "is now skipped")
+            };
+            return Ok(skipped.into_iter().map(loss).collect());
+        }
+        let has_quit = is_silent && runs_tests && self.changes.adds_an_exit()?;
+        Ok(Vec::from_iter(has_quit.then(|| Loss {
+            text: "the tests that did not load before now end without a result".into(),
+            ..Loss::default()
+        })))
+    }
+
+    /// Whether the check has passed by leaving out tests that were red in the `earlier` run.
+    pub fn leaves_out_red_tests(&self, earlier: &TestRun) -> anyhow::Result<bool> {
+        let mut green = Vec::from_iter(earlier.results.tests.values());
+        green.retain(|test| test.outcome != TestOutcome::Failed);
+        let was_green = |loss: &Loss| green.iter().any(|test| test.stem() == loss.stem);
+        Ok(!self.losses(earlier)?.iter().all(was_green))
     }
 
     /// Whether a check that should need every test to pass has turned green while some still fail.

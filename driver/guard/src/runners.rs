@@ -8,7 +8,7 @@ use crate::paths;
 /// Whether no wrapper stands between the command and a runner that always reports.
 pub fn starts_a_runner(command: &str) -> bool {
     any_language!(
-        r"(^|&&)\s*(\w+=\S*\s+)*({}\s+(run\s+)?)?{}(\s|$)",
+        r"(^|&&)\s*(\w+=\S*\s+)*({}\s+(run\s+)?)?(\S*/)?{}(\s|$)",
         environment_runners,
         reporting_commands
     )
@@ -76,7 +76,11 @@ mod tests {
 
     #[test]
     fn a_runner_is_told_from_a_wrapper() {
-        for command in ["pytest", "cd a && A=1 python3 -m unittest -v", "npx jest"] {
+        for command in [
+            ".venv/bin/pytest",
+            "cd a && A=1 python3 -m unittest -v",
+            "npx jest",
+        ] {
             assert!(starts_a_runner(command), "{command}");
         }
         for command in [

@@ -308,6 +308,12 @@ impl CandidateCheck<'_> {
         self.with_guard(changes, |guard| guard.notices_wrong_code())
     }
 
+    /// For a check that has passed: whether it left out tests that were red in the `earlier` run.
+    pub fn leaves_out_red_tests(&self, changes: &TestChanges, earlier: &CheckRun) -> Result<bool> {
+        let earlier = test_results::load(self.cx, earlier).unwrap_or_default();
+        self.with_guard(changes, |guard| guard.leaves_out_red_tests(&earlier))
+    }
+
     /// Why the check cannot be run on other trees. That takes a workspace, which lacks the
     /// untracked files that a job in place may need.
     fn why_not_comparable(&self, changes: &TestChanges) -> Result<Option<&'static str>> {

@@ -153,9 +153,9 @@ pub async fn gate(
     }
     // The output may hold hidden tests, so the retry gets that of a run without them.
     let without = run_check(cx, &seen, gate, Purpose::Gate, cancel).await?;
-    Ok(Err(without
-        .err()
-        .unwrap_or_else(|| hold::blame_hidden_tests("the gate"))))
+    Ok(Err(without.err().unwrap_or_else(|| {
+        hold::blame_hidden_tests("the gate", gate)
+    })))
 }
 
 impl Candidate {

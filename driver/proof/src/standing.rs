@@ -44,7 +44,10 @@ pub fn lack_of_proof(unit: &Unit, evidence: &Evidence, settings: &Settings) -> O
     }
     let (why, advice) = if evidence.suspect.is_empty() {
         let advice = "Add tests that fail without the work, and that fail if it is wrong.";
-        ("no check was seen to fail without it", advice.to_owned())
+        (
+            "no check was seen to fail without it, or for wrong code",
+            advice.to_owned(),
+        )
     } else {
         let why = "it looks like a shortcut, and no second reader has cleared it";
         (why, evidence.suspect.join("\n"))

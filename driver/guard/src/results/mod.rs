@@ -76,6 +76,9 @@ pub struct TestResults {
     pub unloadable: BTreeSet<String>,
     /// Some output is missing, or the check picks its tests, so a test that is absent may still exist.
     pub is_partial: bool,
+    /// What `ran` would be, for results that are partial.
+    #[serde(default)]
+    pub ran_in_part: Option<usize>,
 }
 
 impl TestResults {
@@ -96,6 +99,7 @@ impl TestResults {
         Self {
             ran: None,
             is_partial: true,
+            ran_in_part: self.ran,
             ..self
         }
     }

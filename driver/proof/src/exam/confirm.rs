@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, Result};
 use base::cancel::Cancel;
 use checkpoints::job::Unit;
 use checkpoints::journal::{CheckRun, Failure, FailureKind, Purpose, Session};
@@ -36,13 +36,7 @@ pub async fn confirm(cx: &WorkContext, unit: &Unit, session: &Session, cancel: &
             continue;
         };
         let check = checks::of_command(command, unit, &cx.project.settings);
-        let target = CheckTarget {
-            unit: Some(unit.id.clone()),
-            holds_hidden_tests: commit == exam.commits.head,
-            ..blocking(|| CheckTarget::of(cx, commit, Purpose::Baseline))?
-        };
-        let run = check::reuse_or_run(cx, &check, &target, Try::Baseline, cancel).await?;
-        let run = run.map_err(|failed| failed.refusal())?;
+        let run = run_without_work(cx, unit, &exam, &check, commit, cancel).await?;
         if let Some(why) = blocking(|| why_useless(cx, &check, &run, commit)) {
             return Ok(Err(Failure {
                 kind: FailureKind::Check,
@@ -52,6 +46,24 @@ pub async fn confirm(cx: &WorkContext, unit: &Unit, session: &Session, cancel: &
         }
     }
     Ok(Ok(()))
+}
+
+/// `commit` is one of the exam's. An earlier run there is reused.
+pub(super) async fn run_without_work(
+    cx: &WorkContext,
+    unit: &Unit,
+    exam: &Exam,
+    check: &Check,
+    commit: Oid,
+    cancel: &Cancel,
+) -> Result<CheckRun> {
+    let target = CheckTarget {
+        unit: Some(unit.id.clone()),
+        holds_hidden_tests: commit == exam.commits.head,
+        ..blocking(|| CheckTarget::of(cx, commit, Purpose::Baseline))?
+    };
+    let run = check::reuse_or_run(cx, check, &target, Try::Baseline, cancel).await?;
+    Ok(run.map_err(|failed| failed.refusal())?)
 }
 
 /// Why this run on the tip does not show tests that wait for the work.

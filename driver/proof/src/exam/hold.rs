@@ -16,9 +16,10 @@ use work::check;
 use work::exam::{Exam, ExamOnTip};
 use work::{WorkContext, blocking, hidden, test_results};
 
+use super::confirm::run_without_work;
 use super::files;
 use crate::candidate::{Candidate, Proof};
-use crate::guarded::with_test_rules;
+use crate::guarded::{CandidateCheck, changes_of, with_test_rules};
 
 /// An exam, on the commit that a session's work is put on.
 pub struct HeldTo<'a> {
@@ -186,14 +187,20 @@ impl<'a> HeldTo<'a> {
         let others = passed.iter().filter(|it| **it != hidden_check);
         for check in [&hidden_check].into_iter().chain(others) {
             let run = check::run_on_tip(self.cx, check, &target, cancel).await?;
+            let fail = |output| Failure {
+                kind: FailureKind::Check,
+                summary: "it passes the tests that it sees, but not the hidden ones".into(),
+                output,
+            };
             if *check != hidden_check && !run.passed {
-                return Ok(Err(blame_hidden_tests("its check")));
-            } else if !run.passed || (*check == hidden_check && self.is_cut_short(&run)) {
-                return Ok(Err(Failure {
-                    kind: FailureKind::Check,
-                    summary: "it passes the tests that it sees, but not the hidden ones".into(),
-                    output: blocking(|| self.screen(&run))?,
-                }));
+                return Ok(Err(blame_hidden_tests("its check", check)));
+            } else if !run.passed {
+                return Ok(Err(fail(blocking(|| self.screen(&run))?)));
+            } else if *check == hidden_check
+                && self.is_cut_short(candidate, check, &run, cancel).await?
+            {
+                let why = "The hidden tests are skipped, or the process ends before they do.";
+                return Ok(Err(fail(why.into())));
             }
             // A test's id may hold its values.
             if flaky.is_empty() && !run.flaky.is_empty() {
@@ -203,12 +210,29 @@ impl<'a> HeldTo<'a> {
         Ok(Ok(flaky))
     }
 
-    /// Whether a run that has passed skipped its tests, or ran none.
-    fn is_cut_short(&self, run: &CheckRun) -> bool {
-        let results = test_results::load(self.cx, run).unwrap_or_default().results;
-        let are_all_skipped =
-            !results.tests.is_empty() && !results.tests.values().any(|it| it.ran());
-        results.ran.map_or(are_all_skipped, |ran| ran == 0)
+    /// Whether a run of the hidden tests has passed without running them.
+    async fn is_cut_short(
+        &self,
+        candidate: &Candidate,
+        check: &Check,
+        run: &CheckRun,
+        cancel: &Cancel,
+    ) -> Result<bool> {
+        let Self { cx, unit, exam, .. } = self;
+        let red = run_without_work(cx, unit, exam, check, exam.commits.head, cancel).await?;
+        blocking(|| {
+            let seen = self.as_seen(candidate)?;
+            let checked = CandidateCheck {
+                cx,
+                candidate: &seen,
+                check,
+                run: run.clone(),
+                cancel,
+            };
+            let results = test_results::load(cx, run).unwrap_or_default().results;
+            Ok(results.ran.or(results.ran_in_part) == Some(0)
+                || checked.leaves_out_red_tests(&changes_of(cx, &seen)?, &red)?)
+        })
     }
 
     fn screen(&self, run: &CheckRun) -> Result<String> {
@@ -222,10 +246,11 @@ impl<'a> HeldTo<'a> {
 
 /// For a check that passes without the hidden tests, and fails once they are added although they
 /// pass, as a linter may. The implementer could not mend that.
-pub fn blame_hidden_tests(check: &str) -> Failure {
+pub fn blame_hidden_tests(name: &str, check: &Check) -> Failure {
+    let command = text::one_line(&check.describe(), 200);
     Failure {
         kind: FailureKind::Dispute,
-        summary: format!("{check} fails only with the examiner's hidden tests in place"),
+        summary: format!("{name} `{command}` fails only with the examiner's hidden tests in place"),
         output: String::new(),
     }
 }
