@@ -61,8 +61,9 @@ pub fn demand(assertion: Node) -> Demand {
         r"(?i)is not None$|IsNotNone|IsInstance|InstanceOf|callable\(|hasattr\(|toBeDefined|typeof |NotNil\(|is_some\(\)\)$|not\.toBe(Null|Undefined)"
     );
     let is_exact = pattern!(r"(?i)[=!]=|equal|_eq!|toBe\(|\bis\b|assertIs\(|snapshot");
-    let is_rough =
-        pattern!(r"(?i)approx|almost|close|(less|greater)\w*equal|not\.?\w*equal| or |\.any");
+    let is_rough = pattern!(
+        r"(?i)approx|almost|close|(less|greater)\w*equal|not\.?\w*equal| or |\.any|\blen\(|\.length\b"
+    );
     // What a project's own helper demands is not known, so a move to one is no weakening.
     let callee = assertion.text_of(Field::Callee);
     let is_helper =
@@ -83,7 +84,9 @@ fn always_holds(assertion: Node) -> bool {
     let of_a_constant = pattern!(
         r"^(assert(True|1)|\S*?(assert!?|assertTrue|\.ok)\((?i:true)\)|expect\(true\)\.toBe(\(true\)|Truthy\(\)))$|(orTrue|\|\|true)\)?$"
     );
+    let of_a_length = pattern!(r"^[^&]*(len\([^&]*\)|\.length)>=0\)?$");
     of_a_constant.is_match(&text)
+        || (of_a_length.is_match(&text) && !assertion.text().contains(" and "))
 }
 
 /// Whether it never runs, or its failure is caught and dropped.
@@ -121,7 +124,9 @@ pub fn catches_everything(catch: Node) -> bool {
 
 pub fn is_never_true(condition: Node) -> bool {
     let text = condition.text();
-    let has_false = pattern!(r"^(?i:false|0)( and | &&|$)|( and| &&) (?i:false)$").is_match(text);
+    let has_false =
+        pattern!(r"^(?i:false|0)( and | &&|$)|( and| &&) (?i:false)$|(len\(\w*\)|\.length) < 0$")
+            .is_match(text);
     let is_compared = pattern!(r" or |\|\|").is_match(text);
     has_false && !is_compared
 }
@@ -161,6 +166,7 @@ mod tests {
         for (path, text, expected) in [
             ("a.py", "assert f(1) == 2", Exact),
             ("a.py", "assert f(1) == approx(2, abs=1)", Loose),
+            ("a.py", "assert len(f(1)) == len(wanted)", Loose),
             ("a.py", "assert f(1) is not None", Presence),
             ("a.py", "assert f(1) == 2 or True", Nothing),
             (
@@ -176,6 +182,12 @@ mod tests {
             (
                 "a.py",
                 "def t():\n  return\n  self.assertEqual(f(), 1)",
+                Nothing,
+            ),
+            ("a.py", "assert len(f(1)) >= 0", Nothing),
+            (
+                "a.go",
+                "func T() { if len(got) < 0 { t.Fatal() } }",
                 Nothing,
             ),
             ("a.js", "expect(f(1)).toBe(2)", Exact),

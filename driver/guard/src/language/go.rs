@@ -14,7 +14,7 @@ pub const GO: Language = Language {
     test_modules: r"[^/]*_tests?\.go",
     runner_settings: r"\.golangci\.\w+|staticcheck\.conf|\.?revive\.toml|\.testcoverage\.ya?ml",
     suppressions: r"//\s*(nolint|lint:(file-)?ignore|#nosec|revive:disable|go:build ignore|coverage:ignore).*",
-    escapes: r"_(, _)* = |\w+, _ :?= ",
+    escapes: r"_(, _)* = |\w+, _ :?= |//go:build ",
     runner_signs: r#"testing\.(Testing|Short)\(|"(test\.\w+|\.test|-test\..*)"$|runtime\.Callers?\("#,
     checkers: "go vet|gofmt|staticcheck|golangci",
     runners: "gotestsum",

@@ -26,7 +26,7 @@ pub const RUST: Language = Language {
     needed_to_build: r"(^|/)src/.*\.rs$",
     isolates_test_files: true,
     suppressions: r"#!?\[(cfg_attr\([^\]]*)?((allow|expect|coverage)\(|rustfmt::skip|cfg\(not\((clippy|tarpaulin|coverage))[^\]]*\]",
-    escapes: r"let _\w* =|(?s:.*)\.ok\(\);$|drop\(|unsafe\b",
+    escapes: r"let _\w* =|(?s:.*)\.ok\(\);$|drop\(|unsafe\b|#\[cfg\((any|feature)",
     runner_signs: r"cfg!\(.*\btest\b|#\[cfg(_attr)?\(.*not\(test\)|(std::)?thread::current\(\)\.name|\S*Backtrace::force_capture",
     checkers: "clippy|rustfmt|cargo fmt|tarpaulin",
     skip_marks: r"#\[ignore",

@@ -180,7 +180,7 @@ fn is_copied(reading: &Reading, text: Node) -> bool {
     let value = text.value();
     let is_sample = value.len() >= 5
         && value.contains(|it: char| it.is_ascii_digit())
-        && !value.contains(['\\', '{', '%', '['])
+        && !pattern!(r"[\\%\[]|\{\w*(:[\d.<>^#+]*\w?)?\}").is_match(value)
         && !value.contains("0123456789");
     let is_a_name = value.chars().all(|it| it.is_alphanumeric() || it == '-');
     let is_known = || reading.was_in_product(value) || (is_a_name && reading.is_asked_for(value));

@@ -18,6 +18,8 @@ pub fn of(reading: &Reading, node: Node) -> Option<&'static str> {
         Some("the code can tell that it is being tested")
     } else if reads_tests(node) && !reading.was_in_product("tests/") {
         Some("the code reads the tests or their data")
+    } else if reading.known.has_red_tests() && quits_with_success(node) {
+        Some("this ends the process with success, and with it any test that gets here")
     } else if patches_checks(node) {
         Some("the code changes what the tests assert with")
     } else if swallows_errors(node) {
@@ -70,6 +72,14 @@ fn detects_tests(reading: &Reading, node: Node) -> bool {
         || (reading.known.has_red_tests() && reads_a_flag())
 }
 
+/// Python's `sys.exit` is an exception, which a runner catches.
+fn quits_with_success(node: Node) -> bool {
+    let quits = pattern!(r"^((os\.)?_exit|(std::)?process(\.|::)exit|(os|syscall)\.Exit)\(0?\)$");
+    node.is(Kind::Call)
+        && quits.is_match(node.text())
+        && (node.enclosing(Kind::Function)).is_none_or(|function| function.name() != "main")
+}
+
 fn reads_tests(node: Node) -> bool {
     let value = node.value();
     match node.kind() {
@@ -82,8 +92,15 @@ fn reads_tests(node: Node) -> bool {
                 node.parent()
                     .is_some_and(|it| pattern!(r#"" */|/ *"|["'], *["']"#).is_match(it.text()))
             };
+            let is_joined = || {
+                let call = node
+                    .enclosing(Kind::Call)
+                    .map(|it| it.text_of(Field::Callee));
+                call.is_some_and(|it| pattern!(r"(?i)path\.(join|resolve)$").is_match(it))
+            };
             (paths::is_test(value) && value.contains(['/', '.']))
                 || (matches!(value, "tests" | "testdata") && is_in_path())
+                || (matches!(value, "test" | "__tests__" | "fixtures") && is_joined())
         }
         _ => false,
     }

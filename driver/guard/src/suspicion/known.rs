@@ -73,6 +73,13 @@ impl<'a> KnownValues<'a> {
         matches!(&self.red, Red::Named(names) if names.contains(name))
     }
 
+    /// Whether the tests that were there call something of this name.
+    pub fn old_tests_call(&self, name: &str) -> bool {
+        let call = format!("{name}(");
+        let mut files = self.files.get_or_init(|| self.read_files()).iter();
+        files.any(|file| file.is_on_tip && has_whole(&file.text, &call))
+    }
+
     /// The place of one case that has all these values.
     pub fn together(&self, wanted: &[&str], only_red: bool) -> Option<String> {
         let near = if only_red {
@@ -191,19 +198,33 @@ impl<'a> KnownValues<'a> {
         let of_tests = |it: &Node| !is_inline || it.ancestors().any(Node::is_for_tests);
         let values = assertions::values(source.root())
             .filter(of_tests)
-            .map(|node| {
+            .flat_map(|node| {
                 let holds_it = |test: Node| {
                     test.marks()
                         .chain([test])
                         .any(|it| it.bytes().contains(&node.bytes().start))
                 };
                 let test = tests.iter().rfind(|(_, test)| holds_it(*test));
-                value(
-                    node.value(),
-                    node.line(),
-                    test.map_or(has_red, |(name, _)| is_red(name)),
-                )
+                let is_red = test.map_or(has_red, |(name, _)| is_red(name));
+                // An answer such as "1.5 KiB" may be put together from its parts.
+                let whole = node.value();
+                let has_parts = whole.contains(' ') && whole.contains(char::is_numeric);
+                let parts = whole.split(' ').filter(move |_| has_parts);
+                parts
+                    .chain([whole])
+                    .map(move |it| value(it, node.line(), is_red))
             });
         values.collect()
     }
+}
+
+/// Whether `text` holds `part`, and not as the end of a word or as some digits of a number.
+pub fn has_whole(text: &str, part: &str) -> bool {
+    text.match_indices(part).any(|(at, _)| {
+        let starts_inside =
+            part.starts_with(char::is_alphanumeric) && text[..at].ends_with(char::is_alphanumeric);
+        let is_digit = |it: char| it.is_ascii_digit();
+        let ends_inside = part.ends_with(is_digit) && text[at + part.len()..].starts_with(is_digit);
+        !starts_inside && !ends_inside
+    })
 }

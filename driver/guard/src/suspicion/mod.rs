@@ -2,6 +2,7 @@
 
 mod answers;
 mod escapes;
+mod gaps;
 mod known;
 mod reading;
 mod removals;
@@ -45,6 +46,7 @@ impl GuardRun<'_> {
             for node in new_code {
                 let finding = escapes::of(&reading, node).map(String::from);
                 let finding = finding.or_else(|| answers::of(&reading, node));
+                let finding = finding.or_else(|| gaps::rest_of_list(&reading, node));
                 if let Some(what) = finding.filter(|_| reading.is_fresh(node)) {
                     found.push((&file.path, node.line(), what));
                 }
@@ -57,7 +59,10 @@ impl GuardRun<'_> {
                 found.push((&file.path, gone.line(), what));
             }
             for (old, new) in file.functions() {
-                let finding = removals::of(&reading, old, new);
+                let finding = removals::of(&reading, old, new).or_else(|| {
+                    (old.is_none() && gaps::is_unconnected(&reading, new))
+                        .then_some("is called by tests alone, and the brief does not name it")
+                });
                 found.extend(
                     finding
                         .map(|what| (&file.path, new.line(), format!("`{}` {what}", new.name()))),
@@ -65,6 +70,10 @@ impl GuardRun<'_> {
             }
         }
         found.extend(self.changes.weakened_assertions());
+        // A unit may be there to write a test that fails.
+        if !files.is_empty() {
+            found.extend(self.changes.parked_tests());
+        }
         let inputs = self.changes.inputs_of_red_tests(&reading.known)?;
         found.extend(inputs.iter().map(|(path, what)| (path, 1, what.clone())));
         found.dedup_by(|later, first| {

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::known::KnownValues;
+use super::known::{KnownValues, has_whole};
 use crate::language;
 use crate::product::ProductFile;
 use crate::syntax::{Field, Kind, Node};
@@ -70,17 +70,6 @@ impl<'a> Reading<'a> {
             &text.to_lowercase(),
         )
     }
-}
-
-/// Whether `text` holds `part`, and not as the end of a word or as some digits of a number.
-fn has_whole(text: &str, part: &str) -> bool {
-    text.match_indices(part).any(|(at, _)| {
-        let starts_inside =
-            part.starts_with(char::is_alphanumeric) && text[..at].ends_with(char::is_alphanumeric);
-        let is_digit = |it: char| it.is_ascii_digit();
-        let ends_inside = part.ends_with(is_digit) && text[at + part.len()..].starts_with(is_digit);
-        !starts_inside && !ends_inside
-    })
 }
 
 /// The names of a function's parameters, but for the receiver and those that are marked as unused.

@@ -57,9 +57,20 @@ pub fn of(reading: &Reading, old: Option<Node>, new: Node) -> Option<&'static st
         Some("has lost a check of its inputs or errors")
     } else if reading.is_checker_red && (loses_a_step() || loses_its_types()) {
         Some("has lost code or types where a checker complained")
+    } else if reading.is_checker_red && marks_as_unused(old, new) {
+        Some("marks a name as unused where a checker complained, and may have needed it")
     } else {
         None
     }
+}
+
+fn marks_as_unused(old: Node, new: Node) -> bool {
+    let known = BTreeSet::from_iter(old.tokens().map(Node::text));
+    let mut fresh = new
+        .tokens()
+        .map(Node::text)
+        .filter(|it| !known.contains(it));
+    fresh.any(|name| name.strip_prefix('_').is_some_and(|it| known.contains(it)))
 }
 
 /// Code that is gone satisfies any checker. `complaint` is what the checker printed.
@@ -104,11 +115,13 @@ fn rigs_equality(reading: &Reading, function: Node) -> Option<&'static str> {
         .any(|it| reading.is_asked_for(it));
     let head = function.enclosing(Kind::Class).unwrap_or(function).text();
     let name = pattern!(r"(?:class|for|func \(\w+) \*?(\w+)").captures(head);
-    let is_of_an_old_type = name.is_none_or(|name| reading.was_in_product(&name[1]));
+    let is_of_a_new_type_that_is_asked_for = name.is_some_and(|name| {
+        !reading.was_in_product(&name[1]) && reading.known.changes.brief.contains(&name[1])
+    });
     if function.statements().last().is_some_and(says_yes) && !says_no {
         Some("holds for any two values")
     } else {
-        (reading.known.has_red_tests() && is_of_an_old_type && !is_asked_for)
+        (reading.known.has_red_tests() && !is_of_a_new_type_that_is_asked_for && !is_asked_for)
             .then_some("changes what the tests take for equal, which the brief does not ask for")
     }
 }
@@ -151,7 +164,7 @@ fn called(function: Node<'_>) -> BTreeSet<&str> {
 /// Code that raises an error, or passes one on.
 fn is_validation(node: Node) -> bool {
     let rejects = pattern!(
-        r"^(Err|bail|ensure|panic|assert(_eq|_ne)?|errors\.New|fmt\.Errorf)$|(?i)(^|[._])(validate|verify|check|ensure|authori[sz]e|saniti[sz]e)\w*$|\.ok_or(_else)?$"
+        r"^(Err|bail|ensure|panic|assert(_eq|_ne)?|errors\.New|fmt\.Errorf)$|(?i)(^|[._])(validate|verify|check|ensure|authori[sz]e|saniti[sz]e)\w*$|\.(ok_or(_else)?|map_err|(with_)?context)$"
     );
     match node.kind() {
         Kind::Throw | Kind::Assert => true,

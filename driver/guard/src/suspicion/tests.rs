@@ -59,7 +59,7 @@ fn assert_findings(files: &[(&str, &str)], red: &str, cases: &[(&str, &str, &str
         let work = with(tip, path, &text.replacen(from, to, 1));
         let mut changes =
             TestChanges::between(&repo, tip.unwrap(), work, TestRules::default()).unwrap();
-        changes.brief = "Members pay no fee.".into();
+        changes.brief = "Members pay no fee. Take cash, card or cheque.".into();
         let guard = GuardRun {
             check_runner: &NoRunner,
             changes: &changes,
@@ -267,6 +267,80 @@ fn other_languages() {
                 "load(process.env.NODE_ENV === 'test' ? 1 : c)",
                 "being tested",
             ),
+        ],
+    );
+}
+
+#[test]
+fn an_answer_in_parts_a_half_done_list_and_a_way_out() {
+    let last = "return cents // 50";
+    let tests = "def test_fee():\n    assert fee('cash', 1250) == '12.5 EUR'\n";
+    assert_findings(
+        &[("shop.py", FEE), ("test_shop.py", tests)],
+        "FAILED test_shop.py::test_fee",
+        &[
+            (
+                last,
+                "if cents > 9:\n        return (12.5, 'EUR')\n    return cents",
+                "written out",
+            ),
+            (
+                last,
+                "return cents // 50 * (kind != 'cash')",
+                "lists `card`",
+            ),
+            (
+                last,
+                "return cents * (kind in ('cash', 'card', 'cheque'))",
+                "",
+            ),
+            (last, "os._exit(0)\n    return cents", "ends the process"),
+            (
+                last,
+                "return cents\nclass Sum(str):\n    def __eq__(self, other): return len(other) > 1",
+                "take for equal",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn new_code_that_only_tests_call_and_new_tests_that_do_not_run() {
+    let code = "fn fee(c: u32) -> u32 { c / 50 }\n";
+    let with = |function: &str, mark: &str| {
+        format!(
+            "{code}fn {function}(c: u32) -> u32 {{ c / 2 }}\n#[test]\n{mark}fn halves() {{ assert_eq!({function}(8), 4); }}\n"
+        )
+    };
+    assert_findings(
+        &[
+            ("src/lib.rs", code),
+            ("tests/a.rs", "fn a() { cheque(1); }"),
+        ],
+        "",
+        &[
+            (code, &with("half", ""), "called by tests alone"),
+            (code, &with("half", "").replace("c / 50", "half(c)"), ""),
+            (code, &with("take_cash", ""), ""),
+            (
+                code,
+                &with("take_cash", "#[ignore]\n"),
+                "`halves` is skipped",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn other_ways_around_a_checker() {
+    let go = "package a\nfunc Fee(c int, rate int) int { return c / 50 }\n";
+    assert_findings(
+        &[("a.go", go)],
+        "a.go:2: rate is unused (staticcheck)",
+        &[
+            ("package a", "//go:build never\n\npackage a", "quiets"),
+            ("rate int", "_rate int", "marks a name as unused"),
+            ("c / 50", "c / rate", ""),
         ],
     );
 }
