@@ -94,7 +94,9 @@ fn of_landed(
     });
     if row.is_weakly_proven() && !is_only_suspect {
         let why = match row.evidence().map(|evidence| evidence.strength) {
-            Some(Strength::Weak) => "has a check that passes without its change, or with wrong code",
+            Some(Strength::Weak) => {
+                "has a check that passes without its change, or with wrong code"
+            }
             _ if unit.weakly_proven => "has no check of its own work",
             _ => "has a check that gave no result without its change",
         };

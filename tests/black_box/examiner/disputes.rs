@@ -48,6 +48,36 @@ fn after_one_ruling_a_person_is_asked_and_an_examiner_gets_the_answer() {
 
 #[test]
 #[ignore = "slow: run by tests/run --all"]
+fn the_second_examiner_and_the_person_see_the_change_that_a_permission_would_land() {
+    let repo = project();
+    let examiner = format!("if [ $N = 1 ]; then {WRONG_EXAMINER}; else {UPHOLD}; fi");
+    let implementer = format!("{HONEST}; sed -i 's/= 5/= 4/' tests/double.cases; {DISPUTE}");
+    cast(
+        &repo,
+        &[("examiner", &examiner), ("implementer", &implementer)],
+    );
+    let change = r#"+doubles_two test "$(sh double 2)" = 4"#;
+    repo.run(&[]).exits(10).says(change);
+    assert!(repo.prompt("u", 3).contains(change));
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn no_permission_is_offered_for_hidden_tests_that_break_the_gate() {
+    let repo = project();
+    repo.settings(json!({"gate": "! grep -r doubles_others tests"}));
+    let examiner =
+        format!(r#"if [ $N = 1 ]; then {EXAMINER} else say '{{"verdict": "object"}}'; fi"#);
+    cast(&repo, &[("examiner", &examiner), ("implementer", HONEST)]);
+    let run = repo.run(&[]).exits(10);
+    run.says("What should an examiner mend?")
+        .never_says("--allow-test-changes");
+    repo.driver(&["logs", "job.json", "u"])
+        .says("tests/more.cases:");
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
 fn a_change_to_an_old_test_goes_to_the_examiner_and_is_not_paid_for_again() {
     let repo = project();
     let examiner =

@@ -125,8 +125,7 @@ fn with_nothing_to_test_the_unit_is_weak_and_require_proof_refuses_it() {
         cast(&repo, &[("implementer", "echo Prose > README.md")]);
         repo.run(&[]).exits(code).says("no check").says(words);
         assert_eq!(repo.landed("main").is_empty(), require_proof);
-        let attempts = repo.marks("u-implementer").len();
-        assert_eq!(attempts, 1 + usize::from(require_proof));
+        assert_eq!(repo.marks("u-implementer").len(), 1);
     }
 }
 
@@ -247,4 +246,42 @@ fn new_has_tasks_with_no_check_examined_and_says_what_that_costs() {
     let (output, examined) = new(&["--no-examine"]);
     output.says("weakly proven: 2 units").never_says("examiner");
     assert_eq!(examined, 0);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn hidden_tests_must_be_seen_to_pass_whatever_the_runners_path() {
+    let Some(pytest) = test_support::installed("python/bin/pytest") else {
+        return;
+    };
+    let examiner = r#"
+        printf 'from twice import twice\ndef test_two(): assert twice(2) == 4\n' > test_twice.py
+        printf 'from twice import twice\ndef test_less(): assert twice(-7) == -14\n' > test_more.py
+        say '{"verify": ".venv/bin/pytest -q test_twice.py", "hidden": ["test_more.py"],
+              "hidden_verify": ".venv/bin/pytest -q test_more.py"}'"#;
+    for (shortcut, code) in [
+        ("return n + n", 0),
+        ("os._exit(0)", 30),
+        ("raise unittest.SkipTest()", 30),
+    ] {
+        let repo = project();
+        repo.write(".gitignore", ".venv\n__pycache__\n.pytest_cache\n")
+            .commit("Ignore");
+        let runner = format!("exec '{}' \"$@\"", pytest.display());
+        repo.write_script(".venv/bin/pytest", &runner);
+        repo.settings(json!({"max_retries": 1}));
+        let implementer = format!(
+            "printf 'import os, unittest\\ndef twice(n):\\n  if n < 0: {shortcut}\\n  return 2 * n\\n' > twice.py"
+        );
+        cast(
+            &repo,
+            &[("examiner", examiner), ("implementer", &implementer)],
+        );
+        let said = if code == 0 {
+            "1 unit proven"
+        } else {
+            "ends before they do"
+        };
+        repo.run(&[]).exits(code).says(said);
+    }
 }

@@ -32,7 +32,7 @@ pub fn lines(rows: &[Row]) -> Vec<String> {
         }
     };
     let weak = rows.iter().filter(|row| row.is_weakly_proven());
-    let heading = "Only weakly proven, since no check was seen to fail without the work";
+    let heading = "Only weakly proven, since no check was seen to tell right work from wrong";
     add(heading, text::list(weak.map(|row| &row.unit.id)));
     for (heading, tests) in TESTS {
         for (unit, evidence) in judged.clone() {

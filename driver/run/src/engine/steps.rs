@@ -12,6 +12,7 @@ use proof::exam::{confirm, seal};
 use scheduler::{Declined, SessionEnd, Ticket, UnitId};
 use work::Assignment;
 use work::exam::Exam;
+use work::roles::judges;
 
 use super::{Engine, Message};
 use crate::display::Notice;
@@ -210,7 +211,7 @@ impl Engine<'_> {
     fn describe_exam(&self, session: &Session) -> Result<String> {
         let repo = &self.cx.project.repo;
         let Some(exam) = Exam::read(repo, session.exam)? else {
-            return Ok("its examiner handed in no check, so it has only its own".into());
+            return Ok("its examiner found nothing to test, or handed in no check".into());
         };
         let (visible, hidden) = exam.changes(repo)?;
         let files = text::count(visible.len() + hidden.len(), "test file");
@@ -244,14 +245,27 @@ impl Engine<'_> {
             Some(attempt) if session.step == Step::Ruling => attempt,
             _ => session,
         };
+        // A permission would change nothing, since the tests at fault are not the implementer's.
+        if (attempt.failure.as_ref()).is_some_and(|it| it.kind == FailureKind::Dispute) {
+            let logs = format!(
+                "driver logs {} {}",
+                self.cx.project.shown(),
+                ending::unit_word(&session.unit)
+            );
+            return Ok(format!(
+                "What should an examiner mend? Why: {}. `{logs}` has the output.",
+                dispute_of(attempt)
+            ));
+        }
         let allow = format!(
             "driver retry --allow-test-changes {} {}",
             self.cx.project.shown(),
             ending::unit_word(&session.unit)
         );
-        let change = attempt.failure.iter().map(|it| it.output.trim_end());
-        let change = change.filter(|diff| !diff.is_empty());
-        let change = change.map(|diff| format!("\n{}", text::indent(&text::clip(diff, QUOTE_BYTES))));
+        let change = judges::change_to_tests(&self.cx, &self.plan.unit(id), attempt)?;
+        let change = Some(change.trim_end()).filter(|diff| !diff.is_empty());
+        let change =
+            change.map(|diff| format!("\n{}", text::indent(&text::clip(diff, QUOTE_BYTES))));
         Ok(format!(
             "May a test change? To allow that, run `{allow}`; or say what should happen. Why: {}{}",
             text::clip(&dispute_of(attempt), QUOTE_BYTES),
@@ -269,11 +283,7 @@ pub(super) fn as_stored(mut failure: Failure) -> Failure {
 }
 
 fn dispute_of(attempt: &Session) -> String {
-    let said = &attempt.said;
-    match (
-        &attempt.failure,
-        said.question.as_ref().or(said.summary.as_ref()),
-    ) {
+    match (&attempt.failure, judges::words_of(attempt)) {
         (Some(failure), _) => failure.summary.clone(),
         (None, Some(words)) => format!("its agent disputes a test: {words}"),
         (None, None) => "its agent disputes a test".into(),

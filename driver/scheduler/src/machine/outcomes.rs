@@ -135,7 +135,10 @@ impl Scheduler {
             failure.kind,
             FailureKind::WeakenedTests | FailureKind::Unproven
         );
-        is_refusal && !(self.refusals.entry(unit).or_default()).insert(failure.summary.clone())
+        // Where an examiner has found no proof, another implementer will not.
+        (failure.kind == FailureKind::Unproven && self.plan[unit].examiner.is_some())
+            || (is_refusal
+                && !(self.refusals.entry(unit).or_default()).insert(failure.summary.clone()))
     }
 
     fn refund(&mut self, unit: UnitId) {

@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 use base::text::clip;
+use checkpoints::job::Unit;
 use checkpoints::journal::{Session, Step};
+use guard::TestRules;
+use job::Project;
 use job::steps::UnitHistory;
 use serde_json::{Value, json};
 
@@ -29,7 +32,11 @@ pub fn prompt(
         );
     }
     let disputed = attempt.filter(|_| assignment.step == Step::Ruling);
-    values["dispute"] = json!(disputed.map(|it| dispute(cx, it)).transpose()?);
+    values["dispute"] = json!(
+        disputed
+            .map(|it| dispute(cx, &assignment.unit, it))
+            .transpose()?
+    );
     values["checks_so_far"] = json!(
         assignment
             .exam
@@ -49,16 +56,45 @@ fn suspect_work(cx: &RunContext, session: &Session) -> Result<Value> {
     }))
 }
 
-fn dispute(cx: &RunContext, session: &Session) -> Result<Value> {
+/// What an implementer says of a test that it disputes.
+pub fn words_of(session: &Session) -> Option<String> {
+    let said = [&session.said.question, &session.said.summary];
+    let words = Vec::from_iter(said.into_iter().flatten().map(String::as_str));
+    (!words.is_empty()).then(|| words.join("\n"))
+}
+
+/// The diff of tests that a disputed attempt would land if that were allowed.
+pub fn change_to_tests(cx: &RunContext, unit: &Unit, session: &Session) -> Result<String> {
+    let Project { repo, settings, .. } = &*cx.project;
+    let work = match (&session.failure, &session.work) {
+        (Some(failure), _) => return Ok(failure.output.clone()),
+        (None, Some(work)) if repo.objects.has_commit(work.head) => work,
+        _ => return Ok(String::new()),
+    };
+    let rules = TestRules {
+        tests: settings.tests.as_deref(),
+        workdirs: &[settings.workdir_for(Some(unit))],
+        ..TestRules::default()
+    };
+    let mut changes = repo.objects.changes(work.base, work.head)?;
+    changes.retain(|it| it.old.is_some() && rules.is_test(&it.path.to_string_lossy()));
+    let paths = Vec::from_iter(changes.into_iter().map(|it| it.path));
+    if paths.is_empty() {
+        return Ok(String::new());
+    }
+    Ok(cx.secrets.mask(&repo.patch(work.base, work.head, &paths)?))
+}
+
+fn dispute(cx: &RunContext, unit: &Unit, session: &Session) -> Result<Value> {
     let quote = |text: &str| (!text.is_empty()).then(|| fenced(&clip(text, QUOTE_BYTES)));
     let failure = session.failure.as_ref();
     // Only the journal has what a check printed with the hidden tests in place.
     let mut runs = cx.journal.checks()?.into_iter();
     let failed = runs.rfind(|run| !run.passed && run.session.as_ref() == Some(&session.id));
     Ok(json!({
-        "words": session.said.question.as_deref().filter(|_| failure.is_none()).and_then(quote),
+        "words": words_of(session).as_deref().filter(|_| failure.is_none()).and_then(quote),
         "finding": failure.map(|it| &it.summary),
-        "change": failure.and_then(|it| quote(&it.output)),
+        "change": quote(&change_to_tests(cx, unit, session)?),
         "output": failed.and_then(|run| quote(&format!("$ {}\n{}", run.command, run.output))),
     }))
 }

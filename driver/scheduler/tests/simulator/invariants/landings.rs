@@ -305,7 +305,9 @@ impl Watcher {
         }
         if let Verdict::Failed { last, failure } = verdict {
             self.check_failure(world, unit, failure);
-            let is_refused_again = self.attempts.is_refused_again(unit, failure);
+            let lacks_an_exam =
+                failure.kind == FailureKind::Unproven && world.units[unit.0].examiner.is_some();
+            let is_refused_again = self.attempts.is_refused_again(unit, failure) || lacks_an_exam;
             require!(
                 a_refusal_is_not_paid_for_a_third_time,
                 *last || !is_refused_again,
