@@ -1,22 +1,43 @@
 //! What a check's command line tells, and how to have it name its tests.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base::pattern;
 
 use crate::language::{self, LANGUAGES, any_language};
 use crate::results::TestResults;
+use crate::scripts;
 use crate::shell::Script;
 
 /// The shell text that runs a check: it fails if any part does, and has its runners name every test.
-/// `has_file` asks the checked commit.
-pub fn to_run(command: &str, has_file: impl Fn(&Path) -> bool) -> String {
+/// `has_file` asks the checked commit, and `wrappers` are the texts of [`wrappers_of`] there.
+pub fn to_run(command: &str, has_file: impl Fn(&Path) -> bool, wrappers: &[String]) -> String {
     let script = Script::of(command);
-    if script.reads_output {
+    if script.reads_output || wrappers.iter().any(|it| reads_a_runners_output(it)) {
         return script.text;
     }
     let preludes = (LANGUAGES.iter()).map(|it| (it.name_every_test)(command, &has_file));
     preludes.chain([&*script.text]).collect()
+}
+
+/// The files through which a command in `workdir` may start its runner, from the repository's root.
+pub fn wrappers_of(command: &str, workdir: &Path) -> Vec<PathBuf> {
+    let mut files = scripts::scripts_of(command, workdir);
+    if pattern!(r"\bg?make\b").is_match(command) {
+        files.extend(["Makefile", "GNUmakefile", "makefile"].map(|name| workdir.join(name)));
+    }
+    files
+}
+
+/// For a shell script or a Makefile. More output could change its verdict, as when `awk` picks a column.
+fn reads_a_runners_output(wrapper: &str) -> bool {
+    let shell = pattern!(r"\$\((\w+)\)").replace_all(wrapper, "$1");
+    let shell = shell.replace("$$", "$").replace("\t@", "\t");
+    let recipes = pattern!(r"(?m)(^\t.*\n?)+").find_iter(&shell);
+    let mut pieces = recipes.map(|it| it.as_str()).chain([&*shell]);
+    pieces.any(|piece| {
+        pattern!(r"(?i)(go test|pytest).*[|>]").is_match(piece) && Script::of(piece).reads_output
+    })
 }
 
 pub fn results_of(command: &str, output: &str, is_whole: bool) -> TestResults {
@@ -55,6 +76,24 @@ mod tests {
     use super::*;
 
     #[test]
+    fn nor_is_one_whose_output_a_wrapper_reads() {
+        for (wrapper, is_asked) in [
+            (
+                "cover:\n\tgo test -cover . > out\n\t@awk '$$5 < $(MIN) { exit 1 }' out\n",
+                false,
+            ),
+            ("#!/bin/sh\ngo test ./... | grep -q '^ok'\n", false),
+            (
+                "test:\n\tgo test ./... 2>&1 | tee log\nlint:\n\tgofmt -l . | grep .\n",
+                true,
+            ),
+        ] {
+            let script = to_run("make", |_| true, &[wrapper.to_owned()]);
+            assert_eq!(script.contains("GOFLAGS"), is_asked, "{wrapper}");
+        }
+    }
+
+    #[test]
     fn a_runner_whose_output_is_read_is_not_asked_for_more() {
         for (command, is_asked) in [
             ("pytest -q | grep -c passed", false),
@@ -64,7 +103,7 @@ mod tests {
             ("pytest x; test $? -ne 0", true),
         ] {
             assert_eq!(
-                to_run(command, |_| true).contains("PYTEST_ADDOPTS"),
+                to_run(command, |_| true, &[]).contains("PYTEST_ADDOPTS"),
                 is_asked,
                 "{command}"
             );

@@ -129,7 +129,7 @@ pub fn inputs(cx: &WorkContext, check: &Check, target: &CheckTarget) -> Result<S
         check.identity(),
         base_commit::as_input(cx, check, target.base, target.commit, &target.job_files),
         cx.environment.digest(check.sandbox.is_some())?,
-        command::to_run(check.line(), |_| false),
+        command::to_run(check.line(), |_| false, &[]),
         format!("{setup:?} {}", target.is_in_place(cx, check)),
     ];
     let hidden = hidden::files_of(cx, check)?.map(|it| it.digest.clone());
@@ -319,9 +319,13 @@ pub(crate) async fn run_here(
     };
     let workdir = &check.workdir;
     // Tools look for their project's files in the folders above, too.
-    let script = command::to_run(line, |name| {
-        workdir.ancestors().any(|it| has(&it.join(name)))
+    let is_above = |name: &Path| workdir.ancestors().any(|it| has(&it.join(name)));
+    let wrappers = command::wrappers_of(line, workdir).into_iter();
+    let wrappers = wrappers.filter_map(|path| {
+        let objects = &cx.project.repo.objects;
+        String::from_utf8(objects.small_blob(objects.entry(commit, &path).ok()??.id)?).ok()
     });
+    let script = command::to_run(line, is_above, &Vec::from_iter(wrappers));
     let program = match &check.probe {
         Probe::Shell(_) => Program::Shell(&script),
         Probe::Browser(steps) => Program::Browser(steps),
