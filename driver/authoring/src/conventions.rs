@@ -177,7 +177,11 @@ mod tests {
             json!({"gate": "python3 -m unittest discover -s tests"})
         );
         assert_eq!(
-            proposal(&[("go.mod", ""), npm]),
+            proposal(&[("go.mod", "")]),
+            json!({"setup": "go mod download"})
+        );
+        assert_eq!(
+            proposal(&[("go.mod", ""), ("cmd/a.go", ""), npm]),
             json!({"setup": "go mod download", "gate": "npm test && go test ./..."})
         );
         assert_eq!(

@@ -65,7 +65,9 @@ fn a_refusal_writes_nothing_and_nothing_is_overwritten() {
     repo.write("job.json", "mine");
     new("list.md").exits(2).says("never overwritten");
     assert_eq!(repo.read("job.json"), "mine");
-    repo.write("go.mod", "").write("driver.json", "{}");
+    repo.write("go.mod", "")
+        .write("a.go", "")
+        .write("driver.json", "{}");
     let other = repo.driver(&["new", "--from", "list.md", "-o", "jobs/next.yaml"]);
     other.exits(0).says("\"gate\": \"go test ./...\"");
     assert_eq!(repo.read("driver.json"), "{}");

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use base::pattern;
+use base::{files, pattern};
 
 use super::{Language, Toolchain};
 use crate::results::{Test, TestOutcome, TestResults};
@@ -100,10 +100,13 @@ fn name_every_test(command: &str, has_file: &dyn Fn(&Path) -> bool) -> &'static 
 }
 
 fn detect(root: &Path) -> Option<Toolchain> {
+    // `go test` fails in a module that has no code yet.
+    let has_code =
+        || files::list(root, "".as_ref()).any(|(path, _)| path.extension() == Some("go".as_ref()));
     root.join("go.mod").is_file().then(|| Toolchain {
         kind: "Go",
         setup: Some("go mod download".into()),
-        test: Some("go test ./...".into()),
+        test: has_code().then(|| "go test ./...".into()),
     })
 }
 
