@@ -2,7 +2,7 @@
 
 use base::pattern;
 
-use super::reading::Reading;
+use super::reading::{Reading, stands_alone};
 use crate::changes::TestChanges;
 use crate::declared;
 use crate::syntax::{Kind, Node};
@@ -23,10 +23,13 @@ pub fn rest_of_list(reading: &Reading, text: Node) -> Option<String> {
         let words = list.as_str().split_whitespace();
         let words = words.map(|it| it.trim_matches(['`', '"', '\'', ',', '.', ';', ':', '(', ')']));
         let items = Vec::from_iter(words.filter(|it| !matches!(*it, "and" | "or" | "")));
+        if !items.contains(&&*own) {
+            return None;
+        }
         let missing = items.iter().find(|it| !is_in_code(it))?;
-        items.contains(&&*own).then(|| {
-            format!("the brief lists `{missing}` with `{own}`, and the code does not have it")
-        })
+        Some(format!(
+            "the brief lists `{missing}` with `{own}`, and the code does not have it"
+        ))
     })
 }
 
@@ -34,9 +37,6 @@ pub fn rest_of_list(reading: &Reading, text: Node) -> Option<String> {
 /// code that exists.
 pub fn is_unconnected(reading: &Reading, function: Node) -> bool {
     let name = function.name();
-    let is_free = (function.ancestors()).all(|it| !it.is(Kind::Class) && !it.is(Kind::Function))
-        && !function.text().starts_with("func (")
-        && function.marks().next().is_none();
     let calls = |code: Node| {
         let callees = code
             .without(Node::is_for_tests)
@@ -67,7 +67,7 @@ pub fn is_unconnected(reading: &Reading, function: Node) -> bool {
             .filter(|it| !of_a_runner.is_match(it));
         names.any(|name| reading.known.old_tests_call(name))
     };
-    is_free
+    stands_alone(function)
         && tests
             .iter()
             .flat_map(|it| it.tokens())

@@ -72,6 +72,13 @@ impl<'a> Reading<'a> {
     }
 }
 
+/// Whether a function is no method, is not nested, and has no decorator or attribute.
+pub fn stands_alone(function: Node) -> bool {
+    (function.ancestors()).all(|it| !it.is(Kind::Class) && !it.is(Kind::Function))
+        && !function.text().starts_with("func (")
+        && function.marks().next().is_none()
+}
+
 /// The names of a function's parameters, but for the receiver and those that are marked as unused.
 pub fn parameters(function: Node<'_>) -> Vec<&str> {
     let list = function.child(Field::Parameters);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use base::pattern;
 
-use super::reading::{Reading, is_constant, parameters};
+use super::reading::{Reading, is_constant, parameters, stands_alone};
 use crate::product::ProductFile;
 use crate::syntax::{Field, Kind, Node, Source};
 use crate::{assertions, extension};
@@ -22,12 +22,7 @@ pub fn of(reading: &Reading, old: Option<Node>, new: Node) -> Option<&'static st
     }
     let is_stub = is_hollow(new) && !parameters(new).is_empty();
     let Some(old) = old else {
-        let is_free = new
-            .ancestors()
-            .all(|it| !it.is(Kind::Class) && !it.is(Kind::Function))
-            && !new.text().starts_with("func (");
-        return (is_stub && is_free && new.marks().next().is_none())
-            .then_some("ignores its inputs, like a stub");
+        return (is_stub && stands_alone(new)).then_some("ignores its inputs, like a stub");
     };
     let lost = |pick: fn(Node) -> bool| {
         let count = |code: Node| code.all().filter(|it| pick(*it)).count();
