@@ -11,6 +11,8 @@ pub struct JobDraft {
     pub constraints: Vec<String>,
     pub artifacts: Vec<Artifact>,
     pub units: Vec<Value>,
+    /// The units wait for each other only because the source lists them in that order.
+    pub is_chain: bool,
     /// The branch that the source wants the work on.
     pub branch: Option<String>,
     /// What the user should know about how the draft was made.

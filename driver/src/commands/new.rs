@@ -61,6 +61,14 @@ pub struct Args {
         help_heading = "Planner"
     )]
     plan: bool,
+    /// Have the planner find which imported tasks need which, so that the others run at once
+    #[arg(
+        long,
+        requires = "from",
+        conflicts_with = "plan",
+        help_heading = "Planner"
+    )]
+    find_dependencies: bool,
     #[arg(long, value_name = "NAME", help_heading = "Planner", value_parser = executors::agent::named, help = format!("{} [default: as the settings say]", executors::agent::choices()))]
     agent: Option<Agent>,
     /// A shell command as the planner. It gets the prompt on stdin
@@ -139,7 +147,13 @@ fn draft(args: &Args, target: &Target) -> Result<JobDraft> {
         && let Some(file) = &file
         && let Some(list) = import::read(file, args.tag.as_deref()).map_err(refusal)?
     {
-        return import::draft(list, file.path(), args.verify.as_deref(), target);
+        let draft = import::draft(list, file.path(), args.verify.as_deref(), target)?;
+        if !args.find_dependencies {
+            return Ok(draft);
+        }
+        return system::until_signal(async |cancel| {
+            planner::find_dependencies(draft, target, args.rounds, cancel).await
+        });
     }
     let draft = planner::blank_draft(args.goal.as_deref(), file.as_ref(), target)?;
     system::until_signal(async |cancel| {

@@ -137,3 +137,63 @@ fn a_check_that_cannot_start_goes_back_once_and_is_then_flagged() {
     );
     assert_eq!(repo.unit("a")["weakly_proven"], json!(null));
 }
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_planner_orders_a_checklist_and_changes_nothing_else() {
+    let after = |id, needs: &[&str]| json!({"id": id, "depends_on": needs, "brief": "Other", "verify": "true"});
+    let looping = json!({"units": [after("a", &["d"]), after("c", &[]), after("d", &["a"])]});
+    let repo = planning(&[
+        json!({"units": [after("a", &["z"]), after("c", &[]), after("new", &[])]}),
+        looping,
+        json!({"units": [after("d", &[]), after("c", &[]), after("a", &["c"])]}),
+    ]);
+    repo.write("list.md", "- [ ] A\n- [x] B\n- [ ] C\n- [ ] D\n");
+    let new = |more: &[&str]| {
+        let arguments = [&["new", "--from", "list.md", "--verify", "make"], more].concat();
+        repo.driver(&arguments).exits(0)
+    };
+    let units =
+        |file| serde_json::from_str::<Value>(&repo.read(file)).unwrap()["plan"]["units"].take();
+    new(&["-o", "chain.json"]);
+
+    new(&["--find-dependencies", "--rounds", "2", "-o", "kept.json"])
+        .says("keep the order of the file")
+        .says("$0.50");
+    assert_eq!(units("kept.json"), units("chain.json"));
+
+    new(&["--find-dependencies"])
+        .says("3 sessions")
+        .says("$0.75");
+    let second = repo.prompt("plan", 4);
+    for problem in ["the id \"z\"", "the id \"new\"", "\"d\" is missing"] {
+        assert!(second.contains(problem), "{second}");
+    }
+    assert!(repo.prompt("plan", 5).contains("a -> d -> a"));
+    let mut expected = units("chain.json");
+    for (at, needs) in [json!(["c"]), json!([]), json!([]), json!([])]
+        .into_iter()
+        .enumerate()
+    {
+        expected[at]["depends_on"] = needs;
+    }
+    assert_eq!(units("job.json"), expected);
+}
+
+#[test]
+fn a_planner_cannot_remove_a_dependency_that_the_file_states() {
+    let repo = planning(&[json!({"units": [{"id": 1}, {"id": 2}, {"id": 3, "depends_on": [2]}]})]);
+    let task = |id, needs: &[u32]| json!({"id": id, "title": "t", "dependencies": needs});
+    let tasks = json!({"tasks": [task(1, &[]), task(2, &[]), task(3, &[1])]});
+    repo.write("tasks.json", &tasks.to_string());
+    repo.driver(&[
+        "new",
+        "--from",
+        "tasks.json",
+        "--verify",
+        "make",
+        "--find-dependencies",
+    ])
+    .exits(0);
+    assert_eq!(repo.unit("3")["depends_on"], json!(["1", "2"]));
+}

@@ -24,6 +24,7 @@ use super::target::Target;
 use crate::names::slug;
 use outline::Outline;
 use record::{BadValue, Record};
+use tasks::Sequencing;
 pub use tasks::TaskList;
 
 const KINDS: &str = "give a Ralph prd.json, a Task Master tasks.json, a beads issues.jsonl or a \
@@ -203,6 +204,7 @@ pub fn draft(
         constraints: list.background.into_iter().map(background).collect(),
         artifacts: list.read_beside.iter().filter_map(artifact).collect(),
         units: units.iter().map(|unit| json!(unit)).collect(),
+        is_chain: list.order == Sequencing::Chain,
         branch: list.branch,
         notes: list.notes,
         cost: None,

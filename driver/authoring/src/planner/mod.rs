@@ -1,5 +1,8 @@
 //! Having an agent write the units, and sending its mistakes back to it.
 
+mod ordering;
+mod sessions;
+
 use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::Arc;
@@ -7,27 +10,22 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use base::cancel::Cancel;
 use base::exit::{Code, Refusal};
-use base::{clock, terminal, text};
+use base::{terminal, text};
+use checkpoints::ForeignFile;
 use checkpoints::job::{Artifact, Job, Role, Unit};
-use checkpoints::journal::{CheckRun, Outcome, Purpose};
-use checkpoints::{ForeignFile, JobFile};
-use executors::agent::claim_instructions;
-use job::Project;
-use job::account::Tally;
+use checkpoints::journal::{CheckRun, Purpose};
 use job::checks::{self, Check, Probe};
-use repo::git::{Oid, Repo};
-use run::preflight;
 use serde_json::{Value, json};
-use work::check::{self, CheckTarget, SetupFailed};
-use work::session::{Executor, Finished, SessionSpec, Wanted, WorkspaceStart};
-use work::{WorkContext, assignment, template};
+use work::check::{self, CheckTarget};
 
-use super::draft::JobDraft;
-use super::names::{headline, slug};
-use super::target::Target;
+pub use self::ordering::find_dependencies;
+use self::sessions::{Answer, Sessions, setup_refusal};
+use crate::draft::JobDraft;
+use crate::names::{headline, slug};
+use crate::target::Target;
 
 const LONGEST_SPECIFICATION: usize = 512 << 10;
-const PROMPT: &str = include_str!("../assets/prompts/new-job.md");
+const PROMPT: &str = include_str!("../../assets/prompts/new-job.md");
 
 /// The keys of a unit that a planner may set. Others, such as `status` and `sandbox`, are for a person.
 const ALLOWED_KEYS: &str = "id title brief verify verify_browser run role depends_on reviews \
@@ -40,14 +38,6 @@ pub struct Planner<'a> {
     pub verify: Option<&'a str>,
     pub rounds: u32,
     pub cancel: &'a Cancel,
-}
-
-/// The state that a planner's sessions share.
-struct Planning<'a> {
-    planner: &'a Planner<'a>,
-    cx: WorkContext,
-    head: Oid,
-    tally: Tally,
 }
 
 /// A job with no units yet. Without a goal, the specification's first line stands for one.
@@ -85,44 +75,9 @@ pub fn blank_draft(
 impl Planner<'_> {
     /// Gives `draft` its units. The cost is reported whether or not planning succeeds.
     pub async fn plan(&self, draft: JobDraft) -> Result<JobDraft> {
-        let repo = Repo::discover(&self.target.repo()?.root)?;
-        let Some(head) = repo.resolve("HEAD")? else {
-            let reason = "the repository has no commit for a planner to read";
-            bail!(Refusal::bad_input(reason, "commit something first"));
-        };
-        let branch = repo.current_branch()?.unwrap_or_else(|| "main".into());
-        let is_dirty = !repo.dirty_paths()?.is_empty();
-        let job = Job {
-            id: draft.id.clone(),
-            ..Job::default()
-        };
-        let file = JobFile::new(&self.target.path);
-        let project = Project::new(file, job.into(), self.target.settings.clone(), repo);
-        let unit = planning_unit(self.target);
-        preflight::refuse_all(job::workdir::problems(&project, &[&unit]))?;
-        let agent = project.agent_for(&unit).unwrap_or_default();
-        let on_host = project.settings.sandbox_for(&unit).is_none();
-        if on_host && let Some(missing) = preflight::missing_agent(&project, &agent) {
-            bail!(missing);
-        }
-        let (cx, _folder) = WorkContext::temporary(Arc::new(project), &branch)?;
-        let mut planning = Planning {
-            planner: self,
-            cx,
-            head,
-            tally: Tally::default(),
-        };
-        let planned = planning.plan(draft).await;
-        let cost = planning.cost();
-        let mut draft =
-            planned.inspect_err(|_| cost.iter().for_each(|cost| terminal::err(cost)))?;
-        draft.cost = cost;
-        if is_dirty {
-            draft
-                .notes
-                .push("the planner did not see your uncommitted changes".into());
-        }
-        Ok(draft)
+        let write =
+            async |sessions: &mut Sessions<'_>, draft| self.write_units(sessions, draft).await;
+        Sessions::run(self.target, self.rounds, self.cancel, draft, write).await
     }
 }
 
@@ -144,26 +99,25 @@ fn why_unstartable(check: &Check, run: &CheckRun) -> Option<String> {
     cannot_start.then(|| text::one_line(run.output.lines().last().unwrap_or_default(), 200))
 }
 
-/// What a planner's session gave. A fault that another session would meet too is an error instead.
-enum PlannerAnswer {
-    Units(Vec<Value>),
-    Failure(String),
-}
-
-impl Planning<'_> {
-    async fn plan(&mut self, mut draft: JobDraft) -> Result<JobDraft> {
+impl Planner<'_> {
+    async fn write_units(
+        &self,
+        sessions: &mut Sessions<'_>,
+        mut draft: JobDraft,
+    ) -> Result<JobDraft> {
         let mut problems = Vec::new();
         // The latest plan that could run, though some of its checks are in doubt.
         let mut usable = None;
-        for round in 1..=self.planner.rounds {
-            let units = match self.ask(&draft, &problems, round).await {
-                Ok(PlannerAnswer::Units(units)) => units,
-                Ok(PlannerAnswer::Failure(failure)) => {
+        for round in 1..=self.rounds {
+            let values = self.prompt_values(&draft, &problems);
+            let units = match sessions.ask(PROMPT, values, round).await {
+                Ok(Answer::Units(units)) => units,
+                Ok(Answer::Failure(failure)) => {
                     terminal::err(&text::indent(&failure));
                     problems.push(failure);
                     continue;
                 }
-                Err(error) if usable.is_some() && self.planner.cancel.check().is_ok() => {
+                Err(error) if usable.is_some() && self.cancel.check().is_ok() => {
                     draft
                         .notes
                         .push(format!("the plan could not be improved: {error:#}"));
@@ -175,7 +129,7 @@ impl Planning<'_> {
             problems = match self.validate(&mut draft)? {
                 Err(problems) => problems,
                 Ok(job) => {
-                    let doubts = self.doubts(&job).await?;
+                    let doubts = self.doubts(sessions, &job).await?;
                     let complain = |(unit, doubt): &(String, CheckProblem)| match doubt {
                         CheckProblem::Passes(check) => format!(
                             "the check of {unit} passes before any work is done, so it proves nothing: {check}"
@@ -220,104 +174,24 @@ impl Planning<'_> {
         Ok(draft)
     }
 
-    /// Runs one session of the planner.
-    async fn ask(
-        &mut self,
-        draft: &JobDraft,
-        problems: &[String],
-        round: u32,
-    ) -> Result<PlannerAnswer> {
-        let cx = &self.cx;
-        let cancel = self.planner.cancel;
-        let settings = &cx.project.settings;
-        let max_usd = settings.max_usd.map(|most| most - self.tally.known_usd());
-        if max_usd.is_some_and(|left| left <= 0.0) {
-            bail!(Refusal::new(
-                Code::Budget,
-                "planning has used up max_usd",
-                "raise it"
-            ));
-        }
-        let unit = planning_unit(self.planner.target);
-        let agent = cx.project.agent_for(&unit).unwrap_or_default();
-        terminal::err(&format!(
-            "Planning with {agent}: session {round} of at most {}",
-            self.planner.rounds
-        ));
-        let model = cx.project.model_for(&unit, round).map(String::from);
-        let session = assignment::blank(cx, &unit, round, self.head, model);
-        let spec = SessionSpec {
-            prompt: self.prompt(draft, problems, claim_instructions(&agent, unit.role))?,
-            executor: Executor::Agent(agent.clone()),
-            unit: Arc::new(unit),
-            first_id: session.id.clone(),
-            session,
-            workspace: None,
-            start: WorkspaceStart::new(cx, self.head, None, false)?,
-            max_usd,
-            wanted: Wanted::Report,
-        };
-        let finished = cx.runner().session(cx, &spec, &|_, _| {}, cancel).await;
-        let Finished {
-            session,
-            news,
-            trouble,
-            ..
-        } = finished.map_err(|error| match error.downcast() {
-            Ok(failed) => setup_refusal(failed).into(),
-            Err(other) => other,
-        })?;
-        cancel.check()?;
-        trouble.map_or(Ok(()), Err)?;
-        self.tally.add(&session);
-        match (session.outcome, session.failure) {
-            (Outcome::Unproven, _) => Ok(PlannerAnswer::Units(session.said.units)),
-            (Outcome::Asked, _) => {
-                let question = session.said.question.or(session.said.summary);
-                let reason = format!("the planner asks: {}", question.unwrap_or_default());
-                let fix = "put the answer into the goal, and run this again";
-                bail!(Refusal::needs_person(reason, fix))
-            }
-            (outcome, _) if outcome.is_providers_fault() => {
-                let reason = format!("{agent} cannot be used now: {}", news.message);
-                let fix = "see to that, and run this again";
-                bail!(Refusal::needs_person(reason, fix))
-            }
-            (_, Some(failure)) => {
-                let text = format!("{}\n{}", failure.summary, failure.output);
-                Ok(PlannerAnswer::Failure(text.trim_end().into()))
-            }
-            (_, None) => Ok(PlannerAnswer::Failure(
-                "the session ran out of turns or context before it gave a plan".into(),
-            )),
-        }
-    }
-
-    fn prompt(
-        &self,
-        draft: &JobDraft,
-        problems: &[String],
-        claim_instructions: String,
-    ) -> Result<String> {
-        let target = self.planner.target;
+    fn prompt_values(&self, draft: &JobDraft, problems: &[String]) -> Value {
+        let target = self.target;
         let settings = &target.settings;
-        let values = json!({
+        json!({
             "goal": draft.goal,
-            "specification": self.planner.specification,
+            "specification": self.specification,
             "most_units": settings.max_planned_units,
-            "test": self.planner.verify.or(settings.verify.as_deref()).or(target.conventions.test.as_deref()),
+            "test": self.verify.or(settings.verify.as_deref()).or(target.conventions.test.as_deref()),
             "workdir": target.conventions.workdir.to_string_lossy(),
             "gate": settings.gate,
             "protect": settings.protect,
-            "claim_instructions": claim_instructions,
             "last_plan": json!(draft.units).to_string(),
             "problems": problems,
-        });
-        template::fill(PROMPT, &values)
+        })
     }
 
     fn validate(&self, draft: &mut JobDraft) -> Result<Result<Arc<Job>, Vec<String>>> {
-        let target = self.planner.target;
+        let target = self.target;
         let most = target.settings.max_planned_units;
         let mut problems = Vec::new();
         if draft.units.is_empty() || draft.units.len() > most {
@@ -330,7 +204,7 @@ impl Planning<'_> {
             let id = unit.get("id").cloned().unwrap_or_default();
             // A strict schema makes a model write every key.
             unit.retain(|_, value| !value.is_null() && *value != json!([]));
-            if let Some(verify) = self.planner.verify {
+            if let Some(verify) = self.verify {
                 unit.entry("verify").or_insert(verify.into());
             }
             unit.retain(|key, _| {
@@ -355,10 +229,14 @@ impl Planning<'_> {
     }
 
     /// Each unit whose check passes already, or cannot start, on the untouched commit.
-    async fn doubts(&self, job: &Job) -> Result<Vec<(String, CheckProblem)>> {
-        let cx = &self.cx;
-        let settings = &self.cx.project.settings;
-        let check_target = CheckTarget::of(cx, self.head, Purpose::Baseline)?;
+    async fn doubts(
+        &self,
+        sessions: &Sessions<'_>,
+        job: &Job,
+    ) -> Result<Vec<(String, CheckProblem)>> {
+        let cx = &sessions.cx;
+        let settings = &cx.project.settings;
+        let check_target = CheckTarget::of(cx, sessions.head, Purpose::Baseline)?;
         let all = checks::distinct(job.units.iter(), settings);
         terminal::err(&format!(
             "Trying {} on the untouched commit",
@@ -366,7 +244,7 @@ impl Planning<'_> {
         ));
         let mut runs = BTreeMap::new();
         for (check, _) in all {
-            let run = check::run(cx, &check, &check_target, self.planner.cancel).await?;
+            let run = check::run(cx, &check, &check_target, self.cancel).await?;
             runs.insert(check.identity(), run.map_err(setup_refusal)?);
         }
         let doubt = |unit: &Unit| {
@@ -387,10 +265,10 @@ impl Planning<'_> {
 
     /// Saves the rejected plan, which was paid for, so that a person can mend it.
     fn give_up(&self, draft: &JobDraft) -> Result<Refusal> {
-        let sessions = text::count(self.planner.rounds as usize, "session");
+        let sessions = text::count(self.rounds as usize, "session");
         let mut fix = "make the goal more exact, or raise --rounds".to_owned();
         if !draft.units.is_empty() {
-            let target = self.planner.target;
+            let target = self.target;
             let kept = target.keep_rejected(&target.document(draft))?;
             fix += &format!("; or mend the last plan, which is in {}", kept.display());
         }
@@ -400,32 +278,4 @@ impl Planning<'_> {
             fix,
         ))
     }
-
-    fn cost(&self) -> Option<String> {
-        use scheduler::Resource::{AllTokens, Entries, SessionMillis};
-        let spend = &self.tally.spend;
-        (spend[Entries] > 0).then(|| {
-            format!(
-                "Planning took {} and {}: {} tokens, cost {}.",
-                text::count(spend[Entries] as usize, "session"),
-                clock::span(spend[SessionMillis]),
-                text::tokens(spend[AllTokens]),
-                self.tally.cost(),
-            )
-        })
-    }
-}
-
-fn planning_unit(target: &Target) -> Unit {
-    Unit {
-        id: "plan".into(),
-        role: Role::Planner,
-        workdir: target.units_workdir.clone(),
-        ..Unit::default()
-    }
-}
-
-fn setup_refusal(failed: SetupFailed) -> Refusal {
-    let fix = "give driver.json a `setup` that works here, or write `{}` in it to do without one";
-    Refusal::needs_person(failed.to_string(), fix)
 }
