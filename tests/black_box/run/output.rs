@@ -118,3 +118,28 @@ fn a_terminal_has_a_live_line_for_each_running_unit() {
     assert!(!tmux("capture-pane -p").contains("thinking"));
     repo.release("seen");
 }
+
+#[test]
+fn the_table_breaks_its_notes_between_words() {
+    let Some(_) = program("tmux") else { return };
+    let repo = Repo::new();
+    let id = "move-the-billing-service-to-postgres";
+    let question = "Should yesterday's unfinished transactions be migrated, or abandoned?";
+    let mut asks = unit(id, &[]);
+    asks["status"] = "blocked".into();
+    let handoff = json!({"open_questions": [format!("[{id}] {question}")]});
+    let job = json!({"id": "night", "goal": "Move"});
+    repo.write_job(&json!({"job": job, "plan": {"units": [asks]}, "handoff": handoff}));
+    for columns in [110, 80] {
+        let tmux = |words: &str| repo.sh(&format!(r#"tmux -S "$TMPDIR/{columns}" {words}"#));
+        tmux(&format!(
+            r#"new-session -d -x {columns} -y 30 '"$DRIVER" status; await seen'"#
+        ));
+        wait_until("the screen", || tmux("capture-pane -p").contains("Next:"));
+        let screen = tmux("capture-pane -p");
+        let (table, _) = screen.split_once("total").unwrap();
+        let words = Vec::from_iter(table.split_whitespace()).join(" ");
+        assert!(words.ends_with(question), "{screen}");
+    }
+    repo.release("seen");
+}

@@ -2,6 +2,7 @@
 
 pub mod findings;
 pub mod proofs;
+mod wrapping;
 
 use std::collections::{HashMap, HashSet};
 
@@ -132,10 +133,12 @@ impl<'a> Overview<'a> {
             .take(MOST_ROWS)
             .collect();
         let mut lines =
-            vec![["unit", "status", "attempts", "time", "tokens", "cost", ""].map(String::from)];
+            vec![["unit", "status", "attempts", "time", "tokens", "cost"].map(String::from)];
+        let mut remarks = vec![String::new()];
         for row in &shown {
-            let [id, note] = [text::cell(&row.unit.id, 40), text::cell(&row.note(), 70)];
-            lines.push(cells(id, row.label().into(), &row.tally, note));
+            let id = text::cell(&row.unit.id, 40);
+            lines.push(cells(id, row.label().into(), &row.tally));
+            remarks.push(text::cell(&row.note(), 70));
         }
         let dropped = self.count(UnitState::Dropped);
         let done = format!(
@@ -152,14 +155,16 @@ impl<'a> Overview<'a> {
             let units = text::count(left_out, "unit");
             notes.push(format!("{units} not listed; --json has all"));
         }
-        lines.push(cells("total".into(), done, &self.total, notes.join("; ")));
+        lines.push(cells("total".into(), done, &self.total));
+        remarks.push(notes.join("; "));
+        let columns = wrapping::columns();
         let table = text::table(&lines, &[2, 3, 4, 5]);
+        let rows = table.lines().zip(&remarks);
+        let mut lines = Vec::from_iter(rows.map(|(row, it)| wrapping::row(row, it, columns)));
         let findings = findings::lines(&self.rows);
-        if findings.is_empty() {
-            table
-        } else {
-            format!("{table}\n\n{}", findings.join("\n"))
-        }
+        lines.extend(findings.first().map(|_| String::new()));
+        lines.extend(findings.iter().map(|it| wrapping::paragraph(it, columns)));
+        lines.join("\n")
     }
 
     pub fn units_json(&self) -> Value {
@@ -276,7 +281,7 @@ impl Row<'_> {
 }
 
 /// A line of the table.
-fn cells(name: String, state: String, tally: &Tally, note: String) -> [String; 7] {
+fn cells(name: String, state: String, tally: &Tally) -> [String; 6] {
     let spend = &tally.spend;
     let if_any = |resource: Resource, figure: String| match spend[resource] {
         0 => "-".to_owned(),
@@ -290,7 +295,7 @@ fn cells(name: String, state: String, tally: &Tally, note: String) -> [String; 7
     let tokens = text::tokens(spend[Resource::AllTokens]);
     let tokens = if_any(Resource::AllTokens, tokens);
     let cost = if_any(Resource::Sessions, tally.cost());
-    [name, state, attempts, time, tokens, cost, note]
+    [name, state, attempts, time, tokens, cost]
 }
 
 fn tally_json(tally: &Tally) -> Value {
