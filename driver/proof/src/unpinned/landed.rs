@@ -4,8 +4,8 @@ use base::digest;
 use checkpoints::job::{Role, Unit};
 use checkpoints::journal::{Outcome, Session};
 use checkpoints::settings::Settings;
-use job::Project;
 use job::checks::{self, Check};
+use job::{Project, lease};
 use repo::git::{CommitRange, Oid, trailers};
 use repo::workspace::job_files::Files;
 
@@ -66,8 +66,11 @@ fn range_of<'a>(
     let known = |id: Oid| objects.has_commit(id).then_some(id);
     let head = known(unit.commits.last()?.parse().ok()?)?;
     let landed = sessions.rev().find(|it| it.outcome == Outcome::Landed);
-    let base = match landed.and_then(|session| session.landing.as_ref()) {
-        Some(landing) if landing.commit == head => landing.onto,
+    let base = match landed.and_then(|session| Some((session, session.landing.as_ref()?))) {
+        // Commits that an agent made on the branch itself lie before what it was put onto.
+        Some((session, landing)) if landing.commit == head => {
+            lease::judged_against(session).unwrap_or(landing.onto)
+        }
         // Without a landing record, only the trailer tells a unit's own commit from one that it was
         // merely checked on.
         _ if trailers::unit_of(&objects.commit(head).ok()?.message, &project.job.id)?

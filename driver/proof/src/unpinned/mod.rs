@@ -14,4 +14,4 @@ mod search;
 pub use change::Line;
 pub use landed::LandedWork;
 pub use record::{FileMarks, Lines, Mark, Measurement};
-pub use search::{Pace, measurement, search};
+pub use search::{Pace, measurement, recorded, search};

@@ -40,6 +40,11 @@ pub enum Pace {
     Full,
 }
 
+/// What a search has found so far, if one has begun.
+pub fn recorded(journal: &Journal, work: &LandedWork) -> Result<Option<Measurement>> {
+    Ok(Record::load(journal, work)?.map(|record| record.measurement))
+}
+
 /// What is known so far. It runs nothing.
 pub fn measurement(
     project: &Project,
@@ -47,9 +52,9 @@ pub fn measurement(
     work: &LandedWork,
 ) -> Result<Measurement> {
     if let Some(journal) = journal
-        && let Some(record) = Record::load(journal, work)?
+        && let Some(known) = recorded(journal, work)?
     {
-        return Ok(record.measurement);
+        return Ok(known);
     }
     let files = Plan::without_edits(changed_files(project, work)?).marks(&BTreeMap::new());
     let obstacle = work.exemption().filter(|_| !files.is_empty());
