@@ -1,6 +1,7 @@
 //! A job that has not been written yet.
 
 use checkpoints::job::{Artifact, Status, Unit};
+use checkpoints::journal::Session;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -19,6 +20,8 @@ pub struct JobDraft {
     pub notes: Vec<String>,
     /// What the planning cost, as a sentence.
     pub cost: Option<String>,
+    /// The planner's sessions.
+    pub sessions: Vec<Session>,
 }
 
 #[derive(Debug, Default, Serialize)]

@@ -11,7 +11,7 @@ use checkpoints::settings::{FILE_NAME, Settings};
 use checkpoints::{JobFile, Problems, Snapshot};
 use executors::process::find_program;
 use guard::scripts::commands_of;
-use job::refusal;
+use job::{account, refusal};
 use repo::git::Repo;
 use serde_json::{Map, Value};
 use tempfile::NamedTempFile;
@@ -35,9 +35,11 @@ pub struct Target {
 impl Target {
     pub fn new(path: PathBuf, config: Option<&Path>) -> Result<Self> {
         let job = JobFile::new(&path);
-        // Refuse leftovers too: a new job would adopt an old ledger or checkpoint.
+        // Refuse leftovers too: a new job would adopt an old ledger or checkpoint. The cost of a
+        // plan that was thrown away does belong to it.
+        let may_stay = |file| file == job.ledger().path() && account::has_only_planning(&job);
         for file in [&path, job.ledger().path(), job.sidecar_path()] {
-            if file.symlink_metadata().is_ok() {
+            if file.symlink_metadata().is_ok() && !may_stay(file) {
                 bail!(exists(file));
             }
         }
@@ -131,8 +133,9 @@ impl Target {
         Ok(JobFile::new(path).load_for_run(&self.settings, &self.root))
     }
 
-    pub fn write(&self, text: &str) -> Result<()> {
-        create(&self.path, text)
+    pub fn write(&self, text: &str, draft: &JobDraft) -> Result<()> {
+        create(&self.path, text)?;
+        account::record_planning(&JobFile::new(&self.path), &draft.sessions)
     }
 
     /// Saves a rejected plan under a free name that no command takes for a job.

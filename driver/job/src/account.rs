@@ -7,7 +7,7 @@ use base::text;
 use checkpoints::JobFile;
 use checkpoints::job::Status;
 use checkpoints::journal::{AgentReport, Failure, Journal, Outcome, Session, Stage, Step};
-use checkpoints::ledger::Line;
+use checkpoints::ledger::{Durability, Line};
 use checkpoints::usage::Usage;
 use scheduler::{Resource, Spend};
 use serde::de::DeserializeOwned;
@@ -18,6 +18,8 @@ const LINE_VERSION: u32 = 1;
 /// The event of a line that says what became of work that its session's line has as `unproven`.
 const VERDICT: &str = "verdict";
 const VERDICT_KEYS: [&str; 5] = ["status", "outcome", "next_step", "failure", "landing"];
+/// The event of a session of `driver new`. As an event, it is no unit's session and uses no budget.
+const PLANNING: &str = "planning";
 const NO_MODEL: &str = "none";
 const UNKNOWN_MODEL: &str = "unknown";
 /// The ledger is often committed, so it gets only the start of a failure's output.
@@ -102,6 +104,31 @@ pub fn verdict_line(session: &Session) -> Line {
     line.0
         .retain(|key, _| names.contains(&key.as_str()) || VERDICT_KEYS.contains(&key.as_str()));
     line.with("event", VERDICT)
+}
+
+/// Starts a new job's ledger with what its planner cost.
+pub fn record_planning(file: &JobFile, sessions: &[Session]) -> Result<()> {
+    for session in sessions {
+        let mut line = to_line(session).with("event", PLANNING);
+        let of_work = ["status", "outcome", "said", "failure", "work"];
+        line.0.retain(|key, _| !of_work.contains(&key.as_str()));
+        let appended = file.ledger().append(&line, Durability::Lazy);
+        appended.with_context(|| format!("cannot write {}", file.ledger().path().display()))?;
+    }
+    Ok(())
+}
+
+/// The sessions in which `driver new` planned the job.
+pub fn planning(file: &JobFile) -> Result<Vec<Session>> {
+    let lines = file.ledger().lines()?.map_while(Result::ok);
+    let first = lines.take_while(|line| line.event() == Some(PLANNING));
+    Ok(first.map(|line| from_line(&line)).collect())
+}
+
+/// Whether the ledger tells of planning, and of nothing else.
+pub fn has_only_planning(file: &JobFile) -> bool {
+    let all = file.ledger().lines().map_or(0, Iterator::count);
+    all > 0 && planning(file).is_ok_and(|sessions| sessions.len() == all)
 }
 
 /// Gives each `unproven` line the verdict that a later line has on it.

@@ -126,7 +126,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             .map(|problem| format!("{source}: {}\n  fix: {}", problem.message, problem.fix));
         Refusal::bad_input(lines.collect::<Vec<_>>().join("\n"), "")
     })?;
-    target.write(&text)?;
+    target.write(&text, &draft)?;
     next.branch = draft.branch.clone();
     show(&args, &target, &draft, snapshot.job(), &next)?;
     Ok(ExitCode::SUCCESS)

@@ -207,6 +207,6 @@ pub fn draft(
         is_chain: list.order == Sequencing::Chain,
         branch: list.branch,
         notes: list.notes,
-        cost: None,
+        ..JobDraft::default()
     })
 }

@@ -8,7 +8,7 @@ use base::exit::{Code, Refusal};
 use base::{clock, terminal, text};
 use checkpoints::JobFile;
 use checkpoints::job::{Job, Role, Unit};
-use checkpoints::journal::Outcome;
+use checkpoints::journal::{Outcome, Session};
 use executors::agent::claim_instructions;
 use job::Project;
 use job::account::Tally;
@@ -28,7 +28,7 @@ pub struct Sessions<'a> {
     pub cancel: &'a Cancel,
     pub cx: WorkContext,
     pub head: Oid,
-    tally: Tally,
+    ended: Vec<Session>,
 }
 
 /// What a session gave. A fault that another session would meet too is an error instead.
@@ -73,13 +73,14 @@ impl<'a> Sessions<'a> {
             cancel,
             cx,
             head,
-            tally: Tally::default(),
+            ended: Vec::new(),
         };
         let planned = plan(&mut sessions, draft).await;
         let cost = sessions.cost();
         let mut draft =
             planned.inspect_err(|_| cost.iter().for_each(|cost| terminal::err(cost)))?;
         draft.cost = cost;
+        draft.sessions = sessions.ended;
         if is_dirty {
             draft
                 .notes
@@ -93,7 +94,8 @@ impl<'a> Sessions<'a> {
         let cx = &self.cx;
         let cancel = self.cancel;
         let settings = &cx.project.settings;
-        let max_usd = settings.max_usd.map(|most| most - self.tally.known_usd());
+        let spent = Tally::of(&self.ended).known_usd();
+        let max_usd = settings.max_usd.map(|most| most - spent);
         if max_usd.is_some_and(|left| left <= 0.0) {
             bail!(Refusal::new(
                 Code::Budget,
@@ -133,7 +135,7 @@ impl<'a> Sessions<'a> {
         })?;
         cancel.check()?;
         trouble.map_or(Ok(()), Err)?;
-        self.tally.add(&session);
+        self.ended.push(session.clone());
         match (session.outcome, session.failure) {
             (Outcome::Unproven, _) => Ok(Answer::Units(session.said.units)),
             (Outcome::Asked, _) => {
@@ -159,14 +161,15 @@ impl<'a> Sessions<'a> {
 
     fn cost(&self) -> Option<String> {
         use scheduler::Resource::{AllTokens, Entries, SessionMillis};
-        let spend = &self.tally.spend;
+        let tally = Tally::of(&self.ended);
+        let spend = &tally.spend;
         (spend[Entries] > 0).then(|| {
             format!(
                 "Planning took {} and {}: {} tokens, cost {}.",
                 text::count(spend[Entries] as usize, "session"),
                 clock::span(spend[SessionMillis]),
                 text::tokens(spend[AllTokens]),
-                self.tally.cost(),
+                tally.cost(),
             )
         })
     }
