@@ -423,6 +423,15 @@ impl Running {
         });
     }
 
+    /// Waits for its first line on stdout.
+    #[track_caller]
+    pub fn await_line(&self) -> String {
+        wait_for("a line", || {
+            let printed = fs::read_to_string(&self.stdout).unwrap();
+            Some(printed.split_once('\n')?.0.to_owned())
+        })
+    }
+
     #[track_caller]
     pub fn wait(mut self) -> Output {
         let status = wait_for("a command to end", || self.child.try_wait().unwrap());

@@ -28,5 +28,6 @@ mod sandbox;
 mod snapshots;
 mod structure;
 mod toolbox;
+mod ui;
 mod view;
 mod writing;

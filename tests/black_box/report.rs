@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{HONEST, Repo, unit};
 
-const HOSTILE: &str =
+pub const HOSTILE: &str =
     "</pre></title><img src=x onerror=alert(1)><script>alert(1)</script> [a](b) ``` |";
 
 /// A night with a retry, a question, a blocked unit and one that changed nothing.

@@ -36,14 +36,45 @@ pub fn guidance(unit: Option<&str>, question: Option<&str>, words: &str) -> Retr
     entry
 }
 
+/// What a person said in answer to a question, or as a hint.
+#[derive(serde::Serialize)]
+pub struct Guidance {
+    /// `None` for the whole job.
+    pub unit: Option<String>,
+    pub question: Option<String>,
+    pub text: String,
+}
+
+/// Oldest first.
+pub fn all_guidance(job: &Job) -> Vec<Guidance> {
+    let all = job.retro.iter().filter(|entry| is_guidance(entry));
+    all.filter_map(|entry| {
+        let (question, words) = exchange(entry)?;
+        Some(Guidance {
+            unit: text(entry, "unit").map(String::from),
+            question: question.map(String::from),
+            text: words.to_owned(),
+        })
+    })
+    .collect()
+}
+
 /// Each question, if there was one, and what the person said. Oldest first.
 pub fn guidance_for<'a>(job: &'a Job, unit: &str) -> Vec<(Option<&'a str>, &'a str)> {
     let applies = |entry: &&RetroEntry| {
-        text(entry, KIND) == Some(GUIDANCE) && text(entry, "unit").is_none_or(|named| named == unit)
+        is_guidance(entry) && text(entry, "unit").is_none_or(|named| named == unit)
     };
     let all = job.retro.iter().filter(applies);
-    all.filter_map(|it| Some((it.trigger.strip_prefix("question: "), text(it, "text")?)))
-        .collect()
+    all.filter_map(exchange).collect()
+}
+
+fn is_guidance(entry: &RetroEntry) -> bool {
+    text(entry, KIND) == Some(GUIDANCE)
+}
+
+fn exchange(entry: &RetroEntry) -> Option<(Option<&str>, &str)> {
+    let question = entry.trigger.strip_prefix("question: ");
+    Some((question, text(entry, "text")?))
 }
 
 /// Changes when a unit is added or reopened, or gets another check.

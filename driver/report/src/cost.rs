@@ -33,6 +33,8 @@ pub struct Share {
 #[derive(Serialize)]
 pub struct Costs {
     total: Spending,
+    /// The sessions of `driver new`. They are part of the total, and of no unit.
+    planning: Spending,
     failed_attempts: Spending,
     /// Most expensive first, as are the other lists.
     by_unit: Vec<Share>,
@@ -58,16 +60,18 @@ impl From<Tally> for Spending {
 }
 
 impl Costs {
-    pub fn of(sessions: &[Session]) -> Self {
+    pub fn of(sessions: &[Session], planning: &[Session]) -> Self {
+        let all = || sessions.iter().chain(planning);
         let failed = sessions
             .iter()
             .filter(|session| session.outcome == Outcome::Failed);
         Self {
-            total: Tally::of(sessions).into(),
+            total: Tally::of(all()).into(),
+            planning: Tally::of(planning).into(),
             failed_attempts: Tally::of(failed).into(),
             by_unit: shares(sessions, |session| &session.unit),
-            by_role: shares(sessions, |session| session.role.as_str()),
-            by_model: shares(sessions, |session| match (&session.model, &session.agent) {
+            by_role: shares(all(), |session| session.role.as_str()),
+            by_model: shares(all(), |session| match (&session.model, &session.agent) {
                 (Some(model), _) => model,
                 (None, Some(_)) => "not reported",
                 (None, None) => "no model",
@@ -76,7 +80,10 @@ impl Costs {
     }
 }
 
-fn shares(sessions: &[Session], name_of: fn(&Session) -> &str) -> Vec<Share> {
+fn shares<'a>(
+    sessions: impl IntoIterator<Item = &'a Session>,
+    name_of: fn(&Session) -> &str,
+) -> Vec<Share> {
     let mut tallies: BTreeMap<&str, Tally> = BTreeMap::new();
     for session in sessions {
         tallies.entry(name_of(session)).or_default().add(session);

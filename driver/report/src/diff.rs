@@ -10,10 +10,11 @@ use repo::git::{Change, CommitRange, Entry, Objects};
 use serde::Serialize;
 
 const LONGEST_LINE: usize = 400;
-/// So that one generated file does not crowd out the others.
-const MOST_LINES_OF_A_FILE: usize = 500;
+/// A file may have this many lines, or a quarter of all, so that a generated one does not crowd out
+/// the others.
+const LINES_OF_A_FILE: usize = 500;
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Diff {
     pub from: String,
     pub to: String,
@@ -22,7 +23,7 @@ pub struct Diff {
     pub files: Vec<FileDiff>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct FileDiff {
     pub path: String,
     /// `added`, `deleted` or `changed`.
@@ -34,6 +35,8 @@ pub struct FileDiff {
     pub lines: Vec<String>,
     /// One for each of `lines`. `None` for a line that is not counted.
     pub marks: Vec<Option<Mark>>,
+    /// One for each of `lines`: its number in the new text, or if it is deleted in the old.
+    pub numbers: Vec<Option<u32>>,
     pub lines_left_out: usize,
 }
 
@@ -46,15 +49,11 @@ impl Diff {
         mut most_lines: usize,
     ) -> Result<Self> {
         let marks: HashMap<&str, _> = marks.iter().map(|it| (&*it.path, it)).collect();
+        let most_of_a_file = LINES_OF_A_FILE.max(most_lines / 4);
         let mut files = Vec::new();
         for change in objects.changes(range.base, range.head)? {
             let marks = marks.get(&*change.path.to_string_lossy()).copied();
-            let file = FileDiff::of(
-                objects,
-                &change,
-                marks,
-                most_lines.min(MOST_LINES_OF_A_FILE),
-            )?;
+            let file = FileDiff::of(objects, &change, marks, most_lines.min(most_of_a_file))?;
             most_lines -= file.lines.len();
             files.push(file);
         }
@@ -111,13 +110,20 @@ impl FileDiff {
             removed,
             lines: Vec::new(),
             marks: Vec::new(),
+            numbers: Vec::new(),
             lines_left_out: 0,
         };
-        let mut push = |sign: &str, text: &[u8], line: Option<Line>| {
+        let mut push = |sign: &str, text: &[u8], number: Option<u32>| {
             if file.lines.len() < most_lines {
                 let text = String::from_utf8_lossy(text);
                 let text = text::clip(text.trim_end_matches(['\r', '\n']), LONGEST_LINE);
                 file.lines.push(format!("{sign}{text}"));
+                file.numbers.push(number);
+                let line = match (sign, number) {
+                    ("+", Some(number)) => Some(Line::Added(number as usize)),
+                    ("-", Some(number)) => Some(Line::Deleted(number as usize)),
+                    _ => None,
+                };
                 file.marks.push(match marks.zip(line) {
                     Some((marks, line)) if is_aligned => marks.of(line),
                     Some(_) => Some(Mark::Unmeasured),
@@ -138,12 +144,10 @@ impl FileDiff {
             push("", hunk.header(), None);
             for number in 0..length {
                 let line = patch.line_in_hunk(index, number)?;
-                let added = line.new_lineno().map(|it| Line::Added(it as usize));
-                let deleted = line.old_lineno().map(|it| Line::Deleted(it as usize));
                 match line.origin_value() {
-                    DiffLineType::Addition => push("+", line.content(), added),
-                    DiffLineType::Deletion => push("-", line.content(), deleted),
-                    DiffLineType::Context => push(" ", line.content(), None),
+                    DiffLineType::Addition => push("+", line.content(), line.new_lineno()),
+                    DiffLineType::Deletion => push("-", line.content(), line.old_lineno()),
+                    DiffLineType::Context => push(" ", line.content(), line.new_lineno()),
                     _ => {}
                 }
             }

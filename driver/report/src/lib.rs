@@ -1,16 +1,22 @@
 //! The morning report: what needs the user, what to look at, and what happened.
 
+mod changes;
 mod concerns;
 mod cost;
 mod diff;
 pub mod drawing;
 mod graph;
+pub mod live;
+pub mod log;
 mod markdown;
 mod model;
 mod needs;
+pub mod progress;
 mod reading;
 pub mod render;
+pub mod review;
 mod timeline;
+mod tools;
 mod units;
 
 use std::collections::HashMap;
@@ -19,18 +25,27 @@ use anyhow::Result;
 use base::{clock, text};
 use checkpoints::job::Job;
 use checkpoints::journal::{CheckRun, Journal, Outcome, Purpose, Session, Stage, Wait};
+use job::lease::Leases;
 use job::overview::Overview;
 use job::{Project, account, remarks, rewritten};
 use model::{JobFacts, JobState, Reading, Report, SpanKind, TimeSpan, Timeline};
 use run::ending::{LAST_STOP, Stop};
 use run::lock::Holder;
+use units::Outline;
 
 /// Reads only, so it can be called during a run.
 pub fn gather(project: &Project) -> Result<Report> {
+    gather_as(project, None)
+}
+
+fn gather_as(project: &Project, outline: Option<Outline>) -> Result<Report> {
     let job = &*project.job;
     let paths = project.paths()?;
     let journal = Journal::open_existing(&paths.journal())?;
-    let sessions = account::sessions(&project.file, journal.as_ref())?;
+    let mut sessions = account::sessions(&project.file, journal.as_ref())?;
+    for session in sessions.iter_mut().filter(|it| it.stage == Stage::Started) {
+        progress::catch_up(&paths, session);
+    }
     let (checks, waits, stop): (_, _, Option<Stop>) = match &journal {
         Some(journal) => (
             journal.checks()?,
@@ -39,7 +54,9 @@ pub fn gather(project: &Project) -> Result<Report> {
         ),
         None => Default::default(),
     };
-    let overview = Overview::new(job, &sessions);
+    let leases = Leases::read(&paths)?;
+    let mut overview = Overview::new(job, &sessions);
+    overview.show_leases(&leases);
     let is_held = |stop: &Stop| stop.exit_code != 0;
     let standing = if Holder::of(&paths).is_some() {
         JobState::Running
@@ -64,7 +81,14 @@ pub fn gather(project: &Project) -> Result<Report> {
     } else {
         JobState::Stopped
     };
-    let units = units::describe(project, &paths, journal.as_ref(), &overview, &checks)?;
+    let units = units::describe(
+        project,
+        journal.as_ref(),
+        &overview,
+        &checks,
+        &leases,
+        outline,
+    )?;
     let repo = job.state.repo.as_ref();
     // An audit makes a journal too, in a clone where nothing has run.
     let has_journal = match &journal {
@@ -87,7 +111,8 @@ pub fn gather(project: &Project) -> Result<Report> {
         read: Reading::of(project, &units),
         needs_you: needs::of(project, &overview, standing, stop),
         look_here_first: concerns::of(&overview, &units, &checks),
-        cost: cost::Costs::of(&sessions),
+        answers: remarks::all_guidance(job),
+        cost: cost::Costs::of(&sessions, &account::planning(&project.file)?),
         timeline: Timeline::of(job, spans(job, &sessions, &checks, &waits, standing)),
         units,
     })

@@ -2,13 +2,16 @@
 
 use checkpoints::job::{Role, Status};
 use checkpoints::journal::Purpose;
+use checkpoints::usage::Usage;
 use job::overview::proofs::Proofs;
+use job::remarks::Guidance;
 use proof::unpinned::Measurement;
 use repo::git::Oid;
 use serde::Serialize;
 
 use super::cost::{Costs, Spending};
 use super::diff::Diff;
+use super::tools::Tools;
 
 pub const VERSION: u32 = 1;
 
@@ -20,6 +23,8 @@ pub struct Report {
     pub read: Reading,
     pub needs_you: Vec<Need>,
     pub look_here_first: Vec<Concern>,
+    /// The user's answers and hints, oldest first.
+    pub answers: Vec<Guidance>,
     pub cost: Costs,
     pub timeline: Timeline,
     pub units: Vec<UnitReport>,
@@ -138,6 +143,7 @@ pub enum SpanKind {
 pub struct UnitReport {
     pub id: String,
     pub title: String,
+    pub brief: Option<String>,
     pub status: Status,
     /// Finer than `status`, as in `driver status`.
     pub state: &'static str,
@@ -153,7 +159,7 @@ pub struct UnitReport {
     pub verify: Option<String>,
     pub commits: Vec<String>,
     pub cost: Spending,
-    /// What landed or, for an open unit, the work of its last attempt.
+    /// What landed, what is claimed or, for an open unit, the work of its last attempt.
     pub diff: Option<Diff>,
     /// Which of the landed lines a check depends on.
     pub lines: Option<Measurement>,
@@ -168,12 +174,14 @@ pub struct Attempt {
     pub role: Option<Role>,
     pub agent: Option<String>,
     pub model: Option<String>,
+    pub usage: Usage,
+    pub tools: Tools,
     pub measured: Measured,
     pub said: Said,
 }
 
 /// What the driver saw for itself.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Measured {
     pub outcome: &'static str,
     pub started_ms: u64,

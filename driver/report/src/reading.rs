@@ -1,5 +1,6 @@
 //! How many of the landed lines a person has to read.
 
+use checkpoints::job::Status;
 use job::Project;
 use proof::unpinned::Mark;
 
@@ -25,5 +26,19 @@ impl Reading {
         reading.to_read = reading.unpinned + reading.unmeasured + reading.unproven;
         reading.lines += reading.to_read;
         reading
+    }
+}
+
+impl UnitReport {
+    /// How many of its lines no check vouches for.
+    pub fn lines_to_read(&self) -> usize {
+        match (&self.lines, &self.diff) {
+            (Some(lines), _) => {
+                let unproven = lines.count(Mark::Pinned) * usize::from(!self.is_proven);
+                lines.count(Mark::Unpinned) + lines.count(Mark::Unmeasured) + unproven
+            }
+            (None, Some(diff)) if self.status == Status::Done => diff.added + diff.removed,
+            _ => 0,
+        }
     }
 }

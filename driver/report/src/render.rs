@@ -11,6 +11,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Value, escape_formatter};
 use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
 use super::graph::Layout;
@@ -22,18 +23,32 @@ use super::timeline::Chart;
 const LONGEST_MARKDOWN: usize = 65_536;
 const MOST_IMAGE_BYTES: u64 = 20 << 20;
 
-const TEMPLATES: [(&str, &str); 6] = [
-    ("report.html", include_str!("../assets/report/report.html")),
-    ("unit.html", include_str!("../assets/report/unit.html")),
-    ("parts.html", include_str!("../assets/report/parts.html")),
-    ("report.css", include_str!("../assets/report/report.css")),
-    ("report.md", include_str!("../assets/report/report.md")),
-    ("words.jinja", include_str!("../assets/report/words.jinja")),
+macro_rules! templates {
+    ($($name:literal),*) => {
+        &[$(($name, include_str!(concat!("../assets/report/", $name)))),*]
+    };
+}
+
+const TEMPLATES: &[(&str, &str)] = templates![
+    "file.html",
+    "report.html",
+    "unit.html",
+    "parts.html",
+    "report.css",
+    "report.md",
+    "words.jinja",
+    "live/page.html",
+    "live/view.html",
+    "live/units.html",
+    "live/controls.html",
+    "live/dialogs.html",
+    "live/transcript.html",
+    "live/live.css"
 ];
 
 /// The report, with what the templates cannot work out for themselves.
 #[derive(Serialize)]
-struct Page<'a> {
+pub(crate) struct Page<'a> {
     report: &'a Report,
     release: &'static str,
     /// Each unit's index, which makes its anchor.
@@ -43,7 +58,7 @@ struct Page<'a> {
     lines: Lines,
     /// Concerns by kind, and by unit.
     groups: Vec<&'a [Concern]>,
-    flags: Vec<Vec<&'a Concern>>,
+    pub flags: Vec<Vec<&'a Concern>>,
     layout: Layout,
     chart: Option<Chart<'a>>,
     /// The length of a list in Markdown.
@@ -58,7 +73,7 @@ struct Lines {
 }
 
 impl<'a> Page<'a> {
-    fn of(report: &'a Report) -> Self {
+    pub fn of(report: &'a Report) -> Self {
         let units = &report.units;
         let places: BTreeMap<&str, usize> = units.iter().map(|unit| &*unit.id).zip(0..).collect();
         let mut counts = BTreeMap::new();
@@ -99,7 +114,7 @@ impl<'a> Page<'a> {
 
 pub fn html(report: &Report) -> Result<String> {
     Ok(templates()?
-        .get_template("report.html")?
+        .get_template("file.html")?
         .render(Serde(Page::of(report)))?)
 }
 
@@ -116,7 +131,7 @@ pub fn markdown(report: &Report) -> Result<String> {
     }
 }
 
-fn templates() -> Result<Environment<'static>> {
+pub(crate) fn templates() -> Result<Environment<'static>> {
     let mut all = Environment::new();
     all.set_syntax(SyntaxConfig::builder().trim_blocks(true).build()?);
     all.set_auto_escape_callback(|name| match name {
@@ -124,19 +139,25 @@ fn templates() -> Result<Environment<'static>> {
         _ => AutoEscape::Html,
     });
     // Every value passes here, so no template can forget to keep text as text.
+    let secrets = base::secrets::known();
     all.set_formatter(
-        |out, state, value| match (state.auto_escape(), value.as_str()) {
+        move |out, state, value| match (state.auto_escape(), value.as_str()) {
             (AutoEscape::Custom(_), Some(text)) if !value.is_safe() => {
                 Ok(out.write_str(&markdown::escaped(text))?)
             }
             (AutoEscape::Custom(_), _) => Ok(write!(out, "{value}")?),
             (_, Some(text)) if !value.is_safe() => {
-                escape_formatter(out, state, &Value::from(&*terminal::inert(text)))
+                let masked = secrets.mask_strong(text);
+                escape_formatter(out, state, &Value::from(&*terminal::inert(&masked)))
             }
             _ => escape_formatter(out, state, value),
         },
     );
     all.add_filter("amount", text::tokens);
+    all.add_filter("dollars", text::dollars);
+    all.add_filter("in_url", |words: &str| {
+        utf8_percent_encode(words, NON_ALPHANUMERIC).to_string()
+    });
     all.add_filter("grouped", grouped);
     all.add_filter("duration", clock::span);
     all.add_filter("counted", text::count);
@@ -172,7 +193,7 @@ fn templates() -> Result<Environment<'static>> {
     all.add_filter("embedded", move |path: &str| {
         embedded(path, &mut room.lock())
     });
-    for (name, source) in TEMPLATES {
+    for &(name, source) in TEMPLATES {
         all.add_template(name, source)?;
     }
     Ok(all)

@@ -1,8 +1,6 @@
 //! `driver logs`: a unit's sessions and checks, as a transcript.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -14,10 +12,9 @@ use checkpoints::settings::Agent;
 use executors::agent::render_line;
 use executors::supervisor::Task;
 use job::{Paths, Project, account, locate};
+use report::log::{self, PLAIN};
 use run::lock::Holder;
 
-/// The agent to use for output that is shown as it was printed.
-const PLAIN: Agent = Agent::Command(String::new());
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
@@ -116,9 +113,10 @@ impl Transcript<'_> {
                 0
             }
         };
-        let agent = match session.agent.as_deref().map(executors::agent::named) {
-            Some(Ok(agent)) if !self.args.raw => agent,
-            _ => PLAIN,
+        let agent = if self.args.raw {
+            PLAIN
+        } else {
+            log::agent(session.agent.as_deref())
         };
         let offset = self.copy_log(&session.id, offset, &agent, session.stage > Stage::Started);
         self.place = Some((session.id.clone(), offset.unwrap_or(0)));
@@ -165,20 +163,10 @@ impl Transcript<'_> {
     }
 
     /// Prints the log's whole lines from `offset`, and gives where they end. `None` if it is gone.
-    fn copy_log(&self, id: &str, mut offset: u64, agent: &Agent, has_ended: bool) -> Option<u64> {
-        let mut log = BufReader::new(File::open(self.paths.log(id)).ok()?);
-        log.seek(SeekFrom::Start(offset)).ok()?;
-        let mut line = Vec::new();
-        while log.read_until(b'\n', &mut line).is_ok_and(|read| read > 0)
-            && (has_ended || line.ends_with(b"\n"))
-        {
-            offset += line.len() as u64;
-            render_line(agent, &line)
-                .into_iter()
-                .for_each(|text| terminal::out(&text));
-            line.clear();
-        }
-        Some(offset)
+    fn copy_log(&self, id: &str, offset: u64, agent: &Agent, has_ended: bool) -> Option<u64> {
+        log::each_line(&self.paths.log(id), offset..u64::MAX, has_ended, |line| {
+            render_line(agent, line).inspect(|text| terminal::out(text));
+        })
     }
 
     fn tell_check(&self, check: &CheckRun) {

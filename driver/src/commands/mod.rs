@@ -30,6 +30,7 @@ mod status;
 mod steer;
 mod stop;
 pub mod supervise;
+mod ui;
 mod uninstall;
 mod worker;
 
@@ -62,6 +63,8 @@ enum Command {
     Logs(logs::Args),
     /// Write the morning report: what needs you, what to look at, and what it cost
     Report(report::Args),
+    /// Serve the report as a live page, in which to watch, steer and review a job
+    Ui(ui::Args),
     /// Run each unit's check again at its commit, and find commits that no unit made
     Audit(audit::Args),
     /// Answer an open question
@@ -122,6 +125,7 @@ impl Cli {
             Command::Status(args) => status::run(args),
             Command::Logs(args) => logs::run(args),
             Command::Report(args) => report::run(args),
+            Command::Ui(args) => ui::run(args),
             Command::Audit(args) => audit::run(args),
             Command::Answer(args) => steer::answer(args),
             Command::Retry(args) => steer::retry(args),

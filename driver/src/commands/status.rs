@@ -8,7 +8,6 @@ use anyhow::Result;
 use base::{clock, terminal, text};
 use checkpoints::journal::{Journal, Stage};
 use checkpoints::{JobFile, report};
-use executors::supervisor::Task;
 use job::lease::Leases;
 use job::locate::{self, JobArg};
 use job::overview::{self, Overview};
@@ -69,16 +68,9 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
     let mut doing = Vec::new();
     for session in sessions.iter_mut().filter(|it| it.stage == Stage::Started) {
         let Some(paths) = &paths else { break };
-        let folder = paths.task(&session.id);
-        let sent = Sent::read(&folder);
-        let task = Task::adopt(folder);
-        let progress = sent.map_or_else(|| task.progress(), |sent| sent.progress());
-        session.usage = progress.usage;
-        session.duration_ms = progress.elapsed_ms;
-        if task.is_running() {
-            session.duration_ms = clock::now_ms().saturating_sub(session.started_ms);
+        if let Some(activity) = ::report::progress::catch_up(paths, session) {
             let unit = text::cell(&session.unit, 40);
-            let activity = text::cell(&progress.activity, 100);
+            let activity = text::cell(&activity, 100);
             doing.extend((!activity.is_empty()).then(|| format!("{unit}: {activity}")));
         }
     }

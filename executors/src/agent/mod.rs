@@ -23,7 +23,7 @@ pub use cli::{
     ADAPTERS, SETTINGS_SCHEMA, adapter, built_in, choices, claim_instructions, invocation, named,
 };
 pub use invocation::{Invocation, MCP_SERVER_NAME, McpServer, Request, TranscriptSpec};
-pub use render::render_line;
+pub use render::{Entry, entries, render_line};
 pub use report::{Claim, ClaimStatus, Ending, Exit, SessionReport};
 pub use result_file::{MAX_RESULT_BYTES, read_result_file};
 pub use transcript::Transcript;

@@ -93,9 +93,9 @@ fn an_audit_in_a_fresh_clone_tells_the_report_what_to_read() {
         .says("**Read 7 of 7 lines.** 5 unpinned, 0 not measured, 2 more in units that are weak")
         .never_says("--unpinned");
     let page = repo.driver(&["report", "-o", "-"]).exits(0);
-    page.says(r#"<ins class="unpinned">+    return a * b</ins>"#)
-        .says(r#"<ins class="pinned">+    return a + b</ins>"#)
-        .says("<ins>+# Nothing calls it.</ins>");
+    page.says(r#"<ins data-line="9" class="unpinned">+    return a * b</ins>"#)
+        .says(r#"<ins data-line="2" class="pinned">+    return a + b</ins>"#)
+        .says(r#"<ins data-line="5">+# Nothing calls it.</ins>"#);
 }
 
 #[test]
