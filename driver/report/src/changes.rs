@@ -17,8 +17,9 @@ use super::diff::Diff;
 
 /// How far back the branch is searched for the commits at which units were clocked in.
 const MOST_COMMITS: usize = 10_000;
-/// How long one outline may spend on changes that it has not seen before.
-const COUNTING_TIME: Duration = Duration::from_millis(200);
+/// How long one outline may spend on changes that it has not seen before. The user waits for the first.
+const FIRST_COUNTING_TIME: Duration = Duration::from_millis(100);
+const COUNTING_TIME: Duration = Duration::from_millis(400);
 
 #[derive(Clone)]
 pub struct Change {
@@ -126,14 +127,18 @@ pub fn claimed_ranges<'a>(
 pub struct Summaries {
     /// By unit, base and head, and whether the work has landed.
     known: HashMap<(String, Oid, Oid, bool), Change>,
-    spent: Duration,
+    time_left: Duration,
     /// How many units of the latest outline are still to be counted.
     pub put_off: usize,
 }
 
 impl Summaries {
     pub fn begin_outline(&mut self) {
-        self.spent = Duration::ZERO;
+        self.time_left = if self.known.is_empty() {
+            FIRST_COUNTING_TIME
+        } else {
+            COUNTING_TIME
+        };
         self.put_off = 0;
     }
 
@@ -150,13 +155,13 @@ impl Summaries {
             }
             return Ok(Some(known.clone()));
         }
-        if self.spent > COUNTING_TIME {
+        if self.time_left.is_zero() {
             self.put_off += 1;
             return Ok(None);
         }
         let began = Instant::now();
         let change = work.change(journal, 0)?;
-        self.spent += began.elapsed();
+        self.time_left = self.time_left.saturating_sub(began.elapsed());
         self.known.insert(key, change.clone());
         Ok(Some(change))
     }

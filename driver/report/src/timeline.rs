@@ -1,6 +1,6 @@
 //! When things happened, and where that puts them on the page.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use checkpoints::job::Job;
 use serde::Serialize;
@@ -9,6 +9,8 @@ use super::model::{SpanKind, TimeSpan, Timeline};
 
 /// With more units than this, rows are shared.
 const MOST_NAMED_ROWS: usize = 30;
+/// In percent. In a shared row, a bar that starts so soon after another is drawn as a part of that one.
+const NARROWEST_BAR: f64 = 0.4;
 const TICKS: u64 = 4;
 const SHORTEST_PAUSE_MS: u64 = 60_000;
 
@@ -65,6 +67,20 @@ struct Row<'a> {
     label: &'a str,
     critical: bool,
     bars: Vec<Bar<'a>>,
+}
+
+impl Row<'_> {
+    /// Leaves out what is too narrow to see, but never a failure.
+    fn merge_narrow_bars(&mut self) {
+        self.bars.dedup_by(|bar, before| {
+            let is_hidden = bar.left - before.left < NARROWEST_BAR && bar.width < NARROWEST_BAR;
+            let merges = is_hidden && bar.span.failed == before.span.failed;
+            if merges {
+                before.width = before.width.max(bar.left + bar.width - before.left);
+            }
+            merges
+        });
+    }
 }
 
 #[derive(Serialize)]
@@ -130,6 +146,7 @@ impl<'a> Chart<'a> {
         let mut rows: Vec<Row> = Vec::new();
         let mut row_of = HashMap::new();
         let mut busy_until = Vec::new();
+        let on_path: HashSet<&str> = timeline.critical_path.iter().map(|id| &**id).collect();
         for span in &timeline.spans {
             let left = scale.percent(span.from_ms);
             let width = ((scale.percent(span.until_ms) - left) * 1e2).round() / 1e2;
@@ -144,7 +161,7 @@ impl<'a> Chart<'a> {
             if span.kind == SpanKind::Comparison && !named {
                 continue;
             }
-            let critical = timeline.critical_path.iter().any(|id| id == unit);
+            let critical = on_path.contains(unit);
             let place = if named {
                 *row_of.entry(unit).or_insert(rows.len())
             } else {
@@ -162,10 +179,14 @@ impl<'a> Chart<'a> {
         if !named && let Some(first) = rows.first_mut() {
             first.label = "All units";
         }
-        let rows = [path].into_iter().chain(rows).chain([waits, whole]);
+        let mut rows = Vec::from_iter([path].into_iter().chain(rows).chain([waits, whole]));
+        rows.retain(|row| !row.bars.is_empty());
+        if !named {
+            rows.iter_mut().for_each(Row::merge_narrow_bars);
+        }
         let active_ms = scale.active_before(u64::MAX);
         Some(Self {
-            rows: rows.filter(|row| !row.bars.is_empty()).collect(),
+            rows,
             ticks: (0..=TICKS)
                 .map(|tick| scale.time_after(active_ms / TICKS * tick))
                 .collect(),
