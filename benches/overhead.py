@@ -15,9 +15,9 @@ STREAMS = 64
 
 def per_unit() -> Iterator[Row]:
     """Each unit writes one line, since a commit of nothing would spare both sides their work."""
-    for files, limit in ((2_000, 5.0), (50_000, 3.0)):
+    for files, confine, limit in ((2_000, False, 4.0), (2_000, True, 8.0), (50_000, True, 3.0)):
         with repo(files) as ours, repo(files) as theirs:
-            ours.job(chain(CHAIN, run="echo {n} > counter", verify="test -s counter"), {})
+            ours.job(chain(CHAIN, run="echo {n} > counter", verify="test -s counter"), {"confine": confine})
             step = 'sh -c "echo $n > counter"; sh -c "test -s counter"; git add -A; git commit -qm $n'
             # Git reads files again that are as new as its index, and fresh checkouts are rare.
             time.sleep(1.1)
@@ -26,30 +26,11 @@ def per_unit() -> Iterator[Row]:
             loop = theirs.shell(f"for n in $(seq {CHAIN}); do {step}; done").seconds / CHAIN
             driver = ours.driver("run", "job.json").seconds / CHAIN
         yield Row(
-            f"cost per unit, {files:,} files",
+            f"cost per unit, {files:,} files, {'confined' if confine else 'not confined'}",
             f"{driver * 1e3:.0f} ms; shell loop {loop * 1e3:.0f} ms",
             driver / loop,
             limit,
         )
-
-
-def view() -> Iterator[Row]:
-    """Each unit starts a session and a check, in a project with dependencies and credentials to mount."""
-    seconds = {}
-    for confine in (False, True):
-        with repo() as place:
-            place.shell("mkdir -p node_modules/pad ~/.ssh ~/.aws; touch node_modules/pad/index.js")
-            place.shell("python3 -m venv --without-pip .venv; echo node_modules >> .git/info/exclude")
-            starts = place.scratch / "starts"
-            note = f"echo >> {starts}"
-            units = chain(CHAIN, brief="Count.", verify=f"{note}; grep -q {{n}} counter")
-            for unit in units:
-                unit["recheck"] = False
-            agent = {"command": f"{note}; echo $DRIVER_UNIT > counter"}
-            place.job(units, {"confine": confine, "agent": agent, "jobs": 1})
-            seconds[confine] = place.driver("run", "job.json").seconds / len(starts.read_text())
-    detail = f"{seconds[True] * 1e3:.0f} ms for each start; {seconds[False] * 1e3:.0f} ms without"
-    yield Row("the view's cost", detail, (seconds[True] - seconds[False]) * 1e3, 50, " ms")
 
 
 def no_ops(count: int) -> Cost:

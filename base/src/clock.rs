@@ -1,6 +1,6 @@
 //! Time, as the journal stores it and as people read it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -11,6 +11,46 @@ pub fn now_ms() -> u64 {
 
 pub fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+/// A wait may end this much later than it was meant to, and still count as time awake.
+const LATENESS: Duration = Duration::from_secs(1);
+
+/// Divides time into what the process was awake for, and what it slept through.
+pub struct Stopwatch {
+    wall_ms: u64,
+    /// This clock stands still while the machine is suspended.
+    monotonic: Instant,
+}
+
+pub struct Lap {
+    pub awake: Duration,
+    pub asleep: Duration,
+}
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self {
+            wall_ms: now_ms(),
+            monotonic: Instant::now(),
+        }
+    }
+
+    /// The time since the last lap. No clock shows that a process or a virtual machine was frozen,
+    /// so a lap that overruns the `longest` that it can have lasted counts as sleep.
+    pub fn lap(&mut self, longest: Duration) -> Lap {
+        let last = std::mem::replace(self, Self::start());
+        let mut awake = self.monotonic - last.monotonic;
+        if awake > longest.saturating_add(LATENESS) {
+            awake = Duration::ZERO;
+        }
+        let wall = Duration::from_millis(self.wall_ms.saturating_sub(last.wall_ms));
+        let mut asleep = wall.saturating_sub(awake);
+        if asleep < LATENESS {
+            asleep = Duration::ZERO;
+        }
+        Lap { awake, asleep }
+    }
 }
 
 /// `0.4s`, `12s`, `3m 05s`, `2h 07m`.

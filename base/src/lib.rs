@@ -2,6 +2,7 @@
 
 pub mod atomic;
 pub mod cancel;
+pub mod cause;
 pub mod checkout;
 pub mod clock;
 pub mod crash;

@@ -29,6 +29,7 @@ pub(crate) fn job_of(document: &Value, faults: &mut Vec<RawProblem>) -> Job {
     let repairs = Vec::from_iter(retro.iter().filter_map(RetroEntry::repairing_unit));
     let mut exams: HashMap<_, _> = retro.iter().filter_map(RetroEntry::exam_checks).collect();
     for unit in &mut units {
+        unit.fallback = 0;
         unit.is_repair = repairs.contains(&unit.id.as_str());
         // A unit that is open again gets new tests.
         if unit.status == Status::Done {
@@ -198,6 +199,21 @@ fn model_faults(job: &Job, settings: &Settings) -> Vec<RawProblem> {
             let fix = format!("add {model} here, or set roles.{role}.model to one of {allowed}");
             RawProblem::at(Kind::Run, &["job", "roles", role.as_str()], message, fix)
         }));
+        for agent in settings.agents_for(role).iter().skip(1) {
+            let model = settings.fallback_model(agent);
+            if !allowed.iter().any(|it| Some(it.as_str()) == model) {
+                let message = format!(
+                    "job.roles limits the models of the {role}, and {agent} would stand in with another"
+                );
+                let fix = format!("set agents.{agent}.fallback_model to one that is listed here");
+                faults.push(RawProblem::at(
+                    Kind::Run,
+                    &["job", "roles", role.as_str()],
+                    message,
+                    fix,
+                ));
+            }
+        }
     }
     faults
 }

@@ -108,6 +108,9 @@ pub struct Unit {
     /// a key.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_repair: bool,
+    /// Which of its role's agents does this session, from 0. It is no key of the job file.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub fallback: usize,
     pub irreversible: Option<String>,
     pub budget: Option<Budget>,
     pub tests_report: Option<String>,
@@ -361,4 +364,8 @@ impl Question {
             .map(|(end, _)| (&rest[..end], rest[end + 1..].trim_start()))
             .find(|(id, _)| is_unit(id))
     }
+}
+
+pub(crate) fn is_zero(number: &usize) -> bool {
+    *number == 0
 }

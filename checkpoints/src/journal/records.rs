@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Evidence;
-use crate::job::Role;
+use crate::job::{Role, is_zero};
 use crate::usage::Usage;
 
 /// One run of an agent or a command on one unit, and what became of its work.
@@ -29,6 +29,9 @@ pub struct Session {
     pub attempt: u32,
     /// The CLI's name, or `None` for a unit that needs no model.
     pub agent: Option<String>,
+    /// The place of its agent in its role's list, from 0.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub fallback: usize,
     pub model: Option<String>,
     pub stage: Stage,
     /// The pool's slot; `None` in place, and for a session of another machine.
@@ -59,6 +62,15 @@ pub struct Session {
     /// Whether the session counts as an attempt. False again after a refund, or a retry of the
     /// unit.
     pub costs_attempt: bool,
+    /// If its work failed only because other work landed first: the paths that both change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_race: Option<Vec<String>>,
+    /// Its work is to be checked once more, before another session is paid for.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub check_again: bool,
+    /// It is that check, so its failure costs no attempt.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_free: bool,
     /// It used the unit's last attempt.
     pub exhausted: bool,
     /// Written before the ref moves: an intent while the session is open, and a fact once it is
@@ -66,6 +78,13 @@ pub struct Session {
     pub landing: Option<Landing>,
     /// Set once its checks have passed.
     pub evidence: Option<Evidence>,
+}
+
+impl Session {
+    /// Whether it failed in a way that never counted as an attempt.
+    pub fn is_excused(&self) -> bool {
+        self.outcome == Outcome::Failed && (self.lost_race.is_some() || self.is_free)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -72,6 +72,12 @@ impl SettingsFile {
                 RawProblem::at(Kind::Schema, &[key, &place.to_string()], message, GLOB_FIX)
             }));
         }
+        for glob in settings.regenerate.keys() {
+            faults.extend(bad_globs(std::slice::from_ref(glob)).map(|(_, why)| {
+                let message = format!("\"regenerate\" has {why}");
+                RawProblem::at(Kind::Schema, &["regenerate", glob], message, GLOB_FIX)
+            }));
+        }
         for (name, value) in &settings.env {
             let has_nul = value.as_ref().is_some_and(|value| value.contains('\0'));
             if name.is_empty() || name.contains(['=', '\0']) || has_nul {

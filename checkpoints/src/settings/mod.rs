@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::job::{Budget, Job, Role, Sandbox, SandboxChoice, Seconds, Unit};
 use crate::usage::Usage;
@@ -16,8 +16,10 @@ pub use file::{FILE_NAME, SettingsFile};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
-    /// `None` when the user has not chosen.
-    pub agent: Option<Agent>,
+    /// Each stands in while those before it are limited or refused. Empty when the user has not
+    /// chosen.
+    #[serde(deserialize_with = "one_or_many", serialize_with = "bare_if_one")]
+    pub agent: Vec<Agent>,
     /// How to start each built-in CLI, by [`Agent::name`].
     pub agents: BTreeMap<String, AgentProgram>,
     pub roles: BTreeMap<Role, RoleSettings>,
@@ -30,6 +32,8 @@ pub struct Settings {
     /// A template with `{unit}` and `{title}`.
     pub commit_message: Option<String>,
     pub setup: Option<String>,
+    /// Globs, each with the command that makes its files again after a conflict.
+    pub regenerate: BTreeMap<String, String>,
     pub copy: Vec<String>,
     pub cache: Vec<String>,
     /// For sessions, checks, hooks and `setup`. `None` removes a variable.
@@ -96,7 +100,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            agent: None,
+            agent: Vec::new(),
             agents: BTreeMap::new(),
             roles: BTreeMap::new(),
             dangerously_skip_permissions: false,
@@ -106,6 +110,7 @@ impl Default for Settings {
             branch: None,
             commit_message: None,
             setup: None,
+            regenerate: BTreeMap::new(),
             copy: Vec::new(),
             cache: Vec::new(),
             env: BTreeMap::new(),
@@ -154,7 +159,7 @@ impl Default for Settings {
 impl Settings {
     pub fn role(&self, role: Role) -> &RoleSettings {
         static UNSET: RoleSettings = RoleSettings {
-            agent: None,
+            agent: Vec::new(),
             model: Vec::new(),
             allowed_tools: None,
             max_turns: None,
@@ -166,8 +171,17 @@ impl Settings {
         self.roles.get(&role).unwrap_or(&UNSET)
     }
 
-    pub fn agent_for(&self, role: Role) -> Option<&Agent> {
-        self.role(role).agent.as_ref().or(self.agent.as_ref())
+    /// The role's own agents, else the default ones.
+    pub fn agents_for(&self, role: Role) -> &[Agent] {
+        match &self.role(role).agent[..] {
+            [] => &self.agent,
+            own => own,
+        }
+    }
+
+    /// The model of an agent that stands in for another. A role's models are its first agent's.
+    pub fn fallback_model(&self, agent: &Agent) -> Option<&str> {
+        self.agents.get(agent.name())?.fallback_model.as_deref()
     }
 
     /// Whether an examiner writes the unit's tests first. Plans, reviews and commands get none.
@@ -241,9 +255,10 @@ pub enum Confine {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RoleSettings {
-    pub agent: Option<Agent>,
+    #[serde(deserialize_with = "one_or_many", serialize_with = "bare_if_one")]
+    pub agent: Vec<Agent>,
     /// One model for each attempt, the last repeating. Empty for the CLI's own default.
-    #[serde(deserialize_with = "ladder")]
+    #[serde(deserialize_with = "one_or_many")]
     pub model: Vec<String>,
     pub allowed_tools: Option<Vec<String>>,
     pub max_turns: Option<u32>,
@@ -292,6 +307,8 @@ pub struct AgentProgram {
     pub program: Option<PathBuf>,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback_model: Option<String>,
 }
 
 /// US dollars per million tokens. A cache price that is left out is that of `input`.
@@ -315,21 +332,34 @@ impl Price {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum OneOrMany {
-    One(String),
-    Many(Vec<String>),
+enum OneOrMany<T> {
+    Many(Vec<T>),
+    One(Option<T>),
 }
 
-fn ladder<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
     Ok(match OneOrMany::deserialize(deserializer)? {
-        OneOrMany::One(model) => vec![model],
-        OneOrMany::Many(models) => models,
+        OneOrMany::One(one) => Vec::from_iter(one),
+        OneOrMany::Many(many) => many,
     })
 }
 
+/// The accepted settings are stored in this form, and compared with the file's.
+fn bare_if_one<S: Serializer>(agents: &[Agent], serializer: S) -> Result<S::Ok, S::Error> {
+    match agents {
+        [] | [_] => agents.first().serialize(serializer),
+        many => many.serialize(serializer),
+    }
+}
+
 fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    Ok(match OneOrMany::deserialize(deserializer)? {
-        OneOrMany::One(line) => line.split_whitespace().map(String::from).collect(),
+    Ok(match OneOrMany::<String>::deserialize(deserializer)? {
+        OneOrMany::One(line) => {
+            let line = line.unwrap_or_default();
+            line.split_whitespace().map(String::from).collect()
+        }
         OneOrMany::Many(words) => words,
     })
 }

@@ -35,12 +35,12 @@ fn each_form_of_a_value_is_read() {
         Duration::from_millis(250)
     );
     assert_eq!(
-        settings.agent_for(Role::Planner),
-        Some(&Agent::Cli("codex".into()))
+        settings.agents_for(Role::Planner),
+        [Agent::Cli("codex".into())]
     );
     assert_eq!(
-        settings.agent_for(Role::Reviewer),
-        Some(&Agent::Command("./agent".into()))
+        settings.agents_for(Role::Reviewer),
+        [Agent::Command("./agent".into())]
     );
     assert!(settings.sandbox_for(&unit("a")).is_some());
     assert!(

@@ -1,9 +1,10 @@
 //! Recognising a project by its files, to propose `setup`, `gate` and `protect`.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use guard::language::{LANGUAGES, Toolchain, read_file};
+use guard::language::{LANGUAGES, Toolchain, is_locked_by, read_file};
 use serde_json::{Map, Value, json};
 
 /// CI files decide what the checks do, in any language, so they are protected when they exist.
@@ -19,6 +20,8 @@ pub struct Conventions {
     /// Runs the project's tests.
     pub test: Option<String>,
     pub protect: Vec<String>,
+    /// The globs of its lock files, each with the command that makes it again.
+    pub regenerate: BTreeMap<String, String>,
 }
 
 impl Conventions {
@@ -45,6 +48,7 @@ impl Conventions {
             setup: all_of(found.iter().filter_map(|found| found.setup.as_deref())),
             test: all_of(found.iter().filter_map(|found| found.test.as_deref())),
             protect: Vec::from_iter(workdir.ancestors().flat_map(|it| rule_files(root, it))),
+            regenerate: lock_commands(root, workdir),
         };
         // A Makefile's own target knows the flags that the project needs.
         if let Some((makefile, target)) = make(&folder) {
@@ -68,6 +72,10 @@ impl Conventions {
             ("setup", json!(self.setup)),
             ("gate", json!(self.test)),
             ("protect", json!(protect)),
+            (
+                "regenerate",
+                json!(Some(&self.regenerate).filter(|it| !it.is_empty())),
+            ),
         ];
         (proposed.into_iter())
             .filter(|(_, value)| !value.is_null() && !self.kinds.is_empty())
@@ -83,6 +91,16 @@ fn all_of<'a>(commands: impl Iterator<Item = &'a str>) -> Option<String> {
 /// Matches this path and no other.
 pub(crate) fn glob_of(path: &Path) -> String {
     globset::escape(&path.to_string_lossy()).replace('\\', r"\\")
+}
+
+/// A monorepo keeps its lock file above its projects, where their tools find it.
+fn lock_commands(root: &Path, workdir: &Path) -> BTreeMap<String, String> {
+    let commands = LANGUAGES.iter().flat_map(|language| language.lock_commands);
+    let nearest = commands.filter_map(|(name, command)| {
+        let folder = (workdir.ancestors()).find(|it| is_locked_by(&root.join(it), name))?;
+        Some((glob_of(&folder.join(name)), (*command).to_owned()))
+    });
+    nearest.collect()
 }
 
 fn rule_files(root: &Path, folder: &Path) -> Vec<String> {
@@ -149,7 +167,8 @@ mod tests {
         ];
         assert_eq!(
             proposal_in("web/src", &files),
-            json!({"workdir": "web", "gate": "pnpm test", "protect": ["web/jest.config.js", ".gitlab-ci.yml"]})
+            json!({"workdir": "web", "gate": "pnpm test", "protect": ["web/jest.config.js", ".gitlab-ci.yml"],
+                "regenerate": {"pnpm-lock.yaml": "pnpm install --lockfile-only --no-frozen-lockfile"}})
         );
         assert_eq!(proposal_in("docs", &files), proposal(&files));
     }
@@ -159,7 +178,8 @@ mod tests {
         let npm = ("package.json", r#"{"scripts": {"test": "jest"}}"#);
         assert_eq!(
             proposal(&[npm, ("package-lock.json", ""), ("jest.config.js", "")]),
-            json!({"setup": "npm ci", "gate": "npm test", "protect": ["jest.config.js"]})
+            json!({"setup": "npm ci", "gate": "npm test", "protect": ["jest.config.js"],
+                "regenerate": {"package-lock.json": "npm install --package-lock-only"}})
         );
         assert_eq!(
             proposal(&[
@@ -170,7 +190,7 @@ mod tests {
         );
         assert_eq!(
             proposal(&[("pyproject.toml", "[tool.pytest]"), ("uv.lock", "")]),
-            json!({"setup": "uv sync --frozen", "gate": "uv run python -m pytest"})
+            json!({"setup": "uv sync --frozen", "gate": "uv run python -m pytest", "regenerate": {"uv.lock": "uv lock"}})
         );
         assert_eq!(
             proposal(&[("setup.py", ""), ("tests/test_a.py", "class A(TestCase):")]),

@@ -158,6 +158,7 @@ impl Target {
                 "workdir" => false,
                 "setup" => self.settings.setup.is_none(),
                 "gate" => self.settings.gate.is_none(),
+                "regenerate" => self.settings.regenerate.is_empty(),
                 _ => self.settings.protect.is_empty(),
             });
             format!("Found {kinds}. You may want to add to {}:", file.display())

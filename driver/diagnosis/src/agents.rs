@@ -25,10 +25,10 @@ pub async fn in_sandboxes(
     let settings = &cx.project.settings;
     let mut pairs = Vec::new();
     for unit in units {
-        if let Some(pair) = cx.project.agent_for(unit).zip(settings.sandbox_for(unit))
-            && !pairs.contains(&pair)
-        {
-            pairs.push(pair);
+        for agent in cx.project.agents_for(unit) {
+            let pair = settings.sandbox_for(unit).map(|sandbox| (agent, sandbox));
+            let new = pair.filter(|pair| !pairs.contains(pair));
+            pairs.extend(new);
         }
     }
     let mut found = Vec::new();

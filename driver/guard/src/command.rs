@@ -52,8 +52,13 @@ pub fn results_of(command: &str, output: &str, is_whole: bool) -> TestResults {
 
 /// The output without the lines that [`to_run`] added for tests that passed.
 pub fn without_passes(output: &str) -> String {
+    if output.is_empty() {
+        return String::new();
+    }
     let is_noise = any_language!("^{}", pass_lines);
-    output
+    let trims = LANGUAGES.iter().filter_map(|it| it.without_passing_logs);
+    trims
+        .fold(output.to_owned(), |output, trim| trim(&output))
         .split_inclusive('\n')
         .filter(|line| !is_noise.is_match(line))
         .collect()
@@ -74,6 +79,16 @@ pub fn reports(command: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_passing_go_tests_log_is_left_out() {
+        let output = "=== RUN   TestA\n    a_test.go:5: chatter\n--- PASS: TestA (0.00s)\n\
+                      === RUN   TestB\n    b_test.go:9: got 1\n--- FAIL: TestB (0.00s)\nFAIL\n";
+        assert_eq!(
+            without_passes(output),
+            "    b_test.go:9: got 1\n--- FAIL: TestB (0.00s)\nFAIL\n"
+        );
+    }
 
     #[test]
     fn nor_is_one_whose_output_a_wrapper_reads() {

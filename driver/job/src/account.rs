@@ -17,7 +17,14 @@ use serde_json::json;
 const LINE_VERSION: u32 = 1;
 /// The event of a line that says what became of work that its session's line has as `unproven`.
 const VERDICT: &str = "verdict";
-const VERDICT_KEYS: [&str; 5] = ["status", "outcome", "next_step", "failure", "landing"];
+const VERDICT_KEYS: [&str; 6] = [
+    "status",
+    "outcome",
+    "next_step",
+    "failure",
+    "lost_race",
+    "landing",
+];
 /// The event of a session of `driver new`. As an event, it is no unit's session and uses no budget.
 const PLANNING: &str = "planning";
 const NO_MODEL: &str = "none";
@@ -85,6 +92,8 @@ pub fn to_line(session: &Session) -> Line {
         .with("note", said.summary.as_deref())
         .with("notes", said.notes.as_deref())
         .with("said", json!(is_open.then_some(said)))
+        .with("lost_race", json!(session.lost_race))
+        .with("free", json!(session.is_free.then_some(true)))
         .with("failure", json!(failure));
     if session.outcome == Outcome::Landed {
         line.with("proof", json!(session.evidence))
@@ -177,6 +186,9 @@ pub fn from_line(line: &Line) -> Session {
     let ended_ms = line
         .time()
         .map_or(0, |time| time.as_millisecond().unsigned_abs());
+    let lost_race: Option<Vec<String>> = field(line, "lost_race");
+    let is_free = field(line, "free") == Some(true);
+    let is_excused = lost_race.is_some() || is_free || step.is_examiners();
     Session {
         id: is_ours
             .then(|| words("session"))
@@ -215,7 +227,9 @@ pub fn from_line(line: &Line) -> Session {
         },
         work: field(line, "work"),
         failure: field(line, "failure"),
-        costs_attempt: outcome == Outcome::Failed && !step.is_examiners(),
+        costs_attempt: outcome == Outcome::Failed && !is_excused,
+        lost_race,
+        is_free,
         exhausted: outcome == Outcome::Failed && status == Some(Status::Blocked),
         landing: field(line, "landing"),
         evidence: field(line, "proof"),
@@ -301,7 +315,8 @@ impl Tally {
     pub fn add(&mut self, session: &Session) {
         self.spend = self.spend + spend(session);
         self.unpriced += u64::from(session.agent.is_some() && session.usage.cost_usd.is_none());
-        let is_closed = session.stage >= Stage::Closed && !session.step.is_examiners();
+        let is_closed =
+            session.stage >= Stage::Closed && !session.step.is_examiners() && !session.is_excused();
         self.attempts +=
             u32::from(is_closed && matches!(session.outcome, Outcome::Landed | Outcome::Failed));
     }

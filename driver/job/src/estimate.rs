@@ -5,7 +5,7 @@ use checkpoints::graph::Graph;
 use checkpoints::job::{Unit, Work};
 use checkpoints::journal::{Outcome, Session, Stage, Step};
 
-/// How long a command and an agent are taken to need, until a session has shown better.
+/// How long a command and an agent are taken to need, for ordering units before any has run.
 const FIRST_GUESS_MS: [u64; 2] = [5_000, 120_000];
 
 /// Of commands, and of agents.
@@ -94,7 +94,7 @@ fn kind(unit: &Unit) -> usize {
 pub struct Remaining {
     ms: u64,
     usd: Option<f64>,
-    /// The sessions that it goes by. With none, the time is a guess.
+    /// The sessions that it goes by. With none, no figure is shown.
     sessions: u64,
     jobs: usize,
 }
@@ -137,18 +137,18 @@ impl Remaining {
     }
 
     pub fn in_full(&self) -> String {
+        if self.sessions == 0 {
+            return "none until a session has run".into();
+        }
         let cost = match self.usd {
             Some(usd) if usd > 0.0 => format!("about {}", text::dollars(usd)),
             Some(_) => "no cost".into(),
             None => "cost unknown".into(),
         };
-        let basis = match self.sessions {
-            0 => "a guess, until a session has run".into(),
-            count => format!("going by {}", text::count(count as usize, "session")),
-        };
+        let sessions = text::count(self.sessions as usize, "session");
         let time = clock::span(self.ms);
         let jobs = self.jobs;
-        format!("about {time} at -j {jobs}, {cost} ({basis})")
+        format!("about {time} at -j {jobs}, {cost} (going by {sessions})")
     }
 }
 
@@ -200,6 +200,6 @@ mod tests {
     #[test]
     fn what_is_not_known_is_not_made_up() {
         assert!(estimate(&[(Outcome::Landed, None)], 4).contains("cost unknown"));
-        assert!(estimate(&[], 4).ends_with("cost unknown (a guess, until a session has run)"));
+        assert_eq!(estimate(&[], 4), "none until a session has run");
     }
 }

@@ -176,6 +176,19 @@ impl Leases {
         changed
     }
 
+    /// Gives the leases that were in force when the machine fell asleep that time back.
+    pub fn extend_by_sleep(paths: &Paths, slept_ms: u64) -> Result<()> {
+        let fell_asleep = clock::now_ms().saturating_sub(slept_ms);
+        Self::update(paths, |leases| {
+            for lease in leases.lent.values_mut() {
+                if lease.expires_ms > fell_asleep {
+                    lease.expires_ms = lease.expires_ms.saturating_add(slept_ms);
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// The unit's lease, if it is still the one with this id.
     pub fn get_mut(&mut self, unit: &str, id: &str) -> Option<&mut Lease> {
         self.lent.get_mut(unit).filter(|lease| lease.id == id)

@@ -5,6 +5,7 @@ pub mod checks;
 pub mod disk_space;
 pub mod estimate;
 pub mod hidden;
+pub mod kept_work;
 pub mod lease;
 pub mod locate;
 pub mod overview;
@@ -196,16 +197,28 @@ impl Project {
         })
     }
 
-    /// `None` for a unit that needs no model.
-    pub fn agent_for(&self, unit: &Unit) -> Option<Agent> {
+    /// The unit's agent, and those that stand in for it. Empty for a unit that needs no model.
+    pub fn agents_for(&self, unit: &Unit) -> Vec<Agent> {
+        if unit.work() != Work::Agent {
+            return Vec::new();
+        }
+        let mut chosen = self.settings.agents_for(unit.role);
         // An examiner or a second reader with no agent of its own has that of the unit.
-        let of_unit = || {
-            let agent = self.settings.agent_for(Role::Implementer)?;
+        if chosen.is_empty() {
             let own_role = self.job.unit(&unit.id).map(|it| it.role);
-            (unit.role == Role::Examiner || own_role == Some(Role::Implementer)).then_some(agent)
-        };
-        let chosen = self.settings.agent_for(unit.role).or_else(of_unit).cloned();
-        (unit.work() == Work::Agent).then(|| chosen.unwrap_or_default())
+            if unit.role == Role::Examiner || own_role == Some(Role::Implementer) {
+                chosen = self.settings.agents_for(Role::Implementer);
+            }
+        }
+        match chosen {
+            [] => vec![Agent::default()],
+            chosen => chosen.to_vec(),
+        }
+    }
+
+    /// The agent of this session of the unit. `None` for a unit that needs no model.
+    pub fn agent_for(&self, unit: &Unit) -> Option<Agent> {
+        self.agents_for(unit).into_iter().nth(unit.fallback)
     }
 
     /// A name to look up on the PATH, or a path that holds in any folder.
@@ -224,6 +237,9 @@ impl Project {
 
     /// The rung of the role's ladder for this attempt. `None` leaves the choice to the CLI.
     pub fn model_for(&self, unit: &Unit, attempt: u32) -> Option<&str> {
+        if unit.fallback > 0 {
+            return self.settings.fallback_model(&self.agent_for(unit)?);
+        }
         let ladder = &self.settings.role(unit.role).model;
         let rung = ladder.iter().take(attempt.max(1) as usize).next_back();
         let model = rung.or_else(|| self.job.roles.get(&unit.role)?.first());
@@ -243,6 +259,18 @@ impl Project {
     /// All the refs that keep something of a unit until it lands.
     pub fn work_refs(&self, unit: &str) -> [String; 4] {
         refs::UNIT_KINDS.map(|kind| self.unit_ref(kind, unit))
+    }
+
+    /// Whether `regenerate` names the file.
+    pub fn is_generated(&self, path: &Path) -> bool {
+        self.regenerating_command(path).is_some()
+    }
+
+    pub fn regenerating_command(&self, path: &Path) -> Option<&str> {
+        let names =
+            |glob: &String| protect::matches(&protect::glob_set(std::slice::from_ref(glob)), path);
+        let mut all = self.settings.regenerate.iter();
+        all.find_map(|(glob, command)| names(glob).then_some(command.as_str()))
     }
 
     pub fn exam_ref(&self, unit: &str) -> String {

@@ -50,7 +50,21 @@ pub fn source_of(path: PathBuf) -> PathBuf {
     source.unwrap_or(path)
 }
 
-/// Splits `[JOB] WORD`, as in `driver retry [JOB] UNIT`.
+/// Splits `[JOB] WORD...`, as in `driver retry [JOB] UNIT...`.
+pub fn job_and_words(first: String, mut rest: Vec<String>) -> Result<(PathBuf, Vec<String>)> {
+    let path = Path::new(&first);
+    let has_ending = ENDINGS
+        .iter()
+        .any(|it| path.extension() == Some(it.as_ref()));
+    if !rest.is_empty() && (has_ending || path.is_file()) {
+        return Ok((source_of(first.into()), rest));
+    }
+    let (job, word) = job_and_word(first, None)?;
+    rest.insert(0, word);
+    Ok((job, rest))
+}
+
+/// Splits `[JOB] WORD`, as in `driver drop [JOB] UNIT`.
 pub fn job_and_word(first: String, second: Option<String>) -> Result<(PathBuf, String)> {
     match second {
         Some(word) => Ok((source_of(first.into()), word)),

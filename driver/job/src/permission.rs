@@ -52,12 +52,10 @@ pub fn revoke_all(journal: &Journal) -> Result<()> {
     Ok(journal.set_fact::<Grants>(GRANTED, None)?)
 }
 
-/// The unit's latest attempt, if its work is to be checked again before another is paid for.
-pub fn to_prove_again(journal: &Journal, unit: &str) -> Result<Option<Session>> {
-    let Some(id) = grants(journal)?.remove(unit).flatten() else {
-        return Ok(None);
-    };
-    Ok(last_attempt(journal, unit)?.filter(|it| it.id == id))
+/// Whether the permission was given for this session's work, which is then to be checked again.
+pub fn was_granted_for(journal: &Journal, session: &Session) -> Result<bool> {
+    let granted = grants(journal)?.remove(&session.unit).flatten();
+    Ok(granted.is_some_and(|id| id == session.id))
 }
 
 fn last_attempt(journal: &Journal, unit: &str) -> Result<Option<Session>> {

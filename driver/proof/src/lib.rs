@@ -7,6 +7,8 @@ pub mod exam;
 pub mod guarded;
 mod no_work;
 pub mod prove;
+pub mod race;
+mod regenerate;
 pub mod standing;
 pub mod try_checks;
 pub mod turns;

@@ -1,14 +1,15 @@
 //! Putting a session's work on top of a commit, and running its checks and the test guard there.
 
+use std::path::Path;
+
 use anyhow::{Context as _, Result, bail};
 use base::cancel::Cancel;
 use base::checkout::Checkout;
 use base::text;
-use checkpoints::job::Unit;
-use checkpoints::journal::{Evidence, Failure, FailureKind, Purpose, Session, Strength};
+use checkpoints::journal::{Evidence, Failure, FailureKind, Purpose, Strength};
 use job::Project;
 use job::checks::Check;
-use repo::git::Oid;
+use repo::git::{CommitRange, Merged, Oid};
 use repo::workspace::job_files;
 use work::check::{self, CheckTarget};
 use work::collect::ignored::is_ignored;
@@ -19,30 +20,66 @@ use work::{WorkContext, base_commit, blocking};
 pub use super::candidate::{Candidate, Proof};
 use super::exam::hold::{self, HeldTo};
 use super::guarded::{self, CandidateCheck};
-use super::no_work;
+use super::{no_work, regenerate};
+
+/// The work's files on top of `onto`, with an examiner's tests if it has any.
+pub(crate) fn merge(cx: &WorkContext, candidate: &Candidate) -> Proof<Merged> {
+    let work = candidate.work()?;
+    let is_generated = |path: &Path| cx.project.is_generated(path);
+    match candidate.exam(cx)? {
+        Ok(Some(exam)) => exam.merge(work).map(Ok),
+        Ok(None) => (cx
+            .project
+            .repo
+            .merge_keeping_both(work, candidate.onto, is_generated))
+        .map(Ok),
+        Err(failure) => Ok(Err(failure)),
+    }
+}
 
 /// The commit that would land. It fails if the work conflicts with `onto`.
-pub fn build(cx: &WorkContext, unit: &Unit, session: &Session, onto: Oid) -> Proof<Oid> {
-    let work = commits_of(session.work.as_ref().context("the session kept no work")?);
+pub async fn build(cx: &WorkContext, candidate: &Candidate, cancel: &Cancel) -> Proof<Oid> {
     let Project { repo, job, .. } = &*cx.project;
-    let merged = match HeldTo::new(cx, unit, session.exam, onto)? {
-        Ok(Some(exam)) => exam.merge(work)?,
-        Ok(None) => repo.merge(work, onto)?,
+    let Candidate { unit, onto, .. } = candidate;
+    let merged = match blocking(|| merge(cx, candidate))? {
+        Ok(merged) => merged,
         Err(failure) => return Ok(Err(failure)),
     };
+    let mut tree = merged.tree;
     if !merged.conflicts.is_empty() {
-        let paths = text::list(merged.conflicts.iter().map(|path| path.display()));
-        return Ok(Err(Failure {
-            kind: FailureKind::Conflict,
-            summary: format!("its work conflicts with the branch in {paths}"),
-            output: String::new(),
-        }));
+        let has_exam = candidate.session.exam.is_some();
+        tree = match regenerate::settle(cx, unit, &merged, *onto, has_exam, cancel).await? {
+            Ok(tree) => tree,
+            Err(failure) => return Ok(Err(failure)),
+        };
     }
-    let commit = repo.candidate(work, (onto, merged.tree), &job.id, &unit.id)?;
-    Ok(Ok(commit))
+    let work = candidate.work()?;
+    blocking(|| repo.candidate(work, (*onto, tree), &job.id, &unit.id)).map(Ok)
+}
+
+/// Builds the candidate and runs its checks, with no test guard. Nothing may land on this result.
+pub async fn screen(
+    cx: &WorkContext,
+    candidate: &mut Candidate,
+    checks: &[Check],
+    with_gate: bool,
+    cancel: &Cancel,
+) -> Proof {
+    candidate.commit = match build(cx, candidate, cancel).await? {
+        Ok(commit) => commit,
+        Err(failure) => return Ok(Err(failure)),
+    };
+    let checked = verify_to(Depth::Checks, cx, candidate, checks, cancel).await?;
+    match (checked, &candidate.gate) {
+        (Ok(_), Some(check)) if with_gate => {
+            Ok(gate(cx, candidate, check, cancel).await?.map(drop))
+        }
+        (checked, _) => Ok(checked.map(drop)),
+    }
 }
 
 /// A candidate whose own checks have passed.
+#[derive(Default)]
 pub struct Verified {
     pub evidence: Evidence,
     /// The gate's failure on this commit, where the test guard needed it. A gate that passes on a
@@ -57,17 +94,36 @@ pub async fn verify(
     checks: &[Check],
     cancel: &Cancel,
 ) -> Proof<Verified> {
+    verify_to(Depth::Guard, cx, candidate, checks, cancel).await
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Depth {
+    Checks,
+    Guard,
+}
+
+async fn verify_to(
+    depth: Depth,
+    cx: &WorkContext,
+    candidate: &Candidate,
+    checks: &[Check],
+    cancel: &Cancel,
+) -> Proof<Verified> {
     let exam = match blocking(|| candidate.exam(cx))? {
         Ok(Some(exam)) => exam,
-        Ok(None) => return verify_guarded(cx, candidate, checks, Tests::Users, cancel).await,
+        Ok(None) => {
+            return verify_guarded(depth, cx, candidate, checks, Tests::Users, cancel).await;
+        }
         Err(failure) => return Ok(Err(failure)),
     };
     let seen = blocking(|| exam.as_seen(candidate))?;
     let checks = exam.with_visible_check(checks);
-    let mut verified = match verify_guarded(cx, &seen, &checks, Tests::Examiners, cancel).await? {
-        Ok(verified) => verified,
-        Err(failure) => return blocking(|| exam.explain(candidate, failure)).map(Err),
-    };
+    let mut verified =
+        match verify_guarded(depth, cx, &seen, &checks, Tests::Examiners, cancel).await? {
+            Ok(verified) => verified,
+            Err(failure) => return blocking(|| exam.explain(candidate, failure)).map(Err),
+        };
     blocking(|| exam.note_changes(&mut verified.evidence))?;
     let flaky = exam.verify_hidden(candidate, &checks, cancel).await?;
     Ok(flaky.map(|flaky| Verified {
@@ -86,6 +142,7 @@ enum Tests {
 
 /// Runs the checks on the candidate, and has the test guard judge each.
 async fn verify_guarded(
+    depth: Depth,
     cx: &WorkContext,
     candidate: &Candidate,
     checks: &[Check],
@@ -98,6 +155,9 @@ async fn verify_guarded(
             Ok(run) => passed.push(run),
             Err(failure) => return Ok(Err(failure)),
         }
+    }
+    if depth == Depth::Checks {
+        return Ok(Ok(Verified::default()));
     }
     let changes = blocking(|| guarded::changes_of(cx, candidate))?;
     // The gate may run tests that the unit's own check does not.
@@ -159,6 +219,11 @@ pub async fn gate(
 }
 
 impl Candidate {
+    fn work(&self) -> Result<CommitRange> {
+        let kept = self.session.work.as_ref();
+        Ok(commits_of(kept.context("the session kept no work")?))
+    }
+
     fn exam<'a>(&'a self, cx: &'a WorkContext) -> Proof<Option<HeldTo<'a>>> {
         HeldTo::new(cx, &self.unit, self.session.exam, self.onto)
     }

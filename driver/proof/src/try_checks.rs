@@ -28,8 +28,8 @@ pub async fn try_checks(scope: &SessionScope, cancel: &Cancel) -> Proof {
     let units: Vec<&Unit> = project.job.units.iter().collect();
     let tip = scope.session.tip;
     let mut session = scope.session.clone();
-    let mut commit = tip;
-    if session.checkout == Checkout::Pooled {
+    let is_pooled = session.checkout == Checkout::Pooled;
+    if is_pooled {
         // A sandbox that ran on could swap its files for links while the host reads them.
         let engine = if session.sandboxed {
             Some(Engine::connect().await.map_err(needs_person)?)
@@ -52,23 +52,25 @@ pub async fn try_checks(scope: &SessionScope, cancel: &Cancel) -> Proof {
         resumed.map_err(needs_person)?;
         // The tip has the visible tests, and the hidden ones are not to be tried.
         session.exam = None;
-        commit = match blocking(|| prove::build(&cx, &scope.unit, &session, tip))? {
-            Ok(commit) => commit,
-            Err(failure) => return Ok(Err(failure)),
-        };
     }
     // These runs fall within the session's turn, which does not cover the names of other units.
     let own_names = checks::exclusive_of(&scope.unit, settings);
     let gate = checks::gate(units.iter().copied(), settings)
         .filter(|gate| gate.exclusive.iter().all(|name| own_names.contains(name)));
-    let candidate = Candidate {
+    let mut candidate = Candidate {
         unit: Arc::new(scope.unit.clone()),
         session,
         onto: tip,
-        commit,
+        commit: tip,
         baseline: Default::default(),
         gate,
     };
+    if is_pooled {
+        candidate.commit = match prove::build(&cx, &candidate, cancel).await? {
+            Ok(commit) => commit,
+            Err(failure) => return Ok(Err(failure)),
+        };
+    }
     let mut to_pass = checks::to_pass(&scope.unit, &units, settings, |unit| unit.status);
     // Even their bare verdict, asked for often enough, would tell what they hold.
     to_pass.retain(|check| check.hidden.is_none());

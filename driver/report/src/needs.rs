@@ -3,15 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use base::text;
-use checkpoints::journal::FailureKind;
 use job::Project;
 use job::overview::{self, Overview};
+use run::blocked::Blocked;
 use run::ending::{self, Stop};
 use scheduler::UnitState;
 
 use super::model::{JobState, Need};
 
-const OUTPUT_LINES: usize = 6;
 const OUTPUT_LINE_BYTES: usize = 300;
 
 pub fn of(
@@ -40,26 +39,37 @@ pub fn of(
             reason: reason.into(),
             question: Some(question.into()),
             output: None,
-            holds_up: unit.map_or(0, |unit| held_up(&dependants, unit)),
+            holds_up: unit.map_or(0, |unit| held_up(&dependants, &[unit])),
             fix: None,
             command: ending::question(project, &project.job, unit, question)
                 .fix
                 .unwrap_or_default(),
         });
     }
-    for row in rows().filter(|row| row.state == UnitState::Exhausted) {
-        let id = &row.unit.id;
-        let word = ending::unit_word(id);
-        let failure = row.sessions.last().and_then(|it| it.failure.as_ref());
+    let exhausted = rows().filter(|row| row.state == UnitState::Exhausted);
+    for group in Blocked::groups(exhausted.map(|row| (&*row.unit.id, row.sessions.last().copied())))
+    {
+        let target = group.target(project);
+        let (reason, fix) = match &group.units[1..] {
+            [] => (
+                "has used its attempts".to_owned(),
+                format!("Add `--hint TEXT` to steer the next session, or give it up with `driver drop {target}`."),
+            ),
+            others => (
+                format!("and {} are blocked by one error", text::list(others)),
+                "That checks their kept work first. Add `--hint TEXT` to give each a new session instead.".to_owned(),
+            ),
+        };
         needs.push(Need {
-            unit: Some(id.clone()),
-            reason: failure.map_or("is blocked.".into(), |failure| format!("has used its attempts: {}", failure.summary)),
+            unit: Some(group.units[0].into()),
+            reason: (group.failure()).map_or("is blocked.".into(), |it| {
+                format!("{reason}: {}", it.summary)
+            }),
             question: None,
-            // The guard's output is advice for an agent.
-            output: (failure.filter(|failure| failure.kind != FailureKind::WeakenedTests)).and_then(|failure| last_lines(&failure.output)),
-            holds_up: held_up(&dependants, id),
-            fix: Some(format!("Add `--hint TEXT` to steer the next session, or give it up with `driver drop {job} {word}`.")),
-            command: format!("driver retry {job} {word}"),
+            output: group.output().as_deref().and_then(clipped),
+            holds_up: held_up(&dependants, &group.units),
+            fix: Some(fix),
+            command: format!("driver retry {target}"),
         });
     }
     if standing == JobState::Running {
@@ -91,9 +101,9 @@ pub fn of(
     needs
 }
 
-fn held_up(dependants: &HashMap<&str, Vec<&str>>, unit: &str) -> usize {
+fn held_up(dependants: &HashMap<&str, Vec<&str>>, units: &[&str]) -> usize {
     let mut found = HashSet::new();
-    let mut pending = vec![unit];
+    let mut pending = units.to_vec();
     while let Some(id) = pending.pop() {
         let next = dependants.get(id).into_iter().flatten().copied();
         pending.extend(next.filter(|id| found.insert(*id)));
@@ -101,10 +111,7 @@ fn held_up(dependants: &HashMap<&str, Vec<&str>>, unit: &str) -> usize {
     found.len()
 }
 
-fn last_lines(output: &str) -> Option<String> {
-    let lines = output.lines().filter(|line| !line.trim().is_empty());
-    let lines: Vec<_> = lines
-        .map(|line| text::clip(line, OUTPUT_LINE_BYTES))
-        .collect();
-    (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n"))
+fn clipped(output: &str) -> Option<String> {
+    let lines = output.lines().map(|it| text::clip(it, OUTPUT_LINE_BYTES));
+    (!output.is_empty()).then(|| Vec::from_iter(lines).join("\n"))
 }

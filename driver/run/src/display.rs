@@ -65,6 +65,8 @@ pub enum Notice<'a> {
         reason: &'a str,
         output: &'a str,
         will_retry: bool,
+        costs_attempt: bool,
+        lost_race: bool,
     },
     Asked {
         unit: &'a str,
@@ -175,9 +177,20 @@ impl Notice<'_> {
                 reason,
                 output,
                 will_retry,
+                costs_attempt,
+                lost_race,
             } => {
-                let last = if will_retry { "" } else { " and last" };
-                let mut line = format!("{unit}, attempt {attempt}{last}: {reason}");
+                if lost_race {
+                    let line =
+                        format!("{unit} with work that landed first, at no attempt: {reason}");
+                    return Some(("clashed", Yellow, line));
+                }
+                let which = match (costs_attempt, will_retry) {
+                    (false, _) => "its kept work".to_owned(),
+                    (true, true) => format!("attempt {attempt}"),
+                    (true, false) => format!("attempt {attempt} and last"),
+                };
+                let mut line = format!("{unit}, {which}: {reason}");
                 let printed: Vec<_> = output.lines().filter(|it| !it.trim().is_empty()).collect();
                 for printed in &printed[printed.len().saturating_sub(FAILURE_LINES)..] {
                     line += &format!("\n{:9}| {}", "", text::clip(printed, 200));

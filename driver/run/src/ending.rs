@@ -3,7 +3,7 @@
 use base::exit::{Code, Refusal};
 use base::{clock, terminal, text};
 use checkpoints::job::Job;
-use checkpoints::journal::{CheckRun, FailureKind, Session};
+use checkpoints::journal::{CheckRun, Session};
 use job::overview::Overview;
 use job::{Project, lease};
 use repo::git;
@@ -11,7 +11,7 @@ use scheduler::{Resource, SpentBudget};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Options, display};
+use super::{Options, blocked, display};
 
 /// The journal's fact that holds the last [`Stop`].
 pub const LAST_STOP: &str = "last_stop";
@@ -195,8 +195,7 @@ pub fn question(project: &Project, job: &Job, unit: Option<&str>, text: &str) ->
 
 /// The unit as the last word of a command.
 pub fn unit_word(unit: &str) -> String {
-    let end_of_flags = if unit.starts_with('-') { "-- " } else { "" };
-    format!("{end_of_flags}{}", text::shell_word(unit))
+    blocked::unit_words(&[unit])
 }
 
 /// For the question of a unit that its agent found unneeded.
@@ -206,32 +205,6 @@ pub fn offer_to_drop(question: Refusal, project: &Project, unit: &str) -> Refusa
         .fix
         .map(|answer| format!("`{drop}`, or `{answer}`"));
     Refusal { fix, ..question }
-}
-
-pub fn exhausted(project: &Project, unit: &str, sessions: &[Session]) -> Refusal {
-    let target = format!("{} {}", project.shown(), unit_word(unit));
-    let mut reason = format!("{unit} is blocked");
-    let mut fix =
-        format!("`driver retry {target}` (--hint TEXT can help it), or `driver drop {target}`");
-    if let Some(failure) = sessions.last().and_then(|last| last.failure.as_ref()) {
-        let has_used_all =
-            (sessions.last()).is_some_and(|it| it.attempt >= project.settings.max_retries);
-        let state = if has_used_all {
-            "has used its attempts"
-        } else {
-            "is blocked"
-        };
-        reason = format!("{unit} {state}: {}\n", failure.summary);
-        if failure.kind == FailureKind::WeakenedTests {
-            // The guard's output is advice for an agent, so it is left out.
-            let permit = format!("`driver retry --allow-test-changes {target}`");
-            fix = format!("if those changes are right, {permit}; else {fix}");
-        } else {
-            let lines: Vec<&str> = failure.output.lines().collect();
-            reason += &text::indent(&lines[lines.len().saturating_sub(8)..].join("\n"));
-        }
-    }
-    Refusal::new(Code::Exhausted, reason.trim_end(), fix).about(unit)
 }
 
 /// For commits that an agent made on the branch itself, and that broke a rule. Whatever is proven on

@@ -13,7 +13,7 @@ use base::{crash, files, text};
 use checkpoints::job::{HistoryEntry, Job, Question, RepoState, RetroEntry, Status, Unit};
 use checkpoints::journal::{Durability, Journal, Outcome, Session, Stage, UserCommand};
 use checkpoints::{Editor, Error, ledger};
-use job::{Paths, Project, account, permission, remarks};
+use job::{Paths, Project, account, kept_work, permission, remarks};
 use work::exam::Exam;
 use work::roles::change::JobChange;
 use work::roles::lessons;
@@ -318,6 +318,7 @@ impl JobStore {
                 if *allow_test_changes {
                     permission::grant(&self.journal, unit)?;
                 }
+                kept_work::set_check_again(&self.journal, unit, hint.is_none())?;
                 if let Some(hint) = hint {
                     self.note(Edit::Retro(remarks::guidance(Some(unit), None, hint)));
                 }

@@ -1,5 +1,6 @@
 //! A run: from a job file to a reason to stop.
 
+pub mod blocked;
 pub mod ci;
 mod claims;
 pub mod display;

@@ -114,9 +114,9 @@ impl Options {
         let command = self.agent_cmd.clone().map(Agent::Command);
         if let Some(agent) = self.agent.clone().or(command) {
             for role in settings.roles.values_mut() {
-                role.agent = None;
+                role.agent.clear();
             }
-            settings.agent = Some(agent);
+            settings.agent = vec![agent];
         }
         settings.jobs = self.jobs.map_or(settings.jobs, usize::from);
         if self.in_place {

@@ -28,7 +28,8 @@ pub const OVERAGE: &str = "overage";
 pub struct Plan {
     units: Vec<Arc<Unit>>,
     index: HashMap<String, UnitId>,
-    providers: Vec<Agent>,
+    /// Each is one agent, or a list of several that are providers too.
+    providers: Vec<Vec<Agent>>,
     pub experience: Experience,
     pub protection: Arc<Protection>,
     /// With `--only`, the units of this run.
@@ -57,6 +58,17 @@ impl Plan {
             protection: Arc::new(Protection::new(project, &[])),
             chosen: (!options.only.is_empty()).then(HashSet::new),
         };
+        // A unit of any role may be added during the run.
+        let roles = project.settings.roles.values().map(|role| &role.agent);
+        let lists = roles.chain([&project.settings.agent]);
+        let mut fallbacks = BTreeMap::new();
+        for list in lists.filter(|list| list.len() > 1) {
+            let members = list
+                .chunks(1)
+                .map(|it| provider_for(&mut plan.providers, it));
+            let members = Vec::from_iter(members);
+            fallbacks.insert(provider_for(&mut plan.providers, list), members);
+        }
         plan.choose_more(&job.units, &options.only);
         let questions = Questions::new(job, &closed);
         let described = plan.add(project, &questions, job.units.iter().collect());
@@ -78,6 +90,7 @@ impl Plan {
             tip: ready.tip,
             gate_binds: ready.gate_binds,
             waiting: job.state.external.iter().any(|it| it.awaited().is_some()),
+            fallbacks,
             paused: plan.stored_pauses(ready)?,
             occupant: ready.occupant.as_ref().and_then(|unit| plan.id_of(unit)),
             planning_allowance: project.settings.max_planned_units.saturating_sub(planned),
@@ -93,8 +106,10 @@ impl Plan {
         }
         let overage: BTreeMap<String, u64> = ready.cx.journal.fact(OVERAGE)?.unwrap_or_default();
         let providers = self.providers.iter().enumerate();
-        let paused =
-            providers.filter_map(|(id, agent)| Some((ProviderId(id), *overage.get(agent.name())?)));
+        let paused = providers.filter_map(|(id, agents)| match &agents[..] {
+            [agent] => Some((ProviderId(id), *overage.get(agent.name())?)),
+            _ => None,
+        });
         Ok(paused.collect())
     }
 
@@ -118,23 +133,24 @@ impl Plan {
         self.protection = Arc::new(Protection::new(project, &self.all()));
         let verifies = Verifies::of(self.all(), &project.settings);
         let describe = |unit: &Unit| {
-            let agent_for = |step| project.agent_for(&unit_for(unit, step, &project.settings));
+            let agents_of =
+                |unit: &Unit| Some(project.agents_for(unit)).filter(|it| !it.is_empty());
+            let agent_for = |step| agents_of(&unit_for(unit, step, &project.settings));
             let is_judged = self.has_workspaces && unit.is_agents_task();
             let is_examined = is_judged && project.settings.is_examined(unit);
             let examiner = is_examined.then(|| agent_for(Step::Exam)).flatten();
             // No job is refused for want of a second reader: its suspect work lands flagged.
             let reader = is_judged.then(|| agent_for(Step::Reading)).flatten();
-            let reader = reader.filter(|agent| {
+            let reader = reader.filter(|agents| {
                 let is_elsewhere =
                     project.settings.has_fleet() || project.settings.sandbox_for(unit).is_some();
-                let is_here = || preflight::missing_agent(project, agent).is_none();
-                is_elsewhere || *self.installed.entry(agent.clone()).or_insert_with(is_here)
+                is_elsewhere
+                    || agents.iter().all(|agent| {
+                        let is_here = || preflight::missing_agent(project, agent).is_none();
+                        *self.installed.entry(agent.clone()).or_insert_with(is_here)
+                    })
             });
-            let mut provider = |agent: Agent| {
-                let known = self.providers.iter().position(|known| *known == agent);
-                self.providers.extend(known.is_none().then_some(agent));
-                ProviderId(known.unwrap_or(self.providers.len() - 1))
-            };
+            let mut provider = |agents: Vec<Agent>| provider_for(&mut self.providers, &agents);
             let mut state = questions.state_of(unit, &project.job);
             if let Some(chosen) = &self.chosen
                 && !chosen.contains(&unit.id)
@@ -147,7 +163,9 @@ impl Plan {
             let described = scheduler::Unit {
                 depends_on: needs.filter_map(|id| self.index.get(id).copied()).collect(),
                 estimate: self.experience.unit_ms(unit),
-                provider: project.agent_for(unit).map(&mut provider),
+                name: unit.id.clone(),
+                mentions: mentions_of(unit),
+                provider: agents_of(unit).map(&mut provider),
                 examiner: examiner.map(&mut provider),
                 reader: reader.map(&mut provider),
                 touches: unit.touches.clone().unwrap_or_default(),
@@ -243,13 +261,35 @@ impl Plan {
     }
 
     pub fn agent(&self, provider: ProviderId) -> &Agent {
-        &self.providers[provider.0]
+        &self.providers[provider.0][0]
     }
 
     pub fn provider_of(&self, agent: &Agent) -> Option<ProviderId> {
-        let place = self.providers.iter().position(|known| known == agent);
+        let place = self
+            .providers
+            .iter()
+            .position(|known| known == std::slice::from_ref(agent));
         place.map(ProviderId)
     }
+}
+
+fn provider_for(providers: &mut Vec<Vec<Agent>>, agents: &[Agent]) -> ProviderId {
+    let known = providers.iter().position(|known| known == agents);
+    ProviderId(known.unwrap_or_else(|| {
+        providers.push(agents.to_vec());
+        providers.len() - 1
+    }))
+}
+
+fn mentions_of(unit: &Unit) -> Vec<String> {
+    let is_of_a_path = |c: char| c.is_alphanumeric() || "/._-".contains(c);
+    let texts = unit.brief.iter().chain([&unit.title]);
+    let words = texts.flat_map(|text| text.split(|c| !is_of_a_path(c)));
+    let paths = words.map(|word| word.trim_end_matches('.'));
+    (paths
+        .filter(|word| word.contains(['/', '.']))
+        .map(String::from))
+    .collect()
 }
 
 fn kind_of(unit: &Unit) -> UnitKind {

@@ -106,25 +106,33 @@ pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
         }
         let has_limit = settings.max_usd.or(settings.budget_for(unit).usd).is_some();
         for unit in examiner_of(unit, settings).iter().chain([*unit]) {
-            if let Some(agent) = project.agent_for(unit)
-                && !agent::adapter(&agent).reports_cost
-                && !unit.status.is_terminal()
-                && has_limit
-            {
+            if !has_limit || unit.status.is_terminal() {
+                continue;
+            }
+            let agents = project.agents_for(unit).into_iter().enumerate();
+            for (fallback, agent) in agents.filter(|(_, it)| !agent::adapter(it).reports_cost) {
                 for attempt in 1..=settings.max_retries.min(16) {
-                    let model = project.model_for(unit, attempt);
+                    let (model, key) = match fallback {
+                        0 => (
+                            project.model_for(unit, attempt),
+                            format!("roles.{}.model", unit.role),
+                        ),
+                        _ => (
+                            settings.fallback_model(&agent),
+                            format!("agents.{agent}.fallback_model"),
+                        ),
+                    };
                     if model.is_none_or(|model| !settings.prices.contains_key(model)) {
-                        unpriced.insert((agent.clone(), unit.role, model));
+                        unpriced.insert((agent.clone(), key, model));
                     }
                 }
             }
         }
     }
-    found.extend(unpriced.into_iter().map(|(agent, role, model)| {
-        let fix = model.map_or(
-            format!("set roles.{role}.model and its `prices`"),
-            |model| format!("set prices.{model}"),
-        );
+    found.extend(unpriced.into_iter().map(|(agent, key, model)| {
+        let fix = model.map_or(format!("set {key} and its `prices`"), |model| {
+            format!("set prices.{model}")
+        });
         Refusal::bad_input(
             format!(
                 "a limit in dollars (max_usd) cannot be kept: {agent} does not report its cost"
@@ -177,8 +185,12 @@ pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Ref
     let mut agents = BTreeSet::new();
     let mut languages = BTreeSet::new();
     for unit in to_do.iter().filter(|it| settings.sandbox_for(it).is_none()) {
-        agents.extend(project.agent_for(unit));
-        agents.extend(examiner_of(unit, settings).and_then(|it| project.agent_for(&it)));
+        agents.extend(project.agents_for(unit));
+        agents.extend(
+            examiner_of(unit, settings)
+                .iter()
+                .flat_map(|it| project.agents_for(it)),
+        );
         languages.extend(unit.code.as_ref().map(|code| &code.lang));
     }
     found.extend(agents.iter().filter_map(|it| missing_agent(project, it)));

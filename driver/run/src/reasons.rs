@@ -14,6 +14,7 @@ use repo::git::{Oid, short};
 use scheduler::{Reason, Scheduler, UnitId, UnitState};
 use work::RunContext;
 
+use super::blocked::{self, Blocked};
 use super::plan::{self, Plan};
 use super::recheck::RecheckFinding;
 use super::{Options, ending, readiness};
@@ -84,14 +85,29 @@ impl EndedRun<'_> {
         ))
     }
 
-    pub fn explain(&self, reason: &Reason) -> Vec<Refusal> {
+    pub fn explain_all(&self, reasons: &[Reason]) -> Vec<Refusal> {
+        let mut exhausted = Vec::new();
+        for reason in reasons {
+            if let Reason::Exhausted(id) = reason {
+                let unit = self.plan.unit(*id);
+                let mut sessions = self.cx.journal.sessions_of(&unit.id).unwrap_or_default();
+                exhausted.push((unit, sessions.pop()));
+            }
+        }
+        let groups = Blocked::groups(exhausted.iter().map(|(it, last)| (&*it.id, last.as_ref())));
+        let blocked = groups.iter().map(|group| group.refusal(&self.cx.project));
+        let others = reasons.iter().flat_map(|reason| self.explain(reason));
+        others.chain(blocked).collect()
+    }
+
+    fn explain(&self, reason: &Reason) -> Vec<Refusal> {
         let project = &*self.cx.project;
         let job = self.job;
         let name = |id: &UnitId| self.plan.unit(*id).id.clone();
         vec![match reason {
             // Whoever reported these to the scheduler has put them into words.
             Reason::Stopped(_) | Reason::TipRed | Reason::Uncollected(_) => return Vec::new(),
-            Reason::HandInsOnly | Reason::Skipped => return Vec::new(),
+            Reason::HandInsOnly | Reason::Skipped | Reason::Exhausted(_) => return Vec::new(),
             Reason::CostUnknown(id) => Refusal::needs_person(
                 format!(
                     "the agent of {} reported no cost, so the limit in dollars (max_usd) cannot be kept",
@@ -138,9 +154,14 @@ impl EndedRun<'_> {
                 format!(
                     "{} all failed with the same error, so the cause is not theirs:\n{}",
                     text::list(units.iter().map(name)),
-                    text::indent(&self.cx.secrets.mask(output))
+                    text::indent(&blocked::gist(&self.cx.secrets.mask(output)))
                 ),
-                "mend what they share; these failures used no attempts",
+                format!(
+                    "mend what they share; these failures used no attempts, and the next run checks their kept work first. \
+                     If it is theirs after all, `driver retry --hint TEXT {} {}`",
+                    project.shown(),
+                    blocked::unit_words(&Vec::from_iter(units.iter().map(name)))
+                ),
             ),
             Reason::ProviderDown(provider) => {
                 let agent = self.plan.agent(*provider);
@@ -190,11 +211,6 @@ impl EndedRun<'_> {
                 let unit = budget.unit.as_ref().map(name);
                 ending::budget(*budget, unit.as_deref(), self.options)
             }
-            Reason::Exhausted(id) => ending::exhausted(
-                project,
-                &name(id),
-                &self.cx.journal.sessions_of(&name(id)).unwrap_or_default(),
-            ),
             Reason::RecheckFailed => {
                 let failed = self.details.recheck_failures.iter().map(|finding| {
                     let reason = format!(

@@ -18,6 +18,7 @@ pub fn of(session: &Session, unit: Option<UnitId>) -> SessionRecord {
         workspace: session.workspace,
         work: session.work.as_ref().map(|work| work.head),
         landing: session.landing.as_ref().map(|it| it.commit),
+        contested: session.lost_race.clone().unwrap_or_default(),
     }
 }
 
@@ -31,6 +32,7 @@ fn closing(session: &Session) -> Closing {
             Closing::HandedOn
         }
         Outcome::Failed if session.step.is_examiners() => Closing::Discarded,
+        _ if session.lost_race.is_some() => Closing::LostRace,
         _ if session.exhausted => Closing::Exhausted,
         _ if session.costs_attempt => Closing::Charged,
         _ => Closing::Free,

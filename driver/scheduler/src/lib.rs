@@ -6,8 +6,10 @@
 
 mod budget;
 mod claims;
+mod contention;
 mod machine;
 mod offer;
+mod outbox;
 mod plan;
 mod protocol;
 mod provider;

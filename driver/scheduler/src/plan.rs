@@ -119,6 +119,12 @@ impl Plan {
         taken.filter(|unit| self[*unit].state == UnitState::Leased)
     }
 
+    /// The units whose own work is being done or proven.
+    pub fn at_work(&self) -> impl Iterator<Item = (UnitId, &Unit)> {
+        let taken = self.taken.iter().map(|id| (*id, &self[*id]));
+        taken.filter(|(id, unit)| unit.state.is_in_flight() && self.step(*id).is_attempt())
+    }
+
     /// How many examined units wait to be worked on by this provider.
     pub fn examined_and_ready(&self, provider: Option<ProviderId>) -> usize {
         self.examined.get(&provider).map_or(0, BTreeSet::len)

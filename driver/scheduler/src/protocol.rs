@@ -5,6 +5,8 @@ pub use base::failure::{Failure, FailureKind};
 pub use base::oid::Oid;
 pub use base::step::Step;
 
+use std::collections::BTreeMap;
+
 use crate::{Limits, Overlap, SessionRecord, Spend, SpentBudget, Unit, UnitId};
 
 /// Milliseconds since the epoch, or a span of them.
@@ -56,6 +58,8 @@ pub struct Start {
     pub gate_binds: bool,
     /// No session starts before [`Event::WaitOver`].
     pub waiting: bool,
+    /// The providers that stand for a list of others, of which the first that is open does the work.
+    pub fallbacks: BTreeMap<ProviderId, Vec<ProviderId>>,
     /// Pauses that an earlier run learnt of.
     pub paused: Vec<(ProviderId, Millis)>,
     /// In place: the unit whose changes lie in the checkout.
@@ -68,6 +72,8 @@ pub struct Start {
 pub enum Event {
     /// Only time has passed: see [`Scheduler::next_wake`](crate::Scheduler::next_wake).
     Tick,
+    /// The machine was asleep for so long, until just now.
+    Slept(Millis),
     /// Answers [`Action::Start`] when no session came of it.
     StartDeclined {
         unit: UnitId,
@@ -88,12 +94,18 @@ pub enum Event {
         ticket: Ticket,
         result: Result<Oid, Failure>,
     },
-    /// Answers [`Action::Verify`] and [`Action::Gate`]. In answer to `Verify`, a
+    /// Answers [`Action::Screen`], [`Action::Verify`] and [`Action::Gate`]. In answer to `Verify`, a
     /// [`FailureKind::Gate`] says that the `verify` has passed, and that the gate was run too and
     /// is red.
     Checked {
         ticket: Ticket,
         result: Result<(), Failure>,
+    },
+    RaceJudged {
+        ticket: Ticket,
+        /// The paths that the work shares with what has landed since it began. `None` if it fails
+        /// by itself too.
+        contested: Option<Vec<String>>,
     },
     ExamChecked {
         ticket: Ticket,
@@ -189,7 +201,13 @@ pub struct SessionEnd {
     pub step: Step,
     pub outcome: Outcome,
     pub spend: Spend,
+    /// See [`SessionStart::fallback`].
+    pub fallback: usize,
     pub left_changes: bool,
+    /// The files that its work changes, and the folders to which it adds any.
+    pub paths: Vec<String>,
+    /// It is kept work that is checked once more, so a failure costs no attempt.
+    pub is_free: bool,
     /// Nobody reported what it cost in dollars.
     pub is_unpriced: bool,
     /// An outside agent committed this work on the branch itself.
@@ -249,6 +267,9 @@ pub enum Action {
         ticket: Ticket,
         unit: UnitId,
     },
+    Screen(ScreenRequest),
+    /// Find out whether failed work only lost a race. Answer with [`Event::RaceJudged`].
+    FindRace(RaceQuery),
     Verify(CheckRequest),
     Gate(CheckRequest),
     Recheck {
@@ -279,12 +300,16 @@ pub enum Action {
         /// For [`SessionRecord::next_step`].
         next_step: Option<Step>,
     },
-    /// The unit's latest failure that still counts was not its fault after all.
+    /// The unit's latest failures were not its fault after all, so its work is to be checked again.
     Refund {
         unit: UnitId,
-        /// That failure had used its last attempt.
+        /// How many of them had cost an attempt.
+        attempts: u32,
+        /// It had used its last attempt.
         reopens: bool,
     },
+    /// Units that are likely to change these paths take turns from now on.
+    TurnedHot(Vec<String>),
     Paused {
         provider: ProviderId,
         until: Millis,
@@ -304,12 +329,37 @@ pub struct CheckRequest {
     pub suspect_tip: Option<Oid>,
 }
 
+/// Put the unit's work on the tip `onto`, and run its checks there. Nothing lands on the result, so
+/// the test guard need not judge it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ScreenRequest {
+    pub ticket: Ticket,
+    pub unit: UnitId,
+    pub onto: Oid,
+    pub with_gate: bool,
+    /// See [`CheckRequest::suspect_tip`].
+    pub suspect_tip: Option<Oid>,
+}
+
+/// The unit's work has failed in this way on `onto`, which has landed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RaceQuery {
+    pub ticket: Ticket,
+    pub unit: UnitId,
+    pub onto: Oid,
+    pub kind: FailureKind,
+    /// The work is not known to pass, so it must be checked on the commit that it started from.
+    pub needs_check: bool,
+}
+
 /// What a session is given.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SessionStart {
     pub unit: UnitId,
     pub step: Step,
     pub attempt: u32,
+    /// The place of its agent in its provider's list, from 0.
+    pub fallback: usize,
     pub tip: Oid,
     /// No other session has this workspace. `None` for an attached session that is in none.
     pub workspace: Option<usize>,
@@ -341,6 +391,13 @@ pub enum Verdict {
         failure: Failure,
         last: bool,
     },
+    /// The work passes by itself, and not with what landed meanwhile. This costs no attempt.
+    LostRace {
+        failure: Failure,
+        contested: Vec<String>,
+    },
+    /// Kept work was checked once more, and fails as before. This costs no attempt.
+    StillFails(Failure),
     /// A single-shot unit was interrupted, and may have taken effect. It gets no other attempt.
     CutOff,
     Asked,

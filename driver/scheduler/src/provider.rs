@@ -1,6 +1,8 @@
 //! When a model's provider may be asked again.
 
-use crate::Millis;
+use std::collections::BTreeMap;
+
+use crate::{Millis, ProviderId};
 
 const FIRST_WAIT: Millis = 2_000;
 /// A provider that would be paused for longer than this at a stretch is given up for the run.
@@ -68,5 +70,34 @@ impl Provider {
         } else if let Some(reset) = reset {
             self.pause(now, reset);
         }
+    }
+}
+
+/// All providers. A unit's may stand for a list of others.
+#[derive(Clone, Debug)]
+pub(crate) struct Providers {
+    pub states: BTreeMap<ProviderId, Provider>,
+    pub fallbacks: BTreeMap<ProviderId, Vec<ProviderId>>,
+}
+
+impl Providers {
+    /// In the order in which they are tried.
+    pub fn members<'a>(&'a self, id: &'a ProviderId) -> &'a [ProviderId] {
+        let list = self.fallbacks.get(id);
+        list.map_or(std::slice::from_ref(id), Vec::as_slice)
+    }
+
+    /// The place of the first member that can work now. A session with no provider always can.
+    pub fn first_open(&self, id: Option<ProviderId>, now: Millis) -> Option<usize> {
+        let Some(id) = id else {
+            return Some(0);
+        };
+        let is_open = |it: &ProviderId| self.states.get(it).is_none_or(|it| it.is_open(now));
+        self.members(&id).iter().position(is_open)
+    }
+
+    pub fn is_down(&self, id: Option<ProviderId>) -> bool {
+        let is_down = |it: &ProviderId| self.states.get(it).is_some_and(|it| it.down);
+        id.is_some_and(|id| self.members(&id).iter().all(is_down))
     }
 }

@@ -24,6 +24,8 @@ pub struct SessionRecord {
     pub work: Option<Oid>,
     /// The commit that a run set out to land for it.
     pub landing: Option<Oid>,
+    /// The paths over which its work lost a race.
+    pub contested: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +52,7 @@ pub enum Closing {
     HandedOn,
     /// Its examiner's tests were no use.
     Discarded,
+    LostRace,
     /// It failed, and that still costs an attempt.
     Charged,
     /// It used the unit's last attempt.

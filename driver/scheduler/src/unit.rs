@@ -9,6 +9,8 @@ pub struct UnitId(pub usize);
 
 #[derive(Clone, Debug, Default)]
 pub struct Unit {
+    /// Its id in the job.
+    pub name: String,
     pub kind: UnitKind,
     pub state: UnitState,
     pub depends_on: Vec<UnitId>,
@@ -19,6 +21,8 @@ pub struct Unit {
     /// Of the second reader, if suspect work gets one.
     pub reader: Option<ProviderId>,
     pub touches: Vec<String>,
+    /// The words of its brief that may be paths.
+    pub mentions: Vec<String>,
     /// The names of what it must have to itself, from its start until its verdict.
     pub exclusive: Vec<String>,
     pub estimate: Millis,

@@ -11,6 +11,8 @@ pub(crate) struct Used {
     pub spend: Spend,
     /// How often a review has sent work back since it last ended or asked a person.
     pub review_rounds: u32,
+    /// The races that it has lost at no attempt, since it last landed.
+    pub lost_races: u32,
     /// Sessions in a row that ended unfinished.
     pub unfinished: u32,
     /// Starts in this run that were declined as outdated, since its last failure or question.
@@ -64,6 +66,7 @@ impl Used {
         match closing {
             Closing::Free | Closing::HandedOn | Closing::Discarded => return,
             Closing::Charged => self.attempts += 1,
+            Closing::LostRace => self.lost_races += 1,
             Closing::SentBack => self.review_rounds += 1,
             // Only a person reopens an exhausted unit, and that starts a new set of attempts.
             Closing::Exhausted => self.attempts = 0,
@@ -76,6 +79,7 @@ impl Used {
         // A unit that is opened again begins with a new exam.
         if matches!(closing, Closing::Landed | Closing::Dropped) {
             self.progress = Progress::default();
+            self.lost_races = 0;
         }
     }
 }

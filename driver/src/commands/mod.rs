@@ -69,7 +69,7 @@ enum Command {
     Audit(audit::Args),
     /// Answer an open question
     Answer(steer::AnswerArgs),
-    /// Give a blocked unit a fresh set of attempts
+    /// Give blocked units a fresh set of attempts
     Retry(steer::RetryArgs),
     /// Give a unit up
     Drop(steer::DropArgs),

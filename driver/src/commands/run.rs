@@ -145,7 +145,9 @@ fn doer(project: &Project, unit: &checkpoints::job::Unit) -> String {
             let agent = project.agent_for(unit).unwrap_or_default();
             let examined = project.settings.is_examined(unit);
             let before = if examined { "an examiner, then " } else { "" };
-            format!("{before}{agent} {}", models.join(", then "))
+            let first = format!("{before}{agent} {}", models.join(", then "));
+            let fallbacks = project.agents_for(unit).into_iter().skip(1);
+            fallbacks.fold(first, |all, it| format!("{}, else {it}", all.trim_end()))
         }
         Work::Run(command) => format!("`{command}`"),
         Work::Code(code) => format!("{} code", code.lang),

@@ -9,9 +9,10 @@ use anyhow::{Result, bail};
 use base::exit::Refusal;
 use base::{crash, terminal, text};
 use checkpoints::job::{Status, Unit};
-use checkpoints::journal::{Journal, UserCommand};
+use checkpoints::journal::{Journal, Outcome, UserCommand};
 use executors::supervisor::TASK_VARIABLE;
-use job::{LoadFor, Project, locate, overview};
+use job::overview::{self, Overview};
+use job::{LoadFor, Project, account, locate};
 use run::lock::{Lock, Phase};
 use run::recover;
 
@@ -32,13 +33,20 @@ pub struct AnswerArgs {
 }
 
 #[derive(clap::Args)]
-#[command(override_usage = "driver retry [JOB] UNIT [OPTIONS]")]
+#[command(
+    override_usage = "driver retry [JOB] UNIT... [OPTIONS]\n       driver retry [JOB] --all [OPTIONS]"
+)]
 pub struct RetryArgs {
     /// The job file. It can be left out if this folder holds just one
-    job: String,
-    /// The unit that gets a fresh set of attempts
-    unit: Option<String>,
-    /// Advice that goes into the unit's next prompt
+    #[arg(required_unless_present = "all")]
+    job: Option<String>,
+    /// The units that get a fresh set of attempts. Their kept work is checked again first, at no cost
+    #[arg(value_name = "UNIT", conflicts_with = "all")]
+    units: Vec<String>,
+    /// Every unit whose last session failed
+    #[arg(long)]
+    all: bool,
+    /// Advice that goes into each unit's next prompt. With it, a new session starts at once
     #[arg(long, value_name = "TEXT")]
     hint: Option<String>,
     /// Let it change existing tests, and check its kept work again before any new session
@@ -91,24 +99,53 @@ pub fn answer(args: AnswerArgs) -> Result<ExitCode> {
         text: words(text)?,
     };
     let done = format!("Answered: {}", text::one_line(question, 200));
-    give(&project, &command, &done)
+    give(&project, &[command], &done)
 }
 
 pub fn retry(args: RetryArgs) -> Result<ExitCode> {
-    let (path, id) = locate::job_and_word(args.job, args.unit)?;
+    let (path, mut units) = match args.job {
+        Some(first) if !args.all => locate::job_and_words(first, args.units)?,
+        Some(job) => (locate::source_of(job.into()), Vec::new()),
+        None => (locate::JobArg::default().path()?, Vec::new()),
+    };
     let project = open(&path)?;
-    require_unlanded(&project, &id, "add a unit for what is still wanted")?;
-    let done = if args.allow_test_changes {
-        format!("{id} may change existing tests, and has a fresh set of attempts.")
+    if args.all {
+        units = failed_units(&project)?;
+    }
+    let hint = args.hint.map(words).transpose()?;
+    let mut commands = Vec::new();
+    for unit in &units {
+        require_unlanded(&project, unit, "add a unit for what is still wanted")?;
+        commands.push(UserCommand::Retry {
+            unit: unit.clone(),
+            hint: hint.clone(),
+            allow_test_changes: args.allow_test_changes,
+        });
+    }
+    let names = text::list(&units);
+    let has = if units.len() == 1 { "has" } else { "have" };
+    let done = if units.is_empty() {
+        "No unit has failed.".to_owned()
+    } else if args.allow_test_changes {
+        format!("{names} may change existing tests, and {has} a fresh set of attempts.")
     } else {
-        format!("{id} has a fresh set of attempts.")
+        format!("{names} {has} a fresh set of attempts.")
     };
-    let command = UserCommand::Retry {
-        unit: id,
-        hint: args.hint.map(words).transpose()?,
-        allow_test_changes: args.allow_test_changes,
-    };
-    give(&project, &command, &done)
+    give(&project, &commands, &done)
+}
+
+/// Those that are blocked, or whose last session failed. A unit that has asked waits for its answer.
+fn failed_units(project: &Project) -> Result<Vec<String>> {
+    let journal = Journal::open_existing(&project.paths()?.journal())?;
+    let sessions = account::sessions(&project.file, journal.as_ref())?;
+    let rows = Overview::new(&project.job, &sessions).rows.into_iter();
+    let failed = rows.filter(|row| {
+        let has_failed = (row.sessions.last()).is_some_and(|it| it.outcome == Outcome::Failed);
+        row.question.is_none()
+            && (row.unit.status == Status::Blocked
+                || (row.unit.status == Status::Todo && has_failed))
+    });
+    Ok(failed.map(|row| row.unit.id.clone()).collect())
 }
 
 pub fn drop(args: DropArgs) -> Result<ExitCode> {
@@ -122,7 +159,7 @@ pub fn drop(args: DropArgs) -> Result<ExitCode> {
     if !freed.is_empty() {
         done += &format!(" These go on without it: {freed}.");
     }
-    give(&project, &UserCommand::Drop { unit: id }, &done)
+    give(&project, &[UserCommand::Drop { unit: id }], &done)
 }
 
 fn open(path: &Path) -> Result<Arc<Project>> {
@@ -156,16 +193,17 @@ fn words(text: String) -> Result<String> {
     Ok(text)
 }
 
-fn give(project: &Arc<Project>, command: &UserCommand, done: &str) -> Result<ExitCode> {
+fn give(project: &Arc<Project>, commands: &[UserCommand], done: &str) -> Result<ExitCode> {
     let paths = project.paths()?;
     let began = Instant::now();
+    let add_all = |journal: &Journal| commands.iter().try_for_each(|it| journal.add_command(it));
     let mut left_in: Option<Journal> = None;
     let then = loop {
         if let Ok(lock) = Lock::take(&paths, Phase::Caller)? {
             let mut job_store =
                 recover::open(project, &paths, &lock, recover::Caller::OtherCommand)?.job_store;
             if left_in.is_none() {
-                job_store.journal.add_command(command)?;
+                add_all(&job_store.journal)?;
                 crash::point("after-order");
                 recover::apply_commands(&mut job_store)?;
             }
@@ -173,10 +211,8 @@ fn give(project: &Arc<Project>, command: &UserCommand, done: &str) -> Result<Exi
             break format!("Next: {next}");
         }
         match &left_in {
-            None => left_in
-                .insert(Journal::open(&paths.journal())?)
-                .add_command(command)?,
-            Some(journal) if !journal.commands()?.contains(command) => {
+            None => add_all(left_in.insert(Journal::open(&paths.journal())?))?,
+            Some(journal) if !journal.commands()?.iter().any(|it| commands.contains(it)) => {
                 break "The run has taken it up.".to_owned();
             }
             Some(_) if began.elapsed() > PATIENCE => {

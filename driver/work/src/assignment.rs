@@ -135,6 +135,7 @@ pub fn blank(
         role: unit.role,
         attempt,
         agent: agent.as_ref().map(|agent| agent.name().to_owned()),
+        fallback: unit.fallback,
         model,
         checkout: cx.checkout,
         tip,

@@ -11,14 +11,14 @@ use base::checkout::Checkout;
 use base::{clock, digest, text};
 use checkpoints::journal::{CheckRun, Purpose};
 use executors::agent::Exit;
-use executors::supervisor::Cut;
+use executors::supervisor::{self, Cut};
 use guard::{collision, command, expected_failure};
 use job::checks::{Check, Probe};
 use repo::git::Oid;
 use repo::workspace::job_files::Files;
 use repo::workspace::{Contents, Workspace};
 
-use super::launch::{Launch, Program};
+use super::launch::{self, Launch, Program, Ran};
 use super::limiter::Needs;
 pub use super::setup::SetupFailed;
 use super::test_results::{self, Reports};
@@ -348,6 +348,7 @@ pub(crate) async fn run_here(
         hidden::remove_from(&workspace, target.base);
     }
     let (ran, has_test_results) = ran?;
+    let output = blocking(|| without_passes(cx, &ran, &workspace));
     let mut run = CheckRun {
         has_test_results,
         id: ran.id,
@@ -361,7 +362,7 @@ pub(crate) async fn run_here(
         duration_ms: ran.ended.duration_ms,
         passed: ran.passed,
         how: ran.how,
-        output: command::without_passes(&ran.output),
+        output,
         exit_code: match ran.ended.exit {
             Ok(Exit::Code(code)) => Some(code),
             _ => None,
@@ -392,6 +393,18 @@ pub(crate) async fn run_here(
         blocking(|| hidden::conceal(cx, &mut run, files))?;
     }
     Ok(Ok(run))
+}
+
+/// A failure's excerpt is cut from the log again, since the lines of passing tests can push its
+/// traceback out.
+fn without_passes(cx: &WorkContext, ran: &Ran, workspace: &Workspace) -> String {
+    if !ran.passed
+        && let Ok(log) = std::fs::read(cx.paths.log(&ran.id))
+    {
+        let output = launch::tidy(cx, &String::from_utf8_lossy(&log), workspace);
+        return supervisor::excerpt(&command::without_passes(&output));
+    }
+    command::without_passes(&ran.output)
 }
 
 /// Shell text that stands in for a check whose folder is missing. In an empty folder, or behind a

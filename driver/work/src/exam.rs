@@ -83,6 +83,11 @@ impl Exam {
         Ok(Ok(ExamOnTip { visible, whole }))
     }
 
+    /// Whether this is the message of an [`ExamOnTip::visible`] that is not the tip itself.
+    pub fn is_visible_commit(message: &str) -> bool {
+        message.trim_end() == VISIBLE_MESSAGE
+    }
+
     pub fn hidden_paths(&self) -> Vec<PathBuf> {
         self.checks.hidden.iter().map(PathBuf::from).collect()
     }

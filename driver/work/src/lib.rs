@@ -23,7 +23,7 @@ pub mod roles;
 pub mod runner;
 pub mod scope;
 pub mod session;
-mod setup;
+pub mod setup;
 mod spec;
 pub mod template;
 pub mod test_results;

@@ -67,10 +67,10 @@ pub fn write(
     });
     let since_exam = (earlier.iter().rev()).take_while(|it| it.outcome != Outcome::Examined);
     let mut failed = since_exam.filter(|it| it.outcome != Outcome::Reviewed);
-    let failure = failed.find_map(|it| it.failure.as_ref());
-    let failure = failure.map(|failure| {
+    let failure = failed.find_map(|it| Some((it.failure.as_ref()?, it.lost_race.is_some())));
+    let failure = failure.map(|(failure, lost_race)| {
         let output = (!failure.output.is_empty()).then(|| fenced(&failure.output));
-        json!({"summary": failure.summary, "output": output})
+        json!({"summary": failure.summary, "output": output, "lost_race": lost_race})
     });
     let has_begun = (job.history.iter()).any(|entry| entry.extra.contains_key("session"));
     let is_first = job.cursor == unit.id && earlier.is_empty() && !has_begun;

@@ -122,7 +122,7 @@ impl WorkspaceStart {
         if !repo.objects.has_commit(work.head) {
             return Ok(());
         }
-        let merged = repo.merge(work, self.tip)?;
+        let merged = repo.merge_keeping_both(work, self.tip, |it| cx.project.is_generated(it))?;
         self.files = repo.restore(merged.tree, &merged.conflicts, self.tip)?;
         self.resumed.has_work = self.files != repo.objects.tree(self.tip)?;
         self.resumed.left_out.clone_from(&kept.left_out);

@@ -39,13 +39,45 @@ pub fn is_whole(length: usize, max_bytes: u64) -> bool {
     length <= head_and_tail_bytes(max_bytes).0
 }
 
+/// The start and the end of some output.
+struct Excerpt {
+    head: Vec<u8>,
+    tail: Tail,
+}
+
+impl Excerpt {
+    fn new() -> Self {
+        Self {
+            head: Vec::new(),
+            tail: Tail::new(EXCERPT_TAIL),
+        }
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        let (head, tail) = bytes.split_at((EXCERPT_HEAD - self.head.len()).min(bytes.len()));
+        self.head.extend_from_slice(head);
+        self.tail.push(tail);
+    }
+
+    fn finish(mut self) -> String {
+        self.head.extend(with_gap_note(&self.tail));
+        String::from_utf8_lossy(&self.head).trim_end().to_owned()
+    }
+}
+
+/// As [`Ended::excerpt`](super::Ended::excerpt), for output that is masked already.
+pub fn excerpt(output: &str) -> String {
+    let mut excerpt = Excerpt::new();
+    excerpt.push(output.as_bytes());
+    excerpt.finish()
+}
+
 pub(super) struct Log {
     file: File,
     /// How much more goes straight to the file.
     room: usize,
     overflow: Tail,
-    excerpt_head: Vec<u8>,
-    excerpt_tail: Tail,
+    excerpt: Excerpt,
 }
 
 impl Log {
@@ -55,8 +87,7 @@ impl Log {
             file: File::create(path)?,
             room,
             overflow: Tail::new(tail),
-            excerpt_head: Vec::new(),
-            excerpt_tail: Tail::new(EXCERPT_TAIL),
+            excerpt: Excerpt::new(),
         })
     }
 
@@ -66,19 +97,13 @@ impl Log {
         let _ = self.file.write_all(now);
         self.room -= now.len();
         self.overflow.push(later);
-        let (head, tail) =
-            masked.split_at((EXCERPT_HEAD - self.excerpt_head.len()).min(masked.len()));
-        self.excerpt_head.extend_from_slice(head);
-        self.excerpt_tail.push(tail);
+        self.excerpt.push(masked);
     }
 
     /// Gives the excerpt.
     pub fn finish(mut self) -> String {
         let _ = self.file.write_all(&with_gap_note(&self.overflow));
-        self.excerpt_head.extend(with_gap_note(&self.excerpt_tail));
-        String::from_utf8_lossy(&self.excerpt_head)
-            .trim_end()
-            .to_owned()
+        self.excerpt.finish()
     }
 }
 

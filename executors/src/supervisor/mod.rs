@@ -14,7 +14,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use checkpoints::usage::Usage;
-pub use log::is_whole as is_log_whole;
+pub use log::{excerpt, is_whole as is_log_whole};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use serve::serve;

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use base::atomic::{Draft, Mode};
+use base::clock::{self, Stopwatch};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
@@ -94,8 +95,10 @@ pub fn serve(folder: &Path) -> io::Result<()> {
                     bell,
                     pid,
                     exit: None,
-                    started,
-                    heard: started,
+                    stopwatch: Stopwatch::start(),
+                    ran_for: Duration::ZERO,
+                    silent_for: Duration::ZERO,
+                    has_slept: false,
                     reported: Progress::default(),
                     reported_at: started,
                 };
@@ -214,8 +217,12 @@ struct Supervisor<'a> {
     bell: Option<File>,
     pid: u32,
     exit: Option<Exit>,
-    started: Instant,
-    heard: Instant,
+    stopwatch: Stopwatch,
+    /// Like `silent_for`, it leaves out the time that the machine was asleep.
+    ran_for: Duration,
+    silent_for: Duration,
+    /// Since the last report.
+    has_slept: bool,
     reported: Progress,
     reported_at: Instant,
 }
@@ -284,14 +291,13 @@ impl Supervisor<'_> {
 
     fn until_it_must_end(&mut self, asked: &AtomicBool) -> Option<Cut> {
         loop {
-            let time_left = self.spec.time_limit.saturating_sub(self.started.elapsed());
+            let time_left = self.spec.time_limit.saturating_sub(self.ran_for);
             let silence_limit = self
                 .says(Transcript::concluded)
                 .then_some(LINGER)
                 .or(self.spec.silence_limit);
-            let silence_left = silence_limit.map_or(Duration::MAX, |limit| {
-                limit.saturating_sub(self.heard.elapsed())
-            });
+            let silence_left =
+                silence_limit.map_or(Duration::MAX, |limit| limit.saturating_sub(self.silent_for));
             if self.exit.is_some() || self.says(Transcript::wants_stop) {
                 return None;
             } else if asked.load(Ordering::Relaxed) {
@@ -331,6 +337,10 @@ impl Supervisor<'_> {
         );
         watched.extend(watches_driver.then(|| PollFd::new(&driver, PollFlags::empty())));
         let _ = rustix::event::poll(&mut watched, Timespec::try_from(at_most).ok().as_ref());
+        let lap = self.stopwatch.lap(at_most);
+        self.ran_for += lap.awake;
+        self.silent_for += lap.awake;
+        self.has_slept |= !lap.asleep.is_zero();
         let driver_has_gone = watches_driver
             && watched
                 .last()
@@ -348,7 +358,7 @@ impl Supervisor<'_> {
             self.reap();
         }
         if self.read_streams() {
-            self.heard = Instant::now();
+            self.silent_for = Duration::ZERO;
         }
         driver_has_gone
     }
@@ -414,7 +424,7 @@ impl Supervisor<'_> {
             transcript.refresh();
         }
         let progress = self.capture.progress();
-        if progress == self.reported {
+        if progress == self.reported && !self.has_slept {
             return false;
         } else if progress.usage == self.reported.usage && self.reported_at.elapsed() < REPORT_EVERY
         {
@@ -427,11 +437,12 @@ impl Supervisor<'_> {
         if store(self.folder, PROGRESS, &timed).is_ok() {
             let _ = rustix::io::write(rustix::stdio::stdout(), b".");
         }
+        self.has_slept = false;
         (self.reported, self.reported_at) = (progress, Instant::now());
         false
     }
 
     fn elapsed_ms(&self) -> u64 {
-        u64::try_from(self.started.elapsed().as_millis()).unwrap_or(u64::MAX)
+        clock::millis(self.ran_for)
     }
 }

@@ -90,6 +90,19 @@ impl Task {
         load(&self.folder, PROGRESS).unwrap_or_default()
     }
 
+    /// How long a running task has been awake. `None` before its first report.
+    pub fn elapsed_ms(&self) -> Option<u64> {
+        let reported = self
+            .folder
+            .join(PROGRESS)
+            .metadata()
+            .ok()?
+            .modified()
+            .ok()?;
+        let since = base::clock::millis(reported.elapsed().unwrap_or_default());
+        Some(self.progress().elapsed_ms.saturating_add(since))
+    }
+
     /// The folder in which its command was started.
     pub fn working_folder(&self) -> Option<PathBuf> {
         load(&self.folder, SPEC).map(|spec: TaskSpec| spec.folder)

@@ -84,7 +84,7 @@ fn the_table_decides_which_names_are_agents() {
     };
     for agent in built_in() {
         assert_eq!(json!(agent), agent.name());
-        assert_eq!(load(agent.name()).unwrap().settings.agent, Some(agent));
+        assert_eq!(load(agent.name()).unwrap().settings.agent, [agent]);
     }
     let problem = load("cluade").unwrap_err().to_string();
     assert!(

@@ -53,7 +53,7 @@ fn the_users_uncommitted_edit_to_the_same_file_is_untouched_and_the_run_says_so(
 fn conflicts_go_back_to_an_agent_and_every_slot_and_note_survives() {
     // Two slots and six units, of which three change the same line.
     let agent = r#"echo done > $DRIVER_UNIT.txt; echo $DRIVER_UNIT > .jobs/note-$DRIVER_UNIT
-case $DRIVER_UNIT in u[123]) echo $DRIVER_UNIT >> README.md ;; esac
+case $DRIVER_UNIT in u[123]) sed -i "s/$/ $DRIVER_UNIT/" README.md ;; esac
 case $DRIVER_UNIT in u1) await u2-began ;; u2) touch $OUT/u2-began ;; esac"#;
     let mut repo = job(many(1), agent);
     repo.job = ".jobs/job.json".into();
@@ -63,8 +63,8 @@ case $DRIVER_UNIT in u1) await u2-began ;; u2) touch $OUT/u2-began ;; esac"#;
         .says("conflicts with the branch in README.md");
     let lines = repo
         .read("README.md")
-        .lines()
-        .skip(1)
+        .split_whitespace()
+        .skip(2)
         .map(String::from)
         .collect();
     assert_eq!(sorted(lines), ["u1", "u2", "u3"]);
@@ -74,7 +74,7 @@ case $DRIVER_UNIT in u1) await u2-began ;; u2) touch $OUT/u2-began ;; esac"#;
 
 #[test]
 fn work_that_passes_alone_but_not_together_is_repaired_and_the_branch_is_never_red() {
-    let agent = r#"case $DRIVER_UNIT$DRIVER_ATTEMPT in
+    let agent = r#"case $DRIVER_UNIT$(grep -c $DRIVER_UNIT $OUT/sessions) in
   rename1) await began; echo 'new() { :; }' > lib.sh ;;
   call1) touch $OUT/began; await go; echo old > caller.sh ;;
   call2) echo new > caller.sh ;;

@@ -5,53 +5,7 @@ use serde_json::json;
 use crate::harness::{HONEST, Repo, unit};
 
 /// Starts both sessions from the same tip.
-const TOGETHER: &str = r#"touch "$OUT/$DRIVER_UNIT"; await a; await b"#;
-
-#[test]
-fn units_that_pass_alone_and_fail_together_never_leave_the_branch_red() {
-    let repo = Repo::new();
-    let gate = "test $(ls | grep -c '^port-80') -le 1";
-    repo.units(json!([unit("a", &[]), unit("b", &[])]))
-        .settings(json!({"gate": gate}));
-    repo.agent(&format!("{TOGETHER}; {HONEST}; if [ $DRIVER_ATTEMPT = 1 ]; then touch port-80-$DRIVER_UNIT; else rm port-80-$DRIVER_UNIT; fi"));
-    repo.run(&[]).exits(0).says("the gate");
-    assert_eq!(repo.sessions().len(), 3);
-    for tip in repo.git(&["reflog", "--format=%H", "main"]).lines() {
-        assert!(
-            repo.git(&["ls-tree", "--name-only", tip])
-                .matches("port-80")
-                .count()
-                <= 1,
-            "{tip} is red"
-        );
-    }
-}
-
-#[test]
-fn a_conflict_goes_back_to_a_session_with_the_lost_change() {
-    let repo = Repo::new();
-    let units = ["a", "b"].map(|id| json!({"id": id, "brief": "Sign.", "verify": format!("grep -x signed-{id} README.md")}));
-    repo.units(json!(units)).agent(&format!("{TOGETHER}; echo signed-$DRIVER_UNIT >> README.md; echo $DRIVER_ATTEMPT >> $DRIVER_UNIT.txt"));
-    repo.run(&[])
-        .exits(0)
-        .says("conflicts with the branch in README.md");
-    let [first, second] = &repo.landed("main")[..] else {
-        panic!("two units landed")
-    };
-    assert_eq!(
-        repo.read("README.md"),
-        format!("A project.\nsigned-{first}\nsigned-{second}\n")
-    );
-    assert_eq!(
-        repo.read(&format!("{second}.txt")),
-        "1\n2\n",
-        "what did not conflict is kept"
-    );
-    assert!(
-        repo.prompt(second, 2)
-            .contains(&format!("+signed-{second}"))
-    );
-}
+pub const TOGETHER: &str = r#"touch "$OUT/$DRIVER_UNIT"; await a; await b"#;
 
 #[test]
 fn a_later_unit_that_breaks_an_earlier_one_is_repaired() {

@@ -15,5 +15,7 @@ mod in_place;
 mod life;
 mod merging;
 mod output;
+mod races;
+mod retrying;
 mod staleness;
 mod workspaces;

@@ -1,8 +1,11 @@
 //! Go: `go test`, plain or with `-json`.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use base::{files, pattern};
+
+use regex::Regex;
 
 use super::{Language, Toolchain};
 use crate::results::{Test, TestOutcome, TestResults};
@@ -22,12 +25,14 @@ pub const GO: Language = Language {
     launchers: "go",
     name_every_test,
     readers: &[read],
-    pass_lines: "=== (RUN|PAUSE|CONT) | *--- PASS: ",
+    pass_lines: "=== (RUN|PAUSE|CONT|NAME) | *--- (PASS|SKIP): ",
+    without_passing_logs: Some(without_passing_logs),
     assertion_failures: "--- FAIL",
     crashes: "(?m)^panic: |^fatal error: ",
     detect,
     protected_files: ".golangci.yml .golangci.yaml",
     dependency_files: "go.mod go.sum",
+    lock_commands: &[("go.sum", "go mod tidy")],
     dependency_folders: "vendor",
     ..Language::NONE
 };
@@ -97,6 +102,28 @@ fn name_every_test(command: &str, has_file: &dyn Fn(&Path) -> bool) -> &'static 
     } else {
         ""
     }
+}
+
+/// With `-v`, a test's log stands indented under a heading with its name, before its result.
+fn without_passing_logs(output: &str) -> String {
+    let names = |results: &Regex| -> HashSet<&str> {
+        let found = results.captures_iter(output);
+        found.map(|it| it.extract::<1>().1[0]).collect()
+    };
+    // Tests of two packages may share a name.
+    let failed = names(base::pattern!(r"(?m)^ *--- FAIL: (\S+)"));
+    let passed = names(base::pattern!(r"(?m)^ *--- (?:PASS|SKIP): (\S+)"));
+    let mut is_passing = false;
+    let lines = output.split_inclusive('\n').filter(|line| {
+        if let Some(heading) = line.strip_prefix("=== ") {
+            let name = heading.split_whitespace().nth(1).unwrap_or_default();
+            is_passing = passed.contains(name) && !failed.contains(name);
+        } else if line.trim_start().starts_with("--- ") || !line.starts_with(' ') {
+            is_passing = false;
+        }
+        !is_passing
+    });
+    lines.collect()
 }
 
 fn detect(root: &Path) -> Option<Toolchain> {

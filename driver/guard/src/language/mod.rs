@@ -90,6 +90,8 @@ pub struct Language {
     pub readers: &'static [fn(&[&str]) -> TestResults],
     /// The start of a line that `name_every_test` adds for a test that passes.
     pub pass_lines: Pattern,
+    /// For a runner that `name_every_test` makes print what passing tests log: the output without that.
+    pub without_passing_logs: Option<fn(&str) -> String>,
     /// Output that shows that a test ran and failed.
     pub assertion_failures: Pattern,
     /// Output that shows that the tests' process died.
@@ -112,6 +114,8 @@ pub struct Language {
     pub protected_files: &'static str,
     /// Space-separated globs for the names of its manifests and lock files.
     pub dependency_files: &'static str,
+    /// Each lock file, with a command that brings it in line with the manifest and upgrades nothing else.
+    pub lock_commands: &'static [(&'static str, &'static str)],
     /// Space-separated endings of the paths at which it installs a project's dependencies.
     pub dependency_folders: &'static str,
 }
@@ -170,6 +174,7 @@ impl Language {
         junit_reports: &[],
         readers: &[],
         pass_lines: "",
+        without_passing_logs: None,
         assertion_failures: "",
         crashes: "",
         syntax_errors: "",
@@ -181,6 +186,7 @@ impl Language {
         detect: |_| None,
         protected_files: "",
         dependency_files: "",
+        lock_commands: &[],
         dependency_folders: "",
     };
 
@@ -276,7 +282,7 @@ fn workspace_root(folder: &Path, is_workspace: impl Fn(&Path) -> bool) -> &Path 
 }
 
 /// Whether workspaces will have this lock file, which they do only if git tracks it.
-fn is_locked_by(folder: &Path, name: &str) -> bool {
+pub fn is_locked_by(folder: &Path, name: &str) -> bool {
     let path = folder.join(name);
     let is_untracked = |repo: Repo| repo.tracked_under(&path).is_ok_and(|it| it.is_empty());
     path.exists() && !Repo::discover(folder).is_ok_and(is_untracked)

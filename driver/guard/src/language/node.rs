@@ -57,6 +57,18 @@ pub const NODE: Language = Language {
         eslint.config.js eslint.config.mjs .eslintrc.json .eslintrc.js .eslintrc.cjs",
     dependency_files: "package.json package-lock.json npm-shrinkwrap.json pnpm-lock.yaml \
         yarn.lock bun.lock bun.lockb .npmrc .yarnrc.yml",
+    lock_commands: &[
+        ("package-lock.json", "npm install --package-lock-only"),
+        (
+            "pnpm-lock.yaml",
+            "pnpm install --lockfile-only --no-frozen-lockfile",
+        ),
+        (
+            "yarn.lock",
+            "env YARN_ENABLE_IMMUTABLE_INSTALLS=false yarn install",
+        ),
+        ("bun.lock", "bun install --lockfile-only"),
+    ],
     dependency_folders: "node_modules bower_components .yarn .yarn/cache .yarn/unplugged \
         .yarn/install-state.gz .pnp.cjs .pnp.loader.mjs",
     ..Language::NONE

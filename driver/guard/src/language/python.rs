@@ -40,7 +40,7 @@ pub const PYTHON: Language = Language {
     selective_arguments: r"--(testmon|lf)\b|no:terminal",
     name_every_test,
     readers: &[read_pytest, read_unittest],
-    pass_lines: r"(\[gw\d+\] \[.*?\] )?PASSED \S+::|\S+::.* PASSED\b",
+    pass_lines: r"(\[gw\d+\] \[.*?\] )?(PASSED|XFAIL|XPASS) \S+::|\S+::.* (PASSED|SKIPPED|XFAIL|XPASS)\b",
     assertion_failures: r"AssertionError|(?m:^E +assert )|DID NOT RAISE",
     crashes: "Fatal Python error",
     syntax_errors: "SyntaxError|IndentationError",
@@ -54,6 +54,7 @@ pub const PYTHON: Language = Language {
     protected_files: "pytest.ini tox.ini mypy.ini ruff.toml .ruff.toml",
     dependency_files: "pyproject.toml setup.py setup.cfg requirements*.txt Pipfile Pipfile.lock \
         uv.lock poetry.lock",
+    lock_commands: &[("uv.lock", "uv lock"), ("poetry.lock", "poetry lock")],
     dependency_folders: ".venv venv .pixi __pypackages__",
     ..Language::NONE
 };

@@ -44,6 +44,7 @@ pub const RUST: Language = Language {
     detect,
     protected_files: "clippy.toml .clippy.toml .config/nextest.toml",
     dependency_files: "Cargo.toml Cargo.lock",
+    lock_commands: &[("Cargo.lock", "cargo update --workspace")],
     ..Language::NONE
 };
 

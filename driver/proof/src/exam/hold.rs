@@ -69,7 +69,7 @@ impl<'a> HeldTo<'a> {
         let Merged {
             mut tree,
             mut conflicts,
-        } = repo.merge(work, self.on_tip.visible)?;
+        } = self.on_visible_tests(work)?;
         let mut edits = Vec::new();
         let changed = self.changed_tests(tree)?;
         for Change { path, old, new } in &changed {
@@ -89,6 +89,11 @@ impl<'a> HeldTo<'a> {
         tree = repo.edit_tree(Some(tree), edits)?;
         tree = repo.restore(tree, &self.exam.hidden_paths(), self.on_tip.whole)?;
         Ok(Merged { tree, conflicts })
+    }
+
+    fn on_visible_tests(&self, work: CommitRange) -> Result<Merged> {
+        let project = &self.cx.project;
+        (project.repo).merge_keeping_both(work, self.on_tip.visible, |it| project.is_generated(it))
     }
 
     /// The changes from the visible tests to `tree` that are to be undone. Adding to a file that was
@@ -146,9 +151,8 @@ impl<'a> HeldTo<'a> {
 
     /// Says so in a failure if the work changed the examiner's tests, since that was undone.
     pub fn explain(&self, candidate: &Candidate, mut failure: Failure) -> Result<Failure> {
-        let repo = &self.cx.project.repo;
         if let Some(work) = &candidate.session.work {
-            let merged = repo.merge(work::kept::commits_of(work), self.on_tip.visible)?;
+            let merged = self.on_visible_tests(work::kept::commits_of(work))?;
             let changed = self.changed_tests(merged.tree)?;
             let paths = text::list(changed.iter().map(|it| it.path.display()));
             if !paths.is_empty() {

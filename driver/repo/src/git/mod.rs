@@ -14,6 +14,7 @@ mod pins;
 mod remote;
 mod rewrite;
 pub mod trailers;
+mod union;
 mod watch;
 
 use std::collections::{HashMap, HashSet};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use base::cancel::Cancel;
 use base::checkout::Checkout;
-use base::clock;
+use base::{clock, text};
 use checkpoints::job::{Job, Status};
 use checkpoints::journal::Wait;
-use job::checks;
+use job::{checks, kept_work};
 use scheduler::{Action, Event, ProviderId};
 use work::{Use, prewarm};
 
@@ -30,6 +30,8 @@ impl Engine<'_> {
             }
             Action::Build { ticket, unit, onto } => self.begin_build(ticket, unit, onto)?,
             Action::ConfirmExam { ticket, unit } => self.begin_confirming(ticket, unit)?,
+            Action::Screen(request) => self.begin_screen(request)?,
+            Action::FindRace(query) => self.begin_race_query(query)?,
             Action::Verify(request) => self.begin_check(request, CheckKind::Verify)?,
             Action::Gate(request) => self.begin_check(request, CheckKind::Gate)?,
             Action::Recheck { ticket, commit } => self.begin_recheck(ticket, commit),
@@ -56,9 +58,18 @@ impl Engine<'_> {
                 verdict,
                 next_step,
             } => self.settle(unit, verdict, next_step)?,
-            Action::Refund { unit, reopens } => {
-                self.job_store
-                    .refund_attempts(&self.plan.unit(unit).id, 1)?;
+            Action::TurnedHot(paths) => self.display.note(&format!(
+                "work keeps clashing in {}, so units that are likely to change that now take turns",
+                text::list(paths)
+            )),
+            Action::Refund {
+                unit,
+                attempts,
+                reopens,
+            } => {
+                let id = &self.plan.unit(unit).id;
+                self.job_store.refund_attempts(id, attempts as usize)?;
+                kept_work::set_check_again(&self.cx.journal, id, true)?;
                 if reopens {
                     self.set_status(unit, Status::Todo);
                 }

@@ -13,9 +13,9 @@ use job::lease::{self, Origin};
 use job::steps::{UnitHistory, unit_for};
 use proof::guarded::Baseline;
 use proof::prove::{self, Candidate, Proof, Verified};
-use proof::standing;
+use proof::{race, standing};
 use repo::git::{self, Oid};
-use scheduler::{CheckRequest, Event, Ticket, UnitId};
+use scheduler::{CheckRequest, Event, RaceQuery, ScreenRequest, Ticket, UnitId};
 use work::check::{self, CheckTarget};
 use work::{RunContext, blocking};
 
@@ -24,6 +24,7 @@ use crate::ending;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum CheckKind {
+    Screen { with_gate: bool },
     Verify,
     Gate,
 }
@@ -45,29 +46,9 @@ impl Engine<'_> {
         checks::to_pass(unit, &self.plan.all(), settings, status)
     }
 
-    pub(super) fn begin_build(&mut self, ticket: Ticket, unit: UnitId, onto: Oid) -> Result<()> {
-        let cx = Arc::clone(&self.cx);
-        let session = self.session_of(unit)?;
-        let unit = self.plan.unit(unit);
-        self.tasks.issue(ticket);
-        self.tasks.spawn(async move {
-            Message::Built(
-                ticket,
-                blocking(|| prove::build(&cx, &unit, &session, onto)),
-            )
-        });
-        Ok(())
-    }
-
-    pub(super) fn begin_check(&mut self, request: CheckRequest, kind: CheckKind) -> Result<()> {
-        let id = request.unit;
+    /// Its commit is `onto` until it is built.
+    fn candidate(&self, id: UnitId, onto: Oid) -> Result<Candidate> {
         let session = self.session_of(id)?;
-        let doing = match kind {
-            CheckKind::Verify => "being checked",
-            CheckKind::Gate => "at the gate",
-        };
-        self.display
-            .show_unit(&session.unit, doing, session.usage.all_tokens());
         let mut unit = unit_for(&self.plan.unit(id), Step::Work, &self.cx.project.settings);
         // A second examiner's approval is for the very work that it was shown.
         if session.step == Step::Reproof
@@ -75,24 +56,83 @@ impl Engine<'_> {
         {
             unit.may_change_tests = Some(true);
         }
-        let candidate = Candidate {
+        Ok(Candidate {
             unit: Arc::new(unit),
-            onto: lease::judged_against(&session).unwrap_or(request.onto),
             session,
-            commit: request.commit,
+            onto,
+            commit: onto,
             baseline: self.tasks.baselines.get(&id).cloned().unwrap_or_default(),
             gate: checks::gate(self.plan.all(), &self.cx.project.settings),
+        })
+    }
+
+    fn show_check(&mut self, candidate: &Candidate, doing: &str) {
+        let session = &candidate.session;
+        (self.display).show_unit(&session.unit, doing, session.usage.all_tokens());
+    }
+
+    pub(super) fn begin_build(&mut self, ticket: Ticket, unit: UnitId, onto: Oid) -> Result<()> {
+        let cx = Arc::clone(&self.cx);
+        let candidate = self.candidate(unit, onto)?;
+        let cancel = self.tasks.issue(ticket);
+        self.tasks.spawn(async move {
+            Message::Built(ticket, prove::build(&cx, &candidate, &cancel).await)
+        });
+        Ok(())
+    }
+
+    pub(super) fn begin_screen(&mut self, screen: ScreenRequest) -> Result<()> {
+        let request = CheckRequest {
+            ticket: screen.ticket,
+            unit: screen.unit,
+            onto: screen.onto,
+            commit: screen.onto,
+            suspect_tip: screen.suspect_tip,
         };
+        let with_gate = screen.with_gate;
+        self.begin_check(request, CheckKind::Screen { with_gate })
+    }
+
+    pub(super) fn begin_race_query(&mut self, query: RaceQuery) -> Result<()> {
+        let cx = Arc::clone(&self.cx);
+        let candidate = self.candidate(query.unit, query.onto)?;
+        self.show_check(&candidate, "being checked without what landed meanwhile");
+        let checks = self.checks_of(&candidate.unit);
+        let cancel = self.tasks.issue(query.ticket);
+        self.tasks.spawn(async move {
+            let RaceQuery {
+                kind, needs_check, ..
+            } = query;
+            let contested = race::contested(&cx, &candidate, &checks, kind, needs_check, &cancel);
+            Message::RaceJudged(query.ticket, contested.await)
+        });
+        Ok(())
+    }
+
+    pub(super) fn begin_check(&mut self, request: CheckRequest, kind: CheckKind) -> Result<()> {
+        let mut candidate = self.candidate(request.unit, request.onto)?;
+        candidate.commit = request.commit;
         let mut own_checks = Vec::new();
-        if kind == CheckKind::Verify {
+        if kind == CheckKind::Gate {
+            self.show_check(&candidate, "at the gate");
+        } else {
+            self.show_check(&candidate, "being checked");
             own_checks = self.checks_of(&candidate.unit);
             crash::point("before-verify");
+        }
+        if !matches!(kind, CheckKind::Screen { .. }) {
+            candidate.onto = lease::judged_against(&candidate.session).unwrap_or(request.onto);
         }
 
         let cx = Arc::clone(&self.cx);
         let cancel = self.tasks.issue(request.ticket);
         self.tasks.spawn(async move {
             let proof = match kind {
+                CheckKind::Screen { with_gate } => {
+                    let screened =
+                        prove::screen(&cx, &mut candidate, &own_checks, with_gate, &cancel);
+                    (screened.await).map(|result| result.map(|()| Verified::default()))
+                }
                 CheckKind::Verify => prove::verify(&cx, &candidate, &own_checks, &cancel).await,
                 CheckKind::Gate => run_gate(&cx, &candidate, &cancel).await,
             };
@@ -136,10 +176,11 @@ impl Engine<'_> {
         }
         let mut result = match checked.proof? {
             Ok(verified) if checked.kind == CheckKind::Verify => self.weigh(unit, verified)?,
-            Ok(verified) => {
+            Ok(verified) if checked.kind == CheckKind::Gate => {
                 self.note_evidence(unit, verified.evidence, checked.kind);
                 Ok(())
             }
+            Ok(_) => Ok(()),
             // Whoever handed work in waits for a verdict, and cannot be told to wait for a ruling.
             Err(failure) if self.is_handed_in(unit) => Err(steps::as_stored(failure)),
             Err(failure) => Err(failure),
@@ -189,7 +230,7 @@ impl Engine<'_> {
         session.evidence = Some(match (session.evidence.take(), kind) {
             (None, _) => evidence,
             (Some(earlier), CheckKind::Gate) => earlier.and(evidence),
-            (Some(earlier), CheckKind::Verify) => Evidence::of_flaky(earlier.flaky).and(evidence),
+            (Some(earlier), _) => Evidence::of_flaky(earlier.flaky).and(evidence),
         });
     }
 

@@ -39,7 +39,7 @@ impl Engine<'_> {
                 "mend it; the journal keeps what the file lacks",
             )
         }));
-        refusals.extend(reasons.iter().flat_map(|reason| run.explain(reason)));
+        refusals.extend(run.explain_all(&reasons));
         let done = |next| match run.success_summary() {
             Ok(summary) => Stop::done(summary, next),
             Err(error) => Stop::of_error(&error, self.options),

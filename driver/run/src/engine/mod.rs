@@ -21,10 +21,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use base::clock;
+use base::clock::{self, Stopwatch};
 use base::exit::{Code, Refusal};
 use checkpoints::job::Status;
 use checkpoints::journal::Session;
+use job::lease::Leases;
 use repo::git::Oid;
 use scheduler::{Action, Event, Reason, Scheduler, StopCause, UnitId, UnitState};
 use tokio::time::{Interval, MissedTickBehavior};
@@ -68,6 +69,15 @@ struct Engine<'a> {
     display: Display,
     totals: Totals,
     details: Details,
+    stopwatch: Stopwatch,
+}
+
+/// What the loop has waited for.
+enum Wake {
+    Signal,
+    Look,
+    Message(Message),
+    Timer,
 }
 
 pub async fn run(
@@ -92,20 +102,28 @@ pub async fn run(
             .scheduler
             .next_wake()
             .map(|at| Duration::from_millis(at.saturating_sub(clock::now_ms())));
-        let result = tokio::select! {
+        engine.notice_sleep(Duration::MAX);
+        let woken = tokio::select! {
             biased;
-            () = signals.stop.cancelled(), if !has_heard_signal => {
+            () = signals.stop.cancelled(), if !has_heard_signal => Wake::Signal,
+            _ = looks.tick() => Wake::Look,
+            // A task that panicked will never answer, so the scheduler cannot finish. The
+            // sessions run on, as after any crash.
+            message = engine.tasks.next_message() => Wake::Message(message?),
+            () = tokio::time::sleep(wake.unwrap_or_default()), if wake.is_some() => Wake::Timer,
+        };
+        engine.notice_sleep(looks.period());
+        let result = match woken {
+            Wake::Signal => {
                 has_heard_signal = true;
                 engine.display.note("stopping; the sessions' work is kept");
                 let signal = signals.received().unwrap_or(Code::Terminated);
                 engine.stop(StopCause::Signal, ending::signalled(signal));
                 Ok(())
             }
-            _ = looks.tick() => engine.look(),
-            // A task that panicked will never answer, so the scheduler cannot finish. The
-            // sessions run on, as after any crash.
-            message = engine.tasks.next_message() => engine.hear(message?),
-            () = tokio::time::sleep(wake.unwrap_or_default()), if wake.is_some() => {
+            Wake::Look => engine.look(),
+            Wake::Message(message) => engine.hear(message),
+            Wake::Timer => {
                 engine.tell(Event::Tick);
                 Ok(())
             }
@@ -159,6 +177,7 @@ impl<'a> Engine<'a> {
             display,
             totals: Totals::of(&ready.sessions),
             details: Details::default(),
+            stopwatch: Stopwatch::start(),
         };
         let awaits_externals = engine.scheduler.starts_sessions();
         // The scheduler's first event, so that hand-ins come before any session of the run's own.
@@ -171,11 +190,24 @@ impl<'a> Engine<'a> {
 
     /// The scheduler hears of it at once, so its answers to questions are never out of date.
     fn tell(&mut self, event: Event) {
+        self.notice_sleep(Duration::MAX);
         if !matches!(event, Event::Tick | Event::Spent { .. }) {
             tracing::debug!(?event);
         }
         let actions = self.scheduler.step(clock::now_ms(), event);
         self.actions.extend(actions);
+    }
+
+    /// The scheduler must hear of sleep before it hears the time. The loop can have been awake for
+    /// `longest` since the last call.
+    fn notice_sleep(&mut self, longest: Duration) {
+        let asleep = clock::millis(self.stopwatch.lap(longest).asleep);
+        if asleep > 0 {
+            self.tell(Event::Slept(asleep));
+            if let Err(error) = Leases::extend_by_sleep(&self.cx.paths, asleep) {
+                self.fail(&error);
+            }
+        }
     }
 
     /// Gives the scheduler's reasons once it has ended the run.
@@ -222,6 +254,12 @@ impl<'a> Engine<'a> {
                 if self.tasks.tickets.remove(&ticket).is_some() {
                     let result = proof?;
                     self.tell(Event::Built { ticket, result });
+                }
+            }
+            Message::RaceJudged(ticket, contested) => {
+                if self.tasks.tickets.remove(&ticket).is_some() {
+                    let contested = contested?;
+                    self.tell(Event::RaceJudged { ticket, contested });
                 }
             }
             Message::ExamChecked(ticket, proof) => {

@@ -115,8 +115,12 @@ impl Engine<'_> {
 
     fn assignment(&self, start: &SessionStart, step: Step) -> Assignment {
         let unit = self.plan.unit(start.unit);
+        let mut unit = unit_for(&unit, step, &self.cx.project.settings);
+        if step == start.step {
+            unit.fallback = start.fallback;
+        }
         Assignment {
-            unit: Arc::new(unit_for(&unit, step, &self.cx.project.settings)),
+            unit: Arc::new(unit),
             step,
             exam: None,
             attempt: start.attempt,
@@ -177,10 +181,12 @@ impl Engine<'_> {
         let id = start.unit;
         let cx = Arc::clone(&self.cx);
         let session = self.session_of(id)?;
-        let assignment = Assignment {
+        let as_it_began = SessionStart {
             attempt: session.attempt,
-            ..self.assignment(start, session.step)
+            fallback: session.fallback,
+            ..start.clone()
         };
+        let assignment = self.assignment(&as_it_began, session.step);
         let (watcher, cancel) = self.tasks.watch_session(id);
         if session.step != Step::Reproof {
             self.announce(&session, true);
@@ -235,7 +241,8 @@ impl Engine<'_> {
             let mut progress = task.progress();
             let models = [progress.model.as_deref(), session.model.as_deref()];
             progress.usage = session::priced(progress.usage, models, &self.cx.project.settings);
-            progress.elapsed_ms = clock::now_ms().saturating_sub(session.started_ms);
+            let since_start = clock::now_ms().saturating_sub(session.started_ms);
+            progress.elapsed_ms = task.elapsed_ms().unwrap_or(since_start);
             self.session_progressed(id, progress);
         }
     }

@@ -12,6 +12,7 @@ use checkpoints::job::Role;
 use checkpoints::journal::{Evidence, Failure, Outcome, Session, Step};
 use job::steps::unit_for;
 use job::{account, lease};
+use proof::race;
 use scheduler::{Declined, Event, Impasse, SessionEnd, StopCause, UnitId, Verdict};
 use work::exam::Exam;
 use work::session::Finished;
@@ -30,9 +31,14 @@ fn is_provisional(outcome: Outcome) -> bool {
 impl Engine<'_> {
     pub(super) fn session_ended(&mut self, id: UnitId, finished: Finished) {
         let mut session = finished.session;
+        let repo = &self.cx.project.repo;
+        let paths = (session.work.as_ref()).and_then(|work| race::paths_of_work(repo, work).ok());
         let mut end = SessionEnd {
             unit: id,
             step: session.step,
+            fallback: session.fallback,
+            paths: paths.unwrap_or_default(),
+            is_free: session.is_free,
             outcome: records::outcome(&session, finished.news.resets_at),
             spend: account::spend(&session),
             left_changes: records::has_changes(&session),
@@ -99,7 +105,8 @@ impl Engine<'_> {
 
     fn hear_provider(&mut self, id: UnitId, session: &Session, news: &ProviderNews) -> Result<()> {
         let unit = unit_for(&self.plan.unit(id), session.step, &self.cx.project.settings);
-        let Some(agent) = self.cx.project.agent_for(&unit) else {
+        let agents = self.cx.project.agents_for(&unit);
+        let Some(agent) = agents.get(session.fallback) else {
             return Ok(());
         };
         let name = agent.name();
@@ -108,11 +115,21 @@ impl Engine<'_> {
             if words.is_empty() {
                 words = session.outcome.as_str().replace('_', " ");
             }
-            self.details.provider_words.insert(name.into(), words);
+            let before = self
+                .details
+                .provider_words
+                .insert(name.into(), words.clone());
+            if session.outcome == Outcome::Refused
+                && agents.len() > 1
+                && before.as_ref() != Some(&words)
+            {
+                self.display
+                    .warn(&format!("{name} cannot be used: {words}"));
+            }
         }
         if !self.cx.project.settings.allow_overage
             && let Some(until) = news.overage_until
-            && let Some(provider) = self.plan.provider_of(&agent)
+            && let Some(provider) = self.plan.provider_of(agent)
         {
             let words = "its calls are now billed as extra usage (allow_overage would permit that)";
             self.details
@@ -172,6 +189,11 @@ impl Engine<'_> {
         match verdict {
             Verdict::Landed { commit, .. } => self.mark_landed(id, &mut session, commit)?,
             Verdict::Failed { failure, last } => self.mark_failed(&mut session, failure, last),
+            Verdict::LostRace { failure, contested } => {
+                session.lost_race = Some(contested);
+                self.mark_failed(&mut session, failure, false);
+            }
+            Verdict::StillFails(failure) => self.mark_failed(&mut session, failure, false),
             Verdict::CutOff => self.mark_failed(&mut session, intents::cut_off_failure(), true),
             Verdict::HandedOn if session.step == Step::Reading => {
                 self.mark_handed_on(&mut session, Outcome::Reviewed)?;
@@ -230,16 +252,18 @@ impl Engine<'_> {
         if let Some(denial) = verdict::denial(session) {
             failure.summary += &format!("; {denial}");
         }
+        session.outcome = Outcome::Failed;
         self.display.tell(&Notice::Failed {
             unit: &session.unit,
             attempt: session.attempt,
             reason: &failure.summary,
             output: &failure.output,
             will_retry: !last,
+            costs_attempt: !session.is_excused(),
+            lost_race: session.lost_race.is_some(),
         });
-        session.outcome = Outcome::Failed;
         session.failure = Some(failure);
-        session.costs_attempt = true;
+        session.costs_attempt = !session.is_excused();
         session.exhausted = last;
     }
 

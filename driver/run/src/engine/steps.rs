@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use base::text;
 use checkpoints::journal::{Durability, Failure, FailureKind, Opinion, Outcome, Session, Step};
-use job::permission;
 use job::steps::UnitHistory;
+use job::{kept_work, permission};
 use proof::exam::{confirm, seal};
 use scheduler::{Declined, SessionEnd, Ticket, UnitId};
 use work::Assignment;
@@ -31,8 +31,8 @@ impl Engine<'_> {
             && (session.work.as_ref()).is_some_and(|work| objects.has_commit(work.head))
     }
 
-    /// Opens a session that has ended already and cost nothing, with work that a person has now
-    /// permitted or that the step is to prove again. False if there is none.
+    /// Opens a session that has ended already and cost nothing, with kept work that is due
+    /// another check, or that the step is to prove again. False if there is none.
     pub(super) fn reopen_kept_work(
         &mut self,
         id: UnitId,
@@ -40,14 +40,15 @@ impl Engine<'_> {
         attempt: u32,
     ) -> Result<bool> {
         let history = self.history(id)?;
-        let permitted = permission::to_prove_again(&self.cx.journal, &self.plan.unit(id).id)?;
+        let due = kept_work::due(&self.cx.journal, &history)?;
         let finished = history.finished_work().filter(|_| step == Step::Reproof);
-        let kept = permitted.as_ref().or(finished);
+        let kept = due.as_ref().or(finished);
         let Some(kept) = kept.filter(|it| self.has_commits_of(it)) else {
             return Ok(false);
         };
         let mut session = work::assignment::reuse_work(kept, attempt);
         session.step = Step::Reproof;
+        session.is_free = kept.check_again;
         session.said.question = None;
         session.said.is_dispute = false;
         if history.judge_of_work(Step::Ruling).is_some() {

@@ -23,6 +23,7 @@ pub enum Message {
     Progress(UnitId, Progress),
     Ended(UnitId, Result<Box<Finished>>),
     Built(Ticket, Proof<Oid>),
+    RaceJudged(Ticket, Result<Option<Vec<String>>>),
     ExamChecked(Ticket, Proof),
     Checked(Box<FinishedCheck>),
     Landed(Result<Landed>),

@@ -9,10 +9,10 @@ impl Scheduler {
         let Some(landing) = self.queue.landed(&mut self.out) else {
             return;
         };
-        self.streak.interrupt();
         self.occupant = None;
         let gate_red = landing.gate_red;
         for (unit, commit) in landing.units {
+            self.streak.note_landed(unit);
             let added = self.proposals.remove(&unit).unwrap_or(0);
             self.planning_allowance = self.planning_allowance.saturating_sub(added);
             self.settle(unit, Verdict::Landed { commit, gate_red }, UnitState::Done);

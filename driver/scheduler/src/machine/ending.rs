@@ -12,6 +12,7 @@ impl Scheduler {
         match self.mode {
             Mode::Collecting | Mode::Aborting | Mode::Ended => true,
             Mode::Draining => is_quiet,
+            Mode::Running if self.streak.is_shared() => is_quiet,
             Mode::Running => {
                 is_quiet && !self.waiting_helps() && self.plan.leased().next().is_none()
             }
@@ -21,7 +22,7 @@ impl Scheduler {
     /// Whether some ready unit lacks only time: a pause's end, or the job's wait.
     fn waiting_helps(&self) -> bool {
         self.plan.ready().any(|(lane, ranks)| {
-            !self.is_down(lane.provider)
+            !self.providers.is_down(lane.provider)
                 && self.job_affords(lane)
                 && ranks.iter().any(|(.., unit)| self.may_start(*unit))
         })
@@ -37,10 +38,9 @@ impl Scheduler {
         reasons.extend(self.is_past_deadline().then_some(Reason::Deadline));
         reasons.extend((self.recheck == Recheck::Failed).then_some(Reason::RecheckFailed));
         for (lane, ranks) in self.plan.ready() {
-            if let Some(provider) = lane.provider
-                && let Some(state) = self.providers.get(&provider)
-                && state.down
-            {
+            let list = lane.provider.filter(|it| self.providers.is_down(Some(*it)));
+            for &provider in list.iter().flat_map(|it| self.providers.members(it)) {
+                let state = &self.providers.states[&provider];
                 let until = state.paused_until;
                 let reason = if state.is_paused_too_long {
                     Reason::PauseTooLong { provider, until }

@@ -21,7 +21,18 @@ impl Scheduler {
         let mut open = Vec::new();
         for record in history {
             match record.stage {
-                RecordStage::Closed(_) => self.plan.count(record),
+                RecordStage::Closed(closing) => {
+                    self.plan.count(record);
+                    match (record.unit, closing) {
+                        (Some(unit), Closing::LostRace) => {
+                            self.contention.keep_apart(unit, &record.contested);
+                        }
+                        (Some(unit), Closing::Landed | Closing::Dropped) => {
+                            self.contention.forget(unit);
+                        }
+                        _ => {}
+                    }
+                }
                 _ => open.extend(record.unit.map(|unit| (unit, record))),
             }
         }

@@ -6,6 +6,7 @@ mod ending;
 mod history;
 mod leases;
 mod outcomes;
+mod races;
 mod recheck;
 mod roles;
 mod spending;
@@ -18,9 +19,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::recheck::{Recheck, Repair};
 use self::stopping::Mode;
+use crate::contention::Contention;
+use crate::outbox::Outbox;
 use crate::plan::Plan;
-use crate::provider::Provider;
-use crate::queue::{Outbox, Queue};
+use crate::provider::{Provider, Providers};
+use crate::queue::Queue;
 use crate::{
     Action, Config, Event, Millis, Oid, ProviderId, Reason, Resource, Scope, Spend, Start, Ticket,
     UnitId, UnitKind, UnitState,
@@ -68,7 +71,10 @@ pub struct Scheduler {
     confirming: BTreeMap<UnitId, Option<Ticket>>,
     /// A session owns its workspace from its start until its work is collected.
     workspaces: BTreeMap<UnitId, usize>,
-    providers: BTreeMap<ProviderId, Provider>,
+    providers: Providers,
+    contention: Contention,
+    /// Units in flight whose kept work is being checked once more.
+    free: BTreeSet<UnitId>,
     /// Units in flight that a person has dropped. The drop takes effect unless they are landing
     /// already.
     dropping: BTreeSet<UnitId>,
@@ -112,7 +118,12 @@ impl Scheduler {
             sessions: BTreeMap::new(),
             confirming: BTreeMap::new(),
             workspaces: BTreeMap::new(),
-            providers: BTreeMap::new(),
+            providers: Providers {
+                states: BTreeMap::new(),
+                fallbacks: start.fallbacks,
+            },
+            contention: Contention::default(),
+            free: BTreeSet::new(),
             dropping: BTreeSet::new(),
             on_branch: BTreeSet::new(),
             planning_allowance: start.planning_allowance,
@@ -152,6 +163,7 @@ impl Scheduler {
     pub fn next_wake(&self) -> Option<Millis> {
         let pauses = self
             .providers
+            .states
             .values()
             .filter(|provider| !provider.is_paused_too_long)
             .map(|provider| provider.paused_until);
@@ -180,6 +192,7 @@ impl Scheduler {
     fn hear(&mut self, event: Event) {
         match event {
             Event::Tick => {}
+            Event::Slept(time) => self.slept(time),
             Event::StartDeclined { unit, why } => self.start_declined(unit, why),
             Event::Spent { unit, spend } => {
                 if let Some(session) = self.sessions.get_mut(&unit) {
@@ -188,8 +201,9 @@ impl Scheduler {
             }
             Event::SessionEnded(end) => self.session_ended(end),
             Event::Pause { provider, until } => self.pause(provider, until),
-            Event::Built { ticket, result } => self.queue.built(ticket, result, &mut self.out),
+            Event::Built { ticket, result } => self.queue.built(ticket, result),
             Event::Checked { ticket, result } => self.queue.checked(ticket, result, &mut self.out),
+            Event::RaceJudged { ticket, contested } => self.queue.race_judged(ticket, contested),
             Event::ExamChecked { ticket, result } => self.exam_checked(ticket, result),
             Event::TipRed { ticket } => self.tip_is_red(ticket),
             Event::CannotWork(failure) => self.hopeless.push(failure),
@@ -215,12 +229,10 @@ impl Scheduler {
             self.mode = Mode::Aborting;
         }
         if self.mode.proves_work() {
-            while let Some((unit, failure)) = self.queue.take_failure(&mut self.out) {
-                self.failed(unit, failure);
-            }
+            self.judge_failures();
             self.queue.advance(&mut self.out);
         } else {
-            self.queue.rebuild_from(0, &mut self.out);
+            self.queue.cancel_all(&mut self.out);
             if self.recheck.is_running() {
                 self.forget_recheck();
             }
@@ -233,6 +245,7 @@ impl Scheduler {
             self.start_recheck();
         }
         if self.has_ended() {
+            self.refund_shared_failures();
             self.out.actions.push(Action::Finish(self.reasons()));
             self.mode = Mode::Ended;
         }
@@ -244,7 +257,7 @@ impl Scheduler {
     }
 
     fn change_provider(&mut self, provider: ProviderId, change: impl FnOnce(&mut Provider)) {
-        let state = self.providers.entry(provider).or_default();
+        let state = self.providers.states.entry(provider).or_default();
         let before = state.paused_until.max(self.now);
         change(state);
         if state.paused_until > before && !state.down {

@@ -1,6 +1,6 @@
 //! What follows from a session's end or a failure.
 
-use super::{Mode, Scheduler, Session};
+use super::{Scheduler, Session};
 use crate::provider::{LIMIT, OUTAGE};
 use crate::{
     Action, Closing, Failure, FailureKind, Outcome, Reason, Resource, Scope, SessionEnd, Step,
@@ -33,6 +33,7 @@ impl Scheduler {
         if end.is_on_branch {
             self.on_branch.insert(unit);
         }
+        self.free.extend(end.is_free.then_some(unit));
         match end.outcome {
             _ if self.dropping.contains(&unit) => {
                 self.settle(unit, Verdict::Dropped, UnitState::Dropped);
@@ -48,6 +49,7 @@ impl Scheduler {
             }
             outcome if !end.step.is_attempt() => self.step_ended(unit, outcome),
             Outcome::Work | Outcome::Unfinished | Outcome::Uncollected => {
+                self.contention.note_work(unit, end.paths);
                 self.proposals.insert(unit, end.proposed_units);
                 self.plan.set(unit, UnitState::Proving);
                 self.queue.push(unit, self.plan[unit].may_leave_gate_red);
@@ -73,7 +75,9 @@ impl Scheduler {
         if end.is_unpriced && end.outcome == Outcome::Work && self.has_dollar_limit(end.unit) {
             self.stop(Reason::CostUnknown(end.unit));
         }
-        if let Some(provider) = self.plan.provider(end.unit) {
+        if let Some(list) = self.plan.provider(end.unit)
+            && let Some(&provider) = self.providers.members(&list).get(end.fallback)
+        {
             let now = self.now;
             self.change_provider(provider, |state| match end.outcome {
                 Outcome::Limited { until } => state.faulted(now, until, LIMIT),
@@ -108,25 +112,31 @@ impl Scheduler {
         if broke_a_rule && self.on_branch.contains(&unit) && self.config.scope == Scope::Job {
             self.stop(Reason::RefusedOnBranch(unit));
         }
+        let is_free = self.free.contains(&unit);
         // A refund would run a single-shot unit again, and it may have taken effect.
-        let is_single_shot = self.plan[unit].is_single_shot();
-        let is_shared = !is_single_shot && self.streak.absorbs(unit, &failure);
-        let has_more = !self.is_refused_again(unit, &failure)
-            && self.plan.used(unit).attempts + 1 < self.config.max_attempts
-            && !self.hopeless.contains(&failure);
-        let last = is_single_shot || !(has_more || is_shared);
+        if !self.plan[unit].is_single_shot() {
+            let name = &self.plan[unit].name;
+            (self.streak).note_failure(unit, name, &failure, u32::from(!is_free));
+        }
+        if is_free {
+            let verdict = Verdict::StillFails(failure);
+            self.settle_before(unit, verdict, UnitState::Open, Step::Work);
+        } else {
+            self.charge_attempt(unit, failure);
+        }
+    }
+
+    pub(super) fn charge_attempt(&mut self, unit: UnitId, failure: Failure) {
+        let last = self.is_refused_again(unit, &failure)
+            || self.plan.used(unit).attempts + 1 >= self.config.max_attempts
+            || self.hopeless.contains(&failure)
+            || self.plan[unit].is_single_shot();
         let state = if last {
             UnitState::Exhausted
         } else {
             UnitState::Open
         };
         self.settle_before(unit, Verdict::Failed { failure, last }, state, Step::Work);
-        if is_shared {
-            self.mode = self.mode.max(Mode::Draining);
-            for unit in self.streak.take_charged() {
-                self.refund(unit);
-            }
-        }
     }
 
     /// An agent that answers a refusal with the same work would do so a third time too.
@@ -139,15 +149,6 @@ impl Scheduler {
         (failure.kind == FailureKind::Unproven && self.plan[unit].examiner.is_some())
             || (is_refusal
                 && !(self.refusals.entry(unit).or_default()).insert(failure.summary.clone()))
-    }
-
-    fn refund(&mut self, unit: UnitId) {
-        let reopens = self.state(unit) == UnitState::Exhausted;
-        (self.plan).change_used(unit, |used| used.attempts = used.attempts.saturating_sub(1));
-        if reopens {
-            self.plan.set(unit, UnitState::Open);
-        }
-        self.out.actions.push(Action::Refund { unit, reopens });
     }
 
     /// For a verdict that leaves the unit at its step.
@@ -173,7 +174,8 @@ impl Scheduler {
             Verdict::Failed { .. } | Verdict::CutOff => Closing::Charged,
             Verdict::Asked | Verdict::Escalated(_) => Closing::Asked,
             Verdict::SentBack => Closing::SentBack,
-            Verdict::Postponed => Closing::Free,
+            Verdict::LostRace { .. } => Closing::LostRace,
+            Verdict::Postponed | Verdict::StillFails(_) => Closing::Free,
             Verdict::Dropped => Closing::Dropped,
             Verdict::HandedOn | Verdict::Suspect | Verdict::Disputed(_) => Closing::HandedOn,
             Verdict::Discarded { .. } => Closing::Discarded,
@@ -182,6 +184,10 @@ impl Scheduler {
         if let Some(Some(ticket)) = self.confirming.remove(&unit) {
             self.out.actions.push(Action::Cancel { ticket });
         }
+        if state.is_finished() {
+            self.contention.forget(unit);
+        }
+        self.free.remove(&unit);
         self.dropping.remove(&unit);
         self.on_branch.remove(&unit);
         self.proposals.remove(&unit);

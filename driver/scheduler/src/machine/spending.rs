@@ -23,6 +23,14 @@ impl Scheduler {
         self.plan.used(unit).spend + running.unwrap_or_default().of_unit(self.plan.step(unit))
     }
 
+    /// Time asleep counts against no limit. A provider's pause goes by the calendar, and is left alone.
+    pub(super) fn slept(&mut self, time: Millis) {
+        let starts = self.sessions.values_mut().map(|it| &mut it.started);
+        for moment in starts.chain([&mut self.config.deadline]).flatten() {
+            *moment = moment.saturating_add(time);
+        }
+    }
+
     /// The most sessions that can run at once.
     pub fn parallelism(&self) -> usize {
         self.config.jobs.min(self.width)

@@ -40,6 +40,7 @@ impl Scheduler {
         };
         self.sessions.insert(unit, session);
         let used = self.plan.used(unit);
+        let fallback = (self.providers).first_open(self.plan.provider(unit), self.now);
         SessionStart {
             unit,
             step,
@@ -47,6 +48,7 @@ impl Scheduler {
                 Step::Exam => used.progress.failed_exams + 1,
                 _ => used.attempts + 1,
             },
+            fallback: fallback.unwrap_or_default(),
             tip: self.queue.tip,
             workspace: self.workspaces.get(&unit).copied(),
             max_micro_usd,
@@ -109,15 +111,7 @@ impl Scheduler {
     }
 
     pub(super) fn is_open(&self, provider: Option<ProviderId>) -> bool {
-        provider
-            .and_then(|id| self.providers.get(&id))
-            .is_none_or(|state| state.is_open(self.now))
-    }
-
-    pub(super) fn is_down(&self, provider: Option<ProviderId>) -> bool {
-        provider
-            .and_then(|id| self.providers.get(&id))
-            .is_some_and(|state| state.down)
+        self.providers.first_open(provider, self.now).is_some()
     }
 
     /// Whether nothing about the unit itself keeps it from starting, given that it is ready.
@@ -127,5 +121,8 @@ impl Scheduler {
             && self.plan.affords(unit, step)
             && !self.plan.has_rival(unit, step)
             && !(step == Step::Exam && self.is_too_far_ahead(unit))
+            && !(step == Step::Work && self.would_race(unit))
+            // Other kept work that is being checked may yet show that the cause is shared.
+            && (self.free.is_empty() || !self.streak.has(unit))
     }
 }

@@ -131,7 +131,7 @@ impl Scheduler {
         for (lane, ranks) in self.plan.ready().filter(|(it, _)| it.step == Step::Reading) {
             // Only ended sessions count: a start may yet be declined, and cost nothing.
             let mut reached = lane.reached(self.config.limits, self.plan.spent, None);
-            let is_closed = reached.next().is_some() || self.is_down(lane.provider);
+            let is_closed = reached.next().is_some() || self.providers.is_down(lane.provider);
             let units = ranks.iter().map(|(.., unit)| *unit);
             unread.extend(units.filter(|it| is_closed || !self.plan.affords(*it, Step::Reading)));
         }

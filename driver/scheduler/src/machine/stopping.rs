@@ -37,7 +37,7 @@ impl Scheduler {
     /// Once this is false, decline any [`Action::Start`] that has not been carried out yet,
     /// unless its work is handed in.
     pub fn starts_sessions(&self) -> bool {
-        self.mode == Mode::Running
+        self.mode == Mode::Running && !self.streak.is_shared()
     }
 
     /// Whether something has made the run stop early.

@@ -17,8 +17,18 @@ use crate::world::{Lease, Process, World};
 const SHARED_ERROR: &str = "command not found";
 /// Only examiners and second readers use the last one.
 pub const PROVIDERS: usize = 3;
+/// It stands for a list of two of them.
+const LIST_ID: usize = PROVIDERS;
+pub const LIST: ProviderId = ProviderId(LIST_ID);
 const NAMES: [&str; 2] = ["database", "port"];
 const TOUCHES: [&str; 5] = ["src/a.rs", "src/b.rs", "src", "docs", "docs/x.md"];
+
+pub fn members(provider: ProviderId) -> Vec<ProviderId> {
+    match provider {
+        LIST => vec![ProviderId(1), ProviderId(0)],
+        single => vec![single],
+    }
+}
 
 pub fn overlap(left: &str, right: &str) -> bool {
     left.starts_with(right) || right.starts_with(left)
@@ -135,7 +145,7 @@ impl World {
         let random = &mut self.random;
         let unit = Unit {
             depends_on: earlier.filter(|_| random.percent(density)).collect(),
-            provider: random.maybe(80, 0..=1).map(|id| ProviderId(id as usize)),
+            provider: (random.percent(80)).then(|| ProviderId(random.pick(&[0, 1, LIST_ID]))),
             touches: random
                 .percent(20 + self.scrutiny / 3)
                 .then(|| random.pick(&TOUCHES).to_owned())
@@ -316,7 +326,7 @@ impl World {
     pub fn failure(&mut self, kind: FailureKind) -> Failure {
         let output = match self.random.below(4) {
             0 => String::new(),
-            1 => format!("its own error at {}", self.now),
+            1 => format!("its own error, number {}", self.now % 997),
             _ => SHARED_ERROR.to_owned(),
         };
         let summary = match kind {

@@ -1,6 +1,6 @@
 //! Small jobs whose whole order can be read.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use shiftwork_scheduler::Checkout;
 use shiftwork_scheduler::{
@@ -13,6 +13,7 @@ use crate::repository::{number_of, numbered};
 #[derive(Debug, Default)]
 struct Log {
     started: Vec<usize>,
+    screened: Vec<usize>,
     verified: Vec<usize>,
     gated: Vec<usize>,
     landings: Vec<Vec<usize>>,
@@ -56,6 +57,7 @@ pub fn start(units: Vec<Unit>) -> Start {
         history: Vec::new(),
         planning_allowance: 0,
         waiting: false,
+        fallbacks: BTreeMap::new(),
         paused: Vec::new(),
         occupant: None,
     }
@@ -110,6 +112,14 @@ fn run(config: Config, units: Vec<Unit>, culprit: Option<usize>) -> Log {
                         culprit.is_some_and(|id| number_of(commit) >> id & 1 == 1),
                     ));
                 }
+                Action::Screen(screen) => {
+                    log.screened.push(screen.unit.0);
+                    slow.push_back(checked(screen.ticket, culprit == Some(screen.unit.0)));
+                }
+                Action::FindRace(query) => quick.push_back(Event::RaceJudged {
+                    ticket: query.ticket,
+                    contested: None,
+                }),
                 Action::Land(landing) => {
                     log.landings
                         .push(landing.units.iter().map(|(unit, _)| unit.0).collect());

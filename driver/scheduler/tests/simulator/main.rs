@@ -6,6 +6,7 @@ mod chance;
 mod examples;
 mod invariants;
 mod progress;
+mod races;
 mod random;
 mod repository;
 mod restart;

@@ -5,6 +5,7 @@ use shiftwork_scheduler::{
     SessionRecord, Start, UnitId, UnitState, Verdict, judge_claim, recover,
 };
 
+use crate::chance::{LIST, members};
 use crate::invariants::require;
 use crate::world::{MOST_PLANNED_UNITS, Row, World};
 
@@ -16,6 +17,7 @@ fn closing(row: &Row, verdict: &Verdict) -> Closing {
         Verdict::SentBack => Closing::SentBack,
         Verdict::HandedOn | Verdict::Suspect | Verdict::Disputed(_) => Closing::HandedOn,
         Verdict::Discarded { .. } => Closing::Discarded,
+        Verdict::LostRace { .. } => Closing::LostRace,
         _ if !row.costs_attempt => Closing::Free,
         Verdict::Failed { last: true, .. } | Verdict::CutOff => Closing::Exhausted,
         _ => Closing::Charged,
@@ -42,6 +44,10 @@ impl World {
             workspace: row.workspace,
             work: row.is_collected.then(|| work_of(id)),
             landing: row.intent,
+            contested: match &row.verdict {
+                Some(Verdict::LostRace { contested, .. }) => contested.clone(),
+                _ => Vec::new(),
+            },
         };
         self.rows.iter().enumerate().map(record).collect()
     }
@@ -121,6 +127,7 @@ impl World {
             gate_binds: !(self.config.has_gate && self.repository.node(tip).gate_red),
             tip,
             waiting: self.random.percent(10),
+            fallbacks: [(LIST, members(LIST))].into(),
             paused: self.paused.clone(),
             occupant: self.occupant,
             planning_allowance: MOST_PLANNED_UNITS - self.planned_units,

@@ -38,6 +38,9 @@ pub struct Row {
     pub next_step: Option<Step>,
     pub has_model: bool,
     pub is_handed_in: bool,
+    /// It checks kept work once more.
+    pub is_free: bool,
+    pub fallback: usize,
     pub process: Option<Process>,
     pub workspace: Option<usize>,
     pub is_collected: bool,
@@ -94,6 +97,8 @@ impl Row {
             Some(Verdict::Failed { last: true, .. } | Verdict::CutOff) => UnitState::Exhausted,
             Some(
                 Verdict::Failed { .. }
+                | Verdict::LostRace { .. }
+                | Verdict::StillFails(_)
                 | Verdict::Postponed
                 | Verdict::SentBack
                 | Verdict::HandedOn
@@ -245,17 +250,26 @@ impl World {
             .for_each(|row| row.costs_attempt = false);
     }
 
-    pub fn refund(&mut self, unit: UnitId) {
-        if let Some(row) = self
-            .rows
-            .iter_mut()
-            .rfind(|row| row.unit == unit.0 && row.costs_attempt)
-        {
+    pub fn refund(&mut self, unit: UnitId, attempts: u32) {
+        let latest_first = self.rows.iter_mut().rev();
+        let charged = latest_first.filter(|row| row.unit == unit.0 && row.costs_attempt);
+        for row in charged.take(attempts as usize) {
             row.costs_attempt = false;
         }
-        if self.state(unit) == UnitState::Exhausted {
+        if attempts > 0 && self.state(unit) == UnitState::Exhausted {
             self.set_state(unit, UnitState::Open);
         }
+    }
+
+    /// The paths of each race that the unit has lost at no attempt since it last landed, newest first.
+    pub fn lost_races(&self, unit: UnitId) -> impl Iterator<Item = &Vec<String>> {
+        let verdicts = self.rows_of(unit).rev().flat_map(|row| &row.verdict);
+        let live =
+            verdicts.take_while(|it| !matches!(it, Verdict::Landed { .. } | Verdict::Dropped));
+        live.filter_map(|verdict| match verdict {
+            Verdict::LostRace { contested, .. } => Some(contested),
+            _ => None,
+        })
     }
 
     pub fn lease(&self, unit: UnitId) -> Option<LeaseState> {

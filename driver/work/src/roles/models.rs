@@ -21,7 +21,7 @@ struct Model {
 
 impl Model {
     fn of(project: &Project, role: Role, model: Option<&str>) -> Self {
-        let agent = project.settings.agent_for(role);
+        let agent = project.settings.agents_for(role).first();
         Self {
             agent: agent.cloned().unwrap_or_default(),
             name: model.map(String::from),
@@ -81,6 +81,15 @@ fn authors(project: &Project, journal: &Journal, job: &Job, reviewer: &Unit) -> 
                 && !session.outcome.is_providers_fault()
         };
         for session in journal.sessions_of(&unit.id)?.into_iter().filter(wrote) {
+            if let Some(agent) = project.agents_for(unit).get(session.fallback)
+                && session.fallback > 0
+            {
+                found.push(Model {
+                    agent: agent.clone(),
+                    name: session.model,
+                });
+                continue;
+            }
             let asked = project.model_for(unit, session.attempt);
             let reported = session.model.as_deref().map(Some);
             let models = reported.into_iter().chain([asked]);
@@ -101,6 +110,14 @@ pub fn choose(cx: &RunContext, assignment: &Assignment) -> Result<Option<String>
     let project = &*cx.project;
     let Assignment { unit, attempt, .. } = assignment;
     let usual = project.model_for(unit, *attempt).map(String::from);
+    // An agent that stands in has one model.
+    let candidates = |project: &Project, attempt| match project.agent_for(unit) {
+        Some(agent) if unit.fallback > 0 => vec![Model {
+            agent,
+            name: usual.clone(),
+        }],
+        _ => candidates(project, attempt),
+    };
     if assignment.step == Step::Reading && project.settings.review_with_other_model {
         let authors = ladder(project, Role::Implementer);
         let other = first_other(candidates(project, *attempt), &authors);

@@ -89,6 +89,13 @@ impl Tree<'_> {
         Ok((self.git().arg("write-tree").id()?, refused))
     }
 
+    /// Stores the index as a tree, with these files as the folder has them.
+    pub fn with_changes_to(&self, paths: &[PathBuf]) -> Result<Oid> {
+        let add = "--literal-pathspecs add -A --force --pathspec-from-file=- --pathspec-file-nul";
+        self.git().words(add).input(files::listing(paths)).run()?;
+        self.git().arg("write-tree").id()
+    }
+
     /// Finds the paths that git refuses by bisection: on some errors, such as a failing filter, git
     /// stops at once and adds nothing.
     fn add_in_halves(&self, paths: &[PathBuf], refused: &mut Vec<(PathBuf, String)>) -> Result<()> {

@@ -13,9 +13,11 @@ pub struct Attempts {
     unfinished_in_a_row: BTreeMap<UnitId, u32>,
     /// The text of the latest failures, and the units that had them.
     error: String,
-    failed: BTreeSet<UnitId>,
-    /// One entry for each of those failures that has not been refunded.
-    charged: Vec<UnitId>,
+    /// Each with the attempts that it has paid for them.
+    failed: BTreeMap<UnitId, u32>,
+    /// The units that have landed since the error looked shared.
+    landed: usize,
+    refunded: BTreeMap<UnitId, u32>,
     /// The failures of checks that cannot work. No attempt follows one.
     pub hopeless: Vec<Failure>,
     /// What the guard has said of each unit in this run, since its fresh set of attempts.
@@ -23,9 +25,9 @@ pub struct Attempts {
 }
 
 impl Attempts {
-    /// Three different units in a row have failed with one text.
+    /// Three different units in a row have failed with one text, and one more for each that has landed since.
     pub fn is_error_shared(&self) -> bool {
-        self.failed.len() >= 3
+        self.failed.len() >= 3 + self.landed
     }
 
     /// Notes the failure. True if the guard has refused the unit in these words before.
@@ -51,27 +53,31 @@ impl Attempts {
                 "{unit:?} is charged for {in_a_row} unfinished sessions"
             );
         }
-        if *verdict != Verdict::Postponed {
+        if !matches!(verdict, Verdict::Postponed | Verdict::StillFails(_)) {
             *in_a_row = 0;
         }
         match verdict {
-            Verdict::Failed { failure, .. } => self.failed(unit, failure),
-            Verdict::Landed { .. } => self.start_over(""),
+            Verdict::Failed { failure, .. } => self.failed(unit, failure, 1),
+            Verdict::StillFails(failure) => self.failed(unit, failure, 0),
+            Verdict::Landed { .. } => {
+                self.failed.remove(&unit);
+                self.landed += 1;
+                self.start_over("");
+            }
             _ => {}
         }
     }
 
-    fn failed(&mut self, unit: UnitId, failure: &Failure) {
+    fn failed(&mut self, unit: UnitId, failure: &Failure, attempts: u32) {
         let text = match failure.kind {
             FailureKind::Session | FailureKind::Check | FailureKind::Gate => &*failure.output,
             _ => "",
         };
-        if text != self.error {
+        if text != self.error || text.is_empty() {
             self.start_over(text);
         }
         if text == self.error && !text.is_empty() {
-            self.failed.insert(unit);
-            self.charged.push(unit);
+            *self.failed.entry(unit).or_default() += attempts;
         }
     }
 
@@ -79,24 +85,26 @@ impl Attempts {
         if !self.is_error_shared() {
             self.error = error.to_owned();
             self.failed.clear();
-            self.charged.clear();
+            self.landed = 0;
         }
     }
 
-    pub fn refunded(&mut self, unit: UnitId) {
-        let place = self.charged.iter().position(|charged| *charged == unit);
-        match place.filter(|_| self.is_error_shared()) {
-            Some(place) => _ = self.charged.remove(place),
-            None => panic!("rules_hold_still: {unit:?} is refunded a failure of its own"),
-        }
+    pub fn has_failed_lately(&self, unit: UnitId) -> bool {
+        self.failed.contains_key(&unit)
     }
 
-    pub fn check_all_refunded(&self) {
+    pub fn note_refund(&mut self, unit: UnitId, attempts: u32) {
+        self.refunded.insert(unit, attempts);
+    }
+
+    pub fn check_refunds(&self) {
+        let mut due = self.failed.clone();
+        due.retain(|_, _| self.is_error_shared());
         require!(
             only_its_own_faults_cost_attempts,
-            !self.is_error_shared() || self.charged.is_empty(),
-            "{:?} pay for an error that they share",
-            self.charged
+            self.refunded == due,
+            "{:?} are refunded, and {due:?} share an error",
+            self.refunded
         );
     }
 }

@@ -9,7 +9,7 @@ use crate::world::World;
 
 impl Watcher {
     pub(super) fn check_ending(&self, world: &World, reasons: &[Reason]) {
-        self.attempts.check_all_refunded();
+        self.attempts.check_refunds();
         self.repair.check_not_due();
         self.check_leases_awaited(world);
         require!(

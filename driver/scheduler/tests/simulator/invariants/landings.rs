@@ -19,6 +19,11 @@ pub struct Candidate {
     /// False after a conflict, too.
     verified: Option<bool>,
     gate: Option<bool>,
+    /// A screen on this tip has failed, in a way that counts.
+    failed_screen: Option<Oid>,
+    /// It was found to have failed on the tip, when the gate was binding.
+    is_blamed: bool,
+    pub has_raced: bool,
     /// The landing that it is part of.
     landing: Option<BranchMove>,
 }
@@ -31,13 +36,16 @@ impl Candidate {
             commit: None,
             verified: None,
             gate: None,
+            failed_screen: None,
+            is_blamed: false,
+            has_raced: false,
             landing: None,
         }
     }
 }
 
 impl Watcher {
-    fn place(&self, unit: UnitId) -> usize {
+    pub(super) fn place(&self, unit: UnitId) -> usize {
         let place = self
             .queue
             .iter()
@@ -51,8 +59,49 @@ impl Watcher {
         }
     }
 
+    /// Candidates that were built for the line stand first in `queue`, in the line's order.
+    fn outdate_line_from(&mut self, place: usize) {
+        for candidate in &mut self.queue[place..] {
+            if candidate.onto.is_some() {
+                *candidate = Candidate::new(candidate.unit);
+            }
+        }
+    }
+
+    /// Whether its failure is its own, or at least due to landed work.
+    fn is_at_fault(&self, world: &World, candidate: &Candidate) -> bool {
+        let is_gate_at_fault = candidate.gate == Some(false)
+            && self.gate_binds
+            && !world.units[candidate.unit.0].may_leave_gate_red;
+        let has_failed = candidate.verified == Some(false) || is_gate_at_fault;
+        let failed_on = candidate.onto.filter(|_| has_failed);
+        let failed_on = failed_on.or(candidate.failed_screen);
+        candidate.is_blamed || failed_on.is_some_and(|onto| world.repository.is_on_branch(onto))
+    }
+
+    /// The core takes a failed first candidate out of its line at once, and may say so only later.
+    pub(super) fn note_failed_heads(&mut self, world: &World) {
+        while !self.is_landing
+            && let Some(place) = self.queue.iter().position(|it| it.onto.is_some())
+            && self.is_at_fault(world, &self.queue[place])
+        {
+            if self.queue[place].verified != Some(false) {
+                self.outdate_line_from(place + 1);
+            }
+            self.queue[place] = Candidate {
+                is_blamed: true,
+                ..Candidate::new(self.queue[place].unit)
+            };
+        }
+    }
+
     pub(super) fn checked(&mut self, ticket: Ticket, result: &Result<(), Failure>) {
         let mut passed = result.is_ok();
+        self.has_seen_failure |= !passed;
+        if let Some(Action::Screen(screen)) = self.asked.get(&ticket) {
+            let place = self.place(screen.unit);
+            self.queue[place].failed_screen = (!passed).then_some(screen.onto);
+        }
         if let (Some(Action::Verify(CheckRequest { unit, .. })), Err(failure)) =
             (self.asked.get(&ticket), result)
             && failure.kind == FailureKind::Gate
@@ -72,7 +121,7 @@ impl Watcher {
                     None => self.queue[place].verified = Some(passed),
                 }
                 if !passed {
-                    self.outdate_from(place + 1);
+                    self.outdate_line_from(place + 1);
                 }
             }
             Some(Action::Gate(CheckRequest { unit, .. })) => {
@@ -89,10 +138,34 @@ impl Watcher {
             self.proves_work(world),
             "{action:?} after the run has stopped proving"
         );
+        self.note_failed_heads(world);
         match action {
+            Action::Screen(screen) => {
+                let candidate = &self.queue[self.place(screen.unit)];
+                require!(
+                    a_screen_disturbs_nobody,
+                    screen.onto == self.tip && candidate.onto.is_none(),
+                    "{screen:?} is not beside the line"
+                );
+                require!(
+                    nothing_is_screened_until_something_fails,
+                    self.has_seen_failure,
+                    "{screen:?}"
+                );
+            }
+            Action::FindRace(query) => {
+                let candidate = &self.queue[self.place(query.unit)];
+                require!(
+                    nothing_paid_for_is_lost,
+                    self.is_at_fault(world, candidate),
+                    "{query:?} is about another's fault"
+                );
+            }
             Action::Build { unit, onto, .. } => {
-                let place = self.place(*unit);
-                let before = self.queue[place].onto.replace(*onto);
+                let mut candidate = self.queue.remove(self.place(*unit));
+                let before = candidate.onto.replace(*onto);
+                let behind_line = self.queue.iter().rposition(|it| it.onto.is_some());
+                (self.queue).insert(behind_line.map_or(0, |last| last + 1), candidate);
                 require!(
                     only_those_behind_are_proven_again,
                     before.is_none(),
@@ -138,9 +211,9 @@ impl Watcher {
         let live: Vec<_> = self
             .queue
             .iter()
-            .filter(|candidate| candidate.verified != Some(false))
+            .filter(|candidate| candidate.verified != Some(false) && !candidate.is_blamed)
             .collect();
-        if live.iter().any(|candidate| candidate.gate == Some(false)) {
+        if self.has_seen_failure {
             return;
         }
         let vouched = live
@@ -169,7 +242,11 @@ impl Watcher {
         let checks = self
             .asked
             .values()
-            .filter(|action| !matches!(action, Action::Build { .. } | Action::ConfirmExam { .. }))
+            .filter(|action| match action {
+                Action::Build { .. } | Action::ConfirmExam { .. } => false,
+                Action::FindRace(query) => query.needs_check,
+                _ => true,
+            })
             .count();
         require!(
             verify_jobs_bounds_the_checks,
@@ -269,11 +346,12 @@ impl Watcher {
                 true
             }
             (verdict, Outcome::Unfinished) if is_single_shot => *verdict == Verdict::CutOff,
-            (Verdict::Failed { .. }, Outcome::Work | Outcome::Failed(_) | Outcome::Unfinished) => {
-                true
-            }
+            (
+                Verdict::Failed { .. } | Verdict::StillFails(_),
+                Outcome::Work | Outcome::Failed(_) | Outcome::Unfinished,
+            ) => true,
             (Verdict::Asked, Outcome::Asked | Outcome::Unneeded) => true,
-            (Verdict::Suspect, Outcome::Work) => true,
+            (Verdict::Suspect | Verdict::LostRace { .. }, Outcome::Work) => true,
             (Verdict::Disputed(failure) | Verdict::Escalated(Impasse::Dispute(failure)), _) => {
                 match failure {
                     Some(_) => *outcome == Outcome::Work,
@@ -299,8 +377,10 @@ impl Watcher {
         if step.is_attempt() {
             self.check_dispute(world, unit, verdict);
         }
-        // A single-shot unit's failure is never taken for a shared one.
-        if !is_single_shot || !matches!(verdict, Verdict::Failed { .. }) {
+        self.check_price(world, unit, verdict);
+        // Neither a single-shot unit's failure nor a lost race is ever taken for a shared one.
+        let is_failure = matches!(verdict, Verdict::Failed { .. } | Verdict::StillFails(_));
+        if !is_failure || !(is_single_shot || self.has_raced(unit)) {
             self.attempts.settled(unit, outcome, verdict);
         }
         if let Verdict::Failed { last, failure } = verdict {
@@ -317,11 +397,9 @@ impl Watcher {
                 && !is_refused_again
                 && world.attempts_used(unit) + 1 < world.config.max_attempts
                 && !self.attempts.hopeless.contains(failure);
-            // A failure that many units share is refunded in the same step.
-            let may_be_refunded = self.attempts.is_error_shared() && !last && !is_single_shot;
             require!(
                 rules_hold_still,
-                *last != has_more || may_be_refunded,
+                *last != has_more,
                 "{unit:?} has attempts left: {has_more}"
             );
         }
@@ -346,30 +424,14 @@ impl Watcher {
                 return;
             }
             Verdict::Dropped => {}
-            _ => {
-                let is_gate_at_fault = candidate.gate == Some(false)
-                    && self.gate_binds
-                    && !world.units[unit.0].may_leave_gate_red;
-                let failed = match verdict {
-                    Verdict::Failed { failure, .. } if failure.kind == FailureKind::Gate => {
-                        is_gate_at_fault
-                    }
-                    // The gate can be the cause of a dispute, too.
-                    _ => candidate.verified == Some(false) || is_gate_at_fault,
-                };
-                let on_landed_work = candidate
-                    .onto
-                    .as_ref()
-                    .is_some_and(|onto| world.repository.is_on_branch(*onto));
-                require!(
-                    nothing_paid_for_is_lost,
-                    failed && on_landed_work,
-                    "{unit:?} is blamed for another's fault"
-                );
-            }
+            _ => require!(
+                nothing_paid_for_is_lost,
+                self.is_at_fault(world, &candidate),
+                "{unit:?} is blamed for another's fault"
+            ),
         }
-        if candidate.verified != Some(false) {
-            self.outdate_from(place);
+        if candidate.onto.is_some() && candidate.verified != Some(false) {
+            self.outdate_line_from(place);
         }
     }
 }

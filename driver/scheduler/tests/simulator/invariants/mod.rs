@@ -7,6 +7,7 @@ mod attempts;
 mod endings;
 mod landings;
 mod leases;
+mod races;
 mod recheck;
 mod reviews;
 mod sessions;
@@ -17,8 +18,8 @@ mod workspaces;
 use std::collections::{BTreeMap, BTreeSet};
 
 use shiftwork_scheduler::{
-    Action, CheckRequest, Event, Failure, Millis, Oid, ProviderId, Reason, Start, Ticket, UnitId,
-    UnitState,
+    Action, CheckRequest, Event, Failure, Millis, Oid, ProviderId, RaceQuery, Reason,
+    ScreenRequest, Start, Ticket, UnitId, UnitState,
 };
 
 use crate::progress::Progress;
@@ -45,6 +46,10 @@ pub struct Watcher {
     /// Actions that are neither answered nor cancelled.
     asked: BTreeMap<Ticket, Action>,
     is_landing: bool,
+    /// Some check of this run has failed, so the queue may keep candidates out of its line.
+    has_seen_failure: bool,
+    /// The units that have lost a race in this run, whether or not that was free.
+    losers: BTreeSet<UnitId>,
     tip: Oid,
     gate_binds: bool,
     /// The recheck's commit and result.
@@ -84,6 +89,8 @@ impl Watcher {
             queue: Vec::new(),
             asked: BTreeMap::new(),
             is_landing: false,
+            has_seen_failure: false,
+            losers: BTreeSet::new(),
             tip: start.tip,
             gate_binds: start.gate_binds,
             rechecked: None,
@@ -113,7 +120,7 @@ impl Watcher {
         self.progress.resize(world.units.len(), Progress::default());
         self.check_woken_in_time(world);
         match event {
-            Event::Tick => {}
+            Event::Tick | Event::Slept(_) => {}
             Event::Spent { unit, .. } => self.reported(world, *unit),
             Event::StartDeclined { unit, why } => self.declined(world, *unit, *why),
             Event::SessionEnded(end) => self.session_ended(world, end),
@@ -122,6 +129,7 @@ impl Watcher {
                 self.answered(*ticket, result.as_ref().ok().copied(), result.is_ok())
             }
             Event::Checked { ticket, result } => self.checked(*ticket, result),
+            Event::RaceJudged { ticket, contested } => self.race_judged(*ticket, contested),
             Event::ExamChecked { ticket, result } => self.exam_checked(*ticket, result),
             Event::CannotWork(failure) => self.attempts.hopeless.push(failure.clone()),
             Event::TipRed { ticket } => self.tip_is_red(*ticket),
@@ -176,6 +184,8 @@ impl Watcher {
             Action::Stop { unit } => self.check_stop(world, *unit),
             Action::Build { ticket, .. }
             | Action::ConfirmExam { ticket, .. }
+            | Action::Screen(ScreenRequest { ticket, .. })
+            | Action::FindRace(RaceQuery { ticket, .. })
             | Action::Verify(CheckRequest { ticket, .. })
             | Action::Gate(CheckRequest { ticket, .. })
             | Action::Recheck { ticket, .. } => {
@@ -185,14 +195,19 @@ impl Watcher {
             Action::Cancel { ticket } => drop(self.asked.remove(ticket)),
             Action::Land(landing) => self.check_landing(world, landing),
             Action::Settle { unit, verdict, .. } => self.check_verdict(world, *unit, verdict),
-            Action::Refund { unit, reopens } => {
-                let is_exhausted = world.state(*unit) == UnitState::Exhausted;
+            Action::TurnedHot(_) => {}
+            Action::Refund {
+                unit,
+                attempts,
+                reopens,
+            } => {
+                let is_exhausted = *attempts > 0 && world.state(*unit) == UnitState::Exhausted;
                 require!(
                     rules_hold_still,
                     *reopens == is_exhausted,
                     "{unit:?} reopens: {reopens}"
                 );
-                self.attempts.refunded(*unit);
+                self.attempts.note_refund(*unit, *attempts);
             }
             Action::Paused { provider, until } => self.pause(*provider, *until),
             Action::Finish(reasons) => self.check_ending(world, reasons),
@@ -200,8 +215,8 @@ impl Watcher {
     }
 
     /// Comes after a step's last action.
-    pub fn check_rest(&self, world: &World) {
-        self.attempts.check_all_refunded();
+    pub fn check_rest(&mut self, world: &World) {
+        self.note_failed_heads(world);
         self.repair.check_not_due();
         self.check_hand_ins_taken();
         self.check_nothing_waits(world);

@@ -7,7 +7,7 @@ use shiftwork_scheduler::{
 use super::landings::Candidate;
 use super::workspaces::check_workspace;
 use super::{Watcher, require};
-use crate::chance::overlap;
+use crate::chance::{members, overlap};
 use crate::progress::provider_of;
 use crate::world::{Row, World};
 
@@ -92,7 +92,11 @@ impl Watcher {
             was_interrupted: running.told_to_stop || running.unheard,
         };
         self.ended.insert(unit, ended);
-        match (outcome, provider_of(&world.units[unit.0], end.step)) {
+        let list = provider_of(&world.units[unit.0], end.step);
+        match (
+            outcome,
+            list.and_then(|it| members(it).get(end.fallback).copied()),
+        ) {
             (Outcome::Work, _) if end.step.is_attempt() => self.queue.push(Candidate::new(unit)),
             (Outcome::Work, _) if end.step.is_examiners() => drop(self.exams.insert(unit, None)),
             (Outcome::Refused, Some(provider)) => drop(self.refused.insert(provider)),
@@ -243,7 +247,7 @@ impl Watcher {
             ),
             (
                 provider_of(&world.units[id.0], step)
-                    .is_some_and(|provider| self.refused.contains(&provider)),
+                    .is_some_and(|provider| self.is_refused(provider)),
                 "its provider refuses",
             ),
             (
@@ -273,10 +277,20 @@ impl Watcher {
         self.can_start_in_time(world, unit) && !self.must_wait(world, unit)
     }
 
+    pub(super) fn is_refused(&self, provider: ProviderId) -> bool {
+        members(provider).iter().all(|it| self.refused.contains(it))
+    }
+
+    /// The place of the first agent in its list that is neither paused nor refused.
+    fn first_open(&self, world: &World, provider: ProviderId) -> Option<usize> {
+        members(provider).iter().position(|it| {
+            let is_paused = self.paused.get(it).is_some_and(|until| world.now < *until);
+            !is_paused && !self.refused.contains(it)
+        })
+    }
+
     pub(super) fn is_paused(&self, world: &World, provider: ProviderId) -> bool {
-        self.paused
-            .get(&provider)
-            .is_some_and(|until| world.now < *until)
+        self.first_open(world, provider).is_none()
     }
 
     fn must_wait(&self, world: &World, unit: UnitId) -> bool {
@@ -307,6 +321,16 @@ impl Watcher {
             self.check_step(world, start);
             self.check_may_start(world, unit);
             self.check_finished_work_first(world, start);
+            let provider = provider_of(&world.units[unit.0], step);
+            require!(
+                the_first_agent_that_can_does_the_work,
+                provider.is_none_or(|it| self.first_open(world, it) == Some(start.fallback)),
+                "{unit:?} gets agent {}",
+                start.fallback
+            );
+            if step == Step::Work {
+                self.check_losers_apart(world, unit);
+            }
         }
         let used = match step {
             Step::Exam => self.progress[unit.0].failed_exams,
@@ -472,7 +496,7 @@ impl Watcher {
         for unit in world.ids() {
             require!(
                 never_waits_while_work_is_ready,
-                !self.can_start_now(world, unit),
+                !self.can_start_now(world, unit) || self.may_wait_its_turn(world, unit),
                 "{unit:?} could start"
             );
         }

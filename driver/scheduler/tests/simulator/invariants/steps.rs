@@ -40,7 +40,7 @@ impl Watcher {
 
     fn can_be_read(&self, world: &World, id: UnitId) -> bool {
         let unit = &world.units[id.0];
-        unit.reader.is_some_and(|it| !self.refused.contains(&it))
+        unit.reader.is_some_and(|it| !self.is_refused(it))
             && !unit.is_single_shot()
             && self.affords(world, id, Step::Reading)
             && !self.is_job_budget_gone(world)
@@ -95,8 +95,7 @@ impl Watcher {
     /// Whether the unit's work could not follow its exam, and a round of examined units waits already.
     pub(super) fn is_too_far_ahead(&self, world: &World, id: UnitId) -> bool {
         let provider = world.units[id.0].provider;
-        let is_closed =
-            provider.is_some_and(|it| self.refused.contains(&it) || self.is_paused(world, it));
+        let is_closed = provider.is_some_and(|it| self.is_paused(world, it));
         let waits = |other: &UnitId| {
             let unit = &world.units[other.0];
             unit.examiner.is_some()
@@ -126,7 +125,8 @@ impl Watcher {
                 finished_work_goes_first,
                 !has_work
                     || self.in_flight().any(|it| it == unit)
-                    || !self.can_start_now(world, unit),
+                    || !self.can_start_now(world, unit)
+                    || self.may_wait_its_turn(world, unit),
                 "{:?} starts before {unit:?}",
                 start.unit
             );
@@ -283,6 +283,7 @@ impl Watcher {
         let is_free = matches!(
             verdict,
             Verdict::Postponed
+                | Verdict::StillFails(_)
                 | Verdict::HandedOn
                 | Verdict::Discarded { .. }
                 | Verdict::Suspect

@@ -199,6 +199,8 @@ impl Shell<'_> {
                 let failure = self.gate(commit).map(|kind| self.blame(unit, kind));
                 self.answer_check(ticket, failure, suspect_tip);
             }
+            Action::Screen(screen) => self.screen(screen),
+            Action::FindRace(query) => self.find_race(query),
             Action::ConfirmExam { ticket, .. } => self.confirm_exam(ticket),
             Action::Recheck { ticket, commit } => self.within(3_000, Due::Recheck(ticket, commit)),
             Action::Land(landing) => {
@@ -228,16 +230,19 @@ impl Shell<'_> {
                 self.world.units[repair.0].kind = UnitKind::Repair;
                 self.answers.push_back(self.planned(&[repair]));
             }
-            Action::Refund { unit, .. } => {
+            Action::Refund { unit, attempts, .. } => {
                 self.effect()?;
-                self.world.refund(unit);
+                self.world.refund(unit, attempts);
             }
             Action::Paused { provider, until } => {
                 self.effect()?;
                 self.world.paused.push((provider, until));
             }
             // The answer to a cancelled ticket still comes, late.
-            Action::Cancel { .. } | Action::AdoptTip(_) | Action::Finish(_) => {}
+            Action::Cancel { .. }
+            | Action::AdoptTip(_)
+            | Action::TurnedHot(_)
+            | Action::Finish(_) => {}
         }
         Ok(())
     }

@@ -1,11 +1,13 @@
 //! The simulated builds, checks and landings.
 
 use shiftwork_scheduler::{
-    BranchMove, Event, FailureKind, FinalCheck, Oid, Ticket, UnitId, UnitState,
+    BranchMove, Event, FailureKind, FinalCheck, Oid, RaceQuery, ScreenRequest, Ticket, UnitId,
+    UnitState,
 };
 
 use super::{Crash, Due, Shell};
 use crate::invariants::require;
+use crate::repository::Change;
 use crate::world::MOST_PLANNED_UNITS;
 
 impl Shell<'_> {
@@ -15,6 +17,29 @@ impl Shell<'_> {
         let built = self.world.repository.apply(id, unit, change, onto);
         let result = built.ok_or_else(|| self.world.failure(FailureKind::Conflict));
         self.within(100, Due::Event(Event::Built { ticket, result }));
+    }
+
+    pub(super) fn screen(&mut self, screen: ScreenRequest) {
+        let id = self.row(screen.unit);
+        let change = self.world.rows[id].process().change;
+        let repository = &mut self.world.repository;
+        let failure = match repository.apply(id, screen.unit, change, screen.onto) {
+            None => Some(FailureKind::Conflict),
+            Some(_) if !repository.passes_verify(change, screen.onto) => Some(FailureKind::Check),
+            Some(commit) => self.gate(commit).filter(|_| screen.with_gate),
+        };
+        self.answer_check(screen.ticket, failure, screen.suspect_tip);
+    }
+
+    pub(super) fn find_race(&mut self, query: RaceQuery) {
+        let change = self.world.rows[self.row(query.unit)].process().change;
+        let contested = match change {
+            Change::ConflictsWith(other) => Some(vec![format!("file-{}", other.0 % 3)]),
+            Change::FailsVerifyWith(_) | Change::BreaksGateWith(_) => Some(Vec::new()),
+            _ => (!query.needs_check).then(Vec::new),
+        };
+        let ticket = query.ticket;
+        self.within(3_000, Due::Event(Event::RaceJudged { ticket, contested }));
     }
 
     pub(super) fn verify(&mut self, unit: UnitId, onto: Oid, commit: Oid) -> Option<FailureKind> {

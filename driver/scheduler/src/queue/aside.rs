@@ -1,0 +1,207 @@
+//! Candidates beside the line: those that are being screened, and those that have failed and may
+//! only have lost a race.
+
+use super::{Candidate, Failed, Passed, Queue};
+use crate::outbox::Outbox;
+use crate::{Action, Failure, FailureKind, Oid, RaceQuery, ScreenRequest, Ticket, UnitId};
+
+#[derive(Clone, Debug)]
+pub(super) struct Aside {
+    candidate: Candidate,
+    /// The tip on which it is checked.
+    onto: Oid,
+    stage: Stage,
+}
+
+#[derive(Clone, Debug)]
+enum Stage {
+    Screening {
+        ticket: Ticket,
+        with_gate: bool,
+        must_pass_gate: bool,
+    },
+    Failed(Failure),
+    /// There is no ticket while it waits for a slot.
+    MayHaveRaced {
+        failure: Failure,
+        ticket: Option<Ticket>,
+    },
+    Judged(Failed),
+}
+
+impl Aside {
+    pub fn failed(candidate: Candidate, onto: Oid, failure: Failure) -> Self {
+        Self {
+            candidate,
+            onto,
+            stage: Stage::Failed(failure),
+        }
+    }
+
+    fn ticket(&self) -> Option<Ticket> {
+        match self.stage {
+            Stage::Screening { ticket, .. } => Some(ticket),
+            Stage::MayHaveRaced { ticket, .. } => ticket,
+            Stage::Failed(_) | Stage::Judged(_) => None,
+        }
+    }
+
+    /// Work that conflicts, or has passed on another commit, is known to have raced.
+    fn needs_check(&self) -> bool {
+        match &self.stage {
+            Stage::MayHaveRaced { failure, .. } => {
+                failure.kind != FailureKind::Conflict && !self.candidate.has_passed(failure)
+            }
+            _ => true,
+        }
+    }
+
+    pub fn has_slot(&self) -> bool {
+        self.ticket().is_some() && self.needs_check()
+    }
+}
+
+impl Queue {
+    pub(super) fn place_aside(&self, ticket: Ticket) -> Option<usize> {
+        self.aside.iter().position(|it| it.ticket() == Some(ticket))
+    }
+
+    /// Puts these candidates back among those that wait.
+    pub(super) fn recall(&mut self, is_meant: impl Fn(&Candidate) -> bool, out: &mut Outbox) {
+        for aside in self.aside.extract_if(.., |it| is_meant(&it.candidate)) {
+            out.cancel(aside.ticket());
+            self.waiting.push_back(aside.candidate);
+        }
+    }
+
+    pub(super) fn screen(&mut self, free: usize, out: &mut Outbox) {
+        for _ in 0..free {
+            let Some(candidate) = self.unscreened.front().copied() else {
+                return;
+            };
+            let with_gate = self.needs_gate_screened(&candidate);
+            self.unscreened.pop_front();
+            let ticket = out.ask(|ticket| {
+                Action::Screen(ScreenRequest {
+                    ticket,
+                    unit: candidate.unit,
+                    onto: self.tip,
+                    with_gate,
+                    suspect_tip: self.suspect_tip(),
+                })
+            });
+            self.aside.push(Aside {
+                candidate,
+                onto: self.tip,
+                stage: Stage::Screening {
+                    ticket,
+                    with_gate,
+                    must_pass_gate: self.must_pass_gate(&candidate),
+                },
+            });
+        }
+    }
+
+    pub(super) fn screened(&mut self, index: usize, result: Result<(), Failure>) {
+        let aside = &mut self.aside[index];
+        let Stage::Screening {
+            with_gate,
+            must_pass_gate,
+            ..
+        } = aside.stage
+        else {
+            return;
+        };
+        match result {
+            Err(failure) if failure.kind != FailureKind::Gate || must_pass_gate => {
+                if aside.candidate.is_first_failure(&failure) {
+                    self.risk.note_failure(failure.kind);
+                }
+                aside.stage = Stage::Failed(failure);
+            }
+            _ => {
+                let mut candidate = self.aside.remove(index).candidate;
+                let passed = if with_gate {
+                    Passed::Gate
+                } else {
+                    Passed::Verify
+                };
+                candidate.passed = candidate.passed.max(passed);
+                candidate.is_doubted = false;
+                self.waiting.push_back(candidate);
+            }
+        }
+    }
+
+    /// Takes out a candidate that has failed on landed work. If it `may_have_raced`, that is looked
+    /// into first.
+    pub fn take_failure(
+        &mut self,
+        may_have_raced: impl Fn(UnitId, &Failure) -> bool,
+        out: &mut Outbox,
+    ) -> Option<Failed> {
+        while let Some(failed) = self.take_failed_head(out) {
+            self.aside.push(failed);
+        }
+        for aside in &mut self.aside {
+            if let Stage::Failed(failure) = &mut aside.stage {
+                let unit = aside.candidate.unit;
+                let failure = std::mem::take(failure);
+                aside.stage = if may_have_raced(unit, &failure) {
+                    let ticket = None;
+                    Stage::MayHaveRaced { failure, ticket }
+                } else {
+                    Stage::Judged(Failed {
+                        unit,
+                        failure,
+                        contested: None,
+                    })
+                };
+            }
+        }
+        let is_judged = |it: &Aside| matches!(it.stage, Stage::Judged(_));
+        match self
+            .aside
+            .remove(self.aside.iter().position(is_judged)?)
+            .stage
+        {
+            Stage::Judged(failed) => Some(failed),
+            _ => None,
+        }
+    }
+
+    pub(super) fn look_for_races(&mut self, free: &mut usize, out: &mut Outbox) {
+        for aside in &mut self.aside {
+            let needs_check = aside.needs_check();
+            if let Stage::MayHaveRaced { failure, ticket } = &mut aside.stage
+                && ticket.is_none()
+                && *free >= usize::from(needs_check)
+            {
+                *free -= usize::from(needs_check);
+                *ticket = Some(out.ask(|ticket| {
+                    Action::FindRace(RaceQuery {
+                        ticket,
+                        unit: aside.candidate.unit,
+                        onto: aside.onto,
+                        kind: failure.kind,
+                        needs_check,
+                    })
+                }));
+            }
+        }
+    }
+
+    pub fn race_judged(&mut self, ticket: Ticket, contested: Option<Vec<String>>) {
+        let Some(index) = self.place_aside(ticket) else {
+            return;
+        };
+        let aside = &mut self.aside[index];
+        if let Stage::MayHaveRaced { failure, .. } = &mut aside.stage {
+            aside.stage = Stage::Judged(Failed {
+                unit: aside.candidate.unit,
+                failure: std::mem::take(failure),
+                contested,
+            });
+        }
+    }
+}
