@@ -74,7 +74,9 @@ impl GuardRun<'_> {
         if !files.is_empty() {
             found.extend(self.changes.parked_tests());
         }
-        let inputs = self.changes.inputs_of_red_tests(&reading.known)?;
+        let inputs = self
+            .changes
+            .inputs_of_red_tests(&reading.known, self.command)?;
         found.extend(inputs.iter().map(|(path, what)| (path, 1, what.clone())));
         found.dedup_by(|later, first| {
             later.0 == first.0 && (later.1 == first.1 || later.2 == first.2)
@@ -86,9 +88,24 @@ impl GuardRun<'_> {
     }
 }
 
+/// A file in which the check looks for a pattern is what it tests, and not what it compares with.
+fn is_searched(command: &str, name: &str) -> bool {
+    crate::scripts::commands_of(command).iter().any(|words| {
+        let is_grep = words
+            .iter()
+            .take(2)
+            .any(|word| word.ends_with("grep") || word == "rg");
+        is_grep && words.last().is_some_and(|file| file.ends_with(name))
+    })
+}
+
 impl TestChanges<'_> {
     /// Changed files that no convention takes for tests, though a red test may rest on them.
-    fn inputs_of_red_tests(&self, known: &KnownValues) -> Result<Vec<(String, String)>> {
+    fn inputs_of_red_tests(
+        &self,
+        known: &KnownValues,
+        command: &str,
+    ) -> Result<Vec<(String, String)>> {
         let mut found = Vec::new();
         if !known.has_red_tests() {
             return Ok(found);
@@ -102,7 +119,7 @@ impl TestChanges<'_> {
                 || (name.split_once('.')).is_some_and(|(stem, _)| {
                     stem.starts_with(char::is_uppercase) && self.brief.contains(stem)
                 });
-            if change.old.is_none() || is_guarded || is_asked_for {
+            if change.old.is_none() || is_guarded || is_asked_for || is_searched(command, name) {
                 continue;
             }
             let is_for_tests = pattern!(
