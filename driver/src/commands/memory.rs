@@ -19,6 +19,13 @@ enum Action {
     Save(Save),
     /// Find the facts that fit some words best
     Recall(Recall),
+    /// List the facts of every layer
+    List,
+    /// Move a fact to the archive, where no search finds it
+    Forget {
+        /// A fact of the project
+        name: String,
+    },
     /// Archive the stalest facts, to make room in the index
     Compact(Compact),
 }
@@ -28,6 +35,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let reply = match args.action {
         Action::Save(save) => memory.save(save),
         Action::Recall(recall) => memory.recall(recall),
+        Action::List => memory.list(),
+        Action::Forget { name } => memory.forget(&name),
         Action::Compact(compact) => memory.compact(compact),
     };
     let reply = reply.map_err(refusal)?;

@@ -137,17 +137,26 @@ impl Fact {
         )
     }
 
-    /// The duplicate rule: half of the ASCII words in the names and descriptions are shared.
+    /// Whether every search would find both facts, and get the same answer from them. One word,
+    /// such as `staging` for `production`, makes another fact.
+    pub fn repeats(&self, other: &Self) -> bool {
+        self.body
+            .split_whitespace()
+            .eq(other.body.split_whitespace())
+            && self.words() == other.words()
+    }
+
+    /// Whether half of the words in the names and descriptions are shared.
     pub fn resembles(&self, other: &Self) -> bool {
-        let ours = self.ascii_words();
-        let theirs = other.ascii_words();
+        let ours = self.words();
+        let theirs = other.words();
         let shared = ours.intersection(&theirs).count();
         shared > 0 && 2 * shared >= ours.union(&theirs).count()
     }
 
-    fn ascii_words(&self) -> BTreeSet<String> {
+    fn words(&self) -> BTreeSet<String> {
         let text = format!("{} {}", self.name, self.description).to_lowercase();
-        let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+        let words = text.split(|c: char| !c.is_alphanumeric());
         words
             .filter(|it| !it.is_empty())
             .map(String::from)

@@ -139,13 +139,14 @@ impl Memory {
         let mut fact = save.into_fact(&self.project.root)?;
         let _lock = self.lock()?;
         let mut stored = self.project.read()?;
-        let notes = stored.skipped;
+        let mut notes = stored.skipped;
+        let replaces = stored.facts.iter().any(|old| old.name == fact.name);
         let duplicate = stored.facts.iter().find(|other| {
             if other.name == fact.name {
                 // Only an exact name replaces a fact. One that matches after normalising may be a duplicate.
                 given_name != fact.name
             } else {
-                other.resembles(&fact)
+                !replaces && other.repeats(&fact)
             }
         });
         if let Some(Fact { name, .. }) = duplicate {
@@ -165,6 +166,13 @@ impl Memory {
                 "{} holds something else, so nothing was saved; mend or move that file",
                 fact.file.display()
             );
+            let alike = stored.facts.iter().filter(|other| other.resembles(&fact));
+            let alike = base::text::list(alike.map(|other| format!("'{}'", other.name)));
+            if !alike.is_empty() {
+                notes += &format!(
+                    "\nalso kept, with like words: {alike}. If one is out of date, save over it or forget it."
+                );
+            }
         }
         let at = stored.facts.partition_point(|other| other.file < fact.file);
         stored.facts.insert(at, fact);
@@ -179,6 +187,45 @@ impl Memory {
         stored.facts[at].write()?;
         files::replace(&self.project.root.join("index.md"), index)?;
         Ok(format!("saved '{}'{notes}", stored.facts[at].name))
+    }
+
+    /// Moves a fact of the project to the archive, where no search finds it.
+    pub fn forget(&self, name: &str) -> Result<String> {
+        let name = name.trim();
+        let _lock = self.folder().is_dir().then(|| self.lock()).transpose()?;
+        let mut facts = self.project.read()?.facts;
+        let is_exact = facts.iter().any(|it| it.name == name);
+        let name = if is_exact {
+            name.to_owned()
+        } else {
+            tidy(name)
+        };
+        let forgotten = Vec::from_iter(facts.extract_if(.., |it| it.name == name));
+        let mut others = self.others.iter().filter_map(|layer| layer.read().ok());
+        let elsewhere = others.find_map(|layer| layer.facts.into_iter().find(|it| it.name == name));
+        let elsewhere = elsewhere.map(|fact| {
+            format!(
+                "another layer has a fact of that name; to forget it, delete {}",
+                fact.file.display()
+            )
+        });
+        ensure!(
+            !forgotten.is_empty(),
+            NotFound,
+            "the project has no fact named {:?}; {}",
+            base::text::clip(&name, 128),
+            elsewhere.as_deref().unwrap_or("see `driver memory list`")
+        );
+        let archive = self.project.root.join("archive");
+        for fact in forgotten {
+            move_to_archive(&fact.file, &archive)?;
+        }
+        files::replace(&self.project.root.join("index.md"), index(&facts))?;
+        let note = elsewhere.map(|it| format!("\n{it}")).unwrap_or_default();
+        Ok(format!(
+            "forgot '{name}'; its file is now in {}{note}",
+            archive.display()
+        ))
     }
 
     pub fn compact(&self, compact: Compact) -> Result<String> {
@@ -233,7 +280,6 @@ impl Memory {
 
 impl Save {
     fn into_fact(self, store: &Path) -> Result<Fact> {
-        let tidy = |name: &str| name.trim().to_lowercase().replace(['_', ' '], "-");
         let name = tidy(&self.name);
         let description = self.description.trim();
         ensure!(
@@ -271,6 +317,10 @@ impl Save {
             body: self.body.trim().to_owned(),
         })
     }
+}
+
+fn tidy(name: &str) -> String {
+    name.trim().to_lowercase().replace(['_', ' '], "-")
 }
 
 fn index(facts: &[Fact]) -> String {

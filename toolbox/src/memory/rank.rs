@@ -21,9 +21,30 @@ const FILLER: &str = "a an and are as at be but by can do does for from has have
 
 /// The indexes of the facts that match, best first. Ties keep their order.
 pub fn matches(facts: &[&Fact], query: &str) -> Result<Vec<usize>> {
-    let Some(expression) = expression(query) else {
+    let terms = query_terms(query);
+    if terms.is_empty() {
         return Ok(Vec::new());
-    };
+    }
+    search(&index(facts)?, &terms)
+}
+
+/// The query's words that none of the facts has, in any of their forms.
+pub fn absent_words(facts: &[&Fact], query: &str) -> Result<Vec<String>> {
+    let db = index(facts)?;
+    let mut absent = Vec::new();
+    // Pairs of characters from a script without spaces are no words.
+    for term in query_terms(query)
+        .into_iter()
+        .filter(|it| !it.contains(is_unspaced))
+    {
+        if search(&db, std::slice::from_ref(&term))?.is_empty() {
+            absent.push(term);
+        }
+    }
+    Ok(absent)
+}
+
+fn index(facts: &[&Fact]) -> Result<Connection> {
     let db = Connection::open_in_memory()?;
     db.execute_batch(
         "CREATE VIRTUAL TABLE facts USING fts5(name, description, body, content = '',
@@ -36,16 +57,25 @@ pub fn matches(facts: &[&Fact], query: &str) -> Result<Vec<usize>> {
         let texts = [&fact.name, &fact.description, &fact.body];
         let [name, description, body] = texts.map(|text| terms(text, Side::Fact).join(" "));
         insert.execute((row, name, description, body))?;
+        // BM25 gives no weight to a word that half of the rows have, which in a store of two facts
+        // is every word. An empty row for each fact keeps the word that tells them apart ahead.
+        insert.execute((-1 - row, "", "", ""))?;
     }
-    let mut search = db.prepare(
+    drop(insert);
+    Ok(db)
+}
+
+/// Finds any of the terms. They hold no punctuation, so none can be read as an operator.
+fn search(db: &Connection, terms: &[String]) -> Result<Vec<usize>> {
+    let expression = Vec::from_iter(terms.iter().map(|term| format!("\"{term}\""))).join(" OR ");
+    let mut search = db.prepare_cached(
         "SELECT rowid FROM facts WHERE facts MATCH ? ORDER BY bm25(facts, 4, 3, 1), rowid",
     )?;
     let rows = search.query_map([expression], |row| Ok(row.get::<_, u32>(0)? as usize))?;
     Ok(rows.collect::<rusqlite::Result<_>>()?)
 }
 
-/// Any of the query's terms. They hold no punctuation, so none can be read as an operator.
-fn expression(query: &str) -> Option<String> {
+fn query_terms(query: &str) -> Vec<String> {
     let mut terms = terms(query, Side::Query);
     let is_filler = |term: &String| FILLER.split(' ').any(|word| word == term);
     if !terms.iter().all(is_filler) {
@@ -54,8 +84,7 @@ fn expression(query: &str) -> Option<String> {
     let mut seen = BTreeSet::new();
     terms.retain(|term| seen.insert(term.clone()));
     terms.truncate(MAX_QUERY_TERMS);
-    let quoted = Vec::from_iter(terms.iter().map(|term| format!("\"{term}\"")));
-    (!quoted.is_empty()).then(|| quoted.join(" OR "))
+    terms
 }
 
 #[derive(Clone, Copy, PartialEq)]

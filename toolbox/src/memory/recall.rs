@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use base::text::clip;
+use base::text::{clip, list};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -36,14 +36,33 @@ struct LayeredFact<'a> {
 }
 
 impl LayeredFact<'_> {
-    fn text(&self) -> String {
+    fn line(&self) -> String {
         let fact = &self.fact;
-        let title = format!("[{}] [{}] ({})", self.layer, fact.name, fact.kind);
-        format!("{title} {}\n{}", fact.description, fact.body)
+        format!(
+            "[{}] [{}] ({}) {}",
+            self.layer, fact.name, fact.kind, fact.description
+        )
+    }
+
+    fn text(&self) -> String {
+        format!("{}\n{}", self.line(), self.fact.body)
     }
 }
 
 impl Memory {
+    /// A line for each fact that a search could find.
+    pub fn list(&self) -> Result<String> {
+        let (known, notes) = self.read_layers()?;
+        if known.is_empty() {
+            return Ok(self.nothing_saved() + &notes);
+        }
+        Ok(Vec::from_iter(known.iter().map(LayeredFact::line)).join("\n") + &notes)
+    }
+
+    fn nothing_saved(&self) -> String {
+        format!("no memories are saved yet in {}.", self.folder().display())
+    }
+
     pub fn recall(&self, recall: Recall) -> Result<String> {
         let (mut known, notes) = self.read_layers()?;
         let query = recall.query.trim();
@@ -63,10 +82,16 @@ impl Memory {
 
         let mut blocks: Vec<String> = hits.iter().map(|hit| hit.text()).collect();
         if is_empty {
-            let store = self.project.root.display();
-            blocks.push(format!("no memories are saved yet in {store}."));
+            blocks.push(self.nothing_saved());
         } else if hits.is_empty() {
             blocks.push("no memories matched; other words may.".to_owned());
+        } else {
+            // One shared word makes a hit, so a fact on staging can come back for production.
+            let found = Vec::from_iter(hits.iter().map(|hit| &hit.fact));
+            let absent = list(rank::absent_words(&found, query)?);
+            blocks.extend(
+                (!absent.is_empty()).then(|| format!("none of these facts mentions: {absent}")),
+            );
         }
         if is_name {
             let note = format!("no fact is named '{query}', so its words were searched for.");

@@ -130,15 +130,16 @@ fn concurrent_writers_lose_nothing() {
                     memory.save(fact(&name, &name, "shared")).unwrap();
                     recall(&memory, "shared");
                 }
+                let description = "rival 0 1 2 3 4 5 6 7";
                 memory
-                    .save(fact(&format!("rival{writer}"), "one and the same idea", ""))
+                    .save(fact(&format!("rival-{writer}"), description, ""))
                     .unwrap();
             });
         }
     });
     let index = fs::read_to_string(memory.project.root.join("index.md")).unwrap();
     assert_eq!(
-        (index.lines().count(), index.matches("rival").count()),
+        (index.lines().count(), index.matches("[[rival").count()),
         (33, 1)
     );
 }
@@ -216,4 +217,79 @@ fn facts_for_a_prompt_keep_to_their_budget() {
     for budget in [0, 1, 100, 333, 600] {
         assert!(memory.facts_for("mail", budget).unwrap().len() <= budget);
     }
+}
+
+#[test]
+fn facts_that_differ_are_both_kept_and_each_answers_its_own_question() {
+    let (_folder, memory) = project();
+    let save = |name, description, body| memory.save(fact(name, description, body)).unwrap();
+    let question = |place| {
+        recall(
+            &memory,
+            &format!("which port and host does the {place} server use to deploy"),
+        )
+    };
+    let description = "deploy: the port and host that the server uses";
+    save("staging-port", description, "8443");
+    assert!(question("production").ends_with("none of these facts mentions: production"));
+
+    let long = "443, behind a balancer. ".repeat(60);
+    assert!(
+        save("production-port", description, &long)
+            .starts_with("saved 'production-port'\nalso kept")
+    );
+    assert_eq!(
+        names(&question("production")),
+        ["production-port", "staging-port"]
+    );
+    assert_eq!(
+        names(&question("staging")),
+        ["staging-port", "production-port"]
+    );
+
+    assert!(save("test-port", description, "8443").starts_with("saved"));
+    assert!(save("port-staging", description, " 8443").starts_with(Memory::DUPLICATE));
+    assert!(save("port-staging", description, "8444").starts_with("saved"));
+    assert_eq!(
+        save("port-staging", description, "8443"),
+        "saved 'port-staging'"
+    );
+}
+
+#[test]
+fn a_forgotten_fact_is_neither_listed_nor_found() {
+    let (folder, memory) = project();
+    fs::create_dir_all(folder.path().join("home/.bantamkit/memory")).unwrap();
+    open(&folder, "home")
+        .save(fact("mine", "editor", "vi"))
+        .unwrap();
+    memory.save(fact("old-port", "port", "80")).unwrap();
+    assert_eq!(
+        memory.list().unwrap(),
+        "[project] [old-port] (project) port\n[profile] [mine] (project) editor"
+    );
+    memory.forget("Old Port").unwrap();
+    assert_eq!(names(&memory.list().unwrap()), ["mine"]);
+    assert!(recall(&memory, "port").starts_with("no memories matched"));
+    assert_eq!(
+        fs::read_to_string(memory.folder().join("index.md")).unwrap(),
+        ""
+    );
+    assert_eq!(
+        Fact::read(&memory.folder().join("archive/old-port.md"))
+            .unwrap()
+            .body,
+        "80"
+    );
+    assert!(
+        memory
+            .forget("mine")
+            .unwrap_err()
+            .message
+            .ends_with("facts/mine.md")
+    );
+    assert_eq!(
+        memory.forget("../index").unwrap_err().kind,
+        ErrorKind::NotFound
+    );
 }
