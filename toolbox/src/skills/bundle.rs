@@ -76,18 +76,37 @@ impl SkillBundle {
     }
 
     pub fn from_zip(bytes: &[u8]) -> Result<Self> {
+        Self::from_members(bytes, |name| Some(name))
+    }
+
+    /// One folder of an archive that GitHub made, which has the repository in a folder of its own.
+    pub fn from_repository_zip(bytes: &[u8], folder: &str) -> Result<Self> {
+        let folder = Vec::from_iter(folder.split('/').filter(|part| !matches!(*part, "" | ".")));
+        Self::from_members(bytes, |name| {
+            let inside = name.split_once('/')?.1;
+            (folder.iter()).try_fold(inside, |rest, part| {
+                rest.strip_prefix(part)?.strip_prefix('/')
+            })
+        })
+    }
+
+    /// `place` gives a member's path in the skill, if it is a part of it.
+    fn from_members(bytes: &[u8], place: impl Fn(&str) -> Option<&str>) -> Result<Self> {
         let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
         let mut bundle = Self::default();
         for index in 0..archive.len() {
             let member = archive.by_index(index).map_err(damaged)?;
             // Windows tools write backslashes.
             let name = member.name().map_err(damaged)?.replace('\\', "/");
+            let Some(name) = place(&name) else {
+                continue;
+            };
             let parts = Vec::from_iter(name.split('/').filter(|part| !matches!(*part, "" | ".")));
             let is_absolute = name.starts_with('/') || name.get(1..2) == Some(":");
             ensure!(
                 !is_absolute && !parts.contains(&"..") && !member.is_symlink(),
                 "the archive's member {:?} is a link or leads outside its folder; do not use this source",
-                clip(&name, 200)
+                clip(name, 200)
             );
             let is_ignored =
                 |part: &&str| NOT_CONTENT.iter().any(|it| it.eq_ignore_ascii_case(part));

@@ -68,7 +68,9 @@ impl Skills {
                 origin.version = version.clone().or(listing.version);
                 origin.reputation = listing.reputation;
                 origin.trust = market.trust(slug, origin.version.as_deref())?;
-                SkillBundle::from_zip(&market.download(slug, origin.version.as_deref())?)?
+                let download = market.download(slug, origin.version.as_deref())?;
+                origin.version = download.commit.or(origin.version);
+                download.bundle
             }
         };
         if let Source::Git { url, .. } = &mut origin.source {

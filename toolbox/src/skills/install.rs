@@ -1,4 +1,4 @@
-//! Installing and updating. A skill is written beside its place, and then swapped in.
+//! Installing, updating and removing. A skill is written beside its place, and then swapped in.
 
 use std::fs;
 use std::path::Path;
@@ -51,6 +51,18 @@ pub struct Update {
     pub all: bool,
 }
 
+#[derive(Debug, Default, clap::Args)]
+pub struct Remove {
+    /// An installed skill
+    pub name: String,
+    /// Remove the user's skill, even if the project has one of that name
+    #[arg(long)]
+    pub global: bool,
+    /// Remove it even if it was written or edited in place, and so cannot be installed again
+    #[arg(long)]
+    pub force: bool,
+}
+
 impl Skills {
     pub fn install(&self, install: Install) -> Result<Value> {
         let source = self.source_of(&install.slug)?;
@@ -58,9 +70,9 @@ impl Skills {
         check_name(&name)?;
         let may_fall_back = install.git_fallback && matches!(source, Source::Market { .. });
         let (bundle, mut origin) = match self.fetch(&source) {
-            Err(error) if may_fall_back && error.kind == ErrorKind::NotFound => {
-                self.fetch(&fetch::git_source(&format!("git:{}", install.slug)))?
-            }
+            Err(error) if may_fall_back && error.kind == ErrorKind::NotFound => self.fetch(
+                &fetch::git_source(&format!("git:{}", install.slug.trim_start_matches('@'))),
+            )?,
             fetched => fetched?,
         };
         let root = if install.global_install {
@@ -117,6 +129,30 @@ impl Skills {
             }
         }
         Ok(reply)
+    }
+
+    pub fn remove(&self, remove: &Remove) -> Result<Value> {
+        let mut folder = self.folder(&remove.name)?;
+        if remove.global {
+            folder = self.places.user_skills.join(files::name_of(&folder));
+        }
+        let is_link = folder.symlink_metadata().at(&folder)?.is_symlink();
+        let is_as_installed =
+            |skill: super::Skill| skill.origin.is_some() && skill.check_pin().is_ok();
+        ensure!(
+            remove.force || is_link || super::Skill::read(&folder).is_ok_and(is_as_installed),
+            Conflict,
+            "{} was written or edited there, and would be lost; add --force to remove it all the same",
+            folder.display()
+        );
+        // One rename, so that a kill leaves no half of a skill.
+        with_staging(&folder, |staging| {
+            fs::rename(&folder, staging.join("old")).at(&folder)
+        })?;
+        let path = folder.to_string_lossy();
+        self.database()?
+            .execute("DELETE FROM runs WHERE folder = ?", [&path])?;
+        Ok(json!({"ok": true, "removed": files::name_of(&folder), "path": path}))
     }
 
     pub fn update(&self, update: Update) -> Result<Value> {
@@ -184,7 +220,7 @@ fn refuse_losing_edits(folder: &Path, new: &SkillOrigin) -> Result<()> {
     let Ok(skill) = super::Skill::read(folder) else {
         return Ok(());
     };
-    let is_another = (skill.origin.iter()).any(|old| old.source.address() != new.source.address());
+    let is_another = (skill.origin.iter()).any(|old| !old.source.is_same_as(&new.source));
     ensure!(
         !is_another || skill.check_pin().is_ok(),
         Conflict,
@@ -199,9 +235,8 @@ fn refuse_rewritten_release(folder: &Path, new: &SkillOrigin) -> Result<()> {
     let (Ok(Some(old)), Source::Market { .. }) = (SkillOrigin::read(folder), &new.source) else {
         return Ok(());
     };
-    let is_same_release = old.source.address() == new.source.address()
-        && old.version.is_some()
-        && old.version == new.version;
+    let is_same_release =
+        old.source.is_same_as(&new.source) && old.version.is_some() && old.version == new.version;
     ensure!(
         !is_same_release || old.sha256.is_none() || old.sha256 == new.sha256,
         SourceChanged,
@@ -217,6 +252,15 @@ pub fn staged(
     folder: &Path,
     place: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<()> {
+    with_staging(folder, |staging| {
+        let new = staging.join("new");
+        bundle.write(&new)?;
+        place(&new)
+    })
+}
+
+/// Gives `change` a folder beside `folder`, which is deleted afterwards.
+fn with_staging(folder: &Path, change: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let root = folder.parent().unwrap_or(folder);
     fs::create_dir_all(root).at(root)?;
     let _lock = files::lock_folder(root)?;
@@ -227,9 +271,7 @@ pub fn staged(
         }
     }
     let staging = tempfile::TempDir::with_prefix_in(STAGING_PREFIX, root).at(root)?;
-    let new = staging.path().join("new");
-    bundle.write(&new)?;
-    place(&new)
+    change(staging.path())
 }
 
 fn swap_in(bundle: &SkillBundle, origin: &SkillOrigin, folder: &Path) -> Result<()> {

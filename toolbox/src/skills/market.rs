@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use base::files::read_at_most;
-use base::json::strings;
+use base::json::{items, strings};
+use base::text;
 use executors::outcome::Backoff;
 use reqwest::blocking::Client;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::{Host, Url};
 
-use super::bundle;
+use super::bundle::{self, SkillBundle};
 use crate::error::{Error, ErrorKind, Result, bail, ensure, err};
 
 pub const NAME: &str = "clawhub";
@@ -37,6 +38,22 @@ pub struct Reputation {
     /// Seconds since the epoch.
     pub updated_at: Option<f64>,
     pub license: Option<String>,
+}
+
+/// What a download gives.
+pub struct Download {
+    pub bundle: SkillBundle,
+    /// For a skill that is kept on GitHub, which has no version.
+    pub commit: Option<String>,
+}
+
+/// The market's answer in place of a skill that is kept on GitHub.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Handoff {
+    commit: String,
+    path: String,
+    archive_url: String,
 }
 
 pub struct Listing {
@@ -122,13 +139,15 @@ impl Market {
         time_limit: Duration,
         wait: &mut Duration,
     ) -> Result<Vec<u8>> {
-        let market = self.base.origin().ascii_serialization();
+        let is_market = url.origin() == self.base.origin();
+        let role = if is_market { "market" } else { "skill's host" };
+        let host = format!("the {role} {}", url.origin().ascii_serialization());
         let unreachable = |error: anyhow::Error| {
             let cause = error.root_cause();
-            err!(Unavailable, "the market {market} is unreachable ({cause})")
+            err!(Unavailable, "{host} is unreachable ({cause})")
         };
         let mut request = self.client.get(url.clone()).timeout(time_limit);
-        if let Some(token) = &self.token {
+        if is_market && let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
         let response = request.send().map_err(|error| unreachable(error.into()))?;
@@ -136,23 +155,23 @@ impl Market {
         let asked = asked.and_then(|it| it.to_str().ok()?.parse().ok());
         *wait = Duration::from_secs(asked.unwrap_or(0)).max(*wait);
         let status = response.status().as_u16();
-        let answer = format!(
-            "the market {market} answered {} with HTTP {status}",
-            url.path()
-        );
+        let answer = format!("{host} answered {} with HTTP {status}", url.path());
         match status {
             200..300 => read_at_most(response, limit_bytes).map_err(|error| match error.kind() {
                 std::io::ErrorKind::FileTooLarge => {
-                    err!(BudgetExceeded, "the answer of the market {market} {error}")
+                    err!(BudgetExceeded, "the answer of {host} {error}")
                 }
                 _ => unreachable(error.into()),
             }),
             408 | 429 | 500.. => bail!(Unavailable, "{answer}"),
+            _ if !is_market => bail!("{answer}; try later, or install the skill by its git URL"),
             401 | 403 => bail!("{answer}; set CLAWHUB_TOKEN to a token that it accepts"),
             404 => bail!(NotFound, "{answer}; check the skill's name and version"),
-            409 => bail!("{answer}; several publishers have that name, so give OWNER/NAME"),
             // Not `NotFound`, after which an install may go on to GitHub.
-            _ => bail!("{answer}; it withholds that skill"),
+            _ => {
+                let body = read_at_most(response, JSON_LIMIT_BYTES).unwrap_or_default();
+                bail!("{answer}; {}", why_withheld(&body))
+            }
         }
     }
 
@@ -267,18 +286,53 @@ impl Market {
         })
     }
 
-    pub fn download(&self, slug: &str, version: Option<&str>) -> Result<Vec<u8>> {
+    pub fn download(&self, slug: &str, version: Option<&str>) -> Result<Download> {
         let (name, owner) = split_owner(slug);
         let mut query = vec![("slug", name)];
         query.extend(owner);
         query.extend(version.map(|it| ("version", it)));
         let url = self.url(&["api", "v1", "download"], &query);
-        self.get(&url, bundle::LIMIT_BYTES, DOWNLOAD_TIME_LIMIT)
+        let get = |url| self.get(url, bundle::LIMIT_BYTES, DOWNLOAD_TIME_LIMIT);
+        let body = get(&url)?;
+        if !body.trim_ascii_start().starts_with(b"{") {
+            let bundle = SkillBundle::from_zip(&body)?;
+            return Ok(Download {
+                bundle,
+                commit: None,
+            });
+        }
+        let unusable =
+            |why: String| err!("the market gave neither {slug} nor its place on GitHub ({why})");
+        let handoff: Handoff =
+            serde_json::from_slice(&body).map_err(|it| unusable(it.to_string()))?;
+        let archive = Url::parse(&handoff.archive_url).map_err(|it| unusable(it.to_string()))?;
+        Ok(Download {
+            bundle: SkillBundle::from_repository_zip(&get(&archive)?, &handoff.path)?,
+            commit: Some(handoff.commit),
+        })
+    }
+}
+
+/// The publishers that share a name, or else the market's own words.
+fn why_withheld(body: &[u8]) -> String {
+    let reply: Value = serde_json::from_slice(body).unwrap_or_default();
+    let names = text::list(
+        items(&reply["matches"])
+            .iter()
+            .filter_map(|it| it["ref"].as_str()),
+    );
+    let said = text::one_line(&String::from_utf8_lossy(body), 300);
+    if !names.is_empty() {
+        format!("several publishers have that name, so choose one: {names}")
+    } else if said.contains("ownerHandle") {
+        "several publishers have that name, so give @OWNER/NAME".to_owned()
+    } else {
+        format!("it withholds that skill: {said}")
     }
 }
 
 /// The name in `OWNER/NAME`, and the part of a query that names its owner.
-fn split_owner(slug: &str) -> (&str, Option<(&str, &str)>) {
+pub fn split_owner(slug: &str) -> (&str, Option<(&str, &str)>) {
     match slug.split_once('/') {
         Some((owner, name)) => (name, Some(("ownerHandle", owner))),
         None => (slug, None),

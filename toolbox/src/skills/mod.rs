@@ -26,7 +26,7 @@ use serde_json::{Value, json};
 
 use self::bundle::{MANIFEST, SkillBundle};
 pub use self::history::{RunRecord, Runs};
-pub use self::install::{Install, Update};
+pub use self::install::{Install, Remove, Update};
 use self::manifest::SkillManifest;
 use self::market::Market;
 use self::origin::{SkillOrigin, Source};

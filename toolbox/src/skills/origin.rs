@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::bundle::ORIGIN_FILE;
-use super::market::Reputation;
+use super::market::{Reputation, split_owner};
 use crate::error::{Result, ensure, err};
 use crate::files;
 
@@ -54,7 +54,13 @@ pub struct SkillOrigin {
 #[derive(Deserialize)]
 struct MarketOrigin {
     slug: String,
-    version: Option<String>,
+    #[serde(rename = "ownerHandle")]
+    owner: Option<String>,
+    /// The market's own installer has the skill's version here, and its format's in `version`.
+    #[serde(rename = "installedVersion")]
+    installed_version: Option<String>,
+    #[serde(default)]
+    version: Value,
     registry: String,
 }
 
@@ -65,6 +71,16 @@ impl Source {
             Self::Git { .. } => "git",
             Self::Market { .. } => super::market::NAME,
         }
+    }
+
+    /// Two publishers may have one name in a market. With no publisher, a name stands for either.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let owner = |source: &Self| match source {
+            Self::Market { slug, .. } => Some(split_owner(slug).1?.1.to_lowercase()),
+            _ => None,
+        };
+        self.address() == other.address()
+            && owner(self).zip(owner(other)).is_none_or(|(a, b)| a == b)
     }
 
     pub fn address(&self) -> String {
@@ -102,10 +118,12 @@ impl SkillOrigin {
             let stored: MarketOrigin = serde_json::from_str(&text).map_err(damaged)?;
             let mut origin = Self::new(Source::Market {
                 registry: stored.registry,
-                slug: stored.slug,
+                slug: Vec::from_iter(stored.owner.into_iter().chain([stored.slug])).join("/"),
                 version: None,
             });
-            origin.version = stored.version;
+            origin.version = stored
+                .installed_version
+                .or(stored.version.as_str().map(String::from));
             return Ok(Some(origin));
         }
         let origin: Self = serde_json::from_str(&text).map_err(damaged)?;

@@ -403,3 +403,117 @@ fn the_list_says_why_a_header_cannot_be_read() {
     let problem = rig.skills.list().unwrap()["skills"][0]["problem"].to_string();
     assert!(problem.contains("SKILL.md: line 3"), "{problem}");
 }
+
+#[test]
+fn a_name_that_publishers_share_is_installed_with_its_owner() {
+    let rig = Rig::new();
+    let choices = json!({"matches": [{"ref": "@acme/greet"}, {"ref": "@zoe/greet"}]});
+    rig.market.stock().answers = vec![("/api/v1/skills/greet", 409, choices)];
+    let error = rig.install("greet").unwrap_err().message;
+    assert!(
+        error.ends_with("choose one: @acme/greet, @zoe/greet"),
+        "{error}"
+    );
+
+    *rig.market.stock() = Default::default();
+    rig.publish("1", "by acme");
+    rig.install("@acme/greet@1").unwrap();
+    assert!(
+        rig.market
+            .stock()
+            .requests
+            .iter()
+            .all(|it| it.contains("ownerHandle=acme"))
+    );
+    rig.publish("1", "by zoe");
+    rig.install("@zoe/greet").unwrap();
+    assert_eq!(rig.installed_script(), "by zoe");
+    rig.write(".driver/skills/greet/run.sh", "edited");
+    assert_eq!(
+        rig.install("@acme/greet").unwrap_err().kind,
+        ErrorKind::Conflict
+    );
+}
+
+#[test]
+fn a_skill_that_the_markets_own_installer_wrote_is_updated() {
+    let rig = Rig::new();
+    let origin = json!({"version": 1, "registry": rig.market.address, "slug": "greet", "ownerHandle": "acme", "installedVersion": "1"});
+    rig.write(
+        ".driver/skills/greet/.clawhub/origin.json",
+        &origin.to_string(),
+    );
+    rig.write(".driver/skills/greet/SKILL.md", HEADER);
+    rig.publish("2", "new");
+    assert_eq!(rig.update()["from"], "1");
+    assert!(rig.market.stock().requests[0].contains("ownerHandle=acme"));
+}
+
+#[test]
+fn a_skill_that_is_kept_on_github_comes_from_there_without_the_token() {
+    let mut rig = Rig::new();
+    rig.skills.places.market_token = Some("t0ken".into());
+    let github = TestMarket::start();
+    let publish = |commit: &str| {
+        github.stock().archive = zip(&[
+            ("acme-all-1/link", "->.."),
+            ("acme-all-1/skills/greet/SKILL.md", HEADER),
+            ("acme-all-1/skills/greet/run.sh", commit),
+            ("acme-all-1/skills/greeter/SKILL.md", HEADER),
+        ]);
+        let handoff = json!({"sourceRef": "public-github", "repo": "acme/all", "commit": commit, "path": "skills/greet",
+            "archiveUrl": format!("{}/api/v1/download", github.address)});
+        rig.market.stock().answers = vec![
+            ("/api/v1/skills/greet", 200, json!({"latestVersion": null})),
+            ("/api/v1/skills/greet/verify", 404, Value::Null),
+            ("/api/v1/download", 200, handoff),
+        ];
+    };
+    publish("c1");
+    assert_eq!(rig.install("@acme/greet").unwrap()["version"], "c1");
+    assert_eq!(rig.skills.open("greet").unwrap().bundle.paths().count(), 2);
+    assert_eq!(rig.update()["updated"], false);
+    publish("c2");
+    assert_eq!(rig.update()["to"], "c2");
+    assert_eq!(rig.installed_script(), "c2");
+    assert!(!github.stock().requests.concat().contains("t0ken"));
+}
+
+#[test]
+fn removing_loses_no_work_unless_it_is_forced() {
+    let rig = Rig::new();
+    let remove = |name: &str, global, force| {
+        rig.skills.remove(&Remove {
+            name: name.into(),
+            global,
+            force,
+        })
+    };
+    rig.publish("1", "");
+    rig.install("greet").unwrap();
+    rig.skills
+        .install(call(json!({"slug": "greet", "global_install": true})))
+        .unwrap();
+    rig.write(".driver/skills/greet/run.sh", "edited");
+    rig.write(".driver/skills/own/SKILL.md", HEADER);
+    rig.write("elsewhere/SKILL.md", HEADER);
+    let skills = &rig.skills.places.project_skills;
+    std::os::unix::fs::symlink(rig.folder.path().join("elsewhere"), skills.join("linked")).unwrap();
+
+    remove("@acme/greet", true, false).unwrap();
+    remove("linked", false, false).unwrap();
+    assert!(rig.folder.path().join("elsewhere/SKILL.md").exists());
+    for name in ["greet", "own"] {
+        assert_eq!(
+            remove(name, false, false).unwrap_err().kind,
+            ErrorKind::Conflict
+        );
+        remove(name, false, true).unwrap();
+    }
+    assert_eq!(
+        remove("..", false, true).unwrap_err().kind,
+        ErrorKind::NotFound
+    );
+    assert_eq!(rig.skills.list().unwrap()["count"], 0);
+    assert_eq!(fs::read_dir(skills).unwrap().count(), 0);
+}

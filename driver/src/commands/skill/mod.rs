@@ -26,6 +26,8 @@ enum Action {
     Search(skills::Search),
     /// Install a skill, pinned by the hash of its content
     Install(skills::Install),
+    /// Delete a skill, and the record of its runs
+    Remove(skills::Remove),
     /// List the project's and the user's skills
     List,
     /// Run a skill's script, or replay its browser procedure
@@ -59,6 +61,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (reply, show): (_, fn(&Value)) = match args.action {
         Action::Search(search) => (skills.search(search), show::search),
         Action::Install(install) => (skills.install(install), show::install),
+        Action::Remove(remove) => (skills.remove(&remove), show::remove),
         Action::List => (skills.list(), show::list),
         Action::Run(run) => (equipment::run_skill(&skills, run)?, show::run),
         Action::Runs(runs) => (skills.runs(runs), show::runs),

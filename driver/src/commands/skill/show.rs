@@ -41,7 +41,9 @@ pub fn search(reply: &Value) {
         warn(&opening, text(&reply["cache_note"]));
     }
     table(&reply["skills"], "No skill matches.", |it| {
-        ["slug", "version", "summary"].map(|key| text(&it[key]))
+        let [slug, version, summary] = ["slug", "version", "summary"].map(|key| text(&it[key]));
+        let owner = it["owner"].as_str().map(|owner| format!("@{owner}/"));
+        [owner.unwrap_or_default() + &slug, version, summary]
     });
 }
 
@@ -59,6 +61,10 @@ pub fn install(reply: &Value) {
     if let Some(warning) = reply["warning"].as_str() {
         warn("", warning);
     }
+}
+
+pub fn remove(reply: &Value) {
+    out(&format!("removed {}", text(&reply["path"])));
 }
 
 pub fn list(reply: &Value) {
