@@ -298,3 +298,21 @@ fn a_shell_script_can_reserve_an_effect() {
         "[{\"id\":\"r\",\"revision\":2,\"status\":\"ready\",\"owner\":\"me\",\"pending\":null}]\n"
     );
 }
+
+#[test]
+fn the_manuals_first_example_runs_as_it_is_written() {
+    let page =
+        std::fs::read_to_string(test_support::project_root().join("docs/run-state.md")).unwrap();
+    let example = page
+        .split("```")
+        .nth(1)
+        .unwrap()
+        .strip_prefix("sh")
+        .unwrap();
+    let project = Project::new();
+    let script = format!("driver() {{ \"$0\" \"$@\"; }}{example}");
+    passed(project.command("sh").args(["-ec", &script, super::DRIVER]));
+    let context = passed(&mut driver(&project, &["state", "context", "unit"]));
+    let context: Value = serde_json::from_str(&context).unwrap();
+    assert_eq!(context["context"]["state"], json!({"mailed": true}));
+}

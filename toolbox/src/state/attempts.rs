@@ -4,13 +4,10 @@ use base::text::clip;
 use serde_json::Value;
 
 use super::RunStates;
-use super::definition::unit_definition;
-use super::runs::{hand_over, mark_unknown};
+use super::runs::{UNIT_RUN, hand_over, mark_unknown, open_unit_run};
 use super::store::{Operation, OperationStatus, Run, RunStatus};
 use crate::error::Result;
 
-/// The id of the run that every unit has.
-const UNIT_RUN: &str = "unit";
 const VALUE_LIMIT_BYTES: usize = 600;
 
 impl RunStates {
@@ -35,9 +32,7 @@ impl RunStates {
                     hand_over(db, &mut run, owner)?;
                 }
             }
-            if Run::find(db, UNIT_RUN)?.is_none() {
-                Run::create(db, UNIT_RUN, &unit_definition()?, owner, &Value::Null)?;
-            }
+            open_unit_run(db, owner)?;
             Ok((Run::latest(db)?, Operation::all(db)?))
         })?;
 

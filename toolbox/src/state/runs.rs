@@ -8,12 +8,15 @@ use super::RunStates;
 use super::calls::{
     ContextCall, HandoffCall, Open, RecordResult, ReserveCall, Unknown, UpdateCall, WriteAccess,
 };
+use super::definition::unit_definition;
 use super::json::{self, PatchOperation};
 use super::store::{Operation, OperationStatus, Run, RunStatus, check_id};
 use crate::error::{ErrorKind, Result, bail, ensure};
 
 const ACTION_LIMIT_BYTES: usize = 32_000;
 const ORIGIN: &str = "agent_reported";
+/// The id of the run that every unit has.
+pub const UNIT_RUN: &str = "unit";
 
 fn new_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
@@ -63,7 +66,7 @@ impl RunStates {
 
     /// How the run's frozen definition has fallen behind the project, if it has.
     fn drift(&self, run: &Run) -> Result<Option<String>> {
-        if run.skill == super::definition::unit_definition()? {
+        if run.skill == unit_definition()? {
             return Ok(None);
         }
         let replaced =
@@ -190,6 +193,13 @@ pub fn mark_unknown(db: &Connection, run: &mut Run, id: &str, reason: &str) -> R
     run.advance(db, "unknown", &details)
 }
 
+pub fn open_unit_run(db: &Connection, owner: &str) -> Result<()> {
+    if Run::find(db, UNIT_RUN)?.is_none() {
+        Run::create(db, UNIT_RUN, &unit_definition()?, owner, &Value::Null)?;
+    }
+    Ok(())
+}
+
 pub fn hand_over(db: &Connection, run: &mut Run, target: &str) -> Result<()> {
     let from = std::mem::replace(&mut run.owner, target.to_owned());
     run.advance(db, "handoff", &json!({"from": from, "to": target}))
@@ -208,6 +218,10 @@ fn owned(db: &Connection, run_id: &str, owner: &str) -> Result<Run> {
 
 /// The run, if the caller may write to it now.
 fn writable(db: &Connection, access: &WriteAccess) -> Result<Run> {
+    // Outside a job no session has opened the run that needs no definition.
+    if access.run_id == UNIT_RUN {
+        open_unit_run(db, &access.owner)?;
+    }
     let run = owned(db, &access.run_id, &access.owner)?;
     ensure!(
         run.revision == access.revision,
