@@ -23,12 +23,11 @@ fn each_kind_is_told_by_its_content() {
         ),
         (
             "docx",
-            "Invoice export\nZoë needs totals in € & $.\nRound half up\nField\tType\ntotal\tdecimal\n",
+            "Invoice export\nZoë needs totals in € & $.\n• Round half up\nField\tType\ntotal\tdecimal\n",
         ),
         (
             "xlsx",
-            "## Tasks\nTask\tDue\tHours\nExport totals\t46082\t1.5\nRound\n## Notes\nZoë needs totals in € & $.\n\
-             Tasks: left out (number-format): dates and times in column B are shown as stored, in days since 1899-12-30\n\
+            "## Tasks\nTask\tDue\tHours\nExport totals\t2026-03-01\t1.5\nRound\n## Notes\nZoë needs totals in € & $.\n\
              Tasks: left out (unmapped-text): 1 formulas with no stored result\n",
         ),
         (
@@ -97,7 +96,7 @@ fn a_session_pages_through_documents_inside_its_project() {
     );
     assert_eq!(
         call("document_read", json!({"offset": 1, "limit": 1})),
-        "docs/plan.xlsx \"Tasks\" rows 1-1 of 3\n1\tExport totals\t46082\t1.5\nmore rows follow: offset=2"
+        "docs/plan.xlsx \"Tasks\" rows 1-1 of 3\n1\tExport totals\t2026-03-01\t1.5\nmore rows follow: offset=2"
     );
     let again = call(
         "bantamkit_read",

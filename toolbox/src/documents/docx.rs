@@ -1,13 +1,34 @@
 //! DOCX: a row for each paragraph, and for each row of a table.
 
-use super::model::{Builder, Document, counted};
-use super::package::{Package, XmlNode};
+use std::collections::HashMap;
+
+use super::model::{Builder, Document, counted, push_text};
+use super::numbering::Numbering;
+use super::package::{Attributes, Package, XmlNode};
+
+/// Styles may be based on each other in a loop.
+const MAX_STYLE_DEPTH: usize = 32;
 
 pub fn read(package: &mut Package, main: &str) -> Result<Document, String> {
     let mut builder = Builder::default();
-    let deletions = read_part(package, main, &mut builder)?;
-    let deletions = counted("unmapped-text", deletions, "tracked deletions");
-    builder.part().omissions.extend(deletions);
+    let styles = read_styles(package)?;
+    let mut numbering = Numbering::read(package)?;
+    let mut read_part = |package: &mut Package, member: &str, builder: &mut Builder| {
+        let mut writer = RowWriter::default();
+        package.walk(member, |node| {
+            writer.visit(node, &styles, &mut numbering, builder)
+        })?;
+        let omitted = [
+            (writer.deletions, "tracked deletions"),
+            (writer.hidden, "pieces of hidden text"),
+        ];
+        let omitted = omitted
+            .into_iter()
+            .filter_map(|(count, what)| counted("unmapped-text", count, what));
+        builder.part().omissions.extend(omitted);
+        Ok::<(), String>(())
+    };
+    read_part(package, main, &mut builder)?;
     for name in ["footnotes", "endnotes", "comments"] {
         let member = format!("word/{name}.xml");
         if package.has(&member) {
@@ -26,37 +47,167 @@ pub fn read(package: &mut Package, main: &str) -> Result<Document, String> {
     Ok(document)
 }
 
-/// Gives the number of tracked deletions, which it leaves out.
-fn read_part(package: &mut Package, member: &str, builder: &mut Builder) -> Result<usize, String> {
-    // Tab stops, a second copy of each text box, and text that has moved away.
-    let is_skipped = |name: &str| matches!(name, "pPr" | "Fallback" | "moveFrom");
-    let mut row = String::new();
-    let mut in_text = false;
-    let mut skipped_depth = 0_usize;
-    let mut cell_depth = 0_usize;
-    let mut deletions = 0;
-    package.walk(member, |node| match node {
-        XmlNode::Open(name) if is_skipped(name) => skipped_depth += 1,
-        XmlNode::Close(name) if is_skipped(name) => skipped_depth -= 1,
-        _ if skipped_depth > 0 => {}
-        XmlNode::Open("t") => in_text = true,
-        XmlNode::Close("t") => in_text = false,
-        XmlNode::Text(text) if in_text => row.push_str(text),
-        XmlNode::Open("delText") => deletions += 1,
-        XmlNode::Open("noBreakHyphen") => row.push('-'),
-        XmlNode::Open("tab") if cell_depth == 0 => row.push('\t'),
-        XmlNode::Open("tab" | "br" | "cr") => row.push(' '),
-        XmlNode::Open("tc") => cell_depth += 1,
-        XmlNode::Close("tc") => {
-            cell_depth -= 1;
-            row.truncate(row.trim_end_matches(' ').len());
-            row.push(if cell_depth == 0 { '\t' } else { ' ' });
+/// What a style, a paragraph or a run sets. What it leaves open comes from its `style`.
+#[derive(Clone, Default)]
+struct Format {
+    style: Option<String>,
+    list: Option<String>,
+    depth: Option<usize>,
+    strike: Option<bool>,
+    double_strike: Option<bool>,
+    hidden: Option<bool>,
+}
+
+type Styles = HashMap<String, Format>;
+
+impl Format {
+    fn set(&mut self, name: &str, attributes: Attributes) {
+        match name {
+            "pStyle" | "rStyle" | "basedOn" => self.style = attributes.get("val"),
+            "numId" => self.list = attributes.get("val"),
+            "ilvl" => self.depth = attributes.number("val"),
+            "strike" => self.strike = Some(attributes.is_on()),
+            "dstrike" => self.double_strike = Some(attributes.is_on()),
+            "vanish" => self.hidden = Some(attributes.is_on()),
+            _ => {}
         }
-        XmlNode::Close("p") if cell_depth > 0 => row.push(' '),
-        XmlNode::Close("p" | "tr") if cell_depth == 0 => {
-            builder.push_trimmed(&std::mem::take(&mut row))
+    }
+
+    /// Its own value, or else that of the nearest style that sets one.
+    fn find<T>(&self, styles: &Styles, value: impl Fn(&Self) -> Option<T>) -> Option<T> {
+        let lineage = std::iter::successors(Some(self), |it| styles.get(it.style.as_ref()?));
+        lineage.take(MAX_STYLE_DEPTH).find_map(value)
+    }
+}
+
+fn read_styles(package: &mut Package) -> Result<Styles, String> {
+    let mut styles = Styles::new();
+    let mut id = None;
+    let mut format = Format::default();
+    package.walk("word/styles.xml", |node| match node {
+        XmlNode::Open("style", attributes) => {
+            id = attributes.get("styleId");
+            format = Format::default();
         }
+        XmlNode::Open(name, attributes) => format.set(name, attributes),
+        XmlNode::Close("style") => styles.extend(id.take().map(|id| (id, format.clone()))),
         _ => {}
     })?;
-    Ok(deletions)
+    Ok(styles)
+}
+
+#[derive(Default)]
+struct RowWriter {
+    row: String,
+    /// A text box has paragraphs inside a paragraph.
+    paragraphs: Vec<Format>,
+    run: Format,
+    /// While a paragraph's properties are read, the format of its closing mark.
+    mark: Option<Format>,
+    in_mark: bool,
+    in_text: bool,
+    moved_depth: usize,
+    cell_depth: usize,
+    deletions: usize,
+    hidden: usize,
+}
+
+impl RowWriter {
+    fn visit(
+        &mut self,
+        node: XmlNode,
+        styles: &Styles,
+        numbering: &mut Numbering,
+        builder: &mut Builder,
+    ) {
+        match node {
+            XmlNode::Open("pPr", _) => self.mark = Some(Format::default()),
+            XmlNode::Close("pPr") => self.start_paragraph(styles, numbering),
+            _ if self.mark.is_some() => self.visit_properties(node),
+            XmlNode::Open("moveFrom", _) => self.moved_depth += 1,
+            XmlNode::Close("moveFrom") => self.moved_depth = self.moved_depth.saturating_sub(1),
+            _ if self.moved_depth > 0 => {}
+            XmlNode::Open("p", _) => self.paragraphs.push(Format::default()),
+            XmlNode::Open("r", _) => self.run = Format::default(),
+            XmlNode::Open("t", _) if self.has(styles, |it| it.hidden) => self.hidden += 1,
+            XmlNode::Open("t", _) => self.in_text = true,
+            XmlNode::Close("t") => self.in_text = false,
+            XmlNode::Text(text) if self.in_text => self.text(text, styles),
+            XmlNode::Open("delText", _) => self.deletions += 1,
+            XmlNode::Open("noBreakHyphen", _) => self.text("-", styles),
+            XmlNode::Open("tab", _) if self.cell_depth == 0 => self.row.push('\t'),
+            XmlNode::Open("tab" | "br" | "cr", _) => self.row.push(' '),
+            XmlNode::Open("tc", _) => self.cell_depth += 1,
+            XmlNode::Open(name, attributes) => self.run.set(name, attributes),
+            XmlNode::Close("tc") => {
+                self.cell_depth -= 1;
+                self.row.truncate(self.row.trim_end_matches(' ').len());
+                self.row.push(if self.cell_depth == 0 { '\t' } else { ' ' });
+            }
+            XmlNode::Close(name @ ("p" | "tr")) => {
+                self.paragraphs.pop_if(|_| name == "p");
+                self.end_block(builder);
+            }
+            _ => {}
+        }
+    }
+
+    fn visit_properties(&mut self, node: XmlNode) {
+        let (Some(mark), Some(paragraph)) = (&mut self.mark, self.paragraphs.last_mut()) else {
+            return;
+        };
+        match node {
+            XmlNode::Open("rPr", _) => self.in_mark = true,
+            XmlNode::Close("rPr") => self.in_mark = false,
+            XmlNode::Open("del" | "moveFrom", _) if self.in_mark => mark.hidden = Some(true),
+            XmlNode::Open(name, attributes) if self.in_mark => mark.set(name, attributes),
+            XmlNode::Open(name, attributes) => paragraph.set(name, attributes),
+            _ => {}
+        }
+    }
+
+    /// A paragraph whose mark is hidden or deleted takes no number.
+    fn start_paragraph(&mut self, styles: &Styles, numbering: &mut Numbering) {
+        self.run = self.mark.take().unwrap_or_default();
+        if self.moved_depth == 0
+            && !self.has(styles, |it| it.hidden)
+            && let Some(paragraph) = self.paragraphs.last()
+            && let Some(list) = paragraph.find(styles, |it| it.list.clone())
+            && let depth = paragraph.find(styles, |it| it.depth)
+            && let Some(label) =
+                numbering.next(&list, depth, paragraph.style.as_deref().unwrap_or_default())
+        {
+            let label = if self.cell_depth > 0 {
+                label.trim_start()
+            } else {
+                &label
+            };
+            self.row.extend([label, " "]);
+        }
+    }
+
+    /// Whether the run, or else its paragraph, has a property.
+    fn has(&self, styles: &Styles, property: fn(&Format) -> Option<bool>) -> bool {
+        let mut formats = [&self.run].into_iter().chain(self.paragraphs.last());
+        formats.find_map(|it| it.find(styles, property)) == Some(true)
+    }
+
+    fn text(&mut self, text: &str, styles: &Styles) {
+        let is_struck = self.has(styles, |it| it.strike) || self.has(styles, |it| it.double_strike);
+        push_text(&mut self.row, text, is_struck);
+    }
+
+    fn end_block(&mut self, builder: &mut Builder) {
+        if self.cell_depth > 0 {
+            self.row.extend((!self.row.ends_with(' ')).then_some(' '));
+            return;
+        }
+        let row = std::mem::take(&mut self.row);
+        match row.trim() {
+            "•" => {}
+            // A bullet keeps the indent that shows its depth.
+            text if text.starts_with('•') => builder.push(row.trim_end()),
+            _ => builder.push_trimmed(&row),
+        }
+    }
 }

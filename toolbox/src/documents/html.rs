@@ -3,7 +3,8 @@
 use base::encoding::{decode, decode_lossy};
 use html5gum::{Token, Tokenizer, naive_next_state};
 
-use super::model::{Builder, Document, counted};
+use super::model::{Builder, Document, counted, push_text};
+use super::numbering::numeral;
 
 const BLOCKS: &str = "address article aside blockquote body br caption dd details div dl dt fieldset \
     figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre \
@@ -48,6 +49,11 @@ struct RowWriter {
     in_pre: bool,
     in_cell: bool,
     cells: usize,
+    struck_depth: usize,
+    /// For each open list that is numbered, its next number and their format.
+    lists: Vec<Option<(usize, &'static str)>>,
+    /// The number of a list item whose text has not begun.
+    label: Option<String>,
 }
 
 pub fn read(bytes: &[u8]) -> Result<Document, String> {
@@ -62,6 +68,9 @@ pub fn read(bytes: &[u8]) -> Result<Document, String> {
                 let name = String::from_utf8_lossy(&tag.name);
                 media += usize::from(MEDIA.contains(&&*name));
                 writer.tag(&name, true);
+                writer.count(&name, |key| {
+                    Some(String::from_utf8_lossy(tag.attributes.get(key.as_bytes())?).into())
+                });
                 match naive_next_state(&tag.name) {
                     // As in XHTML. Else all that follows would be taken for its content.
                     Some(_) if tag.self_closing => writer.tag(&name, false),
@@ -84,9 +93,15 @@ pub fn read(bytes: &[u8]) -> Result<Document, String> {
 
 impl RowWriter {
     fn tag(&mut self, name: &str, opens: bool) {
+        if !opens && matches!(name, "ol" | "ul") {
+            self.lists.pop();
+            self.label = None;
+        }
         match name {
             _ if UNSEEN.contains(&name) && opens => self.unseen_depth += 1,
             _ if UNSEEN.contains(&name) => self.unseen_depth = self.unseen_depth.saturating_sub(1),
+            "s" | "strike" | "del" if opens => self.struck_depth += 1,
+            "s" | "strike" | "del" => self.struck_depth = self.struck_depth.saturating_sub(1),
             "td" | "th" => {
                 self.in_cell = opens;
                 if opens {
@@ -112,12 +127,44 @@ impl RowWriter {
         }
     }
 
+    /// Numbers the items of ordered lists.
+    fn count(&mut self, name: &str, attribute: impl Fn(&str) -> Option<String>) {
+        let number = |key| attribute(key)?.trim().parse().ok();
+        match (name, self.lists.last_mut()) {
+            ("ul", _) => self.lists.push(None),
+            ("ol", _) => {
+                let format = match attribute("type").as_deref() {
+                    Some("a") => "lowerLetter",
+                    Some("A") => "upperLetter",
+                    Some("i") => "lowerRoman",
+                    Some("I") => "upperRoman",
+                    _ => "decimal",
+                };
+                self.lists
+                    .push(Some((number("start").unwrap_or(1), format)));
+            }
+            ("li", Some(Some((next, format)))) => {
+                let own: usize = number("value").unwrap_or(*next);
+                *next = own.saturating_add(1);
+                self.label = Some(numeral(own, format) + ". ");
+            }
+            _ => {}
+        }
+    }
+
     fn text(&mut self, text: &str) {
         for c in text.chars() {
             match c {
                 '\n' if self.in_pre => self.end_row(),
                 _ if c.is_whitespace() && !self.in_pre => self.space(),
-                _ => self.row.push(c),
+                _ => {
+                    self.row.extend(self.label.take());
+                    push_text(
+                        &mut self.row,
+                        c.encode_utf8(&mut [0; 4]),
+                        self.struck_depth > 0,
+                    );
+                }
             }
         }
     }

@@ -4,6 +4,7 @@ mod docx;
 mod graph;
 mod html;
 mod model;
+mod numbering;
 mod package;
 mod page;
 mod parse;
@@ -12,6 +13,7 @@ mod pdf;
 #[cfg(test)]
 mod tests;
 mod xlsx;
+mod xlsx_layout;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

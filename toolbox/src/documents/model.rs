@@ -18,9 +18,39 @@ pub struct Document {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Part {
     pub name: String,
+    /// A sheet that the workbook does not show.
+    pub is_hidden: bool,
     pub rows: Vec<String>,
     /// A line for each thing that the part holds and its rows do not.
     pub omissions: Vec<String>,
+}
+
+impl Part {
+    /// What follows the part's name wherever it is shown.
+    pub fn mark(&self) -> &'static str {
+        if self.is_hidden {
+            " [hidden sheet]"
+        } else {
+            ""
+        }
+    }
+}
+
+/// Adds text to a row, between `~~` if it is struck out. Neighbouring struck pieces share their marks.
+pub fn push_text(row: &mut String, text: &str, is_struck: bool) {
+    if !is_struck || text.trim().is_empty() {
+        return row.push_str(text);
+    }
+    let kept = row.trim_end_matches(' ').len();
+    let (space, text) = text.split_at(text.len() - text.trim_start().len());
+    if row[..kept].ends_with("~~") {
+        row.replace_range(kept - 2..kept, "");
+        row.push_str(space);
+    } else {
+        row.extend([space, "~~"]);
+    }
+    let (text, space) = text.split_at(text.trim_end().len());
+    row.extend([text, "~~", space]);
 }
 
 pub fn omission(subject: &str, detail: &str) -> String {

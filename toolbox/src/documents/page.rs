@@ -57,7 +57,12 @@ impl Document {
         let mut lines = Vec::new();
         for (index, part) in self.parts.iter().enumerate().take(MAX_LISTED_PARTS) {
             let count = part.rows.len();
-            let title = format!("{name} ({}) part {index} {:?}", self.kind, part.name);
+            let title = format!(
+                "{name} ({}) part {index} {:?}{}",
+                self.kind,
+                part.name,
+                part.mark()
+            );
             lines.push(format!("{title}: {count} rows"));
             for row in (0..count).filter(|&row| row < 2 || row == count - 1) {
                 let sample = clip(&part.rows[row], SAMPLE_BYTES);
@@ -100,7 +105,7 @@ impl Document {
 
     pub(super) fn page(&self, name: &str, window: &Window) -> Result<Page> {
         let (index, part) = self.part(window.part.as_ref())?;
-        let title = format!("{:?}", part.name);
+        let title = format!("{:?}{}", part.name, part.mark());
         let offset = window.offset;
         let count = part.rows.len();
         let omissions = part.omissions.iter().chain(&self.omissions);
@@ -159,7 +164,7 @@ impl Document {
         let mut text = String::new();
         for part in &self.parts {
             if self.parts.len() > 1 {
-                text.push_str(&format!("## {}\n", part.name));
+                text.push_str(&format!("## {}{}\n", part.name, part.mark()));
             }
             text.extend(part.rows.iter().flat_map(|row| [row, "\n"]));
         }

@@ -86,9 +86,13 @@ fn read_office(bytes: &[u8]) -> Result<Document, String> {
     let mut package = Package::open(bytes)?;
     // Word for the web numbers its main part.
     let is_main = |name: &&String| name.starts_with("word/document") && name.ends_with(".xml");
-    match package.names.iter().find(is_main).cloned() {
-        Some(main) => docx::read(&mut package, &main),
-        None if package.has(xlsx::WORKBOOK) => xlsx::read(&mut package, bytes),
+    if let Some(main) = package.names.iter().find(is_main).cloned() {
+        return docx::read(&mut package, &main);
+    }
+    // Some exporters leave out the folder `xl`.
+    let places = ["xl/workbook.xml", "workbook.xml"];
+    match places.into_iter().find(|it| package.has(it)) {
+        Some(main) => xlsx::read(&mut package, main, bytes),
         None => Err("it is a ZIP file, but neither DOCX nor XLSX".to_owned()),
     }
 }

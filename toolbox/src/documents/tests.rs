@@ -20,7 +20,7 @@ fn workbook(sheet: &str) -> Vec<u8> {
         ),
         (
             "xl/workbook.xml",
-            r#"<workbook><sheet name="Q&amp;A" r:id="a"/></workbook>"#,
+            r#"<workbook><sheet name="Q&amp;A" r:id="a"/><sheet name="Old" state="hidden" r:id="a"/></workbook>"#,
         ),
         (
             "xl/_rels/workbook.xml.rels",
@@ -28,13 +28,16 @@ fn workbook(sheet: &str) -> Vec<u8> {
         ),
         (
             "xl/sharedStrings.xml",
-            "<sst><si><r><t>東</t></r><r><t>京</t></r><rPh><t>とう</t></rPh></si></sst>",
+            "<sst><si><r><t>東</t></r><r><t>京</t></r><rPh><t>とう</t></rPh></si>\
+             <si><r><rPr><strike/></rPr><t>May </t></r><r><t>June</t></r></si></sst>",
         ),
         (
             "xl/styles.xml",
-            r#"<styleSheet><numFmts><numFmt numFmtId="170" formatCode="0 &quot;days&quot;"/></numFmts><cellXfs><xf numFmtId="170"/><xf numFmtId="14"/></cellXfs></styleSheet>"#,
+            r#"<styleSheet><numFmts><numFmt numFmtId="170" formatCode="0 &quot;days&quot;"/><numFmt numFmtId="171" formatCode="00000"/></numFmts>
+            <fonts><font></font><font><strike/></font></fonts><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/><xf numFmtId="170"/><xf numFmtId="9"/>
+            <xf numFmtId="22"/><xf numFmtId="20"/><xf numFmtId="46"/><xf numFmtId="171"/><xf fontId="1"/></cellXfs></styleSheet>"#,
         ),
-        ("xl/s.xml", sheet),
+        ("xl\\S.xml", sheet),
     ])
 }
 
@@ -92,27 +95,137 @@ fn docx_gives_paragraphs_and_table_rows() {
 }
 
 #[test]
-fn xlsx_keeps_gaps_and_stored_values() {
+fn xlsx_keeps_gaps() {
     let document = parse_here(&workbook(
         r#"<sheetData><row r="1"><c r="A1" t="s"><v>0</v></c><c r="C1"><f>1/10</f><v>0.10</v></c><c t="b"><v>1</v></c></row>
         <row r="3"><c r="B3" s="1"><v>45000</v></c><c r="ZZZZZZ3"><v>1</v></c></row><row r="999999"/></sheetData>"#,
     ))
     .unwrap();
     assert_eq!(document.parts[0].name, "Q&A");
-    assert_eq!(document.text(), "東京\t\t0.1\tTRUE\n\n\t45000\n");
+    assert_eq!(
+        document.parts[0].rows,
+        ["東京\t\t0.1\tTRUE", "", "\t2023-03-15"]
+    );
     let subjects: Vec<&str> = document.parts[0]
         .omissions
         .iter()
         .map(|it| it.split(['(', ')']).nth(1).unwrap())
         .collect();
-    assert_eq!(subjects, ["number-format", "blank-rows", "unplaced-cell"]);
-    assert!(document.left_out()[0].contains("column B are"));
+    assert_eq!(subjects, ["blank-rows", "unplaced-cell"]);
 
     let far = parse_here(&workbook(
         r#"<sheetData><row r="1048576"><c r="XFD1048576"><v>1</v></c></row><row><c><v>1</v></c></row></sheetData>"#,
     ))
     .unwrap();
     assert!(far.left_out().last().unwrap().contains("size-cap"));
+}
+
+#[test]
+fn xlsx_shows_values_in_their_formats_and_marks_what_is_hidden_or_struck() {
+    let cells = [
+        "0.30000000000000004",
+        "17175",
+        "3",
+        "0.15",
+        "45000.75",
+        "0.5",
+        "1.5",
+        "501",
+    ];
+    let cells = (cells.iter().zip(0..))
+        .map(|(value, style)| format!(r#"<c s="{style}"><v>{value}</v></c>"#));
+    let document = parse_here(&workbook(&format!(
+        r#"<w><cols><col min="9" max="10" hidden="1"/></cols><sheetData><row>{}<c><v>9</v></c></row>
+        <row hidden="1"><c s="8" t="s"><v>0</v></c><c r="B2" t="s"><v>1</v></c></row>
+        <row><c s="1"><v>-1</v></c><c s="4"><v>45000.999999</v></c><c s="7"><v>1e20</v></c></row></sheetData></w>"#,
+        String::from_iter(cells)
+    )))
+    .unwrap();
+    assert_eq!(
+        document.parts[0].rows,
+        [
+            "0.3\t1947-01-08\t3 days\t15%\t2023-03-15 18:00\t12:00\t36:00:00\t00501\t[hidden column] 9",
+            "[hidden row] ~~東京~~\t~~May~~ June",
+            "-1\t2023-03-16 00:00\t100000000000000000000"
+        ]
+    );
+    let text = document.text();
+    assert!(text.starts_with("## Q&A\n") && text.contains("## Old [hidden sheet]\n"));
+}
+
+#[test]
+fn docx_numbers_its_lists_and_marks_struck_text() {
+    let level = |depth, format, text| {
+        format!(
+            r#"<lvl ilvl="{depth}"><start val="1"/><numFmt val="{format}"/><lvlText val="{text}"/></lvl>"#
+        )
+    };
+    let numbering = format!(
+        r#"<n><abstractNum abstractNumId="0">{}{}{}</abstractNum><num numId="1"><abstractNumId val="0"/></num>
+        <num numId="2"><abstractNumId val="0"/><lvlOverride ilvl="0"><startOverride val="9"/></lvlOverride></num></n>"#,
+        level(0, "upperRoman", "%1."),
+        level(1, "lowerLetter", "%1.%2)"),
+        level(2, "bullet", "o")
+    );
+    let styles = r#"<s><style styleId="List"><pPr><numPr><numId val="1"/></numPr></pPr></style>
+        <style styleId="Void"><basedOn val="List"/><rPr><dstrike/></rPr></style></s>"#;
+    let item = |properties: &str, runs: &str| {
+        format!(r#"<w:p><w:pPr><w:pStyle w:val="List"/>{properties}</w:pPr>{runs}</w:p>"#)
+    };
+    let run =
+        |format: &str, text: &str| format!("<w:r><w:rPr>{format}</w:rPr><w:t>{text}</w:t></w:r>");
+    let word = run("", "x");
+    let body = [
+        item(
+            "",
+            &[
+                run("<w:strike/>", "pay "),
+                run("<w:strike/>", "cash"),
+                run(r#"<w:strike w:val="0"/>"#, " now"),
+            ]
+            .concat(),
+        ),
+        item(
+            r#"<w:ilvl w:val="1"/>"#,
+            &(run("<w:vanish/>", "unseen") + &word),
+        ),
+        item(
+            r#"<w:ilvl w:val="2"/>"#,
+            &run("<w:rPrChange><w:strike/></w:rPrChange>", "x"),
+        ),
+        item(
+            "<w:rPr><w:del/></w:rPr>",
+            "<w:r><w:delText>gone</w:delText></w:r>",
+        ),
+        item(r#"<w:pStyle w:val="Void"/>"#, &word),
+        item(r#"<w:ilvl w:val="1"/><w:rPr><w:strike/></w:rPr>"#, &word),
+        item(r#"<w:numId w:val="0"/>"#, &word),
+        item(r#"<w:numId w:val="2"/>"#, &word).repeat(2),
+    ];
+    let package = zip(&[
+        ("word/document.xml", &body.concat()),
+        ("word/numbering.xml", &numbering),
+        ("word/styles.xml", styles),
+    ]);
+    assert_eq!(
+        rows(package),
+        [
+            "I. ~~pay cash~~ now",
+            "I.a) x",
+            "    • x",
+            "II. ~~x~~",
+            "II.a) x",
+            "x",
+            "IX. x",
+            "X. x"
+        ]
+    );
+}
+
+#[test]
+fn html_numbers_its_lists_and_marks_struck_text() {
+    let page = "<html><ol start=3><li><p>a <del>b <i>c</i></del> d<ol type=a><li>e</ol><ul><li>f</ul><li><s>g</s></ol>";
+    assert_eq!(rows(page), ["3. a ~~b c~~ d", "a. e", "f", "4. ~~g~~"]);
 }
 
 #[test]
