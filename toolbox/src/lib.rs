@@ -17,7 +17,7 @@ pub mod skills;
 pub mod state;
 #[cfg(test)]
 mod tests;
-mod text;
+pub mod text;
 
 pub use child::run_within;
 pub use error::{Error, ErrorKind, Result};

@@ -1,6 +1,5 @@
 //! One unit for each file that a glob matches.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -15,7 +14,7 @@ use super::conventions::glob_of;
 use super::draft::{JobDraft, NewUnit};
 use super::placeholders::{Parts, is_plain};
 use super::target::Target;
-use crate::names::{headline, slug, unique};
+use crate::names::{Ids, headline, slug};
 
 pub fn draft(glob: &str, brief: &str, verify: &str, target: &Target) -> Result<JobDraft> {
     let mut draft = JobDraft::default();
@@ -25,7 +24,7 @@ pub fn draft(glob: &str, brief: &str, verify: &str, target: &Target) -> Result<J
         let note = "--verify has no {file}, so every unit has the same check";
         draft.notes.push(note.into());
     }
-    let mut taken = HashSet::new();
+    let mut ids = Ids::default();
     for file in &files {
         let from_workdir = job::workdir::relative(Path::new(file), &target.conventions.workdir);
         let from_workdir = from_workdir.to_string_lossy();
@@ -42,7 +41,7 @@ pub fn draft(glob: &str, brief: &str, verify: &str, target: &Target) -> Result<J
         }
         let plain = is_plain(file) && !file.starts_with('-');
         draft.units.push(json!(NewUnit {
-            id: unique(&if plain { file.clone() } else { slug(file) }, &mut taken),
+            id: ids.unique(&if plain { file.clone() } else { slug(file) }),
             title: headline(&format!("{file}: {}", parts.fill_text(brief))),
             brief: text,
             verify: Some(command),

@@ -1,15 +1,16 @@
 //! Ids and titles, made from longer text.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use base::text;
+use unicode_normalization::UnicodeNormalization;
 
 const LONGEST_SLUG: usize = 40;
 const LONGEST_TITLE: usize = 120;
 
 /// The first words of `text`, in lower case and joined by hyphens. Never empty.
 pub fn slug(text: &str) -> String {
-    let lower = text.to_lowercase();
+    let lower = String::from_iter(text.nfc()).to_lowercase();
     let mut slug = String::new();
     for word in lower
         .split(|c: char| !c.is_alphanumeric())
@@ -26,15 +27,23 @@ pub fn slug(text: &str) -> String {
     if slug.is_empty() { "task".into() } else { slug }
 }
 
-/// `wanted`, with a number after it if it is taken.
-pub fn unique(wanted: &str, taken: &mut HashSet<String>) -> String {
-    let mut id = wanted.to_owned();
-    let mut number = 1;
-    while !taken.insert(id.clone()) {
-        number += 1;
-        id = format!("{wanted}-{number}");
+/// The ids given out, each with the last number that was put after it.
+#[derive(Default)]
+pub struct Ids(HashMap<String, usize>);
+
+impl Ids {
+    /// `wanted`, with a number after it if it is taken.
+    pub fn unique(&mut self, wanted: &str) -> String {
+        let mut id = wanted.to_owned();
+        let mut number = self.0.get(wanted).copied().unwrap_or(1);
+        while self.0.contains_key(&id) {
+            number += 1;
+            id = format!("{wanted}-{number}");
+        }
+        self.0.insert(id.clone(), 1);
+        self.0.insert(wanted.to_owned(), number);
+        id
     }
-    id
 }
 
 /// The first line of `words`, cut to the length of a title.

@@ -54,6 +54,14 @@ pub fn counts(job: &Job) -> String {
     format!("{all} ({})", text::list(parts))
 }
 
+/// For a job whose order is only that of its source.
+pub fn chained(job: &Job) -> Option<String> {
+    let open = job.units.iter().filter(|it| !it.status.is_terminal());
+    let note =
+        "the units run one by one; --find-dependencies has a planner find which can run at once";
+    (open.count() > 2).then(|| note.into())
+}
+
 /// What examiners will add to the job's cost.
 pub fn examined(job: &Job, settings: &Settings) -> Option<String> {
     let open = || job.units.iter().filter(|it| !it.status.is_terminal());

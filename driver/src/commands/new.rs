@@ -1,6 +1,6 @@
 //! `driver new`: writes a job.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -25,8 +25,8 @@ pub struct Args {
     /// What the job is for. Alone, it is given to a planner, which writes the units
     #[arg(value_parser = not_blank)]
     goal: Option<String>,
-    /// A task file to import (Ralph, Task Master, spec-kit, beads or a Markdown checklist), or a
-    /// specification for a planner to read (text, HTML, DOCX, XLSX or PDF)
+    /// A task file or folder to import (Ralph, Task Master, spec-kit, Kiro, beads, Backlog.md or a
+    /// Markdown plan), or a specification for a planner to read (text, HTML, DOCX, XLSX or PDF)
     #[arg(long, value_name = "FILE", conflicts_with_all = ["each", "template"])]
     from: Option<PathBuf>,
     /// Make one unit for each tracked file that matches
@@ -136,6 +136,10 @@ fn draft(args: &Args, target: &Target) -> Result<JobDraft> {
     if let (Some(glob), Some(brief), Some(verify)) = (&args.each, &args.brief, &args.verify) {
         return each::draft(glob, brief, verify, target);
     }
+    if let Some(folder) = args.from.as_ref().filter(|it| it.is_dir() && !args.plan) {
+        let (list, source) = import::read_folder(folder, args.tag.as_deref())?;
+        return imported(list, &source, args, target);
+    }
     let (file, needs_planner) = match &args.from {
         Some(path) => match document::read(path)? {
             Some(text) => (Some(text), true),
@@ -147,13 +151,13 @@ fn draft(args: &Args, target: &Target) -> Result<JobDraft> {
         && let Some(file) = &file
         && let Some(list) = import::read(file, args.tag.as_deref()).map_err(refusal)?
     {
-        let draft = import::draft(list, file.path(), args.verify.as_deref(), target)?;
-        if !args.find_dependencies {
-            return Ok(draft);
-        }
-        return system::until_signal(async |cancel| {
-            planner::find_dependencies(draft, target, args.rounds, cancel).await
-        });
+        return imported(list, file.path(), args, target);
+    }
+    if let Some(path) = args.from.as_ref().filter(|_| !needs_planner) {
+        let name = path.display();
+        terminal::err(&format!(
+            "{name} has no list of tasks, so a planner reads it as a specification"
+        ));
     }
     let draft = planner::blank_draft(args.goal.as_deref(), file.as_ref(), target)?;
     system::until_signal(async |cancel| {
@@ -169,6 +173,21 @@ fn draft(args: &Args, target: &Target) -> Result<JobDraft> {
     })
 }
 
+fn imported(
+    list: import::TaskList,
+    source: &Path,
+    args: &Args,
+    target: &Target,
+) -> Result<JobDraft> {
+    let draft = import::draft(list, source, args.verify.as_deref(), target)?;
+    if !args.find_dependencies {
+        return Ok(draft);
+    }
+    system::until_signal(async |cancel| {
+        planner::find_dependencies(draft, target, args.rounds, cancel).await
+    })
+}
+
 fn show(args: &Args, target: &Target, draft: &JobDraft, job: &Job, next: &Options) -> Result<()> {
     let name = text::shell_word(&target.path.to_string_lossy());
     let mut paragraphs = Vec::new();
@@ -176,6 +195,7 @@ fn show(args: &Args, target: &Target, draft: &JobDraft, job: &Job, next: &Option
         paragraphs.push(summary::plan(job));
     }
     let mut notes = draft.notes.clone();
+    notes.extend(summary::chained(job).filter(|_| draft.is_chain && !args.find_dependencies));
     notes.extend(summary::examined(job, &target.settings));
     notes.extend(summary::weakly_proven(job, &target.settings));
     paragraphs.push(notes.iter().map(|it| format!("note: {it}")).collect());

@@ -1,6 +1,6 @@
 //! The `issues.jsonl` that beads exports.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use checkpoints::job::Status;
 use jiff::Timestamp;
@@ -23,16 +23,12 @@ struct Issue {
     waits_for_children_of: Vec<String>,
 }
 
-/// The ids that each remark is about.
-type Remarks = BTreeMap<&'static str, Vec<String>>;
-
 pub fn read(rows: Vec<Record>) -> Result<TaskList, BadValue> {
-    let mut list = TaskList::new("beads export", Sequencing::Graph);
-    let mut remarks = Remarks::new();
+    let mut list = TaskList::new("beads export", "issue", Sequencing::Graph);
     let mut issues: Vec<Issue> = Vec::new();
     let mut places: HashMap<String, usize> = HashMap::new();
     for row in rows {
-        let Some(issue) = issue(row, &mut list, &mut remarks)? else {
+        let Some(issue) = issue(row, &mut list)? else {
             continue;
         };
         let place = *places.entry(issue.task.id.clone()).or_insert(issues.len());
@@ -41,10 +37,7 @@ pub fn read(rows: Vec<Record>) -> Result<TaskList, BadValue> {
             continue;
         };
         let remark = "issues that stand on several lines were read from the newest";
-        remarks
-            .entry(remark)
-            .or_default()
-            .push(issue.task.id.clone());
+        list.remark(remark, &issue.task.id);
         if issue.updated >= earlier.updated {
             *earlier = issue;
         }
@@ -53,7 +46,7 @@ pub fn read(rows: Vec<Record>) -> Result<TaskList, BadValue> {
 
     let family = Family::of(&issues);
     for issue in &issues {
-        let id = issue.task.id.clone();
+        let id = &issue.task.id;
         let remark = match (issue.container, family.children.contains_key(id.as_str())) {
             (false, _) => {
                 list.tasks.push(family.task(issue));
@@ -62,20 +55,13 @@ pub fn read(rows: Vec<Record>) -> Result<TaskList, BadValue> {
             (true, true) => "epics are not units; their text is in their issues' briefs",
             (true, false) => "epics with no issues were left out",
         };
-        remarks.entry(remark).or_default().push(id);
-    }
-    for (what, ids) in remarks {
-        list.note_each(what, &ids);
+        list.remark(remark, id);
     }
     Ok(list)
 }
 
 /// `None` for a row that is not work.
-fn issue(
-    mut row: Record,
-    list: &mut TaskList,
-    remarks: &mut Remarks,
-) -> Result<Option<Issue>, BadValue> {
+fn issue(mut row: Record, list: &mut TaskList) -> Result<Option<Issue>, BadValue> {
     let id = row.text("id");
     let [class, kind, word] = ["_type", "issue_type", "status"]
         .map(|key| row.text(key).unwrap_or_default().to_lowercase());
@@ -88,7 +74,7 @@ fn issue(
     if !is_work {
         let remark = "deleted, pinned, template, ephemeral, message and memory rows were left out";
         let name = id.or_else(|| row.text("key")).unwrap_or(class);
-        remarks.entry(remark).or_default().push(name);
+        list.remark(remark, &name);
         return Ok(None);
     }
     let [created, updated] = ["created_at", "updated_at"].map(|key| {
@@ -96,7 +82,7 @@ fn issue(
         list.bookkeeping.insert(key.into());
         time.parse().ok()
     });
-    let priority = row.rank("priority")?.unwrap_or(2.0);
+    let priority = row.rank("priority").unwrap_or(2.0);
     let edges = row.records("dependencies")?;
     let (title, brief) = row.into_brief(&mut list.bookkeeping)?;
     let id = id.unwrap_or_else(|| slug(&title));
@@ -156,6 +142,8 @@ impl Issue {
 struct Family<'a> {
     by_id: HashMap<&'a str, &'a Issue>,
     children: HashMap<&'a str, Vec<&'a str>>,
+    /// For each open parent, the blockers that hold up the issues below it.
+    passed_down: HashMap<&'a str, Vec<&'a str>>,
 }
 
 impl<'a> Family<'a> {
@@ -170,7 +158,28 @@ impl<'a> Family<'a> {
             .iter()
             .map(|issue| (&*issue.task.id, issue))
             .collect();
-        Self { by_id, children }
+        let mut family = Self {
+            by_id,
+            children,
+            passed_down: HashMap::new(),
+        };
+        for issue in issues
+            .iter()
+            .filter(|it| !it.blockers.is_empty() && !it.task.status.is_terminal())
+        {
+            // An epic often lists its own issues as its blockers.
+            let below = family.closure([&*issue.task.id], |member| {
+                family.children_of(&member.task.id).collect()
+            });
+            let below: HashSet<&str> = below.into_iter().map(|member| &*member.task.id).collect();
+            let outside = issue
+                .blockers
+                .iter()
+                .map(String::as_str)
+                .filter(|id| !below.contains(id));
+            family.passed_down.insert(&issue.task.id, outside.collect());
+        }
+        family
     }
 
     fn children_of(&self, id: &str) -> impl Iterator<Item = &'a str> {
@@ -214,14 +223,12 @@ impl<'a> Family<'a> {
                 "\n\n## For context only, this is part of {}: {}",
                 ancestor.task.id, ancestor.task.brief
             ));
-            // An epic often lists its own issues as its blockers.
-            let below = self.closure([&*ancestor.task.id], |member| {
-                self.children_of(&member.task.id).collect()
-            });
-            let outside = |id: &&str| !below.iter().any(|member| member.task.id == *id);
-            if !ancestor.task.status.is_terminal() {
-                indirect.extend(ids(&ancestor.blockers).into_iter().filter(outside));
-            }
+            indirect.extend(
+                self.passed_down
+                    .get(&*ancestor.task.id)
+                    .into_iter()
+                    .flatten(),
+            );
         }
         indirect.retain(|id| !ancestors.iter().any(|ancestor| ancestor.task.id == *id));
 

@@ -1,28 +1,41 @@
-//! Markdown checklists, and spec-kit's `tasks.md`.
+//! Markdown checklists and plans, among them the `tasks.md` of spec-kit and of Kiro.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use checkpoints::job::Status;
 
 use super::outline::{Heading, Outline, TickBox, is_ticked};
+use super::sections;
 use super::tasks::{ImportedTask, Sequencing, TaskList};
 use crate::names::slug;
 
-const OPTIONAL: [&str; 4] = ["optional", "future", "future-enhancements", "nice-to-have"];
+const OPTIONAL: &str = "optional future future-enhancements future-improvements future-work \
+                        nice-to-have out-of-scope";
+const SOME_ARE_TICKED: &str = "\n\nThe ticked steps are finished already. Do the others.";
 
-/// `None` for a file with no tick boxes, which is a specification and not a list.
+/// `None` for a file with no tick boxes and no sections for tasks, which is a specification.
 pub fn read(outline: &Outline) -> Option<TaskList> {
-    outline.boxes.first()?;
-    let phases = phases(outline);
-    let sections = task_sections(outline);
-    let mut list = TaskList::new("Markdown checklist", Sequencing::Chain);
+    let phases = sections::spec_kit_phases(outline);
+    let sections = sections::tasks(outline);
+    if outline.boxes.is_empty() && sections.is_empty() {
+        return None;
+    }
+    let mut list = TaskList::new("Markdown checklist", "top-level box", Sequencing::Chain);
+    let numbered = outline.boxes.iter().filter_map(TickBox::number).count();
     let mut taken = if !phases.is_empty() {
         list.kind = "spec-kit task list";
         list.read_beside = &["spec.md", "plan.md"];
         add_sections(&mut list, outline, &phases)
     } else if !sections.is_empty() {
+        list.kind = "Markdown plan";
         add_sections(&mut list, outline, &sections)
     } else {
+        if numbered * 2 > outline.boxes.len() {
+            list.kind = "numbered checklist, such as Kiro's";
+            list.unit_for_each = "task and its subtasks".into();
+            list.read_beside = &["requirements.md", "bugfix.md", "design.md"];
+        }
         add_boxes(&mut list, outline)
     };
     if let Some(title) = outline.title() {
@@ -43,85 +56,83 @@ pub fn read(outline: &Outline) -> Option<TaskList> {
     Some(list)
 }
 
-/// Whether a label starts with a spec-kit id, such as `T012` or `**T012a**`.
-fn has_task_id(item: &TickBox) -> bool {
-    let id = item.label.trim_start_matches(['*', '`', '[', '~']);
-    (id.strip_prefix('T').and_then(|digits| digits.get(..3)))
-        .is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))
-}
-
-/// The sections of a spec-kit file that hold its tasks. Empty for any other file.
-fn phases<'a>(outline: &'a Outline) -> Vec<&'a Heading> {
-    let tasks: Vec<&TickBox> = outline.boxes.iter().filter(|b| has_task_id(b)).collect();
-    if tasks.len() * 2 < outline.boxes.len() {
-        return Vec::new();
-    }
-    let title = outline.title().map(|title| title.head.start);
-    let phase_of = |task: &&TickBox| {
-        let mut above = outline.above(task.span.start);
-        above.retain(|heading| Some(heading.head.start) != title);
-        let named = |heading: &&&Heading| {
-            (slug(&heading.title).split('-').take(2)).any(|word| word == "phase")
-        };
-        above.iter().find(named).or(above.first()).copied()
-    };
-    let phases: Option<Vec<&Heading>> = tasks.iter().map(phase_of).collect();
-    outermost(phases.unwrap_or_default())
-}
-
-/// The sections headed `Task N` or `Iteration N`, if any of them holds a box.
-fn task_sections<'a>(outline: &'a Outline) -> Vec<&'a Heading> {
-    let title = outline.title().map(|title| title.head.start);
-    let is_task = |heading: &&Heading| {
-        let words = slug(&heading.title);
-        let number = (words.strip_prefix("task-")).or(words.strip_prefix("iteration-"));
-        number.is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit()))
-            && Some(heading.head.start) != title
-    };
-    let sections = outermost(outline.headings.iter().filter(is_task).collect());
-    let has_boxes = |heading: &&Heading| !outline.boxes_in(&heading.section).is_empty();
-    if sections.iter().any(has_boxes) {
-        sections
-    } else {
-        Vec::new()
-    }
-}
-
-fn outermost(mut headings: Vec<&Heading>) -> Vec<&Heading> {
-    headings.sort_by_key(|heading| heading.section.start);
-    headings.dedup_by(|inner, outer| outer.section.contains(&inner.section.start));
-    headings
-}
-
-fn is_optional(headings: &[impl AsRef<str>]) -> bool {
-    (headings.iter()).any(|title| OPTIONAL.contains(&&*slug(title.as_ref())))
+/// A heading counts by any of its parts, as in `Phase 5 (Optional)` or `Future Work: v2`.
+fn is_optional(headings: &[&str]) -> bool {
+    let mut parts = headings
+        .iter()
+        .flat_map(|title| title.split(['(', ')', ':']));
+    parts.any(|part| {
+        let words = slug(part.trim_start_matches(|c: char| !c.is_alphabetic()));
+        OPTIONAL.split_whitespace().any(|it| it == words)
+    })
 }
 
 fn add_sections(list: &mut TaskList, outline: &Outline, all: &[&Heading]) -> Vec<Range<usize>> {
+    let is_outside = |item: &&TickBox| {
+        let next = all.partition_point(|heading| heading.section.end <= item.span.start);
+        all.get(next)
+            .is_none_or(|heading| item.span.start < heading.section.start)
+    };
+    let outside = Vec::from_iter(outline.boxes.iter().filter(is_outside));
+    // A plan may record its progress in one list, as `- [x] Task 1`.
+    let ticked_outside = outside.iter().filter(|item| is_ticked(item.mark));
+    let ticked_outside: HashSet<_> = ticked_outside
+        .filter_map(|item| sections::label(&item.label))
+        .collect();
     for heading in all {
-        let boxes = outline.boxes_in(&heading.section);
-        let marks = (boxes.iter()).flat_map(|item| item.steps.iter().chain([&item.mark]));
-        let ticked = marks.clone().filter(|&&mark| is_ticked(mark)).count();
-        let done = ticked > 0 && ticked == marks.count();
-        let mut brief = trim_rules(&outline.text[heading.section.clone()]).to_owned();
-        if ticked > 0 && !done {
-            brief.push_str("\n\nThe ticked steps are finished already. Do the others.");
-        }
         let id = slug(&heading.title);
-        let mut status = ImportedTask::status_if(done);
-        if !done && is_optional(&outline.path_to(heading.head.start)) {
+        let boxes = outline.boxes_in(&heading.section);
+        let boxes = boxes
+            .iter()
+            .flat_map(|item| item.steps.iter().chain([item]));
+        let ticked = boxes.clone().filter(|item| is_ticked(item.mark)).count();
+        let has_open = boxes
+            .clone()
+            .any(|item| !is_ticked(item.mark) && !item.is_optional);
+        let is_listed =
+            sections::label(&heading.title).is_some_and(|it| ticked_outside.contains(&it));
+        let mut status = ImportedTask::status_if(!has_open && (ticked > 0 || is_listed));
+        let mut brief = trim_rules(&outline.text[heading.section.clone()]).to_owned();
+        if ticked > 0 && has_open {
+            brief.push_str(SOME_ARE_TICKED);
+        }
+        // A phase's status holds for the tasks in it.
+        let above = outline.above(heading.head.start);
+        let mut stating = above
+            .iter()
+            .rev()
+            .filter(|it| it.level > 1 || it.level == heading.level);
+        let stated = stating.find_map(|it| sections::stated_status(outline, it));
+        match stated.filter(|_| status == Status::Todo) {
+            Some(Status::Done) if has_open => {
+                list.remark(
+                    "these are called done but have open boxes, so they were imported as open",
+                    &id,
+                );
+            }
+            Some(stated) if stated != Status::Todo => {
+                status = stated;
+                list.remark(
+                    &format!("by a heading or a status line, these are {stated}"),
+                    &id,
+                );
+            }
+            _ => {}
+        }
+        if status == Status::Todo && is_optional(&outline.path_to(heading.head.start)) {
             status = Status::Dropped;
-            list.note(format!(
-                "{id} is under an optional heading, so it was imported as dropped"
-            ));
+            list.remark(
+                "sections under an optional heading were imported as dropped",
+                &id,
+            );
         }
         list.tasks
             .push(ImportedTask::new(id, &heading.title, brief, status));
     }
-    let outside: Vec<usize> = (outline.boxes.iter().map(|item| item.span.start))
-        .filter(|at| !all.iter().any(|heading| heading.section.contains(at)))
-        .map(|at| outline.line_of(at))
-        .collect();
+    if let Some(first) = list.tasks.first() {
+        list.unit_for_each = format!("section like {:?}", first.title);
+    }
+    let outside = Vec::from_iter(outside.iter().map(|item| outline.line_of(item.span.start)));
     let what = "boxes outside any task's section were kept as background, not as units";
     list.note_lines(what, &outside);
     all.iter().map(|heading| heading.section.clone()).collect()
@@ -129,46 +140,81 @@ fn add_sections(list: &mut TaskList, outline: &Outline, all: &[&Heading]) -> Vec
 
 fn add_boxes(list: &mut TaskList, outline: &Outline) -> Vec<Range<usize>> {
     let mut taken = Vec::new();
-    let mut optional = Vec::new();
-    let mut unsure = Vec::new();
-    let mut empty = Vec::new();
     for item in &outline.boxes {
         let line = outline.line_of(item.span.start);
+        if item.is_criterion {
+            list.remark_line(
+                "boxes that are criteria were kept as background, not as units",
+                line,
+            );
+            continue;
+        }
         taken.push(item.span.clone());
         let source = trim_rules(&outline.text[item.span.clone()]);
-        let text = source
+        let mut text = source
             .split_once(']')
             .map_or(source, |(_, text)| text.trim());
+        if item.is_optional {
+            text = text.trim_start_matches(['\\', '*']).trim_start();
+        }
         if text.is_empty() {
-            empty.push(line);
+            list.remark_line("boxes with no text were left out", line);
             continue;
         }
         let path = outline.path_to(item.span.start);
-        let mut status = ImportedTask::status_if(is_ticked(item.mark));
-        if status == Status::Todo && is_optional(&path) {
-            status = Status::Dropped;
-            optional.push(line);
-        } else if status == Status::Todo && item.mark != ' ' {
-            unsure.push(line);
-        } else if status == Status::Done && !item.steps.iter().all(|&mark| is_ticked(mark)) {
-            list.note(format!(
-                "line {line} is ticked, so it is done, but it has open steps"
-            ));
+        let (status, remark) = box_status(item, item.is_optional || is_optional(&path));
+        if let Some(remark) = remark {
+            list.remark_line(remark, line);
         }
-        let brief = match path.as_slice() {
-            [] => text.into(),
-            path => format!("{text}\n\nListed under: {}", path.join(" > ")),
-        };
+        let mut brief = text.to_owned();
+        if status == Status::Todo && item.steps.iter().any(|step| is_ticked(step.mark)) {
+            brief.push_str(SOME_ARE_TICKED);
+        }
+        if item.steps.iter().any(|step| step.is_optional) {
+            brief.push_str("\n\nSteps with a * after their box are optional.");
+        }
+        if !path.is_empty() {
+            brief += &format!("\n\nListed under: {}", path.join(" > "));
+        }
         let title = text.lines().next().unwrap_or(text);
         list.tasks
             .push(ImportedTask::new(slug(title), title, brief, status));
     }
-    let what = "boxes under an optional heading were imported as dropped";
-    list.note_lines(what, &optional);
-    let what = "boxes with a mark other than x were imported as open";
-    list.note_lines(what, &unsure);
-    list.note_lines("boxes with no text were left out", &empty);
     taken
+}
+
+/// Also gives a remark, if the status is not simply what the mark says.
+fn box_status(item: &TickBox, is_optional: bool) -> (Status, Option<&'static str>) {
+    let required = || item.steps.iter().filter(|step| !step.is_optional);
+    let subtasks = || required().filter(|step| step.is_subtask_of(item));
+    let is_open = |step: &TickBox| !is_ticked(step.mark);
+    // Numbered subtasks are the work itself, and the box above them is often out of date.
+    let is_done = match subtasks().next() {
+        Some(_) => !subtasks().any(is_open),
+        None => is_ticked(item.mark),
+    };
+    let (status, remark) = match (is_done, is_ticked(item.mark)) {
+        (true, false) => (
+            Status::Done,
+            "open boxes whose subtasks are all ticked were imported as done",
+        ),
+        (true, true) if required().any(is_open) => (
+            Status::Done,
+            "ticked boxes with open steps were imported as done",
+        ),
+        (true, true) => return (Status::Done, None),
+        (false, _) if is_optional => (Status::Dropped, "optional boxes were imported as dropped"),
+        (false, true) => (
+            Status::Todo,
+            "ticked boxes with open subtasks were imported as open",
+        ),
+        (false, false) if item.mark == ' ' => return (Status::Todo, None),
+        (false, false) => (
+            Status::Todo,
+            "boxes with a mark other than x were imported as open",
+        ),
+    };
+    (status, Some(remark))
 }
 
 /// Text outside every task becomes background for all tasks, section by section.
@@ -207,11 +253,7 @@ fn validation_commands(outline: &Outline) -> Option<String> {
     let named = |heading: &&Heading| slug(&heading.title) == "validation-commands";
     let heading = outline.headings.iter().find(named)?;
     // The tasks often follow as subsections of this one.
-    let mut starts = outline.headings.iter().map(|next| next.head.start);
-    let end = starts
-        .find(|start| *start >= heading.head.end)
-        .unwrap_or(heading.section.end);
-    let commands: Vec<&str> = (outline.text[heading.head.end..end].lines())
+    let commands: Vec<&str> = (outline.own_text(heading).lines())
         .filter(|line| line.trim_start().starts_with(['-', '*', '+']))
         .filter_map(|line| line.split('`').nth(1))
         .collect();

@@ -1,22 +1,25 @@
 //! Importing the task files of other tools, told apart by what they hold.
 
+mod backlog;
 mod beads;
 mod markdown;
 mod outline;
 mod ralph;
 mod record;
+mod sections;
 mod task_master;
 mod tasks;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use base::exit::Refusal;
 use base::text;
 use checkpoints::job::Artifact;
 use checkpoints::{ForeignFile, Problems};
+use job::refusal;
 use serde_json::{Value, json};
 
 use super::draft::JobDraft;
@@ -27,11 +30,53 @@ use record::{BadValue, Record};
 use tasks::Sequencing;
 pub use tasks::TaskList;
 
-const KINDS: &str = "give a Ralph prd.json, a Task Master tasks.json, a beads issues.jsonl or a \
-                     Markdown checklist, or add --plan to have a planner read it";
+const KINDS: &str = "give a prd.json, a Task Master tasks.json, a beads issues.jsonl, a Backlog.md \
+                     folder or a Markdown plan, or add --plan to have a planner read a file";
+const USUAL_NAMES: [&str; 4] = ["tasks.md", "tasks.json", "prd.json", "issues.jsonl"];
+
+/// The tasks of a Backlog.md folder, or of the one task file in a folder, and where they were found.
+pub fn read_folder(folder: &Path, tag: Option<&str>) -> Result<(TaskList, PathBuf)> {
+    for folder in [folder.join("tasks"), folder.to_owned()] {
+        let mut files = Vec::new();
+        let mut others = Vec::new();
+        for path in backlog::markdown_files(&folder) {
+            let is_empty = path.metadata().is_ok_and(|it| it.len() == 0);
+            let file = (!is_empty).then(|| ForeignFile::read(&path)).transpose();
+            match file.map_err(refusal)?.filter(backlog::is_task) {
+                Some(file) => files.push(file),
+                None => others.extend(path.file_name().map(|it| it.display().to_string())),
+            }
+        }
+        if !files.is_empty() {
+            let mut list = backlog::read(&Vec::from_iter(&files)).map_err(refusal)?;
+            list.note_each("files with no task's header were left out", others);
+            return Ok((list, folder));
+        }
+    }
+    let mut paths = Vec::from(USUAL_NAMES.map(|name| folder.join(name)));
+    paths.retain(|path| path.is_file());
+    if let [path] = paths.as_slice()
+        && let Some(list) =
+            read(&ForeignFile::read(path).map_err(refusal)?, tag).map_err(refusal)?
+    {
+        return Ok((list, path.clone()));
+    }
+    let reason = format!(
+        "the folder {} holds neither Backlog.md tasks nor exactly one list named {}",
+        folder.display(),
+        USUAL_NAMES.join(" or ")
+    );
+    bail!(Refusal::bad_input(
+        reason,
+        "name a file in it; with --plan, a planner reads any text"
+    ))
+}
 
 /// `None` for text that lists no tasks, which only a planner can make a job of.
 pub fn read(file: &ForeignFile, tag: Option<&str>) -> Result<Option<TaskList>, Problems> {
+    if backlog::is_task(file) {
+        return backlog::read(&[file]).map(Some);
+    }
     let text = file.text();
     let extension = file.path().extension().unwrap_or_default();
     let start = text.trim_start();
@@ -107,33 +152,65 @@ fn read_document(document: Value, path: &Path, tag: Option<&str>) -> Result<Task
         ["issue_type", "created_at", "_type"]
             .iter()
             .any(|key| row.get(key).is_some())
-            || ["id", "title"].iter().all(|key| row[key].is_string())
+            || row["dependencies"][0].is_object()
     };
-    let stories = ["userStories", "user_stories", "stories", "tasks"]
-        .into_iter()
-        .find(|&key| {
-            !document[key].is_null()
-                && (key != "tasks" || any_has(&document[key], &["passes", "completed"]))
-        });
+    let is_task_master = |holder: &Value| {
+        let tasks = &holder["tasks"];
+        any_has(tasks, &["dependencies", "subtasks", "testStrategy"]) && !ralph::has_flags(tasks)
+    };
     let record = |document| Record::new(String::new(), document);
     let refuse = |what, fix| Err(BadValue::new("", what, fix));
-    if let Some(key) = stories {
-        return ralph::read(record(document)?, key);
-    }
-    if document["tasks"].is_array() {
-        return task_master::read(record(document)?);
-    }
-    match document {
-        _ if any_has(&document, &["passes"]) => {
-            ralph::read(record(json!({"stories": document}))?, "stories")
+    let fields = match document {
+        job if job["plan"]["units"].is_array() => {
+            return refuse("this is a job already", "start it with `driver run`");
         }
-        Value::Object(tags) if !task_master::tags(&tags).is_empty() => {
+        Value::Array(rows) if rows.iter().any(is_issue) && !ralph::has_flags(&json!(rows)) => {
+            return beads::read(rows_of(rows)?);
+        }
+        Value::Array(rows) => {
+            let list = ralph::read(record(json!({"tasks": rows}))?, "tasks", None);
+            let mut list = list.map_err(|bad| BadValue {
+                at: bad.at.replacen("/tasks", "", 1),
+                ..bad
+            })?;
+            list.unit_for_each = list
+                .unit_for_each
+                .replace(" of `tasks`", "")
+                .replace(" in `tasks`", "");
+            return Ok(list);
+        }
+        Value::Object(fields) => fields,
+        _ => return refuse("this is not a known kind of task file", KINDS),
+    };
+    let tags = task_master::tags(&fields);
+    let is_tagged = !tags.is_empty()
+        && !tags
+            .iter()
+            .any(|tag| ralph::has_flags(&fields[tag]["tasks"]));
+    let mut wrapped = fields
+        .iter()
+        .filter_map(|(outer, inner)| Some((outer.clone(), ralph::list_key(inner.as_object()?)?)));
+    let wrapped = wrapped.next().filter(|_| wrapped.next().is_none());
+    let key = ralph::list_key(&fields);
+    match (key, wrapped, Value::Object(fields)) {
+        (Some(key), _, file) if key == "tasks" && is_task_master(&file) => {
+            task_master::read(record(file)?)
+        }
+        (Some(key), _, file) => ralph::read(record(file)?, &key, None),
+        (_, _, Value::Object(tags)) if is_tagged => {
             task_master::read_tagged(tags, tag, active_tag(path).as_deref())
         }
-        Value::Array(rows) if rows.iter().any(is_issue) => beads::read(rows_of(rows)?),
-        row if is_issue(&row) => beads::read(vec![record(row)?]),
-        job if job["plan"]["units"].is_array() => {
-            refuse("this is a job already", "start it with `driver run`")
+        (_, Some((outer, key)), file) => {
+            let mut wrapper = record(file)?;
+            ralph::read(wrapper.record(&outer)?, &key, Some(wrapper))
+        }
+        // An export of one issue is a single line. A specification has a title too, but no status.
+        (_, _, row)
+            if row["title"].is_string()
+                && row["id"].is_string()
+                && (is_issue(&row) || row["status"].is_string()) =>
+        {
+            beads::read(vec![record(row)?])
         }
         _ => refuse("this is not a known kind of task file", KINDS),
     }
@@ -147,6 +224,16 @@ fn active_tag(tasks: &Path) -> Option<String> {
     state["currentTag"].as_str().map(String::from)
 }
 
+/// The innermost heading or the key that starts a piece of background.
+fn background_name(background: &str) -> String {
+    let line = background.lines().next().unwrap_or_default();
+    let name = line
+        .rsplit(" > ")
+        .next()
+        .and_then(|it| it.split(':').next());
+    text::one_line(name.unwrap_or(line), 40)
+}
+
 /// Turns the tasks into a job. Task files have no field for a check, so every unit gets the same
 /// check.
 pub fn draft(
@@ -157,9 +244,13 @@ pub fn draft(
 ) -> Result<JobDraft> {
     let name = source.file_name().unwrap_or_default().to_string_lossy();
     if list.tasks.is_empty() {
+        list.note_remarks();
         let reason = format!("{}: this {} holds no tasks", source.display(), list.kind);
         let reason = [vec![reason], list.notes].concat().join("; ");
-        bail!(Refusal::bad_input(reason, "add some, or name another file"));
+        bail!(Refusal::bad_input(
+            reason,
+            "add some, or add --plan to have a planner read the file"
+        ));
     }
     let default = target.settings.verify.as_deref();
     let Some(verify) = verify.or(default).or(target.conventions.test.as_deref()) else {
@@ -172,8 +263,17 @@ pub fn draft(
     for unit in &mut units {
         unit.verify = Some(verify.into());
     }
-    list.notes
-        .insert(0, format!("{name} was read as a {}", list.kind));
+    let mut reading = vec![format!(
+        "{name} was read as a {}, with a unit for each {}",
+        list.kind, list.unit_for_each
+    )];
+    if !list.background.is_empty() {
+        let names = text::list(list.background.iter().map(|it| background_name(it)));
+        reading.push(format!(
+            "these parts gave no units, and are background for all: {names}"
+        ));
+    }
+    list.notes.splice(0..0, reading);
     let suggested = list.suggested_check.take().filter(|check| check != verify);
     if let Some(check) = suggested.as_deref().map(text::shell_word) {
         list.note(format!(

@@ -4,10 +4,15 @@ use std::ops::Range;
 
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
+use crate::names::slug;
+
+const CRITERIA: &str = "acceptance-criteria success-criteria exit-criteria completion-criteria \
+                        success-metrics definition-of-done done-when";
+
 pub struct Outline<'a> {
     pub text: &'a str,
     pub headings: Vec<Heading>,
-    /// In file order. A box that is nested in another is one of its `steps`.
+    /// In file order. A box that is nested in another, or numbered as a part of it, is one of its `steps`.
     pub boxes: Vec<TickBox>,
     /// Lines that look like a box, but that Markdown reads as something else.
     pub strays: Vec<usize>,
@@ -23,6 +28,7 @@ pub struct Heading {
     pub head: Range<usize>,
     /// From the heading to the next one that is not below it.
     pub section: Range<usize>,
+    parent: Option<usize>,
 }
 
 pub struct TickBox {
@@ -31,7 +37,42 @@ pub struct TickBox {
     pub label: String,
     /// The whole list item.
     pub span: Range<usize>,
-    pub steps: Vec<char>,
+    pub steps: Vec<TickBox>,
+    /// Kiro writes it as `[ ]*`.
+    pub is_optional: bool,
+    /// It says when other work is finished, and is no work itself.
+    pub is_criterion: bool,
+}
+
+impl TickBox {
+    /// Such as `2` for the label `2. Build it`, and `2.1` for `2.1 Test it`.
+    pub fn number(&self) -> Option<&str> {
+        let word = self.label.split_whitespace().next()?.trim_matches('*');
+        let is_number = word.contains('.') && word.chars().all(|c| c.is_ascii_digit() || c == '.');
+        let number = word.trim_end_matches('.');
+        is_number.then(|| number.strip_suffix(".0").unwrap_or(number))
+    }
+
+    pub fn is_subtask_of(&self, other: &Self) -> bool {
+        let numbers = self.number().zip(other.number());
+        numbers.is_some_and(|(own, outer)| {
+            own.strip_prefix(outer)
+                .is_some_and(|rest| rest.starts_with('.'))
+        })
+    }
+}
+
+/// Whether a heading or a short line announces criteria.
+pub fn names_criteria(line: &str) -> bool {
+    if line.split_whitespace().count() > 5 {
+        return false;
+    }
+    let words = slug(line);
+    // "Task 4: Verify acceptance criteria" is work.
+    let is_work = words
+        .split('-')
+        .any(|word| matches!(word, "task" | "iteration" | "step" | "verify"));
+    !is_work && CRITERIA.split_whitespace().any(|name| words.contains(name))
 }
 
 pub fn is_ticked(mark: char) -> bool {
@@ -39,7 +80,7 @@ pub fn is_ticked(mark: char) -> bool {
 }
 
 /// The mark and the label of a line such as `- [x] label` or `3. [ ] label`.
-fn tick_box(line: &str) -> Option<(char, &str)> {
+pub fn tick_box(line: &str) -> Option<(char, &str)> {
     let line = line.trim_start();
     let unnumbered = line.trim_start_matches(|c: char| c.is_ascii_digit());
     let rest = if unnumbered.len() < line.len() {
@@ -85,6 +126,8 @@ impl<'a> Outline<'a> {
         let mut lines = vec![Line::Other; self.line_starts.len()];
         let mut in_heading = false;
         let mut open_items = 0;
+        // Boxes before this offset follow a line that announces criteria.
+        let mut criteria_end = 0;
         // The Markdown parser takes any two `---` lines for front matter, wherever they stand.
         let body = front_matter_end(self.text);
         for (event, span) in
@@ -97,7 +140,12 @@ impl<'a> Outline<'a> {
             match event {
                 Event::Start(Tag::Heading { level, .. }) if open_items == 0 => {
                     in_heading = true;
+                    criteria_end = 0;
+                    let parent = self
+                        .lineage(self.headings.len())
+                        .find(|&at| self.headings[at].level < level as usize);
                     self.headings.push(Heading {
+                        parent,
                         level: level as usize,
                         title: String::new(),
                         head: span.clone(),
@@ -110,13 +158,19 @@ impl<'a> Outline<'a> {
                         heading.title.push_str(&words);
                     }
                 }
+                Event::Start(Tag::Paragraph) if open_items == 0 => {
+                    let announces = source.lines().last().is_some_and(names_criteria);
+                    criteria_end = if announces { usize::MAX } else { 0 };
+                }
                 Event::Start(Tag::Item) => {
                     open_items += 1;
                     let line = source.trim_start().lines().next().unwrap_or_default();
                     if let Some((mark, label)) = tick_box(line) {
                         let start = span.end - source.trim_start().len();
                         lines[self.line_of(start) - 1] = Line::Task;
-                        self.add_box(mark, label, start..span.end);
+                        self.add_box(mark, label, start..span.end, start < criteria_end);
+                    } else if names_criteria(line) {
+                        criteria_end = criteria_end.max(span.end);
                     }
                 }
                 Event::End(TagEnd::Item) => open_items -= 1,
@@ -132,16 +186,37 @@ impl<'a> Outline<'a> {
         lines
     }
 
-    fn add_box(&mut self, mark: char, label: &str, span: Range<usize>) {
+    fn add_box(&mut self, mark: char, label: &str, span: Range<usize>, is_announced: bool) {
+        let starred = label.trim_start_matches('\\').strip_prefix("* ");
+        let item = TickBox {
+            mark,
+            label: starred.unwrap_or(label).into(),
+            steps: Vec::new(),
+            is_optional: starred.is_some(),
+            is_criterion: is_announced || self.is_under_criteria(span.start),
+            span,
+        };
+        let section = self.headings.last().map_or(0, |heading| heading.head.start);
         match self.boxes.last_mut() {
-            Some(parent) if parent.span.contains(&span.start) => parent.steps.push(mark),
-            _ => self.boxes.push(TickBox {
-                mark,
-                label: label.into(),
-                span,
-                steps: Vec::new(),
-            }),
+            Some(parent)
+                if parent.span.contains(&item.span.start)
+                    || (item.is_subtask_of(parent) && parent.span.start >= section) =>
+            {
+                parent.span.end = parent.span.end.max(item.span.end);
+                parent.steps.push(item);
+            }
+            _ => self.boxes.push(item),
         }
+    }
+
+    pub fn is_under_criteria(&self, offset: usize) -> bool {
+        (self.above(offset).iter())
+            .any(|heading| heading.level > 1 && names_criteria(&heading.title))
+    }
+
+    /// The last of the first `count` headings, and then those that it lies under.
+    fn lineage(&self, count: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(count.checked_sub(1), |&at| self.headings[at].parent)
     }
 
     fn close_sections(&mut self) {
@@ -167,14 +242,19 @@ impl<'a> Outline<'a> {
     /// The headings that an offset lies under, outermost first.
     pub fn above(&self, offset: usize) -> Vec<&Heading> {
         let before = (self.headings).partition_point(|heading| heading.section.start <= offset);
-        let mut above: Vec<&Heading> = Vec::new();
-        for heading in self.headings[..before].iter().rev() {
-            if above.last().is_none_or(|inner| heading.level < inner.level) {
-                above.push(heading);
-            }
-        }
+        let mut above = Vec::from_iter(self.lineage(before).map(|at| &self.headings[at]));
         above.reverse();
         above
+    }
+
+    /// From a heading to the next of any level.
+    pub fn own_text(&self, heading: &Heading) -> &str {
+        let next = (self.headings).partition_point(|it| it.head.start <= heading.head.start);
+        let end = self
+            .headings
+            .get(next)
+            .map_or(self.text.len(), |it| it.head.start);
+        &self.text[heading.head.end..end]
     }
 
     pub fn path_to(&self, offset: usize) -> Vec<&str> {

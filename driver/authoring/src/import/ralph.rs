@@ -1,55 +1,227 @@
-//! A Ralph `prd.json`, with the additions of ralph-tui and ralphy.
+//! A `prd.json`: Ralph's, and the shapes that its imitators and models give it.
+
+use std::collections::HashMap;
 
 use checkpoints::job::Status;
+use serde_json::{Map, Value};
 
 use super::record::{BadValue, Record};
-use super::tasks::{ImportedTask, Sequencing, TaskList};
+use super::tasks::{ImportedTask, Sequencing, TaskList, status_of};
 use crate::names::slug;
 
-/// `stories` is the key that holds the list of stories.
-pub fn read(mut file: Record, stories: &str) -> Result<TaskList, BadValue> {
-    let mut list = TaskList::new("Ralph PRD", Sequencing::Chain);
-    let mut ranked = Vec::new();
-    let mut rank = f64::NEG_INFINITY;
-    for mut story in file.records(stories)? {
-        // A story with no priority keeps its place after the one above it.
-        rank = story.rank("priority")?.unwrap_or(rank);
-        ranked.push((rank, task(story, &mut list)?));
+/// Keys that hold tasks. A file with several is read from the earliest.
+const TASKS: &str = "userStories user_stories stories tasks features items todos";
+/// Keys that hold groups of tasks.
+const GROUPS: &str = "phases epics milestones sprints stages";
+const DEPENDENCIES: &str = "dependsOn depends_on dependencies blockedBy blocked_by depends deps";
+/// Keys that say that a task is finished, if they hold true or false.
+const FLAGS: &str = "passes completed complete done passed passing implemented finished \
+                     isComplete isCompleted isDone is_complete is_completed is_done";
+
+/// The entries of a list, or of a map from ids to objects.
+fn entries(list: &Value) -> impl Iterator<Item = &Value> {
+    let map = list
+        .as_object()
+        .filter(|it| it.values().all(Value::is_object));
+    let items = list.as_array().into_iter().flatten();
+    items.chain(map.into_iter().flat_map(Map::values))
+}
+
+fn flag_key(task: &Map<String, Value>) -> Option<&'static str> {
+    // The two usual keys are read even as `"yes"`; the others may well hold prose.
+    let is_flag = |key: &&str| match task.get(*key) {
+        None | Some(Value::Null) => false,
+        Some(value) => value.is_boolean() || matches!(*key, "passes" | "completed"),
+    };
+    FLAGS.split_whitespace().find(is_flag)
+}
+
+pub fn has_flags(list: &Value) -> bool {
+    entries(list)
+        .filter_map(Value::as_object)
+        .any(|task| flag_key(task).is_some())
+}
+
+fn has_progress(list: &Value) -> bool {
+    has_flags(list) || entries(list).any(|task| task["status"].is_string())
+}
+
+/// Whether a list's entries are groups with objects for tasks.
+fn has_groups(list: &Value) -> bool {
+    let holds_tasks = |group: &Value| {
+        (TASKS.split(' ').chain(GROUPS.split(' ')))
+            .any(|key| entries(&group[key]).any(Value::is_object))
+    };
+    entries(list).any(holds_tasks)
+}
+
+/// The key of the list of tasks, or of their groups. Stories come first, then a known key whose
+/// entries record progress, then the only list with flags, then any known key.
+pub fn list_key(object: &Map<String, Value>) -> Option<String> {
+    let known = || {
+        let keys = TASKS.split(' ').chain(GROUPS.split(' '));
+        keys.filter_map(|key| object.get_key_value(key))
+    };
+    let mut flagged = object.iter().filter(|(_, list)| has_flags(list));
+    let only_flagged = flagged.next().filter(|_| flagged.next().is_none());
+    let has_stories = |key: &str, list: &Value| {
+        key.to_lowercase().ends_with("stories") && entries(list).next().is_some()
+    };
+    let found = (known()
+        .find(|(key, list)| has_stories(key, list) || has_progress(list) || has_groups(list)))
+    .or(only_flagged)
+    .or_else(|| known().find(|(_, list)| entries(list).any(Value::is_object)))
+    .or_else(|| known().find(|(_, list)| list.is_array()));
+    found.map(|(key, _)| key.clone())
+}
+
+/// What a group passes on to its tasks.
+#[derive(Clone, Default)]
+struct Group {
+    ids: Vec<String>,
+    context: String,
+    status: Status,
+    needs: Vec<String>,
+}
+
+struct Reader {
+    list: TaskList,
+    /// The ids of each group's tasks.
+    members: HashMap<String, Vec<String>>,
+}
+
+/// `key` holds the list. `wrapper` is the rest of a file that has all this under one key.
+pub fn read(mut file: Record, key: &str, wrapper: Option<Record>) -> Result<TaskList, BadValue> {
+    let mut reader = Reader {
+        list: TaskList::new("Ralph PRD", &format!("entry of `{key}`"), Sequencing::Chain),
+        members: HashMap::new(),
+    };
+    reader.add_list(&mut file, key, &Group::default())?;
+    let Reader {
+        mut list,
+        mut members,
+    } = reader;
+    if list.order == Sequencing::Graph && !members.is_empty() {
+        let note =
+            "the tasks state their dependencies, so a group does not wait for the one before it";
+        list.note(note.into());
     }
-    ranked.sort_by(|(a, _), (b, _)| a.total_cmp(b));
-    list.tasks = ranked.into_iter().map(|(_, task)| task).collect();
-    list.name = file.text("project").or_else(|| file.text("name"));
+    for task in &list.tasks {
+        members.remove(&task.id);
+    }
+    for task in &mut list.tasks {
+        let groups = task.needs.extract_if(.., |need| members.contains_key(need));
+        let others = groups.flat_map(|group| &members[&group]);
+        task.implied
+            .extend(others.filter(|id| **id != task.id).cloned());
+    }
+    let others = file
+        .fields()
+        .iter()
+        .filter(|(_, other)| has_progress(other));
+    list.note_each(
+        "other lists record progress too, but gave no units; --plan has a planner read them",
+        others.map(|(key, _)| key),
+    );
+    let is_text = |key: &&str| file.fields().get(*key).is_some_and(Value::is_string);
+    let name = ["project", "name", "projectName", "project_name", "title"]
+        .into_iter()
+        .find(is_text);
+    list.name = name.and_then(|key| file.text(key));
     list.goal = file.text("description");
     list.branch = file.text("branchName");
-    list.background = file.rest(&mut list.bookkeeping);
+    for rest in [file].into_iter().chain(wrapper) {
+        list.background.extend(rest.rest(&mut list.bookkeeping));
+    }
     Ok(list)
 }
 
-fn task(mut story: Record, list: &mut TaskList) -> Result<ImportedTask, BadValue> {
-    let mut needs = Vec::new();
-    for key in ["dependsOn", "depends_on", "dependencies"] {
+impl Reader {
+    fn add_list(&mut self, holder: &mut Record, key: &str, group: &Group) -> Result<(), BadValue> {
+        let holds_groups = GROUPS.split(' ').any(|it| it == key);
+        let mut ranked = Vec::new();
+        let mut rank = f64::NEG_INFINITY;
+        for mut entry in holder.records(key)? {
+            // A story with no priority keeps its place after the one above it.
+            rank = entry.rank("priority").unwrap_or(rank);
+            ranked.push((if holds_groups { 0.0 } else { rank }, entry));
+        }
+        ranked.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+        for (_, entry) in ranked {
+            let fields = entry.fields();
+            // The `tasks` of a story that records its own progress are only its steps.
+            let is_group = |inner: &String| {
+                let has_own = flag_key(fields).is_some() || fields.contains_key("status");
+                entries(&fields[inner]).next().is_some()
+                    && (holds_groups || (!has_own && has_progress(&fields[inner])))
+            };
+            match list_key(fields).filter(is_group) {
+                Some(inner) => {
+                    self.list.unit_for_each = format!("entry of `{inner}` in `{key}`");
+                    self.add_group(entry, &inner, group)?;
+                }
+                None => self.add_task(entry, group)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn add_group(&mut self, mut entry: Record, key: &str, outer: &Group) -> Result<(), BadValue> {
+        let mut tasks = entry.split_off(key);
+        let mut group = outer.clone();
+        group.ids.extend(entry.text("id"));
+        group.needs.extend(needs(&mut entry)?);
+        let is_done = flag(&mut entry)? == Some(true);
+        let stated = entry.text("status").and_then(|word| status_of(&word));
+        group.status = (is_done.then_some(Status::Done).or(stated)).unwrap_or(outer.status);
+        let text = entry.rest(&mut self.list.bookkeeping).join("\n");
+        if !text.is_empty() {
+            group.context += &format!("\n\n## For context only, this is part of\n{text}");
+        }
+        self.add_list(&mut tasks, key, &group)
+    }
+
+    fn add_task(&mut self, mut story: Record, group: &Group) -> Result<(), BadValue> {
+        let list = &mut self.list;
         // Without any such key, priority is the only order that the file has.
-        if story.has(key) {
+        if DEPENDENCIES.split(' ').any(|key| story.has(key)) {
             list.order = Sequencing::Graph;
         }
-        needs.extend(story.ids(key)?);
+        let needs = [needs(&mut story)?, group.needs.clone()].concat();
+        let id = story.text("id");
+        let passes = flag(&mut story)?;
+        let word = story.text("status");
+        let (title, brief) = story.into_brief(&mut list.bookkeeping)?;
+        let id = id.unwrap_or_else(|| slug(&title));
+        let stated = match word {
+            Some(_) if passes != Some(true) => list.status(&id, word),
+            _ => group.status,
+        };
+        let status = match (passes, stated) {
+            (Some(true), _) => Status::Done,
+            // A flag alone says whether a story is done, but cannot say that it was cancelled.
+            (Some(false), Status::Done) => Status::Todo,
+            _ => stated,
+        };
+        for group in &group.ids {
+            self.members
+                .entry(group.clone())
+                .or_default()
+                .push(id.clone());
+        }
+        list.tasks.push(ImportedTask {
+            needs,
+            ..ImportedTask::new(id, &title, brief + &group.context, status)
+        });
+        Ok(())
     }
-    let id = story.text("id");
-    let passes = story.flag("passes")?.or(story.flag("completed")?);
-    let word = story.text("status");
-    let (title, brief) = story.into_brief(&mut list.bookkeeping)?;
-    let id = id.unwrap_or_else(|| slug(&title));
-    let status = match passes {
-        Some(true) => Status::Done,
-        // `passes` alone says whether a story is done, but cannot say that it was cancelled.
-        Some(false) => match list.status(&id, word) {
-            Status::Done => Status::Todo,
-            status => status,
-        },
-        None => list.status(&id, word),
-    };
-    Ok(ImportedTask {
-        needs,
-        ..ImportedTask::new(id, &title, brief, status)
-    })
+}
+
+fn flag(entry: &mut Record) -> Result<Option<bool>, BadValue> {
+    flag_key(entry.fields()).map_or(Ok(None), |key| entry.flag(key))
+}
+
+fn needs(entry: &mut Record) -> Result<Vec<String>, BadValue> {
+    let lists: Result<Vec<_>, _> = DEPENDENCIES.split(' ').map(|key| entry.ids(key)).collect();
+    Ok(lists?.concat())
 }

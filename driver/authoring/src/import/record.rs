@@ -10,7 +10,12 @@ const BOOKKEEPING: &str = "\
     createdat updatedat startedat closedat completedat deletedat compactedat created updated \
     lastmodified generatedat createdby owner assignee contenthash databaseid sourcerepo \
     parentid parenttaskid dependencycount dependentcount commentcount compactionlevel \
-    originalsize taskcount completedcount totaltasks recommendedsubtasks expansionprompt schema";
+    originalsize taskcount completedcount totaltasks recommendedsubtasks expansionprompt schema \
+    createddate updateddate ordinal";
+
+/// What stands for a title in a task that has no `title`, `name` or `description`.
+const OTHER_TITLES: &str =
+    "task story userStory user_story feature summary requirement text content";
 
 /// A value that cannot be understood.
 #[derive(Debug)]
@@ -51,6 +56,24 @@ impl Record {
         self.fields.contains_key(key)
     }
 
+    pub fn fields(&self) -> &Map<String, Value> {
+        &self.fields
+    }
+
+    /// A record at the same place, with only that key.
+    pub fn split_off(&mut self, key: &str) -> Self {
+        Self {
+            at: self.at.clone(),
+            fields: self.fields.shift_remove_entry(key).into_iter().collect(),
+        }
+    }
+
+    /// The object under a key.
+    pub fn record(&mut self, key: &str) -> Result<Self, BadValue> {
+        let value = self.fields.shift_remove(key).unwrap_or_default();
+        Self::new(format!("{}/{key}", self.at), value)
+    }
+
     fn misfit(&self, key: &str, expected: &str) -> BadValue {
         let at = format!("{}/{key}", self.at);
         let what = format!("`{key}` cannot be read");
@@ -72,17 +95,16 @@ impl Record {
         }
     }
 
-    /// Lower is more urgent: a number, `P1`, or a word such as `high`.
-    pub fn rank(&mut self, key: &str) -> Result<Option<f64>, BadValue> {
-        let Some(word) = self.text(key).map(|word| word.to_lowercase()) else {
-            return Ok(None);
-        };
+    /// Lower is more urgent: a number, `P1`, or a word such as `high`. Any other value is not read.
+    pub fn rank(&mut self, key: &str) -> Option<f64> {
+        let word = prose(self.fields.get(key)?).trim().to_lowercase();
         let named = ["critical", "high", "medium", "low"]
             .iter()
             .position(|name| *name == word);
         let number = word.trim_start_matches('p').parse().ok();
-        let rank = number.or(named.map(|rank| rank as f64));
-        rank.map(Some).ok_or_else(|| self.misfit(key, "a number"))
+        let rank = number.or(named.map(|rank| rank as f64))?;
+        self.fields.shift_remove(key);
+        Some(rank)
     }
 
     pub fn ids(&mut self, key: &str) -> Result<Vec<String>, BadValue> {
@@ -100,11 +122,19 @@ impl Record {
         Ok(ids.filter(|id| !id.is_empty()).collect())
     }
 
-    /// A list of objects. An item that is bare text is taken as its title.
+    /// A list of objects, or a map from their ids to them. An item that is bare text is taken as its title.
     pub fn records(&mut self, key: &str) -> Result<Vec<Self>, BadValue> {
         let items = match self.fields.shift_remove(key) {
             None => Vec::new(),
             Some(Value::Array(items)) => items,
+            Some(Value::Object(items)) if items.values().all(Value::is_object) => {
+                let record = |(id, item): (String, Value)| {
+                    let mut record = Self::new(format!("{}/{key}/{id}", self.at), item)?;
+                    record.fields.entry("id").or_insert(id.into());
+                    Ok(record)
+                };
+                return items.into_iter().map(record).collect();
+            }
             Some(_) => return Err(self.misfit(key, "a list, as [ ... ]")),
         };
         let record = |(index, item): (usize, Value)| {
@@ -127,10 +157,17 @@ impl Record {
         bookkeeping: &mut BTreeSet<String>,
     ) -> Result<(String, String), BadValue> {
         let title = self.text("title").or_else(|| self.text("name"));
-        let opening: Vec<String> = title.into_iter().chain(self.text("description")).collect();
+        let mut opening: Vec<String> = title.into_iter().chain(self.text("description")).collect();
+        if opening.is_empty() {
+            opening.extend(OTHER_TITLES.split(' ').find_map(|key| self.text(key)));
+        }
         let Some(title) = opening.first().cloned() else {
             let what = "this task has no title or description";
-            return Err(BadValue::new(&self.at, what, "give it a `title`"));
+            return Err(BadValue::new(
+                &self.at,
+                what,
+                "give it a `title`, or add --plan to have a planner read the file",
+            ));
         };
         let paragraphs = [opening, self.rest(bookkeeping)].concat();
         Ok((title, paragraphs.join("\n\n")))

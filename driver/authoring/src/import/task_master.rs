@@ -46,7 +46,7 @@ pub fn read_tagged(
 }
 
 pub fn read(mut file: Record) -> Result<TaskList, BadValue> {
-    let mut list = TaskList::new("Task Master file", Sequencing::Graph);
+    let mut list = TaskList::new("Task Master file", "task", Sequencing::Graph);
     for record in file.records("tasks")? {
         let task = task(record, &mut list)?;
         list.tasks.push(task);
@@ -81,6 +81,7 @@ fn task(mut record: Record, list: &mut TaskList) -> Result<ImportedTask, BadValu
     let status = list.status(&id, word);
 
     let numbers: Vec<Option<String>> = subtasks.iter_mut().map(|sub| sub.text("id")).collect();
+    let siblings: HashSet<&String> = numbers.iter().flatten().collect();
     let mut implied = Vec::new();
     let mut open = false;
     for (index, mut subtask) in subtasks.into_iter().enumerate() {
@@ -88,9 +89,9 @@ fn task(mut record: Record, list: &mut TaskList) -> Result<ImportedTask, BadValu
         let word = subtask.text("status").unwrap_or_else(|| "pending".into());
         open |= !matches!(&*word.to_lowercase(), "done" | "completed" | "cancelled");
         let after = subtask.ids("dependencies")?;
-        let is_sibling = |need: &String| numbers.iter().flatten().any(|number| number == need);
         let names_a_task = |need: &&String| {
-            !is_sibling(need) && (need.contains('.') || need.parse::<u64>().is_ok_and(|n| n >= 100))
+            !siblings.contains(*need)
+                && (need.contains('.') || need.parse::<u64>().is_ok_and(|n| n >= 100))
         };
         implied.extend(after.iter().filter(names_a_task).cloned());
         let after = match after.as_slice() {
@@ -101,9 +102,10 @@ fn task(mut record: Record, list: &mut TaskList) -> Result<ImportedTask, BadValu
         brief.push_str(&format!("\n\n## Subtask {number} ({word}{after}): {text}"));
     }
     if open && status == Status::Done {
-        list.note(format!(
-            "task {id} is marked done, so it is done, but it has open subtasks"
-        ));
+        list.remark(
+            "these are marked done, so they are done, but have open subtasks",
+            &id,
+        );
     }
     Ok(ImportedTask {
         needs,

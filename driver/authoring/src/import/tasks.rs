@@ -1,16 +1,20 @@
 //! What every reader produces, and how it becomes units.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use base::text;
 use checkpoints::job::Status;
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::{DiGraph, NodeIndex};
 
 use crate::draft::NewUnit;
-use crate::names::{headline, unique};
+use crate::names::{Ids, headline, slug};
 
 #[derive(Default)]
 pub struct TaskList {
     pub kind: &'static str,
+    /// What in the source became a unit, such as `top-level box`.
+    pub unit_for_each: String,
     pub order: Sequencing,
     pub name: Option<String>,
     pub goal: Option<String>,
@@ -24,6 +28,8 @@ pub struct TaskList {
     /// Keys of the source that say nothing about the work, such as dates.
     pub bookkeeping: BTreeSet<String>,
     pub notes: Vec<String>,
+    /// The tasks that each remark is about. They become notes when the units are taken.
+    remarks: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -62,9 +68,10 @@ impl ImportedTask {
 }
 
 impl TaskList {
-    pub fn new(kind: &'static str, order: Sequencing) -> Self {
+    pub fn new(kind: &'static str, unit_for_each: &str, order: Sequencing) -> Self {
         Self {
             kind,
+            unit_for_each: unit_for_each.into(),
             order,
             ..Self::default()
         }
@@ -89,34 +96,54 @@ impl TaskList {
         }
     }
 
-    /// The status that a tracker's word stands for. `Blocked` is work that a person has put off.
-    pub fn status(&mut self, id: &str, word: Option<String>) -> Status {
-        let word = word
-            .unwrap_or_default()
-            .to_lowercase()
-            .replace(['_', ' '], "-");
-        match word.as_str() {
-            "" | "pending" | "open" | "todo" | "in-progress" | "review" | "hooked" => Status::Todo,
-            "done" | "completed" | "complete" | "closed" => Status::Done,
-            "cancelled" | "canceled" => Status::Dropped,
-            "deferred" | "blocked" => Status::Blocked,
-            _ => {
-                self.note(format!(
-                    "{id} has the unknown status {word:?}; it was imported as open"
-                ));
-                Status::Todo
-            }
+    /// Adds a task to the one note that says `what`.
+    pub fn remark(&mut self, what: &str, task: &str) {
+        self.remarks
+            .entry(what.into())
+            .or_default()
+            .push(task.into());
+    }
+
+    /// As [`Self::remark`], for a line of the file.
+    pub fn remark_line(&mut self, what: &str, line: usize) {
+        let word = if self.remarks.contains_key(what) {
+            ""
+        } else {
+            "line "
+        };
+        self.remark(what, &format!("{word}{line}"));
+    }
+
+    pub fn note_remarks(&mut self) {
+        for (what, tasks) in std::mem::take(&mut self.remarks) {
+            self.note_each(&what, tasks);
         }
     }
 
+    /// As [`status_of`]. A task with no word, or an unknown one, is open.
+    pub fn status(&mut self, id: &str, word: Option<String>) -> Status {
+        let Some(word) = word.filter(|word| !word.is_empty()) else {
+            return Status::Todo;
+        };
+        status_of(&word).unwrap_or_else(|| {
+            let word = headline(&word);
+            self.remark(
+                &format!("tasks with the unknown status {word:?} were imported as open"),
+                id,
+            );
+            Status::Todo
+        })
+    }
+
     pub fn take_units(&mut self) -> Vec<NewUnit> {
+        self.note_remarks();
         let edges = match self.order {
             Sequencing::Chain => self.chain(),
             Sequencing::Graph => self.graph(),
         };
         self.note_what_waits(&edges);
-        let mut taken = HashSet::new();
-        let ids = Vec::from_iter(self.tasks.iter().map(|it| unique(&it.id, &mut taken)));
+        let mut taken = Ids::default();
+        let ids = Vec::from_iter(self.tasks.iter().map(|it| taken.unique(&it.id)));
         let tasks = std::mem::take(&mut self.tasks);
         let renamed = ids.iter().zip(&tasks).filter(|(id, task)| **id != task.id);
         self.note_each(
@@ -155,6 +182,7 @@ impl TaskList {
         for (at, task) in self.tasks.iter().enumerate() {
             places.entry(&task.id).or_default().push(at);
         }
+        let loops = loops(&self.tasks, &places);
         let mut edges = vec![BTreeSet::new(); self.tasks.len()];
         let mut unknown = Vec::new();
         let mut looping = Vec::new();
@@ -172,7 +200,8 @@ impl TaskList {
                         // A stated loop between open tasks is the user's to mend: the job's
                         // validation names it.
                         let binding = stated && other != at && open == [true; 2];
-                        if binding || edges[at].contains(&other) || !reaches(&edges, other, at) {
+                        let is_safe = loops[at] != loops[other] || edges[at].contains(&other);
+                        if binding || is_safe || !reaches(&edges, &loops, other, at) {
                             edges[at].insert(other);
                         } else {
                             looping.push(edge());
@@ -211,14 +240,58 @@ impl TaskList {
     }
 }
 
-fn reaches(edges: &[BTreeSet<usize>], from: usize, to: usize) -> bool {
+/// The status that a tracker's word stands for. `Blocked` is work that a person has put off.
+pub fn status_of(word: &str) -> Option<Status> {
+    const WORDS: [(Status, &str); 4] = [
+        (
+            Status::Todo,
+            "pending open todo to-do not-started planned ready new backlog in-progress doing \
+             review in-review hooked failing failed",
+        ),
+        (
+            Status::Done,
+            "done completed complete closed finished implemented passed passing resolved shipped",
+        ),
+        (
+            Status::Dropped,
+            "cancelled canceled won-t-do wont-do won-t-fix wontfix skipped obsolete",
+        ),
+        (Status::Blocked, "deferred blocked on-hold"),
+    ];
+    let word = slug(word);
+    let has_it = |(_, words): &(Status, &str)| words.split_whitespace().any(|it| it == word);
+    WORDS.into_iter().find(has_it).map(|(status, _)| status)
+}
+
+/// A number for each task, which it shares with those that could be in a loop with it. Only an
+/// edge between two of those needs a search.
+fn loops(tasks: &[ImportedTask], places: &HashMap<&str, Vec<usize>>) -> Vec<usize> {
+    let mut graph = DiGraph::<(), ()>::new();
+    let nodes = Vec::from_iter(tasks.iter().map(|_| graph.add_node(())));
+    for (task, &node) in tasks.iter().zip(&nodes) {
+        let needs = task.needs.iter().chain(&task.implied);
+        for &other in needs.filter_map(|need| places.get(need.as_str())).flatten() {
+            graph.add_edge(node, nodes[other], ());
+        }
+    }
+    let mut numbers = vec![0; tasks.len()];
+    for (number, members) in kosaraju_scc(&graph).into_iter().enumerate() {
+        for at in members.into_iter().map(NodeIndex::index) {
+            numbers[at] = number;
+        }
+    }
+    numbers
+}
+
+fn reaches(edges: &[BTreeSet<usize>], loops: &[usize], from: usize, to: usize) -> bool {
     let mut seen = HashSet::new();
     let mut stack = vec![from];
     while let Some(at) = stack.pop() {
         if at == to {
             return true;
         }
-        stack.extend(edges[at].iter().filter(|&&next| seen.insert(next)));
+        let is_new = |next: &&usize| loops[**next] == loops[to] && seen.insert(**next);
+        stack.extend(edges[at].iter().filter(is_new));
     }
     false
 }

@@ -156,6 +156,10 @@ fn a_refusal_names_the_line() {
             "{\"tasks\": [\n{\"id\": 1}]}".into(),
             "tasks:2:1: this task has no title",
         ),
+        (
+            "[{\"title\": \"a\"},\n{\"id\": 2}]".into(),
+            "tasks:2:1: this task has no title",
+        ),
         ("{\"name\": 1}".into(), "not a known kind"),
         (
             "Do these:\n[ ] one\n".into(),
@@ -244,4 +248,165 @@ fn what_is_cancelled_or_optional_is_not_worked_on() {
     let plan = "# Plan\n\n## Task 1\n- [ ] a\n\n## Optional\n\n### Task 2\n- [ ] b\n";
     assert_eq!(import(&stories.to_string()).shape(), "a b:dropped<a");
     assert_eq!(import(plan).shape(), "task-1 task-2:dropped<task-1");
+}
+
+#[test]
+fn kiros_subtasks_belong_to_their_task_whether_or_not_they_are_indented() {
+    let flat = "# Plan\n- [x] 1. A\n\n\n- [x] 1.1 a\n- [ ] 1.2 b\n  - _Requirements: 1.1_\n\
+                - [-] 2. B\n- [x] 2.1 c\n- [ ]* 2.2 d\n- [ ]* 3. C\n- [ ] 10. D\n";
+    let nested = flat
+        .replace("- [x] 1.1", "  - [x] 1.1")
+        .replace("- [ ] 1.2", "  - [ ] 1.2");
+    for text in [flat, &nested] {
+        let imported = import(text);
+        assert_eq!(
+            imported.shape(),
+            "1-a 2-b:done<1-a 3-c:dropped<2-b 10-d<1-a,3-c"
+        );
+        assert!(
+            imported.units[0]
+                .brief
+                .contains("1.2 b\n  - _Requirements: 1.1_\n\nThe ticked")
+        );
+        assert!(imported.list.read_beside.contains(&"requirements.md"));
+        imported.assert_notes(&["as open: line 2", "as done: line 8", "dropped: line 11"]);
+    }
+}
+
+#[test]
+fn sections_are_tasks_without_boxes_and_criteria_are_not() {
+    for (text, shape) in [
+        (
+            "# P\n### Task 1: A\nx\n### Task 2: B\ny\n## Done when\n- [ ] z\n",
+            "task-1-a task-2-b<task-1-a",
+        ),
+        (
+            "# P\n- [x] Task 1\n- [ ] Task 2\n## Task 1\nx\n## Task 2\ny\n",
+            "task-1:done task-2<task-1",
+        ),
+        (
+            "# P\n## Phase 1 ✅\n### Task 1.1\n### Task 1.2\n## Phase 2\nx\n",
+            "task-1-1:done task-1-2:done<task-1-1 phase-2<task-1-2",
+        ),
+        (
+            "# P\n## Stage 1\n**Status**: Complete\n## Stage 2 (not done)\n**Status:** Not Started\n",
+            "stage-1:done stage-2-not-done<stage-1",
+        ),
+        (
+            "# P\n## Step 1 - DONE\nx\n## Step 2: Complete it\ny\n",
+            "step-1-done:done step-2-complete-it<step-1-done",
+        ),
+        ("# P\n## Task 1 ✅\n- [ ] a\n", "task-1"),
+        (
+            "# P\n## Cart\n**Acceptance Criteria:**\n- [x] a\n## Pay\n### Done when\n- [ ] b\n",
+            "cart:done pay<cart",
+        ),
+        (
+            "# P\n- [ ] A\n## Iteration 1\nI tried.\n## Iteration 2\nAgain.\n## Success criteria\n- [ ] z\n",
+            "a",
+        ),
+        (
+            "# P\n## Task 1\n**Status (May): Completed**\n## Task 2 progress note\n## Task 2: Log\n",
+            "task-1:done task-2-log<task-1",
+        ),
+        (
+            "# P\n## Task 1: Verify acceptance criteria\n- [ ] a\n",
+            "task-1-verify-acceptance-criteria",
+        ),
+        (
+            "# P\n- [ ] A\n## ✨ Future Enhancements (Post-MVP)\n- [ ] B\n",
+            "a b:dropped<a",
+        ),
+        ("# Spec\nProse.\n## Acceptance criteria\n- [ ] z\n", ""),
+    ] {
+        assert_eq!(import(text).shape(), shape, "{text}");
+    }
+    let rollout = format!(
+        "# Spec\n{}\n## Phase 1\na\n## Phase 2\nb\n",
+        "Prose. ".repeat(9)
+    );
+    assert!(
+        super::read(&ForeignFile::new(Path::new("SPEC.md"), &rollout), None)
+            .unwrap()
+            .is_none()
+    );
+}
+
+#[test]
+fn a_prd_is_read_in_its_other_shapes() {
+    let flagged = |key: &str| json!([{"description": "a", key: true}, {"task": "b", key: false, "priority": "must"}]);
+    let worded = json!([{"id": "a", "title": "a", "status": "Passing"}, {"id": "b", "title": "b", "status": "not_started"}]);
+    for prd in [
+        flagged("complete"),
+        worded.clone(),
+        json!({"tasks": flagged("done")}),
+        json!({"features": ["Fast"], "requirements": flagged("implemented")}),
+        json!({"prd": {"features": worded}}),
+        json!({"stories": {"a": {"title": "x", "passes": true}, "b": {"title": "y", "tasks": [{"title": "z", "done": true}], "passes": false}}}),
+        json!({"phases": [{"name": "One", "status": "done", "tasks": ["a"]}, {"epics": [{"stories": [{"title": "b"}]}]}]}),
+    ] {
+        assert_eq!(import(&prd.to_string()).shape(), "a:done b<a", "{prd}");
+    }
+    let task = |id| json!({"id": id, "title": id, "dependsOn": []});
+    let epics = json!({"bugs": [{"title": "z", "status": "open"}], "epics": [
+        {"id": "E1", "name": "First", "stories": [task("a"), task("b")]},
+        {"id": "E2", "dependsOn": ["E1"], "stories": [task("c")]}]});
+    let imported = import(&epics.to_string());
+    assert_eq!(imported.shape(), "a b c<a,b");
+    assert!(imported.units[0].brief.ends_with("part of\nName: First"));
+    imported.assert_notes(&["does not wait", "read them: bugs"]);
+    let two = json!({"front": flagged("done"), "back": flagged("done")});
+    assert!(refusal(&two.to_string()).contains("--plan"));
+}
+
+#[test]
+fn a_backlog_folder_keeps_its_dependencies_parents_and_statuses() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    };
+    let task = |id: &str, more: &str| {
+        let body = "## Acceptance Criteria\n<!-- AC:BEGIN -->\n- [ ] #1 Works\n<!-- AC:END -->";
+        let text = format!("---\nid: {id}\ntitle: T\nassignee:\n  - @zoe\n{more}\n---\n\n{body}\n");
+        write(&format!("tasks/{id} - T.md"), &text);
+    };
+    task("K-10", "status: To Do\ndependencies: [task-02, k-1]");
+    task("K-10.1", "status: In Progress\nparent_task_id: task-10");
+    task("K-2", "status: To Do");
+    task("K-3", "status: Live");
+    task("K-4", "status: Won't Do");
+    write("tasks/readme.md", "Tasks");
+    write("completed/k-1 - T.md", "");
+    write("config.yml", "statuses: [To Do, In Progress, Live]");
+    let (mut list, _) = super::read_folder(folder.path(), None).unwrap();
+    let units = list.take_units();
+    let imported = Imported { list, units };
+    assert_eq!(
+        imported.shape(),
+        "K-2 K-3:done K-4:dropped K-10<K-2,K-10.1 K-10.1<K-2"
+    );
+    assert_eq!(
+        imported.units[0].brief,
+        "T\n\n## Acceptance Criteria\n- [ ] #1 Works"
+    );
+    imported.assert_notes(&["left out: readme.md"]);
+
+    task("K-5", "status: To Do\nlabels: [a");
+    let error = super::read_folder(folder.path(), None)
+        .err()
+        .unwrap()
+        .to_string();
+    assert!(
+        error.contains("K-5 - T.md") && error.contains("not YAML"),
+        "{error}"
+    );
+}
+
+#[test]
+fn like_items_are_numbered_past_ids_that_are_taken() {
+    let imported = import("- [x] a\n- [x] a 3\n- [x] a\n- [x] a\n- [x] a 2\n");
+    let ids = Vec::from_iter(imported.units.iter().map(|unit| unit.id.as_str()));
+    assert_eq!(ids, ["a", "a-3", "a-2", "a-4", "a-2-2"]);
 }
