@@ -28,8 +28,12 @@ pub(crate) fn job_of(document: &Value, faults: &mut Vec<RawProblem>) -> Job {
     let retro: Vec<RetroEntry> = salvage(&document["retro"], faults);
     let repairs = Vec::from_iter(retro.iter().filter_map(RetroEntry::repairing_unit));
     let mut exams: HashMap<_, _> = retro.iter().filter_map(RetroEntry::exam_checks).collect();
+    let decisions = retro.iter().filter_map(RetroEntry::decision);
+    let decisions = decisions.filter_map(|it| Some((it.unit.clone()?, Box::new(it))));
+    let mut decisions: HashMap<_, _> = decisions.collect();
     for unit in &mut units {
         unit.fallback = 0;
+        unit.decision = decisions.remove(&unit.id);
         unit.is_repair = repairs.contains(&unit.id.as_str());
         // A unit that is open again gets new tests.
         if unit.status == Status::Done {

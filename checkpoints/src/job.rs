@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::decision::{Action, Decision};
 pub use crate::limits::{Budget, Seconds};
 pub use crate::work::{
     Browser, Code, Dockerfile, Env, Image, Memory, Network, Sandbox, SandboxChoice, Skill,
@@ -111,6 +112,9 @@ pub struct Unit {
     /// Which of its role's agents does this session, from 0. It is no key of the job file.
     #[serde(skip_serializing_if = "is_zero")]
     pub fallback: usize,
+    /// What the unit carries out. Stored as a [`RetroEntry::of_decision`], not as a key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Box<Decision>>,
     pub irreversible: Option<String>,
     pub budget: Option<Budget>,
     pub tests_report: Option<String>,
@@ -141,6 +145,27 @@ impl Unit {
             .or(self.browser.as_ref().map(Work::Browser))
             .or(self.skill.as_ref().map(Work::Skill))
             .unwrap_or(Work::Agent)
+    }
+
+    /// Its decision, if it is a revert or a sync. Git does such a unit's work, and an agent only
+    /// mends what is left.
+    pub fn merge(&self) -> Option<&Decision> {
+        let is_merge =
+            |it: &&Decision| matches!(it.action, Action::Revert { .. } | Action::Sync { .. });
+        self.decision.as_deref().filter(is_merge)
+    }
+
+    /// The id of the unit that it is a redo of.
+    pub fn redoes(&self) -> Option<&str> {
+        match &self.decision.as_ref()?.action {
+            Action::Redo { of, .. } => Some(of),
+            _ => None,
+        }
+    }
+
+    /// Whether the driver added it to change landed work, so that it answers for other units' checks.
+    pub fn changes_landed_work(&self) -> bool {
+        self.is_repair || self.decision.is_some()
     }
 
     /// Whether an agent implements it: it is no plan, review or command.
@@ -295,6 +320,26 @@ impl RetroEntry {
 
     pub(crate) fn repairing_unit(&self) -> Option<&str> {
         (self.extra.get("driver")? == "repair").then_some(&self.patch_applied_to)
+    }
+
+    pub fn of_decision(decision: &Decision) -> Self {
+        let marks = [("driver", "decision".into()), ("version", 1.into())];
+        let mut extra = Map::from_iter(marks.map(|(key, value)| (key.to_owned(), value)));
+        if let Ok(Value::Object(fields)) = serde_json::to_value(decision) {
+            extra.extend(fields);
+        }
+        Self {
+            trigger: decision.summary(),
+            patch_applied_to: decision.unit.as_deref().unwrap_or("job").to_owned(),
+            extra,
+        }
+    }
+
+    pub fn decision(&self) -> Option<Decision> {
+        self.extra
+            .get("driver")
+            .filter(|kind| *kind == "decision")?;
+        serde_json::from_value(self.extra.clone().into()).ok()
     }
 
     /// Names the checks of the examiner's tests that have landed with a unit.

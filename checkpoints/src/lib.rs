@@ -4,6 +4,7 @@
 
 mod check;
 pub mod checkout;
+pub mod decision;
 mod globs;
 pub mod graph;
 pub mod job;

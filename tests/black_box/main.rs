@@ -7,6 +7,7 @@ mod browser;
 mod ci;
 mod code;
 mod collecting;
+mod decisions;
 mod doctor;
 mod environment;
 mod examiner;

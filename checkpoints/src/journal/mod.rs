@@ -226,6 +226,23 @@ impl Journal {
         })
     }
 
+    /// Forgets all but people's waiting commands and the fact named `kept`.
+    pub fn clear(&self, kept: &str) -> Result<()> {
+        self.write(Durability::Synced, |connection| {
+            connection.execute_batch(
+                "DELETE FROM sessions; DELETE FROM checks; DELETE FROM waits; DELETE FROM rules",
+            )?;
+            connection.execute("DELETE FROM facts WHERE name != ?", [kept])?;
+            Ok(())
+        })
+    }
+
+    /// Writes a whole copy to `path`, which must not exist.
+    pub fn copy_to(&self, path: &Path) -> Result<()> {
+        let path = path.to_string_lossy();
+        self.with(|connection| Ok(connection.execute("VACUUM INTO ?", [path]).map(drop)?))
+    }
+
     pub fn add_wait(&self, wait: &Wait) -> Result<()> {
         self.insert("INSERT INTO waits VALUES (?)", wait, Durability::Lazy)
     }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Evidence;
-use crate::job::{Role, is_zero};
+use crate::decision::Decision;
+use crate::job::{Role, Unit, is_zero};
 use crate::usage::Usage;
 
 /// One run of an agent or a command on one unit, and what became of its work.
@@ -298,7 +299,7 @@ pub struct Wait {
 
 /// A person's command. The holder of the job's lock carries it out, so that the change is not taken
 /// for an edit of the job file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum UserCommand {
     /// `question` is the text as the checkpoint stores it.
@@ -315,4 +316,14 @@ pub enum UserCommand {
     Drop {
         unit: String,
     },
+    Decide {
+        order: Box<Order>,
+    },
+}
+
+/// A decision, with the unit that is added to carry it out if it needs one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub decision: Decision,
+    pub unit: Option<Unit>,
 }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use crate::job::{Role, Status};
 
 pub(super) const BRIEF: &str = "brief";
+pub(super) const ROUND: &str = "round";
 pub(super) const UNCOMMITTED: &str = "uncommitted";
 
 /// Any keys are allowed, and the getters tolerate what old ledgers hold.
@@ -16,6 +17,11 @@ pub struct Line(pub Map<String, Value>);
 impl Line {
     pub fn brief(unit: &str, role: Role) -> Self {
         Self::event_of(unit, role, BRIEF)
+    }
+
+    /// Starts a round of the job. The sessions before it no longer count.
+    pub fn round(number: u32) -> Self {
+        Self::event_of("job", Role::Planner, ROUND).with(ROUND, number)
     }
 
     /// A line that records an event, and is not counted as a session.

@@ -62,7 +62,7 @@ impl Ledger {
         Ok(lines.filter_map(|bytes| bytes.map(|bytes| Line::parse(&bytes)).transpose()))
     }
 
-    /// The accounting lines, without those that an `uncommitted` line has cancelled.
+    /// The latest round's accounting lines, without those that an `uncommitted` line has cancelled.
     /// Each is converted as it is read: a parsed line takes ten times the room of its text.
     pub fn accounting<T>(&self, convert: impl Fn(Line) -> T) -> io::Result<Vec<T>> {
         let mut lines = Vec::new();
@@ -72,6 +72,9 @@ impl Ledger {
             if line.is_accounting() {
                 latest.insert(line.unit().map(String::from), lines.len());
                 lines.push(Some(convert(line)));
+            } else if line.event() == Some(line::ROUND) {
+                lines.clear();
+                latest.clear();
             } else if line.event() == Some(line::UNCOMMITTED)
                 && let Some(place) = latest.remove(&line.unit().map(String::from))
             {

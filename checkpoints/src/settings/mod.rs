@@ -31,6 +31,8 @@ pub struct Settings {
     pub branch: Option<String>,
     /// A template with `{unit}` and `{title}`.
     pub commit_message: Option<String>,
+    /// Each unit lands as one commit, whatever its agent committed.
+    pub squash: bool,
     pub setup: Option<String>,
     /// Globs, each with the command that makes its files again after a conflict.
     pub regenerate: BTreeMap<String, String>,
@@ -109,6 +111,7 @@ impl Default for Settings {
             verify_jobs: None,
             branch: None,
             commit_message: None,
+            squash: false,
             setup: None,
             regenerate: BTreeMap::new(),
             copy: Vec::new(),
@@ -186,7 +189,7 @@ impl Settings {
 
     /// Whether an examiner writes the unit's tests first. Plans, reviews and commands get none.
     pub fn is_examined(&self, unit: &Unit) -> bool {
-        unit.examine.unwrap_or(self.examine) && unit.is_agents_task() && !unit.is_repair
+        unit.examine.unwrap_or(self.examine) && unit.is_agents_task() && !unit.changes_landed_work()
     }
 
     /// The role's model for each attempt. If the settings name none but `job.roles` limits the role, it is

@@ -1,6 +1,6 @@
 //! The changes that a transaction can make. They act on the document, so all else in it is kept.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -94,6 +94,20 @@ impl Editor {
         Ok(())
     }
 
+    /// Takes these units out of the plan, and out of the others' `depends_on`.
+    pub fn remove_units(&mut self, ids: &HashSet<&str>) {
+        let is_removed = |id: &Value| id.as_str().is_some_and(|id| ids.contains(id));
+        let units = list(&mut self.edit()["plan"]["units"]);
+        units.retain(|unit| !is_removed(&unit["id"]));
+        for unit in units.iter_mut() {
+            if let Some(Value::Array(needs)) = unit.get_mut("depends_on") {
+                needs.retain(|id| !is_removed(id));
+            }
+        }
+        self.touched = (0..units.len()).collect();
+        self.places = None;
+    }
+
     /// Applies the cursor rule once all other changes are made. `last` is for a finished plan.
     pub fn advance_cursor(&mut self, last: &str) {
         self.cursor_fallback = Some(last.to_owned());
@@ -131,6 +145,10 @@ impl Editor {
         let history = list(&mut self.edit()["history"]);
         history.push(entry);
         history.drain(..history.len().saturating_sub(HISTORY_LENGTH));
+    }
+
+    pub fn clear_history(&mut self) {
+        self.remove("/history", |_: &Value| true);
     }
 
     pub fn push_retro(&mut self, entry: &RetroEntry) {

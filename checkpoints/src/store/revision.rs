@@ -33,6 +33,7 @@ pub(super) fn job_after(
         )));
     }
     let revised = mem::replace(&mut job.units, Arc::unwrap_or_clone(former).units);
+    job.units.truncate(count);
     for (&place, unit) in touched.iter().zip(revised) {
         match job.units.get_mut(place) {
             Some(old) => *old = unit,

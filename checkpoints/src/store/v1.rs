@@ -88,6 +88,7 @@ pub(super) fn stored_unit(
 ) -> Result<Value, Error> {
     let mut unit = unit.clone();
     unit.is_repair = false;
+    unit.decision = None;
     unit.exam_checks.clear();
     if unit.title.is_empty() {
         unit.title.clone_from(&unit.id);

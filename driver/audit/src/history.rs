@@ -9,7 +9,7 @@ use base::text;
 use checkpoints::JobFile;
 use checkpoints::job::Status;
 use checkpoints::settings::FILE_NAME;
-use job::{Project, remarks};
+use job::{Project, decisions, remarks, rewritten};
 use repo::git::{self, Change, Oid, trailers};
 use serde::Serialize;
 use serde_json::Value;
@@ -41,6 +41,8 @@ pub struct BranchHistory<'a> {
     on_branch: HashSet<Oid>,
     /// The commits that units made.
     accounted: HashSet<Oid>,
+    /// Those of them that a decision has taken out again.
+    reverted: HashSet<Oid>,
     range: Option<(Oid, Oid)>,
 }
 
@@ -75,8 +77,10 @@ impl<'a> BranchHistory<'a> {
             line,
             on_branch,
             accounted: HashSet::new(),
+            reverted: HashSet::new(),
             range: None,
         };
+        history.find_reverted(tip)?;
         history.account()?;
         history.range = from.or(history.start()?).zip(to.or(history.end()));
         Ok(history)
@@ -92,7 +96,30 @@ impl<'a> BranchHistory<'a> {
 
     fn recorded(&self) -> HashSet<Oid> {
         let all = self.project.job.units.iter().flat_map(|unit| &unit.commits);
-        all.filter_map(|id| self.commit(id)).collect()
+        let of_units = all.filter_map(|id| self.commit(id));
+        of_units.chain(self.reverted.iter().copied()).collect()
+    }
+
+    pub fn has_reverted_work(&self) -> bool {
+        !self.reverted.is_empty()
+    }
+
+    /// Goes by trailers, so that a decision cannot account for a commit that its unit did not make.
+    fn find_reverted(&mut self, tip: Oid) -> Result<()> {
+        let Project { repo, job, .. } = self.project;
+        let in_effect = decisions::all(job).filter(|it| decisions::is_in_effect(job, it));
+        for work in in_effect.flat_map(|decision| decision.taken_out) {
+            // After a rebase, the work is in other commits than those recorded.
+            let last = if self.holds(work.head) {
+                work.head
+            } else {
+                tip
+            };
+            let mut landings = rewritten::by_trailer(repo, &job.id, None, last)?;
+            let commits = landings.remove(&work.unit).unwrap_or_default();
+            (self.reverted).extend(commits.iter().filter_map(|id| id.parse::<Oid>().ok()));
+        }
+        Ok(())
     }
 
     fn landed_by(&self, commit: Oid) -> Result<Option<String>> {
@@ -110,16 +137,31 @@ impl<'a> BranchHistory<'a> {
                 && self.landed_by(last)?.as_ref() == Some(&unit.id)
             {
                 self.accounted.extend(commits);
+                // A sync answers for the commits of the base that it brought in.
+                let repo = &self.project.repo;
+                if let ([onto, base], Some(_)) =
+                    (&repo.objects.commit(last)?.parents[..], unit.merge())
+                {
+                    self.accounted.extend(repo.commits_between(*onto, *base)?);
+                }
             }
         }
         if self.accounted.is_empty() {
             self.accounted = self.recorded();
         }
+        self.accounted.extend(&self.reverted);
+        self.accounted
+            .extend(decisions::by_hand::plain_reverts(self.project, job));
         Ok(())
     }
 
-    /// Below the first recorded commit, and below any landings of this job just before it.
+    /// Where the job last started anew, or went on after a merge. Else below the first recorded
+    /// commit, and below any landings of this job just before it.
     fn start(&self) -> Result<Option<Oid>> {
+        if let Some(start) = decisions::latest_start(&self.project.job).filter(|it| self.holds(*it))
+        {
+            return Ok(Some(start));
+        }
         let recorded = self.recorded();
         let Some(mut start) = self.line.iter().copied().find(|id| recorded.contains(id)) else {
             return Ok(None);

@@ -16,6 +16,7 @@ use futures::{StreamExt, stream};
 use history::BranchHistory;
 pub use history::{ForeignCommit, RangeArgs};
 use job::checks::{self, Check};
+use job::decisions::merge;
 use job::{Project, remarks};
 pub use proof::unpinned::{Mark, Measurement};
 use repo::git::{self, Oid, trailers};
@@ -147,7 +148,8 @@ pub async fn run(
         }
     }
     let [unaccounted, later] = history.foreign()?;
-    let has_any = (units.iter()).any(|unit| unit.finding.verdict != Skipped);
+    let has_any =
+        history.has_reverted_work() || units.iter().any(|it| it.finding.verdict != Skipped);
     let mut findings = units.iter().map(|unit| &unit.finding).chain(&final_commit);
     Ok(Audit {
         version: VERSION,
@@ -195,11 +197,18 @@ impl Auditor<'_> {
             let reason = format!("it records {recorded}, but its last says that {landed} landed");
             return Ok(Finding::new(Mismatch, Some(last), reason));
         }
+        // Its checks are the other units', and the final commit is held to those.
+        if let Some(decision) = unit.merge() {
+            return Ok(match merge::shortfall(&project.repo, decision, last)? {
+                Some(reason) => Finding::new(Mismatch, Some(last), reason),
+                None => Finding::new(Confirmed, Some(last), decision.summary()),
+            });
+        }
         let name = text::one_line(&unit.id, 80);
         terminal::err(&format!("checking {name} at {}", git::short(last)));
         let first = unit.commits.first().and_then(|id| self.history.commit(id));
         let base = match first.and_then(|first| parent_of(&project.repo, first)) {
-            Some(parent) if !unit.is_repair => parent,
+            Some(parent) if !unit.changes_landed_work() => parent,
             _ => base_commit::of_job(self.cx, last)?,
         };
         self.rerun(&checks::of_unit(unit, &project.settings), base, last)

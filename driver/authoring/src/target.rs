@@ -1,5 +1,6 @@
 //! Where a new job goes, and writing it there without ever replacing a file.
 
+use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -18,6 +19,7 @@ use tempfile::NamedTempFile;
 
 use super::conventions::Conventions;
 use super::draft::JobDraft;
+use super::names::{slug, unique};
 
 pub struct Target {
     pub path: PathBuf,
@@ -80,6 +82,24 @@ impl Target {
 
     pub fn repo(&self) -> Result<&Repo> {
         Ok(self.repo.as_ref().map_err(Refusal::clone)?)
+    }
+
+    /// A new branch for the job's work, unless the settings name one.
+    pub fn own_branch(&self, job: &str) -> Option<String> {
+        let refs = self.repo.iter().flat_map(|repo| {
+            ["refs/heads", "refs/remotes"].map(|it| repo.refs_under(it).unwrap_or_default())
+        });
+        let names = refs.flatten().filter_map(|(name, _)| {
+            let remote = || Some(name.strip_prefix("refs/remotes/")?.split_once('/')?.1);
+            name.strip_prefix("refs/heads/")
+                .or_else(remote)
+                .map(String::from)
+        });
+        let mut taken: HashSet<String> = names.collect();
+        // Git cannot have a branch below another's name.
+        let gap = if taken.contains("driver") { '-' } else { '/' };
+        let name = unique(&format!("driver{gap}{}", slug(job)), &mut taken);
+        self.settings.branch.is_none().then_some(name)
     }
 
     /// `path` as a job names it: from the root, if it is below that.

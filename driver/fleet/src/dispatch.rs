@@ -89,7 +89,7 @@ impl Fleet {
     fn learn(&self, cx: &WorkContext, unit: &Unit) {
         let settings = &cx.project.settings;
         for check in checks::of_unit(unit, settings) {
-            if !unit.is_repair {
+            if !unit.changes_landed_work() {
                 let queue = settings.queue_for(unit).map(String::from);
                 let mut queues = self.queues.lock();
                 let owners = queues

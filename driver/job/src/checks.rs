@@ -8,7 +8,7 @@ use checkpoints::job::{Browser, Sandbox, SandboxChoice, Status, Unit};
 use checkpoints::settings::Settings;
 use serde::{Deserialize, Serialize};
 
-use crate::workdir;
+use crate::{decisions, workdir};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Check {
@@ -151,20 +151,36 @@ pub fn gate<'a>(units: impl IntoIterator<Item = &'a Unit>, settings: &Settings) 
     })
 }
 
-/// What a unit's work must pass. A repair must pass every check of the job as well, so that it
-/// cannot mend one by undoing another.
+/// What a unit's work must pass. A repair, a revert and a sync must pass every check of the job, so
+/// that they cannot mend one by undoing another. A redo must pass those of the units built on its own.
 pub fn to_pass(
     unit: &Unit,
     units: &[&Unit],
     settings: &Settings,
     status: impl Fn(&Unit) -> Status,
 ) -> Vec<Check> {
-    let mut all = of_unit(unit, settings);
-    if unit.is_repair {
-        for (check, _) in at_the_end(units, settings, status) {
-            if !all.contains(&check) {
-                all.push(check);
-            }
+    let mut all = Vec::new();
+    if unit.merge().is_none() {
+        all = of_unit(unit, settings);
+    }
+    if !unit.changes_landed_work() {
+        return all;
+    }
+    let leaving = decisions::leaving(units, &status);
+    let is_unaffected = |other: &Unit| {
+        let redone = unit.redoes();
+        redone.is_some_and(|id| other.id != id && other.depends_on.iter().all(|it| it != id))
+    };
+    let status_after = |other: &Unit| match status(other) {
+        Status::Done if leaving.contains(&*other.id) => Status::Dropped,
+        Status::Done if is_unaffected(other) => Status::Todo,
+        status => status,
+    };
+    for (check, owners) in at_the_end(units, settings, status_after) {
+        // The queue runs the gate, and knows whether it may be red.
+        let is_due = unit.is_repair || !owners.is_empty();
+        if is_due && !all.contains(&check) {
+            all.push(check);
         }
     }
     all
@@ -243,7 +259,8 @@ impl<'a> Verifies<'a> {
     }
 
     pub fn must_hold_at_the_end(&self, unit: &Unit) -> bool {
-        unit.recheck.unwrap_or_else(|| !self.expects_failure(unit))
+        // A decision's unit has no check of its own.
+        unit.decision.is_none() && unit.recheck.unwrap_or_else(|| !self.expects_failure(unit))
     }
 
     pub fn may_leave_gate_red(&self, unit: &Unit) -> bool {

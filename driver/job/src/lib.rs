@@ -1,7 +1,9 @@
 //! A job in its repository: what is known of it without running it.
 
 pub mod account;
+pub mod base_branch;
 pub mod checks;
+pub mod decisions;
 pub mod disk_space;
 pub mod estimate;
 pub mod hidden;
@@ -15,6 +17,7 @@ pub mod protect;
 pub mod refs;
 pub mod remarks;
 pub mod rewritten;
+pub mod rounds;
 pub mod secrets;
 pub mod staleness;
 pub mod steps;

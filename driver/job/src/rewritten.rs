@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
+use checkpoints::decision::UnitWork;
 use checkpoints::job::{Job, Role, Status, Unit};
 use checkpoints::journal::{Outcome, Session};
 use repo::git::{self, CommitRange, Oid, Repo, trailers};
@@ -157,6 +158,31 @@ enum UnitChange {
     Unknown,
 }
 
+/// What a done unit has landed. `None` if this clone cannot tell.
+pub fn work_of(repo: &Repo, job: &Job, unit: &Unit, sessions: &[Session]) -> Option<UnitWork> {
+    // The unit's `commits` follow a rebase, and its sessions' records do not.
+    let change = match change_of(repo, job, unit, &[]) {
+        known @ UnitChange::Known(_) => known,
+        _ => change_of(repo, job, unit, sessions),
+    };
+    let CommitRange { base, head } = match change {
+        UnitChange::Known(range) => range,
+        // Without a landing's record, another tool may have made the commits.
+        UnitChange::None
+            if sessions
+                .iter()
+                .any(|it| it.unit == unit.id && it.landing.is_some()) =>
+        {
+            let head = unit.commits.last()?.parse().ok()?;
+            CommitRange { base: head, head }
+        }
+        _ => return None,
+    };
+    let is_here = repo.objects.has_commit(base) && repo.objects.has_commit(head);
+    let unit = unit.id.clone();
+    is_here.then_some(UnitWork { unit, base, head })
+}
+
 fn change_of(repo: &Repo, job: &Job, unit: &Unit, sessions: &[Session]) -> UnitChange {
     let known = |id: Oid| repo.objects.has_commit(id).then_some(id);
     let landed = sessions
@@ -190,7 +216,7 @@ fn change_of(repo: &Repo, job: &Job, unit: &Unit, sessions: &[Session]) -> UnitC
 }
 
 /// Whether doing `work` on top of `tip` would change nothing.
-fn holds(repo: &Repo, tip: Oid, work: CommitRange) -> Result<bool> {
+pub fn holds(repo: &Repo, tip: Oid, work: CommitRange) -> Result<bool> {
     let merged = repo.merge(work, tip)?;
     Ok(merged.conflicts.is_empty() && merged.tree == repo.objects.tree(tip)?)
 }

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::refs::HELD;
 use crate::rewritten::{self, CommitFate};
-use crate::{Project, account};
+use crate::{Project, account, decisions};
 
 /// Which differences a run goes on with.
 #[derive(Clone, Default)]
@@ -260,8 +260,14 @@ fn landed_by_record(
     tip: Oid,
 ) -> Result<LandedUnits> {
     let by_unit = account::by_unit(sessions);
+    let reverted = Vec::from_iter(decisions::all(job).flat_map(|it| it.taken_out));
+    let is_kept = |it: &&&Session| {
+        let commit = it.landing.as_ref().map(|landing| landing.commit);
+        reverted.iter().all(|work| Some(work.head) != commit)
+    };
     let has_landed = |unit: &&Unit| {
         let last = by_unit.get(&*unit.id).and_then(|all| all.last());
+        let last = last.filter(is_kept);
         !unit.status.is_terminal() && last.is_some_and(|last| last.outcome == Outcome::Landed)
     };
     let landed: Vec<&Unit> = job.units.iter().filter(has_landed).collect();
@@ -287,7 +293,7 @@ fn dirty_difference(state: &RepoState, dirty: &[PathBuf]) -> Option<String> {
 }
 
 /// Sorts `commits` into the job's own landings, and those, each with its subject, that are neither
-/// that nor a change to the job's own files.
+/// that, a recorded revert, nor a change to the job's own files.
 fn sort_commits(
     project: &Project,
     job: &Job,
@@ -306,6 +312,7 @@ fn sort_commits(
         .any(|session| session.workspace.is_some() && session.stage < Stage::Closed);
     let sessions = account::by_unit(sessions);
     let mut foreign: Vec<(Oid, String)> = Vec::new();
+    let reverts = decisions::by_hand::plain_reverts(project, job);
     for (place, &id) in commits.iter().enumerate() {
         let commit = objects.commit(id)?;
         // An agent on this machine could have forged the trailer, so then a session's record must
@@ -322,6 +329,10 @@ fn sort_commits(
             let landed = &commits
                 [(place + 1).saturating_sub(trailers::commit_count(&commit.message))..=place];
             foreign.retain(|(id, _)| !landed.contains(id));
+            if let [onto, base] = commit.parents[..] {
+                let synced = project.repo.commits_between(onto, base)?;
+                foreign.retain(|(id, _)| !synced.contains(id));
+            }
             if !unit.status.is_terminal() {
                 recovered.push((unit.id.clone(), landed.iter().map(Oid::to_string).collect()));
             }
@@ -333,7 +344,7 @@ fn sort_commits(
                 .changes(*parent, id)
                 .is_ok_and(|changes| changes.iter().all(|change| own.contains(&change.path)))
         };
-        if !commit.parents.iter().any(is_bookkeeping) {
+        if !commit.parents.iter().any(is_bookkeeping) && !reverts.contains(&id) {
             let subject = commit.message.lines().next().unwrap_or_default();
             foreign.push((id, text::one_line(subject, 72)));
         }

@@ -5,6 +5,7 @@ mod candidate;
 mod confirm;
 pub mod exam;
 pub mod guarded;
+pub mod merges;
 mod no_work;
 pub mod prove;
 pub mod race;

@@ -32,7 +32,10 @@ pub async fn applies(
 ) -> Result<bool> {
     let unit = &candidate.unit;
     // Commands, plans, reviews and irreversible effects need not show in the files.
-    let owes_a_change = unit.is_agents_task() && unit.irreversible.is_none() && !unit.is_repair;
+    let owes_a_change = unit.is_agents_task()
+        && unit.irreversible.is_none()
+        && !unit.is_repair
+        && unit.merge().is_none();
     // Without a clock-in the session's start is unknown, so any commit on the branch may be its
     // work.
     let session = &candidate.session;
@@ -40,6 +43,10 @@ pub async fn applies(
         lease::judged_against(session).is_some() && session.first_head == Oid::NONE;
     if !owes_a_change || start_is_unknown || blocking(|| has_changes(cx, candidate))? {
         return Ok(false);
+    }
+    // A redo's checks pass from its start.
+    if unit.redoes().is_some() {
+        return Ok(true);
     }
     let sessions = blocking(|| account::sessions(&cx.project.file, cx.history.journal()))?;
     let start = base_commit::job_start(&cx.project.repo, &sessions).unwrap_or(candidate.onto);

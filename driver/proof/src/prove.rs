@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result, bail};
 use base::cancel::Cancel;
 use base::checkout::Checkout;
 use base::text;
+use checkpoints::decision::Decision;
 use checkpoints::journal::{Evidence, Failure, FailureKind, Purpose, Strength};
 use job::Project;
 use job::checks::Check;
@@ -20,7 +21,7 @@ use work::{WorkContext, base_commit, blocking};
 pub use super::candidate::{Candidate, Proof};
 use super::exam::hold::{self, HeldTo};
 use super::guarded::{self, CandidateCheck};
-use super::{no_work, regenerate};
+use super::{merges, no_work, regenerate};
 
 /// The work's files on top of `onto`, with an examiner's tests if it has any.
 pub(crate) fn merge(cx: &WorkContext, candidate: &Candidate) -> Proof<Merged> {
@@ -39,6 +40,9 @@ pub(crate) fn merge(cx: &WorkContext, candidate: &Candidate) -> Proof<Merged> {
 
 /// The commit that would land. It fails if the work conflicts with `onto`.
 pub async fn build(cx: &WorkContext, candidate: &Candidate, cancel: &Cancel) -> Proof<Oid> {
+    if let Some(decision) = candidate.unit.merge() {
+        return blocking(|| merges::build(cx, candidate, decision));
+    }
     let Project { repo, job, .. } = &*cx.project;
     let Candidate { unit, onto, .. } = candidate;
     let merged = match blocking(|| merge(cx, candidate))? {
@@ -110,6 +114,9 @@ async fn verify_to(
     checks: &[Check],
     cancel: &Cancel,
 ) -> Proof<Verified> {
+    if let Some(decision) = candidate.unit.merge() {
+        return verify_merge(depth, cx, candidate, decision, checks, cancel).await;
+    }
     let exam = match blocking(|| candidate.exam(cx))? {
         Ok(Some(exam)) => exam,
         Ok(None) => {
@@ -129,6 +136,32 @@ async fn verify_to(
     Ok(flaky.map(|flaky| Verified {
         evidence: verified.evidence.and(Evidence::of_flaky(flaky)),
         ..verified
+    }))
+}
+
+async fn verify_merge(
+    depth: Depth,
+    cx: &WorkContext,
+    candidate: &Candidate,
+    decision: &Decision,
+    checks: &[Check],
+    cancel: &Cancel,
+) -> Proof<Verified> {
+    let unguarded = blocking(|| merges::Unguarded::of(cx, decision, candidate))?;
+    let verified = if unguarded.commit == candidate.commit {
+        let target = blocking(|| candidate.target(cx, Purpose::Verify))?;
+        let evidence = merges::verify(cx, candidate, checks, &target, cancel).await?;
+        evidence.map(|evidence| Verified {
+            evidence,
+            red_gate: None,
+        })
+    } else {
+        let agents_part = candidate.without_exam(unguarded.commit, candidate.commit);
+        verify_guarded(depth, cx, &agents_part, checks, Tests::Users, cancel).await?
+    };
+    Ok(verified.map(|mut verified| {
+        unguarded.weaken(cx, &candidate.unit, &mut verified.evidence);
+        verified
     }))
 }
 
@@ -219,7 +252,7 @@ pub async fn gate(
 }
 
 impl Candidate {
-    fn work(&self) -> Result<CommitRange> {
+    pub(crate) fn work(&self) -> Result<CommitRange> {
         let kept = self.session.work.as_ref();
         Ok(commits_of(kept.context("the session kept no work")?))
     }
@@ -255,11 +288,11 @@ impl Candidate {
         target.job_files = job_files::overlay(target.job_files, &notes, |change| change.new);
         target.base = self.onto;
         target.holds_hidden_tests = self.session.exam.is_some();
-        // A repair must mend what the recheck found, which ran on the whole job and without caches.
-        if self.unit.is_repair {
+        if self.unit.changes_landed_work() {
             target.base = base_commit::of_job(cx, self.onto)?;
-            target.cache_policy.is_cold = true;
         }
+        // A repair must mend what the recheck found, which ran without caches.
+        target.cache_policy.is_cold = self.unit.is_repair;
         target.unit = Some(self.unit.id.clone());
         target.session = Some(self.session.id.clone());
         Ok(target)

@@ -6,6 +6,7 @@ use anyhow::Result;
 use base::cancel::Cancel;
 use checkpoints::journal::{FailureKind, KeptWork};
 use job::checks::Check;
+use job::decisions::merge;
 use repo::git::{Oid, Repo};
 use work::exam::Exam;
 use work::{WorkContext, blocking};
@@ -48,7 +49,10 @@ pub async fn contested(
     let Some(work) = &candidate.session.work else {
         return Ok(None);
     };
-    let began_at = blocking(|| branch_under(repo, work, candidate.session.exam))?;
+    let began_at = blocking(|| match candidate.unit.merge() {
+        Some(decision) => Ok(merge::started_on(repo, decision, work.base).unwrap_or(work.base)),
+        None => branch_under(repo, work, candidate.session.exam),
+    })?;
     let landed = blocking(|| paths_of(repo, began_at, candidate.onto))?;
     if landed.is_empty() {
         return Ok(None);

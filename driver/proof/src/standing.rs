@@ -39,7 +39,10 @@ pub fn weigh(cx: &RunContext, unit: &Unit, evidence: &mut Evidence) -> Result<()
 
 /// The refusal for work that `require_proof` keeps from landing.
 pub fn lack_of_proof(unit: &Unit, evidence: &Evidence, settings: &Settings) -> Option<Failure> {
-    if !settings.require_proof || unit.role != Role::Implementer || evidence.is_proof() {
+    // A revert or a sync has no check of its own to turn green.
+    let owes_proof =
+        unit.role == Role::Implementer && (unit.merge().is_none() || !evidence.suspect.is_empty());
+    if !settings.require_proof || !owes_proof || evidence.is_proof() {
         return None;
     }
     let (why, advice) = if evidence.suspect.is_empty() {

@@ -27,6 +27,7 @@ use checkpoints::job::Job;
 use checkpoints::journal::{CheckRun, Journal, Outcome, Purpose, Session, Stage, Wait};
 use job::lease::Leases;
 use job::overview::Overview;
+use job::overview::decided::Decided;
 use job::{Project, account, remarks, rewritten};
 use model::{JobFacts, JobState, Reading, Report, SpanKind, TimeSpan, Timeline};
 use run::ending::{LAST_STOP, Stop};
@@ -57,11 +58,13 @@ fn gather_as(project: &Project, outline: Option<Outline>) -> Result<Report> {
     let leases = Leases::read(&paths)?;
     let mut overview = Overview::new(job, &sessions);
     overview.show_leases(&leases);
+    let decided = Decided::of(project, &sessions);
     let is_held = |stop: &Stop| stop.exit_code != 0;
     let standing = if Holder::of(&paths).is_some() {
         JobState::Running
     } else if remarks::finished_at(job).is_some()
         && job.handoff.open_questions.is_empty()
+        && !decided.has_unrecorded_revert()
         && !rewritten::has_lost_its_end(&project.repo, job)
     {
         if overview.proofs().has_gaps() {
@@ -95,6 +98,12 @@ fn gather_as(project: &Project, outline: Option<Outline>) -> Result<Report> {
         Some(journal) => stop.is_some() || !journal.sessions()?.is_empty(),
         None => false,
     };
+    let mut needs_you = needs::of(project, &overview, standing, stop);
+    needs_you.extend(decided.base_moved.iter().map(|moved| model::Need {
+        reason: moved.sentence(),
+        command: moved.command.clone(),
+        ..Default::default()
+    }));
     Ok(Report {
         version: model::VERSION,
         written_ms: clock::now_ms(),
@@ -109,8 +118,9 @@ fn gather_as(project: &Project, outline: Option<Outline>) -> Result<Report> {
             has_journal,
         },
         read: Reading::of(project, &units),
-        needs_you: needs::of(project, &overview, standing, stop),
+        needs_you,
         look_here_first: concerns::of(&overview, &units, &checks),
+        decided,
         answers: remarks::all_guidance(job),
         cost: cost::Costs::of(&sessions, &account::planning(&project.file)?),
         timeline: Timeline::of(job, spans(job, &sessions, &checks, &waits, standing)),

@@ -3,6 +3,7 @@
 use checkpoints::job::{Role, Status};
 use checkpoints::journal::Purpose;
 use checkpoints::usage::Usage;
+use job::overview::decided::Decided;
 use job::overview::proofs::Proofs;
 use job::remarks::Guidance;
 use proof::unpinned::Measurement;
@@ -23,6 +24,8 @@ pub struct Report {
     pub read: Reading,
     pub needs_you: Vec<Need>,
     pub look_here_first: Vec<Concern>,
+    #[serde(flatten)]
+    pub decided: Decided,
     /// The user's answers and hints, oldest first.
     pub answers: Vec<Guidance>,
     pub cost: Costs,

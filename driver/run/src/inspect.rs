@@ -240,7 +240,11 @@ async fn try_checks(
             result = CheckResult::Passes;
             let check = obstacles::check_of(&units, &run.command);
             let warning = format!("{check} passes already, so it proves nothing about the work");
-            if !case.units.iter().all(|unit| unit.weakly_proven) {
+            if !case
+                .units
+                .iter()
+                .all(|unit| unit.weakly_proven || unit.decision.is_some())
+            {
                 found.warnings.push(warning);
             }
         } else if let Some(mut obstacle) = diagnose(cx, case, &run, unmet, cancel).await? {

@@ -52,6 +52,7 @@ pub enum Edit {
     Add(Box<Unit>),
     Replan(Box<JobChange>),
     NextAction(String),
+    DoNot(String),
 }
 
 pub struct JobStore {
@@ -162,6 +163,10 @@ impl JobStore {
         }
         if session.outcome == Outcome::Landed {
             self.note_exam_checks(session)?;
+            let job = Arc::clone(&self.latest);
+            if let Some(decision) = job.unit(&session.unit).and_then(Unit::merge) {
+                self.drop_taken_out(decision);
+            }
         }
         self.note(Edit::Closed(Box::new(session.clone())));
         Ok(())
@@ -310,6 +315,14 @@ impl JobStore {
         };
         let (settled, changed) = match command {
             UserCommand::Drop { unit } => (asked_by(unit), vec![(unit.clone(), Status::Dropped)]),
+            UserCommand::Decide { order } => {
+                let dropped = self.decide(order)?;
+                let settled = Vec::from_iter(dropped.iter().flat_map(|unit| asked_by(unit)));
+                (
+                    settled,
+                    Vec::from_iter(dropped.into_iter().map(|it| (it, Status::Dropped))),
+                )
+            }
             UserCommand::Retry {
                 unit,
                 hint,
@@ -444,6 +457,7 @@ fn apply_other(edit: &Edit, job: &Job, editor: &mut Editor) -> Result<(), Error>
         Edit::Unfinished => drop(editor.remove_retro(remarks::is_recheck)),
         Edit::Add(unit) if job.unit(&unit.id).is_none() => editor.add_unit(unit)?,
         Edit::Add(_) => {}
+        Edit::DoNot(mistake) => editor.add_do_not(mistake),
         Edit::Replan(change) => change.write(job, editor)?,
         Edit::NextAction(action) => {
             editor.set_next_action(&format!("{}{action}", remarks::NEXT_ACTION))

@@ -50,7 +50,8 @@ pub fn land(
                 base: to,
                 head: commit,
             })?
-            .unwrap_or_default();
+            // A sync is one merge commit.
+            .unwrap_or_else(|| vec![commit]);
         let landing = Landing {
             onto: to,
             commit,

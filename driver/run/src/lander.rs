@@ -22,6 +22,8 @@ pub struct Lander {
     /// Set under `--ci`.
     pub publisher: Option<Arc<Publisher>>,
     is_push_due: bool,
+    /// The next push has an intent, which goes on the branch itself.
+    has_intent: bool,
 }
 
 impl Lander {
@@ -31,6 +33,7 @@ impl Lander {
             dirty,
             publisher: None,
             is_push_due: false,
+            has_intent: false,
         }
     }
 
@@ -67,11 +70,13 @@ impl Lander {
     }
 
     /// Has the job pushed soon. `job` is `None` while its file holds edits that nobody has accepted.
-    pub fn push(&self, cx: &RunContext, job: Option<&Job>) -> Result<()> {
+    pub fn push(&mut self, cx: &RunContext, job: Option<&Job>) -> Result<()> {
         if let Some(publisher) = &self.publisher {
             job_folder::keep_job_files(cx)?;
             let head = Some(self.target.head);
-            publisher.submit(publisher.snapshot(&cx.project, &cx.journal, job, head)?);
+            let mut snapshot = publisher.snapshot(&cx.project, &cx.journal, job, head)?;
+            snapshot.is_interim = !std::mem::take(&mut self.has_intent);
+            publisher.submit(snapshot);
         }
         Ok(())
     }
@@ -83,6 +88,7 @@ impl Lander {
         };
         let intent = Intent::declare(cx, unit, Arc::clone(publisher))?;
         self.is_push_due = true;
+        self.has_intent = true;
         Ok(Some(intent))
     }
 

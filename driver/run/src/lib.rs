@@ -3,6 +3,7 @@
 pub mod blocked;
 pub mod ci;
 mod claims;
+mod decisions;
 pub mod display;
 pub mod ending;
 mod engine;
@@ -32,6 +33,7 @@ mod recheck;
 mod records;
 pub mod recover;
 mod rollback;
+mod rounds;
 mod rules;
 mod start;
 pub mod system;
@@ -57,6 +59,8 @@ use system::Signals;
 
 /// The journal's fact that says that the last run ended with no session left running.
 const RESTING: &str = "resting";
+/// The journal's fact that says until when each agent's calls are billed as extra usage.
+const OVERAGE: &str = "overage";
 
 /// Runs need threads: git and file work blocks the task that does it.
 pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
@@ -164,6 +168,7 @@ async fn locked_run(
     let stop = if options.ci {
         ci::run(&mut run, reached).await?
     } else {
+        run.begin_round_if_asked()?;
         run.work(async |run, recovered| start::for_job(run, recovered, false).await)
             .await?
     };
@@ -195,6 +200,19 @@ impl<'a> Run<'a> {
             signals,
             began_ms: clock::now_ms(),
         })
+    }
+
+    fn begin_round_if_asked(&mut self) -> Result<()> {
+        if self.options.fresh
+            && rounds::begin(&self.project, &self.paths, &self.lock, self.options)?
+        {
+            // This project's git commands hold that lock, and the next one's must not wait for it.
+            lock::release_git(&self.paths);
+            let prefix = self.project.reference("");
+            self.project = load(self.options)?;
+            let _ = self.project.repo.job_refs.set(prefix);
+        }
+        Ok(())
     }
 
     /// Recovers the job, starts it in one of the ways of [`start`], and runs it to its end.

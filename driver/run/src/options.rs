@@ -46,6 +46,9 @@ pub struct Options {
     /// Adopt the changes that were made to the job or its settings during a run
     #[arg(long)]
     pub accept_job: bool,
+    /// Set by `driver run --fresh`.
+    #[arg(skip)]
+    pub fresh: bool,
     /// Start although the gate is red. It binds from the first landing that passes it
     #[arg(long)]
     pub allow_red_gate: bool,

@@ -20,10 +20,7 @@ use work::roles::change;
 
 use super::readiness::{Questions, job_limits, unit_limits, with_dependencies};
 use super::start::Ready;
-use super::{Options, preflight, records};
-
-/// The journal's fact that says until when each agent's calls are billed as extra usage.
-pub const OVERAGE: &str = "overage";
+use super::{OVERAGE, Options, preflight, records};
 
 pub struct Plan {
     units: Vec<Arc<Unit>>,
@@ -297,6 +294,7 @@ fn kind_of(unit: &Unit) -> UnitKind {
         Role::Planner => UnitKind::Planner,
         Role::Reviewer => UnitKind::Review,
         _ if unit.is_repair => UnitKind::Repair,
+        _ if unit.merge().is_some() => UnitKind::Merge,
         _ => UnitKind::Task,
     }
 }

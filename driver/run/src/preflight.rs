@@ -104,6 +104,12 @@ pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
                 "leave --in-place out",
             ));
         }
+        if options.in_place && unit.merge().is_some() && !unit.status.is_terminal() {
+            found.push(Refusal::bad_input(
+                format!("{place}a revert or a sync is checked in a workspace"),
+                "leave --in-place out until it has landed",
+            ));
+        }
         let has_limit = settings.max_usd.or(settings.budget_for(unit).usd).is_some();
         for unit in examiner_of(unit, settings).iter().chain([*unit]) {
             if !has_limit || unit.status.is_terminal() {
@@ -184,6 +190,8 @@ pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Ref
     to_do.retain(|unit| matches!(unit.status, Status::Todo | Status::InProgress));
     let mut agents = BTreeSet::new();
     let mut languages = BTreeSet::new();
+    // A revert or a sync may well need no agent.
+    to_do.retain(|unit| unit.merge().is_none());
     for unit in to_do.iter().filter(|it| settings.sandbox_for(it).is_none()) {
         agents.extend(project.agents_for(unit));
         agents.extend(

@@ -43,7 +43,11 @@ pub fn outline(job: &Job, state_of: impl Fn(&Unit) -> UnitState) -> Vec<schedule
     let ids = unit_ids(job);
     let id_of = |name: &String| ids.get(name.as_str()).copied();
     let outline = |unit: &Unit| scheduler::Unit {
-        state: state_of(unit),
+        state: match state_of(unit) {
+            // Only a run can do git's part of a revert or a sync.
+            UnitState::Open if unit.merge().is_some() => UnitState::Skipped,
+            state => state,
+        },
         depends_on: unit.depends_on.iter().filter_map(id_of).collect(),
         touches: unit.touches.clone().unwrap_or_default(),
         is_irreversible: unit.irreversible.is_some(),

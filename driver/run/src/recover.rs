@@ -12,8 +12,9 @@ use base::{crash, files, terminal};
 use checkpoints::job::{Job, RepoState};
 use checkpoints::journal::{Durability, Journal, Outcome, Session, Stage};
 use executors::supervisor::Task;
+use job::decisions::by_hand;
 use job::refs::HELD;
-use job::{Paths, Project, account, permission, refs};
+use job::{Paths, Project, account, permission, refs, rounds};
 use repo::git::{Oid, Repo};
 use scheduler::{Fate, GitFacts, RecordStage};
 use work::session::RECORD_FILE;
@@ -22,8 +23,11 @@ use super::job_store::{DISPUTED, Edit, JobStore};
 use super::land;
 use super::lock::{self, Lock};
 use super::rules::Rules;
-use super::{intents, readiness, records, rollback};
+use super::{OVERAGE, decisions, intents, readiness, records, rollback};
 use crate::fleet::sent::{self, Sent};
+
+/// The journal's fact that says which round of the job it is of.
+pub(crate) const ROUND: &str = "round";
 
 pub struct Recovered {
     pub job_store: JobStore,
@@ -56,6 +60,7 @@ pub fn open(
         project.repo.clear_ref_locks(&refs::pins(paths));
     }
     let journal = Arc::new(open_journal(paths)?);
+    follow_round(project, paths, &journal)?;
     let is_afresh = align(project, paths, &journal)?;
     let mut job_store = JobStore::new(Arc::clone(project), Arc::clone(&journal), paths.clone())?;
     // The run that held the lock before us may have written since the job was loaded.
@@ -85,6 +90,11 @@ pub fn open(
     replay(project, paths, &mut job_store, unrecorded, git_has_ended)?;
     if caller == Caller::Run {
         intents::close_unanswered(project, &mut job_store)?;
+    }
+    job_store.flush_or_refuse()?;
+    for decision in by_hand::since_last_run(project, &job_store.latest, &journal.sessions()?)? {
+        terminal::err(&format!("note: {}", decisions::notice_of(&decision)));
+        job_store.record_revert(decision)?;
     }
     job_store.flush_or_refuse()?;
     apply_commands(&mut job_store)?;
@@ -126,6 +136,21 @@ fn open_journal(paths: &Paths) -> Result<Journal> {
     }
 }
 
+/// Empties a journal that is of an earlier round than the job file and the ledger.
+fn follow_round(project: &Project, paths: &Paths, journal: &Journal) -> Result<()> {
+    let number = rounds::number(&project.job);
+    if journal.fact::<u32>(ROUND)?.unwrap_or(1) >= number {
+        return Ok(());
+    }
+    let ours: HashSet<String> = journal.sessions()?.into_iter().map(|it| it.id).collect();
+    let counted = account::ledger_sessions(&project.file)?;
+    if !counted.iter().any(|session| ours.contains(&session.id)) {
+        files::remove(&paths.state.join("run-state"))?;
+        journal.clear(OVERAGE)?;
+    }
+    Ok(journal.set_fact(ROUND, Some(&number))?)
+}
+
 /// Gives the journal the sessions that only the ledger or a task's folder has. True if the job was
 /// started afresh, which has the journal forget the earlier round.
 fn align(project: &Project, paths: &Paths, journal: &Journal) -> Result<bool> {
@@ -144,6 +169,7 @@ fn align(project: &Project, paths: &Paths, journal: &Journal) -> Result<bool> {
         journal.forget(gone.iter().map(|session| session.id.as_str()))?;
         journal.forget_checks()?;
         permission::revoke_all(journal)?;
+        decisions::forget_all(journal)?;
         if ledger.is_empty() {
             files::remove(&paths.state.join("run-state"))?;
         }

@@ -72,6 +72,8 @@ pub fn restore_units(
 ) -> Result<bool> {
     let job = Arc::clone(&job_store.latest);
     let count = restored.len();
+    let journal = Arc::clone(&job_store.journal);
+    job_store.restore_decisions(&project.repo, || last_tip(project, &journal), restored)?;
     for unit in job.units.iter().filter(|unit| is_blank(unit)) {
         if let Some(StatusRule { status, commits }) = lost_status(project, job_store, unit)?
             && restored.insert(unit.id.clone())

@@ -7,12 +7,12 @@ use base::cancel::Cancel;
 use base::checkout::Checkout;
 use base::exit::Refusal;
 use base::text;
-use checkpoints::job::{Job, Status, Unit};
+use checkpoints::job::{Job, RepoState, Status, Unit};
 use checkpoints::journal::{FailureKind, Outcome, Purpose, Session, Stage};
 use job::overview::{self, Overview};
 use job::rewritten::{self, CommitFate};
 use job::staleness::{self, BranchState, Tolerance};
-use job::{Project, account, checks, remarks};
+use job::{Project, account, base_branch, checks, remarks};
 use repo::git::{self, Oid};
 use scheduler::Scope;
 use work::check::{self, CheckTarget};
@@ -133,14 +133,42 @@ fn accept_job(
     }
     if let Some(commit) = remarks::finished_at(&job)
         && (was_merged || !rewritten::has_lost_its_end(&project.repo, &job))
+        && (run.options.ci || put_branch_at_end(run, &mut recovered.job_store, commit)?)
     {
         let proofs = Overview::new(&job, sessions).proofs();
         let words = format!(
-            "the job was finished at {commit:.7}, with {proofs}. Add a unit to go on with it."
+            "the job was finished at {commit:.7}, with {proofs}. Add a unit to go on with it, or start another round with --fresh."
         );
         return Ok(Some(Stop::done(words, None)));
     }
     Ok(None)
+}
+
+/// For a finished job: whether the branch that the run is told to use has its `end`. One that is
+/// missing is made there.
+fn put_branch_at_end(run: &Run, job_store: &mut JobStore, end: &str) -> Result<bool> {
+    let repo = &run.project.repo;
+    let Some(branch) = &run.project.settings.branch else {
+        return Ok(true);
+    };
+    let tip = repo.resolve(&format!("refs/heads/{branch}"))?;
+    // A shallow clone may lack the end, and then cannot tell.
+    let Some(end) = repo.resolve(end)? else {
+        return Ok(tip.is_some());
+    };
+    if let Some(tip) = tip {
+        return repo.is_ancestor(end, tip);
+    } else if run.options.accept_head || !repo.is_branch_name(branch)? {
+        return Ok(false);
+    }
+    repo.create_branch(branch, end)?;
+    Display::new(run.options.json).note(&format!("{branch} is made at {end:.7}"));
+    job_store.note(Edit::Repo(RepoState {
+        branch: branch.clone(),
+        head_sha: end.to_string(),
+        dirty: false,
+    }));
+    job_store.flush_or_refuse().map(|()| true)
 }
 
 /// Brings the job's store in line with the branch, takes up open sessions, and builds images.
@@ -253,6 +281,9 @@ fn record_branch(
     if !branch_state.exists {
         let repo = &run.project.repo;
         repo.create_branch(&branch_state.branch, ready.tip)?;
+        if let Some(note) = base_branch::note(repo, &branch_state.branch)? {
+            job_store.note(Edit::Retro(note));
+        }
     }
     job_store.note(Edit::Repo(ready.lander.repo_state()));
     job_store.flush_or_refuse()?;
@@ -424,7 +455,7 @@ fn was_left_red(sessions: &[Session]) -> bool {
 /// own doing.
 fn may_be_red(job: &Job, sessions: &[Session], options: &Options) -> bool {
     let is_open = |unit: &Unit| matches!(unit.status, Status::Todo | Status::InProgress);
-    let is_repairing = job.units.iter().any(|unit| unit.is_repair && is_open(unit));
+    let is_repairing = (job.units.iter()).any(|unit| unit.changes_landed_work() && is_open(unit));
     options.allow_red_gate || was_left_red(sessions) || is_repairing
 }
 

@@ -127,7 +127,7 @@ pub enum Event {
     Rechecked {
         ticket: Ticket,
         checks: Vec<FinalCheck>,
-        /// A person has dropped a repair of these very failures.
+        /// A person has dropped a repair of these very failures, or has caused them by a revert.
         repair_was_dropped: bool,
     },
     WaitOver,

@@ -54,6 +54,8 @@ pub enum UnitKind {
     Review,
     /// The run added it because the final recheck failed.
     Repair,
+    /// A revert or a sync. Git does its work at no cost, so its first step is a reproof.
+    Merge,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

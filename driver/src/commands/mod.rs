@@ -7,6 +7,7 @@ mod clean;
 mod completions;
 mod confine;
 mod contain;
+mod decisions;
 mod demo;
 mod doctor;
 mod document;
@@ -73,6 +74,12 @@ enum Command {
     Retry(steer::RetryArgs),
     /// Give a unit up
     Drop(steer::DropArgs),
+    /// Take landed units out with a new commit, and drop them
+    Revert(decisions::RevertArgs),
+    /// Have a fresh session change a landed unit's work, as your remark asks
+    Redo(decisions::RedoArgs),
+    /// Bring the base branch in, and check everything again
+    Sync(decisions::SyncArgs),
     /// End a run, or the sessions that a killed one left. All work is kept
     Stop(stop::Args),
     /// Do the sessions and checks that drivers send to a fleet
@@ -130,6 +137,9 @@ impl Cli {
             Command::Answer(args) => steer::answer(args),
             Command::Retry(args) => steer::retry(args),
             Command::Drop(args) => steer::drop(args),
+            Command::Revert(args) => decisions::revert(args),
+            Command::Redo(args) => decisions::redo(args),
+            Command::Sync(args) => decisions::sync(args),
             Command::Stop(args) => stop::run(args),
             Command::Worker(args) => worker::run(args),
             Command::Clean(args) => clean::run(args),

@@ -127,7 +127,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Refusal::bad_input(lines.collect::<Vec<_>>().join("\n"), "")
     })?;
     target.write(&text, &draft)?;
-    next.branch = draft.branch.clone();
+    next.branch = draft
+        .branch
+        .clone()
+        .or_else(|| target.own_branch(&snapshot.job().id));
     show(&args, &target, &draft, snapshot.job(), &next)?;
     Ok(ExitCode::SUCCESS)
 }

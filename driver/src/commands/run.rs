@@ -21,6 +21,9 @@ pub struct Args {
     /// Make the quick checks and show what would be done, but start and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Start another round of the job, and keep the last one's record. With --ci, only once that is finished
+    #[arg(long, conflicts_with = "dry_run")]
+    fresh: bool,
     /// Go on in the background, once the run has started well
     #[arg(long, conflicts_with = "dry_run")]
     detach: bool,
@@ -31,6 +34,7 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     args.options.job.job = Some(args.options.job.path()?);
+    args.options.fresh = args.fresh;
     if args.options.ci && (args.dry_run || args.detach) {
         args.options = run::ci::on_its_branch(&args.options)?;
     }

@@ -10,9 +10,10 @@ use checkpoints::journal::{Journal, Stage};
 use checkpoints::{JobFile, report};
 use job::lease::Leases;
 use job::locate::{self, JobArg};
+use job::overview::decided::Decided;
 use job::overview::{self, Overview};
 use job::refs::HELD;
-use job::{Paths, account, remarks, rewritten};
+use job::{LoadFor, Paths, Project, account, remarks, rewritten};
 use run::ending::{LAST_STOP, Stop};
 use run::fleet::sent::{self, Sent};
 use run::lock::Holder;
@@ -95,7 +96,9 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
         resolve(&held_ref).is_some_and(|held| !has(held))
     });
     let was_rewritten = repo.iter().any(|it| rewritten::has_lost_its_end(it, job));
-    let finished = if was_rewritten {
+    let project = Project::open(path, None, LoadFor::Read, |_| {});
+    let decided = project.map_or_else(|_| Decided::default(), |it| Decided::of(&it, &sessions));
+    let finished = if was_rewritten || decided.has_unrecorded_revert() {
         None
     } else {
         remarks::finished_at(job)
@@ -114,6 +117,8 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
             "questions": questions.iter().map(|(unit, text)| json!({"unit": unit, "text": text})).collect::<Vec<_>>(),
             "total": overview.total_json(),
             "last_stop": last_stop,
+            "decisions": decided.decisions,
+            "base_moved": decided.base_moved,
             "fleet": sent::json(&remote_tasks),
         });
         more.as_object()
@@ -127,6 +132,7 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
     let name = text::cell(&job.id, 100);
     let on_branch = branch.map_or(String::new(), |branch| format!(" on {branch}"));
     let mut lines = vec![format!("{name}{on_branch}\n\n{}\n", overview.table())];
+    lines.extend(decided.lines());
     lines.extend(doing);
     lines.extend(sent::lines(&remote_tasks));
     for wait in &paused {

@@ -1,24 +1,17 @@
 //! `driver answer`, `retry` and `drop`: commands that whoever holds the job's lock carries out.
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use base::exit::Refusal;
-use base::{crash, terminal, text};
+use base::{terminal, text};
 use checkpoints::job::{Status, Unit};
 use checkpoints::journal::{Journal, Outcome, UserCommand};
-use executors::supervisor::TASK_VARIABLE;
 use job::overview::{self, Overview};
-use job::{LoadFor, Project, account, locate};
-use run::lock::{Lock, Phase};
-use run::recover;
+use job::{Project, account, locate};
 
 const LONGEST_TEXT: usize = 16 << 10;
-/// How long to wait for a run to take a command. It takes none while its first gate is running.
-const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 #[command(override_usage = "driver answer [JOB] [--unit UNIT] TEXT")]
@@ -65,7 +58,7 @@ pub struct DropArgs {
 
 pub fn answer(args: AnswerArgs) -> Result<ExitCode> {
     let (path, text) = locate::job_and_word(args.job, args.text)?;
-    let project = open(&path)?;
+    let project = decide::open(&path, None)?;
     let job = &project.job;
     let stored = job.handoff.open_questions.iter().map(|it| it.text());
     let units = overview::questions(job).into_iter().map(|(unit, _)| unit);
@@ -108,14 +101,14 @@ pub fn retry(args: RetryArgs) -> Result<ExitCode> {
         Some(job) => (locate::source_of(job.into()), Vec::new()),
         None => (locate::JobArg::default().path()?, Vec::new()),
     };
-    let project = open(&path)?;
+    let project = decide::open(&path, None)?;
     if args.all {
         units = failed_units(&project)?;
     }
     let hint = args.hint.map(words).transpose()?;
     let mut commands = Vec::new();
     for unit in &units {
-        require_unlanded(&project, unit, "add a unit for what is still wanted")?;
+        require_unlanded(&project, unit, "`driver redo` has its work changed")?;
         commands.push(UserCommand::Retry {
             unit: unit.clone(),
             hint: hint.clone(),
@@ -150,8 +143,8 @@ fn failed_units(project: &Project) -> Result<Vec<String>> {
 
 pub fn drop(args: DropArgs) -> Result<ExitCode> {
     let (path, id) = locate::job_and_word(args.job, args.unit)?;
-    let project = open(&path)?;
-    let fix = "to undo it, revert its commits; `\"recheck\": false` retires its check";
+    let project = decide::open(&path, None)?;
+    let fix = "`driver revert` takes it out; `\"recheck\": false` retires its check";
     require_unlanded(&project, &id, fix)?;
     let waits = |unit: &&Unit| !unit.status.is_terminal() && unit.depends_on.contains(&id);
     let freed = text::list(project.job.units.iter().filter(waits).map(|it| &it.id));
@@ -160,18 +153,6 @@ pub fn drop(args: DropArgs) -> Result<ExitCode> {
         done += &format!(" These go on without it: {freed}.");
     }
     give(&project, &[UserCommand::Drop { unit: id }], &done)
-}
-
-fn open(path: &Path) -> Result<Arc<Project>> {
-    let project = Project::open(path, None, LoadFor::Read, |_| {})?;
-    let paths = project.paths()?;
-    if std::env::var(TASK_VARIABLE).is_ok_and(|task| paths.task(&task).exists()) {
-        bail!(Refusal::bad_input(
-            "this command is for people, and was started by one of the job's own sessions",
-            "report the unit as blocked instead"
-        ));
-    }
-    Ok(Arc::new(project))
 }
 
 fn require_unlanded(project: &Project, id: &str, fix: &str) -> Result<()> {
@@ -183,7 +164,7 @@ fn require_unlanded(project: &Project, id: &str, fix: &str) -> Result<()> {
     Ok(())
 }
 
-fn words(text: String) -> Result<String> {
+pub(super) fn words(text: String) -> Result<String> {
     if text.trim().is_empty() || text.len() > LONGEST_TEXT {
         bail!(Refusal::bad_input(
             "the text must have between 1 byte and 16 KiB",
@@ -194,33 +175,7 @@ fn words(text: String) -> Result<String> {
 }
 
 fn give(project: &Arc<Project>, commands: &[UserCommand], done: &str) -> Result<ExitCode> {
-    let paths = project.paths()?;
-    let began = Instant::now();
-    let add_all = |journal: &Journal| commands.iter().try_for_each(|it| journal.add_command(it));
-    let mut left_in: Option<Journal> = None;
-    let then = loop {
-        if let Ok(lock) = Lock::take(&paths, Phase::Caller)? {
-            let mut job_store =
-                recover::open(project, &paths, &lock, recover::Caller::OtherCommand)?.job_store;
-            if left_in.is_none() {
-                add_all(&job_store.journal)?;
-                crash::point("after-order");
-                recover::apply_commands(&mut job_store)?;
-            }
-            let next = run::Options::as_last_time(Some(&paths), &project.shown());
-            break format!("Next: {next}");
-        }
-        match &left_in {
-            None => add_all(left_in.insert(Journal::open(&paths.journal())?))?,
-            Some(journal) if !journal.commands()?.iter().any(|it| commands.contains(it)) => {
-                break "The run has taken it up.".to_owned();
-            }
-            Some(_) if began.elapsed() > PATIENCE => {
-                break "The run will take it up shortly.".to_owned();
-            }
-            Some(_) => std::thread::sleep(Duration::from_millis(25)),
-        }
-    };
+    let then = decide::deliver(project, commands)?;
     terminal::out(&format!("{done}\n{then}"));
     Ok(ExitCode::SUCCESS)
 }

@@ -109,7 +109,7 @@ pub async fn run_here(
         workspace,
         session,
     };
-    let mut env = variables(cx, &attempt.session);
+    let mut env = variables(cx, unit, &attempt.session);
     let program = blocking(|| attempt.program(spec, &mut env))?;
     if let Some(sandbox) = sandbox {
         cx.image(sandbox).await?;
@@ -249,10 +249,10 @@ fn with_own_artifacts(prompt: &str, logs: &Path, scratch: &Path) -> Result<Strin
 }
 
 /// What every session is told of itself.
-fn variables(cx: &WorkContext, session: &Session) -> Variables {
+fn variables(cx: &WorkContext, unit: &Unit, session: &Session) -> Variables {
     let variables = [
         ("DRIVER_JOB", cx.project.job.id.clone()),
-        ("DRIVER_UNIT", session.unit.clone()),
+        ("DRIVER_UNIT", unit.redoes().unwrap_or(&unit.id).to_owned()),
         ("DRIVER_ROLE", session.role.to_string()),
         ("DRIVER_MODEL", session.model.clone().unwrap_or_default()),
         ("DRIVER_ATTEMPT", session.attempt.to_string()),

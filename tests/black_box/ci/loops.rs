@@ -64,7 +64,6 @@ fn each_landing_is_pushed_and_costs_no_proof_behind_it() {
     let forge = Forge::of(person);
     let run = forge.trigger("one", &[]);
     wait_until("the first push", || forge.landed("main") == ["a"]);
-    assert_eq!(forge.units("main")[0]["status"], "done");
     forge.person.release("go");
     run.wait().exits(0);
     assert_eq!(forge.person.marks("checks"), ["a", "b"]);

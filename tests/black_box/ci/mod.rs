@@ -2,6 +2,7 @@
 
 mod irreversible;
 mod loops;
+mod recurring;
 mod remote;
 mod services;
 

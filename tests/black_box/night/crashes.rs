@@ -156,15 +156,20 @@ impl Night {
     }
 }
 
-/// Every name that the product's source gives to `crash::point`. Those of fleets, leases and
-/// examiners are not met by a plain run, and have tests of their own.
+/// Every name that the product's source gives to `crash::point`. Those of fleets, leases, rounds
+/// and examiners are not met by a plain run, and have tests of their own.
 fn crash_points(folder: &Path) -> BTreeSet<String> {
     let mut points = BTreeSet::new();
     for path in fs::read_dir(folder)
         .unwrap()
         .map(|entry| entry.unwrap().path())
     {
-        let elsewhere = ["fleet", "run/src/lease_workspace.rs", "engine/steps.rs"];
+        let elsewhere = [
+            "fleet",
+            "run/src/lease_workspace.rs",
+            "engine/steps.rs",
+            "run/src/rounds.rs",
+        ];
         if elsewhere.iter().any(|place| path.ends_with(place)) {
             continue;
         } else if path.is_dir() {

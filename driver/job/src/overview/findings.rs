@@ -40,9 +40,13 @@ pub fn lines(rows: &[Row]) -> Vec<String> {
             add(&heading, text::list(tests(evidence)));
         }
     }
-    let unread = (judged.clone()).filter(|(_, evidence)| evidence.reading == Reading::Unread);
+    let guarded = rows.iter().filter(|row| row.unit.merge().is_none());
+    let unread = guarded.filter(|row| {
+        row.evidence()
+            .is_some_and(|it| it.reading == Reading::Unread)
+    });
     let heading = "No test results, since the check's output could not be read as a test runner's";
-    add(heading, text::list(unread.map(|(unit, _)| unit)));
+    add(heading, text::list(unread.map(|row| &row.unit.id)));
     let mut unchecked: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for (unit, evidence) in judged {
         for why in &evidence.unchecked {

@@ -1,5 +1,6 @@
 //! Where each unit stands, as `driver status` and the end of a run show it.
 
+pub mod decided;
 pub mod findings;
 pub mod proofs;
 mod wrapping;
@@ -218,7 +219,13 @@ impl Row<'_> {
 
     /// A plan or a review is not meant to turn a check green, so it is neither proven nor weak.
     pub fn is_weakly_proven(&self) -> bool {
-        self.state == UnitState::Done && self.unit.role == Role::Implementer && !self.is_proven()
+        let is_task = self.unit.role == Role::Implementer && !self.is_by_git_alone();
+        self.state == UnitState::Done && is_task && !self.is_proven()
+    }
+
+    /// Whether it is a revert or a sync in which no agent had a part. That is neither proven nor weak.
+    pub fn is_by_git_alone(&self) -> bool {
+        self.unit.merge().is_some() && self.sessions.iter().all(|it| it.agent.is_none())
     }
 
     /// Whether it has landed although it looks like a shortcut.

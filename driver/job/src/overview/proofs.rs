@@ -19,6 +19,8 @@ pub struct Proofs {
     #[serde(skip)]
     plans_and_reviews: usize,
     #[serde(skip)]
+    by_git: usize,
+    #[serde(skip)]
     claimed: usize,
     #[serde(skip)]
     dropped: usize,
@@ -32,6 +34,7 @@ impl Proofs {
             match row.state {
                 UnitState::Done if row.is_proven() => proofs.proven += 1,
                 UnitState::Done if row.is_weakly_proven() => proofs.weak += 1,
+                UnitState::Done if row.is_by_git_alone() => proofs.by_git += 1,
                 UnitState::Done => proofs.plans_and_reviews += 1,
                 UnitState::Claimed => proofs.claimed += 1,
                 UnitState::Dropped => proofs.dropped += 1,
@@ -55,6 +58,7 @@ impl fmt::Display for Proofs {
             (self.weak - self.suspect, "weak"),
             (self.suspect, "suspect"),
             (self.plans_and_reviews, "of planning or review"),
+            (self.by_git, "by git alone"),
             (self.claimed, "only claimed"),
             (self.dropped, "dropped"),
         ];

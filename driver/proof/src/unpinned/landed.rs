@@ -48,6 +48,8 @@ impl<'a> LandedWork<'a> {
     pub(super) fn exemption(&self) -> Option<&'static str> {
         if self.unit.role != Role::Implementer {
             Some("only an implementer's work is measured")
+        } else if self.unit.merge().is_some() {
+            Some("a revert or a sync has no check of its own")
         } else if self.unit.irreversible.is_some() {
             Some("an irreversible unit's work is never run with wrong edits")
         } else {
@@ -65,7 +67,18 @@ fn range_of<'a>(
     let objects = &project.repo.objects;
     let known = |id: Oid| objects.has_commit(id).then_some(id);
     let head = known(unit.commits.last()?.parse().ok()?)?;
-    let landed = sessions.rev().find(|it| it.outcome == Outcome::Landed);
+    let sessions = Vec::from_iter(sessions);
+    let landed = sessions.iter().rfind(|it| it.outcome == Outcome::Landed);
+    // Of a revert or a sync, only an agent's part is anything to read.
+    if unit.merge().is_some() {
+        if sessions.iter().all(|it| it.agent.is_none()) {
+            return None;
+        }
+        let work = landed.and_then(|session| session.work.as_ref());
+        if let Some((base, head)) = work.and_then(|it| known(it.base).zip(known(it.head))) {
+            return Some(CommitRange { base, head });
+        }
+    }
     let base = match landed.and_then(|session| Some((session, session.landing.as_ref()?))) {
         // Commits that an agent made on the branch itself lie before what it was put onto.
         Some((session, landing)) if landing.commit == head => {

@@ -299,7 +299,7 @@ impl Search<'_> {
         let is_idle = self.pace == Pace::Idle;
         let mut target = blocking(|| CheckTarget::of(cx, commit, Purpose::Unpinned))?;
         target.base = self.work.range.base;
-        if self.work.unit.is_repair {
+        if self.work.unit.changes_landed_work() {
             target.base = blocking(|| base_commit::of_job(cx, target.base))?;
         }
         target.job_files.extend(self.work.job_files.clone());

@@ -1,5 +1,6 @@
 //! `driver run --ci`: a run in a clone that will be thrown away, with the remote as the job's home.
 
+mod merged;
 mod summary;
 
 use std::sync::Arc;
@@ -91,19 +92,28 @@ pub(super) async fn run(run: &mut Run<'_>, reached: &mut Option<Reached>) -> Res
         name: &remote,
     };
     let taken = RemoteLock::take(there, first.reference("claim"), paths, lifetime)?;
-    let publisher = Publisher::start(CiRemote::new(Arc::clone(first), remote, branch, taken))?;
-    let arrive = || {
-        let arrival = publisher.with(CiRemote::arrive)?;
+    let link = CiRemote::new(Arc::clone(first), remote, branch.clone(), taken);
+    let publisher = Publisher::start(link)?;
+    let mut arrive = || {
+        let trigger = merged::trigger(first, &branch, options.fresh)?;
+        let arrival = publisher.with(|link| link.arrive(trigger))?;
         let project = load(options)?;
         let _ = project.repo.job_refs.set(first.reference(""));
+        merged::warn_of_missing_units(&first.job, &project.job, &branch);
         publisher.with(|link| checkout::deepen_for(link.remote(), &project, &arrival))?;
         publisher.begin(&project, arrival.tip)?;
-        anyhow::Ok(project)
+        run.project = project;
+        run.begin_round_if_asked()?;
+        anyhow::Ok(arrival)
     };
-    let project = arrive().inspect_err(|_| publisher.leave(false))?;
-    run.project = Arc::clone(&project);
+    let arrival = arrive().inspect_err(|_| publisher.leave(false))?;
+    let project = Arc::clone(&run.project);
     let start = async |run: &Run, recovered: &mut Recovered| {
         let was_merged = publisher.with(|link| link.on_remote.is_none());
+        let is_renamed = (project.job.state.repo.as_ref()).is_some_and(|it| it.branch != branch);
+        if arrival.starts_anew || (was_merged && is_renamed) {
+            merged::take_up(&project, &mut recovered.job_store, &branch, arrival.tip)?;
+        }
         let mut begun = start::for_job(run, recovered, was_merged).await?;
         if let Begun::Ready(ready) = &mut begun {
             connect(&publisher, ready, &recovered.job_store.latest)?;

@@ -45,7 +45,7 @@ impl Engine<'_> {
                     self.landing_ended(Err(error));
                 }
             }
-            Action::AdoptTip(tip) => self.adopt_tip(tip),
+            Action::AdoptTip(tip) => self.adopt_tip(tip)?,
             Action::ConfirmClaim { unit, commit } => {
                 let unit = &self.plan.unit(unit).id;
                 self.job_store

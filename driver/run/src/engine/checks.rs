@@ -236,7 +236,7 @@ impl Engine<'_> {
 
     /// Runs the unit's checks on the tip. In place there is no second tree in which to do that.
     pub(super) fn begin_baseline(&mut self, id: UnitId, unit: &Unit, tip: Oid) {
-        if self.cx.checkout == Checkout::InPlace {
+        if self.cx.checkout == Checkout::InPlace || unit.merge().is_some() {
             return;
         }
         let checks = self.checks_of(unit);

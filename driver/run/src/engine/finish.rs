@@ -39,7 +39,13 @@ impl Engine<'_> {
                 "mend it; the journal keeps what the file lacks",
             )
         }));
-        refusals.extend(run.explain_all(&reasons));
+        let mut to_explain = reasons.clone();
+        if reasons.contains(&Reason::RecheckFailed) {
+            let broken = self.broken_by_reverts(&self.details.recheck_failures);
+            to_explain.retain(|reason| *reason != Reason::RecheckFailed || broken.is_empty());
+            refusals.extend(broken);
+        }
+        refusals.extend(run.explain_all(&to_explain));
         let done = |next| match run.success_summary() {
             Ok(summary) => Stop::done(summary, next),
             Err(error) => Stop::of_error(&error, self.options),

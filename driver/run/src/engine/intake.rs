@@ -9,6 +9,7 @@ use anyhow::{Result, anyhow};
 use base::checkout::Checkout;
 use base::text;
 use checkpoints::job::{Status, Unit};
+use checkpoints::journal::UserCommand;
 use checkpoints::settings::{Settings, SettingsFile};
 use checkpoints::store::Stamp;
 use job::{Project, overview};
@@ -240,6 +241,11 @@ impl Engine<'_> {
     pub(super) fn take_commands(&mut self) -> Result<()> {
         for command in self.cx.journal.commands()? {
             self.flush()?;
+            // A decision adds a unit, so it waits in the journal while the job file is unusable.
+            let is_decision = matches!(command, UserCommand::Decide { .. });
+            if is_decision && (self.job_store.is_behind() || self.intake.unusable.is_some()) {
+                return Ok(());
+            }
             for (unit, status) in self.job_store.apply_command(&command)? {
                 let Some(id) = self.plan.id_of(&unit) else {
                     continue;
@@ -261,6 +267,9 @@ impl Engine<'_> {
                 }
             }
             self.flush()?;
+            if is_decision {
+                self.take_up_units()?;
+            }
             self.cx.journal.forget_first_commands(1)?;
         }
         Ok(())

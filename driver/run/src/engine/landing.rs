@@ -58,6 +58,7 @@ impl Engine<'_> {
         if let Err(error) = self.adopt_proposals(&sessions) {
             self.fail(&error);
         }
+        self.drop_taken_out(&sessions);
         for session in sessions {
             if let Some(id) = self.plan.id_of(&session.unit) {
                 self.open.insert(id, session);
@@ -83,14 +84,16 @@ impl Engine<'_> {
         })
     }
 
-    pub(super) fn adopt_tip(&mut self, tip: Oid) {
+    pub(super) fn adopt_tip(&mut self, tip: Oid) -> Result<()> {
         self.display.note(&format!(
             "{} has moved to {}; work is checked on top of that",
             self.lander.target.branch,
             git::short(tip)
         ));
+        self.record_reverts(self.lander.target.head, tip)?;
         self.lander.target.head = tip;
         self.note_head();
+        Ok(())
     }
 
     pub(super) fn note_head(&mut self) {

@@ -5,6 +5,7 @@
 
 mod actions;
 mod checks;
+mod decisions;
 mod finish;
 mod intake;
 mod landing;

@@ -63,7 +63,8 @@ impl Engine<'_> {
         }
         findings
             .sort_by_key(|finding| finding.units.first().and_then(|unit| self.plan.id_of(unit)));
-        let repair_was_dropped = self.was_repair_dropped(&findings)?;
+        let repair_was_dropped =
+            self.was_repair_dropped(&findings)? || !self.broken_by_reverts(&findings).is_empty();
         self.details.recheck_failures = findings;
         self.tell(Event::Rechecked {
             ticket,

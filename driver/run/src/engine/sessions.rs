@@ -62,24 +62,26 @@ impl Engine<'_> {
             Turn::Free if self.is_name_leased(id)? => return Ok(Some(Declined::Leased)),
             Turn::Free => {}
         }
-        if self.reopen_kept_work(id, start.step, start.attempt)? {
+        if self.reopen_kept_work(id, start.step, start.attempt)? || self.open_merge(start)? {
             self.attach(&SessionStart {
                 workspace: None,
                 ..start.clone()
             })?;
             return Ok(None);
         }
-        // These roles' prompts describe other units from the job file, which may be behind.
+        // These prompts describe other units from the job file, which may be behind.
         if matches!(
             self.scheduler.kind(id),
             UnitKind::Planner | UnitKind::Review
-        ) {
+        ) || self.plan.unit(id).decision.is_some()
+        {
             self.flush()?;
         }
         let mut assignment = self.assignment(start, start.step);
         if let Some(declined) = self.set_exam(id, &mut assignment)? {
             return Ok(Some(declined));
         }
+        self.set_merge(&mut assignment)?;
         // A ref keeps the job folder's files from `git gc` until the session is collected.
         job_folder::keep_job_files(&self.cx)?;
         let mut intent = None;

@@ -20,8 +20,7 @@ use work::verdict::{self, ProviderNews};
 
 use super::{Engine, Message, roles, steps};
 use crate::display::Notice;
-use crate::plan::OVERAGE;
-use crate::{ending, intents, records, system};
+use crate::{OVERAGE, ending, intents, records, system};
 
 /// The scheduler's verdict may turn these outcomes into others, so they are shown only with it.
 fn is_provisional(outcome: Outcome) -> bool {
@@ -239,6 +238,7 @@ impl Engine<'_> {
             commit,
             changed: session.landing.iter().any(|it| !it.commits.is_empty()),
             weak: self.plan.unit(id).role == Role::Implementer
+                && (self.plan.unit(id).merge().is_none() || records::has_changes(session))
                 && !session.evidence.as_ref().is_some_and(Evidence::is_proof),
             suspect: session.evidence.iter().any(|it| !it.suspect.is_empty()),
         });

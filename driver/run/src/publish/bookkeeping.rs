@@ -20,6 +20,8 @@ pub struct JobCommit {
     pub refs: Refs,
     /// The paths that count as the job's own, whether they exist or not.
     pub own: BTreeSet<PathBuf>,
+    /// The run goes on, so the branch need not get these files yet.
+    pub is_interim: bool,
 }
 
 /// Stores those of `paths` that exist as git would, even where it ignores them.
@@ -97,6 +99,14 @@ impl Bookkeeper {
             yielded: BTreeSet::new(),
             warned: BTreeSet::new(),
         }
+    }
+
+    /// Like [`Self::commit`], for a commit that the next one is not built on.
+    pub fn draft(&mut self, project: &Project, head: Oid, snapshot: &JobCommit) -> Result<Oid> {
+        let mut copy = self.clone();
+        let commit = copy.commit(project, head, snapshot)?;
+        self.warned = copy.warned;
+        Ok(commit)
     }
 
     /// A commit that holds both `head` and the snapshot, or one of those if it does already.
@@ -178,6 +188,28 @@ impl Bookkeeper {
         }
         let id = (project.repo).store_blob(secrets::mask_places(&content, places))?;
         Ok(Some(Entry { id, ..entry }))
+    }
+}
+
+/// `head` with the job's files as a run that was killed had them in `state`.
+pub fn with_state(project: &Project, head: Oid, state: Oid) -> Result<Oid> {
+    let repo = &project.repo;
+    let tip = repo.objects.commit(state)?.parents.first().copied();
+    match tip {
+        Some(tip) if tip == head => Ok(state),
+        Some(tip) if repo.is_ancestor(tip, head)? => {
+            let changes = repo.objects.changes(tip, state)?.into_iter();
+            let files: Files = changes.filter_map(|it| Some((it.path, it.new?))).collect();
+            let snapshot = JobCommit {
+                tip,
+                own: files.keys().cloned().collect(),
+                files,
+                refs: Refs::new(),
+                is_interim: false,
+            };
+            Bookkeeper::new(tip).commit(project, head, &snapshot)
+        }
+        _ => Ok(head),
     }
 }
 

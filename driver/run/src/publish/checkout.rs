@@ -5,7 +5,9 @@ use std::env;
 use anyhow::{Result, bail};
 use base::exit::Refusal;
 use base::text;
-use job::{Project, account, remarks};
+use checkpoints::decision::Action;
+use checkpoints::job::Unit;
+use job::{Project, account, base_branch, remarks};
 use repo::git::{self, Depth, Oid, Remote, Repo};
 use repo::workspace::job_files;
 use work::job_folder::JOB_FILES;
@@ -21,6 +23,8 @@ pub struct Arrival {
     pub tip: Oid,
     /// This clone's own run was cut short, and its files are later than the remote's.
     pub is_resumed: bool,
+    /// The branch goes on from the commit that the clone was made for: it is new, or was merged there.
+    pub starts_anew: bool,
 }
 
 /// The branch that the settings or the job name, else the one that the clone was made for.
@@ -124,7 +128,35 @@ pub fn enter(
         None => repo.create_branch(branch, tip)?,
         Some(local) => move_branch(repo, branch, local, tip)?,
     }
-    Ok(Arrival { tip, is_resumed })
+    Ok(Arrival {
+        tip,
+        is_resumed,
+        starts_anew: local.is_none() && head.is_none(),
+    })
+}
+
+/// Where the branch goes on from `head`, if it has been merged into the commit `trigger`.
+pub fn after_merge(
+    remote: Remote,
+    project: &Project,
+    head: Oid,
+    trigger: Oid,
+) -> Result<Option<Oid>> {
+    let repo = remote.repo;
+    // Only a merge gives both the same ledger. To be sure of it takes all the history.
+    let ledger = project
+        .relative(project.file.ledger().path())
+        .unwrap_or_default();
+    let ours = repo.objects.entry(head, &ledger)?;
+    if ours.is_none()
+        || ours != repo.objects.entry(trigger, &ledger)?
+        || repo.is_ancestor(trigger, head)?
+    {
+        return Ok(None);
+    } else if repo.is_shallow() {
+        remote.fetch(&head.to_string(), Depth::All)?;
+    }
+    base_branch::after_merge(repo, head, trigger)
 }
 
 /// Call it before the push, which may go through although the run is killed.
@@ -140,18 +172,26 @@ pub fn note_push(project: &Project, head: Oid, snapshot: &JobCommit) -> Result<(
 }
 
 /// Whether this clone has got as far as `head` itself, and still has the files that it had then.
-fn is_later_than(project: &Project, head: Oid) -> bool {
+pub fn is_later_than(project: &Project, head: Oid) -> bool {
+    let repo = &project.repo;
+    let own = repo.resolve(&project.reference(PUSHED)).ok().flatten();
+    own.is_some_and(|own| repo.is_ancestor(head, own).unwrap_or(false))
+        && has_ledger_of(project, head)
+}
+
+/// Whether the checkout's ledger has all that the one in `commit` has.
+pub fn has_ledger_of(project: &Project, commit: Oid) -> bool {
     let repo = &project.repo;
     let ledger = project.file.ledger().path();
     let pushed = || {
-        let entry = repo.objects.entry(head, &project.relative(ledger)?).ok()?;
+        let entry = repo
+            .objects
+            .entry(commit, &project.relative(ledger)?)
+            .ok()?;
         repo.objects.blob(entry?.id).ok()
     };
-    let own = repo.resolve(&project.reference(PUSHED)).ok().flatten();
-    own.is_some_and(|own| repo.is_ancestor(head, own).unwrap_or(false))
-        && std::fs::read(ledger)
-            .unwrap_or_default()
-            .starts_with(&pushed().unwrap_or_default())
+    let ours = std::fs::read(ledger).unwrap_or_default();
+    ours.starts_with(&pushed().unwrap_or_default())
 }
 
 pub fn move_branch(repo: &Repo, branch: &str, from: Oid, to: Oid) -> Result<()> {
@@ -183,11 +223,36 @@ pub fn restore_refs(project: &Project, refs: &Refs) -> Result<()> {
 
 /// Gives a shallow clone the history back to where the job began, and no more than it must.
 pub fn deepen_for(remote: Remote, project: &Project, arrival: &Arrival) -> Result<()> {
+    let open = project
+        .job
+        .units
+        .iter()
+        .filter(|it| !it.status.is_terminal());
+    for decision in open.filter_map(Unit::merge) {
+        // If these cannot be fetched, the unit says what it lacks.
+        if remote.repo.is_shallow() {
+            let _ = remote.fetch(&arrival.tip.to_string(), Depth::All);
+        }
+        if let Action::Sync { commit, .. } = decision.action {
+            let _ = remote.obtain(&commit.to_string(), commit, Depth::All);
+        }
+    }
     if !remote.repo.is_shallow() {
         return Ok(());
     } else if let Some(end) = remarks::finished_at(&project.job) {
         let _ = reaches(remote, arrival.tip, &[end.to_owned()]);
-        return Ok(());
+        // Any other commit since may be a revert, which is known by the work that it undoes.
+        let own = project.own_files(&project.job.units);
+        let since = end
+            .parse::<Oid>()
+            .and_then(|end| remote.repo.objects.changes(end, arrival.tip));
+        if since
+            .unwrap_or_default()
+            .iter()
+            .all(|it| own.contains(&it.path))
+        {
+            return Ok(());
+        }
     }
     let sessions = account::ledger_sessions(&project.file)?;
     let first = sessions.iter().find_map(|session| {

@@ -16,6 +16,9 @@ use serde_json::{Value, json};
 pub const NAME: &str = "kept";
 /// Proven work, with the job's files, that the remote's branch would not take.
 pub const UNPUSHED: &str = "unpushed";
+/// The job's files during a run, in a commit on top of the branch. Only the run's end, or the next
+/// run after a kill, puts such a commit on the branch itself.
+pub const STATE: &str = "state";
 const VERSION: u64 = 1;
 
 /// By name below the job's refs, such as `work/UNIT`.
@@ -51,7 +54,8 @@ impl Kept {
         remote.obtain(&name, at, Depth::New)?;
         let Listing { mut refs } = read_record(remote, &name, at)?;
         refs.retain(|name, commit| {
-            (travels(name) || name == UNPUSHED) && remote.repo.objects.has_commit(*commit)
+            (travels(name) || [UNPUSHED, STATE].contains(&name.as_str()))
+                && remote.repo.objects.has_commit(*commit)
         });
         Ok(Self { at: Some(at), refs })
     }

@@ -15,7 +15,7 @@ use repo::git::{self, Depth, Oid, Remote};
 
 use super::bookkeeping::{self, Bookkeeper, JobCommit, PushState};
 use super::checkout::{self, Arrival, FIRST_DEPTH};
-use super::kept::{self, Kept, Refs, UNPUSHED};
+use super::kept::{self, Kept, Refs, STATE, UNPUSHED};
 use super::lock::RemoteLock;
 
 const TRIES: u32 = 5;
@@ -42,6 +42,21 @@ struct PushedHistory {
     /// What the next bookkeeping commit must hold.
     head: Oid,
     bookkeeper: Bookkeeper,
+}
+
+impl PushedHistory {
+    /// Moves on to the snapshot's tip, and gives a commit with its files that stays off the branch.
+    /// `None` if the branch needs a bookkeeping commit anyway, to join the tip to what it has.
+    fn advance(&mut self, project: &Project, snapshot: &JobCommit) -> Result<Option<Oid>> {
+        match bookkeeping::push_state(&project.repo, self.head, snapshot.tip, &snapshot.own)? {
+            PushState::Behind => self.head = snapshot.tip,
+            PushState::Ahead => {}
+            PushState::Beside(_) | PushState::Apart => return Ok(None),
+        }
+        self.bookkeeper
+            .draft(project, self.head, snapshot)
+            .map(Some)
+    }
 }
 
 impl CiRemote {
@@ -75,8 +90,8 @@ impl CiRemote {
         self.remote().refs(&[&self.branch_ref(), &all_of_job])
     }
 
-    /// Takes the job up from where the remote has it.
-    pub fn arrive(&mut self) -> Result<Arrival> {
+    /// Takes the job up from where the remote has it, or from `trigger` if the branch is merged there.
+    pub fn arrive(&mut self, trigger: Option<Oid>) -> Result<Arrival> {
         let project = Arc::clone(&self.project);
         let found = self.list()?;
         self.on_remote = found.get(&self.branch_ref()).copied();
@@ -85,8 +100,14 @@ impl CiRemote {
                 .obtain(&self.branch_ref(), head, FIRST_DEPTH)?;
         }
         self.kept = Kept::fetch(self.remote(), &project, &found)?;
-        let head = self.with_unpushed()?;
-        let arrival = checkout::enter(self.remote(), &project, &self.branch, head)?;
+        let head = self.with_state(self.with_unpushed()?)?;
+        let merged = match head.zip(trigger) {
+            Some((head, trigger)) => checkout::after_merge(self.remote(), &project, head, trigger)?,
+            None => None,
+        };
+        let head = merged.or(head);
+        let mut arrival = checkout::enter(self.remote(), &project, &self.branch, head)?;
+        arrival.starts_anew |= merged.is_some();
         if !arrival.is_resumed {
             checkout::restore_refs(&project, &self.kept.refs)?;
         }
@@ -118,11 +139,28 @@ impl CiRemote {
         }
     }
 
+    /// `head` with the job's files as a killed run last pushed them, unless that run was this clone's.
+    fn with_state(&self, head: Option<Oid>) -> Result<Option<Oid>> {
+        let project = &self.project;
+        let state = self.kept.refs.get(STATE).copied();
+        let (Some(state), Some(head)) = (state, head) else {
+            return Ok(state.or(head));
+        };
+        if checkout::is_later_than(project, head) && checkout::has_ledger_of(project, state) {
+            return Ok(Some(head));
+        } else if project.repo.is_shallow() && project.repo.merge_base(state, head)?.is_none() {
+            self.remote().fetch(&self.branch_ref(), Depth::All)?;
+        }
+        bookkeeping::with_state(project, head, state).map(Some)
+    }
+
     /// Whether the remote lacks landings that this clone starts with.
     pub fn is_behind(&self, tip: Oid) -> Result<bool> {
         match self.on_remote {
             Some(head) => Ok(!self.project.repo.is_ancestor(tip, head)?),
-            None => Ok(self.kept.refs.contains_key(UNPUSHED)),
+            None => Ok([UNPUSHED, STATE]
+                .iter()
+                .any(|it| self.kept.refs.contains_key(*it))),
         }
     }
 
@@ -155,11 +193,22 @@ impl CiRemote {
             let Some(mut line) = self.line.clone() else {
                 return Ok(());
             };
-            line.head = line.bookkeeper.commit(&project, line.head, snapshot)?;
+            let mut state = None;
+            if snapshot.is_interim && self.stuck.is_none() && self.lost.is_none() {
+                state = line.advance(&project, snapshot)?;
+            }
+            if state.is_none() {
+                line.head = line.bookkeeper.commit(&project, line.head, snapshot)?;
+            }
             if self.lost.is_some() {
                 return self.set_aside(line);
             }
             let mut refs = snapshot.refs.clone();
+            refs.extend(
+                state
+                    .filter(|it| *it != line.head)
+                    .map(|it| (STATE.to_owned(), it)),
+            );
             let mut pushes = Vec::new();
             if self.stuck.is_some() {
                 refs.insert(UNPUSHED.into(), line.head);
@@ -169,7 +218,7 @@ impl CiRemote {
             let kept = self.kept.next(&project.repo, refs)?;
             let at = kept.as_ref().and_then(|kept| kept.at);
             pushes.extend(at.map(|at| (project.reference(kept::NAME), at)));
-            checkout::note_push(&project, line.head, snapshot)?;
+            checkout::note_push(&project, state.unwrap_or(line.head), snapshot)?;
             let Err(refused) = self.push(pushes, true)? else {
                 if self.stuck.is_none() {
                     self.on_remote = Some(line.head);

@@ -168,12 +168,15 @@ impl Publisher {
             files,
             refs,
             own: state.own.clone(),
+            is_interim: false,
         })
     }
 
     /// Has it pushed soon. One that is still waiting is overtaken.
-    pub fn submit(&self, snapshot: JobCommit) {
-        self.state.lock().pending = Some(snapshot);
+    pub fn submit(&self, mut snapshot: JobCommit) {
+        let mut state = self.state.lock();
+        snapshot.is_interim &= state.pending.as_ref().is_none_or(|it| it.is_interim);
+        state.pending = Some(snapshot);
         let _ = self.wake.send(());
     }
 

@@ -143,6 +143,7 @@ impl Scheduler {
         for (provider, until) in start.paused {
             scheduler.pause(provider, until);
         }
+        scheduler.set_first_steps(0);
         scheduler.resume(&start.history);
         scheduler
     }

@@ -1,7 +1,7 @@
 //! What reviews and planners may do to the plan.
 
 use super::{Repair, Scheduler};
-use crate::{Impasse, Step, Unit, UnitId, UnitState, Verdict};
+use crate::{Impasse, Step, Unit, UnitId, UnitKind, UnitState, Verdict};
 
 impl Scheduler {
     /// How many units a planner may add. Proposals that await proof count as added, so that all
@@ -35,8 +35,19 @@ impl Scheduler {
         }
         self.width = self.width.max(width);
         if !units.is_empty() {
+            let known = self.plan.ids().count();
             self.plan.update(units);
+            self.set_first_steps(known);
             self.forget_recheck();
+        }
+    }
+
+    /// For the units after the first `known` ones, which have had no session yet.
+    pub(super) fn set_first_steps(&mut self, known: usize) {
+        for unit in self.plan.ids().skip(known) {
+            if self.kind(unit) == UnitKind::Merge {
+                (self.plan).change_used(unit, |used| used.progress.step = Step::Reproof);
+            }
         }
     }
 

@@ -152,7 +152,8 @@ impl Collector<'_> {
     ) -> Result<bool> {
         let CommitRange { base, .. } = taken.committed;
         let line = self.repo().line_of(taken.committed)?;
-        let Some(line) = line.filter(|line| line.len() <= MOST_COMMITS) else {
+        let squashes = self.cx.project.settings.squash;
+        let Some(line) = line.filter(|line| !squashes && line.len() <= MOST_COMMITS) else {
             return Ok(false);
         };
         for &commit in &line {

@@ -2,8 +2,11 @@
 
 use anyhow::Result;
 use base::text::{self, clip};
+use checkpoints::decision::Decision;
 use checkpoints::job::{Role, Status, Unit};
 use checkpoints::journal::{Outcome, Session};
+use job::decisions::merge;
+use job::{checks, rewritten};
 use repo::git::{self, Oid, trailers};
 use serde_json::{Value, json};
 
@@ -24,10 +27,56 @@ pub fn write(cx: &RunContext, assignment: &Assignment, earlier: &[Session]) -> R
     let role = assignment.unit.role;
     let values = json!({
         "lessons": lessons::for_prompt(&assignment.latest, earlier),
+        "redo": assignment.unit.redoes().map(|id| redo(cx, assignment, id)).transpose()?,
+        "merge": assignment.unit.merge().map(|it| merge(cx, assignment, it)).transpose()?,
         "plan": (role == Role::Planner).then(|| plan(cx, assignment)),
         "review": (role == Role::Reviewer).then(|| review(cx, assignment, earlier)).transpose()?,
     });
     Ok(format!("\n{}", template::fill(PROMPT, &values)?))
+}
+
+/// The landed changes of the unit `id` and of its earlier redos.
+fn redo(cx: &RunContext, assignment: &Assignment, id: &str) -> Result<Vec<Value>> {
+    let mut landed = Vec::from_iter(&assignment.latest.units);
+    landed.retain(|it| it.status == Status::Done && it.redoes().unwrap_or(&it.id) == id);
+    let mut changes = Vec::new();
+    for unit in &landed {
+        if let Some(work) = rewritten::work_of(
+            &cx.project.repo,
+            &assignment.latest,
+            unit,
+            &cx.journal.sessions_of(&unit.id)?,
+        ) && work.base != work.head
+        {
+            let patch = cx
+                .secrets
+                .mask(&cx.project.repo.patch(work.base, work.head, &[])?);
+            let share = DIFF_BYTES / landed.len();
+            changes.push(json!({
+                "range": format!("{} {}", git::short(work.base), git::short(work.head)),
+                "patch": template::fenced(&clip(&patch, share)),
+                "is_cut": patch.len() > share,
+            }));
+        }
+    }
+    Ok(changes)
+}
+
+/// What git has left for an agent to do in a revert or a sync.
+fn merge(cx: &RunContext, assignment: &Assignment, decision: &Decision) -> Result<Value> {
+    let repo = &cx.project.repo;
+    let tip = merge::started_on(repo, decision, assignment.tip).unwrap_or(assignment.tip);
+    let conflicts = merge::onto(&cx.project, decision, tip)?.conflicts;
+    let units = Vec::from_iter(&assignment.latest.units);
+    let checks = checks::to_pass(&assignment.unit, &units, &cx.project.settings, |it| {
+        it.status
+    });
+    let listed = checks.iter().take(MOST_LISTED);
+    Ok(json!({
+        "conflicts": Vec::from_iter(conflicts.iter().map(|path| path.to_string_lossy())),
+        "checks": Vec::from_iter(listed.map(|it| text::one_line(&it.describe(), 4 * LISTED_BYTES))),
+        "more": checks.len().saturating_sub(MOST_LISTED),
+    }))
 }
 
 fn plan(cx: &RunContext, Assignment { unit, latest, .. }: &Assignment) -> Value {
