@@ -19,7 +19,7 @@ use tempfile::NamedTempFile;
 
 use super::conventions::Conventions;
 use super::draft::JobDraft;
-use super::names::{slug, unique};
+use super::names::slug;
 
 pub struct Target {
     pub path: PathBuf,
@@ -95,11 +95,14 @@ impl Target {
                 .or_else(remote)
                 .map(String::from)
         });
-        let mut taken: HashSet<String> = names.collect();
+        let taken: HashSet<String> = names.collect();
         // Git cannot have a branch below another's name.
         let gap = if taken.contains("driver") { '-' } else { '/' };
-        let name = unique(&format!("driver{gap}{}", slug(job)), &mut taken);
-        self.settings.branch.is_none().then_some(name)
+        let wanted = format!("driver{gap}{}", slug(job));
+        let numbered = (2..=taken.len() + 1).map(|number| format!("{wanted}-{number}"));
+        let mut all = std::iter::once(wanted.clone()).chain(numbered);
+        let name = all.find(|name| !taken.contains(name));
+        name.filter(|_| self.settings.branch.is_none())
     }
 
     /// `path` as a job names it: from the root, if it is below that.
