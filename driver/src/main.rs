@@ -6,10 +6,12 @@ use std::process::ExitCode;
 
 use base::exit;
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 fn main() -> ExitCode {
     #[cfg(feature = "temporal")]
     run::fleet::BACKEND.get_or_init(|| &fleet::Temporal);
+    raise_open_file_limit();
     let ran = match commands::supervise::asked_for() {
         Some(folder) => commands::supervise::run(&folder),
         None => match commands::Cli::try_parse() {
@@ -18,4 +20,14 @@ fn main() -> ExitCode {
         },
     };
     ran.unwrap_or_else(|error| exit::report(&error))
+}
+
+/// macOS starts a program with room for 256 open files, which a wide run would use up.
+fn raise_open_file_limit() {
+    const USUAL: u64 = 1024;
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < USUAL) {
+        let current = Some(limit.maximum.map_or(USUAL, |most| most.min(USUAL)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
 }

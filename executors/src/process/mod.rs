@@ -86,6 +86,21 @@ pub fn processes_with_variable(ancestor: Identity, name: &str, value: &str) -> V
         .collect()
 }
 
+/// The others in the session that `leader` began, while it lives. This finds orphans whose variables
+/// cannot be read, as macOS may hide those of its own programs.
+pub fn session_members(leader: Identity) -> Vec<Identity> {
+    let is_member = |other: &Identity| {
+        let pid = i32::try_from(other.pid).ok().and_then(Pid::from_raw);
+        let session = pid.and_then(|pid| rustix::process::getsid(Some(pid)).ok());
+        session.is_some_and(|it| it.as_raw_nonzero().get().unsigned_abs() == leader.pid)
+    };
+    let mut all = Vec::from_iter(table::rows().into_iter().map(|row| row.identity));
+    let is_alive = all.contains(&leader);
+    // The kernel's own threads are older, and have no session to ask for.
+    all.retain(|it| is_alive && *it != leader && it.started >= leader.started && is_member(it));
+    all
+}
+
 /// Makes this process the parent of its orphaned descendants, so that a daemon cannot slip away.
 /// Only Linux offers that.
 pub fn adopt_orphans() {
@@ -188,6 +203,27 @@ mod tests {
         end_tree(root, Duration::from_millis(50));
         shell.wait().unwrap();
         assert!(!sleeper.is_alive());
+    }
+
+    #[test]
+    fn an_orphan_is_found_by_its_session() {
+        let script = "import os; os.setsid(); os.system('sleep 600 >&- & echo $!'); os.read(0, 1)";
+        let mut leader = Command::new("python3")
+            .args(["-c", script])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(leader.stdout.take().unwrap()).lines();
+        let orphan = Identity::of(lines.next().unwrap().unwrap().parse().unwrap()).unwrap();
+        let identity = Identity::of(leader.id()).unwrap();
+        let found = session_members(identity);
+        leader.wait().unwrap();
+        let found_afterwards = session_members(identity);
+        orphan.signal(Signal::KILL);
+        assert!(found.contains(&orphan) && !found.contains(&identity));
+        assert!(!found.contains(&Identity::current().unwrap()));
+        assert_eq!(found_afterwards, []);
     }
 
     #[test]

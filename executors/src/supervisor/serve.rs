@@ -335,7 +335,8 @@ impl Supervisor<'_> {
                 .iter()
                 .map(|stream| PollFd::new(&stream.pipe, PollFlags::IN)),
         );
-        watched.extend(watches_driver.then(|| PollFd::new(&driver, PollFlags::empty())));
+        // macOS reports a closed pipe only if asked.
+        watched.extend(watches_driver.then(|| PollFd::new(&driver, PollFlags::HUP)));
         let _ = rustix::event::poll(&mut watched, Timespec::try_from(at_most).ok().as_ref());
         let lap = self.stopwatch.lap(at_most);
         self.ran_for += lap.awake;
@@ -396,7 +397,8 @@ impl Supervisor<'_> {
             let strays = if adopts {
                 Vec::new()
             } else {
-                process::processes_with_variable(supervisor, TASK_VARIABLE, &name)
+                let marked = process::processes_with_variable(supervisor, TASK_VARIABLE, &name);
+                [marked, process::session_members(supervisor)].concat()
             };
             [process::descendants(&[supervisor]), strays].concat()
         });
