@@ -78,6 +78,15 @@ pub fn branch(project: &Project, job: &Job, tolerance: &Tolerance) -> Result<(St
     let named = chosen.or(job.state.repo.as_ref().map(|state| &state.branch));
     match named {
         Some(name) if repo.is_branch_name(name)? => {
+            if let Some(other) = repo.branch_in_other_case(name)? {
+                let reason = format!(
+                    "{name} differs from the branch {other} only in case, which this disk ignores"
+                );
+                bail!(Refusal::bad_input(
+                    reason,
+                    format!("use --branch {other}, or another name")
+                ));
+            }
             if let Some(tip) = repo.resolve(&format!("refs/heads/{name}"))? {
                 return Ok((name.clone(), tip, true));
             } else if chosen.is_some() {

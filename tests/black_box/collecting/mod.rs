@@ -3,6 +3,7 @@
 mod exceptions;
 mod job_folder;
 mod junk;
+mod letter_case;
 mod links;
 mod lost;
 mod odd_files;

@@ -52,6 +52,19 @@ impl Repo {
             .any(|name| name.trim_end().strip_prefix("refs/heads/") == Some(branch))
     }
 
+    /// A branch that is `name` in another case, where that would be the same file.
+    pub fn branch_in_other_case(&self, name: &str) -> Result<Option<String>> {
+        if self.setting("core.ignorecase") != Some("true") {
+            return Ok(None);
+        }
+        let ask = "for-each-ref --format=%(refname:lstrip=2) refs/heads";
+        let listing = self.git().words(ask).text()?;
+        let mut alike = listing
+            .lines()
+            .filter(|it| it.to_lowercase() == name.to_lowercase());
+        Ok(alike.find(|it| *it != name).map(String::from))
+    }
+
     pub fn create_branch(&self, branch: &str, at: Oid) -> Result<()> {
         // Nobody else is making this branch, so a lock on it was left by a killed run.
         let _ = fs::remove_file(self.common_dir.join(format!("refs/heads/{branch}.lock")));

@@ -35,13 +35,7 @@ const NOT_COPIED: [&str; 17] = [
     "safe.",
     "submodule.",
 ];
-const COPIED_TO_SANDBOX: [&str; 5] = [
-    "user.name",
-    "user.email",
-    "core.autocrlf",
-    "core.filemode",
-    "core.ignorecase",
-];
+const COPIED_TO_SANDBOX: [&str; 4] = ["user.name", "user.email", "core.autocrlf", "core.filemode"];
 
 /// The branch that a check is on if the job's branch is a trunk.
 const CHECK_BRANCH: &str = "driver-check";
@@ -84,7 +78,7 @@ pub fn make(tree: &Tree, plan: &ClonePlan) -> Result<()> {
     }
     write("HEAD", format!("ref: {branch}\n").as_bytes())?;
     write(&branch, format!("{}\n", plan.head).as_bytes())?;
-    write("config", config(repo, plan.sealed_at.is_some()).as_bytes())?;
+    write("config", config(tree, plan.sealed_at.is_some()).as_bytes())?;
     let mut excluded = fs::read(repo.common_dir.join("info/exclude")).unwrap_or_default();
     excluded.extend(ignore_rules(plan.left_out));
     write("info/exclude", &excluded)?;
@@ -164,7 +158,8 @@ fn seal(tree: &Tree, dot_git: &Path, base: Oid, head: Oid) -> Result<()> {
     git.words("index-pack --stdin").input(pack).run()
 }
 
-fn config(repo: &Repo, sealed: bool) -> String {
+fn config(tree: &Tree, sealed: bool) -> String {
+    let repo = tree.repo;
     let is_copied = |key: &str| {
         if sealed {
             COPIED_TO_SANDBOX.contains(&key)
@@ -181,6 +176,8 @@ fn config(repo: &Repo, sealed: bool) -> String {
     settings.push(("commit.gpgsign", "false"));
     settings.extend([("gc.auto", "0"), ("maintenance.auto", "false")]);
     settings.extend(repo.fallback_identity());
+    let ignores_case = tree.ignores_case().to_string();
+    settings.push(("core.ignorecase", &ignores_case));
     let hooks = hooks_path(repo).to_string_lossy().into_owned();
     let promisors = promisors(repo);
     if !sealed {

@@ -141,7 +141,7 @@ impl<'a> Workspace<'a> {
     }
 
     pub fn is_in_place(&self) -> bool {
-        self.tree.folder == self.tree.repo.root
+        self.tree.is_users_checkout()
     }
 
     /// For files that pass between the driver and what runs here. It holds a sandbox's `TMPDIR` too.
@@ -183,11 +183,15 @@ impl<'a> Workspace<'a> {
     /// True if it has kept any of those.
     pub fn reset(&self, contents: &Contents) -> Result<bool> {
         anyhow::ensure!(!self.is_in_place(), "the user's checkout is never reset");
-        self.fill(contents).or_else(|_| {
-            // The last session may have left it in any state, so start from an empty folder.
-            files::remove(&self.home)?;
-            self.fill(contents)
-        })
+        // A folder that holds a cache keeps the case that the last session gave its name.
+        if let Ok(has_kept) = self.fill(contents)
+            && matches!(self.tree.has_respelled_paths(), Ok(false))
+        {
+            return Ok(has_kept);
+        }
+        // The last session may have left it in any state, so start from an empty folder.
+        files::remove(&self.home)?;
+        self.fill(contents)
     }
 
     /// As [`Self::reset`], but true only if the caches were built from another tree. They may then
@@ -248,6 +252,7 @@ impl<'a> Workspace<'a> {
         let update = |files| tree.update_changed(files, contents.files).unwrap_or(false);
         // The quick update does not look for build caches, so assume that there are some.
         let has_kept = scrubbed.is_some_and(update) || self.scrub(contents.files)?;
+        tree.freeze_collisions()?;
         submodules::check_out(tree, contents.files, contents.sealed_at.is_some())?;
         for path in &self.config.copies {
             let source = repo.root.join(path);

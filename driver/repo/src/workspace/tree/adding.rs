@@ -81,7 +81,7 @@ impl Tree<'_> {
     /// Stores the files as `git add -A` sees them. Also gives each path that git refuses, with
     /// its words. Such a path stays as the index has it.
     pub fn snapshot(&self) -> Result<(Oid, Vec<(PathBuf, String)>)> {
-        let mut refused = Vec::new();
+        let mut refused = self.follow_case()?;
         if self.add(&["--ignore-errors"], &[])?.is_some() {
             let ask = "ls-files -z --others --modified --exclude-standard";
             self.add_in_halves(&self.git_with_excludes().words(ask).paths()?, &mut refused)?;

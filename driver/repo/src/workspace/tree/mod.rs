@@ -5,6 +5,7 @@
 //! them.
 
 mod adding;
+mod letter_case;
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -37,8 +38,15 @@ impl Tree<'_> {
         git.arg("write-tree").id()
     }
 
+    pub(super) fn is_users_checkout(&self) -> bool {
+        self.folder == self.repo.root
+    }
+
     pub(super) fn git(&self) -> Git<'_> {
-        let git = self.repo.git().in_folder(&self.folder);
+        let mut git = self.repo.git().in_folder(&self.folder);
+        if !self.is_users_checkout() {
+            git = git.set("core.ignoreCase", self.ignores_case().to_string());
+        }
         git.with_index(&self.index)
             .env("GIT_DIR", &self.repo.git_dir)
             .env("GIT_WORK_TREE", &self.folder)
