@@ -28,6 +28,9 @@ def first_visit(place: Repo) -> tuple[float, float]:
             start = time.perf_counter() - began
             actions = [
                 {"timeout": 120_000},
+                # A user's browser is running already. Without the token, the server reads nothing of the job.
+                {"goto": [url.split("?")[0], 401]},
+                {"wait": 1000},
                 {"goto": url},
                 {"eval": SHOWN},
                 {"expect_count": ["#graph .steps .done", UNITS]},
