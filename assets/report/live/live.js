@@ -173,6 +173,7 @@ function ask(action, subject, text = "") {
   subjects.set(dialog, subject);
   for (const slot of all("[data-slot]", dialog)) slot.textContent = subject[slot.dataset.slot] ?? "";
   all(".refusal", dialog).forEach((refusal) => show(refusal, ""));
+  one("form", dialog).classList.remove("needs-choice");
   dialog.showModal();
 }
 
@@ -182,19 +183,27 @@ async function act(action) {
   return outcome;
 }
 
-async function submit(form) {
+/** The exit code of a command that needs a person. */
+const NEEDS_PERSON = 10;
+
+async function submit(form, choice) {
   const dialog = form.closest("dialog");
   const buttons = all("button:not([data-close])", form);
   if (buttons.some((button) => button.disabled)) return;
   buttons.forEach((button) => (button.disabled = true));
-  const outcome = await act({ ...subjects.get(dialog), action: form.dataset.action, text: form.elements.text?.value });
+  const subject = subjects.get(dialog);
+  const outcome = await act({ ...subject, action: form.dataset.action, text: form.elements.text?.value, choice });
   buttons.forEach((button) => (button.disabled = false));
-  if (outcome.exit_code === 0) {
-    subjects.delete(dialog);
-    dialog.close();
+  // The user may have closed the dialog meanwhile, or opened it for another unit.
+  const isShown = dialog.open && subjects.get(dialog) === subject;
+  if (isShown && outcome.exit_code !== 0) {
+    form.classList.toggle("needs-choice", outcome.exit_code === NEEDS_PERSON);
+    show(one(".refusal", form), outcome.output);
+    return;
   }
-  if (dialog.open) show(one(".refusal", form), outcome.output);
-  else if (outcome.output) toast(outcome.output);
+  if (outcome.exit_code === 0 && subjects.get(dialog) === subject) subjects.delete(dialog);
+  if (isShown) dialog.close();
+  if (outcome.output) toast(outcome.output);
 }
 
 async function mark(isRead) {
@@ -286,7 +295,7 @@ addEventListener("click", ({ target }) => {
 
 addEventListener("submit", (event) => {
   event.preventDefault();
-  if (event.target.dataset.action) submit(event.target);
+  if (event.target.dataset.action) submit(event.target, event.submitter?.value || undefined);
 });
 addEventListener("toggle", streamAll, true);
 addEventListener("hashchange", navigate);

@@ -19,8 +19,10 @@ pub enum Action {
         unit: Option<String>,
         text: String,
     },
+    /// The `command` that the page shows may name more units, which failed in the same way.
     Retry {
         unit: String,
+        command: Option<String>,
         text: String,
     },
     Drop {
@@ -31,8 +33,10 @@ pub enum Action {
     Run {
         command: String,
     },
+    /// Without a `choice`, it only tells which other units are affected, if any are.
     Revert {
         unit: String,
+        choice: Option<Choice>,
     },
     /// Sends `text` back with the comments on the unit's lines.
     Redo {
@@ -53,6 +57,14 @@ pub enum Action {
     },
 }
 
+/// What becomes of the units that a revert affects.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Choice {
+    Cascade,
+    Keep,
+}
+
 #[derive(Default, Serialize)]
 pub struct Outcome {
     exit_code: i32,
@@ -67,17 +79,33 @@ impl Action {
                 let asker = unit.map(|unit| format!("--unit={unit}"));
                 driver(site, "answer", asker, [text])
             }
-            Self::Retry { unit, text } => {
+            Self::Retry {
+                unit,
+                command,
+                text,
+            } => {
                 let hint = (!text.trim().is_empty()).then(|| format!("--hint={text}"));
-                driver(site, "retry", hint, [unit])
+                match command {
+                    Some(command) => run_as_shown(site, &command, hint),
+                    None => driver(site, "retry", hint, [unit]),
+                }
             }
             Self::Drop { unit } => driver(site, "drop", [], [unit]),
             Self::Stop => driver(site, "stop", [], []),
-            Self::Run { command } => run_as_shown(site, &command),
-            Self::Revert { unit } => driver(site, "revert", [], [unit]),
+            Self::Run { command } => run_as_shown(site, &command, None),
+            Self::Revert { unit, choice } => {
+                let mut flags = site.decision_flags()?;
+                flags.extend(choice.map(|choice| match choice {
+                    Choice::Cascade => "--cascade".into(),
+                    Choice::Keep => "--keep".into(),
+                }));
+                driver(site, "revert", flags, [unit])
+            }
             Self::Redo { unit, commit, text } => {
                 let hint = site.review(&unit, &commit, |review| review.hint(&text))?;
-                let outcome = driver(site, "redo", [format!("--hint={hint}")], [unit.clone()])?;
+                let mut flags = site.decision_flags()?;
+                flags.push(format!("--hint={hint}"));
+                let outcome = driver(site, "redo", flags, [unit.clone()])?;
                 if outcome.exit_code == 0 {
                     site.review(&unit, &commit, |review| review.comments.clear())?;
                 }
@@ -112,10 +140,11 @@ fn driver(
 ) -> Result<Outcome> {
     let mut driver = Command::new(work::own_program()?);
     driver.arg(command).args(flags);
-    outcome_of(driver.arg("--").arg(&site.job).args(words))
+    driver.arg("--").arg(&site.job).args(words);
+    outcome_of(driver)
 }
 
-fn run_as_shown(site: &Site, shown: &str) -> Result<Outcome> {
+fn run_as_shown(site: &Site, shown: &str, flag: Option<String>) -> Result<Outcome> {
     let words = shlex::split(shown).filter(|words| words.first().is_some_and(|it| it == "driver"));
     let (Some([_, command, _job, rest @ ..]), true) = (words.as_deref(), site.offers(shown)?)
     else {
@@ -128,15 +157,20 @@ fn run_as_shown(site: &Site, shown: &str) -> Result<Outcome> {
     let mut driver = Command::new(work::own_program()?);
     driver.args([OsStr::new(command), site.job.as_os_str()]);
     driver.args((command == "run").then_some("--detach"));
-    outcome_of(driver.args(rest))
+    driver.args(flag).args(rest);
+    outcome_of(driver)
 }
 
-fn outcome_of(command: &mut Command) -> Result<Outcome> {
-    let output = command.stdin(Stdio::null()).output();
-    let output = output.context("cannot start the command")?;
-    let printed = [output.stderr, output.stdout].concat();
+/// Both streams share a file, so that they read in order, as in a terminal.
+fn outcome_of(mut command: Command) -> Result<Outcome> {
+    let file = tempfile::NamedTempFile::new()?;
+    command.stdin(Stdio::null());
+    command.stdout(file.as_file().try_clone()?);
+    command.stderr(file.as_file().try_clone()?);
+    let status = command.status().context("cannot start the command")?;
+    let printed = std::fs::read(file.path())?;
     Ok(Outcome {
-        exit_code: output.status.code().unwrap_or(-1),
+        exit_code: status.code().unwrap_or(-1),
         output: String::from_utf8_lossy(&printed).trim().to_owned(),
     })
 }

@@ -54,6 +54,18 @@ impl Site {
         }
     }
 
+    /// For `driver revert` and `redo`: who decides, and under which settings.
+    pub(crate) fn decision_flags(&self) -> Result<Vec<String>> {
+        let name = self.project()?.repo.committer_name()?;
+        let mut flags = vec![format!("--by={name} (driver ui)")];
+        flags.extend(
+            self.config
+                .iter()
+                .map(|it| format!("--config={}", it.display())),
+        );
+        Ok(flags)
+    }
+
     /// Whether the page offers to run `command` as the job stands now.
     pub(crate) fn offers(&self, command: &str) -> Result<bool> {
         let project = self.project()?;

@@ -25,8 +25,13 @@ fn a_run_is_started_watched_steered_and_stopped_from_a_phone() {
         return;
     }
     let repo = Repo::new();
-    let ids = ["talks", "asks", "stuck <b>", "hopeless"];
-    repo.units(ids.map(|id| unit(id, &[])).into_iter().collect());
+    let ids = ["talks", "asks", "stuck <b>", "stuck too", "hopeless"];
+    let mut units = ids.map(|id| unit(id, &[]));
+    for stuck in &mut units[2..4] {
+        let check = stuck["verify"].as_str().unwrap();
+        stuck["verify"] = format!("{check} || {{ echo 'Error: no database'; false; }}").into();
+    }
+    repo.units(json!(units));
     let question = HOSTILE.replace("```", "");
     let asks = json!({"status": "blocked", "question": question});
     std::fs::write(repo.out("asks"), asks.to_string()).unwrap();
@@ -47,12 +52,12 @@ fn a_run_is_started_watched_steered_and_stopped_from_a_phone() {
         {"click": ".bar [data-ask=run]"}, {"expect": ["#ask-run .command", "driver run job.json"]},
         {"click": "#ask-run .primary"}, {"expect_hidden": "#ask-run"}, {"click": "#toast"},
         {"expect": ["#working [data-key=talks] .transcript", {"contains": HOSTILE}]},
-        {"expect_count": ["#graph .blocked rect", 2]}, {"expect_count": ["#graph .asking rect", 1]},
+        {"expect_count": ["#graph .blocked rect", 3]}, {"expect_count": ["#graph .asking rect", 1]},
         {"expect_visible": "#timeline .track .session.lost"}, {"eval": FAULTS},
 
         {"click": need("retry", "stuck <b>")}, {"fill": ["#ask-retry textarea", "-Name it right."]},
         {"click": "#ask-retry .primary"}, {"expect": ["#toast", "fresh set of attempts"]},
-        {"click": "#toast"}, {"expect_count": ["#graph .done rect", 1]},
+        {"click": "#toast"}, {"expect_count": ["#graph .done rect", 2]},
         {"click": need("drop", "hopeless")}, {"click": "#ask-drop .grave"},
         {"expect_count": ["#graph .dropped rect", 1]}, {"expect_hidden": "#ask-drop"}, {"click": "#toast"},
 
@@ -61,7 +66,7 @@ fn a_run_is_started_watched_steered_and_stopped_from_a_phone() {
         {"expect": ["#ask-answer .refusal", "between 1 byte and 16 KiB"]},
         {"fill": ["#ask-answer textarea", answer]}, {"press": "Control+Enter"},
         {"expect": ["#working [data-key=talks] .transcript", "heard it"]},
-        {"expect": ["#answers", {"contains": answer}]}, {"expect_count": ["#graph .done rect", 2]},
+        {"expect": ["#answers", {"contains": answer}]}, {"expect_count": ["#graph .done rect", 3]},
         {"click": "#working [data-key=talks]"}, {"expect": [".pane .transcript", "heard it"]},
         {"eval": "document.querySelector('.pane .transcript').textContent"}, {"eval": FAULTS},
 
@@ -73,9 +78,11 @@ fn a_run_is_started_watched_steered_and_stopped_from_a_phone() {
     let seen = Served::start(&repo, &[]).browse(&repo, [360, 740], steps);
     let transcript = json!(format!("{HOSTILE}\nheard it\n"));
     assert_eq!(seen, [no_faults(), transcript, no_faults()]);
-    assert_eq!(repo.statuses(), ["done", "done", "done", "dropped"]);
+    assert_eq!(repo.statuses(), ["done", "done", "done", "done", "dropped"]);
     assert!(repo.prompt("asks", 2).contains(answer));
-    assert!(repo.prompt("stuck <b>", 2).contains("-Name it right."));
+    for stuck in ["stuck <b>", "stuck too"] {
+        assert!(repo.prompt(stuck, 2).contains("-Name it right."));
+    }
 }
 
 #[test]
@@ -85,12 +92,12 @@ fn landed_work_is_reviewed_with_the_keyboard() {
         return;
     }
     let repo = Repo::new();
-    let weak = json!({"id": "weak", "brief": "Tidy.", "verify": "true", "weakly_proven": true});
+    let weak = json!({"id": "weak", "brief": "Tidy.", "verify": "true", "weakly_proven": true, "depends_on": ["short"]});
     repo.units(json!([unit("short", &[]), unit("long", &[]), weak]));
     // With one job there is no idle time, in which lines might be found to be pinned.
     repo.settings(json!({"jobs": 1})).agent(&format!(
         r#"case $DRIVER_UNIT in
-        long) printf 'one\ntwo\nthree\n' > long.txt ;;
+        long) [ -e long.txt ] && n=twenty || n=two; printf 'one\n%s\nthree\n' $n > long.txt ;;
         *) {HONEST} ;;
         esac"#
     ));
@@ -119,7 +126,30 @@ fn landed_work_is_reviewed_with_the_keyboard() {
     let steps = json!([
         {"press": "j"}, is_open("long"), {"eval": rows(".is-read")},
         {"expect": [".comment", "jkmx"]},
+        {"press": "s"}, {"type": ["#ask-redo textarea", "Count higher."]}, {"press": "Control+Enter"},
+        {"expect_hidden": "#ask-redo"}, {"expect_count": [".comment", 0]},
+        {"expect": [".pane .decision", "redo of long"]},
+        {"press": "j"}, is_open("short"), {"press": "x"}, {"press": "Enter"},
+        {"expect": ["#ask-revert .refusal", "These depend on that work: weak"]},
+        {"click": "#ask-revert [value=cascade]"}, {"expect_hidden": "#ask-revert"},
+        {"click": ".bar [data-ask=run]"}, {"click": "#ask-run .primary"},
+        {"expect": ["title", {"matches": "Proven|not all proven"}]}, {"expect_no_errors": true},
     ]);
     let seen = Served::start(&repo, &[]).browse(&repo, [1280, 800], steps);
     assert_eq!(seen, [json!(["weak"])]);
+    let prompt = repo.prompt("long", 2);
+    for part in [
+        "Count higher.",
+        "long.txt, line 2:",
+        "> two",
+        "jkmx <b>too short</b>",
+    ] {
+        assert!(prompt.contains(part), "{part} is not in:\n{prompt}");
+    }
+    assert!(!prompt.contains("Never mind"));
+    assert_eq!(repo.git(&["ls-files", "*.txt"]), "long.txt");
+    assert_eq!(repo.read("long.txt"), "one\ntwenty\nthree\n");
+    repo.driver(&["status"])
+        .says("<tester@localhost> (driver ui)");
+    repo.driver(&["audit"]).exits(0);
 }
