@@ -6,12 +6,13 @@ use std::io::{ErrorKind, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use base::exit::Refusal;
 use base::text;
-use executors::process::Identity;
+use executors::process::{Identity, find_program};
 
 use super::watch::{self, Waited};
 use super::{Entry, Oid};
@@ -79,7 +80,9 @@ impl Output {
 
 impl<'a> Git<'a> {
     pub fn new(folder: &Path) -> Self {
-        let mut command = Command::new("git");
+        // Each unit starts some twenty, and a long PATH would be searched for each.
+        static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| find_program("git"));
+        let mut command = Command::new(PROGRAM.as_deref().unwrap_or("git".as_ref()));
         command
             .arg("-C")
             .arg(folder)

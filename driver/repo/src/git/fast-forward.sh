@@ -14,7 +14,9 @@ set -C
 true >"$index.lock" || exit 10
 trap 'rm -f "$draft" "$draft.lock" "$index.lock"' EXIT
 trap 'exit 1' HUP INT TERM
-[ "$(git rev-parse HEAD --symbolic-full-name HEAD)" = "$head" ] || exit 11
+# This is asked beside the dry run, since every landing waits for both.
+[ "$(git rev-parse HEAD --symbolic-full-name HEAD)" = "$head" ] &
+head_is_right=$!
 
 on_draft() { GIT_INDEX_FILE=$draft git "$@"; }
 copy_index() { [ ! -e "$index" ] || cp -p "$index" "$draft"; }
@@ -22,7 +24,10 @@ move_files() { on_draft read-tree -m -u "$1" "$2" && mv -f "$draft" "$index"; }
 
 [ ! -e "$draft.lock" ] || rm -f "$draft.lock"
 copy_index || exit 12
-if ! on_draft read-tree -n -m -u "$from" "$to" 2>/dev/null; then
+on_draft read-tree -n -m -u "$from" "$to" 2>/dev/null
+refused=$?
+wait "$head_is_right" || exit 11
+if [ "$refused" != 0 ]; then
     # A file that was only touched counts as edited until the index is refreshed.
     on_draft update-index -q --refresh >/dev/null
     on_draft read-tree -n -m -u "$from" "$to" || exit 12

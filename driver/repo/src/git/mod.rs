@@ -38,6 +38,8 @@ pub use watch::{give_up_if_stopping, stop_waiting_at};
 
 /// `merge-tree --write-tree` came with this version.
 const OLDEST_GIT: (u32, u32) = (2, 38);
+const CLOSE_GENERATIONS: usize = 8;
+const MOST_KNOWN_DESCENDANTS: usize = 4096;
 
 /// `version` is what `git --version` prints.
 pub fn is_too_old(version: &str) -> bool {
@@ -65,6 +67,8 @@ pub struct Repo {
     is_conventional: OnceLock<bool>,
     untracked_hooks: OnceLock<Vec<PathBuf>>,
     searched: Mutex<HashMap<&'static str, bool>>,
+    /// Commits, each with one of its descendants.
+    descendants: Mutex<HashSet<(Oid, Oid)>>,
     lock: OnceLock<File>,
     pins: OnceLock<String>,
     withheld: OnceLock<Vec<String>>,
@@ -116,6 +120,7 @@ impl Repo {
             is_conventional: OnceLock::new(),
             untracked_hooks: OnceLock::new(),
             searched: Mutex::default(),
+            descendants: Mutex::default(),
             lock: OnceLock::new(),
             job_refs: OnceLock::new(),
             pins: OnceLock::new(),
@@ -227,11 +232,28 @@ impl Repo {
     }
 
     pub fn merge_base(&self, a: Oid, b: Oid) -> Result<Option<Oid>> {
-        if a == b {
-            return Ok(Some(a));
+        let base = if self.is_close_descendant(a, b) {
+            Some(a)
+        } else {
+            let found = self.git().arg("merge-base").ids([a, b]).output()?;
+            found.success.then(|| oid(&found.stdout)).transpose()?
+        };
+        if base == Some(a) {
+            let mut known = self.descendants.lock();
+            if known.len() >= MOST_KNOWN_DESCENDANTS {
+                known.clear();
+            }
+            known.insert((a, b));
         }
-        let found = self.git().arg("merge-base").ids([a, b]).output()?;
-        found.success.then(|| oid(&found.stdout)).transpose()
+        Ok(base)
+    }
+
+    /// Each check asks where the job began, of a commit just above one that was asked about before.
+    /// This spares it a git process.
+    fn is_close_descendant(&self, ancestor: Oid, commit: Oid) -> bool {
+        let parent = |id: &Oid| self.objects.commit(*id).ok()?.parents.first().copied();
+        let mut line = std::iter::successors(Some(commit), parent).take(CLOSE_GENERATIONS);
+        line.any(|id| id == ancestor || self.descendants.lock().contains(&(ancestor, id)))
     }
 
     /// A commit counts as its own ancestor.

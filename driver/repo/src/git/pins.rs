@@ -14,7 +14,9 @@ impl Repo {
     pub(super) fn pinned(&self, id: Oid) -> Result<Oid> {
         if let Some(prefix) = self.pins.get() {
             let name = format!("{prefix}{}-{id}", clock::now_ms());
-            self.git().args(["update-ref", &name]).ids([id]).bytes()?;
+            // A pin matters only to this run, which a power cut ends.
+            let git = self.git().set("core.fsync", "none");
+            git.args(["update-ref", &name]).ids([id]).bytes()?;
         }
         Ok(id)
     }

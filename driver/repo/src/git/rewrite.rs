@@ -46,6 +46,11 @@ impl Repo {
         self.pinned(self.commit_tree(tree, parents, message).id()?)
     }
 
+    /// As [`Self::commit`], with no pin: the caller gives it a ref at once.
+    pub fn commit_for_ref(&self, tree: Oid, parent: Oid, message: &str) -> Result<Oid> {
+        self.commit_tree(tree, [parent], message).id()
+    }
+
     /// A commit with any number of parents. With `to_land`, it is signed if the user signs commits.
     pub fn join(&self, tree: Oid, parents: &[Oid], message: &str, to_land: bool) -> Result<Oid> {
         let git = self.commit_tree(tree, parents.iter().copied(), message);

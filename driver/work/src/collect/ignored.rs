@@ -20,13 +20,13 @@ pub fn is_ignored(file: &LeftOut) -> bool {
 }
 
 impl Collector<'_> {
-    /// The ignored files that may be source, each with the reason and the fix.
-    pub(super) fn ignored_files(&self, taken: &Taken) -> Result<Vec<(PathBuf, String)>> {
+    /// Those of the `ignored` files that may be source, each with the reason and the fix.
+    pub(super) fn ignored_files(&self, taken: &Taken, ignored: Vec<PathBuf>) -> Result<Vec<(PathBuf, String)>> {
         let tree = &self.workspace.tree;
         let given = [self.workspace.never_committed(), taken.private.clone()].concat();
         let is_new = |path: &Path| !given.iter().any(|it| path.starts_with(it));
         let mut found = BTreeSet::new();
-        for path in tree.ignored()?.into_iter().filter(|path| is_new(path)) {
+        for path in ignored.into_iter().filter(|path| is_new(path)) {
             let inside = files::list(&tree.folder, &path).take(MOST_PER_FOLDER);
             found.extend(inside.map(|(file, _)| file));
             found.extend(tree.folder.join(&path).is_file().then_some(path));

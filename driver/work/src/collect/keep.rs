@@ -110,11 +110,11 @@ impl Collector<'_> {
             let line = taken.messages.iter().map(|(id, it)| (*id, masked(it)));
             committed = repo.reword(base, line)?;
         }
+        let notes = job_files::pack(repo, &notes)?;
         let mut head = committed;
         if tree != repo.objects.tree(committed)? {
-            head = repo.commit(tree, Some(committed), &masked(&taken.last_message))?;
+            head = repo.commit_for_ref(tree, committed, &masked(&taken.last_message))?;
         }
-        let notes = job_files::pack(repo, &notes)?;
         let work = KeptWork {
             base,
             committed,

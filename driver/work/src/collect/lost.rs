@@ -5,6 +5,7 @@ use anyhow::Result;
 use base::exit::Refusal;
 use base::files;
 use checkpoints::journal::{AgentReport, Outcome, Session};
+use repo::workspace::clone;
 
 use super::Collector;
 
@@ -24,6 +25,16 @@ impl Collector<'_> {
         files::make_folder(&self.workspace.private_file(""))?;
         tree.unlock_index()?;
         let first = self.session.first_head;
+        // Counting files is slow, and no count makes a workspace lost whose clone is as it was. Only
+        // a crash can have damaged the index.
+        let began_in_this_run = self.session.started_ms >= self.cx.limiter.since_ms;
+        if began_in_this_run
+            && !self.workspace.is_in_place()
+            && tree.index.is_file()
+            && clone::head(&tree.folder) == Some(first)
+        {
+            return Ok(false);
+        }
         let mut counts = tree.count_missing()?;
         if counts.is_none() {
             files::remove(&tree.index)?;

@@ -11,6 +11,7 @@ mod links;
 pub mod lost;
 mod pooled;
 
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -228,8 +229,12 @@ impl Collector<'_> {
                 && !taken.submodules.contains(&change.path)
         });
         tree.treat_as_folders(&Vec::from_iter(nested.into_iter().map(|it| it.path)))?;
-        self.snapshot(&mut taken)?;
-        taken.ignored = self.ignored_files(&taken)?;
+        let ignored = std::thread::scope(|scope| {
+            let listing = scope.spawn(|| tree.ignored());
+            self.snapshot(&mut taken)?;
+            listing.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })?;
+        taken.ignored = self.ignored_files(&taken, ignored)?;
         self.draft_messages(&mut taken)?;
         Ok(taken)
     }
