@@ -206,6 +206,8 @@ pub struct SessionEnd {
     pub left_changes: bool,
     /// The files that its work changes, and the folders to which it adds any.
     pub paths: Vec<String>,
+    /// Its work began on [`SessionStart::tip`]: it was neither kept from earlier, nor handed in.
+    pub is_new_work: bool,
     /// It is kept work that is checked once more, so a failure costs no attempt.
     pub is_free: bool,
     /// Nobody reported what it cost in dollars.
@@ -329,7 +331,7 @@ pub struct CheckRequest {
     pub suspect_tip: Option<Oid>,
 }
 
-/// Put the unit's work on the tip `onto`, and run its checks there. Nothing lands on the result, so
+/// Put the unit's work on `onto`, which has landed, and run its checks there. Nothing lands on the result, so
 /// the test guard need not judge it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ScreenRequest {

@@ -10,6 +10,7 @@ use base::exit::Code;
 use base::text;
 use checkpoints::job::Role;
 use checkpoints::journal::{Evidence, Failure, Outcome, Session, Step};
+use job::lease::Origin;
 use job::steps::unit_for;
 use job::{account, lease};
 use proof::race;
@@ -37,6 +38,7 @@ impl Engine<'_> {
             step: session.step,
             fallback: session.fallback,
             paths: paths.unwrap_or_default(),
+            is_new_work: session.step == Step::Work && Origin::of(&session) == Origin::Run,
             is_free: session.is_free,
             outcome: records::outcome(&session, finished.news.resets_at),
             spend: account::spend(&session),

@@ -33,6 +33,8 @@ use crate::{
 struct Session {
     /// Known from its first report: getting a workspace ready is not a session's time.
     started: Option<Millis>,
+    /// The tip that its workspace was given. `None` if an earlier run began it.
+    base: Option<Oid>,
     spend: Spend,
     /// The part of the dollar limit that is set aside for it.
     share_micro_usd: u64,

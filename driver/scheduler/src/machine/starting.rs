@@ -35,6 +35,7 @@ impl Scheduler {
         let session = Session {
             spend: Spend::opening(step, self.plan.provider(unit).is_some()),
             share_micro_usd: max_micro_usd.unwrap_or(0),
+            base: (!unheard).then_some(self.queue.tip),
             unheard,
             ..Session::default()
         };

@@ -1,6 +1,7 @@
 //! Candidates beside the line: those that are being screened, and those that have failed and may
 //! only have lost a race.
 
+use super::risk::Mishap;
 use super::{Candidate, Failed, Passed, Queue};
 use crate::outbox::Outbox;
 use crate::{Action, Failure, FailureKind, Oid, RaceQuery, ScreenRequest, Ticket, UnitId};
@@ -8,7 +9,7 @@ use crate::{Action, Failure, FailureKind, Oid, RaceQuery, ScreenRequest, Ticket,
 #[derive(Clone, Debug)]
 pub(super) struct Aside {
     candidate: Candidate,
-    /// The tip on which it is checked.
+    /// The landed commit on which it is checked.
     onto: Oid,
     stage: Stage,
 }
@@ -80,19 +81,26 @@ impl Queue {
                 return;
             };
             let with_gate = self.needs_gate_screened(&candidate);
+            // On the commit that its session started from, a failure is the work's own with no
+            // second check. But only the tip shows a race, or says whether the gate must pass.
+            let needs_tip = with_gate || self.risk.is_high(Mishap::LostRace, self.followers());
+            let onto = match candidate.base {
+                Some(base) if !needs_tip => base,
+                _ => self.tip,
+            };
             self.unscreened.pop_front();
             let ticket = out.ask(|ticket| {
                 Action::Screen(ScreenRequest {
                     ticket,
                     unit: candidate.unit,
-                    onto: self.tip,
+                    onto,
                     with_gate,
                     suspect_tip: self.suspect_tip(),
                 })
             });
             self.aside.push(Aside {
                 candidate,
-                onto: self.tip,
+                onto,
                 stage: Stage::Screening {
                     ticket,
                     with_gate,
@@ -147,7 +155,8 @@ impl Queue {
             if let Stage::Failed(failure) = &mut aside.stage {
                 let unit = aside.candidate.unit;
                 let failure = std::mem::take(failure);
-                aside.stage = if may_have_raced(unit, &failure) {
+                let has_met_others = aside.candidate.base != Some(aside.onto);
+                aside.stage = if has_met_others && may_have_raced(unit, &failure) {
                     let ticket = None;
                     Stage::MayHaveRaced { failure, ticket }
                 } else {
@@ -197,6 +206,10 @@ impl Queue {
         };
         let aside = &mut self.aside[index];
         if let Stage::MayHaveRaced { failure, .. } = &mut aside.stage {
+            // A conflict shows before anything is built on it.
+            if contested.is_some() && failure.kind != FailureKind::Conflict {
+                self.risk.note(Mishap::LostRace);
+            }
             aside.stage = Stage::Judged(Failed {
                 unit: aside.candidate.unit,
                 failure: std::mem::take(failure),

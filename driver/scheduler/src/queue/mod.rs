@@ -2,7 +2,7 @@
 //!
 //! Candidates in the *line* are each proven on top of those ahead, and land in order. A failure
 //! there has all behind it checked again. So while failures are common, each candidate is first
-//! *screened*: checked by itself on the tip, where it disturbs nobody.
+//! *screened*: checked by itself on landed work, where it disturbs nobody.
 
 mod aside;
 mod line;
@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 
 use self::aside::Aside;
 use self::line::InLine;
-use self::risk::Risk;
+use self::risk::{Mishap, Risk};
 use crate::outbox::Outbox;
 use crate::{BranchMove, Config, Failure, FailureKind, Oid, Ticket, UnitId};
 
@@ -20,6 +20,8 @@ use crate::{BranchMove, Config, Failure, FailureKind, Oid, Ticket, UnitId};
 struct Candidate {
     unit: UnitId,
     may_leave_gate_red: bool,
+    /// The tip that its session started from, if this run started that.
+    base: Option<Oid>,
     /// The most that it has passed, on any commit.
     passed: Passed,
     /// It has failed behind others, which may have been the cause.
@@ -103,11 +105,12 @@ impl Queue {
         self.landing.is_some()
     }
 
-    pub fn push(&mut self, unit: UnitId, may_leave_gate_red: bool) {
+    pub fn push(&mut self, unit: UnitId, may_leave_gate_red: bool, base: Option<Oid>) {
         self.risk.note_candidate();
         self.waiting.push_back(Candidate {
             unit,
             may_leave_gate_red,
+            base: base.filter(|base| Some(*base) != self.foreign_tip),
             passed: Passed::Nothing,
             is_doubted: false,
         });
@@ -178,7 +181,7 @@ impl Queue {
     fn needs_gate_screened(&self, candidate: &Candidate) -> bool {
         candidate.passed < Passed::Gate
             && self.must_pass_gate(candidate)
-            && self.risk.is_high(FailureKind::Gate, self.followers())
+            && self.risk.is_high(Mishap::FailedGate, self.followers())
     }
 
     /// For a candidate that is in none of the queue's lists.
@@ -186,7 +189,7 @@ impl Queue {
         let followers = self.followers();
         (candidate.is_doubted && followers > 0)
             || (candidate.passed == Passed::Nothing
-                && self.risk.is_high(FailureKind::Check, followers))
+                && self.risk.is_high(Mishap::FailedVerify, followers))
             || self.needs_gate_screened(candidate)
     }
 

@@ -37,7 +37,7 @@ struct Work {
     fails_with: Option<usize>,
     /// The length of the branch when its session began.
     saw: usize,
-    has_landed: bool,
+    landed_as: Option<usize>,
 }
 
 /// One work on top of a commit. All units share one suite, so any work that fails fails every check
@@ -114,14 +114,18 @@ impl Model {
     }
 
     fn holds(&self, commit: usize, work: usize) -> bool {
-        self.works[work].has_landed || self.unlanded(commit).any(|it| it == work)
+        let landed_as = self.works[work].landed_as;
+        // Commits are numbered as they are built, and so in the branch's order.
+        let mut line = std::iter::successors(Some(commit), |it| Some(self.commits[*it].parent));
+        let on_branch = line.find(|it| self.commits[*it].is_on_branch);
+        (landed_as.is_some() && landed_as <= on_branch) || self.unlanded(commit).any(|it| it == work)
     }
 
     fn land(&mut self, commit: usize) {
         assert!(!self.commits[commit].is_red, "a red commit lands");
         let id = self.commits[commit].work;
         self.commits[commit].is_on_branch = true;
-        self.works[id].has_landed = true;
+        self.works[id].landed_as = Some(commit);
         self.branch.push(id);
         // Whichever of a pair comes second fails.
         if let Some(other) = self.works[id].fails_with {
@@ -184,6 +188,7 @@ fn simulate(fleet: Fleet) -> Rate {
                     model.begin(unit);
                     let ended = Event::SessionEnded(SessionEnd {
                         unit,
+                        is_new_work: true,
                         ..SessionEnd::default()
                     });
                     (model.random.within(SESSION / 2..=SESSION * 3 / 2), ended)

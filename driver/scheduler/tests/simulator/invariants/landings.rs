@@ -144,7 +144,7 @@ impl Watcher {
                 let candidate = &self.queue[self.place(screen.unit)];
                 require!(
                     a_screen_disturbs_nobody,
-                    screen.onto == self.tip && candidate.onto.is_none(),
+                    world.repository.is_on_branch(screen.onto) && candidate.onto.is_none(),
                     "{screen:?} is not beside the line"
                 );
                 require!(
