@@ -79,9 +79,13 @@ impl Repo {
     pub fn advance(&self, branch: &str, from: Oid, to: Oid) -> Result<Moved> {
         let began = Instant::now();
         let mut refusal = None;
+        let head = fs::read_to_string(self.git_dir.join("HEAD")).unwrap_or_default();
+        let is_here = head.trim_end().strip_prefix("ref: refs/heads/") == Some(branch);
+        // The first try spares itself a git process: a fast-forward refuses if this is untrue.
+        let mut presumed = is_here.then(|| (from, Some(self.root.clone())));
         loop {
             self.mend_crossed_switch()?;
-            let (at, checkout) = self.locate(branch)?;
+            let (at, checkout) = presumed.take().map_or_else(|| self.locate(branch), Ok)?;
             if at == to {
                 return Ok(Moved::Yes);
             } else if at != from {
