@@ -53,7 +53,8 @@ impl Scheduler {
                 self.proposals.insert(unit, end.proposed_units);
                 self.plan.set(unit, UnitState::Proving);
                 let base = session.base.filter(|_| end.is_new_work);
-                self.queue.push(unit, self.plan[unit].may_leave_gate_red, base);
+                self.queue
+                    .push(unit, self.plan[unit].may_leave_gate_red, base);
             }
             Outcome::Failed(failure) | Outcome::Objected(failure) => self.failed(unit, failure),
             Outcome::Disputed => self.disputed(unit, None),

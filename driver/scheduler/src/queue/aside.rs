@@ -19,8 +19,9 @@ enum Stage {
     Screening {
         ticket: Ticket,
         with_gate: bool,
-        must_pass_gate: bool,
     },
+    /// Its check began in the line, on work that has failed since.
+    LeftRunning(Ticket),
     Failed(Failure),
     /// There is no ticket while it waits for a slot.
     MayHaveRaced {
@@ -39,9 +40,17 @@ impl Aside {
         }
     }
 
+    pub fn left_running(candidate: Candidate, tip: Oid, ticket: Ticket) -> Self {
+        Self {
+            candidate,
+            onto: tip,
+            stage: Stage::LeftRunning(ticket),
+        }
+    }
+
     fn ticket(&self) -> Option<Ticket> {
         match self.stage {
-            Stage::Screening { ticket, .. } => Some(ticket),
+            Stage::Screening { ticket, .. } | Stage::LeftRunning(ticket) => Some(ticket),
             Stage::MayHaveRaced { ticket, .. } => ticket,
             Stage::Failed(_) | Stage::Judged(_) => None,
         }
@@ -101,44 +110,33 @@ impl Queue {
             self.aside.push(Aside {
                 candidate,
                 onto,
-                stage: Stage::Screening {
-                    ticket,
-                    with_gate,
-                    must_pass_gate: self.must_pass_gate(&candidate),
-                },
+                stage: Stage::Screening { ticket, with_gate },
             });
         }
     }
 
     pub(super) fn screened(&mut self, index: usize, result: Result<(), Failure>) {
-        let aside = &mut self.aside[index];
-        let Stage::Screening {
-            with_gate,
-            must_pass_gate,
-            ..
-        } = aside.stage
-        else {
-            return;
-        };
-        match result {
-            Err(failure) if failure.kind != FailureKind::Gate || must_pass_gate => {
-                if aside.candidate.is_first_failure(&failure) {
-                    self.risk.note_failure(failure.kind);
-                }
-                aside.stage = Stage::Failed(failure);
+        let Aside {
+            candidate, stage, ..
+        } = &mut self.aside[index];
+        match (&*stage, result) {
+            (Stage::Screening { .. }, Err(failure)) => {
+                candidate.note_failure(&failure, &mut self.risk);
+                *stage = Stage::Failed(failure);
+                return;
             }
-            _ => {
-                let mut candidate = self.aside.remove(index).candidate;
-                let passed = if with_gate {
-                    Passed::Gate
-                } else {
-                    Passed::Verify
-                };
-                candidate.passed = candidate.passed.max(passed);
-                candidate.is_doubted = false;
-                self.waiting.push_back(candidate);
+            (
+                Stage::Screening {
+                    with_gate: true, ..
+                },
+                _,
+            ) => {
+                candidate.note_pass(Passed::Gate, &mut self.risk);
             }
+            (_, Err(failure)) => candidate.note_failure(&failure, &mut self.risk),
+            (_, Ok(())) => candidate.note_pass(Passed::Verify, &mut self.risk),
         }
+        self.waiting.push_back(self.aside.remove(index).candidate);
     }
 
     /// Takes out a candidate that has failed on landed work. If it `may_have_raced`, that is looked

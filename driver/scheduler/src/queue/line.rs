@@ -1,6 +1,7 @@
 //! The line: each candidate is proven on top of those ahead of it, and they land in order.
 
 use super::aside::Aside;
+use super::risk::Mishap;
 use super::{Candidate, Passed, Queue};
 use crate::outbox::Outbox;
 use crate::{Action, BranchMove, CheckRequest, Failure, FailureKind, Oid, Ticket, UnitId};
@@ -115,22 +116,27 @@ impl Queue {
                 (Gate::Red(failure), Passed::Verify)
             }
             Err(failure) => {
-                self.note_failure(index, &failure);
-                self.line[index].stage = Stage::Failed(failure);
-                return self.rebuild_from(index + 1, out);
+                candidate.note_failure(&failure, &mut self.risk);
+                *stage = Stage::Failed(failure);
+                return self.take_apart_behind(index, out);
             }
         };
-        candidate.passed = candidate.passed.max(passed);
-        candidate.is_doubted = false;
+        candidate.note_pass(passed, &mut self.risk);
         *stage = Stage::Verified { commit, gate };
     }
 
-    fn note_failure(&mut self, index: usize, failure: &Failure) {
-        let candidate = &mut self.line[index].candidate;
-        if candidate.is_first_failure(failure) {
-            self.risk.note_failure(failure.kind);
+    /// Work that has failed is under the checks behind it, so they can land nothing. One that passes
+    /// all the same spares its candidate a screen.
+    fn take_apart_behind(&mut self, index: usize, out: &mut Outbox) {
+        let is_risky = self.risk.is_high(Mishap::FailedVerify, self.followers());
+        let runs_on = |it: &mut InLine| {
+            is_risky && it.candidate.is_untried() && matches!(it.stage, Stage::Verifying { .. })
+        };
+        for InLine { candidate, stage } in self.line.extract_if(index + 1.., runs_on) {
+            let aside = (stage.ticket()).map(|it| Aside::left_running(candidate, self.tip, it));
+            self.aside.extend(aside);
         }
-        candidate.is_doubted = matches!(failure.kind, FailureKind::Check | FailureKind::Gate);
+        self.rebuild_from(index + 1, out);
     }
 
     pub fn landed(&mut self, out: &mut Outbox) -> Option<BranchMove> {
@@ -156,7 +162,7 @@ impl Queue {
                 ..
             } if self.must_pass_gate(&head.candidate) => {
                 let failure = failure.clone();
-                self.note_failure(0, &failure);
+                (self.line[0].candidate).note_failure(&failure, &mut self.risk);
                 self.rebuild_from(1, out);
                 failure
             }

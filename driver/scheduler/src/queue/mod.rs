@@ -36,8 +36,26 @@ enum Passed {
 }
 
 impl Candidate {
-    fn is_first_failure(&self, failure: &Failure) -> bool {
-        !self.is_doubted && !self.has_passed(failure)
+    fn is_untried(&self) -> bool {
+        self.passed == Passed::Nothing && !self.is_doubted
+    }
+
+    fn note_pass(&mut self, passed: Passed, risk: &mut Risk) {
+        if self.is_untried() {
+            risk.note_candidate();
+        }
+        self.passed = self.passed.max(passed);
+        self.is_doubted = false;
+    }
+
+    fn note_failure(&mut self, failure: &Failure, risk: &mut Risk) {
+        if self.is_untried() {
+            risk.note_candidate();
+        }
+        if !self.is_doubted && !self.has_passed(failure) {
+            risk.note_failure(failure.kind);
+        }
+        self.is_doubted = matches!(failure.kind, FailureKind::Check | FailureKind::Gate);
     }
 
     fn has_passed(&self, failure: &Failure) -> bool {
@@ -106,7 +124,6 @@ impl Queue {
     }
 
     pub fn push(&mut self, unit: UnitId, may_leave_gate_red: bool, base: Option<Oid>) {
-        self.risk.note_candidate();
         self.waiting.push_back(Candidate {
             unit,
             may_leave_gate_red,

@@ -35,6 +35,7 @@ impl Risk {
         }
     }
 
+    /// For a candidate's first result.
     pub fn note_candidate(&mut self) {
         if self.candidates >= self.memory {
             self.candidates /= 2.0;

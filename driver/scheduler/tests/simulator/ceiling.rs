@@ -118,7 +118,8 @@ impl Model {
         // Commits are numbered as they are built, and so in the branch's order.
         let mut line = std::iter::successors(Some(commit), |it| Some(self.commits[*it].parent));
         let on_branch = line.find(|it| self.commits[*it].is_on_branch);
-        (landed_as.is_some() && landed_as <= on_branch) || self.unlanded(commit).any(|it| it == work)
+        (landed_as.is_some() && landed_as <= on_branch)
+            || self.unlanded(commit).any(|it| it == work)
     }
 
     fn land(&mut self, commit: usize) {

@@ -21,7 +21,11 @@ pub fn is_ignored(file: &LeftOut) -> bool {
 
 impl Collector<'_> {
     /// Those of the `ignored` files that may be source, each with the reason and the fix.
-    pub(super) fn ignored_files(&self, taken: &Taken, ignored: Vec<PathBuf>) -> Result<Vec<(PathBuf, String)>> {
+    pub(super) fn ignored_files(
+        &self,
+        taken: &Taken,
+        ignored: Vec<PathBuf>,
+    ) -> Result<Vec<(PathBuf, String)>> {
         let tree = &self.workspace.tree;
         let given = [self.workspace.never_committed(), taken.private.clone()].concat();
         let is_new = |path: &Path| !given.iter().any(|it| path.starts_with(it));

@@ -1,6 +1,8 @@
 //! Noticing a workspace that was deleted during its session, so that its missing files are not
 //! taken for the agent's deletions.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use anyhow::Result;
 use base::exit::Refusal;
 use base::files;
@@ -25,12 +27,13 @@ impl Collector<'_> {
         files::make_folder(&self.workspace.private_file(""))?;
         tree.unlock_index()?;
         let first = self.session.first_head;
-        // Counting files is slow, and no count makes a workspace lost whose clone is as it was. Only
-        // a crash can have damaged the index.
-        let began_in_this_run = self.session.started_ms >= self.cx.limiter.since_ms;
-        if began_in_this_run
+        // Counting files is slow, and no count makes a workspace lost whose clone and index are as
+        // they were. A crash can have damaged an index that nobody has written to.
+        let started = UNIX_EPOCH + Duration::from_millis(self.session.started_ms);
+        let written = tree.index.metadata().and_then(|file| file.modified());
+        if self.session.started_ms >= self.cx.limiter.since_ms
             && !self.workspace.is_in_place()
-            && tree.index.is_file()
+            && written.is_ok_and(|written| written < started)
             && clone::head(&tree.folder) == Some(first)
         {
             return Ok(false);

@@ -98,6 +98,12 @@ impl Watcher {
     pub(super) fn checked(&mut self, ticket: Ticket, result: &Result<(), Failure>) {
         let mut passed = result.is_ok();
         self.has_seen_failure |= !passed;
+        // A check that is left running on failed work says nothing that counts.
+        if let Some(Action::Verify(request)) = self.asked.get(&ticket)
+            && self.queue[self.place(request.unit)].onto.is_none()
+        {
+            self.asked.remove(&ticket);
+        }
         if let Some(Action::Screen(screen)) = self.asked.get(&ticket) {
             let place = self.place(screen.unit);
             self.queue[place].failed_screen = (!passed).then_some(screen.onto);
