@@ -46,12 +46,28 @@ pub enum Action {
         base: String,
         commit: Oid,
     },
+    /// What came back on a pull request.
+    Feedback(Feedback),
     /// The job's branch was merged, and the job goes on from `tip`.
     Merged,
     /// The job starts anew from `tip`.
     Round {
         number: u32,
     },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Feedback {
+    /// The pull request's number.
+    pub request: u64,
+    /// From 1, for each pull request.
+    pub round: u32,
+    /// The ids of the comments, or else the names of the red checks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub comments: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<String>,
 }
 
 /// The commits before and after one unit's landed work.
@@ -75,6 +91,10 @@ impl Decision {
             }
             Action::Redo { of, .. } => format!("redo of {of}"),
             Action::Sync { base, commit } => format!("sync with {base} at {commit:.7}"),
+            Action::Feedback(it) => format!(
+                "round {} of feedback on pull request {}",
+                it.round, it.request
+            ),
             Action::Merged => format!("merge of the branch, taken up at {:.7}", self.tip),
             Action::Round { number } => format!("round {number}, from {:.7}", self.tip),
         }

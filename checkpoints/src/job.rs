@@ -103,6 +103,8 @@ pub struct Unit {
     pub recheck: Option<bool>,
     pub gate: Option<bool>,
     pub reviews: Vec<String>,
+    /// The issue that its pull request closes.
+    pub issue: Option<u64>,
     /// The planner that wrote the unit. A planner's `touches` gives no permission to change tests.
     pub planned_by: Option<String>,
     /// The driver added the unit after a failed recheck. Stored as a [`RetroEntry::repair`], not as

@@ -1,26 +1,46 @@
 # Works on job.json every night, on the branch driver/nightly, and keeps one pull request open for it.
+# A review of that request, or a comment on it, starts a run too.
 # Copy this to .github/workflows/driver.yml, then:
 # - add the secret ANTHROPIC_API_KEY;
 # - set the variable DRIVER_SOURCE to the git URL of the driver's source;
-# - in the repository's settings for Actions, allow workflows to create pull requests.
+# - in the repository's settings for Actions, allow workflows to create pull requests;
+# - if that request's own checks are to start, add the secret DRIVER_TOKEN: a token with the same permissions.
 name: driver
 
 on:
   schedule:
     - cron: "17 1 * * *"
   workflow_dispatch:
+  pull_request_review:
+    types: [submitted]
+  issue_comment:
+    types: [created]
 
 permissions:
   contents: write
   pull-requests: write
+  statuses: write
+  issues: read
+  checks: read
+  actions: read
 
 jobs:
   work:
+    # This only saves runners. The driver itself asks who may write.
+    if: >-
+      !(github.event.review || github.event.comment)
+      || startsWith(github.event.pull_request.head.ref, 'driver/')
+      || contains(github.event.issue.body, '<!-- driver:begin -->')
+    concurrency: driver
     runs-on: ubuntu-latest
     # Longer than the installation and --max-time together, so that the run ends by itself.
     timeout-minutes: 350
     steps:
       - uses: actions/checkout@v4
+        with:
+          ref: ${{ github.event.repository.default_branch }}
+          # The token stays off the disk, where a session could read it.
+          persist-credentials: false
 
       - name: Install the driver and the agent
         env:
@@ -30,30 +50,12 @@ jobs:
           npm install --global @anthropic-ai/claude-code
 
       - name: Work on the job
-        id: driver
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
+          GH_TOKEN: ${{ secrets.DRIVER_TOKEN || github.token }}
         run: |
           git config user.name 'github-actions[bot]'
           git config user.email '41898282+github-actions[bot]@users.noreply.github.com'
-          code=0
-          driver run job.json --ci --branch driver/nightly --max-time '5h 20m' --max-usd 50 \
-            --summary "$RUNNER_TEMP/summary.md" || code=$?
+          git config credential.helper "!printf 'username=x-access-token\npassword=%s\n' \"\$GH_TOKEN\" #"
           # 20: time or money is spent, and the work so far is pushed. 40: another trigger has the job.
-          case $code in 0 | 20 | 40) ;; *) exit "$code" ;; esac
-
-      - name: Open or update the pull request
-        if: ${{ !cancelled() && steps.driver.outputs.head != '' }}
-        env:
-          GH_TOKEN: ${{ github.token }}
-          BRANCH: ${{ steps.driver.outputs.branch }}
-          HEAD: ${{ steps.driver.outputs.head }}
-        run: |
-          number=$(gh pr list --head "$BRANCH" --state open --json number,isCrossRepository \
-            --jq 'map(select(.isCrossRepository | not)) | .[0].number // empty')
-          if [ -n "$number" ]; then
-            gh pr edit "$number" --body-file "$RUNNER_TEMP/summary.md"
-          elif ! gh pr list --head "$BRANCH" --state all --json headRefOid --jq '.[].headRefOid' | grep -qx "$HEAD"; then
-            # Not for work that was merged or turned down already.
-            gh pr create --head "$BRANCH" --title 'The nightly job' --body-file "$RUNNER_TEMP/summary.md"
-          fi
+          driver run job.json --ci --pr --max-time '5h 20m' --max-usd 50 || case $? in 20 | 40) ;; *) exit 1 ;; esac

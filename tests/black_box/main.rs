@@ -14,6 +14,7 @@ mod examiner;
 mod exec;
 mod exec_browser;
 mod fleet;
+mod forge;
 mod guard;
 mod guide;
 mod harness;

@@ -1,6 +1,7 @@
 //! `driver.json`, with every default filled in.
 
 mod file;
+mod forge;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,6 +13,7 @@ use crate::job::{Budget, Job, Role, Sandbox, SandboxChoice, Seconds, Unit};
 use crate::usage::Usage;
 use crate::work::command;
 pub use file::{FILE_NAME, SettingsFile};
+pub use forge::{ForgeKind, ForgeSettings};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -92,6 +94,8 @@ pub struct Settings {
     pub max_log_bytes: u64,
     pub chromium: Option<PathBuf>,
     pub cdp_url: Option<String>,
+    /// `Some` for a job that uses a forge.
+    pub forge: Option<ForgeSettings>,
 
     pub temporal: Option<String>,
     pub remote: Option<String>,
@@ -151,6 +155,7 @@ impl Default for Settings {
             max_log_bytes: 16 << 20,
             chromium: None,
             cdp_url: None,
+            forge: None,
             temporal: None,
             remote: None,
             queue: None,

@@ -10,3 +10,4 @@ pub mod revert;
 pub mod sync;
 
 pub use delivery::{Given, deliver, give, open};
+pub use order::merge_unit;

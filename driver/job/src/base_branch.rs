@@ -9,7 +9,7 @@ use serde_json::Map;
 use crate::{Project, remarks, rewritten};
 
 const KIND: &str = "base";
-const TRUNKS: [&str; 4] = ["main", "master", "develop", "trunk"];
+pub const TRUNKS: [&str; 4] = ["main", "master", "develop", "trunk"];
 /// So many of the base's commits are tried for the one that squashed the job's branch.
 const MOST_TRIED: &str = "--max-count=50";
 const MOST_PATHS: usize = 100;

@@ -88,6 +88,7 @@ impl Project {
             });
         problems.into_result().map_err(refusal)?;
         workdir::require_inside(&settings_file)?;
+        secrets::withhold_forge_tokens(&job, &mut settings);
         let paths = Paths::of(&file, &repo).ok();
         if let Some(prefix) = paths.and_then(|paths| refs::recorded(&paths, &job.id)) {
             let _ = repo.job_refs.set(prefix);

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use base::exit::Refusal;
 use base::secrets::{self, Secrets};
+use checkpoints::job::Job;
+use checkpoints::settings::{ForgeKind, Settings};
 use repo::git;
 use serde_json::{Map, Value, json};
 
@@ -68,4 +70,16 @@ pub fn copies(project: &Project) -> Result<Vec<PathBuf>> {
     let paths = git::records(&found.stdout).map(git::path);
     let paths = paths.filter(|path| !hidden.iter().any(|it| path.starts_with(it)));
     Ok(project.copies.get_or_init(|| paths.collect()).clone())
+}
+
+/// In a job that uses a forge, only the driver has its token, whatever `env`, `expose` and `confine` say.
+pub(crate) fn withhold_forge_tokens(job: &Job, settings: &mut Settings) {
+    if job.units.iter().any(|unit| unit.issue.is_some()) {
+        settings.forge.get_or_insert_default();
+    }
+    let kinds = settings.forge.iter().flat_map(|_| ForgeKind::ALL);
+    let names = kinds.flat_map(ForgeKind::token_variables);
+    settings
+        .env
+        .extend(names.map(|name| ((*name).to_owned(), None)));
 }

@@ -44,8 +44,8 @@ pub async fn applies(
     if !owes_a_change || start_is_unknown || blocking(|| has_changes(cx, candidate))? {
         return Ok(false);
     }
-    // A redo's checks pass from its start.
-    if unit.redoes().is_some() {
+    // The checks of a redo, or of a unit for a review, pass from its start.
+    if unit.decision.is_some() {
         return Ok(true);
     }
     let sessions = blocking(|| account::sessions(&cx.project.file, cx.history.journal()))?;

@@ -7,6 +7,7 @@ mod decisions;
 pub mod display;
 pub mod ending;
 mod engine;
+mod extension;
 mod external;
 pub mod fleet;
 pub mod hand_ins;
@@ -48,6 +49,7 @@ use base::{clock, terminal, text};
 use checkpoints::job::Unit;
 use checkpoints::journal::Journal;
 use ending::Stop;
+pub use extension::Extension;
 use job::overview::Overview;
 use job::{LoadFor, Paths, Project, account, remarks};
 use lock::{Lock, Phase};
@@ -107,7 +109,7 @@ pub fn load(options: &Options) -> Result<Arc<Project>> {
 /// Runs or resumes the job, says why it stopped, and gives the exit code.
 pub async fn run(options: &Options) -> Result<u8> {
     let signals = Signals::listen()?;
-    let began_ms = clock::now_ms();
+    let began_ms = options.began_ms.unwrap_or_else(clock::now_ms);
     let named = if options.ci {
         ci::on_its_branch(options)
     } else {
@@ -198,7 +200,7 @@ impl<'a> Run<'a> {
             lock,
             options,
             signals,
-            began_ms: clock::now_ms(),
+            began_ms: options.began_ms.unwrap_or_else(clock::now_ms),
         })
     }
 
@@ -226,6 +228,12 @@ impl<'a> Run<'a> {
         project.file.keep_briefs(&repo.root, &project.job.units);
         let mut recovered = recover::open(&project, &self.paths, &self.lock, Caller::Run)?;
         let journal = Arc::clone(&recovered.job_store.journal);
+        if let Some(extension) = &self.options.extension {
+            for command in extension.commands()? {
+                journal.add_command(&command)?;
+            }
+            recover::apply_commands(&mut recovered.job_store)?;
+        }
         let stop = match start(self, &mut recovered).await {
             Ok(Begun::Over(stop)) => Ok(stop),
             Ok(Begun::Ready(ready)) => {

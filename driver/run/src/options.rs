@@ -1,6 +1,7 @@
 //! The flags of `driver run`, which `driver check` takes too.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base::checkout::Checkout;
@@ -10,6 +11,7 @@ use checkpoints::settings::{Agent, Settings};
 use job::Paths;
 use job::locate::JobArg;
 
+use crate::extension::Extension;
 use crate::fleet::url;
 use job::staleness::Tolerance;
 
@@ -49,6 +51,11 @@ pub struct Options {
     /// Set by `driver run --fresh`.
     #[arg(skip)]
     pub fresh: bool,
+    #[arg(skip)]
+    pub extension: Option<Arc<dyn Extension>>,
+    /// When its time began to count, if that was before the run.
+    #[arg(skip)]
+    pub began_ms: Option<u64>,
     /// Start although the gate is red. It binds from the first landing that passes it
     #[arg(long)]
     pub allow_red_gate: bool,
@@ -127,6 +134,7 @@ impl Options {
             settings.verify_jobs = Some(1);
         }
         self.fleet.apply(settings);
+        self.extension.iter().for_each(|it| it.apply(settings));
         if self.local {
             settings.temporal = None;
             settings.remote = None;
@@ -191,6 +199,7 @@ impl Options {
         for (flag, is_set) in switches {
             words.extend(is_set.then(|| flag.to_owned()));
         }
+        words.extend(self.extension.iter().flat_map(|it| it.flags()));
         words.extend(extra.iter().map(ToString::to_string));
         words.iter().fold("driver run".to_owned(), |command, word| {
             format!("{command} {}", text::shell_word(word))

@@ -21,6 +21,7 @@ pub mod mcp;
 mod memory;
 mod new;
 pub mod plan;
+mod pr;
 mod replay;
 mod report;
 mod run;
@@ -50,7 +51,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a job from a goal, a task file, a glob or a template
+    /// Write a job from a goal, a task file, issues, a glob or a template
     New(new::Args),
     /// Run a job, or resume it
     Run(run::Args),
@@ -66,6 +67,8 @@ enum Command {
     Report(report::Args),
     /// Serve the report as a live page, in which to watch, steer and review a job
     Ui(ui::Args),
+    /// Push the job's work, and open or update its pull request, or a stack of them
+    Pr(pr::Args),
     /// Run each unit's check again at its commit, and find commits that no unit made
     Audit(audit::Args),
     /// Answer an open question
@@ -133,6 +136,7 @@ impl Cli {
             Command::Logs(args) => logs::run(args),
             Command::Report(args) => report::run(args),
             Command::Ui(args) => ui::run(args),
+            Command::Pr(args) => pr::run(args),
             Command::Audit(args) => audit::run(args),
             Command::Answer(args) => steer::answer(args),
             Command::Retry(args) => steer::retry(args),

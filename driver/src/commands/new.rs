@@ -20,7 +20,7 @@ use job::refusal;
 use run::{Options, system};
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("source").args(["goal", "from", "each", "template"]).multiple(true).required(true))]
+#[command(group = ArgGroup::new("source").args(["goal", "from", "each", "issues", "template"]).multiple(true).required(true))]
 pub struct Args {
     /// What the job is for. Alone, it is given to a planner, which writes the units
     #[arg(value_parser = not_blank)]
@@ -32,6 +32,9 @@ pub struct Args {
     /// Make one unit for each tracked file that matches
     #[arg(long, value_name = "GLOB", requires_all = ["brief", "verify"], conflicts_with = "template")]
     each: Option<String>,
+    /// Make one unit for each open issue with this label. Run it again to add the new ones
+    #[arg(long, value_name = "LABEL", value_parser = not_blank, conflicts_with_all = ["from", "each", "template"])]
+    issues: Option<String>,
     /// With --each: what to do. {file}, {dir}, {name} and {stem} stand for the file
     #[arg(long, value_name = "TEXT", requires = "each", value_parser = not_blank)]
     brief: Option<String>,
@@ -91,6 +94,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "job.json"
     };
     let path = args.output.clone().unwrap_or_else(|| usual.into());
+    if let Some(label) = args
+        .issues
+        .as_ref()
+        .filter(|_| forge::issues::is_their_job(&path))
+    {
+        let config = args.config.as_deref();
+        let verify = args.verify.as_deref();
+        terminal::out(&forge::issues::add_new(
+            &path,
+            config,
+            label,
+            verify,
+            args.no_examine,
+        )?);
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut target = Target::new(path, args.config.as_deref())?;
     let mut next = Options {
         job: JobArg::named(target.path.clone()),
@@ -138,6 +157,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn draft(args: &Args, target: &Target) -> Result<JobDraft> {
     if let (Some(glob), Some(brief), Some(verify)) = (&args.each, &args.brief, &args.verify) {
         return each::draft(glob, brief, verify, target);
+    } else if let Some(label) = &args.issues {
+        return forge::issues::draft(label, args.verify.as_deref(), target);
     }
     if let Some(folder) = args.from.as_ref().filter(|it| it.is_dir() && !args.plan) {
         let (list, source) = import::read_folder(folder, args.tag.as_deref())?;
@@ -207,7 +228,8 @@ fn show(args: &Args, target: &Target, draft: &JobDraft, job: &Job, next: &Option
     let first = if args.template { "Edit it" } else { "Read it" };
     let counts = summary::counts(job);
     let wrote = format!("Wrote {name}: {counts}. Nothing has run. {first}, then:");
-    paragraphs.push(vec![wrote, format!("  {}", next.again(&[]))]);
+    let flags = Vec::from_iter(args.issues.as_ref().map(|_| "--pr"));
+    paragraphs.push(vec![wrote, format!("  {}", next.again(&flags))]);
     paragraphs.retain(|lines| !lines.is_empty());
     let paragraphs: Vec<String> = paragraphs.iter().map(|lines| lines.join("\n")).collect();
     terminal::out(&paragraphs.join("\n\n"));

@@ -30,12 +30,14 @@ pub struct Args {
     /// This is that background process
     #[arg(long, hide = true)]
     detached: bool,
+    #[command(flatten)]
+    requests: forge::rounds::Flags,
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     args.options.job.job = Some(args.options.job.path()?);
     args.options.fresh = args.fresh;
-    if args.options.ci && (args.dry_run || args.detach) {
+    if args.options.ci && (args.dry_run || args.detach) && !args.requests.pr {
         args.options = run::ci::on_its_branch(&args.options)?;
     }
     if args.dry_run {
@@ -44,6 +46,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         rustix::process::setsid().context("cannot leave the terminal")?;
     } else if args.detach {
         return detach(&args.options);
+    }
+    if args.requests.pr {
+        return run::block_on(forge::rounds::run(&args.options, &args.requests))
+            .map(ExitCode::from);
     }
     run::block_on(run::run(&args.options)).map(ExitCode::from)
 }

@@ -206,6 +206,7 @@ impl<'a> Launch<'a> {
             None => cx.environment.on_host(workspace)?,
             Some(sandbox) => {
                 let mut variables = environment::inherited();
+                variables.retain(|name, _| cx.project.settings.env.get(name) != Some(&None));
                 for (name, value) in self.in_sandbox(cx, workspace, sandbox)? {
                     variables.insert(format!("{}{name}", sandbox::PASS_PREFIX), value);
                 }

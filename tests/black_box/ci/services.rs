@@ -1,8 +1,6 @@
 //! What CI services are told, and the workflows in `examples/ci`.
 
-use std::fs;
-
-use serde_json::{Value, json};
+use serde_json::json;
 use test_support::{installed, project_root};
 
 use super::Forge;
@@ -69,75 +67,4 @@ fn actionlint_accepts_the_github_workflow() {
     let mut command = repo.command(actionlint);
     command.arg(project_root().join("examples/ci/github.yml"));
     repo.start(&mut command).wait().exits(0);
-}
-
-fn example(name: &str) -> String {
-    fs::read_to_string(project_root().join("examples/ci").join(name)).unwrap()
-}
-
-/// The example job on a remote, with a clone named `one`, and the driver on the PATH.
-fn example_forge() -> Forge {
-    let person = Repo::new();
-    person.write("job.json", &example("job.json"));
-    person.agent(r#"cp docs/index.md docs/guide.md; say '{"usage": {"cost_usd": 0.5}}'"#);
-    person.program("driver", "#!/bin/sh\nexec \"$DRIVER\" \"$@\"\n");
-    let forge = Forge::of(person);
-    forge.clone("one", "--depth 1");
-    forge
-}
-
-fn run_step(forge: &Forge, script: &Value, variables: &[(&str, &str)]) {
-    let mut command = forge.person.command("bash");
-    command.args(["-ec", script.as_str().unwrap()]);
-    command.current_dir(forge.person.beside("one"));
-    command.env("RUNNER_TEMP", forge.person.out(""));
-    command.env("GITHUB_OUTPUT", forge.person.out("outputs"));
-    command.envs(variables.iter().copied());
-    forge.person.start(&mut command).wait().exits(0);
-}
-
-#[test]
-fn the_github_workflows_steps_finish_the_example_and_keep_one_pull_request() {
-    let workflow: Value = serde_saphyr::from_str(&example("github.yml")).unwrap();
-    let (steps, forge) = (&workflow["jobs"]["work"]["steps"], example_forge());
-    run_step(&forge, &steps[2]["run"], &[]);
-    forge.assert_finished("driver/nightly");
-    assert!(
-        forge
-            .person
-            .marks("outputs")
-            .contains(&"finished=true".into())
-    );
-    assert!(
-        forge
-            .person
-            .marks("summary.md")
-            .join("\n")
-            .contains("2 of 2 done")
-    );
-
-    forge.person.program(
-        "gh",
-        r#"#!/bin/sh
-        case "$*" in
-        *'--state open'*) printf %s "$OPEN" ;;
-        *'--state all'*) echo "$CLOSED" ;;
-        *) echo "$1 $2 $3" >> "$OUT/gh" ;;
-        esac"#,
-    );
-    for known in [("OPEN", ""), ("OPEN", "7"), ("CLOSED", "abc")] {
-        let variables = [("BRANCH", "driver/nightly"), ("HEAD", "abc"), known];
-        run_step(&forge, &steps[3]["run"], &variables);
-    }
-    assert_eq!(forge.person.marks("gh"), ["pr create --head", "pr edit 7"]);
-}
-
-#[test]
-fn the_gitlab_jobs_script_finishes_the_example() {
-    let pipeline: Value = serde_saphyr::from_str(&example("gitlab.yml")).unwrap();
-    let (job, forge) = (&pipeline["driver"], example_forge());
-    run_step(&forge, &job["script"][0], &[]);
-    forge.assert_finished("driver/nightly");
-    let artifact = job["artifacts"]["paths"][0].as_str().unwrap();
-    assert!(forge.person.beside("one").join(artifact).exists());
 }

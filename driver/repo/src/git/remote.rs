@@ -1,4 +1,4 @@
-//! A remote: asking what it has, fetching, and pushing. Nothing here can force a ref.
+//! A remote: asking what it has, fetching, and pushing. A ref is forced only under a lease.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -88,11 +88,26 @@ impl Remote<'_> {
     ///
     /// Hooks are for pushes that hold work: Git LFS uploads its files in one.
     pub fn push(self, refs: &[(String, Oid)], with_hooks: bool) -> Result<Result<(), String>> {
+        self.push_with_leases(refs, &[], with_hooks)
+    }
+
+    /// As [`Self::push`], but a ref in `leases` is forced if the remote still has it at that commit.
+    pub fn push_with_leases(
+        self,
+        refs: &[(String, Oid)],
+        leases: &[(String, Oid)],
+        with_hooks: bool,
+    ) -> Result<Result<(), String>> {
         let git = self.repo.committer().within(PUSH_LIMIT);
         let pushed = if with_hooks { git.with_hooks() } else { git }
             .set(&format!("remote.{}.mirror", self.name), "false")
             .set("advice.pushUpdateRejected", "false")
             .words("push --quiet --atomic --no-follow-tags")
+            .args(
+                leases
+                    .iter()
+                    .map(|(name, id)| format!("--force-with-lease={name}:{id}")),
+            )
             .args(["--recurse-submodules=no", "--", self.name])
             .args(refs.iter().map(|(name, id)| format!("{id}:{name}")))
             .output()?;
@@ -106,9 +121,33 @@ impl Remote<'_> {
     }
 
     pub fn refusal(self, verb: &str, words: &str) -> Refusal {
+        let usual = "check the network, and that this clone's credentials may fetch and push";
         Refusal::needs_person(
             format!("cannot {verb} {}:\n{}", self.name, text::indent(words)),
-            "check the network, and that this clone's credentials may fetch and push",
+            Self::fix_for(words).unwrap_or(usual),
         )
+    }
+
+    /// What to do about a refusal that the forges' own words explain.
+    pub fn fix_for(words: &str) -> Option<&'static str> {
+        let words = words.to_lowercase();
+        let says = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
+        if says(&["to create or update workflow"]) {
+            Some(
+                "the work changes .github/workflows, so push with a token that has the scope workflow, or the permission workflows. GITHUB_TOKEN never has",
+            )
+        } else if says(&[
+            "protected branch",
+            "is protected from",
+            "repository rule violations",
+        ]) {
+            Some(
+                "the branch is protected: let this token push to it, or name another with --branch",
+            )
+        } else if says(&["(stale info)", "(fetch first)"]) {
+            Some("someone has just pushed there; give the same command again")
+        } else {
+            None
+        }
     }
 }

@@ -180,7 +180,10 @@ impl CiRemote {
                 text::indent(why)
             ),
             format!(
-                "on {branch}, run `git fetch {remote} {kept} && git merge {unpushed} && git push`"
+                "{}on {branch}, run `git fetch {remote} {kept} && git merge {unpushed} && git push`",
+                Remote::fix_for(why)
+                    .map(|fix| format!("{fix}. Or, "))
+                    .unwrap_or_default()
             ),
         )
     }

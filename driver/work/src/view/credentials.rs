@@ -71,6 +71,8 @@ const SERVICES: [Service; 6] = [
 /// in the checkout and in the home folder.
 const REGISTRY_SETTINGS: &str =
     ".npmrc .yarnrc .yarnrc.yml bunfig.toml .m2/settings.xml nuget.config";
+const FORGE_LOGINS: &str = "$XDG_CONFIG_HOME/gh/hosts.yml $GH_CONFIG_DIR/hosts.yml \
+    $XDG_CONFIG_HOME/glab-cli/config.yml $GLAB_CONFIG_DIR/config.yml $XDG_CONFIG_HOME/tea/config.yml";
 const FORGES: [&str; 4] = ["github", "gitlab", "bitbucket.org", "codeberg.org"];
 
 #[derive(Default)]
@@ -109,6 +111,7 @@ impl Finder<'_> {
             .variables
             .retain(|name| !settings.expose.contains(name));
         hidden.paths.retain(|path| !is_exposed(path));
+        hidden.paths.extend(self.forge_logins());
         hidden
             .rewritten
             .retain(|(path, _)| !is_exposed(path) && !hidden.paths.contains(path));
@@ -117,6 +120,16 @@ impl Finder<'_> {
             .paths
             .dedup_by(|later, earlier| later.starts_with(earlier));
         hidden
+    }
+
+    /// In a job that uses a forge, its token is kept from checks too.
+    pub fn forge_logins(&self) -> Vec<PathBuf> {
+        let paths = self
+            .settings
+            .forge
+            .iter()
+            .flat_map(|_| FORGE_LOGINS.split_whitespace());
+        paths.flat_map(|path| self.expand(path)).collect()
     }
 
     /// The paths that `expose` names, itself or through a variable.

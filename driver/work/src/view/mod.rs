@@ -70,7 +70,10 @@ impl View<'_> {
         match self.actor {
             Actor::Agent(call) => self.finder().hidden_from(Some(call)),
             Actor::Command => self.finder().hidden_from(None),
-            Actor::Check => Hidden::default(),
+            Actor::Check => Hidden {
+                paths: self.finder().forge_logins(),
+                ..Hidden::default()
+            },
         }
     }
 

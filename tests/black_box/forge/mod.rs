@@ -1,0 +1,10 @@
+//! Issues, pull requests and reviews: against a real Gitea, and against mocks of GitHub and GitLab.
+
+mod faults;
+mod gitea;
+mod github;
+mod gitlab;
+mod mock;
+mod round;
+mod stack;
+mod workflows;
