@@ -10,6 +10,8 @@ ARG BASE_IMAGE=debian:trixie-slim
 FROM ${BUILDER_IMAGE} AS build
 WORKDIR /src
 COPY . .
+# For `driver --version`, since the context has no .git.
+ARG DRIVER_BUILD_COMMIT
 RUN cargo build --release --locked --features temporal --bin driver
 
 FROM ${BASE_IMAGE} AS base

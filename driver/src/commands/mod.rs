@@ -43,7 +43,7 @@ use clap::{Parser, Subcommand};
 
 /// Works through a graph of coding tasks with agents, and proves each one before it lands.
 #[derive(Parser)]
-#[command(name = "driver", version)]
+#[command(name = "driver", version = env!("DRIVER_VERSION"))]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -62,6 +62,9 @@ fn the_demo_runs_when_installed_from_the_packages_or_from_git() {
         String::from_utf8_lossy(&script.stderr)
     );
     for source in ["packages", "git"] {
-        runs_the_demo(&scratch.path().join(source).join("bin/driver"));
+        let driver = scratch.path().join(source).join("bin/driver");
+        let place = runs_the_demo(&driver);
+        let version = place.start(place.command(driver).arg("--version")).wait();
+        version.says(&place.driver(&["--version"]).stdout);
     }
 }
