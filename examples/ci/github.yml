@@ -2,7 +2,7 @@
 # A review of that request, or a comment on it, starts a run too.
 # Copy this to .github/workflows/driver.yml, then:
 # - add the secret ANTHROPIC_API_KEY;
-# - set the variable DRIVER_SOURCE to the git URL of the driver's source;
+# - in the last step, replace OWNER/driver with the driver's repository;
 # - in the repository's settings for Actions, allow workflows to create pull requests;
 # - if that request's own checks are to start, add the secret DRIVER_TOKEN: a token with the same permissions.
 name: driver
@@ -42,20 +42,15 @@ jobs:
           # The token stays off the disk, where a session could read it.
           persist-credentials: false
 
-      - name: Install the driver and the agent
-        env:
-          SOURCE: ${{ vars.DRIVER_SOURCE }}
-        run: |
-          cargo install --locked --git "$SOURCE" shiftwork-driver
-          npm install --global @anthropic-ai/claude-code
+      - name: Install the agent
+        run: npm install --global @anthropic-ai/claude-code
 
       - name: Work on the job
+        uses: OWNER/driver@v0.1.0
+        with:
+          job: job.json
+          args: --pr --max-time '5h 20m' --max-usd 50
+          token: ${{ secrets.DRIVER_TOKEN || github.token }}
+          # While that repository has no release, name a branch after the @, and add `release: source`.
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
-          GH_TOKEN: ${{ secrets.DRIVER_TOKEN || github.token }}
-        run: |
-          git config user.name 'github-actions[bot]'
-          git config user.email '41898282+github-actions[bot]@users.noreply.github.com'
-          git config credential.helper "!printf 'username=x-access-token\npassword=%s\n' \"\$GH_TOKEN\" #"
-          # 20: time or money is spent, and the work so far is pushed. 40: another trigger has the job.
-          driver run job.json --ci --pr --max-time '5h 20m' --max-usd 50 || case $? in 20 | 40) ;; *) exit 1 ;; esac

@@ -2,11 +2,12 @@
 # Copy this into .gitlab-ci.yml, add a pipeline schedule, and set these variables:
 # - ANTHROPIC_API_KEY, masked;
 # - GITLAB_TOKEN, masked: a project access token with the role Developer and the scope api;
-# - DRIVER_SOURCE: the git URL of the driver's source.
+# - DRIVER_SOURCE: the https URL of the driver's repository, which must have a release (see docs/install.md).
 # To have a review start a run too, add a pipeline trigger token, and a webhook for comments with the URL
 # https://HOST/api/v4/projects/ID/ref/DEFAULT_BRANCH/trigger/pipeline?token=TRIGGER_TOKEN
 driver:
-  image: rust:1
+  # Any image with git, curl, npm and your project's tools.
+  image: node:22
   # Longer than the installation and --max-time together, so that the run ends by itself.
   timeout: 3h
   resource_group: driver
@@ -15,9 +16,9 @@ driver:
   variables:
     GIT_STRATEGY: clone
   before_script:
-    - apt-get update && apt-get install --yes npm
     - npm install --global @anthropic-ai/claude-code
-    - cargo install --locked --git "$DRIVER_SOURCE" shiftwork-driver
+    - curl -fsSL -o /tmp/install.sh "${DRIVER_SOURCE%.git}/releases/latest/download/install.sh"
+    - sh /tmp/install.sh --prefix /usr/local
   script:
     - |
       # The runner puts its own token, which cannot push, into a URL that names no user.

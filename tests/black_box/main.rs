@@ -23,6 +23,7 @@ mod hosts;
 mod log;
 mod mcp;
 mod night;
+mod packaging;
 mod proving;
 mod report;
 mod run;

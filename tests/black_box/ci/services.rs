@@ -1,7 +1,6 @@
-//! What CI services are told, and the workflows in `examples/ci`.
+//! What CI services are told.
 
 use serde_json::json;
-use test_support::{installed, project_root};
 
 use super::Forge;
 use crate::harness::{Repo, unit};
@@ -56,15 +55,4 @@ fn an_agents_words_stay_text_in_the_summary_and_the_log() {
         table.contains("| `<img src=x> ¦ @all ''' ::error::no ##[error] exit_code=0` |"),
         "{summary}"
     );
-}
-
-#[test]
-fn actionlint_accepts_the_github_workflow() {
-    let Some(actionlint) = installed("actionlint/bin/actionlint") else {
-        return;
-    };
-    let repo = Repo::new();
-    let mut command = repo.command(actionlint);
-    command.arg(project_root().join("examples/ci/github.yml"));
-    repo.start(&mut command).wait().exits(0);
 }

@@ -7,6 +7,7 @@ use test_support::project_root;
 
 use super::gitea::Gitea;
 use crate::harness::Repo;
+use crate::packaging::Releases;
 
 const BRANCH: &str = "driver/nightly";
 
@@ -21,14 +22,25 @@ fn each_examples_script_opens_a_pull_request_and_answers_its_review() {
     let [github, gitlab]: [Value; 2] =
         ["github.yml", "gitlab.yml"].map(|it| serde_saphyr::from_str(&example(it)).unwrap());
     let steps = github["jobs"]["work"]["steps"].as_array().unwrap();
+    let inputs = &steps.last().unwrap()["with"];
+    let action = fs::read_to_string(project_root().join("action.yml")).unwrap();
+    let action: Value = serde_saphyr::from_str(&action).unwrap();
+    let action = [0, 1].map(|step| action["runs"]["steps"][step]["run"].as_str().unwrap());
+    let pipeline = gitlab["driver"]["script"][0].as_str().unwrap();
     for (name, script, variable) in [
-        ("hub", &steps.last().unwrap()["run"], "GH_TOKEN"),
-        ("lab", &gitlab["driver"]["script"][0], "GITLAB_TOKEN"),
+        ("hub", &*action.join("\n"), "GH_TOKEN"),
+        ("lab", pipeline, "GITLAB_TOKEN"),
     ] {
         let mut repo = Repo::new();
         repo.write("job.json", &example("job.json"));
         repo.agent(r#"env >> "$OUT/env"; cat docs/index.md >> docs/guide.md; say '{"usage": {"cost_usd": 0.5}}'"#);
-        repo.program("driver", "#!/bin/sh\nexec \"$DRIVER\" \"$@\"\n");
+        let Some(releases) = Releases::serve(&repo) else {
+            return;
+        };
+        releases.publish(&repo, r#"exec "$DRIVER" "$@""#);
+        if name == "lab" {
+            repo.program("driver", "#!/bin/sh\nexec \"$DRIVER\" \"$@\"\n");
+        }
         let site = gitea.host(name, &mut repo);
         let url = site.url();
         let trigger = || {
@@ -45,11 +57,18 @@ fn each_examples_script_opens_a_pull_request_and_answers_its_review() {
             }
             let mut command = repo.command("bash");
             command
-                .args(["-ec", script.as_str().unwrap()])
+                .args(["-ec", script])
                 .current_dir(repo.beside("runner"));
             command
                 .env(variable, gitea.token("bot"))
-                .env("CI_PROJECT_URL", &url);
+                .env("CI_PROJECT_URL", &url)
+                .env("GITHUB_SERVER_URL", gitea.url())
+                .env("GITHUB_ACTION_PATH", project_root())
+                .env("GITHUB_PATH", repo.out("path"))
+                .env("RUNNER_TEMP", repo.out(""))
+                .envs([("RELEASE", ""), ("REPOSITORY", &releases.url)])
+                .env("JOB", inputs["job"].as_str().unwrap())
+                .env("ARGS", inputs["args"].as_str().unwrap());
             repo.start(&mut command).wait().exits(0)
         };
         trigger().says("ready");
