@@ -56,6 +56,8 @@ pub struct Leases {
     pub lent: BTreeMap<String, Lease>,
     /// By unit: where the checkout was before work on it began there.
     pub began_at: BTreeMap<String, String>,
+    /// By unit: its last clock-out under a lease, or with work to prove.
+    pub clock_outs: BTreeMap<String, ClockOut>,
     /// The sessions that a run had when it last started one. The journal has them only later.
     run: Option<(Identity, Vec<String>)>,
 }
@@ -72,6 +74,18 @@ pub struct Lease {
     pub hand_in: Option<Session>,
     /// Its holder has clocked out unfinished, and the ledger has that shift already.
     pub is_accounted_for: bool,
+}
+
+/// What tells a repeated clock-out from a new one, once its lease has ended.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClockOut {
+    /// A digest of the call's arguments.
+    pub call: String,
+    /// Empty if nothing was handed in.
+    pub session: String,
+    pub lease: String,
+    pub is_answered: bool,
 }
 
 /// The workspace of a lease.

@@ -127,7 +127,10 @@ fn with_no_lease_the_checkouts_head_is_proven_against_where_it_began() {
         (repo.head(), &repo.unit("a")["commits"][0]),
         (head.clone(), &json!(head))
     );
-    assert_refused(&server.clock_out("a"), "is done");
+    assert_eq!(server.clock_out("a")["commit"], head);
+    let mut other = super::rig::finished("a");
+    other["history_entry"]["notes"] = "More work".into();
+    assert_refused(&server.call("shiftwork_clock_out", &other), "is done");
     repo.run(&[]).exits(0);
 }
 
@@ -248,4 +251,28 @@ fn a_part_of_a_job_that_rests_on_a_claim_is_not_called_proven() {
         .run(&["--only", "b"])
         .exits(0)
         .says("1 unit proven, 1 only claimed.");
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_clock_out_that_is_repeated_after_its_server_was_killed_gets_the_same_answer() {
+    let repo = Repo::new();
+    let verify = r#"test -f a.txt && touch "$OUT/checking-$(cat a.txt)" && await "$(cat a.txt)" && grep -qx good a.txt"#;
+    repo.units(json!([{"id": "a", "brief": "Be good.", "verify": verify}, unit("b", &["a"])]));
+    let brief = claim(&mut server(&repo, &["--verify"]));
+    for (lines, work, proof) in [(1, "bad", "failed"), (2, "good", "passed")] {
+        fs::write(file_in(&brief, "a.txt"), work).unwrap();
+        let mut doomed = server(&repo, &["--verify"]);
+        let call = json!({"name": "shiftwork_clock_out", "arguments": leased(&brief, "done")});
+        doomed.send(request(90, "tools/call", call));
+        repo.await_mark(&format!("checking-{work}"));
+        drop(doomed);
+        repo.release(work);
+        test_support::wait_until("the verdict", || repo.ledger().len() == lines);
+        let again = clock_out(&mut server(&repo, &["--verify"]), &brief, "done");
+        assert_eq!(again["proof"], proof, "{again}");
+        assert_eq!(repo.ledger().len(), lines);
+    }
+    let again = clock_out(&mut server(&repo, &["--verify"]), &brief, "done");
+    assert_eq!(again["commit"], repo.head(), "{again}");
 }

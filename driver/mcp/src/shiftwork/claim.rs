@@ -56,3 +56,10 @@ pub fn of(call: &Call) -> Told {
         model: reported.model,
     }
 }
+
+/// The same for a call that is repeated.
+pub fn digest_of(call: &Call) -> String {
+    let mut arguments = serde_json::json!(call.arguments);
+    arguments.sort_all_objects();
+    base::digest::sha256(arguments.to_string())
+}

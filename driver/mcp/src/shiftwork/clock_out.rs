@@ -4,7 +4,7 @@ use checkpoints::job::{Job, Question, Status, Unit};
 use checkpoints::ledger::Line;
 use checkpoints::problem::quoted;
 use checkpoints::{Editor, Error, JobFile};
-use job::lease::Leases;
+use job::lease::{ClockOut, Leases};
 use run::lock::Holder;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -72,6 +72,13 @@ pub(super) fn clock_out(mut held: LockedJob, call: &Call) -> Reply {
     let id = call.text("unit_id");
     let is_done = call.text("status") == "done";
     let lease = call.optional_text("lease");
+    if let Some(earlier) = held.leases()?.clock_outs.get(id)
+        && earlier.call == claim::digest_of(call)
+        && let Some(reply) =
+            leasing::LeaseService::open(&held.file, held.verifies)?.answer_again(earlier, call)?
+    {
+        return Ok(reply);
+    }
     if lease.is_none() {
         held.require_unleased(id)?;
         if !(held.verifies && is_done) {
@@ -90,11 +97,20 @@ pub(super) fn clock_out(mut held: LockedJob, call: &Call) -> Reply {
     };
     // The workspace stays, and whoever takes the unit next goes on from its work.
     Leases::update(&lease_service.paths, |leases| {
+        let this = ClockOut {
+            call: claim::digest_of(call),
+            ..ClockOut::default()
+        };
+        let is_repeat = leases.clock_outs.get(id) == Some(&this);
         let held = leases.get_mut(id, lease).filter(|it| it.hand_in.is_none());
         let held = held.ok_or_else(|| leasing::lapsed(lease))?;
+        if is_repeat && held.is_accounted_for {
+            return Ok(Ok(accepted(call, &lease_service.project.job.cursor)));
+        }
         let reply = write_down(&lease_service.project.file, call);
         if reply.is_ok() {
             (held.expires_ms, held.is_accounted_for) = (0, true);
+            leases.clock_outs.insert(id.to_owned(), this);
         }
         Ok(reply)
     })?

@@ -10,7 +10,7 @@ use checkpoints::journal::{KeptWork, Outcome, Session, Stage};
 use checkpoints::ledger::{Durability, Line};
 use checkpoints::problem::quoted;
 use job::account;
-use job::lease::{self, Lease, Leases, Origin};
+use job::lease::{self, ClockOut, Lease, Leases, Origin};
 use job::refs::HELD;
 use job::staleness::{self, Tolerance};
 use repo::git::Oid;
@@ -38,13 +38,62 @@ impl LeaseService {
                 None => self.of_checkout(leases, unit, call)?,
             };
             leases.lent.insert(unit.id.clone(), lease.clone());
-            Ok((lease.id, lease.hand_in.unwrap_or_default()))
+            let session = lease.hand_in.unwrap_or_default();
+            let clock_out = ClockOut {
+                call: claim::digest_of(call),
+                session: session.id.clone(),
+                lease: lease.id.clone(),
+                is_answered: false,
+            };
+            leases.clock_outs.insert(unit.id.clone(), clock_out);
+            Ok((lease.id, session))
         })?;
         if !self.verifies {
             return self.reply(call, json!({"proof": "pending"}));
         }
         let judged = verdict::wait_for(self, &session, call)?;
-        self.conclude(unit, &lease, &judged, call)
+        let reply = self.conclude(unit, &lease, &judged, call, false)?;
+        self.note_answer(unit)?;
+        Ok(reply)
+    }
+
+    /// The answer to a call that was made before, and judged meanwhile. `None` if it is a new try,
+    /// or if the verdict no longer stands.
+    pub fn answer_again(&self, earlier: &ClockOut, call: &Call) -> Result<Option<Value>> {
+        let id = call.text("unit_id");
+        let mut sessions = self.sessions()?;
+        sessions.retain(|it| it.unit == id && (it.id == earlier.session || it.step.is_attempt()));
+        let snapshot = self.project.file.read().map_err(job::refusal)?;
+        let last = sessions.pop().filter(|it| it.id == earlier.session);
+        let Some((unit, last)) = snapshot.job().unit(id).zip(last) else {
+            return Ok(None);
+        };
+        let judged = &match last.stage {
+            Stage::Recorded => last,
+            // The checkpoint has the verdict a moment before the journal does.
+            _ if unit.status == Status::Done => verdict::wait_for(self, &last, call)?,
+            _ => return Ok(None),
+        };
+        let stands = match account::status_after(judged) {
+            // An agent that has heard of a failure may mend its work, and say the same again.
+            Status::Todo => self.verifies && !earlier.is_answered && !unit.status.is_terminal(),
+            status => status == unit.status,
+        };
+        if !stands {
+            return Ok(None);
+        }
+        let reply = self.conclude(unit, &earlier.lease, judged, call, true)?;
+        self.note_answer(unit)?;
+        Ok(Some(reply))
+    }
+
+    fn note_answer(&self, unit: &Unit) -> Result<()> {
+        Leases::update(&self.paths, |leases| {
+            if let Some(clock_out) = leases.clock_outs.get_mut(&unit.id) {
+                clock_out.is_answered = true;
+            }
+            Ok(())
+        })
     }
 
     fn under_lease(
@@ -148,7 +197,14 @@ impl LeaseService {
         Ok(Some(judged.map_or(began, |&place| since[place])))
     }
 
-    fn conclude(&self, unit: &Unit, lease: &str, judged: &Session, call: &Call) -> Result<Value> {
+    fn conclude(
+        &self,
+        unit: &Unit,
+        lease: &str,
+        judged: &Session,
+        call: &Call,
+        is_repeat: bool,
+    ) -> Result<Value> {
         let project = &self.project;
         let status = account::status_after(judged);
         let (Outcome::Failed, Some(failure)) = (judged.outcome, &judged.failure) else {
@@ -181,6 +237,11 @@ impl LeaseService {
         let Some(mut workspace) = Leases::update(&self.paths, renew)? else {
             return Ok(reply);
         };
+        if is_repeat {
+            // The agent may have gone on working, so its files stay as they are.
+            let lease = json!({"lease": lease, "expires_ms": self.expiry(), "base": workspace.tip});
+            return Ok(with(reply, lease));
+        }
         // As for a retry in a run: the same work, on the branch as it is now.
         call.progress.tell("putting the work on the branch's tip");
         let work = judged.work.as_ref();
