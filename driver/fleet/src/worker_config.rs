@@ -99,7 +99,9 @@ pub fn pack(cx: &WorkContext, tip: Oid) -> Result<Oid> {
         name: repo.root.file_name().unwrap_or("repo".as_ref()).into(),
         job: place(source),
         settings: for_workers(&project.settings),
-        git_settings: GIT_SETTINGS.into_iter().filter_map(setting).collect(),
+        git_settings: (GIT_SETTINGS.into_iter().filter_map(setting))
+            .chain(repo.hook_settings().cloned())
+            .collect(),
         job_files: job_files.map(|job_files| job_files.folder.clone()),
         held_back: work::job_folder::held_back(project),
         copies: cx.workspace_config.copies.clone(),

@@ -90,6 +90,10 @@ pub fn branch(project: &Project, job: &Job, tolerance: &Tolerance) -> Result<(St
             if let Some(tip) = repo.resolve(&format!("refs/heads/{name}"))? {
                 return Ok((name.clone(), tip, true));
             } else if chosen.is_some() {
+                if let Some(why) = repo.obstacle_to_branch(name)? {
+                    let reason = format!("the branch {name} cannot be made: {why}");
+                    bail!(Refusal::bad_input(reason, "choose another name"));
+                }
                 return Ok((name.clone(), head()?, false));
             }
         }

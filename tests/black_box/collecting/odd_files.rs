@@ -1,7 +1,7 @@
 //! Paths that git cannot add as they are, and hooks that use git.
 
 use super::{files, job};
-use crate::harness::{HONEST, Repo};
+use crate::harness::{HONEST, Repo, unit};
 
 #[test]
 #[ignore = "slow: run by tests/run --all"]
@@ -20,6 +20,18 @@ fn a_stray_repository_lands_as_plain_files() {
         assert_eq!(files(&repo), "README.md a.txt web/app web/deep/lib/code");
         assert!(!repo.git(&["log", "--raw"]).contains(" 160000 "));
     }
+}
+
+#[test]
+fn a_stray_repository_does_not_reach_the_next_unit() {
+    let first = "mkdir web; touch web/app; git init -q web";
+    let repo = job(
+        1,
+        &format!("test ! -e web/.git || exit 1; {HONEST}; [ -e web ] || {{ {first}; }}"),
+    );
+    repo.units(serde_json::json!([unit("a", &[]), unit("b", &["a"])]));
+    repo.run(&["-j", "1"]).exits(0);
+    assert_eq!(files(&repo), "README.md a.txt b.txt web/app");
 }
 
 #[test]

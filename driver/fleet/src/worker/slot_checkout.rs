@@ -195,6 +195,20 @@ impl WorkerSlot {
                 None => drop(set.args(["--unset", key]).output()?),
             }
         }
+        let local = || repo.git().args(["config", "--local"]);
+        let earlier = local()
+            .args(["--name-only", "--get-regexp", r"^hook\."])
+            .output()?;
+        for key in String::from_utf8_lossy(&earlier.stdout).lines() {
+            local().args(["--unset-all", key]).output()?;
+        }
+        for (key, value) in config
+            .git_settings
+            .iter()
+            .filter(|it| it.0.starts_with("hook."))
+        {
+            local().args(["--add", "--", key, value]).bytes()?;
+        }
         let tags = format!("+{}/*:refs/tags/*", own_reference(&ticket.job, "tags"));
         git_remote::fetch(repo, remote, &["--prune".into()], &[tags])?;
         files::write(&mark, id.to_string())

@@ -195,7 +195,7 @@ impl Repo {
         let in_checkout = hooks.strip_prefix(&self.root).unwrap_or(&hooks);
         let places = [checkout.folder.join(in_checkout), hooks.clone()];
         let has_hook = |folder: &PathBuf| find_program(folder.join("post-merge")).is_some();
-        if !places.iter().any(has_hook) {
+        if !places.iter().any(has_hook) && !self.has_configured_hook("post-merge") {
             return;
         }
         let git = || self.committer().in_folder(&checkout.folder);

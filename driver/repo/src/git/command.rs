@@ -53,6 +53,8 @@ pub struct Git<'a> {
     pub(super) lock: Option<&'a File>,
     runs_hooks: bool,
     pub(super) hidden_from_hooks: &'a [String],
+    /// The names of hooks that settings define, which `core.hooksPath` does not turn off.
+    pub(super) configured_hooks: Vec<&'a str>,
     time_limit: Option<Duration>,
 }
 
@@ -104,6 +106,7 @@ impl<'a> Git<'a> {
             lock: None,
             runs_hooks: false,
             hidden_from_hooks: &[],
+            configured_hooks: Vec::new(),
             time_limit: None,
         }
     }
@@ -197,6 +200,10 @@ impl<'a> Git<'a> {
         };
         if !self.runs_hooks {
             self.command.args(["-c", "core.hooksPath=/dev/null"]);
+            for name in &self.configured_hooks {
+                self.command
+                    .args(["-c", &format!("hook.{name}.enabled=false")]);
+            }
         }
         self.command
             .args(&self.args)

@@ -17,7 +17,24 @@ impl Repo {
     }
 
     pub fn has_hook(&self, name: &str) -> bool {
-        find_program(self.hooks_dir().join(name)).is_some()
+        find_program(self.hooks_dir().join(name)).is_some() || self.has_configured_hook(name)
+    }
+
+    pub(super) fn has_configured_hook(&self, event: &str) -> bool {
+        self.configured_hooks().any(|(_, it)| it == event)
+    }
+
+    /// The hooks that settings define, as newer releases of git allow: each one's name and event.
+    pub(super) fn configured_hooks(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.hook_settings().filter_map(|(key, event)| {
+            Some((key.strip_prefix("hook.")?.strip_suffix(".event")?, &**event))
+        })
+    }
+
+    pub fn hook_settings(&self) -> impl Iterator<Item = &(String, String)> {
+        self.config
+            .iter()
+            .filter(|(key, _)| key.starts_with("hook."))
     }
 
     /// The hooks' folder from the root, if it lies among the checkout's files.

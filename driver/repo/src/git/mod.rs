@@ -86,6 +86,15 @@ impl Repo {
         let ([root, git_dir, common_dir, format, _], true) = (lines.as_slice(), found.success)
         else {
             let folder = folder.display();
+            if let Some((_, command)) = found.stderr.split_once("git config --global --add safe.") {
+                bail!(Refusal::bad_input(
+                    format!("git does not trust the checkout of {folder}, which another user owns"),
+                    format!(
+                        "run as its owner, or, if you trust it, run `git config --global --add safe.{}`",
+                        command.trim()
+                    )
+                ));
+            }
             let reason = format!("{folder} is not in a git checkout ({})", found.stderr);
             let fix = "move the job file into one, or run `git init` and commit";
             bail!(Refusal::bad_input(reason, fix));
@@ -133,6 +142,7 @@ impl Repo {
     pub fn git(&self) -> Git<'_> {
         let mut git = Git::new(&self.root);
         git.lock = self.lock.get();
+        git.configured_hooks = self.configured_hooks().map(|(name, _)| name).collect();
         git.hidden_from_hooks = self.withheld.get().map_or(&[], Vec::as_slice);
         git
     }
@@ -229,6 +239,23 @@ impl Repo {
         let git = self.git().arg("check-ref-format");
         let is_valid = git.arg(format!("refs/heads/{name}")).succeeds()?;
         Ok(is_valid && !name.starts_with('-') && name != "HEAD")
+    }
+
+    /// Why git could not make a branch of this name, which is valid and free.
+    pub fn obstacle_to_branch(&self, name: &str) -> Result<Option<String>> {
+        // A file's name has at most 255 bytes, and git adds `.lock`.
+        if name.split('/').any(|part| part.len() > 250) {
+            return Ok(Some("it is too long".into()));
+        }
+        let ask = self
+            .git()
+            .words("for-each-ref --format=%(refname:strip=2) refs/heads");
+        let listing = ask.text()?;
+        let holds = |outer: &str, inner: &str| Path::new(inner).starts_with(outer);
+        let other = listing
+            .lines()
+            .find(|it| holds(it, name) || holds(name, it));
+        Ok(other.map(|other| format!("git cannot have it beside the branch {other}")))
     }
 
     pub fn merge_base(&self, a: Oid, b: Oid) -> Result<Option<Oid>> {

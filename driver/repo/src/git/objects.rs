@@ -122,6 +122,23 @@ impl Objects {
         Ok(tree.get_path(path).ok().as_ref().map(entry_of))
     }
 
+    /// Every folder of a commit or tree, but for its root and its submodules.
+    pub fn folders(&self, commit_or_tree: Oid) -> Result<Vec<PathBuf>> {
+        let mut pending = vec![(PathBuf::new(), to_git2(self.tree(commit_or_tree)?))];
+        let store = self.store();
+        let mut folders = Vec::new();
+        while let Some((folder, tree)) = pending.pop() {
+            for entry in &store.find_tree(tree)? {
+                if entry_of(&entry).is_folder() {
+                    let path = folder.join(super::path(entry.name_bytes()));
+                    folders.push(path.clone());
+                    pending.push((path, entry.id()));
+                }
+            }
+        }
+        Ok(folders)
+    }
+
     /// What a commit changes against its first parent.
     pub fn changes_in(&self, commit: Oid) -> Result<Vec<Change>> {
         self.changes(self.commit(commit)?.parents.first().copied(), commit)

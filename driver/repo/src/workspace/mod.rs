@@ -219,6 +219,13 @@ impl<'a> Workspace<'a> {
         anyhow::ensure!(!tree.folder.is_symlink(), "{shown} is a link");
         files::remove(&tree.folder.join(".git"))?;
         tree.check_out(files)?;
+        // Git lists no `.git` as untracked, so one in a tracked folder would reach the next unit.
+        for folder in tree.repo.objects.folders(files)? {
+            let stray = tree.folder.join(&folder).join(".git");
+            if stray.symlink_metadata().is_ok() && files::is_real_folder_in(&tree.folder, &folder) {
+                files::remove(&stray)?;
+            }
+        }
         let untracked = tree.untracked()?;
         let mut kept = tree.ignored_among(untracked.iter().filter(|path| is_build_cache(path)))?;
         let setup = self.last_setup();
