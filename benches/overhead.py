@@ -96,7 +96,8 @@ def streaming() -> Iterator[Row]:
     with repo() as place:
         agent = place.scratch / "agent"
         agent.write_text(
-            f"#!/bin/sh\nn=0\nwhile n=$((n + 1)); do printf '{json.dumps(event)}\\n' $n; sleep 0.1; done\n"
+            "#!/bin/sh\n[ $1 = --version ] && exit\n"
+            f"n=0\nwhile n=$((n + 1)); do printf '{json.dumps(event)}\\n' $n; sleep 0.1; done\n"
         )
         agent.chmod(0o755)
         units = [{**unit, "depends_on": []} for unit in chain(STREAMS, brief="Talk.", verify="false")]

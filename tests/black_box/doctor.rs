@@ -12,6 +12,7 @@ use crate::hosts::{ALL, DRIVER, Project, output_of};
 fn bare_project() -> Project {
     let project = Project::new(&[]);
     symlink(sealed_path().join("false"), project.path("../bin/chromium")).unwrap();
+    project.write("driver.json", r#"{"agent": {"command": "true"}}"#);
     project
 }
 
@@ -42,19 +43,27 @@ fn a_missing_part_fails_only_when_the_settings_need_it() {
     let project = bare_project();
     let checks = doctor(&project, &[], 0);
     assert_check(&checks["git"], "ok", "git version");
-    assert_check(&checks["codex"], "warn", "@openai/codex");
+    assert_eq!((checks.get("claude"), checks.get("codex")), (None, None));
     assert_check(&checks["docker"], "warn", "Docker");
     assert_check(&checks["chromium"], "warn", "hromium");
     assert_check(&checks["mcp"], "warn", "driver install");
 
-    let settings = json!({"roles": {"reviewer": {"agent": "codex"}}, "sandbox": {"image": "x"}});
+    project.write("driver.json", "{}");
+    assert_check(
+        &doctor(&project, &[], 10)["claude"],
+        "fail",
+        "@anthropic-ai/claude-code",
+    );
+
+    let reviewer = json!({"agent": "codex", "sandbox": false});
+    let settings = json!({"roles": {"reviewer": reviewer}, "sandbox": {"image": "x"}});
     project.write("driver.json", &settings.to_string());
     symlink(sealed_path().join("false"), project.path("../bin/git")).unwrap();
     let checks = doctor(&project, &["--host=cursor"], 10);
     for name in ["git", "codex", "docker", "mcp:cursor"] {
         assert_eq!(checks[name]["status"], "fail", "{checks:#}");
     }
-    assert_eq!(checks["claude"]["status"], "warn");
+    assert_eq!(checks.get("claude"), None, "it is the image's");
 }
 
 #[test]
@@ -131,17 +140,13 @@ fn the_real_programs_are_found_and_a_missing_login_is_noticed() {
     };
     let project = Project::new(&[]);
     fs::create_dir(project.path("../home/.codex")).unwrap();
-    let settings = json!({"agents": {
+    let settings = json!({"agent": ["claude", "codex"], "agents": {
         "claude": {"program": claude, "env": {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}},
         "codex": {"program": codex, "env": {"CODEX_API_KEY": "dummy"}},
     }});
     project.write("driver.json", &settings.to_string());
-    let checks = doctor(&project, &[], 0);
-    assert_check(
-        &checks["claude"],
-        "warn",
-        "(Claude Code), but not logged in",
-    );
+    let checks = doctor(&project, &[], 10);
+    assert_check(&checks["claude"], "fail", "claude is not logged in");
     assert_check(&checks["codex"], "ok", "codex-cli");
     assert_check(&checks["chromium"], "ok", "opened a page");
 }

@@ -78,6 +78,27 @@ impl SettingsFile {
                 RawProblem::at(Kind::Schema, &["regenerate", glob], message, GLOB_FIX)
             }));
         }
+        for (name, agent) in &settings.agents {
+            for (key, pattern) in [
+                ("limit_pattern", &agent.limit_pattern),
+                ("refused_pattern", &agent.refused_pattern),
+            ] {
+                let why = match pattern.as_deref().map(regex::Regex::new) {
+                    Some(Err(error)) => error.to_string(),
+                    Some(Ok(regex)) if regex.is_match("") => "it matches every line".into(),
+                    _ => continue,
+                };
+                let why = why.rsplit("error: ").next().unwrap_or_default();
+                let message = format!("\"{key}\" cannot be used: {why}");
+                let fix = "give a regular expression, such as \"quota|status=429\"";
+                faults.push(RawProblem::at(
+                    Kind::Schema,
+                    &["agents", name, key],
+                    message,
+                    fix,
+                ));
+            }
+        }
         for (name, value) in &settings.env {
             let has_nul = value.as_ref().is_some_and(|value| value.contains('\0'));
             if name.is_empty() || name.contains(['=', '\0']) || has_nul {

@@ -282,6 +282,8 @@ pub struct RoleSettings {
 pub enum Agent {
     /// Any program, started through `sh -c`.
     Command(String),
+    /// The same, for a program that speaks the Agent Client Protocol.
+    Acp(String),
     /// The name of a row in `executors::agent::ADAPTERS`.
     #[serde(untagged)]
     Cli(String),
@@ -298,6 +300,15 @@ impl Agent {
         match self {
             Self::Cli(name) => name,
             Self::Command(_) => "command",
+            Self::Acp(_) => "acp",
+        }
+    }
+
+    /// `None` for a built-in CLI.
+    pub fn script(&self) -> Option<&str> {
+        match self {
+            Self::Cli(_) => None,
+            Self::Command(script) | Self::Acp(script) => Some(script),
         }
     }
 }
@@ -317,6 +328,16 @@ pub struct AgentProgram {
     pub env: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback_model: Option<String>,
+    /// Use the CLI though its major version is not a known one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub any_version: bool,
+    /// For an ACP agent, like the two patterns.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reports_cost: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit_pattern: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused_pattern: Option<String>,
 }
 
 /// US dollars per million tokens. A cache price that is left out is that of `input`.

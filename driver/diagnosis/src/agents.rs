@@ -1,21 +1,65 @@
-//! Whether an agent can start in its sandbox: the image must have its CLI, and it needs a token.
+//! Whether an agent can work: on this machine it needs a login, and in a sandbox a token and an
+//! image with a known version of its CLI.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use base::cancel::Cancel;
 use base::{pattern, text};
 use checkpoints::job::{Env, Sandbox, SandboxChoice, Unit};
+use checkpoints::journal::Step;
 use checkpoints::settings::{Agent, Settings};
-use executors::agent;
-use job::checks;
+use executors::agent::{self, Trial};
+use executors::process::find_program;
+use job::{Project, checks};
 use repo::git::Oid;
 use work::WorkContext;
 
 use crate::case::{Certainty, Obstacle};
 use crate::probe::{failing, has_program};
 
-/// What keeps the agents of these units from starting. Each image is asked once for each agent.
+/// Versions beyond this are not looked for in an image.
+const HIGHEST_MAJOR: u64 = 9;
+
+pub fn trial<'a>(project: &'a Project, agent: &'a Agent) -> Trial<'a> {
+    let program = project.program_of(agent);
+    Trial::new(agent, program, &project.settings, &project.repo.root)
+}
+
+/// The agents of these units that are not logged in on this machine. That stops a run only where no
+/// other agent stands in.
+pub async fn logins(project: &Project, units: &[&Unit]) -> Vec<Obstacle> {
+    let settings = &project.settings;
+    let mut lists = BTreeSet::new();
+    for unit in units.iter().filter(|it| settings.sandbox_for(it).is_none()) {
+        lists.insert(project.agents_for(unit));
+        if settings.is_examined(unit) {
+            let examiner = job::steps::unit_for(unit, Step::Exam, settings);
+            lists.insert(project.agents_for(&examiner));
+        }
+    }
+    let mut problems = BTreeMap::new();
+    for agent in BTreeSet::from_iter(lists.iter().flatten()) {
+        if find_program(project.program_of(agent)).is_some() {
+            let problem = trial(project, agent).login().await;
+            problems.extend(problem.map(|problem| (agent, problem)));
+        }
+    }
+    let is_out = |agent: &Agent| problems.get(agent).is_some_and(|it| it.is_certain);
+    let obstacles = problems.iter().map(|(agent, problem)| {
+        let stops = (lists.iter()).any(|list| list.contains(agent) && list.iter().all(is_out));
+        let certainty = if stops {
+            Certainty::Certain
+        } else {
+            Certainty::Possible
+        };
+        let refusal = problem.refusal.clone();
+        Obstacle::new(certainty, refusal.reason, refusal.fix.unwrap_or_default())
+    });
+    obstacles.collect()
+}
+
+/// What keeps the agents of these units from starting in their sandboxes. Each image is asked once for each agent.
 pub async fn in_sandboxes(
     cx: &WorkContext,
     units: &[&Unit],
@@ -42,7 +86,21 @@ pub async fn in_sandboxes(
         // An image or a cache may hold a login of its own.
         let is_logged_in = (adapter.login_check.filter(|_| lacks_token))
             .map(|words| format!("{} {}", text::shell_word(&program), words.join(" ")));
-        let tests = BTreeSet::from_iter(is_logged_in.as_deref().into_iter().chain([&*is_there]));
+        let mut tests =
+            BTreeSet::from_iter(is_logged_in.as_deref().into_iter().chain([&*is_there]));
+        let unknown = (0..=HIGHEST_MAJOR)
+            .filter(|_| agent.script().is_none())
+            .filter_map(|major| {
+                let refusal = agent::unknown_version(agent, settings, &format!("{major}.1.0"))?;
+                let ask = format!("${{version=$({} --version)}}", text::shell_word(&program));
+                let is_it = format!(r"grep -E '^[A-Za-z -]*{major}\.' | grep -v '0\.0\.0'");
+                Some((
+                    format!(r#": "{ask}"; ! echo "$version" | {is_it}"#),
+                    refusal,
+                ))
+            });
+        let unknown = Vec::from_iter(unknown);
+        tests.extend(unknown.iter().map(|(test, _)| &**test));
         let in_sandbox = Unit {
             verify: Some("true".into()),
             sandbox: Some(SandboxChoice::On(Box::new((*sandbox).clone()))),
@@ -62,6 +120,14 @@ pub async fn in_sandboxes(
                 format!("install it in the image{how}, where any user may run it, or choose another `image`"),
             ));
         }
+        for (_, refusal) in unknown.into_iter().filter(|(it, _)| failed.contains(it)) {
+            let cause = format!("in the sandbox, {}", refusal.reason);
+            found.push(Obstacle::new(
+                Certainty::Certain,
+                cause,
+                refusal.fix.unwrap_or_default(),
+            ));
+        }
         if lacks_token && is_logged_in.as_ref().is_none_or(|it| failed.contains(it)) {
             let is_shown =
                 is_logged_in.is_some() && !may_use_another_provider(settings, agent, sandbox);
@@ -72,7 +138,7 @@ pub async fn in_sandboxes(
                     Certainty::Possible
                 },
                 format!("{agent} has no token in the sandbox, which cannot see your stored login"),
-                format!("set one of {}", adapter.credential_vars.join(", ")),
+                adapter.sandbox_login,
             ));
         }
     }
@@ -81,7 +147,7 @@ pub async fn in_sandboxes(
 
 /// `None` for a command whose program only running it can tell.
 fn program_of(settings: &Settings, agent: &Agent) -> Option<String> {
-    if let Agent::Command(line) = agent {
+    if let Some(line) = agent.script() {
         let plain = pattern!(r"^\s*(?:exec\s+)?(/[\w./-]+|\w[\w.-]*)(\s[^;|&\n(]*)?$");
         return Some(plain.captures(line)?[1].to_owned());
     }

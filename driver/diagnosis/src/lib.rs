@@ -18,7 +18,7 @@ mod survey;
 mod trial;
 
 pub use after_work::after_work;
-pub use agents::in_sandboxes;
+pub use agents::{in_sandboxes, logins, trial};
 pub use case::{Case, Certainty, Obstacle};
 pub use probe::unmet_needs;
 pub use survey::Survey;

@@ -35,7 +35,7 @@ use super::stores::{memory_of, run_state_of};
 use super::{DEFAULT_QUEUE, late, screen, worker_config};
 
 /// In the job's state folder: this clone's name among the remote's refs.
-const CLONE_FILE: &str = "fleet-clone";
+pub(super) const CLONE_FILE: &str = "fleet-clone";
 /// How often a check is sent. Temporal tries each sending on several workers.
 const MOST_SENDINGS: usize = 3;
 /// For fetching, an image's build, and pushing.
@@ -44,7 +44,7 @@ const SLACK: Duration = Duration::from_secs(3600);
 pub struct Fleet {
     pub(super) line: FleetConnections,
     /// `JOB/CLONE`.
-    job: String,
+    pub(super) job: String,
     worker_config: Oid,
     /// For each check, the units that have it and the queue that each names. The key is
     /// the check's folder and [`Check::describe`], since the recheck may change its sandbox.
@@ -77,16 +77,21 @@ impl Fleet {
             refspecs.push(format!("+{}:{base}", fleet.worker_config));
             git_remote::push(&project.repo, &fleet.line.git_remote.url, &[], &refspecs)
         })?;
+        fleet.abandon_checks(cx).await;
+        Ok(fleet)
+    }
+
+    /// Ends the checks that were sent out, and that nobody waits for.
+    pub(super) async fn abandon_checks(&self, cx: &WorkContext) {
         let left = Sent::all(&cx.paths);
         let checks = left
             .iter()
             .filter(|sent| sent.ticket.kind == SentKind::Check);
-        futures::future::join_all(checks.map(|it| fleet.line.temporal.abandon(&it.ticket))).await;
-        Ok(fleet)
+        futures::future::join_all(checks.map(|it| self.line.temporal.abandon(&it.ticket))).await;
     }
 
     /// A unit's checks go where its sessions go, also when a repair or the recheck runs them.
-    fn learn(&self, cx: &WorkContext, unit: &Unit) {
+    pub(super) fn learn(&self, cx: &WorkContext, unit: &Unit) {
         let settings = &cx.project.settings;
         for check in checks::of_unit(unit, settings) {
             if !unit.changes_landed_work() {
@@ -165,7 +170,7 @@ impl Fleet {
         receive::session(cx, &self.line, &sent, session, false, watcher, cancel).await
     }
 
-    async fn check(
+    pub(super) async fn check(
         &self,
         cx: &WorkContext,
         check: &Check,

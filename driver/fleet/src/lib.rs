@@ -15,6 +15,7 @@ mod screen;
 mod stores;
 mod temporal;
 mod temporal_client;
+mod trial;
 mod worker;
 mod worker_config;
 
@@ -43,6 +44,15 @@ impl Backend for Temporal {
             temporal::TemporalLink::connect(project.settings.temporal.as_deref()).await?;
             blocking(|| git_remote::probe(&project.repo, remote))
         })
+    }
+
+    fn try_workers<'a>(
+        &self,
+        cx: &'a work::WorkContext,
+        tip: Oid,
+        cancel: &'a Cancel,
+    ) -> BoxFuture<'a, Result<Vec<String>>> {
+        Box::pin(trial::try_workers(cx, tip, cancel))
     }
 
     fn open<'a>(

@@ -26,7 +26,7 @@ const TIME_TO_STOP: Duration = Duration::from_secs(30);
 const TIME_TO_RECALL: Duration = Duration::from_secs(15);
 
 pub struct TemporalClient {
-    link: TemporalLink,
+    pub(super) link: TemporalLink,
     queues: Mutex<HashMap<String, Listeners>>,
     is_cut_off: AtomicBool,
 }
@@ -171,7 +171,8 @@ impl TemporalClient {
         let is_listed = match known.asked {
             Some((at, is_listed)) if at.elapsed() < ASK_FOR_LISTENERS_EVERY => is_listed,
             _ => {
-                let is_listed = self.link.has_listener(ticket).await.unwrap_or(true);
+                let task_queue = ticket.kind.task_queue(&ticket.queue);
+                let is_listed = self.link.has_listener(task_queue).await.unwrap_or(true);
                 known.asked = Some((Instant::now(), is_listed));
                 is_listed
             }

@@ -12,7 +12,7 @@ pub const PLAIN: Agent = Agent::Command(String::new());
 
 /// Whose format a session's log is in, by the name in its record.
 pub fn agent(name: Option<&str>) -> Agent {
-    let known = name.and_then(|name| executors::agent::named(name).ok());
+    let known = name.and_then(executors::agent::recorded);
     known.unwrap_or(PLAIN)
 }
 

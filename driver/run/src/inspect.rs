@@ -164,6 +164,14 @@ pub async fn thorough(
     found.warnings.extend(notice);
     let open = job.units.iter().filter(|unit| !unit.status.is_terminal());
     found.warnings.extend(advice(&cx, open, tip)?);
+    if project.settings.has_fleet()
+        && found.stops.is_empty()
+        && !cx.workspace_config.copies.is_empty()
+    {
+        let tried = crate::fleet::backend()?.try_workers(&cx, tip, cancel).await;
+        let warnings = found.take(tried)?;
+        found.warnings.extend(warnings.into_iter().flatten());
+    }
     let survey = Survey::new(&cx, tip);
     let gate = try_gate(&mut cx, &survey, &found.sessions, tip, options, cancel).await;
     found.take(gate)?;
@@ -218,6 +226,9 @@ async fn try_checks(
     let mut all = Obstacles::default();
     if !settings.has_fleet() {
         for obstacle in diagnosis::in_sandboxes(cx, &to_do, tip, cancel).await? {
+            all.add(obstacle, None);
+        }
+        for obstacle in diagnosis::logins(&project, &to_do).await {
             all.add(obstacle, None);
         }
     }

@@ -116,7 +116,7 @@ pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
                 continue;
             }
             let agents = project.agents_for(unit).into_iter().enumerate();
-            for (fallback, agent) in agents.filter(|(_, it)| !agent::adapter(it).reports_cost) {
+            for (fallback, agent) in agents.filter(|(_, it)| !agent::reports_cost(it, settings)) {
                 for attempt in 1..=settings.max_retries.min(16) {
                     let (model, key) = match fallback {
                         0 => (
@@ -139,6 +139,10 @@ pub fn bad_units(project: &Project, units: &[&Unit], options: &Options) -> Vec<R
         let fix = model.map_or(format!("set {key} and its `prices`"), |model| {
             format!("set prices.{model}")
         });
+        let fix = match agent {
+            Agent::Acp(_) => format!("if it does, set agents.acp.reports_cost; else {fix}"),
+            _ => fix,
+        };
         Refusal::bad_input(
             format!(
                 "a limit in dollars (max_usd) cannot be kept: {agent} does not report its cost"
@@ -201,7 +205,12 @@ pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Ref
         );
         languages.extend(unit.code.as_ref().map(|code| &code.lang));
     }
-    found.extend(agents.iter().filter_map(|it| missing_agent(project, it)));
+    for agent in &agents {
+        found.extend(match missing_agent(project, agent) {
+            None => diagnosis::trial(project, agent).fitness().await.err(),
+            missing => missing,
+        });
+    }
     let lacks = |name: &String| name.parse::<SnippetLanguage>().ok()?.interpreter().err();
     let mut faults: Vec<Fault> = languages.into_iter().filter_map(lacks).collect();
     let skills = equipment::preflight::open_skills(project, units);
@@ -233,7 +242,7 @@ pub async fn missing_parts(project: &Project, units: &[&Unit]) -> Result<Vec<Ref
 }
 
 pub fn missing_agent(project: &Project, agent: &Agent) -> Option<Refusal> {
-    if let Agent::Command(line) = agent {
+    if let Some(line) = agent.script() {
         return missing_command(line);
     }
     let program = project.program_of(agent);

@@ -166,7 +166,19 @@ impl EndedRun<'_> {
             Reason::ProviderDown(provider) => {
                 let agent = self.plan.agent(*provider);
                 let words = self.details.provider_words.get(agent.name());
-                let login = match agent::adapter(agent).login {
+                let project = &self.cx.project;
+                let mut units = self.plan.all();
+                units.retain(|unit| project.agents_for(unit).contains(agent));
+                let adapter = agent::adapter(agent);
+                let is_sandboxed = units
+                    .iter()
+                    .all(|it| project.settings.sandbox_for(it).is_some());
+                let login = if is_sandboxed {
+                    adapter.sandbox_login
+                } else {
+                    adapter.login
+                };
+                let login = match login {
                     "" => String::new(),
                     login => format!(" (to sign in, {login})"),
                 };

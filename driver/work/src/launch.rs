@@ -25,7 +25,7 @@ use sandbox::Mount;
 use tokio::time::{Instant, sleep};
 
 use super::environment::{self, Variables};
-use super::view::{Actor, View};
+use super::view::{self, Actor, View};
 use super::{WorkContext, blocking, needs_person, own_program};
 
 /// A socket's path has at most 107 bytes, and pytest adds some 60 to `TMPDIR`.
@@ -148,6 +148,9 @@ impl<'a> Launch<'a> {
         }
         let mut env = blocking(|| self.variables(cx, workspace))?;
         let is_on_host = self.sandbox.is_none();
+        if is_on_host {
+            env.extend(view::own_servers(workspace, &env)?);
+        }
         spec.is_wrapped =
             is_on_host && !workspace.is_in_place() && cx.environment.confinement().has_view();
         let view_with = |variables, moved| View {
@@ -339,8 +342,7 @@ impl<'a> Launch<'a> {
                     None => process::find_program(&call.program),
                     Some(_) => None,
                 };
-                let program = on_host.as_ref().unwrap_or(&call.program);
-                [vec![program.to_string_lossy().into()], call.args.clone()].concat()
+                call.argv(on_host.as_ref().unwrap_or(&call.program))
             }
             Program::Browser(steps) => {
                 let mut spec = self.browser(view, steps.serve.as_deref(), port).await?;

@@ -293,10 +293,6 @@ impl PlacedSession<'_> {
         let prompt_file = cx.paths.prompt(&session.id);
         let result_file = scratch.join("result.json");
         let mcp_file = scratch.join("mcp.json");
-        files::write(
-            &prompt_file,
-            with_own_artifacts(prompt, &cx.paths.logs(), &scratch)?,
-        )?;
         let (server, companion) = scope::offer(cx, &self.workspace, self.unit, session)?.unzip();
         let config = server.as_ref().map(|server| server.config().to_string());
         let config = config.as_deref().unwrap_or(r#"{"mcpServers": {}}"#);
@@ -321,6 +317,8 @@ impl PlacedSession<'_> {
             user: settings.agents.get(agent.name()),
         };
         let mut call = agent::invocation(agent, &request)?;
+        let prompt = with_own_artifacts(prompt, &cx.paths.logs(), &scratch)?;
+        files::write(&prompt_file, format!("{}{prompt}", call.prompt_prefix))?;
         if !session.sandboxed {
             call.program = cx.project.program_of(agent);
         }

@@ -130,6 +130,6 @@ pub fn denial(session: &Session) -> Option<String> {
     let tools = text::list(&session.denied_tools);
     let role = session.role;
     (!tools.is_empty()).then(|| {
-        format!("the agent was denied {tools}; the setting roles.{role}.allowed_tools can allow it")
+        format!("the agent was denied {tools}; the setting roles.{role}.allowed_tools can allow it, unless the CLI's own settings forbid it")
     })
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::error::AgentError;
 use super::event::Event;
 use super::invocation::{Invocation, Request};
+use super::login::{Login, Surroundings};
 use super::report::Exit;
 
 pub struct Adapter {
@@ -18,8 +19,16 @@ pub struct Adapter {
     pub install: &'static str,
     /// What to do when its login is refused.
     pub login: &'static str,
+    /// The same in a sandbox, which sees no stored login.
+    pub sandbox_login: &'static str,
     /// The arguments with which it exits 0 only if it is logged in.
     pub login_check: Option<&'static [&'static str]>,
+    /// The major versions whose flags and output are known.
+    pub majors: &'static [u64],
+    /// The arguments with which it runs a command that does nothing in its own sandbox.
+    pub(super) sandbox_check: Option<&'static [&'static str]>,
+    /// What its variables and files show of its login.
+    pub(super) examine_login: fn(&Surroundings) -> Login,
     /// The hosts that it must reach, unless a base URL is set.
     pub api_hosts: &'static [&'static str],
     /// Variables that may hold its key or token.
@@ -61,7 +70,11 @@ impl Adapter {
         program: "",
         install: "",
         login: "",
+        sandbox_login: "",
         login_check: None,
+        majors: &[],
+        sandbox_check: None,
+        examine_login: |_| Login::Unknown,
         api_hosts: &[],
         credential_vars: &[],
         base_url_vars: &[],

@@ -6,13 +6,15 @@ use base::pattern;
 use jiff::ZonedDateTime;
 use jiff::civil::{Date, Time};
 use regex::RegexSet;
+use serde::{Deserialize, Serialize};
 
 use super::report::Ending;
 use super::text::{clip, plain};
 
 const MAX_MESSAGE_BYTES: usize = 2000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(super) enum AgentErrorKind {
     RateLimited,
     Unavailable,
@@ -53,7 +55,7 @@ const WORDS: [(AgentErrorKind, &str); 4] = [
     ),
     (
         AgentErrorKind::RateLimited,
-        "rate.limit|usage limit|too many requests|quota|resource.exhausted",
+        "rate.?limit|usage limit|too many requests|quota|resource.exhausted",
     ),
     (
         AgentErrorKind::Unavailable,
@@ -139,7 +141,11 @@ impl Reset {
         let second = now.timestamp().as_second();
         match self {
             Self::At(second) => Some(second),
-            Self::AfterSeconds(wait) => Some(second.saturating_add(wait.ceil() as i64)),
+            Self::AfterSeconds(wait) => {
+                // The present's own fraction counts, or the pause would end early.
+                let fraction = f64::from(now.timestamp().subsec_nanosecond()) / 1e9;
+                Some(second.saturating_add((fraction + wait).ceil() as i64))
+            }
             Self::Clock(date, time) => {
                 let local = date.unwrap_or(now.date()).to_datetime(time);
                 let minute = local.to_zoned_datetime(now.time_zone().clone()).ok()?;
@@ -204,5 +210,15 @@ mod tests {
             let found = reset.map(|reset| reset - now.timestamp().as_second());
             assert_eq!(found, wait, "{words}");
         }
+    }
+
+    #[test]
+    fn a_pause_never_ends_early() {
+        let now: ZonedDateTime = "2026-03-01T14:00:00.9+00:00[UTC]".parse().unwrap();
+        let second = now.timestamp().as_second();
+        assert_eq!(
+            Reset::AfterSeconds(2.0).epoch_seconds(&now),
+            Some(second + 3)
+        );
     }
 }

@@ -96,10 +96,14 @@ impl Lenient for Value {
     }
 }
 
-/// A call, with the argument that says most about it.
 pub(super) fn tool_call<'a>(name: &'a str, input: &'a Value) -> Event<'a> {
+    let detail = detail_of(input);
+    Event::ToolCall { name, detail }
+}
+
+/// The argument that says most about a call.
+pub(super) fn detail_of(input: &Value) -> &str {
     let keys = "command file_path filePath pattern path url query description";
     let detail = keys.split(' ').find_map(|key| input[key].as_str());
-    let detail = detail.unwrap_or_default();
-    Event::ToolCall { name, detail }
+    detail.unwrap_or_default()
 }

@@ -51,13 +51,18 @@ impl McpServer {
     }
 }
 
-/// Start it in the workspace, write the prompt to its stdin, and close that.
+/// Start it in the workspace, write the prompt to its stdin, and close that. With
+/// [`TranscriptSpec::acp`], an [`AcpClient`](super::AcpClient) has its stdin instead.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Invocation {
+    /// Words that go before the program.
+    pub launcher: Vec<String>,
     pub program: PathBuf,
     pub args: Vec<String>,
     /// To add to the environment. It includes `agents.NAME.env`.
     pub env: BTreeMap<String, String>,
+    /// Goes before the prompt.
+    pub prompt_prefix: String,
     pub watch: TranscriptSpec,
     /// It confines its commands itself, with namespaces.
     pub has_own_sandbox: bool,
@@ -72,11 +77,33 @@ pub struct TranscriptSpec {
     pub max_turns: Option<u32>,
     /// Where Codex keeps the record that has its running totals.
     pub codex_home: Option<PathBuf>,
+    /// Where Gemini CLI keeps its conversations, which have each call's tokens.
+    pub gemini_chats: Option<PathBuf>,
     /// A container tells the time in UTC.
     pub sandboxed: bool,
+    pub acp: Option<AcpSpec>,
+}
+
+/// What the client of an ACP agent must know of its session.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AcpSpec {
+    /// As the agent sees it.
+    pub workspace: PathBuf,
+    pub model: Option<String>,
+    pub allowed_tools: Option<Vec<String>>,
+    pub mcp: Option<McpServer>,
+    pub limit_pattern: Option<String>,
+    pub refused_pattern: Option<String>,
 }
 
 impl Invocation {
+    /// The whole command, with `program` for the CLI.
+    pub fn argv(&self, program: &Path) -> Vec<String> {
+        let program = program.to_string_lossy().into_owned();
+        [&self.launcher[..], &[program], &self.args].concat()
+    }
+
     pub(super) fn add<const N: usize>(&mut self, args: [&str; N]) {
         self.args.extend(args.map(String::from));
     }
@@ -111,6 +138,12 @@ impl Request<'_> {
             return None;
         }
         self.allowed_tools
+    }
+
+    /// Whether a rule allows one of these tools, wholly or in part.
+    pub(super) fn allows_any(&self, tools: &[&str]) -> bool {
+        let names = |rule: &String| tools.contains(&tool_rule(rule).0);
+        self.tool_limit().is_none_or(|it| it.iter().any(names))
     }
 
     /// Writes a file that only the user can read, since settings can hold keys. Gives its path.

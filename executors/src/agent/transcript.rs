@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 
 use super::adapter::Adapter;
 use super::claim;
-use super::cli::{Rollout, adapter};
+use super::cli::{Chats, Rollouts, adapter};
 use super::error::{AgentError, AgentErrorKind, Reset};
 use super::event::{self, Event};
 use super::health::SessionHealth;
@@ -31,7 +31,10 @@ pub struct Transcript {
     watch: TranscriptSpec,
     counter: UsageCounter,
     health: SessionHealth,
-    rollout: Option<Rollout>,
+    rollouts: Option<Rollouts>,
+    chats: Option<Chats>,
+    /// The sum of what the CLI has recorded beside its output, sub-agents included.
+    recorded: Usage,
     model: Option<String>,
     activity: String,
     /// What the model has said since its last tool call.
@@ -51,6 +54,7 @@ pub struct Transcript {
 impl Transcript {
     pub fn new(watch: TranscriptSpec) -> Self {
         Self {
+            chats: watch.gemini_chats.clone().map(Chats::new),
             watch,
             ..Self::default()
         }
@@ -67,7 +71,6 @@ impl Transcript {
         };
         let events = (self.adapter().events)(&parsed);
         let is_fragment = matches!(events[..], [Event::Fragment]);
-        self.refresh();
         events.into_iter().for_each(|event| self.take(event));
         !is_fragment
     }
@@ -81,21 +84,32 @@ impl Transcript {
 
     /// Catches up with usage that the CLI records beside its output. Call it about once a second.
     pub fn refresh(&mut self) {
-        let Some(rollout) = &mut self.rollout else {
-            return;
-        };
-        let (model, total) = rollout.read_on();
-        if let Some(model) = model {
-            self.take(Event::Model(&model));
+        if let Some(chats) = &mut self.chats {
+            self.recorded = chats.read_on();
         }
-        if let Some(total) = total.filter(|total| total.all_tokens() > self.usage().all_tokens()) {
-            self.counter.total(total);
+        if let Some((model, total)) = self.rollouts.as_mut().map(Rollouts::read_on) {
+            self.recorded = total;
+            self.take(Event::Model(&model));
         }
     }
 
     /// The usage so far. Some CLIs give the cost, or everything, only at the end.
     pub fn usage(&self) -> Usage {
-        self.counter.usage()
+        let printed = self.counter.usage();
+        if self.recorded.all_tokens() > printed.all_tokens() {
+            return self.recorded;
+        }
+        printed
+    }
+
+    /// For an agent that never came as far as its prompt, which is no fault of the unit's.
+    pub fn never_began(&mut self) {
+        let output = Self::output_tail([&self.stderr, &self.stdout]);
+        let last_lines = Vec::from_iter(output.lines().rev().take(5));
+        let output = Vec::from_iter(last_lines.into_iter().rev()).join("\n");
+        let message = format!("it did not open a session of the Agent Client Protocol\n{output}");
+        let error = AgentError::new(AgentErrorKind::Refused, &message);
+        self.health.give_up(error);
     }
 
     pub fn model(&self) -> Option<&str> {
@@ -170,8 +184,8 @@ impl Transcript {
         self.health.see(&event);
         match event {
             Event::Thread(id) => {
-                self.rollout =
-                    (self.watch.codex_home.as_deref()).map(|home| Rollout::new(home, id));
+                self.rollouts =
+                    (self.watch.codex_home.as_deref()).map(|home| Rollouts::new(home, id));
             }
             Event::Model(name) if !name.is_empty() => {
                 self.model = Some(first_line(name, MAX_NAME_BYTES));

@@ -6,6 +6,7 @@ use std::mem::replace;
 use base::secrets::{self, Secrets};
 use checkpoints::settings::Agent;
 
+use super::dialogue::Dialogue;
 use super::log::Log;
 use super::{Progress, TaskSpec};
 use crate::agent::Transcript;
@@ -46,13 +47,14 @@ pub(super) struct Capture {
     pub log: Log,
     pub transcript: Option<Transcript>,
     pub secrets: Secrets,
+    pub dialogue: Option<Dialogue>,
     has_events: bool,
     last_line: String,
     buffer: Vec<u8>,
 }
 
 impl Capture {
-    pub fn new(spec: &TaskSpec) -> std::io::Result<Self> {
+    pub fn new(spec: &TaskSpec, dialogue: Option<Dialogue>) -> std::io::Result<Self> {
         let secrets = Secrets::gather(std::env::vars_os(), &spec.secret_files);
         secrets::learn(&secrets);
         let watch = spec.agent.as_ref().map(|agent| &agent.watch);
@@ -60,6 +62,7 @@ impl Capture {
             log: Log::create(&spec.log, spec.max_log_bytes)?,
             transcript: watch.cloned().map(Transcript::new),
             secrets,
+            dialogue,
             has_events: watch.is_some_and(|watch| !matches!(watch.agent, Agent::Command(_))),
             last_line: String::new(),
             buffer: vec![0; CHUNK],
@@ -79,6 +82,11 @@ impl Capture {
             }
             Ok(count) => count,
         };
+        if let Some(dialogue) = self.dialogue.as_mut().filter(|_| !stream.is_stderr) {
+            dialogue.client.stdout(&self.buffer[..count]);
+            self.take_records(false);
+            return ReadResult::Data;
+        }
         let whole =
             memchr::memrchr(b'\n', &self.buffer[..count]).map(|end| stream.pending.len() + end + 1);
         stream.pending.extend_from_slice(&self.buffer[..count]);
@@ -106,12 +114,23 @@ impl Capture {
             self.take(&stream.pending, stream.is_stderr);
             stream.pending.clear();
         }
+        self.take_records(!stream.is_stderr);
+    }
+
+    fn take_records(&mut self, is_last: bool) {
+        let records = (self.dialogue.as_mut()).map(|it| it.client.take_records(is_last));
+        if let Some(records) = records.filter(|it| !it.is_empty()) {
+            self.take(&records, false);
+        }
     }
 
     /// `lines` ends in a newline. It is masked here, before anything can cut a secret in two.
     fn take(&mut self, lines: &[u8], is_stderr: bool) {
         let lines = &*self.secrets.mask_bytes(lines);
-
+        if let Some(dialogue) = self.dialogue.as_mut().filter(|_| is_stderr) {
+            dialogue.client.stderr(lines);
+            self.take_records(false);
+        }
         match &mut self.transcript {
             Some(transcript) if self.has_events && !is_stderr => {
                 let mut logged = Vec::with_capacity(lines.len());

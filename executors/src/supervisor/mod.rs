@@ -5,6 +5,7 @@
 //! It holds that folder's lock for as long as it lives, so any later driver can tell that it does.
 
 mod capture;
+mod dialogue;
 mod log;
 mod serve;
 mod task;

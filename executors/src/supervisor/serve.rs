@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{DirBuilder, File};
-use std::io::{self, Read};
+use std::io::{self, PipeReader, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -19,17 +19,18 @@ use rustix::process::{Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use super::capture::{Capture, ReadResult, Stream};
+use super::dialogue::Dialogue;
 use super::{
     Companion, Cut, ENDED, Ended, HIDDEN_PREFIX, PROCESSES, PROGRESS, Processes, Progress,
     REPLACING_PREFIX, SPEC, TASK_VARIABLE, TaskSpec, encode, load, name_of, store,
 };
-use crate::agent::{self, Exit, Transcript};
+use crate::agent::{self, AcpClient, Exit, Transcript};
 use crate::disk;
 use crate::process::{self, Identity, Sweep, bubblewrap};
 
 /// How long an agent that has given its result may stay, saying nothing.
 const LINGER: Duration = Duration::from_secs(5);
-/// How long a CLI gets to report its cost after SIGINT.
+/// How long an agent gets to report its cost after SIGINT, or after its turn is cancelled.
 const COST_REPORT_WAIT: Duration = Duration::from_secs(2);
 /// New activity alone is reported no more often than this. New usage is reported at once.
 const REPORT_EVERY: Duration = Duration::from_millis(500);
@@ -71,10 +72,11 @@ pub fn serve(folder: &Path) -> io::Result<()> {
         let _ = rustix::process::setpriority_process(None, LOWEST_PRIORITY);
     }
     let supervise = || {
-        let capture = Capture::new(&spec)?;
+        let (dialogue, stdin) = Dialogue::open(&spec)?.unzip();
+        let capture = Capture::new(&spec, dialogue)?;
         let bell = bell.as_ref().map(File::try_clone).transpose()?;
         let started = Instant::now();
-        let ended = match spawn(&spec, folder) {
+        let ended = match spawn(&spec, folder, stdin) {
             Err(error) => Ended {
                 exit: Err(error.to_string()),
                 cut: None,
@@ -137,7 +139,12 @@ fn replacements() -> impl Iterator<Item = (String, String, OsString)> {
     })
 }
 
-fn spawn(spec: &TaskSpec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
+/// `stdin` replaces the spec's file.
+fn spawn(
+    spec: &TaskSpec,
+    folder: &Path,
+    stdin: Option<PipeReader>,
+) -> io::Result<(u32, Vec<Stream>)> {
     let (program, args) = spec
         .argv
         .split_first()
@@ -153,7 +160,11 @@ fn spawn(spec: &TaskSpec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
             err_end
         }
     };
-    let stdin = spec.stdin.as_ref().map(File::open).transpose()?;
+    let stdin = match (stdin, &spec.stdin) {
+        (Some(pipe), _) => pipe.into(),
+        (None, Some(file)) => File::open(file)?.into(),
+        (None, None) => Stdio::null(),
+    };
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         if name.to_string_lossy().starts_with(HIDDEN_PREFIX) {
@@ -178,7 +189,7 @@ fn spawn(spec: &TaskSpec, folder: &Path) -> io::Result<(u32, Vec<Stream>)> {
         .current_dir(&start)
         .env("PWD", &start)
         .env(TASK_VARIABLE, name_of(folder))
-        .stdin(stdin.map_or_else(Stdio::null, Stdio::from))
+        .stdin(stdin)
         .stdout(out_end)
         .stderr(err_end)
         // A script's `kill 0` must not reach the supervisor.
@@ -253,6 +264,14 @@ impl Supervisor<'_> {
                 self.wait(SWEEP_EVERY, false);
             }
         }
+        if (self.capture.dialogue.as_mut()).is_some_and(|it| it.client.cancel()) {
+            let until = Instant::now() + COST_REPORT_WAIT;
+            while self.exit.is_none() && !self.client(AcpClient::is_over) && Instant::now() < until
+            {
+                self.wait(SWEEP_EVERY, false);
+            }
+        }
+        let is_in_handshake = self.client(AcpClient::is_in_handshake);
         self.end_descendants(supervisor);
 
         let exit = self.exit.unwrap_or(Exit::Signal(Signal::KILL.as_raw()));
@@ -260,6 +279,12 @@ impl Supervisor<'_> {
             cut.is_some() || (exit != Exit::Code(0) && !self.says(Transcript::concluded));
         if has_failed && disk::is_full(&self.spec.folder) {
             cut = Some(Cut::FullDisk);
+        }
+        if let Some(transcript) = &mut self.capture.transcript
+            && is_in_handshake
+            && !matches!(cut, Some(Cut::Asked | Cut::FullDisk))
+        {
+            transcript.never_began();
         }
         let duration_ms = self.elapsed_ms();
         let Capture {
@@ -289,6 +314,10 @@ impl Supervisor<'_> {
         self.capture.transcript.as_ref().is_some_and(question)
     }
 
+    fn client(&self, question: fn(&AcpClient) -> bool) -> bool {
+        (self.capture.dialogue.as_ref()).is_some_and(|it| question(&it.client))
+    }
+
     fn until_it_must_end(&mut self, asked: &AtomicBool) -> Option<Cut> {
         loop {
             let time_left = self.spec.time_limit.saturating_sub(self.ran_for);
@@ -298,7 +327,10 @@ impl Supervisor<'_> {
                 .or(self.spec.silence_limit);
             let silence_left =
                 silence_limit.map_or(Duration::MAX, |limit| limit.saturating_sub(self.silent_for));
-            if self.exit.is_some() || self.says(Transcript::wants_stop) {
+            if self.exit.is_some()
+                || self.says(Transcript::wants_stop)
+                || self.client(AcpClient::has_given_up)
+            {
                 return None;
             } else if asked.load(Ordering::Relaxed) {
                 return Some(Cut::Asked);
@@ -335,6 +367,8 @@ impl Supervisor<'_> {
                 .iter()
                 .map(|stream| PollFd::new(&stream.pipe, PollFlags::IN)),
         );
+        let full_stdin = self.capture.dialogue.as_mut().and_then(Dialogue::write_on);
+        watched.extend(full_stdin.map(|pipe| PollFd::new(pipe, PollFlags::OUT)));
         // macOS reports a closed pipe only if asked.
         watched.extend(watches_driver.then(|| PollFd::new(&driver, PollFlags::HUP)));
         let _ = rustix::event::poll(&mut watched, Timespec::try_from(at_most).ok().as_ref());

@@ -15,10 +15,12 @@ use shiftwork_executors::agent::{
 };
 use shiftwork_executors::process::Identity;
 use tempfile::TempDir;
-use test_support::model::{ModelServer, Reply, Tokens};
+use test_support::model::{self, ModelServer, Reply, Tokens};
 use test_support::{sealed_path, wait_for};
 
 use crate::{fixture, kind, request};
+
+const BRIEF: &str = "Add @Test to \"a\" and `b`, with $HOME, !{c} and \\@d.\n\n/context é\n";
 
 struct Session {
     agent: Agent,
@@ -32,12 +34,20 @@ struct Session {
 impl Session {
     /// The model gives `replies` in turn, and then repeats the last.
     fn new(agent: Agent, replies: Vec<Reply>) -> Option<Self> {
+        Self::scripted(agent, move |call| {
+            replies[call.turn().min(replies.len() - 1)].clone()
+        })
+    }
+
+    fn scripted(
+        agent: Agent,
+        script: impl Fn(&model::Request) -> Reply + Send + Sync + 'static,
+    ) -> Option<Self> {
         let program = match agent.name() {
             "claude" => test_support::claude()?,
             _ => test_support::codex()?,
         };
-        let server =
-            ModelServer::start(move |call| replies[call.turn().min(replies.len() - 1)].clone());
+        let server = ModelServer::start(script);
         // Codex's sandbox lets anything write to /tmp, which would hide a missing permission.
         let root = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let [home, temporary, workspace, scratch] = ["home", "tmp", "work space", "scratch"]
@@ -60,7 +70,7 @@ impl Session {
                 .into_iter()
                 .map(|(name, value)| (name.into(), value))
                 .collect(),
-            args: Vec::new(),
+            ..AgentProgram::default()
         };
         git(&workspace, &["init", "-q"]);
         git(&workspace, &["config", "user.name", "Test"]);
@@ -100,7 +110,7 @@ impl Session {
             .spawn()
             .unwrap();
         let mut running = Identity::of(child.id());
-        let prompt = claim_instructions(&self.agent, request.role);
+        let prompt = BRIEF.to_owned() + &claim_instructions(&self.agent, request.role);
         child
             .stdin
             .take()
@@ -170,9 +180,11 @@ fn does_a_unit(agent: Agent, edit: Reply, instructions: &str) {
         Reply::tool("mcp__driver__greet", json!({})),
         done(),
     ];
-    let Some(session) = Session::new(agent, replies) else {
+    let Some(mut session) = Session::new(agent, replies) else {
         return;
     };
+    // As when the driver is started from inside Claude Code.
+    session.user.env.insert("CLAUDECODE".into(), "1".into());
     fs::write(session.workspace.join(instructions), "Greet in Welsh.").unwrap();
     let codex_settings = || fs::read(session.root.path().join("home/.codex/config.toml")).ok();
     let settings_before = codex_settings();
@@ -196,6 +208,7 @@ fn does_a_unit(agent: Agent, edit: Reply, instructions: &str) {
     );
     let last = session.server.requests().pop().unwrap();
     assert!(last.body.to_string().contains("Greet in Welsh."));
+    assert!(last.prompt().contains(BRIEF));
     assert!(last.tool_results()[2].contains("shwmae"));
     assert_eq!(report.model.as_deref(), Some(last.model()));
     session.assert_all_tokens_counted(&report);
@@ -352,4 +365,83 @@ fn allowed_tools_bind_unless_permissions_are_skipped() {
             assert_eq!(report.denied_tools == ["Bash"], denied);
         }
     }
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn what_sub_agents_use_is_counted_while_they_work() {
+    let task =
+        json!({"description": "Look", "prompt": "Be a helper", "subagent_type": "general-purpose"});
+    let spawn = json!({"message": "Be a helper", "fork_context": true});
+    for (name, spawn) in [
+        ("claude", Reply::tool("Agent", task)),
+        ("codex", Reply::tool("multi_agent_v1__spawn_agent", spawn)),
+    ] {
+        let script = move |call: &model::Request| {
+            let is_helper = call.prompt().contains("Be a helper");
+            let has_worked = call.tool_results().iter().any(|it| it.contains("helped"));
+            match (is_helper, call.turn()) {
+                (true, _) if !has_worked => Reply::shell("echo helped"),
+                (false, 0) => Reply::shell("true"),
+                (false, 1) => spawn.clone(),
+                _ => Reply::Hang,
+            }
+        };
+        let Some(session) = Session::scripted(crate::cli(name), script) else {
+            continue;
+        };
+        let report = session.run_until(&session.request(), |transcript| {
+            let calls = session.server.requests();
+            let mut results = calls.iter().flat_map(model::Request::tool_results);
+            results.any(|it| it.contains("helped"))
+                && transcript.usage().input_tokens == session.server.tokens().input
+        });
+        session.assert_all_tokens_counted(&report);
+    }
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn codex_starts_no_sub_agent_that_would_leave_no_record() {
+    let spawn = Reply::tool("multi_agent_v1__spawn_agent", json!({"message": "Help"}));
+    let Some(session) = Session::new(crate::cli("codex"), vec![spawn, done()]) else {
+        return;
+    };
+    let report = session.run(&Request {
+        role: Role::Examiner,
+        ..session.request()
+    });
+    assert!(session.server.requests()[1].tool_results()[0].contains("unsupported"));
+    session.assert_all_tokens_counted(&report);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn claude_may_change_the_settings_files_of_its_workspace_and_no_others() {
+    let files = ".pre-commit-config.yaml .husky/pre-commit .vscode/settings.json .cargo/config.toml \
+        .devcontainer/devcontainer.json .mvn/jvm.config .gitmodules .mcp.json .claude/commands/a.md \
+        gradle/wrapper/gradle-wrapper.properties";
+    let write = |path| Reply::tool("Write", json!({"file_path": path, "content": "{}"}));
+    let mut replies = Vec::from_iter(files.split(' ').chain(["../home/.bashrc"]).map(write));
+    let commands = [
+        "echo 'a=1' >> .npmrc && mkdir .idea",
+        "echo 'b=2' >> .npmrc && tee asked",
+        "echo 'c=3' >> ~/.npmrc",
+    ];
+    replies.extend(commands.map(Reply::shell));
+    replies.push(done());
+    let Some(session) = Session::new(crate::cli("claude"), replies) else {
+        return;
+    };
+    let home = session.root.path().join("home");
+    fs::create_dir(home.join(".claude")).unwrap();
+    let theirs = json!({"permissions": {"ask": ["Bash(tee *)"]}}).to_string();
+    fs::write(home.join(".claude/settings.json"), theirs).unwrap();
+    assert_eq!(session.run(&session.request()).ending, Ending::Finished);
+    for file in files.split(' ').chain([".idea"]) {
+        assert!(session.workspace.join(file).exists(), "{file}");
+    }
+    let npmrc = fs::read_to_string(session.workspace.join(".npmrc"));
+    assert_eq!(npmrc.unwrap(), "a=1\n");
+    assert!(!home.join(".bashrc").exists() && !home.join(".npmrc").exists());
 }

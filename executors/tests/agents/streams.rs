@@ -290,3 +290,57 @@ fn a_pipe_or_link_in_place_of_the_result_file_is_no_file() {
     let read = [file, link, pipe].map(|path| read_result_file(&path));
     assert_eq!(read, [Some(b"{}".to_vec()), None, None]);
 }
+
+#[test]
+fn the_errors_of_opencode_2_cost_no_attempt() {
+    for (error, ending) in [
+        (
+            json!({"type": "provider.auth", "message": "No", "status": 401}),
+            "refused",
+        ),
+        (
+            json!({"type": "provider.no-route", "message": "No model"}),
+            "refused",
+        ),
+        (
+            json!({"type": "provider.rate-limit", "message": "Slow", "status": 429}),
+            "rate_limited",
+        ),
+        (
+            json!({"type": "provider.go-limit", "message": "Weekly"}),
+            "rate_limited",
+        ),
+        (
+            json!({"type": "provider.transport", "message": "Closed"}),
+            "unavailable",
+        ),
+        (
+            json!({"type": "unknown", "message": "Slow", "status": 429}),
+            "rate_limited",
+        ),
+        (json!({"type": "unknown", "message": "A bug"}), "failed"),
+    ] {
+        let lines = [json!({"type": "error", "error": error})];
+        let report = fed(crate::cli("opencode"), &lines).finish(Exit::Code(1), None, &now());
+        assert_eq!(kind(&report), ending, "{error}");
+    }
+    let error = json!({"type": "provider.rate-limit", "message": "Slow"});
+    let retry = json!({"type": "retry", "timestamp": 1000, "next": 3_601_000, "error": error});
+    let waiting = fed(crate::cli("opencode"), &[retry]);
+    assert!(waiting.wants_stop());
+    let Ending::RateLimited { resets_at, .. } =
+        waiting.finish(Exit::Signal(15), None, &now()).ending
+    else {
+        panic!("a limit");
+    };
+    assert_eq!(resets_at, Some(in_seconds(3600)));
+}
+
+#[test]
+fn a_google_login_that_has_ended_is_refused_though_gemini_exits_1() {
+    let mut gemini = transcript(crate::cli("gemini"), None);
+    gemini.stderr_line(
+        b"Error authenticating: IneligibleTierError: This client is no longer supported",
+    );
+    assert_eq!(kind(&gemini.finish(Exit::Code(1), None, &now())), "refused");
+}

@@ -71,6 +71,35 @@ fn a_wrong_remote_or_namespace_and_what_a_worker_lacks_are_named() {
     assert!(repo.ledger().is_empty());
 }
 
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn check_finds_that_workers_lack_the_files_of_copy_and_an_acp_agent_works_there() {
+    let Some(fleet) = Fleet::new() else { return };
+    let repo = &fleet.repo;
+    repo.write("agent.sh", include_str!("../agents/acp-agent.sh"))
+        .commit("Add the agent");
+    repo.write(".env", "A=1").units(json!([unit("a", &[])]));
+    let agent = json!({"acp": "sh agent.sh 'ask unknown > a.txt; end'"});
+    repo.settings(json!({"copy": [".env"], "agent": agent}));
+    let check = || repo.driver(&["check"]);
+    check().exits(0).says("no worker of the queue");
+
+    let copies = repo.beside("copies");
+    std::fs::create_dir(&copies).unwrap();
+    let _worker = fleet.worker("w", &["--copy-from", copies.to_str().unwrap()]);
+    let is_answered = |it: &crate::harness::Output| !it.all().contains("no worker of the queue");
+    let answered = test_support::wait_for("a worker", || Some(check()).filter(is_answered));
+    answered
+        .exits(10)
+        .says("`copy` names .env")
+        .says("--copy-from");
+    std::fs::write(copies.join(".env"), "A=2").unwrap();
+    check().exits(0).says("0 warnings");
+    assert_eq!(fleet.remote_git(&["for-each-ref", "refs/driver-fleet"]), "");
+    repo.run(&[]).exits(0);
+    assert!(repo.read("a.txt").contains("-32601"));
+}
+
 /// The development server has neither, so a proxy stands in front of it.
 #[test]
 #[ignore = "slow: run by tests/run --all"]

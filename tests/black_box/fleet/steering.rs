@@ -53,9 +53,12 @@ fn a_budget_ends_a_session_from_its_heartbeats() {
     let event = json!({"type": "assistant", "message": {
         "id": "m1", "model": "m", "content": [], "usage": {"input_tokens": 5000},
     }});
-    repo.write_script("tools/claude", &format!("echo '{event}'; await never"))
-        .units(json!([unit("a", &[])]))
-        .settings(json!({"agent": "claude", "agents": {"claude": {"program": "tools/claude"}}}));
+    repo.write_script(
+        "tools/claude",
+        &format!("[ $1 = --version ] && exit; echo '{event}'; await never"),
+    )
+    .units(json!([unit("a", &[])]))
+    .settings(json!({"agent": "claude", "agents": {"claude": {"program": "tools/claude"}}}));
     let _worker = fleet.worker("w", &[]);
     repo.run(&["--max-tokens", "1000"]).exits(20);
     assert_eq!(fleet.ledger_of("a", "outcome"), json!(["interrupted"]));

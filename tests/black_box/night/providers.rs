@@ -215,7 +215,10 @@ fn recordings_of_gemini_cli_and_opencode_share_a_job() {
     let recordings = test_support::project_root().join("executors/tests/agents/fixtures");
     for name in ["gemini", "opencode"] {
         let recording = recordings.join(name).join("success.jsonl");
-        let script = format!("#!/bin/sh\nagent; cat '{}'\n", recording.display());
+        let script = format!(
+            "#!/bin/sh\n[ $1 = --version ] && exit\nagent; cat '{}'\n",
+            recording.display()
+        );
         repo.program(name, &script);
     }
     repo.settings(json!({"agent": "gemini", "roles": {"planner": {"agent": "opencode"}}}));

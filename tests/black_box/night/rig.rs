@@ -49,7 +49,10 @@ pub fn job(units: Value, agent: &str) -> Repo {
 /// The same, with a script that stands in for Claude Code.
 pub fn claude_job(units: Value, script: &str) -> Repo {
     let repo = job(units, &format!("{CLAUDE_EVENTS}\n{script}"));
-    repo.program("claude", "#!/bin/sh\nexec agent \"$@\"\n");
+    repo.program(
+        "claude",
+        "#!/bin/sh\n[ \"$1\" = --version ] || exec agent \"$@\"\n",
+    );
     repo.settings(json!({"agent": "claude"}));
     repo
 }

@@ -15,6 +15,7 @@ mod in_place;
 mod life;
 mod merging;
 mod output;
+mod outside;
 mod races;
 mod retrying;
 mod staleness;

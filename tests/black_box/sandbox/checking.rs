@@ -28,7 +28,7 @@ fn an_image_that_lacks_the_agent_or_a_checks_program_is_found() {
         .exits(10)
         .says("no program `claude`")
         .says("npm install -g @anthropic-ai/claude-code")
-        .says("set one of ANTHROPIC_API_KEY")
+        .says("`claude setup-token`")
         .says("image has no program `git`")
         .never_says("started");
     repo.units(json!([unit("a", &[])]));

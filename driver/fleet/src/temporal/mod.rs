@@ -204,13 +204,13 @@ impl TemporalLink {
         if_found(self.handle(ticket).terminate(Default::default()).await).map(drop)
     }
 
-    /// Whether a worker polls the ticket's queue for workflows. Polls for activities do not tell,
+    /// Whether a worker polls this task queue for workflows. Polls for activities do not tell,
     /// since a busy worker makes none.
-    pub async fn has_listener(&self, ticket: &FleetTicket) -> Result<bool, TemporalError> {
+    pub async fn has_listener(&self, task_queue: String) -> Result<bool, TemporalError> {
         let request = DescribeTaskQueueRequest {
             namespace: self.client.options().namespace.clone(),
             task_queue: Some(TaskQueue {
-                name: ticket.kind.task_queue(&ticket.queue),
+                name: task_queue,
                 ..Default::default()
             }),
             task_queue_type: TaskQueueType::Workflow.into(),

@@ -1,14 +1,12 @@
 //! The programs that runs depend on.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
 use base::exit::Refusal;
 use base::text;
-use checkpoints::settings::{Agent, Settings};
-use executors::agent::adapter;
+use checkpoints::settings::Settings;
 use executors::outcome::Fault;
 use executors::process::find_program;
 use repo::git;
@@ -22,40 +20,12 @@ use super::Diagnosis;
 pub(super) const LIMIT: Duration = Duration::from_secs(60);
 
 pub async fn git() -> Diagnosis {
-    let result = match ask(Path::new("git"), &["--version"], &BTreeMap::new()).await {
+    let result = match ask(Path::new("git"), &["--version"]).await {
         Ok(version) if git::is_too_old(&version) => Err(format!("{version} is too old")),
         answer => answer,
     };
     let result = result.map_err(|detail| Refusal::needs_person(detail, git::how_to_upgrade()));
     Diagnosis::new("git", true, result)
-}
-
-pub async fn agent(agent: Agent, settings: &Settings) -> Diagnosis {
-    let adapter = adapter(&agent);
-    let user = settings.agents.get(agent.name()).cloned();
-    let user = user.unwrap_or_default();
-    let program = user.program.unwrap_or_else(|| adapter.program.into());
-    let version = match ask(&program, &["--version"], &user.env).await {
-        Ok(version) => version,
-        Err(detail) => {
-            let roles = settings.roles.values().map(|role| &role.agent);
-            let mut chosen = roles.chain([&settings.agent]).flatten();
-            let needed = chosen.any(|it| *it == agent);
-            let fix = format!("run `{}`, or set agents.{agent}.program", adapter.install);
-            return Diagnosis::new(agent, needed, Err(Refusal::needs_person(detail, fix)));
-        }
-    };
-    let is_set = |name: &&str| user.env.contains_key(*name) || std::env::var_os(name).is_some();
-    let has_key = adapter.credential_vars.iter().any(is_set);
-    // Only a warning: a provider of the user's own choosing may need no login.
-    if !has_key
-        && let Some(args) = adapter.login_check
-        && ask(&program, args, &user.env).await.is_err()
-    {
-        let problem = Refusal::needs_person(format!("{version}, but not logged in"), adapter.login);
-        return Diagnosis::new(agent, false, Err(problem));
-    }
-    Diagnosis::new(agent, false, Ok(version))
 }
 
 pub async fn docker(settings: &Settings) -> Diagnosis {
@@ -91,19 +61,11 @@ fn refusal(fault: Fault) -> Refusal {
 }
 
 /// The first line of the answer, or why there is none.
-async fn ask(
-    program: &Path,
-    args: &[&str],
-    env: &BTreeMap<String, String>,
-) -> Result<String, String> {
+async fn ask(program: &Path, args: &[&str]) -> Result<String, String> {
     let name = program.display();
     let path = find_program(program).ok_or(format!("{name} is not installed"))?;
     let mut command = Command::new(path);
-    command
-        .args(args)
-        .envs(env)
-        .stdin(Stdio::null())
-        .kill_on_drop(true);
+    command.args(args).stdin(Stdio::null()).kill_on_drop(true);
     let output = (timeout(LIMIT, command.output()).await)
         .map_err(|_| format!("{name} did not answer within {} s", LIMIT.as_secs()))?
         .map_err(|error| format!("{name} did not start: {error}"))?;

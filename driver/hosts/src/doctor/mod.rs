@@ -1,5 +1,6 @@
 //! Checks of the machine and of each installed entry.
 
+mod agents;
 mod entries;
 mod machine;
 
@@ -7,7 +8,6 @@ use std::path::Path;
 
 use base::exit::Refusal;
 use checkpoints::settings::{FILE_NAME, SettingsFile};
-use futures::future::join_all;
 use serde::Serialize;
 
 use super::{Host, HostProject};
@@ -63,10 +63,9 @@ pub async fn examine(
             .map_err(|it| Refusal::needs_person(it.to_string(), "correct the settings file"));
         checks.push(Diagnosis::new("settings", true, result));
     }
-    let agents = executors::agent::built_in().map(|agent| machine::agent(agent, &settings));
     let (git, agents, docker, chromium, entries) = tokio::join!(
         machine::git(),
-        join_all(agents),
+        agents::examine(&settings, &project.root),
         machine::docker(&settings),
         machine::chromium(&settings),
         entries::examine(project, hosts),

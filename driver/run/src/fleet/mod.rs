@@ -31,6 +31,14 @@ pub trait Backend: Sync {
     /// Whether the server answers and the remote takes pushes.
     fn reach<'a>(&self, project: &'a Project) -> BoxFuture<'a, Result<()>>;
 
+    /// Has one worker of each queue make a workspace. Gives a warning for each queue with none.
+    fn try_workers<'a>(
+        &self,
+        cx: &'a work::WorkContext,
+        tip: Oid,
+        cancel: &'a Cancel,
+    ) -> BoxFuture<'a, Result<Vec<String>>>;
+
     fn open<'a>(
         &self,
         cx: &'a work::WorkContext,

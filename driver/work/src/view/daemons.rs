@@ -67,20 +67,28 @@ pub fn separate_folders(
     Ok(())
 }
 
-/// The variables that keep a process from the daemons of other trees.
-pub fn separate_servers(workspace: &Workspace, variables: &Variables) -> Result<Variables> {
+/// The variables that keep a process from the build daemons that a user's processes share. Such a
+/// daemon ends with the command that started it, under whichever unit is using it then.
+pub fn own_servers(workspace: &Workspace, variables: &Variables) -> Result<Variables> {
     let mut own = Variables::new();
     let root = &workspace.tree.repo.root;
     let has_gradle = ["gradlew", "settings.gradle", "settings.gradle.kts"]
         .iter()
         .any(|it| root.join(it).exists());
-    if has_gradle || on_path(variables, "gradle").is_some() {
+    // A `gradlew` in any folder needs Java.
+    let has_java = variables.contains_key("JAVA_HOME") || on_path(variables, "java").is_some();
+    if has_gradle || has_java || on_path(variables, "gradle").is_some() {
         let mut options = variables.get("GRADLE_OPTS").cloned().unwrap_or_default();
         options.push(" -Dorg.gradle.daemon=false");
+        // For a script that says `--daemon`.
+        let registry = text(&workspace.scratch().join("gradle"));
+        options.push(format!(" \"-Dorg.gradle.daemon.registry.base={registry}\""));
+        options.push(" -Dorg.gradle.project.kotlin.compiler.execution.strategy=in-process");
         own.insert("GRADLE_OPTS".into(), options);
     }
     if on_path(variables, "dotnet").is_some() {
         own.insert("MSBUILDDISABLENODEREUSE".into(), "1".into());
+        own.insert("UseSharedCompilation".into(), "false".into());
     }
     if on_path(variables, "sccache").is_some() {
         own.insert(
@@ -88,6 +96,13 @@ pub fn separate_servers(workspace: &Workspace, variables: &Variables) -> Result<
             process::free_port()?.to_string().into(),
         );
     }
+    Ok(own)
+}
+
+/// A `PATH` on which container clients give their engine the workspace's real path.
+pub fn redirect_containers(workspace: &Workspace, variables: &Variables) -> Result<Variables> {
+    let mut own = Variables::new();
+    let root = &workspace.tree.repo.root;
     let scripts = workspace.private_file("programs");
     let mut has_scripts = false;
     for name in CONTAINER_CLIENTS {

@@ -7,6 +7,8 @@ mod mounts;
 mod named;
 mod variables;
 
+pub use daemons::own_servers;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -158,7 +160,7 @@ impl View<'_> {
         self.mount_credentials(&mut mounts)?;
         self.cover_hidden_tests(&mut mounts)?;
         daemons::separate_folders(workspace, self.variables, has_overlays, &mut mounts)?;
-        let mut variables = daemons::separate_servers(workspace, self.variables)?;
+        let mut variables = daemons::redirect_containers(workspace, self.variables)?;
         for (name, path) in self.own_state()? {
             let link = workspace.tree.lent_folder().join(&name);
             mounts.bind(&path, &link, Access::Write);

@@ -5,10 +5,12 @@ use std::io;
 use checkpoints::usage::Usage;
 use serde_json::Value;
 
+use super::claude_hooks;
 use crate::agent::adapter::Adapter;
 use crate::agent::error::{AgentError, AgentErrorKind, Reset};
 use crate::agent::event::{Event, Lenient, tool_call};
 use crate::agent::invocation::{Invocation, MCP_SERVER_NAME, Request, tool_rule, utf8};
+use crate::agent::login::Login;
 use crate::agent::{claim, usage};
 
 pub(super) const ADAPTER: Adapter = Adapter {
@@ -16,7 +18,11 @@ pub(super) const ADAPTER: Adapter = Adapter {
     program: "claude",
     install: "npm install -g @anthropic-ai/claude-code",
     login: "run `claude auth login`, or set ANTHROPIC_API_KEY",
+    sandbox_login: "set CLAUDE_CODE_OAUTH_TOKEN to what `claude setup-token` prints, or set ANTHROPIC_API_KEY",
     login_check: Some(&["auth", "status"]),
+    majors: &[2],
+    // Its own check knows of other providers.
+    examine_login: |_| Login::Stored,
     api_hosts: &["api.anthropic.com"],
     credential_vars: &[
         "ANTHROPIC_API_KEY",
@@ -103,6 +109,10 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     // instead.
     if request.skip_permissions && (request.sandboxed || !rustix::process::geteuid().is_root()) {
         call.add(["--dangerously-skip-permissions"]);
+    } else if request.allows_any(&["Edit", "Write"]) {
+        // With nobody to ask, this mode too refuses what is not allowed, but only after the hooks.
+        call.add(["--permission-mode", "default"]);
+        call.add(["--settings", &claude_hooks::write_settings(request)?]);
     } else {
         call.add(["--permission-mode", "dontAsk"]);
     }

@@ -1,31 +1,35 @@
 //! Codex.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use checkpoints::job::Role;
-use checkpoints::usage::Usage;
 use serde_json::Value;
 
+use super::codex_rollouts::usage;
 use crate::agent::adapter::Adapter;
 use crate::agent::claim;
 use crate::agent::error::{AgentError, AgentErrorKind};
-use crate::agent::event::{self, Event, Lenient};
+use crate::agent::event::{Event, Lenient};
 use crate::agent::invocation::{
-    Invocation, MCP_SERVER_NAME, McpServer, Request, toml_string, tool_rule, utf8,
+    Invocation, MCP_SERVER_NAME, McpServer, Request, toml_string, utf8,
 };
+use crate::agent::login::{self, Login, Surroundings};
 use crate::disk::at;
 
 pub(super) const ADAPTER: Adapter = Adapter {
     name: "codex",
     program: "codex",
     install: "npm install -g @openai/codex",
-    login: "run `codex login`, or set CODEX_API_KEY",
+    login: "run `codex login`, or set CODEX_API_KEY; Codex does not read OPENAI_API_KEY",
+    sandbox_login: "set CODEX_API_KEY; Codex does not read OPENAI_API_KEY",
     login_check: Some(&["login", "status"]),
+    majors: &[0],
+    sandbox_check: Some(&["sandbox", "--", "true"]),
+    examine_login,
     api_hosts: &["api.openai.com", "auth.openai.com", "chatgpt.com"],
-    credential_vars: &["CODEX_API_KEY", "OPENAI_API_KEY"],
-    base_url_vars: &["OPENAI_BASE_URL"],
+    credential_vars: &["CODEX_API_KEY", "CODEX_ACCESS_TOKEN"],
     state_vars: &["CODEX_HOME"],
     settings_files: &["~/.codex/config.toml", "$CODEX_HOME/config.toml"],
     how_to_report: "When you have finished, make your final message a JSON object with",
@@ -48,10 +52,7 @@ const SETTINGS: [&str; 5] = [
 fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     call.add(["exec", "--json", "--skip-git-repo-check"]);
     call.add_option("--model", request.model);
-    let may_write = request.tool_limit().is_none_or(|rules| {
-        let writes = |rule: &String| matches!(tool_rule(rule).0, "Bash" | "Edit" | "Write");
-        rules.iter().any(writes)
-    });
+    let may_write = request.allows_any(&["Bash", "Edit", "Write"]);
     // Its own sandbox cannot start inside a container.
     call.has_own_sandbox = !(request.skip_permissions || request.sandboxed);
     if !call.has_own_sandbox {
@@ -84,10 +85,28 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
         // record, its usage is known only at the end.
         call.add(["--ephemeral"]);
     }
+    let mut args = (call.args.iter()).chain(request.user.iter().flat_map(|user| &user.args));
+    if args.any(|arg| arg == "--ephemeral") {
+        // Only their records tell what sub-agents have used.
+        call.add(["-c", "agents.enabled=false"]);
+    }
     let default_home = || Some(Path::new(&call.var("HOME")?).join(".codex"));
     call.watch.codex_home = (call.var("CODEX_HOME").map(PathBuf::from)).or_else(default_home);
     call.watch.max_turns = request.max_turns;
     Ok(())
+}
+
+fn examine_login(surroundings: &Surroundings) -> Login {
+    let files = [
+        surroundings.folder("CODEX_HOME", ".codex"),
+        surroundings.root.join(".codex"),
+        "/etc/codex".into(),
+    ];
+    let mut settings = (files.iter()).map(|it| login::text_of(&it.join("config.toml")));
+    if settings.any(|it| it.contains("model_provider")) {
+        return Login::Unknown;
+    }
+    Login::Stored
 }
 
 fn mcp_setting(server: &McpServer) -> String {
@@ -168,87 +187,5 @@ fn item_completed(item: &Value) -> Vec<Event<'_>> {
             }
         },
         _ => Vec::new(),
-    }
-}
-
-/// Codex counts cached tokens inside the input.
-fn usage(usage: &Value) -> Usage {
-    let cache_read_tokens = usage["cached_input_tokens"].count();
-    let cache_write_tokens = usage["cache_write_input_tokens"].count();
-    let cached = cache_read_tokens.saturating_add(cache_write_tokens);
-    Usage {
-        input_tokens: usage["input_tokens"].count().saturating_sub(cached),
-        output_tokens: usage["output_tokens"].count(),
-        cache_write_tokens,
-        cache_read_tokens,
-        cost_usd: None,
-    }
-}
-
-/// Codex's own record of a conversation. Its output has usage only after a success, and never the
-/// model's name; this file has both as the session goes.
-pub(in crate::agent) struct Rollout {
-    sessions: PathBuf,
-    suffix: String,
-    reader: Option<BufReader<File>>,
-    /// The start of a line that is still being written.
-    line: Vec<u8>,
-}
-
-impl Rollout {
-    /// Longer lines are tool output, and are passed over in pieces.
-    const MAX_LINE_BYTES: usize = 256 << 10;
-
-    pub fn new(home: &Path, thread: &str) -> Self {
-        Self {
-            sessions: home.join("sessions"),
-            suffix: format!("-{}.jsonl", crate::agent::text::clip(thread, 100)),
-            reader: None,
-            line: Vec::new(),
-        }
-    }
-
-    /// The model and the total usage, where new lines have them.
-    pub fn read_on(&mut self) -> (Option<String>, Option<Usage>) {
-        let mut model = None;
-        let mut total = None;
-        if self.reader.is_none() {
-            let file = self.find(&self.sessions, 3).map(File::open);
-            self.reader = file.and_then(Result::ok).map(BufReader::new);
-        }
-        while let Some(reader) = &mut self.reader {
-            let room = (Self::MAX_LINE_BYTES - self.line.len()) as u64;
-            let read = reader.take(room).read_until(b'\n', &mut self.line);
-            if read.is_err()
-                || !(self.line.ends_with(b"\n") || self.line.len() == Self::MAX_LINE_BYTES)
-            {
-                break;
-            }
-            let record = event::parse(&self.line).unwrap_or_default();
-            self.line.clear();
-            let payload = &record["payload"];
-            if record["type"] == "turn_context" {
-                model = payload["model"].as_str().map(String::from);
-            } else if payload["type"] == "token_count" {
-                let counted = payload["info"].get("total_token_usage");
-                total = counted.map(usage).or(total);
-            }
-        }
-        (model, total)
-    }
-
-    /// Records are filed by year, month and day, and ours is in one of the latest.
-    fn find(&self, folder: &Path, depth: u8) -> Option<PathBuf> {
-        let entries = fs::read_dir(folder).ok()?.flatten();
-        if depth == 0 {
-            let mut files = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_file()));
-            let ours =
-                files.find(|file| file.file_name().to_string_lossy().ends_with(&self.suffix));
-            return ours.map(|file| file.path());
-        }
-        let mut folders: Vec<_> = entries.map(|entry| entry.path()).collect();
-        folders.sort();
-        let mut latest = folders.iter().rev().filter(|path| path.is_dir()).take(2);
-        latest.find_map(|folder| self.find(folder, depth - 1))
     }
 }

@@ -14,6 +14,7 @@ use crate::agent::event::{Event, Lenient, tool_call};
 use crate::agent::invocation::{
     Invocation, MCP_SERVER_NAME, Request, set, settings_object, toml_string, tool_rule, utf8,
 };
+use crate::agent::login::{self, Login, Surroundings};
 use crate::agent::report::Exit;
 use crate::disk::at;
 
@@ -21,9 +22,13 @@ pub(super) const ADAPTER: Adapter = Adapter {
     name: "gemini",
     program: "gemini",
     install: "npm install -g @google/gemini-cli",
-    login: "sign in by running `gemini`, or set GEMINI_API_KEY",
+    login: "set GEMINI_API_KEY, or sign in with `gemini` and set GOOGLE_CLOUD_PROJECT to the project that has your licence",
+    sandbox_login: "set GEMINI_API_KEY, or GOOGLE_API_KEY for Vertex AI",
+    majors: &[0],
+    examine_login,
     api_hosts: &[
         "generativelanguage.googleapis.com",
+        "aiplatform.googleapis.com",
         "cloudcode-pa.googleapis.com",
         "oauth2.googleapis.com",
     ],
@@ -46,16 +51,18 @@ const HOME: &str = "gemini-home";
 /// The MCP server's name. It differs from that of a project's own entry, which would win and serves
 /// the whole job.
 const SERVER: &str = "driver-unit";
+/// In a plain prompt, `@Test` is replaced by some file with that word in its name. What follows a
+/// custom command reaches the model as it is.
+const COMMAND: &str = "driver-unit";
+const GOOGLE_LOGIN: &str = "oauth-personal";
+const PROJECT_VARIABLES: [&str; 2] = ["GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID"];
+const AUTH_TYPE: [&str; 3] = ["security", "auth", "selectedType"];
 
 fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     // Any other mode takes the shell away, since nobody is there to approve a command.
     call.add(["--output-format", "stream-json", "--skip-trust"]);
     call.add(["--approval-mode", "yolo"]);
     call.add_option("--model", request.model);
-    if let Some(rules) = request.tool_limit() {
-        let policy = request.write("gemini-policy.toml", &policy(rules))?;
-        call.add(["--policy", &policy]);
-    }
 
     // No flag adds an MCP server or a turn cap, and a system settings file counts only if root
     // owns it. So the session gets a home of its own, which links to all else in the user's.
@@ -65,11 +72,23 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
         Some(users_home) if !request.sandboxed => mirror(Path::new(&users_home), &home)?,
         _ => json!({}),
     };
-    if settings["security"]["auth"]["selectedType"].is_null()
-        && (request.sandboxed || call.var("GEMINI_API_KEY").is_some())
-    {
-        let keys = ["security", "auth", "selectedType"];
-        set(&mut settings, &keys, "gemini-api-key".into());
+    if let Some(rules) = request.tool_limit() {
+        // The flag replaces the user's policies, so they are named too.
+        let ours = request.write("gemini-policy.toml", &policy(rules))?;
+        call.add(["--policy", &ours]);
+        let usual = json!([utf8(&home.join(".gemini/policies"))?]);
+        let theirs = Some(&settings["policyPaths"]).filter(|it| !it.items().is_empty());
+        for path in theirs.unwrap_or(&usual).items() {
+            call.add(["--policy", path.text()]);
+        }
+    }
+    if let Some(kind) = auth_type(call, &settings, &home) {
+        set(&mut settings, &AUTH_TYPE, kind.into());
+    }
+    if settings["tools"]["shell"]["inactivityTimeout"].is_null() {
+        // It would end a build that prints nothing for 300 s. The driver has its own limit on silence.
+        let keys = ["tools", "shell", "inactivityTimeout"];
+        set(&mut settings, &keys, 0.into());
     }
     if settings["context"]["fileName"].is_null() {
         let names = json!(["GEMINI.md", "AGENTS.md"]);
@@ -93,9 +112,73 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     }
     let name = format!("{HOME}/.gemini/settings.json");
     request.write(&name, &settings.to_string())?;
+    let name = format!("{HOME}/.gemini/commands/{COMMAND}.toml");
+    request.write(&name, "prompt = \"Your task follows.\"\n")?;
+    call.prompt_prefix = format!("/{COMMAND} \n");
+    call.watch.gemini_chats = Some(home.join(".gemini/tmp"));
     let home = utf8(&home)?.to_owned();
     call.env.insert("GEMINI_CLI_HOME".into(), home);
     Ok(())
+}
+
+/// The way to sign in, where the user's settings have none that works.
+fn auth_type(call: &Invocation, settings: &Value, home: &Path) -> Option<&'static str> {
+    let sandboxed = call.watch.sandboxed;
+    let dotenv = dotenv(home);
+    let is_set = |name: &&str| call.var(name).is_some() || dotenv.contains(name);
+    // A sandbox gets the keys of this process, and no other variable.
+    let has_key = |name: &str| {
+        let passed = std::env::var(name).ok().filter(|_| sandboxed);
+        is_set(&name) || passed.is_some_and(|it| !it.is_empty())
+    };
+    let is_open = match settings["security"]["auth"]["selectedType"].as_str() {
+        None => !is_set(&"GOOGLE_GENAI_USE_VERTEXAI"),
+        Some(GOOGLE_LOGIN) => !PROJECT_VARIABLES.iter().any(is_set),
+        Some(_) => false,
+    };
+    if !is_open {
+        None
+    } else if has_key("GEMINI_API_KEY") {
+        Some("gemini-api-key")
+    } else if has_key("GOOGLE_API_KEY") && settings["security"]["auth"]["selectedType"].is_null() {
+        Some("vertex-ai")
+    } else {
+        sandboxed.then_some("gemini-api-key")
+    }
+}
+
+/// The text of the files from which the CLI takes variables.
+fn dotenv(folder: &Path) -> String {
+    let read = |name| login::text_of(&folder.join(name));
+    [".env", ".gemini/.env"].map(read).concat()
+}
+
+fn examine_login(surroundings: &Surroundings) -> Login {
+    let folders = [
+        surroundings.folder("GEMINI_CLI_HOME", ""),
+        surroundings.root.clone(),
+    ];
+    let dotenv = folders.each_ref().map(|it| dotenv(it)).concat();
+    let has = |name: &&str| surroundings.var(name).is_some() || dotenv.contains(name);
+    let settings = folders.map(|it| login::text_of(&it.join(".gemini/settings.json")));
+    let settings = settings.map(|text| settings_object(&text).unwrap_or_default());
+    let mut chosen = settings
+        .iter()
+        .rev()
+        .map(|it| &it["security"]["auth"]["selectedType"]);
+    let others = [
+        "GOOGLE_API_KEY",
+        "GOOGLE_GENAI_USE_VERTEXAI",
+        "GOOGLE_GEMINI_BASE_URL",
+    ];
+    match chosen.find_map(Value::as_str) {
+        _ if has(&"GEMINI_API_KEY") || PROJECT_VARIABLES.iter().any(has) => Login::Unknown,
+        Some(GOOGLE_LOGIN) => {
+            Login::Unusable("has a personal Google login, which Google has ended")
+        }
+        None if !others.iter().any(has) => Login::Unusable("has no key"),
+        _ => Login::Unknown,
+    }
 }
 
 /// Links the user's login, instructions and skills into `home`, and gives their settings.
@@ -106,7 +189,10 @@ fn mirror(users_home: &Path, home: &Path) -> io::Result<Value> {
     let entries = fs::read_dir(users_home.join(".gemini")).into_iter();
     for name in entries.flatten().flatten().map(|entry| entry.file_name()) {
         // Conversations stay apart, so that the user's `--resume` never picks one of ours.
-        if !matches!(name.to_str(), Some("settings.json" | "tmp" | "history")) {
+        if !matches!(
+            name.to_str(),
+            Some("settings.json" | "commands" | "tmp" | "history")
+        ) {
             shared.push(Path::new(".gemini").join(name));
         }
     }
@@ -132,7 +218,8 @@ fn policy(rules: &[String]) -> String {
     };
     let any_tool = r#"toolName = "*""#;
     let own_server = format!("{any_tool}\nmcpName = \"{SERVER}\"");
-    let mut policy = rule(any_tool, "deny", 100) + &rule(&own_server, "allow", 200);
+    // The lowest priorities, so that what the user's own rules deny stays denied.
+    let mut policy = rule(any_tool, "deny", 0) + &rule(&own_server, "allow", 1);
     for (tool, pattern) in rules.iter().map(|rule| tool_rule(rule)) {
         let names = match tool {
             "Bash" => "run_shell_command",
@@ -153,7 +240,7 @@ fn policy(rules: &[String]) -> String {
             if name == "run_shell_command" && !prefix.is_empty() {
                 subject += &format!("\ncommandPrefix = {}", toml_string(prefix));
             }
-            policy += &rule(&subject, "allow", 200);
+            policy += &rule(&subject, "allow", 1);
         }
     }
     policy
@@ -207,8 +294,16 @@ fn result(line: &Value) -> Vec<Event<'_>> {
     events
 }
 
-/// Retries show only on stderr.
+/// Retries show only on stderr. So does a login that Google refuses, after which it exits 1.
 fn retry_on_stderr(line: &[u8]) -> Option<AgentError> {
+    if let Some(words) = line.strip_prefix(b"Error authenticating:") {
+        let words = String::from_utf8_lossy(words);
+        let mut error = AgentError::from_api(None, &words);
+        if error.kind == AgentErrorKind::Failed {
+            error.kind = AgentErrorKind::Refused;
+        }
+        return Some(error);
+    }
     let rest = String::from_utf8_lossy(line.strip_prefix(b"Attempt ")?);
     let (number, _) = rest.split_once(" failed")?;
     number.parse::<u32>().ok()?;

@@ -1,8 +1,12 @@
 //! The table of agent CLIs. To add one, write its module and add its row to [`ADAPTERS`].
 
+mod acp;
 mod claude;
+mod claude_hooks;
 mod codex;
+mod codex_rollouts;
 mod gemini;
+mod gemini_chats;
 mod opencode;
 
 use std::io;
@@ -10,9 +14,10 @@ use std::sync::LazyLock;
 
 use checkpoints::job::Role;
 use checkpoints::schema::Schema;
-use checkpoints::settings::Agent;
+use checkpoints::settings::{Agent, Settings};
 
-pub(super) use self::codex::Rollout;
+pub(super) use self::codex_rollouts::Rollouts;
+pub(super) use self::gemini_chats::Chats;
 use super::adapter::Adapter;
 use super::claim;
 use super::invocation::{Invocation, Request, TranscriptSpec};
@@ -65,7 +70,22 @@ pub fn built_in() -> impl Iterator<Item = Agent> {
 
 /// A name from another release's records is read as a plain command. [`invocation`] refuses it.
 pub fn adapter(agent: &Agent) -> &'static Adapter {
-    find(agent.name()).unwrap_or(&COMMAND)
+    match agent {
+        Agent::Acp(_) => &acp::ADAPTER,
+        _ => find(agent.name()).unwrap_or(&COMMAND),
+    }
+}
+
+/// The agent whose format a session's log is in, by the name in its record.
+pub fn recorded(name: &str) -> Option<Agent> {
+    let acp = Some(Agent::Acp(String::new())).filter(|it| it.name() == name);
+    acp.or_else(|| named(name).ok())
+}
+
+/// Whether a session's cost can be known without a price list.
+pub fn reports_cost(agent: &Agent, settings: &Settings) -> bool {
+    let user = settings.agents.get(agent.name());
+    adapter(agent).reports_cost || user.is_some_and(|it| it.reports_cost)
 }
 
 /// The paragraph of the prompt that says how to give the result. It is the same for every session
@@ -79,7 +99,9 @@ pub fn invocation(agent: &Agent, request: &Request) -> io::Result<Invocation> {
     let user = request.user.cloned().unwrap_or_default();
     let mut call = Invocation {
         program: (user.program).unwrap_or_else(|| adapter(agent).program.into()),
+        launcher: Vec::new(),
         args: Vec::new(),
+        prompt_prefix: String::new(),
         env: user.env,
         has_own_sandbox: false,
         watch: TranscriptSpec {
@@ -94,6 +116,7 @@ pub fn invocation(agent: &Agent, request: &Request) -> io::Result<Invocation> {
             (find(name).map_err(unknown)?.prepare)(&mut call, request)?;
         }
         Agent::Command(script) => call.add(["-c", script]),
+        Agent::Acp(script) => acp::prepare(&mut call, script, request),
     }
     call.args.extend(user.args);
     Ok(call)

@@ -1,4 +1,4 @@
-//! opencode.
+//! opencode 1 and 2. The second reads the settings of the first, and prints the same events.
 
 use std::io;
 
@@ -16,8 +16,10 @@ use crate::agent::invocation::{
 pub(super) const ADAPTER: Adapter = Adapter {
     name: "opencode",
     program: "opencode",
-    install: "npm install -g opencode-ai",
+    install: "npm install -g @opencode/cli",
     login: "run `opencode auth login`, or set your provider's API key",
+    sandbox_login: "set your provider's API key, such as ANTHROPIC_API_KEY or OPENCODE_API_KEY",
+    majors: &[1, 2],
     api_hosts: &[
         "opencode.ai",
         "models.dev",
@@ -51,7 +53,16 @@ pub(super) const ADAPTER: Adapter = Adapter {
 /// Settings for one run, which opencode lays over the user's.
 const SETTINGS: &str = "OPENCODE_CONFIG_CONTENT";
 
+/// Version 2 would hand the work to a shared server, which has neither these settings nor the
+/// session's confinement. Version 1 refuses the flag that stops it. The version is asked where the
+/// CLI runs, which may be in a container.
+const LAUNCHER: &str = r#"case $("$0" --version </dev/null 2>/dev/null) in
+    [2-9].* | *[v\ ][2-9].*) shift; set -- run --standalone "$@" ;;
+esac
+exec "$0" "$@""#;
+
 fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
+    call.launcher = ["/bin/sh", "-c", LAUNCHER].map(String::from).into();
     // Without a title, opencode pays a model to think of one.
     call.add(["run", "--format", "json", "--title", "driver"]);
     call.add_option("--model", request.model);
@@ -60,6 +71,13 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
 
     let mut settings = settings_object(&call.var(SETTINGS).unwrap_or_default())
         .map_err(|error| io::Error::other(format!("the variable {SETTINGS}: {error}")))?;
+    if let Some(rules) = settings
+        .get_mut("permission")
+        .and_then(Value::as_object_mut)
+    {
+        // The driver's own rule for it has to come last.
+        rules.retain(|name, _| name != "task");
+    }
     let mut permit = |keys: &[&str], action: &str| {
         let keys = [&["permission"], keys].concat();
         set(&mut settings, &keys, action.into());
@@ -70,11 +88,14 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
         None => {
             permit(&["bash", "*"], "allow");
             permit(&["edit", "*"], "allow");
+            permit(&["read", "*.env"], "allow");
+            permit(&["read", "*.env.*"], "allow");
         }
         Some(rules) => {
             permit(&["*"], "deny");
             for (tool, pattern) in rules.iter().map(|rule| tool_rule(rule)) {
                 let name = match tool {
+                    "Task" => continue,
                     "Write" => "edit".to_owned(),
                     other => other.to_ascii_lowercase(),
                 };
@@ -85,6 +106,12 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
         }
     }
     permit(&["external_directory"], "allow");
+    // It takes a third run of the same tests for a loop.
+    permit(&["doom_loop"], "allow");
+    // A sub-agent's steps are not printed, so what it spends could be neither counted nor capped.
+    permit(&["task"], "deny");
+    let keys = ["experimental", "continue_loop_on_deny"];
+    set(&mut settings, &keys, true.into());
     if let Some(server) = request.mcp {
         let command: Vec<_> = [&server.command].into_iter().chain(&server.args).collect();
         let entry = json!({"type": "local", "command": command, "environment": server.env});
@@ -109,7 +136,18 @@ fn events(line: &Value) -> Vec<Event<'_>> {
         "text" => vec![Event::Text(part["text"].text())],
         "tool_use" => tool_use(part),
         "step_finish" => step_finish(part),
+        "error" if line["error"]["type"].is_string() => {
+            vec![Event::Failed(typed_error(&line["error"]))]
+        }
         "error" => vec![error(&line["error"])],
+        "retry" => {
+            let wait_ms = line["next"]
+                .count()
+                .saturating_sub(line["timestamp"].count());
+            let reset = Reset::AfterSeconds(wait_ms as f64 / 1000.0);
+            let error = typed_error(&line["error"]).transient();
+            vec![Event::Retrying(error.with_reset(Some(reset)))]
+        }
         _ => Vec::new(),
     }
 }
@@ -123,6 +161,8 @@ fn tool_use(part: &Value) -> Vec<Event<'_>> {
     let denials = [
         "The user rejected permission",
         "The user has specified a rule",
+        "Permission denied: ",
+        "This non-interactive run cannot ask the user for permission",
     ];
     if denials.iter().any(|denial| error.starts_with(denial)) {
         events.push(Event::Denied(name));
@@ -151,6 +191,20 @@ fn step_finish(part: &Value) -> Vec<Event<'_>> {
         _ => Event::ToolResult(""),
     };
     vec![call, then]
+}
+
+/// An error of version 2.
+fn typed_error(error: &Value) -> AgentError {
+    let message = error["message"].text();
+    let by_words = AgentError::from_api(error["status"].as_u64(), message);
+    let kind = match error["type"].text().strip_prefix("provider.") {
+        Some("auth" | "no-route" | "quota") => AgentErrorKind::Refused,
+        Some(kind) if kind.ends_with("-limit") => AgentErrorKind::RateLimited,
+        Some("transport" | "internal" | "timeout") => AgentErrorKind::Unavailable,
+        _ => by_words.kind,
+    };
+    let wait = error["retryAfterMs"].as_f64().map(|ms| ms / 1000.0);
+    AgentError { kind, ..by_words }.with_reset(wait.map(Reset::AfterSeconds))
 }
 
 fn error(error: &Value) -> Event<'_> {

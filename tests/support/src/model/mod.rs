@@ -115,7 +115,7 @@ struct Shared {
     stopped: AtomicBool,
 }
 
-/// Speaks the Anthropic Messages and OpenAI Responses formats. Stops when dropped.
+/// Speaks Anthropic's Messages, and OpenAI's Responses and Chat Completions. Stops when dropped.
 pub struct ModelServer {
     address: SocketAddr,
     shared: Arc<Shared>,

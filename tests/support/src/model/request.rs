@@ -9,6 +9,8 @@ use serde_json::Value;
 pub enum Wire {
     Anthropic,
     OpenAi,
+    /// OpenAI's older Chat Completions.
+    Chat,
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +40,7 @@ impl Request {
         let wire = match path {
             Some("/v1/messages") => Wire::Anthropic,
             Some("/v1/responses") => Wire::OpenAi,
+            Some("/v1/chat/completions") => Wire::Chat,
             _ => return Ok(None),
         };
         let body = serde_json::from_slice(&body).ok();
@@ -72,17 +75,21 @@ impl Request {
             .filter(|block| block["type"] == "tool_result")
             .map(|block| &block["content"]);
         let open_ai = self.items().iter().filter_map(|item| item.get("output"));
-        anthropic.chain(open_ai).map(text).collect()
+        let chat = self.items().iter().filter(|item| item["role"] == "tool");
+        let chat = chat.map(|item| &item["content"]);
+        anthropic.chain(open_ai).chain(chat).map(text).collect()
     }
 
     pub fn offers_tool(&self, name: &str) -> bool {
         let tools = list(&self.body["tools"]);
-        tools.iter().any(|tool| tool["name"] == name)
+        tools
+            .iter()
+            .any(|tool| tool["name"] == name || tool["function"]["name"] == name)
     }
 
     fn items(&self) -> &[Value] {
         list(match self.wire {
-            Wire::Anthropic => &self.body["messages"],
+            Wire::Anthropic | Wire::Chat => &self.body["messages"],
             Wire::OpenAi => &self.body["input"],
         })
     }

@@ -31,12 +31,21 @@ pub(super) fn stream(request: &Request, reply: Reply, serial: u64, tokens: Token
             "exec_command".into(),
             json!({"cmd": command, "login": false, "yield_time_ms": 30_000}),
         ),
+        (Reply::Shell(command), Wire::Chat) => {
+            let name = if request.offers_tool("bash") {
+                "bash"
+            } else {
+                "run_shell_command"
+            };
+            Output::Call(name.into(), json!({"command": command}))
+        }
         (Reply::Tool { name, input }, _) => Output::Call(name, input),
         (Reply::Error { .. } | Reply::Hang, _) => unreachable!("these are not streams"),
     };
     let events = match request.wire {
         Wire::Anthropic => anthropic(request.model(), output, serial, tokens),
         Wire::OpenAi => open_ai(output, serial, tokens),
+        Wire::Chat => return chat(request.model(), output, serial, tokens),
     };
     let mut body = String::new();
     for event in events {
@@ -121,4 +130,31 @@ fn open_ai(output: Output, serial: u64, tokens: Tokens) -> Vec<Value> {
             "total_tokens": input + tokens.output,
         }}}),
     ]
+}
+
+fn chat(model: &str, output: Output, serial: u64, tokens: Tokens) -> String {
+    let (delta, finish_reason) = match output {
+        Output::Text(text) => (json!({"role": "assistant", "content": text}), "stop"),
+        Output::Call(name, input) => {
+            let call = json!({"index": 0, "id": format!("call_{serial}"), "type": "function",
+                              "function": {"name": name, "arguments": input.to_string()}});
+            (
+                json!({"role": "assistant", "tool_calls": [call]}),
+                "tool_calls",
+            )
+        }
+    };
+    let input = tokens.input + tokens.cache_read;
+    let chunk = json!({
+        "id": format!("chat_{serial}"), "object": "chat.completion.chunk", "created": 1, "model": model,
+        "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}],
+        "usage": {
+            "prompt_tokens": input,
+            "prompt_tokens_details": {"cached_tokens": tokens.cache_read},
+            "completion_tokens": tokens.output,
+            "total_tokens": input + tokens.output,
+        },
+    });
+    let body = format!("data: {chunk}\n\ndata: [DONE]\n\n");
+    response(200, "content-type: text/event-stream\r\n", &body)
 }

@@ -1,0 +1,194 @@
+//! Holding an agent's tool calls to `allowed_tools`.
+
+use std::collections::VecDeque;
+
+use base::pattern;
+use serde_json::Value;
+
+use crate::agent::event::{Lenient, detail_of};
+use crate::agent::invocation::tool_rule;
+
+/// A call is updated several times, but only while it is among the latest.
+const OPEN_CALLS: usize = 64;
+/// Agents run these without asking, as Claude Code does.
+const READING_COMMANDS: &str = "basename,cat,cd,cut,diff,dirname,du,echo,file,git blame,git diff,\
+    git grep,git log,git ls-files,git rev-parse,git show,git status,grep,head,ls,pwd,rg,stat,tail,\
+    tree,true,uname,wc,which,whoami";
+
+/// A permission request may name only the call's id, so what earlier updates said is kept.
+#[derive(Default)]
+pub(super) struct ToolCalls(VecDeque<ToolCall>);
+
+#[derive(Default)]
+pub(super) struct ToolCall {
+    id: String,
+    kind: String,
+    title: String,
+    command: String,
+    subject: String,
+    pub has_asked: bool,
+}
+
+impl ToolCalls {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn update(&mut self, update: &Value) -> &mut ToolCall {
+        let id = update["toolCallId"].text();
+        let known = self.0.iter().rposition(|call| call.id == id);
+        let place = known.unwrap_or_else(|| {
+            if self.0.len() == OPEN_CALLS {
+                self.0.pop_front();
+            }
+            self.0.push_back(ToolCall::default());
+            self.0.len() - 1
+        });
+        let call = &mut self.0[place];
+        let input = &update["rawInput"];
+        let command = match &input["command"] {
+            Value::Array(words) => match &Vec::from_iter(words.iter().map(Lenient::text))[..] {
+                [shell, "-c" | "-lc", script] if shell.ends_with("sh") => (*script).to_owned(),
+                words => words.join(" "),
+            },
+            command => command.text().to_owned(),
+        };
+        let path = update["locations"][0]["path"].as_str();
+        for (field, value) in [
+            (&mut call.id, id),
+            (&mut call.kind, update["kind"].text()),
+            (&mut call.title, update["title"].text()),
+            (&mut call.command, &command),
+            (&mut call.subject, path.unwrap_or(detail_of(input))),
+        ] {
+            if !value.is_empty() {
+                value.clone_into(field);
+            }
+        }
+        call
+    }
+}
+
+impl ToolCall {
+    pub fn name(&self) -> &str {
+        match &*self.kind {
+            "" | "other" => &self.title,
+            kind => kind,
+        }
+    }
+
+    pub fn detail(&self) -> &str {
+        let known = [&self.command, &self.subject, &self.title];
+        let found = known.into_iter().find(|it| !it.is_empty());
+        found.map_or("", |it| it)
+    }
+
+    /// The names in `allowed_tools` of which any allows it.
+    fn tools(&self) -> &'static [&'static str] {
+        match &*self.kind {
+            "read" => &["Read"],
+            "search" => &["Grep", "Glob"],
+            "edit" | "delete" | "move" => &["Edit", "Write"],
+            "execute" => &["Bash"],
+            "fetch" => &["WebFetch", "WebSearch"],
+            _ => &[],
+        }
+    }
+
+    /// Its name for `allowed_tools`.
+    pub fn tool(&self) -> &str {
+        self.tools().first().copied().unwrap_or(&self.title)
+    }
+
+    pub fn is_allowed(&self, rules: &[String]) -> bool {
+        let own_server = pattern!(r"^(mcp[_.:]+)?driver(_+|[.:/])\w+$|\(driver MCP Server\)$");
+        let mut listed = rules.iter().map(|rule| tool_rule(rule));
+        if self.command.is_empty() && (self.kind == "think" || own_server.is_match(&self.title)) {
+            true
+        } else if self.kind == "execute" {
+            let patterns = listed.filter(|(tool, _)| *tool == "Bash");
+            let patterns = Vec::from_iter(patterns.map(|(_, it)| it.unwrap_or("*")));
+            patterns.contains(&"*")
+                || self.each_command(|command| {
+                    only_reads(command) || patterns.iter().any(|it| matches(it, command))
+                })
+        } else {
+            listed.any(|(tool, _)| self.tools().contains(&tool) || tool == self.title)
+        }
+    }
+
+    /// Whether, having run, it has changed something that the rules do not allow it to.
+    pub fn has_broken(&self, rules: &[String]) -> bool {
+        matches!(self.tools().first(), Some(&("Edit" | "Bash")))
+            && !self.has_asked
+            && !self.is_allowed(rules)
+    }
+
+    /// False for a line that may run or write more than its commands show.
+    fn each_command(&self, is_allowed: impl Fn(&str) -> bool) -> bool {
+        let harmless = pattern!(r"\d?>(&\d|\s*/dev/null)(\s|$)");
+        let line = harmless.replace_all(&self.command, "$2");
+        let mut commands = line.split([';', '&', '|', '\n']).map(str::trim);
+        !line.trim().is_empty()
+            && !pattern!(r"[`>]|[$<]\(").is_match(&line)
+            && commands.all(|command| command.is_empty() || is_allowed(command))
+    }
+}
+
+fn only_reads(command: &str) -> bool {
+    let mut names = READING_COMMANDS.split(',');
+    names.any(|name| matches(&format!("{name} *"), command))
+        && !pattern!(r" (--output|--pre|--open-files-in-pager|-O|-o )").is_match(command)
+}
+
+/// `git *` and `git:*` both match `git` with any arguments, or none.
+fn matches(pattern: &str, command: &str) -> bool {
+    let start = pattern.strip_suffix(":*").or(pattern.strip_suffix(" *"));
+    let literal = regex::escape(start.unwrap_or(pattern)).replace(r"\*", ".*");
+    let arguments = start.map_or("", |_| "( .*)?");
+    regex::Regex::new(&format!("^{literal}{arguments}$")).is_ok_and(|it| it.is_match(command))
+}
+
+/// Most agents start in a mode that edits without asking. This is one that does not, for rules
+/// that allow no edits.
+pub(super) fn mode(rules: &[String], offered: &[Value]) -> Option<&'static str> {
+    let allows = |tools: &[&str]| (rules.iter()).any(|rule| tools.contains(&tool_rule(rule).0));
+    let fitting: &[&str] = if allows(&["Edit", "Write"]) {
+        &[]
+    } else if allows(&["Bash"]) {
+        &["ask"]
+    } else {
+        &["ask", "read-only"]
+    };
+    let is_offered = |id: &&str| offered.iter().any(|mode| mode["id"] == *id);
+    fitting.iter().copied().find(is_offered)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_command_of_a_line_must_be_allowed() {
+        let rules = ["Read", "Bash(git *)", "Bash(npm test:*)", "Bash(make)"].map(String::from);
+        for (command, is_allowed) in [
+            (json!("git commit -m x && npm test 2>&1 | tail -3"), true),
+            (json!(["bash", "-lc", "git"]), true),
+            (json!("make 2>/dev/null"), true),
+            (json!("make install"), false),
+            (json!("gitk"), false),
+            (json!("git status; rm a"), false),
+            (json!("git status\nrm a"), false),
+            (json!("git log $(rm a)"), false),
+            (json!("cat a > b"), false),
+            (json!("cat a >/dev/null.b"), false),
+            (json!(null), false),
+        ] {
+            let update = json!({"kind": "execute", "rawInput": {"command": command}});
+            let found = ToolCalls::default().update(&update).is_allowed(&rules);
+            assert_eq!(found, is_allowed, "{command}");
+        }
+    }
+}
