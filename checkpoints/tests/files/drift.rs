@@ -23,6 +23,8 @@ fn fullest(rule: &Value, root: &Value) -> Value {
             .iter()
             .map(|(key, rule)| (key.clone(), fullest(rule, root)))
             .collect()
+    } else if rule["type"].is_null() && rule["else"].is_object() {
+        fullest(&rule["else"], root)
     } else if allows("array") {
         json!([fullest(&rule["items"], root)])
     } else if rule["additionalProperties"].is_object() {
