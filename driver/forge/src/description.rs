@@ -161,7 +161,7 @@ impl<'a> Description<'a> {
                 self.table(),
             ),
             format!(
-                "The job has cost {} so far. {FOOTER}",
+                "The job's cost so far: {}. {FOOTER}",
                 self.overview.total.cost()
             ),
         ];
@@ -244,7 +244,15 @@ impl<'a> Description<'a> {
             } else {
                 format!(": {}", code(&concern.detail, 300))
             };
-            format!("- {}, {kind}{detail}", code(&concern.unit, 80))
+            // Line numbers are those of the unit's own commit.
+            let unit = self.units.iter().find(|it| it.id == concern.unit);
+            let commit = unit
+                .and_then(|it| it.commits.last())
+                .map_or("", String::as_str);
+            format!(
+                "- {} in {commit:.7}, {kind}{detail}",
+                code(&concern.unit, 80)
+            )
         });
         lines.collect()
     }

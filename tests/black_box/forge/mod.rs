@@ -1,5 +1,6 @@
 //! Issues, pull requests and reviews: against a real Gitea, and against mocks of GitHub and GitLab.
 
+mod description;
 mod faults;
 mod gitea;
 mod github;

@@ -328,6 +328,7 @@ impl Http {
             request = request.bearer_auth(&self.token.value);
         }
         if is_own && self.kind == ForgeKind::GitHub {
+            // The next version drops `merge_commit_sha`, by which a stack stays put after a squash.
             request = request
                 .header("accept", "application/vnd.github+json")
                 .header("x-github-api-version", "2022-11-28");
