@@ -22,7 +22,17 @@ impl Cause {
         if output.is_empty() || !is_printed {
             return None;
         }
-        let words = without_noise(error_line(output).unwrap_or(output));
+        let gist = error_line(output).unwrap_or(output);
+        // Each unit may lack a file or a module of its own, so there the name is the cause.
+        let lacks = pattern!(r"(?i)no such file|no module named|cannot (find|import)|FileNotFound");
+        if lacks.is_match(gist) {
+            let words = without_noise(gist, pattern!(r#"(^|[\s'"(])/\S*|\S*::\S*"#));
+            return Some(Self {
+                without_unit: words.clone(),
+                words,
+            });
+        }
+        let words = without_noise(gist, pattern!(r"\S*(/|::)\S*|\S+\.\w+:\d+\S*"));
         Some(Self {
             without_unit: without_word(&words, unit),
             words,
@@ -67,8 +77,7 @@ pub fn error_line(output: &str) -> Option<&str> {
 }
 
 /// Small whole numbers stay, since they are what tells one wrong result from another.
-fn without_noise(text: &str) -> String {
-    let paths = pattern!(r"\S*(/|::)\S*|\S+\.\w+:\d+\S*");
+fn without_noise(text: &str, paths: &regex::Regex) -> String {
     let numbers = pattern!(
         r"(?x) \b0x[[:xdigit:]]+ | \d+([.:,-]\d+)+ | \d{4,} | \bline\ \d+
         | \d+\ ?([nµum]?s|sec|seconds?|min|passed|failed|errors?|skipped|items?|tests?|warnings?)\b"
@@ -130,6 +139,7 @@ mod tests {
             ],
             ["db: no licence", "api: no licence"],
             ["db is down", "db is down"],
+            ["/tmp/a/s.sock: No such file", "/tmp/b/s.sock: No such file"],
             [
                 "___ test_a ___\n  connect()\nE   OSError: [Errno 111] Connection refused",
                 "__ test_other __\n  query()\nE   OSError: [Errno 111] Connection refused",
@@ -150,6 +160,11 @@ mod tests {
             [
                 "E   assert f(1)\nE   OSError: x",
                 "E   assert g(1)\nE   OSError: x",
+            ],
+            ["No module named 'db'", "No module named 'api'"],
+            [
+                "FileNotFoundError: 'out/a.csv'",
+                "FileNotFoundError: 'out/b.svg'",
             ],
             ["No module named 'boto3'", "No module named 'psycopg2'"],
         ] {

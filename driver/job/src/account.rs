@@ -315,8 +315,8 @@ impl Tally {
     pub fn add(&mut self, session: &Session) {
         self.spend = self.spend + spend(session);
         self.unpriced += u64::from(session.agent.is_some() && session.usage.cost_usd.is_none());
-        let is_closed =
-            session.stage >= Stage::Closed && !session.step.is_examiners() && !session.is_excused();
+        let is_attempt = !session.step.is_examiners() && !session.is_excused() && !session.is_free;
+        let is_closed = session.stage >= Stage::Closed && is_attempt;
         self.attempts +=
             u32::from(is_closed && matches!(session.outcome, Outcome::Landed | Outcome::Failed));
     }

@@ -68,6 +68,16 @@ pub fn guidance_for<'a>(job: &'a Job, unit: &str) -> Vec<(Option<&'a str>, &'a s
     all.filter_map(exchange).collect()
 }
 
+/// Whether a person has retried this very unit with a hint.
+pub fn has_hint(job: &Job, unit: &str) -> bool {
+    let own = job
+        .retro
+        .iter()
+        .filter(|it| is_guidance(it) && text(it, "unit") == Some(unit));
+    own.filter_map(exchange)
+        .any(|(question, _)| question.is_none())
+}
+
 fn is_guidance(entry: &RetroEntry) -> bool {
     text(entry, KIND) == Some(GUIDANCE)
 }

@@ -51,8 +51,7 @@ pub async fn build(cx: &WorkContext, candidate: &Candidate, cancel: &Cancel) -> 
     };
     let mut tree = merged.tree;
     if !merged.conflicts.is_empty() {
-        let has_exam = candidate.session.exam.is_some();
-        tree = match regenerate::settle(cx, unit, &merged, *onto, has_exam, cancel).await? {
+        tree = match regenerate::settle(cx, candidate, &merged, cancel).await? {
             Ok(tree) => tree,
             Err(failure) => return Ok(Err(failure)),
         };

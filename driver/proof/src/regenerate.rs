@@ -1,10 +1,11 @@
 //! Making generated files again, where the work and the branch have both changed them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use base::cancel::Cancel;
 use base::text;
-use checkpoints::job::Unit;
 use checkpoints::journal::{Failure, FailureKind};
 use repo::git::{Merged, Oid};
 use repo::workspace::{Contents, Workspace};
@@ -14,104 +15,144 @@ use work::launch::{Launch, Program};
 use work::limiter::Needs;
 use work::{Use, WorkContext, base_commit, blocking, setup};
 
-use crate::candidate::Proof;
+use crate::candidate::{Candidate, Proof};
 
 /// Gives the tree of `merged` with its conflicts made again, if `regenerate` names them all. The
 /// commands start from the branch's version of each file, so that a lock file keeps what has landed.
 pub async fn settle(
     cx: &WorkContext,
-    unit: &Unit,
+    candidate: &Candidate,
     merged: &Merged,
-    onto: Oid,
-    holds_hidden_tests: bool,
     cancel: &Cancel,
 ) -> Proof<Oid> {
-    let project = &*cx.project;
-    let repo = &project.repo;
+    let repo = &cx.project.repo;
     let paths = &merged.conflicts;
-    let fail = |why: String, output| {
-        let paths = text::list(paths.iter().map(|path| path.display()));
-        Ok(Err(Failure {
-            kind: FailureKind::Conflict,
-            summary: format!("its work conflicts with the branch in {paths}{why}"),
-            output,
-        }))
-    };
-    let commands = paths.iter().map(|path| project.regenerating_command(path));
+    let commands = paths.iter().map(|it| cx.project.regenerating_command(it));
     // A fleet's code and tools are not for the driver's own machine.
-    let (Some(commands), None) = (commands.collect::<Option<BTreeSet<_>>>(), &cx.fleet) else {
-        return fail(String::new(), String::new());
+    let (Some(commands), None) = (commands.collect(), &cx.fleet) else {
+        return Ok(Err(conflict(paths, "")));
     };
-    let sandbox = project.settings.sandbox_for(unit);
-    let _turn = (cx
-        .limiter
-        .take(Needs::of(&project.settings.exclusive), cancel))
-    .await?;
-    let usage = if holds_hidden_tests {
-        Use::HiddenCheck
-    } else {
-        Use::Check
+    let maker = Maker {
+        cx,
+        candidate,
+        paths,
+        commands,
+        cancel,
     };
-    let slot = cx.pool(usage, sandbox.is_some()).take();
-    let workspace = Workspace::at(repo, &cx.workspace_config, slot.folder());
-    let before = blocking(|| repo.restore(merged.tree, paths, onto))?;
-    let commit = blocking(|| repo.commit(before, [onto], "The work, before `regenerate`"))?;
-    let job_start = blocking(|| base_commit::of_job(cx, onto))?;
-    let contents = Contents {
-        head: commit,
-        files: commit,
-        job_files: &cx.job_files_now()?,
-        sealed_at: sandbox.map(|_| job_start),
-        trunk_at: Some(job_start),
+    let tree = match maker.make(merged.tree, candidate.onto).await? {
+        Ok(tree) => tree,
+        failed => return Ok(failed),
     };
-    blocking(|| workspace.reset_for_check(&contents, false))?;
-    // An install may well refuse a lock file that is behind its manifest.
-    match setup::run(cx, &workspace, &contents, sandbox, cancel).await {
-        Err(error) if !error.is::<SetupFailed>() => return Err(error),
-        _ => {}
-    }
-    for command in commands {
-        let mut launch = Launch::brief(cx, Program::Shell(command), sandbox);
-        launch.workdir = project.settings.workdir_for(None);
-        let ran = launch.run(cx, &workspace, cancel).await?;
-        if !ran.passed {
-            let command = text::one_line(command, 200);
-            let why = format!(", and `{command}` failed: {}", ran.how);
-            return fail(
-                why,
-                if holds_hidden_tests {
-                    String::new()
-                } else {
-                    ran.output
-                },
-            );
+    // A line that the command does not make even for the work alone was a choice of the unit's,
+    // such as a pinned version, and must not be lost in silence.
+    let work = candidate.work()?;
+    if blocking(|| maker.lacks_a_line(work.head, &[work.base, tree]))? {
+        let alone = maker.make(work.head, work.base).await?.unwrap_or(work.base);
+        if blocking(|| maker.lacks_a_line(work.head, &[work.base, tree, alone]))? {
+            return Ok(Err(conflict(
+                paths,
+                ", and `regenerate` would lose its change",
+            )));
         }
     }
-    blocking(|| {
-        let mut changes = repo
-            .objects
-            .changes(before, workspace.tree.with_changes_to(paths)?)?;
-        changes.retain(|change| project.is_generated(&change.path));
-        // The unit's change to such a file would be lost in silence.
-        if paths
-            .iter()
-            .any(|path| changes.iter().all(|it| it.path != *path))
-        {
-            return fail(
-                ", and `regenerate` does not make its change".into(),
-                String::new(),
-            );
+    let changes = blocking(|| repo.objects.changes(merged.tree, tree))?;
+    let leaks = blocking(|| Leaks::new(repo, &cx.secrets, candidate.onto).among(&changes))?;
+    if !leaks.is_empty() {
+        return Ok(Err(conflict(
+            paths,
+            ", and `regenerate` writes a secret there",
+        )));
+    }
+    Ok(Ok(tree))
+}
+
+fn conflict(paths: &[PathBuf], why: &str) -> Failure {
+    let paths = text::list(paths.iter().map(|path| path.display()));
+    Failure {
+        kind: FailureKind::Conflict,
+        summary: format!("its work conflicts with the branch in {paths}{why}"),
+        output: String::new(),
+    }
+}
+
+struct Maker<'a> {
+    cx: &'a WorkContext,
+    candidate: &'a Candidate,
+    paths: &'a [PathBuf],
+    commands: BTreeSet<&'a str>,
+    cancel: &'a Cancel,
+}
+
+impl Maker<'_> {
+    /// `tree`, with the paths made from their versions in `start`.
+    async fn make(&self, tree: Oid, start: Oid) -> Proof<Oid> {
+        let Self { cx, cancel, .. } = *self;
+        let settings = &cx.project.settings;
+        let repo = &cx.project.repo;
+        let sandbox = settings.sandbox_for(&self.candidate.unit);
+        let holds_hidden_tests = self.candidate.session.exam.is_some();
+        let _turn = (cx.limiter.take(Needs::of(&settings.exclusive), cancel)).await?;
+        let usage = if holds_hidden_tests {
+            Use::HiddenCheck
+        } else {
+            Use::Check
+        };
+        let slot = cx.pool(usage, sandbox.is_some()).take();
+        let workspace = Workspace::at(repo, &cx.workspace_config, slot.folder());
+        let before = blocking(|| repo.restore(tree, self.paths, start))?;
+        let commit = blocking(|| repo.commit(before, [start], "The work, before `regenerate`"))?;
+        let job_start = blocking(|| base_commit::of_job(cx, start))?;
+        let contents = Contents {
+            head: commit,
+            files: commit,
+            job_files: &cx.job_files_now()?,
+            sealed_at: sandbox.map(|_| job_start),
+            trunk_at: Some(job_start),
+        };
+        blocking(|| workspace.reset_for_check(&contents, false))?;
+        // An install may well refuse a lock file that is behind its manifest.
+        match setup::run(cx, &workspace, &contents, sandbox, cancel).await {
+            Err(error) if !error.is::<SetupFailed>() => return Err(error),
+            _ => {}
         }
-        if !Leaks::new(repo, &cx.secrets, onto)
-            .among(&changes)?
-            .is_empty()
-        {
-            return fail(
-                ", and `regenerate` writes a secret there".into(),
-                String::new(),
-            );
+        for command in &self.commands {
+            let mut launch = Launch::brief(cx, Program::Shell(command), sandbox);
+            launch.workdir = settings.workdir_for(None);
+            let ran = launch.run(cx, &workspace, cancel).await?;
+            if !ran.passed {
+                let command = text::one_line(command, 200);
+                let why = format!(", and `{command}` failed: {}", ran.how);
+                let mut failure = conflict(self.paths, &why);
+                if !holds_hidden_tests {
+                    failure.output = ran.output;
+                }
+                return Ok(Err(failure));
+            }
         }
-        let edits = changes.iter().map(|change| (&*change.path, change.new));
-        repo.edit_tree(Some(before), edits).map(Ok)
-    })
+        blocking(|| workspace.tree.with_changes_to(self.paths)).map(Ok)
+    }
+
+    /// Whether one of the paths has a line in `work` that it has in none of `others`.
+    fn lacks_a_line(&self, work: Oid, others: &[Oid]) -> Result<bool> {
+        for path in self.paths {
+            let mut lines = self.lines_of(work, path)?;
+            for other in others {
+                let theirs = self.lines_of(*other, path)?;
+                lines.retain(|line| !theirs.contains(line));
+            }
+            if !lines.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn lines_of(&self, tree: Oid, path: &Path) -> Result<HashSet<Vec<u8>>> {
+        let objects = &self.cx.project.repo.objects;
+        let entry = objects.entry(tree, path)?;
+        let content = entry.map(|it| objects.blob(it.id)).transpose()?;
+        let content = content.unwrap_or_default();
+        let lines = content.split(|byte| *byte == b'\n');
+        Ok(lines.filter(|it| !it.is_empty()).map(Vec::from).collect())
+    }
 }

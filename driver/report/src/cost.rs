@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use checkpoints::journal::{Outcome, Session};
+use checkpoints::journal::{Outcome, Session, Step};
 use job::account::Tally;
 use scheduler::Resource;
 use serde::Serialize;
@@ -71,11 +71,14 @@ impl Costs {
             failed_attempts: Tally::of(failed).into(),
             by_unit: shares(sessions, |session| &session.unit),
             by_role: shares(all(), |session| session.role.as_str()),
-            by_model: shares(all(), |session| match (&session.model, &session.agent) {
-                (Some(model), _) => model,
-                (None, Some(_)) => "not reported",
-                (None, None) => "no model",
-            }),
+            by_model: shares(
+                all().filter(|it| it.step != Step::Reproof),
+                |session| match (&session.model, &session.agent) {
+                    (Some(model), _) => model,
+                    (None, Some(_)) => "not reported",
+                    (None, None) => "no model",
+                },
+            ),
         }
     }
 }

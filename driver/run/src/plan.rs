@@ -78,7 +78,14 @@ impl Plan {
             }
         }
         let sessions = closed.iter().chain(&ready.open);
-        let history = sessions.map(|session| records::of(session, plan.id_of(&session.unit)));
+        let history = sessions.map(|session| {
+            let mut record = records::of(session, plan.id_of(&session.unit));
+            // Kept work is checked before any session is bought.
+            if session.check_again {
+                record.next_step = Some(Step::Reproof);
+            }
+            record
+        });
         let planned = change::planned_so_far(job);
         let start = Start {
             units,

@@ -208,6 +208,8 @@ pub struct SessionEnd {
     pub paths: Vec<String>,
     /// Its work began on [`SessionStart::tip`]: it was neither kept from earlier, nor handed in.
     pub is_new_work: bool,
+    /// A person has retried the unit with a hint, and so holds its failures to be its own.
+    pub has_hint: bool,
     /// It is kept work that is checked once more, so a failure costs no attempt.
     pub is_free: bool,
     /// Nobody reported what it cost in dollars.

@@ -1,5 +1,6 @@
 //! `driver answer`, `retry` and `drop`: commands that whoever holds the job's lock carries out.
 
+use std::collections::HashSet;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -105,6 +106,8 @@ pub fn retry(args: RetryArgs) -> Result<ExitCode> {
     if args.all {
         units = failed_units(&project)?;
     }
+    let mut seen = HashSet::new();
+    units.retain(|unit| seen.insert(unit.clone()));
     let hint = args.hint.map(words).transpose()?;
     let mut commands = Vec::new();
     for unit in &units {
@@ -133,7 +136,10 @@ fn failed_units(project: &Project) -> Result<Vec<String>> {
     let sessions = account::sessions(&project.file, journal.as_ref())?;
     let rows = Overview::new(&project.job, &sessions).rows.into_iter();
     let failed = rows.filter(|row| {
-        let has_failed = (row.sessions.last()).is_some_and(|it| it.outcome == Outcome::Failed);
+        // One that was retried with a hint keeps its new session.
+        let has_failed = (row.sessions.last()).is_some_and(|it| {
+            it.outcome == Outcome::Failed && (it.costs_attempt || it.check_again)
+        });
         row.question.is_none()
             && (row.unit.status == Status::Blocked
                 || (row.unit.status == Status::Todo && has_failed))

@@ -101,7 +101,8 @@ fn work_that_fails_by_itself_pays_its_attempt_although_other_work_has_landed() {
 #[ignore = "slow: run by tests/run --all"]
 fn a_generated_file_is_made_again_unless_that_would_lose_the_units_change() {
     let make = "ls deps | xargs > lock";
-    for (command, sessions) in [(make, 2), ("true", 3)] {
+    let pin = "echo pinned-$DRIVER_UNIT >> lock";
+    for (more, sessions) in [("true", 2), (pin, 3)] {
         let repo = Repo::new();
         repo.write("deps/old", "")
             .write("lock", "old\n")
@@ -110,12 +111,12 @@ fn a_generated_file_is_made_again_unless_that_would_lose_the_units_change() {
             |id| json!({"id": id, "brief": "Depend.", "verify": format!("test -f deps/{id}")}),
         );
         repo.units(json!(units))
-            .settings(json!({"regenerate": {"lock": command}}))
-            .agent(&format!("{TOGETHER}; touch deps/$DRIVER_UNIT; {make}"));
+            .settings(json!({"regenerate": {"lock": make}}))
+            .agent(&format!(
+                "{TOGETHER}; touch deps/$DRIVER_UNIT; {make}; {more}"
+            ));
         repo.run(&[]).exits(0);
-        assert_eq!(
-            (&*repo.read("lock"), repo.sessions().len()),
-            ("a b old\n", sessions)
-        );
+        assert!(repo.read("lock").starts_with("a b old\n"));
+        assert_eq!(repo.sessions().len(), sessions);
     }
 }

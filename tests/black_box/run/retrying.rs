@@ -65,10 +65,27 @@ fn a_shared_cause_stops_the_run_and_buys_no_session_until_it_is_mended() {
     repo.run(&[])
         .exits(10)
         .says("a, b, c all failed with the same error");
+    repo.run(&[]).exits(10);
     assert_eq!(repo.sessions(), ["a", "b", "c"]);
     repo.release("database");
     repo.run(&[]).exits(0);
     assert_eq!(repo.sessions(), ids);
+    assert_eq!(repo.status()["total"]["attempts"], 5);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_hint_says_that_the_cause_is_the_units_own() {
+    let repo = Repo::new();
+    repo.units(json!(["a", "b", "c"].map(needs_database)))
+        .settings(json!({"max_retries": 1}))
+        .agent(HONEST);
+    repo.run(&[]).exits(10);
+    repo.driver(&["retry", "--all", "--hint", "Start one."])
+        .exits(0);
+    repo.run(&[])
+        .exits(30)
+        .says("a, b, c are blocked by one error");
 }
 
 #[test]

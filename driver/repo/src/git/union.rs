@@ -1,9 +1,10 @@
 //! Settling conflicts in which both sides only add lines at the same place, by keeping both.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use base::files;
+use base::{files, pattern};
 use git2::{MergeFileInput, MergeFileOptions};
 
 use super::{CommitRange, Entry, Merged, Oid, Repo, path, records};
@@ -65,11 +66,21 @@ impl Repo {
             let text = entry.and_then(|entry| self.objects.small_blob(entry.id));
             texts.extend(text.filter(|text| !text.contains(&0)));
         }
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        // Two new files of any other kind are each meant to be the whole.
+        if pattern!(r"(?i)^(change(log|s)|news|history)(\.(md|rst|txt))?$").is_match(&name)
+            && self.objects.entry(work.base, path)?.is_none()
+            && let [ours, theirs] = &texts[..]
+        {
+            let same = lines(ours).zip(lines(theirs)).take_while(|(a, b)| a == b);
+            texts.insert(0, same.flat_map(|(line, _)| line).copied().collect());
+        }
         let ([base, ours, theirs], Some(entry)) = (&texts[..], self.objects.entry(merged, path)?)
         else {
             return Ok(None);
         };
-        let Some(text) = with_both_additions(base, ours, theirs)? else {
+        let is_prose = pattern!(r"(?i)^[A-Z]+$|\.(md|rst|txt|adoc)$").is_match(&name);
+        let Some(text) = with_both_additions([base, ours, theirs], is_prose)? else {
             return Ok(None);
         };
         let id = self.store_blob(text)?;
@@ -77,8 +88,30 @@ impl Repo {
     }
 }
 
-fn with_both_additions(base: &[u8], ours: &[u8], theirs: &[u8]) -> Result<Option<Vec<u8>>> {
-    let [base, ours, theirs] = [base, ours, theirs].map(|text| {
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split_inclusive(|byte| *byte == b'\n')
+}
+
+/// The functions, classes and keys that added lines define at their outermost level. If both sides
+/// define one, the later replaces the earlier in silence, even if that is a test.
+fn names_defined(added: &[u8]) -> BTreeSet<String> {
+    let text = String::from_utf8_lossy(added);
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let filled = text.lines().filter(|line| !line.trim().is_empty());
+    let outermost = filled.clone().map(indent).min();
+    let definition = pattern!(
+        r#"(?x) ^\s* (?: (?:\w+\s+)* (?:def|class|function|func|fn|const|let|var) \s+ ([\w.]+)
+            | "?([\w@][\w@./-]*)"? \s* [:=] )"#
+    );
+    let outer = filled.filter(|line| Some(indent(line)) == outermost);
+    let found = outer.filter_map(|line| definition.captures(line));
+    found
+        .filter_map(|it| Some(it.get(1).or(it.get(2))?.as_str().to_owned()))
+        .collect()
+}
+
+fn with_both_additions(sides: [&[u8]; 3], is_prose: bool) -> Result<Option<Vec<u8>>> {
+    let [base, ours, theirs] = sides.map(|text| {
         let mut input = MergeFileInput::new();
         input.content(text);
         input
@@ -89,19 +122,21 @@ fn with_both_additions(base: &[u8], ours: &[u8], theirs: &[u8]) -> Result<Option
     let mut text = Vec::new();
     // In a conflict: the sides that have begun, of ours, the base and theirs.
     let mut sides: Vec<Vec<u8>> = Vec::new();
-    for line in merged.content().split_inclusive(|byte| *byte == b'\n') {
+    for line in lines(merged.content()) {
         let start = line.get(..MARKER_LENGTH.into());
         let marker = start.and_then(|it| it.iter().all(|byte| *byte == it[0]).then(|| it[0]));
         match (marker, &mut sides[..]) {
             (Some(b'<'), []) | (Some(b'|'), [_]) | (Some(b'='), [_, _]) => sides.push(Vec::new()),
             (Some(b'>'), [ours, base, theirs]) => {
                 // The base has a line here if both sides gave the file's last line its newline.
-                match theirs.strip_prefix(&base[..]) {
-                    Some(added) if ours.starts_with(base) => {
-                        text.extend([&ours[..], added].concat())
-                    }
-                    _ => return Ok(None),
+                let added = [&*ours, &*theirs].map(|side| side.strip_prefix(&base[..]));
+                let [Some(by_us), Some(by_them)] = added else {
+                    return Ok(None);
+                };
+                if !is_prose && !names_defined(by_us).is_disjoint(&names_defined(by_them)) {
+                    return Ok(None);
                 }
+                text.extend([&ours[..], by_them].concat());
                 sides.clear();
             }
             (_, [.., side]) => side.extend(line),
@@ -116,7 +151,7 @@ mod tests {
     use super::*;
 
     fn merged(base: &str, ours: &str, theirs: &str) -> Option<String> {
-        let text = with_both_additions(base.as_bytes(), ours.as_bytes(), theirs.as_bytes());
+        let text = with_both_additions([base, ours, theirs].map(str::as_bytes), false);
         text.unwrap().map(|text| String::from_utf8(text).unwrap())
     }
 
@@ -136,6 +171,18 @@ mod tests {
         ] {
             assert_eq!(merged(base, ours, theirs).as_deref(), Some(both));
         }
+    }
+
+    #[test]
+    fn two_definitions_of_one_name_are_a_conflict() {
+        let test = |body| format!("import m\n\ndef test_empty():\n    x = {body}\n");
+        assert_eq!(merged("import m\n", &test(1), &test(2)), None);
+        assert_eq!(
+            merged("{\n}\n", "{\n \"a\": 1\n}\n", "{\n \"a\": 2\n}\n"),
+            None
+        );
+        let other = test(2).replace("empty", "full");
+        assert!(merged("import m\n", &test(1), &other).is_some());
     }
 
     #[test]

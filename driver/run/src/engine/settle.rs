@@ -12,7 +12,7 @@ use checkpoints::job::Role;
 use checkpoints::journal::{Evidence, Failure, Outcome, Session, Step};
 use job::lease::Origin;
 use job::steps::unit_for;
-use job::{account, lease};
+use job::{account, lease, remarks};
 use proof::race;
 use scheduler::{Declined, Event, Impasse, SessionEnd, StopCause, UnitId, Verdict};
 use work::exam::Exam;
@@ -39,6 +39,7 @@ impl Engine<'_> {
             fallback: session.fallback,
             paths: paths.unwrap_or_default(),
             is_new_work: session.step == Step::Work && Origin::of(&session) == Origin::Run,
+            has_hint: remarks::has_hint(&self.job_store.latest, &session.unit),
             is_free: session.is_free,
             outcome: records::outcome(&session, finished.news.resets_at),
             spend: account::spend(&session),

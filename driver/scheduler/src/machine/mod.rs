@@ -77,6 +77,8 @@ pub struct Scheduler {
     contention: Contention,
     /// Units in flight whose kept work is being checked once more.
     free: BTreeSet<UnitId>,
+    /// See [`SessionEnd::has_hint`](crate::SessionEnd::has_hint).
+    hinted: BTreeSet<UnitId>,
     /// Units in flight that a person has dropped. The drop takes effect unless they are landing
     /// already.
     dropping: BTreeSet<UnitId>,
@@ -126,6 +128,7 @@ impl Scheduler {
             },
             contention: Contention::default(),
             free: BTreeSet::new(),
+            hinted: BTreeSet::new(),
             dropping: BTreeSet::new(),
             on_branch: BTreeSet::new(),
             planning_allowance: start.planning_allowance,

@@ -34,6 +34,7 @@ impl Scheduler {
             self.on_branch.insert(unit);
         }
         self.free.extend(end.is_free.then_some(unit));
+        self.hinted.extend(end.has_hint.then_some(unit));
         match end.outcome {
             _ if self.dropping.contains(&unit) => {
                 self.settle(unit, Verdict::Dropped, UnitState::Dropped);
@@ -116,7 +117,7 @@ impl Scheduler {
         }
         let is_free = self.free.contains(&unit);
         // A refund would run a single-shot unit again, and it may have taken effect.
-        if !self.plan[unit].is_single_shot() {
+        if !self.plan[unit].is_single_shot() && !self.hinted.contains(&unit) {
             let name = &self.plan[unit].name;
             (self.streak).note_failure(unit, name, &failure, u32::from(!is_free));
         }

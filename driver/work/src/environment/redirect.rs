@@ -113,7 +113,8 @@ pub fn relative_to(folder: &Path, text: &str) -> String {
     let mut copied = 0;
     for (start, _) in text.match_indices(&*folder) {
         let end = start + folder.len();
-        let goes_on = text[end..].starts_with(|c: char| c.is_alphanumeric() || "_-".contains(c));
+        let rest = text[end..].strip_prefix('.').unwrap_or(&text[end..]);
+        let goes_on = rest.starts_with(|c: char| c.is_alphanumeric() || "_-".contains(c));
         // A screenshot among the driver's logs is no file of the workspace.
         let is_log = text[end..].starts_with("/.git/driver/");
         if start < copied || goes_on || is_log || !starts_path(&text[copied..start], &text[start..])

@@ -45,7 +45,7 @@ impl Watcher {
             let both = contested(unit).zip(contested(other));
             require!(
                 units_that_clashed_go_one_at_a_time,
-                !both.is_some_and(|(ours, theirs)| ours == theirs)
+                both.is_none_or(|(ours, theirs)| ours != theirs)
                     || !self.step(world, other).is_attempt(),
                 "{unit:?} starts beside {other:?}"
             );

@@ -142,6 +142,7 @@ impl Shell<'_> {
             left_changes: process.change != Change::Nothing,
             paths: vec![format!("file-{}", row.unit % 3)],
             is_new_work: row.step == Step::Work && !row.is_handed_in,
+            has_hint: false,
             is_free: row.is_free,
             is_unpriced: process.is_unpriced,
             is_on_branch: process.is_on_branch,
