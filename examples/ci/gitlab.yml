@@ -24,7 +24,7 @@ driver:
       # The runner puts its own token, which cannot push, into a URL that names no user.
       git remote set-url origin "${CI_PROJECT_URL%%://*}://oauth2@${CI_PROJECT_URL#*://}.git"
       git config --replace-all credential.helper ''
-      git config --add credential.helper "!printf 'password=%s\n' \"\$GITLAB_TOKEN\" #"
+      git config --add "credential.$CI_SERVER_URL.helper" "!printf 'password=%s\n' \"\$GITLAB_TOKEN\" #"
       driver run job.json --ci --pr --max-time '2h 30m' --max-usd 50
   # 20: time or money is spent, and the work so far is pushed. 40: another trigger has the job.
   allow_failure:

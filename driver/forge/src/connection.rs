@@ -94,7 +94,7 @@ pub fn reason(error: &anyhow::Error) -> String {
 pub fn as_refusal(error: anyhow::Error) -> anyhow::Error {
     error
         .downcast::<Fault>()
-        .map_or_else(|other| other, |fault| fault.refusal.into())
+        .map_or_else(|other| other, |fault| (*fault.refusal).into())
 }
 
 /// Does `work` on a thread of its own, since the HTTP client cannot be used within a runtime.

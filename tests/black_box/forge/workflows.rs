@@ -62,6 +62,7 @@ fn each_examples_script_opens_a_pull_request_and_answers_its_review() {
             command
                 .env(variable, gitea.token("bot"))
                 .env("CI_PROJECT_URL", &url)
+                .env("CI_SERVER_URL", gitea.url())
                 .env("GITHUB_SERVER_URL", gitea.url())
                 .env("GITHUB_ACTION_PATH", project_root())
                 .env("GITHUB_PATH", repo.out("path"))

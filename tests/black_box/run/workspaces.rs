@@ -157,7 +157,7 @@ fn the_plan_estimates_from_this_job_or_else_from_another_of_the_repository() {
         r#"{HONEST}; echo '{{"usage": {{"cost_usd": 0.5}}}}' > "$DRIVER_RESULT""#
     ));
     let plan = |args: &[&str]| repo.driver(&[&["plan"], args].concat()).exits(0);
-    plan(&["job.json", "-j", "1"]).says("about 6m 00s at -j 1, cost unknown (a guess");
+    plan(&["job.json", "-j", "1"]).says("estimate: none until a session has run");
     repo.write("other.json", &repo.read("job.json"));
     repo.run(&["--only", "a"]).exits(0);
     plan(&["job.json"]).says("about $1.00 (going by 1 session)");
@@ -169,7 +169,10 @@ fn the_estimate_knows_that_units_with_the_same_files_run_in_turn() {
     let repo = Repo::new();
     let units = ["a", "b", "c"]
         .map(|id| json!({"id": id, "brief": "Do.", "verify": "true", "touches": ["f*"]}));
+    let session =
+        json!({"unit": "gone", "role": "implementer", "status": "done", "duration_ms": 120_000});
     repo.units(json!(units))
+        .write("job.json.log.jsonl", &format!("{session}\n"))
         .write("wide.json", r#"{"jobs": 8}"#);
     repo.driver(&["plan", "job.json", "--config", "wide.json"])
         .exits(0)

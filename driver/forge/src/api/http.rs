@@ -34,7 +34,7 @@ const BETWEEN_WRITES: Duration = Duration::from_secs(1);
 #[derive(Debug, thiserror::Error)]
 #[error("{refusal}")]
 pub struct Fault {
-    pub refusal: Refusal,
+    pub refusal: Box<Refusal>,
     /// `None` if no answer came.
     pub status: Option<u16>,
     /// The rate limit lasts so long yet.
@@ -197,14 +197,14 @@ impl Http {
             .as_str()
             .is_some_and(|it| it.starts_with("RATE_LIMIT"));
         bail!(Fault {
-            refusal: Refusal::needs_person(
+            refusal: Box::new(Refusal::needs_person(
                 reason,
                 if is_limit {
                     "try again later".into()
                 } else {
                     self.rights()
                 }
-            ),
+            )),
             status: Some(422),
             wait: is_limit.then_some(USUAL_WAIT),
         })
@@ -354,10 +354,10 @@ impl Http {
             })
         };
         exchange().map_err(|error| Fault {
-            refusal: Refusal::needs_person(
+            refusal: Box::new(Refusal::needs_person(
                 format!("{} cannot be reached: {}", self.host, error.root_cause()),
                 "check the network, and give the same command again: nothing is done twice",
-            ),
+            )),
             status: None,
             wait: None,
         })
@@ -408,7 +408,7 @@ impl Http {
             ),
         };
         Fault {
-            refusal: Refusal::needs_person(reason, fix),
+            refusal: Box::new(Refusal::needs_person(reason, fix)),
             status: Some(status),
             wait,
         }
