@@ -1,5 +1,9 @@
 //! The branch that a job's own was made from, and is to be merged into. Nothing here fetches.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::path::PathBuf;
+
 use anyhow::Result;
 use checkpoints::job::{Job, RetroEntry};
 use repo::git::{self, CommitRange, Oid, Repo};
@@ -107,8 +111,13 @@ pub fn find(repo: &Repo, job: &Job, branch: &str) -> Result<Option<Base>> {
 
 /// The base, and how many of its commits the job's branch lacks. `None` if they change only the
 /// job's own files, or if the job is finished and merged.
-pub fn moved(project: &Project, branch: &str, tip: Oid) -> Result<Option<(Base, usize)>> {
-    let Project { repo, job, .. } = project;
+pub fn moved(
+    project: &Project,
+    job: &Job,
+    branch: &str,
+    tip: Oid,
+) -> Result<Option<(Base, usize)>> {
+    let repo = &project.repo;
     let Some(base) = find(repo, job, branch)? else {
         return Ok(None);
     };
@@ -132,25 +141,65 @@ pub fn is_merged(repo: &Repo, tip: Oid, base: Oid) -> Result<bool> {
     let Some(fork) = repo.merge_base(tip, base)? else {
         return Ok(false);
     };
-    if fork == tip {
-        return Ok(true);
+    Ok(fork == tip || first_squashed(repo, fork, base, vec![tip])?.is_some())
+}
+
+/// Where `tip` and `base` last had the same work: git's merge base, or the later commit of `tip` that
+/// `base` took in by a squash or a rebase.
+pub fn fork_point(repo: &Repo, tip: Oid, base: Oid) -> Result<Option<Oid>> {
+    let Some(fork) = repo.merge_base(tip, base)? else {
+        return Ok(None);
+    };
+    if fork == tip || fork == base {
+        return Ok(Some(fork));
     }
-    let changes = repo.objects.changes(fork, tip)?;
-    let paths = changes.iter().take(MOST_PATHS).map(|change| &change.path);
+    let ask = repo.git().words("rev-list --topo-order --ancestry-path");
+    let mut ours = Vec::new();
+    for line in ask.arg(format!("{fork}..{tip}")).arg("--").text()?.lines() {
+        let commit = git::oid(line.as_bytes())?;
+        ours.push((commit, repo.objects.changes(fork, commit)?.len()));
+    }
+    // The most work first: the base also holds what is left of that after a later revert.
+    ours.retain(|(_, files)| *files > 0);
+    ours.sort_by_key(|(_, files)| Reverse(*files));
+    let ours = ours.into_iter().map(|(commit, _)| commit).collect();
+    Ok(first_squashed(repo, fork, base, ours)?.or(Some(fork)))
+}
+
+/// The first of `ours` whose work since `fork` some commit of `base` holds.
+fn first_squashed(repo: &Repo, fork: Oid, base: Oid, ours: Vec<Oid>) -> Result<Option<Oid>> {
+    let changed = |commit: Oid| {
+        let changes = repo.objects.changes(fork, commit)?;
+        anyhow::Ok(Vec::from_iter(changes.into_iter().map(|it| it.path)))
+    };
+    let Some(&largest) = ours.first() else {
+        return Ok(None);
+    };
     let ask = repo
         .git()
         .words("--literal-pathspecs rev-list --first-parent");
     let ask = ask.args([MOST_TRIED, &format!("{fork}..{base}"), "--"]);
-    let work = CommitRange {
-        base: fork,
-        head: tip,
-    };
-    for line in ask.args(paths).text()?.lines() {
-        if rewritten::holds(repo, git::oid(line.as_bytes())?, work)? {
-            return Ok(true);
+    let mut theirs: Vec<(Oid, HashSet<PathBuf>)> = Vec::new();
+    for line in ask
+        .args(changed(largest)?.iter().take(MOST_PATHS))
+        .text()?
+        .lines()
+    {
+        let commit = git::oid(line.as_bytes())?;
+        theirs.push((commit, HashSet::from_iter(changed(commit)?)));
+    }
+    for head in ours {
+        let paths = changed(head)?;
+        for (commit, its_paths) in &theirs {
+            // Comparing the paths first saves nearly all trial merges.
+            if paths.iter().all(|path| its_paths.contains(path))
+                && rewritten::holds(repo, *commit, CommitRange { base: fork, head })?
+            {
+                return Ok(Some(head));
+            }
         }
     }
-    Ok(false)
+    Ok(None)
 }
 
 /// Where a branch goes on once it is merged: a commit with the files of `base`, to which `tip` can

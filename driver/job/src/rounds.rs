@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use base::files;
+use base::exit::Refusal;
+use base::{files, text};
 use checkpoints::decision::{Action, Decision};
-use checkpoints::job::{Job, RetroEntry, Status};
+use checkpoints::job::{Job, RetroEntry, Status, Unit};
 use checkpoints::journal::{Journal, Session};
 use checkpoints::ledger::Line;
 use checkpoints::{Editor, Error, JobFile};
@@ -14,7 +15,14 @@ use checkpoints::{Editor, Error, JobFile};
 use crate::{Paths, Project, decisions};
 
 /// The driver's `retro` entries that tell of one round only.
-const OF_ONE_ROUND: [&str; 5] = ["decision", "exam", "plan", "recheck", "repair"];
+const OF_ONE_ROUND: [&str; 6] = [
+    "decision",
+    "exam",
+    "plan",
+    "recheck",
+    "repair",
+    decisions::undone::KIND,
+];
 
 /// From 1.
 pub fn number(job: &Job) -> u32 {
@@ -65,6 +73,20 @@ pub fn keep_record(project: &Project, job: &Job, journal: &Journal) -> Result<Pa
     Ok(kept)
 }
 
+/// Why no new round may begin yet: it would forget a decision that has not been carried out.
+pub fn obstacle(project: &Project, job: &Job) -> Option<Refusal> {
+    let mut open = job.units.iter().filter(|unit| !unit.status.is_terminal());
+    let unit = open.find(|unit| unit.merge().is_some() || unit.redoes().is_some())?;
+    let summary = unit.decision.as_ref()?.summary();
+    let (job, id) = (project.shown(), text::shell_word(&unit.id));
+    Some(Refusal::needs_person(
+        format!("the {summary} has not landed, and a new round would forget it"),
+        format!(
+            "run it first with `driver run {job}`, or call it off with `driver drop {job} {id}`"
+        ),
+    ))
+}
+
 /// The units that planners, reviews, repairs and decisions have added.
 fn added_units(job: &Job) -> HashSet<&str> {
     let of_plans = job.retro.iter().filter(|it| kind_of(it) == Some("plan"));
@@ -80,7 +102,7 @@ fn kind_of(entry: &RetroEntry) -> Option<&str> {
 }
 
 /// Opens the job's own units again, and forgets all else of the round that had these `sessions`.
-/// Lessons and people's answers stay.
+/// Dropped units, lessons, warnings and people's answers stay.
 pub fn reset(
     job: &Job,
     sessions: &[Session],
@@ -88,16 +110,11 @@ pub fn reset(
     editor: &mut Editor,
 ) -> Result<(), Error> {
     let added = added_units(job);
-    let mut reverted = HashSet::new();
-    for decision in decisions::all(job) {
-        reverted.extend(decision.taken_out.into_iter().map(|work| work.unit));
-        reverted.extend(decision.dropped);
-    }
     let worked_on: HashSet<&str> = sessions.iter().map(|it| &*it.unit).collect();
     editor.remove_units(&added);
     for unit in job.units.iter().filter(|it| !added.contains(&*it.id)) {
         let stays = match unit.status {
-            Status::Dropped => !reverted.contains(&unit.id),
+            Status::Dropped => true,
             // It was done before the job began, as a ticked item of a checklist is.
             Status::Done => !sessions.is_empty() && !worked_on.contains(&*unit.id),
             _ => false,
@@ -113,11 +130,7 @@ pub fn reset(
             editor.set_external_status(index, "running")?;
         }
     }
-    let warnings = Vec::from_iter(reverted.iter().map(|id| decisions::warning_about(id)));
-    let mut do_not = job.handoff.do_not.clone();
-    if do_not.extract_if(.., |it| warnings.contains(it)).count() > 0 {
-        editor.set_handoff("do_not", do_not.into());
-    }
+    decisions::reverted::remove_warnings(job, editor, Unit::changes_landed_work);
     editor.clear_history();
     editor.remove_questions(|it| it.split_unit(|id| job.unit(id).is_some()).is_some());
     editor.remove_retro(|entry| match kind_of(entry) {

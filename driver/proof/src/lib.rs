@@ -8,6 +8,7 @@ pub mod guarded;
 pub mod merges;
 mod no_work;
 pub mod prove;
+mod put_back;
 pub mod race;
 mod regenerate;
 pub mod standing;

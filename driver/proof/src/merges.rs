@@ -22,6 +22,7 @@ use work::{WorkContext, base_commit, blocking};
 
 use crate::candidate::{Candidate, Proof};
 use crate::guarded::with_test_rules;
+use crate::put_back;
 
 fn listed(paths: &[PathBuf]) -> String {
     text::list(paths.iter().map(|path| path.display()))
@@ -59,7 +60,11 @@ pub(crate) fn build(cx: &WorkContext, candidate: &Candidate, decision: &Decision
     if parents != [onto] || merged.tree != repo.objects.tree(onto)? {
         commit = repo.join(merged.tree, &parents, &message(cx, unit, decision)?, true)?;
     }
-    let shortfall = merge::shortfall(repo, decision, commit)?;
+    let mut shortfall = merge::shortfall(repo, decision, commit)?;
+    if shortfall.is_none() && !decision.taken_out.is_empty() {
+        let gits = merge::onto(project, decision, onto)?;
+        shortfall = put_back::most_of(repo, decision, onto, &gits, commit)?;
+    }
     Ok(shortfall.map_or(Ok(commit), |summary| Err(refused(summary, ""))))
 }
 
@@ -97,6 +102,8 @@ pub(crate) struct Unguarded {
     /// Git's part, with the agent's resolutions: the candidate itself if there is nothing more.
     pub commit: Oid,
     resolved: Vec<PathBuf>,
+    /// The other files of the reverted work that an agent has changed.
+    reworked: Vec<PathBuf>,
 }
 
 impl Unguarded {
@@ -108,12 +115,24 @@ impl Unguarded {
         if tree != repo.objects.tree(commit)? {
             commit = repo.commit(tree, [candidate.onto], "Git's part of the work")?;
         }
-        let resolved = merged.conflicts;
-        Ok(Self { commit, resolved })
+        let reverted = put_back::paths(repo, decision)?;
+        let changes = repo.objects.changes(tree, candidate.commit)?;
+        let changed = changes.into_iter().map(|change| change.path);
+        Ok(Self {
+            commit,
+            resolved: merged.conflicts,
+            reworked: changed.filter(|path| reverted.contains(path)).collect(),
+        })
     }
 
-    /// No check is run without a resolution, since such a tree holds conflict markers.
+    /// No check is run without a resolution, since such a tree holds conflict markers. Nor can a check
+    /// tell mending from the reverted work in other words.
     pub fn weaken(&self, cx: &WorkContext, unit: &Unit, evidence: &mut Evidence) {
+        if !self.reworked.is_empty() {
+            evidence.strength = Strength::Weak;
+            let paths = listed(&self.reworked);
+            (evidence.unchecked).push(format!("an agent changed the reverted {paths}"));
+        }
         if self.resolved.is_empty() {
             return;
         }

@@ -5,10 +5,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
+use base::terminal;
 use checkpoints::decision::Decision;
 use checkpoints::job::{RetroEntry, Status};
-use checkpoints::journal::{Journal, Order};
-use job::decisions;
+use checkpoints::journal::{Journal, Order, UserCommand};
+use job::Project;
+use job::decisions::{self, by_hand, reverted, undone};
 use repo::git::{Oid, Repo};
 
 use super::job_store::{Edit, JobStore};
@@ -22,15 +24,6 @@ fn orders(journal: &Journal) -> Result<Vec<Order>> {
 
 pub fn forget_all(journal: &Journal) -> Result<()> {
     Ok(journal.set_fact::<Vec<Order>>(ORDERS, None)?)
-}
-
-/// What the user is told of a revert that was made with git.
-pub fn notice_of(by_hand: &Decision) -> String {
-    let Decision { by, .. } = by_hand;
-    format!(
-        "found a {}, by {by}; that work is not put back",
-        by_hand.summary()
-    )
 }
 
 impl JobStore {
@@ -75,22 +68,78 @@ impl JobStore {
     pub(crate) fn drop_taken_out(&mut self, decision: &Decision) {
         for work in &decision.taken_out {
             self.note_dropped(&work.unit);
-            self.note(Edit::DoNot(decisions::warning_about(&work.unit)));
+            if self
+                .latest
+                .unit(&work.unit)
+                .is_none_or(|it| it.merge().is_none())
+            {
+                self.note(Edit::DoNot(reverted::warning_about(&work.unit)));
+            }
         }
     }
 
-    /// Records a revert that a person has made with git. Gives the units that it drops.
-    pub(crate) fn record_revert(&mut self, decision: Decision) -> Result<Vec<String>> {
-        let order = Order {
-            decision,
-            unit: None,
-        };
-        let mut dropped = self.decide(&order)?;
-        dropped.iter().for_each(|unit| self.note_dropped(unit));
-        self.drop_taken_out(&order.decision);
-        self.note(Edit::Unfinished);
-        dropped.extend(order.decision.taken_out.into_iter().map(|work| work.unit));
-        Ok(dropped)
+    /// Records the reverts that people have made or undone with git between these commits, and tells
+    /// of each. Gives the units whose status that sets.
+    pub(crate) fn record_reverts(
+        &mut self,
+        repo: &Repo,
+        (from, to): (Oid, Oid),
+        mut tell: impl FnMut(&str),
+    ) -> Result<Vec<(String, Status)>> {
+        let job = Arc::clone(&self.latest);
+        let sessions = self.journal.sessions()?;
+        let mut changed = Vec::new();
+        for undone in undone::find(repo, &job, &sessions, from, to)? {
+            tell(&format!(
+                "{}; that work is checked again",
+                undone.entry.trigger
+            ));
+            self.note(Edit::Retro(undone.entry));
+            self.note(Edit::Unfinished);
+            for (unit, commits) in undone.done {
+                self.set_status(&unit, Status::Done, commits);
+                changed.push((unit, Status::Done));
+            }
+            let asking = changed
+                .iter()
+                .flat_map(|(id, _)| reverted::asking_about(&job, id));
+            for unit in Vec::from_iter(asking).into_iter().chain(undone.reopened) {
+                changed.extend(self.apply_command(&UserCommand::Retry {
+                    unit,
+                    hint: None,
+                    allow_test_changes: false,
+                })?);
+            }
+        }
+        for decision in by_hand::find(repo, &job, &sessions, from, to)? {
+            let order = Order {
+                decision,
+                unit: None,
+            };
+            let mut dropped = self.decide(&order)?;
+            dropped.iter().for_each(|unit| self.note_dropped(unit));
+            let Decision { by, taken_out, .. } = &order.decision;
+            let is_revert = |id: &str| job.unit(id).is_some_and(|it| it.merge().is_some());
+            if taken_out.is_empty() || !taken_out.iter().all(|it| is_revert(&it.unit)) {
+                let summary = order.decision.summary();
+                tell(&format!(
+                    "found a {summary}, by {by}; that work is not put back"
+                ));
+            }
+            self.drop_taken_out(&order.decision);
+            self.note(Edit::Unfinished);
+            dropped.extend(taken_out.iter().map(|work| work.unit.clone()));
+            changed.extend(dropped.into_iter().map(|unit| (unit, Status::Dropped)));
+        }
+        Ok(changed)
+    }
+
+    pub(crate) fn record_reverts_since_last_run(&mut self, project: &Project) -> Result<()> {
+        if let Some(range) = by_hand::move_since_last_run(project, &self.latest)? {
+            let tell = |words: &str| terminal::err(&format!("note: {words}"));
+            self.record_reverts(&project.repo, range, tell)?;
+        }
+        self.flush_or_refuse()
     }
 
     /// Notes again the decisions that the file has lost, if they were made on the way to `tip`.

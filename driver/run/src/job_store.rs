@@ -13,6 +13,7 @@ use base::{crash, files, text};
 use checkpoints::job::{HistoryEntry, Job, Question, RepoState, RetroEntry, Status, Unit};
 use checkpoints::journal::{Durability, Journal, Outcome, Session, Stage, UserCommand};
 use checkpoints::{Editor, Error, ledger};
+use job::decisions::reverted;
 use job::{Paths, Project, account, kept_work, permission, remarks};
 use work::exam::Exam;
 use work::roles::change::JobChange;
@@ -131,6 +132,10 @@ impl JobStore {
 
     pub fn is_behind(&self) -> bool {
         !self.pending.is_empty()
+    }
+
+    pub(crate) fn has_unwritten_revert(&self) -> bool {
+        (self.pending.iter()).any(|edit| matches!(edit, Edit::DoNot(_)))
     }
 
     /// Gives the session its verdict for good.
@@ -314,7 +319,12 @@ impl JobStore {
             its_own.map(|(stored, _)| (*stored).to_owned()).collect()
         };
         let (settled, changed) = match command {
-            UserCommand::Drop { unit } => (asked_by(unit), vec![(unit.clone(), Status::Dropped)]),
+            UserCommand::Drop { unit } => {
+                let mut changed = vec![(unit.clone(), Status::Dropped)];
+                let reopened = reverted::reopened_by_dropping(&job, unit).into_iter();
+                changed.extend(reopened.map(|id| (id, Status::Todo)));
+                (asked_by(unit), changed)
+            }
             UserCommand::Decide { order } => {
                 let dropped = self.decide(order)?;
                 let settled = Vec::from_iter(dropped.iter().flat_map(|unit| asked_by(unit)));
@@ -335,7 +345,12 @@ impl JobStore {
                 if let Some(hint) = hint {
                     self.note(Edit::Retro(remarks::guidance(Some(unit), None, hint)));
                 }
-                (asked_by(unit), vec![(unit.clone(), Status::Todo)])
+                let units = [vec![unit.clone()], reverted::asking_about(&job, unit)].concat();
+                let settled = Vec::from_iter(units.iter().flat_map(|unit| asked_by(unit)));
+                (
+                    settled,
+                    Vec::from_iter(units.into_iter().map(|it| (it, Status::Todo))),
+                )
             }
             UserCommand::Answer { question, text } => {
                 let Some(&(_, (asker, asked))) =
@@ -397,6 +412,20 @@ fn apply(edits: &[Edit], accepted: &Rules, job: &Job, editor: &mut Editor) -> Re
     let mut last = None;
     // Whatever someone did to the graph, what has landed must be written.
     editor.tolerate_graph_faults();
+    let is_wanted = |it: &Unit| {
+        let set = edits.iter().rev().find_map(|edit| match edit {
+            Edit::Status { unit, status, .. } | Edit::Commanded { unit, status } => {
+                (*unit == it.id).then_some(*status)
+            }
+            _ => None,
+        });
+        set.unwrap_or(it.status) != Status::Dropped
+    };
+    reverted::remove_warnings(job, editor, |it| {
+        // A redo that went with its unit must not warn that unit's new session off.
+        let redone = it.redoes().and_then(|id| job.unit(id));
+        is_wanted(it) || redone.is_some_and(|it| it.status == Status::Dropped && is_wanted(it))
+    });
     for edit in edits {
         let (id, status, commits, is_command) = match edit {
             Edit::Status {

@@ -51,6 +51,7 @@ use checkpoints::journal::Journal;
 use ending::Stop;
 pub use extension::Extension;
 use job::overview::Overview;
+use job::overview::decided::MovedBase;
 use job::{LoadFor, Paths, Project, account, remarks};
 use lock::{Lock, Phase};
 pub use options::Options;
@@ -265,5 +266,8 @@ fn conclude(project: &Project, paths: &Paths, stop: &Stop, options: &Options) {
     let job = job.as_ref().unwrap_or(&project.job);
     let sessions = account::sessions(&project.file, journal.as_ref()).ok();
     let overview = sessions.as_ref().map(|all| Overview::new(job, all));
+    if let Some(moved) = MovedBase::after_run(project, job) {
+        display::Display::new(options.json).note(&moved.line());
+    }
     stop.print(overview.as_ref(), options.json);
 }

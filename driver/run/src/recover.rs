@@ -12,7 +12,6 @@ use base::{crash, files, terminal};
 use checkpoints::job::{Job, RepoState};
 use checkpoints::journal::{Durability, Journal, Outcome, Session, Stage};
 use executors::supervisor::Task;
-use job::decisions::by_hand;
 use job::refs::HELD;
 use job::{Paths, Project, account, permission, refs, rounds};
 use repo::git::{Oid, Repo};
@@ -92,11 +91,7 @@ pub fn open(
         intents::close_unanswered(project, &mut job_store)?;
     }
     job_store.flush_or_refuse()?;
-    for decision in by_hand::since_last_run(project, &job_store.latest, &journal.sessions()?)? {
-        terminal::err(&format!("note: {}", decisions::notice_of(&decision)));
-        job_store.record_revert(decision)?;
-    }
-    job_store.flush_or_refuse()?;
+    job_store.record_reverts_since_last_run(project)?;
     apply_commands(&mut job_store)?;
     let disputed = job_store.accepted.changes(&rules_now(&job_store));
     if !disputed.is_empty() {

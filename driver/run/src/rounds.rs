@@ -36,8 +36,10 @@ fn why_resumed(
     let number = rounds::number(job);
     let has_ended_by_itself = journal.as_ref().is_none_or(|journal| {
         let stop = journal.fact::<Stop>(LAST_STOP).ok().flatten();
-        journal.fact(ROUND).ok().flatten() == Some(number)
-            && stop.is_some_and(|it| it.exit_code < 128)
+        // A run that is killed leaves the stop of the one before it.
+        let is_last = |stop: &Stop| sessions.iter().all(|it| it.started_ms <= stop.at_ms);
+        journal.fact(ROUND).ok().flatten().unwrap_or(1) == number
+            && stop.is_some_and(|it| it.exit_code < 128 && is_last(&it))
     });
     let is_running = sessions.iter().any(|it| it.stage == Stage::Started);
     Ok(
@@ -45,7 +47,7 @@ fn why_resumed(
             Some("has done nothing yet")
         } else if options.ci {
             Some("is not finished")
-        } else if is_running || (number > 1 && !has_ended_by_itself) {
+        } else if is_running || !has_ended_by_itself {
             Some("was cut short")
         } else {
             None
@@ -71,12 +73,21 @@ pub fn begin(
         bail!(ending::disputed(&recovered.disputed, options));
     }
     let mut job_store = recovered.job_store;
-    let job = Arc::clone(&job_store.latest);
+    if let Some(refusal) = rounds::obstacle(project, &job_store.latest) {
+        return if options.ci {
+            Ok(false)
+        } else {
+            Err(refusal.into())
+        };
+    }
     let sessions = account::sessions(&project.file, Some(&job_store.journal))?;
     for session in sessions.iter().filter(|it| it.stage == Stage::Collected) {
         job_store.account_for(session)?;
     }
-    let target = starting_point(project, &job, options)?;
+    let target = starting_point(project, &job_store.latest, options)?;
+    // The base may have reverted some of what it merged.
+    job_store.record_reverts_since_last_run(project)?;
+    let job = Arc::clone(&job_store.latest);
     let state = RepoState {
         branch: target.branch,
         head_sha: target.head.to_string(),

@@ -140,6 +140,8 @@ pub enum Event {
     /// The unit gets a fresh set of attempts.
     Reopened(UnitId),
     Dropped(UnitId),
+    /// The work of a dropped unit is on the branch again.
+    Restored(UnitId),
     /// All the leases that hold a unit now.
     Leases(Vec<(UnitId, LeaseState)>),
     Stop(StopCause),

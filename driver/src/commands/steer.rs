@@ -9,6 +9,7 @@ use base::exit::Refusal;
 use base::{terminal, text};
 use checkpoints::job::{Status, Unit};
 use checkpoints::journal::{Journal, Outcome, UserCommand};
+use job::decisions::reverted;
 use job::overview::{self, Overview};
 use job::{Project, account, locate};
 
@@ -157,6 +158,10 @@ pub fn drop(args: DropArgs) -> Result<ExitCode> {
     let mut done = format!("{id} is dropped.");
     if !freed.is_empty() {
         done += &format!(" These go on without it: {freed}.");
+    }
+    let reopened = text::list(reverted::reopened_by_dropping(&project.job, &id));
+    if !reopened.is_empty() {
+        done += &format!(" These are open again: {reopened}.");
     }
     give(&project, &[UserCommand::Drop { unit: id }], &done)
 }

@@ -61,6 +61,14 @@ fn a_unit_that_is_added_after_a_merge_is_taken_up() {
             forge.git("diff --name-only main night"),
             "b.txt\njob.json\njob.json.log.jsonl"
         );
+        assert_eq!(
+            forge.bookkeeping_commits("main..night"),
+            if (merge, then) == (SQUASH, "true") {
+                "2"
+            } else {
+                "1"
+            }
+        );
         forge.assert_finished("night");
         forge.assert_audit_passes("audit", "night");
     }

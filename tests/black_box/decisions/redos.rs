@@ -80,7 +80,11 @@ fn a_plain_v1_checkpoint_and_a_yaml_job_take_decisions_and_rounds() {
         assert!(!repo.has("a.txt"));
         repo.assert_audit_passes();
 
-        repo.run(&["--fresh"]).exits(0).says("1 of 1 unit to do");
+        repo.run(&["--fresh"]).exits(0).says("round 2 begins");
+        assert_eq!(repo.status()["details"][0]["status"], "dropped");
+        assert!(!repo.has("a.txt"));
+        repo.driver(&["retry", name, "a"]).exits(0);
+        repo.run(&[]).exits(0).says("1 of 1 unit to do");
         assert_eq!(repo.read("a.txt"), "more\n");
         assert!(!repo.prompt("a", 3).contains("has reverted"));
         repo.assert_audit_passes();
@@ -96,4 +100,27 @@ fn squash_lands_one_commit_for_each_unit() {
     repo.run(&[]).exits(0);
     assert_eq!(repo.git(&["log", "--format=%s"]), "a\nStart");
     assert_eq!(repo.files_on("main"), ["README.md", "a.txt", "one", "two"]);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_redo_is_forgotten_neither_by_a_new_round_nor_for_a_revert_that_is_called_off() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[])]))
+        .agent("echo more >> a.txt");
+    repo.run(&[]).exits(0);
+    repo.driver(&["redo", "a", "--hint", "More"]).exits(0);
+    repo.run(&["--fresh"])
+        .exits(10)
+        .says("driver drop job.json redo-a");
+    repo.driver(&["revert", "a"]).exits(0);
+    repo.run(&["--fresh"])
+        .exits(10)
+        .says("the revert of a has not landed");
+    repo.driver(&["drop", "revert-a"])
+        .exits(0)
+        .says("open again: redo-a");
+    assert_eq!(repo.statuses(), ["done", "todo", "dropped"]);
+    repo.run(&[]).exits(0);
+    assert_eq!(repo.read("a.txt"), "more\nmore\n");
 }

@@ -213,6 +213,10 @@ fn a_running_job_takes_up_a_revert_a_redo_and_a_revert_made_with_git() {
         repo.unit("c")["commits"][0].as_str().unwrap(),
     ]);
     run.await_text("c is dropped");
+    repo.git(&["revert", "--no-edit", "HEAD"]);
+    wait_until("c to be back", || repo.statuses()[2] == "done");
+    repo.git(&["revert", "--no-edit", "HEAD"]);
+    wait_until("c to go again", || repo.statuses()[2] == "dropped");
     repo.release("go");
     run.wait().exits(0).never_says("--accept-job");
     assert_eq!(repo.files_on("main"), ["README.md", "b.txt", "slow.txt"]);
@@ -270,4 +274,92 @@ fn a_revert_accounts_for_no_other_change_and_one_that_is_undone_is_none() {
     repo.driver(&["audit"])
         .exits(10)
         .says("No unit accounts for");
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn an_open_dependant_of_a_reverted_unit_asks_before_any_session() {
+    for way in ["answer", "retry", "undo"] {
+        let repo = Repo::new();
+        repo.units(json!([unit("a", &[]), unit("b", &["a"])]))
+            .agent(HONEST);
+        repo.run(&["--only", "a"]).exits(0);
+        repo.git(&["revert", "--no-edit", "HEAD"]);
+        repo.run(&[])
+            .exits(10)
+            .says("a was reverted: drop b, or answer");
+        assert_eq!(repo.sessions(), ["a"]);
+        match way {
+            "answer" => drop(repo.driver(&["answer", "Do without"]).exits(0)),
+            "retry" => drop(repo.driver(&["retry", "a"]).exits(0)),
+            _ => drop(repo.git(&["revert", "--no-edit", "HEAD"])),
+        }
+        repo.run(&[]).exits(0);
+        let stays_out = way == "answer";
+        assert_eq!(
+            (repo.has("a.txt"), repo.has("b.txt")),
+            (!stays_out, true),
+            "{way}"
+        );
+        assert_eq!(
+            repo.prompt("b", 1).contains("Do not put its work back"),
+            stays_out,
+            "{way}"
+        );
+        if way == "retry" {
+            assert!(!repo.prompt("a", 2).contains("Do not put its work back"));
+        }
+        repo.assert_audit_passes();
+    }
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_revert_that_is_undone_with_git_leaves_its_unit_done() {
+    for (revert, statuses) in [
+        (r#""$DRIVER" revert a"#, &["done", "dropped"][..]),
+        ("git revert --no-edit HEAD", &["done"]),
+    ] {
+        let repo = Repo::new();
+        repo.units(json!([command("a", "echo work > a", "test -f a")]));
+        repo.run(&[]).exits(0);
+        let commits = repo.unit("a")["commits"].clone();
+        repo.sh(revert);
+        repo.run(&[]).exits(0);
+        repo.git(&["revert", "--no-edit", "HEAD"]);
+        repo.run(&[])
+            .exits(0)
+            .says("has undone the revert of a")
+            .never_says("not put back");
+        assert_eq!(repo.statuses(), statuses);
+        assert_eq!(repo.unit("a")["commits"], commits);
+        assert!(
+            !repo
+                .read("job.json")
+                .contains("Do not put its work back as")
+        );
+        assert_eq!(repo.status()["decisions"][0]["state"], "withdrawn");
+        repo.assert_audit_passes();
+    }
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn mending_that_restores_most_lines_is_refused_and_any_in_the_reverted_files_is_weak() {
+    let repo = Repo::new();
+    repo.units(json!([
+        command("a", "seq 1 30 > a", "test -f a"),
+        command("b", "echo 'test -s a' > b", "sh b")
+    ]));
+    repo.agent(
+        "case $DRIVER_ATTEMPT in
+         1) seq 1 30 | sed s/^15$/fifteen/ > a ;;
+         *) echo other > a ;;
+         esac",
+    );
+    repo.run(&["-j", "1"]).exits(0);
+    repo.driver(&["revert", "a", "--keep"]).exits(0);
+    repo.run(&[]).exits(0).says("puts back 29 of the 30 lines");
+    assert_eq!(repo.read("a"), "other\n");
+    assert_eq!(repo.status()["details"][2]["weakly_proven"], true);
 }

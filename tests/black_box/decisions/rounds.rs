@@ -98,3 +98,35 @@ fn the_command_that_new_prints_lands_on_a_branch_of_its_own() {
         (main, 1)
     );
 }
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_first_round_that_was_cut_short_is_resumed() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[]), unit("b", &["a"])]))
+        .agent(HONEST);
+    repo.run_until_crash("after-close", &["--fresh"])
+        .exits(KILLED);
+    repo.run(&["--fresh"])
+        .exits(0)
+        .says("round 1 was cut short");
+    assert_eq!(repo.sessions(), ["a", "b"]);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_new_round_leaves_out_what_the_base_has_reverted() {
+    let repo = Repo::new();
+    repo.units(json!([unit("a", &[]), unit("b", &[])]));
+    repo.agent(r#"echo more >> "$DRIVER_UNIT.txt""#);
+    repo.run(&["--branch", "night", "-j", "1"]).exits(0);
+    repo.sh(
+        "git merge -q --squash night; git commit -qm Squashed; git rm -q a.txt; git commit -qm No",
+    );
+    repo.run(&["--fresh"])
+        .exits(0)
+        .says("that work is not put back");
+    assert_eq!(repo.sessions(), ["a", "b", "b"]);
+    assert_eq!(repo.files_on("night"), ["README.md", "b.txt"]);
+    assert!(repo.prompt("b", 2).contains("has reverted the unit a"));
+}

@@ -34,6 +34,7 @@ fn a_moved_base_is_told_of_and_merged_at_no_cost_through_a_kill() {
     repo.sh("echo new > rules; echo theirs >> news; git commit -qam 'Change a protected file'");
     let main = repo.head();
     repo.driver(&["status"]).says("main has 1 commit that");
+    repo.run(&[]).exits(0).says("main has 1 commit that");
     for format in ["html", "md"] {
         let report = repo.driver(&["report", "--format", format, "-o", "-"]);
         report
@@ -160,4 +161,27 @@ fn a_conflict_in_a_protected_file_is_a_question_before_any_session() {
     repo.driver(&["answer", "Go on"]).exits(0);
     repo.run(&[]).exits(0);
     assert_eq!(repo.sessions(), ["sync"]);
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn what_the_base_changes_after_a_squash_stays_changed() {
+    for (change, status) in [("git rm -q a", "dropped"), ("sed -i s/2/two/ a", "done")] {
+        let repo = Repo::new();
+        repo.units(json!([
+            command("a", "seq 3 > a", "test -f a"),
+            command("later", "touch later", "test -f later")
+        ]));
+        repo.run(&["--branch", "night", "--only", "a"]).exits(0);
+        repo.sh("touch theirs; git add theirs; git commit -qm Theirs");
+        repo.sh(&format!(
+            "git merge -q --squash night; git commit -qm Squashed; {change}; git commit -qam Changed"
+        ));
+        repo.run(&[]).exits(0);
+        repo.driver(&["sync"]).exits(0).never_says("conflicts");
+        repo.run(&[]).exits(0);
+        assert_eq!(repo.statuses(), [status, "done", "done"]);
+        assert_eq!(repo.git(&["diff", "--name-only", "main", "night"]), "later");
+        repo.assert_audit_passes();
+    }
 }

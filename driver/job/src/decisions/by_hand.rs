@@ -1,40 +1,32 @@
 //! Finding the reverts that people have made with git. Nothing here writes to the job.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use checkpoints::decision::{Action, Decision, UnitWork};
 use checkpoints::job::{Job, Status, Unit};
 use checkpoints::journal::Session;
-use repo::git::{Change, CommitRange, Oid, Repo, trailers};
+use repo::git::{Change, CommitRange, Oid, Repo};
 
-use super::merge;
-use crate::{Project, rewritten};
+use super::commits::{ForeignCommit, foreign_commits, paths_between};
+use super::{merge, undone};
+use crate::{Project, base_branch, rewritten};
 
-/// A commit that no unit made.
-struct ForeignCommit {
-    id: Oid,
-    author: String,
-    paths: BTreeSet<PathBuf>,
-    /// What its message says that it reverts.
-    reverts: Vec<Oid>,
-}
-
-fn paths_between(repo: &Repo, from: Oid, to: Oid) -> Result<BTreeSet<PathBuf>> {
-    let changes = repo.objects.changes(from, to)?;
-    Ok(changes.into_iter().map(|change| change.path).collect())
+/// The head that the job records, and the tip that its branch has now.
+pub fn move_since_last_run(project: &Project, job: &Job) -> Result<Option<(Oid, Oid)>> {
+    let Some(state) = &job.state.repo else {
+        return Ok(None);
+    };
+    let tip = project
+        .repo
+        .resolve(&format!("refs/heads/{}", state.branch))?;
+    Ok(project.recorded_commit(&state.head_sha)?.zip(tip))
 }
 
 /// Those that the job's branch has gained since the head that the job records.
 pub fn since_last_run(project: &Project, job: &Job, sessions: &[Session]) -> Result<Vec<Decision>> {
-    let repo = &project.repo;
-    let Some(state) = &job.state.repo else {
-        return Ok(Vec::new());
-    };
-    let tip = repo.resolve(&format!("refs/heads/{}", state.branch))?;
-    match project.recorded_commit(&state.head_sha)?.zip(tip) {
-        Some((head, tip)) => find(repo, job, sessions, head, tip),
+    match move_since_last_run(project, job)? {
+        Some((head, tip)) => find(&project.repo, job, sessions, head, tip),
         None => Ok(Vec::new()),
     }
 }
@@ -48,7 +40,7 @@ pub fn find(
     from: Oid,
     to: Oid,
 ) -> Result<Vec<Decision>> {
-    let Some(fork) = repo.merge_base(from, to)? else {
+    let Some(fork) = base_branch::fork_point(repo, from, to)? else {
         return Ok(Vec::new());
     };
     let commits = foreign_commits(repo, job, sessions, from, to)?;
@@ -82,43 +74,6 @@ pub fn find(
         })
     };
     found.into_iter().map(decide).collect()
-}
-
-/// Oldest first, and without those that a later one reverts.
-fn foreign_commits(
-    repo: &Repo,
-    job: &Job,
-    sessions: &[Session],
-    from: Oid,
-    to: Oid,
-) -> Result<Vec<ForeignCommit>> {
-    let landings = sessions.iter().filter_map(|it| it.landing.as_ref());
-    let mut known: HashSet<Oid> = landings.flat_map(|it| it.commits.clone()).collect();
-    known.extend(super::all(job).filter_map(|it| match it.action {
-        Action::RevertByHand { commit, .. } => Some(commit),
-        _ => None,
-    }));
-    let mut commits = Vec::new();
-    for id in repo.commits_between(from, to)? {
-        let commit = repo.objects.commit(id)?;
-        if let [parent] = commit.parents[..]
-            && repo.objects.has_commit(parent)
-            && !known.contains(&id)
-            && trailers::unit_of(&commit.message, &job.id).is_none()
-        {
-            let named = commit.message.split("This reverts commit ").skip(1);
-            let [name, email, _] = &commit.author;
-            commits.push(ForeignCommit {
-                id,
-                author: format!("{name} <{email}>"),
-                paths: paths_between(repo, parent, id)?,
-                reverts: named.filter_map(|it| it.get(..40)?.parse().ok()).collect(),
-            });
-        }
-    }
-    let undone: HashSet<Oid> = commits.iter().flat_map(|it| it.reverts.clone()).collect();
-    commits.retain(|commit| !undone.contains(&commit.id));
-    Ok(commits)
 }
 
 /// The places in `commits` of those that revert some of `work`, each with whether none is left then.
@@ -177,21 +132,31 @@ fn reverts_of(
     Ok(found)
 }
 
-/// The recorded reverts that change no file but those of the work that they revert, and the job's
-/// own. Any other holds work that nobody has checked.
+/// The recorded reverts, and commits that undo one, that change no file but those of the reverted
+/// work, and the job's own. Any other holds work that nobody has checked.
 pub fn plain_reverts(project: &Project, job: &Job) -> HashSet<Oid> {
     let repo = &project.repo;
-    let if_plain = |decision: Decision| {
-        let Action::RevertByHand { commit, in_part } = decision.action else {
-            return None;
+    let is_plain = |decision: &Decision, commit: Oid| {
+        let in_part = match &decision.action {
+            Action::RevertByHand { in_part, .. } => &in_part[..],
+            _ => &[],
         };
         let mut allowed = project.own_files(&job.units);
-        for work in decision.taken_out.iter().chain(&in_part) {
-            allowed.extend(paths_between(repo, work.base, work.head).ok()?);
+        for work in decision.taken_out.iter().chain(in_part) {
+            allowed.extend(paths_between(repo, work.base, work.head)?);
         }
-        let changes = repo.objects.changes_in(commit).ok()?;
-        let is_plain = changes.iter().all(|it| allowed.contains(&it.path));
-        is_plain.then_some(commit)
+        let changes = repo.objects.changes_in(commit)?;
+        anyhow::Ok(changes.iter().all(|it| allowed.contains(&it.path)))
     };
-    super::all(job).filter_map(if_plain).collect()
+    let mut plain = HashSet::new();
+    for decision in super::all(job) {
+        let undoing = undone::recorded(job).filter(|(id, _)| *id == decision.id);
+        let mut commits = Vec::from_iter(undoing.map(|(_, commit)| commit));
+        if let Action::RevertByHand { commit, .. } = decision.action {
+            commits.push(commit);
+        }
+        commits.retain(|commit| is_plain(&decision, *commit).unwrap_or(false));
+        plain.extend(commits);
+    }
+    plain
 }

@@ -9,7 +9,7 @@ use checkpoints::decision::{Action, Decision, UnitWork};
 use repo::git::{CommitRange, Entry, Merged, Oid, Repo};
 use similar::{Algorithm, DiffTag};
 
-use crate::{Project, rewritten};
+use crate::{Project, base_branch, rewritten};
 
 /// The files of `onto` once the decision is carried out there.
 pub fn onto(project: &Project, decision: &Decision, onto: Oid) -> Result<Merged> {
@@ -18,16 +18,18 @@ pub fn onto(project: &Project, decision: &Decision, onto: Oid) -> Result<Merged>
         return undo_all(repo, &decision.taken_out, onto);
     };
     require(repo, *commit)?;
-    let Some(fork) = repo.merge_base(onto, *commit)? else {
+    let Some(fork) = base_branch::fork_point(repo, onto, *commit)? else {
         bail!(Refusal::needs_person(
             format!("{base} shares no history with the job's branch"),
             "name another with --onto; in a shallow clone, run `git fetch --unshallow`"
         ));
     };
-    let theirs = CommitRange {
-        base: fork,
-        head: *commit,
-    };
+    let mut head = *commit;
+    // Git goes by history, which knows nothing of a squash.
+    if !repo.is_ancestor(fork, head)? {
+        head = repo.commit(repo.objects.tree(head)?, [fork], "The base, after a squash")?;
+    }
+    let theirs = CommitRange { base: fork, head };
     repo.merge_keeping_both(theirs, onto, |path| project.is_generated(path))
 }
 

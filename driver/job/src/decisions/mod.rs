@@ -1,7 +1,10 @@
 //! A job's decisions: reverts, redos, syncs and new rounds.
 
 pub mod by_hand;
+mod commits;
 pub mod merge;
+pub mod reverted;
+pub mod undone;
 
 use std::collections::HashSet;
 
@@ -91,11 +94,4 @@ pub fn free_id(job: &Job, stem: &str) -> String {
     let mut ids = std::iter::once(stem.to_owned()).chain(numbered);
     ids.find(|id| job.unit(id).is_none() && !used.contains(id))
         .unwrap_or_default()
-}
-
-/// What every later session is told of a reverted unit.
-pub fn warning_about(unit: &str) -> String {
-    format!(
-        "A person has reverted the unit {unit}. Do not put its work back as part of another unit."
-    )
 }

@@ -2,8 +2,9 @@
 
 use base::{clock, text};
 use checkpoints::decision::{Action, Decision};
-use checkpoints::job::Status;
+use checkpoints::job::{Job, Status};
 use checkpoints::journal::Session;
+use repo::git::Oid;
 use serde::Serialize;
 
 use crate::base_branch::{self, Base};
@@ -30,7 +31,7 @@ pub enum DecisionState {
     /// Its unit has not landed yet.
     Open,
     InEffect,
-    /// Its unit was dropped.
+    /// Its unit was dropped, or it was undone with git.
     Withdrawn,
     /// A revert with git that no run has seen yet.
     Unrecorded,
@@ -61,6 +62,7 @@ impl Decided {
                 .as_ref()
                 .map(|id| job.unit(id).map(|it| it.status))
             {
+                _ if decisions::undone::is_undone(job, &decision) => DecisionState::Withdrawn,
                 None | Some(Some(Status::Done)) => DecisionState::InEffect,
                 Some(None | Some(Status::Dropped)) => DecisionState::Withdrawn,
                 Some(_) => DecisionState::Open,
@@ -73,19 +75,7 @@ impl Decided {
         let all = Vec::from_iter(recorded.chain(by_hand));
 
         let branch = decisions::branch(project).ok();
-        let moved = branch.and_then(|(name, tip)| base_branch::moved(project, name, tip).ok()?);
-        let base_moved = moved.map(|(base, commits)| {
-            let is_on_its_way = all.iter().any(|it| {
-                it.state == DecisionState::Open
-                    && matches!(it.decision.action, Action::Sync { commit, .. } if commit == base.commit)
-            });
-            let verb = if is_on_its_way { "run" } else { "sync" };
-            MovedBase {
-                base,
-                commits,
-                command: format!("driver {verb} {}", project.shown()),
-            }
-        });
+        let base_moved = branch.and_then(|(name, tip)| MovedBase::of(project, job, name, tip));
         Self {
             decisions: all,
             base_moved,
@@ -100,10 +90,7 @@ impl Decided {
     /// A sentence for each decision, and one for the base.
     pub fn lines(&self) -> Vec<String> {
         let of_decisions = self.decisions.iter().map(DecisionFacts::sentence);
-        let of_base = self
-            .base_moved
-            .iter()
-            .map(|it| format!("{} To bring it in: {}", it.sentence(), it.command));
+        let of_base = self.base_moved.iter().map(MovedBase::line);
         of_decisions.chain(of_base).collect()
     }
 }
@@ -124,6 +111,34 @@ impl DecisionFacts {
 }
 
 impl MovedBase {
+    fn of(project: &Project, job: &Job, branch: &str, tip: Oid) -> Option<Self> {
+        let (base, commits) = base_branch::moved(project, job, branch, tip).ok()??;
+        let open = job.units.iter().filter(|unit| !unit.status.is_terminal());
+        let is_on_its_way = open
+            .filter_map(|unit| unit.merge())
+            .any(|it| matches!(it.action, Action::Sync { commit, .. } if commit == base.commit));
+        let verb = if is_on_its_way { "run" } else { "sync" };
+        Some(Self {
+            base,
+            commits,
+            command: format!("driver {verb} {}", project.shown()),
+        })
+    }
+
+    /// `job` is as the run has left it, and so later than the project's.
+    pub fn after_run(project: &Project, job: &Job) -> Option<Self> {
+        let branch = &job.state.repo.as_ref()?.branch;
+        let tip = project
+            .repo
+            .resolve(&format!("refs/heads/{branch}"))
+            .ok()??;
+        Self::of(project, job, branch, tip)
+    }
+
+    pub fn line(&self) -> String {
+        format!("{} To bring it in: {}", self.sentence(), self.command)
+    }
+
     pub fn sentence(&self) -> String {
         format!(
             "The base has moved: {} has {} that the job's work was not checked with.",

@@ -31,7 +31,8 @@ fn connect(publisher: &Arc<Publisher>, ready: &mut Ready, job: &Job) -> Result<(
     // The snapshot is taken even if it is not pushed now: it records the head from which a later
     // clone looks for landings.
     let moved = is_behind.then_some(ready.tip);
-    let snapshot = publisher.snapshot(&cx.project, &cx.journal, Some(job), moved)?;
+    let mut snapshot = publisher.snapshot(&cx.project, &cx.journal, Some(job), moved)?;
+    snapshot.is_interim = true;
     // A remote that refuses landings that are here already should do so before any session.
     if is_behind {
         publisher.push_now(snapshot)?;

@@ -6,9 +6,9 @@ use anyhow::Result;
 use base::exit::Refusal;
 use base::{clock, text};
 use checkpoints::decision::{Action, Decision};
-use checkpoints::job::Unit;
+use checkpoints::job::{Status, Unit};
 use checkpoints::journal::{Durability, FailureKind, KeptWork, Outcome, Session, Stage, Step};
-use job::decisions::{self, by_hand, merge};
+use job::decisions::{self, merge, reverted, undone};
 use job::remarks;
 use job::steps::UnitHistory;
 use repo::git::{Merged, Oid};
@@ -47,18 +47,36 @@ impl Engine<'_> {
                 return Ok(false);
             }
         }
+        self.open_free(start, question)
+    }
+
+    /// Opens a session that only asks, if the unit depends on reverted work.
+    pub(super) fn ask_about_reverted(&mut self, start: &SessionStart) -> Result<bool> {
+        let unit = self.plan.unit(start.unit);
+        if self.job_store.has_unwritten_revert() {
+            self.flush()?;
+        }
+        let sessions = || Ok(self.cx.journal.sessions_of(&unit.id)?);
+        match reverted::question_for(&self.job_store.latest, &unit, sessions)? {
+            None => Ok(false),
+            question => self.open_free(start, question),
+        }
+    }
+
+    fn open_free(&mut self, start: &SessionStart, question: Option<String>) -> Result<bool> {
+        let unit = self.plan.unit(start.unit);
         let mut session = Session {
             step: Step::Reproof,
             agent: None,
             is_free: true,
             stage: Stage::Collected,
             started_ms: clock::now_ms(),
-            outcome: if is_gits {
+            outcome: if question.is_none() {
                 Outcome::Unproven
             } else {
                 Outcome::Asked
             },
-            work: Some(KeptWork {
+            work: unit.merge().map(|_| KeptWork {
                 base: start.tip,
                 committed: start.tip,
                 head: start.tip,
@@ -154,11 +172,15 @@ impl Engine<'_> {
     pub(super) fn record_reverts(&mut self, from: Oid, to: Oid) -> Result<()> {
         self.flush()?;
         let project = Arc::clone(&self.cx.project);
-        let sessions = self.cx.journal.sessions()?;
-        for decision in by_hand::find(&project.repo, &self.job_store.latest, &sessions, from, to)? {
-            self.display.note(&crate::decisions::notice_of(&decision));
-            for unit in self.job_store.record_revert(decision)? {
-                self.tell_dropped(&unit);
+        let tell = |words: &str| self.display.note(words);
+        for (unit, status) in self
+            .job_store
+            .record_reverts(&project.repo, (from, to), tell)?
+        {
+            match (status, self.plan.id_of(&unit)) {
+                (Status::Done, Some(id)) => self.tell(Event::Restored(id)),
+                (Status::Todo, Some(id)) => self.tell(Event::Reopened(id)),
+                _ => self.tell_dropped(&unit),
             }
         }
         self.flush()
@@ -170,7 +192,9 @@ impl Engine<'_> {
         let project = &self.cx.project;
         let job = &self.job_store.latest;
         let latest = decisions::all(job).rev().find_map(|it| match it.action {
-            Action::RevertByHand { commit, .. } => Some((commit, it.summary())),
+            Action::RevertByHand { commit, .. } if !undone::is_undone(job, &it) => {
+                Some((commit, it.summary()))
+            }
             _ => None,
         });
         let Some((commit, revert)) = latest else {

@@ -62,7 +62,10 @@ impl Engine<'_> {
             Turn::Free if self.is_name_leased(id)? => return Ok(Some(Declined::Leased)),
             Turn::Free => {}
         }
-        if self.reopen_kept_work(id, start.step, start.attempt)? || self.open_merge(start)? {
+        if self.reopen_kept_work(id, start.step, start.attempt)?
+            || self.open_merge(start)?
+            || self.ask_about_reverted(start)?
+        {
             self.attach(&SessionStart {
                 workspace: None,
                 ..start.clone()

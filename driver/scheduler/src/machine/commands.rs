@@ -24,6 +24,13 @@ impl Scheduler {
         self.forget_recheck();
     }
 
+    pub(super) fn restore(&mut self, unit: UnitId) {
+        if self.state(unit) == UnitState::Dropped {
+            self.plan.set(unit, UnitState::Done);
+            self.forget_recheck();
+        }
+    }
+
     pub(super) fn drop_unit(&mut self, unit: UnitId) {
         match self.state(unit) {
             UnitState::Dropped => {}

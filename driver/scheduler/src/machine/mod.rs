@@ -225,6 +225,7 @@ impl Scheduler {
             Event::Planned { units, width } => self.planned(units, width),
             Event::Reopened(unit) => self.reopen(unit),
             Event::Dropped(unit) => self.drop_unit(unit),
+            Event::Restored(unit) => self.restore(unit),
             Event::Leases(leases) => self.leases_seen(&leases),
             Event::Stop(cause) => self.stop(Reason::Stopped(cause)),
         }

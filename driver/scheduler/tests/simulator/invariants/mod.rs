@@ -150,7 +150,7 @@ impl Watcher {
             }
             Event::TipMoved(moved) => self.tip_moved(moved),
             Event::WaitOver => self.waiting = false,
-            Event::Planned { .. } => self.rechecked = None,
+            Event::Planned { .. } | Event::Restored(_) => self.rechecked = None,
             Event::Reopened(unit) => {
                 self.rechecked = None;
                 self.attempts.refusals.remove(unit);
