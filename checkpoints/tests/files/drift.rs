@@ -19,8 +19,11 @@ fn fullest(rule: &Value, root: &Value) -> Value {
     if let Some(target) = rule["$ref"].as_str() {
         fullest(root.pointer(&target[1..]).unwrap(), root)
     } else if let Some(properties) = rule["properties"].as_object() {
+        // Such a key rules the others out.
+        let stands_alone = |key: &String| rule["dependentSchemas"].get(key).is_some();
         properties
             .iter()
+            .filter(|(key, _)| !stands_alone(key))
             .map(|(key, rule)| (key.clone(), fullest(rule, root)))
             .collect()
     } else if rule["type"].is_null() && rule["else"].is_object() {
@@ -116,7 +119,10 @@ fn the_settings_have_the_keys_and_defaults_of_their_schema() {
         &crate::settings_schema(),
     )
     .unwrap();
-    assert_eq!(keys_of(&json!(loaded.settings)), keys_of(&document));
+    let mut typed = keys_of(&json!(loaded.settings));
+    // An ACP agent shares the CLIs' type, and is started by its own command.
+    typed.retain(|key| !["agents.acp.program", "agents.acp.args"].contains(&key.as_str()));
+    assert_eq!(typed, keys_of(&document));
     for (key, default) in json!(Settings::default()).as_object().unwrap() {
         let stated = &schema["properties"][key]["default"];
         assert_eq!(

@@ -83,7 +83,7 @@ fn a_finished_job_stays_finished_until_a_unit_is_added() {
         .agent(HONEST)
         .run(&[])
         .exits(0);
-    repo.sh("git rm -q a.txt; git commit -qm Later");
+    repo.sh("echo later > a.txt; git commit -qam Later");
     repo.run(&[]).exits(0).says("was finished");
     assert_eq!(repo.sessions(), ["a"]);
 

@@ -151,6 +151,8 @@ mod tests {
     use super::*;
 
     fn merged(base: &str, ours: &str, theirs: &str) -> Option<String> {
+        // `merge_file` does not start libgit2, as opening a store does.
+        git2::Odb::new().unwrap();
         let text = with_both_additions([base, ours, theirs].map(str::as_bytes), false);
         text.unwrap().map(|text| String::from_utf8(text).unwrap())
     }
