@@ -28,6 +28,7 @@ pub struct Connection {
 impl Connection {
     /// Finds the forge and the token. It calls nothing yet.
     pub fn new(repo: &Repo, settings: &Settings, cancel: &Cancel) -> Result<Self> {
+        repo.withhold_forge_tokens();
         let no_remote = Refusal::bad_input(
             "this repository has no remote",
             "run `git remote add origin URL`",

@@ -8,9 +8,10 @@ use checkpoints::job::Status;
 use job::overview::proofs::Proofs;
 use job::overview::{Overview, Row};
 use job::remarks;
+use repo::git::Oid;
 use report::model::{ConcernKind, Report, UnitReport};
 
-use crate::layers::Layer;
+use crate::layers::{self, Layer};
 use crate::outgoing::{self, cell, code};
 use crate::survey::Survey;
 
@@ -20,6 +21,8 @@ pub const STATUS: &str = "driver/proof";
 const MOST_BYTES: usize = 65_000;
 const BEGIN: &str = "<!-- driver:begin -->";
 const END: &str = "<!-- driver:end -->";
+const REVERTED: &str =
+    "This holds work that has been reverted. Merge it only together with the revert";
 const FOOTER: &str = "`driver run --pr` takes in reviews, and comments that start with `/driver`, from people with write access.";
 
 pub struct Description<'a> {
@@ -30,6 +33,9 @@ pub struct Description<'a> {
     pub units: Vec<&'a UnitReport>,
     /// The head has just the files on which the checks passed.
     pub is_checked: bool,
+    /// Those are the files on which the job was finished, so that all of its checks ran there.
+    is_final: bool,
+    doubt: Option<&'static str>,
     /// Commits that change more than the job's own files, and that no unit made.
     foreign: Vec<String>,
 }
@@ -43,14 +49,17 @@ impl<'a> Description<'a> {
     ) -> Result<Self> {
         let facts = &survey.facts;
         let repo = &facts.project.repo;
-        let made = BTreeSet::from_iter(
-            facts
-                .project
-                .job
-                .units
-                .iter()
-                .flat_map(|unit| &unit.commits),
-        );
+        let job = &*facts.project.job;
+        let mut made =
+            BTreeSet::from_iter(job.units.iter().flat_map(|it| it.commits.iter().cloned()));
+        let mut reverted = Vec::new();
+        for (work, unit) in layers::reverted(job) {
+            reverted.push(&unit.id);
+            if repo.objects.has_commit(work.head) {
+                let commits = repo.commits_between(work.base, work.head)?;
+                made.extend(commits.iter().chain([&work.head]).map(ToString::to_string));
+            }
+        }
         let mut foreign = Vec::new();
         for commit in repo.commits_between(layer.base_head, layer.head)? {
             let info = repo.objects.commit(commit)?;
@@ -64,16 +73,32 @@ impl<'a> Description<'a> {
                 foreign.push(format!("{commit:.7}"));
             }
         }
-        let unit = |id: &String| report.units.iter().find(|it| it.id == *id);
+        let unit = |id: &String| {
+            report
+                .units
+                .iter()
+                .find(|it| it.id == *id && !reverted.contains(&id))
+        };
+        let has_files_of = |commit: Option<Oid>| {
+            commit.map_or(Ok(false), |it| {
+                facts.differ(it, layer.head).map(|differs| !differs)
+            })
+        };
+        let is_final = has_files_of(remarks::finished_at(job).and_then(|it| it.parse().ok()))?;
+        let has_reverted = layer.units.iter().any(|id| reverted.contains(&id));
+        let doubt = has_reverted
+            .then_some(REVERTED)
+            .or(layer.doubt)
+            .filter(|_| !is_final);
         Ok(Self {
             survey,
             layer,
             report,
             overview,
             units: layer.units.iter().filter_map(unit).collect(),
-            is_checked: !layer
-                .checked
-                .map_or(Ok(true), |it| facts.differ(it, layer.head))?,
+            is_checked: is_final || (doubt.is_none() && has_files_of(layer.checked)?),
+            is_final,
+            doubt,
             foreign,
         })
     }
@@ -103,11 +128,24 @@ impl<'a> Description<'a> {
             .filter(|row| self.layer.units.contains(&row.unit.id))
     }
 
+    /// A unit may be excused from the gate.
+    fn has_passed_gate(&self) -> bool {
+        self.rows().all(|row| row.unit.gate != Some(false))
+    }
+
     /// One sentence, of at most the 140 characters that GitHub takes.
     pub fn verdict(&self) -> String {
         let proofs = Proofs::of(self.rows());
+        if let Some(doubt) = self.doubt {
+            return doubt.to_owned();
+        }
+        let ran = match self.survey.facts.project.settings.gate {
+            _ if self.is_final => "The checks pass",
+            Some(_) if self.has_passed_gate() => "The last unit's check and the gate pass",
+            _ => "The last unit's check passes",
+        };
         let words = match self.layer.checked {
-            Some(_) if self.is_checked => format!("The checks pass on these files: {proofs}"),
+            Some(_) if self.is_checked => format!("{ran} on these files: {proofs}"),
             Some(commit) => format!("Not checked as it is now. At {commit:.7}: {proofs}"),
             None => format!("The job is not finished. So far: {proofs}"),
         };

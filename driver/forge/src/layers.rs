@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use checkpoints::job::{Status, Unit};
-use job::Project;
+use checkpoints::decision::UnitWork;
+use checkpoints::job::{Job, Status, Unit};
+use job::{Project, decisions};
 use repo::git::Oid;
 
 use crate::api::{Request, State};
@@ -25,6 +26,8 @@ pub struct Layer {
     pub landed: Option<Oid>,
     /// The commit of the job's branch whose checks speak for the head, if it has the same files.
     pub checked: Option<Oid>,
+    /// Why those checks do not vouch for it, unless the job was finished on its files.
+    pub doubt: Option<&'static str>,
     /// It is open.
     pub request: Option<Request>,
 }
@@ -77,6 +80,15 @@ pub fn landed_commit(unit: &Unit) -> Option<Oid> {
         .filter(|_| unit.status == Status::Done)?
         .parse()
         .ok()
+}
+
+/// The work that had landed, and has been taken out again.
+pub fn reverted(job: &Job) -> impl Iterator<Item = (UnitWork, &Unit)> {
+    let works = decisions::all(job).flat_map(|it| it.taken_out);
+    works.filter_map(move |work| {
+        let unit = job.unit(&work.unit)?;
+        (unit.status == Status::Dropped).then_some((work, unit))
+    })
 }
 
 /// Those of `commits` in which units landed, in that order, each with its units.

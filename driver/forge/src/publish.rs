@@ -51,8 +51,21 @@ pub fn publish(survey: &mut Survey) -> Result<Vec<Shown>> {
     let report = report::gather(project)?;
     let sessions = account::ledger_sessions(&project.file)?;
     let overview = Overview::new(&project.job, &sessions);
+    let strayed = &survey.stack.strayed;
+    for Request { url, base, .. } in strayed {
+        terminal::err(&format!(
+            "warning: {url} was merged into {base}, from where its work does not get to {}. It needs a new request",
+            survey.facts.base
+        ));
+    }
     let is_past = |it: &&Request| {
-        it.state == State::Merged && (survey.is_stacked || survey.stack.layers.is_empty())
+        let is_last = survey.facts.request(&it.branch).map(|last| last.number) == Some(it.number);
+        let counts = if survey.is_stacked {
+            is_last && strayed.iter().all(|other| other.number != it.number)
+        } else {
+            survey.stack.layers.is_empty()
+        };
+        it.state == State::Merged && counts
     };
     let mut shown = Vec::from_iter(survey.facts.requests.iter().filter(is_past).map(Shown::of));
     let mut conversations = BTreeMap::new();

@@ -331,7 +331,22 @@ impl Rounds {
             return Ok(Next::Run);
         }
         self.show(publish_from(&mut survey)?);
-        Ok(if !may_watch || survey.stack.layers.is_empty() {
+        let is_all_merged = survey.stack.layers.is_empty() && !survey.stack.has_conflict;
+        if let Some(lost) = survey
+            .stack
+            .strayed
+            .first()
+            .filter(|_| !may_watch && survey.stack.layers.is_empty())
+        {
+            bail!(Refusal::needs_person(
+                format!(
+                    "the work of {} is not in {}, and conflicts with it",
+                    lost.url, survey.facts.base
+                ),
+                "give the same command again, which resolves that"
+            ));
+        }
+        Ok(if !may_watch || is_all_merged {
             Next::End
         } else if has_news(&survey)? {
             Next::Run

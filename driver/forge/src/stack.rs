@@ -4,12 +4,15 @@
 //! stack was cut. Once a layer is squashed or rebased into the base, those above it are put on top of
 //! that, from what the remote has of them. So a commit that a reviewer has pushed to one stays.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::Result;
 use checkpoints::decision::Action;
 use checkpoints::job::Unit;
+use checkpoints::journal::{Journal, Purpose};
 use checkpoints::name::safe_name;
 use job::overview::Overview;
-use job::{Project, account};
+use job::{Project, account, decisions};
 use repo::git::{self, CommitRange, Oid, Repo};
 
 use crate::api::{Request, State};
@@ -17,6 +20,8 @@ use crate::layers::{self, Facts, Layer};
 
 /// How far back a unit's commit is looked for.
 const MOST_COMMITS: &str = "--max-count=100000";
+const RECHECK_FAILED: &str = "The job's recheck failed on these files";
+const REVERTED_BY_HAND: &str = "Not checked: it ends in a revert that was made with git";
 
 pub fn prefix(branch: &str) -> String {
     format!("{branch}-stack/")
@@ -29,6 +34,29 @@ pub struct Cut {
     units: Vec<String>,
     /// A sync in which an agent had to mend the work before it.
     is_mended_sync: bool,
+    /// Its work has been taken out since. Only a layer that was offered before that ends here.
+    is_reverted: bool,
+    doubt: Option<&'static str>,
+}
+
+impl Cut {
+    /// A revert that was made on the base, and came in with a sync.
+    pub fn is_of_the_base(&self, facts: &Facts) -> Result<bool> {
+        Ok(self.units.is_empty()
+            && facts.request(&self.branch).is_none()
+            && facts.leads_to(self.commit, facts.base_head)?)
+    }
+}
+
+/// The commits on which a recheck has failed on this machine.
+fn failed_rechecks(project: &Project) -> Result<BTreeSet<Oid>> {
+    let journal = Journal::open_existing(&project.paths()?.journal())?;
+    let checks = journal.map(|it| it.checks()).transpose()?;
+    let failed = checks
+        .into_iter()
+        .flatten()
+        .filter(|it| it.purpose == Purpose::Recheck && !it.passed);
+    Ok(failed.map(|it| it.commit).collect())
 }
 
 /// In the order of landing.
@@ -39,7 +67,7 @@ pub fn cuts(project: &Project, branch: &str, tip: Oid) -> Result<Vec<Cut>> {
         .args(["rev-list", "--topo-order", "--reverse", MOST_COMMITS])
         .ids([tip])
         .text()?;
-    let commits = history.lines().filter_map(|line| line.parse().ok());
+    let commits: Vec<Oid> = history.lines().filter_map(|it| it.parse().ok()).collect();
     let sessions = account::ledger_sessions(&project.file)?;
     let overview = Overview::new(&project.job, &sessions);
     let is_sync = |unit: &Unit| {
@@ -52,22 +80,54 @@ pub fn cuts(project: &Project, branch: &str, tip: Oid) -> Result<Vec<Cut>> {
             .iter()
             .any(|row| row.unit.id == unit.id && row.is_by_git_alone())
     };
-    let mut cuts = Vec::new();
-    for (commit, mut units) in layers::landings(project, commits) {
+    let job = &*project.job;
+    let mut landings = BTreeMap::from_iter(layers::landings(project, commits.iter().copied()));
+    for (work, unit) in layers::reverted(job) {
+        landings.entry(work.head).or_default().push(unit);
+    }
+    let by_hand = BTreeSet::from_iter(decisions::all(job).filter_map(|it| match it.action {
+        Action::RevertByHand { commit, .. } => Some(commit),
+        _ => None,
+    }));
+    let failed = failed_rechecks(project)?;
+    // On any other machine, the repair after a commit says that its recheck failed.
+    let doubt_last = |cuts: &mut [Cut]| {
+        if let Some(last) = cuts.last_mut() {
+            last.doubt = Some(RECHECK_FAILED);
+        }
+    };
+    let mut cuts: Vec<Cut> = Vec::new();
+    for commit in commits {
+        let mut units = landings.remove(&commit).unwrap_or_default();
         // A plain merge of the base gives a reviewer nothing to read.
         units.retain(|unit| !(is_sync(unit) && is_by_git(unit)));
-        let Some(first) = units.first() else { continue };
+        let (name, doubt) = match units.first() {
+            Some(first) => (
+                first.id.as_str(),
+                failed.contains(&commit).then_some(RECHECK_FAILED),
+            ),
+            None if by_hand.contains(&commit) => ("revert", Some(REVERTED_BY_HAND)),
+            None => continue,
+        };
+        if units.iter().any(|it| it.is_repair) {
+            doubt_last(&mut cuts);
+        }
         cuts.push(Cut {
             branch: format!(
                 "{}{}-{}",
                 prefix(branch),
-                safe_name(&first.id),
+                safe_name(name),
                 git::short(commit)
             ),
             commit,
             units: units.iter().map(|it| it.id.clone()).collect(),
             is_mended_sync: units.iter().any(|it| is_sync(it)),
+            is_reverted: units.iter().any(|it| layers::landed_commit(it).is_none()),
+            doubt,
         });
+    }
+    if (job.units.iter()).any(|it| it.is_repair && !it.status.is_terminal()) {
+        doubt_last(&mut cuts);
     }
     Ok(cuts)
 }
@@ -78,6 +138,8 @@ pub struct Stack {
     pub layers: Vec<Layer>,
     /// Open requests whose work a later one holds too, with the conflicts resolved.
     pub replaced: Vec<Request>,
+    /// Requests that were merged into a branch from which their work does not get to the base.
+    pub strayed: Vec<Request>,
     pub closed: Option<Request>,
     pub has_conflict: bool,
 }
@@ -109,10 +171,16 @@ impl Stack {
             let request = facts.request(&cut.branch);
             let state = request.map(|it| it.state);
             units.extend(cut.units.iter().cloned());
-            count += 1;
+            count += usize::from(!cut.is_reverted);
+            let mut merged = request.filter(|it| it.state == State::Merged);
+            if let Some(request) = merged
+                && !stack.has_work_of(facts, &floor, request, &cuts[place..])?
+            {
+                stack.strayed.extend(merged.take().cloned());
+            }
             if facts.leads_to(cut.commit, facts.base_head)? {
                 floor.head = Some(cut.commit);
-            } else if let Some(merged) = request.filter(|it| it.state == State::Merged) {
+            } else if let Some(merged) = merged {
                 stack.pass_merged(facts, &mut floor, merged, cut, &units)?;
             } else if Some(place) < restart {
                 stack
@@ -126,7 +194,9 @@ impl Stack {
                 floor = Floor::default();
                 stack.add(facts, &mut floor, cut, &units)?;
             } else if is_cut(cut)
-                || (Some(place) > last_made && (count >= size || place + 1 == cuts.len()))
+                || (Some(place) > last_made
+                    && !cut.is_reverted
+                    && (count >= size || place + 1 == cuts.len()))
             {
                 if !stack.add(facts, &mut floor, cut, &units)? {
                     break;
@@ -157,6 +227,50 @@ impl Stack {
         Ok(stack)
     }
 
+    /// Whether the work of a merged request is in the base, or in an open layer. `rest` starts with its cut.
+    ///
+    /// The head of the request below cannot tell: Gitea gives its branch's latest commit, even after
+    /// the merge. So where history does not show it, the files must.
+    fn has_work_of(
+        &self,
+        facts: &Facts,
+        floor: &Floor,
+        merged: &Request,
+        rest: &[Cut],
+    ) -> Result<bool> {
+        if merged.base == facts.base {
+            return Ok(true);
+        }
+        let repo = &facts.project.repo;
+        let onto = floor.head.unwrap_or(facts.base_head);
+        let lower = self.layers.last().and_then(|it| it.pushed);
+        let own = rest.first().map(|it| it.commit);
+        for end in own.into_iter().chain(merged.merged_as) {
+            for holder in lower.into_iter().chain([facts.base_head]) {
+                if facts.leads_to(end, holder)? {
+                    return Ok(true);
+                }
+            }
+        }
+        // Later layers may have been merged into it first, and have changed its lines.
+        let is_merged = |cut: &&Cut| {
+            let request = facts.request(&cut.branch);
+            request.is_some_and(|it| it.state == State::Merged && it.base != facts.base)
+        };
+        for head in rest.iter().filter(is_merged).map(|it| it.commit) {
+            let Some(base) = floor.source.or(repo.merge_base(head, facts.base_head)?) else {
+                continue;
+            };
+            let with = repo.merge(CommitRange { base, head }, onto)?;
+            if with.conflicts.iter().all(|it| facts.own_files.contains(it))
+                && !facts.differ(onto, with.tree)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn pass_merged(
         &mut self,
         facts: &Facts,
@@ -166,11 +280,12 @@ impl Stack {
         units: &[String],
     ) -> Result<()> {
         floor.former.push(merged.head);
-        if let Some(lower) = self.layers.last_mut().filter(|it| it.branch == merged.base) {
-            // It was merged out of turn, into the layer below.
+        if let Some(lower) = self.layers.last_mut().filter(|_| merged.base != facts.base) {
+            // It was merged out of turn, into a layer below.
             lower.units.extend_from_slice(units);
             lower.landed = Some(cut.commit);
             lower.checked = Some(cut.commit);
+            lower.doubt = cut.doubt;
         } else if merged.base == facts.base && self.layers.is_empty() {
             floor.head = Some(facts.base_head);
             for end in merged.merged_as.into_iter().chain([merged.head]) {
@@ -196,16 +311,21 @@ impl Stack {
         if let Some(onto) = floor.head
             && !repo.is_ancestor(onto, head)?
         {
-            let lower = floor
-                .former
-                .iter()
-                .chain(&floor.source)
-                .filter(|it| repo.objects.has_commit(**it));
+            let mut lower = Vec::new();
+            for &commit in floor.former.iter().chain(&floor.source) {
+                // A branch into which this layer has strayed is not below it.
+                if repo.objects.has_commit(commit)
+                    && !repo.is_ancestor(cut.commit, commit)?
+                    && !repo.is_ancestor(head, commit)?
+                {
+                    lower.push(commit);
+                }
+            }
             let base = repo
                 .git()
                 .arg("merge-base")
                 .ids([head, facts.base_head])
-                .ids(lower.copied())
+                .ids(lower)
                 .id()?;
             match rebase(repo, CommitRange { base, head }, onto)? {
                 Some(moved) => head = moved,
@@ -225,7 +345,11 @@ impl Stack {
             units: units.to_vec(),
             landed: Some(cut.commit),
             checked: Some(cut.commit),
-            request: facts.request(&cut.branch).cloned(),
+            doubt: cut.doubt,
+            request: facts
+                .request(&cut.branch)
+                .filter(|it| it.state == State::Open)
+                .cloned(),
         });
         floor.head = Some(head);
         floor.former.extend(pushed);

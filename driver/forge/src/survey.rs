@@ -75,25 +75,41 @@ impl<'a> Survey<'a> {
             remote.fetch(&format!("refs/heads/{default}"), Depth::All)?;
         }
 
-        let prefix = stack::prefix(&branch);
-        let size = stack.or(branches
-            .keys()
-            .any(|it| it.starts_with(&prefix))
-            .then_some(1));
-        let cuts = size
-            .map(|_| stack::cuts(project, &branch, tip))
-            .transpose()?;
-        let names = match &cuts {
-            Some(cuts) => cuts.iter().map(|it| it.branch.clone()).collect(),
-            None => vec![branch.clone()],
-        };
         let trust = Trust::new(&*connection.forge);
-        let requests = own_requests(&trust, project, &names)?;
-        if let Some(open) = requests
-            .iter()
-            .find(|it| it.state == State::Open && it.branch == branch)
-        {
+        let prefix = stack::prefix(&branch);
+        let has_layers = branches.keys().any(|it| it.starts_with(&prefix));
+        let mut size = stack.or(has_layers.then_some(1));
+        let mut names = vec![branch.clone()];
+        let mut requests = own_requests(&trust, project, &names)?;
+        let mut cuts = Vec::new();
+        if let Some(open) = requests.iter().find(|it| it.state == State::Open) {
+            if size.is_some() {
+                bail!(Refusal::needs_person(
+                    format!(
+                        "{} offers all of {branch}, and a stack would offer it again",
+                        open.url
+                    ),
+                    format!(
+                        "close it first, or go on without --stack and with no branch under {prefix}"
+                    )
+                ));
+            }
             base.clone_from(&open.base);
+        } else {
+            cuts = stack::cuts(project, &branch, tip)?;
+            let of_cuts = Vec::from_iter(cuts.iter().map(|it| it.branch.clone()));
+            let stacked = own_requests(&trust, project, &of_cuts)?;
+            // A stack whose branches were deleted as they were merged is still one.
+            let last = requests.last().map(|it| it.number);
+            if stacked
+                .iter()
+                .any(|it| it.state == State::Merged && Some(it.number) > last)
+            {
+                size = size.or(Some(1));
+            }
+            if size.is_some() {
+                (names, requests) = (of_cuts, stacked);
+            }
         }
         let Some(&base_head) = branches.get(&base) else {
             let fix = "push it, or name another as \"base\" in the setting forge";
@@ -117,8 +133,16 @@ impl<'a> Survey<'a> {
             branches,
             requests,
         };
-        let stack = match cuts.zip(size) {
-            Some((cuts, size)) => Stack::plan(&facts, &cuts, size)?,
+        let stack = match size {
+            Some(size) => {
+                let mut own = Vec::new();
+                for cut in cuts {
+                    if !cut.is_of_the_base(&facts)? {
+                        own.push(cut);
+                    }
+                }
+                Stack::plan(&facts, &own, size)?
+            }
             None => whole(&facts)?,
         };
         Ok(Some(Self {
@@ -170,6 +194,9 @@ fn own_requests(trust: &Trust, project: &Project, branches: &[String]) -> Result
     let since = Timestamp::from_millisecond(began_ms.saturating_sub(MARGIN_MS).try_into()?)?;
     let mut own = Vec::new();
     for request in trust.forge.requests(branches, since)? {
+        if !branches.contains(&request.branch) {
+            continue;
+        }
         if trust.may_be_driver(&request.author)? {
             own.push(request);
         } else if request.state == State::Open {
@@ -236,6 +263,7 @@ fn whole(facts: &Facts) -> Result<Stack> {
             .map(|unit| unit.id.clone())
             .collect(),
         checked: remarks::finished_at(job).and_then(|end| end.parse().ok()),
+        doubt: None,
         request: open,
     });
     Ok(stack)

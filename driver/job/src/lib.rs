@@ -89,6 +89,9 @@ impl Project {
         problems.into_result().map_err(refusal)?;
         workdir::require_inside(&settings_file)?;
         secrets::withhold_forge_tokens(&job, &mut settings);
+        if settings.forge.is_some() {
+            repo.withhold_forge_tokens();
+        }
         let paths = Paths::of(&file, &repo).ok();
         if let Some(prefix) = paths.and_then(|paths| refs::recorded(&paths, &job.id)) {
             let _ = repo.job_refs.set(prefix);

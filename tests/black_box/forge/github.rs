@@ -91,6 +91,10 @@ fn write(state: &mut State, call: &str, body: &Value) -> Value {
 }
 
 pub fn start(repo: &mut Repo) -> Mock {
+    start_with(repo, write)
+}
+
+pub fn start_with(repo: &mut Repo, write: mock::Writer) -> Mock {
     let mock = Mock::start(repo, "github", "/api/v3/repos/ada/tools", write);
     let mut state = mock.state();
     state.set("", json!({"default_branch": "main"}));

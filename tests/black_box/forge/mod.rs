@@ -5,6 +5,8 @@ mod faults;
 mod gitea;
 mod github;
 mod gitlab;
+mod hooks;
+mod layers;
 mod mock;
 mod round;
 mod stack;

@@ -81,7 +81,7 @@ fn layers_merge_one_by_one(gitea: &Gitea) {
     assert_eq!(layer(&repo, &site, 4), (branch(&site, 3), "b.txt".into()));
     assert_eq!(
         site.proof(&branch(&site, 3)),
-        "success: The checks pass on these files: 1 unit proven"
+        "success: The last unit's check passes on these files: 1 unit proven"
     );
     assert_eq!(site.said(2, "/pulls/4").len(), 1);
     let heads = || [2, 3, 4].map(|number| site.head(&branch(&site, number)));

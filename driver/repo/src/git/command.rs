@@ -53,6 +53,7 @@ pub struct Git<'a> {
     pub(super) lock: Option<&'a File>,
     runs_hooks: bool,
     pub(super) hidden_from_hooks: &'a [String],
+    pub(super) forge_tokens: &'a [&'static str],
     /// The names of hooks that settings define, which `core.hooksPath` does not turn off.
     pub(super) configured_hooks: Vec<&'a str>,
     time_limit: Option<Duration>,
@@ -106,6 +107,7 @@ impl<'a> Git<'a> {
             lock: None,
             runs_hooks: false,
             hidden_from_hooks: &[],
+            forge_tokens: &[],
             configured_hooks: Vec::new(),
             time_limit: None,
         }
@@ -114,7 +116,8 @@ impl<'a> Git<'a> {
     /// Hooks are off unless asked for: a relative `core.hooksPath` would find an agent's files.
     pub fn with_hooks(mut self) -> Self {
         self.runs_hooks = true;
-        for name in self.hidden_from_hooks {
+        let keys = self.hidden_from_hooks.iter().map(String::as_str);
+        for name in keys.chain(self.forge_tokens.iter().copied()) {
             self.command.env_remove(name);
         }
         self

@@ -28,6 +28,7 @@ use anyhow::{Result, bail};
 use base::exit::Refusal;
 pub use base::oid::Oid;
 pub use branch::Moved;
+use checkpoints::settings::ForgeKind;
 pub use command::{Git, REPOSITORY_VARIABLES};
 pub use hooks::COMMIT_HOOKS;
 pub use objects::{Change, Entry, Objects, hash_file};
@@ -72,6 +73,7 @@ pub struct Repo {
     lock: OnceLock<File>,
     pins: OnceLock<String>,
     withheld: OnceLock<Vec<String>>,
+    forge_tokens: OnceLock<Vec<&'static str>>,
     recent_moves: Mutex<Vec<checkout::RecentMove>>,
 }
 
@@ -134,6 +136,7 @@ impl Repo {
             job_refs: OnceLock::new(),
             pins: OnceLock::new(),
             withheld: OnceLock::new(),
+            forge_tokens: OnceLock::new(),
             recent_moves: Mutex::default(),
         })
     }
@@ -144,12 +147,19 @@ impl Repo {
         git.lock = self.lock.get();
         git.configured_hooks = self.configured_hooks().map(|(name, _)| name).collect();
         git.hidden_from_hooks = self.withheld.get().map_or(&[], Vec::as_slice);
+        git.forge_tokens = self.forge_tokens.get().map_or(&[], Vec::as_slice);
         git
     }
 
     /// Keeps these variables from the hooks that git runs, since a hook may run an agent's code.
     pub fn withhold_from_hooks(&self, names: Vec<String>) {
         let _ = self.withheld.set(names);
+    }
+
+    /// Keeps every forge's token from hooks too. A push may need one to log in, so it then runs no hook.
+    pub fn withhold_forge_tokens(&self) {
+        let names = ForgeKind::ALL.iter().flat_map(|it| it.token_variables());
+        let _ = self.forge_tokens.set(names.copied().collect());
     }
 
     /// Has every later git command hold this locked file open, so that the next driver can tell

@@ -86,7 +86,8 @@ impl Remote<'_> {
 
     /// Moves all of these refs forward, or none. The inner error is git's words.
     ///
-    /// Hooks are for pushes that hold work: Git LFS uploads its files in one.
+    /// Hooks are for pushes that hold work: Git LFS uploads its files in one. Where
+    /// [a forge's token is withheld](Repo::withhold_forge_tokens), that upload is all that runs.
     pub fn push(self, refs: &[(String, Oid)], with_hooks: bool) -> Result<Result<(), String>> {
         self.push_with_leases(refs, &[], with_hooks)
     }
@@ -99,7 +100,16 @@ impl Remote<'_> {
         with_hooks: bool,
     ) -> Result<Result<(), String>> {
         let git = self.repo.committer().within(PUSH_LIMIT);
-        let pushed = if with_hooks { git.with_hooks() } else { git }
+        let runs_hooks = with_hooks && git.forge_tokens.is_empty();
+        if with_hooks && !runs_hooks && self.has_lfs_files() {
+            let upload = self.repo.committer().within(PUSH_LIMIT);
+            let upload = upload.args(["lfs", "push", self.name]);
+            let uploaded = upload.ids(refs.iter().map(|it| it.1)).output()?;
+            if !uploaded.success {
+                return Ok(Err(uploaded.stderr));
+            }
+        }
+        let pushed = if runs_hooks { git.with_hooks() } else { git }
             .set(&format!("remote.{}.mirror", self.name), "false")
             .set("advice.pushUpdateRejected", "false")
             .words("push --quiet --atomic --no-follow-tags")
@@ -112,6 +122,11 @@ impl Remote<'_> {
             .args(refs.iter().map(|(name, id)| format!("{id}:{name}")))
             .output()?;
         Ok(pushed.success.then_some(()).ok_or(pushed.stderr))
+    }
+
+    fn has_lfs_files(self) -> bool {
+        let stored = std::fs::read_dir(self.repo.lfs_storage().join("objects"));
+        self.repo.has_hook("pre-push") && stored.is_ok_and(|mut it| it.next().is_some())
     }
 
     fn run(self, git: Git) -> Result<String> {
