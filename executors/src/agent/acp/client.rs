@@ -41,6 +41,7 @@ pub struct AcpClient {
     next: VecDeque<(Step, &'static str, Value)>,
     session: Value,
     is_cancelled: bool,
+    is_read_only: bool,
     has_given_up: bool,
     retries: u32,
     calls: ToolCalls,
@@ -63,6 +64,7 @@ impl AcpClient {
             next: VecDeque::new(),
             session: Value::Null,
             is_cancelled: false,
+            is_read_only: false,
             has_given_up: false,
             retries: 0,
             calls: ToolCalls::default(),
@@ -178,7 +180,6 @@ impl AcpClient {
         }
         let rules = self.spec.allowed_tools.as_deref();
         let call = self.calls.update(&params["toolCall"]);
-        call.has_asked = true;
         let kinds: &[&str] = match rules {
             _ if self.is_cancelled => &[],
             None => &["allow_once", "allow_always"],
@@ -188,6 +189,7 @@ impl AcpClient {
                 &["reject_once"]
             }
         };
+        call.was_granted = Some(kinds.contains(&"allow_once"));
         let options = params["options"].items();
         let chosen = (kinds.iter()).find_map(|kind| options.iter().find(|it| it["kind"] == *kind));
         let outcome = match chosen {
@@ -223,12 +225,13 @@ impl AcpClient {
         if matches!(status, "completed" | "failed") {
             self.records.tool_result(update);
         }
+        let can_run = !self.is_read_only && !self.is_cancelled;
         if let Some(rules) = &self.spec.allowed_tools
-            && status == "completed"
-            && call.has_broken(rules)
+            && call.has_broken(rules, status, can_run)
         {
             let (tool, detail) = (call.tool(), call.detail());
-            let reason = format!("it used {tool} without asking, against allowed_tools: {detail}");
+            let how = (call.was_granted).map_or("without asking", |_| "after a rejection");
+            let reason = format!("it used {tool} {how}, against allowed_tools: {detail}");
             self.give_up(&AgentError::failed(&reason));
         }
     }
@@ -266,7 +269,11 @@ impl AcpClient {
             }
             (Step::Initialize, None) => self.initialized(result),
             (Step::NewSession, None) => self.opened(result),
-            (Step::SetModel, None) | (Step::SetMode, _) => Ok(()),
+            (Step::SetModel | Step::SetMode, None) => Ok(()),
+            (Step::SetMode, Some(_)) => {
+                self.is_read_only = false;
+                Ok(())
+            }
             (_, Some(error)) => Err(error),
         };
         if let Err(mut error) = outcome {
@@ -327,6 +334,7 @@ impl AcpClient {
         let rules = self.spec.allowed_tools.as_deref();
         if let Some(mode) = rules.and_then(|rules| permissions::mode(rules, modes)) {
             then(Step::SetMode, "session/set_mode", json!({"modeId": mode}));
+            self.is_read_only = mode == permissions::READ_ONLY;
         }
         if let Some(text) = self.prompt.take() {
             let params = json!({"prompt": [{"type": "text", "text": text}]});

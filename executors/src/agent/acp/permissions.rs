@@ -10,10 +10,12 @@ use crate::agent::invocation::tool_rule;
 
 /// A call is updated several times, but only while it is among the latest.
 const OPEN_CALLS: usize = 64;
+/// The mode in which an agent itself refuses to change anything.
+pub(super) const READ_ONLY: &str = "read-only";
 /// Agents run these without asking, as Claude Code does.
 const READING_COMMANDS: &str = "basename,cat,cd,cut,diff,dirname,du,echo,file,git blame,git diff,\
     git grep,git log,git ls-files,git rev-parse,git show,git status,grep,head,ls,pwd,rg,stat,tail,\
-    tree,true,uname,wc,which,whoami";
+    true,uname,wc,which,whoami";
 
 /// A permission request may name only the call's id, so what earlier updates said is kept.
 #[derive(Default)]
@@ -26,7 +28,8 @@ pub(super) struct ToolCall {
     title: String,
     command: String,
     subject: String,
-    pub has_asked: bool,
+    /// The reply to its request for permission, if it made one.
+    pub was_granted: Option<bool>,
 }
 
 impl ToolCalls {
@@ -102,26 +105,32 @@ impl ToolCall {
 
     pub fn is_allowed(&self, rules: &[String]) -> bool {
         let own_server = pattern!(r"^(mcp[_.:]+)?driver(_+|[.:/])\w+$|\(driver MCP Server\)$");
-        let mut listed = rules.iter().map(|rule| tool_rule(rule));
-        if self.command.is_empty() && (self.kind == "think" || own_server.is_match(&self.title)) {
-            true
-        } else if self.kind == "execute" {
+        if self.kind == "execute" {
+            let listed = rules.iter().map(|rule| tool_rule(rule));
             let patterns = listed.filter(|(tool, _)| *tool == "Bash");
             let patterns = Vec::from_iter(patterns.map(|(_, it)| it.unwrap_or("*")));
             patterns.contains(&"*")
                 || self.each_command(|command| {
                     only_reads(command) || patterns.iter().any(|it| matches(it, command))
                 })
+        } else if self.tools().is_empty() {
+            // Only here is the title a tool's name. That of an edit may be a file's.
+            let is_own = self.kind == "think" || own_server.is_match(&self.title);
+            (is_own && self.command.is_empty()) || allows_any(rules, &[self.title.as_str()])
         } else {
-            listed.any(|(tool, _)| self.tools().contains(&tool) || tool == self.title)
+            allows_any(rules, self.tools())
         }
     }
 
-    /// Whether, having run, it has changed something that the rules do not allow it to.
-    pub fn has_broken(&self, rules: &[String]) -> bool {
-        matches!(self.tools().first(), Some(&("Edit" | "Bash")))
-            && !self.has_asked
-            && !self.is_allowed(rules)
+    /// Whether, at this status, it may have changed something that the rules do not allow it to.
+    /// `failed` is also how agents mark a call that was rejected, or that their mode kept them from.
+    pub fn has_broken(&self, rules: &[String], status: &str, can_run: bool) -> bool {
+        let has_run = match (self.tools().first().copied(), status) {
+            (Some("Edit" | "Bash"), "completed") => self.was_granted != Some(true),
+            (Some("Bash"), "failed") => can_run && self.was_granted.is_none(),
+            _ => false,
+        };
+        has_run && !self.is_allowed(rules)
     }
 
     /// False for a line that may run or write more than its commands show.
@@ -135,10 +144,18 @@ impl ToolCall {
     }
 }
 
+/// A pattern such as `Edit(docs/**)` grants nothing, since a call need not name all its files.
+fn allows_any(rules: &[String], tools: &[&str]) -> bool {
+    let mut listed = rules.iter().map(|rule| tool_rule(rule));
+    listed.any(|(tool, only)| tools.contains(&tool) && matches!(only, None | Some("*" | "**")))
+}
+
 fn only_reads(command: &str) -> bool {
+    // Options that write a file or run a program, also when shortened, joined or left to the shell.
+    let acts = pattern!(r"[\s{,$](--(out|op|pre\b|hostname-bin)|-\w*O)|\s-+\w*[${]");
     let mut names = READING_COMMANDS.split(',');
     names.any(|name| matches(&format!("{name} *"), command))
-        && !pattern!(r" (--output|--pre|--open-files-in-pager|-O|-o )").is_match(command)
+        && !acts.is_match(&command.replace(['\'', '"', '\\'], ""))
 }
 
 /// `git *` and `git:*` both match `git` with any arguments, or none.
@@ -152,13 +169,12 @@ fn matches(pattern: &str, command: &str) -> bool {
 /// Most agents start in a mode that edits without asking. This is one that does not, for rules
 /// that allow no edits.
 pub(super) fn mode(rules: &[String], offered: &[Value]) -> Option<&'static str> {
-    let allows = |tools: &[&str]| (rules.iter()).any(|rule| tools.contains(&tool_rule(rule).0));
-    let fitting: &[&str] = if allows(&["Edit", "Write"]) {
+    let fitting: &[&str] = if allows_any(rules, &["Edit", "Write"]) {
         &[]
-    } else if allows(&["Bash"]) {
+    } else if rules.iter().any(|rule| tool_rule(rule).0 == "Bash") {
         &["ask"]
     } else {
-        &["ask", "read-only"]
+        &["ask", READ_ONLY]
     };
     let is_offered = |id: &&str| offered.iter().any(|mode| mode["id"] == *id);
     fitting.iter().copied().find(is_offered)
@@ -189,6 +205,52 @@ mod tests {
             let update = json!({"kind": "execute", "rawInput": {"command": command}});
             let found = ToolCalls::default().update(&update).is_allowed(&rules);
             assert_eq!(found, is_allowed, "{command}");
+        }
+    }
+
+    #[test]
+    fn neither_a_title_nor_a_pattern_nor_an_option_widens_the_rules() {
+        let rules = ["Read", "Edit(docs/**)"].map(String::from);
+        let titled = |kind: &str, title: &str| json!({"kind": kind, "title": title});
+        let run = |command: &str| json!({"kind": "execute", "rawInput": {"command": command}});
+        for (update, is_allowed) in [
+            (titled("other", "mcp_driver_memory_save"), true),
+            (titled("read", "a"), true),
+            (titled("edit", "driver.py"), false),
+            (titled("execute", "driver/main"), false),
+            (titled("edit", "Read"), false),
+            (titled("edit", "docs/a.md"), false),
+            (run("git log --oneline --pretty=%s | grep -o a"), true),
+            (run("git grep -nOtouch x"), false),
+            (run("git grep --op=touch x"), false),
+            (run("tree -ao out"), false),
+            (run("git diff '--output=x'"), false),
+            (run(r#"git diff --o\ut"put" x"#), false),
+            (run("rg a\t--pre touch"), false),
+        ] {
+            let found = ToolCalls::default().update(&update).is_allowed(&rules);
+            assert_eq!(found, is_allowed, "{update}");
+        }
+        assert_eq!(mode(&rules, &[json!({"id": "ask"})]), Some("ask"));
+    }
+
+    #[test]
+    fn a_forbidden_call_breaks_the_rules_if_it_may_have_run() {
+        for (kind, was_granted, status, can_run, has_broken) in [
+            ("execute", None, "failed", true, true),
+            ("execute", None, "failed", false, false),
+            ("execute", None, "pending", true, false),
+            ("execute", Some(false), "failed", true, false),
+            ("edit", None, "failed", true, false),
+            ("edit", None, "completed", false, true),
+            ("edit", Some(false), "completed", true, true),
+            ("edit", Some(true), "completed", true, false),
+        ] {
+            let mut calls = ToolCalls::default();
+            let call = calls.update(&json!({"kind": kind, "rawInput": {"command": "touch a"}}));
+            call.was_granted = was_granted;
+            let found = call.has_broken(&["Read".into()], status, can_run);
+            assert_eq!(found, has_broken, "{kind} {was_granted:?} {status}");
         }
     }
 }
