@@ -31,7 +31,7 @@ fn saves() -> Vec<Value> {
         fact("on-off", "部署前必须备份 😀 \u{ffff}"),
         fact("long-one", &"folded words, [and] {more} ".repeat(9)),
         fact("long-one", "- replaced"),
-        fact("fact-linked", "really: deploy uses which staging port"),
+        fact("linked-fact-port", "deploy which port staging uses really"),
         linked,
         fact("-bad", "name"),
         fact("two-lines", "a\nb"),
@@ -132,7 +132,7 @@ fn processes_that_save_at_once_lose_nothing() {
         .count(),
         5
     );
-    assert_eq!(ran(&mut save("d1", "n1")).0, 2);
+    assert_eq!(ran(&mut save("n1-d1", "d1")).0, 2);
     let memory = |arguments: &[&str]| driver(&project, &[&["memory"], arguments].concat());
     passed(&mut memory(&["forget", "n1"]));
     assert_eq!(ran(&mut memory(&["forget", "n1"])).0, 2);

@@ -138,7 +138,7 @@ impl Fact {
     }
 
     /// Whether every search would find both facts, and get the same answer from them. One word,
-    /// such as `staging` for `production`, makes another fact.
+    /// such as `staging` for `production`, makes another fact, and so does another order.
     pub fn repeats(&self, other: &Self) -> bool {
         self.body
             .split_whitespace()
@@ -148,19 +148,21 @@ impl Fact {
 
     /// Whether half of the words in the names and descriptions are shared.
     pub fn resembles(&self, other: &Self) -> bool {
-        let ours = self.words();
-        let theirs = other.words();
+        let ours = BTreeSet::from_iter(self.words());
+        let theirs = BTreeSet::from_iter(other.words());
         let shared = ours.intersection(&theirs).count();
         shared > 0 && 2 * shared >= ours.union(&theirs).count()
     }
 
-    fn words(&self) -> BTreeSet<String> {
-        let text = format!("{} {}", self.name, self.description).to_lowercase();
-        let words = text.split(|c: char| !c.is_alphanumeric());
+    /// The description's words, and then those that the name adds.
+    fn words(&self) -> Vec<String> {
+        let [mut words, mut added] = [&self.description, &self.name].map(|text| {
+            let words = text.split(|c: char| !c.is_alphanumeric());
+            Vec::from_iter(words.filter(|it| !it.is_empty()).map(str::to_lowercase))
+        });
+        added.retain(|word| !words.contains(word));
+        words.append(&mut added);
         words
-            .filter(|it| !it.is_empty())
-            .map(String::from)
-            .collect()
     }
 }
 

@@ -293,3 +293,19 @@ fn a_forgotten_fact_is_neither_listed_nor_found() {
         ErrorKind::NotFound
     );
 }
+
+#[test]
+fn the_same_words_in_another_order_are_another_fact() {
+    let (_folder, memory) = project();
+    for (name, description) in [
+        ("copy-a-to-b", "copy a to b"),
+        ("copy-b-to-a", "copy b to a"),
+        ("x-before-y", "order"),
+        ("y-before-x", "order"),
+    ] {
+        let reply = memory.save(fact(name, description, "Always")).unwrap();
+        assert!(reply.starts_with("saved"), "{reply}");
+    }
+    let again = memory.save(fact("copy", "Copy A to B.", "Always")).unwrap();
+    assert!(again.starts_with(Memory::DUPLICATE), "{again}");
+}
