@@ -21,6 +21,7 @@ pub fn read(package: &mut Package, main: &str) -> Result<Document, String> {
         let omitted = [
             (writer.deletions, "tracked deletions"),
             (writer.hidden, "pieces of hidden text"),
+            (writer.symbols, "characters of symbol fonts"),
         ];
         let omitted = omitted
             .into_iter()
@@ -56,6 +57,8 @@ struct Format {
     strike: Option<bool>,
     double_strike: Option<bool>,
     hidden: Option<bool>,
+    /// `^` for a superscript, `_` for a subscript, and empty for the baseline.
+    script: Option<&'static str>,
 }
 
 type Styles = HashMap<String, Format>;
@@ -68,6 +71,13 @@ impl Format {
             "ilvl" => self.depth = attributes.number("val"),
             "strike" => self.strike = Some(attributes.is_on()),
             "dstrike" => self.double_strike = Some(attributes.is_on()),
+            "vertAlign" => {
+                self.script = Some(match attributes.get("val").as_deref() {
+                    Some("superscript") => "^",
+                    Some("subscript") => "_",
+                    _ => "",
+                });
+            }
             "vanish" => self.hidden = Some(attributes.is_on()),
             _ => {}
         }
@@ -110,6 +120,9 @@ struct RowWriter {
     cell_depth: usize,
     deletions: usize,
     hidden: usize,
+    symbols: usize,
+    /// The script of the latest text and where it ends in `row`, since Word splits runs anywhere.
+    last_script: (&'static str, usize),
 }
 
 impl RowWriter {
@@ -129,11 +142,15 @@ impl RowWriter {
             _ if self.moved_depth > 0 => {}
             XmlNode::Open("p", _) => self.paragraphs.push(Format::default()),
             XmlNode::Open("r", _) => self.run = Format::default(),
-            XmlNode::Open("t", _) if self.has(styles, |it| it.hidden) => self.hidden += 1,
+            XmlNode::Open("t" | "sym", _) if self.has(styles, |it| it.hidden) => self.hidden += 1,
             XmlNode::Open("t", _) => self.in_text = true,
             XmlNode::Close("t") => self.in_text = false,
             XmlNode::Text(text) if self.in_text => self.text(text, styles),
             XmlNode::Open("delText", _) => self.deletions += 1,
+            XmlNode::Open("sym", attributes) => match symbol(attributes) {
+                Some(text) => self.text(text, styles),
+                None => self.symbols += 1,
+            },
             XmlNode::Open("noBreakHyphen", _) => self.text("-", styles),
             XmlNode::Open("tab", _) if self.cell_depth == 0 => self.row.push('\t'),
             XmlNode::Open("tab" | "br" | "cr", _) => self.row.push(' '),
@@ -194,7 +211,16 @@ impl RowWriter {
 
     fn text(&mut self, text: &str, styles: &Styles) {
         let is_struck = self.has(styles, |it| it.strike) || self.has(styles, |it| it.double_strike);
+        let script = {
+            let mut formats = [&self.run].into_iter().chain(self.paragraphs.last());
+            formats.find_map(|it| it.find(styles, |it| it.script))
+        };
+        let script = script.filter(|_| !text.trim().is_empty()).unwrap_or("");
+        if self.last_script != (script, self.row.len()) {
+            push_text(&mut self.row, script, is_struck);
+        }
         push_text(&mut self.row, text, is_struck);
+        self.last_script = (script, self.row.len());
     }
 
     fn end_block(&mut self, builder: &mut Builder) {
@@ -203,11 +229,23 @@ impl RowWriter {
             return;
         }
         let row = std::mem::take(&mut self.row);
+        self.last_script = ("", 0);
         match row.trim() {
             "•" => {}
             // A bullet keeps the indent that shows its depth.
             text if text.starts_with('•') => builder.push(row.trim_end()),
             _ => builder.push_trimmed(&row),
         }
+    }
+}
+
+/// A symbol's code means something only in its font, and is written with or without `F000` added.
+fn symbol(attributes: Attributes) -> Option<&'static str> {
+    let code = u16::from_str_radix(&attributes.get("char")?, 16).ok()?;
+    match (attributes.get("font")?.as_str(), code | 0xF000) {
+        ("Wingdings", 0xF0FE) => Some("☑"),
+        ("Wingdings", 0xF0A8) => Some("☐"),
+        ("Wingdings", 0xF0FC) => Some("✓"),
+        _ => None,
     }
 }

@@ -95,6 +95,33 @@ fn docx_gives_paragraphs_and_table_rows() {
 }
 
 #[test]
+fn docx_marks_scripts_and_reads_or_counts_symbols() {
+    let run = |script: &str, text: &str| {
+        format!(r#"<r><rPr><vertAlign val="{script}"/></rPr><t>{text}</t></r>"#)
+    };
+    let symbol = |font: &str, code: &str| format!(r#"<r><sym font="{font}" char="{code}"/></r>"#);
+    let runs = [
+        run("baseline", "10"),
+        run("superscript", "1"),
+        run("superscript", "2"),
+        run("baseline", " CO"),
+        run("subscript", "2"),
+        run("superscript", " "),
+        symbol("Wingdings", "F0FE"),
+        symbol("Wingdings", "00a8"),
+        symbol("Wingdings", "F0FC"),
+        symbol("Symbol", "F0FC"),
+    ];
+    let body = format!("<p>{}</p>", runs.concat());
+    let document = parse_here(&zip(&[("word/document.xml", &body)])).unwrap();
+    assert_eq!(document.text(), "10^12 CO_2 ☑☐✓\n");
+    assert_eq!(
+        document.left_out(),
+        ["document: left out (unmapped-text): 1 characters of symbol fonts"]
+    );
+}
+
+#[test]
 fn xlsx_keeps_gaps() {
     let document = parse_here(&workbook(
         r#"<sheetData><row r="1"><c r="A1" t="s"><v>0</v></c><c r="C1"><f>1/10</f><v>0.10</v></c><c t="b"><v>1</v></c></row>
