@@ -47,9 +47,10 @@ pub fn read(files: &[&ForeignFile]) -> Result<TaskList, Problems> {
     let backlog = path.as_deref().and_then(|path| path.ancestors().nth(2));
     let config = backlog.and_then(config).unwrap_or_default();
     list.name = config["project_name"].as_str().map(String::from);
-    let last_status = config["statuses"]
-        .as_array()
-        .and_then(|all| all.last()?.as_str());
+    let statuses = config["statuses"].as_array().into_iter().flatten();
+    let mut statuses = statuses.filter_map(Value::as_str);
+    let names_done = (statuses.clone()).any(|word| status_of(word) == Some(Status::Done));
+    let last_status = statuses.next_back().filter(|_| !names_done);
     let mut entries = Vec::new();
     for file in files {
         let entry = entry(file, last_status, &mut list);
@@ -67,7 +68,7 @@ fn config(backlog: &Path) -> Option<Value> {
     yaml(ForeignFile::read(&backlog.join("config.yml")).ok()?.text()).ok()
 }
 
-/// The last of a project's statuses means done, whatever it is called.
+/// `last_status` stands for done in a project that has no usual word for it.
 fn entry(
     file: &ForeignFile,
     last_status: Option<&str>,
@@ -87,7 +88,11 @@ fn entry(
     let is_last =
         |word: &str| last_status.is_some_and(|last| last.to_lowercase() == word.to_lowercase());
     let status = match record.text("status") {
-        Some(word) if status_of(&word).is_none() && is_last(&word) => Status::Done,
+        Some(word) if status_of(&word).is_none() && is_last(&word) => {
+            let what = "tasks with the last status of config.yml were imported as done";
+            list.remark(what, &id);
+            Status::Done
+        }
         word => list.status(&id, word),
     };
     let needs = record.ids("dependencies")?;

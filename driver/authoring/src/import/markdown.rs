@@ -1,6 +1,6 @@
 //! Markdown checklists and plans, among them the `tasks.md` of spec-kit and of Kiro.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use checkpoints::job::Status;
@@ -75,25 +75,38 @@ fn add_sections(list: &mut TaskList, outline: &Outline, all: &[&Heading]) -> Vec
     };
     let outside = Vec::from_iter(outline.boxes.iter().filter(is_outside));
     // A plan may record its progress in one list, as `- [x] Task 1`.
-    let ticked_outside = outside.iter().filter(|item| is_ticked(item.mark));
+    let ticked_outside = outside
+        .iter()
+        .filter(|item| outline.shows_progress(item, 1));
     let ticked_outside: HashSet<_> = ticked_outside
         .filter_map(|item| sections::label(&item.label))
         .collect();
+    // Numbers may start anew in each phase, and then that list does not say which it means.
+    let mut uses = HashMap::<_, usize>::new();
+    for label in all.iter().filter_map(|it| sections::label(&it.title)) {
+        *uses.entry(label).or_default() += 1;
+    }
     for heading in all {
         let id = slug(&heading.title);
         let boxes = outline.boxes_in(&heading.section);
         let boxes = boxes
             .iter()
             .flat_map(|item| item.steps.iter().chain([item]));
-        let ticked = boxes.clone().filter(|item| is_ticked(item.mark)).count();
+        let has_ticked = (boxes.clone()).any(|item| outline.shows_progress(item, heading.level));
         let has_open = boxes
             .clone()
             .any(|item| !is_ticked(item.mark) && !item.is_optional);
-        let is_listed =
-            sections::label(&heading.title).is_some_and(|it| ticked_outside.contains(&it));
-        let mut status = ImportedTask::status_if(!has_open && (ticked > 0 || is_listed));
+        let listed = sections::label(&heading.title).filter(|it| ticked_outside.contains(it));
+        let is_listed = listed.as_ref().is_some_and(|it| uses[it] == 1);
+        let mut status = ImportedTask::status_if(!has_open && (has_ticked || is_listed));
+        if status == Status::Done {
+            list.remark("by their ticked boxes, these are done", &id);
+        } else if listed.is_some() && !is_listed {
+            let what = "these share a number, so a ticked box that names it was not counted";
+            list.remark(what, &id);
+        }
         let mut brief = trim_rules(&outline.text[heading.section.clone()]).to_owned();
-        if ticked > 0 && has_open {
+        if has_ticked && has_open {
             brief.push_str(SOME_ARE_TICKED);
         }
         // A phase's status holds for the tasks in it.

@@ -8,6 +8,7 @@ use crate::names::slug;
 
 const CRITERIA: &str = "acceptance-criteria success-criteria exit-criteria completion-criteria \
                         success-metrics definition-of-done done-when";
+const PREREQUISITES: &str = "prerequisite pre-requisite precondition depends-on blocked-by";
 
 pub struct Outline<'a> {
     pub text: &'a str,
@@ -19,6 +20,7 @@ pub struct Outline<'a> {
     /// Lines that look like a box in code fences and comments, where they are meant as examples.
     pub examples: Vec<usize>,
     line_starts: Vec<usize>,
+    lines: Vec<Line>,
 }
 
 pub struct Heading {
@@ -42,6 +44,8 @@ pub struct TickBox {
     pub is_optional: bool,
     /// It says when other work is finished, and is no work itself.
     pub is_criterion: bool,
+    /// It follows a line such as `Prerequisites:`.
+    follows_prerequisites: bool,
 }
 
 impl TickBox {
@@ -73,6 +77,15 @@ pub fn names_criteria(line: &str) -> bool {
         .split('-')
         .any(|word| matches!(word, "task" | "iteration" | "step" | "verify"));
     !is_work && CRITERIA.split_whitespace().any(|name| words.contains(name))
+}
+
+/// Whether a heading or a line announces what must hold before the work. One that names it after
+/// a colon announces nothing.
+fn names_prerequisites(line: &str) -> bool {
+    let (key, value) = line.split_once(':').unwrap_or((line, ""));
+    let words = slug(key.trim_start_matches(|c: char| !c.is_alphabetic()));
+    !value.contains(char::is_alphanumeric)
+        && PREREQUISITES.split(' ').any(|name| words.starts_with(name))
 }
 
 pub fn is_ticked(mark: char) -> bool {
@@ -108,11 +121,12 @@ impl<'a> Outline<'a> {
             strays: Vec::new(),
             examples: Vec::new(),
             line_starts: [0].into_iter().chain(after_newlines).collect(),
+            lines: Vec::new(),
         };
-        let accounted = outline.parse();
+        outline.lines = outline.parse();
         outline.close_sections();
         for (index, line) in text.lines().enumerate() {
-            match accounted[index] {
+            match outline.lines[index] {
                 _ if tick_box(line).is_none() => {}
                 Line::Other => outline.strays.push(index + 1),
                 Line::Quoted => outline.examples.push(index + 1),
@@ -128,6 +142,7 @@ impl<'a> Outline<'a> {
         let mut open_items = 0;
         // Boxes before this offset follow a line that announces criteria.
         let mut criteria_end = 0;
+        let mut prerequisites_end = 0;
         // The Markdown parser takes any two `---` lines for front matter, wherever they stand.
         let body = front_matter_end(self.text);
         for (event, span) in
@@ -140,7 +155,7 @@ impl<'a> Outline<'a> {
             match event {
                 Event::Start(Tag::Heading { level, .. }) if open_items == 0 => {
                     in_heading = true;
-                    criteria_end = 0;
+                    (criteria_end, prerequisites_end) = (0, 0);
                     let parent = self
                         .lineage(self.headings.len())
                         .find(|&at| self.headings[at].level < level as usize);
@@ -159,8 +174,10 @@ impl<'a> Outline<'a> {
                     }
                 }
                 Event::Start(Tag::Paragraph) if open_items == 0 => {
-                    let announces = source.lines().last().is_some_and(names_criteria);
-                    criteria_end = if announces { usize::MAX } else { 0 };
+                    let line = source.lines().last().unwrap_or_default();
+                    let end = |announces: bool| if announces { usize::MAX } else { 0 };
+                    criteria_end = end(names_criteria(line));
+                    prerequisites_end = end(names_prerequisites(line));
                 }
                 Event::Start(Tag::Item) => {
                     open_items += 1;
@@ -168,9 +185,20 @@ impl<'a> Outline<'a> {
                     if let Some((mark, label)) = tick_box(line) {
                         let start = span.end - source.trim_start().len();
                         lines[self.line_of(start) - 1] = Line::Task;
-                        self.add_box(mark, label, start..span.end, start < criteria_end);
+                        let starred = label.trim_start_matches('\\').strip_prefix("* ");
+                        self.add_box(TickBox {
+                            mark,
+                            label: starred.unwrap_or(label).into(),
+                            span: start..span.end,
+                            steps: Vec::new(),
+                            is_optional: starred.is_some(),
+                            is_criterion: start < criteria_end || self.is_under_criteria(start),
+                            follows_prerequisites: start < prerequisites_end,
+                        });
                     } else if names_criteria(line) {
                         criteria_end = criteria_end.max(span.end);
+                    } else if names_prerequisites(line) {
+                        prerequisites_end = prerequisites_end.max(span.end);
                     }
                 }
                 Event::End(TagEnd::Item) => open_items -= 1,
@@ -186,16 +214,7 @@ impl<'a> Outline<'a> {
         lines
     }
 
-    fn add_box(&mut self, mark: char, label: &str, span: Range<usize>, is_announced: bool) {
-        let starred = label.trim_start_matches('\\').strip_prefix("* ");
-        let item = TickBox {
-            mark,
-            label: starred.unwrap_or(label).into(),
-            steps: Vec::new(),
-            is_optional: starred.is_some(),
-            is_criterion: is_announced || self.is_under_criteria(span.start),
-            span,
-        };
+    fn add_box(&mut self, item: TickBox) {
         let section = self.headings.last().map_or(0, |heading| heading.head.start);
         match self.boxes.last_mut() {
             Some(parent)
@@ -212,6 +231,14 @@ impl<'a> Outline<'a> {
     pub fn is_under_criteria(&self, offset: usize) -> bool {
         (self.above(offset).iter())
             .any(|heading| heading.level > 1 && names_criteria(&heading.title))
+    }
+
+    /// Whether a box is ticked, and is no prerequisite by a line or by a heading below `level`.
+    pub fn shows_progress(&self, item: &TickBox, level: usize) -> bool {
+        let announces = |it: &&Heading| it.level > level && names_prerequisites(&it.title);
+        is_ticked(item.mark)
+            && !item.follows_prerequisites
+            && !self.above(item.span.start).iter().any(announces)
     }
 
     /// The last of the first `count` headings, and then those that it lies under.
@@ -255,6 +282,16 @@ impl<'a> Outline<'a> {
             .get(next)
             .map_or(self.text.len(), |it| it.head.start);
         &self.text[heading.head.end..end]
+    }
+
+    /// The lines of [`Self::own_text`] that are not in a code block or a comment.
+    pub fn own_prose(&self, heading: &Heading) -> Vec<&str> {
+        let kinds = &self.lines[self.line_of(heading.head.end) - 1..];
+        let lines = self.own_text(heading).lines().zip(kinds);
+        let prose = lines.filter(|(line, kind)| {
+            !matches!(kind, Line::Quoted) && !line.starts_with("    ") && !line.starts_with('\t')
+        });
+        prose.map(|(line, _)| line).collect()
     }
 
     pub fn path_to(&self, offset: usize) -> Vec<&str> {

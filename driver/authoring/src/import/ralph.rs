@@ -6,7 +6,7 @@ use checkpoints::job::Status;
 use serde_json::{Map, Value};
 
 use super::record::{BadValue, Record};
-use super::tasks::{ImportedTask, Sequencing, TaskList, status_of};
+use super::tasks::{ImportedTask, Sequencing, TaskList};
 use crate::names::slug;
 
 /// Keys that hold tasks. A file with several is read from the earliest.
@@ -17,6 +17,8 @@ const DEPENDENCIES: &str = "dependsOn depends_on dependencies blockedBy blocked_
 /// Keys that say that a task is finished, if they hold true or false.
 const FLAGS: &str = "passes completed complete done passed passing implemented finished \
                      isComplete isCompleted isDone is_complete is_completed is_done";
+/// Keys that say that a task is not finished if they hold false, and nothing if they hold true.
+const CHECKS: &str = "tested verified";
 
 /// The entries of a list, or of a map from ids to objects.
 fn entries(list: &Value) -> impl Iterator<Item = &Value> {
@@ -171,9 +173,9 @@ impl Reader {
         let mut group = outer.clone();
         group.ids.extend(entry.text("id"));
         group.needs.extend(needs(&mut entry)?);
-        let is_done = flag(&mut entry)? == Some(true);
-        let stated = entry.text("status").and_then(|word| status_of(&word));
-        group.status = (is_done.then_some(Status::Done).or(stated)).unwrap_or(outer.status);
+        let progress = Progress::take(&mut entry)?;
+        let id = group.ids.last().map_or(key, String::as_str);
+        group.status = progress.status(id, outer.status, &mut self.list);
         let text = entry.rest(&mut self.list.bookkeeping).join("\n");
         if !text.is_empty() {
             group.context += &format!("\n\n## For context only, this is part of\n{text}");
@@ -189,20 +191,10 @@ impl Reader {
         }
         let needs = [needs(&mut story)?, group.needs.clone()].concat();
         let id = story.text("id");
-        let passes = flag(&mut story)?;
-        let word = story.text("status");
+        let progress = Progress::take(&mut story)?;
         let (title, brief) = story.into_brief(&mut list.bookkeeping)?;
         let id = id.unwrap_or_else(|| slug(&title));
-        let stated = match word {
-            Some(_) if passes != Some(true) => list.status(&id, word),
-            _ => group.status,
-        };
-        let status = match (passes, stated) {
-            (Some(true), _) => Status::Done,
-            // A flag alone says whether a story is done, but cannot say that it was cancelled.
-            (Some(false), Status::Done) => Status::Todo,
-            _ => stated,
-        };
+        let status = progress.status(&id, group.status, list);
         for group in &group.ids {
             self.members
                 .entry(group.clone())
@@ -217,8 +209,45 @@ impl Reader {
     }
 }
 
-fn flag(entry: &mut Record) -> Result<Option<bool>, BadValue> {
-    flag_key(entry.fields()).map_or(Ok(None), |key| entry.flag(key))
+/// All that a story or a group says of how far it is.
+struct Progress {
+    flag: Option<bool>,
+    has_false_flag: bool,
+    word: Option<String>,
+}
+
+impl Progress {
+    fn take(entry: &mut Record) -> Result<Self, BadValue> {
+        let flag = flag_key(entry.fields()).map_or(Ok(None), |key| entry.flag(key))?;
+        let keys = FLAGS.split_whitespace().chain(CHECKS.split(' '));
+        let mut others = keys.filter_map(|key| entry.fields().get(key));
+        let is_false = |it: &Value| *it == false || matches!(it.as_str(), Some("false" | "no"));
+        let has_false_flag = flag == Some(false) || others.any(is_false);
+        Ok(Self {
+            flag,
+            has_false_flag,
+            word: entry.text("status"),
+        })
+    }
+
+    /// It is done only if nothing in it says otherwise.
+    fn status(self, id: &str, inherited: Status, list: &mut TaskList) -> Status {
+        let is_flagged = self.flag == Some(true);
+        let stated = match self.word {
+            None if is_flagged => Status::Done,
+            None => inherited,
+            word => list.status(id, word),
+        };
+        let status = match stated {
+            Status::Done if self.has_false_flag => Status::Todo,
+            stated => stated,
+        };
+        if status != Status::Done && (is_flagged || stated == Status::Done) {
+            let what = "these are called both finished and not, so they were not imported as done";
+            list.remark(what, id);
+        }
+        status
+    }
 }
 
 fn needs(entry: &mut Record) -> Result<Vec<String>, BadValue> {

@@ -3,11 +3,14 @@
 use checkpoints::job::Status;
 
 use super::outline::{Heading, Outline, TickBox, is_ticked, names_criteria, tick_box};
-use super::tasks::status_of;
+use super::tasks::{ImportedTask, status_of};
 use crate::names::slug;
 
 const STAGES: [&str; 5] = ["phase", "stage", "step", "milestone", "sprint"];
 const RECORDS: &str = "note notes progress completion status summary results log retrospective";
+const TICKS: [char; 4] = ['✅', '✓', '✔', '☑'];
+/// Asks for the emoji form of the character before it.
+const EMOJI_FORM: char = '\u{fe0f}';
 
 /// Whether a label starts with a spec-kit id, such as `T012` or `**T012a**`.
 fn has_task_id(item: &TickBox) -> bool {
@@ -139,22 +142,38 @@ pub fn label(title: &str) -> Option<(String, String)> {
 /// What a section's heading, or a `Status:` line before its first subsection, says of it.
 pub fn stated_status(outline: &Outline, heading: &Heading) -> Option<Status> {
     let title = &heading.title;
-    let line = outline.own_text(heading).lines().find_map(|line| {
+    let line = outline.own_prose(heading).into_iter().find_map(|line| {
         let (key, value) = line.split_once(':')?;
-        (slug(key.split('(').next()?) == "status")
-            .then(|| value.split(['(', '—', ',', '.']).next())?
+        let is_quoted = key.contains(['`', '"']);
+        (!is_quoted && slug(key.split('(').next()?) == "status").then_some(value)
     });
     let ending = title
         .rsplit_once(['(', '[', '—', '–', '✅'])
         .or_else(|| title.rsplit_once(" - "));
-    let mut words = line.into_iter().chain(ending.map(|(_, ending)| ending));
-    let has_tick = |text: &str| text.contains(['✅', '✓', '✔', '☑']);
-    let is_ticked = has_tick(title)
-        || line.is_some_and(has_tick)
+    let bare = title.trim_end_matches([' ', EMOJI_FORM]);
+    let is_ticked = ((bare.starts_with(TICKS) || bare.ends_with(TICKS)) && !bare.contains('❌'))
         || tick_box(title).is_some_and(|(mark, _)| is_ticked(mark));
     let is_struck = title.starts_with("~~");
-    words
-        .find_map(status_of)
+    line.and_then(status_of_line)
+        .or_else(|| status_of(ending?.1))
         .or(is_ticked.then_some(Status::Done))
         .or(is_struck.then_some(Status::Dropped))
+}
+
+/// A line means done only if it says nothing else but a date: the rest may be what is missing.
+fn status_of_line(value: &str) -> Option<Status> {
+    let first = value.split(['(', '—', ',', '.']).next()?;
+    let status = status_of(first).or(first.contains(TICKS).then_some(Status::Done))?;
+    let is_gap = |c: char| {
+        c.is_whitespace() || TICKS.contains(&c) || c == EMOJI_FORM || "*_()[],.!—–".contains(c)
+    };
+    let agrees = |word: &str| {
+        matches!(word, "" | "-" | "on")
+            || word.parse::<jiff::civil::Date>().is_ok()
+            || (word.chars().all(char::is_alphabetic) && status_of(word) == Some(Status::Done))
+    };
+    Some(match status {
+        Status::Done => ImportedTask::status_if(value.split(is_gap).all(agrees)),
+        other => other,
+    })
 }

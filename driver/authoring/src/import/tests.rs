@@ -199,7 +199,7 @@ fn task_headings_and_spec_kit_phases_are_units() {
         plan.list.suggested_check.as_deref(),
         Some("make test && make lint")
     );
-    plan.assert_notes(&["not as units: line 11"]);
+    plan.assert_notes(&["not as units: line 11", "are done: task-1-one"]);
 
     let kit = import(
         "---\ndescription: x\n---\n# Tasks: UI\n## Phase 1: Setup\n- [X] T001 a\n\n---\n\n\
@@ -391,7 +391,14 @@ fn a_backlog_folder_keeps_its_dependencies_parents_and_statuses() {
         imported.units[0].brief,
         "T\n\n## Acceptance Criteria\n- [ ] #1 Works"
     );
-    imported.assert_notes(&["left out: readme.md"]);
+    imported.assert_notes(&["left out: readme.md", "imported as done: K-3"]);
+
+    write("config.yml", "statuses: [To Do, Done, Live]");
+    let (mut list, _) = super::read_folder(folder.path(), None).unwrap();
+    let units = list.take_units();
+    let imported = Imported { list, units };
+    assert!(!imported.shape().contains(":done"));
+    imported.assert_notes(&["left out: readme.md", "imported as open: K-3"]);
 
     task("K-5", "status: To Do\nlabels: [a");
     let error = super::read_folder(folder.path(), None)
@@ -409,4 +416,62 @@ fn like_items_are_numbered_past_ids_that_are_taken() {
     let imported = import("- [x] a\n- [x] a 3\n- [x] a\n- [x] a\n- [x] a 2\n");
     let ids = Vec::from_iter(imported.units.iter().map(|unit| unit.id.as_str()));
     assert_eq!(ids, ["a", "a-3", "a-2", "a-4", "a-2-2"]);
+}
+
+#[test]
+fn only_a_sections_own_progress_makes_it_done() {
+    for (section, is_done) in [
+        ("\nWrite it.\nPrerequisites:\n- [x] Approved", false),
+        ("\n### Preconditions\nFirst:\n- [x] Approved", false),
+        ("\n- **Depends on:**\n  - [x] Approved", false),
+        ("\nPrerequisites:\n- [x] a\n\nSteps:\n- [x] b", true),
+        ("\nDepends on: Task 0\n- [x] a", true),
+        (": Show a ✓ beside saved rows", false),
+        (": Save ✔\u{fe0f}", true),
+        ("\n```yaml\nstatus: done\n```", false),
+        ("\nReturn:\n\n    status: done", false),
+        ("\n`status: done`", false),
+        ("\n```\nstatus: open\n```\nStatus: Done", true),
+        ("\nStatus: ✅ designed, ❌ not implemented", false),
+        (" ✅\n**Status:** Done, except for the tests", false),
+        ("\nStatus: Complete (backend only; frontend TODO)", false),
+        ("\n**Status:** ✅ Complete (2026-05-01)", true),
+    ] {
+        let imported = import(&format!("# P\n## Task 1{section}\n## Task 2\ny\n"));
+        assert_eq!(imported.units.len(), 2, "{section}");
+        assert_eq!(imported.shape().contains(":done"), is_done, "{section}");
+        imported.assert_notes(if is_done { &["are done: task-1"] } else { &[] });
+    }
+    let restarted = import(
+        "# P\n## Progress\n- [x] Task 1: a\n- [x] Task 2\n\
+         ## Phase 1\n### Task 1: a\n### Task 2\n## Phase 2\n### Task 1: b\n",
+    );
+    assert_eq!(
+        restarted.shape(),
+        "task-1-a task-2:done<task-1-a task-1-b<task-1-a,task-2"
+    );
+    restarted.assert_notes(&["counted: task-1-a, task-1-b", "done: task-2", "as units"]);
+}
+
+#[test]
+fn a_story_that_contradicts_itself_is_open() {
+    for mut story in [
+        json!({"implemented": true, "tested": false, "status": "in_progress"}),
+        json!({"implemented": true, "tested": false}),
+        json!({"completed": true, "passing": false}),
+        json!({"passes": true, "status": "failed"}),
+        json!({"passes": false, "status": "done"}),
+    ] {
+        story["id"] = "a".into();
+        story["title"] = "a".into();
+        let mut phase = story.clone();
+        phase["tasks"] = json!(["a"]);
+        for prd in [json!({"userStories": [story]}), json!({"phases": [phase]})] {
+            let imported = import(&prd.to_string());
+            assert_eq!(imported.shape(), "a", "{prd}");
+            imported.assert_notes(&["not imported as done: a"]);
+        }
+    }
+    let agreed = json!([{"title": "a", "passes": true, "tested": true, "status": "done"}]);
+    assert_eq!(import(&agreed.to_string()).shape(), "a:done");
 }
