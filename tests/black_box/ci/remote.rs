@@ -60,10 +60,11 @@ fn an_edit_that_a_session_could_have_made_is_never_pushed() {
     ));
     let forge = Forge::of(person);
     let first = forge.run("one", &["--max-sessions", "1"]);
-    first.exits(20).says("no effect");
+    let first = first.exits(20).says("no effect");
     assert_eq!(forge.units("main")[1]["verify"], "test -f 'b.txt'");
-    forge.run("two", &[]).exits(0);
-    assert_eq!(forge.person.sessions(), ["a", "b"]);
+    let second = forge.run("two", &[]).exits(0);
+    let told = first.all() + &second.all();
+    assert_eq!(forge.person.sessions(), ["a", "b"], "{told}");
 }
 
 #[test]

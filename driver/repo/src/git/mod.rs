@@ -286,11 +286,12 @@ impl Repo {
     }
 
     /// Each check asks where the job began, of a commit just above one that was asked about before.
-    /// This spares it a git process.
+    /// This spares it a git process. A shallow clone may hold parents that git does not follow.
     fn is_close_descendant(&self, ancestor: Oid, commit: Oid) -> bool {
         let parent = |id: &Oid| self.objects.commit(*id).ok()?.parents.first().copied();
         let mut line = std::iter::successors(Some(commit), parent).take(CLOSE_GENERATIONS);
-        line.any(|id| id == ancestor || self.descendants.lock().contains(&(ancestor, id)))
+        !self.is_shallow()
+            && line.any(|id| id == ancestor || self.descendants.lock().contains(&(ancestor, id)))
     }
 
     /// A commit counts as its own ancestor.
@@ -423,4 +424,24 @@ pub fn oid(text: &[u8]) -> Result<Oid> {
 
 pub fn short(id: Oid) -> String {
     id.to_string()[..7].to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn history_ends_where_a_shallow_clone_says_though_it_holds_the_parent() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        Git::new(folder.path()).words("init -q").run()?;
+        let repo = Repo::discover(folder.path())?;
+        let tree = repo.git().arg("write-tree").id()?;
+        let parent = repo.commit(tree, [], "One")?;
+        let child = repo.commit(tree, [parent], "Two")?;
+        std::fs::write(repo.common_dir.join("shallow"), format!("{child}\n"))?;
+        assert!(!repo.is_ancestor(parent, child)?);
+        std::fs::remove_file(repo.common_dir.join("shallow"))?;
+        assert!(repo.is_ancestor(parent, child)?);
+        Ok(())
+    }
 }
