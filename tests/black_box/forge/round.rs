@@ -109,6 +109,7 @@ fn issues_become_one_pull_request_that_answers_its_reviews() {
     let pull = || site.get(&format!("pulls/{PULL}"));
 
     // A question keeps it a draft, and only a writer's answer counts.
+    killed_at(&repo, "after-branch-push");
     killed_at(&repo, "after-request");
     repo.run(&["--pr"]).exits(10).says("draft").says("/pulls/7");
     assert_eq!(pull()["draft"], true);

@@ -156,8 +156,8 @@ impl Night {
     }
 }
 
-/// Every name that the product's source gives to `crash::point`. Those of fleets, leases, rounds
-/// and examiners are not met by a plain run, and have tests of their own.
+/// Every name that the product's source gives to `crash::point`. Those of fleets, forges, leases,
+/// rounds and examiners are not met by a plain run, and have tests of their own.
 fn crash_points(folder: &Path) -> BTreeSet<String> {
     let mut points = BTreeSet::new();
     for path in fs::read_dir(folder)
@@ -166,6 +166,7 @@ fn crash_points(folder: &Path) -> BTreeSet<String> {
     {
         let elsewhere = [
             "fleet",
+            "forge",
             "run/src/lease_workspace.rs",
             "engine/steps.rs",
             "run/src/rounds.rs",
