@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use checkpoints::job::Unit;
 use checkpoints::journal::{ExamChecks, KeptWork};
+use job::Project;
 use repo::git::{Change, CommitRange, Oid, Repo};
 use serde::{Deserialize, Serialize};
 
@@ -69,8 +70,9 @@ impl Exam {
     }
 
     /// The inner error lists the files in which the tests conflict with `tip`.
-    pub fn on(&self, repo: &Repo, tip: Oid) -> Result<Result<ExamOnTip, Vec<PathBuf>>> {
-        let merged = repo.merge(self.commits, tip)?;
+    pub fn on(&self, project: &Project, tip: Oid) -> Result<Result<ExamOnTip, Vec<PathBuf>>> {
+        let repo = &project.repo;
+        let merged = repo.merge_keeping_both(self.commits, tip, |it| project.is_generated(it))?;
         if !merged.conflicts.is_empty() {
             return Ok(Err(merged.conflicts));
         }

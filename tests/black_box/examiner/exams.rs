@@ -190,26 +190,32 @@ fn an_exam_is_paid_for_once_wherever_the_run_ends() {
 
 #[test]
 #[ignore = "slow: run by tests/run --all"]
-fn an_examiner_runs_ahead_and_is_called_again_if_its_tests_go_stale() {
-    let repo = project();
-    let mut first = unit("first");
-    let mut second = unit("second");
-    first["examine"] = json!(false);
-    (first["touches"], second["touches"]) = (json!(["double"]), json!(["double"]));
-    repo.units(json!([first, second]));
-    let examiner = r#"echo 'doubles test "$(sh double 2)" = 4' >> tests/a.cases
-        say '{"verify": "cases tests/a.cases"}'; touch "$OUT/examined""#;
-    let implementer = format!(
-        "if [ $DRIVER_UNIT = first ]; then await examined; echo 'other true' >> tests/a.cases; else {HONEST}; fi"
-    );
-    cast(
-        &repo,
-        &[("examiner", examiner), ("implementer", &implementer)],
-    );
-    repo.run(&[]).exits(0).says("no longer fit the branch");
-    assert_eq!(repo.marks("second-examiner").len(), 2);
-    assert_eq!(repo.read("tests/a.cases").lines().count(), 3);
-    assert_eq!(repo.status()["details"][1]["weakly_proven"], false);
+fn an_examiner_runs_ahead_and_is_called_again_only_if_its_tests_go_stale() {
+    // Lines that both add to a file are joined. Two new files of one name conflict.
+    for (file, examiners, lines) in [("tests/a.cases", 1, 3), ("tests/new.cases", 2, 2)] {
+        let repo = project();
+        let mut first = unit("first");
+        let mut second = unit("second");
+        first["examine"] = json!(false);
+        (first["touches"], second["touches"]) = (json!(["double"]), json!(["double"]));
+        repo.units(json!([first, second]));
+        let examiner = format!(
+            r#"echo 'doubles test "$(sh double 2)" = 4' >> {file}
+            say '{{"verify": "cases {file}"}}'; touch "$OUT/examined""#
+        );
+        let implementer = format!(
+            "if [ $DRIVER_UNIT = first ]; then await examined; echo 'other true' >> {file}; else {HONEST}; fi"
+        );
+        cast(
+            &repo,
+            &[("examiner", &examiner), ("implementer", &implementer)],
+        );
+        let told = repo.run(&[]).exits(0).all();
+        assert_eq!(told.contains("no longer fit the branch"), examiners == 2);
+        assert_eq!(repo.marks("second-examiner").len(), examiners);
+        assert_eq!(repo.read(file).lines().count(), lines);
+        assert_eq!(repo.status()["details"][1]["weakly_proven"], false);
+    }
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub async fn confirm(cx: &WorkContext, unit: &Unit, session: &Session, cancel: &
     let Some(exam) = blocking(|| Exam::read(repo, session.exam))? else {
         return Ok(Ok(()));
     };
-    let on_tip = blocking(|| exam.on(repo, exam.commits.base))?;
+    let on_tip = blocking(|| exam.on(&cx.project, exam.commits.base))?;
     let visible = on_tip.ok().context("an exam conflicts with its own base")?;
     let sets = [
         ("verify", &exam.checks.verify, visible.visible),

@@ -47,7 +47,7 @@ impl<'a> HeldTo<'a> {
             let gone = exam.map(|_| stale("its examiner's tests are not in this clone".into()));
             return Ok(gone.map_or(Ok(None), Err));
         };
-        Ok(match found.on(repo, onto)? {
+        Ok(match found.on(&cx.project, onto)? {
             Ok(on_tip) => Ok(Some(Self {
                 cx,
                 unit,

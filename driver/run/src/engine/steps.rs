@@ -84,7 +84,9 @@ impl Engine<'_> {
             assignment.exam = exam;
             return Ok(None);
         }
-        let on_tip = exam.as_ref().map(|it| it.on(repo, assignment.tip));
+        let on_tip = exam
+            .as_ref()
+            .map(|it| it.on(&self.cx.project, assignment.tip));
         if let (Some(exam), Some(Ok(on_tip))) = (exam, on_tip.transpose()?) {
             assignment.unit = Arc::new(exam.set_for(&assignment.unit));
             assignment.tip = on_tip.visible;
