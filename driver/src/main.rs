@@ -2,7 +2,9 @@
 
 mod commands;
 
-use std::process::ExitCode;
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 
 use base::exit;
 use clap::Parser;
@@ -15,11 +17,24 @@ fn main() -> ExitCode {
     let ran = match commands::supervise::asked_for() {
         Some(folder) => commands::supervise::run(&folder),
         None => match commands::Cli::try_parse() {
-            Ok(cli) => cli.run(),
+            Ok(cli) => restart_with_users_path().and_then(|()| cli.run()),
             Err(error) => return commands::exec::refuse(&error),
         },
     };
     ran.unwrap_or_else(|error| exit::report(&error))
+}
+
+/// Returns only if there is nothing to mend. All that the driver starts inherits its PATH.
+fn restart_with_users_path() -> anyhow::Result<()> {
+    let Some(path) = hosts::path_before_uvx() else {
+        return Ok(());
+    };
+    let mut again = Command::new(env::current_exe()?);
+    Err(again
+        .args(env::args_os().skip(1))
+        .env("PATH", path)
+        .exec()
+        .into())
 }
 
 /// macOS starts a program with room for 256 open files, which a wide run would use up.

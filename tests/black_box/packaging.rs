@@ -7,6 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde_json::json;
 use sha2::{Digest, Sha256};
 use test_support::{installed, program, project_root};
 
@@ -184,12 +185,28 @@ fn the_wheel_runs_the_demo_and_the_archive_installs() {
         succeeds(
             build
                 .current_dir(project_root())
-                .env("DRIVER_BUILD_TOOLS", tools),
+                .env("DRIVER_BUILD_TOOLS", &tools),
         );
     }
     let tried = succeeds(Command::new(project_root().join("packaging/try")).arg(&releases.folder));
     assert!(tried.contains(&format!("driver {VERSION} (")), "{tried}");
     assert!(tried.contains("6 units proven"), "{tried}");
+
+    // Under `uvx`, a check gets the user's Python, and no host is pointed at the cache.
+    let uv = tools.join("bin/uv").display().to_string();
+    let uvx = format!("{uv} tool run -q --offline --from ../dist/*.whl driver");
+    let own_python = format!(
+        r#"test "$(command -v python3)" = {}"#,
+        user.sh("command -v python3")
+    );
+    user.units(
+        json!([{"id": "a", "run": "touch a", "verify": format!("test -f a && {own_python}")}]),
+    );
+    user.sh(&format!(
+        "{uvx} run job.json; {uvx} install --host claude-code 2>&1 | grep -q 'is in a cache'
+        UV_TOOL_BIN_DIR=../tools {uv} tool install -q --offline ../dist/*.whl
+        PATH=$PWD/../tools:$PATH driver install --host claude-code; grep -q '\"command\": \"driver\"' .mcp.json"
+    ));
 
     user.sh("cd ../dist; sha256sum -c SHA256SUMS");
     let script = releases.folder.join("install.sh");

@@ -4,6 +4,7 @@ mod changes;
 mod config;
 pub mod doctor;
 mod host;
+mod program;
 mod record;
 mod setup;
 
@@ -13,6 +14,7 @@ use anyhow::Context;
 use repo::git::{self, Git};
 
 pub use host::Host;
+pub use program::path_before_uvx;
 pub use setup::Setup;
 
 /// The skills' files for a server with these arguments, by their paths in a skills folder.
@@ -45,9 +47,4 @@ impl HostProject {
 fn git_path(question: &str) -> Option<PathBuf> {
     let git = Git::new(Path::new(".")).args(["rev-parse", question]);
     Some(git::path(git.bytes().ok()?.strip_suffix(b"\n")?))
-}
-
-fn is_this_program(path: &Path) -> bool {
-    let this = std::env::current_exe().and_then(|this| this.canonicalize());
-    this.is_ok_and(|this| path.canonicalize().is_ok_and(|path| path == this))
 }

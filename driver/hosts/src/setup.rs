@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use base::terminal;
-use executors::process::find_program;
 use serde_json::Value;
 
 use super::changes::{Changes, remove_empty_folders, resolve};
 use super::config::ConfigFile;
 use super::record::{InstallRecord, Item, Undo, digest};
-use super::{Host, HostProject, is_this_program};
+use super::{Host, HostProject, program};
 
 pub struct Setup<'a> {
     project: &'a HostProject,
@@ -52,7 +51,7 @@ impl<'a> Setup<'a> {
     pub fn install(&mut self, hosts: &[Host], mcp_args: &[String], verifies: bool) -> Result<()> {
         // The record is written first, so that a crash leaves nothing that it does not know of.
         self.changes.text(&self.project.record)?;
-        let command = command()?;
+        let command = program::command()?;
         for &host in hosts {
             let mut args = match mcp_args {
                 [] => self
@@ -265,16 +264,4 @@ impl WantedItem {
     fn is(&self, item: &Item) -> bool {
         self.path == item.path && self.section == item.section
     }
-}
-
-/// The bare name where that finds this program, so that the entry works for a whole team.
-fn command() -> Result<String> {
-    if find_program("driver").is_some_and(|found| is_this_program(&found)) {
-        return Ok("driver".into());
-    }
-    let this = std::env::current_exe()?;
-    let path = this
-        .to_str()
-        .context("this program's path is not UTF-8; put it on the PATH")?;
-    Ok(path.into())
 }

@@ -18,8 +18,9 @@ use super::Diagnosis;
 use super::machine::{LIMIT, first_line};
 use crate::config::ConfigFile;
 use crate::host::WORKSPACE_VARIABLE;
+use crate::program::is_this_program;
 use crate::record::InstallRecord;
-use crate::{Host, HostProject, changes, is_this_program, skills_for};
+use crate::{Host, HostProject, changes, skills_for};
 
 const MAX_OUTPUT_BYTES: u64 = 4 << 20;
 
