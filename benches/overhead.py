@@ -62,6 +62,18 @@ def reading() -> Iterator[Row]:
             )
 
 
+def importing() -> Iterator[Row]:
+    """Like items are the hard case, since each needs an id that is not yet taken."""
+
+    def seconds(count: int) -> float:
+        with repo() as place:
+            (place.root / "TODO.md").write_text("- [ ] Do it\n" * count)
+            return place.driver("new", "--from", "TODO.md", "--verify", "true", "-o", "new.json").seconds
+
+    few, many = (min(seconds(count) for _ in range(5)) for count in (2_000, 20_000))
+    yield Row("`new`, 20,000 like items", f"{many * 1e3:.0f} ms; 2,000 take {few * 1e3:.0f} ms", many / few, 12)
+
+
 def watch(place: Repo, sign: str, times: int, *flags: str) -> tuple[float, float]:
     """The driver's share of a core once it has printed `sign`, and its largest child's memory."""
     run = place.start(DRIVER, "run", "job.json", *flags)
