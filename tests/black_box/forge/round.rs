@@ -16,7 +16,11 @@ const AGENT: &str = r#"
     issue-3) grep -q Postgres "$prompt" || { say '{"status": "blocked", "question": "Which one, @eve?\n/close"}'; exit; } ;;
     review-*) echo renamed >> issue-1.txt; say '{"summary": "Renamed it. Closes #6, says @eve"}'; exit ;;
     esac
-    echo "work of $DRIVER_UNIT" > "$DRIVER_UNIT.txt""#;
+    echo "work of $DRIVER_UNIT" > "$DRIVER_UNIT.txt"
+    case $DRIVER_UNIT in
+    issue-1) git add issue-1.txt; git commit -qm 'Write it for @eve' -m 'Closes #6' ;;
+    issue-2) say '{"summary": "Fixes: #4"}' ;;
+    esac"#;
 
 fn file_issues(site: &Hosted) {
     site.call(
@@ -262,4 +266,15 @@ fn issues_become_one_pull_request_that_answers_its_reviews() {
     repo.run(&["--pr"]).exits(0).says("/pulls/8");
     assert_eq!(site.get("pulls/8")["changed_files"], 1);
     assert!(!body(&site.get("pulls/8")).contains("Closes"));
+
+    // Agents' commit messages close nothing on the default branch, where a person's beside them does.
+    let messages = repo.sh(&format!("git log --format=%B {BRANCH} | tee ../messages"));
+    for words in ["for @ eve\n\nCloses the issue #6", "Fixes: the issue #4"] {
+        assert!(messages.contains(words), "{messages}");
+    }
+    site.call("ada", "POST issues", json!({"title": "A control"}));
+    site.push(&repo, "main", "printf '\\nCloses #9\\n' >> ../messages; git commit -q --allow-empty -F ../messages; touch last");
+    let state = |number: u64| site.get(&format!("issues/{number}"))["state"].clone();
+    wait_until("the person's words to act", || state(9) == "closed");
+    assert_eq!([4, 6].map(state), ["open", "open"]);
 }

@@ -8,6 +8,7 @@ use job::protect;
 use repo::git::{self, Change, CommitRange};
 use repo::workspace::job_files;
 
+use super::defuse::defused;
 use super::leaks::{self, Leaks};
 use super::{Collector, Taken, all_of, refuse};
 
@@ -104,16 +105,18 @@ impl Collector<'_> {
         excluded.extend(dropped);
 
         let tree = repo.restore(taken.tree, &excluded, base)?;
-        let masked = |message: &str| self.cx.secrets.mask_strong(message).into_owned();
         let mut committed = base;
         if self.can_keep_commits(taken, &excluded, &mut leaks)? {
-            let line = taken.messages.iter().map(|(id, it)| (*id, masked(it)));
+            let line = taken
+                .messages
+                .iter()
+                .map(|(id, it)| (*id, self.harmless(it)));
             committed = repo.reword(base, line)?;
         }
         let notes = job_files::pack(repo, &notes)?;
         let mut head = committed;
         if tree != repo.objects.tree(committed)? {
-            head = repo.commit_for_ref(tree, committed, &masked(&taken.last_message))?;
+            head = repo.commit_for_ref(tree, committed, &self.harmless(&taken.last_message))?;
         }
         let work = KeptWork {
             base,
@@ -123,6 +126,17 @@ impl Collector<'_> {
             left_out: self.describe_left_out(taken, &left_out),
         };
         Ok((work, refusal.map(|it| self.cx.secrets.mask_all(it))))
+    }
+
+    /// The commit message with no secret, and with nothing that acts on the job's forge.
+    fn harmless(&self, message: &str) -> String {
+        let settings = &self.cx.project.settings;
+        let masked = self.cx.secrets.mask_strong(message);
+        if settings.forge.is_none() {
+            return masked.into_owned();
+        }
+        let template = settings.commit_message.as_deref().unwrap_or_default();
+        defused(&masked, &template.replace("{unit}", &self.unit.id))
     }
 
     fn describe_left_out(&self, taken: &Taken, more: &[(PathBuf, &str)]) -> Vec<LeftOut> {

@@ -1,5 +1,6 @@
 //! Taking what a session left in its workspace into the repository, as far as the rules allow.
 
+mod defuse;
 mod hand_in;
 mod hooks;
 pub mod ignored;
