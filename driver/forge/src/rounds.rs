@@ -58,13 +58,32 @@ pub fn publish(project: &Project, stack: Option<u16>, as_json: bool) -> Result<(
             );
             bail!(Refusal::bad_input("the job has no branch here yet", fix));
         };
-        publish_from(&mut survey)
+        Ok((publish_from(&mut survey)?, require_an_offer(&survey)))
     };
-    let shown = connection.persist(step).map_err(as_refusal)?;
+    let (shown, offer) = connection.persist(step).map_err(as_refusal)?;
     if as_json {
         terminal::json(&json!({"requests": shown}));
     } else {
         terminal::out(&lines(&shown));
+    }
+    offer
+}
+
+/// Every request may be merged while the base still lacks work, for which a conflict allows no layer.
+fn require_an_offer(survey: &Survey) -> Result<()> {
+    let Survey { stack, facts, .. } = survey;
+    if stack.has_conflict && stack.layers.is_empty() {
+        let work = stack.strayed.first().map_or(&facts.branch, |it| &it.url);
+        bail!(Refusal::needs_person(
+            format!(
+                "work of {work} is not in {}, and conflicts with it",
+                facts.base
+            ),
+            format!(
+                "run `driver run {} --pr`, and let its sync land",
+                facts.project.shown()
+            )
+        ));
     }
     Ok(())
 }
@@ -96,7 +115,7 @@ fn publish_from(survey: &mut Survey) -> Result<Vec<Shown>> {
             facts.branch
         );
         bail!(Refusal::needs_person(reason, fix));
-    } else if survey.stack.has_conflict {
+    } else if survey.stack.has_conflict && !survey.stack.layers.is_empty() {
         terminal::err(&format!(
             "warning: the stack conflicts with {}; {fix}",
             facts.base
@@ -332,19 +351,8 @@ impl Rounds {
         }
         self.show(publish_from(&mut survey)?);
         let is_all_merged = survey.stack.layers.is_empty() && !survey.stack.has_conflict;
-        if let Some(lost) = survey
-            .stack
-            .strayed
-            .first()
-            .filter(|_| !may_watch && survey.stack.layers.is_empty())
-        {
-            bail!(Refusal::needs_person(
-                format!(
-                    "the work of {} is not in {}, and conflicts with it",
-                    lost.url, survey.facts.base
-                ),
-                "give the same command again, which resolves that"
-            ));
+        if !may_watch {
+            require_an_offer(&survey)?;
         }
         Ok(if !may_watch || is_all_merged {
             Next::End

@@ -12,7 +12,7 @@ use checkpoints::job::Unit;
 use checkpoints::journal::{Journal, Purpose};
 use checkpoints::name::safe_name;
 use job::overview::Overview;
-use job::{Project, account, decisions};
+use job::{Project, account, base_branch, decisions};
 use repo::git::{self, CommitRange, Oid, Repo};
 
 use crate::api::{Request, State};
@@ -167,16 +167,23 @@ impl Stack {
         let last_made = cuts.iter().rposition(is_cut);
         // The work before such a sync conflicts with the base, and is proven only together with it.
         let restart = cuts.iter().rposition(|cut| cut.is_mended_sync);
+        let whole = merged_whole(facts, cuts)?;
         for (place, cut) in cuts.iter().enumerate() {
             let request = facts.request(&cut.branch);
             let state = request.map(|it| it.state);
             units.extend(cut.units.iter().cloned());
             count += usize::from(!cut.is_reverted);
             let mut merged = request.filter(|it| it.state == State::Merged);
-            if let Some(request) = merged
+            if let Some((request, end)) = whole
+                && facts.leads_to(cut.commit, end)?
+            {
+                merged = Some(request);
+            } else if let Some(request) = merged
                 && !stack.has_work_of(facts, &floor, request, &cuts[place..])?
             {
-                stack.strayed.extend(merged.take().cloned());
+                // The layer of a later sync offers its work again.
+                let lost = merged.take().filter(|_| Some(place) >= restart);
+                stack.strayed.extend(lost.cloned());
             }
             if facts.leads_to(cut.commit, facts.base_head)? {
                 floor.head = Some(cut.commit);
@@ -355,6 +362,31 @@ impl Stack {
         floor.former.extend(pushed);
         Ok(true)
     }
+}
+
+/// The last merged request for all of the job's branch, and the commit up to which the base has its work.
+///
+/// The base's files must show that, since Gitea gives the branch's latest commit as the head.
+fn merged_whole<'a>(facts: &'a Facts, cuts: &[Cut]) -> Result<Option<(&'a Request, Oid)>> {
+    let repo = &facts.project.repo;
+    let is_it = |it: &&Request| {
+        it.branch == facts.branch && it.base == facts.base && it.state == State::Merged
+    };
+    let Some(request) = facts.requests.iter().rfind(is_it) else {
+        return Ok(None);
+    };
+    let head = Some(request.head).filter(|it| repo.objects.has_commit(*it));
+    for end in head
+        .into_iter()
+        .chain(cuts.iter().rev().map(|it| it.commit))
+    {
+        if facts.leads_to(end, head.unwrap_or(end))?
+            && base_branch::is_merged(repo, end, facts.base_head)?
+        {
+            return Ok(Some((request, end)));
+        }
+    }
+    Ok(None)
 }
 
 /// The work's commits on top of `onto`, with their authors and messages. `None` if it conflicts.

@@ -108,7 +108,9 @@ impl<'a> Survey<'a> {
                 size = size.or(Some(1));
             }
             if size.is_some() {
-                (names, requests) = (of_cuts, stacked);
+                names.extend(of_cuts);
+                requests.extend(stacked);
+                requests.sort_by_key(|it| it.number);
             }
         }
         let Some(&base_head) = branches.get(&base) else {

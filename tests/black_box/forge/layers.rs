@@ -51,6 +51,15 @@ impl Site {
         Self { repo, mock }
     }
 
+    fn add_unit(&self, id: &str) {
+        self.repo.edit_job(|job| {
+            job["plan"]["units"]
+                .as_array_mut()
+                .unwrap()
+                .push(unit(id, &[]))
+        });
+    }
+
     fn count(&self) -> usize {
         self.mock
             .state()
@@ -92,7 +101,6 @@ impl Site {
             .join(": ")
     }
 
-    /// Squashes or merges a request whose base has no other work.
     fn merge(&self, number: usize, is_squash: bool) {
         let (head, base) = (self.commit(number, "head"), self.field(number, "/base/ref"));
         let second = if is_squash {
@@ -102,7 +110,8 @@ impl Site {
         };
         let merge = self.repo.sh(&format!(
             "cd ../remote.git
-            made=$(git -c user.name=Ada -c user.email=ada@example.com commit-tree -m Merged -p {base} {second} {head}^{{tree}})
+            tree=$(git merge-tree --write-tree {base} {head})
+            made=$(git -c user.name=Ada -c user.email=ada@example.com commit-tree -m Merged -p {base} {second} $tree)
             git update-ref refs/heads/{base} $made; echo $made"
         ));
         let mut state = self.mock.state();
@@ -151,12 +160,7 @@ fn a_stack_that_is_merged_from_the_top_and_deleted_is_not_offered_again() {
         site.repo
             .sh(&format!("git -C ../remote.git branch -D {branch}"));
     }
-    site.repo.edit_job(|job| {
-        job["plan"]["units"]
-            .as_array_mut()
-            .unwrap()
-            .push(unit("c", &[]))
-    });
+    site.add_unit("c");
     site.repo
         .run(&["--pr"])
         .exits(0)
@@ -223,4 +227,89 @@ fn a_stack_waits_until_the_request_for_all_the_work_is_closed() {
     site.mock.state().page("/pulls")[0]["state"] = "closed".into();
     site.repo.driver(&["pr", "--stack"]).exits(0);
     assert_eq!(site.count(), 3);
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_stack_starts_after_a_request_for_all_the_work_that_was_squashed() {
+    // With `--pr` the base is synced first. Without it, the new layer must be rebased.
+    for flags in [&["--pr", "--stack"][..], &[]] {
+        let site = Site::new(
+            r#"echo done > "$DRIVER_UNIT.txt"; [ "$DRIVER_UNIT" != b ] || echo b > a.txt"#,
+        );
+        site.repo.run(&["--pr"]).exits(0);
+        site.merge(1, true);
+        site.repo.driver(&["pr", "--stack"]).exits(0).says("merged");
+        assert_eq!(site.count(), 1);
+        site.add_unit("c");
+        site.repo.run(flags).exits(0);
+        // As Gitea does after a push, the forge gives a head that was never merged.
+        site.mock.state().page("/pulls")[0]["head"]["sha"] =
+            site.repo.unit("c")["commits"][0].clone();
+        site.repo.driver(&["pr", "--stack"]).exits(0);
+        assert_eq!((site.count(), site.offer(2)), (2, "main: c.txt".into()));
+        assert!(site.status(2).starts_with("success"));
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn strayed_work_that_conflicts_needs_a_person_until_a_sync_lands() {
+    let site = Site::new(
+        r#"case $DRIVER_UNIT in
+        sync*) if [ -e "$OUT/go" ]; then echo ours > b.txt; else say '{"status": "blocked", "question": "Whose?"}'; fi ;;
+        *) echo done > "$DRIVER_UNIT.txt" ;;
+        esac"#,
+    );
+    site.repo.run(&["--pr", "--stack"]).exits(0);
+    site.repo.sh("cd ..; git clone -q remote.git hers; cd hers; echo hers > b.txt; git add -A; git commit -qm 'By Ada'; git push -q");
+    site.merge(1, true);
+    site.merge(2, true);
+    site.repo.sh(&format!(
+        "git -C ../remote.git branch -D {}",
+        site.field(2, "/head/ref")
+    ));
+    let lost = "/pull/2 is not in main, and conflicts with it";
+    site.repo.driver(&["pr"]).exits(10).says(lost);
+    site.repo.run(&["--pr"]).exits(10).says(lost);
+    assert_eq!(site.count(), 2);
+
+    site.repo.sh(r#"touch "$OUT/go""#);
+    site.repo.driver(&["answer", "job.json", "Ours"]).exits(0);
+    site.repo.run(&["--pr"]).exits(0);
+    assert_eq!(site.offer(3), "main: b.txt");
+    site.merge(3, true);
+    site.repo
+        .run(&["--pr"])
+        .exits(0)
+        .never_says("was merged into");
+    assert_eq!(site.count(), 3);
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_layer_that_ends_in_a_revert_made_with_git_is_pending() {
+    let site = Site::new(HONEST);
+    site.repo.run(&["--pr", "--stack"]).exits(0);
+    site.repo
+        .sh("git checkout -q driver/night; git revert --no-edit HEAD");
+    site.add_unit("c");
+    site.repo.run(&["--pr"]).exits(0);
+    assert!(
+        site.status(2)
+            .starts_with("pending: This holds work that has been reverted")
+    );
+    assert_eq!(
+        site.status(3),
+        "pending: Not checked: it ends in a revert that was made with git"
+    );
+    assert_eq!(
+        site.offer(3),
+        format!("{}: b.txt", site.field(2, "/head/ref"))
+    );
+    assert_eq!(
+        site.offer(4),
+        format!("{}: c.txt", site.field(3, "/head/ref"))
+    );
+    assert!(site.status(4).starts_with("success"));
 }
