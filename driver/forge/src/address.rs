@@ -52,6 +52,13 @@ impl Address {
         self.url.authority()
     }
 
+    /// The host, if it is GitHub's own service and not a GitHub Enterprise Server.
+    pub fn github_cloud(&self) -> Option<&str> {
+        let host = self.host().trim_start_matches("www.");
+        Some(host.trim_start_matches("api."))
+            .filter(|it| *it == "github.com" || it.ends_with(".ghe.com"))
+    }
+
     /// The site's root with no slash at its end.
     pub fn site(&self) -> &str {
         self.url.as_str().trim_end_matches('/')

@@ -48,7 +48,7 @@ impl<'a> Trust<'a> {
         if issue.is_confidential {
             return Ok(Some("it is confidential, and a job's file is not"));
         } else if self.may_write(&issue.author)? {
-            return Ok(None);
+            return self.objection_to_edits(issue, label);
         }
         let history = self.forge.history(issue, label)?;
         Ok(match history.labelled {
@@ -57,6 +57,23 @@ impl<'a> Trust<'a> {
                 .filter(|edited| *edited >= at)
                 .map(|_| "its author has no write access, and it has changed since it was labelled. Read it, and label it anew"),
             _ => Some("neither its author nor whoever labelled it has write access. Read it, and label it anew"),
+        })
+    }
+
+    /// A writer's issue that anybody else has edited needs a writer's label after that.
+    fn objection_to_edits(&self, issue: &Issue, label: &str) -> Result<Option<&'static str>> {
+        let mut latest = None;
+        for (by, at) in self.forge.edits(issue)? {
+            if !self.may_write(&by)? {
+                latest = latest.max(Some(at));
+            }
+        }
+        let Some(edited) = latest else {
+            return Ok(None);
+        };
+        Ok(match self.forge.history(issue, label)?.labelled {
+            Some((by, at)) if at > edited && self.may_write(&by)? => None,
+            _ => Some("someone without write access has edited it. Read it, and label it anew"),
         })
     }
 }

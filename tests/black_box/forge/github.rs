@@ -36,12 +36,14 @@ fn graphql(state: &mut State, body: &Value) -> Value {
         let edited = Some(LATER).filter(|_| body["variables"]["number"] == 4);
         return json!({"repository": {"issue": {"lastEditedAt": edited}}});
     } else if query.contains("reviewThreads") {
-        let threads = json!({"pageInfo": {"hasNextPage": false, "endCursor": null}, "nodes": state.page("threads")});
+        let threads = mock::connection(state.page("threads"), body);
         return json!({"repository": {"pullRequest": {"reviewThreads": threads}}});
     }
     assert_eq!(body["variables"]["id"], "PR_9");
-    state.page("/pulls")[0]["draft"] = query.contains("convertPullRequestToDraft").into();
-    json!({})
+    let names = ["convertPullRequestToDraft", "markPullRequestReadyForReview"];
+    let name = names.into_iter().find(|it| query.contains(it)).unwrap();
+    state.page("/pulls")[0]["draft"] = (name == names[0]).into();
+    json!({name: {"clientMutationId": null}})
 }
 
 fn write(state: &mut State, call: &str, body: &Value) -> Value {
@@ -183,10 +185,19 @@ fn a_round_on_github() {
     let first = line_comment(&mut state, "eve", &json!("HOSTILE"), None)["id"].as_u64();
     line_comment(&mut state, "ada", &json!("Rename this."), first);
     let resolved = line_comment(&mut state, "ada", &json!("SETTLED"), None)["id"].to_string();
-    state.add(
-        "threads",
-        json!({"isResolved": true, "comments": {"nodes": [{"fullDatabaseId": resolved}]}}),
-    );
+    for (id, is_resolved) in [(first.unwrap().to_string(), false), (resolved, true)] {
+        state.add(
+            "threads",
+            json!({"isResolved": is_resolved, "comments": {"nodes": [{"fullDatabaseId": id}]}}),
+        );
+    }
+    state.faults.push(Fault {
+        call: "POST /api/graphql",
+        status: 200,
+        headers: "x-ratelimit-remaining: 0\r\nx-ratelimit-reset: 1\r\n".into(),
+        message: "API rate limit exceeded",
+        ..Fault::default()
+    });
     for (login, verdict, words) in [
         ("ada", "CHANGES_REQUESTED", "Too long."),
         ("ada", "PENDING", "SETTLED"),
@@ -215,6 +226,7 @@ fn a_round_on_github() {
     repo.env.push(("GITHUB_JOB".into(), "work".into()));
     repo.run(&["--pr"])
         .exits(0)
+        .says("for the rate limit")
         .says("taking in 2 comments")
         .says("the failure of lint on");
     mock.state()

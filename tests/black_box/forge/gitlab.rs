@@ -3,8 +3,8 @@
 
 use serde_json::{Value, json};
 
-use super::mock::{self, AGENT, BRANCH, Mock, State, TIME};
-use crate::harness::Repo;
+use super::mock::{self, AGENT, BRANCH, Fault, Mock, State, TIME, TOKEN};
+use crate::harness::{Repo, unit};
 
 const DISCUSSIONS: &str = "/merge_requests/9/discussions";
 const STATUSES: &str = "/repository/commits/HEAD/statuses";
@@ -37,7 +37,7 @@ fn write(state: &mut State, call: &str, body: &Value) -> Value {
             } else {
                 json!([])
             };
-            json!({"data": {"project": {"workItems": {"nodes": [{"widgets": [{}, {"children": {"nodes": children}}]}]}}}})
+            json!({"data": {"project": {"workItems": {"nodes": [{"widgets": [{}, {"children": mock::connection(&children, body)}]}]}}}})
         }
         "POST /merge_requests" => {
             let mut request = json!({
@@ -65,7 +65,7 @@ fn write(state: &mut State, call: &str, body: &Value) -> Value {
             request.clone()
         }
         "POST /statuses/HEAD" => {
-            let status = json!({"id": state.new_id(), "name": body["context"], "status": body["state"], "description": body["description"]});
+            let status = json!({"id": state.new_id(), "name": body["context"], "status": body["state"], "ref": body["ref"], "description": body["description"]});
             state.add(STATUSES, status)
         }
         "POST /merge_requests/9/notes" => discuss(state, "bot", &body["body"], None),
@@ -93,11 +93,18 @@ fn start(repo: &mut Repo) -> Mock {
     let mut state = mock.state();
     state.set("", json!({"default_branch": "main"}));
     state.set("/api/v4/user", user("bot"));
-    state.set("/members/all/1", json!({"access_level": 30}));
-    state.set("/members/all/2", json!({"access_level": 20}));
+    state.set(
+        "/members/all/1",
+        json!({"state": "active", "access_level": 30}),
+    );
+    state.set(
+        "/members/all/2",
+        json!({"state": "active", "access_level": 20}),
+    );
     for path in [
         "/issues",
         "/merge_requests",
+        "/merge_requests/9/pipelines",
         DISCUSSIONS,
         STATUSES,
         "/repository/commits/OTHER/statuses",
@@ -105,11 +112,12 @@ fn start(repo: &mut Repo) -> Mock {
         state.set(path, json!([]));
     }
     let refs = json!({"base_sha": repo.head(), "start_sha": repo.head(), "head_sha": "HEAD"});
+    state.set("/merge_requests/9", json!({"diff_refs": refs}));
     state.set(
-        "/merge_requests/9",
-        json!({"diff_refs": refs, "head_pipeline": null}),
+        "/merge_requests/9/diffs",
+        json!([{"old_path": "renamed.txt", "new_path": "issue-1.txt"}]),
     );
-    for (number, name) in (1..).zip(["ada", "ada", "eve", "eve", "ada"]) {
+    for (number, name) in (1..).zip(["ada", "ada", "eve", "eve", "ada", "ada"]) {
         let issue = json!({"iid": number, "title": "A task", "description": null, "author": user(name), "updated_at": TIME, "labels": ["go"], "confidential": number == 5});
         state.add("/issues", issue);
         let labelled = json!({"action": "add", "label": {"name": "go"}, "user": user("ada"), "created_at": TIME});
@@ -120,9 +128,17 @@ fn start(repo: &mut Repo) -> Mock {
         state.set(&format!("/issues/{number}/notes"), json!([]));
         state.set(&format!("/issues/{number}/links"), json!([]));
     }
-    let mut edit = note(&mut state, "eve", &json!("changed the description"));
-    edit["system"] = true.into();
-    state.add("/issues/4/notes", edit);
+    for (number, words) in [
+        (4, "marked the checklist item **A** as completed"),
+        (6, "changed the description"),
+    ] {
+        let mut edit = note(&mut state, "eve", &json!(words));
+        edit["system"] = true.into();
+        state.set(
+            &format!("/issues/{number}/notes"),
+            json!([null, null, edit]),
+        );
+    }
     for (number, kind) in [(2, "is_blocked_by"), (4, "relates_to")] {
         state.add(
             "/issues/1/links",
@@ -131,7 +147,7 @@ fn start(repo: &mut Repo) -> Mock {
     }
     state.set(
         "children",
-        json!([{"iid": "3", "state": "OPEN", "webUrl": url(3)}]),
+        json!([{"iid": "7", "state": "CLOSED", "webUrl": url(7)}, {"iid": "3", "state": "OPEN", "webUrl": url(3)}]),
     );
     drop(state);
     mock
@@ -161,6 +177,11 @@ fn a_round_on_gitlab() {
         [&position["head_sha"], &position["new_line"]],
         [&json!(head), &json!(1)]
     );
+    let notes = state.sent(&format!("POST {DISCUSSIONS}"));
+    let renamed = notes
+        .iter()
+        .find(|it| it["position"]["new_path"] == "issue-1.txt");
+    assert_eq!(renamed.unwrap()["position"]["old_path"], "renamed.txt");
 
     let position =
         json!({"new_path": "issue-1.txt", "new_line": 1, "old_line": null, "head_sha": head});
@@ -206,4 +227,56 @@ fn a_round_on_gitlab() {
         thread["id"].as_str().unwrap()
     ));
     assert_eq!(replies.len(), 1);
+}
+
+#[test]
+#[ignore = "slow"]
+fn gitlabs_pipelines_for_a_request_are_joined_and_taken_in_once() {
+    let mut repo = Repo::new();
+    repo.agent(AGENT);
+    let mock = start(&mut repo);
+    repo.write_job(
+        &json!({"job": {"id": "go", "goal": "Go"}, "plan": {"units": [unit("a", &[])]}}),
+    );
+    // As `glab` does once a log-in by browser has expired, it gives another token.
+    repo.env.clear();
+    let asked = repo.out("asked");
+    repo.program("glab", &format!(
+        "#!/bin/sh\necho 'capability[]=authtype'; if mkdir '{}'; then echo password=expired-0815; else echo password={TOKEN}; fi\n",
+        asked.display()
+    ));
+    let detached = "refs/merge-requests/9/head";
+    mock.state().add(
+        STATUSES,
+        json!({"id": 1, "name": "build", "status": "running", "ref": detached}),
+    );
+    repo.run(&["--pr"]).exits(0).never_says(TOKEN);
+
+    let mut state = mock.state();
+    assert_eq!(state.sent("POST /statuses")[0]["ref"], detached);
+    let merged =
+        json!({"id": 3, "sha": "abc", "ref": "refs/merge-requests/9/merge", "status": "failed"});
+    let own = json!({"id": 4, "sha": "HEAD", "ref": BRANCH, "status": "success"});
+    state.set("/merge_requests/9/pipelines", json!([own, merged]));
+    state.set(
+        "/repository/commits/abc",
+        json!({"parent_ids": [repo.git(&["rev-parse", "main"]), repo.git(&["rev-parse", BRANCH])]}),
+    );
+    state.set(
+        "/pipelines/3/jobs",
+        json!([{"id": 5, "name": "lint", "status": "failed", "allow_failure": false}]),
+    );
+    state.faults.push(Fault {
+        call: "GET /merge_requests?",
+        status: 429,
+        headers: "RateLimit-Remaining: 0\r\nRateLimit-Reset: 1\r\n".into(),
+        ..Fault::default()
+    });
+    drop(state);
+    repo.run(&["--pr"])
+        .exits(0)
+        .says("for the rate limit")
+        .says("the failure of lint on");
+    repo.run(&["--pr"]).exits(0).never_says("taking in");
+    assert_eq!(repo.sessions(), ["a", "ci-9"]);
 }

@@ -1,7 +1,8 @@
 //! A stand-in for a forge's API, on loopback, beside a bare remote.
 //!
 //! It answers a GET with what is stored under its path, two items to a page. `HEAD` in a stored
-//! path or reply stands for the remote's commit of [`BRANCH`].
+//! path or reply stands for the remote's commit of [`BRANCH`]. A null in a list takes its place on a
+//! page and is then left out, as GitLab does with a note that the token may not read.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -32,6 +33,7 @@ pub struct State {
 #[derive(Default)]
 pub struct Fault {
     pub call: &'static str,
+    /// With 200, the message is an error of GraphQL.
     pub status: u16,
     pub headers: String,
     pub message: &'static str,
@@ -142,14 +144,21 @@ fn serve(mut stream: TcpStream, state: &mut State, root: &str, head: &str, write
             if fault.takes_effect {
                 write(state, &call, &body);
             }
-            (
-                fault.status,
-                fault.headers,
-                json!({"message": fault.message}),
-            )
+            let mut reply = json!({"message": fault.message});
+            if fault.status == 200 {
+                reply = json!({"errors": [reply]});
+            }
+            (fault.status, fault.headers, reply)
         }
         None if call.starts_with("GET ") => get(state, &call[4..]),
-        None => (200, String::new(), write(state, &call, &body)),
+        None => {
+            let creates = call.starts_with("POST ") && !call.ends_with("/graphql");
+            (
+                200 + u16::from(creates),
+                String::new(),
+                write(state, &call, &body),
+            )
+        }
     };
     state.calls.push((call, body));
     let reply = reply
@@ -181,6 +190,7 @@ fn get(state: &State, target: &str) -> (u16, String, Value) {
         (Some(Value::Array(all)), Some(number)) => {
             let link = format!("Link: <{path}?page={}>; rel=\"next\"\r\n", number + 1);
             let page = all.chunks(2).nth(number - 1).unwrap_or_default();
+            let page = Vec::from_iter(page.iter().filter(|it| !it.is_null()));
             (
                 200,
                 if all.len() > 2 * number {
@@ -193,6 +203,17 @@ fn get(state: &State, target: &str) -> (u16, String, Value) {
         }
         (Some(page), _) => (200, String::new(), page.clone()),
     }
+}
+
+/// The page of a GraphQL connection that the call asks for, with one node to a page.
+pub fn connection(nodes: &Value, call: &Value) -> Value {
+    let all = nodes.as_array().unwrap();
+    let start = call["variables"]["after"]
+        .as_str()
+        .map_or(0, |it| it.parse().unwrap());
+    let node = all.get(start);
+    let info = json!({"hasNextPage": start + 1 < all.len(), "endCursor": node.map(|_| (start + 1).to_string())});
+    json!({"pageInfo": info, "nodes": Vec::from_iter(node)})
 }
 
 /// Writes one line for each unit, and one more for a review.

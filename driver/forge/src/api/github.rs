@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
-use base::json::items;
 use jiff::Timestamp;
 use repo::git::Oid;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::http::{Fault, Http};
+use super::http::{Fault, Http, REFUSED};
 use super::shared::{self, encoded, number, string};
 use super::{
     Blocker, Check, CheckResult, Comment, Forge, History, Issue, LineNote, Place, Proposal,
@@ -37,11 +36,7 @@ pub struct GitHub {
 
 impl GitHub {
     pub fn new(http: Http, address: &Address) -> Self {
-        let host = address
-            .host()
-            .trim_start_matches("www.")
-            .trim_start_matches("api.");
-        let (api, graphql) = if host == "github.com" || host.ends_with(".ghe.com") {
+        let (api, graphql) = if let Some(host) = address.github_cloud() {
             (
                 format!("https://api.{host}"),
                 format!("https://api.{host}/graphql"),
@@ -81,21 +76,14 @@ impl GitHub {
 
     /// The ids of the first comments of resolved threads.
     fn resolved(&self, request: &Request) -> Result<HashSet<String>> {
-        let mut resolved = HashSet::new();
-        let mut after = Value::Null;
-        loop {
-            let variables = json!({"owner": self.owner, "name": self.name, "number": request.number, "after": after});
-            let data = self.http.graphql(&self.graphql, THREADS, variables)?;
-            let page = &data["repository"]["pullRequest"]["reviewThreads"];
-            let done = items(&page["nodes"])
-                .iter()
-                .filter(|it| it["isResolved"] == true);
-            resolved.extend(done.map(|it| string(&it["comments"]["nodes"][0]["fullDatabaseId"])));
-            if page["pageInfo"]["hasNextPage"] != true || page["pageInfo"]["endCursor"] == after {
-                return Ok(resolved);
-            }
-            after = page["pageInfo"]["endCursor"].clone();
-        }
+        let variables = json!({"owner": self.owner, "name": self.name, "number": request.number});
+        let threads = self.http.nodes(&self.graphql, THREADS, variables, |data| {
+            &data["repository"]["pullRequest"]["reviewThreads"]
+        })?;
+        let done = threads.iter().filter(|it| it["isResolved"] == true);
+        Ok(done
+            .map(|it| string(&it["comments"]["nodes"][0]["fullDatabaseId"]))
+            .collect())
     }
 
     fn line_threads(&self, request: &Request, unsent: &[&Value]) -> Result<Vec<Thread>> {
@@ -266,7 +254,7 @@ impl Forge for GitHub {
         };
         match (request.is_draft, proposal.is_draft) {
             (true, false) => change(TO_READY).map(drop),
-            (false, true) => Fault::unless(&[422], change(TO_DRAFT)).map(drop),
+            (false, true) => Fault::unless(&[REFUSED], change(TO_DRAFT)).map(drop),
             _ => Ok(()),
         }
     }

@@ -7,7 +7,7 @@ use repo::git::Oid;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::http::{Fault, Http};
+use super::http::{Fault, Http, REFUSED};
 use super::shared::{self, encoded, number, string};
 use super::{
     Blocker, Check, CheckResult, Comment, Forge, History, Issue, LineNote, Place, Proposal,
@@ -18,8 +18,9 @@ use crate::address::Address;
 const DRAFT: &str = "Draft: ";
 /// The lowest role that may push.
 const DEVELOPER: u64 = 30;
-const CHILDREN: &str = "query($path: ID!, $iid: String!) { project(fullPath: $path) { workItems(iid: $iid) { nodes { \
-    widgets { ... on WorkItemWidgetHierarchy { children { nodes { iid state webUrl } } } } } } } }";
+const CHILDREN: &str = "query($path: ID!, $iid: String!, $after: String) { project(fullPath: $path) { workItems(iid: $iid) { nodes { \
+    widgets { ... on WorkItemWidgetHierarchy { children(first: 100, after: $after) { \
+    pageInfo { hasNextPage endCursor } nodes { iid state webUrl } } } } } } } }";
 
 pub struct GitLab {
     http: Http,
@@ -57,6 +58,34 @@ impl GitLab {
 
     fn notes(&self, issue: &Issue) -> Result<Vec<Value>> {
         self.list(&format!("issues/{}/notes?sort=asc", issue.number))
+    }
+
+    fn statuses(&self, commit: Oid) -> Result<Vec<Value>> {
+        self.list(&format!("repository/commits/{commit}/statuses"))
+    }
+
+    /// A pipeline for merged results runs on a commit of its own. The request's `head_pipeline` may
+    /// instead be the one that GitLab makes for the driver's status.
+    fn jobs_on_merged_result(&self, head: Oid, request: &Request) -> Result<Vec<Value>> {
+        let all = self.list(&format!("merge_requests/{}/pipelines", request.number))?;
+        let merged = all.iter().filter(|it| {
+            string(&it["ref"]) == format!("refs/merge-requests/{}/merge", request.number)
+        });
+        let latest = merged.max_by_key(|it| it["id"].as_u64());
+        let Some(failed) = latest.filter(|it| it["status"] == "failed") else {
+            return Ok(Vec::new());
+        };
+        // Just after a push, the latest is still that of the work before.
+        let sha = encoded(&shared::required(failed, "sha")?);
+        let result = Fault::unless(&[404], self.get(&format!("repository/commits/{sha}")))?
+            .unwrap_or_default();
+        if !items(&result["parent_ids"])
+            .iter()
+            .any(|it| shared::commit(it) == Some(head))
+        {
+            return Ok(Vec::new());
+        }
+        self.list(&format!("pipelines/{}/jobs", number(failed, "id")?))
     }
 
     fn blocker(&self, number: Option<u64>, url: &Value) -> Blocker {
@@ -154,7 +183,9 @@ impl Forge for GitLab {
 
     fn may_write(&self, user: &User) -> Result<bool> {
         let member = Fault::unless(&[404], self.get(&format!("members/all/{}", user.id)))?;
-        Ok(member.is_some_and(|it| it["access_level"].as_u64() >= Some(DEVELOPER)))
+        Ok(member.is_some_and(|it| {
+            it["state"] == "active" && it["access_level"].as_u64() >= Some(DEVELOPER)
+        }))
     }
 
     fn issues(&self, label: &str) -> Result<Vec<Issue>> {
@@ -190,19 +221,17 @@ impl Forge for GitLab {
         let mut blockers =
             Vec::from_iter(open.map(|it| self.blocker(it["iid"].as_u64(), &it["web_url"])));
         let variables = json!({"path": self.repository, "iid": issue.number.to_string()});
-        let asked = self
-            .http
-            .graphql(&format!("{}/api/graphql", self.site), CHILDREN, variables);
+        let url = format!("{}/api/graphql", self.site);
+        let asked = self.http.nodes(&url, CHILDREN, variables, |data| {
+            let widgets = items(&data["project"]["workItems"]["nodes"][0]["widgets"]);
+            let children = widgets.iter().find_map(|it| it.get("children"));
+            children.unwrap_or(&Value::Null)
+        });
         // Older releases have no work items.
-        let data = Fault::unless(&[404, 422], asked)?.unwrap_or_default();
-        for widget in items(&data["project"]["workItems"]["nodes"][0]["widgets"]) {
-            let open = items(&widget["children"]["nodes"])
-                .iter()
-                .filter(|it| it["state"] == "OPEN");
-            blockers.extend(
-                open.map(|it| self.blocker(string(&it["iid"]).parse().ok(), &it["webUrl"])),
-            );
-        }
+        let children = Fault::unless(&[404, REFUSED], asked)?.unwrap_or_default();
+        let open = children.iter().filter(|it| it["state"] == "OPEN");
+        blockers
+            .extend(open.map(|it| self.blocker(string(&it["iid"]).parse().ok(), &it["webUrl"])));
         Ok(blockers)
     }
 
@@ -211,18 +240,29 @@ impl Forge for GitLab {
         let labellings = events
             .iter()
             .filter(|it| it["action"] == "add" && shared::is_label(&it["label"], label));
-        let is_edit = |note: &&Value| {
-            let words = string(&note["body"]);
-            note["system"] == true
-                && ["changed the description", "changed title"]
-                    .iter()
-                    .any(|it| words.contains(it))
-        };
-        let notes = self.notes(issue)?;
         Ok(History {
             labelled: shared::latest(labellings, "user")?,
-            edited: shared::latest(notes.iter().filter(is_edit), "author")?.map(|it| it.1),
+            edited: self.edits(issue)?.iter().map(|it| it.1).max(),
         })
+    }
+
+    fn edits(&self, issue: &Issue) -> Result<Vec<(User, Timestamp)>> {
+        // An edit that also ticks a box leaves only the note "marked the checklist item".
+        let says_edit =
+            base::pattern!("^(<p>)?(changed the description|changed title|marked the )");
+        let is_edit =
+            |note: &&Value| note["system"] == true && says_edit.is_match(&string(&note["body"]));
+        let read = |note: &Value| {
+            Ok((
+                shared::user(&note["author"]),
+                shared::time(note, "created_at")?,
+            ))
+        };
+        self.notes(issue)?
+            .iter()
+            .filter(is_edit)
+            .map(read)
+            .collect()
     }
 
     fn comments(&self, issue: &Issue) -> Result<Vec<Comment>> {
@@ -314,13 +354,16 @@ impl Forge for GitLab {
         if shared::commit(&diff["head_sha"]) != Some(head) {
             return Ok(());
         }
+        // Releases before 15.7 lack this list.
+        let files = Fault::unless(&[404], self.list(&format!("{path}/diffs")))?.unwrap_or_default();
         for note in notes {
+            let file = files.iter().find(|it| it["new_path"] == note.path);
             let position = json!({
                 "position_type": "text",
                 "base_sha": diff["base_sha"],
                 "start_sha": diff["start_sha"],
                 "head_sha": head,
-                "old_path": note.path,
+                "old_path": file.and_then(|it| it["old_path"].as_str()).unwrap_or(&note.path),
                 "new_path": note.path,
                 "new_line": note.line,
             });
@@ -333,14 +376,9 @@ impl Forge for GitLab {
     }
 
     fn checks(&self, commit: Oid, request: Option<&Request>) -> Result<Vec<Check>> {
-        let mut listed = self.list(&format!("repository/commits/{commit}/statuses"))?;
+        let mut listed = self.statuses(commit)?;
         if let Some(request) = request {
-            // A pipeline for merged results runs on a commit of its own.
-            let pipeline =
-                self.get(&format!("merge_requests/{}", request.number))?["head_pipeline"].take();
-            if pipeline["status"] == "failed" && string(&pipeline["ref"]).ends_with("/merge") {
-                listed.extend(self.list(&format!("pipelines/{}/jobs", number(&pipeline, "id")?))?);
-            }
+            listed.extend(self.jobs_on_merged_result(commit, request)?);
         }
         // A commit can have several pipelines. The latest job of each name counts.
         listed.sort_by_key(|it| (string(&it["name"]), std::cmp::Reverse(it["id"].as_u64())));
@@ -350,7 +388,14 @@ impl Forge for GitLab {
 
     fn set_status(&self, commit: Oid, branch: &str, status: &Check) -> Result<()> {
         let mut fields = shared::status_body(status);
-        fields["ref"] = branch.into();
+        // Under another ref than CI's, the status would make a new pipeline, and stand for the request alone.
+        let all = self.statuses(commit)?;
+        let of_ci = all.iter().filter(|it| it["name"] != status.name);
+        let refs = of_ci.filter_map(|it| Some((it["id"].as_u64(), it["ref"].as_str()?)));
+        let latest = refs
+            .filter(|it| it.1 == branch || it.1.starts_with("refs/merge-requests/"))
+            .max();
+        fields["ref"] = latest.map_or(branch, |it| it.1).into();
         match self.post(&format!("statuses/{commit}"), fields) {
             // GitLab will not change just the words of a status that is pending.
             Err(error) if error.to_string().contains("Cannot transition status") => Ok(()),

@@ -23,10 +23,12 @@ use crate::token::Token;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const MOST_BYTES: u64 = 64 << 20;
 const MOST_PAGES: usize = 200;
-/// Redirects and waits for a rate limit, together.
-const MOST_TRIES: usize = 6;
+/// Redirects, new tokens and waits for a rate limit, together.
+const MOST_TRIES: u32 = 6;
+/// No status of HTTP. It stands for the errors of a GraphQL call, which come with the status 200.
+pub const REFUSED: u16 = 0;
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
-/// GitHub asks for a minute if it names no time, and for a second between writes.
+/// GitHub asks for a minute if it names no time, doubled at each try, and for a second between writes.
 const USUAL_WAIT: Duration = Duration::from_secs(60);
 const BETWEEN_WRITES: Duration = Duration::from_secs(1);
 
@@ -90,25 +92,27 @@ impl Reply {
         text::one_line(&parts.join(" "), 600)
     }
 
-    /// How long to wait, if this says that a rate limit is reached.
-    fn rate_limit(&self) -> Option<Duration> {
+    /// How long to wait after so many `tries`, if this says that a rate limit is reached.
+    fn rate_limit(&self, tries: u32) -> Option<Duration> {
         let number = |name: &str| self.header(name)?.parse::<u64>().ok();
         let of_limit =
             |name| number(&format!("x-ratelimit-{name}")).or(number(&format!("ratelimit-{name}")));
         let asked = number("retry-after");
         let is_spent = of_limit("remaining") == Some(0);
-        let is_limit = || asked.is_some() || is_spent || self.message().contains("rate limit");
-        if self.status != 429 && !(self.status == 403 && is_limit()) {
+        let says_so = || base::pattern!("(?i)rate[ _]limit").is_match(&self.message());
+        let is_limit = || asked.is_some() || is_spent || says_so();
+        if self.status != 429 && !(matches!(self.status, 403 | REFUSED) && is_limit()) {
             return None;
         }
         let reset = of_limit("reset").filter(|_| is_spent);
         let until_reset =
             reset.map(|at| at.saturating_sub(clock::now_ms() / 1000).saturating_add(1));
-        Some(
-            asked
-                .or(until_reset)
-                .map_or(USUAL_WAIT, Duration::from_secs),
-        )
+        let usual = USUAL_WAIT * 2_u32.pow(tries - 1);
+        Some(asked.or(until_reset).map_or(usual, Duration::from_secs))
+    }
+
+    fn has_errors(&self) -> bool {
+        serde_json::from_slice::<Value>(&self.body).is_ok_and(|it| it["errors"].get(0).is_some())
     }
 }
 
@@ -116,7 +120,7 @@ pub struct Http {
     client: Client,
     kind: ForgeKind,
     host: String,
-    token: Token,
+    token: Mutex<Token>,
     is_local: bool,
     cancel: Cancel,
     /// GitHub does not count a call whose answer has not changed, so that watching costs little.
@@ -152,7 +156,7 @@ impl Http {
             )?,
             kind: address.kind,
             host: address.host().to_owned(),
-            token,
+            token: Mutex::new(token),
             is_local,
             cancel,
             seen: Mutex::default(),
@@ -184,30 +188,32 @@ impl Http {
         self.json(&*self.call(method, url, Some(&body))?)
     }
 
-    /// The `data` of a GraphQL call, whose errors come with the status 200.
+    /// The `data` of a GraphQL call.
     pub fn graphql(&self, url: &str, query: &str, variables: Value) -> Result<Value> {
         let body = serde_json::json!({"query": query, "variables": variables});
-        let reply = self.call(Method::POST, url, Some(&body))?;
-        let mut answer = self.json(&reply)?;
-        let Some(first) = answer["errors"].get(0) else {
-            return Ok(answer["data"].take());
-        };
-        let reason = format!("{} refuses a GraphQL call: {}", self.host, reply.message());
-        let is_limit = first["type"]
-            .as_str()
-            .is_some_and(|it| it.starts_with("RATE_LIMIT"));
-        bail!(Fault {
-            refusal: Box::new(Refusal::needs_person(
-                reason,
-                if is_limit {
-                    "try again later".into()
-                } else {
-                    self.rights()
-                }
-            )),
-            status: Some(422),
-            wait: is_limit.then_some(USUAL_WAIT),
-        })
+        let answer = self.json(&*self.call(Method::POST, url, Some(&body))?)?;
+        Ok(answer["data"].clone())
+    }
+
+    /// The nodes of every page of the connection that `find` finds. The query takes `$after`.
+    pub fn nodes(
+        &self,
+        url: &str,
+        query: &str,
+        mut variables: Value,
+        find: fn(&Value) -> &Value,
+    ) -> Result<Vec<Value>> {
+        let mut all = Vec::new();
+        for _ in 0..MOST_PAGES {
+            let data = self.graphql(url, query, variables.clone())?;
+            let page = find(&data);
+            all.extend_from_slice(base::json::items(&page["nodes"]));
+            if page["pageInfo"]["hasNextPage"] != true {
+                return Ok(all);
+            }
+            variables["after"] = page["pageInfo"]["endCursor"].clone();
+        }
+        bail!(self.too_long())
     }
 
     /// The items of every page.
@@ -237,24 +243,26 @@ impl Http {
                 Some(Value::Null) => Vec::new(),
                 _ => bail!(self.strange()),
             };
+            // GitLab hides notes after it has cut the pages, so an empty one need not be the last.
             // Some of Gitea's lists name no next page, and some are not paged at all.
             let has_next = match reply.header("link") {
                 Some(link) => link.contains("rel=\"next\""),
                 None => is_gitea || reply.header("x-next-page").is_some_and(|it| !it.is_empty()),
             };
-            if items.is_empty() || all.ends_with(&items) {
+            if is_gitea && all.ends_with(&items) {
                 return Ok(all);
             }
             all.extend(items);
-            if !has_next || !all.last().is_some_and(&goes_on) {
+            if !has_next || !all.last().is_none_or(&goes_on) {
                 return Ok(all);
             }
         }
+        bail!(self.too_long())
+    }
+
+    fn too_long(&self) -> Refusal {
         let reason = format!("a list on {} has more than {MOST_PAGES} pages", self.host);
-        bail!(Refusal::needs_person(
-            reason,
-            "use a narrower label, or a new pull request"
-        ))
+        Refusal::needs_person(reason, "use a narrower label, or a new pull request")
     }
 
     fn json(&self, reply: &Reply) -> Result<Value> {
@@ -284,13 +292,21 @@ impl Http {
                 .cloned();
             // Logs are kept on other hosts, which must not get the token.
             let is_own = url.origin() == first.origin();
-            let reply = self.send(&method, &url, body, is_own, known.as_deref())?;
+            let mut reply = self.send(&method, &url, body, is_own, known.as_deref())?;
+            if reply.status == 200
+                && first.path().ends_with("/graphql")
+                && method == Method::POST
+                && reply.has_errors()
+            {
+                reply.status = REFUSED;
+            }
+            let wait = reply.rate_limit(tries);
             let moved = reply.header("location").and_then(|to| url.join(to).ok());
             let may_follow = |to: &Url| {
                 method == Method::GET
                     || (matches!(reply.status, 307 | 308) && to.origin() == first.origin())
             };
-            match (reply.status, known, reply.rate_limit()) {
+            match (reply.status, known, wait) {
                 (304, Some(known), _) => return Ok(known),
                 (200..300, ..) => {
                     let reply = Arc::new(reply);
@@ -299,6 +315,7 @@ impl Http {
                     }
                     return Ok(reply);
                 }
+                (401, ..) if is_own && tries < MOST_TRIES && self.token.lock().renew() => {}
                 (.., Some(wait)) if wait <= LONGEST_WAIT && tries < MOST_TRIES => {
                     let time = clock::span(clock::millis(wait));
                     terminal::err(&format!(
@@ -309,7 +326,7 @@ impl Http {
                 }
                 (status, ..) => match moved.filter(may_follow) {
                     Some(to) if (300..400).contains(&status) && tries < MOST_TRIES => url = to,
-                    _ => bail!(self.fault(&method, &first, &reply)),
+                    _ => bail!(self.fault(&method, &first, &reply, wait)),
                 },
             }
         }
@@ -325,7 +342,7 @@ impl Http {
     ) -> Result<Reply, Fault> {
         let mut request = self.client.request(method.clone(), url.clone());
         if is_own {
-            request = request.bearer_auth(&self.token.value);
+            request = request.bearer_auth(&self.token.lock().value);
         }
         if is_own && self.kind == ForgeKind::GitHub {
             // The next version drops `merge_commit_sha`, by which a stack stays put after a squash.
@@ -363,7 +380,7 @@ impl Http {
         })
     }
 
-    fn fault(&self, method: &Method, url: &Url, reply: &Reply) -> Fault {
+    fn fault(&self, method: &Method, url: &Url, reply: &Reply, wait: Option<Duration>) -> Fault {
         let Self { host, .. } = self;
         let status = reply.status;
         let answer = format!(
@@ -372,7 +389,7 @@ impl Http {
             reply.message()
         );
         let answer = answer.trim_end();
-        let wait = reply.rate_limit();
+        let source = self.token.lock().source;
         let again = "give the same command again";
         let (reason, fix) = match (status, wait) {
             (_, Some(wait)) => {
@@ -387,11 +404,12 @@ impl Http {
                 "correct the remote's address, or the setting forge".into(),
             ),
             (401, _) => (
-                format!(
-                    "{host} does not accept the token from {}",
-                    self.token.source
-                ),
+                format!("{host} does not accept the token from {source}"),
                 "renew it".into(),
+            ),
+            (REFUSED, _) => (
+                format!("{host} refuses a GraphQL call: {}", reply.message()),
+                self.rights(),
             ),
             (403, _) => (answer.into(), self.rights()),
             (404, _) => (
@@ -422,6 +440,6 @@ impl Http {
             ForgeKind::GitLab => "the scope api, and the role Developer",
             ForgeKind::Gitea => "the scopes write:repository, write:issue and read:user",
         };
-        format!("give the token from {} {rights}", self.token.source)
+        format!("give the token from {} {rights}", self.token.lock().source)
     }
 }

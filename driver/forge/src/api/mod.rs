@@ -37,6 +37,11 @@ pub trait Forge: Send + Sync {
     /// The open issues that block this one, and its open sub-issues.
     fn blockers(&self, issue: &Issue) -> Result<Vec<Blocker>>;
     fn history(&self, issue: &Issue, label: &str) -> Result<History>;
+    /// Who changed the title or the text, and when, on a forge where people without write access can
+    /// edit anybody's issue.
+    fn edits(&self, _issue: &Issue) -> Result<Vec<(User, Timestamp)>> {
+        Ok(Vec::new())
+    }
     fn comments(&self, issue: &Issue) -> Result<Vec<Comment>>;
 
     /// The requests from these branches of the repository itself. Those that are not open may be
