@@ -9,6 +9,7 @@ use proof::unpinned::{FileMarks, Line, Mark};
 use repo::git::{Change, CommitRange, Entry, Objects};
 use serde::Serialize;
 
+/// In bytes. A diff that may have many lines is there to be read whole, and may have longer ones.
 const LONGEST_LINE: usize = 400;
 /// A file may have this many lines, or a quarter of all, so that a generated one does not crowd out
 /// the others.
@@ -50,10 +51,12 @@ impl Diff {
     ) -> Result<Self> {
         let marks: HashMap<&str, _> = marks.iter().map(|it| (&*it.path, it)).collect();
         let most_of_a_file = LINES_OF_A_FILE.max(most_lines / 4);
+        let longest_line = LONGEST_LINE.max(most_lines / 5);
         let mut files = Vec::new();
         for change in objects.changes(range.base, range.head)? {
             let marks = marks.get(&*change.path.to_string_lossy()).copied();
-            let file = FileDiff::of(objects, &change, marks, most_lines.min(most_of_a_file))?;
+            let room = most_lines.min(most_of_a_file);
+            let file = FileDiff::of(objects, &change, marks, room, longest_line)?;
             most_lines -= file.lines.len();
             files.push(file);
         }
@@ -73,6 +76,7 @@ impl FileDiff {
         change: &Change,
         marks: Option<&FileMarks>,
         most_lines: usize,
+        longest_line: usize,
     ) -> Result<Self> {
         let secrets = base::secrets::known();
         // The mask of a secret may stand for several lines, and then their numbers are off.
@@ -116,7 +120,7 @@ impl FileDiff {
         let mut push = |sign: &str, text: &[u8], number: Option<u32>| {
             if file.lines.len() < most_lines {
                 let text = String::from_utf8_lossy(text);
-                let text = text::clip(text.trim_end_matches(['\r', '\n']), LONGEST_LINE);
+                let text = text::clip(text.trim_end_matches(['\r', '\n']), longest_line);
                 file.lines.push(format!("{sign}{text}"));
                 file.numbers.push(number);
                 let line = match (sign, number) {

@@ -11,8 +11,15 @@ const MOST_DRAWN: usize = 40;
 const MOST_DRAWN_STEPS: usize = 10;
 const MOST_DRAWN_ROWS: usize = 10;
 
-const BOX: (usize, usize) = (168, 32);
-const PITCH: (usize, usize) = (212, 44);
+// In pixels, for the font of `svg text`.
+const PAGE_WIDTH: usize = 1040;
+const LETTER_WIDTH: f64 = 7.3;
+/// A box's padding, and the mark before the name.
+const BOX_MARGIN: usize = 35;
+const BOX_HEIGHT: usize = 32;
+const GAP: (usize, usize) = (32, 12);
+/// Names are shortened to fit the page, within these numbers of letters.
+const NAME_LETTERS: (usize, usize) = (14, 40);
 
 #[derive(Serialize)]
 pub struct Layout {
@@ -25,6 +32,8 @@ pub struct Layout {
 struct Drawing {
     size: (usize, usize),
     box_size: (usize, usize),
+    /// How much of a name fits a box.
+    letters: usize,
     /// The top left corner of each unit's box.
     corners: Vec<(usize, usize)>,
     /// SVG paths.
@@ -45,7 +54,7 @@ impl Layout {
         let fits = units.len() <= MOST_DRAWN
             && steps.len() <= MOST_DRAWN_STEPS
             && steps.iter().all(|step| step.len() <= MOST_DRAWN_ROWS);
-        let drawing = fits.then(|| draw(&steps, &needs));
+        let drawing = fits.then(|| draw(&steps, &needs, letters(units, steps.len())));
         Self { steps, drawing }
     }
 }
@@ -74,7 +83,16 @@ fn steps(needs: &[Vec<usize>]) -> Vec<Vec<usize>> {
     steps
 }
 
-fn draw(steps: &[Vec<usize>], needs: &[Vec<usize>]) -> Drawing {
+fn letters(units: &[UnitReport], columns: usize) -> usize {
+    let room = (PAGE_WIDTH / columns.max(1)).saturating_sub(GAP.0 + BOX_MARGIN);
+    let most = ((room as f64 / LETTER_WIDTH) as usize).clamp(NAME_LETTERS.0, NAME_LETTERS.1);
+    let widths = units.iter().map(|it| console::measure_text_width(&it.id));
+    widths.max().unwrap_or(0).min(most)
+}
+
+fn draw(steps: &[Vec<usize>], needs: &[Vec<usize>], letters: usize) -> Drawing {
+    let width = BOX_MARGIN + (letters as f64 * LETTER_WIDTH) as usize;
+    let pitch = (width + GAP.0, BOX_HEIGHT + GAP.1);
     let mut corners = vec![(0, 0); needs.len()];
     let mut rows = vec![0; needs.len()];
     // The cells that boxes fill, and those that a line to a later column runs through.
@@ -99,19 +117,18 @@ fn draw(steps: &[Vec<usize>], needs: &[Vec<usize>]) -> Drawing {
                 .iter_mut()
                 .for_each(|cells| cells.push(row));
             rows[unit] = row;
-            corners[unit] = (1 + column * PITCH.0, 1 + row * PITCH.1);
+            corners[unit] = (1 + column * pitch.0, 1 + row * pitch.1);
         }
     }
     let mut edges = Vec::new();
     for (unit, needs) in needs.iter().enumerate() {
         for &need in needs.iter().filter(|&&need| columns[need] < columns[unit]) {
-            let x0 = corners[need].0 + BOX.0;
-            let y0 = corners[need].1 + BOX.1 / 2;
+            let x0 = corners[need].0 + width;
+            let y0 = corners[need].1 + BOX_HEIGHT / 2;
             let x1 = corners[unit].0;
-            let y1 = corners[unit].1 + BOX.1 / 2;
-            let gap = PITCH.0 - BOX.0;
-            let turn = x1 - gap;
-            let middle = x1 - gap / 2;
+            let y1 = corners[unit].1 + BOX_HEIGHT / 2;
+            let turn = x1 - GAP.0;
+            let middle = x1 - GAP.0 / 2;
             edges.push(format!(
                 "M{x0} {y0}H{turn}C{middle} {y0} {middle} {y1} {x1} {y1}"
             ));
@@ -119,8 +136,9 @@ fn draw(steps: &[Vec<usize>], needs: &[Vec<usize>]) -> Drawing {
     }
     let (right, bottom) = (corners.iter()).fold((0, 0), |(x, y), at| (at.0.max(x), at.1.max(y)));
     Drawing {
-        size: (right + BOX.0 + 1, bottom + BOX.1 + 1),
-        box_size: BOX,
+        size: (right + width + 1, bottom + BOX_HEIGHT + 1),
+        box_size: (width, BOX_HEIGHT),
+        letters,
         corners,
         edges,
     }

@@ -19,7 +19,7 @@ mod timeline;
 mod tools;
 mod units;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use base::{clock, text};
@@ -29,7 +29,7 @@ use job::lease::Leases;
 use job::overview::Overview;
 use job::overview::decided::Decided;
 use job::{Project, account, remarks, rewritten};
-use model::{JobFacts, JobState, Reading, Report, SpanKind, TimeSpan, Timeline};
+use model::{JobFacts, JobState, Pause, Reading, Report, SpanKind, TimeSpan, Timeline};
 use run::ending::{LAST_STOP, Stop};
 use run::lock::Holder;
 use units::Outline;
@@ -47,7 +47,7 @@ fn gather_as(project: &Project, outline: Option<Outline>) -> Result<Report> {
     for session in sessions.iter_mut().filter(|it| it.stage == Stage::Started) {
         progress::catch_up(&paths, session);
     }
-    let (checks, waits, stop): (_, _, Option<Stop>) = match &journal {
+    let (checks, mut waits, stop): (_, Vec<Wait>, Option<Stop>) = match &journal {
         Some(journal) => (
             journal.checks()?,
             journal.waits()?,
@@ -98,6 +98,15 @@ fn gather_as(project: &Project, outline: Option<Outline>) -> Result<Report> {
         Some(journal) => stop.is_some() || !journal.sessions()?.is_empty(),
         None => false,
     };
+    let mut paused = Vec::new();
+    if standing == JobState::Running {
+        paused = pauses(&waits);
+    } else if let Some(stop) = &stop {
+        // A pause ends with its run, though the limit lasts.
+        for wait in &mut waits {
+            wait.until_ms = wait.until_ms.min(stop.at_ms);
+        }
+    }
     let mut needs_you = needs::of(project, &overview, standing, stop);
     needs_you.extend(decided.base_moved.iter().map(|moved| model::Need {
         reason: moved.sentence(),
@@ -117,6 +126,7 @@ fn gather_as(project: &Project, outline: Option<Outline>) -> Result<Report> {
             proofs: overview.proofs(),
             has_journal,
         },
+        paused,
         read: Reading::of(project, &units),
         needs_you,
         look_here_first: concerns::of(&overview, &units, &checks),
@@ -126,6 +136,18 @@ fn gather_as(project: &Project, outline: Option<Outline>) -> Result<Report> {
         timeline: Timeline::of(job, spans(job, &sessions, &checks, &waits, standing)),
         units,
     })
+}
+
+/// Each agent's latest pause, if it has not ended.
+fn pauses(waits: &[Wait]) -> Vec<Pause> {
+    let of_agents = waits.iter().filter(|wait| wait.is_provider);
+    let mut ends = BTreeMap::from_iter(of_agents.map(|wait| (&wait.what, wait.until_ms)));
+    ends.retain(|_, until_ms| *until_ms > clock::now_ms());
+    let pause = |(agent, until_ms): (&String, u64)| Pause {
+        agent: agent.clone(),
+        until_ms,
+    };
+    ends.into_iter().map(pause).collect()
 }
 
 fn spans(

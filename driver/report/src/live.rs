@@ -1,15 +1,15 @@
 //! The report as `driver ui` shows it: one view at a time, made anew for each request.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use checkpoints::job::Status;
+use checkpoints::job::{Role, Status};
 use checkpoints::journal::Journal;
 use executors::agent::entries;
 use executors::supervisor::Task;
-use job::{Paths, Project};
+use job::{Paths, Project, decisions};
 use minijinja::value::Serde;
 use minijinja::{Value, context};
 use run::fleet::sent::Sent;
@@ -41,6 +41,12 @@ struct Live<'a> {
     tab: &'static str,
     /// The index of the open unit.
     focus: Option<usize>,
+    /// Of the open unit, as are the next two.
+    is_proven: bool,
+    may_revert: bool,
+    may_redo: bool,
+    /// Landed units whose revert has not landed yet.
+    leaving: BTreeSet<&'a str>,
     /// Indexes of units, those that need the most reading first.
     order: Vec<usize>,
     /// One for each unit, as is the next list.
@@ -65,7 +71,13 @@ pub fn view(
         Place::Overview => ("overview", None),
         Place::Units(focus) => ("units", focus),
     };
-    let report = outline(project, summaries, focus)?;
+    let mut report = outline(project, summaries, focus)?;
+    for need in &mut report.needs_you {
+        // A command that only goes on with the job must do as the button beside it does.
+        if start.starts_with(&format!("{} ", need.command)) {
+            start.clone_into(&mut need.command);
+        }
+    }
     let page = Page::of(&report);
     let units = &report.units;
     let to_read = Vec::from_iter(units.iter().map(|unit| unit.lines_to_read()));
@@ -80,9 +92,21 @@ pub fn view(
     let asked = report.needs_you.iter().rev();
     let asked = asked.filter_map(|need| Some((&need.unit, need.question.as_deref()?)));
     let first_questions = asked.collect::<HashMap<_, _>>().into_values();
+    let leaving = decisions::leaving(&Vec::from_iter(&project.job.units), |it| it.status);
+    let open_unit = focus.and_then(|id| project.job.unit(id));
+    let revertible = open_unit.filter(|unit| unit.merge().is_none());
+    let focus = units.iter().position(|unit| Some(&*unit.id) == focus);
     let live = Live {
         tab,
-        focus: units.iter().position(|unit| Some(&*unit.id) == focus),
+        focus,
+        is_proven: focus.is_some_and(|index| units[index].is_proven),
+        may_revert: revertible.is_some(),
+        may_redo: revertible.is_some_and(|unit| {
+            unit.role == Role::Implementer
+                && unit.irreversible.is_none()
+                && !leaving.contains(&*unit.id)
+        }),
+        leaving: leaving.into_iter().collect(),
         order,
         to_read,
         reviews: reviews.collect(),
@@ -124,6 +148,13 @@ pub fn page(view: String) -> Result<String> {
     Ok(templates()?
         .get_template("live/page.html")?
         .render(values)?)
+}
+
+/// The page for a browser that is not let in.
+pub fn refusal(reason: &str) -> Result<String> {
+    Ok(templates()?
+        .get_template("live/refusal.html")?
+        .render(context!(reason))?)
 }
 
 /// What the page may load and run: its own script, known by `script_sha256`, and nothing else.

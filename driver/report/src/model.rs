@@ -21,6 +21,8 @@ pub struct Report {
     pub version: u32,
     pub written_ms: u64,
     pub job: JobFacts,
+    /// The agents on which the running job starts no session for now.
+    pub paused: Vec<Pause>,
     pub read: Reading,
     pub needs_you: Vec<Need>,
     pub look_here_first: Vec<Concern>,
@@ -59,6 +61,12 @@ pub enum JobState {
     Proven,
 }
 
+#[derive(Serialize)]
+pub struct Pause {
+    pub agent: String,
+    pub until_ms: u64,
+}
+
 #[derive(Default, Serialize)]
 pub struct Reading {
     /// Landed lines that are counted.
@@ -76,6 +84,8 @@ pub struct Reading {
 #[derive(Default, Serialize)]
 pub struct Need {
     pub unit: Option<String>,
+    /// More units that are blocked by the same error.
+    pub others: Vec<String>,
     pub reason: String,
     /// The agent's question, in its own words.
     pub question: Option<String>,
@@ -175,6 +185,8 @@ pub struct Attempt {
     /// Only where it is not the unit's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<Role>,
+    /// No session ran: work that was there already was checked.
+    pub check_only: bool,
     pub agent: Option<String>,
     pub model: Option<String>,
     pub usage: Usage,

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use base::text;
 use job::Project;
 use job::overview::{self, Overview};
+use run::Options;
 use run::blocked::Blocked;
 use run::ending::{self, Stop};
 use scheduler::UnitState;
@@ -36,6 +37,7 @@ pub fn of(
         };
         needs.push(Need {
             unit: unit.map(String::from),
+            others: Vec::new(),
             reason: reason.into(),
             question: Some(question.into()),
             output: None,
@@ -62,6 +64,7 @@ pub fn of(
         };
         needs.push(Need {
             unit: Some(group.units[0].into()),
+            others: group.units[1..].iter().map(|&id| id.into()).collect(),
             reason: (group.failure()).map_or("is blocked.".into(), |it| {
                 format!("{reason}: {}", it.summary)
             }),
@@ -76,7 +79,8 @@ pub fn of(
         return needs;
     }
     let stop = stop.unwrap_or_default();
-    let again = stop.next.unwrap_or_else(|| format!("driver run {job}"));
+    let as_last_time = || Options::as_last_time(project.paths().ok().as_ref(), &job);
+    let again = stop.next.unwrap_or_else(as_last_time);
     let go_on = |reason: String, fix| Need {
         reason,
         fix,

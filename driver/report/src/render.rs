@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use super::graph::Layout;
 use super::markdown;
-use super::model::{Concern, Report};
+use super::model::{Concern, Report, UnitReport};
 use super::timeline::Chart;
 
 /// GitHub's limit for the text of a pull request.
@@ -38,6 +38,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "report.md",
     "words.jinja",
     "live/page.html",
+    "live/refusal.html",
     "live/view.html",
     "live/units.html",
     "live/controls.html",
@@ -55,6 +56,13 @@ pub(crate) struct Page<'a> {
     places: BTreeMap<&'a str, usize>,
     /// Units by state.
     counts: BTreeMap<&'a str, usize>,
+    /// How each unit is drawn: by its state, but weak work never as proven work is.
+    looks: Vec<&'a str>,
+    look_counts: BTreeMap<&'a str, usize>,
+    /// Such as `3 units proven, 1 weak`.
+    proofs: String,
+    /// The run does nothing until a pause ends.
+    is_paused: bool,
     lines: Lines,
     /// Concerns by kind, and by unit.
     groups: Vec<&'a [Concern]>,
@@ -76,10 +84,14 @@ impl<'a> Page<'a> {
     pub fn of(report: &'a Report) -> Self {
         let units = &report.units;
         let places: BTreeMap<&str, usize> = units.iter().map(|unit| &*unit.id).zip(0..).collect();
-        let mut counts = BTreeMap::new();
-        units
-            .iter()
-            .for_each(|unit| *counts.entry(unit.state).or_default() += 1);
+        let is_busy = |unit: &UnitReport| matches!(unit.state, "running" | "proving");
+        let look = |unit: &UnitReport| {
+            if unit.weakly_proven {
+                "weak"
+            } else {
+                unit.state
+            }
+        };
         let mut flags = vec![Vec::new(); units.len()];
         for concern in &report.look_here_first {
             if let Some(&place) = places.get(&*concern.unit) {
@@ -94,7 +106,11 @@ impl<'a> Page<'a> {
             report,
             release: env!("CARGO_PKG_VERSION"),
             places,
-            counts,
+            counts: tally(units.iter().map(|unit| unit.state)),
+            looks: units.iter().map(look).collect(),
+            look_counts: tally(units.iter().map(look)),
+            proofs: report.job.proofs.to_string(),
+            is_paused: !report.paused.is_empty() && !units.iter().any(is_busy),
             lines: Lines {
                 added: files.clone().map(|file| file.added).sum(),
                 removed: files.clone().map(|file| file.removed).sum(),
@@ -110,6 +126,12 @@ impl<'a> Page<'a> {
             most: 256,
         }
     }
+}
+
+fn tally<'a>(names: impl Iterator<Item = &'a str>) -> BTreeMap<&'a str, usize> {
+    let mut counts = BTreeMap::new();
+    names.for_each(|name| *counts.entry(name).or_default() += 1);
+    counts
 }
 
 pub fn html(report: &Report) -> Result<String> {
@@ -164,9 +186,7 @@ pub(crate) fn templates() -> Result<Environment<'static>> {
     all.add_filter("clip", |words: &str, bytes| {
         text::clip(words, bytes).into_owned()
     });
-    all.add_filter("fit", |words: &str, width| {
-        console::truncate_str(&terminal::inert(words), width, "…").into_owned()
-    });
+    all.add_filter("fit", fit);
     // Plain text and code by turns. A text whose backticks do not pair up is all plain.
     all.add_filter("pieces", |words: &str| {
         let pieces: Vec<String> = words.split('`').map(String::from).collect();
@@ -197,6 +217,18 @@ pub(crate) fn templates() -> Result<Environment<'static>> {
         all.add_template(name, source)?;
     }
     Ok(all)
+}
+
+/// Leaves out the middle, since long names often differ only at their ends.
+fn fit(name: &str, width: usize) -> String {
+    let name = terminal::inert(name);
+    if console::measure_text_width(&name) <= width {
+        return name.to_string();
+    }
+    let backwards = |text: &str| String::from_iter(text.chars().rev());
+    let end = backwards(&console::truncate_str(&backwards(&name), width / 2, ""));
+    let start = console::truncate_str(&name, width - width / 2, "…");
+    format!("{start}{end}")
 }
 
 /// `3,200`.

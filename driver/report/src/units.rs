@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use base::text;
 use checkpoints::job::Role;
-use checkpoints::journal::{CheckRun, Journal, Purpose, Session, Stage};
+use checkpoints::journal::{CheckRun, Journal, Purpose, Session, Stage, Step};
 use job::lease::Leases;
 use job::overview::{Overview, Row};
 use job::{Paths, Project, checks};
@@ -157,6 +157,7 @@ fn attempt(units_role: Role, session: &Session) -> Attempt {
     Attempt {
         session: session.id.clone(),
         role: (session.role != units_role).then_some(session.role),
+        check_only: session.step == Step::Reproof,
         agent: session.agent.clone(),
         model: session.model.clone(),
         usage: session.usage,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Response};
 use report::live;
 use sha2::digest::Output;
 use sha2::{Digest, Sha256};
@@ -81,9 +81,19 @@ fn unknown_host(name: &str) -> (StatusCode, String) {
     (StatusCode::FORBIDDEN, reason)
 }
 
+/// Whether a browser will show the reply itself. The page's script shows plain text.
+fn wants_page(request: &Request) -> bool {
+    let accepted = request.headers().get(header::ACCEPT);
+    accepted.is_some_and(|it| it.as_bytes().starts_with(b"text/html"))
+}
+
 pub async fn guard(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
     let mut response = match access.check(&request) {
         Ok(()) => next.run(request).await,
+        Err((status, reason)) if wants_page(&request) => match live::refusal(&reason) {
+            Ok(page) => (status, Html(page)).into_response(),
+            Err(_) => (status, reason).into_response(),
+        },
         Err(refusal) => refusal.into_response(),
     };
     let headers = [

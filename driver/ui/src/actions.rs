@@ -157,6 +157,9 @@ fn run_as_shown(site: &Site, shown: &str, flag: Option<String>) -> Result<Outcom
     let mut driver = Command::new(work::own_program()?);
     driver.args([OsStr::new(command), site.job.as_os_str()]);
     driver.args((command == "run").then_some("--detach"));
+    if command == "sync" {
+        driver.args(site.decision_flags()?);
+    }
     driver.args(flag).args(rest);
     outcome_of(driver)
 }

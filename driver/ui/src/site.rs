@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use authoring::names::slug;
 use base::text;
+use checkpoints::job::Status;
 use job::{LoadFor, Paths, Project};
 use parking_lot::Mutex;
 use report::live::{self, Place, Summaries};
@@ -44,7 +46,11 @@ impl Site {
 
     /// With the flags of the last run, and this server's settings if those name none.
     fn start_command(&self, project: &Project) -> String {
-        let command = Options::as_last_time(Some(&self.paths), &project.shown());
+        let mut command = Options::as_last_time(Some(&self.paths), &project.shown());
+        let has_flags = !command.ends_with(&project.shown());
+        if !has_flags && let Some(branch) = first_branch(project) {
+            command += &format!(" --branch {}", text::shell_word(&branch));
+        }
         match &self.config {
             Some(path) if !command.contains(" --config ") => {
                 let path = text::shell_word(&path.to_string_lossy());
@@ -54,7 +60,7 @@ impl Site {
         }
     }
 
-    /// For `driver revert` and `redo`: who decides, and under which settings.
+    /// For `driver revert`, `redo` and `sync`: who decides, and under which settings.
     pub(crate) fn decision_flags(&self) -> Result<Vec<String>> {
         let name = self.project()?.repo.committer_name()?;
         let mut flags = vec![format!("--by={name} (driver ui)")];
@@ -86,4 +92,25 @@ impl Site {
         let _turn = self.reviewing.lock();
         Reviews::update(&self.paths, unit, commit, change)
     }
+}
+
+/// A new branch for a job that has none yet and no work done, so that one click never lands a
+/// night's work on whichever branch is checked out.
+fn first_branch(project: &Project) -> Option<String> {
+    let job = &project.job;
+    let has_work = job.units.iter().any(|unit| unit.status == Status::Done);
+    if has_work || project.settings.branch.is_some() || job.state.repo.is_some() {
+        return None;
+    }
+    let exists = |name: &str| {
+        let found = project.repo.resolve(&format!("refs/heads/{name}"));
+        matches!(found, Ok(Some(_)))
+    };
+    // Git cannot have a branch below another's name.
+    let gap = if exists("driver") { '-' } else { '/' };
+    let name = format!("driver{gap}{}", slug(&job.id));
+    let numbered = (2..).map(|number| format!("{name}-{number}"));
+    std::iter::once(name.clone())
+        .chain(numbered)
+        .find(|name| !exists(name))
 }

@@ -96,3 +96,12 @@ fn work_that_was_committed_in_the_checkout_over_mcp_has_its_diff() {
         assert!(!report.to_string().contains("changed_nothing"));
     }
 }
+
+#[test]
+fn the_graph_tells_long_names_apart_by_their_ends() {
+    let repo = Repo::new();
+    let named = |end| unit(&format!("start-{}-{end}", "x".repeat(50)), &[]);
+    repo.units(json!([named("one"), named("two")]));
+    let page = repo.driver(&["report", "-o", "-"]).exits(0);
+    page.says("xx…xx").says("x-one</text>").says("x-two</text>");
+}

@@ -45,16 +45,19 @@ fn a_run_is_started_watched_steered_and_stopped_from_a_phone() {
         *) {HONEST} ;;
         esac"#
     ));
+    let checked_out = repo.head();
     let answer = "--use `x`; $(not a command)";
     let need = |action, unit| format!("#needs-you [data-ask={action}][data-unit='{unit}']");
     let steps = json!([
         {"expect": ["title", "Not started"]},
-        {"click": ".bar [data-ask=run]"}, {"expect": ["#ask-run .command", "driver run job.json"]},
+        {"click": ".bar [data-ask=run]"}, {"expect": ["#ask-run .command", "driver run job.json --branch driver/"]},
+        {"expect": ["#needs-you .command", "driver run job.json --branch driver/"]},
         {"click": "#ask-run .primary"}, {"expect_hidden": "#ask-run"}, {"click": "#toast"},
         {"expect": ["#working [data-key=talks] .transcript", {"contains": HOSTILE}]},
         {"expect_count": ["#graph .blocked rect", 3]}, {"expect_count": ["#graph .asking rect", 1]},
         {"expect_visible": "#timeline .track .session.lost"}, {"eval": FAULTS},
 
+        {"expect": ["title", "(4) "]}, {"expect": [need("retry", "stuck <b>"), "Retry all 2"]},
         {"click": need("retry", "stuck <b>")}, {"fill": ["#ask-retry textarea", "-Name it right."]},
         {"click": "#ask-retry .primary"}, {"expect": ["#toast", "fresh set of attempts"]},
         {"click": "#toast"}, {"expect_count": ["#graph .done rect", 2]},
@@ -79,6 +82,7 @@ fn a_run_is_started_watched_steered_and_stopped_from_a_phone() {
     let transcript = json!(format!("{HOSTILE}\nheard it\n"));
     assert_eq!(seen, [no_faults(), transcript, no_faults()]);
     assert_eq!(repo.statuses(), ["done", "done", "done", "done", "dropped"]);
+    assert_eq!(repo.head(), checked_out);
     assert!(repo.prompt("asks", 2).contains(answer));
     for stuck in ["stuck <b>", "stuck too"] {
         assert!(repo.prompt(stuck, 2).contains("-Name it right."));
@@ -107,6 +111,7 @@ fn landed_work_is_reviewed_with_the_keyboard() {
     };
     let is_open = |unit| json!({"wait": format!("#app:not([aria-busy]) .pane[data-key={unit}]")});
     let steps = json!([
+        {"expect_count": ["#graph .done rect", 2]}, {"expect_count": ["#graph .weak rect", 1]},
         {"press": "j"}, is_open("weak"), {"eval": rows(".row")},
         {"press": "m"}, is_open("long"), {"wait": ".is-read"},
         {"press": "j"}, is_open("short"), {"press": "k"}, is_open("long"),
@@ -128,12 +133,17 @@ fn landed_work_is_reviewed_with_the_keyboard() {
         {"expect": [".comment", "jkmx"]},
         {"press": "s"}, {"type": ["#ask-redo textarea", "Count higher."]}, {"press": "Control+Enter"},
         {"expect_hidden": "#ask-redo"}, {"expect_count": [".comment", 0]},
-        {"expect": [".pane .decision", "redo of long"]},
+        {"expect": [".pane .decision", "redo of long"]}, {"expect": [".pane .decision", "Count higher."]},
         {"press": "j"}, is_open("short"), {"press": "x"}, {"press": "Enter"},
         {"expect": ["#ask-revert .refusal", "These depend on that work: weak"]},
         {"click": "#ask-revert [value=cascade]"}, {"expect_hidden": "#ask-revert"},
+        {"expect": [".row[data-key=weak]", "To be reverted"]}, {"expect": [".pane h1 .pill", {"equals": "proven"}]},
         {"click": ".bar [data-ask=run]"}, {"click": "#ask-run .primary"},
-        {"expect": ["title", {"matches": "Proven|not all proven"}]}, {"expect_no_errors": true},
+        {"expect": ["title", {"matches": "Proven|not all proven"}]},
+        // No check fails without a revert, and it cannot be taken back here.
+        {"click": ".row[data-key=revert-short]"}, is_open("revert-short"),
+        {"expect": [".pane h1 .pill", {"equals": "done"}]}, {"expect_count": [".pane [data-ask]", 0]},
+        {"expect_count": [".pane .log", 0]}, {"expect_no_errors": true},
     ]);
     let seen = Served::start(&repo, &[]).browse(&repo, [1280, 800], steps);
     assert_eq!(seen, [json!(["weak"])]);

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use rustix::process::Signal;
 use serde_json::json;
 use test_support::PATIENCE;
 
@@ -53,6 +54,10 @@ fn only_the_users_own_browser_gets_in_and_a_broken_job_does_not_end_the_server()
         }
     }
     assert_eq!(repo.statuses(), ["todo"]);
+    let browser = format!("Host: {address}\r\nAccept: text/html");
+    let refusal = send(address, "GET /?token=old", &browser, "");
+    assert_eq!(&refusal[9..12], "401");
+    assert!(refusal.contains("<code>driver ui</code> printed"));
 
     for tunnel in [
         "Host: localhost:9000\r\nOrigin: http://localhost:9000",
@@ -81,4 +86,33 @@ fn only_the_users_own_browser_gets_in_and_a_broken_job_does_not_end_the_server()
     repo.driver(&["ui", "--port", port])
         .exits(2)
         .says("choose another port");
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
+fn a_pause_is_shown_while_its_run_lasts_and_a_killed_run_goes_on_with_its_flags() {
+    let repo = Repo::new();
+    let limited = json!({"status": "rate_limited", "retry_after_seconds": 3000});
+    repo.units(json!([unit("a", &[])]))
+        .agent(&format!("say '{limited}'"));
+    let served = Served::start(&repo, &[]);
+    let address = served.url.strip_prefix("http://").unwrap();
+    let (address, query) = address.split_once('/').unwrap();
+    let host = format!("Host: {address}");
+    let page = || send(address, &format!("GET /{query}"), &host, "");
+    let report = || repo.driver(&["report", "--format", "json"]).json();
+
+    let run = repo.start(&mut repo.driver_command(&["run", "job.json", "--max-sessions", "7"]));
+    test_support::wait_until("the pause", || report()["paused"] != json!([]));
+    assert_eq!(report()["paused"][0]["agent"], "command");
+    test_support::wait_until("the page says so", || page().contains(": Paused\""));
+    assert!(page().contains("is paused until"));
+
+    run.signal(Signal::KILL);
+    run.wait();
+    assert!(!page().contains("is paused until"));
+    assert_eq!(
+        report()["needs_you"][0]["command"],
+        "driver run job.json --max-sessions 7"
+    );
 }
