@@ -130,6 +130,10 @@ fn add_sections(list: &mut TaskList, outline: &Outline, all: &[&Heading]) -> Vec
                     &id,
                 );
             }
+            Some(_) if sections::status_of_title(&heading.title) == Some(Status::Done) => {
+                let what = "the heading calls these done and the status line does not, so they were imported as open";
+                list.remark(what, &id);
+            }
             _ => {}
         }
         if status == Status::Todo && is_optional(&outline.path_to(heading.head.start)) {

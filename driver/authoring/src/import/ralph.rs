@@ -19,6 +19,8 @@ const FLAGS: &str = "passes completed complete done passed passing implemented f
                      isComplete isCompleted isDone is_complete is_completed is_done";
 /// Keys that say that a task is not finished if they hold false, and nothing if they hold true.
 const CHECKS: &str = "tested verified";
+/// Keys that may say how far a task is, in words that are not known.
+const UNREAD: &str = "state progress";
 
 /// The entries of a list, or of a map from ids to objects.
 fn entries(list: &Value) -> impl Iterator<Item = &Value> {
@@ -214,6 +216,7 @@ struct Progress {
     flag: Option<bool>,
     has_false_flag: bool,
     word: Option<String>,
+    has_unread_key: bool,
 }
 
 impl Progress {
@@ -223,8 +226,10 @@ impl Progress {
         let mut others = keys.filter_map(|key| entry.fields().get(key));
         let is_false = |it: &Value| *it == false || matches!(it.as_str(), Some("false" | "no"));
         let has_false_flag = flag == Some(false) || others.any(is_false);
+        let mut keys = FLAGS.split_whitespace().chain(UNREAD.split(' '));
         Ok(Self {
             flag,
+            has_unread_key: keys.any(|key| entry.has(key)),
             has_false_flag,
             word: entry.text("status"),
         })
@@ -233,6 +238,11 @@ impl Progress {
     /// It is done only if nothing in it says otherwise.
     fn status(self, id: &str, inherited: Status, list: &mut TaskList) -> Status {
         let is_flagged = self.flag == Some(true);
+        if self.has_unread_key && self.flag.is_none() && self.word.is_none() {
+            let what = "these may record their progress in a way that could not be read; \
+                        add `\"passes\": true` to those that are finished";
+            list.remark(what, id);
+        }
         let stated = match self.word {
             None if is_flagged => Status::Done,
             None => inherited,

@@ -140,13 +140,18 @@ pub fn label(title: &str) -> Option<(String, String)> {
 }
 
 /// What a section's heading, or a `Status:` line before its first subsection, says of it.
+/// The line comes first.
 pub fn stated_status(outline: &Outline, heading: &Heading) -> Option<Status> {
-    let title = &heading.title;
     let line = outline.own_prose(heading).into_iter().find_map(|line| {
         let (key, value) = line.split_once(':')?;
         let is_quoted = key.contains(['`', '"']);
         (!is_quoted && slug(key.split('(').next()?) == "status").then_some(value)
     });
+    line.and_then(status_of_line)
+        .or_else(|| status_of_title(&heading.title))
+}
+
+pub fn status_of_title(title: &str) -> Option<Status> {
     let ending = title
         .rsplit_once(['(', '[', '—', '–', '✅'])
         .or_else(|| title.rsplit_once(" - "));
@@ -154,8 +159,7 @@ pub fn stated_status(outline: &Outline, heading: &Heading) -> Option<Status> {
     let is_ticked = ((bare.starts_with(TICKS) || bare.ends_with(TICKS)) && !bare.contains('❌'))
         || tick_box(title).is_some_and(|(mark, _)| is_ticked(mark));
     let is_struck = title.starts_with("~~");
-    line.and_then(status_of_line)
-        .or_else(|| status_of(ending?.1))
+    (ending.and_then(|(_, word)| status_of(word)))
         .or(is_ticked.then_some(Status::Done))
         .or(is_struck.then_some(Status::Dropped))
 }

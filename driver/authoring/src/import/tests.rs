@@ -475,3 +475,19 @@ fn a_story_that_contradicts_itself_is_open() {
     let agreed = json!([{"title": "a", "passes": true, "tested": true, "status": "done"}]);
     assert_eq!(import(&agreed.to_string()).shape(), "a:done");
 }
+
+#[test]
+fn progress_that_is_in_doubt_is_named() {
+    let stories = json!({"tasks": [
+        {"id": "a", "title": "A", "state": "shipped"},
+        {"id": "b", "title": "B", "done": "on Monday"},
+        {"id": "c", "title": "C"},
+    ]});
+    let imported = import(&stories.to_string());
+    assert_eq!(imported.shape(), "a b<a c<b");
+    imported.assert_notes(&["that are finished: a, b"]);
+
+    let imported = import("## Task 1 ✅\n\nStatus: In progress\n\n## Task 2\n\nDo it.\n");
+    assert_eq!(imported.shape(), "task-1 task-2<task-1");
+    imported.assert_notes(&["imported as open: task-1"]);
+}
