@@ -34,6 +34,31 @@ pub struct Target {
     repo: Result<Repo, Refusal>,
 }
 
+/// A name for a job's branch that neither the repository nor a remote has.
+pub fn unused_branch(repo: Option<&Repo>, job: &str) -> String {
+    let refs = repo.iter().flat_map(|repo| {
+        ["refs/heads", "refs/remotes"].map(|it| repo.refs_under(it).unwrap_or_default())
+    });
+    let names = refs.flatten().filter_map(|(name, _)| {
+        let remote = || Some(name.strip_prefix("refs/remotes/")?.split_once('/')?.1);
+        name.strip_prefix("refs/heads/")
+            .or_else(remote)
+            .map(String::from)
+    });
+    let taken: HashSet<String> = names.collect();
+    // Git cannot have a branch below another's name.
+    let gap = if taken.contains("driver") { '-' } else { '/' };
+    let wanted = format!("driver{gap}{}", slug(job));
+    let mut name = wanted.clone();
+    for number in 2.. {
+        if !taken.contains(&name) {
+            break;
+        }
+        name = format!("{wanted}-{number}");
+    }
+    name
+}
+
 impl Target {
     pub fn new(path: PathBuf, config: Option<&Path>) -> Result<Self> {
         let job = JobFile::new(&path);
@@ -86,23 +111,7 @@ impl Target {
 
     /// A new branch for the job's work, unless the settings name one.
     pub fn own_branch(&self, job: &str) -> Option<String> {
-        let refs = self.repo.iter().flat_map(|repo| {
-            ["refs/heads", "refs/remotes"].map(|it| repo.refs_under(it).unwrap_or_default())
-        });
-        let names = refs.flatten().filter_map(|(name, _)| {
-            let remote = || Some(name.strip_prefix("refs/remotes/")?.split_once('/')?.1);
-            name.strip_prefix("refs/heads/")
-                .or_else(remote)
-                .map(String::from)
-        });
-        let taken: HashSet<String> = names.collect();
-        // Git cannot have a branch below another's name.
-        let gap = if taken.contains("driver") { '-' } else { '/' };
-        let wanted = format!("driver{gap}{}", slug(job));
-        let numbered = (2..=taken.len() + 1).map(|number| format!("{wanted}-{number}"));
-        let mut all = std::iter::once(wanted.clone()).chain(numbered);
-        let name = all.find(|name| !taken.contains(name));
-        name.filter(|_| self.settings.branch.is_none())
+        (self.settings.branch.is_none()).then(|| unused_branch(self.repo.as_ref().ok(), job))
     }
 
     /// `path` as a job names it: from the root, if it is below that.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use authoring::names::slug;
+use authoring::target::unused_branch;
 use base::text;
 use checkpoints::job::Status;
 use job::{LoadFor, Paths, Project};
@@ -102,15 +102,5 @@ fn first_branch(project: &Project) -> Option<String> {
     if has_work || project.settings.branch.is_some() || job.state.repo.is_some() {
         return None;
     }
-    let exists = |name: &str| {
-        let found = project.repo.resolve(&format!("refs/heads/{name}"));
-        matches!(found, Ok(Some(_)))
-    };
-    // Git cannot have a branch below another's name.
-    let gap = if exists("driver") { '-' } else { '/' };
-    let name = format!("driver{gap}{}", slug(&job.id));
-    let numbered = (2..).map(|number| format!("{name}-{number}"));
-    std::iter::once(name.clone())
-        .chain(numbered)
-        .find(|name| !exists(name))
+    Some(unused_branch(Some(&project.repo), &job.id))
 }
