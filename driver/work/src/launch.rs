@@ -47,7 +47,8 @@ pub enum Program<'a> {
         order: Box<ReplayOrder>,
     },
     Agent {
-        call: Invocation,
+        call: Box<Invocation>,
+        /// The file for its stdin.
         prompt: PathBuf,
         result_file: PathBuf,
         /// Its MCP server.

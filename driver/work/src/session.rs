@@ -290,7 +290,7 @@ impl PlacedSession<'_> {
         let settings = &cx.project.settings;
         let role = settings.role(session.role);
         let scratch = self.workspace.scratch();
-        let prompt_file = cx.paths.prompt(&session.id);
+        let mut prompt_file = cx.paths.prompt(&session.id);
         let result_file = scratch.join("result.json");
         let mcp_file = scratch.join("mcp.json");
         let (server, companion) = scope::offer(cx, &self.workspace, self.unit, session)?.unzip();
@@ -318,12 +318,18 @@ impl PlacedSession<'_> {
         };
         let mut call = agent::invocation(agent, &request)?;
         let prompt = with_own_artifacts(prompt, &cx.paths.logs(), &scratch)?;
-        files::write(&prompt_file, format!("{}{prompt}", call.prompt_prefix))?;
+        files::write(&prompt_file, &prompt)?;
+        if let Some(wrap) = agent::adapter(agent).wrap_prompt {
+            let task = cx.paths.task(&session.id);
+            files::make_folder(&task)?;
+            prompt_file = task.join("stdin");
+            files::write(&prompt_file, wrap(&prompt))?;
+        }
         if !session.sandboxed {
             call.program = cx.project.program_of(agent);
         }
         Ok(Program::Agent {
-            call,
+            call: Box::new(call),
             prompt: prompt_file,
             result_file,
             companion: companion.map(Box::new),

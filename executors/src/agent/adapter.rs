@@ -51,6 +51,8 @@ pub struct Adapter {
     pub(super) how_to_report: &'static str,
     /// Adds its arguments and variables, and writes the files that they name.
     pub(super) prepare: fn(&mut Invocation, &Request) -> io::Result<()>,
+    /// What its stdin gets in place of a plain prompt, which it would not leave as written.
+    pub wrap_prompt: Option<fn(&str) -> String>,
     /// Translates a line of its stdout. A line of an unknown kind gives nothing.
     pub(super) events: fn(&Value) -> Vec<Event<'_>>,
     /// The error that a line of its stderr says it is retrying.
@@ -86,6 +88,7 @@ impl Adapter {
         reports_on_interrupt: false,
         how_to_report: "When you have finished, end your final message with a JSON object that has",
         prepare: |_, _| Ok(()),
+        wrap_prompt: None,
         events: |_| Vec::new(),
         retry_on_stderr: |_| None,
         classify_by_exit: |error, _| error,

@@ -51,8 +51,8 @@ impl McpServer {
     }
 }
 
-/// Start it in the workspace, write the prompt to its stdin, and close that. With
-/// [`TranscriptSpec::acp`], an [`AcpClient`](super::AcpClient) has its stdin instead.
+/// Start it in the workspace, write the prompt to its stdin as the adapter's `wrap_prompt` has it,
+/// and close that. With [`TranscriptSpec::acp`], an [`AcpClient`](super::AcpClient) has its stdin.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Invocation {
     /// Words that go before the program.
@@ -61,8 +61,6 @@ pub struct Invocation {
     pub args: Vec<String>,
     /// To add to the environment. It includes `agents.NAME.env`.
     pub env: BTreeMap<String, String>,
-    /// Goes before the prompt.
-    pub prompt_prefix: String,
     pub watch: TranscriptSpec,
     /// It confines its commands itself, with namespaces.
     pub has_own_sandbox: bool,

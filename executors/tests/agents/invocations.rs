@@ -8,7 +8,7 @@ use checkpoints::settings::SettingsFile;
 use checkpoints::settings::{Agent, AgentProgram};
 use serde_json::{Value, json};
 use shiftwork_executors::agent::{
-    McpServer, Request, SETTINGS_SCHEMA, Transcript, built_in, invocation,
+    McpServer, Request, SETTINGS_SCHEMA, Transcript, adapter, built_in, invocation,
 };
 
 use crate::request;
@@ -110,7 +110,8 @@ fn gemini_gets_its_prompt_through_a_command_and_is_counted_as_it_goes() {
     };
     let call = invocation(&crate::cli("gemini"), &request).unwrap();
     let own = Path::new(&call.env["GEMINI_CLI_HOME"]).join(".gemini");
-    let command = format!("commands{}.toml", call.prompt_prefix.trim());
+    let wrap = adapter(&crate::cli("gemini")).wrap_prompt.unwrap();
+    let command = format!("commands{}.toml", wrap("").trim());
     assert!(own.join(&command).is_file() && !home.path().join(".gemini").join(command).exists());
     let users_policies = [
         "--policy".to_owned(),

@@ -20,7 +20,8 @@ use test_support::{sealed_path, wait_for};
 
 use crate::{fixture, kind, request};
 
-const BRIEF: &str = "Add @Test to \"a\" and `b`, with $HOME, !{c} and \\@d.\n\n/context é\n";
+const BRIEF: &str =
+    "Add @Test to \"a\" and `b`, with $HOME, !{c} and \\@d.\nSee @~/private.txt\n\n/context é\n";
 
 struct Session {
     agent: Agent,
@@ -110,7 +111,10 @@ impl Session {
             .spawn()
             .unwrap();
         let mut running = Identity::of(child.id());
-        let prompt = BRIEF.to_owned() + &claim_instructions(&self.agent, request.role);
+        let mut prompt = BRIEF.to_owned() + &claim_instructions(&self.agent, request.role);
+        if let Some(wrap) = adapter(&self.agent).wrap_prompt {
+            prompt = wrap(&prompt);
+        }
         child
             .stdin
             .take()
@@ -186,6 +190,7 @@ fn does_a_unit(agent: Agent, edit: Reply, instructions: &str) {
     // As when the driver is started from inside Claude Code.
     session.user.env.insert("CLAUDECODE".into(), "1".into());
     fs::write(session.workspace.join(instructions), "Greet in Welsh.").unwrap();
+    fs::write(session.root.path().join("home/private.txt"), "wombat").unwrap();
     let codex_settings = || fs::read(session.root.path().join("home/.codex/config.toml")).ok();
     let settings_before = codex_settings();
     let mcp = McpServer {
@@ -209,6 +214,7 @@ fn does_a_unit(agent: Agent, edit: Reply, instructions: &str) {
     let last = session.server.requests().pop().unwrap();
     assert!(last.body.to_string().contains("Greet in Welsh."));
     assert!(last.prompt().contains(BRIEF));
+    assert!(!last.body.to_string().contains("wombat"));
     assert!(last.tool_results()[2].contains("shwmae"));
     assert_eq!(report.model.as_deref(), Some(last.model()));
     session.assert_all_tokens_counted(&report);

@@ -99,6 +99,28 @@ fn vibe_does_a_unit_within_its_tools_and_the_ledger_has_what_the_server_billed()
 
 #[test]
 #[ignore = "slow: run by tests/run --all"]
+fn vibe_attaches_no_file_that_a_brief_names() {
+    let Some((repo, server)) = job("vibe", |request| match request.turn() {
+        0 => Reply::shell("touch a.txt"),
+        _ => done(),
+    }) else {
+        return;
+    };
+    repo.write("notes.txt", "wombat").commit("Take notes");
+    let mut named = unit("a", &[]);
+    named["brief"] = "Follow @notes.txt closely".into();
+    repo.units(json!([named])).run(&[]).exits(0);
+    let requests = server.requests();
+    let asked = |words| {
+        requests
+            .iter()
+            .any(|it| it.body.to_string().contains(words))
+    };
+    assert!(asked("Follow @notes.txt closely") && !asked("wombat"));
+}
+
+#[test]
+#[ignore = "slow: run by tests/run --all"]
 fn vibe_is_cancelled_at_its_budget() {
     let Some((repo, _server)) = job("vibe", |request| match request.turn() {
         0 => Reply::shell("true"),

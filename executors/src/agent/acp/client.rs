@@ -35,6 +35,7 @@ pub struct AcpClient {
     folder: PathBuf,
     /// `None` to stop short of the model, which shows at no cost whether the agent can work.
     prompt: Option<String>,
+    takes_resources: bool,
     patterns: Patterns,
     /// The request that awaits its answer. `None` once the dialogue is over.
     awaited: Option<Step>,
@@ -58,6 +59,7 @@ impl AcpClient {
         let mut client = Self {
             folder: spec.workspace.iter().chain(workdir).collect(),
             prompt,
+            takes_resources: false,
             patterns: Patterns::new(spec),
             spec: spec.clone(),
             awaited: None,
@@ -295,6 +297,8 @@ impl AcpClient {
             let reason = format!("it speaks version {version} of the protocol, and the driver 1");
             return Err(AgentError::failed(&reason));
         }
+        self.takes_resources =
+            result["agentCapabilities"]["promptCapabilities"]["embeddedContext"] == true;
         let servers = Vec::from_iter(self.spec.mcp.iter().map(server_entry));
         let params = json!({"cwd": self.folder.to_string_lossy(), "mcpServers": servers});
         self.next
@@ -337,7 +341,7 @@ impl AcpClient {
             self.is_read_only = mode == permissions::READ_ONLY;
         }
         if let Some(text) = self.prompt.take() {
-            let params = json!({"prompt": [{"type": "text", "text": text}]});
+            let params = json!({"prompt": prompt_blocks(&text, self.takes_resources)});
             then(Step::Prompt, "session/prompt", params);
         }
         self.records.started(model);
@@ -356,6 +360,18 @@ impl AcpClient {
             other => Some(AgentError::failed(&format!("it stopped with {other:?}"))),
         }
     }
+}
+
+/// Agents attach the file that a text names as `@FILE`, but leave a resource as it is.
+fn prompt_blocks(text: &str, takes_resources: bool) -> Value {
+    if !takes_resources || !text.contains('@') {
+        return json!([{"type": "text", "text": text}]);
+    }
+    let resource = json!({"uri": "driver:task", "mimeType": "text/markdown", "text": text});
+    json!([
+        {"type": "text", "text": "Do what the attached task says."},
+        {"type": "resource", "resource": resource},
+    ])
 }
 
 fn server_entry(server: &McpServer) -> Value {

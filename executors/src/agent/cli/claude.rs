@@ -3,7 +3,7 @@
 use std::io;
 
 use checkpoints::usage::Usage;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::claude_hooks;
 use crate::agent::adapter::Adapter;
@@ -43,6 +43,7 @@ pub(super) const ADAPTER: Adapter = Adapter {
     skills_folder: ".claude/skills",
     how_to_report: "When you have finished, call the StructuredOutput tool once, with",
     prepare,
+    wrap_prompt: Some(user_message),
     events,
     ..Adapter::DEFAULT
 };
@@ -71,6 +72,7 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
         call.default_var(name, value);
     }
     call.add(["-p", "--output-format", "stream-json", "--verbose"]);
+    call.add(["--input-format", "stream-json"]);
     // Only the partial messages have a call's output tokens before the session ends.
     call.add(["--include-partial-messages", "--no-session-persistence"]);
     call.add_option("--model", request.model);
@@ -122,6 +124,15 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     let schema = claim::schema(request.role, false);
     call.add(["--json-schema", &schema.to_string()]);
     Ok(())
+}
+
+/// In a plain prompt, `@~/notes` sends that file to the model, whatever tools are allowed.
+/// `client_composed` stops that. Releases before 2.1.248 ignore it, and expand only the last block.
+fn user_message(prompt: &str) -> String {
+    let content = [prompt, "Begin."].map(|text| json!({"type": "text", "text": text}));
+    let message = json!({"role": "user", "content": content});
+    let line = json!({"type": "user", "message": message, "client_composed": true});
+    format!("{line}\n")
 }
 
 fn events(line: &Value) -> Vec<Event<'_>> {

@@ -43,6 +43,7 @@ pub(super) const ADAPTER: Adapter = Adapter {
     retry_on_stderr,
     classify_by_exit,
     prepare,
+    wrap_prompt: Some(|prompt| format!("/{COMMAND} \n{prompt}")),
     events,
     ..Adapter::DEFAULT
 };
@@ -114,7 +115,6 @@ fn prepare(call: &mut Invocation, request: &Request) -> io::Result<()> {
     request.write(&name, &settings.to_string())?;
     let name = format!("{HOME}/.gemini/commands/{COMMAND}.toml");
     request.write(&name, "prompt = \"Your task follows.\"\n")?;
-    call.prompt_prefix = format!("/{COMMAND} \n");
     call.watch.gemini_chats = Some(home.join(".gemini/tmp"));
     let home = utf8(&home)?.to_owned();
     call.env.insert("GEMINI_CLI_HOME".into(), home);

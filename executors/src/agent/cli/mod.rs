@@ -101,7 +101,6 @@ pub fn invocation(agent: &Agent, request: &Request) -> io::Result<Invocation> {
         program: (user.program).unwrap_or_else(|| adapter(agent).program.into()),
         launcher: Vec::new(),
         args: Vec::new(),
-        prompt_prefix: String::new(),
         env: user.env,
         has_own_sandbox: false,
         watch: TranscriptSpec {
