@@ -440,7 +440,11 @@ fn only_a_sections_own_progress_makes_it_done() {
         let imported = import(&format!("# P\n## Task 1{section}\n## Task 2\ny\n"));
         assert_eq!(imported.units.len(), 2, "{section}");
         assert_eq!(imported.shape().contains(":done"), is_done, "{section}");
-        imported.assert_notes(if is_done { &["are done: task-1"] } else { &[] });
+        imported.assert_notes(match is_done {
+            true => &["are done: task-1"],
+            false if section.starts_with(" ✅") => &["imported as open: task-1"],
+            false => &[],
+        });
     }
     let restarted = import(
         "# P\n## Progress\n- [x] Task 1: a\n- [x] Task 2\n\
@@ -477,7 +481,7 @@ fn a_story_that_contradicts_itself_is_open() {
 }
 
 #[test]
-fn progress_that_is_in_doubt_is_named() {
+fn a_story_whose_progress_cannot_be_read_is_named() {
     let stories = json!({"tasks": [
         {"id": "a", "title": "A", "state": "shipped"},
         {"id": "b", "title": "B", "done": "on Monday"},
@@ -486,8 +490,4 @@ fn progress_that_is_in_doubt_is_named() {
     let imported = import(&stories.to_string());
     assert_eq!(imported.shape(), "a b<a c<b");
     imported.assert_notes(&["that are finished: a, b"]);
-
-    let imported = import("## Task 1 ✅\n\nStatus: In progress\n\n## Task 2\n\nDo it.\n");
-    assert_eq!(imported.shape(), "task-1 task-2<task-1");
-    imported.assert_notes(&["imported as open: task-1"]);
 }
