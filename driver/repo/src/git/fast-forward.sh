@@ -15,7 +15,8 @@ true >"$index.lock" || exit 10
 trap 'rm -f "$draft" "$draft.lock" "$index.lock"' EXIT
 trap 'exit 1' HUP INT TERM
 # This is asked beside the dry run, since every landing waits for both.
-[ "$(git rev-parse HEAD --symbolic-full-name HEAD)" = "$head" ] &
+check_head() { [ "$(git rev-parse HEAD --symbolic-full-name HEAD)" = "$head" ]; }
+check_head &
 head_is_right=$!
 
 on_draft() { GIT_INDEX_FILE=$draft git "$@"; }
