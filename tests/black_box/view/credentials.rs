@@ -94,6 +94,25 @@ fn only_checks_and_setup_see_those_of_an_ordinary_user() {
 }
 
 #[test]
+fn in_a_job_with_a_forge_checks_do_without_gits_logins_unless_they_are_exposed() {
+    for (expose, is_seen) in [(json!([]), false), (json!(["~/.git-credentials"]), true)] {
+        let Some(repo) = with_credentials() else {
+            return;
+        };
+        repo.settings(json!({"forge": {}, "expose": expose}));
+        repo.run(&[]).exits(0);
+        for who in ["check", "setup"] {
+            let seen = seen(&repo, who);
+            assert_eq!(seen.contains(".git-credentials"), is_seen, "{who}: {seen}");
+            assert!(
+                !seen.contains("forge") && seen.contains("packages"),
+                "{who}: {seen}"
+            );
+        }
+    }
+}
+
+#[test]
 fn hide_and_expose_adjust_that() {
     let Some(repo) = with_credentials() else {
         return;

@@ -35,8 +35,7 @@ const SERVICES: [Service; 6] = [
         signs: "copilot",
     },
     Service {
-        paths: "~/.git-credentials $XDG_CONFIG_HOME/git/credentials ~/.git-credential-cache \
-            ~/.cache/git/credential $XDG_CONFIG_HOME/glab-cli $GLAB_CONFIG_DIR $XDG_CONFIG_HOME/tea \
+        paths: "$XDG_CONFIG_HOME/glab-cli $GLAB_CONFIG_DIR $XDG_CONFIG_HOME/tea \
             ~/.kube $KUBECONFIG ~/.oci ~/.fly/config.yml $XDG_CONFIG_HOME/doctl \
             $XDG_CONFIG_HOME/hcloud $XDG_CONFIG_HOME/.wrangler ~/.vault-token ~/.pypirc \
             ~/.terraform.d/credentials.tfrc.json ~/.pulumi/credentials.json",
@@ -73,6 +72,9 @@ const REGISTRY_SETTINGS: &str =
     ".npmrc .yarnrc .yarnrc.yml bunfig.toml .m2/settings.xml nuget.config";
 const FORGE_LOGINS: &str = "$XDG_CONFIG_HOME/gh/hosts.yml $GH_CONFIG_DIR/hosts.yml \
     $XDG_CONFIG_HOME/glab-cli/config.yml $GLAB_CONFIG_DIR/config.yml $XDG_CONFIG_HOME/tea/config.yml";
+/// Git's own log-in is often the forge's token too.
+const GIT_LOGINS: &str = "~/.git-credentials $XDG_CONFIG_HOME/git/credentials \
+    ~/.git-credential-cache ~/.cache/git/credential";
 const FORGES: [&str; 4] = ["github", "gitlab", "bitbucket.org", "codeberg.org"];
 
 #[derive(Default)]
@@ -97,6 +99,8 @@ impl Finder<'_> {
         let mut hidden = Hidden::default();
         if let Some(call) = agent.filter(|_| settings.confine != Confine::Chosen(false)) {
             self.add_services(call, &mut hidden);
+        } else if settings.forge.is_some() {
+            self.add_git_logins(&mut hidden);
         }
         for entry in &settings.hide {
             let is_meant = |name: &&String| matches(entry, name);
@@ -105,6 +109,21 @@ impl Finder<'_> {
                 .extend(self.variables.keys().filter(is_meant).cloned());
             hidden.paths.extend(self.expand(entry));
         }
+        self.less_exposed(hidden)
+    }
+
+    /// Checks run the agent's code, so in a job that uses a forge they do without its log-ins.
+    pub fn hidden_from_checks(&self) -> Hidden {
+        let mut hidden = Hidden::default();
+        if self.settings.forge.is_some() {
+            self.add_git_logins(&mut hidden);
+        }
+        self.less_exposed(hidden)
+    }
+
+    /// `expose` does not give back the log-ins of forges' CLIs.
+    fn less_exposed(&self, mut hidden: Hidden) -> Hidden {
+        let settings = self.settings;
         let exposed = self.exposed();
         let is_exposed = |path: &PathBuf| exposed.iter().any(|it| path.starts_with(it));
         hidden
@@ -122,8 +141,7 @@ impl Finder<'_> {
         hidden
     }
 
-    /// In a job that uses a forge, its token is kept from checks too.
-    pub fn forge_logins(&self) -> Vec<PathBuf> {
+    fn forge_logins(&self) -> Vec<PathBuf> {
         let paths = self
             .settings
             .forge
@@ -197,18 +215,27 @@ impl Finder<'_> {
         hidden.paths.retain(|path| {
             !path.starts_with("/dev") && !home.iter().any(|home| home.starts_with(path))
         });
-        let mut rewrite = |name: &str, change: fn(&str) -> String| {
-            let content = self.read(name);
-            let changed = change(&content);
-            let found = self.expand(name).into_iter().filter(|_| changed != content);
-            hidden
-                .rewritten
-                .extend(found.map(|path| (path, changed.clone())));
-        };
-        rewrite("~/.gitconfig", without_git_logins);
-        rewrite("$XDG_CONFIG_HOME/git/config", without_git_logins);
-        rewrite("~/.netrc", without_forges);
-        rewrite("~/.docker/config.json", without_registry_logins);
+        self.add_git_logins(hidden);
+        self.rewrite("~/.docker/config.json", without_registry_logins, hidden);
+    }
+
+    fn add_git_logins(&self, hidden: &mut Hidden) {
+        let paths = GIT_LOGINS.split_whitespace().flat_map(|it| self.expand(it));
+        hidden
+            .paths
+            .extend(paths.filter(|path| !path.starts_with("/dev")));
+        self.rewrite("~/.gitconfig", without_git_logins, hidden);
+        self.rewrite("$XDG_CONFIG_HOME/git/config", without_git_logins, hidden);
+        self.rewrite("~/.netrc", without_forges, hidden);
+    }
+
+    fn rewrite(&self, name: &str, change: fn(&str) -> String, hidden: &mut Hidden) {
+        let content = self.read(name);
+        let changed = change(&content);
+        let found = self.expand(name).into_iter().filter(|_| changed != content);
+        hidden
+            .rewritten
+            .extend(found.map(|path| (path, changed.clone())));
     }
 
     /// All that may say which provider the agent uses: the names of the variables that are switched

@@ -72,10 +72,7 @@ impl View<'_> {
         match self.actor {
             Actor::Agent(call) => self.finder().hidden_from(Some(call)),
             Actor::Command => self.finder().hidden_from(None),
-            Actor::Check => Hidden {
-                paths: self.finder().forge_logins(),
-                ..Hidden::default()
-            },
+            Actor::Check => self.finder().hidden_from_checks(),
         }
     }
 
