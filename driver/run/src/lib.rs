@@ -167,7 +167,6 @@ async fn locked_run(
         pid = std::process::id(),
         "a run begins"
     );
-    options.remember(&run.paths);
     let stop = if options.ci {
         ci::run(&mut run, reached).await?
     } else {

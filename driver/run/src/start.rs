@@ -64,6 +64,8 @@ pub async fn for_job(run: &Run<'_>, recovered: &mut Recovered, was_merged: bool)
     let occupant = occupant(project, &job, &sessions, &branch_state, options)?;
     let units: Vec<&Unit> = job.units.iter().collect();
     preflight::refuse_all(preflight::missing_parts(project, &units).await?)?;
+    // Not before: a call that lacks the agent must not make the job forget its budget.
+    options.remember(&run.paths);
     let mut ready = prepare(run, recovered, &sessions, &branch_state, Scope::Job).await?;
     let job_store = &mut recovered.job_store;
     let recorded_head = job.state.repo.as_ref().map(|state| &state.head_sha);

@@ -183,6 +183,10 @@ fn max_usd_with_no_way_to_know_the_cost_is_refused() {
         .exits(10)
         .says("reported no cost");
     assert_eq!(repo.sessions(), ["u1"]);
+
+    let failing = job(many(1), "exit 1");
+    failing.run(&["--max-usd", "5"]).says("reported no cost");
+    assert_eq!(failing.sessions(), ["u1"]);
 }
 
 #[test]
@@ -199,4 +203,14 @@ fn a_cli_that_tells_its_cost_only_at_the_end_is_given_its_share_of_the_cap() {
             .count(),
         2
     );
+}
+
+#[test]
+fn a_run_that_cannot_start_leaves_the_budget_in_the_suggested_command() {
+    let repo = job(many(1), HONEST);
+    repo.run(&["--max-sessions", "9"]).exits(0);
+    repo.units(many(2));
+    repo.run(&["--agent", "gemini"]).says("was not found");
+    repo.driver(&["status", "job.json"])
+        .says("Next: driver run job.json --max-sessions 9");
 }

@@ -33,6 +33,10 @@ impl Engine<'_> {
         let mut session = finished.session;
         let repo = &self.cx.project.repo;
         let paths = (session.work.as_ref()).and_then(|work| race::paths_of_work(repo, work).ok());
+        let outcome = records::outcome(&session, finished.news.resets_at);
+        // A CLI that fails may not get to its price, but has a cap or counts its tokens. A command has neither.
+        let is_command =
+            (session.agent.as_deref()).is_some_and(|it| executors::agent::named(it).is_err());
         let mut end = SessionEnd {
             unit: id,
             step: session.step,
@@ -41,10 +45,11 @@ impl Engine<'_> {
             is_new_work: session.step == Step::Work && Origin::of(&session) == Origin::Run,
             has_hint: remarks::has_hint(&self.job_store.latest, &session.unit),
             is_free: session.is_free,
-            outcome: records::outcome(&session, finished.news.resets_at),
+            is_unpriced: session.usage.cost_usd.is_none()
+                && (outcome == scheduler::Outcome::Work || is_command),
+            outcome,
             spend: account::spend(&session),
             left_changes: records::has_changes(&session),
-            is_unpriced: session.usage.cost_usd.is_none(),
             is_on_branch: lease::judged_against(&session).is_some(),
             proposed_units: 0,
         };

@@ -75,7 +75,15 @@ impl Scheduler {
             spend[Resource::SessionMillis] = spend[Resource::SessionMillis].max(stopped_at);
         }
         self.plan.charge(Some(end.unit), end.step, spend);
-        if end.is_unpriced && end.outcome == Outcome::Work && self.has_dollar_limit(end.unit) {
+        let was_cut_short = matches!(
+            end.outcome,
+            Outcome::Limited { .. }
+                | Outcome::Unavailable
+                | Outcome::Refused
+                | Outcome::Unfinished
+                | Outcome::Uncollected
+        );
+        if end.is_unpriced && !was_cut_short && self.has_dollar_limit(end.unit) {
             self.stop(Reason::CostUnknown(end.unit));
         }
         if let Some(list) = self.plan.provider(end.unit)
