@@ -8,7 +8,7 @@ use ::report::drawing;
 use anyhow::{Result, anyhow};
 use base::{terminal, text};
 use checkpoints::graph::{BatchPlan, Graph};
-use checkpoints::job::Job;
+use checkpoints::job::{Job, Role};
 use checkpoints::journal::Journal;
 use checkpoints::{JobFile, report};
 use job::estimate::{Experience, Remaining};
@@ -61,28 +61,34 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Estimates the job's time. If no agent has worked on it yet, another job of the same repository
-/// supplies the timings.
+/// supplies the timings of the same agent.
 fn estimate(file: &JobFile, job: &Job, graph: &Graph, width: usize, args: &Args) -> Result<String> {
     let repo = locate::repository(file).ok();
     let journal = |paths: Paths| Journal::open_existing(&paths.journal()).ok().flatten();
     let paths = repo.as_ref().and_then(|repo| Paths::of(file, repo).ok());
     let own = account::sessions(file, paths.and_then(journal).as_ref());
     let mut experience = Experience::of(&own.unwrap_or_default());
-    if let Some(repo) = &repo
-        && !experience.knows_agents()
-    {
-        let others = Paths::of_all_jobs(&repo.git_dir).into_iter().flatten();
-        let latest = others
-            .filter_map(|paths| journal(paths)?.sessions().ok())
-            .filter(|sessions| sessions.iter().any(|session| session.agent.is_some()))
-            .max_by_key(|sessions| sessions.iter().map(|session| session.started_ms).max());
-        experience.borrow_agents(&Experience::of(latest.iter().flatten()));
-    }
     let root = repo.as_ref().map(|repo| repo.root.as_path());
     let settings = match job::find_settings(args.config.as_deref(), file.source_path(), root) {
         Err(problems) if args.config.is_some() => return Err(job::refusal(problems)),
         found => found.unwrap_or_default(),
     };
+    if let Some(repo) = &repo
+        && !experience.knows_agents()
+    {
+        let agents = settings.settings.agents_for(Role::Implementer);
+        let agent = agents.first().cloned().unwrap_or_default();
+        let others = Paths::of_all_jobs(&repo.git_dir).into_iter().flatten();
+        let latest = others
+            .filter_map(|paths| journal(paths)?.sessions().ok())
+            .map(|mut sessions| {
+                sessions.retain(|it| it.agent.as_deref().is_none_or(|it| it == agent.name()));
+                sessions
+            })
+            .filter(|sessions| sessions.iter().any(|session| session.agent.is_some()))
+            .max_by_key(|sessions| sessions.iter().map(|session| session.started_ms).max());
+        experience.borrow_agents(&Experience::of(latest.iter().flatten()));
+    }
     let jobs = args.jobs.map_or(settings.settings.jobs, usize::from);
     let units = Vec::from_iter(&job.units);
     Ok(Remaining::of(graph, &units, &experience, (jobs, width), |_| 0).in_full())

@@ -162,6 +162,8 @@ fn the_plan_estimates_from_this_job_or_else_from_another_of_the_repository() {
     repo.run(&["--only", "a"]).exits(0);
     plan(&["job.json"]).says("about $1.00 (going by 1 session)");
     plan(&["other.json"]).says("about $1.50 (going by 1 session)");
+    repo.settings(json!({"agent": "claude"}));
+    plan(&["other.json"]).says("estimate: none until a session has run");
 }
 
 #[test]
