@@ -92,6 +92,9 @@ pub struct Unit {
     pub may_change_tests: Option<bool>,
     /// The unit's check is a general one, which says nothing of the unit's own work.
     pub weakly_proven: bool,
+    /// The task file that it came from had it as finished.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub done_before: bool,
     /// Whether an examiner writes its tests first. `None` leaves that to the settings.
     pub examine: Option<bool>,
     /// The checks of the examiner's tests that landed with it. Stored as a [`RetroEntry::exam`],

@@ -36,6 +36,8 @@ pub struct NewUnit {
     pub verify: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub weakly_proven: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub done_before: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub touches: Vec<String>,
 }

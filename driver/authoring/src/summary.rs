@@ -83,7 +83,7 @@ pub fn weakly_proven(job: &Job, settings: &Settings) -> Option<String> {
     };
     let count = Some(job.units.iter().filter(weak).count()).filter(|&count| count > 0)?;
     Some(format!(
-        "weakly proven: {} whose check does not show that the work was done. To do better, \
+        "weakly proven: {} whose check may not show that the work was done. To do better, \
          write a `verify` that fails until then, and remove `weakly_proven`",
         text::count(count, "unit")
     ))

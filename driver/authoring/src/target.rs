@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use base::exit::Refusal;
+use checkpoints::job::Job;
 use checkpoints::settings::{FILE_NAME, Settings};
 use checkpoints::{JobFile, Problems, Snapshot};
 use executors::process::find_program;
@@ -34,8 +35,16 @@ pub struct Target {
     repo: Result<Repo, Refusal>,
 }
 
+/// A new branch for a job that has none yet and no work done, so that a suggested command never
+/// lands a night's work on whichever branch is checked out.
+pub fn first_branch(repo: &Repo, job: &Job, settings: &Settings) -> Option<String> {
+    let has_work = job.units.iter().any(|unit| !unit.commits.is_empty());
+    let has_branch = settings.branch.is_some() || job.state.repo.is_some();
+    (!has_work && !has_branch).then(|| unused_branch(Some(repo), &job.id))
+}
+
 /// A name for a job's branch that neither the repository nor a remote has.
-pub fn unused_branch(repo: Option<&Repo>, job: &str) -> String {
+fn unused_branch(repo: Option<&Repo>, job: &str) -> String {
     let refs = repo.iter().flat_map(|repo| {
         ["refs/heads", "refs/remotes"].map(|it| repo.refs_under(it).unwrap_or_default())
     });

@@ -170,6 +170,10 @@ impl Reverter<'_> {
             .filter(|it| it.status == Status::Done && chosen.contains(&it.id))
         {
             let Some(work) = rewritten::work_of(repo, job, unit, &self.sessions) else {
+                if unit.done_before && self.sessions.iter().all(|it| it.unit != unit.id) {
+                    let reason = format!("{} was done before the job began", unit.id);
+                    bail!(Refusal::bad_input(reason, "revert its commits with git"));
+                }
                 bail!(Refusal::needs_person(
                     format!(
                         "this clone cannot tell which commits are the work of {}",

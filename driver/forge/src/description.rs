@@ -77,7 +77,7 @@ impl<'a> Description<'a> {
             report
                 .units
                 .iter()
-                .find(|it| it.id == *id && !reverted.contains(&id))
+                .find(|it| it.id == *id && !it.done_before && !reverted.contains(&id))
         };
         let has_files_of = |commit: Option<Oid>| {
             commit.map_or(Ok(false), |it| {
@@ -125,7 +125,7 @@ impl<'a> Description<'a> {
         self.overview
             .rows
             .iter()
-            .filter(|row| self.layer.units.contains(&row.unit.id))
+            .filter(|row| self.layer.units.contains(&row.unit.id) && !row.is_done_before())
     }
 
     /// A unit may be excused from the gate.
@@ -247,7 +247,8 @@ impl<'a> Description<'a> {
         for row in self.overview.rows.iter().filter(|_| is_top) {
             let unit = row.unit;
             let is_withdrawn = unit.status == Status::Dropped && unit.decision.is_some();
-            if (unit.status != Status::Done || unit.commits.is_empty()) && !is_withdrawn {
+            let is_missing = unit.status != Status::Done || unit.commits.is_empty();
+            if is_missing && !is_withdrawn && !row.is_done_before() {
                 let note = Some(row.note())
                     .filter(|it| !it.is_empty())
                     .map(|it| format!(": {}", code(&it, 200)));
@@ -343,11 +344,11 @@ impl<'a> Description<'a> {
             } else {
                 cell(&unit.title, 80)
             };
-            let check = unit
-                .verify
-                .as_deref()
-                .map(|it| cell(it, 80))
-                .unwrap_or_default();
+            // A revert or a sync has `true`, which would read as no check at all.
+            let checks = unit.verify.iter().flat_map(|it| it.lines());
+            let checks = Vec::from_iter(checks.filter(|it| *it != "true")).join("; ");
+            let check = Some(checks).filter(|it| !it.is_empty());
+            let check = check.map(|it| cell(&it, 80)).unwrap_or_default();
             let lines = unit
                 .diff
                 .as_ref()

@@ -339,7 +339,7 @@ async fn run_check<'a>(
     if purpose == Purpose::Verify {
         let red = blocking(|| checked.red_before())?;
         if !red.is_empty() {
-            summary += "; red before this unit too: ";
+            summary += "; also red without this work: ";
             summary += &text::one_line(&guard::some_of(&red), 600);
         }
     }

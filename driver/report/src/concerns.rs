@@ -34,6 +34,7 @@ pub fn of(overview: &Overview, units: &[UnitReport], checks: &[CheckRun]) -> Vec
     let mut all = Vec::new();
     for (row, report) in overview.rows.iter().zip(units) {
         let mut found = match row.state {
+            _ if row.is_done_before() => continue,
             UnitState::Claimed => vec![(ConcernKind::Claimed, String::new())],
             _ if row.unit.status == Status::Done => of_landed(row, report, &planners),
             UnitState::Dropped => Vec::from_iter(open_findings(row)),

@@ -161,6 +161,8 @@ pub struct UnitReport {
     /// Finer than `status`, as in `driver status`.
     pub state: &'static str,
     pub weakly_proven: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub done_before: bool,
     #[serde(skip)]
     pub is_proven: bool,
     /// What looks like a shortcut, and no second reader has cleared.

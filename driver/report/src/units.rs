@@ -98,6 +98,7 @@ fn summary(project: &Project, row: &Row) -> UnitReport {
         status: unit.status,
         state: row.state_name(),
         weakly_proven: row.is_weakly_proven(),
+        done_before: row.is_done_before(),
         is_proven: row.is_proven(),
         suspect: evidence.suspect,
         cleared: evidence.cleared,

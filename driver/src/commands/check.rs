@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use authoring::target::first_branch;
 use base::exit::Code;
 use base::{terminal, text};
 use run::inspect::CheckResult;
@@ -17,8 +18,12 @@ pub struct Args {
 
 pub fn run(Args { mut options }: Args) -> Result<ExitCode> {
     options.job.job = Some(options.job.path()?);
+    let mut new_branch = None;
     let found = system::until_signal(async |cancel| {
-        inspect::thorough(&run::load(&options)?, &options, cancel).await
+        let project = run::load(&options)?;
+        new_branch = first_branch(&project.repo, &project.job, &project.settings)
+            .filter(|_| !options.ci && !options.in_place);
+        inspect::thorough(&project, &options, cancel).await
     });
     let (stops, warnings, checks) = match found {
         Ok(found) => (found.stops, found.warnings, found.checks),
@@ -54,6 +59,7 @@ pub fn run(Args { mut options }: Args) -> Result<ExitCode> {
         terminal::err(&format!("error: {stop}"));
     }
     let warnings = text::count(warnings.len(), "warning");
+    options.branch = options.branch.or(new_branch);
     let next = options.again(&[]);
     terminal::out(&match stops.len() {
         0 => format!("Nothing would stop a run; {warnings}. Next: {next}"),

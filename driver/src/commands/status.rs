@@ -151,7 +151,14 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
     lines.extend(is_held.then(|| {
         format!("Checked work is not on the branch yet. Bring it in with: git merge {held_ref}")
     }));
-    let again = run::Options::as_last_time(paths.as_ref(), &shown);
+    let mut again = run::Options::as_last_time(paths.as_ref(), &shown);
+    if again.ends_with(&shown)
+        && let Some(repo) = &repo
+        && let Ok(found) = job::find_settings(None, file.source_path(), Some(&repo.root))
+        && let Some(branch) = authoring::target::first_branch(repo, job, &found.settings)
+    {
+        again += &format!(" --branch {}", text::shell_word(&branch));
+    }
     let with_workers = remote_tasks.iter().filter(|sent| sent.is_held()).count();
     lines.push(match (holder, finished, last_stop) {
         (Some(holder), ..) => format!("A driver is running it: process {}, since {}.", holder.process.pid, clock::moment(holder.since_ms)),

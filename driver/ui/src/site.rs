@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use authoring::target::unused_branch;
+use authoring::target::first_branch;
 use base::text;
-use checkpoints::job::Status;
 use job::{LoadFor, Paths, Project};
 use parking_lot::Mutex;
 use report::live::{self, Place, Summaries};
@@ -48,7 +47,9 @@ impl Site {
     fn start_command(&self, project: &Project) -> String {
         let mut command = Options::as_last_time(Some(&self.paths), &project.shown());
         let has_flags = !command.ends_with(&project.shown());
-        if !has_flags && let Some(branch) = first_branch(project) {
+        if !has_flags
+            && let Some(branch) = first_branch(&project.repo, &project.job, &project.settings)
+        {
             command += &format!(" --branch {}", text::shell_word(&branch));
         }
         match &self.config {
@@ -92,15 +93,4 @@ impl Site {
         let _turn = self.reviewing.lock();
         Reviews::update(&self.paths, unit, commit, change)
     }
-}
-
-/// A new branch for a job that has none yet and no work done, so that one click never lands a
-/// night's work on whichever branch is checked out.
-fn first_branch(project: &Project) -> Option<String> {
-    let job = &project.job;
-    let has_work = job.units.iter().any(|unit| unit.status == Status::Done);
-    if has_work || project.settings.branch.is_some() || job.state.repo.is_some() {
-        return None;
-    }
-    Some(unused_branch(Some(&project.repo), &job.id))
 }

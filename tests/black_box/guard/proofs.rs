@@ -167,7 +167,7 @@ fn a_test_that_was_red_before_is_not_taken_for_the_units_doing() {
     assert!(repo.sessions().is_empty());
     repo.run(&["--allow-red-gate"])
         .exits(30)
-        .says("red before this unit too: red\n");
+        .says("also red without this work: red\n");
 }
 
 #[test]

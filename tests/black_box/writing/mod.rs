@@ -158,3 +158,22 @@ fn completions_work_in_bash_and_the_manual_has_every_flag() {
         .says(r"\-\-accept\-head")
         .never_says("supervise");
 }
+
+#[test]
+fn a_ticked_task_is_not_this_jobs_work_and_every_suggested_command_names_a_branch() {
+    let repo = Repo::new();
+    repo.write("TODO.md", "- [x] Old\n- [ ] A\n")
+        .agent("touch a.txt");
+    let new = "new --from TODO.md --verify true --no-examine -o todo.json";
+    let branch = "driver run todo.json --branch driver/todo";
+    for call in [new, "check todo.json", "status todo.json"] {
+        let words = Vec::from_iter(call.split(' '));
+        repo.driver(&words).exits(0).says(branch);
+    }
+    let run = repo.driver(&["run", "todo.json", "--branch", "driver/todo"]);
+    run.exits(0).says("1 unit weak, 1 done before.");
+    repo.driver(&["revert", "todo.json", "old"])
+        .exits(2)
+        .says("old was done before the job began");
+    repo.driver(&["audit", "todo.json"]).exits(0);
+}

@@ -158,6 +158,7 @@ impl TaskList {
                 status: task.status,
                 depends_on: needs.into_iter().map(|at| ids[at].clone()).collect(),
                 weakly_proven: true,
+                done_before: task.status == Status::Done,
                 ..NewUnit::default()
             })
             .collect()

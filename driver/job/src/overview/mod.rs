@@ -220,7 +220,12 @@ impl Row<'_> {
     /// A plan or a review is not meant to turn a check green, so it is neither proven nor weak.
     pub fn is_weakly_proven(&self) -> bool {
         let is_task = self.unit.role == Role::Implementer && !self.is_by_git_alone();
-        self.state == UnitState::Done && is_task && !self.is_proven()
+        self.state == UnitState::Done && is_task && !self.is_proven() && !self.is_done_before()
+    }
+
+    /// Whether it was finished before the job began. Its commit is only where its check passed.
+    pub fn is_done_before(&self) -> bool {
+        self.unit.done_before && self.unit.status == Status::Done && self.sessions.is_empty()
     }
 
     /// Whether it is a revert or a sync in which no agent had a part. That is neither proven nor weak.
@@ -239,6 +244,8 @@ impl Row<'_> {
             "done, suspect"
         } else if self.is_weakly_proven() {
             "done, weak"
+        } else if self.is_done_before() {
+            "done before"
         } else {
             self.state_name()
         }
@@ -256,6 +263,7 @@ impl Row<'_> {
                 && last.landing.as_ref().is_some_and(|it| it.commit == it.onto)
         });
         match self.state {
+            _ if self.is_done_before() => String::new(),
             UnitState::Done if changed_nothing => "changed no tracked file".into(),
             UnitState::Done => format!("{:.7}", self.unit.commits.last().map_or("", |it| it)),
             UnitState::Claimed => "not proven yet".into(),

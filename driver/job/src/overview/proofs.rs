@@ -21,6 +21,8 @@ pub struct Proofs {
     #[serde(skip)]
     by_git: usize,
     #[serde(skip)]
+    before: usize,
+    #[serde(skip)]
     claimed: usize,
     #[serde(skip)]
     dropped: usize,
@@ -32,6 +34,7 @@ impl Proofs {
         for row in rows {
             proofs.suspect += usize::from(row.is_suspect());
             match row.state {
+                _ if row.is_done_before() => proofs.before += 1,
                 UnitState::Done if row.is_proven() => proofs.proven += 1,
                 UnitState::Done if row.is_weakly_proven() => proofs.weak += 1,
                 UnitState::Done if row.is_by_git_alone() => proofs.by_git += 1,
@@ -59,6 +62,7 @@ impl fmt::Display for Proofs {
             (self.suspect, "suspect"),
             (self.plans_and_reviews, "of planning or review"),
             (self.by_git, "by git alone"),
+            (self.before, "done before"),
             (self.claimed, "only claimed"),
             (self.dropped, "dropped"),
         ];
