@@ -265,6 +265,10 @@ impl AcpClient {
             return;
         }
         let outcome = match (step, error) {
+            // A cancel that crosses an agent's own request can make it fail, where it should stop.
+            (Step::Prompt, Some(_)) if self.is_cancelled => {
+                return self.records.end(self.stop_reason("cancelled").as_ref());
+            }
             (Step::Prompt, error) => {
                 let error = error.or_else(|| self.stop_reason(result["stopReason"].text()));
                 return self.records.end(error.as_ref());
