@@ -63,9 +63,11 @@ impl Watcher {
         let has_limit = limits.iter().any(|it| it.get(Resource::MicroUsd).is_some());
         match end.outcome {
             Outcome::Uncollected => self.stops.push(Reason::Uncollected(end.unit)),
-            Outcome::Work if end.is_unpriced && has_limit => {
-                self.stops.push(Reason::CostUnknown(end.unit));
-            }
+            Outcome::Limited { .. }
+            | Outcome::Unavailable
+            | Outcome::Refused
+            | Outcome::Unfinished => {}
+            _ if end.is_unpriced && has_limit => self.stops.push(Reason::CostUnknown(end.unit)),
             _ => {}
         }
     }
