@@ -89,16 +89,18 @@ pub fn processes_with_variable(ancestor: Identity, name: &str, value: &str) -> V
 /// The others in the session that `leader` began, while it lives. This finds orphans whose variables
 /// cannot be read, as macOS may hide those of its own programs.
 pub fn session_members(leader: Identity) -> Vec<Identity> {
-    let is_member = |other: &Identity| {
-        let pid = i32::try_from(other.pid).ok().and_then(Pid::from_raw);
-        let session = pid.and_then(|pid| rustix::process::getsid(Some(pid)).ok());
-        session.is_some_and(|it| it.as_raw_nonzero().get().unsigned_abs() == leader.pid)
-    };
     let mut all = Vec::from_iter(table::rows().into_iter().map(|row| row.identity));
     let is_alive = all.contains(&leader);
-    // The kernel's own threads are older, and have no session to ask for.
-    all.retain(|it| is_alive && *it != leader && it.started >= leader.started && is_member(it));
+    all.retain(|it| is_alive && *it != leader && session_of(it.pid) == Some(leader.pid));
     all
+}
+
+/// It is 0 for a kernel thread, and where the session began outside this PID namespace.
+#[expect(unsafe_code, reason = "rustix's `getsid` aborts on a session of 0")]
+fn session_of(pid: u32) -> Option<u32> {
+    // SAFETY: `getsid` takes any number, and touches no memory.
+    let session = unsafe { libc::getsid(pid.try_into().ok()?) };
+    session.try_into().ok()
 }
 
 /// Makes this process the parent of its orphaned descendants, so that a daemon cannot slip away.
