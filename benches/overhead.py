@@ -13,18 +13,24 @@ WINDOW_SECONDS = 10
 STREAMS = 64
 
 
-def per_unit() -> Iterator[Row]:
+def unit_and_loop(files: int, confine: bool) -> tuple[float, float]:
     """Each unit writes one line, since a commit of nothing would spare both sides their work."""
-    for files, confine, limit in ((2_000, False, 4.0), (2_000, True, 8.0), (50_000, True, 3.0)):
-        with repo(files) as ours, repo(files) as theirs:
-            ours.job(chain(CHAIN, run="echo {n} > counter", verify="test -s counter"), {"confine": confine})
-            step = 'sh -c "echo $n > counter"; sh -c "test -s counter"; git add -A; git commit -qm $n'
-            # Git reads files again that are as new as its index, and fresh checkouts are rare.
-            time.sleep(1.1)
-            for side in (ours, theirs):
-                side.shell("git status -s; sync")
-            loop = theirs.shell(f"for n in $(seq {CHAIN}); do {step}; done").seconds / CHAIN
-            driver = ours.driver("run", "job.json").seconds / CHAIN
+    with repo(files) as ours, repo(files) as theirs:
+        ours.job(chain(CHAIN, run="echo {n} > counter", verify="test -s counter"), {"confine": confine})
+        step = 'sh -c "echo $n > counter"; sh -c "test -s counter"; git add -A; git commit -qm $n'
+        # Git reads files again that are as new as its index, and fresh checkouts are rare.
+        time.sleep(1.1)
+        for side in (ours, theirs):
+            side.shell("git status -s; sync")
+        loop = theirs.shell(f"for n in $(seq {CHAIN}); do {step}; done").seconds / CHAIN
+        return ours.driver("run", "job.json").seconds / CHAIN, loop
+
+
+def per_unit() -> Iterator[Row]:
+    """A short loop is over before a machine's speed has evened out, so it takes turns with the driver."""
+    for files, confine, rounds, limit in ((2_000, False, 5, 4.0), (2_000, True, 5, 8.0), (50_000, True, 1, 3.0)):
+        pairs = [unit_and_loop(files, confine) for _ in range(rounds)]
+        driver, loop = (statistics.median(times) for times in zip(*pairs))
         yield Row(
             f"cost per unit, {files:,} files, {'confined' if confine else 'not confined'}",
             f"{driver * 1e3:.0f} ms; shell loop {loop * 1e3:.0f} ms",
