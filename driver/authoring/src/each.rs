@@ -7,6 +7,7 @@ use base::exit::Refusal;
 use base::text;
 use checkpoints::problem::quoted;
 use globset::GlobBuilder;
+use job::names::slug;
 use repo::git;
 use serde_json::json;
 
@@ -14,7 +15,7 @@ use super::conventions::glob_of;
 use super::draft::{JobDraft, NewUnit};
 use super::placeholders::{Parts, is_plain};
 use super::target::Target;
-use crate::names::{Ids, headline, slug};
+use crate::names::{Ids, headline};
 
 pub fn draft(glob: &str, brief: &str, verify: &str, target: &Target) -> Result<JobDraft> {
     let mut draft = JobDraft::default();

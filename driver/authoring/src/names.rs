@@ -3,29 +3,8 @@
 use std::collections::HashMap;
 
 use base::text;
-use unicode_normalization::UnicodeNormalization;
 
-const LONGEST_SLUG: usize = 40;
 const LONGEST_TITLE: usize = 120;
-
-/// The first words of `text`, in lower case and joined by hyphens. Never empty.
-pub fn slug(text: &str) -> String {
-    let lower = String::from_iter(text.nfc()).to_lowercase();
-    let mut slug = String::new();
-    for word in lower
-        .split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-    {
-        if slug.is_empty() {
-            slug.extend(word.chars().take(LONGEST_SLUG));
-        } else if slug.chars().count() + word.chars().count() < LONGEST_SLUG {
-            slug.extend(["-", word]);
-        } else {
-            break;
-        }
-    }
-    if slug.is_empty() { "task".into() } else { slug }
-}
 
 /// The ids given out, each with the last number that was put after it.
 #[derive(Default)]

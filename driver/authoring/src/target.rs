@@ -1,6 +1,5 @@
 //! Where a new job goes, and writing it there without ever replacing a file.
 
-use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -8,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use base::exit::Refusal;
-use checkpoints::job::Job;
 use checkpoints::settings::{FILE_NAME, Settings};
 use checkpoints::{JobFile, Problems, Snapshot};
 use executors::process::find_program;
 use guard::scripts::commands_of;
+use job::names::unused_branch;
 use job::{account, refusal};
 use repo::git::Repo;
 use serde_json::{Map, Value};
@@ -20,7 +19,6 @@ use tempfile::NamedTempFile;
 
 use super::conventions::Conventions;
 use super::draft::JobDraft;
-use super::names::slug;
 
 pub struct Target {
     pub path: PathBuf,
@@ -33,39 +31,6 @@ pub struct Target {
     pub units_workdir: Option<String>,
     settings_file: Option<PathBuf>,
     repo: Result<Repo, Refusal>,
-}
-
-/// A new branch for a job that has none yet and no work done, so that a suggested command never
-/// lands a night's work on whichever branch is checked out.
-pub fn first_branch(repo: &Repo, job: &Job, settings: &Settings) -> Option<String> {
-    let has_work = job.units.iter().any(|unit| !unit.commits.is_empty());
-    let has_branch = settings.branch.is_some() || job.state.repo.is_some();
-    (!has_work && !has_branch).then(|| unused_branch(Some(repo), &job.id))
-}
-
-/// A name for a job's branch that neither the repository nor a remote has.
-fn unused_branch(repo: Option<&Repo>, job: &str) -> String {
-    let refs = repo.iter().flat_map(|repo| {
-        ["refs/heads", "refs/remotes"].map(|it| repo.refs_under(it).unwrap_or_default())
-    });
-    let names = refs.flatten().filter_map(|(name, _)| {
-        let remote = || Some(name.strip_prefix("refs/remotes/")?.split_once('/')?.1);
-        name.strip_prefix("refs/heads/")
-            .or_else(remote)
-            .map(String::from)
-    });
-    let taken: HashSet<String> = names.collect();
-    // Git cannot have a branch below another's name.
-    let gap = if taken.contains("driver") { '-' } else { '/' };
-    let wanted = format!("driver{gap}{}", slug(job));
-    let mut name = wanted.clone();
-    for number in 2.. {
-        if !taken.contains(&name) {
-            break;
-        }
-        name = format!("{wanted}-{number}");
-    }
-    name
 }
 
 impl Target {

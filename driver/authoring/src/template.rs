@@ -1,11 +1,11 @@
 //! A commented starter job.
 
 use anyhow::Result;
+use job::names::slug;
 use minijinja::{AutoEscape, Environment, context};
 use serde_json::Value;
 
 use super::target::Target;
-use crate::names::slug;
 
 const YAML: &str = include_str!("../assets/templates/job.yaml");
 const JSON: &str = include_str!("../assets/templates/job.jsonc");

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use base::exit::Refusal;
 use checkpoints::decision::Action;
-use checkpoints::job::{Role, Status, Unit};
+use checkpoints::job::{Status, Unit};
 use checkpoints::journal::Order;
 use job::checks::Verifies;
 use job::{Project, decisions};
@@ -16,25 +16,14 @@ pub fn order(project: &Project, id: &str, hint: &str, by: Option<&str>) -> Resul
     let named = order::landed_unit(project, id)?;
     let unit = order::landed_unit(project, named.redoes().unwrap_or(id))?;
     let id = unit.id.as_str();
-    let mut earlier = Vec::from_iter(&job.units);
-    let obstacle = if unit.role != Role::Implementer {
-        Some("is a plan or a review")
-    } else if unit.merge().is_some() {
-        Some("is a revert or a sync")
-    } else if unit.irreversible.is_some() {
-        Some("is irreversible")
-    } else if decisions::leaving(&earlier, |it| it.status).contains(id) {
-        Some("is about to be reverted")
-    } else {
-        None
-    };
-    if let Some(obstacle) = obstacle {
+    if let Some(obstacle) = decisions::obstacle_to_redo(job, unit) {
         let reason = format!("{id} {obstacle}, so it cannot be redone");
         bail!(Refusal::bad_input(
             reason,
             "add a unit for what is still wanted"
         ));
     }
+    let mut earlier = Vec::from_iter(&job.units);
     earlier.retain(|it| it.redoes() == Some(id) && it.status != Status::Dropped);
     let action = Action::Redo {
         of: id.to_owned(),

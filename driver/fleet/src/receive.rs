@@ -15,7 +15,7 @@ use repo::git::{self, Oid};
 use repo::workspace::job_files;
 use run::ending::refusal_of;
 use tokio::time::{Instant, sleep};
-use work::session::{self, Finished, Watcher};
+use work::session::{self, Finished, News, Watcher};
 use work::verdict::ProviderNews;
 use work::{WorkContext, blocking, collect};
 
@@ -121,7 +121,7 @@ pub async fn session(
     let watch = |beat: Option<&Beat>| {
         let beat = beat.filter(|beat| beat.has_begun);
         if beat.is_some() && !std::mem::replace(&mut is_announced, true) {
-            watcher(&session, None);
+            watcher(&session, News::Began);
         }
         if is_announced {
             let activity = beat.map_or("waiting for a worker".into(), |beat| {
@@ -129,7 +129,7 @@ pub async fn session(
             });
             let mut progress = beat.map(|it| it.progress.clone()).unwrap_or_default();
             progress.activity = activity;
-            watcher(&session, Some(progress));
+            watcher(&session, News::Progress(progress));
         }
     };
     let arrival = match line.temporal.follow(sent, watch, cancel).await {
@@ -138,7 +138,7 @@ pub async fn session(
     };
     let announce = |session: &Session| {
         if !is_announced {
-            watcher(session, None);
+            watcher(session, News::Began);
         }
     };
     let (answer, fate) = arrival.inspect_err(|_| announce(&session))?;

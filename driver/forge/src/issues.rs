@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use authoring::draft::JobDraft;
-use authoring::names::slug;
 use authoring::target::Target;
 use base::cancel::Cancel;
 use base::exit::Refusal;
 use base::{pattern, text};
 use checkpoints::job::{Job, Status, Unit};
 use checkpoints::{Error, JobFile};
+use job::names::slug;
 use job::{LoadFor, Project, decisions};
 use serde_json::json;
 
@@ -264,7 +264,7 @@ pub fn add_new(
     let mut lines = Vec::from_iter(added.iter().map(|it| format!("{}  {}", it.id, it.title)));
     lines.extend(found.notes.iter().map(|note| format!("note: {note}")));
     let name = project.shown();
-    let next = run::Options::as_last_time(project.paths().ok().as_ref(), &name);
+    let next = run::Options::next_run(&project);
     lines.push(match added.len() {
         0 => format!("{name} has every issue that can be taken."),
         count => format!(

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use authoring::names::slug;
 use base::exit::Refusal;
 use jiff::Timestamp;
+use job::names::slug;
 use job::{Project, account, base_branch, remarks};
 use repo::git::{Depth, Oid, Remote};
 

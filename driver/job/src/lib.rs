@@ -10,6 +10,7 @@ pub mod hidden;
 pub mod kept_work;
 pub mod lease;
 pub mod locate;
+pub mod names;
 pub mod overview;
 mod paths;
 pub mod permission;

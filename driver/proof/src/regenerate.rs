@@ -97,7 +97,7 @@ impl Maker<'_> {
         } else {
             Use::Check
         };
-        let slot = cx.pool(usage, sandbox.is_some()).take();
+        let slot = cx.pool(usage, sandbox.is_some()).take().await;
         let workspace = Workspace::at(repo, &cx.workspace_config, slot.folder());
         let before = blocking(|| repo.restore(tree, self.paths, start))?;
         let commit = blocking(|| repo.commit(before, [start], "The work, before `regenerate`"))?;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use checkpoints::job::{Role, Status};
+use checkpoints::job::Status;
 use checkpoints::journal::Journal;
 use executors::agent::entries;
 use executors::supervisor::Task;
@@ -94,18 +94,14 @@ pub fn view(
     let first_questions = asked.collect::<HashMap<_, _>>().into_values();
     let leaving = decisions::leaving(&Vec::from_iter(&project.job.units), |it| it.status);
     let open_unit = focus.and_then(|id| project.job.unit(id));
-    let revertible = open_unit.filter(|unit| unit.merge().is_none());
     let focus = units.iter().position(|unit| Some(&*unit.id) == focus);
     let live = Live {
         tab,
         focus,
         is_proven: focus.is_some_and(|index| units[index].is_proven),
-        may_revert: revertible.is_some(),
-        may_redo: revertible.is_some_and(|unit| {
-            unit.role == Role::Implementer
-                && unit.irreversible.is_none()
-                && !leaving.contains(&*unit.id)
-        }),
+        may_revert: open_unit.is_some_and(|unit| unit.merge().is_none()),
+        may_redo: open_unit
+            .is_some_and(|it| decisions::obstacle_to_redo(&project.job, it).is_none()),
         leaving: leaving.into_iter().collect(),
         order,
         to_read,

@@ -20,7 +20,6 @@ pub fn of(
     standing: JobState,
     stop: Option<Stop>,
 ) -> Vec<Need> {
-    let job = project.shown();
     let mut dependants: HashMap<&str, Vec<&str>> = HashMap::new();
     let rows = || overview.rows.iter();
     for row in rows().filter(|row| !row.unit.status.is_terminal()) {
@@ -79,8 +78,7 @@ pub fn of(
         return needs;
     }
     let stop = stop.unwrap_or_default();
-    let as_last_time = || Options::as_last_time(project.paths().ok().as_ref(), &job);
-    let again = stop.next.unwrap_or_else(as_last_time);
+    let again = stop.next.unwrap_or_else(|| Options::next_run(project));
     let go_on = |reason: String, fix| Need {
         reason,
         fix,

@@ -23,7 +23,7 @@ pub async fn wait(
     command: &str,
     cancel: &Cancel,
 ) -> Result<()> {
-    let slot = cx.pool(Use::Check, false).take();
+    let slot = cx.pool(Use::Check, false).take().await;
     let checkout = Workspace::in_place(
         &cx.project.repo,
         &cx.workspace_config,

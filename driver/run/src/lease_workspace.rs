@@ -99,7 +99,7 @@ async fn collect(
         session,
         protection,
     };
-    collector.collect(cancel).await
+    collector.collect(drop, cancel).await
 }
 
 /// For a run: turns a hand-in into a session that has ended, and takes it off the table.

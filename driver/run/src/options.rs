@@ -8,12 +8,13 @@ use base::checkout::Checkout;
 use base::{clock, files, text};
 use checkpoints::job::Seconds;
 use checkpoints::settings::{Agent, Settings};
-use job::Paths;
 use job::locate::JobArg;
+use job::names::first_branch;
+use job::staleness::Tolerance;
+use job::{Paths, Project};
 
 use crate::extension::Extension;
 use crate::fleet::url;
-use job::staleness::Tolerance;
 
 const LAST_CALL: &str = "last-call-v1";
 const MOST_JOBS: i64 = 4096;
@@ -161,6 +162,16 @@ impl Options {
         let last = paths.and_then(|it| std::fs::read_to_string(it.state.join(LAST_CALL)).ok());
         let flags = last.as_ref().and_then(|it| it.strip_prefix("driver run"));
         format!("driver run {job}{}", flags.unwrap_or_default())
+    }
+
+    /// As [`Self::as_last_time`], and with a branch of its own for a first run.
+    pub fn next_run(project: &Project) -> String {
+        let job = project.shown();
+        let again = Self::as_last_time(project.paths().ok().as_ref(), &job);
+        match again.ends_with(&job).then(|| first_branch(project)) {
+            Some(Some(branch)) => format!("{again} --branch {}", text::shell_word(&branch)),
+            _ => again,
+        }
     }
 
     /// The command that goes on with this run, with `extra` at its end.

@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use authoring::target::first_branch;
 use base::exit::Code;
 use base::{terminal, text};
+use job::names::first_branch;
 use run::inspect::CheckResult;
 use run::{Options, ending, inspect, system};
 use serde_json::json;
@@ -21,8 +21,7 @@ pub fn run(Args { mut options }: Args) -> Result<ExitCode> {
     let mut new_branch = None;
     let found = system::until_signal(async |cancel| {
         let project = run::load(&options)?;
-        new_branch = first_branch(&project.repo, &project.job, &project.settings)
-            .filter(|_| !options.ci && !options.in_place);
+        new_branch = first_branch(&project).filter(|_| !options.ci && !options.in_place);
         inspect::thorough(&project, &options, cancel).await
     });
     let (stops, warnings, checks) = match found {

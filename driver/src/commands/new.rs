@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use authoring::draft::JobDraft;
-use authoring::names::slug;
 use authoring::planner::{self, Planner};
 use authoring::target::Target;
 use authoring::{document, each, import, summary, template};
@@ -16,6 +15,7 @@ use checkpoints::job::Job;
 use checkpoints::settings::Agent;
 use clap::ArgGroup;
 use job::locate::JobArg;
+use job::names::slug;
 use job::refusal;
 use run::{Options, system};
 

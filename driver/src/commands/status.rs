@@ -97,7 +97,8 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
     });
     let was_rewritten = repo.iter().any(|it| rewritten::has_lost_its_end(it, job));
     let project = Project::open(path, None, LoadFor::Read, |_| {});
-    let decided = project.map_or_else(|_| Decided::default(), |it| Decided::of(&it, &sessions));
+    let decided =
+        (project.as_ref()).map_or_else(|_| Decided::default(), |it| Decided::of(it, &sessions));
     let finished = if was_rewritten || decided.has_unrecorded_revert() {
         None
     } else {
@@ -151,14 +152,10 @@ fn look(path: &Path, as_json: bool) -> Result<(String, bool)> {
     lines.extend(is_held.then(|| {
         format!("Checked work is not on the branch yet. Bring it in with: git merge {held_ref}")
     }));
-    let mut again = run::Options::as_last_time(paths.as_ref(), &shown);
-    if again.ends_with(&shown)
-        && let Some(repo) = &repo
-        && let Ok(found) = job::find_settings(None, file.source_path(), Some(&repo.root))
-        && let Some(branch) = authoring::target::first_branch(repo, job, &found.settings)
-    {
-        again += &format!(" --branch {}", text::shell_word(&branch));
-    }
+    let again = match &project {
+        Ok(project) => run::Options::next_run(project),
+        Err(_) => run::Options::as_last_time(paths.as_ref(), &shown),
+    };
     let with_workers = remote_tasks.iter().filter(|sent| sent.is_held()).count();
     lines.push(match (holder, finished, last_stop) {
         (Some(holder), ..) => format!("A driver is running it: process {}, since {}.", holder.process.pid, clock::moment(holder.since_ms)),

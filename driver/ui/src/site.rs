@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use authoring::target::first_branch;
 use base::text;
 use job::{LoadFor, Paths, Project};
 use parking_lot::Mutex;
@@ -45,13 +44,7 @@ impl Site {
 
     /// With the flags of the last run, and this server's settings if those name none.
     fn start_command(&self, project: &Project) -> String {
-        let mut command = Options::as_last_time(Some(&self.paths), &project.shown());
-        let has_flags = !command.ends_with(&project.shown());
-        if !has_flags
-            && let Some(branch) = first_branch(&project.repo, &project.job, &project.settings)
-        {
-            command += &format!(" --branch {}", text::shell_word(&branch));
-        }
+        let command = Options::next_run(project);
         match &self.config {
             Some(path) if !command.contains(" --config ") => {
                 let path = text::shell_word(&path.to_string_lossy());

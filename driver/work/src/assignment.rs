@@ -22,7 +22,7 @@ use crate::prompt;
 use crate::roles::models;
 use crate::runner::{Local, Runner};
 use crate::session::{
-    self, Adopted, Executor, Finished, SessionSpec, Wanted, Watcher, WorkspaceStart,
+    self, Adopted, Executor, Finished, News, SessionSpec, Wanted, Watcher, WorkspaceStart,
 };
 use crate::{RunContext, WorkContext, blocking};
 
@@ -193,6 +193,6 @@ fn use_late_answer(
         "{}: its lost worker has answered, so no new session is needed",
         session.unit
     ));
-    watcher(&session, None);
+    watcher(&session, News::Began);
     Ok(Finished::of(session))
 }

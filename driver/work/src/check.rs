@@ -16,7 +16,7 @@ use guard::{collision, command, expected_failure};
 use job::checks::{Check, Probe};
 use repo::git::Oid;
 use repo::workspace::job_files::Files;
-use repo::workspace::{Contents, Workspace};
+use repo::workspace::{Contents, Scrubbed, Workspace};
 
 use super::launch::{self, Launch, Program, Ran};
 use super::limiter::Needs;
@@ -276,12 +276,13 @@ pub(crate) async fn run_here(
     let commit = target.commit;
     let sandbox = check.sandbox.as_ref();
     let usage = target.workspace_use(check);
-    let slot = cx.pool(usage, sandbox.is_some()).take();
+    let slot = cx.pool(usage, sandbox.is_some()).take().await;
     let is_in_place = target.is_in_place(cx, check);
     let workspace = if is_in_place {
         cx.workspace(&slot)
     } else {
         Workspace::at(&cx.project.repo, &cx.workspace_config, slot.folder())
+            .prewarmed(slot.scrubbed().await.filter(Scrubbed::is_fresh))
     };
     let job_start = blocking(|| base_commit::of_job(cx, target.base))?;
     let contents = Contents {

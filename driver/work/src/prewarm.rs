@@ -1,14 +1,14 @@
-//! Getting a workspace ready while sessions run, so that the next one need not wait for it.
+//! Getting a workspace ready ahead of its use, so that a session or a check need not wait for it.
 
 use base::cancel::{Cancel, Cancelled};
 use checkpoints::job::Sandbox;
 use repo::git::Oid;
-use repo::workspace::{Contents, Idle, Prewarm, Workspace};
+use repo::workspace::{Contents, Idle, Prewarm, Scrubbed, Workspace};
 
 use super::limiter::Needs;
 use super::{WorkContext, blocking, setup};
 
-/// Errors are dropped: the session that takes the workspace meets them again, and reports them.
+/// Errors are dropped: whoever takes the workspace meets them again, and reports them.
 pub async fn run(
     cx: &WorkContext,
     mut idle: Idle,
@@ -17,7 +17,8 @@ pub async fn run(
     exclusive: &[String],
     cancel: &Cancel,
 ) {
-    let workspace = Workspace::at(&cx.project.repo, &cx.workspace_config, idle.folder.clone());
+    let workspace = Workspace::at(&cx.project.repo, &cx.workspace_config, idle.folder.clone())
+        .prewarmed(idle.scrubbed.take().filter(Scrubbed::is_fresh));
     let prewarm = idle.prewarm;
     let scrubbed = async {
         let mut commit = tip;
@@ -38,8 +39,7 @@ pub async fn run(
             setup::run(cx, &workspace, &contents, sandbox, cancel).await?;
         }
         cancel.check()?;
-        blocking(|| workspace.scrub(commit))?;
-        anyhow::Ok(commit)
+        blocking(|| workspace.catch_up(commit))
     };
     *idle.scrubbed = scrubbed.await.ok();
 }

@@ -15,6 +15,7 @@ use checkpoints::usage::Usage;
 use executors::agent::{self, Exit, Request};
 use executors::supervisor::{Ended, Progress, Task};
 use job::protect::Protection;
+use repo::git::Oid;
 use repo::workspace::job_files::{self, Files};
 use repo::workspace::{Contents, Slot, Workspace};
 
@@ -40,9 +41,16 @@ pub struct Finished {
     pub warnings: Vec<String>,
 }
 
-/// Is told of a session's start, and of its progress.
-pub trait Watcher: Fn(&Session, Option<Progress>) + Send + Sync {}
-impl<T: Fn(&Session, Option<Progress>) + Send + Sync> Watcher for T {}
+/// What happens in a session before its end.
+pub enum News {
+    Began,
+    Progress(Progress),
+    /// Its processes have ended, and this tree is the best guess so far of what it will be checked on.
+    Collecting(Oid),
+}
+
+pub trait Watcher: Fn(&Session, News) + Send + Sync {}
+impl<T: Fn(&Session, News) + Send + Sync> Watcher for T {}
 
 impl Finished {
     /// With nothing to report beside the session's record.
@@ -80,9 +88,9 @@ pub async fn run_here(
     let pool = cx.pool(usage, sandbox.is_some());
     let mut slot = match spec.workspace {
         Some(number) => pool.take_numbered(number),
-        None => pool.take(),
+        None => pool.take().await,
     };
-    let workspace = cx.workspace(&slot).scrubbed_to(tokio::select! {
+    let workspace = cx.workspace(&slot).prewarmed(tokio::select! {
         scrubbed = slot.scrubbed() => scrubbed,
         () = cancel.cancelled() => bail!(Cancelled),
     });
@@ -350,9 +358,9 @@ impl PlacedSession<'_> {
         };
         let report = |mut progress: Progress| {
             progress.usage = with_cost(progress.usage, progress.model.as_deref());
-            watcher(session, Some(progress));
+            watcher(session, News::Progress(progress));
         };
-        watcher(session, None);
+        watcher(session, News::Began);
         let ended = launch::follow(&mut task, cancel, report).await;
         crash::point("after-session");
         if !task.has_begun() {
@@ -383,7 +391,9 @@ impl PlacedSession<'_> {
             session,
             protection,
         };
-        let collected = collector.collect(cancel).await?;
+        let stored = |tree| watcher(session, News::Collecting(tree));
+        stored(session.tip);
+        let collected = collector.collect(stored, cancel).await?;
         crash::point("after-collect");
         finished.warnings = collected.enter(session);
         blocking(|| record(cx, session))?;

@@ -49,6 +49,36 @@ fn the_users_uncommitted_edit_to_the_same_file_is_untouched_and_the_run_says_so(
 }
 
 #[test]
+fn a_landing_that_is_refused_brings_back_no_file_that_the_user_deleted() {
+    let agent = "for it in README.md other; do echo theirs > $it; done; touch $OUT/began; await go";
+    let repo = job(many(1), &format!("{HONEST}; {agent}"));
+    repo.write("other", "old\n")
+        .sh("git add other; git commit -qm Other");
+    let run = repo.spawn_until("began", &[]);
+    repo.write("README.md", "mine\n").sh("rm other");
+    repo.release("go");
+    run.wait().exits(10).says("README.md");
+    assert_eq!(
+        repo.git(&["diff", "HEAD", "--name-status"]),
+        "M\tREADME.md\nD\tother"
+    );
+}
+
+#[test]
+fn a_file_that_the_user_only_touched_does_not_hold_a_landing_up() {
+    let repo = job(
+        many(1),
+        &format!("{HONEST}; echo theirs > README.md; touch $OUT/began; await go"),
+    );
+    let run = repo.spawn_until("began", &[]);
+    repo.sh("touch -t 200101010000 README.md");
+    repo.release("go");
+    run.wait().exits(0);
+    assert_eq!(repo.read("README.md"), "theirs\n");
+    assert_eq!(repo.git(&["diff", "HEAD", "--name-status"]), "");
+}
+
+#[test]
 #[ignore = "slow: run by tests/run --all"]
 fn conflicts_go_back_to_an_agent_and_every_slot_and_note_survives() {
     // Two slots and six units, of which three change the same line.

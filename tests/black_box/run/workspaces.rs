@@ -62,6 +62,28 @@ fn a_reused_workspace_keeps_build_caches_and_nothing_else() {
 }
 
 #[test]
+fn a_check_finds_nothing_that_an_earlier_check_or_its_own_session_left_in_its_workspace() {
+    let repo = Repo::new();
+    repo.write(".gitignore", "target/\n")
+        .write("old/code", "code\n")
+        .write("src/code", "code\n")
+        .commit("Code");
+    let clean =
+        r#"test -z "$(git status -s)" && test ! -e src/.git && ! grep -q x src/code || exit 1"#;
+    let litter = "mkdir -p old/target src/.git; touch old/target/built stray; echo x > src/code";
+    let plant = r#"for it in "$DRIVER_HOME"/work/*/c0/tree/*; do
+        echo x > "$it/src/code" && touch "$it/planted" "$OUT/planted"; done"#;
+    repo.units(json!([
+        {"id": "a", "run": "touch a", "verify": format!("{clean}; {litter}")},
+        {"id": "b", "depends_on": ["a"], "run": format!("{plant}; touch b"), "verify": format!("{clean}; {litter}")},
+        {"id": "c", "depends_on": ["b"], "run": "rm -r old", "verify": format!("{clean}; test ! -e old")},
+    ]));
+    repo.settings(json!({"max_retries": 1, "verify_jobs": 1, "confine": false}));
+    repo.run(&[]).exits(0);
+    assert!(repo.out("planted").exists());
+}
+
+#[test]
 fn notes_travel_to_the_check_and_back_and_a_clash_keeps_both() {
     let mut repo = Repo::new();
     repo.job = ".shiftwork/job.json".into();

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use checkpoints::job::Status;
 use jiff::Timestamp;
+use job::names::slug;
 
 use super::record::{BadValue, Record};
 use super::tasks::{ImportedTask, Sequencing, TaskList};
-use crate::names::slug;
 
 struct Issue {
     task: ImportedTask,

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use checkpoints::job::Status;
+use job::names::slug;
 
 use super::outline::{Heading, Outline, TickBox, is_ticked};
 use super::sections;
 use super::tasks::{ImportedTask, Sequencing, TaskList};
-use crate::names::slug;
 
 const OPTIONAL: &str = "optional future future-enhancements future-improvements future-work \
                         nice-to-have out-of-scope";

@@ -19,12 +19,12 @@ use base::exit::Refusal;
 use base::text;
 use checkpoints::job::Artifact;
 use checkpoints::{ForeignFile, Problems};
+use job::names::slug;
 use job::refusal;
 use serde_json::{Value, json};
 
 use super::draft::JobDraft;
 use super::target::Target;
-use crate::names::slug;
 use outline::Outline;
 use record::{BadValue, Record};
 use tasks::Sequencing;

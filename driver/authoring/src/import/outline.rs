@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
+use job::names::slug;
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
-
-use crate::names::slug;
 
 const CRITERIA: &str = "acceptance-criteria success-criteria exit-criteria completion-criteria \
                         success-metrics definition-of-done done-when";

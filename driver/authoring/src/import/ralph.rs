@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use checkpoints::job::Status;
+use job::names::slug;
 use serde_json::{Map, Value};
 
 use super::record::{BadValue, Record};
 use super::tasks::{ImportedTask, Sequencing, TaskList};
-use crate::names::slug;
 
 /// Keys that hold tasks. A file with several is read from the earliest.
 const TASKS: &str = "userStories user_stories stories tasks features items todos";

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use job::names::slug;
 use serde_json::{Map, Value};
-
-use crate::names::slug;
 
 const BOOKKEEPING: &str = "\
     createdat updatedat startedat closedat completedat deletedat compactedat created updated \

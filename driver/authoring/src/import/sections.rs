@@ -1,10 +1,10 @@
 //! Markdown plans whose tasks are sections: finding them, and telling which are finished.
 
 use checkpoints::job::Status;
+use job::names::slug;
 
 use super::outline::{Heading, Outline, TickBox, is_ticked, names_criteria, tick_box};
 use super::tasks::{ImportedTask, status_of};
-use crate::names::slug;
 
 const STAGES: [&str; 5] = ["phase", "stage", "step", "milestone", "sprint"];
 const RECORDS: &str = "note notes progress completion status summary results log retrospective";

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use base::text;
 use checkpoints::job::Status;
+use job::names::slug;
 use serde_json::{Map, Value};
 
 use super::record::{BadValue, Record};
 use super::tasks::{ImportedTask, Sequencing, TaskList};
-use crate::names::slug;
 
 /// The keys of a tagged file that hold a list of tasks.
 pub fn tags(file: &Map<String, Value>) -> Vec<String> {

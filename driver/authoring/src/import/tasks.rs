@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use base::text;
 use checkpoints::job::Status;
+use job::names::slug;
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use crate::draft::NewUnit;
-use crate::names::{Ids, headline, slug};
+use crate::names::{Ids, headline};
 
 #[derive(Default)]
 pub struct TaskList {

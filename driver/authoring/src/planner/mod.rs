@@ -15,13 +15,14 @@ use checkpoints::ForeignFile;
 use checkpoints::job::{Artifact, Job, Role, Unit};
 use checkpoints::journal::{CheckRun, Purpose};
 use job::checks::{self, Check, Probe};
+use job::names::slug;
 use serde_json::{Value, json};
 use work::check::{self, CheckTarget};
 
 pub use self::ordering::find_dependencies;
 use self::sessions::{Answer, Sessions, setup_refusal};
 use crate::draft::JobDraft;
-use crate::names::{headline, slug};
+use crate::names::headline;
 use crate::target::Target;
 
 const LONGEST_SPECIFICATION: usize = 512 << 10;

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use work::check::{self, CheckTarget};
 use work::collect::leaks::Leaks;
 use work::session::{
-    self, Adopted, Executor, Finished, RECORD_FILE, SessionSpec, Wanted, WorkspaceStart,
+    self, Adopted, Executor, Finished, News, RECORD_FILE, SessionSpec, Wanted, WorkspaceStart,
 };
 use work::{Use, WorkContext, assignment, blocking};
 
@@ -51,7 +51,11 @@ pub async fn perform(
     let is_resumed = left_at.is_some();
     let slot = match left_at {
         Some(slot) => slot,
-        None => blocking(|| worker.home.store_for(ticket))?.take(ticket.kind),
+        None => {
+            blocking(|| worker.home.store_for(ticket))?
+                .take(ticket.kind)
+                .await
+        }
     };
     task.beat.send_modify(|beat| beat.has_begun = is_resumed);
     let assigned = Assigned {
@@ -248,10 +252,10 @@ async fn run_session(
     let cancel = &task.cancel;
     let memory = memory_of(cx, unit);
     let facts = bundle::listing(repo, commit, path::MEMORY)?;
-    let watcher = |_: &Session, progress: Option<Progress>| {
+    let watcher = |_: &Session, news| {
         task.beat.send_modify(|beat| {
             beat.has_begun = true;
-            if let Some(progress) = progress {
+            if let News::Progress(progress) = news {
                 let activity = String::new();
                 beat.progress = Progress {
                     activity,
@@ -329,7 +333,7 @@ async fn run_session(
         elapsed_ms: session.duration_ms,
         ..Progress::default()
     };
-    watcher(&session, Some(last));
+    watcher(&session, News::Progress(last));
     let memory = blocking(|| {
         if let Some(work) = &session.work {
             bundle.commits([work.head].into_iter().chain(work.notes));

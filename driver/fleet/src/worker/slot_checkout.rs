@@ -84,8 +84,8 @@ impl Store {
         })
     }
 
-    pub fn take(self: Arc<Self>, kind: SentKind) -> WorkerSlot {
-        let slot = self.pools[kind as usize].take();
+    pub async fn take(self: Arc<Self>, kind: SentKind) -> WorkerSlot {
+        let slot = self.pools[kind as usize].take().await;
         WorkerSlot { store: self, slot }
     }
 

@@ -13,7 +13,7 @@ use base::exit::Refusal;
 use base::id::new_id;
 use base::{clock, text};
 use checkpoints::decision::{Action, Decision};
-use checkpoints::job::{Job, RetroEntry, Status, Unit};
+use checkpoints::job::{Job, RetroEntry, Role, Status, Unit};
 use repo::git::{Oid, Repo};
 
 use crate::Project;
@@ -79,6 +79,21 @@ pub fn leaving<'a>(units: &[&'a Unit], status: impl Fn(&Unit) -> Status) -> Hash
     let open = merges.filter(|(unit, _)| !status(unit).is_terminal());
     let works = open.flat_map(|(_, decision)| &decision.taken_out);
     works.map(|work| work.unit.as_str()).collect()
+}
+
+/// What follows a landed unit's id in the reason why it cannot be redone, if there is one.
+pub fn obstacle_to_redo(job: &Job, unit: &Unit) -> Option<&'static str> {
+    if unit.role != Role::Implementer {
+        Some("is a plan or a review")
+    } else if unit.merge().is_some() {
+        Some("is a revert or a sync")
+    } else if unit.irreversible.is_some() {
+        Some("is irreversible")
+    } else if leaving(&Vec::from_iter(&job.units), |it| it.status).contains(&*unit.id) {
+        Some("is about to be reverted")
+    } else {
+        None
+    }
 }
 
 /// The commit from which the job went on after a merge, or started anew.

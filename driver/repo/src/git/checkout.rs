@@ -12,14 +12,19 @@ use executors::disk;
 use executors::process::find_program;
 use tempfile::TempDir;
 
-use super::command::Output;
+use super::command::{Output, Script};
 use super::{Change, Oid, Repo, path};
 
-const SCRIPT: &str = include_str!("fast-forward.sh");
+const SCRIPT: Script = Script {
+    name: "fast-forward",
+    text: include_str!("fast-forward.sh"),
+};
 /// Exit codes of the script that mean that it has changed nothing.
 const INDEX_IS_LOCKED: i32 = 10;
 const HEAD_HAS_CHANGED: i32 = 11;
 const REFUSED: i32 = 12;
+/// `git read-tree` has refused before it wrote any file, or has failed while it wrote them.
+const FILES_NOT_MOVED: i32 = 13;
 
 /// The work has landed before `post-merge` runs, so this hook gets less time than others.
 const POST_MERGE_LIMIT: Duration = Duration::from_secs(5 * 60);
@@ -48,14 +53,22 @@ pub(super) struct RecentMove {
     at: Instant,
 }
 
-type HeadStamp = [Option<(u64, i64, i64)>; 2];
+/// Changes when the file is written to or replaced. `None` if it is missing.
+type Stamp = Option<(u64, u64, i64, i64)>;
+type HeadStamp = [Stamp; 2];
+
+fn stamp(file: &Path) -> Stamp {
+    let file = file.symlink_metadata().ok()?;
+    Some((file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
+}
 
 impl Worktree {
     fn head_stamp(&self) -> HeadStamp {
-        ["HEAD", "reftable/tables.list"].map(|name| {
-            let file = fs::metadata(self.git_dir.join(name)).ok()?;
-            Some((file.ino(), file.mtime(), file.mtime_nsec()))
-        })
+        ["HEAD", "reftable/tables.list"].map(|name| stamp(&self.git_dir.join(name)))
+    }
+
+    fn stamps(&self, changes: &[Change]) -> Vec<Stamp> {
+        Vec::from_iter(changes.iter().map(|it| stamp(&self.folder.join(&it.path))))
     }
 }
 
@@ -90,7 +103,8 @@ impl Repo {
         let name = format!("refs/heads/{branch}");
         let backups = self.link_backups(&checkout, &changes);
         let began = SystemTime::now();
-        let ran = self.run_script(&checkout, &format!("{from}\n{name}"), [from, to], &name);
+        let head = format!("{from}\n{name}");
+        let ran = self.move_files(&checkout, &changes, &head, [from, to], &name);
         if let Ok(output) = &ran {
             match output.code {
                 Some(INDEX_IS_LOCKED | REFUSED)
@@ -120,27 +134,34 @@ impl Repo {
         Ok(Try::Refused(output.stderr))
     }
 
-    /// `head` is what `git rev-parse HEAD --symbolic-full-name HEAD` must print.
-    fn run_script(
+    /// Runs the script. `head` is what `git rev-parse HEAD --symbolic-full-name HEAD` must print.
+    fn move_files(
         &self,
         checkout: &Worktree,
+        changes: &[Change],
         head: &str,
         commits: [Oid; 2],
         reference: &str,
     ) -> Result<Output> {
-        // Run as a git alias, the script gets the settings, the time limit and the lock of our
-        // other git commands.
-        self.committer()
-            .with_hooks()
-            .in_folder(&checkout.folder)
-            .env("DRIVER_SCRIPT", SCRIPT)
-            .set("alias.driver-land", r#"!eval "$DRIVER_SCRIPT" #"#)
-            .arg("driver-land")
-            .arg(checkout.git_dir.join("index"))
-            .arg(head)
-            .ids(commits)
-            .arg(reference)
-            .output()
+        let before = checkout.stamps(changes);
+        let run = |refresh: bool| {
+            let git = self.committer().with_hooks().in_folder(&checkout.folder);
+            let git = git.through(SCRIPT).arg(checkout.git_dir.join("index"));
+            let git = git.arg(head).ids(commits);
+            git.args([reference, &refresh.to_string()]).output()
+        };
+        let has_refused = |output: &Output| {
+            output.code == Some(FILES_NOT_MOVED) && checkout.stamps(changes) == before
+        };
+        let mut output = run(false)?;
+        // A file that was only touched counts as edited until the index is refreshed.
+        if has_refused(&output) {
+            output = run(true)?;
+        }
+        if has_refused(&output) {
+            output.code = Some(REFUSED);
+        }
+        Ok(output)
     }
 
     /// Why the checkout cannot take these changes, in the cases that `git read-tree` does not
@@ -274,7 +295,9 @@ impl Repo {
         {
             return Ok(true);
         }
-        let code = self.run_script(checkout, &head, [stale, right], "")?.code;
+        let code = self
+            .move_files(checkout, &changes, &head, [stale, right], "")?
+            .code;
         Ok(!matches!(code, Some(INDEX_IS_LOCKED | HEAD_HAS_CHANGED)))
     }
 }

@@ -57,6 +57,29 @@ pub struct Git<'a> {
     /// The names of hooks that settings define, which `core.hooksPath` does not turn off.
     pub(super) configured_hooks: Vec<&'a str>,
     time_limit: Option<Duration>,
+    script: Option<Script>,
+}
+
+/// Shell text that runs in git's place.
+pub(super) struct Script {
+    /// Stands for git's verb in messages.
+    pub name: &'static str,
+    pub text: &'static str,
+}
+
+impl Script {
+    fn around(&self, git: &Command, args: &[OsString]) -> Command {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", self.text, self.name]).args(args);
+        shell.arg(git.get_program()).args(git.get_args());
+        for (name, value) in git.get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
+        shell
+    }
 }
 
 #[derive(Default)]
@@ -98,8 +121,6 @@ impl<'a> Git<'a> {
             ("GIT_OPTIONAL_LOCKS", "0"),
             ("LANGUAGE", "en"),
         ]);
-        // Out of the terminal's group, so that Ctrl-C cannot cut a landing in half.
-        command.process_group(0);
         Self {
             command,
             args: Vec::new(),
@@ -110,6 +131,7 @@ impl<'a> Git<'a> {
             forge_tokens: &[],
             configured_hooks: Vec::new(),
             time_limit: None,
+            script: None,
         }
     }
 
@@ -127,6 +149,13 @@ impl<'a> Git<'a> {
     /// that outlasts [`TIME_LIMIT`] stops the run.
     pub fn within(mut self, time_limit: Duration) -> Self {
         self.time_limit = Some(time_limit);
+        self
+    }
+
+    /// Runs `script` with the variables, the time limit and the lock that git would have. It gets
+    /// the arguments, and after them git with its options.
+    pub(super) fn through(mut self, script: Script) -> Self {
+        self.script = Some(script);
         self
     }
 
@@ -208,8 +237,13 @@ impl<'a> Git<'a> {
                     .args(["-c", &format!("hook.{name}.enabled=false")]);
             }
         }
+        match &self.script {
+            Some(script) => self.command = script.around(&self.command, &self.args),
+            None => drop(self.command.args(&self.args)),
+        }
         self.command
-            .args(&self.args)
+            // Out of the terminal's group, so that Ctrl-C cannot cut a landing in half.
+            .process_group(0)
             .stdin(stdin)
             .stdout(stdout.try_clone()?)
             .stderr(stderr.try_clone()?);
@@ -261,6 +295,9 @@ impl<'a> Git<'a> {
 
     /// Such as `git push` or `git hook run post-merge`.
     fn name(&self) -> String {
+        if let Some(script) = &self.script {
+            return format!("git {}", script.name);
+        }
         let words = self.args.iter().map(|arg| arg.to_string_lossy());
         let words: Vec<_> = words
             .filter(|word| !word.starts_with('-'))

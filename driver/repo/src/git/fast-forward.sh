@@ -5,36 +5,30 @@
 # has it move the wrong branch. This holds the index's lock throughout, and names the branch.
 # It is one process, so that it ends whole even if the driver is killed.
 #
-# Arguments: the index, what HEAD must be, the two commits, and the ref to move (or nothing).
-# checkout.rs has the exit codes.
-index=$1 head=$2 from=$3 to=$4 ref=$5
-draft=$index.driver
+# Arguments: the index, what HEAD must be, the two commits, the ref to move (or nothing), whether
+# to refresh the index first, and then git with its options. checkout.rs has the exit codes.
+index=$1 head=$2 from=$3 to=$4 ref=$5 refresh=$6
+shift 6
+draft=$index.driver name='' at=''
 
 set -C
 true >"$index.lock" || exit 10
 trap 'rm -f "$draft" "$draft.lock" "$index.lock"' EXIT
 trap 'exit 1' HUP INT TERM
-# This is asked beside the dry run, since every landing waits for both.
-check_head() { [ "$(git rev-parse HEAD --symbolic-full-name HEAD)" = "$head" ]; }
-check_head &
-head_is_right=$!
-
-on_draft() { GIT_INDEX_FILE=$draft git "$@"; }
 copy_index() { [ ! -e "$index" ] || cp -p "$index" "$draft"; }
-move_files() { on_draft read-tree -m -u "$1" "$2" && mv -f "$draft" "$index"; }
+on_draft() { GIT_INDEX_FILE=$draft "$@"; }
+
+# Where the branch is a file beside HEAD, no git is needed to read them.
+{ read -r _ name <"${index%/*}/HEAD" && read -r at <"${index%/*}/$name"; } 2>/dev/null
+[ "$at
+$name" = "$head" ] || [ "$("$@" rev-parse HEAD --symbolic-full-name HEAD)" = "$head" ] || exit 11
 
 [ ! -e "$draft.lock" ] || rm -f "$draft.lock"
 copy_index || exit 12
-on_draft read-tree -n -m -u "$from" "$to" 2>/dev/null
-refused=$?
-wait "$head_is_right" || exit 11
-if [ "$refused" != 0 ]; then
-    # A file that was only touched counts as edited until the index is refreshed.
-    on_draft update-index -q --refresh >/dev/null
-    on_draft read-tree -n -m -u "$from" "$to" || exit 12
-fi
-move_files "$from" "$to" || exit 1
-if [ -n "$ref" ] && ! git update-ref -m "driver: land" "$ref" "$to" "$from"; then
-    copy_index && move_files "$to" "$from" || exit 1
+[ "$refresh" = false ] || on_draft "$@" update-index -q --refresh >/dev/null
+on_draft "$@" read-tree -m -u "$from" "$to" || exit 13
+mv -f "$draft" "$index" || exit 1
+if [ -n "$ref" ] && ! "$@" update-ref -m "driver: land" "$ref" "$to" "$from"; then
+    copy_index && on_draft "$@" read-tree -m -u "$to" "$from" && mv -f "$draft" "$index" || exit 1
     exit 12
 fi

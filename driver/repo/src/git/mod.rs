@@ -1,7 +1,8 @@
 //! The user's repository.
 //!
-//! The git program does every write and all that touches an index or a working tree, so that
-//! filters, merge drivers and signing behave as the user set them up. git2 only reads objects.
+//! The git program writes objects and the user's refs, and does all that touches an index or a
+//! working tree, so that filters, merge drivers and signing behave as the user set them up. git2
+//! only reads objects.
 
 mod branch;
 mod checkout;
@@ -11,6 +12,7 @@ pub mod conventional;
 mod hooks;
 mod objects;
 mod pins;
+mod refs;
 mod remote;
 mod rewrite;
 pub mod trailers;
@@ -323,30 +325,6 @@ impl Repo {
         git.arg(folder).paths()
     }
 
-    /// Points refs of the driver's own at commits, or deletes them.
-    pub fn set_refs(&self, refs: impl IntoIterator<Item = (String, Option<Oid>)>) -> Result<()> {
-        let mut script = String::new();
-        for (name, target) in refs {
-            // Only one driver works on a job, so a lock on the job's ref was left by a killed
-            // driver.
-            let _ = std::fs::remove_file(self.common_dir.join(format!("{name}.lock")));
-            script += &target.map_or_else(
-                || format!("delete {name}\n"),
-                |target| format!("update {name} {target}\n"),
-            );
-        }
-        if script.is_empty() {
-            return Ok(());
-        }
-        let update = self.committer().words("update-ref --stdin");
-        update.input(script).run()
-    }
-
-    pub fn refs_under(&self, prefix: &str) -> Result<Vec<(String, Oid)>> {
-        let ask = ["for-each-ref", "--format=%(objectname) %(refname)", prefix];
-        parse_refs(&self.git().args(ask).text()?)
-    }
-
     /// The paths at which the index of the checkout in `folder` differs from `commit`.
     fn staged_against(&self, folder: &Path, commit: Oid) -> Result<HashSet<PathBuf>> {
         let git = self.git().in_folder(folder);
@@ -388,16 +366,6 @@ impl Repo {
             .into_iter()
             .fold(self.git(), |git, (key, value)| git.set(key, value))
     }
-}
-
-/// Reads lines of an id and a ref's name.
-fn parse_refs<T: FromIterator<(String, Oid)>>(listing: &str) -> Result<T> {
-    let pairs = listing
-        .lines()
-        .filter_map(|line| line.split_once([' ', '\t']));
-    pairs
-        .map(|(id, name)| Ok((name.to_owned(), id.parse()?)))
-        .collect()
 }
 
 /// In the C style that git reads.

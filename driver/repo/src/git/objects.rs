@@ -1,7 +1,8 @@
 //! Reading objects by id. Only the object store is opened, so the user's ref format, index and
 //! extensions do not matter.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -120,6 +121,14 @@ impl Objects {
             .find_object(to_git2(commit_or_tree), None)?
             .peel_to_tree()?;
         Ok(tree.get_path(path).ok().as_ref().map(entry_of))
+    }
+
+    /// What lies right in this tree, by name.
+    pub fn entries(&self, tree: Oid) -> Result<HashMap<OsString, Entry>> {
+        let store = self.store();
+        let tree = store.find_tree(to_git2(tree))?;
+        let named = |it: git2::TreeEntry| (super::path(it.name_bytes()).into(), entry_of(&it));
+        Ok(tree.iter().map(named).collect())
     }
 
     /// Every folder of a commit or tree, but for its root and its submodules.

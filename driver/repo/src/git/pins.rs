@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use base::clock;
+use checkpoints::journal::Durability;
 
 use super::{Oid, Repo};
 
@@ -15,8 +16,7 @@ impl Repo {
         if let Some(prefix) = self.pins.get() {
             let name = format!("{prefix}{}-{id}", clock::now_ms());
             // A pin matters only to this run, which a power cut ends.
-            let git = self.git().set("core.fsync", "none");
-            git.args(["update-ref", &name]).ids([id]).bytes()?;
+            self.write_refs(&[(name, Some(id))], Durability::Lazy)?;
         }
         Ok(id)
     }

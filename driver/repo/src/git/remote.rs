@@ -7,7 +7,8 @@ use anyhow::Result;
 use base::exit::Refusal;
 use base::text;
 
-use super::{Git, Oid, Repo, parse_refs};
+use super::refs::parse_refs;
+use super::{Git, Oid, Repo};
 
 const LIST_LIMIT: Duration = Duration::from_secs(60);
 const PUSH_LIMIT: Duration = Duration::from_secs(300);

@@ -13,6 +13,11 @@ use base::exit::Refusal;
 use base::{clock, terminal, text};
 use executors::process::{self, Identity};
 use parking_lot::Mutex;
+#[cfg(target_os = "linux")]
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Pid, PidfdFlags, pidfd_open},
+};
 
 /// How long git may wait for a child before that is reported, or a stop ends it. A run that is
 /// stopping still needs git to keep its work, so a stop cannot end every git at once.
@@ -56,6 +61,9 @@ pub(super) enum Waited {
 
 /// `name` is the command as a person would say it, such as `git push`.
 pub(super) fn wait(mut git: Child, name: &str, time_limit: Duration) -> Result<Waited> {
+    if ends_at_once(&git) {
+        return Ok(Waited::Ended(git.wait()?));
+    }
     let pid = git.id();
     let (ended, has_ended) = channel();
     std::thread::scope(|scope| {
@@ -66,6 +74,16 @@ pub(super) fn wait(mut git: Child, name: &str, time_limit: Duration) -> Result<W
         let cut = watcher.join().ok().flatten();
         cut.unwrap_or_else(|| Ok(Waited::Ended(status?)))
     })
+}
+
+/// Most commands do, and so need no thread to watch them. Only Linux can tell.
+fn ends_at_once(#[allow(unused)] git: &Child) -> bool {
+    #[cfg(target_os = "linux")]
+    if let Ok(git) = pidfd_open(Pid::from_child(git), PidfdFlags::empty()) {
+        let limit = Timespec::try_from(LOOK_EVERY).ok();
+        return poll(&mut [PollFd::new(&git, PollFlags::IN)], limit.as_ref()) == Ok(1);
+    }
+    false
 }
 
 /// Gives `None` if git ends by itself.

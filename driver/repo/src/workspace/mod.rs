@@ -15,11 +15,12 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::Result;
 use base::files;
 use parking_lot::Mutex;
-pub use pool::{Idle, Pool, Prewarm, Slot};
+pub use pool::{Idle, Pool, Prewarm, Scrubbed, Slot};
 pub use reachable::ReachableObjects;
 pub use refs::UsersRefs;
 use serde::de::DeserializeOwned;
@@ -85,9 +86,8 @@ pub struct Workspace<'a> {
     pub tree: Tree<'a>,
     config: &'a WorkspaceConfig,
     home: PathBuf,
-    /// The commit that prewarming has reset it to, so that the next fill need only write the
-    /// difference.
-    scrubbed: Mutex<Option<Oid>>,
+    /// After prewarming, the next fill need only write the difference.
+    scrubbed: Mutex<Option<Scrubbed>>,
 }
 
 impl<'a> Workspace<'a> {
@@ -129,9 +129,9 @@ impl<'a> Workspace<'a> {
         Self::new(repo, config, home, repo.root.clone())
     }
 
-    pub fn scrubbed_to(self, files: Option<Oid>) -> Self {
+    pub fn prewarmed(self, scrubbed: Option<Scrubbed>) -> Self {
         Self {
-            scrubbed: files.into(),
+            scrubbed: scrubbed.into(),
             ..self
         }
     }
@@ -219,14 +219,11 @@ impl<'a> Workspace<'a> {
         anyhow::ensure!(!tree.folder.is_symlink(), "{shown} is a link");
         files::remove(&tree.folder.join(".git"))?;
         tree.check_out(files)?;
-        // Git lists no `.git` as untracked, so one in a tracked folder would reach the next unit.
-        for folder in tree.repo.objects.folders(files)? {
-            let stray = tree.folder.join(&folder).join(".git");
-            if stray.symlink_metadata().is_ok() && files::is_real_folder_in(&tree.folder, &folder) {
-                files::remove(&stray)?;
-            }
+        let mut untracked = Vec::new();
+        if !tree.has_only_paths_of(files) {
+            tree.remove_inner_git_folders(files)?;
+            untracked = tree.untracked()?;
         }
-        let untracked = tree.untracked()?;
         let mut kept = tree.ignored_among(untracked.iter().filter(|path| is_build_cache(path)))?;
         let setup = self.last_setup();
         kept.extend_from_slice(&setup.outputs);
@@ -252,13 +249,23 @@ impl<'a> Workspace<'a> {
             .any(|path| path.symlink_metadata().is_ok()))
     }
 
+    /// As [`Self::scrub`], but after prewarming it writes only the files that differ.
+    pub fn catch_up(&self, files: Oid) -> Result<Scrubbed> {
+        let update = |it: &Scrubbed| self.tree.update_changed(it, files).unwrap_or(false);
+        Ok(match self.scrubbed.lock().take().filter(update) {
+            Some(earlier) => Scrubbed { files, ..earlier },
+            None => Scrubbed {
+                files,
+                has_kept: self.scrub(files)?,
+                at: Instant::now(),
+            },
+        })
+    }
+
     fn fill(&self, contents: &Contents) -> Result<bool> {
         let tree = &self.tree;
         let repo = self.tree.repo;
-        let scrubbed = self.scrubbed.lock().take();
-        let update = |files| tree.update_changed(files, contents.files).unwrap_or(false);
-        // The quick update does not look for build caches, so assume that there are some.
-        let has_kept = scrubbed.is_some_and(update) || self.scrub(contents.files)?;
+        let has_kept = self.catch_up(contents.files)?.has_kept;
         tree.freeze_collisions()?;
         submodules::check_out(tree, contents.files, contents.sealed_at.is_some())?;
         for path in &self.config.copies {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
@@ -30,8 +31,25 @@ struct Slots {
 #[derive(Default)]
 struct State {
     prewarm: Prewarm,
-    /// The commit that the workspace was reset to by prewarming. Locked while prewarming runs.
-    scrubbed: Arc<tokio::sync::Mutex<Option<Oid>>>,
+    /// Locked while prewarming runs.
+    scrubbed: Arc<tokio::sync::Mutex<Option<Scrubbed>>>,
+}
+
+/// A reset of a workspace that nothing has used since.
+#[derive(Clone, Copy)]
+pub struct Scrubbed {
+    /// A commit or a tree.
+    pub files: Oid,
+    /// Build caches, or what `setup` made, are still there.
+    pub has_kept: bool,
+    pub at: Instant,
+}
+
+impl Scrubbed {
+    /// A check trusts no older reset, since anything may write to a workspace that lies idle.
+    pub fn is_fresh(&self) -> bool {
+        self.at.elapsed() < Duration::from_secs(1)
+    }
 }
 
 /// What may be done to a free workspace ahead of its next use.
@@ -59,7 +77,7 @@ pub struct Slot {
 pub struct Idle {
     pub folder: PathBuf,
     pub prewarm: Prewarm,
-    pub scrubbed: OwnedMutexGuard<Option<Oid>>,
+    pub scrubbed: OwnedMutexGuard<Option<Scrubbed>>,
 }
 
 impl Slots {
@@ -68,6 +86,13 @@ impl Slots {
             self.all.resize_with(number + 1, State::default);
         }
         &mut self.all[number]
+    }
+
+    /// The lowest, which is the likeliest to be warm.
+    fn first_free(&self) -> usize {
+        (self.taken.iter().zip(0..))
+            .take_while(|(taken, number)| *taken == number)
+            .count()
     }
 }
 
@@ -89,13 +114,15 @@ impl Pool {
         self.folder.join(format!("{}{number}", self.prefix))
     }
 
-    /// The lowest free slot, which is the likeliest to be warm. Not for a run's sessions.
-    pub fn take(&self) -> Slot {
-        let mut slots = self.slots.lock();
-        let number = (slots.taken.iter().zip(0..))
-            .take_while(|(taken, number)| *taken == number)
-            .count();
-        self.hand_out(&mut slots, number)
+    /// A free slot, once any prewarming of it has ended. Not for a run's sessions.
+    pub async fn take(&self) -> Slot {
+        let slot = {
+            let mut slots = self.slots.lock();
+            let number = slots.first_free();
+            self.hand_out(&mut slots, number)
+        };
+        drop(slot.prewarming().lock().await);
+        slot
     }
 
     /// The slot that a session owns. In a run, the scheduler says which that is.
@@ -124,9 +151,27 @@ impl Pool {
             Prewarm::Scrub(_) => !slots.taken.contains(number),
             Prewarm::Nothing => false,
         })?;
+        self.idle(&mut slots, number)
+    }
+
+    /// The workspace that [`Self::take`] would give, to be reset to `files`. `None` if it is yet to
+    /// be made.
+    pub fn next_to_be_taken(&self, files: Oid) -> Option<Idle> {
+        let mut slots = self.slots.lock();
+        let number = Some(slots.first_free()).filter(|it| self.folder_of(*it).exists())?;
+        Some(Idle {
+            prewarm: Prewarm::Scrub(files),
+            ..self.idle(&mut slots, number)?
+        })
+    }
+
+    fn idle(&self, slots: &mut Slots, number: usize) -> Option<Idle> {
         let state = slots.state(number);
         let folder = self.folder_of(number);
-        let _ = fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(SPARE_FILE), ""));
+        if !Self::is_spare(&folder) {
+            let _ =
+                fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(SPARE_FILE), ""));
+        }
         Some(Idle {
             folder,
             scrubbed: Arc::clone(&state.scrubbed).try_lock_owned().ok()?,
@@ -140,10 +185,13 @@ impl Slot {
         self.pool.folder_of(self.number)
     }
 
-    /// Waits until prewarming has ended, and gives the commit that it reset the workspace to.
-    pub async fn scrubbed(&self) -> Option<Oid> {
-        let scrubbed = Arc::clone(&self.pool.slots.lock().state(self.number).scrubbed);
-        scrubbed.lock().await.take()
+    fn prewarming(&self) -> Arc<tokio::sync::Mutex<Option<Scrubbed>>> {
+        Arc::clone(&self.pool.slots.lock().state(self.number).scrubbed)
+    }
+
+    /// Waits until prewarming has ended, and gives what it has done.
+    pub async fn scrubbed(&self) -> Option<Scrubbed> {
+        self.prewarming().lock().await.take()
     }
 
     /// Frees the slot, and marks its workspace as holding nothing that is still needed.
@@ -155,6 +203,10 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
+        // Whoever had the slot may have written to its workspace.
+        if let Ok(mut scrubbed) = self.prewarming().try_lock() {
+            *scrubbed = None;
+        }
         let mut slots = self.pool.slots.lock();
         slots.taken.remove(&self.number);
         if !self.holds_work {
@@ -176,13 +228,37 @@ mod tests {
     #[test]
     fn a_workspace_with_uncollected_work_gets_no_prewarm() {
         let (_folder, pool) = pool();
-        let lost = pool.take();
-        let collected = pool.take();
+        let lost = pool.take_numbered(0);
+        let collected = pool.take_numbered(1);
         assert!(pool.next_idle(2).is_none());
         drop(lost);
         collected.release(Oid::NONE);
         assert!(pool.next_idle(9).unwrap().folder.ends_with("w1"));
         assert!(pool.next_idle(9).is_none(), "none is in use");
+    }
+
+    #[tokio::test]
+    async fn a_prewarmed_workspace_is_waited_for_and_trusted_for_one_use() {
+        let (_folder, pool) = pool();
+        assert!(pool.next_to_be_taken(Oid::NONE).is_none());
+        fs::create_dir(pool.folder_of(0)).unwrap();
+        let mut idle = pool.next_to_be_taken(Oid::NONE).unwrap();
+        let mut taking = std::pin::pin!(pool.take());
+        tokio::select! {
+            biased;
+            _ = &mut taking => panic!("it was taken while it was being reset"),
+            () = async {} => {}
+        }
+        *idle.scrubbed = Some(Scrubbed {
+            files: Oid::NONE,
+            has_kept: false,
+            at: Instant::now(),
+        });
+        drop(idle);
+        drop(taking.await);
+        let again = pool.take().await;
+        assert_eq!(again.number, 0);
+        assert!(again.scrubbed().await.is_none());
     }
 
     #[test]

@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use base::cancel::Cancel;
-use base::checkout::Checkout;
 use base::{clock, text};
 use checkpoints::job::{Job, Status};
 use checkpoints::journal::Wait;
-use job::{checks, kept_work};
+use job::kept_work;
 use scheduler::{Action, Event, ProviderId};
-use work::{Use, prewarm};
 
 use super::checks::CheckKind;
 use super::{Engine, Message};
@@ -95,31 +93,6 @@ impl Engine<'_> {
             from_ms: clock::now_ms(),
             until_ms,
         })?)
-    }
-
-    /// Gets a free workspace ready while sessions run, so that the next one need not wait for it.
-    pub(super) fn begin_prewarm(&mut self) {
-        let uses_pool = self.cx.checkout == Checkout::Pooled && self.cx.fleet.is_none();
-        if self.tasks.prewarm.is_some() || !uses_pool || !self.scheduler.starts_sessions() {
-            return;
-        }
-        let tip = self.scheduler.tip();
-        let Some(id) = self.open.keys().next() else {
-            return;
-        };
-        let cx = Arc::clone(&self.cx);
-        let unit = self.plan.unit(*id);
-        let sandbox = cx.project.settings.sandbox_for(&unit).cloned();
-        let pool = cx.pool(Use::Session, sandbox.is_some());
-        let Some(idle) = pool.next_idle(self.scheduler.parallelism()) else {
-            return;
-        };
-        let exclusive = checks::shared_exclusive(&[&unit], &cx.project.settings);
-        let cancel = self.tasks.prewarm.insert(Cancel::default()).clone();
-        self.tasks.spawn(async move {
-            prewarm::run(&cx, idle, tip, sandbox.as_ref(), &exclusive, &cancel).await;
-            Message::Prewarmed
-        });
     }
 
     pub(super) fn begin_waits(&mut self, job: &Job) {

@@ -9,6 +9,7 @@ mod decisions;
 mod finish;
 mod intake;
 mod landing;
+mod prewarm;
 mod recheck;
 mod roles;
 mod sessions;
@@ -94,7 +95,7 @@ pub async fn run(
         if let Some(reasons) = engine.carry_out_all() {
             break reasons;
         }
-        engine.begin_prewarm();
+        engine.prewarm_for_session();
         engine.steer_idle_search();
         if looks.period() != engine.look_every() {
             looks = ticks(engine.look_every());
@@ -244,6 +245,9 @@ impl<'a> Engine<'a> {
         match message {
             Message::Began(unit, session) => self.session_began(unit, *session),
             Message::Progress(unit, progress) => self.session_progressed(unit, progress),
+            Message::Collecting(unit, session, tree) => {
+                self.prewarm_for_check(unit, &session, tree)
+            }
             Message::Ended(unit, ended) => {
                 self.tasks.sessions.remove(&unit);
                 match ended {

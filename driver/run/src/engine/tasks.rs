@@ -12,7 +12,7 @@ use repo::git::Oid;
 use scheduler::{Ticket, UnitId};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{JoinError, JoinSet};
-use work::session::{Finished, Watcher};
+use work::session::{Finished, News, Watcher};
 
 use super::checks::FinishedCheck;
 use crate::land::Landed;
@@ -21,6 +21,7 @@ use crate::recheck::RecheckFinding;
 pub enum Message {
     Began(UnitId, Box<Session>),
     Progress(UnitId, Progress),
+    Collecting(UnitId, Box<Session>, Oid),
     Ended(UnitId, Result<Box<Finished>>),
     Built(Ticket, Proof<Oid>),
     RaceJudged(Ticket, Result<Option<Vec<String>>>),
@@ -85,10 +86,11 @@ impl Tasks {
     /// Notes a session as running, and gives what its task needs.
     pub fn watch_session(&mut self, id: UnitId) -> (impl Watcher + use<>, Cancel) {
         let sender = self.sender.clone();
-        let watcher = move |session: &Session, progress: Option<Progress>| {
-            let _ = sender.send(match progress {
-                Some(progress) => Message::Progress(id, progress),
-                None => Message::Began(id, Box::new(session.clone())),
+        let watcher = move |session: &Session, news| {
+            let _ = sender.send(match news {
+                News::Began => Message::Began(id, Box::new(session.clone())),
+                News::Progress(progress) => Message::Progress(id, progress),
+                News::Collecting(tree) => Message::Collecting(id, Box::new(session.clone()), tree),
             });
         };
         (watcher, self.sessions.entry(id).or_default().clone())

@@ -27,7 +27,7 @@ impl Collector<'_> {
         ignored: Vec<PathBuf>,
     ) -> Result<Vec<(PathBuf, String)>> {
         let tree = &self.workspace.tree;
-        let given = [self.workspace.never_committed(), taken.private.clone()].concat();
+        let given = self.unwanted(taken);
         let is_new = |path: &Path| !given.iter().any(|it| path.starts_with(it));
         let mut found = BTreeSet::new();
         for path in ignored.into_iter().filter(|path| is_new(path)) {

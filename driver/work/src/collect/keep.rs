@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use checkpoints::journal::{Failure, KeptWork, LeftOut};
 use job::protect;
-use repo::git::{self, Change, CommitRange};
+use repo::git::{self, Change, CommitRange, Oid};
 use repo::workspace::job_files;
 
 use super::defuse::defused;
@@ -33,7 +33,11 @@ fn paths_of(reasons: &[(PathBuf, &str)]) -> Vec<PathBuf> {
 
 impl Collector<'_> {
     /// Commits the work without what breaks a rule. Also gives the refusal for those parts.
-    pub(super) fn apply_rules(&self, taken: &Taken) -> Result<(KeptWork, Option<Failure>)> {
+    pub(super) fn apply_rules(
+        &self,
+        taken: &Taken,
+        stored: impl FnOnce(Oid),
+    ) -> Result<(KeptWork, Option<Failure>)> {
         let repo = self.repo();
         let base = taken.committed.base;
         let mut leaks = Leaks::new(repo, &self.cx.secrets, base);
@@ -105,6 +109,9 @@ impl Collector<'_> {
         excluded.extend(dropped);
 
         let tree = repo.restore(taken.tree, &excluded, base)?;
+        if refusal.is_none() {
+            stored(tree);
+        }
         let mut committed = base;
         if self.can_keep_commits(taken, &excluded, &mut leaks)? {
             let line = taken

@@ -176,10 +176,11 @@ impl Collector<'_> {
         }
     }
 
-    pub async fn collect(&self, cancel: &Cancel) -> Result<Collected> {
+    /// `stored` is told the work's tree as soon as that is known, if the work breaks no rule.
+    pub async fn collect(&self, stored: impl FnOnce(Oid), cancel: &Cancel) -> Result<Collected> {
         let collected = match blocking(|| self.is_lost()) {
             Ok(true) => return Ok(Collected::default()),
-            Ok(false) => self.collect_what_is_there(cancel).await,
+            Ok(false) => self.collect_what_is_there(stored, cancel).await,
             Err(error) => Err(error),
         };
         match collected {
@@ -188,7 +189,11 @@ impl Collector<'_> {
         }
     }
 
-    async fn collect_what_is_there(&self, cancel: &Cancel) -> Result<Collected> {
+    async fn collect_what_is_there(
+        &self,
+        stored: impl FnOnce(Oid),
+        cancel: &Cancel,
+    ) -> Result<Collected> {
         let mut taken = blocking(|| self.take())?;
         let half_done = |name| refused(format!("it left a {name} half done"), "");
         let mut refusal = taken.unfinished.map(half_done);
@@ -197,7 +202,7 @@ impl Collector<'_> {
         }
         blocking(|| {
             self.source().take_the_rest(self, &mut taken)?;
-            let (work, broken_rule) = self.apply_rules(&taken)?;
+            let (work, broken_rule) = self.apply_rules(&taken, stored)?;
             self.cx.project.keep_work(self.session, &work)?;
             self.source().take_commits_off(self, taken.committed)?;
             Ok(Collected {
@@ -230,12 +235,17 @@ impl Collector<'_> {
                 && !taken.submodules.contains(&change.path)
         });
         tree.treat_as_folders(&Vec::from_iter(nested.into_iter().map(|it| it.path)))?;
-        let ignored = std::thread::scope(|scope| {
-            let listing = scope.spawn(|| tree.ignored());
-            self.snapshot(&mut taken)?;
-            listing.join().unwrap_or_else(|panic| resume_unwind(panic))
-        })?;
-        taken.ignored = self.ignored_files(&taken, ignored)?;
+        if tree.has_only_paths_of(head) {
+            tree.leave_out(&self.unwanted(&taken))?;
+            self.store(&mut taken)?;
+        } else {
+            let ignored = std::thread::scope(|scope| {
+                let listing = scope.spawn(|| tree.ignored());
+                self.snapshot(&mut taken)?;
+                listing.join().unwrap_or_else(|panic| resume_unwind(panic))
+            })?;
+            taken.ignored = self.ignored_files(&taken, ignored)?;
+        }
         self.draft_messages(&mut taken)?;
         Ok(taken)
     }
@@ -262,7 +272,7 @@ impl Collector<'_> {
     fn snapshot(&self, taken: &mut Taken) -> Result<()> {
         let tree = &self.workspace.tree;
         tree.unlock_index()?;
-        let mut unwanted = [self.workspace.never_committed(), taken.private.clone()].concat();
+        let mut unwanted = self.unwanted(taken);
         tree.leave_out(&unwanted)?;
         let mut new_files = Vec::new();
         for path in tree.files_to_add(&taken.submodules)? {
@@ -276,15 +286,23 @@ impl Collector<'_> {
         let junk = self.junk(taken.committed.base).among(&new_files)?;
         unwanted.extend(junk.iter().map(|(path, _)| path.clone()));
         tree.leave_out(&unwanted)?;
-        let (stored, unaddable) = tree.snapshot()?;
+        taken.left_out = Vec::from_iter(junk.into_iter().map(|(path, why)| (path, why.into())));
+        self.store(taken)
+    }
+
+    /// What is no part of a unit's work.
+    fn unwanted(&self, taken: &Taken) -> Vec<PathBuf> {
+        [self.workspace.never_committed(), taken.private.clone()].concat()
+    }
+
+    fn store(&self, taken: &mut Taken) -> Result<()> {
+        let (stored, unaddable) = self.workspace.tree.snapshot()?;
         ensure!(!self.has_vanished(), "the workspace is being deleted");
-        let junk = junk.into_iter().map(|(path, why)| (path, why.to_owned()));
-        let unaddable = unaddable.into_iter().map(|(path, words)| {
-            let why = format!("git cannot add it: {}", text::one_line(&words, 200));
-            (path, why)
-        });
         taken.tree = stored;
-        taken.left_out = junk.chain(unaddable).collect();
+        for (path, words) in unaddable {
+            let why = format!("git cannot add it: {}", text::one_line(&words, 200));
+            taken.left_out.push((path, why));
+        }
         Ok(())
     }
 

@@ -87,7 +87,7 @@ impl Collector<'_> {
         }
         let mut taken = self.take()?;
         self.read_notes_and_submodules(&mut taken)?;
-        let (work, refusal) = self.apply_rules(&taken)?;
+        let (work, refusal) = self.apply_rules(&taken, drop)?;
         Ok(refusal.map_or(Ok(work), Err))
     }
 

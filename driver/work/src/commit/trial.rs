@@ -53,7 +53,7 @@ pub async fn try_rules(cx: &WorkContext, units: &[&Unit], tip: Oid, cancel: &Can
     {
         return Ok(());
     }
-    let slot = cx.pool(Use::Check, false).take();
+    let slot = cx.pool(Use::Check, false).take().await;
     let trial = Trial {
         cx,
         workspace: cx.workspace(&slot),

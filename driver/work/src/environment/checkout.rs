@@ -61,11 +61,14 @@ impl UsersFiles {
         })
     }
 
+    /// For a path with no link in it.
+    pub fn holds(&self, real: &Path) -> bool {
+        self.roots.iter().any(|it| real.starts_with(it))
+    }
+
     /// Where `path` is in the checkout, by whatever links it gets there. It need not exist.
     pub fn locate(&self, path: &Path) -> Option<Inside> {
-        let real = enter(path, |real| {
-            self.roots.iter().any(|it| real.starts_with(it))
-        })?;
+        let real = enter(path, |real| self.holds(real))?;
         let holders = self.roots.iter().filter(|root| real.starts_with(root));
         let root = holders.max_by_key(|root| root.as_os_str().len())?;
         let relative = real.strip_prefix(root).ok()?;

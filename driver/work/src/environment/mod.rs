@@ -260,9 +260,9 @@ impl Environment {
         own.extend(python::uv_environment(&variables, workspace));
         for (name, value) in &mut variables {
             if name != "HOME" && !locates_own_state(name) {
-                let ahead = |entry: &Path| {
+                let ahead = |entry: &Path, real: Option<&Path>| {
                     let layers = survey.pythons.iter().filter(|_| name == "PATH");
-                    let layers = layers.filter_map(|it| it.ahead_of(entry, workspace));
+                    let layers = layers.filter_map(|it| it.ahead_of(real?, workspace));
                     let shadows = survey.shadows.iter();
                     let shadows = shadows.filter_map(|it| it.ahead_of(name, entry, workspace));
                     layers.chain(shadows).collect()
@@ -329,11 +329,14 @@ impl Environment {
             }
             files::write(&stamp, &survey.digest)?;
         }
-        let mut wanted = node::wanted(&survey.checkout, workspace.folder());
-        wanted.extend(survey.shared_pythons.iter().map(Python::packages));
+        let wanted = || {
+            let mut wanted = node::wanted(&survey.checkout, workspace.folder());
+            wanted.extend(survey.shared_pythons.iter().map(Python::packages));
+            wanted
+        };
         survey
             .shared
-            .install(workspace, &redirect, self.confinement(), &wanted, tree)?;
+            .install(workspace, &redirect, self.confinement(), wanted, tree)?;
         python::copy_generated(survey.all_pythons(), &survey.checkout, workspace, tree)
     }
 

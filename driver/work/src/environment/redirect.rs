@@ -30,6 +30,11 @@ impl<'a> Redirect<'a> {
         self.moves.extend(from.canonicalize().map(|it| (it, to)));
     }
 
+    /// Whether this path, which has no link in it, lies in any folder that may be replaced.
+    pub fn covers(&self, real: &Path) -> bool {
+        self.checkout.holds(real) || self.moves.iter().any(|(from, _)| real.starts_with(from))
+    }
+
     /// What takes the place of `path`. `None` if it stays as it is.
     pub fn path(&self, path: &Path) -> Option<PathBuf> {
         if path.starts_with(self.workspace) {

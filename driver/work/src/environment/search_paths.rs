@@ -23,12 +23,13 @@ pub const SEARCH_PATHS: [&str; 7] = [
     "DYLD_LIBRARY_PATH",
 ];
 
-/// The value for a workspace. `prepended` gives the folders that go before an entry of a search path.
+/// The value for a workspace. `prepended` gives the folders that go before an entry of a search path,
+/// and is told its real path too.
 pub fn redirected(
     name: &str,
     value: &OsStr,
     redirect: &Redirect,
-    prepended: impl Fn(&Path) -> Vec<PathBuf>,
+    prepended: impl Fn(&Path, Option<&Path>) -> Vec<PathBuf>,
 ) -> OsString {
     if !SEARCH_PATHS.contains(&name) {
         return (value.to_str()).map_or(value.to_owned(), |text| redirect.text(text).into());
@@ -36,8 +37,14 @@ pub fn redirected(
     let checkout = redirect.checkout;
     let mut entries = Vec::new();
     for entry in split_paths(value) {
+        let real = entry.canonicalize().ok();
+        let prepended = prepended(&entry, real.as_deref());
+        // Most entries are of this kind, and following each anew would slow every command's start.
+        if real.as_ref() == Some(&entry) && !redirect.covers(&entry) {
+            entries.extend(prepended.into_iter().chain([entry]));
+            continue;
+        }
         let moved = redirect.path(&entry);
-        let prepended = prepended(&entry);
         match checkout.locate(&entry) {
             // `setup` may make such a folder in the workspace. Until then the user's tools run.
             Some(inside) if checkout.is_users_own(&inside) => {

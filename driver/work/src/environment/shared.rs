@@ -110,7 +110,7 @@ impl Shared {
         workspace: &Workspace,
         redirect: &Redirect,
         confinement: &Confinement,
-        wanted: &str,
+        wanted: impl FnOnce() -> String,
         tree: repo::git::Oid,
     ) -> Result<()> {
         if self.paths.is_empty() {
@@ -119,7 +119,7 @@ impl Shared {
         let top = workspace.folder();
         let checkout = redirect.checkout;
         let record = workspace.private_file(RECORD_FILE);
-        let stamp = format!("{} {wanted} {confinement:?}", self.digest);
+        let stamp = format!("{} {} {confinement:?}", self.digest, wanted());
         let is_current = fs::read(&record).unwrap_or_default() == stamp.as_bytes();
         if !is_current {
             files::remove(&record)?;

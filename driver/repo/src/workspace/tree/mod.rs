@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use base::files;
 
+use super::Scrubbed;
 use crate::git::{self, Git, Oid, Repo};
 
 /// Exits with 1 if the files differ from the index, submodules aside.
@@ -59,20 +60,22 @@ impl Tree<'_> {
     }
 
     /// Goes from `known`, which the folder holds exactly, to `target`, by writing only the files
-    /// that differ. False if a full checkout is needed, as when `.gitignore` or a submodule
-    /// changes.
-    pub fn update_changed(&self, known: Oid, target: Oid) -> Result<bool> {
-        let changes = self.repo.objects.changes(known, target)?;
+    /// that differ. False if a full checkout is needed: `.gitignore` or a submodule changes, or a
+    /// cache could outlast the folder that it lies in.
+    pub fn update_changed(&self, known: &Scrubbed, target: Oid) -> Result<bool> {
+        let changes = self.repo.objects.changes(known.files, target)?;
         let affects_other_files = |change: &git::Change| {
             let name = change.path.file_name().unwrap_or_default();
             let mut sides = change.old.iter().chain(&change.new);
-            name.as_bytes().starts_with(b".git") || sides.any(|entry| entry.is_submodule())
+            name.as_bytes().starts_with(b".git")
+                || sides.any(|entry| entry.is_submodule())
+                || (known.has_kept && change.new.is_none())
         };
         if changes.iter().any(affects_other_files) || !files::is_real_folder(&self.folder) {
             return Ok(false);
         }
         let update = self.git().words("read-tree -m -u");
-        Ok(changes.is_empty() || update.ids([known, target]).succeeds()?)
+        Ok(changes.is_empty() || update.ids([known.files, target]).succeeds()?)
     }
 
     /// Makes the index that of `target`, and leaves the files alone.
@@ -110,6 +113,41 @@ impl Tree<'_> {
             .paths()?;
         // Without the slash that git puts after a folder.
         Ok(paths.iter().map(|path| path.iter().collect()).collect())
+    }
+
+    /// Whether `files`, a commit or a tree, has every path of the folder, apart from the `.git` at
+    /// its top. That is quicker to see than to ask git for the others. False if it has a submodule.
+    pub fn has_only_paths_of(&self, files: Oid) -> bool {
+        let objects = &self.repo.objects;
+        let look = || {
+            let mut pending = vec![(self.folder.clone(), objects.tree(files)?)];
+            while let Some((folder, tree)) = pending.pop() {
+                let known = objects.entries(tree)?;
+                for found in fs::read_dir(&folder)? {
+                    let found = found?;
+                    let name = found.file_name();
+                    match (known.get(&name), found.file_type()?.is_dir()) {
+                        (Some(it), true) if it.is_folder() => pending.push((found.path(), it.id)),
+                        (Some(it), false) if !it.is_folder() && !it.is_submodule() => {}
+                        (None, _) if name == ".git" && folder == self.folder => {}
+                        _ => return Ok(false),
+                    }
+                }
+            }
+            anyhow::Ok(true)
+        };
+        look().unwrap_or(false)
+    }
+
+    /// Git lists no `.git` as untracked, so one in a folder of `files` would reach the next unit.
+    pub fn remove_inner_git_folders(&self, files: Oid) -> Result<()> {
+        for folder in self.repo.objects.folders(files)? {
+            let stray = self.folder.join(&folder).join(".git");
+            if stray.symlink_metadata().is_ok() && files::is_real_folder_in(&self.folder, &folder) {
+                files::remove(&stray)?;
+            }
+        }
+        Ok(())
     }
 
     /// Untracked files and folders that git ignores.

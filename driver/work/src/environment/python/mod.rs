@@ -204,10 +204,9 @@ impl Python {
         }
     }
 
-    /// The layer's programs, if they belong before this entry of `PATH`.
-    pub fn ahead_of(&self, entry: &Path, workspace: &Workspace) -> Option<PathBuf> {
-        let entry = entry.canonicalize().ok()?;
-        let is_own = entry == self.found_in || self.interpreter.scripts.contains(&entry);
+    /// The layer's programs, if they belong before the entry of `PATH` that has this real path.
+    pub fn ahead_of(&self, real: &Path, workspace: &Workspace) -> Option<PathBuf> {
+        let is_own = real == self.found_in || self.interpreter.scripts.iter().any(|it| it == real);
         is_own.then(|| self.layer(workspace).join("bin"))
     }
 
