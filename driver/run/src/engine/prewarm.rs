@@ -22,11 +22,12 @@ impl Engine<'_> {
         }
     }
 
-    /// A workspace for the check of this session's work, while that is collected. It would lie idle
-    /// if other work were being checked.
+    /// A workspace for the check of this session's work, while that is collected. Not if other work
+    /// is ahead of it: going back to older files would make build tools redo that work.
     pub(super) fn prewarm_for_check(&mut self, id: UnitId, session: &Session, tree: Oid) {
         if (session.step, session.outcome) == (Step::Work, Outcome::Unproven)
             && session.exam.is_none()
+            && session.tip == self.scheduler.tip()
             && self.tasks.tickets.is_empty()
         {
             self.prewarm(id, Use::Check, |pool| pool.next_to_be_taken(tree));
