@@ -78,7 +78,9 @@ fn a_check_finds_nothing_that_an_earlier_check_or_its_own_session_left_in_its_wo
         {"id": "b", "depends_on": ["a"], "run": format!("{plant}; touch b"), "verify": format!("{clean}; {litter}")},
         {"id": "c", "depends_on": ["b"], "run": "rm -r old", "verify": format!("{clean}; test ! -e old")},
     ]));
-    repo.settings(json!({"max_retries": 1, "verify_jobs": 1, "confine": false}));
+    repo.settings(
+        json!({"max_retries": 1, "verify_retries": 0, "verify_jobs": 1, "confine": false}),
+    );
     repo.run(&[]).exits(0);
     assert!(repo.out("planted").exists());
 }

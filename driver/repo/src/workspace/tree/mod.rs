@@ -218,3 +218,55 @@ pub fn ignore_rules(paths: &[PathBuf]) -> Vec<u8> {
     rules.push(b'\n');
     rules
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+
+    /// Runs `test` on a folder that holds the file `src/a`, with its tree and the empty one.
+    fn with_tree(test: impl FnOnce(&Tree, Oid, Oid) -> Result<()>) -> Result<()> {
+        let top = tempfile::tempdir()?;
+        Git::new(top.path()).words("init -q").run()?;
+        let tree = Tree {
+            repo: &Repo::discover(top.path())?,
+            folder: top.path().join("workspace"),
+            index: top.path().join("index"),
+        };
+        let empty = tree.staged()?;
+        files::write(&files::make_room(&tree.folder, "src/a".as_ref())?, "a")?;
+        tree.leave_out(&[])?;
+        test(&tree, tree.snapshot()?.0, empty)
+    }
+
+    #[test]
+    fn any_path_beside_a_trees_own_is_noticed() -> Result<()> {
+        for stranger in ["b", "src/b", "src/a/b", "src/.git/HEAD", "src"] {
+            with_tree(|tree, files, _| {
+                files::make_folder(&tree.folder.join(".git"))?;
+                assert!(tree.has_only_paths_of(files));
+                files::write(&files::make_room(&tree.folder, stranger.as_ref())?, "")?;
+                assert!(!tree.has_only_paths_of(files), "{stranger}");
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_quick_update_deletes_no_file_where_a_cache_may_lie_beside_it() -> Result<()> {
+        with_tree(|tree, files, empty| {
+            for has_kept in [true, false] {
+                let known = Scrubbed {
+                    files,
+                    has_kept,
+                    at: Instant::now(),
+                };
+                assert_eq!(tree.update_changed(&known, empty)?, !has_kept);
+                assert_eq!(tree.folder.join("src").exists(), has_kept);
+            }
+            Ok(())
+        })
+    }
+}
