@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -13,6 +13,17 @@ pub use crate::atomic::folder_of;
 
 /// Without `NONBLOCK`, opening a named pipe waits for a writer.
 pub const FOR_READING: OFlags = (OFlags::RDONLY.union(OFlags::NONBLOCK)).union(OFlags::CLOEXEC);
+
+/// Changes when a file is written to, replaced, made or removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FileStamp(Option<(u64, u64, i64, i64)>);
+
+impl FileStamp {
+    /// Takes what `metadata` or `symlink_metadata` has found.
+    pub fn of(found: io::Result<fs::Metadata>) -> Self {
+        Self((found.ok()).map(|it| (it.ino(), it.len(), it.mtime(), it.mtime_nsec())))
+    }
+}
 
 /// Opens a regular file for reading. Anything else is [`ErrorKind::InvalidInput`].
 pub fn open_regular(path: &Path) -> io::Result<File> {

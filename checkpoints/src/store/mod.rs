@@ -9,12 +9,11 @@ mod v1;
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base::atomic::{Draft, Mode};
-use base::files::folder_of;
+use base::files::{FileStamp, folder_of};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::check;
@@ -46,7 +45,7 @@ struct Shared {
 
 /// Differs once the job's files have been written to or replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp([Option<(i64, i64, u64, u64)>; 2]);
+pub struct Stamp([FileStamp; 2]);
 
 impl JobFile {
     /// Touches no file. Problems name the path as it is given here.
@@ -79,10 +78,7 @@ impl JobFile {
     }
 
     pub fn stamp(&self) -> Stamp {
-        Stamp([self.source_path(), self.sidecar_path()].map(|path| {
-            let file = fs::metadata(path).ok()?;
-            Some((file.mtime(), file.mtime_nsec(), file.size(), file.ino()))
-        }))
+        Stamp([self.source_path(), self.sidecar_path()].map(|it| FileStamp::of(fs::metadata(it))))
     }
 
     /// The job, if its syntax, its schema and its ids are sound. Its graph may not be.

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail};
+use base::files::FileStamp;
 use base::{terminal, text};
 use executors::disk;
 use executors::process::find_program;
@@ -53,22 +53,17 @@ pub(super) struct RecentMove {
     at: Instant,
 }
 
-/// Changes when the file is written to or replaced. `None` if it is missing.
-type Stamp = Option<(u64, u64, i64, i64)>;
-type HeadStamp = [Stamp; 2];
-
-fn stamp(file: &Path) -> Stamp {
-    let file = file.symlink_metadata().ok()?;
-    Some((file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
-}
+type HeadStamp = [FileStamp; 2];
 
 impl Worktree {
     fn head_stamp(&self) -> HeadStamp {
-        ["HEAD", "reftable/tables.list"].map(|name| stamp(&self.git_dir.join(name)))
+        ["HEAD", "reftable/tables.list"]
+            .map(|name| FileStamp::of(self.git_dir.join(name).symlink_metadata()))
     }
 
-    fn stamps(&self, changes: &[Change]) -> Vec<Stamp> {
-        Vec::from_iter(changes.iter().map(|it| stamp(&self.folder.join(&it.path))))
+    fn stamps(&self, changes: &[Change]) -> Vec<FileStamp> {
+        let stamp = |it: &Change| FileStamp::of(self.folder.join(&it.path).symlink_metadata());
+        changes.iter().map(stamp).collect()
     }
 }
 

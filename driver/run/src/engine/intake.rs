@@ -1,12 +1,11 @@
 //! What people do during a run: their commands, their edits, and their commits.
 
 use std::collections::HashSet;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use base::checkout::Checkout;
+use base::files::FileStamp;
 use base::text;
 use checkpoints::job::{Status, Unit};
 use checkpoints::journal::UserCommand;
@@ -25,13 +24,6 @@ use crate::{ending, housekeeping, lease_table, pins, preflight, rollback};
 
 /// Logs and refs are tidied after so many sessions.
 const TIDY_EVERY: usize = 64;
-
-type FileStamp = Option<(u64, i64, i64, u64)>;
-
-fn stamp(path: &Path) -> FileStamp {
-    let meta = path.metadata().ok()?;
-    Some((meta.len(), meta.mtime(), meta.mtime_nsec(), meta.ino()))
-}
 
 #[derive(Default)]
 pub struct Intake {
@@ -140,7 +132,7 @@ impl Engine<'_> {
         let places =
             [project.file.folder(), &project.repo.root].map(|folder| folder.join("driver.json"));
         let files = places.iter().chain(&self.options.config);
-        let stamps: Vec<_> = files.map(|path| stamp(path)).collect();
+        let stamps: Vec<_> = files.map(|path| FileStamp::of(path.metadata())).collect();
         if std::mem::replace(&mut self.intake.settings_stamps, stamps.clone()) != stamps {
             // Settings that cannot be read stop the next run by themselves.
             let found = SettingsFile::discover(
@@ -298,7 +290,7 @@ impl Engine<'_> {
         }
         let name = format!("refs/heads/{}", target.branch);
         let files = [name.as_str(), "packed-refs", "reftable/tables.list"];
-        let stamps = files.map(|file| stamp(&repo.common_dir.join(file)));
+        let stamps = files.map(|file| FileStamp::of(repo.common_dir.join(file).metadata()));
         if stamps == self.intake.branch_stamps && !even_if_unchanged {
             return Ok(());
         }
